@@ -1,0 +1,88 @@
+//! What is left of each PodDisruptionBudget.
+
+use std::sync::Arc;
+
+use holdfast_model::{Budget, Key, Map, Pod, Policy, Store};
+
+use super::Gate;
+
+/// The budgets as they stand for one decision, each worked out when it is first needed.
+pub(crate) struct Allowances<'a> {
+    gate: &'a Gate,
+    policy: Policy,
+    known: Map<Key, Allowance>,
+}
+
+struct Allowance {
+    left: usize,
+    healthy: usize,
+}
+
+impl<'a> Allowances<'a> {
+    pub(crate) fn new(gate: &'a Gate, policy: Policy) -> Self {
+        Self { gate, policy, known: Map::default() }
+    }
+
+    /// The budgets that the pod's end would draw on, as indices for `left`.
+    pub(crate) fn drawn_on_by(&mut self, store: &Store, pod: &Pod) -> Vec<usize> {
+        let mut drawn_on = Vec::new();
+        for budget in store.budgets_of(pod) {
+            let index = self.known.get_index_of(&budget.meta.key).unwrap_or_else(|| {
+                let allowance = self.work_out(store, budget);
+                self.known.insert_full(budget.meta.key.clone(), allowance).0
+            });
+            let is_exempt = budget.status.disrupted.contains(pod.meta.name())
+                || match self.policy {
+                    Policy::Holdfast => budget.lets_go_freely(pod, self.known[index].healthy),
+                    Policy::Stock => budget.selector.is_empty() || pod.meta.labels.is_empty(),
+                };
+            drawn_on.extend((!is_exempt).then_some(index));
+        }
+        drawn_on
+    }
+
+    pub(crate) fn left(&self, budget: usize) -> usize {
+        self.known[budget].left
+    }
+
+    /// For each victim in turn, the budgets that are spent by the time it goes.
+    pub(crate) fn overdrafts(&mut self, store: &Store, victims: &[Arc<Pod>]) -> Vec<Vec<Key>> {
+        let mut spent: Map<usize, usize> = Map::default();
+        let mut overdrafts = Vec::new();
+        for victim in victims {
+            let mut overdrawn = Vec::new();
+            for budget in self.drawn_on_by(store, victim) {
+                let spent = spent.entry(budget).or_default();
+                *spent += 1;
+                overdrawn.extend(
+                    self.known
+                        .get_index(budget)
+                        .filter(|(_, own)| *spent > own.left)
+                        .map(|(key, _)| key.clone()),
+                );
+            }
+            overdrafts.push(overdrawn);
+        }
+        overdrafts
+    }
+
+    /// A budget's status lags behind our own terminations. Counting the healthy pods ourselves
+    /// covers that lag, counts no pod twice, and needs no memory across a restart.
+    fn work_out(&self, store: &Store, budget: &Budget) -> Allowance {
+        let status = &budget.status;
+        if self.policy == Policy::Stock {
+            return Allowance { left: status.allowed, healthy: status.healthy };
+        }
+        let is_healthy = |pod: &Pod| {
+            pod.is_ready()
+                && pod.is_active()
+                && !self.gate.is_condemned(pod.uid())
+                && !status.disrupted.contains(pod.meta.name())
+        };
+        let pods = store.pods_selected(budget.meta.namespace(), &budget.selector);
+        let healthy = pods.into_iter().filter(|pod| is_healthy(pod)).count();
+        let left =
+            if status.current { status.allowed.min(healthy.saturating_sub(status.desired)) } else { 0 };
+        Allowance { left, healthy }
+    }
+}

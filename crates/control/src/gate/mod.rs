@@ -1,0 +1,225 @@
+//! The one way in which a loop terminates a pod.
+//!
+//! A loop asks for leave with [`Gate::review`] and then condemns its victims. From that moment they
+//! count as going, in budgets too. The gate marks each with the reason and then deletes it.
+
+mod budgets;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::text::some_of;
+use holdfast_model::{
+    Action, DisruptionLimit, Event, EventKind, Key, Map, Pod, Policy, Reason, Settings, Store, Time, Uid,
+};
+
+pub(crate) use self::budgets::Allowances;
+use crate::Shared;
+use crate::writes::Failure;
+
+/// A pod that cannot be terminated this often in a row is passed over for a while.
+const MOST_FAILURES: u32 = 5;
+const PASSED_OVER_FOR: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Default)]
+pub(crate) struct Gate {
+    terminations: Map<Uid, Termination>,
+    /// Pods that we marked and then spared.
+    to_unmark: Map<Uid, Key>,
+    /// How often terminating a pod has failed, and when that is forgotten.
+    failures: Map<Uid, (u32, Time)>,
+}
+
+struct Termination {
+    pod: Arc<Pod>,
+    reason: Arc<Reason>,
+    stage: Stage,
+    is_withdrawn: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Decided,
+    MarkSent,
+    DeleteSent,
+}
+
+/// Why the gate does not let a termination through.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Held {
+    Paused(Key),
+    Budgets(Vec<Key>),
+}
+
+impl fmt::Display for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused(limit) => write!(f, "DisruptionLimit {limit} is paused"),
+            Self::Budgets(budgets) => write!(
+                f,
+                "it would break PodDisruptionBudget {}, and preemption-breaks-budgets is false",
+                some_of(budgets)
+            ),
+        }
+    }
+}
+
+impl Gate {
+    pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Result<(), Held> {
+        if settings.policy == Policy::Stock {
+            return Ok(());
+        }
+        if let Some(limit) = store.all::<DisruptionLimit>().find(|limit| limit.paused) {
+            return Err(Held::Paused(limit.meta.key.clone()));
+        }
+        match reason {
+            Reason::Preemption(preemption) => match preemption.broken_budgets.as_slice() {
+                broken @ [_, ..] if !settings.preemption_breaks_budgets => {
+                    Err(Held::Budgets(broken.to_vec()))
+                }
+                _ => Ok(()),
+            },
+        }
+    }
+
+    pub(crate) fn condemn(&mut self, pod: &Arc<Pod>, reason: &Arc<Reason>) {
+        let stage =
+            if self.to_unmark.swap_remove(pod.uid()).is_some() { Stage::MarkSent } else { Stage::Decided };
+        let termination =
+            Termination { pod: pod.clone(), reason: reason.clone(), stage, is_withdrawn: false };
+        self.terminations.insert(pod.uid().clone(), termination);
+    }
+
+    /// Spares the pods condemned for this reason, except where the delete is already on its way.
+    /// Returns whether there were any.
+    pub(crate) fn withdraw(&mut self, reason: &Arc<Reason>) -> bool {
+        let is_affected = |termination: &Termination| Arc::ptr_eq(&termination.reason, reason);
+        let affected: Vec<Uid> = self
+            .terminations
+            .iter()
+            .filter(|(_, own)| is_affected(own))
+            .map(|(uid, _)| uid.clone())
+            .collect();
+        for uid in &affected {
+            match self.terminations.get_mut(uid) {
+                Some(termination) if termination.stage == Stage::DeleteSent => {
+                    termination.is_withdrawn = true
+                }
+                _ => drop(self.spare(uid)),
+            }
+        }
+        !affected.is_empty()
+    }
+
+    pub(crate) fn is_condemned(&self, uid: &Uid) -> bool {
+        self.terminations.contains_key(uid)
+    }
+
+    pub(crate) fn condemned(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.terminations.values().map(|termination| &termination.pod)
+    }
+
+    /// Whether a loop may choose this pod as a victim.
+    pub(crate) fn can_terminate(&self, now: Time, pod: &Pod) -> bool {
+        let is_passed_over = |(failures, until): &(u32, Time)| *failures >= MOST_FAILURES && now < *until;
+        !pod.mirror
+            && !pod.is_terminating()
+            && !self.is_condemned(pod.uid())
+            && !self.failures.get(pod.uid()).is_some_and(is_passed_over)
+    }
+
+    /// When a pod that is passed over can next be chosen.
+    pub(crate) fn next_release(&self, now: Time) -> Option<Time> {
+        let passed_over =
+            self.failures.values().filter(|(failures, until)| *failures >= MOST_FAILURES && now < *until);
+        passed_over.map(|(_, until)| *until).min()
+    }
+
+    /// A failed termination is not tried again: its loop must decide afresh. Returns its reason.
+    pub(crate) fn on_failure(&mut self, now: Time, failure: &Failure) -> Option<Arc<Reason>> {
+        if !matches!(failure.write.action, Action::Mark(Some(_)) | Action::Delete(_)) {
+            return None;
+        }
+        let uid = &failure.write.target.uid;
+        self.failures.retain(|_, (_, until)| now < *until);
+        let (failures, until) = self.failures.entry(uid.clone()).or_default();
+        (*failures, *until) = (*failures + 1, now + PASSED_OVER_FOR);
+        self.spare(uid)
+    }
+
+    fn spare(&mut self, uid: &Uid) -> Option<Arc<Reason>> {
+        let termination = self.terminations.swap_remove(uid)?;
+        if termination.stage != Stage::Decided {
+            self.to_unmark.insert(uid.clone(), termination.pod.meta.key.clone());
+        }
+        Some(termination.reason)
+    }
+}
+
+/// Takes each termination one step further. Returns the reasons of those that had to be given up.
+pub(crate) fn advance(shared: &mut Shared) -> Vec<Arc<Reason>> {
+    let Shared { now, settings, view, gate, writes, output } = shared;
+    let store = view.store();
+    let current =
+        |uid: &Uid, key: &Key| store.get::<Pod>(key).filter(|pod| pod.uid() == uid && pod.is_active());
+
+    let mut given_up = Vec::new();
+    gate.terminations.retain(|uid, termination| {
+        if writes.is_open(uid) {
+            return true;
+        }
+        let Some(pod) = current(uid, &termination.pod.meta.key) else {
+            output.events.extend((termination.stage == Stage::DeleteSent).then(|| termination.event()));
+            return false;
+        };
+        let reason = &termination.reason;
+        // With no node, the pod's own binding has failed, and it is in nobody's way.
+        if termination.is_withdrawn || pod.node.is_none() || Gate::review(store, settings, reason).is_err() {
+            given_up.push(uid.clone());
+        } else if writes.has_room() && is_on_record(store, reason) {
+            let mark = Some(reason.mark());
+            let (stage, action) = match pod.status.disruption == mark {
+                true => (Stage::DeleteSent, Action::Delete(reason.clone())),
+                false => (Stage::MarkSent, Action::Mark(mark)),
+            };
+            termination.stage = stage;
+            writes.send(*now, pod.reference(), action);
+        }
+        true
+    });
+    let reasons = given_up.iter().filter_map(|uid| gate.spare(uid)).collect();
+
+    gate.to_unmark.retain(|uid, key| {
+        let is_busy = writes.is_open(uid);
+        if let Some(pod) = current(uid, key).filter(|pod| !is_busy && pod.is_preempted()) {
+            writes.send(*now, pod.reference(), Action::Mark(None));
+        }
+        is_busy
+    });
+    reasons
+}
+
+/// Whether the API holds what a successor would need to finish the job. Nobody dies before that.
+fn is_on_record(store: &Store, reason: &Reason) -> bool {
+    match reason {
+        Reason::Preemption(preemption) => (store.get::<Pod>(&preemption.preemptor.key))
+            .is_some_and(|preemptor| preemptor.scheduling.nominated_node.as_ref() == Some(&preemption.node)),
+    }
+}
+
+impl Termination {
+    fn event(&self) -> Event {
+        match &*self.reason {
+            Reason::Preemption(preemption) => Event {
+                kind: EventKind::Preempted,
+                regarding: self.pod.reference(),
+                related: Some(preemption.preemptor.clone()),
+                note: format!(
+                    "Preempted by pod {} on node {}: {preemption}",
+                    preemption.preemptor.uid, preemption.node
+                ),
+            },
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Carries out what an attempt decided: holds, writes, and putting the pod to sleep.
+
+use std::sync::Arc;
+
+use holdfast_model::{
+    Action, Claim, Condition, Event, EventKind, Finding, Key, Kind, Name, Pod, Reference, Scheduling,
+    Severity, Uid, Volume,
+};
+use holdfast_placement::{Diagnosis, Standing, VolumeStep};
+
+use super::Scheduler;
+use super::attempt::{Impasse, Outcome, Remedy, lost_rooms};
+use super::holds::{Hold, Nomination, Purpose};
+use super::queue::{Hope, Verdict};
+use crate::Shared;
+
+/// The reason that autoscalers look for.
+const UNSCHEDULABLE: &str = "Unschedulable";
+const WAITING_FOR_VOLUMES: &str = "WaitingForVolumes";
+
+/// A pod whose writes have failed this often keeps no room while it backs off, unless pods died for it.
+const MOST_FAILURES_WITH_ROOM: u32 = 3;
+
+fn condition(reason: &'static str, message: String) -> Option<Condition> {
+    Some(Condition { reason: Name::new_static(reason), message: message.into() })
+}
+
+impl Scheduler {
+    pub(super) fn act(&mut self, shared: &mut Shared, pod: &Arc<Pod>, outcome: Outcome) {
+        match outcome {
+            Outcome::Place { node, volume_steps } => self.place(shared, pod, node, volume_steps),
+            Outcome::Blocked(message) => {
+                self.release(shared, pod.uid());
+                self.sleep(shared, pod, condition(UNSCHEDULABLE, message), Hope::Nothing);
+            }
+            Outcome::NoRoom { diagnosis, remedy, setback } => {
+                if let Some(waiting) = self.waiting.get_mut(pod.uid()).filter(|_| setback.is_some()) {
+                    waiting.lost_rooms = lost_rooms(waiting, setback.as_ref());
+                    waiting.setback = setback;
+                    // The nomination is spent, and must not be counted again.
+                    self.release(shared, pod.uid());
+                }
+                self.apply_remedy(shared, pod, &diagnosis, remedy);
+            }
+        }
+    }
+
+    fn place(&mut self, shared: &mut Shared, pod: &Arc<Pod>, node: Name, volume_steps: Vec<VolumeStep>) {
+        let uid = pod.uid();
+        let is_backing_off = self.is_backing_off(shared, uid);
+        self.withdraw_victims(shared, uid);
+        if self.holds.get(uid).is_some_and(|hold| hold.node != node) {
+            self.release(shared, uid);
+        }
+        if volume_steps.is_empty() && !is_backing_off && !shared.writes.is_open(uid) {
+            self.queue.leave(uid);
+            self.holds.remove(uid);
+            shared.view.engine.reserve(pod, &node, Standing::Binding);
+            self.on_arrival(shared, pod, &node);
+            shared.writes.send(shared.now, pod.reference(), Action::Bind { node });
+            return;
+        }
+
+        let keeps_failing =
+            self.waiting.get(uid).is_some_and(|waiting| waiting.failures >= MOST_FAILURES_WITH_ROOM);
+        match self.holds.get(uid).map(|hold| hold.nomination().is_some()) {
+            Some(true) => {}
+            _ if is_backing_off && keeps_failing => self.release(shared, uid),
+            Some(false) => {}
+            None => {
+                self.hold(shared, Hold { pod: pod.clone(), node: node.clone(), purpose: Purpose::Binding })
+            }
+        }
+        let claims: Vec<Name> = volume_steps.iter().map(|step| step.claim().meta.name().clone()).collect();
+        if !is_backing_off {
+            volume_steps.into_iter().for_each(|step| take_volume_step(shared, step, &node));
+        }
+        let message = format!("it has room on {node}, and waits for a volume for {}", claims.join(", "));
+        self.single_out(uid);
+        self.sleep(
+            shared,
+            pod,
+            condition(WAITING_FOR_VOLUMES, message).filter(|_| !claims.is_empty()),
+            Hope::Nothing,
+        );
+    }
+
+    fn apply_remedy(&mut self, shared: &mut Shared, pod: &Arc<Pod>, diagnosis: &Diagnosis, remedy: Remedy) {
+        let uid = pod.uid();
+        let node = match remedy {
+            Remedy::None(impasse) => return self.give_up(shared, pod, diagnosis, &impasse),
+            Remedy::Preempt { .. } if self.is_backing_off(shared, uid) => {
+                self.single_out(uid);
+                return self.sleep(shared, pod, None, Hope::Room);
+            }
+            Remedy::KeepWaiting { node, has_victims } => {
+                self.holds.nomination_mut(uid).into_iter().for_each(|own| own.has_victims |= has_victims);
+                node
+            }
+            Remedy::Await { node } => self.nominate(shared, pod, node, Nomination::default()),
+            Remedy::Preempt { node, victims, reason } => {
+                let nomination =
+                    Nomination { reason: Some(reason.clone()), has_victims: true, ..Nomination::default() };
+                let node = self.nominate(shared, pod, node, nomination);
+                for victim in &victims {
+                    shared.gate.condemn(victim, &reason);
+                    self.wake_for_room(shared, victim, Some(&node));
+                }
+                node
+            }
+        };
+        let message = format!(
+            "{diagnosis} preemption: nominated for {node}, where it waits for pods to finish terminating."
+        );
+        self.sleep(shared, pod, condition(UNSCHEDULABLE, message), Hope::Room);
+    }
+
+    fn give_up(&mut self, shared: &mut Shared, pod: &Arc<Pod>, diagnosis: &Diagnosis, impasse: &Impasse) {
+        self.release(shared, pod.uid());
+        let rule = match impasse {
+            Impasse::LostRooms(_) => Some("preemption-contested"),
+            Impasse::Held(_) => Some("preemption-held"),
+            _ => None,
+        };
+        let message = match shared.view.engine.node_ids() {
+            [] => diagnosis.to_string(),
+            _ => format!("{diagnosis} preemption: {impasse}."),
+        };
+        let condition = condition(UNSCHEDULABLE, message);
+        if self.waiting.get(pod.uid()).is_some_and(|waiting| waiting.condition != condition) {
+            shared.output.findings.extend(rule.map(|rule| Finding {
+                severity: Severity::Warning,
+                rule,
+                object: format!("Pod/{}", pod.meta.name()),
+                message: format!("preemption for {} is {impasse}", pod.meta.key),
+            }));
+        }
+        self.sleep(shared, pod, condition, impasse.hope(diagnosis));
+    }
+
+    fn nominate(&mut self, shared: &mut Shared, pod: &Arc<Pod>, node: Name, nomination: Nomination) -> Name {
+        self.hold(
+            shared,
+            Hold { pod: pod.clone(), node: node.clone(), purpose: Purpose::Nomination(nomination) },
+        );
+        self.single_out(pod.uid());
+        node
+    }
+
+    pub(super) fn hold(&mut self, shared: &mut Shared, hold: Hold) {
+        let (pod, node) = (hold.pod.clone(), hold.node.clone());
+        self.release(shared, pod.uid());
+        shared.view.engine.reserve(&pod, &node, Standing::Held);
+        if pod.node.is_none() {
+            self.on_arrival(shared, &pod, &node);
+        }
+        self.holds.insert(hold);
+    }
+
+    /// Gives up the room that is held for a pod, and spares those of its victims that still can be.
+    pub(super) fn release(&mut self, shared: &mut Shared, uid: &Uid) {
+        self.withdraw_victims(shared, uid);
+        if let Some(hold) = self.holds.remove(uid) {
+            shared.view.engine.release(uid);
+            self.wake_for_room(shared, &hold.pod, Some(&hold.node));
+        }
+    }
+
+    pub(super) fn withdraw_victims(&mut self, shared: &mut Shared, uid: &Uid) {
+        if let Some(nomination) = self.holds.nomination_mut(uid)
+            && let Some(reason) = nomination.reason.take()
+            && shared.gate.withdraw(&reason)
+        {
+            nomination.is_interrupted = true;
+            // Other nominees may have counted on these pods going.
+            self.queue.wake_all();
+        }
+    }
+
+    /// Takes a pod out of the company of its like, whose verdict is no longer its own.
+    pub(super) fn single_out(&mut self, uid: &Uid) {
+        if let Some(waiting) = self.waiting.get(uid) {
+            self.queue.join_alone(&waiting.pod, waiting.turn);
+        }
+    }
+
+    fn is_backing_off(&self, shared: &Shared, uid: &Uid) -> bool {
+        self.waiting.get(uid).is_some_and(|waiting| shared.now < waiting.backoff_until)
+    }
+
+    /// With no `condition`, the pod's status is left as it is.
+    fn sleep(&mut self, shared: &mut Shared, pod: &Pod, condition: Option<Condition>, hope: Hope) {
+        let verdict = Verdict { condition: condition.clone(), footprint: pod.footprint(), hope };
+        for uid in self.queue.sleep(pod.uid(), verdict) {
+            self.tell(&uid, condition.clone());
+        }
+        self.report(shared, pod.uid());
+    }
+
+    pub(super) fn tell(&mut self, uid: &Uid, condition: Option<Condition>) {
+        if let Some(waiting) = self.waiting.get_mut(uid) {
+            waiting.condition = condition;
+        }
+        self.mark_unreported(uid);
+    }
+
+    /// Writes the pod's status, if that says something else than was decided.
+    pub(super) fn report(&mut self, shared: &mut Shared, uid: &Uid) {
+        let Some(waiting) = self.waiting.get(uid) else { return };
+        let Some(condition) = &waiting.condition else { return };
+        let pod = &waiting.pod;
+        let scheduling = Scheduling {
+            unscheduled: Some(condition.clone()),
+            nominated_node: self
+                .holds
+                .get(uid)
+                .filter(|hold| hold.nomination().is_some())
+                .map(|hold| hold.node.clone()),
+            lost_rooms: waiting.lost_rooms.clone(),
+        };
+        if scheduling == pod.scheduling || shared.writes.is_open(uid) || self.is_backing_off(shared, uid) {
+            return;
+        }
+        if condition.reason == UNSCHEDULABLE && scheduling.unscheduled != pod.scheduling.unscheduled {
+            let note = condition.message.to_string();
+            shared.output.events.push(Event {
+                kind: EventKind::FailedScheduling,
+                regarding: pod.reference(),
+                related: None,
+                note,
+            });
+        }
+        let newly_unscheduled = pod.scheduling.unscheduled.is_none();
+        shared.writes.send(
+            shared.now,
+            pod.reference(),
+            Action::SetScheduling { scheduling, newly_unscheduled },
+        );
+    }
+}
+
+/// Sends the write, and shows its effect in the view so that no other pod is given the same volume.
+fn take_volume_step(shared: &mut Shared, step: VolumeStep, node: &Name) {
+    let (target, action, assumed) = match step {
+        VolumeStep::Await(_) => return,
+        VolumeStep::Provision(claim) => (
+            Reference::new(Kind::PersistentVolumeClaim, &claim.meta),
+            Action::SelectNode { node: node.clone() },
+            Claim { selected_node: Some(node.clone()), ..(*claim).clone() }.into(),
+        ),
+        VolumeStep::Reserve(volume, claim) => {
+            let (key, uid) = (claim.meta.key.clone(), claim.meta.uid.clone());
+            (
+                Reference::new(Kind::PersistentVolume, &volume.meta),
+                Action::ReserveVolume { claim: key.clone(), uid: uid.clone() },
+                Volume { claim: Some((key, uid)), ..(*volume).clone() }.into(),
+            )
+        }
+    };
+    shared.view.engine.put(assumed);
+    shared.writes.send(shared.now, target, action);
+}
+
+/// Takes the effect of a failed volume write out of the view. Returns the claim that it was for.
+pub(super) fn undo_volume_step(shared: &mut Shared, target: &Reference) -> Option<Key> {
+    let engine = &mut shared.view.engine;
+    if target.kind == Kind::PersistentVolumeClaim {
+        let claim = Claim { selected_node: None, ..Claim::clone(engine.store().get::<Claim>(&target.key)?) };
+        engine.put(claim.into());
+        return Some(target.key.clone());
+    }
+    let mut volume = Volume::clone(engine.store().get::<Volume>(&target.key)?);
+    let (claim, _) = volume.claim.take()?;
+    engine.put(volume.into());
+    Some(claim)
+}

@@ -1,0 +1,136 @@
+//! The scheduler loop.
+//!
+//! `observe` turns changes into wake-ups, `attempt` decides about one pod, and `act` carries the
+//! decision out. A decision takes effect in the view at once, even if its write has to wait.
+
+mod act;
+mod attempt;
+mod departures;
+mod guard;
+mod holds;
+mod observe;
+mod preemption;
+mod queue;
+mod sampler;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Condition, LostRooms, Map, Name, Pod, Setback, Time, Uid};
+
+use self::attempt::Attempt;
+use self::departures::Departures;
+use self::holds::Holds;
+use self::queue::{Queue, Turn};
+use self::sampler::Sampler;
+use crate::Shared;
+
+/// Sleeping pods are tried again this long after any change, which keeps their messages true.
+const SWEEP_AFTER: Duration = Duration::from_secs(5 * 60);
+
+pub(crate) struct Scheduler {
+    names: Vec<Name>,
+    /// Our pods that are not yet seen bound.
+    waiting: Map<Uid, Waiting>,
+    queue: Queue,
+    holds: Holds,
+    departures: Departures,
+    sampler: Sampler,
+    /// Pods whose status may not yet say what was decided.
+    unreported: BTreeSet<(Turn, Uid)>,
+    backoffs: BTreeSet<(Time, Uid)>,
+    sweep_at: Option<Time>,
+}
+
+struct Waiting {
+    pod: Arc<Pod>,
+    turn: Turn,
+    /// What its `PodScheduled` condition should say.
+    condition: Option<Condition>,
+    lost_rooms: Option<LostRooms>,
+    setback: Option<Setback>,
+    failures: u32,
+    /// Nothing is written for it before this time.
+    backoff_until: Time,
+}
+
+impl Scheduler {
+    pub(crate) fn new(names: Vec<Name>, seed: u64) -> Self {
+        Self {
+            names,
+            waiting: Map::default(),
+            queue: Queue::default(),
+            holds: Holds::default(),
+            departures: Departures::default(),
+            sampler: Sampler::new(seed),
+            unreported: BTreeSet::new(),
+            backoffs: BTreeSet::new(),
+            sweep_at: None,
+        }
+    }
+
+    /// Tries the pods that are awake, in their turn, for as long as there is room for writes.
+    pub(crate) fn pass(&mut self, shared: &mut Shared) {
+        self.fire_timers(shared);
+        while shared.writes.has_room()
+            && let Some(waiting) = self.queue.next().and_then(|uid| self.waiting.get(uid))
+        {
+            let attempt = Attempt {
+                now: shared.now,
+                settings: &shared.settings,
+                gate: &shared.gate,
+                holds: &self.holds,
+                departures: &self.departures,
+                sighted_since: shared.view.sighted_since,
+                waiting,
+            };
+            let (pod, outcome) =
+                (waiting.pod.clone(), attempt.run(&mut shared.view.engine, &mut self.sampler));
+            self.act(shared, &pod, outcome);
+        }
+        while shared.writes.has_room()
+            && let Some((_, uid)) = self.unreported.pop_first()
+        {
+            self.report(shared, &uid);
+        }
+    }
+
+    pub(crate) fn next_deadline(&self, shared: &Shared) -> Option<Time> {
+        let can_go_on = self.queue.next().is_some() && shared.writes.has_room();
+        let for_sleepers = [self.sweep_at, self.departures.next_turn(), self.holds.next_expiry()];
+        (for_sleepers.into_iter().flatten().filter(|_| !self.waiting.is_empty()))
+            .chain(self.backoffs.first().map(|(until, _)| *until))
+            .chain(can_go_on.then_some(shared.now))
+            .min()
+    }
+
+    fn fire_timers(&mut self, shared: &mut Shared) {
+        let now = shared.now;
+        while let Some((_, uid)) = self.backoffs.first().filter(|(until, _)| *until <= now).cloned() {
+            self.backoffs.pop_first();
+            self.queue.wake_pod(&uid);
+            self.mark_unreported(&uid);
+        }
+        for uid in self.holds.expired(now) {
+            self.release(shared, &uid);
+        }
+        for pod in self.departures.take_turned(now, shared.view.sighted_since, &shared.settings) {
+            self.wake_for_room(shared, &pod, pod.node.as_ref());
+        }
+        if self.sweep_at.take_if(|at| *at <= now).is_some() {
+            self.queue.wake_all();
+            self.sweep_at = shared.gate.next_release(now);
+        }
+    }
+
+    fn plan_sweep(&mut self, now: Time) {
+        if self.queue.has_sleepers() {
+            self.sweep_at.get_or_insert(now + SWEEP_AFTER);
+        }
+    }
+
+    fn mark_unreported(&mut self, uid: &Uid) {
+        self.unreported.extend(self.waiting.get(uid).map(|waiting| (waiting.turn, uid.clone())));
+    }
+}

@@ -1,0 +1,292 @@
+//! Follows the cluster, and wakes just the pods that a change might help.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, Change, Event, EventKind, Kind, Name, Node, Object, Pod, Policy, Reason, Time, Uid, backoff,
+};
+use holdfast_placement::{Resident, Standing};
+
+use super::act::undo_volume_step;
+use super::guard::leans_on;
+use super::holds::{Hold, Nomination, Purpose};
+use super::queue::Hope;
+use super::{Scheduler, Waiting};
+use crate::Shared;
+use crate::writes::{Failure, Write};
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+/// How long the room of a DaemonSet's pod is kept for its successor.
+const SUCCESSOR_WAIT: Duration = Duration::from_secs(10);
+
+impl Scheduler {
+    /// `settled` is the write of ours that this change has confirmed or refuted.
+    pub(crate) fn on_change(&mut self, shared: &mut Shared, change: &Change, settled: Option<&Write>) {
+        match change.latest() {
+            Some(Object::Pod(pod)) => {
+                let (before, after) = change.of::<Pod>();
+                self.departures.observe(shared.now, pod.uid(), after);
+                match after.filter(|pod| pod.node.is_none() && pod.is_active()) {
+                    Some(pod) if self.serves(pod) => self.on_pending(shared, pod, settled),
+                    Some(pod) => self.on_foreign_pending(shared, pod),
+                    None if before.is_some_and(|pod| pod.node.is_none()) => {
+                        self.on_no_longer_pending(shared, pod, settled)
+                    }
+                    None => {}
+                }
+                self.on_occupancy(shared, before, after);
+            }
+            Some(Object::Node(_)) => match change.of::<Node>() {
+                (Some(before), Some(after)) if before.offers_the_same(after) => return,
+                _ => self.queue.wake_all(),
+            },
+            Some(Object::Namespace(_)) if change.before.is_some() && change.after.is_some() => {
+                self.queue.wake_all()
+            }
+            Some(Object::Budget(_) | Object::DisruptionLimit(_)) => {
+                self.queue.wake(|_, verdict| verdict.hope == Hope::Gate)
+            }
+            Some(Object::Claim(claim)) => {
+                self.queue.wake(|pod, _| pod.claims().any(|key| key == claim.meta.key))
+            }
+            Some(
+                Object::Volume(_)
+                | Object::StorageClass(_)
+                | Object::CsiNode(_)
+                | Object::CsiDriver(_)
+                | Object::StorageCapacity(_)
+                | Object::Attachment(_),
+            ) => self.queue.wake(|pod, _| !pod.spec.volumes.is_empty()),
+            _ => return,
+        }
+        self.plan_sweep(shared.now);
+    }
+
+    pub(crate) fn on_failure(&mut self, shared: &mut Shared, failure: &Failure) {
+        let Write { target, action, .. } = &failure.write;
+        match action {
+            Action::SelectNode { .. } | Action::ReserveVolume { .. } => {
+                let claim = undo_volume_step(shared, target);
+                let users = self.holds.iter().filter(|hold| hold.pod.claims().any(|key| Some(key) == claim));
+                for uid in users.map(|hold| hold.pod.uid().clone()).collect::<Vec<_>>() {
+                    self.back_off(shared, &uid);
+                }
+                self.queue.wake(|pod, _| !pod.spec.volumes.is_empty());
+            }
+            Action::Bind { node } => {
+                self.fall_back_to_hold(shared, &target.uid, node);
+                self.back_off(shared, &target.uid);
+            }
+            _ => self.back_off(shared, &target.uid),
+        }
+    }
+
+    /// The gate has given up one of the terminations that were decided for this reason.
+    pub(crate) fn on_abandoned(&mut self, shared: &mut Shared, reason: &Reason) {
+        let Reason::Preemption(preemption) = reason;
+        let uid = &preemption.preemptor.uid;
+        self.holds.nomination_mut(uid).into_iter().for_each(|nomination| nomination.is_interrupted = true);
+        self.back_off(shared, uid);
+        self.queue.wake_all();
+        self.sweep_at = self.sweep_at.into_iter().chain(shared.gate.next_release(shared.now)).min();
+    }
+
+    /// Nothing that was decided before a blind spell is carried out after it.
+    pub(crate) fn on_sight_change(&mut self, shared: &mut Shared) {
+        for uid in self.holds.uids().cloned().collect::<Vec<_>>() {
+            self.withdraw_victims(shared, &uid);
+        }
+        self.departures.review_at(shared.now);
+        self.queue.wake_all();
+    }
+
+    fn serves(&self, pod: &Pod) -> bool {
+        self.names.contains(&pod.spec.scheduler) && pod.spec.gates.is_empty()
+    }
+
+    fn on_pending(&mut self, shared: &mut Shared, pod: &Arc<Pod>, settled: Option<&Write>) {
+        let uid = pod.uid();
+        let Some(waiting) = self.waiting.get_mut(uid) else { return self.admit(shared, pod) };
+        let is_reshaped = waiting.pod.spec != pod.spec || waiting.pod.meta.labels != pod.meta.labels;
+        waiting.pod = pod.clone();
+        match settled.map(|write| &write.action) {
+            Some(Action::Bind { node }) => self.fall_back_to_hold(shared, uid, node),
+            Some(_) => {
+                self.mark_unreported(uid);
+                // It may have been ready to bind, but for this write.
+                if self.holds.get(uid).is_some() {
+                    self.queue.wake_pod(uid);
+                }
+            }
+            None => {}
+        }
+        if is_reshaped {
+            self.withdraw_victims(shared, uid);
+            if let Some(hold) = self.holds.remove(uid) {
+                self.wake_for_room(shared, &hold.pod, Some(&hold.node));
+                self.hold(shared, Hold { pod: pod.clone(), ..hold });
+            }
+            self.single_out(uid);
+        }
+    }
+
+    /// Takes a new pod on, with whatever an earlier scheduler process recorded on it.
+    fn admit(&mut self, shared: &mut Shared, pod: &Arc<Pod>) {
+        let (turn, recorded) = (self.queue.new_turn(pod), &pod.scheduling);
+        let waiting = Waiting {
+            pod: pod.clone(),
+            turn,
+            condition: None,
+            lost_rooms: recorded.lost_rooms.clone(),
+            setback: None,
+            failures: 0,
+            backoff_until: Time::default(),
+        };
+        self.waiting.insert(pod.uid().clone(), waiting);
+        if let Some(node) = recorded.nominated_node.clone() {
+            self.hold(
+                shared,
+                Hold { pod: pod.clone(), node, purpose: Purpose::Nomination(Nomination::default()) },
+            );
+        }
+        if recorded.nominated_node.is_some() || recorded.lost_rooms.is_some() {
+            self.queue.join_alone(pod, turn);
+        } else if let Some(condition) = self.queue.join(pod, turn).map(|verdict| verdict.condition.clone()) {
+            self.tell(pod.uid(), condition);
+        }
+    }
+
+    fn on_foreign_pending(&mut self, shared: &mut Shared, pod: &Arc<Pod>) {
+        match pod.scheduling.nominated_node.clone().filter(|_| shared.settings.policy == Policy::Holdfast) {
+            Some(node) => self.hold(shared, Hold { pod: pod.clone(), node, purpose: Purpose::Foreign }),
+            None => self.release(shared, pod.uid()),
+        }
+    }
+
+    fn on_no_longer_pending(&mut self, shared: &mut Shared, pod: &Arc<Pod>, settled: Option<&Write>) {
+        let uid = pod.uid();
+        self.queue.leave(uid);
+        self.waiting.swap_remove(uid);
+        self.release(shared, uid);
+        match (settled.map(|write| &write.action), &pod.node) {
+            (Some(Action::Bind { node }), Some(bound)) if node == bound => shared.output.events.push(Event {
+                kind: EventKind::Scheduled,
+                regarding: pod.reference(),
+                related: None,
+                note: format!("Successfully assigned {} to {node}", pod.meta.key),
+            }),
+            (Some(Action::Bind { node }), _) => {
+                shared.view.engine.release(uid);
+                self.wake_for_room(shared, pod, Some(node));
+            }
+            _ => {}
+        }
+    }
+
+    fn on_occupancy(&mut self, shared: &mut Shared, before: Option<&Arc<Pod>>, after: Option<&Arc<Pod>>) {
+        let on_node =
+            |pod: Option<&Arc<Pod>>| pod.and_then(|pod| Some((pod.clone(), pod.occupies()?.clone())));
+        match (on_node(before), on_node(after)) {
+            (None, Some((pod, node))) => {
+                if !self.names.contains(&pod.spec.scheduler) {
+                    self.holds.note_intruder(&pod, &node);
+                }
+                self.on_arrival(shared, &pod, &node);
+            }
+            (Some((pod, node)), None) => {
+                self.keep_for_successor(shared, &pod, &node);
+                self.wake_for_room(shared, &pod, Some(&node));
+            }
+            (Some((old, node)), Some((new, _))) if self.queue.has_sleepers() => {
+                let shape = |pod: &Pod| (pod.meta.labels.clone(), pod.meta.deletion, pod.footprint());
+                if shape(&old) != shape(&new) {
+                    self.wake_for_room(shared, &old, Some(&node));
+                    self.wake_for_room(shared, &new, Some(&node));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn keep_for_successor(&mut self, shared: &mut Shared, pod: &Arc<Pod>, node: &Name) {
+        let engine = &shared.view.engine;
+        let is_sibling = |resident: &Resident| resident.pod.meta.owner == pod.meta.owner;
+        if shared.settings.policy == Policy::Holdfast
+            && pod.meta.is_owned_by(Kind::DaemonSet)
+            && !pod.is_preempted()
+            && engine.node_id(node).is_some_and(|id| !engine.site(id).residents.iter().any(is_sibling))
+        {
+            let purpose = Purpose::Successor { until: shared.now + SUCCESSOR_WAIT };
+            self.hold(shared, Hold { pod: pod.clone(), node: node.clone(), purpose });
+        }
+    }
+
+    /// A binding did not go through. The room is kept while the pod is tried again.
+    fn fall_back_to_hold(&mut self, shared: &mut Shared, uid: &Uid, node: &Name) {
+        let Some(pod) = self.waiting.get(uid).map(|waiting| waiting.pod.clone()) else { return };
+        let purpose = match pod.scheduling.nominated_node.as_ref() == Some(node) {
+            true => Purpose::Nomination(Nomination::default()),
+            false => Purpose::Binding,
+        };
+        self.hold(shared, Hold { pod, node: node.clone(), purpose });
+        self.single_out(uid);
+    }
+
+    fn back_off(&mut self, shared: &mut Shared, uid: &Uid) {
+        self.withdraw_victims(shared, uid);
+        if let Some(waiting) = self.waiting.get_mut(uid).filter(|waiting| waiting.backoff_until <= shared.now)
+        {
+            waiting.failures += 1;
+            waiting.backoff_until = shared.now + backoff(waiting.failures, FIRST_BACKOFF, LONGEST_BACKOFF);
+            self.backoffs.insert((waiting.backoff_until, uid.clone()));
+        }
+    }
+
+    /// A pod has taken up room on a node, which can give others company or void a nomination.
+    pub(super) fn on_arrival(&mut self, shared: &mut Shared, other: &Pod, node: &Name) {
+        if let Some(predecessor) = self.holds.inherited_by(other, node) {
+            self.release(shared, &predecessor);
+        }
+        let holds = &self.holds;
+        self.queue.wake(|pod, _| match holds.get(pod.uid()) {
+            Some(hold) => hold.node == *node || are_entangled(pod, other),
+            None => leans_on(pod, &other.meta.labels),
+        });
+    }
+
+    /// A pod has left a node, or is about to, or has changed there.
+    pub(super) fn wake_for_room(&mut self, shared: &Shared, other: &Pod, node: Option<&Name>) {
+        let (engine, holds) = (&shared.view.engine, &self.holds);
+        let site = node.and_then(|name| engine.node_id(name)).map(|id| engine.site(id));
+        self.queue.wake(|pod, verdict| {
+            let could_go = |resident: &Resident| {
+                resident.pod.priority() < pod.priority()
+                    || resident.standing == Standing::Held
+                    || resident.pod.is_terminating()
+                    || shared.gate.is_condemned(resident.pod.uid())
+            };
+            let may_fit = || {
+                pod.spec.pinned_node().is_none_or(|own| Some(own) == node)
+                    && site.is_some_and(|site| site.has_room_without(&verdict.footprint, could_go))
+            };
+            verdict.hope == Hope::Nominee
+                || holds.get(pod.uid()).is_some_and(|hold| Some(&hold.node) == node)
+                || are_entangled(pod, other)
+                || (verdict.hope != Hope::Nothing && may_fit())
+        });
+    }
+}
+
+/// Whether `other` can bear on `pod` from another node.
+fn are_entangled(pod: &Pod, other: &Pod) -> bool {
+    let shuns = |a: &Pod, b: &Pod| {
+        a.spec.anti_affinity.required.iter().any(|term| term.selector.matches(&b.meta.labels))
+    };
+    leans_on(pod, &other.meta.labels)
+        || shuns(pod, other)
+        || shuns(other, pod)
+        || pod.claims().any(|own| other.claims().any(|theirs| own == theirs))
+}

@@ -1,0 +1,229 @@
+//! Finds the cheapest way to make room for a pod, over all nodes.
+
+mod cost;
+mod puzzle;
+mod replacements;
+mod stock;
+
+use std::sync::Arc;
+
+use holdfast_model::{Map, Pod, Search, Time};
+use holdfast_placement::{Fit, NodeId, Resident, Standing, Trial};
+
+use self::cost::Cost;
+use self::puzzle::{Candidate, Judgement, Puzzle};
+use self::replacements::Replacements;
+pub(super) use self::stock::as_stock_would;
+use super::attempt::Attempt;
+use super::departures::Outlook;
+use super::guard::Guard;
+use crate::gate::Allowances;
+
+/// One node may use no more than this part of the work bound, so that it cannot starve the rest.
+const NODE_SHARE_OF_STEPS: u32 = 4;
+
+pub(super) struct Plan {
+    pub(super) node: NodeId,
+    pub(super) victims: Vec<Arc<Pod>>,
+    pub(super) needs: Vec<String>,
+    pub(super) search: Search,
+}
+
+impl Plan {
+    fn new<'e>(
+        trial: &Trial<'e>,
+        fit: &Fit<'e>,
+        node: NodeId,
+        victims: Vec<Arc<Pod>>,
+        search: Search,
+    ) -> Self {
+        let needs = trial.obstacles(fit, node).iter().flatten().map(ToString::to_string).collect();
+        Self { node, victims, needs, search }
+    }
+}
+
+/// Of the nodes that fit in a trial without the leaving pods, the one that they are due to leave first.
+pub(super) fn soonest_free<'e>(
+    trial: &mut Trial<'e>,
+    fit: &Fit<'e>,
+    guard: &Guard<'e>,
+    outlook: &Outlook,
+) -> Option<Plan> {
+    let mut nodes = trial.nodes_for(fit);
+    nodes.retain(|node| trial.fits(fit, *node));
+    let nodes = guard.allowed(trial, &fit.pod, nodes);
+    let mut last_due: Map<&str, Time> = Map::default();
+    for pod in outlook.leaving.iter().filter(|_| nodes.len() > 1) {
+        let due = pod.meta.deletion.map_or(Time::from_millis(i64::MAX), |deletion| deletion.due);
+        let last = last_due.entry(pod.node.as_deref().unwrap_or_default()).or_insert(due);
+        *last = due.max(*last);
+    }
+    let node = nodes.into_iter().min_by_key(|node| last_due.get(trial.site(*node).name.as_str()).copied())?;
+    Some(Plan::new(trial, fit, node, Vec::new(), Search::Exact))
+}
+
+/// The cheapest victims by [`Cost`]. The trial must be without the leaving pods.
+pub(super) fn cheapest<'e>(
+    attempt: &Attempt<'_>,
+    trial: &mut Trial<'e>,
+    fit: &Fit<'e>,
+    guard: &Guard<'e>,
+    outlook: &Outlook,
+    allowances: &mut Allowances<'_>,
+) -> Option<Plan> {
+    if !trial.has_residents_below(fit.pod.priority()) {
+        return None;
+    }
+    let mut hunt =
+        Hunt { attempt, fit, guard, allowances, replacements: Replacements::default(), best: None };
+    let search = hunt.search_exactly(trial);
+    if search == Search::CutShort {
+        hunt.try_stock_choices(trial, outlook);
+    }
+    let Best { node, victims, .. } = hunt.best?;
+    Some(Plan::new(trial, fit, node, victims, search))
+}
+
+struct Hunt<'a, 'g, 'e> {
+    attempt: &'a Attempt<'a>,
+    fit: &'a Fit<'e>,
+    guard: &'a Guard<'e>,
+    allowances: &'a mut Allowances<'g>,
+    replacements: Replacements,
+    best: Option<Best>,
+}
+
+struct Best {
+    cost: Cost,
+    node: NodeId,
+    victims: Vec<Arc<Pod>>,
+}
+
+impl<'e> Hunt<'_, '_, 'e> {
+    /// Takes the nodes in the order of their lower bounds, and stops at the first that cannot win.
+    fn search_exactly(&mut self, trial: &mut Trial<'e>) -> Search {
+        let mut puzzles: Vec<(Cost, NodeId, Puzzle)> = Vec::new();
+        for node in trial.nodes_for(self.fit) {
+            puzzles.extend(
+                self.puzzle(trial, node).and_then(|puzzle| Some((puzzle.lower_bound()?, node, puzzle))),
+            );
+        }
+        puzzles.sort_by(|a, b| a.0.cmp(&b.0));
+
+        let all_steps = self.attempt.settings.preemption_search_steps;
+        let (mut steps_left, mut search) = (all_steps, Search::Exact);
+        for (bound, node, puzzle) in puzzles {
+            if self.best.as_ref().is_some_and(|best| best.cost <= bound) {
+                break;
+            }
+            let puzzle =
+                puzzle.with_stranded(|victim| self.replacements.is_stranded(trial, self.fit, node, victim));
+            let steps = steps_left.min(all_steps / NODE_SHARE_OF_STEPS);
+            let to_beat = self.best.as_ref().map(|best| &best.cost);
+            let solution = puzzle.solve(to_beat, steps, |victims| self.judge(trial, node, victims));
+            steps_left = steps_left.saturating_sub(solution.steps);
+            if !solution.is_exact {
+                search = Search::CutShort;
+            }
+            if let Some((cost, victims)) = solution.best {
+                self.best = Some(Best { cost, node, victims });
+            }
+        }
+        search
+    }
+
+    fn may_die(&self, resident: &Resident) -> bool {
+        resident.standing != Standing::Held
+            && resident.pod.priority() < self.fit.pod.priority()
+            && self.attempt.gate.can_terminate(self.attempt.now, &resident.pod)
+    }
+
+    fn puzzle(&mut self, trial: &Trial<'e>, node: NodeId) -> Option<Puzzle> {
+        let obstacles = trial.obstacles(self.fit, node)?;
+        let mut budgets: Map<usize, usize> = Map::default();
+        let mut candidates = Vec::new();
+        for resident in &trial.site(node).residents {
+            if !self.may_die(resident) {
+                continue;
+            }
+            let relief: Vec<_> =
+                obstacles.iter().map(|obstacle| trial.relief(self.fit, node, obstacle, resident)).collect();
+            if relief.iter().any(|relief| *relief > 0) {
+                let drawn_on = self.allowances.drawn_on_by(trial.store(), &resident.pod).into_iter();
+                candidates.push(Candidate {
+                    pod: resident.pod.clone(),
+                    relief,
+                    budgets: drawn_on
+                        .map(|budget| budgets.insert_full(budget, self.allowances.left(budget)).0)
+                        .collect(),
+                    is_stranded: false,
+                    running_time: cost::running_time(self.attempt.now, &resident.pod),
+                });
+            }
+        }
+        let is_additive = obstacles.iter().all(|obstacle| obstacle.is_additive())
+            && self.fit.pod.spec.affinity.required.is_empty()
+            && self.guard.is_idle();
+        let excess = obstacles.iter().map(|obstacle| obstacle.excess).collect();
+        Some(Puzzle::new(excess, budgets.into_values().collect(), candidates, is_additive))
+    }
+
+    /// The engine has the last word on every set of victims.
+    fn judge(&self, trial: &mut Trial<'e>, node: NodeId, victims: &[Arc<Pod>]) -> Judgement {
+        trial.without(victims.iter().map(|victim| victim.uid()), |trial| {
+            if trial.is_hopeless(self.fit, node) {
+                Judgement::DeadEnd
+            } else if !trial.fits(self.fit, node) {
+                Judgement::NotEnough
+            } else if self.guard.allows(trial, &self.fit.pod, node) {
+                Judgement::Enough
+            } else {
+                Judgement::DeadEnd
+            }
+        })
+    }
+
+    /// Makes sure that a search that was cut short does no worse than kube-scheduler, which puts
+    /// pods back one by one and does not know that the leaving ones are free.
+    fn try_stock_choices(&mut self, trial: &mut Trial<'e>, outlook: &Outlook) {
+        for node in trial.nodes_for(self.fit) {
+            let name = trial.site(node).name.clone();
+            let leaving: Vec<_> =
+                outlook.leaving.iter().filter(|pod| pod.node.as_ref() == Some(&name)).collect();
+            let residents = trial.site(node).residents.iter();
+            let living: Vec<_> =
+                residents.filter(|resident| self.may_die(resident)).map(|own| own.pod.clone()).collect();
+
+            let ignoring_leavers = stock::victims_on(trial, self.fit, node, living.clone(), self.allowances);
+            let as_stock_sees_it = trial.briefly(|trial| {
+                leaving.iter().for_each(|pod| trial.place(pod, node));
+                let lesser = leaving.iter().copied().filter(|pod| pod.priority() < self.fit.pod.priority());
+                stock::victims_on(
+                    trial,
+                    self.fit,
+                    node,
+                    living.iter().chain(lesser).cloned().collect(),
+                    self.allowances,
+                )
+            });
+            for (mut victims, _) in ignoring_leavers.into_iter().chain(as_stock_sees_it) {
+                victims.retain(|victim| !leaving.contains(&victim));
+                self.consider(trial, node, victims);
+            }
+        }
+    }
+
+    fn consider(&mut self, trial: &mut Trial<'e>, node: NodeId, victims: Vec<Arc<Pod>>) {
+        let violations = self.allowances.overdrafts(trial.store(), &victims).iter().map(Vec::len).sum();
+        let mut cost = Cost { violations, ..Cost::default() };
+        for victim in &victims {
+            let is_stranded = self.replacements.is_stranded(trial, self.fit, node, victim);
+            cost.add_victim(victim.priority(), is_stranded, cost::running_time(self.attempt.now, victim));
+        }
+        if self.best.as_ref().is_none_or(|best| cost < best.cost)
+            && self.judge(trial, node, &victims) == Judgement::Enough
+        {
+            self.best = Some(Best { cost, node, victims });
+        }
+    }
+}

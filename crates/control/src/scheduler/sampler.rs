@@ -1,0 +1,64 @@
+//! Chooses among the nodes that fit, looking at as few as kube-scheduler does.
+
+use holdfast_model::{Random, random_stream};
+use holdfast_placement::{Fit, NodeId, Trial};
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+
+/// A cluster of up to this many nodes is always scanned whole.
+const LEAST_SAMPLE: usize = 100;
+
+pub(super) struct Sampler {
+    /// Where the last scan ended.
+    cursor: usize,
+    random: Random,
+}
+
+impl Sampler {
+    pub(super) fn new(seed: u64) -> Self {
+        Self { cursor: 0, random: random_stream(seed, "scheduler") }
+    }
+
+    /// Nodes that fit, until they make up `percentage` of the cluster; 0 chooses by its size.
+    pub(super) fn feasible<'e>(&mut self, trial: &Trial<'e>, fit: &Fit<'e>, percentage: u32) -> Vec<NodeId> {
+        if fit.pod.spec.pinned_node().is_some() {
+            return trial.nodes_for(fit).into_iter().filter(|id| trial.fits(fit, *id)).collect();
+        }
+        let all = trial.node_ids();
+        let percentage = if percentage == 0 {
+            50usize.saturating_sub(all.len() / 125).max(5)
+        } else {
+            percentage as usize
+        };
+        let (scanned_last, scanned_first) = all.split_at(self.cursor.checked_rem(all.len()).unwrap_or(0));
+        self.cursor = scanned_last.len();
+        (scanned_first.iter().chain(scanned_last).copied())
+            .inspect(|_| self.cursor += 1)
+            .filter(|id| trial.fits(fit, *id))
+            .take((all.len() * percentage / 100).max(LEAST_SAMPLE))
+            .collect()
+    }
+
+    /// The node with the highest score, or any one of those that share it.
+    pub(super) fn best<'e>(
+        &mut self,
+        trial: &mut Trial<'e>,
+        fit: &Fit<'e>,
+        nodes: &[NodeId],
+    ) -> Option<NodeId> {
+        if nodes.len() < 2 {
+            return nodes.first().copied();
+        }
+        let scores = trial.scores(fit, nodes);
+        let highest = scores.iter().max()?;
+        let best: Vec<NodeId> =
+            nodes.iter().zip(&scores).filter(|(_, score)| *score == highest).map(|(id, _)| *id).collect();
+        best.choose(&mut self.random).copied()
+    }
+
+    /// Turns the list so that it starts at a random place.
+    pub(super) fn rotate(&mut self, nodes: &mut [NodeId]) {
+        let offset = self.random.random_range(0..=nodes.len());
+        nodes.rotate_left(offset);
+    }
+}

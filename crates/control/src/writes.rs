@@ -1,0 +1,137 @@
+//! The writes under way, and how each comes to an end.
+//!
+//! A write names the version that it assumed, and an object has one write open at most. So the next
+//! version that the watch shows settles the matter: it is either that write, or proof that the write
+//! can never land. Replies matter only when they report a failure.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, Change, Finding, Map, Name, REQUEST_TIMEOUT, Reference, Reply, Request, RequestId, Severity,
+    Time, Uid,
+};
+
+/// Loops start nothing new while this many requests await a reply.
+const MOST_IN_FLIGHT: usize = 64;
+
+/// Past this, a request can no longer take effect.
+const DEADLINE: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(5));
+
+#[derive(Debug)]
+pub(crate) struct Write {
+    pub(crate) target: Reference,
+    pub(crate) action: Action,
+    /// The write itself, or the read that checks on it.
+    latest: RequestId,
+    is_verifying: bool,
+    deadline: Time,
+}
+
+/// A write that has not landed, and will not.
+pub(crate) struct Failure {
+    pub(crate) write: Write,
+    cause: Name,
+}
+
+impl Failure {
+    pub(crate) fn finding(&self) -> Finding {
+        let Write { target, action, .. } = &self.write;
+        let verb = match action {
+            Action::Bind { .. } => "bind",
+            Action::Delete(_) => "delete",
+            _ => "update",
+        };
+        Finding {
+            severity: Severity::Warning,
+            rule: "write-failed",
+            object: format!("{}/{}", target.kind, target.key.name),
+            message: format!("could not {verb} {}: {}", target.key, self.cause),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Writes {
+    open: Map<Uid, Write>,
+    in_flight: Map<RequestId, Uid>,
+    deadlines: BTreeSet<(Time, Uid)>,
+    outbox: Vec<Request>,
+    requests_made: u64,
+}
+
+impl Writes {
+    pub(crate) fn is_open(&self, uid: &Uid) -> bool {
+        self.open.contains_key(uid)
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.in_flight.len() < MOST_IN_FLIGHT
+    }
+
+    /// The target must have no open write.
+    pub(crate) fn send(&mut self, now: Time, target: Reference, action: Action) {
+        debug_assert!(!self.is_open(&target.uid), "a second write to {}", target.key);
+        let latest = self.request(&target, action.clone());
+        self.track(Write { target, action, latest, is_verifying: false, deadline: now + DEADLINE });
+    }
+
+    /// The write that this change confirms or refutes.
+    pub(crate) fn settle(&mut self, change: &Change) -> Option<Write> {
+        self.close(&change.before.as_ref()?.meta().uid)
+    }
+
+    pub(crate) fn take_reply(&mut self, id: RequestId, reply: Reply) -> Option<Failure> {
+        let uid = self.in_flight.swap_remove(&id)?;
+        let write = self.open.get(&uid)?;
+        let cause = match (write.is_verifying, reply) {
+            (false, Reply::Refused(cause)) => cause,
+            (true, Reply::Done) => "the request had no effect in time".into(),
+            (true, Reply::Outdated) => {
+                // Something has changed, and only the watch can say what.
+                self.deadlines.remove(&(write.deadline, uid));
+                return None;
+            }
+            _ => return None,
+        };
+        self.close(&uid).map(|write| Failure { write, cause })
+    }
+
+    /// Checks on each write past its deadline with a fresh read. None is sent again before that.
+    pub(crate) fn verify_overdue(&mut self, now: Time) {
+        while let Some((_, uid)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now).cloned()
+            && let Some(write) = self.close(&uid)
+        {
+            let latest = self.request(&write.target, Action::Verify);
+            self.track(Write { latest, is_verifying: true, deadline: now + DEADLINE, ..write });
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.deadlines.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub(crate) fn take_requests(&mut self) -> Vec<Request> {
+        std::mem::take(&mut self.outbox)
+    }
+
+    fn request(&mut self, target: &Reference, action: Action) -> RequestId {
+        self.requests_made += 1;
+        let id = RequestId(self.requests_made);
+        self.in_flight.insert(id, target.uid.clone());
+        self.outbox.push(Request { id, target: target.clone(), action });
+        id
+    }
+
+    fn track(&mut self, write: Write) {
+        self.deadlines.insert((write.deadline, write.target.uid.clone()));
+        self.open.insert(write.target.uid.clone(), write);
+    }
+
+    fn close(&mut self, uid: &Uid) -> Option<Write> {
+        let write = self.open.swap_remove(uid)?;
+        self.in_flight.swap_remove(&write.latest);
+        self.deadlines.remove(&(write.deadline, uid.clone()));
+        Some(write)
+    }
+}

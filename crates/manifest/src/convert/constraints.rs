@@ -1,0 +1,128 @@
+//! Selectors, affinity, spread constraints and tolerations.
+
+use holdfast_model::{
+    Effect, NodeSelector, NodeTerm, PodRules, PodTerm, Requirement, Selector, Spread, Test, Toleration,
+    Weighted,
+};
+
+use crate::field::Field;
+
+pub(super) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub(super) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+pub(super) const AFFINITY_FIELDS: &str =
+    "requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution";
+
+pub(super) const EFFECTS: [(&str, Effect); 3] = [
+    ("NoSchedule", Effect::NoSchedule),
+    ("PreferNoSchedule", Effect::PreferNoSchedule),
+    ("NoExecute", Effect::NoExecute),
+];
+
+pub(super) fn test(expression: Field<'_>) -> Test {
+    type Make = fn(Vec<holdfast_model::Name>) -> Test;
+    // A bound that is no number passes the API's validation, and then matches nothing.
+    const OPERATORS: [(&str, Make); 6] = [
+        ("In", Test::In),
+        ("NotIn", Test::NotIn),
+        ("Exists", |_| Test::Exists),
+        ("DoesNotExist", |_| Test::DoesNotExist),
+        ("Gt", |values| values.concat().parse().map_or(Test::In(Vec::new()), Test::GreaterThan)),
+        ("Lt", |values| values.concat().parse().map_or(Test::In(Vec::new()), Test::LessThan)),
+    ];
+    let make = expression.get("operator").required("an operator such as In").choice(&OPERATORS);
+    make.map_or(Test::In(Vec::new()), |make| make(expression.get("values").words()))
+}
+
+fn requirements(expressions: Field<'_>) -> impl Iterator<Item = Requirement> {
+    expressions.items().map(|expression| {
+        expression.knowing("key operator values");
+        Requirement { key: expression.get("key").required_word(), test: test(expression) }
+    })
+}
+
+pub(super) fn selector(field: Field<'_>) -> Option<Selector> {
+    // Read as empty, a selector with a misplaced key would match every pod.
+    field.present()?.only("matchLabels matchExpressions");
+    Some(
+        Selector::of_labels(&field.get("matchLabels").labels())
+            .and(requirements(field.get("matchExpressions"))),
+    )
+}
+
+pub(super) fn selector_or_nothing(field: Field<'_>) -> Selector {
+    selector(field).unwrap_or_else(Selector::nothing)
+}
+
+pub(super) fn node_term(term: Field<'_>) -> NodeTerm {
+    term.knowing("matchExpressions matchFields");
+    let name_test = |expression: Field<'_>| {
+        expression.get("key").choice(&[("metadata.name", ())]);
+        test(expression)
+    };
+    NodeTerm {
+        labels: requirements(term.get("matchExpressions")).collect(),
+        name: term.get("matchFields").items().map(name_test).collect(),
+    }
+}
+
+pub(super) fn node_selector(field: Field<'_>) -> Option<NodeSelector> {
+    let terms = field.present()?.get("nodeSelectorTerms").required("a list of terms");
+    Some(NodeSelector(terms.items().map(node_term).collect()))
+}
+
+pub(super) fn weighted<T>(list: Field<'_>, key: &'static str, term: fn(Field<'_>) -> T) -> Vec<Weighted<T>> {
+    let read = |item: Field<'_>| Weighted {
+        weight: item.get("weight").required("a weight from 1 to 100").integer_in(1, 100).unwrap_or(0),
+        term: term(item.get(key).required("a term")),
+    };
+    list.items().map(read).collect()
+}
+
+pub(super) fn pod_rules(field: Field<'_>) -> PodRules {
+    field.knowing(AFFINITY_FIELDS);
+    PodRules {
+        required: field.get(REQUIRED).items().map(pod_term).collect(),
+        preferred: weighted(field.get(PREFERRED), "podAffinityTerm", pod_term),
+    }
+}
+
+fn pod_term(term: Field<'_>) -> PodTerm {
+    term.knowing("labelSelector topologyKey namespaces namespaceSelector matchLabelKeys mismatchLabelKeys");
+    PodTerm {
+        selector: selector_or_nothing(term.get("labelSelector")),
+        namespaces: term.get("namespaces").words(),
+        namespace_selector: selector(term.get("namespaceSelector")),
+        topology_key: term.get("topologyKey").required_word(),
+        match_label_keys: term.get("matchLabelKeys").words(),
+        mismatch_label_keys: term.get("mismatchLabelKeys").words(),
+    }
+}
+
+pub(super) fn spread(field: Field<'_>) -> Spread {
+    field.knowing(
+        "maxSkew topologyKey whenUnsatisfiable labelSelector minDomains matchLabelKeys nodeAffinityPolicy nodeTaintsPolicy",
+    );
+    let honours = |key| field.get(key).choice(&[("Honor", true), ("Ignore", false)]);
+    let action = field.get("whenUnsatisfiable").required("DoNotSchedule or ScheduleAnyway");
+    Spread {
+        topology_key: field.get("topologyKey").required_word(),
+        max_skew: field.get("maxSkew").required("1 or more").integer_in(1, i32::MAX.into()).unwrap_or(1),
+        hard: action.choice(&[("DoNotSchedule", true), ("ScheduleAnyway", false)]).unwrap_or(true),
+        selector: selector_or_nothing(field.get("labelSelector")),
+        match_label_keys: field.get("matchLabelKeys").words(),
+        min_domains: field.get("minDomains").count().unwrap_or(1),
+        honours_node_rules: honours("nodeAffinityPolicy").unwrap_or(true),
+        honours_taints: honours("nodeTaintsPolicy").unwrap_or(false),
+    }
+}
+
+pub(super) fn toleration(field: Field<'_>) -> Toleration {
+    field.knowing("key operator value effect tolerationSeconds");
+    let any_value = field.get("operator").choice(&[("Equal", false), ("Exists", true)]).unwrap_or(false);
+    Toleration {
+        key: field.get("key").word().unwrap_or_default(),
+        value: (!any_value).then(|| field.get("value").word().unwrap_or_default()),
+        effect: field.get("effect").choice(&EFFECTS),
+        seconds: field.get("tolerationSeconds").int64(),
+    }
+}

@@ -1,0 +1,137 @@
+//! API objects to model types. Each object is converted once, here, for both worlds.
+
+mod constraints;
+pub(crate) mod node;
+mod pod;
+mod pod_spec;
+mod policy;
+mod storage;
+mod template;
+mod workload;
+
+use std::sync::Arc;
+
+use holdfast_model::{
+    Deletion, Key, Kind, Meta, Name, Namespace, Object, Owner, Selector, Service, well_known,
+};
+use serde_json::Value;
+
+use crate::field::{Field, Log, Problem};
+
+/// Converts an object from an API server, whatever is wrong with it.
+///
+/// A pod that was not wholly understood is never bound, though it still takes up room; such a node
+/// takes no new pods.
+pub fn from_api(kind: Kind, value: &Value) -> (Object, Option<Problem>) {
+    let log = Log::default();
+    let mut object = object(kind, Field::root(value, &log));
+    let problem = log.problems.into_inner().into_iter().next();
+    match (&mut object, &problem) {
+        (Object::Pod(pod), Some(problem)) => {
+            let spec = Arc::make_mut(&mut Arc::make_mut(pod).spec);
+            spec.unsupported = Some(format!("it does not understand {problem}").into());
+        }
+        (Object::Node(node), Some(_)) => Arc::make_mut(node).cordoned = true,
+        _ => {}
+    }
+    (object, problem)
+}
+
+pub(crate) fn object(kind: Kind, root: Field<'_>) -> Object {
+    let meta = meta(kind, root.get("metadata"));
+    match kind {
+        Kind::Pod => pod::pod(meta, root).into(),
+        Kind::Node => node::node(meta, root).into(),
+        Kind::Namespace => Namespace { meta }.into(),
+        Kind::Service => {
+            // A Service with no selector selects no pods.
+            let labels = root.get("spec").get("selector").labels();
+            Service {
+                meta,
+                selector: if labels.is_empty() { Selector::nothing() } else { Selector::of_labels(&labels) },
+            }
+            .into()
+        }
+        Kind::PriorityClass => policy::priority_class(meta, root).into(),
+        Kind::RuntimeClass => policy::runtime_class(meta, root).into(),
+        Kind::DisruptionLimit => policy::disruption_limit(meta, root).into(),
+        Kind::LimitRange => policy::limit_range(meta, root).into(),
+        Kind::ResourceQuota => policy::quota(meta, root).into(),
+        Kind::PodDisruptionBudget => policy::budget(meta, root).into(),
+        Kind::PersistentVolumeClaim => storage::claim(meta, root).into(),
+        Kind::PersistentVolume => storage::volume(meta, root).into(),
+        Kind::StorageClass => storage::class(meta, root).into(),
+        Kind::CSINode => storage::csi_node(meta, root).into(),
+        Kind::CSIDriver => storage::csi_driver(meta, root).into(),
+        Kind::CSIStorageCapacity => storage::capacity(meta, root).into(),
+        Kind::VolumeAttachment => storage::attachment(meta, root).into(),
+        Kind::Deployment
+        | Kind::ReplicaSet
+        | Kind::ReplicationController
+        | Kind::StatefulSet
+        | Kind::DaemonSet
+        | Kind::Job => workload::workload(kind, meta, root).into(),
+    }
+}
+
+fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
+    metadata.knowing(
+        "name namespace labels annotations uid resourceVersion creationTimestamp generateName ownerReferences \
+         managedFields generation finalizers deletionTimestamp deletionGracePeriodSeconds selfLink clusterName",
+    );
+    let namespace = match kind.is_namespaced() {
+        true => metadata.get("namespace").word().unwrap_or(Name::new_static(well_known::DEFAULT_NAMESPACE)),
+        false => Name::default(),
+    };
+    let name = match metadata.get("generateName").word().filter(|_| !metadata.get("name").is_set()) {
+        Some(prefix) => format!("{prefix}00000").into(),
+        None => metadata.get("name").required_word(),
+    };
+    let deletion = metadata.get("deletionTimestamp").deadline().map(|due| {
+        let grace = metadata.get("deletionGracePeriodSeconds").seconds();
+        grace.inspect(|grace| metadata.witness(due - *grace));
+        Deletion { due, grace: grace.unwrap_or_default() }
+    });
+    let owner =
+        metadata.get("ownerReferences").items().find(|owner| owner.get("controller").flag()).map(|owner| {
+            Owner {
+                kind: owner.get("kind").required_word(),
+                name: owner.get("name").text().unwrap_or_default(),
+                uid: owner.get("uid").word().unwrap_or_default(),
+            }
+        });
+    Meta {
+        key: Key { namespace, name },
+        uid: metadata.get("uid").word().unwrap_or_default(),
+        version: metadata.get("resourceVersion").word().unwrap_or_default(),
+        created: metadata.get("creationTimestamp").time(),
+        deletion,
+        labels: metadata.get("labels").labels(),
+        owner,
+    }
+}
+
+fn annotation<'a>(object: Field<'a>, key: &'a str) -> Field<'a> {
+    object.get("metadata").get("annotations").get(key)
+}
+
+/// The condition of this type, if its status is `wanted`.
+fn condition<'a>(status: Field<'a>, kind: &str, wanted: bool) -> Option<Field<'a>> {
+    let wanted = if wanted { "True" } else { "False" };
+    status.get("conditions").items().find(|condition| {
+        condition.get("type").value == kind
+            && condition.get("status").text().is_some_and(|status| status.eq_ignore_ascii_case(wanted))
+    })
+}
+
+fn witness_conditions(status: Field<'_>) {
+    for condition in status.get("conditions").items() {
+        for key in ["lastTransitionTime", "lastHeartbeatTime", "lastProbeTime", "lastUpdateTime"] {
+            condition.get(key).time();
+        }
+    }
+}
+
+fn api_version<'a>(root: Field<'a>) -> &'a str {
+    root.get("apiVersion").value.as_str().unwrap_or_default()
+}

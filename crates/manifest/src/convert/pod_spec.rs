@@ -1,0 +1,135 @@
+//! The spec of a pod or of a pod template.
+
+use std::time::Duration;
+
+use holdfast_model::{
+    Container, Exclusive, HostPort, Meta, Name, NodeRules, PodSpec, PodVolume, Requirements, Role,
+    parse_duration, well_known,
+};
+
+use super::constraints::{self, AFFINITY_FIELDS, PREFERRED, REQUIRED};
+use super::policy::may_preempt;
+use super::{annotation, storage};
+use crate::field::Field;
+
+const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
+const SPEC_FIELDS: &str = "containers volumes nodeName tolerations priority priorityClassName preemptionPolicy \
+    schedulerName restartPolicy dnsPolicy serviceAccount serviceAccountName securityContext enableServiceLinks \
+    terminationGracePeriodSeconds affinity nodeSelector initContainers hostNetwork topologySpreadConstraints \
+    activeDeadlineSeconds automountServiceAccountToken dnsConfig ephemeralContainers hostAliases hostIPC hostPID \
+    hostUsers hostname hostnameOverride imagePullSecrets os overhead readinessGates resourceClaims resources \
+    runtimeClassName schedulingGates schedulingGroup setHostnameAsFQDN shareProcessNamespace subdomain workloadRef";
+
+const CONTAINER_FIELDS: &str = "name image resources imagePullPolicy terminationMessagePath terminationMessagePolicy \
+    volumeMounts env ports args command securityContext livenessProbe readinessProbe startupProbe envFrom lifecycle \
+    resizePolicy restartPolicy restartPolicyRules stdin stdinOnce tty volumeDevices workingDir";
+
+/// Reads the `spec` of `holder`, with the annotations beside it.
+pub(super) fn pod_spec(holder: Field<'_>) -> PodSpec {
+    let spec = holder.get("spec").required("a pod spec").knowing(SPEC_FIELDS);
+    let host_network = spec.get("hostNetwork").flag();
+    let init = spec.get("initContainers").items().map(|init| {
+        let is_sidecar =
+            init.get("restartPolicy").choice(&[("Always", true), ("Never", false), ("OnFailure", false)]);
+        container(init, if is_sidecar == Some(true) { Role::Sidecar } else { Role::Init }, host_network)
+    });
+    let main = spec.get("containers").required("a list of containers").items();
+    let affinity = spec.get("affinity").knowing("nodeAffinity podAffinity podAntiAffinity");
+    let node_affinity = affinity.get("nodeAffinity").knowing(AFFINITY_FIELDS);
+    PodSpec {
+        scheduler: spec
+            .get("schedulerName")
+            .word()
+            .unwrap_or(Name::new_static(well_known::DEFAULT_SCHEDULER)),
+        priority_class: spec.get("priorityClassName").word(),
+        priority: spec.get("priority").int32(),
+        may_preempt: may_preempt(spec),
+        runtime_class: spec.get("runtimeClassName").word(),
+        containers: init.chain(main.map(|main| container(main, Role::Main, host_network))).collect(),
+        pod_level: requirements(spec.get("resources")),
+        overhead: spec.get("overhead").resources(),
+        node_rules: NodeRules {
+            selector: spec.get("nodeSelector").labels(),
+            affinity: constraints::node_selector(node_affinity.get(REQUIRED)),
+        },
+        preferred_nodes: constraints::weighted(
+            node_affinity.get(PREFERRED),
+            "preference",
+            constraints::node_term,
+        ),
+        tolerations: spec.get("tolerations").items().map(constraints::toleration).collect(),
+        affinity: constraints::pod_rules(affinity.get("podAffinity")),
+        anti_affinity: constraints::pod_rules(affinity.get("podAntiAffinity")),
+        spread: spec.get("topologySpreadConstraints").items().map(constraints::spread).collect(),
+        gates: spec.get("schedulingGates").items().map(|gate| gate.get("name").required_word()).collect(),
+        volumes: spec.get("volumes").items().filter_map(volume).collect(),
+        host_network,
+        grace: spec.get("terminationGracePeriodSeconds").seconds().unwrap_or(DEFAULT_GRACE),
+        has_deadline: spec.get("activeDeadlineSeconds").is_set(),
+        runs_for: annotation(holder, well_known::RUNS_FOR)
+            .value
+            .as_str()
+            .and_then(|text| parse_duration(text).ok()),
+        unsupported: unsupported(spec).map(Name::new_static),
+    }
+}
+
+fn unsupported(spec: Field<'_>) -> Option<&'static str> {
+    if spec.get("resourceClaims").items().next().is_some() {
+        Some("it has resourceClaims, and Dynamic Resource Allocation is not implemented")
+    } else if spec.get("workloadRef").is_set() || spec.get("schedulingGroup").is_set() {
+        Some("it belongs to a pod group, and gang scheduling is not implemented")
+    } else {
+        None
+    }
+}
+
+fn container(field: Field<'_>, role: Role, host_network: bool) -> Container {
+    field.knowing(CONTAINER_FIELDS);
+    let image = field.get("image").text().unwrap_or_default();
+    let has_tag = image.rfind(':') > image.rfind('/');
+    let delay = |probe| field.get(probe).get("initialDelaySeconds").seconds().unwrap_or_default();
+    Container {
+        name: field.get("name").word().unwrap_or_default(),
+        role,
+        image: if has_tag { image } else { format!("{image}:latest").into() },
+        resources: requirements(field.get("resources")),
+        host_ports: field.get("ports").items().filter_map(|port| host_port(port, host_network)).collect(),
+        ready_after: delay("startupProbe").max(delay("readinessProbe")),
+    }
+}
+
+fn requirements(field: Field<'_>) -> Requirements {
+    field.knowing("requests limits claims");
+    Requirements { requests: field.get("requests").resources(), limits: field.get("limits").resources() }
+}
+
+fn host_port(field: Field<'_>, host_network: bool) -> Option<HostPort> {
+    let number = |key| field.get(key).integer_in(0, u16::MAX.into()).filter(|port| *port > 0);
+    let port = number("hostPort").or_else(|| host_network.then(|| number("containerPort"))?)?;
+    let protocol = field.get("protocol").choice(&["TCP", "UDP", "SCTP"].map(|name| (name, name)));
+    Some(HostPort {
+        address: field.get("hostIP").word().filter(|address| address != "0.0.0.0"),
+        protocol: Name::new_static(protocol.unwrap_or("TCP")),
+        port,
+    })
+}
+
+fn volume(field: Field<'_>) -> Option<PodVolume> {
+    let name = || field.get("name").required_word();
+    if let Some(source) = field.get("persistentVolumeClaim").present() {
+        return Some(PodVolume::Claim { volume: name(), claim: source.get("claimName").required_word() });
+    }
+    if let Some(source) = field.get("ephemeral").present() {
+        let template = storage::claim(Meta::default(), source.get("volumeClaimTemplate"));
+        return Some(PodVolume::Ephemeral { volume: name(), template: template.into() });
+    }
+    let (plugin, source, disk) = storage::in_tree_disk(field)?;
+    let exclusive = match plugin {
+        "gcePersistentDisk" | "iscsi" | "rbd" if source.get("readOnly").flag() => Exclusive::OfWriters,
+        "gcePersistentDisk" | "iscsi" | "rbd" | "awsElasticBlockStore" => Exclusive::Always,
+        _ => Exclusive::Never,
+    };
+    Some(PodVolume::Inline { disk, exclusive })
+}

@@ -1,0 +1,131 @@
+//! Priority classes, budgets, limit ranges, quotas and their like.
+
+use holdfast_model::{
+    Budget, BudgetRule, BudgetStatus, DisruptionLimit, LimitRange, Limits, Meta, Name, PriorityClass, Quota,
+    QuotaScope, Resource, RuntimeClass, Selector, Test,
+};
+
+use super::api_version;
+use super::constraints::{selector_or_nothing, test, toleration};
+use crate::field::Field;
+
+pub(super) fn may_preempt(holder: Field<'_>) -> Option<bool> {
+    holder.get("preemptionPolicy").choice(&[("PreemptLowerPriority", true), ("Never", false)])
+}
+
+pub(super) fn priority_class(meta: Meta, root: Field<'_>) -> PriorityClass {
+    root.knowing("apiVersion kind metadata value globalDefault description preemptionPolicy");
+    PriorityClass {
+        meta,
+        value: root.get("value").int32().unwrap_or(0),
+        is_default: root.get("globalDefault").flag(),
+        may_preempt: may_preempt(root).unwrap_or(true),
+    }
+}
+
+pub(super) fn runtime_class(meta: Meta, root: Field<'_>) -> RuntimeClass {
+    let scheduling = root.get("scheduling");
+    RuntimeClass {
+        meta,
+        overhead: root.get("overhead").get("podFixed").resources(),
+        node_selector: scheduling.get("nodeSelector").labels(),
+        tolerations: scheduling.get("tolerations").items().map(toleration).collect(),
+    }
+}
+
+/// The rate is checked but not kept: it never holds a preemption, and no other cause exists.
+pub(super) fn disruption_limit(meta: Meta, root: Field<'_>) -> DisruptionLimit {
+    let spec = root.get("spec").only("pods atLeast per paused");
+    spec.get("pods").share();
+    spec.get("atLeast").count::<u32>();
+    spec.get("per").duration();
+    DisruptionLimit { meta, paused: spec.get("paused").flag() }
+}
+
+pub(super) fn budget(meta: Meta, root: Field<'_>) -> Budget {
+    let spec = root.get("spec").knowing("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy");
+    let status = root.get("status");
+    let rule = match (spec.get("minAvailable").share(), spec.get("maxUnavailable").share()) {
+        (Some(_), Some(_)) => {
+            spec.get("maxUnavailable").complain("expected minAvailable or maxUnavailable, not both");
+            None
+        }
+        (least, most) => least.map(BudgetRule::MinAvailable).or(most.map(BudgetRule::MaxUnavailable)),
+    };
+    let selector = selector_or_nothing(spec.get("selector"));
+    let unhealthy =
+        spec.get("unhealthyPodEvictionPolicy").choice(&[("IfHealthyBudget", false), ("AlwaysAllow", true)]);
+    let count = |key| status.get(key).count().unwrap_or(0);
+    Budget {
+        meta,
+        // An empty selector has meant every pod only since policy/v1.
+        selector: if selector.is_empty() && api_version(root) == "policy/v1beta1" {
+            Selector::nothing()
+        } else {
+            selector
+        },
+        rule,
+        always_evicts_unready: unhealthy.unwrap_or(false),
+        status: BudgetStatus {
+            current: status.get("observedGeneration").int64()
+                >= root.get("metadata").get("generation").int64(),
+            allowed: count("disruptionsAllowed"),
+            healthy: count("currentHealthy"),
+            desired: count("desiredHealthy"),
+            disrupted: status.get("disruptedPods").entries().map(|(name, _)| name.into()).collect(),
+        },
+    }
+}
+
+pub(super) fn limit_range(meta: Meta, root: Field<'_>) -> LimitRange {
+    let of_type = |wanted: &str| {
+        let is_wanted = |item: &Field<'_>| item.get("type").required_word() == wanted;
+        root.get("spec").get("limits").items().filter(is_wanted).map(limits).collect()
+    };
+    LimitRange { meta, containers: of_type("Container"), pods: of_type("Pod") }
+}
+
+fn limits(item: Field<'_>) -> Limits {
+    item.knowing("type min max default defaultRequest maxLimitRequestRatio");
+    let ratio = |(name, ratio): (&str, Field<'_>)| Some((Resource::named(name), ratio.quantity()?.millis()));
+    let mut limits = Limits {
+        min: item.get("min").resources(),
+        max: item.get("max").resources(),
+        default_limits: item.get("default").resources(),
+        default_requests: item.get("defaultRequest").resources(),
+        max_ratio: item.get("maxLimitRequestRatio").entries().filter_map(ratio).collect(),
+    };
+    limits.default_limits.fill_from(&limits.max);
+    limits.default_requests.fill_from(&limits.default_limits);
+    limits.default_requests.fill_from(&limits.min);
+    limits
+}
+
+pub(super) fn quota(meta: Meta, root: Field<'_>) -> Quota {
+    let spec = root.get("spec").knowing("hard scopes scopeSelector");
+    let hard = |(name, field): (&str, Field<'_>)| {
+        let resource = Resource::named(name.trim_start_matches("requests.").trim_start_matches("limits."));
+        Some((Name::from(name), resource.amount_of(field.quantity()?)))
+    };
+    let plain = spec.get("scopes").items().filter_map(|name| scope(name, Test::Exists));
+    let selected = spec.get("scopeSelector").get("matchExpressions").items();
+    Quota {
+        meta,
+        hard: spec.get("hard").entries().filter_map(hard).collect(),
+        scopes: plain.chain(selected.filter_map(|own| scope(own.get("scopeName"), test(own)))).collect(),
+    }
+}
+
+fn scope(name: Field<'_>, test: Test) -> Option<QuotaScope> {
+    type Make = fn(Test) -> QuotaScope;
+    const SCOPES: [(&str, Make); 7] = [
+        ("Terminating", |_| QuotaScope::Terminating(true)),
+        ("NotTerminating", |_| QuotaScope::Terminating(false)),
+        ("BestEffort", |_| QuotaScope::BestEffort(true)),
+        ("NotBestEffort", |_| QuotaScope::BestEffort(false)),
+        ("PriorityClass", QuotaScope::PriorityClass),
+        ("CrossNamespacePodAffinity", |_| QuotaScope::CrossNamespaceAffinity),
+        ("VolumeAttributesClass", |_| QuotaScope::NotPods),
+    ];
+    name.choice(&SCOPES).map(|make| make(test))
+}

@@ -1,0 +1,120 @@
+//! Deployments and the other owners of pods, in their old API versions too.
+
+use holdfast_model::{
+    DaemonSet, Deployment, Job, Key, Kind, Meta, Rolling, Selector, Share, StatefulSet, Strategy, Workload,
+};
+
+use super::constraints::selector;
+use super::template::template;
+use super::{api_version, condition, storage, witness_conditions};
+use crate::field::Field;
+
+const SPEC_FIELDS: &str = "replicas selector template minReadySeconds strategy revisionHistoryLimit paused \
+    progressDeadlineSeconds rollbackTo serviceName podManagementPolicy updateStrategy volumeClaimTemplates ordinals \
+    persistentVolumeClaimRetentionPolicy templateGeneration parallelism completions backoffLimit suspend \
+    activeDeadlineSeconds backoffLimitPerIndex completionMode managedBy manualSelector maxFailedIndexes \
+    podFailurePolicy podReplacementPolicy successPolicy ttlSecondsAfterFinished";
+
+const EXTENSIONS: &str = "extensions/v1beta1";
+
+pub(super) fn workload(kind: Kind, meta: Meta, root: Field<'_>) -> Workload {
+    let spec = root.get("spec").required("a spec").knowing(SPEC_FIELDS);
+    witness_conditions(root.get("status"));
+    let mut template = template(spec.get("template").required("a pod template"));
+    template.revision = root.get("status").get("updateRevision").word();
+    let written = match kind {
+        Kind::ReplicationController => {
+            spec.get("selector").present().map(|labels| Selector::of_labels(&labels.labels()))
+        }
+        _ => selector(spec.get("selector")),
+    };
+    if written.as_ref().is_some_and(|selector| !selector.matches(&template.labels)) {
+        spec.get("selector").complain("expected a selector that matches the labels of spec.template");
+    }
+    Workload {
+        meta,
+        selector: written.unwrap_or_else(|| Selector::of_labels(&template.labels)),
+        template,
+        replicas: spec.get(if kind == Kind::Job { "parallelism" } else { "replicas" }).count(),
+        min_ready: spec.get("minReadySeconds").seconds().unwrap_or_default(),
+        strategy: match kind {
+            Kind::Deployment => Strategy::Deployment(deployment(root)),
+            Kind::StatefulSet => Strategy::StatefulSet(stateful_set(root)),
+            Kind::DaemonSet => Strategy::DaemonSet(DaemonSet {
+                rolling: rolling_update(root).map(|settings| rolling(settings, Rolling::DAEMON_SET)),
+            }),
+            Kind::Job => Strategy::Job(job(root)),
+            Kind::ReplicationController => Strategy::ReplicationController,
+            _ => Strategy::ReplicaSet,
+        },
+    }
+}
+
+fn rolling(settings: Field<'_>, default: Rolling) -> Rolling {
+    settings.knowing("maxSurge maxUnavailable");
+    Rolling {
+        max_surge: settings.get("maxSurge").share().unwrap_or(default.max_surge),
+        max_unavailable: settings.get("maxUnavailable").share().unwrap_or(default.max_unavailable),
+    }
+}
+
+fn deployment(root: Field<'_>) -> Deployment {
+    let strategy = root.get("spec").get("strategy");
+    let rolls = strategy.get("type").choice(&[("RollingUpdate", true), ("Recreate", false)]).unwrap_or(true);
+    let default = match api_version(root) {
+        EXTENSIONS => Rolling { max_surge: Share::Count(1), max_unavailable: Share::Count(1) },
+        _ => Rolling::DEPLOYMENT,
+    };
+    Deployment {
+        rolling: rolls.then(|| rolling(strategy.get("rollingUpdate"), default)),
+        paused: root.get("spec").get("paused").flag(),
+    }
+}
+
+/// The settings under `updateStrategy`, or `None` for `OnDelete`, which was once the default.
+fn rolling_update(root: Field<'_>) -> Option<Field<'_>> {
+    let strategy = root.get("spec").get("updateStrategy");
+    let rolls = strategy.get("type").choice(&[("RollingUpdate", true), ("OnDelete", false)]);
+    rolls
+        .unwrap_or(![EXTENSIONS, "apps/v1beta1"].contains(&api_version(root)))
+        .then(|| strategy.get("rollingUpdate"))
+}
+
+fn stateful_set(root: Field<'_>) -> StatefulSet {
+    let spec = root.get("spec");
+    let claim = |claim: Field<'_>| {
+        storage::claim(Meta::named(Key::global(&claim.get("metadata").get("name").required_word())), claim)
+    };
+    StatefulSet {
+        parallel: spec
+            .get("podManagementPolicy")
+            .choice(&[("OrderedReady", false), ("Parallel", true)])
+            .unwrap_or(false),
+        partition: rolling_update(root).map(|settings| settings.get("partition").count().unwrap_or(0)),
+        first_ordinal: spec.get("ordinals").get("start").count().unwrap_or(0),
+        claim_templates: spec.get("volumeClaimTemplates").items().map(claim).collect(),
+    }
+}
+
+fn job(root: Field<'_>) -> Job {
+    let (spec, status) = (root.get("spec"), root.get("status"));
+    for key in ["activeDeadlineSeconds", "backoffLimitPerIndex", "successPolicy", "ttlSecondsAfterFinished"] {
+        spec.get(key).present().inspect(|field| field.note("this is not simulated"));
+    }
+    let policy = spec.get("podFailurePolicy");
+    let ignores_disruptions = policy.get("rules").items().any(|rule| {
+        rule.get("action").value == "Ignore"
+            && rule.get("onPodConditions").items().any(|on| on.get("type").value == "DisruptionTarget")
+    });
+    let waits = spec.get("podReplacementPolicy").choice(&[("TerminatingOrFailed", false), ("Failed", true)]);
+    Job {
+        completions: spec.get("completions").count().or((!spec.get("parallelism").is_set()).then_some(1)),
+        backoff_limit: spec.get("backoffLimit").count().unwrap_or(6),
+        suspended: spec.get("suspend").flag(),
+        waits_for_terminating: waits.unwrap_or(policy.is_set()),
+        ignores_disruptions,
+        succeeded: status.get("succeeded").count().unwrap_or(0),
+        failed: status.get("failed").count().unwrap_or(0),
+        finished: ["Complete", "Failed"].iter().any(|kind| condition(status, kind, true).is_some()),
+    }
+}

@@ -1,0 +1,131 @@
+//! Parses a file into documents. The items of a list are converted as they are read, so that a large
+//! dump is never one tree in memory.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::{Budget, Options, UserMessageFormatter};
+
+use super::entry::Entry;
+use super::source::{InputError, Place, Source};
+
+/// The same as `serde_json` allows.
+const MOST_DEPTH: usize = 128;
+/// What aliases may add to a YAML file.
+const MOST_REPEATED_NODES: usize = 1_000_000;
+const MOST_REPEATED_BYTES: usize = 64 << 20;
+
+pub(super) struct Document {
+    /// Everything but the items. Null if the document is a bare list.
+    pub(super) head: Value,
+    pub(super) items: Option<Vec<Entry>>,
+}
+
+pub(super) fn parse(source: &Source) -> Result<Vec<(Place, Document)>, InputError> {
+    let start = source.text.trim_start_matches(|c: char| c.is_whitespace() || c == '[');
+    if start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
+        // As with kubectl, what begins like JSON may still be YAML.
+        parse_json(source).or_else(|error| parse_yaml(source).map_err(|_| error))
+    } else {
+        parse_yaml(source)
+    }
+}
+
+fn parse_json(source: &Source) -> Result<Vec<(Place, Document)>, InputError> {
+    let mut stream = serde_json::Deserializer::from_str(&source.text).into_iter();
+    let mut documents = Vec::new();
+    loop {
+        let place = Place::Json { offset: stream.byte_offset() };
+        match stream.next() {
+            Some(Ok(document)) => documents.push((place, document)),
+            Some(Err(error)) => {
+                return Err(InputError::in_file(
+                    format_args!("{}:{}", source.name, error.line()),
+                    format_args!("not valid JSON: {error}"),
+                ));
+            }
+            None => return Ok(documents),
+        }
+    }
+}
+
+fn parse_yaml(source: &Source) -> Result<Vec<(Place, Document)>, InputError> {
+    match serde_saphyr::from_multiple_with_options(&source.text, yaml_options(source.text.len())) {
+        Ok(documents) => Ok((0..).map(|index| Place::Yaml { index }).zip(documents).collect()),
+        Err(error) => {
+            let line = error.location().map_or(1, |location| location.line());
+            let message = error.render_with_formatter(&UserMessageFormatter);
+            Err(InputError::in_file(
+                format_args!("{}:{line}", source.name),
+                format_args!("cannot be read as YAML: {message}"),
+            ))
+        }
+    }
+}
+
+/// The budget grows with the file, so that only aliases and nesting can exhaust it.
+fn yaml_options(bytes: usize) -> Options {
+    let mut budget = Budget::default();
+    budget.max_depth = MOST_DEPTH;
+    budget.max_nodes = bytes + MOST_REPEATED_NODES;
+    budget.max_events = 2 * budget.max_nodes;
+    budget.max_total_scalar_bytes = 2 * bytes + MOST_REPEATED_BYTES;
+    (budget.max_documents, budget.max_anchors, budget.max_aliases, budget.max_merge_keys) =
+        (bytes + 1, bytes, bytes, bytes);
+    budget.enforce_alias_anchor_ratio = false;
+
+    let mut options = Options::default();
+    options.budget = Some(budget);
+    options.alias_limits.max_total_replayed_events = MOST_REPEATED_NODES;
+    options.with_snippet = false;
+    // A name such as `y`, `no` or `007` stays as it was typed.
+    options.strict_booleans = true;
+    options.leading_zero_numbers_as_strings = true;
+    options.underscored_numbers_as_strings = true;
+    options
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(DocumentVisitor)
+    }
+}
+
+struct DocumentVisitor;
+
+impl<'de> Visitor<'de> for DocumentVisitor {
+    type Value = Document;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object, or a list of them")
+    }
+
+    /// Says nothing of the text itself, which can be a whole file of something else.
+    fn visit_str<E: serde::de::Error>(self, _: &str) -> Result<Document, E> {
+        Err(E::custom("expected a Kubernetes object, found plain text"))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Document, A::Error> {
+        let items = std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>()?;
+        Ok(Document { head: Value::Null, items: Some(items) })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {
+        let (mut head, mut items) = (serde_json::Map::new(), None);
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "items" {
+                items = Some(map.next_value::<Option<_>>()?.unwrap_or_default());
+            } else {
+                head.insert(key, map.next_value()?);
+            }
+        }
+        Ok(Document { head: head.into(), items })
+    }
+}
+
+impl<'de> Deserialize<'de> for Entry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Value::deserialize(deserializer).map(Entry::early)
+    }
+}

@@ -1,0 +1,285 @@
+//! Manifests, dumps and scenarios, as people have them in files.
+
+mod documents;
+mod entry;
+mod locate;
+mod node_group;
+pub(crate) mod scenario;
+mod source;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use holdfast_model::text::some_of;
+use holdfast_model::{Kind, Map, Name, Object, Time};
+use serde_json::Value;
+
+use self::documents::Document;
+use self::entry::{Entry, Identity, convert_file_object, identify};
+use self::scenario::Scenario;
+pub use self::source::{InputError, Origin};
+use self::source::{Source, files_at};
+use crate::field::{Field, Log, Problem, Segment};
+
+const MOST_OBJECTS: usize = 1_000_000;
+
+/// Kinds that would change what happens, and that the simulator leaves out.
+const NOT_SIMULATED: [&str; 8] = [
+    "CronJob",
+    "HorizontalPodAutoscaler",
+    "VerticalPodAutoscaler",
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+    "ValidatingAdmissionPolicy",
+    "ResourceClaim",
+    "KubeSchedulerConfiguration",
+];
+
+#[derive(Clone, Debug)]
+pub struct Located<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+#[derive(Debug, Default)]
+pub struct Input {
+    /// The cluster at time 0, in the order read.
+    pub objects: Vec<Located<Object>>,
+    /// The group of each node that came from a `NodeGroup`.
+    pub node_groups: Map<Name, Name>,
+    pub scenario: Option<Scenario>,
+    /// The newest creation or status time.
+    pub newest_time: Option<Time>,
+    /// What was guessed, and what is not modelled.
+    pub assumptions: Vec<String>,
+}
+
+/// Reads files, directories, and standard input for `-`.
+pub fn read(paths: &[PathBuf]) -> Result<Input, InputError> {
+    let mut reader = Reader::default();
+    let mut found_in_directories = Vec::new();
+    for path in paths {
+        for file in files_at(path)? {
+            let first = reader.input.objects.len();
+            reader.read_source(Source::open(&file)?)?;
+            found_in_directories.extend((file != *path).then_some((file, first..reader.input.objects.len())));
+        }
+    }
+    // A file that a step applies comes at its step, even if it lies beside the scenario.
+    for (file, objects) in found_in_directories.into_iter().rev() {
+        if file.canonicalize().is_ok_and(|file| reader.applied.contains_key(&file)) {
+            reader.input.objects.drain(objects);
+        }
+    }
+    reader.finish(&some_of(paths.iter().map(|path| path.display())))
+}
+
+/// Reads text as if it were a file of this name in the current directory.
+pub fn read_text(name: &str, text: &str) -> Result<Input, InputError> {
+    let mut reader = Reader::default();
+    reader.read_source(Source { name: name.to_owned(), folder: PathBuf::new(), text: text.to_owned() })?;
+    reader.finish(name)
+}
+
+#[derive(Default)]
+struct Reader {
+    input: Input,
+    objects_read: usize,
+    /// Whether what is being read belongs to an `apply` step.
+    is_applying: bool,
+    applied: Map<PathBuf, Vec<Object>>,
+    skipped: BTreeMap<String, usize>,
+    /// Each note, with the objects that it is about.
+    notes: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Reader {
+    fn read_source(&mut self, source: Source) -> Result<(), InputError> {
+        let documents = documents::parse(&source)?;
+        let source = Arc::new(source);
+        for (document, Document { head, items }) in documents {
+            let origin = Origin { source: source.clone(), document, path: Vec::new() };
+            match items {
+                None => self.take(Entry::Unread(head), origin, None)?,
+                Some(items) if head.is_null() => self.take_all(items, &origin, None)?,
+                Some(items) => {
+                    let kind = head["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
+                    match kind.filter(|kind| !kind.is_empty() && Kind::named(kind).is_none()) {
+                        Some(other) => *self.skipped.entry(other.to_owned()).or_default() += items.len(),
+                        None => self.take_all(items, &origin.child("items"), kind.and_then(Kind::named))?,
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_all(&mut self, items: Vec<Entry>, list: &Origin, kind: Option<Kind>) -> Result<(), InputError> {
+        items.into_iter().enumerate().try_for_each(|(index, item)| self.take(item, list.item(index), kind))
+    }
+
+    fn take(&mut self, entry: Entry, origin: Origin, listed_as: Option<Kind>) -> Result<(), InputError> {
+        match entry {
+            Entry::Converted(object, log) => {
+                self.absorb(log, &object.to_string(), &origin)?;
+                self.add(object, origin)
+            }
+            Entry::Skipped(kind) => {
+                *self.skipped.entry(kind).or_default() += 1;
+                Ok(())
+            }
+            Entry::Unread(value) => self.take_unread(&value, origin, listed_as),
+        }
+    }
+
+    fn take_unread(
+        &mut self,
+        value: &Value,
+        origin: Origin,
+        listed_as: Option<Kind>,
+    ) -> Result<(), InputError> {
+        let log = Log::default();
+        let root = Field::root(value, &log);
+        let mut subject = String::new();
+        match identify(root, listed_as) {
+            Some(Identity::Modelled(kind)) => {
+                return self.take(Entry::Converted(convert_file_object(kind, root), log), origin, None);
+            }
+            Some(Identity::Other(kind)) => return self.take(Entry::Skipped(kind), origin, None),
+            Some(Identity::List(kind)) => {
+                for (index, item) in root.get("items").items().enumerate() {
+                    self.take_unread(item.value, origin.child("items").item(index), kind)?;
+                }
+            }
+            Some(Identity::Scenario | Identity::NodeGroup) if self.is_applying => {
+                root.get("kind").reject::<()>("expected a kind that a step can apply");
+            }
+            Some(Identity::Scenario) if self.input.scenario.is_some() => {
+                root.complain("expected one Scenario at most, found a second")
+            }
+            Some(Identity::Scenario) => {
+                let scenario =
+                    scenario::scenario(root, &origin, &mut |item, origin| self.read_applied(item, origin))?;
+                self.input.scenario = Some(scenario);
+            }
+            Some(Identity::NodeGroup) => {
+                let (group, nodes) = node_group::node_group(root);
+                subject = format!("NodeGroup/{group}");
+                for node in nodes {
+                    self.input.node_groups.insert(node.meta.name().clone(), group.clone());
+                    self.add(node.into(), origin.clone())?;
+                }
+            }
+            None => {}
+        }
+        self.absorb(log, &subject, &origin)
+    }
+
+    fn read_applied(&mut self, item: Field<'_>, origin: Origin) -> Result<Vec<Object>, InputError> {
+        let Some(path) = item.value.as_str() else {
+            return self.applying(|reader| reader.take_unread(item.value, origin, None));
+        };
+        let path = origin.source.folder.join(path);
+        let unreadable =
+            |path: &Path, error| origin.error(format_args!("cannot apply {}: {error}", path.display()));
+        let (mut objects, skipped_before) = (Vec::new(), self.skipped.values().sum::<usize>());
+        for file in files_at(&path)? {
+            let identity = file.canonicalize().map_err(|error| unreadable(&file, error))?;
+            match self.applied.get(&identity) {
+                Some(known) => {
+                    objects.extend(known.iter().cloned());
+                    self.count(known.len(), &origin)?;
+                }
+                None => {
+                    let read = self.applying(|reader| reader.read_source(Source::open(&file)?))?;
+                    objects.extend(read.iter().cloned());
+                    self.applied.insert(identity, read);
+                }
+            }
+        }
+        if objects.is_empty() && self.skipped.values().sum::<usize>() == skipped_before {
+            return Err(
+                origin.error(format_args!("expected objects to apply, found none in {}", path.display()))
+            );
+        }
+        Ok(objects)
+    }
+
+    /// Collects what `read` adds, which is not part of the cluster at time 0.
+    fn applying(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<(), InputError>,
+    ) -> Result<Vec<Object>, InputError> {
+        let first = self.input.objects.len();
+        self.is_applying = true;
+        read(self)?;
+        self.is_applying = false;
+        Ok(self.input.objects.drain(first..).map(|object| object.value).collect())
+    }
+
+    fn add(&mut self, value: Object, origin: Origin) -> Result<(), InputError> {
+        self.count(1, &origin)?;
+        self.input.objects.push(Located { value, origin });
+        Ok(())
+    }
+
+    fn count(&mut self, objects: usize, origin: &Origin) -> Result<(), InputError> {
+        self.objects_read += objects;
+        match self.objects_read > MOST_OBJECTS {
+            true => {
+                Err(origin.error(format_args!("the input passes the limit of {MOST_OBJECTS} objects here")))
+            }
+            false => Ok(()),
+        }
+    }
+
+    fn absorb(&mut self, log: Log, subject: &str, origin: &Origin) -> Result<(), InputError> {
+        if let Some(problem) = log.problems.into_inner().into_iter().next() {
+            let within = if subject.is_empty() {
+                String::new()
+            } else {
+                format!("{}: ", subject.trim_end_matches('/'))
+            };
+            return Err(origin.join(problem.path.iter().cloned()).error(format_args!("{within}{problem}")));
+        }
+        for Problem { mut path, message } in log.notes.into_inner() {
+            path.retain(|segment| matches!(segment, Segment::Key(_)));
+            self.notes.entry(Problem { path, message }.to_string()).or_default().insert(subject.to_owned());
+        }
+        if !self.is_applying {
+            self.input.newest_time = self.input.newest_time.max(log.newest_time.get());
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, names: &str) -> Result<Input, InputError> {
+        let (missed, idle): (Vec<_>, Vec<_>) = self
+            .skipped
+            .iter()
+            .partition(|(kind, _)| NOT_SIMULATED.contains(&kind.split('.').next().unwrap_or(kind)));
+        let listed = |kinds: &[(&String, &usize)]| {
+            kinds.iter().map(|(kind, count)| format!("{count} {kind}")).collect::<Vec<_>>().join(", ")
+        };
+        if self.objects_read == 0 {
+            let found = if self.skipped.is_empty() {
+                "none".to_owned()
+            } else {
+                format!("only {}", listed(&[missed, idle].concat()))
+            };
+            return Err(InputError::in_file(
+                names,
+                format_args!("expected Kubernetes objects such as Nodes, Pods or Deployments, found {found}"),
+            ));
+        }
+        let assumptions = &mut self.input.assumptions;
+        assumptions.extend(self.notes.iter().map(|(note, objects)| format!("{}: {note}", some_of(objects))));
+        for (heading, kinds) in [
+            ("Left out, though they could change the outcome", missed),
+            ("Skipped, as they play no part", idle),
+        ] {
+            assumptions.extend((!kinds.is_empty()).then(|| format!("{heading}: {}", listed(&kinds))));
+        }
+        Ok(self.input)
+    }
+}

@@ -1,0 +1,252 @@
+//! The `Scenario` kind: what happens when, and what should be true at the end.
+
+use std::fmt;
+use std::time::Duration;
+
+use holdfast_model::text::suggestion;
+use holdfast_model::{Cause, Kind, Name, Object, Settings};
+
+use super::{InputError, Located, Origin};
+use crate::field::Field;
+
+const VERBS: [&str; 9] =
+    ["apply", "delete", "scale", "drain", "fail", "recover", "restart", "terminate", "usage"];
+
+#[derive(Debug, Default)]
+pub struct Scenario {
+    pub name: Name,
+    pub duration: Option<Duration>,
+    /// Names and values that are known to be good.
+    pub settings: Vec<(Name, Name)>,
+    /// In order of time, and then as written.
+    pub steps: Vec<Located<Step>>,
+    pub expectations: Vec<Located<Expectation>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub at: Duration,
+    pub verb: Verb,
+}
+
+#[derive(Clone, Debug)]
+pub enum Verb {
+    Apply(Vec<Object>),
+    Delete(Target),
+    Scale(Target, u32),
+    Drain(Target),
+    Fail(Part),
+    Recover(Part),
+    Restart,
+}
+
+#[derive(Clone, Debug)]
+pub enum Part {
+    ApiServer,
+    /// The container runtime of this node.
+    Runtime(Target),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub kind: Kind,
+    pub name: Name,
+    /// `None` where it was not given.
+    pub namespace: Option<Name>,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind.name().to_lowercase(), self.name)
+    }
+}
+
+/// One count that should lie within bounds.
+#[derive(Clone, Debug)]
+pub struct Expectation {
+    /// `None` for the whole cluster.
+    pub of: Option<Target>,
+    pub measure: Measure,
+    pub bounds: Bounds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    Running,
+    Pending,
+    Succeeded,
+    Terminating,
+    Disruptions(Option<Cause>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub least: usize,
+    pub most: Option<usize>,
+}
+
+/// Reads what an `apply` step names: a path, or an object written in place.
+pub(super) type Applier<'r> = dyn FnMut(Field<'_>, Origin) -> Result<Vec<Object>, InputError> + 'r;
+
+pub(super) fn scenario(
+    root: Field<'_>,
+    origin: &Origin,
+    apply: &mut Applier<'_>,
+) -> Result<Scenario, InputError> {
+    let spec = root.only("apiVersion kind metadata spec").get("spec").only("duration settings steps expect");
+    let mut scenario = Scenario {
+        name: root.get("metadata").get("name").text().unwrap_or_default(),
+        duration: spec.get("duration").duration(),
+        ..Scenario::default()
+    };
+    for (name, field) in spec.get("settings").entries() {
+        let value = field.required("a value").scalar().unwrap_or_default();
+        match Settings::default().set(name, &value) {
+            Ok(_) => scenario.settings.push((name.into(), value)),
+            Err(problem) => field.complain(problem),
+        }
+    }
+    let (steps, expect) = (spec.get("steps"), spec.get("expect"));
+    for (field, origin) in steps.items().zip(origin.of_items(steps)) {
+        let at = field.get("at").required("a time such as 30s").duration().unwrap_or_default();
+        if scenario.duration.is_some_and(|duration| at > duration) {
+            field.get("at").reject::<()>("expected a time within the scenario's duration");
+        }
+        let verb = verb(field, &origin, apply)?;
+        scenario.steps.extend(verb.map(|verb| Located { value: Step { at, verb }, origin }));
+    }
+    scenario.steps.sort_by_key(|step| step.value.at);
+    for (field, origin) in expect.items().zip(origin.of_items(expect)) {
+        scenario
+            .expectations
+            .extend(expectations(field).into_iter().map(|value| Located { value, origin: origin.clone() }));
+    }
+    Ok(scenario)
+}
+
+fn verb(step: Field<'_>, origin: &Origin, apply: &mut Applier<'_>) -> Result<Option<Verb>, InputError> {
+    let verbs: Vec<&str> = VERBS.into_iter().filter(|verb| step.value.get(verb).is_some()).collect();
+    let [name] = verbs[..] else {
+        step.only(&format!("at namespace replicas {}", VERBS.join(" ")));
+        step.complain(format!("expected exactly one of {}", VERBS[..7].join(", ")));
+        return Ok(None);
+    };
+    let field = step.get(name).required("something to act on");
+    let verb = match name {
+        "apply" => {
+            let origin = origin.child(name);
+            let mut objects = Vec::new();
+            match field.value.is_array() {
+                true => (field.items().enumerate()).try_for_each(|(index, item)| {
+                    apply(item, origin.item(index)).map(|more| objects.extend(more))
+                })?,
+                false if field.is_set() => objects = apply(field, origin)?,
+                false => {}
+            }
+            field
+                .value
+                .as_array()
+                .filter(|items| items.is_empty())
+                .inspect(|_| field.complain("expected a file or an object to apply"));
+            Some(Verb::Apply(objects))
+        }
+        "delete" => target(field, step, "any kind", |_| true).map(Verb::Delete),
+        "scale" => {
+            let scales = |kind: Kind| kind.is_workload() && kind != Kind::DaemonSet && kind != Kind::Job;
+            let target =
+                target(field, step, "a Deployment, ReplicaSet, StatefulSet or ReplicationController", scales);
+            target
+                .zip(step.get("replicas").required("a number of pods").count())
+                .map(|(target, count)| Verb::Scale(target, count))
+        }
+        "drain" => target(field, step, "a Node", |kind| kind == Kind::Node).map(Verb::Drain),
+        "fail" => part(field).map(Verb::Fail),
+        "recover" => part(field).map(Verb::Recover),
+        "restart" => field.choice(&[("scheduler", ()), ("all", ())]).map(|()| Verb::Restart),
+        _ => {
+            field.complain("this version does not simulate this step");
+            return Ok(None);
+        }
+    };
+    if verb.is_none() {
+        field.reject::<()>("expected something to act on");
+    }
+    step.only(&match name {
+        "scale" => "at scale replicas namespace".to_owned(),
+        "delete" => "at delete namespace".to_owned(),
+        _ => format!("at {name}"),
+    });
+    Ok(verb)
+}
+
+fn target(
+    field: Field<'_>,
+    holder: Field<'_>,
+    allowed: &str,
+    is_allowed: impl Fn(Kind) -> bool,
+) -> Option<Target> {
+    let text = field.word()?;
+    let Some((word, name)) = text.split_once('/').filter(|(_, name)| !name.is_empty()) else {
+        return field.reject("expected kind/name, such as deployment/web");
+    };
+    match Kind::spelled(word) {
+        Some(kind) if is_allowed(kind) => {
+            Some(Target { kind, name: name.into(), namespace: holder.get("namespace").word() })
+        }
+        Some(_) => field.reject(format!("expected {allowed}")),
+        None => {
+            let kinds = Kind::ALL.iter().map(|kind| kind.name());
+            field.complain(format!("the simulator has no kind {word:?}{}", suggestion(word, kinds)));
+            None
+        }
+    }
+}
+
+fn part(field: Field<'_>) -> Option<Part> {
+    let text = field.word()?;
+    match text.strip_prefix("runtime/") {
+        Some(node) => Some(Part::Runtime(Target { kind: Kind::Node, name: node.into(), namespace: None })),
+        None if text == "api-server" => Some(Part::ApiServer),
+        None => {
+            field.reject("expected api-server or runtime/NODE, the only parts that can fail in this version")
+        }
+    }
+}
+
+fn expectations(field: Field<'_>) -> Vec<Expectation> {
+    field.only("of namespace running pending succeeded terminating disruptions cause");
+    let has_pods =
+        |kind: Kind| kind.is_workload() || matches!(kind, Kind::Pod | Kind::Node | Kind::Namespace);
+    let of = target(field.get("of"), field, "a workload, Pod, Node or Namespace", has_pods);
+    let cause = field.get("cause").choice(&Cause::ALL.map(|cause| (cause.name(), cause)));
+    if cause.is_some() {
+        field.get("disruptions").required("a count to go with cause");
+    }
+    let measures = [
+        ("running", Measure::Running),
+        ("pending", Measure::Pending),
+        ("succeeded", Measure::Succeeded),
+        ("terminating", Measure::Terminating),
+        ("disruptions", Measure::Disruptions(cause)),
+    ];
+    let expectations: Vec<_> = (measures.into_iter())
+        .filter_map(|(key, measure)| {
+            Some(Expectation { of: of.clone(), measure, bounds: bounds(field.get(key))? })
+        })
+        .collect();
+    if expectations.is_empty() {
+        field.complain("expected at least one of running, pending, succeeded, terminating, disruptions");
+    }
+    expectations
+}
+
+fn bounds(field: Field<'_>) -> Option<Bounds> {
+    if !field.value.is_object() {
+        return field.count().map(|count| Bounds { least: count, most: Some(count) });
+    }
+    field.only("atLeast atMost");
+    match (field.get("atLeast").count(), field.get("atMost").count()) {
+        (None, None) => field.reject("expected a count, or atLeast or atMost"),
+        (least, most) => Some(Bounds { least: least.unwrap_or(0), most }),
+    }
+}

@@ -1,0 +1,139 @@
+//! Finds files, reads their text, and names a place in one.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use walkdir::WalkDir;
+
+use super::locate::line_of;
+use crate::field::{Field, Segment};
+
+const MOST_BYTES: u64 = 1 << 30;
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+pub(super) const STANDARD_INPUT: &str = "-";
+
+/// Why the input cannot be used, beginning with the file and line where there is one.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InputError(pub(super) String);
+
+impl InputError {
+    pub(super) fn in_file(name: impl fmt::Display, message: impl fmt::Display) -> Self {
+        Self(format!("{name}: {message}"))
+    }
+}
+
+pub(super) struct Source {
+    pub(super) name: String,
+    /// What the paths in it are relative to.
+    pub(super) folder: PathBuf,
+    pub(super) text: String,
+}
+
+impl Source {
+    pub(super) fn open(path: &Path) -> Result<Self, InputError> {
+        let is_piped = path == Path::new(STANDARD_INPUT);
+        let name = if is_piped { "standard input".to_owned() } else { path.display().to_string() };
+        let text = if is_piped { decode(io::stdin()) } else { open_file(path).and_then(decode) };
+        let text = text.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => {
+                InputError::in_file(&name, "expected text in UTF-8, or in UTF-16 with a byte-order mark")
+            }
+            _ => InputError::in_file(&name, error),
+        })?;
+        Ok(Self { name, folder: path.parent().unwrap_or(path).to_owned(), text })
+    }
+}
+
+fn too_large() -> io::Error {
+    io::Error::other(format!("larger than the limit of {} GiB for one file", MOST_BYTES >> 30))
+}
+
+fn open_file(path: &Path) -> io::Result<File> {
+    let file = File::open(path)?;
+    if file.metadata()?.len() > MOST_BYTES { Err(too_large()) } else { Ok(file) }
+}
+
+fn decode(bytes: impl Read) -> io::Result<String> {
+    let mut text = String::new();
+    let decoder = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(bytes);
+    let length = decoder.take(MOST_BYTES + 1).read_to_string(&mut text)?;
+    if length as u64 > MOST_BYTES { Err(too_large()) } else { Ok(text) }
+}
+
+/// The path itself or, for a directory, the YAML and JSON files at any depth in it that are not hidden.
+pub(super) fn files_at(path: &Path) -> Result<Vec<PathBuf>, InputError> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+    let mut files = Vec::new();
+    for entry in walk
+        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
+    {
+        let entry = entry.map_err(|error| InputError::in_file(path.display(), error))?;
+        let extension = entry.path().extension().unwrap_or_default();
+        if entry.file_type().is_file() && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+        {
+            files.push(entry.into_path());
+        }
+    }
+    Ok(files)
+}
+
+/// Where a document is in its file.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Place {
+    /// Counting only the documents that are not empty.
+    Yaml {
+        index: usize,
+    },
+    Json {
+        offset: usize,
+    },
+}
+
+/// A place in the input. Its line is looked up only when there is an error to report.
+#[derive(Clone)]
+pub struct Origin {
+    pub(super) source: Arc<Source>,
+    pub(super) document: Place,
+    pub(super) path: Vec<Segment>,
+}
+
+impl Origin {
+    pub(super) fn join(&self, path: impl IntoIterator<Item = Segment>) -> Self {
+        let mut origin = self.clone();
+        origin.path.extend(path);
+        origin
+    }
+
+    pub(super) fn child(&self, key: &str) -> Self {
+        self.join([Segment::Key(key.to_owned())])
+    }
+
+    pub(super) fn item(&self, index: usize) -> Self {
+        self.join([Segment::Index(index)])
+    }
+
+    /// The places of the items of a list within the object that begins here.
+    pub(super) fn of_items(&self, list: Field<'_>) -> impl Iterator<Item = Self> + use<> {
+        let list = self.join(list.path());
+        (0..).map(move |index| list.item(index))
+    }
+
+    pub fn error(&self, message: impl fmt::Display) -> InputError {
+        let line = line_of(&self.source.text, self.document, &self.path);
+        InputError::in_file(format_args!("{}:{line}", self.source.name), message)
+    }
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?} {:?}", self.source.name, self.document, self.path)
+    }
+}

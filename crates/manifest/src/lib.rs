@@ -1,0 +1,14 @@
+//! Files and API objects to model types, and requests back to the API's wire format.
+//!
+//! Internal to holdfast, with no stable interface. It makes no decisions.
+
+mod convert;
+mod field;
+mod files;
+mod wire;
+
+pub use convert::from_api;
+pub use field::Problem;
+pub use files::scenario::{Bounds, Expectation, Measure, Part, Scenario, Step, Target, Verb};
+pub use files::{Input, InputError, Located, Origin, read, read_text};
+pub use wire::{Call, Method, collection_path, event_call, request_call};

@@ -1,0 +1,147 @@
+//! Labels, and the selectors that match them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::Name;
+
+/// Sorted by key, and shared between clones.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Labels(Arc<[(Name, Name)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        // Lengths mostly differ, so on a few dozen labels this beats a binary search.
+        self.0.iter().find(|(own, _)| own == key).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
+        self.0.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[must_use]
+    pub fn with(&self, key: &str, value: &str) -> Self {
+        self.iter().cloned().chain([(key.into(), value.into())]).collect()
+    }
+
+    /// Both sets together; where they share a key, `other` wins.
+    #[must_use]
+    pub fn merged(&self, other: &Self) -> Self {
+        self.iter().chain(other.iter()).cloned().collect()
+    }
+
+    pub fn contains_all(&self, other: &Self) -> bool {
+        other.iter().all(|(key, value)| self.get(key) == Some(value))
+    }
+}
+
+impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let sorted: BTreeMap<Name, Name> =
+            pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        Self(sorted.into_iter().collect())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Test {
+    In(Vec<Name>),
+    NotIn(Vec<Name>),
+    Exists,
+    DoesNotExist,
+    GreaterThan(i64),
+    LessThan(i64),
+}
+
+impl Test {
+    pub fn passes(&self, value: Option<&Name>) -> bool {
+        let number = || value.and_then(|value| value.parse::<i64>().ok());
+        match self {
+            Self::In(values) => value.is_some_and(|value| values.contains(value)),
+            Self::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+            Self::Exists => value.is_some(),
+            Self::DoesNotExist => value.is_none(),
+            Self::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
+            Self::LessThan(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Requirement {
+    pub key: Name,
+    pub test: Test,
+}
+
+impl Requirement {
+    pub fn equals(key: &str, value: &str) -> Self {
+        Self { key: key.into(), test: Test::In(vec![value.into()]) }
+    }
+}
+
+/// Requirements that must all hold. The empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Selector(Vec<Requirement>);
+
+impl Selector {
+    /// What an absent selector means in most of the API.
+    pub fn nothing() -> Self {
+        Self(vec![Requirement { key: Name::default(), test: Test::In(Vec::new()) }])
+    }
+
+    pub fn of_labels(labels: &Labels) -> Self {
+        labels.iter().map(|(key, value)| Requirement::equals(key, value)).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.0
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.test.passes(labels.get(&requirement.key)))
+    }
+
+    #[must_use]
+    pub fn and(&self, more: impl IntoIterator<Item = Requirement>) -> Self {
+        self.0.iter().cloned().chain(more).collect()
+    }
+
+    /// The labels to look up in an index: whatever matches has one of them. Of the requirements that
+    /// could serve, takes the one with the least `weight`. `None` if no label is required.
+    pub fn anchors(&self, weight: impl Fn(&(Name, Name)) -> usize) -> Option<Vec<(Name, Name)>> {
+        self.anchor_choices().min_by_key(|labels| labels.iter().map(&weight).sum::<usize>())
+    }
+
+    pub(crate) fn anchor_choices(&self) -> impl Iterator<Item = Vec<(Name, Name)>> {
+        self.0.iter().filter_map(|requirement| match &requirement.test {
+            Test::In(values) => {
+                Some(values.iter().map(|value| (requirement.key.clone(), value.clone())).collect())
+            }
+            _ => None,
+        })
+    }
+}
+
+impl FromIterator<Requirement> for Selector {
+    /// Sorts and removes repeats, so that selectors that say the same compare equal.
+    fn from_iter<I: IntoIterator<Item = Requirement>>(requirements: I) -> Self {
+        let mut requirements: Vec<_> = requirements.into_iter().collect();
+        for requirement in &mut requirements {
+            if let Test::In(values) | Test::NotIn(values) = &mut requirement.test {
+                values.sort();
+                values.dedup();
+            }
+        }
+        requirements.sort();
+        requirements.dedup();
+        Self(requirements)
+    }
+}

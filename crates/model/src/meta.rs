@@ -1,0 +1,109 @@
+//! What all objects have.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::{Kind, Labels, Name, Time};
+
+pub type Uid = Name;
+
+/// A `resourceVersion`. Only ever compared for equality.
+pub type Version = Name;
+
+/// Names an object within its kind. The namespace is empty for cluster-scoped kinds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(name: &str) -> Self {
+        Self::new("", name)
+    }
+
+    /// Another object in the same namespace.
+    #[must_use]
+    pub fn sibling(&self, name: &str) -> Self {
+        Self { namespace: self.namespace.clone(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.namespace.is_empty() {
+            write!(f, "{}/", self.namespace)?;
+        }
+        f.write_str(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Meta {
+    pub key: Key,
+    /// Empty in a manifest that the API server has not seen.
+    pub uid: Uid,
+    pub version: Version,
+    pub created: Option<Time>,
+    pub deletion: Option<Deletion>,
+    pub labels: Labels,
+    /// The owner reference with `controller: true`.
+    pub owner: Option<Owner>,
+}
+
+impl Meta {
+    pub fn named(key: Key) -> Self {
+        Self { key, ..Self::default() }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.key.name
+    }
+
+    pub fn namespace(&self) -> &Name {
+        &self.key.namespace
+    }
+
+    pub fn is_owned_by(&self, kind: Kind) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == kind.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Deletion {
+    /// `deletionTimestamp`: when the grace period ends, rounded down to a whole second.
+    pub due: Time,
+    pub grace: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Owner {
+    /// Text, because an owner may be of any kind.
+    pub kind: Name,
+    pub name: Name,
+    pub uid: Uid,
+}
+
+/// One version of one object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: Uid,
+    pub version: Version,
+}
+
+impl Reference {
+    pub fn new(kind: Kind, meta: &Meta) -> Self {
+        Self { kind, key: meta.key.clone(), uid: meta.uid.clone(), version: meta.version.clone() }
+    }
+
+    /// Whether `meta` is this very version of this very object.
+    pub fn is_current(&self, meta: &Meta) -> bool {
+        self.uid == meta.uid && self.version == meta.version
+    }
+}

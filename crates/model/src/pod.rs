@@ -1,0 +1,154 @@
+//! A pod and its status.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::{Key, Kind, Meta, Name, PodSpec, PodVolume, Reference, Resources, Time, Uid, well_known};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub meta: Meta,
+    pub spec: Arc<PodSpec>,
+    /// `spec.nodeName`, kept apart so that the pods of one template can share the rest.
+    pub node: Option<Name>,
+    /// The API's picture of a static pod. Deleting it stops nothing.
+    pub mirror: bool,
+    pub deletion_cost: i32,
+    pub scheduling: Scheduling,
+    pub status: PodStatus,
+}
+
+/// What a scheduler records on a pod that it has not bound.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scheduling {
+    /// The `PodScheduled` condition, while it is false.
+    pub unscheduled: Option<Condition>,
+    pub nominated_node: Option<Name>,
+    pub lost_rooms: Option<LostRooms>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub reason: Name,
+    pub message: Name,
+}
+
+/// How often pods died for this one, only for another scheduler to fill the room.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LostRooms {
+    pub count: u32,
+    /// The scheduler of the pod that last took the room.
+    pub to: Name,
+}
+
+/// The stored form, `v1:<count>:<scheduler>`.
+impl fmt::Display for LostRooms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v1:{}:{}", self.count, self.to)
+    }
+}
+
+impl FromStr for LostRooms {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (count, to) = text.strip_prefix("v1:").and_then(|rest| rest.split_once(':')).ok_or(())?;
+        Ok(Self { count: count.parse().map_err(drop)?, to: to.into() })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodStatus {
+    pub phase: Phase,
+    pub started: Option<Time>,
+    /// Since when the `Ready` condition has been true.
+    pub ready_since: Option<Time>,
+    /// The `DisruptionTarget` condition, while it is true.
+    pub disruption: Option<Condition>,
+    /// Why the pod failed.
+    pub failure: Option<Condition>,
+    /// By container, the most that the kubelet says it has allocated or applied.
+    pub granted: Vec<(Name, Resources)>,
+    pub resize_infeasible: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Unknown,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+impl Phase {
+    pub const ALL: [Self; 5] = [Self::Pending, Self::Unknown, Self::Running, Self::Succeeded, Self::Failed];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Unknown => "Unknown",
+            Self::Running => "Running",
+            Self::Succeeded => "Succeeded",
+            Self::Failed => "Failed",
+        }
+    }
+}
+
+impl Pod {
+    pub fn uid(&self) -> &Uid {
+        &self.meta.uid
+    }
+
+    pub fn reference(&self) -> Reference {
+        Reference::new(Kind::Pod, &self.meta)
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.spec.priority.unwrap_or(0)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.meta.deletion.is_some()
+    }
+
+    /// Neither finished nor on its way out.
+    pub fn is_active(&self) -> bool {
+        !self.is_finished() && !self.is_terminating()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.status.ready_since.is_some()
+    }
+
+    /// Whether some scheduler has marked it as a victim.
+    pub fn is_preempted(&self) -> bool {
+        self.status.disruption.as_ref().is_some_and(|mark| mark.reason == well_known::PREEMPTION_BY_SCHEDULER)
+    }
+
+    /// The node whose room it takes up. A terminating pod still does; a finished one does not.
+    pub fn occupies(&self) -> Option<&Name> {
+        self.node.as_ref().filter(|_| !self.is_finished())
+    }
+
+    /// The claim behind one of its volumes.
+    pub fn claim_of(&self, volume: &PodVolume) -> Option<Key> {
+        match volume {
+            PodVolume::Claim { claim, .. } => Some(self.meta.key.sibling(claim)),
+            PodVolume::Ephemeral { volume, .. } => {
+                Some(self.meta.key.sibling(&format!("{}-{volume}", self.meta.name())))
+            }
+            PodVolume::Inline { .. } => None,
+        }
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = Key> {
+        self.spec.volumes.iter().filter_map(|volume| self.claim_of(volume))
+    }
+}

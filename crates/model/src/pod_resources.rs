@@ -1,0 +1,180 @@
+//! How much a pod counts for, given its containers, sidecars, overhead and any resize under way.
+
+use crate::{Amount, Container, Pod, PodSpec, Resource, Resources, Role};
+
+/// What scoring assumes of a container that requests no CPU or no memory.
+const SCORING_DEFAULTS: [(Resource, Amount); 2] = [(Resource::Cpu, 100), (Resource::Memory, 200 << 20)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QosClass {
+    BestEffort,
+    Burstable,
+    Guaranteed,
+}
+
+impl Resource {
+    /// Whether `spec.resources` can set it.
+    pub fn can_be_pod_level(&self) -> bool {
+        matches!(self, Self::Cpu | Self::Memory) || self.is_huge_pages()
+    }
+}
+
+impl PodSpec {
+    /// The most that the containers need at once: all lasting ones, or an init container beside the
+    /// sidecars that started before it.
+    pub fn peak(&self, need: impl Fn(&Container) -> Resources) -> Resources {
+        let (mut lasting, mut peak) = (Resources::default(), Resources::default());
+        for container in &self.containers {
+            let mut own = need(container);
+            if container.role == Role::Init {
+                own.add(&lasting);
+                peak.raise_to(&own);
+            } else {
+                lasting.add(&own);
+            }
+        }
+        peak.raise_to(&lasting);
+        peak
+    }
+
+    fn total_requests(&self, need: impl Fn(&Container) -> Resources) -> Resources {
+        let mut total = overridden(self.peak(need), &self.pod_level.requests);
+        total.add(&self.overhead);
+        total
+    }
+
+    pub fn requests(&self) -> Resources {
+        self.total_requests(|container| container.resources.requests.clone())
+    }
+
+    pub fn limits(&self) -> Resources {
+        let containers = self.peak(|container| container.resources.limits.clone());
+        let mut total = overridden(containers, &self.pod_level.limits);
+        for (resource, overhead) in self.overhead.iter() {
+            // Overhead raises a limit, but does not create one.
+            if let Some(limit @ 1..) = total.get(resource) {
+                total.set(resource, limit + overhead);
+            }
+        }
+        total
+    }
+
+    pub fn qos_class(&self) -> QosClass {
+        let has_pod_level = !(self.pod_level.requests.is_empty() && self.pod_level.limits.is_empty());
+        let parts: Vec<_> = match has_pod_level {
+            true => vec![&self.pod_level],
+            false => self.containers.iter().map(|container| &container.resources).collect(),
+        };
+        let mut pairs = parts.iter().flat_map(|part| {
+            [Resource::Cpu, Resource::Memory]
+                .map(|resource| (part.requests.amount(&resource), part.limits.amount(&resource)))
+        });
+        if pairs.clone().all(|pair| pair == (0, 0)) {
+            QosClass::BestEffort
+        } else if pairs.all(|(request, limit)| limit > 0 && request == limit) {
+            QosClass::Guaranteed
+        } else {
+            QosClass::Burstable
+        }
+    }
+}
+
+fn overridden(mut total: Resources, pod_level: &Resources) -> Resources {
+    for (resource, amount) in pod_level.iter().filter(|(resource, _)| resource.can_be_pod_level()) {
+        total.set(resource, amount);
+    }
+    total
+}
+
+impl Pod {
+    /// The room that the pod takes on a node, its one pod slot included.
+    pub fn footprint(&self) -> Resources {
+        let mut footprint = self.spec.total_requests(|container| self.container_footprint(container));
+        footprint.set(&Resource::Pods, 1);
+        footprint
+    }
+
+    /// The footprint as the least-allocated score sees it, where no container is free.
+    pub fn scoring_footprint(&self) -> Resources {
+        let mut defaults = Resources::from_iter(SCORING_DEFAULTS);
+        if !self.spec.pod_level.requests.is_empty() {
+            let requested = self.spec.requests();
+            defaults = SCORING_DEFAULTS
+                .into_iter()
+                .filter(|(resource, _)| requested.get(resource).is_none())
+                .collect();
+        }
+        self.spec.total_requests(|container| {
+            let mut footprint = self.container_footprint(container);
+            footprint.fill_from(&defaults);
+            footprint
+        })
+    }
+
+    /// During a resize a container holds the larger of its old and new size, unless the kubelet has
+    /// refused the new one for good.
+    fn container_footprint(&self, container: &Container) -> Resources {
+        let wanted = &container.resources.requests;
+        let granted = self.status.granted.iter().find(|(name, _)| *name == container.name);
+        match granted.filter(|_| container.role != Role::Init && self.node.is_some()) {
+            None => wanted.clone(),
+            Some((_, granted)) => {
+                let mut footprint = granted.clone();
+                if !self.status.resize_infeasible {
+                    footprint.raise_to(wanted);
+                }
+                footprint
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Requirements;
+
+    fn cpu(millis: Amount) -> Resources {
+        Resources::from_iter([(Resource::Cpu, millis)])
+    }
+
+    fn spec(containers: &[(Role, Amount)]) -> PodSpec {
+        let container = |&(role, millis): &(Role, Amount)| Container {
+            name: format!("{role:?}").into(),
+            role,
+            resources: Requirements { requests: cpu(millis), limits: Resources::default() },
+            ..Container::default()
+        };
+        PodSpec { containers: containers.iter().map(container).collect(), ..PodSpec::default() }
+    }
+
+    #[test]
+    fn an_init_container_runs_beside_earlier_sidecars_only() {
+        assert_eq!(spec(&[(Role::Sidecar, 100), (Role::Init, 900), (Role::Main, 200)]).requests(), cpu(1000));
+        assert_eq!(spec(&[(Role::Init, 900), (Role::Sidecar, 100), (Role::Main, 200)]).requests(), cpu(900));
+        assert_eq!(spec(&[(Role::Init, 250), (Role::Sidecar, 100), (Role::Main, 200)]).requests(), cpu(300));
+    }
+
+    #[test]
+    fn pod_level_requests_replace_the_sum_and_overhead_comes_last() {
+        let mut spec = spec(&[(Role::Main, 200)]);
+        spec.pod_level.requests = cpu(500);
+        spec.overhead = cpu(50);
+        assert_eq!(spec.requests(), cpu(550));
+    }
+
+    #[test]
+    fn a_resize_holds_the_larger_size_unless_it_is_infeasible() {
+        let footprint = |wanted, granted, resize_infeasible| {
+            let mut pod =
+                Pod { spec: spec(&[(Role::Main, wanted)]).into(), node: Some("n".into()), ..Pod::default() };
+            pod.status.granted = vec![("Main".into(), cpu(granted))];
+            pod.status.resize_infeasible = resize_infeasible;
+            pod.footprint().amount(&Resource::Cpu)
+        };
+        assert_eq!(
+            [footprint(100, 500, false), footprint(900, 500, false), footprint(900, 500, true)],
+            [500, 900, 500]
+        );
+    }
+}

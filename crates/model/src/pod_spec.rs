@@ -1,0 +1,127 @@
+//! What a pod asks for. The pods of one template share a `PodSpec`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Claim, Disk, Name, NodeRules, NodeTerm, PodRules, Resources, Spread, Toleration, Weighted};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodSpec {
+    pub scheduler: Name,
+    pub priority_class: Option<Name>,
+    /// `None` until admission has set it.
+    pub priority: Option<i32>,
+    /// `preemptionPolicy`; `None` until admission has set it.
+    pub may_preempt: Option<bool>,
+    pub runtime_class: Option<Name>,
+    /// Init containers and sidecars in their order, then the main containers.
+    pub containers: Vec<Container>,
+    pub pod_level: Requirements,
+    pub overhead: Resources,
+    pub node_rules: NodeRules,
+    pub preferred_nodes: Vec<Weighted<NodeTerm>>,
+    pub tolerations: Vec<Toleration>,
+    pub affinity: PodRules,
+    pub anti_affinity: PodRules,
+    pub spread: Vec<Spread>,
+    pub gates: Vec<Name>,
+    pub volumes: Vec<PodVolume>,
+    pub host_network: bool,
+    pub grace: Duration,
+    /// Whether `activeDeadlineSeconds` is set, which decides the pod's quota scope.
+    pub has_deadline: bool,
+    /// How long the pod works before it succeeds, in the simulator.
+    pub runs_for: Option<Duration>,
+    /// Something that the pod needs and holdfast does not implement. Such a pod is never bound.
+    pub unsupported: Option<Name>,
+}
+
+impl PodSpec {
+    /// The containers that run side by side for the pod's whole life.
+    pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().filter(|container| container.role != Role::Init)
+    }
+
+    pub fn host_ports(&self) -> impl Iterator<Item = &HostPort> {
+        self.lasting_containers().flat_map(|container| &container.host_ports)
+    }
+
+    pub fn hard_spread(&self) -> impl Iterator<Item = &Spread> + Clone {
+        self.spread.iter().filter(|spread| spread.hard)
+    }
+
+    /// The one node that the pod can run on, as with a DaemonSet's pods.
+    pub fn pinned_node(&self) -> Option<&Name> {
+        self.node_rules.affinity.as_ref()?.sole_node()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Role {
+    Init,
+    /// An init container with `restartPolicy: Always`.
+    Sidecar,
+    #[default]
+    Main,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Container {
+    pub name: Name,
+    pub role: Role,
+    /// With `:latest` added where it has no tag, as nodes list their images.
+    pub image: Name,
+    pub resources: Requirements,
+    pub host_ports: Vec<HostPort>,
+    /// The initial delay of its startup or readiness probe.
+    pub ready_after: Duration,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Requirements {
+    pub requests: Resources,
+    pub limits: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    /// `None` for every address.
+    pub address: Option<Name>,
+    pub protocol: Name,
+    pub port: u16,
+}
+
+impl HostPort {
+    pub fn collides_with(&self, other: &Self) -> bool {
+        self.port == other.port
+            && self.protocol == other.protocol
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
+    }
+}
+
+/// A volume that bears on where the pod can run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum PodVolume {
+    Claim {
+        volume: Name,
+        claim: Name,
+    },
+    /// A claim made for each pod, named `<pod>-<volume>`.
+    Ephemeral {
+        volume: Name,
+        template: Arc<Claim>,
+    },
+    Inline {
+        disk: Disk,
+        exclusive: Exclusive,
+    },
+}
+
+/// When two pods on one node cannot both use an inline disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Exclusive {
+    Always,
+    /// It is mounted read-only here, so it collides only with a writer.
+    OfWriters,
+    Never,
+}

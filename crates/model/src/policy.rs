@@ -1,0 +1,102 @@
+//! Objects that say which pods may be created, and which may be disrupted.
+
+use crate::{Amount, Labels, Meta, Name, Pod, Resources, Selector, Share, Test, Toleration};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Namespace {
+    pub meta: Meta,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PriorityClass {
+    pub meta: Meta,
+    pub value: i32,
+    pub is_default: bool,
+    pub may_preempt: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RuntimeClass {
+    pub meta: Meta,
+    pub overhead: Resources,
+    pub node_selector: Labels,
+    pub tolerations: Vec<Toleration>,
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub meta: Meta,
+    pub selector: Selector,
+    pub rule: Option<BudgetRule>,
+    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
+    pub always_evicts_unready: bool,
+    pub status: BudgetStatus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BudgetRule {
+    MinAvailable(Share),
+    MaxUnavailable(Share),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BudgetStatus {
+    /// Whether the status has caught up with the spec.
+    pub current: bool,
+    pub allowed: usize,
+    pub healthy: usize,
+    pub desired: usize,
+    /// Pods whose eviction has been granted, and already taken from `allowed`.
+    pub disrupted: Vec<Name>,
+}
+
+impl Budget {
+    /// Whether the pod can go without spending the budget, while `healthy` pods are up.
+    pub fn lets_go_freely(&self, pod: &Pod, healthy: usize) -> bool {
+        let is_met = healthy >= self.status.desired && self.status.desired > 0;
+        !pod.is_ready() && (self.always_evicts_unready || is_met)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LimitRange {
+    pub meta: Meta,
+    pub containers: Vec<Limits>,
+    pub pods: Vec<Limits>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub min: Resources,
+    pub max: Resources,
+    pub default_limits: Resources,
+    pub default_requests: Resources,
+    /// In thousandths.
+    pub max_ratio: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quota {
+    pub meta: Meta,
+    /// By the name that the quota uses, such as `requests.cpu`.
+    pub hard: Vec<(Name, Amount)>,
+    pub scopes: Vec<QuotaScope>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum QuotaScope {
+    Terminating(bool),
+    BestEffort(bool),
+    PriorityClass(Test),
+    CrossNamespaceAffinity,
+    /// A scope for another kind of object, which no pod is in.
+    NotPods,
+}
+
+/// holdfast's own limit on disruptions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DisruptionLimit {
+    pub meta: Meta,
+    pub paused: bool,
+}

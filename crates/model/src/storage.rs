@@ -1,0 +1,145 @@
+//! Claims, volumes and what the CSI drivers report.
+
+use std::hash::{Hash, Hasher};
+
+use crate::{Amount, Key, Meta, Name, Node, NodeSelector, Selector, Uid, well_known};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AccessMode {
+    ReadWriteOnce,
+    ReadOnlyMany,
+    ReadWriteMany,
+    ReadWriteOncePod,
+}
+
+/// A disk as its driver knows it. In-tree plugins go by the name of the CSI driver that replaced them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Disk {
+    pub driver: Name,
+    pub handle: Name,
+}
+
+/// What a claim asks for, or a volume offers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StorageTerms {
+    /// `None` on a claim that leaves the choice to the default class.
+    pub class: Option<Name>,
+    pub bytes: Amount,
+    pub modes: Vec<AccessMode>,
+    pub block: bool,
+    pub attributes_class: Option<Name>,
+}
+
+impl StorageTerms {
+    pub fn class_name(&self) -> &str {
+        self.class.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claim {
+    pub meta: Meta,
+    pub terms: StorageTerms,
+    pub selector: Selector,
+    pub volume: Option<Name>,
+    /// Whether the volume controller has completed the binding to `volume`.
+    pub bound: bool,
+    pub lost: bool,
+    /// The node that a scheduler chose, for the provisioner.
+    pub selected_node: Option<Name>,
+}
+
+/// Claims are hashed only as templates, where the terms tell them apart.
+impl Hash for Claim {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.terms.hash(state);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Volume {
+    pub meta: Meta,
+    pub terms: StorageTerms,
+    /// The claim that it is bound to or reserved for. The UID is empty if any claim of that name will do.
+    pub claim: Option<(Key, Uid)>,
+    pub available: bool,
+    pub affinity: Option<NodeSelector>,
+    pub disk: Option<Disk>,
+}
+
+impl Volume {
+    pub fn is_reserved_for(&self, claim: &Claim) -> bool {
+        self.claim
+            .as_ref()
+            .is_some_and(|(key, uid)| *key == claim.meta.key && (uid.is_empty() || *uid == claim.meta.uid))
+    }
+
+    /// Whether the claim could be bound to this volume, wherever its pod runs.
+    pub fn suits(&self, claim: &Claim) -> bool {
+        let (offer, need) = (&self.terms, &claim.terms);
+        let is_free_and_alike = || {
+            self.claim.is_none()
+                && self.available
+                && offer.class_name() == need.class_name()
+                && claim.selector.matches(&self.meta.labels)
+                && need.modes.iter().all(|mode| offer.modes.contains(mode))
+        };
+        self.meta.deletion.is_none()
+            && offer.bytes >= need.bytes
+            && offer.block == need.block
+            && offer.attributes_class == need.attributes_class
+            && (self.is_reserved_for(claim) || is_free_and_alike())
+    }
+
+    pub fn is_reachable_from(&self, node: &Node) -> bool {
+        self.affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StorageClass {
+    pub meta: Meta,
+    pub provisioner: Name,
+    /// `volumeBindingMode: WaitForFirstConsumer`.
+    pub binds_late: bool,
+    pub allowed_topologies: Option<NodeSelector>,
+    pub is_default: bool,
+}
+
+impl StorageClass {
+    pub fn provisions(&self) -> bool {
+        !self.provisioner.is_empty() && self.provisioner != well_known::NO_PROVISIONER
+    }
+
+    pub fn provisions_for(&self, node: &Node) -> bool {
+        self.provisions() && self.allowed_topologies.as_ref().is_none_or(|allowed| allowed.matches(node))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CsiNode {
+    pub meta: Meta,
+    /// By driver, how many disks the node can attach.
+    pub limits: Vec<(Name, usize)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CsiDriver {
+    pub meta: Meta,
+    pub reports_capacity: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StorageCapacity {
+    pub meta: Meta,
+    pub class: Name,
+    pub nodes: Selector,
+    pub largest_volume: Option<Amount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    pub meta: Meta,
+    pub node: Name,
+    pub volume: Option<Name>,
+}

@@ -1,0 +1,171 @@
+//! Objects by kind and name, with the look-ups between pods and what selects them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::{
+    Budget, Change, Key, Kind, Labels, Map, Name, Object, OneKind, Pod, Selector, SelectorIndex, Service,
+    Variant, Workload,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Store {
+    objects: [BTreeMap<Key, Object>; Kind::ALL.len()],
+    namespaces: Map<Name, NamespaceIndex>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct NamespaceIndex {
+    pods_by_label: Map<(Name, Name), BTreeSet<Name>>,
+    selecting: SelectorIndex<(Kind, Name)>,
+}
+
+impl Store {
+    /// Adds the object, in place of any other of its kind and name.
+    pub fn put(&mut self, object: Object) -> Change {
+        let before = self.objects[object.kind() as usize].insert(object.key().clone(), object.clone());
+        self.reindexed(Change { before, after: Some(object) })
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &Key) -> Option<Change> {
+        let before = self.objects[kind as usize].remove(key)?;
+        Some(self.reindexed(Change { before: Some(before), after: None }))
+    }
+
+    pub fn object(&self, kind: Kind, key: &Key) -> Option<&Object> {
+        self.objects[kind as usize].get(key)
+    }
+
+    /// Sorted by namespace and name.
+    pub fn objects(&self, kind: Kind) -> impl ExactSizeIterator<Item = &Object> {
+        self.objects[kind as usize].values()
+    }
+
+    pub fn get<T: OneKind>(&self, key: &Key) -> Option<&Arc<T>> {
+        T::within(self.object(T::KIND, key)?)
+    }
+
+    /// Looks up a cluster-scoped object.
+    pub fn named<T: OneKind>(&self, name: &str) -> Option<&Arc<T>> {
+        self.get(&Key::global(name))
+    }
+
+    pub fn all<T: OneKind + 'static>(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.objects(T::KIND).filter_map(T::within)
+    }
+
+    pub fn in_namespace<T: OneKind + 'static>(&self, namespace: &str) -> impl Iterator<Item = &Arc<T>> {
+        (self.objects[T::KIND as usize].range(Key::new(namespace, "")..))
+            .take_while(move |(key, _)| key.namespace == namespace)
+            .filter_map(|(_, object)| T::within(object))
+    }
+
+    pub fn workload(&self, kind: Kind, key: &Key) -> Option<&Arc<Workload>> {
+        Workload::within(self.object(kind, key)?)
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
+        let kinds = Kind::ALL.iter().filter(|kind| kind.is_workload());
+        kinds.flat_map(|kind| self.objects(*kind)).filter_map(Workload::within)
+    }
+
+    /// The workload that controls an object, if it is still there.
+    pub fn owner_of(&self, meta: &crate::Meta) -> Option<&Arc<Workload>> {
+        let owner = meta.owner.as_ref()?;
+        let workload = self.workload(Kind::named(&owner.kind)?, &meta.key.sibling(&owner.name))?;
+        (workload.meta.uid == owner.uid).then_some(workload)
+    }
+
+    pub fn pods_selected(&self, namespace: &Name, selector: &Selector) -> Vec<&Arc<Pod>> {
+        let Some(index) = self.namespaces.get(namespace) else { return Vec::new() };
+        let mut pods: Vec<&Arc<Pod>> =
+            match selector.anchors(|label| index.pods_by_label.get(label).map_or(0, BTreeSet::len)) {
+                Some(labels) => (labels.iter().filter_map(|label| index.pods_by_label.get(label)).flatten())
+                    .filter_map(|name| self.get(&Key { namespace: namespace.clone(), name: name.clone() }))
+                    .collect(),
+                None => self.in_namespace(namespace).collect(),
+            };
+        pods.retain(|pod| selector.matches(&pod.meta.labels));
+        pods
+    }
+
+    pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Budget>> {
+        self.selecting::<Budget>(pod).filter(|budget| budget.selector.matches(&pod.meta.labels))
+    }
+
+    pub fn services_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Service>> {
+        self.selecting::<Service>(pod).filter(|service| service.selector.matches(&pod.meta.labels))
+    }
+
+    fn selecting<'a, T: OneKind + 'static>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<T>> {
+        (self.namespaces.get(pod.meta.namespace()).into_iter())
+            .flat_map(|index| index.selecting.candidates(&pod.meta.labels))
+            .filter(|(kind, _)| *kind == T::KIND)
+            .filter_map(|(_, name)| self.get(&pod.meta.key.sibling(name)))
+    }
+
+    fn reindexed(&mut self, change: Change) -> Change {
+        let (before, after) =
+            (change.before.as_ref().and_then(indexed), change.after.as_ref().and_then(indexed));
+        if let Some(object) = change.latest().filter(|_| before != after) {
+            let index = self.namespaces.entry(object.meta().namespace().clone()).or_default();
+            let name = object.meta().name();
+            match before {
+                Some(Indexed::Labels(labels)) => {
+                    labels.iter().for_each(|label| index.forget_pod(label, name))
+                }
+                Some(Indexed::Selector(selector)) => {
+                    index.selecting.remove(selector, &(object.kind(), name.clone()))
+                }
+                None => {}
+            }
+            match after {
+                Some(Indexed::Labels(labels)) => labels.iter().for_each(|label| {
+                    index.pods_by_label.entry(label.clone()).or_default().insert(name.clone());
+                }),
+                Some(Indexed::Selector(selector)) => {
+                    index.selecting.insert(selector, (object.kind(), name.clone()))
+                }
+                None => {}
+            }
+        }
+        if let (Some(Object::Namespace(namespace)), None) = (&change.before, &change.after)
+            && self.is_vacant(namespace.meta.name())
+        {
+            self.namespaces.swap_remove(namespace.meta.name());
+        }
+        change
+    }
+
+    fn is_vacant(&self, namespace: &str) -> bool {
+        self.in_namespace::<Pod>(namespace).next().is_none()
+            && self.in_namespace::<Budget>(namespace).next().is_none()
+            && self.in_namespace::<Service>(namespace).next().is_none()
+    }
+}
+
+impl NamespaceIndex {
+    fn forget_pod(&mut self, label: &(Name, Name), pod: &Name) {
+        if let Some(pods) = self.pods_by_label.get_mut(label) {
+            pods.remove(pod);
+            if pods.is_empty() {
+                self.pods_by_label.swap_remove(label);
+            }
+        }
+    }
+}
+
+#[derive(PartialEq)]
+enum Indexed<'a> {
+    Labels(&'a Labels),
+    Selector(&'a Selector),
+}
+
+fn indexed(object: &Object) -> Option<Indexed<'_>> {
+    match object {
+        Object::Pod(pod) => Some(Indexed::Labels(&pod.meta.labels)),
+        Object::Budget(budget) => Some(Indexed::Selector(&budget.selector)),
+        Object::Service(service) => Some(Indexed::Selector(&service.selector)),
+        _ => None,
+    }
+}

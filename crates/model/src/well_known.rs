@@ -1,0 +1,39 @@
+//! Label, annotation and taint keys that have a meaning to Kubernetes or to holdfast.
+
+pub const DEFAULT_NAMESPACE: &str = "default";
+pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+pub const HOLDFAST_SCHEDULER: &str = "holdfast";
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const OS: &str = "kubernetes.io/os";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
+pub const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+pub const REVISION_HASH: &str = "controller-revision-hash";
+pub const STATEFUL_POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
+pub const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
+pub const JOB_NAME: &str = "batch.kubernetes.io/job-name";
+pub const LEGACY_JOB_NAME: &str = "job-name";
+
+pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
+pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+pub const MEMORY_PRESSURE: &str = "node.kubernetes.io/memory-pressure";
+pub const DISK_PRESSURE: &str = "node.kubernetes.io/disk-pressure";
+pub const PID_PRESSURE: &str = "node.kubernetes.io/pid-pressure";
+pub const NETWORK_UNAVAILABLE: &str = "node.kubernetes.io/network-unavailable";
+
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+
+pub const RUNS_FOR: &str = "holdfast.dev/runs-for";
+pub const LOST_ROOMS: &str = "holdfast.dev/lost-rooms";
+
+/// The reason of the `DisruptionTarget` condition on a preempted pod.
+pub const PREEMPTION_BY_SCHEDULER: &str = "PreemptionByScheduler";
+/// The reason of the `DisruptionTarget` condition on an evicted pod.
+pub const EVICTION_BY_API: &str = "EvictionByEvictionAPI";

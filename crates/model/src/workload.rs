@@ -1,0 +1,136 @@
+//! The objects that own pods.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Claim, Kind, Labels, Meta, Name, Owner, PodSpec, Selector};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Workload {
+    pub meta: Meta,
+    pub selector: Selector,
+    pub template: Template,
+    /// For a Job, its parallelism. `None` where the manifest leaves it out.
+    pub replicas: Option<u32>,
+    pub min_ready: Duration,
+    pub strategy: Strategy,
+}
+
+impl Workload {
+    pub fn kind(&self) -> Kind {
+        match self.strategy {
+            Strategy::Deployment(_) => Kind::Deployment,
+            Strategy::ReplicaSet => Kind::ReplicaSet,
+            Strategy::ReplicationController => Kind::ReplicationController,
+            Strategy::StatefulSet(_) => Kind::StatefulSet,
+            Strategy::DaemonSet(_) => Kind::DaemonSet,
+            Strategy::Job(_) => Kind::Job,
+        }
+    }
+
+    pub fn wanted(&self) -> usize {
+        self.replicas.unwrap_or(1) as usize
+    }
+
+    pub fn as_owner(&self) -> Owner {
+        Owner { kind: self.kind().name().into(), name: self.meta.name().clone(), uid: self.meta.uid.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Template {
+    pub labels: Labels,
+    pub spec: Arc<PodSpec>,
+    pub node: Option<Name>,
+    /// Covers the whole template, modelled or not. Templates that would not start a rollout share it.
+    pub digest: u64,
+    /// The `controller-revision-hash` of up-to-date pods, where a dump tells it.
+    pub revision: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    Deployment(Deployment),
+    ReplicaSet,
+    ReplicationController,
+    StatefulSet(StatefulSet),
+    DaemonSet(DaemonSet),
+    Job(Job),
+}
+
+/// A count of pods, or a percentage of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Count(u32),
+    Percent(u32),
+}
+
+impl Share {
+    pub fn rounded_up(self, total: usize) -> usize {
+        match self {
+            Self::Count(count) => count as usize,
+            Self::Percent(percent) => total.saturating_mul(percent as usize).div_ceil(100),
+        }
+    }
+
+    pub fn rounded_down(self, total: usize) -> usize {
+        match self {
+            Self::Count(count) => count as usize,
+            Self::Percent(percent) => total.saturating_mul(percent as usize) / 100,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rolling {
+    pub max_surge: Share,
+    pub max_unavailable: Share,
+}
+
+impl Rolling {
+    pub const DEPLOYMENT: Self = Self { max_surge: Share::Percent(25), max_unavailable: Share::Percent(25) };
+    pub const DAEMON_SET: Self = Self { max_surge: Share::Count(0), max_unavailable: Share::Count(1) };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Deployment {
+    /// `None` for `Recreate`.
+    pub rolling: Option<Rolling>,
+    pub paused: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StatefulSet {
+    pub parallel: bool,
+    /// Pods from this index up get a new template. `None` for `OnDelete`.
+    pub partition: Option<u32>,
+    pub first_ordinal: u32,
+    pub claim_templates: Vec<Claim>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DaemonSet {
+    /// `None` for `OnDelete`.
+    pub rolling: Option<Rolling>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Job {
+    pub completions: Option<u32>,
+    pub backoff_limit: u32,
+    pub suspended: bool,
+    /// `podReplacementPolicy: Failed`: a terminating pod is replaced only once it has stopped.
+    pub waits_for_terminating: bool,
+    /// Whether its failure policy ignores pods with `DisruptionTarget`.
+    pub ignores_disruptions: bool,
+    pub succeeded: u32,
+    pub failed: u32,
+    pub finished: bool,
+}
+
+/// Kept for its selector, which default topology spreading uses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Service {
+    pub meta: Meta,
+    pub selector: Selector,
+}

@@ -1,0 +1,103 @@
+//! The filters, in kube-scheduler's order. A node reports the first that rejects the pod.
+
+use holdfast_model::{Amount, HostPort, Node, Resource, Taint, well_known};
+
+use crate::census::{Pull, StanceId};
+use crate::fit::SpreadLimit;
+use crate::{Fit, NodeId, Rejection, Site, Trial};
+
+static CORDON: Taint = Taint::no_schedule(well_known::UNSCHEDULABLE);
+
+pub(crate) fn require(holds: bool, otherwise: Rejection) -> Result<(), Rejection> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+impl<'e> Trial<'e> {
+    pub fn check(&self, fit: &Fit<'e>, id: NodeId) -> Result<(), Rejection> {
+        let site = self.site(id);
+        let node = site.node.as_deref().ok_or(Rejection::NodeRules)?;
+        fit.check_node(node)?;
+        require(fit.ports.is_empty() || fit.collisions(site.ports.iter()) == 0, Rejection::Ports)?;
+        if fit.shortfalls(site).next().is_some() {
+            return Err(if fit.exceeds(node) { Rejection::TooBig } else { Rejection::Resources });
+        }
+        if !fit.pod.spec.volumes.is_empty() {
+            fit.volumes.check_sharing(self, site)?;
+            fit.volumes.check_reach(node)?;
+        }
+        for limit in &fit.spread {
+            require(self.excess_skew(limit, id).ok_or(Rejection::SpreadLabel)? <= 0, Rejection::Spread)?;
+        }
+        require(self.has_company(fit, id), Rejection::Affinity)?;
+        let is_clear = |tally| self.census.around(tally, id).unwrap_or(0) == 0;
+        require(fit.anti_affinity.iter().copied().all(is_clear), Rejection::AntiAffinity)?;
+        require(self.objections(fit, id).next().is_none(), Rejection::OthersAntiAffinity)
+    }
+
+    pub fn fits(&self, fit: &Fit<'e>, id: NodeId) -> bool {
+        self.check(fit, id).is_ok()
+    }
+
+    /// Whether the node would reject the pod whichever of its pods were taken away.
+    pub fn is_hopeless(&self, fit: &Fit<'e>, id: NodeId) -> bool {
+        self.site(id).node.as_deref().is_none_or(|node| {
+            fit.check_node(node).is_err()
+                || fit.exceeds(node)
+                || fit.volumes.check_reach(node).is_err()
+                || fit.spread.iter().any(|limit| self.excess_skew(limit, id).is_none())
+                || !self.has_company(fit, id)
+        })
+    }
+
+    /// How many matching pods too many the node's domain has. `None` if the node lacks the key.
+    pub(crate) fn excess_skew(&self, limit: &SpreadLimit, id: NodeId) -> Option<i64> {
+        Some(
+            self.census.around(limit.tally, id)?
+                - self.census.minimum(limit.tally, limit.min_domains)
+                - limit.lead,
+        )
+    }
+
+    /// Required pod affinity. The first pod of a group that wants its own company may go anywhere.
+    fn has_company(&self, fit: &Fit<'e>, id: NodeId) -> bool {
+        let counts = || fit.affinity.iter().map(|tally| self.census.around(*tally, id));
+        let is_first = || fit.affinity.iter().all(|tally| self.census.is_zero_everywhere(*tally));
+        counts().all(|count| count > Some(0))
+            || (fit.satisfies_own_affinity && counts().all(|count| count.is_some()) && is_first())
+    }
+
+    /// Other pods' required anti-affinity to this one, each with the number of pods that object.
+    pub(crate) fn objections<'a>(
+        &'a self,
+        fit: &'a Fit<'e>,
+        id: NodeId,
+    ) -> impl Iterator<Item = (StanceId, i64)> + 'a {
+        (self.census.stances_towards(fit.cohort, fit.pod.meta.namespace(), &fit.namespace_labels, id))
+            .filter(|(_, pull, _)| *pull == Pull::Forbids)
+            .map(|(stance, _, objectors)| (stance, objectors))
+    }
+}
+
+impl Fit<'_> {
+    fn check_node(&self, node: &Node) -> Result<(), Rejection> {
+        let spec = &self.pod.spec;
+        require(!node.cordoned || CORDON.is_tolerated(&spec.tolerations), Rejection::Cordoned)?;
+        require(node.admits(&spec.tolerations), Rejection::Taint)?;
+        require(spec.node_rules.matches(node), Rejection::NodeRules)
+    }
+
+    fn exceeds(&self, node: &Node) -> bool {
+        self.demands.iter().any(|(resource, amount)| *amount > node.allocatable.amount(resource))
+    }
+
+    /// Each resource that the node has too little of, and by how much.
+    pub(crate) fn shortfalls(&self, site: &Site) -> impl Iterator<Item = (&Resource, Amount)> {
+        (self.demands.iter().map(|(resource, amount)| (resource, amount - site.free.amount(resource))))
+            .filter(|(_, missing)| *missing > 0)
+    }
+
+    /// How many of these ports are in the pod's way.
+    pub(crate) fn collisions<'a>(&self, used: impl Iterator<Item = &'a HostPort>) -> usize {
+        used.filter(|used| self.ports.iter().any(|port| port.collides_with(used))).count()
+    }
+}

@@ -1,0 +1,220 @@
+//! kube-scheduler's default scores. Each ranks the nodes from 0 to 100, and their weighted sum decides.
+
+use holdfast_model::{Amount, Effect, Kind, Name, Node, Pod, Selector, Set, Spread, well_known};
+
+use crate::census::Pull;
+use crate::site::{SCORED, scoring_footprint};
+use crate::{Fit, NodeId, Site, Trial};
+
+const BEST: i64 = 100;
+
+/// Returns nothing when it would give every node the same.
+type Score = for<'e> fn(&mut Trial<'e>, &Fit<'e>, &[NodeId]) -> Vec<i64>;
+
+const SCORES: [(i64, Score); 7] = [
+    (3, few_unwanted_taints),
+    (2, preferred_nodes),
+    (2, soft_spread),
+    (2, preferred_neighbours),
+    (1, least_allocated),
+    (1, balanced_allocation),
+    (1, images_at_hand),
+];
+
+impl<'e> Trial<'e> {
+    /// A score for each of `nodes`, which must all fit the pod. Only the differences mean anything.
+    pub fn scores(&mut self, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+        let mut totals = vec![0; nodes.len()];
+        for (weight, score) in SCORES {
+            for (total, score) in totals.iter_mut().zip(score(self, fit, nodes)) {
+                *total += weight * score;
+            }
+        }
+        totals
+    }
+
+    fn each(&self, nodes: &[NodeId], score: impl Fn(&Site, &Node) -> i64) -> Vec<i64> {
+        let sites = nodes.iter().map(|id| self.site(*id));
+        sites.map(|site| site.node.as_ref().map_or(0, |node| score(site, node))).collect()
+    }
+}
+
+fn as_share_of_highest(mut scores: Vec<i64>) -> Vec<i64> {
+    if let Some(highest @ 1..) = scores.iter().copied().max() {
+        scores.iter_mut().for_each(|score| *score = BEST * *score / highest);
+    }
+    scores
+}
+
+fn few_unwanted_taints<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let unwanted = trial.each(nodes, |_, node| {
+        let soft = node.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule);
+        soft.filter(|taint| !taint.is_tolerated(&fit.pod.spec.tolerations)).count() as i64
+    });
+    as_share_of_highest(unwanted).into_iter().map(|share| BEST - share).collect()
+}
+
+fn preferred_nodes<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let preferences = &fit.pod.spec.preferred_nodes;
+    if preferences.is_empty() {
+        return Vec::new();
+    }
+    as_share_of_highest(trial.each(nodes, |_, node| {
+        preferences
+            .iter()
+            .filter(|preference| preference.term.matches(node))
+            .map(|preference| preference.weight)
+            .sum()
+    }))
+}
+
+fn soft_spread<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let pod = &fit.pod;
+    // With the default constraints, a node that has no zone is still spread over by hostname.
+    let (constraints, required_keys): (Vec<Spread>, Vec<Name>) = match pod.spec.spread.as_slice() {
+        [] => (default_spread(trial, pod), Vec::new()),
+        own => own
+            .iter()
+            .filter(|spread| !spread.hard)
+            .map(|spread| (spread.clone(), spread.topology_key.clone()))
+            .unzip(),
+    };
+    if constraints.is_empty() {
+        return Vec::new();
+    }
+    let tallies: Vec<_> =
+        constraints.iter().map(|spread| trial.spread_tally(pod, spread, &required_keys)).collect();
+    let census = &trial.census;
+    let takes_part = |id: NodeId| {
+        required_keys.is_empty() || tallies.iter().all(|tally| census.domain(*tally, id).is_some())
+    };
+
+    let mut crowding: Vec<Option<f64>> = nodes.iter().map(|id| takes_part(*id).then_some(0.0)).collect();
+    for (spread, &tally) in constraints.iter().zip(&tallies) {
+        let taking_part = nodes.iter().zip(&crowding).filter(|(_, crowding)| crowding.is_some());
+        let domains = match spread.topology_key == well_known::HOSTNAME {
+            true => taking_part.count(),
+            false => taking_part.map(|(id, _)| census.domain(tally, *id)).collect::<Set<_>>().len(),
+        };
+        let weight = (domains as f64 + 2.0).ln();
+        for (id, crowding) in nodes.iter().zip(&mut crowding) {
+            if let (Some(crowding), Some(count)) = (crowding, census.around(tally, *id)) {
+                *crowding += count as f64 * weight + (spread.max_skew - 1) as f64;
+            }
+        }
+    }
+    let crowding: Vec<Option<i64>> =
+        crowding.iter().map(|value| value.map(|value| value.round() as i64)).collect();
+    let (least, most) = extremes(crowding.iter().flatten().copied());
+    let score = |value: i64| if most == 0 { BEST } else { BEST * (most + least - value) / most };
+    crowding.into_iter().map(|value| value.map_or(0, score)).collect()
+}
+
+/// A pod with no constraints of its own is spread from its siblings and from its Services' other pods.
+fn default_spread(trial: &Trial<'_>, pod: &Pod) -> Vec<Spread> {
+    let store = trial.store();
+    let spreads = |kind| matches!(kind, Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet);
+    let owner = store.owner_of(&pod.meta).filter(|owner| spreads(owner.kind())).map(|owner| &owner.selector);
+    let selectors = store.services_of(pod).map(|service| &service.selector).chain(owner);
+    let selector: Selector = selectors.flat_map(Selector::requirements).cloned().collect();
+    let constraint = |(key, max_skew): (&str, i64)| Spread {
+        topology_key: key.into(),
+        max_skew,
+        hard: false,
+        selector: selector.clone(),
+        match_label_keys: Vec::new(),
+        min_domains: 1,
+        honours_node_rules: true,
+        honours_taints: false,
+    };
+    if selector.is_empty() {
+        Vec::new()
+    } else {
+        [(well_known::HOSTNAME, 3), (well_known::ZONE, 5)].map(constraint).into()
+    }
+}
+
+fn preferred_neighbours<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let pod = &fit.pod;
+    let own: Vec<_> = (pod.spec.affinity.preferred.iter().map(|liked| (&liked.term, liked.weight)))
+        .chain(pod.spec.anti_affinity.preferred.iter().map(|shunned| (&shunned.term, -shunned.weight)))
+        .map(|(term, weight)| (trial.term_tally(pod, &term.topology_key, std::slice::from_ref(term)), weight))
+        .collect();
+    let census = &trial.census;
+    let pull = |id: &NodeId| {
+        let ours = own.iter().map(|(tally, weight)| weight * census.around(*tally, *id).unwrap_or(0));
+        let theirs = (census.stances_towards(fit.cohort, pod.meta.namespace(), &fit.namespace_labels, *id))
+            .map(|(_, pull, pods)| if let Pull::Weighs(weight) = pull { weight * pods } else { 0 });
+        ours.chain(theirs).sum()
+    };
+    let pulls: Vec<i64> = nodes.iter().map(pull).collect();
+    match extremes(pulls.iter().copied()) {
+        (least, most) if least >= most => Vec::new(),
+        (least, most) => pulls
+            .iter()
+            .map(|pull| (BEST as f64 * ((pull - least) as f64 / (most - least) as f64)) as i64)
+            .collect(),
+    }
+}
+
+fn extremes(values: impl Iterator<Item = i64>) -> (i64, i64) {
+    values.fold((i64::MAX, i64::MIN), |(least, most), value| (least.min(value), most.max(value)))
+}
+
+/// Goes by way of `i64`, from which the processor converts directly.
+fn real(amount: Amount) -> f64 {
+    amount.clamp(0, i64::MAX.into()) as i64 as f64
+}
+
+fn least_allocated<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let own = scoring_footprint(&fit.pod);
+    trial.each(nodes, |site, node| {
+        let spare = |index: usize| {
+            let capacity = node.allocatable.amount(&SCORED[index]);
+            let spare = capacity - site.scoring_used[index] - own[index];
+            (capacity > 0).then(|| (real(spare) * BEST as f64 / real(capacity)) as i64)
+        };
+        match (spare(0), spare(1)) {
+            (Some(cpu), Some(memory)) => (cpu + memory) / 2,
+            (cpu, memory) => cpu.or(memory).unwrap_or(0),
+        }
+    })
+}
+
+fn balanced_allocation<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let own = SCORED.map(|resource| fit.footprint.amount(&resource));
+    if own == [0, 0] {
+        return Vec::new();
+    }
+    trial.each(nodes, |site, node| {
+        let share = |index: usize| {
+            let capacity = node.allocatable.amount(&SCORED[index]);
+            let used = capacity - site.free.amount(&SCORED[index]) + own[index];
+            (capacity > 0).then(|| (real(used) / real(capacity)).min(1.0))
+        };
+        let deviation = share(0).zip(share(1)).map_or(0.0, |(cpu, memory)| (cpu - memory).abs() / 2.0);
+        ((1.0 - deviation) * BEST as f64) as i64
+    })
+}
+
+/// An image counts by its size, and less if few nodes have it, so that those do not draw every pod.
+fn images_at_hand<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    const LEAST_BYTES: i64 = 23 << 20;
+    const MOST_BYTES_PER_CONTAINER: i64 = 1000 << 20;
+    let containers = &fit.pod.spec.containers;
+    let prevalence = |image| Some(*trial.nodes_with_image.get(image)? as f64 / trial.node_ids().len() as f64);
+    let images: Vec<_> =
+        containers.iter().filter_map(|own| Some((&own.image, prevalence(&own.image)?))).collect();
+    if images.is_empty() {
+        return Vec::new();
+    }
+    let most_bytes = MOST_BYTES_PER_CONTAINER * containers.len() as i64;
+    trial.each(nodes, |_, node| {
+        let bytes = images.iter().filter_map(|(image, prevalence)| {
+            let index = node.images.binary_search_by(|(name, _)| name.cmp(image)).ok()?;
+            Some((node.images[index].1 as f64 * prevalence) as i64)
+        });
+        BEST * (bytes.fold(0, i64::saturating_add).clamp(LEAST_BYTES, most_bytes) - LEAST_BYTES)
+            / (most_bytes - LEAST_BYTES)
+    })
+}

@@ -1,0 +1,85 @@
+//! Changes that are tried and then rolled back.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use holdfast_model::{Pod, Uid};
+
+use crate::{Engine, NodeId, Resident, Standing};
+
+/// The engine with some pods added or taken away. Dropping it restores the engine.
+///
+/// A trial change costs what a real one does, and goes through the same code.
+pub struct Trial<'e> {
+    pub(crate) engine: &'e mut Engine,
+    undo: Vec<Undo>,
+}
+
+enum Undo {
+    Placed(Uid),
+    Removed(NodeId, Resident),
+}
+
+impl<'e> Trial<'e> {
+    pub(crate) fn new(engine: &'e mut Engine) -> Self {
+        Self { engine, undo: Vec::new() }
+    }
+
+    /// Takes a pod off its node, if it is on one.
+    pub fn remove(&mut self, uid: &Uid) {
+        if let Some((node, resident)) = self.engine.move_out(uid) {
+            self.undo.push(Undo::Removed(node, resident));
+        }
+    }
+
+    /// Puts a pod on a node, whether or not it fits.
+    pub fn place(&mut self, pod: &Arc<Pod>, node: NodeId) {
+        self.remove(pod.uid());
+        let resident = self.engine.resident_for(pod, Standing::Held);
+        self.engine.move_in(node, resident);
+        self.undo.push(Undo::Placed(pod.uid().clone()));
+    }
+
+    /// Runs `question`, and rolls back what it changed.
+    pub fn briefly<T>(&mut self, question: impl FnOnce(&mut Self) -> T) -> T {
+        let mark = self.undo.len();
+        let answer = question(self);
+        self.roll_back_to(mark);
+        answer
+    }
+
+    /// Answers `question` as if these pods were gone.
+    pub fn without<'u, T>(
+        &mut self,
+        pods: impl IntoIterator<Item = &'u Uid>,
+        question: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.briefly(|trial| {
+            pods.into_iter().for_each(|uid| trial.remove(uid));
+            question(trial)
+        })
+    }
+
+    fn roll_back_to(&mut self, mark: usize) {
+        for undo in self.undo.drain(mark..).rev() {
+            match undo {
+                Undo::Placed(uid) => drop(self.engine.move_out(&uid)),
+                Undo::Removed(node, resident) => self.engine.move_in(node, resident),
+            }
+        }
+    }
+}
+
+impl Deref for Trial<'_> {
+    type Target = Engine;
+
+    fn deref(&self) -> &Engine {
+        self.engine
+    }
+}
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        self.roll_back_to(0);
+    }
+}

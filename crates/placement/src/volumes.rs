@@ -1,0 +1,248 @@
+//! The volume filters: who shares a disk, how many can be attached, and where a volume can be reached.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use holdfast_model::{
+    AccessMode, Claim, CsiDriver, CsiNode, Disk, Exclusive, Key, Name, Node, Pod, PodVolume, StorageCapacity,
+    StorageClass, Store, Volume, well_known,
+};
+
+use crate::filters::require;
+use crate::{Blocked, Engine, Fit, NodeId, Rejection, Site, Trial};
+
+/// Each label that places a volume, and the label that stands in for it on a newer node.
+const ZONE_LABELS: [(&str, &str); 4] = [
+    (well_known::BETA_ZONE, well_known::ZONE),
+    (well_known::BETA_REGION, well_known::REGION),
+    (well_known::ZONE, well_known::ZONE),
+    (well_known::REGION, well_known::REGION),
+];
+
+#[derive(Default)]
+pub(crate) struct VolumeNeeds {
+    bound: Vec<Arc<Volume>>,
+    /// Smallest first, so that a small claim does not take the only large volume.
+    late: Vec<LateClaim>,
+    pub(crate) exclusive_claims: Vec<Key>,
+    inline: Vec<(Disk, Exclusive)>,
+    disks: BTreeSet<Disk>,
+}
+
+/// A claim that waits for its first pod.
+struct LateClaim {
+    claim: Arc<Claim>,
+    class: Arc<StorageClass>,
+    /// Smallest first.
+    candidates: Vec<Arc<Volume>>,
+    /// The pools that are large enough, if the driver reports its capacity.
+    pools: Option<Vec<Arc<StorageCapacity>>>,
+}
+
+/// What must happen to a claim before its pod can be bound.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VolumeStep {
+    Reserve(Arc<Volume>, Arc<Claim>),
+    Provision(Arc<Claim>),
+    /// It has been asked for already.
+    Await(Arc<Claim>),
+}
+
+impl VolumeStep {
+    pub fn claim(&self) -> &Claim {
+        let (Self::Reserve(_, claim) | Self::Provision(claim) | Self::Await(claim)) = self;
+        claim
+    }
+}
+
+impl VolumeNeeds {
+    pub(crate) fn of(pod: &Pod, store: &Store) -> Result<Self, Blocked> {
+        let mut needs = Self::default();
+        let mut seen = BTreeSet::new();
+        for volume in &pod.spec.volumes {
+            if let PodVolume::Inline { disk, exclusive } = volume {
+                needs.inline.push((disk.clone(), *exclusive));
+            }
+            let Some(key) = pod.claim_of(volume).filter(|key| seen.insert(key.clone())) else { continue };
+            let claim = store.get::<Claim>(&key).ok_or_else(|| Blocked::ClaimMissing(key.clone()))?;
+            let is_own = claim.meta.owner.as_ref().is_some_and(|owner| owner.uid == pod.meta.uid);
+            if claim.lost {
+                return Err(Blocked::ClaimLost(key));
+            } else if claim.meta.deletion.is_some() {
+                return Err(Blocked::ClaimDeleted(key));
+            } else if matches!(volume, PodVolume::Ephemeral { .. }) && !is_own {
+                return Err(Blocked::ClaimOfAnother(key));
+            }
+            match &claim.volume {
+                Some(name) if claim.bound => {
+                    let volume =
+                        store.named::<Volume>(name).ok_or_else(|| Blocked::VolumeMissing(name.clone()))?;
+                    needs.bound.push(volume.clone());
+                }
+                Some(_) => return Err(Blocked::ClaimUnbound),
+                None => needs.late.push(LateClaim::of(claim, store).ok_or(Blocked::ClaimUnbound)?),
+            }
+            if claim.terms.modes.contains(&AccessMode::ReadWriteOncePod) {
+                needs.exclusive_claims.push(key);
+            }
+        }
+        needs.late.sort_by_key(|late| late.claim.terms.bytes);
+        needs.disks = disks_of(pod, store).collect();
+        Ok(needs)
+    }
+
+    /// The filters that depend on other pods.
+    pub(crate) fn check_sharing(&self, engine: &Engine, site: &Site) -> Result<(), Rejection> {
+        require(self.rivals_for_disks(site) == 0, Rejection::DiskConflict)?;
+        require(self.rivals_for_claims(engine) == 0, Rejection::ExclusiveClaim)?;
+        require(self.excess_attachments(engine, site).is_empty(), Rejection::AttachLimit)
+    }
+
+    /// The filters that depend on the node alone.
+    pub(crate) fn check_reach(&self, node: &Node) -> Result<(), Rejection> {
+        require(self.bound.iter().all(|volume| volume.is_reachable_from(node)), Rejection::VolumeAffinity)?;
+        self.steps(node)?;
+        require(self.bound.iter().all(|volume| shares_zone(volume, node)), Rejection::VolumeZone)
+    }
+
+    pub(crate) fn rivals_for_disks(&self, site: &Site) -> usize {
+        if self.inline.is_empty() {
+            return 0;
+        }
+        site.residents.iter().filter(|resident| self.contends_for_disk(&resident.pod)).count()
+    }
+
+    pub(crate) fn contends_for_disk(&self, other: &Pod) -> bool {
+        other.spec.volumes.iter().any(|volume| {
+            let PodVolume::Inline { disk, exclusive: theirs } = volume else { return false };
+            self.inline.iter().any(|(own, ours)| own == disk && [ours, theirs].contains(&&Exclusive::Always))
+        })
+    }
+
+    pub(crate) fn rivals_for_claims(&self, engine: &Engine) -> usize {
+        self.exclusive_claims.iter().filter_map(|claim| engine.claim_users.get(claim)).sum()
+    }
+
+    /// Each driver whose limit the pod would pass, and by how many disks.
+    pub(crate) fn excess_attachments(&self, engine: &Engine, site: &Site) -> Vec<(Name, usize)> {
+        let store = engine.store();
+        let Some(csi) = store.named::<CsiNode>(&site.name).filter(|_| !self.disks.is_empty()) else {
+            return Vec::new();
+        };
+        let attachments = engine.attachments_by_node.get(&site.name).map_or(0, Vec::len);
+        let at_most = site.volume_count + attachments + self.disks.len();
+        let excess = |(driver, limit): &(Name, usize)| {
+            if at_most <= *limit {
+                return None;
+            }
+            let in_use = site.residents.iter().flat_map(|resident| disks_of(&resident.pod, store));
+            let present: BTreeSet<Disk> =
+                in_use.chain(attached_disks(engine, site)).filter(|disk| disk.driver == *driver).collect();
+            let new =
+                self.disks.iter().filter(|disk| disk.driver == *driver && !present.contains(disk)).count();
+            let excess = (present.len() + new).saturating_sub(*limit);
+            (new > 0 && excess > 0).then(|| (driver.clone(), excess))
+        };
+        csi.limits.iter().filter_map(excess).collect()
+    }
+
+    fn steps(&self, node: &Node) -> Result<Vec<VolumeStep>, Rejection> {
+        let mut steps = Vec::new();
+        for LateClaim { claim, class, candidates, pools } in &self.late {
+            let is_taken = |volume| {
+                steps
+                    .iter()
+                    .any(|step| matches!(step, VolumeStep::Reserve(taken, _) if Arc::ptr_eq(taken, volume)))
+            };
+            let step =
+                match candidates.iter().find(|volume| volume.is_reachable_from(node) && !is_taken(volume)) {
+                    Some(volume) if volume.claim.is_some() => VolumeStep::Await(claim.clone()),
+                    Some(volume) => VolumeStep::Reserve(volume.clone(), claim.clone()),
+                    None => {
+                        let is_elsewhere =
+                            claim.selected_node.as_ref().is_some_and(|name| name != node.meta.name())
+                                || candidates.iter().any(|volume| volume.claim.is_some());
+                        require(!is_elsewhere && class.provisions_for(node), Rejection::NoVolume)?;
+                        let serves = |pool: &Arc<StorageCapacity>| pool.nodes.matches(&node.meta.labels);
+                        require(
+                            pools.as_ref().is_none_or(|pools| pools.iter().any(serves)),
+                            Rejection::NoCapacity,
+                        )?;
+                        match claim.selected_node {
+                            Some(_) => VolumeStep::Await(claim.clone()),
+                            None => VolumeStep::Provision(claim.clone()),
+                        }
+                    }
+                };
+            steps.push(step);
+        }
+        Ok(steps)
+    }
+}
+
+impl LateClaim {
+    /// `None` if the claim does not wait for a pod.
+    fn of(claim: &Arc<Claim>, store: &Store) -> Option<Self> {
+        let class = store.named::<StorageClass>(claim.terms.class_name()).filter(|class| class.binds_late)?;
+        let mut candidates: Vec<_> =
+            store.all::<Volume>().filter(|volume| volume.suits(claim)).cloned().collect();
+        // Once a volume is reserved or a node chosen, no other will do.
+        if claim.selected_node.is_some() || candidates.iter().any(|volume| volume.claim.is_some()) {
+            candidates.retain(|volume| volume.claim.is_some());
+        }
+        candidates.sort_by_key(|volume| volume.terms.bytes);
+        let reports_capacity =
+            store.named::<CsiDriver>(&class.provisioner).is_some_and(|driver| driver.reports_capacity);
+        let pools = reports_capacity.then(|| {
+            (store.all::<StorageCapacity>())
+                .filter(|pool| {
+                    pool.class == *class.meta.name() && pool.largest_volume >= Some(claim.terms.bytes)
+                })
+                .cloned()
+                .collect()
+        });
+        Some(Self { claim: claim.clone(), class: class.clone(), candidates, pools })
+    }
+}
+
+/// The disks that a pod needs attached. A claim with no volume yet stands for the one that it will get.
+pub(crate) fn disks_of<'a>(pod: &'a Pod, store: &'a Store) -> impl Iterator<Item = Disk> + 'a {
+    pod.spec.volumes.iter().filter_map(|volume| {
+        if let PodVolume::Inline { disk, .. } = volume {
+            return Some(disk.clone());
+        }
+        let claim = store.get::<Claim>(&pod.claim_of(volume)?)?;
+        match claim.volume.as_ref().and_then(|name| store.named::<Volume>(name)) {
+            Some(volume) => volume.disk.clone(),
+            None => {
+                let driver = store.named::<StorageClass>(claim.terms.class_name())?.provisioner.clone();
+                Some(Disk { driver, handle: format!("claim {}", claim.meta.key).into() })
+            }
+        }
+    })
+}
+
+/// The disks that have a VolumeAttachment on the node, whether or not a pod still uses them.
+pub(crate) fn attached_disks<'a>(engine: &'a Engine, site: &Site) -> impl Iterator<Item = Disk> + use<'a> {
+    (engine.attachments_by_node.get(&site.name).into_iter().flatten())
+        .filter_map(|attachment| engine.store().named::<Volume>(attachment.volume.as_ref()?)?.disk.clone())
+}
+
+fn shares_zone(volume: &Volume, node: &Node) -> bool {
+    let labels = &node.meta.labels;
+    let is_unzoned = ZONE_LABELS.iter().all(|(key, _)| labels.get(key).is_none());
+    is_unzoned
+        || ZONE_LABELS.iter().all(|(key, successor)| {
+            volume.meta.labels.get(key).is_none_or(|zones| {
+                let own = labels.get(key).or_else(|| labels.get(successor));
+                own.is_some_and(|own| zones.split("__").any(|zone| zone.trim() == own))
+            })
+        })
+}
+
+impl<'e> Trial<'e> {
+    /// What is still to do for the pod's claims on a node that it fits. Empty when all are bound.
+    pub fn volume_steps(&self, fit: &Fit<'e>, id: NodeId) -> Vec<VolumeStep> {
+        self.site(id).node.as_ref().and_then(|node| fit.volumes.steps(node).ok()).unwrap_or_default()
+    }
+}

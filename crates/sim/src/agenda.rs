@@ -1,0 +1,69 @@
+//! Virtual time: what is due, in order. The clock jumps from one entry to the next.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use holdfast_model::{Map, Time};
+
+/// A time, and a serial number that keeps entries of one time in the order they were made.
+type Slot = (Time, u64);
+
+pub(crate) struct Agenda<T> {
+    entries: BTreeMap<Slot, T>,
+    serial: u64,
+}
+
+impl<T> Default for Agenda<T> {
+    fn default() -> Self {
+        Self { entries: BTreeMap::new(), serial: 0 }
+    }
+}
+
+impl<T> Agenda<T> {
+    pub(crate) fn add(&mut self, at: Time, entry: T) -> Slot {
+        self.serial += 1;
+        self.entries.insert((at, self.serial), entry);
+        (at, self.serial)
+    }
+
+    pub(crate) fn next_time(&self) -> Option<Time> {
+        self.entries.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    pub(crate) fn pop_due(&mut self, now: Time) -> Option<T> {
+        self.entries.first_entry().filter(|entry| entry.key().0 <= now).map(|entry| entry.remove())
+    }
+}
+
+/// An agenda on which each task stands once, at the earliest time that it was asked for.
+pub(crate) struct Tasks<T> {
+    agenda: Agenda<T>,
+    slots: Map<T, Slot>,
+}
+
+impl<T> Default for Tasks<T> {
+    fn default() -> Self {
+        Self { agenda: Agenda::default(), slots: Map::default() }
+    }
+}
+
+impl<T: Clone + Eq + Hash> Tasks<T> {
+    pub(crate) fn add(&mut self, at: Time, task: T) {
+        match self.slots.get(&task) {
+            Some((planned, _)) if *planned <= at => return,
+            Some(slot) => drop(self.agenda.entries.remove(slot)),
+            None => {}
+        }
+        self.slots.insert(task.clone(), self.agenda.add(at, task));
+    }
+
+    pub(crate) fn next_time(&self) -> Option<Time> {
+        self.agenda.next_time()
+    }
+
+    pub(crate) fn pop_due(&mut self, now: Time) -> Option<T> {
+        let task = self.agenda.pop_due(now)?;
+        self.slots.swap_remove(&task);
+        Some(task)
+    }
+}

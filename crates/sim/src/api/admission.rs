@@ -1,0 +1,146 @@
+//! What the API server does to a new pod, in its order: defaults, mutation, then checks.
+
+use std::sync::Arc;
+
+use holdfast_model::{
+    Effect, Key, Labels, Meta, Pod, PodSpec, PriorityClass, Requirements, Resources, RuntimeClass, Test,
+    Toleration, own_values, well_known,
+};
+
+use super::{Api, Refusal, limit_range};
+
+pub(super) fn system_priority_classes() -> [PriorityClass; 2] {
+    [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)].map(
+        |(name, value)| PriorityClass {
+            meta: Meta::named(Key::global(name)),
+            value,
+            is_default: false,
+            may_preempt: true,
+        },
+    )
+}
+
+impl Api {
+    pub(crate) fn admit(&mut self, pod: &mut Pod) -> Result<(), Refusal> {
+        let mut spec = PodSpec::clone(&pod.spec);
+        let namespace = pod.meta.namespace();
+        default_requests(&mut spec);
+        limit_range::apply_defaults(&self.store, namespace, &mut spec);
+        self.set_priority(&mut spec)?;
+        self.add_default_tolerations(&mut spec);
+        self.apply_runtime_class(&mut spec);
+        merge_label_keys(&mut spec, &pod.meta.labels);
+        check_requests(&spec)?;
+        limit_range::check(&self.store, namespace, &spec)?;
+        self.quotas.check(&self.store, namespace, &spec)?;
+        if *self.last_admitted != spec {
+            self.last_admitted = Arc::new(spec);
+        }
+        pod.spec = self.last_admitted.clone();
+        Ok(())
+    }
+
+    fn set_priority(&self, spec: &mut PodSpec) -> Result<(), Refusal> {
+        let class = match &spec.priority_class {
+            Some(name) => Some(
+                (self.store.named::<PriorityClass>(name))
+                    .ok_or_else(|| Refusal(format!("no PriorityClass with name {name} was found")))?,
+            ),
+            None => self
+                .store
+                .all::<PriorityClass>()
+                .filter(|class| class.is_default)
+                .min_by_key(|class| class.value),
+        };
+        let (priority, may_preempt) = class.map_or((0, true), |class| (class.value, class.may_preempt));
+        if let Some(written) = spec.priority.filter(|written| *written != priority) {
+            return Err(Refusal(format!(
+                "spec.priority is {written}, but its PriorityClass gives {priority}; set priorityClassName only"
+            )));
+        }
+        if spec.may_preempt.is_some_and(|written| written != may_preempt) {
+            return Err(Refusal(
+                "spec.preemptionPolicy differs from that of its PriorityClass; set it on the class only"
+                    .to_owned(),
+            ));
+        }
+        spec.priority_class = class.map(|class| class.meta.name().clone());
+        (spec.priority, spec.may_preempt) = (Some(priority), Some(may_preempt));
+        Ok(())
+    }
+
+    fn add_default_tolerations(&self, spec: &mut PodSpec) {
+        for (key, seconds) in [
+            (well_known::NOT_READY, self.settings.default_not_ready_toleration_seconds),
+            (well_known::UNREACHABLE, self.settings.default_unreachable_toleration_seconds),
+        ] {
+            if !spec.tolerations.iter().any(|toleration| toleration.concerns(key, Effect::NoExecute)) {
+                spec.tolerations.push(Toleration::exists(key, Effect::NoExecute, Some(seconds.into())));
+            }
+        }
+    }
+
+    /// A class that the input lacks is taken to add nothing.
+    fn apply_runtime_class(&self, spec: &mut PodSpec) {
+        let Some(class) = spec.runtime_class.as_ref().and_then(|name| self.store.named::<RuntimeClass>(name))
+        else {
+            return;
+        };
+        spec.overhead = class.overhead.clone();
+        spec.node_rules.selector = spec.node_rules.selector.merged(&class.node_selector);
+        for toleration in &class.tolerations {
+            if !spec.tolerations.contains(toleration) {
+                spec.tolerations.push(toleration.clone());
+            }
+        }
+    }
+}
+
+/// A limit without a request is the request too.
+fn default_requests(spec: &mut PodSpec) {
+    for container in &mut spec.containers {
+        container.resources.requests.fill_from(&container.resources.limits);
+    }
+    if !spec.pod_level.limits.is_empty() {
+        let containers = spec.peak(|container| container.resources.requests.clone());
+        let shared = containers
+            .iter()
+            .filter(|(resource, _)| resource.can_be_pod_level() && !resource.is_huge_pages());
+        spec.pod_level
+            .requests
+            .fill_from(&shared.map(|(resource, amount)| (resource.clone(), amount)).collect());
+        spec.pod_level.requests.fill_from(&spec.pod_level.limits);
+    }
+}
+
+fn merge_label_keys(spec: &mut PodSpec, labels: &Labels) {
+    for term in spec.affinity.terms_mut().chain(spec.anti_affinity.terms_mut()) {
+        let same = own_values(labels, &term.match_label_keys, Test::In);
+        term.selector =
+            term.selector.and(same.chain(own_values(labels, &term.mismatch_label_keys, Test::NotIn)));
+    }
+    for spread in &mut spec.spread {
+        spread.selector = spread.selector.and(own_values(labels, &spread.match_label_keys, Test::In));
+    }
+}
+
+fn check_requests(spec: &PodSpec) -> Result<(), Refusal> {
+    let check = |whose: &str, less: &Resources, more: &Resources, bound: &str| {
+        for (resource, request) in less.iter() {
+            if let Some(limit) = more.get(resource).filter(|limit| request > *limit) {
+                let (request, limit) = (resource.format(request), resource.format(limit));
+                return Err(Refusal(format!(
+                    "{whose} requests {request} of {resource}, which is more than {bound} of {limit}"
+                )));
+            }
+        }
+        Ok(())
+    };
+    for container in &spec.containers {
+        let Requirements { requests, limits } = &container.resources;
+        check(&format!("container {}", container.name), requests, limits, "its limit")?;
+    }
+    check("the pod", &spec.pod_level.requests, &spec.pod_level.limits, "its limit")?;
+    let containers = spec.peak(|container| container.resources.requests.clone());
+    check("the sum of its containers", &containers, &spec.pod_level.requests, "the pod-level request")
+}

@@ -1,0 +1,72 @@
+//! The LimitRanger admission plugin.
+
+use holdfast_model::{LimitRange, Limits, PodSpec, Requirements, Resources, Store};
+
+use super::Refusal;
+
+pub(super) fn apply_defaults(store: &Store, namespace: &str, spec: &mut PodSpec) {
+    for range in store.in_namespace::<LimitRange>(namespace) {
+        // Within one LimitRange the last item wins.
+        for limits in range.containers.iter().rev() {
+            for container in &mut spec.containers {
+                container.resources.limits.fill_from(&limits.default_limits);
+                container.resources.requests.fill_from(&limits.default_requests);
+            }
+        }
+    }
+}
+
+pub(super) fn check(store: &Store, namespace: &str, spec: &PodSpec) -> Result<(), Refusal> {
+    for range in store.in_namespace::<LimitRange>(namespace) {
+        let refusal = |problem| Refusal(format!("LimitRange {}: {problem}", range.meta.name()));
+        for limits in &range.containers {
+            spec.containers
+                .iter()
+                .try_for_each(|own| within(limits, &own.resources, "Container"))
+                .map_err(refusal)?;
+        }
+        for limits in &range.pods {
+            let bare = PodSpec { overhead: Resources::default(), ..spec.clone() };
+            within(limits, &Requirements { requests: bare.requests(), limits: bare.limits() }, "Pod")
+                .map_err(refusal)?;
+        }
+    }
+    Ok(())
+}
+
+fn within(
+    bounds: &Limits,
+    Requirements { requests, limits }: &Requirements,
+    scope: &str,
+) -> Result<(), String> {
+    for (resource, least) in bounds.min.iter() {
+        let rule = || format!("minimum {resource} usage per {scope} is {}", resource.format(least));
+        let request =
+            requests.get(resource).ok_or_else(|| format!("{}, but no request is specified", rule()))?;
+        if let Some(low) =
+            [Some(request), limits.get(resource)].into_iter().flatten().find(|amount| *amount < least)
+        {
+            return Err(format!("{}, but it asks for {}", rule(), resource.format(low)));
+        }
+    }
+    for (resource, most) in bounds.max.iter() {
+        let rule = || format!("maximum {resource} usage per {scope} is {}", resource.format(most));
+        let limit = limits.get(resource).ok_or_else(|| format!("{}, but no limit is specified", rule()))?;
+        if let high = limit.max(requests.amount(resource))
+            && high > most
+        {
+            return Err(format!("{}, but it asks for {}", rule(), resource.format(high)));
+        }
+    }
+    for (resource, thousandths) in bounds.max_ratio.iter() {
+        let (request, limit) = (requests.amount(resource), limits.amount(resource));
+        if request == 0 || limit == 0 || limit * 1000 > request.saturating_mul(thousandths) {
+            let (ratio, request, limit) =
+                (thousandths as f64 / 1000.0, resource.format(request), resource.format(limit));
+            return Err(format!(
+                "{resource} max limit to request ratio per {scope} is {ratio}, but it has {limit} to {request}"
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,242 @@
+//! The simulated API server. A live test holds its admission and eviction to the real one.
+
+mod admission;
+mod limit_range;
+mod quota;
+mod removal;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use holdfast_model::{
+    Action, Change, Claim, Key, Kind, Map, Meta, Name, Namespace, Object, Pod, PodSpec, PodStatus, Reply,
+    Request, Scheduling, Settings, StorageClass, Store, Time, Uid, Volume, digest, well_known,
+};
+
+use self::quota::Quotas;
+pub use self::removal::{Death, EvictionRefusal};
+
+/// Why an object was not created, in the real API server's words.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal(pub String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone)]
+pub struct Api {
+    pub now: Time,
+    store: Store,
+    settings: Settings,
+    /// By owner's UID.
+    dependents: Map<Uid, BTreeMap<(Kind, Name), Object>>,
+    pods_by_node: Map<Name, BTreeMap<Key, Arc<Pod>>>,
+    quotas: Quotas,
+    /// When each terminating pod's grace period really ends; the object has it in whole seconds.
+    grace_ends: Map<Uid, Time>,
+    /// The next pod is likely to have the same spec, and then shares it.
+    last_admitted: Arc<PodSpec>,
+    writes: u64,
+    changes: Vec<Change>,
+    deaths: Vec<(Object, Death)>,
+}
+
+impl Api {
+    pub fn new(now: Time, settings: &Settings) -> Self {
+        let mut api = Self {
+            now,
+            store: Store::default(),
+            settings: settings.clone(),
+            dependents: Map::default(),
+            pods_by_node: Map::default(),
+            quotas: Quotas::default(),
+            grace_ends: Map::default(),
+            last_admitted: Arc::default(),
+            writes: 0,
+            changes: Vec::new(),
+            deaths: Vec::new(),
+        };
+        for class in admission::system_priority_classes() {
+            api.put(class);
+        }
+        api
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Creates an object from a manifest, with defaulting and admission.
+    pub fn create(&mut self, object: impl Into<Object>) -> Result<Object, Refusal> {
+        let mut object = object.into();
+        if self.store.object(object.kind(), object.key()).is_some() {
+            return Err(Refusal(format!(
+                "{} {:?} already exists",
+                object.kind().plural(),
+                object.meta().name()
+            )));
+        }
+        let meta = object.meta_mut();
+        (meta.uid, meta.created, meta.deletion) = (Uid::default(), None, None);
+        match &mut object {
+            Object::Pod(pod) => {
+                let pod = Arc::make_mut(pod);
+                (pod.status, pod.scheduling) = (PodStatus::default(), Scheduling::default());
+                self.admit(pod)?;
+            }
+            Object::Claim(claim) if claim.terms.class.is_none() => {
+                Arc::make_mut(claim).terms.class = self.default_storage_class();
+            }
+            _ => {}
+        }
+        Ok(self.put(object))
+    }
+
+    /// Stores an object as it is, under a new version. Gives it a UID and a namespace if it has none.
+    pub fn put(&mut self, object: impl Into<Object>) -> Object {
+        let mut object = object.into();
+        let namespace = object.meta().namespace();
+        if !namespace.is_empty() && self.store.named::<Namespace>(namespace).is_none() {
+            self.put(Namespace { meta: Meta::named(Key::global(namespace)) });
+        }
+        self.writes += 1;
+        let is_namespace = object.kind() == Kind::Namespace;
+        let meta = object.meta_mut();
+        meta.version = self.writes.to_string().into();
+        meta.created.get_or_insert(self.now.whole_seconds());
+        if meta.uid.is_empty() {
+            meta.uid = new_uid(&meta.key, self.writes);
+        }
+        if is_namespace {
+            meta.labels = meta.labels.with(well_known::NAMESPACE_NAME, &meta.key.name);
+        }
+        let change = self.store.put(object.clone());
+        self.record(change);
+        object
+    }
+
+    /// Takes an object out at once, with nothing that it owns.
+    pub fn remove(&mut self, kind: Kind, key: &Key) {
+        if let Some(change) = self.store.remove(kind, key) {
+            if let Some(gone) = &change.before {
+                self.grace_ends.swap_remove(&gone.meta().uid);
+            }
+            self.record(change);
+        }
+    }
+
+    pub(crate) fn edit_pod(&mut self, pod: &Pod, edit: impl FnOnce(&mut Pod)) {
+        let mut pod = pod.clone();
+        edit(&mut pod);
+        self.put(pod);
+    }
+
+    /// Answers a request from the loops.
+    pub(crate) fn serve(&mut self, Request { target, action, .. }: &Request) -> Reply {
+        let current =
+            self.store.object(target.kind, &target.key).filter(|object| target.is_current(object.meta()));
+        let Some(object) = current.cloned() else { return Reply::Outdated };
+        match (action.clone(), object) {
+            (Action::Verify, _) => {}
+            (Action::Bind { .. }, Object::Pod(pod)) if pod.node.is_some() || !pod.spec.gates.is_empty() => {
+                return Reply::Outdated;
+            }
+            (Action::Bind { node }, Object::Pod(pod)) => {
+                self.edit_pod(&pod, |pod| (pod.node, pod.scheduling.unscheduled) = (Some(node), None));
+            }
+            (Action::SetScheduling { scheduling, .. }, Object::Pod(pod)) => {
+                self.edit_pod(&pod, |pod| pod.scheduling = scheduling)
+            }
+            (Action::Mark(mark), Object::Pod(pod)) => self.edit_pod(&pod, |pod| pod.status.disruption = mark),
+            (Action::Delete(reason), Object::Pod(pod)) => self.delete_pod(&pod, Death::decided(&reason)),
+            (Action::SelectNode { node }, Object::Claim(claim)) => {
+                drop(self.put(Claim { selected_node: Some(node), ..Claim::clone(&claim) }))
+            }
+            (Action::ReserveVolume { claim, uid }, Object::Volume(volume)) => {
+                self.put(Volume { claim: Some((claim, uid)), ..Volume::clone(&volume) });
+            }
+            (_, other) => return Reply::Refused(format!("the action does not apply to {other}").into()),
+        }
+        Reply::Done
+    }
+
+    pub(crate) fn dependents(&self, owner: &Uid) -> impl Iterator<Item = &Object> {
+        self.dependents.get(owner).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub(crate) fn pods_of(&self, owner: &Uid) -> impl Iterator<Item = &Arc<Pod>> {
+        self.dependents(owner)
+            .filter_map(|object| if let Object::Pod(pod) = object { Some(pod) } else { None })
+    }
+
+    /// Finished pods too.
+    pub(crate) fn pods_on(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods_by_node.get(node).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Each owner of an object as `Kind/name`, nearest first.
+    pub(crate) fn owner_chain(&self, meta: &Meta) -> Vec<String> {
+        // References can form a loop.
+        const DEEPEST: usize = 8;
+        std::iter::successors(Some(meta), |meta| self.store.owner_of(meta).map(|owner| &owner.meta))
+            .filter_map(|meta| meta.owner.as_ref().map(|owner| format!("{}/{}", owner.kind, owner.name)))
+            .take(DEEPEST)
+            .collect()
+    }
+
+    pub(crate) fn default_storage_class(&self) -> Option<Name> {
+        let defaults = self.store.all::<StorageClass>().filter(|class| class.is_default);
+        defaults.max_by_key(|class| class.meta.created).map(|class| class.meta.name().clone())
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub(crate) fn take_deaths(&mut self) -> Vec<(Object, Death)> {
+        std::mem::take(&mut self.deaths)
+    }
+
+    fn record(&mut self, change: Change) {
+        let owner_of = |object: &Object| {
+            Some((object.meta().owner.as_ref()?.uid.clone(), (object.kind(), object.meta().name().clone())))
+        };
+        if let Some((owner, key)) = change.before.as_ref().and_then(owner_of) {
+            remove_nested(&mut self.dependents, &owner, &key);
+        }
+        if let Some(((owner, key), object)) =
+            change.after.as_ref().and_then(|object| owner_of(object).zip(Some(object)))
+        {
+            self.dependents.entry(owner).or_default().insert(key, object.clone());
+        }
+        let (before, after) = change.of::<Pod>();
+        if let Some((node, pod)) = before.and_then(|pod| pod.node.as_ref().zip(Some(pod))) {
+            remove_nested(&mut self.pods_by_node, node, &pod.meta.key);
+        }
+        if let Some((node, pod)) = after.and_then(|pod| pod.node.as_ref().zip(Some(pod))) {
+            self.pods_by_node.entry(node.clone()).or_default().insert(pod.meta.key.clone(), pod.clone());
+        }
+        self.quotas.follow(&self.store, &change);
+        self.changes.push(change);
+    }
+}
+
+fn remove_nested<K: Ord, V>(index: &mut Map<Name, BTreeMap<K, V>>, outer: &Name, inner: &K) {
+    if let Some(entries) = index.get_mut(outer) {
+        entries.remove(inner);
+        if entries.is_empty() {
+            index.swap_remove(outer);
+        }
+    }
+}
+
+/// Looks like a UUID, and is unique through its last part.
+fn new_uid(key: &Key, serial: u64) -> Uid {
+    let hash = digest(key.to_string().as_bytes());
+    format!("{:08x}-{:04x}-4{:03x}-8000-{serial:012x}", hash >> 32, (hash >> 16) & 0xffff, hash & 0xfff)
+        .into()
+}

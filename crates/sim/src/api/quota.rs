@@ -1,0 +1,122 @@
+//! The ResourceQuota admission plugin, for what pods use.
+
+use holdfast_model::{
+    Amount, Change, Key, Map, Name, Pod, PodSpec, PodTerm, QosClass, Quota, QuotaScope, Resource, Store,
+};
+
+use super::Refusal;
+
+/// What each quota's pods use, in the order of its `hard` list.
+#[derive(Clone, Default)]
+pub(super) struct Quotas(Map<Key, Vec<Amount>>);
+
+/// What one entry of a quota counts.
+enum Counts {
+    /// Finished pods too.
+    Objects,
+    Requests(Resource),
+    Limits(Resource),
+}
+
+fn counts(name: &str) -> Counts {
+    match (name.strip_prefix("limits."), name.strip_prefix("requests.")) {
+        _ if name == "count/pods" => Counts::Objects,
+        (Some(resource), _) => Counts::Limits(Resource::named(resource)),
+        (_, resource) => Counts::Requests(Resource::named(resource.unwrap_or(name))),
+    }
+}
+
+impl Quotas {
+    pub(super) fn follow(&mut self, store: &Store, change: &Change) {
+        match change.of::<Quota>() {
+            (_, Some(quota)) => {
+                self.0.insert(quota.meta.key.clone(), vec![0; quota.hard.len()]);
+                store.in_namespace::<Pod>(quota.meta.namespace()).for_each(|pod| self.charge(quota, pod, 1));
+            }
+            (Some(quota), None) => drop(self.0.swap_remove(&quota.meta.key)),
+            (None, None) => {}
+        }
+        let (before, after) = change.of::<Pod>();
+        for (pod, sign) in [(before, -1), (after, 1)].into_iter().filter_map(|(pod, sign)| Some((pod?, sign)))
+        {
+            store.in_namespace::<Quota>(pod.meta.namespace()).for_each(|quota| self.charge(quota, pod, sign));
+        }
+    }
+
+    fn charge(&mut self, quota: &Quota, pod: &Pod, sign: Amount) {
+        if let Some(used) = self.0.get_mut(&quota.meta.key).filter(|_| is_in_scope(quota, &pod.spec)) {
+            used.iter_mut()
+                .zip(usage(quota, &pod.spec, pod.is_finished()))
+                .for_each(|(used, own)| *used += sign * own);
+        }
+    }
+
+    pub(super) fn check(&self, store: &Store, namespace: &Name, spec: &PodSpec) -> Result<(), Refusal> {
+        for quota in store.in_namespace::<Quota>(namespace).filter(|quota| is_in_scope(quota, spec)) {
+            let name = quota.meta.name();
+            if let Some((entry, _)) = quota.hard.iter().find(|(entry, _)| is_left_unsaid(entry, spec)) {
+                return Err(Refusal(format!("failed quota: {name}: every container must specify {entry}")));
+            }
+            let used = self.0.get(&quota.meta.key).into_iter().flatten();
+            for (((entry, hard), used), wanted) in quota.hard.iter().zip(used).zip(usage(quota, spec, false))
+            {
+                if wanted > 0 && used + wanted > *hard {
+                    let (Counts::Requests(resource) | Counts::Limits(resource)) = counts(entry) else {
+                        return Err(Refusal(format!("exceeded quota: {name}, limited: {entry}={hard}")));
+                    };
+                    let [wanted, hard] = [wanted, *hard].map(|amount| resource.format(amount));
+                    return Err(Refusal(format!(
+                        "exceeded quota: {name}, requested: {entry}={wanted}, limited: {entry}={hard}"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn usage(quota: &Quota, spec: &PodSpec, is_finished: bool) -> impl Iterator<Item = Amount> {
+    let (requests, limits) = (spec.requests(), spec.limits());
+    quota.hard.iter().map(move |(entry, _)| match counts(entry) {
+        Counts::Objects => 1,
+        _ if is_finished => 0,
+        Counts::Requests(Resource::Pods) => 1,
+        // An extended resource is counted only under `requests.`, and huge pages have no limits entry.
+        Counts::Requests(resource) if resource.name().contains('/') && !entry.starts_with("requests.") => 0,
+        Counts::Limits(Resource::Other(_)) => 0,
+        Counts::Requests(resource) => requests.amount(&resource),
+        Counts::Limits(resource) => limits.amount(&resource),
+    })
+}
+
+/// A quota on CPU or memory obliges every container to state its own, unless the pod as a whole does.
+fn is_left_unsaid(entry: &str, spec: &PodSpec) -> bool {
+    let mut containers = spec.containers.iter().map(|container| &container.resources);
+    spec.pod_level.requests.is_empty()
+        && match counts(entry) {
+            Counts::Requests(own @ (Resource::Cpu | Resource::Memory)) => {
+                containers.any(|it| it.requests.get(&own).is_none())
+            }
+            Counts::Limits(own @ (Resource::Cpu | Resource::Memory)) => {
+                containers.any(|it| it.limits.get(&own).is_none())
+            }
+            _ => false,
+        }
+}
+
+fn is_in_scope(quota: &Quota, spec: &PodSpec) -> bool {
+    let looks_abroad = |term: &PodTerm| !term.namespaces.is_empty() || term.namespace_selector.is_some();
+    quota.scopes.iter().all(|scope| match scope {
+        QuotaScope::Terminating(wanted) => spec.has_deadline == *wanted,
+        QuotaScope::BestEffort(wanted) => (spec.qos_class() == QosClass::BestEffort) == *wanted,
+        QuotaScope::PriorityClass(test) => test.passes(spec.priority_class.as_ref()),
+        QuotaScope::CrossNamespaceAffinity => [&spec.affinity, &spec.anti_affinity].iter().any(|rules| {
+            rules
+                .required
+                .iter()
+                .chain(rules.preferred.iter().map(|weighted| &weighted.term))
+                .any(looks_abroad)
+        }),
+        QuotaScope::NotPods => false,
+    })
+}

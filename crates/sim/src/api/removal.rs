@@ -1,0 +1,149 @@
+//! Deletion, with its grace period and its cascade, and the Eviction API.
+
+use std::sync::Arc;
+
+use holdfast_model::{
+    Budget, Cause, Certainty, Condition, Deletion, Key, Kind, Object, Phase, Pod, Reason, Time, well_known,
+};
+
+use super::Api;
+
+/// Who ends a pod or a node, and why. A real API server is not told; the simulator is.
+#[derive(Clone, Debug)]
+pub struct Death {
+    pub cause: Cause,
+    pub certainty: Certainty,
+    pub actor: &'static str,
+    pub why: String,
+    /// Filled in by the API server, while the owners still exist.
+    pub(crate) owners: Vec<String>,
+}
+
+impl Death {
+    pub fn observed(cause: Cause, actor: &'static str, why: String) -> Self {
+        Self { cause, certainty: Certainty::Observed, actor, why, owners: Vec::new() }
+    }
+
+    pub(super) fn decided(reason: &Reason) -> Self {
+        Self {
+            certainty: Certainty::Decided,
+            ..Self::observed(reason.cause(), reason.actor(), reason.to_string())
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EvictionRefusal {
+    /// 404.
+    NotFound,
+    /// 429: worth another try.
+    Budget(Key),
+    /// 500: the Eviction API cannot weigh more than one budget.
+    SeveralBudgets(Vec<Key>),
+}
+
+impl Api {
+    /// Begins a pod's termination. One that runs nowhere goes at once, and is no disruption.
+    pub fn delete_pod(&mut self, pod: &Arc<Pod>, death: Death) {
+        self.note_death(pod, death);
+        let grace = pod.spec.grace;
+        if pod.occupies().is_none() || (grace.is_zero() && !pod.is_terminating()) {
+            self.remove(Kind::Pod, &pod.meta.key);
+        } else if !pod.is_terminating() {
+            let end = self.now + grace;
+            self.grace_ends.insert(pod.uid().clone(), end);
+            self.edit_pod(pod, |pod| pod.meta.deletion = Some(Deletion { due: end.whole_seconds(), grace }));
+        }
+    }
+
+    /// Removes a pod with no grace period.
+    pub(crate) fn force_delete_pod(&mut self, pod: &Arc<Pod>, death: Death) {
+        self.note_death(pod, death);
+        self.remove(Kind::Pod, &pod.meta.key);
+    }
+
+    fn note_death(&mut self, pod: &Arc<Pod>, death: Death) {
+        if pod.is_active() && pod.node.is_some() {
+            self.deaths
+                .push((Object::Pod(pod.clone()), Death { owners: self.owner_chain(&pod.meta), ..death }));
+        }
+    }
+
+    pub(crate) fn grace_end(&self, pod: &Pod) -> Option<Time> {
+        self.grace_ends.get(pod.uid()).copied().or(pod.meta.deletion.map(|deletion| deletion.due))
+    }
+
+    /// Deletes an object with all that it owns or, for a namespace, contains.
+    pub(crate) fn delete(&mut self, object: &Object, death: &Death) {
+        let mut doomed = vec![object.clone()];
+        if object.kind() == Kind::Namespace {
+            let contents = Kind::ALL.iter().flat_map(|kind| self.store.objects(*kind));
+            doomed.extend(contents.filter(|own| own.meta().namespace() == object.meta().name()).cloned());
+        } else {
+            let mut next = 0;
+            while let Some(owner) = doomed.get(next).filter(|owner| owner.kind().is_workload()) {
+                let dependents: Vec<Object> = self
+                    .dependents(&owner.meta().uid)
+                    .filter(|own| own.kind() > owner.kind())
+                    .cloned()
+                    .collect();
+                doomed.extend(dependents);
+                next += 1;
+            }
+        }
+        let of_owner =
+            Death::observed(Cause::Owner, "garbage-collector", format!("its owner {object} was deleted"));
+        // Pods go first, while their owners can still be named.
+        for own in doomed.iter().rev() {
+            match own {
+                Object::Pod(pod) => self.delete_pod(
+                    pod,
+                    if object.kind().is_workload() { of_owner.clone() } else { death.clone() },
+                ),
+                Object::Node(_) => {
+                    self.deaths.push((own.clone(), death.clone()));
+                    self.remove(Kind::Node, own.key());
+                }
+                _ => self.remove(own.kind(), own.key()),
+            }
+        }
+    }
+
+    pub fn evict(&mut self, key: &Key, death: Death) -> Result<(), EvictionRefusal> {
+        let pod = self.store.get::<Pod>(key).ok_or(EvictionRefusal::NotFound)?.clone();
+        if pod.is_active() && pod.status.phase != Phase::Pending {
+            self.spend_budget(&pod)?;
+        }
+        let mark = Condition {
+            reason: well_known::EVICTION_BY_API.into(),
+            message: "Eviction API: evicting".into(),
+        };
+        if !pod.is_terminating() {
+            self.edit_pod(&pod, |pod| pod.status.disruption = Some(mark));
+        }
+        let marked = self.store.get::<Pod>(key).ok_or(EvictionRefusal::NotFound)?.clone();
+        self.delete_pod(&marked, death);
+        Ok(())
+    }
+
+    fn spend_budget(&mut self, pod: &Pod) -> Result<(), EvictionRefusal> {
+        let budgets: Vec<&Arc<Budget>> = self.store.budgets_of(pod).collect();
+        let mut budget = match budgets[..] {
+            [] => return Ok(()),
+            [budget] if budget.lets_go_freely(pod, budget.status.healthy) => return Ok(()),
+            [budget] => Budget::clone(budget),
+            _ => {
+                return Err(EvictionRefusal::SeveralBudgets(
+                    budgets.iter().map(|budget| budget.meta.key.clone()).collect(),
+                ));
+            }
+        };
+        if !budget.status.current || budget.status.allowed == 0 {
+            return Err(EvictionRefusal::Budget(budget.meta.key));
+        }
+        budget.status.allowed -= 1;
+        budget.status.disrupted.push(pod.meta.name().clone());
+        self.put(budget);
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! Deployments: one ReplicaSet for each template, and the way from the old ones to the new.
+
+use std::sync::Arc;
+
+use holdfast_model::{
+    Deployment, Kind, Meta, Object, Requirement, Rolling, Strategy, Template, Time, Workload, well_known,
+};
+
+use super::Cluster;
+use super::pods::{Availability, template_hash};
+
+impl Cluster {
+    pub(super) fn reconcile_deployment(
+        &mut self,
+        deployment: &Workload,
+        settings: &Deployment,
+    ) -> Option<Time> {
+        let as_set =
+            |object: &Object| if let Object::Workload(set) = object { Some(set.clone()) } else { None };
+        let mut old: Vec<Arc<Workload>> =
+            self.api.dependents(&deployment.meta.uid).filter_map(as_set).collect();
+        old.sort_by_key(|set| set.meta.created);
+        let wanted = deployment.wanted();
+        if settings.paused {
+            // It still scales, but starts no rollout.
+            let newest = old.iter().rfind(|set| set.wanted() > 0).or(old.last())?;
+            let others: usize = old.iter().map(|set| set.wanted()).sum::<usize>() - newest.wanted();
+            self.resize(newest, wanted.saturating_sub(others));
+            return None;
+        }
+        let current = old.iter().rposition(|set| set.template.digest == deployment.template.digest);
+        let new = current.map_or_else(|| self.create_replica_set(deployment), |index| old.remove(index));
+        match settings.rolling {
+            Some(rolling) if old.iter().any(|set| set.wanted() > 0) => {
+                return self.roll(deployment, rolling, &new, &old);
+            }
+            Some(_) => self.resize(&new, wanted),
+            None => {
+                old.iter().for_each(|set| self.resize(set, 0));
+                if old.iter().flat_map(|set| self.api.pods_of(&set.meta.uid)).all(|pod| pod.is_finished()) {
+                    self.resize(&new, wanted);
+                }
+            }
+        }
+        None
+    }
+
+    fn roll(
+        &mut self,
+        deployment: &Workload,
+        rolling: Rolling,
+        new: &Workload,
+        old: &[Arc<Workload>],
+    ) -> Option<Time> {
+        let wanted = deployment.wanted();
+        let surge = rolling.max_surge.rounded_up(wanted);
+        let unavailable = rolling.max_unavailable.rounded_down(wanted).max(usize::from(surge == 0));
+        let must_stay = wanted.saturating_sub(unavailable);
+        let old_total: usize = old.iter().map(|set| set.wanted()).sum();
+        let new_size = (wanted + surge).saturating_sub(old_total).max(new.wanted()).min(wanted);
+        self.resize(new, new_size);
+
+        let mut availability = Availability::new(self.now(), deployment);
+        let mut available = |set: &Workload| {
+            self.api.pods_of(&set.meta.uid).filter(|pod| availability.of(pod)).count().min(set.wanted())
+        };
+        let new_available = available(new).min(new_size);
+        let old_available: Vec<usize> = old.iter().map(|set| available(set)).collect();
+        // Old pods that are not available go first, then as many others as can be spared.
+        let mut may_remove = (old_total + new_available).saturating_sub(must_stay);
+        let mut can_spare = (old_available.iter().sum::<usize>() + new_available).saturating_sub(must_stay);
+        for (set, available) in old.iter().zip(old_available) {
+            let unhealthy = (set.wanted() - available).min(may_remove);
+            let healthy = (set.wanted() - unhealthy).min(can_spare);
+            may_remove -= unhealthy;
+            can_spare -= healthy;
+            self.resize(set, set.wanted() - unhealthy - healthy);
+        }
+        availability.next
+    }
+
+    fn resize(&mut self, set: &Workload, replicas: usize) {
+        if set.wanted() != replicas {
+            self.api.put(Workload { replicas: Some(replicas.try_into().unwrap_or(u32::MAX)), ..set.clone() });
+        }
+    }
+
+    fn create_replica_set(&mut self, deployment: &Workload) -> Arc<Workload> {
+        let (mut hash, key) = (template_hash(deployment), &deployment.meta.key);
+        while self
+            .api
+            .store()
+            .workload(Kind::ReplicaSet, &key.sibling(&format!("{}-{hash}", key.name)))
+            .is_some()
+        {
+            hash.push('b');
+        }
+        let labels = deployment.template.labels.with(well_known::TEMPLATE_HASH, &hash);
+        let key = key.sibling(&format!("{}-{hash}", key.name));
+        let set = Workload {
+            meta: Meta { labels: labels.clone(), owner: Some(deployment.as_owner()), ..Meta::named(key) },
+            selector: deployment.selector.and([Requirement::equals(well_known::TEMPLATE_HASH, &hash)]),
+            template: Template { labels, ..deployment.template.clone() },
+            replicas: Some(0),
+            min_ready: deployment.min_ready,
+            strategy: Strategy::ReplicaSet,
+        };
+        let meta = self.api.put(set.clone()).meta().clone();
+        Arc::new(Workload { meta, ..set })
+    }
+}

@@ -1,0 +1,254 @@
+//! Everything in the simulated cluster but holdfast: the API server, the stock controllers, the
+//! kubelets and `kubectl drain`.
+//!
+//! Each of them is a [`Task`] that compares what is with what should be. A change wakes the tasks
+//! that it concerns after a seeded delay, which stands for their watch and their write.
+
+mod budget;
+mod daemon_set;
+mod deployment;
+mod drain;
+mod job;
+mod kubelet;
+mod pods;
+mod replica_set;
+mod stateful_set;
+mod storage;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Change, Finding, Key, Kind, Map, Meta, Name, Node, Object, Pod, Random, Set, Severity, Strategy, Time,
+    Uid, Workload, random_stream,
+};
+use rand::RngExt;
+
+pub(crate) use self::pods::revision_of;
+pub(crate) use self::stateful_set::ordinal;
+pub(crate) use self::storage::zone_of;
+use crate::agenda::Tasks;
+use crate::api::Api;
+use crate::load::Start;
+
+const DELAY_MILLIS: std::ops::RangeInclusive<u64> = 5..=80;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Task {
+    Workload(Kind, Key),
+    Budget(Key),
+    Claim(Key),
+    Kubelet(Key),
+    Drain(Name),
+}
+
+/// What was guessed and what was found, each said once.
+#[derive(Clone, Default)]
+pub(crate) struct Remarks {
+    pub(crate) assumptions: Set<String>,
+    pub(crate) findings: BTreeSet<Finding>,
+}
+
+impl Remarks {
+    pub(crate) fn assume(&mut self, assumption: impl Into<String>) {
+        self.assumptions.insert(assumption.into());
+    }
+
+    pub(crate) fn warn(&mut self, rule: &'static str, object: impl ToString, message: String) {
+        self.findings.insert(Finding {
+            severity: Severity::Warning,
+            rule,
+            object: object.to_string(),
+            message,
+        });
+    }
+}
+
+/// What the input leaves open, as it was settled when the cluster was loaded.
+#[derive(Clone, Default)]
+pub(crate) struct Premises {
+    /// Workloads that stand in for missing ones. A DaemonSet's has the nodes that it keeps to, and a
+    /// StatefulSet's the names of its pods.
+    pub(crate) stand_ins: Map<Uid, BTreeSet<Name>>,
+    /// Pods that were past their deletion time at the start, and never stop.
+    pub(crate) stuck: Set<Uid>,
+    pub(crate) provisions_on_demand: bool,
+}
+
+pub(crate) struct Cluster {
+    pub(crate) api: Api,
+    pub(crate) remarks: Remarks,
+    pub(crate) premises: Premises,
+    tasks: Tasks<Task>,
+    /// While the cluster is first set going, nothing takes time.
+    pub(crate) is_instant: bool,
+    delays: Random,
+    names: Random,
+    owners: pods::Owners,
+    kubelets: kubelet::Kubelets,
+    drains: Map<Name, drain::Drain>,
+}
+
+impl Cluster {
+    pub(crate) fn new(start: &Start, seed: u64) -> Self {
+        let mut cluster = Self {
+            api: start.api.clone(),
+            remarks: start.remarks.clone(),
+            premises: start.premises.clone(),
+            tasks: Tasks::default(),
+            is_instant: true,
+            delays: random_stream(seed, "controllers"),
+            names: random_stream(seed, "names"),
+            owners: pods::Owners::default(),
+            kubelets: kubelet::Kubelets::new(&start.api, seed),
+            drains: Map::default(),
+        };
+        let store = start.api.store();
+        for object in Kind::ALL.iter().flat_map(|kind| store.objects(*kind)) {
+            match object {
+                Object::Workload(workload) => cluster.on_new_workload(workload),
+                Object::Budget(budget) => cluster.wake(Task::Budget(budget.meta.key.clone())),
+                Object::Claim(claim) => cluster.wake(Task::Claim(claim.meta.key.clone())),
+                Object::Pod(pod) => {
+                    cluster.create_claims_for(pod);
+                    cluster.wake(Task::Kubelet(pod.meta.key.clone()));
+                }
+                _ => {}
+            }
+        }
+        cluster
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.api.now
+    }
+
+    pub(crate) fn next_time(&self) -> Option<Time> {
+        self.tasks.next_time()
+    }
+
+    /// Runs one task that is due, if there is one.
+    pub(crate) fn step(&mut self) -> bool {
+        let Some(task) = self.tasks.pop_due(self.now()) else { return false };
+        let again_at = match &task {
+            Task::Workload(kind, key) => {
+                self.api.store().workload(*kind, key).cloned().and_then(|own| self.reconcile(&own))
+            }
+            Task::Budget(key) => self.update_budget(key),
+            Task::Claim(key) => self.bind_claim(key),
+            Task::Kubelet(key) => self.sync_pod(key),
+            Task::Drain(node) => self.continue_drain(node),
+        };
+        again_at.into_iter().for_each(|at| self.tasks.add(at, task.clone()));
+        true
+    }
+
+    /// After an outage, the tasks that came due during it go on in a new order.
+    pub(crate) fn resume(&mut self) {
+        let now = self.now();
+        for task in std::iter::from_fn(|| self.tasks.pop_due(now)).collect::<Vec<_>>() {
+            self.wake(task);
+        }
+    }
+
+    fn reconcile(&mut self, workload: &Arc<Workload>) -> Option<Time> {
+        if workload.meta.deletion.is_some() {
+            return None;
+        }
+        match &workload.strategy {
+            Strategy::Deployment(settings) => self.reconcile_deployment(workload, settings),
+            Strategy::ReplicaSet | Strategy::ReplicationController => self.reconcile_replica_set(workload),
+            Strategy::StatefulSet(settings) => self.reconcile_stateful_set(workload, settings),
+            Strategy::DaemonSet(settings) => self.reconcile_daemon_set(workload, settings),
+            Strategy::Job(settings) => self.reconcile_job(workload, settings),
+        }
+    }
+
+    fn wake(&mut self, task: Task) {
+        let delay = if self.is_instant { 0 } else { self.delays.random_range(DELAY_MILLIS) };
+        self.tasks.add(self.now() + Duration::from_millis(delay), task);
+    }
+
+    fn wake_all(&mut self, tasks: Vec<Task>) {
+        tasks.into_iter().for_each(|task| self.wake(task));
+    }
+
+    /// Wakes the tasks that a change concerns.
+    pub(crate) fn notice(&mut self, change: &Change) {
+        match change.latest() {
+            Some(Object::Pod(pod)) => self.notice_pod(pod, change),
+            Some(Object::Workload(workload)) => {
+                if change.before.is_none() {
+                    self.on_new_workload(workload);
+                }
+                self.wake(Task::Workload(workload.kind(), workload.meta.key.clone()));
+                self.wake_owners_of(&workload.meta);
+                self.wake_budgets_over(workload);
+            }
+            Some(Object::Node(node)) => {
+                let daemon_sets = self.api.store().objects(Kind::DaemonSet);
+                let mut tasks: Vec<_> =
+                    daemon_sets.map(|set| Task::Workload(Kind::DaemonSet, set.key().clone())).collect();
+                tasks.extend(
+                    self.api.pods_on(node.meta.name()).map(|pod| Task::Kubelet(pod.meta.key.clone())),
+                );
+                self.wake_all(tasks);
+            }
+            Some(Object::Budget(budget)) => {
+                self.wake(Task::Budget(budget.meta.key.clone()));
+                self.wake_drains();
+            }
+            Some(Object::Claim(claim)) => self.wake(Task::Claim(claim.meta.key.clone())),
+            Some(Object::Volume(_) | Object::StorageClass(_)) => self.wake_claims(change),
+            Some(Object::Quota(_) | Object::LimitRange(_) | Object::PriorityClass(_)) => {
+                self.wake_refused_owners()
+            }
+            _ => {}
+        }
+    }
+
+    fn notice_pod(&mut self, pod: &Arc<Pod>, change: &Change) {
+        let (before, after) = change.of::<Pod>();
+        if before.is_none() {
+            self.create_claims_for(pod);
+            self.offer_for_adoption(pod);
+        }
+        if pod.node.is_some() {
+            self.wake(Task::Kubelet(pod.meta.key.clone()));
+        }
+        let vitals = |pod: &Arc<Pod>| {
+            (pod.status.phase, pod.is_ready(), pod.is_terminating(), pod.meta.labels.clone())
+        };
+        if before.map(vitals) == after.map(vitals) {
+            return;
+        }
+        if before.is_some_and(|pod| pod.is_active()) && !after.is_some_and(|pod| pod.is_active()) {
+            self.on_pod_ended(pod);
+        }
+        if after.is_none() {
+            self.kubelets.forget(pod.uid());
+            self.remove_claims_of(pod);
+        }
+        if after.is_none_or(|pod| pod.is_finished()) {
+            self.wake_refused_owners();
+        }
+        if pod.node.as_ref().is_some_and(|node| self.drains.contains_key(node)) {
+            self.wake_drains();
+        }
+        self.wake_owners_of(&pod.meta);
+        let budgets = before.into_iter().chain(after).flat_map(|pod| self.api.store().budgets_of(pod));
+        self.wake_all(budgets.map(|budget| Task::Budget(budget.meta.key.clone())).collect());
+    }
+
+    /// Wakes the owner, and for a ReplicaSet's pod the Deployment too.
+    fn wake_owners_of(&mut self, meta: &Meta) {
+        let store = self.api.store();
+        let owners = std::iter::successors(store.owner_of(meta), |owner| store.owner_of(&owner.meta)).take(2);
+        self.wake_all(owners.map(|owner| Task::Workload(owner.kind(), owner.meta.key.clone())).collect());
+    }
+
+    fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.api.store().named(name)
+    }
+}

@@ -1,0 +1,227 @@
+//! What all workload controllers share: making pods, adopting them, and backing off when they fail.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::text::clipped;
+use holdfast_model::{
+    Cause, Key, Kind, Map, Meta, Name, Phase, Pod, Set, Strategy, Time, Uid, Workload, backoff, well_known,
+};
+use rand::RngExt;
+
+use super::stateful_set::ordinal;
+use super::{Cluster, Task};
+use crate::api::Death;
+
+/// The characters of generated names. Without vowels they spell no words.
+const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const LONGEST_NAME_PREFIX: usize = 58;
+
+#[derive(Default)]
+pub(super) struct Owners {
+    records: Map<Uid, Record>,
+    /// Owners whose last pod was refused at admission.
+    refused: Set<Task>,
+    /// Pods that their own Job has deleted, which it does not hold against itself.
+    pub(super) dismissed: Set<Uid>,
+}
+
+/// How an owner's pods have ended.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Record {
+    pub(super) succeeded: u32,
+    pub(super) failed: u32,
+    failures_in_a_row: u32,
+    creates_from: Time,
+}
+
+fn spell(mut number: u64, length: usize) -> String {
+    let mut next = || {
+        let letter = ALPHABET[(number % ALPHABET.len() as u64) as usize];
+        number /= ALPHABET.len() as u64;
+        char::from(letter)
+    };
+    (0..length).map(|_| next()).collect()
+}
+
+pub(super) fn template_hash(workload: &Workload) -> String {
+    spell(workload.template.digest, 10)
+}
+
+/// The `controller-revision-hash` of a workload's up-to-date pods.
+pub(crate) fn revision_of(workload: &Workload) -> Name {
+    workload.template.revision.clone().unwrap_or_else(|| template_hash(workload).into())
+}
+
+/// A pod that does not tell its revision counts as up to date.
+pub(super) fn is_outdated(pod: &Pod, revision: &Name) -> bool {
+    pod.meta.labels.get(well_known::REVISION_HASH).is_some_and(|own| own != revision)
+}
+
+/// Counts the pods that have been ready for long enough, and notes when the next one will have been.
+pub(super) struct Availability {
+    now: Time,
+    min_ready: Duration,
+    pub(super) next: Option<Time>,
+}
+
+impl Availability {
+    pub(super) fn new(now: Time, workload: &Workload) -> Self {
+        Self { now, min_ready: workload.min_ready, next: None }
+    }
+
+    pub(super) fn of(&mut self, pod: &Pod) -> bool {
+        let Some(from) =
+            pod.status.ready_since.filter(|_| pod.is_active()).map(|since| since + self.min_ready)
+        else {
+            return false;
+        };
+        if self.now < from {
+            self.next = self.next.into_iter().chain([from]).min();
+        }
+        from <= self.now
+    }
+}
+
+impl Cluster {
+    pub(super) fn record_of(&self, workload: &Workload) -> Record {
+        self.owners.records.get(&workload.meta.uid).copied().unwrap_or_default()
+    }
+
+    /// When the workload may next create a pod, if that is not now.
+    pub(super) fn backing_off_until(&self, workload: &Workload) -> Option<Time> {
+        Some(self.record_of(workload).creates_from).filter(|from| self.now() < *from)
+    }
+
+    /// A pod from the template, with a generated name unless one is given.
+    pub(super) fn draft_pod(&mut self, workload: &Workload, name: Option<&str>) -> Pod {
+        let key = match name {
+            Some(name) => workload.meta.key.sibling(name),
+            None => self.generate_name(&workload.meta.key),
+        };
+        let template = &workload.template;
+        let meta =
+            Meta { labels: template.labels.clone(), owner: Some(workload.as_owner()), ..Meta::named(key) };
+        Pod { meta, spec: template.spec.clone(), node: template.node.clone(), ..Pod::default() }
+    }
+
+    fn generate_name(&mut self, owner: &Key) -> Key {
+        let prefix = format!("{}-", owner.name);
+        let prefix = clipped(&prefix, LONGEST_NAME_PREFIX);
+        loop {
+            let key = owner.sibling(&format!("{prefix}{}", spell(self.names.random(), 5)));
+            if self.api.store().get::<Pod>(&key).is_none() {
+                return key;
+            }
+        }
+    }
+
+    /// Returns whether the pod was admitted. If not, the owner tries again when that might change.
+    pub(super) fn create_pod(&mut self, workload: &Workload, pod: Pod) -> bool {
+        let Err(refusal) = self.api.create(pod) else { return true };
+        let owner = self.topmost(workload);
+        let message =
+            format!("a pod of {owner} in namespace {} was refused: {refusal}", workload.meta.namespace());
+        self.remarks.warn("admission-refused", owner, message);
+        self.owners.refused.insert(Task::Workload(workload.kind(), workload.meta.key.clone()));
+        false
+    }
+
+    pub(super) fn topmost(&self, workload: &Workload) -> String {
+        self.api
+            .owner_chain(&workload.meta)
+            .pop()
+            .unwrap_or_else(|| format!("{}/{}", workload.kind(), workload.meta.name()))
+    }
+
+    pub(super) fn dismiss(&mut self, workload: &Workload, pod: &Arc<Pod>, why: &str) {
+        let actor = match workload.kind() {
+            Kind::StatefulSet => "statefulset-controller",
+            Kind::DaemonSet => "daemonset-controller",
+            Kind::Job => "job-controller",
+            _ => "replicaset-controller",
+        };
+        self.api.delete_pod(
+            pod,
+            Death::observed(Cause::Owner, actor, format!("{} {why}", self.topmost(workload))),
+        );
+    }
+
+    pub(super) fn wake_refused_owners(&mut self) {
+        let refused = self.owners.refused.drain(..).collect();
+        self.wake_all(refused);
+    }
+
+    pub(super) fn on_new_workload(&mut self, workload: &Arc<Workload>) {
+        let store = self.api.store();
+        let orphans = store.pods_selected(workload.meta.namespace(), &workload.selector);
+        for pod in
+            orphans.into_iter().filter(|pod| self.would_adopt(workload, pod)).cloned().collect::<Vec<_>>()
+        {
+            self.api.edit_pod(&pod, |pod| pod.meta.owner = Some(workload.as_owner()));
+        }
+        if let Strategy::Job(job) = &workload.strategy {
+            let ended = |phase| {
+                self.api.pods_of(&workload.meta.uid).filter(|pod| pod.status.phase == phase).count() as u32
+            };
+            let (succeeded, failed) =
+                (job.succeeded.max(ended(Phase::Succeeded)), job.failed.max(ended(Phase::Failed)));
+            self.owners
+                .records
+                .insert(workload.meta.uid.clone(), Record { succeeded, failed, ..Record::default() });
+        }
+        self.wake(Task::Workload(workload.kind(), workload.meta.key.clone()));
+    }
+
+    pub(super) fn offer_for_adoption(&mut self, pod: &Pod) {
+        let Some(pod) =
+            self.api.store().get::<Pod>(&pod.meta.key).filter(|pod| pod.meta.owner.is_none()).cloned()
+        else {
+            return;
+        };
+        let adopter = self.api.store().workloads().find(|workload| self.would_adopt(workload, &pod));
+        if let Some(owner) = adopter.map(|workload| workload.as_owner()) {
+            self.api.edit_pod(&pod, |pod| pod.meta.owner = Some(owner));
+        }
+    }
+
+    fn would_adopt(&self, workload: &Workload, pod: &Pod) -> bool {
+        let takes_such = match &workload.strategy {
+            Strategy::Deployment(_) | Strategy::Job(_) => false,
+            Strategy::StatefulSet(_) => ordinal(workload.meta.name(), pod).is_some(),
+            _ => true,
+        };
+        takes_such
+            && pod.meta.owner.is_none()
+            && pod.is_active()
+            && pod.meta.namespace() == workload.meta.namespace()
+            && workload.selector.matches(&pod.meta.labels)
+            && !self.premises.stand_ins.contains_key(&workload.meta.uid)
+    }
+
+    /// A pod has finished, failed or been deleted.
+    pub(super) fn on_pod_ended(&mut self, pod: &Pod) {
+        let was_dismissed = self.owners.dismissed.swap_remove(pod.uid());
+        let Some(owner) = self.api.store().owner_of(&pod.meta).filter(|_| !was_dismissed) else { return };
+        let is_lost =
+            pod.node.as_ref().is_some_and(|node| self.node(node).is_none()) && owner.template.node.is_some();
+        let (has_failed, first_wait, longest_wait) = match &owner.strategy {
+            Strategy::Job(job) => (!(job.ignores_disruptions && pod.status.disruption.is_some()), 10, 6 * 60),
+            _ => (pod.status.phase == Phase::Failed || is_lost, 1, 15 * 60),
+        };
+        let record = self.owners.records.entry(owner.meta.uid.clone()).or_default();
+        if pod.status.phase == Phase::Succeeded {
+            (record.succeeded, record.failures_in_a_row) = (record.succeeded.saturating_add(1), 0);
+        } else if has_failed {
+            record.failed = record.failed.saturating_add(1);
+            record.failures_in_a_row += 1;
+            let [first, longest] = [first_wait, longest_wait].map(Duration::from_secs);
+            record.creates_from = self.api.now + backoff(record.failures_in_a_row, first, longest);
+            if matches!(owner.kind(), Kind::ReplicaSet | Kind::ReplicationController) {
+                self.remarks.assume(
+                    "A ReplicaSet whose pods fail waits longer before each new one; a real one does not wait",
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! ReplicaSets and ReplicationControllers.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use holdfast_model::{Map, Name, Pod, Time, Workload};
+
+use super::Cluster;
+
+impl Cluster {
+    pub(super) fn reconcile_replica_set(&mut self, set: &Workload) -> Option<Time> {
+        let active = || self.api.pods_of(&set.meta.uid).filter(|pod| pod.is_active());
+        let (have, wanted) = (active().count(), set.wanted());
+        if have > wanted {
+            let deployment = self.api.store().owner_of(&set.meta);
+            let why = match deployment {
+                Some(deployment) if deployment.template.digest != set.template.digest => {
+                    "rolled out a new template".to_owned()
+                }
+                _ => format!(
+                    "was scaled down to {}",
+                    deployment.map_or(wanted, |deployment| deployment.wanted())
+                ),
+            };
+            for pod in least_missed_first(active().cloned().collect()).iter().take(have - wanted) {
+                self.dismiss(set, pod, &why);
+            }
+        }
+        for _ in have..wanted {
+            if let Some(until) = self.backing_off_until(set) {
+                return Some(until);
+            }
+            let pod = self.draft_pod(set, None);
+            if !self.create_pod(set, pod) {
+                break;
+            }
+        }
+        None
+    }
+}
+
+/// The order in which controllers delete their surplus pods.
+pub(super) fn least_missed_first(mut pods: Vec<Arc<Pod>>) -> Vec<Arc<Pod>> {
+    let mut on_node: Map<Option<Name>, usize> = Map::default();
+    for pod in &pods {
+        *on_node.entry(pod.node.clone()).or_default() += 1;
+    }
+    pods.sort_by_key(|pod| {
+        let (crowding, status) = (on_node.get(&pod.node).copied(), &pod.status);
+        let youth = Reverse((status.ready_since, pod.meta.created));
+        (pod.node.is_some(), status.phase, pod.is_ready(), pod.deletion_cost, Reverse(crowding), youth)
+    });
+    pods
+}

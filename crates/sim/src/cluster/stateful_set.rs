@@ -1,0 +1,84 @@
+//! StatefulSets: numbered pods with their own claims, in order unless they are `Parallel`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use holdfast_model::{Claim, Meta, Pod, PodVolume, StatefulSet, Time, Workload, well_known};
+
+use super::Cluster;
+use super::pods::{Availability, is_outdated, revision_of};
+
+pub(crate) fn ordinal(set: &str, pod: &Pod) -> Option<usize> {
+    pod.meta.name().strip_prefix(set)?.strip_prefix('-')?.parse::<u32>().ok().map(|ordinal| ordinal as usize)
+}
+
+impl Cluster {
+    pub(super) fn reconcile_stateful_set(&mut self, set: &Workload, settings: &StatefulSet) -> Option<Time> {
+        let numbered = |pod: &Arc<Pod>| Some((ordinal(set.meta.name(), pod)?, pod.clone()));
+        let pods: BTreeMap<usize, Arc<Pod>> = self.api.pods_of(&set.meta.uid).filter_map(numbered).collect();
+        let first = settings.first_ordinal as usize;
+        let wanted = first..first + set.wanted();
+        let mut availability = Availability::new(self.now(), set);
+
+        for ordinal in wanted.clone() {
+            let is_settled = match pods.get(&ordinal) {
+                Some(pod) if pod.is_finished() => {
+                    self.dismiss(set, pod, "replaced it");
+                    false
+                }
+                Some(pod) => availability.of(pod),
+                None if self.backing_off_until(set).is_some() => return self.backing_off_until(set),
+                None => !self.create_member(set, settings, ordinal),
+            };
+            if !is_settled && !settings.parallel {
+                return availability.next;
+            }
+        }
+        for (_, pod) in pods.iter().rev().filter(|(ordinal, _)| !wanted.contains(ordinal)) {
+            self.dismiss(set, pod, &format!("was scaled down to {}", set.wanted()));
+            if !settings.parallel {
+                return None;
+            }
+        }
+        let revision = revision_of(set);
+        for ordinal in (first + settings.partition? as usize..wanted.end).rev() {
+            let pod = pods.get(&ordinal)?;
+            if pod.is_active() && is_outdated(pod, &revision) {
+                self.dismiss(set, pod, "rolled out a new template");
+                return None;
+            }
+            if !availability.of(pod) {
+                break;
+            }
+        }
+        availability.next
+    }
+
+    /// Returns false if a stand-in leaves this ordinal out.
+    fn create_member(&mut self, set: &Workload, settings: &StatefulSet, ordinal: usize) -> bool {
+        let name = format!("{}-{ordinal}", set.meta.name());
+        if self
+            .premises
+            .stand_ins
+            .get(&set.meta.uid)
+            .is_some_and(|names| !names.is_empty() && !names.contains(name.as_str()))
+        {
+            return false;
+        }
+        let mut pod = self.draft_pod(set, Some(&name));
+        pod.meta.labels = (pod.meta.labels.with(well_known::STATEFUL_POD_NAME, &name))
+            .with(well_known::POD_INDEX, &ordinal.to_string())
+            .with(well_known::REVISION_HASH, &revision_of(set));
+        for template in &settings.claim_templates {
+            let volume = template.meta.name();
+            let key = set.meta.key.sibling(&format!("{volume}-{name}"));
+            let volumes = &mut Arc::make_mut(&mut pod.spec).volumes;
+            volumes.retain(|own| !matches!(own, PodVolume::Claim { volume: own, .. } if own == volume));
+            volumes.push(PodVolume::Claim { volume: volume.clone(), claim: key.name.clone() });
+            // The claim outlives its pods, so it may well exist.
+            self.api.create(Claim { meta: Meta::named(key), ..template.clone() }).ok();
+        }
+        self.create_pod(set, pod);
+        true
+    }
+}

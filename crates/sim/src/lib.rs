@@ -1,0 +1,80 @@
+//! The simulated cluster: an API server, workload controllers and kubelets in virtual time, with the
+//! real control loops running against them.
+//!
+//! Internal to holdfast, with no stable interface. It never touches the network.
+
+mod agenda;
+pub mod api;
+mod cluster;
+mod expectations;
+mod link;
+mod load;
+mod promises;
+mod report;
+mod script;
+mod steps;
+mod world;
+
+use std::time::Duration;
+
+use holdfast_control::Control;
+use holdfast_manifest::{Input, InputError};
+use holdfast_model::{Loops, Name, Policy, Settings, well_known};
+
+pub use crate::link::Faults;
+use crate::load::Start;
+pub use crate::report::{Checked, Disruption, Ending, NodeState, PodState, Report};
+use crate::script::Script;
+use crate::world::World;
+
+/// The scheduler names that the simulated holdfast serves.
+const SCHEDULER_NAMES: [&str; 2] = [well_known::DEFAULT_SCHEDULER, well_known::HOLDFAST_SCHEDULER];
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub policy: Policy,
+    /// Overrides the scenario's.
+    pub duration: Option<Duration>,
+    /// Names and values that override the scenario's. Those that `Settings::set` refuses are ignored.
+    pub settings: Vec<(Name, Name)>,
+    pub faults: Faults,
+}
+
+/// Starts the loops, at time 0 and after each restart, from the settings and a seed.
+pub type Starter<'a> = dyn Fn(&Settings, u64) -> Box<dyn Loops> + 'a;
+
+/// A cluster at time 0 and a script, ready to be run with any number of seeds.
+pub struct Simulation {
+    start: Start,
+    script: Script,
+    settings: Settings,
+    faults: Faults,
+}
+
+impl Simulation {
+    pub fn new(mut input: Input, options: &Options) -> Result<Self, InputError> {
+        let scenario = input.scenario.take().unwrap_or_default();
+        let mut settings = Settings { policy: options.policy, ..Settings::default() };
+        for (name, value) in scenario.settings.iter().chain(&options.settings) {
+            input.assumptions.extend(settings.set(name, value).ok().flatten());
+        }
+        script::check_size(&input.objects, &scenario)?;
+        let mut start = load::load(input, &settings);
+        let script = Script::new(scenario, options.duration, &mut start)?;
+        Ok(Self { start, script, settings, faults: options.faults })
+    }
+
+    /// Fails only if a step names something that is gone by its time.
+    pub fn run(&self, seed: u64) -> Result<Report, InputError> {
+        self.run_with(seed, &real_loops)
+    }
+
+    /// Runs other loops than holdfast's own, such as ones that a test has broken on purpose.
+    pub fn run_with(&self, seed: u64, starter: &Starter<'_>) -> Result<Report, InputError> {
+        World::new(self, seed, starter).run()
+    }
+}
+
+pub fn real_loops(settings: &Settings, seed: u64) -> Box<dyn Loops> {
+    Box::new(Control::new(settings.clone(), SCHEDULER_NAMES.map(Name::new_static).into(), seed))
+}

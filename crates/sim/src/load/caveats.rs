@@ -1,0 +1,73 @@
+//! What an object asks for that the simulator leaves out or lets pass.
+
+use holdfast_model::{Container, Effect, Object, PodSpec, Resource, Strategy};
+
+use super::Guesses;
+use crate::SCHEDULER_NAMES;
+
+pub(crate) fn caveats(object: &Object, guesses: &mut Guesses) {
+    let mut say = |caveat: &str| guesses.add(object, caveat);
+    let is_manifest = object.meta().uid.is_empty();
+    match object {
+        Object::Pod(pod) if pod.node.is_none() || is_manifest => {
+            spec_caveats(&pod.spec, is_manifest, pod.node.is_none(), say)
+        }
+        Object::Workload(workload) => {
+            if matches!(workload.strategy, Strategy::Job(_)) && workload.template.spec.runs_for.is_none() {
+                say("no annotation holdfast.dev/runs-for, so each pod runs for 10 minutes");
+            }
+            spec_caveats(&workload.template.spec, is_manifest, true, say);
+        }
+        Object::Node(node) if node.taints.iter().any(|taint| taint.effect == Effect::NoExecute) => {
+            say(
+                "its NoExecute taint keeps new pods off but evicts none, because this version has no node lifecycle loop",
+            );
+        }
+        Object::Quota(quota) => {
+            let is_about_pods = |entry: &str| {
+                let resource =
+                    Resource::named(entry.trim_start_matches("requests.").trim_start_matches("limits."));
+                entry == "count/pods"
+                    || !matches!(resource, Resource::Other(_))
+                    || resource.is_huge_pages()
+                    || (entry.starts_with("requests.") && entry.contains('/'))
+            };
+            if !quota.hard.iter().all(|(entry, _)| is_about_pods(entry)) {
+                say("only the entries that count pods and their resources are enforced");
+            }
+        }
+        _ => {}
+    }
+}
+
+fn spec_caveats(spec: &PodSpec, is_manifest: bool, needs_node: bool, mut say: impl FnMut(&str)) {
+    if needs_node && !SCHEDULER_NAMES.contains(&spec.scheduler.as_str()) {
+        say(&format!("scheduler {} is not simulated, so its pods stay Pending", spec.scheduler));
+    }
+    if let Some(need) = spec.unsupported.as_ref().filter(|_| needs_node) {
+        say(&format!("stays Pending, because {need}"));
+    }
+    if !is_manifest {
+        return;
+    }
+    match &spec.runtime_class {
+        Some(class) => say(&format!(
+            "RuntimeClass {class} is taken to exist, and to add nothing unless it is in the input"
+        )),
+        None if !spec.overhead.is_empty() => {
+            say("its overhead counts, though a real API server takes it only from a RuntimeClass")
+        }
+        None => {}
+    }
+    let is_unlimited_extension = |container: &Container| {
+        let own = &container.resources;
+        own.requests.iter().any(|(resource, amount)| {
+            matches!(resource, Resource::Other(_)) && own.limits.get(resource) != Some(amount)
+        })
+    };
+    if spec.containers.iter().any(is_unlimited_extension) {
+        say(
+            "accepted, though a real API server wants the request for an extended resource to equal its limit",
+        );
+    }
+}

@@ -1,0 +1,174 @@
+//! Turns the input into the cluster at time 0, and says what had to be guessed.
+
+mod caveats;
+mod owners;
+mod stand_ins;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use holdfast_manifest::Input;
+use holdfast_model::text::some_of;
+use holdfast_model::{
+    Amount, Key, Kind, Map, Name, Node, Object, Phase, Pod, Readiness, Resource, Settings, Taint, Time,
+    well_known,
+};
+
+pub(crate) use self::caveats::caveats;
+use crate::api::Api;
+use crate::cluster::{Premises, Remarks};
+
+/// Time 0 for input that has no times: the start of 2026.
+const DEFAULT_START: Time = Time::from_millis(1_767_225_600_000);
+const DEFAULT_POD_SLOTS: Amount = 110;
+
+pub(crate) struct Start {
+    pub(crate) api: Api,
+    pub(crate) remarks: Remarks,
+    pub(crate) premises: Premises,
+    pub(crate) node_groups: Map<Name, Name>,
+    /// Every object of the input, those that admission refused too.
+    pub(crate) named: BTreeSet<(Kind, Key)>,
+    /// The workloads whose manifest gave `replicas`, which `kubectl apply` remembers.
+    pub(crate) applied_replicas: BTreeSet<(Kind, Key)>,
+}
+
+/// Assumptions, each with the objects that it is about.
+#[derive(Default)]
+pub(crate) struct Guesses(BTreeMap<String, BTreeSet<String>>);
+
+impl Guesses {
+    pub(crate) fn add(&mut self, subject: impl ToString, guess: impl Into<String>) {
+        self.0.entry(guess.into()).or_default().insert(subject.to_string());
+    }
+
+    pub(crate) fn add_to(self, remarks: &mut Remarks) {
+        self.0
+            .into_iter()
+            .for_each(|(guess, subjects)| remarks.assume(format!("{}: {guess}", some_of(subjects))));
+    }
+}
+
+pub(crate) fn load(input: Input, settings: &Settings) -> Start {
+    let mut guesses = Guesses::default();
+    let mut objects: BTreeMap<(Kind, Key), Object> = BTreeMap::new();
+    for object in input.objects.into_iter().map(|located| located.value) {
+        if objects
+            .insert((object.kind(), object.key().clone()), object.clone())
+            .is_some_and(|earlier| earlier != object)
+        {
+            guesses.add(object, "given more than once, and the last counts");
+        }
+    }
+    let states_replicas = |object: &Object| matches!(object, Object::Workload(own) if own.meta.uid.is_empty() && own.replicas.is_some());
+    let has_storage =
+        objects.keys().any(|(kind, _)| matches!(kind, Kind::StorageClass | Kind::PersistentVolume));
+    let mut start = Start {
+        api: Api::new(input.newest_time.unwrap_or(DEFAULT_START), settings),
+        remarks: Remarks { assumptions: input.assumptions.into_iter().collect(), ..Remarks::default() },
+        premises: Premises { provisions_on_demand: !has_storage, ..Premises::default() },
+        node_groups: input.node_groups,
+        named: objects.keys().cloned().collect(),
+        applied_replicas: objects
+            .iter()
+            .filter(|(_, object)| states_replicas(object))
+            .map(|(name, _)| name.clone())
+            .collect(),
+    };
+
+    let mut manifest_pods = Vec::new();
+    for object in objects.into_values() {
+        caveats(&object, &mut guesses);
+        match object {
+            Object::Pod(pod) if pod.meta.uid.is_empty() => manifest_pods.push(Arc::unwrap_or_clone(pod)),
+            Object::Pod(pod) => start.restore_pod(Arc::unwrap_or_clone(pod), &mut guesses),
+            Object::Node(node) => {
+                drop(start.api.put(completed_node(Arc::unwrap_or_clone(node), &mut guesses)))
+            }
+            other => drop(start.api.put(other)),
+        }
+    }
+    stand_ins::priority_classes(&mut start, &mut guesses);
+    for mut pod in manifest_pods {
+        match start.api.admit(&mut pod) {
+            Ok(()) => start.restore_pod(pod, &mut guesses),
+            Err(refusal) => {
+                let message = format!("pod {} was refused: {refusal}", pod.meta.key);
+                start.remarks.warn("admission-refused", format!("Pod/{}", pod.meta.name()), message);
+            }
+        }
+    }
+    stand_ins::nodes(&mut start, &mut guesses);
+    stand_ins::storage(&mut start, &mut guesses);
+    owners::link(&mut start, &mut guesses);
+    guesses.add_to(&mut start.remarks);
+    start.api.take_changes();
+    start
+}
+
+impl Start {
+    fn restore_pod(&mut self, mut pod: Pod, guesses: &mut Guesses) {
+        let (now, subject) = (self.api.now, format!("Pod/{}", pod.meta.name()));
+        if let Some(node) =
+            pod.spec.pinned_node().filter(|_| pod.node.is_none() && pod.status.phase == Phase::Running)
+        {
+            pod.node = Some(node.clone());
+            guesses.add(
+                &subject,
+                "Running with no nodeName, so placed on the one node that its affinity allows",
+            );
+        }
+        if pod.node.is_none() {
+            if !pod.is_finished() {
+                (pod.status.phase, pod.status.ready_since) = (Phase::Pending, None);
+            }
+        } else if pod.is_active() && !pod.is_ready() {
+            guesses.add(&subject, "not Ready at time 0, and taken to stay so");
+        }
+        if pod.node.is_some() {
+            pod.status.started = pod.status.started.or(pod.meta.created).or(Some(now));
+        }
+        let is_overdue = pod.meta.deletion.is_some_and(|deletion| deletion.due < now.whole_seconds());
+        let stored = self.api.put(pod);
+        if is_overdue {
+            self.premises.stuck.insert(stored.meta().uid.clone());
+            guesses.add(&subject, "past its deletion time at time 0, and taken never to stop");
+        }
+    }
+}
+
+/// Adds what a kubelet and the node controller would have, where a written node leaves it out.
+pub(crate) fn completed_node(mut node: Node, guesses: &mut Guesses) -> Node {
+    let (name, labels) = (node.meta.name().clone(), &mut node.meta.labels);
+    let subject = format!("Node/{name}");
+    for (key, value, told) in
+        [(well_known::HOSTNAME, name.as_str(), "its name"), (well_known::OS, "linux", "linux")]
+    {
+        if labels.get(key).is_none() {
+            *labels = labels.with(key, value);
+            guesses.add(&subject, format!("no label {key}, so it is taken to be {told}"));
+        }
+    }
+    if node.allocatable.is_empty() {
+        guesses.add(&subject, "no status.allocatable, so only pods that request nothing fit");
+    }
+    if node.allocatable.get(&Resource::Pods).is_none() {
+        node.allocatable.set(&Resource::Pods, DEFAULT_POD_SLOTS);
+        guesses.add(&subject, format!("no pod limit, so it is taken to be {DEFAULT_POD_SLOTS}"));
+    }
+    if node.readiness != Readiness::Ready {
+        let taint = Taint::no_schedule(if node.readiness == Readiness::NotReady {
+            well_known::NOT_READY
+        } else {
+            well_known::UNREACHABLE
+        });
+        if !node.taints.contains(&taint) {
+            node.taints.push(taint);
+        }
+        guesses.add(
+            &subject,
+            "not Ready, and taken to stay so: it is tainted, and its pods neither start nor stop",
+        );
+    }
+    node
+}

@@ -1,0 +1,227 @@
+//! Links the input's pods to their owners, and makes stand-ins for the owners that it lacks, so that
+//! no pod is created twice and one that dies is replaced.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Claim, DaemonSet, Deployment, Job, Key, Kind, Labels, Meta, Name, Object, Owner, Phase, Pod, PodSpec,
+    PodVolume, Rolling, Selector, StatefulSet, Strategy, Template, Workload, digest, well_known,
+};
+
+use super::stand_ins::class_like;
+use super::{Guesses, Start};
+use crate::cluster::{ordinal, revision_of};
+
+const STAND_IN: &str = "not in the input, so a stand-in keeps as many pods as it has now, like its newest";
+
+pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
+    let mut families: BTreeMap<(Name, Key), Vec<Arc<Pod>>> = BTreeMap::new();
+    for pod in start.api.store().all::<Pod>().filter(|pod| !pod.mirror) {
+        if let Some(owner) = &pod.meta.owner {
+            families
+                .entry((owner.kind.clone(), pod.meta.key.sibling(&owner.name)))
+                .or_default()
+                .push(pod.clone());
+        }
+    }
+    for ((kind, key), mut pods) in families {
+        pods.sort_by_key(|pod| Reverse((pod.is_active(), pod.meta.created)));
+        let known = Kind::named(&kind)
+            .filter(|kind| *kind != Kind::Deployment)
+            .and_then(|kind| start.api.store().workload(kind, &key));
+        let owner = match known.cloned() {
+            Some(owner) => with_revision(start, &owner, &pods),
+            None => stand_in(start, &key, &pods, guesses),
+        };
+        for pod in pods {
+            let needs_revision = matches!(owner.kind(), Kind::StatefulSet | Kind::DaemonSet)
+                && pod.meta.labels.get(well_known::REVISION_HASH).is_none();
+            if needs_revision || pod.meta.owner != Some(owner.as_owner()) {
+                start.api.edit_pod(&pod, |pod| {
+                    pod.meta.owner = Some(owner.as_owner());
+                    if needs_revision {
+                        pod.meta.labels =
+                            pod.meta.labels.with(well_known::REVISION_HASH, &revision_of(&owner));
+                    }
+                });
+            }
+        }
+    }
+    link_replica_sets(start, guesses);
+}
+
+/// The hash that a real controller gave the current template cannot be recomputed, so the newest
+/// pod's is taken for it.
+fn with_revision(start: &mut Start, owner: &Workload, pods: &[Arc<Pod>]) -> Workload {
+    let mut owner = owner.clone();
+    if let Some(revision) = pods.iter().find_map(|pod| pod.meta.labels.get(well_known::REVISION_HASH))
+        && owner.template.revision.is_none()
+    {
+        owner.template.revision = Some(revision.clone());
+        start.api.put(owner.clone());
+    }
+    owner
+}
+
+/// `pods` has the newest first.
+fn stand_in(start: &mut Start, key: &Key, pods: &[Arc<Pod>], guesses: &mut Guesses) -> Workload {
+    let (newest, active) = (&pods[0], pods.iter().filter(|pod| pod.is_active()).count() as u32);
+    let named = newest.meta.owner.clone().unwrap_or(Owner {
+        kind: Name::default(),
+        name: key.name.clone(),
+        uid: Name::default(),
+    });
+    let shared =
+        |(key, value): &&(Name, Name)| pods.iter().all(|pod| pod.meta.labels.get(key) == Some(value));
+    let mut workload = Workload {
+        meta: Meta {
+            created: pods.iter().filter_map(|pod| pod.meta.created).min(),
+            ..Meta::named(key.clone())
+        },
+        selector: Selector::of_labels(&newest.meta.labels.iter().filter(shared).cloned().collect::<Labels>()),
+        template: template_like(start, newest, key),
+        replicas: Some(active),
+        min_ready: Duration::ZERO,
+        strategy: Strategy::ReplicaSet,
+    };
+    let mut confines = BTreeSet::new();
+    let mut guess = STAND_IN;
+    match Kind::named(&named.kind) {
+        Some(Kind::ReplicaSet) => workload.meta.owner = deployment_over(start, key, newest),
+        Some(Kind::ReplicationController) => workload.strategy = Strategy::ReplicationController,
+        Some(Kind::StatefulSet) => confines = shape_stateful_set(&mut workload, pods),
+        Some(Kind::DaemonSet) => {
+            workload.strategy = Strategy::DaemonSet(DaemonSet { rolling: None });
+            confines =
+                pods.iter().filter_map(|pod| pod.node.as_ref().or(pod.spec.pinned_node())).cloned().collect();
+            guess = "not in the input, so a stand-in keeps a pod on the nodes that have one now";
+        }
+        Some(Kind::Job) => {
+            let ended = |phase| pods.iter().filter(|pod| pod.status.phase == phase).count() as u32;
+            let (completions, backoff_limit) =
+                (Some(active + ended(Phase::Succeeded)), ended(Phase::Failed) + 6);
+            workload.strategy =
+                Strategy::Job(Job { completions, backoff_limit, finished: active == 0, ..Job::default() });
+            guess = "not in the input, so a stand-in sees its unfinished pods through, each in 10 minutes";
+        }
+        // Any other owner is taken to replace its pods as a ReplicaSet would.
+        _ => {
+            workload.meta.key = key.sibling(&format!("{}-{}", key.name, named.kind.to_lowercase()));
+            workload.meta.owner = Some(named.clone());
+        }
+    }
+    workload.meta = start.api.put(workload.clone()).meta().clone();
+    start.premises.stand_ins.insert(workload.meta.uid.clone(), confines);
+    guesses.add(format!("{}/{}", named.kind, named.name), guess);
+    workload
+}
+
+fn template_like(start: &mut Start, pod: &Pod, owner: &Key) -> Template {
+    let mut spec = PodSpec::clone(&pod.spec);
+    // Admission sets these from the class, so a pod that has them without one needs a class made.
+    if spec.priority_class.is_none() && (pod.priority() != 0 || spec.may_preempt == Some(false)) {
+        let name = format!(
+            "priority-{}{}",
+            pod.priority(),
+            if spec.may_preempt == Some(false) { "-never" } else { "" }
+        );
+        spec.priority_class =
+            Some(start.api.put(class_like(pod, &name, pod.priority())).meta().name().clone());
+    }
+    (spec.priority, spec.may_preempt) = (None, None);
+    Template {
+        labels: pod.meta.labels.clone(),
+        spec: spec.into(),
+        node: None,
+        digest: digest(owner.name.as_bytes()),
+        revision: pod.meta.labels.get(well_known::REVISION_HASH).cloned(),
+    }
+}
+
+/// Returns the names of its pods, if there are gaps between their ordinals.
+fn shape_stateful_set(set: &mut Workload, pods: &[Arc<Pod>]) -> BTreeSet<Name> {
+    const WIDEST_SPAN: usize = 10_000;
+    let ordinals: BTreeSet<usize> = pods.iter().filter_map(|pod| ordinal(set.meta.name(), pod)).collect();
+    let first = ordinals.first().copied().unwrap_or(0);
+    let span = ordinals.last().map_or(0, |last| last + 1 - first).min(WIDEST_SPAN);
+    let own_claim = |volume: &PodVolume| match volume {
+        PodVolume::Claim { volume, claim } if *claim == format!("{volume}-{}", pods[0].meta.name()) => {
+            Some(Claim { meta: Meta::named(Key::global(volume)), ..Claim::default() })
+        }
+        _ => None,
+    };
+    let claim_templates = set.template.spec.volumes.iter().filter_map(own_claim).collect();
+    set.replicas = Some(span as u32);
+    set.strategy = Strategy::StatefulSet(StatefulSet {
+        parallel: true,
+        partition: None,
+        first_ordinal: first as u32,
+        claim_templates,
+    });
+    pods.iter().filter(|_| ordinals.len() < span).map(|pod| pod.meta.name().clone()).collect()
+}
+
+/// A Deployment names its ReplicaSets after itself and the template's hash.
+fn deployment_over(start: &Start, set: &Key, pod: &Pod) -> Option<Owner> {
+    let (name, suffix) = set.name.rsplit_once('-')?;
+    let selects_it = |deployment: &Arc<Workload>| deployment.selector.matches(&pod.meta.labels);
+    let is_sure = pod.meta.labels.get(well_known::TEMPLATE_HASH).is_some_and(|hash| hash == suffix)
+        || start.api.store().workload(Kind::Deployment, &set.sibling(name)).is_some_and(selects_it);
+    is_sure.then(|| Owner { kind: Kind::Deployment.name().into(), name: name.into(), uid: Name::default() })
+}
+
+fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
+    let mut families: BTreeMap<Key, Vec<Workload>> = BTreeMap::new();
+    for object in start.api.store().objects(Kind::ReplicaSet) {
+        if let (Object::Workload(set), Some(owner)) = (object, &object.meta().owner)
+            && set.meta.is_owned_by(Kind::Deployment)
+        {
+            families.entry(set.meta.key.sibling(&owner.name)).or_default().push(Workload::clone(set));
+        }
+    }
+    for (key, mut sets) in families {
+        sets.sort_by_key(|set| Reverse((set.wanted() > 0, set.meta.created)));
+        let owner = match start.api.store().workload(Kind::Deployment, &key).cloned() {
+            Some(deployment) => {
+                let has_current = sets.iter().any(|set| set.template.digest == deployment.template.digest);
+                let is_stand_in = |set: &&mut Workload| start.premises.stand_ins.contains_key(&set.meta.uid);
+                if let Some(newest) = sets.iter_mut().find(is_stand_in).filter(|_| !has_current) {
+                    let labels = newest.template.labels.merged(&deployment.template.labels);
+                    newest.template = Template { labels, ..deployment.template.clone() };
+                    guesses.add(
+                        format!("Deployment/{}", key.name),
+                        "its newest pods are taken to match its template, so no rollout begins",
+                    );
+                }
+                deployment.as_owner()
+            }
+            None => {
+                guesses.add(format!("Deployment/{}", key.name), STAND_IN);
+                deployment_like(start, key, &sets)
+            }
+        };
+        for mut set in sets {
+            set.meta.owner = Some(owner.clone());
+            start.api.put(set);
+        }
+    }
+}
+
+/// A rollout that is under way stays where it is, since its settings are not known.
+fn deployment_like(start: &mut Start, key: Key, sets: &[Workload]) -> Owner {
+    let paused = sets.iter().filter(|set| set.wanted() > 0).count() > 1;
+    let requirements =
+        sets[0].selector.requirements().iter().filter(|own| own.key != well_known::TEMPLATE_HASH);
+    let mut deployment = Workload {
+        meta: Meta::named(key),
+        selector: requirements.cloned().collect(),
+        replicas: Some(sets.iter().map(Workload::wanted).sum::<usize>().try_into().unwrap_or(u32::MAX)),
+        strategy: Strategy::Deployment(Deployment { rolling: Some(Rolling::DEPLOYMENT), paused }),
+        ..sets[0].clone()
+    };
+    deployment.meta = start.api.put(deployment.clone()).meta().clone();
+    deployment.as_owner()
+}

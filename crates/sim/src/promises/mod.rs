@@ -1,0 +1,224 @@
+//! Checks the promises against what the loops really did.
+//!
+//! It sees the true cluster and the requests on the wire, and shares no code with the loops or the
+//! placement engine. A loop acts on a view that lags, so whatever changed in the last moments is
+//! read in the loop's favour: a breach that is reported is a real one.
+
+mod room;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::text::{counted, some_of};
+use holdfast_model::{
+    Action, Change, DisruptionLimit, Finding, Map, Name, Object, Pod, Policy, Preemption, Reason, Request,
+    Settings, Severity, Store, Time, Uid,
+};
+
+use self::room::Scene;
+use crate::api::Api;
+
+/// The longest that a change can take to reach a loop and that loop's delete to come back.
+const LAG: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+enum Promise {
+    NoNeedlessDeath,
+    NeverEarly,
+    RestartChangesNothing,
+    OneLimit,
+}
+
+impl Promise {
+    fn rule(self) -> &'static str {
+        match self {
+            Self::NoNeedlessDeath => "promise-no-needless-death",
+            Self::NeverEarly => "promise-never-early",
+            Self::RestartChangesNothing => "promise-restart-changes-nothing",
+            Self::OneLimit => "promise-one-limit",
+        }
+    }
+}
+
+pub(crate) struct Checker {
+    settings: Settings,
+    /// The changes of the last `LAG`.
+    recent: VecDeque<(Time, Change)>,
+    pending: Map<Uid, Arc<Pod>>,
+    /// Pending pods with a write on the wire, and the node that it names, if any.
+    heading: Map<Uid, Option<Name>>,
+    /// By preemptor, the decisions that have claimed a victim, and when they did.
+    decisions: Map<Uid, Vec<(Time, Arc<Reason>)>>,
+    last_restart: Option<Time>,
+    findings: Vec<Finding>,
+}
+
+impl Checker {
+    pub(crate) fn new(settings: &Settings, store: &Store) -> Self {
+        let pending =
+            store.all::<Pod>().filter(|pod| pod.node.is_none()).map(|pod| (pod.uid().clone(), pod.clone()));
+        Self {
+            settings: settings.clone(),
+            recent: VecDeque::new(),
+            pending: pending.collect(),
+            heading: Map::default(),
+            decisions: Map::default(),
+            last_restart: None,
+            findings: Vec::new(),
+        }
+    }
+
+    pub(crate) fn into_findings(self) -> Vec<Finding> {
+        self.findings
+    }
+
+    pub(crate) fn on_restart(&mut self, now: Time) {
+        self.last_restart = Some(now);
+    }
+
+    pub(crate) fn on_change(&mut self, now: Time, change: &Change) {
+        self.forget_before(now);
+        if let Some(Object::Pod(pod)) = change.latest() {
+            self.heading.swap_remove(pod.uid());
+            match pod.node.is_none() && change.after.is_some() {
+                true => drop(self.pending.insert(pod.uid().clone(), pod.clone())),
+                false => drop(self.pending.swap_remove(pod.uid())),
+            }
+        }
+        // What a loop has not yet seen created cannot have misled it.
+        if change.before.is_some() || change.of::<Pod>().1.is_none_or(|pod| pod.node.is_some()) {
+            self.recent.push_back((now, change.clone()));
+        }
+    }
+
+    /// A request leaves the loops.
+    pub(crate) fn on_departure(&mut self, request: &Request) {
+        let node = match &request.action {
+            Action::Bind { node } => Some(node.clone()),
+            Action::SetScheduling { scheduling, .. } => scheduling.nominated_node.clone(),
+            _ => return,
+        };
+        self.heading.insert(request.target.uid.clone(), node);
+    }
+
+    /// A request is about to be served.
+    pub(crate) fn on_arrival(&mut self, api: &Api, request: &Request) {
+        let Action::Delete(reason) = &request.action else { return };
+        let Some(victim) =
+            api.store().get::<Pod>(&request.target.key).filter(|pod| request.target.is_current(&pod.meta))
+        else {
+            return;
+        };
+        self.forget_before(api.now);
+        let name = &victim.meta.key;
+        if victim.is_terminating() {
+            self.breach(
+                Promise::RestartChangesNothing,
+                victim,
+                format!("{name} was terminated a second time"),
+            );
+            return;
+        }
+        let is_known = |limit: &DisruptionLimit| !self.has_changed(&limit.meta.uid);
+        if let Some(limit) =
+            api.store().all::<DisruptionLimit>().find(|limit| limit.paused && is_known(limit))
+        {
+            let message =
+                format!("{name} was terminated while DisruptionLimit {} was paused", limit.meta.key);
+            self.breach(Promise::OneLimit, victim, message);
+        }
+        let Reason::Preemption(preemption) = &**reason;
+        self.check_preemption(api, victim, preemption);
+        let decisions = self.decisions.entry(preemption.preemptor.uid.clone()).or_default();
+        if !decisions.iter().any(|(_, known)| Arc::ptr_eq(known, reason)) {
+            decisions.push((api.now, reason.clone()));
+        }
+    }
+
+    fn check_preemption(&mut self, api: &Api, victim: &Pod, preemption: &Preemption) {
+        let (name, uid) = (&victim.meta.key, &preemption.preemptor.uid);
+        let Some(preemptor) = self.pending.get(uid).cloned() else {
+            if !self.has_changed(uid) {
+                let message = format!(
+                    "{name} was preempted for {}, which was not waiting for a node",
+                    preemption.preemptor.key
+                );
+                self.breach(Promise::NoNeedlessDeath, victim, message);
+            }
+            return;
+        };
+        let beneficiary = &preemptor.meta.key;
+        if victim.priority() >= preemptor.priority()
+            || victim.node.as_ref() != Some(&preemption.node)
+            || !preemption.victims.contains(victim.uid())
+        {
+            self.breach(
+                Promise::NoNeedlessDeath,
+                victim,
+                format!("{name} was no rightful victim for {beneficiary}"),
+            );
+            return;
+        }
+        let earlier = self.decisions.get(uid).map_or(&[][..], Vec::as_slice);
+        if earlier
+            .iter()
+            .any(|(_, reason)| matches!(&**reason, Reason::Preemption(own) if std::ptr::eq(own, preemption)))
+        {
+            return;
+        }
+
+        let scene = Scene::new(self, api, &preemptor, earlier);
+        let (promise, message) = if let Some((node, awaited)) = scene.room_without_victims() {
+            let promise = match awaited.and_then(|pod| pod.meta.deletion) {
+                Some(deletion) if deletion.due < api.now => Promise::NeverEarly,
+                Some(_) if earlier.last().is_some_and(|(at, _)| Some(*at) <= self.last_restart) => {
+                    Promise::RestartChangesNothing
+                }
+                _ => Promise::NoNeedlessDeath,
+            };
+            let room = match awaited {
+                Some(pod) => format!("its earlier victim {} was still in time on {node}", pod.meta.key),
+                None => format!("{node} had room, or would soon have had"),
+            };
+            (
+                promise,
+                format!("{} died for {beneficiary}, though {room}", counted(preemption.victims.len(), "pod")),
+            )
+        } else if let Some(cheaper) = scene.cheaper_victims(preemption) {
+            let (taken, cheaper) =
+                (counted(preemption.victims.len(), "pod"), some_of(cheaper.iter().map(|pod| &pod.meta.key)));
+            (
+                Promise::NoNeedlessDeath,
+                format!(
+                    "{taken} died for {beneficiary} on {}, though {cheaper} would have been enough",
+                    preemption.node
+                ),
+            )
+        } else {
+            return;
+        };
+        self.breach(promise, &preemptor, message);
+    }
+
+    fn has_changed(&self, uid: &Uid) -> bool {
+        self.recent.iter().any(|(_, change)| change.latest().is_some_and(|object| object.meta().uid == *uid))
+    }
+
+    fn forget_before(&mut self, now: Time) {
+        while self.recent.front().is_some_and(|(at, _)| *at + LAG < now) {
+            self.recent.pop_front();
+        }
+    }
+
+    fn breach(&mut self, promise: Promise, pod: &Pod, message: String) {
+        let severity =
+            if self.settings.policy == Policy::Stock { Severity::Warning } else { Severity::Error };
+        self.findings.push(Finding {
+            severity,
+            rule: promise.rule(),
+            object: format!("Pod/{}", pod.meta.name()),
+            message,
+        });
+    }
+}

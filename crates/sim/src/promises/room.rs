@@ -1,0 +1,219 @@
+//! Whether a preemptor could have had room for less, worked out the slow and simple way.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Map, Name, Node, Pod, Preemption, Reason, Resources, Set, Time, Uid};
+
+use super::{Checker, LAG};
+use crate::api::Api;
+
+const OVERDUE_AFTER: Duration = Duration::from_secs(30);
+/// Up to this many pods on a node, every set of them is tried.
+const MOST_TO_ENUMERATE: usize = 12;
+
+/// The cluster around one preemption, read in the loop's favour.
+pub(super) struct Scene<'a> {
+    checker: &'a Checker,
+    api: &'a Api,
+    preemptor: &'a Pod,
+    earlier_victims: Set<&'a Uid>,
+    /// Objects that changed too lately to be relied on.
+    unsure: Set<&'a Uid>,
+    /// By node, the pods that were there or promised to it a moment ago, as they were then.
+    lately: Map<&'a Name, Vec<&'a Arc<Pod>>>,
+    /// Pending pods for which room may be kept on any node.
+    roaming: Vec<&'a Arc<Pod>>,
+}
+
+impl<'a> Scene<'a> {
+    pub(super) fn new(
+        checker: &'a Checker,
+        api: &'a Api,
+        preemptor: &'a Pod,
+        earlier: &'a [(Time, Arc<Reason>)],
+    ) -> Self {
+        let victims_of = |(_, reason): &'a (Time, Arc<Reason>)| {
+            let Reason::Preemption(preemption) = &**reason;
+            &preemption.victims
+        };
+        let mut scene = Self {
+            checker,
+            api,
+            preemptor,
+            earlier_victims: earlier.iter().flat_map(victims_of).collect(),
+            unsure: checker
+                .recent
+                .iter()
+                .filter_map(|(_, change)| change.latest())
+                .map(|object| &object.meta().uid)
+                .collect(),
+            lately: Map::default(),
+            roaming: Vec::new(),
+        };
+        let past = checker.recent.iter().filter_map(|(_, change)| change.of::<Pod>().0);
+        for pod in past
+            .chain(checker.pending.values())
+            .filter(|pod| pod.uid() != preemptor.uid() && !pod.is_finished())
+        {
+            let outranks = pod.node.is_none() && pod.priority() >= preemptor.priority();
+            let heading = checker.heading.get(pod.uid());
+            let nominated = pod.scheduling.nominated_node.as_ref().filter(|_| outranks);
+            for node in pod.node.iter().chain(nominated).chain(heading.into_iter().flatten()) {
+                scene.lately.entry(node).or_default().push(pod);
+            }
+            let is_undecided =
+                heading == Some(&None) || scene.unsure.contains(pod.uid()) || !pod.spec.volumes.is_empty();
+            let is_waiting =
+                checker.pending.get(pod.uid()).is_some_and(|now| now.scheduling.nominated_node.is_none());
+            if outranks && is_undecided && is_waiting {
+                scene.roaming.push(pod);
+            }
+        }
+        scene
+    }
+
+    /// A node that needed no victims, and an earlier victim that is still leaving it.
+    pub(super) fn room_without_victims(&self) -> Option<(&'a Name, Option<&'a Arc<Pod>>)> {
+        let spec = &self.preemptor.spec;
+        let has_rules = !spec.affinity.required.is_empty()
+            || spec.hard_spread().next().is_some()
+            || !spec.volumes.is_empty();
+        let everyone = self.api.store().all::<Pod>().chain(self.lately.values().flatten().copied());
+        if has_rules
+            || everyone
+                .into_iter()
+                .any(|other| other.uid() != self.preemptor.uid() && self.is_bound_up_with(other))
+        {
+            return None;
+        }
+        let suits = |node: &&Arc<Node>| {
+            !self.unsure.contains(&node.meta.uid)
+                && !node.cordoned
+                && node.admits(&spec.tolerations)
+                && spec.node_rules.matches(node)
+        };
+        let node = self
+            .api
+            .store()
+            .all::<Node>()
+            .filter(suits)
+            .find(|node| self.fits(node, self.staying(node).into_iter()))?;
+        let awaited = self
+            .api
+            .pods_on(node.meta.name())
+            .find(|pod| self.earlier_victims.contains(pod.uid()) && self.is_leaving(pod));
+        Some((node.meta.name(), awaited))
+    }
+
+    /// A cheaper set on the same node. Only victims that were in the way by their size are questioned.
+    pub(super) fn cheaper_victims(&self, preemption: &Preemption) -> Option<Vec<&'a Arc<Pod>>> {
+        let node = self
+            .api
+            .store()
+            .named::<Node>(&preemption.node)
+            .filter(|node| !self.unsure.contains(&node.meta.uid))?;
+        let is_victim = |pod: &Pod| preemption.victims.contains(pod.uid());
+        let is_alternative = |pod: &Pod| {
+            pod.priority() < self.preemptor.priority()
+                && pod.node.is_some()
+                && pod.is_active()
+                && !pod.mirror
+                && !self.unsure.contains(pod.uid())
+                && self.api.store().budgets_of(pod).next().is_none()
+        };
+        let (mut open, mut fixed, mut forced) = (Vec::new(), Vec::new(), Vec::new());
+        for pod in self.staying(node) {
+            let is_in_the_way = self.is_bound_up_with(pod)
+                || (!pod.spec.volumes.is_empty() && !self.preemptor.spec.volumes.is_empty());
+            match (is_victim(pod), is_in_the_way) {
+                (true, true) => forced.push(pod),
+                (true, false) => open.push(pod),
+                (false, false) if is_alternative(pod) => open.push(pod),
+                (false, _) => fixed.push(pod),
+            }
+        }
+        let chosen: Vec<bool> = open.iter().map(|pod| is_victim(pod)).collect();
+        let others: Vec<Vec<bool>> = match open.len() {
+            count @ ..=MOST_TO_ENUMERATE => {
+                (0..1 << count).map(|set: u32| (0..count).map(|bit| set >> bit & 1 == 1).collect()).collect()
+            }
+            count => (0..count)
+                .filter(|&at| chosen[at])
+                .map(|at| (0..count).map(|own| chosen[own] && own != at).collect())
+                .collect(),
+        };
+        let picked = |set: &[bool], wanted: bool| {
+            open.iter().zip(set).filter(|(_, own)| **own == wanted).map(|(pod, _)| *pod).collect::<Vec<_>>()
+        };
+        let price = |set: &[bool]| {
+            let mut priorities: Vec<i32> = picked(set, true).iter().map(|pod| pod.priority()).collect();
+            priorities.sort_by(|a, b| b.cmp(a));
+            priorities
+        };
+        let works = |set: &&Vec<bool>| {
+            price(set) < price(&chosen)
+                && self.fits(node, picked(set, false).into_iter().chain(fixed.iter().copied()))
+        };
+        let best = others.iter().filter(works).min_by_key(|set| price(set))?;
+        Some([picked(best, true), forced].concat())
+    }
+
+    /// Everything that the loop may have counted on the node, each pod at its worst.
+    fn staying(&self, node: &Node) -> Vec<&'a Arc<Pod>> {
+        let name = node.meta.name();
+        let present = self.api.pods_on(name).filter(|pod| !pod.is_finished());
+        let roaming = self.roaming.iter().copied().filter(|pod| pod.spec.node_rules.matches(node));
+        let pods = self.lately.get(name).into_iter().flatten().copied().chain(roaming).chain(present);
+        let staying: Map<&Uid, &Arc<Pod>> =
+            pods.filter(|pod| !self.is_leaving(pod)).map(|pod| (pod.uid(), pod)).collect();
+        staying.into_values().collect()
+    }
+
+    fn is_leaving(&self, pod: &Pod) -> bool {
+        let now = self.api.now;
+        pod.meta.deletion.is_some_and(|deletion| {
+            let is_due = deletion.due + LAG <= now + self.checker.settings.preemption_wait;
+            (is_due || self.earlier_victims.contains(pod.uid())) && now < deletion.due + OVERDUE_AFTER
+        })
+    }
+
+    fn fits(&self, node: &Node, staying: impl Iterator<Item = &'a Arc<Pod>>) -> bool {
+        let mut used = Resources::default();
+        for pod in staying {
+            if pod
+                .spec
+                .host_ports()
+                .any(|theirs| self.preemptor.spec.host_ports().any(|own| own.collides_with(theirs)))
+            {
+                return false;
+            }
+            used.add(&pod.footprint());
+        }
+        let needed = self.preemptor.footprint();
+        needed.iter().all(|(resource, amount)| {
+            amount == 0 || used.amount(resource) + amount <= node.allocatable.amount(resource)
+        })
+    }
+
+    /// Whether a required rule of either pod names the other.
+    fn is_bound_up_with(&self, other: &Pod) -> bool {
+        let names = |a: &Pod, b: &Pod, only_to_shun: bool| {
+            let spec = &a.spec;
+            let leaning = spec
+                .affinity
+                .required
+                .iter()
+                .map(|term| &term.selector)
+                .chain(spec.hard_spread().map(|spread| &spread.selector));
+            (spec
+                .anti_affinity
+                .required
+                .iter()
+                .map(|term| &term.selector)
+                .chain(leaning.filter(|_| !only_to_shun)))
+            .any(|selector| selector.matches(&b.meta.labels))
+        };
+        names(self.preemptor, other, false) || names(other, self.preemptor, other.node.is_some())
+    }
+}

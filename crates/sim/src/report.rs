@@ -1,0 +1,204 @@
+//! What a run leaves behind.
+
+use std::fmt;
+use std::time::Duration;
+
+use holdfast_model::text::some_of;
+use holdfast_model::{
+    Cause, Certainty, Finding, Key, Kind, Name, Node, Object, Phase, Pod, Policy, Readiness, Resources,
+    Severity, Uid,
+};
+
+use crate::api::Death;
+use crate::cluster::Cluster;
+use crate::{SCHEDULER_NAMES, Simulation, expectations};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub policy: Policy,
+    pub seed: u64,
+    pub elapsed: Duration,
+    pub ending: Ending,
+    pub nodes: Vec<NodeState>,
+    pub pods: Vec<PodState>,
+    /// In order of time.
+    pub disruptions: Vec<Disruption>,
+    pub expectations: Vec<Checked>,
+    /// Broken promises. Under the `stock` policy they are warnings.
+    pub breaches: Vec<Finding>,
+    pub findings: Vec<Finding>,
+    pub assumptions: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    TimeUp,
+    /// Nothing changed after this time.
+    Settled(Duration),
+    Unsettled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeState {
+    pub name: Name,
+    pub ready: bool,
+    pub zone: Option<Name>,
+    pub group: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodState {
+    pub key: Key,
+    /// Each as `Kind/name`, nearest first.
+    pub owners: Vec<String>,
+    pub node: Option<Name>,
+    pub phase: Phase,
+    pub terminating: bool,
+    /// Why it is Pending, or why it failed.
+    pub why: Option<String>,
+    pub requests: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disruption {
+    pub at: Duration,
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: Uid,
+    /// Each as `Kind/name`, nearest first.
+    pub owners: Vec<String>,
+    pub node: Option<Name>,
+    pub cause: Cause,
+    pub certainty: Certainty,
+    pub actor: &'static str,
+    pub why: String,
+}
+
+/// An expectation, and how it came out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checked {
+    /// `Kind/name`, or `Cluster`.
+    pub object: String,
+    /// Such as `3 running`.
+    pub expected: String,
+    pub actual: usize,
+    pub is_met: bool,
+}
+
+impl fmt::Display for Checked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: expected {}, found {}", self.object, self.expected, self.actual)
+    }
+}
+
+impl Report {
+    pub(crate) fn new(
+        simulation: &Simulation,
+        seed: u64,
+        elapsed: Duration,
+        ending: Ending,
+        mut cluster: Cluster,
+        disruptions: Vec<Disruption>,
+        breaches: Vec<Finding>,
+    ) -> Self {
+        let mut findings = cluster.drain_findings();
+        findings.append(&mut cluster.remarks.findings);
+        let store = cluster.api.store();
+        let node = |node: &Node| NodeState {
+            name: node.meta.name().clone(),
+            ready: node.readiness == Readiness::Ready,
+            zone: node.zone().cloned(),
+            group: simulation.start.node_groups.get(node.meta.name()).cloned(),
+        };
+        let pod = |pod: &Pod| PodState {
+            key: pod.meta.key.clone(),
+            owners: cluster.api.owner_chain(&pod.meta),
+            node: pod.node.clone(),
+            phase: pod.status.phase,
+            terminating: pod.is_terminating(),
+            why: why(pod),
+            requests: pod.spec.requests(),
+        };
+        let pods: Vec<PodState> = store.all::<Pod>().map(|own| pod(own)).collect();
+        Self {
+            policy: simulation.settings.policy,
+            seed,
+            elapsed,
+            ending,
+            nodes: store.all::<Node>().map(|own| node(own)).collect(),
+            expectations: simulation
+                .script
+                .expectations
+                .iter()
+                .map(|own| expectations::check(own, &pods, &disruptions))
+                .collect(),
+            pods,
+            disruptions,
+            breaches,
+            findings: findings.into_iter().collect(),
+            assumptions: cluster.remarks.assumptions.iter().cloned().collect(),
+        }
+    }
+
+    pub fn failed_expectations(&self) -> impl Iterator<Item = &Checked> {
+        self.expectations.iter().filter(|checked| !checked.is_met)
+    }
+
+    /// Failed expectations and broken promises: what makes a run fail.
+    pub fn failures(&self) -> usize {
+        self.failed_expectations().count()
+            + self.breaches.iter().filter(|breach| breach.severity == Severity::Error).count()
+    }
+
+    /// Orders runs, the worst last.
+    pub fn badness(&self) -> impl Ord + use<> {
+        let pending = self.pods.iter().filter(|pod| pod.phase == Phase::Pending).count();
+        (
+            self.failures(),
+            self.breaches.len(),
+            self.ending == Ending::Unsettled,
+            self.findings.len(),
+            self.disruptions.len(),
+            pending,
+        )
+    }
+}
+
+fn why(pod: &Pod) -> Option<String> {
+    let spec = &pod.spec;
+    match (pod.status.phase, &pod.node) {
+        (Phase::Failed, _) => pod
+            .status
+            .failure
+            .as_ref()
+            .filter(|failure| !failure.reason.is_empty())
+            .map(|failure| format!("{}: {}", failure.reason, failure.message)),
+        (Phase::Pending, Some(node)) => {
+            Some(format!("bound to {node}, where its containers have not started"))
+        }
+        (Phase::Pending, None) if !spec.gates.is_empty() => {
+            Some(format!("SchedulingGated: it waits for scheduling gate {}", some_of(&spec.gates)))
+        }
+        (Phase::Pending, None) if !SCHEDULER_NAMES.contains(&spec.scheduler.as_str()) => {
+            Some(format!("it waits for scheduler {}, which is not simulated", spec.scheduler))
+        }
+        (Phase::Pending, None) => Some(
+            pod.scheduling
+                .unscheduled
+                .as_ref()
+                .map_or("the scheduler has not come to it yet", |said| &said.message)
+                .to_owned(),
+        ),
+        _ => None,
+    }
+}
+
+impl Disruption {
+    pub(crate) fn new(at: Duration, object: &Object, death: Death) -> Self {
+        let Death { cause, certainty, actor, why, owners } = death;
+        let node =
+            if let Object::Pod(pod) = object { pod.node.clone() } else { Some(object.meta().name().clone()) };
+        let (kind, key, uid) = (object.kind(), object.key().clone(), object.meta().uid.clone());
+        Self { at, kind, key, uid, owners, node, cause, certainty, actor, why }
+    }
+}

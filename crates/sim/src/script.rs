@@ -1,0 +1,180 @@
+//! A scenario, checked against the cluster before anything runs.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use holdfast_manifest::{Expectation, InputError, Located, Origin, Part, Scenario, Step, Target, Verb};
+use holdfast_model::text::{counted, some_of, suggestion};
+use holdfast_model::{Key, Kind, Map, Object, Strategy, format_duration, well_known};
+
+use crate::load::{Guesses, Start, caveats};
+
+/// Over three times the largest cluster that Kubernetes supports.
+const MOST_PODS: usize = 500_000;
+
+pub(crate) struct Script {
+    /// `None` to run until the cluster settles.
+    pub(crate) duration: Option<Duration>,
+    /// Every target has its namespace.
+    pub(crate) steps: Vec<Located<Step>>,
+    pub(crate) expectations: Vec<Expectation>,
+}
+
+pub(crate) fn key_of(target: &Target) -> Key {
+    Key { namespace: target.namespace.clone().unwrap_or_default(), name: target.name.clone() }
+}
+
+impl Script {
+    pub(crate) fn new(
+        scenario: Scenario,
+        duration: Option<Duration>,
+        start: &mut Start,
+    ) -> Result<Self, InputError> {
+        let duration = duration.or(scenario.duration);
+        let store = start.api.store();
+        let stored = Kind::ALL
+            .iter()
+            .flat_map(|kind| store.objects(*kind))
+            .map(|object| (object.kind(), object.key().clone()));
+        let mut names = Names(std::mem::take(&mut start.named).into_iter().chain(stored).collect());
+        let mut guesses = Guesses::default();
+
+        let mut steps = scenario.steps;
+        for Located { value: step, origin } in &mut steps {
+            match &mut step.verb {
+                Verb::Apply(objects) => objects.iter().for_each(|object| {
+                    names.0.insert((object.kind(), object.key().clone()));
+                    caveats(object, &mut guesses);
+                }),
+                Verb::Delete(target) | Verb::Scale(target, _) | Verb::Drain(target) => {
+                    names.resolve(target, origin)?
+                }
+                Verb::Fail(Part::Runtime(target)) | Verb::Recover(Part::Runtime(target)) => {
+                    names.resolve(target, origin)?
+                }
+                Verb::Fail(Part::ApiServer) | Verb::Recover(Part::ApiServer) | Verb::Restart => {}
+            }
+        }
+        let mut expectations = Vec::new();
+        for Located { value: mut expectation, origin } in scenario.expectations {
+            expectation.of.iter_mut().try_for_each(|target| names.resolve(target, &origin))?;
+            expectations.push(expectation);
+        }
+
+        guesses.add_to(&mut start.remarks);
+        if let Some(end) = duration
+            && let late @ 1.. = steps.iter().filter(|step| step.value.at > end).count()
+        {
+            start.remarks.assume(format!(
+                "The run ends at {}, before {} of the scenario",
+                format_duration(end),
+                counted(late, "step")
+            ));
+        }
+        Ok(Self { duration, steps, expectations })
+    }
+}
+
+/// The objects that exist at time 0 or are applied by some point in the script.
+struct Names(BTreeSet<(Kind, Key)>);
+
+impl Names {
+    /// Without a namespace, a target is in `default` or else in the only namespace that has it.
+    fn resolve(&self, target: &mut Target, origin: &Origin) -> Result<(), InputError> {
+        let wanted = target.namespace.take().filter(|_| target.kind.is_namespaced());
+        let default = if target.kind.is_namespaced() { well_known::DEFAULT_NAMESPACE } else { "" };
+        let likeliest = Key::new(wanted.as_deref().unwrap_or(default), &target.name);
+        if self.0.contains(&(target.kind, likeliest.clone())) {
+            target.namespace = Some(likeliest.namespace);
+            return Ok(());
+        }
+        // The names of a StatefulSet's pods are known before they exist.
+        let member_of = target
+            .name
+            .rsplit_once('-')
+            .filter(|(_, ordinal)| target.kind == Kind::Pod && ordinal.parse::<u32>().is_ok());
+        let sets =
+            self.of_kind(Kind::StatefulSet).filter(|set| member_of.is_some_and(|(name, _)| set.name == name));
+        let namespaces: BTreeSet<_> =
+            (self.of_kind(target.kind).filter(|key| key.name == target.name).chain(sets))
+                .map(|key| &key.namespace)
+                .filter(|namespace| wanted.as_ref().is_none_or(|wanted| wanted == *namespace))
+                .collect();
+        match namespaces.first() {
+            Some(only) if namespaces.len() == 1 => target.namespace = Some((*only).clone()),
+            Some(_) => {
+                return Err(origin.error(format!(
+                    "{target} is in namespaces {}; expected `namespace:` to say which",
+                    some_of(namespaces)
+                )));
+            }
+            None => {
+                let place = wanted.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
+                let others = self
+                    .of_kind(target.kind)
+                    .map(|key| key.name.as_str())
+                    .filter(|name| *name != target.name);
+                let hint = suggestion(&target.name, others);
+                return Err(origin.error(format!("there is no {target}{place}; expected an object from the input or from an earlier step{hint}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Key> {
+        self.0.range((kind, Key::default())..).take_while(move |(own, _)| *own == kind).map(|(_, key)| key)
+    }
+}
+
+/// Refuses input that asks for more pods than can be simulated, counting each workload at its largest.
+pub(crate) fn check_size(objects: &[Located<Object>], scenario: &Scenario) -> Result<(), InputError> {
+    let initial = objects.iter().map(|located| (&located.value, &located.origin));
+    let applied = scenario.steps.iter().flat_map(|step| {
+        let objects = if let Verb::Apply(objects) = &step.value.verb { objects.as_slice() } else { &[] };
+        objects.iter().map(|object| (object, &step.origin))
+    });
+    let all: Vec<(&Object, &Origin)> = initial.chain(applied).collect();
+    let nodes = all.iter().filter(|(object, _)| object.kind() == Kind::Node).count();
+    let written = all.iter().filter_map(|&(object, origin)| {
+        let pods = match object {
+            Object::Pod(pod) if pod.meta.owner.is_none() => 1,
+            Object::Workload(workload) => match &workload.strategy {
+                Strategy::DaemonSet(_) => nodes,
+                // Finished pods stay.
+                Strategy::Job(job) => {
+                    job.completions.map_or(workload.wanted(), |completions| completions as usize)
+                }
+                _ => workload.wanted(),
+            },
+            _ => return None,
+        };
+        // A Deployment's pods are not counted again for its ReplicaSet.
+        let (kind, key) = match &object.meta().owner {
+            Some(owner) if object.meta().is_owned_by(Kind::Deployment) => {
+                (Kind::Deployment, object.key().sibling(&owner.name))
+            }
+            _ => (object.kind(), object.key().clone()),
+        };
+        Some(((kind, key), pods, origin))
+    });
+    let scaled = scenario.steps.iter().filter_map(|step| match &step.value.verb {
+        Verb::Scale(target, replicas) => {
+            let key =
+                Key::new(target.namespace.as_deref().unwrap_or(well_known::DEFAULT_NAMESPACE), &target.name);
+            Some(((target.kind, key), *replicas as usize, &step.origin))
+        }
+        _ => None,
+    });
+    let (mut largest, mut total) = (Map::<(Kind, Key), usize>::default(), 0);
+    for (name, pods, origin) in written.chain(scaled) {
+        let known = largest.entry(name).or_default();
+        total += pods.saturating_sub(*known);
+        *known = pods.max(*known);
+        if total > MOST_PODS {
+            return Err(origin.error(format!(
+                "this brings the cluster to {total} pods; expected at most {MOST_PODS}, the simulator's limit"
+            )));
+        }
+    }
+    Ok(())
+}

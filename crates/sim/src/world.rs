@@ -1,0 +1,233 @@
+//! One run: the cluster, the loops and the script, in the order of virtual time.
+
+use std::time::Duration;
+
+use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
+use holdfast_model::{Input, Loops, Object, Time, format_duration};
+
+use crate::agenda::Agenda;
+use crate::cluster::Cluster;
+use crate::link::Link;
+use crate::promises::Checker;
+use crate::report::{Disruption, Ending, Report};
+use crate::steps::{self, Kubectl};
+use crate::{Simulation, Starter};
+
+/// The cluster has settled when nothing has changed for this long and no timer is pending.
+const QUIET_SPELL: Duration = Duration::from_secs(30 * 60);
+/// How long after the last step a run without a duration is given to settle.
+const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const RESTART_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct World<'a> {
+    simulation: &'a Simulation,
+    starter: &'a Starter<'a>,
+    seed: u64,
+    began: Time,
+    last_change: Time,
+    cluster: Cluster,
+    link: Link,
+    checker: Checker,
+    kubectl: Kubectl,
+    steps: Agenda<&'a Located<Step>>,
+    /// While the API server is down, the steps that wait for it.
+    outage: Option<Vec<&'a Located<Step>>>,
+    loops: Option<Box<dyn Loops>>,
+    /// When the loops want to be polled or, if they are down, when they start.
+    wake_at: Option<Time>,
+    disruptions: Vec<Disruption>,
+}
+
+impl<'a> World<'a> {
+    pub(crate) fn new(simulation: &'a Simulation, seed: u64, starter: &'a Starter<'a>) -> Self {
+        let start = &simulation.start;
+        let began = start.api.now;
+        let mut steps = Agenda::default();
+        for step in &simulation.script.steps {
+            steps.add(began + step.value.at, step);
+        }
+        Self {
+            simulation,
+            starter,
+            seed,
+            began,
+            last_change: began,
+            cluster: Cluster::new(start, seed),
+            link: Link::new(seed, simulation.faults),
+            checker: Checker::new(&simulation.settings, start.api.store()),
+            kubectl: Kubectl { applied_replicas: start.applied_replicas.clone() },
+            steps,
+            outage: None,
+            loops: None,
+            wake_at: Some(began),
+            disruptions: Vec::new(),
+        }
+    }
+
+    pub(crate) fn run(mut self) -> Result<Report, InputError> {
+        // The controllers have done their first work before the scheduler looks.
+        self.spread_changes();
+        self.run_cluster();
+        self.cluster.is_instant = false;
+
+        let script = &self.simulation.script;
+        let last_step = script.steps.last().map_or(Duration::ZERO, |step| step.value.at);
+        let limit = self.began + script.duration.unwrap_or(last_step + PATIENCE);
+        while let Some(now) = self.next_time().filter(|now| *now <= limit) {
+            self.cluster.api.now = now;
+            while let Some(step) = self.steps.pop_due(now) {
+                self.take_step(step)?;
+            }
+            self.serve_requests();
+            self.run_cluster();
+            self.run_loops();
+        }
+
+        let settled_at = self.last_change.max(self.began + last_step);
+        let (end, ending) = match script.duration {
+            Some(_) => (limit, Ending::TimeUp),
+            None if self.next_time().is_some() => (limit, Ending::Unsettled),
+            None => (limit.min(settled_at + QUIET_SPELL), Ending::Settled(settled_at.since(self.began))),
+        };
+        let breaches = self.checker.into_findings();
+        Ok(Report::new(
+            self.simulation,
+            self.seed,
+            end.since(self.began),
+            ending,
+            self.cluster,
+            self.disruptions,
+            breaches,
+        ))
+    }
+
+    fn now(&self) -> Time {
+        self.cluster.now()
+    }
+
+    fn next_time(&self) -> Option<Time> {
+        let cluster = self.cluster.next_time().filter(|_| self.outage.is_none());
+        let times = [
+            self.steps.next_time(),
+            cluster,
+            self.link.to_api.next_time(),
+            self.link.to_loops.next_time(),
+            self.wake_at,
+        ];
+        times.into_iter().flatten().min().map(|time| time.max(self.now()))
+    }
+
+    fn run_cluster(&mut self) {
+        while self.outage.is_none() && self.cluster.step() {
+            self.spread_changes();
+        }
+    }
+
+    fn serve_requests(&mut self) {
+        let now = self.now();
+        while let Some((life, request)) = self.link.to_api.pop_due(now) {
+            self.checker.on_arrival(&self.cluster.api, &request);
+            let reply = self.cluster.api.serve(&request);
+            self.link.reply(now, life, Input::Reply(request.id, reply));
+            self.spread_changes();
+        }
+    }
+
+    fn run_loops(&mut self) {
+        let now = self.now();
+        let mut is_due = self.wake_at.take_if(|at| *at <= now).is_some();
+        if is_due && self.loops.is_none() {
+            self.loops = Some((self.starter)(&self.simulation.settings, self.seed));
+            if self.outage.is_none() {
+                self.link.connect(now, self.cluster.api.store());
+            }
+        }
+        let Some(loops) = &mut self.loops else { return };
+        while let Some(input) = self.link.to_loops.pop_due(now) {
+            loops.handle(now, input);
+            is_due = true;
+        }
+        if is_due {
+            let output = loops.poll(now);
+            // A loop that keeps asking for the present must not stop the clock.
+            self.wake_at = output.wake_at.map(|at| at.max(now + Duration::from_millis(1)));
+            self.cluster.remarks.findings.extend(output.findings);
+            for request in output.requests {
+                self.checker.on_departure(&request);
+                self.link.send(now, request);
+            }
+        }
+    }
+
+    /// Tells everyone what has changed in the API, and what that in turn changes at once.
+    fn spread_changes(&mut self) {
+        let now = self.now();
+        while let changes @ [_, ..] = self.cluster.api.take_changes().as_slice() {
+            self.last_change = now;
+            for change in changes {
+                self.checker.on_change(now, change);
+                self.link.notify(now, change);
+                self.cluster.notice(change);
+            }
+        }
+        let deaths = self.cluster.api.take_deaths().into_iter();
+        self.disruptions
+            .extend(deaths.map(|(object, death)| Disruption::new(now.since(self.began), &object, death)));
+    }
+
+    fn take_step(&mut self, step: &'a Located<Step>) -> Result<(), InputError> {
+        let now = self.now();
+        let find = |cluster: &Cluster, target: &Target| {
+            let gone = || {
+                step.origin.error(format!(
+                    "{target} does not exist at {}, when this step acts on it",
+                    format_duration(step.value.at)
+                ))
+            };
+            steps::find(cluster, target).ok_or_else(gone)
+        };
+        match (&step.value.verb, &mut self.outage) {
+            (Verb::Restart, _) => {
+                (self.loops, self.wake_at) = (None, Some(now + RESTART_TIME));
+                self.link.hang_up();
+                self.checker.on_restart(now);
+            }
+            (Verb::Fail(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, false),
+            (Verb::Recover(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, true),
+            (Verb::Fail(Part::ApiServer), outage) => {
+                if outage.is_none() {
+                    *outage = Some(Vec::new());
+                    self.link.cut(now);
+                }
+            }
+            (Verb::Recover(Part::ApiServer), _) => self.end_outage()?,
+            (_, Some(waiting)) => {
+                waiting.push(step);
+                self.cluster
+                    .remarks
+                    .assume("Steps that need the API server while it is down wait until it recovers");
+            }
+            (Verb::Apply(objects), None) => self.kubectl.apply(&mut self.cluster, objects),
+            (Verb::Delete(target) | Verb::Scale(target, _) | Verb::Drain(target), None) => {
+                match (&step.value.verb, find(&self.cluster, target)?) {
+                    (Verb::Scale(_, replicas), Object::Workload(workload)) => {
+                        steps::scale(&mut self.cluster, &workload, *replicas)
+                    }
+                    (Verb::Drain(_), Object::Node(node)) => self.cluster.begin_drain(&node),
+                    (_, object) => steps::delete(&mut self.cluster, &object),
+                }
+            }
+        }
+        self.spread_changes();
+        Ok(())
+    }
+
+    fn end_outage(&mut self) -> Result<(), InputError> {
+        let Some(waiting) = self.outage.take() else { return Ok(()) };
+        self.cluster.resume();
+        if self.loops.is_some() {
+            self.link.connect(self.now(), self.cluster.api.store());
+        }
+        waiting.into_iter().try_for_each(|step| self.take_step(step))
+    }
+}

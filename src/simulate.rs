@@ -1,0 +1,105 @@
+//! `holdfast simulate`.
+
+use std::cmp::Reverse;
+use std::io::{self, BufWriter, Write};
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use holdfast_manifest::InputError;
+use holdfast_model::{Name, Policy, Settings, parse_duration};
+use holdfast_sim::{Options, Report, Simulation};
+
+use crate::output::{self, Format, Runs};
+
+const MOST_RUNS: i64 = 1_000_000;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// YAML or JSON files, directories of them, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// How long to simulate, such as 30m or 2d [default: the scenario's duration, or until the cluster settles]
+    #[arg(long = "for", value_parser = parse_duration)]
+    duration: Option<Duration>,
+
+    /// Decides every delay and every tie
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    /// Try this many seeds, counting up from --seed, and report the worst run
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=MOST_RUNS))]
+    runs: u32,
+
+    /// Whose decisions to play
+    #[arg(long, default_value = "holdfast", value_parser = policy_parser())]
+    policy: Policy,
+
+    /// Change a setting, such as preemption-wait=2m; wins over the scenario
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    settings: Vec<(Name, Name)>,
+
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+}
+
+fn policy_parser() -> impl TypedValueParser<Value = Policy> {
+    let names = PossibleValuesParser::new([Policy::Holdfast.name(), Policy::Stock.name()]);
+    names.map(|name| if name == Policy::Stock.name() { Policy::Stock } else { Policy::Holdfast })
+}
+
+fn parse_setting(text: &str) -> Result<(Name, Name), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Settings::default().set(name, value)?;
+    Ok((name.into(), value.into()))
+}
+
+pub(crate) fn execute(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { policy, duration, .. } = *arguments;
+    let options = Options { policy, duration, settings: arguments.settings.clone(), ..Options::default() };
+    let simulation = Simulation::new(holdfast_manifest::read(&arguments.paths)?, &options)?;
+    let (report, runs) =
+        worst_run(&simulation, arguments.seed, arguments.runs)?.context("no run was made")?;
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    match output::write(&mut out, arguments.output, &report, runs).and_then(|()| out.flush()) {
+        // The reader has seen enough, as `head` does.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the result")
+        }
+        _ if report.failures() > 0 => Ok(ExitCode::FAILURE),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+type Worst = Option<(Report, Runs)>;
+
+/// Shares the seeds out among the cores. Of equally bad runs, the one with the lowest seed counts.
+fn worst_run(simulation: &Simulation, first_seed: u64, runs: u32) -> Result<Worst, InputError> {
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let share = |thread: usize| {
+        (0..runs).skip(thread).step_by(threads).try_fold(None, |worst, run| {
+            let report = simulation.run(first_seed.wrapping_add(run.into()))?;
+            let runs = Runs { made: 1, failed: u32::from(report.failures() > 0) };
+            Ok(worse(worst, Some((report, runs))))
+        })
+    };
+    std::thread::scope(|scope| {
+        let others: Vec<_> =
+            (1..threads.min(runs as usize)).map(|thread| scope.spawn(move || share(thread))).collect();
+        others.into_iter().try_fold(share(0)?, |worst, thread| {
+            Ok(worse(worst, thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
+        })
+    })
+}
+
+fn worse(a: Worst, b: Worst) -> Worst {
+    a.into_iter().chain(b).reduce(|(a, a_runs), (b, b_runs)| {
+        let report = std::cmp::max_by_key(a, b, |report| (report.badness(), Reverse(report.seed)));
+        (report, Runs { made: a_runs.made + b_runs.made, failed: a_runs.failed + b_runs.failed })
+    })
+}
