@@ -27,8 +27,17 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 /// `a, b, c and 4 more`.
 pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    first_of(items, 3)
+}
+
+/// As `some_of`, where the reader may be looking for one name in particular.
+pub fn many_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    first_of(items, 20)
+}
+
+fn first_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(3).map(|item| item.to_string()).collect();
+    let shown: Vec<String> = items.by_ref().take(most).map(|item| item.to_string()).collect();
     match items.count() {
         0 => shown.join(", "),
         rest => format!("{} and {rest} more", shown.join(", ")),

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use holdfast_model::text::some_of;
+use holdfast_model::text::{many_of, some_of};
 use holdfast_model::{Kind, Map, Name, Object, Time};
 use serde_json::Value;
 
@@ -273,7 +273,7 @@ impl Reader {
             ));
         }
         let assumptions = &mut self.input.assumptions;
-        assumptions.extend(self.notes.iter().map(|(note, objects)| format!("{}: {note}", some_of(objects))));
+        assumptions.extend(self.notes.iter().map(|(note, objects)| format!("{}: {note}", many_of(objects))));
         for (heading, kinds) in [
             ("Left out, though they could change the outcome", missed),
             ("Skipped, as they play no part", idle),

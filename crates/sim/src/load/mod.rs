@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use holdfast_manifest::Input;
-use holdfast_model::text::some_of;
+use holdfast_model::text::many_of;
 use holdfast_model::{
     Amount, Key, Kind, Map, Name, Node, Object, Phase, Pod, Readiness, Resource, Settings, Taint, Time,
     well_known,
@@ -45,7 +45,7 @@ impl Guesses {
     pub(crate) fn add_to(self, remarks: &mut Remarks) {
         self.0
             .into_iter()
-            .for_each(|(guess, subjects)| remarks.assume(format!("{}: {guess}", some_of(subjects))));
+            .for_each(|(guess, subjects)| remarks.assume(format!("{}: {guess}", many_of(subjects))));
     }
 }
 
@@ -102,6 +102,11 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
     stand_ins::storage(&mut start, &mut guesses);
     owners::link(&mut start, &mut guesses);
     guesses.add_to(&mut start.remarks);
+    if start.api.store().objects(Kind::Node).len() == 0 {
+        start.remarks.assume(
+            "The input has no nodes; add `kubectl get nodes -o yaml`, or a NodeGroup, to see pods placed",
+        );
+    }
     start.api.take_changes();
     start
 }
