@@ -83,7 +83,7 @@ impl Loops for Control {
         shared.now = now;
         let had_sight = shared.view.has_sight();
         let changes = match input {
-            Input::Listed(kind, objects) => shared.view.replace_all(now, kind, objects),
+            Input::Listed(kind, objects) => shared.view.replace_all(kind, objects),
             Input::Changed(object) => shared.view.put(object),
             Input::Removed(kind, key) => shared.view.engine.remove(kind, &key).into_iter().collect(),
             Input::Blind(kind) => {
@@ -91,7 +91,7 @@ impl Loops for Control {
                 Vec::new()
             }
             Input::Resumed(kind) => {
-                shared.view.regain_sight(now, kind);
+                shared.view.regain_sight(kind);
                 Vec::new()
             }
             Input::Reply(id, reply) => {

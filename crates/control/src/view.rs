@@ -1,6 +1,6 @@
 //! The cluster as the watches show it, and whether they can be trusted just now.
 
-use holdfast_model::{Change, Key, Kind, Object, Set, Store, Time};
+use holdfast_model::{Change, Key, Kind, Object, Set, Store};
 use holdfast_placement::Engine;
 
 use crate::WATCHED;
@@ -8,17 +8,11 @@ use crate::WATCHED;
 pub(crate) struct View {
     pub(crate) engine: Engine,
     unseen: Set<Kind>,
-    /// When the last of the watches came up.
-    pub(crate) sighted_since: Time,
 }
 
 impl Default for View {
     fn default() -> Self {
-        Self {
-            engine: Engine::default(),
-            unseen: WATCHED.iter().copied().collect(),
-            sighted_since: Time::default(),
-        }
+        Self { engine: Engine::default(), unseen: WATCHED.iter().copied().collect() }
     }
 }
 
@@ -35,10 +29,8 @@ impl View {
         self.unseen.insert(kind);
     }
 
-    pub(crate) fn regain_sight(&mut self, now: Time, kind: Kind) {
-        if self.unseen.swap_remove(&kind) {
-            self.sighted_since = now;
-        }
+    pub(crate) fn regain_sight(&mut self, kind: Kind) {
+        self.unseen.swap_remove(&kind);
     }
 
     /// A new object under an old name makes two changes: the old one goes first.
@@ -52,7 +44,7 @@ impl View {
         replaced.into_iter().chain([self.engine.put(object)]).collect()
     }
 
-    pub(crate) fn replace_all(&mut self, now: Time, kind: Kind, objects: Vec<Object>) -> Vec<Change> {
+    pub(crate) fn replace_all(&mut self, kind: Kind, objects: Vec<Object>) -> Vec<Change> {
         let listed: Set<&Key> = objects.iter().map(Object::key).collect();
         let gone: Vec<Key> = self
             .store()
@@ -63,7 +55,7 @@ impl View {
             .collect();
         let mut changes: Vec<Change> = gone.iter().filter_map(|key| self.engine.remove(kind, key)).collect();
         changes.extend(objects.into_iter().flat_map(|object| self.put(object)));
-        self.regain_sight(now, kind);
+        self.regain_sight(kind);
         changes
     }
 }

@@ -36,6 +36,7 @@ impl Engine {
 
     /// Adds or updates an object. To replace one with another UID, remove it first.
     pub fn put(&mut self, object: Object) -> Change {
+        self.retake_census_if_stale();
         let change = self.store.put(object);
         self.follow(&change);
         change
@@ -62,9 +63,7 @@ impl Engine {
     }
 
     pub fn trial(&mut self) -> Trial<'_> {
-        if self.census.size() > CENSUS_ALLOWANCE + 2 * self.fresh_census_size.max(self.whereabouts.len()) {
-            self.retake_census();
-        }
+        self.retake_census_if_stale();
         Trial::new(self)
     }
 
@@ -145,7 +144,10 @@ impl Engine {
         self.drop_site_if_empty(id);
     }
 
-    fn retake_census(&mut self) {
+    fn retake_census_if_stale(&mut self) {
+        if self.census.size() <= CENSUS_ALLOWANCE + 2 * self.fresh_census_size.max(self.whereabouts.len()) {
+            return;
+        }
         self.census = Census::default();
         for (index, site) in self.sites.iter_mut().enumerate() {
             site.node.iter().for_each(|node| self.census.add_node(NodeId(index), node));

@@ -135,11 +135,12 @@ impl VolumeNeeds {
             if at_most <= *limit {
                 return None;
             }
+            let is_theirs = |disk: &Disk| disk.driver == *driver;
             let in_use = site.residents.iter().flat_map(|resident| disks_of(&resident.pod, store));
-            let present: BTreeSet<Disk> =
-                in_use.chain(attached_disks(engine, site)).filter(|disk| disk.driver == *driver).collect();
-            let new =
-                self.disks.iter().filter(|disk| disk.driver == *driver && !present.contains(disk)).count();
+            let mut present: BTreeSet<Disk> = in_use.filter(is_theirs).collect();
+            // As with kube-scheduler, a disk that is attached but in no pod's use counts as new too.
+            let new = self.disks.difference(&present).filter(|disk| is_theirs(disk)).count();
+            present.extend(attached_disks(engine, site).filter(is_theirs));
             let excess = (present.len() + new).saturating_sub(*limit);
             (new > 0 && excess > 0).then(|| (driver.clone(), excess))
         };

@@ -1,1 +1,47 @@
+//! What tests share: short ways to write objects, a real control plane on loopback, and a pretend
+//! kubelet.
+//!
+//! Internal to holdfast, with no stable interface.
 
+#![allow(clippy::expect_used, clippy::panic, reason = "a fixture that breaks should fail its test")]
+#![allow(clippy::disallowed_methods, reason = "real components run in real time")]
+
+mod client;
+mod control_plane;
+mod kubelet;
+pub mod objects;
+mod process;
+pub mod random;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Client, Refused};
+pub use control_plane::ControlPlane;
+pub use kubelet::Kubelet;
+pub use process::Process;
+
+/// Far longer than anything should take, so that a slow machine fails no test.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `probe` has an answer.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(answer) = probe() {
+            return answer;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// Leaves time for something that must not happen.
+pub fn linger(seconds: u64) {
+    std::thread::sleep(Duration::from_secs(seconds));
+}

@@ -112,6 +112,13 @@ impl Gate {
         !affected.is_empty()
     }
 
+    /// Whether `withdraw` would spare anyone.
+    pub(crate) fn can_withdraw(&self, reason: &Arc<Reason>) -> bool {
+        self.terminations
+            .values()
+            .any(|own| Arc::ptr_eq(&own.reason, reason) && own.stage != Stage::DeleteSent)
+    }
+
     pub(crate) fn is_condemned(&self, uid: &Uid) -> bool {
         self.terminations.contains_key(uid)
     }
@@ -138,10 +145,16 @@ impl Gate {
 
     /// A failed termination is not tried again: its loop must decide afresh. Returns its reason.
     pub(crate) fn on_failure(&mut self, now: Time, failure: &Failure) -> Option<Arc<Reason>> {
-        if !matches!(failure.write.action, Action::Mark(Some(_)) | Action::Delete(_)) {
-            return None;
-        }
         let uid = &failure.write.target.uid;
+        match failure.write.action {
+            Action::Mark(Some(_)) | Action::Delete(_) => {}
+            Action::Mark(None) => {
+                // Kubernetes itself clears a stale mark after two minutes.
+                self.to_unmark.swap_remove(uid);
+                return None;
+            }
+            _ => return None,
+        }
         self.failures.retain(|_, (_, until)| now < *until);
         let (failures, until) = self.failures.entry(uid.clone()).or_default();
         (*failures, *until) = (*failures + 1, now + PASSED_OVER_FOR);
@@ -191,11 +204,12 @@ pub(crate) fn advance(shared: &mut Shared) -> Vec<Arc<Reason>> {
     let reasons = given_up.iter().filter_map(|uid| gate.spare(uid)).collect();
 
     gate.to_unmark.retain(|uid, key| {
-        let is_busy = writes.is_open(uid);
-        if let Some(pod) = current(uid, key).filter(|pod| !is_busy && pod.is_preempted()) {
+        if !writes.is_open(uid)
+            && let Some(pod) = current(uid, key).filter(|pod| pod.is_preempted())
+        {
             writes.send(*now, pod.reference(), Action::Mark(None));
         }
-        is_busy
+        writes.is_open(uid)
     });
     reasons
 }

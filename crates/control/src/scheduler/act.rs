@@ -9,8 +9,8 @@ use holdfast_model::{
 use holdfast_placement::{Diagnosis, Standing, VolumeStep};
 
 use super::Scheduler;
-use super::attempt::{Impasse, Outcome, Remedy, lost_rooms};
 use super::holds::{Hold, Nomination, Purpose};
+use super::outcome::{Impasse, Outcome, Remedy};
 use super::queue::{Hope, Verdict};
 use crate::Shared;
 
@@ -29,13 +29,16 @@ impl Scheduler {
     pub(super) fn act(&mut self, shared: &mut Shared, pod: &Arc<Pod>, outcome: Outcome) {
         match outcome {
             Outcome::Place { node, volume_steps } => self.place(shared, pod, node, volume_steps),
+            Outcome::SpareFirst(nominees) => {
+                nominees.iter().for_each(|uid| self.withdraw_victims(shared, uid))
+            }
             Outcome::Blocked(message) => {
                 self.release(shared, pod.uid());
                 self.sleep(shared, pod, condition(UNSCHEDULABLE, message), Hope::Nothing);
             }
             Outcome::NoRoom { diagnosis, remedy, setback } => {
                 if let Some(waiting) = self.waiting.get_mut(pod.uid()).filter(|_| setback.is_some()) {
-                    waiting.lost_rooms = lost_rooms(waiting, setback.as_ref());
+                    waiting.lost_rooms = waiting.lost_rooms_after(setback.as_ref());
                     waiting.setback = setback;
                     // The nomination is spent, and must not be counted again.
                     self.release(shared, pod.uid());
@@ -54,7 +57,9 @@ impl Scheduler {
         }
         if volume_steps.is_empty() && !is_backing_off && !shared.writes.is_open(uid) {
             self.queue.leave(uid);
-            self.holds.remove(uid);
+            if self.holds.remove(uid).is_some() {
+                self.queue.wake(|_, verdict| verdict.hope == Hope::Others);
+            }
             shared.view.engine.reserve(pod, &node, Standing::Binding);
             self.on_arrival(shared, pod, &node);
             shared.writes.send(shared.now, pod.reference(), Action::Bind { node });
@@ -97,6 +102,8 @@ impl Scheduler {
                 self.holds.nomination_mut(uid).into_iter().for_each(|own| own.has_victims |= has_victims);
                 node
             }
+            // Nominating it afresh would wake its neighbours, and they would wake it in turn.
+            Remedy::Await { node } if self.holds.nominated_node(uid) == Some(&node) => node,
             Remedy::Await { node } => self.nominate(shared, pod, node, Nomination::default()),
             Remedy::Preempt { node, victims, reason } => {
                 let nomination =
@@ -211,11 +218,7 @@ impl Scheduler {
         let pod = &waiting.pod;
         let scheduling = Scheduling {
             unscheduled: Some(condition.clone()),
-            nominated_node: self
-                .holds
-                .get(uid)
-                .filter(|hold| hold.nomination().is_some())
-                .map(|hold| hold.node.clone()),
+            nominated_node: self.holds.nominated_node(uid).cloned(),
             lost_rooms: waiting.lost_rooms.clone(),
         };
         if scheduling == pod.scheduling || shared.writes.is_open(uid) || self.is_backing_off(shared, uid) {

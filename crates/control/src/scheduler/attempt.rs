@@ -1,29 +1,23 @@
 //! Decides what to do about one pod, and changes nothing.
 //!
-//! In order: place it; go on waiting for the room that it was promised; wait for room that is coming
-//! free anyway; preempt.
+//! In order: take free room; go on waiting for the room that it was promised; wait for room that is
+//! coming free anyway; take room that is held for a lesser pod; make room.
 
-use std::fmt;
 use std::sync::Arc;
 
-use holdfast_model::{Kind, LostRooms, Name, Pod, Policy, Preemption, Reason, Setback, Settings, Time, Uid};
-use holdfast_placement::{Diagnosis, Engine, Fit, NodeId, Resident, Standing, Trial, VolumeStep};
+use holdfast_model::{Map, Pod, Policy, Setback, Settings, Time, Uid};
+use holdfast_placement::{Engine, Fit, NodeId, Resident, Trial};
 
 use super::Waiting;
-use super::departures::{Departures, Outlook};
+use super::departures::{Departures, Outlook, due};
 use super::guard::{Guard, leans_on};
 use super::holds::{Hold, Holds};
-use super::preemption::{self, Plan};
-use super::queue::Hope;
+use super::outcome::{Impasse, Outcome, Remedy};
 use super::sampler::Sampler;
-use crate::gate::{Allowances, Gate, Held};
-
-/// A pod whose room another scheduler has taken this often preempts no more.
-const MOST_LOST_ROOMS: u32 = 3;
+use crate::gate::Gate;
 
 pub(super) struct Attempt<'a> {
     pub(super) now: Time,
-    pub(super) sighted_since: Time,
     pub(super) settings: &'a Settings,
     pub(super) gate: &'a Gate,
     pub(super) holds: &'a Holds,
@@ -31,86 +25,13 @@ pub(super) struct Attempt<'a> {
     pub(super) waiting: &'a Waiting,
 }
 
-pub(super) enum Outcome {
-    Place {
-        node: Name,
-        volume_steps: Vec<VolumeStep>,
-    },
-    /// No node would take it, whatever ran there.
-    Blocked(String),
-    NoRoom {
-        diagnosis: Diagnosis,
-        remedy: Remedy,
-        setback: Option<Setback>,
-    },
-}
-
-pub(super) enum Remedy {
-    /// Its nomination stands.
-    KeepWaiting {
-        node: Name,
-        has_victims: bool,
-    },
-    /// Pods that are leaving anyway will make room.
-    Await {
-        node: Name,
-    },
-    Preempt {
-        node: Name,
-        victims: Vec<Arc<Pod>>,
-        reason: Arc<Reason>,
-    },
-    None(Impasse),
-}
-
-/// Why nothing is preempted.
-pub(super) enum Impasse {
-    NoVictims,
-    PolicyNever,
-    Nominee,
-    DaemonSet { name: Name, node: Name },
-    LostRooms(LostRooms),
-    Held(Held),
-}
-
-impl Impasse {
-    pub(super) fn hope(&self, diagnosis: &Diagnosis) -> Hope {
-        match self {
-            Self::Nominee => Hope::Nominee,
-            Self::Held(_) => Hope::Gate,
-            _ if diagnosis.resolvable_nodes() == 0 => Hope::Nothing,
-            _ => Hope::Room,
-        }
-    }
-}
-
-impl fmt::Display for Impasse {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoVictims => f.write_str("no set of lower-priority pods on any node would make room"),
-            Self::PolicyNever => f.write_str("not eligible due to preemptionPolicy=Never"),
-            Self::Nominee => {
-                f.write_str("not needed; it waits so as not to undo the topology rules of a nominated pod")
-            }
-            Self::DaemonSet { name, node } => {
-                write!(f, "put off until it is known whether DaemonSet {name} replaces its pod on {node}")
-            }
-            Self::LostRooms(LostRooms { count, to }) => write!(
-                f,
-                "given up, because {count} times its victims' room went to pods of scheduler {to}. Let one \
-                 scheduler serve both, then recreate this pod"
-            ),
-            Self::Held(held) => write!(f, "held, because {held}"),
-        }
-    }
-}
-
 /// The result of looking for a node that takes the pod as things are.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Vacancy {
-    Found(NodeId),
+    None,
     /// There is one, once a nominee has been bound.
     AfterNominee,
-    None,
+    Found(NodeId),
 }
 
 impl Attempt<'_> {
@@ -131,12 +52,13 @@ impl Attempt<'_> {
                 ));
             }
         };
-        let vacancy = self.find_vacancy(trial, fit, sampler);
+        let place = |trial: &Trial<'_>, id| Outcome::Place {
+            node: trial.site(id).name.clone(),
+            volume_steps: trial.volume_steps(fit, id),
+        };
+        let mut vacancy = self.free_room(trial, fit, sampler);
         if let Vacancy::Found(id) = vacancy {
-            return Outcome::Place {
-                node: trial.site(id).name.clone(),
-                volume_steps: trial.volume_steps(fit, id),
-            };
+            return place(trial, id);
         }
 
         let diagnosis = trial.without(self.holds.uids(), |trial| trial.diagnose(fit));
@@ -144,57 +66,113 @@ impl Attempt<'_> {
         if let Some(remedy) = self.standing_nomination(trial, fit, outlook) {
             return Outcome::NoRoom { diagnosis, remedy, setback: None };
         }
+        if self.own_hold().is_some_and(|hold| self.can_spare_victims(hold)) {
+            return Outcome::SpareFirst(vec![pod.uid().clone()]);
+        }
         let setback = self.setback(outlook);
+        let may_preempt = pod.spec.may_preempt != Some(false);
+        let is_worth_planning = may_preempt && diagnosis.resolvable_nodes() > 0;
+        if is_worth_planning
+            && !self.is_stock()
+            && let Some(id) =
+                trial.without(&self.going(outlook), |trial| self.soonest_free(trial, fit, outlook))
+        {
+            return Outcome::NoRoom {
+                diagnosis,
+                remedy: Remedy::Await { node: trial.site(id).name.clone() },
+                setback,
+            };
+        }
+        if let lesser @ [_, ..] = self.lesser_holds().as_slice() {
+            vacancy = vacancy.max(trial.without(lesser, |trial| self.choose(trial, fit, sampler, None)));
+        }
         let remedy = match vacancy {
-            _ if pod.spec.may_preempt == Some(false) => Remedy::None(Impasse::PolicyNever),
+            Vacancy::Found(id) => return place(trial, id),
+            _ if !may_preempt => Remedy::None(Impasse::PolicyNever),
             Vacancy::AfterNominee => Remedy::None(Impasse::Nominee),
-            _ if diagnosis.resolvable_nodes() == 0 => Remedy::None(Impasse::NoVictims),
-            _ => self.make_room(trial, fit, outlook, sampler, setback.as_ref()),
+            Vacancy::None if !is_worth_planning => Remedy::None(Impasse::NoVictims),
+            Vacancy::None => match self.make_room(trial, fit, outlook, sampler, setback.as_ref()) {
+                Ok(remedy) => remedy,
+                Err(nominees) => return Outcome::SpareFirst(nominees),
+            },
         };
         Outcome::NoRoom { diagnosis, remedy, setback }
     }
 
-    fn pod(&self) -> &Arc<Pod> {
+    pub(super) fn pod(&self) -> &Arc<Pod> {
         &self.waiting.pod
+    }
+
+    pub(super) fn is_stock(&self) -> bool {
+        self.settings.policy == Policy::Stock
+    }
+
+    pub(super) fn lesser_holds(&self) -> Vec<Uid> {
+        self.holds.yielding_to(self.pod(), self.settings.policy)
+    }
+
+    pub(super) fn can_spare_victims(&self, hold: &Hold) -> bool {
+        hold.nomination()
+            .and_then(|nomination| nomination.reason.as_ref())
+            .is_some_and(|reason| self.gate.can_withdraw(reason))
     }
 
     fn own_hold(&self) -> Option<&Hold> {
         self.holds.get(self.pod().uid())
     }
 
-    fn is_stock(&self) -> bool {
-        self.settings.policy == Policy::Stock
-    }
-
     fn outlook(&self) -> Outlook {
-        self.departures.outlook(self.now, self.sighted_since, self.settings, self.gate)
+        self.departures.outlook(self.now, self.settings, self.gate)
     }
 
-    fn lesser_holds(&self) -> Vec<Uid> {
-        self.holds.yielding_to(self.pod(), self.settings.policy)
+    /// What a plan may take as gone. A nominee and the slow victims that it waits for never need the
+    /// room at the same time, so where the nominee is counted they are not.
+    pub(super) fn going(&self, outlook: &Outlook) -> Vec<Uid> {
+        let is_awaited = |victim: &&Arc<Pod>| {
+            self.holds.iter().any(|hold| {
+                victim.node.as_ref() == Some(&hold.node) && hold.pod.priority() >= self.pod().priority()
+            })
+        };
+        let slow_victims = outlook.slow_victims.iter().filter(is_awaited).map(|victim| victim.uid());
+        let predecessors = self.holds.for_successors().map(|(hold, _)| hold.pod.uid());
+        outlook.leaving_uids().chain(slow_victims).chain(predecessors).cloned().collect()
     }
 
-    fn guard<'e>(&self, trial: &mut Trial<'e>, at_risk: impl Fn(&Pod) -> bool) -> Guard<'e> {
+    pub(super) fn guard<'e>(&self, trial: &mut Trial<'e>, at_risk: impl Fn(&Pod) -> bool) -> Guard<'e> {
         let awaited = || self.outlook().awaited_uids().cloned().collect();
         if self.is_stock() { Guard::default() } else { Guard::new(trial, self.holds, at_risk, awaited) }
     }
 
-    /// Tries the pod's own held room, then free room, and only then room held for lesser pods.
-    fn find_vacancy<'e>(&self, trial: &mut Trial<'e>, fit: &Fit<'e>, sampler: &mut Sampler) -> Vacancy {
+    /// Those of `nodes`, which all fit, where the pod neither depends on a held pod, which may never
+    /// come, nor undoes one's rules.
+    pub(super) fn clear_of_nominees<'e>(
+        &self,
+        trial: &mut Trial<'e>,
+        fit: &Fit<'e>,
+        guard: &Guard<'e>,
+        mut nodes: Vec<NodeId>,
+    ) -> Vec<NodeId> {
+        if self.may_lean_on_holds(fit) {
+            trial.without(self.holds.uids(), |trial| nodes.retain(|id| trial.fits(fit, *id)));
+        }
+        guard.allowed(trial, &fit.pod, nodes)
+    }
+
+    fn may_lean_on_holds(&self, fit: &Fit<'_>) -> bool {
+        fit.leans_on_others() && self.holds.uids().next().is_some()
+    }
+
+    /// The pod's own held room, or else any that is free.
+    fn free_room<'e>(&self, trial: &mut Trial<'e>, fit: &Fit<'e>, sampler: &mut Sampler) -> Vacancy {
         if let Some(own) = self.own_hold().and_then(|hold| trial.node_id(&hold.node))
             && let found @ Vacancy::Found(_) =
                 trial.without(&self.lesser_holds(), |trial| self.choose(trial, fit, sampler, Some(own)))
         {
             return found;
         }
-        let free = if self.is_stock() { Vacancy::None } else { self.choose(trial, fit, sampler, None) };
-        if let Vacancy::Found(_) = free {
-            return free;
-        }
-        match self.lesser_holds() {
-            lesser if lesser.is_empty() && !self.is_stock() => free,
-            lesser => trial.without(&lesser, |trial| self.choose(trial, fit, sampler, None)),
-        }
+        // Stock takes no notice of lesser nominations.
+        let ignored = if self.is_stock() { self.lesser_holds() } else { Vec::new() };
+        trial.without(&ignored, |trial| self.choose(trial, fit, sampler, None))
     }
 
     fn choose<'e>(
@@ -205,26 +183,47 @@ impl Attempt<'_> {
         only: Option<NodeId>,
     ) -> Vacancy {
         let guard = self.guard(trial, |nominee| leans_on(nominee, &fit.pod.meta.labels));
-        // Held pods may never come, so a pod that leans on others must fit without them too.
-        let must_fit_alone = fit.leans_on_others() && self.holds.uids().next().is_some();
-        let percentage =
-            if must_fit_alone || !guard.is_idle() { 100 } else { self.settings.percentage_of_nodes_to_score };
-        let mut nodes = match only {
+        // A sample could lose all its nodes to the nominees, while others remain.
+        let can_sample = guard.is_idle() && !self.may_lean_on_holds(fit);
+        let nodes = match only {
             Some(id) => Vec::from_iter(trial.fits(fit, id).then_some(id)),
-            None => sampler.feasible(trial, fit, percentage),
+            None => sampler.feasible(
+                trial,
+                fit,
+                if can_sample { self.settings.percentage_of_nodes_to_score } else { 100 },
+            ),
         };
         if nodes.is_empty() {
             return Vacancy::None;
         }
-        if must_fit_alone {
-            trial.without(self.holds.uids(), |trial| nodes.retain(|id| trial.fits(fit, *id)));
-        }
-        let nodes = guard.allowed(trial, &fit.pod, nodes);
+        let nodes = self.clear_of_nominees(trial, fit, &guard, nodes);
         match sampler.best(trial, fit, &nodes) {
             Some(id) => Vacancy::Found(id),
             None if self.is_stock() => Vacancy::None,
             None => Vacancy::AfterNominee,
         }
+    }
+
+    /// Of the nodes that fit in a trial without the leaving pods, the one that they are due to leave first.
+    pub(super) fn soonest_free<'e>(
+        &self,
+        trial: &mut Trial<'e>,
+        fit: &Fit<'e>,
+        outlook: &Outlook,
+    ) -> Option<NodeId> {
+        let mut nodes = trial.nodes_for(fit);
+        nodes.retain(|node| trial.fits(fit, *node));
+        if nodes.is_empty() {
+            return None;
+        }
+        let guard = self.guard(trial, |nominee| leans_on(nominee, &fit.pod.meta.labels));
+        let mut last_due: Map<Option<&str>, Time> = Map::default();
+        for pod in outlook.leaving.iter().chain(&outlook.slow_victims) {
+            let last = last_due.entry(pod.node.as_deref()).or_default();
+            *last = due(self.now, pod).max(*last);
+        }
+        let nodes = self.clear_of_nominees(trial, fit, &guard, nodes);
+        nodes.into_iter().min_by_key(|node| last_due.get(&Some(trial.site(*node).name.as_str())).copied())
     }
 
     fn standing_nomination<'e>(
@@ -233,8 +232,8 @@ impl Attempt<'_> {
         fit: &Fit<'e>,
         outlook: &Outlook,
     ) -> Option<Remedy> {
-        let hold = self.own_hold().filter(|hold| hold.nomination().is_some())?;
-        let id = trial.node_id(&hold.node)?;
+        let node = self.holds.nominated_node(self.pod().uid())?;
+        let id = trial.node_id(node)?;
         let is_victim = |resident: &Resident| {
             let pod = &resident.pod;
             pod.priority() < self.pod().priority()
@@ -244,12 +243,13 @@ impl Attempt<'_> {
         let stands = if self.is_stock() {
             has_victims && !trial.is_hopeless(fit, id)
         } else {
-            let (lesser, successors) =
-                (self.lesser_holds(), self.holds.for_successors().map(|(hold, _)| hold.pod.uid()));
-            trial
-                .without(outlook.awaited_uids().chain(&lesser).chain(successors), |trial| trial.fits(fit, id))
+            let predecessors = self.holds.for_successors().map(|(hold, _)| hold.pod.uid());
+            trial.without(outlook.awaited_uids().chain(predecessors), |trial| {
+                (trial.fits(fit, id) || trial.without(&self.lesser_holds(), |trial| trial.fits(fit, id)))
+                    && !self.clear_of_nominees(trial, fit, &Guard::default(), vec![id]).is_empty()
+            })
         };
-        stands.then(|| Remedy::KeepWaiting { node: hold.node.clone(), has_victims })
+        stands.then(|| Remedy::KeepWaiting { node: node.clone(), has_victims })
     }
 
     /// Why the room that pods died for is lost.
@@ -264,119 +264,5 @@ impl Attempt<'_> {
             (None, Some(pod)) => Setback::Stuck { node, pod: pod.meta.key.clone() },
             (None, None) => Setback::NoLongerFits { node },
         })
-    }
-
-    fn make_room<'e>(
-        &self,
-        trial: &mut Trial<'e>,
-        fit: &Fit<'e>,
-        outlook: &Outlook,
-        sampler: &mut Sampler,
-        setback: Option<&Setback>,
-    ) -> Remedy {
-        let allowances = &mut Allowances::new(self.gate, self.settings.policy);
-        let plan = if self.is_stock() {
-            let mut nodes = trial.nodes_for(fit);
-            sampler.rotate(&mut nodes);
-            trial.without(&self.lesser_holds(), |trial| {
-                preemption::as_stock_would(trial, fit, &nodes, allowances)
-            })
-        } else {
-            self.cheapest_plan(trial, fit, outlook, allowances)
-        };
-        let Some(Plan { node: id, mut victims, needs, search }) = plan else {
-            return Remedy::None(Impasse::NoVictims);
-        };
-        let node = trial.site(id).name.clone();
-        victims.retain(|victim| self.gate.can_terminate(self.now, victim));
-        if victims.is_empty() {
-            return Remedy::Await { node };
-        }
-        if let Some(impasse) = self.reason_to_hold_back(trial, id, outlook, setback) {
-            return Remedy::None(impasse);
-        }
-
-        let mut broken_budgets = allowances.overdrafts(trial.store(), &victims).concat();
-        broken_budgets.sort();
-        broken_budgets.dedup();
-        let reason = Reason::Preemption(Preemption {
-            scheduler: self.pod().spec.scheduler.clone(),
-            preemptor: self.pod().reference(),
-            priority: self.pod().priority(),
-            node: node.clone(),
-            victims: victims.iter().map(|victim| victim.uid().clone()).collect(),
-            needs,
-            broken_budgets,
-            search,
-            setback: setback.or(self.waiting.setback.as_ref()).cloned(),
-        });
-        match Gate::review(trial.store(), self.settings, &reason) {
-            Ok(()) => Remedy::Preempt { node, victims, reason: Arc::new(reason) },
-            Err(held) => Remedy::None(Impasse::Held(held)),
-        }
-    }
-
-    /// Plans in the cluster as it will be once the leaving pods are gone.
-    fn cheapest_plan<'e>(
-        &self,
-        trial: &mut Trial<'e>,
-        fit: &Fit<'e>,
-        outlook: &Outlook,
-        allowances: &mut Allowances<'_>,
-    ) -> Option<Plan> {
-        let leans_on_any =
-            |pod: &Pod| pod.spec.hard_spread().next().is_some() || !pod.spec.affinity.required.is_empty();
-        let successors = self.holds.for_successors().map(|(hold, _)| hold.pod.uid());
-        trial.without(outlook.leaving_uids().chain(successors), |trial| {
-            let guard = self.guard(trial, leans_on_any);
-            preemption::soonest_free(trial, fit, &guard, outlook).or_else(|| {
-                trial.without(&self.lesser_holds(), |trial| {
-                    let guard = self.guard(trial, leans_on_any);
-                    preemption::soonest_free(trial, fit, &guard, outlook)
-                        .or_else(|| preemption::cheapest(self, trial, fit, &guard, outlook, allowances))
-                })
-            })
-        })
-    }
-
-    fn reason_to_hold_back(
-        &self,
-        trial: &Trial<'_>,
-        id: NodeId,
-        outlook: &Outlook,
-        setback: Option<&Setback>,
-    ) -> Option<Impasse> {
-        if self.is_stock() {
-            return None;
-        }
-        if let Some(lost) = lost_rooms(self.waiting, setback).filter(|lost| lost.count >= MOST_LOST_ROOMS) {
-            return Some(Impasse::LostRooms(lost));
-        }
-        // The plan counts on the room of a leaving daemon pod, which its successor could claim.
-        let site = trial.site(id);
-        let may_be_replaced = |resident: &&Resident| {
-            let pod = &resident.pod;
-            let is_going = outlook.leaving_uids().any(|uid| uid == pod.uid())
-                || (resident.standing == Standing::Held && pod.node.is_some());
-            let is_sibling = |other: &Pod| other.meta.owner == pod.meta.owner && other.uid() != pod.uid();
-            pod.meta.is_owned_by(Kind::DaemonSet)
-                && pod.priority() >= self.pod().priority()
-                && is_going
-                && !is_sibling(self.pod())
-                && !site.residents.iter().any(|other| is_sibling(&other.pod))
-        };
-        let owner = site.residents.iter().find(may_be_replaced)?.pod.meta.owner.as_ref()?;
-        Some(Impasse::DaemonSet { name: owner.name.clone(), node: site.name.clone() })
-    }
-}
-
-/// The pod's lost rooms, this setback included.
-pub(super) fn lost_rooms(waiting: &Waiting, setback: Option<&Setback>) -> Option<LostRooms> {
-    match setback {
-        Some(Setback::TakenBy { scheduler, .. }) => Some(LostRooms {
-            count: waiting.lost_rooms.as_ref().map_or(0, |lost| lost.count).saturating_add(1),
-            to: scheduler.clone(),
-        }),
-        _ => waiting.lost_rooms.clone(),
     }
 }

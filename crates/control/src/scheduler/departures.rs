@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Map, Pod, Settings, Time, Uid};
+use holdfast_model::{Map, Pod, Set, Settings, Time, Uid};
 
 use crate::gate::Gate;
 
@@ -13,6 +13,10 @@ const OVERDUE_AFTER: Duration = Duration::from_secs(30 + 1);
 #[derive(Default)]
 pub(super) struct Departures {
     terminating: Map<Uid, Arc<Pod>>,
+    /// When the last of the watches came up.
+    sighted_since: Time,
+    /// Pods that were overdue before that, while we could see.
+    known_stuck: Set<Uid>,
     /// No pod becomes due or overdue before this.
     next_turn: Option<Time>,
     checked_until: Time,
@@ -23,7 +27,9 @@ pub(super) struct Departures {
 pub(super) struct Outlook {
     /// Due within `preemption-wait`, and so as good as gone.
     pub(super) leaving: Vec<Arc<Pod>>,
-    /// Victims with a longer grace period. Only a nominee waits for them.
+    /// Those of `leaving` that would be overdue, had we been watching all along.
+    pub(super) doubtful: Vec<Arc<Pod>>,
+    /// Victims with a longer grace period, which a nominee waits for all the same.
     pub(super) slow_victims: Vec<Arc<Pod>>,
     pub(super) stuck: Vec<Arc<Pod>>,
 }
@@ -39,25 +45,27 @@ impl Outlook {
     }
 }
 
-/// When a pod starts and stops counting as leaving. Time in which we could not see is not held
-/// against it, because its kubelet may have been cut off too.
-fn window(due: Time, sighted_since: Time, settings: &Settings) -> [Time; 2] {
-    [due - settings.preemption_wait, due.max(sighted_since) + OVERDUE_AFTER]
-}
-
 impl Departures {
     pub(super) fn observe(&mut self, now: Time, uid: &Uid, pod: Option<&Arc<Pod>>) {
         match pod.filter(|pod| pod.is_terminating() && pod.occupies().is_some()) {
             Some(pod) => {
                 self.terminating.insert(uid.clone(), pod.clone());
-                self.review_at(now);
+                self.next_turn = Some(now);
             }
-            None => drop(self.terminating.swap_remove(uid)),
+            None => {
+                self.terminating.swap_remove(uid);
+                self.known_stuck.swap_remove(uid);
+            }
         }
     }
 
-    pub(super) fn review_at(&mut self, now: Time) {
-        self.next_turn = Some(now);
+    pub(super) fn on_sight_change(&mut self, now: Time, has_sight: bool, settings: &Settings) {
+        if has_sight {
+            (self.sighted_since, self.next_turn) = (now, Some(now));
+        } else {
+            let stuck = self.terminating.values().filter(|pod| self.window(now, pod, settings)[1] <= now);
+            self.known_stuck = stuck.map(|pod| pod.uid().clone()).collect();
+        }
     }
 
     pub(super) fn next_turn(&self) -> Option<Time> {
@@ -65,48 +73,47 @@ impl Departures {
     }
 
     /// The pods that have become due or overdue since the last call.
-    pub(super) fn take_turned(
-        &mut self,
-        now: Time,
-        sighted_since: Time,
-        settings: &Settings,
-    ) -> Vec<Arc<Pod>> {
+    pub(super) fn take_turned(&mut self, now: Time, settings: &Settings) -> Vec<Arc<Pod>> {
         if self.next_turn.is_none_or(|turn| now < turn) {
             return Vec::new();
         }
-        let turns = |pod: &Pod| {
-            pod.meta.deletion.into_iter().flat_map(|deletion| window(deletion.due, sighted_since, settings))
-        };
         let since = std::mem::replace(&mut self.checked_until, now);
+        let turns = |pod: &Pod| self.window(now, pod, settings).into_iter();
+        let has_turned = |pod: &&Arc<Pod>| turns(pod).any(|turn| since < turn && turn <= now);
+        let turned = self.terminating.values().filter(has_turned).cloned().collect();
         self.next_turn =
             self.terminating.values().flat_map(|pod| turns(pod)).filter(|turn| *turn > now).min();
-        self.terminating
-            .values()
-            .filter(|pod| turns(pod).any(|turn| since < turn && turn <= now))
-            .cloned()
-            .collect()
+        turned
     }
 
-    pub(super) fn outlook(
-        &self,
-        now: Time,
-        sighted_since: Time,
-        settings: &Settings,
-        gate: &Gate,
-    ) -> Outlook {
+    pub(super) fn outlook(&self, now: Time, settings: &Settings, gate: &Gate) -> Outlook {
         let mut outlook = Outlook::default();
         let condemned = gate.condemned().filter(|pod| !self.terminating.contains_key(pod.uid()));
         for pod in self.terminating.values().chain(condemned) {
-            let due = pod.meta.deletion.map_or(now + pod.spec.grace, |deletion| deletion.due);
-            let [from, until] = window(due, sighted_since, settings);
+            let [from, until] = self.window(now, pod, settings);
             if until <= now {
                 outlook.stuck.push(pod.clone());
             } else if from <= now {
                 outlook.leaving.push(pod.clone());
+                outlook.doubtful.extend((due(now, pod) + OVERDUE_AFTER <= now).then(|| pod.clone()));
             } else if pod.is_preempted() || !pod.is_terminating() {
                 outlook.slow_victims.push(pod.clone());
             }
         }
         outlook
     }
+
+    /// When a pod starts and stops counting as leaving. Time in which we could not see is not held
+    /// against it, because its kubelet may have been cut off too.
+    fn window(&self, now: Time, pod: &Pod, settings: &Settings) -> [Time; 2] {
+        let due = due(now, pod);
+        let watched_from =
+            if self.known_stuck.contains(pod.uid()) { due } else { due.max(self.sighted_since) };
+        [due - settings.preemption_wait, watched_from + OVERDUE_AFTER]
+    }
+}
+
+/// For a pod that is condemned but not yet deleted, as if it were deleted now.
+pub(super) fn due(now: Time, pod: &Pod) -> Time {
+    pod.meta.deletion.map_or(now + pod.spec.grace, |deletion| deletion.due)
 }

@@ -55,11 +55,8 @@ impl<'e> Guard<'e> {
         self.wards.is_empty()
     }
 
-    pub(super) fn allows(&self, trial: &mut Trial<'e>, pod: &Arc<Pod>, node: NodeId) -> bool {
-        !self.allowed(trial, pod, vec![node]).is_empty()
-    }
-
-    /// Those of `nodes` on which `pod` would leave every ward fitting.
+    /// Those of `nodes` on which `pod` would leave every ward fitting. A ward must not come to depend
+    /// on it, or the two could wait for each other.
     pub(super) fn allowed(
         &self,
         trial: &mut Trial<'e>,
@@ -70,15 +67,19 @@ impl<'e> Guard<'e> {
             return nodes;
         }
         trial.without(&self.awaited, |trial| {
+            let fit_without_it = self.all_fit(trial);
             nodes.retain(|node| {
-                trial.briefly(|trial| {
-                    trial.place(pod, *node);
-                    self.wards
-                        .iter()
-                        .all(|(fit, home)| trial.without([fit.pod.uid()], |trial| trial.fits(fit, *home)))
-                })
+                fit_without_it
+                    && trial.briefly(|trial| {
+                        trial.place(pod, *node);
+                        self.all_fit(trial)
+                    })
             });
         });
         nodes
+    }
+
+    fn all_fit(&self, trial: &mut Trial<'e>) -> bool {
+        self.wards.iter().all(|(fit, home)| trial.without([fit.pod.uid()], |trial| trial.fits(fit, *home)))
     }
 }

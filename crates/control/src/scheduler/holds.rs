@@ -77,6 +77,10 @@ impl Holds {
         self.0.swap_remove(uid)
     }
 
+    pub(super) fn nominated_node(&self, uid: &Uid) -> Option<&Name> {
+        self.get(uid).filter(|hold| hold.nomination().is_some()).map(|hold| &hold.node)
+    }
+
     pub(super) fn nomination_mut(&mut self, uid: &Uid) -> Option<&mut Nomination> {
         if let Purpose::Nomination(nomination) = &mut self.0.get_mut(uid)?.purpose {
             Some(nomination)

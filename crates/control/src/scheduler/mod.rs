@@ -8,7 +8,9 @@ mod attempt;
 mod departures;
 mod guard;
 mod holds;
+mod making_room;
 mod observe;
+mod outcome;
 mod preemption;
 mod queue;
 mod sampler;
@@ -28,6 +30,9 @@ use crate::Shared;
 
 /// Sleeping pods are tried again this long after any change, which keeps their messages true.
 const SWEEP_AFTER: Duration = Duration::from_secs(5 * 60);
+
+/// A long pass pauses, so that the view does not fall behind.
+const MOST_ATTEMPTS_PER_PASS: usize = 256;
 
 pub(crate) struct Scheduler {
     names: Vec<Name>,
@@ -55,6 +60,14 @@ struct Waiting {
     backoff_until: Time,
 }
 
+impl Waiting {
+    fn lost_rooms_after(&self, setback: Option<&Setback>) -> Option<LostRooms> {
+        let Some(Setback::TakenBy { scheduler, .. }) = setback else { return self.lost_rooms.clone() };
+        let count = self.lost_rooms.as_ref().map_or(0, |lost| lost.count).saturating_add(1);
+        Some(LostRooms { count, to: scheduler.clone() })
+    }
+}
+
 impl Scheduler {
     pub(crate) fn new(names: Vec<Name>, seed: u64) -> Self {
         Self {
@@ -73,16 +86,16 @@ impl Scheduler {
     /// Tries the pods that are awake, in their turn, for as long as there is room for writes.
     pub(crate) fn pass(&mut self, shared: &mut Shared) {
         self.fire_timers(shared);
-        while shared.writes.has_room()
-            && let Some(waiting) = self.queue.next().and_then(|uid| self.waiting.get(uid))
-        {
+        for _ in 0..MOST_ATTEMPTS_PER_PASS {
+            let next = self.queue.next().filter(|_| shared.writes.has_room());
+            let Some(waiting) = next.and_then(|uid| self.waiting.get(uid)) else { break };
             let attempt = Attempt {
                 now: shared.now,
                 settings: &shared.settings,
                 gate: &shared.gate,
                 holds: &self.holds,
                 departures: &self.departures,
-                sighted_since: shared.view.sighted_since,
+
                 waiting,
             };
             let (pod, outcome) =
@@ -115,7 +128,7 @@ impl Scheduler {
         for uid in self.holds.expired(now) {
             self.release(shared, &uid);
         }
-        for pod in self.departures.take_turned(now, shared.view.sighted_since, &shared.settings) {
+        for pod in self.departures.take_turned(now, &shared.settings) {
             self.wake_for_room(shared, &pod, pod.node.as_ref());
         }
         if self.sweep_at.take_if(|at| *at <= now).is_some() {

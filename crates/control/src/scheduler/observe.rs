@@ -99,7 +99,7 @@ impl Scheduler {
         for uid in self.holds.uids().cloned().collect::<Vec<_>>() {
             self.withdraw_victims(shared, &uid);
         }
-        self.departures.review_at(shared.now);
+        self.departures.on_sight_change(shared.now, shared.view.has_sight(), &shared.settings);
         self.queue.wake_all();
     }
 
@@ -171,18 +171,20 @@ impl Scheduler {
         self.queue.leave(uid);
         self.waiting.swap_remove(uid);
         self.release(shared, uid);
-        match (settled.map(|write| &write.action), &pod.node) {
-            (Some(Action::Bind { node }), Some(bound)) if node == bound => shared.output.events.push(Event {
+        let Some(Action::Bind { node }) = settled.map(|write| &write.action) else { return };
+        if pod.node.as_ref() == Some(node) {
+            let note = format!("Successfully assigned {} to {node}", pod.meta.key);
+            shared.output.events.push(Event {
                 kind: EventKind::Scheduled,
                 regarding: pod.reference(),
                 related: None,
-                note: format!("Successfully assigned {} to {node}", pod.meta.key),
-            }),
-            (Some(Action::Bind { node }), _) => {
-                shared.view.engine.release(uid);
-                self.wake_for_room(shared, pod, Some(node));
-            }
-            _ => {}
+                note,
+            });
+        }
+        // It may be gone, bound elsewhere or, after a relist, finished already.
+        if pod.occupies() != Some(node) {
+            shared.view.engine.release(uid);
+            self.wake_for_room(shared, pod, Some(node));
         }
     }
 
@@ -251,9 +253,10 @@ impl Scheduler {
             self.release(shared, &predecessor);
         }
         let holds = &self.holds;
-        self.queue.wake(|pod, _| match holds.get(pod.uid()) {
+        let is_daemon = other.meta.is_owned_by(Kind::DaemonSet);
+        self.queue.wake(|pod, verdict| match holds.get(pod.uid()) {
             Some(hold) => hold.node == *node || are_entangled(pod, other),
-            None => leans_on(pod, &other.meta.labels),
+            None => leans_on(pod, &other.meta.labels) || (is_daemon && verdict.hope == Hope::Others),
         });
     }
 
@@ -272,7 +275,7 @@ impl Scheduler {
                 pod.spec.pinned_node().is_none_or(|own| Some(own) == node)
                     && site.is_some_and(|site| site.has_room_without(&verdict.footprint, could_go))
             };
-            verdict.hope == Hope::Nominee
+            verdict.hope == Hope::Others
                 || holds.get(pod.uid()).is_some_and(|hold| Some(&hold.node) == node)
                 || are_entangled(pod, other)
                 || (verdict.hope != Hope::Nothing && may_fit())

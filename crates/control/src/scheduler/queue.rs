@@ -38,8 +38,8 @@ pub(super) enum Hope {
     Room,
     /// More room, or a change to a budget or to the limit.
     Gate,
-    /// More room, or the end of any nomination.
-    Nominee,
+    /// It waits for another pod to be bound or gone, on any node.
+    Others,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -24,8 +24,14 @@ impl Api {
     pub(crate) fn admit(&mut self, pod: &mut Pod) -> Result<(), Refusal> {
         let mut spec = PodSpec::clone(&pod.spec);
         let namespace = pod.meta.namespace();
-        default_requests(&mut spec);
+        // A limit without a request is the request too.
+        for container in &mut spec.containers {
+            container.resources.requests.fill_from(&container.resources.limits);
+        }
+        default_pod_level_requests(&mut spec);
         limit_range::apply_defaults(&self.store, namespace, &mut spec);
+        // Defaults are applied again after mutation.
+        default_pod_level_requests(&mut spec);
         self.set_priority(&mut spec)?;
         self.add_default_tolerations(&mut spec);
         self.apply_runtime_class(&mut spec);
@@ -96,11 +102,8 @@ impl Api {
     }
 }
 
-/// A limit without a request is the request too.
-fn default_requests(spec: &mut PodSpec) {
-    for container in &mut spec.containers {
-        container.resources.requests.fill_from(&container.resources.limits);
-    }
+/// A pod with limits of its own requests what its containers do, or else those limits.
+fn default_pod_level_requests(spec: &mut PodSpec) {
     if !spec.pod_level.limits.is_empty() {
         let containers = spec.peak(|container| container.resources.requests.clone());
         let shared = containers

@@ -118,9 +118,7 @@ impl Api {
             reason: well_known::EVICTION_BY_API.into(),
             message: "Eviction API: evicting".into(),
         };
-        if !pod.is_terminating() {
-            self.edit_pod(&pod, |pod| pod.status.disruption = Some(mark));
-        }
+        self.edit_pod(&pod, |pod| pod.status.disruption = Some(mark));
         let marked = self.store.get::<Pod>(key).ok_or(EvictionRefusal::NotFound)?.clone();
         self.delete_pod(&marked, death);
         Ok(())

@@ -7,7 +7,7 @@ mod stock;
 
 use std::sync::Arc;
 
-use holdfast_model::{Map, Pod, Search, Time};
+use holdfast_model::{Map, Pod, Search};
 use holdfast_placement::{Fit, NodeId, Resident, Standing, Trial};
 
 use self::cost::Cost;
@@ -16,7 +16,6 @@ use self::replacements::Replacements;
 pub(super) use self::stock::as_stock_would;
 use super::attempt::Attempt;
 use super::departures::Outlook;
-use super::guard::Guard;
 use crate::gate::Allowances;
 
 /// One node may use no more than this part of the work bound, so that it cannot starve the rest.
@@ -42,40 +41,18 @@ impl Plan {
     }
 }
 
-/// Of the nodes that fit in a trial without the leaving pods, the one that they are due to leave first.
-pub(super) fn soonest_free<'e>(
-    trial: &mut Trial<'e>,
-    fit: &Fit<'e>,
-    guard: &Guard<'e>,
-    outlook: &Outlook,
-) -> Option<Plan> {
-    let mut nodes = trial.nodes_for(fit);
-    nodes.retain(|node| trial.fits(fit, *node));
-    let nodes = guard.allowed(trial, &fit.pod, nodes);
-    let mut last_due: Map<&str, Time> = Map::default();
-    for pod in outlook.leaving.iter().filter(|_| nodes.len() > 1) {
-        let due = pod.meta.deletion.map_or(Time::from_millis(i64::MAX), |deletion| deletion.due);
-        let last = last_due.entry(pod.node.as_deref().unwrap_or_default()).or_insert(due);
-        *last = due.max(*last);
-    }
-    let node = nodes.into_iter().min_by_key(|node| last_due.get(trial.site(*node).name.as_str()).copied())?;
-    Some(Plan::new(trial, fit, node, Vec::new(), Search::Exact))
-}
-
 /// The cheapest victims by [`Cost`]. The trial must be without the leaving pods.
 pub(super) fn cheapest<'e>(
     attempt: &Attempt<'_>,
     trial: &mut Trial<'e>,
     fit: &Fit<'e>,
-    guard: &Guard<'e>,
     outlook: &Outlook,
     allowances: &mut Allowances<'_>,
 ) -> Option<Plan> {
     if !trial.has_residents_below(fit.pod.priority()) {
         return None;
     }
-    let mut hunt =
-        Hunt { attempt, fit, guard, allowances, replacements: Replacements::default(), best: None };
+    let mut hunt = Hunt { attempt, fit, allowances, replacements: Replacements::default(), best: None };
     let search = hunt.search_exactly(trial);
     if search == Search::CutShort {
         hunt.try_stock_choices(trial, outlook);
@@ -87,7 +64,6 @@ pub(super) fn cheapest<'e>(
 struct Hunt<'a, 'g, 'e> {
     attempt: &'a Attempt<'a>,
     fit: &'a Fit<'e>,
-    guard: &'a Guard<'e>,
     allowances: &'a mut Allowances<'g>,
     replacements: Replacements,
     best: Option<Best>,
@@ -162,8 +138,7 @@ impl<'e> Hunt<'_, '_, 'e> {
             }
         }
         let is_additive = obstacles.iter().all(|obstacle| obstacle.is_additive())
-            && self.fit.pod.spec.affinity.required.is_empty()
-            && self.guard.is_idle();
+            && self.fit.pod.spec.affinity.required.is_empty();
         let excess = obstacles.iter().map(|obstacle| obstacle.excess).collect();
         Some(Puzzle::new(excess, budgets.into_values().collect(), candidates, is_additive))
     }
@@ -173,12 +148,10 @@ impl<'e> Hunt<'_, '_, 'e> {
         trial.without(victims.iter().map(|victim| victim.uid()), |trial| {
             if trial.is_hopeless(self.fit, node) {
                 Judgement::DeadEnd
-            } else if !trial.fits(self.fit, node) {
-                Judgement::NotEnough
-            } else if self.guard.allows(trial, &self.fit.pod, node) {
+            } else if trial.fits(self.fit, node) {
                 Judgement::Enough
             } else {
-                Judgement::DeadEnd
+                Judgement::NotEnough
             }
         })
     }

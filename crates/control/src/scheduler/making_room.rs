@@ -1,0 +1,134 @@
+//! The last resort of an attempt: finds the victims, and every reason not to take them yet.
+
+use std::sync::Arc;
+
+use holdfast_model::{Kind, Pod, Preemption, Reason, Search, Setback, Uid};
+use holdfast_placement::{Fit, NodeId, Resident, Standing, Trial};
+
+use super::attempt::Attempt;
+use super::departures::Outlook;
+use super::outcome::{Impasse, Remedy};
+use super::preemption::{self, Plan};
+use super::sampler::Sampler;
+use crate::gate::{Allowances, Gate};
+
+/// A pod whose room another scheduler has taken this often preempts no more.
+const MOST_LOST_ROOMS: u32 = 3;
+
+impl Attempt<'_> {
+    /// Fails with the lesser nominees whose room and whose undeleted victims the plan counts on.
+    pub(super) fn make_room<'e>(
+        &self,
+        trial: &mut Trial<'e>,
+        fit: &Fit<'e>,
+        outlook: &Outlook,
+        sampler: &mut Sampler,
+        setback: Option<&Setback>,
+    ) -> Result<Remedy, Vec<Uid>> {
+        let allowances = &mut Allowances::new(self.gate, self.settings.policy);
+        let mut lesser = self.lesser_holds();
+        let plan = trial.without(&lesser, |trial| match self.is_stock() {
+            true => {
+                let mut nodes = trial.nodes_for(fit);
+                sampler.rotate(&mut nodes);
+                preemption::as_stock_would(trial, fit, &nodes, allowances).ok_or(Impasse::NoVictims)
+            }
+            false => trial
+                .without(&self.going(outlook), |trial| self.cheapest_plan(trial, fit, outlook, allowances)),
+        });
+        let Plan { node: id, mut victims, needs, search } = match plan {
+            Ok(plan) => plan,
+            Err(impasse) => return Ok(Remedy::None(impasse)),
+        };
+        let node = trial.site(id).name.clone();
+        lesser.retain(|uid| {
+            self.holds.get(uid).is_some_and(|hold| hold.node == node && self.can_spare_victims(hold))
+        });
+        if !lesser.is_empty() {
+            return Err(lesser);
+        }
+        victims.retain(|victim| self.gate.can_terminate(self.now, victim));
+        if victims.is_empty() {
+            return Ok(Remedy::Await { node });
+        }
+        if let Some(impasse) =
+            self.reason_to_hold_back(trial, id, outlook, setback).filter(|_| !self.is_stock())
+        {
+            return Ok(Remedy::None(impasse));
+        }
+
+        let mut broken_budgets = allowances.overdrafts(trial.store(), &victims).concat();
+        broken_budgets.sort();
+        broken_budgets.dedup();
+        let reason = Reason::Preemption(Preemption {
+            scheduler: self.pod().spec.scheduler.clone(),
+            preemptor: self.pod().reference(),
+            priority: self.pod().priority(),
+            node: node.clone(),
+            victims: victims.iter().map(|victim| victim.uid().clone()).collect(),
+            needs,
+            broken_budgets,
+            search,
+            setback: setback.or(self.waiting.setback.as_ref()).cloned(),
+        });
+        Ok(match Gate::review(trial.store(), self.settings, &reason) {
+            Ok(()) => Remedy::Preempt { node, victims, reason: Arc::new(reason) },
+            Err(held) => Remedy::None(Impasse::Held(held)),
+        })
+    }
+
+    /// If the cheapest victims would tie the pod up with a nominee, it waits rather than take dearer ones.
+    fn cheapest_plan<'e>(
+        &self,
+        trial: &mut Trial<'e>,
+        fit: &Fit<'e>,
+        outlook: &Outlook,
+        allowances: &mut Allowances<'_>,
+    ) -> Result<Plan, Impasse> {
+        if let Some(node) = self.soonest_free(trial, fit, outlook) {
+            return Ok(Plan { node, victims: Vec::new(), needs: Vec::new(), search: Search::Exact });
+        }
+        if trial.nodes_for(fit).iter().any(|node| trial.fits(fit, *node)) {
+            return Err(Impasse::Nominee);
+        }
+        let plan = preemption::cheapest(self, trial, fit, outlook, allowances).ok_or(Impasse::NoVictims)?;
+        let guard = self.guard(trial, |nominee| {
+            nominee.spec.hard_spread().next().is_some() || !nominee.spec.affinity.required.is_empty()
+        });
+        let victims = plan.victims.iter().map(|victim| victim.uid());
+        let clear =
+            trial.without(victims, |trial| self.clear_of_nominees(trial, fit, &guard, vec![plan.node]));
+        if clear.is_empty() { Err(Impasse::Nominee) } else { Ok(plan) }
+    }
+
+    fn reason_to_hold_back(
+        &self,
+        trial: &Trial<'_>,
+        id: NodeId,
+        outlook: &Outlook,
+        setback: Option<&Setback>,
+    ) -> Option<Impasse> {
+        let site = trial.site(id);
+        if let Some(lost) =
+            self.waiting.lost_rooms_after(setback).filter(|lost| lost.count >= MOST_LOST_ROOMS)
+        {
+            return Some(Impasse::LostRooms(lost));
+        }
+        if let Some(pod) = outlook.doubtful.iter().find(|pod| pod.node.as_ref() == Some(&site.name)) {
+            return Some(Impasse::Doubtful(pod.meta.key.clone()));
+        }
+        // The plan counts on the room of a leaving daemon pod, which its successor could claim.
+        let may_be_replaced = |resident: &&Resident| {
+            let pod = &resident.pod;
+            let is_gone = resident.standing == Standing::Held && pod.node.is_some();
+            let is_sibling = |other: &Pod| other.meta.owner == pod.meta.owner && other.uid() != pod.uid();
+            pod.meta.is_owned_by(Kind::DaemonSet)
+                && pod.priority() >= self.pod().priority()
+                && (is_gone || outlook.leaving_uids().any(|uid| uid == pod.uid()))
+                && !is_sibling(self.pod())
+                && !site.residents.iter().any(|other| is_sibling(&other.pod))
+        };
+        let owner = site.residents.iter().find(may_be_replaced)?.pod.meta.owner.as_ref()?;
+        Some(Impasse::DaemonSet { name: owner.name.clone(), node: site.name.clone() })
+    }
+}

@@ -1,0 +1,89 @@
+//! What an attempt can decide.
+
+use std::fmt;
+use std::sync::Arc;
+
+use holdfast_model::{Key, LostRooms, Name, Pod, Reason, Setback, Uid};
+use holdfast_placement::{Diagnosis, VolumeStep};
+
+use super::queue::Hope;
+use crate::gate::Held;
+
+pub(super) enum Outcome {
+    Place {
+        node: Name,
+        volume_steps: Vec<VolumeStep>,
+    },
+    /// No node would take it, whatever ran there.
+    Blocked(String),
+    /// These nominees are about to lose their room, and so must first spare the victims that are
+    /// not yet deleted. The pod is then tried again, and does not count on those going.
+    SpareFirst(Vec<Uid>),
+    NoRoom {
+        diagnosis: Diagnosis,
+        remedy: Remedy,
+        setback: Option<Setback>,
+    },
+}
+
+pub(super) enum Remedy {
+    /// Its nomination stands.
+    KeepWaiting {
+        node: Name,
+        has_victims: bool,
+    },
+    /// Pods that are leaving anyway will make room.
+    Await {
+        node: Name,
+    },
+    Preempt {
+        node: Name,
+        victims: Vec<Arc<Pod>>,
+        reason: Arc<Reason>,
+    },
+    None(Impasse),
+}
+
+/// Why nothing is preempted.
+pub(super) enum Impasse {
+    NoVictims,
+    PolicyNever,
+    Nominee,
+    DaemonSet { name: Name, node: Name },
+    Doubtful(Key),
+    LostRooms(LostRooms),
+    Held(Held),
+}
+
+impl Impasse {
+    pub(super) fn hope(&self, diagnosis: &Diagnosis) -> Hope {
+        match self {
+            Self::Nominee | Self::DaemonSet { .. } | Self::Doubtful(_) => Hope::Others,
+            Self::Held(_) => Hope::Gate,
+            _ if diagnosis.resolvable_nodes() == 0 => Hope::Nothing,
+            _ => Hope::Room,
+        }
+    }
+}
+
+impl fmt::Display for Impasse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoVictims => f.write_str("no set of lower-priority pods on any node would make room"),
+            Self::PolicyNever => f.write_str("not eligible due to preemptionPolicy=Never"),
+            Self::Nominee => {
+                f.write_str("put off until a nominated pod is bound, as topology rules tie the two together")
+            }
+            Self::DaemonSet { name, node } => {
+                write!(f, "put off until it is known whether DaemonSet {name} replaces its pod on {node}")
+            }
+            Self::Doubtful(pod) => write!(f, "put off until it is known whether {pod} is stuck terminating"),
+            Self::LostRooms(LostRooms { count, to }) => write!(
+                f,
+                "given up, because {count} times its victims' room went to pods of scheduler {to}. Let one \
+                 scheduler serve both, then recreate this pod"
+            ),
+            Self::Held(held) => write!(f, "held, because {held}"),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Manifests that both the simulator and a real API server accept, written briefly.
+
+use serde_json::{Value, json};
+
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
+pub trait Edit: Sized {
+    /// Sets the value at a path such as `spec.containers.0.name`. A number one past the end appends.
+    #[must_use]
+    fn with(self, path: &str, value: impl Into<Value>) -> Self;
+
+    #[must_use]
+    fn label(self, key: &str, value: &str) -> Self;
+
+    #[must_use]
+    fn on(self, node: &str) -> Self {
+        self.with("spec.nodeName", node)
+    }
+
+    /// Names the class that [`priority_class`] makes.
+    #[must_use]
+    fn priority(self, value: i32) -> Self {
+        self.with("spec.priorityClassName", format!("p{value}"))
+    }
+
+    #[must_use]
+    fn grace(self, seconds: u32) -> Self {
+        self.with("spec.terminationGracePeriodSeconds", seconds)
+    }
+
+    /// Sets a request and the same limit.
+    #[must_use]
+    fn uses(self, resource: &str, quantity: &str) -> Self;
+
+    /// Requires this node by name, as a DaemonSet's pods do.
+    #[must_use]
+    fn pinned_to(self, node: &str) -> Self {
+        let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+        self.with(
+            "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms.0",
+            term,
+        )
+    }
+
+    #[must_use]
+    fn claiming(self, claim: &str) -> Self {
+        self.with("spec.volumes.0", json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}}))
+    }
+}
+
+impl Edit for Value {
+    fn with(mut self, path: &str, value: impl Into<Value>) -> Self {
+        let place = path.split('.').fold(&mut self, |place, step| match step.parse::<usize>() {
+            Ok(index) => {
+                if place.is_null() {
+                    *place = json!([]);
+                }
+                let items = place.as_array_mut().expect("a list");
+                items.resize(items.len().max(index + 1), Value::Null);
+                &mut items[index]
+            }
+            Err(_) => &mut place[step],
+        });
+        *place = value.into();
+        self
+    }
+
+    fn label(mut self, key: &str, value: &str) -> Self {
+        self["metadata"]["labels"][key] = value.into();
+        self
+    }
+
+    fn uses(mut self, resource: &str, quantity: &str) -> Self {
+        for side in ["requests", "limits"] {
+            self["spec"]["containers"][0]["resources"][side][resource] = quantity.into();
+        }
+        self
+    }
+}
+
+pub fn object(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
+}
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().expect("a name")
+}
+
+pub fn node(name: &str, cpu: &str) -> Value {
+    let node = object("v1", "Node", name).label(HOSTNAME, name).label("kubernetes.io/os", "linux");
+    node.with("status.allocatable", json!({"cpu": cpu, "memory": "64Gi", "pods": "110"}))
+}
+
+pub fn pod(name: &str, cpu: &str) -> Value {
+    let container = json!({"name": "main", "image": "app:1", "resources": {"requests": {"cpu": cpu}}});
+    object("v1", "Pod", name).with("spec.containers.0", container)
+}
+
+pub fn priority_class(value: i32) -> Value {
+    object("scheduling.k8s.io/v1", "PriorityClass", &format!("p{value}")).with("value", value)
+}
+
+/// A workload of the pod's name, whose pods are like it and have the label `app` with that name.
+pub fn workload(kind: &str, pod: &Value) -> Value {
+    let (name, mut template) = (name_of(pod), json!({"metadata": pod["metadata"], "spec": pod["spec"]}));
+    template["metadata"].as_object_mut().expect("metadata").remove("name");
+    let template = template.label("app", name);
+    match kind {
+        "Job" => {
+            object("batch/v1", kind, name).with("spec.template", template.with("spec.restartPolicy", "Never"))
+        }
+        _ => object("apps/v1", kind, name).with("spec", json!({"selector": app(name), "template": template})),
+    }
+}
+
+pub fn deployment(replicas: u32, pod: &Value) -> Value {
+    workload("Deployment", pod).with("spec.replicas", replicas)
+}
+
+/// Selects the pods with this `app` label.
+pub fn app(name: &str) -> Value {
+    json!({"matchLabels": {"app": name}})
+}
+
+/// A PodDisruptionBudget over the app of its name.
+pub fn budget(name: &str, rule: &str, amount: impl Into<Value>) -> Value {
+    object("policy/v1", "PodDisruptionBudget", name)
+        .with("spec.selector", app(name))
+        .with(&format!("spec.{rule}"), amount)
+}
+
+pub fn hard_spread(key: &str, selector: Value) -> Value {
+    json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector})
+}
+
+pub fn late_storage_class(name: &str, provisioner: &str) -> Value {
+    object("storage.k8s.io/v1", "StorageClass", name)
+        .with("provisioner", provisioner)
+        .with("volumeBindingMode", "WaitForFirstConsumer")
+}
+
+pub fn claim(name: &str, class: &str, size: &str) -> Value {
+    let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
+    object("v1", "PersistentVolumeClaim", name).with("spec", spec)
+}
+
+/// A volume of the CSI driver `disk.test`.
+pub fn volume(name: &str, class: &str, size: &str) -> Value {
+    let csi = json!({"driver": "disk.test", "volumeHandle": name});
+    let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": size}, "csi": csi});
+    object("v1", "PersistentVolume", name).with("spec", spec)
+}
+
+/// A node selector for one label.
+pub fn nodes_with(key: &str, value: &str) -> Value {
+    json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]})
+}
