@@ -31,8 +31,17 @@ pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Re
         grouped(&report.disruptions, |own| (own.kind, own.actor, &own.why)).map(|group| died(&group)),
     )?;
     section(out, "Pending", grouped(pending, |pod| &pod.why).map(|group| waiting(&group)))?;
+    section(
+        out,
+        "Still terminating",
+        by_owner(terminating(report).map(|pod| (&pod.key, pod.owners.last()))).map(plain),
+    )?;
     section(out, "Findings", report.findings.iter().map(finding))?;
     section(out, "Assumptions", report.assumptions.iter().map(plain))
+}
+
+fn terminating(report: &Report) -> impl Iterator<Item = &PodState> {
+    report.pods.iter().filter(|pod| pod.terminating)
 }
 
 fn verdict(report: &Report, pending: usize) -> String {
@@ -55,6 +64,8 @@ fn verdict(report: &Report, pending: usize) -> String {
         0 => "none is Pending".to_owned(),
         count => format!("{count} {} Pending", if count == 1 { "is" } else { "are" }),
     });
+    let terminating = terminating(report).count();
+    parts.extend((terminating > 0).then(|| format!("{terminating} still terminating")));
     parts.extend(match (report.expectations.len(), report.failed_expectations().count()) {
         (0, _) => None,
         (all, 0) => Some(format!("{} met", counted(all, "expectation"))),
@@ -70,8 +81,10 @@ fn verdict(report: &Report, pending: usize) -> String {
     }
     let needs_a_look =
         !report.findings.is_empty() || !report.breaches.is_empty() || report.ending == Ending::Unsettled;
-    let word = match (report.failures() > 0, needs_a_look || (pending > 0 && report.expectations.is_empty()))
-    {
+    let word = match (
+        report.failures() > 0,
+        needs_a_look || (pending + terminating > 0 && report.expectations.is_empty()),
+    ) {
         (true, _) => "FAILED",
         (false, true) => "WARNING",
         (false, false) => "OK",
@@ -86,7 +99,7 @@ fn circumstances(report: &Report, runs: Runs) -> String {
         Ending::Settled(at) => format!("Settled after {}", format_duration(at)),
         Ending::Unsettled => format!("Had not settled after {elapsed}"),
     };
-    let running = report.pods.iter().filter(|pod| pod.phase == Phase::Running).count();
+    let running = report.pods.iter().filter(|pod| pod.phase == Phase::Running && !pod.terminating).count();
     let among = match runs {
         Runs { made: 1, .. } => String::new(),
         Runs { made, failed } => format!(", the worst of {made} runs, of which {failed} failed"),

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_manifest::from_api;
-use holdfast_model::{Kind, Object, Settings, Time};
+use holdfast_model::{Object, Settings, Time};
 use holdfast_sim::api::Api;
 use holdfast_testkit::objects::*;
 use holdfast_testkit::random::Dice;
@@ -77,12 +76,6 @@ fn the_simulated_api_server_admits_as_the_real_one_does() {
         REFUSALS.map(|text| (text, refusals.iter().filter(|said| said.contains(text)).count())).into();
     println!("agreed on {admitted} pods admitted and {} refused; {seen:#?}", refusals.len());
     assert!(seen.values().all(|count| *count > 0) && admitted > refusals.len() / 2);
-}
-
-fn converted(object: &Value) -> Object {
-    let (converted, problem) = from_api(Kind::named(object["kind"].as_str().unwrap()).unwrap(), object);
-    assert_eq!(problem, None, "{object}");
-    converted
 }
 
 /// A namespace, perhaps with a LimitRange and a ResourceQuota.

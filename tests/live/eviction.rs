@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use holdfast_manifest::{from_api, read_text};
+use holdfast_manifest::read_text;
 use holdfast_model::{Budget, Cause, Key, Kind, Pod, Settings, Time, Variant};
 use holdfast_sim::api::{Api, Death, EvictionRefusal};
 use holdfast_sim::{Options, Simulation};
@@ -31,12 +31,12 @@ fn the_simulated_api_server_evicts_as_the_real_one_does() {
     let dump: Vec<Value> = KINDS.into_iter().flat_map(|kind| api.list(kind)).collect();
     let mut simulated = Api::new(Time::default(), &Settings::default());
     for object in &dump {
-        simulated.put(from_api(Kind::named(object["kind"].as_str().unwrap()).unwrap(), object).0);
+        simulated.put(converted(object));
     }
     let (mut codes, mut evicted) = (BTreeMap::<u16, usize>::new(), BTreeSet::new());
     let absent = pod("absent", "0");
     for pod in dump.iter().filter(|object| object["kind"] == "Pod").chain([&absent]) {
-        let key = from_api(Kind::Pod, pod).0.key().clone();
+        let key = converted(pod).key().clone();
         let ours = match simulated.evict(&key, Death::observed(Cause::Eviction, "test", String::new())) {
             Ok(()) => 201,
             Err(EvictionRefusal::NotFound) => 404,
@@ -52,7 +52,7 @@ fn the_simulated_api_server_evicts_as_the_real_one_does() {
 
         let state =
             |pod: &Pod| (pod.meta.deletion.map(|deletion| deletion.grace), pod.status.disruption.clone());
-        let after = Some(api.get(pod)).filter(|pod| !pod.is_null()).map(|pod| from_api(Kind::Pod, &pod).0);
+        let after = Some(api.get(pod)).filter(|pod| !pod.is_null()).map(|pod| converted(&pod));
         assert_eq!(
             simulated.store().get::<Pod>(&key).map(|pod| state(pod)),
             after.as_ref().and_then(Pod::within).map(|pod| state(pod)),
@@ -60,8 +60,7 @@ fn the_simulated_api_server_evicts_as_the_real_one_does() {
         );
     }
     for real in api.list(Kind::PodDisruptionBudget) {
-        let ours =
-            simulated.store().get::<Budget>(from_api(Kind::PodDisruptionBudget, &real).0.key()).unwrap();
+        let ours = simulated.store().get::<Budget>(converted(&real).key()).unwrap();
         assert_eq!(real["status"]["disruptionsAllowed"], ours.status.allowed, "{real}");
     }
     println!("agreed on every eviction; by status code: {codes:?}");
@@ -91,8 +90,9 @@ fn populate(api: &Client, seed: u64) {
             .on("n1")
             .grace(dice.pick(&[0, 3600, 3600]));
         if let Some(set) = &set {
-            let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": set["metadata"]["uid"], "controller": true});
-            pod = pod.with("metadata.ownerReferences.0", owner);
+            pod = pod
+                .owned_by("ReplicaSet", "web")
+                .with("metadata.ownerReferences.0.uid", set["metadata"]["uid"].clone());
         }
         let phase = if dice.chance(85) { "Running" } else { dice.pick(&["Pending", "Succeeded"]) };
         let ready = if phase == "Running" && dice.chance(80) { "True" } else { "False" };

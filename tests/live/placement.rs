@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_manifest::from_api;
 use holdfast_model::{Kind, Object};
 use holdfast_placement::{Engine, NodeId};
 use holdfast_testkit::objects::*;
@@ -210,10 +209,10 @@ fn probe(dice: &mut Dice, name: &str, nodes: &[String], late_claim: Option<&str>
 fn compare(api: &Client, probe: &Value, seed: u64) -> Option<String> {
     let mut engine = Engine::default();
     for kind in KINDS.into_iter().chain([Kind::Namespace]) {
-        api.list(kind).iter().for_each(|object| drop(engine.put(understood(kind, object))));
+        api.list(kind).iter().for_each(|object| drop(engine.put(converted(object))));
     }
     let created = api.create(probe);
-    let Object::Pod(pod) = understood(Kind::Pod, &created) else { unreachable!() };
+    let Object::Pod(pod) = converted(&created) else { unreachable!() };
     let trial = &mut engine.trial();
     let fit = trial.prepare(&pod).unwrap();
     let fitting: Vec<NodeId> =
@@ -249,12 +248,6 @@ fn compare(api: &Client, probe: &Value, seed: u64) -> Option<String> {
             Some(ours)
         }
     }
-}
-
-fn understood(kind: Kind, object: &Value) -> Object {
-    let (converted, problem) = from_api(kind, object);
-    assert_eq!(problem, None, "{object}");
-    converted
 }
 
 /// The node or the message. For a claim that binds late, the node shows on the claim or on its volume.

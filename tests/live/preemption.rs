@@ -91,12 +91,6 @@ struct Case {
 
 fn cases() -> [Case; 4] {
     let web = |name: &str, node| pod(name, "2").label("app", "web").priority(1).on(node);
-    let owned = |kind: &str, pod: Value| {
-        pod.with(
-            "metadata.ownerReferences.0",
-            json!({"apiVersion": "apps/v1", "kind": kind, "name": "x", "uid": kind, "controller": true}),
-        )
-    };
     [
         Case {
             name: "one large victim or four small",
@@ -135,8 +129,8 @@ fn cases() -> [Case; 4] {
             name: "one victim could move and the other not",
             nodes: vec![node("n1", "2"), node("n2", "1")],
             residents: vec![
-                owned("ReplicaSet", pod("movable", "1").on("n1")),
-                owned("DaemonSet", pod("daemon", "1").on("n1").pinned_to("n1")),
+                pod("movable", "1").on("n1").owned_by("ReplicaSet", "movable"),
+                pod("daemon", "1").on("n1").pinned_to("n1").owned_by("DaemonSet", "daemon"),
             ],
             prepare: |_| {},
             preemptors: vec![pod("p", "1").priority(100).pinned_to("n1")],

@@ -64,7 +64,7 @@ impl Control {
     }
 
     fn advance_gate(&mut self) {
-        for abandoned in gate::advance(&mut self.shared) {
+        for abandoned in gate::advance(&mut self.shared, |reason| self.scheduler.stands_by(reason)) {
             self.scheduler.on_abandoned(&mut self.shared, &abandoned);
         }
     }
@@ -115,8 +115,6 @@ impl Loops for Control {
         self.shared.now = now;
         if self.shared.view.has_sight() {
             self.shared.writes.verify_overdue(now);
-            // Terminations under way have the first claim on the room for writes.
-            self.advance_gate();
             self.scheduler.pass(&mut self.shared);
             self.advance_gate();
             let shared = &mut self.shared;

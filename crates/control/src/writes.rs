@@ -14,6 +14,8 @@ use holdfast_model::{
 
 /// Loops start nothing new while this many requests await a reply.
 const MOST_IN_FLIGHT: usize = 64;
+/// The gate may go further, so that a flood of bindings holds up no termination.
+const GATE_RESERVE: usize = 16;
 
 /// Past this, a request can no longer take effect.
 const DEADLINE: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(5));
@@ -67,6 +69,10 @@ impl Writes {
 
     pub(crate) fn has_room(&self) -> bool {
         self.in_flight.len() < MOST_IN_FLIGHT
+    }
+
+    pub(crate) fn has_room_for_gate(&self) -> bool {
+        self.in_flight.len() < MOST_IN_FLIGHT + GATE_RESERVE
     }
 
     /// The target must have no open write.

@@ -48,6 +48,8 @@ pub(crate) struct Log {
     /// What was guessed or ignored.
     pub(crate) notes: RefCell<Vec<Problem>>,
     pub(crate) newest_time: Cell<Option<Time>>,
+    /// Whether the object has only the `generateName` prefix for a name.
+    pub(crate) needs_name: Cell<bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -210,9 +212,13 @@ impl<'a> Field<'a> {
 
     pub(crate) fn integer_in<T: TryFrom<i64>>(self, least: i64, most: i64) -> Option<T> {
         let value = self.present()?.value;
-        let whole = value
-            .as_i64()
-            .or_else(|| value.as_f64().filter(|real| real.fract() == 0.0).map(|real| real as i64));
+        let whole = match value.as_str() {
+            // YAML 1.1 allows 1_000.
+            Some(text) => text.contains('_').then(|| text.replace('_', "").parse().ok()).flatten(),
+            None => value
+                .as_i64()
+                .or_else(|| value.as_f64().filter(|real| real.fract() == 0.0).map(|real| real as i64)),
+        };
         (whole.filter(|whole| (least..=most).contains(whole)).and_then(|whole| whole.try_into().ok()))
             .or_else(|| self.reject(format!("expected a whole number from {least} to {most}")))
     }
@@ -282,6 +288,10 @@ impl<'a> Field<'a> {
     /// A time that has passed, and so tells how recent the input is.
     pub(crate) fn time(self) -> Option<Time> {
         self.deadline().inspect(|time| self.witness(*time))
+    }
+
+    pub(crate) fn ask_for_name(self) {
+        self.log.needs_name.set(true);
     }
 
     pub(crate) fn witness(self, time: Time) {

@@ -5,7 +5,8 @@ use crate::{Labels, Meta, Name, Resources, well_known};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub meta: Meta,
-    pub cordoned: bool,
+    /// `None` where the manifest leaves it out.
+    pub unschedulable: Option<bool>,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub readiness: Readiness,
@@ -23,6 +24,10 @@ pub enum Readiness {
 }
 
 impl Node {
+    pub fn is_cordoned(&self) -> bool {
+        self.unschedulable == Some(true)
+    }
+
     pub fn zone(&self) -> Option<&Name> {
         let labels = &self.meta.labels;
         labels.get(well_known::ZONE).or_else(|| labels.get(well_known::BETA_ZONE))
@@ -31,7 +36,7 @@ impl Node {
     /// Whether both versions accept the same pods.
     pub fn offers_the_same(&self, other: &Self) -> bool {
         fn offer(node: &Node) -> (&Labels, bool, &[Taint], &Resources) {
-            (&node.meta.labels, node.cordoned, &node.taints, &node.allocatable)
+            (&node.meta.labels, node.is_cordoned(), &node.taints, &node.allocatable)
         }
         offer(self) == offer(other)
     }

@@ -90,6 +90,13 @@ impl Reason {
         }
     }
 
+    /// The node that the victims are on.
+    pub fn node(&self) -> &Name {
+        match self {
+            Self::Preemption(preemption) => &preemption.node,
+        }
+    }
+
     pub fn actor(&self) -> &'static str {
         match self {
             Self::Preemption(_) => "holdfast/scheduler",

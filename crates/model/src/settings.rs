@@ -123,6 +123,7 @@ pub const SETTINGS: &[Setting] = &[
     no_effect("max-empty-bulk-delete", "the cluster autoscaler dropped it; max-scale-down-parallelism rules"),
     no_effect("node-monitor-grace-period", NO_NODE_LIFECYCLE),
     no_effect("scale-down-unneeded-time", NO_AUTOSCALER),
+    no_effect("scale-down-delay-type-local", NO_AUTOSCALER),
     no_effect("kube-api-qps", NO_RATE_LIMIT),
     no_effect("kube-api-burst", NO_RATE_LIMIT),
 ];

@@ -91,6 +91,13 @@ impl Volume {
             && (self.is_reserved_for(claim) || is_free_and_alike())
     }
 
+    /// Whether only one node can have it attached at a time.
+    pub fn is_for_one_node(&self) -> bool {
+        let is_single =
+            |mode: &AccessMode| matches!(mode, AccessMode::ReadWriteOnce | AccessMode::ReadWriteOncePod);
+        !self.terms.modes.is_empty() && self.terms.modes.iter().all(is_single)
+    }
+
     pub fn is_reachable_from(&self, node: &Node) -> bool {
         self.affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
     }
@@ -127,6 +134,7 @@ pub struct CsiNode {
 pub struct CsiDriver {
     pub meta: Meta,
     pub reports_capacity: bool,
+    pub attaches: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

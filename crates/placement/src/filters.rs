@@ -81,7 +81,7 @@ impl<'e> Trial<'e> {
 impl Fit<'_> {
     fn check_node(&self, node: &Node) -> Result<(), Rejection> {
         let spec = &self.pod.spec;
-        require(!node.cordoned || CORDON.is_tolerated(&spec.tolerations), Rejection::Cordoned)?;
+        require(!node.is_cordoned() || CORDON.is_tolerated(&spec.tolerations), Rejection::Cordoned)?;
         require(node.admits(&spec.tolerations), Rejection::Taint)?;
         require(spec.node_rules.matches(node), Rejection::NodeRules)
     }

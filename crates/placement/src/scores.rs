@@ -1,6 +1,8 @@
 //! kube-scheduler's default scores. Each ranks the nodes from 0 to 100, and their weighted sum decides.
 
-use holdfast_model::{Amount, Effect, Kind, Name, Node, Pod, Selector, Set, Spread, well_known};
+use holdfast_model::{
+    Amount, Effect, Kind, Name, Node, Pod, PodSpec, Requirements, Selector, Set, Spread, well_known,
+};
 
 use crate::census::Pull;
 use crate::site::{SCORED, scoring_footprint};
@@ -167,7 +169,14 @@ fn real(amount: Amount) -> f64 {
 }
 
 fn least_allocated<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
-    let own = scoring_footprint(&fit.pod);
+    // For the incoming pod, kube-scheduler 1.34 overlooks pod-level requests in this score.
+    let own = match fit.pod.spec.pod_level.requests.is_empty() {
+        true => scoring_footprint(&fit.pod),
+        false => {
+            let spec = PodSpec { pod_level: Requirements::default(), ..PodSpec::clone(&fit.pod.spec) };
+            scoring_footprint(&Pod { spec: spec.into(), ..Pod::default() })
+        }
+    };
     trial.each(nodes, |site, node| {
         let spare = |index: usize| {
             let capacity = node.allocatable.amount(&SCORED[index]);

@@ -116,7 +116,7 @@ impl Report {
             node: pod.node.clone(),
             phase: pod.status.phase,
             terminating: pod.is_terminating(),
-            why: why(pod),
+            why: why(pod, &cluster),
             requests: pod.spec.requests(),
         };
         let pods: Vec<PodState> = store.all::<Pod>().map(|own| pod(own)).collect();
@@ -164,7 +164,7 @@ impl Report {
     }
 }
 
-fn why(pod: &Pod) -> Option<String> {
+fn why(pod: &Pod, cluster: &Cluster) -> Option<String> {
     let spec = &pod.spec;
     match (pod.status.phase, &pod.node) {
         (Phase::Failed, _) => pod
@@ -173,9 +173,13 @@ fn why(pod: &Pod) -> Option<String> {
             .as_ref()
             .filter(|failure| !failure.reason.is_empty())
             .map(|failure| format!("{}: {}", failure.reason, failure.message)),
-        (Phase::Pending, Some(node)) => {
-            Some(format!("bound to {node}, where its containers have not started"))
-        }
+        (Phase::Pending, Some(node)) => Some(match cluster.attached_elsewhere(&pod.meta.key) {
+            Some((claim, other)) => format!(
+                "Multi-Attach error on {node}: the ReadWriteOnce volume of claim {} is in use on {other}",
+                claim.name
+            ),
+            None => format!("bound to {node}, where its containers have not started"),
+        }),
         (Phase::Pending, None) if !spec.gates.is_empty() => {
             Some(format!("SchedulingGated: it waits for scheduling gate {}", some_of(&spec.gates)))
         }

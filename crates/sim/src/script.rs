@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_manifest::{Expectation, InputError, Located, Origin, Part, Scenario, Step, Target, Verb};
 use holdfast_model::text::{counted, some_of, suggestion};
-use holdfast_model::{Key, Kind, Map, Object, Strategy, format_duration, well_known};
+use holdfast_model::{Key, Kind, Map, Object, Strategy, Variant, Workload, format_duration, well_known};
 
 use crate::load::{Guesses, Start, caveats};
 
@@ -36,22 +36,34 @@ impl Script {
             .iter()
             .flat_map(|kind| store.objects(*kind))
             .map(|object| (object.kind(), object.key().clone()));
-        let mut names = Names(std::mem::take(&mut start.named).into_iter().chain(stored).collect());
+        let mut names = Names {
+            known: std::mem::take(&mut start.named).into_iter().chain(stored).collect(),
+            stateful_sets: Map::default(),
+        };
         let mut guesses = Guesses::default();
+
+        store.workloads().for_each(|workload| names.add_members(workload));
 
         let mut steps = scenario.steps;
         for Located { value: step, origin } in &mut steps {
             match &mut step.verb {
                 Verb::Apply(objects) => objects.iter().for_each(|object| {
-                    names.0.insert((object.kind(), object.key().clone()));
+                    names.known.insert((object.kind(), object.key().clone()));
+                    Workload::within(object).into_iter().for_each(|workload| names.add_members(workload));
                     caveats(object, &mut guesses);
                 }),
-                Verb::Delete(target) | Verb::Scale(target, _) | Verb::Drain(target) => {
-                    names.resolve(target, origin)?
+                Verb::Scale(target, replicas) => {
+                    names.resolve(target, origin)?;
+                    if let Some(set) =
+                        names.stateful_sets.get(&key_of(target)).filter(|_| target.kind == Kind::StatefulSet)
+                    {
+                        names.add_members(&Workload { replicas: Some(*replicas), ..set.clone() });
+                    }
                 }
-                Verb::Fail(Part::Runtime(target)) | Verb::Recover(Part::Runtime(target)) => {
-                    names.resolve(target, origin)?
-                }
+                Verb::Delete(target)
+                | Verb::Drain(target)
+                | Verb::Fail(Part::Runtime(target))
+                | Verb::Recover(Part::Runtime(target)) => names.resolve(target, origin)?,
                 Verb::Fail(Part::ApiServer) | Verb::Recover(Part::ApiServer) | Verb::Restart => {}
             }
         }
@@ -76,30 +88,44 @@ impl Script {
 }
 
 /// The objects that exist at time 0 or are applied by some point in the script.
-struct Names(BTreeSet<(Kind, Key)>);
+struct Names {
+    known: BTreeSet<(Kind, Key)>,
+    stateful_sets: Map<Key, Workload>,
+}
 
 impl Names {
+    /// The names of a StatefulSet's pods and claims are known before they exist.
+    fn add_members(&mut self, set: &Workload) {
+        let Strategy::StatefulSet(settings) = &set.strategy else { return };
+        let key = &set.meta.key;
+        for ordinal in (settings.first_ordinal as usize..).take(set.wanted()) {
+            let pod = format!("{}-{ordinal}", key.name);
+            let claims = settings
+                .claim_templates
+                .iter()
+                .map(|claim| key.sibling(&format!("{}-{pod}", claim.meta.name())));
+            self.known.extend(
+                claims
+                    .map(|claim| (Kind::PersistentVolumeClaim, claim))
+                    .chain([(Kind::Pod, key.sibling(&pod))]),
+            );
+        }
+        self.stateful_sets.insert(key.clone(), set.clone());
+    }
+
     /// Without a namespace, a target is in `default` or else in the only namespace that has it.
     fn resolve(&self, target: &mut Target, origin: &Origin) -> Result<(), InputError> {
         let wanted = target.namespace.take().filter(|_| target.kind.is_namespaced());
         let default = if target.kind.is_namespaced() { well_known::DEFAULT_NAMESPACE } else { "" };
         let likeliest = Key::new(wanted.as_deref().unwrap_or(default), &target.name);
-        if self.0.contains(&(target.kind, likeliest.clone())) {
+        if self.known.contains(&(target.kind, likeliest.clone())) {
             target.namespace = Some(likeliest.namespace);
             return Ok(());
         }
-        // The names of a StatefulSet's pods are known before they exist.
-        let member_of = target
-            .name
-            .rsplit_once('-')
-            .filter(|(_, ordinal)| target.kind == Kind::Pod && ordinal.parse::<u32>().is_ok());
-        let sets =
-            self.of_kind(Kind::StatefulSet).filter(|set| member_of.is_some_and(|(name, _)| set.name == name));
-        let namespaces: BTreeSet<_> =
-            (self.of_kind(target.kind).filter(|key| key.name == target.name).chain(sets))
-                .map(|key| &key.namespace)
-                .filter(|namespace| wanted.as_ref().is_none_or(|wanted| wanted == *namespace))
-                .collect();
+        let namespaces: BTreeSet<_> = (self.of_kind(target.kind).filter(|key| key.name == target.name))
+            .map(|key| &key.namespace)
+            .filter(|namespace| wanted.as_ref().is_none_or(|wanted| wanted == *namespace))
+            .collect();
         match namespaces.first() {
             Some(only) if namespaces.len() == 1 => target.namespace = Some((*only).clone()),
             Some(_) => {
@@ -122,7 +148,10 @@ impl Names {
     }
 
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Key> {
-        self.0.range((kind, Key::default())..).take_while(move |(own, _)| *own == kind).map(|(_, key)| key)
+        self.known
+            .range((kind, Key::default())..)
+            .take_while(move |(own, _)| *own == kind)
+            .map(|(_, key)| key)
     }
 }
 

@@ -1,19 +1,22 @@
 //! The steps of a scenario that act through the API, as kubectl would.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use holdfast_manifest::Target;
-use holdfast_model::{Cause, Key, Kind, Meta, Node, Object, Pod, Strategy, Workload};
+use holdfast_model::{
+    Cause, Container, Key, Kind, Labels, Meta, Node, Object, Pod, Strategy, Taint, Template, Variant,
+    Workload, well_known,
+};
 
-use crate::api::{Death, Refusal};
-use crate::cluster::Cluster;
+use crate::api::{Death, Refusal, check_requests};
+use crate::cluster::{Cluster, revision_of};
 use crate::load::{Guesses, completed_node};
 use crate::script::key_of;
 
 pub(crate) struct Kubectl {
-    /// The workloads whose last applied manifest gave `replicas`.
-    pub(crate) applied_replicas: BTreeSet<(Kind, Key)>,
+    /// What the last manifest had and the next lacks is taken away; the rest of an object stays.
+    pub(crate) last_applied: BTreeMap<(Kind, Key), Object>,
 }
 
 /// `None` if the target does not exist.
@@ -22,6 +25,9 @@ pub(crate) fn find(cluster: &Cluster, target: &Target) -> Option<Object> {
 }
 
 pub(crate) fn delete(cluster: &mut Cluster, object: &Object) {
+    if Pod::within(object).is_some_and(|pod| pod.mirror) {
+        return cluster.remarks.assume(format!("{object}: a static pod, so deleting it stops nothing"));
+    }
     cluster.api.delete(
         object,
         &Death::observed(Cause::Deleted, "kubectl delete", format!("the scenario deleted {object}")),
@@ -30,7 +36,7 @@ pub(crate) fn delete(cluster: &mut Cluster, object: &Object) {
 
 pub(crate) fn scale(cluster: &mut Cluster, workload: &Workload, replicas: u32) {
     if workload.kind() == Kind::StatefulSet {
-        cluster.premises.stand_ins.swap_remove(&workload.meta.uid);
+        cluster.premises.stand_ins.get_mut(&workload.meta.uid).into_iter().for_each(|names| names.clear());
     }
     cluster.api.put(Workload { replicas: Some(replicas), ..workload.clone() });
 }
@@ -42,101 +48,171 @@ impl Kubectl {
         objects.sort_by_key(|object| object.kind());
         let mut guesses = Guesses::default();
         for object in objects {
-            if let Err(refusal) = self.apply_one(cluster, object.clone(), &mut guesses) {
-                cluster.remarks.warn(
+            let name = (object.kind(), object.key().clone());
+            match apply(cluster, object.clone(), self.last_applied.get(&name), &mut guesses) {
+                Ok(()) => drop(self.last_applied.insert(name, object.clone())),
+                Err(refusal) => cluster.remarks.warn(
                     "admission-refused",
                     object,
                     format!("applying {object} failed: {refusal}"),
-                );
+                ),
             }
         }
         guesses.add_to(&mut cluster.remarks);
     }
+}
 
-    fn apply_one(
-        &mut self,
-        cluster: &mut Cluster,
-        mut object: Object,
-        guesses: &mut Guesses,
-    ) -> Result<(), Refusal> {
-        let name = (object.kind(), object.key().clone());
-        let had_replicas = match &object {
-            Object::Workload(workload) if workload.replicas.is_some() => {
-                !self.applied_replicas.insert(name.clone())
+fn apply(
+    cluster: &mut Cluster,
+    mut object: Object,
+    last: Option<&Object>,
+    guesses: &mut Guesses,
+) -> Result<(), Refusal> {
+    let (store, key) = (cluster.api.store(), object.key().clone());
+    if let Some(owner) = &mut object.meta_mut().owner
+        && let Some(known) =
+            Kind::named(&owner.kind).and_then(|kind| store.workload(kind, &key.sibling(&owner.name)))
+    {
+        *owner = known.as_owner();
+    }
+    Workload::within(&object).into_iter().try_for_each(|workload| check_requests(&workload.template.spec))?;
+    let Some(existing) = store.object(object.kind(), &key).cloned() else {
+        if let Object::Node(node) = &object {
+            object = completed_node(Node::clone(node), guesses).into();
+        }
+        return cluster.api.create(object).map(drop);
+    };
+
+    let was_applied = |key: &str| last.is_some_and(|last| last.meta().labels.get(key).is_some());
+    let labels =
+        existing.meta().labels.iter().filter(|(key, _)| !was_applied(key)).cloned().collect::<Labels>();
+    let mut meta = Meta { labels: labels.merged(&object.meta().labels), ..existing.meta().clone() };
+    match (&mut object, &existing) {
+        (Object::Workload(new), Object::Workload(old)) => {
+            let new = Arc::make_mut(new);
+            if last.and_then(Workload::within).is_none_or(|last| last.replicas.is_none()) {
+                new.replicas = new.replicas.or(old.replicas);
             }
-            _ => self.applied_replicas.remove(&name),
-        };
-        if let Some(owner) = &mut object.meta_mut().owner
-            && let Some(known) = Kind::named(&owner.kind)
-                .and_then(|kind| cluster.api.store().workload(kind, &name.1.sibling(&owner.name)))
+            match cluster.premises.stand_ins.swap_remove(&old.meta.uid) {
+                Some(_) => replace_stand_in(cluster, new, old, guesses),
+                None => update_workload(new, old)?,
+            }
+        }
+        (Object::Pod(new), Object::Pod(old)) => {
+            *new = updated_pod(new, old)?.into();
+            let is_released =
+                store.owner_of(&meta).is_some_and(|owner| !owner.selector.matches(&meta.labels));
+            meta.owner.take_if(|_| is_released);
+        }
+        (Object::Node(new), Object::Node(old)) => {
+            *new = updated_node(new, old, last.and_then(Node::within)).into()
+        }
+        (Object::PriorityClass(new), Object::PriorityClass(old))
+            if (new.value, new.may_preempt) != (old.value, old.may_preempt) =>
         {
-            *owner = known.as_owner();
+            return Err(immutable("value or preemptionPolicy"));
         }
-        let Some(existing) = cluster.api.store().object(name.0, &name.1).cloned() else {
-            if let Object::Node(node) = &object {
-                object = completed_node(Node::clone(node), guesses).into();
-            }
-            return cluster.api.create(object).map(drop);
-        };
+        (Object::Budget(new), _) => Arc::make_mut(new).status.current = false,
+        // What binds a claim to its volume is not the manifest's to change.
+        (Object::Claim(_) | Object::Volume(_), _) => object = existing.clone(),
+        _ => {}
+    }
+    *object.meta_mut() = meta;
+    if let Object::Node(node) = &object {
+        object = completed_node(Node::clone(node), guesses).into();
+    }
+    if object != existing {
+        cluster.api.put(object);
+    }
+    Ok(())
+}
 
-        let labels = existing.meta().labels.merged(&object.meta().labels);
-        match (&mut object, &existing) {
-            (Object::Workload(new), Object::Workload(old)) => {
-                cluster.premises.stand_ins.swap_remove(&old.meta.uid);
-                update_workload(Arc::make_mut(new), old, had_replicas)?;
-            }
-            (Object::Pod(new), Object::Pod(old)) => *new = updated_pod(new, old)?.into(),
-            (Object::Node(new), Object::Node(old)) => {
-                let mut node = Node { images: old.images.clone(), ..Node::clone(new) };
-                node.meta.labels = labels.clone();
-                node.allocatable.fill_from(&old.allocatable);
-                *new = completed_node(node, guesses).into();
-            }
-            (Object::Budget(new), _) => Arc::make_mut(new).status.current = false,
-            // What binds a claim to its volume is not the manifest's to change.
-            (Object::Claim(_) | Object::Volume(_), _) => object = existing.clone(),
-            _ => {}
+fn immutable(field: &str) -> Refusal {
+    Refusal(format!("its {field} cannot be changed"))
+}
+
+fn update_workload(new: &mut Workload, old: &Workload) -> Result<(), Refusal> {
+    let is_same = new.template.digest == old.template.digest;
+    new.template.revision = old.template.revision.clone().filter(|_| is_same);
+    match (&mut new.strategy, &old.strategy) {
+        (Strategy::Job(new), Strategy::Job(old)) => new.finished = old.finished,
+        (Strategy::ReplicationController, _) => {}
+        _ if new.selector != old.selector => return Err(immutable("selector")),
+        (Strategy::StatefulSet(new), Strategy::StatefulSet(old))
+            if (new.parallel, &new.claim_templates) != (old.parallel, &old.claim_templates) =>
+        {
+            return Err(immutable("podManagementPolicy or volumeClaimTemplates"));
         }
-        *object.meta_mut() = Meta { labels, ..existing.meta().clone() };
-        if object != existing {
-            cluster.api.put(object);
-        }
+        _ => {}
+    }
+    // A dumped Job's template has labels that the API server added.
+    if old.kind() == Kind::Job && !is_same && !looks_like(&new.template, &old.template) {
+        Err(immutable("template"))
+    } else {
         Ok(())
     }
 }
 
-fn update_workload(new: &mut Workload, old: &Workload, had_replicas: bool) -> Result<(), Refusal> {
-    // A field that the last manifest had and this one lacks goes back to its default.
-    if !had_replicas {
-        new.replicas = new.replicas.or(old.replicas);
+/// A stand-in's template was made from a pod, so only its images and requests can be compared.
+fn replace_stand_in(cluster: &mut Cluster, new: &mut Workload, old: &Workload, guesses: &mut Guesses) {
+    let subject = format!("{}/{}", new.kind(), new.meta.name());
+    if !looks_like(&new.template, &old.template) {
+        return;
     }
-    let is_same = new.template.digest == old.template.digest;
-    new.template.revision = old.template.revision.clone().filter(|_| is_same);
-    match (&mut new.strategy, &old.strategy) {
-        (Strategy::Job(_), _) if !is_same => {
-            return Err(Refusal("a Job's template cannot be changed".to_owned()));
-        }
-        (Strategy::Job(new), Strategy::Job(old)) => new.finished = old.finished,
-        _ => {}
+    guesses.add(
+        subject,
+        "applied with the images and requests that its pods have, so its template is taken to be unchanged",
+    );
+    new.template.revision = Some(revision_of(&old.template));
+    let is_current = |set: &&Arc<Workload>| set.template.digest == old.template.digest;
+    let current =
+        cluster.api.dependents(&old.meta.uid).filter_map(Workload::within).find(is_current).cloned();
+    if let Some(set) = current {
+        let template = Template { digest: new.template.digest, ..set.template.clone() };
+        cluster.api.put(Workload { template, ..Workload::clone(&set) });
     }
-    Ok(())
+}
+
+fn looks_like(written: &Template, known: &Template) -> bool {
+    let is_known = |new: &Container| {
+        known.spec.containers.iter().any(|old| old.image == new.image && keeps_requests(new, old))
+    };
+    written.spec.containers.iter().all(is_known)
+}
+
+/// Admission may have added requests that a manifest does not have.
+fn keeps_requests(new: &Container, old: &Container) -> bool {
+    new.resources
+        .requests
+        .iter()
+        .all(|(resource, amount)| old.resources.requests.get(resource) == Some(amount))
+}
+
+fn updated_node(new: &Node, old: &Node, last: Option<&Arc<Node>>) -> Node {
+    let mut node = old.clone();
+    if new.unschedulable.is_some() || last.is_some_and(|last| last.unschedulable.is_some()) {
+        node.unschedulable = new.unschedulable;
+    }
+    if !new.taints.is_empty() || last.is_some_and(|last| !last.taints.is_empty()) {
+        node.taints.clone_from(&new.taints);
+    }
+    if !node.is_cordoned() {
+        node.taints.retain(|taint| *taint != Taint::no_schedule(well_known::UNSCHEDULABLE));
+    }
+    new.allocatable.iter().for_each(|(resource, amount)| node.allocatable.set(resource, amount));
+    node
 }
 
 /// Of a pod's spec, only images can change, gates be lifted and tolerations be added.
 fn updated_pod(new: &Pod, old: &Pod) -> Result<Pod, Refusal> {
     let (wanted, mut pod) = (&new.spec, old.clone());
     let spec = Arc::make_mut(&mut pod.spec);
-    let keeps_requests = wanted.containers.len() == spec.containers.len()
-        && wanted.containers.iter().zip(&spec.containers).all(|(new, old)| {
-            new.resources
-                .requests
-                .iter()
-                .all(|(resource, amount)| old.resources.requests.get(resource) == Some(amount))
-        });
+    let keeps_size = wanted.containers.len() == spec.containers.len()
+        && wanted.containers.iter().zip(&spec.containers).all(|(new, old)| keeps_requests(new, old));
     let keeps_place = new.node.as_ref().is_none_or(|node| old.node.as_ref() == Some(node))
         && (!spec.gates.is_empty() || spec.node_rules.selector.contains_all(&wanted.node_rules.selector));
     let keeps_class = wanted.priority_class.is_none() || wanted.priority_class == spec.priority_class;
-    if !(keeps_requests
+    if !(keeps_size
         && keeps_place
         && keeps_class
         && wanted.gates.iter().all(|gate| spec.gates.contains(gate)))

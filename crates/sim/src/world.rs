@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
+use holdfast_model::text::counted;
 use holdfast_model::{Input, Loops, Object, Time, format_duration};
 
 use crate::agenda::Agenda;
@@ -55,7 +56,7 @@ impl<'a> World<'a> {
             cluster: Cluster::new(start, seed),
             link: Link::new(seed, simulation.faults),
             checker: Checker::new(&simulation.settings, start.api.store()),
-            kubectl: Kubectl { applied_replicas: start.applied_replicas.clone() },
+            kubectl: Kubectl { last_applied: start.manifests.clone() },
             steps,
             outage: None,
             loops: None,
@@ -68,7 +69,9 @@ impl<'a> World<'a> {
         // The controllers have done their first work before the scheduler looks.
         self.spread_changes();
         self.run_cluster();
-        self.cluster.is_instant = false;
+        self.cluster.finish_starting();
+        self.kubectl.apply(&mut self.cluster, &self.simulation.start.updates);
+        self.spread_changes();
 
         let script = &self.simulation.script;
         let last_step = script.steps.last().map_or(Duration::ZERO, |step| step.value.at);
@@ -89,6 +92,13 @@ impl<'a> World<'a> {
             None if self.next_time().is_some() => (limit, Ending::Unsettled),
             None => (limit.min(settled_at + QUIET_SPELL), Ending::Settled(settled_at.since(self.began))),
         };
+        if let Some(waiting) = &self.outage {
+            let message = format!(
+                "the API server is still down at the end, and {} could not be taken",
+                counted(waiting.len(), "step")
+            );
+            self.cluster.remarks.warn("api-server-down", "Cluster", message);
+        }
         let breaches = self.checker.into_findings();
         Ok(Report::new(
             self.simulation,
@@ -153,7 +163,7 @@ impl<'a> World<'a> {
             self.wake_at = output.wake_at.map(|at| at.max(now + Duration::from_millis(1)));
             self.cluster.remarks.findings.extend(output.findings);
             for request in output.requests {
-                self.checker.on_departure(&request);
+                self.checker.on_departure(now, &request);
                 self.link.send(now, request);
             }
         }
@@ -176,11 +186,11 @@ impl<'a> World<'a> {
     }
 
     fn take_step(&mut self, step: &'a Located<Step>) -> Result<(), InputError> {
-        let now = self.now();
+        let (now, seed) = (self.now(), self.seed);
         let find = |cluster: &Cluster, target: &Target| {
             let gone = || {
                 step.origin.error(format!(
-                    "{target} does not exist at {}, when this step acts on it",
+                    "{target} does not exist at {}, when this step acts on it (seed {seed})",
                     format_duration(step.value.at)
                 ))
             };

@@ -10,7 +10,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::objects::name_of;
+use crate::objects::{kind_of, name_of};
 
 #[derive(Clone)]
 pub struct Client {
@@ -26,8 +26,7 @@ pub struct Refused {
 }
 
 fn collection_of(object: &Value) -> String {
-    let kind =
-        object["kind"].as_str().and_then(Kind::named).unwrap_or_else(|| panic!("no known kind in {object}"));
+    let kind = kind_of(object);
     collection_path(
         kind,
         object["metadata"]["namespace"].as_str().unwrap_or(if kind.is_namespaced() { "default" } else { "" }),

@@ -1,5 +1,7 @@
 //! Manifests that both the simulator and a real API server accept, written briefly.
 
+use holdfast_manifest::from_api;
+use holdfast_model::{Kind, Object};
 use serde_json::{Value, json};
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -43,6 +45,18 @@ pub trait Edit: Sized {
         )
     }
 
+    /// The owner's UID is its name.
+    #[must_use]
+    fn owned_by(self, kind: &str, name: &str) -> Self {
+        let owner =
+            json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true});
+        self.with("metadata.ownerReferences.0", owner)
+    }
+
+    /// Gives it a UID and a version, as an API server would have.
+    #[must_use]
+    fn stored(self) -> Self;
+
     #[must_use]
     fn claiming(self, claim: &str) -> Self {
         self.with("spec.volumes.0", json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}}))
@@ -71,6 +85,11 @@ impl Edit for Value {
         self
     }
 
+    fn stored(self) -> Self {
+        let uid = name_of(&self).to_owned();
+        self.with("metadata.uid", uid).with("metadata.resourceVersion", "1")
+    }
+
     fn uses(mut self, resource: &str, quantity: &str) -> Self {
         for side in ["requests", "limits"] {
             self["spec"]["containers"][0]["resources"][side][resource] = quantity.into();
@@ -85,6 +104,18 @@ pub fn object(api_version: &str, kind: &str, name: &str) -> Value {
 
 pub fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().expect("a name")
+}
+
+/// The object as the loops would get it from an API server.
+#[track_caller]
+pub fn converted(object: &Value) -> Object {
+    let (converted, problem) = from_api(kind_of(object), object);
+    assert_eq!(problem, None, "{object}");
+    converted
+}
+
+pub fn kind_of(object: &Value) -> Kind {
+    object["kind"].as_str().and_then(Kind::named).unwrap_or_else(|| panic!("no known kind in {object}"))
 }
 
 pub fn node(name: &str, cpu: &str) -> Value {

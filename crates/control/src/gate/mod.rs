@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use holdfast_model::text::some_of;
 use holdfast_model::{
-    Action, DisruptionLimit, Event, EventKind, Key, Map, Pod, Policy, Reason, Settings, Store, Time, Uid,
+    Action, DisruptionLimit, Event, EventKind, Key, Map, Name, Pod, Policy, Reason, Settings, Store, Time,
+    Uid,
 };
 
 pub(crate) use self::budgets::Allowances;
@@ -29,11 +30,14 @@ pub(crate) struct Gate {
     to_unmark: Map<Uid, Key>,
     /// How often terminating a pod has failed, and when that is forgotten.
     failures: Map<Uid, (u32, Time)>,
+    decisions_made: u64,
 }
 
 struct Termination {
     pod: Arc<Pod>,
     reason: Arc<Reason>,
+    /// Numbered in the order made.
+    decision: u64,
     stage: Stage,
     is_withdrawn: bool,
 }
@@ -83,12 +87,23 @@ impl Gate {
         }
     }
 
-    pub(crate) fn condemn(&mut self, pod: &Arc<Pod>, reason: &Arc<Reason>) {
-        let stage =
-            if self.to_unmark.swap_remove(pod.uid()).is_some() { Stage::MarkSent } else { Stage::Decided };
-        let termination =
-            Termination { pod: pod.clone(), reason: reason.clone(), stage, is_withdrawn: false };
-        self.terminations.insert(pod.uid().clone(), termination);
+    pub(crate) fn condemn(&mut self, victims: &[Arc<Pod>], reason: &Arc<Reason>) {
+        self.decisions_made += 1;
+        for pod in victims {
+            let stage = if self.to_unmark.swap_remove(pod.uid()).is_some() {
+                Stage::MarkSent
+            } else {
+                Stage::Decided
+            };
+            let termination = Termination {
+                pod: pod.clone(),
+                reason: reason.clone(),
+                decision: self.decisions_made,
+                stage,
+                is_withdrawn: false,
+            };
+            self.terminations.insert(pod.uid().clone(), termination);
+        }
     }
 
     /// Spares the pods condemned for this reason, except where the delete is already on its way.
@@ -112,11 +127,14 @@ impl Gate {
         !affected.is_empty()
     }
 
-    /// Whether `withdraw` would spare anyone.
-    pub(crate) fn can_withdraw(&self, reason: &Arc<Reason>) -> bool {
-        self.terminations
-            .values()
-            .any(|own| Arc::ptr_eq(&own.reason, reason) && own.stage != Stage::DeleteSent)
+    /// The pods that `withdraw` would spare.
+    pub(crate) fn revocable<'a>(&'a self, reason: &'a Reason) -> impl Iterator<Item = &'a Uid> {
+        let Reason::Preemption(preemption) = reason;
+        preemption.victims.iter().filter(move |uid| {
+            self.terminations
+                .get(*uid)
+                .is_some_and(|own| std::ptr::eq(&*own.reason, reason) && own.stage != Stage::DeleteSent)
+        })
     }
 
     pub(crate) fn is_condemned(&self, uid: &Uid) -> bool {
@@ -170,37 +188,47 @@ impl Gate {
     }
 }
 
-/// Takes each termination one step further. Returns the reasons of those that had to be given up.
-pub(crate) fn advance(shared: &mut Shared) -> Vec<Arc<Reason>> {
+/// Takes each termination one step further, if its loop still `stands_by` it. Returns the reasons of
+/// those that had to be given up.
+pub(crate) fn advance(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool) -> Vec<Arc<Reason>> {
     let Shared { now, settings, view, gate, writes, output } = shared;
     let store = view.store();
     let current =
         |uid: &Uid, key: &Key| store.get::<Pod>(key).filter(|pod| pod.uid() == uid && pod.is_active());
-
-    let mut given_up = Vec::new();
     gate.terminations.retain(|uid, termination| {
-        if writes.is_open(uid) {
-            return true;
-        }
-        let Some(pod) = current(uid, &termination.pod.meta.key) else {
-            output.events.extend((termination.stage == Stage::DeleteSent).then(|| termination.event()));
-            return false;
+        let is_over = !writes.is_open(uid) && current(uid, &termination.pod.meta.key).is_none();
+        output
+            .events
+            .extend((is_over && termination.stage == Stage::DeleteSent).then(|| termination.event()));
+        !is_over
+    });
+
+    // A decision may count on an earlier one's victims, so on each node they are carried out in order.
+    let mut oldest_on_node: Map<Name, u64> = Map::default();
+    for termination in gate.terminations.values() {
+        let oldest = oldest_on_node.entry(termination.reason.node().clone()).or_insert(u64::MAX);
+        *oldest = termination.decision.min(*oldest);
+    }
+    let mut given_up = Vec::new();
+    for (uid, termination) in &mut gate.terminations {
+        let Some(pod) = current(uid, &termination.pod.meta.key).filter(|_| !writes.is_open(uid)) else {
+            continue;
         };
         let reason = &termination.reason;
         // With no node, the pod's own binding has failed, and it is in nobody's way.
         if termination.is_withdrawn || pod.node.is_none() || Gate::review(store, settings, reason).is_err() {
             given_up.push(uid.clone());
-        } else if writes.has_room() && is_on_record(store, reason) {
+        } else if writes.has_room_for_gate() && stands_by(reason) && is_on_record(store, reason) {
             let mark = Some(reason.mark());
             let (stage, action) = match pod.status.disruption == mark {
-                true => (Stage::DeleteSent, Action::Delete(reason.clone())),
                 false => (Stage::MarkSent, Action::Mark(mark)),
+                true if oldest_on_node[reason.node()] < termination.decision => continue,
+                true => (Stage::DeleteSent, Action::Delete(reason.clone())),
             };
             termination.stage = stage;
             writes.send(*now, pod.reference(), action);
         }
-        true
-    });
+    }
     let reasons = given_up.iter().filter_map(|uid| gate.spare(uid)).collect();
 
     gate.to_unmark.retain(|uid, key| {

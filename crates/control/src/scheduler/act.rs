@@ -8,10 +8,10 @@ use holdfast_model::{
 };
 use holdfast_placement::{Diagnosis, Standing, VolumeStep};
 
-use super::Scheduler;
 use super::holds::{Hold, Nomination, Purpose};
 use super::outcome::{Impasse, Outcome, Remedy};
 use super::queue::{Hope, Verdict};
+use super::{Scheduler, Waiting};
 use crate::Shared;
 
 /// The reason that autoscalers look for.
@@ -21,6 +21,8 @@ const WAITING_FOR_VOLUMES: &str = "WaitingForVolumes";
 /// A pod whose writes have failed this often keeps no room while it backs off, unless pods died for it.
 const MOST_FAILURES_WITH_ROOM: u32 = 3;
 
+const MOST_NOMINATIONS_AT_ONCE: u32 = 3;
+
 fn condition(reason: &'static str, message: String) -> Option<Condition> {
     Some(Condition { reason: Name::new_static(reason), message: message.into() })
 }
@@ -29,9 +31,9 @@ impl Scheduler {
     pub(super) fn act(&mut self, shared: &mut Shared, pod: &Arc<Pod>, outcome: Outcome) {
         match outcome {
             Outcome::Place { node, volume_steps } => self.place(shared, pod, node, volume_steps),
-            Outcome::SpareFirst(nominees) => {
-                nominees.iter().for_each(|uid| self.withdraw_victims(shared, uid))
-            }
+            Outcome::SpareFirst(_) if self.is_backing_off(shared, pod.uid()) => self.sit_out(shared, pod),
+            // Backing off spares them, and gives this pod time to settle first.
+            Outcome::SpareFirst(nominees) => nominees.iter().for_each(|uid| self.back_off(shared, uid)),
             Outcome::Blocked(message) => {
                 self.release(shared, pod.uid());
                 self.sleep(shared, pod, condition(UNSCHEDULABLE, message), Hope::Nothing);
@@ -94,23 +96,24 @@ impl Scheduler {
         let uid = pod.uid();
         let node = match remedy {
             Remedy::None(impasse) => return self.give_up(shared, pod, diagnosis, &impasse),
-            Remedy::Preempt { .. } if self.is_backing_off(shared, uid) => {
-                self.single_out(uid);
-                return self.sleep(shared, pod, None, Hope::Room);
-            }
+            Remedy::Preempt { .. } if self.is_backing_off(shared, uid) => return self.sit_out(shared, pod),
             Remedy::KeepWaiting { node, has_victims } => {
                 self.holds.nomination_mut(uid).into_iter().for_each(|own| own.has_victims |= has_victims);
                 node
             }
             // Nominating it afresh would wake its neighbours, and they would wake it in turn.
             Remedy::Await { node } if self.holds.nominated_node(uid) == Some(&node) => node,
+            Remedy::Await { .. } | Remedy::Preempt { .. } if self.is_dithering(shared, uid) => {
+                self.back_off(shared, uid);
+                return self.sit_out(shared, pod);
+            }
             Remedy::Await { node } => self.nominate(shared, pod, node, Nomination::default()),
             Remedy::Preempt { node, victims, reason } => {
                 let nomination =
                     Nomination { reason: Some(reason.clone()), has_victims: true, ..Nomination::default() };
                 let node = self.nominate(shared, pod, node, nomination);
+                shared.gate.condemn(&victims, &reason);
                 for victim in &victims {
-                    shared.gate.condemn(victim, &reason);
                     self.wake_for_room(shared, victim, Some(&node));
                 }
                 node
@@ -120,6 +123,12 @@ impl Scheduler {
             "{diagnosis} preemption: nominated for {node}, where it waits for pods to finish terminating."
         );
         self.sleep(shared, pod, condition(UNSCHEDULABLE, message), Hope::Room);
+    }
+
+    /// A pod that is backing off starts no preemption, and keeps what it has.
+    fn sit_out(&mut self, shared: &mut Shared, pod: &Pod) {
+        self.single_out(pod.uid());
+        self.sleep(shared, pod, None, Hope::Room);
     }
 
     fn give_up(&mut self, shared: &mut Shared, pod: &Arc<Pod>, diagnosis: &Diagnosis, impasse: &Impasse) {
@@ -151,6 +160,9 @@ impl Scheduler {
             Hold { pod: pod.clone(), node: node.clone(), purpose: Purpose::Nomination(nomination) },
         );
         self.single_out(pod.uid());
+        if let Some(Waiting { nominations: (at, count), .. }) = self.waiting.get_mut(pod.uid()) {
+            (*count, *at) = (if *at == shared.now { *count + 1 } else { 1 }, shared.now);
+        }
         node
     }
 
@@ -189,6 +201,13 @@ impl Scheduler {
         if let Some(waiting) = self.waiting.get(uid) {
             self.queue.join_alone(&waiting.pod, waiting.turn);
         }
+    }
+
+    /// Topology rules can make nominees void each other's nominations in a circle. This breaks it.
+    fn is_dithering(&self, shared: &Shared, uid: &Uid) -> bool {
+        self.waiting
+            .get(uid)
+            .is_some_and(|waiting| waiting.nominations >= (shared.now, MOST_NOMINATIONS_AT_ONCE))
     }
 
     fn is_backing_off(&self, shared: &Shared, uid: &Uid) -> bool {

@@ -66,7 +66,7 @@ impl Attempt<'_> {
         if let Some(remedy) = self.standing_nomination(trial, fit, outlook) {
             return Outcome::NoRoom { diagnosis, remedy, setback: None };
         }
-        if self.own_hold().is_some_and(|hold| self.can_spare_victims(hold)) {
+        if self.revocable_victims(pod.uid()).next().is_some() {
             return Outcome::SpareFirst(vec![pod.uid().clone()]);
         }
         let setback = self.setback(outlook);
@@ -111,10 +111,10 @@ impl Attempt<'_> {
         self.holds.yielding_to(self.pod(), self.settings.policy)
     }
 
-    pub(super) fn can_spare_victims(&self, hold: &Hold) -> bool {
-        hold.nomination()
-            .and_then(|nomination| nomination.reason.as_ref())
-            .is_some_and(|reason| self.gate.can_withdraw(reason))
+    /// The nominee's victims that can still be spared.
+    pub(super) fn revocable_victims(&self, nominee: &Uid) -> impl Iterator<Item = &Uid> {
+        let reason = self.holds.get(nominee).and_then(|hold| hold.nomination()?.reason.as_ref());
+        reason.into_iter().flat_map(|reason| self.gate.revocable(reason))
     }
 
     fn own_hold(&self) -> Option<&Hold> {

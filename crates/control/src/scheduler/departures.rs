@@ -23,7 +23,7 @@ pub(super) struct Departures {
 }
 
 /// The departures as they stand at one moment.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Outlook {
     /// Due within `preemption-wait`, and so as good as gone.
     pub(super) leaving: Vec<Arc<Pod>>,
@@ -32,9 +32,17 @@ pub(super) struct Outlook {
     /// Victims with a longer grace period, which a nominee waits for all the same.
     pub(super) slow_victims: Vec<Arc<Pod>>,
     pub(super) stuck: Vec<Arc<Pod>>,
+    /// Condemned pods that are taken to be alive.
+    pub(super) reprieved: Vec<Uid>,
 }
 
 impl Outlook {
+    pub(super) fn with_reprieved(mut self, reprieved: Vec<Uid>) -> Self {
+        self.leaving.retain(|pod| !reprieved.contains(pod.uid()));
+        self.slow_victims.retain(|pod| !reprieved.contains(pod.uid()));
+        Self { reprieved, ..self }
+    }
+
     pub(super) fn leaving_uids(&self) -> impl Iterator<Item = &Uid> {
         self.leaving.iter().map(|pod| pod.uid())
     }

@@ -15,6 +15,8 @@ pub(super) struct Guard<'e> {
     wards: Vec<(Fit<'e>, NodeId)>,
     /// The pods that will be gone when the wards are bound.
     awaited: Vec<Uid>,
+    /// A ward must fit with these and without them, as must any pod that is bound.
+    held: Vec<Uid>,
 }
 
 /// Whether the pod's hard spread or required affinity counts pods with such labels.
@@ -39,16 +41,18 @@ impl<'e> Guard<'e> {
         if nominees.is_empty() {
             return Self::default();
         }
-        let awaited = awaited();
+        let (awaited, held): (Vec<Uid>, Vec<Uid>) = (awaited(), holds.uids().cloned().collect());
         let wards = trial.without(&awaited, |trial| {
             let ward = |(pod, node): (&Arc<Pod>, NodeId)| {
                 trial.without([pod.uid()], |trial| {
-                    trial.prepare(pod).ok().filter(|fit| trial.fits(fit, node)).zip(Some(node))
+                    let fit = trial.prepare(pod).ok()?;
+                    (trial.fits(&fit, node) && trial.without(&held, |trial| trial.fits(&fit, node)))
+                        .then_some((fit, node))
                 })
             };
             nominees.into_iter().filter_map(ward).collect()
         });
-        Self { wards, awaited }
+        Self { wards, awaited, held }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -67,16 +71,19 @@ impl<'e> Guard<'e> {
             return nodes;
         }
         trial.without(&self.awaited, |trial| {
-            let fit_without_it = self.all_fit(trial);
-            nodes.retain(|node| {
-                fit_without_it
-                    && trial.briefly(|trial| {
-                        trial.place(pod, *node);
-                        self.all_fit(trial)
-                    })
-            });
+            self.retain_harmless(trial, pod, &mut nodes);
+            trial.without(&self.held, |trial| self.retain_harmless(trial, pod, &mut nodes));
         });
         nodes
+    }
+
+    fn retain_harmless(&self, trial: &mut Trial<'e>, pod: &Arc<Pod>, nodes: &mut Vec<NodeId>) {
+        let fit_without_it = self.all_fit(trial);
+        let fit_with_it = |trial: &mut Trial<'e>, node| {
+            trial.place(pod, node);
+            self.all_fit(trial)
+        };
+        nodes.retain(|node| fit_without_it && trial.briefly(|trial| fit_with_it(trial, *node)));
     }
 
     fn all_fit(&self, trial: &mut Trial<'e>) -> bool {

@@ -16,7 +16,7 @@ use crate::gate::{Allowances, Gate};
 const MOST_LOST_ROOMS: u32 = 3;
 
 impl Attempt<'_> {
-    /// Fails with the lesser nominees whose room and whose undeleted victims the plan counts on.
+    /// Fails with the lesser nominees on the chosen node that must first spare their victims.
     pub(super) fn make_room<'e>(
         &self,
         trial: &mut Trial<'e>,
@@ -27,6 +27,9 @@ impl Attempt<'_> {
     ) -> Result<Remedy, Vec<Uid>> {
         let allowances = &mut Allowances::new(self.gate, self.settings.policy);
         let mut lesser = self.lesser_holds();
+        // A lesser nominee that loses its room spares its victims, so they cannot be counted on.
+        let revocable = lesser.iter().flat_map(|nominee| self.revocable_victims(nominee));
+        let outlook = &outlook.clone().with_reprieved(revocable.cloned().collect());
         let plan = trial.without(&lesser, |trial| match self.is_stock() {
             true => {
                 let mut nodes = trial.nodes_for(fit);
@@ -42,9 +45,9 @@ impl Attempt<'_> {
         };
         let node = trial.site(id).name.clone();
         lesser.retain(|uid| {
-            self.holds.get(uid).is_some_and(|hold| hold.node == node && self.can_spare_victims(hold))
+            self.holds.nominated_node(uid) == Some(&node) && self.revocable_victims(uid).next().is_some()
         });
-        if !lesser.is_empty() {
+        if !lesser.is_empty() && !self.is_stock() {
             return Err(lesser);
         }
         victims.retain(|victim| self.gate.can_terminate(self.now, victim));
@@ -91,7 +94,7 @@ impl Attempt<'_> {
         if trial.nodes_for(fit).iter().any(|node| trial.fits(fit, *node)) {
             return Err(Impasse::Nominee);
         }
-        let plan = preemption::cheapest(self, trial, fit, outlook, allowances).ok_or(Impasse::NoVictims)?;
+        let plan = preemption::cheapest(self, trial, fit, outlook, allowances)?;
         let guard = self.guard(trial, |nominee| {
             nominee.spec.hard_spread().next().is_some() || !nominee.spec.affinity.required.is_empty()
         });

@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Condition, LostRooms, Map, Name, Pod, Setback, Time, Uid};
+use holdfast_model::{Condition, LostRooms, Map, Name, Pod, Reason, Setback, Time, Uid};
 
 use self::attempt::Attempt;
 use self::departures::Departures;
@@ -55,6 +55,8 @@ struct Waiting {
     condition: Option<Condition>,
     lost_rooms: Option<LostRooms>,
     setback: Option<Setback>,
+    /// When it was last nominated, and how often at that moment.
+    nominations: (Time, u32),
     failures: u32,
     /// Nothing is written for it before this time.
     backoff_until: Time,
@@ -107,6 +109,12 @@ impl Scheduler {
         {
             self.report(shared, &uid);
         }
+    }
+
+    /// Whether the decision has been looked at since the last change that could bear on it.
+    pub(crate) fn stands_by(&self, reason: &Reason) -> bool {
+        let Reason::Preemption(preemption) = reason;
+        self.queue.is_asleep(&preemption.preemptor.uid)
     }
 
     pub(crate) fn next_deadline(&self, shared: &Shared) -> Option<Time> {

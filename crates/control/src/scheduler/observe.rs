@@ -142,6 +142,7 @@ impl Scheduler {
             condition: None,
             lost_rooms: recorded.lost_rooms.clone(),
             setback: None,
+            nominations: (Time::default(), 0),
             failures: 0,
             backoff_until: Time::default(),
         };
@@ -237,7 +238,7 @@ impl Scheduler {
         self.single_out(uid);
     }
 
-    fn back_off(&mut self, shared: &mut Shared, uid: &Uid) {
+    pub(super) fn back_off(&mut self, shared: &mut Shared, uid: &Uid) {
         self.withdraw_victims(shared, uid);
         if let Some(waiting) = self.waiting.get_mut(uid).filter(|waiting| waiting.backoff_until <= shared.now)
         {
@@ -255,7 +256,7 @@ impl Scheduler {
         let holds = &self.holds;
         let is_daemon = other.meta.is_owned_by(Kind::DaemonSet);
         self.queue.wake(|pod, verdict| match holds.get(pod.uid()) {
-            Some(hold) => hold.node == *node || are_entangled(pod, other),
+            Some(hold) => bears_on_hold(hold, other, Some(node)),
             None => leans_on(pod, &other.meta.labels) || (is_daemon && verdict.hope == Hope::Others),
         });
     }
@@ -276,11 +277,16 @@ impl Scheduler {
                     && site.is_some_and(|site| site.has_room_without(&verdict.footprint, could_go))
             };
             verdict.hope == Hope::Others
-                || holds.get(pod.uid()).is_some_and(|hold| Some(&hold.node) == node)
+                || holds.get(pod.uid()).is_some_and(|hold| bears_on_hold(hold, other, node))
                 || are_entangled(pod, other)
                 || (verdict.hope != Hope::Nothing && may_fit())
         });
     }
+}
+
+/// A held pod may also be waiting so as not to undo the rules of `other`.
+fn bears_on_hold(hold: &Hold, other: &Pod, node: Option<&Name>) -> bool {
+    Some(&hold.node) == node || are_entangled(&hold.pod, other) || leans_on(other, &hold.pod.meta.labels)
 }
 
 /// Whether `other` can bear on `pod` from another node.

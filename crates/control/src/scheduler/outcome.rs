@@ -47,9 +47,14 @@ pub(super) enum Remedy {
 /// Why nothing is preempted.
 pub(super) enum Impasse {
     NoVictims,
+    /// The search reached its work bound before it found any.
+    CutShort,
     PolicyNever,
     Nominee,
-    DaemonSet { name: Name, node: Name },
+    DaemonSet {
+        name: Name,
+        node: Name,
+    },
     Doubtful(Key),
     LostRooms(LostRooms),
     Held(Held),
@@ -70,6 +75,7 @@ impl fmt::Display for Impasse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoVictims => f.write_str("no set of lower-priority pods on any node would make room"),
+            Self::CutShort => f.write_str("no victims were found within preemption-search-steps"),
             Self::PolicyNever => f.write_str("not eligible due to preemptionPolicy=Never"),
             Self::Nominee => {
                 f.write_str("put off until a nominated pod is bound, as topology rules tie the two together")

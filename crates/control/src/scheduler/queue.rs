@@ -132,6 +132,10 @@ impl Queue {
         lot.members.values().take_while(|_| is_news).map(|pod| pod.uid().clone()).collect()
     }
 
+    pub(super) fn is_asleep(&self, uid: &Uid) -> bool {
+        self.places.get(uid).is_some_and(|(id, _)| self.asleep.contains(id))
+    }
+
     pub(super) fn has_sleepers(&self) -> bool {
         !self.asleep.is_empty()
     }

@@ -31,7 +31,7 @@ pub fn from_api(kind: Kind, value: &Value) -> (Object, Option<Problem>) {
             let spec = Arc::make_mut(&mut Arc::make_mut(pod).spec);
             spec.unsupported = Some(format!("it does not understand {problem}").into());
         }
-        (Object::Node(node), Some(_)) => Arc::make_mut(node).cordoned = true,
+        (Object::Node(node), Some(_)) => Arc::make_mut(node).unschedulable = Some(true),
         _ => {}
     }
     (object, problem)
@@ -84,7 +84,10 @@ fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
         false => Name::default(),
     };
     let name = match metadata.get("generateName").word().filter(|_| !metadata.get("name").is_set()) {
-        Some(prefix) => format!("{prefix}00000").into(),
+        Some(prefix) => {
+            metadata.ask_for_name();
+            prefix
+        }
         None => metadata.get("name").required_word(),
     };
     let deletion = metadata.get("deletionTimestamp").deadline().map(|due| {
@@ -111,12 +114,12 @@ fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
     }
 }
 
-fn annotation<'a>(object: Field<'a>, key: &'a str) -> Field<'a> {
+pub(crate) fn annotation<'a>(object: Field<'a>, key: &'a str) -> Field<'a> {
     object.get("metadata").get("annotations").get(key)
 }
 
 /// The condition of this type, if its status is `wanted`.
-fn condition<'a>(status: Field<'a>, kind: &str, wanted: bool) -> Option<Field<'a>> {
+pub(crate) fn condition<'a>(status: Field<'a>, kind: &str, wanted: bool) -> Option<Field<'a>> {
     let wanted = if wanted { "True" } else { "False" };
     status.get("conditions").items().find(|condition| {
         condition.get("type").value == kind

@@ -29,7 +29,7 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
     images.dedup_by(|a, b| a.0 == b.0);
     Node {
         meta,
-        cordoned: spec.get("unschedulable").flag(),
+        unschedulable: spec.get("unschedulable").present().map(Field::flag),
         taints: taints(spec.get("taints")),
         allocatable: status.get("allocatable").present().unwrap_or(status.get("capacity")).resources(),
         readiness,

@@ -163,7 +163,12 @@ pub(super) fn csi_node(meta: Meta, root: Field<'_>) -> CsiNode {
 }
 
 pub(super) fn csi_driver(meta: Meta, root: Field<'_>) -> CsiDriver {
-    CsiDriver { meta, reports_capacity: root.get("spec").get("storageCapacity").flag() }
+    let spec = root.get("spec");
+    CsiDriver {
+        meta,
+        reports_capacity: spec.get("storageCapacity").flag(),
+        attaches: spec.get("attachRequired").present().is_none_or(Field::flag),
+    }
 }
 
 pub(super) fn capacity(meta: Meta, root: Field<'_>) -> StorageCapacity {

@@ -56,7 +56,11 @@ fn reduce(value: &mut Value) {
                     .find(|(own, _)| *own == key)
                     .is_some_and(|(_, default)| *default == child.to_string().as_str())
             };
-            map.retain(|key, child| !is_empty(child) && !is_default(key, child));
+            // An empty label selector matches everything, and an absent one nothing.
+            let is_selector = |key: &str, child: &Value| {
+                matches!(key, "labelSelector" | "namespaceSelector") && child.is_object()
+            };
+            map.retain(|key, child| is_selector(key, child) || !(is_empty(child) || is_default(key, child)));
         }
         _ => {}
     }

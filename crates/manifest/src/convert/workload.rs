@@ -98,9 +98,6 @@ fn stateful_set(root: Field<'_>) -> StatefulSet {
 
 fn job(root: Field<'_>) -> Job {
     let (spec, status) = (root.get("spec"), root.get("status"));
-    for key in ["activeDeadlineSeconds", "backoffLimitPerIndex", "successPolicy", "ttlSecondsAfterFinished"] {
-        spec.get(key).present().inspect(|field| field.note("this is not simulated"));
-    }
     let policy = spec.get("podFailurePolicy");
     let ignores_disruptions = policy.get("rules").items().any(|rule| {
         rule.get("action").value == "Ignore"

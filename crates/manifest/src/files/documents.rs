@@ -10,8 +10,8 @@ use serde_saphyr::{Budget, Options, UserMessageFormatter};
 use super::entry::Entry;
 use super::source::{InputError, Place, Source};
 
-/// The same as `serde_json` allows.
-const MOST_DEPTH: usize = 128;
+/// For YAML; `serde_json` has its own limit of 128.
+const MOST_DEPTH: usize = 64;
 /// What aliases may add to a YAML file.
 const MOST_REPEATED_NODES: usize = 1_000_000;
 const MOST_REPEATED_BYTES: usize = 64 << 20;
@@ -22,45 +22,47 @@ pub(super) struct Document {
     pub(super) items: Option<Vec<Entry>>,
 }
 
+struct Broken {
+    line: usize,
+    message: String,
+}
+
 pub(super) fn parse(source: &Source) -> Result<Vec<(Place, Document)>, InputError> {
     let start = source.text.trim_start_matches(|c: char| c.is_whitespace() || c == '[');
-    if start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
-        // As with kubectl, what begins like JSON may still be YAML.
-        parse_json(source).or_else(|error| parse_yaml(source).map_err(|_| error))
+    let documents = if start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
+        // As with kubectl, what begins like JSON may still be YAML. The parser that got further knows best.
+        parse_json(source).or_else(|json| {
+            parse_yaml(source).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
+        })
     } else {
         parse_yaml(source)
-    }
+    };
+    documents.map_err(|Broken { line, message }| {
+        InputError::in_file(format_args!("{}:{line}", source.name), message)
+    })
 }
 
-fn parse_json(source: &Source) -> Result<Vec<(Place, Document)>, InputError> {
+fn parse_json(source: &Source) -> Result<Vec<(Place, Document)>, Broken> {
     let mut stream = serde_json::Deserializer::from_str(&source.text).into_iter();
-    let mut documents = Vec::new();
-    loop {
+    let next = || {
         let place = Place::Json { offset: stream.byte_offset() };
-        match stream.next() {
-            Some(Ok(document)) => documents.push((place, document)),
-            Some(Err(error)) => {
-                return Err(InputError::in_file(
-                    format_args!("{}:{}", source.name, error.line()),
-                    format_args!("not valid JSON: {error}"),
-                ));
-            }
-            None => return Ok(documents),
-        }
-    }
+        Some(stream.next()?.map(|document| (place, document)))
+    };
+    let documents: Result<_, _> = std::iter::from_fn(next).collect();
+    documents
+        .map_err(|error| Broken { line: error.line(), message: format!("cannot be read as JSON: {error}") })
 }
 
-fn parse_yaml(source: &Source) -> Result<Vec<(Place, Document)>, InputError> {
+fn parse_yaml(source: &Source) -> Result<Vec<(Place, Document)>, Broken> {
     match serde_saphyr::from_multiple_with_options(&source.text, yaml_options(source.text.len())) {
         Ok(documents) => Ok((0..).map(|index| Place::Yaml { index }).zip(documents).collect()),
-        Err(error) => {
-            let line = error.location().map_or(1, |location| location.line());
-            let message = error.render_with_formatter(&UserMessageFormatter);
-            Err(InputError::in_file(
-                format_args!("{}:{line}", source.name),
-                format_args!("cannot be read as YAML: {message}"),
-            ))
-        }
+        Err(error) => Err(Broken {
+            line: error.location().map_or(1, |location| location.line() as usize),
+            message: format!(
+                "cannot be read as YAML: {}",
+                error.render_with_formatter(&UserMessageFormatter)
+            ),
+        }),
     }
 }
 

@@ -1,11 +1,9 @@
-//! Tells what one object in a file is, and converts it if it is one that we model.
+//! Tells what one object in a file is, and converts it early where it can.
 
-use std::sync::Arc;
-
-use holdfast_model::{Kind, Object, Phase, Time, well_known};
+use holdfast_model::{Kind, Object};
 use serde_json::Value;
 
-use crate::convert;
+use super::written::convert_file_object;
 use crate::field::{Field, Log};
 
 const SCENARIO: &str = "Scenario";
@@ -69,6 +67,9 @@ pub(super) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
     let group = version.split_once('/').map_or("", |(group, _)| group);
     let is_ours = !group.contains('.') || group.ends_with(".k8s.io") || group == "holdfast.dev";
     Some(match (name.as_str(), Kind::named(&name)) {
+        _ if !is_ours && group.starts_with("holdfast") => {
+            return root.get("apiVersion").reject("expected holdfast.dev/v1alpha1");
+        }
         _ if !is_ours => Identity::Other(format!("{name}.{group}")),
         (_, Some(kind)) => Identity::Modelled(kind),
         (SCENARIO, _) => Identity::Scenario,
@@ -91,48 +92,4 @@ fn slip_for(name: &str) -> Option<&'static str> {
         kind.len().abs_diff(name.len()) <= tolerance
             && strsim::damerau_levenshtein(&name.to_lowercase(), &kind.to_lowercase()) <= tolerance
     })
-}
-
-/// Converts an object, with the checks and defaults that apply to files but not to a live cluster.
-pub(super) fn convert_file_object(kind: Kind, root: Field<'_>) -> Object {
-    let mut object = convert::object(kind, root);
-    let version = root.get("apiVersion");
-    if version.word().is_some_and(|written| written != kind.api_version()) {
-        version.note(format!(
-            "Kubernetes 1.34 does not serve this version; it is read as {}",
-            kind.api_version()
-        ));
-    }
-    let is_valid = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte);
-    if object.meta().uid.is_empty() && !object.meta().name().bytes().all(is_valid) {
-        root.get("metadata")
-            .get("name")
-            .note("it is accepted, though a real API server takes only a-z, 0-9, '-' and '.'");
-    }
-    if kind.is_workload() || kind == Kind::Pod {
-        let template = if kind == Kind::Pod { root } else { root.get("spec").get("template") };
-        root.knowing("apiVersion kind metadata spec status");
-        let runs_for = |holder: Field<'_>| {
-            holder.get("metadata").get("annotations").get(well_known::RUNS_FOR).duration()
-        };
-        if let (Some(time), Object::Workload(workload)) = (runs_for(template).or(runs_for(root)), &mut object)
-        {
-            Arc::make_mut(&mut Arc::make_mut(workload).template.spec).runs_for = Some(time);
-        }
-    }
-    if let Object::Pod(pod) = &mut object
-        && pod.node.is_some()
-    {
-        // A pod with a node is running there, unless its status says otherwise.
-        let (written, status) = (root.get("status"), &mut Arc::make_mut(pod).status);
-        if !written.get("phase").is_set() {
-            status.phase = Phase::Running;
-        }
-        let tells_readiness =
-            written.get("conditions").items().any(|condition| condition.get("type").value == "Ready");
-        if status.phase == Phase::Running && !tells_readiness {
-            status.ready_since = Some(status.started.unwrap_or(Time::default()));
-        }
-    }
-    object
 }

@@ -6,6 +6,7 @@ mod locate;
 mod node_group;
 pub(crate) mod scenario;
 mod source;
+mod written;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -16,16 +17,23 @@ use holdfast_model::{Kind, Map, Name, Object, Time};
 use serde_json::Value;
 
 use self::documents::Document;
-use self::entry::{Entry, Identity, convert_file_object, identify};
+use self::entry::{Entry, Identity, identify};
 use self::scenario::Scenario;
 pub use self::source::{InputError, Origin};
-use self::source::{Source, files_at};
+use self::source::{Source, files_at, name_of};
+use self::written::convert_file_object;
 use crate::field::{Field, Log, Problem, Segment};
 
 const MOST_OBJECTS: usize = 1_000_000;
 
 /// Kinds that would change what happens, and that the simulator leaves out.
-const NOT_SIMULATED: [&str; 8] = [
+const NOT_SIMULATED: [&str; 14] = [
+    "Rollout",
+    "DeploymentConfig",
+    "ScaledObject",
+    "ScaledJob",
+    "NodePool",
+    "CloneSet",
     "CronJob",
     "HorizontalPodAutoscaler",
     "VerticalPodAutoscaler",
@@ -70,9 +78,13 @@ pub fn read(paths: &[PathBuf]) -> Result<Input, InputError> {
     for (file, objects) in found_in_directories.into_iter().rev() {
         if file.canonicalize().is_ok_and(|file| reader.applied.contains_key(&file)) {
             reader.input.objects.drain(objects);
+            reader.input.assumptions.push(format!(
+                "{}: a step applies it, so it is not there at time 0; name the file itself to have both",
+                file.display()
+            ));
         }
     }
-    reader.finish(&some_of(paths.iter().map(|path| path.display())))
+    reader.finish(&some_of(paths.iter().map(|path| name_of(path))))
 }
 
 /// Reads text as if it were a file of this name in the current directory.
@@ -86,6 +98,7 @@ pub fn read_text(name: &str, text: &str) -> Result<Input, InputError> {
 struct Reader {
     input: Input,
     objects_read: usize,
+    names_generated: usize,
     /// Whether what is being read belongs to an `apply` step.
     is_applying: bool,
     applied: Map<PathBuf, Vec<Object>>,
@@ -103,6 +116,13 @@ impl Reader {
             match items {
                 None => self.take(Entry::Unread(head), origin, None)?,
                 Some(items) if head.is_null() => self.take_all(items, &origin, None)?,
+                // Another project's kind, which happens to have a field of that name.
+                Some(_)
+                    if head["kind"].as_str().is_some_and(|kind| !kind.ends_with("List"))
+                        && head["metadata"]["name"].is_string() =>
+                {
+                    self.take(Entry::Unread(head), origin, None)?;
+                }
                 Some(items) => {
                     let kind = head["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
                     match kind.filter(|kind| !kind.is_empty() && Kind::named(kind).is_none()) {
@@ -121,7 +141,12 @@ impl Reader {
 
     fn take(&mut self, entry: Entry, origin: Origin, listed_as: Option<Kind>) -> Result<(), InputError> {
         match entry {
-            Entry::Converted(object, log) => {
+            Entry::Converted(mut object, log) => {
+                if log.needs_name.get() {
+                    self.names_generated += 1;
+                    let name = &mut object.meta_mut().key.name;
+                    *name = format!("{name}{:05}", self.names_generated).into();
+                }
                 self.absorb(log, &object.to_string(), &origin)?;
                 self.add(object, origin)
             }
@@ -166,6 +191,7 @@ impl Reader {
             Some(Identity::NodeGroup) => {
                 let (group, nodes) = node_group::node_group(root);
                 subject = format!("NodeGroup/{group}");
+                self.count(1, &origin)?;
                 for node in nodes {
                     self.input.node_groups.insert(node.meta.name().clone(), group.clone());
                     self.add(node.into(), origin.clone())?;
@@ -276,7 +302,7 @@ impl Reader {
         assumptions.extend(self.notes.iter().map(|(note, objects)| format!("{}: {note}", many_of(objects))));
         for (heading, kinds) in [
             ("Left out, though they could change the outcome", missed),
-            ("Skipped, as they play no part", idle),
+            ("Skipped, and taken to play no part", idle),
         ] {
             assumptions.extend((!kinds.is_empty()).then(|| format!("{heading}: {}", listed(&kinds))));
         }

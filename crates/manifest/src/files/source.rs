@@ -14,7 +14,7 @@ use crate::field::{Field, Segment};
 
 const MOST_BYTES: u64 = 1 << 30;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
-pub(super) const STANDARD_INPUT: &str = "-";
+const STANDARD_INPUT: &str = "-";
 
 /// Why the input cannot be used, beginning with the file and line where there is one.
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +37,7 @@ pub(super) struct Source {
 impl Source {
     pub(super) fn open(path: &Path) -> Result<Self, InputError> {
         let is_piped = path == Path::new(STANDARD_INPUT);
-        let name = if is_piped { "standard input".to_owned() } else { path.display().to_string() };
+        let name = name_of(path);
         let text = if is_piped { decode(io::stdin()) } else { open_file(path).and_then(decode) };
         let text = text.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => {
@@ -47,6 +47,10 @@ impl Source {
         })?;
         Ok(Self { name, folder: path.parent().unwrap_or(path).to_owned(), text })
     }
+}
+
+pub(super) fn name_of(path: &Path) -> String {
+    if path == Path::new(STANDARD_INPUT) { "standard input".to_owned() } else { path.display().to_string() }
 }
 
 fn too_large() -> io::Error {
@@ -77,7 +81,11 @@ pub(super) fn files_at(path: &Path) -> Result<Vec<PathBuf>, InputError> {
     {
         let entry = entry.map_err(|error| InputError::in_file(path.display(), error))?;
         let extension = entry.path().extension().unwrap_or_default();
-        if entry.file_type().is_file() && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+        // It lists other files, and need not have a kind.
+        let is_kustomization = entry.path().file_stem().is_some_and(|stem| stem == "kustomization");
+        if !is_kustomization
+            && entry.file_type().is_file()
+            && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
         {
             files.push(entry.into_path());
         }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use holdfast_model::{
-    Effect, Key, Labels, Meta, Pod, PodSpec, PriorityClass, Requirements, Resources, RuntimeClass, Test,
-    Toleration, own_values, well_known,
+    Effect, Key, Labels, Meta, Pod, PodSpec, PriorityClass, Requirements, Resources, Role, RuntimeClass,
+    Test, Toleration, own_values, well_known,
 };
 
 use super::{Api, Refusal, limit_range};
@@ -94,12 +94,22 @@ impl Api {
         };
         spec.overhead = class.overhead.clone();
         spec.node_rules.selector = spec.node_rules.selector.merged(&class.node_selector);
-        for toleration in &class.tolerations {
-            if !spec.tolerations.contains(toleration) {
+        let all = [std::mem::take(&mut spec.tolerations), class.tolerations.clone()].concat();
+        for (index, toleration) in all.iter().enumerate() {
+            let later = all[index + 1..].iter().filter(|later| *later != toleration);
+            if !spec.tolerations.iter().chain(later).any(|other| covers(other, toleration)) {
                 spec.tolerations.push(toleration.clone());
             }
         }
     }
+}
+
+/// Whether `wide` tolerates all that `narrow` does, for at least as long.
+fn covers(wide: &Toleration, narrow: &Toleration) -> bool {
+    (wide.key.is_empty() || wide.key == narrow.key)
+        && (wide.effect.is_none() || wide.effect == narrow.effect)
+        && (wide.value.is_none() || wide.value == narrow.value)
+        && wide.seconds.is_none_or(|seconds| narrow.seconds.is_some_and(|own| own <= seconds))
 }
 
 /// A pod with limits of its own requests what its containers do, or else those limits.
@@ -127,13 +137,13 @@ fn merge_label_keys(spec: &mut PodSpec, labels: &Labels) {
     }
 }
 
-fn check_requests(spec: &PodSpec) -> Result<(), Refusal> {
+pub(crate) fn check_requests(spec: &PodSpec) -> Result<(), Refusal> {
     let check = |whose: &str, less: &Resources, more: &Resources, bound: &str| {
         for (resource, request) in less.iter() {
             if let Some(limit) = more.get(resource).filter(|limit| request > *limit) {
                 let (request, limit) = (resource.format(request), resource.format(limit));
                 return Err(Refusal(format!(
-                    "{whose} requests {request} of {resource}, which is more than {bound} of {limit}"
+                    "{whose} asks for {request} of {resource}, which is more than {bound} of {limit}"
                 )));
             }
         }
@@ -142,6 +152,14 @@ fn check_requests(spec: &PodSpec) -> Result<(), Refusal> {
     for container in &spec.containers {
         let Requirements { requests, limits } = &container.resources;
         check(&format!("container {}", container.name), requests, limits, "its limit")?;
+        if container.role == Role::Main {
+            check(
+                &format!("the limit of container {}", container.name),
+                limits,
+                &spec.pod_level.limits,
+                "the pod-level limit",
+            )?;
+        }
     }
     check("the pod", &spec.pod_level.requests, &spec.pod_level.limits, "its limit")?;
     let containers = spec.peak(|container| container.resources.requests.clone());

@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use holdfast_model::{
     Action, Change, Claim, Key, Kind, Map, Meta, Name, Namespace, Object, Pod, PodSpec, PodStatus, Reply,
-    Request, Scheduling, Settings, StorageClass, Store, Time, Uid, Volume, digest, well_known,
+    Request, Scheduling, Settings, StorageClass, Store, Time, Uid, Variant, Volume, digest, well_known,
 };
 
+pub(crate) use self::admission::check_requests;
 use self::quota::Quotas;
 pub use self::removal::{Death, EvictionRefusal};
 
@@ -27,14 +28,17 @@ impl fmt::Display for Refusal {
     }
 }
 
+/// Objects with the finished pods last, so that work on the others does not grow as those pile up.
+type Shelf = BTreeMap<(bool, Kind, Key), Object>;
+
 #[derive(Clone)]
 pub struct Api {
     pub now: Time,
     store: Store,
     settings: Settings,
     /// By owner's UID.
-    dependents: Map<Uid, BTreeMap<(Kind, Name), Object>>,
-    pods_by_node: Map<Name, BTreeMap<Key, Arc<Pod>>>,
+    dependents: Map<Uid, Shelf>,
+    pods_by_node: Map<Name, Shelf>,
     quotas: Quotas,
     /// When each terminating pod's grace period really ends; the object has it in whole seconds.
     grace_ends: Map<Uid, Time>,
@@ -168,14 +172,22 @@ impl Api {
         self.dependents.get(owner).into_iter().flat_map(BTreeMap::values)
     }
 
+    /// The unfinished ones come first.
     pub(crate) fn pods_of(&self, owner: &Uid) -> impl Iterator<Item = &Arc<Pod>> {
-        self.dependents(owner)
-            .filter_map(|object| if let Object::Pod(pod) = object { Some(pod) } else { None })
+        self.dependents(owner).filter_map(Pod::within)
     }
 
-    /// Finished pods too.
+    pub(crate) fn unfinished_pods_of(&self, owner: &Uid) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods_of(owner).take_while(|pod| !pod.is_finished())
+    }
+
+    /// The unfinished ones come first.
     pub(crate) fn pods_on(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {
-        self.pods_by_node.get(node).into_iter().flat_map(BTreeMap::values)
+        self.pods_by_node.get(node).into_iter().flat_map(BTreeMap::values).filter_map(Pod::within)
+    }
+
+    pub(crate) fn unfinished_pods_on(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods_on(node).take_while(|pod| !pod.is_finished())
     }
 
     /// Each owner of an object as `Kind/name`, nearest first.
@@ -202,35 +214,30 @@ impl Api {
     }
 
     fn record(&mut self, change: Change) {
-        let owner_of = |object: &Object| {
-            Some((object.meta().owner.as_ref()?.uid.clone(), (object.kind(), object.meta().name().clone())))
-        };
-        if let Some((owner, key)) = change.before.as_ref().and_then(owner_of) {
-            remove_nested(&mut self.dependents, &owner, &key);
-        }
-        if let Some(((owner, key), object)) =
-            change.after.as_ref().and_then(|object| owner_of(object).zip(Some(object)))
-        {
-            self.dependents.entry(owner).or_default().insert(key, object.clone());
-        }
-        let (before, after) = change.of::<Pod>();
-        if let Some((node, pod)) = before.and_then(|pod| pod.node.as_ref().zip(Some(pod))) {
-            remove_nested(&mut self.pods_by_node, node, &pod.meta.key);
-        }
-        if let Some((node, pod)) = after.and_then(|pod| pod.node.as_ref().zip(Some(pod))) {
-            self.pods_by_node.entry(node.clone()).or_default().insert(pod.meta.key.clone(), pod.clone());
-        }
+        reshelve(&mut self.dependents, &change, |object| Some(&object.meta().owner.as_ref()?.uid));
+        reshelve(&mut self.pods_by_node, &change, |object| Pod::within(object)?.node.as_ref());
         self.quotas.follow(&self.store, &change);
         self.changes.push(change);
     }
 }
 
-fn remove_nested<K: Ord, V>(index: &mut Map<Name, BTreeMap<K, V>>, outer: &Name, inner: &K) {
-    if let Some(entries) = index.get_mut(outer) {
-        entries.remove(inner);
-        if entries.is_empty() {
-            index.swap_remove(outer);
+fn reshelve(shelves: &mut Map<Name, Shelf>, change: &Change, shelf_of: fn(&Object) -> Option<&Name>) {
+    let place = |object: &Object| {
+        (Pod::within(object).is_some_and(|pod| pod.is_finished()), object.kind(), object.key().clone())
+    };
+    if let Some(object) = &change.before
+        && let Some(name) = shelf_of(object)
+        && let Some(shelf) = shelves.get_mut(name)
+    {
+        shelf.remove(&place(object));
+        if shelf.is_empty() {
+            shelves.swap_remove(name);
         }
+    }
+    if let Some(object) = &change.after
+        && let Some(name) = shelf_of(object)
+    {
+        shelves.entry(name.clone()).or_default().insert(place(object), object.clone());
     }
 }
 

@@ -1,6 +1,7 @@
 //! Deletion, with its grace period and its cascade, and the Eviction API.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_model::{
     Budget, Cause, Certainty, Condition, Deletion, Key, Kind, Object, Phase, Pod, Reason, Time, well_known,
@@ -104,9 +105,24 @@ impl Api {
                     self.deaths.push((own.clone(), death.clone()));
                     self.remove(Kind::Node, own.key());
                 }
+                // Finalizers keep a claim that a pod uses, and a volume that a claim does.
+                Object::Claim(claim) if self.is_in_use(&claim.meta.key) => self.mark_deleted(own),
+                Object::Volume(volume) if volume.claim.is_some() => self.mark_deleted(own),
                 _ => self.remove(own.kind(), own.key()),
             }
         }
+    }
+
+    pub(crate) fn is_in_use(&self, claim: &Key) -> bool {
+        self.store
+            .in_namespace::<Pod>(&claim.namespace)
+            .any(|pod| pod.occupies().is_some() && pod.claims().any(|own| own == *claim))
+    }
+
+    fn mark_deleted(&mut self, object: &Object) {
+        let mut object = object.clone();
+        object.meta_mut().deletion = Some(Deletion { due: self.now.whole_seconds(), grace: Duration::ZERO });
+        self.put(object);
     }
 
     pub fn evict(&mut self, key: &Key, death: Death) -> Result<(), EvictionRefusal> {

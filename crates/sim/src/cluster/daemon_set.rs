@@ -1,14 +1,15 @@
 //! DaemonSets: one pod on each node that suits, bound by the scheduler through node affinity.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use holdfast_model::{
-    DaemonSet, Effect, Map, Name, Node, NodeSelector, Pod, PodSpec, Rolling, Time, Toleration, Workload,
+    DaemonSet, Effect, Map, Name, Node, NodeSelector, Pod, PodSpec, Set, Time, Toleration, Workload,
     well_known,
 };
 
 use super::Cluster;
-use super::pods::{Availability, is_outdated, revision_of};
+use super::pods::{Availability, ROLLED_OUT, is_outdated, revision_of};
 
 /// The template's tolerations, with those that the controller adds.
 fn daemon_tolerations(spec: &PodSpec) -> Vec<Toleration> {
@@ -32,45 +33,134 @@ fn daemon_tolerations(spec: &PodSpec) -> Vec<Toleration> {
     tolerations
 }
 
-/// A node that should run the daemon, with its pods that are not on their way out.
-struct Post {
-    node: Name,
-    old: Option<Arc<Pod>>,
-    new: Option<Arc<Pod>>,
+/// A DaemonSet's pods by node, kept so that a change on one node costs no pass over the others.
+#[derive(Default)]
+pub(super) struct Roster {
+    pods: Map<Name, BTreeMap<Name, Arc<Pod>>>,
+    /// The nodes that should run the daemon.
+    posts: Set<Name>,
+    /// The nodes to look at again: those that have changed, or have not just one available pod.
+    unsettled: BTreeSet<Name>,
+    /// The posts that have an available pod of an old template, and no other.
+    outdated: BTreeSet<Name>,
+}
+
+impl Roster {
+    pub(super) fn revisit(&mut self, node: &Name) {
+        self.unsettled.insert(node.clone());
+    }
+
+    fn pods_for(&mut self, pod: &Pod) -> &mut BTreeMap<Name, Arc<Pod>> {
+        let node = pod.node.as_ref().or(pod.spec.pinned_node()).cloned().unwrap_or_default();
+        self.revisit(&node);
+        self.pods.entry(node).or_default()
+    }
+
+    /// The node's pod that is not on its way out, of an old template or of the current one.
+    fn pod_on(&self, node: &Name, revision: &Name, outdated: bool) -> Option<&Arc<Pod>> {
+        self.pods.get(node)?.values().find(|pod| pod.is_active() && is_outdated(pod, revision) == outdated)
+    }
 }
 
 impl Cluster {
-    pub(super) fn reconcile_daemon_set(&mut self, set: &Workload, settings: &DaemonSet) -> Option<Time> {
-        let mut by_node: Map<Name, Vec<Arc<Pod>>> = Map::default();
-        for pod in self.api.pods_of(&set.meta.uid) {
-            let node = pod.node.as_ref().or(pod.spec.pinned_node()).cloned().unwrap_or_default();
-            by_node.entry(node).or_default().push(pod.clone());
-        }
-        let (tolerations, revision) = (daemon_tolerations(&set.template.spec), revision_of(set));
-        let mut posts = Vec::new();
-        for node in self.api.store().all::<Node>().cloned().collect::<Vec<_>>() {
-            let (name, pods) = (node.meta.name(), by_node.swap_remove(node.meta.name()).unwrap_or_default());
-            let suits = self.is_daemon_node(set, &node);
-            for pod in pods.iter().filter(|pod| pod.is_finished() || !suits || !node.keeps(&tolerations)) {
-                self.dismiss(set, pod, &format!("no longer wants a pod on {name}"));
+    pub(super) fn note_daemon(&mut self, before: Option<&Arc<Pod>>, after: Option<&Arc<Pod>>) {
+        for (pod, is_there) in before.map(|pod| (pod, false)).into_iter().chain(after.map(|pod| (pod, true)))
+        {
+            if let Some(roster) = pod.meta.owner.as_ref().and_then(|owner| self.daemons.get_mut(&owner.uid)) {
+                let (pods, name) = (roster.pods_for(pod), pod.meta.name());
+                if is_there {
+                    pods.insert(name.clone(), pod.clone())
+                } else {
+                    pods.remove(name)
+                };
             }
-            if !suits || !node.admits(&tolerations) {
+        }
+    }
+
+    pub(super) fn reconcile_daemon_set(&mut self, set: &Workload, settings: &DaemonSet) -> Option<Time> {
+        let mut roster = self.daemons.swap_remove(&set.meta.uid).unwrap_or_else(|| self.roster_of(set));
+        let (tolerations, revision) = (daemon_tolerations(&set.template.spec), revision_of(&set.template));
+        let surges = settings.rolling.is_some_and(|rolling| rolling.max_surge.rounded_up(1) > 0);
+        let mut availability = Availability::new(self.now(), set);
+        let (mut unavailable, mut surging) = (0, 0);
+        for node in std::mem::take(&mut roster.unsettled) {
+            roster.outdated.remove(&node);
+            if !self.staff(set, &mut roster, &node, &tolerations) {
                 continue;
             }
-            // The next pod comes only when the last is gone.
-            if pods.is_empty() && self.backing_off_until(set).is_none() {
-                self.create_daemon(set, name, &tolerations);
+            let [old, new] = [true, false].map(|outdated| roster.pod_on(&node, &revision, outdated).cloned());
+            let [old_is_up, new_is_up] =
+                [&old, &new].map(|pod| pod.as_ref().is_some_and(|pod| availability.of(pod)));
+            match (&old, &new) {
+                (None, _) if new_is_up => continue,
+                (Some(_), None) if old_is_up => {
+                    roster.outdated.insert(node);
+                    continue;
+                }
+                (Some(_), Some(_)) if old_is_up && !new_is_up => surging += 1,
+                (Some(old), Some(_)) => self.dismiss(set, old, ROLLED_OUT),
+                (Some(old), None) if settings.rolling.is_some() => {
+                    self.replace_daemon(set, old, &node, surges, &tolerations)
+                }
+                _ => {}
             }
-            let pod = |outdated| {
-                pods.iter().find(|pod| pod.is_active() && is_outdated(pod, &revision) == outdated).cloned()
-            };
-            posts.push(Post { node: name.clone(), old: pod(true), new: pod(false) });
+            unavailable += usize::from(!old_is_up && !new_is_up);
+            roster.revisit(&node);
         }
-        for pod in by_node.values().flatten().filter(|pod| pod.node.is_none()) {
-            self.dismiss(set, pod, "has lost the node that the pod was for");
+        let room = settings.rolling.map_or(0, |rolling| match surges {
+            true => rolling.max_surge.rounded_up(roster.posts.len()).saturating_sub(surging),
+            false => {
+                rolling.max_unavailable.rounded_up(roster.posts.len()).max(1).saturating_sub(unavailable)
+            }
+        });
+        for node in roster.outdated.iter().take(room) {
+            roster
+                .pod_on(node, &revision, true)
+                .into_iter()
+                .for_each(|old| self.replace_daemon(set, old, node, surges, &tolerations));
         }
-        let next = settings.rolling.and_then(|rolling| self.roll_daemons(set, rolling, &posts, &tolerations));
-        next.into_iter().chain(self.backing_off_until(set)).min()
+        self.daemons.insert(set.meta.uid.clone(), roster);
+        availability.next.into_iter().chain(self.backing_off_until(set)).min()
+    }
+
+    fn roster_of(&self, set: &Workload) -> Roster {
+        let mut roster = Roster::default();
+        self.api.store().all::<Node>().for_each(|node| roster.revisit(node.meta.name()));
+        for pod in self.api.pods_of(&set.meta.uid) {
+            roster.pods_for(pod).insert(pod.meta.name().clone(), pod.clone());
+        }
+        roster
+    }
+
+    /// Gives the node a pod or takes its pods away, as it needs. Returns whether it should have one.
+    fn staff(
+        &mut self,
+        set: &Workload,
+        roster: &mut Roster,
+        name: &Name,
+        tolerations: &[Toleration],
+    ) -> bool {
+        let node = self.node(name).cloned();
+        let suitable = node.as_ref().filter(|node| self.is_daemon_node(set, node));
+        let pods = roster.pods.get(name).into_iter().flat_map(BTreeMap::values);
+        let may_stay = |pod: &Pod| match &node {
+            Some(_) => !pod.is_finished() && suitable.is_some_and(|node| node.keeps(tolerations)),
+            // The pods of a node that is gone are left to the garbage collector.
+            None => pod.node.is_some(),
+        };
+        for pod in pods.clone().filter(|pod| !may_stay(pod)) {
+            self.dismiss(set, pod, &format!("no longer wants a pod on {name}"));
+        }
+        if !suitable.is_some_and(|node| node.admits(tolerations)) {
+            roster.posts.swap_remove(name);
+            return false;
+        }
+        // The next pod comes only when the last is gone.
+        if pods.count() == 0 {
+            self.create_daemon(set, name, tolerations);
+        }
+        roster.posts.insert(name.clone());
+        true
     }
 
     fn is_daemon_node(&self, set: &Workload, node: &Node) -> bool {
@@ -83,50 +173,23 @@ impl Cluster {
         }
     }
 
-    fn roll_daemons(
+    fn replace_daemon(
         &mut self,
         set: &Workload,
-        rolling: Rolling,
-        posts: &[Post],
+        old: &Arc<Pod>,
+        node: &Name,
+        surges: bool,
         tolerations: &[Toleration],
-    ) -> Option<Time> {
-        let mut availability = Availability::new(self.now(), set);
-        let mut is_up = |pod: &Option<Arc<Pod>>| pod.as_ref().is_some_and(|pod| availability.of(pod));
-        let states: Vec<(&Post, bool, bool)> =
-            posts.iter().map(|post| (post, is_up(&post.old), is_up(&post.new))).collect();
-        let surge = rolling.max_surge.rounded_up(posts.len());
-        let mut room = match surge {
-            0 => (rolling.max_unavailable.rounded_up(posts.len()).max(1)).saturating_sub(
-                states.iter().filter(|(_, old_is_up, new_is_up)| !old_is_up && !new_is_up).count(),
-            ),
-            _ => surge.saturating_sub(
-                states
-                    .iter()
-                    .filter(|(post, _, new_is_up)| post.old.is_some() && post.new.is_some() && !new_is_up)
-                    .count(),
-            ),
-        };
-        for (post, old_is_up, new_is_up) in states {
-            let Some(old) = &post.old else { continue };
-            if post.new.is_some() {
-                if new_is_up || !old_is_up {
-                    self.dismiss(set, old, "rolled out a new template");
-                }
-            } else if !old_is_up || room > 0 {
-                room -= usize::from(old_is_up);
-                match surge {
-                    0 => self.dismiss(set, old, "rolled out a new template"),
-                    _ if self.backing_off_until(set).is_some() => {}
-                    _ => self.create_daemon(set, &post.node, tolerations),
-                }
-            }
-        }
-        availability.next
+    ) {
+        if surges { self.create_daemon(set, node, tolerations) } else { self.dismiss(set, old, ROLLED_OUT) }
     }
 
     fn create_daemon(&mut self, set: &Workload, node: &Name, tolerations: &[Toleration]) {
+        if self.backing_off_until(set).is_some() {
+            return;
+        }
         let mut pod = self.draft_pod(set, None);
-        pod.meta.labels = pod.meta.labels.with(well_known::REVISION_HASH, &revision_of(set));
+        pod.meta.labels = pod.meta.labels.with(well_known::REVISION_HASH, &revision_of(&set.template));
         let spec = Arc::make_mut(&mut pod.spec);
         (spec.node_rules.affinity, spec.tolerations) = (Some(NodeSelector::only(node)), tolerations.to_vec());
         self.create_pod(set, pod);

@@ -21,11 +21,24 @@ impl Cluster {
             self.api.dependents(&deployment.meta.uid).filter_map(as_set).collect();
         old.sort_by_key(|set| set.meta.created);
         let wanted = deployment.wanted();
+        let was_scaled =
+            self.last_scales.insert(deployment.meta.uid.clone(), wanted).is_some_and(|last| last != wanted);
+        if let Some(rolling) =
+            settings.rolling.filter(|_| was_scaled && old.iter().filter(|set| set.wanted() > 0).count() > 1)
+        {
+            self.scale_in_proportion(
+                &old,
+                wanted + rolling.max_surge.rounded_up(wanted) * usize::from(wanted > 0),
+            );
+            return Some(self.now());
+        }
         if settings.paused {
             // It still scales, but starts no rollout.
-            let newest = old.iter().rfind(|set| set.wanted() > 0).or(old.last())?;
-            let others: usize = old.iter().map(|set| set.wanted()).sum::<usize>() - newest.wanted();
-            self.resize(newest, wanted.saturating_sub(others));
+            match old.iter().filter(|set| set.wanted() > 0).collect::<Vec<_>>()[..] {
+                [] => self.resize(old.last()?, wanted),
+                [only] => self.resize(only, wanted),
+                _ => {}
+            }
             return None;
         }
         let current = old.iter().rposition(|set| set.template.digest == deployment.template.digest);
@@ -37,7 +50,7 @@ impl Cluster {
             Some(_) => self.resize(&new, wanted),
             None => {
                 old.iter().for_each(|set| self.resize(set, 0));
-                if old.iter().flat_map(|set| self.api.pods_of(&set.meta.uid)).all(|pod| pod.is_finished()) {
+                if old.iter().all(|set| self.api.unfinished_pods_of(&set.meta.uid).next().is_none()) {
                     self.resize(&new, wanted);
                 }
             }
@@ -62,7 +75,11 @@ impl Cluster {
 
         let mut availability = Availability::new(self.now(), deployment);
         let mut available = |set: &Workload| {
-            self.api.pods_of(&set.meta.uid).filter(|pod| availability.of(pod)).count().min(set.wanted())
+            self.api
+                .unfinished_pods_of(&set.meta.uid)
+                .filter(|pod| availability.of(pod))
+                .count()
+                .min(set.wanted())
         };
         let new_available = available(new).min(new_size);
         let old_available: Vec<usize> = old.iter().map(|set| available(set)).collect();
@@ -79,6 +96,18 @@ impl Cluster {
         availability.next
     }
 
+    /// In the middle of a rollout, each ReplicaSet keeps its share. The largest takes what rounding leaves.
+    fn scale_in_proportion(&mut self, sets: &[Arc<Workload>], total: usize) {
+        let (mut before, mut after) = (sets.iter().map(|set| set.wanted()).sum::<usize>(), total);
+        let mut sets: Vec<_> = sets.iter().filter(|set| set.wanted() > 0).collect();
+        sets.sort_by_key(|set| set.wanted());
+        for set in sets {
+            let share = (set.wanted() * after + before / 2) / before;
+            (before, after) = (before - set.wanted(), after - share);
+            self.resize(set, share);
+        }
+    }
+
     fn resize(&mut self, set: &Workload, replicas: usize) {
         if set.wanted() != replicas {
             self.api.put(Workload { replicas: Some(replicas.try_into().unwrap_or(u32::MAX)), ..set.clone() });
@@ -86,7 +115,7 @@ impl Cluster {
     }
 
     fn create_replica_set(&mut self, deployment: &Workload) -> Arc<Workload> {
-        let (mut hash, key) = (template_hash(deployment), &deployment.meta.key);
+        let (mut hash, key) = (template_hash(&deployment.template), &deployment.meta.key);
         while self
             .api
             .store()

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
-use holdfast_model::{Budget, Cause, Finding, Key, Kind, Name, Node, Pod, Severity, Taint, Time, well_known};
+use holdfast_model::{
+    Budget, BudgetStatus, Cause, Finding, Key, Kind, Name, Node, Pod, Severity, Taint, Time, well_known,
+};
 
 use super::{Cluster, Task};
 use crate::api::{Death, EvictionRefusal};
@@ -22,7 +24,7 @@ impl Cluster {
     pub(crate) fn begin_drain(&mut self, node: &Node) {
         let (name, cordon) = (node.meta.name(), Taint::no_schedule(well_known::UNSCHEDULABLE));
         let taints = node.taints.iter().filter(|taint| **taint != cordon).chain([&cordon]).cloned().collect();
-        self.api.put(Node { cordoned: true, taints, ..node.clone() });
+        self.api.put(Node { unschedulable: Some(true), taints, ..node.clone() });
         let pods = self.api.pods_on(name).filter(|pod| !pod.mirror && !pod.meta.is_owned_by(Kind::DaemonSet));
         self.drains.insert(
             name.clone(),
@@ -73,49 +75,50 @@ impl Cluster {
     pub(crate) fn drain_findings(&self) -> BTreeSet<Finding> {
         let mut findings = BTreeSet::new();
         for (node, drain) in &self.drains {
-            let mut report = |severity, rule, object, message| {
-                findings.insert(Finding { severity, rule, object, message })
-            };
-            let refusals: BTreeSet<(&Key, bool)> = (drain.left.iter())
-                .filter_map(|(_, refusal)| match refusal.as_ref()? {
-                    EvictionRefusal::Budget(budget) => Some((budget, false)),
-                    EvictionRefusal::SeveralBudgets(budgets) => budgets.first().zip(Some(true)),
-                    EvictionRefusal::NotFound => None,
-                })
-                .collect();
-            for &(key, is_one_of_several) in &refusals {
-                let status = self
-                    .api
-                    .store()
-                    .get::<Budget>(key)
-                    .map(|budget| budget.status.clone())
-                    .unwrap_or_default();
-                let cause = match is_one_of_several {
-                    true => {
-                        "shares a pod with another budget, and the Eviction API refuses such pods".to_owned()
-                    }
-                    false => format!(
-                        "allows no disruption: it needs {} and has {}",
-                        counted(status.desired, "healthy pod"),
-                        status.healthy
-                    ),
-                };
-                let message = format!("the drain of {node} is blocked: PodDisruptionBudget {key} {cause}");
-                report(
-                    Severity::Error,
-                    "drain-blocked",
-                    format!("PodDisruptionBudget/{}", key.name),
-                    message,
-                );
-            }
+            let blockers: Vec<_> =
+                drain.left.iter().filter_map(|(_, refusal)| self.blocker(refusal.as_ref()?)).collect();
+            findings.extend(blockers.iter().map(|(budget, cause)| Finding {
+                severity: Severity::Error,
+                rule: "drain-blocked",
+                object: format!("PodDisruptionBudget/{}", budget.name),
+                message: format!("the drain of {node} is blocked: PodDisruptionBudget {budget} {cause}"),
+            }));
+            let is_there = |pod: &&Arc<Pod>| self.api.pods_on(node).any(|own| own.uid() == pod.uid());
             let remaining: Vec<_> =
-                self.api.pods_on(node).filter(|pod| pod.is_terminating()).map(|pod| &pod.meta.key).collect();
-            if refusals.is_empty() && !remaining.is_empty() {
-                let message =
-                    format!("the drain of {node} still waits for {} to terminate", some_of(remaining));
-                report(Severity::Warning, "drain-unfinished", format!("Node/{node}"), message);
+                drain.left.iter().map(|(pod, _)| pod).filter(is_there).map(|pod| &pod.meta.key).collect();
+            if blockers.is_empty() && !remaining.is_empty() {
+                let message = format!(
+                    "the drain of {node} has not finished: it still waits for {}",
+                    some_of(remaining)
+                );
+                findings.insert(Finding {
+                    severity: Severity::Warning,
+                    rule: "drain-unfinished",
+                    object: format!("Node/{node}"),
+                    message,
+                });
             }
         }
         findings
+    }
+
+    /// The budget that would refuse the eviction again, and why.
+    fn blocker<'a>(&self, refusal: &'a EvictionRefusal) -> Option<(&'a Key, String)> {
+        match refusal {
+            EvictionRefusal::NotFound => None,
+            EvictionRefusal::SeveralBudgets(budgets) => {
+                Some((budgets.first()?, "shares a pod with another budget, and the Eviction API refuses such pods".to_owned()))
+            }
+            EvictionRefusal::Budget(key) => match self.api.store().get::<Budget>(key)?.status {
+                BudgetStatus { allowed: 1.., .. } => None,
+                BudgetStatus { healthy, desired, .. } if healthy > desired => Some((
+                    key,
+                    "allows no disruption: unless it gives minAvailable as a number, its pods need an owner that has replicas".to_owned(),
+                )),
+                BudgetStatus { healthy, desired, .. } => {
+                    Some((key, format!("allows no disruption: it needs {} and has {healthy}", counted(desired, "healthy pod"))))
+                }
+            },
+        }
     }
 }

@@ -12,7 +12,7 @@ impl Cluster {
             return None;
         }
         let record = self.record_of(workload);
-        let unfinished = self.api.pods_of(&workload.meta.uid).filter(|pod| !pod.is_finished());
+        let unfinished = self.api.unfinished_pods_of(&workload.meta.uid);
         let (active, terminating): (Vec<_>, Vec<_>) = unfinished.cloned().partition(|pod| pod.is_active());
         let has_failed = record.failed > job.backoff_limit;
         let wanted = match job.completions {

@@ -74,6 +74,7 @@ impl Cluster {
         };
         let now = self.now();
         match starts_at {
+            Some(_) if pod.status.phase == Phase::Pending && !self.attach_volumes(&pod) => None,
             Some(start) if pod.status.phase == Phase::Pending => self.at(start, |cluster| {
                 cluster.api.edit_pod(&pod, |pod| {
                     pod.status.phase = Phase::Running;
@@ -103,6 +104,8 @@ impl Cluster {
     fn end_of_work(&self, pod: &Pod, starts_at: Option<Time>) -> Option<Time> {
         match pod.spec.runs_for {
             _ if pod.status.phase != Phase::Running => None,
+            // The containers of any other owner's pods are restarted.
+            _ if pod.meta.owner.is_some() && !pod.meta.is_owned_by(Kind::Job) => None,
             Some(time) => Some(starts_at.or(pod.status.started)? + time),
             None => pod
                 .meta
@@ -124,6 +127,11 @@ impl Cluster {
         let finding =
             format!("the kubelet on {} rejected a pod of {subject} ({reason}): {message}", node.meta.name());
         self.remarks.warn("kubelet-rejected", subject, finding);
+        if pod.spec.priority_class.as_ref().is_some_and(|class| class.starts_with("system-")) {
+            self.remarks.assume(
+                "Kubelets reject a critical pod that does not fit; a real one would evict others for it",
+            );
+        }
         let failure =
             Condition { reason: reason.into(), message: format!("Pod was rejected: {message}").into() };
         self.api.edit_pod(pod, |pod| (pod.status.phase, pod.status.failure) = (Phase::Failed, Some(failure)));
@@ -132,9 +140,9 @@ impl Cluster {
 
     /// The kubelet's own check, which owes nothing to the placement engine.
     fn objection(&self, pod: &Pod, node: &Node) -> Option<(String, String)> {
-        let is_running =
-            |other: &&Arc<Pod>| !other.is_finished() && self.kubelets.admitted.contains_key(other.uid());
-        let others: Vec<&Arc<Pod>> = self.api.pods_on(node.meta.name()).filter(is_running).collect();
+        let is_running = |other: &&Arc<Pod>| self.kubelets.admitted.contains_key(other.uid());
+        let others: Vec<&Arc<Pod>> =
+            self.api.unfinished_pods_on(node.meta.name()).filter(is_running).collect();
         let mut used = Resources::default();
         others.iter().for_each(|other| used.add(&other.footprint()));
         let footprint = pod.footprint();

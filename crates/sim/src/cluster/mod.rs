@@ -4,6 +4,7 @@
 //! Each of them is a [`Task`] that compares what is with what should be. A change wakes the tasks
 //! that it concerns after a seeded delay, which stands for their watch and their write.
 
+mod attachments;
 mod budget;
 mod daemon_set;
 mod deployment;
@@ -20,8 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, Finding, Key, Kind, Map, Meta, Name, Node, Object, Pod, Random, Set, Severity, Strategy, Time,
-    Uid, Workload, random_stream,
+    Change, Finding, Key, Kind, Map, Meta, Name, Node, Object, Phase, Pod, Random, Set, Severity, Strategy,
+    Template, Time, Uid, Workload, random_stream,
 };
 use rand::RngExt;
 
@@ -82,11 +83,17 @@ pub(crate) struct Cluster {
     pub(crate) premises: Premises,
     tasks: Tasks<Task>,
     /// While the cluster is first set going, nothing takes time.
-    pub(crate) is_instant: bool,
+    is_instant: bool,
     delays: Random,
     names: Random,
     owners: pods::Owners,
     kubelets: kubelet::Kubelets,
+    attachments: attachments::Attachments,
+    daemons: Map<Uid, daemon_set::Roster>,
+    /// By Deployment, the replicas that it last wanted.
+    last_scales: Map<Uid, usize>,
+    /// By StatefulSet, the template of its last finished rollout.
+    settled_templates: Map<Uid, Template>,
     drains: Map<Name, drain::Drain>,
 }
 
@@ -102,6 +109,10 @@ impl Cluster {
             names: random_stream(seed, "names"),
             owners: pods::Owners::default(),
             kubelets: kubelet::Kubelets::new(&start.api, seed),
+            attachments: attachments::Attachments::default(),
+            daemons: Map::default(),
+            last_scales: Map::default(),
+            settled_templates: Map::default(),
             drains: Map::default(),
         };
         let store = start.api.store();
@@ -112,12 +123,23 @@ impl Cluster {
                 Object::Claim(claim) => cluster.wake(Task::Claim(claim.meta.key.clone())),
                 Object::Pod(pod) => {
                     cluster.create_claims_for(pod);
+
                     cluster.wake(Task::Kubelet(pod.meta.key.clone()));
                 }
                 _ => {}
             }
         }
         cluster
+    }
+
+    /// From here on, things take time.
+    pub(crate) fn finish_starting(&mut self) {
+        self.is_instant = false;
+        let has_started =
+            |pod: &&Arc<Pod>| pod.status.phase == Phase::Running && !pod.spec.volumes.is_empty();
+        for pod in self.api.store().all::<Pod>().filter(has_started).cloned().collect::<Vec<_>>() {
+            self.attach_volumes(&pod);
+        }
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -182,11 +204,13 @@ impl Cluster {
                 if change.before.is_none() {
                     self.on_new_workload(workload);
                 }
+                self.daemons.swap_remove(&workload.meta.uid);
                 self.wake(Task::Workload(workload.kind(), workload.meta.key.clone()));
                 self.wake_owners_of(&workload.meta);
                 self.wake_budgets_over(workload);
             }
             Some(Object::Node(node)) => {
+                self.daemons.values_mut().for_each(|roster| roster.revisit(node.meta.name()));
                 let daemon_sets = self.api.store().objects(Kind::DaemonSet);
                 let mut tasks: Vec<_> =
                     daemon_sets.map(|set| Task::Workload(Kind::DaemonSet, set.key().clone())).collect();
@@ -214,6 +238,7 @@ impl Cluster {
             self.create_claims_for(pod);
             self.offer_for_adoption(pod);
         }
+        self.note_daemon(before, after);
         if pod.node.is_some() {
             self.wake(Task::Kubelet(pod.meta.key.clone()));
         }
@@ -231,12 +256,17 @@ impl Cluster {
             self.remove_claims_of(pod);
         }
         if after.is_none_or(|pod| pod.is_finished()) {
+            self.detach_volumes(pod);
             self.wake_refused_owners();
         }
         if pod.node.as_ref().is_some_and(|node| self.drains.contains_key(node)) {
             self.wake_drains();
         }
-        self.wake_owners_of(&pod.meta);
+        before
+            .into_iter()
+            .filter(|old| old.meta.owner != pod.meta.owner)
+            .chain([pod])
+            .for_each(|own| self.wake_owners_of(&own.meta));
         let budgets = before.into_iter().chain(after).flat_map(|pod| self.api.store().budgets_of(pod));
         self.wake_all(budgets.map(|budget| Task::Budget(budget.meta.key.clone())).collect());
     }

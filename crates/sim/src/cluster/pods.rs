@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use holdfast_model::text::clipped;
 use holdfast_model::{
-    Cause, Key, Kind, Map, Meta, Name, Phase, Pod, Set, Strategy, Time, Uid, Workload, backoff, well_known,
+    Cause, Key, Kind, Map, Meta, Name, Phase, Pod, Set, Strategy, Template, Time, Uid, Workload, backoff,
+    well_known,
 };
 use rand::RngExt;
 
@@ -16,6 +17,8 @@ use crate::api::Death;
 /// The characters of generated names. Without vowels they spell no words.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const LONGEST_NAME_PREFIX: usize = 58;
+
+pub(super) const ROLLED_OUT: &str = "rolled out a new template";
 
 #[derive(Default)]
 pub(super) struct Owners {
@@ -44,13 +47,13 @@ fn spell(mut number: u64, length: usize) -> String {
     (0..length).map(|_| next()).collect()
 }
 
-pub(super) fn template_hash(workload: &Workload) -> String {
-    spell(workload.template.digest, 10)
+pub(super) fn template_hash(template: &Template) -> String {
+    spell(template.digest, 10)
 }
 
-/// The `controller-revision-hash` of a workload's up-to-date pods.
-pub(crate) fn revision_of(workload: &Workload) -> Name {
-    workload.template.revision.clone().unwrap_or_else(|| template_hash(workload).into())
+/// The `controller-revision-hash` of a template's pods.
+pub(crate) fn revision_of(template: &Template) -> Name {
+    template.revision.clone().unwrap_or_else(|| template_hash(template).into())
 }
 
 /// A pod that does not tell its revision counts as up to date.

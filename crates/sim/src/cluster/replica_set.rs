@@ -6,16 +6,17 @@ use std::sync::Arc;
 use holdfast_model::{Map, Name, Pod, Time, Workload};
 
 use super::Cluster;
+use super::pods::ROLLED_OUT;
 
 impl Cluster {
     pub(super) fn reconcile_replica_set(&mut self, set: &Workload) -> Option<Time> {
-        let active = || self.api.pods_of(&set.meta.uid).filter(|pod| pod.is_active());
+        let active = || self.api.unfinished_pods_of(&set.meta.uid).filter(|pod| pod.is_active());
         let (have, wanted) = (active().count(), set.wanted());
         if have > wanted {
             let deployment = self.api.store().owner_of(&set.meta);
             let why = match deployment {
                 Some(deployment) if deployment.template.digest != set.template.digest => {
-                    "rolled out a new template".to_owned()
+                    ROLLED_OUT.to_owned()
                 }
                 _ => format!(
                     "was scaled down to {}",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use holdfast_model::{Claim, Meta, Pod, PodVolume, StatefulSet, Time, Workload, well_known};
 
 use super::Cluster;
-use super::pods::{Availability, is_outdated, revision_of};
+use super::pods::{Availability, ROLLED_OUT, is_outdated, revision_of};
 
 pub(crate) fn ordinal(set: &str, pod: &Pod) -> Option<usize> {
     pod.meta.name().strip_prefix(set)?.strip_prefix('-')?.parse::<u32>().ok().map(|ordinal| ordinal as usize)
@@ -19,6 +19,10 @@ impl Cluster {
         let first = settings.first_ordinal as usize;
         let wanted = first..first + set.wanted();
         let mut availability = Availability::new(self.now(), set);
+        let revision = revision_of(&set.template);
+        if pods.len() >= wanted.len() && !pods.values().any(|pod| is_outdated(pod, &revision)) {
+            self.settled_templates.insert(set.meta.uid.clone(), set.template.clone());
+        }
 
         for ordinal in wanted.clone() {
             let is_settled = match pods.get(&ordinal) {
@@ -40,11 +44,10 @@ impl Cluster {
                 return None;
             }
         }
-        let revision = revision_of(set);
         for ordinal in (first + settings.partition? as usize..wanted.end).rev() {
             let pod = pods.get(&ordinal)?;
             if pod.is_active() && is_outdated(pod, &revision) {
-                self.dismiss(set, pod, "rolled out a new template");
+                self.dismiss(set, pod, ROLLED_OUT);
                 return None;
             }
             if !availability.of(pod) {
@@ -65,10 +68,20 @@ impl Cluster {
         {
             return false;
         }
+        let is_held_back = settings
+            .partition
+            .is_some_and(|partition| ordinal < settings.first_ordinal as usize + partition as usize);
+        let template = self
+            .settled_templates
+            .get(&set.meta.uid)
+            .filter(|_| is_held_back)
+            .unwrap_or(&set.template)
+            .clone();
+        let set = &Workload { template, ..set.clone() };
         let mut pod = self.draft_pod(set, Some(&name));
         pod.meta.labels = (pod.meta.labels.with(well_known::STATEFUL_POD_NAME, &name))
             .with(well_known::POD_INDEX, &ordinal.to_string())
-            .with(well_known::REVISION_HASH, &revision_of(set));
+            .with(well_known::REVISION_HASH, &revision_of(&set.template));
         for template in &settings.claim_templates {
             let volume = template.meta.name();
             let key = set.meta.key.sibling(&format!("{volume}-{name}"));

@@ -9,6 +9,8 @@ use holdfast_model::{
 
 use super::{Cluster, Task};
 
+/// Words in the names of provisioners whose volumes stay on one node.
+const LOCAL_PROVISIONERS: [&str; 3] = ["local", "hostpath", "lvm"];
 const ON_DEMAND_CLASS: &str = "on-demand";
 const ON_DEMAND: &str = "The input has no StorageClass or PersistentVolume, so claims are provisioned on demand in their pod's zone";
 
@@ -38,6 +40,7 @@ impl Cluster {
     }
 
     pub(super) fn remove_claims_of(&mut self, pod: &Pod) {
+        self.wake_all(pod.claims().map(Task::Claim).collect());
         for key in self
             .api
             .dependents(pod.uid())
@@ -65,8 +68,12 @@ impl Cluster {
     }
 
     pub(super) fn bind_claim(&mut self, key: &Key) -> Option<Time> {
-        let claim = self.api.store().get::<Claim>(key).filter(|claim| !claim.bound)?.clone();
-        if self.give_class(&claim) {
+        let claim = self.api.store().get::<Claim>(key)?.clone();
+        if claim.meta.deletion.is_some() && !self.api.is_in_use(key) {
+            self.api.remove(Kind::PersistentVolumeClaim, key);
+            return None;
+        }
+        if claim.bound || self.give_class(&claim) {
             return None;
         }
         let store = self.api.store();
@@ -151,7 +158,22 @@ impl Cluster {
 
     fn provision(&mut self, claim: &Claim, class: &StorageClass, node: Option<&Node>) -> Volume {
         let affinity = match node {
-            Some(node) => zone_of(node),
+            Some(node) if LOCAL_PROVISIONERS.iter().any(|word| class.provisioner.contains(word)) => {
+                self.remarks.assume(format!(
+                    "Provisioner {} is taken to make volumes on the pod's own node",
+                    class.provisioner
+                ));
+                Some(NodeSelector::only(node.meta.name()))
+            }
+            Some(node) => {
+                if !self.premises.provisions_on_demand {
+                    self.remarks.assume(format!(
+                        "Provisioner {} is taken to make volumes in the pod's zone",
+                        class.provisioner
+                    ));
+                }
+                zone_of(node)
+            }
             None => {
                 self.remarks.assume("A volume that is provisioned before its pod is placed can be used wherever its class allows");
                 class.allowed_topologies.clone()

@@ -29,8 +29,10 @@ pub(crate) struct Start {
     pub(crate) node_groups: Map<Name, Name>,
     /// Every object of the input, those that admission refused too.
     pub(crate) named: BTreeSet<(Kind, Key)>,
-    /// The workloads whose manifest gave `replicas`, which `kubectl apply` remembers.
-    pub(crate) applied_replicas: BTreeSet<(Kind, Key)>,
+    /// The objects that were given as manifests, which `kubectl apply` remembers.
+    pub(crate) manifests: BTreeMap<(Kind, Key), Object>,
+    /// Manifests of objects that are also in a dump. They are applied to those at time 0.
+    pub(crate) updates: Vec<Object>,
 }
 
 /// Assumptions, each with the objects that it is about.
@@ -51,16 +53,26 @@ impl Guesses {
 
 pub(crate) fn load(input: Input, settings: &Settings) -> Start {
     let mut guesses = Guesses::default();
-    let mut objects: BTreeMap<(Kind, Key), Object> = BTreeMap::new();
+    let (mut objects, mut manifests) = (BTreeMap::new(), BTreeMap::new());
     for object in input.objects.into_iter().map(|located| located.value) {
-        if objects
+        let versions = if object.meta().uid.is_empty() { &mut manifests } else { &mut objects };
+        if versions
             .insert((object.kind(), object.key().clone()), object.clone())
             .is_some_and(|earlier| earlier != object)
         {
             guesses.add(object, "given more than once, and the last counts");
         }
     }
-    let states_replicas = |object: &Object| matches!(object, Object::Workload(own) if own.meta.uid.is_empty() && own.replicas.is_some());
+    let updates: Vec<Object> =
+        manifests.extract_if(.., |name, _| objects.contains_key(name)).map(|(_, object)| object).collect();
+    for update in &updates {
+        guesses.add(
+            update,
+            "both dumped and written, so the manifest is applied to the dumped object at time 0",
+        );
+        caveats(update, &mut guesses);
+    }
+    objects.extend(manifests.clone());
     let has_storage =
         objects.keys().any(|(kind, _)| matches!(kind, Kind::StorageClass | Kind::PersistentVolume));
     let mut start = Start {
@@ -69,11 +81,8 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
         premises: Premises { provisions_on_demand: !has_storage, ..Premises::default() },
         node_groups: input.node_groups,
         named: objects.keys().cloned().collect(),
-        applied_replicas: objects
-            .iter()
-            .filter(|(_, object)| states_replicas(object))
-            .map(|(name, _)| name.clone())
-            .collect(),
+        manifests,
+        updates,
     };
 
     let mut manifest_pods = Vec::new();

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Claim, DaemonSet, Deployment, Job, Key, Kind, Labels, Meta, Name, Object, Owner, Phase, Pod, PodSpec,
-    PodVolume, Rolling, Selector, StatefulSet, Strategy, Template, Workload, digest, well_known,
+    Claim, DaemonSet, Deployment, Job, Key, Kind, Labels, Meta, Name, Owner, Phase, Pod, PodSpec, PodVolume,
+    Rolling, Selector, StatefulSet, Strategy, Template, Variant, Workload, digest, well_known,
 };
 
 use super::stand_ins::class_like;
@@ -17,23 +17,27 @@ use crate::cluster::{ordinal, revision_of};
 
 const STAND_IN: &str = "not in the input, so a stand-in keeps as many pods as it has now, like its newest";
 
+const NO_ROLLOUT: &str = "its newest pods are taken to match its template, so no rollout begins";
+
 pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
-    let mut families: BTreeMap<(Name, Key), Vec<Arc<Pod>>> = BTreeMap::new();
+    let mut families: BTreeMap<(Name, Key, Vec<Key>), Vec<Arc<Pod>>> = BTreeMap::new();
     for pod in start.api.store().all::<Pod>().filter(|pod| !pod.mirror) {
         if let Some(owner) = &pod.meta.owner {
+            // An owner that we do not know may give each pod its own claims, and its replacement the same.
+            let claims = pod.claims().filter(|_| Kind::named(&owner.kind).is_none()).collect();
             families
-                .entry((owner.kind.clone(), pod.meta.key.sibling(&owner.name)))
+                .entry((owner.kind.clone(), pod.meta.key.sibling(&owner.name), claims))
                 .or_default()
                 .push(pod.clone());
         }
     }
-    for ((kind, key), mut pods) in families {
+    for ((kind, key, _), mut pods) in families {
         pods.sort_by_key(|pod| Reverse((pod.is_active(), pod.meta.created)));
         let known = Kind::named(&kind)
             .filter(|kind| *kind != Kind::Deployment)
             .and_then(|kind| start.api.store().workload(kind, &key));
         let owner = match known.cloned() {
-            Some(owner) => with_revision(start, &owner, &pods),
+            Some(owner) => taking_over(start, &owner, &pods, guesses),
             None => stand_in(start, &key, &pods, guesses),
         };
         for pod in pods {
@@ -44,7 +48,7 @@ pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
                     pod.meta.owner = Some(owner.as_owner());
                     if needs_revision {
                         pod.meta.labels =
-                            pod.meta.labels.with(well_known::REVISION_HASH, &revision_of(&owner));
+                            pod.meta.labels.with(well_known::REVISION_HASH, &revision_of(&owner.template));
                     }
                 });
             }
@@ -53,16 +57,21 @@ pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
     link_replica_sets(start, guesses);
 }
 
-/// The hash that a real controller gave the current template cannot be recomputed, so the newest
-/// pod's is taken for it.
-fn with_revision(start: &mut Start, owner: &Workload, pods: &[Arc<Pod>]) -> Workload {
+/// Fills in what an owner must agree on with the pods that it already has. The hash that a real
+/// controller gave its template cannot be recomputed, so the newest pod's is taken for it.
+fn taking_over(start: &mut Start, owner: &Workload, pods: &[Arc<Pod>], guesses: &mut Guesses) -> Workload {
     let mut owner = owner.clone();
     if let Some(revision) = pods.iter().find_map(|pod| pod.meta.labels.get(well_known::REVISION_HASH))
         && owner.template.revision.is_none()
     {
         owner.template.revision = Some(revision.clone());
-        start.api.put(owner.clone());
+        guesses.add(format!("{}/{}", owner.kind(), owner.meta.name()), NO_ROLLOUT);
     }
+    if !matches!(owner.kind(), Kind::Job | Kind::DaemonSet) {
+        owner.replicas =
+            owner.replicas.or(pods.iter().filter(|pod| !pod.is_finished()).count().try_into().ok());
+    }
+    start.api.put(owner.clone());
     owner
 }
 
@@ -109,7 +118,7 @@ fn stand_in(start: &mut Start, key: &Key, pods: &[Arc<Pod>], guesses: &mut Guess
         }
         // Any other owner is taken to replace its pods as a ReplicaSet would.
         _ => {
-            workload.meta.key = key.sibling(&format!("{}-{}", key.name, named.kind.to_lowercase()));
+            workload.meta.key = newest.meta.key.clone();
             workload.meta.owner = Some(named.clone());
         }
     }
@@ -175,11 +184,22 @@ fn deployment_over(start: &Start, set: &Key, pod: &Pod) -> Option<Owner> {
 
 fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
     let mut families: BTreeMap<Key, Vec<Workload>> = BTreeMap::new();
-    for object in start.api.store().objects(Kind::ReplicaSet) {
-        if let (Object::Workload(set), Some(owner)) = (object, &object.meta().owner)
-            && set.meta.is_owned_by(Kind::Deployment)
-        {
-            families.entry(set.meta.key.sibling(&owner.name)).or_default().push(Workload::clone(set));
+    let store = start.api.store();
+    for set in store.objects(Kind::ReplicaSet).filter_map(Workload::within) {
+        let adopts = |deployment: &&Arc<Workload>| {
+            deployment.meta.namespace() == set.meta.namespace()
+                && deployment.selector.matches(&set.meta.labels)
+        };
+        let name = match &set.meta.owner {
+            Some(owner) => set.meta.is_owned_by(Kind::Deployment).then_some(&owner.name),
+            None => store
+                .objects(Kind::Deployment)
+                .filter_map(Workload::within)
+                .find(adopts)
+                .map(|own| own.meta.name()),
+        };
+        if let Some(name) = name {
+            families.entry(set.meta.key.sibling(name)).or_default().push(Workload::clone(set));
         }
     }
     for (key, mut sets) in families {
@@ -191,10 +211,13 @@ fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
                 if let Some(newest) = sets.iter_mut().find(is_stand_in).filter(|_| !has_current) {
                     let labels = newest.template.labels.merged(&deployment.template.labels);
                     newest.template = Template { labels, ..deployment.template.clone() };
-                    guesses.add(
-                        format!("Deployment/{}", key.name),
-                        "its newest pods are taken to match its template, so no rollout begins",
-                    );
+                    guesses.add(format!("Deployment/{}", key.name), NO_ROLLOUT);
+                }
+                if deployment.replicas.is_none() {
+                    start.api.put(Workload {
+                        replicas: Some(total_replicas(&sets)),
+                        ..Workload::clone(&deployment)
+                    });
                 }
                 deployment.as_owner()
             }
@@ -210,6 +233,10 @@ fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
     }
 }
 
+fn total_replicas(sets: &[Workload]) -> u32 {
+    sets.iter().map(Workload::wanted).sum::<usize>().try_into().unwrap_or(u32::MAX)
+}
+
 /// A rollout that is under way stays where it is, since its settings are not known.
 fn deployment_like(start: &mut Start, key: Key, sets: &[Workload]) -> Owner {
     let paused = sets.iter().filter(|set| set.wanted() > 0).count() > 1;
@@ -218,10 +245,11 @@ fn deployment_like(start: &mut Start, key: Key, sets: &[Workload]) -> Owner {
     let mut deployment = Workload {
         meta: Meta::named(key),
         selector: requirements.cloned().collect(),
-        replicas: Some(sets.iter().map(Workload::wanted).sum::<usize>().try_into().unwrap_or(u32::MAX)),
+        replicas: Some(total_replicas(sets)),
         strategy: Strategy::Deployment(Deployment { rolling: Some(Rolling::DEPLOYMENT), paused }),
         ..sets[0].clone()
     };
     deployment.meta = start.api.put(deployment.clone()).meta().clone();
+    start.premises.stand_ins.insert(deployment.meta.uid.clone(), BTreeSet::new());
     deployment.as_owner()
 }

@@ -22,6 +22,8 @@ use crate::api::Api;
 /// The longest that a change can take to reach a loop and that loop's delete to come back.
 const LAG: Duration = Duration::from_secs(2);
 
+const BACKING_OFF: Duration = Duration::from_secs(12);
+
 #[derive(Clone, Copy)]
 enum Promise {
     NoNeedlessDeath,
@@ -50,6 +52,8 @@ pub(crate) struct Checker {
     heading: Map<Uid, Option<Name>>,
     /// By preemptor, the decisions that have claimed a victim, and when they did.
     decisions: Map<Uid, Vec<(Time, Arc<Reason>)>>,
+    /// After a lost write, a loop may keep room for a pod without saying so until this time.
+    muffled_until: Time,
     last_restart: Option<Time>,
     findings: Vec<Finding>,
 }
@@ -64,6 +68,7 @@ impl Checker {
             pending: pending.collect(),
             heading: Map::default(),
             decisions: Map::default(),
+            muffled_until: Time::default(),
             last_restart: None,
             findings: Vec::new(),
         }
@@ -80,7 +85,13 @@ impl Checker {
     pub(crate) fn on_change(&mut self, now: Time, change: &Change) {
         self.forget_before(now);
         if let Some(Object::Pod(pod)) = change.latest() {
-            self.heading.swap_remove(pod.uid());
+            if let Some(node @ Some(_)) = self.heading.swap_remove(pod.uid()).filter(|_| pod.node.is_none()) {
+                // The loop has counted it there.
+                self.recent.push_back((
+                    now,
+                    Change { before: Some(Pod { node, ..Pod::clone(pod) }.into()), after: None },
+                ));
+            }
             match pod.node.is_none() && change.after.is_some() {
                 true => drop(self.pending.insert(pod.uid().clone(), pod.clone())),
                 false => drop(self.pending.swap_remove(pod.uid())),
@@ -93,10 +104,11 @@ impl Checker {
     }
 
     /// A request leaves the loops.
-    pub(crate) fn on_departure(&mut self, request: &Request) {
+    pub(crate) fn on_departure(&mut self, now: Time, request: &Request) {
         let node = match &request.action {
             Action::Bind { node } => Some(node.clone()),
             Action::SetScheduling { scheduling, .. } => scheduling.nominated_node.clone(),
+            Action::Verify => return self.muffled_until = now + BACKING_OFF,
             _ => return,
         };
         self.heading.insert(request.target.uid.clone(), node);

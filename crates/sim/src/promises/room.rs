@@ -62,11 +62,13 @@ impl<'a> Scene<'a> {
             for node in pod.node.iter().chain(nominated).chain(heading.into_iter().flatten()) {
                 scene.lately.entry(node).or_default().push(pod);
             }
-            let is_undecided =
-                heading == Some(&None) || scene.unsure.contains(pod.uid()) || !pod.spec.volumes.is_empty();
-            let is_waiting =
+            // A decision shows late if the pod's last write is unsettled, and never if it waits for a volume.
+            let is_unnominated =
                 checker.pending.get(pod.uid()).is_some_and(|now| now.scheduling.nominated_node.is_none());
-            if outranks && is_undecided && is_waiting {
+            let is_undecided = heading.is_some()
+                || api.now < checker.muffled_until
+                || (is_unnominated && (scene.unsure.contains(pod.uid()) || !pod.spec.volumes.is_empty()));
+            if outranks && is_undecided {
                 scene.roaming.push(pod);
             }
         }
@@ -89,7 +91,7 @@ impl<'a> Scene<'a> {
         }
         let suits = |node: &&Arc<Node>| {
             !self.unsure.contains(&node.meta.uid)
-                && !node.cordoned
+                && !node.is_cordoned()
                 && node.admits(&spec.tolerations)
                 && spec.node_rules.matches(node)
         };
@@ -162,7 +164,7 @@ impl<'a> Scene<'a> {
     /// Everything that the loop may have counted on the node, each pod at its worst.
     fn staying(&self, node: &Node) -> Vec<&'a Arc<Pod>> {
         let name = node.meta.name();
-        let present = self.api.pods_on(name).filter(|pod| !pod.is_finished());
+        let present = self.api.unfinished_pods_on(name);
         let roaming = self.roaming.iter().copied().filter(|pod| pod.spec.node_rules.matches(node));
         let pods = self.lately.get(name).into_iter().flatten().copied().chain(roaming).chain(present);
         let staying: Map<&Uid, &Arc<Pod>> =

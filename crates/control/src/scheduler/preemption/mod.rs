@@ -16,6 +16,7 @@ use self::replacements::Replacements;
 pub(super) use self::stock::as_stock_would;
 use super::attempt::Attempt;
 use super::departures::Outlook;
+use super::outcome::Impasse;
 use crate::gate::Allowances;
 
 /// One node may use no more than this part of the work bound, so that it cannot starve the rest.
@@ -48,22 +49,25 @@ pub(super) fn cheapest<'e>(
     fit: &Fit<'e>,
     outlook: &Outlook,
     allowances: &mut Allowances<'_>,
-) -> Option<Plan> {
+) -> Result<Plan, Impasse> {
     if !trial.has_residents_below(fit.pod.priority()) {
-        return None;
+        return Err(Impasse::NoVictims);
     }
-    let mut hunt = Hunt { attempt, fit, allowances, replacements: Replacements::default(), best: None };
+    let mut hunt =
+        Hunt { attempt, fit, outlook, allowances, replacements: Replacements::default(), best: None };
     let search = hunt.search_exactly(trial);
     if search == Search::CutShort {
-        hunt.try_stock_choices(trial, outlook);
+        hunt.try_stock_choices(trial);
     }
-    let Best { node, victims, .. } = hunt.best?;
-    Some(Plan::new(trial, fit, node, victims, search))
+    let Best { node, victims, .. } =
+        hunt.best.ok_or(if search == Search::CutShort { Impasse::CutShort } else { Impasse::NoVictims })?;
+    Ok(Plan::new(trial, fit, node, victims, search))
 }
 
 struct Hunt<'a, 'g, 'e> {
     attempt: &'a Attempt<'a>,
     fit: &'a Fit<'e>,
+    outlook: &'a Outlook,
     allowances: &'a mut Allowances<'g>,
     replacements: Replacements,
     best: Option<Best>,
@@ -111,7 +115,8 @@ impl<'e> Hunt<'_, '_, 'e> {
     fn may_die(&self, resident: &Resident) -> bool {
         resident.standing != Standing::Held
             && resident.pod.priority() < self.fit.pod.priority()
-            && self.attempt.gate.can_terminate(self.attempt.now, &resident.pod)
+            && (self.attempt.gate.can_terminate(self.attempt.now, &resident.pod)
+                || self.outlook.reprieved.contains(resident.pod.uid()))
     }
 
     fn puzzle(&mut self, trial: &Trial<'e>, node: NodeId) -> Option<Puzzle> {
@@ -158,11 +163,11 @@ impl<'e> Hunt<'_, '_, 'e> {
 
     /// Makes sure that a search that was cut short does no worse than kube-scheduler, which puts
     /// pods back one by one and does not know that the leaving ones are free.
-    fn try_stock_choices(&mut self, trial: &mut Trial<'e>, outlook: &Outlook) {
+    fn try_stock_choices(&mut self, trial: &mut Trial<'e>) {
         for node in trial.nodes_for(self.fit) {
             let name = trial.site(node).name.clone();
             let leaving: Vec<_> =
-                outlook.leaving.iter().filter(|pod| pod.node.as_ref() == Some(&name)).collect();
+                self.outlook.leaving.iter().filter(|pod| pod.node.as_ref() == Some(&name)).collect();
             let residents = trial.site(node).residents.iter();
             let living: Vec<_> =
                 residents.filter(|resident| self.may_die(resident)).map(|own| own.pod.clone()).collect();

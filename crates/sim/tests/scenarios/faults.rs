@@ -1,0 +1,150 @@
+//! Random clusters under restarts, outages and a lossy network: the promises hold, no node is
+//! overfilled, and in the end nothing that could run is Pending.
+
+use std::time::Duration;
+
+use holdfast_model::{Action, Cause, Input, Loops, Output, Phase, Request, Time};
+use holdfast_sim::{Ending, Faults, real_loops};
+use holdfast_testkit::objects::*;
+use holdfast_testkit::random::Dice;
+use serde_json::Value;
+
+use crate::Play;
+
+/// Far more than any of these clusters needs, unless a loop spins.
+const MOST_POLLS: u32 = 20_000;
+/// Longer than any timer but the sweep, which comes five minutes after a change.
+const QUIET: Duration = Duration::from_secs(150);
+
+/// Fails the test if the loops spin, or if it takes the sweep to place a pod.
+struct Watched {
+    loops: Box<dyn Loops>,
+    polls: u32,
+    /// Polls in a row that asked to be polled again at once.
+    restless_polls: u32,
+    last_input: Option<Time>,
+}
+
+impl Loops for Watched {
+    fn handle(&mut self, now: Time, input: Input) {
+        self.last_input = Some(now);
+        self.loops.handle(now, input);
+    }
+
+    fn poll(&mut self, now: Time) -> Output {
+        self.polls += 1;
+        assert!(self.polls < MOST_POLLS, "the loops do not come to rest");
+        let output = self.loops.poll(now);
+        self.restless_polls = if output.wake_at == Some(now) { self.restless_polls + 1 } else { 0 };
+        assert!(self.restless_polls < 4, "a pass does not come to an end");
+        let is_progress = |request: &Request| match &request.action {
+            Action::SetScheduling { scheduling, .. } => scheduling.nominated_node.is_some(),
+            Action::Verify => false,
+            _ => true,
+        };
+        let is_sweep = self.last_input.is_some_and(|last| last + QUIET < now);
+        assert!(
+            !is_sweep || !output.requests.iter().any(is_progress),
+            "a wake-up was missed: {:?}",
+            output.requests
+        );
+        output
+    }
+}
+
+fn random_workload(dice: &mut Dice, name: &str, rules: u32, priorities: &[i32]) -> Value {
+    let cpu = dice.pick(&["250m", "500m", "1", "1500m", "2"]);
+    let pod = dice
+        .pod(name, rules)
+        .with("spec.resources", Value::Null)
+        .with("spec.containers.0.resources.requests.cpu", cpu);
+    let pod = pod.priority(dice.pick(priorities)).grace(dice.pick(&[0, 5, 30, 30, 120]));
+    let (namespace, labels) =
+        (pod["metadata"]["namespace"].clone(), pod.clone().label("set", name)["metadata"]["labels"].take());
+    let kind = dice.pick(&["Deployment", "Deployment", "StatefulSet", "DaemonSet", "Pod"]);
+    let mut set = workload(kind, &pod)
+        .with("metadata.namespace", namespace)
+        .with("spec.template.metadata.labels", labels.clone());
+    set = set.with("spec.selector.matchLabels", labels);
+    match kind {
+        "Pod" => pod,
+        "DaemonSet" => set,
+        _ => set.with("spec.replicas", dice.between(1, 5)),
+    }
+}
+
+fn random_play(seed: u64) -> Play {
+    let dice = &mut Dice::new(seed);
+    let (rules, nodes) = (dice.pick(&[0, 0, 10, 20]), dice.between(2, 4));
+    let mut play =
+        Play::of((0..nodes).map(|number| dice.node(&format!("n{number}"))).chain(Dice::namespaces()));
+    play.objects.extend(
+        dice.chance(40).then(|| budget("web", "maxUnavailable", 1).with("metadata.namespace", "red")),
+    );
+    let old: Vec<Value> = (0..dice.between(3, 6))
+        .map(|number| random_workload(dice, &format!("old-{number}"), rules, &[1, 1, 2, 3]))
+        .collect();
+    play.objects.extend(old.iter().cloned());
+    let time = |dice: &mut Dice| {
+        format!("{}ms", dice.pick(&[10_000, 10_000, 12_000, 39_900, 70_000]) + dice.between(0, 200))
+    };
+    for number in 0..dice.between(1, 5) {
+        play = play.at(
+            &time(dice),
+            "apply",
+            random_workload(dice, &format!("new-{number}"), rules, &[2, 4, 5, 50]),
+        );
+    }
+    let node = format!("n{}", dice.between(0, nodes - 1));
+    for _ in 0..dice.between(0, 3) {
+        let (at, later) = (time(dice), format!("{}s", dice.between(71, 200)));
+        play = match dice.between(0, 4) {
+            0 | 1 => play.at(&at, "restart", "all"),
+            2 => play.at(&at, "fail", "api-server").at(&later, "recover", "api-server"),
+            3 => play.at(&at, "fail", format!("runtime/{node}")).at(
+                &later,
+                "recover",
+                format!("runtime/{node}"),
+            ),
+            _ => play.at(&at, "drain", format!("node/{node}")),
+        };
+    }
+    if let Some(set) = old.iter().find(|own| own["kind"] != "Pod").filter(|_| dice.chance(40)) {
+        play =
+            play.at(&time(dice), "apply", set.clone().with("spec.template.spec.containers.0.image", "app:2"));
+    }
+    play.options.faults = dice.pick(&[Faults::default(), Faults { lost_requests: 0.05, lost_replies: 0.1 }]);
+    play
+}
+
+/// Returns the number of victims.
+fn check(seed: u64) -> usize {
+    let play = random_play(seed);
+    let watched = |settings: &_, seed| -> Box<dyn Loops> {
+        Box::new(Watched { loops: real_loops(settings, seed), polls: 0, restless_polls: 0, last_input: None })
+    };
+    let report = play.simulation().unwrap().run_with(seed, &watched).unwrap();
+    assert_eq!(report.breaches, [], "seed {seed}");
+    assert!(matches!(report.ending, Ending::Settled(_)), "seed {seed}");
+    assert!(
+        report.pods.iter().all(|pod| pod.phase != Phase::Failed && !pod.terminating),
+        "seed {seed}: {:?}",
+        report.findings
+    );
+    let is_stalled =
+        |why: &str| ["nominated for", "put off", "not come to it"].iter().any(|text| why.contains(text));
+    assert_eq!(
+        report.pods.iter().filter_map(|pod| pod.why.as_deref()).find(|why| is_stalled(why)),
+        None,
+        "seed {seed}"
+    );
+
+    play.under_stock().until("3m").simulation().unwrap().run_with(seed, &watched).unwrap();
+    report.disruptions.iter().filter(|own| own.cause == Cause::Preemption).count()
+}
+
+#[test]
+fn the_promises_hold_and_the_cluster_settles_under_faults() {
+    let clusters = std::env::var("HOLDFAST_TEST_CLUSTERS").map_or(300, |count| count.parse().unwrap());
+    assert!((0..clusters).map(check).sum::<usize>() > clusters as usize);
+}

@@ -1,0 +1,187 @@
+//! Whole scenarios in the simulator, with the real loops.
+
+#![cfg(test)]
+
+mod dumps;
+mod faults;
+mod nominations;
+mod promises;
+mod reports;
+mod steps;
+mod storage;
+mod workloads;
+
+use holdfast_manifest::{InputError, read_text};
+use holdfast_model::{Phase, Policy};
+use holdfast_sim::{Options, Report, Simulation};
+use holdfast_testkit::objects::*;
+use serde_json::{Value, json};
+
+/// How many orders of events a scenario is tried in.
+const SEEDS: u64 = 20;
+
+/// A cluster and what happens to it. The classes `p1` and so on are there for each priority used.
+#[derive(Clone)]
+struct Play {
+    objects: Vec<Value>,
+    steps: Vec<Value>,
+    options: Options,
+}
+
+impl Play {
+    fn of(objects: impl IntoIterator<Item = Value>) -> Self {
+        let classes = [1, 2, 3, 4, 5, 50, 100, 1000].map(priority_class);
+        Self {
+            objects: classes.into_iter().chain(objects).collect(),
+            steps: Vec::new(),
+            options: Options::default(),
+        }
+    }
+
+    fn at(mut self, time: &str, verb: &str, argument: impl Into<Value>) -> Self {
+        self.steps.push(json!({"at": time, verb: argument.into()}));
+        self
+    }
+
+    fn scale(mut self, time: &str, target: &str, replicas: u32) -> Self {
+        self.steps.push(json!({"at": time, "scale": target, "replicas": replicas}));
+        self
+    }
+
+    fn set(mut self, name: &str, value: &str) -> Self {
+        self.options.settings.push((name.into(), value.into()));
+        self
+    }
+
+    fn until(mut self, time: &str) -> Self {
+        self.options.duration = Some(holdfast_model::parse_duration(time).unwrap());
+        self
+    }
+
+    fn under_stock(mut self) -> Self {
+        self.options.policy = Policy::Stock;
+        self
+    }
+
+    fn text(&self) -> String {
+        let scenario =
+            object("holdfast.dev/v1alpha1", "Scenario", "test").with("spec.steps", self.steps.clone());
+        Value::from_iter(self.objects.iter().cloned().chain([scenario])).to_string()
+    }
+
+    fn simulation(&self) -> Result<Simulation, InputError> {
+        Simulation::new(read_text("test.json", &self.text())?, &self.options)
+    }
+
+    #[track_caller]
+    fn run(&self) -> Report {
+        let report = self.simulation().unwrap().run(0).unwrap();
+        assert_eq!(report.failures(), 0, "{:?}", report.breaches);
+        report
+    }
+
+    /// Checks the outcome in many orders of events, in all of which the promises must hold too.
+    #[track_caller]
+    fn always(&self, check: impl Fn(&Report)) {
+        let simulation = self.simulation().unwrap();
+        for report in (0..SEEDS).map(|seed| simulation.run(seed).unwrap()) {
+            println!("seed {}", report.seed);
+            assert_eq!(report.failures(), 0, "{:?}", report.breaches);
+            check(&report);
+        }
+    }
+}
+
+/// A pod goes by the name of its topmost owner, or else by its own.
+fn called<'a>(name: &'a str, owners: &'a [String]) -> &'a str {
+    owners.last().and_then(|owner| owner.split('/').next_back()).unwrap_or(name)
+}
+
+/// Each of these gives names that are sorted and separated by spaces.
+trait Outcome {
+    fn died_of(&self, cause: &str) -> String;
+    fn in_phase(&self, phase: Phase) -> String;
+    fn on(&self, node: &str) -> String;
+    fn why(&self, name: &str) -> &str;
+    fn assumes(&self, text: &str) -> bool;
+    fn finds(&self, rule: &str, text: &str) -> bool;
+    /// The times of all disruptions, to the second below.
+    fn times(&self) -> Vec<u64>;
+
+    fn victims(&self) -> String {
+        self.died_of("preemption")
+    }
+
+    fn running(&self) -> String {
+        self.in_phase(Phase::Running)
+    }
+
+    fn pending(&self) -> String {
+        self.in_phase(Phase::Pending)
+    }
+}
+
+fn sorted<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let mut names: Vec<&str> = names.collect();
+    names.sort_unstable();
+    names.join(" ")
+}
+
+impl Outcome for Report {
+    fn died_of(&self, cause: &str) -> String {
+        sorted(
+            self.disruptions
+                .iter()
+                .filter(|own| own.cause.name() == cause)
+                .map(|own| called(&own.key.name, &own.owners)),
+        )
+    }
+
+    fn in_phase(&self, phase: Phase) -> String {
+        sorted(
+            self.pods
+                .iter()
+                .filter(|pod| pod.phase == phase && !pod.terminating)
+                .map(|pod| called(&pod.key.name, &pod.owners)),
+        )
+    }
+
+    fn on(&self, node: &str) -> String {
+        sorted(
+            self.pods
+                .iter()
+                .filter(|pod| pod.node.as_deref() == Some(node))
+                .map(|pod| called(&pod.key.name, &pod.owners)),
+        )
+    }
+
+    fn why(&self, name: &str) -> &str {
+        let pods = self.pods.iter().filter(|pod| called(&pod.key.name, &pod.owners) == name);
+        pods.filter_map(|pod| pod.why.as_deref()).next().unwrap_or_default()
+    }
+
+    fn assumes(&self, text: &str) -> bool {
+        self.assumptions.iter().any(|assumption| assumption.contains(text))
+    }
+
+    fn finds(&self, rule: &str, text: &str) -> bool {
+        self.findings.iter().any(|finding| finding.rule == rule && finding.message.contains(text))
+    }
+
+    fn times(&self) -> Vec<u64> {
+        self.disruptions.iter().map(|own| own.at.as_secs()).collect()
+    }
+}
+
+/// A pod that has been running since this day of January 2026. Time 0 is the latest such day.
+fn since(day: u32, pod: Value) -> Value {
+    pod.with("status.startTime", format!("2026-01-{day:02}T00:00:00Z"))
+}
+
+fn zoned(name: &str, cpu: &str, zone: &str) -> Value {
+    node(name, cpu).label(ZONE, zone)
+}
+
+fn only_on(node: &str, pod: Value) -> Value {
+    pod.with("spec.nodeSelector", json!({HOSTNAME: node}))
+}

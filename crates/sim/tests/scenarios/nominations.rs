@@ -1,0 +1,200 @@
+//! Preemptors that meet each other, leaving pods, the gate and outages.
+
+use holdfast_testkit::objects::*;
+use serde_json::{Value, json};
+
+use crate::{Outcome, Play, only_on, since, zoned};
+
+fn beside(label: &str, pod: Value) -> Value {
+    let term = json!({"labelSelector": app(label), "topologyKey": ZONE});
+    pod.with("spec.affinity.podAffinity.requiredDuringSchedulingIgnoredDuringExecution.0", term)
+}
+
+#[test]
+fn a_terminating_pod_is_waited_for_only_if_it_is_due_soon() {
+    let play = |grace| {
+        Play::of([
+            node("n1", "4"),
+            since(1, pod("old", "2").on("n1").grace(grace)),
+            since(2, pod("new", "2").on("n1")),
+        ])
+        .at("5s", "delete", "pod/old")
+        .at("10s", "apply", pod("p", "2").priority(100))
+    };
+    play(60)
+        .always(|report| assert_eq!((report.victims(), report.running()), (String::new(), "new p".into())));
+    play(90).always(|report| assert_eq!(report.victims(), "new"));
+    play(90).set("preemption-wait", "2m").always(|report| assert_eq!(report.victims(), ""));
+}
+
+#[test]
+fn a_second_preemptor_uses_what_the_first_has_freed() {
+    Play::of([
+        node("n1", "4"),
+        node("n2", "4"),
+        pod("v1", "4").on("n1"),
+        pod("v2", "4").priority(1).on("n2"),
+    ])
+    .at("10s", "apply", ["p1", "p2"].map(|name| pod(name, "2").priority(100)).to_vec())
+    .always(|report| assert_eq!((report.victims(), report.on("n1")), ("v1".into(), "p1 p2".into())));
+}
+
+#[test]
+fn preemptors_that_arrive_together_do_not_chase_each_others_victims() {
+    for delay in ["10s", "10.03s", "10.1s", "15s"] {
+        let cluster =
+            [node("n1", "2"), node("n2", "2"), pod("v1", "2").on("n1"), pod("v2", "2").priority(1).on("n2")];
+        let play = Play::of(cluster).at("10s", "apply", pod("low", "2").priority(50)).at(
+            delay,
+            "apply",
+            pod("high", "2").priority(100),
+        );
+        for play in [play.clone(), play.under_stock()] {
+            play.always(|report| {
+                assert_eq!((report.victims(), report.running()), ("v1 v2".into(), "high low".into()))
+            });
+        }
+    }
+}
+
+#[test]
+fn victims_with_a_long_grace_period_are_waited_for_and_paid_for_once() {
+    let small = (1..=4).map(|number| since(number, pod(&format!("s{number}"), "1").on("n1")));
+    let play = Play::of(small.chain([node("n1", "8"), pod("slow", "4").on("n1").grace(600)])).at(
+        "10s",
+        "apply",
+        pod("p1", "4").priority(100),
+    );
+    play.clone().at("100s", "restart", "all").always(|report| assert_eq!(report.victims(), "slow"));
+    play.at("20s", "apply", pod("p2", "1").priority(100))
+        .always(|report| assert_eq!(report.victims(), "s4 slow"));
+}
+
+#[test]
+fn a_greater_pod_leaves_a_lesser_ones_room_alone_while_its_own_is_coming() {
+    let cluster = [
+        node("n1", "2"),
+        node("n2", "4"),
+        pod("v1", "2").on("n1"),
+        pod("v2", "2").priority(1).on("n2").grace(10),
+        pod("w", "2").priority(2).on("n2"),
+    ];
+    Play::of(cluster)
+        .at("10s", "apply", pod("high", "2").priority(100))
+        .at("11s", "apply", only_on("n2", pod("low", "2").priority(50)))
+        .always(|report| assert_eq!((report.victims(), report.on("n1")), ("v1 v2".into(), "high".into())));
+}
+
+#[test]
+fn nominees_do_not_come_to_wait_for_each_other() {
+    let cluster = [
+        zoned("n1", "2", "a"),
+        zoned("n2", "2", "a"),
+        pod("v", "2").on("n1"),
+        pod("cache", "2").label("app", "x").priority(1).on("n2"),
+    ];
+    Play::of(cluster)
+        .at("10s", "apply", beside("x", pod("a", "2").label("app", "a").priority(100)))
+        .at("12s", "apply", beside("a", pod("b", "2").label("app", "x").priority(100)))
+        .until("80s")
+        .always(|report| assert_eq!((report.victims(), report.running()), ("cache v".into(), "a b".into())));
+}
+
+#[test]
+fn a_pod_that_waited_for_a_nominee_goes_on_once_that_is_bound() {
+    let spread = pod("p", "3")
+        .label("app", "x")
+        .priority(100)
+        .with("spec.topologySpreadConstraints.0", hard_spread(ZONE, app("x")));
+    Play::of([
+        zoned("n1", "4", "a"),
+        zoned("n2", "1", "b"),
+        zoned("n3", "1", "a"),
+        pod("filler", "1").priority(1000).on("n2"),
+        pod("v", "4").on("n1"),
+    ])
+    .at("10s", "apply", spread)
+    .at("15s", "apply", only_on("n3", pod("q", "1").label("app", "x").priority(50)))
+    .until("45s")
+    .always(|report| assert_eq!((report.victims(), report.running()), ("v".into(), "filler p q".into())));
+}
+
+#[test]
+fn nobody_dies_for_room_that_a_daemons_successor_will_take() {
+    let daemon = pod("d-1", "1").priority(1000).on("n1").pinned_to("n1").owned_by("DaemonSet", "d");
+    Play::of([
+        node("n1", "2"),
+        node("n2", "2"),
+        daemon,
+        pod("a", "1").on("n1"),
+        pod("b", "2").priority(1).on("n2"),
+    ])
+    .at("10s", "delete", "pod/d-1")
+    .at("15s", "apply", pod("p", "2").priority(100))
+    .until("80s")
+    .always(|report| assert_eq!((report.victims(), report.running()), ("b".into(), "a d p".into())));
+}
+
+#[test]
+fn time_in_an_outage_does_not_count_against_a_victim() {
+    Play::of([
+        node("n1", "2"),
+        node("n2", "2"),
+        pod("l1", "2").on("n1"),
+        pod("l2", "2").priority(1).on("n2"),
+    ])
+    .at("10s", "apply", pod("p", "2").priority(100))
+    .at("20s", "fail", "api-server")
+    .at("10m", "recover", "api-server")
+    .always(|report| assert_eq!((report.victims(), report.on("n1")), ("l1".into(), "p".into())));
+}
+
+#[test]
+fn nobody_dies_for_room_that_a_stuck_pod_will_not_give_up() {
+    let cluster = [
+        node("n1", "2"),
+        node("n2", "2"),
+        pod("stuck", "1").on("n1"),
+        pod("a", "1").on("n1"),
+        pod("b", "2").priority(1).on("n2"),
+    ];
+    let play = Play::of(cluster).at("0s", "fail", "runtime/n1").at("1s", "delete", "pod/stuck").at(
+        "1h10s",
+        "apply",
+        pod("p", "2").priority(100),
+    );
+    let blip = play.clone().at("1h", "fail", "api-server").at("1h2s", "recover", "api-server");
+    blip.always(|report| assert_eq!((report.victims(), report.times()), ("b".into(), vec![1, 3610])));
+    play.at("1h", "restart", "all").always(|report| assert_eq!(report.victims(), "b"));
+}
+
+#[test]
+fn a_pause_holds_preemption_until_it_is_lifted() {
+    let limit =
+        |paused| object("holdfast.dev/v1alpha1", "DisruptionLimit", "default").with("spec.paused", paused);
+    let play = Play::of([node("n1", "1"), pod("v", "1").on("n1"), limit(true), pod("p", "1").priority(100)]);
+    play.always(|report| {
+        assert!(report.victims().is_empty() && report.why("p").contains("DisruptionLimit default is paused"))
+    });
+    play.at("1m", "apply", limit(false))
+        .always(|report| assert_eq!((report.times(), report.running()), (vec![60], "p".into())));
+}
+
+#[test]
+fn static_pods_and_polite_preemptors_cause_no_death() {
+    let polite = object("scheduling.k8s.io/v1", "PriorityClass", "p7")
+        .with("value", 7)
+        .with("preemptionPolicy", "Never");
+    let report = Play::of([node("n1", "1"), polite, pod("v", "1").on("n1"), pod("p", "1").priority(7)]).run();
+    assert!(
+        report.victims().is_empty()
+            && report.why("p").ends_with("not eligible due to preemptionPolicy=Never.")
+    );
+    let report = Play::of([
+        node("n1", "1"),
+        pod("static", "1").on("n1").owned_by("Node", "n1"),
+        pod("p", "1").priority(100),
+    ])
+    .run();
+    assert_eq!((report.victims(), report.pending()), (String::new(), "p".into()));
+}

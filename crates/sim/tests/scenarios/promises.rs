@@ -1,0 +1,166 @@
+//! The promise checker must fire when a loop is broken on purpose.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Input, Kind, Loops, Object, Output, Pod, Severity, Time};
+use holdfast_sim::{Report, real_loops};
+use holdfast_testkit::objects::*;
+
+use crate::{Outcome, Play, since};
+
+/// The real loops, with their view of each object falsified. `None` hides the object.
+struct Misled {
+    inner: Box<dyn Loops>,
+    falsify: fn(Object) -> Option<Object>,
+}
+
+impl Loops for Misled {
+    fn handle(&mut self, now: Time, input: Input) {
+        let input = match input {
+            Input::Listed(kind, objects) => {
+                Some(Input::Listed(kind, objects.into_iter().filter_map(self.falsify).collect()))
+            }
+            Input::Changed(object) => (self.falsify)(object).map(Input::Changed),
+            other => Some(other),
+        };
+        input.into_iter().for_each(|input| self.inner.handle(now, input));
+    }
+
+    fn poll(&mut self, now: Time) -> Output {
+        self.inner.poll(now)
+    }
+}
+
+fn misled(play: &Play, from_life: u32, falsify: fn(Object) -> Option<Object>) -> Report {
+    let lives = Cell::new(0);
+    let starter = |settings: &_, seed| -> Box<dyn Loops> {
+        lives.set(lives.get() + 1);
+        Box::new(Misled {
+            inner: real_loops(settings, seed),
+            falsify: if lives.get() >= from_life { falsify } else { Some },
+        })
+    };
+    assert_eq!(play.run().breaches, [], "the sound loops must pass");
+    play.simulation().unwrap().run_with(0, &starter).unwrap()
+}
+
+fn editing_pods(mut object: Object, edit: fn(&mut Pod)) -> Option<Object> {
+    if let Object::Pod(pod) = &mut object {
+        edit(Arc::make_mut(pod));
+    }
+    Some(object)
+}
+
+fn rules(report: &Report) -> Vec<&str> {
+    assert!(report.breaches.iter().all(|breach| breach.severity == Severity::Error) && report.failures() > 0);
+    report.breaches.iter().map(|breach| breach.rule).collect()
+}
+
+fn two_nodes() -> Play {
+    Play::of([node("n1", "2"), node("n2", "2"), pod("l1", "2").on("n1"), pod("l2", "2").priority(1).on("n2")])
+        .at("10s", "apply", pod("p", "2").priority(100))
+}
+
+#[test]
+fn a_loop_that_overlooks_a_free_node_is_caught() {
+    let play = Play::of([node("n1", "1"), node("free", "1"), pod("v", "1").on("n1")]).at(
+        "10s",
+        "apply",
+        pod("p", "1").priority(100),
+    );
+    let report = misled(&play, 1, |object| (object.meta().name() != "free").then_some(object));
+    assert_eq!(rules(&report), ["promise-no-needless-death"]);
+    assert!(report.breaches[0].message.contains("free had room"));
+}
+
+#[test]
+fn a_loop_that_takes_a_victim_too_many_is_caught() {
+    let play = Play::of([node("n1", "2"), pod("a", "1").on("n1"), pod("b", "1").on("n1")]).at(
+        "10s",
+        "apply",
+        pod("p", "1").priority(100),
+    );
+    let report = misled(&play, 1, |object| {
+        editing_pods(object, |pod| {
+            if pod.node.is_none() {
+                let requests = &mut Arc::make_mut(&mut pod.spec).containers[0].resources.requests;
+                requests.add(&requests.clone());
+            }
+        })
+    });
+    assert_eq!((report.victims().as_str(), rules(&report)), ("a b", vec!["promise-no-needless-death"]));
+}
+
+#[test]
+fn a_loop_that_kills_a_pod_of_higher_priority_is_caught() {
+    let play = Play::of([node("n1", "1"), pod("v", "1").priority(1000).on("n1")]).at(
+        "10s",
+        "apply",
+        pod("p", "1").priority(100),
+    );
+    let report = misled(&play, 1, |object| {
+        editing_pods(object, |pod| {
+            Arc::make_mut(&mut pod.spec).priority = Some(i32::from(pod.node.is_none()))
+        })
+    });
+    assert_eq!(rules(&report), ["promise-no-needless-death"]);
+}
+
+#[test]
+fn a_loop_that_gives_up_on_a_victim_early_is_caught() {
+    let report = misled(&two_nodes().at("0s", "fail", "runtime/n1"), 1, |object| {
+        editing_pods(object, |pod| {
+            pod.meta
+                .deletion
+                .iter_mut()
+                .for_each(|deletion| deletion.due = deletion.due - Duration::from_secs(5))
+        })
+    });
+    assert_eq!(rules(&report), ["promise-never-early"]);
+}
+
+#[test]
+fn a_loop_that_forgets_its_victims_in_a_restart_is_caught() {
+    let report = misled(&two_nodes().at("15s", "restart", "all"), 2, |object| {
+        editing_pods(object, |pod| {
+            pod.mirror |= pod.meta.deletion.take_if(|_| pod.node.as_deref() == Some("n1")).is_some()
+        })
+    });
+    assert_eq!(rules(&report), ["promise-restart-changes-nothing"]);
+}
+
+#[test]
+fn a_loop_that_terminates_a_pod_twice_is_caught() {
+    let report = misled(&two_nodes().at("15s", "restart", "all").until("16.5s"), 2, |object| {
+        editing_pods(object, |pod| pod.meta.deletion = None)
+    });
+    assert_eq!(rules(&report), ["promise-restart-changes-nothing"]);
+    assert!(report.breaches[0].message.contains("a second time"));
+}
+
+#[test]
+fn a_loop_that_ignores_the_pause_is_caught() {
+    let mut play = two_nodes();
+    play.objects
+        .push(object("holdfast.dev/v1alpha1", "DisruptionLimit", "default").with("spec.paused", true));
+    let report = misled(&play, 1, |object| (object.kind() != Kind::DisruptionLimit).then_some(object));
+    assert_eq!(rules(&report), ["promise-one-limit"]);
+}
+
+#[test]
+fn under_the_stock_policy_a_breach_is_a_warning() {
+    let cluster = [
+        node("n1", "4"),
+        since(1, pod("large", "2").on("n1")),
+        since(2, pod("s1", "1").on("n1")),
+        since(2, pod("s2", "1").on("n1")),
+    ];
+    let report = Play::of(cluster).at("10s", "apply", pod("p", "2").priority(100)).under_stock().run();
+    let [breach] = &report.breaches[..] else { panic!("{:?}", report.breaches) };
+    assert_eq!(
+        (breach.severity, breach.message.as_str()),
+        (Severity::Warning, "2 pods died for default/p on n1, though default/large would have been enough")
+    );
+}
