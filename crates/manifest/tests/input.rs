@@ -89,6 +89,7 @@ fn encodings_and_directories_read_the_same() {
     }
     let paths = [
         write("bom", marked.as_bytes()),
+        write("joined", format!("\u{feff}{node}---\n\u{feff}{pod}").as_bytes()),
         write("le", &utf16(u16::to_le_bytes)),
         write("be", &utf16(u16::to_be_bytes)),
         folder.path().join("tree"),

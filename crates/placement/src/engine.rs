@@ -138,7 +138,9 @@ impl Engine {
         if !old.zip(new).is_some_and(|(old, new)| old.offers_the_same(new)) {
             site.residents.iter().for_each(|resident| self.census.count(&resident.enrolment, id, -1));
             self.census.remove_node(id);
-            new.into_iter().for_each(|node| self.census.add_node(id, node));
+            if let Some(node) = new {
+                self.census.add_node(id, node);
+            }
             site.residents.iter().for_each(|resident| self.census.count(&resident.enrolment, id, 1));
         }
         self.drop_site_if_empty(id);
@@ -150,7 +152,9 @@ impl Engine {
         }
         self.census = Census::default();
         for (index, site) in self.sites.iter_mut().enumerate() {
-            site.node.iter().for_each(|node| self.census.add_node(NodeId(index), node));
+            if let Some(node) = &site.node {
+                self.census.add_node(NodeId(index), node);
+            }
             for resident in &mut site.residents {
                 resident.enrolment = self.census.enrol(&resident.pod);
                 self.census.count(&resident.enrolment, NodeId(index), 1);
@@ -211,7 +215,9 @@ impl Engine {
         let priority = resident.pod.priority();
         match self.residents_by_priority.get_mut(&priority) {
             Some(count @ 2..) => *count -= 1,
-            _ => drop(self.residents_by_priority.remove(&priority)),
+            _ => {
+                self.residents_by_priority.remove(&priority);
+            }
         }
         resident.pod.claims().for_each(|claim| decrement(&mut self.claim_users, &claim));
         Some((id, resident))
@@ -221,6 +227,8 @@ impl Engine {
 fn decrement<K: std::hash::Hash + Eq>(counts: &mut Map<K, usize>, key: &K) {
     match counts.get_mut(key) {
         Some(count @ 2..) => *count -= 1,
-        _ => drop(counts.swap_remove(key)),
+        _ => {
+            counts.swap_remove(key);
+        }
     }
 }

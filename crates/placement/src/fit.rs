@@ -120,6 +120,14 @@ impl<'e> Trial<'e> {
         })
     }
 
+    /// Whether pods on other nodes can decide if it fits on this one.
+    pub fn looks_beyond(&self, fit: &Fit<'e>, id: NodeId) -> bool {
+        fit.leans_on_others()
+            || !fit.anti_affinity.is_empty()
+            || !fit.volumes.exclusive_claims.is_empty()
+            || self.objections(fit, id).next().is_some()
+    }
+
     /// The nodes that are worth asking about: one for a pinned pod, otherwise all.
     pub fn nodes_for(&self, fit: &Fit<'e>) -> Vec<NodeId> {
         match fit.pod.spec.pinned_node() {

@@ -63,7 +63,9 @@ impl<'e> Trial<'e> {
     fn roll_back_to(&mut self, mark: usize) {
         for undo in self.undo.drain(mark..).rev() {
             match undo {
-                Undo::Placed(uid) => drop(self.engine.move_out(&uid)),
+                Undo::Placed(uid) => {
+                    self.engine.move_out(&uid);
+                }
                 Undo::Removed(node, resident) => self.engine.move_in(node, resident),
             }
         }

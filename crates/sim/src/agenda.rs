@@ -51,7 +51,9 @@ impl<T: Clone + Eq + Hash> Tasks<T> {
     pub(crate) fn add(&mut self, at: Time, task: T) {
         match self.slots.get(&task) {
             Some((planned, _)) if *planned <= at => return,
-            Some(slot) => drop(self.agenda.entries.remove(slot)),
+            Some(slot) => {
+                self.agenda.entries.remove(slot);
+            }
             None => {}
         }
         self.slots.insert(task.clone(), self.agenda.add(at, task));

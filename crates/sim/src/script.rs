@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use holdfast_manifest::{Expectation, InputError, Located, Origin, Part, Scenario, Step, Target, Verb};
 use holdfast_model::text::{counted, some_of, suggestion};
-use holdfast_model::{Key, Kind, Map, Object, Strategy, Variant, Workload, format_duration, well_known};
+use holdfast_model::{Key, Kind, Map, Object, Strategy, Workload, format_duration, well_known};
 
+use crate::cluster::GENERATED_SUFFIX_LENGTH;
 use crate::load::{Guesses, Start, caveats};
 
 /// Over three times the largest cluster that Kubernetes supports.
@@ -47,11 +48,15 @@ impl Script {
         let mut steps = scenario.steps;
         for Located { value: step, origin } in &mut steps {
             match &mut step.verb {
-                Verb::Apply(objects) => objects.iter().for_each(|object| {
-                    names.known.insert((object.kind(), object.key().clone()));
-                    Workload::within(object).into_iter().for_each(|workload| names.add_members(workload));
-                    caveats(object, &mut guesses);
-                }),
+                Verb::Apply(objects) => {
+                    for object in objects.iter() {
+                        names.known.insert((object.kind(), object.key().clone()));
+                        if let Object::Workload(workload) = object {
+                            names.add_members(workload);
+                        }
+                        caveats(object, &mut guesses);
+                    }
+                }
                 Verb::Scale(target, replicas) => {
                     names.resolve(target, origin)?;
                     if let Some(set) =
@@ -60,8 +65,11 @@ impl Script {
                         names.add_members(&Workload { replicas: Some(*replicas), ..set.clone() });
                     }
                 }
-                Verb::Delete(target)
-                | Verb::Drain(target)
+                Verb::Delete(target) => {
+                    names.expect_generated(target);
+                    names.resolve(target, origin)?;
+                }
+                Verb::Drain(target)
                 | Verb::Fail(Part::Runtime(target))
                 | Verb::Recover(Part::Runtime(target)) => names.resolve(target, origin)?,
                 Verb::Fail(Part::ApiServer) | Verb::Recover(Part::ApiServer) | Verb::Restart => {}
@@ -69,7 +77,9 @@ impl Script {
         }
         let mut expectations = Vec::new();
         for Located { value: mut expectation, origin } in scenario.expectations {
-            expectation.of.iter_mut().try_for_each(|target| names.resolve(target, &origin))?;
+            if let Some(target) = &mut expectation.of {
+                names.resolve(target, &origin)?;
+            }
             expectations.push(expectation);
         }
 
@@ -111,6 +121,21 @@ impl Names {
             );
         }
         self.stateful_sets.insert(key.clone(), set.clone());
+    }
+
+    /// A pod with a generated name, as an earlier run with the same seed showed it, can be looked
+    /// for only when its step comes.
+    fn expect_generated(&mut self, target: &Target) {
+        let generates =
+            |kind: &Kind| target.kind == Kind::Pod && kind.is_workload() && *kind != Kind::StatefulSet;
+        let has_suffix =
+            target.name.rsplit_once('-').is_some_and(|(_, suffix)| suffix.len() == GENERATED_SUFFIX_LENGTH);
+        let owners = Kind::ALL.iter().copied().filter(generates).flat_map(|kind| self.of_kind(kind));
+        let pods: Vec<Key> = (owners
+            .filter(|owner| has_suffix && target.name.starts_with(&format!("{}-", owner.name))))
+        .map(|owner| owner.sibling(&target.name))
+        .collect();
+        self.known.extend(pods.into_iter().map(|pod| (Kind::Pod, pod)));
     }
 
     /// Without a namespace, a target is in `default` or else in the only namespace that has it.

@@ -35,8 +35,9 @@ pub(crate) fn delete(cluster: &mut Cluster, object: &Object) {
 }
 
 pub(crate) fn scale(cluster: &mut Cluster, workload: &Workload, replicas: u32) {
-    if workload.kind() == Kind::StatefulSet {
-        cluster.premises.stand_ins.get_mut(&workload.meta.uid).into_iter().for_each(|names| names.clear());
+    // A stand-in for a StatefulSet now fills the gaps between its pods.
+    if let Some(names) = cluster.premises.stand_ins.get_mut(&workload.meta.uid) {
+        names.clear();
     }
     cluster.api.put(Workload { replicas: Some(replicas), ..workload.clone() });
 }
@@ -50,7 +51,9 @@ impl Kubectl {
         for object in objects {
             let name = (object.kind(), object.key().clone());
             match apply(cluster, object.clone(), self.last_applied.get(&name), &mut guesses) {
-                Ok(()) => drop(self.last_applied.insert(name, object.clone())),
+                Ok(()) => {
+                    self.last_applied.insert(name, object.clone());
+                }
                 Err(refusal) => cluster.remarks.warn(
                     "admission-refused",
                     object,
@@ -75,7 +78,9 @@ fn apply(
     {
         *owner = known.as_owner();
     }
-    Workload::within(&object).into_iter().try_for_each(|workload| check_requests(&workload.template.spec))?;
+    if let Object::Workload(workload) = &object {
+        check_requests(&workload.template.spec)?;
+    }
     let Some(existing) = store.object(object.kind(), &key).cloned() else {
         if let Object::Node(node) = &object {
             object = completed_node(Node::clone(node), guesses).into();

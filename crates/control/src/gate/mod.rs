@@ -121,7 +121,9 @@ impl Gate {
                 Some(termination) if termination.stage == Stage::DeleteSent => {
                     termination.is_withdrawn = true
                 }
-                _ => drop(self.spare(uid)),
+                _ => {
+                    self.spare(uid);
+                }
             }
         }
         !affected.is_empty()

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{
-    Action, Claim, Condition, Event, EventKind, Finding, Key, Kind, Name, Pod, Reference, Scheduling,
-    Severity, Uid, Volume,
-};
+use holdfast_model::{Action, Condition, Event, EventKind, Finding, Name, Pod, Scheduling, Severity, Uid};
 use holdfast_placement::{Diagnosis, Standing, VolumeStep};
 
 use super::holds::{Hold, Nomination, Purpose};
 use super::outcome::{Impasse, Outcome, Remedy};
 use super::queue::{Hope, Verdict};
+use super::volumes::take_volume_step;
 use super::{Scheduler, Waiting};
 use crate::Shared;
 
@@ -32,7 +30,7 @@ impl Scheduler {
         match outcome {
             Outcome::Place { node, volume_steps } => self.place(shared, pod, node, volume_steps),
             Outcome::SpareFirst(_) if self.is_backing_off(shared, pod.uid()) => self.sit_out(shared, pod),
-            // Backing off spares them, and gives this pod time to settle first.
+            // Backing off spares their victims, and lets this pod go first.
             Outcome::SpareFirst(nominees) => nominees.iter().for_each(|uid| self.back_off(shared, uid)),
             Outcome::Blocked(message) => {
                 self.release(shared, pod.uid());
@@ -70,13 +68,10 @@ impl Scheduler {
 
         let keeps_failing =
             self.waiting.get(uid).is_some_and(|waiting| waiting.failures >= MOST_FAILURES_WITH_ROOM);
-        match self.holds.get(uid).map(|hold| hold.nomination().is_some()) {
-            Some(true) => {}
-            _ if is_backing_off && keeps_failing => self.release(shared, uid),
-            Some(false) => {}
-            None => {
-                self.hold(shared, Hold { pod: pod.clone(), node: node.clone(), purpose: Purpose::Binding })
-            }
+        if is_backing_off && keeps_failing && self.holds.nominated_node(uid).is_none() {
+            self.release(shared, uid);
+        } else if self.holds.get(uid).is_none() {
+            self.hold(shared, Hold { pod: pod.clone(), node: node.clone(), purpose: Purpose::Binding });
         }
         let claims: Vec<Name> = volume_steps.iter().map(|step| step.claim().meta.name().clone()).collect();
         if !is_backing_off {
@@ -84,12 +79,8 @@ impl Scheduler {
         }
         let message = format!("it has room on {node}, and waits for a volume for {}", claims.join(", "));
         self.single_out(uid);
-        self.sleep(
-            shared,
-            pod,
-            condition(WAITING_FOR_VOLUMES, message).filter(|_| !claims.is_empty()),
-            Hope::Nothing,
-        );
+        let condition = condition(WAITING_FOR_VOLUMES, message).filter(|_| !claims.is_empty());
+        self.sleep(shared, pod, condition, Hope::Nothing);
     }
 
     fn apply_remedy(&mut self, shared: &mut Shared, pod: &Arc<Pod>, diagnosis: &Diagnosis, remedy: Remedy) {
@@ -98,7 +89,9 @@ impl Scheduler {
             Remedy::None(impasse) => return self.give_up(shared, pod, diagnosis, &impasse),
             Remedy::Preempt { .. } if self.is_backing_off(shared, uid) => return self.sit_out(shared, pod),
             Remedy::KeepWaiting { node, has_victims } => {
-                self.holds.nomination_mut(uid).into_iter().for_each(|own| own.has_victims |= has_victims);
+                if let Some(nomination) = self.holds.nomination_mut(uid) {
+                    nomination.has_victims |= has_victims;
+                }
                 node
             }
             // Nominating it afresh would wake its neighbours, and they would wake it in turn.
@@ -259,40 +252,4 @@ impl Scheduler {
             Action::SetScheduling { scheduling, newly_unscheduled },
         );
     }
-}
-
-/// Sends the write, and shows its effect in the view so that no other pod is given the same volume.
-fn take_volume_step(shared: &mut Shared, step: VolumeStep, node: &Name) {
-    let (target, action, assumed) = match step {
-        VolumeStep::Await(_) => return,
-        VolumeStep::Provision(claim) => (
-            Reference::new(Kind::PersistentVolumeClaim, &claim.meta),
-            Action::SelectNode { node: node.clone() },
-            Claim { selected_node: Some(node.clone()), ..(*claim).clone() }.into(),
-        ),
-        VolumeStep::Reserve(volume, claim) => {
-            let (key, uid) = (claim.meta.key.clone(), claim.meta.uid.clone());
-            (
-                Reference::new(Kind::PersistentVolume, &volume.meta),
-                Action::ReserveVolume { claim: key.clone(), uid: uid.clone() },
-                Volume { claim: Some((key, uid)), ..(*volume).clone() }.into(),
-            )
-        }
-    };
-    shared.view.engine.put(assumed);
-    shared.writes.send(shared.now, target, action);
-}
-
-/// Takes the effect of a failed volume write out of the view. Returns the claim that it was for.
-pub(super) fn undo_volume_step(shared: &mut Shared, target: &Reference) -> Option<Key> {
-    let engine = &mut shared.view.engine;
-    if target.kind == Kind::PersistentVolumeClaim {
-        let claim = Claim { selected_node: None, ..Claim::clone(engine.store().get::<Claim>(&target.key)?) };
-        engine.put(claim.into());
-        return Some(target.key.clone());
-    }
-    let mut volume = Volume::clone(engine.store().get::<Volume>(&target.key)?);
-    let (claim, _) = volume.claim.take()?;
-    engine.put(volume.into());
-    Some(claim)
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use holdfast_model::{Map, Pod, Policy, Setback, Settings, Time, Uid};
-use holdfast_placement::{Engine, Fit, NodeId, Resident, Trial};
+use holdfast_placement::{Engine, Fit, NodeId, Resident, Standing, Trial};
 
 use super::Waiting;
 use super::departures::{Departures, Outlook, due};
@@ -32,6 +32,16 @@ enum Vacancy {
     /// There is one, once a nominee has been bound.
     AfterNominee,
     Found(NodeId),
+}
+
+/// A quick test that errs towards yes: whether any plan for `pod` could count on this resident's room.
+pub(super) fn could_make_way(resident: &Resident, pod: &Pod, holds: &Holds, gate: &Gate) -> bool {
+    let other = &resident.pod;
+    other.priority() < pod.priority()
+        || match resident.standing {
+            Standing::Held => holds.get(other.uid()).is_some_and(|hold| hold.may_give_way_to(pod)),
+            _ => other.is_terminating() || gate.is_condemned(other.uid()),
+        }
 }
 
 impl Attempt<'_> {
@@ -71,7 +81,8 @@ impl Attempt<'_> {
         }
         let setback = self.setback(outlook);
         let may_preempt = pod.spec.may_preempt != Some(false);
-        let is_worth_planning = may_preempt && diagnosis.resolvable_nodes() > 0;
+        let is_worth_planning =
+            may_preempt && diagnosis.resolvable_nodes() > 0 && self.could_find_room(trial, fit);
         if is_worth_planning
             && !self.is_stock()
             && let Some(id) =
@@ -117,6 +128,11 @@ impl Attempt<'_> {
         reason.into_iter().flat_map(|reason| self.gate.revocable(reason))
     }
 
+    fn could_find_room<'e>(&self, trial: &Trial<'e>, fit: &Fit<'e>) -> bool {
+        let could_go = |resident: &Resident| could_make_way(resident, &fit.pod, self.holds, self.gate);
+        trial.nodes_for(fit).iter().any(|id| trial.site(*id).has_room_without(&fit.footprint, could_go))
+    }
+
     fn own_hold(&self) -> Option<&Hold> {
         self.holds.get(self.pod().uid())
     }
@@ -139,7 +155,7 @@ impl Attempt<'_> {
     }
 
     pub(super) fn guard<'e>(&self, trial: &mut Trial<'e>, at_risk: impl Fn(&Pod) -> bool) -> Guard<'e> {
-        let awaited = || self.outlook().awaited_uids().cloned().collect();
+        let awaited = || self.outlook().awaited().map(|pod| pod.uid().clone()).collect();
         if self.is_stock() { Guard::default() } else { Guard::new(trial, self.holds, at_risk, awaited) }
     }
 
@@ -218,7 +234,7 @@ impl Attempt<'_> {
         }
         let guard = self.guard(trial, |nominee| leans_on(nominee, &fit.pod.meta.labels));
         let mut last_due: Map<Option<&str>, Time> = Map::default();
-        for pod in outlook.leaving.iter().chain(&outlook.slow_victims) {
+        for pod in outlook.awaited() {
             let last = last_due.entry(pod.node.as_deref()).or_default();
             *last = due(self.now, pod).max(*last);
         }
@@ -244,7 +260,11 @@ impl Attempt<'_> {
             has_victims && !trial.is_hopeless(fit, id)
         } else {
             let predecessors = self.holds.for_successors().map(|(hold, _)| hold.pod.uid());
-            trial.without(outlook.awaited_uids().chain(predecessors), |trial| {
+            let looks_beyond = trial.looks_beyond(fit, id);
+            let awaited = outlook
+                .awaited()
+                .filter(|pod| looks_beyond || pod.node.as_ref().is_none_or(|own| own == node));
+            trial.without(awaited.map(|pod| pod.uid()).chain(predecessors), |trial| {
                 (trial.fits(fit, id) || trial.without(&self.lesser_holds(), |trial| trial.fits(fit, id)))
                     && !self.clear_of_nominees(trial, fit, &Guard::default(), vec![id]).is_empty()
             })
@@ -258,7 +278,7 @@ impl Attempt<'_> {
         let nomination =
             hold.nomination().filter(|nomination| nomination.has_victims && !nomination.is_interrupted)?;
         let node = hold.node.clone();
-        let stuck = outlook.stuck.iter().find(|pod| pod.node.as_ref() == Some(&node) && pod.is_preempted());
+        let stuck = outlook.stuck_victim_on(&node);
         Some(match (nomination.intruder.clone(), stuck) {
             (Some(scheduler), _) => Setback::TakenBy { node, scheduler },
             (None, Some(pod)) => Setback::Stuck { node, pod: pod.meta.key.clone() },

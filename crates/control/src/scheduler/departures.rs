@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Map, Pod, Set, Settings, Time, Uid};
+use holdfast_model::{Map, Name, Pod, Set, Settings, Time, Uid};
 
 use crate::gate::Gate;
 
@@ -47,9 +47,14 @@ impl Outlook {
         self.leaving.iter().map(|pod| pod.uid())
     }
 
+    /// A victim that never stopped. More victims on its node would most likely not stop either.
+    pub(super) fn stuck_victim_on(&self, node: &Name) -> Option<&Arc<Pod>> {
+        self.stuck.iter().find(|pod| pod.node.as_ref() == Some(node) && pod.is_preempted())
+    }
+
     /// All that a nominee waits for.
-    pub(super) fn awaited_uids(&self) -> impl Iterator<Item = &Uid> {
-        self.leaving.iter().chain(&self.slow_victims).map(|pod| pod.uid())
+    pub(super) fn awaited(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.leaving.iter().chain(&self.slow_victims)
     }
 }
 

@@ -41,6 +41,11 @@ impl Hold {
         if let Purpose::Nomination(nomination) = &self.purpose { Some(nomination) } else { None }
     }
 
+    /// Whether a plan for `pod` might count on this room.
+    pub(super) fn may_give_way_to(&self, pod: &Pod) -> bool {
+        matches!(self.purpose, Purpose::Successor { .. }) || self.yields_to(pod, Policy::Holdfast)
+    }
+
     /// Whether `pod` may take this room when it finds no other.
     fn yields_to(&self, pod: &Pod, policy: Policy) -> bool {
         let is_unpaid = || self.nomination().is_some_and(|nomination| !nomination.has_victims);

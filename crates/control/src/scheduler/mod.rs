@@ -1,6 +1,6 @@
 //! The scheduler loop.
 //!
-//! `observe` turns changes into wake-ups, `attempt` decides about one pod, and `act` carries the
+//! `observe` and `wakeups` follow the cluster, `attempt` decides about one pod, and `act` carries the
 //! decision out. A decision takes effect in the view at once, even if its write has to wait.
 
 mod act;
@@ -14,6 +14,8 @@ mod outcome;
 mod preemption;
 mod queue;
 mod sampler;
+mod volumes;
+mod wakeups;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

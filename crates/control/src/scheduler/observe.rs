@@ -1,4 +1,4 @@
-//! Follows the cluster, and wakes just the pods that a change might help.
+//! Keeps the queue and the holds in step with the cluster, and with the fate of our writes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,12 +6,11 @@ use std::time::Duration;
 use holdfast_model::{
     Action, Change, Event, EventKind, Kind, Name, Node, Object, Pod, Policy, Reason, Time, Uid, backoff,
 };
-use holdfast_placement::{Resident, Standing};
+use holdfast_placement::Resident;
 
-use super::act::undo_volume_step;
-use super::guard::leans_on;
 use super::holds::{Hold, Nomination, Purpose};
 use super::queue::Hope;
+use super::volumes::undo_volume_step;
 use super::{Scheduler, Waiting};
 use crate::Shared;
 use crate::writes::{Failure, Write};
@@ -88,7 +87,9 @@ impl Scheduler {
     pub(crate) fn on_abandoned(&mut self, shared: &mut Shared, reason: &Reason) {
         let Reason::Preemption(preemption) = reason;
         let uid = &preemption.preemptor.uid;
-        self.holds.nomination_mut(uid).into_iter().for_each(|nomination| nomination.is_interrupted = true);
+        if let Some(nomination) = self.holds.nomination_mut(uid) {
+            nomination.is_interrupted = true;
+        }
         self.back_off(shared, uid);
         self.queue.wake_all();
         self.sweep_at = self.sweep_at.into_iter().chain(shared.gate.next_release(shared.now)).min();
@@ -247,55 +248,4 @@ impl Scheduler {
             self.backoffs.insert((waiting.backoff_until, uid.clone()));
         }
     }
-
-    /// A pod has taken up room on a node, which can give others company or void a nomination.
-    pub(super) fn on_arrival(&mut self, shared: &mut Shared, other: &Pod, node: &Name) {
-        if let Some(predecessor) = self.holds.inherited_by(other, node) {
-            self.release(shared, &predecessor);
-        }
-        let holds = &self.holds;
-        let is_daemon = other.meta.is_owned_by(Kind::DaemonSet);
-        self.queue.wake(|pod, verdict| match holds.get(pod.uid()) {
-            Some(hold) => bears_on_hold(hold, other, Some(node)),
-            None => leans_on(pod, &other.meta.labels) || (is_daemon && verdict.hope == Hope::Others),
-        });
-    }
-
-    /// A pod has left a node, or is about to, or has changed there.
-    pub(super) fn wake_for_room(&mut self, shared: &Shared, other: &Pod, node: Option<&Name>) {
-        let (engine, holds) = (&shared.view.engine, &self.holds);
-        let site = node.and_then(|name| engine.node_id(name)).map(|id| engine.site(id));
-        self.queue.wake(|pod, verdict| {
-            let could_go = |resident: &Resident| {
-                resident.pod.priority() < pod.priority()
-                    || resident.standing == Standing::Held
-                    || resident.pod.is_terminating()
-                    || shared.gate.is_condemned(resident.pod.uid())
-            };
-            let may_fit = || {
-                pod.spec.pinned_node().is_none_or(|own| Some(own) == node)
-                    && site.is_some_and(|site| site.has_room_without(&verdict.footprint, could_go))
-            };
-            verdict.hope == Hope::Others
-                || holds.get(pod.uid()).is_some_and(|hold| bears_on_hold(hold, other, node))
-                || are_entangled(pod, other)
-                || (verdict.hope != Hope::Nothing && may_fit())
-        });
-    }
-}
-
-/// A held pod may also be waiting so as not to undo the rules of `other`.
-fn bears_on_hold(hold: &Hold, other: &Pod, node: Option<&Name>) -> bool {
-    Some(&hold.node) == node || are_entangled(&hold.pod, other) || leans_on(other, &hold.pod.meta.labels)
-}
-
-/// Whether `other` can bear on `pod` from another node.
-fn are_entangled(pod: &Pod, other: &Pod) -> bool {
-    let shuns = |a: &Pod, b: &Pod| {
-        a.spec.anti_affinity.required.iter().any(|term| term.selector.matches(&b.meta.labels))
-    };
-    leans_on(pod, &other.meta.labels)
-        || shuns(pod, other)
-        || shuns(other, pod)
-        || pod.claims().any(|own| other.claims().any(|theirs| own == theirs))
 }

@@ -49,6 +49,8 @@ pub(super) enum Impasse {
     NoVictims,
     /// The search reached its work bound before it found any.
     CutShort,
+    /// The only victims are on the node where this earlier one is stuck.
+    StuckVictim(Key),
     PolicyNever,
     Nominee,
     DaemonSet {
@@ -76,6 +78,10 @@ impl fmt::Display for Impasse {
         match self {
             Self::NoVictims => f.write_str("no set of lower-priority pods on any node would make room"),
             Self::CutShort => f.write_str("no victims were found within preemption-search-steps"),
+            Self::StuckVictim(pod) => write!(
+                f,
+                "no more pods are taken on the node where {pod}, an earlier victim, is stuck terminating"
+            ),
             Self::PolicyNever => f.write_str("not eligible due to preemptionPolicy=Never"),
             Self::Nominee => {
                 f.write_str("put off until a nominated pod is bound, as topology rules tie the two together")

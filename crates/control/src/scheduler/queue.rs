@@ -190,7 +190,9 @@ impl Queue {
         edit(&mut lot.members);
         match lot.head() {
             Some(_) if self.asleep.contains(&id) => {}
-            Some((turn, _)) => drop(self.awake.insert(turn, id)),
+            Some((turn, _)) => {
+                self.awake.insert(turn, id);
+            }
             None => {
                 self.ids.swap_remove(&lot.likeness);
                 self.asleep.swap_remove(&id);

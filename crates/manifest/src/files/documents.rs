@@ -105,7 +105,9 @@ impl<'de> Visitor<'de> for DocumentVisitor {
 
     /// Says nothing of the text itself, which can be a whole file of something else.
     fn visit_str<E: serde::de::Error>(self, _: &str) -> Result<Document, E> {
-        Err(E::custom("expected a Kubernetes object, found plain text"))
+        Err(E::custom(
+            "expected a Kubernetes object, found plain text; a key needs a colon and an ordinary space",
+        ))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Document, A::Error> {

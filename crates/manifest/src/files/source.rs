@@ -66,7 +66,11 @@ fn decode(bytes: impl Read) -> io::Result<String> {
     let mut text = String::new();
     let decoder = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(bytes);
     let length = decoder.take(MOST_BYTES + 1).read_to_string(&mut text)?;
-    if length as u64 > MOST_BYTES { Err(too_large()) } else { Ok(text) }
+    if length as u64 > MOST_BYTES {
+        return Err(too_large());
+    }
+    // Files that were joined with `cat` each keep their mark.
+    Ok(if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n") } else { text })
 }
 
 /// The path itself or, for a directory, the YAML and JSON files at any depth in it that are not hidden.

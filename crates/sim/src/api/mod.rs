@@ -158,7 +158,7 @@ impl Api {
             (Action::Mark(mark), Object::Pod(pod)) => self.edit_pod(&pod, |pod| pod.status.disruption = mark),
             (Action::Delete(reason), Object::Pod(pod)) => self.delete_pod(&pod, Death::decided(&reason)),
             (Action::SelectNode { node }, Object::Claim(claim)) => {
-                drop(self.put(Claim { selected_node: Some(node), ..Claim::clone(&claim) }))
+                self.put(Claim { selected_node: Some(node), ..Claim::clone(&claim) });
             }
             (Action::ReserveVolume { claim, uid }, Object::Volume(volume)) => {
                 self.put(Volume { claim: Some((claim, uid)), ..Volume::clone(&volume) });

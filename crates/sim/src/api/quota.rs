@@ -33,7 +33,9 @@ impl Quotas {
                 self.0.insert(quota.meta.key.clone(), vec![0; quota.hard.len()]);
                 store.in_namespace::<Pod>(quota.meta.namespace()).for_each(|pod| self.charge(quota, pod, 1));
             }
-            (Some(quota), None) => drop(self.0.swap_remove(&quota.meta.key)),
+            (Some(quota), None) => {
+                self.0.swap_remove(&quota.meta.key);
+            }
             (None, None) => {}
         }
         let (before, after) = change.of::<Pod>();

@@ -114,10 +114,9 @@ impl Cluster {
             }
         });
         for node in roster.outdated.iter().take(room) {
-            roster
-                .pod_on(node, &revision, true)
-                .into_iter()
-                .for_each(|old| self.replace_daemon(set, old, node, surges, &tolerations));
+            if let Some(old) = roster.pod_on(node, &revision, true) {
+                self.replace_daemon(set, old, node, surges, &tolerations);
+            }
         }
         self.daemons.insert(set.meta.uid.clone(), roster);
         availability.next.into_iter().chain(self.backing_off_until(set)).min()

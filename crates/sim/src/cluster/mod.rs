@@ -26,7 +26,7 @@ use holdfast_model::{
 };
 use rand::RngExt;
 
-pub(crate) use self::pods::revision_of;
+pub(crate) use self::pods::{GENERATED_SUFFIX_LENGTH, revision_of};
 pub(crate) use self::stateful_set::ordinal;
 pub(crate) use self::storage::zone_of;
 use crate::agenda::Tasks;
@@ -162,7 +162,9 @@ impl Cluster {
             Task::Kubelet(key) => self.sync_pod(key),
             Task::Drain(node) => self.continue_drain(node),
         };
-        again_at.into_iter().for_each(|at| self.tasks.add(at, task.clone()));
+        if let Some(at) = again_at {
+            self.tasks.add(at, task);
+        }
         true
     }
 

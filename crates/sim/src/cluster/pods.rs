@@ -16,6 +16,7 @@ use crate::api::Death;
 
 /// The characters of generated names. Without vowels they spell no words.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+pub(crate) const GENERATED_SUFFIX_LENGTH: usize = 5;
 const LONGEST_NAME_PREFIX: usize = 58;
 
 pub(super) const ROLLED_OUT: &str = "rolled out a new template";
@@ -112,7 +113,8 @@ impl Cluster {
         let prefix = format!("{}-", owner.name);
         let prefix = clipped(&prefix, LONGEST_NAME_PREFIX);
         loop {
-            let key = owner.sibling(&format!("{prefix}{}", spell(self.names.random(), 5)));
+            let key =
+                owner.sibling(&format!("{prefix}{}", spell(self.names.random(), GENERATED_SUFFIX_LENGTH)));
             if self.api.store().get::<Pod>(&key).is_none() {
                 return key;
             }

@@ -92,9 +92,11 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
             Object::Pod(pod) if pod.meta.uid.is_empty() => manifest_pods.push(Arc::unwrap_or_clone(pod)),
             Object::Pod(pod) => start.restore_pod(Arc::unwrap_or_clone(pod), &mut guesses),
             Object::Node(node) => {
-                drop(start.api.put(completed_node(Arc::unwrap_or_clone(node), &mut guesses)))
+                start.api.put(completed_node(Arc::unwrap_or_clone(node), &mut guesses));
             }
-            other => drop(start.api.put(other)),
+            other => {
+                start.api.put(other);
+            }
         }
     }
     stand_ins::priority_classes(&mut start, &mut guesses);

@@ -93,8 +93,12 @@ impl Checker {
                 ));
             }
             match pod.node.is_none() && change.after.is_some() {
-                true => drop(self.pending.insert(pod.uid().clone(), pod.clone())),
-                false => drop(self.pending.swap_remove(pod.uid())),
+                true => {
+                    self.pending.insert(pod.uid().clone(), pod.clone());
+                }
+                false => {
+                    self.pending.swap_remove(pod.uid());
+                }
             }
         }
         // What a loop has not yet seen created cannot have misled it.

@@ -103,6 +103,16 @@ fn nothing_moves_while_the_api_server_is_down() {
 }
 
 #[test]
+fn a_generated_name_from_an_earlier_run_can_be_deleted() {
+    let name = web_on_n1().run().pods.pop().unwrap().key.name;
+    assert_eq!(web_on_n1().at("1m", "delete", format!("pod/{name}")).run().died_of("deleted"), "web");
+    let error = web_on_n1().at("1m", "delete", "pod/web-zzzzz").simulation().unwrap().run(0).unwrap_err();
+    assert!(
+        error.to_string().ends_with("pod/web-zzzzz does not exist at 1m, when this step acts on it (seed 0)")
+    );
+}
+
+#[test]
 fn a_step_must_name_something() {
     let error = |play: Play| play.simulation().err().unwrap().to_string();
     assert!(error(web_on_n1().scale("1s", "deployment/wbe", 1)).contains("there is no deployment/wbe; expected an object from the input or from an earlier step; did you mean \"web\"?"));

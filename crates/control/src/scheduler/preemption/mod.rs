@@ -53,14 +53,24 @@ pub(super) fn cheapest<'e>(
     if !trial.has_residents_below(fit.pod.priority()) {
         return Err(Impasse::NoVictims);
     }
+    let stuck_victim = |node: &NodeId| outlook.stuck_victim_on(&trial.site(*node).name);
+    let (shunned, nodes): (Vec<NodeId>, Vec<NodeId>) =
+        trial.nodes_for(fit).iter().partition(|node| stuck_victim(node).is_some());
     let mut hunt =
         Hunt { attempt, fit, outlook, allowances, replacements: Replacements::default(), best: None };
-    let search = hunt.search_exactly(trial);
+    let has_victims =
+        |node: &&NodeId| hunt.puzzle(trial, **node).is_some_and(|puzzle| puzzle.lower_bound().is_some());
+    let in_the_way = shunned.iter().find(has_victims).and_then(stuck_victim);
+
+    let search = hunt.search_exactly(trial, &nodes);
     if search == Search::CutShort {
-        hunt.try_stock_choices(trial);
+        hunt.try_stock_choices(trial, &nodes);
     }
-    let Best { node, victims, .. } =
-        hunt.best.ok_or(if search == Search::CutShort { Impasse::CutShort } else { Impasse::NoVictims })?;
+    let Best { node, victims, .. } = hunt.best.ok_or_else(|| match in_the_way {
+        _ if search == Search::CutShort => Impasse::CutShort,
+        Some(pod) => Impasse::StuckVictim(pod.meta.key.clone()),
+        None => Impasse::NoVictims,
+    })?;
     Ok(Plan::new(trial, fit, node, victims, search))
 }
 
@@ -81,9 +91,9 @@ struct Best {
 
 impl<'e> Hunt<'_, '_, 'e> {
     /// Takes the nodes in the order of their lower bounds, and stops at the first that cannot win.
-    fn search_exactly(&mut self, trial: &mut Trial<'e>) -> Search {
+    fn search_exactly(&mut self, trial: &mut Trial<'e>, nodes: &[NodeId]) -> Search {
         let mut puzzles: Vec<(Cost, NodeId, Puzzle)> = Vec::new();
-        for node in trial.nodes_for(self.fit) {
+        for &node in nodes {
             puzzles.extend(
                 self.puzzle(trial, node).and_then(|puzzle| Some((puzzle.lower_bound()?, node, puzzle))),
             );
@@ -163,8 +173,8 @@ impl<'e> Hunt<'_, '_, 'e> {
 
     /// Makes sure that a search that was cut short does no worse than kube-scheduler, which puts
     /// pods back one by one and does not know that the leaving ones are free.
-    fn try_stock_choices(&mut self, trial: &mut Trial<'e>) {
-        for node in trial.nodes_for(self.fit) {
+    fn try_stock_choices(&mut self, trial: &mut Trial<'e>, nodes: &[NodeId]) {
+        for &node in nodes {
             let name = trial.site(node).name.clone();
             let leaving: Vec<_> =
                 self.outlook.leaving.iter().filter(|pod| pod.node.as_ref() == Some(&name)).collect();
