@@ -171,18 +171,17 @@ fn nobody_dies_for_room_that_a_stuck_pod_will_not_give_up() {
 #[test]
 fn a_node_that_stops_no_pods_loses_no_more_of_them() {
     let residents = ["a", "b", "c"].map(|name| pod(name, "1").on("n1"));
-    let play = Play::of(residents.into_iter().chain([node("n1", "3")])).at("0s", "fail", "runtime/n1").at(
-        "10s",
-        "apply",
-        pod("p", "1").priority(100),
-    );
+    let mut play = Play::of(residents.into_iter().chain([node("n1", "3")]))
+        .at("0s", "fail", "runtime/n1")
+        .at("10s", "apply", pod("p", "1").priority(100));
     play.always(|report| {
         assert!(report.victims() == "a" && report.why("p").contains("default/a, an earlier victim, is stuck"))
     });
     play.clone().at("5m", "restart", "all").always(|report| assert_eq!(report.victims(), "a"));
     play.clone().at("1h", "recover", "runtime/n1").always(|report| assert_eq!(report.running(), "b c p"));
-    play.at("20s", "apply", vec![node("n2", "1"), pod("dear", "1").priority(5).on("n2")])
-        .always(|report| assert_eq!(report.victims(), "a dear"));
+
+    play.objects.extend([node("n2", "1"), pod("dear", "1").priority(5).on("n2")]);
+    play.always(|report| assert_eq!((report.victims(), report.on("n2")), ("a dear".into(), "p".into())));
 }
 
 #[test]
