@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Map, Name, Pod, Policy, Reason, Time, Uid};
+use holdfast_model::{Key, Map, Name, Pod, Policy, Reason, Time, Uid};
 
 #[derive(Debug)]
 pub(super) struct Hold {
@@ -103,6 +103,13 @@ impl Holds {
                 nomination.intruder = Some(pod.spec.scheduler.clone());
             }
         }
+    }
+
+    pub(super) fn using(&self, claim: &Key) -> Vec<Uid> {
+        self.iter()
+            .filter(|hold| hold.pod.claims().any(|own| own == *claim))
+            .map(|hold| hold.pod.uid().clone())
+            .collect()
     }
 
     pub(super) fn yielding_to(&self, pod: &Pod, policy: Policy) -> Vec<Uid> {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Change, Event, EventKind, Kind, Name, Node, Object, Pod, Policy, Reason, Time, Uid, backoff,
+    Action, Change, Claim, Event, EventKind, Key, Kind, Name, Node, Object, Pod, Policy, Reason, Time, Uid,
+    backoff,
 };
 use holdfast_placement::Resident;
 
@@ -49,6 +50,13 @@ impl Scheduler {
                 self.queue.wake(|_, verdict| verdict.hope == Hope::Gate)
             }
             Some(Object::Claim(claim)) => {
+                if let (Some(before), Some(after)) = change.of::<Claim>()
+                    && before.selected_node.is_some()
+                    && after.selected_node.is_none()
+                    && !after.bound
+                {
+                    self.on_provisioning_failed(shared, &claim.meta.key);
+                }
                 self.queue.wake(|pod, _| pod.claims().any(|key| key == claim.meta.key))
             }
             Some(
@@ -68,14 +76,21 @@ impl Scheduler {
         let Write { target, action, .. } = &failure.write;
         match action {
             Action::SelectNode { .. } | Action::ReserveVolume { .. } => {
-                let claim = undo_volume_step(shared, target);
-                let users = self.holds.iter().filter(|hold| hold.pod.claims().any(|key| Some(key) == claim));
-                for uid in users.map(|hold| hold.pod.uid().clone()).collect::<Vec<_>>() {
+                for uid in
+                    undo_volume_step(shared, target).map(|claim| self.holds.using(&claim)).unwrap_or_default()
+                {
                     self.back_off(shared, &uid);
                 }
                 self.queue.wake(|pod, _| !pod.spec.volumes.is_empty());
             }
             Action::Bind { node } => {
+                let (regarding, note) = (target.clone(), failure.finding().message);
+                shared.output.events.push(Event {
+                    kind: EventKind::FailedScheduling,
+                    regarding,
+                    related: None,
+                    note,
+                });
                 self.fall_back_to_hold(shared, &target.uid, node);
                 self.back_off(shared, &target.uid);
             }
@@ -102,6 +117,16 @@ impl Scheduler {
         }
         self.departures.on_sight_change(shared.now, shared.view.has_sight(), &shared.settings);
         self.queue.wake_all();
+    }
+
+    /// The provisioner has handed the claim back, so that another node can be chosen.
+    fn on_provisioning_failed(&mut self, shared: &mut Shared, claim: &Key) {
+        for uid in self.holds.using(claim) {
+            if self.waiting.contains_key(&uid) && self.holds.nominated_node(&uid).is_none() {
+                self.release(shared, &uid);
+            }
+            self.back_off(shared, &uid);
+        }
     }
 
     fn serves(&self, pod: &Pod) -> bool {

@@ -27,6 +27,7 @@ fn told(requests: &[Request]) -> Vec<String> {
             Action::Mark(mark) => format!("{} {name}", if mark.is_some() { "mark" } else { "unmark" }),
             Action::Delete(_) => format!("delete {name}"),
             Action::Verify => format!("verify {name}"),
+            Action::SelectNode { node } => format!("select {name} {node}"),
             other => format!("{other:?}"),
         }
     };
@@ -66,6 +67,24 @@ fn a_pod_first_seen_bound_when_it_has_finished_gives_its_room_back() {
     bench.grant(&requests[1]);
     bench.change("quick", |pod| (pod.node, pod.status.phase) = (Some("n1".into()), Phase::Succeeded));
     assert_eq!(told(&bench.poll()), ["bind waiting n1"]);
+}
+
+#[test]
+fn a_claim_that_the_provisioner_hands_back_is_tried_elsewhere_after_a_pause() {
+    let data = claim("data", "fast", "1Gi");
+    let bench = &mut bench(vec![
+        node("n1", "1"),
+        late_storage_class("fast", "disk.test"),
+        data.clone(),
+        pod("db", "1").claiming("data"),
+    ]);
+    let requests = bench.poll();
+    assert_eq!(told(&requests)[0], "select data n1");
+    bench.grant(&requests[1]);
+    bench.tell(Input::Changed(converted(&node("n2", "8").stored())));
+    bench.tell(Input::Changed(converted(&data.stored().with("metadata.resourceVersion", "3"))));
+    assert_eq!(told(&bench.poll()), NOTHING);
+    assert_eq!(told(&bench.after(1))[0], "select data n2");
 }
 
 #[test]
