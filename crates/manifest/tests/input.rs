@@ -162,6 +162,26 @@ fn errors_give_the_line_and_what_was_expected() {
 }
 
 #[test]
+fn objects_that_no_api_server_would_take_are_refused() {
+    let template = "template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a}]}}";
+    for (kind, spec, expected) in [
+        ("Pod", "containers: []".to_owned(), "at least one container"),
+        ("ReplicaSet", template.replace("a: b", ""), "expected a selector"),
+        ("ReplicaSet", format!("selector: {{matchLabels: {{a: c}}}}, {template}"), "matches the labels"),
+        (
+            "Deployment",
+            format!("strategy: {{rollingUpdate: {{maxSurge: 0, maxUnavailable: 0%}}}}, {template}"),
+            "more than 0",
+        ),
+        ("PodDisruptionBudget", "minAvailable: 150%".to_owned(), "at most 100%"),
+        ("PodDisruptionBudget", "selector: {app: web}".to_owned(), "unknown field"),
+    ] {
+        let message = error(&format!("{{kind: {kind}, metadata: {{name: a}}, spec: {{{spec}}}}}"));
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
 fn input_with_nothing_to_simulate_is_refused() {
     for text in ["", "# nothing\n---\n", "{\"kind\": \"List\", \"items\": []}"] {
         assert!(error(text).ends_with("found none"), "{text}");

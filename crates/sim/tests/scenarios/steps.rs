@@ -130,3 +130,21 @@ fn a_step_must_name_something() {
     play.steps.push(json!({"at": "1s", "delete": "pod/twin", "namespace": "b"}));
     assert_eq!(play.run().pods[0].key.to_string(), "a/twin");
 }
+
+#[test]
+fn a_static_pod_is_neither_drained_nor_deleted() {
+    let play = Play::of([node("n1", "1"), pod("etcd", "1").on("n1").owned_by("Node", "n1")]);
+    let report = play.at("5s", "delete", "pod/etcd").at("10s", "drain", "node/n1").run();
+    assert!(
+        report.disruptions.is_empty()
+            && report.findings.is_empty()
+            && report.assumes("deleting it stops nothing")
+    );
+}
+
+#[test]
+fn a_budget_over_pods_with_no_scale_says_why_it_blocks() {
+    let cluster = [node("n1", "1"), workload("Job", &pod("task", "1")), budget("task", "maxUnavailable", 1)];
+    let report = Play::of(cluster).at("10s", "drain", "node/n1").until("1m").run();
+    assert!(report.finds("drain-blocked", "its pods need an owner that has replicas"));
+}

@@ -108,3 +108,34 @@ fn an_ephemeral_volume_gets_a_claim_of_its_own() {
     ]);
     play.always(|report| assert_eq!(report.running(), "web web"));
 }
+
+#[test]
+fn a_local_provisioners_volume_stays_on_its_node() {
+    let class = late_storage_class("local", "rancher.io/local-path");
+    let play = Play::of([
+        zoned("n1", "2", "a"),
+        class,
+        database().with("spec.volumeClaimTemplates.0.spec.storageClassName", "local"),
+    ]);
+    assert_eq!(
+        play.at("5s", "apply", zoned("n2", "2", "a")).at("10s", "drain", "node/n1").run().pending(),
+        "db"
+    );
+}
+
+#[test]
+fn a_bound_volume_outlasts_its_deletion() {
+    let cluster = [zoned("n1", "2", "a"), volume("disk", "", "1Gi"), claim("data", "", "1Gi")];
+    let play =
+        Play::of(cluster).at("5s", "delete", "pv/disk").at("10s", "apply", pod("db", "1").claiming("data"));
+    assert_eq!(play.run().running(), "db");
+}
+
+#[test]
+fn the_pod_of_an_unknown_owner_is_replaced_with_its_own_claim() {
+    let member = |name, node| pod(name, "1").claiming(name).on(node).owned_by("Kafka", "k").stored();
+    let play =
+        Play::of([zoned("a1", "4", "a"), zoned("b1", "4", "b"), member("k-0", "a1"), member("k-1", "b1")]);
+    let report = play.at("5s", "drain", "node/b1").run();
+    assert!(report.on("a1") == "k" && report.why("k").contains("PersistentVolume's node affinity"));
+}

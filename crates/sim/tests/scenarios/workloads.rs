@@ -184,3 +184,35 @@ fn pods_that_we_cannot_or_may_not_schedule_say_why() {
     );
     assert_eq!(play.at("1m", "apply", pod("gated", "1m")).run().running(), "gated");
 }
+
+#[test]
+fn owners_adopt_what_matches_and_release_what_does_not() {
+    let set = workload("ReplicaSet", &pod("web", "1"))
+        .label("app", "web")
+        .with("metadata.name", "legacy")
+        .with("spec.replicas", 2);
+    let report = Play::of([node("n1", "8"), set.clone(), deployment(2, &pod("web", "1"))]).run();
+    assert!(
+        report.running() == "web web" && report.pods.iter().all(|pod| pod.key.name.starts_with("legacy-"))
+    );
+
+    let stray = |app| pod("stray", "1").label("app", app).on("n1");
+    let play = Play::of([node("n1", "8"), set, stray("web")]);
+    assert_eq!(play.run().running(), "legacy legacy");
+    assert_eq!(play.at("1m", "apply", stray("debug")).run().running(), "legacy legacy stray");
+}
+
+#[test]
+fn a_daemon_leaves_a_node_that_loses_its_label() {
+    let agent = workload("DaemonSet", &pod("agent", "1m").with("spec.nodeSelector.role", "edge"));
+    let report =
+        Play::of([node("n1", "1").label("role", "edge"), agent]).at("10s", "apply", node("n1", "1")).run();
+    assert_eq!((report.died_of("owner"), report.pods.len()), ("agent".into(), 0));
+}
+
+#[test]
+fn only_a_job_or_a_bare_pod_runs_to_an_end() {
+    let brief = |name| pod(name, "1m").with("metadata.annotations", json!({"holdfast.dev/runs-for": "5s"}));
+    let report = Play::of([node("n1", "1"), brief("bare"), deployment(1, &brief("web"))]).run();
+    assert_eq!((report.in_phase(Phase::Succeeded), report.running()), ("bare".into(), "web".into()));
+}
