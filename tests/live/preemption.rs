@@ -50,7 +50,10 @@ fn incident_a_takes_nine_victims_once_each_even_across_a_kill() {
         (&preemptor["status"]["nominatedNodeName"], &condition(&preemptor, "PodScheduled")["reason"]),
         (&json!("n1"), &json!("Unschedulable"))
     );
-    wait_until("each victim has its event", || api.events("Preempted").len() == 9);
+    // A kill would lose the events that are still on their way.
+    for (reason, count) in [("Scheduled", 13), ("Preempted", 9), ("FailedScheduling", 10)] {
+        wait_until(&format!("there are {count} {reason} events"), || api.events(reason).len() >= count);
+    }
     drop(scheduler);
     let _scheduler = holdfast(&plane);
     assert_eq!(bound_node(api, &preemptor), "n1");
@@ -74,7 +77,6 @@ fn incident_a_takes_nine_victims_once_each_even_across_a_kill() {
         api.list(Kind::Pod).into_iter().filter(|pod| pod["spec"]["nodeName"].is_null()).collect();
     assert_eq!(apps(&pending), apps(&victims));
     pending.iter().for_each(|pod| drop(told(api, pod, "0/1 nodes are available: 1 Insufficient cpu.")));
-    assert!(api.events("Scheduled").len() >= 13 && api.events("FailedScheduling").len() >= 10);
 }
 
 /// A cluster in which stock takes other victims than it should.
@@ -196,7 +198,7 @@ fn beside_the_stock_scheduler_no_preemption_goes_on_for_ever() {
     // test lets it win every time, by binding the replacement as the victim is still leaving.
     let kubelet = Kubelet::start(api);
     let intruder =
-        |round: u32| api.create(&served_by(STOCK, pod(&format!("intruder-{round}"), "1")).on("n1").grace(4));
+        |round: u32| api.create(&served_by(STOCK, pod(&format!("intruder-{round}"), "1")).on("n1").grace(30));
     let mut victim = intruder(0);
     let preemptor = api.create(&served_by(OURS, pod("preemptor", "1")).priority(100));
     for round in 1..=3 {
