@@ -17,7 +17,7 @@ const UNSCHEDULABLE: &str = "Unschedulable";
 const WAITING_FOR_VOLUMES: &str = "WaitingForVolumes";
 
 /// A pod whose writes have failed this often keeps no room while it backs off, unless pods died for it.
-const MOST_FAILURES_WITH_ROOM: u32 = 3;
+pub(super) const MOST_FAILURES_WITH_ROOM: u32 = 3;
 
 const MOST_NOMINATIONS_AT_ONCE: u32 = 3;
 
@@ -106,6 +106,9 @@ impl Scheduler {
                     Nomination { reason: Some(reason.clone()), has_victims: true, ..Nomination::default() };
                 let node = self.nominate(shared, pod, node, nomination);
                 shared.gate.condemn(&victims, &reason);
+                if let Some(waiting) = self.waiting.get_mut(uid) {
+                    waiting.victims.extend(victims.iter().map(|victim| victim.uid().clone()));
+                }
                 for victim in &victims {
                     self.wake_for_room(shared, victim, Some(&node));
                 }

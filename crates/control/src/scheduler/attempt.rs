@@ -79,7 +79,7 @@ impl Attempt<'_> {
         if self.revocable_victims(pod.uid()).next().is_some() {
             return Outcome::SpareFirst(vec![pod.uid().clone()]);
         }
-        let setback = self.setback(outlook);
+        let setback = self.setback(trial, fit, outlook);
         let may_preempt = pod.spec.may_preempt != Some(false);
         let is_worth_planning =
             may_preempt && diagnosis.resolvable_nodes() > 0 && self.could_find_room(trial, fit);
@@ -145,9 +145,10 @@ impl Attempt<'_> {
     /// room at the same time, so where the nominee is counted they are not.
     pub(super) fn going(&self, outlook: &Outlook) -> Vec<Uid> {
         let is_awaited = |victim: &&Arc<Pod>| {
-            self.holds.iter().any(|hold| {
-                victim.node.as_ref() == Some(&hold.node) && hold.pod.priority() >= self.pod().priority()
-            })
+            self.waiting.victims.contains(victim.uid())
+                || self.holds.iter().any(|hold| {
+                    victim.node.as_ref() == Some(&hold.node) && hold.pod.priority() >= self.pod().priority()
+                })
         };
         let slow_victims = outlook.slow_victims.iter().filter(is_awaited).map(|victim| victim.uid());
         let predecessors = self.holds.for_successors().map(|(hold, _)| hold.pod.uid());
@@ -273,13 +274,14 @@ impl Attempt<'_> {
     }
 
     /// Why the room that pods died for is lost.
-    fn setback(&self, outlook: &Outlook) -> Option<Setback> {
+    fn setback<'e>(&self, trial: &Trial<'e>, fit: &Fit<'e>, outlook: &Outlook) -> Option<Setback> {
         let hold = self.own_hold()?;
         let nomination =
             hold.nomination().filter(|nomination| nomination.has_victims && !nomination.is_interrupted)?;
         let node = hold.node.clone();
         let stuck = outlook.stuck_victim_on(&node);
-        Some(match (nomination.intruder.clone(), stuck) {
+        let is_still_open = trial.node_id(&node).is_some_and(|id| !trial.is_hopeless(fit, id));
+        Some(match (nomination.intruder.clone().filter(|_| is_still_open), stuck) {
             (Some(scheduler), _) => Setback::TakenBy { node, scheduler },
             (None, Some(pod)) => Setback::Stuck { node, pod: pod.meta.key.clone() },
             (None, None) => Setback::NoLongerFits { node },

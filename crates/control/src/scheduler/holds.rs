@@ -30,10 +30,18 @@ pub(super) struct Nomination {
     /// `None` if nobody had to die, or if the decision was made before a restart.
     pub(super) reason: Option<Arc<Reason>>,
     pub(super) has_victims: bool,
+    /// It was read back from the pod, which does not tell whether there were victims.
+    pub(super) is_restored: bool,
     /// Some victims were spared because their termination failed, so the choice is to be made again.
     pub(super) is_interrupted: bool,
     /// The scheduler that has since bound a lesser pod to the node.
     pub(super) intruder: Option<Name>,
+}
+
+impl Purpose {
+    pub(super) fn restored_nomination() -> Self {
+        Self::Nomination(Nomination { is_restored: true, ..Nomination::default() })
+    }
 }
 
 impl Hold {
@@ -48,7 +56,8 @@ impl Hold {
 
     /// Whether `pod` may take this room when it finds no other.
     fn yields_to(&self, pod: &Pod, policy: Policy) -> bool {
-        let is_unpaid = || self.nomination().is_some_and(|nomination| !nomination.has_victims);
+        let is_unpaid =
+            || self.nomination().is_some_and(|nomination| !nomination.has_victims && !nomination.is_restored);
         let has_less_choice = || pod.spec.pinned_node().is_some() && self.pod.spec.pinned_node().is_none();
         self.pod.priority() < pod.priority()
             || (policy == Policy::Holdfast

@@ -6,7 +6,7 @@ use holdfast_model::{Kind, Pod, Preemption, Reason, Search, Setback, Uid};
 use holdfast_placement::{Fit, NodeId, Resident, Standing, Trial};
 
 use super::attempt::Attempt;
-use super::departures::Outlook;
+use super::departures::{Outlook, due};
 use super::outcome::{Impasse, Remedy};
 use super::preemption::{self, Plan};
 use super::sampler::Sampler;
@@ -88,13 +88,27 @@ impl Attempt<'_> {
         outlook: &Outlook,
         allowances: &mut Allowances<'_>,
     ) -> Result<Plan, Impasse> {
+        let waiting_on = |node| Plan { node, victims: Vec::new(), needs: Vec::new(), search: Search::Exact };
         if let Some(node) = self.soonest_free(trial, fit, outlook) {
-            return Ok(Plan { node, victims: Vec::new(), needs: Vec::new(), search: Search::Exact });
+            return Ok(waiting_on(node));
         }
         if trial.nodes_for(fit).iter().any(|node| trial.fits(fit, *node)) {
             return Err(Impasse::Nominee);
         }
         let plan = preemption::cheapest(self, trial, fit, outlook, allowances)?;
+        // Earlier victims with long grace periods may free room no later than these would.
+        let ready_at = plan.victims.iter().map(|victim| due(self.now, victim)).max();
+        let sooner: Vec<_> = outlook
+            .slow_victims
+            .iter()
+            .filter(|pod| Some(due(self.now, pod)) <= ready_at)
+            .map(|pod| pod.uid())
+            .collect();
+        if !sooner.is_empty()
+            && let Some(node) = trial.without(sooner, |trial| self.soonest_free(trial, fit, outlook))
+        {
+            return Ok(waiting_on(node));
+        }
         let guard = self.guard(trial, |nominee| {
             nominee.spec.hard_spread().next().is_some() || !nominee.spec.affinity.required.is_empty()
         });

@@ -56,6 +56,8 @@ struct Waiting {
     /// What its `PodScheduled` condition should say.
     condition: Option<Condition>,
     lost_rooms: Option<LostRooms>,
+    /// All that have been condemned for it, also under nominations that it has lost.
+    victims: Vec<Uid>,
     setback: Option<Setback>,
     /// When it was last nominated, and how often at that moment.
     nominations: (Time, u32),

@@ -9,7 +9,8 @@ use holdfast_model::{
 };
 use holdfast_placement::Resident;
 
-use super::holds::{Hold, Nomination, Purpose};
+use super::act::MOST_FAILURES_WITH_ROOM;
+use super::holds::{Hold, Purpose};
 use super::queue::Hope;
 use super::volumes::undo_volume_step;
 use super::{Scheduler, Waiting};
@@ -122,7 +123,13 @@ impl Scheduler {
     /// The provisioner has handed the claim back, so that another node can be chosen.
     fn on_provisioning_failed(&mut self, shared: &mut Shared, claim: &Key) {
         for uid in self.holds.using(claim) {
-            if self.waiting.contains_key(&uid) && self.holds.nominated_node(&uid).is_none() {
+            // Room that pods died for is worth a few more tries.
+            let is_paid = self.holds.nomination_mut(&uid).is_some_and(|nomination| nomination.has_victims);
+            if self
+                .waiting
+                .get(&uid)
+                .is_some_and(|waiting| !is_paid || waiting.failures >= MOST_FAILURES_WITH_ROOM)
+            {
                 self.release(shared, &uid);
             }
             self.back_off(shared, &uid);
@@ -167,6 +174,7 @@ impl Scheduler {
             turn,
             condition: None,
             lost_rooms: recorded.lost_rooms.clone(),
+            victims: Vec::new(),
             setback: None,
             nominations: (Time::default(), 0),
             failures: 0,
@@ -174,10 +182,7 @@ impl Scheduler {
         };
         self.waiting.insert(pod.uid().clone(), waiting);
         if let Some(node) = recorded.nominated_node.clone() {
-            self.hold(
-                shared,
-                Hold { pod: pod.clone(), node, purpose: Purpose::Nomination(Nomination::default()) },
-            );
+            self.hold(shared, Hold { pod: pod.clone(), node, purpose: Purpose::restored_nomination() });
         }
         if recorded.nominated_node.is_some() || recorded.lost_rooms.is_some() {
             self.queue.join_alone(pod, turn);
@@ -231,6 +236,9 @@ impl Scheduler {
             }
             (Some((old, node)), Some((new, _))) if self.queue.has_sleepers() => {
                 let shape = |pod: &Pod| (pod.meta.labels.clone(), pod.meta.deletion, pod.footprint());
+                if old.is_ready() != new.is_ready() {
+                    self.queue.wake(|_, verdict| verdict.hope == Hope::Gate);
+                }
                 if shape(&old) != shape(&new) {
                     self.wake_for_room(shared, &old, Some(&node));
                     self.wake_for_room(shared, &new, Some(&node));
@@ -257,7 +265,7 @@ impl Scheduler {
     fn fall_back_to_hold(&mut self, shared: &mut Shared, uid: &Uid, node: &Name) {
         let Some(pod) = self.waiting.get(uid).map(|waiting| waiting.pod.clone()) else { return };
         let purpose = match pod.scheduling.nominated_node.as_ref() == Some(node) {
-            true => Purpose::Nomination(Nomination::default()),
+            true => Purpose::restored_nomination(),
             false => Purpose::Binding,
         };
         self.hold(shared, Hold { pod, node: node.clone(), purpose });

@@ -214,3 +214,42 @@ fn static_pods_and_polite_preemptors_cause_no_death() {
     .run();
     assert_eq!((report.victims(), report.pending()), (String::new(), "p".into()));
 }
+
+#[test]
+fn a_restart_does_not_open_paid_room_to_a_pinned_pod() {
+    Play::of([
+        node("n1", "2"),
+        node("n2", "2"),
+        pod("v1", "2").on("n1"),
+        pod("v2", "2").priority(1).on("n2"),
+    ])
+    .at("10s", "apply", pod("p", "2").priority(100))
+    .at("15s", "apply", pod("pinned", "2").priority(100).pinned_to("n1"))
+    .at("20s", "restart", "all")
+    .always(|report| assert_eq!((report.victims(), report.on("n1")), ("v1".into(), "p".into())));
+}
+
+#[test]
+fn a_slow_victim_is_still_waited_for_after_its_nomination_is_gone() {
+    let play = |second_grace| {
+        let victims =
+            [pod("v1", "2").on("n1").grace(300), pod("v2", "2").priority(1).on("n1").grace(second_grace)];
+        Play::of(victims.into_iter().chain([node("n1", "4")])).at("10s", "apply", pod("p", "2").priority(50))
+    };
+    let cordon = |is_on: bool| node("n1", "4").with("spec.unschedulable", is_on);
+    let blip = play(30).at("20s", "apply", cordon(true)).at("30s", "apply", cordon(false));
+    let successor = play(300).at("20s", "delete", "pod/p").at("21s", "apply", pod("p", "2").priority(100));
+    for play in [blip, successor] {
+        play.always(|report| assert_eq!((report.victims(), report.running()), ("v1".into(), "p v2".into())));
+    }
+}
+
+#[test]
+fn a_preemption_that_a_budget_holds_goes_on_as_soon_as_a_replica_is_ready() {
+    Play::of([node("n1", "1"), deployment(2, &pod("web", "1")), budget("web", "minAvailable", 1)])
+        .set("preemption-breaks-budgets", "false")
+        .at("10s", "apply", only_on("n1", pod("p", "1").priority(100)))
+        .at("20s", "apply", node("n2", "1"))
+        .until("25s")
+        .always(|report| assert_eq!(report.victims(), "web"));
+}
