@@ -35,7 +35,7 @@ impl<'e> Trial<'e> {
     /// Puts a pod on a node, whether or not it fits.
     pub fn place(&mut self, pod: &Arc<Pod>, node: NodeId) {
         self.remove(pod.uid());
-        let resident = self.engine.resident_for(pod, Standing::Held);
+        let resident = self.engine.resident_for(pod, Standing::Bound);
         self.engine.move_in(node, resident);
         self.undo.push(Undo::Placed(pod.uid().clone()));
     }

@@ -7,7 +7,7 @@ mod stock;
 
 use std::sync::Arc;
 
-use holdfast_model::{Map, Pod, Search};
+use holdfast_model::{Map, Pod, Policy, Search};
 use holdfast_placement::{Fit, NodeId, Resident, Standing, Trial};
 
 use self::cost::Cost;
@@ -174,28 +174,31 @@ impl<'e> Hunt<'_, '_, 'e> {
     /// Makes sure that a search that was cut short does no worse than kube-scheduler, which puts
     /// pods back one by one and does not know that the leaving ones are free.
     fn try_stock_choices(&mut self, trial: &mut Trial<'e>, nodes: &[NodeId]) {
+        let stock_allowances = &mut Allowances::new(self.attempt.gate, Policy::Stock);
         for &node in nodes {
-            let name = trial.site(node).name.clone();
+            let site = trial.site(node);
             let leaving: Vec<_> =
-                self.outlook.leaving.iter().filter(|pod| pod.node.as_ref() == Some(&name)).collect();
-            let residents = trial.site(node).residents.iter();
-            let living: Vec<_> =
-                residents.filter(|resident| self.may_die(resident)).map(|own| own.pod.clone()).collect();
+                self.outlook.leaving.iter().filter(|pod| pod.node.as_ref() == Some(&site.name)).collect();
+            let living: Vec<_> = site
+                .residents
+                .iter()
+                .filter(|resident| self.may_die(resident))
+                .map(|own| own.pod.clone())
+                .collect();
 
             let ignoring_leavers = stock::victims_on(trial, self.fit, node, living.clone(), self.allowances);
             let as_stock_sees_it = trial.briefly(|trial| {
                 leaving.iter().for_each(|pod| trial.place(pod, node));
-                let lesser = leaving.iter().copied().filter(|pod| pod.priority() < self.fit.pod.priority());
                 stock::victims_on(
                     trial,
                     self.fit,
                     node,
-                    living.iter().chain(lesser).cloned().collect(),
-                    self.allowances,
+                    stock::lesser_pods(trial, self.fit, node),
+                    stock_allowances,
                 )
             });
             for (mut victims, _) in ignoring_leavers.into_iter().chain(as_stock_sees_it) {
-                victims.retain(|victim| !leaving.contains(&victim));
+                victims.retain(|victim| living.iter().any(|own| own.uid() == victim.uid()));
                 self.consider(trial, node, victims);
             }
         }

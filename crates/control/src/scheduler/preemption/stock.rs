@@ -23,12 +23,7 @@ pub(in crate::scheduler) fn as_stock_would<'e>(
     let enough = (nodes.len() / 10).max(LEAST_CANDIDATE_NODES);
     let mut found = Vec::new();
     for &node in nodes {
-        let lesser = (trial.site(node).residents.iter())
-            .filter(|resident| {
-                resident.standing != Standing::Held && resident.pod.priority() < fit.pod.priority()
-            })
-            .map(|resident| resident.pod.clone())
-            .collect();
+        let lesser = lesser_pods(trial, fit, node);
         found.extend(
             victims_on(trial, fit, node, lesser, allowances)
                 .map(|(victims, violations)| (violations, victims, node)),
@@ -45,6 +40,16 @@ pub(in crate::scheduler) fn as_stock_would<'e>(
         (*violations, top_priority, priority_sum, victims.len(), Reverse(earliest_start))
     })?;
     Some(Plan::new(trial, fit, node, victims, Search::Stock))
+}
+
+/// Terminating pods too.
+pub(super) fn lesser_pods<'e>(trial: &Trial<'e>, fit: &Fit<'e>, node: NodeId) -> Vec<Arc<Pod>> {
+    (trial.site(node).residents.iter())
+        .filter(|resident| {
+            resident.standing != Standing::Held && resident.pod.priority() < fit.pod.priority()
+        })
+        .map(|resident| resident.pod.clone())
+        .collect()
 }
 
 /// Least is most important: by priority, then the oldest.
