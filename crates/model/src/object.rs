@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{
-    Attachment, Budget, Claim, CsiDriver, CsiNode, DisruptionLimit, LimitRange, Meta, Namespace, Node, Pod,
-    PriorityClass, Quota, Reference, RuntimeClass, Service, StorageCapacity, StorageClass, Volume, Workload,
+    Attachment, Budget, Claim, CsiDriver, CsiNode, DisruptionLimit, Key, LimitRange, Meta, Namespace, Node,
+    Pod, PriorityClass, Quota, Reference, RuntimeClass, Service, StorageCapacity, StorageClass, Volume,
+    Workload,
 };
 
 macro_rules! kinds {
@@ -170,7 +171,7 @@ objects! {
 }
 
 impl Object {
-    pub fn key(&self) -> &crate::Key {
+    pub fn key(&self) -> &Key {
         &self.meta().key
     }
 

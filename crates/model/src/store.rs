@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{
-    Budget, Change, Key, Kind, Labels, Map, Name, Object, OneKind, Pod, Selector, SelectorIndex, Service,
-    Variant, Workload,
+    Budget, Change, Key, Kind, Labels, Map, Meta, Name, Object, OneKind, Pod, Selector, SelectorIndex,
+    Service, Variant, Volume, Workload,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Store {
     objects: [BTreeMap<Key, Object>; Kind::ALL.len()],
     namespaces: Map<Name, NamespaceIndex>,
+    /// Each volume's name, after the claim that it names, if any.
+    volumes_by_claim: BTreeSet<(Option<Key>, Name)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -70,7 +72,7 @@ impl Store {
     }
 
     /// The workload that controls an object, if it is still there.
-    pub fn owner_of(&self, meta: &crate::Meta) -> Option<&Arc<Workload>> {
+    pub fn owner_of(&self, meta: &Meta) -> Option<&Arc<Workload>> {
         let owner = meta.owner.as_ref()?;
         let workload = self.workload(Kind::named(&owner.kind)?, &meta.key.sibling(&owner.name))?;
         (workload.meta.uid == owner.uid).then_some(workload)
@@ -89,6 +91,14 @@ impl Store {
         pods
     }
 
+    /// The volumes that are reserved for a claim of this name, then those that are free.
+    pub fn volumes_open_to(&self, claim: &Key) -> impl Iterator<Item = &Arc<Volume>> {
+        [Some(claim.clone()), None].into_iter().flat_map(|holder| {
+            let entries = self.volumes_by_claim.range((holder.clone(), Name::default())..);
+            entries.take_while(move |(own, _)| *own == holder).filter_map(|(_, name)| self.named(name))
+        })
+    }
+
     pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Budget>> {
         self.selecting::<Budget>(pod).filter(|budget| budget.selector.matches(&pod.meta.labels))
     }
@@ -105,6 +115,15 @@ impl Store {
     }
 
     fn reindexed(&mut self, change: Change) -> Change {
+        let entry = |volume: &Arc<Volume>| {
+            (volume.claim.as_ref().map(|(key, _)| key.clone()), volume.meta.name().clone())
+        };
+        let (old_volume, new_volume) = change.of::<Volume>();
+        if let Some(volume) = old_volume {
+            self.volumes_by_claim.remove(&entry(volume));
+        }
+        self.volumes_by_claim.extend(new_volume.map(entry));
+
         let (before, after) =
             (change.before.as_ref().and_then(indexed), change.after.as_ref().and_then(indexed));
         if let Some(object) = change.latest().filter(|_| before != after) {

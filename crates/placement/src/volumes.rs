@@ -186,7 +186,7 @@ impl LateClaim {
     fn of(claim: &Arc<Claim>, store: &Store) -> Option<Self> {
         let class = store.named::<StorageClass>(claim.terms.class_name()).filter(|class| class.binds_late)?;
         let mut candidates: Vec<_> =
-            store.all::<Volume>().filter(|volume| volume.suits(claim)).cloned().collect();
+            store.volumes_open_to(&claim.meta.key).filter(|volume| volume.suits(claim)).cloned().collect();
         // Once a volume is reserved or a node chosen, no other will do.
         if claim.selected_node.is_some() || candidates.iter().any(|volume| volume.claim.is_some()) {
             candidates.retain(|volume| volume.claim.is_some());

@@ -1,7 +1,7 @@
 //! Selectors, affinity, spread constraints and tolerations.
 
 use holdfast_model::{
-    Effect, NodeSelector, NodeTerm, PodRules, PodTerm, Requirement, Selector, Spread, Test, Toleration,
+    Effect, Name, NodeSelector, NodeTerm, PodRules, PodTerm, Requirement, Selector, Spread, Test, Toleration,
     Weighted,
 };
 
@@ -19,7 +19,7 @@ pub(super) const EFFECTS: [(&str, Effect); 3] = [
 ];
 
 pub(super) fn test(expression: Field<'_>) -> Test {
-    type Make = fn(Vec<holdfast_model::Name>) -> Test;
+    type Make = fn(Vec<Name>) -> Test;
     // A bound that is no number passes the API's validation, and then matches nothing.
     const OPERATORS: [(&str, Make); 6] = [
         ("In", Test::In),

@@ -88,6 +88,8 @@ pub(crate) struct Cluster {
     names: Random,
     owners: pods::Owners,
     kubelets: kubelet::Kubelets,
+    /// While starting: by claim, the node of a pod that already uses it, where its volume must be.
+    first_users: Map<Key, Name>,
     attachments: attachments::Attachments,
     daemons: Map<Uid, daemon_set::Roster>,
     /// By Deployment, the replicas that it last wanted.
@@ -109,6 +111,7 @@ impl Cluster {
             names: random_stream(seed, "names"),
             owners: pods::Owners::default(),
             kubelets: kubelet::Kubelets::new(&start.api, seed),
+            first_users: Map::default(),
             attachments: attachments::Attachments::default(),
             daemons: Map::default(),
             last_scales: Map::default(),
@@ -123,6 +126,9 @@ impl Cluster {
                 Object::Claim(claim) => cluster.wake(Task::Claim(claim.meta.key.clone())),
                 Object::Pod(pod) => {
                     cluster.create_claims_for(pod);
+                    cluster
+                        .first_users
+                        .extend(pod.claims().filter_map(|claim| Some((claim, pod.node.clone()?))));
 
                     cluster.wake(Task::Kubelet(pod.meta.key.clone()));
                 }
@@ -135,6 +141,7 @@ impl Cluster {
     /// From here on, things take time.
     pub(crate) fn finish_starting(&mut self) {
         self.is_instant = false;
+        self.first_users.clear();
         let has_started =
             |pod: &&Arc<Pod>| pod.status.phase == Phase::Running && !pod.spec.volumes.is_empty();
         for pod in self.api.store().all::<Pod>().filter(has_started).cloned().collect::<Vec<_>>() {

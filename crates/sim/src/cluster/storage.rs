@@ -78,18 +78,10 @@ impl Cluster {
         }
         let store = self.api.store();
         let class = store.named::<StorageClass>(claim.terms.class_name()).cloned();
-        // A pod that was running at time 0 has settled where its volume is.
-        let in_use_on = || {
-            store
-                .in_namespace::<Pod>(&key.namespace)
-                .find(|pod| pod.claims().any(|own| own == *key))?
-                .node
-                .as_ref()
-        };
         let node = claim
             .selected_node
             .as_ref()
-            .or_else(|| self.is_instant.then(in_use_on)?)
+            .or(self.first_users.get(key))
             .and_then(|name| self.node(name))
             .cloned();
         let may_choose = claim.volume.is_none()
@@ -108,7 +100,7 @@ impl Cluster {
             }
         };
         let existing = store
-            .all::<Volume>()
+            .volumes_open_to(key)
             .filter(is_eligible)
             .min_by_key(|volume| (volume.claim.is_none(), volume.terms.bytes));
         let volume = match existing {
