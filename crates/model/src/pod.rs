@@ -151,4 +151,8 @@ impl Pod {
     pub fn claims(&self) -> impl Iterator<Item = Key> {
         self.spec.volumes.iter().filter_map(|volume| self.claim_of(volume))
     }
+
+    pub fn uses_claim(&self, claim: &Key) -> bool {
+        self.claims().any(|own| own == *claim)
+    }
 }

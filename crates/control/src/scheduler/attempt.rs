@@ -151,7 +151,7 @@ impl Attempt<'_> {
                 })
         };
         let slow_victims = outlook.slow_victims.iter().filter(is_awaited).map(|victim| victim.uid());
-        let predecessors = self.holds.for_successors().map(|(hold, _)| hold.pod.uid());
+        let predecessors = self.holds.predecessors();
         outlook.leaving_uids().chain(slow_victims).chain(predecessors).cloned().collect()
     }
 
@@ -260,7 +260,7 @@ impl Attempt<'_> {
         let stands = if self.is_stock() {
             has_victims && !trial.is_hopeless(fit, id)
         } else {
-            let predecessors = self.holds.for_successors().map(|(hold, _)| hold.pod.uid());
+            let predecessors = self.holds.predecessors();
             let looks_beyond = trial.looks_beyond(fit, id);
             let awaited = outlook
                 .awaited()

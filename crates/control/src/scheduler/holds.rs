@@ -115,17 +115,19 @@ impl Holds {
     }
 
     pub(super) fn using(&self, claim: &Key) -> Vec<Uid> {
-        self.iter()
-            .filter(|hold| hold.pod.claims().any(|own| own == *claim))
-            .map(|hold| hold.pod.uid().clone())
-            .collect()
+        self.iter().filter(|hold| hold.pod.uses_claim(claim)).map(|hold| hold.pod.uid().clone()).collect()
     }
 
     pub(super) fn yielding_to(&self, pod: &Pod, policy: Policy) -> Vec<Uid> {
         self.iter().filter(|hold| hold.yields_to(pod, policy)).map(|hold| hold.pod.uid().clone()).collect()
     }
 
-    pub(super) fn for_successors(&self) -> impl Iterator<Item = (&Hold, Time)> {
+    /// The pods whose room is kept for a successor.
+    pub(super) fn predecessors(&self) -> impl Iterator<Item = &Uid> {
+        self.for_successors().map(|(hold, _)| hold.pod.uid())
+    }
+
+    fn for_successors(&self) -> impl Iterator<Item = (&Hold, Time)> {
         self.iter().filter_map(|hold| {
             if let Purpose::Successor { until } = hold.purpose { Some((hold, until)) } else { None }
         })

@@ -58,7 +58,7 @@ impl Scheduler {
                 {
                     self.on_provisioning_failed(shared, &claim.meta.key);
                 }
-                self.queue.wake(|pod, _| pod.claims().any(|key| key == claim.meta.key))
+                self.queue.wake(|pod, _| pod.uses_claim(&claim.meta.key))
             }
             Some(
                 Object::Volume(_)

@@ -55,5 +55,5 @@ fn are_entangled(pod: &Pod, other: &Pod) -> bool {
     leans_on(pod, &other.meta.labels)
         || shuns(pod, other)
         || shuns(other, pod)
-        || pod.claims().any(|own| other.claims().any(|theirs| own == theirs))
+        || pod.claims().any(|claim| other.uses_claim(&claim))
 }

@@ -116,7 +116,7 @@ impl Api {
     pub(crate) fn is_in_use(&self, claim: &Key) -> bool {
         self.store
             .in_namespace::<Pod>(&claim.namespace)
-            .any(|pod| pod.occupies().is_some() && pod.claims().any(|own| own == *claim))
+            .any(|pod| pod.occupies().is_some() && pod.uses_claim(claim))
     }
 
     fn mark_deleted(&mut self, object: &Object) {
