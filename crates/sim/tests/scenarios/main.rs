@@ -178,6 +178,11 @@ fn since(day: u32, pod: Value) -> Value {
     pod.with("status.startTime", format!("2026-01-{day:02}T00:00:00Z"))
 }
 
+/// One pod fills each: `cheap` n1, and `dear`, of a higher priority, n2.
+fn two_full_nodes(cheap: &str, dear: &str) -> [Value; 4] {
+    [node("n1", "2"), node("n2", "2"), pod(cheap, "2").on("n1"), pod(dear, "2").priority(1).on("n2")]
+}
+
 fn zoned(name: &str, cpu: &str, zone: &str) -> Value {
     node(name, cpu).label(ZONE, zone)
 }

@@ -3,7 +3,7 @@
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
 
-use crate::{Outcome, Play, only_on, since, zoned};
+use crate::{Outcome, Play, only_on, since, two_full_nodes, zoned};
 
 fn beside(label: &str, pod: Value) -> Value {
     let term = json!({"labelSelector": app(label), "topologyKey": ZONE});
@@ -42,8 +42,7 @@ fn a_second_preemptor_uses_what_the_first_has_freed() {
 #[test]
 fn preemptors_that_arrive_together_do_not_chase_each_others_victims() {
     for delay in ["10s", "10.03s", "10.1s", "15s"] {
-        let cluster =
-            [node("n1", "2"), node("n2", "2"), pod("v1", "2").on("n1"), pod("v2", "2").priority(1).on("n2")];
+        let cluster = two_full_nodes("v1", "v2");
         let play = Play::of(cluster).at("10s", "apply", pod("low", "2").priority(50)).at(
             delay,
             "apply",
@@ -137,16 +136,11 @@ fn nobody_dies_for_room_that_a_daemons_successor_will_take() {
 
 #[test]
 fn time_in_an_outage_does_not_count_against_a_victim() {
-    Play::of([
-        node("n1", "2"),
-        node("n2", "2"),
-        pod("l1", "2").on("n1"),
-        pod("l2", "2").priority(1).on("n2"),
-    ])
-    .at("10s", "apply", pod("p", "2").priority(100))
-    .at("20s", "fail", "api-server")
-    .at("10m", "recover", "api-server")
-    .always(|report| assert_eq!((report.victims(), report.on("n1")), ("l1".into(), "p".into())));
+    Play::of(two_full_nodes("l1", "l2"))
+        .at("10s", "apply", pod("p", "2").priority(100))
+        .at("20s", "fail", "api-server")
+        .at("10m", "recover", "api-server")
+        .always(|report| assert_eq!((report.victims(), report.on("n1")), ("l1".into(), "p".into())));
 }
 
 #[test]
@@ -217,16 +211,11 @@ fn static_pods_and_polite_preemptors_cause_no_death() {
 
 #[test]
 fn a_restart_does_not_open_paid_room_to_a_pinned_pod() {
-    Play::of([
-        node("n1", "2"),
-        node("n2", "2"),
-        pod("v1", "2").on("n1"),
-        pod("v2", "2").priority(1).on("n2"),
-    ])
-    .at("10s", "apply", pod("p", "2").priority(100))
-    .at("15s", "apply", pod("pinned", "2").priority(100).pinned_to("n1"))
-    .at("20s", "restart", "all")
-    .always(|report| assert_eq!((report.victims(), report.on("n1")), ("v1".into(), "p".into())));
+    Play::of(two_full_nodes("v1", "v2"))
+        .at("10s", "apply", pod("p", "2").priority(100))
+        .at("15s", "apply", pod("pinned", "2").priority(100).pinned_to("n1"))
+        .at("20s", "restart", "all")
+        .always(|report| assert_eq!((report.victims(), report.on("n1")), ("v1".into(), "p".into())));
 }
 
 #[test]

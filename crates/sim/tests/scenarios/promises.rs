@@ -8,7 +8,7 @@ use holdfast_model::{Input, Kind, Loops, Object, Output, Pod, Severity, Time};
 use holdfast_sim::{Report, real_loops};
 use holdfast_testkit::objects::*;
 
-use crate::{Outcome, Play, since};
+use crate::{Outcome, Play, since, two_full_nodes};
 
 /// The real loops, with their view of each object falsified. `None` hides the object.
 struct Misled {
@@ -59,8 +59,7 @@ fn rules(report: &Report) -> Vec<&str> {
 }
 
 fn two_nodes() -> Play {
-    Play::of([node("n1", "2"), node("n2", "2"), pod("l1", "2").on("n1"), pod("l2", "2").priority(1).on("n2")])
-        .at("10s", "apply", pod("p", "2").priority(100))
+    Play::of(two_full_nodes("l1", "l2")).at("10s", "apply", pod("p", "2").priority(100))
 }
 
 #[test]

@@ -5,7 +5,7 @@ use holdfast_sim::{Options, Simulation};
 use holdfast_testkit::objects::*;
 use serde_json::json;
 
-use crate::{Outcome, Play, since, zoned};
+use crate::{Outcome, Play, since, two_full_nodes, zoned};
 
 #[test]
 fn issue_70622_takes_nine_victims_once_each_on_1000_seeds() {
@@ -152,8 +152,7 @@ fn issue_93505_a_replacement_does_not_undo_the_preemptors_spread() {
 
 #[test]
 fn issue_95752_a_stuck_victim_is_given_up_on_but_not_early() {
-    let cluster =
-        [node("n1", "2"), node("n2", "2"), pod("l1", "2").on("n1"), pod("l2", "2").priority(1).on("n2")];
+    let cluster = two_full_nodes("l1", "l2");
     let play =
         Play::of(cluster).at("0s", "fail", "runtime/n1").at("10s", "apply", pod("p", "2").priority(100));
     play.always(|report| {
