@@ -1,8 +1,12 @@
 //! The `holdfast` command line. It reads arguments and writes results, and decides nothing.
 
+mod flags;
+mod limit;
 mod output;
 mod run;
 mod simulate;
+mod watch;
+mod why;
 
 use std::process::ExitCode;
 
@@ -18,14 +22,35 @@ use holdfast_model::text::printable;
 enum Command {
     /// Play manifests, cluster dumps and a scenario in a simulated cluster
     Simulate(simulate::Arguments),
+    /// Record who ends each pod and node, with read access only
+    Watch(watch::Arguments),
+    /// Say why something died, why it is Pending, or when it would be evicted
+    Why(why::Arguments),
     /// Run control loops against a real cluster
     Run(run::Arguments),
+    /// Hold every termination that holdfast chooses
+    Pause(flags::Cluster),
+    /// End a pause
+    Resume(flags::Cluster),
+    /// Print the definitions of holdfast's custom resources, for `kubectl apply -f -`
+    Crds,
 }
 
 fn main() -> ExitCode {
+    // A log that cannot be written, as on a full disk, must stop nothing.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
     let outcome = match Command::parse() {
         Command::Simulate(arguments) => simulate::execute(&arguments),
+        Command::Watch(arguments) => watch::execute(arguments),
+        Command::Why(arguments) => why::execute(arguments),
         Command::Run(arguments) => run::execute(arguments),
+        Command::Pause(cluster) => limit::set_paused(cluster, true),
+        Command::Resume(cluster) => limit::set_paused(cluster, false),
+        Command::Crds => limit::print_definitions(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {}", printable(format_args!("{error:#}")));

@@ -1,33 +1,33 @@
 //! `holdfast run`.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches, ValueEnum};
+use holdfast_control::Duties;
+use holdfast_live::{Endpoint, Options};
 use holdfast_model::settings::{Home, SETTINGS, Setting, boolean};
-use holdfast_model::{Settings, well_known};
+use holdfast_model::{Settings, Webhook, well_known};
 use tracing::warn;
+
+use crate::flags::{Cluster, Records};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// The loops to run, separated by commas
-    #[arg(long, required = true, value_delimiter = ',', value_name = "LOOPS")]
+    #[arg(long, required_unless_present = "eviction-webhook", value_delimiter = ',', value_name = "LOOPS")]
     controllers: Vec<Controller>,
 
     /// Schedule the pods that have this schedulerName
     #[arg(long, value_name = "NAME", default_value = well_known::HOLDFAST_SCHEDULER, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     scheduler_name: String,
 
-    /// [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    cluster: Cluster,
 
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-
-    /// Accepted, but this version keeps no ledger
+    /// Also record who ends each pod and node in this file, as `watch` does
     #[arg(long, value_name = "FILE")]
     ledger: Option<PathBuf>,
 
@@ -36,13 +36,38 @@ pub(crate) struct Arguments {
     leader_elect: bool,
 
     #[command(flatten)]
+    records: Records,
+
+    #[command(flatten)]
+    webhook: WebhookFlags,
+
+    #[command(flatten)]
     settings: SettingFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Webhook")]
+struct WebhookFlags {
+    /// Where the webhook listens, if --eviction-webhook turns it on
+    #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:9443")]
+    webhook_address: SocketAddr,
+
+    /// Its certificate chain, in PEM; read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
+    tls_cert_file: Option<PathBuf>,
+
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_private_key_file: Option<PathBuf>,
+
+    /// Serve only callers with a client certificate from this authority
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    client_ca_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Controller {
     Scheduler,
-    #[value(hide = true)]
     NodeLifecycle,
     #[value(hide = true)]
     Vpa,
@@ -82,44 +107,72 @@ impl clap::FromArgMatches for SettingFlags {
     }
 }
 
+impl SettingFlags {
+    fn into_settings(self) -> anyhow::Result<Settings> {
+        let mut settings = Settings::default();
+        for (Setting { name, home, .. }, value) in self.0 {
+            if let Home::Elsewhere(program, _) = home {
+                bail!("--{name} is a flag of {program}, which holdfast does not replace; set it there");
+            }
+            if let Some(warning) = settings.set(name, &value).map_err(|problem| anyhow!(problem))? {
+                warn!("{warning}");
+            }
+        }
+        Ok(settings)
+    }
+}
+
+impl WebhookFlags {
+    fn into_endpoint(self, mode: Webhook) -> anyhow::Result<Option<Endpoint>> {
+        let Self { webhook_address: address, client_ca_file: client_authority, .. } = self;
+        match (mode, self.tls_cert_file.zip(self.tls_private_key_file)) {
+            (Webhook::Off, None) => Ok(None),
+            (Webhook::Off, Some(_)) => {
+                bail!("--tls-cert-file is for the webhook; add --eviction-webhook=record or enforce")
+            }
+            (_, None) => bail!("the webhook needs --tls-cert-file and --tls-private-key-file"),
+            (_, Some((certificate, key))) => {
+                Ok(Some(Endpoint { address, certificate, key, client_authority }))
+            }
+        }
+    }
+}
+
 pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    if let Some(other) = arguments
-        .controllers
-        .iter()
-        .filter(|own| **own != Controller::Scheduler)
-        .find_map(ValueEnum::to_possible_value)
-    {
-        bail!("this version has no {} loop; it can run only --controllers scheduler", other.get_name());
+    let Arguments { controllers, scheduler_name, cluster, ledger, leader_elect, records, webhook, settings } =
+        arguments;
+    let is_missing = |own: &&Controller| matches!(own, Controller::Vpa | Controller::Autoscaler);
+    if let Some(other) = controllers.iter().filter(is_missing).find_map(ValueEnum::to_possible_value) {
+        bail!("this version has no {} loop; it can run scheduler and node-lifecycle", other.get_name());
     }
-    let mut settings = Settings::default();
-    for (setting, value) in &arguments.settings.0 {
-        if matches!(setting.home, Home::ApiServer(_)) {
-            bail!(
-                "--{} is a flag of kube-apiserver, which holdfast does not replace; set it there",
-                setting.name
-            );
-        }
-        if let Some(warning) = settings.set(setting.name, value).map_err(|problem| anyhow!(problem))? {
-            warn!("{warning}");
-        }
+    let settings = settings.into_settings()?;
+    let webhook = webhook.into_endpoint(settings.eviction_webhook)?;
+    if controllers.is_empty() && webhook.is_none() {
+        bail!("there is nothing to run; give --controllers, or turn --eviction-webhook on");
     }
-    if arguments.ledger.is_some() {
-        warn!(
-            "--ledger has no effect: this version keeps no ledger, and records reasons on the pods and in events"
-        );
+    if ledger.is_none() && records.audit_log.is_some() {
+        bail!("--audit-log adds to a ledger; give --ledger too");
     }
-    if arguments.leader_elect {
+    if leader_elect && !controllers.is_empty() {
         warn!(
             "this version elects no leader, so run one replica only; --leader-elect=false says that you do"
         );
     }
-    let Arguments { kubeconfig, context, scheduler_name, .. } = arguments;
-    holdfast_live::run(holdfast_live::Options {
-        kubeconfig,
-        context,
-        scheduler_name: scheduler_name.into(),
+    let duties = Duties {
+        scheduler_names: controllers
+            .contains(&Controller::Scheduler)
+            .then(|| scheduler_name.into())
+            .into_iter()
+            .collect(),
+        node_lifecycle: controllers.contains(&Controller::NodeLifecycle),
+    };
+    let recording = ledger.map(|ledger| records.kept_in(ledger));
+    holdfast_live::run(Options {
+        access: cluster.into(),
         settings,
+        duties: Some(duties),
+        webhook,
+        recording,
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,18 +1,19 @@
 //! `holdfast simulate`.
 
 use std::cmp::Reverse;
-use std::io::{self, BufWriter, Write};
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use holdfast_ledger::{Entry, Facts, Ledger, Living};
 use holdfast_manifest::InputError;
-use holdfast_model::{Name, Policy, Settings, parse_duration};
+use holdfast_model::{Name, Policy, parse_duration};
 use holdfast_sim::{Options, Report, Simulation};
 
+use crate::flags::parse_setting;
 use crate::output::{self, Format, Runs};
 
 const MOST_RUNS: i64 = 1_000_000;
@@ -43,6 +44,10 @@ pub(crate) struct Arguments {
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(Name, Name)>,
 
+    /// Record the run in this file, for `why`; an earlier simulation in it is replaced
+    #[arg(long, value_name = "FILE")]
+    ledger: Option<PathBuf>,
+
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
     output: Format,
 }
@@ -52,28 +57,41 @@ fn policy_parser() -> impl TypedValueParser<Value = Policy> {
     names.map(|name| if name == Policy::Stock.name() { Policy::Stock } else { Policy::Holdfast })
 }
 
-fn parse_setting(text: &str) -> Result<(Name, Name), String> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Settings::default().set(name, value)?;
-    Ok((name.into(), value.into()))
-}
-
 pub(crate) fn execute(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { policy, duration, .. } = *arguments;
     let options = Options { policy, duration, settings: arguments.settings.clone(), ..Options::default() };
     let simulation = Simulation::new(holdfast_manifest::read(&arguments.paths)?, &options)?;
+    let open = |path| {
+        Ledger::open_for_simulation(path).map(|ledger| (ledger, path)).with_context(|| unwritable(path))
+    };
+    let mut ledger = arguments.ledger.as_deref().map(open).transpose()?;
     let (report, runs) =
         worst_run(&simulation, arguments.seed, arguments.runs)?.context("no run was made")?;
 
-    let mut out = BufWriter::new(io::stdout().lock());
-    match output::write(&mut out, arguments.output, &report, runs).and_then(|()| out.flush()) {
-        // The reader has seen enough, as `head` does.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write the result")
-        }
-        _ if report.failures() > 0 => Ok(ExitCode::FAILURE),
-        _ => Ok(ExitCode::SUCCESS),
+    if let Some((ledger, path)) = &mut ledger {
+        ledger.replace_all(&entries(&simulation, &report)).with_context(|| unwritable(path))?;
     }
+    output::print(|out| output::write_report(out, arguments.output, &report, runs))?;
+    Ok(if report.failures() > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("cannot write the ledger {}", path.display())
+}
+
+fn entries(simulation: &Simulation, report: &Report) -> Vec<Entry> {
+    let facts = Facts {
+        is_simulated: true,
+        since: Some(report.began),
+        seen_until: Some(report.began + report.elapsed),
+        grace: Some(simulation.settings().node_monitor_grace_period),
+        ..Facts::default()
+    };
+    let deaths = report.disruptions.iter().map(|disruption| Entry::Death(disruption.clone().into()));
+    deaths
+        .chain(Living::all_in(&report.cluster).into_iter().map(Entry::Alive))
+        .chain([Entry::Facts(facts)])
+        .collect()
 }
 
 type Worst = Option<(Report, Runs)>;

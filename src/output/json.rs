@@ -1,171 +1,94 @@
-//! The JSON that outside scripts read. Fields may be added, but never renamed or removed.
+//! What the JSON documents share. Fields may be added, but never renamed or removed.
 
 use std::io::{self, Write};
 use std::time::Duration;
 
-use holdfast_model::{Amount, Finding, Kind, Resource, Severity};
-use holdfast_sim::{Checked, Disruption, Ending, NodeState, PodState, Report};
+use holdfast_manifest::rfc3339;
+use holdfast_model::{Account, Disruption, Kind, Link, Subject, Time};
 use serde::Serialize;
-use serde_json::Number;
+use serde_json::{Number, Value};
 
-const SCHEMA: u32 = 1;
+use super::Epoch;
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Document<'a> {
-    schema: u32,
-    policy: &'a str,
-    seed: u64,
-    seconds: Number,
-    settled_at: Option<Number>,
-    nodes: Vec<Node<'a>>,
-    pods: Vec<Pod<'a>>,
-    disruptions: Vec<Death<'a>>,
-    /// Empty until there is a vertical autoscaler.
-    resizes: [(); 0],
-    /// Empty until there is a cluster autoscaler.
-    scale_ups: [(); 0],
-    expectations: Vec<Expectation<'a>>,
-    findings: Vec<Remark>,
-    assumptions: &'a [String],
-}
+pub(super) const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
-struct Node<'a> {
-    name: &'a str,
-    ready: bool,
-    zone: Option<&'a str>,
-    group: Option<&'a str>,
-}
-
-#[derive(Serialize)]
-struct Pod<'a> {
-    namespace: &'a str,
-    name: &'a str,
-    owner: Option<&'a String>,
-    node: Option<&'a str>,
-    phase: &'a str,
-    terminating: bool,
-    why: Option<&'a str>,
-    requests: Requests,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Requests {
-    cpu_millis: Amount,
-    memory_bytes: Amount,
-}
-
-#[derive(Serialize)]
-struct Death<'a> {
-    at: Number,
+pub(super) struct Identity<'a> {
     kind: &'a str,
     namespace: Option<&'a str>,
     name: &'a str,
     uid: &'a str,
     owner: Option<&'a String>,
     node: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Death<'a> {
+    at: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) not_before: Option<Value>,
+    #[serde(flatten)]
+    identity: Identity<'a>,
     cause: &'a str,
     certainty: &'a str,
     actor: &'a str,
     why: &'a str,
+    chain: Vec<Step<'a>>,
 }
 
 #[derive(Serialize)]
-struct Expectation<'a> {
-    object: &'a str,
-    expected: &'a str,
-    actual: usize,
-    met: bool,
+pub(super) struct Step<'a> {
+    at: Option<Value>,
+    what: &'a str,
 }
 
-#[derive(Serialize)]
-struct Remark {
-    rule: &'static str,
-    severity: &'static str,
-    object: String,
-    message: String,
-}
-
-pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
-    let failed = report.failed_expectations().map(|checked| Finding {
-        severity: Severity::Error,
-        rule: "expectation-failed",
-        object: checked.object.clone(),
-        message: checked.to_string(),
-    });
-    let document = Document {
-        schema: SCHEMA,
-        policy: report.policy.name(),
-        seed: report.seed,
-        seconds: seconds(report.elapsed),
-        settled_at: if let Ending::Settled(at) = report.ending { Some(seconds(at)) } else { None },
-        nodes: report.nodes.iter().map(node).collect(),
-        pods: report.pods.iter().map(pod).collect(),
-        disruptions: report.disruptions.iter().map(death).collect(),
-        resizes: [],
-        scale_ups: [],
-        expectations: report.expectations.iter().map(expectation).collect(),
-        findings: failed.chain(report.breaches.iter().chain(&report.findings).cloned()).map(remark).collect(),
-        assumptions: &report.assumptions,
-    };
-    serde_json::to_writer_pretty(&mut *out, &document)?;
+pub(super) fn write(out: &mut impl Write, document: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, document)?;
     writeln!(out)
 }
 
+pub(super) fn seconds(duration: Duration) -> Number {
+    millis_as_seconds((Time::default() + duration).millis())
+}
+
 /// A whole number where it is one.
-fn seconds(duration: Duration) -> Number {
-    let fractional =
-        Number::from_f64(duration.as_millis() as f64 / 1000.0).filter(|_| duration.subsec_millis() > 0);
-    fractional.unwrap_or(duration.as_secs().into())
+fn millis_as_seconds(millis: i64) -> Number {
+    Number::from_f64(millis as f64 / 1000.0).filter(|_| millis % 1000 != 0).unwrap_or((millis / 1000).into())
 }
 
-fn node(node: &NodeState) -> Node<'_> {
-    Node { name: &node.name, ready: node.ready, zone: node.zone.as_deref(), group: node.group.as_deref() }
-}
-
-fn pod(pod: &PodState) -> Pod<'_> {
-    Pod {
-        namespace: &pod.key.namespace,
-        name: &pod.key.name,
-        owner: pod.owners.last(),
-        node: pod.node.as_deref(),
-        phase: pod.phase.name(),
-        terminating: pod.terminating,
-        why: pod.why.as_deref(),
-        requests: Requests {
-            cpu_millis: pod.requests.amount(&Resource::Cpu),
-            memory_bytes: pod.requests.amount(&Resource::Memory),
-        },
+pub(super) fn time(epoch: Epoch, time: Time) -> Value {
+    match epoch {
+        Epoch::Calendar => rfc3339(time).into(),
+        Epoch::Simulated(began) => millis_as_seconds(time.millis().saturating_sub(began.millis())).into(),
     }
 }
 
-fn death(disruption: &Disruption) -> Death<'_> {
+pub(super) fn identity(subject: &Subject) -> Identity<'_> {
+    Identity {
+        kind: subject.kind.name(),
+        namespace: (subject.kind == Kind::Pod).then_some(&subject.key.namespace),
+        name: &subject.key.name,
+        uid: &subject.uid,
+        owner: subject.owners.last(),
+        node: subject.node.as_deref(),
+    }
+}
+
+pub(super) fn chain(epoch: Epoch, links: &[Link]) -> Vec<Step<'_>> {
+    links.iter().map(|Link { at, what }| Step { at: at.map(|at| time(epoch, at)), what }).collect()
+}
+
+pub(super) fn death(epoch: Epoch, Disruption { at, subject, account }: &Disruption) -> Death<'_> {
+    let Account { cause, certainty, actor, why, chain: links } = account;
     Death {
-        at: seconds(disruption.at),
-        kind: disruption.kind.name(),
-        namespace: (disruption.kind == Kind::Pod).then_some(&disruption.key.namespace),
-        name: &disruption.key.name,
-        uid: &disruption.uid,
-        owner: disruption.owners.last(),
-        node: disruption.node.as_deref(),
-        cause: disruption.cause.name(),
-        certainty: disruption.certainty.name(),
-        actor: disruption.actor,
-        why: &disruption.why,
+        at: time(epoch, *at),
+        not_before: None,
+        identity: identity(subject),
+        cause: cause.name(),
+        certainty: certainty.name(),
+        actor,
+        why,
+        chain: chain(epoch, links),
     }
-}
-
-fn expectation(checked: &Checked) -> Expectation<'_> {
-    Expectation {
-        object: &checked.object,
-        expected: &checked.expected,
-        actual: checked.actual,
-        met: checked.is_met,
-    }
-}
-
-fn remark(Finding { severity, rule, object, message }: Finding) -> Remark {
-    Remark { rule, severity: severity.name(), object, message }
 }

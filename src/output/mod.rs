@@ -1,11 +1,20 @@
-//! A report as text or as JSON.
+//! Results as text or as JSON.
 
+mod answer_json;
+mod answer_text;
 mod json;
-mod text;
+mod layout;
+mod report_json;
+mod report_text;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 
+use anyhow::Context;
+use holdfast_manifest::rfc3339;
+use holdfast_model::{Time, format_duration};
 use holdfast_sim::Report;
+
+use crate::why::Answer;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -21,9 +30,53 @@ pub(crate) struct Runs {
     pub(crate) failed: u32,
 }
 
-pub(crate) fn write(out: &mut impl Write, format: Format, report: &Report, runs: Runs) -> io::Result<()> {
+/// What times are told from.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Epoch {
+    #[default]
+    Calendar,
+    /// Time 0 of a simulation.
+    Simulated(Time),
+}
+
+impl Epoch {
+    pub(crate) fn text(self, time: Time) -> String {
+        match self {
+            Self::Calendar => rfc3339(time.whole_seconds()),
+            Self::Simulated(began) if time < began => format!("-{}", format_duration(began.since(time))),
+            Self::Simulated(began) => format_duration(time.since(began)),
+        }
+    }
+}
+
+/// Writes to standard output. A reader that has seen enough, as `head` has, is no error.
+pub(crate) fn print(
+    write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the result")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn write_report(
+    out: &mut impl Write,
+    format: Format,
+    report: &Report,
+    runs: Runs,
+) -> io::Result<()> {
     match format {
-        Format::Text => text::write(out, report, runs),
-        Format::Json => json::write(out, report),
+        Format::Text => report_text::write(out, report, runs),
+        Format::Json => report_json::write(out, report),
+    }
+}
+
+pub(crate) fn write_answer(out: &mut impl Write, format: Format, answer: &Answer) -> io::Result<()> {
+    match format {
+        Format::Text => answer_text::write(out, answer),
+        Format::Json => answer_json::write(out, answer),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use holdfast_manifest::read_text;
-use holdfast_model::{Budget, Cause, Key, Kind, Pod, Settings, Time, Variant};
-use holdfast_sim::api::{Api, Death, EvictionRefusal};
+use holdfast_model::{Account, Budget, Cause, Key, Kind, Pod, Settings, Time, Variant};
+use holdfast_sim::api::{Api, EvictionRefusal};
 use holdfast_sim::{Options, Simulation};
 use holdfast_testkit::objects::*;
 use holdfast_testkit::random::Dice;
@@ -37,7 +37,7 @@ fn the_simulated_api_server_evicts_as_the_real_one_does() {
     let absent = pod("absent", "0");
     for pod in dump.iter().filter(|object| object["kind"] == "Pod").chain([&absent]) {
         let key = converted(pod).key().clone();
-        let ours = match simulated.evict(&key, Death::observed(Cause::Eviction, "test", String::new())) {
+        let ours = match simulated.evict(&key, Account::observed(Cause::Eviction, "test", String::new())) {
             Ok(()) => 201,
             Err(EvictionRefusal::NotFound) => 404,
             Err(EvictionRefusal::Budget(_)) => 429,
@@ -72,7 +72,8 @@ fn the_simulated_api_server_evicts_as_the_real_one_does() {
     let input = read_text("dump", &Value::from_iter(dump.into_iter().chain([scenario])).to_string()).unwrap();
     let options = Options { duration: Some(Duration::from_secs(1)), ..Options::default() };
     let report = Simulation::new(input, &options).unwrap().run(0).unwrap();
-    let drained: BTreeSet<_> = report.disruptions.into_iter().map(|disruption| disruption.key).collect();
+    let drained: BTreeSet<_> =
+        report.disruptions.into_iter().map(|disruption| disruption.subject.key).collect();
     assert_eq!(drained.symmetric_difference(&evicted).collect::<Vec<_>>(), Vec::<&Key>::new());
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use holdfast_model::{Kind, Object};
 use holdfast_placement::{Engine, NodeId};
 use holdfast_testkit::objects::*;
-use holdfast_testkit::random::{APPS, Dice};
+use holdfast_testkit::random::{APPS, Dice, clusters};
 use holdfast_testkit::{Client, ControlPlane, eventually};
 use serde_json::{Value, json};
 
@@ -58,7 +58,7 @@ const REASONS: [&str; 20] = [
 #[test]
 #[ignore = "needs a control plane: run scripts/test"]
 fn the_engine_agrees_with_kube_scheduler() {
-    let clusters = std::env::var("HOLDFAST_TEST_CLUSTERS").map_or(30, |count| count.parse().unwrap());
+    let clusters = clusters(30);
     let plane = ControlPlane::start();
     let api = &plane.api;
     api.create_all(&Dice::namespaces());

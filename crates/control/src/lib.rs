@@ -3,40 +3,27 @@
 //! Internal to holdfast, with no stable interface. It does no I/O, reads no clock, and does not know
 //! whether the cluster is real.
 
+mod duties;
 mod gate;
+mod lifecycle;
 mod scheduler;
 mod view;
 mod writes;
 
-use holdfast_model::{Change, Input, Kind, Loops, Name, Output, Settings, Time};
+use holdfast_model::{Action, Change, Input, Loops, Output, Reason, Settings, Time};
 
-use crate::gate::Gate;
+pub use crate::duties::Duties;
+use crate::gate::{Abandoned, Gate};
+use crate::lifecycle::Lifecycle;
+pub use crate::lifecycle::{Forecast, Prospect, Term};
 use crate::scheduler::Scheduler;
 use crate::view::View;
-use crate::writes::Writes;
-
-/// The kinds that a world must list and watch. Nothing is decided until all are in view.
-pub const WATCHED: &[Kind] = &[
-    Kind::Namespace,
-    Kind::Node,
-    Kind::Pod,
-    Kind::PodDisruptionBudget,
-    Kind::PersistentVolume,
-    Kind::PersistentVolumeClaim,
-    Kind::StorageClass,
-    Kind::CSINode,
-    Kind::CSIDriver,
-    Kind::CSIStorageCapacity,
-    Kind::VolumeAttachment,
-    Kind::Service,
-    Kind::ReplicaSet,
-    Kind::ReplicationController,
-    Kind::StatefulSet,
-];
+use crate::writes::{Ending, Writes};
 
 pub struct Control {
     shared: Shared,
-    scheduler: Scheduler,
+    scheduler: Option<Scheduler>,
+    lifecycle: Option<Lifecycle>,
 }
 
 /// What all loops work with: one view, one gate, and one record of the writes under way.
@@ -50,76 +37,150 @@ struct Shared {
 }
 
 impl Control {
-    /// The scheduler serves the pods that name one of `scheduler_names`. The seed breaks ties.
-    pub fn new(settings: Settings, scheduler_names: Vec<Name>, seed: u64) -> Self {
+    /// The seed breaks ties, and tells this process's writes from another's.
+    pub fn new(settings: Settings, duties: Duties, seed: u64) -> Self {
         let shared = Shared {
             now: Time::default(),
+            view: View::of(duties.watched(&settings)),
             settings,
-            view: View::default(),
-            gate: Gate::default(),
+            gate: Gate::new(seed),
             writes: Writes::default(),
             output: Output::default(),
         };
-        Self { shared, scheduler: Scheduler::new(scheduler_names, seed) }
-    }
-
-    fn advance_gate(&mut self) {
-        for abandoned in gate::advance(&mut self.shared, |reason| self.scheduler.stands_by(reason)) {
-            self.scheduler.on_abandoned(&mut self.shared, &abandoned);
+        let Duties { scheduler_names: names, node_lifecycle } = duties;
+        Self {
+            shared,
+            scheduler: (!names.is_empty()).then(|| Scheduler::new(names, seed)),
+            lifecycle: node_lifecycle.then(Lifecycle::default),
         }
     }
 
-    fn follow(&mut self, changes: Vec<Change>) {
-        for change in changes {
-            let settled = self.shared.writes.settle(&change);
-            self.scheduler.on_change(&mut self.shared, &change, settled.as_ref());
+    fn set_time(&mut self, now: Time) {
+        self.shared.now = now;
+        if let Some(lifecycle) = &mut self.lifecycle {
+            lifecycle.on_time(&self.shared);
         }
+    }
+
+    fn on_change(&mut self, change: &Change) {
+        let shared = &mut self.shared;
+        let settled = shared.writes.settle(change);
+        gate::on_change(shared, change, settled.as_ref());
+        if let Some(scheduler) = &mut self.scheduler {
+            scheduler.on_change(shared, change, settled.as_ref());
+        }
+        if let Some(lifecycle) = &mut self.lifecycle {
+            lifecycle.on_change(shared, change, settled.as_ref());
+        }
+    }
+
+    /// Hands the end of a request to whoever made it.
+    fn on_ending(&mut self, ending: Ending) {
+        let shared = &mut self.shared;
+        shared.output.findings.extend(ending.finding());
+        match (&ending.write.action, &mut self.scheduler, &mut self.lifecycle) {
+            (Action::Mark(_) | Action::Delete(_) | Action::CreateLimit | Action::SetLimitStatus(_), ..) => {
+                if let Some(abandoned) = shared.gate.on_ending(shared.now, &ending) {
+                    self.on_abandoned(&abandoned);
+                }
+            }
+            (
+                Action::Verify
+                | Action::SetConditions(_)
+                | Action::SetTaints { .. }
+                | Action::MarkNotReady
+                | Action::NoteHold(_),
+                _,
+                Some(lifecycle),
+            ) => lifecycle.on_ending(shared, &ending),
+            (_, Some(scheduler), _) => scheduler.on_failure(shared, &ending),
+            _ => {}
+        }
+    }
+
+    fn on_abandoned(&mut self, Abandoned { pod, reason }: &Abandoned) {
+        if let Some(scheduler) = &mut self.scheduler {
+            scheduler.on_abandoned(&mut self.shared, reason);
+        }
+        if let (Reason::Taint(_), Some(lifecycle)) = (&**reason, &mut self.lifecycle) {
+            lifecycle.try_again(&self.shared, pod.uid(), reason.node());
+        }
+    }
+
+    fn decide(&mut self) {
+        for ending in self.shared.writes.verify_overdue(self.shared.now) {
+            self.on_ending(ending);
+        }
+        // First, so that a flood of pending pods does not hold up the news of a dead node.
+        let reprieved = self.lifecycle.as_mut().map(|own| own.pass(&mut self.shared)).unwrap_or_default();
+        if let Some(scheduler) = &mut self.scheduler {
+            reprieved.iter().for_each(|reason| scheduler.on_abandoned(&mut self.shared, reason));
+            scheduler.pass(&mut self.shared);
+        }
+        let now = self.shared.now;
+        let stands_by = |reason: &Reason| match reason {
+            Reason::Preemption(preemption) => {
+                self.scheduler.as_ref().is_some_and(|own| own.stands_by(preemption))
+            }
+            Reason::Taint(_) => self.lifecycle.as_ref().is_some_and(|own| own.stands_by(now, reason.node())),
+        };
+        for abandoned in gate::advance(&mut self.shared, stands_by) {
+            self.on_abandoned(&abandoned);
+        }
+
+        let shared = &mut self.shared;
+        let deadlines = [
+            self.scheduler.as_ref().and_then(|scheduler| scheduler.next_deadline(shared)),
+            self.lifecycle.as_mut().and_then(|lifecycle| lifecycle.next_deadline(shared)),
+            shared.gate.next_deadline(),
+            shared.writes.next_deadline(),
+        ];
+        shared.output.wake_at = deadlines.into_iter().flatten().min();
     }
 }
 
 impl Loops for Control {
     fn handle(&mut self, now: Time, input: Input) {
-        let shared = &mut self.shared;
-        shared.now = now;
-        let had_sight = shared.view.has_sight();
-        let changes = match input {
-            Input::Listed(kind, objects) => shared.view.replace_all(kind, objects),
-            Input::Changed(object) => shared.view.put(object),
-            Input::Removed(kind, key) => shared.view.engine.remove(kind, &key).into_iter().collect(),
-            Input::Blind(kind) => {
-                shared.view.lose_sight(kind);
-                Vec::new()
-            }
-            Input::Resumed(kind) => {
-                shared.view.regain_sight(kind);
-                Vec::new()
-            }
-            Input::Reply(id, reply) => {
-                if let Some(failure) = shared.writes.take_reply(id, reply) {
-                    shared.output.findings.push(failure.finding());
-                    match shared.gate.on_failure(now, &failure) {
-                        Some(abandoned) => self.scheduler.on_abandoned(shared, &abandoned),
-                        None => self.scheduler.on_failure(shared, &failure),
-                    }
-                }
-                Vec::new()
-            }
+        self.set_time(now);
+        let view = &mut self.shared.view;
+        let had_sight = view.has_sight();
+        let mut changes = Vec::new();
+        let regained = match input {
+            Input::Listed(kind, _) | Input::Resumed(kind) | Input::Unavailable(kind) => Some(kind),
+            _ => None,
         };
-        self.follow(changes);
+        match input {
+            Input::Listed(kind, objects) => changes = view.replace_all(kind, objects),
+            Input::Changed(object) => changes = view.put(object),
+            Input::Removed(kind, key) => changes.extend(view.engine.remove(kind, &key)),
+            Input::Blind(kind) => view.lose_sight(kind),
+            Input::Resumed(_) => {}
+            Input::Unavailable(kind) => changes = view.do_without(kind),
+            Input::Reply(id, reply) => {
+                if let Some(ending) = self.shared.writes.take_reply(id, reply) {
+                    self.on_ending(ending);
+                }
+            }
+            Input::Eviction(eviction) => gate::on_eviction(&mut self.shared, eviction),
+        }
+        changes.iter().for_each(|change| self.on_change(change));
+        // Only now, so that no loop takes the objects of a list for news.
+        regained.inspect(|kind| self.shared.view.regain_sight(*kind));
         if self.shared.view.has_sight() != had_sight {
-            self.scheduler.on_sight_change(&mut self.shared);
+            gate::on_sight_change(&mut self.shared);
+            if let Some(scheduler) = &mut self.scheduler {
+                scheduler.on_sight_change(&mut self.shared);
+            }
+            if let Some(lifecycle) = &mut self.lifecycle {
+                lifecycle.on_sight_change(&self.shared);
+            }
         }
     }
 
     fn poll(&mut self, now: Time) -> Output {
-        self.shared.now = now;
+        self.set_time(now);
         if self.shared.view.has_sight() {
-            self.shared.writes.verify_overdue(now);
-            self.scheduler.pass(&mut self.shared);
-            self.advance_gate();
-            let shared = &mut self.shared;
-            let deadlines = [self.scheduler.next_deadline(shared), shared.writes.next_deadline()];
-            shared.output.wake_at = deadlines.into_iter().flatten().min();
+            self.decide();
         }
         Output { requests: self.shared.writes.take_requests(), ..std::mem::take(&mut self.shared.output) }
     }

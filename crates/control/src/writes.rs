@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Change, Finding, Map, Name, REQUEST_TIMEOUT, Reference, Reply, Request, RequestId, Severity,
+    Action, Change, Finding, Kind, Map, REQUEST_TIMEOUT, Reference, Reply, Request, RequestId, Severity,
     Time, Uid,
 };
 
@@ -30,26 +30,39 @@ pub(crate) struct Write {
     deadline: Time,
 }
 
-/// A write that has not landed, and will not.
-pub(crate) struct Failure {
+/// The end of a request that no change on the watch has settled: a write that has not landed and will
+/// not, or else a read or a creation, which end with their reply.
+pub(crate) struct Ending {
     pub(crate) write: Write,
-    cause: Name,
+    pub(crate) reply: Reply,
 }
 
-impl Failure {
-    pub(crate) fn finding(&self) -> Finding {
-        let Write { target, action, .. } = &self.write;
+impl Ending {
+    pub(crate) fn finding(&self) -> Option<Finding> {
+        let (Write { target, action, .. }, Reply::Refused(cause)) = (&self.write, &self.reply) else {
+            return None;
+        };
         let verb = match action {
             Action::Bind { .. } => "bind",
             Action::Delete(_) => "delete",
+            Action::Verify => "read",
+            Action::CreateLimit => "create",
             _ => "update",
         };
-        Finding {
+        let kind = if target.kind == Kind::Pod { String::new() } else { format!("{} ", target.kind) };
+        Some(Finding {
             severity: Severity::Warning,
             rule: "write-failed",
             object: format!("{}/{}", target.kind, target.key.name),
-            message: format!("could not {verb} {}: {}", target.key, self.cause),
-        }
+            message: format!("could not {verb} {kind}{}: {cause}", target.key),
+        })
+    }
+}
+
+impl Write {
+    /// These make no new version of their target.
+    fn ends_with_reply(&self) -> bool {
+        matches!(self.action, Action::Verify | Action::CreateLimit)
     }
 }
 
@@ -87,12 +100,13 @@ impl Writes {
         self.close(&change.before.as_ref()?.meta().uid)
     }
 
-    pub(crate) fn take_reply(&mut self, id: RequestId, reply: Reply) -> Option<Failure> {
+    pub(crate) fn take_reply(&mut self, id: RequestId, reply: Reply) -> Option<Ending> {
         let uid = self.in_flight.swap_remove(&id)?;
         let write = self.open.get(&uid)?;
-        let cause = match (write.is_verifying, reply) {
-            (false, Reply::Refused(cause)) => cause,
-            (true, Reply::Done) => "the request had no effect in time".into(),
+        let reply = match (write.is_verifying, reply) {
+            (_, reply) if write.ends_with_reply() => reply,
+            (false, refused @ Reply::Refused(_)) => refused,
+            (true, Reply::Done) => Reply::Refused("the request had no effect in time".into()),
             (true, Reply::Outdated) => {
                 // Something has changed, and only the watch can say what.
                 self.deadlines.remove(&(write.deadline, uid));
@@ -100,17 +114,23 @@ impl Writes {
             }
             _ => return None,
         };
-        self.close(&uid).map(|write| Failure { write, cause })
+        self.close(&uid).map(|write| Ending { write, reply })
     }
 
     /// Checks on each write past its deadline with a fresh read. None is sent again before that.
-    pub(crate) fn verify_overdue(&mut self, now: Time) {
+    pub(crate) fn verify_overdue(&mut self, now: Time) -> Vec<Ending> {
+        let mut unanswered = Vec::new();
         while let Some((_, uid)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now).cloned()
             && let Some(write) = self.close(&uid)
         {
-            let latest = self.request(&write.target, Action::Verify);
-            self.track(Write { latest, is_verifying: true, deadline: now + DEADLINE, ..write });
+            if write.ends_with_reply() {
+                unanswered.push(Ending { write, reply: Reply::Unknown });
+            } else {
+                let latest = self.request(&write.target, Action::Verify);
+                self.track(Write { latest, is_verifying: true, deadline: now + DEADLINE, ..write });
+            }
         }
+        unanswered
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {

@@ -32,3 +32,8 @@ impl Clock {
         }
     }
 }
+
+/// For a command that needs the time just once.
+pub fn now() -> Time {
+    Clock::start().now()
+}

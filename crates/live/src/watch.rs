@@ -1,4 +1,4 @@
-//! Lists one kind in pages, then watches it for good.
+//! Lists one feed, then watches it for good.
 //!
 //! kube's own watcher does not say when a broken watch is back, and the loops must know: they decide
 //! nothing while blind.
@@ -6,21 +6,20 @@
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt};
-use holdfast_manifest::{collection_path, from_api};
 use holdfast_model::text::printable;
-use holdfast_model::{Input, Kind, Object, backoff};
+use holdfast_model::{Input, Kind, backoff};
+use http::StatusCode;
 use kube::Client;
-use kube::core::params::{ListParams, WatchParams};
+use kube::core::params::WatchParams;
 use serde::Deserialize;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-use crate::describe;
-use crate::slim::{Metadata, Slim};
+use crate::driver::Message;
+use crate::feed::{Break, Feed, list, to_notice, to_object};
+use crate::slim::Slim;
 
-const PAGE_SIZE: u32 = 500;
-const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 /// The server ends each watch after this long. One that is silent for much longer is a dead connection.
 const WATCH_SECONDS: u32 = 60;
 const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
@@ -28,11 +27,14 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 const PROBATION: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// A server that has just started forbids everything for a moment.
+const REFUSALS_TO_BELIEVE: u32 = 3;
 
-#[derive(Deserialize)]
-struct Page {
-    metadata: Metadata,
-    items: Option<Vec<Slim>>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    Required,
+    /// If the cluster lacks it, or has never shown it to us, the work goes on without.
+    Optional,
 }
 
 #[derive(Deserialize)]
@@ -41,94 +43,103 @@ struct WatchLine {
     object: Slim,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Break {
-    #[error("{}", describe(.0))]
-    Request(#[from] kube::Error),
-    #[error("{0}")]
-    Malformed(#[from] kube::core::request::Error),
-    #[error("the connection broke: {0}")]
-    Connection(#[from] std::io::Error),
-    #[error("no answer in time")]
-    Silence(#[from] tokio::time::error::Elapsed),
-    #[error("the answer is not what the API sends: {0}")]
-    Unreadable(#[from] serde_json::Error),
-    #[error("{0}")]
-    Told(String),
-}
-
-impl Break {
-    /// Whether the watch can go on from its last version, rather than list again.
-    fn can_resume(&self) -> bool {
-        match self {
-            Self::Request(kube::Error::Api(status)) => status.code != http::StatusCode::GONE,
-            Self::Unreadable(error) => error.is_eof(),
-            Self::Told(_) => false,
-            _ => true,
-        }
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sight {
+    /// Also before the first list.
+    Clear,
+    Blind,
+    DoingWithout,
 }
 
 struct Watcher {
     client: Client,
-    kind: Kind,
+    feed: Feed,
+    need: Need,
     requests: kube::core::Request,
-    inputs: Sender<Input>,
+    messages: Sender<Message>,
     /// The last version seen. `None` when a list is needed.
     version: Option<String>,
+    has_listed: bool,
     /// Breaks since the watch last worked.
     failures: u32,
-    is_blind: bool,
+    refusals: u32,
+    sight: Sight,
 }
 
-pub(crate) async fn follow(client: Client, kind: Kind, inputs: Sender<Input>) {
-    let requests = kube::core::Request::new(collection_path(kind, ""));
-    let mut watcher = Watcher { client, kind, requests, inputs, version: None, failures: 0, is_blind: false };
-    while !watcher.inputs.is_closed() {
+pub(crate) async fn follow(client: Client, feed: Feed, need: Need, messages: Sender<Message>) {
+    let (requests, sight) = (feed.requests(""), Sight::Clear);
+    let mut watcher = Watcher {
+        client,
+        feed,
+        need,
+        requests,
+        messages,
+        version: None,
+        has_listed: false,
+        failures: 0,
+        refusals: 0,
+        sight,
+    };
+    while !watcher.messages.is_closed() {
         let outcome = match watcher.version.clone() {
             Some(version) => watcher.watch(&version).await,
             None => watcher.list().await,
         };
         if let Err(cause) = outcome {
-            watcher.go_blind(&cause).await;
+            watcher.on_break(&cause).await;
         }
+    }
+}
+
+/// Whether the watch can go on from its last version, rather than list again.
+fn can_resume(cause: &Break) -> bool {
+    match cause {
+        Break::Unreadable(error) => error.is_eof(),
+        Break::Told(_) => false,
+        _ => !matches!(cause.status(), Some(StatusCode::GONE | StatusCode::NOT_FOUND)),
     }
 }
 
 impl Watcher {
     async fn list(&mut self) -> Result<(), Break> {
-        let mut objects = Vec::new();
-        let mut params = ListParams::default().limit(PAGE_SIZE);
-        loop {
-            let text =
-                timeout(PAGE_TIMEOUT, self.client.request_text(self.requests.list(&params)?)).await??;
-            let Page { metadata, items } = serde_json::from_str(&text)?;
-            objects.extend(items.into_iter().flatten().map(|item| self.convert(item)));
-            params.continue_token = metadata.text("continue");
-            if params.continue_token.is_none() {
-                self.version = Some(
-                    metadata
-                        .text("resourceVersion")
-                        .ok_or(Break::Told("the list has no version".to_owned()))?,
-                );
-                self.regain_sight(Input::Listed(self.kind, objects)).await;
-                return Ok(());
+        let (client, requests, fields) = (&self.client, &self.requests, self.feed.field_selector());
+        let version = match self.feed {
+            Feed::Objects(kind) => {
+                let (objects, version) = list(client, requests, fields, |item| to_object(kind, item)).await?;
+                self.send(Message::Input(Input::Listed(kind, objects))).await;
+                version
             }
-        }
+            Feed::Events(_) => {
+                let (notices, version) = list(client, requests, fields, to_notice).await?;
+                for notice in notices.into_iter().flatten() {
+                    self.send(Message::Notice(notice)).await;
+                }
+                version
+            }
+        };
+        (self.version, self.has_listed) = (Some(version), true);
+        self.regain_sight();
+        Ok(())
     }
 
     /// Returns when the server ends the watch in good order.
     async fn watch(&mut self, version: &str) -> Result<(), Break> {
-        let request = self.requests.watch(&WatchParams::default().timeout(WATCH_SECONDS), version)?;
-        let stream = timeout(SILENCE_LIMIT, self.client.request_stream(request)).await??;
+        let params = WatchParams {
+            field_selector: self.feed.field_selector(),
+            ..WatchParams::default().timeout(WATCH_SECONDS)
+        };
+        let stream =
+            timeout(SILENCE_LIMIT, self.client.request_stream(self.requests.watch(&params, version)?))
+                .await??;
         let mut lines = std::pin::pin!(stream.lines());
         let proven_at = Instant::now() + PROBATION;
         loop {
             let is_proven = Instant::now() >= proven_at;
             if is_proven {
                 self.failures = 0;
-                if self.is_blind {
-                    self.regain_sight(Input::Resumed(self.kind)).await;
+                if self.sight == Sight::Blind {
+                    self.regain_sight();
+                    self.tell(Input::Resumed).await;
                 }
             }
             match timeout_at(if is_proven { Instant::now() + SILENCE_LIMIT } else { proven_at }, lines.next())
@@ -145,52 +156,65 @@ impl Watcher {
 
     async fn take(&mut self, WatchLine { r#type, object }: WatchLine) -> Result<(), Break> {
         let version = object.version();
-        match r#type.as_str() {
-            "ADDED" | "MODIFIED" => self.send(Input::Changed(self.convert(object))).await,
-            "DELETED" => self.send(Input::Removed(self.kind, self.convert(object).key().clone())).await,
-            "BOOKMARK" => {}
+        let message = match (r#type.as_str(), self.feed) {
+            ("ADDED" | "MODIFIED", Feed::Objects(kind)) => {
+                Some(Message::Input(Input::Changed(to_object(kind, object))))
+            }
+            ("ADDED" | "MODIFIED", Feed::Events(_)) => to_notice(object).map(Message::Notice),
+            ("DELETED", Feed::Objects(kind)) => {
+                Some(Message::Input(Input::Removed(kind, to_object(kind, object).key().clone())))
+            }
+            ("DELETED" | "BOOKMARK", _) => None,
             _ => {
                 return Err(Break::Told(printable(
                     object.into_value()["message"].as_str().unwrap_or(&r#type),
                 )));
             }
+        };
+        if let Some(message) = message {
+            self.send(message).await;
         }
         self.version = version.or(self.version.take());
         Ok(())
     }
 
-    fn convert(&self, object: Slim) -> Object {
-        let (object, problem) = from_api(self.kind, &object.into_value());
-        if let Some(problem) = problem {
-            warn!(
-                "{}",
-                printable(format_args!("{} {} is not wholly understood: {problem}", self.kind, object.key()))
-            );
-        }
-        object
-    }
-
-    async fn go_blind(&mut self, cause: &Break) {
+    async fn on_break(&mut self, cause: &Break) {
         self.failures += 1;
-        if self.failures.is_power_of_two() {
-            warn!("cannot watch {}, and deciding nothing until that is back: {cause}", self.kind.plural());
-        }
-        self.version.take_if(|_| !cause.can_resume());
-        if !std::mem::replace(&mut self.is_blind, true) {
-            self.send(Input::Blind(self.kind)).await;
+        self.refusals = if cause.status() == Some(StatusCode::FORBIDDEN) { self.refusals + 1 } else { 0 };
+        self.version.take_if(|_| !can_resume(cause));
+        // A pause that we have seen must not end because we may no longer look.
+        let is_withheld = self.refusals >= REFUSALS_TO_BELIEVE && !self.has_listed;
+        if self.need == Need::Optional && (is_withheld || cause.status() == Some(StatusCode::NOT_FOUND)) {
+            if std::mem::replace(&mut self.sight, Sight::DoingWithout) != Sight::DoingWithout {
+                warn!("cannot list {}, and doing without them: {cause}", self.feed);
+                self.has_listed = false;
+                self.tell(Input::Unavailable).await;
+            }
+        } else if self.sight != Sight::DoingWithout {
+            if self.failures.is_power_of_two() {
+                warn!("cannot watch {}, and waiting until that is back: {cause}", self.feed);
+            }
+            if std::mem::replace(&mut self.sight, Sight::Blind) == Sight::Clear {
+                self.tell(Input::Blind).await;
+            }
         }
         sleep(backoff(self.failures, FIRST_RETRY, LONGEST_RETRY)).await;
     }
 
-    async fn regain_sight(&mut self, input: Input) {
-        if std::mem::take(&mut self.is_blind) {
-            info!("watching {} again", self.kind.plural());
+    fn regain_sight(&mut self) {
+        if std::mem::replace(&mut self.sight, Sight::Clear) != Sight::Clear {
+            info!("watching {} again", self.feed);
         }
-        self.send(input).await;
+    }
+
+    async fn tell(&self, news: fn(Kind) -> Input) {
+        if let Feed::Objects(kind) = self.feed {
+            self.send(Message::Input(news(kind))).await;
+        }
     }
 
     /// The channel closes only when the process is stopping.
-    async fn send(&self, input: Input) {
-        self.inputs.send(input).await.ok();
+    async fn send(&self, message: Message) {
+        self.messages.send(message).await.ok();
     }
 }

@@ -10,8 +10,9 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use crate::clock::Clock;
-use crate::describe;
+use crate::driver::Message;
 use crate::slim::Slim;
+use crate::{describe, status_of};
 
 const EVENTS_IN_FLIGHT: usize = 16;
 /// Events beyond these are dropped, so that they never hold up a decision.
@@ -21,12 +22,12 @@ pub(crate) struct Writer {
     client: Client,
     clock: Clock,
     reporter: Name,
-    replies: Sender<Input>,
+    replies: Sender<Message>,
     events: Sender<Call>,
 }
 
 impl Writer {
-    pub(crate) fn start(client: Client, clock: Clock, reporter: Name, replies: Sender<Input>) -> Self {
+    pub(crate) fn start(client: Client, clock: Clock, reporter: Name, replies: Sender<Message>) -> Self {
         let (events, mut backlog) = mpsc::channel(EVENT_BACKLOG);
         let recorder = client.clone();
         tokio::spawn(async move {
@@ -48,7 +49,7 @@ impl Writer {
             (self.client.clone(), self.replies.clone(), request_call(&request, self.clock.now()));
         tokio::spawn(async move {
             let reply = reply_to(&request, perform(&client, call).await);
-            replies.send(Input::Reply(request.id, reply)).await.ok();
+            replies.send(Message::Input(Input::Reply(request.id, reply))).await.ok();
         });
     }
 
@@ -60,11 +61,12 @@ impl Writer {
     }
 }
 
-async fn perform(client: &Client, Call { method, path, body }: Call) -> kube::Result<String> {
+pub(crate) async fn perform(client: &Client, Call { method, path, body }: Call) -> kube::Result<String> {
     let (verb, content_type) = match method {
         Method::Get => (http::Method::GET, "application/json"),
         Method::Post => (http::Method::POST, "application/json"),
         Method::Delete => (http::Method::DELETE, "application/json"),
+        Method::MergePatch => (http::Method::PATCH, "application/merge-patch+json"),
         Method::StrategicMergePatch => (http::Method::PATCH, "application/strategic-merge-patch+json"),
     };
     // The server gives up too, so the request cannot land long after we have.
@@ -102,8 +104,4 @@ fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {
             }
         },
     }
-}
-
-fn status_of(error: &kube::Error) -> Option<StatusCode> {
-    if let kube::Error::Api(status) = error { StatusCode::from_u16(status.code).ok() } else { None }
 }

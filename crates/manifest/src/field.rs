@@ -11,6 +11,8 @@ use holdfast_model::text::{clipped, suggestion};
 use holdfast_model::{Labels, Name, Quantity, Resource, Resources, Share, Time, parse_duration};
 use serde_json::Value;
 
+use crate::parse_rfc3339;
+
 /// Finding a place costs a walk of the object, so only the first few remarks are kept.
 const MOST_REMARKS: usize = 8;
 
@@ -279,10 +281,7 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn deadline(self) -> Option<Time> {
-        match self.scalar()?.parse::<jiff::Timestamp>() {
-            Ok(timestamp) => Some(Time::from_millis(timestamp.as_millisecond())),
-            Err(_) => self.reject("expected a time such as 2026-01-31T12:00:00Z"),
-        }
+        parse_rfc3339(&self.scalar()?).or_else(|| self.reject("expected a time such as 2026-01-31T12:00:00Z"))
     }
 
     /// A time that has passed, and so tells how recent the input is.

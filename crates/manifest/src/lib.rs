@@ -11,4 +11,7 @@ pub use convert::from_api;
 pub use field::Problem;
 pub use files::scenario::{Bounds, Expectation, Measure, Part, Scenario, Step, Target, Verb};
 pub use files::{Input, InputError, Located, Origin, read, read_text};
-pub use wire::{Call, Method, collection_path, event_call, request_call};
+pub use wire::{
+    Call, Method, collection_path, create_limit_call, event_call, outline, parse_rfc3339, request_call,
+    rfc3339,
+};

@@ -148,7 +148,11 @@ fn errors_give_the_line_and_what_was_expected() {
         (scenario("steps: [{at: 1m, delete: web}]"), 18, "expected kind/name"),
         (scenario("steps: [{at: 1m, scale: deployment/web}]"), 18, "replicas is missing"),
         (scenario("steps: [{at: 1m, apply: [nowhere.yaml]}]"), 18, "cannot apply nowhere.yaml"),
-        (scenario("steps: [{at: 1m, fail: node/n1}]"), 18, "expected api-server or runtime/NODE"),
+        (
+            scenario("steps: [{at: 1m, fail: pod/web}]"),
+            18,
+            "expected node/NAME, zone/NAME, runtime/NODE or api-server",
+        ),
         (scenario("expect: [{of: pod/web, runing: 1}]"), 18, "did you mean \"running\"?"),
         (
             scenario("steps: []").replace("kind: Scenario", "apiVersion: holdfast.io/v1\nkind: Scenario"),

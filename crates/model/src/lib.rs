@@ -2,9 +2,13 @@
 //!
 //! Internal to holdfast, with no stable interface. It knows no I/O and no control loop.
 
+mod agenda;
 mod constraints;
+mod countdown;
 mod decimal;
+mod disruption;
 mod labels;
+mod limit;
 mod meta;
 mod node;
 mod object;
@@ -20,6 +24,7 @@ mod selector_index;
 pub mod settings;
 mod storage;
 mod store;
+mod taint;
 pub mod text;
 mod time;
 pub mod well_known;
@@ -27,8 +32,12 @@ mod workload;
 
 use std::hash::Hasher;
 
+pub use agenda::*;
 pub use constraints::*;
+pub use countdown::*;
+pub use disruption::*;
 pub use labels::*;
+pub use limit::*;
 pub use meta::*;
 pub use node::*;
 pub use object::*;
@@ -41,9 +50,10 @@ pub use quantity::*;
 pub use reason::*;
 pub use resources::*;
 pub use selector_index::*;
-pub use settings::{Policy, Settings};
+pub use settings::{Policy, Settings, Webhook};
 pub use storage::*;
 pub use store::*;
+pub use taint::*;
 pub use time::*;
 pub use workload::*;
 

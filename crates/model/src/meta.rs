@@ -80,6 +80,13 @@ pub struct Deletion {
     pub grace: Duration,
 }
 
+impl Deletion {
+    /// When it was asked for. A later delete with less grace leaves this as it is.
+    pub fn began(self) -> Time {
+        self.due - self.grace
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
     /// Text, because an owner may be of any kind.

@@ -1,36 +1,163 @@
-//! Nodes, their taints, and the tolerations that answer them.
+//! Nodes, their conditions and their heartbeats.
 
-use crate::{Labels, Meta, Name, Resources, well_known};
+use crate::{
+    Condition, Effect, Key, Kind, Labels, Meta, Name, Reference, Resources, Taint, Time, Toleration,
+    well_known,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub meta: Meta,
     /// `None` where the manifest leaves it out.
     pub unschedulable: Option<bool>,
+    /// Part of the object was not understood, so it gets no new pods.
+    pub is_garbled: bool,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
-    pub readiness: Readiness,
+    pub conditions: Vec<NodeCondition>,
+    /// Why its pods are not being evicted, and what would change that.
+    pub eviction_hold: Option<Condition>,
     /// Each name of each image on the node with its size in bytes, sorted.
     pub images: Vec<(Name, i64)>,
 }
 
-/// The status of a node's `Ready` condition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Readiness {
-    #[default]
+/// The types of node condition that bear on taints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aspect {
     Ready,
-    NotReady,
+    MemoryPressure,
+    DiskPressure,
+    PidPressure,
+    NetworkUnavailable,
+}
+
+impl Aspect {
+    pub const ALL: [Self; 5] =
+        [Self::Ready, Self::MemoryPressure, Self::DiskPressure, Self::PidPressure, Self::NetworkUnavailable];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ready => "Ready",
+            Self::MemoryPressure => "MemoryPressure",
+            Self::DiskPressure => "DiskPressure",
+            Self::PidPressure => "PIDPressure",
+            Self::NetworkUnavailable => "NetworkUnavailable",
+        }
+    }
+}
+
+/// The status of a condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Truth {
+    True,
+    False,
     Unknown,
 }
 
+impl Truth {
+    pub const ALL: [Self; 3] = [Self::True, Self::False, Self::Unknown];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::True => "True",
+            Self::False => "False",
+            Self::Unknown => "Unknown",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeCondition {
+    pub aspect: Aspect,
+    pub truth: Truth,
+    pub said: Condition,
+    /// `lastTransitionTime`.
+    pub since: Option<Time>,
+    /// `lastHeartbeatTime`, by the node's own clock.
+    pub posted: Option<Time>,
+}
+
+/// The conditions that call for a taint, each with its key.
+const TAINTING: [(Aspect, Truth, &str); 6] = [
+    (Aspect::Ready, Truth::False, well_known::NOT_READY),
+    (Aspect::Ready, Truth::Unknown, well_known::UNREACHABLE),
+    (Aspect::MemoryPressure, Truth::True, well_known::MEMORY_PRESSURE),
+    (Aspect::DiskPressure, Truth::True, well_known::DISK_PRESSURE),
+    (Aspect::PidPressure, Truth::True, well_known::PID_PRESSURE),
+    (Aspect::NetworkUnavailable, Truth::True, well_known::NETWORK_UNAVAILABLE),
+];
+
 impl Node {
+    pub fn reference(&self) -> Reference {
+        Reference::new(Kind::Node, &self.meta)
+    }
+
     pub fn is_cordoned(&self) -> bool {
-        self.unschedulable == Some(true)
+        self.unschedulable == Some(true) || self.is_garbled
     }
 
     pub fn zone(&self) -> Option<&Name> {
         let labels = &self.meta.labels;
         labels.get(well_known::ZONE).or_else(|| labels.get(well_known::BETA_ZONE))
+    }
+
+    pub fn condition(&self, aspect: Aspect) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|condition| condition.aspect == aspect)
+    }
+
+    pub fn set_condition(&mut self, condition: NodeCondition) {
+        self.conditions.retain(|own| own.aspect != condition.aspect);
+        self.conditions.push(condition);
+    }
+
+    /// `None` until its kubelet has posted a status.
+    pub fn readiness(&self) -> Option<Truth> {
+        self.condition(Aspect::Ready).map(|ready| ready.truth)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.readiness() == Some(Truth::True)
+    }
+
+    /// The NoExecute taint that its readiness calls for.
+    pub fn outage_taint(&self) -> Option<Taint> {
+        let readiness = self.readiness()?;
+        let (.., key) =
+            TAINTING.iter().find(|(aspect, truth, _)| (*aspect, *truth) == (Aspect::Ready, readiness))?;
+        Some(Taint::new(key, Effect::NoExecute))
+    }
+
+    /// Its taints, with the NoSchedule ones that mirror its conditions and its cordon brought in line.
+    pub fn taints_in_line(&self) -> Vec<Taint> {
+        let holds = |aspect, truth| self.condition(aspect).is_some_and(|own| own.truth == truth);
+        let mirrors = TAINTING.iter().map(|(aspect, truth, key)| (*key, holds(*aspect, *truth)));
+        let mut taints = self.taints.clone();
+        for (key, is_due) in mirrors.chain([(well_known::UNSCHEDULABLE, self.unschedulable == Some(true))]) {
+            let is_it = |taint: &Taint| taint.key == key && taint.effect == Effect::NoSchedule;
+            if !is_due {
+                taints.retain(|taint| !is_it(taint));
+            } else if !taints.iter().any(is_it) {
+                taints.push(Taint::no_schedule(key));
+            }
+        }
+        taints
+    }
+
+    /// The old spellings of its os and arch labels, where they are missing or out of date.
+    pub fn lagging_labels(&self) -> Labels {
+        let labels = &self.meta.labels;
+        let lagging = |(key, old): (&str, &'static str)| {
+            labels.get(key).filter(|value| labels.get(old) != Some(value)).map(|value| (old, value.clone()))
+        };
+        [(well_known::OS, well_known::BETA_OS), (well_known::ARCH, well_known::BETA_ARCH)]
+            .into_iter()
+            .filter_map(lagging)
+            .collect()
+    }
+
+    /// Whether an operator has confirmed that the machine is off.
+    pub fn is_out_of_service(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == well_known::OUT_OF_SERVICE)
     }
 
     /// Whether both versions accept the same pods.
@@ -54,50 +181,22 @@ impl Node {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Effect {
-    NoSchedule,
-    PreferNoSchedule,
-    NoExecute,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Taint {
-    pub key: Name,
-    pub value: Name,
-    pub effect: Effect,
+pub struct Lease {
+    pub meta: Meta,
+    /// By its holder's clock.
+    pub renewed: Option<Time>,
+    /// It is being renewed all the time, until a change says otherwise. A simulated kubelet's is.
+    pub is_steady: bool,
 }
 
-impl Taint {
-    pub const fn no_schedule(key: &'static str) -> Self {
-        Self { key: Name::new_static(key), value: Name::new_static(""), effect: Effect::NoSchedule }
+impl Lease {
+    pub fn key_for(node: &str) -> Key {
+        Key::new(well_known::NODE_LEASE_NAMESPACE, node)
     }
 
-    pub fn is_tolerated(&self, tolerations: &[Toleration]) -> bool {
-        tolerations.iter().any(|toleration| {
-            toleration.concerns(&self.key, self.effect)
-                && toleration.value.as_ref().is_none_or(|value| *value == self.value)
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Toleration {
-    /// Empty for every key.
-    pub key: Name,
-    /// `None` for the operator `Exists`.
-    pub value: Option<Name>,
-    /// `None` for every effect.
-    pub effect: Option<Effect>,
-    pub seconds: Option<i64>,
-}
-
-impl Toleration {
-    pub fn exists(key: &str, effect: Effect, seconds: Option<i64>) -> Self {
-        Self { key: key.into(), value: None, effect: Some(effect), seconds }
-    }
-
-    pub fn concerns(&self, key: &str, effect: Effect) -> bool {
-        (self.key.is_empty() || self.key == key) && self.effect.is_none_or(|own| own == effect)
+    /// The node whose heartbeat it is, if it is one.
+    pub fn node(&self) -> Option<&Name> {
+        (self.meta.namespace() == well_known::NODE_LEASE_NAMESPACE).then(|| self.meta.name())
     }
 }

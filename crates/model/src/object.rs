@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{
-    Attachment, Budget, Claim, CsiDriver, CsiNode, DisruptionLimit, Key, LimitRange, Meta, Namespace, Node,
-    Pod, PriorityClass, Quota, Reference, RuntimeClass, Service, StorageCapacity, StorageClass, Volume,
+    Attachment, Budget, Claim, CsiDriver, CsiNode, DisruptionLimit, Key, Lease, LimitRange, Meta, Namespace,
+    Node, Pod, PriorityClass, Quota, Reference, RuntimeClass, Service, StorageCapacity, StorageClass, Volume,
     Workload,
 };
 
@@ -52,6 +52,7 @@ kinds! {
     LimitRange: "v1", "limitranges", "limits", NAMESPACED;
     ResourceQuota: "v1", "resourcequotas", "quota", NAMESPACED;
     Node: "v1", "nodes", "no", CLUSTER;
+    Lease: "coordination.k8s.io/v1", "leases", "lease", NAMESPACED;
     CSINode: "storage.k8s.io/v1", "csinodes", "csinode", CLUSTER;
     CSIDriver: "storage.k8s.io/v1", "csidrivers", "csidriver", CLUSTER;
     StorageClass: "storage.k8s.io/v1", "storageclasses", "sc", CLUSTER;
@@ -83,6 +84,16 @@ impl Kind {
             .iter()
             .copied()
             .find(|kind| spellings(kind).iter().any(|name| name.eq_ignore_ascii_case(word)))
+    }
+
+    /// The stock controller that deletes the pods of a workload of this kind.
+    pub fn controller(self) -> &'static str {
+        match self {
+            Self::StatefulSet => "statefulset-controller",
+            Self::DaemonSet => "daemonset-controller",
+            Self::Job => "job-controller",
+            _ => "replicaset-controller",
+        }
     }
 
     pub fn is_workload(self) -> bool {
@@ -158,6 +169,7 @@ objects! {
     LimitRange = LimitRange,
     Quota = ResourceQuota,
     Node = Node,
+    Lease = Lease,
     CsiNode = CSINode,
     CsiDriver = CSIDriver,
     StorageClass = StorageClass,

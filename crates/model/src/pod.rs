@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use crate::text::some_of;
 use crate::{Key, Kind, Meta, Name, PodSpec, PodVolume, Reference, Resources, Time, Uid, well_known};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,10 +30,22 @@ pub struct Scheduling {
     pub lost_rooms: Option<LostRooms>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Condition {
     pub reason: Name,
     pub message: Name,
+}
+
+impl Condition {
+    pub fn new(reason: &str, message: impl Into<Name>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.reason, if self.message.is_empty() { "" } else { ": " }, self.message)
+    }
 }
 
 /// How often pods died for this one, only for another scheduler to fill the room.
@@ -61,16 +75,43 @@ impl FromStr for LostRooms {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodStatus {
     pub phase: Phase,
+    /// Since when the `PodScheduled` condition has been true.
+    pub bound_at: Option<Time>,
     pub started: Option<Time>,
+    /// The newest change of any of its conditions.
+    pub last_transition: Option<Time>,
     /// Since when the `Ready` condition has been true.
     pub ready_since: Option<Time>,
+    /// Its containers are ready and its readiness gates pass, so its kubelet would call it Ready.
+    pub is_fit: bool,
     /// The `DisruptionTarget` condition, while it is true.
     pub disruption: Option<Condition>,
+    /// Why it is not being evicted from its node, and what would change that.
+    pub eviction_hold: Option<Condition>,
+    /// The last one or two ends of each container, where they were failures.
+    pub crashes: Vec<Crash>,
     /// Why the pod failed.
     pub failure: Option<Condition>,
     /// By container, the most that the kubelet says it has allocated or applied.
     pub granted: Vec<(Name, Resources)>,
     pub resize_infeasible: bool,
+}
+
+/// It leaves out the container's termination message, which can hold anything.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Crash {
+    pub container: Name,
+    pub reason: Name,
+    pub exit_code: i32,
+    pub at: Option<Time>,
+    /// How often the container had been restarted before this run.
+    pub run: u32,
+}
+
+impl Crash {
+    pub fn is_oom(&self) -> bool {
+        self.reason == "OOMKilled"
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,6 +166,40 @@ impl Pod {
 
     pub fn is_ready(&self) -> bool {
         self.status.ready_since.is_some()
+    }
+
+    /// When it was on its node at the latest. The API rounds these times down.
+    pub fn arrival(&self) -> Time {
+        self.status.bound_at.or(self.meta.created).unwrap_or_default() + Duration::from_secs(1)
+    }
+
+    /// Whether it counts towards the size of the `DisruptionLimit`.
+    pub fn is_running(&self) -> bool {
+        self.status.phase == Phase::Running && !self.is_terminating()
+    }
+
+    /// Whether its end would be a disruption.
+    pub fn is_at_work(&self) -> bool {
+        self.is_active() && self.node.is_some()
+    }
+
+    /// Its number among the pods of the StatefulSet of this name.
+    pub fn ordinal_in(&self, set: &str) -> Option<usize> {
+        self.meta
+            .name()
+            .strip_prefix(set)?
+            .strip_prefix('-')?
+            .parse::<u32>()
+            .ok()
+            .map(|ordinal| ordinal as usize)
+    }
+
+    /// What the pod itself tells of why it has no node.
+    pub fn why_unbound(&self) -> Option<String> {
+        match self.spec.gates.as_slice() {
+            [] => self.scheduling.unscheduled.as_ref().map(|said| said.message.to_string()),
+            gates => Some(format!("SchedulingGated: it waits for scheduling gate {}", some_of(gates))),
+        }
     }
 
     /// Whether some scheduler has marked it as a victim.

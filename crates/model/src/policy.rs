@@ -93,10 +93,3 @@ pub enum QuotaScope {
     /// A scope for another kind of object, which no pod is in.
     NotPods,
 }
-
-/// holdfast's own limit on disruptions.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DisruptionLimit {
-    pub meta: Meta,
-    pub paused: bool,
-}

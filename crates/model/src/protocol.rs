@@ -3,10 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Condition, Finding, Key, Kind, Name, Object, Reason, Reference, Scheduling, Time, Uid};
+use crate::{
+    Condition, Finding, Key, Kind, Labels, LimitStatus, Name, NodeCondition, Object, Reason, Reference,
+    Scheduling, Taint, Time, Uid,
+};
 
 /// A world must see to it that a request takes effect within this time, or never.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The control loops, as a world drives them: `handle` whatever has happened, then `poll`.
 /// Poll again after more input, or at `Output::wake_at`.
@@ -25,8 +30,32 @@ pub enum Input {
     Blind(Kind),
     /// The watch is up again, and missed nothing.
     Resumed(Kind),
+    /// The cluster does not have this kind, or does not show it to us. A list may yet come.
+    Unavailable(Kind),
     /// May never come.
     Reply(RequestId, Reply),
+    /// Gets an answer in `Output::answers`, within `ANSWER_TIMEOUT`.
+    Eviction(Eviction),
+}
+
+/// An eviction that another program has asked the API server for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Eviction {
+    /// Tells this request from all others.
+    pub id: u64,
+    pub pod: Key,
+    /// The caller's precondition.
+    pub uid: Option<Uid>,
+    pub is_dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// It is paid for.
+    Granted,
+    /// It is free, or is not ours to hold. If it takes place, it is counted afterwards.
+    LetThrough,
+    Refused(String),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,7 +63,11 @@ pub struct Output {
     pub requests: Vec<Request>,
     pub events: Vec<Event>,
     pub findings: Vec<Finding>,
+    /// By `Eviction::id`.
+    pub answers: Vec<(u64, Answer)>,
     pub wake_at: Option<Time>,
+    /// When a poll would only bring a status up to date for people to read. A world may skip it.
+    pub tidy_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,6 +106,19 @@ pub enum Action {
         claim: Key,
         uid: Uid,
     },
+    /// Sets these conditions of a node, and leaves the others.
+    SetConditions(Vec<NodeCondition>),
+    /// Replaces a node's taints, and adds the labels.
+    SetTaints {
+        taints: Vec<Taint>,
+        labels: Labels,
+    },
+    MarkNotReady,
+    /// Says on a pod or a node that evictions are held, or with `None` no longer does.
+    NoteHold(Option<Condition>),
+    /// Creates the default `DisruptionLimit`. The reply is `Outdated` if it is there already.
+    CreateLimit,
+    SetLimitStatus(LimitStatus),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,9 +141,20 @@ pub struct Event {
     pub note: String,
 }
 
+impl Event {
+    pub fn new(kind: EventKind, regarding: Reference, note: String) -> Self {
+        Self { kind, regarding, related: None, note }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
     Scheduled,
     FailedScheduling,
     Preempted,
+    NodeNotReady,
+    RemovingNode,
+    TaintManagerEviction,
+    EvictionHeld,
+    ReadinessNotRestored,
 }

@@ -3,53 +3,54 @@
 use std::fmt;
 
 use crate::text::{counted, some_of};
-use crate::{Condition, Key, Name, Reference, Uid, well_known};
-
-/// The classes of cause that outside scripts know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cause {
-    Preemption,
-    Eviction,
-    Owner,
-    Deleted,
-    NodeLost,
-}
-
-impl Cause {
-    pub const ALL: [Self; 5] = [Self::Preemption, Self::Eviction, Self::Owner, Self::Deleted, Self::NodeLost];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Preemption => "preemption",
-            Self::Eviction => "eviction",
-            Self::Owner => "owner",
-            Self::Deleted => "deleted",
-            Self::NodeLost => "node-lost",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Certainty {
-    /// One of our loops did it.
-    Decided,
-    Observed,
-}
-
-impl Certainty {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Decided => "decided",
-            Self::Observed => "observed",
-        }
-    }
-}
+use crate::{Account, Cause, Certainty, Condition, Countdown, Key, Name, Reference, Uid, well_known};
 
 /// Why a loop terminates pods. All victims of one decision share it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
     Preemption(Preemption),
+    Taint(TaintEviction),
 }
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaintEviction {
+    pub countdown: Countdown,
+    pub delay: Option<Delay>,
+}
+
+/// Why a pod goes later than its toleration says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delay {
+    Unseen,
+    HeartbeatReturned,
+    Paused,
+    /// Stock keeps its timers in memory.
+    StockTimer,
+}
+
+/// How one of our loops signs its work.
+struct Signature {
+    cause: Cause,
+    actor: &'static str,
+    /// The reason of the `DisruptionTarget` condition.
+    reason: &'static str,
+    /// How stock's message ends. Ours goes on from there, for the tools that read it.
+    stock_message: &'static str,
+}
+
+const PREEMPTION: Signature = Signature {
+    cause: Cause::Preemption,
+    actor: "holdfast/scheduler",
+    reason: well_known::PREEMPTION_BY_SCHEDULER,
+    stock_message: ": preempting to accommodate a higher priority pod",
+};
+
+const TAINT: Signature = Signature {
+    cause: Cause::Taint,
+    actor: "holdfast/node-lifecycle",
+    reason: well_known::DELETION_BY_TAINT_MANAGER,
+    stock_message: "Taint manager: deleting due to NoExecute taint",
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preemption {
@@ -84,37 +85,46 @@ pub enum Setback {
 }
 
 impl Reason {
-    pub fn cause(&self) -> Cause {
+    fn signature(&self) -> &'static Signature {
         match self {
-            Self::Preemption(_) => Cause::Preemption,
+            Self::Preemption(_) => &PREEMPTION,
+            Self::Taint(_) => &TAINT,
         }
+    }
+
+    pub fn as_preemption(&self) -> Option<&Preemption> {
+        if let Self::Preemption(preemption) = self { Some(preemption) } else { None }
     }
 
     /// The node that the victims are on.
     pub fn node(&self) -> &Name {
         match self {
             Self::Preemption(preemption) => &preemption.node,
+            Self::Taint(eviction) => &eviction.countdown.node,
         }
     }
 
-    pub fn actor(&self) -> &'static str {
-        match self {
-            Self::Preemption(_) => "holdfast/scheduler",
-        }
+    pub fn account(&self) -> Account {
+        let Signature { cause, actor, .. } = self.signature();
+        let chain = match self {
+            Self::Preemption(_) => Vec::new(),
+            Self::Taint(eviction) => eviction.countdown.chain(),
+        };
+        Account::new(*cause, Certainty::Decided, actor, self.to_string()).after(chain)
     }
 
-    /// The `DisruptionTarget` condition, which begins as stock's does for the tools that read it.
+    /// The `DisruptionTarget` condition, in which the reason reaches whoever watches the pod.
     pub fn mark(&self) -> Condition {
-        match self {
-            Self::Preemption(preemption) => Condition {
-                reason: well_known::PREEMPTION_BY_SCHEDULER.into(),
-                message: format!(
-                    "{}: preempting to accommodate a higher priority pod; {self}",
-                    preemption.scheduler
-                )
-                .into(),
-            },
-        }
+        let Signature { reason, stock_message, .. } = self.signature();
+        let scheduler = self.as_preemption().map_or("", |preemption| &preemption.scheduler);
+        Condition::new(reason, format!("{scheduler}{stock_message}; {self}"))
+    }
+
+    /// What a mark says, if one of our loops wrote it.
+    pub fn read_mark(mark: &Condition) -> Option<Account> {
+        let signature = [&PREEMPTION, &TAINT].into_iter().find(|own| own.reason == mark.reason)?;
+        let why = mark.message.split_once(signature.stock_message)?.1.strip_prefix("; ")?;
+        Some(Account::new(signature.cause, Certainty::Decided, signature.actor, why))
     }
 }
 
@@ -122,7 +132,26 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Preemption(preemption) => preemption.fmt(f),
+            Self::Taint(TaintEviction { countdown, delay: None }) => countdown.fmt(f),
+            Self::Taint(TaintEviction { countdown, delay: Some(delay) }) => write!(f, "{countdown}; {delay}"),
         }
+    }
+}
+
+impl fmt::Display for Delay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unseen => {
+                "holdfast had not been seeing the cluster, so it waited up to one more node-monitor-grace-period"
+            }
+            Self::HeartbeatReturned => {
+                "the node was heard again but posted no status in one more node-monitor-grace-period"
+            }
+            Self::Paused => "the eviction was then held by a pause",
+            Self::StockTimer => {
+                "stock sets its timer when it first sees the taint, again after a restart, and never moves it"
+            }
+        })
     }
 }
 

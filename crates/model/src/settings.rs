@@ -6,6 +6,15 @@ use std::time::Duration;
 use crate::parse_duration;
 use crate::text::suggestion;
 
+// The names that explanations quote.
+pub const GRACE: &str = "node-monitor-grace-period";
+pub const STARTUP_GRACE: &str = "node-startup-grace-period";
+pub const NOT_READY_TOLERATION: &str = "default-not-ready-toleration-seconds";
+pub const UNREACHABLE_TOLERATION: &str = "default-unreachable-toleration-seconds";
+
+/// The denominator of `Settings::unhealthy_zone_threshold`.
+pub const MILLION: u32 = 1_000_000;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Policy {
     #[default]
@@ -23,6 +32,14 @@ impl Policy {
     }
 }
 
+/// What the webhook does with other programs' evictions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Webhook {
+    Off,
+    Record,
+    Enforce,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub policy: Policy,
@@ -30,6 +47,18 @@ pub struct Settings {
     pub preemption_breaks_budgets: bool,
     pub preemption_search_steps: u32,
     pub percentage_of_nodes_to_score: u32,
+    pub node_monitor_period: Duration,
+    pub node_monitor_grace_period: Duration,
+    pub node_startup_grace_period: Duration,
+    /// The time from one node's NoExecute taint to the next in its zone; `None` for a rate of 0.
+    pub node_eviction_interval: Option<Duration>,
+    pub secondary_node_eviction_interval: Option<Duration>,
+    pub large_cluster_size_threshold: u32,
+    /// In millionths.
+    pub unhealthy_zone_threshold: u32,
+    pub eviction_webhook: Webhook,
+    /// 0 for no limit.
+    pub terminated_pod_gc_threshold: u32,
     pub default_not_ready_toleration_seconds: u32,
     pub default_unreachable_toleration_seconds: u32,
 }
@@ -42,6 +71,15 @@ impl Default for Settings {
             preemption_breaks_budgets: true,
             preemption_search_steps: 500_000,
             percentage_of_nodes_to_score: 0,
+            node_monitor_period: Duration::from_secs(5),
+            node_monitor_grace_period: Duration::from_secs(50),
+            node_startup_grace_period: Duration::from_secs(60),
+            node_eviction_interval: Some(Duration::from_secs(10)),
+            secondary_node_eviction_interval: Some(Duration::from_secs(100)),
+            large_cluster_size_threshold: 50,
+            unhealthy_zone_threshold: 550_000,
+            eviction_webhook: Webhook::Off,
+            terminated_pod_gc_threshold: 12_500,
             default_not_ready_toleration_seconds: 300,
             default_unreachable_toleration_seconds: 300,
         }
@@ -60,13 +98,14 @@ type Assign = fn(&mut Settings, &str) -> Result<(), String>;
 #[derive(Clone, Copy)]
 pub enum Home {
     Holdfast(Assign),
-    /// Simulated, but live it must be given to kube-apiserver.
-    ApiServer(Assign),
+    /// Simulated, but live it must be given to this program.
+    Elsewhere(&'static str, Assign),
+    /// It counts under the `stock` policy. Otherwise it is as `NoEffect`.
+    Stock(Assign),
     /// Accepted with a warning, for which `help` gives the reason.
     NoEffect,
 }
 
-const NO_NODE_LIFECYCLE: &str = "it belongs to node lifecycle, which this version does not have";
 const NO_AUTOSCALER: &str = "it belongs to the cluster autoscaler, which this version does not have";
 const NO_RATE_LIMIT: &str = "holdfast bounds its requests in flight, not their rate";
 
@@ -74,11 +113,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting {
         name: "preemption-wait",
         help: "Wait for a terminating pod that is due to be gone within this time, rather than preempt [default: 60s]",
-        home: Home::Holdfast(|settings, text| {
-            parse_duration(text)
-                .map(|wait| settings.preemption_wait = wait)
-                .map_err(|error| error.to_string())
-        }),
+        home: Home::Holdfast(|settings, text| duration(text).map(|wait| settings.preemption_wait = wait)),
     },
     Setting {
         name: "preemption-breaks-budgets",
@@ -102,16 +137,76 @@ pub const SETTINGS: &[Setting] = &[
         }),
     },
     Setting {
-        name: "default-not-ready-toleration-seconds",
+        name: GRACE,
+        help: "How long a node may be silent before it is declared unreachable [default: 50s]",
+        home: Home::Holdfast(|settings, text| {
+            period(text).map(|grace| settings.node_monitor_grace_period = grace)
+        }),
+    },
+    Setting {
+        name: STARTUP_GRACE,
+        help: "The same for a node that has never posted a status [default: 60s]",
+        home: Home::Holdfast(|settings, text| {
+            period(text).map(|grace| settings.node_startup_grace_period = grace)
+        }),
+    },
+    Setting {
+        name: "node-eviction-rate",
+        help: "How many nodes a second get a NoExecute taint, in each zone [default: 0.1]",
+        home: Home::Holdfast(|settings, text| {
+            interval(text).map(|gap| settings.node_eviction_interval = gap)
+        }),
+    },
+    Setting {
+        name: "secondary-node-eviction-rate",
+        help: "The same in a large zone that is unhealthy [default: 0.01]",
+        home: Home::Holdfast(|settings, text| {
+            interval(text).map(|gap| settings.secondary_node_eviction_interval = gap)
+        }),
+    },
+    Setting {
+        name: "large-cluster-size-threshold",
+        help: "In an unhealthy zone of up to this many nodes, none gets a NoExecute taint [default: 50]",
+        home: Home::Holdfast(|settings, text| {
+            up_to(u32::MAX, text).map(|nodes| settings.large_cluster_size_threshold = nodes)
+        }),
+    },
+    Setting {
+        name: "unhealthy-zone-threshold",
+        help: "A zone is unhealthy when this share of its nodes, and at least 3, are not Ready [default: 0.55]",
+        home: Home::Holdfast(|settings, text| {
+            real(text)
+                .map(|share| settings.unhealthy_zone_threshold = (share * f64::from(MILLION)).round() as u32)
+        }),
+    },
+    Setting {
+        name: "eviction-webhook",
+        help: "What to do with other programs' evictions: off, record, or enforce the DisruptionLimit [default: off]",
+        home: Home::Holdfast(|settings, text| webhook(text).map(|mode| settings.eviction_webhook = mode)),
+    },
+    Setting {
+        name: "node-monitor-period",
+        help: "holdfast acts when a grace period ends, and makes no periodic pass",
+        home: Home::Stock(|settings, text| period(text).map(|period| settings.node_monitor_period = period)),
+    },
+    Setting {
+        name: "terminated-pod-gc-threshold",
+        help: "How many finished pods are kept; 0 for all [default: 12500]",
+        home: Home::Elsewhere("kube-controller-manager's pod garbage collector", |settings, text| {
+            up_to(u32::MAX, text).map(|pods| settings.terminated_pod_gc_threshold = pods)
+        }),
+    },
+    Setting {
+        name: NOT_READY_TOLERATION,
         help: "How long new pods tolerate a node that is not ready [default: 300]",
-        home: Home::ApiServer(|settings, text| {
+        home: Home::Elsewhere("kube-apiserver", |settings, text| {
             up_to(u32::MAX, text).map(|seconds| settings.default_not_ready_toleration_seconds = seconds)
         }),
     },
     Setting {
-        name: "default-unreachable-toleration-seconds",
+        name: UNREACHABLE_TOLERATION,
         help: "How long new pods tolerate a node that is unreachable [default: 300]",
-        home: Home::ApiServer(|settings, text| {
+        home: Home::Elsewhere("kube-apiserver", |settings, text| {
             up_to(u32::MAX, text).map(|seconds| settings.default_unreachable_toleration_seconds = seconds)
         }),
     },
@@ -121,7 +216,6 @@ pub const SETTINGS: &[Setting] = &[
          default-unreachable-toleration-seconds fill in",
     ),
     no_effect("max-empty-bulk-delete", "the cluster autoscaler dropped it; max-scale-down-parallelism rules"),
-    no_effect("node-monitor-grace-period", NO_NODE_LIFECYCLE),
     no_effect("scale-down-unneeded-time", NO_AUTOSCALER),
     no_effect("scale-down-delay-type-local", NO_AUTOSCALER),
     no_effect("kube-api-qps", NO_RATE_LIMIT),
@@ -141,6 +235,34 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     }
 }
 
+fn webhook(text: &str) -> Result<Webhook, String> {
+    // YAML 1.1 reads a bare `off` as false, and a flag without a value is true.
+    match (text, boolean(text)) {
+        ("off", _) | (_, Ok(false)) => Ok(Webhook::Off),
+        ("record", _) | (_, Ok(true)) => Ok(Webhook::Record),
+        ("enforce", _) => Ok(Webhook::Enforce),
+        _ => Err("expected off, record or enforce".to_owned()),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    parse_duration(text).map_err(|error| error.to_string())
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|period| !period.is_zero()).ok_or("expected more than 0s".to_owned())
+}
+
+fn real(text: &str) -> Result<f64, String> {
+    let real = f64::from_str(text).ok().filter(|real| real.is_finite() && *real >= 0.0);
+    real.ok_or("expected a number that is 0 or more, such as 0.5".to_owned())
+}
+
+/// From a rate per second.
+fn interval(text: &str) -> Result<Option<Duration>, String> {
+    real(text).map(|rate| (rate > 0.0).then(|| Duration::from_millis((1000.0 / rate).ceil() as u64)))
+}
+
 fn up_to(most: u32, text: &str) -> Result<u32, String> {
     u32::from_str(text)
         .ok()
@@ -155,10 +277,15 @@ impl Settings {
         let setting = (SETTINGS.iter().find(|setting| setting.name == name))
             .ok_or_else(|| format!("there is no setting {name:?}{}", suggestion(name, names)))?;
         match setting.home {
-            Home::Holdfast(assign) | Home::ApiServer(assign) => assign(self, value.trim())
-                .map(|()| None)
-                .map_err(|problem| format!("{name}: {problem}, found {value:?}")),
-            Home::NoEffect => Ok(Some(format!("{name} has no effect: {}", setting.help))),
+            Home::Holdfast(assign) | Home::Elsewhere(_, assign) | Home::Stock(assign) => {
+                assign(self, value.trim()).map_err(|problem| format!("{name}: {problem}, found {value:?}"))?
+            }
+            Home::NoEffect => {}
         }
+        let is_idle = match setting.home {
+            Home::Stock(_) => self.policy != Policy::Stock,
+            home => matches!(home, Home::NoEffect),
+        };
+        Ok(is_idle.then(|| format!("{name} has no effect: {}", setting.help)))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::{
     Budget, Change, Key, Kind, Labels, Map, Meta, Name, Object, OneKind, Pod, Selector, SelectorIndex,
-    Service, Variant, Volume, Workload,
+    Service, Set, Uid, Variant, Volume, Workload,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,11 @@ pub struct Store {
     namespaces: Map<Name, NamespaceIndex>,
     /// Each volume's name, after the claim that it names, if any.
     volumes_by_claim: BTreeSet<(Option<Key>, Name)>,
+}
+
+pub enum Edit {
+    Put(Object),
+    Remove(Kind, Key),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -76,6 +81,40 @@ impl Store {
         let owner = meta.owner.as_ref()?;
         let workload = self.workload(Kind::named(&owner.kind)?, &meta.key.sibling(&owner.name))?;
         (workload.meta.uid == owner.uid).then_some(workload)
+    }
+
+    /// Each owner of an object as `Kind/name`, nearest first.
+    pub fn owner_chain(&self, meta: &Meta) -> Vec<String> {
+        // References can form a loop.
+        const DEEPEST: usize = 8;
+        std::iter::successors(Some(meta), |meta| self.owner_of(meta).map(|owner| &owner.meta))
+            .filter_map(|meta| meta.owner.as_ref().map(|owner| format!("{}/{}", owner.kind, owner.name)))
+            .take(DEEPEST)
+            .collect()
+    }
+
+    /// This very pod, and not a later one of its name.
+    pub fn pod(&self, key: &Key, uid: &Uid) -> Option<&Arc<Pod>> {
+        self.get::<Pod>(key).filter(|pod| pod.uid() == uid)
+    }
+
+    /// What a watch's news about an object comes to. A new object under an old name replaces the old.
+    pub fn edits_for(&self, object: Object) -> Vec<Edit> {
+        let (kind, meta) = (object.kind(), object.meta());
+        match self.object(kind, &meta.key).map(Object::meta) {
+            Some(old) if old.uid != meta.uid => vec![Edit::Remove(kind, meta.key.clone()), Edit::Put(object)],
+            Some(old) if old.version == meta.version => Vec::new(),
+            _ => vec![Edit::Put(object)],
+        }
+    }
+
+    /// What a list of all objects of a kind comes to.
+    pub fn edits_for_list(&self, kind: Kind, objects: Vec<Object>) -> Vec<Edit> {
+        let listed: Set<&Key> = objects.iter().map(Object::key).collect();
+        let gone = self.objects(kind).map(Object::key).filter(|key| !listed.contains(key));
+        let mut edits: Vec<Edit> = gone.map(|key| Edit::Remove(kind, key.clone())).collect();
+        edits.extend(objects.into_iter().flat_map(|object| self.edits_for(object)));
+        edits
     }
 
     pub fn pods_selected(&self, namespace: &Name, selector: &Selector) -> Vec<&Arc<Pod>> {

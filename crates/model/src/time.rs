@@ -27,6 +27,16 @@ impl Time {
     pub fn whole_seconds(self) -> Self {
         Self(self.0.saturating_sub(self.0.rem_euclid(1000)))
     }
+
+    /// The first multiple of `step` that is not before this time.
+    pub fn rounded_up_to(self, step: Duration) -> Self {
+        Self(self.0.saturating_add(self.0.saturating_neg().rem_euclid(millis_of(step).max(1))))
+    }
+
+    /// What to store in the API, so that nothing that counts from it is early.
+    pub fn rounded_up(self) -> Self {
+        self.rounded_up_to(Duration::from_secs(1))
+    }
 }
 
 fn millis_of(duration: Duration) -> i64 {

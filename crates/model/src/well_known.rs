@@ -1,11 +1,16 @@
-//! Label, annotation and taint keys that have a meaning to Kubernetes or to holdfast.
+//! Keys, condition types and reasons that have a meaning to Kubernetes or to holdfast.
 
 pub const DEFAULT_NAMESPACE: &str = "default";
+pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 pub const HOLDFAST_SCHEDULER: &str = "holdfast";
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const OS: &str = "kubernetes.io/os";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const BETA_OS: &str = "beta.kubernetes.io/os";
+pub const BETA_ARCH: &str = "beta.kubernetes.io/arch";
+pub const EXCLUDE_DISRUPTION: &str = "node.kubernetes.io/exclude-disruption";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
@@ -21,6 +26,7 @@ pub const LEGACY_JOB_NAME: &str = "job-name";
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const MEMORY_PRESSURE: &str = "node.kubernetes.io/memory-pressure";
 pub const DISK_PRESSURE: &str = "node.kubernetes.io/disk-pressure";
 pub const PID_PRESSURE: &str = "node.kubernetes.io/pid-pressure";
@@ -33,7 +39,20 @@ pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 pub const RUNS_FOR: &str = "holdfast.dev/runs-for";
 pub const LOST_ROOMS: &str = "holdfast.dev/lost-rooms";
 
-/// The reason of the `DisruptionTarget` condition on a preempted pod.
+/// The type of the condition on a pod or a node whose evictions are held.
+pub const EVICTION_HELD: &str = "holdfast.dev/EvictionHeld";
+
+// Reasons of the `DisruptionTarget` condition.
 pub const PREEMPTION_BY_SCHEDULER: &str = "PreemptionByScheduler";
-/// The reason of the `DisruptionTarget` condition on an evicted pod.
 pub const EVICTION_BY_API: &str = "EvictionByEvictionAPI";
+pub const DELETION_BY_TAINT_MANAGER: &str = "DeletionByTaintManager";
+pub const DELETION_BY_DEVICE_TAINT_MANAGER: &str = "DeletionByDeviceTaintManager";
+pub const DELETION_BY_POD_GC: &str = "DeletionByPodGC";
+pub const TERMINATION_BY_KUBELET: &str = "TerminationByKubelet";
+
+// Reasons of a silent node's conditions.
+pub const NODE_STATUS_UNKNOWN: &str = "NodeStatusUnknown";
+pub const NODE_STATUS_NEVER_UPDATED: &str = "NodeStatusNeverUpdated";
+
+/// The `status.reason` of a pod that its kubelet has evicted.
+pub const EVICTED: &str = "Evicted";

@@ -17,6 +17,9 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Why it deleted a pod, after its name.
+    pub const ROLLED_OUT: &str = "rolled out a new template";
+
     pub fn kind(&self) -> Kind {
         match self.strategy {
             Strategy::Deployment(_) => Kind::Deployment,
@@ -46,6 +49,8 @@ pub struct Template {
     pub digest: u64,
     /// The `controller-revision-hash` of up-to-date pods, where a dump tells it.
     pub revision: Option<Name>,
+    /// It was made from a pod, for want of the real one.
+    pub is_guessed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,10 +1,10 @@
 //! Checks a scenario's `expect` entries against the end of the run.
 
 use holdfast_manifest::{Bounds, Expectation, Measure, Target};
-use holdfast_model::{Key, Kind, Name, Phase};
+use holdfast_model::{Disruption, Key, Kind, Name, Phase};
 
 use crate::script::key_of;
-use crate::{Checked, Disruption, PodState};
+use crate::{Checked, PodState};
 
 pub(crate) fn check(expectation: &Expectation, pods: &[PodState], disruptions: &[Disruption]) -> Checked {
     let Expectation { of, measure, bounds: Bounds { least, most } } = expectation;
@@ -26,10 +26,11 @@ pub(crate) fn check(expectation: &Expectation, pods: &[PodState], disruptions: &
         Measure::Succeeded => (in_phase(Phase::Succeeded), "succeeded".to_owned()),
         Measure::Terminating => (pods().filter(|pod| pod.terminating).count(), "terminating".to_owned()),
         Measure::Disruptions(cause) => (
-            (disruptions
-                .iter()
-                .filter(|own| own.kind == Kind::Pod && concerns(&own.key, &own.owners, &own.node)))
-            .filter(|own| cause.is_none_or(|cause| own.cause == cause))
+            (disruptions.iter().filter(|own| {
+                own.subject.kind == Kind::Pod
+                    && concerns(&own.subject.key, &own.subject.owners, &own.subject.node)
+            }))
+            .filter(|own| cause.is_none_or(|cause| own.account.cause == cause))
             .count(),
             cause.map_or("disruptions".to_owned(), |cause| format!("disruptions by {}", cause.name())),
         ),

@@ -3,7 +3,6 @@
 //!
 //! Internal to holdfast, with no stable interface. It never touches the network.
 
-mod agenda;
 pub mod api;
 mod cluster;
 mod expectations;
@@ -17,13 +16,13 @@ mod world;
 
 use std::time::Duration;
 
-use holdfast_control::Control;
+use holdfast_control::{Control, Duties};
 use holdfast_manifest::{Input, InputError};
-use holdfast_model::{Loops, Name, Policy, Settings, well_known};
+use holdfast_model::{Loops, Name, Policy, Settings, Store, Time, well_known};
 
 pub use crate::link::Faults;
 use crate::load::Start;
-pub use crate::report::{Checked, Disruption, Ending, NodeState, PodState, Report};
+pub use crate::report::{Checked, Ending, NodeState, PodState, Report};
 use crate::script::Script;
 use crate::world::World;
 
@@ -48,6 +47,8 @@ pub struct Simulation {
     start: Start,
     script: Script,
     settings: Settings,
+    /// The names of those that were given.
+    given: Vec<Name>,
     faults: Faults,
 }
 
@@ -55,13 +56,32 @@ impl Simulation {
     pub fn new(mut input: Input, options: &Options) -> Result<Self, InputError> {
         let scenario = input.scenario.take().unwrap_or_default();
         let mut settings = Settings { policy: options.policy, ..Settings::default() };
+        let mut given = Vec::new();
         for (name, value) in scenario.settings.iter().chain(&options.settings) {
+            given.push(name.clone());
             input.assumptions.extend(settings.set(name, value).ok().flatten());
         }
         script::check_size(&input.objects, &scenario)?;
         let mut start = load::load(input, &settings);
         let script = Script::new(scenario, options.duration, &mut start)?;
-        Ok(Self { start, script, settings, faults: options.faults })
+        Ok(Self { start, script, settings, given, faults: options.faults })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn was_given(&self, setting: &str) -> bool {
+        self.given.iter().any(|name| name == setting)
+    }
+
+    pub fn has_steps(&self) -> bool {
+        !self.script.steps.is_empty()
+    }
+
+    /// Time 0, the cluster then, and what had to be guessed of it.
+    pub fn start(&self) -> (Time, &Store, impl Iterator<Item = &String>) {
+        (self.start.api.now, self.start.api.store(), self.start.remarks.assumptions.iter())
     }
 
     /// Fails only if a step names something that is gone by its time.
@@ -76,5 +96,9 @@ impl Simulation {
 }
 
 pub fn real_loops(settings: &Settings, seed: u64) -> Box<dyn Loops> {
-    Box::new(Control::new(settings.clone(), SCHEDULER_NAMES.map(Name::new_static).into(), seed))
+    Box::new(Control::new(settings.clone(), all_duties(), seed))
+}
+
+fn all_duties() -> Duties {
+    Duties { scheduler_names: SCHEDULER_NAMES.map(Name::new_static).into(), node_lifecycle: true }
 }

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use holdfast_control::WATCHED;
-use holdfast_model::{Change, Input, Kind, Map, Random, Request, Store, Time, random_stream};
+use holdfast_model::{
+    Agenda, Change, Eviction, Input, Kind, Map, Random, Request, Store, Time, random_stream,
+};
 use rand::RngExt;
-
-use crate::agenda::Agenda;
 
 /// What the network loses, each as a probability.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,31 +28,28 @@ pub(crate) struct Link {
     life: u32,
     /// The open watches, each with the time of its last delivery: one kind's events keep their order.
     watches: Map<Kind, Time>,
+    watched: Vec<Kind>,
     faults: Faults,
     random: Random,
 }
 
-fn watched() -> impl Iterator<Item = Kind> {
-    // The limit goes first, so that a pause is known before anything is decided.
-    [Kind::DisruptionLimit].into_iter().chain(WATCHED.iter().copied())
-}
-
 impl Link {
-    pub(crate) fn new(seed: u64, faults: Faults) -> Self {
+    pub(crate) fn new(seed: u64, watched: Vec<Kind>, faults: Faults) -> Self {
         let (to_loops, to_api) = (Agenda::default(), Agenda::default());
         Self {
             to_loops,
             to_api,
             life: 0,
             watches: Map::default(),
+            watched,
             faults,
             random: random_stream(seed, "network"),
         }
     }
 
     pub(crate) fn connect(&mut self, now: Time, store: &Store) {
-        for kind in watched() {
-            let at = if kind == Kind::DisruptionLimit { now } else { now + self.delay(WATCH_MILLIS) };
+        for kind in self.watched.clone() {
+            let at = now + self.delay(WATCH_MILLIS);
             self.watches.insert(kind, at);
             self.to_loops.add(at, Input::Listed(kind, store.objects(kind).cloned().collect()));
         }
@@ -90,6 +86,11 @@ impl Link {
         if !self.random.random_bool(self.faults.lost_requests) {
             self.to_api.add(at, (self.life, request));
         }
+    }
+
+    pub(crate) fn call_webhook(&mut self, now: Time, eviction: Eviction) {
+        let at = now + self.delay(WRITE_MILLIS);
+        self.to_loops.add(at, Input::Eviction(eviction));
     }
 
     pub(crate) fn reply(&mut self, now: Time, life: u32, reply: Input) {

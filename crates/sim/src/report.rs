@@ -3,20 +3,19 @@
 use std::fmt;
 use std::time::Duration;
 
-use holdfast_model::text::some_of;
 use holdfast_model::{
-    Cause, Certainty, Finding, Key, Kind, Name, Node, Object, Phase, Pod, Policy, Readiness, Resources,
-    Severity, Uid,
+    Disruption, Finding, Key, Name, Node, Phase, Pod, Policy, Resources, Severity, Store, Time,
 };
 
-use crate::api::Death;
 use crate::cluster::Cluster;
 use crate::{SCHEDULER_NAMES, Simulation, expectations};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Report {
     pub policy: Policy,
     pub seed: u64,
+    /// Time 0.
+    pub began: Time,
     pub elapsed: Duration,
     pub ending: Ending,
     pub nodes: Vec<NodeState>,
@@ -28,6 +27,8 @@ pub struct Report {
     pub breaches: Vec<Finding>,
     pub findings: Vec<Finding>,
     pub assumptions: Vec<String>,
+    /// At the end.
+    pub cluster: Store,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,24 +55,9 @@ pub struct PodState {
     pub node: Option<Name>,
     pub phase: Phase,
     pub terminating: bool,
-    /// Why it is Pending, or why it failed.
+    /// Why it is Pending, why it failed, or what holds its eviction.
     pub why: Option<String>,
     pub requests: Resources,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Disruption {
-    pub at: Duration,
-    pub kind: Kind,
-    pub key: Key,
-    pub uid: Uid,
-    /// Each as `Kind/name`, nearest first.
-    pub owners: Vec<String>,
-    pub node: Option<Name>,
-    pub cause: Cause,
-    pub certainty: Certainty,
-    pub actor: &'static str,
-    pub why: String,
 }
 
 /// An expectation, and how it came out.
@@ -106,13 +92,13 @@ impl Report {
         let store = cluster.api.store();
         let node = |node: &Node| NodeState {
             name: node.meta.name().clone(),
-            ready: node.readiness == Readiness::Ready,
+            ready: node.is_ready(),
             zone: node.zone().cloned(),
             group: simulation.start.node_groups.get(node.meta.name()).cloned(),
         };
         let pod = |pod: &Pod| PodState {
             key: pod.meta.key.clone(),
-            owners: cluster.api.owner_chain(&pod.meta),
+            owners: cluster.api.store().owner_chain(&pod.meta),
             node: pod.node.clone(),
             phase: pod.status.phase,
             terminating: pod.is_terminating(),
@@ -123,6 +109,7 @@ impl Report {
         Self {
             policy: simulation.settings.policy,
             seed,
+            began: simulation.start.api.now,
             elapsed,
             ending,
             nodes: store.all::<Node>().map(|own| node(own)).collect(),
@@ -137,6 +124,7 @@ impl Report {
             breaches,
             findings: findings.into_iter().collect(),
             assumptions: cluster.remarks.assumptions.iter().cloned().collect(),
+            cluster: cluster.api.into_store(),
         }
     }
 
@@ -180,29 +168,14 @@ fn why(pod: &Pod, cluster: &Cluster) -> Option<String> {
             ),
             None => format!("bound to {node}, where its containers have not started"),
         }),
-        (Phase::Pending, None) if !spec.gates.is_empty() => {
-            Some(format!("SchedulingGated: it waits for scheduling gate {}", some_of(&spec.gates)))
-        }
-        (Phase::Pending, None) if !SCHEDULER_NAMES.contains(&spec.scheduler.as_str()) => {
+        (Phase::Pending, None)
+            if spec.gates.is_empty() && !SCHEDULER_NAMES.contains(&spec.scheduler.as_str()) =>
+        {
             Some(format!("it waits for scheduler {}, which is not simulated", spec.scheduler))
         }
-        (Phase::Pending, None) => Some(
-            pod.scheduling
-                .unscheduled
-                .as_ref()
-                .map_or("the scheduler has not come to it yet", |said| &said.message)
-                .to_owned(),
-        ),
-        _ => None,
-    }
-}
-
-impl Disruption {
-    pub(crate) fn new(at: Duration, object: &Object, death: Death) -> Self {
-        let Death { cause, certainty, actor, why, owners } = death;
-        let node =
-            if let Object::Pod(pod) = object { pod.node.clone() } else { Some(object.meta().name().clone()) };
-        let (kind, key, uid) = (object.kind(), object.key().clone(), object.meta().uid.clone());
-        Self { at, kind, key, uid, owners, node, cause, certainty, actor, why }
+        (Phase::Pending, None) => {
+            pod.why_unbound().or(Some("the scheduler has not come to it yet".to_owned()))
+        }
+        _ => pod.status.eviction_hold.as_ref().map(|hold| hold.message.to_string()),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use holdfast_manifest::{Expectation, InputError, Located, Origin, Part, Scenario, Step, Target, Verb};
-use holdfast_model::text::{counted, some_of, suggestion};
-use holdfast_model::{Key, Kind, Map, Object, Strategy, Workload, format_duration, well_known};
+use holdfast_model::text::{counted, many_of, some_of, suggestion};
+use holdfast_model::{Key, Kind, Map, Name, Node, Object, Strategy, Workload, format_duration, well_known};
 
 use crate::cluster::GENERATED_SUFFIX_LENGTH;
 use crate::load::{Guesses, Start, caveats};
@@ -41,6 +41,7 @@ impl Script {
             known: std::mem::take(&mut start.named).into_iter().chain(stored).collect(),
             stateful_sets: Map::default(),
         };
+        let mut zones: BTreeSet<Name> = store.all::<Node>().filter_map(|node| node.zone().cloned()).collect();
         let mut guesses = Guesses::default();
 
         store.workloads().for_each(|workload| names.add_members(workload));
@@ -51,8 +52,10 @@ impl Script {
                 Verb::Apply(objects) => {
                     for object in objects.iter() {
                         names.known.insert((object.kind(), object.key().clone()));
-                        if let Object::Workload(workload) = object {
-                            names.add_members(workload);
+                        match object {
+                            Object::Workload(workload) => names.add_members(workload),
+                            Object::Node(node) => zones.extend(node.zone().cloned()),
+                            _ => {}
                         }
                         caveats(object, &mut guesses);
                     }
@@ -70,9 +73,21 @@ impl Script {
                     names.resolve(target, origin)?;
                 }
                 Verb::Drain(target)
-                | Verb::Fail(Part::Runtime(target))
-                | Verb::Recover(Part::Runtime(target)) => names.resolve(target, origin)?,
-                Verb::Fail(Part::ApiServer) | Verb::Recover(Part::ApiServer) | Verb::Restart => {}
+                | Verb::Fail(Part::Node(target) | Part::Runtime(target))
+                | Verb::Recover(Part::Node(target) | Part::Runtime(target)) => {
+                    names.resolve(target, origin)?
+                }
+                Verb::Fail(Part::Zone(zone)) | Verb::Recover(Part::Zone(zone)) if !zones.contains(zone) => {
+                    let known = if zones.is_empty() {
+                        "no node has a zone label".to_owned()
+                    } else {
+                        format!("expected one of {}", many_of(&zones))
+                    };
+                    return Err(origin.error(format!("there is no zone/{zone}; {known}")));
+                }
+                Verb::Fail(Part::Zone(_) | Part::ApiServer)
+                | Verb::Recover(Part::Zone(_) | Part::ApiServer)
+                | Verb::Restart => {}
             }
         }
         let mut expectations = Vec::new();

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use holdfast_manifest::Target;
 use holdfast_model::{
-    Cause, Container, Key, Kind, Labels, Meta, Node, Object, Pod, Strategy, Taint, Template, Variant,
-    Workload, well_known,
+    Account, Cause, Container, Key, Kind, Labels, Meta, Node, NodeCondition, Object, Pod, Strategy, Template,
+    Time, Toleration, Truth, Variant, Workload,
 };
 
-use crate::api::{Death, Refusal, check_requests};
+use crate::api::{Refusal, check_requests};
 use crate::cluster::{Cluster, revision_of};
 use crate::load::{Guesses, completed_node};
 use crate::script::key_of;
@@ -30,7 +30,7 @@ pub(crate) fn delete(cluster: &mut Cluster, object: &Object) {
     }
     cluster.api.delete(
         object,
-        &Death::observed(Cause::Deleted, "kubectl delete", format!("the scenario deleted {object}")),
+        &Account::observed(Cause::Deleted, "kubectl delete", format!("the scenario deleted {object}")),
     );
 }
 
@@ -83,6 +83,7 @@ fn apply(
     }
     let Some(existing) = store.object(object.kind(), &key).cloned() else {
         if let Object::Node(node) = &object {
+            cluster.set_silent(node.meta.name(), node.readiness() == Some(Truth::Unknown));
             object = completed_node(Node::clone(node), guesses).into();
         }
         return cluster.api.create(object).map(drop);
@@ -110,7 +111,13 @@ fn apply(
             meta.owner.take_if(|_| is_released);
         }
         (Object::Node(new), Object::Node(old)) => {
-            *new = updated_node(new, old, last.and_then(Node::within)).into()
+            if let Some(readiness) = new.readiness() {
+                cluster.set_silent(old.meta.name(), readiness == Truth::Unknown);
+            }
+            *new = updated_node(cluster.now(), new, old, last.and_then(Node::within)).into()
+        }
+        (Object::DisruptionLimit(new), Object::DisruptionLimit(old)) => {
+            Arc::make_mut(new).status = old.status.clone()
         }
         (Object::PriorityClass(new), Object::PriorityClass(old))
             if (new.value, new.may_preempt) != (old.value, old.may_preempt) =>
@@ -193,7 +200,8 @@ fn keeps_requests(new: &Container, old: &Container) -> bool {
         .all(|(resource, amount)| old.resources.requests.get(resource) == Some(amount))
 }
 
-fn updated_node(new: &Node, old: &Node, last: Option<&Arc<Node>>) -> Node {
+/// Conditions in the manifest stand for what the kubelet reports from now on.
+fn updated_node(now: Time, new: &Node, old: &Node, last: Option<&Arc<Node>>) -> Node {
     let mut node = old.clone();
     if new.unschedulable.is_some() || last.is_some_and(|last| last.unschedulable.is_some()) {
         node.unschedulable = new.unschedulable;
@@ -201,14 +209,16 @@ fn updated_node(new: &Node, old: &Node, last: Option<&Arc<Node>>) -> Node {
     if !new.taints.is_empty() || last.is_some_and(|last| !last.taints.is_empty()) {
         node.taints.clone_from(&new.taints);
     }
-    if !node.is_cordoned() {
-        node.taints.retain(|taint| *taint != Taint::no_schedule(well_known::UNSCHEDULABLE));
+    for condition in &new.conditions {
+        if old.condition(condition.aspect).is_none_or(|old| old.truth != condition.truth) {
+            node.set_condition(NodeCondition { since: Some(now.whole_seconds()), ..condition.clone() });
+        }
     }
     new.allocatable.iter().for_each(|(resource, amount)| node.allocatable.set(resource, amount));
     node
 }
 
-/// Of a pod's spec, only images can change, gates be lifted and tolerations be added.
+/// Of a pod's spec, only images can change, gates be lifted, and tolerations be added or given other seconds.
 fn updated_pod(new: &Pod, old: &Pod) -> Result<Pod, Refusal> {
     let (wanted, mut pod) = (&new.spec, old.clone());
     let spec = Arc::make_mut(&mut pod.spec);
@@ -228,12 +238,8 @@ fn updated_pod(new: &Pod, old: &Pod) -> Result<Pod, Refusal> {
         spec.node_rules = wanted.node_rules.clone();
     }
     spec.gates.clone_from(&wanted.gates);
-    let added: Vec<_> = wanted
-        .tolerations
-        .iter()
-        .filter(|toleration| !spec.tolerations.contains(toleration))
-        .cloned()
-        .collect();
-    spec.tolerations.extend(added);
+    let timeless = |toleration: &Toleration| Toleration { seconds: None, ..toleration.clone() };
+    spec.tolerations.retain(|old| !wanted.tolerations.iter().any(|new| timeless(new) == timeless(old)));
+    spec.tolerations.splice(..0, wanted.tolerations.iter().cloned());
     Ok(pod)
 }

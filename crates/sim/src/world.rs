@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
 use holdfast_model::text::counted;
-use holdfast_model::{Input, Loops, Object, Time, format_duration};
+use holdfast_model::{
+    Agenda, Answer, Change, Disruption, Input, Kind, Loops, Name, Node, Object, Time, format_duration,
+};
 
-use crate::agenda::Agenda;
 use crate::cluster::Cluster;
 use crate::link::Link;
 use crate::promises::Checker;
-use crate::report::{Disruption, Ending, Report};
+use crate::report::{Ending, Report};
 use crate::steps::{self, Kubectl};
-use crate::{Simulation, Starter};
+use crate::{Simulation, Starter, all_duties};
 
 /// The cluster has settled when nothing has changed for this long and no timer is pending.
 const QUIET_SPELL: Duration = Duration::from_secs(30 * 60);
@@ -54,8 +55,8 @@ impl<'a> World<'a> {
             began,
             last_change: began,
             cluster: Cluster::new(start, seed),
-            link: Link::new(seed, simulation.faults),
-            checker: Checker::new(&simulation.settings, start.api.store()),
+            link: Link::new(seed, all_duties().watched(&simulation.settings), simulation.faults),
+            checker: Checker::new(&simulation.settings, &start.api),
             kubectl: Kubectl { last_applied: start.manifests.clone() },
             steps,
             outage: None,
@@ -129,8 +130,27 @@ impl<'a> World<'a> {
 
     fn run_cluster(&mut self) {
         while self.outage.is_none() && self.cluster.step() {
+            for eviction in std::mem::take(&mut self.cluster.webhook_calls) {
+                match self.loops {
+                    Some(_) => self.link.call_webhook(self.now(), eviction),
+                    None => self.answer(eviction.id, Answer::LetThrough),
+                }
+            }
             self.spread_changes();
         }
+    }
+
+    fn answer(&mut self, id: u64, answer: Answer) {
+        let is_granted = answer == Answer::Granted;
+        if let Some(victim) = self.cluster.on_answer(id, answer).filter(|_| is_granted) {
+            self.checker.on_granted(&self.cluster.api, &victim);
+        }
+        self.spread_changes();
+    }
+
+    fn connect(&mut self) {
+        self.link.connect(self.now(), self.cluster.api.store());
+        self.checker.on_connect(self.now());
     }
 
     fn serve_requests(&mut self) {
@@ -149,7 +169,7 @@ impl<'a> World<'a> {
         if is_due && self.loops.is_none() {
             self.loops = Some((self.starter)(&self.simulation.settings, self.seed));
             if self.outage.is_none() {
-                self.link.connect(now, self.cluster.api.store());
+                self.connect();
             }
         }
         let Some(loops) = &mut self.loops else { return };
@@ -166,6 +186,7 @@ impl<'a> World<'a> {
                 self.checker.on_departure(now, &request);
                 self.link.send(now, request);
             }
+            output.answers.into_iter().for_each(|(id, answer)| self.answer(id, answer));
         }
     }
 
@@ -173,16 +194,16 @@ impl<'a> World<'a> {
     fn spread_changes(&mut self) {
         let now = self.now();
         while let changes @ [_, ..] = self.cluster.api.take_changes().as_slice() {
-            self.last_change = now;
             for change in changes {
+                if !is_bookkeeping(change) {
+                    self.last_change = now;
+                }
                 self.checker.on_change(now, change);
                 self.link.notify(now, change);
                 self.cluster.notice(change);
             }
         }
-        let deaths = self.cluster.api.take_deaths().into_iter();
-        self.disruptions
-            .extend(deaths.map(|(object, death)| Disruption::new(now.since(self.began), &object, death)));
+        self.disruptions.extend(self.cluster.api.take_deaths());
     }
 
     fn take_step(&mut self, step: &'a Located<Step>) -> Result<(), InputError> {
@@ -201,13 +222,28 @@ impl<'a> World<'a> {
                 (self.loops, self.wake_at) = (None, Some(now + RESTART_TIME));
                 self.link.hang_up();
                 self.checker.on_restart(now);
+                self.cluster.drop_webhook_calls(true);
             }
             (Verb::Fail(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, false),
             (Verb::Recover(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, true),
+            (Verb::Fail(Part::Node(node)), _) => {
+                self.cluster.set_silent(find(&self.cluster, node)?.meta().name(), true)
+            }
+            (Verb::Recover(Part::Node(node)), _) => {
+                self.cluster.recover_node(find(&self.cluster, node)?.meta().name())
+            }
+            (Verb::Fail(Part::Zone(zone)), _) => {
+                self.nodes_in(zone).iter().for_each(|node| self.cluster.set_silent(node, true))
+            }
+            (Verb::Recover(Part::Zone(zone)), _) => {
+                self.nodes_in(zone).iter().for_each(|node| self.cluster.recover_node(node))
+            }
             (Verb::Fail(Part::ApiServer), outage) => {
                 if outage.is_none() {
                     *outage = Some(Vec::new());
                     self.link.cut(now);
+                    self.cluster.stop_all_leases();
+                    self.cluster.drop_webhook_calls(false);
                 }
             }
             (Verb::Recover(Part::ApiServer), _) => self.end_outage()?,
@@ -232,12 +268,22 @@ impl<'a> World<'a> {
         Ok(())
     }
 
+    fn nodes_in(&self, zone: &Name) -> Vec<Name> {
+        let nodes = self.cluster.api.store().all::<Node>().filter(|node| node.zone() == Some(zone));
+        nodes.map(|node| node.meta.name().clone()).collect()
+    }
+
     fn end_outage(&mut self) -> Result<(), InputError> {
         let Some(waiting) = self.outage.take() else { return Ok(()) };
         self.cluster.resume();
         if self.loops.is_some() {
-            self.link.connect(self.now(), self.cluster.api.store());
+            self.connect();
         }
         waiting.into_iter().try_for_each(|step| self.take_step(step))
     }
+}
+
+/// A cluster has settled though heartbeats and the limit's books still move.
+fn is_bookkeeping(change: &Change) -> bool {
+    change.latest().is_some_and(|object| matches!(object.kind(), Kind::Lease | Kind::DisruptionLimit))
 }

@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
+pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 pub trait Edit: Sized {
     /// Sets the value at a path such as `spec.containers.0.name`. A number one past the end appends.
@@ -53,6 +56,16 @@ pub trait Edit: Sized {
         self.with("metadata.ownerReferences.0", owner)
     }
 
+    /// Gives it a `Ready` condition with this status.
+    #[must_use]
+    fn ready(self, status: &str) -> Self {
+        self.with("status.conditions.0", json!({"type": "Ready", "status": status}))
+    }
+
+    /// Adds a toleration for a NoExecute taint.
+    #[must_use]
+    fn tolerating(self, key: &str, seconds: Option<i64>) -> Self;
+
     /// Gives it a UID and a version, as an API server would have.
     #[must_use]
     fn stored(self) -> Self;
@@ -83,6 +96,12 @@ impl Edit for Value {
     fn label(mut self, key: &str, value: &str) -> Self {
         self["metadata"]["labels"][key] = value.into();
         self
+    }
+
+    fn tolerating(self, key: &str, seconds: Option<i64>) -> Self {
+        let count = self["spec"]["tolerations"].as_array().map_or(0, Vec::len);
+        let toleration = no_execute(key).with("operator", "Exists").with("tolerationSeconds", seconds);
+        self.with(&format!("spec.tolerations.{count}"), toleration)
     }
 
     fn stored(self) -> Self {
@@ -126,6 +145,14 @@ pub fn node(name: &str, cpu: &str) -> Value {
 pub fn pod(name: &str, cpu: &str) -> Value {
     let container = json!({"name": "main", "image": "app:1", "resources": {"requests": {"cpu": cpu}}});
     object("v1", "Pod", name).with("spec.containers.0", container)
+}
+
+pub fn no_execute(key: &str) -> Value {
+    json!({"key": key, "effect": "NoExecute"})
+}
+
+pub fn limit(spec: Value) -> Value {
+    object("holdfast.dev/v1alpha1", "DisruptionLimit", "default").with("spec", spec)
 }
 
 pub fn priority_class(value: i32) -> Value {

@@ -211,3 +211,9 @@ impl Dice {
         });
     }
 }
+
+/// How many random clusters to try: `HOLDFAST_TEST_CLUSTERS`, or else this many.
+pub fn clusters(usual: u64) -> u64 {
+    std::env::var("HOLDFAST_TEST_CLUSTERS")
+        .map_or(usual, |count| count.parse().expect("a number of clusters"))
+}

@@ -1,23 +1,27 @@
 //! The one way in which a loop terminates a pod.
 //!
-//! A loop asks for leave with [`Gate::review`] and then condemns its victims. From that moment they
-//! count as going, in budgets too. The gate marks each with the reason and then deletes it.
+//! A loop asks for leave with [`review`] and then condemns its victims. From that moment they count as
+//! going, in budgets too. The gate marks each with the reason, deletes it, and counts it against the limit.
 
+mod books;
 mod budgets;
+mod rules;
+mod spending;
+mod webhook;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::text::some_of;
 use holdfast_model::{
-    Action, DisruptionLimit, Event, EventKind, Key, Map, Name, Pod, Policy, Reason, Settings, Store, Time,
-    Uid,
+    Action, Change, Event, EventKind, Key, Map, Name, Pod, Reason, Spend, Store, Time, Uid,
 };
 
 pub(crate) use self::budgets::Allowances;
+pub(crate) use self::rules::{Held, review};
+use self::spending::Spending;
+pub(crate) use self::webhook::on_eviction;
 use crate::Shared;
-use crate::writes::Failure;
+use crate::writes::{Ending, Write};
 
 /// A pod that cannot be terminated this often in a row is passed over for a while.
 const MOST_FAILURES: u32 = 5;
@@ -31,6 +35,7 @@ pub(crate) struct Gate {
     /// How often terminating a pod has failed, and when that is forgotten.
     failures: Map<Uid, (u32, Time)>,
     decisions_made: u64,
+    spending: Spending,
 }
 
 struct Termination {
@@ -49,42 +54,19 @@ enum Stage {
     DeleteSent,
 }
 
-/// Why the gate does not let a termination through.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Held {
-    Paused(Key),
-    Budgets(Vec<Key>),
-}
-
-impl fmt::Display for Held {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Paused(limit) => write!(f, "DisruptionLimit {limit} is paused"),
-            Self::Budgets(budgets) => write!(
-                f,
-                "it would break PodDisruptionBudget {}, and preemption-breaks-budgets is false",
-                some_of(budgets)
-            ),
-        }
-    }
+/// A termination that the gate has given up. Its loop must decide afresh.
+pub(crate) struct Abandoned {
+    pub(crate) pod: Arc<Pod>,
+    pub(crate) reason: Arc<Reason>,
 }
 
 impl Gate {
-    pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Result<(), Held> {
-        if settings.policy == Policy::Stock {
-            return Ok(());
-        }
-        if let Some(limit) = store.all::<DisruptionLimit>().find(|limit| limit.paused) {
-            return Err(Held::Paused(limit.meta.key.clone()));
-        }
-        match reason {
-            Reason::Preemption(preemption) => match preemption.broken_budgets.as_slice() {
-                broken @ [_, ..] if !settings.preemption_breaks_budgets => {
-                    Err(Held::Budgets(broken.to_vec()))
-                }
-                _ => Ok(()),
-            },
-        }
+    pub(crate) fn new(seed: u64) -> Self {
+        Self { spending: Spending::new(seed), ..Self::default() }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.spending.next_deadline()
     }
 
     pub(crate) fn condemn(&mut self, victims: &[Arc<Pod>], reason: &Arc<Reason>) {
@@ -131,8 +113,7 @@ impl Gate {
 
     /// The pods that `withdraw` would spare.
     pub(crate) fn revocable<'a>(&'a self, reason: &'a Reason) -> impl Iterator<Item = &'a Uid> {
-        let Reason::Preemption(preemption) = reason;
-        preemption.victims.iter().filter(move |uid| {
+        reason.as_preemption().into_iter().flat_map(|preemption| &preemption.victims).filter(move |uid| {
             self.terminations
                 .get(*uid)
                 .is_some_and(|own| std::ptr::eq(&*own.reason, reason) && own.stage != Stage::DeleteSent)
@@ -141,6 +122,10 @@ impl Gate {
 
     pub(crate) fn is_condemned(&self, uid: &Uid) -> bool {
         self.terminations.contains_key(uid)
+    }
+
+    pub(crate) fn reason_for(&self, uid: &Uid) -> Option<&Arc<Reason>> {
+        self.terminations.get(uid).map(|termination| &termination.reason)
     }
 
     pub(crate) fn condemned(&self) -> impl Iterator<Item = &Arc<Pod>> {
@@ -163,17 +148,20 @@ impl Gate {
         passed_over.map(|(_, until)| *until).min()
     }
 
-    /// A failed termination is not tried again: its loop must decide afresh. Returns its reason.
-    pub(crate) fn on_failure(&mut self, now: Time, failure: &Failure) -> Option<Arc<Reason>> {
-        let uid = &failure.write.target.uid;
-        match failure.write.action {
+    /// A failed termination is not tried again.
+    pub(crate) fn on_ending(&mut self, now: Time, Ending { write, .. }: &Ending) -> Option<Abandoned> {
+        let uid = &write.target.uid;
+        match write.action {
             Action::Mark(Some(_)) | Action::Delete(_) => {}
             Action::Mark(None) => {
                 // Kubernetes itself clears a stale mark after two minutes.
                 self.to_unmark.swap_remove(uid);
                 return None;
             }
-            _ => return None,
+            _ => {
+                self.spending.on_ending(now, write);
+                return None;
+            }
         }
         self.failures.retain(|_, (_, until)| now < *until);
         let (failures, until) = self.failures.entry(uid.clone()).or_default();
@@ -181,31 +169,45 @@ impl Gate {
         self.spare(uid)
     }
 
-    fn spare(&mut self, uid: &Uid) -> Option<Arc<Reason>> {
+    fn spare(&mut self, uid: &Uid) -> Option<Abandoned> {
         let termination = self.terminations.swap_remove(uid)?;
         if termination.stage != Stage::Decided {
             self.to_unmark.insert(uid.clone(), termination.pod.meta.key.clone());
         }
-        Some(termination.reason)
+        Some(Abandoned { pod: termination.pod, reason: termination.reason })
     }
 }
 
-/// Takes each termination one step further, if its loop still `stands_by` it. Returns the reasons of
-/// those that had to be given up.
-pub(crate) fn advance(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool) -> Vec<Arc<Reason>> {
+pub(crate) fn on_change(shared: &mut Shared, change: &Change, settled: Option<&Write>) {
+    spending::on_change(shared, change, settled);
+    webhook::on_change(shared, change);
+}
+
+pub(crate) fn on_sight_change(shared: &mut Shared) {
+    spending::let_all_through(shared);
+}
+
+/// Takes each termination one step further, if its loop still `stands_by` it, and keeps the books.
+pub(crate) fn advance(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool) -> Vec<Abandoned> {
+    let abandoned = advance_terminations(shared, stands_by);
+    spending::advance(shared);
+    abandoned
+}
+
+fn advance_terminations(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool) -> Vec<Abandoned> {
     let Shared { now, settings, view, gate, writes, output } = shared;
     let store = view.store();
-    let current =
-        |uid: &Uid, key: &Key| store.get::<Pod>(key).filter(|pod| pod.uid() == uid && pod.is_active());
+    let current = |uid: &Uid, key: &Key| store.pod(key, uid).filter(|pod| pod.is_active());
     gate.terminations.retain(|uid, termination| {
         let is_over = !writes.is_open(uid) && current(uid, &termination.pod.meta.key).is_none();
-        output
-            .events
-            .extend((is_over && termination.stage == Stage::DeleteSent).then(|| termination.event()));
+        if is_over && termination.stage == Stage::DeleteSent {
+            output.events.push(termination.event());
+            gate.spending.owe(*now, Spend { at: now.rounded_up(), pods: 1, pod: None });
+        }
         !is_over
     });
 
-    // A decision may count on an earlier one's victims, so on each node they are carried out in order.
+    // A preemption may count on earlier victims on its node, so it is carried out after them.
     let mut oldest_on_node: Map<Name, u64> = Map::default();
     for termination in gate.terminations.values() {
         let oldest = oldest_on_node.entry(termination.reason.node().clone()).or_insert(u64::MAX);
@@ -218,30 +220,35 @@ pub(crate) fn advance(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool) 
         };
         let reason = &termination.reason;
         // With no node, the pod's own binding has failed, and it is in nobody's way.
-        if termination.is_withdrawn || pod.node.is_none() || Gate::review(store, settings, reason).is_err() {
+        if termination.is_withdrawn || pod.node.is_none() || review(store, settings, reason).is_err() {
             given_up.push(uid.clone());
         } else if writes.has_room_for_gate() && stands_by(reason) && is_on_record(store, reason) {
             let mark = Some(reason.mark());
             let (stage, action) = match pod.status.disruption == mark {
                 false => (Stage::MarkSent, Action::Mark(mark)),
-                true if oldest_on_node[reason.node()] < termination.decision => continue,
+                true if reason.as_preemption().is_some()
+                    && oldest_on_node[reason.node()] < termination.decision =>
+                {
+                    continue;
+                }
                 true => (Stage::DeleteSent, Action::Delete(reason.clone())),
             };
             termination.stage = stage;
             writes.send(*now, pod.reference(), action);
         }
     }
-    let reasons = given_up.iter().filter_map(|uid| gate.spare(uid)).collect();
+    let abandoned = given_up.iter().filter_map(|uid| gate.spare(uid)).collect();
 
     gate.to_unmark.retain(|uid, key| {
         if !writes.is_open(uid)
-            && let Some(pod) = current(uid, key).filter(|pod| pod.is_preempted())
+            && let Some(pod) = current(uid, key)
+                .filter(|pod| pod.status.disruption.as_ref().and_then(Reason::read_mark).is_some())
         {
             writes.send(*now, pod.reference(), Action::Mark(None));
         }
         writes.is_open(uid)
     });
-    reasons
+    abandoned
 }
 
 /// Whether the API holds what a successor would need to finish the job. Nobody dies before that.
@@ -249,6 +256,8 @@ fn is_on_record(store: &Store, reason: &Reason) -> bool {
     match reason {
         Reason::Preemption(preemption) => (store.get::<Pod>(&preemption.preemptor.key))
             .is_some_and(|preemptor| preemptor.scheduling.nominated_node.as_ref() == Some(&preemption.node)),
+        // The taint and its stamp.
+        Reason::Taint(_) => true,
     }
 }
 
@@ -264,6 +273,10 @@ impl Termination {
                     preemption.preemptor.uid, preemption.node
                 ),
             },
+            reason @ Reason::Taint(_) => {
+                let note = format!("Marking for deletion Pod {}: {reason}", self.pod.meta.key);
+                Event::new(EventKind::TaintManagerEviction, self.pod.reference(), note)
+            }
         }
     }
 }

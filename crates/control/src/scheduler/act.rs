@@ -241,12 +241,7 @@ impl Scheduler {
         }
         if condition.reason == UNSCHEDULABLE && scheduling.unscheduled != pod.scheduling.unscheduled {
             let note = condition.message.to_string();
-            shared.output.events.push(Event {
-                kind: EventKind::FailedScheduling,
-                regarding: pod.reference(),
-                related: None,
-                note,
-            });
+            shared.output.events.push(Event::new(EventKind::FailedScheduling, pod.reference(), note));
         }
         let newly_unscheduled = pod.scheduling.unscheduled.is_none();
         shared.writes.send(

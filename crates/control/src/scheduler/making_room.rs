@@ -10,7 +10,7 @@ use super::departures::{Outlook, due};
 use super::outcome::{Impasse, Remedy};
 use super::preemption::{self, Plan};
 use super::sampler::Sampler;
-use crate::gate::{Allowances, Gate};
+use crate::gate::{self, Allowances};
 
 /// A pod whose room another scheduler has taken this often preempts no more.
 const MOST_LOST_ROOMS: u32 = 3;
@@ -74,7 +74,7 @@ impl Attempt<'_> {
             search,
             setback: setback.or(self.waiting.setback.as_ref()).cloned(),
         });
-        Ok(match Gate::review(trial.store(), self.settings, &reason) {
+        Ok(match gate::review(trial.store(), self.settings, &reason) {
             Ok(()) => Remedy::Preempt { node, victims, reason: Arc::new(reason) },
             Err(held) => Remedy::None(Impasse::Held(held)),
         })

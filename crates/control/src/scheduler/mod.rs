@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Condition, LostRooms, Map, Name, Pod, Reason, Setback, Time, Uid};
+use holdfast_model::{Condition, LostRooms, Map, Name, Pod, Preemption, Setback, Time, Uid};
 
 use self::attempt::Attempt;
 use self::departures::Departures;
@@ -116,8 +116,7 @@ impl Scheduler {
     }
 
     /// Whether the decision has been looked at since the last change that could bear on it.
-    pub(crate) fn stands_by(&self, reason: &Reason) -> bool {
-        let Reason::Preemption(preemption) = reason;
+    pub(crate) fn stands_by(&self, preemption: &Preemption) -> bool {
         self.queue.is_asleep(&preemption.preemptor.uid)
     }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Change, Claim, Event, EventKind, Key, Kind, Name, Node, Object, Pod, Policy, Reason, Time, Uid,
-    backoff,
+    Action, Change, Claim, DisruptionLimit, Event, EventKind, Finding, Key, Kind, Name, Node, Object, Pod,
+    Policy, Reason, Time, Uid, backoff,
 };
 use holdfast_placement::Resident;
 
@@ -15,7 +15,7 @@ use super::queue::Hope;
 use super::volumes::undo_volume_step;
 use super::{Scheduler, Waiting};
 use crate::Shared;
-use crate::writes::{Failure, Write};
+use crate::writes::{Ending, Write};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -47,6 +47,7 @@ impl Scheduler {
             Some(Object::Namespace(_)) if change.before.is_some() && change.after.is_some() => {
                 self.queue.wake_all()
             }
+            Some(Object::DisruptionLimit(_)) if !DisruptionLimit::is_switched_by(change) => return,
             Some(Object::Budget(_) | Object::DisruptionLimit(_)) => {
                 self.queue.wake(|_, verdict| verdict.hope == Hope::Gate)
             }
@@ -73,7 +74,7 @@ impl Scheduler {
         self.plan_sweep(shared.now);
     }
 
-    pub(crate) fn on_failure(&mut self, shared: &mut Shared, failure: &Failure) {
+    pub(crate) fn on_failure(&mut self, shared: &mut Shared, failure: &Ending) {
         let Write { target, action, .. } = &failure.write;
         match action {
             Action::SelectNode { .. } | Action::ReserveVolume { .. } => {
@@ -85,13 +86,9 @@ impl Scheduler {
                 self.queue.wake(|pod, _| !pod.spec.volumes.is_empty());
             }
             Action::Bind { node } => {
-                let (regarding, note) = (target.clone(), failure.finding().message);
-                shared.output.events.push(Event {
-                    kind: EventKind::FailedScheduling,
-                    regarding,
-                    related: None,
-                    note,
-                });
+                let event =
+                    |found: Finding| Event::new(EventKind::FailedScheduling, target.clone(), found.message);
+                shared.output.events.extend(failure.finding().map(event));
                 self.fall_back_to_hold(shared, &target.uid, node);
                 self.back_off(shared, &target.uid);
             }
@@ -99,14 +96,14 @@ impl Scheduler {
         }
     }
 
-    /// The gate has given up one of the terminations that were decided for this reason.
+    /// A pod that was condemned for this reason lives on, though some nominee may have counted on its room.
     pub(crate) fn on_abandoned(&mut self, shared: &mut Shared, reason: &Reason) {
-        let Reason::Preemption(preemption) = reason;
-        let uid = &preemption.preemptor.uid;
-        if let Some(nomination) = self.holds.nomination_mut(uid) {
-            nomination.is_interrupted = true;
+        if let Some(uid) = reason.as_preemption().map(|preemption| &preemption.preemptor.uid) {
+            if let Some(nomination) = self.holds.nomination_mut(uid) {
+                nomination.is_interrupted = true;
+            }
+            self.back_off(shared, uid);
         }
-        self.back_off(shared, uid);
         self.queue.wake_all();
         self.sweep_at = self.sweep_at.into_iter().chain(shared.gate.next_release(shared.now)).min();
     }
@@ -206,12 +203,7 @@ impl Scheduler {
         let Some(Action::Bind { node }) = settled.map(|write| &write.action) else { return };
         if pod.node.as_ref() == Some(node) {
             let note = format!("Successfully assigned {} to {node}", pod.meta.key);
-            shared.output.events.push(Event {
-                kind: EventKind::Scheduled,
-                regarding: pod.reference(),
-                related: None,
-                note,
-            });
+            shared.output.events.push(Event::new(EventKind::Scheduled, pod.reference(), note));
         }
         // It may be gone, bound elsewhere or, after a relist, finished already.
         if pod.occupies() != Some(node) {

@@ -7,7 +7,7 @@ mod writes;
 
 use std::time::Duration;
 
-use holdfast_control::{Control, WATCHED};
+use holdfast_control::{Control, Duties};
 use holdfast_model::{
     Action, Deletion, Input, Kind, Loops, Map, Name, Object, Pod, Reply, Request, Settings, Time, Variant,
 };
@@ -26,20 +26,24 @@ struct Bench {
 }
 
 impl Bench {
+    /// The scheduler, in a cluster that has no definition of the limit.
     fn new(objects: &[Value], settings: Settings) -> Self {
+        let duties = Duties { scheduler_names: vec!["default-scheduler".into()], ..Duties::default() };
+        let mut bench = Self::running(duties, objects, settings);
+        bench.tell(Input::Unavailable(Kind::DisruptionLimit));
+        bench
+    }
+
+    fn running(duties: Duties, objects: &[Value], settings: Settings) -> Self {
+        let watched = duties.watched(&settings);
         let objects: Vec<Object> = objects.iter().map(converted).collect();
         let pods = objects
             .iter()
             .filter_map(Pod::within)
             .map(|pod| (pod.meta.name().clone(), Pod::clone(pod)))
             .collect();
-        let mut bench = Self {
-            control: Control::new(settings, vec!["default-scheduler".into()], 0),
-            now: START,
-            wake_at: None,
-            pods,
-        };
-        for &kind in WATCHED {
+        let mut bench = Self { control: Control::new(settings, duties, 0), now: START, wake_at: None, pods };
+        for kind in watched {
             bench.tell(Input::Listed(
                 kind,
                 objects.iter().filter(|object| object.kind() == kind).cloned().collect(),

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Action, Budget, Kind, Name, Pod, Policy, Reason, Search, Settings};
+use holdfast_model::{Action, Budget, Kind, Name, Pod, Policy, Search, Settings};
 use holdfast_placement::{Engine, NodeId, Trial};
 use holdfast_testkit::objects::*;
+use holdfast_testkit::random::clusters;
 use holdfast_testkit::random::{APPS, Dice};
 use serde_json::{Value, json};
 
@@ -139,7 +140,7 @@ impl Oracle {
         let (mut victims, mut search) = (Vec::new(), None);
         for request in bench.settle() {
             if let Action::Delete(reason) = &request.action {
-                let Reason::Preemption(preemption) = &**reason;
+                let preemption = reason.as_preemption().unwrap();
                 search = Some(preemption.search);
                 victims.push(self.engine.store().get::<Pod>(&request.target.key).unwrap().clone());
             }
@@ -160,7 +161,7 @@ fn can_move(trial: &mut Trial<'_>, victim: &Arc<Pod>, from: NodeId) -> bool {
 
 #[test]
 fn victims_equal_an_exhaustive_search() {
-    let wanted: usize = std::env::var("HOLDFAST_TEST_CLUSTERS").map_or(200, |count| count.parse().unwrap());
+    let wanted = clusters(200) as usize;
     let (mut needing_victims, mut stock_was_cheapest, mut cut_short) = (0, 0, 0);
     for seed in 0.. {
         let objects = random_cluster(seed);

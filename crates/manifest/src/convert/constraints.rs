@@ -12,11 +12,9 @@ pub(super) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecut
 pub(super) const AFFINITY_FIELDS: &str =
     "requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution";
 
-pub(super) const EFFECTS: [(&str, Effect); 3] = [
-    ("NoSchedule", Effect::NoSchedule),
-    ("PreferNoSchedule", Effect::PreferNoSchedule),
-    ("NoExecute", Effect::NoExecute),
-];
+pub(super) fn effect(field: Field<'_>) -> Option<Effect> {
+    field.choice(&Effect::ALL.map(|effect| (effect.name(), effect)))
+}
 
 pub(super) fn test(expression: Field<'_>) -> Test {
     type Make = fn(Vec<Name>) -> Test;
@@ -118,11 +116,14 @@ pub(super) fn spread(field: Field<'_>) -> Spread {
 
 pub(super) fn toleration(field: Field<'_>) -> Toleration {
     field.knowing("key operator value effect tolerationSeconds");
-    let any_value = field.get("operator").choice(&[("Equal", false), ("Exists", true)]).unwrap_or(false);
+    let operator = field.get("operator");
+    // An operator from a later Kubernetes is read in the pod's favour, so that it evicts nothing.
+    let any_value =
+        operator.choice(&[("Equal", false), ("Exists", true)]).unwrap_or(operator.word().is_some());
     Toleration {
         key: field.get("key").word().unwrap_or_default(),
         value: (!any_value).then(|| field.get("value").word().unwrap_or_default()),
-        effect: field.get("effect").choice(&EFFECTS),
+        effect: effect(field.get("effect")),
         seconds: field.get("tolerationSeconds").int64(),
     }
 }

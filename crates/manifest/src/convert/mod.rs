@@ -1,6 +1,7 @@
 //! API objects to model types. Each object is converted once, here, for both worlds.
 
 mod constraints;
+mod limit;
 pub(crate) mod node;
 mod pod;
 mod pod_spec;
@@ -12,7 +13,7 @@ mod workload;
 use std::sync::Arc;
 
 use holdfast_model::{
-    Deletion, Key, Kind, Meta, Name, Namespace, Object, Owner, Selector, Service, well_known,
+    Condition, Deletion, Key, Kind, Meta, Name, Namespace, Object, Owner, Selector, Service, well_known,
 };
 use serde_json::Value;
 
@@ -31,7 +32,7 @@ pub fn from_api(kind: Kind, value: &Value) -> (Object, Option<Problem>) {
             let spec = Arc::make_mut(&mut Arc::make_mut(pod).spec);
             spec.unsupported = Some(format!("it does not understand {problem}").into());
         }
-        (Object::Node(node), Some(_)) => Arc::make_mut(node).unschedulable = Some(true),
+        (Object::Node(node), Some(_)) => Arc::make_mut(node).is_garbled = true,
         _ => {}
     }
     (object, problem)
@@ -42,6 +43,7 @@ pub(crate) fn object(kind: Kind, root: Field<'_>) -> Object {
     match kind {
         Kind::Pod => pod::pod(meta, root).into(),
         Kind::Node => node::node(meta, root).into(),
+        Kind::Lease => node::lease(meta, root).into(),
         Kind::Namespace => Namespace { meta }.into(),
         Kind::Service => {
             // A Service with no selector selects no pods.
@@ -54,7 +56,7 @@ pub(crate) fn object(kind: Kind, root: Field<'_>) -> Object {
         }
         Kind::PriorityClass => policy::priority_class(meta, root).into(),
         Kind::RuntimeClass => policy::runtime_class(meta, root).into(),
-        Kind::DisruptionLimit => policy::disruption_limit(meta, root).into(),
+        Kind::DisruptionLimit => limit::disruption_limit(meta, root).into(),
         Kind::LimitRange => policy::limit_range(meta, root).into(),
         Kind::ResourceQuota => policy::quota(meta, root).into(),
         Kind::PodDisruptionBudget => policy::budget(meta, root).into(),
@@ -125,6 +127,13 @@ pub(crate) fn condition<'a>(status: Field<'a>, kind: &str, wanted: bool) -> Opti
         condition.get("type").value == kind
             && condition.get("status").text().is_some_and(|status| status.eq_ignore_ascii_case(wanted))
     })
+}
+
+fn reason_and_message(field: Field<'_>) -> Condition {
+    Condition {
+        reason: field.get("reason").text().unwrap_or_default(),
+        message: field.get("message").text().unwrap_or_default(),
+    }
 }
 
 fn witness_conditions(status: Field<'_>) {

@@ -1,9 +1,9 @@
-//! Nodes.
+//! Nodes, and the leases that are their heartbeats.
 
-use holdfast_model::{Effect, Meta, Name, Node, Readiness, Taint};
+use holdfast_model::{Aspect, Effect, Lease, Meta, Name, Node, NodeCondition, Taint, Truth, well_known};
 
-use super::constraints::EFFECTS;
-use super::{condition, witness_conditions};
+use super::constraints::effect;
+use super::{condition, reason_and_message, witness_conditions};
 use crate::field::Field;
 
 pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
@@ -11,15 +11,6 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
         root.get("spec").knowing("taints unschedulable providerID podCIDR podCIDRs externalID configSource");
     let status = root.get("status");
     witness_conditions(status);
-    let reports_readiness =
-        status.get("conditions").items().any(|condition| condition.get("type").value == "Ready");
-    let readiness = if !reports_readiness || condition(status, "Ready", true).is_some() {
-        Readiness::Ready
-    } else if condition(status, "Ready", false).is_some() {
-        Readiness::NotReady
-    } else {
-        Readiness::Unknown
-    };
     let mut images: Vec<(Name, i64)> = Vec::new();
     for image in status.get("images").items() {
         let bytes = image.get("sizeBytes").int64().unwrap_or(0);
@@ -30,22 +21,39 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
     Node {
         meta,
         unschedulable: spec.get("unschedulable").present().map(Field::flag),
+        is_garbled: false,
         taints: taints(spec.get("taints")),
         allocatable: status.get("allocatable").present().unwrap_or(status.get("capacity")).resources(),
-        readiness,
+        conditions: Aspect::ALL.into_iter().filter_map(|aspect| node_condition(status, aspect)).collect(),
+        eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
         images,
     }
 }
 
+fn node_condition(status: Field<'_>, aspect: Aspect) -> Option<NodeCondition> {
+    let field = status.get("conditions").items().find(|own| own.get("type").value == aspect.name())?;
+    let written = field.get("status").text().unwrap_or_default();
+    let truth = Truth::ALL.into_iter().find(|truth| truth.name().eq_ignore_ascii_case(&written));
+    Some(NodeCondition {
+        aspect,
+        truth: truth.unwrap_or(Truth::Unknown),
+        said: reason_and_message(field),
+        since: field.get("lastTransitionTime").time(),
+        posted: field.get("lastHeartbeatTime").time(),
+    })
+}
+
 pub(crate) fn taints(list: Field<'_>) -> Vec<Taint> {
     let taint = |taint: Field<'_>| Taint {
-        key: taint.get("key").required_word(),
+        key: taint.knowing("key value effect timeAdded").get("key").required_word(),
         value: taint.get("value").word().unwrap_or_default(),
-        effect: taint
-            .get("effect")
-            .required("an effect such as NoSchedule")
-            .choice(&EFFECTS)
+        effect: effect(taint.get("effect").required("an effect such as NoSchedule"))
             .unwrap_or(Effect::NoSchedule),
+        added: taint.get("timeAdded").time(),
     };
     list.items().map(taint).collect()
+}
+
+pub(super) fn lease(meta: Meta, root: Field<'_>) -> Lease {
+    Lease { meta, renewed: root.get("spec").get("renewTime").deadline(), is_steady: false }
 }

@@ -1,9 +1,9 @@
 //! Pods and their status.
 
-use holdfast_model::{Condition, Kind, Meta, Phase, Pod, PodStatus, Scheduling, well_known};
+use holdfast_model::{Crash, Kind, Meta, Phase, Pod, PodStatus, Scheduling, well_known};
 
 use super::pod_spec::pod_spec;
-use super::{annotation, condition, witness_conditions};
+use super::{annotation, condition, reason_and_message, witness_conditions};
 use crate::field::Field;
 
 pub(super) fn pod(meta: Meta, root: Field<'_>) -> Pod {
@@ -23,23 +23,17 @@ pub(super) fn pod(meta: Meta, root: Field<'_>) -> Pod {
             nominated_node: status.get("nominatedNodeName").word(),
             lost_rooms: text_of(well_known::LOST_ROOMS).and_then(|text| text.parse().ok()),
         },
-        status: pod_status(status),
+        status: pod_status(status, root.get("spec")),
     }
 }
 
-fn reason_and_message(field: Field<'_>) -> Condition {
-    Condition {
-        reason: field.get("reason").text().unwrap_or_default(),
-        message: field.get("message").text().unwrap_or_default(),
-    }
-}
-
-fn pod_status(status: Field<'_>) -> PodStatus {
+fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
     witness_conditions(status);
+    let transitions = status.get("conditions").items().filter_map(|own| own.get("lastTransitionTime").time());
     let phase =
         status.get("phase").choice(&Phase::ALL.map(|phase| (phase.name(), phase))).unwrap_or_default();
     let started = status.get("startTime").time();
-    let mut granted = Vec::new();
+    let (mut granted, mut crashes) = (Vec::new(), Vec::new());
     for container in
         status.get("containerStatuses").items().chain(status.get("initContainerStatuses").items())
     {
@@ -47,6 +41,7 @@ fn pod_status(status: Field<'_>) -> PodStatus {
             state.get("startedAt").time();
             state.get("finishedAt").time();
         }
+        crashes.extend(crashes_of(container));
         if let Some(applied) = container.get("resources").present() {
             let mut resources = applied.get("requests").resources();
             resources.raise_to(&container.get("allocatedResources").resources());
@@ -54,15 +49,44 @@ fn pod_status(status: Field<'_>) -> PodStatus {
         }
     }
     let ready = condition(status, "Ready", true);
+    let holds = |kind: &str| condition(status, kind, true).is_some();
+    let gates_pass = || {
+        let mut gates = spec.get("readinessGates").items();
+        gates.all(|gate| holds(&gate.get("conditionType").text().unwrap_or_default()))
+    };
     PodStatus {
         phase,
+        bound_at: condition(status, "PodScheduled", true)
+            .and_then(|bound| bound.get("lastTransitionTime").time()),
         started,
+        last_transition: transitions.max(),
         ready_since: ready
             .map(|ready| ready.get("lastTransitionTime").time().or(started).unwrap_or_default()),
+        is_fit: ready.is_some() || (holds("ContainersReady") && gates_pass()),
+        eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
+        crashes,
         disruption: condition(status, "DisruptionTarget", true).map(reason_and_message),
         failure: (phase == Phase::Failed).then(|| reason_and_message(status)),
         granted,
         resize_infeasible: condition(status, "PodResizePending", true)
             .is_some_and(|pending| pending.get("reason").value == "Infeasible"),
     }
+}
+
+fn crashes_of(container: Field<'_>) -> impl Iterator<Item = Crash> {
+    let restarts: u32 = container.get("restartCount").count().unwrap_or(0);
+    // While a container waits for its restart, the count does not have that restart yet.
+    let is_waiting = container.get("state").get("waiting").is_set();
+    let runs = [("lastState", restarts.saturating_sub((!is_waiting).into())), ("state", restarts)];
+    runs.into_iter().filter_map(move |(key, run)| {
+        let end = container.get(key).get("terminated").present()?;
+        let crash = Crash {
+            container: container.get("name").text().unwrap_or_default(),
+            reason: end.get("reason").text().unwrap_or_default(),
+            exit_code: end.get("exitCode").int32().unwrap_or(0),
+            at: end.get("finishedAt").time(),
+            run,
+        };
+        (crash.exit_code != 0 || crash.is_oom()).then_some(crash)
+    })
 }

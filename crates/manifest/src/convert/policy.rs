@@ -1,8 +1,8 @@
 //! Priority classes, budgets, limit ranges, quotas and their like.
 
 use holdfast_model::{
-    Budget, BudgetRule, BudgetStatus, DisruptionLimit, LimitRange, Limits, Meta, Name, PriorityClass, Quota,
-    QuotaScope, Resource, RuntimeClass, Selector, Test,
+    Budget, BudgetRule, BudgetStatus, LimitRange, Limits, Meta, Name, PriorityClass, Quota, QuotaScope,
+    Resource, RuntimeClass, Selector, Test,
 };
 
 use super::api_version;
@@ -31,15 +31,6 @@ pub(super) fn runtime_class(meta: Meta, root: Field<'_>) -> RuntimeClass {
         node_selector: scheduling.get("nodeSelector").labels(),
         tolerations: scheduling.get("tolerations").items().map(toleration).collect(),
     }
-}
-
-/// The rate is checked but not kept: it never holds a preemption, and no other cause exists.
-pub(super) fn disruption_limit(meta: Meta, root: Field<'_>) -> DisruptionLimit {
-    let spec = root.get("spec").only("pods atLeast per paused");
-    spec.get("pods").share();
-    spec.get("atLeast").count::<u32>();
-    spec.get("per").duration();
-    DisruptionLimit { meta, paused: spec.get("paused").flag() }
 }
 
 pub(super) fn budget(meta: Meta, root: Field<'_>) -> Budget {

@@ -35,6 +35,7 @@ pub(super) fn template(field: Field<'_>) -> Template {
         node: field.get("spec").get("nodeName").word(),
         digest: digest(essence.to_string().as_bytes()),
         revision: None,
+        is_guessed: false,
     }
 }
 

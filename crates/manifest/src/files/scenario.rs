@@ -43,6 +43,10 @@ pub enum Verb {
 #[derive(Clone, Debug)]
 pub enum Part {
     ApiServer,
+    /// The node goes silent.
+    Node(Target),
+    /// Every node in this zone does.
+    Zone(Name),
     /// The container runtime of this node.
     Runtime(Target),
 }
@@ -162,7 +166,9 @@ fn verb(step: Field<'_>, origin: &Origin, apply: &mut Applier<'_>) -> Result<Opt
         "drain" => target(field, step, "a Node", |kind| kind == Kind::Node).map(Verb::Drain),
         "fail" => part(field).map(Verb::Fail),
         "recover" => part(field).map(Verb::Recover),
-        "restart" => field.choice(&[("scheduler", ()), ("all", ())]).map(|()| Verb::Restart),
+        "restart" => {
+            field.choice(&[("scheduler", ()), ("node-lifecycle", ()), ("all", ())]).map(|()| Verb::Restart)
+        }
         _ => {
             field.complain("this version does not simulate this step");
             return Ok(None);
@@ -204,12 +210,15 @@ fn target(
 
 fn part(field: Field<'_>) -> Option<Part> {
     let text = field.word()?;
-    match text.strip_prefix("runtime/") {
-        Some(node) => Some(Part::Runtime(Target { kind: Kind::Node, name: node.into(), namespace: None })),
+    let node = |name: &str| Target { kind: Kind::Node, name: name.into(), namespace: None };
+    match text.split_once('/') {
+        Some(("runtime", name)) => Some(Part::Runtime(node(name))),
+        Some(("zone", name)) => Some(Part::Zone(name.into())),
+        Some((kind, name)) if Kind::spelled(kind) == Some(Kind::Node) => Some(Part::Node(node(name))),
         None if text == "api-server" => Some(Part::ApiServer),
-        None => {
-            field.reject("expected api-server or runtime/NODE, the only parts that can fail in this version")
-        }
+        _ => field.reject(
+            "expected node/NAME, zone/NAME, runtime/NODE or api-server, the parts that can fail in this version",
+        ),
     }
 }
 
@@ -218,7 +227,8 @@ fn expectations(field: Field<'_>) -> Vec<Expectation> {
     let has_pods =
         |kind: Kind| kind.is_workload() || matches!(kind, Kind::Pod | Kind::Node | Kind::Namespace);
     let of = target(field.get("of"), field, "a workload, Pod, Node or Namespace", has_pods);
-    let cause = field.get("cause").choice(&Cause::ALL.map(|cause| (cause.name(), cause)));
+    let cause =
+        field.get("cause").choice(&Cause::ALL.iter().map(|cause| (cause.name(), *cause)).collect::<Vec<_>>());
     if cause.is_some() {
         field.get("disruptions").required("a count to go with cause");
     }

@@ -2,20 +2,11 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{
-    Budget, BudgetRule, Kind, Node, Object, Phase, Pod, Share, Strategy, Taint, Workload, well_known,
-};
+use holdfast_model::{Budget, BudgetRule, Kind, Object, Phase, Pod, Share, Strategy, Workload, well_known};
 
-use crate::convert::{self, annotation, condition};
+use crate::convert::{self, annotation};
 use crate::field::Field;
 
-/// Each condition that the node controller answers with a taint.
-const PRESSURES: [(&str, &str); 4] = [
-    ("MemoryPressure", well_known::MEMORY_PRESSURE),
-    ("DiskPressure", well_known::DISK_PRESSURE),
-    ("PIDPressure", well_known::PID_PRESSURE),
-    ("NetworkUnavailable", well_known::NETWORK_UNAVAILABLE),
-];
 const HIGHEST_USER_PRIORITY: i32 = 1_000_000_000;
 const NOT_SIMULATED: &str = "this is not simulated";
 
@@ -37,7 +28,6 @@ pub(super) fn convert_file_object(kind: Kind, root: Field<'_>) -> Object {
     match &mut object {
         Object::Pod(pod) => complete_pod(Arc::make_mut(pod), root),
         Object::Workload(workload) => complete_workload(Arc::make_mut(workload), root),
-        Object::Node(node) => complete_node(Arc::make_mut(node), root),
         Object::Budget(budget) => check_budget(budget, root),
         Object::PriorityClass(class)
             if class.value > HIGHEST_USER_PRIORITY && !class.meta.name().starts_with("system-") =>
@@ -84,7 +74,7 @@ fn complete_pod(pod: &mut Pod, root: Field<'_>) {
     let tells_readiness =
         written.get("conditions").items().any(|condition| condition.get("type").value == "Ready");
     if status.phase == Phase::Running && !tells_readiness {
-        status.ready_since = Some(status.started.unwrap_or_default());
+        (status.ready_since, status.is_fit) = (Some(status.started.unwrap_or_default()), true);
     }
 }
 
@@ -121,19 +111,6 @@ fn complete_workload(workload: &mut Workload, root: Field<'_>) {
             }
         }
         _ => {}
-    }
-}
-
-fn complete_node(node: &mut Node, root: Field<'_>) {
-    for (kind, key) in PRESSURES {
-        let taint = Taint::no_schedule(key);
-        if let Some(pressure) =
-            condition(root.get("status"), kind, true).filter(|_| !node.taints.contains(&taint))
-        {
-            pressure
-                .note(format!("it reports {kind}, so it is tainted as the node controller would taint it"));
-            node.taints.push(taint);
-        }
     }
 }
 

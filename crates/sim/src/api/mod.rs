@@ -10,13 +10,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use holdfast_model::{
-    Action, Change, Claim, Key, Kind, Map, Meta, Name, Namespace, Object, Pod, PodSpec, PodStatus, Reply,
-    Request, Scheduling, Settings, StorageClass, Store, Time, Uid, Variant, Volume, digest, well_known,
+    Action, Change, Claim, Disruption, DisruptionLimit, Key, Kind, Map, Meta, Name, Namespace, Node, Object,
+    Pod, PodSpec, PodStatus, Reply, Request, Scheduling, Settings, StorageClass, Store, Time, Uid, Variant,
+    Volume, digest, well_known,
 };
 
 pub(crate) use self::admission::check_requests;
 use self::quota::Quotas;
-pub use self::removal::{Death, EvictionRefusal};
+pub use self::removal::EvictionRefusal;
 
 /// Why an object was not created, in the real API server's words.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +47,7 @@ pub struct Api {
     last_admitted: Arc<PodSpec>,
     writes: u64,
     changes: Vec<Change>,
-    deaths: Vec<(Object, Death)>,
+    deaths: Vec<Disruption>,
 }
 
 impl Api {
@@ -72,6 +73,14 @@ impl Api {
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub(crate) fn into_store(self) -> Store {
+        self.store
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// Creates an object from a manifest, with defaulting and admission.
@@ -139,8 +148,17 @@ impl Api {
         self.put(pod);
     }
 
+    fn edit_node(&mut self, node: &Node, edit: impl FnOnce(&mut Node)) {
+        let mut node = node.clone();
+        edit(&mut node);
+        self.put(node);
+    }
+
     /// Answers a request from the loops.
     pub(crate) fn serve(&mut self, Request { target, action, .. }: &Request) -> Reply {
+        if *action == Action::CreateLimit {
+            return self.create(DisruptionLimit::default()).map_or(Reply::Outdated, |_| Reply::Done);
+        }
         let current =
             self.store.object(target.kind, &target.key).filter(|object| target.is_current(object.meta()));
         let Some(object) = current.cloned() else { return Reply::Outdated };
@@ -150,18 +168,39 @@ impl Api {
                 return Reply::Outdated;
             }
             (Action::Bind { node }, Object::Pod(pod)) => {
-                self.edit_pod(&pod, |pod| (pod.node, pod.scheduling.unscheduled) = (Some(node), None));
+                let bound_at = Some(self.now.whole_seconds());
+                self.edit_pod(&pod, |pod| {
+                    (pod.node, pod.scheduling.unscheduled, pod.status.bound_at) = (Some(node), None, bound_at)
+                });
             }
             (Action::SetScheduling { scheduling, .. }, Object::Pod(pod)) => {
                 self.edit_pod(&pod, |pod| pod.scheduling = scheduling)
             }
             (Action::Mark(mark), Object::Pod(pod)) => self.edit_pod(&pod, |pod| pod.status.disruption = mark),
-            (Action::Delete(reason), Object::Pod(pod)) => self.delete_pod(&pod, Death::decided(&reason)),
+            (Action::Delete(reason), Object::Pod(pod)) => self.delete_pod(&pod, reason.account()),
             (Action::SelectNode { node }, Object::Claim(claim)) => {
                 self.put(Claim { selected_node: Some(node), ..Claim::clone(&claim) });
             }
             (Action::ReserveVolume { claim, uid }, Object::Volume(volume)) => {
                 self.put(Volume { claim: Some((claim, uid)), ..Volume::clone(&volume) });
+            }
+            (Action::SetConditions(conditions), Object::Node(node)) => {
+                self.edit_node(&node, |node| conditions.into_iter().for_each(|own| node.set_condition(own)))
+            }
+            (Action::SetTaints { taints, labels }, Object::Node(node)) => self.edit_node(&node, |node| {
+                (node.taints, node.meta.labels) = (taints, node.meta.labels.merged(&labels))
+            }),
+            (Action::MarkNotReady, Object::Pod(pod)) => {
+                self.edit_pod(&pod, |pod| pod.status.ready_since = None)
+            }
+            (Action::NoteHold(hold), Object::Pod(pod)) => {
+                self.edit_pod(&pod, |pod| pod.status.eviction_hold = hold)
+            }
+            (Action::NoteHold(hold), Object::Node(node)) => {
+                self.edit_node(&node, |node| node.eviction_hold = hold)
+            }
+            (Action::SetLimitStatus(status), Object::DisruptionLimit(limit)) => {
+                self.put(DisruptionLimit { status, ..DisruptionLimit::clone(&limit) });
             }
             (_, other) => return Reply::Refused(format!("the action does not apply to {other}").into()),
         }
@@ -190,16 +229,6 @@ impl Api {
         self.pods_on(node).take_while(|pod| !pod.is_finished())
     }
 
-    /// Each owner of an object as `Kind/name`, nearest first.
-    pub(crate) fn owner_chain(&self, meta: &Meta) -> Vec<String> {
-        // References can form a loop.
-        const DEEPEST: usize = 8;
-        std::iter::successors(Some(meta), |meta| self.store.owner_of(meta).map(|owner| &owner.meta))
-            .filter_map(|meta| meta.owner.as_ref().map(|owner| format!("{}/{}", owner.kind, owner.name)))
-            .take(DEEPEST)
-            .collect()
-    }
-
     pub(crate) fn default_storage_class(&self) -> Option<Name> {
         let defaults = self.store.all::<StorageClass>().filter(|class| class.is_default);
         defaults.max_by_key(|class| class.meta.created).map(|class| class.meta.name().clone())
@@ -209,7 +238,7 @@ impl Api {
         std::mem::take(&mut self.changes)
     }
 
-    pub(crate) fn take_deaths(&mut self) -> Vec<(Object, Death)> {
+    pub(crate) fn take_deaths(&mut self) -> Vec<Disruption> {
         std::mem::take(&mut self.deaths)
     }
 

@@ -4,34 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Budget, Cause, Certainty, Condition, Deletion, Key, Kind, Object, Phase, Pod, Reason, Time, well_known,
+    Account, Budget, Cause, Condition, Deletion, Disruption, Key, Kind, Object, Phase, Pod, Subject, Time,
+    well_known,
 };
 
 use super::Api;
-
-/// Who ends a pod or a node, and why. A real API server is not told; the simulator is.
-#[derive(Clone, Debug)]
-pub struct Death {
-    pub cause: Cause,
-    pub certainty: Certainty,
-    pub actor: &'static str,
-    pub why: String,
-    /// Filled in by the API server, while the owners still exist.
-    pub(crate) owners: Vec<String>,
-}
-
-impl Death {
-    pub fn observed(cause: Cause, actor: &'static str, why: String) -> Self {
-        Self { cause, certainty: Certainty::Observed, actor, why, owners: Vec::new() }
-    }
-
-    pub(super) fn decided(reason: &Reason) -> Self {
-        Self {
-            certainty: Certainty::Decided,
-            ..Self::observed(reason.cause(), reason.actor(), reason.to_string())
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EvictionRefusal {
@@ -45,7 +22,7 @@ pub enum EvictionRefusal {
 
 impl Api {
     /// Begins a pod's termination. One that runs nowhere goes at once, and is no disruption.
-    pub fn delete_pod(&mut self, pod: &Arc<Pod>, death: Death) {
+    pub fn delete_pod(&mut self, pod: &Arc<Pod>, death: Account) {
         self.note_death(pod, death);
         let grace = pod.spec.grace;
         if pod.occupies().is_none() || (grace.is_zero() && !pod.is_terminating()) {
@@ -58,16 +35,20 @@ impl Api {
     }
 
     /// Removes a pod with no grace period.
-    pub(crate) fn force_delete_pod(&mut self, pod: &Arc<Pod>, death: Death) {
+    pub(crate) fn force_delete_pod(&mut self, pod: &Arc<Pod>, death: Account) {
         self.note_death(pod, death);
         self.remove(Kind::Pod, &pod.meta.key);
     }
 
-    fn note_death(&mut self, pod: &Arc<Pod>, death: Death) {
-        if pod.is_active() && pod.node.is_some() {
-            self.deaths
-                .push((Object::Pod(pod.clone()), Death { owners: self.owner_chain(&pod.meta), ..death }));
+    fn note_death(&mut self, pod: &Arc<Pod>, death: Account) {
+        if pod.is_at_work() {
+            self.add_death(&Object::Pod(pod.clone()), death);
         }
+    }
+
+    /// A real API server is not told who ends a pod or a node, and why. This one is.
+    fn add_death(&mut self, object: &Object, account: Account) {
+        self.deaths.push(Disruption { at: self.now, subject: Subject::of(&self.store, object), account });
     }
 
     pub(crate) fn grace_end(&self, pod: &Pod) -> Option<Time> {
@@ -75,7 +56,7 @@ impl Api {
     }
 
     /// Deletes an object with all that it owns or, for a namespace, contains.
-    pub(crate) fn delete(&mut self, object: &Object, death: &Death) {
+    pub(crate) fn delete(&mut self, object: &Object, death: &Account) {
         let mut doomed = vec![object.clone()];
         if object.kind() == Kind::Namespace {
             let contents = Kind::ALL.iter().flat_map(|kind| self.store.objects(*kind));
@@ -93,7 +74,7 @@ impl Api {
             }
         }
         let of_owner =
-            Death::observed(Cause::Owner, "garbage-collector", format!("its owner {object} was deleted"));
+            Account::observed(Cause::Owner, "garbage-collector", format!("its owner {object} was deleted"));
         // Pods go first, while their owners can still be named.
         for own in doomed.iter().rev() {
             match own {
@@ -102,7 +83,7 @@ impl Api {
                     if object.kind().is_workload() { of_owner.clone() } else { death.clone() },
                 ),
                 Object::Node(_) => {
-                    self.deaths.push((own.clone(), death.clone()));
+                    self.add_death(own, death.clone());
                     self.remove(Kind::Node, own.key());
                 }
                 // Finalizers keep a claim that a pod uses, and a volume that a claim does.
@@ -125,7 +106,7 @@ impl Api {
         self.put(object);
     }
 
-    pub fn evict(&mut self, key: &Key, death: Death) -> Result<(), EvictionRefusal> {
+    pub fn evict(&mut self, key: &Key, death: Account) -> Result<(), EvictionRefusal> {
         let pod = self.store.get::<Pod>(key).ok_or(EvictionRefusal::NotFound)?.clone();
         if pod.is_active() && pod.status.phase != Phase::Pending {
             self.spend_budget(&pod)?;

@@ -9,7 +9,7 @@ use holdfast_model::{
 };
 
 use super::Cluster;
-use super::pods::{Availability, ROLLED_OUT, is_outdated, revision_of};
+use super::pods::{Availability, is_outdated, revision_of};
 
 /// The template's tolerations, with those that the controller adds.
 fn daemon_tolerations(spec: &PodSpec) -> Vec<Toleration> {
@@ -98,7 +98,7 @@ impl Cluster {
                     continue;
                 }
                 (Some(_), Some(_)) if old_is_up && !new_is_up => surging += 1,
-                (Some(old), Some(_)) => self.dismiss(set, old, ROLLED_OUT),
+                (Some(old), Some(_)) => self.dismiss(set, old, Workload::ROLLED_OUT),
                 (Some(old), None) if settings.rolling.is_some() => {
                     self.replace_daemon(set, old, &node, surges, &tolerations)
                 }
@@ -180,7 +180,11 @@ impl Cluster {
         surges: bool,
         tolerations: &[Toleration],
     ) {
-        if surges { self.create_daemon(set, node, tolerations) } else { self.dismiss(set, old, ROLLED_OUT) }
+        if surges {
+            self.create_daemon(set, node, tolerations)
+        } else {
+            self.dismiss(set, old, Workload::ROLLED_OUT)
+        }
     }
 
     fn create_daemon(&mut self, set: &Workload, node: &Name, tolerations: &[Toleration]) {

@@ -1,27 +1,29 @@
-//! The kubelets, which admit, start and stop pods, and the collector of pods whose node is gone.
+//! The kubelets, which admit, start and stop pods.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Cause, Condition, Key, Kind, Map, Name, Node, Phase, Pod, Random, Readiness, Resources, Set, Time, Uid,
+    Condition, Key, Kind, Map, Name, Node, Phase, Pod, Random, Resources, Set, Time, Truth, Uid,
     random_stream,
 };
 use rand::RngExt;
 
 use super::{Cluster, Task};
-use crate::api::{Api, Death};
+use crate::api::Api;
 
 const START_MILLIS: std::ops::RangeInclusive<u64> = 1000..=2000;
 const DEFAULT_JOB_TIME: Duration = Duration::from_secs(10 * 60);
-/// How long a node must have been gone before its pods are collected.
-const QUARANTINE: Duration = Duration::from_secs(40);
 
 pub(super) struct Kubelets {
     /// The pods that they have admitted, each with the time at which its containers start. A pod
     /// that was there at time 0 has none, and stays as ready as it was.
     admitted: Map<Uid, Option<Time>>,
-    orphaned_since: Map<Uid, Time>,
+    /// Pods that were not Ready at time 0, though they and their node were fit. Their kubelet has not noticed.
+    overlooked: Set<Uid>,
+    pub(super) silent: Set<Name>,
+    /// Nodes that are about to report that they are ready again.
+    pub(super) recovering: Set<Name>,
     hung_runtimes: Set<Name>,
     began: Time,
     random: Random,
@@ -30,9 +32,16 @@ pub(super) struct Kubelets {
 impl Kubelets {
     pub(super) fn new(api: &Api, seed: u64) -> Self {
         let present = api.store().all::<Pod>().filter(|pod| pod.node.is_some());
+        let is_overlooked = |pod: &&Arc<Pod>| {
+            let node = pod.node.as_ref().and_then(|name| api.store().named::<Node>(name));
+            pod.status.is_fit && !pod.is_ready() && node.is_some_and(|node| node.is_ready())
+        };
+        let silent = api.store().all::<Node>().filter(|node| node.readiness() == Some(Truth::Unknown));
         Self {
             admitted: present.map(|pod| (pod.uid().clone(), None)).collect(),
-            orphaned_since: Map::default(),
+            overlooked: api.store().all::<Pod>().filter(is_overlooked).map(|pod| pod.uid().clone()).collect(),
+            silent: silent.map(|node| node.meta.name().clone()).collect(),
+            recovering: Set::default(),
             hung_runtimes: Set::default(),
             began: api.now,
             random: random_stream(seed, "kubelets"),
@@ -41,7 +50,6 @@ impl Kubelets {
 
     pub(super) fn forget(&mut self, uid: &Uid) {
         self.admitted.swap_remove(uid);
-        self.orphaned_since.swap_remove(uid);
     }
 }
 
@@ -49,18 +57,25 @@ impl Cluster {
     pub(crate) fn set_runtime(&mut self, node: &Name, works: bool) {
         if works {
             self.kubelets.hung_runtimes.swap_remove(node);
-            self.wake_all(self.api.pods_on(node).map(|pod| Task::Kubelet(pod.meta.key.clone())).collect());
+            self.wake_kubelet(node);
         } else {
             self.kubelets.hung_runtimes.insert(node.clone());
         }
+    }
+
+    pub(super) fn wake_kubelet(&mut self, node: &Name) {
+        self.wake_all(self.api.pods_on(node).map(|pod| Task::Kubelet(pod.meta.key.clone())).collect());
     }
 
     pub(super) fn sync_pod(&mut self, key: &Key) -> Option<Time> {
         let pod = self.api.store().get::<Pod>(key)?.clone();
         let name = pod.node.as_ref()?;
         let Some(node) = self.node(name).cloned() else { return self.collect_orphan(&pod, name) };
+        if pod.is_terminating() && !node.is_ready() && node.is_out_of_service() {
+            return self.collect_stranded(&pod);
+        }
         let is_stuck = self.kubelets.hung_runtimes.contains(name) || self.premises.stuck.contains(pod.uid());
-        if node.readiness != Readiness::Ready || is_stuck {
+        if !node.is_ready() || self.kubelets.silent.contains(name) || is_stuck {
             return None;
         }
         if let Some(end) = self.api.grace_end(&pod) {
@@ -78,12 +93,17 @@ impl Cluster {
             Some(start) if pod.status.phase == Phase::Pending => self.at(start, |cluster| {
                 cluster.api.edit_pod(&pod, |pod| {
                     pod.status.phase = Phase::Running;
-                    pod.status.ready_since = ready_after(pod).is_zero().then_some(now);
+                    if ready_after(pod).is_zero() {
+                        set_ready(pod, now);
+                    }
                 });
             }),
             Some(start) if !pod.is_ready() => self.at(start + ready_after(&pod), |cluster| {
-                cluster.api.edit_pod(&pod, |pod| pod.status.ready_since = Some(now))
+                cluster.api.edit_pod(&pod, |pod| set_ready(pod, now))
             }),
+            None if pod.status.is_fit && !pod.is_ready() && !self.kubelets.overlooked.contains(pod.uid()) => {
+                self.at(now, |cluster| cluster.api.edit_pod(&pod, |pod| set_ready(pod, now)))
+            }
             _ => self.at(self.end_of_work(&pod, starts_at)?, |cluster| {
                 cluster.api.edit_pod(&pod, |pod| {
                     (pod.status.phase, pod.status.ready_since) = (Phase::Succeeded, None)
@@ -93,7 +113,7 @@ impl Cluster {
     }
 
     /// Acts if the time has come, and otherwise returns it.
-    fn at(&mut self, time: Time, act: impl FnOnce(&mut Self)) -> Option<Time> {
+    pub(super) fn at(&mut self, time: Time, act: impl FnOnce(&mut Self)) -> Option<Time> {
         if self.now() < time {
             return Some(time);
         }
@@ -122,8 +142,12 @@ impl Cluster {
             self.api.edit_pod(pod, |pod| pod.status.started = Some(now.whole_seconds()));
             return Some(now + delay);
         };
-        let subject =
-            self.api.owner_chain(&pod.meta).pop().unwrap_or_else(|| format!("Pod/{}", pod.meta.name()));
+        let subject = self
+            .api
+            .store()
+            .owner_chain(&pod.meta)
+            .pop()
+            .unwrap_or_else(|| format!("Pod/{}", pod.meta.name()));
         let finding =
             format!("the kubelet on {} rejected a pod of {subject} ({reason}): {message}", node.meta.name());
         self.remarks.warn("kubelet-rejected", subject, finding);
@@ -170,16 +194,10 @@ impl Cluster {
         };
         Some((reason.to_owned(), message.to_owned()))
     }
+}
 
-    fn collect_orphan(&mut self, pod: &Arc<Pod>, node: &Name) -> Option<Time> {
-        let since = *self.kubelets.orphaned_since.entry(pod.uid().clone()).or_insert(self.api.now);
-        let death = Death::observed(
-            Cause::NodeLost,
-            "pod-garbage-collector",
-            format!("its node {node} no longer exists"),
-        );
-        self.at(since + QUARANTINE, |cluster| cluster.api.force_delete_pod(pod, death))
-    }
+fn set_ready(pod: &mut Pod, now: Time) {
+    (pod.status.ready_since, pod.status.is_fit) = (Some(now), true);
 }
 
 fn ready_after(pod: &Pod) -> Duration {

@@ -9,6 +9,8 @@ mod budget;
 mod daemon_set;
 mod deployment;
 mod drain;
+mod garbage;
+mod heartbeats;
 mod job;
 mod kubelet;
 mod pods;
@@ -21,15 +23,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, Finding, Key, Kind, Map, Meta, Name, Node, Object, Phase, Pod, Random, Set, Severity, Strategy,
-    Template, Time, Uid, Workload, random_stream,
+    Change, Eviction, Finding, Key, Kind, Map, Meta, Name, Node, Object, Phase, Pod, Random, Set, Severity,
+    Strategy, Tasks, Template, Time, Truth, Uid, Workload, random_stream,
 };
 use rand::RngExt;
 
+pub(crate) use self::heartbeats::ready;
 pub(crate) use self::pods::{GENERATED_SUFFIX_LENGTH, revision_of};
-pub(crate) use self::stateful_set::ordinal;
 pub(crate) use self::storage::zone_of;
-use crate::agenda::Tasks;
 use crate::api::Api;
 use crate::load::Start;
 
@@ -41,6 +42,8 @@ pub(crate) enum Task {
     Budget(Key),
     Claim(Key),
     Kubelet(Key),
+    Heartbeat(Name),
+    Garbage,
     Drain(Name),
 }
 
@@ -96,7 +99,11 @@ pub(crate) struct Cluster {
     last_scales: Map<Uid, usize>,
     /// By StatefulSet, the template of its last finished rollout.
     settled_templates: Map<Uid, Template>,
+    garbage: garbage::Garbage,
     drains: Map<Name, drain::Drain>,
+    /// Evictions on their way to the webhook.
+    pub(crate) webhook_calls: Vec<Eviction>,
+    webhook_calls_made: u64,
 }
 
 impl Cluster {
@@ -116,7 +123,10 @@ impl Cluster {
             daemons: Map::default(),
             last_scales: Map::default(),
             settled_templates: Map::default(),
+            garbage: garbage::Garbage::default(),
             drains: Map::default(),
+            webhook_calls: Vec::new(),
+            webhook_calls_made: 0,
         };
         let store = start.api.store();
         for object in Kind::ALL.iter().flat_map(|kind| store.objects(*kind)) {
@@ -124,7 +134,9 @@ impl Cluster {
                 Object::Workload(workload) => cluster.on_new_workload(workload),
                 Object::Budget(budget) => cluster.wake(Task::Budget(budget.meta.key.clone())),
                 Object::Claim(claim) => cluster.wake(Task::Claim(claim.meta.key.clone())),
+                Object::Node(node) => cluster.wake(Task::Heartbeat(node.meta.name().clone())),
                 Object::Pod(pod) => {
+                    cluster.note_garbage(None, Some(pod));
                     cluster.create_claims_for(pod);
                     cluster
                         .first_users
@@ -167,6 +179,8 @@ impl Cluster {
             Task::Budget(key) => self.update_budget(key),
             Task::Claim(key) => self.bind_claim(key),
             Task::Kubelet(key) => self.sync_pod(key),
+            Task::Heartbeat(node) => self.send_heartbeat(node),
+            Task::Garbage => self.collect_finished(),
             Task::Drain(node) => self.continue_drain(node),
         };
         if let Some(at) = again_at {
@@ -181,6 +195,7 @@ impl Cluster {
         for task in std::iter::from_fn(|| self.tasks.pop_due(now)).collect::<Vec<_>>() {
             self.wake(task);
         }
+        self.reconnect_kubelets();
     }
 
     fn reconcile(&mut self, workload: &Arc<Workload>) -> Option<Time> {
@@ -221,13 +236,18 @@ impl Cluster {
             Some(Object::Node(node)) => {
                 self.daemons.values_mut().for_each(|roster| roster.revisit(node.meta.name()));
                 let daemon_sets = self.api.store().objects(Kind::DaemonSet);
-                let mut tasks: Vec<_> =
-                    daemon_sets.map(|set| Task::Workload(Kind::DaemonSet, set.key().clone())).collect();
-                tasks.extend(
-                    self.api.pods_on(node.meta.name()).map(|pod| Task::Kubelet(pod.meta.key.clone())),
+                self.wake_all(
+                    daemon_sets.map(|set| Task::Workload(Kind::DaemonSet, set.key().clone())).collect(),
                 );
-                self.wake_all(tasks);
+                self.wake_kubelet(node.meta.name());
+                if change.before.is_none()
+                    || change.after.is_none()
+                    || node.readiness() == Some(Truth::Unknown)
+                {
+                    self.wake(Task::Heartbeat(node.meta.name().clone()));
+                }
             }
+            Some(Object::DisruptionLimit(_)) => self.wake_drains(),
             Some(Object::Budget(budget)) => {
                 self.wake(Task::Budget(budget.meta.key.clone()));
                 self.wake_drains();
@@ -248,6 +268,7 @@ impl Cluster {
             self.offer_for_adoption(pod);
         }
         self.note_daemon(before, after);
+        self.note_garbage(before, after);
         if pod.node.is_some() {
             self.wake(Task::Kubelet(pod.meta.key.clone()));
         }

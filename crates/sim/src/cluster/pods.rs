@@ -5,21 +5,17 @@ use std::time::Duration;
 
 use holdfast_model::text::clipped;
 use holdfast_model::{
-    Cause, Key, Kind, Map, Meta, Name, Phase, Pod, Set, Strategy, Template, Time, Uid, Workload, backoff,
-    well_known,
+    Account, Cause, Key, Kind, Map, Meta, Name, Phase, Pod, Set, Strategy, Template, Time, Uid, Workload,
+    backoff, well_known,
 };
 use rand::RngExt;
 
-use super::stateful_set::ordinal;
 use super::{Cluster, Task};
-use crate::api::Death;
 
 /// The characters of generated names. Without vowels they spell no words.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 pub(crate) const GENERATED_SUFFIX_LENGTH: usize = 5;
 const LONGEST_NAME_PREFIX: usize = 58;
-
-pub(super) const ROLLED_OUT: &str = "rolled out a new template";
 
 #[derive(Default)]
 pub(super) struct Owners {
@@ -134,21 +130,17 @@ impl Cluster {
 
     pub(super) fn topmost(&self, workload: &Workload) -> String {
         self.api
+            .store()
             .owner_chain(&workload.meta)
             .pop()
             .unwrap_or_else(|| format!("{}/{}", workload.kind(), workload.meta.name()))
     }
 
     pub(super) fn dismiss(&mut self, workload: &Workload, pod: &Arc<Pod>, why: &str) {
-        let actor = match workload.kind() {
-            Kind::StatefulSet => "statefulset-controller",
-            Kind::DaemonSet => "daemonset-controller",
-            Kind::Job => "job-controller",
-            _ => "replicaset-controller",
-        };
+        let actor = workload.kind().controller();
         self.api.delete_pod(
             pod,
-            Death::observed(Cause::Owner, actor, format!("{} {why}", self.topmost(workload))),
+            Account::observed(Cause::Owner, actor, format!("{} {why}", self.topmost(workload))),
         );
     }
 
@@ -193,7 +185,7 @@ impl Cluster {
     fn would_adopt(&self, workload: &Workload, pod: &Pod) -> bool {
         let takes_such = match &workload.strategy {
             Strategy::Deployment(_) | Strategy::Job(_) => false,
-            Strategy::StatefulSet(_) => ordinal(workload.meta.name(), pod).is_some(),
+            Strategy::StatefulSet(_) => pod.ordinal_in(workload.meta.name()).is_some(),
             _ => true,
         };
         takes_such

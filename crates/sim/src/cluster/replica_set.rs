@@ -6,7 +6,6 @@ use std::sync::Arc;
 use holdfast_model::{Map, Name, Pod, Time, Workload};
 
 use super::Cluster;
-use super::pods::ROLLED_OUT;
 
 impl Cluster {
     pub(super) fn reconcile_replica_set(&mut self, set: &Workload) -> Option<Time> {
@@ -16,7 +15,7 @@ impl Cluster {
             let deployment = self.api.store().owner_of(&set.meta);
             let why = match deployment {
                 Some(deployment) if deployment.template.digest != set.template.digest => {
-                    ROLLED_OUT.to_owned()
+                    Workload::ROLLED_OUT.to_owned()
                 }
                 _ => format!(
                     "was scaled down to {}",

@@ -6,15 +6,11 @@ use std::sync::Arc;
 use holdfast_model::{Claim, Meta, Pod, PodVolume, StatefulSet, Time, Workload, well_known};
 
 use super::Cluster;
-use super::pods::{Availability, ROLLED_OUT, is_outdated, revision_of};
-
-pub(crate) fn ordinal(set: &str, pod: &Pod) -> Option<usize> {
-    pod.meta.name().strip_prefix(set)?.strip_prefix('-')?.parse::<u32>().ok().map(|ordinal| ordinal as usize)
-}
+use super::pods::{Availability, is_outdated, revision_of};
 
 impl Cluster {
     pub(super) fn reconcile_stateful_set(&mut self, set: &Workload, settings: &StatefulSet) -> Option<Time> {
-        let numbered = |pod: &Arc<Pod>| Some((ordinal(set.meta.name(), pod)?, pod.clone()));
+        let numbered = |pod: &Arc<Pod>| Some((pod.ordinal_in(set.meta.name())?, pod.clone()));
         let pods: BTreeMap<usize, Arc<Pod>> = self.api.pods_of(&set.meta.uid).filter_map(numbered).collect();
         let first = settings.first_ordinal as usize;
         let wanted = first..first + set.wanted();
@@ -47,7 +43,7 @@ impl Cluster {
         for ordinal in (first + settings.partition? as usize..wanted.end).rev() {
             let pod = pods.get(&ordinal)?;
             if pod.is_active() && is_outdated(pod, &revision) {
-                self.dismiss(set, pod, ROLLED_OUT);
+                self.dismiss(set, pod, Workload::ROLLED_OUT);
                 return None;
             }
             if !availability.of(pod) {

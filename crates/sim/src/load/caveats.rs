@@ -1,6 +1,6 @@
 //! What an object asks for that the simulator leaves out or lets pass.
 
-use holdfast_model::{Container, Effect, Object, PodSpec, Resource, Strategy};
+use holdfast_model::{Container, Object, PodSpec, Resource, Strategy};
 
 use super::Guesses;
 use crate::SCHEDULER_NAMES;
@@ -17,11 +17,6 @@ pub(crate) fn caveats(object: &Object, guesses: &mut Guesses) {
                 say("no annotation holdfast.dev/runs-for, so each pod runs for 10 minutes");
             }
             spec_caveats(&workload.template.spec, is_manifest, true, say);
-        }
-        Object::Node(node) if node.taints.iter().any(|taint| taint.effect == Effect::NoExecute) => {
-            say(
-                "its NoExecute taint keeps new pods off but evicts none, because this version has no node lifecycle loop",
-            );
         }
         Object::Quota(quota) => {
             let is_about_pods = |entry: &str| {

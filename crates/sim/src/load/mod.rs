@@ -6,20 +6,22 @@ mod stand_ins;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_manifest::Input;
 use holdfast_model::text::many_of;
 use holdfast_model::{
-    Amount, Key, Kind, Map, Name, Node, Object, Phase, Pod, Readiness, Resource, Settings, Taint, Time,
+    Amount, Key, Kind, Map, Name, Node, Object, Phase, Pod, Resource, Settings, Taint, Time, Truth,
     well_known,
 };
 
 pub(crate) use self::caveats::caveats;
 use crate::api::Api;
-use crate::cluster::{Premises, Remarks};
+use crate::cluster::{Premises, Remarks, ready};
 
 /// Time 0 for input that has no times: the start of 2026.
 const DEFAULT_START: Time = Time::from_millis(1_767_225_600_000);
+const LEASE_RENEWAL: Duration = Duration::from_secs(10);
 const DEFAULT_POD_SLOTS: Amount = 110;
 
 pub(crate) struct Start {
@@ -118,6 +120,9 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
             "The input has no nodes; add `kubectl get nodes -o yaml`, or a NodeGroup, to see pods placed",
         );
     }
+    if settings.node_monitor_grace_period <= LEASE_RENEWAL {
+        start.remarks.assume("Heartbeats are taken to come more often than node-monitor-grace-period; a stock kubelet sends one every 10s");
+    }
     start.api.take_changes();
     start
 }
@@ -142,6 +147,10 @@ impl Start {
             guesses.add(&subject, "not Ready at time 0, and taken to stay so");
         }
         if pod.node.is_some() {
+            // A pod that tells no time has been there for longer than any taint.
+            let status = &mut pod.status;
+            status.bound_at =
+                Some(status.bound_at.or(pod.meta.created).or(status.started).unwrap_or_default());
             pod.status.started = pod.status.started.or(pod.meta.created).or(Some(now));
         }
         let is_overdue = pod.meta.deletion.is_some_and(|deletion| deletion.due < now.whole_seconds());
@@ -172,19 +181,20 @@ pub(crate) fn completed_node(mut node: Node, guesses: &mut Guesses) -> Node {
         node.allocatable.set(&Resource::Pods, DEFAULT_POD_SLOTS);
         guesses.add(&subject, format!("no pod limit, so it is taken to be {DEFAULT_POD_SLOTS}"));
     }
-    if node.readiness != Readiness::Ready {
-        let taint = Taint::no_schedule(if node.readiness == Readiness::NotReady {
-            well_known::NOT_READY
-        } else {
-            well_known::UNREACHABLE
-        });
-        if !node.taints.contains(&taint) {
-            node.taints.push(taint);
-        }
-        guesses.add(
+    match node.readiness() {
+        None => node.set_condition(ready(None)),
+        Some(Truth::True) => {}
+        Some(_) => guesses.add(
             &subject,
-            "not Ready, and taken to stay so: it is tainted, and its pods neither start nor stop",
-        );
+            "not Ready, and taken to stay so until it recovers: its pods neither start nor stop",
+        ),
     }
+    let taints = node.taints_in_line();
+    let is_stale = |taint: &&Taint| !taints.contains(taint) || (taint.is_for_outage() && node.is_ready());
+    for taint in node.taints.iter().filter(is_stale).filter(|taint| taint.key != well_known::UNSCHEDULABLE) {
+        guesses
+            .add(&subject, format!("its conditions do not call for the taint {taint}, so that is removed"));
+    }
+    (node.taints, node.meta.labels) = (taints, node.meta.labels.merged(&node.lagging_labels()));
     node
 }

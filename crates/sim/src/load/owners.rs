@@ -13,7 +13,7 @@ use holdfast_model::{
 
 use super::stand_ins::class_like;
 use super::{Guesses, Start};
-use crate::cluster::{ordinal, revision_of};
+use crate::cluster::revision_of;
 
 const STAND_IN: &str = "not in the input, so a stand-in keeps as many pods as it has now, like its newest";
 
@@ -147,13 +147,14 @@ fn template_like(start: &mut Start, pod: &Pod, owner: &Key) -> Template {
         node: None,
         digest: digest(owner.name.as_bytes()),
         revision: pod.meta.labels.get(well_known::REVISION_HASH).cloned(),
+        is_guessed: true,
     }
 }
 
 /// Returns the names of its pods, if there are gaps between their ordinals.
 fn shape_stateful_set(set: &mut Workload, pods: &[Arc<Pod>]) -> BTreeSet<Name> {
     const WIDEST_SPAN: usize = 10_000;
-    let ordinals: BTreeSet<usize> = pods.iter().filter_map(|pod| ordinal(set.meta.name(), pod)).collect();
+    let ordinals: BTreeSet<usize> = pods.iter().filter_map(|pod| pod.ordinal_in(set.meta.name())).collect();
     let first = ordinals.first().copied().unwrap_or(0);
     let span = ordinals.last().map_or(0, |last| last + 1 - first).min(WIDEST_SPAN);
     let own_claim = |volume: &PodVolume| match volume {

@@ -8,7 +8,7 @@ use holdfast_model::{
 };
 
 use super::{Guesses, Start};
-use crate::cluster::zone_of;
+use crate::cluster::{ready, zone_of};
 
 fn pods(start: &Start) -> Vec<Arc<Pod>> {
     start.api.store().all::<Pod>().cloned().collect()
@@ -49,8 +49,11 @@ pub(super) fn nodes(start: &mut Start, guesses: &mut Guesses) {
         }
     }
     for (name, pods) in missing {
-        let mut labels =
-            Labels::from_iter([(well_known::HOSTNAME, name.as_str()), (well_known::OS, "linux")]);
+        let mut labels = Labels::from_iter([
+            (well_known::HOSTNAME, name.as_str()),
+            (well_known::OS, "linux"),
+            (well_known::BETA_OS, "linux"),
+        ]);
         let mut allocatable = Resources::default();
         for pod in &pods {
             labels = labels.merged(&labels_wanted_by(pod));
@@ -61,6 +64,7 @@ pub(super) fn nodes(start: &mut Start, guesses: &mut Guesses) {
         let node = start.api.put(Node {
             meta: Meta { labels, ..Meta::named(Key::global(&name)) },
             allocatable,
+            conditions: vec![ready(None)],
             ..Node::default()
         });
         guesses

@@ -4,6 +4,8 @@
 //! placement engine. A loop acts on a view that lags, so whatever changed in the last moments is
 //! read in the loop's favour: a breach that is reported is a real one.
 
+mod limit;
+mod nodes;
 mod room;
 
 use std::collections::VecDeque;
@@ -12,10 +14,12 @@ use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{
-    Action, Change, DisruptionLimit, Finding, Map, Name, Object, Pod, Policy, Preemption, Reason, Request,
-    Settings, Severity, Store, Time, Uid,
+    Action, Change, Finding, Kind, Map, Name, Object, Pod, Policy, Preemption, Reason, Request, Settings,
+    Severity, Time, Uid,
 };
 
+use self::limit::Grants;
+use self::nodes::History;
 use self::room::Scene;
 use crate::api::Api;
 
@@ -55,11 +59,16 @@ pub(crate) struct Checker {
     /// After a lost write, a loop may keep room for a pod without saying so until this time.
     muffled_until: Time,
     last_restart: Option<Time>,
+    /// When the loops last began to see the cluster.
+    last_blackout: Option<Time>,
+    history: History,
+    grants: Grants,
     findings: Vec<Finding>,
 }
 
 impl Checker {
-    pub(crate) fn new(settings: &Settings, store: &Store) -> Self {
+    pub(crate) fn new(settings: &Settings, api: &Api) -> Self {
+        let store = api.store();
         let pending =
             store.all::<Pod>().filter(|pod| pod.node.is_none()).map(|pod| (pod.uid().clone(), pod.clone()));
         Self {
@@ -70,6 +79,9 @@ impl Checker {
             decisions: Map::default(),
             muffled_until: Time::default(),
             last_restart: None,
+            last_blackout: None,
+            history: History::new(api.now, store),
+            grants: Grants::new(store),
             findings: Vec::new(),
         }
     }
@@ -82,7 +94,13 @@ impl Checker {
         self.last_restart = Some(now);
     }
 
+    pub(crate) fn on_connect(&mut self, now: Time) {
+        self.last_blackout = Some(now);
+    }
+
     pub(crate) fn on_change(&mut self, now: Time, change: &Change) {
+        self.history.on_change(now, change);
+        self.grants.on_change(change);
         self.forget_before(now);
         if let Some(Object::Pod(pod)) = change.latest() {
             if let Some(node @ Some(_)) = self.heading.swap_remove(pod.uid()).filter(|_| pod.node.is_none()) {
@@ -112,7 +130,9 @@ impl Checker {
         let node = match &request.action {
             Action::Bind { node } => Some(node.clone()),
             Action::SetScheduling { scheduling, .. } => scheduling.nominated_node.clone(),
-            Action::Verify => return self.muffled_until = now + BACKING_OFF,
+            Action::Verify if request.target.kind != Kind::Lease => {
+                return self.muffled_until = now + BACKING_OFF;
+            }
             _ => return,
         };
         self.heading.insert(request.target.uid.clone(), node);
@@ -120,31 +140,28 @@ impl Checker {
 
     /// A request is about to be served.
     pub(crate) fn on_arrival(&mut self, api: &Api, request: &Request) {
-        let Action::Delete(reason) = &request.action else { return };
-        let Some(victim) =
-            api.store().get::<Pod>(&request.target.key).filter(|pod| request.target.is_current(&pod.meta))
-        else {
-            return;
-        };
+        let target = &request.target;
+        let current =
+            api.store().object(target.kind, &target.key).filter(|own| target.is_current(own.meta()));
         self.forget_before(api.now);
-        let name = &victim.meta.key;
+        match (&request.action, current) {
+            (Action::Delete(reason), Some(Object::Pod(victim))) => self.check_delete(api, victim, reason),
+            (Action::SetConditions(_), Some(Object::Node(node))) => self.check_silence(api, node),
+            (Action::SetTaints { .. }, Some(_)) => self.history.being_written = Some(target.uid.clone()),
+            _ => {}
+        }
+    }
+
+    fn check_delete(&mut self, api: &Api, victim: &Pod, reason: &Arc<Reason>) {
         if victim.is_terminating() {
-            self.breach(
-                Promise::RestartChangesNothing,
-                victim,
-                format!("{name} was terminated a second time"),
-            );
-            return;
+            let message = format!("{} was terminated a second time", victim.meta.key);
+            return self.breach(Promise::RestartChangesNothing, named(victim), message);
         }
-        let is_known = |limit: &DisruptionLimit| !self.has_changed(&limit.meta.uid);
-        if let Some(limit) =
-            api.store().all::<DisruptionLimit>().find(|limit| limit.paused && is_known(limit))
-        {
-            let message =
-                format!("{name} was terminated while DisruptionLimit {} was paused", limit.meta.key);
-            self.breach(Promise::OneLimit, victim, message);
-        }
-        let Reason::Preemption(preemption) = &**reason;
+        self.check_pause(api, victim);
+        let preemption = match &**reason {
+            Reason::Preemption(preemption) => preemption,
+            Reason::Taint(_) => return self.check_taint_eviction(api, victim),
+        };
         self.check_preemption(api, victim, preemption);
         let decisions = self.decisions.entry(preemption.preemptor.uid.clone()).or_default();
         if !decisions.iter().any(|(_, known)| Arc::ptr_eq(known, reason)) {
@@ -160,7 +177,7 @@ impl Checker {
                     "{name} was preempted for {}, which was not waiting for a node",
                     preemption.preemptor.key
                 );
-                self.breach(Promise::NoNeedlessDeath, victim, message);
+                self.breach(Promise::NoNeedlessDeath, named(victim), message);
             }
             return;
         };
@@ -171,7 +188,7 @@ impl Checker {
         {
             self.breach(
                 Promise::NoNeedlessDeath,
-                victim,
+                named(victim),
                 format!("{name} was no rightful victim for {beneficiary}"),
             );
             return;
@@ -214,7 +231,7 @@ impl Checker {
         } else {
             return;
         };
-        self.breach(promise, &preemptor, message);
+        self.breach(promise, named(&preemptor), message);
     }
 
     fn has_changed(&self, uid: &Uid) -> bool {
@@ -227,14 +244,13 @@ impl Checker {
         }
     }
 
-    fn breach(&mut self, promise: Promise, pod: &Pod, message: String) {
+    fn breach(&mut self, promise: Promise, object: String, message: String) {
         let severity =
             if self.settings.policy == Policy::Stock { Severity::Warning } else { Severity::Error };
-        self.findings.push(Finding {
-            severity,
-            rule: promise.rule(),
-            object: format!("Pod/{}", pod.meta.name()),
-            message,
-        });
+        self.findings.push(Finding { severity, rule: promise.rule(), object, message });
     }
+}
+
+fn named(pod: &Pod) -> String {
+    format!("Pod/{}", pod.meta.name())
 }

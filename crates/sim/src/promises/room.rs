@@ -33,15 +33,12 @@ impl<'a> Scene<'a> {
         preemptor: &'a Pod,
         earlier: &'a [(Time, Arc<Reason>)],
     ) -> Self {
-        let victims_of = |(_, reason): &'a (Time, Arc<Reason>)| {
-            let Reason::Preemption(preemption) = &**reason;
-            &preemption.victims
-        };
+        let preemptions = earlier.iter().filter_map(|(_, reason)| reason.as_preemption());
         let mut scene = Self {
             checker,
             api,
             preemptor,
-            earlier_victims: earlier.iter().flat_map(victims_of).collect(),
+            earlier_victims: preemptions.flat_map(|preemption| &preemption.victims).collect(),
             unsure: checker
                 .recent
                 .iter()

@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Action, Cause, Input, Loops, Output, Phase, Request, Time};
-use holdfast_sim::{Ending, Faults, real_loops};
+use holdfast_model::well_known::PREEMPTION_BY_SCHEDULER;
+use holdfast_model::{Action, Cause, Input, Loops, Node, Output, Phase, Pod, Request, Time};
+use holdfast_sim::{Ending, Faults, PodState, real_loops};
 use holdfast_testkit::objects::*;
-use holdfast_testkit::random::Dice;
-use serde_json::Value;
+use holdfast_testkit::random::{Dice, clusters};
+use serde_json::{Value, json};
 
 use crate::Play;
 
@@ -39,8 +40,9 @@ impl Loops for Watched {
         assert!(self.restless_polls < 4, "a pass does not come to an end");
         let is_progress = |request: &Request| match &request.action {
             Action::SetScheduling { scheduling, .. } => scheduling.nominated_node.is_some(),
-            Action::Verify => false,
-            _ => true,
+            Action::Bind { .. } | Action::SelectNode { .. } | Action::ReserveVolume { .. } => true,
+            Action::Mark(Some(mark)) => mark.reason == PREEMPTION_BY_SCHEDULER,
+            _ => false,
         };
         let is_sweep = self.last_input.is_some_and(|last| last + QUIET < now);
         assert!(
@@ -117,17 +119,56 @@ fn random_play(seed: u64) -> Play {
     play
 }
 
-/// Returns the number of victims.
-fn check(seed: u64) -> usize {
-    let play = random_play(seed);
+/// Nodes fail, ail and are tainted, all for a while, under a limit that is paused for a while.
+fn with_node_faults(mut play: Play, seed: u64) -> Play {
+    let dice = &mut Dice::new(!seed);
+    let span = |dice: &mut Dice| {
+        let start = dice.pick(&[5_000, 10_000, 40_000, 70_000]) + dice.between(0, 200);
+        let length =
+            dice.pick(&[5_000, 19_900, 30_000, 50_500, 51_000, 120_000, 400_000]) + dice.between(0, 200);
+        [start, start + length].map(|millis| format!("{millis}ms"))
+    };
+    play = play
+        .set("node-monitor-grace-period", "20s")
+        .set("default-not-ready-toleration-seconds", dice.pick(&["0", "30", "300"]))
+        .set("default-unreachable-toleration-seconds", dice.pick(&["0", "30", "300"]))
+        .set("eviction-webhook", dice.pick(&["record", "enforce"]));
+    let paused = |paused: bool| limit(json!({"pods": 2, "per": "1m", "paused": paused}));
+    play.objects.push(paused(false));
+    let nodes: Vec<Value> = play.objects.iter().filter(|object| object["kind"] == "Node").cloned().collect();
+    for _ in 0..dice.between(1, 4) {
+        let ([from, to], node) = (span(dice), dice.pick(&nodes));
+        let name = format!("node/{}", name_of(&node));
+        play = match dice.between(0, 5) {
+            0..=2 => play.at(&from, "fail", name.clone()).at(&to, "recover", name),
+            3 => play.at(&from, "apply", node.ready("False")).at(&to, "recover", name),
+            4 => play
+                .at(&from, "apply", node.clone().with("spec.taints.0", no_execute("x")))
+                .at(&to, "apply", node),
+            _ => play.at(&from, "apply", paused(true)).at(&to, "apply", paused(false)),
+        };
+    }
+    // A step that waited for the API server may have undone a recovery.
+    nodes.iter().fold(play, |play, node| play.at("10m", "recover", format!("node/{}", name_of(node))))
+}
+
+/// Returns the number of pods that died of `cause`.
+fn check(play: Play, seed: u64, cause: Cause) -> usize {
     let watched = |settings: &_, seed| -> Box<dyn Loops> {
         Box::new(Watched { loops: real_loops(settings, seed), polls: 0, restless_polls: 0, last_input: None })
     };
     let report = play.simulation().unwrap().run_with(seed, &watched).unwrap();
     assert_eq!(report.breaches, [], "seed {seed}");
+    // A node can be tainted between a binding and the kubelet's look at the pod.
+    let met_a_new_taint = |pod: &PodState| {
+        cause == Cause::Taint && pod.why.as_ref().is_some_and(|why| why.starts_with("TaintToleration"))
+    };
     assert!(matches!(report.ending, Ending::Settled(_)), "seed {seed}");
     assert!(
-        report.pods.iter().all(|pod| pod.phase != Phase::Failed && !pod.terminating),
+        report
+            .pods
+            .iter()
+            .all(|pod| !pod.terminating && (pod.phase != Phase::Failed || met_a_new_taint(pod))),
         "seed {seed}: {:?}",
         report.findings
     );
@@ -139,12 +180,27 @@ fn check(seed: u64) -> usize {
         "seed {seed}"
     );
 
+    let nodes_are_well =
+        report.cluster.all::<Node>().all(|node| node.is_ready() && node.eviction_hold.is_none());
+    let is_well = |pod: &Pod| pod.is_ready() == pod.is_running() && pod.status.eviction_hold.is_none();
+    assert!(nodes_are_well && report.cluster.all::<Pod>().all(|pod| is_well(pod)), "seed {seed}");
+
     play.under_stock().until("3m").simulation().unwrap().run_with(seed, &watched).unwrap();
-    report.disruptions.iter().filter(|own| own.cause == Cause::Preemption).count()
+    report.disruptions.iter().filter(|own| own.account.cause == cause).count()
 }
 
 #[test]
 fn the_promises_hold_and_the_cluster_settles_under_faults() {
-    let clusters = std::env::var("HOLDFAST_TEST_CLUSTERS").map_or(300, |count| count.parse().unwrap());
-    assert!((0..clusters).map(check).sum::<usize>() > clusters as usize);
+    let seeds = 0..clusters(300);
+    assert!(
+        seeds.clone().map(|seed| check(random_play(seed), seed, Cause::Preemption)).sum::<usize>()
+            > seeds.count()
+    );
+}
+
+#[test]
+fn the_promises_hold_and_the_cluster_heals_when_nodes_fail_too() {
+    let seeds = 0..clusters(300);
+    let evicted = |seed| check(with_node_faults(random_play(seed), seed), seed, Cause::Taint);
+    assert!(seeds.clone().map(evicted).sum::<usize>() > seeds.count());
 }

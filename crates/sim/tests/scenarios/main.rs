@@ -4,6 +4,9 @@
 
 mod dumps;
 mod faults;
+mod gate;
+mod lifecycle;
+mod node_reports;
 mod nominations;
 mod promises;
 mod reports;
@@ -12,7 +15,7 @@ mod storage;
 mod workloads;
 
 use holdfast_manifest::{InputError, read_text};
-use holdfast_model::{Phase, Policy};
+use holdfast_model::{DisruptionLimit, Phase, Policy, total_spent};
 use holdfast_sim::{Options, Report, Simulation};
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
@@ -107,6 +110,8 @@ trait Outcome {
     fn finds(&self, rule: &str, text: &str) -> bool;
     /// The times of all disruptions, to the second below.
     fn times(&self) -> Vec<u64>;
+    /// What the status of the limit has counted.
+    fn spent(&self) -> usize;
 
     fn victims(&self) -> String {
         self.died_of("preemption")
@@ -132,8 +137,8 @@ impl Outcome for Report {
         sorted(
             self.disruptions
                 .iter()
-                .filter(|own| own.cause.name() == cause)
-                .map(|own| called(&own.key.name, &own.owners)),
+                .filter(|own| own.account.cause.name() == cause)
+                .map(|own| called(&own.subject.key.name, &own.subject.owners)),
         )
     }
 
@@ -168,8 +173,12 @@ impl Outcome for Report {
         self.findings.iter().any(|finding| finding.rule == rule && finding.message.contains(text))
     }
 
+    fn spent(&self) -> usize {
+        DisruptionLimit::in_force(&self.cluster).map_or(0, |limit| total_spent(&limit.status.spending))
+    }
+
     fn times(&self) -> Vec<u64> {
-        self.disruptions.iter().map(|own| own.at.as_secs()).collect()
+        self.disruptions.iter().map(|own| own.at.since(self.began).as_secs()).collect()
     }
 }
 
@@ -181,6 +190,16 @@ fn since(day: u32, pod: Value) -> Value {
 /// One pod fills each: `cheap` n1, and `dear`, of a higher priority, n2.
 fn two_full_nodes(cheap: &str, dear: &str) -> [Value; 4] {
     [node("n1", "2"), node("n2", "2"), pod(cheap, "2").on("n1"), pod(dear, "2").priority(1).on("n2")]
+}
+
+/// n1, n2 and so on, with 4 CPUs each.
+fn nodes(count: u32) -> impl Iterator<Item = Value> {
+    (1..=count).map(|number| node(&format!("n{number}"), "4"))
+}
+
+/// One of `nodes`, whose kubelet gives this status for `Ready`.
+fn reporting(name: &str, status: &str) -> Value {
+    node(name, "4").ready(status)
 }
 
 fn zoned(name: &str, cpu: &str, zone: &str) -> Value {

@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Input, Kind, Loops, Object, Output, Pod, Severity, Time};
+use holdfast_model::{Input, Kind, Loops, Object, Output, Pod, Settings, Severity, Time};
 use holdfast_sim::{Report, real_loops};
 use holdfast_testkit::objects::*;
 
-use crate::{Outcome, Play, since, two_full_nodes};
+use crate::{Outcome, Play, nodes, since, two_full_nodes};
 
 /// The real loops, with their view of each object falsified. `None` hides the object.
 struct Misled {
@@ -146,6 +146,48 @@ fn a_loop_that_ignores_the_pause_is_caught() {
         .push(object("holdfast.dev/v1alpha1", "DisruptionLimit", "default").with("spec.paused", true));
     let report = misled(&play, 1, |object| (object.kind() != Kind::DisruptionLimit).then_some(object));
     assert_eq!(rules(&report), ["promise-one-limit"]);
+}
+
+fn silent_node(toleration: Option<i64>) -> Play {
+    Play::of(nodes(2).chain([pod("app", "1").on("n1").tolerating(UNREACHABLE, toleration)]))
+        .at("10s", "fail", "node/n1")
+}
+
+#[test]
+fn a_loop_that_cuts_a_toleration_short_or_overlooks_it_is_caught() {
+    let shorten =
+        |object| editing_pods(object, |pod| Arc::make_mut(&mut pod.spec).tolerations[0].seconds = Some(298));
+    assert_eq!(rules(&misled(&silent_node(Some(300)), 1, shorten)), ["promise-never-early"]);
+    assert_eq!(rules(&misled(&silent_node(None), 1, shorten)), ["promise-no-needless-death"]);
+}
+
+#[test]
+fn a_loop_that_cuts_the_grace_period_short_is_caught() {
+    let hasty = |settings: &Settings, seed| {
+        real_loops(&Settings { node_monitor_grace_period: Duration::from_secs(49), ..settings.clone() }, seed)
+    };
+    let run = |play: Play| play.simulation().unwrap().run_with(0, &hasty).unwrap();
+    assert_eq!(rules(&run(silent_node(None))), ["promise-never-early"]);
+    assert_eq!(
+        rules(&run(silent_node(None).at("30s", "restart", "all"))),
+        ["promise-restart-changes-nothing"]
+    );
+}
+
+#[test]
+fn a_loop_that_forgets_what_it_spent_is_caught() {
+    let pods = ["a", "b"].map(|name| pod(name, "1").on("n1"));
+    let play = Play::of(nodes(2).chain(pods).chain([limit(serde_json::json!({"pods": 1}))]))
+        .set("eviction-webhook", "enforce")
+        .at("10s", "drain", "node/n1")
+        .at("31s", "restart", "all");
+    let forget = |mut object| {
+        if let Object::DisruptionLimit(limit) = &mut object {
+            Arc::make_mut(limit).status.spending.clear();
+        }
+        Some(object)
+    };
+    assert_eq!(rules(&misled(&play, 2, forget)), ["promise-one-limit"]);
 }
 
 #[test]

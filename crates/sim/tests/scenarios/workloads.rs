@@ -28,7 +28,7 @@ fn a_rolling_update_keeps_within_its_bounds() {
         assert!(count(&report, Phase::Running) >= 6 && millicores(&report).len() <= 10, "at {second}s");
     }
     play.always(|report| assert_eq!((millicores(report), report.disruptions.len()), (vec![200; 8], 8)));
-    assert_eq!(play.run().disruptions[0].why, "Deployment/web rolled out a new template");
+    assert_eq!(play.run().disruptions[0].account.why, "Deployment/web rolled out a new template");
 }
 
 #[test]
@@ -67,7 +67,9 @@ fn a_stateful_set_goes_in_order_and_minds_its_partition() {
         report
             .disruptions
             .iter()
-            .map(|own| format!("{} at {}", own.key.name, own.at.as_secs() / 10 * 10))
+            .map(|own| {
+                format!("{} at {}", own.subject.key.name, own.at.since(report.began).as_secs() / 10 * 10)
+            })
             .collect::<Vec<_>>()
     };
     assert_eq!(play.clone().until("900ms").run().pods.len(), 1);

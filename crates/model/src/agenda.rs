@@ -1,14 +1,14 @@
-//! Virtual time: what is due, in order. The clock jumps from one entry to the next.
+//! What is due, in order of time.
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
 
-use holdfast_model::{Map, Time};
+use crate::{Map, Time};
 
 /// A time, and a serial number that keeps entries of one time in the order they were made.
-type Slot = (Time, u64);
+pub type Slot = (Time, u64);
 
-pub(crate) struct Agenda<T> {
+pub struct Agenda<T> {
     entries: BTreeMap<Slot, T>,
     serial: u64,
 }
@@ -20,23 +20,23 @@ impl<T> Default for Agenda<T> {
 }
 
 impl<T> Agenda<T> {
-    pub(crate) fn add(&mut self, at: Time, entry: T) -> Slot {
+    pub fn add(&mut self, at: Time, entry: T) -> Slot {
         self.serial += 1;
         self.entries.insert((at, self.serial), entry);
         (at, self.serial)
     }
 
-    pub(crate) fn next_time(&self) -> Option<Time> {
+    pub fn next_time(&self) -> Option<Time> {
         self.entries.first_key_value().map(|((at, _), _)| *at)
     }
 
-    pub(crate) fn pop_due(&mut self, now: Time) -> Option<T> {
+    pub fn pop_due(&mut self, now: Time) -> Option<T> {
         self.entries.first_entry().filter(|entry| entry.key().0 <= now).map(|entry| entry.remove())
     }
 }
 
 /// An agenda on which each task stands once, at the earliest time that it was asked for.
-pub(crate) struct Tasks<T> {
+pub struct Tasks<T> {
     agenda: Agenda<T>,
     slots: Map<T, Slot>,
 }
@@ -48,7 +48,7 @@ impl<T> Default for Tasks<T> {
 }
 
 impl<T: Clone + Eq + Hash> Tasks<T> {
-    pub(crate) fn add(&mut self, at: Time, task: T) {
+    pub fn add(&mut self, at: Time, task: T) {
         match self.slots.get(&task) {
             Some((planned, _)) if *planned <= at => return,
             Some(slot) => {
@@ -59,11 +59,15 @@ impl<T: Clone + Eq + Hash> Tasks<T> {
         self.slots.insert(task.clone(), self.agenda.add(at, task));
     }
 
-    pub(crate) fn next_time(&self) -> Option<Time> {
+    pub fn next_time(&self) -> Option<Time> {
         self.agenda.next_time()
     }
 
-    pub(crate) fn pop_due(&mut self, now: Time) -> Option<T> {
+    pub fn is_due(&self, now: Time, task: &T) -> bool {
+        self.slots.get(task).is_some_and(|(at, _)| *at <= now)
+    }
+
+    pub fn pop_due(&mut self, now: Time) -> Option<T> {
         let task = self.agenda.pop_due(now)?;
         self.slots.swap_remove(&task);
         Some(task)

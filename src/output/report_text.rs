@@ -1,21 +1,13 @@
 //! A report for someone on call: the verdict, then who died and why, then what is Pending and why.
 
-use std::fmt::Display;
-use std::hash::Hash;
 use std::io::{self, Write};
 
-use holdfast_model::text::{counted, printable, some_of};
-use holdfast_model::{Finding, Key, Kind, Map, Phase, Severity, format_duration, well_known};
-use holdfast_sim::{Disruption, Ending, PodState, Report};
+use holdfast_model::text::counted;
+use holdfast_model::{Disruption, Finding, Kind, Phase, Severity, Time, format_duration};
+use holdfast_sim::{Ending, PodState, Report};
 
 use super::Runs;
-
-/// A section shows this many entries, and an entry this many lines. The JSON has them all.
-const MOST_ENTRIES: usize = 25;
-const MOST_LINES: usize = 10;
-
-/// A first line, and the lines that are indented below it.
-struct Entry(String, Vec<String>);
+use super::layout::{Entry, by_owner, grouped, plain, section};
 
 pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Result<()> {
     let pending: Vec<&PodState> = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).collect();
@@ -28,7 +20,8 @@ pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Re
     section(
         out,
         "Died",
-        grouped(&report.disruptions, |own| (own.kind, own.actor, &own.why)).map(|group| died(&group)),
+        grouped(&report.disruptions, |own| (own.subject.kind, &own.account.actor, &own.account.why))
+            .map(|group| died(report.began, &group)),
     )?;
     section(out, "Pending", grouped(pending, |pod| &pod.why).map(|group| waiting(&group)))?;
     section(
@@ -45,9 +38,10 @@ fn terminating(report: &Report) -> impl Iterator<Item = &PodState> {
 }
 
 fn verdict(report: &Report, pending: usize) -> String {
-    let dead = report.disruptions.iter().filter(|own| own.kind == Kind::Pod);
-    let causes: Vec<_> =
-        grouped(dead, |own| own.cause.name()).map(|group| (group.len(), group[0].cause.name())).collect();
+    let dead = report.disruptions.iter().filter(|own| own.subject.kind == Kind::Pod);
+    let causes: Vec<_> = grouped(dead, |own| own.account.cause)
+        .map(|group| (group.len(), group[0].account.cause.name()))
+        .collect();
     let mut parts = vec![match causes[..] {
         [] => "no pod died".to_owned(),
         [(count, cause)] => format!("{} died ({cause})", counted(count, "pod")),
@@ -112,63 +106,18 @@ fn circumstances(report: &Report, runs: Runs) -> String {
     )
 }
 
-fn died(group: &[&Disruption]) -> Entry {
+fn died(began: Time, group: &[&Disruption]) -> Entry {
     let first = group[0];
-    let [from, to] = [first, group[group.len() - 1]].map(|own| format_duration(own.at));
+    let [from, to] = [first, group[group.len() - 1]].map(|own| format_duration(own.at.since(began)));
     let when = if from == to { format!("at {from}") } else { format!("from {from} to {to}") };
-    let what = counted(group.len(), &first.kind.name().to_lowercase());
-    let mut lines = vec![format!("why: {}", first.why)];
-    lines.extend(by_owner(group.iter().map(|own| (&own.key, own.owners.last()))));
-    Entry(format!("{what} {when}, by {} ({})", first.actor, first.cause.name()), lines)
+    let what = counted(group.len(), &first.subject.kind.name().to_lowercase());
+    let mut lines = vec![format!("why: {}", first.account.why)];
+    lines.extend(by_owner(group.iter().map(|own| (&own.subject.key, own.subject.owners.last()))));
+    Entry(format!("{what} {when}, by {} ({})", first.account.actor, first.account.cause.name()), lines)
 }
 
 fn waiting(group: &[&PodState]) -> Entry {
     let mut lines = vec![format!("why: {}", group[0].why.as_deref().unwrap_or_default())];
     lines.extend(by_owner(group.iter().map(|pod| (&pod.key, pod.owners.last()))));
     Entry(counted(group.len(), "pod"), lines)
-}
-
-fn by_owner<'a>(pods: impl Iterator<Item = (&'a Key, Option<&'a String>)>) -> impl Iterator<Item = String> {
-    let mut pods: Vec<_> = pods.collect();
-    pods.sort();
-    grouped(pods, |(key, owner)| (&key.namespace, *owner)).map(|group| {
-        let (key, owner) = group[0];
-        let is_implied = key.namespace.is_empty() || key.namespace == well_known::DEFAULT_NAMESPACE;
-        let place = if is_implied { String::new() } else { format!(" in {}", key.namespace) };
-        let names = some_of(group.iter().map(|(key, _)| &key.name));
-        owner.map_or(format!("{names}{place}"), |owner| format!("{} of {owner}{place}: {names}", group.len()))
-    })
-}
-
-/// Groups that are never empty, in the order of their first members.
-fn grouped<T, K: Hash + Eq>(
-    items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> impl Iterator<Item = Vec<T>> {
-    let mut groups: Map<K, Vec<T>> = Map::default();
-    for item in items {
-        groups.entry(key(&item)).or_default().push(item);
-    }
-    groups.into_values()
-}
-
-fn plain(line: impl Display) -> Entry {
-    Entry(line.to_string(), Vec::new())
-}
-
-fn section(out: &mut impl Write, heading: &str, entries: impl Iterator<Item = Entry>) -> io::Result<()> {
-    let mut entries = entries.peekable();
-    if entries.peek().is_some() {
-        writeln!(out, "\n{heading}")?;
-    }
-    for Entry(first, rest) in entries.by_ref().take(MOST_ENTRIES) {
-        writeln!(out, "  {}", printable(first))?;
-        rest.iter().take(MOST_LINES).try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
-        more(out, "    ", rest.len().saturating_sub(MOST_LINES))?;
-    }
-    more(out, "  ", entries.count())
-}
-
-fn more(out: &mut impl Write, indent: &str, count: usize) -> io::Result<()> {
-    if count == 0 { Ok(()) } else { writeln!(out, "{indent}and {count} more; -o json lists them all") }
 }

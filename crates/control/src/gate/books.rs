@@ -1,0 +1,141 @@
+//! The arithmetic of the limit: what has been spent in the window that ends now.
+
+use std::time::Duration;
+
+use holdfast_model::text::counted;
+use holdfast_model::{DisruptionLimit, Map, Spend, Store, Time, Uid, format_duration, total_spent};
+
+/// An eviction that was paid for and has not happened after this long has failed.
+const REFUND_AFTER: Duration = Duration::from_secs(5);
+/// An entry names its pod for this long, so that no two processes count the same eviction.
+const NAMED_FOR: Duration = Duration::from_secs(60);
+/// Entries are merged, so that a window has about this many at most.
+const ENTRIES_PER_WINDOW: u32 = 600;
+
+pub(super) struct Books<'a> {
+    limit: &'a DisruptionLimit,
+    now: Time,
+    pub(super) allowed: usize,
+    /// Oldest first.
+    pub(super) spending: Vec<Spend>,
+}
+
+impl<'a> Books<'a> {
+    pub(super) fn new(
+        limit: &'a DisruptionLimit,
+        now: Time,
+        running: usize,
+        entries: impl Iterator<Item = Spend>,
+    ) -> Self {
+        let step = Duration::from_secs((limit.per / ENTRIES_PER_WINDOW).as_secs().max(1));
+        let mut merged: Map<(Time, Option<Uid>), Spend> = Map::default();
+        for mut spend in entries.filter(|spend| now < spend.at + limit.per) {
+            match spend.pod.take().filter(|_| now < spend.at + NAMED_FOR) {
+                Some((key, uid)) => {
+                    let named = Spend { pod: Some((key, uid.clone())), ..spend };
+                    merged.entry((Time::default(), Some(uid))).or_insert(named);
+                }
+                None => {
+                    let at = spend.at.rounded_up_to(step);
+                    let total =
+                        &mut merged.entry((at, None)).or_insert(Spend { at, pods: 0, pod: None }).pods;
+                    *total = total.saturating_add(spend.pods);
+                }
+            }
+        }
+        let mut spending: Vec<Spend> = merged.into_values().collect();
+        spending.sort_by_key(|spend| spend.at);
+        Self { limit, now, allowed: limit.allowed(running), spending }
+    }
+
+    /// Takes back what was paid for evictions that did not happen. Returns when to look again.
+    pub(super) fn refund(&mut self, store: &Store) -> Option<Time> {
+        let refund_at = |spend: &Spend| {
+            let (key, uid) = spend.pod.as_ref()?;
+            store.pod(key, uid).filter(|pod| pod.is_at_work()).map(|_| spend.at + REFUND_AFTER)
+        };
+        self.spending.retain(|spend| refund_at(spend).is_none_or(|at| self.now < at));
+        self.spending.iter().filter_map(refund_at).min()
+    }
+
+    /// An earlier payment for the same pod makes way for this one.
+    pub(super) fn add(&mut self, spend: Spend) {
+        self.spending.retain(|earlier| !is_replaced(earlier, &spend));
+        self.spending.push(spend);
+    }
+
+    /// Fails with the reason why `spend` has to wait.
+    pub(super) fn check(&self, spend: &Spend) -> Result<(), String> {
+        let others: Vec<Spend> =
+            self.spending.iter().filter(|own| !is_replaced(own, spend)).cloned().collect();
+        // One action that is larger than the whole limit goes when the window is empty.
+        let fits = |spent: usize| self.allowed > 0 && (spent == 0 || spent + spend.pods <= self.allowed);
+        let spent = total_spent(&others);
+        if fits(spent) {
+            return Ok(());
+        }
+        let mut left = spent;
+        let freeing = others.iter().find(|expiring| {
+            left -= expiring.pods;
+            fits(left)
+        });
+        let next = freeing.map(|own| (own.at + self.limit.per).since(self.now.whole_seconds()));
+        Err(format!(
+            "DisruptionLimit {} is spent: it allows {} in {}, and has counted {spent}{}",
+            self.limit.meta.key,
+            counted(self.allowed, "pod"),
+            format_duration(self.limit.per),
+            next.map(|wait| format!("; the next can go in {}", format_duration(wait))).unwrap_or_default(),
+        ))
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Time> {
+        self.spending.iter().map(|spend| spend.at + self.limit.per).min()
+    }
+}
+
+fn is_replaced(earlier: &Spend, later: &Spend) -> bool {
+    later.pod.is_some() && earlier.pod == later.pod
+}
+
+#[cfg(test)]
+mod tests {
+    use holdfast_model::Share;
+
+    use super::*;
+
+    fn spend(second: i64, pods: usize) -> Spend {
+        Spend { at: Time::from_millis(second * 1000), pods, pod: None }
+    }
+
+    fn has_room(limit: &DisruptionLimit, running: usize, spent: &[Spend], pods: usize) -> bool {
+        let now = Time::from_millis(600_000);
+        Books::new(limit, now, running, spent.iter().cloned()).check(&spend(600, pods)).is_ok()
+    }
+
+    #[test]
+    fn the_default_is_two_percent_rounded_down_and_at_least_ten_in_ten_minutes() {
+        let limit = &DisruptionLimit::default();
+        for (running, allowed) in [(0, 10), (549, 10), (550, 11), (150_000, 3000)] {
+            assert!(has_room(limit, running, &[spend(0, 9999), spend(1, allowed - 1)], 1), "{running}");
+            assert!(!has_room(limit, running, &[spend(1, allowed)], 1), "{running}");
+        }
+    }
+
+    #[test]
+    fn an_action_larger_than_the_limit_needs_an_empty_window_and_zero_allows_nothing() {
+        let limit = |pods| DisruptionLimit { pods: Share::Count(pods), ..DisruptionLimit::default() };
+        assert!(has_room(&limit(3), 0, &[], 50));
+        assert!(!has_room(&limit(3), 0, &[spend(1, 1)], 50));
+        assert!(!has_room(&limit(0), 0, &[], 1));
+    }
+
+    #[test]
+    fn a_long_window_keeps_few_entries_and_frees_nothing_early() {
+        let limit = DisruptionLimit { per: Duration::from_secs(86_400), ..DisruptionLimit::default() };
+        let now = Time::from_millis(86_400_000);
+        let books = Books::new(&limit, now, 0, (1..=86_400).map(|second| spend(second, 1)));
+        assert_eq!((books.spending.len(), total_spent(&books.spending)), (600, 86_400));
+        assert!(books.next_expiry() > Some(now));
+    }
+}

@@ -1,0 +1,46 @@
+//! What can hold a termination up, by its reason.
+
+use std::fmt;
+
+use holdfast_model::text::some_of;
+use holdfast_model::{DisruptionLimit, Key, Policy, Reason, Settings, Store};
+
+/// Why the gate does not let a termination through.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Held {
+    Paused(Key),
+    Budgets(Vec<Key>),
+}
+
+impl fmt::Display for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused(limit) => write!(f, "DisruptionLimit {limit} is paused, until `holdfast resume`"),
+            Self::Budgets(budgets) => write!(
+                f,
+                "it would break PodDisruptionBudget {}, and preemption-breaks-budgets is false",
+                some_of(budgets)
+            ),
+        }
+    }
+}
+
+pub(super) fn check_pause(store: &Store) -> Result<(), Held> {
+    DisruptionLimit::pausing(store).map_or(Ok(()), |limit| Err(Held::Paused(limit.meta.key.clone())))
+}
+
+/// The limit's rate holds neither reason. Both are counted against it afterwards.
+pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Result<(), Held> {
+    if settings.policy == Policy::Stock {
+        return Ok(());
+    }
+    check_pause(store)?;
+    match reason {
+        Reason::Preemption(preemption) => match preemption.broken_budgets.as_slice() {
+            broken @ [_, ..] if !settings.preemption_breaks_budgets => Err(Held::Budgets(broken.to_vec())),
+            _ => Ok(()),
+        },
+        // No budget can keep a pod alive on a dead node.
+        Reason::Taint(_) => Ok(()),
+    }
+}

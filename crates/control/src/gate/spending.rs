@@ -1,0 +1,204 @@
+//! Keeps what is spent in the status of the `DisruptionLimit`, where every process shares it.
+//!
+//! What can wait pays first, with a write that names the version that it read, and is served in order
+//! of arrival. What cannot wait is owed, and goes in with the next write.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, Answer, Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Policy, Reference, Spend, Time,
+    backoff,
+};
+
+use super::books::Books;
+use super::rules::check_pause;
+use crate::Shared;
+use crate::writes::Write;
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Entries that have left the window are cleared out this often at most.
+const TIDY_EVERY: Duration = Duration::from_secs(5);
+
+/// A request for leave. It is answered in `Output::answers`.
+pub(super) struct Ticket {
+    pub(super) id: u64,
+    pub(super) price: Spend,
+    /// If not, it only asks whether there is room.
+    pub(super) pays: bool,
+    /// If it could not pay by then, it is let through.
+    pub(super) deadline: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Spending {
+    seed: u64,
+    writes_made: u64,
+    running: usize,
+    owed: Vec<Spend>,
+    waiting: Vec<Ticket>,
+    sent: Option<Payment>,
+    failures: u32,
+    retry_at: Time,
+    /// The spec is new to us, so the status may give the wrong size.
+    is_resized: bool,
+    review_at: Option<Time>,
+    tidy_at: Option<Time>,
+}
+
+/// A write of the status that the watch has not yet settled.
+struct Payment {
+    status: LimitStatus,
+    owed: Vec<Spend>,
+    tickets: Vec<Ticket>,
+}
+
+impl Spending {
+    pub(super) fn new(seed: u64) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
+    pub(super) fn ask(&mut self, now: Time, ticket: Ticket) {
+        self.waiting.push(ticket);
+        self.review_at = Some(now);
+    }
+
+    pub(super) fn owe(&mut self, now: Time, spend: Spend) {
+        self.owed.push(spend);
+        self.review_at = Some(now);
+    }
+
+    pub(super) fn on_ending(&mut self, now: Time, write: &Write) {
+        if write.action != Action::CreateLimit {
+            self.undo_payment();
+        }
+        self.failures += 1;
+        self.retry_at = now + backoff(self.failures, FIRST_RETRY, LONGEST_RETRY);
+        self.review_at = Some(now);
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        self.review_at
+            .into_iter()
+            .chain(self.sent.iter().flat_map(|sent| &sent.tickets).map(|own| own.deadline))
+            .min()
+    }
+
+    fn undo_payment(&mut self) {
+        if let Some(Payment { owed, tickets, .. }) = self.sent.take() {
+            self.owed.extend(owed);
+            self.waiting.splice(..0, tickets);
+        }
+    }
+
+    fn new_writer(&mut self, now: Time) -> Name {
+        self.writes_made += 1;
+        format!("{:x}-{:x}-{:x}", self.seed, now.millis(), self.writes_made).into()
+    }
+}
+
+pub(super) fn on_change(shared: &mut Shared, change: &Change, settled: Option<&Write>) {
+    let spending = &mut shared.gate.spending;
+    let running = |pod: Option<&Arc<Pod>>| usize::from(pod.is_some_and(|pod| pod.is_running()));
+    let (before, after) = change.of::<Pod>();
+    spending.running = spending.running + running(after) - running(before);
+
+    let (before, after) = change.of::<DisruptionLimit>();
+    if before.or(after).is_none() {
+        return;
+    }
+    let size = |limit: &Arc<DisruptionLimit>| (limit.pods, limit.at_least);
+    spending.is_resized |= after.is_some() && before.map(size) != after.map(size);
+    (spending.review_at, spending.retry_at) = (Some(shared.now), shared.now);
+    if settled.is_some() {
+        let is_ours =
+            |sent: &mut Payment| after.is_some_and(|limit| limit.status.writer == sent.status.writer);
+        if let Some(Payment { tickets, .. }) = spending.sent.take_if(is_ours) {
+            spending.failures = 0;
+            shared.output.answers.extend(tickets.iter().map(|ticket| (ticket.id, Answer::Granted)));
+        }
+        // After a relist it may have landed after all. Counting twice errs on the safe side.
+        spending.undo_payment();
+    }
+}
+
+/// Without a view there is nothing to go by, so nobody is kept waiting.
+pub(super) fn let_all_through(Shared { gate, output, .. }: &mut Shared) {
+    let Spending { waiting, sent, .. } = &mut gate.spending;
+    let tickets = waiting.drain(..).chain(sent.iter_mut().flat_map(|sent| sent.tickets.drain(..)));
+    output.answers.extend(tickets.map(|ticket| (ticket.id, Answer::LetThrough)));
+}
+
+pub(super) fn advance(shared: &mut Shared) {
+    let (now, spending) = (shared.now, &mut shared.gate.spending);
+    if let Some(sent) = &mut spending.sent {
+        let late = sent.tickets.extract_if(.., |ticket| ticket.deadline <= now);
+        shared.output.answers.extend(late.map(|ticket| (ticket.id, Answer::LetThrough)));
+    }
+    if [spending.review_at, spending.tidy_at].into_iter().flatten().any(|at| at <= now) {
+        (spending.review_at, spending.tidy_at) = (None, None);
+        review(shared);
+    }
+    shared.output.tidy_at = shared.gate.spending.tidy_at;
+}
+
+fn review(shared: &mut Shared) {
+    let stored = DisruptionLimit::in_force(shared.view.store()).cloned();
+    let limit = stored.clone().unwrap_or_default();
+    if shared.settings.policy == Policy::Stock || !shared.view.is_available(Kind::DisruptionLimit) {
+        shared.gate.spending.owed.clear();
+        return let_all_through(shared);
+    }
+    let Shared { now, view, gate, writes, output, .. } = shared;
+    let (now, store, spending) = (*now, view.store(), &mut gate.spending);
+    spending.owed.retain(|spend| now < spend.at + limit.per);
+    let recorded = spending.sent.as_ref().map_or(&limit.status, |sent| &sent.status).spending.iter();
+    let mut books = Books::new(&limit, now, spending.running, recorded.chain(&spending.owed).cloned());
+    let refund_at = books.refund(store);
+
+    spending.waiting.retain(|ticket| {
+        let leave =
+            check_pause(store).map_err(|held| held.to_string()).and_then(|()| books.check(&ticket.price));
+        let answer = match leave {
+            Err(why) => Answer::Refused(why),
+            Ok(()) if !ticket.pays || ticket.deadline <= now => Answer::LetThrough,
+            Ok(()) => {
+                books.add(ticket.price.clone());
+                return true;
+            }
+        };
+        output.answers.push((ticket.id, answer));
+        false
+    });
+
+    let target = Reference::new(Kind::DisruptionLimit, &limit.meta);
+    let is_due = !spending.waiting.is_empty()
+        || books.spending != limit.status.spending
+        || (spending.is_resized && stored.is_some() && books.allowed != limit.status.allowed);
+    let can_write =
+        spending.sent.is_none() && !writes.is_open(&target.uid) && !limit.status.is_from_the_future;
+    let retry_at = Some(spending.retry_at).filter(|at| is_due && can_write && now < *at);
+    spending.tidy_at = books.next_expiry().map(|at| at.rounded_up_to(TIDY_EVERY));
+    if is_due && can_write && retry_at.is_none() {
+        let action = match stored {
+            None => Action::CreateLimit,
+            Some(_) => {
+                let (writer, allowed) = (spending.new_writer(now), books.allowed);
+                let status =
+                    LimitStatus { spending: books.spending, allowed, writer, is_from_the_future: false };
+                let (owed, tickets) =
+                    (std::mem::take(&mut spending.owed), std::mem::take(&mut spending.waiting));
+                (spending.sent, spending.is_resized) =
+                    (Some(Payment { status: status.clone(), owed, tickets }), false);
+                Action::SetLimitStatus(status)
+            }
+        };
+        writes.send(now, target, action);
+    } else if !is_due {
+        // Another process has counted them.
+        spending.owed.clear();
+    }
+    let deadlines = spending.waiting.iter().map(|ticket| ticket.deadline);
+    spending.review_at = deadlines.chain(refund_at).chain(retry_at).min();
+}

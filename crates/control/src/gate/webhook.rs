@@ -1,0 +1,56 @@
+//! Other programs' evictions, which reach the gate through the admission webhook.
+
+use std::sync::Arc;
+
+use holdfast_model::{
+    ANSWER_TIMEOUT, Answer, Change, Eviction, Phase, Pod, Spend, Store, Time, Webhook, well_known,
+};
+
+use super::spending::Ticket;
+use crate::Shared;
+
+fn price(at: Time, pod: &Pod) -> Spend {
+    Spend { at: at.rounded_up(), pods: 1, pod: Some((pod.meta.key.clone(), pod.uid().clone())) }
+}
+
+pub(crate) fn on_eviction(shared: &mut Shared, Eviction { id, pod, uid, is_dry_run }: Eviction) {
+    let (now, store) = (shared.now, shared.view.store());
+    let is_enforcing = shared.settings.eviction_webhook == Webhook::Enforce && shared.view.has_sight();
+    let would_die =
+        |pod: &&Arc<Pod>| pod.is_at_work() && !pod.mirror && uid.as_ref().is_none_or(|uid| uid == pod.uid());
+    match store.get::<Pod>(&pod).filter(would_die).filter(|_| is_enforcing) {
+        Some(pod) => {
+            let pays = !is_dry_run && !budget_would_refuse(store, pod);
+            let ticket = Ticket { id, price: price(now, pod), pays, deadline: now + ANSWER_TIMEOUT };
+            shared.gate.spending.ask(now, ticket);
+        }
+        None => shared.output.answers.push((id, Answer::LetThrough)),
+    }
+}
+
+/// The API server checks budgets after the webhook. A drain that keeps trying a blocked pod must not
+/// keep the limit from the others, even for the moment until its refund.
+fn budget_would_refuse(store: &Store, pod: &Pod) -> bool {
+    let mut budgets = store.budgets_of(pod).filter(|_| pod.status.phase != Phase::Pending);
+    match (budgets.next(), budgets.next()) {
+        (None, _) => false,
+        (Some(budget), None) => {
+            let status = &budget.status;
+            !budget.lets_go_freely(pod, status.healthy) && (!status.current || status.allowed == 0)
+        }
+        (Some(_), Some(_)) => true,
+    }
+}
+
+/// Counts each eviction that takes place. One that was paid for is in the books already, by name.
+pub(super) fn on_change(shared: &mut Shared, change: &Change) {
+    let (Some(before), after) = change.of::<Pod>() else { return };
+    let mark = &after.unwrap_or(before).status.disruption;
+    if shared.settings.eviction_webhook != Webhook::Off
+        && before.is_at_work()
+        && after.is_none_or(|pod| pod.is_terminating())
+        && mark.as_ref().is_some_and(|mark| mark.reason == well_known::EVICTION_BY_API)
+    {
+        shared.gate.spending.owe(shared.now, price(shared.now, before));
+    }
+}

@@ -1,0 +1,128 @@
+//! The node lifecycle loop, in place of stock's node-lifecycle and taint-eviction controllers.
+//!
+//! Its unit of work is a visit to one node, which compares the node (`nodes`) and its pods (`pods`)
+//! with what they should be. A change or a timer plans the next visit.
+
+mod blackouts;
+mod heartbeats;
+mod nodes;
+mod observe;
+mod pods;
+mod prospect;
+mod zones;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Action, Map, Name, Node, Reason, Reference, Taint, Tasks, Time, Uid, backoff};
+
+use self::blackouts::Blackouts;
+use self::heartbeats::Heartbeats;
+pub use self::prospect::{Forecast, Prospect, Term};
+use self::zones::Zones;
+use crate::Shared;
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Lifecycle {
+    visits: Tasks<Name>,
+    heartbeats: Heartbeats,
+    zones: Zones,
+    blackouts: Blackouts,
+    /// When we last asked to be woken. A much later call means that the process stood still.
+    expected_at: Option<Time>,
+    were_all_down: bool,
+    /// When the first node became Ready, after a time in which none was.
+    dawn: Option<Time>,
+    /// By node, the taints whose `timeAdded` an edit has dropped, as they were.
+    lost_stamps: Map<Name, Vec<Taint>>,
+    /// Objects whose writes have failed: how often, and when to try again.
+    retries: Map<Uid, (u32, Time)>,
+    pods: pods::Memory,
+}
+
+/// One visit to one node.
+struct Visit<'a> {
+    lifecycle: &'a mut Lifecycle,
+    shared: &'a mut Shared,
+    node: &'a Node,
+    /// The reasons of the evictions that were called off.
+    reprieved: &'a mut Vec<Arc<Reason>>,
+}
+
+impl Lifecycle {
+    /// Makes the visits that are due, for as long as there is room for writes. Returns the reasons of the
+    /// evictions that it has called off.
+    pub(crate) fn pass(&mut self, shared: &mut Shared) -> Vec<Arc<Reason>> {
+        if std::mem::replace(&mut self.were_all_down, self.zones.are_all_down()) && !self.were_all_down {
+            self.dawn = Some(shared.now);
+        }
+        let mut reprieved = Vec::new();
+        while shared.writes.has_room()
+            && let Some(name) = self.visits.pop_due(shared.now)
+        {
+            if let Some(node) = &shared.view.store().named::<Node>(&name).cloned() {
+                Visit { lifecycle: self, shared, node, reprieved: &mut reprieved }.make();
+            }
+        }
+        reprieved
+    }
+
+    /// Whether the node has been visited since the last change that could bear on its evictions.
+    pub(crate) fn stands_by(&self, now: Time, node: &Name) -> bool {
+        !self.visits.is_due(now, node)
+    }
+
+    pub(crate) fn next_deadline(&mut self, shared: &Shared) -> Option<Time> {
+        // Without room for writes, it is a reply that lets the work go on.
+        self.expected_at = self.visits.next_time().filter(|_| shared.writes.has_room());
+        self.expected_at
+    }
+
+    /// A write to the node, or to one of its pods, has failed. Unlike stock, we never give up.
+    pub(crate) fn try_again(&mut self, shared: &Shared, object: &Uid, node: &Name) {
+        let now = shared.now;
+        self.retries.retain(|_, (_, at)| now < *at + LONGEST_RETRY);
+        let (failures, at) = self.retries.entry(object.clone()).or_default();
+        *failures += 1;
+        *at = now + backoff(*failures, FIRST_RETRY, LONGEST_RETRY);
+        self.visits.add(now, node.clone());
+    }
+}
+
+impl Visit<'_> {
+    fn make(mut self) {
+        let standing = self.judge_node();
+        let pause = self.tend_pods(&standing);
+        self.tend_node(standing, pause);
+    }
+
+    fn again_at(&mut self, time: impl Into<Option<Time>>) {
+        if let Some(time) = time.into() {
+            self.lifecycle.visits.add(time, self.node.meta.name().clone());
+        }
+    }
+
+    /// Whether `time` has come. If not, there is another visit then.
+    fn has_come(&mut self, time: Time) -> bool {
+        self.again_at(Some(time).filter(|time| self.shared.now < *time));
+        time <= self.shared.now
+    }
+
+    fn is_backing_off(&mut self, object: &Uid) -> bool {
+        self.lifecycle.retries.get(object).copied().is_some_and(|(_, at)| !self.has_come(at))
+    }
+
+    /// If the write cannot be sent now, a later visit decides afresh.
+    fn write(&mut self, target: Reference, action: Action) {
+        if self.shared.writes.is_open(&target.uid) || self.is_backing_off(&target.uid) {
+            return;
+        }
+        match self.shared.writes.has_room() {
+            true => self.shared.writes.send(self.shared.now, target, action),
+            false => self.again_at(self.shared.now),
+        }
+    }
+}

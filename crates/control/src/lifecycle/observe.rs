@@ -1,0 +1,192 @@
+//! Follows the cluster and the fate of our requests, and plans the visits that they call for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, Aspect, Change, DisruptionLimit, Effect, Event, EventKind, Finding, Kind, Lease, Node, Object,
+    Pod, Reference, Severity, Taint, Truth,
+};
+
+use super::Lifecycle;
+use super::zones::ZoneKey;
+use crate::Shared;
+use crate::writes::{Ending, Write};
+
+/// A wake-up that is later than this was not just slow.
+const STOOD_STILL_AFTER: Duration = Duration::from_secs(5);
+
+impl Lifecycle {
+    /// Notices the spells without sight that no watch reports: the start, and a frozen process.
+    pub(crate) fn on_time(&mut self, shared: &Shared) {
+        if !shared.view.has_sight() {
+            self.blackouts.begin(shared.now);
+        } else if let Some(expected) = self.expected_at.take_if(|at| *at + STOOD_STILL_AFTER < shared.now) {
+            self.blackouts.begin(expected);
+            self.on_sight_change(shared);
+        }
+    }
+
+    pub(crate) fn on_sight_change(&mut self, shared: &Shared) {
+        self.expected_at = None;
+        if !shared.view.has_sight() {
+            return self.blackouts.begin(shared.now);
+        }
+        self.blackouts.end(shared.now, shared.settings.node_monitor_grace_period);
+        for node in shared.view.store().all::<Node>() {
+            self.heartbeats.listen_afresh(shared.now, node);
+        }
+        self.visit_all(shared);
+    }
+
+    /// `settled` is the write of ours that this change has confirmed or refuted.
+    pub(crate) fn on_change(&mut self, shared: &mut Shared, change: &Change, settled: Option<&Write>) {
+        match change.latest() {
+            Some(Object::Node(node)) => self.on_node(shared, node, change),
+            Some(Object::Lease(lease)) => self.on_lease(shared, lease, change, settled),
+            Some(Object::Pod(pod)) => self.on_pod(shared, pod, change.after.is_some(), settled),
+            Some(Object::DisruptionLimit(_)) if DisruptionLimit::is_switched_by(change) => {
+                self.visit_all(shared)
+            }
+            _ => {}
+        }
+        if let (Some(write), Some(object)) = (settled, &change.after) {
+            announce(shared, &write.action, object);
+        }
+    }
+
+    pub(crate) fn on_ending(&mut self, shared: &Shared, Ending { write, reply }: &Ending) {
+        let Reference { kind, key, uid, .. } = &write.target;
+        let node = match kind {
+            Kind::Pod => shared.view.store().pod(key, uid).and_then(|pod| pod.node.as_ref()),
+            _ => Some(&key.name),
+        };
+        let Some(node) = node else { return };
+        if write.action == Action::Verify {
+            self.heartbeats.on_read(shared.now, node, reply);
+            self.visits.add(shared.now, node.clone());
+        } else {
+            self.try_again(shared, uid, node);
+        }
+    }
+
+    fn visit_all(&mut self, shared: &Shared) {
+        for node in shared.view.store().all::<Node>() {
+            self.visits.add(shared.now, node.meta.name().clone());
+        }
+    }
+
+    fn on_lease(&mut self, shared: &Shared, lease: &Lease, change: &Change, settled: Option<&Write>) {
+        let Some(node) = lease.node() else { return };
+        let (before, after) = change.of::<Lease>();
+        let beat = |lease: &Arc<Lease>| (lease.renewed, lease.is_steady);
+        // A lease in the first list may be of any age.
+        let is_news = before.is_some() || shared.view.has_sight();
+        let is_heartbeat = is_news && after.is_some() && before.map(beat) != after.map(beat);
+        let was_in_doubt = is_heartbeat && self.heartbeats.hear(shared.now, node);
+        let was_steady = before.is_some_and(|lease| lease.is_steady);
+        if was_in_doubt || was_steady || settled.is_some() {
+            self.visits.add(shared.now, node.clone());
+        }
+    }
+
+    fn on_node(&mut self, shared: &mut Shared, node: &Node, change: &Change) {
+        let (now, name) = (shared.now, node.meta.name());
+        let (before, after) = change.of::<Node>();
+        self.follow_zones(shared, before, after);
+        self.visits.add(now, name.clone());
+        let posted = |node: &Node| node.condition(Aspect::Ready).map(|ready| (ready.posted, ready.truth));
+        match (before, after) {
+            (None, _) => self.heartbeats.listen_afresh(now, node),
+            (Some(before), Some(_)) => {
+                // Only a kubelet posts anything but Unknown.
+                if posted(before) != posted(node) && node.readiness().is_some_and(|own| own != Truth::Unknown)
+                {
+                    self.heartbeats.hear(now, name);
+                }
+                self.keep_lost_stamps(before, node);
+            }
+            (Some(_), None) => {
+                self.heartbeats.forget(name);
+                self.lost_stamps.swap_remove(name);
+                self.leave_line(now, name);
+                let note = format!("Removing Node {name} from Controller");
+                shared.output.events.push(Event::new(EventKind::RemovingNode, node.reference(), note));
+            }
+        }
+    }
+
+    fn follow_zones(&mut self, shared: &Shared, before: Option<&Arc<Node>>, after: Option<&Arc<Node>>) {
+        let now = shared.now;
+        let keys: Vec<ZoneKey> = before.into_iter().chain(after).map(|node| ZoneKey::of(node)).collect();
+        let paces =
+            |own: &Self| keys.iter().map(|key| own.zones.pace(key, &shared.settings)).collect::<Vec<_>>();
+        let old_paces = paces(self);
+        before.inspect(|node| self.zones.remove(node));
+        after.inspect(|node| self.zones.add(node));
+        // After a list, every node is visited anyway.
+        if shared.view.has_sight() && paces(self) != old_paces {
+            self.zones.down().for_each(|name| self.visits.add(now, name.clone()));
+        }
+
+        let outage = |node: &Arc<Node>| node.taints.iter().find(|taint| taint.is_for_outage()).cloned();
+        if let Some(node) = after
+            && let Some(taint) = outage(node).filter(|_| before.and_then(outage).is_none())
+        {
+            // The stamps carry the pace over a restart.
+            let at = if before.is_some() { now } else { taint.added.map_or(now, |added| added.min(now)) };
+            self.zones.note_tainted(ZoneKey::of(node), at);
+        }
+    }
+
+    /// `kubectl apply` writes the whole list of taints. That must not start their countdowns again.
+    fn keep_lost_stamps(&mut self, before: &Node, after: &Node) {
+        let earlier = self.lost_stamps.swap_remove(after.meta.name()).unwrap_or_default();
+        let is_lost = |old: &&Taint| {
+            old.added.is_some() && after.taints.iter().any(|new| new.is_like(old) && new.added.is_none())
+        };
+        let lost: Vec<Taint> = earlier.iter().chain(&before.taints).filter(is_lost).cloned().collect();
+        if !lost.is_empty() {
+            self.lost_stamps.insert(after.meta.name().clone(), lost);
+        }
+    }
+
+    fn on_pod(&mut self, shared: &Shared, pod: &Pod, exists: bool, settled: Option<&Write>) {
+        if !exists {
+            self.pods.forget(pod.uid());
+        }
+        let Some(node) = pod.node.as_ref().and_then(|name| shared.view.store().named::<Node>(name)) else {
+            return;
+        };
+        if settled.is_some_and(|write| !matches!(write.action, Action::Bind { .. }))
+            || !node.is_ready()
+            || node.taints.iter().any(|taint| taint.effect == Effect::NoExecute)
+            || self.pods.needs_a_look(pod)
+        {
+            self.visits.add(shared.now, node.meta.name().clone());
+        }
+    }
+}
+
+/// Tells of a write once it has landed.
+fn announce(shared: &mut Shared, action: &Action, object: &Object) {
+    let mut tell = |kind, note| shared.output.events.push(Event::new(kind, object.reference(), note));
+    match (action, object) {
+        (Action::SetConditions(_), Object::Node(node)) if node.readiness() == Some(Truth::Unknown) => {
+            tell(EventKind::NodeNotReady, format!("Node {} status is now: NodeNotReady", node.meta.name()));
+        }
+        (Action::MarkNotReady, Object::Pod(pod)) if !pod.is_ready() => {
+            tell(EventKind::NodeNotReady, "Node is not ready".to_owned());
+        }
+        (Action::NoteHold(Some(hold)), Object::Node(node)) if node.eviction_hold.as_ref() == Some(hold) => {
+            tell(EventKind::EvictionHeld, hold.message.to_string());
+            shared.output.findings.push(Finding {
+                severity: Severity::Warning,
+                rule: "eviction-held",
+                object: object.to_string(),
+                message: hold.message.to_string(),
+            });
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,193 @@
+//! What becomes of the pods on a node: evicted in their time, marked not ready, or told what holds them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, Condition, Countdown, Delay, Event, EventKind, Finding, Fuse, Map, Pod, Policy, Reason, Severity,
+    Taint, TaintEviction, Time, Truth, Uid,
+};
+use holdfast_placement::Standing::Bound;
+
+use super::Visit;
+use super::nodes::Standing;
+use crate::gate;
+
+const PAUSED: &str = "Paused";
+/// How soon to look again at a pod that another loop has condemned, and may yet spare.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Memory {
+    /// Pods that their kubelet would call Ready, and that are not: when to report that, unless it has been.
+    unrestored: Map<Uid, Option<Time>>,
+    /// Under the `stock` policy, the timers.
+    stock_timers: Map<Uid, Time>,
+}
+
+impl Memory {
+    pub(super) fn forget(&mut self, pod: &Uid) {
+        self.unrestored.swap_remove(pod);
+        self.stock_timers.swap_remove(pod);
+    }
+
+    /// Whether there is something to do about it even on a healthy node.
+    pub(super) fn needs_a_look(&self, pod: &Pod) -> bool {
+        pod.status.eviction_hold.is_some() || is_unrestored(pod) != self.unrestored.contains_key(pod.uid())
+    }
+}
+
+fn is_unrestored(pod: &Pod) -> bool {
+    pod.is_running() && pod.status.is_fit && !pod.is_ready()
+}
+
+/// When a pod is to be evicted.
+struct Doom<'a> {
+    at: Time,
+    fuse: Fuse<'a>,
+    delay: Option<Delay>,
+}
+
+impl Visit<'_> {
+    /// Returns the pause, if that holds any of them.
+    pub(super) fn tend_pods(&mut self, standing: &Standing) -> Option<Condition> {
+        let (node, engine) = (self.node, &self.shared.view.engine);
+        let residents = &engine.site(engine.node_id(node.meta.name())?).residents;
+        let pods: Vec<Arc<Pod>> =
+            residents.iter().filter(|own| own.standing == Bound).map(|own| own.pod.clone()).collect();
+        // A taint that is about to be lifted evicts nothing.
+        let is_staying = |taint: &&Taint| standing.taints.iter().any(|kept| kept.is_like(taint));
+        let taints: Vec<&Taint> = node.taints.iter().filter(is_staying).collect();
+        let awaited = self.lifecycle.heartbeats.status_awaited_until(node, &self.shared.settings);
+        let is_unreachable =
+            node.readiness() == Some(Truth::Unknown) && awaited.is_none_or(|at| self.has_come(at));
+        let withheld = node.outage_taint();
+
+        let mut node_pause = None;
+        for pod in &pods {
+            let pause = self.evict_if_due(pod, &taints);
+            let would_go =
+                pod.is_active() && withheld.as_ref().is_some_and(|own| Fuse::new(own, pod).is_some());
+            let hold = pause.as_ref().or(standing.hold.as_ref().filter(|_| would_go));
+            if pod.is_terminating() || !self.shared.gate.is_condemned(pod.uid()) {
+                if is_unreachable && pod.is_ready() {
+                    self.write(pod.reference(), Action::MarkNotReady);
+                } else if hold != pod.status.eviction_hold.as_ref() {
+                    self.write(pod.reference(), Action::NoteHold(hold.cloned()));
+                }
+            }
+            self.check_readiness(pod);
+            node_pause = node_pause.or(pause);
+        }
+        node_pause
+    }
+
+    /// Returns the pause, if that is all that keeps the pod alive.
+    fn evict_if_due(&mut self, pod: &Arc<Pod>, taints: &[&Taint]) -> Option<Condition> {
+        let uid = pod.uid();
+        let doom = pod.is_active().then(|| self.doom(pod, taints)).flatten();
+        let Some(Doom { fuse, delay, .. }) = doom.filter(|doom| self.has_come(doom.at)) else {
+            let reason =
+                self.shared.gate.reason_for(uid).filter(|own| matches!(***own, Reason::Taint(_))).cloned();
+            self.reprieved
+                .extend(reason.filter(|reason| pod.is_active() && self.shared.gate.withdraw(reason)));
+            return None;
+        };
+        if let Some(reason) = self.shared.gate.reason_for(uid) {
+            self.again_at(reason.as_preemption().map(|_| self.shared.now + LOOK_AGAIN_AFTER));
+            return None;
+        }
+        let (store, settings) = (self.shared.view.store(), &self.shared.settings);
+        let was_paused = pod.status.eviction_hold.as_ref().is_some_and(|hold| hold.reason == PAUSED);
+        let reason = Reason::Taint(TaintEviction {
+            countdown: Countdown::new(store, self.node, pod, &fuse, Some(settings.node_monitor_grace_period)),
+            delay: was_paused.then_some(Delay::Paused).or(delay),
+        });
+        if let Err(held) = gate::review(store, settings, &reason) {
+            return Some(Condition::new(
+                PAUSED,
+                format!("evictions from {} are held, because {held}", reason.node()),
+            ));
+        }
+        if !self.is_backing_off(uid) {
+            self.shared.gate.condemn(std::slice::from_ref(pod), &Arc::new(reason));
+        }
+        None
+    }
+
+    fn doom<'p>(&mut self, pod: &'p Pod, taints: &[&'p Taint]) -> Option<Doom<'p>> {
+        let fuses = taints.iter().filter_map(|taint| Fuse::new(taint, pod));
+        match self.shared.settings.policy {
+            Policy::Holdfast => fuses.filter_map(|fuse| self.burn(fuse)).min_by_key(|doom| doom.at),
+            Policy::Stock => self.stock_doom(pod, fuses.min_by_key(|fuse| fuse.length)),
+        }
+    }
+
+    /// `None` until the taint has its stamp, so that a restart cannot move the time.
+    fn burn<'p>(&self, fuse: Fuse<'p>) -> Option<Doom<'p>> {
+        let (now, settings, blackouts) = (self.shared.now, &self.shared.settings, &self.lifecycle.blackouts);
+        let grace = settings.node_monitor_grace_period;
+        // Stamps are rounded up, and a pod that tolerates nothing does not wait for that.
+        let (end, at) = match fuse.length.is_zero() {
+            true => (fuse.start.unwrap_or(now), fuse.start.map_or(now, |start| start.min(now))),
+            false => (fuse.end()?, fuse.end()?),
+        };
+        let is_outage = fuse.taint.is_for_outage();
+        let awaited = self.lifecycle.heartbeats.status_awaited_until(self.node, settings);
+        let delays = [
+            (blackouts.extension(end, grace), Delay::Unseen),
+            (Some(blackouts.reconnecting_until(grace)).filter(|_| is_outage), Delay::Unseen),
+            (awaited.filter(|_| is_outage), Delay::HeartbeatReturned),
+        ];
+        let longest =
+            delays.into_iter().filter(|(until, _)| *until > Some(at)).max_by_key(|(until, _)| *until);
+        let (until, delay) = longest.unzip();
+        Some(Doom { at: until.flatten().unwrap_or(at), fuse, delay })
+    }
+
+    fn stock_doom<'p>(&mut self, pod: &Pod, fuse: Option<Fuse<'p>>) -> Option<Doom<'p>> {
+        let (now, timers) = (self.shared.now, &mut self.lifecycle.pods.stock_timers);
+        let Some(fuse) = fuse else {
+            timers.swap_remove(pod.uid());
+            return None;
+        };
+        let at = match fuse.length.is_zero() {
+            true => now,
+            false => *timers.entry(pod.uid().clone()).or_insert(now + fuse.length),
+        };
+        let is_off = |end: Time| at.since(end).max(end.since(at)) > Duration::from_secs(2);
+        Some(Doom { at, fuse, delay: fuse.end().is_some_and(is_off).then_some(Delay::StockTimer) })
+    }
+
+    /// Only a kubelet may call a pod Ready again, and now and then it does not.
+    fn check_readiness(&mut self, pod: &Pod) {
+        let (now, unrestored) = (self.shared.now, &mut self.lifecycle.pods.unrestored);
+        if !(is_unrestored(pod) && self.node.is_ready()) {
+            unrestored.swap_remove(pod.uid());
+            return;
+        }
+        let grace = self.shared.settings.node_monitor_grace_period;
+        let Some(report_at) = *unrestored.entry(pod.uid().clone()).or_insert(Some(now + grace)) else {
+            return;
+        };
+        if !self.has_come(report_at) {
+            return;
+        }
+        self.lifecycle.pods.unrestored.insert(pod.uid().clone(), None);
+        let message = format!(
+            "{} is not Ready, though its containers and its node {} are, so it gets no traffic. Only its kubelet \
+             can put that right: restart the kubelet, or replace the pod",
+            pod.meta.key,
+            self.node.meta.name()
+        );
+        let output = &mut self.shared.output;
+        output.events.push(Event::new(EventKind::ReadinessNotRestored, pod.reference(), message.clone()));
+        let object = format!("Pod/{}", pod.meta.name());
+        output.findings.push(Finding {
+            severity: Severity::Warning,
+            rule: "readiness-not-restored",
+            object,
+            message,
+        });
+    }
+}

@@ -1,0 +1,210 @@
+//! What node lifecycle has in store for a pod or a node that is alive, or would have if its node went silent.
+
+use std::time::Duration;
+
+use holdfast_model::settings::GRACE;
+use holdfast_model::{
+    Aspect, Countdown, Effect, Fuse, Link, Node, Object, Phase, Pod, Settings, Store, Taint, Time, Tolerance,
+    format_duration, last_heartbeat, outage_chain, well_known,
+};
+
+use super::zones::{ZoneKey, Zones};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Prospect {
+    /// A pod's phase or `Terminating`; for a node, `Ready` or `NotReady`.
+    pub state: &'static str,
+    pub why: String,
+    /// When a taint that is there now evicts it.
+    pub deadline: Option<Time>,
+    /// What has led up to that.
+    pub chain: Vec<Link>,
+    /// If its node is Ready: the terms of the time from a last heartbeat to its eviction.
+    pub terms: Vec<Term>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Term {
+    pub length: Duration,
+    pub what: String,
+}
+
+pub struct Forecast<'a> {
+    store: &'a Store,
+    settings: &'a Settings,
+    /// Whether `node-monitor-grace-period` is known, and not just taken to be the default.
+    knows_grace: bool,
+    now: Time,
+    zones: Zones,
+}
+
+impl<'a> Forecast<'a> {
+    pub fn new(now: Time, store: &'a Store, settings: &'a Settings, knows_grace: bool) -> Self {
+        let mut zones = Zones::default();
+        store.all::<Node>().for_each(|node| zones.add(node));
+        Self { store, settings, knows_grace, now, zones }
+    }
+
+    /// `None` for anything but a pod or a node, and for a pod that has finished.
+    pub fn of(&self, object: &Object) -> Option<Prospect> {
+        match object {
+            Object::Pod(pod) if !pod.is_finished() => {
+                let state = if pod.is_terminating() { "Terminating" } else { pod.status.phase.name() };
+                Some(Prospect { state, ..self.of_pod(pod) })
+            }
+            Object::Node(node) => Some(self.of_node(node)),
+            _ => None,
+        }
+    }
+
+    fn of_pod(&self, pod: &Pod) -> Prospect {
+        let Some(name) = &pod.node else {
+            let unanswered =
+                || format!("its scheduler, {}, has not said why; is that running?", pod.spec.scheduler);
+            return saying(pod.why_unbound().unwrap_or_else(unanswered));
+        };
+        let Some(node) = self.store.named::<Node>(name) else {
+            return saying(format!(
+                "its node {name} does not exist, so the pod garbage collector will remove it"
+            ));
+        };
+        if pod.is_terminating() {
+            return saying(match node.is_ready() {
+                true => format!("it goes when the kubelet on {name} has stopped it"),
+                false => format!(
+                    "it stays until {name} is Ready, is deleted, or is tainted {}",
+                    well_known::OUT_OF_SERVICE
+                ),
+            });
+        }
+        let mut prospect = match (Fuse::shortest(node, pod, self.now), node.outage_taint()) {
+            (Some(fuse), _) => self.under_taint(node, pod, &fuse),
+            (None, Some(due)) => self.before_taint(node, pod, &due),
+            (None, None) => self.if_silent(node, pod),
+        };
+        if pod.status.phase == Phase::Pending {
+            prospect.why = format!("its containers have not started; {}", prospect.why);
+        }
+        prospect
+    }
+
+    fn under_taint(&self, node: &Node, pod: &Pod, fuse: &Fuse<'_>) -> Prospect {
+        let countdown = Countdown::new(self.store, node, pod, fuse, self.known_grace());
+        let verdict = match (&pod.status.eviction_hold, countdown.end()) {
+            (Some(hold), _) => hold.message.to_string(),
+            (None, Some(end)) if self.now < end && !fuse.length.is_zero() => {
+                format!("it will be evicted in {}", format_duration(end.since(self.now.whole_seconds())))
+            }
+            (None, None) if !fuse.length.is_zero() => {
+                "it will be evicted, but the taint does not say when it began".to_owned()
+            }
+            (None, _) => "it is due to be evicted".to_owned(),
+        };
+        Prospect {
+            deadline: countdown.end(),
+            chain: countdown.chain(),
+            ..saying(format!("{verdict}: {countdown}"))
+        }
+    }
+
+    fn before_taint(&self, node: &Node, pod: &Pod, due: &Taint) -> Prospect {
+        let why = match Fuse::new(due, pod) {
+            None => format!("its node {} is not Ready, but it tolerates {due} for ever", node.meta.name()),
+            Some(fuse) => {
+                let tolerance = Tolerance::new(self.store, pod, &fuse);
+                format!("{}. Once the node is tainted {due}, the pod {tolerance}", self.why_untainted(node))
+            }
+        };
+        Prospect { chain: self.outage(node), ..saying(why) }
+    }
+
+    fn if_silent(&self, node: &Node, pod: &Pod) -> Prospect {
+        let taint = Taint::new(well_known::UNREACHABLE, Effect::NoExecute);
+        let Some(fuse) = Fuse::new(&taint, pod) else {
+            let because = if pod.mirror {
+                "it is a static pod".to_owned()
+            } else {
+                format!("it tolerates {taint} for ever")
+            };
+            return saying(format!("if its node went silent, it would not be evicted: {because}"));
+        };
+        let tolerance = Tolerance::new(self.store, pod, &fuse);
+        let terms = vec![
+            self.grace_term(),
+            Term {
+                length: fuse.length,
+                what: format!("then the node is tainted {taint}, and the pod {tolerance}"),
+            },
+        ];
+        let total = format_duration(self.settings.node_monitor_grace_period.saturating_add(fuse.length));
+        let pace = self.zones.pace_without(
+            &ZoneKey::of(node),
+            self.settings,
+            [node].into_iter().filter(|own| own.is_ready()),
+        );
+        let why = match pace.brake {
+            None => {
+                format!("if its node went silent now, it would be evicted {total} after the last heartbeat")
+            }
+            Some(brake) => format!(
+                "if its node went silent now, it would be due {total} after the last heartbeat, but then be held, because {brake}"
+            ),
+        };
+        Prospect { terms, ..saying(why) }
+    }
+
+    fn of_node(&self, node: &Node) -> Prospect {
+        if node.is_ready() {
+            let grace = format_duration(self.settings.node_monitor_grace_period);
+            let silent = format!(
+                "if it went silent now, it would be declared unreachable {grace} after its last heartbeat"
+            );
+            let why = node.eviction_hold.as_ref().map_or(silent, |hold| hold.message.to_string());
+            return Prospect { state: "Ready", terms: vec![self.grace_term()], ..saying(why) };
+        }
+        let tainted = node.taints.iter().find(|taint| taint.is_for_outage());
+        let why = match (tainted, node.readiness()) {
+            (_, None) => "its kubelet has not posted a status".to_owned(),
+            (Some(taint), _) if node.eviction_hold.is_none() => {
+                format!("it is tainted {taint}, so its pods are evicted as their tolerations end")
+            }
+            _ => self.why_untainted(node),
+        };
+        let mut chain = self.outage(node);
+        chain.extend(
+            tainted.map(|taint| Link::new(taint.added, format!("{} is tainted {taint}", node.meta.name()))),
+        );
+        Prospect { state: "NotReady", chain, ..saying(why) }
+    }
+
+    /// Stock writes no note of its brakes, so they are worked out from the nodes.
+    fn why_untainted(&self, node: &Node) -> String {
+        let name = node.meta.name();
+        match (&node.eviction_hold, self.zones.pace(&ZoneKey::of(node), self.settings).brake) {
+            (Some(hold), _) => hold.message.to_string(),
+            (None, Some(brake)) => format!("evictions from {name} seem to be held, because {brake}"),
+            (None, None) => format!("{name} is not Ready, and waits for its turn under node-eviction-rate"),
+        }
+    }
+
+    fn outage(&self, node: &Node) -> Vec<Link> {
+        let chain = |ready| {
+            outage_chain(node.meta.name(), ready, last_heartbeat(self.store, node), self.known_grace())
+        };
+        node.condition(Aspect::Ready).map(chain).unwrap_or_default()
+    }
+
+    fn known_grace(&self) -> Option<Duration> {
+        self.knows_grace.then_some(self.settings.node_monitor_grace_period)
+    }
+
+    fn grace_term(&self) -> Term {
+        let source = if self.knows_grace { "" } else { ", taken to have its default" };
+        let what = format!("the node is silent for {GRACE}{source}");
+        Term { length: self.settings.node_monitor_grace_period, what }
+    }
+}
+
+fn saying(why: String) -> Prospect {
+    Prospect { why, ..Prospect::default() }
+}

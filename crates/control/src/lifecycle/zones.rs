@@ -1,0 +1,231 @@
+//! The health of each zone, and the pace at which its nodes get their NoExecute taint.
+//!
+//! When many nodes fail together, the fault is more likely between them and us than with them, and
+//! there may be nowhere for their pods to go. So the pace drops, or a brake stops it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use holdfast_model::settings::MILLION;
+use holdfast_model::text::counted;
+use holdfast_model::{Map, Name, Node, Set, Settings, Time, format_duration, well_known};
+
+/// Fewer nodes than this never make a zone unhealthy.
+const FEWEST_FOR_UNHEALTHY: usize = 3;
+
+/// A region and a zone. Nodes without such labels are all in one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct ZoneKey([Name; 2]);
+
+impl ZoneKey {
+    pub(super) fn of(node: &Node) -> Self {
+        let label =
+            |old, new| node.meta.labels.get(old).or(node.meta.labels.get(new)).cloned().unwrap_or_default();
+        Self([
+            label(well_known::BETA_REGION, well_known::REGION),
+            label(well_known::BETA_ZONE, well_known::ZONE),
+        ])
+    }
+}
+
+impl fmt::Display for ZoneKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            [region, zone] if region.is_empty() && zone.is_empty() => f.write_str("that have no zone label"),
+            [region, zone] if zone.is_empty() => write!(f, "in region {region}"),
+            [_, zone] => write!(f, "in zone {zone}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Tally {
+    nodes: usize,
+    down: usize,
+}
+
+impl Tally {
+    fn is_dark(self) -> bool {
+        self.nodes > 0 && self.down == self.nodes
+    }
+
+    fn is_unhealthy(self, settings: &Settings) -> bool {
+        let threshold = u64::from(settings.unhealthy_zone_threshold) * self.nodes as u64;
+        self.down >= FEWEST_FOR_UNHEALTHY && self.down as u64 * u64::from(MILLION) >= threshold
+    }
+
+    fn with_down(self, more: usize) -> Self {
+        Self { down: self.down + more, ..self }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Brake {
+    AllDown,
+    /// `to_return` nodes would make the zone healthy.
+    SmallZone {
+        zone: ZoneKey,
+        tally: Tally,
+        to_return: usize,
+    },
+    /// Without an interval, `secondary-node-eviction-rate` is 0.
+    LargeZone {
+        zone: ZoneKey,
+        interval: Option<Duration>,
+    },
+    RateIsZero,
+}
+
+impl Brake {
+    pub(super) fn reason(&self) -> &'static str {
+        match self {
+            Self::AllDown => "NoNodeReady",
+            Self::SmallZone { .. } | Self::LargeZone { .. } => "ZoneUnhealthy",
+            Self::RateIsZero => "EvictionRateZero",
+        }
+    }
+}
+
+/// The cause, and what would release it.
+impl fmt::Display for Brake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AllDown => f.write_str(
+                "no node is Ready, so the fault may be the control plane's. Evictions go on when a node is Ready",
+            ),
+            Self::SmallZone { zone, tally: Tally { nodes, down }, to_return } => write!(
+                f,
+                "{down} of the {nodes} nodes {zone} are not Ready, which reaches unhealthy-zone-threshold, and \
+                 the zone is no larger than large-cluster-size-threshold. Evictions go on with {} more Ready",
+                counted(*to_return, "node")
+            ),
+            Self::LargeZone { zone, interval } => {
+                write!(f, "so many nodes {zone} are not Ready that unhealthy-zone-threshold is reached, and ")?;
+                match interval {
+                    Some(gap) => write!(f, "secondary-node-eviction-rate takes one every {}", format_duration(*gap)),
+                    None => f.write_str("secondary-node-eviction-rate is 0"),
+                }?;
+                f.write_str(". Evictions go on at full pace when enough nodes are Ready")
+            }
+            Self::RateIsZero => f.write_str("node-eviction-rate is 0. Evictions go on when it is raised"),
+        }
+    }
+}
+
+/// How a zone's nodes are being tainted.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Pace {
+    /// `None` if they are not.
+    pub(super) interval: Option<Duration>,
+    pub(super) brake: Option<Brake>,
+}
+
+#[derive(Default)]
+struct Zone {
+    tally: Tally,
+    last_tainted: Option<Time>,
+    /// The nodes that wait for their taint, each with the number that it drew.
+    line: BTreeSet<(u64, Name)>,
+}
+
+#[derive(Default)]
+pub(super) struct Zones {
+    zones: Map<ZoneKey, Zone>,
+    all: Tally,
+    /// Every node that is not Ready, whether it counts or not.
+    down: Set<Name>,
+    in_line: Map<Name, (ZoneKey, u64)>,
+    numbers_drawn: u64,
+}
+
+fn counts(node: &Node) -> bool {
+    node.meta.labels.get(well_known::EXCLUDE_DISRUPTION).is_none()
+}
+
+impl Zones {
+    pub(super) fn add(&mut self, node: &Node) {
+        self.down.extend((!node.is_ready()).then(|| node.meta.name().clone()));
+        self.recount(node, |count, one| count + one);
+    }
+
+    pub(super) fn remove(&mut self, node: &Node) {
+        self.down.swap_remove(node.meta.name());
+        self.recount(node, |count, one| count - one);
+    }
+
+    fn recount(&mut self, node: &Node, apply: fn(usize, usize) -> usize) {
+        if counts(node) {
+            for tally in [&mut self.zones.entry(ZoneKey::of(node)).or_default().tally, &mut self.all] {
+                *tally = Tally {
+                    nodes: apply(tally.nodes, 1),
+                    down: apply(tally.down, (!node.is_ready()).into()),
+                };
+            }
+        }
+    }
+
+    pub(super) fn down(&self) -> impl Iterator<Item = &Name> {
+        self.down.iter()
+    }
+
+    pub(super) fn are_all_down(&self) -> bool {
+        self.all.is_dark()
+    }
+
+    pub(super) fn pace(&self, zone: &ZoneKey, settings: &Settings) -> Pace {
+        self.pace_without(zone, settings, std::iter::empty())
+    }
+
+    /// The pace if these Ready nodes were down too.
+    pub(super) fn pace_without<'a>(
+        &self,
+        key: &ZoneKey,
+        settings: &Settings,
+        nodes: impl Iterator<Item = &'a Node>,
+    ) -> Pace {
+        let zones: Vec<ZoneKey> = nodes.filter(|node| counts(node)).map(ZoneKey::of).collect();
+        let tally = self.zones.get(key).map(|zone| zone.tally).unwrap_or_default();
+        let tally = tally.with_down(zones.iter().filter(|zone| *zone == key).count());
+        let stopped = |brake| Pace { interval: None, brake: Some(brake) };
+        if self.all.with_down(zones.len()).is_dark() {
+            stopped(Brake::AllDown)
+        } else if tally.is_dark() || !tally.is_unhealthy(settings) {
+            // A zone that is wholly dark beside healthy ones is really lost, so its pods move.
+            let interval = settings.node_eviction_interval;
+            Pace { interval, brake: interval.is_none().then_some(Brake::RateIsZero) }
+        } else if tally.nodes > settings.large_cluster_size_threshold as usize {
+            let interval = settings.secondary_node_eviction_interval;
+            Pace { interval, brake: Some(Brake::LargeZone { zone: key.clone(), interval }) }
+        } else {
+            let to_return =
+                (0..=tally.down).filter(|down| Tally { down: *down, ..tally }.is_unhealthy(settings)).count();
+            stopped(Brake::SmallZone { zone: key.clone(), tally, to_return })
+        }
+    }
+
+    pub(super) fn note_tainted(&mut self, zone: ZoneKey, at: Time) {
+        let last = &mut self.zones.entry(zone).or_default().last_tainted;
+        *last = Some(at).max(*last);
+    }
+
+    /// Keeps the node's place if it has one. Returns when its turn comes, if it is the next.
+    pub(super) fn line_up(&mut self, now: Time, node: &Node, interval: Duration) -> Option<Time> {
+        let name = node.meta.name();
+        self.numbers_drawn += 1;
+        let (key, number) =
+            self.in_line.entry(name.clone()).or_insert_with(|| (ZoneKey::of(node), self.numbers_drawn));
+        let zone = self.zones.entry(key.clone()).or_default();
+        zone.line.insert((*number, name.clone()));
+        let is_next = zone.line.first().is_some_and(|(_, first)| first == name);
+        is_next.then(|| zone.last_tainted.map_or(now, |last| last + interval))
+    }
+
+    /// Returns the node that is then the next.
+    pub(super) fn leave_line(&mut self, node: &Name) -> Option<Name> {
+        let (key, number) = self.in_line.swap_remove(node)?;
+        let line = &mut self.zones.get_mut(&key)?.line;
+        line.remove(&(number, node.clone()));
+        line.first().map(|(_, next)| next.clone())
+    }
+}

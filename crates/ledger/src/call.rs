@@ -1,0 +1,147 @@
+//! Who asked for a removal, as the audit log or the webhook saw it, and what that adds to an account.
+//!
+//! A call has no UID, so it is matched by name and time. That is done when the ledger is read, because
+//! the call and the death can arrive in either order, hours apart.
+
+use std::fmt;
+use std::time::Duration;
+
+use holdfast_model::{Account, Cause, Certainty, Key, Kind, Link, Time};
+
+use crate::Record;
+
+/// The API keeps the start of a termination in whole seconds.
+const SLACK: Duration = Duration::from_secs(2);
+
+/// The stock components that delete, and what their deletes mean.
+const CONTROLLERS: [(&str, Cause); 11] = [
+    ("replicaset-controller", Cause::Owner),
+    ("replication-controller", Cause::Owner),
+    ("statefulset-controller", Cause::Owner),
+    ("daemon-set-controller", Cause::Owner),
+    ("job-controller", Cause::Owner),
+    ("generic-garbage-collector", Cause::Owner),
+    ("pod-garbage-collector", Cause::NodeLost),
+    ("node-controller", Cause::Taint),
+    ("taint-eviction-controller", Cause::Taint),
+    ("system:kube-scheduler", Cause::Preemption),
+    ("scheduler", Cause::Preemption),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub kind: Kind,
+    /// The name is empty for a delete of a whole collection.
+    pub key: Key,
+    pub verb: Verb,
+    /// When the API server received it, and when it answered.
+    pub from: Time,
+    pub to: Time,
+    pub caller: Caller,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Delete,
+    Evict,
+}
+
+impl Verb {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Delete => "delete",
+            Self::Evict => "evict",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Caller {
+    pub user: String,
+    pub acting_as: Option<String>,
+    pub agent: Option<String>,
+    pub address: Option<String>,
+}
+
+impl Caller {
+    /// Components that share their credentials differ only in how their user agent ends.
+    fn stock_cause(&self) -> Option<Cause> {
+        let account = self.user.strip_prefix("system:serviceaccount:kube-system:");
+        let agent = self.agent.as_deref().filter(|agent| agent.starts_with("kube-"));
+        let system = Some(self.user.as_str()).filter(|user| user.starts_with("system:"));
+        let names = [account, system, agent.and_then(|agent| agent.rsplit('/').next())];
+        CONTROLLERS.iter().find(|(name, _)| names.contains(&Some(name))).map(|(_, cause)| *cause)
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.user)?;
+        let details = [("as", &self.acting_as), ("with", &self.agent), ("from", &self.address)];
+        details
+            .iter()
+            .try_for_each(|(word, own)| own.as_ref().map_or(Ok(()), |own| write!(f, ", {word} {own}")))
+    }
+}
+
+impl Record {
+    /// The times at which a call could have begun this death.
+    pub(crate) fn call_window(&self) -> [Time; 2] {
+        [self.not_before.unwrap_or(self.disruption.at) - SLACK, self.disruption.at + SLACK]
+    }
+
+    /// `calls` are those for its name in its window, oldest first.
+    pub(crate) fn add_callers(&mut self, calls: &[Call]) {
+        let (kind, account) = (self.disruption.subject.kind, &mut self.disruption.account);
+        let could_be_it = |call: &&Call| match account.cause {
+            Cause::Eviction => call.verb == Verb::Evict,
+            Cause::Unknown => true,
+            Cause::Oom | Cause::NodePressure | Cause::Failed => false,
+            _ => call.verb == Verb::Delete,
+        };
+        let mut calls: Vec<&Call> = calls.iter().filter(could_be_it).collect();
+        calls.sort_by_key(|call| call.key.name.is_empty());
+        let Some(first) = calls.first().copied() else { return };
+        // The first delete began the termination. But a dry run can look just like an eviction.
+        let mut users = vec![&first.caller.user];
+        calls.retain(|call| {
+            let is_new =
+                first.verb == Verb::Evict && call.verb == Verb::Evict && !users.contains(&&call.caller.user);
+            users.extend(is_new.then_some(&call.caller.user));
+            is_new || std::ptr::eq(*call, first)
+        });
+        let link = |call: &&Call| {
+            let object = if call.key.name.is_empty() { "all that match a selector" } else { "it" };
+            Link::new(
+                call.from,
+                format!("a request to {} {object} comes from {}", call.verb.name(), call.caller),
+            )
+        };
+        account.chain.extend(calls.iter().map(link));
+        if calls.len() == 1 {
+            name_caller(account, kind, first);
+        } else {
+            account.why += "; more than one caller asked at that moment";
+        }
+    }
+}
+
+fn name_caller(account: &mut Account, kind: Kind, Call { verb, caller, key, .. }: &Call) {
+    // The mark, which would have told a plain delete from another, was not seen.
+    let is_guess = account.cause == Cause::Unknown || key.name.is_empty();
+    let certainty = if is_guess { Certainty::Inferred } else { Certainty::Observed };
+    let user = &caller.user;
+    let (cause, why) = match (verb, caller.stock_cause().filter(|_| kind == Kind::Pod)) {
+        (Verb::Evict, _) => (Cause::Eviction, format!("evicted through the Eviction API by {user}")),
+        _ if account.certainty <= Certainty::Observed && account.cause != Cause::Deleted => return,
+        (_, Some(cause)) if cause == account.cause => (cause, account.why.clone()),
+        (_, Some(cause)) => (cause, format!("deleted by {caller}")),
+        // The circumstances say why, and the call says who.
+        (_, None) if kind == Kind::Node && account.cause == Cause::ScaleDown => {
+            return account.actor = user.into();
+        }
+        (_, None) => (Cause::Deleted, format!("deleted by {user}")),
+    };
+    *account =
+        Account { cause, certainty, actor: user.into(), why, chain: std::mem::take(&mut account.chain) };
+}

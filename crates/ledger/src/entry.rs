@@ -1,0 +1,86 @@
+//! What goes into a ledger.
+
+use std::time::Duration;
+
+use holdfast_model::{Disruption, Kind, Object, Store, Subject, Time, Uid};
+
+use crate::Call;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// It replaces an earlier account of the same death, unless that one is surer.
+    Death(Record),
+    Call(Call),
+    BlindSpot(BlindSpot),
+    Alive(Living),
+    Gone(Uid),
+    /// All the living are about to be entered afresh.
+    NewRoster,
+    Facts(Facts),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub disruption: Disruption,
+    /// Tells the OOM kills of one pod apart. Empty for the end of the pod or node itself.
+    pub occurrence: String,
+    /// If the moment was not seen, it lies between this and `at`.
+    pub not_before: Option<Time>,
+}
+
+impl Record {
+    pub fn identity(&self) -> (Uid, String) {
+        (self.disruption.subject.uid.clone(), self.occurrence.clone())
+    }
+}
+
+impl From<Disruption> for Record {
+    fn from(disruption: Disruption) -> Self {
+        Self { disruption, occurrence: String::new(), not_before: None }
+    }
+}
+
+/// A time in which deaths may have gone unseen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BlindSpot {
+    pub from: Time,
+    pub to: Time,
+    pub why: String,
+}
+
+/// A pod or a node as it was last seen, so that its end is noticed even if nobody is watching then.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Living {
+    pub subject: Subject,
+    /// Only its outline is stored.
+    pub object: Object,
+}
+
+impl Living {
+    pub fn of(store: &Store, object: &Object) -> Self {
+        Self { subject: Subject::of(store, object), object: object.clone() }
+    }
+
+    /// The nodes, then the pods.
+    pub fn all_in(store: &Store) -> Vec<Self> {
+        [Kind::Node, Kind::Pod]
+            .into_iter()
+            .flat_map(|kind| store.objects(kind))
+            .map(|own| Self::of(store, own))
+            .collect()
+    }
+}
+
+/// What a ledger says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub is_simulated: bool,
+    /// The UID of the namespace `kube-system`.
+    pub cluster: Option<Uid>,
+    /// When recording began. In a simulation, time 0.
+    pub since: Option<Time>,
+    pub seen_until: Option<Time>,
+    /// `node-monitor-grace-period`, if the writer ran node lifecycle itself.
+    pub grace: Option<Duration>,
+    pub malformed_audit_lines: u64,
+}

@@ -1,0 +1,48 @@
+//! The Kubernetes Events that are evidence.
+
+use holdfast_manifest::parse_rfc3339;
+use holdfast_model::{Key, Name, Time, Uid};
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub reason: Name,
+    /// The kind of the object that it is about.
+    pub kind: Name,
+    pub key: Key,
+    /// Empty in some.
+    pub uid: Uid,
+    pub related: Option<Key>,
+    pub message: String,
+    /// When it last occurred, by its reporter's clock.
+    pub at: Time,
+}
+
+impl Notice {
+    pub const PREEMPTED: &str = "Preempted";
+    pub const TAINT_EVICTION: &str = "TaintManagerEviction";
+    pub const OWNER_DELETED: &str = "SuccessfulDelete";
+    pub const SCALED: &str = "ScalingReplicaSet";
+    pub const INSTANCE_GONE: &str = "DeletingNode";
+    /// Only the Events with these reasons need watching.
+    pub const REASONS: [&str; 5] =
+        [Self::PREEMPTED, Self::TAINT_EVICTION, Self::OWNER_DELETED, Self::SCALED, Self::INSTANCE_GONE];
+
+    /// Reads a core `v1` Event. `None` if it tells no time.
+    pub fn from_event(event: &Value) -> Option<Self> {
+        let text = |value: &Value, key: &str| Name::from(value[key].as_str().unwrap_or_default());
+        let key = |object: &Value| Key { namespace: text(object, "namespace"), name: text(object, "name") };
+        let times =
+            ["/series/lastObservedTime", "/lastTimestamp", "/eventTime", "/metadata/creationTimestamp"];
+        let regarding = &event["involvedObject"];
+        Some(Self {
+            reason: text(event, "reason"),
+            kind: text(regarding, "kind"),
+            key: key(regarding),
+            uid: text(regarding, "uid"),
+            related: event.get("related").filter(|related| related.is_object()).map(key),
+            message: text(event, "message").into(),
+            at: times.iter().find_map(|path| parse_rfc3339(event.pointer(path)?.as_str()?))?,
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! What `why` asks about.
+
+use std::fmt;
+use std::str::FromStr;
+
+use holdfast_model::text::suggestion;
+use holdfast_model::{Kind, Name, Subject, Time};
+
+#[derive(Clone, Debug, Default)]
+pub struct Question {
+    /// `None` for everything.
+    pub target: Option<Target>,
+    /// `None` for all.
+    pub namespace: Option<Name>,
+    pub since: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    scope: Scope,
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Scope {
+    Pod,
+    Node,
+    Zone,
+    Namespace,
+    /// In lower case. An owner can be of any kind.
+    Owner(String),
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (word, name) = (text.trim().split_once('/'))
+            .filter(|(word, name)| !word.is_empty() && !name.is_empty() && !name.contains('/'))
+            .ok_or("expected kind/name, such as pod/web-1, deployment/web, node/n1 or zone/a; -n gives the namespace")?;
+        let bare = word.split('.').next().unwrap_or(word).to_lowercase();
+        let scope = match (Kind::spelled(word), bare.as_str()) {
+            (Some(Kind::Pod), _) => Scope::Pod,
+            (Some(Kind::Node), _) => Scope::Node,
+            (Some(Kind::Namespace), _) => Scope::Namespace,
+            (Some(kind), _) if kind.is_workload() => Scope::Owner(kind.name().to_lowercase()),
+            (Some(kind), _) => {
+                return Err(format!(
+                    "a {kind} has no pods; expected a pod, a workload, a node, a zone or a namespace"
+                ));
+            }
+            (None, "zone" | "zones") => Scope::Zone,
+            (None, "cronjob" | "cronjobs" | "cj") => Scope::Owner("cronjob".to_owned()),
+            // With its group, it is no slip of the pen.
+            (None, _) if word.contains('.') => Scope::Owner(bare),
+            (None, _) => {
+                let kinds = [
+                    "pod",
+                    "node",
+                    "zone",
+                    "namespace",
+                    "deployment",
+                    "replicaset",
+                    "statefulset",
+                    "daemonset",
+                    "job",
+                ];
+                return Err(format!(
+                    "there is no kind {word:?} (give a custom owner with its group, as in rollout.argoproj.io){}",
+                    suggestion(word, kinds)
+                ));
+            }
+        };
+        Ok(Self { scope, name: name.into() })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match &self.scope {
+            Scope::Pod => "pod",
+            Scope::Node => "node",
+            Scope::Zone => "zone",
+            Scope::Namespace => "namespace",
+            Scope::Owner(kind) => kind,
+        };
+        write!(f, "{kind}/{}", self.name)
+    }
+}
+
+impl Target {
+    /// The names of this target's kind that the subject is known by.
+    pub fn names_of<'a>(&self, subject: &'a Subject) -> Vec<&'a str> {
+        let own = |name: Option<&'a Name>| name.map(Name::as_str).into_iter().collect();
+        match &self.scope {
+            Scope::Pod => own((subject.kind == Kind::Pod).then_some(&subject.key.name)),
+            Scope::Node => own(subject.node.as_ref()),
+            Scope::Zone => own(subject.zone.as_ref()),
+            Scope::Namespace => own(Some(&subject.key.namespace)),
+            Scope::Owner(wanted) => {
+                let is_wanted = |kind: &str| {
+                    [wanted.as_str(), wanted.trim_end_matches('s')]
+                        .iter()
+                        .any(|own| own.eq_ignore_ascii_case(kind))
+                };
+                let owners = subject.owners.iter().filter_map(|owner| owner.split_once('/'));
+                owners.filter(|(kind, _)| is_wanted(kind)).map(|(_, name)| name).collect()
+            }
+        }
+    }
+
+    /// A field selector that spares the API server from listing other pods.
+    pub fn pod_selector(&self) -> Option<String> {
+        let field = match self.scope {
+            Scope::Pod => "metadata.name",
+            Scope::Node => "spec.nodeName",
+            Scope::Namespace => "metadata.namespace",
+            Scope::Zone | Scope::Owner(_) => return None,
+        };
+        let escaped = self.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        Some(format!("{field}={escaped}"))
+    }
+
+    pub fn is_workload(&self) -> bool {
+        matches!(self.scope, Scope::Owner(_))
+    }
+
+    /// Whether objects in different namespaces can share it.
+    pub fn is_namespaced(&self) -> bool {
+        matches!(self.scope, Scope::Pod | Scope::Owner(_))
+    }
+}
+
+impl Question {
+    pub fn concerns(&self, subject: &Subject) -> bool {
+        let is_in_namespace = |namespace: &Name| {
+            subject.key.namespace == *namespace || (subject.kind == Kind::Node && self.target.is_some())
+        };
+        self.namespace.as_ref().is_none_or(is_in_namespace)
+            && self
+                .target
+                .as_ref()
+                .is_none_or(|target| target.names_of(subject).contains(&target.name.as_str()))
+    }
+}

@@ -1,0 +1,165 @@
+//! Answers from the ledger.
+
+use std::time::Duration;
+
+use holdfast_manifest::from_api;
+use holdfast_model::{Account, Cause, Certainty, Disruption, Key, Kind, Link, Name, Subject, Time};
+use rusqlite::types::Type;
+use rusqlite::{Row, params};
+use serde::de::DeserializeOwned;
+
+use super::{Error, Ledger};
+use crate::{BlindSpot, Call, Caller, Facts, Living, Question, Record, Verb};
+
+/// Passes over the rows that cannot be meant. [`Question::concerns`] decides about the rest.
+const MENTIONS_NAME: &str = "instr(concat_ws(' ', name, namespace, node, zone, owners), ?1)";
+
+impl Ledger {
+    pub fn facts(&self) -> Result<Facts, Error> {
+        Ok(self.connection.query_row("SELECT * FROM facts", [], |row| {
+            Ok(Facts {
+                is_simulated: row.get("is_simulated")?,
+                cluster: name(row, "cluster")?,
+                since: time(row, "since")?,
+                seen_until: time(row, "seen_until")?,
+                grace: row
+                    .get::<_, Option<i64>>("grace")?
+                    .map(|millis| Duration::from_millis(millis.unsigned_abs())),
+                malformed_audit_lines: row.get::<_, i64>("malformed_audit_lines")?.unsigned_abs(),
+            })
+        })?)
+    }
+
+    /// The caps have removed deaths up to this time.
+    pub fn forgotten_until(&self) -> Result<Option<Time>, Error> {
+        Ok(self.connection.query_row("SELECT * FROM facts", [], |row| time(row, "forgotten_until"))?)
+    }
+
+    /// Oldest first, with their callers where those are known.
+    pub fn deaths(&self, question: &Question) -> Result<Vec<Record>, Error> {
+        let query =
+            format!("SELECT * FROM disruptions WHERE {MENTIONS_NAME} AND at >= ?2 ORDER BY at, rowid");
+        let mut statement = self.connection.prepare(&query)?;
+        let mut records = Vec::new();
+        for record in statement.query_map(params![sought(question), start_of(question)], record)? {
+            let mut record = record?;
+            if question.concerns(&record.disruption.subject) {
+                record.add_callers(&self.calls_for(&record)?);
+                records.push(record);
+            }
+        }
+        Ok(records)
+    }
+
+    /// Those that the question concerns, and every node.
+    pub fn living(&self, question: &Question) -> Result<Vec<Living>, Error> {
+        let query =
+            format!("SELECT * FROM living WHERE {MENTIONS_NAME} OR kind = 'Node' ORDER BY namespace, name");
+        let living = |row: &Row<'_>| {
+            let subject = subject(row)?;
+            Ok(Living { object: from_api(subject.kind, &json(row, "outline")?).0, subject })
+        };
+        let mut all: Vec<Living> = self
+            .connection
+            .prepare(&query)?
+            .query_map([sought(question)], living)?
+            .collect::<Result<_, _>>()?;
+        all.retain(|Living { subject, .. }| subject.kind == Kind::Node || question.concerns(subject));
+        Ok(all)
+    }
+
+    pub fn blind_spots(&self, question: &Question) -> Result<Vec<BlindSpot>, Error> {
+        let spot = |row: &Row<'_>| {
+            Ok(BlindSpot { from: instant(row, "began")?, to: instant(row, "ended")?, why: row.get("why")? })
+        };
+        let mut statement =
+            self.connection.prepare("SELECT * FROM blind_spots WHERE ended >= ? ORDER BY began")?;
+        Ok(statement.query_map([start_of(question)], spot)?.collect::<Result<_, _>>()?)
+    }
+
+    fn calls_for(&self, record: &Record) -> rusqlite::Result<Vec<Call>> {
+        let (Subject { kind, key, .. }, [from, to]) = (&record.disruption.subject, record.call_window());
+        let query = "SELECT * FROM calls WHERE kind = ? AND namespace = ? AND name IN (?, '') AND answered >= ? AND received <= ?
+            ORDER BY received";
+        let call = |row: &Row<'_>| {
+            Ok(Call {
+                kind: *kind,
+                key: key.sibling(&row.get::<_, String>("name")?),
+                verb: named(row, "verb", |name| {
+                    [Verb::Delete, Verb::Evict].into_iter().find(|verb| verb.name() == name)
+                })?,
+                from: instant(row, "received")?,
+                to: instant(row, "answered")?,
+                caller: Caller {
+                    user: row.get("user")?,
+                    acting_as: row.get("acting_as")?,
+                    agent: row.get("agent")?,
+                    address: row.get("address")?,
+                },
+            })
+        };
+        let bounds =
+            params![kind.name(), key.namespace.as_str(), key.name.as_str(), from.millis(), to.millis()];
+        self.connection.prepare_cached(query)?.query_map(bounds, call)?.collect()
+    }
+}
+
+fn sought(question: &Question) -> &str {
+    question.target.as_ref().map_or("", |target| &target.name)
+}
+
+fn start_of(question: &Question) -> i64 {
+    question.since.map_or(i64::MIN, Time::millis)
+}
+
+fn record(row: &Row<'_>) -> rusqlite::Result<Record> {
+    let chain: Vec<(Option<i64>, String)> = json(row, "chain")?;
+    let account = Account {
+        // A later release may know more causes, in the same format.
+        cause: Cause::named(&row.get::<_, String>("cause")?).unwrap_or(Cause::Unknown),
+        certainty: named(row, "certainty", Certainty::named)?,
+        actor: name(row, "actor")?.unwrap_or_default(),
+        why: row.get("why")?,
+        chain: chain.into_iter().map(|(at, what)| Link::new(at.map(Time::from_millis), what)).collect(),
+    };
+    Ok(Record {
+        disruption: Disruption { at: instant(row, "at")?, subject: subject(row)?, account },
+        occurrence: row.get("occurrence")?,
+        not_before: time(row, "not_before")?,
+    })
+}
+
+fn subject(row: &Row<'_>) -> rusqlite::Result<Subject> {
+    let required = |column| name(row, column).map(Option::unwrap_or_default);
+    Ok(Subject {
+        kind: named(row, "kind", Kind::named)?,
+        key: Key { namespace: required("namespace")?, name: required("name")? },
+        uid: required("uid")?,
+        owners: json(row, "owners")?,
+        node: name(row, "node")?,
+        zone: name(row, "zone")?,
+    })
+}
+
+fn name(row: &Row<'_>, column: &str) -> rusqlite::Result<Option<Name>> {
+    Ok(row.get::<_, Option<String>>(column)?.map(Name::from))
+}
+
+fn time(row: &Row<'_>, column: &str) -> rusqlite::Result<Option<Time>> {
+    Ok(row.get::<_, Option<i64>>(column)?.map(Time::from_millis))
+}
+
+fn instant(row: &Row<'_>, column: &str) -> rusqlite::Result<Time> {
+    row.get(column).map(Time::from_millis)
+}
+
+fn json<T: DeserializeOwned>(row: &Row<'_>, column: &str) -> rusqlite::Result<T> {
+    named(row, column, |text| serde_json::from_str(text).ok())
+}
+
+fn named<T>(row: &Row<'_>, column: &str, read: impl FnOnce(&str) -> Option<T>) -> rusqlite::Result<T> {
+    let (text, index): (String, _) = (row.get(column)?, row.as_ref().column_index(column)?);
+    read(&text).ok_or_else(|| {
+        rusqlite::Error::FromSqlConversionFailure(index, Type::Text, format!("{column} is damaged").into())
+    })
+}

@@ -1,0 +1,196 @@
+//! Enters things in the ledger, and keeps it within its caps.
+
+use std::time::Duration;
+
+use holdfast_manifest::outline;
+use holdfast_model::text::clipped;
+use holdfast_model::{Certainty, Disruption, Link, Subject, Time};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use serde_json::{Value, json};
+
+use super::{Error, Ledger};
+use crate::{BlindSpot, Call, Entry, Facts, Living, Record};
+
+/// Text from the cluster is cut to this many bytes.
+const LONGEST_TEXT: usize = 2048;
+/// When the file is too large, the oldest go this many at a time.
+const PRUNE_STEP: i64 = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub age: Duration,
+    pub bytes: u64,
+}
+
+impl Ledger {
+    /// All or none of them are written.
+    pub fn write(&mut self, entries: &[Entry]) -> Result<(), Error> {
+        self.in_transaction(|connection| entries.iter().try_for_each(|entry| enter(connection, entry)))
+    }
+
+    pub fn replace_all(&mut self, entries: &[Entry]) -> Result<(), Error> {
+        self.in_transaction(|connection| {
+            connection.execute_batch("DELETE FROM disruptions; DELETE FROM living")?;
+            entries.iter().try_for_each(|entry| enter(connection, entry))
+        })
+    }
+
+    /// Forgets the oldest deaths until both caps are kept. Returns whether that was enough: the living
+    /// are never forgotten.
+    pub fn prune(&mut self, now: Time, Retention { age, bytes }: Retention) -> Result<bool, Error> {
+        self.in_transaction(|connection| {
+            forget_until(connection, (now - age).millis())?;
+            let next_cut = || {
+                let query = "SELECT max(at) FROM (SELECT at FROM disruptions UNION ALL SELECT received FROM calls ORDER BY 1 LIMIT ?)";
+                connection.query_row(query, [PRUNE_STEP], |row| row.get::<_, Option<i64>>(0))
+            };
+            while bytes_in_use(connection)? > bytes
+                && let Some(cut) = next_cut()?
+            {
+                forget_until(connection, cut)?;
+            }
+            // It frees one page for each row that is read.
+            connection.prepare("PRAGMA incremental_vacuum")?.query_map([], |_| Ok(()))?.try_for_each(|row| row)?;
+            Ok(bytes_in_use(connection)? <= bytes)
+        })
+    }
+
+    fn in_transaction<T>(
+        &mut self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Error> {
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let result = work(&transaction)?;
+        transaction.commit()?;
+        Ok(result)
+    }
+}
+
+fn bytes_in_use(connection: &Connection) -> rusqlite::Result<u64> {
+    let query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    connection.query_row(query, [], |row| row.get(0)).map(i64::unsigned_abs)
+}
+
+fn forget_until(connection: &Connection, time: i64) -> rusqlite::Result<()> {
+    connection.execute("DELETE FROM calls WHERE received <= ?", [time])?;
+    connection.execute("DELETE FROM blind_spots WHERE ended <= ?", [time])?;
+    if connection.execute("DELETE FROM disruptions WHERE at <= ?", [time])? > 0 {
+        connection
+            .execute("UPDATE facts SET forgotten_until = max(?1, coalesce(forgotten_until, ?1))", [time])?;
+    }
+    Ok(())
+}
+
+fn enter(connection: &Connection, entry: &Entry) -> rusqlite::Result<()> {
+    match entry {
+        Entry::Death(record) => enter_death(connection, record),
+        Entry::Call(call) => enter_call(connection, call),
+        Entry::BlindSpot(spot) => enter_blind_spot(connection, spot),
+        Entry::Alive(living) => enter_living(connection, living),
+        Entry::Gone(uid) => {
+            connection.prepare_cached("DELETE FROM living WHERE uid = ?")?.execute([uid.as_str()])
+        }
+        Entry::NewRoster => connection.execute("DELETE FROM living", []),
+        Entry::Facts(facts) => enter_facts(connection, facts),
+    }
+    .map(drop)
+}
+
+fn short(text: &str) -> &str {
+    clipped(text, LONGEST_TEXT)
+}
+
+fn enter_death(connection: &Connection, record: &Record) -> rusqlite::Result<usize> {
+    let Record { disruption: Disruption { at, subject, account }, occurrence, not_before } = record;
+    let Subject { kind, key, uid, owners, node, zone } = subject;
+    let known: Option<String> = connection
+        .prepare_cached("SELECT certainty FROM disruptions WHERE uid = ? AND occurrence = ?")?
+        .query_row([uid.as_str(), occurrence], |row| row.get(0))
+        .optional()?;
+    if known.and_then(|name| Certainty::named(&name)).is_some_and(|known| known < account.certainty) {
+        return Ok(0);
+    }
+    let chain: Value =
+        account.chain.iter().map(|Link { at, what }| json!([at.map(Time::millis), short(what)])).collect();
+    connection
+        .prepare_cached("REPLACE INTO disruptions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params![
+            uid.as_str(),
+            kind.name(),
+            key.namespace.as_str(),
+            key.name.as_str(),
+            json!(owners).to_string(),
+            node.as_deref(),
+            zone.as_deref(),
+            occurrence,
+            at.millis(),
+            not_before.map(Time::millis),
+            account.cause.name(),
+            account.certainty.name(),
+            short(&account.actor),
+            short(&account.why),
+            chain.to_string(),
+        ])
+}
+
+fn enter_call(
+    connection: &Connection,
+    Call { kind, key, verb, from, to, caller }: &Call,
+) -> rusqlite::Result<usize> {
+    connection.prepare_cached("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
+        params![
+            kind.name(),
+            short(&key.namespace),
+            short(&key.name),
+            from.millis(),
+            to.millis(),
+            verb.name(),
+            short(&caller.user),
+            caller.acting_as.as_deref().map(short),
+            caller.agent.as_deref().map(short),
+            caller.address.as_deref().map(short),
+        ],
+    )
+}
+
+/// The watches of pods and of nodes each report the same outage, so spots that overlap become one.
+fn enter_blind_spot(
+    connection: &Connection,
+    BlindSpot { from, to, why }: &BlindSpot,
+) -> rusqlite::Result<usize> {
+    let spot = params![from.millis(), to.millis(), why];
+    let widen = "UPDATE blind_spots SET began = min(began, ?1), ended = max(ended, ?2) WHERE why = ?3 AND began <= ?2 AND ?1 < ended";
+    match connection.execute(widen, spot)? {
+        0 => connection.execute("INSERT INTO blind_spots VALUES (?, ?, ?)", spot),
+        widened => Ok(widened),
+    }
+}
+
+fn enter_living(connection: &Connection, Living { subject, object }: &Living) -> rusqlite::Result<usize> {
+    let Subject { kind, key, uid, owners, node, zone } = subject;
+    let upsert = "INSERT INTO living VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+        ON CONFLICT DO UPDATE SET (owners, node, zone, outline) = (?5, ?6, ?7, ?8)
+        WHERE (owners, zone, outline) IS NOT (?5, ?7, ?8)";
+    connection.prepare_cached(upsert)?.execute(params![
+        uid.as_str(),
+        kind.name(),
+        key.namespace.as_str(),
+        key.name.as_str(),
+        json!(owners).to_string(),
+        node.as_deref(),
+        zone.as_deref(),
+        outline(object).unwrap_or_default().to_string(),
+    ])
+}
+
+fn enter_facts(connection: &Connection, facts: &Facts) -> rusqlite::Result<usize> {
+    let update =
+        "UPDATE facts SET (cluster, since, seen_until, grace, malformed_audit_lines) = (?, ?, ?, ?, ?)";
+    connection.prepare_cached(update)?.execute(params![
+        facts.cluster.as_deref(),
+        facts.since.map(Time::millis),
+        facts.seen_until.map(Time::millis),
+        facts.grace.map(|grace| (Time::default() + grace).millis()),
+        facts.malformed_audit_lines.cast_signed(),
+    ])
+}

@@ -1,0 +1,172 @@
+//! The cluster as it is, and what little of its past an account may need.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Agenda, Change, Key, Kind, Map, Meta, Name, Object, Pod, Store, Time, Uid};
+
+use crate::{Call, Notice};
+
+/// Longer than the garbage collectors take to come to a pod, and than a case stays open.
+const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
+
+pub(super) struct Evidence {
+    /// Nodes, owners and namespaces stay in it for a while after they are gone.
+    pub(super) store: Store,
+    /// `node-monitor-grace-period`, if this process runs node lifecycle.
+    pub(super) grace: Option<Duration>,
+    gone_since: Map<Uid, Time>,
+    /// When each pod's present `DisruptionTarget` condition was first seen.
+    marked_since: Map<Uid, Time>,
+    /// By owner, how many of its pods are active.
+    active_pods: Map<Uid, usize>,
+    /// By the kind and name of the object that they are about, oldest first.
+    notices: Map<(Name, Key), Vec<Notice>>,
+    /// By pod, the last eviction of each caller that the webhook let through.
+    admitted: Map<Key, Vec<Call>>,
+    expiries: Agenda<Expiry>,
+}
+
+enum Expiry {
+    Object(Kind, Key, Uid),
+    OldestNotice((Name, Key)),
+    Admitted(Key),
+}
+
+impl Evidence {
+    pub(super) fn new(grace: Option<Duration>) -> Self {
+        Self {
+            store: Store::default(),
+            grace,
+            gone_since: Map::default(),
+            marked_since: Map::default(),
+            active_pods: Map::default(),
+            notices: Map::default(),
+            admitted: Map::default(),
+            expiries: Agenda::default(),
+        }
+    }
+
+    pub(super) fn put(&mut self, now: Time, object: Object) -> Change {
+        let mut change = self.store.put(object.clone());
+        change.before.take_if(|before| before.meta().uid != object.meta().uid);
+        if let (before, Some(pod)) = change.of::<Pod>()
+            && before.and_then(|old| old.status.disruption.as_ref()) != pod.status.disruption.as_ref()
+        {
+            self.marked_since.insert(pod.uid().clone(), now);
+        }
+        self.count_active(&change);
+        change
+    }
+
+    pub(super) fn remove(&mut self, now: Time, kind: Kind, key: &Key) -> Option<Change> {
+        if kind == Kind::Pod {
+            return self.store.remove(kind, key).inspect(|change| self.count_active(change));
+        }
+        let object = self.living(kind, key)?.clone();
+        let uid = object.meta().uid.clone();
+        self.gone_since.insert(uid.clone(), now);
+        self.expiries.add(now + REMEMBERED_FOR, Expiry::Object(kind, key.clone(), uid));
+        Some(Change { before: Some(object), after: None })
+    }
+
+    pub(super) fn forget_pod(&mut self, pod: &Uid) {
+        self.marked_since.swap_remove(pod);
+    }
+
+    pub(super) fn living(&self, kind: Kind, key: &Key) -> Option<&Object> {
+        self.store.object(kind, key).filter(|object| self.gone_since(object.meta()).is_none())
+    }
+
+    pub(super) fn gone_since(&self, meta: &Meta) -> Option<Time> {
+        self.gone_since.get(&meta.uid).copied()
+    }
+
+    /// When its deletion began, if it has.
+    pub(super) fn deleted_since(&self, meta: &Meta) -> Option<Time> {
+        meta.deletion.map(|deletion| deletion.began()).or(self.gone_since(meta))
+    }
+
+    pub(super) fn marked_since(&self, pod: &Pod) -> Option<Time> {
+        self.marked_since.get(pod.uid()).copied().filter(|_| pod.status.disruption.is_some())
+    }
+
+    pub(super) fn active_siblings(&self, pod: &Pod) -> usize {
+        pod.meta.owner.as_ref().and_then(|owner| self.active_pods.get(&owner.uid)).copied().unwrap_or(0)
+    }
+
+    pub(super) fn add_notice(&mut self, now: Time, notice: Notice) {
+        let about = (notice.kind.clone(), notice.key.clone());
+        self.expiries.add(now + REMEMBERED_FOR, Expiry::OldestNotice(about.clone()));
+        self.notices.entry(about).or_default().push(notice);
+    }
+
+    /// Newest first.
+    pub(super) fn notices(
+        &self,
+        kind: &str,
+        key: &Key,
+        reason: &'static str,
+    ) -> impl Iterator<Item = &Notice> + use<'_> {
+        let all = self.notices.get(&(kind.into(), key.clone())).into_iter().flatten();
+        all.rev().filter(move |notice| notice.reason == reason)
+    }
+
+    pub(super) fn add_admitted(&mut self, now: Time, call: Call) {
+        self.expiries.add(now + REMEMBERED_FOR, Expiry::Admitted(call.key.clone()));
+        let calls = self.admitted.entry(call.key.clone()).or_default();
+        calls.retain(|earlier| earlier.caller != call.caller);
+        calls.push(call);
+    }
+
+    pub(super) fn admitted(&self, pod: &Key) -> &[Call] {
+        self.admitted.get(pod).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn expire(&mut self, now: Time) {
+        while let Some(expiry) = self.expiries.pop_due(now) {
+            match expiry {
+                Expiry::Object(kind, key, uid) => {
+                    self.gone_since.swap_remove(&uid);
+                    if self.store.object(kind, &key).is_some_and(|object| object.meta().uid == uid) {
+                        self.store.remove(kind, &key);
+                    }
+                }
+                Expiry::OldestNotice(about) => {
+                    shrink(&mut self.notices, &about, |notices| drop(notices.drain(..1)))
+                }
+                Expiry::Admitted(pod) => shrink(&mut self.admitted, &pod, |calls| {
+                    calls.retain(|call| now < call.to + REMEMBERED_FOR)
+                }),
+            }
+        }
+    }
+
+    fn count_active(&mut self, change: &Change) {
+        let owner = |pod: Option<&Arc<Pod>>| {
+            Some(pod.filter(|pod| pod.is_active())?.meta.owner.as_ref()?.uid.clone())
+        };
+        let (before, after) = change.of::<Pod>();
+        if let Some(owner) = owner(after) {
+            *self.active_pods.entry(owner).or_default() += 1;
+        }
+        if let Some(owner) = owner(before)
+            && let Some(count) = self.active_pods.get_mut(&owner)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.active_pods.swap_remove(&owner);
+            }
+        }
+    }
+}
+
+/// Edits a list, and drops it once it is empty.
+fn shrink<K: std::hash::Hash + Eq, T>(lists: &mut Map<K, Vec<T>>, key: &K, edit: impl FnOnce(&mut Vec<T>)) {
+    if let Some(list) = lists.get_mut(key) {
+        edit(list);
+        if list.is_empty() {
+            lists.swap_remove(key);
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! Follows the cluster, and tells who ended each pod and node. It is pure, like the loops.
+//!
+//! The evidence comes over several watches, in no order. So a death opens a case, which is first written
+//! a moment later, and is revised while Events still come in.
+
+mod case;
+mod evidence;
+mod nodes;
+mod owners;
+mod pods;
+
+use std::time::Duration;
+
+use holdfast_model::{
+    Change, Edit, Input, Key, Kind, Map, Namespace, Object, Pod, Set, Store, Subject, Time, Uid,
+};
+
+use self::case::Case;
+use self::evidence::Evidence;
+use crate::{BlindSpot, Call, Entry, Facts, Living, Notice, Record};
+
+/// A connection can be dead for this long before its watch says so.
+const LONGEST_SILENCE: Duration = Duration::from_secs(75);
+const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is the ledger of another cluster; give each cluster its own, with --ledger")]
+pub struct OtherCluster;
+
+pub fn cluster_id(store: &Store) -> Option<&Uid> {
+    store.named::<Namespace>("kube-system").map(|namespace| &namespace.meta.uid)
+}
+
+pub struct Witness {
+    evidence: Evidence,
+    facts: Facts,
+    unlisted: Set<Kind>,
+    /// For pods and for nodes, when their watch last showed something.
+    last_news: Map<Kind, Time>,
+    /// For pods and for nodes, since when and why they have not been seen.
+    blind: Map<Kind, (Time, &'static str)>,
+    /// How an earlier process knew those whose owners may be gone by now.
+    remembered: Map<Uid, Subject>,
+    cases: Map<(Uid, String), Case>,
+    /// The pods and nodes whose place in the roster may be out of date.
+    changed: Map<Uid, (Kind, Key)>,
+    entries: Vec<Entry>,
+    next_sign_of_life: Time,
+}
+
+impl Witness {
+    /// The other watches get this long to show what led to a death, before it is written.
+    pub const DELAY: Duration = Duration::from_secs(1);
+    /// Without these two, nothing can be seen.
+    pub const NEEDS: [Kind; 2] = [Kind::Pod, Kind::Node];
+    /// Without one of these, some accounts are less sure.
+    pub const WANTS: [Kind; 8] = [
+        Kind::Namespace,
+        Kind::Lease,
+        Kind::Deployment,
+        Kind::ReplicaSet,
+        Kind::ReplicationController,
+        Kind::StatefulSet,
+        Kind::DaemonSet,
+        Kind::Job,
+    ];
+
+    /// Takes up where the writer of these facts and this roster left off.
+    pub fn new(facts: Facts, roster: Vec<Living>) -> Self {
+        let stopped = facts.seen_until.map(|until| (until, "holdfast was not watching"));
+        let mut evidence = Evidence::new(facts.grace);
+        let mut remembered = Map::default();
+        for Living { subject, object } in roster {
+            evidence.put(Time::default(), object);
+            remembered.insert(subject.uid.clone(), subject);
+        }
+        Self {
+            evidence,
+            facts,
+            unlisted: Self::NEEDS.into_iter().chain(Self::WANTS).collect(),
+            last_news: Map::default(),
+            blind: Self::NEEDS.into_iter().filter_map(|kind| Some((kind, stopped?))).collect(),
+            remembered,
+            cases: Map::default(),
+            changed: Map::default(),
+            entries: Vec::new(),
+            next_sign_of_life: Time::default(),
+        }
+    }
+
+    /// The deaths that can still be read off the objects of a cluster, with no history to go by.
+    pub fn examine(now: Time, store: &Store) -> Vec<Record> {
+        let mut witness = Self::new(Facts::default(), Vec::new());
+        for kind in Self::WANTS.into_iter().chain(Self::NEEDS) {
+            witness.handle(now, &Input::Listed(kind, store.objects(kind).cloned().collect()));
+        }
+        let deaths = witness.finish(now).unwrap_or_default().into_iter();
+        deaths
+            .filter_map(|entry| if let Entry::Death(record) = entry { Some(record) } else { None })
+            .collect()
+    }
+
+    pub fn handle(&mut self, now: Time, input: &Input) {
+        let follows = |kind: &Kind| Self::NEEDS.contains(kind) || Self::WANTS.contains(kind);
+        match input {
+            Input::Listed(kind, objects) if follows(kind) => self.on_list(now, *kind, objects.clone()),
+            Input::Changed(object) if follows(&object.kind()) => {
+                self.apply(now, self.evidence.store.edits_for(object.clone()), Sight::Live)
+            }
+            Input::Removed(kind, key) if follows(kind) => {
+                self.apply(now, vec![Edit::Remove(*kind, key.clone())], Sight::Live)
+            }
+            Input::Blind(kind) if Self::NEEDS.contains(kind) && !self.unlisted.contains(kind) => {
+                let since = self.last_news.get(kind).map_or(now, |last| (now - LONGEST_SILENCE).max(*last));
+                self.blind.entry(*kind).or_insert((since, "the connection to the API server was lost"));
+            }
+            Input::Resumed(kind) => {
+                self.blind.swap_remove(kind);
+            }
+            Input::Unavailable(kind) => {
+                self.unlisted.swap_remove(kind);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn on_notice(&mut self, now: Time, notice: Notice) {
+        self.evidence.add_notice(now, notice);
+        self.cases.values_mut().for_each(Case::reopen);
+    }
+
+    pub fn on_audited(&mut self, call: Call) {
+        self.entries.push(Entry::Call(call));
+    }
+
+    pub fn on_malformed_audit_lines(&mut self, so_far: u64) {
+        self.facts.malformed_audit_lines = so_far;
+    }
+
+    /// The webhook has let an eviction through. A budget may yet refuse it.
+    pub fn on_admitted(&mut self, now: Time, call: Call) {
+        self.evidence.add_admitted(now, call);
+    }
+
+    /// What is ready to be written. Call it a few times a second, and write each batch as one.
+    pub fn poll(&mut self, now: Time) -> Result<Vec<Entry>, OtherCluster> {
+        self.conclude(now, false)
+    }
+
+    /// All that is known, without waiting for more evidence.
+    pub fn finish(&mut self, now: Time) -> Result<Vec<Entry>, OtherCluster> {
+        self.conclude(now, true)
+    }
+
+    /// Enters the roster afresh, after entries were lost.
+    pub fn renew_roster(&mut self) {
+        self.entries.push(Entry::NewRoster);
+        let objects = Self::NEEDS.into_iter().flat_map(|kind| self.evidence.store.objects(kind));
+        self.changed
+            .extend(objects.map(|object| (object.meta().uid.clone(), (object.kind(), object.key().clone()))));
+    }
+
+    fn on_list(&mut self, now: Time, kind: Kind, objects: Vec<Object>) {
+        self.unlisted.swap_remove(&kind);
+        let blind = self.blind.swap_remove(&kind);
+        self.entries.extend(
+            blind.map(|(from, why)| Entry::BlindSpot(BlindSpot { from, to: now, why: why.to_owned() })),
+        );
+        self.last_news.insert(kind, now);
+        let edits = self.evidence.store.edits_for_list(kind, objects);
+        self.apply(now, edits, Sight::Afterwards { since: blind.map(|(from, _)| from) });
+    }
+
+    fn apply(&mut self, now: Time, edits: Vec<Edit>, sight: Sight) {
+        for edit in edits {
+            let change = match edit {
+                Edit::Put(object) => Some(self.evidence.put(now, object)),
+                Edit::Remove(kind, key) => self.evidence.remove(now, kind, &key),
+            };
+            if let Some(change) = change {
+                self.on_change(now, &change, sight);
+            }
+        }
+    }
+
+    fn on_change(&mut self, now: Time, change: &Change, sight: Sight) {
+        let Some(object) = change.latest().filter(|object| Self::NEEDS.contains(&object.kind())) else {
+            return;
+        };
+        let uid = &object.meta().uid;
+        self.last_news.insert(object.kind(), now);
+        self.changed.insert(uid.clone(), (object.kind(), object.key().clone()));
+        for case in Case::opened_by(now, change, sight, &self.evidence) {
+            self.cases.entry((uid.clone(), case.occurrence())).or_insert(case);
+        }
+        if let (Some(pod), None) = change.of::<Pod>() {
+            self.evidence.forget_pod(pod.uid());
+        }
+    }
+
+    fn conclude(&mut self, now: Time, is_final: bool) -> Result<Vec<Entry>, OtherCluster> {
+        if !self.unlisted.is_empty() {
+            return Ok(Vec::new());
+        }
+        if let Some(cluster) = cluster_id(&self.evidence.store)
+            && self.facts.cluster.get_or_insert_with(|| cluster.clone()) != cluster
+        {
+            return Err(OtherCluster);
+        }
+        let mut unwritten: Set<&Uid> = Set::default();
+        for ((uid, _), case) in &mut self.cases {
+            if is_final || case.is_ripe(now) {
+                self.entries.extend(case.conclude(&self.evidence, self.remembered.get(uid)));
+            } else {
+                unwritten.insert(uid);
+            }
+        }
+        // The roster keeps a pod as it was until its death is written, so that a crash loses neither.
+        for (uid, (kind, key)) in self.changed.extract_if(.., |uid, _| !unwritten.contains(uid)) {
+            self.remembered.swap_remove(&uid);
+            self.entries.push(
+                match self.evidence.living(kind, &key).filter(|object| object.meta().uid == uid) {
+                    Some(object) => Entry::Alive(Living::of(&self.evidence.store, object)),
+                    None => Entry::Gone(uid),
+                },
+            );
+        }
+        self.cases.retain(|_, case| !case.is_closed(now));
+        self.evidence.expire(now);
+
+        if is_final || !self.entries.is_empty() || self.next_sign_of_life <= now {
+            self.next_sign_of_life = now + SIGN_OF_LIFE_EVERY;
+            self.facts.since.get_or_insert(now);
+            let unsettled = self.cases.values().filter_map(Case::unwritten_since);
+            self.facts.seen_until =
+                self.blind.values().map(|(since, _)| *since).chain(unsettled).chain([now]).min();
+            self.entries.push(Entry::Facts(self.facts.clone()));
+        }
+        Ok(std::mem::take(&mut self.entries))
+    }
+}
+
+/// How a change came to be known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sight {
+    Live,
+    /// From a list. It happened after `since`, if we had been watching before.
+    Afterwards {
+        since: Option<Time>,
+    },
+}

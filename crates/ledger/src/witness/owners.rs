@@ -1,0 +1,96 @@
+//! Whether a pod's owner deleted it. Owners leave no mark, only an Event, and drop those when busy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Account, Cause, Certainty, Kind, Link, Pod, Strategy, Workload, well_known};
+
+use super::case::Case;
+use super::evidence::Evidence;
+use crate::Notice;
+
+/// A Deployment's word about its ReplicaSet comes this long at most before the delete.
+const SCALING_LEAD: Duration = Duration::from_secs(30);
+
+fn topmost(pod: &Pod, evidence: &Evidence) -> String {
+    evidence.store.owner_chain(&pod.meta).pop().unwrap_or_default()
+}
+
+/// The account, if the owner had cause to delete the pod just then.
+pub(super) fn by_circumstance(case: &Case, pod: &Pod, evidence: &Evidence) -> Option<Account> {
+    let store = &evidence.store;
+    let owner = store.owner_of(&pod.meta)?;
+    // A Deployment that is deleted with `--cascade=orphan` takes nothing with it.
+    if let Some(at) = evidence.deleted_since(&owner.meta) {
+        let is_deleted = |above: &&Arc<Workload>| evidence.deleted_since(&above.meta).is_some();
+        let first = store.owner_of(&owner.meta).filter(is_deleted).unwrap_or(owner);
+        let why = format!("its owner {}/{} was deleted", first.kind(), first.meta.name());
+        return Some(Account::inferred(Cause::Owner, "garbage-collector", &why).after([Link::new(at, why)]));
+    }
+    let motive = motive(case, pod, owner, store.owner_of(&owner.meta).map(|above| &**above))?;
+    Some(Account::inferred(
+        Cause::Owner,
+        owner.kind().controller(),
+        format!("{} {motive}", topmost(pod, evidence)),
+    ))
+}
+
+fn motive(case: &Case, pod: &Pod, owner: &Workload, above: Option<&Workload>) -> Option<String> {
+    let (rolled_out, wanted) = (Some(Workload::ROLLED_OUT.to_owned()), owner.wanted());
+    match &owner.strategy {
+        Strategy::ReplicaSet | Strategy::ReplicationController if case.siblings_left < wanted => None,
+        Strategy::ReplicaSet | Strategy::ReplicationController => match above {
+            Some(deployment) if deployment.template.digest != owner.template.digest => rolled_out,
+            _ => Some(format!("was scaled down to {}", above.unwrap_or(owner).wanted())),
+        },
+        Strategy::StatefulSet(set) => {
+            let index = pod.ordinal_in(owner.meta.name())?.checked_sub(set.first_ordinal as usize);
+            let revision = pod.meta.labels.get(well_known::REVISION_HASH);
+            let is_outdated =
+                revision.zip(owner.template.revision.as_ref()).is_some_and(|(own, new)| own != new);
+            match index {
+                Some(index) if index < wanted => rolled_out
+                    .filter(|_| is_outdated && set.partition.is_some_and(|first| index >= first as usize)),
+                _ => Some(format!("was scaled down to {wanted}")),
+            }
+        }
+        Strategy::Job(job) if job.suspended => Some("was suspended".to_owned()),
+        Strategy::Job(job) if job.finished => Some("has ended".to_owned()),
+        _ => None,
+    }
+}
+
+/// The owner's own word makes it sure.
+pub(super) fn with_notices(mut account: Account, case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
+    let Some(owner) = &pod.meta.owner else { return account };
+    let (key, name) = (pod.meta.key.sibling(&owner.name), pod.meta.name());
+    let names = |notice: &Notice, name: &str| notice.message.split_whitespace().any(|word| word == name);
+    // A StatefulSet's next pod has the same name, and may be the one that is meant.
+    let is_about_it =
+        |notice: &&Notice| notice.uid == owner.uid && names(notice, name) && case.coincides_with(notice.at);
+    let deleted = evidence.notices(&owner.kind, &key, Notice::OWNER_DELETED).find(is_about_it);
+    if deleted.is_some() && account.cause != Cause::Owner {
+        let actor = Kind::named(&owner.kind).map_or(owner.kind.as_str(), |kind| kind.controller());
+        account = Account::observed(Cause::Owner, actor, format!("{} deleted it", topmost(pod, evidence)));
+    }
+    if account.cause != Cause::Owner {
+        return account;
+    }
+    let deployment = evidence.store.owner_of(&pod.meta).and_then(|set| set.meta.owner.as_ref());
+    let is_recent = |notice: &&Notice| {
+        notice.at <= case.at + Duration::from_secs(1) && case.at <= notice.at + SCALING_LEAD
+    };
+    let scaled = deployment.and_then(|deployment| {
+        let notices = evidence.notices(&deployment.kind, &key.sibling(&deployment.name), Notice::SCALED);
+        notices
+            .filter(is_recent)
+            .find(|notice| notice.message.contains("Scaled down") && names(notice, &owner.name))
+    });
+    if deleted.is_some() {
+        account.certainty = Certainty::Observed;
+    }
+    let link = |notice: &Notice| {
+        Link::new(notice.at, format!("{}/{}: {}", notice.kind, notice.key.name, notice.message))
+    };
+    account.after(scaled.into_iter().chain(deleted).map(link))
+}

@@ -1,0 +1,224 @@
+//! Why a pod ended, by the traces that each cause leaves. Where they do not tell, the account says so.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Account, Cause, Certainty, Condition, Countdown, Crash, Delay, Fuse, Kind, Link, Namespace, Node, Pod,
+    Reason, Resource, format_duration, well_known,
+};
+
+use super::case::{Case, Ending};
+use super::evidence::Evidence;
+use super::{Sight, nodes, owners};
+use crate::Notice;
+
+/// A mark is only an intent. Its writer deletes the pod at once, or else has failed to.
+const MARK_IS_FRESH_FOR: Duration = Duration::from_secs(15);
+/// Stock's timer and the stamp on the taint agree to within this.
+const ON_TIME: Duration = Duration::from_secs(3);
+
+const KUBELET: &str = "kubelet";
+const TAINT_CONTROLLER: &str = "taint-eviction-controller";
+const POD_COLLECTOR: &str = "pod-garbage-collector";
+
+pub(super) fn account(case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
+    let mark = pod.status.disruption.as_ref();
+    match (&case.ending, mark) {
+        (Ending::OutOfMemory(crash), _) => out_of_memory(pod, crash),
+        (Ending::Failed, Some(mark)) if mark.reason == well_known::DELETION_BY_POD_GC => {
+            by_mark(case, pod, mark, evidence)
+        }
+        (Ending::Failed, _) => failure(pod),
+        (Ending::Deleted, Some(mark)) if case.mark_age <= MARK_IS_FRESH_FOR => {
+            by_mark(case, pod, mark, evidence)
+        }
+        (Ending::Deleted | Ending::Vanished, Some(mark)) => {
+            let mut account = by_mark(case, pod, mark, evidence);
+            account.certainty = account.certainty.max(Certainty::Inferred);
+            account.why += "; but it outlived that mark, so someone else may have deleted it in the end";
+            account
+        }
+        (Ending::Deleted, None) => unmarked(case, pod, evidence),
+        (Ending::Vanished, None) => {
+            let lost_node = case.node.as_ref().filter(|node| evidence.gone_since(&node.meta).is_some());
+            nodes::vanished().after(
+                lost_node.map(|node| Link::new(None, format!("its node {} is gone too", node.meta.name()))),
+            )
+        }
+    }
+}
+
+fn by_mark(case: &Case, pod: &Pod, mark: &Condition, evidence: &Evidence) -> Account {
+    let node = pod.node.as_deref().unwrap_or_default();
+    match (mark.reason.as_str(), Reason::read_mark(mark)) {
+        (well_known::DELETION_BY_TAINT_MANAGER, decided) => taint_eviction(case, pod, decided, evidence),
+        (_, Some(decided)) => decided,
+        (well_known::PREEMPTION_BY_SCHEDULER, _) => {
+            let scheduler = mark.message.split_once(": ").map_or(Account::NOBODY_KNOWN, |(name, _)| name);
+            Account::observed(
+                Cause::Preemption,
+                scheduler,
+                format!("preempted on {node} for a pod of higher priority"),
+            )
+        }
+        (well_known::EVICTION_BY_API, _) => {
+            let why =
+                "evicted through the Eviction API; only the audit log or holdfast's webhook sees by whom";
+            Account::observed(Cause::Eviction, Account::NOBODY_KNOWN, why)
+                .after(case.node.iter().flat_map(|node| nodes::signs_of_removal(node)))
+        }
+        (well_known::DELETION_BY_DEVICE_TAINT_MANAGER, _) => Account::observed(
+            Cause::Taint,
+            "device-taint-eviction-controller",
+            "a device that it used was tainted NoExecute",
+        ),
+        (well_known::DELETION_BY_POD_GC, _) => {
+            let history = case.node.iter().flat_map(|node| {
+                let deleted = evidence
+                    .gone_since(&node.meta)
+                    .map(|at| Link::new(at, format!("{} is deleted", node.meta.name())));
+                nodes::history(node, evidence).into_iter().chain(deleted)
+            });
+            Account::observed(Cause::NodeLost, POD_COLLECTOR, format!("its node {node} no longer exists"))
+                .after(history)
+        }
+        (well_known::TERMINATION_BY_KUBELET, _) => failure(pod),
+        _ => {
+            let why = format!("it was marked for disruption in a way that holdfast does not know ({mark})");
+            Account::new(Cause::Unknown, Certainty::Unknown, Account::NOBODY_KNOWN, why)
+        }
+    }
+}
+
+/// Stock's mark does not name the taint, so that is worked out from the node.
+fn taint_eviction(case: &Case, pod: &Pod, decided: Option<Account>, evidence: &Evidence) -> Account {
+    let store = &evidence.store;
+    let count_down = |node: &Arc<Node>| {
+        // Found afterwards, the node may have taints that came too late to be the one.
+        let fuse =
+            Fuse::shortest(node, pod, case.at).filter(|own| own.taint.added <= Some(case.at + ON_TIME))?;
+        Some(Countdown::new(store, node, pod, &fuse, evidence.grace))
+    };
+    let later = pod.node.as_ref().and_then(|name| store.named::<Node>(name));
+    let countdown = case.node.iter().chain(later).find_map(count_down);
+    let account = decided.unwrap_or_else(|| {
+        let node = pod.node.as_deref().unwrap_or_default();
+        let unnamed =
+            || format!("its node {node} had a NoExecute taint, which was gone before holdfast saw it");
+        let mut why = countdown.as_ref().map_or_else(unnamed, Countdown::to_string);
+        if let Some(end) = countdown.as_ref().and_then(Countdown::end).filter(|_| case.not_before.is_none()) {
+            let (gap, word) =
+                if end < case.at { (case.at.since(end), "later") } else { (end.since(case.at), "sooner") };
+            if gap > ON_TIME {
+                why += &format!(
+                    "; it went {} {word} than that says: {}",
+                    format_duration(gap),
+                    Delay::StockTimer
+                );
+            }
+        }
+        Account::observed(Cause::Taint, TAINT_CONTROLLER, why)
+    });
+    account.after(countdown.iter().flat_map(Countdown::chain))
+}
+
+fn failure(pod: &Pod) -> Account {
+    let (status, node) = (&pod.status, pod.node.as_deref().unwrap_or_default());
+    let by_kubelet =
+        status.disruption.as_ref().filter(|mark| mark.reason == well_known::TERMINATION_BY_KUBELET);
+    let said = status.failure.as_ref().filter(|said| !said.reason.is_empty()).or(by_kubelet);
+    let Some(said) = said else {
+        let why = match status.crashes.last() {
+            Some(Crash { container, exit_code, reason, .. }) => {
+                format!(
+                    "its container {container} ended with exit code {exit_code} ({reason}), and is not to be restarted"
+                )
+            }
+            None => {
+                return Account::new(
+                    Cause::Unknown,
+                    Certainty::Unknown,
+                    Account::NOBODY_KNOWN,
+                    "it failed, and its status does not say why",
+                );
+            }
+        };
+        return Account::observed(Cause::Failed, KUBELET, why);
+    };
+    let (cause, deed) = match said.reason.as_str() {
+        _ if said.message.starts_with("Pod was rejected") => (Cause::Failed, "rejected it"),
+        well_known::EVICTED => (Cause::NodePressure, "evicted it"),
+        "Preempting" => (Cause::Preemption, "made room for a critical pod"),
+        "Terminated" | "NodeShutdown" | "Shutdown" => (Cause::NodeLost, "stopped it, as the node shut down"),
+        "DeadlineExceeded" => (Cause::Failed, "stopped it at its activeDeadlineSeconds"),
+        well_known::TERMINATION_BY_KUBELET => (Cause::Unknown, "stopped it"),
+        _ => (Cause::Failed, "reports that it failed"),
+    };
+    Account::observed(cause, KUBELET, format!("the kubelet on {node} {deed} ({said})"))
+}
+
+fn out_of_memory(pod: &Pod, crash: &Crash) -> Account {
+    let container = pod.spec.containers.iter().find(|container| container.name == crash.container);
+    let limit = container.and_then(|own| own.resources.limits.get(&Resource::Memory));
+    let limit = match limit.or(pod.spec.pod_level.limits.get(&Resource::Memory)) {
+        Some(bytes) => format!("its memory limit is {}", Resource::Memory.format(bytes)),
+        None => "it has no memory limit, so it was the node that ran short".to_owned(),
+    };
+    Account::observed(
+        Cause::Oom,
+        "kernel",
+        format!("its container {} was killed for lack of memory; {limit}", crash.container),
+    )
+}
+
+fn unmarked(case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
+    let namespace = evidence.store.named::<Namespace>(pod.meta.namespace());
+    if let Some(at) = namespace.and_then(|namespace| evidence.deleted_since(&namespace.meta)) {
+        let why = format!("its namespace {} was deleted", pod.meta.namespace());
+        return Account::inferred(Cause::Deleted, "namespace-controller", &why).after([Link::new(at, why)]);
+    }
+    owners::by_circumstance(case, pod, evidence).unwrap_or_else(|| {
+        let why =
+            "a plain delete, with no mark of an eviction or a preemption; only the audit log sees by whom";
+        // An owner's delete leaves no more than an Event, and those get lost.
+        let is_sure = pod.meta.owner.is_none() && case.sight == Sight::Live;
+        let certainty = if is_sure { Certainty::Observed } else { Certainty::Inferred };
+        Account::new(Cause::Deleted, certainty, Account::NOBODY_KNOWN, why)
+    })
+}
+
+/// Adds what the Events say.
+pub(super) fn with_notices(mut account: Account, case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
+    if !matches!(case.ending, Ending::Deleted | Ending::Vanished) || account.certainty == Certainty::Decided {
+        return account;
+    }
+    let about_pod = |reason| evidence.notices(Kind::Pod.name(), &pod.meta.key, reason);
+    let preempted = about_pod(Notice::PREEMPTED).find(|notice| notice.uid == *pod.uid());
+    if let Some(notice) = preempted.filter(|_| matches!(account.cause, Cause::Preemption | Cause::Unknown)) {
+        let node = pod.node.as_deref().unwrap_or_default();
+        let why = notice.related.as_ref().map_or(notice.message.clone(), |other| {
+            format!("preempted on {node} for {other}, which has a higher priority")
+        });
+        let actor = if account.cause == Cause::Preemption { &account.actor } else { "scheduler" };
+        return Account::observed(Cause::Preemption, actor, why)
+            .after([Link::new(notice.at, &notice.message)]);
+    }
+    // This Event names no UID, and comes before the delete, which can fail.
+    let is_marking =
+        |notice: &&Notice| notice.message.starts_with("Marking") && case.coincides_with(notice.at);
+    if let Some(notice) =
+        about_pod(Notice::TAINT_EVICTION).find(is_marking).filter(|_| account.cause == Cause::Unknown)
+    {
+        account = Account::inferred(
+            Cause::Taint,
+            TAINT_CONTROLLER,
+            "an Event says that it was being evicted for a NoExecute taint",
+        );
+        return account.after([Link::new(notice.at, &notice.message)]);
+    }
+    match account.cause {
+        Cause::Owner | Cause::Deleted | Cause::Unknown => owners::with_notices(account, case, pod, evidence),
+        _ => account,
+    }
+}

@@ -1,0 +1,152 @@
+//! Follows an audit log from its start, as `tail -F` would.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use holdfast_ledger::read_audit_line;
+use holdfast_model::text::printable;
+use same_file::Handle;
+use tokio::sync::mpsc::Sender;
+use tracing::{info, warn};
+
+use crate::Error;
+use crate::driver::Message;
+
+/// Twice the largest request that the API server takes, for a line that has the response too.
+const LONGEST_LINE: usize = 8 << 20;
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+/// A file that grows. Its end is an error of the kind `WouldBlock`, until another file takes its place.
+struct Growing {
+    file: Handle,
+    path: PathBuf,
+    position: u64,
+    is_replaced: bool,
+}
+
+impl Growing {
+    fn open(path: &Path) -> io::Result<Self> {
+        let file = Handle::from_file(File::open(path)?)?;
+        if file.as_file().metadata()?.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        Ok(Self { file, path: path.to_owned(), position: 0, is_replaced: false })
+    }
+
+    /// By rotation, or by being cut short.
+    fn has_been_replaced(&self) -> bool {
+        let is_shorter =
+            self.file.as_file().metadata().is_ok_and(|now| now.is_file() && now.len() < self.position);
+        is_shorter || (self.path.is_file() && Handle::from_path(&self.path).is_ok_and(|now| now != self.file))
+    }
+}
+
+impl Read for Growing {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.as_file().read(buffer)?;
+        self.position += length as u64;
+        if length > 0 || self.is_replaced {
+            return Ok(length);
+        }
+        // One more read follows, for what was written just before the rotation.
+        self.is_replaced = self.has_been_replaced();
+        Err(io::ErrorKind::WouldBlock.into())
+    }
+}
+
+struct Follower {
+    path: PathBuf,
+    messages: Sender<Message>,
+    line_number: u64,
+    malformed: u64,
+}
+
+pub(crate) fn follow(path: &Path, messages: Sender<Message>) -> Result<(), Error> {
+    let unreadable =
+        |error: io::Error| Error::Failed(format!("read the audit log {}", path.display()), error.to_string());
+    let file = Growing::open(path).map_err(unreadable)?;
+    let follower = Follower { path: path.to_owned(), messages, line_number: 0, malformed: 0 };
+    std::thread::Builder::new().name("audit".to_owned()).spawn(move || follower.run(file))?;
+    Ok(())
+}
+
+#[expect(clippy::disallowed_methods, reason = "this thread has nothing to do but wait for the file")]
+fn wait() {
+    std::thread::sleep(LOOK_EVERY);
+}
+
+impl Follower {
+    fn run(mut self, mut file: Growing) {
+        while !self.messages.is_closed() {
+            if let Err(error) = self.read_to_rotation(file) {
+                return warn!("no longer reading the audit log {}: {error}", printable(self.path.display()));
+            }
+            file = loop {
+                match Growing::open(&self.path) {
+                    Ok(next) => break next,
+                    Err(_) => wait(),
+                }
+            };
+            self.line_number = 0;
+        }
+    }
+
+    fn read_to_rotation(&mut self, file: Growing) -> io::Result<()> {
+        let mut lines =
+            BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(file));
+        let (mut line, mut reported) = (Vec::new(), None);
+        loop {
+            let room = (LONGEST_LINE - line.len()) as u64;
+            match lines.by_ref().take(room).read_until(b'\n', &mut line) {
+                Ok(0) => {
+                    self.take(&line);
+                    return Ok(());
+                }
+                Ok(_) if line.ends_with(b"\n") => {
+                    self.line_number += 1;
+                    self.take(&std::mem::take(&mut line));
+                }
+                // What is left of it cannot be parsed, so it counts as one malformed line.
+                Ok(_) if line.len() == LONGEST_LINE => line = b"too long".to_vec(),
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    // The last line may be whole, and lack only its newline.
+                    if read_audit_line(&line).is_ok() {
+                        self.take(&std::mem::take(&mut line));
+                    }
+                    if reported.replace(self.malformed) != Some(self.malformed) {
+                        info!("read the audit log to its end; malformed lines skipped: {}", self.malformed);
+                    }
+                    wait();
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn take(&mut self, line: &[u8]) {
+        let message = match read_audit_line(line) {
+            Ok(None) => return,
+            Ok(Some(call)) => Message::Audited(call),
+            Err(_) if line.trim_ascii().is_empty() => return,
+            Err(problem) => {
+                self.malformed += 1;
+                if self.malformed.is_power_of_two() {
+                    let place = format_args!("{}:{}", self.path.display(), self.line_number);
+                    warn!(
+                        "{}",
+                        printable(format_args!(
+                            "{place}: skipped a malformed line ({} so far): {problem}",
+                            self.malformed
+                        ))
+                    );
+                }
+                Message::MalformedAuditLines(self.malformed)
+            }
+        };
+        self.messages.blocking_send(message).ok();
+    }
+}

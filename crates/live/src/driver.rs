@@ -1,0 +1,248 @@
+//! The one task that owns the loops and the witness, and hands them whatever happens.
+
+use std::time::Duration;
+
+use holdfast_control::{Control, Duties};
+use holdfast_ledger::{Call, Notice, Witness};
+use holdfast_model::text::printable;
+use holdfast_model::{Answer, EventKind, Input, Kind, Loops, Map, Output, Set, Settings, Time, Webhook};
+use tokio::sync::mpsc::{self, Receiver};
+use tracing::{error, info, warn};
+
+use crate::clock::Clock;
+use crate::feed::Feed;
+use crate::recorder::{Recorder, in_full};
+use crate::watch::{Need, follow};
+use crate::webhook::Review;
+use crate::write::Writer;
+use crate::{Access, Endpoint, Error, HOW_TO_INSTALL, Recording, audit, block_on, webhook};
+
+/// When this many messages are waiting, the watches stop reading.
+const BACKLOG: usize = 4096;
+const RECORD_EVERY: Duration = Duration::from_millis(250);
+
+pub struct Options {
+    pub access: Access,
+    pub settings: Settings,
+    /// `None` to watch only, and write nothing to the cluster.
+    pub duties: Option<Duties>,
+    pub webhook: Option<Endpoint>,
+    pub recording: Option<Recording>,
+}
+
+pub(crate) enum Message {
+    Input(Input),
+    Notice(Notice),
+    Audited(Call),
+    /// How many there have been so far.
+    MalformedAuditLines(u64),
+    Review(Review),
+}
+
+struct Driver {
+    clock: Clock,
+    loops: Option<(Control, Writer)>,
+    recorder: Option<Recorder>,
+    needs_limit: bool,
+    /// The kinds that have not yet had their first list.
+    unlisted: Set<Kind>,
+    /// By `Eviction::id`.
+    reviews: Map<u64, Review>,
+    wake_at: Option<Time>,
+}
+
+/// Runs until the process is told to stop.
+pub fn run(options: Options) -> Result<(), Error> {
+    block_on(async {
+        let stop = stop_signal()?;
+        let (mut driver, messages) = Driver::start(options).await?;
+        let outcome = tokio::select! {
+            failure = driver.drive(messages) => Err(failure),
+            () = stop => Ok(()),
+        };
+        driver.recorder.into_iter().for_each(Recorder::finish);
+        outcome
+    })
+}
+
+impl Driver {
+    async fn start(
+        Options { access, settings, duties, webhook, recording }: Options,
+    ) -> Result<(Self, Receiver<Message>), Error> {
+        let (client, url) = access.connect().await?;
+        let (clock, (sender, messages)) = (Clock::start(), mpsc::channel(BACKLOG));
+        let mut kinds: Map<Kind, Need> = Map::default();
+        let mut recorder = None;
+        if let Some(recording) = recording {
+            if let Some(path) = &recording.audit_log {
+                audit::follow(path, sender.clone())?;
+            }
+            let grace =
+                duties.as_ref().filter(|own| own.node_lifecycle).map(|_| settings.node_monitor_grace_period);
+            recorder = Some(Recorder::start(recording, clock, grace)?);
+            kinds.extend(Witness::WANTS.map(|kind| (kind, Need::Optional)));
+            kinds.extend(Witness::NEEDS.map(|kind| (kind, Need::Required)));
+            for reason in Notice::REASONS {
+                tokio::spawn(follow(client.clone(), Feed::Events(reason), Need::Optional, sender.clone()));
+            }
+        }
+        if let Some(endpoint) = webhook {
+            webhook::serve(endpoint, sender.clone()).await?;
+        }
+        let need = |kind| (kind, if kind == Kind::DisruptionLimit { Need::Optional } else { Need::Required });
+        kinds.extend(duties.iter().flat_map(|duties| duties.watched(&settings)).map(need));
+        for (kind, need) in &kinds {
+            tokio::spawn(follow(client.clone(), Feed::Objects(*kind), *need, sender.clone()));
+        }
+        info!("{} at {url}", duties.as_ref().map_or("watching the cluster".to_owned(), describe_duties));
+
+        let needs_limit = settings.eviction_webhook == Webhook::Enforce;
+        let loops = duties.map(|duties| {
+            let scheduler = duties.scheduler_names.first().cloned().unwrap_or_default();
+            let seed = clock.now().millis().cast_unsigned() ^ (u64::from(std::process::id()) << 42);
+            (Control::new(settings, duties, seed), Writer::start(client, clock, scheduler, sender))
+        });
+        let (unlisted, reviews) = (kinds.into_keys().collect(), Map::default());
+        // The loops are polled at once, so that they know how long they then went without sight.
+        Ok((
+            Self { clock, loops, recorder, needs_limit, unlisted, reviews, wake_at: Some(clock.now()) },
+            messages,
+        ))
+    }
+
+    async fn drive(&mut self, mut messages: Receiver<Message>) -> Error {
+        let (mut batch, mut record_at) = (Vec::new(), self.recorder.as_ref().map(|_| self.clock.now()));
+        loop {
+            tokio::select! {
+                biased;
+                _ = messages.recv_many(&mut batch, BACKLOG) => {}
+                () = self.clock.sleep_until(self.wake_at.into_iter().chain(record_at).min()) => {}
+            }
+            let now = self.clock.now();
+            if !batch.is_empty() || self.wake_at.is_some_and(|at| at <= now) {
+                if let Err(failure) = batch.drain(..).try_for_each(|message| self.take(message)) {
+                    return failure;
+                }
+                self.poll_loops();
+            }
+            if record_at.is_some_and(|at| at <= now) {
+                record_at = Some(now + RECORD_EVERY);
+                match self.recorder.as_mut().map(Recorder::flush) {
+                    Some(Err(failure)) if self.loops.is_none() => return failure,
+                    Some(Err(failure)) => {
+                        error!("NOT RECORDING: {}; everything else goes on", in_full(&failure));
+                        (self.recorder, record_at) = (None, None);
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    fn take(&mut self, message: Message) -> Result<(), Error> {
+        let now = self.clock.now();
+        match (message, self.recorder.as_mut().map(|recorder| &mut recorder.witness)) {
+            (Message::Input(input), witness) => {
+                if let Some(witness) = witness {
+                    witness.handle(now, &input);
+                }
+                self.note_progress(&input)?;
+                self.tell_loops(input);
+            }
+            (Message::Review(review), _) => {
+                let eviction = review.eviction.clone();
+                self.reviews.insert(eviction.id, review);
+                self.tell_loops(Input::Eviction(eviction));
+            }
+            (Message::Notice(notice), Some(witness)) => witness.on_notice(now, notice),
+            (Message::Audited(call), Some(witness)) => witness.on_audited(call),
+            (Message::MalformedAuditLines(count), Some(witness)) => witness.on_malformed_audit_lines(count),
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    fn note_progress(&mut self, input: &Input) -> Result<(), Error> {
+        let (Input::Listed(kind, _) | Input::Unavailable(kind)) = input else { return Ok(()) };
+        let is_first = self.unlisted.swap_remove(kind);
+        if matches!(input, Input::Unavailable(Kind::DisruptionLimit)) {
+            if is_first && self.needs_limit {
+                return Err(Error::NoLimit);
+            }
+            warn!(
+                "going on without a DisruptionLimit: nothing can be paused, and terminations are not counted. If the \
+                 cluster has no definition of it, {HOW_TO_INSTALL}"
+            );
+        }
+        if is_first && self.unlisted.is_empty() {
+            info!("the cluster is in view");
+        }
+        Ok(())
+    }
+
+    fn tell_loops(&mut self, input: Input) {
+        if let Some((loops, _)) = &mut self.loops {
+            loops.handle(self.clock.now(), input);
+        }
+    }
+
+    fn poll_loops(&mut self) {
+        self.wake_at = None;
+        let Some((loops, writer)) = &mut self.loops else { return };
+        let now = self.clock.now();
+        let Output { requests, events, findings, answers, wake_at, tidy_at } = loops.poll(now);
+        self.wake_at = wake_at.into_iter().chain(tidy_at).min();
+        requests.into_iter().for_each(|request| writer.send(request));
+        findings.iter().for_each(|finding| warn!("{}", printable(&finding.message)));
+        for event in events {
+            let is_news = event.regarding.kind == Kind::Node && event.kind == EventKind::NodeNotReady;
+            if is_news || matches!(event.kind, EventKind::Preempted | EventKind::TaintManagerEviction) {
+                info!("{}", printable(format_args!("{}: {}", event.regarding.key, event.note)));
+            }
+            writer.record(event);
+        }
+        for (id, answer) in answers {
+            let Some(review) = self.reviews.swap_remove(&id) else { continue };
+            if !matches!(answer, Answer::Refused(_)) && !review.eviction.is_dry_run {
+                info!(
+                    "{}",
+                    printable(format_args!("{}: {} asks to evict it", review.eviction.pod, review.caller))
+                );
+                self.recorder
+                    .iter_mut()
+                    .for_each(|recorder| recorder.witness.on_admitted(now, review.as_call(now)));
+            }
+            review.answer(answer);
+        }
+    }
+}
+
+fn describe_duties(duties: &Duties) -> String {
+    let scheduling =
+        duties.scheduler_names.iter().map(|name| format!("scheduling the pods with schedulerName {name}"));
+    let all: Vec<String> =
+        scheduling.chain(duties.node_lifecycle.then(|| "running node lifecycle".to_owned())).collect();
+    if all.is_empty() { "guarding evictions".to_owned() } else { printable(all.join(" and ")) }
+}
+
+/// Listens from the moment that it is called.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    // SIGXFSZ. With a handler, a limit on file size fails a write as a full disk does, and kills nothing.
+    const FILE_TOO_LARGE: i32 = 25;
+    drop(signal(SignalKind::from_raw(FILE_TOO_LARGE))?);
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}

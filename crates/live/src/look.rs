@@ -1,0 +1,53 @@
+//! One look at the cluster, for `why`.
+
+use holdfast_ledger::{Question, Witness};
+use holdfast_model::{Kind, Name, Pod, Set, Store};
+use http::StatusCode;
+
+use crate::feed::{Feed, list, to_object};
+use crate::{Access, Error, block_on};
+
+pub struct Look {
+    /// The pods that the question may concern, with their owners, and all nodes.
+    pub cluster: Store,
+    /// The namespace of the kubeconfig's context.
+    pub namespace: Name,
+    /// What we were not allowed to list, and did without.
+    pub withheld: Vec<Kind>,
+}
+
+pub fn look(access: &Access, question: &Question) -> Result<Look, Error> {
+    block_on(async {
+        let (client, _) = access.connect().await?;
+        let (mut cluster, mut withheld) = (Store::default(), Vec::new());
+        let mut namespace = question.namespace.clone().unwrap_or_default();
+        for kind in Witness::NEEDS.into_iter().chain(Witness::WANTS) {
+            let fields = question
+                .target
+                .as_ref()
+                .filter(|_| kind == Kind::Pod)
+                .and_then(|target| target.pod_selector());
+            match list(&client, &Feed::Objects(kind).requests(&namespace), fields, |item| {
+                to_object(kind, item)
+            })
+            .await
+            {
+                Ok((objects, _)) => objects.into_iter().for_each(|object| drop(cluster.put(object))),
+                Err(cause)
+                    if cause.status() == Some(StatusCode::FORBIDDEN) && Witness::WANTS.contains(&kind) =>
+                {
+                    withheld.push(kind)
+                }
+                Err(cause) => {
+                    return Err(Error::Failed(format!("list {}", kind.plural()), cause.to_string()));
+                }
+            }
+            if kind == Kind::Pod {
+                let homes: Set<&Name> = cluster.all::<Pod>().map(|pod| pod.meta.namespace()).collect();
+                namespace =
+                    homes.first().filter(|_| homes.len() == 1).map_or(namespace, |only| (*only).clone());
+            }
+        }
+        Ok(Look { cluster, namespace: client.default_namespace().into(), withheld })
+    })
+}

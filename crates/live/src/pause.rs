@@ -1,0 +1,32 @@
+//! The switch on the `DisruptionLimit`.
+
+use holdfast_manifest::{Call, Method, collection_path, create_limit_call};
+use holdfast_model::{DisruptionLimit, Kind};
+use http::StatusCode;
+use serde_json::json;
+
+use crate::write::perform;
+use crate::{Access, Error, block_on, describe, status_of};
+
+/// Creates the object if there is none, and otherwise changes nothing else in it.
+pub fn set_paused(access: &Access, paused: bool) -> Result<(), Error> {
+    let spec = json!({"paused": paused});
+    let path = format!("{}/{}", collection_path(Kind::DisruptionLimit, ""), DisruptionLimit::NAME);
+    let patch = Call { method: Method::MergePatch, path, body: Some(json!({"spec": spec})) };
+    // The last is for when a loop has created the object in between.
+    let tries = [patch.clone(), create_limit_call(&spec), patch];
+    block_on(async {
+        let (client, _) = access.connect().await?;
+        for call in tries {
+            match perform(&client, call).await {
+                Ok(_) => return Ok(()),
+                Err(error)
+                    if matches!(status_of(&error), Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)) => {}
+                Err(error) => {
+                    return Err(Error::Failed("change the DisruptionLimit".to_owned(), describe(&error)));
+                }
+            }
+        }
+        Err(Error::NoDefinition)
+    })
+}

@@ -1,0 +1,170 @@
+//! Carries the witness's entries to the ledger, on a thread of their own, so that no disk holds up a loop.
+
+use std::error::Error as StdError;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use holdfast_ledger::{BlindSpot, Entry, Facts, Ledger, Living, Question, Retention, Witness};
+use holdfast_model::Time;
+use holdfast_model::text::printable;
+use tracing::{error, info, warn};
+
+use crate::Error;
+use crate::clock::Clock;
+
+/// This many batches wait for a disk that fails, which is a minute's worth or more. Later ones are lost.
+const BACKLOG: usize = 256;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A failure that lasts is logged again after this many tries.
+const COMPLAIN_EVERY: u32 = 60;
+const PRUNE_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Recording {
+    pub ledger: PathBuf,
+    pub retention: Retention,
+    pub audit_log: Option<PathBuf>,
+}
+
+pub(crate) struct Recorder {
+    pub(crate) witness: Witness,
+    path: PathBuf,
+    clock: Clock,
+    batches: SyncSender<Vec<Entry>>,
+    /// Since when entries have been dropped.
+    lost_since: Option<Time>,
+    is_stopping: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+struct Scribe {
+    path: PathBuf,
+    retention: Retention,
+    clock: Clock,
+    /// `None` while the disk does not let it be opened.
+    ledger: Option<Ledger>,
+    prune_at: Time,
+    is_over_cap: bool,
+    is_stopping: Arc<AtomicBool>,
+}
+
+fn unusable(path: &Path, cause: impl StdError + Send + Sync + 'static) -> Error {
+    Error::Ledger(path.to_owned(), Box::new(cause))
+}
+
+pub(crate) fn in_full(error: &Error) -> String {
+    printable(error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")))
+}
+
+fn memory(ledger: &Ledger) -> Result<(Facts, Vec<Living>), holdfast_ledger::Error> {
+    Ok((ledger.facts()?, ledger.living(&Question::default())?))
+}
+
+impl Recorder {
+    /// Refuses a file that is not ours to write. A full disk is no reason not to start.
+    pub(crate) fn start(
+        Recording { ledger: path, retention, .. }: Recording,
+        clock: Clock,
+        grace: Option<Duration>,
+    ) -> Result<Self, Error> {
+        let (ledger, (facts, roster)) = match Ledger::open_to_record(&path) {
+            Ok(ledger) => memory(&ledger).map(|memory| (Some(ledger), memory)),
+            Err(cause) if cause.is_of_the_disk() => {
+                Ok((None, Ledger::open_to_read(&path).and_then(|ledger| memory(&ledger)).unwrap_or_default()))
+            }
+            Err(cause) => Err(cause),
+        }
+        .map_err(|cause| unusable(&path, cause))?;
+        info!("recording in {}", printable(path.display()));
+
+        let (is_stopping, (batches, backlog)) = (Arc::new(AtomicBool::new(false)), sync_channel(BACKLOG));
+        let scribe = Scribe {
+            path: path.clone(),
+            retention,
+            clock,
+            ledger,
+            prune_at: clock.now(),
+            is_over_cap: false,
+            is_stopping: is_stopping.clone(),
+        };
+        let thread =
+            std::thread::Builder::new().name("ledger".to_owned()).spawn(move || scribe.run(&backlog))?;
+        let witness = Witness::new(Facts { grace, malformed_audit_lines: 0, ..facts }, roster);
+        Ok(Self { witness, path, clock, batches, lost_since: None, is_stopping, thread })
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        let now = self.clock.now();
+        if let Some(from) = self.lost_since {
+            let spot = BlindSpot { from, to: now, why: "the ledger could not be written".to_owned() };
+            if self.batches.try_send(vec![Entry::BlindSpot(spot)]).is_ok() {
+                self.lost_since = None;
+                self.witness.renew_roster();
+            }
+        }
+        let entries = self.witness.poll(now).map_err(|cause| unusable(&self.path, cause))?;
+        if !entries.is_empty() && (self.lost_since.is_some() || self.batches.try_send(entries).is_err()) {
+            self.lost_since.get_or_insert(now - Witness::DELAY);
+        }
+        Ok(())
+    }
+
+    /// Writes what is left, unless the disk fails.
+    pub(crate) fn finish(mut self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+        if let (None, Ok(entries)) = (self.lost_since, self.witness.finish(self.clock.now())) {
+            self.batches.send(entries).ok();
+        }
+        drop(self.batches);
+        self.thread.join().ok();
+    }
+}
+
+impl Scribe {
+    #[expect(clippy::disallowed_methods, reason = "this thread has nothing to do but wait for the disk")]
+    fn run(mut self, backlog: &Receiver<Vec<Entry>>) {
+        for entries in backlog {
+            let mut failures = 0;
+            while let Err(cause) = self.write(&entries) {
+                if failures % COMPLAIN_EVERY == 0 {
+                    error!(
+                        "NOT RECORDING: {}; everything else goes on",
+                        in_full(&unusable(&self.path, cause))
+                    );
+                }
+                if self.is_stopping.load(Ordering::Relaxed) {
+                    return;
+                }
+                failures += 1;
+                std::thread::sleep(RETRY_AFTER);
+            }
+            if failures > 0 {
+                info!("recording again");
+            }
+        }
+        self.ledger.into_iter().for_each(Ledger::close);
+    }
+
+    /// Entering a batch twice does no harm.
+    fn write(&mut self, entries: &[Entry]) -> Result<(), holdfast_ledger::Error> {
+        let ledger = match &mut self.ledger {
+            Some(ledger) => ledger,
+            closed => closed.insert(Ledger::open_to_record(&self.path)?),
+        };
+        ledger.write(entries)?;
+        let now = self.clock.now();
+        if self.prune_at <= now {
+            let is_over_cap = !ledger.prune(now, self.retention)?;
+            if is_over_cap && !self.is_over_cap {
+                warn!(
+                    "the list of living pods alone is larger than --ledger-max-size, so no death can be kept"
+                );
+            }
+            (self.prune_at, self.is_over_cap) = (now + PRUNE_EVERY, is_over_cap);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! One AdmissionReview, from the API server's question to our answer.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use holdfast_ledger::{Call, Caller, Verb};
+use holdfast_model::{ANSWER_TIMEOUT, Answer, Eviction, Key, Kind, Time};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc::Sender;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::driver::Message;
+
+/// For when the loops are too busy to keep their own deadline.
+const PATIENCE: Duration = ANSWER_TIMEOUT.saturating_add(Duration::from_secs(1));
+
+static REVIEWS_BEGUN: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) struct Review {
+    pub(crate) eviction: Eviction,
+    pub(crate) caller: Caller,
+    reply: oneshot::Sender<Answer>,
+}
+
+impl Review {
+    pub(crate) fn as_call(&self, now: Time) -> Call {
+        let (key, caller) = (self.eviction.pod.clone(), self.caller.clone());
+        Call { kind: Kind::Pod, key, verb: Verb::Evict, from: now, to: now, caller }
+    }
+
+    pub(crate) fn answer(self, answer: Answer) {
+        self.reply.send(answer).ok();
+    }
+}
+
+#[derive(Deserialize)]
+struct AdmissionReview {
+    request: AdmissionRequest,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AdmissionRequest {
+    uid: String,
+    sub_resource: Option<String>,
+    namespace: Option<String>,
+    name: Option<String>,
+    dry_run: Option<bool>,
+    #[serde(default)]
+    user_info: Value,
+    #[serde(default)]
+    object: Value,
+}
+
+impl AdmissionRequest {
+    fn eviction(&self) -> Option<Eviction> {
+        let options = &self.object["deleteOptions"];
+        // `kubectl drain --dry-run=server` says so only in the body.
+        let says_dry_run = options["dryRun"].as_array().is_some_and(|modes| !modes.is_empty());
+        let pod = Key::new(self.namespace.as_ref()?, self.name.as_ref()?);
+        (self.sub_resource.as_deref() == Some("eviction")).then(|| Eviction {
+            id: REVIEWS_BEGUN.fetch_add(1, Ordering::Relaxed),
+            pod,
+            uid: options["preconditions"]["uid"].as_str().map(Into::into),
+            is_dry_run: self.dry_run == Some(true) || says_dry_run,
+        })
+    }
+}
+
+pub(super) async fn answer(body: &[u8], messages: &Sender<Message>) -> serde_json::Result<Value> {
+    let AdmissionReview { request } = serde_json::from_slice(body)?;
+    let ask = async {
+        let user = request.user_info["username"].as_str().unwrap_or_default().to_owned();
+        let (caller, (reply, answer)) = (Caller { user, ..Caller::default() }, oneshot::channel());
+        messages.send(Message::Review(Review { eviction: request.eviction()?, caller, reply })).await.ok()?;
+        answer.await.ok()
+    };
+    let mut response = json!({"uid": request.uid, "allowed": true});
+    if let Ok(Some(Answer::Refused(why))) = timeout(PATIENCE, ask).await {
+        // With 429 callers try again. Without `retryAfterSeconds`, kubectl also prints the message.
+        response["allowed"] = false.into();
+        response["status"] = json!({"code": 429, "reason": "TooManyRequests", "message": why});
+    }
+    Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+}

@@ -1,0 +1,161 @@
+//! Requests and events as calls on the Kubernetes API.
+
+mod outline;
+mod parts;
+
+use holdfast_model::text::clipped;
+use holdfast_model::{Action, DisruptionLimit, Event, EventKind, Kind, Reference, Request, Time, well_known};
+use serde_json::{Value, json};
+
+pub use self::outline::outline;
+use self::parts::{condition, labels, limit_status, node_condition, reference, taint, timestamp};
+pub use self::parts::{parse_rfc3339, rfc3339};
+
+/// The API refuses an Event with a longer note.
+const LONGEST_NOTE: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Get,
+    Post,
+    StrategicMergePatch,
+    /// For custom resources, which take no strategic patch.
+    MergePatch,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub method: Method,
+    pub path: String,
+    pub body: Option<Value>,
+}
+
+/// The path of all objects of a kind, in one namespace or, with `""`, in all.
+pub fn collection_path(kind: Kind, namespace: &str) -> String {
+    let root = if kind.api_version().contains('/') { "apis" } else { "api" };
+    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    format!("/{root}/{}{scope}/{}", kind.api_version(), kind.plural())
+}
+
+/// Creates the default `DisruptionLimit`. Its definition fills in what `spec` leaves out.
+pub fn create_limit_call(spec: &Value) -> Call {
+    let kind = Kind::DisruptionLimit;
+    let metadata = json!({"name": DisruptionLimit::NAME});
+    let body =
+        json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec});
+    Call { method: Method::Post, path: collection_path(kind, ""), body: Some(body) }
+}
+
+pub fn request_call(request: &Request, now: Time) -> Call {
+    let Reference { kind, key, uid, version } = &request.target;
+    let path = format!("{}/{}", collection_path(*kind, &key.namespace), key.name);
+    let call = |method, subresource: &str, body| Call {
+        method,
+        path: format!("{path}{subresource}"),
+        body: Some(body),
+    };
+    let patch = |subresource, body| call(Method::StrategicMergePatch, subresource, body);
+    let preconditions = json!({"uid": uid.as_str(), "resourceVersion": version.as_str()});
+    let mut metadata = preconditions.clone();
+    let set_conditions = |conditions: Vec<Value>| {
+        patch("/status", json!({"metadata": preconditions, "status": {"conditions": conditions}}))
+    };
+    let since = Some(now.whole_seconds());
+    match &request.action {
+        Action::Verify => Call { method: Method::Get, path, body: None },
+        Action::Bind { node } => {
+            metadata["name"] = key.name.as_str().into();
+            let target = json!({"kind": "Node", "name": node.as_str()});
+            let binding =
+                json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
+            call(Method::Post, "/binding", binding)
+        }
+        Action::SetScheduling { scheduling, newly_unscheduled } => {
+            let since = since.filter(|_| *newly_unscheduled);
+            let scheduled = condition("PodScheduled", "False", scheduling.unscheduled.as_ref(), since);
+            if let Some(lost) = &scheduling.lost_rooms {
+                metadata["annotations"] = json!({well_known::LOST_ROOMS: lost.to_string()});
+            }
+            let status =
+                json!({"conditions": [scheduled], "nominatedNodeName": scheduling.nominated_node.as_deref()});
+            patch("/status", json!({"metadata": metadata, "status": status}))
+        }
+        Action::Mark(mark) => {
+            let status = if mark.is_some() { "True" } else { "False" };
+            set_conditions(vec![condition("DisruptionTarget", status, mark.as_ref(), since)])
+        }
+        Action::Delete(_) => {
+            let options =
+                json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
+            call(Method::Delete, "", options)
+        }
+        Action::SelectNode { node } => {
+            metadata["annotations"] = json!({well_known::SELECTED_NODE: node.as_str()});
+            patch("", json!({"metadata": metadata}))
+        }
+        Action::ReserveVolume { claim, uid } => {
+            metadata["annotations"] = json!({well_known::BOUND_BY_CONTROLLER: "yes"});
+            let claim = reference(&Reference {
+                kind: Kind::PersistentVolumeClaim,
+                key: claim.clone(),
+                uid: uid.clone(),
+                version: "".into(),
+            });
+            patch("", json!({"metadata": metadata, "spec": {"claimRef": claim}}))
+        }
+        Action::SetConditions(conditions) => set_conditions(conditions.iter().map(node_condition).collect()),
+        Action::SetTaints { taints, labels: added } => {
+            metadata["labels"] = labels(added);
+            let taints: Value = taints.iter().map(taint).collect();
+            patch("", json!({"metadata": metadata, "spec": {"taints": taints}}))
+        }
+        Action::MarkNotReady => set_conditions(vec![condition("Ready", "False", None, since)]),
+        Action::NoteHold(hold @ Some(_)) => {
+            set_conditions(vec![condition(well_known::EVICTION_HELD, "True", hold.as_ref(), since)])
+        }
+        Action::NoteHold(None) => {
+            set_conditions(vec![json!({"type": well_known::EVICTION_HELD, "$patch": "delete"})])
+        }
+        Action::CreateLimit => create_limit_call(&json!({})),
+        Action::SetLimitStatus(status) => {
+            call(Method::MergePatch, "/status", json!({"metadata": metadata, "status": limit_status(status)}))
+        }
+    }
+}
+
+/// The scheduler's events are reported under its name, as kube-scheduler's are.
+pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
+    const LIFECYCLE: &str = "holdfast.dev/node-lifecycle";
+    let (reporter, severity, reason, action) = match event.kind {
+        EventKind::Scheduled => (scheduler, "Normal", "Scheduled", "Binding"),
+        EventKind::FailedScheduling => (scheduler, "Warning", "FailedScheduling", "Scheduling"),
+        EventKind::Preempted => (scheduler, "Normal", "Preempted", "Preempting"),
+        EventKind::NodeNotReady => (LIFECYCLE, "Warning", "NodeNotReady", "Monitoring"),
+        EventKind::RemovingNode => (LIFECYCLE, "Normal", "RemovingNode", "Monitoring"),
+        EventKind::TaintManagerEviction => (LIFECYCLE, "Normal", "TaintManagerEviction", "Evicting"),
+        EventKind::EvictionHeld => (LIFECYCLE, "Warning", "EvictionHeld", "Evicting"),
+        EventKind::ReadinessNotRestored => (LIFECYCLE, "Warning", "ReadinessNotRestored", "Monitoring"),
+    };
+    let key = &event.regarding.key;
+    let body = json!({
+        "apiVersion": "events.k8s.io/v1",
+        "kind": "Event",
+        "metadata": {"generateName": format!("{}-", clipped(&key.name, 50).trim_end_matches('.'))},
+        "eventTime": format!("{:.6}", timestamp(now)),
+        "type": severity,
+        "reason": reason,
+        "action": action,
+        "note": clipped(&event.note, LONGEST_NOTE),
+        "regarding": reference(&event.regarding),
+        "related": event.related.as_ref().map(reference),
+        "reportingController": reporter,
+        "reportingInstance": reporter,
+    });
+    let namespace = if key.namespace.is_empty() { well_known::DEFAULT_NAMESPACE } else { &key.namespace };
+    Call {
+        method: Method::Post,
+        path: format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"),
+        body: Some(body),
+    }
+}

@@ -1,0 +1,80 @@
+//! Pieces of API objects, as JSON.
+
+use holdfast_model::{
+    Condition, DisruptionLimit, Labels, LimitStatus, NodeCondition, Reference, Spend, Taint, Time,
+    total_spent,
+};
+use serde_json::{Value, json};
+
+/// RFC 3339 in UTC, with a fraction only if the time has one.
+pub fn rfc3339(time: Time) -> String {
+    timestamp(time).to_string()
+}
+
+/// A time beyond the calendar is held at its edge.
+pub(super) fn timestamp(time: Time) -> jiff::Timestamp {
+    let edge = if time.millis() < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
+    jiff::Timestamp::from_millisecond(time.millis()).unwrap_or(edge)
+}
+
+pub fn parse_rfc3339(text: &str) -> Option<Time> {
+    text.parse().ok().map(|timestamp: jiff::Timestamp| Time::from_millis(timestamp.as_millisecond()))
+}
+
+/// Sets `key` if there is a time. In a patch, a null would erase the one that is there.
+pub(super) fn with_time(mut object: Value, key: &str, time: Option<Time>) -> Value {
+    if let Some(time) = time {
+        object[key] = rfc3339(time).into();
+    }
+    object
+}
+
+pub(super) fn condition(kind: &str, status: &str, said: Option<&Condition>, since: Option<Time>) -> Value {
+    let (reason, message) = said.map(|said| (said.reason.as_str(), said.message.as_str())).unzip();
+    let condition = json!({"type": kind, "status": status, "reason": reason, "message": message});
+    with_time(condition, "lastTransitionTime", since)
+}
+
+pub(super) fn node_condition(NodeCondition { aspect, truth, said, since, posted }: &NodeCondition) -> Value {
+    with_time(condition(aspect.name(), truth.name(), Some(said), *since), "lastHeartbeatTime", *posted)
+}
+
+pub(super) fn taint(Taint { key, value, effect, added }: &Taint) -> Value {
+    with_time(
+        json!({"key": key.as_str(), "value": value.as_str(), "effect": effect.name()}),
+        "timeAdded",
+        *added,
+    )
+}
+
+pub(super) fn labels(labels: &Labels) -> Value {
+    labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect()
+}
+
+pub(super) fn reference(Reference { kind, key, uid, .. }: &Reference) -> Value {
+    json!({
+        "apiVersion": kind.api_version(),
+        "kind": kind.name(),
+        "namespace": key.namespace.as_str(),
+        "name": key.name.as_str(),
+        "uid": uid.as_str(),
+    })
+}
+
+pub(super) fn limit_status(status: &LimitStatus) -> Value {
+    let spend = |Spend { at, pods, pod }: &Spend| {
+        let mut spend = json!({"at": rfc3339(*at), "pods": pods});
+        if let Some((key, uid)) = pod {
+            spend["pod"] =
+                json!({"namespace": key.namespace.as_str(), "name": key.name.as_str(), "uid": uid.as_str()});
+        }
+        spend
+    };
+    json!({
+        "version": DisruptionLimit::STATUS_VERSION,
+        "spent": total_spent(&status.spending),
+        "allowed": status.allowed,
+        "spending": status.spending.iter().map(spend).collect::<Value>(),
+        "writer": status.writer.as_str(),
+    })
+}

@@ -1,0 +1,85 @@
+//! The `DisruptionLimit`: one rate for all evictions that can wait, and one switch that pauses them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Change, Key, Meta, Name, Share, Store, Time, Uid};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DisruptionLimit {
+    pub meta: Meta,
+    pub pods: Share,
+    /// Applies to a percentage only.
+    pub at_least: u32,
+    pub per: Duration,
+    pub paused: bool,
+    pub status: LimitStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LimitStatus {
+    /// Oldest first.
+    pub spending: Vec<Spend>,
+    /// What the whole limit came to when this was written. It is there for people to read.
+    pub allowed: usize,
+    /// Differs for each write, so that a process can tell its own from another's.
+    pub writer: Name,
+    /// A later release wrote it, in a form that this one must not overwrite.
+    pub is_from_the_future: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spend {
+    /// Rounded up.
+    pub at: Time,
+    pub pods: usize,
+    /// A recent eviction by another program names its pod, so that it can be refunded if it fails.
+    pub pod: Option<(Key, Uid)>,
+}
+
+/// What applies without the object.
+impl Default for DisruptionLimit {
+    fn default() -> Self {
+        Self {
+            meta: Meta::named(Key::global(Self::NAME)),
+            pods: Share::Percent(2),
+            at_least: 10,
+            per: Duration::from_secs(10 * 60),
+            paused: false,
+            status: LimitStatus::default(),
+        }
+    }
+}
+
+impl DisruptionLimit {
+    /// The only name that its definition accepts.
+    pub const NAME: &str = "default";
+    pub const STATUS_VERSION: i64 = 1;
+
+    /// The object whose rate applies. Files may have given it another name.
+    pub fn in_force(store: &Store) -> Option<&Arc<Self>> {
+        store.named(Self::NAME).or_else(|| store.all().next())
+    }
+
+    pub fn pausing(store: &Store) -> Option<&Arc<Self>> {
+        store.all::<Self>().find(|limit| limit.paused)
+    }
+
+    /// Whether the change begins or ends a pause.
+    pub fn is_switched_by(change: &Change) -> bool {
+        let (before, after) = change.of::<Self>();
+        before.is_some_and(|limit| limit.paused) != after.is_some_and(|limit| limit.paused)
+    }
+
+    /// How many pods may go in one window, while this many are running.
+    pub fn allowed(&self, running: usize) -> usize {
+        match self.pods {
+            Share::Count(count) => count as usize,
+            share @ Share::Percent(_) => share.rounded_down(running).max(self.at_least as usize),
+        }
+    }
+}
+
+pub fn total_spent(spending: &[Spend]) -> usize {
+    spending.iter().fold(0, |total, spend| total.saturating_add(spend.pods))
+}

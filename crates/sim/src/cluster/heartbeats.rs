@@ -1,0 +1,85 @@
+//! The kubelets' heartbeats. A lease is steady until something stops it, so that idle time costs nothing.
+
+use std::time::Duration;
+
+use holdfast_model::{Aspect, Condition, Kind, Lease, Meta, Name, Node, NodeCondition, Time, Truth};
+use rand::RngExt;
+
+use super::{Cluster, Task};
+
+/// A kubelet that cannot renew its lease backs off within these bounds.
+const RECONNECT_MILLIS: std::ops::RangeInclusive<u64> = 200..=7000;
+
+impl Cluster {
+    /// Cuts a node off, or brings it back. Its last heartbeat is at the moment of the cut.
+    pub(crate) fn set_silent(&mut self, node: &Name, is_silent: bool) {
+        if is_silent {
+            self.kubelets.silent.insert(node.clone());
+            self.stop_lease(node);
+        } else if self.kubelets.silent.swap_remove(node) {
+            self.wake(Task::Heartbeat(node.clone()));
+            self.wake_kubelet(node);
+        }
+    }
+
+    /// Also puts right whatever the node itself had reported.
+    pub(crate) fn recover_node(&mut self, node: &Name) {
+        self.set_silent(node, false);
+        if self.node(node).is_some_and(|node| node.readiness() == Some(Truth::False)) {
+            self.kubelets.recovering.insert(node.clone());
+            self.wake(Task::Heartbeat(node.clone()));
+        }
+    }
+
+    pub(crate) fn stop_all_leases(&mut self) {
+        self.node_names().iter().for_each(|node| self.stop_lease(node));
+    }
+
+    pub(super) fn reconnect_kubelets(&mut self) {
+        for node in self.node_names() {
+            let delay = Duration::from_millis(self.delays.random_range(RECONNECT_MILLIS));
+            self.tasks.add(self.now() + delay, Task::Heartbeat(node));
+        }
+    }
+
+    pub(super) fn send_heartbeat(&mut self, name: &Name) -> Option<Time> {
+        let (now, key) = (self.now(), Lease::key_for(name));
+        let Some(node) = self.node(name).cloned() else {
+            self.kubelets.silent.swap_remove(name);
+            self.api.remove(Kind::Lease, &key);
+            return None;
+        };
+        if self.kubelets.silent.contains(name) {
+            return None;
+        }
+        let lease = self.api.store().get::<Lease>(&key);
+        if lease.is_none_or(|lease| !lease.is_steady) {
+            let meta = lease.map_or_else(|| Meta::named(key), |lease| lease.meta.clone());
+            self.api.put(Lease { meta, renewed: Some(now), is_steady: true });
+        }
+        if self.kubelets.recovering.swap_remove(name) || node.readiness() == Some(Truth::Unknown) {
+            let mut node = Node::clone(&node);
+            node.conditions.retain(|condition| condition.truth != Truth::Unknown);
+            node.set_condition(ready(Some(now.whole_seconds())));
+            self.api.put(node);
+        }
+        None
+    }
+
+    fn stop_lease(&mut self, node: &Name) {
+        if let Some(lease) =
+            self.api.store().get::<Lease>(&Lease::key_for(node)).filter(|lease| lease.is_steady)
+        {
+            self.api.put(Lease { meta: lease.meta.clone(), renewed: Some(self.now()), is_steady: false });
+        }
+    }
+
+    fn node_names(&self) -> Vec<Name> {
+        self.api.store().objects(Kind::Node).map(|node| node.meta().name().clone()).collect()
+    }
+}
+
+pub(crate) fn ready(since: Option<Time>) -> NodeCondition {
+    let said = Condition::new("KubeletReady", "kubelet is posting ready status");
+    NodeCondition { aspect: Aspect::Ready, truth: Truth::True, said, since, posted: since }
+}

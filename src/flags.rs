@@ -1,0 +1,64 @@
+//! The flags that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use holdfast_ledger::Retention;
+use holdfast_live::{Access, Recording};
+use holdfast_model::{Name, Quantity, Resource, Settings, parse_duration};
+
+/// Where `watch` records, and `why` looks, unless they are told otherwise.
+pub(crate) const DEFAULT_LEDGER: &str = "holdfast.db";
+const SMALLEST_LEDGER: u64 = 128 << 10;
+
+#[derive(clap::Args)]
+pub(crate) struct Cluster {
+    /// [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl From<Cluster> for Access {
+    fn from(Cluster { kubeconfig, context }: Cluster) -> Self {
+        Self { kubeconfig, context }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Ledger")]
+pub(crate) struct Records {
+    /// Follow this Kubernetes audit log, to name who deleted or evicted
+    #[arg(long, value_name = "FILE")]
+    pub(crate) audit_log: Option<PathBuf>,
+
+    /// Forget deaths that are older than this
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = parse_duration)]
+    ledger_max_age: Duration,
+
+    /// Forget the oldest deaths when the ledger is larger than this
+    #[arg(long, value_name = "SIZE", default_value = "256Mi", value_parser = parse_size)]
+    ledger_max_size: u64,
+}
+
+impl Records {
+    pub(crate) fn kept_in(self, ledger: PathBuf) -> Recording {
+        let retention = Retention { age: self.ledger_max_age, bytes: self.ledger_max_size };
+        Recording { ledger, retention, audit_log: self.audit_log }
+    }
+}
+
+fn parse_size(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<Quantity>().ok().map(|size| Resource::Memory.amount_of(size));
+    let bytes = bytes.and_then(|bytes| u64::try_from(bytes).ok()).filter(|bytes| *bytes >= SMALLEST_LEDGER);
+    bytes.ok_or("expected a size of at least 128Ki, such as 256Mi or 1G".to_owned())
+}
+
+pub(crate) fn parse_setting(text: &str) -> Result<(Name, Name), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Settings::default().set(name, value)?;
+    Ok((name.into(), value.into()))
+}

@@ -1,0 +1,78 @@
+//! The answer of `why`, for outside scripts.
+
+use std::io::{self, Write};
+
+use holdfast_control::{Prospect, Term};
+use holdfast_ledger::{BlindSpot, Record};
+use holdfast_model::Subject;
+use serde::Serialize;
+use serde_json::{Number, Value};
+
+use super::json::{self, Death, Identity, SCHEMA, Step};
+use crate::why::Answer;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Document<'a> {
+    schema: u32,
+    disruptions: Vec<Death<'a>>,
+    alive: Vec<Alive<'a>>,
+    blind_spots: Vec<Spot<'a>>,
+    sources: &'a [String],
+    assumptions: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Alive<'a> {
+    #[serde(flatten)]
+    identity: Identity<'a>,
+    state: &'a str,
+    why: &'a str,
+    deadline: Option<Value>,
+    chain: Vec<Step<'a>>,
+    terms: Vec<Summand<'a>>,
+}
+
+#[derive(Serialize)]
+struct Summand<'a> {
+    seconds: Number,
+    what: &'a str,
+}
+
+#[derive(Serialize)]
+struct Spot<'a> {
+    from: Value,
+    to: Value,
+    why: &'a str,
+}
+
+pub(super) fn write<'a>(out: &mut impl Write, answer: &'a Answer) -> io::Result<()> {
+    let time = |time| json::time(answer.epoch, time);
+    let death = |record: &'a Record| {
+        let mut death = json::death(answer.epoch, &record.disruption);
+        death.not_before = record.not_before.map(time);
+        death
+    };
+    let alive = |(subject, prospect): &'a (Subject, Prospect)| Alive {
+        identity: json::identity(subject),
+        state: prospect.state,
+        why: &prospect.why,
+        deadline: prospect.deadline.map(time),
+        chain: json::chain(answer.epoch, &prospect.chain),
+        terms: prospect
+            .terms
+            .iter()
+            .map(|Term { length, what }| Summand { seconds: json::seconds(*length), what })
+            .collect(),
+    };
+    let spot = |BlindSpot { from, to, why }: &'a BlindSpot| Spot { from: time(*from), to: time(*to), why };
+    let document = Document {
+        schema: SCHEMA,
+        disruptions: answer.deaths.iter().map(death).collect(),
+        alive: answer.alive.iter().map(alive).collect(),
+        blind_spots: answer.blind_spots.iter().map(spot).collect(),
+        sources: &answer.sources,
+        assumptions: &answer.assumptions,
+    };
+    json::write(out, &document)
+}

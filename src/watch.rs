@@ -1,0 +1,34 @@
+//! `holdfast watch`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use holdfast_live::Options;
+use holdfast_model::Settings;
+
+use crate::flags::{Cluster, DEFAULT_LEDGER, Records};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The file to record in
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_LEDGER)]
+    ledger: PathBuf,
+
+    #[command(flatten)]
+    cluster: Cluster,
+
+    #[command(flatten)]
+    records: Records,
+}
+
+pub(crate) fn execute(Arguments { ledger, cluster, records }: Arguments) -> anyhow::Result<ExitCode> {
+    let (access, recording) = (cluster.into(), Some(records.kept_in(ledger)));
+    holdfast_live::run(Options {
+        access,
+        settings: Settings::default(),
+        duties: None,
+        webhook: None,
+        recording,
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

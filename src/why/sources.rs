@@ -1,0 +1,300 @@
+//! Where the answers come from: a ledger for the dead, and the cluster, files or the ledger for the living.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use holdfast_control::Forecast;
+use holdfast_ledger::{Facts, Ledger, Living, Question, Record, Target, Witness, cluster_id};
+use holdfast_live::{Access, Look};
+use holdfast_model::settings::GRACE;
+use holdfast_model::text::{counted, some_of, suggestion};
+use holdfast_model::{
+    Cause, Kind, Name, Pod, Settings, Store, Subject, Time, Variant, format_duration, well_known,
+};
+use holdfast_sim::{Options, Simulation};
+
+use super::Answer;
+use crate::flags::DEFAULT_LEDGER;
+use crate::output::Epoch;
+
+/// A writer gives a sign of life every few seconds.
+const STALE_AFTER: Duration = Duration::from_secs(15);
+
+pub(super) struct Inquiry {
+    question: Question,
+    window: Option<Duration>,
+    given: Vec<(Name, Name)>,
+    /// As the writer of the ledger had it.
+    recorded_grace: Option<Duration>,
+    home: Name,
+    has_ledger: bool,
+    /// The names that a target of this kind could have had.
+    names: BTreeSet<String>,
+    answer: Answer,
+}
+
+fn unreadable(path: &Path) -> String {
+    format!("cannot read the ledger {}", path.display())
+}
+
+impl Inquiry {
+    pub(super) fn new(
+        target: Option<Target>,
+        namespace: Option<Name>,
+        window: Option<Duration>,
+        given: Vec<(Name, Name)>,
+    ) -> Self {
+        Self {
+            answer: Answer { target: target.clone(), ..Answer::default() },
+            question: Question { target, namespace, since: None },
+            window,
+            given,
+            recorded_grace: None,
+            home: well_known::DEFAULT_NAMESPACE.into(),
+            has_ledger: false,
+            names: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn ask_cluster(&mut self, access: &Access) -> anyhow::Result<()> {
+        let Look { cluster, namespace, withheld } = holdfast_live::look(access, &self.question)?;
+        let (now, path) = (holdfast_live::now(), Path::new(DEFAULT_LEDGER));
+        self.home = namespace;
+        self.answer.sources.push("From the cluster as it is now.".to_owned());
+        if path.exists() {
+            let ledger = Ledger::open_to_read(path).with_context(|| unreadable(path))?;
+            match ledger.facts().with_context(|| unreadable(path))? {
+                Facts { cluster: Some(id), .. } if cluster_id(&cluster) == Some(&id) => {
+                    self.read_deaths(&ledger, path).with_context(|| unreadable(path))?;
+                }
+                _ => self.assume(format!(
+                    "{DEFAULT_LEDGER} is not known to be of this cluster, so it is left out"
+                )),
+            }
+        }
+        if !withheld.is_empty() {
+            self.assume(format!(
+                "You may not list {}, so the answer does without them",
+                some_of(withheld.iter().map(|kind| kind.plural()))
+            ));
+        }
+        let settings = self.settings()?;
+        self.examine(now, &cluster, &settings, self.knows_grace());
+        Ok(())
+    }
+
+    pub(super) fn ask_ledger_alone(&mut self, path: &Path) -> anyhow::Result<()> {
+        let ledger = Ledger::open_to_read(path).with_context(|| unreadable(path))?;
+        let (seen_until, living) = (|| {
+            let seen_until = self.read_deaths(&ledger, path)?.seen_until;
+            let mut living = ledger.living(&self.question)?;
+            if self.answer.is_empty() && !living.iter().any(|own| self.question.concerns(&own.subject)) {
+                living = ledger.living(&Question::default())?;
+                ledger
+                    .deaths(&Question::default())?
+                    .iter()
+                    .for_each(|own| self.note_name(&own.disruption.subject));
+            }
+            Ok::<_, holdfast_ledger::Error>((seen_until, living))
+        })()
+        .with_context(|| unreadable(path))?;
+        let mut store = Store::default();
+        living.iter().for_each(|own| drop(store.put(own.object.clone())));
+        let settings = self.settings()?;
+        self.foresee(
+            &Forecast::new(seen_until.unwrap_or_default(), &store, &settings, self.knows_grace()),
+            living,
+        );
+        Ok(())
+    }
+
+    pub(super) fn ask_files(&mut self, paths: &[PathBuf], ledger: Option<&Path>) -> anyhow::Result<()> {
+        if let Some(path) = ledger {
+            Ledger::open_to_read(path)
+                .and_then(|ledger| self.read_deaths(&ledger, path))
+                .with_context(|| unreadable(path))?;
+        }
+        let options = Options { settings: self.given.clone(), ..Options::default() };
+        let simulation = Simulation::new(holdfast_manifest::read(paths)?, &options)?;
+        let ((began, start, assumptions), settings) = (simulation.start(), simulation.settings());
+        if ledger.is_some() || (!simulation.has_steps() && self.speaks_for_itself(start)) {
+            self.answer.sources.push("From the files as they are, with nothing played.".to_owned());
+            self.answer.assumptions.extend(assumptions.cloned());
+            self.examine(began, start, settings, simulation.was_given(GRACE));
+            return Ok(());
+        }
+        let report = simulation.run(0)?;
+        let end = began + report.elapsed;
+        self.answer.epoch = Epoch::Simulated(began);
+        self.answer.sources.push(format!(
+            "From a simulation of the files, at its end after {}.",
+            format_duration(report.elapsed)
+        ));
+        self.answer.assumptions.extend(report.assumptions);
+        self.add_deaths(end, report.disruptions.into_iter().map(Record::from));
+        self.foresee(
+            &Forecast::new(end, &report.cluster, settings, simulation.was_given(GRACE)),
+            Living::all_in(&report.cluster),
+        );
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> anyhow::Result<Answer> {
+        if let Some(target) = self.question.target.clone() {
+            if self.answer.is_empty() && !self.names.contains(target.name.as_str()) {
+                let place = self
+                    .question
+                    .namespace
+                    .as_ref()
+                    .map(|own| format!(" in namespace {own}"))
+                    .unwrap_or_default();
+                let hint = suggestion(&target.name, self.names.iter().map(String::as_str));
+                if !self.has_ledger {
+                    bail!(
+                        "there is no {target}{place}, and only a ledger (--ledger) knows of what has gone{hint}"
+                    );
+                }
+                self.assume(format!("No {target}{place} is on record, alive or dead{hint}"));
+            }
+            if target.is_namespaced() && self.question.namespace.is_none() {
+                self.answer.prefer_namespace(&self.home);
+            }
+        }
+        let Answer { deaths, alive, .. } = &self.answer;
+        let has_terms = alive.iter().any(|(_, prospect)| !prospect.terms.is_empty());
+        let has_taints = deaths.iter().any(|own| own.disruption.account.cause == Cause::Taint);
+        if has_terms {
+            self.assume(
+                "Stock's controller adds up to twice node-monitor-period (5s by default), and nodes that fail together \
+                 are tainted one at a time, at node-eviction-rate",
+            );
+        }
+        let says_so = self.answer.assumptions.iter().any(|own| own.starts_with("pod-eviction-timeout"));
+        if (has_terms || has_taints) && self.question.target.is_some() && !says_so {
+            self.assume("pod-eviction-timeout plays no part: Kubernetes dropped it");
+        }
+        self.answer.deaths.sort_by_key(|record| record.disruption.at);
+        Ok(self.answer)
+    }
+
+    fn assume(&mut self, assumption: impl Into<String>) {
+        self.answer.assumptions.push(assumption.into());
+    }
+
+    fn knows_grace(&self) -> bool {
+        self.recorded_grace.is_some() || self.given.iter().any(|(name, _)| name == GRACE)
+    }
+
+    fn settings(&mut self) -> anyhow::Result<Settings> {
+        let mut settings = Settings::default();
+        settings.node_monitor_grace_period =
+            self.recorded_grace.unwrap_or(settings.node_monitor_grace_period);
+        for (name, value) in &self.given {
+            self.answer.assumptions.extend(settings.set(name, value).map_err(|problem| anyhow!(problem))?);
+        }
+        Ok(settings)
+    }
+
+    /// Whether the input has the target's pods, each with a node or with its scheduler's verdict.
+    fn speaks_for_itself(&self, store: &Store) -> bool {
+        let concerned =
+            store.objects(Kind::Pod).filter(|pod| self.question.concerns(&Subject::of(store, pod)));
+        let mut pods = concerned.filter_map(Pod::within).peekable();
+        let has_any = pods.peek().is_some() || store.workloads().next().is_none();
+        has_any && pods.all(|pod| pod.node.is_some() || pod.is_finished() || pod.why_unbound().is_some())
+    }
+
+    fn read_deaths(&mut self, ledger: &Ledger, path: &Path) -> Result<Facts, holdfast_ledger::Error> {
+        let facts = ledger.facts()?;
+        let now =
+            if facts.is_simulated { facts.seen_until.unwrap_or_default() } else { holdfast_live::now() };
+        if facts.is_simulated {
+            self.answer.epoch = Epoch::Simulated(facts.since.unwrap_or_default());
+        }
+        self.question.since = self.window.map(|window| now - window);
+        (self.has_ledger, self.recorded_grace) = (true, facts.grace);
+        self.answer.deaths = ledger.deaths(&self.question)?;
+        self.answer.blind_spots = ledger.blind_spots(&self.question)?;
+
+        let (epoch, name) = (self.answer.epoch, path.display());
+        self.answer.sources.push(match (facts.since, facts.seen_until) {
+            (Some(since), Some(until)) if facts.is_simulated => {
+                format!(
+                    "From {name}, the ledger of a simulation that lasted {}.",
+                    format_duration(until.since(since))
+                )
+            }
+            (Some(since), Some(until)) => {
+                format!("From {name}, which covers {} to {}.", epoch.text(since), epoch.text(until))
+            }
+            _ => format!("From {name}, whose writer has not yet seen the cluster."),
+        });
+        if let Some(until) = facts.seen_until.filter(|until| *until + STALE_AFTER < now) {
+            self.assume(format!(
+                "Nothing has been recorded since {}, so what is called alive may be gone",
+                epoch.text(until)
+            ));
+        }
+        if let Some(until) = ledger.forgotten_until()?.filter(|until| self.question.since <= Some(*until)) {
+            self.assume(format!("The ledger's caps have removed the deaths up to {}", epoch.text(until)));
+        }
+        if let malformed @ 1.. = facts.malformed_audit_lines {
+            self.assume(format!(
+                "The audit log had {} skipped, so a caller may be missing",
+                counted(malformed as usize, "malformed line")
+            ));
+        }
+        Ok(facts)
+    }
+
+    /// Takes from a cluster the living, and the dead whose objects are still there.
+    fn examine(&mut self, now: Time, store: &Store, settings: &Settings, knows_grace: bool) {
+        if !self.has_ledger {
+            self.assume("Without a ledger, only the deaths whose pods are still there are known; `holdfast watch` keeps one");
+        }
+        let recorded: BTreeSet<_> = self.answer.deaths.iter().map(Record::identity).collect();
+        let found =
+            Witness::examine(now, store).into_iter().filter(|record| !recorded.contains(&record.identity()));
+        self.add_deaths(now, found);
+        self.foresee(&Forecast::new(now, store, settings, knows_grace), Living::all_in(store));
+        self.names.extend(store.workloads().map(|workload| workload.meta.name().to_string()).filter(
+            |name| {
+                self.question
+                    .target
+                    .as_ref()
+                    .is_some_and(|target| target.is_workload() && target.name == *name)
+            },
+        ));
+    }
+
+    fn add_deaths(&mut self, now: Time, records: impl Iterator<Item = Record>) {
+        for record in records {
+            let is_recent = self.window.is_none_or(|window| now - window <= record.disruption.at);
+            self.note_name(&record.disruption.subject);
+            if is_recent && self.question.concerns(&record.disruption.subject) {
+                self.answer.deaths.push(record);
+            }
+        }
+    }
+
+    fn foresee(&mut self, forecast: &Forecast<'_>, living: Vec<Living>) {
+        if self.question.target.is_none() {
+            return;
+        }
+        for Living { subject, object } in living {
+            self.note_name(&subject);
+            if self.question.concerns(&subject) {
+                self.answer.alive.extend(forecast.of(&object).map(|prospect| (subject, prospect)));
+            }
+        }
+    }
+
+    fn note_name(&mut self, subject: &Subject) {
+        let Question { target, namespace, .. } = &self.question;
+        if namespace.as_ref().is_none_or(|namespace| subject.key.namespace == *namespace) {
+            self.names.extend(target.iter().flat_map(|target| target.names_of(subject)).map(str::to_owned));
+        }
+    }
+}
