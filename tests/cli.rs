@@ -112,6 +112,30 @@ fn what_cannot_be_evaluated_exits_2_and_prints_no_result() {
             "",
             "a flag of kube-apiserver",
         ),
+        (
+            "run --controllers node-lifecycle --node-eviction-rate=-1 --kubeconfig none",
+            "",
+            "a number that is 0 or more",
+        ),
+        (
+            "run --controllers node-lifecycle --node-monitor-grace-period=0 --kubeconfig none",
+            "",
+            "more than 0s",
+        ),
+        (
+            "run --controllers node-lifecycle --terminated-pod-gc-threshold=9 --kubeconfig none",
+            "",
+            "garbage collector",
+        ),
+        ("run --eviction-webhook=enforce --kubeconfig none", "", "needs --tls-cert-file"),
+        ("run --eviction-webhook=off --kubeconfig none", "", "nothing to run"),
+        ("watch --ledger-max-size 1k --kubeconfig none", "", "at least 128Ki"),
+        ("why --ledger nowhere.db", "", "cannot read the ledger nowhere.db: No such file"),
+        ("why --ledger README.md", "", "it is not a holdfast ledger"),
+        ("why web -f -", "", "expected kind/name"),
+        ("why deploymnet/web -f -", "", "did you mean \"deployment\"?"),
+        ("why deploy/wbe -f examples/drain.yaml", "", "there is no deployment/wbe"),
+        ("why pod/web -n a/b -f -", "", "expected the name of a namespace"),
         ("run --controllers scheduler,vpa --kubeconfig none", "", "no vpa loop"),
         (
             "run --controllers scheduler --ledger x.db --leader-elect=false --kubeconfig none",
@@ -141,6 +165,68 @@ fn text_from_the_input_cannot_drive_the_terminal() {
         holdfast("simulate -", &node("n1", "1").with("metadata.labels.\u{1b}[2J", json!([])).to_string());
     for text in [result.out, refusal.err] {
         assert!(text.contains("\\u{1b}[2J") && !text.contains(['\u{1b}', '\u{202e}']), "{text}");
+    }
+}
+
+#[test]
+fn why_explains_incident_b_with_either_toleration() {
+    for (example, sum) in [("silent-node", "5m40s"), ("silent-node-30s", "1m10s")] {
+        let Outcome { code, out, err } =
+            holdfast(&format!("why deployment/web -f examples/{example}.yaml"), "");
+        assert!(
+            code == 0 && err.is_empty() && out.contains(&format!("evicted {sum} after the last heartbeat")),
+            "{out}{err}"
+        );
+        insta::assert_snapshot!(example, out);
+    }
+}
+
+#[test]
+fn the_ledger_of_a_simulation_answers_as_the_simulation_did() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let ledger = format!("--ledger {}", folder.path().join("ledger").display());
+    let json = |arguments: &str| {
+        serde_json::from_str::<Value>(&holdfast(&format!("{arguments} -o json {ledger}"), "").out).unwrap()
+    };
+    let report = json("simulate examples/silent-node-30s.yaml --for 10m");
+    let pod = format!("pod/{}", report["disruptions"][0]["name"].as_str().unwrap());
+    for question in ["", &pod, "deploy/web -n default", "node/workers-1", "--since 8m"] {
+        let answer = json(format!("why {question}").trim_end());
+        assert_eq!(
+            (&answer["schema"], &answer["disruptions"]),
+            (&json!(1), &report["disruptions"]),
+            "{question}"
+        );
+    }
+    for question in ["--since 7m", "deploy/web -n other", "node/workers-2", "pod/typo"] {
+        assert_eq!(json(&format!("why {question}"))["disruptions"], json!([]), "{question}");
+    }
+    assert_eq!(json("why node/workers-2")["alive"][1]["terms"][0]["seconds"], 40);
+    assert!(holdfast(&format!("why {ledger}"), "").out.contains("By cause\n  taint: 1\n"));
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn why_reads_a_dump_as_it_is_and_plays_what_is_yet_to_be_placed() {
+    let tainted =
+        node("n1", "1").with("spec.taints.0", no_execute("x").with("timeAdded", "2026-01-01T00:00:00Z"));
+    let said = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "\u{1b}[2Jno GPU"});
+    let input = json!([
+        tainted,
+        node("n2", "1"),
+        pod("doomed", "1").on("n1").tolerating("x", Some(90)).stored(),
+        pod("judged", "1").with("status.conditions.0", said).stored(),
+        pod("evicted", "1").on("n1").with("status", json!({"phase": "Failed", "reason": "Evicted"})).stored(),
+        deployment(1, &pod("huge", "9")),
+    ]);
+    for (target, expected) in [
+        ("pod/doomed", "it will be evicted in 1m30s: its node n1 was tainted x:NoExecute"),
+        ("pod/judged", "\\u{1b}[2Jno GPU"),
+        ("pod/evicted", "cause: node-pressure (observed), by kubelet"),
+        ("deploy/huge", "1 Insufficient cpu"),
+    ] {
+        let Outcome { out, err, .. } = holdfast(&format!("why {target} -f -"), &input.to_string());
+        assert!(out.contains(expected) && !out.contains('\u{1b}'), "{target}: {out}{err}");
     }
 }
 

@@ -5,17 +5,32 @@
 
 mod admission;
 mod eviction;
+mod gate;
+mod ledger;
+mod lifecycle;
 mod placement;
 mod preemption;
 mod resilience;
 
+use std::process::Command;
+
+use holdfast_model::Kind;
+use holdfast_testkit::objects::*;
 use holdfast_testkit::{Client, ControlPlane, Process, eventually, wait_until};
 use serde_json::Value;
 
+const HOLDFAST: &str = env!("CARGO_BIN_EXE_holdfast");
+
 /// Starts the scheduler under its default name, and waits until it sees the cluster.
 fn holdfast(plane: &ControlPlane) -> Process {
-    let mut process =
-        plane.run(env!("CARGO_BIN_EXE_holdfast"), "run --controllers scheduler --leader-elect=false");
+    start(plane, "run --controllers scheduler --leader-elect=false")
+}
+
+fn start(plane: &ControlPlane, arguments: &str) -> Process {
+    once_up(plane.run(HOLDFAST, arguments))
+}
+
+fn once_up(mut process: Process) -> Process {
     wait_until("holdfast is up", || {
         assert!(process.is_running(), "holdfast has exited");
         process.log().contains("the cluster is in view")
@@ -41,4 +56,51 @@ fn told(api: &Client, pod: &Value, text: &str) -> Value {
         condition(pod, "PodScheduled")["message"].as_str().is_some_and(|said| said.contains(text))
     };
     eventually(&format!("the pod is told {text:?}"), || Some(api.get(pod)).filter(says_it))
+}
+
+/// What a command that must succeed prints.
+#[track_caller]
+fn said(plane: &ControlPlane, arguments: &str) -> String {
+    let output = plane.output(HOLDFAST, arguments);
+    assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn why(plane: &ControlPlane, arguments: &str) -> Value {
+    serde_json::from_str(&said(plane, &format!("why -o json {arguments}"))).unwrap()
+}
+
+/// Waits until the ledger `holdfast.db` has a death of the target whose account contains `text`.
+#[track_caller]
+fn death_of(plane: &ControlPlane, target: &str, text: &str) -> Value {
+    let mut last = Value::Null;
+    eventually(&format!("{target} is on record with {text:?}"), || {
+        let deaths = why(plane, &format!("{target} --ledger holdfast.db"))["disruptions"].take();
+        if deaths != last {
+            println!("{target}: {deaths}");
+        }
+        last = deaths;
+        last.as_array().unwrap().iter().find(|death| death.to_string().contains(text)).cloned()
+    })
+}
+
+/// The cause, the certainty and the actor.
+fn verdict(death: &Value) -> [&str; 3] {
+    ["cause", "certainty", "actor"].map(|key| death[key].as_str().unwrap())
+}
+
+fn install_definitions(plane: &ControlPlane) {
+    let definitions = Command::new(HOLDFAST).arg("crds").output().unwrap().stdout;
+    std::fs::write(plane.path("crds.yaml"), definitions).unwrap();
+    plane.kubectl("apply -f crds.yaml");
+    wait_until("the definition is served", || plane.api.try_list(Kind::DisruptionLimit).is_ok());
+}
+
+fn ready_node(name: &str) -> Value {
+    node(name, "4").ready("True")
+}
+
+fn is_terminating(api: &Client, pod: &Value) -> bool {
+    api.get(pod)["metadata"]["deletionTimestamp"].is_string()
 }

@@ -75,8 +75,12 @@ impl Client {
         self.call(Method::GET, path, &Value::Null)
     }
 
+    pub fn post(&self, path: &str, body: &Value) -> Result<Value, Refused> {
+        self.call(Method::POST, path, body)
+    }
+
     pub fn try_create(&self, object: &Value) -> Result<Value, Refused> {
-        self.call(Method::POST, &collection_of(object), object)
+        self.post(&collection_of(object), object)
     }
 
     /// Creates the object, and then gives it the status that it was written with.
@@ -145,7 +149,7 @@ impl Client {
     pub fn evict(&self, pod: &Value) -> Result<Value, Refused> {
         let eviction =
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}});
-        self.call(Method::POST, &format!("{}/eviction", path_of(pod)), &eviction)
+        self.post(&format!("{}/eviction", path_of(pod)), &eviction)
     }
 
     /// The events in the default namespace that have this reason.

@@ -3,15 +3,19 @@
 use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::objects::{Edit, object};
 use crate::{Client, Process, wait_until};
 
 /// `scripts/test` sets this to the folder that has etcd and the Kubernetes binaries.
 const BINARIES: &str = "HOLDFAST_TEST_BIN";
+
+/// The user, and the kubeconfig, with only the rights that [`ControlPlane::allow`] gives.
+pub const LIMITED: &str = "limited";
 
 pub struct ControlPlane {
     pub api: Client,
@@ -34,6 +38,7 @@ impl ControlPlane {
         let folder = TempDir::with_prefix("holdfast-").expect("a temporary folder");
         let site = Site { folder, api_port, etcd_url: format!("http://127.0.0.1:{etcd_port}") };
         site.write_credentials();
+        site.write_audit_policy();
         let (client, peer) = (&site.etcd_url, format!("http://127.0.0.1:{peer_port}"));
         let etcd = site.start(
             "etcd",
@@ -55,7 +60,8 @@ impl ControlPlane {
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
              --authorization-mode=RBAC --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
              --service-account-issuer=https://127.0.0.1 --service-account-key-file=server.crt \
-             --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
+             --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount,TaintNodesByCondition \
+             --audit-policy-file=audit-policy.json --audit-log-path=audit.log"
         );
         let server = self.server.insert(self.site.start("kube-apiserver", &flags));
         wait_until("the API server is ready", || {
@@ -68,7 +74,7 @@ impl ControlPlane {
         self.server = None;
     }
 
-    /// kube-controller-manager with just these controllers, separated by commas.
+    /// kube-controller-manager with just these controllers, separated by commas. Flags may follow.
     pub fn stock_controllers(&self, controllers: &str) -> Process {
         self.stock("kube-controller-manager", &format!("--controllers={controllers}"))
     }
@@ -82,10 +88,71 @@ impl ControlPlane {
         self.site.start(binary, &format!("{common} {flags}"))
     }
 
-    /// Runs any program against this control plane, with `--kubeconfig` after its arguments.
+    /// Starts any program in this control plane's folder, as its administrator unless a kubeconfig is named.
     pub fn run(&self, program: impl AsRef<Path>, arguments: &str) -> Process {
-        self.site.spawn(program.as_ref(), &format!("{arguments} --kubeconfig=kubeconfig"))
+        self.site.spawn(program.as_ref(), &with_kubeconfig(arguments))
     }
+
+    /// As `run`, to its end.
+    pub fn output(&self, program: impl AsRef<Path>, arguments: &str) -> Output {
+        let mut command = self.site.command(program.as_ref(), &with_kubeconfig(arguments));
+        command.env_clear().output().expect("the program")
+    }
+
+    /// What it prints. It must succeed.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        self.try_kubectl(arguments).unwrap_or_else(|text| panic!("kubectl {arguments}: {text}"))
+    }
+
+    pub fn try_kubectl(&self, arguments: &str) -> Result<String, String> {
+        let Output { status, stdout, stderr } =
+            self.output(binary("kubectl"), &format!("--cache-dir=cache {arguments}"));
+        let text = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
+        if status.success() { Ok(text) } else { Err(text) }
+    }
+
+    /// Writes `NAME.crt` and `NAME.key`, self-signed, for loopback. The API server's is `server`.
+    pub fn write_certificate(&self, name: &str) {
+        self.site.write_certificate(name);
+    }
+
+    /// Applies any object, also one of a kind that holdfast does not model.
+    #[track_caller]
+    pub fn apply(&self, object: &Value) {
+        fs::write(self.path("applied.json"), object.to_string()).expect("a file");
+        self.kubectl("apply -f applied.json");
+    }
+
+    /// Lets the user `LIMITED` use these verbs on these resources, each list separated by commas.
+    pub fn allow(&self, rules: &[(&str, &str)]) {
+        let list = |text: &str| text.split(',').collect::<Value>();
+        let rule = |(verbs, resources): &(&str, &str)| json!({"apiGroups": ["*"], "verbs": list(verbs), "resources": list(resources)});
+        let rbac = |kind| object("rbac.authorization.k8s.io/v1", kind, LIMITED);
+        self.apply(&rbac("ClusterRole").with("rules", rules.iter().map(rule).collect::<Value>()));
+        let binding =
+            rbac("ClusterRoleBinding").with("roleRef", json!({"kind": "ClusterRole", "name": LIMITED}));
+        self.apply(&binding.with("subjects.0", json!({"kind": "User", "name": LIMITED})));
+    }
+
+    /// A file in the folder in which its programs run.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.site.path(name)
+    }
+}
+
+fn with_kubeconfig(arguments: &str) -> String {
+    if arguments.contains("--kubeconfig") {
+        arguments.to_owned()
+    } else {
+        format!("{arguments} --kubeconfig=kubeconfig")
+    }
+}
+
+fn binary(name: &str) -> PathBuf {
+    let folder =
+        std::env::var_os(BINARIES).unwrap_or_else(|| panic!("{BINARIES} is not set: run scripts/test"));
+    Path::new(&folder).join(name)
 }
 
 impl Site {
@@ -93,40 +160,64 @@ impl Site {
         self.folder.path().join(name)
     }
 
-    fn start(&self, binary: &str, flags: &str) -> Process {
-        let folder =
-            std::env::var_os(BINARIES).unwrap_or_else(|| panic!("{BINARIES} is not set: run scripts/test"));
-        self.spawn(&Path::new(&folder).join(binary), flags)
+    fn start(&self, name: &str, flags: &str) -> Process {
+        self.spawn(&binary(name), flags)
+    }
+
+    fn command(&self, program: &Path, flags: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).args(flags.split_whitespace());
+        command
     }
 
     fn spawn(&self, program: &Path, flags: &str) -> Process {
-        let mut command = Command::new(program);
-        command.current_dir(self.folder.path()).args(flags.split_whitespace());
         let name = program.file_name().expect("a program").display();
         let log = (1..)
             .map(|run| self.path(&format!("{name}-{run}.log")))
             .find(|log| !log.exists())
             .expect("a name");
-        Process::start(command, &log)
+        Process::start(self.command(program, flags), &log)
+    }
+
+    fn write(&self, name: &str, content: String) {
+        fs::write(self.path(name), content).expect("a file");
+    }
+
+    fn write_audit_policy(&self) {
+        let resources = json!([{"resources": ["pods", "pods/eviction", "nodes"]}]);
+        let rule = json!({"level": "Metadata", "verbs": ["create", "delete", "deletecollection"], "resources": resources});
+        self.write(
+            "audit-policy.json",
+            json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}).to_string(),
+        );
+    }
+
+    fn write_certificate(&self, name: &str) {
+        let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).expect("a certificate");
+        self.write(&format!("{name}.crt"), pair.cert.pem());
+        self.write(&format!("{name}.key"), pair.signing_key.serialize_pem());
     }
 
     fn write_credentials(&self) {
-        let write = |name: &str, content: String| fs::write(self.path(name), content).expect("a file");
-        let server = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).expect("a certificate");
-        let secret = rcgen::KeyPair::generate().expect("a key").serialize_der();
-        let token: String = secret.iter().rev().take(24).map(|byte| format!("{byte:02x}")).collect();
-        write("server.crt", server.cert.pem());
-        write("server.key", server.signing_key.serialize_pem());
-        write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
+        self.write_certificate("server");
         let cluster = json!({"server": format!("https://127.0.0.1:{}", self.api_port), "certificate-authority": self.path("server.crt")});
-        let kubeconfig = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "test",
-            "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": "admin", "user": {"token": token}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
-        });
-        write("kubeconfig", kubeconfig.to_string());
+        let enrol = |(file, user, group): (&str, &str, &str)| {
+            let secret = rcgen::KeyPair::generate().expect("a key").serialize_der();
+            let token: String = secret.iter().rev().take(24).map(|byte| format!("{byte:02x}")).collect();
+            let kubeconfig = json!({
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": "test",
+                "clusters": [{"name": "test", "cluster": cluster}],
+                "users": [{"name": user, "user": {"token": token}}],
+                "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+            });
+            self.write(file, kubeconfig.to_string());
+            format!("{token},{user},{user},{group}\n")
+        };
+        self.write(
+            "tokens.csv",
+            [("kubeconfig", "admin", "system:masters"), (LIMITED, LIMITED, LIMITED)].map(enrol).concat(),
+        );
     }
 }

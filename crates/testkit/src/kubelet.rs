@@ -1,5 +1,6 @@
 //! A pretend kubelet for every node. It runs no containers, and only writes what a real one would.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -10,11 +11,15 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::Client;
+use crate::objects::{Edit, name_of, object};
 
 const POLL_EVERY: Duration = Duration::from_millis(50);
+const POLLS_PER_HEARTBEAT: u32 = 10;
 
 /// Starts each bound pod at once, and removes each terminating one at the end of its grace period.
+/// It sends heartbeats for the nodes that have a `Ready` condition.
 pub struct Kubelet {
+    api: Client,
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
 }
@@ -22,24 +27,34 @@ pub struct Kubelet {
 #[derive(Default)]
 struct Shared {
     is_stopped: AtomicBool,
+    silent: Mutex<BTreeSet<String>>,
     started: Mutex<Vec<Value>>,
     terminated: Mutex<Vec<Value>>,
 }
 
 impl Kubelet {
     pub fn start(api: &Client) -> Self {
-        let (api, shared) = (api.clone(), Arc::new(Shared::default()));
-        let own = shared.clone();
+        let shared = Arc::new(Shared::default());
+        let (client, own) = (api.clone(), shared.clone());
         let thread = std::thread::spawn(move || {
-            while !own.is_stopped.load(Ordering::Relaxed) {
-                let pods = api.try_list(Kind::Pod).unwrap_or_default();
-                pods.iter()
-                    .filter(|pod| pod["spec"]["nodeName"].is_string())
-                    .for_each(|pod| own.sync(&api, pod));
+            for poll in (0..).take_while(|_| !own.is_stopped.load(Ordering::Relaxed)) {
+                own.poll(&client, poll % POLLS_PER_HEARTBEAT == 0);
                 std::thread::sleep(POLL_EVERY);
             }
         });
-        Self { shared, thread: Some(thread) }
+        Self { api: api.clone(), shared, thread: Some(thread) }
+    }
+
+    /// Sends the node's last heartbeat, and returns a time just before that.
+    pub fn silence(&self, node: &str) -> Timestamp {
+        self.shared.silent.lock().expect("the set").insert(node.to_owned());
+        let before = Timestamp::now();
+        renew_lease(&self.api, node);
+        before
+    }
+
+    pub fn revive(&self, node: &str) {
+        self.shared.silent.lock().expect("the set").remove(node);
     }
 
     /// Every pod that it has started.
@@ -53,7 +68,43 @@ impl Kubelet {
     }
 }
 
+fn renew_lease(api: &Client, node: &str) {
+    let lease = object("coordination.k8s.io/v1", "Lease", node).with("metadata.namespace", "kube-node-lease");
+    let lease = lease.with("spec.renewTime", format!("{:.6}", Timestamp::now()));
+    api.patch(&lease, &lease).or_else(|_| api.try_create(&lease)).ok();
+}
+
+fn send_heartbeat(api: &Client, node: &Value) {
+    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+    let Some(ready) = conditions.find(|condition| condition["type"] == "Ready") else { return };
+    renew_lease(api, name_of(node));
+    if ready["status"] == "Unknown" {
+        let now = format!("{:.0}", Timestamp::now());
+        let ready =
+            json!({"type": "Ready", "status": "True", "lastHeartbeatTime": now, "lastTransitionTime": now});
+        api.set_status(node, &json!({"conditions": [ready]})).ok();
+    }
+}
+
 impl Shared {
+    fn poll(&self, api: &Client, with_heartbeats: bool) {
+        let silent = self.silent.lock().expect("the set");
+        if with_heartbeats {
+            let nodes = api.try_list(Kind::Node).unwrap_or_default();
+            nodes
+                .iter()
+                .filter(|node| !silent.contains(name_of(node)))
+                .for_each(|node| send_heartbeat(api, node));
+        }
+        let is_ours =
+            |pod: &&Value| pod["spec"]["nodeName"].as_str().is_some_and(|node| !silent.contains(node));
+        api.try_list(Kind::Pod)
+            .unwrap_or_default()
+            .iter()
+            .filter(is_ours)
+            .for_each(|pod| self.sync(api, pod));
+    }
+
     fn sync(&self, api: &Client, pod: &Value) {
         let now = Timestamp::now();
         if let Some(due) = pod["metadata"]["deletionTimestamp"].as_str() {

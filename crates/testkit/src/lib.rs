@@ -16,7 +16,7 @@ pub mod random;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Refused};
-pub use control_plane::ControlPlane;
+pub use control_plane::{ControlPlane, LIMITED};
 pub use kubelet::Kubelet;
 pub use process::Process;
 

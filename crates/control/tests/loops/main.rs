@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod limit;
+mod nodes;
 mod victims;
 mod writes;
 
@@ -29,12 +31,12 @@ impl Bench {
     /// The scheduler, in a cluster that has no definition of the limit.
     fn new(objects: &[Value], settings: Settings) -> Self {
         let duties = Duties { scheduler_names: vec!["default-scheduler".into()], ..Duties::default() };
-        let mut bench = Self::running(duties, objects, settings);
+        let mut bench = Self::running(duties, objects, settings, 0);
         bench.tell(Input::Unavailable(Kind::DisruptionLimit));
         bench
     }
 
-    fn running(duties: Duties, objects: &[Value], settings: Settings) -> Self {
+    fn running(duties: Duties, objects: &[Value], settings: Settings, seed: u64) -> Self {
         let watched = duties.watched(&settings);
         let objects: Vec<Object> = objects.iter().map(converted).collect();
         let pods = objects
@@ -42,7 +44,8 @@ impl Bench {
             .filter_map(Pod::within)
             .map(|pod| (pod.meta.name().clone(), Pod::clone(pod)))
             .collect();
-        let mut bench = Self { control: Control::new(settings, duties, 0), now: START, wake_at: None, pods };
+        let mut bench =
+            Self { control: Control::new(settings, duties, seed), now: START, wake_at: None, pods };
         for kind in watched {
             bench.tell(Input::Listed(
                 kind,

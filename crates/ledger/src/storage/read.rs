@@ -37,8 +37,9 @@ impl Ledger {
 
     /// Oldest first, with their callers where those are known.
     pub fn deaths(&self, question: &Question) -> Result<Vec<Record>, Error> {
-        let query =
-            format!("SELECT * FROM disruptions WHERE {MENTIONS_NAME} AND at >= ?2 ORDER BY at, rowid");
+        let query = format!(
+            "SELECT * FROM disruptions WHERE {MENTIONS_NAME} AND at >= ?2 ORDER BY at, namespace, name"
+        );
         let mut statement = self.connection.prepare(&query)?;
         let mut records = Vec::new();
         for record in statement.query_map(params![sought(question), start_of(question)], record)? {

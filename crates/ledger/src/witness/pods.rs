@@ -163,7 +163,7 @@ fn out_of_memory(pod: &Pod, crash: &Crash) -> Account {
     let limit = container.and_then(|own| own.resources.limits.get(&Resource::Memory));
     let limit = match limit.or(pod.spec.pod_level.limits.get(&Resource::Memory)) {
         Some(bytes) => format!("its memory limit is {}", Resource::Memory.format(bytes)),
-        None => "it has no memory limit, so it was the node that ran short".to_owned(),
+        None => "it has no memory limit of its own".to_owned(),
     };
     Account::observed(
         Cause::Oom,

@@ -1,0 +1,84 @@
+//! What the audit log adds.
+
+use holdfast_ledger::read_audit_line;
+use holdfast_manifest::rfc3339;
+use holdfast_testkit::objects::*;
+use serde_json::{Value, json};
+
+use crate::{START, Watch, app, marked};
+
+fn delete(user: &str, pod: &str) -> Value {
+    json!({
+        "kind": "Event", "stage": "ResponseComplete", "verb": "delete", "user": {"username": user},
+        "requestURI": format!("/api/v1/namespaces/default/pods/{pod}"),
+        "objectRef": {"resource": "pods", "namespace": "default", "name": pod},
+        "responseStatus": {"code": 200}, "requestReceivedTimestamp": rfc3339(START),
+    })
+}
+
+fn evict(user: &str, pod: &str) -> Value {
+    delete(user, pod)
+        .with("verb", "create")
+        .with("objectRef.subresource", "eviction")
+        .with("responseStatus.code", 201)
+}
+
+fn audit(watch: &mut Watch, line: Value) {
+    let line = line.with("requestReceivedTimestamp", rfc3339(watch.now));
+    watch.witness.on_audited(read_audit_line(line.to_string().as_bytes()).unwrap().unwrap());
+}
+
+#[test]
+fn only_removals_that_took_place_are_calls() {
+    for line in [
+        delete("ann", "a").with("responseStatus.code", 403),
+        delete("ann", "a").with("responseStatus", Value::Null).with("stage", "RequestReceived"),
+        delete("ann", "a").with("verb", "get"),
+        delete("ann", "a").with("objectRef.resource", "secrets"),
+        delete("ann", "a").with("objectRef.apiGroup", "metrics.k8s.io"),
+        delete("ann", "a").with("requestURI", "/api/v1/namespaces/default/pods/a?x=1&dryRun=All"),
+        delete("ann", "a").with("requestObject.dryRun.0", "All"),
+        evict("ann", "a").with("requestObject.deleteOptions.dryRun.0", "All"),
+        delete("system:node:n1", "a"),
+    ] {
+        assert_eq!(read_audit_line(line.to_string().as_bytes()), Ok(None), "{line}");
+    }
+    let undated = delete("ann", "a").with("requestReceivedTimestamp", "yesterday").to_string();
+    for line in ["{", "[]", "{}", "\u{0}", &undated, &"[".repeat(100_000)] {
+        assert!(read_audit_line(line.as_bytes()).is_err());
+    }
+}
+
+#[test]
+fn the_caller_is_matched_by_name_and_time_and_can_correct_a_guess() {
+    let pods = ["by-hand", "by-owner", "long-ago"].map(|name| app(name).owned_by("ReplicaSet", "web"));
+    let set = workload("ReplicaSet", &pod("web", "1")).with("spec.replicas", 2);
+    let mut watch = Watch::of(&[&[set][..], &pods].concat());
+    audit(&mut watch, delete("bob", "long-ago"));
+    watch.wait(10);
+    audit(&mut watch, delete("ann", "by-hand").with("impersonatedUser.username", "root"));
+    audit(&mut watch, delete("system:serviceaccount:kube-system:replicaset-controller", "by-owner"));
+    pods.iter().for_each(|pod| watch.delete(pod));
+    watch.wait(1);
+    audit(&mut watch, delete("zed", "by-hand"));
+    watch.tells(&[
+        "by-hand deleted observed ann: deleted by ann",
+        "by-owner owner observed system:serviceaccount:",
+        "long-ago deleted inferred unknown",
+    ]);
+    assert_eq!(
+        watch.deaths()[0].disruption.account.chain[0].what,
+        "a request to delete it comes from ann, as root"
+    );
+}
+
+#[test]
+fn of_two_who_evict_at_once_neither_is_named_since_one_may_be_a_dry_run() {
+    let mut watch = Watch::of(&[app("a"), app("b")]);
+    for line in [evict("ann", "a"), evict("bob", "a"), evict("ann", "b"), delete("bob", "b")] {
+        audit(&mut watch, line);
+    }
+    ["a", "b"].iter().for_each(|name| watch.delete(&marked(&app(name), "EvictionByEvictionAPI", "")));
+    watch.tells(&["a eviction observed unknown", "b eviction observed ann"]);
+    assert_eq!(watch.deaths()[0].disruption.account.chain.len(), 2);
+}
