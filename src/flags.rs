@@ -40,7 +40,7 @@ pub(crate) struct Records {
     ledger_max_age: Duration,
 
     /// Forget the oldest deaths when the ledger is larger than this
-    #[arg(long, value_name = "SIZE", default_value = "256Mi", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", default_value = "1Gi", value_parser = parse_size)]
     ledger_max_size: u64,
 }
 

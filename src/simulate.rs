@@ -10,7 +10,7 @@ use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use holdfast_ledger::{Entry, Facts, Ledger, Living};
 use holdfast_manifest::InputError;
-use holdfast_model::{Name, Policy, parse_duration};
+use holdfast_model::{DisruptionLimit, Name, Policy, parse_duration};
 use holdfast_sim::{Options, Report, Simulation};
 
 use crate::flags::parse_setting;
@@ -85,6 +85,7 @@ fn entries(simulation: &Simulation, report: &Report) -> Vec<Entry> {
         since: Some(report.began),
         seen_until: Some(report.began + report.elapsed),
         grace: Some(simulation.settings().node_monitor_grace_period),
+        is_paused: DisruptionLimit::pausing(&report.cluster).is_some(),
         ..Facts::default()
     };
     let deaths = report.disruptions.iter().map(|disruption| Entry::Death(disruption.clone().into()));

@@ -218,9 +218,11 @@ fn why_reads_a_dump_as_it_is_and_plays_what_is_yet_to_be_placed() {
         pod("judged", "1").with("status.conditions.0", said).stored(),
         pod("evicted", "1").on("n1").with("status", json!({"phase": "Failed", "reason": "Evicted"})).stored(),
         deployment(1, &pod("huge", "9")),
+        limit(json!({"paused": true})),
     ]);
     for (target, expected) in [
         ("pod/doomed", "it will be evicted in 1m30s: its node n1 was tainted x:NoExecute"),
+        ("pod/doomed", "But the DisruptionLimit is paused"),
         ("pod/judged", "\\u{1b}[2Jno GPU"),
         ("pod/evicted", "cause: node-pressure (observed), by kubelet"),
         ("deploy/huge", "1 Insufficient cpu"),

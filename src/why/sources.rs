@@ -86,28 +86,27 @@ impl Inquiry {
     }
 
     pub(super) fn ask_ledger_alone(&mut self, path: &Path) -> anyhow::Result<()> {
-        let ledger = Ledger::open_to_read(path).with_context(|| unreadable(path))?;
-        let (seen_until, living) = (|| {
-            let seen_until = self.read_deaths(&ledger, path)?.seen_until;
-            let mut living = ledger.living(&self.question)?;
-            if self.answer.is_empty() && !living.iter().any(|own| self.question.concerns(&own.subject)) {
-                living = ledger.living(&Question::default())?;
-                ledger
-                    .deaths(&Question::default())?
-                    .iter()
-                    .for_each(|own| self.note_name(&own.disruption.subject));
-            }
-            Ok::<_, holdfast_ledger::Error>((seen_until, living))
-        })()
-        .with_context(|| unreadable(path))?;
+        let (facts, living) = self.read_all(path).with_context(|| unreadable(path))?;
         let mut store = Store::default();
         living.iter().for_each(|own| drop(store.put(own.object.clone())));
         let settings = self.settings()?;
-        self.foresee(
-            &Forecast::new(seen_until.unwrap_or_default(), &store, &settings, self.knows_grace()),
-            living,
-        );
+        let forecast =
+            Forecast::new(facts.seen_until.unwrap_or_default(), &store, &settings, self.knows_grace());
+        self.foresee(&forecast.paused(facts.is_paused), living);
         Ok(())
+    }
+
+    fn read_all(&mut self, path: &Path) -> Result<(Facts, Vec<Living>), holdfast_ledger::Error> {
+        let ledger = Ledger::open_to_read(path)?;
+        let facts = self.read_deaths(&ledger, path)?;
+        if self.question.target.is_none() {
+            return Ok((facts, Vec::new()));
+        }
+        let living = ledger.living(&self.question)?;
+        if self.answer.is_empty() && !living.iter().any(|own| self.question.concerns(&own.subject)) {
+            ledger.subjects()?.iter().for_each(|subject| self.note_name(subject));
+        }
+        Ok((facts, living))
     }
 
     pub(super) fn ask_files(&mut self, paths: &[PathBuf], ledger: Option<&Path>) -> anyhow::Result<()> {

@@ -231,7 +231,8 @@ fn the_webhook_survives_bad_requests_checks_its_callers_and_takes_up_a_new_certi
     };
 
     for body in ["", "{}", "{\"request\": 7}", &"[".repeat(100_000)] {
-        assert!(post(body, "own", "server").unwrap_err().contains("expected an AdmissionReview"));
+        let refusal = post(body, "own", "server").unwrap_err();
+        assert!(refusal.contains("BadRequest"), "{refusal}");
     }
     assert!(post(&" ".repeat(4 << 20), "own", "server").is_err());
     assert!(is_allowed(post(&review, "own", "server")) && !process.log().contains("\u{1b}[2J"));

@@ -82,5 +82,6 @@ pub struct Facts {
     pub seen_until: Option<Time>,
     /// `node-monitor-grace-period`, if the writer ran node lifecycle itself.
     pub grace: Option<Duration>,
+    pub is_paused: bool,
     pub malformed_audit_lines: u64,
 }

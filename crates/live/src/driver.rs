@@ -165,7 +165,7 @@ impl Driver {
     fn note_progress(&mut self, input: &Input) -> Result<(), Error> {
         let (Input::Listed(kind, _) | Input::Unavailable(kind)) = input else { return Ok(()) };
         let is_first = self.unlisted.swap_remove(kind);
-        if matches!(input, Input::Unavailable(Kind::DisruptionLimit)) {
+        if matches!(input, Input::Unavailable(Kind::DisruptionLimit)) && self.loops.is_some() {
             if is_first && self.needs_limit {
                 return Err(Error::NoLimit);
             }

@@ -38,6 +38,8 @@ pub fn look(access: &Access, question: &Question) -> Result<Look, Error> {
                 {
                     withheld.push(kind)
                 }
+                Err(cause)
+                    if cause.status() == Some(StatusCode::NOT_FOUND) && kind == Kind::DisruptionLimit => {}
                 Err(cause) => {
                     return Err(Error::Failed(format!("list {}", kind.plural()), cause.to_string()));
                 }

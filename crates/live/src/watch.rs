@@ -186,7 +186,10 @@ impl Watcher {
         let is_withheld = self.refusals >= REFUSALS_TO_BELIEVE && !self.has_listed;
         if self.need == Need::Optional && (is_withheld || cause.status() == Some(StatusCode::NOT_FOUND)) {
             if std::mem::replace(&mut self.sight, Sight::DoingWithout) != Sight::DoingWithout {
-                warn!("cannot list {}, and doing without them: {cause}", self.feed);
+                match is_withheld {
+                    true => warn!("cannot list {}, and doing without them: {cause}", self.feed),
+                    false => info!("the cluster has no {}", self.feed),
+                }
                 self.has_listed = false;
                 self.tell(Input::Unavailable).await;
             }

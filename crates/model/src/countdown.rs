@@ -40,6 +40,29 @@ impl<'a> Fuse<'a> {
     pub fn end(&self) -> Option<Time> {
         self.start.map(|start| start + self.length)
     }
+
+    /// A node that comes back says for a moment that it is not ready. That swap must not kill, on the spot,
+    /// a pod that has been sitting out the other taint. So it has until this time at least.
+    pub fn respite(&self, node: &Node, pod: &Pod, now: Time, grace: Duration) -> Option<Time> {
+        let swapped =
+            swapped_at(node.condition(Aspect::Ready)?, self.taint).filter(|at| *at <= now + SKEW)?;
+        let other = if self.taint.key == well_known::NOT_READY {
+            well_known::UNREACHABLE
+        } else {
+            well_known::NOT_READY
+        };
+        let was_longer =
+            Fuse::new(&Taint::new(other, Effect::NoExecute), pod).is_none_or(|own| own.length > self.length);
+        was_longer.then(|| swapped + self.length.min(grace))
+    }
+}
+
+/// A transition time may be this far ahead of our clock.
+const SKEW: Duration = Duration::from_secs(5);
+
+/// When the taint changed between not-ready and unreachable, if it has: it is then older than its condition.
+fn swapped_at(ready: &NodeCondition, taint: &Taint) -> Option<Time> {
+    ready.since.filter(|since| taint.is_for_outage() && taint.added.is_some_and(|added| added < *since))
 }
 
 /// A fuse with its history, to be told.
@@ -102,16 +125,21 @@ impl Countdown {
         if let Some(outage) = &self.outage {
             chain.extend(outage_chain(node, outage, self.last_heartbeat, self.grace));
         }
-        chain.push(Link::new(taint.added, format!("{node} is tainted {taint}")));
+        match self.outage.as_ref().and_then(|outage| swapped_at(outage, taint)) {
+            Some(swapped) => chain.extend([
+                Link::new(taint.added, format!("{node} is first tainted for this outage")),
+                Link::new(swapped, format!("the taint becomes {taint}, and keeps its start")),
+            ]),
+            None => chain.push(Link::new(taint.added, format!("{node} is tainted {taint}"))),
+        }
         if self.start > taint.added && !tolerance.length.is_zero() {
             chain.push(Link::new(self.start, format!("the pod arrives on {node}, and counts from here")));
         }
-        // A taint that changed between not-ready and unreachable is older than the condition.
-        if chain.iter().all(|link| link.at.is_some()) {
-            chain.sort_by_key(|link| link.at);
-        }
         if !tolerance.length.is_zero() {
             chain.push(Link::new(self.end(), format!("the toleration ends: the pod {tolerance}")));
+        }
+        if chain.iter().all(|link| link.at.is_some()) {
+            chain.sort_by_key(|link| link.at);
         }
         chain
     }

@@ -1,5 +1,7 @@
 //! Nodes, their conditions and their heartbeats.
 
+use std::time::Duration;
+
 use crate::{
     Condition, Effect, Key, Kind, Labels, Meta, Name, Reference, Resources, Taint, Time, Toleration,
     well_known,
@@ -191,6 +193,9 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// By a stock kubelet.
+    pub const RENEWED_EVERY: Duration = Duration::from_secs(10);
+
     pub fn key_for(node: &str) -> Key {
         Key::new(well_known::NODE_LEASE_NAMESPACE, node)
     }

@@ -100,8 +100,6 @@ pub enum Home {
     Holdfast(Assign),
     /// Simulated, but live it must be given to this program.
     Elsewhere(&'static str, Assign),
-    /// It counts under the `stock` policy. Otherwise it is as `NoEffect`.
-    Stock(Assign),
     /// Accepted with a warning, for which `help` gives the reason.
     NoEffect,
 }
@@ -186,8 +184,10 @@ pub const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "node-monitor-period",
-        help: "holdfast acts when a grace period ends, and makes no periodic pass",
-        home: Home::Stock(|settings, text| period(text).map(|period| settings.node_monitor_period = period)),
+        help: "How long a node that reports not ready waits for others to do so, before it is tainted [default: 5s]",
+        home: Home::Holdfast(|settings, text| {
+            period(text).map(|period| settings.node_monitor_period = period)
+        }),
     },
     Setting {
         name: "terminated-pod-gc-threshold",
@@ -277,15 +277,10 @@ impl Settings {
         let setting = (SETTINGS.iter().find(|setting| setting.name == name))
             .ok_or_else(|| format!("there is no setting {name:?}{}", suggestion(name, names)))?;
         match setting.home {
-            Home::Holdfast(assign) | Home::Elsewhere(_, assign) | Home::Stock(assign) => {
-                assign(self, value.trim()).map_err(|problem| format!("{name}: {problem}, found {value:?}"))?
-            }
-            Home::NoEffect => {}
+            Home::Holdfast(assign) | Home::Elsewhere(_, assign) => assign(self, value.trim())
+                .map(|()| None)
+                .map_err(|problem| format!("{name}: {problem}, found {value:?}")),
+            Home::NoEffect => Ok(Some(format!("{name} has no effect: {}", setting.help))),
         }
-        let is_idle = match setting.home {
-            Home::Stock(_) => self.policy != Policy::Stock,
-            home => matches!(home, Home::NoEffect),
-        };
-        Ok(is_idle.then(|| format!("{name} has no effect: {}", setting.help)))
     }
 }

@@ -27,6 +27,9 @@ use crate::writes::{Ending, Write};
 const MOST_FAILURES: u32 = 5;
 const PASSED_OVER_FOR: Duration = Duration::from_secs(5 * 60);
 
+/// Each poll looks at every termination, so a loop with thousands to make hands them over in turn.
+const MOST_AT_ONCE: usize = 64;
+
 #[derive(Default)]
 pub(crate) struct Gate {
     terminations: Map<Uid, Termination>,
@@ -67,6 +70,10 @@ impl Gate {
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         self.spending.next_deadline()
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.terminations.len() < MOST_AT_ONCE
     }
 
     pub(crate) fn condemn(&mut self, victims: &[Arc<Pod>], reason: &Arc<Reason>) {

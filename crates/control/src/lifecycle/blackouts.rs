@@ -8,7 +8,6 @@ use holdfast_model::Time;
 pub(super) struct Blackouts {
     /// The start of the one that we are in.
     current: Option<Time>,
-    has_ever_seen: bool,
     recent: Vec<Blackout>,
 }
 
@@ -22,12 +21,16 @@ struct Blackout {
 
 impl Blackouts {
     pub(super) fn begin(&mut self, at: Time) {
-        self.current.get_or_insert(at);
+        self.current = Some(self.current.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    pub(super) fn has_ever_ended(&self) -> bool {
+        !self.recent.is_empty()
     }
 
     pub(super) fn end(&mut self, now: Time, grace: Duration) {
         let Some(began) = self.current.take() else { return };
-        let from = std::mem::replace(&mut self.has_ever_seen, true).then_some(began);
+        let from = self.has_ever_ended().then_some(began);
         self.recent.retain(|blackout| now < blackout.to + 2 * grace);
         self.recent.push(Blackout { from, to: now, length: now.since(began) });
     }

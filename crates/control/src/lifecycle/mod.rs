@@ -1,12 +1,13 @@
 //! The node lifecycle loop, in place of stock's node-lifecycle and taint-eviction controllers.
 //!
-//! Its unit of work is a visit to one node, which compares the node (`nodes`) and its pods (`pods`)
+//! Its unit of work is a visit to one node, which compares the node (`nodes`, `outage`) and its pods (`pods`)
 //! with what they should be. A change or a timer plans the next visit.
 
 mod blackouts;
 mod heartbeats;
 mod nodes;
 mod observe;
+mod outage;
 mod pods;
 mod prospect;
 mod zones;
@@ -14,7 +15,7 @@ mod zones;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Action, Map, Name, Node, Reason, Reference, Taint, Tasks, Time, Uid, backoff};
+use holdfast_model::{Action, Map, Name, Node, Reason, Reference, Set, Taint, Tasks, Time, Uid, backoff};
 
 use self::blackouts::Blackouts;
 use self::heartbeats::Heartbeats;
@@ -33,9 +34,9 @@ pub(crate) struct Lifecycle {
     blackouts: Blackouts,
     /// When we last asked to be woken. A much later call means that the process stood still.
     expected_at: Option<Time>,
-    were_all_down: bool,
-    /// When the first node became Ready, after a time in which none was.
-    dawn: Option<Time>,
+    outages: outage::Outages,
+    /// Nodes with pods that are due, and that the gate has had no room for.
+    at_gate: Set<Name>,
     /// By node, the taints whose `timeAdded` an edit has dropped, as they were.
     lost_stamps: Map<Name, Vec<Taint>>,
     /// Objects whose writes have failed: how often, and when to try again.
@@ -56,8 +57,11 @@ impl Lifecycle {
     /// Makes the visits that are due, for as long as there is room for writes. Returns the reasons of the
     /// evictions that it has called off.
     pub(crate) fn pass(&mut self, shared: &mut Shared) -> Vec<Arc<Reason>> {
-        if std::mem::replace(&mut self.were_all_down, self.zones.are_all_down()) && !self.were_all_down {
-            self.dawn = Some(shared.now);
+        self.look_for_dawn(shared.now);
+        if shared.gate.has_room()
+            && let Some(node) = self.at_gate.shift_remove_index(0)
+        {
+            self.visits.add(shared.now, node);
         }
         let mut reprieved = Vec::new();
         while shared.writes.has_room()
@@ -77,7 +81,8 @@ impl Lifecycle {
 
     pub(crate) fn next_deadline(&mut self, shared: &Shared) -> Option<Time> {
         // Without room for writes, it is a reply that lets the work go on.
-        self.expected_at = self.visits.next_time().filter(|_| shared.writes.has_room());
+        let can_go_on = (!self.at_gate.is_empty() && shared.gate.has_room()).then_some(shared.now);
+        self.expected_at = can_go_on.or(self.visits.next_time()).filter(|_| shared.writes.has_room());
         self.expected_at
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::{
     Action, Aspect, Change, DisruptionLimit, Effect, Event, EventKind, Finding, Kind, Lease, Node, Object,
-    Pod, Reference, Severity, Taint, Truth,
+    Pod, Reference, Severity, Taint, Time, Truth, last_heartbeat,
 };
 
 use super::Lifecycle;
@@ -32,7 +32,12 @@ impl Lifecycle {
         if !shared.view.has_sight() {
             return self.blackouts.begin(shared.now);
         }
+        if !self.blackouts.has_ever_ended() {
+            self.recall_darkness(shared);
+            self.blackouts.begin(overdue_since(shared).unwrap_or(shared.now));
+        }
         self.blackouts.end(shared.now, shared.settings.node_monitor_grace_period);
+        self.pods.wait_afresh();
         for node in shared.view.store().all::<Node>() {
             self.heartbeats.listen_afresh(shared.now, node);
         }
@@ -122,8 +127,8 @@ impl Lifecycle {
         let paces =
             |own: &Self| keys.iter().map(|key| own.zones.pace(key, &shared.settings)).collect::<Vec<_>>();
         let old_paces = paces(self);
-        before.inspect(|node| self.zones.remove(node));
-        after.inspect(|node| self.zones.add(node));
+        let down_since = before.and_then(|node| self.zones.remove(node));
+        after.inspect(|node| self.zones.add(node, down_since.unwrap_or(now)));
         // After a list, every node is visited anyway.
         if shared.view.has_sight() && paces(self) != old_paces {
             self.zones.down().for_each(|name| self.visits.add(now, name.clone()));
@@ -166,6 +171,15 @@ impl Lifecycle {
             self.visits.add(shared.now, node.meta.name().clone());
         }
     }
+}
+
+/// If Ready nodes are behind with their leases as we start, the API server was most likely down, and
+/// they are still reconnecting. This goes by their clocks, but can only make us wait.
+fn overdue_since(shared: &Shared) -> Option<Time> {
+    let store = shared.view.store();
+    let heartbeats =
+        store.all::<Node>().filter(|node| node.is_ready()).filter_map(|node| last_heartbeat(store, node));
+    heartbeats.min().map(|oldest| oldest + Lease::RENEWED_EVERY)
 }
 
 /// Tells of a write once it has landed.

@@ -31,6 +31,10 @@ impl Memory {
         self.stock_timers.swap_remove(pod);
     }
 
+    pub(super) fn wait_afresh(&mut self) {
+        self.unrestored.retain(|_, report_at| report_at.is_none());
+    }
+
     /// Whether there is something to do about it even on a healthy node.
     pub(super) fn needs_a_look(&self, pod: &Pod) -> bool {
         pod.status.eviction_hold.is_some() || is_unrestored(pod) != self.unrestored.contains_key(pod.uid())
@@ -109,6 +113,11 @@ impl Visit<'_> {
                 format!("evictions from {} are held, because {held}", reason.node()),
             ));
         }
+        if !self.shared.gate.has_room() {
+            self.lifecycle.at_gate.insert(reason.node().clone());
+            // The note of a pause stays until then, for the reason to tell of it.
+            return pod.status.eviction_hold.clone();
+        }
         if !self.is_backing_off(uid) {
             self.shared.gate.condemn(std::slice::from_ref(pod), &Arc::new(reason));
         }
@@ -118,13 +127,13 @@ impl Visit<'_> {
     fn doom<'p>(&mut self, pod: &'p Pod, taints: &[&'p Taint]) -> Option<Doom<'p>> {
         let fuses = taints.iter().filter_map(|taint| Fuse::new(taint, pod));
         match self.shared.settings.policy {
-            Policy::Holdfast => fuses.filter_map(|fuse| self.burn(fuse)).min_by_key(|doom| doom.at),
+            Policy::Holdfast => fuses.filter_map(|fuse| self.burn(pod, fuse)).min_by_key(|doom| doom.at),
             Policy::Stock => self.stock_doom(pod, fuses.min_by_key(|fuse| fuse.length)),
         }
     }
 
     /// `None` until the taint has its stamp, so that a restart cannot move the time.
-    fn burn<'p>(&self, fuse: Fuse<'p>) -> Option<Doom<'p>> {
+    fn burn<'p>(&self, pod: &Pod, fuse: Fuse<'p>) -> Option<Doom<'p>> {
         let (now, settings, blackouts) = (self.shared.now, &self.shared.settings, &self.lifecycle.blackouts);
         let grace = settings.node_monitor_grace_period;
         // Stamps are rounded up, and a pod that tolerates nothing does not wait for that.
@@ -138,6 +147,7 @@ impl Visit<'_> {
             (blackouts.extension(end, grace), Delay::Unseen),
             (Some(blackouts.reconnecting_until(grace)).filter(|_| is_outage), Delay::Unseen),
             (awaited.filter(|_| is_outage), Delay::HeartbeatReturned),
+            (fuse.respite(self.node, pod, now, grace), Delay::Swapped),
         ];
         let longest =
             delays.into_iter().filter(|(until, _)| *until > Some(at)).max_by_key(|(until, _)| *until);

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use holdfast_model::settings::GRACE;
 use holdfast_model::{
-    Aspect, Countdown, Effect, Fuse, Link, Node, Object, Phase, Pod, Settings, Store, Taint, Time, Tolerance,
-    format_duration, last_heartbeat, outage_chain, well_known,
+    Aspect, Countdown, DisruptionLimit, Effect, Fuse, Link, Node, Object, Phase, Pod, Settings, Store, Taint,
+    Time, Tolerance, format_duration, last_heartbeat, outage_chain, well_known,
 };
 
 use super::zones::{ZoneKey, Zones};
@@ -35,14 +35,28 @@ pub struct Forecast<'a> {
     /// Whether `node-monitor-grace-period` is known, and not just taken to be the default.
     knows_grace: bool,
     now: Time,
+    is_paused: bool,
     zones: Zones,
 }
 
 impl<'a> Forecast<'a> {
     pub fn new(now: Time, store: &'a Store, settings: &'a Settings, knows_grace: bool) -> Self {
         let mut zones = Zones::default();
-        store.all::<Node>().for_each(|node| zones.add(node));
-        Self { store, settings, knows_grace, now, zones }
+        store.all::<Node>().for_each(|node| zones.add(node, now));
+        Self {
+            store,
+            settings,
+            knows_grace,
+            now,
+            is_paused: DisruptionLimit::pausing(store).is_some(),
+            zones,
+        }
+    }
+
+    /// For a store that does not have the `DisruptionLimit`.
+    #[must_use]
+    pub fn paused(self, is_paused: bool) -> Self {
+        Self { is_paused, ..self }
     }
 
     /// `None` for anything but a pod or a node, and for a pod that has finished.
@@ -82,6 +96,10 @@ impl<'a> Forecast<'a> {
             (None, Some(due)) => self.before_taint(node, pod, &due),
             (None, None) => self.if_silent(node, pod),
         };
+        let could_go = prospect.deadline.is_some() || !prospect.terms.is_empty() || !node.is_ready();
+        if could_go && pod.status.eviction_hold.is_none() {
+            prospect.why += self.pause_caveat();
+        }
         if pod.status.phase == Phase::Pending {
             prospect.why = format!("its containers have not started; {}", prospect.why);
         }
@@ -90,7 +108,9 @@ impl<'a> Forecast<'a> {
 
     fn under_taint(&self, node: &Node, pod: &Pod, fuse: &Fuse<'_>) -> Prospect {
         let countdown = Countdown::new(self.store, node, pod, fuse, self.known_grace());
-        let verdict = match (&pod.status.eviction_hold, countdown.end()) {
+        let respite = fuse.respite(node, pod, self.now, self.settings.node_monitor_grace_period);
+        let deadline = countdown.end().max(respite);
+        let verdict = match (&pod.status.eviction_hold, deadline) {
             (Some(hold), _) => hold.message.to_string(),
             (None, Some(end)) if self.now < end && !fuse.length.is_zero() => {
                 format!("it will be evicted in {}", format_duration(end.since(self.now.whole_seconds())))
@@ -100,11 +120,7 @@ impl<'a> Forecast<'a> {
             }
             (None, _) => "it is due to be evicted".to_owned(),
         };
-        Prospect {
-            deadline: countdown.end(),
-            chain: countdown.chain(),
-            ..saying(format!("{verdict}: {countdown}"))
-        }
+        Prospect { deadline, chain: countdown.chain(), ..saying(format!("{verdict}: {countdown}")) }
     }
 
     fn before_taint(&self, node: &Node, pod: &Pod, due: &Taint) -> Prospect {
@@ -166,7 +182,10 @@ impl<'a> Forecast<'a> {
         let why = match (tainted, node.readiness()) {
             (_, None) => "its kubelet has not posted a status".to_owned(),
             (Some(taint), _) if node.eviction_hold.is_none() => {
-                format!("it is tainted {taint}, so its pods are evicted as their tolerations end")
+                format!(
+                    "it is tainted {taint}, so its pods are evicted as their tolerations end{}",
+                    self.pause_caveat()
+                )
             }
             _ => self.why_untainted(node),
         };
@@ -192,6 +211,15 @@ impl<'a> Forecast<'a> {
             outage_chain(node.meta.name(), ready, last_heartbeat(self.store, node), self.known_grace())
         };
         node.condition(Aspect::Ready).map(chain).unwrap_or_default()
+    }
+
+    fn pause_caveat(&self) -> &'static str {
+        match self.is_paused {
+            true => {
+                ". But the DisruptionLimit is paused: where holdfast runs node lifecycle, nothing goes until `holdfast resume`"
+            }
+            false => "",
+        }
     }
 
     fn known_grace(&self) -> Option<Duration> {

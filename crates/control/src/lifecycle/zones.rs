@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use holdfast_model::settings::MILLION;
 use holdfast_model::text::counted;
-use holdfast_model::{Map, Name, Node, Set, Settings, Time, format_duration, well_known};
+use holdfast_model::{Map, Name, Node, Settings, Time, format_duration, well_known};
 
 /// Fewer nodes than this never make a zone unhealthy.
 const FEWEST_FOR_UNHEALTHY: usize = 3;
@@ -63,6 +63,8 @@ impl Tally {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Brake {
     AllDown,
+    /// They were, a moment ago.
+    Reconnecting,
     /// `to_return` nodes would make the zone healthy.
     SmallZone {
         zone: ZoneKey,
@@ -81,6 +83,7 @@ impl Brake {
     pub(super) fn reason(&self) -> &'static str {
         match self {
             Self::AllDown => "NoNodeReady",
+            Self::Reconnecting => "NodesReconnecting",
             Self::SmallZone { .. } | Self::LargeZone { .. } => "ZoneUnhealthy",
             Self::RateIsZero => "EvictionRateZero",
         }
@@ -93,6 +96,10 @@ impl fmt::Display for Brake {
         match self {
             Self::AllDown => f.write_str(
                 "no node is Ready, so the fault may be the control plane's. Evictions go on when a node is Ready",
+            ),
+            Self::Reconnecting => f.write_str(
+                "no node was Ready until just now, and the rest may be reconnecting. Evictions go on after one \
+                 node-monitor-grace-period",
             ),
             Self::SmallZone { zone, tally: Tally { nodes, down }, to_return } => write!(
                 f,
@@ -133,8 +140,8 @@ struct Zone {
 pub(super) struct Zones {
     zones: Map<ZoneKey, Zone>,
     all: Tally,
-    /// Every node that is not Ready, whether it counts or not.
-    down: Set<Name>,
+    /// Every node that is not Ready, whether it counts or not, and since when we have known.
+    down: Map<Name, Time>,
     in_line: Map<Name, (ZoneKey, u64)>,
     numbers_drawn: u64,
 }
@@ -144,14 +151,19 @@ fn counts(node: &Node) -> bool {
 }
 
 impl Zones {
-    pub(super) fn add(&mut self, node: &Node) {
-        self.down.extend((!node.is_ready()).then(|| node.meta.name().clone()));
+    pub(super) fn add(&mut self, node: &Node, down_since: Time) {
+        self.down.extend((!node.is_ready()).then(|| (node.meta.name().clone(), down_since)));
         self.recount(node, |count, one| count + one);
     }
 
-    pub(super) fn remove(&mut self, node: &Node) {
-        self.down.swap_remove(node.meta.name());
+    /// Returns since when it was down.
+    pub(super) fn remove(&mut self, node: &Node) -> Option<Time> {
         self.recount(node, |count, one| count - one);
+        self.down.swap_remove(node.meta.name())
+    }
+
+    pub(super) fn down_since(&self, node: &Node) -> Option<Time> {
+        self.down.get(node.meta.name()).copied()
     }
 
     fn recount(&mut self, node: &Node, apply: fn(usize, usize) -> usize) {
@@ -166,7 +178,7 @@ impl Zones {
     }
 
     pub(super) fn down(&self) -> impl Iterator<Item = &Name> {
-        self.down.iter()
+        self.down.keys()
     }
 
     pub(super) fn are_all_down(&self) -> bool {

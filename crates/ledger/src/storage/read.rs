@@ -25,6 +25,7 @@ impl Ledger {
                 grace: row
                     .get::<_, Option<i64>>("grace")?
                     .map(|millis| Duration::from_millis(millis.unsigned_abs())),
+                is_paused: row.get("is_paused")?,
                 malformed_audit_lines: row.get::<_, i64>("malformed_audit_lines")?.unsigned_abs(),
             })
         })?)
@@ -67,6 +68,15 @@ impl Ledger {
             .collect::<Result<_, _>>()?;
         all.retain(|Living { subject, .. }| subject.kind == Kind::Node || question.concerns(subject));
         Ok(all)
+    }
+
+    /// Everything on record, alive or dead.
+    pub fn subjects(&self) -> Result<Vec<Subject>, Error> {
+        let columns = "SELECT uid, kind, namespace, name, owners, node, zone";
+        let mut statement = self
+            .connection
+            .prepare(&format!("{columns} FROM living UNION ALL {columns} FROM disruptions"))?;
+        Ok(statement.query_map([], subject)?.collect::<Result<_, _>>()?)
     }
 
     pub fn blind_spots(&self, question: &Question) -> Result<Vec<BlindSpot>, Error> {

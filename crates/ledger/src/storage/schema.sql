@@ -8,6 +8,7 @@ CREATE TABLE facts (
     since                 INTEGER,
     seen_until            INTEGER,
     grace                 INTEGER,
+    is_paused             INTEGER NOT NULL DEFAULT 0,
     malformed_audit_lines INTEGER NOT NULL DEFAULT 0,
     -- The caps have removed deaths up to this time.
     forgotten_until       INTEGER

@@ -184,13 +184,13 @@ fn enter_living(connection: &Connection, Living { subject, object }: &Living) ->
 }
 
 fn enter_facts(connection: &Connection, facts: &Facts) -> rusqlite::Result<usize> {
-    let update =
-        "UPDATE facts SET (cluster, since, seen_until, grace, malformed_audit_lines) = (?, ?, ?, ?, ?)";
+    let update = "UPDATE facts SET (cluster, since, seen_until, grace, is_paused, malformed_audit_lines) = (?, ?, ?, ?, ?, ?)";
     connection.prepare_cached(update)?.execute(params![
         facts.cluster.as_deref(),
         facts.since.map(Time::millis),
         facts.seen_until.map(Time::millis),
         facts.grace.map(|grace| (Time::default() + grace).millis()),
+        facts.is_paused,
         facts.malformed_audit_lines.cast_signed(),
     ])
 }

@@ -12,7 +12,8 @@ mod pods;
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, Edit, Input, Key, Kind, Map, Namespace, Object, Pod, Set, Store, Subject, Time, Uid,
+    Change, DisruptionLimit, Edit, Input, Key, Kind, Map, Namespace, Object, Pod, Set, Store, Subject, Time,
+    Uid,
 };
 
 use self::case::Case;
@@ -54,7 +55,8 @@ impl Witness {
     /// Without these two, nothing can be seen.
     pub const NEEDS: [Kind; 2] = [Kind::Pod, Kind::Node];
     /// Without one of these, some accounts are less sure.
-    pub const WANTS: [Kind; 8] = [
+    pub const WANTS: [Kind; 9] = [
+        Kind::DisruptionLimit,
         Kind::Namespace,
         Kind::Lease,
         Kind::Deployment,
@@ -231,6 +233,9 @@ impl Witness {
         if is_final || !self.entries.is_empty() || self.next_sign_of_life <= now {
             self.next_sign_of_life = now + SIGN_OF_LIFE_EVERY;
             self.facts.since.get_or_insert(now);
+            let mut limits = self.evidence.store.all::<DisruptionLimit>();
+            self.facts.is_paused =
+                limits.any(|limit| limit.paused && self.evidence.gone_since(&limit.meta).is_none());
             let unsettled = self.cases.values().filter_map(Case::unwritten_since);
             self.facts.seen_until =
                 self.blind.values().map(|(since, _)| *since).chain(unsettled).chain([now]).min();

@@ -9,10 +9,23 @@ use super::parts::{condition, node_condition, taint, with_time};
 
 /// Enough to tell, later, that it has died or when it would. It has no containers, so no env values.
 pub fn outline(object: &Object) -> Option<Value> {
-    match object {
-        Object::Pod(pod) => Some(pod_outline(pod)),
-        Object::Node(node) => Some(node_outline(node)),
-        _ => None,
+    let mut outline = match object {
+        Object::Pod(pod) => pod_outline(pod),
+        Object::Node(node) => node_outline(node),
+        _ => return None,
+    };
+    drop_nulls(&mut outline);
+    Some(outline)
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| {
+            drop_nulls(field);
+            !field.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 

@@ -6,13 +6,12 @@ mod stand_ins;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use holdfast_manifest::Input;
 use holdfast_model::text::many_of;
 use holdfast_model::{
-    Amount, Key, Kind, Map, Name, Node, Object, Phase, Pod, Resource, Settings, Taint, Time, Truth,
-    well_known,
+    Amount, Key, Kind, Lease, Map, Name, Node, Object, Phase, Pod, Policy, Resource, Settings, Taint, Time,
+    Truth, well_known,
 };
 
 pub(crate) use self::caveats::caveats;
@@ -21,7 +20,6 @@ use crate::cluster::{Premises, Remarks, ready};
 
 /// Time 0 for input that has no times: the start of 2026.
 const DEFAULT_START: Time = Time::from_millis(1_767_225_600_000);
-const LEASE_RENEWAL: Duration = Duration::from_secs(10);
 const DEFAULT_POD_SLOTS: Amount = 110;
 
 pub(crate) struct Start {
@@ -120,8 +118,12 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
             "The input has no nodes; add `kubectl get nodes -o yaml`, or a NodeGroup, to see pods placed",
         );
     }
-    if settings.node_monitor_grace_period <= LEASE_RENEWAL {
+    if settings.node_monitor_grace_period <= Lease::RENEWED_EVERY {
         start.remarks.assume("Heartbeats are taken to come more often than node-monitor-grace-period; a stock kubelet sends one every 10s");
+    }
+    let is_counting = |node: &Arc<Node>| node.taints.iter().any(|taint| taint.added.is_some());
+    if settings.policy == Policy::Stock && start.api.store().all().any(is_counting) {
+        start.remarks.assume("Stock's taint timers start at time 0, as after a restart; one that has been running evicts sooner");
     }
     start.api.take_changes();
     start

@@ -99,6 +99,21 @@ fn a_pause_holds_taint_evictions_and_drains_and_says_so() {
 }
 
 #[test]
+fn more_pods_than_the_gate_takes_at_once_all_go_when_a_pause_ends() {
+    let crowd = (1..=3).flat_map(|node| {
+        (0..100).map(move |number| pod(&format!("app-{node}-{number}"), "0").on(&format!("n{node}")))
+    });
+    let play = Play::of(nodes(6).chain(crowd).chain([limit(json!({"paused": true}))])).at(
+        "1h",
+        "apply",
+        limit(json!({})),
+    );
+    let report = (1..=3).fold(play, |play, node| play.at("0s", "fail", format!("node/n{node}"))).run();
+    assert!(report.disruptions.len() == 300 && report.times().iter().all(|time| (3600..3605).contains(time)));
+    assert!(report.disruptions.iter().all(|own| own.account.why.ends_with("held by a pause")));
+}
+
+#[test]
 fn a_taint_eviction_ignores_budgets() {
     let play = Play::of(nodes(2).chain(on_n1("app", 2)).chain([budget("app", "minAvailable", 2)]));
     play.at("0s", "fail", "node/n1").always(|report| assert_eq!(report.times(), [351, 351]));

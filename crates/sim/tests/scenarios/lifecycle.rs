@@ -55,14 +55,68 @@ fn a_silent_node_is_unknown_after_the_grace_period_and_no_sooner() {
 fn a_swap_between_not_ready_and_unreachable_keeps_the_start() {
     let app = pod("app", "1").tolerating(NOT_READY, Some(300)).tolerating(UNREACHABLE, Some(400));
     let ailing = one_pod(app.clone()).at("0s", "apply", reporting("n1", "False"));
-    ailing.always(|report| assert_eq!(report.times(), [301]));
+    ailing.always(|report| assert_eq!(report.times(), [306]));
     ailing.at("100s", "fail", "node/n1").at("200s", "restart", "all").always(|report| {
-        assert_eq!(report.times(), [401]);
+        assert_eq!(report.times(), [406]);
         assert_eq!(taints_of(report, "n1"), "unreachable:NoSchedule unreachable:NoExecute");
     });
     let back_but_ailing =
         one_pod(app).at("0s", "fail", "node/n1").at("100s", "apply", reporting("n1", "False"));
     back_but_ailing.always(|report| assert_eq!(report.times(), [351]));
+}
+
+#[test]
+fn a_swap_to_a_shorter_toleration_gives_the_node_a_moment_to_recover() {
+    let back = one_pod(pod("app", "1").tolerating(UNREACHABLE, None)).at("0s", "fail", "node/n1").at(
+        "1000s",
+        "apply",
+        reporting("n1", "False"),
+    );
+    back.clone().at("1010s", "recover", "node/n1").always(|report| assert_eq!(report.running(), "app"));
+    back.always(|report| {
+        assert!(report.times() == [1050] && report.disruptions[0].account.why.contains("taken the place of"));
+        assert!(report.disruptions[0].account.chain.iter().any(|link| link.what.contains("keeps its start")));
+    });
+}
+
+#[test]
+fn nodes_that_report_one_fault_together_are_counted_together() {
+    let play = Play::of(
+        nodes(5).chain((1..=3).map(|number| pod(&format!("app-{number}"), "1").on(&format!("n{number}")))),
+    );
+    let play = (1..=3).fold(play, |play, number| {
+        play.at(&format!("1{number}s"), "apply", reporting(&format!("n{number}"), "False"))
+    });
+    play.always(|report| {
+        assert!(report.disruptions.is_empty() && report.why("app-1").contains("3 of the 5"))
+    });
+}
+
+#[test]
+fn a_restart_just_after_an_outage_does_not_forget_that_nodes_are_reconnecting() {
+    let dark = (1..=3).fold(one_pod(pod("app", "1").tolerating(UNREACHABLE, Some(20))), |play, number| {
+        play.at("10s", "fail", format!("node/n{number}"))
+    });
+    let dark =
+        dark.at("600s", "recover", "node/n3").at("602s", "restart", "all").at("640s", "recover", "node/n1");
+    assert!(dark.clone().until("610s").run().why("app").contains("the rest may be reconnecting"));
+    let cut = one_pod(pod("app", "1")).at("10s", "fail", "node/n1").at("100s", "fail", "api-server").at(
+        "359s",
+        "recover",
+        "api-server",
+    );
+    for play in [dark, cut.at("359100ms", "restart", "all").at("365s", "recover", "node/n1")] {
+        play.always(|report| assert_eq!(report.running(), "app"));
+    }
+}
+
+#[test]
+fn a_zone_that_is_lost_whole_reports_no_hold_on_the_way() {
+    let zone = (1..=10).map(|number| zoned(&format!("a{number}"), "4", "a"));
+    let play = Play::of(zone.chain([zoned("b1", "4", "b")]));
+    let play =
+        (1..=10).fold(play, |play, number| play.at(&format!("{number}s"), "fail", format!("node/a{number}")));
+    play.always(|report| assert_eq!(report.findings, []));
 }
 
 #[test]

@@ -48,12 +48,12 @@ fn issue_102993_follows_a_toleration_that_is_edited_either_way() {
             .at("600s", "apply", patient(seconds))
             .until("2d")
     };
-    edited(86_400).always(|report| assert_eq!(report.times(), [86_401]));
-    edited(900).always(|report| assert_eq!(report.times(), [901]));
+    edited(86_400).always(|report| assert_eq!(report.times(), [86_406]));
+    edited(900).always(|report| assert_eq!(report.times(), [906]));
     edited(60).always(|report| assert_eq!(report.times(), [600]));
 
     let stock = edited(86_400).under_stock().run();
-    assert_eq!(stock.times(), [3600]);
+    assert_eq!(stock.times(), [3605]);
     assert_eq!(stock.breaches[0].rule, "promise-never-early");
 }
 
