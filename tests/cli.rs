@@ -135,6 +135,7 @@ fn what_cannot_be_evaluated_exits_2_and_prints_no_result() {
         ("why web -f -", "", "expected kind/name"),
         ("why deploymnet/web -f -", "", "did you mean \"deployment\"?"),
         ("why deploy/wbe -f examples/drain.yaml", "", "there is no deployment/wbe"),
+        ("why sts/web -f examples/drain.yaml", "", "there is no statefulset/web"),
         ("why pod/web -n a/b -f -", "", "expected the name of a namespace"),
         ("run --controllers scheduler,vpa --kubeconfig none", "", "no vpa loop"),
         (
@@ -163,6 +164,8 @@ fn text_from_the_input_cannot_drive_the_terminal() {
     let result = holdfast("simulate -", &json!([node("n1", "1"), sly]).to_string());
     let refusal =
         holdfast("simulate -", &node("n1", "1").with("metadata.labels.\u{1b}[2J", json!([])).to_string());
+    let json = holdfast("simulate - -o json", &json!([node("n1", "1"), sly]).to_string()).out;
+    assert!(json.contains("\\u001b[2J\\u202e") && serde_json::from_str::<Value>(&json).is_ok(), "{json}");
     for text in [result.out, refusal.err] {
         assert!(text.contains("\\u{1b}[2J") && !text.contains(['\u{1b}', '\u{202e}']), "{text}");
     }
@@ -230,6 +233,15 @@ fn why_reads_a_dump_as_it_is_and_plays_what_is_yet_to_be_placed() {
         let Outcome { out, err, .. } = holdfast(&format!("why {target} -f -"), &input.to_string());
         assert!(out.contains(expected) && !out.contains('\u{1b}'), "{target}: {out}{err}");
     }
+}
+
+#[test]
+fn why_predicts_a_brake_only_if_it_has_the_nodes() {
+    let says_held = |input: Value| {
+        holdfast("why pod/app -f -", &input.to_string()).out.contains("be held, because no node is Ready")
+    };
+    let app = pod("app", "1").on("n1");
+    assert_eq!((says_held(json!([app, node("n1", "1")])), says_held(json!([app]))), (true, false));
 }
 
 #[test]

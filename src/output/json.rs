@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use holdfast_manifest::rfc3339;
+use holdfast_model::text::drives_terminal;
 use holdfast_model::{Account, Disruption, Kind, Link, Subject, Time};
 use serde::Serialize;
 use serde_json::{Number, Value};
@@ -44,8 +45,15 @@ pub(super) struct Step<'a> {
 }
 
 pub(super) fn write(out: &mut impl Write, document: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, document)?;
-    writeln!(out)
+    // JSON escapes only the control characters below U+0020, and people read it on terminals too.
+    let text = serde_json::to_string_pretty(document)?;
+    let (mut written, unsafe_ones) =
+        (0, text.char_indices().filter(|(_, c)| *c != '\n' && drives_terminal(*c)));
+    for (at, c) in unsafe_ones {
+        write!(out, "{}\\u{:04x}", &text[written..at], u32::from(c))?;
+        written = at + c.len_utf8();
+    }
+    writeln!(out, "{}", &text[written..])
 }
 
 pub(super) fn seconds(duration: Duration) -> Number {

@@ -11,7 +11,7 @@ use holdfast_live::{Access, Look};
 use holdfast_model::settings::GRACE;
 use holdfast_model::text::{counted, some_of, suggestion};
 use holdfast_model::{
-    Cause, Kind, Name, Pod, Settings, Store, Subject, Time, Variant, format_duration, well_known,
+    Cause, Kind, Name, Object, Pod, Settings, Store, Subject, Time, Variant, format_duration, well_known,
 };
 use holdfast_sim::{Options, Simulation};
 
@@ -33,6 +33,11 @@ pub(super) struct Inquiry {
     /// The names that a target of this kind could have had.
     names: BTreeSet<String>,
     answer: Answer,
+}
+
+fn forecast_for<'a>(simulation: &'a Simulation, now: Time, store: &'a Store) -> Forecast<'a> {
+    let forecast = Forecast::new(now, store, simulation.settings(), simulation.was_given(GRACE));
+    if simulation.lacks_nodes() { forecast.without_brakes() } else { forecast }
 }
 
 fn unreadable(path: &Path) -> String {
@@ -81,7 +86,7 @@ impl Inquiry {
             ));
         }
         let settings = self.settings()?;
-        self.examine(now, &cluster, &settings, self.knows_grace());
+        self.examine(now, &cluster, &Forecast::new(now, &cluster, &settings, self.knows_grace()));
         Ok(())
     }
 
@@ -117,11 +122,11 @@ impl Inquiry {
         }
         let options = Options { settings: self.given.clone(), ..Options::default() };
         let simulation = Simulation::new(holdfast_manifest::read(paths)?, &options)?;
-        let ((began, start, assumptions), settings) = (simulation.start(), simulation.settings());
+        let (began, start, assumptions) = simulation.start();
         if ledger.is_some() || (!simulation.has_steps() && self.speaks_for_itself(start)) {
             self.answer.sources.push("From the files as they are, with nothing played.".to_owned());
             self.answer.assumptions.extend(assumptions.cloned());
-            self.examine(began, start, settings, simulation.was_given(GRACE));
+            self.examine(began, start, &forecast_for(&simulation, began, start));
             return Ok(());
         }
         let report = simulation.run(0)?;
@@ -133,10 +138,7 @@ impl Inquiry {
         ));
         self.answer.assumptions.extend(report.assumptions);
         self.add_deaths(end, report.disruptions.into_iter().map(Record::from));
-        self.foresee(
-            &Forecast::new(end, &report.cluster, settings, simulation.was_given(GRACE)),
-            Living::all_in(&report.cluster),
-        );
+        self.foresee(&forecast_for(&simulation, end, &report.cluster), Living::all_in(&report.cluster));
         Ok(())
     }
 
@@ -249,7 +251,7 @@ impl Inquiry {
     }
 
     /// Takes from a cluster the living, and the dead whose objects are still there.
-    fn examine(&mut self, now: Time, store: &Store, settings: &Settings, knows_grace: bool) {
+    fn examine(&mut self, now: Time, store: &Store, forecast: &Forecast<'_>) {
         if !self.has_ledger {
             self.assume("Without a ledger, only the deaths whose pods are still there are known; `holdfast watch` keeps one");
         }
@@ -257,15 +259,14 @@ impl Inquiry {
         let found =
             Witness::examine(now, store).into_iter().filter(|record| !recorded.contains(&record.identity()));
         self.add_deaths(now, found);
-        self.foresee(&Forecast::new(now, store, settings, knows_grace), Living::all_in(store));
-        self.names.extend(store.workloads().map(|workload| workload.meta.name().to_string()).filter(
-            |name| {
-                self.question
-                    .target
-                    .as_ref()
-                    .is_some_and(|target| target.is_workload() && target.name == *name)
-            },
-        ));
+        self.foresee(forecast, Living::all_in(store));
+        for workload in store.workloads() {
+            let subject = Subject::of(store, &Object::Workload(workload.clone()));
+            self.note_name(&Subject {
+                owners: vec![format!("{}/{}", subject.kind, subject.key.name)],
+                ..subject
+            });
+        }
     }
 
     fn add_deaths(&mut self, now: Time, records: impl Iterator<Item = Record>) {

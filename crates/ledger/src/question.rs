@@ -121,10 +121,6 @@ impl Target {
         Some(format!("{field}={escaped}"))
     }
 
-    pub fn is_workload(&self) -> bool {
-        matches!(self.scope, Scope::Owner(_))
-    }
-
     /// Whether objects in different namespaces can share it.
     pub fn is_namespaced(&self) -> bool {
         matches!(self.scope, Scope::Pod | Scope::Owner(_))

@@ -14,10 +14,8 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    #[expect(clippy::disallowed_methods, reason = "this is the edge where time comes in")]
     pub(crate) fn start() -> Self {
-        let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self { wall: Time::default() + since_epoch, monotonic: Instant::now() }
+        Self { wall: now(), monotonic: Instant::now() }
     }
 
     pub(crate) fn now(self) -> Time {
@@ -33,7 +31,8 @@ impl Clock {
     }
 }
 
-/// For a command that needs the time just once.
+/// The wall clock, which goes on while the machine sleeps. The ledger goes by it, and no timer does.
+#[expect(clippy::disallowed_methods, reason = "this is the edge where time comes in")]
 pub fn now() -> Time {
-    Clock::start().now()
+    Time::default() + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }

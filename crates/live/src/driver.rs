@@ -9,7 +9,7 @@ use holdfast_model::{Answer, EventKind, Input, Kind, Loops, Map, Output, Set, Se
 use tokio::sync::mpsc::{self, Receiver};
 use tracing::{error, info, warn};
 
-use crate::clock::Clock;
+use crate::clock::{Clock, now as wall_time};
 use crate::feed::Feed;
 use crate::recorder::{Recorder, in_full};
 use crate::watch::{Need, follow};
@@ -79,7 +79,7 @@ impl Driver {
             }
             let grace =
                 duties.as_ref().filter(|own| own.node_lifecycle).map(|_| settings.node_monitor_grace_period);
-            recorder = Some(Recorder::start(recording, clock, grace)?);
+            recorder = Some(Recorder::start(recording, grace)?);
             kinds.extend(Witness::WANTS.map(|kind| (kind, Need::Optional)));
             kinds.extend(Witness::NEEDS.map(|kind| (kind, Need::Required)));
             for reason in Notice::REASONS {
@@ -140,7 +140,7 @@ impl Driver {
     }
 
     fn take(&mut self, message: Message) -> Result<(), Error> {
-        let now = self.clock.now();
+        let now = wall_time();
         match (message, self.recorder.as_mut().map(|recorder| &mut recorder.witness)) {
             (Message::Input(input), witness) => {
                 if let Some(witness) = witness {
@@ -210,7 +210,7 @@ impl Driver {
                 );
                 self.recorder
                     .iter_mut()
-                    .for_each(|recorder| recorder.witness.on_admitted(now, review.as_call(now)));
+                    .for_each(|recorder| recorder.witness.on_admitted(review.as_call(wall_time())));
             }
             review.answer(answer);
         }

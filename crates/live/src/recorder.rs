@@ -13,8 +13,7 @@ use holdfast_model::Time;
 use holdfast_model::text::printable;
 use tracing::{error, info, warn};
 
-use crate::Error;
-use crate::clock::Clock;
+use crate::{Error, now};
 
 /// This many batches wait for a disk that fails, which is a minute's worth or more. Later ones are lost.
 const BACKLOG: usize = 256;
@@ -32,7 +31,6 @@ pub struct Recording {
 pub(crate) struct Recorder {
     pub(crate) witness: Witness,
     path: PathBuf,
-    clock: Clock,
     batches: SyncSender<Vec<Entry>>,
     /// Since when entries have been dropped.
     lost_since: Option<Time>,
@@ -43,7 +41,6 @@ pub(crate) struct Recorder {
 struct Scribe {
     path: PathBuf,
     retention: Retention,
-    clock: Clock,
     /// `None` while the disk does not let it be opened.
     ledger: Option<Ledger>,
     prune_at: Time,
@@ -67,7 +64,6 @@ impl Recorder {
     /// Refuses a file that is not ours to write. A full disk is no reason not to start.
     pub(crate) fn start(
         Recording { ledger: path, retention, .. }: Recording,
-        clock: Clock,
         grace: Option<Duration>,
     ) -> Result<Self, Error> {
         let (ledger, (facts, roster)) = match Ledger::open_to_record(&path) {
@@ -84,20 +80,19 @@ impl Recorder {
         let scribe = Scribe {
             path: path.clone(),
             retention,
-            clock,
             ledger,
-            prune_at: clock.now(),
+            prune_at: now(),
             is_over_cap: false,
             is_stopping: is_stopping.clone(),
         };
         let thread =
             std::thread::Builder::new().name("ledger".to_owned()).spawn(move || scribe.run(&backlog))?;
         let witness = Witness::new(Facts { grace, malformed_audit_lines: 0, ..facts }, roster);
-        Ok(Self { witness, path, clock, batches, lost_since: None, is_stopping, thread })
+        Ok(Self { witness, path, batches, lost_since: None, is_stopping, thread })
     }
 
     pub(crate) fn flush(&mut self) -> Result<(), Error> {
-        let now = self.clock.now();
+        let now = now();
         if let Some(from) = self.lost_since {
             let spot = BlindSpot { from, to: now, why: "the ledger could not be written".to_owned() };
             if self.batches.try_send(vec![Entry::BlindSpot(spot)]).is_ok() {
@@ -115,7 +110,7 @@ impl Recorder {
     /// Writes what is left, unless the disk fails.
     pub(crate) fn finish(mut self) {
         self.is_stopping.store(true, Ordering::Relaxed);
-        if let (None, Ok(entries)) = (self.lost_since, self.witness.finish(self.clock.now())) {
+        if let (None, Ok(entries)) = (self.lost_since, self.witness.finish(now())) {
             self.batches.send(entries).ok();
         }
         drop(self.batches);
@@ -155,7 +150,7 @@ impl Scribe {
             closed => closed.insert(Ledger::open_to_record(&self.path)?),
         };
         ledger.write(entries)?;
-        let now = self.clock.now();
+        let now = now();
         if self.prune_at <= now {
             let is_over_cap = !ledger.prune(now, self.retention)?;
             if is_over_cap && !self.is_over_cap {

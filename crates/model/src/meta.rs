@@ -95,6 +95,16 @@ pub struct Owner {
     pub uid: Uid,
 }
 
+/// Each owner of an object as `Kind/name`, nearest first.
+pub fn owner_chain<'a>(meta: &'a Meta, owner_of: impl Fn(&Meta) -> Option<&'a Meta>) -> Vec<String> {
+    // References can form a loop.
+    const DEEPEST: usize = 8;
+    std::iter::successors(Some(meta), |meta| owner_of(meta))
+        .filter_map(|meta| meta.owner.as_ref().map(|owner| format!("{}/{}", owner.kind, owner.name)))
+        .take(DEEPEST)
+        .collect()
+}
+
 /// One version of one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference {

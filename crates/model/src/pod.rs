@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::text::some_of;
-use crate::{Key, Kind, Meta, Name, PodSpec, PodVolume, Reference, Resources, Time, Uid, well_known};
+use crate::{Key, Kind, Meta, Name, PodSpec, PodVolume, Reference, Resources, Role, Time, Uid, well_known};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -90,7 +90,7 @@ pub struct PodStatus {
     pub eviction_hold: Option<Condition>,
     /// The last one or two ends of each container, where they were failures.
     pub crashes: Vec<Crash>,
-    /// Why the pod failed.
+    /// Why the pod failed, or why its kubelet stopped it.
     pub failure: Option<Condition>,
     /// By container, the most that the kubelet says it has allocated or applied.
     pub granted: Vec<(Name, Resources)>,
@@ -106,6 +106,8 @@ pub struct Crash {
     pub at: Option<Time>,
     /// How often the container had been restarted before this run.
     pub run: u32,
+    /// It is the container's present state, and not the one before.
+    pub is_latest: bool,
 }
 
 impl Crash {
@@ -181,6 +183,18 @@ impl Pod {
     /// Whether its end would be a disruption.
     pub fn is_at_work(&self) -> bool {
         self.is_active() && self.node.is_some()
+    }
+
+    /// The crash that made it fail. Its sidecars are stopped only after that.
+    pub fn fatal_crash(&self) -> Option<&Crash> {
+        let is_sidecar = |name: &Name| {
+            self.spec.containers.iter().any(|own| own.name == *name && own.role == Role::Sidecar)
+        };
+        self.status
+            .crashes
+            .iter()
+            .filter(|crash| crash.is_latest && !is_sidecar(&crash.container))
+            .min_by_key(|crash| crash.at)
     }
 
     /// Its number among the pods of the StatefulSet of this name.

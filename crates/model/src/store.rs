@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::{
     Budget, Change, Key, Kind, Labels, Map, Meta, Name, Object, OneKind, Pod, Selector, SelectorIndex,
-    Service, Set, Uid, Variant, Volume, Workload,
+    Service, Set, Uid, Variant, Volume, Workload, owner_chain,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -83,14 +83,8 @@ impl Store {
         (workload.meta.uid == owner.uid).then_some(workload)
     }
 
-    /// Each owner of an object as `Kind/name`, nearest first.
     pub fn owner_chain(&self, meta: &Meta) -> Vec<String> {
-        // References can form a loop.
-        const DEEPEST: usize = 8;
-        std::iter::successors(Some(meta), |meta| self.owner_of(meta).map(|owner| &owner.meta))
-            .filter_map(|meta| meta.owner.as_ref().map(|owner| format!("{}/{}", owner.kind, owner.name)))
-            .take(DEEPEST)
-            .collect()
+        owner_chain(meta, |meta| self.owner_of(meta).map(|owner| &owner.meta))
     }
 
     /// This very pod, and not a later one of its name.

@@ -44,13 +44,16 @@ fn first_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> Stri
     }
 }
 
-/// Text that is safe on a terminal: control characters and those that reorder text become escapes.
+/// Control characters, and those that reorder text.
+pub fn drives_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text that is safe on a terminal.
 pub fn printable(text: impl Display) -> String {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::new();
     for c in text.to_string().chars() {
-        if is_unsafe(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if drives_terminal(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     safe
 }

@@ -117,6 +117,8 @@ pub struct StatefulSet {
 pub struct DaemonSet {
     /// `None` for `OnDelete`.
     pub rolling: Option<Rolling>,
+    /// Of its template, as the API server counts and its pods are labelled.
+    pub generation: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -130,6 +132,8 @@ pub struct Job {
     pub ignores_disruptions: bool,
     pub succeeded: u32,
     pub failed: u32,
+    /// Its fate is settled, and it waits for its pods to stop.
+    pub is_ending: bool,
     pub finished: bool,
 }
 

@@ -75,6 +75,11 @@ impl Simulation {
         self.given.iter().any(|name| name == setting)
     }
 
+    /// Whether the input has pods on nodes that it does not have.
+    pub fn lacks_nodes(&self) -> bool {
+        self.start.premises.has_stand_in_nodes
+    }
+
     pub fn has_steps(&self) -> bool {
         !self.script.steps.is_empty()
     }

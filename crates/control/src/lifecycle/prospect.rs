@@ -8,7 +8,7 @@ use holdfast_model::{
     Time, Tolerance, format_duration, last_heartbeat, outage_chain, well_known,
 };
 
-use super::zones::{ZoneKey, Zones};
+use super::zones::{Brake, ZoneKey, Zones};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Prospect {
@@ -36,7 +36,7 @@ pub struct Forecast<'a> {
     knows_grace: bool,
     now: Time,
     is_paused: bool,
-    zones: Zones,
+    zones: Option<Zones>,
 }
 
 impl<'a> Forecast<'a> {
@@ -49,8 +49,14 @@ impl<'a> Forecast<'a> {
             knows_grace,
             now,
             is_paused: DisruptionLimit::pausing(store).is_some(),
-            zones,
+            zones: Some(zones),
         }
+    }
+
+    /// For a store that has only some of the nodes, which tell nothing of their zones.
+    #[must_use]
+    pub fn without_brakes(self) -> Self {
+        Self { zones: None, ..self }
     }
 
     /// For a store that does not have the `DisruptionLimit`.
@@ -153,12 +159,7 @@ impl<'a> Forecast<'a> {
             },
         ];
         let total = format_duration(self.settings.node_monitor_grace_period.saturating_add(fuse.length));
-        let pace = self.zones.pace_without(
-            &ZoneKey::of(node),
-            self.settings,
-            [node].into_iter().filter(|own| own.is_ready()),
-        );
-        let why = match pace.brake {
+        let why = match self.brake_without(node) {
             None => {
                 format!("if its node went silent now, it would be evicted {total} after the last heartbeat")
             }
@@ -199,11 +200,17 @@ impl<'a> Forecast<'a> {
     /// Stock writes no note of its brakes, so they are worked out from the nodes.
     fn why_untainted(&self, node: &Node) -> String {
         let name = node.meta.name();
-        match (&node.eviction_hold, self.zones.pace(&ZoneKey::of(node), self.settings).brake) {
+        match (&node.eviction_hold, self.brake_without(node)) {
             (Some(hold), _) => hold.message.to_string(),
             (None, Some(brake)) => format!("evictions from {name} seem to be held, because {brake}"),
             (None, None) => format!("{name} is not Ready, and waits for its turn under node-eviction-rate"),
         }
+    }
+
+    /// The brake that is on when this node is down.
+    fn brake_without(&self, node: &Node) -> Option<Brake> {
+        let also_down = node.is_ready().then_some(node).into_iter();
+        self.zones.as_ref()?.pace_without(&ZoneKey::of(node), self.settings, also_down).brake
     }
 
     fn outage(&self, node: &Node) -> Vec<Link> {

@@ -107,7 +107,9 @@ fn enter_death(connection: &Connection, record: &Record) -> rusqlite::Result<usi
         .prepare_cached("SELECT certainty FROM disruptions WHERE uid = ? AND occurrence = ?")?
         .query_row([uid.as_str(), occurrence], |row| row.get(0))
         .optional()?;
-    if known.and_then(|name| Certainty::named(&name)).is_some_and(|known| known < account.certainty) {
+    // An OOM kill is seen again after each restart, when the limit may be another.
+    let stands = |known: Certainty| known < account.certainty || !occurrence.is_empty();
+    if known.and_then(|name| Certainty::named(&name)).is_some_and(stands) {
         return Ok(0);
     }
     let chain: Value =

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Account, Cause, Change, Crash, Disruption, Node, Object, Phase, Pod, Subject, Time};
+use holdfast_model::{
+    Account, Cause, Change, Crash, Deletion, Disruption, Node, Object, Phase, Pod, Subject, Time,
+};
 
 use super::evidence::Evidence;
-use super::{Sight, Witness, nodes, pods};
+use super::sight::Sight;
+use super::{Witness, nodes, pods};
 use crate::{Call, Entry, Record};
 
 /// Events are sent in the background, and can be this late.
@@ -44,10 +47,14 @@ pub(super) enum Ending {
 impl Case {
     pub(super) fn opened_by(now: Time, change: &Change, sight: Sight, evidence: &Evidence) -> Vec<Self> {
         let Some(object) = change.latest() else { return Vec::new() };
-        let removal = if sight == Sight::Live { Ending::Deleted } else { Ending::Vanished };
+        let removal = if sight.is_whole() { Ending::Deleted } else { Ending::Vanished };
         let endings = match (object, change.of::<Pod>()) {
             (Object::Pod(_), (before, after)) => pod_endings(before, after, removal),
-            _ => change.after.is_none().then_some((removal, None)).into_iter().collect(),
+            _ => {
+                // A finalizer can keep it long after the delete.
+                let began = object.meta().deletion.map(Deletion::began);
+                change.after.is_none().then_some((removal, began)).into_iter().collect()
+            }
         };
         let pod = if let Object::Pod(pod) = object { Some(pod) } else { None };
         let marked = pod.and_then(|pod| evidence.marked_since(pod));
@@ -59,11 +66,7 @@ impl Case {
                 ending,
                 sight,
                 at: told.unwrap_or(now),
-                not_before: if let (None, Sight::Afterwards { since }) = (told, sight) {
-                    since
-                } else {
-                    None
-                },
+                not_before: sight.since().filter(|_| told.is_none()),
                 opened: now,
                 node: pod.and_then(|pod| evidence.store.named(pod.node.as_ref()?)).cloned(),
                 mark_age: marked
@@ -78,12 +81,7 @@ impl Case {
     }
 
     pub(super) fn occurrence(&self) -> String {
-        match &self.ending {
-            Ending::OutOfMemory(Crash { container, at, run, .. }) => {
-                format!("oom/{container}/{}", at.map_or(i64::from(*run), Time::millis))
-            }
-            _ => String::new(),
-        }
+        if let Ending::OutOfMemory(crash) = &self.ending { occurrence(crash) } else { String::new() }
     }
 
     pub(super) fn is_ripe(&self, now: Time) -> bool {
@@ -96,8 +94,7 @@ impl Case {
 
     /// If it is not yet written, the time up to which all is on record.
     pub(super) fn unwritten_since(&self) -> Option<Time> {
-        let since = if let Sight::Afterwards { since } = self.sight { since } else { None };
-        self.written.is_none().then(|| since.unwrap_or(self.opened))
+        self.written.is_none().then(|| self.sight.since().unwrap_or(self.opened))
     }
 
     pub(super) fn reopen(&mut self) {
@@ -143,10 +140,9 @@ impl Case {
     }
 
     fn first_account(&self, evidence: &Evidence, remembered: Option<&Subject>) -> Disruption {
-        let mut subject = Subject::of(&evidence.store, &self.object);
-        if let Some(remembered) = remembered.filter(|known| known.owners.len() > subject.owners.len()) {
-            subject.owners.clone_from(&remembered.owners);
-        }
+        let known = remembered.map(|subject| subject.owners.clone()).unwrap_or_default();
+        let owners = std::cmp::max_by_key(known, evidence.owner_chain(self.object.meta()), Vec::len);
+        let subject = Subject { owners, ..Subject::of(&evidence.store, &self.object) };
         let account = match &self.object {
             Object::Pod(pod) => pods::account(self, pod, evidence),
             Object::Node(node) => nodes::account(self, node, evidence),
@@ -154,6 +150,10 @@ impl Case {
         };
         Disruption { at: self.at, subject, account }
     }
+}
+
+fn occurrence(Crash { container, at, run, .. }: &Crash) -> String {
+    format!("oom/{container}/{}", at.map_or(i64::from(*run), Time::millis))
 }
 
 /// Each with its time, where the pod tells it.
@@ -164,8 +164,10 @@ fn pod_endings(
 ) -> Vec<(Ending, Option<Time>)> {
     let Some(pod) = after.or(before).filter(|pod| pod.node.is_some()) else { return Vec::new() };
     let status = &pod.status;
-    let is_new =
-        |crash: &&Crash| crash.is_oom() && before.is_none_or(|old| !old.status.crashes.contains(crash));
+    let is_known = |crash: &Crash| {
+        before.is_some_and(|old| old.status.crashes.iter().any(|own| occurrence(own) == occurrence(crash)))
+    };
+    let is_new = |crash: &&Crash| crash.is_oom() && !is_known(crash);
     let mut endings: Vec<_> = status
         .crashes
         .iter()
@@ -175,17 +177,18 @@ fn pod_endings(
     if before.is_some_and(|old| !old.is_active()) {
         return endings;
     }
-    let has_explanation =
-        status.disruption.is_some() || status.failure.as_ref().is_some_and(|own| !own.reason.is_empty());
+    let was_stopped = pods::kubelets_word(pod).is_some();
+    let has_explanation = was_stopped || status.disruption.is_some();
     endings.extend(match pod.meta.deletion {
         // Deleting the picture of a static pod stops nothing.
-        _ if pod.mirror && status.phase != Phase::Failed => None,
+        _ if pod.mirror && !pod.is_finished() => None,
         _ if after.is_none() => Some((removal, None)),
         // It may have finished long before someone cleared it away.
         Some(_) if before.is_none() && pod.is_finished() && !has_explanation => None,
         Some(deletion) => Some((Ending::Deleted, Some(deletion.began()))),
-        None if status.phase != Phase::Failed => None,
-        None if !has_explanation && status.crashes.last().is_some_and(Crash::is_oom) => None,
+        // A pod that its kubelet stops has succeeded, if its containers exit with 0.
+        None if status.phase != Phase::Failed && !(was_stopped && pod.is_finished()) => None,
+        None if !has_explanation && pod.fatal_crash().is_some_and(Crash::is_oom) => None,
         None => Some((Ending::Failed, status.last_transition)),
     });
     endings

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Agenda, Change, Key, Kind, Map, Meta, Name, Object, Pod, Store, Time, Uid};
+use holdfast_model::{
+    Agenda, Change, Key, Kind, Map, Meta, Name, Object, Pod, Store, Time, Uid, Variant, Workload, owner_chain,
+};
 
 use crate::{Call, Notice};
 
@@ -16,6 +18,8 @@ pub(super) struct Evidence {
     /// `node-monitor-grace-period`, if this process runs node lifecycle.
     pub(super) grace: Option<Duration>,
     gone_since: Map<Uid, Time>,
+    /// By UID, since `kubectl apply` may at once make others of their names.
+    gone_owners: Map<Uid, Arc<Workload>>,
     /// When each pod's present `DisruptionTarget` condition was first seen.
     marked_since: Map<Uid, Time>,
     /// By owner, how many of its pods are active.
@@ -39,6 +43,7 @@ impl Evidence {
             store: Store::default(),
             grace,
             gone_since: Map::default(),
+            gone_owners: Map::default(),
             marked_since: Map::default(),
             active_pods: Map::default(),
             notices: Map::default(),
@@ -66,6 +71,7 @@ impl Evidence {
         let object = self.living(kind, key)?.clone();
         let uid = object.meta().uid.clone();
         self.gone_since.insert(uid.clone(), now);
+        self.gone_owners.extend(Workload::within(&object).map(|owner| (uid.clone(), owner.clone())));
         self.expiries.add(now + REMEMBERED_FOR, Expiry::Object(kind, key.clone(), uid));
         Some(Change { before: Some(object), after: None })
     }
@@ -80,6 +86,14 @@ impl Evidence {
 
     pub(super) fn gone_since(&self, meta: &Meta) -> Option<Time> {
         self.gone_since.get(&meta.uid).copied()
+    }
+
+    pub(super) fn owner_of(&self, meta: &Meta) -> Option<&Arc<Workload>> {
+        self.store.owner_of(meta).or_else(|| self.gone_owners.get(&meta.owner.as_ref()?.uid))
+    }
+
+    pub(super) fn owner_chain(&self, meta: &Meta) -> Vec<String> {
+        owner_chain(meta, |meta| self.owner_of(meta).map(|owner| &owner.meta))
     }
 
     /// When its deletion began, if it has.
@@ -112,8 +126,8 @@ impl Evidence {
         all.rev().filter(move |notice| notice.reason == reason)
     }
 
-    pub(super) fn add_admitted(&mut self, now: Time, call: Call) {
-        self.expiries.add(now + REMEMBERED_FOR, Expiry::Admitted(call.key.clone()));
+    pub(super) fn add_admitted(&mut self, call: Call) {
+        self.expiries.add(call.to + REMEMBERED_FOR, Expiry::Admitted(call.key.clone()));
         let calls = self.admitted.entry(call.key.clone()).or_default();
         calls.retain(|earlier| earlier.caller != call.caller);
         calls.push(call);
@@ -128,6 +142,7 @@ impl Evidence {
             match expiry {
                 Expiry::Object(kind, key, uid) => {
                     self.gone_since.swap_remove(&uid);
+                    self.gone_owners.swap_remove(&uid);
                     if self.store.object(kind, &key).is_some_and(|object| object.meta().uid == uid) {
                         self.store.remove(kind, &key);
                     }

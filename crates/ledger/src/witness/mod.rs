@@ -8,6 +8,7 @@ mod evidence;
 mod nodes;
 mod owners;
 mod pods;
+mod sight;
 
 use std::time::Duration;
 
@@ -18,10 +19,9 @@ use holdfast_model::{
 
 use self::case::Case;
 use self::evidence::Evidence;
-use crate::{BlindSpot, Call, Entry, Facts, Living, Notice, Record};
+use self::sight::{Sight, Sightlines};
+use crate::{Call, Entry, Facts, Living, Notice, Record};
 
-/// A connection can be dead for this long before its watch says so.
-const LONGEST_SILENCE: Duration = Duration::from_secs(75);
 const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
@@ -36,10 +36,7 @@ pub struct Witness {
     evidence: Evidence,
     facts: Facts,
     unlisted: Set<Kind>,
-    /// For pods and for nodes, when their watch last showed something.
-    last_news: Map<Kind, Time>,
-    /// For pods and for nodes, since when and why they have not been seen.
-    blind: Map<Kind, (Time, &'static str)>,
+    sightlines: Sightlines,
     /// How an earlier process knew those whose owners may be gone by now.
     remembered: Map<Uid, Subject>,
     cases: Map<(Uid, String), Case>,
@@ -69,7 +66,6 @@ impl Witness {
 
     /// Takes up where the writer of these facts and this roster left off.
     pub fn new(facts: Facts, roster: Vec<Living>) -> Self {
-        let stopped = facts.seen_until.map(|until| (until, "holdfast was not watching"));
         let mut evidence = Evidence::new(facts.grace);
         let mut remembered = Map::default();
         for Living { subject, object } in roster {
@@ -78,10 +74,9 @@ impl Witness {
         }
         Self {
             evidence,
+            sightlines: Sightlines::after(facts.seen_until),
             facts,
             unlisted: Self::NEEDS.into_iter().chain(Self::WANTS).collect(),
-            last_news: Map::default(),
-            blind: Self::NEEDS.into_iter().filter_map(|kind| Some((kind, stopped?))).collect(),
             remembered,
             cases: Map::default(),
             changed: Map::default(),
@@ -103,22 +98,20 @@ impl Witness {
     }
 
     pub fn handle(&mut self, now: Time, input: &Input) {
+        self.sightlines.tick(now);
         let follows = |kind: &Kind| Self::NEEDS.contains(kind) || Self::WANTS.contains(kind);
         match input {
             Input::Listed(kind, objects) if follows(kind) => self.on_list(now, *kind, objects.clone()),
             Input::Changed(object) if follows(&object.kind()) => {
-                self.apply(now, self.evidence.store.edits_for(object.clone()), Sight::Live)
+                let sight = self.sightlines.on_news(now, object.kind());
+                self.apply(now, self.evidence.store.edits_for(object.clone()), sight);
             }
             Input::Removed(kind, key) if follows(kind) => {
-                self.apply(now, vec![Edit::Remove(*kind, key.clone())], Sight::Live)
+                let sight = self.sightlines.on_news(now, *kind);
+                self.apply(now, vec![Edit::Remove(*kind, key.clone())], sight);
             }
-            Input::Blind(kind) if Self::NEEDS.contains(kind) && !self.unlisted.contains(kind) => {
-                let since = self.last_news.get(kind).map_or(now, |last| (now - LONGEST_SILENCE).max(*last));
-                self.blind.entry(*kind).or_insert((since, "the connection to the API server was lost"));
-            }
-            Input::Resumed(kind) => {
-                self.blind.swap_remove(kind);
-            }
+            Input::Blind(kind) => self.sightlines.on_blind(now, *kind),
+            Input::Resumed(kind) => self.sightlines.on_resumed(*kind),
             Input::Unavailable(kind) => {
                 self.unlisted.swap_remove(kind);
             }
@@ -140,8 +133,8 @@ impl Witness {
     }
 
     /// The webhook has let an eviction through. A budget may yet refuse it.
-    pub fn on_admitted(&mut self, now: Time, call: Call) {
-        self.evidence.add_admitted(now, call);
+    pub fn on_admitted(&mut self, call: Call) {
+        self.evidence.add_admitted(call);
     }
 
     /// What is ready to be written. Call it a few times a second, and write each batch as one.
@@ -164,13 +157,10 @@ impl Witness {
 
     fn on_list(&mut self, now: Time, kind: Kind, objects: Vec<Object>) {
         self.unlisted.swap_remove(&kind);
-        let blind = self.blind.swap_remove(&kind);
-        self.entries.extend(
-            blind.map(|(from, why)| Entry::BlindSpot(BlindSpot { from, to: now, why: why.to_owned() })),
-        );
-        self.last_news.insert(kind, now);
-        let edits = self.evidence.store.edits_for_list(kind, objects);
-        self.apply(now, edits, Sight::Afterwards { since: blind.map(|(from, _)| from) });
+        let spot = self.sightlines.on_list(now, kind);
+        let sight = Sight::Afterwards { since: spot.as_ref().map(|spot| spot.from) };
+        self.entries.extend(spot.map(Entry::BlindSpot));
+        self.apply(now, self.evidence.store.edits_for_list(kind, objects), sight);
     }
 
     fn apply(&mut self, now: Time, edits: Vec<Edit>, sight: Sight) {
@@ -190,7 +180,6 @@ impl Witness {
             return;
         };
         let uid = &object.meta().uid;
-        self.last_news.insert(object.kind(), now);
         self.changed.insert(uid.clone(), (object.kind(), object.key().clone()));
         for case in Case::opened_by(now, change, sight, &self.evidence) {
             self.cases.entry((uid.clone(), case.occurrence())).or_insert(case);
@@ -201,6 +190,7 @@ impl Witness {
     }
 
     fn conclude(&mut self, now: Time, is_final: bool) -> Result<Vec<Entry>, OtherCluster> {
+        self.sightlines.tick(now);
         if !self.unlisted.is_empty() {
             return Ok(Vec::new());
         }
@@ -209,16 +199,16 @@ impl Witness {
         {
             return Err(OtherCluster);
         }
-        let mut unwritten: Set<&Uid> = Set::default();
+        let mut unwritten: Set<(Kind, Key)> = Set::default();
         for ((uid, _), case) in &mut self.cases {
             if is_final || case.is_ripe(now) {
                 self.entries.extend(case.conclude(&self.evidence, self.remembered.get(uid)));
             } else {
-                unwritten.insert(uid);
+                unwritten.insert((case.object.kind(), case.object.key().clone()));
             }
         }
-        // The roster keeps a pod as it was until its death is written, so that a crash loses neither.
-        for (uid, (kind, key)) in self.changed.extract_if(.., |uid, _| !unwritten.contains(uid)) {
+        // The roster keeps a name as it was until its death is written, so that a crash loses nothing.
+        for (uid, (kind, key)) in self.changed.extract_if(.., |_, name| !unwritten.contains(&*name)) {
             self.remembered.swap_remove(&uid);
             self.entries.push(
                 match self.evidence.living(kind, &key).filter(|object| object.meta().uid == uid) {
@@ -237,20 +227,9 @@ impl Witness {
             self.facts.is_paused =
                 limits.any(|limit| limit.paused && self.evidence.gone_since(&limit.meta).is_none());
             let unsettled = self.cases.values().filter_map(Case::unwritten_since);
-            self.facts.seen_until =
-                self.blind.values().map(|(since, _)| *since).chain(unsettled).chain([now]).min();
+            self.facts.seen_until = unsettled.chain(self.sightlines.blind_since()).chain([now]).min();
             self.entries.push(Entry::Facts(self.facts.clone()));
         }
         Ok(std::mem::take(&mut self.entries))
     }
-}
-
-/// How a change came to be known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Sight {
-    Live,
-    /// From a list. It happened after `since`, if we had been watching before.
-    Afterwards {
-        since: Option<Time>,
-    },
 }

@@ -9,25 +9,25 @@ use super::case::Case;
 use super::evidence::Evidence;
 use crate::Notice;
 
+const TEMPLATE_GENERATION: &str = "pod-template-generation";
 /// A Deployment's word about its ReplicaSet comes this long at most before the delete.
 const SCALING_LEAD: Duration = Duration::from_secs(30);
 
 fn topmost(pod: &Pod, evidence: &Evidence) -> String {
-    evidence.store.owner_chain(&pod.meta).pop().unwrap_or_default()
+    evidence.owner_chain(&pod.meta).pop().unwrap_or_default()
 }
 
 /// The account, if the owner had cause to delete the pod just then.
 pub(super) fn by_circumstance(case: &Case, pod: &Pod, evidence: &Evidence) -> Option<Account> {
-    let store = &evidence.store;
-    let owner = store.owner_of(&pod.meta)?;
+    let owner = evidence.owner_of(&pod.meta)?;
     // A Deployment that is deleted with `--cascade=orphan` takes nothing with it.
     if let Some(at) = evidence.deleted_since(&owner.meta) {
         let is_deleted = |above: &&Arc<Workload>| evidence.deleted_since(&above.meta).is_some();
-        let first = store.owner_of(&owner.meta).filter(is_deleted).unwrap_or(owner);
+        let first = evidence.owner_of(&owner.meta).filter(is_deleted).unwrap_or(owner);
         let why = format!("its owner {}/{} was deleted", first.kind(), first.meta.name());
         return Some(Account::inferred(Cause::Owner, "garbage-collector", &why).after([Link::new(at, why)]));
     }
-    let motive = motive(case, pod, owner, store.owner_of(&owner.meta).map(|above| &**above))?;
+    let motive = motive(case, pod, owner, evidence.owner_of(&owner.meta).map(|above| &**above))?;
     Some(Account::inferred(
         Cause::Owner,
         owner.kind().controller(),
@@ -54,8 +54,12 @@ fn motive(case: &Case, pod: &Pod, owner: &Workload, above: Option<&Workload>) ->
                 _ => Some(format!("was scaled down to {wanted}")),
             }
         }
+        Strategy::DaemonSet(set) => {
+            let generations = pod.meta.labels.get(TEMPLATE_GENERATION).zip(set.generation.as_ref());
+            rolled_out.filter(|_| set.rolling.is_some() && generations.is_some_and(|(own, new)| own != new))
+        }
         Strategy::Job(job) if job.suspended => Some("was suspended".to_owned()),
-        Strategy::Job(job) if job.finished => Some("has ended".to_owned()),
+        Strategy::Job(job) if job.finished || job.is_ending => Some("has ended".to_owned()),
         _ => None,
     }
 }
@@ -76,7 +80,7 @@ pub(super) fn with_notices(mut account: Account, case: &Case, pod: &Pod, evidenc
     if account.cause != Cause::Owner {
         return account;
     }
-    let deployment = evidence.store.owner_of(&pod.meta).and_then(|set| set.meta.owner.as_ref());
+    let deployment = evidence.owner_of(&pod.meta).and_then(|set| set.meta.owner.as_ref());
     let is_recent = |notice: &&Notice| {
         notice.at <= case.at + Duration::from_secs(1) && case.at <= notice.at + SCALING_LEAD
     };

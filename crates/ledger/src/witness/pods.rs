@@ -10,7 +10,7 @@ use holdfast_model::{
 
 use super::case::{Case, Ending};
 use super::evidence::Evidence;
-use super::{Sight, nodes, owners};
+use super::{nodes, owners};
 use crate::Notice;
 
 /// A mark is only an intent. Its writer deletes the pod at once, or else has failed to.
@@ -25,7 +25,7 @@ const POD_COLLECTOR: &str = "pod-garbage-collector";
 pub(super) fn account(case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
     let mark = pod.status.disruption.as_ref();
     match (&case.ending, mark) {
-        (Ending::OutOfMemory(crash), _) => out_of_memory(pod, crash),
+        (Ending::OutOfMemory(crash), _) => out_of_memory(case, pod, crash),
         (Ending::Failed, Some(mark)) if mark.reason == well_known::DELETION_BY_POD_GC => {
             by_mark(case, pod, mark, evidence)
         }
@@ -123,53 +123,64 @@ fn taint_eviction(case: &Case, pod: &Pod, decided: Option<Account>, evidence: &E
     account.after(countdown.iter().flat_map(Countdown::chain))
 }
 
+/// Why its kubelet stopped or rejected it, if it did.
+pub(super) fn kubelets_word(pod: &Pod) -> Option<&Condition> {
+    let mark =
+        pod.status.disruption.as_ref().filter(|mark| mark.reason == well_known::TERMINATION_BY_KUBELET);
+    pod.status.failure.as_ref().filter(|said| !said.reason.is_empty()).or(mark)
+}
+
+/// What a kubelet does, by its reason in the status or, where there is only its mark, by the message.
+const DEEDS: [(&str, &str, Cause, &str); 6] = [
+    ("", "Pod was rejected", Cause::Failed, "rejected it"),
+    (well_known::EVICTED, "The node was low on resource", Cause::NodePressure, "evicted it"),
+    (well_known::EVICTED, "The node had condition", Cause::NodePressure, "evicted it"),
+    ("Preempting", "Pod was preempted by Kubelet", Cause::Preemption, "made room for a critical pod"),
+    (
+        "Terminated",
+        "Pod was terminated in response to imminent node shutdown",
+        Cause::NodeLost,
+        "stopped it, as the node shut down",
+    ),
+    (
+        "DeadlineExceeded",
+        "Pod was active on the node longer",
+        Cause::Failed,
+        "stopped it at its activeDeadlineSeconds",
+    ),
+];
+
 fn failure(pod: &Pod) -> Account {
-    let (status, node) = (&pod.status, pod.node.as_deref().unwrap_or_default());
-    let by_kubelet =
-        status.disruption.as_ref().filter(|mark| mark.reason == well_known::TERMINATION_BY_KUBELET);
-    let said = status.failure.as_ref().filter(|said| !said.reason.is_empty()).or(by_kubelet);
-    let Some(said) = said else {
-        let why = match status.crashes.last() {
-            Some(Crash { container, exit_code, reason, .. }) => {
-                format!(
-                    "its container {container} ended with exit code {exit_code} ({reason}), and is not to be restarted"
-                )
-            }
-            None => {
-                return Account::new(
-                    Cause::Unknown,
-                    Certainty::Unknown,
-                    Account::NOBODY_KNOWN,
-                    "it failed, and its status does not say why",
-                );
-            }
-        };
-        return Account::observed(Cause::Failed, KUBELET, why);
+    let unknown = |why| Account::new(Cause::Unknown, Certainty::Unknown, Account::NOBODY_KNOWN, why);
+    let Some(said) = kubelets_word(pod) else {
+        return pod.fatal_crash().map_or(unknown("it failed, and its status does not say why"), |crash| {
+            let Crash { container, exit_code, reason, .. } = crash;
+            let why =
+                format!("its container {container} ended with exit code {exit_code} ({reason}), for good");
+            Account::observed(Cause::Failed, KUBELET, why)
+        });
     };
-    let (cause, deed) = match said.reason.as_str() {
-        _ if said.message.starts_with("Pod was rejected") => (Cause::Failed, "rejected it"),
-        well_known::EVICTED => (Cause::NodePressure, "evicted it"),
-        "Preempting" => (Cause::Preemption, "made room for a critical pod"),
-        "Terminated" | "NodeShutdown" | "Shutdown" => (Cause::NodeLost, "stopped it, as the node shut down"),
-        "DeadlineExceeded" => (Cause::Failed, "stopped it at its activeDeadlineSeconds"),
-        well_known::TERMINATION_BY_KUBELET => (Cause::Unknown, "stopped it"),
-        _ => (Cause::Failed, "reports that it failed"),
-    };
+    let known = DEEDS
+        .iter()
+        .find(|(reason, message, ..)| said.reason == *reason || said.message.starts_with(message));
+    let (cause, deed) = known.map_or((Cause::Unknown, "stopped it"), |(.., cause, deed)| (*cause, *deed));
+    let node = pod.node.as_deref().unwrap_or_default();
     Account::observed(cause, KUBELET, format!("the kubelet on {node} {deed} ({said})"))
 }
 
-fn out_of_memory(pod: &Pod, crash: &Crash) -> Account {
+fn out_of_memory(case: &Case, pod: &Pod, crash: &Crash) -> Account {
     let container = pod.spec.containers.iter().find(|container| container.name == crash.container);
     let limit = container.and_then(|own| own.resources.limits.get(&Resource::Memory));
-    let limit = match limit.or(pod.spec.pod_level.limits.get(&Resource::Memory)) {
-        Some(bytes) => format!("its memory limit is {}", Resource::Memory.format(bytes)),
-        None => "it has no memory limit of its own".to_owned(),
-    };
-    Account::observed(
-        Cause::Oom,
-        "kernel",
-        format!("its container {} was killed for lack of memory; {limit}", crash.container),
-    )
+    let limit = limit
+        .or(pod.spec.pod_level.limits.get(&Resource::Memory))
+        .map(|bytes| Resource::Memory.format(bytes));
+    // A resize may have come between the kill and our look.
+    let when = if case.sight.is_whole() { "" } else { "when that was noticed, " };
+    let limit = limit.map_or("it had no memory limit of its own".to_owned(), |limit| {
+        format!("its memory limit was {limit}")
+    });
+    let why = format!("its container {} was killed for lack of memory; {when}{limit}", crash.container);
+    Account::observed(Cause::Oom, "kernel", why)
 }
 
 fn unmarked(case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
@@ -182,7 +193,7 @@ fn unmarked(case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
         let why =
             "a plain delete, with no mark of an eviction or a preemption; only the audit log sees by whom";
         // An owner's delete leaves no more than an Event, and those get lost.
-        let is_sure = pod.meta.owner.is_none() && case.sight == Sight::Live;
+        let is_sure = pod.meta.owner.is_none() && case.sight.is_whole();
         let certainty = if is_sure { Certainty::Observed } else { Certainty::Inferred };
         Account::new(Cause::Deleted, certainty, Account::NOBODY_KNOWN, why)
     })

@@ -1,5 +1,7 @@
 //! Each way in which a pod or a node ends, by the traces that it leaves.
 
+use std::time::Duration;
+
 use holdfast_ledger::Question;
 use holdfast_model::{Input, Kind};
 use holdfast_testkit::objects::*;
@@ -57,6 +59,16 @@ fn each_mark_names_its_cause() {
 fn a_kubelet_tells_its_reasons_in_the_status() {
     let by_kubelet = marked(&app("a"), "TerminationByKubelet", "");
     let crashed = app("a").with("status.phase", "Failed");
+    let exited_well =
+        |message| marked(&app("a"), "TerminationByKubelet", message).with("status.phase", "Succeeded");
+    let with_sidecar = |reason| {
+        let pod = crashed
+            .clone()
+            .with("spec.initContainers.0", json!({"name": "proxy", "restartPolicy": "Always"}));
+        let pod = pod
+            .with("status.initContainerStatuses.0", ended("state", "Error", 0, "01").with("name", "proxy"));
+        pod.with("status.containerStatuses.0", ended("state", reason, 0, "01"))
+    };
     for (pod, expected) in [
         (
             failed(&by_kubelet, "Evicted", "The node was low on resource: memory."),
@@ -88,6 +100,14 @@ fn a_kubelet_tells_its_reasons_in_the_status() {
             "oom observed kernel",
         ),
         (marked(&crashed, EVICTION, ""), "unknown unknown"),
+        (exited_well("The node was low on resource: memory."), "node-pressure observed kubelet"),
+        (
+            exited_well("Pod was terminated in response to imminent node shutdown."),
+            "node-lost observed kubelet",
+        ),
+        (exited_well("Something new"), "unknown observed kubelet"),
+        (with_sidecar("Error"), "failed observed kubelet: its container main ended"),
+        (with_sidecar("OOMKilled"), "oom observed kernel"),
     ] {
         let mut watch = Watch::of(&[app("a")]);
         watch.put(&pod);
@@ -113,10 +133,10 @@ fn each_oom_kill_counts_once_though_it_moves_to_the_last_state_and_the_watch_res
     watch.put(&with(ended("lastState", "OOMKilled", 1, "01")));
     watch.put(&with(ended("lastState", "OOMKilled", 2, "02")));
     watch.wait(200);
-    watch.restart(&[with(ended("lastState", "OOMKilled", 2, "02"))]);
+    watch.restart(&[with(ended("lastState", "OOMKilled", 2, "02")).uses("memory", "8Gi")]);
     watch.delete(&app("a"));
     let oom =
-        "a oom observed kernel: its container main was killed for lack of memory; its memory limit is 1Gi";
+        "a oom observed kernel: its container main was killed for lack of memory; its memory limit was 1Gi";
     watch.tells(&[oom, oom, "a deleted"]);
 }
 
@@ -238,4 +258,75 @@ fn a_kill_before_a_death_is_written_loses_nothing_and_one_after_repeats_nothing(
     watch.wait(0);
     watch.restart(&[late]);
     watch.tells(&["early eviction observed", "late eviction observed"]);
+}
+
+#[test]
+fn a_kill_between_a_death_and_its_successor_leaves_no_ghost() {
+    let second = app("db-0").with("metadata.uid", "second");
+    let mut watch = Watch::of(&[app("db-0")]);
+    watch.remove(&app("db-0"));
+    watch.put(&second);
+    watch.wait(0);
+    watch.restart(&[second]);
+    watch.tells(&["db-0 unknown"]);
+    assert_eq!(watch.ledger.living(&Question::default()).unwrap().len(), 1);
+}
+
+#[test]
+fn an_owner_that_is_deleted_and_applied_again_is_still_known() {
+    let deployment = deployment(1, &pod("web", "1"));
+    let set = workload("ReplicaSet", &pod("web-1", "1")).owned_by("Deployment", "web");
+    let pod = app("a").owned_by("ReplicaSet", "web-1");
+    let mut watch = Watch::of(&[deployment.clone(), set.clone(), pod.clone()]);
+    watch.remove(&deployment);
+    watch.remove(&set);
+    watch.delete(&pod);
+    watch.put(&deployment.with("metadata.uid", "new"));
+    watch.put(&set.with("metadata.uid", "new-1"));
+    watch.tells(&["a owner inferred garbage-collector: its owner Deployment/web was deleted"]);
+    assert_eq!(watch.deaths()[0].disruption.subject.owners, ["ReplicaSet/web-1", "Deployment/web"]);
+}
+
+#[test]
+fn daemon_sets_and_jobs_are_inferred_without_their_events() {
+    let generation = json!({"deprecated.daemonset.template.generation": "2"});
+    let daemons = workload("DaemonSet", &pod("agent", "1")).with("metadata.annotations", generation);
+    let job = workload("Job", &pod("batch", "1"))
+        .with("status.conditions.0", json!({"type": "FailureTarget", "status": "True"}));
+    let daemon = |name, generation| {
+        app(name).owned_by("DaemonSet", "agent").label("pod-template-generation", generation)
+    };
+    let pods = [daemon("a", "1"), daemon("b", "2"), app("c").owned_by("Job", "batch")];
+    let mut watch = Watch::of(&[&[daemons, job][..], &pods].concat());
+    pods.iter().for_each(|pod| watch.delete(pod));
+    watch.tells(&[
+        "a owner inferred daemonset-controller: DaemonSet/agent rolled out",
+        "b deleted inferred",
+        "c owner inferred job-controller",
+    ]);
+}
+
+#[test]
+fn a_removal_that_is_seen_late_is_not_timed_as_if_it_had_just_happened() {
+    let nodes = ["kept", "replayed", "slept"].map(|name| node(name, "1"));
+    let mut watch = Watch::of(&nodes);
+    let (asked, kept) = (watch.now, watch.deleting(&nodes[0]));
+    watch.put(&kept);
+    watch.wait(10);
+    watch.remove(&kept);
+
+    let cut = watch.now;
+    watch.witness.handle(cut, &Input::Blind(Kind::Node));
+    watch.wait(30);
+    watch.remove(&nodes[1]);
+    watch.witness.handle(watch.now, &Input::Resumed(Kind::Node));
+    watch.wait(2);
+
+    let asleep = watch.now;
+    watch.now = asleep + Duration::from_secs(3600);
+    watch.remove(&nodes[2]);
+    watch.tells(&["kept deleted observed", "replayed deleted observed", "slept deleted observed"]);
+    let deaths = watch.deaths();
+    assert_eq!(deaths[0].disruption.at, asked);
+    assert_eq!(deaths.iter().map(|own| own.not_before).collect::<Vec<_>>(), [None, Some(cut), Some(asleep)]);
 }

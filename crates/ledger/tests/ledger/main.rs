@@ -94,8 +94,11 @@ impl Watch {
     }
 
     fn wait(&mut self, seconds: u64) {
-        self.now = self.now + Duration::from_secs(seconds);
-        self.ledger.write(&self.witness.poll(self.now).unwrap()).unwrap();
+        let end = self.now + Duration::from_secs(seconds);
+        for _ in 0..=seconds / 10 {
+            self.now = end.min(self.now + Duration::from_secs(10));
+            self.ledger.write(&self.witness.poll(self.now).unwrap()).unwrap();
+        }
     }
 
     fn deaths(&mut self) -> Vec<Record> {

@@ -66,7 +66,8 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
         eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
         crashes,
         disruption: condition(status, "DisruptionTarget", true).map(reason_and_message),
-        failure: (phase == Phase::Failed).then(|| reason_and_message(status)),
+        failure: (phase == Phase::Failed || (phase == Phase::Succeeded && status.get("reason").is_set()))
+            .then(|| reason_and_message(status)),
         granted,
         resize_infeasible: condition(status, "PodResizePending", true)
             .is_some_and(|pending| pending.get("reason").value == "Infeasible"),
@@ -86,6 +87,7 @@ fn crashes_of(container: Field<'_>) -> impl Iterator<Item = Crash> {
             exit_code: end.get("exitCode").int32().unwrap_or(0),
             at: end.get("finishedAt").time(),
             run,
+            is_latest: key == "state",
         };
         (crash.exit_code != 0 || crash.is_oom()).then_some(crash)
     })

@@ -6,7 +6,7 @@ use holdfast_model::{
 
 use super::constraints::selector;
 use super::template::template;
-use super::{api_version, condition, storage, witness_conditions};
+use super::{annotation, api_version, condition, storage, witness_conditions};
 use crate::field::Field;
 
 const SPEC_FIELDS: &str = "replicas selector template minReadySeconds strategy revisionHistoryLimit paused \
@@ -41,6 +41,10 @@ pub(super) fn workload(kind: Kind, meta: Meta, root: Field<'_>) -> Workload {
             Kind::Deployment => Strategy::Deployment(deployment(root)),
             Kind::StatefulSet => Strategy::StatefulSet(stateful_set(root)),
             Kind::DaemonSet => Strategy::DaemonSet(DaemonSet {
+                generation: annotation(root, "deprecated.daemonset.template.generation")
+                    .value
+                    .as_str()
+                    .map(Into::into),
                 rolling: rolling_update(root).map(|settings| rolling(settings, Rolling::DAEMON_SET)),
             }),
             Kind::Job => Strategy::Job(job(root)),
@@ -104,6 +108,7 @@ fn job(root: Field<'_>) -> Job {
             && rule.get("onPodConditions").items().any(|on| on.get("type").value == "DisruptionTarget")
     });
     let waits = spec.get("podReplacementPolicy").choice(&[("TerminatingOrFailed", false), ("Failed", true)]);
+    let holds_one_of = |kinds: [&str; 2]| kinds.iter().any(|kind| condition(status, kind, true).is_some());
     Job {
         completions: spec.get("completions").count().or((!spec.get("parallelism").is_set()).then_some(1)),
         backoff_limit: spec.get("backoffLimit").count().unwrap_or(6),
@@ -112,6 +117,7 @@ fn job(root: Field<'_>) -> Job {
         ignores_disruptions,
         succeeded: status.get("succeeded").count().unwrap_or(0),
         failed: status.get("failed").count().unwrap_or(0),
-        finished: ["Complete", "Failed"].iter().any(|kind| condition(status, kind, true).is_some()),
+        is_ending: holds_one_of(["FailureTarget", "SuccessCriteriaMet"]),
+        finished: holds_one_of(["Complete", "Failed"]),
     }
 }

@@ -5,7 +5,16 @@ use holdfast_model::{
 };
 use serde_json::{Value, json};
 
-use super::parts::{condition, node_condition, taint, with_time};
+use super::parts::{condition, labels, node_condition, taint, with_time};
+
+/// Those by which node lifecycle counts a node.
+const ZONE_LABELS: [&str; 5] = [
+    well_known::ZONE,
+    well_known::REGION,
+    well_known::BETA_ZONE,
+    well_known::BETA_REGION,
+    well_known::EXCLUDE_DISRUPTION,
+];
 
 /// Enough to tell, later, that it has died or when it would. It has no containers, so no env values.
 pub fn outline(object: &Object) -> Option<Value> {
@@ -84,7 +93,8 @@ fn node_outline(node: &Node) -> Value {
     let ready = ready.map(|ready| node_condition(&NodeCondition { posted: None, ..ready }));
     let conditions = ready.into_iter().chain(said(well_known::EVICTION_HELD, "True", &node.eviction_hold));
     let mut metadata = metadata(&node.meta);
-    metadata["labels"] = node.zone().map(|zone| json!({well_known::ZONE: zone.as_str()})).into();
+    let kept = node.meta.labels.iter().filter(|(key, _)| ZONE_LABELS.contains(&key.as_str()));
+    metadata["labels"] = labels(&kept.cloned().collect());
     json!({
         "metadata": metadata,
         "spec": {"taints": node.taints.iter().map(taint).collect::<Value>()},

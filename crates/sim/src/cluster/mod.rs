@@ -78,6 +78,7 @@ pub(crate) struct Premises {
     /// Pods that were past their deletion time at the start, and never stop.
     pub(crate) stuck: Set<Uid>,
     pub(crate) provisions_on_demand: bool,
+    pub(crate) has_stand_in_nodes: bool,
 }
 
 pub(crate) struct Cluster {

@@ -103,7 +103,7 @@ fn stand_in(start: &mut Start, key: &Key, pods: &[Arc<Pod>], guesses: &mut Guess
         Some(Kind::ReplicationController) => workload.strategy = Strategy::ReplicationController,
         Some(Kind::StatefulSet) => confines = shape_stateful_set(&mut workload, pods),
         Some(Kind::DaemonSet) => {
-            workload.strategy = Strategy::DaemonSet(DaemonSet { rolling: None });
+            workload.strategy = Strategy::DaemonSet(DaemonSet { rolling: None, generation: None });
             confines =
                 pods.iter().filter_map(|pod| pod.node.as_ref().or(pod.spec.pinned_node())).cloned().collect();
             guess = "not in the input, so a stand-in keeps a pod on the nodes that have one now";

@@ -48,6 +48,7 @@ pub(super) fn nodes(start: &mut Start, guesses: &mut Guesses) {
             missing.entry(node.clone()).or_default().push(pod.clone());
         }
     }
+    start.premises.has_stand_in_nodes = !missing.is_empty();
     for (name, pods) in missing {
         let mut labels = Labels::from_iter([
             (well_known::HOSTNAME, name.as_str()),
