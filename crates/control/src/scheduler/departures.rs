@@ -59,11 +59,13 @@ impl Outlook {
 }
 
 impl Departures {
-    pub(super) fn observe(&mut self, now: Time, uid: &Uid, pod: Option<&Arc<Pod>>) {
+    pub(super) fn observe(&mut self, now: Time, uid: &Uid, pod: Option<&Arc<Pod>>, settings: &Settings) {
         match pod.filter(|pod| pod.is_terminating() && pod.occupies().is_some()) {
             Some(pod) => {
                 self.terminating.insert(uid.clone(), pod.clone());
-                self.next_turn = Some(now);
+                // Only its own times, since a lost zone leaves thousands terminating.
+                let turns = self.window(now, pod, settings).into_iter().filter(|turn| now < *turn);
+                self.next_turn = turns.chain(self.next_turn).min();
             }
             None => {
                 self.terminating.swap_remove(uid);

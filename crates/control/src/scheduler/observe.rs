@@ -29,7 +29,7 @@ impl Scheduler {
         match change.latest() {
             Some(Object::Pod(pod)) => {
                 let (before, after) = change.of::<Pod>();
-                self.departures.observe(shared.now, pod.uid(), after);
+                self.departures.observe(shared.now, pod.uid(), after, &shared.settings);
                 match after.filter(|pod| pod.node.is_none() && pod.is_active()) {
                     Some(pod) if self.serves(pod) => self.on_pending(shared, pod, settled),
                     Some(pod) => self.on_foreign_pending(shared, pod),
