@@ -214,6 +214,9 @@ impl Inquiry {
         if facts.is_simulated {
             self.answer.epoch = Epoch::Simulated(facts.since.unwrap_or_default());
         }
+        if self.window.is_some() && self.question.target.is_some() {
+            ledger.deaths(&self.question)?.iter().for_each(|older| self.note_name(&older.disruption.subject));
+        }
         self.question.since = self.window.map(|window| now - window);
         (self.has_ledger, self.recorded_grace) = (true, facts.grace);
         self.answer.deaths = ledger.deaths(&self.question)?;

@@ -179,8 +179,8 @@ fn what_went_in_a_blind_spot_is_reconciled_and_the_audit_log_names_callers() {
 
     // After a rotation, the new file is followed.
     std::fs::rename(plane.path("audit.log"), plane.path("audit.log.1")).unwrap();
-    std::fs::write(plane.path("audit.log"), "\u{feff}garbage\r\n").unwrap();
-    wait_until("the new file is read", || watch.log().contains("malformed lines skipped: 3"));
+    std::fs::write(plane.path("audit.log"), "\u{feff}garbage\r\nmore\rand more").unwrap();
+    wait_until("the new file is read", || watch.log().contains("malformed lines skipped: 5"));
 
     let other = ControlPlane::start();
     let output = other.output(HOLDFAST, &format!("watch --ledger {}", plane.path("holdfast.db").display()));

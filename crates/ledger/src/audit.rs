@@ -87,6 +87,9 @@ pub fn read_audit_line(text: &[u8]) -> Result<Option<Call>, String> {
     let body = serde_json::from_slice::<WithBody>(text).ok().and_then(|line| line.request_object);
     let is_dry_run = query.split('&').any(|pair| pair.starts_with("dryRun="))
         || body.is_some_and(|body| body.is_dry_run());
+    if has_succeeded && line.user.username.is_empty() {
+        return Err("it names no user".to_owned());
+    }
     // A kubelet only finishes what someone else began.
     let is_cleanup = kind == Kind::Pod && line.user.username.starts_with("system:node:");
     Ok((has_succeeded && !is_dry_run && !is_cleanup).then(|| Call {

@@ -9,6 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use holdfast_ledger::read_audit_line;
 use holdfast_model::text::printable;
 use same_file::Handle;
+use serde::de::IgnoredAny;
 use tokio::sync::mpsc::Sender;
 use tracing::{info, warn};
 
@@ -113,8 +114,8 @@ impl Follower {
                 Ok(_) if line.len() == LONGEST_LINE => line = b"too long".to_vec(),
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    // The last line may be whole, and lack only its newline.
-                    if read_audit_line(&line).is_ok() {
+                    // The last line may be half written, or may lack only its newline.
+                    if !serde_json::from_slice::<IgnoredAny>(&line).is_err_and(|error| error.is_eof()) {
                         self.take(&std::mem::take(&mut line));
                     }
                     if reported.replace(self.malformed) != Some(self.malformed) {
@@ -127,7 +128,12 @@ impl Follower {
         }
     }
 
-    fn take(&mut self, line: &[u8]) {
+    /// JSON has no bare carriage return, so one can only end a line.
+    fn take(&mut self, text: &[u8]) {
+        text.split(|byte| *byte == b'\r').for_each(|line| self.take_line(line));
+    }
+
+    fn take_line(&mut self, line: &[u8]) {
         let message = match read_audit_line(line) {
             Ok(None) => return,
             Ok(Some(call)) => Message::Audited(call),

@@ -44,7 +44,7 @@ fn only_removals_that_took_place_are_calls() {
         assert_eq!(read_audit_line(line.to_string().as_bytes()), Ok(None), "{line}");
     }
     let undated = delete("ann", "a").with("requestReceivedTimestamp", "yesterday").to_string();
-    for line in ["{", "[]", "{}", "\u{0}", &undated, &"[".repeat(100_000)] {
+    for line in ["{", "[]", "{}", "\u{0}", &undated, &delete("", "a").to_string(), &"[".repeat(100_000)] {
         assert!(read_audit_line(line.as_bytes()).is_err());
     }
 }
