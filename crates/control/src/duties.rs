@@ -5,7 +5,17 @@ use holdfast_model::{Kind, Name, Settings, Webhook};
 const FOR_GATE: &[Kind] = &[Kind::DisruptionLimit, Kind::Pod];
 const FOR_WEBHOOK: &[Kind] = &[Kind::PodDisruptionBudget];
 const FOR_LIFECYCLE: &[Kind] = &[Kind::Node, Kind::Lease];
-const FOR_SCHEDULER: &[Kind] = &[
+const FOR_VERTICAL: &[Kind] = &[
+    Kind::VerticalPodAutoscaler,
+    Kind::VerticalPodAutoscalerCheckpoint,
+    Kind::HorizontalPodAutoscaler,
+    Kind::LimitRange,
+    Kind::ResourceQuota,
+    Kind::Deployment,
+    Kind::DaemonSet,
+    Kind::Job,
+];
+const FOR_PLACEMENT: &[Kind] = &[
     Kind::Namespace,
     Kind::Node,
     Kind::PodDisruptionBudget,
@@ -27,6 +37,8 @@ pub struct Duties {
     /// The scheduler serves the pods that name one of these. With none, it does not run.
     pub scheduler_names: Vec<Name>,
     pub node_lifecycle: bool,
+    /// The vertical autoscaler runs if it has a namespace in which to probe its webhook.
+    pub vertical: Option<Name>,
 }
 
 impl Duties {
@@ -36,7 +48,9 @@ impl Duties {
             (true, FOR_GATE),
             (settings.eviction_webhook != Webhook::Off, FOR_WEBHOOK),
             (self.node_lifecycle, FOR_LIFECYCLE),
-            (!self.scheduler_names.is_empty(), FOR_SCHEDULER),
+            // The vertical autoscaler asks where a replacement would fit.
+            (!self.scheduler_names.is_empty() || self.vertical.is_some(), FOR_PLACEMENT),
+            (self.vertical.is_some(), FOR_VERTICAL),
         ];
         let is_needed = |kind: &Kind| needs.iter().any(|(runs, kinds)| *runs && kinds.contains(kind));
         Kind::ALL.iter().copied().filter(is_needed).collect()

@@ -20,6 +20,14 @@ use crate::scheduler::Scheduler;
 use crate::view::View;
 use crate::writes::{Ending, Writes};
 
+pub fn size_new_pod(
+    _: &holdfast_model::Store,
+    _: &Settings,
+    _: &holdfast_model::Pod,
+) -> Option<holdfast_model::Sizing> {
+    None
+}
+
 pub struct Control {
     shared: Shared,
     scheduler: Option<Scheduler>,
@@ -47,7 +55,7 @@ impl Control {
             writes: Writes::default(),
             output: Output::default(),
         };
-        let Duties { scheduler_names: names, node_lifecycle } = duties;
+        let Duties { scheduler_names: names, node_lifecycle, .. } = duties;
         Self {
             shared,
             scheduler: (!names.is_empty()).then(|| Scheduler::new(names, seed)),
@@ -122,6 +130,7 @@ impl Control {
             Reason::Preemption(preemption) => {
                 self.scheduler.as_ref().is_some_and(|own| own.stands_by(preemption))
             }
+            Reason::Resize(_) => true,
             Reason::Taint(_) => self.lifecycle.as_ref().is_some_and(|own| own.stands_by(now, reason.node())),
         };
         for abandoned in gate::advance(&mut self.shared, stands_by) {
@@ -162,6 +171,7 @@ impl Loops for Control {
                 }
             }
             Input::Eviction(eviction) => gate::on_eviction(&mut self.shared, eviction),
+            Input::NewPod(..) | Input::Usage(_) | Input::History(..) => {}
         }
         changes.iter().for_each(|change| self.on_change(change));
         // Only now, so that no loop takes the objects of a list for news.

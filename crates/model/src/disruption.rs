@@ -27,6 +27,7 @@ named! {
     Cause {
         Preemption = "preemption",
         Taint = "taint",
+        Resize = "resize",
         ScaleDown = "scale-down",
         Eviction = "eviction",
         Owner = "owner",

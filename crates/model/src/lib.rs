@@ -2,6 +2,7 @@
 //!
 //! Internal to holdfast, with no stable interface. It knows no I/O and no control loop.
 
+pub mod admission;
 mod agenda;
 mod constraints;
 mod countdown;
@@ -27,6 +28,7 @@ mod store;
 mod taint;
 pub mod text;
 mod time;
+mod vertical;
 pub mod well_known;
 mod workload;
 
@@ -55,6 +57,7 @@ pub use storage::*;
 pub use store::*;
 pub use taint::*;
 pub use time::*;
+pub use vertical::*;
 pub use workload::*;
 
 /// An immutable string that is cheap to clone.

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{
-    Attachment, Budget, Claim, CsiDriver, CsiNode, DisruptionLimit, Key, Lease, LimitRange, Meta, Namespace,
-    Node, Pod, PriorityClass, Quota, Reference, RuntimeClass, Service, StorageCapacity, StorageClass, Volume,
-    Workload,
+    Attachment, Budget, Checkpoint, Claim, CsiDriver, CsiNode, DisruptionLimit, HorizontalAutoscaler, Key,
+    Lease, LimitRange, Meta, Namespace, Node, Pod, PriorityClass, Quota, Reference, RuntimeClass, Service,
+    StorageCapacity, StorageClass, VerticalAutoscaler, Volume, Workload,
 };
 
 macro_rules! kinds {
@@ -62,6 +62,9 @@ kinds! {
     VolumeAttachment: "storage.k8s.io/v1", "volumeattachments", "volumeattachment", CLUSTER;
     Service: "v1", "services", "svc", NAMESPACED;
     PodDisruptionBudget: "policy/v1", "poddisruptionbudgets", "pdb", NAMESPACED;
+    VerticalPodAutoscalerCheckpoint: "autoscaling.k8s.io/v1", "verticalpodautoscalercheckpoints", "vpacheckpoint", NAMESPACED;
+    VerticalPodAutoscaler: "autoscaling.k8s.io/v1", "verticalpodautoscalers", "vpa", NAMESPACED;
+    HorizontalPodAutoscaler: "autoscaling/v2", "horizontalpodautoscalers", "hpa", NAMESPACED;
     Deployment: "apps/v1", "deployments", "deploy", NAMESPACED;
     ReplicaSet: "apps/v1", "replicasets", "rs", NAMESPACED;
     ReplicationController: "v1", "replicationcontrollers", "rc", NAMESPACED;
@@ -179,6 +182,9 @@ objects! {
     Attachment = VolumeAttachment,
     Service = Service,
     Budget = PodDisruptionBudget,
+    Checkpoint = VerticalPodAutoscalerCheckpoint,
+    VerticalAutoscaler = VerticalPodAutoscaler,
+    HorizontalAutoscaler = HorizontalPodAutoscaler,
     Pod = Pod,
 }
 

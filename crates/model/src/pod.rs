@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::text::some_of;
-use crate::{Key, Kind, Meta, Name, PodSpec, PodVolume, Reference, Resources, Role, Time, Uid, well_known};
+use crate::{
+    Key, Kind, Meta, Name, PodSpec, PodVolume, Reference, Requirements, Resources, Role, Time, Uid,
+    well_known,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -94,7 +97,24 @@ pub struct PodStatus {
     pub failure: Option<Condition>,
     /// By container, the most that the kubelet says it has allocated or applied.
     pub granted: Vec<(Name, Resources)>,
-    pub resize_infeasible: bool,
+    /// By container, what it runs with. Empty where the kubelet cannot resize.
+    pub applied: Vec<(Name, Requirements)>,
+    pub resize: Option<Resize>,
+}
+
+/// A resize that the kubelet has seen and not finished. `PodResizePending` goes before `PodResizeInProgress`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resize {
+    pub stage: ResizeStage,
+    pub since: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResizeStage {
+    Deferred,
+    Infeasible,
+    InProgress,
+    Error,
 }
 
 /// It leaves out the container's termination message, which can hold anything.

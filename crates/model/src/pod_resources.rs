@@ -1,6 +1,6 @@
 //! How much a pod counts for, given its containers, sidecars, overhead and any resize under way.
 
-use crate::{Amount, Container, Pod, PodSpec, Resource, Resources, Role};
+use crate::{Amount, Container, Pod, PodSpec, ResizeStage, Resource, Resources, Role};
 
 /// What scoring assumes of a container that requests no CPU or no memory.
 const SCORING_DEFAULTS: [(Resource, Amount); 2] = [(Resource::Cpu, 100), (Resource::Memory, 200 << 20)];
@@ -120,7 +120,7 @@ impl Pod {
             None => wanted.clone(),
             Some((_, granted)) => {
                 let mut footprint = granted.clone();
-                if !self.status.resize_infeasible {
+                if self.status.resize.is_none_or(|resize| resize.stage != ResizeStage::Infeasible) {
                     footprint.raise_to(wanted);
                 }
                 footprint
@@ -132,7 +132,7 @@ impl Pod {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Requirements;
+    use crate::{Requirements, Resize, Time};
 
     fn cpu(millis: Amount) -> Resources {
         Resources::from_iter([(Resource::Cpu, millis)])
@@ -165,11 +165,12 @@ mod tests {
 
     #[test]
     fn a_resize_holds_the_larger_size_unless_it_is_infeasible() {
-        let footprint = |wanted, granted, resize_infeasible| {
+        let footprint = |wanted, granted, is_infeasible: bool| {
             let mut pod =
                 Pod { spec: spec(&[(Role::Main, wanted)]).into(), node: Some("n".into()), ..Pod::default() };
             pod.status.granted = vec![("Main".into(), cpu(granted))];
-            pod.status.resize_infeasible = resize_infeasible;
+            pod.status.resize =
+                is_infeasible.then_some(Resize { stage: ResizeStage::Infeasible, since: Time::default() });
             pod.footprint().amount(&Resource::Cpu)
         };
         assert_eq!(

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Claim, Disk, Name, NodeRules, NodeTerm, PodRules, Resources, Spread, Toleration, Weighted};
+use crate::{
+    Claim, Disk, Name, NodeRules, NodeTerm, PodRules, Resource, Resources, Spread, Toleration, Weighted,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodSpec {
@@ -72,6 +74,8 @@ pub struct Container {
     /// With `:latest` added where it has no tag, as nodes list their images.
     pub image: Name,
     pub resources: Requirements,
+    /// The resources whose `resizePolicy` is `RestartContainer`.
+    pub restarts_on: Vec<Resource>,
     pub host_ports: Vec<HostPort>,
     /// The initial delay of its startup or readiness probe.
     pub ready_after: Duration,

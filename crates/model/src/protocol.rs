@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Condition, Finding, Key, Kind, Labels, LimitStatus, Name, NodeCondition, Object, Reason, Reference,
-    Scheduling, Taint, Time, Uid,
+    Condition, Finding, HistoryQuery, Key, Kind, Labels, LimitStatus, Name, NodeCondition, Object, Pod,
+    Reason, Reference, Sample, Saved, Scheduling, Sizing, Taint, Time, Uid, VerticalStatus,
 };
 
 /// A world must see to it that a request takes effect within this time, or never.
@@ -36,6 +36,14 @@ pub enum Input {
     Reply(RequestId, Reply),
     /// Gets an answer in `Output::answers`, within `ANSWER_TIMEOUT`.
     Eviction(Eviction),
+    /// A pod on its way through admission, with a number that tells it from all others. It gets an entry
+    /// in `Output::sizings` at the next poll, unless the cluster is out of view.
+    NewPod(u64, Arc<Pod>),
+    /// The latest metrics, or why there are none. A world gives one every `recommender-interval`, and
+    /// the vertical autoscaler does its round on it.
+    Usage(Result<Vec<Sample>, Name>),
+    /// The answer to a `HistoryQuery` of this autoscaler. May never come.
+    History(Key, Result<Vec<Sample>, Name>),
 }
 
 /// An eviction that another program has asked the API server for.
@@ -65,6 +73,9 @@ pub struct Output {
     pub findings: Vec<Finding>,
     /// By `Eviction::id`.
     pub answers: Vec<(u64, Answer)>,
+    /// For each `Input::NewPod`; `None` leaves the pod as it is.
+    pub sizings: Vec<(u64, Option<Sizing>)>,
+    pub history_queries: Vec<HistoryQuery>,
     pub wake_at: Option<Time>,
     /// When a poll would only bring a status up to date for people to read. A world may skip it.
     pub tidy_at: Option<Time>,
@@ -119,6 +130,20 @@ pub enum Action {
     /// Creates the default `DisruptionLimit`. The reply is `Outdated` if it is there already.
     CreateLimit,
     SetLimitStatus(LimitStatus),
+    /// Through the Eviction API, which minds PodDisruptionBudgets.
+    Evict(Arc<Reason>),
+    /// In place, through `pods/resize`.
+    Resize(Sizing),
+    SetVerticalStatus(VerticalStatus),
+    /// A target without a version is created. The reply is `Outdated` if it is there already.
+    SaveCheckpoint {
+        autoscaler: Name,
+        container: Name,
+        saved: Arc<Saved>,
+    },
+    /// Creates the target, a pod with the label `well_known::PROBE`, as a dry run. The reply is `Done`
+    /// only if our webhook changed it.
+    Probe,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -157,4 +182,8 @@ pub enum EventKind {
     TaintManagerEviction,
     EvictionHeld,
     ReadinessNotRestored,
+    /// Stock's `EvictedByVPA`, on the pod.
+    EvictedForResize,
+    /// Stock's `InPlaceResizedByVPA`, on the pod.
+    ResizedInPlace,
 }

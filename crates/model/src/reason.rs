@@ -10,6 +10,17 @@ use crate::{Account, Cause, Certainty, Condition, Countdown, Key, Name, Referenc
 pub enum Reason {
     Preemption(Preemption),
     Taint(TaintEviction),
+    Resize(ResizeEviction),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResizeEviction {
+    pub autoscaler: Key,
+    pub node: Name,
+    /// Such as `cpu of app from 100m to 587m`.
+    pub changes: Vec<String>,
+    /// Why it was not resized in place.
+    pub obstacle: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +64,13 @@ const TAINT: Signature = Signature {
     stock_message: "Taint manager: deleting due to NoExecute taint",
 };
 
+const RESIZE: Signature = Signature {
+    cause: Cause::Resize,
+    actor: "holdfast/vpa",
+    reason: well_known::EVICTION_BY_API,
+    stock_message: "Eviction API: evicting",
+};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preemption {
     pub scheduler: Name,
@@ -90,6 +108,7 @@ impl Reason {
         match self {
             Self::Preemption(_) => &PREEMPTION,
             Self::Taint(_) => &TAINT,
+            Self::Resize(_) => &RESIZE,
         }
     }
 
@@ -102,13 +121,14 @@ impl Reason {
         match self {
             Self::Preemption(preemption) => &preemption.node,
             Self::Taint(eviction) => &eviction.countdown.node,
+            Self::Resize(eviction) => &eviction.node,
         }
     }
 
     pub fn account(&self) -> Account {
         let Signature { cause, actor, .. } = self.signature();
         let chain = match self {
-            Self::Preemption(_) => Vec::new(),
+            Self::Preemption(_) | Self::Resize(_) => Vec::new(),
             Self::Taint(eviction) => eviction.countdown.chain(),
         };
         Account::new(*cause, Certainty::Decided, actor, self.to_string()).after(chain)
@@ -135,6 +155,13 @@ impl fmt::Display for Reason {
             Self::Preemption(preemption) => preemption.fmt(f),
             Self::Taint(TaintEviction { countdown, delay: None }) => countdown.fmt(f),
             Self::Taint(TaintEviction { countdown, delay: Some(delay) }) => write!(f, "{countdown}; {delay}"),
+            Self::Resize(ResizeEviction { autoscaler, changes, obstacle, .. }) => {
+                write!(
+                    f,
+                    "evicted for VerticalPodAutoscaler {autoscaler}, to change {}; {obstacle}",
+                    some_of(changes)
+                )
+            }
         }
     }
 }

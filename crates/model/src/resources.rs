@@ -71,6 +71,8 @@ pub struct Resources {
 }
 
 impl Resources {
+    pub const NONE: Self = Self { common: [0; 4], present: [false; 4], others: Vec::new() };
+
     #[inline]
     fn common_index(resource: &Resource) -> Option<usize> {
         match resource {

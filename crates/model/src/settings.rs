@@ -3,8 +3,8 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::parse_duration;
 use crate::text::suggestion;
+use crate::{Name, parse_duration};
 
 // The names that explanations quote.
 pub const GRACE: &str = "node-monitor-grace-period";
@@ -12,7 +12,7 @@ pub const STARTUP_GRACE: &str = "node-startup-grace-period";
 pub const NOT_READY_TOLERATION: &str = "default-not-ready-toleration-seconds";
 pub const UNREACHABLE_TOLERATION: &str = "default-unreachable-toleration-seconds";
 
-/// The denominator of `Settings::unhealthy_zone_threshold`.
+/// The denominator of the settings that are shares.
 pub const MILLION: u32 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +57,16 @@ pub struct Settings {
     /// In millionths.
     pub unhealthy_zone_threshold: u32,
     pub eviction_webhook: Webhook,
+    pub recommender_interval: Duration,
+    pub recommender_name: Name,
+    /// In millionths.
+    pub recommendation_margin: u32,
+    pub pod_min_cpu_millicores: u32,
+    pub pod_min_memory_mb: u32,
+    pub min_replicas: u32,
+    /// In millionths.
+    pub eviction_tolerance: u32,
+    pub prometheus_address: Option<Name>,
     /// 0 for no limit.
     pub terminated_pod_gc_threshold: u32,
     pub default_not_ready_toleration_seconds: u32,
@@ -79,6 +89,14 @@ impl Default for Settings {
             large_cluster_size_threshold: 50,
             unhealthy_zone_threshold: 550_000,
             eviction_webhook: Webhook::Off,
+            recommender_interval: Duration::from_secs(60),
+            recommender_name: Name::new_static("default"),
+            recommendation_margin: 150_000,
+            pod_min_cpu_millicores: 25,
+            pod_min_memory_mb: 250,
+            min_replicas: 2,
+            eviction_tolerance: 500_000,
+            prometheus_address: None,
             terminated_pod_gc_threshold: 12_500,
             default_not_ready_toleration_seconds: 300,
             default_unreachable_toleration_seconds: 300,
@@ -173,8 +191,7 @@ pub const SETTINGS: &[Setting] = &[
         name: "unhealthy-zone-threshold",
         help: "A zone is unhealthy when this share of its nodes, and at least 3, are not Ready [default: 0.55]",
         home: Home::Holdfast(|settings, text| {
-            real(text)
-                .map(|share| settings.unhealthy_zone_threshold = (share * f64::from(MILLION)).round() as u32)
+            millionths(text).map(|share| settings.unhealthy_zone_threshold = share)
         }),
     },
     Setting {
@@ -189,6 +206,60 @@ pub const SETTINGS: &[Setting] = &[
             period(text).map(|period| settings.node_monitor_period = period)
         }),
     },
+    Setting {
+        name: "recommender-interval",
+        help: "How often metrics are read, and pods are sized by them [default: 1m]",
+        home: Home::Holdfast(|settings, text| period(text).map(|gap| settings.recommender_interval = gap)),
+    },
+    Setting {
+        name: "recommender-name",
+        help: "Recommend for the VerticalPodAutoscalers that name this recommender [default: default]",
+        home: Home::Holdfast(|settings, text| word(text).map(|name| settings.recommender_name = name)),
+    },
+    Setting {
+        name: "recommendation-margin-fraction",
+        help: "The share that a recommendation adds to what is used [default: 0.15]",
+        home: Home::Holdfast(|settings, text| {
+            millionths(text).map(|share| settings.recommendation_margin = share)
+        }),
+    },
+    Setting {
+        name: "pod-recommendation-min-cpu-millicores",
+        help: "The least CPU that is recommended for a pod [default: 25]",
+        home: Home::Holdfast(|settings, text| {
+            up_to(u32::MAX, text).map(|least| settings.pod_min_cpu_millicores = least)
+        }),
+    },
+    Setting {
+        name: "pod-recommendation-min-memory-mb",
+        help: "The least memory that is recommended for a pod, in MiB [default: 250]",
+        home: Home::Holdfast(|settings, text| {
+            up_to(u32::MAX, text).map(|least| settings.pod_min_memory_mb = least)
+        }),
+    },
+    Setting {
+        name: "min-replicas",
+        help: "No pod of a workload with fewer live pods is disrupted for a resize [default: 2]",
+        home: Home::Holdfast(|settings, text| up_to(u32::MAX, text).map(|pods| settings.min_replicas = pods)),
+    },
+    Setting {
+        name: "eviction-tolerance",
+        help: "The share of a workload that may be down for resizes; holdfast takes 0.1 at most [default: 0.5]",
+        home: Home::Holdfast(|settings, text| {
+            millionths(text).map(|share| settings.eviction_tolerance = share)
+        }),
+    },
+    Setting {
+        name: "prometheus-address",
+        help: "The URL of a Prometheus, from which a workload without history gets its past use",
+        home: Home::Holdfast(|settings, text| word(text).map(|url| settings.prometheus_address = Some(url))),
+    },
+    no_effect(
+        "updater-interval",
+        "pods are updated in the recommender's round, so recommender-interval rules",
+    ),
+    no_effect("eviction-rate-limit", "the DisruptionLimit paces evictions"),
+    no_effect("storage", "history is always kept in checkpoints; prometheus-address adds a backfill"),
     Setting {
         name: "terminated-pod-gc-threshold",
         help: "How many finished pods are kept; 0 for all [default: 12500]",
@@ -256,6 +327,14 @@ fn period(text: &str) -> Result<Duration, String> {
 fn real(text: &str) -> Result<f64, String> {
     let real = f64::from_str(text).ok().filter(|real| real.is_finite() && *real >= 0.0);
     real.ok_or("expected a number that is 0 or more, such as 0.5".to_owned())
+}
+
+fn millionths(text: &str) -> Result<u32, String> {
+    real(text).map(|share| (share * f64::from(MILLION)).round() as u32)
+}
+
+fn word(text: &str) -> Result<Name, String> {
+    (!text.is_empty()).then(|| text.into()).ok_or("expected a value".to_owned())
 }
 
 /// From a rate per second.

@@ -56,3 +56,12 @@ pub const NODE_STATUS_NEVER_UPDATED: &str = "NodeStatusNeverUpdated";
 
 /// The `status.reason` of a pod that its kubelet has evicted.
 pub const EVICTED: &str = "Evicted";
+
+/// The annotation of a checkpoint that holds the exact history.
+pub const HISTORY: &str = "holdfast.dev/history";
+/// The label of the dry-run pod that shows whether the sizing webhook is in the path of new pods.
+pub const PROBE: &str = "holdfast.dev/probe";
+/// The condition of a VerticalPodAutoscaler whose pods do not get their target just now.
+pub const UPDATE_HELD: &str = "UpdateHeld";
+/// Its reason while pods wait their turn under the limit.
+pub const HELD_BY_LIMIT: &str = "DisruptionLimit";

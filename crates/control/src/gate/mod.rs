@@ -264,7 +264,7 @@ fn is_on_record(store: &Store, reason: &Reason) -> bool {
         Reason::Preemption(preemption) => (store.get::<Pod>(&preemption.preemptor.key))
             .is_some_and(|preemptor| preemptor.scheduling.nominated_node.as_ref() == Some(&preemption.node)),
         // The taint and its stamp.
-        Reason::Taint(_) => true,
+        Reason::Taint(_) | Reason::Resize(_) => true,
     }
 }
 
@@ -280,6 +280,9 @@ impl Termination {
                     preemption.preemptor.uid, preemption.node
                 ),
             },
+            reason @ Reason::Resize(_) => {
+                Event::new(EventKind::EvictedForResize, self.pod.reference(), reason.to_string())
+            }
             reason @ Reason::Taint(_) => {
                 let note = format!("Marking for deletion Pod {}: {reason}", self.pod.meta.key);
                 Event::new(EventKind::TaintManagerEviction, self.pod.reference(), note)

@@ -41,6 +41,6 @@ pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Res
             _ => Ok(()),
         },
         // No budget can keep a pod alive on a dead node.
-        Reason::Taint(_) => Ok(()),
+        Reason::Taint(_) | Reason::Resize(_) => Ok(()),
     }
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use holdfast_model::admission::limit_range;
 use holdfast_model::{
     Effect, Key, Labels, Meta, Pod, PodSpec, PriorityClass, Requirements, Resources, Role, RuntimeClass,
     Test, Toleration, own_values, well_known,
 };
 
-use super::{Api, Refusal, limit_range};
+use super::{Api, Refusal};
 
 pub(super) fn system_priority_classes() -> [PriorityClass; 2] {
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)].map(
@@ -37,8 +38,8 @@ impl Api {
         self.apply_runtime_class(&mut spec);
         merge_label_keys(&mut spec, &pod.meta.labels);
         check_requests(&spec)?;
-        limit_range::check(&self.store, namespace, &spec)?;
-        self.quotas.check(&self.store, namespace, &spec)?;
+        limit_range::check(&self.store, namespace, &spec).map_err(Refusal)?;
+        self.quotas.check(&self.store, namespace, &spec).map_err(Refusal)?;
         if *self.last_admitted != spec {
             self.last_admitted = Arc::new(spec);
         }

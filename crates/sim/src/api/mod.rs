@@ -1,14 +1,13 @@
 //! The simulated API server. A live test holds its admission and eviction to the real one.
 
 mod admission;
-mod limit_range;
-mod quota;
 mod removal;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use holdfast_model::admission::quota::Quotas;
 use holdfast_model::{
     Action, Change, Claim, Disruption, DisruptionLimit, Key, Kind, Map, Meta, Name, Namespace, Node, Object,
     Pod, PodSpec, PodStatus, Reply, Request, Scheduling, Settings, StorageClass, Store, Time, Uid, Variant,
@@ -16,7 +15,6 @@ use holdfast_model::{
 };
 
 pub(crate) use self::admission::check_requests;
-use self::quota::Quotas;
 pub use self::removal::EvictionRefusal;
 
 /// Why an object was not created, in the real API server's words.

@@ -1,10 +1,8 @@
 //! The LimitRanger admission plugin.
 
-use holdfast_model::{LimitRange, Limits, PodSpec, Requirements, Resources, Store};
+use crate::{LimitRange, Limits, PodSpec, Requirements, Resources, Store};
 
-use super::Refusal;
-
-pub(super) fn apply_defaults(store: &Store, namespace: &str, spec: &mut PodSpec) {
+pub fn apply_defaults(store: &Store, namespace: &str, spec: &mut PodSpec) {
     for range in store.in_namespace::<LimitRange>(namespace) {
         // Within one LimitRange the last item wins.
         for limits in range.containers.iter().rev() {
@@ -16,9 +14,9 @@ pub(super) fn apply_defaults(store: &Store, namespace: &str, spec: &mut PodSpec)
     }
 }
 
-pub(super) fn check(store: &Store, namespace: &str, spec: &PodSpec) -> Result<(), Refusal> {
+pub fn check(store: &Store, namespace: &str, spec: &PodSpec) -> Result<(), String> {
     for range in store.in_namespace::<LimitRange>(namespace) {
-        let refusal = |problem| Refusal(format!("LimitRange {}: {problem}", range.meta.name()));
+        let refusal = |problem| format!("LimitRange {}: {problem}", range.meta.name());
         for limits in &range.containers {
             spec.containers
                 .iter()

@@ -1,14 +1,12 @@
 //! The ResourceQuota admission plugin, for what pods use.
 
-use holdfast_model::{
+use crate::{
     Amount, Change, Key, Map, Name, Pod, PodSpec, PodTerm, QosClass, Quota, QuotaScope, Resource, Store,
 };
 
-use super::Refusal;
-
 /// What each quota's pods use, in the order of its `hard` list.
 #[derive(Clone, Default)]
-pub(super) struct Quotas(Map<Key, Vec<Amount>>);
+pub struct Quotas(Map<Key, Vec<Amount>>);
 
 /// What one entry of a quota counts.
 enum Counts {
@@ -27,7 +25,7 @@ fn counts(name: &str) -> Counts {
 }
 
 impl Quotas {
-    pub(super) fn follow(&mut self, store: &Store, change: &Change) {
+    pub fn follow(&mut self, store: &Store, change: &Change) {
         match change.of::<Quota>() {
             (_, Some(quota)) => {
                 self.0.insert(quota.meta.key.clone(), vec![0; quota.hard.len()]);
@@ -53,23 +51,23 @@ impl Quotas {
         }
     }
 
-    pub(super) fn check(&self, store: &Store, namespace: &Name, spec: &PodSpec) -> Result<(), Refusal> {
+    pub fn check(&self, store: &Store, namespace: &Name, spec: &PodSpec) -> Result<(), String> {
         for quota in store.in_namespace::<Quota>(namespace).filter(|quota| is_in_scope(quota, spec)) {
             let name = quota.meta.name();
             if let Some((entry, _)) = quota.hard.iter().find(|(entry, _)| is_left_unsaid(entry, spec)) {
-                return Err(Refusal(format!("failed quota: {name}: every container must specify {entry}")));
+                return Err(format!("failed quota: {name}: every container must specify {entry}"));
             }
             let used = self.0.get(&quota.meta.key).into_iter().flatten();
             for (((entry, hard), used), wanted) in quota.hard.iter().zip(used).zip(usage(quota, spec, false))
             {
                 if wanted > 0 && used + wanted > *hard {
                     let (Counts::Requests(resource) | Counts::Limits(resource)) = counts(entry) else {
-                        return Err(Refusal(format!("exceeded quota: {name}, limited: {entry}={hard}")));
+                        return Err(format!("exceeded quota: {name}, limited: {entry}={hard}"));
                     };
                     let [wanted, hard] = [wanted, *hard].map(|amount| resource.format(amount));
-                    return Err(Refusal(format!(
+                    return Err(format!(
                         "exceeded quota: {name}, requested: {entry}={wanted}, limited: {entry}={hard}"
-                    )));
+                    ));
                 }
             }
         }
@@ -77,7 +75,8 @@ impl Quotas {
     }
 }
 
-fn usage(quota: &Quota, spec: &PodSpec, is_finished: bool) -> impl Iterator<Item = Amount> {
+/// In the order of its `hard` list.
+pub fn usage(quota: &Quota, spec: &PodSpec, is_finished: bool) -> impl Iterator<Item = Amount> {
     let (requests, limits) = (spec.requests(), spec.limits());
     quota.hard.iter().map(move |(entry, _)| match counts(entry) {
         Counts::Objects => 1,
@@ -106,7 +105,7 @@ fn is_left_unsaid(entry: &str, spec: &PodSpec) -> bool {
         }
 }
 
-fn is_in_scope(quota: &Quota, spec: &PodSpec) -> bool {
+pub fn is_in_scope(quota: &Quota, spec: &PodSpec) -> bool {
     let looks_abroad = |term: &PodTerm| !term.namespaces.is_empty() || term.namespace_selector.is_some();
     quota.scopes.iter().all(|scope| match scope {
         QuotaScope::Terminating(wanted) => spec.has_deadline == *wanted,
