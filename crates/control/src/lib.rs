@@ -7,31 +7,27 @@ mod duties;
 mod gate;
 mod lifecycle;
 mod scheduler;
+mod vertical;
 mod view;
 mod writes;
 
 use holdfast_model::{Action, Change, Input, Loops, Output, Reason, Settings, Time};
 
 pub use crate::duties::Duties;
-use crate::gate::{Abandoned, Gate};
+use crate::gate::{Abandoned, Asker, Gate};
 use crate::lifecycle::Lifecycle;
 pub use crate::lifecycle::{Forecast, Prospect, Term};
 use crate::scheduler::Scheduler;
+use crate::vertical::Vertical;
+pub use crate::vertical::size_new_pod;
 use crate::view::View;
 use crate::writes::{Ending, Writes};
-
-pub fn size_new_pod(
-    _: &holdfast_model::Store,
-    _: &Settings,
-    _: &holdfast_model::Pod,
-) -> Option<holdfast_model::Sizing> {
-    None
-}
 
 pub struct Control {
     shared: Shared,
     scheduler: Option<Scheduler>,
     lifecycle: Option<Lifecycle>,
+    vertical: Option<Vertical>,
 }
 
 /// What all loops work with: one view, one gate, and one record of the writes under way.
@@ -55,11 +51,12 @@ impl Control {
             writes: Writes::default(),
             output: Output::default(),
         };
-        let Duties { scheduler_names: names, node_lifecycle, .. } = duties;
+        let Duties { scheduler_names: names, node_lifecycle, vertical } = duties;
         Self {
             shared,
             scheduler: (!names.is_empty()).then(|| Scheduler::new(names, seed)),
             lifecycle: node_lifecycle.then(Lifecycle::default),
+            vertical: vertical.map(Vertical::new),
         }
     }
 
@@ -80,14 +77,34 @@ impl Control {
         if let Some(lifecycle) = &mut self.lifecycle {
             lifecycle.on_change(shared, change, settled.as_ref());
         }
+        if let Some(vertical) = &mut self.vertical {
+            vertical.on_change(shared, change);
+        }
     }
 
     /// Hands the end of a request to whoever made it.
     fn on_ending(&mut self, ending: Ending) {
         let shared = &mut self.shared;
         shared.output.findings.extend(ending.finding());
+        if let Some(vertical) = &mut self.vertical {
+            vertical.on_ending(shared, &ending);
+        }
         match (&ending.write.action, &mut self.scheduler, &mut self.lifecycle) {
-            (Action::Mark(_) | Action::Delete(_) | Action::CreateLimit | Action::SetLimitStatus(_), ..) => {
+            (
+                Action::Resize(_)
+                | Action::SetVerticalStatus(_)
+                | Action::SaveCheckpoint { .. }
+                | Action::Probe,
+                ..,
+            ) => {}
+            (
+                Action::Mark(_)
+                | Action::Delete(_)
+                | Action::Evict(_)
+                | Action::CreateLimit
+                | Action::SetLimitStatus(_),
+                ..,
+            ) => {
                 if let Some(abandoned) = shared.gate.on_ending(shared.now, &ending) {
                     self.on_abandoned(&abandoned);
                 }
@@ -110,8 +127,18 @@ impl Control {
         if let Some(scheduler) = &mut self.scheduler {
             scheduler.on_abandoned(&mut self.shared, reason);
         }
-        if let (Reason::Taint(_), Some(lifecycle)) = (&**reason, &mut self.lifecycle) {
+        if let (Reason::Taint(_) | Reason::Resize(_), Some(lifecycle)) = (&**reason, &mut self.lifecycle) {
             lifecycle.try_again(&self.shared, pod.uid(), reason.node());
+        }
+    }
+
+    fn hand_out_answers(&mut self) {
+        for (asker, answer) in self.shared.gate.take_answers() {
+            match (asker, &mut self.vertical) {
+                (Asker::Webhook(id), _) => self.shared.output.answers.push((id, answer)),
+                (Asker::Loop(pod), Some(vertical)) => vertical.on_turn(&mut self.shared, &pod, answer),
+                (Asker::Loop(_), None) => {}
+            }
         }
     }
 
@@ -125,6 +152,9 @@ impl Control {
             reprieved.iter().for_each(|reason| scheduler.on_abandoned(&mut self.shared, reason));
             scheduler.pass(&mut self.shared);
         }
+        if let Some(vertical) = &mut self.vertical {
+            vertical.pass(&mut self.shared);
+        }
         let now = self.shared.now;
         let stands_by = |reason: &Reason| match reason {
             Reason::Preemption(preemption) => {
@@ -136,12 +166,13 @@ impl Control {
         for abandoned in gate::advance(&mut self.shared, stands_by) {
             self.on_abandoned(&abandoned);
         }
+        self.hand_out_answers();
 
         let shared = &mut self.shared;
         let deadlines = [
             self.scheduler.as_ref().and_then(|scheduler| scheduler.next_deadline(shared)),
             self.lifecycle.as_mut().and_then(|lifecycle| lifecycle.next_deadline(shared)),
-            shared.gate.next_deadline(),
+            shared.gate.next_deadline(now),
             shared.writes.next_deadline(),
         ];
         shared.output.wake_at = deadlines.into_iter().flatten().min();
@@ -171,7 +202,19 @@ impl Loops for Control {
                 }
             }
             Input::Eviction(eviction) => gate::on_eviction(&mut self.shared, eviction),
-            Input::NewPod(..) | Input::Usage(_) | Input::History(..) => {}
+            Input::NewPod(id, pod) => {
+                self.vertical.iter_mut().for_each(|own| own.on_new_pod(&self.shared, id, pod.clone()))
+            }
+            Input::Usage(usage) => {
+                if let Some(vertical) = &mut self.vertical {
+                    vertical.on_usage(usage);
+                }
+            }
+            Input::History(autoscaler, answer) => {
+                if let Some(vertical) = &mut self.vertical {
+                    vertical.on_history(&autoscaler, answer);
+                }
+            }
         }
         changes.iter().for_each(|change| self.on_change(change));
         // Only now, so that no loop takes the objects of a list for news.
@@ -191,6 +234,8 @@ impl Loops for Control {
         self.set_time(now);
         if self.shared.view.has_sight() {
             self.decide();
+        } else {
+            self.hand_out_answers();
         }
         Output { requests: self.shared.writes.take_requests(), ..std::mem::take(&mut self.shared.output) }
     }

@@ -47,6 +47,9 @@ impl Ending {
             Action::Delete(_) => "delete",
             Action::Verify => "read",
             Action::CreateLimit => "create",
+            Action::Resize(_) => "resize",
+            // The autoscaler that wanted it reports these.
+            Action::Evict(_) | Action::Probe => return None,
             _ => "update",
         };
         let kind = if target.kind == Kind::Pod { String::new() } else { format!("{} ", target.kind) };
@@ -62,7 +65,11 @@ impl Ending {
 impl Write {
     /// These make no new version of their target.
     fn ends_with_reply(&self) -> bool {
-        matches!(self.action, Action::Verify | Action::CreateLimit)
+        match self.action {
+            Action::Verify | Action::CreateLimit | Action::Probe => true,
+            Action::SaveCheckpoint { .. } => self.target.version.is_empty(),
+            _ => false,
+        }
     }
 }
 

@@ -51,6 +51,10 @@ pub struct Site {
 }
 
 impl Site {
+    pub fn free(&self) -> &Resources {
+        &self.free
+    }
+
     pub fn has_room_for(&self, footprint: &Resources) -> bool {
         footprint.iter().all(|(resource, amount)| amount == 0 || amount <= self.free.amount(resource))
     }

@@ -7,18 +7,21 @@ mod books;
 mod budgets;
 mod rules;
 mod spending;
+mod turns;
 mod webhook;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Change, Event, EventKind, Key, Map, Name, Pod, Reason, Spend, Store, Time, Uid,
+    Action, Answer, Change, Event, EventKind, Key, Map, Name, Pod, Reason, Spend, Store, Time, Uid,
 };
 
 pub(crate) use self::budgets::Allowances;
 pub(crate) use self::rules::{Held, review};
+pub(crate) use self::spending::Asker;
 use self::spending::Spending;
+pub(crate) use self::turns::{ask_for_turn, evict};
 pub(crate) use self::webhook::on_eviction;
 use crate::Shared;
 use crate::writes::{Ending, Write};
@@ -55,6 +58,10 @@ enum Stage {
     Decided,
     MarkSent,
     DeleteSent,
+    /// The API server marks the pod before it deletes it, so the first change settles nothing.
+    EvictionSent {
+        until: Time,
+    },
 }
 
 /// A termination that the gate has given up. Its loop must decide afresh.
@@ -68,8 +75,16 @@ impl Gate {
         Self { spending: Spending::new(seed), ..Self::default() }
     }
 
-    pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.spending.next_deadline()
+    pub(crate) fn next_deadline(&self, now: Time) -> Option<Time> {
+        let evictions = self.terminations.values().filter_map(|own| match own.stage {
+            Stage::EvictionSent { until } if now < until => Some(until),
+            _ => None,
+        });
+        evictions.chain(self.spending.next_deadline()).min()
+    }
+
+    pub(crate) fn take_answers(&mut self) -> Vec<(Asker, Answer)> {
+        std::mem::take(&mut self.spending.answers)
     }
 
     pub(crate) fn has_room(&self) -> bool {
@@ -160,6 +175,8 @@ impl Gate {
         let uid = &write.target.uid;
         match write.action {
             Action::Mark(Some(_)) | Action::Delete(_) => {}
+            // A budget may refuse it any number of times, which is no reason to pass the pod over.
+            Action::Evict(_) => return self.spare(uid),
             Action::Mark(None) => {
                 // Kubernetes itself clears a stale mark after two minutes.
                 self.to_unmark.swap_remove(uid);
@@ -178,7 +195,7 @@ impl Gate {
 
     fn spare(&mut self, uid: &Uid) -> Option<Abandoned> {
         let termination = self.terminations.swap_remove(uid)?;
-        if termination.stage != Stage::Decided {
+        if matches!(termination.stage, Stage::MarkSent | Stage::DeleteSent) {
             self.to_unmark.insert(uid.clone(), termination.pod.meta.key.clone());
         }
         Some(Abandoned { pod: termination.pod, reason: termination.reason })
@@ -207,11 +224,15 @@ fn advance_terminations(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool
     let current = |uid: &Uid, key: &Key| store.pod(key, uid).filter(|pod| pod.is_active());
     gate.terminations.retain(|uid, termination| {
         let is_over = !writes.is_open(uid) && current(uid, &termination.pod.meta.key).is_none();
-        if is_over && termination.stage == Stage::DeleteSent {
-            output.events.push(termination.event());
-            gate.spending.owe(*now, Spend { at: now.rounded_up(), pods: 1, pod: None });
-        }
-        !is_over
+        let spend = match termination.stage {
+            Stage::DeleteSent if is_over => Spend { at: now.rounded_up(), pods: 1, pod: None },
+            // It is in the books by name, unless it took so long that it was refunded.
+            Stage::EvictionSent { .. } if is_over => webhook::price(*now, &termination.pod),
+            _ => return !is_over,
+        };
+        output.events.push(termination.event());
+        gate.spending.owe(*now, spend);
+        false
     });
 
     // A preemption may count on earlier victims on its node, so it is carried out after them.
@@ -225,6 +246,10 @@ fn advance_terminations(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool
         let Some(pod) = current(uid, &termination.pod.meta.key).filter(|_| !writes.is_open(uid)) else {
             continue;
         };
+        if let Stage::EvictionSent { until } = termination.stage {
+            given_up.extend((until <= *now).then(|| uid.clone()));
+            continue;
+        }
         let reason = &termination.reason;
         // With no node, the pod's own binding has failed, and it is in nobody's way.
         if termination.is_withdrawn || pod.node.is_none() || review(store, settings, reason).is_err() {

@@ -29,7 +29,7 @@ pub(super) fn check_pause(store: &Store) -> Result<(), Held> {
     DisruptionLimit::pausing(store).map_or(Ok(()), |limit| Err(Held::Paused(limit.meta.key.clone())))
 }
 
-/// The limit's rate holds neither reason. Both are counted against it afterwards.
+/// The limit's rate is not reviewed here: a resize has paid already, and the others are counted afterwards.
 pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Result<(), Held> {
     if settings.policy == Policy::Stock {
         return Ok(());
@@ -41,6 +41,8 @@ pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Res
             _ => Ok(()),
         },
         // No budget can keep a pod alive on a dead node.
-        Reason::Taint(_) | Reason::Resize(_) => Ok(()),
+        Reason::Taint(_) => Ok(()),
+        // The Eviction API holds it to its budgets.
+        Reason::Resize(_) => Ok(()),
     }
 }

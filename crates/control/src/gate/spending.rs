@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use holdfast_model::{
     Action, Answer, Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Policy, Reference, Spend, Time,
-    backoff,
+    Uid, backoff,
 };
 
 use super::books::Books;
@@ -21,9 +21,17 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// Entries that have left the window are cleared out this often at most.
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 
-/// A request for leave. It is answered in `Output::answers`.
+#[derive(Clone)]
+pub(crate) enum Asker {
+    /// By `Eviction::id`.
+    Webhook(u64),
+    /// One of our loops, about this pod. Only `Answer::Granted` lets it go ahead.
+    Loop(Uid),
+}
+
+/// A request for leave. It gets exactly one answer.
 pub(super) struct Ticket {
-    pub(super) id: u64,
+    pub(super) asker: Asker,
     pub(super) price: Spend,
     /// If not, it only asks whether there is room.
     pub(super) pays: bool,
@@ -38,6 +46,7 @@ pub(super) struct Spending {
     running: usize,
     owed: Vec<Spend>,
     waiting: Vec<Ticket>,
+    pub(super) answers: Vec<(Asker, Answer)>,
     sent: Option<Payment>,
     failures: u32,
     retry_at: Time,
@@ -116,7 +125,7 @@ pub(super) fn on_change(shared: &mut Shared, change: &Change, settled: Option<&W
             |sent: &mut Payment| after.is_some_and(|limit| limit.status.writer == sent.status.writer);
         if let Some(Payment { tickets, .. }) = spending.sent.take_if(is_ours) {
             spending.failures = 0;
-            shared.output.answers.extend(tickets.iter().map(|ticket| (ticket.id, Answer::Granted)));
+            spending.answers.extend(tickets.into_iter().map(|ticket| (ticket.asker, Answer::Granted)));
         }
         // After a relist it may have landed after all. Counting twice errs on the safe side.
         spending.undo_payment();
@@ -124,17 +133,17 @@ pub(super) fn on_change(shared: &mut Shared, change: &Change, settled: Option<&W
 }
 
 /// Without a view there is nothing to go by, so nobody is kept waiting.
-pub(super) fn let_all_through(Shared { gate, output, .. }: &mut Shared) {
-    let Spending { waiting, sent, .. } = &mut gate.spending;
+pub(super) fn let_all_through(Shared { gate, .. }: &mut Shared) {
+    let Spending { waiting, sent, answers, .. } = &mut gate.spending;
     let tickets = waiting.drain(..).chain(sent.iter_mut().flat_map(|sent| sent.tickets.drain(..)));
-    output.answers.extend(tickets.map(|ticket| (ticket.id, Answer::LetThrough)));
+    answers.extend(tickets.map(|ticket| (ticket.asker, Answer::LetThrough)));
 }
 
 pub(super) fn advance(shared: &mut Shared) {
     let (now, spending) = (shared.now, &mut shared.gate.spending);
     if let Some(sent) = &mut spending.sent {
         let late = sent.tickets.extract_if(.., |ticket| ticket.deadline <= now);
-        shared.output.answers.extend(late.map(|ticket| (ticket.id, Answer::LetThrough)));
+        spending.answers.extend(late.map(|ticket| (ticket.asker, Answer::LetThrough)));
     }
     if [spending.review_at, spending.tidy_at].into_iter().flatten().any(|at| at <= now) {
         (spending.review_at, spending.tidy_at) = (None, None);
@@ -150,7 +159,7 @@ fn review(shared: &mut Shared) {
         shared.gate.spending.owed.clear();
         return let_all_through(shared);
     }
-    let Shared { now, view, gate, writes, output, .. } = shared;
+    let Shared { now, view, gate, writes, .. } = shared;
     let (now, store, spending) = (*now, view.store(), &mut gate.spending);
     spending.owed.retain(|spend| now < spend.at + limit.per);
     let recorded = spending.sent.as_ref().map_or(&limit.status, |sent| &sent.status).spending.iter();
@@ -168,7 +177,7 @@ fn review(shared: &mut Shared) {
                 return true;
             }
         };
-        output.answers.push((ticket.id, answer));
+        spending.answers.push((ticket.asker.clone(), answer));
         false
     });
 

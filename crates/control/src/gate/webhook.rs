@@ -6,10 +6,10 @@ use holdfast_model::{
     ANSWER_TIMEOUT, Answer, Change, Eviction, Phase, Pod, Spend, Store, Time, Webhook, well_known,
 };
 
-use super::spending::Ticket;
+use super::spending::{Asker, Ticket};
 use crate::Shared;
 
-fn price(at: Time, pod: &Pod) -> Spend {
+pub(super) fn price(at: Time, pod: &Pod) -> Spend {
     Spend { at: at.rounded_up(), pods: 1, pod: Some((pod.meta.key.clone(), pod.uid().clone())) }
 }
 
@@ -21,7 +21,12 @@ pub(crate) fn on_eviction(shared: &mut Shared, Eviction { id, pod, uid, is_dry_r
     match store.get::<Pod>(&pod).filter(would_die).filter(|_| is_enforcing) {
         Some(pod) => {
             let pays = !is_dry_run && !budget_would_refuse(store, pod);
-            let ticket = Ticket { id, price: price(now, pod), pays, deadline: now + ANSWER_TIMEOUT };
+            let ticket = Ticket {
+                asker: Asker::Webhook(id),
+                price: price(now, pod),
+                pays,
+                deadline: now + ANSWER_TIMEOUT,
+            };
             shared.gate.spending.ask(now, ticket);
         }
         None => shared.output.answers.push((id, Answer::LetThrough)),

@@ -1,0 +1,164 @@
+//! Why pods do not get their target. Each is a condition on the autoscaler, and a finding.
+
+use std::fmt;
+
+use holdfast_model::text::{counted, some_of};
+use holdfast_model::{Finding, Key, Name, Resource, Severity, Target, format_duration, well_known};
+use std::time::Duration;
+
+/// The one that an operator most needs to know comes first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Hold {
+    Spec(String),
+    /// And whether holdfast can see objects of its kind.
+    Target(Target, bool),
+    Rival(Name),
+    Checkpoint(Name, String),
+    Limit(String),
+    Webhook(Name),
+    Unchanged(Duration),
+    Refused(Name),
+    Metrics(String),
+    ContainerLimit(Name, Resource),
+    LimitRange(String),
+    Quota(Name, Name),
+    NodeSize(Resource),
+    NodeRoom(Resource),
+    Horizontal(Name, Resource),
+    Qos,
+    PodLevel,
+    InPlace(String),
+    Placement(String),
+    Budgets(Vec<Key>),
+    TooFewReplicas(usize),
+    LastOfHoldfast,
+    Job,
+    Requirements,
+    Unready,
+    Backfill(Name),
+    Thin,
+}
+
+impl Hold {
+    /// The reason in a condition, and the rule of a finding.
+    pub(super) fn names(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Spec(_) => ("InvalidSpec", "vpa-invalid"),
+            Self::Target(..) => ("TargetNotFound", "vpa-target-missing"),
+            Self::Rival(_) => ("OtherAutoscaler", "vpa-duplicate"),
+            Self::Checkpoint(..) => ("CheckpointUnreadable", "vpa-checkpoint-unreadable"),
+            Self::Limit(_) => (well_known::HELD_BY_LIMIT, "resize-paced"),
+            Self::Webhook(_) => ("WebhookNotWorking", "vpa-webhook-down"),
+            Self::Unchanged(_) => ("ReplacementUnchanged", "resize-had-no-effect"),
+            Self::Refused(_) => ("Refused", "resize-refused"),
+            Self::Metrics(_) => ("StaleMetrics", "vpa-metrics-missing"),
+            Self::ContainerLimit(..) => ("ContainerLimit", "resize-capped-by-limit"),
+            Self::LimitRange(_) => ("LimitRange", "resize-capped-by-limit-range"),
+            Self::Quota(..) => ("ResourceQuota", "resize-capped-by-quota"),
+            Self::NodeSize(_) => ("NodeSize", "resize-capped-by-node-size"),
+            Self::NodeRoom(_) => ("NodeFull", "resize-capped-by-node-room"),
+            Self::Horizontal(..) => ("HorizontalPodAutoscaler", "vpa-hpa-conflict"),
+            Self::Qos => ("QosClass", "resize-changes-qos"),
+            Self::PodLevel => ("PodLevelResources", "resize-unsupported"),
+            Self::InPlace(_) => ("NotResizedInPlace", "resize-not-in-place"),
+            Self::Placement(_) => ("NoRoom", "resize-has-no-room"),
+            Self::Budgets(_) => ("PodDisruptionBudget", "resize-held-by-budget"),
+            Self::TooFewReplicas(_) => ("TooFewReplicas", "resize-needs-replicas"),
+            Self::LastOfHoldfast => ("LastReplicaOfHoldfast", "resize-needs-replicas"),
+            Self::Job => ("JobRunning", "resize-spares-job"),
+            Self::Requirements => ("EvictionRequirements", "resize-held-by-requirements"),
+            Self::Unready => ("ReplicasNotReady", "resize-awaits-replicas"),
+            Self::Backfill(_) => ("BackfillFailed", "vpa-backfill-failed"),
+            Self::Thin => ("ThinHistory", "resize-awaits-history"),
+        }
+    }
+
+    pub(super) fn finding(&self, autoscaler: &Key) -> Finding {
+        Finding {
+            severity: if matches!(self, Self::Spec(_)) { Severity::Error } else { Severity::Warning },
+            rule: self.names().1,
+            object: format!("VerticalPodAutoscaler/{}", autoscaler.name),
+            message: format!("{autoscaler}: {self}"),
+        }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Spec(problem) => write!(f, "it changes no pod, because {problem}"),
+            Self::Target(target, true) => write!(f, "its target {target} was not found; its history is kept"),
+            Self::Target(target, false) => {
+                write!(f, "no pod is owned by its target {target}; its history is kept")
+            }
+            Self::Rival(rival) => {
+                write!(f, "VerticalPodAutoscaler {rival} is older, and sizes the same pods")
+            }
+            Self::Checkpoint(name, why) => write!(
+                f,
+                "checkpoint {name} cannot be read, so it and the pods are left alone until it is mended or deleted: {why}"
+            ),
+            Self::Limit(why) => write!(f, "pods wait their turn: {why}"),
+            Self::Webhook(why) => write!(
+                f,
+                "no pod is evicted, because the admission webhook would not size its replacement: {why}"
+            ),
+            Self::Unchanged(wait) => write!(
+                f,
+                "an evicted pod's replacement did not get the new size, so evictions stop for {}; check the admission webhook",
+                format_duration(*wait)
+            ),
+            Self::Refused(why) => write!(f, "the API server refused to change a pod: {why}"),
+            Self::Metrics(why) => {
+                write!(f, "nothing shrinks, and only an OOM kill can lead to an eviction: {why}")
+            }
+            Self::ContainerLimit(container, resource) => write!(
+                f,
+                "the {resource} target of container {container} is above its limit, which controlledValues: RequestsOnly leaves as it is"
+            ),
+            Self::LimitRange(why) => write!(f, "the full size would break {why}"),
+            Self::Quota(quota, entry) => {
+                write!(f, "ResourceQuota {quota} has too little {entry} for the full size")
+            }
+            Self::NodeSize(resource) => write!(
+                f,
+                "no node that the pods can use has enough {resource} for the full size, beside its DaemonSets"
+            ),
+            Self::NodeRoom(resource) => {
+                write!(f, "a pod's node has too little free {resource} for the full size")
+            }
+            Self::Horizontal(name, resource) => write!(
+                f,
+                "the {resource} request is left alone, because HorizontalPodAutoscaler {name} scales by its utilisation"
+            ),
+            Self::Qos => {
+                f.write_str("the new size would change the pod's QoS class, which no resize in place may do")
+            }
+            Self::PodLevel => f.write_str("pods with pod-level resources are not sized"),
+            Self::InPlace(why) => f.write_str(why),
+            Self::Placement(why) => {
+                write!(f, "no pod is evicted whose replacement might not be placed: {why}")
+            }
+            Self::Budgets(budgets) => {
+                write!(f, "PodDisruptionBudget {} allows no disruption", some_of(budgets))
+            }
+            Self::TooFewReplicas(least) => write!(
+                f,
+                "no pod is disrupted with fewer than {} (minReplicas)",
+                counted(*least, "live replica")
+            ),
+            Self::LastOfHoldfast => {
+                f.write_str("a pod of holdfast itself is disrupted only while another is Ready")
+            }
+            Self::Job => f.write_str("a Job's pod would lose its work, so only later pods get the new size"),
+            Self::Requirements => f.write_str("the change does not meet its evictionRequirements"),
+            Self::Unready => {
+                f.write_str("no more pods are disrupted until the other replicas are there and Ready")
+            }
+            Self::Backfill(why) => write!(f, "its past use could not be read from Prometheus: {why}"),
+            Self::Thin => f.write_str(
+                "nothing shrinks on less than a day of history, and no pod is disrupted on its first samples",
+            ),
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The vertical autoscaler: recommender, updater and the webhook's answers.
+//!
+//! It works in rounds, one for each reading of the metrics. All that a successor needs is in the API:
+//! histories in checkpoints, and the standing targets in each autoscaler's status.
+
+mod fleet;
+mod hold;
+mod recommender;
+mod round;
+mod sizing;
+mod status;
+mod updater;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, Answer, Change, Key, Kind, Map, Name, Node, Pod, Reference, Reply, Sample, Store, Uid,
+    VerticalAutoscaler,
+};
+
+use self::fleet::{Fleets, autoscaler_of};
+use self::hold::Hold;
+use self::recommender::{Oom, Readings};
+use self::round::{Memory, Plan, Report, Round};
+pub use self::sizing::size_new_pod;
+use self::updater::dispatch::{Dispatch, carry_out};
+use self::updater::{Act, Setbacks, Update, has_room};
+use crate::Shared;
+use crate::writes::Ending;
+
+/// An autoscaler that is deleted and made again within this time goes on where it was.
+const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
+
+pub(crate) struct Vertical {
+    /// Where the probe goes.
+    namespace: Name,
+    memories: Map<Key, Memory>,
+    usage: Option<Result<Vec<Sample>, Name>>,
+    ooms: Vec<Oom>,
+    new_pods: Vec<(u64, Arc<Pod>)>,
+    setbacks: Setbacks,
+    dispatch: Dispatch,
+    /// What the last round has yet to send.
+    records: VecDeque<(Reference, Action)>,
+    updates: VecDeque<Update>,
+}
+
+impl Vertical {
+    pub(crate) fn new(namespace: Name) -> Self {
+        Self {
+            namespace,
+            memories: Map::default(),
+            usage: None,
+            ooms: Vec::new(),
+            new_pods: Vec::new(),
+            setbacks: Setbacks::default(),
+            dispatch: Dispatch::default(),
+            records: VecDeque::new(),
+            updates: VecDeque::new(),
+        }
+    }
+
+    pub(crate) fn on_usage(&mut self, usage: Result<Vec<Sample>, Name>) {
+        self.usage = Some(usage);
+    }
+
+    pub(crate) fn on_new_pod(&mut self, shared: &Shared, id: u64, pod: Arc<Pod>) {
+        self.new_pods.extend(shared.view.has_sight().then_some((id, pod)));
+    }
+
+    pub(crate) fn on_history(&mut self, autoscaler: &Key, answer: Result<Vec<Sample>, Name>) {
+        let Some(memory) = self.memories.get_mut(autoscaler) else { return };
+        memory.backfill.get_or_insert_default().1 =
+            answer.map(|samples| memory.recommender.backfill(samples)).err();
+    }
+
+    pub(crate) fn on_change(&mut self, shared: &Shared, change: &Change) {
+        // Rounds take them away, but a world holds none while there is no autoscaler.
+        if !shared.view.has_sight() || shared.view.store().objects(Kind::VerticalPodAutoscaler).len() > 0 {
+            self.ooms.extend(Oom::all_in(change, shared.settings.policy, shared.now));
+        }
+    }
+
+    pub(crate) fn on_ending(&mut self, shared: &mut Shared, Ending { write, reply }: &Ending) {
+        match (&write.action, reply) {
+            (Action::Probe, reply) => self.dispatch.on_probe(shared, reply),
+            (Action::Resize(_), Reply::Refused(why)) => {
+                self.setbacks.refused.insert(write.target.uid.clone(), (shared.now, why.clone()));
+            }
+            (Action::Evict(reason), Reply::Refused(why)) => {
+                if let holdfast_model::Reason::Resize(eviction) = &**reason {
+                    self.dispatch.holds.push((eviction.autoscaler.clone(), Hold::Refused(why.clone())));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn on_turn(&mut self, shared: &mut Shared, pod: &Uid, answer: Answer) {
+        // Seconds have passed since the round, in which somebody may have turned the autoscaler off.
+        let still_holds = |store: &Store, update: &Update| {
+            autoscaler_of(store, &update.pod.meta).is_some_and(|own| {
+                own.meta.uid == update.autoscaler.uid && own.generation == update.generation
+            })
+        };
+        if let Some(update @ Update { act: Act::Evict(..), .. }) =
+            self.dispatch.on_turn(shared, pod, answer, still_holds)
+            && let Some(memory) = self.memories.get_mut(&update.autoscaler.key)
+        {
+            memory.canary.on_eviction(&update, shared.now);
+        }
+    }
+
+    pub(crate) fn pass(&mut self, shared: &mut Shared) {
+        for (id, pod) in self.new_pods.drain(..) {
+            shared.output.sizings.push((id, size_new_pod(shared.view.store(), &shared.settings, &pod)));
+        }
+        if let Some(usage) = self.usage.take() {
+            self.hold_round(shared, usage);
+        }
+        while shared.writes.has_room() {
+            if let Some((target, action)) = self.records.pop_front() {
+                // No change would settle a write to a version that is past already.
+                let stored = shared.view.store().object(target.kind, &target.key);
+                if stored.map_or(target.version.is_empty(), |own| target.is_current(own.meta()))
+                    && !shared.writes.is_open(&target.uid)
+                {
+                    shared.writes.send(shared.now, target, action);
+                }
+            } else if let Some(update) = self.updates.pop_front() {
+                carry_out(shared, &update);
+            } else {
+                break;
+            }
+        }
+    }
+
+    fn hold_round(&mut self, shared: &mut Shared, usage: Result<Vec<Sample>, Name>) {
+        let (Plan { checkpoints, queries, updates, disruptions, under_way }, mut reports) =
+            self.visit_all(shared, usage);
+        shared.output.history_queries.extend(queries);
+        let mut holds = std::mem::take(&mut self.dispatch.holds);
+        if !self.dispatch.is_busy() {
+            let placeable = placeable(shared, disruptions, under_way, &mut holds);
+            self.dispatch.begin(shared, &self.namespace, placeable);
+        }
+        for (key, hold) in holds {
+            reports.get_mut(&key).into_iter().for_each(|report| report.holds.push(hold.clone()));
+        }
+        (self.records, self.updates) = (checkpoints.into(), updates.into());
+        for (key, report) in reports {
+            let (Some(autoscaler), Some(memory)) =
+                (shared.view.store().get::<VerticalAutoscaler>(&key), self.memories.get_mut(&key))
+            else {
+                continue;
+            };
+            let (status, findings) = report.close(autoscaler, memory, shared.now);
+            shared.output.findings.extend(findings);
+            if status != autoscaler.status {
+                self.records.push_back((autoscaler.reference(), Action::SetVerticalStatus(status)));
+            }
+        }
+    }
+
+    fn visit_all(&mut self, shared: &Shared, usage: Result<Vec<Sample>, Name>) -> (Plan, Map<Key, Report>) {
+        let Shared { now, settings, view, gate, .. } = shared;
+        let (now, store) = (*now, view.store());
+        let mut fleets = Fleets::in_view(store);
+        let mut readings = vec![Readings::new(settings, now, usage.as_ref().err()); fleets.all.len()];
+        for sample in usage.unwrap_or_default() {
+            let Some(pod) = store.get::<Pod>(&sample.pod) else { continue };
+            let node = pod.node.as_ref().and_then(|name| store.named::<Node>(name));
+            fleets.of_pod(pod).iter().for_each(|index| readings[*index].add(sample.clone(), node, now));
+        }
+        for oom in self.ooms.drain(..) {
+            fleets.of_pod(&oom.pod).iter().for_each(|index| readings[*index].ooms.push(oom.clone()));
+        }
+        let mut round = Round {
+            now,
+            settings,
+            engine: &view.engine,
+            gate,
+            setbacks: &mut self.setbacks,
+            taken: Map::default(),
+            plan: Plan::default(),
+        };
+        let mut reports = Map::default();
+        for (fleet, readings) in fleets.all.iter().zip(&readings) {
+            let memory =
+                self.memories.entry(fleet.key().clone()).or_insert_with(|| Memory::new(fleet.autoscaler));
+            memory.seen = now;
+            reports.insert(fleet.key().clone(), round.visit(fleet, memory, readings));
+        }
+        round.setbacks.end_round(now);
+        self.memories.retain(|_, memory| now < memory.seen + REMEMBERED_FOR);
+        (round.plan, reports)
+    }
+}
+
+/// The disruptions that can go ahead together: growth first, and the workloads in turn.
+fn placeable(
+    shared: &mut Shared,
+    mut wanted: Vec<(usize, Update)>,
+    mut under_way: usize,
+    holds: &mut Vec<(Key, Hold)>,
+) -> Vec<Update> {
+    if wanted.is_empty() {
+        return Vec::new();
+    }
+    wanted.sort_by_key(|(place, update)| (!update.grows(), *place));
+    let is_pending = |pod: &&Arc<Pod>| pod.is_active() && pod.node.is_none() && pod.spec.gates.is_empty();
+    let pending: Vec<Arc<Pod>> = shared.view.store().all::<Pod>().filter(is_pending).cloned().collect();
+    let mut trial = shared.view.engine.trial();
+    wanted.retain(|(_, update)| {
+        let Act::Evict(replacement, _) = &update.act else { return true };
+        let verdict = has_room(&mut trial, &update.pod, replacement, under_way, &pending);
+        under_way += usize::from(verdict == Ok(true));
+        verdict.map_err(|hold| holds.push((update.autoscaler.key.clone(), hold))).unwrap_or(false)
+    });
+    wanted.into_iter().map(|(_, update)| update).collect()
+}

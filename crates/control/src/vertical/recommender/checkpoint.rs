@@ -1,0 +1,116 @@
+//! A history in its stored form: stock's `v3` status, and beside it an annotation with all the rest.
+
+use std::collections::BTreeMap;
+
+use holdfast_model::{Policy, Resource, Saved, Time};
+use serde::{Deserialize, Serialize};
+
+use super::histogram::Histogram;
+use super::history::{DAY, HOURS_KEPT, History, Peaks, hour_of};
+
+const VERSION: u32 = 1;
+
+/// The annotation. Times are milliseconds since 1970.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Exact {
+    version: u32,
+    /// That of the status. If they differ, stock has written the status since.
+    updated: i64,
+    cpu: Histogram,
+    hours: BTreeMap<i64, Peaks>,
+    rounds: u32,
+    last_oom: Option<i64>,
+    steady_at: i64,
+    backfilled: bool,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+impl History {
+    pub(super) fn save(&self, policy: Policy, now: Time) -> Saved {
+        let updated = now.whole_seconds();
+        let mut saved = Saved {
+            updated: Some(updated),
+            first_sample: self.first_sample.map(Time::whole_seconds),
+            last_sample: self.last_sample.map(Time::whole_seconds),
+            samples: self.samples,
+            cpu: self.cpu.save(),
+            // Stock leaves out the open peaks, and so forgets them in every restart.
+            memory: self.closed_memory.save(),
+            exact: None,
+        };
+        if policy == Policy::Holdfast {
+            let exact = Exact {
+                version: VERSION,
+                updated: updated.millis(),
+                cpu: self.cpu.clone(),
+                hours: self.hours.clone(),
+                rounds: self.rounds,
+                last_oom: self.last_oom.map(Time::millis),
+                steady_at: self.steady_at.millis(),
+                backfilled: self.is_backfilled,
+            };
+            (saved.memory, saved.exact) =
+                (self.memory().save(), serde_json::to_string(&exact).ok().map(Into::into));
+        }
+        saved
+    }
+
+    pub(super) fn load(saved: &Saved, now: Time) -> Result<Self, String> {
+        let mut history = Self {
+            cpu: Histogram::load(&saved.cpu),
+            closed_memory: Histogram::load(&saved.memory),
+            first_sample: saved.first_sample,
+            last_sample: saved.last_sample.map(|last| last.min(now)),
+            samples: saved.samples,
+            ..Self::default()
+        };
+        history.cpu.check(now).and(history.closed_memory.check(now))?;
+        let exact = saved.exact.as_deref().map(read_exact).transpose()?;
+        match exact.filter(|exact| saved.updated == Some(Time::from_millis(exact.updated))) {
+            Some(exact) => {
+                exact.cpu.check(now)?;
+                exact
+                    .hours
+                    .into_iter()
+                    .for_each(|(hour, peaks)| history.raise(hour.min(hour_of(now)), peaks));
+                (history.cpu, history.rounds, history.is_backfilled) =
+                    (exact.cpu, exact.rounds, exact.backfilled);
+                history.last_oom = exact.last_oom.map(Time::from_millis);
+                history.steady_at = Time::from_millis(exact.steady_at).min(now + DAY);
+            }
+            None => history.infer_hours(now),
+        }
+        Ok(history)
+    }
+
+    /// Stock keeps no hours. Each that it covered gets the use from which stock took its target.
+    fn infer_hours(&mut self, now: Time) {
+        let (Some(first), Some(last)) = (self.first_sample, self.last_sample) else { return };
+        let cpu = self.cpu.percentile(&Resource::Cpu, 0.9);
+        // Without memory peaks it says too little to shrink by.
+        let Some(memory) = self.closed_memory.percentile(&Resource::Memory, 0.9) else { return };
+        let minutes = (last.since(first).as_secs() / 60).min(self.samples);
+        for age in 0..=(minutes / 60).min(HOURS_KEPT as u64) {
+            self.raise(hour_of(last) - age as i64, Peaks(cpu.map(|cpu| cpu as u64), memory as u64));
+        }
+        self.rounds = minutes.try_into().unwrap_or(u32::MAX);
+        // The checkpoint lacks the last day's memory peak, which the standing target may still have.
+        self.steady_at = now + DAY;
+    }
+}
+
+fn read_exact(text: &str) -> Result<Exact, String> {
+    let garbled =
+        |error| format!("its annotation {} is garbled: {error}", holdfast_model::well_known::HISTORY);
+    match serde_json::from_str(text).map_err(garbled)? {
+        Versioned { version: VERSION } => serde_json::from_str(text).map_err(garbled),
+        Versioned { version } => {
+            Err(format!("its history has version {version}, and this release reads {VERSION}"))
+        }
+    }
+}

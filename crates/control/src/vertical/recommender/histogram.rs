@@ -1,0 +1,102 @@
+//! Stock's decaying histogram, whose buckets the checkpoint format fixes.
+
+use std::collections::BTreeMap;
+
+use holdfast_model::{Amount, Resource, SavedHistogram, Time};
+use serde::{Deserialize, Serialize};
+
+const BUCKETS: usize = 176;
+/// Each bucket is this much wider than the one before.
+const RATIO: f64 = 1.05;
+const HALF_LIFE_MILLIS: i64 = 24 * 3600 * 1000;
+/// Weights double with each half-life, so the reference must move before they overflow.
+const MOST_HALF_LIVES: f64 = 100.0;
+/// A lighter bucket counts as empty.
+const LEAST_WEIGHT: f64 = 1e-4;
+/// The heaviest bucket's weight in a checkpoint.
+const SAVED_SCALE: f64 = 10_000.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Histogram {
+    /// The time, in milliseconds, at which a sample keeps its own weight.
+    reference: i64,
+    weights: BTreeMap<usize, f64>,
+}
+
+/// The width of the first bucket, and how many amounts make its unit.
+fn scale(resource: &Resource) -> (f64, f64) {
+    if *resource == Resource::Cpu { (0.01, 1000.0) } else { (1e7, 1.0) }
+}
+
+impl Histogram {
+    pub(super) fn add(&mut self, resource: &Resource, amount: Amount, weight: f64, at: Time) {
+        if self.half_lives_to(at.millis()) > MOST_HALF_LIVES {
+            let reference = (at.millis() + HALF_LIFE_MILLIS / 2) / HALF_LIFE_MILLIS * HALF_LIFE_MILLIS;
+            let fading = (-self.half_lives_to(reference)).exp2();
+            self.weights.values_mut().for_each(|weight| *weight *= fading);
+            self.reference = reference;
+        }
+        let (first, unit) = scale(resource);
+        let bucket = (amount as f64 / unit * (RATIO - 1.0) / first + 1.0).log(RATIO) as usize;
+        let weight = weight * self.half_lives_to(at.millis()).exp2();
+        *self.weights.entry(bucket.min(BUCKETS - 1)).or_default() += weight;
+    }
+
+    fn half_lives_to(&self, millis: i64) -> f64 {
+        millis.saturating_sub(self.reference) as f64 / HALF_LIFE_MILLIS as f64
+    }
+
+    /// The end of the bucket in which this share of the weight is reached.
+    pub(super) fn percentile(&self, resource: &Resource, share: f64) -> Option<Amount> {
+        let threshold = share * self.weights.values().sum::<f64>();
+        let (mut reached, mut found) = (0.0, None);
+        for (bucket, weight) in &self.weights {
+            reached += weight;
+            if *weight >= LEAST_WEIGHT {
+                found = Some(*bucket);
+                if reached >= threshold {
+                    break;
+                }
+            }
+        }
+        let (first, unit) = scale(resource);
+        let end = (found? + 1).min(BUCKETS - 1);
+        Some((first * (RATIO.powf(end as f64) - 1.0) / (RATIO - 1.0) * unit) as Amount)
+    }
+
+    pub(super) fn save(&self) -> SavedHistogram {
+        let heaviest = self.weights.values().copied().fold(f64::MIN_POSITIVE, f64::max);
+        let scaled =
+            self.weights.iter().map(|(bucket, own)| (*bucket, (own / heaviest * SAVED_SCALE).round() as u32));
+        SavedHistogram {
+            reference: Some(Time::from_millis(self.reference)),
+            total_weight: self.weights.values().fold(0.0, |sum, own| sum + own),
+            buckets: scaled.filter(|(_, weight)| *weight > 0).collect(),
+        }
+    }
+
+    pub(super) fn load(saved: &SavedHistogram) -> Self {
+        let sum = saved.buckets.iter().map(|(_, weight)| f64::from(*weight)).sum::<f64>().max(1.0);
+        let share =
+            |(bucket, weight): &(usize, u32)| (*bucket, saved.total_weight * (f64::from(*weight) / sum));
+        Self {
+            reference: saved.reference.unwrap_or_default().millis(),
+            weights: saved.buckets.iter().map(share).collect(),
+        }
+    }
+
+    /// For one that was stored, and so may hold anything.
+    pub(super) fn check(&self, now: Time) -> Result<(), String> {
+        if self.half_lives_to(now.millis()) < -2.0 {
+            return Err("a histogram's reference time lies in the future".to_owned());
+        }
+        match self
+            .weights
+            .iter()
+            .find(|(bucket, weight)| **bucket >= BUCKETS || !(0.0..1e100).contains(*weight))
+        {
+            Some((bucket, weight)) => Err(format!("no histogram has a bucket {bucket} of weight {weight}")),
+            None => Ok(()),
+        }
+    }
+}

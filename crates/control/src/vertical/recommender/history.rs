@@ -1,0 +1,146 @@
+//! All that is known of the past use of one container of a workload, over all its pods.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use holdfast_model::{Amount, Map, Name, Resource, Sample, Time};
+use serde::{Deserialize, Serialize};
+
+use super::histogram::Histogram;
+
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
+pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Eight days, so that last week's peak is still there when it comes round again.
+pub(super) const HOURS_KEPT: usize = 8 * 24;
+/// A day and the hour that is under way.
+pub(super) const HOURS_OF_A_DAY: usize = 25;
+/// After a longer gap in the samples, no target falls for an hour.
+const LONGEST_GAP: Duration = Duration::from_secs(30 * 60);
+const CPU_WEIGHT: f64 = 0.1;
+const LEAST_OOM_BUMP: Amount = 100 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct History {
+    pub(super) cpu: Histogram,
+    /// The peaks of the windows that have closed.
+    pub(super) closed_memory: Histogram,
+    /// By pod.
+    pub(super) windows: Map<Name, Window>,
+    pub(super) first_sample: Option<Time>,
+    pub(super) last_sample: Option<Time>,
+    pub(super) samples: u64,
+    /// By hours since 1970. Only hours with data count, so an outage makes nothing old.
+    pub(super) hours: BTreeMap<i64, Peaks>,
+    /// In how many rounds there were new samples.
+    pub(super) rounds: u32,
+    pub(super) last_oom: Option<Time>,
+    /// No target falls before this.
+    pub(super) steady_at: Time,
+    pub(super) is_backfilled: bool,
+}
+
+/// CPU, which an hour with only an OOM kill lacks, and memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Peaks(pub(super) Option<u64>, pub(super) u64);
+
+/// One pod's memory peak of the day, as stock counts it.
+#[derive(Clone, Debug)]
+pub(super) struct Window {
+    end: Time,
+    measured: Amount,
+    /// With what OOM kills add.
+    peak: Amount,
+    last_sample: Option<Time>,
+}
+
+pub(super) fn hour_of(time: Time) -> i64 {
+    time.millis().div_euclid(HOUR.as_millis() as i64)
+}
+
+impl History {
+    /// Returns whether the sample was new.
+    pub(super) fn add(&mut self, Sample { pod, at, cpu, memory, .. }: &Sample) -> bool {
+        let window = self.window(&pod.name, *at);
+        if window.last_sample >= Some(*at) {
+            return false;
+        }
+        window.last_sample = Some(*at);
+        window.measured = window.measured.max(*memory);
+        window.peak = window.peak.max(*memory);
+        self.cpu.add(&Resource::Cpu, *cpu, CPU_WEIGHT, *at);
+        self.raise(hour_of(*at), Peaks(Some(*cpu as u64), *memory as u64));
+        if self.last_sample.is_some_and(|last| at.since(last) > LONGEST_GAP) {
+            self.steady_at = self.steady_at.max(*at + HOUR);
+        }
+        self.samples = self.samples.saturating_add(1);
+        self.first_sample = Some(self.first_sample.map_or(*at, |first| first.min(*at)));
+        self.last_sample = self.last_sample.max(Some(*at));
+        true
+    }
+
+    /// The container needed more than `had`, and nobody knows how much more.
+    pub(super) fn add_oom(&mut self, pod: &Name, had: Amount, at: Time) {
+        let window = self.window(pod, at);
+        let used = had.max(window.measured);
+        let needed = (used + LEAST_OOM_BUMP).max(used * 6 / 5);
+        window.peak = window.peak.max(needed);
+        self.raise(hour_of(at), Peaks(None, needed as u64));
+        self.last_oom = self.last_oom.max(Some(at));
+    }
+
+    pub(super) fn raise(&mut self, hour: i64, Peaks(cpu, memory): Peaks) {
+        let peaks = self.hours.entry(hour).or_default();
+        *peaks = Peaks(peaks.0.max(cpu), peaks.1.max(memory));
+        if self.hours.len() > HOURS_KEPT {
+            self.hours.pop_first();
+        }
+    }
+
+    fn window(&mut self, pod: &Name, at: Time) -> &mut Window {
+        let opened = Window { end: at + DAY, measured: 0, peak: 0, last_sample: None };
+        let window = self.windows.entry(pod.clone()).or_insert(opened);
+        if at >= window.end {
+            self.closed_memory.add(&Resource::Memory, window.peak, 1.0, window.end);
+            let days = at.since(window.end).as_secs() / DAY.as_secs() + 1;
+            (window.end, window.measured, window.peak) = (window.end + DAY * days as u32, 0, 0);
+        }
+        window
+    }
+
+    pub(super) fn close_windows(&mut self, is_live: impl Fn(&Name) -> bool) {
+        for (_, window) in self.windows.extract_if(.., |pod, _| !is_live(pod)) {
+            self.closed_memory.add(&Resource::Memory, window.peak, 1.0, window.end);
+        }
+    }
+
+    /// With the peaks of the windows that are still open.
+    pub(super) fn memory(&self) -> Histogram {
+        let mut memory = self.closed_memory.clone();
+        self.windows.values().for_each(|window| memory.add(&Resource::Memory, window.peak, 1.0, window.end));
+        memory
+    }
+
+    /// The highest use in the last `hours` that have data.
+    pub(super) fn peak(&self, resource: &Resource, hours: usize) -> Option<Amount> {
+        let of_hour = |peaks: &Peaks| if *resource == Resource::Cpu { peaks.0 } else { Some(peaks.1) };
+        self.hours.values().rev().filter_map(of_hour).take(hours).max().map(Amount::from)
+    }
+
+    /// It has not yet seen a whole day, and so may not have seen the daily peak.
+    pub(super) fn is_thin(&self) -> bool {
+        self.hours.values().filter(|peaks| peaks.0.is_some()).nth(HOURS_OF_A_DAY - 1).is_none()
+    }
+
+    /// Takes in another history of the same container. They may overlap, so samples are not added up.
+    pub(super) fn absorb(&mut self, mut other: Self) {
+        if other.samples >= self.samples {
+            std::mem::swap(self, &mut other);
+            self.windows = std::mem::take(&mut other.windows);
+        }
+        other.hours.into_iter().for_each(|(hour, peaks)| self.raise(hour, peaks));
+        self.last_sample = self.last_sample.max(other.last_sample);
+        self.last_oom = self.last_oom.max(other.last_oom);
+        self.rounds = self.rounds.max(other.rounds);
+        self.is_backfilled |= other.is_backfilled;
+    }
+}

@@ -1,0 +1,204 @@
+//! Keeps the histories of one autoscaler's containers, in memory and in checkpoints, and recommends from them.
+
+mod checkpoint;
+mod estimate;
+mod histogram;
+mod history;
+mod readings;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, Checkpoint, Key, Kind, Map, Meta, Name, Policy, Recommendation, Reference, Resource, Sample, Set,
+    Settings, Store, Time, VerticalAutoscaler,
+};
+
+use self::estimate::Estimator;
+use self::history::{HOURS_OF_A_DAY, History};
+pub(super) use self::readings::{Oom, Readings};
+use super::fleet::Fleet;
+use super::hold::Hold;
+
+const SAVE_EVERY: Duration = Duration::from_secs(10 * 60);
+/// Fewer rounds of samples may show nothing but a start-up.
+const ROUNDS_TO_DISRUPT: u32 = 10;
+
+#[derive(Default)]
+pub(super) struct Recommender {
+    containers: Map<Name, Kept>,
+    /// An answer to the query for past use, until the next round.
+    past: Option<Vec<Sample>>,
+}
+
+#[derive(Default)]
+struct Kept {
+    history: History,
+    /// The update times of the checkpoint as last seen and as last sent. Any other is another writer's.
+    known: Vec<Option<Time>>,
+    /// Since when the history has something that a restart must not lose.
+    unsaved_since: Option<Time>,
+}
+
+/// How far the recommendations can be trusted.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Confidence {
+    pub(super) is_thin: bool,
+    /// It may have seen nothing but a start-up.
+    pub(super) is_new: bool,
+    /// Why the present use is unknown.
+    pub(super) staleness: Option<Hold>,
+}
+
+fn checkpoint_key(autoscaler: &VerticalAutoscaler, container: &str) -> Key {
+    autoscaler.meta.key.sibling(&format!("{}-{container}", autoscaler.meta.name()))
+}
+
+impl Recommender {
+    /// Takes in each checkpoint that this process has not seen. Until all can be read, none is written.
+    pub(super) fn load(&mut self, store: &Store, fleet: &Fleet<'_>, now: Time) -> Result<(), Hold> {
+        let mut outcome = Ok(());
+        for container in &fleet.containers {
+            let kept = self.containers.entry(container.clone()).or_default();
+            let Some(checkpoint) = store.get::<Checkpoint>(&checkpoint_key(fleet.autoscaler, container))
+            else {
+                continue;
+            };
+            let loaded = match &checkpoint.saved {
+                Err(why) => Err(why.to_string()),
+                Ok(_)
+                    if checkpoint.container != *container
+                        || checkpoint.autoscaler != *fleet.autoscaler.meta.name() =>
+                {
+                    Err(format!(
+                        "it is that of container {} of {}",
+                        checkpoint.container, checkpoint.autoscaler
+                    ))
+                }
+                Ok(saved) if kept.known.contains(&saved.updated) => Ok(()),
+                Ok(saved) => History::load(saved, now).map(|stored| {
+                    kept.history.absorb(stored);
+                    kept.known = vec![saved.updated];
+                }),
+            };
+            outcome =
+                outcome.and(loaded.map_err(|why| Hold::Checkpoint(checkpoint.meta.name().clone(), why)));
+        }
+        outcome
+    }
+
+    pub(super) fn wants_backfill(&self) -> bool {
+        self.past.is_none()
+            && self.containers.values().any(|kept| kept.history.is_thin() && !kept.history.is_backfilled)
+    }
+
+    pub(super) fn backfill(&mut self, mut samples: Vec<Sample>) {
+        samples.sort_by_key(|sample| sample.at);
+        self.past = Some(samples);
+    }
+
+    pub(super) fn take_in(&mut self, fleet: &Fleet<'_>, readings: &Readings, now: Time) {
+        let (past, live): (_, Set<&Name>) =
+            (self.past.take(), fleet.pods.iter().map(|pod| pod.meta.name()).collect());
+        for (container, Kept { history, unsaved_since, .. }) in &mut self.containers {
+            let vital = |own: &History| {
+                (own.peak(&Resource::Memory, HOURS_OF_A_DAY), own.last_oom, own.is_backfilled, own.is_thin())
+            };
+            let before = vital(history);
+            if let Some(past) = &past {
+                let mut earlier = History { is_backfilled: true, ..History::default() };
+                for sample in
+                    past.iter().filter(|own| own.container == *container && readings::is_plausible(own, now))
+                {
+                    let is_later = earlier.last_sample < Some(sample.at);
+                    earlier.rounds += u32::from(earlier.add(sample) && is_later);
+                }
+                earlier.close_windows(|_| false);
+                history.absorb(earlier);
+            }
+            let counted_until = history.last_oom;
+            for oom in readings.ooms.iter().filter(|oom| oom.container == *container) {
+                if oom.is_news || counted_until < Some(oom.at) {
+                    history.add_oom(oom.pod.meta.name(), oom.had, oom.at);
+                }
+            }
+            let own = readings.samples.iter().filter(|sample| sample.container == *container);
+            let has_news = own.fold(false, |has_news, sample| history.add(sample) | has_news);
+            history.rounds = history.rounds.saturating_add(has_news.into());
+            history.close_windows(|pod| live.contains(pod));
+            if vital(history) != before {
+                *unsaved_since = Some(now);
+            }
+        }
+    }
+
+    fn histories<'a>(&'a self, fleet: &'a Fleet<'_>) -> impl Iterator<Item = (&'a Name, &'a History)> {
+        fleet
+            .containers
+            .iter()
+            .filter_map(|container| Some((container, &self.containers.get(container)?.history)))
+    }
+
+    pub(super) fn recommend(&self, settings: &Settings, fleet: &Fleet<'_>, now: Time) -> Vec<Recommendation> {
+        let estimator =
+            Estimator { settings, autoscaler: fleet.autoscaler, now, containers: fleet.containers.len() };
+        self.histories(fleet)
+            .filter_map(|(container, history)| estimator.recommend(container, history))
+            .collect()
+    }
+
+    pub(super) fn confidence(&self, fleet: &Fleet<'_>, readings: &Readings) -> Confidence {
+        // A container with no history has no recommendation of ours to doubt, unless none has one.
+        let mut known: Vec<&History> = self.histories(fleet).map(|(_, history)| history).collect();
+        known.retain(|history| !history.hours.is_empty() || history.samples > 0);
+        let is_fresh = |history: &&History| history.last_sample >= Some(readings.fresh_since);
+        let is_stale = known.is_empty() || !known.iter().all(is_fresh);
+        let has_borrowed_target = self.histories(fleet).any(|(container, history)| {
+            history.hours.is_empty() && fleet.autoscaler.status.recommendation(container).is_some()
+        });
+        let lacks = |enough: fn(&History) -> bool| {
+            has_borrowed_target || known.is_empty() || !known.iter().all(|own| enough(own))
+        };
+        Confidence {
+            is_thin: lacks(|history| !history.is_thin()),
+            is_new: lacks(|history| history.rounds >= ROUNDS_TO_DISRUPT),
+            staleness: (readings.fault.clone())
+                .or_else(|| is_stale.then(|| "there are no recent samples of its containers".to_owned()))
+                .map(Hold::Metrics),
+        }
+    }
+
+    /// The checkpoints that are due. All are if a target has moved.
+    pub(super) fn save(
+        &mut self,
+        store: &Store,
+        policy: Policy,
+        fleet: &Fleet<'_>,
+        has_moved: bool,
+        now: Time,
+    ) -> Vec<(Reference, Action)> {
+        let mut writes = Vec::new();
+        for (container, kept) in &mut self.containers {
+            let key = checkpoint_key(fleet.autoscaler, container);
+            let stored = store.get::<Checkpoint>(&key);
+            let saved = stored.and_then(|own| own.saved.as_ref().ok());
+            let updated = saved.and_then(|saved| saved.updated);
+            kept.unsaved_since =
+                kept.unsaved_since.max((has_moved || policy == Policy::Stock).then_some(now));
+            let is_routine = saved.is_none_or(|saved| saved.samples != kept.history.samples)
+                && updated.is_none_or(|updated| updated + SAVE_EVERY <= now);
+            let is_due = is_routine || updated < kept.unsaved_since.map(Time::whole_seconds);
+            if !is_due || kept.history.hours.is_empty() || !fleet.containers.contains(container) {
+                continue;
+            }
+            let saved = Arc::new(kept.history.save(policy, now));
+            kept.known = stored.map(|_| updated).into_iter().chain([saved.updated]).collect();
+            let new = Meta { uid: format!("new checkpoint {key}").into(), ..Meta::named(key) };
+            let target =
+                Reference::new(Kind::VerticalPodAutoscalerCheckpoint, stored.map_or(&new, |own| &own.meta));
+            let autoscaler = fleet.autoscaler.meta.name().clone();
+            writes.push((target, Action::SaveCheckpoint { autoscaler, container: container.clone(), saved }));
+        }
+        writes
+    }
+}

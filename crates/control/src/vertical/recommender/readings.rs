@@ -1,0 +1,101 @@
+//! What one round has to go by: the samples that make sense, and OOM kills.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Amount, Change, Name, Node, Pod, Policy, Resource, Sample, Settings, Time};
+
+use super::history::DAY;
+use crate::vertical::sizing::running_size;
+
+/// A sample may be this old, or three rounds if that is more.
+const FRESH_FOR: Duration = Duration::from_secs(5 * 60);
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
+const MOST_MILLICORES: Amount = 10_000_000;
+const MOST_BYTES: Amount = 1 << 46;
+/// No container uses this many times what its node offers.
+const MOST_OF_NODE: Amount = 10;
+
+#[derive(Clone, Default)]
+pub(crate) struct Readings {
+    pub(super) samples: Vec<Sample>,
+    pub(crate) ooms: Vec<Oom>,
+    /// Why samples are missing.
+    pub(super) fault: Option<String>,
+    pub(super) fresh_since: Time,
+}
+
+/// It keeps the pod, which may be gone by the next round.
+#[derive(Clone)]
+pub(crate) struct Oom {
+    pub(crate) pod: Arc<Pod>,
+    pub(super) container: Name,
+    pub(super) at: Time,
+    /// The memory that was not enough.
+    pub(super) had: Amount,
+    /// We saw it happen. If not, an earlier process may have counted it.
+    pub(super) is_news: bool,
+}
+
+pub(super) fn is_plausible(sample: &Sample, now: Time) -> bool {
+    (0..=MOST_MILLICORES).contains(&sample.cpu)
+        && (0..=MOST_BYTES).contains(&sample.memory)
+        && sample.at <= now + CLOCK_SKEW
+}
+
+impl Readings {
+    pub(crate) fn new(settings: &Settings, now: Time, failure: Option<&Name>) -> Self {
+        Self {
+            fault: failure.map(|why| format!("the metrics could not be read: {why}")),
+            fresh_since: now - FRESH_FOR.max(settings.recommender_interval.saturating_mul(3)),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn add(&mut self, sample: Sample, node: Option<&Arc<Node>>, now: Time) {
+        let exceeds_node = |(resource, used): (Resource, Amount)| {
+            node.and_then(|node| node.allocatable.get(&resource))
+                .is_some_and(|all| all > 0 && used / MOST_OF_NODE > all)
+        };
+        let uses = [(Resource::Cpu, sample.cpu), (Resource::Memory, sample.memory)];
+        if !is_plausible(&sample, now) || uses.into_iter().any(exceeds_node) {
+            let Sample { pod, container, .. } = &sample;
+            self.fault.get_or_insert_with(|| {
+                format!("container {container} of {} reports a use or a time that cannot be", pod.name)
+            });
+        } else if sample.at >= self.fresh_since {
+            self.samples.push(sample);
+        }
+    }
+}
+
+impl Oom {
+    pub(crate) fn all_in(change: &Change, policy: Policy, now: Time) -> Vec<Self> {
+        let (before, Some(pod)) = change.of::<Pod>() else { return Vec::new() };
+        let mut ooms = Vec::new();
+        // Stock does not look at the pods that it finds at its start.
+        for crash in pod
+            .status
+            .crashes
+            .iter()
+            .filter(|own| own.is_oom() && (before.is_some() || policy != Policy::Stock))
+        {
+            let mut earlier = before.iter().flat_map(|pod| &pod.status.crashes);
+            let is_known = earlier.any(|own| (&own.container, own.at) == (&crash.container, crash.at));
+            let at = crash.at.unwrap_or(now).min(now);
+            // A resize may have come with the restart.
+            let size = running_size(before.unwrap_or(pod), &crash.container);
+            let Some(size) = size.filter(|_| !is_known && now < at + DAY) else { continue };
+            let limit = if policy == Policy::Stock { 0 } else { size.limits.amount(&Resource::Memory) };
+            let had = limit.max(size.requests.amount(&Resource::Memory)).clamp(0, MOST_BYTES);
+            ooms.push(Self {
+                pod: pod.clone(),
+                container: crash.container.clone(),
+                at,
+                had,
+                is_news: before.is_some(),
+            });
+        }
+        ooms
+    }
+}

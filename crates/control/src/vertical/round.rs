@@ -1,0 +1,243 @@
+//! One autoscaler's part in a round: take in, recommend, plan, and report.
+
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, Condition, Finding, HistoryQuery, Map, Name, Policy, Reference, Resources, Set, Settings, Time,
+    VerticalAutoscaler, VerticalStatus, well_known,
+};
+use holdfast_placement::Engine;
+
+use super::fleet::Fleet;
+use super::hold::Hold;
+use super::recommender::{Confidence, Readings, Recommender};
+use super::sizing::Quotas;
+use super::status::{self, Draft};
+use super::updater::{self, Act, Canary, Needs, Setbacks, Update, restrain};
+use crate::gate::Gate;
+
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10 * 60);
+
+/// What is remembered of an autoscaler between rounds.
+pub(super) struct Memory {
+    pub(super) recommender: Recommender,
+    pub(super) canary: Canary,
+    /// When its past use was last asked for, and why that failed.
+    pub(super) backfill: Option<(Time, Option<Name>)>,
+    /// The rules of the findings that stand.
+    reported: Set<&'static str>,
+    /// The last round in which it was there.
+    pub(super) seen: Time,
+}
+
+impl Memory {
+    pub(super) fn new(autoscaler: &VerticalAutoscaler) -> Self {
+        let canary = Canary::resuming(&autoscaler.status);
+        Self {
+            recommender: Recommender::default(),
+            canary,
+            backfill: None,
+            reported: Set::default(),
+            seen: Time::default(),
+        }
+    }
+}
+
+pub(super) struct Round<'a> {
+    pub(super) now: Time,
+    pub(super) settings: &'a Settings,
+    pub(super) engine: &'a Engine,
+    pub(super) gate: &'a Gate,
+    pub(super) setbacks: &'a mut Setbacks,
+    pub(super) taken: Map<Name, Resources>,
+    pub(super) plan: Plan,
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) checkpoints: Vec<(Reference, Action)>,
+    pub(super) queries: Vec<HistoryQuery>,
+    /// Those that need no leave.
+    pub(super) updates: Vec<Update>,
+    /// Each with its place among those of its workload.
+    pub(super) disruptions: Vec<(usize, Update)>,
+    /// How many replacements have yet to be created.
+    pub(super) under_way: usize,
+}
+
+/// An autoscaler's next status, but for what the rest of the round adds to its holds.
+pub(super) struct Report {
+    pub(super) status: VerticalStatus,
+    pub(super) holds: Vec<Hold>,
+}
+
+impl Round<'_> {
+    pub(super) fn visit(&mut self, fleet: &Fleet<'_>, memory: &mut Memory, readings: &Readings) -> Report {
+        let autoscaler = fleet.autoscaler;
+        let (mut draft, mut holds) =
+            (Draft::after(&autoscaler.status, autoscaler.generation, self.now), Vec::new());
+        let is_ours = match autoscaler.recommenders.as_slice() {
+            [] => self.settings.recommender_name == "default",
+            named => named.contains(&self.settings.recommender_name),
+        };
+        let confidence = match is_ours {
+            true => self.recommend(fleet, memory, readings, &mut draft, &mut holds),
+            false => fleet.check().map(|()| Confidence::default()),
+        };
+        let may_update = autoscaler.mode.evicts() || autoscaler.mode.resizes_in_place();
+        match confidence
+            .and_then(|own| if may_update { fleet.check_precedence().map(|()| own) } else { Ok(own) })
+        {
+            Err(hold) => holds.push(hold),
+            Ok(_) if !may_update => {}
+            Ok(_) if self.settings.policy == Policy::Stock => {
+                self.plan.updates.extend(updater::stock::plan(
+                    self.engine.store(),
+                    self.settings,
+                    fleet,
+                    self.now,
+                ));
+            }
+            Ok(confidence) => self.plan_updates(fleet, memory, &confidence, &mut draft, &mut holds),
+        }
+        Report { status: draft.status, holds }
+    }
+
+    /// Whatever fails, the history goes on growing and the last recommendation stands.
+    fn recommend(
+        &mut self,
+        fleet: &Fleet<'_>,
+        memory: &mut Memory,
+        readings: &Readings,
+        draft: &mut Draft<'_>,
+        holds: &mut Vec<Hold>,
+    ) -> Result<Confidence, Hold> {
+        let (store, now, recommender) = (self.engine.store(), self.now, &mut memory.recommender);
+        let loaded = recommender.load(store, fleet, now);
+        recommender.take_in(fleet, readings, now);
+        let (checked, stored) = (fleet.check(), &fleet.autoscaler.status);
+        if loaded.is_ok() && checked.is_ok() {
+            draft.status.recommendations = recommender.recommend(self.settings, fleet, now);
+        }
+        if loaded.is_ok() {
+            let has_moved = !have_the_same_targets(stored, &draft.status);
+            self.plan.checkpoints.extend(recommender.save(
+                store,
+                self.settings.policy,
+                fleet,
+                has_moved,
+                now,
+            ));
+        }
+
+        let is_fetching =
+            self.settings.prometheus_address.is_some() && checked.is_ok() && recommender.wants_backfill();
+        if is_fetching && memory.backfill.as_ref().is_none_or(|(asked, _)| now >= *asked + ASK_AGAIN_AFTER) {
+            memory.backfill.get_or_insert_default().0 = now;
+            let query = |target| HistoryQuery { autoscaler: fleet.key().clone(), target };
+            self.plan.queries.extend(fleet.autoscaler.target.clone().map(query));
+        }
+        holds.extend(
+            memory
+                .backfill
+                .clone()
+                .and_then(|(_, failure)| failure)
+                .filter(|_| is_fetching)
+                .map(Hold::Backfill),
+        );
+
+        let confidence = recommender.confidence(fleet, readings);
+        let is_provided = !draft.status.recommendations.is_empty();
+        let no_pods =
+            fleet.pods.is_empty().then(|| Condition::new(status::NO_PODS, "its target has no pods"));
+        draft.set(
+            status::PROVIDED,
+            Some((is_provided, no_pods.clone().filter(|_| !is_provided).unwrap_or_default())),
+        );
+        draft.set(status::NO_PODS, no_pods.map(|said| (true, said)));
+        draft.set(status::FETCHING, is_fetching.then(|| (true, Condition::default())));
+        draft.note(status::UNSUPPORTED, checked.clone().err().as_slice());
+        loaded.and(checked)?;
+        if self.settings.policy == Policy::Holdfast {
+            let staleness =
+                confidence.staleness.clone().filter(|_| fleet.active_pods().any(|pod| pod.is_running()));
+            let doubts: Vec<Hold> =
+                confidence.is_thin.then_some(Hold::Thin).into_iter().chain(staleness.clone()).collect();
+            draft.note(status::LOW_CONFIDENCE, &doubts);
+            holds.extend(staleness);
+        }
+        Ok(confidence)
+    }
+
+    fn plan_updates(
+        &mut self,
+        fleet: &Fleet<'_>,
+        memory: &mut Memory,
+        confidence: &Confidence,
+        draft: &mut Draft<'_>,
+        holds: &mut Vec<Hold>,
+    ) {
+        let (store, now, canary) = (self.engine.store(), self.now, &mut memory.canary);
+        let backing_off = canary.check(store, fleet, now).err();
+        draft.note(status::BACKING_OFF, backing_off.as_slice());
+        self.plan.under_way +=
+            usize::from(canary.is_waiting()) * fleet.wanted().saturating_sub(fleet.active_pods().count());
+
+        let autoscaler = &VerticalAutoscaler { status: draft.status.clone(), ..fleet.autoscaler.clone() };
+        let mut needs = Needs {
+            engine: self.engine,
+            autoscaler,
+            confidence,
+            quotas: &Quotas::around(store, autoscaler),
+            now,
+            setbacks: self.setbacks,
+            taken: &mut self.taken,
+            holds,
+            replacements: Map::default(),
+        };
+        let candidates = fleet.active_pods().filter(|pod| self.gate.can_terminate(now, pod));
+        let (free, mut costly): (Vec<_>, Vec<_>) = candidates
+            .filter_map(|pod| needs.of(pod))
+            .partition(|update| matches!(update.act, Act::Resize(_)));
+        self.plan.updates.extend(free);
+
+        canary.is_proven &= !costly.is_empty();
+        // The webhook goes by the stored status, so an eviction waits until that is the one judged by.
+        let stored = &fleet.autoscaler.status;
+        let is_on_record = have_the_same_targets(stored, &draft.status)
+            && stored.condition(status::LOW_CONFIDENCE) == draft.status.condition(status::LOW_CONFIDENCE);
+        if backing_off.is_some() || !is_on_record {
+            holds.extend(backing_off);
+            costly.retain(|update| !matches!(update.act, Act::Evict(..)));
+        }
+        if !costly.is_empty() {
+            let kept = restrain((store, self.settings, self.gate), fleet, canary.is_proven, costly, holds);
+            self.plan.disruptions.extend(kept.into_iter().enumerate());
+        }
+    }
+}
+
+fn have_the_same_targets(a: &VerticalStatus, b: &VerticalStatus) -> bool {
+    let [a, b] = [a, b].map(|status| status.recommendations.iter().map(|own| (&own.container, &own.target)));
+    a.eq(b)
+}
+
+impl Report {
+    /// The status to store, and a finding for each hold that is new.
+    pub(super) fn close(
+        mut self,
+        autoscaler: &VerticalAutoscaler,
+        memory: &mut Memory,
+        now: Time,
+    ) -> (VerticalStatus, Vec<Finding>) {
+        self.holds.sort();
+        self.holds.dedup_by_key(|hold| hold.names().0);
+        let news = self.holds.iter().filter(|hold| !memory.reported.contains(hold.names().1));
+        let findings = news.map(|hold| hold.finding(&autoscaler.meta.key)).collect();
+        memory.reported = self.holds.iter().map(|hold| hold.names().1).collect();
+        let mut draft = Draft::after(&autoscaler.status, autoscaler.generation, now);
+        draft.status = self.status;
+        draft.note(well_known::UPDATE_HELD, &self.holds);
+        (draft.status, findings)
+    }
+}

@@ -1,0 +1,218 @@
+//! From a recommendation to the size of a pod. The webhook and the updater share it, so the updater
+//! knows what a replacement will get.
+
+mod bounds;
+pub(super) mod stock;
+
+use holdfast_model::admission::limit_range;
+use holdfast_model::{
+    Amount, Container, ContainerPolicy, HorizontalAutoscaler, Pod, PodSpec, Policy, Requirements, Resource,
+    Resources, Role, SIZED, Settings, Sizing, Store, UpdateMode, VerticalAutoscaler,
+};
+
+pub(super) use self::bounds::{Bounds, Quotas};
+use super::fleet::{autoscaler_of, check_spec, workload_of};
+use super::hold::Hold;
+use super::status::LOW_CONFIDENCE;
+
+/// A change that does not fit whole is made to the nearest of this many parts.
+const PARTS: Amount = 1 << 16;
+
+/// The requests and limits for a pod in admission, which has the defaults of its LimitRanges already.
+pub fn size_new_pod(store: &Store, settings: &Settings, pod: &Pod) -> Option<Sizing> {
+    let autoscaler = autoscaler_of(store, &pod.meta)
+        .filter(|own| own.mode != UpdateMode::Off && check_spec(own).is_ok())?;
+    let sized = match settings.policy {
+        Policy::Stock => stock::sized(store, autoscaler, &pod.spec),
+        Policy::Holdfast => {
+            let quotas = Quotas::around(store, autoscaler);
+            let bounds = Bounds::for_new_pod(store, autoscaler, &quotas, None);
+            size(store, autoscaler, &pod.spec, &bounds, |_, _| Freedom::Both).0
+        }
+    };
+    difference(autoscaler, &pod.spec, &sized)
+}
+
+pub(super) fn difference(autoscaler: &VerticalAutoscaler, from: &PodSpec, to: &PodSpec) -> Option<Sizing> {
+    let changed =
+        from.containers.iter().zip(&to.containers).filter(|(from, to)| from.resources != to.resources);
+    let containers: Vec<_> = changed.map(|(_, to)| (to.name.clone(), to.resources.clone())).collect();
+    (!containers.is_empty()).then(|| Sizing { autoscaler: autoscaler.meta.name().clone(), containers })
+}
+
+pub(super) fn allowed_by(policy: &ContainerPolicy, resource: &Resource, amount: Amount) -> Amount {
+    // Stock takes a maximum of zero for none.
+    let most = policy.max.get(resource).filter(|most| *most > 0).unwrap_or(Amount::MAX);
+    amount.max(policy.min.amount(resource)).min(most)
+}
+
+/// What a container runs with, which during a resize is not what its spec says.
+pub(super) fn running_size<'a>(pod: &'a Pod, container: &str) -> Option<&'a Requirements> {
+    let applied =
+        pod.status.applied.iter().find(|(name, size)| name == container && !size.requests.is_empty());
+    let specified = || pod.spec.containers.iter().find(|own| own.name == container).map(|own| &own.resources);
+    applied.map(|(_, size)| size).or_else(specified)
+}
+
+/// The spec with which a replacement would reach the webhook.
+pub(super) fn as_created(store: &Store, autoscaler: &VerticalAutoscaler, pod: &Pod) -> PodSpec {
+    let mut spec = PodSpec::clone(&pod.spec);
+    let Some(owner) = store.owner_of(&pod.meta).or(workload_of(store, autoscaler)) else { return spec };
+    for container in &mut spec.containers {
+        if let Some(written) = owner.template.spec.containers.iter().find(|own| own.name == container.name) {
+            container.resources = written.resources.clone();
+            container.resources.requests.fill_from(&written.resources.limits);
+        }
+    }
+    limit_range::apply_defaults(store, pod.meta.namespace(), &mut spec);
+    spec
+}
+
+/// Sets a request, and moves its limit in proportion where the policy says so.
+fn set_request(size: &mut Requirements, policy: &ContainerPolicy, resource: &Resource, request: Amount) {
+    let (old, limit) = (size.requests.amount(resource), size.limits.amount(resource));
+    let capped = if limit > 0 && !policy.scales_limits { request.min(limit) } else { request };
+    size.requests.set(resource, capped);
+    if limit > 0 && policy.scales_limits {
+        size.limits.set(resource, if old > 0 { limit.saturating_mul(request) / old } else { request });
+    }
+}
+
+/// Which way a request may move.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Freedom {
+    Neither,
+    Up,
+    Both,
+}
+
+/// The size nearest to the target that the bounds allow, and what keeps it from the target.
+pub(super) fn size(
+    store: &Store,
+    autoscaler: &VerticalAutoscaler,
+    from: &PodSpec,
+    bounds: &Bounds<'_>,
+    freedom: impl Fn(&Container, &Resource) -> Freedom,
+) -> (PodSpec, Vec<Hold>) {
+    if from.pod_level != Requirements::default() {
+        return (from.clone(), vec![Hold::PodLevel]);
+    }
+    let (goal, mut holds) = goal(store, autoscaler, from, freedom);
+    if goal == *from || bounds.check(from, &goal).is_ok() {
+        return (goal, holds);
+    }
+    // Shrinking frees room, so it goes first. Where only a limit is in the way, its request goes on alone.
+    let mut reached = from.clone();
+    for step in [Step::Shrink, Step::Grow, Step::GrowRequests] {
+        for resource in &SIZED {
+            let part = |parts| step.towards(&reached, &goal, resource, parts);
+            let (mut fits, mut fails) = (0, PARTS + 1);
+            if let Err(hold) = bounds.check(from, &part(PARTS)) {
+                holds.push(hold);
+                while fails - fits > 1 {
+                    let middle = fits.midpoint(fails);
+                    *(if bounds.check(from, &part(middle)).is_ok() { &mut fits } else { &mut fails }) =
+                        middle;
+                }
+            } else {
+                fits = PARTS;
+            }
+            reached = part(fits);
+        }
+    }
+    (reached, holds)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Shrink,
+    Grow,
+    GrowRequests,
+}
+
+impl Step {
+    fn towards(self, from: &PodSpec, goal: &PodSpec, resource: &Resource, parts: Amount) -> PodSpec {
+        let mut spec = from.clone();
+        let advance = |own: &mut Resources, goal: Amount| {
+            let start = own.amount(resource);
+            let amount = start + (goal - start).saturating_mul(parts) / PARTS;
+            if amount != start {
+                own.set(resource, amount);
+            }
+        };
+        for (container, goal) in spec.containers.iter_mut().zip(&goal.containers) {
+            let Requirements { requests, limits } = &mut container.resources;
+            let (request, limit) =
+                (goal.resources.requests.amount(resource), goal.resources.limits.amount(resource));
+            if (request < requests.amount(resource)) != (self == Self::Shrink) {
+                continue;
+            }
+            if self == Self::GrowRequests {
+                advance(
+                    requests,
+                    limits
+                        .get(resource)
+                        .filter(|limit| *limit > 0)
+                        .map_or(request, |limit| limit.min(request)),
+                );
+            } else {
+                advance(requests, request);
+                advance(limits, limit);
+            }
+        }
+        spec
+    }
+}
+
+/// The size that the autoscaler's own rules give.
+fn goal(
+    store: &Store,
+    autoscaler: &VerticalAutoscaler,
+    from: &PodSpec,
+    freedom: impl Fn(&Container, &Resource) -> Freedom,
+) -> (PodSpec, Vec<Hold>) {
+    let thin = Hold::Thin.names().0;
+    let is_thin = autoscaler.status.condition(LOW_CONFIDENCE).is_some_and(|own| own.said.reason == thin);
+    let (mut goal, mut holds) = (from.clone(), Vec::new());
+    for container in goal.containers.iter_mut().filter(|own| own.role == Role::Main) {
+        let Some(recommendation) = autoscaler.status.recommendation(&container.name) else { continue };
+        let policy = autoscaler.policy_for(&container.name);
+        for resource in SIZED.iter().filter(|resource| policy.controls(resource)) {
+            let freedom = freedom(container, resource);
+            let target = recommendation.target.get(resource).filter(|target| *target > 0);
+            let Some(target) = target.filter(|_| freedom != Freedom::Neither) else { continue };
+            if let Some(rival) = horizontal_rival(store, autoscaler, container, resource) {
+                holds.push(rival);
+                continue;
+            }
+            let least = if is_thin || freedom == Freedom::Up {
+                container.resources.requests.amount(resource)
+            } else {
+                0
+            };
+            let request = allowed_by(policy, resource, target.max(least));
+            set_request(&mut container.resources, policy, resource, request);
+            if container.resources.requests.amount(resource) < request {
+                holds.push(Hold::ContainerLimit(container.name.clone(), resource.clone()));
+            }
+        }
+    }
+    (goal, holds)
+}
+
+fn horizontal_rival(
+    store: &Store,
+    autoscaler: &VerticalAutoscaler,
+    container: &Container,
+    resource: &Resource,
+) -> Option<Hold> {
+    let measures = |rival: &HorizontalAutoscaler| {
+        rival
+            .utilisation_of
+            .iter()
+            .any(|(own, only)| own == resource && only.as_ref().is_none_or(|only| *only == container.name))
+    };
+    let mut rivals = store.in_namespace::<HorizontalAutoscaler>(autoscaler.meta.namespace());
+    let rival = rivals.find(|rival| rival.target == autoscaler.target && measures(rival))?;
+    Some(Hold::Horizontal(rival.meta.name().clone(), resource.clone()))
+}

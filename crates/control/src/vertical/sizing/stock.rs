@@ -1,0 +1,72 @@
+//! Stock's sizing, which minds LimitRanges and nothing else.
+
+use holdfast_model::{
+    Amount, LimitRange, Limits, PodSpec, Recommendation, Resource, Resources, Role, SIZED, Store,
+    VerticalAutoscaler,
+};
+
+use super::{allowed_by, set_request};
+
+/// One column of the recommendations, by container, as stock caps it. Each column is capped on its own.
+pub(crate) fn capped(
+    store: &Store,
+    autoscaler: &VerticalAutoscaler,
+    spec: &PodSpec,
+    column: fn(&Recommendation) -> &Resources,
+) -> Vec<Resources> {
+    let ranges = || store.in_namespace::<LimitRange>(autoscaler.meta.namespace());
+    let mut amounts = vec![Resources::default(); spec.containers.len()];
+    for resource in &SIZED {
+        let recommended = |index: usize| {
+            let container = Some(&spec.containers[index]).filter(|own| own.role == Role::Main)?;
+            let recommendation = autoscaler.status.recommendation(&container.name)?;
+            column(recommendation)
+                .get(resource)
+                .filter(|_| autoscaler.policy_for(&container.name).controls(resource))
+        };
+        // LimitRanges bound limits, so a maximum shrinks by the ratio of request to limit.
+        let limit_for = |index: usize, request: Amount| {
+            let size = &spec.containers[index].resources;
+            match (size.requests.amount(resource), size.limits.amount(resource)) {
+                (old @ 1.., limit @ 1..) => limit.saturating_mul(request) / old,
+                _ => request,
+            }
+        };
+        let total: Amount =
+            (0..amounts.len()).filter_map(|index| Some(limit_for(index, recommended(index)?))).sum();
+        let (_, pod_most) = span(ranges().flat_map(|range| &range.pods), resource);
+        let (least, most) = span(ranges().flat_map(|range| &range.containers), resource);
+        for (index, container) in spec.containers.iter().enumerate() {
+            let Some(mut amount) = recommended(index) else { continue };
+            if total > pod_most {
+                amount = amount.saturating_mul(pod_most) / total;
+            }
+            if limit_for(index, amount) > most {
+                amount = amount.saturating_mul(most) / limit_for(index, amount);
+            }
+            let (policy, mut size) = (autoscaler.policy_for(&container.name), container.resources.clone());
+            set_request(&mut size, policy, resource, allowed_by(policy, resource, amount.max(least)));
+            amounts[index].set(resource, size.requests.amount(resource));
+        }
+    }
+    amounts
+}
+
+/// The highest minimum and the lowest maximum.
+fn span<'a>(limits: impl Iterator<Item = &'a Limits>, resource: &Resource) -> (Amount, Amount) {
+    limits.fold((0, Amount::MAX), |(least, most), own| {
+        (least.max(own.min.amount(resource)), own.max.get(resource).map_or(most, |max| max.clamp(0, most)))
+    })
+}
+
+pub(crate) fn sized(store: &Store, autoscaler: &VerticalAutoscaler, from: &PodSpec) -> PodSpec {
+    let mut spec = from.clone();
+    for (container, targets) in
+        spec.containers.iter_mut().zip(capped(store, autoscaler, from, |own| &own.target))
+    {
+        for (resource, target) in targets.iter() {
+            set_request(&mut container.resources, autoscaler.policy_for(&container.name), resource, target);
+        }
+    }
+    spec
+}

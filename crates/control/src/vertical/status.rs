@@ -1,0 +1,50 @@
+//! The conditions of an autoscaler.
+
+use holdfast_model::{Condition, Time, VerticalCondition, VerticalStatus};
+
+use super::hold::Hold;
+
+pub(super) const PROVIDED: &str = "RecommendationProvided";
+pub(super) const NO_PODS: &str = "NoPodsMatched";
+pub(super) const UNSUPPORTED: &str = "ConfigUnsupported";
+pub(super) const FETCHING: &str = "FetchingHistory";
+/// While it is true, the webhook lowers no request.
+pub(super) const LOW_CONFIDENCE: &str = "LowConfidence";
+/// True from a replacement that did not get its size until the next try, and so through a restart.
+pub(super) const BACKING_OFF: &str = "EvictionBackOff";
+
+/// Makes the next status, in which a condition that stays keeps its transition time.
+pub(super) struct Draft<'a> {
+    pub(super) status: VerticalStatus,
+    stored: &'a VerticalStatus,
+    now: Time,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn after(stored: &'a VerticalStatus, generation: i64, now: Time) -> Self {
+        let status = VerticalStatus { observed_generation: generation, ..stored.clone() };
+        Self { status, stored, now }
+    }
+
+    /// `None` takes the condition away.
+    pub(super) fn set(&mut self, kind: &str, state: Option<(bool, Condition)>) {
+        let conditions = &mut self.status.conditions;
+        conditions.retain(|own| own.kind != kind);
+        if let Some((is_true, said)) = state {
+            let standing =
+                self.stored.conditions.iter().find(|own| own.kind == kind && own.is_true == is_true);
+            let since = standing.and_then(|own| own.since).or(Some(self.now.whole_seconds()));
+            conditions.push(VerticalCondition { kind: kind.into(), is_true, said, since });
+        }
+        // kubectl's older column shows the first condition.
+        conditions.sort_by(|a, b| (a.kind != PROVIDED, &a.kind).cmp(&(b.kind != PROVIDED, &b.kind)));
+    }
+
+    pub(super) fn note(&mut self, kind: &str, holds: &[Hold]) {
+        let said = holds.first().map(|first| {
+            let messages: Vec<String> = holds.iter().map(Hold::to_string).collect();
+            (true, Condition::new(first.names().0, messages.join("; ")))
+        });
+        self.set(kind, said);
+    }
+}

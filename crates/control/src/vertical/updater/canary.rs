@@ -1,0 +1,84 @@
+//! Watches what becomes of an evicted pod's replacement, so that no eviction is repeated in vain.
+
+use std::time::Duration;
+
+use holdfast_model::{Key, Store, Time, Uid, VerticalStatus, backoff};
+
+use super::{RequestChange, Update};
+use crate::vertical::fleet::Fleet;
+use crate::vertical::hold::Hold;
+use crate::vertical::sizing::running_size;
+use crate::vertical::status::BACKING_OFF;
+
+const FIRST_WAIT: Duration = Duration::from_secs(3600);
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Default)]
+pub(crate) struct Canary {
+    awaited: Option<Awaited>,
+    failures: u32,
+    retry_at: Time,
+    /// The last replacement got its size.
+    pub(crate) is_proven: bool,
+}
+
+struct Awaited {
+    since: Time,
+    evicted: (Key, Uid),
+    change: RequestChange,
+}
+
+impl Canary {
+    /// Goes on with the wait that an earlier process began.
+    pub(crate) fn resuming(status: &VerticalStatus) -> Self {
+        let since = status.condition(BACKING_OFF).and_then(|own| own.since);
+        since.map_or_else(Self::default, |since| Self {
+            failures: 1,
+            retry_at: since + FIRST_WAIT,
+            ..Self::default()
+        })
+    }
+
+    pub(crate) fn on_eviction(&mut self, update: &Update, now: Time) {
+        let evicted = (update.pod.meta.key.clone(), update.pod.uid().clone());
+        self.awaited = update.changes.first().map(|change| Awaited {
+            since: now.whole_seconds(),
+            evicted,
+            change: change.clone(),
+        });
+    }
+
+    /// Whether a replacement is still to come.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.awaited.is_some()
+    }
+
+    pub(crate) fn check(&mut self, store: &Store, fleet: &Fleet<'_>, now: Time) -> Result<(), Hold> {
+        if let Some(Awaited { since, evicted: (key, uid), change }) = &self.awaited {
+            let fresh =
+                fleet.active_pods().filter(|pod| pod.meta.created >= Some(*since) && pod.uid() != uid);
+            let requests: Vec<_> = fresh
+                .filter_map(|pod| running_size(pod, &change.container))
+                .map(|size| size.requests.amount(&change.resource))
+                .collect();
+            let old = store.pod(key, uid);
+            if !requests.is_empty() {
+                self.is_proven =
+                    requests.iter().all(|request| request.cmp(&change.from) == change.to.cmp(&change.from));
+                self.failures = if self.is_proven { 0 } else { self.failures + 1 };
+                if !self.is_proven {
+                    self.retry_at = now + self.wait();
+                }
+                self.awaited = None;
+            } else if old.map_or(fleet.active_pods().count() >= fleet.wanted(), |pod| pod.is_active()) {
+                // The eviction failed, or the workload has shrunk.
+                self.awaited = None;
+            }
+        }
+        if now < self.retry_at { Err(Hold::Unchanged(self.wait())) } else { Ok(()) }
+    }
+
+    fn wait(&self) -> Duration {
+        backoff(self.failures, FIRST_WAIT, LONGEST_WAIT)
+    }
+}

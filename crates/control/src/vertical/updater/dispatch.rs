@@ -1,0 +1,107 @@
+//! Takes a round's disruptions to their end: the probe, then a turn at the gate, then the deed.
+
+use std::sync::Arc;
+
+use holdfast_model::text::some_of;
+use holdfast_model::{
+    Action, Answer, Event, EventKind, Key, Kind, Map, Meta, Name, Pod, Reason, Reference, Reply,
+    ResizeEviction, Store, Uid,
+};
+
+use super::{Act, Update};
+use crate::vertical::hold::Hold;
+use crate::{Shared, gate};
+
+#[derive(Default)]
+pub(crate) struct Dispatch {
+    unproved: Vec<Update>,
+    /// By pod.
+    at_gate: Map<Uid, Update>,
+    /// By autoscaler, what has come of its disruptions since the last round.
+    pub(crate) holds: Vec<(Key, Hold)>,
+}
+
+impl Dispatch {
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.unproved.is_empty() || !self.at_gate.is_empty()
+    }
+
+    pub(crate) fn begin(&mut self, shared: &mut Shared, namespace: &Name, updates: Vec<Update>) {
+        for update in updates {
+            match update.act {
+                Act::Evict(..) => self.unproved.push(update),
+                _ => self.ask(shared, update),
+            }
+        }
+        if !self.unproved.is_empty() {
+            let probe = Meta { uid: "probe".into(), ..Meta::named(Key::new(namespace, "holdfast-probe")) };
+            shared.writes.send(shared.now, Reference::new(Kind::Pod, &probe), Action::Probe);
+        }
+    }
+
+    pub(crate) fn on_probe(&mut self, shared: &mut Shared, reply: &Reply) {
+        for update in std::mem::take(&mut self.unproved) {
+            match reply {
+                Reply::Done => self.ask(shared, update),
+                Reply::Refused(why) => self.holds.push((update.autoscaler.key, Hold::Webhook(why.clone()))),
+                _ => {
+                    self.holds.push((update.autoscaler.key, Hold::Webhook("the probe got no answer".into())))
+                }
+            }
+        }
+    }
+
+    fn ask(&mut self, shared: &mut Shared, update: Update) {
+        gate::ask_for_turn(shared, &update.pod, matches!(update.act, Act::Evict(..)));
+        self.at_gate.insert(update.pod.uid().clone(), update);
+    }
+
+    /// Returns the update, if it was carried out.
+    pub(crate) fn on_turn(
+        &mut self,
+        shared: &mut Shared,
+        pod: &Uid,
+        answer: Answer,
+        still_holds: impl Fn(&Store, &Update) -> bool,
+    ) -> Option<Update> {
+        let update = self.at_gate.swap_remove(pod)?;
+        let why = match answer {
+            Answer::Granted => {
+                let stands = shared.view.has_sight() && still_holds(shared.view.store(), &update);
+                return (stands && carry_out(shared, &update)).then_some(update);
+            }
+            Answer::Refused(why) => why,
+            Answer::LetThrough => "the DisruptionLimit could not be written".to_owned(),
+        };
+        self.holds.push((update.autoscaler.key, Hold::Limit(why)));
+        None
+    }
+}
+
+/// Returns whether the pod was still as it had been judged.
+pub(crate) fn carry_out(shared: &mut Shared, update: &Update) -> bool {
+    let Update { autoscaler, pod: judged, act, changes, .. } = update;
+    let is_alike = |pod: &&Arc<Pod>| {
+        pod.spec == judged.spec && shared.gate.can_terminate(shared.now, pod) && pod.is_active()
+    };
+    let current = shared.view.store().pod(&judged.meta.key, judged.uid()).filter(is_alike);
+    let Some(pod) = current.filter(|pod| !shared.writes.is_open(pod.uid())).cloned() else { return false };
+    match act {
+        Act::Resize(sizing) | Act::Restart(sizing) => {
+            let note =
+                format!("VerticalPodAutoscaler {} asks to change {}", autoscaler.key.name, some_of(changes));
+            shared.output.events.push(Event::new(EventKind::ResizedInPlace, pod.reference(), note));
+            shared.writes.send(shared.now, pod.reference(), Action::Resize(sizing.clone()));
+            true
+        }
+        Act::Evict(_, obstacle) => {
+            let eviction = ResizeEviction {
+                autoscaler: autoscaler.key.clone(),
+                node: pod.node.clone().unwrap_or_default(),
+                changes: changes.iter().map(ToString::to_string).collect(),
+                obstacle: obstacle.clone(),
+            };
+            gate::evict(shared, &pod, Reason::Resize(eviction))
+        }
+    }
+}

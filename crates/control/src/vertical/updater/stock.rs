@@ -1,0 +1,95 @@
+//! Stock's updater, as its source has it, to predict a cluster that runs it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::settings::MILLION;
+use holdfast_model::{Map, Phase, Pod, Resources, SIZED, Settings, Store, Time, Uid};
+
+use super::{Act, Update, changes, is_stuck, meets_requirements};
+use crate::vertical::fleet::Fleet;
+use crate::vertical::sizing::stock::{capped, sized};
+use crate::vertical::sizing::{difference, running_size};
+
+const LONG_LIVED: Duration = Duration::from_secs(12 * 3600);
+const QUICK_OOM: Duration = Duration::from_secs(10 * 60);
+/// A long-lived pod goes for this much difference, summed over resources, even within its bounds.
+const SIGNIFICANT: f64 = 0.1;
+
+/// Whether the pod would grow, and by how much it differs; `None` if it is to stay.
+fn urgency(pod: &Pod, [lower, target, upper]: &[Vec<Resources>; 3], now: Time) -> Option<(bool, f64)> {
+    let (mut is_outside, mut grows, mut difference) = (false, false, 0.0);
+    for resource in &SIZED {
+        let (mut requested, mut targeted) = (0, 0);
+        for (index, container) in pod.spec.containers.iter().enumerate() {
+            let Some(target) = target[index].get(resource) else { continue };
+            let request = running_size(pod, &container.name)?.requests.get(resource);
+            let bounds = lower[index].amount(resource)..=upper[index].get(resource).unwrap_or(i128::MAX);
+            is_outside |= request.is_none_or(|request| !bounds.contains(&request));
+            grows |= request < Some(target);
+            (requested, targeted) = (requested + request.unwrap_or(0), targeted + target);
+        }
+        difference += (requested - targeted).abs() as f64 / requested.max(1) as f64;
+    }
+    let started = pod.status.started.unwrap_or(now);
+    // The model has no start of a container's run. One that has crashed twice has been brief.
+    let is_quick =
+        |crash: &holdfast_model::Crash| crash.run > 0 || crash.at.is_some_and(|at| at < started + QUICK_OOM);
+    let qualifies = match pod.status.crashes.iter().any(|crash| crash.is_oom() && is_quick(crash)) {
+        true => difference > 0.0,
+        false => is_outside || (now >= started + LONG_LIVED && difference >= SIGNIFICANT),
+    };
+    qualifies.then_some((grows, difference))
+}
+
+pub(crate) fn plan(store: &Store, settings: &Settings, fleet: &Fleet<'_>, now: Time) -> Vec<Update> {
+    let autoscaler = fleet.autoscaler;
+    let mut by_owner: Map<&Uid, Vec<&Arc<Pod>>> = Map::default();
+    for pod in fleet.active_pods().filter(|pod| pod.node.is_some()) {
+        pod.meta.owner.iter().for_each(|owner| by_owner.entry(&owner.uid).or_default().push(pod));
+    }
+    let mut updates = Vec::new();
+    for pods in by_owner
+        .values()
+        .filter(|pods| pods.len() >= autoscaler.min_replicas.unwrap_or(settings.min_replicas) as usize)
+    {
+        let replicas = crate::vertical::fleet::replicas(store.owner_of(&pods[0].meta)).unwrap_or(pods.len());
+        let tolerance = replicas * settings.eviction_tolerance as usize / MILLION as usize;
+        let running = pods.iter().filter(|pod| pod.status.phase != Phase::Pending).count();
+        let mut spare = (running + tolerance.max(1)).saturating_sub(replicas);
+
+        let mut due = Vec::new();
+        for alike in pods.chunk_by(|a, b| a.spec == b.spec) {
+            let spec = &alike[0].spec;
+            let columns = [
+                capped(store, autoscaler, spec, |own| &own.lower),
+                capped(store, autoscaler, spec, |own| &own.target),
+                capped(store, autoscaler, spec, |own| &own.upper),
+            ];
+            due.extend(alike.iter().filter_map(|pod| Some((urgency(pod, &columns, now)?, *pod))));
+        }
+        due.sort_by(|(a, _), (b, _)| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
+        for (_, pod) in due {
+            let to = sized(store, autoscaler, &pod.spec);
+            let changes = changes(pod, &to);
+            let can_resize = autoscaler.mode.resizes_in_place()
+                && !pod.status.applied.is_empty()
+                && to.qos_class() == pod.spec.qos_class();
+            let act = match pod.status.resize {
+                Some(resize) if can_resize && !is_stuck(resize, now) => None,
+                None if can_resize => difference(autoscaler, &pod.spec, &to).map(Act::Resize),
+                _ => autoscaler.mode.evicts().then(|| {
+                    Act::Evict(to, "stock's updater finds its requests too far from the target".to_owned())
+                }),
+            };
+            let is_free = pod.status.phase == Phase::Pending;
+            if let Some(act) =
+                act.filter(|_| (is_free || spare > 0) && meets_requirements(autoscaler, &changes))
+            {
+                spare -= usize::from(!is_free);
+                updates.push(Update::new(autoscaler, pod, act, changes));
+            }
+        }
+    }
+    updates
+}
