@@ -64,15 +64,17 @@ impl Writer {
 pub(crate) async fn perform(client: &Client, Call { method, path, body }: Call) -> kube::Result<String> {
     let (verb, content_type) = match method {
         Method::Get => (http::Method::GET, "application/json"),
-        Method::Post => (http::Method::POST, "application/json"),
+        Method::Post | Method::DryRun => (http::Method::POST, "application/json"),
         Method::Delete => (http::Method::DELETE, "application/json"),
         Method::MergePatch => (http::Method::PATCH, "application/merge-patch+json"),
+        Method::JsonPatch => (http::Method::PATCH, "application/json-patch+json"),
         Method::StrategicMergePatch => (http::Method::PATCH, "application/strategic-merge-patch+json"),
     };
+    let dry_run = if method == Method::DryRun { "&dryRun=All" } else { "" };
     // The server gives up too, so the request cannot land long after we have.
     let request = http::Request::builder()
         .method(verb)
-        .uri(format!("{path}?timeout={}s", REQUEST_TIMEOUT.as_secs()))
+        .uri(format!("{path}?timeout={}s{dry_run}", REQUEST_TIMEOUT.as_secs()))
         .header(http::header::CONTENT_TYPE, content_type)
         .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
         .map_err(kube::Error::HttpError)?;

@@ -110,6 +110,17 @@ impl<'a> Field<'a> {
         None
     }
 
+    /// Reads with a log of its own, so that the first problem is returned and spoils nothing else.
+    pub(crate) fn apart<T>(self, read: impl FnOnce(Field<'_>) -> T) -> Result<T, Problem> {
+        let log = Log::default();
+        let value = read(Field { log: &log, ..self });
+        if let Some(problem) = log.problems.into_inner().into_iter().next() {
+            return Err(problem);
+        }
+        log.newest_time.get().into_iter().for_each(|time| self.witness(time));
+        Ok(value)
+    }
+
     pub(crate) fn is_set(self) -> bool {
         !self.value.is_null()
     }

@@ -12,6 +12,6 @@ pub use field::Problem;
 pub use files::scenario::{Bounds, Expectation, Measure, Part, Scenario, Step, Target, Verb};
 pub use files::{Input, InputError, Located, Origin, read, read_text};
 pub use wire::{
-    Call, Method, collection_path, create_limit_call, event_call, outline, parse_rfc3339, request_call,
-    rfc3339,
+    Call, Method, VPA_REPORTER, collection_path, create_limit_call, event_call, outline, parse_rfc3339,
+    request_call, rfc3339,
 };

@@ -188,6 +188,25 @@ pub fn budget(name: &str, rule: &str, amount: impl Into<Value>) -> Value {
         .with(&format!("spec.{rule}"), amount)
 }
 
+/// A VerticalPodAutoscaler of a Deployment, in an update mode such as `Recreate`.
+pub fn vpa(name: &str, deployment: &str, mode: &str) -> Value {
+    let spec = json!({"targetRef": deployment_reference(deployment), "updatePolicy": {"updateMode": mode}});
+    object("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", name).with("spec", spec)
+}
+
+/// A HorizontalPodAutoscaler that keeps a Deployment's use of a resource at 80% of its requests.
+pub fn hpa(name: &str, deployment: &str, resource: &str) -> Value {
+    let goal = json!({"name": resource, "target": {"type": "Utilization", "averageUtilization": 80}});
+    let metrics = json!([{"type": "Resource", "resource": goal}]);
+    let spec =
+        json!({"scaleTargetRef": deployment_reference(deployment), "maxReplicas": 10, "metrics": metrics});
+    object("autoscaling/v2", "HorizontalPodAutoscaler", name).with("spec", spec)
+}
+
+fn deployment_reference(name: &str) -> Value {
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name})
+}
+
 pub fn hard_spread(key: &str, selector: Value) -> Value {
     json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector})
 }

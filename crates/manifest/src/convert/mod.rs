@@ -1,5 +1,7 @@
 //! API objects to model types. Each object is converted once, here, for both worlds.
 
+mod autoscaler;
+mod checkpoint;
 mod constraints;
 mod limit;
 pub(crate) mod node;
@@ -17,12 +19,13 @@ use holdfast_model::{
 };
 use serde_json::Value;
 
+pub(crate) use self::checkpoint::CHECKPOINT_VERSION;
 use crate::field::{Field, Log, Problem};
 
 /// Converts an object from an API server, whatever is wrong with it.
 ///
 /// A pod that was not wholly understood is never bound, though it still takes up room; such a node
-/// takes no new pods.
+/// takes no new pods, and such an autoscaler changes none.
 pub fn from_api(kind: Kind, value: &Value) -> (Object, Option<Problem>) {
     let log = Log::default();
     let mut object = object(kind, Field::root(value, &log));
@@ -33,6 +36,9 @@ pub fn from_api(kind: Kind, value: &Value) -> (Object, Option<Problem>) {
             spec.unsupported = Some(format!("it does not understand {problem}").into());
         }
         (Object::Node(node), Some(_)) => Arc::make_mut(node).is_garbled = true,
+        (Object::VerticalAutoscaler(autoscaler), Some(problem)) => {
+            Arc::make_mut(autoscaler).problem = Some(problem.to_string().into());
+        }
         _ => {}
     }
     (object, problem)
@@ -60,6 +66,9 @@ pub(crate) fn object(kind: Kind, root: Field<'_>) -> Object {
         Kind::LimitRange => policy::limit_range(meta, root).into(),
         Kind::ResourceQuota => policy::quota(meta, root).into(),
         Kind::PodDisruptionBudget => policy::budget(meta, root).into(),
+        Kind::VerticalPodAutoscaler => autoscaler::vertical(meta, root).into(),
+        Kind::VerticalPodAutoscalerCheckpoint => checkpoint::checkpoint(meta, root).into(),
+        Kind::HorizontalPodAutoscaler => autoscaler::horizontal(meta, root).into(),
         Kind::PersistentVolumeClaim => storage::claim(meta, root).into(),
         Kind::PersistentVolume => storage::volume(meta, root).into(),
         Kind::StorageClass => storage::class(meta, root).into(),

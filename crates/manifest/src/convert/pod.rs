@@ -1,8 +1,8 @@
 //! Pods and their status.
 
-use holdfast_model::{Crash, Kind, Meta, Phase, Pod, PodStatus, Scheduling, well_known};
+use holdfast_model::{Crash, Kind, Meta, Phase, Pod, PodStatus, Resize, ResizeStage, Scheduling, well_known};
 
-use super::pod_spec::pod_spec;
+use super::pod_spec::{pod_spec, requirements};
 use super::{annotation, condition, reason_and_message, witness_conditions};
 use crate::field::Field;
 
@@ -33,7 +33,7 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
     let phase =
         status.get("phase").choice(&Phase::ALL.map(|phase| (phase.name(), phase))).unwrap_or_default();
     let started = status.get("startTime").time();
-    let (mut granted, mut crashes) = (Vec::new(), Vec::new());
+    let (mut granted, mut applied, mut crashes) = (Vec::new(), Vec::new(), Vec::new());
     for container in
         status.get("containerStatuses").items().chain(status.get("initContainerStatuses").items())
     {
@@ -42,10 +42,12 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
             state.get("finishedAt").time();
         }
         crashes.extend(crashes_of(container));
-        if let Some(applied) = container.get("resources").present() {
-            let mut resources = applied.get("requests").resources();
-            resources.raise_to(&container.get("allocatedResources").resources());
-            granted.push((container.get("name").text().unwrap_or_default(), resources));
+        if let Some(in_force) = container.get("resources").present().map(requirements) {
+            let name = container.get("name").text().unwrap_or_default();
+            let mut most = in_force.requests.clone();
+            most.raise_to(&container.get("allocatedResources").resources());
+            granted.push((name.clone(), most));
+            applied.push((name, in_force));
         }
     }
     let ready = condition(status, "Ready", true);
@@ -69,9 +71,21 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
         failure: (phase == Phase::Failed || (phase == Phase::Succeeded && status.get("reason").is_set()))
             .then(|| reason_and_message(status)),
         granted,
-        resize_infeasible: condition(status, "PodResizePending", true)
-            .is_some_and(|pending| pending.get("reason").value == "Infeasible"),
+        applied,
+        resize: resize(status),
     }
+}
+
+fn resize(status: Field<'_>) -> Option<Resize> {
+    let told_by = |kind, usual, (reason, unusual): (&str, ResizeStage)| {
+        let condition = condition(status, kind, true)?;
+        Some(Resize {
+            stage: if condition.get("reason").value == reason { unusual } else { usual },
+            since: condition.get("lastTransitionTime").time().unwrap_or_default(),
+        })
+    };
+    told_by("PodResizePending", ResizeStage::Deferred, ("Infeasible", ResizeStage::Infeasible))
+        .or_else(|| told_by("PodResizeInProgress", ResizeStage::InProgress, ("Error", ResizeStage::Error)))
 }
 
 fn crashes_of(container: Field<'_>) -> impl Iterator<Item = Crash> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_model::{
-    Container, Exclusive, HostPort, Meta, Name, NodeRules, PodSpec, PodVolume, Requirements, Role,
+    Container, Exclusive, HostPort, Meta, Name, NodeRules, PodSpec, PodVolume, Requirements, Resource, Role,
     parse_duration, well_known,
 };
 
@@ -95,12 +95,18 @@ fn container(field: Field<'_>, role: Role, host_network: bool) -> Container {
         role,
         image: if has_tag { image } else { format!("{image}:latest").into() },
         resources: requirements(field.get("resources")),
+        restarts_on: field.get("resizePolicy").items().filter_map(restarting_resource).collect(),
         host_ports: field.get("ports").items().filter_map(|port| host_port(port, host_network)).collect(),
         ready_after: delay("startupProbe").max(delay("readinessProbe")),
     }
 }
 
-fn requirements(field: Field<'_>) -> Requirements {
+fn restarting_resource(policy: Field<'_>) -> Option<Resource> {
+    (policy.get("restartPolicy").value == "RestartContainer")
+        .then(|| Resource::named(&policy.get("resourceName").required_word()))
+}
+
+pub(super) fn requirements(field: Field<'_>) -> Requirements {
     field.knowing("requests limits claims");
     Requirements { requests: field.get("requests").resources(), limits: field.get("limits").resources() }
 }

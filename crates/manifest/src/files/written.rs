@@ -13,7 +13,10 @@ const NOT_SIMULATED: &str = "this is not simulated";
 pub(super) fn convert_file_object(kind: Kind, root: Field<'_>) -> Object {
     let mut object = convert::object(kind, root);
     let version = root.get("apiVersion");
-    if version.word().is_some_and(|written| written != kind.api_version()) {
+    let is_served = |written: &str| {
+        written == kind.api_version() || (kind, written) == (Kind::HorizontalPodAutoscaler, "autoscaling/v1")
+    };
+    if version.word().is_some_and(|written| !is_served(&written)) {
         version.note(format!(
             "Kubernetes 1.34 does not serve this version; it is read as {}",
             kind.api_version()

@@ -2,6 +2,7 @@
 
 mod outline;
 mod parts;
+mod vertical;
 
 use holdfast_model::text::clipped;
 use holdfast_model::{Action, DisruptionLimit, Event, EventKind, Kind, Reference, Request, Time, well_known};
@@ -11,6 +12,8 @@ pub use self::outline::outline;
 use self::parts::{condition, labels, limit_status, node_condition, reference, taint, timestamp};
 pub use self::parts::{parse_rfc3339, rfc3339};
 
+/// The name under which the vertical autoscaler reports its events.
+pub const VPA_REPORTER: &str = "holdfast.dev/vpa";
 /// The API refuses an Event with a longer note.
 const LONGEST_NOTE: usize = 1024;
 
@@ -18,9 +21,12 @@ const LONGEST_NOTE: usize = 1024;
 pub enum Method {
     Get,
     Post,
+    /// A POST with `dryRun=All`, which passes through admission and stores nothing.
+    DryRun,
     StrategicMergePatch,
     /// For custom resources, which take no strategic patch.
     MergePatch,
+    JsonPatch,
     Delete,
 }
 
@@ -49,7 +55,8 @@ pub fn create_limit_call(spec: &Value) -> Call {
 
 pub fn request_call(request: &Request, now: Time) -> Call {
     let Reference { kind, key, uid, version } = &request.target;
-    let path = format!("{}/{}", collection_path(*kind, &key.namespace), key.name);
+    let collection = collection_path(*kind, &key.namespace);
+    let path = format!("{collection}/{}", key.name);
     let call = |method, subresource: &str, body| Call {
         method,
         path: format!("{path}{subresource}"),
@@ -121,6 +128,31 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         Action::SetLimitStatus(status) => {
             call(Method::MergePatch, "/status", json!({"metadata": metadata, "status": limit_status(status)}))
         }
+        Action::Evict(_) => {
+            let eviction = json!({
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": {"namespace": key.namespace.as_str(), "name": key.name.as_str()},
+                "deleteOptions": {"preconditions": preconditions},
+            });
+            call(Method::Post, "/eviction", eviction)
+        }
+        Action::Resize(sizing) => {
+            patch("/resize", json!({"metadata": metadata, "spec": vertical::resized_spec(sizing)}))
+        }
+        Action::SetVerticalStatus(status) => call(
+            Method::MergePatch,
+            "/status",
+            json!({"metadata": metadata, "status": vertical::status(status)}),
+        ),
+        Action::SaveCheckpoint { autoscaler, container, saved } => {
+            let checkpoint = vertical::checkpoint(key, autoscaler, container, saved);
+            match version.is_empty() {
+                true => Call { method: Method::Post, path: collection, body: Some(checkpoint) },
+                false => call(Method::JsonPatch, "", vertical::checkpoint_patch(checkpoint, version)),
+            }
+        }
+        Action::Probe => Call { method: Method::DryRun, path: collection, body: Some(vertical::probe(key)) },
     }
 }
 
@@ -136,6 +168,8 @@ pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
         EventKind::TaintManagerEviction => (LIFECYCLE, "Normal", "TaintManagerEviction", "Evicting"),
         EventKind::EvictionHeld => (LIFECYCLE, "Warning", "EvictionHeld", "Evicting"),
         EventKind::ReadinessNotRestored => (LIFECYCLE, "Warning", "ReadinessNotRestored", "Monitoring"),
+        EventKind::EvictedForResize => (VPA_REPORTER, "Normal", "EvictedByVPA", "Evicting"),
+        EventKind::ResizedInPlace => (VPA_REPORTER, "Normal", "InPlaceResizedByVPA", "Resizing"),
     };
     let key = &event.regarding.key;
     let body = json!({
