@@ -19,7 +19,13 @@ pub(crate) fn set_paused(cluster: Cluster, paused: bool) -> anyhow::Result<ExitC
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) fn print_definitions() -> anyhow::Result<ExitCode> {
-    output::print(|out| out.write_all(include_bytes!("../deploy/crds/disruptionlimit.yaml")))?;
+/// Those of the vertical autoscaler only on request, since applying them would replace a cluster's stock ones.
+pub(crate) fn print_definitions(with_vpa: bool) -> anyhow::Result<ExitCode> {
+    let mut definitions = vec![include_str!("../deploy/crds/disruptionlimit.yaml")];
+    if with_vpa {
+        definitions.push(include_str!("../deploy/crds/verticalpodautoscaler.yaml"));
+        definitions.push(include_str!("../deploy/crds/verticalpodautoscalercheckpoint.yaml"));
+    }
+    output::print(|out| out.write_all(definitions.join("---\n").as_bytes()))?;
     Ok(ExitCode::SUCCESS)
 }

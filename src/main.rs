@@ -33,7 +33,11 @@ enum Command {
     /// End a pause
     Resume(flags::Cluster),
     /// Print the definitions of holdfast's custom resources, for `kubectl apply -f -`
-    Crds,
+    Crds {
+        /// Add those of VerticalPodAutoscaler and its checkpoint, for a cluster that does not have them
+        #[arg(long)]
+        vpa: bool,
+    },
 }
 
 fn main() -> ExitCode {
@@ -50,7 +54,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::execute(arguments),
         Command::Pause(cluster) => limit::set_paused(cluster, true),
         Command::Resume(cluster) => limit::set_paused(cluster, false),
-        Command::Crds => limit::print_definitions(),
+        Command::Crds { vpa } => limit::print_definitions(vpa),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {}", printable(format_args!("{error:#}")));
