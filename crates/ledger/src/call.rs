@@ -94,7 +94,7 @@ impl Record {
     pub(crate) fn add_callers(&mut self, calls: &[Call]) {
         let (kind, account) = (self.disruption.subject.kind, &mut self.disruption.account);
         let could_be_it = |call: &&Call| match account.cause {
-            Cause::Eviction => call.verb == Verb::Evict,
+            Cause::Eviction | Cause::Resize => call.verb == Verb::Evict,
             Cause::Unknown => true,
             Cause::Oom | Cause::NodePressure | Cause::Failed => false,
             _ => call.verb == Verb::Delete,
@@ -118,10 +118,11 @@ impl Record {
             )
         };
         account.chain.extend(calls.iter().map(link));
-        if calls.len() == 1 {
-            name_caller(account, kind, first);
-        } else {
-            account.why += "; more than one caller asked at that moment";
+        match calls.len() {
+            // An Event has told whose eviction took place.
+            _ if account.cause == Cause::Resize => {}
+            1 => name_caller(account, kind, first),
+            _ => account.why += "; more than one caller asked at that moment",
         }
     }
 }

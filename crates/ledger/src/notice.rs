@@ -7,6 +7,8 @@ use serde_json::Value;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     pub reason: Name,
+    /// Empty where an older client wrote it.
+    pub reporter: Name,
     /// The kind of the object that it is about.
     pub kind: Name,
     pub key: Key,
@@ -24,9 +26,16 @@ impl Notice {
     pub const OWNER_DELETED: &str = "SuccessfulDelete";
     pub const SCALED: &str = "ScalingReplicaSet";
     pub const INSTANCE_GONE: &str = "DeletingNode";
+    pub const RESIZE_EVICTION: &str = "EvictedByVPA";
     /// Only the Events with these reasons need watching.
-    pub const REASONS: [&str; 5] =
-        [Self::PREEMPTED, Self::TAINT_EVICTION, Self::OWNER_DELETED, Self::SCALED, Self::INSTANCE_GONE];
+    pub const REASONS: [&str; 6] = [
+        Self::PREEMPTED,
+        Self::TAINT_EVICTION,
+        Self::OWNER_DELETED,
+        Self::SCALED,
+        Self::INSTANCE_GONE,
+        Self::RESIZE_EVICTION,
+    ];
 
     /// Reads a core `v1` Event. `None` if it tells no time.
     pub fn from_event(event: &Value) -> Option<Self> {
@@ -37,6 +46,7 @@ impl Notice {
         let regarding = &event["involvedObject"];
         Some(Self {
             reason: text(event, "reason"),
+            reporter: text(event, "reportingComponent"),
             kind: text(regarding, "kind"),
             key: key(regarding),
             uid: text(regarding, "uid"),

@@ -120,7 +120,7 @@ impl Case {
             _ => nodes::with_notices(first.account.clone(), self, evidence),
         };
         let mut entries = Vec::new();
-        if last.is_none() && account.cause == Cause::Eviction {
+        if last.is_none() && matches!(account.cause, Cause::Eviction | Cause::Resize) {
             let calls =
                 evidence.admitted(self.object.key()).iter().filter(|call| self.opened <= call.to + SKEW);
             // Our clock timed them, so they are entered at the API server's time for the eviction.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use holdfast_manifest::VPA_REPORTER;
 use holdfast_model::{
     Account, Cause, Certainty, Condition, Countdown, Crash, Delay, Fuse, Kind, Link, Namespace, Node, Pod,
     Reason, Resource, format_duration, well_known,
@@ -20,6 +21,8 @@ const ON_TIME: Duration = Duration::from_secs(3);
 
 const KUBELET: &str = "kubelet";
 const TAINT_CONTROLLER: &str = "taint-eviction-controller";
+const OUR_UPDATER: &str = "holdfast/vpa";
+const STOCK_UPDATER: &str = "vpa-updater";
 const POD_COLLECTOR: &str = "pod-garbage-collector";
 
 pub(super) fn account(case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
@@ -199,6 +202,15 @@ fn unmarked(case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
     })
 }
 
+/// The Eviction API writes its own mark over any other, so here our reason too comes in an Event.
+fn resize_eviction(notice: &Notice) -> Account {
+    if notice.reporter == VPA_REPORTER {
+        return Account::new(Cause::Resize, Certainty::Decided, OUR_UPDATER, &notice.message);
+    }
+    let why = "evicted by the vertical autoscaler, so that its replacement gets the recommended requests";
+    Account::observed(Cause::Resize, STOCK_UPDATER, why).after([Link::new(notice.at, &notice.message)])
+}
+
 /// Adds what the Events say.
 pub(super) fn with_notices(mut account: Account, case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
     if !matches!(case.ending, Ending::Deleted | Ending::Vanished) || account.certainty == Certainty::Decided {
@@ -214,6 +226,10 @@ pub(super) fn with_notices(mut account: Account, case: &Case, pod: &Pod, evidenc
         let actor = if account.cause == Cause::Preemption { &account.actor } else { "scheduler" };
         return Account::observed(Cause::Preemption, actor, why)
             .after([Link::new(notice.at, &notice.message)]);
+    }
+    let resized = about_pod(Notice::RESIZE_EVICTION).find(|notice| notice.uid == *pod.uid());
+    if let Some(notice) = resized.filter(|_| matches!(account.cause, Cause::Eviction | Cause::Unknown)) {
+        return resize_eviction(notice);
     }
     // This Event names no UID, and comes before the delete, which can fail.
     let is_marking =

@@ -16,14 +16,14 @@ fn delete(user: &str, pod: &str) -> Value {
     })
 }
 
-fn evict(user: &str, pod: &str) -> Value {
+pub(crate) fn evict(user: &str, pod: &str) -> Value {
     delete(user, pod)
         .with("verb", "create")
         .with("objectRef.subresource", "eviction")
         .with("responseStatus.code", 201)
 }
 
-fn audit(watch: &mut Watch, line: Value) {
+pub(crate) fn audit(watch: &mut Watch, line: Value) {
     let line = line.with("requestReceivedTimestamp", rfc3339(watch.now));
     watch.witness.on_audited(read_audit_line(line.to_string().as_bytes()).unwrap().unwrap());
 }

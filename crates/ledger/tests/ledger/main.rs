@@ -4,6 +4,7 @@
 
 mod attribution;
 mod callers;
+mod resizes;
 mod storage;
 
 use std::path::PathBuf;
