@@ -41,7 +41,7 @@ pub(super) enum Act {
     /// A resize that restarts a container.
     Restart(Sizing),
     /// With the replacement's spec, and why no resize will do.
-    Evict(PodSpec, String),
+    Evict(Arc<PodSpec>, String),
 }
 
 #[derive(Clone, Debug)]

@@ -208,7 +208,7 @@ impl Needs<'_> {
             return None;
         }
         let replacement = PodSpec { containers: to.containers.clone(), ..PodSpec::clone(&pod.spec) };
-        Some(Update::new(self.autoscaler, pod, Act::Evict(replacement, obstacle), changes))
+        Some(Update::new(self.autoscaler, pod, Act::Evict(replacement.into(), obstacle), changes))
     }
 
     fn worth_a_disruption(&mut self, pod: &Pod, to: &PodSpec, holds: &[Hold]) -> Option<Vec<RequestChange>> {

@@ -84,12 +84,12 @@ pub(crate) fn restrain(
 pub(crate) fn has_room(
     trial: &mut Trial<'_>,
     pod: &Pod,
-    spec: &PodSpec,
+    spec: &Arc<PodSpec>,
     under_way: usize,
     pending: &[Arc<Pod>],
 ) -> Result<bool, Hold> {
     let meta = Meta { uid: "replacement".into(), ..pod.meta.clone() };
-    let replacement = Arc::new(Pod { meta, spec: Arc::new(spec.clone()), ..Pod::default() });
+    let replacement = Arc::new(Pod { meta, spec: spec.clone(), ..Pod::default() });
     let template_node = trial.store().owner_of(&pod.meta).and_then(|owner| owner.template.node.clone());
     trial.without([pod.uid()], |trial| {
         let fit = trial.prepare(&replacement).map_err(|blocked| Hold::Placement(blocked.to_string()))?;
