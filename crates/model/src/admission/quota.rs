@@ -52,14 +52,36 @@ impl Quotas {
     }
 
     pub fn check(&self, store: &Store, namespace: &Name, spec: &PodSpec) -> Result<(), String> {
+        self.check_growth(store, namespace, None, spec)
+    }
+
+    /// For a pod that is counted already, with the spec `old`.
+    pub fn check_resize(
+        &self,
+        store: &Store,
+        namespace: &Name,
+        old: &PodSpec,
+        new: &PodSpec,
+    ) -> Result<(), String> {
+        self.check_growth(store, namespace, Some(old), new)
+    }
+
+    fn check_growth(
+        &self,
+        store: &Store,
+        namespace: &Name,
+        old: Option<&PodSpec>,
+        spec: &PodSpec,
+    ) -> Result<(), String> {
         for quota in store.in_namespace::<Quota>(namespace).filter(|quota| is_in_scope(quota, spec)) {
             let name = quota.meta.name();
             if let Some((entry, _)) = quota.hard.iter().find(|(entry, _)| is_left_unsaid(entry, spec)) {
                 return Err(format!("failed quota: {name}: every container must specify {entry}"));
             }
             let used = self.0.get(&quota.meta.key).into_iter().flatten();
-            for (((entry, hard), used), wanted) in quota.hard.iter().zip(used).zip(usage(quota, spec, false))
-            {
+            let mut had = old.into_iter().flat_map(|old| usage(quota, old, false));
+            let growth = usage(quota, spec, false).map(|wanted| wanted - had.next().unwrap_or(0));
+            for (((entry, hard), used), wanted) in quota.hard.iter().zip(used).zip(growth) {
                 if wanted > 0 && used + wanted > *hard {
                     let (Counts::Requests(resource) | Counts::Limits(resource)) = counts(entry) else {
                         return Err(format!("exceeded quota: {name}, limited: {entry}={hard}"));
