@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use holdfast_ledger::{Entry, Facts, Ledger, Living};
+use holdfast_ledger::{Entry, Facts, Ledger, Living, Record};
 use holdfast_manifest::InputError;
-use holdfast_model::{DisruptionLimit, Name, Policy, parse_duration};
+use holdfast_model::{Cause, DisruptionLimit, Name, Policy, parse_duration};
 use holdfast_sim::{Options, Report, Simulation};
 
 use crate::flags::parse_setting;
@@ -88,7 +88,11 @@ fn entries(simulation: &Simulation, report: &Report) -> Vec<Entry> {
         is_paused: DisruptionLimit::pausing(&report.cluster).is_some(),
         ..Facts::default()
     };
-    let deaths = report.disruptions.iter().map(|disruption| Entry::Death(disruption.clone().into()));
+    let deaths = report.disruptions.iter().enumerate().map(|(index, disruption)| {
+        let is_kill = disruption.account.cause == Cause::Oom;
+        let occurrence = if is_kill { index.to_string() } else { String::new() };
+        Entry::Death(Record { occurrence, ..disruption.clone().into() })
+    });
     deaths
         .chain(Living::all_in(&report.cluster).into_iter().map(Entry::Alive))
         .chain([Entry::Facts(facts)])

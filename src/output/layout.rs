@@ -21,11 +21,16 @@ pub(super) fn by_owner<'a>(
     pods.sort();
     grouped(pods, |(key, owner)| (&key.namespace, *owner)).map(|group| {
         let (key, owner) = group[0];
-        let is_implied = key.namespace.is_empty() || key.namespace == well_known::DEFAULT_NAMESPACE;
-        let place = if is_implied { String::new() } else { format!(" in {}", key.namespace) };
+        let place = place(key);
         let names = some_of(group.iter().map(|(key, _)| &key.name));
         owner.map_or(format!("{names}{place}"), |owner| format!("{} of {owner}{place}: {names}", group.len()))
     })
+}
+
+/// ` in NAMESPACE`, unless that goes without saying.
+pub(super) fn place(key: &Key) -> String {
+    let is_implied = key.namespace.is_empty() || key.namespace == well_known::DEFAULT_NAMESPACE;
+    if is_implied { String::new() } else { format!(" in {}", key.namespace) }
 }
 
 /// Groups that are never empty, in the order of their first members.

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use holdfast_model::{Amount, Finding, Resource, Severity};
-use holdfast_sim::{Checked, Ending, NodeState, PodState, Report};
+use holdfast_model::{Amount, Finding, Resource, Resources, Severity, Time};
+use holdfast_sim::{Checked, Ending, NodeState, PodState, Report, Resized};
 use serde::Serialize;
 use serde_json::Number;
 
@@ -21,8 +21,7 @@ struct Document<'a> {
     nodes: Vec<Node<'a>>,
     pods: Vec<Pod<'a>>,
     disruptions: Vec<Death<'a>>,
-    /// Empty until there is a vertical autoscaler.
-    resizes: [(); 0],
+    resizes: Vec<Resize<'a>>,
     /// Empty until there is a cluster autoscaler.
     scale_ups: [(); 0],
     expectations: Vec<Expectation<'a>>,
@@ -47,6 +46,17 @@ struct Pod<'a> {
     phase: &'a str,
     terminating: bool,
     why: Option<&'a str>,
+    requests: Requests,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Resize<'a> {
+    at: Number,
+    namespace: &'a str,
+    name: &'a str,
+    owner: Option<&'a String>,
+    in_place: bool,
     requests: Requests,
 }
 
@@ -93,7 +103,7 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
             .iter()
             .map(|own| json::death(Epoch::Simulated(report.began), own))
             .collect(),
-        resizes: [],
+        resizes: report.resizes.iter().map(|own| resize(report.began, own)).collect(),
         scale_ups: [],
         expectations: report.expectations.iter().map(expectation).collect(),
         findings: failed.chain(report.breaches.iter().chain(&report.findings).cloned()).map(remark).collect(),
@@ -115,11 +125,23 @@ fn pod(pod: &PodState) -> Pod<'_> {
         phase: pod.phase.name(),
         terminating: pod.terminating,
         why: pod.why.as_deref(),
-        requests: Requests {
-            cpu_millis: pod.requests.amount(&Resource::Cpu),
-            memory_bytes: pod.requests.amount(&Resource::Memory),
-        },
+        requests: requests(&pod.requests),
     }
+}
+
+fn resize(began: Time, resized: &Resized) -> Resize<'_> {
+    Resize {
+        at: seconds(resized.at.since(began)),
+        namespace: &resized.pod.namespace,
+        name: &resized.pod.name,
+        owner: resized.owners.last(),
+        in_place: resized.in_place,
+        requests: requests(&resized.requests),
+    }
+}
+
+fn requests(requests: &Resources) -> Requests {
+    Requests { cpu_millis: requests.amount(&Resource::Cpu), memory_bytes: requests.amount(&Resource::Memory) }
 }
 
 fn expectation(checked: &Checked) -> Expectation<'_> {

@@ -3,11 +3,13 @@
 use std::io::{self, Write};
 
 use holdfast_model::text::counted;
-use holdfast_model::{Disruption, Finding, Kind, Phase, Severity, Time, format_duration};
-use holdfast_sim::{Ending, PodState, Report};
+use holdfast_model::{
+    Cause, Disruption, Finding, Kind, Phase, Resource, SIZED, Severity, Time, format_duration,
+};
+use holdfast_sim::{Ending, PodState, Report, Resized};
 
 use super::Runs;
-use super::layout::{Entry, by_owner, grouped, plain, section};
+use super::layout::{Entry, by_owner, grouped, place, plain, section};
 
 pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Result<()> {
     let pending: Vec<&PodState> = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).collect();
@@ -29,6 +31,12 @@ pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Re
         "Still terminating",
         by_owner(terminating(report).map(|pod| (&pod.key, pod.owners.last()))).map(plain),
     )?;
+    section(
+        out,
+        "Resized",
+        grouped(&report.resizes, |own| (&own.pod.namespace, own.owners.last()))
+            .map(|group| resized(report.began, &group)),
+    )?;
     section(out, "Findings", report.findings.iter().map(finding))?;
     section(out, "Assumptions", report.assumptions.iter().map(plain))
 }
@@ -38,7 +46,9 @@ fn terminating(report: &Report) -> impl Iterator<Item = &PodState> {
 }
 
 fn verdict(report: &Report, pending: usize) -> String {
-    let dead = report.disruptions.iter().filter(|own| own.subject.kind == Kind::Pod);
+    let (kills, dead): (Vec<_>, Vec<_>) = (report.disruptions.iter())
+        .filter(|own| own.subject.kind == Kind::Pod)
+        .partition(|own| own.account.cause == Cause::Oom);
     let causes: Vec<_> = grouped(dead, |own| own.account.cause)
         .map(|group| (group.len(), group[0].account.cause.name()))
         .collect();
@@ -54,6 +64,7 @@ fn verdict(report: &Report, pending: usize) -> String {
             )
         }
     }];
+    parts.extend((!kills.is_empty()).then(|| counted(kills.len(), "OOM kill")));
     parts.push(match pending {
         0 => "none is Pending".to_owned(),
         count => format!("{count} {} Pending", if count == 1 { "is" } else { "are" }),
@@ -77,7 +88,7 @@ fn verdict(report: &Report, pending: usize) -> String {
         !report.findings.is_empty() || !report.breaches.is_empty() || report.ending == Ending::Unsettled;
     let word = match (
         report.failures() > 0,
-        needs_a_look || (pending + terminating > 0 && report.expectations.is_empty()),
+        needs_a_look || (pending + terminating + kills.len() > 0 && report.expectations.is_empty()),
     ) {
         (true, _) => "FAILED",
         (false, true) => "WARNING",
@@ -106,14 +117,38 @@ fn circumstances(report: &Report, runs: Runs) -> String {
     )
 }
 
+fn span(began: Time, first: Time, last: Time) -> String {
+    let [from, to] = [first, last].map(|at| format_duration(at.since(began)));
+    if from == to { format!("at {from}") } else { format!("from {from} to {to}") }
+}
+
 fn died(began: Time, group: &[&Disruption]) -> Entry {
     let first = group[0];
-    let [from, to] = [first, group[group.len() - 1]].map(|own| format_duration(own.at.since(began)));
-    let when = if from == to { format!("at {from}") } else { format!("from {from} to {to}") };
-    let what = counted(group.len(), &first.subject.kind.name().to_lowercase());
+    let when = span(began, first.at, group[group.len() - 1].at);
+    let what = match first.account.cause {
+        Cause::Oom => counted(group.len(), "kill"),
+        _ => counted(group.len(), &first.subject.kind.name().to_lowercase()),
+    };
     let mut lines = vec![format!("why: {}", first.account.why)];
-    lines.extend(by_owner(group.iter().map(|own| (&own.subject.key, own.subject.owners.last()))));
+    // One pod can be killed for lack of memory many times.
+    let subjects = grouped(group, |own| &own.subject.uid).map(|same| &same[0].subject);
+    lines.extend(by_owner(subjects.map(|subject| (&subject.key, subject.owners.last()))));
     Entry(format!("{what} {when}, by {} ({})", first.account.actor, first.account.cause.name()), lines)
+}
+
+fn resized(began: Time, group: &[&Resized]) -> Entry {
+    let last = group[group.len() - 1];
+    let in_place = group.iter().filter(|own| own.in_place).count();
+    let [cpu, memory] = SIZED.map(|resource| last.requests.amount(&resource));
+    let mebibytes = memory.unsigned_abs().div_ceil(1 << 20);
+    let first = format!(
+        "{}{}: {in_place} in place and {} at a pod's start, {}",
+        last.owners.last().map_or(last.pod.name.as_str(), String::as_str),
+        place(&last.pod),
+        group.len() - in_place,
+        span(began, group[0].at, last.at)
+    );
+    Entry(first, vec![format!("last to cpu {}, memory {mebibytes}Mi", Resource::Cpu.format(cpu))])
 }
 
 fn waiting(group: &[&PodState]) -> Entry {

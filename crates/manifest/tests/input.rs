@@ -151,7 +151,7 @@ fn errors_give_the_line_and_what_was_expected() {
         (
             scenario("steps: [{at: 1m, fail: pod/web}]"),
             18,
-            "expected node/NAME, zone/NAME, runtime/NODE or api-server",
+            "expected node/NAME, zone/NAME, runtime/NODE, api-server",
         ),
         (scenario("expect: [{of: pod/web, runing: 1}]"), 18, "did you mean \"running\"?"),
         (

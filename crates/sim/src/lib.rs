@@ -22,12 +22,14 @@ use holdfast_model::{Loops, Name, Policy, Settings, Store, Time, well_known};
 
 pub use crate::link::Faults;
 use crate::load::Start;
-pub use crate::report::{Checked, Ending, NodeState, PodState, Report};
+pub use crate::report::{Checked, Ending, NodeState, PodState, Report, Resized};
 use crate::script::Script;
 use crate::world::World;
 
 /// The scheduler names that the simulated holdfast serves.
 const SCHEDULER_NAMES: [&str; 2] = [well_known::DEFAULT_SCHEDULER, well_known::HOLDFAST_SCHEDULER];
+/// Where the simulated holdfast probes its webhook.
+const OWN_NAMESPACE: &str = "holdfast";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -105,5 +107,9 @@ pub fn real_loops(settings: &Settings, seed: u64) -> Box<dyn Loops> {
 }
 
 fn all_duties() -> Duties {
-    Duties { scheduler_names: SCHEDULER_NAMES.map(Name::new_static).into(), node_lifecycle: true }
+    Duties {
+        scheduler_names: SCHEDULER_NAMES.map(Name::new_static).into(),
+        node_lifecycle: true,
+        vertical: Some(Name::new_static(OWN_NAMESPACE)),
+    }
 }

@@ -93,6 +93,12 @@ impl Link {
         self.to_loops.add(at, Input::Eviction(eviction));
     }
 
+    /// It comes after the news of the pods that it is about.
+    pub(crate) fn send_usage(&mut self, now: Time, usage: Input) {
+        let at = now + self.delay(WRITE_MILLIS);
+        self.to_loops.add(self.watches.values().copied().fold(at, Time::max), usage);
+    }
+
     pub(crate) fn reply(&mut self, now: Time, life: u32, reply: Input) {
         let at = now + self.delay(WRITE_MILLIS);
         if life == self.life && !self.random.random_bool(self.faults.lost_replies) {

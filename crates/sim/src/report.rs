@@ -22,6 +22,8 @@ pub struct Report {
     pub pods: Vec<PodState>,
     /// In order of time.
     pub disruptions: Vec<Disruption>,
+    /// In order of time.
+    pub resizes: Vec<Resized>,
     pub expectations: Vec<Checked>,
     /// Broken promises. Under the `stock` policy they are warnings.
     pub breaches: Vec<Finding>,
@@ -57,6 +59,17 @@ pub struct PodState {
     pub terminating: bool,
     /// Why it is Pending, why it failed, or what holds its eviction.
     pub why: Option<String>,
+    pub requests: Resources,
+}
+
+/// A pod that started with autoscaled requests, or was changed to them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resized {
+    pub at: Time,
+    pub pod: Key,
+    /// Each as `Kind/name`, nearest first.
+    pub owners: Vec<String>,
+    pub in_place: bool,
     pub requests: Resources,
 }
 
@@ -121,6 +134,7 @@ impl Report {
                 .collect(),
             pods,
             disruptions,
+            resizes: cluster.resizes,
             breaches,
             findings: findings.into_iter().collect(),
             assumptions: cluster.remarks.assumptions.iter().cloned().collect(),

@@ -68,7 +68,7 @@ impl Script {
                         names.add_members(&Workload { replicas: Some(*replicas), ..set.clone() });
                     }
                 }
-                Verb::Delete(target) => {
+                Verb::Delete(target) | Verb::Usage(target, _) => {
                     names.expect_generated(target);
                     names.resolve(target, origin)?;
                 }
@@ -85,8 +85,8 @@ impl Script {
                     };
                     return Err(origin.error(format!("there is no zone/{zone}; {known}")));
                 }
-                Verb::Fail(Part::Zone(_) | Part::ApiServer)
-                | Verb::Recover(Part::Zone(_) | Part::ApiServer)
+                Verb::Fail(Part::Zone(_) | Part::ApiServer | Part::Metrics | Part::VpaWebhook)
+                | Verb::Recover(Part::Zone(_) | Part::ApiServer | Part::Metrics | Part::VpaWebhook)
                 | Verb::Restart => {}
             }
         }
@@ -109,6 +109,10 @@ impl Script {
             ));
         }
         Ok(Self { duration, steps, expectations })
+    }
+
+    pub(crate) fn last_step(&self) -> Duration {
+        self.steps.last().map_or(Duration::ZERO, |step| step.value.at)
     }
 }
 

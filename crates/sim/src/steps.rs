@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use holdfast_manifest::Target;
+use holdfast_manifest::{Target, Usage};
+use holdfast_model::text::many_of;
 use holdfast_model::{
     Account, Cause, Container, Key, Kind, Labels, Meta, Node, NodeCondition, Object, Pod, Strategy, Template,
     Time, Toleration, Truth, Variant, Workload,
@@ -32,6 +33,23 @@ pub(crate) fn delete(cluster: &mut Cluster, object: &Object) {
         object,
         &Account::observed(Cause::Deleted, "kubectl delete", format!("the scenario deleted {object}")),
     );
+}
+
+/// Fails if the step names a container that the workload or pod does not run.
+pub(crate) fn set_usage(cluster: &mut Cluster, target: &Target, usage: &Usage) -> Result<(), String> {
+    let spec = match find(cluster, target) {
+        Some(Object::Workload(workload)) => Some(workload.template.spec.clone()),
+        Some(Object::Pod(pod)) => Some(pod.spec.clone()),
+        _ => None,
+    };
+    if let Some((wanted, spec)) = usage.container.as_ref().zip(spec)
+        && !spec.lasting_containers().any(|container| container.name == *wanted)
+    {
+        let names = many_of(spec.lasting_containers().map(|container| &container.name));
+        return Err(format!("{target} runs no container {wanted}; expected one of {names}"));
+    }
+    cluster.set_usage(target.kind, key_of(target), usage);
+    Ok(())
 }
 
 pub(crate) fn scale(cluster: &mut Cluster, workload: &Workload, replicas: u32) {
@@ -118,6 +136,11 @@ fn apply(
         }
         (Object::DisruptionLimit(new), Object::DisruptionLimit(old)) => {
             Arc::make_mut(new).status = old.status.clone()
+        }
+        (Object::VerticalAutoscaler(new), Object::VerticalAutoscaler(old)) => {
+            let new = Arc::make_mut(new);
+            (new.meta, new.status, new.generation) = (old.meta.clone(), old.status.clone(), old.generation);
+            new.generation = old.generation.saturating_add((*new != **old).into());
         }
         (Object::PriorityClass(new), Object::PriorityClass(old))
             if (new.value, new.may_preempt) != (old.value, old.may_preempt) =>

@@ -5,7 +5,8 @@ use std::time::Duration;
 use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
 use holdfast_model::text::counted;
 use holdfast_model::{
-    Agenda, Answer, Change, Disruption, Input, Kind, Loops, Name, Node, Object, Time, format_duration,
+    Agenda, Answer, Change, Disruption, DisruptionLimit, Input, Kind, Loops, Name, Node, Object, Reply,
+    Store, Time, VerticalAutoscaler, format_duration, well_known,
 };
 
 use crate::cluster::Cluster;
@@ -37,6 +38,9 @@ pub(crate) struct World<'a> {
     loops: Option<Box<dyn Loops>>,
     /// When the loops want to be polled or, if they are down, when they start.
     wake_at: Option<Time>,
+    /// When metrics are next read.
+    reading_at: Time,
+    has_metrics: bool,
     disruptions: Vec<Disruption>,
 }
 
@@ -62,6 +66,8 @@ impl<'a> World<'a> {
             outage: None,
             loops: None,
             wake_at: Some(began),
+            reading_at: began,
+            has_metrics: true,
             disruptions: Vec::new(),
         }
     }
@@ -75,8 +81,7 @@ impl<'a> World<'a> {
         self.spread_changes();
 
         let script = &self.simulation.script;
-        let last_step = script.steps.last().map_or(Duration::ZERO, |step| step.value.at);
-        let limit = self.began + script.duration.unwrap_or(last_step + PATIENCE);
+        let limit = self.began + script.duration.unwrap_or(script.last_step() + PATIENCE);
         while let Some(now) = self.next_time().filter(|now| *now <= limit) {
             self.cluster.api.now = now;
             while let Some(step) = self.steps.pop_due(now) {
@@ -85,9 +90,10 @@ impl<'a> World<'a> {
             self.serve_requests();
             self.run_cluster();
             self.run_loops();
+            self.read_metrics();
         }
 
-        let settled_at = self.last_change.max(self.began + last_step);
+        let settled_at = self.quiet_since();
         let (end, ending) = match script.duration {
             Some(_) => (limit, Ending::TimeUp),
             None if self.next_time().is_some() => (limit, Ending::Unsettled),
@@ -125,7 +131,42 @@ impl<'a> World<'a> {
             self.link.to_loops.next_time(),
             self.wake_at,
         ];
-        times.into_iter().flatten().min().map(|time| time.max(self.now()))
+        let next = times.into_iter().flatten().min();
+        // Readings go on for as long as the run does, and do not make it longer.
+        let goes_on = |at: &Time| {
+            next.is_some()
+                || self.simulation.script.duration.is_some()
+                || *at <= self.quiet_since() + QUIET_SPELL
+                || has_paced_rollout(self.cluster.api.store())
+        };
+        next.into_iter().chain(self.next_reading().filter(goes_on)).min().map(|time| time.max(self.now()))
+    }
+
+    fn quiet_since(&self) -> Time {
+        let last_step = self.began + self.simulation.script.last_step();
+        self.last_change.max(last_step).max(self.cluster.last_usage_change())
+    }
+
+    /// One that is due while the loops or the API server are down waits for them.
+    fn next_reading(&self) -> Option<Time> {
+        let is_wanted = self.cluster.api.store().objects(Kind::VerticalPodAutoscaler).len() > 0;
+        (is_wanted && self.loops.is_some() && self.outage.is_none()).then_some(self.reading_at)
+    }
+
+    fn read_metrics(&mut self) {
+        let (now, interval) = (self.now(), self.simulation.settings.recommender_interval);
+        if self.next_reading().is_none_or(|at| now < at) {
+            return;
+        }
+        // Metrics are collected on a beat of their own, which no restart shifts.
+        let late = now.since(self.began).as_millis() % interval.as_millis().max(1);
+        let collected_at = now - Duration::from_millis(late as u64);
+        self.reading_at = collected_at + interval;
+        let usage = match self.has_metrics {
+            true => Ok(self.cluster.samples(collected_at)),
+            false => Err(Name::new_static("metrics.k8s.io is unavailable")),
+        };
+        self.link.send_usage(now, Input::Usage(usage));
     }
 
     fn run_cluster(&mut self) {
@@ -157,7 +198,11 @@ impl<'a> World<'a> {
         let now = self.now();
         while let Some((life, request)) = self.link.to_api.pop_due(now) {
             self.checker.on_arrival(&self.cluster.api, &request);
+            let victim = Checker::paced_victim(&self.cluster.api, &request);
             let reply = self.cluster.api.serve(&request);
+            if let Some(victim) = victim.filter(|_| reply == Reply::Done) {
+                self.checker.on_granted(&self.cluster.api, &victim);
+            }
             self.link.reply(now, life, Input::Reply(request.id, reply));
             self.spread_changes();
         }
@@ -247,6 +292,17 @@ impl<'a> World<'a> {
                 }
             }
             (Verb::Recover(Part::ApiServer), _) => self.end_outage()?,
+            (Verb::Fail(Part::Metrics), _) => self.has_metrics = false,
+            (Verb::Recover(Part::Metrics), _) => self.has_metrics = true,
+            (Verb::Fail(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = false,
+            (Verb::Recover(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = true,
+            (Verb::Usage(target, usage), outage) => {
+                // During an outage, the step that creates the target may still be waiting.
+                if outage.is_none() {
+                    find(&self.cluster, target)?;
+                }
+                steps::set_usage(&mut self.cluster, target, usage).map_err(|why| step.origin.error(why))?
+            }
             (_, Some(waiting)) => {
                 waiting.push(step);
                 self.cluster
@@ -283,7 +339,21 @@ impl<'a> World<'a> {
     }
 }
 
-/// A cluster has settled though heartbeats and the limit's books still move.
+/// A cluster has settled though heartbeats, the limit's books and recommendations still move.
 fn is_bookkeeping(change: &Change) -> bool {
-    change.latest().is_some_and(|object| matches!(object.kind(), Kind::Lease | Kind::DisruptionLimit))
+    const BOOKS: [Kind; 4] = [
+        Kind::Lease,
+        Kind::DisruptionLimit,
+        Kind::VerticalPodAutoscaler,
+        Kind::VerticalPodAutoscalerCheckpoint,
+    ];
+    change.latest().is_some_and(|object| BOOKS.contains(&object.kind()))
+}
+
+/// Whether pods wait for their turn to be resized, which time alone will bring.
+fn has_paced_rollout(store: &Store) -> bool {
+    let mut holds =
+        store.all::<VerticalAutoscaler>().filter_map(|own| own.status.condition(well_known::UPDATE_HELD));
+    DisruptionLimit::pausing(store).is_none()
+        && holds.any(|hold| hold.said.reason == well_known::HELD_BY_LIMIT)
 }

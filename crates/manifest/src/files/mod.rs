@@ -6,6 +6,7 @@ mod locate;
 mod node_group;
 pub(crate) mod scenario;
 mod source;
+pub(crate) mod trace;
 mod written;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,7 +28,7 @@ use crate::field::{Field, Log, Problem, Segment};
 const MOST_OBJECTS: usize = 1_000_000;
 
 /// Kinds that would change what happens, and that the simulator leaves out.
-const NOT_SIMULATED: [&str; 14] = [
+const NOT_SIMULATED: [&str; 12] = [
     "Rollout",
     "DeploymentConfig",
     "ScaledObject",
@@ -35,8 +36,6 @@ const NOT_SIMULATED: [&str; 14] = [
     "NodePool",
     "CloneSet",
     "CronJob",
-    "HorizontalPodAutoscaler",
-    "VerticalPodAutoscaler",
     "MutatingWebhookConfiguration",
     "ValidatingWebhookConfiguration",
     "ValidatingAdmissionPolicy",

@@ -4,13 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 use holdfast_model::text::suggestion;
-use holdfast_model::{Cause, Kind, Name, Object, Settings};
+use holdfast_model::{Cause, Kind, Name, Object, Resource, SIZED, Settings};
 
+use super::trace::{Curve, Series, Traces};
 use super::{InputError, Located, Origin};
 use crate::field::Field;
 
 const VERBS: [&str; 9] =
-    ["apply", "delete", "scale", "drain", "fail", "recover", "restart", "terminate", "usage"];
+    ["apply", "delete", "scale", "drain", "fail", "recover", "restart", "usage", "terminate"];
+const USAGE_FIELDS: &str = "container cpu memory trace series";
 
 #[derive(Debug, Default)]
 pub struct Scenario {
@@ -38,11 +40,22 @@ pub enum Verb {
     Fail(Part),
     Recover(Part),
     Restart,
+    Usage(Target, Usage),
+}
+
+/// What each pod of a target uses, in times that count from the step.
+#[derive(Clone, Debug)]
+pub struct Usage {
+    /// `None` for the pod as a whole.
+    pub container: Option<Name>,
+    pub curves: Vec<(Resource, Curve)>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Part {
     ApiServer,
+    Metrics,
+    VpaWebhook,
     /// The node goes silent.
     Node(Target),
     /// Every node in this zone does.
@@ -111,12 +124,13 @@ pub(super) fn scenario(
         }
     }
     let (steps, expect) = (spec.get("steps"), spec.get("expect"));
+    let mut traces = Traces::default();
     for (field, origin) in steps.items().zip(origin.of_items(steps)) {
         let at = field.get("at").required("a time such as 30s").duration().unwrap_or_default();
         if scenario.duration.is_some_and(|duration| at > duration) {
             field.get("at").reject::<()>("expected a time within the scenario's duration");
         }
-        let verb = verb(field, &origin, apply)?;
+        let verb = verb(field, &origin, apply, &mut traces)?;
         scenario.steps.extend(verb.map(|verb| Located { value: Step { at, verb }, origin }));
     }
     scenario.steps.sort_by_key(|step| step.value.at);
@@ -128,11 +142,16 @@ pub(super) fn scenario(
     Ok(scenario)
 }
 
-fn verb(step: Field<'_>, origin: &Origin, apply: &mut Applier<'_>) -> Result<Option<Verb>, InputError> {
+fn verb(
+    step: Field<'_>,
+    origin: &Origin,
+    apply: &mut Applier<'_>,
+    traces: &mut Traces,
+) -> Result<Option<Verb>, InputError> {
     let verbs: Vec<&str> = VERBS.into_iter().filter(|verb| step.value.get(verb).is_some()).collect();
     let [name] = verbs[..] else {
-        step.only(&format!("at namespace replicas {}", VERBS.join(" ")));
-        step.complain(format!("expected exactly one of {}", VERBS[..7].join(", ")));
+        step.only(&format!("at namespace replicas {USAGE_FIELDS} {}", VERBS.join(" ")));
+        step.complain(format!("expected exactly one of {}", VERBS[..8].join(", ")));
         return Ok(None);
     };
     let field = step.get(name).required("something to act on");
@@ -166,8 +185,17 @@ fn verb(step: Field<'_>, origin: &Origin, apply: &mut Applier<'_>) -> Result<Opt
         "drain" => target(field, step, "a Node", |kind| kind == Kind::Node).map(Verb::Drain),
         "fail" => part(field).map(Verb::Fail),
         "recover" => part(field).map(Verb::Recover),
-        "restart" => {
-            field.choice(&[("scheduler", ()), ("node-lifecycle", ()), ("all", ())]).map(|()| Verb::Restart)
+        "restart" => field
+            .choice(&[("scheduler", ()), ("node-lifecycle", ()), ("vpa", ()), ("all", ())])
+            .map(|()| Verb::Restart),
+        "usage" => {
+            step.only(&format!("at usage namespace {USAGE_FIELDS}"));
+            let target =
+                target(field, step, "a workload or a Pod", |kind| kind.is_workload() || kind == Kind::Pod);
+            let usage = usage(step, origin, traces)?;
+            return Ok(target
+                .or_else(|| field.reject("expected something to act on"))
+                .map(|target| Verb::Usage(target, usage)));
         }
         _ => {
             field.complain("this version does not simulate this step");
@@ -183,6 +211,25 @@ fn verb(step: Field<'_>, origin: &Origin, apply: &mut Applier<'_>) -> Result<Opt
         _ => format!("at {name}"),
     });
     Ok(verb)
+}
+
+fn usage(step: Field<'_>, origin: &Origin, traces: &mut Traces) -> Result<Usage, InputError> {
+    let steady = |resource: Resource| {
+        let amount = resource.amount_of(step.get(resource.name()).quantity()?);
+        Some((resource, Curve::from([(Duration::ZERO, amount)])))
+    };
+    let mut curves: Vec<_> = SIZED.into_iter().filter_map(steady).collect();
+    let (trace, series) = (step.get("trace"), step.get("series"));
+    if curves.is_empty() != (trace.is_set() || series.is_set()) {
+        step.complain("expected either cpu or memory or both, or else trace and series");
+    } else if curves.is_empty()
+        && let Some(file) = trace.required("the path of a CSV file").text()
+        && let Some(name) = series.required("the name of a series in the trace").text()
+    {
+        let Series { cpu, memory } = traces.series(&file, &name, origin)?;
+        curves = vec![(Resource::Cpu, cpu), (Resource::Memory, memory)];
+    }
+    Ok(Usage { container: step.get("container").word(), curves })
 }
 
 fn target(
@@ -216,9 +263,9 @@ fn part(field: Field<'_>) -> Option<Part> {
         Some(("zone", name)) => Some(Part::Zone(name.into())),
         Some((kind, name)) if Kind::spelled(kind) == Some(Kind::Node) => Some(Part::Node(node(name))),
         None if text == "api-server" => Some(Part::ApiServer),
-        _ => field.reject(
-            "expected node/NAME, zone/NAME, runtime/NODE or api-server, the parts that can fail in this version",
-        ),
+        None if text == "metrics" => Some(Part::Metrics),
+        None if text == "vpa-webhook" => Some(Part::VpaWebhook),
+        _ => field.reject("expected node/NAME, zone/NAME, runtime/NODE, api-server, metrics or vpa-webhook"),
     }
 }
 

@@ -39,13 +39,17 @@ impl Source {
         let is_piped = path == Path::new(STANDARD_INPUT);
         let name = name_of(path);
         let text = if is_piped { decode(io::stdin()) } else { open_file(path).and_then(decode) };
-        let text = text.map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidData => {
-                InputError::in_file(&name, "expected text in UTF-8, or in UTF-16 with a byte-order mark")
-            }
-            _ => InputError::in_file(&name, error),
-        })?;
+        let text = text.map_err(|error| unreadable(&name, &error))?;
         Ok(Self { name, folder: path.parent().unwrap_or(path).to_owned(), text })
+    }
+}
+
+pub(super) fn unreadable(name: &str, error: &io::Error) -> InputError {
+    match error.kind() {
+        io::ErrorKind::InvalidData => {
+            InputError::in_file(name, "expected text in UTF-8, or in UTF-16 with a byte-order mark")
+        }
+        _ => InputError::in_file(name, error),
     }
 }
 
@@ -62,7 +66,7 @@ fn open_file(path: &Path) -> io::Result<File> {
     if file.metadata()?.len() > MOST_BYTES { Err(too_large()) } else { Ok(file) }
 }
 
-fn decode(bytes: impl Read) -> io::Result<String> {
+pub(super) fn decode(bytes: impl Read) -> io::Result<String> {
     let mut text = String::new();
     let decoder = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(bytes);
     let length = decoder.take(MOST_BYTES + 1).read_to_string(&mut text)?;

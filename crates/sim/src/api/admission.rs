@@ -22,7 +22,8 @@ pub(super) fn system_priority_classes() -> [PriorityClass; 2] {
 }
 
 impl Api {
-    pub(crate) fn admit(&mut self, pod: &mut Pod) -> Result<(), Refusal> {
+    /// Returns whether an autoscaler set the pod's size.
+    pub(crate) fn admit(&mut self, pod: &mut Pod) -> Result<bool, Refusal> {
         let mut spec = PodSpec::clone(&pod.spec);
         let namespace = pod.meta.namespace();
         // A limit without a request is the request too.
@@ -31,6 +32,7 @@ impl Api {
         }
         default_pod_level_requests(&mut spec);
         limit_range::apply_defaults(&self.store, namespace, &mut spec);
+        let is_sized = self.call_sizing_webhook(pod, &mut spec);
         // Defaults are applied again after mutation.
         default_pod_level_requests(&mut spec);
         self.set_priority(&mut spec)?;
@@ -44,7 +46,7 @@ impl Api {
             self.last_admitted = Arc::new(spec);
         }
         pod.spec = self.last_admitted.clone();
-        Ok(())
+        Ok(is_sized)
     }
 
     fn set_priority(&self, spec: &mut PodSpec) -> Result<(), Refusal> {

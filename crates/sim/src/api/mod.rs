@@ -2,6 +2,7 @@
 
 mod admission;
 mod removal;
+mod vertical;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,12 +11,13 @@ use std::sync::Arc;
 use holdfast_model::admission::quota::Quotas;
 use holdfast_model::{
     Action, Change, Claim, Disruption, DisruptionLimit, Key, Kind, Map, Meta, Name, Namespace, Node, Object,
-    Pod, PodSpec, PodStatus, Reply, Request, Scheduling, Settings, StorageClass, Store, Time, Uid, Variant,
-    Volume, digest, well_known,
+    Pod, PodSpec, PodStatus, Reply, Request, Scheduling, Set, Settings, StorageClass, Store, Time, Uid,
+    Variant, VerticalAutoscaler, Volume, digest, well_known,
 };
 
 pub(crate) use self::admission::check_requests;
 pub use self::removal::EvictionRefusal;
+use self::vertical::checkpoint;
 
 /// Why an object was not created, in the real API server's words.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +35,8 @@ type Shelf = BTreeMap<(bool, Kind, Key), Object>;
 #[derive(Clone)]
 pub struct Api {
     pub now: Time,
+    /// Whether the vertical autoscaler's webhook answers.
+    pub(crate) has_sizing_webhook: bool,
     store: Store,
     settings: Settings,
     /// By owner's UID.
@@ -43,6 +47,8 @@ pub struct Api {
     grace_ends: Map<Uid, Time>,
     /// The next pod is likely to have the same spec, and then shares it.
     last_admitted: Arc<PodSpec>,
+    /// The pods whose requests an autoscaler has set.
+    autoscaled: Set<Uid>,
     writes: u64,
     changes: Vec<Change>,
     deaths: Vec<Disruption>,
@@ -52,6 +58,7 @@ impl Api {
     pub fn new(now: Time, settings: &Settings) -> Self {
         let mut api = Self {
             now,
+            has_sizing_webhook: true,
             store: Store::default(),
             settings: settings.clone(),
             dependents: Map::default(),
@@ -59,6 +66,7 @@ impl Api {
             quotas: Quotas::default(),
             grace_ends: Map::default(),
             last_admitted: Arc::default(),
+            autoscaled: Set::default(),
             writes: 0,
             changes: Vec::new(),
             deaths: Vec::new(),
@@ -93,18 +101,23 @@ impl Api {
         }
         let meta = object.meta_mut();
         (meta.uid, meta.created, meta.deletion) = (Uid::default(), None, None);
+        let mut is_sized = false;
         match &mut object {
             Object::Pod(pod) => {
                 let pod = Arc::make_mut(pod);
                 (pod.status, pod.scheduling) = (PodStatus::default(), Scheduling::default());
-                self.admit(pod)?;
+                is_sized = self.admit(pod)?;
             }
             Object::Claim(claim) if claim.terms.class.is_none() => {
                 Arc::make_mut(claim).terms.class = self.default_storage_class();
             }
             _ => {}
         }
-        Ok(self.put(object))
+        let object = self.put(object);
+        if is_sized {
+            self.note_autoscaled(&object);
+        }
+        Ok(object)
     }
 
     /// Stores an object as it is, under a new version. Gives it a UID and a namespace if it has none.
@@ -135,6 +148,7 @@ impl Api {
         if let Some(change) = self.store.remove(kind, key) {
             if let Some(gone) = &change.before {
                 self.grace_ends.swap_remove(&gone.meta().uid);
+                self.autoscaled.swap_remove(&gone.meta().uid);
             }
             self.record(change);
         }
@@ -154,8 +168,20 @@ impl Api {
 
     /// Answers a request from the loops.
     pub(crate) fn serve(&mut self, Request { target, action, .. }: &Request) -> Reply {
-        if *action == Action::CreateLimit {
-            return self.create(DisruptionLimit::default()).map_or(Reply::Outdated, |_| Reply::Done);
+        let created = |result: Result<Object, Refusal>| result.map_or(Reply::Outdated, |_| Reply::Done);
+        match action {
+            Action::CreateLimit => return created(self.create(DisruptionLimit::default())),
+            Action::SaveCheckpoint { autoscaler, container, saved } if target.version.is_empty() => {
+                return created(self.create(checkpoint(
+                    Meta::named(target.key.clone()),
+                    autoscaler,
+                    container,
+                    saved,
+                )));
+            }
+            Action::Probe if self.has_sizing_webhook => return Reply::Done,
+            Action::Probe => return Reply::Refused("the webhook did not change the probe pod".into()),
+            _ => {}
         }
         let current =
             self.store.object(target.kind, &target.key).filter(|object| target.is_current(object.meta()));
@@ -199,6 +225,22 @@ impl Api {
             }
             (Action::SetLimitStatus(status), Object::DisruptionLimit(limit)) => {
                 self.put(DisruptionLimit { status, ..DisruptionLimit::clone(&limit) });
+            }
+            (Action::Evict(reason), Object::Pod(pod)) => match self.evict(&pod.meta.key, reason.account()) {
+                Ok(()) => {}
+                Err(EvictionRefusal::NotFound) => return Reply::Outdated,
+                Err(refusal) => return Reply::Refused(refusal.to_string().into()),
+            },
+            (Action::Resize(sizing), Object::Pod(pod)) => {
+                if let Err(Refusal(why)) = self.resize(&pod, &sizing) {
+                    return Reply::Refused(why.into());
+                }
+            }
+            (Action::SetVerticalStatus(status), Object::VerticalAutoscaler(old)) => {
+                self.put(VerticalAutoscaler { status, ..VerticalAutoscaler::clone(&old) });
+            }
+            (Action::SaveCheckpoint { autoscaler, container, saved }, Object::Checkpoint(old)) => {
+                self.put(checkpoint(old.meta.clone(), &autoscaler, &container, &saved));
             }
             (_, other) => return Reply::Refused(format!("the action does not apply to {other}").into()),
         }

@@ -1,8 +1,10 @@
 //! Deletion, with its grace period and its cascade, and the Eviction API.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use holdfast_model::text::some_of;
 use holdfast_model::{
     Account, Budget, Cause, Condition, Deletion, Disruption, Key, Kind, Object, Phase, Pod, Subject, Time,
     well_known,
@@ -18,6 +20,18 @@ pub enum EvictionRefusal {
     Budget(Key),
     /// 500: the Eviction API cannot weigh more than one budget.
     SeveralBudgets(Vec<Key>),
+}
+
+impl fmt::Display for EvictionRefusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotFound => f.write_str("the pod is gone"),
+            Self::Budget(key) => write!(f, "the eviction would violate the pod's disruption budget {key}"),
+            Self::SeveralBudgets(keys) => {
+                write!(f, "the pod has more than one disruption budget: {}", some_of(keys))
+            }
+        }
+    }
 }
 
 impl Api {
@@ -47,7 +61,7 @@ impl Api {
     }
 
     /// A real API server is not told who ends a pod or a node, and why. This one is.
-    fn add_death(&mut self, object: &Object, account: Account) {
+    pub(crate) fn add_death(&mut self, object: &Object, account: Account) {
         self.deaths.push(Disruption { at: self.now, subject: Subject::of(&self.store, object), account });
     }
 

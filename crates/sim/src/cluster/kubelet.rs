@@ -9,6 +9,8 @@ use holdfast_model::{
 };
 use rand::RngExt;
 
+use super::containers::{Health, Restarts};
+use super::resize::{allocated, report_size};
 use super::{Cluster, Task};
 use crate::api::Api;
 
@@ -24,6 +26,9 @@ pub(super) struct Kubelets {
     pub(super) silent: Set<Name>,
     /// Nodes that are about to report that they are ready again.
     pub(super) recovering: Set<Name>,
+    pub(super) restarts: Map<Uid, Restarts>,
+    /// By node, the pods whose resize waits for room.
+    pub(super) deferred: Map<Name, Set<Key>>,
     hung_runtimes: Set<Name>,
     began: Time,
     random: Random,
@@ -42,6 +47,8 @@ impl Kubelets {
             overlooked: api.store().all::<Pod>().filter(is_overlooked).map(|pod| pod.uid().clone()).collect(),
             silent: silent.map(|node| node.meta.name().clone()).collect(),
             recovering: Set::default(),
+            restarts: Map::default(),
+            deferred: Map::default(),
             hung_runtimes: Set::default(),
             began: api.now,
             random: random_stream(seed, "kubelets"),
@@ -50,6 +57,11 @@ impl Kubelets {
 
     pub(super) fn forget(&mut self, uid: &Uid) {
         self.admitted.swap_remove(uid);
+        self.restarts.swap_remove(uid);
+    }
+
+    pub(super) fn start_delay(&mut self) -> Duration {
+        Duration::from_millis(self.random.random_range(START_MILLIS))
     }
 }
 
@@ -87,25 +99,37 @@ impl Cluster {
         let Some(&starts_at) = self.kubelets.admitted.get(pod.uid()) else {
             return self.admit_pod(&pod, &node);
         };
+        // Each change to the pod wakes this task again.
+        if self.sync_size(&pod, &node) {
+            return None;
+        }
+        match self.sync_containers(&pod, starts_at) {
+            Health::Unsettled(next) => next,
+            Health::Up { killed_at } => self.advance(&pod, starts_at).into_iter().chain(killed_at).min(),
+        }
+    }
+
+    /// Takes a pod that has been admitted a step further: to Running, to Ready, or to its end.
+    fn advance(&mut self, pod: &Arc<Pod>, starts_at: Option<Time>) -> Option<Time> {
         let now = self.now();
         match starts_at {
-            Some(_) if pod.status.phase == Phase::Pending && !self.attach_volumes(&pod) => None,
+            Some(_) if pod.status.phase == Phase::Pending && !self.attach_volumes(pod) => None,
             Some(start) if pod.status.phase == Phase::Pending => self.at(start, |cluster| {
-                cluster.api.edit_pod(&pod, |pod| {
+                cluster.note_resize(pod, false);
+                cluster.api.edit_pod(pod, |pod| {
                     pod.status.phase = Phase::Running;
                     if ready_after(pod).is_zero() {
                         set_ready(pod, now);
                     }
                 });
             }),
-            Some(start) if !pod.is_ready() => self.at(start + ready_after(&pod), |cluster| {
-                cluster.api.edit_pod(&pod, |pod| set_ready(pod, now))
-            }),
+            Some(start) if !pod.is_ready() => self
+                .at(start + ready_after(pod), |cluster| cluster.api.edit_pod(pod, |pod| set_ready(pod, now))),
             None if pod.status.is_fit && !pod.is_ready() && !self.kubelets.overlooked.contains(pod.uid()) => {
-                self.at(now, |cluster| cluster.api.edit_pod(&pod, |pod| set_ready(pod, now)))
+                self.at(now, |cluster| cluster.api.edit_pod(pod, |pod| set_ready(pod, now)))
             }
-            _ => self.at(self.end_of_work(&pod, starts_at)?, |cluster| {
-                cluster.api.edit_pod(&pod, |pod| {
+            _ => self.at(self.end_of_work(pod, starts_at)?, |cluster| {
+                cluster.api.edit_pod(pod, |pod| {
                     (pod.status.phase, pod.status.ready_since) = (Phase::Succeeded, None)
                 });
             }),
@@ -137,9 +161,14 @@ impl Cluster {
     fn admit_pod(&mut self, pod: &Arc<Pod>, node: &Node) -> Option<Time> {
         let now = self.now();
         let Some((reason, message)) = self.objection(pod, node) else {
-            let delay = Duration::from_millis(self.kubelets.random.random_range(START_MILLIS));
+            let (delay, reports_size) = (self.kubelets.start_delay(), self.may_be_resized(pod));
             self.kubelets.admitted.insert(pod.uid().clone(), Some(now + delay));
-            self.api.edit_pod(pod, |pod| pod.status.started = Some(now.whole_seconds()));
+            self.api.edit_pod(pod, |pod| {
+                pod.status.started = Some(now.whole_seconds());
+                if reports_size {
+                    report_size(pod);
+                }
+            });
             return Some(now + delay);
         };
         let subject = self
@@ -162,13 +191,17 @@ impl Cluster {
         None
     }
 
+    pub(super) fn admitted_on(&self, node: &Node) -> impl Iterator<Item = &Arc<Pod>> {
+        self.api
+            .unfinished_pods_on(node.meta.name())
+            .filter(|pod| self.kubelets.admitted.contains_key(pod.uid()))
+    }
+
     /// The kubelet's own check, which owes nothing to the placement engine.
     fn objection(&self, pod: &Pod, node: &Node) -> Option<(String, String)> {
-        let is_running = |other: &&Arc<Pod>| self.kubelets.admitted.contains_key(other.uid());
-        let others: Vec<&Arc<Pod>> =
-            self.api.unfinished_pods_on(node.meta.name()).filter(is_running).collect();
+        let others: Vec<&Arc<Pod>> = self.admitted_on(node).collect();
         let mut used = Resources::default();
-        others.iter().for_each(|other| used.add(&other.footprint()));
+        others.iter().for_each(|other| used.add(&allocated(other)));
         let footprint = pod.footprint();
         let short = footprint
             .iter()
@@ -196,10 +229,10 @@ impl Cluster {
     }
 }
 
-fn set_ready(pod: &mut Pod, now: Time) {
+pub(super) fn set_ready(pod: &mut Pod, now: Time) {
     (pod.status.ready_since, pod.status.is_fit) = (Some(now), true);
 }
 
-fn ready_after(pod: &Pod) -> Duration {
+pub(super) fn ready_after(pod: &Pod) -> Duration {
     pod.spec.lasting_containers().map(|container| container.ready_after).max().unwrap_or_default()
 }

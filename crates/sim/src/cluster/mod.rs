@@ -6,6 +6,7 @@
 
 mod attachments;
 mod budget;
+mod containers;
 mod daemon_set;
 mod deployment;
 mod drain;
@@ -15,8 +16,10 @@ mod job;
 mod kubelet;
 mod pods;
 mod replica_set;
+mod resize;
 mod stateful_set;
 mod storage;
+mod usage;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -31,6 +34,7 @@ use rand::RngExt;
 pub(crate) use self::heartbeats::ready;
 pub(crate) use self::pods::{GENERATED_SUFFIX_LENGTH, revision_of};
 pub(crate) use self::storage::zone_of;
+use crate::Resized;
 use crate::api::Api;
 use crate::load::Start;
 
@@ -45,6 +49,8 @@ pub(crate) enum Task {
     Heartbeat(Name),
     Garbage,
     Drain(Name),
+    /// What the pods of a workload use, or one pod.
+    Usage(Kind, Key),
 }
 
 /// What was guessed and what was found, each said once.
@@ -92,6 +98,8 @@ pub(crate) struct Cluster {
     names: Random,
     owners: pods::Owners,
     kubelets: kubelet::Kubelets,
+    demands: usage::Demands,
+    pub(crate) resizes: Vec<Resized>,
     /// While starting: by claim, the node of a pod that already uses it, where its volume must be.
     first_users: Map<Key, Name>,
     attachments: attachments::Attachments,
@@ -119,6 +127,8 @@ impl Cluster {
             names: random_stream(seed, "names"),
             owners: pods::Owners::default(),
             kubelets: kubelet::Kubelets::new(&start.api, seed),
+            demands: usage::Demands::default(),
+            resizes: Vec::new(),
             first_users: Map::default(),
             attachments: attachments::Attachments::default(),
             daemons: Map::default(),
@@ -183,6 +193,7 @@ impl Cluster {
             Task::Heartbeat(node) => self.send_heartbeat(node),
             Task::Garbage => self.collect_finished(),
             Task::Drain(node) => self.continue_drain(node),
+            Task::Usage(kind, key) => self.follow_usage(*kind, key),
         };
         if let Some(at) = again_at {
             self.tasks.add(at, task);
@@ -223,6 +234,7 @@ impl Cluster {
 
     /// Wakes the tasks that a change concerns.
     pub(crate) fn notice(&mut self, change: &Change) {
+        self.demands.notice(change);
         match change.latest() {
             Some(Object::Pod(pod)) => self.notice_pod(pod, change),
             Some(Object::Workload(workload)) => {
@@ -253,6 +265,7 @@ impl Cluster {
                 self.wake(Task::Budget(budget.meta.key.clone()));
                 self.wake_drains();
             }
+            Some(Object::VerticalAutoscaler(new)) if change.before.is_none() => self.ask_for_sizes(&new.meta),
             Some(Object::Claim(claim)) => self.wake(Task::Claim(claim.meta.key.clone())),
             Some(Object::Volume(_) | Object::StorageClass(_)) => self.wake_claims(change),
             Some(Object::Quota(_) | Object::LimitRange(_) | Object::PriorityClass(_)) => {
@@ -270,6 +283,7 @@ impl Cluster {
         }
         self.note_daemon(before, after);
         self.note_garbage(before, after);
+        self.retry_deferred_beside(pod);
         if pod.node.is_some() {
             self.wake(Task::Kubelet(pod.meta.key.clone()));
         }

@@ -18,6 +18,9 @@ pub(crate) fn caveats(object: &Object, guesses: &mut Guesses) {
             }
             spec_caveats(&workload.template.spec, is_manifest, true, say);
         }
+        Object::HorizontalAutoscaler(_) => {
+            say("it changes no number of replicas here, though the vertical autoscaler minds it")
+        }
         Object::Quota(quota) => {
             let is_about_pods = |entry: &str| {
                 let resource =

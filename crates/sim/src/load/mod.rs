@@ -90,7 +90,9 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
         caveats(&object, &mut guesses);
         match object {
             Object::Pod(pod) if pod.meta.uid.is_empty() => manifest_pods.push(Arc::unwrap_or_clone(pod)),
-            Object::Pod(pod) => start.restore_pod(Arc::unwrap_or_clone(pod), &mut guesses),
+            Object::Pod(pod) => {
+                start.restore_pod(Arc::unwrap_or_clone(pod), &mut guesses);
+            }
             Object::Node(node) => {
                 start.api.put(completed_node(Arc::unwrap_or_clone(node), &mut guesses));
             }
@@ -102,7 +104,12 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
     stand_ins::priority_classes(&mut start, &mut guesses);
     for mut pod in manifest_pods {
         match start.api.admit(&mut pod) {
-            Ok(()) => start.restore_pod(pod, &mut guesses),
+            Ok(is_sized) => {
+                let stored = start.restore_pod(pod, &mut guesses);
+                if is_sized {
+                    start.api.note_autoscaled(&stored);
+                }
+            }
             Err(refusal) => {
                 let message = format!("pod {} was refused: {refusal}", pod.meta.key);
                 start.remarks.warn("admission-refused", format!("Pod/{}", pod.meta.name()), message);
@@ -130,7 +137,7 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
 }
 
 impl Start {
-    fn restore_pod(&mut self, mut pod: Pod, guesses: &mut Guesses) {
+    fn restore_pod(&mut self, mut pod: Pod, guesses: &mut Guesses) -> Object {
         let (now, subject) = (self.api.now, format!("Pod/{}", pod.meta.name()));
         if let Some(node) =
             pod.spec.pinned_node().filter(|_| pod.node.is_none() && pod.status.phase == Phase::Running)
@@ -161,6 +168,7 @@ impl Start {
             self.premises.stuck.insert(stored.meta().uid.clone());
             guesses.add(&subject, "past its deletion time at time 0, and taken never to stop");
         }
+        stored
     }
 }
 

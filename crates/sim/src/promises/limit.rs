@@ -1,9 +1,12 @@
 //! Whether the evictions that the gate granted stayed within the limit.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use holdfast_model::text::counted;
-use holdfast_model::{Change, DisruptionLimit, Phase, Pod, Share, Store, Time, format_duration};
+use holdfast_model::{
+    Action, Change, DisruptionLimit, Phase, Pod, Policy, Request, Share, Store, Time, format_duration,
+};
 
 use super::{Checker, LAG, Promise, named};
 use crate::api::Api;
@@ -37,6 +40,12 @@ impl Grants {
 }
 
 impl Checker {
+    /// The pod that a request would evict, if that must stay within the limit.
+    pub(crate) fn paced_victim(api: &Api, Request { target, action, .. }: &Request) -> Option<Arc<Pod>> {
+        let is_paced = matches!(action, Action::Evict(_)) && api.settings().policy == Policy::Holdfast;
+        is_paced.then(|| api.store().pod(&target.key, &target.uid).filter(|pod| pod.is_at_work()).cloned())?
+    }
+
     /// An eviction that the gate granted has taken place.
     pub(crate) fn on_granted(&mut self, api: &Api, victim: &Pod) {
         self.check_pause(api, victim);

@@ -146,6 +146,9 @@ impl Checker {
         self.forget_before(api.now);
         match (&request.action, current) {
             (Action::Delete(reason), Some(Object::Pod(victim))) => self.check_delete(api, victim, reason),
+            (Action::Evict(_), Some(Object::Pod(victim))) if victim.is_terminating() => {
+                self.breach_by_repeat(victim)
+            }
             (Action::SetConditions(_), Some(Object::Node(node))) => self.check_silence(api, node),
             (Action::SetTaints { .. }, Some(_)) => self.history.being_written = Some(target.uid.clone()),
             _ => {}
@@ -154,19 +157,24 @@ impl Checker {
 
     fn check_delete(&mut self, api: &Api, victim: &Pod, reason: &Arc<Reason>) {
         if victim.is_terminating() {
-            let message = format!("{} was terminated a second time", victim.meta.key);
-            return self.breach(Promise::RestartChangesNothing, named(victim), message);
+            return self.breach_by_repeat(victim);
         }
         self.check_pause(api, victim);
         let preemption = match &**reason {
             Reason::Preemption(preemption) => preemption,
             Reason::Taint(_) => return self.check_taint_eviction(api, victim),
+            Reason::Resize(_) => return,
         };
         self.check_preemption(api, victim, preemption);
         let decisions = self.decisions.entry(preemption.preemptor.uid.clone()).or_default();
         if !decisions.iter().any(|(_, known)| Arc::ptr_eq(known, reason)) {
             decisions.push((api.now, reason.clone()));
         }
+    }
+
+    fn breach_by_repeat(&mut self, victim: &Pod) {
+        let message = format!("{} was terminated a second time", victim.meta.key);
+        self.breach(Promise::RestartChangesNothing, named(victim), message);
     }
 
     fn check_preemption(&mut self, api: &Api, victim: &Pod, preemption: &Preemption) {

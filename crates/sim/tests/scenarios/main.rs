@@ -12,11 +12,14 @@ mod promises;
 mod reports;
 mod steps;
 mod storage;
+mod usage;
 mod workloads;
 
 use holdfast_manifest::{InputError, read_text};
-use holdfast_model::{DisruptionLimit, Phase, Policy, total_spent};
-use holdfast_sim::{Options, Report, Simulation};
+use holdfast_model::{
+    Amount, DisruptionLimit, Phase, Policy, SIZED, VerticalAutoscaler, VerticalStatus, total_spent,
+};
+use holdfast_sim::{Options, Report, Resized, Simulation};
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
 
@@ -48,6 +51,12 @@ impl Play {
 
     fn scale(mut self, time: &str, target: &str, replicas: u32) -> Self {
         self.steps.push(json!({"at": time, "scale": target, "replicas": replicas}));
+        self
+    }
+
+    /// `fields` are the rest of the step, such as `cpu` and `memory`.
+    fn usage(mut self, time: &str, target: &str, fields: Value) -> Self {
+        self.steps.push(fields.with("at", time).with("usage", target));
         self
     }
 
@@ -112,6 +121,10 @@ trait Outcome {
     fn times(&self) -> Vec<u64>;
     /// What the status of the limit has counted.
     fn spent(&self) -> usize;
+    /// Each resize's second, whether it was in place, and its millicores and bytes.
+    fn resized(&self) -> Vec<(u64, bool, Amount, Amount)>;
+    /// Of the VerticalPodAutoscaler of this name, at the end.
+    fn vertical_status(&self, name: &str) -> &VerticalStatus;
 
     fn victims(&self) -> String {
         self.died_of("preemption")
@@ -175,6 +188,18 @@ impl Outcome for Report {
 
     fn spent(&self) -> usize {
         DisruptionLimit::in_force(&self.cluster).map_or(0, |limit| total_spent(&limit.status.spending))
+    }
+
+    fn resized(&self) -> Vec<(u64, bool, Amount, Amount)> {
+        let brief = |own: &Resized| {
+            let [cpu, memory] = SIZED.map(|resource| own.requests.amount(&resource));
+            (own.at.since(self.began).as_secs(), own.in_place, cpu, memory)
+        };
+        self.resizes.iter().map(brief).collect()
+    }
+
+    fn vertical_status(&self, name: &str) -> &VerticalStatus {
+        &self.cluster.all::<VerticalAutoscaler>().find(|own| own.meta.name() == name).unwrap().status
     }
 
     fn times(&self) -> Vec<u64> {

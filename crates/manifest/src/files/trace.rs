@@ -1,0 +1,170 @@
+//! Usage traces: CSV files, gzipped or not, of what pods use over time.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+use flate2::bufread::MultiGzDecoder;
+use holdfast_model::text::{clipped, some_of, suggestion};
+use holdfast_model::{Amount, Map, Name};
+
+use super::source::{decode, unreadable};
+use super::{InputError, Origin};
+
+const COLUMNS: [&str; 4] = ["series", "seconds", "cpu_millicores", "memory_bytes"];
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const MOST_ROWS: usize = 5_000_000;
+/// 3650 days, as for any duration.
+const MOST_SECONDS: f64 = 315_360_000.0;
+const MOST_UNITS: f64 = 1e18;
+
+/// Amounts in order of time, each of which holds until the next.
+pub type Curve = Arc<[(Duration, Amount)]>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Series {
+    pub cpu: Curve,
+    pub memory: Curve,
+}
+
+/// By name.
+pub type Trace = Map<Name, Series>;
+
+/// The files that a scenario has named so far.
+#[derive(Default)]
+pub(super) struct Traces(Map<PathBuf, Trace>);
+
+impl Traces {
+    pub(super) fn series(&mut self, file: &str, name: &str, step: &Origin) -> Result<Series, InputError> {
+        let path = step.source.folder.join(file);
+        let identity = path.canonicalize().map_err(|error| {
+            step.child("trace").error(format_args!("cannot read the trace {}: {error}", path.display()))
+        })?;
+        if !self.0.contains_key(&identity) {
+            self.0.insert(identity.clone(), read_trace(&path)?);
+        }
+        let trace = &self.0[&identity];
+        trace.get(name).cloned().ok_or_else(|| {
+            step.child("series").error(format_args!(
+                "{} has no series {name:?}; expected one of {}{}",
+                path.display(),
+                some_of(trace.keys()),
+                suggestion(name, trace.keys().map(Name::as_str))
+            ))
+        })
+    }
+}
+
+pub fn read_trace(path: &Path) -> Result<Trace, InputError> {
+    let name = path.display().to_string();
+    let text = unpacked(path).map_err(|error| unreadable(&name, &error))?;
+    parse(&text).map_err(|(offset, message)| {
+        InputError::in_file(format_args!("{name}:{}", line_at(&text, offset)), message)
+    })
+}
+
+fn unpacked(path: &Path) -> io::Result<String> {
+    let mut file = BufReader::new(File::open(path)?);
+    match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        true => decode(MultiGzDecoder::new(file)),
+        false => decode(file),
+    }
+}
+
+/// A record's offset is where the one before it ended, which may be before some line ends.
+fn line_at(text: &str, offset: usize) -> usize {
+    let rest = text.get(offset..).unwrap_or_default().trim_start_matches(['\r', '\n']);
+    let before = &text[..text.len() - rest.len()];
+    1 + before.matches('\n').count().max(before.matches('\r').count())
+}
+
+/// The rows that are not blank, each with its offset.
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
+    // Text in memory, with rows of any length, leaves nothing to fail.
+    let records = builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok);
+    records
+        .filter(|record| record.iter().any(|cell| !cell.is_empty()))
+        .map(|record| (record.position().map_or(0, |position| position.byte() as usize), record))
+}
+
+struct Header {
+    separator: u8,
+    width: usize,
+    /// Where each of `COLUMNS` is.
+    places: [usize; 4],
+}
+
+impl Header {
+    fn of(text: &str, separator: u8) -> Option<Self> {
+        let (_, names) = rows(text, separator).next()?;
+        let mut places = [0; 4];
+        for (place, column) in places.iter_mut().zip(COLUMNS) {
+            let mut matches = names.iter().enumerate().filter(|(_, name)| name.eq_ignore_ascii_case(column));
+            *place = matches.next().filter(|_| matches.next().is_none())?.0;
+        }
+        Some(Self { separator, width: names.len(), places })
+    }
+
+    fn read<'r>(&self, row: &'r StringRecord) -> Result<(&'r str, Duration, [Amount; 2]), String> {
+        if row.iter().skip(self.width).any(|cell| !cell.is_empty()) {
+            return Err(format!("expected {} values, as in the header, found {}", self.width, row.len()));
+        }
+        let cell = |column: usize| row.get(self.places[column]).unwrap_or_default();
+        let number = |column: usize, most: f64| {
+            // Where semicolons separate the values, a point may well separate thousands.
+            let must_be_whole = self.separator == b';';
+            let number = cell(column).parse().ok().filter(|number| (0.0..=most).contains(number));
+            number.filter(|_| !(must_be_whole && cell(column).contains('.'))).ok_or_else(|| {
+                let whole = if must_be_whole { "whole " } else { "" };
+                let found = clipped(cell(column), 80);
+                format!(
+                    "{}: expected a plain {whole}number from 0 to {most}, found {found:?}",
+                    COLUMNS[column]
+                )
+            })
+        };
+        if cell(0).is_empty() {
+            return Err("series: expected a name, found nothing".to_owned());
+        }
+        let after = Duration::from_millis((number(1, MOST_SECONDS)? * 1000.0).round() as u64);
+        let amounts = [number(2, MOST_UNITS)?, number(3, MOST_UNITS)?];
+        Ok((cell(0), after, amounts.map(|amount| amount.round() as Amount)))
+    }
+}
+
+/// An error has the offset of its row.
+fn parse(text: &str) -> Result<Trace, (usize, String)> {
+    let header = b",;\t".iter().find_map(|separator| Header::of(text, *separator)).ok_or_else(|| {
+        let found = clipped(text.trim_start().lines().next().unwrap_or_default(), 80);
+        (0, format!("expected a header that has each of {} once, found {found:?}", COLUMNS.join(",")))
+    })?;
+    let mut all: Map<Name, BTreeMap<Duration, [Amount; 2]>> = Map::default();
+    for (count, (offset, row)) in rows(text, header.separator).skip(1).enumerate() {
+        if count == MOST_ROWS {
+            return Err((offset, format!("the trace passes the limit of {MOST_ROWS} rows here")));
+        }
+        let (series, after, amounts) = header.read(&row).map_err(|message| (offset, message))?;
+        if all.entry(series.into()).or_default().insert(after, amounts).is_some_and(|old| old != amounts) {
+            let (series, seconds) = (clipped(series, 80), after.as_secs_f64());
+            return Err((
+                offset,
+                format!("an earlier row has other values for {series:?} at second {seconds}"),
+            ));
+        }
+    }
+    if all.is_empty() {
+        return Err((0, "expected rows below the header, found none".to_owned()));
+    }
+    let series = |rows: BTreeMap<Duration, [Amount; 2]>| {
+        let [cpu, memory] =
+            [0, 1].map(|index| rows.iter().map(|(after, own)| (*after, own[index])).collect());
+        Series { cpu, memory }
+    };
+    Ok(all.into_iter().map(|(name, rows)| (name, series(rows))).collect())
+}
