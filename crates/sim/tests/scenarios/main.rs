@@ -13,6 +13,7 @@ mod reports;
 mod steps;
 mod storage;
 mod usage;
+mod vertical;
 mod workloads;
 
 use holdfast_manifest::{InputError, read_text};

@@ -79,7 +79,10 @@ pub(crate) fn plan(store: &Store, settings: &Settings, fleet: &Fleet<'_>, now: T
                 Some(resize) if can_resize && !is_stuck(resize, now) => None,
                 None if can_resize => difference(autoscaler, &pod.spec, &to).map(Act::Resize),
                 _ => autoscaler.mode.evicts().then(|| {
-                    Act::Evict(to.into(), "stock's updater finds its requests too far from the target".to_owned())
+                    Act::Evict(
+                        to.into(),
+                        "stock's updater finds its requests too far from the target".to_owned(),
+                    )
                 }),
             };
             let is_free = pod.status.phase == Phase::Pending;

@@ -6,9 +6,7 @@ use super::*;
 
 /// As stock leaves it after a week of 500m, with daily peaks of 2 GiB.
 pub(super) fn stock_checkpoint() -> Value {
-    let histogram = |bucket: &str, weight: f64| {
-        json!({"referenceTimestamp": "2026-01-08T00:00:00Z", "totalWeight": weight, "bucketWeights": {bucket: 10000}})
-    };
+    let histogram = |bucket: &str, weight: f64| json!({"referenceTimestamp": "2026-01-08T00:00:00Z", "totalWeight": weight, "bucketWeights": {bucket: 10000}});
     let status = json!({
         "version": "v3",
         "lastUpdateTime": "2026-01-08T00:00:00Z",
@@ -45,7 +43,11 @@ fn time_without_metrics_is_no_history_and_evicts_nothing() {
     let blind = roomy(recreating(), []).at("1h", "fail", "metrics");
     assert_left_alone(&blind.clone().until("30h").run(), "StaleMetrics", "vpa-metrics-missing");
     assert_eq!(cpu(&blind.at("30h", "recover", "metrics").until("32h").run()), [2000; 2]);
-    assert_left_alone(&starved(2, recreating(), []).at("5m", "fail", "metrics").run(), "StaleMetrics", "vpa-metrics-missing");
+    assert_left_alone(
+        &starved(2, recreating(), []).at("5m", "fail", "metrics").run(),
+        "StaleMetrics",
+        "vpa-metrics-missing",
+    );
 }
 
 #[test]
@@ -57,7 +59,9 @@ fn absurd_metrics_are_named_and_move_no_target() {
 
 #[test]
 fn a_stock_checkpoint_gives_stocks_target_at_once() {
-    for play in [roomy(recreating(), [stock_checkpoint()]), roomy(recreating(), [stock_checkpoint()]).under_stock()] {
+    for play in
+        [roomy(recreating(), [stock_checkpoint()]), roomy(recreating(), [stock_checkpoint()]).under_stock()]
+    {
         let report = play.until("10m").run();
         assert_eq!((target(&report, "web"), cpu(&report)), ((587, 2421), vec![587; 2]));
     }
@@ -65,7 +69,8 @@ fn a_stock_checkpoint_gives_stocks_target_at_once() {
 
 #[test]
 fn a_checkpoint_that_cannot_be_read_is_never_overwritten() {
-    let annotated = |text| stock_checkpoint().with("metadata.annotations", json!({well_known::HISTORY: text}));
+    let annotated =
+        |text| stock_checkpoint().with("metadata.annotations", json!({well_known::HISTORY: text}));
     for broken in [
         stock_checkpoint().with("status.version", "v9"),
         stock_checkpoint().with("status.cpuHistogram.totalWeight", -1),
@@ -75,7 +80,8 @@ fn a_checkpoint_that_cannot_be_read_is_never_overwritten() {
         annotated(r#"{"version": 2}"#),
     ] {
         let play = starved(2, recreating(), [broken]);
-        let stored = |report: &Report| report.cluster.get::<Checkpoint>(&Key::new("default", "web-main")).cloned();
+        let stored =
+            |report: &Report| report.cluster.get::<Checkpoint>(&Key::new("default", "web-main")).cloned();
         let report = play.run();
         assert_left_alone(&report, "CheckpointUnreadable", "vpa-checkpoint-unreadable");
         assert_eq!(stored(&report), stored(&play.clone().until("1s").run()));
@@ -102,7 +108,12 @@ fn restarts_at_any_time_change_no_resize() {
 #[test]
 fn an_old_oom_kill_is_not_counted_again_after_a_restart() {
     let tight = limited(sized("web", "100m", "1Gi"), "memory", "1Gi");
-    let play = Play::of(nodes(1).chain([deployment(1, &tight), in_place()])).usage("0s", "deployment/web", using("90m", "1100Mi"));
-    let (calm, restarted) = (play.clone().until("1h").run(), play.at("20m", "restart", "vpa").until("1h").run());
+    let play = Play::of(nodes(1).chain([deployment(1, &tight), in_place()])).usage(
+        "0s",
+        "deployment/web",
+        using("90m", "1100Mi"),
+    );
+    let (calm, restarted) =
+        (play.clone().until("1h").run(), play.at("20m", "restart", "vpa").until("1h").run());
     assert_eq!((mib(&calm), mib(&restarted)), (vec![1413], vec![1413]));
 }

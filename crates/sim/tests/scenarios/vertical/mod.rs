@@ -10,7 +10,7 @@ use super::*;
 const MIB: Amount = 1 << 20;
 
 fn sized(name: &str, cpu: &str, memory: &str) -> Value {
-    pod(name, cpu).uses("memory", memory)
+    pod(name, cpu).with("spec.containers.0.resources.requests.memory", memory)
 }
 
 fn limited(pod: Value, resource: &str, limit: &str) -> Value {
@@ -114,7 +114,8 @@ fn budgets_the_pause_and_requirements_each_hold_an_eviction() {
 
 #[test]
 fn the_next_pod_goes_only_when_the_last_replacement_is_ready() {
-    let slow = sized("web", "100m", "460Mi").with("spec.containers.0.readinessProbe.initialDelaySeconds", 600);
+    let slow =
+        sized("web", "100m", "460Mi").with("spec.containers.0.readinessProbe.initialDelaySeconds", 600);
     let play = Play::of(nodes(3).chain([deployment(3, &slow), recreating()]));
     let times = play.usage("0s", "deployment/web", using("500m", "400Mi")).until("1h").run().times();
     assert_eq!(times.len(), 3);
@@ -124,7 +125,9 @@ fn the_next_pod_goes_only_when_the_last_replacement_is_ready() {
 #[test]
 fn a_fleet_wide_change_finishes_within_the_limit_also_across_restarts() {
     let names = ["a", "b", "c", "d"];
-    let fleet = names.iter().flat_map(|name| [deployment(10, &sized(name, "100m", "460Mi")), vpa(name, name, "Recreate")]);
+    let fleet = names
+        .iter()
+        .flat_map(|name| [deployment(10, &sized(name, "100m", "460Mi")), vpa(name, name, "Recreate")]);
     let mut play = Play::of(nodes(10).chain(fleet).chain([limit(json!({"pods": 6}))]));
     for name in names {
         play = play.usage("0s", &format!("deployment/{name}"), using("500m", "400Mi"));
@@ -140,12 +143,15 @@ fn a_fleet_wide_change_finishes_within_the_limit_also_across_restarts() {
 fn no_pod_is_evicted_for_room_that_is_not_there_or_that_another_would_take() {
     let cluster = |others: Vec<Value>| {
         let objects = [node("n1", "1"), deployment(2, &sized("web", "100m", "460Mi")), recreating()];
-        Play::of(objects.into_iter().chain(others)).usage("0s", "deployment/web", using("500m", "400Mi")).until("1h")
+        Play::of(objects.into_iter().chain(others))
+            .usage("0s", "deployment/web", using("500m", "400Mi"))
+            .until("1h")
     };
     assert_left_alone(&cluster(vec![pod("big", "700m").on("n1")]).run(), "NoRoom", "resize-has-no-room");
     let rival = cluster(Vec::new()).at("1m", "apply", pod("rival", "850m")).run();
     assert_left_alone(&rival, "NoRoom", "resize-has-no-room");
-    cluster(Vec::new()).always(|report| assert_eq!((cpu(report), report.pending()), (vec![100, 587], String::new())));
+    cluster(Vec::new())
+        .always(|report| assert_eq!((cpu(report), report.pending()), (vec![100, 587], String::new())));
 }
 
 #[test]
@@ -155,19 +161,33 @@ fn two_workloads_do_not_count_on_the_same_room() {
         [deployment(1, &sized(name, "100m", "460Mi")), autoscaler]
     });
     let play = Play::of(pair.chain([node("n1", "300m")])).at("1m", "apply", node("n2", "600m"));
-    let play = ["a", "b"].iter().fold(play, |play, name| play.usage("0s", &format!("deployment/{name}"), using("500m", "400Mi")));
-    play.until("1h").always(|report| assert_eq!((cpu(report), report.pending()), (vec![100, 587], String::new())));
+    let play = ["a", "b"]
+        .iter()
+        .fold(play, |play, name| play.usage("0s", &format!("deployment/{name}"), using("500m", "400Mi")));
+    play.until("1h")
+        .always(|report| assert_eq!((cpu(report), report.pending()), (vec![100, 587], String::new())));
 }
 
 #[test]
 fn a_pod_on_a_full_node_waits_for_room_and_is_then_moved_if_its_mode_allows() {
     let cramped = |mode| {
         let autoscaler = vpa("web", "web", mode).with("spec.updatePolicy.minReplicas", 1);
-        let objects = [node("n1", "1"), pod("big", "800m").on("n1"), deployment(1, &sized("web", "100m", "460Mi")), autoscaler];
-        Play::of(objects).usage("0s", "deployment/web", using("500m", "400Mi")).at("30s", "apply", node("n2", "1")).until("1h")
+        let objects = [
+            node("n1", "1"),
+            pod("big", "800m").on("n1"),
+            deployment(1, &sized("web", "100m", "460Mi")),
+            autoscaler,
+        ];
+        Play::of(objects)
+            .usage("0s", "deployment/web", using("500m", "400Mi"))
+            .at("30s", "apply", node("n2", "1"))
+            .until("1h")
     };
     let moved = cramped("InPlaceOrRecreate").run();
-    assert_eq!((moved.died_of("resize"), moved.on("n2"), cpu(&moved)), ("web".into(), "web".into(), vec![575]));
+    assert_eq!(
+        (moved.died_of("resize"), moved.on("n2"), cpu(&moved)),
+        ("web".into(), "web".into(), vec![575])
+    );
     let relieved = cramped("InPlaceOrRecreate").at("3m", "delete", "pod/big").run();
     assert_eq!((relieved.died_of("resize"), cpu(&relieved)), (String::new(), vec![575]));
     let stuck = cramped("InPlace").run();
@@ -181,7 +201,8 @@ fn a_resize_keeps_the_qos_class_or_takes_an_eviction() {
         let objects = nodes(2).chain([deployment(2, &pod), vpa("web", "web", mode)]);
         Play::of(objects).usage("0s", "deployment/web", using("100m", "400Mi")).until("1h").run()
     };
-    let guaranteed = play(limited(limited(sized("web", "100m", "410Mi"), "cpu", "100m"), "memory", "410Mi"), "InPlace");
+    let guaranteed =
+        play(limited(limited(sized("web", "100m", "410Mi"), "cpu", "100m"), "memory", "410Mi"), "InPlace");
     assert_eq!((mib(&guaranteed), guaranteed.disruptions.len()), (vec![460, 460], 0));
     let best_effort = || pod("web", "1").with("spec.containers.0.resources", json!({}));
     assert_left_alone(&play(best_effort(), "InPlace"), "QosClass", "resize-changes-qos");
@@ -197,14 +218,18 @@ fn a_resize_that_restarts_a_container_passes_the_gate() {
         Play::of(objects).usage("0s", "deployment/web", using("500m", "400Mi")).until("15m").run()
     };
     let paused = play(json!({"paused": true}));
-    assert_eq!((cpu(&paused), mib(&paused), held(&paused, "web")), (vec![575; 2], vec![100; 2], "DisruptionLimit"));
+    assert_eq!(
+        (cpu(&paused), mib(&paused), held(&paused, "web")),
+        (vec![575; 2], vec![100; 2], "DisruptionLimit")
+    );
     let open = play(json!({}));
     assert_eq!((mib(&open), open.spent(), open.disruptions.len()), (vec![460; 2], 2, 0));
 }
 
 #[test]
 fn container_policies_bound_the_target_and_can_leave_a_resource_or_a_container_out() {
-    let bounded = with_policy(in_place(), json!({"maxAllowed": {"cpu": "300m"}, "minAllowed": {"memory": "1Gi"}}));
+    let bounded =
+        with_policy(in_place(), json!({"maxAllowed": {"cpu": "300m"}, "minAllowed": {"memory": "1Gi"}}));
     let report = starved(1, bounded, []).run();
     assert_eq!((cpu(&report), mib(&report)), (vec![300], vec![1024]));
     assert_eq!(report.vertical_status("web").recommendations[0].uncapped.amount(&Resource::Cpu), 575);
@@ -217,7 +242,9 @@ fn container_policies_bound_the_target_and_can_leave_a_resource_or_a_container_o
 fn an_object_that_cannot_work_says_why_and_changes_nothing() {
     let crossed = with_policy(recreating(), json!({"minAllowed": {"cpu": "2"}, "maxAllowed": {"cpu": "1"}}));
     let astray = vpa("web", "wbe", "Recreate");
-    for (autoscaler, reason, rule) in [(crossed, "InvalidSpec", "vpa-invalid"), (astray, "TargetNotFound", "vpa-target-missing")] {
+    for (autoscaler, reason, rule) in
+        [(crossed, "InvalidSpec", "vpa-invalid"), (astray, "TargetNotFound", "vpa-target-missing")]
+    {
         let report = starved(2, autoscaler, []).scale("30m", "deployment/web", 3).run();
         assert_left_alone(&report, reason, rule);
         assert!(report.vertical_status("web").condition("ConfigUnsupported").is_some());
@@ -233,11 +260,19 @@ fn holdfast_sizes_itself_without_taking_its_last_replica_or_evicting_into_the_sa
     let play = |replicas, mode, values: &str| {
         let own = limited(sized("holdfast", "100m", "1000Mi"), "memory", "1Gi");
         let autoscaler = vpa("web", "holdfast", mode).with("spec.updatePolicy.minReplicas", 1);
-        let objects = [deployment(replicas, &own), with_policy(autoscaler, json!({"controlledValues": values}))];
-        Play::of(nodes(2).chain(objects)).usage("0s", "deployment/holdfast", using("90m", "1020Mi")).until("2h").run()
+        let objects =
+            [deployment(replicas, &own), with_policy(autoscaler, json!({"controlledValues": values}))];
+        Play::of(nodes(2).chain(objects))
+            .usage("0s", "deployment/holdfast", using("90m", "1020Mi"))
+            .until("2h")
+            .run()
     };
     assert_left_alone(&play(2, "Recreate", "RequestsOnly"), "ContainerLimit", "resize-capped-by-limit");
-    assert_left_alone(&play(1, "Recreate", "RequestsAndLimits"), "LastReplicaOfHoldfast", "resize-needs-replicas");
+    assert_left_alone(
+        &play(1, "Recreate", "RequestsAndLimits"),
+        "LastReplicaOfHoldfast",
+        "resize-needs-replicas",
+    );
     assert_eq!(mib(&play(2, "Recreate", "RequestsAndLimits")), [1173, 1173]);
     let alone = play(1, "InPlaceOrRecreate", "RequestsAndLimits");
     assert_eq!((mib(&alone), alone.disruptions.len()), (vec![1173], 0));
