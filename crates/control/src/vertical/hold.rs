@@ -157,7 +157,7 @@ impl fmt::Display for Hold {
             }
             Self::Backfill(why) => write!(f, "its past use could not be read from Prometheus: {why}"),
             Self::Thin => f.write_str(
-                "nothing shrinks on less than a day of history, and no pod is disrupted on its first samples",
+                "nothing shrinks on less than a day of history or just after a gap in it, and no pod is disrupted on its first samples",
             ),
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_model::{
     Action, Condition, Finding, HistoryQuery, Map, Name, Policy, Reference, Resources, Set, Settings, Time,
-    VerticalAutoscaler, VerticalStatus, well_known,
+    UpdateMode, VerticalAutoscaler, VerticalStatus, well_known,
 };
 use holdfast_placement::Engine;
 
@@ -84,7 +84,7 @@ impl Round<'_> {
             true => self.recommend(fleet, memory, readings, &mut draft, &mut holds),
             false => fleet.check().map(|()| Confidence::default()),
         };
-        let may_update = autoscaler.mode.evicts() || autoscaler.mode.resizes_in_place();
+        let may_update = autoscaler.mode != UpdateMode::Off;
         match confidence
             .and_then(|own| if may_update { fleet.check_precedence().map(|()| own) } else { Ok(own) })
         {
@@ -195,6 +195,9 @@ impl Round<'_> {
             holds,
             replacements: Map::default(),
         };
+        if autoscaler.mode == UpdateMode::Initial {
+            return fleet.active_pods().take(1).for_each(|pod| needs.foresee(pod));
+        }
         let candidates = fleet.active_pods().filter(|pod| self.gate.can_terminate(now, pod));
         let (free, mut costly): (Vec<_>, Vec<_>) = candidates
             .filter_map(|pod| needs.of(pod))

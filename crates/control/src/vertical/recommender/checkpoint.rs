@@ -22,6 +22,7 @@ struct Exact {
     rounds: u32,
     last_oom: Option<i64>,
     steady_at: i64,
+    imported_until: i64,
     backfilled: bool,
 }
 
@@ -52,6 +53,7 @@ impl History {
                 rounds: self.rounds,
                 last_oom: self.last_oom.map(Time::millis),
                 steady_at: self.steady_at.millis(),
+                imported_until: self.imported_until.millis(),
                 backfilled: self.is_backfilled,
             };
             (saved.memory, saved.exact) =
@@ -82,6 +84,7 @@ impl History {
                     (exact.cpu, exact.rounds, exact.backfilled);
                 history.last_oom = exact.last_oom.map(Time::from_millis);
                 history.steady_at = Time::from_millis(exact.steady_at).min(now + DAY);
+                history.imported_until = Time::from_millis(exact.imported_until).min(now + DAY);
             }
             None => history.infer_hours(now),
         }
@@ -100,7 +103,7 @@ impl History {
         }
         self.rounds = minutes.try_into().unwrap_or(u32::MAX);
         // The checkpoint lacks the last day's memory peak, which the standing target may still have.
-        self.steady_at = now + DAY;
+        self.imported_until = now + DAY;
     }
 }
 

@@ -93,7 +93,7 @@ impl Estimator<'_> {
         let wanted = (used + margin).max(self.floor(resource));
         let least = (used + if is_cpu { margin / 5 } else { margin * 2 / 3 }).max(self.floor(resource));
         let may_fall =
-            !history.is_thin() && history.last_sample >= Some(history.steady_at.min(self.now + DAY));
+            !history.is_thin() && !history.is_just_after_gap() && self.now >= history.imported_until;
         let stands =
             |target: &Amount| *target >= least && !(may_fall && wanted * 100 < target * falls_below_percent);
         let target = standing.filter(stands).unwrap_or(wanted);
@@ -190,7 +190,7 @@ mod tests {
     fn a_stored_history_of_version_1_opens_whole_and_a_later_one_is_refused() {
         let stored = r#"{"version":1,"updated":1767312000000,"cpu":{"reference":1767312000000,"weights":{"25":0.1}},
             "hours":{"490919":[null,900],"490920":[500,700]},"rounds":7,"lastOom":1767311000000,
-            "steadyAt":1767315600000,"backfilled":true}"#;
+            "steadyAt":1767315600000,"importedUntil":1767315000000,"backfilled":true}"#;
         let saved = |text: &str| Saved { updated: Some(START), exact: Some(text.into()), ..Saved::default() };
         let again =
             History::load(&saved(stored), START).unwrap().save(Policy::Holdfast, START).exact.unwrap();

@@ -14,7 +14,7 @@ pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(super) const HOURS_KEPT: usize = 8 * 24;
 /// A day and the hour that is under way.
 pub(super) const HOURS_OF_A_DAY: usize = 25;
-/// After a longer gap in the samples, no target falls for an hour.
+/// After a longer gap in the samples, nothing shrinks for as long again: an hour at least, a day at most.
 const LONGEST_GAP: Duration = Duration::from_secs(30 * 60);
 const CPU_WEIGHT: f64 = 0.1;
 const LEAST_OOM_BUMP: Amount = 100 << 20;
@@ -34,8 +34,12 @@ pub(super) struct History {
     /// In how many rounds there were new samples.
     pub(super) rounds: u32,
     pub(super) last_oom: Option<Time>,
-    /// No target falls before this.
+    /// Nothing shrinks before this.
     pub(super) steady_at: Time,
+    /// The standing target knows more than the history until this time, and so does not fall.
+    pub(super) imported_until: Time,
+    /// When there last was no pod to sample. Such time is no gap.
+    pub(super) idle_at: Option<Time>,
     pub(super) is_backfilled: bool,
 }
 
@@ -69,8 +73,9 @@ impl History {
         window.peak = window.peak.max(*memory);
         self.cpu.add(&Resource::Cpu, *cpu, CPU_WEIGHT, *at);
         self.raise(hour_of(*at), Peaks(Some(*cpu as u64), *memory as u64));
-        if self.last_sample.is_some_and(|last| at.since(last) > LONGEST_GAP) {
-            self.steady_at = self.steady_at.max(*at + HOUR);
+        let gap = self.last_sample.map(|last| at.since(last.max(self.idle_at.unwrap_or(last))));
+        if let Some(gap) = gap.filter(|gap| *gap > LONGEST_GAP) {
+            self.steady_at = self.steady_at.max(*at + gap.clamp(HOUR, DAY));
         }
         self.samples = self.samples.saturating_add(1);
         self.first_sample = Some(self.first_sample.map_or(*at, |first| first.min(*at)));
@@ -129,6 +134,10 @@ impl History {
     /// It has not yet seen a whole day, and so may not have seen the daily peak.
     pub(super) fn is_thin(&self) -> bool {
         self.hours.values().filter(|peaks| peaks.0.is_some()).nth(HOURS_OF_A_DAY - 1).is_none()
+    }
+
+    pub(super) fn is_just_after_gap(&self) -> bool {
+        self.last_sample < Some(self.steady_at)
     }
 
     /// Takes in another history of the same container. They may overlap, so samples are not added up.

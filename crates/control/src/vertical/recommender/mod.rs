@@ -43,6 +43,8 @@ struct Kept {
 /// How far the recommendations can be trusted.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Confidence {
+    /// It has less than a day of samples, or has only just got some again.
+    pub(super) cannot_shrink: bool,
     pub(super) is_thin: bool,
     /// It may have seen nothing but a start-up.
     pub(super) is_new: bool,
@@ -125,6 +127,7 @@ impl Recommender {
             let own = readings.samples.iter().filter(|sample| sample.container == *container);
             let has_news = own.fold(false, |has_news, sample| history.add(sample) | has_news);
             history.rounds = history.rounds.saturating_add(has_news.into());
+            history.idle_at = if live.is_empty() { Some(now) } else { history.idle_at };
             history.close_windows(|pod| live.contains(pod));
             if vital(history) != before {
                 *unsaved_since = Some(now);
@@ -160,6 +163,7 @@ impl Recommender {
             has_borrowed_target || known.is_empty() || !known.iter().all(|own| enough(own))
         };
         Confidence {
+            cannot_shrink: lacks(|history| !history.is_thin() && !history.is_just_after_gap()),
             is_thin: lacks(|history| !history.is_thin()),
             is_new: lacks(|history| history.rounds >= ROUNDS_TO_DISRUPT),
             staleness: (readings.fault.clone())

@@ -192,6 +192,9 @@ fn goal(
             };
             let request = allowed_by(policy, resource, target.max(least));
             set_request(&mut container.resources, policy, resource, request);
+            if is_thin && recommendation.upper.get(resource).is_some_and(|upper| request > upper) {
+                holds.push(Hold::Thin);
+            }
             if container.resources.requests.amount(resource) < request {
                 holds.push(Hold::ContainerLimit(container.name.clone(), resource.clone()));
             }

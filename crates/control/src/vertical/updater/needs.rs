@@ -59,6 +59,23 @@ enum InPlace {
 }
 
 impl Needs<'_> {
+    /// Only for what it adds to the holds, where no pod is changed after its creation.
+    pub(crate) fn foresee(&mut self, pod: &Pod) {
+        self.holds.extend(self.replacement(pod).1);
+    }
+
+    fn replacement(&self, pod: &Pod) -> (PodSpec, Vec<Hold>) {
+        let (store, autoscaler) = (self.engine.store(), self.autoscaler);
+        let template = store.owner_of(&pod.meta).map(|owner| &owner.template.spec.containers);
+        // Another webhook adds any other container, perhaps after ours has had its turn.
+        let freedom = |container: &Container, _: &Resource| match template {
+            Some(written) if written.iter().all(|own| own.name != container.name) => Freedom::Neither,
+            _ => Freedom::Both,
+        };
+        let bounds = Bounds::for_new_pod(store, autoscaler, self.quotas, Some(pod));
+        size(store, autoscaler, &as_created(store, autoscaler, pod), &bounds, freedom)
+    }
+
     pub(crate) fn of(&mut self, pod: &Arc<Pod>) -> Option<Update> {
         let (node, mode) = (pod.node.as_ref()?, self.autoscaler.mode);
         let is_reachable =
@@ -171,7 +188,7 @@ impl Needs<'_> {
         let freedom =
             |container: &Container, resource: &Resource| match container.restarts_on.contains(resource) {
                 true if !may_restart => Freedom::Neither,
-                _ if self.confidence.staleness.is_some() => Freedom::Up,
+                _ if self.confidence.cannot_shrink || self.confidence.staleness.is_some() => Freedom::Up,
                 _ => Freedom::Both,
             };
         size(store, self.autoscaler, &from, &bounds, freedom)
@@ -185,16 +202,13 @@ impl Needs<'_> {
     }
 
     fn by_eviction(&mut self, pod: &Arc<Pod>, obstacle: String) -> Option<Update> {
-        let (store, autoscaler, owner) =
-            (self.engine.store(), self.autoscaler, &pod.meta.owner.as_ref()?.uid);
+        let (store, owner) = (self.engine.store(), &pod.meta.owner.as_ref()?.uid);
         // Pods of one owner can differ: in their node for a DaemonSet, and in what webhooks added.
         let is_alike = |(known, _): &(PodSpec, Vec<Hold>)| {
             known.node_rules == pod.spec.node_rules && known.containers.len() == pod.spec.containers.len()
         };
         if !self.replacements.get(owner).is_some_and(is_alike) {
-            let bounds = Bounds::for_new_pod(store, autoscaler, self.quotas, Some(pod));
-            let sized =
-                size(store, autoscaler, &as_created(store, autoscaler, pod), &bounds, |_, _| Freedom::Both);
+            let sized = self.replacement(pod);
             self.holds.extend(sized.1.iter().cloned());
             self.replacements.insert(owner.clone(), sized);
         }
@@ -258,11 +272,11 @@ impl Needs<'_> {
     }
 
     fn doubt_about(&self, pod: &Pod, change: &RequestChange) -> Option<Hold> {
-        let Confidence { is_thin, is_new, staleness } = self.confidence;
+        let Confidence { cannot_shrink, is_new, staleness, .. } = self.confidence;
         if change.grows() && change.resource == Resource::Memory && was_oom_killed(pod) {
             return None;
         }
-        let is_hasty = *is_new || (*is_thin && !change.grows() && !self.breaks_policy(change));
+        let is_hasty = *is_new || (*cannot_shrink && !change.grows() && !self.breaks_policy(change));
         staleness.clone().or(is_hasty.then_some(Hold::Thin))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::settings::MILLION;
-use holdfast_model::{Kind, Meta, Pod, PodSpec, Settings, Store};
+use holdfast_model::{Kind, Pod, PodSpec, Settings, Store};
 use holdfast_placement::{NodeId, Trial};
 
 use super::{Update, was_oom_killed};
@@ -88,8 +88,7 @@ pub(crate) fn has_room(
     under_way: usize,
     pending: &[Arc<Pod>],
 ) -> Result<bool, Hold> {
-    let meta = Meta { uid: "replacement".into(), ..pod.meta.clone() };
-    let replacement = Arc::new(Pod { meta, spec: spec.clone(), ..Pod::default() });
+    let replacement = Arc::new(Pod { meta: pod.meta.clone(), spec: spec.clone(), ..Pod::default() });
     let template_node = trial.store().owner_of(&pod.meta).and_then(|owner| owner.template.node.clone());
     trial.without([pod.uid()], |trial| {
         let fit = trial.prepare(&replacement).map_err(|blocked| Hold::Placement(blocked.to_string()))?;

@@ -51,6 +51,16 @@ fn time_without_metrics_is_no_history_and_evicts_nothing() {
 }
 
 #[test]
+fn old_history_shrinks_nothing_until_it_is_borne_out() {
+    let today = since(20, pod("clock", "1m").on("n1"));
+    for autoscaler in [recreating(), in_place()] {
+        let play = roomy(autoscaler, [stock_checkpoint(), today.clone()]);
+        assert_eq!(cpu(&play.clone().until("23h").run()), [2000; 2]);
+        assert!(cpu(&play.until("25h").run()).iter().all(|request| *request < 600));
+    }
+}
+
+#[test]
 fn absurd_metrics_are_named_and_move_no_target() {
     let report = starved(2, in_place(), []).usage("30m", "deployment/web", using("9000", "400Mi")).run();
     assert_eq!((target(&report, "web"), held(&report, "web")), ((575, 460), "StaleMetrics"));

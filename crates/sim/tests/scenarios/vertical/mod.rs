@@ -91,6 +91,12 @@ fn each_mode_goes_as_far_as_it_may() {
 }
 
 #[test]
+fn a_bound_on_new_pods_is_reported_where_none_is_ever_updated() {
+    let report = starved(2, vpa("web", "web", "Initial"), [hpa("web", "web", "cpu")]).run();
+    assert_left_alone(&report, "HorizontalPodAutoscaler", "vpa-hpa-conflict");
+}
+
+#[test]
 fn a_lone_replica_is_resized_in_place_and_never_evicted() {
     assert_eq!(cpu(&starved(1, in_place(), []).run()), [575]);
     assert_left_alone(&starved(1, recreating(), []).run(), "TooFewReplicas", "resize-needs-replicas");
