@@ -1,5 +1,6 @@
 //! The vertical autoscaler's rules, and what its tests share.
 
+mod faults;
 mod history;
 mod reports;
 
