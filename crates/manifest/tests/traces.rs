@@ -58,6 +58,7 @@ fn a_bad_row_is_refused_with_its_line() {
         ("a,60,1,1,024", "expected 4 values"),
         ("a,1767225600,1,1", "seconds: expected a plain number from 0 to 315360000"),
         (",60,1,1", "series: expected a name"),
+        ("a\0,60,1,1", "series: expected a name"),
         ("a,0,2,2", "an earlier row has other values"),
     ] {
         let error = curves(FROM_TRACE, format!("{HEADER}\r\na,0,1,1\r\n\r\n{row}")).unwrap_err();

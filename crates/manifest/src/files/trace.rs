@@ -129,8 +129,8 @@ impl Header {
                 )
             })
         };
-        if cell(0).is_empty() {
-            return Err("series: expected a name, found nothing".to_owned());
+        if cell(0).is_empty() || cell(0).contains(char::is_control) {
+            return Err(format!("series: expected a name, found {:?}", clipped(cell(0), 80)));
         }
         let after = Duration::from_millis((number(1, MOST_SECONDS)? * 1000.0).round() as u64);
         let amounts = [number(2, MOST_UNITS)?, number(3, MOST_UNITS)?];
