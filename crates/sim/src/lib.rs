@@ -17,8 +17,8 @@ mod world;
 use std::time::Duration;
 
 use holdfast_control::{Control, Duties};
-use holdfast_manifest::{Input, InputError};
-use holdfast_model::{Loops, Name, Policy, Settings, Store, Time, well_known};
+use holdfast_manifest::{Input, InputError, Verb};
+use holdfast_model::{Kind, Loops, Name, Policy, Settings, Store, Time, well_known};
 
 pub use crate::link::Faults;
 use crate::load::Start;
@@ -93,12 +93,25 @@ impl Simulation {
 
     /// Fails only if a step names something that is gone by its time.
     pub fn run(&self, seed: u64) -> Result<Report, InputError> {
-        self.run_with(seed, &real_loops)
+        let mut duties = all_duties();
+        // With nothing to size, that loop and its watches would only cost time.
+        duties.vertical.take_if(|_| !self.has_vertical_autoscalers());
+        let starter = |settings: &Settings, seed| -> Box<dyn Loops> {
+            Box::new(Control::new(settings.clone(), duties.clone(), seed))
+        };
+        World::new(self, seed, &starter, &duties).run()
     }
 
     /// Runs other loops than holdfast's own, such as ones that a test has broken on purpose.
     pub fn run_with(&self, seed: u64, starter: &Starter<'_>) -> Result<Report, InputError> {
-        World::new(self, seed, starter).run()
+        World::new(self, seed, starter, &all_duties()).run()
+    }
+
+    fn has_vertical_autoscalers(&self) -> bool {
+        let kind = Kind::VerticalPodAutoscaler;
+        let applies_one = |verb: &Verb| matches!(verb, Verb::Apply(objects) if objects.iter().any(|own| own.kind() == kind));
+        self.start.api.store().objects(kind).len() > 0
+            || self.script.steps.iter().any(|step| applies_one(&step.value.verb))
     }
 }
 

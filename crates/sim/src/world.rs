@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use holdfast_control::Duties;
 use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
 use holdfast_model::text::counted;
 use holdfast_model::{
@@ -14,7 +15,7 @@ use crate::link::Link;
 use crate::promises::Checker;
 use crate::report::{Ending, Report};
 use crate::steps::{self, Kubectl};
-use crate::{Simulation, Starter, all_duties};
+use crate::{Simulation, Starter};
 
 /// The cluster has settled when nothing has changed for this long and no timer is pending.
 const QUIET_SPELL: Duration = Duration::from_secs(30 * 60);
@@ -45,7 +46,12 @@ pub(crate) struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub(crate) fn new(simulation: &'a Simulation, seed: u64, starter: &'a Starter<'a>) -> Self {
+    pub(crate) fn new(
+        simulation: &'a Simulation,
+        seed: u64,
+        starter: &'a Starter<'a>,
+        duties: &Duties,
+    ) -> Self {
         let start = &simulation.start;
         let began = start.api.now;
         let mut steps = Agenda::default();
@@ -59,7 +65,7 @@ impl<'a> World<'a> {
             began,
             last_change: began,
             cluster: Cluster::new(start, seed),
-            link: Link::new(seed, all_duties().watched(&simulation.settings), simulation.faults),
+            link: Link::new(seed, duties.watched(&simulation.settings), simulation.faults),
             checker: Checker::new(&simulation.settings, &start.api),
             kubectl: Kubectl { last_applied: start.manifests.clone() },
             steps,
