@@ -66,6 +66,32 @@ fn every_example_meets_its_expectations_in_many_orders() {
 }
 
 #[test]
+fn incident_c_disturbs_no_pod() {
+    let Outcome { code, out, err } = holdfast(&format!("simulate {INCIDENT_C}"), "");
+    assert!(
+        code == 0 && out.starts_with("OK: no pod died") && out.contains("5000 pods running"),
+        "{out}{err}"
+    );
+    assert!(!out.contains("\nResized\n"), "{out}");
+}
+
+#[test]
+fn incident_c_is_a_storm_under_stock() {
+    let Outcome { code, out, .. } = holdfast(&format!("simulate {INCIDENT_C} --policy stock -o json"), "");
+    let report: Value = serde_json::from_str(&out).unwrap();
+    let [evictions, resizes] = ["disruptions", "resizes"].map(|list| report[list].as_array().unwrap());
+    assert_eq!((code, evictions.len(), resizes.len()), (1, 5000, 5000));
+    let follows_restart = |entry: &Value| entry["at"].as_f64().unwrap() > 13.0 * 3600.0;
+    assert!(evictions.iter().all(|own| own["cause"] == "resize" && follows_restart(own)));
+    let first = &resizes[0];
+    assert!(follows_restart(first) && first["name"].is_string() && first["namespace"].is_string());
+    assert_eq!(
+        [&first["owner"], &first["inPlace"], &first["requests"]],
+        [&json!("Deployment/app"), &json!(false), &json!({"cpuMillis": 126, "memoryBytes": 511_772_986})]
+    );
+}
+
+#[test]
 fn json_has_the_agreed_names_and_is_the_same_for_the_same_seed() {
     let input = small_preemption(json!([{"of": "pod/p", "running": 1}]));
     let run = |seed| holdfast(&format!("simulate - -o json --for 30m --seed {seed}"), &input).out;
@@ -213,6 +239,18 @@ fn the_ledger_of_a_simulation_answers_as_the_simulation_did() {
     assert_eq!(json("why node/workers-2")["alive"][1]["terms"][0]["seconds"], 40);
     assert!(holdfast(&format!("why {ledger}"), "").out.contains("By cause\n  taint: 1\n"));
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn the_text_sums_up_the_resizes_of_each_workload() {
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    let autoscaler = object("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "web")
+        .with("spec", json!({"targetRef": target, "updatePolicy": {"updateMode": "InPlace"}}));
+    let scenario = object("holdfast.dev/v1alpha1", "Scenario", "test")
+        .with("spec.steps.0", json!({"at": "0s", "usage": "deploy/web", "cpu": 1, "memory": "1Gi"}));
+    let input = json!([node("n1", "8"), deployment(2, &pod("web", "100m")), autoscaler, scenario]);
+    let out = holdfast("simulate - --for 3h", &input.to_string()).out;
+    assert!(out.contains("Resized\n  Deployment/web: 2 in place and 0 at a pod's start, "), "{out}");
 }
 
 #[test]

@@ -263,6 +263,22 @@ fn a_checkpoint_is_created_once_and_a_probe_needs_the_webhook() {
 }
 
 #[test]
+fn new_pods_are_sized_unless_the_webhook_is_down() {
+    let target = json!({"containerName": "main", "target": {"cpu": "700m", "memory": "1Gi"}});
+    let autoscaler = idle_autoscaler()
+        .with("spec.targetRef.name", "web")
+        .with("status.recommendation.containerRecommendations.0", target);
+    let play = Play::of([node("n1", "4"), deployment(0, &pod("web", "100m")), autoscaler])
+        .scale("10s", "deploy/web", 1)
+        .at("20s", "fail", "vpa-webhook")
+        .scale("30s", "deploy/web", 2);
+    let (report, _) = perform(&play, &[]);
+    assert!(matches!(report.resized()[..], [(11..=12, false, 700, memory)] if memory == 1024 * MI));
+    let total: Amount = report.pods.iter().map(|pod| pod.requests.amount(&Resource::Cpu)).sum();
+    assert_eq!((report.running().as_str(), total), ("web web", 800));
+}
+
+#[test]
 fn a_horizontal_autoscaler_is_read_but_not_played() {
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     let spec = json!({"scaleTargetRef": target, "minReplicas": 3, "maxReplicas": 5});
