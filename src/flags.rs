@@ -57,6 +57,11 @@ fn parse_size(text: &str) -> Result<u64, String> {
     bytes.ok_or("expected a size of at least 128Ki, such as 256Mi or 1G".to_owned())
 }
 
+pub(crate) fn parse_namespace(text: &str) -> Result<Name, &'static str> {
+    let is_valid = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    is_valid.then(|| text.into()).ok_or("expected the name of a namespace: letters, digits and '-'")
+}
+
 pub(crate) fn parse_setting(text: &str) -> Result<(Name, Name), String> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Settings::default().set(name, value)?;

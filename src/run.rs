@@ -7,12 +7,14 @@ use std::process::ExitCode;
 use anyhow::{anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches, ValueEnum};
 use holdfast_control::Duties;
-use holdfast_live::{Endpoint, Options};
+use holdfast_live::{Access, Endpoint, Options, Route, Tls, TlsFiles};
 use holdfast_model::settings::{Home, SETTINGS, Setting, boolean};
-use holdfast_model::{Settings, Webhook, well_known};
+use holdfast_model::{Name, Settings, Webhook, well_known};
 use tracing::warn;
 
-use crate::flags::{Cluster, Records};
+use crate::flags::{Cluster, Records, parse_namespace};
+
+const DEFAULT_SERVICE: &str = "holdfast";
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -23,6 +25,11 @@ pub(crate) struct Arguments {
     /// Schedule the pods that have this schedulerName
     #[arg(long, value_name = "NAME", default_value = well_known::HOLDFAST_SCHEDULER, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     scheduler_name: String,
+
+    /// holdfast's own namespace, where vpa probes its webhook and finds its Service [default: the
+    /// context's, or the pod's]
+    #[arg(short, long, value_name = "NAME", value_parser = parse_namespace)]
+    namespace: Option<Name>,
 
     #[command(flatten)]
     cluster: Cluster,
@@ -48,11 +55,11 @@ pub(crate) struct Arguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Webhook")]
 struct WebhookFlags {
-    /// Where the webhook listens, if --eviction-webhook turns it on
+    /// Where the webhook listens, if vpa or --eviction-webhook turns it on
     #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:9443")]
     webhook_address: SocketAddr,
 
-    /// Its certificate chain, in PEM; read again when it changes
+    /// Its certificate chain, in PEM; read again when it changes. Without it, vpa makes its own and registers its webhook
     #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
     tls_cert_file: Option<PathBuf>,
 
@@ -63,13 +70,20 @@ struct WebhookFlags {
     /// Serve only callers with a client certificate from this authority
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     client_ca_file: Option<PathBuf>,
+
+    /// The Service that vpa registers, on the port of --webhook-address [default: holdfast]
+    #[arg(long, value_name = "NAME", conflicts_with = "tls_cert_file", value_parser = parse_service)]
+    webhook_service: Option<Name>,
+
+    /// Register this https URL instead of a Service
+    #[arg(long, value_name = "URL", conflicts_with_all = ["tls_cert_file", "webhook_service"], value_parser = Route::parse_url)]
+    webhook_url: Option<Route>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Controller {
     Scheduler,
     NodeLifecycle,
-    #[value(hide = true)]
     Vpa,
     #[value(hide = true)]
     Autoscaler,
@@ -122,31 +136,46 @@ impl SettingFlags {
     }
 }
 
+fn parse_service(text: &str) -> Result<Name, &'static str> {
+    parse_namespace(text).or(Err("expected the name of a Service: letters, digits and '-'"))
+}
+
 impl WebhookFlags {
-    fn into_endpoint(self, mode: Webhook) -> anyhow::Result<Option<Endpoint>> {
+    /// `vertical` is our namespace, if the vpa loop runs.
+    fn into_endpoint(self, mode: Webhook, vertical: Option<&Name>) -> anyhow::Result<Option<Endpoint>> {
         let Self { webhook_address: address, client_ca_file: client_authority, .. } = self;
-        match (mode, self.tls_cert_file.zip(self.tls_private_key_file)) {
-            (Webhook::Off, None) => Ok(None),
-            (Webhook::Off, Some(_)) => {
-                bail!("--tls-cert-file is for the webhook; add --eviction-webhook=record or enforce")
-            }
-            (_, None) => bail!("the webhook needs --tls-cert-file and --tls-private-key-file"),
-            (_, Some((certificate, key))) => {
-                Ok(Some(Endpoint { address, certificate, key, client_authority }))
-            }
+        let (reviews_evictions, sizes_pods) = (mode != Webhook::Off, vertical.is_some());
+        if !sizes_pods && (self.webhook_service.is_some() || self.webhook_url.is_some()) {
+            bail!("--webhook-service and --webhook-url are for the vpa loop; add it to --controllers");
         }
+        let tls = match (self.tls_cert_file.zip(self.tls_private_key_file), vertical) {
+            (Some(_), None) if !reviews_evictions => bail!(
+                "--tls-cert-file is for the webhook; add --eviction-webhook=record or enforce, or the vpa loop"
+            ),
+            (Some((certificate, key)), _) => Tls::Files(TlsFiles { certificate, key, client_authority }),
+            (None, _) if reviews_evictions => {
+                bail!("the eviction webhook needs --tls-cert-file and --tls-private-key-file")
+            }
+            (None, Some(namespace)) => Tls::SelfMade(self.webhook_url.unwrap_or_else(|| Route::Service {
+                namespace: namespace.clone(),
+                name: self.webhook_service.unwrap_or(Name::new_static(DEFAULT_SERVICE)),
+            })),
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(Endpoint { address, tls, reviews_evictions, sizes_pods }))
     }
 }
 
 pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { controllers, scheduler_name, cluster, ledger, leader_elect, records, webhook, settings } =
+    let Arguments { controllers, scheduler_name, namespace, cluster, ledger, leader_elect, records, webhook, settings } =
         arguments;
-    let is_missing = |own: &&Controller| matches!(own, Controller::Vpa | Controller::Autoscaler);
-    if let Some(other) = controllers.iter().filter(is_missing).find_map(ValueEnum::to_possible_value) {
-        bail!("this version has no {} loop; it can run scheduler and node-lifecycle", other.get_name());
+    if controllers.contains(&Controller::Autoscaler) {
+        bail!("this version has no autoscaler loop; it can run scheduler, node-lifecycle and vpa");
     }
-    let settings = settings.into_settings()?;
-    let webhook = webhook.into_endpoint(settings.eviction_webhook)?;
+    let (settings, access) = (settings.into_settings()?, Access::from(cluster));
+    let own_namespace = || namespace.map_or_else(|| access.default_namespace(), Ok);
+    let vertical = controllers.contains(&Controller::Vpa).then(own_namespace).transpose()?;
+    let webhook = webhook.into_endpoint(settings.eviction_webhook, vertical.as_ref())?;
     if controllers.is_empty() && webhook.is_none() {
         bail!("there is nothing to run; give --controllers, or turn --eviction-webhook on");
     }
@@ -168,7 +197,7 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     };
     let recording = ledger.map(|ledger| records.kept_in(ledger));
     holdfast_live::run(Options {
-        access: cluster.into(),
+        access,
         settings,
         duties: Some(duties),
         webhook,

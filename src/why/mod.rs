@@ -12,7 +12,7 @@ use holdfast_model::{Name, parse_duration};
 
 pub(crate) use self::answer::Answer;
 use self::sources::Inquiry;
-use crate::flags::{Cluster, parse_setting};
+use crate::flags::{Cluster, parse_namespace, parse_setting};
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]
@@ -45,11 +45,6 @@ pub(crate) struct Arguments {
 
     #[command(flatten)]
     cluster: Cluster,
-}
-
-fn parse_namespace(text: &str) -> Result<Name, &'static str> {
-    let is_valid = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    is_valid.then(|| text.into()).ok_or("expected the name of a namespace: letters, digits and '-'")
 }
 
 pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use holdfast_model::Name;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
-use crate::Error;
+use crate::{Error, block_on};
 
 #[derive(Clone, Debug, Default)]
 pub struct Access {
@@ -14,13 +15,22 @@ pub struct Access {
 }
 
 impl Access {
-    pub(crate) async fn connect(&self) -> Result<(Client, http::Uri), Error> {
+    /// The namespace of the kubeconfig's context, or of the pod that we run in.
+    pub fn default_namespace(&self) -> Result<Name, Error> {
+        block_on(async { Ok(self.config().await?.default_namespace.into()) })
+    }
+
+    async fn config(&self) -> Result<Config, Error> {
         let choice = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let mut config = match &self.kubeconfig {
+        Ok(match &self.kubeconfig {
             Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &choice).await?,
             None if choice.context.is_some() => Config::from_kubeconfig(&choice).await?,
             None => Config::infer().await?,
-        };
+        })
+    }
+
+    pub(crate) async fn connect(&self) -> Result<(Client, http::Uri), Error> {
+        let mut config = self.config().await?;
         config.default_retry = false;
         config.headers.push((
             http::header::USER_AGENT,

@@ -5,21 +5,25 @@ use std::time::Duration;
 use holdfast_control::{Control, Duties};
 use holdfast_ledger::{Call, Notice, Witness};
 use holdfast_model::text::printable;
-use holdfast_model::{Answer, EventKind, Input, Kind, Loops, Map, Output, Set, Settings, Time, Webhook};
+use holdfast_model::{Answer, EventKind, Input, Kind, Loops, Map, Output, Set, Settings, Sizing, Time, Webhook};
 use tokio::sync::mpsc::{self, Receiver};
+use tokio::sync::oneshot;
 use tracing::{error, info, warn};
 
 use crate::clock::{Clock, now as wall_time};
 use crate::feed::Feed;
 use crate::recorder::{Recorder, in_full};
+use crate::vertical::Measurements;
 use crate::watch::{Need, follow};
-use crate::webhook::Review;
+use crate::webhook::{NewPod, Review};
 use crate::write::Writer;
 use crate::{Access, Endpoint, Error, HOW_TO_INSTALL, Recording, audit, block_on, webhook};
 
 /// When this many messages are waiting, the watches stop reading.
 const BACKLOG: usize = 4096;
 const RECORD_EVERY: Duration = Duration::from_millis(250);
+/// The kinds that a cluster has only once their definitions are installed.
+const CUSTOM: [Kind; 3] = [Kind::DisruptionLimit, Kind::VerticalPodAutoscaler, Kind::VerticalPodAutoscalerCheckpoint];
 
 pub struct Options {
     pub access: Access,
@@ -37,17 +41,24 @@ pub(crate) enum Message {
     /// How many there have been so far.
     MalformedAuditLines(u64),
     Review(Review),
+    NewPod(NewPod),
 }
 
 struct Driver {
     clock: Clock,
     loops: Option<(Control, Writer)>,
     recorder: Option<Recorder>,
-    needs_limit: bool,
+    /// Only with the vertical autoscaler.
+    measurements: Option<Measurements>,
+    enforces_limit: bool,
+    /// Tells the webhook that the cluster is in view.
+    first_sight: Option<oneshot::Sender<()>>,
     /// The kinds that have not yet had their first list.
     unlisted: Set<Kind>,
     /// By `Eviction::id`.
     reviews: Map<u64, Review>,
+    /// By `NewPod::id`.
+    new_pods: Map<u64, oneshot::Sender<Option<Sizing>>>,
     wake_at: Option<Time>,
 }
 
@@ -71,6 +82,8 @@ impl Driver {
     ) -> Result<(Self, Receiver<Message>), Error> {
         let (client, url) = access.connect().await?;
         let (clock, (sender, messages)) = (Clock::start(), mpsc::channel(BACKLOG));
+        let sizes_pods = duties.as_ref().is_some_and(|own| own.vertical.is_some());
+        let measurements = sizes_pods.then(|| Measurements::new(client.clone(), &settings, sender.clone())).transpose()?;
         let mut kinds: Map<Kind, Need> = Map::default();
         let mut recorder = None;
         if let Some(recording) = recording {
@@ -86,28 +99,33 @@ impl Driver {
                 tokio::spawn(follow(client.clone(), Feed::Events(reason), Need::Optional, sender.clone()));
             }
         }
+        let (first_sight, on_first_sight) = oneshot::channel();
         if let Some(endpoint) = webhook {
-            webhook::serve(endpoint, sender.clone()).await?;
+            webhook::serve(endpoint, client.clone(), sender.clone(), on_first_sight).await?;
         }
-        let need = |kind| (kind, if kind == Kind::DisruptionLimit { Need::Optional } else { Need::Required });
+        let need = |kind| (kind, if CUSTOM.contains(&kind) { Need::Optional } else { Need::Required });
         kinds.extend(duties.iter().flat_map(|duties| duties.watched(&settings)).map(need));
         for (kind, need) in &kinds {
             tokio::spawn(follow(client.clone(), Feed::Objects(*kind), *need, sender.clone()));
         }
         info!("{} at {url}", duties.as_ref().map_or("watching the cluster".to_owned(), describe_duties));
 
-        let needs_limit = settings.eviction_webhook == Webhook::Enforce;
+        let enforces_limit = settings.eviction_webhook == Webhook::Enforce;
         let loops = duties.map(|duties| {
             let scheduler = duties.scheduler_names.first().cloned().unwrap_or_default();
             let seed = clock.now().millis().cast_unsigned() ^ (u64::from(std::process::id()) << 42);
             (Control::new(settings, duties, seed), Writer::start(client, clock, scheduler, sender))
         });
-        let (unlisted, reviews) = (kinds.into_keys().collect(), Map::default());
-        // The loops are polled at once, so that they know how long they then went without sight.
-        Ok((
-            Self { clock, loops, recorder, needs_limit, unlisted, reviews, wake_at: Some(clock.now()) },
-            messages,
-        ))
+        let driver = Self {
+            clock, loops, recorder, measurements, enforces_limit,
+            first_sight: Some(first_sight),
+            unlisted: kinds.into_keys().collect(),
+            reviews: Map::default(),
+            new_pods: Map::default(),
+            // The loops are polled at once, so that they know how long they then went without sight.
+            wake_at: Some(clock.now()),
+        };
+        Ok((driver, messages))
     }
 
     async fn drive(&mut self, mut messages: Receiver<Message>) -> Error {
@@ -154,6 +172,10 @@ impl Driver {
                 self.reviews.insert(eviction.id, review);
                 self.tell_loops(Input::Eviction(eviction));
             }
+            (Message::NewPod(NewPod { id, pod, reply }), _) => {
+                self.new_pods.insert(id, reply);
+                self.tell_loops(Input::NewPod(id, pod));
+            }
             (Message::Notice(notice), Some(witness)) => witness.on_notice(now, notice),
             (Message::Audited(call), Some(witness)) => witness.on_audited(call),
             (Message::MalformedAuditLines(count), Some(witness)) => witness.on_malformed_audit_lines(count),
@@ -165,8 +187,11 @@ impl Driver {
     fn note_progress(&mut self, input: &Input) -> Result<(), Error> {
         let (Input::Listed(kind, _) | Input::Unavailable(kind)) = input else { return Ok(()) };
         let is_first = self.unlisted.swap_remove(kind);
+        if matches!(input, Input::Unavailable(_)) && is_first && self.measurements.is_some() && CUSTOM.contains(kind) {
+            return Err(Error::VerticalLacks(*kind));
+        }
         if matches!(input, Input::Unavailable(Kind::DisruptionLimit)) && self.loops.is_some() {
-            if is_first && self.needs_limit {
+            if is_first && self.enforces_limit {
                 return Err(Error::NoLimit);
             }
             warn!(
@@ -176,6 +201,8 @@ impl Driver {
         }
         if is_first && self.unlisted.is_empty() {
             info!("the cluster is in view");
+            self.first_sight.take().map(|webhook| webhook.send(()));
+            self.measurements.iter().for_each(Measurements::start_polling);
         }
         Ok(())
     }
@@ -190,17 +217,25 @@ impl Driver {
         self.wake_at = None;
         let Some((loops, writer)) = &mut self.loops else { return };
         let now = self.clock.now();
-        let Output { requests, events, findings, answers, wake_at, tidy_at, .. } = loops.poll(now);
+        let Output { requests, events, findings, answers, sizings, history_queries, wake_at, tidy_at } = loops.poll(now);
         self.wake_at = wake_at.into_iter().chain(tidy_at).min();
         requests.into_iter().for_each(|request| writer.send(request));
         findings.iter().for_each(|finding| warn!("{}", printable(&finding.message)));
         for event in events {
             let is_news = event.regarding.kind == Kind::Node && event.kind == EventKind::NodeNotReady;
-            if is_news || matches!(event.kind, EventKind::Preempted | EventKind::TaintManagerEviction) {
+            if is_news || matches!(event.kind, EventKind::Preempted | EventKind::TaintManagerEviction | EventKind::EvictedForResize | EventKind::ResizedInPlace) {
                 info!("{}", printable(format_args!("{}: {}", event.regarding.key, event.note)));
             }
             writer.record(event);
         }
+        if let Some(measurements) = &self.measurements {
+            history_queries.into_iter().for_each(|query| measurements.ask(query));
+        }
+        for (id, sizing) in sizings {
+            self.new_pods.swap_remove(&id).map(|reply| reply.send(sizing));
+        }
+        // Loops that are blind never answer, and the webhook gives up.
+        self.new_pods.retain(|_, reply| !reply.is_closed());
         for (id, answer) in answers {
             let Some(review) = self.reviews.swap_remove(&id) else { continue };
             if !matches!(answer, Answer::Refused(_)) && !review.eviction.is_dry_run {
@@ -220,8 +255,9 @@ impl Driver {
 fn describe_duties(duties: &Duties) -> String {
     let scheduling =
         duties.scheduler_names.iter().map(|name| format!("scheduling the pods with schedulerName {name}"));
-    let all: Vec<String> =
-        scheduling.chain(duties.node_lifecycle.then(|| "running node lifecycle".to_owned())).collect();
+    let lifecycle = duties.node_lifecycle.then(|| "running node lifecycle".to_owned());
+    let vertical = duties.vertical.as_ref().map(|namespace| format!("sizing pods (own namespace: {namespace})"));
+    let all: Vec<String> = scheduling.chain(lifecycle).chain(vertical).collect();
     if all.is_empty() { "guarding evictions".to_owned() } else { printable(all.join(" and ")) }
 }
 

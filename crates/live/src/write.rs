@@ -12,6 +12,7 @@ use tracing::warn;
 use crate::clock::Clock;
 use crate::driver::Message;
 use crate::slim::Slim;
+use crate::webhook::has_probe_mark;
 use crate::{describe, status_of};
 
 const EVENTS_IN_FLIGHT: usize = 16;
@@ -85,6 +86,7 @@ pub(crate) async fn perform(client: &Client, Call { method, path, body }: Call) 
 
 fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {
     match outcome {
+        _ if request.action == Action::Probe => reply_to_probe(outcome),
         Ok(body) if request.action == Action::Verify => {
             match serde_json::from_str::<Slim>(&body).map(|object| object.version()) {
                 Ok(Some(version)) if version == request.target.version => Reply::Done,
@@ -105,5 +107,50 @@ fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {
                 Reply::Unknown
             }
         },
+    }
+}
+
+/// A dry run leaves nothing in doubt, so every failure is a refusal.
+fn reply_to_probe(outcome: kube::Result<String>) -> Reply {
+    match outcome {
+        Ok(body) if serde_json::from_str(&body).is_ok_and(|pod: Slim| has_probe_mark(&pod.into_value())) => Reply::Done,
+        Ok(_) => Reply::Refused(
+            "a dry-run pod came back unchanged; check that the MutatingWebhookConfiguration leads to holdfast, \
+             and trusts its certificate".into(),
+        ),
+        Err(error) => Reply::Refused(format!("a dry-run pod could not be created: {}", describe(&error)).into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use holdfast_model::{Key, Kind, Reference, RequestId};
+    use serde_json::json;
+
+    use super::*;
+
+    fn reply(action: Action, outcome: kube::Result<String>) -> Reply {
+        let target = Reference { kind: Kind::Pod, key: Key::new("shop", "web"), uid: Default::default(), version: Default::default() };
+        reply_to(&Request { id: RequestId(0), target, action }, outcome)
+    }
+
+    fn failure(code: u16) -> kube::Result<String> {
+        Err(kube::Error::Api(serde_json::from_value(json!({"code": code, "message": "the cause"})).unwrap()))
+    }
+
+    #[test]
+    fn a_probe_succeeds_only_with_the_mark_and_otherwise_names_the_cause() {
+        let marked = json!({"metadata": {"annotations": {"holdfast.dev/probe": "answered"}}});
+        assert_eq!(reply(Action::Probe, Ok(marked.to_string())), Reply::Done);
+        let failures = [403, 404, 409, 500].map(|code| (failure(code), "the cause"));
+        for (outcome, cause) in failures.into_iter().chain([(Ok("{}".to_owned()), "unchanged")]) {
+            assert!(matches!(reply(Action::Probe, outcome), Reply::Refused(said) if said.contains(cause)));
+        }
+    }
+
+    #[test]
+    fn too_many_requests_is_a_refusal_and_a_conflict_is_outdated() {
+        assert_eq!(reply(Action::CreateLimit, failure(429)), Reply::Refused("the cause".into()));
+        assert_eq!(reply(Action::CreateLimit, failure(409)), Reply::Outdated);
     }
 }

@@ -1,11 +1,16 @@
-//! The validating admission webhook on evictions. Whatever goes wrong, it lets the eviction through.
+//! One server for the admission webhooks on evictions and on new pods. Whatever goes wrong, it lets the
+//! request through unchanged.
 
+mod keyring;
+mod registration;
 mod review;
+mod sizing;
 mod tls;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::{Request, Response, StatusCode};
@@ -14,14 +19,20 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use kube::Client;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::Sender;
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
 pub(crate) use self::review::Review;
-use self::tls::Credentials;
+use self::registration::Registrar;
+pub use self::registration::Route;
+pub(crate) use self::sizing::{NewPod, has_probe_mark};
+pub use self::tls::TlsFiles;
+use self::tls::{Credentials, Loaded};
 use crate::Error;
 use crate::driver::Message;
 
@@ -33,25 +44,60 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Endpoint {
     pub address: SocketAddr,
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-    /// With it, only callers with a certificate from this authority are served.
-    pub client_authority: Option<PathBuf>,
+    pub tls: Tls,
+    pub reviews_evictions: bool,
+    pub sizes_pods: bool,
 }
 
-/// Returns once it is listening.
-pub(crate) async fn serve(endpoint: Endpoint, messages: Sender<Message>) -> Result<(), Error> {
-    let address = endpoint.address;
-    let mut credentials = Credentials::load(endpoint)?;
+pub enum Tls {
+    Files(TlsFiles),
+    /// holdfast then registers the webhook on new pods itself.
+    SelfMade(Route),
+}
+
+/// What all connections share.
+struct Desk {
+    messages: Sender<Message>,
+    reviews_evictions: bool,
+    sizes_pods: bool,
+    is_ready: AtomicBool,
+}
+
+/// Returns once it is listening. It neither registers nor says that it is ready before `first_sight`,
+/// so a process that refuses to start leaves nothing behind.
+pub(crate) async fn serve(
+    Endpoint { address, tls, reviews_evictions, sizes_pods }: Endpoint,
+    client: Client,
+    messages: Sender<Message>,
+    first_sight: oneshot::Receiver<()>,
+) -> Result<(), Error> {
+    let (mut credentials, registrar) = match tls {
+        Tls::Files(files) => (Credentials::Loaded(Loaded::load(files)?), None),
+        Tls::SelfMade(route) => {
+            let registrar = Registrar::new(route)?;
+            (Credentials::SelfMade(registrar.acceptor()), Some(registrar))
+        }
+    };
     let listener = TcpListener::bind(address)
         .await
         .map_err(|error| Error::Failed(format!("listen on {address}"), error.to_string()))?;
-    info!("the eviction webhook listens on {}", listener.local_addr()?);
+    let address = listener.local_addr()?;
+    info!("the {} webhook listens on {address}", if reviews_evictions { "eviction" } else { "sizing" });
+    let desk = Arc::new(Desk { messages, reviews_evictions, sizes_pods, is_ready: false.into() });
+    let opening = desk.clone();
+    tokio::spawn(async move {
+        let open = || opening.is_ready.store(true, Ordering::Relaxed);
+        match (first_sight.await, registrar) {
+            (Ok(()), Some(registrar)) => registrar.keep_registered(client, address.port(), open).await,
+            (Ok(()), None) => open(),
+            (Err(_), _) => {}
+        }
+    });
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    drop(tokio::spawn(converse(stream, credentials.acceptor(), messages.clone())))
+                    drop(tokio::spawn(converse(stream, credentials.acceptor(), desk.clone())))
                 }
                 Err(error) => {
                     warn!("the webhook cannot accept a connection: {error}");
@@ -63,35 +109,44 @@ pub(crate) async fn serve(endpoint: Endpoint, messages: Sender<Message>) -> Resu
     Ok(())
 }
 
-async fn converse(stream: TcpStream, acceptor: TlsAcceptor, messages: Sender<Message>) {
+async fn converse(stream: TcpStream, acceptor: TlsAcceptor, desk: Arc<Desk>) {
     stream.set_nodelay(true).ok();
     let stream = match timeout(READ_TIMEOUT, acceptor.accept(stream)).await {
         Ok(Ok(stream)) => stream,
-        // An API server that does not trust us says so only in its own log, and lets the eviction through.
+        // An API server that does not trust us says so only in its own log, and lets the request through.
         Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
             return warn!("a caller of the webhook failed the TLS handshake: {error}");
         }
         _ => return,
     };
-    let service = service_fn(|request| async { Ok::<_, Infallible>(respond(request, &messages).await) });
+    let service = service_fn(|request| async { Ok::<_, Infallible>(respond(request, &desk).await) });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     server.serve_connection(TokioIo::new(stream), service).await.ok();
 }
 
-async fn respond(request: Request<Incoming>, messages: &Sender<Message>) -> Response<String> {
+async fn respond(request: Request<Incoming>, desk: &Desk) -> Response<String> {
+    if request.method() == http::Method::GET && request.uri().path() == "/readyz" {
+        return match desk.is_ready.load(Ordering::Relaxed) {
+            true => response(StatusCode::OK, "text/plain", "ready\n".to_owned()),
+            false => response(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "starting\n".to_owned()),
+        };
+    }
     let body = timeout(READ_TIMEOUT, Limited::new(request.into_body(), LARGEST_BODY).collect()).await;
     let outcome = match body {
-        Ok(Ok(body)) => review::answer(&body.to_bytes(), messages).await.map_err(|error| error.to_string()),
+        Ok(Ok(body)) => review::answer(&body.to_bytes(), desk).await.map_err(|error| error.to_string()),
         Ok(Err(error)) => Err(error.to_string()),
         Err(late) => Err(late.to_string()),
     };
-    let (status, content_type, body) = match outcome {
-        Ok(answer) => (StatusCode::OK, "application/json", answer.to_string()),
+    match outcome {
+        Ok(answer) => response(StatusCode::OK, "application/json", answer.to_string()),
         Err(problem) => {
-            (StatusCode::BAD_REQUEST, "text/plain", format!("expected an AdmissionReview: {problem}\n"))
+            response(StatusCode::BAD_REQUEST, "text/plain", format!("expected an AdmissionReview: {problem}\n"))
         }
-    };
+    }
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use holdfast_ledger::{Call, Caller, Verb};
 use holdfast_model::{ANSWER_TIMEOUT, Answer, Eviction, Key, Kind, Time};
+use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Sender;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::{Desk, sizing};
 use crate::driver::Message;
 
 /// For when the loops are too busy to keep their own deadline.
@@ -44,6 +46,7 @@ struct AdmissionReview {
 #[serde(rename_all = "camelCase")]
 struct AdmissionRequest {
     uid: String,
+    operation: Option<String>,
     sub_resource: Option<String>,
     namespace: Option<String>,
     name: Option<String>,
@@ -55,13 +58,17 @@ struct AdmissionRequest {
 }
 
 impl AdmissionRequest {
+    fn creates_pod(&self) -> bool {
+        self.operation.as_deref() == Some("CREATE") && self.sub_resource.is_none() && self.object["kind"] == "Pod"
+    }
+
     fn eviction(&self) -> Option<Eviction> {
         let options = &self.object["deleteOptions"];
         // `kubectl drain --dry-run=server` says so only in the body.
         let says_dry_run = options["dryRun"].as_array().is_some_and(|modes| !modes.is_empty());
         let pod = Key::new(self.namespace.as_ref()?, self.name.as_ref()?);
         (self.sub_resource.as_deref() == Some("eviction")).then(|| Eviction {
-            id: REVIEWS_BEGUN.fetch_add(1, Ordering::Relaxed),
+            id: next_id(),
             pod,
             uid: options["preconditions"]["uid"].as_str().map(Into::into),
             is_dry_run: self.dry_run == Some(true) || says_dry_run,
@@ -69,19 +76,33 @@ impl AdmissionRequest {
     }
 }
 
-pub(super) async fn answer(body: &[u8], messages: &Sender<Message>) -> serde_json::Result<Value> {
+fn next_id() -> u64 {
+    REVIEWS_BEGUN.fetch_add(1, Ordering::Relaxed)
+}
+
+pub(super) async fn answer(body: &[u8], desk: &Desk) -> serde_json::Result<Value> {
     let AdmissionReview { request } = serde_json::from_slice(body)?;
-    let ask = async {
-        let user = request.user_info["username"].as_str().unwrap_or_default().to_owned();
-        let (caller, (reply, answer)) = (Caller { user, ..Caller::default() }, oneshot::channel());
-        messages.send(Message::Review(Review { eviction: request.eviction()?, caller, reply })).await.ok()?;
-        answer.await.ok()
-    };
     let mut response = json!({"uid": request.uid, "allowed": true});
-    if let Ok(Some(Answer::Refused(why))) = timeout(PATIENCE, ask).await {
+    if desk.sizes_pods && request.creates_pod() {
+        let namespace = request.namespace.unwrap_or_default();
+        let patch = sizing::patch_for(next_id(), &namespace, request.object, &desk.messages).await;
+        if !patch.is_empty() {
+            response["patchType"] = "JSONPatch".into();
+            response["patch"] = json!(ByteString(serde_json::to_vec(&patch)?));
+        }
+    } else if desk.reviews_evictions
+        && let Ok(Some(Answer::Refused(why))) = timeout(PATIENCE, ask_to_evict(&request, &desk.messages)).await
+    {
         // With 429 callers try again. Without `retryAfterSeconds`, kubectl also prints the message.
         response["allowed"] = false.into();
         response["status"] = json!({"code": 429, "reason": "TooManyRequests", "message": why});
     }
     Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+}
+
+async fn ask_to_evict(request: &AdmissionRequest, messages: &Sender<Message>) -> Option<Answer> {
+    let user = request.user_info["username"].as_str().unwrap_or_default().to_owned();
+    let (caller, (reply, answer)) = (Caller { user, ..Caller::default() }, oneshot::channel());
+    messages.send(Message::Review(Review { eviction: request.eviction()?, caller, reply })).await.ok()?;
+    answer.await.ok()
 }

@@ -1,38 +1,61 @@
-//! The webhook's certificate, which is read again when its files change.
+//! The webhook's side of TLS. A certificate in files is read again when they change.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use holdfast_model::text::printable;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::rustls::server::danger::ClientCertVerifier;
+use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
 use tracing::warn;
 
-use super::Endpoint;
+use super::keyring::Identity;
 use crate::Error;
 
-pub(super) struct Credentials {
-    endpoint: Endpoint,
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// With it, only callers with a certificate from this authority are served.
+    pub client_authority: Option<PathBuf>,
+}
+
+pub(super) enum Credentials {
+    Loaded(Loaded),
+    SelfMade(watch::Receiver<TlsAcceptor>),
+}
+
+impl Credentials {
+    pub(super) fn acceptor(&mut self) -> TlsAcceptor {
+        match self {
+            Self::Loaded(loaded) => loaded.acceptor(),
+            Self::SelfMade(latest) => latest.borrow().clone(),
+        }
+    }
+}
+
+pub(super) struct Loaded {
+    files: TlsFiles,
     modified: Vec<Option<SystemTime>>,
     acceptor: TlsAcceptor,
 }
 
-impl Credentials {
-    pub(super) fn load(endpoint: Endpoint) -> Result<Self, Error> {
-        Ok(Self { modified: modified(&endpoint), acceptor: acceptor(&endpoint)?, endpoint })
+impl Loaded {
+    pub(super) fn load(files: TlsFiles) -> Result<Self, Error> {
+        Ok(Self { modified: modified(&files), acceptor: acceptor(&files)?, files })
     }
 
     /// While a renewal has replaced only one of the files, the old pair stays in use.
-    pub(super) fn acceptor(&mut self) -> TlsAcceptor {
-        let now = modified(&self.endpoint);
+    fn acceptor(&mut self) -> TlsAcceptor {
+        let now = modified(&self.files);
         if std::mem::replace(&mut self.modified, now) != self.modified {
-            match acceptor(&self.endpoint) {
+            match acceptor(&self.files) {
                 Ok(acceptor) => self.acceptor = acceptor,
                 Err(error) => warn!("keeping the webhook's old certificate: {}", printable(error)),
             }
@@ -41,7 +64,7 @@ impl Credentials {
     }
 }
 
-fn modified(Endpoint { certificate, key, client_authority, .. }: &Endpoint) -> Vec<Option<SystemTime>> {
+fn modified(TlsFiles { certificate, key, client_authority }: &TlsFiles) -> Vec<Option<SystemTime>> {
     let files = [certificate, key].into_iter().chain(client_authority);
     files.map(|path| path.metadata().and_then(|file| file.modified()).ok()).collect()
 }
@@ -56,25 +79,32 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
         .map_err(unusable("certificates", path))
 }
 
-fn acceptor(Endpoint { certificate, key, client_authority, .. }: &Endpoint) -> Result<TlsAcceptor, Error> {
-    #[expect(
-        deprecated,
-        reason = "it has no post-quantum key exchange, but kube's client is built on it too"
-    )]
-    let provider = Arc::new(ring::default_provider());
+fn acceptor(TlsFiles { certificate, key, client_authority }: &TlsFiles) -> Result<TlsAcceptor, Error> {
     let verifier = match client_authority {
         None => WebPkiClientVerifier::no_client_auth(),
         Some(path) => {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(certificates(path)?);
-            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
             verifier.build().map_err(unusable("certificates", path))?
         }
     };
     let (chain, secret) =
         (certificates(certificate)?, PrivateKeyDer::from_pem_file(key).map_err(unusable("key", key))?);
-    let config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, secret));
-    Ok(Arc::new(config.map_err(unusable("key", key))?).into())
+    assemble(verifier, chain, secret).map_err(unusable("key", key))
+}
+
+pub(super) fn self_made_acceptor(Identity { certificate, key, .. }: &Identity) -> Result<TlsAcceptor, Error> {
+    assemble(WebPkiClientVerifier::no_client_auth(), vec![certificate.clone()], key.clone_key())
+        .map_err(|error| Error::Failed("use the webhook's own certificate".to_owned(), error.to_string()))
+}
+
+fn assemble(verifier: Arc<dyn ClientCertVerifier>, chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<TlsAcceptor, rustls::Error> {
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)?).into())
+}
+
+#[expect(deprecated, reason = "it has no post-quantum key exchange, but kube's client is built on it too")]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
 }

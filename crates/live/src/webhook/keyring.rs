@@ -1,0 +1,181 @@
+//! Self-made certificates, and their place in the bundle that the API server trusts.
+//!
+//! Each process has its own, so no key ever leaves memory. The bundle holds those of all processes.
+
+use std::time::Duration;
+
+use holdfast_manifest::{parse_rfc3339, rfc3339};
+use holdfast_model::Time;
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+const RENEW_WITH_LEFT: Duration = Duration::from_secs(10 * 24 * 3600);
+/// By how much the API server's clock may differ from ours.
+const SKEW: Duration = Duration::from_secs(3600);
+/// Time for every API server to see a new bundle.
+const SPREAD: Duration = Duration::from_secs(60);
+/// Each restart leaves a certificate behind, so a crash loop would outgrow the object.
+const MOST_KEPT: usize = 64;
+
+/// Readers of PEM skip the text between certificates.
+const NOTE: &str = "# made by holdfast, expires ";
+const END: &str = "-----END CERTIFICATE-----";
+
+pub(super) struct Identity {
+    pub(super) certificate: CertificateDer<'static>,
+    pub(super) key: PrivateKeyDer<'static>,
+    expires: Time,
+    /// As it stands in the bundle.
+    entry: String,
+}
+
+impl Identity {
+    /// It is no authority, so trusting it trusts nothing else.
+    fn new(host: &str, now: Time) -> Result<Self, rcgen::Error> {
+        let date = |time: Time| date_time_ymd(1970, 1, 1) + time.since(Time::default());
+        let expires = (now + LIFETIME).whole_seconds();
+        let mut params = CertificateParams::new([host.to_owned()])?;
+        (params.not_before, params.not_after) = (date(now - SKEW), date(expires));
+        params.distinguished_name.push(DnType::CommonName, format!("holdfast {}", rfc3339(now)));
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let key = KeyPair::generate()?;
+        let certificate = params.self_signed(&key)?;
+        let entry = format!("{NOTE}{}\n{}", rfc3339(expires), certificate.pem().trim_end());
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        Ok(Self { certificate: certificate.into(), key, expires, entry })
+    }
+}
+
+pub(super) struct Keyring {
+    host: String,
+    serving: Identity,
+    next: Option<Identity>,
+    next_trusted_since: Option<Time>,
+}
+
+impl Keyring {
+    pub(super) fn new(host: String, now: Time) -> Result<Self, rcgen::Error> {
+        Ok(Self { serving: Identity::new(&host, now)?, host, next: None, next_trusted_since: None })
+    }
+
+    pub(super) fn serving(&self) -> &Identity {
+        &self.serving
+    }
+
+    /// Makes a successor when one is due.
+    pub(super) fn renew(&mut self, now: Time) -> Result<(), rcgen::Error> {
+        if self.next.as_ref().unwrap_or(&self.serving).expires.since(now) <= RENEW_WITH_LEFT {
+            (self.next, self.next_trusted_since) = (Some(Identity::new(&self.host, now)?), None);
+        }
+        Ok(())
+    }
+
+    /// The bundle with our certificates, and without those that have expired or are too many.
+    /// What holdfast did not make stays.
+    pub(super) fn added_to(&self, bundle: &str, now: Time) -> String {
+        let entries = bundle.split_inclusive(END).map(str::trim).filter(|entry| entry.ends_with(END));
+        let (mut made, foreign): (Vec<_>, Vec<_>) = entries.partition(|entry| expiry(entry).is_some());
+        made.retain(|entry| expiry(entry).is_some_and(|expires| now < expires + SKEW));
+        for own in std::iter::once(&self.serving).chain(&self.next).filter(|own| now < own.expires) {
+            // The first are dropped first, so a process that lives keeps its own in the later half.
+            if !made.iter().rev().take(MOST_KEPT / 2).any(|entry| *entry == own.entry) {
+                made.retain(|entry| *entry != own.entry);
+                made.push(&own.entry);
+            }
+        }
+        let kept = made.iter().skip(made.len().saturating_sub(MOST_KEPT));
+        foreign.iter().chain(kept).flat_map(|entry| [entry, "\n"]).collect()
+    }
+
+    /// The cluster has the bundle from `added_to`. Returns whether another certificate is now served.
+    pub(super) fn on_trusted(&mut self, now: Time) -> bool {
+        let since = &mut self.next_trusted_since;
+        let successor =
+            self.next.take_if(|_| now.since(*since.get_or_insert(now)) >= SPREAD || self.serving.expires <= now);
+        successor.map(|successor| self.serving = successor).is_some()
+    }
+}
+
+fn expiry(entry: &str) -> Option<Time> {
+    parse_rfc3339(entry.strip_prefix(NOTE)?.lines().next()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio_rustls::rustls::RootCertStore;
+    use tokio_rustls::rustls::client::WebPkiServerVerifier;
+    use tokio_rustls::rustls::client::danger::ServerCertVerifier;
+    use tokio_rustls::rustls::pki_types::UnixTime;
+    use tokio_rustls::rustls::pki_types::pem::PemObject;
+
+    use super::*;
+    use crate::webhook::tls::provider;
+
+    const HOST: &str = "holdfast.holdfast.svc";
+    const START: Time = Time::from_millis(1_800_000_000_000);
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn keyring(now: Time) -> Keyring {
+        Keyring::new(HOST.to_owned(), now).unwrap()
+    }
+
+    fn refresh(keyring: &mut Keyring, bundle: &mut String, now: Time) -> bool {
+        keyring.renew(now).unwrap();
+        *bundle = keyring.added_to(bundle, now);
+        keyring.on_trusted(now)
+    }
+
+    fn is_trusted(keyring: &Keyring, bundle: &str, now: Time) -> bool {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).map(Result::unwrap));
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().unwrap();
+        let now = UnixTime::since_unix_epoch(now.since(Time::default()));
+        verifier.verify_server_cert(&keyring.serving.certificate, &[], &HOST.try_into().unwrap(), &[], now).is_ok()
+    }
+
+    #[test]
+    fn two_replicas_renew_for_months_and_an_api_server_that_lags_trusts_both_throughout() {
+        let (mut replicas, mut bundle) = ([keyring(START), keyring(START - HOUR * 50)], String::new());
+        replicas.iter_mut().for_each(|replica| assert!(!refresh(replica, &mut bundle, START)));
+        let mut renewals = 0;
+        for now in (1..=24 * 95 / 6).map(|step| START + HOUR * 6 * step) {
+            let lagging = bundle.clone();
+            for replica in &mut replicas {
+                for now in [now, now + SPREAD / 2] {
+                    renewals += u32::from(refresh(replica, &mut bundle, now));
+                    assert!(is_trusted(replica, &lagging, now) && is_trusted(replica, &bundle, now));
+                }
+            }
+            assert!(bundle.matches(END).count() <= 4);
+        }
+        assert_eq!(renewals, 8);
+    }
+
+    #[test]
+    fn a_successor_that_could_not_be_published_is_not_served_and_an_expired_one_is_replaced() {
+        let (mut own, mut bundle) = (keyring(START), String::new());
+        refresh(&mut own, &mut bundle, START);
+        own.renew(START + LIFETIME - RENEW_WITH_LEFT).unwrap();
+        assert!(is_trusted(&own, &bundle, START + LIFETIME - HOUR));
+
+        let late = START + LIFETIME * 3;
+        assert!(!is_trusted(&own, &bundle, late));
+        assert!(refresh(&mut own, &mut bundle, late) && is_trusted(&own, &bundle, late));
+        assert_eq!(bundle.matches(END).count(), 1);
+    }
+
+    #[test]
+    fn a_crash_loop_neither_outgrows_the_bundle_nor_pushes_out_what_is_in_use() {
+        let foreign = rcgen::generate_simple_self_signed([HOST.to_owned()]).unwrap().cert.pem();
+        let (mut steady, mut bundle) = (keyring(START), format!("{foreign}rubbish"));
+        for now in (0..200).map(|restart| START + SPREAD * restart) {
+            refresh(&mut steady, &mut bundle, now);
+            let mut restarted = keyring(now);
+            refresh(&mut restarted, &mut bundle, now);
+            assert!(is_trusted(&steady, &bundle, now) && is_trusted(&restarted, &bundle, now));
+            assert_eq!(restarted.added_to(&bundle, now), bundle, "it would be written again");
+        }
+        assert!(bundle.starts_with(&foreign) && bundle.matches(END).count() == MOST_KEPT + 1);
+    }
+}

@@ -1,0 +1,162 @@
+//! Keeps the MutatingWebhookConfiguration pointing at us, and trusting our self-made certificate.
+
+use std::time::Duration;
+
+use holdfast_manifest::{Call, Method};
+use holdfast_model::text::printable;
+use holdfast_model::{Name, backoff};
+use http::{StatusCode, Uri};
+use k8s_openapi::ByteString;
+use kube::Client;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_rustls::TlsAcceptor;
+use tracing::{info, warn};
+
+use super::keyring::Keyring;
+use super::tls::self_made_acceptor;
+use crate::write::perform;
+use crate::{Error, describe, now, status_of};
+
+const COLLECTION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+const CONFIGURATION: &str = "holdfast-vpa";
+const WEBHOOK: &str = "vpa.holdfast.dev";
+const REFRESH_EVERY: Duration = Duration::from_secs(10);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+
+/// How the API server reaches the webhook.
+#[derive(Clone, Debug)]
+pub enum Route {
+    /// On the port that we listen on.
+    Service { namespace: Name, name: Name },
+    Url(Uri),
+}
+
+impl Route {
+    /// Takes only what the API server would.
+    pub fn parse_url(text: &str) -> Result<Self, &'static str> {
+        let is_plain = |url: &Uri| url.scheme_str() == Some("https") && !text.contains(['@', '?', '#']);
+        let url = text.parse().ok().filter(is_plain);
+        url.map(Self::Url).ok_or("expected an https URL with no user or query, such as https://10.0.0.7:9443")
+    }
+
+    fn host(&self) -> String {
+        match self {
+            Self::Service { namespace, name } => format!("{name}.{namespace}.svc"),
+            Self::Url(url) => url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned(),
+        }
+    }
+
+    /// All that we set, as deploy/vpa-webhook.yaml has it. Selectors are left to the administrator.
+    fn webhook(&self, port: u16, bundle: String) -> Value {
+        let (service, url) = match self {
+            Self::Service { namespace, name } => {
+                (Some(json!({"namespace": namespace.as_str(), "name": name.as_str(), "port": port, "path": "/pods"})), None)
+            }
+            Self::Url(url) => (None, Some(url.to_string())),
+        };
+        json!({
+            "name": WEBHOOK,
+            "clientConfig": {"service": service, "url": url, "caBundle": ByteString(bundle.into_bytes())},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"], "scope": "Namespaced"}],
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": 5,
+            "sideEffects": "None",
+            "reinvocationPolicy": "IfNeeded",
+            "admissionReviewVersions": ["v1"],
+        })
+    }
+}
+
+pub(super) struct Registrar {
+    route: Route,
+    keyring: Keyring,
+    acceptor: watch::Sender<TlsAcceptor>,
+}
+
+impl Registrar {
+    pub(super) fn new(route: Route) -> Result<Self, Error> {
+        let keyring = Keyring::new(route.host(), now()).map_err(cannot_make)?;
+        Ok(Self { route, acceptor: watch::Sender::new(self_made_acceptor(keyring.serving())?), keyring })
+    }
+
+    pub(super) fn acceptor(&self) -> watch::Receiver<TlsAcceptor> {
+        self.acceptor.subscribe()
+    }
+
+    /// Calls `on_trusted` each time that it has found or put our certificate in the configuration.
+    pub(super) async fn keep_registered(mut self, client: Client, port: u16, on_trusted: impl Fn()) {
+        let mut failures = 0_u32;
+        loop {
+            match self.refresh(&client, port).await {
+                Ok(()) => {
+                    failures = 0;
+                    on_trusted();
+                    sleep(REFRESH_EVERY).await;
+                }
+                Err(error) => {
+                    failures = failures.saturating_add(1);
+                    if failures.is_power_of_two() {
+                        warn!("{}; trying again", printable(error));
+                    }
+                    sleep(backoff(failures, FIRST_RETRY, REFRESH_EVERY)).await;
+                }
+            }
+        }
+    }
+
+    async fn refresh(&mut self, client: &Client, port: u16) -> Result<(), Error> {
+        self.keyring.renew(now()).map_err(cannot_make)?;
+        self.publish(client, port).await.map_err(|error| {
+            Error::Failed(format!("register the MutatingWebhookConfiguration {CONFIGURATION}"), describe(&error))
+        })?;
+        if self.keyring.on_trusted(now()) {
+            self.acceptor.send_replace(self_made_acceptor(self.keyring.serving())?);
+            info!("the webhook has renewed its certificate");
+        }
+        Ok(())
+    }
+
+    async fn publish(&self, client: &Client, port: u16) -> kube::Result<()> {
+        let path = format!("{COLLECTION}/{CONFIGURATION}");
+        let stored = match perform(client, Call { method: Method::Get, path: path.clone(), body: None }).await {
+            Ok(text) => serde_json::from_str(&text).map_err(kube::Error::SerdeError)?,
+            Err(error) if status_of(&error) == Some(StatusCode::NOT_FOUND) => Value::Null,
+            Err(error) => return Err(error),
+        };
+        let mut webhooks = stored["webhooks"].as_array().into_iter().flatten();
+        let current = webhooks.find(|webhook| webhook["name"] == WEBHOOK).unwrap_or(&Value::Null);
+        let bundle = ByteString::deserialize(&current["clientConfig"]["caBundle"]).unwrap_or_default();
+        let wanted = self.route.webhook(port, self.keyring.added_to(&String::from_utf8_lossy(&bundle.0), now()));
+        if includes(current, &wanted) {
+            return Ok(());
+        }
+        // With the version, no other process's certificate is lost.
+        let body = Some(json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "MutatingWebhookConfiguration",
+            "metadata": {"name": CONFIGURATION, "resourceVersion": stored["metadata"]["resourceVersion"]},
+            "webhooks": [wanted],
+        }));
+        let call = match stored {
+            Value::Null => Call { method: Method::Post, path: COLLECTION.to_owned(), body },
+            _ => Call { method: Method::StrategicMergePatch, path, body },
+        };
+        perform(client, call).await?;
+        info!("registered the MutatingWebhookConfiguration {CONFIGURATION}");
+        Ok(())
+    }
+}
+
+fn cannot_make(error: rcgen::Error) -> Error {
+    Error::Failed("make a certificate for the webhook".to_owned(), error.to_string())
+}
+
+fn includes(whole: &Value, part: &Value) -> bool {
+    match part {
+        Value::Object(fields) => fields.iter().all(|(key, value)| includes(&whole[key], value)),
+        _ => whole == part,
+    }
+}
