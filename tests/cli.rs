@@ -169,7 +169,10 @@ fn what_cannot_be_evaluated_exits_2_and_prints_no_result() {
         ("why deploy/wbe -f examples/drain.yaml", "", "there is no deployment/wbe"),
         ("why sts/web -f examples/drain.yaml", "", "there is no statefulset/web"),
         ("why pod/web -n a/b -f -", "", "expected the name of a namespace"),
-        ("run --controllers scheduler,vpa --kubeconfig none", "", "no vpa loop"),
+        ("run --controllers scheduler,autoscaler --kubeconfig none", "", "no autoscaler loop"),
+        ("run --controllers vpa --webhook-url http://a --kubeconfig none", "", "expected an https URL"),
+        ("run --controllers scheduler --webhook-service a --kubeconfig none", "", "for the vpa loop"),
+        ("run --controllers vpa -n a --eviction-webhook --kubeconfig none", "", "needs --tls-cert-file"),
         (
             "run --controllers scheduler --ledger x.db --leader-elect=false --kubeconfig none",
             "",

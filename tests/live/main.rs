@@ -11,6 +11,7 @@ mod lifecycle;
 mod placement;
 mod preemption;
 mod resilience;
+mod vertical;
 
 use std::process::Command;
 
@@ -91,10 +92,15 @@ fn verdict(death: &Value) -> [&str; 3] {
 }
 
 fn install_definitions(plane: &ControlPlane) {
-    let definitions = Command::new(HOLDFAST).arg("crds").output().unwrap().stdout;
+    install(plane, "crds", &[Kind::DisruptionLimit]);
+}
+
+/// Applies what the command prints, and waits until these kinds are served.
+fn install(plane: &ControlPlane, command: &str, kinds: &[Kind]) {
+    let definitions = Command::new(HOLDFAST).args(command.split(' ')).output().unwrap().stdout;
     std::fs::write(plane.path("crds.yaml"), definitions).unwrap();
     plane.kubectl("apply -f crds.yaml");
-    wait_until("the definition is served", || plane.api.try_list(Kind::DisruptionLimit).is_ok());
+    wait_until("the definitions are served", || kinds.iter().all(|kind| plane.api.try_list(*kind).is_ok()));
 }
 
 fn ready_node(name: &str) -> Value {

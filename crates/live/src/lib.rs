@@ -14,6 +14,7 @@ mod prometheus;
 mod recorder;
 mod slim;
 mod usage;
+mod vertical;
 mod watch;
 mod webhook;
 mod write;
@@ -21,6 +22,7 @@ mod write;
 use std::error::Error as StdError;
 use std::path::PathBuf;
 
+use holdfast_model::Kind;
 use holdfast_model::text::printable;
 use http::StatusCode;
 
@@ -30,9 +32,10 @@ pub use crate::driver::{Options, run};
 pub use crate::look::{Look, look};
 pub use crate::pause::set_paused;
 pub use crate::recorder::Recording;
-pub use crate::webhook::Endpoint;
+pub use crate::webhook::{Endpoint, Route, Tls, TlsFiles};
 
 const HOW_TO_INSTALL: &str = "install it with `holdfast crds | kubectl apply -f -`";
+const HOW_TO_INSTALL_VERTICAL: &str = "install it with `holdfast crds --vpa | kubectl apply -f -`";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -53,6 +56,13 @@ pub enum Error {
          of it, {HOW_TO_INSTALL}; otherwise allow holdfast to use disruptionlimits.holdfast.dev"
     )]
     NoLimit,
+    #[error(
+        "the vpa loop needs {plural}, which cannot be read. If the cluster has no definition of {0}, {advice}; \
+         otherwise allow holdfast to list and watch them",
+        plural = .0.plural(),
+        advice = if *.0 == Kind::DisruptionLimit { HOW_TO_INSTALL } else { HOW_TO_INSTALL_VERTICAL }
+    )]
+    VerticalLacks(Kind),
     #[error("cannot use the ledger {}", .0.display())]
     Ledger(PathBuf, #[source] Box<dyn StdError + Send + Sync>),
 }

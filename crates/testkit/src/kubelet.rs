@@ -16,8 +16,8 @@ use crate::objects::{Edit, name_of, object};
 const POLL_EVERY: Duration = Duration::from_millis(50);
 const POLLS_PER_HEARTBEAT: u32 = 10;
 
-/// Starts each bound pod at once, and removes each terminating one at the end of its grace period.
-/// It sends heartbeats for the nodes that have a `Ready` condition.
+/// Starts and resizes each bound pod at once, and removes each terminating one at the end of its grace
+/// period. It sends heartbeats for the nodes that have a `Ready` condition.
 pub struct Kubelet {
     api: Client,
     shared: Arc<Shared>,
@@ -116,8 +116,23 @@ impl Shared {
             && api.set_status(pod, &running(pod, &format!("{now:.0}"))).is_ok()
         {
             remember(&self.started, pod);
+        } else if let Some(status) = resized(pod) {
+            api.set_status(pod, &status).ok();
         }
     }
+}
+
+/// The change of status that applies a resize, if one is waiting.
+fn resized(pod: &Value) -> Option<Value> {
+    let old = pod["status"]["containerStatuses"].as_array()?;
+    let mut new = old.clone();
+    for (status, container) in new.iter_mut().zip(pod["spec"]["containers"].as_array()?) {
+        if status["resources"].is_object() && status["resources"] != container["resources"] {
+            status["resources"] = container["resources"].clone();
+            status["allocatedResources"] = container["resources"]["requests"].clone();
+        }
+    }
+    (new != *old).then(|| json!({"containerStatuses": new, "observedGeneration": pod["metadata"]["generation"]}))
 }
 
 fn remember(record: &Mutex<Vec<Value>>, pod: &Value) {

@@ -1,5 +1,5 @@
-//! What tests share: short ways to write objects, a real control plane on loopback, and a pretend
-//! kubelet.
+//! What tests share: short ways to write objects, a real control plane on loopback, a pretend
+//! kubelet and a pretend metrics server.
 //!
 //! Internal to holdfast, with no stable interface.
 
@@ -9,6 +9,7 @@
 mod client;
 mod control_plane;
 mod kubelet;
+mod metrics;
 pub mod objects;
 mod process;
 pub mod random;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 pub use client::{Client, Refused};
 pub use control_plane::{ControlPlane, LIMITED};
 pub use kubelet::Kubelet;
+pub use metrics::Metrics;
 pub use process::Process;
 
 /// Far longer than anything should take, so that a slow machine fails no test.
