@@ -167,8 +167,17 @@ impl WebhookFlags {
 }
 
 pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { controllers, scheduler_name, namespace, cluster, ledger, leader_elect, records, webhook, settings } =
-        arguments;
+    let Arguments {
+        controllers,
+        scheduler_name,
+        namespace,
+        cluster,
+        ledger,
+        leader_elect,
+        records,
+        webhook,
+        settings,
+    } = arguments;
     if controllers.contains(&Controller::Autoscaler) {
         bail!("this version has no autoscaler loop; it can run scheduler, node-lifecycle and vpa");
     }
@@ -194,14 +203,9 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
             .into_iter()
             .collect(),
         node_lifecycle: controllers.contains(&Controller::NodeLifecycle),
+        vertical,
     };
     let recording = ledger.map(|ledger| records.kept_in(ledger));
-    holdfast_live::run(Options {
-        access,
-        settings,
-        duties: Some(duties),
-        webhook,
-        recording,
-    })?;
+    holdfast_live::run(Options { access, settings, duties: Some(duties), webhook, recording })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,13 +5,16 @@ use std::net::TcpListener;
 
 use holdfast_model::{Amount, Kind, Quantity, well_known};
 use holdfast_testkit::objects::*;
-use holdfast_testkit::{Client, ControlPlane, Kubelet, LIMITED, Metrics, Process, eventually, linger, wait_until};
+use holdfast_testkit::{
+    Client, ControlPlane, Kubelet, LIMITED, Metrics, Process, eventually, linger, wait_until,
+};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{HOLDFAST, condition, death_of, install, install_definitions, ready_node, start, verdict};
 
-const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/holdfast-vpa";
+const CONFIGURATION: &str =
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/holdfast-vpa";
 const VERTICAL: [Kind; 2] = [Kind::VerticalPodAutoscaler, Kind::VerticalPodAutoscalerCheckpoint];
 const TEMPLATE_MILLICORES: Amount = 100;
 
@@ -46,7 +49,10 @@ impl Cluster {
 
     fn run(&self, flags: &str) -> Process {
         let common = "run --controllers vpa --leader-elect=false --recommender-interval 1s -n holdfast";
-        start(&self.plane, &format!("{common} --kubeconfig={LIMITED} --webhook-address=127.0.0.1:{} {flags}", self.port))
+        start(
+            &self.plane,
+            &format!("{common} --kubeconfig={LIMITED} --webhook-address=127.0.0.1:{} {flags}", self.port),
+        )
     }
 
     fn url(&self) -> String {
@@ -64,7 +70,10 @@ impl Cluster {
     fn deploy(&self, app: &str, replicas: u32, mode: &str) -> Value {
         let api = &self.plane.api;
         let resources = json!({"requests": {"cpu": "100m", "memory": "300Mi"}, "limits": {"cpu": "200m"}});
-        api.create(&deployment(replicas, &pod(app, "0").with("spec.containers.0.resources", resources).grace(1)));
+        api.create(&deployment(
+            replicas,
+            &pod(app, "0").with("spec.containers.0.resources", resources).grace(1),
+        ));
         wait_until("its pods run", || running(api, app).len() == replicas as usize);
         self.metrics.set(app, "500m", "400Mi");
         api.create(&autoscaler_of(app, mode))
@@ -88,8 +97,12 @@ fn is_probe_marked(api: &Client) -> bool {
 }
 
 fn running(api: &Client, app: &str) -> Vec<Value> {
-    let runs = |pod: &Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
-    api.list(Kind::Pod).into_iter().filter(|pod| pod["metadata"]["labels"]["app"] == app && runs(pod)).collect()
+    let runs =
+        |pod: &Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
+    api.list(Kind::Pod)
+        .into_iter()
+        .filter(|pod| pod["metadata"]["labels"]["app"] == app && runs(pod))
+        .collect()
 }
 
 fn names(pods: &[Value]) -> BTreeSet<String> {
@@ -109,7 +122,8 @@ fn applied(pod: &Value) -> [Amount; 2] {
 fn target(api: &Client, autoscaler: &Value) -> Value {
     eventually("there is a recommendation", || {
         let status = api.get(autoscaler)["status"].take();
-        Some(status["recommendation"]["containerRecommendations"][0]["target"].clone()).filter(Value::is_object)
+        Some(status["recommendation"]["containerRecommendations"][0]["target"].clone())
+            .filter(Value::is_object)
     })
 }
 
@@ -129,7 +143,9 @@ fn held(api: &Client, autoscaler: &Value, text: &str) {
 /// Waits until the app has this many pods, all with more than their template asks for.
 #[track_caller]
 fn grown(api: &Client, app: &str, replicas: usize) -> Vec<Value> {
-    let have_grown = |pods: &Vec<Value>| pods.len() == replicas && pods.iter().all(|pod| applied(pod)[0] > TEMPLATE_MILLICORES);
+    let have_grown = |pods: &Vec<Value>| {
+        pods.len() == replicas && pods.iter().all(|pod| applied(pod)[0] > TEMPLATE_MILLICORES)
+    };
     eventually(&format!("the pods of {app} have grown"), || Some(running(api, app)).filter(have_grown))
 }
 
@@ -171,7 +187,8 @@ fn pods_are_sized_at_birth_in_place_and_by_eviction_and_a_kill_changes_nothing()
     // A process that had lost the history would follow these samples down.
     let state = || {
         let size = |pod: &Value| (name_of(pod).to_owned(), applied(pod));
-        let pods: Vec<_> = ["lone", "pair"].iter().flat_map(|app| running(api, app)).map(|pod| size(&pod)).collect();
+        let pods: Vec<_> =
+            ["lone", "pair"].iter().flat_map(|app| running(api, app)).map(|pod| size(&pod)).collect();
         (autoscalers.each_ref().map(|autoscaler| target(api, autoscaler)), pods)
     };
     let before = state();
@@ -191,28 +208,43 @@ fn nothing_is_evicted_until_the_webhook_is_reached_and_the_budget_allows() {
     let cluster = Cluster::start();
     let (plane, api) = (&cluster.plane, &cluster.plane.api);
     let autoscaler = cluster.deploy("web", 2, "Recreate");
-    copy_shipped(plane, "vpa-webhook.yaml");
-    let shipped: Value = serde_json::from_str(&plane.kubectl("create -f vpa-webhook.yaml --dry-run=client -o json")).unwrap();
-    let register = |trusted: &str| {
-        let bundle = plane.kubectl(&format!("create secret generic ca --from-file=ca={trusted} --dry-run=client -o jsonpath={{.data.ca}}"));
-        plane.apply(&shipped.clone().with("webhooks.0.clientConfig", json!({"url": cluster.url(), "caBundle": bundle})));
+    let register = |file: &str, trusted: &str| {
+        copy_shipped(plane, file);
+        let shipped: Value =
+            serde_json::from_str(&plane.kubectl(&format!("create -f {file} --dry-run=client -o json")))
+                .unwrap();
+        let bundle = plane.kubectl(&format!(
+            "create secret generic ca --from-file=ca={trusted} --dry-run=client -o jsonpath={{.data.ca}}"
+        ));
+        plane.apply(
+            &shipped.with("webhooks.0.clientConfig", json!({"url": cluster.url(), "caBundle": bundle})),
+        );
     };
     plane.write_certificate("other");
-    register("other.crt");
-    let _process = cluster.run("--tls-cert-file=server.crt --tls-private-key-file=server.key");
+    register("vpa-webhook.yaml", "other.crt");
+    register("eviction-webhook.yaml", "server.crt");
+    let _process = cluster
+        .run("--eviction-webhook=enforce --tls-cert-file=server.crt --tls-private-key-file=server.key");
+    let server = format!("--server=https://127.0.0.1:{}", cluster.port);
+    wait_until("it is ready", || plane.try_kubectl(&format!("get --raw /readyz {server}")).is_ok());
 
     held(api, &autoscaler, "came back unchanged");
     linger(3);
     assert!(cluster.kubelet.terminated().is_empty());
 
     let budget = api.create(&budget("web", "maxUnavailable", 0));
-    register("server.crt");
+    register("vpa-webhook.yaml", "server.crt");
     held(api, &autoscaler, "udget");
     assert!(cluster.kubelet.terminated().is_empty());
 
     api.delete(&budget, None).unwrap();
     grown(api, "web", 2);
     assert_eq!(cluster.kubelet.terminated().len(), 2);
+    assert_eq!(
+        api.get(&limit(Value::Null))["status"]["spent"],
+        2,
+        "its own webhook must not charge it again"
+    );
 }
 
 #[test]
@@ -222,7 +254,8 @@ fn a_stock_checkpoint_is_imported() {
     let api = &cluster.plane.api;
     let ago = |hours| format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(hours));
     // Bucket 36 ends at 1.016 cores, or 1.016 GB: twice what the pods use now.
-    let histogram = |weight| json!({"referenceTimestamp": ago(0), "totalWeight": weight, "bucketWeights": {"36": 10000}});
+    let histogram =
+        |weight| json!({"referenceTimestamp": ago(0), "totalWeight": weight, "bucketWeights": {"36": 10000}});
     let status = json!({
         "version": "v3", "lastUpdateTime": ago(0), "firstSampleStart": ago(192), "lastSampleStart": ago(0),
         "totalSamplesCount": 11520, "cpuHistogram": histogram(200), "memoryHistogram": histogram(2),
@@ -234,10 +267,15 @@ fn a_stock_checkpoint_is_imported() {
     let autoscaler = cluster.deploy("web", 1, "Off");
     let _process = cluster.run_registered("");
 
-    wait_until("the checkpoint is taken over", || api.get(&checkpoint)["metadata"]["annotations"][well_known::HISTORY].is_string());
+    wait_until("the checkpoint is taken over", || {
+        api.get(&checkpoint)["metadata"]["annotations"][well_known::HISTORY].is_string()
+    });
     let target = target(api, &autoscaler);
     let memory = target["memory"].as_str().unwrap().parse::<Quantity>().unwrap().units();
-    assert!((1000..1400).contains(&millicores(&target)) && (1000..1400).contains(&(memory / 1_000_000)), "{target}");
+    assert!(
+        (1000..1400).contains(&millicores(&target)) && (1000..1400).contains(&(memory / 1_000_000)),
+        "{target}"
+    );
     assert_eq!(api.get(&checkpoint)["status"]["firstSampleStart"], checkpoint["status"]["firstSampleStart"]);
     assert_eq!(applied(&running(api, "web")[0])[0], TEMPLATE_MILLICORES);
 }
@@ -266,8 +304,12 @@ fn it_starts_only_with_the_definitions_and_then_keeps_its_webhook_registered() {
     let replicas = [start(&plane, command), start(&plane, command)];
     let webhook = || api.read(CONFIGURATION).unwrap_or_default()["webhooks"][0].clone();
     wait_until("both have registered", || replicas.iter().all(|own| own.log().contains("registered the")));
-    assert_eq!(["namespace", "name"].map(|key| webhook()["clientConfig"]["service"][key].clone()), ["default", "holdfast"]);
-    std::fs::write(plane.path("template"), "{{(index .webhooks 0).clientConfig.caBundle | base64decode}}").unwrap();
+    assert_eq!(
+        ["namespace", "name"].map(|key| webhook()["clientConfig"]["service"][key].clone()),
+        ["default", "holdfast"]
+    );
+    std::fs::write(plane.path("template"), "{{(index .webhooks 0).clientConfig.caBundle | base64decode}}")
+        .unwrap();
     let bundle = plane.kubectl("get mutatingwebhookconfiguration holdfast-vpa -o go-template-file=template");
     assert_eq!(bundle.matches("BEGIN CERTIFICATE").count(), 2, "{bundle}");
 

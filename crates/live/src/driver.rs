@@ -5,7 +5,9 @@ use std::time::Duration;
 use holdfast_control::{Control, Duties};
 use holdfast_ledger::{Call, Notice, Witness};
 use holdfast_model::text::printable;
-use holdfast_model::{Answer, EventKind, Input, Kind, Loops, Map, Output, Set, Settings, Sizing, Time, Webhook};
+use holdfast_model::{
+    Answer, EventKind, Input, Kind, Loops, Map, Output, Set, Settings, Sizing, Time, Webhook,
+};
 use tokio::sync::mpsc::{self, Receiver};
 use tokio::sync::oneshot;
 use tracing::{error, info, warn};
@@ -23,7 +25,8 @@ use crate::{Access, Endpoint, Error, HOW_TO_INSTALL, Recording, audit, block_on,
 const BACKLOG: usize = 4096;
 const RECORD_EVERY: Duration = Duration::from_millis(250);
 /// The kinds that a cluster has only once their definitions are installed.
-const CUSTOM: [Kind; 3] = [Kind::DisruptionLimit, Kind::VerticalPodAutoscaler, Kind::VerticalPodAutoscalerCheckpoint];
+const CUSTOM: [Kind; 3] =
+    [Kind::DisruptionLimit, Kind::VerticalPodAutoscaler, Kind::VerticalPodAutoscalerCheckpoint];
 
 pub struct Options {
     pub access: Access,
@@ -83,7 +86,8 @@ impl Driver {
         let (client, url) = access.connect().await?;
         let (clock, (sender, messages)) = (Clock::start(), mpsc::channel(BACKLOG));
         let sizes_pods = duties.as_ref().is_some_and(|own| own.vertical.is_some());
-        let measurements = sizes_pods.then(|| Measurements::new(client.clone(), &settings, sender.clone())).transpose()?;
+        let measurements =
+            sizes_pods.then(|| Measurements::new(client.clone(), &settings, sender.clone())).transpose()?;
         let mut kinds: Map<Kind, Need> = Map::default();
         let mut recorder = None;
         if let Some(recording) = recording {
@@ -117,7 +121,11 @@ impl Driver {
             (Control::new(settings, duties, seed), Writer::start(client, clock, scheduler, sender))
         });
         let driver = Self {
-            clock, loops, recorder, measurements, enforces_limit,
+            clock,
+            loops,
+            recorder,
+            measurements,
+            enforces_limit,
             first_sight: Some(first_sight),
             unlisted: kinds.into_keys().collect(),
             reviews: Map::default(),
@@ -187,7 +195,11 @@ impl Driver {
     fn note_progress(&mut self, input: &Input) -> Result<(), Error> {
         let (Input::Listed(kind, _) | Input::Unavailable(kind)) = input else { return Ok(()) };
         let is_first = self.unlisted.swap_remove(kind);
-        if matches!(input, Input::Unavailable(_)) && is_first && self.measurements.is_some() && CUSTOM.contains(kind) {
+        if matches!(input, Input::Unavailable(_))
+            && is_first
+            && self.measurements.is_some()
+            && CUSTOM.contains(kind)
+        {
             return Err(Error::VerticalLacks(*kind));
         }
         if matches!(input, Input::Unavailable(Kind::DisruptionLimit)) && self.loops.is_some() {
@@ -217,13 +229,22 @@ impl Driver {
         self.wake_at = None;
         let Some((loops, writer)) = &mut self.loops else { return };
         let now = self.clock.now();
-        let Output { requests, events, findings, answers, sizings, history_queries, wake_at, tidy_at } = loops.poll(now);
+        let Output { requests, events, findings, answers, sizings, history_queries, wake_at, tidy_at } =
+            loops.poll(now);
         self.wake_at = wake_at.into_iter().chain(tidy_at).min();
         requests.into_iter().for_each(|request| writer.send(request));
         findings.iter().for_each(|finding| warn!("{}", printable(&finding.message)));
         for event in events {
             let is_news = event.regarding.kind == Kind::Node && event.kind == EventKind::NodeNotReady;
-            if is_news || matches!(event.kind, EventKind::Preempted | EventKind::TaintManagerEviction | EventKind::EvictedForResize | EventKind::ResizedInPlace) {
+            if is_news
+                || matches!(
+                    event.kind,
+                    EventKind::Preempted
+                        | EventKind::TaintManagerEviction
+                        | EventKind::EvictedForResize
+                        | EventKind::ResizedInPlace
+                )
+            {
                 info!("{}", printable(format_args!("{}: {}", event.regarding.key, event.note)));
             }
             writer.record(event);
@@ -256,7 +277,8 @@ fn describe_duties(duties: &Duties) -> String {
     let scheduling =
         duties.scheduler_names.iter().map(|name| format!("scheduling the pods with schedulerName {name}"));
     let lifecycle = duties.node_lifecycle.then(|| "running node lifecycle".to_owned());
-    let vertical = duties.vertical.as_ref().map(|namespace| format!("sizing pods (own namespace: {namespace})"));
+    let vertical =
+        duties.vertical.as_ref().map(|namespace| format!("sizing pods (own namespace: {namespace})"));
     let all: Vec<String> = scheduling.chain(lifecycle).chain(vertical).collect();
     if all.is_empty() { "guarding evictions".to_owned() } else { printable(all.join(" and ")) }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_model::{HistoryQuery, Input, Settings};
+use holdfast_model::{HistoryQuery, Settings};
 use kube::Client;
 use tokio::sync::mpsc::Sender;
 
@@ -20,7 +20,8 @@ pub(crate) struct Measurements {
 impl Measurements {
     pub(crate) fn new(client: Client, settings: &Settings, messages: Sender<Message>) -> Result<Self, Error> {
         let prometheus = settings.prometheus_address.as_deref().map(Prometheus::new).transpose();
-        let prometheus = prometheus.map_err(|problem| Error::Failed("use --prometheus-address".to_owned(), problem))?;
+        let prometheus =
+            prometheus.map_err(|problem| Error::Failed("use --prometheus-address".to_owned(), problem))?;
         Ok(Self { client, interval: settings.recommender_interval, prometheus, messages })
     }
 

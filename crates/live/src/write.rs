@@ -97,6 +97,10 @@ fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {
         Ok(_) => Reply::Done,
         Err(error) => match status_of(&error) {
             Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT) => Reply::Outdated,
+            // A resize that is refused leads to an eviction, which a busy server is no cause for.
+            Some(StatusCode::TOO_MANY_REQUESTS) if matches!(request.action, Action::Resize(_)) => {
+                Reply::Unknown
+            }
             Some(status) if status.is_client_error() => Reply::Refused(describe(&error).into()),
             _ => {
                 warn!(
@@ -124,13 +128,18 @@ fn reply_to_probe(outcome: kube::Result<String>) -> Reply {
 
 #[cfg(test)]
 mod tests {
-    use holdfast_model::{Key, Kind, Reference, RequestId};
+    use holdfast_model::{Key, Kind, Reference, RequestId, Sizing};
     use serde_json::json;
 
     use super::*;
 
     fn reply(action: Action, outcome: kube::Result<String>) -> Reply {
-        let target = Reference { kind: Kind::Pod, key: Key::new("shop", "web"), uid: Default::default(), version: Default::default() };
+        let target = Reference {
+            kind: Kind::Pod,
+            key: Key::new("shop", "web"),
+            uid: Default::default(),
+            version: Default::default(),
+        };
         reply_to(&Request { id: RequestId(0), target, action }, outcome)
     }
 
@@ -149,7 +158,9 @@ mod tests {
     }
 
     #[test]
-    fn too_many_requests_is_a_refusal_and_a_conflict_is_outdated() {
+    fn too_many_requests_refuses_all_but_a_resize_and_a_conflict_is_outdated() {
+        let resize = Action::Resize(Sizing { autoscaler: "web".into(), containers: Vec::new() });
+        assert_eq!(reply(resize, failure(429)), Reply::Unknown);
         assert_eq!(reply(Action::CreateLimit, failure(429)), Reply::Refused("the cause".into()));
         assert_eq!(reply(Action::CreateLimit, failure(409)), Reply::Outdated);
     }

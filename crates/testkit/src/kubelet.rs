@@ -132,7 +132,8 @@ fn resized(pod: &Value) -> Option<Value> {
             status["allocatedResources"] = container["resources"]["requests"].clone();
         }
     }
-    (new != *old).then(|| json!({"containerStatuses": new, "observedGeneration": pod["metadata"]["generation"]}))
+    (new != *old)
+        .then(|| json!({"containerStatuses": new, "observedGeneration": pod["metadata"]["generation"]}))
 }
 
 fn remember(record: &Mutex<Vec<Value>>, pod: &Value) {

@@ -36,7 +36,11 @@ struct Source {
 
 impl Metrics {
     pub fn start(plane: &ControlPlane) -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .expect("a runtime");
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).expect("a free port");
         let port = listener.local_addr().expect("an address").port();
         let source = Arc::new(Source { api: plane.api.clone(), usage: Mutex::default() });
@@ -48,14 +52,20 @@ impl Metrics {
             "group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
             "service": {"namespace": "kube-system", "name": "metrics", "port": port}, "insecureSkipTLSVerify": true,
         });
-        plane.apply(&object("apiregistration.k8s.io/v1", "APIService", "v1beta1.metrics.k8s.io").with("spec", spec));
+        plane.apply(
+            &object("apiregistration.k8s.io/v1", "APIService", "v1beta1.metrics.k8s.io").with("spec", spec),
+        );
         wait_until("metrics are served", || plane.api.read(&format!("/apis/{VERSION}/pods")).is_ok());
         Self { _runtime: runtime, source }
     }
 
     /// From now on, each container of the app's running pods uses this much.
     pub fn set(&self, app: &str, cpu: &str, memory: &str) {
-        self.source.usage.lock().expect("the usage").insert(app.to_owned(), json!({"cpu": cpu, "memory": memory}));
+        self.source
+            .usage
+            .lock()
+            .expect("the usage")
+            .insert(app.to_owned(), json!({"cpu": cpu, "memory": memory}));
     }
 }
 
@@ -86,8 +96,11 @@ impl Source {
     fn respond(&self, path: &str) -> Response<String> {
         let body = match path.strip_prefix("/apis/").and_then(|path| path.strip_prefix(VERSION)) {
             Some("") => {
-                let pods = json!({"name": "pods", "kind": "PodMetrics", "namespaced": true, "verbs": ["list"]});
-                Some(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": VERSION, "resources": [pods]}))
+                let pods =
+                    json!({"name": "pods", "kind": "PodMetrics", "namespaced": true, "verbs": ["list"]});
+                Some(
+                    json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": VERSION, "resources": [pods]}),
+                )
             }
             Some("/pods") => {
                 let pods = self.api.try_list(Kind::Pod).unwrap_or_default();
@@ -103,7 +116,8 @@ impl Source {
 
     fn measure(&self, pod: &Value) -> Option<Value> {
         let Value::Object(metadata) = &pod["metadata"] else { return None };
-        let usage = self.usage.lock().expect("the usage").get(metadata.get("labels")?["app"].as_str()?)?.clone();
+        let usage =
+            self.usage.lock().expect("the usage").get(metadata.get("labels")?["app"].as_str()?)?.clone();
         let containers = pod["status"]["containerStatuses"].as_array()?.iter();
         Some(json!({
             "metadata": {"name": metadata["name"], "namespace": metadata["namespace"], "labels": metadata["labels"]},

@@ -91,8 +91,9 @@ impl Keyring {
     /// The cluster has the bundle from `added_to`. Returns whether another certificate is now served.
     pub(super) fn on_trusted(&mut self, now: Time) -> bool {
         let since = &mut self.next_trusted_since;
-        let successor =
-            self.next.take_if(|_| now.since(*since.get_or_insert(now)) >= SPREAD || self.serving.expires <= now);
+        let successor = self
+            .next
+            .take_if(|_| now.since(*since.get_or_insert(now)) >= SPREAD || self.serving.expires <= now);
         successor.map(|successor| self.serving = successor).is_some()
     }
 }
@@ -128,10 +129,13 @@ mod tests {
 
     fn is_trusted(keyring: &Keyring, bundle: &str, now: Time) -> bool {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).map(Result::unwrap));
+        roots
+            .add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).map(Result::unwrap));
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().unwrap();
         let now = UnixTime::since_unix_epoch(now.since(Time::default()));
-        verifier.verify_server_cert(&keyring.serving.certificate, &[], &HOST.try_into().unwrap(), &[], now).is_ok()
+        verifier
+            .verify_server_cert(&keyring.serving.certificate, &[], &HOST.try_into().unwrap(), &[], now)
+            .is_ok()
     }
 
     #[test]

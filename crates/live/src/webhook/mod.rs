@@ -27,9 +27,9 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
-pub(crate) use self::review::Review;
 use self::registration::Registrar;
 pub use self::registration::Route;
+pub(crate) use self::review::Review;
 pub(crate) use self::sizing::{NewPod, has_probe_mark};
 pub use self::tls::TlsFiles;
 use self::tls::{Credentials, Loaded};
@@ -96,9 +96,7 @@ pub(crate) async fn serve(
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => {
-                    drop(tokio::spawn(converse(stream, credentials.acceptor(), desk.clone())))
-                }
+                Ok((stream, _)) => drop(tokio::spawn(converse(stream, credentials.acceptor(), desk.clone()))),
                 Err(error) => {
                     warn!("the webhook cannot accept a connection: {error}");
                     sleep(Duration::from_secs(1)).await;
@@ -140,9 +138,11 @@ async fn respond(request: Request<Incoming>, desk: &Desk) -> Response<String> {
     };
     match outcome {
         Ok(answer) => response(StatusCode::OK, "application/json", answer.to_string()),
-        Err(problem) => {
-            response(StatusCode::BAD_REQUEST, "text/plain", format!("expected an AdmissionReview: {problem}\n"))
-        }
+        Err(problem) => response(
+            StatusCode::BAD_REQUEST,
+            "text/plain",
+            format!("expected an AdmissionReview: {problem}\n"),
+        ),
     }
 }
 

@@ -30,7 +30,10 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug)]
 pub enum Route {
     /// On the port that we listen on.
-    Service { namespace: Name, name: Name },
+    Service {
+        namespace: Name,
+        name: Name,
+    },
     Url(Uri),
 }
 
@@ -52,9 +55,12 @@ impl Route {
     /// All that we set, as deploy/vpa-webhook.yaml has it. Selectors are left to the administrator.
     fn webhook(&self, port: u16, bundle: String) -> Value {
         let (service, url) = match self {
-            Self::Service { namespace, name } => {
-                (Some(json!({"namespace": namespace.as_str(), "name": name.as_str(), "port": port, "path": "/pods"})), None)
-            }
+            Self::Service { namespace, name } => (
+                Some(
+                    json!({"namespace": namespace.as_str(), "name": name.as_str(), "port": port, "path": "/pods"}),
+                ),
+                None,
+            ),
             Self::Url(url) => (None, Some(url.to_string())),
         };
         json!({
@@ -110,7 +116,10 @@ impl Registrar {
     async fn refresh(&mut self, client: &Client, port: u16) -> Result<(), Error> {
         self.keyring.renew(now()).map_err(cannot_make)?;
         self.publish(client, port).await.map_err(|error| {
-            Error::Failed(format!("register the MutatingWebhookConfiguration {CONFIGURATION}"), describe(&error))
+            Error::Failed(
+                format!("register the MutatingWebhookConfiguration {CONFIGURATION}"),
+                describe(&error),
+            )
         })?;
         if self.keyring.on_trusted(now()) {
             self.acceptor.send_replace(self_made_acceptor(self.keyring.serving())?);
@@ -121,7 +130,8 @@ impl Registrar {
 
     async fn publish(&self, client: &Client, port: u16) -> kube::Result<()> {
         let path = format!("{COLLECTION}/{CONFIGURATION}");
-        let stored = match perform(client, Call { method: Method::Get, path: path.clone(), body: None }).await {
+        let stored = match perform(client, Call { method: Method::Get, path: path.clone(), body: None }).await
+        {
             Ok(text) => serde_json::from_str(&text).map_err(kube::Error::SerdeError)?,
             Err(error) if status_of(&error) == Some(StatusCode::NOT_FOUND) => Value::Null,
             Err(error) => return Err(error),
@@ -129,7 +139,8 @@ impl Registrar {
         let mut webhooks = stored["webhooks"].as_array().into_iter().flatten();
         let current = webhooks.find(|webhook| webhook["name"] == WEBHOOK).unwrap_or(&Value::Null);
         let bundle = ByteString::deserialize(&current["clientConfig"]["caBundle"]).unwrap_or_default();
-        let wanted = self.route.webhook(port, self.keyring.added_to(&String::from_utf8_lossy(&bundle.0), now()));
+        let wanted =
+            self.route.webhook(port, self.keyring.added_to(&String::from_utf8_lossy(&bundle.0), now()));
         if includes(current, &wanted) {
             return Ok(());
         }

@@ -59,7 +59,9 @@ struct AdmissionRequest {
 
 impl AdmissionRequest {
     fn creates_pod(&self) -> bool {
-        self.operation.as_deref() == Some("CREATE") && self.sub_resource.is_none() && self.object["kind"] == "Pod"
+        self.operation.as_deref() == Some("CREATE")
+            && self.sub_resource.is_none()
+            && self.object["kind"] == "Pod"
     }
 
     fn eviction(&self) -> Option<Eviction> {
@@ -91,7 +93,8 @@ pub(super) async fn answer(body: &[u8], desk: &Desk) -> serde_json::Result<Value
             response["patch"] = json!(ByteString(serde_json::to_vec(&patch)?));
         }
     } else if desk.reviews_evictions
-        && let Ok(Some(Answer::Refused(why))) = timeout(PATIENCE, ask_to_evict(&request, &desk.messages)).await
+        && let Ok(Some(Answer::Refused(why))) =
+            timeout(PATIENCE, ask_to_evict(&request, &desk.messages)).await
     {
         // With 429 callers try again. Without `retryAfterSeconds`, kubectl also prints the message.
         response["allowed"] = false.into();

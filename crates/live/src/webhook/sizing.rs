@@ -29,7 +29,12 @@ pub(crate) fn has_probe_mark(pod: &Value) -> bool {
 }
 
 /// The operations of the patch. There are none if anything goes wrong.
-pub(super) async fn patch_for(id: u64, namespace: &str, mut object: Value, messages: &Sender<Message>) -> Vec<Value> {
+pub(super) async fn patch_for(
+    id: u64,
+    namespace: &str,
+    mut object: Value,
+    messages: &Sender<Message>,
+) -> Vec<Value> {
     let Some(pod) = understood(namespace, &mut object) else { return Vec::new() };
     let ask = async {
         let (reply, answer) = oneshot::channel();
@@ -58,24 +63,22 @@ fn understood(namespace: &str, object: &mut Value) -> Option<Arc<Pod>> {
 
 fn resize(object: &Value, pod: &Pod, sizing: &Sizing) -> Vec<Value> {
     let (mut operations, mut notes) = (Vec::new(), Vec::new());
-    for (list, noun) in [("containers", "container"), ("initContainers", "init container")] {
-        for (index, container) in object["spec"][list].as_array().into_iter().flatten().enumerate() {
-            let old = pod.spec.containers.iter().find(|old| container["name"] == old.name.as_str());
-            let new = sizing.containers.iter().find(|(name, _)| container["name"] == name.as_str());
-            let (Some(old), Some((_, new))) = (old, new) else { continue };
-            let mut resources = container["resources"].as_object().cloned().unwrap_or_default();
-            let mut changed = Vec::new();
-            for (side, resource, quantity) in differences(&old.resources, new) {
-                changed.push(format!("{resource} {side}"));
-                let key = format!("{side}s");
-                let mut amounts = resources.get(&key).and_then(Value::as_object).cloned().unwrap_or_default();
-                amounts.insert(resource.to_string(), quantity.into());
-                resources.insert(key, amounts.into());
-            }
-            if !changed.is_empty() {
-                operations.push(add(&format!("/spec/{list}/{index}/resources"), resources.into()));
-                notes.push(format!("{noun} {index}: {}", changed.join(", ")));
-            }
+    for (index, container) in object["spec"]["containers"].as_array().into_iter().flatten().enumerate() {
+        let old = pod.spec.containers.iter().find(|old| container["name"] == old.name.as_str());
+        let new = sizing.containers.iter().find(|(name, _)| container["name"] == name.as_str());
+        let (Some(old), Some((_, new))) = (old, new) else { continue };
+        let mut resources = container["resources"].as_object().cloned().unwrap_or_default();
+        let mut changed = Vec::new();
+        for (side, resource, quantity) in differences(&old.resources, new) {
+            changed.push(format!("{resource} {side}"));
+            let key = format!("{side}s");
+            let mut amounts = resources.get(&key).and_then(Value::as_object).cloned().unwrap_or_default();
+            amounts.insert(resource.to_string(), quantity.into());
+            resources.insert(key, amounts.into());
+        }
+        if !changed.is_empty() {
+            operations.push(add(&format!("/spec/containers/{index}/resources"), resources.into()));
+            notes.push(format!("container {index}: {}", changed.join(", ")));
         }
     }
     if !notes.is_empty() {
@@ -85,7 +88,10 @@ fn resize(object: &Value, pod: &Pod, sizing: &Sizing) -> Vec<Value> {
     operations
 }
 
-fn differences<'a>(old: &'a Requirements, new: &'a Requirements) -> impl Iterator<Item = (&'static str, &'a Resource, String)> {
+fn differences<'a>(
+    old: &'a Requirements,
+    new: &'a Requirements,
+) -> impl Iterator<Item = (&'static str, &'a Resource, String)> {
     let sides = [("request", &old.requests, &new.requests), ("limit", &old.limits, &new.limits)];
     sides.into_iter().flat_map(|(side, old, new)| {
         let changed = new.iter().filter(|(resource, amount)| old.get(resource) != Some(*amount));
@@ -125,14 +131,18 @@ mod tests {
 
     fn pod(metadata: Value) -> Value {
         let resources = json!({"requests": {"cpu": "0.1", "memory": "1G", "ephemeral-storage": "1G"}, "limits": {"cpu": "0.2"}});
-        let containers = json!([{"name": "log", "image": "log"}, {"name": "app", "image": "app", "resources": resources}]);
+        let containers =
+            json!([{"name": "log", "image": "log"}, {"name": "app", "image": "app", "resources": resources}]);
         json!({"metadata": metadata, "spec": {"containers": containers}})
     }
 
     fn sizing() -> Option<Sizing> {
         let requests = [(Resource::Cpu, 587), (Resource::Memory, 1_000_000_000)].into_iter().collect();
         let limits = [(Resource::Cpu, 1174)].into_iter().collect();
-        Some(Sizing { autoscaler: "web".into(), containers: vec![("app".into(), Requirements { requests, limits })] })
+        Some(Sizing {
+            autoscaler: "web".into(),
+            containers: vec![("app".into(), Requirements { requests, limits })],
+        })
     }
 
     #[tokio::test]
@@ -141,13 +151,17 @@ mod tests {
         let note = "Pod resources updated by web: container 1: cpu request, cpu limit";
         assert_eq!(
             patch(pod(json!({"generateName": "web-"})), Some(sizing())).await,
-            [add("/spec/containers/1/resources", resources), add("/metadata/annotations", json!({UPDATES: note}))]
+            [
+                add("/spec/containers/1/resources", resources),
+                add("/metadata/annotations", json!({UPDATES: note}))
+            ]
         );
     }
 
     #[tokio::test]
     async fn a_probe_is_marked_only_if_the_loops_answer() {
-        let probe = pod(json!({"name": "probe", "labels": {well_known::PROBE: ""}, "annotations": {"a": "b"}}));
+        let probe =
+            pod(json!({"name": "probe", "labels": {well_known::PROBE: ""}, "annotations": {"a": "b"}}));
         let mark = add("/metadata/annotations/holdfast.dev~1probe", ANSWERED.into());
         assert_eq!(patch(probe.clone(), Some(None)).await, [mark]);
         assert!(patch(probe, None).await.is_empty());

@@ -99,7 +99,11 @@ pub(super) fn self_made_acceptor(Identity { certificate, key, .. }: &Identity) -
         .map_err(|error| Error::Failed("use the webhook's own certificate".to_owned(), error.to_string()))
 }
 
-fn assemble(verifier: Arc<dyn ClientCertVerifier>, chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<TlsAcceptor, rustls::Error> {
+fn assemble(
+    verifier: Arc<dyn ClientCertVerifier>,
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<TlsAcceptor, rustls::Error> {
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(Arc::new(builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)?).into())
 }
