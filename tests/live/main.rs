@@ -10,6 +10,8 @@ mod ledger;
 mod lifecycle;
 mod placement;
 mod preemption;
+mod prometheus;
+mod requests;
 mod resilience;
 mod vertical;
 

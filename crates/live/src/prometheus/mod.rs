@@ -1,6 +1,8 @@
 //! Fetches a workload's past use from Prometheus.
 
 mod query;
+#[cfg(test)]
+mod tests;
 
 use std::error::Error as StdError;
 use std::sync::Arc;
@@ -88,7 +90,12 @@ impl Prometheus {
         let is_plain =
             |url: &Uri| url.host().is_some_and(|host| !host.is_empty()) && !address.contains(['?', '#']);
         let url = address.parse().ok().filter(is_plain);
-        let tls = ClientConfig::builder_with_provider(ring::default_provider().into())
+        #[expect(
+            deprecated,
+            reason = "it has no post-quantum key exchange, but kube's client is built on it too"
+        )]
+        let provider = Arc::new(ring::default_provider());
+        let tls = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?;
         let tls = match url.as_ref().and_then(Uri::scheme_str) {

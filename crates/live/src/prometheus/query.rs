@@ -43,7 +43,7 @@ fn quoted(text: &str) -> String {
 }
 
 /// A pattern for the whole name. Pods that are gone have left nothing else to be known by.
-fn pod_names(Target { kind, name }: &Target) -> String {
+pub(super) fn pod_names(Target { kind, name }: &Target) -> String {
     let ordinal = format!("{}-[0-9]+", literal(name.chars()));
     let (plain, with) = (generated(name, None), |infix| generated(name, Some(infix)));
     match kind.as_str() {
