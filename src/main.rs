@@ -27,7 +27,7 @@ enum Command {
     /// Say why something died, why it is Pending, or when it would be evicted
     Why(why::Arguments),
     /// Run control loops against a real cluster
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
     /// Hold every termination that holdfast chooses
     Pause(flags::Cluster),
     /// End a pause
@@ -51,7 +51,7 @@ fn main() -> ExitCode {
         Command::Simulate(arguments) => simulate::execute(&arguments),
         Command::Watch(arguments) => watch::execute(arguments),
         Command::Why(arguments) => why::execute(arguments),
-        Command::Run(arguments) => run::execute(arguments),
+        Command::Run(arguments) => run::execute(*arguments),
         Command::Pause(cluster) => limit::set_paused(cluster, true),
         Command::Resume(cluster) => limit::set_paused(cluster, false),
         Command::Crds { vpa } => limit::print_definitions(vpa),
