@@ -199,6 +199,8 @@ fn pods_are_sized_at_birth_in_place_and_by_eviction_and_a_kill_changes_nothing()
         linger(1);
         assert_eq!(state(), before);
     }
+    cluster.metrics.set("lone", "900m", "100Mi");
+    wait_until("the new process is seen to work", || applied(&running(api, "lone")[0])[0] > 900);
     assert_eq!(names(&cluster.kubelet.terminated()), names(&pair));
 }
 
@@ -249,7 +251,7 @@ fn nothing_is_evicted_until_the_webhook_is_reached_and_the_budget_allows() {
 
 #[test]
 #[ignore = "needs a control plane: run scripts/test"]
-fn a_stock_checkpoint_is_imported() {
+fn a_stock_checkpoint_is_imported_and_sizes_a_new_pod_through_the_service() {
     let cluster = Cluster::start();
     let api = &cluster.plane.api;
     let ago = |hours| format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(hours));
@@ -264,8 +266,12 @@ fn a_stock_checkpoint_is_imported() {
         .with("spec", json!({"vpaObjectName": "web", "containerName": "main"}))
         .with("status", status);
     api.try_create(&checkpoint).unwrap();
-    let autoscaler = cluster.deploy("web", 1, "Off");
-    let _process = cluster.run_registered("");
+    let autoscaler = cluster.deploy("web", 1, "Initial");
+    // No proxy routes a cluster IP here.
+    cluster.plane.kubectl("delete service holdfast -n holdfast");
+    cluster.plane.kubectl("create service externalname holdfast -n holdfast --external-name=127.0.0.1");
+    let _process = cluster.run("");
+    wait_until("the webhook is called", || is_probe_marked(api));
 
     wait_until("the checkpoint is taken over", || {
         api.get(&checkpoint)["metadata"]["annotations"][well_known::HISTORY].is_string()
@@ -277,7 +283,10 @@ fn a_stock_checkpoint_is_imported() {
         "{target}"
     );
     assert_eq!(api.get(&checkpoint)["status"]["firstSampleStart"], checkpoint["status"]["firstSampleStart"]);
-    assert_eq!(applied(&running(api, "web")[0])[0], TEMPLATE_MILLICORES);
+    let old = running(api, "web").remove(0);
+    assert_eq!(applied(&old)[0], TEMPLATE_MILLICORES);
+    api.delete(&old, None).unwrap();
+    assert_eq!(applied(&grown(api, "web", 1)[0])[0], millicores(&target));
 }
 
 #[test]

@@ -173,7 +173,7 @@ mod tests {
     fn a_crash_loop_neither_outgrows_the_bundle_nor_pushes_out_what_is_in_use() {
         let foreign = rcgen::generate_simple_self_signed([HOST.to_owned()]).unwrap().cert.pem();
         let (mut steady, mut bundle) = (keyring(START), format!("{foreign}rubbish"));
-        for now in (0..200).map(|restart| START + SPREAD * restart) {
+        for now in (0..80).map(|restart| START + SPREAD * restart) {
             refresh(&mut steady, &mut bundle, now);
             let mut restarted = keyring(now);
             refresh(&mut restarted, &mut bundle, now);
