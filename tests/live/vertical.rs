@@ -236,7 +236,7 @@ fn nothing_is_evicted_until_the_webhook_is_reached_and_the_budget_allows() {
 
     let budget = api.create(&budget("web", "maxUnavailable", 0));
     register("vpa-webhook.yaml", "server.crt");
-    held(api, &autoscaler, "udget");
+    held(api, &autoscaler, "PodDisruptionBudget default/web");
     assert!(cluster.kubelet.terminated().is_empty());
 
     api.delete(&budget, None).unwrap();
