@@ -209,7 +209,11 @@ pub const SETTINGS: &[Setting] = &[
     Setting {
         name: "recommender-interval",
         help: "How often metrics are read, and pods are sized by them [default: 1m]",
-        home: Home::Holdfast(|settings, text| period(text).map(|gap| settings.recommender_interval = gap)),
+        home: Home::Holdfast(|settings, text| {
+            // At longer ones, every sample would come after a gap.
+            let gap = Some(period(text)?).filter(|gap| gap.as_secs() <= 15 * 60);
+            gap.map(|gap| settings.recommender_interval = gap).ok_or("expected 15m at most".to_owned())
+        }),
     },
     Setting {
         name: "recommender-name",

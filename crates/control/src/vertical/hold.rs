@@ -27,6 +27,7 @@ pub(super) enum Hold {
     Horizontal(Name, Resource),
     Qos,
     PodLevel,
+    Harm(Name, Resource),
     InPlace(String),
     Placement(String),
     Budgets(Vec<Key>),
@@ -60,6 +61,7 @@ impl Hold {
             Self::Horizontal(..) => ("HorizontalPodAutoscaler", "vpa-hpa-conflict"),
             Self::Qos => ("QosClass", "resize-changes-qos"),
             Self::PodLevel => ("PodLevelResources", "resize-unsupported"),
+            Self::Harm(..) => ("ReplacementTooSmall", "resize-would-starve"),
             Self::InPlace(_) => ("NotResizedInPlace", "resize-not-in-place"),
             Self::Placement(_) => ("NoRoom", "resize-has-no-room"),
             Self::Budgets(_) => ("PodDisruptionBudget", "resize-held-by-budget"),
@@ -135,6 +137,7 @@ impl fmt::Display for Hold {
                 f.write_str("the new size would change the pod's QoS class, which no resize in place may do")
             }
             Self::PodLevel => f.write_str("pods with pod-level resources are not sized"),
+            Self::Harm(container, resource) => write!(f, "no pod is disrupted whose container {container} would lose {resource} that it uses"),
             Self::InPlace(why) => f.write_str(why),
             Self::Placement(why) => {
                 write!(f, "no pod is evicted whose replacement might not be placed: {why}")

@@ -26,7 +26,7 @@ use self::recommender::{Oom, Readings};
 use self::round::{Memory, Plan, Report, Round};
 pub use self::sizing::size_new_pod;
 use self::updater::dispatch::{Dispatch, carry_out};
-use self::updater::{Act, Setbacks, Update, has_room};
+use self::updater::{Act, Room, Setbacks, Update};
 use crate::Shared;
 use crate::writes::Ending;
 
@@ -41,6 +41,7 @@ pub(crate) struct Vertical {
     ooms: Vec<Oom>,
     new_pods: Vec<(u64, Arc<Pod>)>,
     setbacks: Setbacks,
+    room: Room,
     dispatch: Dispatch,
     /// What the last round has yet to send.
     records: VecDeque<(Reference, Action)>,
@@ -56,6 +57,7 @@ impl Vertical {
             ooms: Vec::new(),
             new_pods: Vec::new(),
             setbacks: Setbacks::default(),
+            room: Room::default(),
             dispatch: Dispatch::default(),
             records: VecDeque::new(),
             updates: VecDeque::new(),
@@ -87,7 +89,7 @@ impl Vertical {
         match (&write.action, reply) {
             (Action::Probe, reply) => self.dispatch.on_probe(shared, reply),
             (Action::Resize(_), Reply::Refused(why)) => {
-                self.setbacks.refused.insert(write.target.uid.clone(), (shared.now, why.clone()));
+                self.setbacks.on_refusal(&write.target.uid, shared.now, why);
             }
             (Action::Evict(reason), Reply::Refused(why)) => {
                 if let holdfast_model::Reason::Resize(eviction) = &**reason {
@@ -138,17 +140,19 @@ impl Vertical {
     }
 
     fn hold_round(&mut self, shared: &mut Shared, usage: Result<Vec<Sample>, Name>) {
-        let (Plan { checkpoints, queries, updates, disruptions, under_way }, mut reports) =
+        let (Plan { checkpoints, queries, mut updates, disruptions, under_way }, mut reports) =
             self.visit_all(shared, usage);
         shared.output.history_queries.extend(queries);
         let mut holds = std::mem::take(&mut self.dispatch.holds);
         if !self.dispatch.is_busy() {
-            let placeable = placeable(shared, disruptions, under_way, &mut holds);
+            let placeable =
+                self.room.share_out(&mut shared.view.engine, shared.now, disruptions, under_way, &mut holds);
             self.dispatch.begin(shared, &self.namespace, placeable);
         }
         for (key, hold) in holds {
             reports.get_mut(&key).into_iter().for_each(|report| report.holds.push(hold.clone()));
         }
+        updates.retain(|update| !self.room.is_threatened_by(update));
         (self.records, self.updates) = (checkpoints.into(), updates.into());
         for (key, report) in reports {
             let (Some(autoscaler), Some(memory)) =
@@ -197,27 +201,4 @@ impl Vertical {
         self.memories.retain(|_, memory| now < memory.seen + REMEMBERED_FOR);
         (round.plan, reports)
     }
-}
-
-/// The disruptions that can go ahead together: growth first, and the workloads in turn.
-fn placeable(
-    shared: &mut Shared,
-    mut wanted: Vec<(usize, Update)>,
-    mut under_way: usize,
-    holds: &mut Vec<(Key, Hold)>,
-) -> Vec<Update> {
-    if wanted.is_empty() {
-        return Vec::new();
-    }
-    wanted.sort_by_key(|(place, update)| (!update.grows(), *place));
-    let is_pending = |pod: &&Arc<Pod>| pod.is_active() && pod.node.is_none() && pod.spec.gates.is_empty();
-    let pending: Vec<Arc<Pod>> = shared.view.store().all::<Pod>().filter(is_pending).cloned().collect();
-    let mut trial = shared.view.engine.trial();
-    wanted.retain(|(_, update)| {
-        let Act::Evict(replacement, _) = &update.act else { return true };
-        let verdict = has_room(&mut trial, &update.pod, replacement, under_way, &pending);
-        under_way += usize::from(verdict == Ok(true));
-        verdict.map_err(|hold| holds.push((update.autoscaler.key.clone(), hold))).unwrap_or(false)
-    });
-    wanted.into_iter().map(|(_, update)| update).collect()
 }

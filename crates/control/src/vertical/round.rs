@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Condition, Finding, HistoryQuery, Map, Name, Policy, Reference, Resources, Set, Settings, Time,
+    Action, Condition, Finding, HistoryQuery, Map, Name, Policy, Reference, Resources, Settings, Time,
     UpdateMode, VerticalAutoscaler, VerticalStatus, well_known,
 };
 use holdfast_placement::Engine;
@@ -13,9 +13,11 @@ use super::hold::Hold;
 use super::recommender::{Confidence, Readings, Recommender};
 use super::sizing::Quotas;
 use super::status::{self, Draft};
-use super::updater::{self, Act, Canary, Needs, Setbacks, Update, restrain};
+use super::updater::{self, Act, Canary, Judge, Needs, Setbacks, Update, restrain};
 use crate::gate::Gate;
 
+/// A hold that comes and goes is reported once, unless it has been gone for this long.
+const NEWS_AGAIN_AFTER: Duration = Duration::from_secs(3600);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10 * 60);
 
 /// What is remembered of an autoscaler between rounds.
@@ -24,8 +26,8 @@ pub(super) struct Memory {
     pub(super) canary: Canary,
     /// When its past use was last asked for, and why that failed.
     pub(super) backfill: Option<(Time, Option<Name>)>,
-    /// The rules of the findings that stand.
-    reported: Set<&'static str>,
+    /// When each rule of a finding last applied.
+    reported: Map<&'static str, Time>,
     /// The last round in which it was there.
     pub(super) seen: Time,
 }
@@ -37,7 +39,7 @@ impl Memory {
             recommender: Recommender::default(),
             canary,
             backfill: None,
-            reported: Set::default(),
+            reported: Map::default(),
             seen: Time::default(),
         }
     }
@@ -82,7 +84,17 @@ impl Round<'_> {
         };
         let confidence = match is_ours {
             true => self.recommend(fleet, memory, readings, &mut draft, &mut holds),
-            false => fleet.check().map(|()| Confidence::default()),
+            false => {
+                // Whatever we said of our own history does not apply to another recommender's.
+                let is_own = |reason: &Name| {
+                    [Hold::Thin, Hold::Metrics(String::new())].iter().any(|hold| hold.names().0 == reason)
+                };
+                draft
+                    .status
+                    .conditions
+                    .retain(|own| own.kind != status::LOW_CONFIDENCE || !is_own(&own.said.reason));
+                fleet.check().map(|()| Confidence::default())
+            }
         };
         let may_update = autoscaler.mode != UpdateMode::Off;
         match confidence
@@ -95,6 +107,7 @@ impl Round<'_> {
                     self.engine.store(),
                     self.settings,
                     fleet,
+                    self.setbacks,
                     self.now,
                 ));
             }
@@ -186,8 +199,7 @@ impl Round<'_> {
         let autoscaler = &VerticalAutoscaler { status: draft.status.clone(), ..fleet.autoscaler.clone() };
         let mut needs = Needs {
             engine: self.engine,
-            autoscaler,
-            confidence,
+            judge: Judge { autoscaler, confidence },
             quotas: &Quotas::around(store, autoscaler),
             now,
             setbacks: self.setbacks,
@@ -195,8 +207,11 @@ impl Round<'_> {
             holds,
             replacements: Map::default(),
         };
+        if let Some(pod) = fleet.active_pods().next().filter(|_| !autoscaler.mode.resizes_in_place()) {
+            needs.foresee(pod);
+        }
         if autoscaler.mode == UpdateMode::Initial {
-            return fleet.active_pods().take(1).for_each(|pod| needs.foresee(pod));
+            return;
         }
         let candidates = fleet.active_pods().filter(|pod| self.gate.can_terminate(now, pod));
         let (free, mut costly): (Vec<_>, Vec<_>) = candidates
@@ -214,7 +229,8 @@ impl Round<'_> {
             costly.retain(|update| !matches!(update.act, Act::Evict(..)));
         }
         if !costly.is_empty() {
-            let kept = restrain((store, self.settings, self.gate), fleet, canary.is_proven, costly, holds);
+            let kept =
+                restrain((store, self.settings, self.gate, now), fleet, canary.is_proven, costly, holds);
             self.plan.disruptions.extend(kept.into_iter().enumerate());
         }
     }
@@ -235,9 +251,10 @@ impl Report {
     ) -> (VerticalStatus, Vec<Finding>) {
         self.holds.sort();
         self.holds.dedup_by_key(|hold| hold.names().0);
-        let news = self.holds.iter().filter(|hold| !memory.reported.contains(hold.names().1));
+        let news = self.holds.iter().filter(|hold| !memory.reported.contains_key(hold.names().1));
         let findings = news.map(|hold| hold.finding(&autoscaler.meta.key)).collect();
-        memory.reported = self.holds.iter().map(|hold| hold.names().1).collect();
+        memory.reported.extend(self.holds.iter().map(|hold| (hold.names().1, now)));
+        memory.reported.retain(|_, last| now < *last + NEWS_AGAIN_AFTER);
         let mut draft = Draft::after(&autoscaler.status, autoscaler.generation, now);
         draft.status = self.status;
         draft.note(well_known::UPDATE_HELD, &self.holds);

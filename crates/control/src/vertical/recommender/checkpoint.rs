@@ -6,7 +6,7 @@ use holdfast_model::{Policy, Resource, Saved, Time};
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Histogram;
-use super::history::{DAY, HOURS_KEPT, History, Peaks, hour_of};
+use super::history::{DAY, HOUR, HOURS_KEPT, History, Peaks, hour_of};
 
 const VERSION: u32 = 1;
 
@@ -87,6 +87,11 @@ impl History {
                 history.imported_until = Time::from_millis(exact.imported_until).min(now + DAY);
             }
             None => history.infer_hours(now),
+        }
+        // It may be that of an earlier workload of this name. Only its memory peaks still count.
+        if history.last_sample.is_some_and(|last| now.since(last) > HOUR * HOURS_KEPT as u32) {
+            history.hours.values_mut().for_each(|peaks| peaks.0 = None);
+            history.rounds = 0;
         }
         Ok(history)
     }

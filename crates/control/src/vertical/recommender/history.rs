@@ -149,6 +149,8 @@ impl History {
         other.hours.into_iter().for_each(|(hour, peaks)| self.raise(hour, peaks));
         self.last_sample = self.last_sample.max(other.last_sample);
         self.last_oom = self.last_oom.max(other.last_oom);
+        self.steady_at = self.steady_at.max(other.steady_at);
+        self.imported_until = self.imported_until.max(other.imported_until);
         self.rounds = self.rounds.max(other.rounds);
         self.is_backfilled |= other.is_backfilled;
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use holdfast_model::admission::{limit_range, quota};
 use holdfast_model::{
-    Amount, Kind, Map, Name, Node, Pod, PodSpec, Quota, Resources, SIZED, Store, Uid, Variant,
-    VerticalAutoscaler, Workload,
+    Amount, Deployment, Kind, Map, Name, Node, Pod, PodSpec, Quota, Resources, SIZED, Store, Strategy, Uid,
+    Variant, VerticalAutoscaler, Workload,
 };
 
+use super::with_defaults;
 use crate::vertical::fleet::{owners, replicas, workload_of};
 use crate::vertical::hold::Hold;
 
@@ -36,6 +37,7 @@ impl<'a> Quotas<'a> {
     fn account(&self, quota: &Arc<Quota>) -> Account {
         let zeros = vec![0; quota.hard.len()];
         let mut account = Account { quota: quota.clone(), others: zeros.clone(), own: zeros, own_pods: 0 };
+        let mut pods_by_owner: Map<&Uid, usize> = Map::default();
         let mut is_ours: Map<Option<&Uid>, bool> = Map::default();
         for pod in self
             .store
@@ -49,6 +51,9 @@ impl<'a> Quotas<'a> {
             };
             let is_own = !pod.is_finished()
                 && *is_ours.entry(pod.meta.owner.as_ref().map(|own| &own.uid)).or_insert_with(is_target);
+            if let Some(owner) = pod.meta.owner.as_ref().filter(|_| !pod.is_finished()) {
+                *pods_by_owner.entry(&owner.uid).or_default() += 1;
+            }
             if is_own && pod.is_terminating() {
                 continue;
             }
@@ -59,7 +64,38 @@ impl<'a> Quotas<'a> {
                 .zip(quota::usage(quota, &pod.spec, pod.is_finished()))
                 .for_each(|(total, own)| *total += own);
         }
+        // Another workload's pod that is gone will be back, so its share is not free.
+        for workload in self.store.workloads().filter(|own| own.meta.namespace() == quota.meta.namespace()) {
+            let present = pods_by_owner.get(&workload.meta.uid).copied().unwrap_or(0);
+            let missing = replicas(Some(workload)).unwrap_or(0).saturating_sub(present) as Amount;
+            let is_target = |own: &&Arc<Workload>| {
+                workload_of(self.store, self.autoscaler).is_some_and(|target| target.meta.uid == own.meta.uid)
+            };
+            let is_own = || {
+                [workload].into_iter().chain(self.store.owner_of(&workload.meta)).any(|own| is_target(&own))
+            };
+            if missing > 0 && workload.kind() != Kind::Deployment && !is_own() {
+                let spec = with_defaults(
+                    self.store,
+                    quota.meta.namespace(),
+                    PodSpec::clone(&workload.template.spec),
+                );
+                let shares = quota::usage(quota, &spec, false).filter(|_| quota::is_in_scope(quota, &spec));
+                account.others.iter_mut().zip(shares).for_each(|(total, own)| *total += own * missing);
+            }
+        }
         account
+    }
+
+    /// The template of a Deployment whose rollout cannot start without one more pod.
+    fn surge_pod(&self) -> Option<PodSpec> {
+        let workload = workload_of(self.store, self.autoscaler)?;
+        let Strategy::Deployment(Deployment { rolling: Some(rolling), .. }) = &workload.strategy else {
+            return None;
+        };
+        let template =
+            || with_defaults(self.store, workload.meta.namespace(), PodSpec::clone(&workload.template.spec));
+        (rolling.max_unavailable.rounded_down(workload.wanted()) == 0).then(template)
     }
 
     /// Whether a pod of size `to` is admitted once `leaving` is gone. Against `from`, only what grows
@@ -82,12 +118,16 @@ impl<'a> Quotas<'a> {
             let (before, after, freed) = (usage(from), usage(Some(to)), usage(leaving.map(|pod| &*pod.spec)));
             let wanted = replicas(workload_of(self.store, self.autoscaler)).unwrap_or(0).max(*own_pods);
             let replicas = from.map_or(0, |_| wanted as Amount);
+            let surge = usage(self.surge_pod().filter(|_| from.is_some()).as_ref());
             for (index, (entry, hard)) in
                 quota.hard.iter().enumerate().filter(|(index, _)| after[*index] > before[*index])
             {
+                // A rollout that the quota has room for keeps that room.
+                let can_surge = surge[index].saturating_mul(replicas + 1) <= hard - others[index];
+                let reserve = if can_surge { surge[index] } else { 0 };
                 let needed = (own[index] - freed[index])
                     .saturating_add(after[index])
-                    .max(after[index].saturating_mul(replicas));
+                    .max(after[index].saturating_mul(replicas).saturating_add(reserve));
                 if needed > hard - others[index] {
                     return Err(Hold::Quota(quota.meta.name().clone(), entry.clone()));
                 }
@@ -154,11 +194,10 @@ impl<'a> Bounds<'a> {
         let (mut room, own) = (node.allocatable.clone(), workload_of(self.store, self.autoscaler));
         for set in self.store.objects(Kind::DaemonSet).filter_map(Workload::within) {
             if own.is_none_or(|own| own.meta.uid != set.meta.uid) && can_use(&set.template.spec, node) {
-                room.subtract(&set.template.spec.peak(|container| {
-                    let mut requests = container.resources.requests.clone();
-                    requests.fill_from(&container.resources.limits);
-                    requests
-                }));
+                room.subtract(
+                    &with_defaults(self.store, set.meta.namespace(), PodSpec::clone(&set.template.spec))
+                        .requests(),
+                );
             }
         }
         room

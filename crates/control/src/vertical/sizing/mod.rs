@@ -1,22 +1,21 @@
 //! From a recommendation to the size of a pod. The webhook and the updater share it, so the updater
 //! knows what a replacement will get.
 
+mod approach;
 mod bounds;
 pub(super) mod stock;
 
 use holdfast_model::admission::limit_range;
 use holdfast_model::{
     Amount, Container, ContainerPolicy, HorizontalAutoscaler, Pod, PodSpec, Policy, Requirements, Resource,
-    Resources, Role, SIZED, Settings, Sizing, Store, UpdateMode, VerticalAutoscaler,
+    Role, SIZED, Settings, Sizing, Store, UpdateMode, VerticalAutoscaler,
 };
 
+use self::approach::approach;
 pub(super) use self::bounds::{Bounds, Quotas};
 use super::fleet::{autoscaler_of, check_spec, workload_of};
 use super::hold::Hold;
 use super::status::LOW_CONFIDENCE;
-
-/// A change that does not fit whole is made to the nearest of this many parts.
-const PARTS: Amount = 1 << 16;
 
 /// The requests and limits for a pod in admission, which has the defaults of its LimitRanges already.
 pub fn size_new_pod(store: &Store, settings: &Settings, pod: &Pod) -> Option<Sizing> {
@@ -27,7 +26,7 @@ pub fn size_new_pod(store: &Store, settings: &Settings, pod: &Pod) -> Option<Siz
         Policy::Holdfast => {
             let quotas = Quotas::around(store, autoscaler);
             let bounds = Bounds::for_new_pod(store, autoscaler, &quotas, None);
-            size(store, autoscaler, &pod.spec, &bounds, |_, _| Freedom::Both).0
+            size(store, autoscaler, [&pod.spec; 2], &bounds, |_, _| Freedom::Both).0
         }
     };
     difference(autoscaler, &pod.spec, &sized)
@@ -61,10 +60,17 @@ pub(super) fn as_created(store: &Store, autoscaler: &VerticalAutoscaler, pod: &P
     for container in &mut spec.containers {
         if let Some(written) = owner.template.spec.containers.iter().find(|own| own.name == container.name) {
             container.resources = written.resources.clone();
-            container.resources.requests.fill_from(&written.resources.limits);
         }
     }
-    limit_range::apply_defaults(store, pod.meta.namespace(), &mut spec);
+    with_defaults(store, pod.meta.namespace(), spec)
+}
+
+/// A template's sizes as the API server fills them in.
+fn with_defaults(store: &Store, namespace: &str, mut spec: PodSpec) -> PodSpec {
+    for Container { resources, .. } in &mut spec.containers {
+        resources.requests.fill_from(&resources.limits);
+    }
+    limit_range::apply_defaults(store, namespace, &mut spec);
     spec
 }
 
@@ -78,6 +84,26 @@ fn set_request(size: &mut Requirements, policy: &ContainerPolicy, resource: &Res
     }
 }
 
+/// As `set_request`, in the proportion of `created`. A request that grows never lowers its limit.
+fn move_request(
+    size: &mut Requirements,
+    created: &Requirements,
+    policy: &ContainerPolicy,
+    resource: &Resource,
+    request: Amount,
+) {
+    let (old, limit) = (size.requests.amount(resource), size.limits.amount(resource));
+    if request == old {
+        return;
+    }
+    set_request(size, policy, resource, request);
+    if policy.scales_limits && limit > 0 && created.limits.amount(resource) > 0 {
+        let mut scaled = created.clone();
+        set_request(&mut scaled, policy, resource, request);
+        size.limits.set(resource, scaled.limits.amount(resource).max(if request > old { limit } else { 0 }));
+    }
+}
+
 /// Which way a request may move.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Freedom {
@@ -87,94 +113,37 @@ pub(super) enum Freedom {
 }
 
 /// The size nearest to the target that the bounds allow, and what keeps it from the target.
+/// Limits keep the proportion that they have in `created`, which a capped resize may since have lost.
 pub(super) fn size(
     store: &Store,
     autoscaler: &VerticalAutoscaler,
-    from: &PodSpec,
+    [from, created]: [&PodSpec; 2],
     bounds: &Bounds<'_>,
     freedom: impl Fn(&Container, &Resource) -> Freedom,
 ) -> (PodSpec, Vec<Hold>) {
     if from.pod_level != Requirements::default() {
         return (from.clone(), vec![Hold::PodLevel]);
     }
-    let (goal, mut holds) = goal(store, autoscaler, from, freedom);
+    let (goal, mut holds) = goal(store, autoscaler, [from, created], freedom);
     if goal == *from || bounds.check(from, &goal).is_ok() {
         return (goal, holds);
     }
-    // Shrinking frees room, so it goes first. Where only a limit is in the way, its request goes on alone.
-    let mut reached = from.clone();
-    for step in [Step::Shrink, Step::Grow, Step::GrowRequests] {
-        for resource in &SIZED {
-            let part = |parts| step.towards(&reached, &goal, resource, parts);
-            let (mut fits, mut fails) = (0, PARTS + 1);
-            if let Err(hold) = bounds.check(from, &part(PARTS)) {
-                holds.push(hold);
-                while fails - fits > 1 {
-                    let middle = fits.midpoint(fails);
-                    *(if bounds.check(from, &part(middle)).is_ok() { &mut fits } else { &mut fails }) =
-                        middle;
-                }
-            } else {
-                fits = PARTS;
-            }
-            reached = part(fits);
-        }
-    }
-    (reached, holds)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
-    Shrink,
-    Grow,
-    GrowRequests,
-}
-
-impl Step {
-    fn towards(self, from: &PodSpec, goal: &PodSpec, resource: &Resource, parts: Amount) -> PodSpec {
-        let mut spec = from.clone();
-        let advance = |own: &mut Resources, goal: Amount| {
-            let start = own.amount(resource);
-            let amount = start + (goal - start).saturating_mul(parts) / PARTS;
-            if amount != start {
-                own.set(resource, amount);
-            }
-        };
-        for (container, goal) in spec.containers.iter_mut().zip(&goal.containers) {
-            let Requirements { requests, limits } = &mut container.resources;
-            let (request, limit) =
-                (goal.resources.requests.amount(resource), goal.resources.limits.amount(resource));
-            if (request < requests.amount(resource)) != (self == Self::Shrink) {
-                continue;
-            }
-            if self == Self::GrowRequests {
-                advance(
-                    requests,
-                    limits
-                        .get(resource)
-                        .filter(|limit| *limit > 0)
-                        .map_or(request, |limit| limit.min(request)),
-                );
-            } else {
-                advance(requests, request);
-                advance(limits, limit);
-            }
-        }
-        spec
-    }
+    (approach(from, &goal, bounds, &mut holds), holds)
 }
 
 /// The size that the autoscaler's own rules give.
 fn goal(
     store: &Store,
     autoscaler: &VerticalAutoscaler,
-    from: &PodSpec,
+    [from, created]: [&PodSpec; 2],
     freedom: impl Fn(&Container, &Resource) -> Freedom,
 ) -> (PodSpec, Vec<Hold>) {
     let thin = Hold::Thin.names().0;
     let is_thin = autoscaler.status.condition(LOW_CONFIDENCE).is_some_and(|own| own.said.reason == thin);
     let (mut goal, mut holds) = (from.clone(), Vec::new());
-    for container in goal.containers.iter_mut().filter(|own| own.role == Role::Main) {
+    for (container, created) in
+        goal.containers.iter_mut().zip(&created.containers).filter(|(own, _)| own.role == Role::Main)
+    {
         let Some(recommendation) = autoscaler.status.recommendation(&container.name) else { continue };
         let policy = autoscaler.policy_for(&container.name);
         for resource in SIZED.iter().filter(|resource| policy.controls(resource)) {
@@ -191,8 +160,8 @@ fn goal(
                 0
             };
             let request = allowed_by(policy, resource, target.max(least));
-            set_request(&mut container.resources, policy, resource, request);
-            if is_thin && recommendation.upper.get(resource).is_some_and(|upper| request > upper) {
+            move_request(&mut container.resources, &created.resources, policy, resource, request);
+            if least > 0 && recommendation.upper.get(resource).is_some_and(|upper| request > upper) {
                 holds.push(Hold::Thin);
             }
             if container.resources.requests.amount(resource) < request {

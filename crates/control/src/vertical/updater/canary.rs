@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Key, Store, Time, Uid, VerticalStatus, backoff};
+use holdfast_model::{Amount, Key, Store, Time, Uid, VerticalStatus, backoff};
 
 use super::{RequestChange, Update};
 use crate::vertical::fleet::Fleet;
@@ -10,6 +10,7 @@ use crate::vertical::hold::Hold;
 use crate::vertical::sizing::running_size;
 use crate::vertical::status::BACKING_OFF;
 
+const GIVE_UP_AFTER: Duration = Duration::from_secs(10 * 60);
 const FIRST_WAIT: Duration = Duration::from_secs(3600);
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
@@ -63,15 +64,24 @@ impl Canary {
                 .collect();
             let old = store.pod(key, uid);
             if !requests.is_empty() {
-                self.is_proven =
-                    requests.iter().all(|request| request.cmp(&change.from) == change.to.cmp(&change.from));
+                // The target may have moved on since, and the replacement with it.
+                let advice = fleet.autoscaler.status.recommendation(&change.container);
+                let aims =
+                    [change.to, advice.and_then(|own| own.target.get(&change.resource)).unwrap_or(change.to)];
+                let is_near = |request: Amount| {
+                    aims.iter().any(|aim| (request - aim).abs() <= (change.from - aim).abs().min(*aim) / 2)
+                };
+                self.is_proven = requests.iter().all(|request| is_near(*request));
                 self.failures = if self.is_proven { 0 } else { self.failures + 1 };
                 if !self.is_proven {
                     self.retry_at = now + self.wait();
                 }
                 self.awaited = None;
-            } else if old.map_or(fleet.active_pods().count() >= fleet.wanted(), |pod| pod.is_active()) {
-                // The eviction failed, or the workload has shrunk.
+            } else if old.map_or(
+                fleet.active_pods().count() >= fleet.wanted() || now >= *since + GIVE_UP_AFTER,
+                |pod| pod.is_active(),
+            ) {
+                // The eviction failed, the workload has shrunk, or its own missing replica holds it from here on.
                 self.awaited = None;
             }
         }

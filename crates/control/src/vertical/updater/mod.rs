@@ -1,9 +1,13 @@
 //! Which pods to change, and how.
 
 mod canary;
+mod cause;
 pub(super) mod dispatch;
+mod in_place;
 mod needs;
 mod restraint;
+mod room;
+mod setbacks;
 pub(super) mod stock;
 
 use std::fmt;
@@ -16,8 +20,11 @@ use holdfast_model::{
 };
 
 pub(super) use self::canary::Canary;
-pub(super) use self::needs::{Needs, Setbacks};
-pub(super) use self::restraint::{has_room, restrain};
+pub(super) use self::cause::Judge;
+pub(super) use self::needs::Needs;
+pub(super) use self::restraint::restrain;
+pub(super) use self::room::Room;
+pub(super) use self::setbacks::Setbacks;
 use super::sizing::running_size;
 
 /// How long a pod may wait for room on its own node.

@@ -1,10 +1,10 @@
 //! How many pods of a workload can be disrupted just now, and whether their replacements have room.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_model::settings::MILLION;
-use holdfast_model::{Kind, Pod, PodSpec, Settings, Store};
-use holdfast_placement::{NodeId, Trial};
+use holdfast_model::{Kind, Name, Pod, Settings, Store, Strategy, Time, digest};
 
 use super::{Update, was_oom_killed};
 use crate::gate::{Allowances, Gate};
@@ -13,6 +13,9 @@ use crate::vertical::hold::Hold;
 
 /// In millionths of a workload.
 const MOST_TOLERANCE: u32 = 100_000;
+
+/// After a crash. It is more than the kubelet's longest back-off.
+const AILING_FOR: Duration = Duration::from_secs(6 * 60);
 
 fn is_holdfast(pod: &Pod) -> bool {
     let is_named = |label| pod.meta.labels.get(label).is_some_and(|name| name == "holdfast");
@@ -24,9 +27,22 @@ fn is_holdfast(pod: &Pod) -> bool {
         || pod.spec.containers.iter().any(|own| runs_it(&own.image))
 }
 
+/// A StatefulSet that starts its pods in order brings none back after the first that keeps failing.
+fn first_ailing<'a>(fleet: &Fleet<'a>, now: Time) -> Option<(&'a Name, usize)> {
+    let set = fleet
+        .workload
+        .filter(|own| matches!(&own.strategy, Strategy::StatefulSet(set) if !set.parallel))?
+        .meta
+        .name();
+    let is_ailing = |pod: &Pod| {
+        !pod.is_ready() || pod.status.crashes.iter().any(|crash| crash.at > Some(now - AILING_FOR))
+    };
+    Some((set, fleet.pods.iter().filter(|pod| is_ailing(pod)).filter_map(|pod| pod.ordinal_in(set)).min()?))
+}
+
 /// Keeps those disruptions that the workload can bear. Until one has gone well, that is one.
 pub(crate) fn restrain(
-    (store, settings, gate): (&Store, &Settings, &Gate),
+    (store, settings, gate, now): (&Store, &Settings, &Gate, Time),
     fleet: &Fleet<'_>,
     is_proven: bool,
     mut wanted: Vec<Update>,
@@ -38,9 +54,12 @@ pub(crate) fn restrain(
     let least = fleet.autoscaler.min_replicas.unwrap_or(settings.min_replicas) as usize;
     let share = if is_proven { settings.eviction_tolerance.min(MOST_TOLERANCE) } else { 0 };
     let mut spare = (ready + (replicas * share as usize / MILLION as usize).max(1)).saturating_sub(replicas);
-    let is_whole =
-        live.len() == fleet.pods.len() && live.len() >= replicas && live.iter().all(|pod| pod.node.is_some());
+    let is_calm = live.len() == fleet.pods.len() && live.iter().all(|pod| pod.node.is_some());
+    let first_ailing = first_ailing(fleet, now);
 
+    // Another pod leads in each round, so that one whose replacement has no room holds up no other.
+    let first = digest(&now.millis().to_le_bytes()) as usize % wanted.len().max(1);
+    wanted.rotate_left(first);
     wanted.sort_by_key(|update| (update.pod.is_ready(), !update.grows()));
     let (mut kept, mut victims, mut budgets) =
         (Vec::new(), Vec::new(), Allowances::new(gate, settings.policy));
@@ -48,15 +67,19 @@ pub(crate) fn restrain(
         let pod = &update.pod;
         // A pod that OOM kills keep down serves nobody, and its siblings may be no better off.
         let is_down = !pod.is_ready() && was_oom_killed(pod);
+        let can_be_spared = match is_down {
+            true => is_calm && kept.is_empty(),
+            false => live.len() >= least && spare > 0 && pod.is_ready(),
+        };
         let hold = if replicas < least {
             Hold::TooFewReplicas(least)
         } else if is_holdfast(pod) && ready <= usize::from(pod.is_ready()) {
             Hold::LastOfHoldfast
         } else if pod.meta.is_owned_by(Kind::Job) && !is_down {
             Hold::Job
-        } else if live.len() < least
-            || if is_down { !is_whole || !kept.is_empty() } else { spare == 0 || !pod.is_ready() }
-        {
+        } else if first_ailing.is_some_and(|(set, ordinal)| pod.ordinal_in(set) > Some(ordinal)) {
+            Hold::Unready
+        } else if !can_be_spared {
             if kept.is_empty() { Hold::Unready } else { break }
         } else {
             victims.push(pod.clone());
@@ -75,44 +98,4 @@ pub(crate) fn restrain(
         holds.push(hold);
     }
     kept
-}
-
-/// Whether a replacement will find a node without preempting, wherever the scheduler puts the others.
-///
-/// Each of `under_way` replacements, and each pending pod that can go first, may take one of its nodes.
-/// `Ok(false)` says that it has to wait for the replacements.
-pub(crate) fn has_room(
-    trial: &mut Trial<'_>,
-    pod: &Pod,
-    spec: &Arc<PodSpec>,
-    under_way: usize,
-    pending: &[Arc<Pod>],
-) -> Result<bool, Hold> {
-    let replacement = Arc::new(Pod { meta: pod.meta.clone(), spec: spec.clone(), ..Pod::default() });
-    let template_node = trial.store().owner_of(&pod.meta).and_then(|owner| owner.template.node.clone());
-    trial.without([pod.uid()], |trial| {
-        let fit = trial.prepare(&replacement).map_err(|blocked| Hold::Placement(blocked.to_string()))?;
-        let is_open = |id: &NodeId| {
-            template_node.as_ref().is_none_or(|only| trial.site(*id).name == *only) && trial.fits(&fit, *id)
-        };
-        let nodes: Vec<NodeId> =
-            trial.node_ids().iter().copied().filter(is_open).take(under_way + pending.len() + 1).collect();
-        if nodes.is_empty() {
-            return Err(Hold::Placement(trial.diagnose(&fit).to_string()));
-        }
-        let mut rivals = 0;
-        // The old pod's room comes free only after its grace period, so priority is no protection.
-        for rival in pending {
-            if nodes.len() > under_way + pending.len() {
-                break;
-            }
-            rivals += usize::from(
-                trial.prepare(rival).is_ok_and(|fit| nodes.iter().any(|id| trial.fits(&fit, *id))),
-            );
-            if rivals >= nodes.len() {
-                return Err(Hold::Placement(format!("pending pod {} could take its room", rival.meta.key)));
-            }
-        }
-        Ok(nodes.len() > rivals + under_way)
-    })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use holdfast_model::settings::MILLION;
 use holdfast_model::{Map, Phase, Pod, Resources, SIZED, Settings, Store, Time, Uid};
 
-use super::{Act, Update, changes, is_stuck, meets_requirements};
+use super::{Act, Setbacks, Update, changes, is_stuck, meets_requirements};
 use crate::vertical::fleet::Fleet;
 use crate::vertical::sizing::stock::{capped, sized};
 use crate::vertical::sizing::{difference, running_size};
@@ -42,7 +42,13 @@ fn urgency(pod: &Pod, [lower, target, upper]: &[Vec<Resources>; 3], now: Time) -
     qualifies.then_some((grows, difference))
 }
 
-pub(crate) fn plan(store: &Store, settings: &Settings, fleet: &Fleet<'_>, now: Time) -> Vec<Update> {
+pub(crate) fn plan(
+    store: &Store,
+    settings: &Settings,
+    fleet: &Fleet<'_>,
+    setbacks: &Setbacks,
+    now: Time,
+) -> Vec<Update> {
     let autoscaler = fleet.autoscaler;
     let mut by_owner: Map<&Uid, Vec<&Arc<Pod>>> = Map::default();
     for pod in fleet.active_pods().filter(|pod| pod.node.is_some()) {
@@ -74,6 +80,7 @@ pub(crate) fn plan(store: &Store, settings: &Settings, fleet: &Fleet<'_>, now: T
             let changes = changes(pod, &to);
             let can_resize = autoscaler.mode.resizes_in_place()
                 && !pod.status.applied.is_empty()
+                && !setbacks.was_refused(pod.uid())
                 && to.qos_class() == pod.spec.qos_class();
             let act = match pod.status.resize {
                 Some(resize) if can_resize && !is_stuck(resize, now) => None,

@@ -234,6 +234,54 @@ fn a_resize_that_restarts_a_container_passes_the_gate() {
 }
 
 #[test]
+fn a_limit_that_was_capped_gets_its_proportion_back() {
+    let range = object("v1", "LimitRange", "most")
+        .with("spec.limits", json!([{"type": "Container", "max": {"cpu": "1"}}]));
+    let objects = [range, deployment(1, &limited(sized("web", "100m", "460Mi"), "cpu", "1")), in_place()];
+    let play = Play::of(nodes(1).chain(objects)).usage("0s", "deployment/web", using("800m", "400Mi"));
+    let report = play.usage("1h", "deployment/web", using("50m", "400Mi")).until("26h").run();
+    let pod = report.cluster.all::<holdfast_model::Pod>().next().unwrap();
+    assert_eq!(
+        (report.resized()[0].2, cpu(&report), pod.spec.limits().amount(&Resource::Cpu)),
+        (920, vec![57], 570)
+    );
+}
+
+#[test]
+fn growth_leaves_a_rollout_the_quota_that_it_needs() {
+    let quota = object("v1", "ResourceQuota", "team").with("spec.hard", json!({"requests.cpu": "1"}));
+    let next = deployment(2, &sized("web", "100m", "460Mi").with("spec.containers.0.image", "app:2"));
+    let report = starved(2, in_place(), [quota]).at("20m", "apply", next).run();
+    assert_eq!(
+        (report.died_of("owner"), cpu(&report), held(&report, "web")),
+        ("web web".into(), vec![450; 2], "ResourceQuota")
+    );
+}
+
+#[test]
+fn no_pod_is_evicted_for_one_resource_if_it_would_lose_another_that_it_uses() {
+    let quota = object("v1", "ResourceQuota", "team").with("spec.hard", json!({"requests.memory": "1Gi"}));
+    let play = starved(2, recreating(), [])
+        .usage("1m", "deployment/web", using("500m", "2Gi"))
+        .at("30m", "apply", quota);
+    let report = play.usage("31m", "deployment/web", using("1500m", "2Gi")).until("3h").run();
+    assert_eq!((report.died_of("resize"), mib(&report)), ("web web".into(), vec![2355; 2]));
+    assert!(report.finds("resize-would-starve", "would lose memory"));
+}
+
+#[test]
+fn an_ordered_set_that_oom_kills_keep_down_is_mended_from_its_first_pod() {
+    let slow = limited(sized("web", "100m", "200Mi"), "memory", "200Mi")
+        .with("spec.containers.0.readinessProbe.initialDelaySeconds", 30);
+    let objects = [
+        workload("StatefulSet", &slow).with("spec.replicas", 3),
+        recreating().with("spec.targetRef.kind", "StatefulSet"),
+    ];
+    let play = Play::of(nodes(1).chain(objects)).usage("0s", "statefulset/web", using("90m", "300Mi"));
+    assert_eq!(mib(&play.until("1h").run()), [345; 3]);
+}
+
+#[test]
 fn container_policies_bound_the_target_and_can_leave_a_resource_or_a_container_out() {
     let bounded =
         with_policy(in_place(), json!({"maxAllowed": {"cpu": "300m"}, "minAllowed": {"memory": "1Gi"}}));

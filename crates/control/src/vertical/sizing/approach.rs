@@ -1,0 +1,79 @@
+//! Makes as much of a change as fits.
+
+use holdfast_model::{Amount, PodSpec, Requirements, Resource, Resources, SIZED};
+
+use super::Bounds;
+use crate::vertical::hold::Hold;
+
+/// A change that does not fit whole is made to the nearest of this many parts.
+const PARTS: Amount = 1 << 16;
+
+/// Adds to `holds` each bound that it meets.
+pub(super) fn approach(
+    from: &PodSpec,
+    goal: &PodSpec,
+    bounds: &Bounds<'_>,
+    holds: &mut Vec<Hold>,
+) -> PodSpec {
+    // Shrinking frees room, so it goes first. Where only a limit is in the way, its request goes on alone.
+    let mut reached = from.clone();
+    for step in [Step::Shrink, Step::Grow, Step::Requests] {
+        for resource in &SIZED {
+            let part = |parts| step.towards(&reached, goal, resource, parts);
+            let (mut fits, mut fails) = (0, PARTS + 1);
+            if let Err(hold) = bounds.check(from, &part(PARTS)) {
+                holds.push(hold);
+                while fails - fits > 1 {
+                    let middle = fits.midpoint(fails);
+                    *(if bounds.check(from, &part(middle)).is_ok() { &mut fits } else { &mut fails }) =
+                        middle;
+                }
+            } else {
+                fits = PARTS;
+            }
+            reached = part(fits);
+        }
+    }
+    reached
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Shrink,
+    Grow,
+    Requests,
+}
+
+impl Step {
+    fn towards(self, from: &PodSpec, goal: &PodSpec, resource: &Resource, parts: Amount) -> PodSpec {
+        let mut spec = from.clone();
+        let advance = |own: &mut Resources, goal: Amount| {
+            let start = own.amount(resource);
+            let amount = start + (goal - start).saturating_mul(parts) / PARTS;
+            if amount != start {
+                own.set(resource, amount);
+            }
+        };
+        for (container, goal) in spec.containers.iter_mut().zip(&goal.containers) {
+            let Requirements { requests, limits } = &mut container.resources;
+            let (request, limit) =
+                (goal.resources.requests.amount(resource), goal.resources.limits.amount(resource));
+            if self != Self::Requests && (request < requests.amount(resource)) != (self == Self::Shrink) {
+                continue;
+            }
+            if self == Self::Requests {
+                advance(
+                    requests,
+                    limits
+                        .get(resource)
+                        .filter(|limit| *limit > 0)
+                        .map_or(request, |limit| limit.min(request)),
+                );
+            } else {
+                advance(requests, request);
+                advance(limits, limit);
+            }
+        }
+        spec
+    }
+}

@@ -1,0 +1,103 @@
+//! How far a resize in place gets a pod.
+
+use std::sync::Arc;
+
+use holdfast_model::{Amount, Container, Name, Pod, PodSpec, Resource, Role};
+
+use super::{Act, Needs, RequestChange, Update, changes, is_stuck, was_oom_killed};
+use crate::vertical::hold::Hold;
+use crate::vertical::sizing::{Bounds, Freedom, as_created, difference, running_size, size};
+
+const WORTH_A_RESIZE_PERCENT: Amount = 2;
+
+pub(super) enum InPlace {
+    Now(Update),
+    /// There is nothing to do, or it is too soon to give up.
+    Rests,
+    Cannot(String),
+}
+
+impl Needs<'_> {
+    pub(super) fn in_place(&mut self, pod: &Arc<Pod>, node: &Name) -> InPlace {
+        let (autoscaler, is_mute) = (self.judge.autoscaler, pod.status.applied.is_empty());
+        let has_run = pod.is_ready() || was_oom_killed(pod);
+        if pod.status.resize.is_some_and(|resize| !is_stuck(resize, self.now)) || (is_mute && !has_run) {
+            return InPlace::Rests;
+        }
+        let unable = is_mute.then(|| "a pod's kubelet does not resize in place".to_owned());
+        if let Some(why) = unable.or_else(|| self.setbacks.given_up(pod.uid())) {
+            self.holds.push(Hold::InPlace(why.clone()));
+            return InPlace::Cannot(why);
+        }
+        let stuck = pod
+            .status
+            .resize
+            .map(|resize| format!("the kubelet has left a resize in place at {:?}", resize.stage));
+        self.holds.extend(stuck.clone().map(Hold::InPlace));
+        let has_restarts = pod.spec.containers.iter().any(|container| !container.restarts_on.is_empty());
+        if let Some(why) = stuck.clone().filter(|_| has_restarts) {
+            // What follows takes the resize back, and the next round would pay for it again.
+            self.setbacks.give_up(pod.uid(), self.now, why);
+        }
+
+        let (to, mut caps) = self.sized_in_place(pod, node, false);
+        let free_changes = changes(&Pod { spec: pod.spec.clone(), ..Pod::default() }, &to);
+        let is_news = |change: &RequestChange| {
+            change.exceeds_percent(WORTH_A_RESIZE_PERCENT) || self.judge.mends_policy(change)
+        };
+        let mut found = None;
+        if free_changes.iter().any(is_news) {
+            found =
+                difference(autoscaler, &pod.spec, &to).map(|sizing| (Act::Resize(sizing), free_changes, to));
+        } else if has_restarts && stuck.is_none() {
+            let to;
+            (to, caps) = self.sized_in_place(pod, node, true);
+            let changes = self.cause_for(pod, &to, &caps);
+            found = difference(autoscaler, &pod.spec, &to)
+                .zip(changes)
+                .map(|(sizing, changes)| (Act::Restart(sizing), changes, to));
+        }
+        self.holds.extend(caps.iter().cloned());
+        if let Some((act, changes, to)) = found {
+            self.take_room(pod, node, &to);
+            return InPlace::Now(Update::new(autoscaler, pod, act, changes));
+        }
+        let is_lasting = |cap: &&Hold| match cap {
+            Hold::NodeRoom(_) => self.setbacks.stays_cramped(pod.uid(), self.now),
+            other => matches!(other, Hold::Qos),
+        };
+        stuck.or(caps.iter().find(is_lasting).map(Hold::to_string)).map_or(InPlace::Rests, InPlace::Cannot)
+    }
+
+    fn sized_in_place(&self, pod: &Pod, node: &Name, may_restart: bool) -> (PodSpec, Vec<Hold>) {
+        let (store, autoscaler, confidence) =
+            (self.engine.store(), self.judge.autoscaler, self.judge.confidence);
+        let mut from = PodSpec::clone(&pod.spec);
+        if pod.status.resize.is_some() {
+            for container in from.containers.iter_mut().filter(|own| own.role == Role::Main) {
+                container.resources =
+                    running_size(pod, &container.name).unwrap_or(&container.resources).clone();
+            }
+        }
+        let mut free =
+            self.engine.node_id(node).map(|id| self.engine.site(id).free().clone()).unwrap_or_default();
+        self.taken.get(node).into_iter().for_each(|taken| free.subtract(taken));
+        let bounds = Bounds::for_new_pod(store, autoscaler, self.quotas, Some(pod)).in_place(free);
+        let freedom =
+            |container: &Container, resource: &Resource| match container.restarts_on.contains(resource) {
+                true if !may_restart => Freedom::Neither,
+                _ if confidence.cannot_shrink || confidence.staleness.is_some() => Freedom::Up,
+                // Kubernetes 1.33 refuses a lower memory limit, and all else in the same request.
+                _ if *resource == Resource::Memory && self.setbacks.was_refused(pod.uid()) => Freedom::Up,
+                _ => Freedom::Both,
+            };
+        size(store, autoscaler, [&from, &as_created(store, autoscaler, pod)], &bounds, freedom)
+    }
+
+    fn take_room(&mut self, pod: &Pod, node: &Name, to: &PodSpec) {
+        let (mut growth, held) = (to.requests(), pod.footprint());
+        growth.raise_to(&held);
+        growth.subtract(&held);
+        self.taken.entry(node.clone()).or_default().add(&growth);
+    }
+}

@@ -1,0 +1,106 @@
+//! Whether replacements will find nodes without preempting, wherever the scheduler puts each of them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Key, Map, Name, Pod, PodSpec, Time};
+use holdfast_placement::{Engine, NodeId, Trial};
+
+use super::{Act, RequestChange, Update};
+use crate::vertical::hold::Hold;
+
+/// With no more nodes than this to spare, no pod grows in place on a replacement's nodes.
+const SCARCE: usize = 3;
+/// After the old pod's grace period.
+const TIME_TO_PLACE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(crate) struct Room {
+    /// Until when a replacement counts on each node.
+    spoken_for: Map<Name, Time>,
+}
+
+impl Room {
+    /// The disruptions that can go ahead together: growth first, and the workloads in turn.
+    pub(crate) fn share_out(
+        &mut self,
+        engine: &mut Engine,
+        now: Time,
+        mut wanted: Vec<(usize, Update)>,
+        mut under_way: usize,
+        holds: &mut Vec<(Key, Hold)>,
+    ) -> Vec<Update> {
+        self.spoken_for.retain(|_, until| now < *until);
+        if wanted.is_empty() {
+            return Vec::new();
+        }
+        wanted.sort_by_key(|(place, update)| (!update.grows(), *place));
+        let is_pending = |pod: &&Arc<Pod>| pod.is_active() && pod.node.is_none() && pod.spec.gates.is_empty();
+        let pending: Vec<Arc<Pod>> = engine.store().all::<Pod>().filter(is_pending).cloned().collect();
+        let (mut trial, mut placeable) = (engine.trial(), Vec::new());
+        for (_, update) in wanted {
+            if let Act::Evict(replacement, _) = &update.act {
+                match options(&mut trial, &update.pod, replacement, under_way, &pending) {
+                    Err(why) => {
+                        holds.push((update.autoscaler.key, Hold::Placement(why)));
+                        continue;
+                    }
+                    Ok((_, 0)) => {
+                        let why = "other replacements could take its room".to_owned();
+                        holds.push((update.autoscaler.key, Hold::Placement(why)));
+                        continue;
+                    }
+                    Ok((nodes, 1..=SCARCE)) => {
+                        let until = now + update.pod.spec.grace + TIME_TO_PLACE;
+                        self.spoken_for.extend(nodes.iter().map(|id| (trial.site(*id).name.clone(), until)));
+                    }
+                    Ok(_) => {}
+                }
+                under_way += 1;
+            }
+            placeable.push(update);
+        }
+        placeable
+    }
+
+    /// Whether a resize in place could take room that a replacement counts on.
+    pub(crate) fn is_threatened_by(&self, update: &Update) -> bool {
+        update.changes.iter().any(RequestChange::grows)
+            && update.pod.node.as_ref().is_some_and(|node| self.spoken_for.contains_key(node))
+    }
+}
+
+/// Nodes on which a replacement fits, and how many are left if each of the replacements `under_way`, and
+/// each pending pod that fits there, takes one.
+fn options(
+    trial: &mut Trial<'_>,
+    pod: &Pod,
+    spec: &Arc<PodSpec>,
+    under_way: usize,
+    pending: &[Arc<Pod>],
+) -> Result<(Vec<NodeId>, usize), String> {
+    let replacement = Arc::new(Pod { meta: pod.meta.clone(), spec: spec.clone(), ..Pod::default() });
+    let template_node = trial.store().owner_of(&pod.meta).and_then(|owner| owner.template.node.clone());
+    let plenty = under_way + pending.len() + SCARCE + 1;
+    trial.without([pod.uid()], |trial| {
+        let fit = trial.prepare(&replacement).map_err(|blocked| blocked.to_string())?;
+        let is_open = |id: &NodeId| {
+            template_node.as_ref().is_none_or(|only| trial.site(*id).name == *only) && trial.fits(&fit, *id)
+        };
+        let nodes: Vec<NodeId> = trial.node_ids().iter().copied().filter(is_open).take(plenty).collect();
+        if nodes.is_empty() {
+            return Err(trial.diagnose(&fit).to_string());
+        }
+        let mut left = nodes.len();
+        // The old pod's room comes free only after its grace period, so priority is no protection.
+        for rival in pending.iter().filter(|_| nodes.len() < plenty) {
+            left -= usize::from(
+                trial.prepare(rival).is_ok_and(|fit| nodes.iter().any(|id| trial.fits(&fit, *id))),
+            );
+            if left == 0 {
+                return Err(format!("pending pod {} could take its room", rival.meta.key));
+            }
+        }
+        Ok((nodes, left.saturating_sub(under_way)))
+    })
+}

@@ -1,0 +1,61 @@
+//! What has kept pods from being resized in place. A restart only makes them wait longer.
+
+use std::time::Duration;
+
+use holdfast_model::{Map, Name, Time, Uid};
+
+use super::DEFERRED_FOR;
+
+/// Fewer may be a passing fault of the API server.
+const MOST_REFUSALS: u32 = 3;
+const RETRY_AFTER: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Default)]
+pub(crate) struct Setbacks {
+    refused: Map<Uid, Refusals>,
+    /// Since when its node has lacked room, and the last round in which it did.
+    cramped: Map<Uid, (Time, Time)>,
+}
+
+#[derive(Default)]
+struct Refusals {
+    count: u32,
+    last: Time,
+    why: String,
+}
+
+impl Setbacks {
+    pub(crate) fn on_refusal(&mut self, pod: &Uid, now: Time, why: &Name) {
+        let own = self.refused.entry(pod.clone()).or_default();
+        *own = Refusals {
+            count: own.count + 1,
+            last: now,
+            why: format!("the API server refused a resize in place: {why}"),
+        };
+    }
+
+    pub(super) fn give_up(&mut self, pod: &Uid, now: Time, why: String) {
+        self.refused.insert(pod.clone(), Refusals { count: MOST_REFUSALS, last: now, why });
+    }
+
+    pub(super) fn was_refused(&self, pod: &Uid) -> bool {
+        self.refused.contains_key(pod)
+    }
+
+    /// Why no resize is tried for now.
+    pub(super) fn given_up(&self, pod: &Uid) -> Option<String> {
+        self.refused.get(pod).filter(|own| own.count >= MOST_REFUSALS).map(|own| own.why.clone())
+    }
+
+    /// Notes that the pod lacks room in this round. Returns whether it has waited long enough.
+    pub(super) fn stays_cramped(&mut self, pod: &Uid, now: Time) -> bool {
+        let (since, last) = self.cramped.entry(pod.clone()).or_insert((now, now));
+        *last = now;
+        now >= *since + DEFERRED_FOR
+    }
+
+    pub(crate) fn end_round(&mut self, now: Time) {
+        self.refused.retain(|_, own| now < own.last + RETRY_AFTER);
+        self.cramped.retain(|_, (_, last)| *last == now);
+    }
+}
