@@ -38,6 +38,11 @@ pub(crate) struct Ending {
 }
 
 impl Ending {
+    /// The API server never answered it, so it says nothing of what the server would accept.
+    pub(crate) fn was_lost(&self) -> bool {
+        self.write.is_verifying
+    }
+
     pub(crate) fn finding(&self) -> Option<Finding> {
         let (Write { target, action, .. }, Reply::Refused(cause)) = (&self.write, &self.reply) else {
             return None;

@@ -38,6 +38,7 @@ pub(super) enum Hold {
     Unready,
     Backfill(Name),
     Thin,
+    New,
 }
 
 impl Hold {
@@ -71,6 +72,7 @@ impl Hold {
             Self::Requirements => ("EvictionRequirements", "resize-held-by-requirements"),
             Self::Unready => ("ReplicasNotReady", "resize-awaits-replicas"),
             Self::Backfill(_) => ("BackfillFailed", "vpa-backfill-failed"),
+            Self::New => ("FirstSamples", "resize-awaits-samples"),
             Self::Thin => ("ThinHistory", "resize-awaits-history"),
         }
     }
@@ -137,7 +139,10 @@ impl fmt::Display for Hold {
                 f.write_str("the new size would change the pod's QoS class, which no resize in place may do")
             }
             Self::PodLevel => f.write_str("pods with pod-level resources are not sized"),
-            Self::Harm(container, resource) => write!(f, "no pod is disrupted whose container {container} would lose {resource} that it uses"),
+            Self::Harm(container, resource) => write!(
+                f,
+                "no pod is disrupted whose container {container} would lose {resource} that it uses"
+            ),
             Self::InPlace(why) => f.write_str(why),
             Self::Placement(why) => {
                 write!(f, "no pod is evicted whose replacement might not be placed: {why}")
@@ -159,9 +164,12 @@ impl fmt::Display for Hold {
                 f.write_str("no more pods are disrupted until the other replicas are there and Ready")
             }
             Self::Backfill(why) => write!(f, "its past use could not be read from Prometheus: {why}"),
-            Self::Thin => f.write_str(
-                "nothing shrinks on less than a day of history or just after a gap in it, and no pod is disrupted on its first samples",
-            ),
+            Self::Thin => {
+                f.write_str("nothing shrinks on less than a day of history, or just after a gap in it")
+            }
+            Self::New => {
+                f.write_str("no pod is disrupted on the first samples, which may show only a start-up")
+            }
         }
     }
 }

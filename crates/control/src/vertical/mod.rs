@@ -85,10 +85,10 @@ impl Vertical {
         }
     }
 
-    pub(crate) fn on_ending(&mut self, shared: &mut Shared, Ending { write, reply }: &Ending) {
+    pub(crate) fn on_ending(&mut self, shared: &mut Shared, ending @ Ending { write, reply }: &Ending) {
         match (&write.action, reply) {
             (Action::Probe, reply) => self.dispatch.on_probe(shared, reply),
-            (Action::Resize(_), Reply::Refused(why)) => {
+            (Action::Resize(_), Reply::Refused(why)) if !ending.was_lost() => {
                 self.setbacks.on_refusal(&write.target.uid, shared.now, why);
             }
             (Action::Evict(reason), Reply::Refused(why)) => {

@@ -83,7 +83,7 @@ impl Judge<'_> {
         if change.grows() && change.resource == Resource::Memory && was_oom_killed(pod) {
             return None;
         }
-        let is_hasty = *is_new || (*cannot_shrink && !change.grows() && !self.mends_policy(change));
-        staleness.clone().or(is_hasty.then_some(Hold::Thin))
+        let is_hasty = *cannot_shrink && !change.grows() && !self.mends_policy(change);
+        staleness.clone().or(is_hasty.then_some(Hold::Thin)).or(is_new.then_some(Hold::New))
     }
 }

@@ -45,6 +45,8 @@ impl Room {
                         holds.push((update.autoscaler.key, Hold::Placement(why)));
                         continue;
                     }
+                    // Its turn comes after those of this round.
+                    Ok((_, 0)) if !placeable.is_empty() => continue,
                     Ok((_, 0)) => {
                         let why = "other replacements could take its room".to_owned();
                         holds.push((update.autoscaler.key, Hold::Placement(why)));

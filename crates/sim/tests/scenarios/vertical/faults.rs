@@ -108,7 +108,16 @@ fn check(seed: u64) -> usize {
 #[test]
 fn every_replacement_finds_a_node_and_evictions_end_under_faults() {
     let seeds = 0..clusters(40);
-    assert!(seeds.clone().map(check).sum::<usize>() > seeds.count());
+    // In these, one workload grows into the quota of another, and an ordered set has OOM kills.
+    let telling = [160, 176, 183];
+    assert!(seeds.clone().chain(telling).map(check).sum::<usize>() > seeds.count());
+}
+
+#[test]
+fn a_resize_that_gets_lost_is_sent_again_and_leads_to_no_eviction() {
+    let mut play = starved(3, in_place(), []).until("2h");
+    play.options.faults = Faults { lost_requests: 0.6, lost_replies: 0.0 };
+    play.always(|report| assert_eq!((cpu(report), report.times().len()), (vec![575; 3], 0)));
 }
 
 #[test]

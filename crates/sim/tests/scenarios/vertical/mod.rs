@@ -282,6 +282,25 @@ fn an_ordered_set_that_oom_kills_keep_down_is_mended_from_its_first_pod() {
 }
 
 #[test]
+fn a_container_that_another_webhook_adds_is_no_cause_for_an_eviction() {
+    let set = workload("StatefulSet", &sized("web", "587m", "460Mi")).stored();
+    let proxy =
+        json!({"name": "proxy", "image": "proxy:1", "resources": {"requests": using("10m", "460Mi")}});
+    let injected = sized("web-0", "587m", "460Mi").with("spec.containers.1", proxy).label("app", "web");
+    let autoscaler =
+        recreating().with("spec.targetRef.kind", "StatefulSet").with("spec.updatePolicy.minReplicas", 1);
+    let play = Play::of(nodes(1).chain([
+        set,
+        injected.owned_by("StatefulSet", "web").on("n1").stored(),
+        autoscaler,
+    ]));
+    let busy = |container| using("500m", "400Mi").with("container", container);
+    let report =
+        play.usage("0s", "pod/web-0", busy("main")).usage("0s", "pod/web-0", busy("proxy")).until("1h").run();
+    assert_eq!((report.vertical_status("web").recommendations.len(), report.times().len()), (2, 0));
+}
+
+#[test]
 fn container_policies_bound_the_target_and_can_leave_a_resource_or_a_container_out() {
     let bounded =
         with_policy(in_place(), json!({"maxAllowed": {"cpu": "300m"}, "minAllowed": {"memory": "1Gi"}}));
