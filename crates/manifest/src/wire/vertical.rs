@@ -84,7 +84,7 @@ pub(super) fn probe(key: &Key) -> Value {
             "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [{
                 "name": "probe",
-                "image": "registry.k8s.io/pause:3.10",
+                "image": "never-pulled",
                 "resources": {"requests": size, "limits": size},
                 "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
             }],
