@@ -239,7 +239,10 @@ fn the_webhook_survives_bad_requests_checks_its_callers_and_takes_up_a_new_certi
     assert!(!is_allowed(post(&review, "own", "next")), "a stranger is served");
 
     let renew = |part: &str| {
-        std::fs::rename(plane.path(&format!("next.{part}")), plane.path(&format!("own.{part}"))).unwrap()
+        let [old, new] = ["own", "next"].map(|name| plane.path(&format!("{name}.{part}")));
+        let same_time = old.metadata().unwrap().modified().unwrap();
+        std::fs::File::open(&new).unwrap().set_modified(same_time).unwrap();
+        std::fs::rename(new, old).unwrap()
     };
     renew("key");
     assert!(is_allowed(post(&review, "own", "server")), "half a renewal must leave the old pair in use");

@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use holdfast_model::text::printable;
 use tokio::sync::watch;
@@ -42,19 +41,19 @@ impl Credentials {
 
 pub(super) struct Loaded {
     files: TlsFiles,
-    modified: Vec<Option<SystemTime>>,
+    contents: Vec<Option<Vec<u8>>>,
     acceptor: TlsAcceptor,
 }
 
 impl Loaded {
     pub(super) fn load(files: TlsFiles) -> Result<Self, Error> {
-        Ok(Self { modified: modified(&files), acceptor: acceptor(&files)?, files })
+        Ok(Self { contents: contents(&files), acceptor: acceptor(&files)?, files })
     }
 
     /// While a renewal has replaced only one of the files, the old pair stays in use.
     fn acceptor(&mut self) -> TlsAcceptor {
-        let now = modified(&self.files);
-        if std::mem::replace(&mut self.modified, now) != self.modified {
+        let now = contents(&self.files);
+        if std::mem::replace(&mut self.contents, now) != self.contents {
             match acceptor(&self.files) {
                 Ok(acceptor) => self.acceptor = acceptor,
                 Err(error) => warn!("keeping the webhook's old certificate: {}", printable(error)),
@@ -64,9 +63,10 @@ impl Loaded {
     }
 }
 
-fn modified(TlsFiles { certificate, key, client_authority }: &TlsFiles) -> Vec<Option<SystemTime>> {
+/// A new file can have the time of the old one, so only the bytes tell.
+fn contents(TlsFiles { certificate, key, client_authority }: &TlsFiles) -> Vec<Option<Vec<u8>>> {
     let files = [certificate, key].into_iter().chain(client_authority);
-    files.map(|path| path.metadata().and_then(|file| file.modified()).ok()).collect()
+    files.map(|path| std::fs::read(path).ok()).collect()
 }
 
 fn unusable<E: Display>(what: &str, path: &Path) -> impl Fn(E) -> Error {
