@@ -95,14 +95,21 @@ pub struct Owner {
     pub uid: Uid,
 }
 
-/// Each owner of an object as `Kind/name`, nearest first.
-pub fn owner_chain<'a>(meta: &'a Meta, owner_of: impl Fn(&Meta) -> Option<&'a Meta>) -> Vec<String> {
+/// Each owner of an object, nearest first.
+pub fn owners_of<'a>(
+    meta: &'a Meta,
+    owner_of: impl Fn(&Meta) -> Option<&'a Meta>,
+) -> impl Iterator<Item = &'a Owner> {
     // References can form a loop.
     const DEEPEST: usize = 8;
-    std::iter::successors(Some(meta), |meta| owner_of(meta))
-        .filter_map(|meta| meta.owner.as_ref().map(|owner| format!("{}/{}", owner.kind, owner.name)))
+    std::iter::successors(Some(meta), move |meta| owner_of(meta))
+        .filter_map(|meta| meta.owner.as_ref())
         .take(DEEPEST)
-        .collect()
+}
+
+/// The same, each as `Kind/name`.
+pub fn owner_chain<'a>(meta: &'a Meta, owner_of: impl Fn(&Meta) -> Option<&'a Meta>) -> Vec<String> {
+    owners_of(meta, owner_of).map(|owner| format!("{}/{}", owner.kind, owner.name)).collect()
 }
 
 /// One version of one object.

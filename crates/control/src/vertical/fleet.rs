@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use holdfast_model::{
     Key, Kind, Map, Meta, Name, Pod, Role, SIZED, Set, Store, Target, Uid, VerticalAutoscaler, Workload,
+    owners_of, well_known,
 };
 
 use super::hold::Hold;
-
-/// References can form a loop.
-const DEEPEST: usize = 8;
 
 /// An autoscaler with its pods.
 pub(super) struct Fleet<'a> {
@@ -26,8 +24,7 @@ pub(super) struct Fleet<'a> {
 
 /// All that own the pod, directly or not.
 pub(super) fn owners(store: &Store, pod: &Meta) -> Vec<Target> {
-    let chain = std::iter::successors(Some(pod), |meta| store.owner_of(meta).map(|owner| &owner.meta));
-    let named = chain.take(DEEPEST).filter_map(|meta| meta.owner.as_ref());
+    let named = owners_of(pod, |meta| store.owner_of(meta).map(|owner| &owner.meta));
     let mut owners: Vec<Target> =
         named.map(|owner| Target { kind: owner.kind.clone(), name: owner.name.clone() }).collect();
     // A new ReplicaSet's first pods can reach the webhook before the watch shows the set.
@@ -35,7 +32,7 @@ pub(super) fn owners(store: &Store, pod: &Meta) -> Vec<Target> {
         && pod.is_owned_by(Kind::ReplicaSet)
         && store.owner_of(pod).is_none()
         && let Some((name, hash)) = set.name.rsplit_once('-')
-        && pod.labels.get("pod-template-hash").is_some_and(|own| own == hash)
+        && pod.labels.get(well_known::TEMPLATE_HASH).is_some_and(|own| own == hash)
     {
         owners.push(Target { kind: Kind::Deployment.name().into(), name: name.into() });
     }
