@@ -8,7 +8,7 @@ use anyhow::{anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches, ValueEnum};
 use holdfast_control::Duties;
 use holdfast_live::{Access, Endpoint, Options, Route, Tls, TlsFiles};
-use holdfast_model::settings::{Home, SETTINGS, Setting, boolean};
+use holdfast_model::settings::{self, Home, Setting, boolean};
 use holdfast_model::{Name, Settings, Webhook, well_known};
 use tracing::warn;
 
@@ -94,7 +94,7 @@ struct SettingFlags(Vec<(&'static Setting, String)>);
 
 impl clap::Args for SettingFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(SETTINGS.iter().map(|setting| {
+        command.args(settings::all().map(|setting| {
             let flag = Arg::new(setting.name)
                 .long(setting.name)
                 .value_name("VALUE")
@@ -113,7 +113,7 @@ impl clap::FromArgMatches for SettingFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given =
             |setting: &'static Setting| Some((setting, matches.get_one::<String>(setting.name)?.clone()));
-        Ok(Self(SETTINGS.iter().filter_map(given).collect()))
+        Ok(Self(settings::all().filter_map(given).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -5,7 +5,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use holdfast_model::settings::SETTINGS;
+use holdfast_model::settings;
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
 
@@ -308,7 +308,6 @@ fn why_predicts_a_brake_only_if_it_has_the_nodes() {
 #[test]
 fn the_manual_has_every_setting() {
     let manual = include_str!("../docs/settings.md");
-    SETTINGS
-        .iter()
+    settings::all()
         .for_each(|setting| assert!(manual.contains(&format!("`{}`", setting.name)), "{}", setting.name));
 }

@@ -159,7 +159,7 @@ fn a_resize_and_an_eviction_reach_only_the_version_that_they_name() {
         changes: Vec::new(),
         obstacle: String::new(),
     };
-    let evict = Action::Evict(Reason::Resize(eviction).into());
+    let evict = Action::Evict(Reason::Resize(eviction).into(), None);
     assert_refused(send(&plane, &first, resize), "Conflict");
     assert_refused(send(&plane, &first, evict.clone()), "Conflict");
     assert!(!crate::is_terminating(&plane.api, &first));

@@ -15,6 +15,7 @@ const FOR_VERTICAL: &[Kind] = &[
     Kind::DaemonSet,
     Kind::Job,
 ];
+const FOR_AUTOSCALER: &[Kind] = &[Kind::ConfigMap, Kind::DaemonSet, Kind::Job];
 const FOR_PLACEMENT: &[Kind] = &[
     Kind::Namespace,
     Kind::Node,
@@ -39,6 +40,8 @@ pub struct Duties {
     pub node_lifecycle: bool,
     /// The vertical autoscaler runs if it has a namespace in which to probe its webhook.
     pub vertical: Option<Name>,
+    /// It needs the ConfigMaps of its own namespace only.
+    pub autoscaler: bool,
 }
 
 impl Duties {
@@ -48,8 +51,9 @@ impl Duties {
             (true, FOR_GATE),
             (settings.eviction_webhook != Webhook::Off, FOR_WEBHOOK),
             (self.node_lifecycle, FOR_LIFECYCLE),
-            // The vertical autoscaler asks where a replacement would fit.
-            (!self.scheduler_names.is_empty() || self.vertical.is_some(), FOR_PLACEMENT),
+            // The autoscalers ask where a replacement would fit.
+            (!self.scheduler_names.is_empty() || self.vertical.is_some() || self.autoscaler, FOR_PLACEMENT),
+            (self.autoscaler, FOR_AUTOSCALER),
             (self.vertical.is_some(), FOR_VERTICAL),
         ];
         let is_needed = |kind: &Kind| needs.iter().any(|(runs, kinds)| *runs && kinds.contains(kind));

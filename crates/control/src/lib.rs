@@ -51,7 +51,7 @@ impl Control {
             writes: Writes::default(),
             output: Output::default(),
         };
-        let Duties { scheduler_names: names, node_lifecycle, vertical } = duties;
+        let Duties { scheduler_names: names, node_lifecycle, vertical, .. } = duties;
         Self {
             shared,
             scheduler: (!names.is_empty()).then(|| Scheduler::new(names, seed)),
@@ -100,7 +100,7 @@ impl Control {
             (
                 Action::Mark(_)
                 | Action::Delete(_)
-                | Action::Evict(_)
+                | Action::Evict(..)
                 | Action::CreateLimit
                 | Action::SetLimitStatus(_),
                 ..,
@@ -160,7 +160,7 @@ impl Control {
             Reason::Preemption(preemption) => {
                 self.scheduler.as_ref().is_some_and(|own| own.stands_by(preemption))
             }
-            Reason::Resize(_) => true,
+            Reason::Resize(_) | Reason::ScaleDown(_) | Reason::CloudDrain(..) => true,
             Reason::Taint(_) => self.lifecycle.as_ref().is_some_and(|own| own.stands_by(now, reason.node())),
         };
         for abandoned in gate::advance(&mut self.shared, stands_by) {
@@ -194,7 +194,7 @@ impl Loops for Control {
             Input::Changed(object) => changes = view.put(object),
             Input::Removed(kind, key) => changes.extend(view.engine.remove(kind, &key)),
             Input::Blind(kind) => view.lose_sight(kind),
-            Input::Resumed(_) => {}
+            Input::Resumed(_) | Input::Survey(_) | Input::CloudReply(..) => {}
             Input::Unavailable(kind) => changes = view.do_without(kind),
             Input::Reply(id, reply) => {
                 if let Some(ending) = self.shared.writes.take_reply(id, reply) {

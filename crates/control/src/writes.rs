@@ -54,7 +54,7 @@ impl Ending {
             Action::CreateLimit => "create",
             Action::Resize(_) => "resize",
             // The autoscaler that wanted it reports these.
-            Action::Evict(_) | Action::Probe => return None,
+            Action::Evict(..) | Action::Probe => return None,
             _ => "update",
         };
         let kind = if target.kind == Kind::Pod { String::new() } else { format!("{} ", target.kind) };

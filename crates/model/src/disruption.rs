@@ -22,6 +22,8 @@ macro_rules! named {
     };
 }
 
+pub(crate) use named;
+
 named! {
     /// The classes of cause that outside scripts know.
     Cause {
@@ -35,6 +37,7 @@ named! {
         Oom = "oom",
         NodePressure = "node-pressure",
         NodeLost = "node-lost",
+        ZoneRebalance = "zone-rebalance",
         Cloud = "cloud",
         /// Nobody ended it: its containers failed, its deadline passed or its kubelet rejected it.
         Failed = "failed",

@@ -4,8 +4,11 @@
 
 pub mod admission;
 mod agenda;
+mod autoscaler;
+mod cloud;
 mod constraints;
 mod countdown;
+mod daemon;
 mod decimal;
 mod disruption;
 mod labels;
@@ -25,6 +28,7 @@ mod selector_index;
 pub mod settings;
 mod storage;
 mod store;
+mod stored;
 mod taint;
 pub mod text;
 mod time;
@@ -35,8 +39,11 @@ mod workload;
 use std::hash::Hasher;
 
 pub use agenda::*;
+pub use autoscaler::*;
+pub use cloud::*;
 pub use constraints::*;
 pub use countdown::*;
+pub use daemon::*;
 pub use disruption::*;
 pub use labels::*;
 pub use limit::*;

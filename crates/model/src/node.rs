@@ -1,10 +1,11 @@
 //! Nodes, their conditions and their heartbeats.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Condition, Effect, Key, Kind, Labels, Meta, Name, Reference, Resources, Taint, Time, Toleration,
-    well_known,
+    Condition, Effect, Key, Kind, Labels, Meta, Name, NodeNote, Reference, Removal, Resources, Taint, Time,
+    Toleration, instance_id, well_known,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,9 +17,18 @@ pub struct Node {
     pub is_garbled: bool,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
+    /// Empty where the manifest leaves it out.
+    pub capacity: Resources,
+    pub provider_id: Option<Name>,
     pub conditions: Vec<NodeCondition>,
     /// Why its pods are not being evicted, and what would change that.
     pub eviction_hold: Option<Condition>,
+    /// The annotation `cluster-autoscaler.kubernetes.io/scale-down-disabled`.
+    pub is_scale_down_disabled: bool,
+    /// It has an annotation under `delay-deletion.cluster-autoscaler.kubernetes.io/`.
+    pub delays_deletion: bool,
+    /// `None` also if the annotation cannot be read.
+    pub note: Option<Arc<NodeNote>>,
     /// Each name of each image on the node with its size in bytes, sorted.
     pub images: Vec<(Name, i64)>,
 }
@@ -103,6 +113,19 @@ impl Node {
         labels.get(well_known::ZONE).or_else(|| labels.get(well_known::BETA_ZONE))
     }
 
+    pub fn instance_id(&self) -> Option<&str> {
+        self.provider_id.as_deref().map(instance_id)
+    }
+
+    /// Our autoscaler's, while it is under way.
+    pub fn removal(&self) -> Option<&Removal> {
+        self.note.as_ref()?.removal.as_ref()
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
     pub fn condition(&self, aspect: Aspect) -> Option<&NodeCondition> {
         self.conditions.iter().find(|condition| condition.aspect == aspect)
     }
@@ -159,7 +182,7 @@ impl Node {
 
     /// Whether an operator has confirmed that the machine is off.
     pub fn is_out_of_service(&self) -> bool {
-        self.taints.iter().any(|taint| taint.key == well_known::OUT_OF_SERVICE)
+        self.has_taint(well_known::OUT_OF_SERVICE)
     }
 
     /// Whether both versions accept the same pods.

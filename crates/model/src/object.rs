@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{
-    Attachment, Budget, Checkpoint, Claim, CsiDriver, CsiNode, DisruptionLimit, HorizontalAutoscaler, Key,
-    Lease, LimitRange, Meta, Namespace, Node, Pod, PriorityClass, Quota, Reference, RuntimeClass, Service,
-    StorageCapacity, StorageClass, VerticalAutoscaler, Volume, Workload,
+    Attachment, Budget, Checkpoint, Claim, ConfigMap, CsiDriver, CsiNode, DisruptionLimit,
+    HorizontalAutoscaler, Key, Lease, LimitRange, Meta, Namespace, Node, Pod, PriorityClass, Quota,
+    Reference, RuntimeClass, Service, StorageCapacity, StorageClass, VerticalAutoscaler, Volume, Workload,
 };
 
 macro_rules! kinds {
@@ -60,6 +60,7 @@ kinds! {
     PersistentVolume: "v1", "persistentvolumes", "pv", CLUSTER;
     PersistentVolumeClaim: "v1", "persistentvolumeclaims", "pvc", NAMESPACED;
     VolumeAttachment: "storage.k8s.io/v1", "volumeattachments", "volumeattachment", CLUSTER;
+    ConfigMap: "v1", "configmaps", "cm", NAMESPACED;
     Service: "v1", "services", "svc", NAMESPACED;
     PodDisruptionBudget: "policy/v1", "poddisruptionbudgets", "pdb", NAMESPACED;
     VerticalPodAutoscalerCheckpoint: "autoscaling.k8s.io/v1", "verticalpodautoscalercheckpoints", "vpacheckpoint", NAMESPACED;
@@ -180,6 +181,7 @@ objects! {
     Volume = PersistentVolume,
     Claim = PersistentVolumeClaim,
     Attachment = VolumeAttachment,
+    ConfigMap = ConfigMap,
     Service = Service,
     Budget = PodDisruptionBudget,
     Checkpoint = VerticalPodAutoscalerCheckpoint,

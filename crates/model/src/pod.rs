@@ -236,6 +236,11 @@ impl Pod {
         }
     }
 
+    /// Whether it belongs to its node, and so has nowhere else to go.
+    pub fn is_daemon(&self) -> bool {
+        self.meta.is_owned_by(Kind::DaemonSet) || self.spec.hints.is_daemon
+    }
+
     /// Whether some scheduler has marked it as a victim.
     pub fn is_preempted(&self) -> bool {
         self.status.disruption.as_ref().is_some_and(|mark| mark.reason == well_known::PREEMPTION_BY_SCHEDULER)

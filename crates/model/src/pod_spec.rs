@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Claim, Disk, Name, NodeRules, NodeTerm, PodRules, Resource, Resources, Spread, Toleration, Weighted,
+    Claim, Disk, Name, NodeRules, NodeTerm, PodHints, PodRules, Resource, Resources, Spread, Toleration,
+    Weighted,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -34,6 +35,7 @@ pub struct PodSpec {
     pub has_deadline: bool,
     /// How long the pod works before it succeeds, in the simulator.
     pub runs_for: Option<Duration>,
+    pub hints: PodHints,
     /// Something that the pod needs and holdfast does not implement. Such a pod is never bound.
     pub unsupported: Option<Name>,
 }

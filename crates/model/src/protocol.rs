@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Condition, Finding, HistoryQuery, Key, Kind, Labels, LimitStatus, Name, NodeCondition, Object, Pod,
-    Reason, Reference, Sample, Saved, Scheduling, Sizing, Taint, Time, Uid, VerticalStatus,
+    AutoscalerEvent, AutoscalerStatus, CloudCall, CloudReply, Condition, Finding, HistoryQuery, Journal, Key,
+    Kind, Labels, LimitStatus, Name, NodeCondition, NodeNote, Object, Pod, Reason, Reference, Sample, Saved,
+    Scheduling, Sizing, Survey, Taint, Time, Uid, VerticalStatus,
 };
 
 /// A world must see to it that a request takes effect within this time, or never.
@@ -44,6 +45,11 @@ pub enum Input {
     Usage(Result<Vec<Sample>, Name>),
     /// The answer to a `HistoryQuery` of this autoscaler. May never come.
     History(Key, Result<Vec<Sample>, Name>),
+    /// A world gives one at the start, within `scan-interval` of any change in the cloud, and soon after
+    /// `Output::wants_survey`, in the order in which they began. Each stands until the next.
+    Survey(Survey),
+    /// May never come.
+    CloudReply(RequestId, CloudReply),
 }
 
 /// An eviction that another program has asked the API server for.
@@ -76,6 +82,9 @@ pub struct Output {
     /// For each `Input::NewPod`; `None` leaves the pod as it is.
     pub sizings: Vec<(u64, Option<Sizing>)>,
     pub history_queries: Vec<HistoryQuery>,
+    pub cloud_calls: Vec<CloudCall>,
+    /// Asks for a survey that begins no earlier than now.
+    pub wants_survey: bool,
     pub wake_at: Option<Time>,
     /// When a poll would only bring a status up to date for people to read. A world may skip it.
     pub tidy_at: Option<Time>,
@@ -130,8 +139,8 @@ pub enum Action {
     /// Creates the default `DisruptionLimit`. The reply is `Outdated` if it is there already.
     CreateLimit,
     SetLimitStatus(LimitStatus),
-    /// Through the Eviction API, which minds PodDisruptionBudgets.
-    Evict(Arc<Reason>),
+    /// Through the Eviction API, which minds PodDisruptionBudgets. The grace period replaces the pod's own.
+    Evict(Arc<Reason>, Option<Duration>),
     /// In place, through `pods/resize`.
     Resize(Sizing),
     SetVerticalStatus(VerticalStatus),
@@ -144,6 +153,21 @@ pub enum Action {
     /// Creates the target, a pod with the label `well_known::PROBE`, as a dry run. The reply is `Done`
     /// only if our webhook changed it.
     Probe,
+    /// Replaces a node's taints and the autoscaler's note, and sets or lifts its cordon.
+    SetNodeNote {
+        note: Option<Arc<NodeNote>>,
+        taints: Vec<Taint>,
+        unschedulable: bool,
+    },
+    /// Asks, past every cache, which unfinished pods are bound to the target, a node. The reply is `Done`
+    /// if all are among these, and `Outdated` if not.
+    ConfirmPods(Vec<Uid>),
+    /// Writes the autoscaler's ConfigMap, and always makes a new version of it. A target without a version
+    /// is created; the reply is `Outdated` if it is there already.
+    SaveAutoscaler {
+        journal: Arc<Journal>,
+        status: Arc<AutoscalerStatus>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -186,4 +210,5 @@ pub enum EventKind {
     EvictedForResize,
     /// Stock's `InPlaceResizedByVPA`, on the pod.
     ResizedInPlace,
+    Autoscaler(AutoscalerEvent),
 }

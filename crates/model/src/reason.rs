@@ -3,7 +3,9 @@
 use std::fmt;
 
 use crate::text::{counted, some_of};
-use crate::{Account, Cause, Certainty, Condition, Countdown, Key, Name, Reference, Uid, well_known};
+use crate::{
+    AUTOSCALER, Account, Cause, Certainty, Condition, Countdown, Key, Name, Reference, Uid, well_known,
+};
 
 /// Why a loop terminates pods. All victims of one decision share it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,6 +13,17 @@ pub enum Reason {
     Preemption(Preemption),
     Taint(TaintEviction),
     Resize(ResizeEviction),
+    ScaleDown(Drain),
+    /// The cloud is taking the node, for a reason of this class.
+    CloudDrain(Cause, Drain),
+}
+
+/// The emptying of a node that is about to go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Drain {
+    pub node: Name,
+    /// Why the node goes.
+    pub why: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +84,18 @@ const RESIZE: Signature = Signature {
     stock_message: "Eviction API: evicting",
 };
 
+const SCALE_DOWN: Signature = Signature { cause: Cause::ScaleDown, actor: AUTOSCALER, ..RESIZE };
+
+const CLOUD_DRAIN: Signature = Signature {
+    cause: Cause::Cloud,
+    actor: AUTOSCALER,
+    reason: "DeletionBeforeCloudTermination",
+    stock_message: "Cluster autoscaler: deleting before the machine is terminated",
+};
+
+const REBALANCE_DRAIN: Signature =
+    Signature { cause: Cause::ZoneRebalance, reason: "DeletionBeforeZoneRebalance", ..CLOUD_DRAIN };
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preemption {
     pub scheduler: Name,
@@ -109,6 +134,9 @@ impl Reason {
             Self::Preemption(_) => &PREEMPTION,
             Self::Taint(_) => &TAINT,
             Self::Resize(_) => &RESIZE,
+            Self::ScaleDown(_) => &SCALE_DOWN,
+            Self::CloudDrain(Cause::ZoneRebalance, _) => &REBALANCE_DRAIN,
+            Self::CloudDrain(..) => &CLOUD_DRAIN,
         }
     }
 
@@ -122,14 +150,15 @@ impl Reason {
             Self::Preemption(preemption) => &preemption.node,
             Self::Taint(eviction) => &eviction.countdown.node,
             Self::Resize(eviction) => &eviction.node,
+            Self::ScaleDown(drain) | Self::CloudDrain(_, drain) => &drain.node,
         }
     }
 
     pub fn account(&self) -> Account {
         let Signature { cause, actor, .. } = self.signature();
         let chain = match self {
-            Self::Preemption(_) | Self::Resize(_) => Vec::new(),
             Self::Taint(eviction) => eviction.countdown.chain(),
+            _ => Vec::new(),
         };
         Account::new(*cause, Certainty::Decided, actor, self.to_string()).after(chain)
     }
@@ -143,7 +172,9 @@ impl Reason {
 
     /// What a mark says, if one of our loops wrote it.
     pub fn read_mark(mark: &Condition) -> Option<Account> {
-        let signature = [&PREEMPTION, &TAINT].into_iter().find(|own| own.reason == mark.reason)?;
+        let signature = [&PREEMPTION, &TAINT, &CLOUD_DRAIN, &REBALANCE_DRAIN]
+            .into_iter()
+            .find(|own| own.reason == mark.reason)?;
         let why = mark.message.split_once(signature.stock_message)?.1.strip_prefix("; ")?;
         Some(Account::new(signature.cause, Certainty::Decided, signature.actor, why))
     }
@@ -155,6 +186,10 @@ impl fmt::Display for Reason {
             Self::Preemption(preemption) => preemption.fmt(f),
             Self::Taint(TaintEviction { countdown, delay: None }) => countdown.fmt(f),
             Self::Taint(TaintEviction { countdown, delay: Some(delay) }) => write!(f, "{countdown}; {delay}"),
+            Self::ScaleDown(Drain { node, why }) => write!(f, "evicted to scale down {node}: {why}"),
+            Self::CloudDrain(_, Drain { node, why }) => {
+                write!(f, "drained from {node} before it goes: {why}")
+            }
             Self::Resize(ResizeEviction { autoscaler, changes, obstacle, .. }) => {
                 write!(
                     f,

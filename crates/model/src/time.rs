@@ -3,6 +3,8 @@
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use crate::decimal::Decimal;
 
 /// Milliseconds since the Unix epoch. Arithmetic saturates.
@@ -16,6 +18,12 @@ impl Time {
 
     pub const fn millis(self) -> i64 {
         self.0
+    }
+
+    /// A time beyond the calendar is held at its edge.
+    pub fn timestamp(self) -> jiff::Timestamp {
+        let edge = if self.0 < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
+        jiff::Timestamp::from_millisecond(self.0).unwrap_or(edge)
     }
 
     /// How long after `earlier` this is; zero if it is not after it.
@@ -36,6 +44,19 @@ impl Time {
     /// What to store in the API, so that nothing that counts from it is early.
     pub fn rounded_up(self) -> Self {
         self.rounded_up_to(Duration::from_secs(1))
+    }
+}
+
+/// As RFC 3339.
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.timestamp().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        jiff::Timestamp::deserialize(deserializer).map(|timestamp| Self(timestamp.as_millisecond()))
     }
 }
 

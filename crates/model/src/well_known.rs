@@ -1,6 +1,7 @@
 //! Keys, condition types and reasons that have a meaning to Kubernetes or to holdfast.
 
 pub const DEFAULT_NAMESPACE: &str = "default";
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 pub const HOLDFAST_SCHEDULER: &str = "holdfast";
@@ -31,6 +32,10 @@ pub const MEMORY_PRESSURE: &str = "node.kubernetes.io/memory-pressure";
 pub const DISK_PRESSURE: &str = "node.kubernetes.io/disk-pressure";
 pub const PID_PRESSURE: &str = "node.kubernetes.io/pid-pressure";
 pub const NETWORK_UNAVAILABLE: &str = "node.kubernetes.io/network-unavailable";
+
+// The cluster autoscaler's taints. Each has the Unix second at which its state began as its value.
+pub const DELETION_CANDIDATE: &str = "DeletionCandidateOfClusterAutoscaler";
+pub const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";

@@ -14,7 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Answer, Change, Event, EventKind, Key, Map, Name, Pod, Reason, Spend, Store, Time, Uid,
+    Action, Answer, AutoscalerEvent, Change, Event, EventKind, Key, Map, Name, Pod, Reason, Spend, Store,
+    Time, Uid,
 };
 
 pub(crate) use self::budgets::Allowances;
@@ -176,7 +177,7 @@ impl Gate {
         match write.action {
             Action::Mark(Some(_)) | Action::Delete(_) => {}
             // A budget may refuse it any number of times, which is no reason to pass the pod over.
-            Action::Evict(_) => return self.spare(uid),
+            Action::Evict(..) => return self.spare(uid),
             Action::Mark(None) => {
                 // Kubernetes itself clears a stale mark after two minutes.
                 self.to_unmark.swap_remove(uid);
@@ -289,7 +290,7 @@ fn is_on_record(store: &Store, reason: &Reason) -> bool {
         Reason::Preemption(preemption) => (store.get::<Pod>(&preemption.preemptor.key))
             .is_some_and(|preemptor| preemptor.scheduling.nominated_node.as_ref() == Some(&preemption.node)),
         // The taint and its stamp.
-        Reason::Taint(_) | Reason::Resize(_) => true,
+        Reason::Taint(_) | Reason::Resize(_) | Reason::ScaleDown(_) | Reason::CloudDrain(..) => true,
     }
 }
 
@@ -308,6 +309,16 @@ impl Termination {
             reason @ Reason::Resize(_) => {
                 Event::new(EventKind::EvictedForResize, self.pod.reference(), reason.to_string())
             }
+            reason @ Reason::ScaleDown(_) => Event::new(
+                EventKind::Autoscaler(AutoscalerEvent::ScaleDown),
+                self.pod.reference(),
+                reason.to_string(),
+            ),
+            reason @ Reason::CloudDrain(..) => Event::new(
+                EventKind::Autoscaler(AutoscalerEvent::CloudDrain),
+                self.pod.reference(),
+                reason.to_string(),
+            ),
             reason @ Reason::Taint(_) => {
                 let note = format!("Marking for deletion Pod {}: {reason}", self.pod.meta.key);
                 Event::new(EventKind::TaintManagerEviction, self.pod.reference(), note)

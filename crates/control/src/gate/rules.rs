@@ -43,6 +43,6 @@ pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Res
         // No budget can keep a pod alive on a dead node.
         Reason::Taint(_) => Ok(()),
         // The Eviction API holds it to its budgets.
-        Reason::Resize(_) => Ok(()),
+        Reason::Resize(_) | Reason::ScaleDown(_) | Reason::CloudDrain(..) => Ok(()),
     }
 }

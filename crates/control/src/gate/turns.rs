@@ -26,7 +26,7 @@ pub(crate) fn evict(shared: &mut Shared, pod: &Arc<Pod>, reason: Reason) -> bool
         return false;
     }
     let (reason, stage) = (Arc::new(reason), Stage::EvictionSent { until: *now + REQUEST_TIMEOUT });
-    writes.send(*now, pod.reference(), Action::Evict(reason.clone()));
+    writes.send(*now, pod.reference(), Action::Evict(reason.clone(), None));
     gate.decisions_made += 1;
     let termination =
         Termination { pod: pod.clone(), reason, decision: gate.decisions_made, stage, is_withdrawn: false };

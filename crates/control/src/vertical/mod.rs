@@ -91,7 +91,7 @@ impl Vertical {
             (Action::Resize(_), Reply::Refused(why)) if !ending.was_lost() => {
                 self.setbacks.on_refusal(&write.target.uid, shared.now, why);
             }
-            (Action::Evict(reason), Reply::Refused(why)) => {
+            (Action::Evict(reason, _), Reply::Refused(why)) => {
                 if let holdfast_model::Reason::Resize(eviction) = &**reason {
                     self.dispatch.holds.push((eviction.autoscaler.clone(), Hold::Refused(why.clone())));
                 }

@@ -9,7 +9,7 @@ use holdfast_model::{Action, DisruptionLimit, Event, EventKind, Kind, Reference,
 use serde_json::{Value, json};
 
 pub use self::outline::outline;
-use self::parts::{condition, labels, limit_status, node_condition, reference, taint, timestamp};
+use self::parts::{condition, labels, limit_status, node_condition, reference, taint};
 pub use self::parts::{parse_rfc3339, rfc3339};
 
 /// The name under which the vertical autoscaler reports its events.
@@ -128,7 +128,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         Action::SetLimitStatus(status) => {
             call(Method::MergePatch, "/status", json!({"metadata": metadata, "status": limit_status(status)}))
         }
-        Action::Evict(_) => {
+        Action::Evict(..) => {
             let eviction = json!({
                 "apiVersion": "policy/v1",
                 "kind": "Eviction",
@@ -176,7 +176,7 @@ pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
         "metadata": {"generateName": format!("{}-", clipped(&key.name, 50).trim_end_matches('.'))},
-        "eventTime": format!("{:.6}", timestamp(now)),
+        "eventTime": format!("{:.6}", now.timestamp()),
         "type": severity,
         "reason": reason,
         "action": action,

@@ -8,13 +8,7 @@ use serde_json::{Value, json};
 
 /// RFC 3339 in UTC, with a fraction only if the time has one.
 pub fn rfc3339(time: Time) -> String {
-    timestamp(time).to_string()
-}
-
-/// A time beyond the calendar is held at its edge.
-pub(super) fn timestamp(time: Time) -> jiff::Timestamp {
-    let edge = if time.millis() < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
-    jiff::Timestamp::from_millisecond(time.millis()).unwrap_or(edge)
+    time.timestamp().to_string()
 }
 
 pub fn parse_rfc3339(text: &str) -> Option<Time> {

@@ -226,7 +226,8 @@ impl Api {
             (Action::SetLimitStatus(status), Object::DisruptionLimit(limit)) => {
                 self.put(DisruptionLimit { status, ..DisruptionLimit::clone(&limit) });
             }
-            (Action::Evict(reason), Object::Pod(pod)) => match self.evict(&pod.meta.key, reason.account()) {
+            (Action::Evict(reason, _), Object::Pod(pod)) => match self.evict(&pod.meta.key, reason.account())
+            {
                 Ok(()) => {}
                 Err(EvictionRefusal::NotFound) => return Reply::Outdated,
                 Err(refusal) => return Reply::Refused(refusal.to_string().into()),

@@ -4,34 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use holdfast_model::{
-    DaemonSet, Effect, Map, Name, Node, NodeSelector, Pod, PodSpec, Set, Time, Toleration, Workload,
+    DaemonSet, Map, Name, Node, NodeSelector, Pod, Set, Time, Toleration, Workload, daemon_tolerations,
     well_known,
 };
 
 use super::Cluster;
 use super::pods::{Availability, is_outdated, revision_of};
-
-/// The template's tolerations, with those that the controller adds.
-fn daemon_tolerations(spec: &PodSpec) -> Vec<Toleration> {
-    let evicting = [well_known::NOT_READY, well_known::UNREACHABLE].map(|key| (key, Effect::NoExecute));
-    let barring = [
-        well_known::DISK_PRESSURE,
-        well_known::MEMORY_PRESSURE,
-        well_known::PID_PRESSURE,
-        well_known::UNSCHEDULABLE,
-    ]
-    .into_iter()
-    .chain(spec.host_network.then_some(well_known::NETWORK_UNAVAILABLE))
-    .map(|key| (key, Effect::NoSchedule));
-    let mut tolerations = spec.tolerations.clone();
-    for added in
-        evicting.into_iter().chain(barring).map(|(key, effect)| Toleration::exists(key, effect, None))
-    {
-        tolerations.retain(|own| Toleration { seconds: None, ..own.clone() } != added);
-        tolerations.push(added);
-    }
-    tolerations
-}
 
 /// A DaemonSet's pods by node, kept so that a change on one node costs no pass over the others.
 #[derive(Default)]
@@ -165,10 +143,7 @@ impl Cluster {
     fn is_daemon_node(&self, set: &Workload, node: &Node) -> bool {
         match self.premises.stand_ins.get(&set.meta.uid) {
             Some(nodes) => nodes.contains(node.meta.name()),
-            None => {
-                set.template.spec.node_rules.matches(node)
-                    && set.template.node.as_ref().is_none_or(|own| own == node.meta.name())
-            }
+            None => set.template.selects(node),
         }
     }
 

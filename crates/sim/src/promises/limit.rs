@@ -42,7 +42,7 @@ impl Grants {
 impl Checker {
     /// The pod that a request would evict, if that must stay within the limit.
     pub(crate) fn paced_victim(api: &Api, Request { target, action, .. }: &Request) -> Option<Arc<Pod>> {
-        let is_paced = matches!(action, Action::Evict(_)) && api.settings().policy == Policy::Holdfast;
+        let is_paced = matches!(action, Action::Evict(..)) && api.settings().policy == Policy::Holdfast;
         is_paced.then(|| api.store().pod(&target.key, &target.uid).filter(|pod| pod.is_at_work()).cloned())?
     }
 

@@ -146,7 +146,7 @@ impl Checker {
         self.forget_before(api.now);
         match (&request.action, current) {
             (Action::Delete(reason), Some(Object::Pod(victim))) => self.check_delete(api, victim, reason),
-            (Action::Evict(_), Some(Object::Pod(victim))) if victim.is_terminating() => {
+            (Action::Evict(..), Some(Object::Pod(victim))) if victim.is_terminating() => {
                 self.breach_by_repeat(victim)
             }
             (Action::SetConditions(_), Some(Object::Node(node))) => self.check_silence(api, node),

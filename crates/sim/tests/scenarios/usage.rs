@@ -129,7 +129,7 @@ fn evict(second: u64, pod: &'static str) -> Move {
     let (autoscaler, node) = (Key::new("default", "idle"), "n1".into());
     let eviction =
         ResizeEviction { autoscaler, node, changes: vec!["cpu".into()], obstacle: "a test".into() };
-    (second, Kind::Pod, pod, Action::Evict(Arc::new(Reason::Resize(eviction))))
+    (second, Kind::Pod, pod, Action::Evict(Arc::new(Reason::Resize(eviction)), None))
 }
 
 fn final_pod<'a>(report: &'a Report, name: &str) -> &'a Pod {

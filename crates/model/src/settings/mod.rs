@@ -1,10 +1,15 @@
 //! Settings by their flag names. One table serves `run`, `--set` and scenarios.
 
-use std::str::FromStr;
+mod autoscaler;
+mod values;
+
 use std::time::Duration;
 
+pub use self::autoscaler::*;
+pub use self::values::boolean;
+use self::values::{duration, interval, millionths, period, up_to, webhook, word};
+use crate::Name;
 use crate::text::suggestion;
-use crate::{Name, parse_duration};
 
 // The names that explanations quote.
 pub const GRACE: &str = "node-monitor-grace-period";
@@ -46,6 +51,7 @@ pub struct Settings {
     pub preemption_wait: Duration,
     pub preemption_breaks_budgets: bool,
     pub preemption_search_steps: u32,
+    pub preemption_scale_up_wait: Duration,
     pub percentage_of_nodes_to_score: u32,
     pub node_monitor_period: Duration,
     pub node_monitor_grace_period: Duration,
@@ -67,6 +73,7 @@ pub struct Settings {
     /// In millionths.
     pub eviction_tolerance: u32,
     pub prometheus_address: Option<Name>,
+    pub autoscaler: AutoscalerSettings,
     /// 0 for no limit.
     pub terminated_pod_gc_threshold: u32,
     pub default_not_ready_toleration_seconds: u32,
@@ -80,6 +87,7 @@ impl Default for Settings {
             preemption_wait: Duration::from_secs(60),
             preemption_breaks_budgets: true,
             preemption_search_steps: 500_000,
+            preemption_scale_up_wait: Duration::ZERO,
             percentage_of_nodes_to_score: 0,
             node_monitor_period: Duration::from_secs(5),
             node_monitor_grace_period: Duration::from_secs(50),
@@ -97,6 +105,7 @@ impl Default for Settings {
             min_replicas: 2,
             eviction_tolerance: 500_000,
             prometheus_address: None,
+            autoscaler: AutoscalerSettings::default(),
             terminated_pod_gc_threshold: 12_500,
             default_not_ready_toleration_seconds: 300,
             default_unreachable_toleration_seconds: 300,
@@ -122,10 +131,13 @@ pub enum Home {
     NoEffect,
 }
 
-const NO_AUTOSCALER: &str = "it belongs to the cluster autoscaler, which this version does not have";
 const NO_RATE_LIMIT: &str = "holdfast bounds its requests in flight, not their rate";
 
-pub const SETTINGS: &[Setting] = &[
+pub fn all() -> impl Iterator<Item = &'static Setting> {
+    SETTINGS.iter().chain(autoscaler::SETTINGS).chain(autoscaler::IGNORED)
+}
+
+const SETTINGS: &[Setting] = &[
     Setting {
         name: "preemption-wait",
         help: "Wait for a terminating pod that is due to be gone within this time, rather than preempt [default: 60s]",
@@ -143,6 +155,13 @@ pub const SETTINGS: &[Setting] = &[
         help: "The work bound of one search for victims [default: 500000]",
         home: Home::Holdfast(|settings, text| {
             up_to(u32::MAX, text).map(|steps| settings.preemption_search_steps = steps)
+        }),
+    },
+    Setting {
+        name: "preemption-scale-up-wait",
+        help: "Let a pod wait this long for a node that the autoscaler adds, rather than preempt [default: 0s]",
+        home: Home::Holdfast(|settings, text| {
+            duration(text).map(|wait| settings.preemption_scale_up_wait = wait)
         }),
     },
     Setting {
@@ -290,9 +309,6 @@ pub const SETTINGS: &[Setting] = &[
         "Kubernetes dropped it; a pod's tolerationSeconds rules, which default-not-ready-toleration-seconds and \
          default-unreachable-toleration-seconds fill in",
     ),
-    no_effect("max-empty-bulk-delete", "the cluster autoscaler dropped it; max-scale-down-parallelism rules"),
-    no_effect("scale-down-unneeded-time", NO_AUTOSCALER),
-    no_effect("scale-down-delay-type-local", NO_AUTOSCALER),
     no_effect("kube-api-qps", NO_RATE_LIMIT),
     no_effect("kube-api-burst", NO_RATE_LIMIT),
 ];
@@ -301,63 +317,11 @@ const fn no_effect(name: &'static str, help: &'static str) -> Setting {
     Setting { name, help, home: Home::NoEffect }
 }
 
-/// Go's spellings, as stock flags take them.
-pub fn boolean(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "t" | "1" => Ok(true),
-        "false" | "f" | "0" => Ok(false),
-        _ => Err("expected true or false".to_owned()),
-    }
-}
-
-fn webhook(text: &str) -> Result<Webhook, String> {
-    // YAML 1.1 reads a bare `off` as false, and a flag without a value is true.
-    match (text, boolean(text)) {
-        ("off", _) | (_, Ok(false)) => Ok(Webhook::Off),
-        ("record", _) | (_, Ok(true)) => Ok(Webhook::Record),
-        ("enforce", _) => Ok(Webhook::Enforce),
-        _ => Err("expected off, record or enforce".to_owned()),
-    }
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    parse_duration(text).map_err(|error| error.to_string())
-}
-
-fn period(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|period| !period.is_zero()).ok_or("expected more than 0s".to_owned())
-}
-
-fn real(text: &str) -> Result<f64, String> {
-    let real = f64::from_str(text).ok().filter(|real| real.is_finite() && *real >= 0.0);
-    real.ok_or("expected a number that is 0 or more, such as 0.5".to_owned())
-}
-
-fn millionths(text: &str) -> Result<u32, String> {
-    real(text).map(|share| (share * f64::from(MILLION)).round() as u32)
-}
-
-fn word(text: &str) -> Result<Name, String> {
-    (!text.is_empty()).then(|| text.into()).ok_or("expected a value".to_owned())
-}
-
-/// From a rate per second.
-fn interval(text: &str) -> Result<Option<Duration>, String> {
-    real(text).map(|rate| (rate > 0.0).then(|| Duration::from_millis((1000.0 / rate).ceil() as u64)))
-}
-
-fn up_to(most: u32, text: &str) -> Result<u32, String> {
-    u32::from_str(text)
-        .ok()
-        .filter(|value| *value <= most)
-        .ok_or(format!("expected a whole number from 0 to {most}"))
-}
-
 impl Settings {
     /// Returns a warning if the setting has no effect.
     pub fn set(&mut self, name: &str, value: &str) -> Result<Option<String>, String> {
-        let names = SETTINGS.iter().map(|setting| setting.name);
-        let setting = (SETTINGS.iter().find(|setting| setting.name == name))
+        let names = all().map(|setting| setting.name);
+        let setting = (all().find(|setting| setting.name == name))
             .ok_or_else(|| format!("there is no setting {name:?}{}", suggestion(name, names)))?;
         match setting.home {
             Home::Holdfast(assign) | Home::Elsewhere(_, assign) => assign(self, value.trim())

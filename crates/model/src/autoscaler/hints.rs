@@ -1,0 +1,40 @@
+//! What owners tell the cluster autoscaler, in annotations and in a ConfigMap.
+
+use std::time::Duration;
+
+use crate::{Journal, Meta, Name};
+
+/// A pod's annotations under `cluster-autoscaler.kubernetes.io/`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodHints {
+    pub safe_to_evict: Option<SafeToEvict>,
+    /// Its first hostPath or disk-backed emptyDir that `safe-to-evict-local-volumes` does not list.
+    pub local_volume: Option<Name>,
+    /// `daemonset-pod`: it belongs to its node, though no DaemonSet owns it.
+    pub is_daemon: bool,
+    /// `enable-ds-eviction`.
+    pub evicts_as_daemon: Option<bool>,
+    pub scale_up_delay: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SafeToEvict {
+    Yes,
+    No,
+    OnCompletion,
+}
+
+/// Only what the autoscaler reads of one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ConfigMap {
+    pub meta: Meta,
+    /// The key `priorities` of the one named `PRIORITIES`: patterns of group names by priority, or what
+    /// is wrong with it.
+    pub priorities: Option<Result<Vec<(i64, Vec<Name>)>, Name>>,
+    /// The key `Journal::KEY`, or why it cannot be read.
+    pub journal: Option<Result<Journal, Name>>,
+}
+
+impl ConfigMap {
+    pub const PRIORITIES: &str = "cluster-autoscaler-priority-expander";
+}

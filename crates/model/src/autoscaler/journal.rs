@@ -1,0 +1,74 @@
+//! What the autoscaler must not forget about the cloud. It is kept in the status ConfigMap.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::stored::{self, is_default};
+use crate::{Name, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Journal {
+    pub groups: BTreeMap<Name, GroupJournal>,
+}
+
+impl Journal {
+    pub const KEY: &str = "holdfast";
+
+    pub fn read(text: &str) -> Result<Self, Name> {
+        stored::read(text)
+    }
+
+    pub fn text(&self) -> String {
+        stored::text(self)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupJournal {
+    #[serde(skip_serializing_if = "is_default")]
+    pub scaled_up: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub scaled_down: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub scale_down_failed: Option<Time>,
+    /// The target that was asked for at `scaled_up`, until a survey has shown it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub asked_for: Option<usize>,
+    /// Since when it has had fewer instances than its target.
+    #[serde(skip_serializing_if = "is_default")]
+    pub short_since: Option<Time>,
+    /// The missing instances are no longer waited for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_given_up: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub backoff: Option<Backoff>,
+    /// How long its last instance took to become a Ready node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub boot_seconds: Option<u64>,
+    /// When each instance without a Node was first seen so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unregistered: BTreeMap<Name, Time>,
+    /// By instance. Each is written here before it is asked for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub terminations: BTreeMap<Name, Termination>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backoff {
+    /// The last failure.
+    pub since: Time,
+    pub seconds: u64,
+    pub why: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Termination {
+    pub at: Time,
+    pub node: Option<Name>,
+    /// The cloud has said that it is done.
+    pub is_confirmed: bool,
+}

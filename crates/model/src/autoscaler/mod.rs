@@ -1,0 +1,11 @@
+//! What the cluster autoscaler reads from the API and keeps there.
+
+mod hints;
+mod journal;
+mod note;
+mod status;
+
+pub use hints::*;
+pub use journal::*;
+pub use note::*;
+pub use status::*;

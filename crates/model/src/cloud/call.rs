@@ -1,0 +1,52 @@
+//! What the autoscaler asks of the cloud.
+
+use std::sync::Arc;
+
+use crate::{Instance, Name, Node, RequestId};
+
+/// A world sends it once and never again, and sees to it that it takes effect within
+/// `REQUEST_TIMEOUT`, or never.
+#[derive(Clone, Debug)]
+pub struct CloudCall {
+    pub id: RequestId,
+    pub group: Name,
+    pub action: CloudAction,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CloudAction {
+    /// Raises the target to this. One that is as high already stays, and the reply is `Done`.
+    Grow {
+        to: usize,
+    },
+    /// Lowers the target, and so lets the cloud choose a victim. Only the stock policy does that.
+    Shrink {
+        to: usize,
+    },
+    /// Terminates this instance and lowers the target by one. If a fresh read shows that it is leaving or
+    /// gone, nothing is asked, and the reply is `Done`. The node's note has the reason.
+    Terminate {
+        instance: Instance,
+        node: Option<Arc<Node>>,
+    },
+    SuspendRebalancing,
+    KeepHookAlive {
+        hook: Name,
+        instance: Instance,
+    },
+    CompleteHook {
+        hook: Name,
+        instance: Instance,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CloudReply {
+    Done,
+    /// Nothing was done, and the same call may succeed soon: the cloud is throttling, or was not reached.
+    Busy(Name),
+    /// Nothing was done, for this reason.
+    Refused(Name),
+    /// It may have taken effect, or may yet.
+    Unknown(Name),
+}

@@ -1,0 +1,89 @@
+//! Why the cloud ended a machine, by its own records.
+
+use std::time::Duration;
+
+use crate::{Account, Cause, Link, Name, NodeGroup, Time, format_duration};
+
+/// Rebalancing follows a removal within minutes, but takes one instance after another.
+const PROVOKES_WITHIN: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Departure {
+    /// When the termination began.
+    pub at: Time,
+    /// As `instance_id` gives it.
+    pub instance: Name,
+    pub reason: CloudReason,
+    /// The cloud's own words, if it has any.
+    pub said: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CloudReason {
+    ZoneRebalance,
+    HealthCheck,
+    Spot,
+    InstanceRefresh,
+    /// Somebody asked for this instance to be terminated; the cloud does not say who.
+    Request {
+        shrinks: bool,
+    },
+    /// Somebody lowered the target, and the cloud chose the instance.
+    TargetLowered,
+    ScalingPolicy,
+    Other,
+}
+
+impl CloudReason {
+    fn explanation(self) -> Option<&'static str> {
+        Some(match self {
+            Self::ZoneRebalance => "to even out its zones (zone rebalancing, AZRebalance)",
+            Self::HealthCheck => "because it failed a health check",
+            Self::Spot => "for a Spot interruption",
+            Self::InstanceRefresh => "for an instance refresh",
+            Self::Request { .. } => "at someone's request",
+            Self::TargetLowered => "because someone lowered its desired capacity",
+            Self::ScalingPolicy => "for one of its own scaling policies",
+            Self::Other => return None,
+        })
+    }
+}
+
+impl Departure {
+    pub const ACTOR: &str = "cloud";
+
+    /// `scaled_down` gives the name of an instance's node, if an autoscaler is known to have removed it.
+    pub fn account(&self, group: &NodeGroup, scaled_down: impl Fn(&str) -> Option<Name>) -> Account {
+        let mut why = format!("the cloud's group {} terminated its machine", group.name);
+        let mut chain = Vec::new();
+        match self.reason.explanation() {
+            Some(explanation) => {
+                why += &format!(" {explanation}");
+                chain.extend(
+                    (!self.said.is_empty()).then(|| Link::new(self.at, format!("the cloud: {}", self.said))),
+                );
+            }
+            None if self.said.is_empty() => {}
+            None => why += &format!(": {}", self.said),
+        }
+        if let Some(earlier) = self.provocation(group) {
+            let removal = match scaled_down(&earlier.instance) {
+                Some(node) => format!("the scale-down of {node}"),
+                None => format!("the removal of {} on request", earlier.instance),
+            };
+            why += &format!(", {} after {removal}", format_duration(self.at.since(earlier.at)));
+            chain.insert(0, Link::new(earlier.at, format!("{removal} is the last to shrink {}", group.name)));
+        }
+        let cause =
+            if self.reason == CloudReason::ZoneRebalance { Cause::ZoneRebalance } else { Cause::Cloud };
+        Account::observed(cause, Self::ACTOR, why).after(chain)
+    }
+
+    fn provocation<'a>(&self, group: &'a NodeGroup) -> Option<&'a Self> {
+        let could_provoke = |earlier: &&Self| {
+            earlier.reason == CloudReason::Request { shrinks: true }
+                && (self.at - PROVOKES_WITHIN..=self.at).contains(&earlier.at)
+        };
+        group.departures.iter().rfind(could_provoke).filter(|_| self.reason == CloudReason::ZoneRebalance)
+    }
+}

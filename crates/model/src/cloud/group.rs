@@ -1,0 +1,99 @@
+//! Node groups and their machines.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Departure, Name, Node, Time};
+
+/// One reading of all groups. It may lag behind the cloud, by less than `LONGEST_LAG`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Survey {
+    /// When its first question was asked.
+    pub began: Time,
+    /// All of them, or why they could not all be read.
+    pub groups: Result<Vec<Arc<NodeGroup>>, Name>,
+    /// What could not be read and can be done without, each as a sentence with its remedy.
+    pub caveats: Vec<Name>,
+}
+
+impl Survey {
+    pub const LONGEST_LAG: Duration = Duration::from_secs(5 * 60);
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeGroup {
+    pub name: Name,
+    pub min: usize,
+    pub max: usize,
+    /// How many instances the cloud is trying to have. Those that are leaving do not count.
+    pub target: usize,
+    pub instances: Vec<Instance>,
+    /// Where it launches, always in a zone that has fewest. Empty if the provider does not say.
+    pub zones: Vec<Name>,
+    /// The cloud replaces instances to even out the zones, as AWS's AZRebalance does.
+    pub rebalances: bool,
+    /// What a new node would be, in no particular zone unless `zones` is empty.
+    pub template: Option<Arc<Node>>,
+    /// Those that hold a terminating instance back.
+    pub hooks: Vec<Hook>,
+    /// Scale-down settings for this group alone, by flag name, as text that has not been checked.
+    pub overrides: Vec<(Name, Name)>,
+    /// The instances that it has lately begun to terminate, oldest first.
+    pub departures: Vec<Departure>,
+    /// The last launch that failed, and the cloud's words for why.
+    pub launch_failure: Option<(Time, Name)>,
+}
+
+impl NodeGroup {
+    /// Whether taking instances out of one zone can make the cloud terminate others.
+    pub fn is_prone_to_rebalance(&self) -> bool {
+        self.rebalances && self.zones.len() > 1
+    }
+
+    pub fn departure_of(&self, instance: &str) -> Option<&Departure> {
+        self.departures.iter().find(|own| own.instance == instance)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    /// What its Node has as `spec.providerID`.
+    pub provider_id: Name,
+    pub zone: Option<Name>,
+    pub state: InstanceState,
+}
+
+impl Instance {
+    pub fn id(&self) -> &str {
+        instance_id(&self.provider_id)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.state, InstanceState::Hooked | InstanceState::Terminating)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InstanceState {
+    /// Or on its way there.
+    Running,
+    /// It will never run, for this reason.
+    Failed(Name),
+    /// It will be terminated when its group's hooks are completed or time out.
+    Hooked,
+    Terminating,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub name: Name,
+    /// It times out after this long without a heartbeat.
+    pub heartbeat_timeout: Duration,
+    /// And after this long in any case.
+    pub total_timeout: Duration,
+}
+
+/// What tells an instance from all others. AWS nodes have their zone in front of it, or not.
+pub fn instance_id(provider_id: &str) -> &str {
+    provider_id.strip_prefix("aws://").and_then(|path| path.rsplit('/').next()).unwrap_or(provider_id)
+}
