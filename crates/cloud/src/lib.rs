@@ -2,7 +2,8 @@
 //!
 //! Internal to holdfast, with no stable interface.
 
-use holdfast_model::{AutoscalerSettings, CloudCall, CloudReply, Survey, Time};
+use holdfast_model::settings::AutoscalerSettings;
+use holdfast_model::{CloudCall, CloudReply, Survey, Time};
 
 /// What is wrong with the configuration.
 #[derive(Debug, thiserror::Error)]
