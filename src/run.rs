@@ -204,6 +204,7 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
             .collect(),
         node_lifecycle: controllers.contains(&Controller::NodeLifecycle),
         vertical,
+        autoscaler: false,
     };
     let recording = ledger.map(|ledger| records.kept_in(ledger));
     holdfast_live::run(Options { access, settings, duties: Some(duties), webhook, recording })?;

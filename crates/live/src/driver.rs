@@ -229,8 +229,9 @@ impl Driver {
         self.wake_at = None;
         let Some((loops, writer)) = &mut self.loops else { return };
         let now = self.clock.now();
-        let Output { requests, events, findings, answers, sizings, history_queries, wake_at, tidy_at } =
-            loops.poll(now);
+        let Output {
+            requests, events, findings, answers, sizings, history_queries, wake_at, tidy_at, ..
+        } = loops.poll(now);
         self.wake_at = wake_at.into_iter().chain(tidy_at).min();
         requests.into_iter().for_each(|request| writer.send(request));
         findings.iter().for_each(|finding| warn!("{}", printable(&finding.message)));

@@ -2,16 +2,17 @@
 
 use futures::StreamExt;
 use holdfast_manifest::{Call, Method, event_call, request_call};
-use holdfast_model::{Action, Event, Input, Name, REQUEST_TIMEOUT, Reply, Request};
+use holdfast_model::{Action, Event, Input, Name, REQUEST_TIMEOUT, Reply, Request, Uid};
 use http::StatusCode;
 use kube::Client;
+use serde::Deserialize;
 use tokio::sync::mpsc::{self, Sender};
 use tokio::time::timeout;
 use tracing::warn;
 
 use crate::clock::Clock;
 use crate::driver::Message;
-use crate::slim::Slim;
+use crate::slim::{Metadata, Slim};
 use crate::webhook::has_probe_mark;
 use crate::{describe, status_of};
 
@@ -72,10 +73,11 @@ pub(crate) async fn perform(client: &Client, Call { method, path, body }: Call) 
         Method::StrategicMergePatch => (http::Method::PATCH, "application/strategic-merge-patch+json"),
     };
     let dry_run = if method == Method::DryRun { "&dryRun=All" } else { "" };
+    let joint = if path.contains('?') { '&' } else { '?' };
     // The server gives up too, so the request cannot land long after we have.
     let request = http::Request::builder()
         .method(verb)
-        .uri(format!("{path}?timeout={}s{dry_run}", REQUEST_TIMEOUT.as_secs()))
+        .uri(format!("{path}{joint}timeout={}s{dry_run}", REQUEST_TIMEOUT.as_secs()))
         .header(http::header::CONTENT_TYPE, content_type)
         .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
         .map_err(kube::Error::HttpError)?;
@@ -94,7 +96,10 @@ fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {
                 _ => Reply::Unknown,
             }
         }
-        Ok(_) => Reply::Done,
+        Ok(body) => match &request.action {
+            Action::ConfirmPods(known) => reply_to_confirmation(&body, known),
+            _ => Reply::Done,
+        },
         Err(error) => match status_of(&error) {
             Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT) => Reply::Outdated,
             // A resize that is refused leads to an eviction, which a busy server is no cause for.
@@ -111,6 +116,25 @@ fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {
                 Reply::Unknown
             }
         },
+    }
+}
+
+/// Only a whole list of pods confirms anything.
+fn reply_to_confirmation(body: &str, known: &[Uid]) -> Reply {
+    #[derive(Deserialize)]
+    struct List {
+        metadata: Metadata,
+        items: Vec<Item>,
+    }
+    #[derive(Deserialize)]
+    struct Item {
+        metadata: Metadata,
+    }
+    let is_known = |pod: &Item| pod.metadata.text("uid").is_some_and(|uid| known.contains(&uid.into()));
+    match serde_json::from_str::<List>(body) {
+        Ok(list) if !list.items.iter().all(is_known) => Reply::Outdated,
+        Ok(list) if list.metadata.text("continue").is_none() => Reply::Done,
+        _ => Reply::Unknown,
     }
 }
 
@@ -155,6 +179,19 @@ mod tests {
         for (outcome, cause) in failures.into_iter().chain([(Ok("{}".to_owned()), "unchanged")]) {
             assert!(matches!(reply(Action::Probe, outcome), Reply::Refused(said) if said.contains(cause)));
         }
+    }
+
+    #[test]
+    fn only_a_whole_list_of_known_pods_confirms_them() {
+        let confirm = |list: serde_json::Value| {
+            reply(Action::ConfirmPods(vec!["a".into(), "b".into()]), Ok(list.to_string()))
+        };
+        let pod = |uid| json!({"metadata": {"uid": uid}});
+        assert_eq!(confirm(json!({"metadata": {}, "items": []})), Reply::Done);
+        assert_eq!(confirm(json!({"metadata": {}, "items": [pod("b")]})), Reply::Done);
+        assert_eq!(confirm(json!({"metadata": {}, "items": [pod("a"), pod("c")]})), Reply::Outdated);
+        assert_eq!(confirm(json!({"metadata": {"continue": "more"}, "items": [pod("a")]})), Reply::Unknown);
+        assert_eq!(confirm(json!({"kind": "Status", "metadata": {}})), Reply::Unknown);
     }
 
     #[test]

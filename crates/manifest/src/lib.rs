@@ -13,6 +13,6 @@ pub use files::scenario::{Bounds, Expectation, Measure, Part, Scenario, Step, Ta
 pub use files::trace::{Curve, Series, Trace, read_trace};
 pub use files::{Input, InputError, Located, Origin, read, read_text};
 pub use wire::{
-    Call, Method, VPA_REPORTER, collection_path, create_limit_call, event_call, outline, parse_rfc3339,
-    request_call, rfc3339,
+    AUTOSCALER_REPORTER, Call, Method, VPA_REPORTER, collection_path, create_limit_call, event_call, outline,
+    parse_rfc3339, request_call, rfc3339,
 };

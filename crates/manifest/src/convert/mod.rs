@@ -2,7 +2,9 @@
 
 mod autoscaler;
 mod checkpoint;
+mod config_map;
 mod constraints;
+mod hints;
 mod limit;
 pub(crate) mod node;
 mod pod;
@@ -45,12 +47,16 @@ pub fn from_api(kind: Kind, value: &Value) -> (Object, Option<Problem>) {
 }
 
 pub(crate) fn object(kind: Kind, root: Field<'_>) -> Object {
+    // Most ConfigMaps are none of our business, so what is wrong with one is never a complaint.
+    let unheard = Log::default();
+    let root = if kind == Kind::ConfigMap { Field::root(root.value, &unheard) } else { root };
     let meta = meta(kind, root.get("metadata"));
     match kind {
         Kind::Pod => pod::pod(meta, root).into(),
         Kind::Node => node::node(meta, root).into(),
         Kind::Lease => node::lease(meta, root).into(),
         Kind::Namespace => Namespace { meta }.into(),
+        Kind::ConfigMap => config_map::config_map(meta, root).into(),
         Kind::Service => {
             // A Service with no selector selects no pods.
             let labels = root.get("spec").get("selector").labels();

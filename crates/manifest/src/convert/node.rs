@@ -1,9 +1,11 @@
 //! Nodes, and the leases that are their heartbeats.
 
-use holdfast_model::{Aspect, Effect, Lease, Meta, Name, Node, NodeCondition, Taint, Truth, well_known};
+use holdfast_model::{
+    Aspect, Effect, Lease, Meta, Name, Node, NodeCondition, NodeNote, Taint, Truth, well_known,
+};
 
 use super::constraints::effect;
-use super::{condition, reason_and_message, witness_conditions};
+use super::{condition, hints, reason_and_message, witness_conditions};
 use crate::field::Field;
 
 pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
@@ -18,14 +20,20 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
     }
     images.sort();
     images.dedup_by(|a, b| a.0 == b.0);
+    let note = root.value["metadata"]["annotations"][NodeNote::ANNOTATION].as_str();
     Node {
         meta,
         unschedulable: spec.get("unschedulable").present().map(Field::flag),
         is_garbled: false,
         taints: taints(spec.get("taints")),
         allocatable: status.get("allocatable").present().unwrap_or(status.get("capacity")).resources(),
+        capacity: status.get("capacity").resources(),
+        provider_id: spec.get("providerID").text().filter(|id| !id.is_empty()),
         conditions: Aspect::ALL.into_iter().filter_map(|aspect| node_condition(status, aspect)).collect(),
         eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
+        is_scale_down_disabled: hints::is_scale_down_disabled(root),
+        delays_deletion: hints::delays_deletion(root),
+        note: note.and_then(|text| NodeNote::read(text).ok()).map(Into::into),
         images,
     }
 }

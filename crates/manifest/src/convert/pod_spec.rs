@@ -8,6 +8,7 @@ use holdfast_model::{
 };
 
 use super::constraints::{self, AFFINITY_FIELDS, PREFERRED, REQUIRED};
+use super::hints::pod_hints;
 use super::policy::may_preempt;
 use super::{annotation, storage};
 use crate::field::Field;
@@ -71,6 +72,7 @@ pub(super) fn pod_spec(holder: Field<'_>) -> PodSpec {
             .value
             .as_str()
             .and_then(|text| parse_duration(text).ok()),
+        hints: pod_hints(holder),
         unsupported: unsupported(spec).map(Name::new_static),
     }
 }

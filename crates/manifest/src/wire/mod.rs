@@ -1,11 +1,14 @@
 //! Requests and events as calls on the Kubernetes API.
 
+mod autoscaler;
 mod outline;
 mod parts;
 mod vertical;
 
 use holdfast_model::text::clipped;
-use holdfast_model::{Action, DisruptionLimit, Event, EventKind, Kind, Reference, Request, Time, well_known};
+use holdfast_model::{
+    Action, DisruptionLimit, Event, EventKind, Kind, NodeNote, Reference, Request, Time, well_known,
+};
 use serde_json::{Value, json};
 
 pub use self::outline::outline;
@@ -14,6 +17,8 @@ pub use self::parts::{parse_rfc3339, rfc3339};
 
 /// The name under which the vertical autoscaler reports its events.
 pub const VPA_REPORTER: &str = "holdfast.dev/vpa";
+/// The same for the cluster autoscaler.
+pub const AUTOSCALER_REPORTER: &str = "holdfast.dev/autoscaler";
 /// The API refuses an Event with a longer note.
 const LONGEST_NOTE: usize = 1024;
 
@@ -33,6 +38,7 @@ pub enum Method {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
     pub method: Method,
+    /// With its query, if it has one.
     pub path: String,
     pub body: Option<Value>,
 }
@@ -128,13 +134,16 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         Action::SetLimitStatus(status) => {
             call(Method::MergePatch, "/status", json!({"metadata": metadata, "status": limit_status(status)}))
         }
-        Action::Evict(..) => {
-            let eviction = json!({
+        Action::Evict(_, grace) => {
+            let mut eviction = json!({
                 "apiVersion": "policy/v1",
                 "kind": "Eviction",
                 "metadata": {"namespace": key.namespace.as_str(), "name": key.name.as_str()},
                 "deleteOptions": {"preconditions": preconditions},
             });
+            if let Some(grace) = grace {
+                eviction["deleteOptions"]["gracePeriodSeconds"] = grace.as_secs().into();
+            }
             call(Method::Post, "/eviction", eviction)
         }
         Action::Resize(sizing) => {
@@ -153,6 +162,24 @@ pub fn request_call(request: &Request, now: Time) -> Call {
             }
         }
         Action::Probe => Call { method: Method::DryRun, path: collection, body: Some(vertical::probe(key)) },
+        Action::SetNodeNote { note, taints, unschedulable } => {
+            metadata["annotations"] = json!({NodeNote::ANNOTATION: note.as_deref().map(NodeNote::text)});
+            let taints: Value = taints.iter().map(taint).collect();
+            patch(
+                "",
+                json!({"metadata": metadata, "spec": {"taints": taints, "unschedulable": unschedulable}}),
+            )
+        }
+        Action::ConfirmPods(_) => {
+            Call { method: Method::Get, path: autoscaler::unfinished_pods_path(&key.name), body: None }
+        }
+        Action::SaveAutoscaler { journal, status } => {
+            let config_map = autoscaler::config_map(&request.target, journal, status, now);
+            match version.is_empty() {
+                true => Call { method: Method::Post, path: collection, body: Some(config_map) },
+                false => patch("", config_map),
+            }
+        }
     }
 }
 
@@ -170,6 +197,9 @@ pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
         EventKind::ReadinessNotRestored => (LIFECYCLE, "Warning", "ReadinessNotRestored", "Monitoring"),
         EventKind::EvictedForResize => (VPA_REPORTER, "Normal", "EvictedByVPA", "Evicting"),
         EventKind::ResizedInPlace => (VPA_REPORTER, "Normal", "InPlaceResizedByVPA", "Resizing"),
+        EventKind::Autoscaler(own) => {
+            (AUTOSCALER_REPORTER, if own.is_warning() { "Warning" } else { "Normal" }, own.name(), "Scaling")
+        }
     };
     let key = &event.regarding.key;
     let body = json!({
