@@ -90,7 +90,12 @@ impl ControlPlane {
 
     /// Starts any program in this control plane's folder, as its administrator unless a kubeconfig is named.
     pub fn run(&self, program: impl AsRef<Path>, arguments: &str) -> Process {
-        self.site.spawn(program.as_ref(), &with_kubeconfig(arguments))
+        self.run_with(&[], program, arguments)
+    }
+
+    /// As `run`, with these environment variables.
+    pub fn run_with(&self, env: &[(&str, String)], program: impl AsRef<Path>, arguments: &str) -> Process {
+        self.site.spawn(program.as_ref(), &with_kubeconfig(arguments), env)
     }
 
     /// As `run`, to its end.
@@ -161,7 +166,7 @@ impl Site {
     }
 
     fn start(&self, name: &str, flags: &str) -> Process {
-        self.spawn(&binary(name), flags)
+        self.spawn(&binary(name), flags, &[])
     }
 
     fn command(&self, program: &Path, flags: &str) -> Command {
@@ -170,13 +175,15 @@ impl Site {
         command
     }
 
-    fn spawn(&self, program: &Path, flags: &str) -> Process {
+    fn spawn(&self, program: &Path, flags: &str, env: &[(&str, String)]) -> Process {
         let name = program.file_name().expect("a program").display();
         let log = (1..)
             .map(|run| self.path(&format!("{name}-{run}.log")))
             .find(|log| !log.exists())
             .expect("a name");
-        Process::start(self.command(program, flags), &log)
+        let mut command = self.command(program, flags);
+        command.envs(env.iter().cloned());
+        Process::start(command, &log)
     }
 
     fn write(&self, name: &str, content: String) {

@@ -1,11 +1,12 @@
 //! What tests share: short ways to write objects, a real control plane on loopback, a pretend
-//! kubelet and a pretend metrics server.
+//! kubelet, a pretend metrics server, and two stand-ins for AWS.
 //!
 //! Internal to holdfast, with no stable interface.
 
 #![allow(clippy::expect_used, clippy::panic, reason = "a fixture that breaks should fail its test")]
 #![allow(clippy::disallowed_methods, reason = "real components run in real time")]
 
+pub mod aws;
 mod client;
 mod control_plane;
 mod kubelet;

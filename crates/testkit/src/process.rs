@@ -14,10 +14,19 @@ pub struct Process {
 }
 
 impl Process {
-    /// Runs `command` with an empty environment, so that it finds no kubeconfig but the one it is given.
+    /// Runs `command` with only the variables set on it, so that it finds no credentials but those it is given.
     pub fn start(mut command: Command, log: &Path) -> Self {
         let file = File::options().create(true).append(true).open(log).expect("a log file");
-        command.env_clear().stdin(Stdio::null()).stdout(file.try_clone().expect("a log file")).stderr(file);
+        let own: Vec<_> = command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
+            .collect();
+        command
+            .env_clear()
+            .envs(own)
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().expect("a log file"))
+            .stderr(file);
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         Self { child, log: log.to_owned() }
     }
