@@ -11,7 +11,7 @@ macro_rules! named {
         impl $type {
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            pub fn name(self) -> &'static str {
+            pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name),* }
             }
 

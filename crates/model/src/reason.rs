@@ -7,6 +7,9 @@ use crate::{
     AUTOSCALER, Account, Cause, Certainty, Condition, Countdown, Key, Name, Reference, Uid, well_known,
 };
 
+/// Who signs the vertical autoscaler's decisions.
+pub const VERTICAL_AUTOSCALER: &str = "holdfast/vpa";
+
 /// Why a loop terminates pods. All victims of one decision share it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -79,7 +82,7 @@ const TAINT: Signature = Signature {
 
 const RESIZE: Signature = Signature {
     cause: Cause::Resize,
-    actor: "holdfast/vpa",
+    actor: VERTICAL_AUTOSCALER,
     reason: well_known::EVICTION_BY_API,
     stock_message: "Eviction API: evicting",
 };

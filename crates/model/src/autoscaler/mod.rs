@@ -3,9 +3,11 @@
 mod hints;
 mod journal;
 mod note;
+mod standing;
 mod status;
 
 pub use hints::*;
 pub use journal::*;
 pub use note::*;
+pub use standing::*;
 pub use status::*;

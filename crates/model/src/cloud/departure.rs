@@ -35,6 +35,11 @@ pub enum CloudReason {
 }
 
 impl CloudReason {
+    /// Whether a text quotes the account of a departure for this reason.
+    pub fn is_told_in(self, text: &str) -> bool {
+        self.explanation().is_some_and(|explanation| text.contains(explanation))
+    }
+
     fn explanation(self) -> Option<&'static str> {
         Some(match self {
             Self::ZoneRebalance => "to even out its zones (zone rebalancing, AZRebalance)",
