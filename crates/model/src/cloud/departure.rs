@@ -40,7 +40,8 @@ impl CloudReason {
         self.explanation().is_some_and(|explanation| text.contains(explanation))
     }
 
-    fn explanation(self) -> Option<&'static str> {
+    /// What follows "terminated its machine".
+    pub fn explanation(self) -> Option<&'static str> {
         Some(match self {
             Self::ZoneRebalance => "to even out its zones (zone rebalancing, AZRebalance)",
             Self::HealthCheck => "because it failed a health check",
