@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use holdfast_model::{Amount, Finding, Resource, Resources, Severity, Time};
-use holdfast_sim::{Checked, Ending, NodeState, PodState, Report, Resized};
+use holdfast_sim::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized};
 use serde::Serialize;
 use serde_json::Number;
 
@@ -18,15 +18,33 @@ struct Document<'a> {
     seed: u64,
     seconds: Number,
     settled_at: Option<Number>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    node_groups: Vec<Group<'a>>,
     nodes: Vec<Node<'a>>,
     pods: Vec<Pod<'a>>,
     disruptions: Vec<Death<'a>>,
     resizes: Vec<Resize<'a>>,
-    /// Empty until there is a cluster autoscaler.
-    scale_ups: [(); 0],
+    scale_ups: Vec<ScaleUp<'a>>,
     expectations: Vec<Expectation<'a>>,
     findings: Vec<Remark>,
     assumptions: &'a [String],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Group<'a> {
+    name: &'a str,
+    min_size: usize,
+    max_size: usize,
+    target: usize,
+    instances: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct ScaleUp<'a> {
+    at: Number,
+    group: &'a str,
+    added: usize,
 }
 
 #[derive(Serialize)]
@@ -35,9 +53,12 @@ struct Node<'a> {
     ready: bool,
     zone: Option<&'a str>,
     group: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    why: Option<String>,
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Pod<'a> {
     namespace: &'a str,
     name: &'a str,
@@ -46,6 +67,8 @@ struct Pod<'a> {
     phase: &'a str,
     terminating: bool,
     why: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    no_scale_up: Option<&'a str>,
     requests: Requests,
 }
 
@@ -96,7 +119,8 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         seed: report.seed,
         seconds: seconds(report.elapsed),
         settled_at: if let Ending::Settled(at) = report.ending { Some(seconds(at)) } else { None },
-        nodes: report.nodes.iter().map(node).collect(),
+        node_groups: report.groups.iter().map(group).collect(),
+        nodes: report.nodes.iter().map(|own| node(report.began, own)).collect(),
         pods: report.pods.iter().map(pod).collect(),
         disruptions: report
             .disruptions
@@ -104,7 +128,13 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
             .map(|own| json::death(Epoch::Simulated(report.began), own))
             .collect(),
         resizes: report.resizes.iter().map(|own| resize(report.began, own)).collect(),
-        scale_ups: [],
+        scale_ups: (report.scale_ups.iter())
+            .map(|own| ScaleUp {
+                at: seconds(own.at.since(report.began)),
+                group: &own.group,
+                added: own.added,
+            })
+            .collect(),
         expectations: report.expectations.iter().map(expectation).collect(),
         findings: failed.chain(report.breaches.iter().chain(&report.findings).cloned()).map(remark).collect(),
         assumptions: &report.assumptions,
@@ -112,8 +142,19 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     json::write(out, &document)
 }
 
-fn node(node: &NodeState) -> Node<'_> {
-    Node { name: &node.name, ready: node.ready, zone: node.zone.as_deref(), group: node.group.as_deref() }
+fn group(group: &GroupState) -> Group<'_> {
+    let instances = group.instances.iter().map(|name| name.as_str()).collect();
+    Group { name: &group.name, min_size: group.min, max_size: group.max, target: group.target, instances }
+}
+
+fn node(began: Time, node: &NodeState) -> Node<'_> {
+    Node {
+        name: &node.name,
+        ready: node.ready,
+        zone: node.zone.as_deref(),
+        group: node.group.as_deref(),
+        why: node.why(began),
+    }
 }
 
 fn pod(pod: &PodState) -> Pod<'_> {
@@ -125,6 +166,7 @@ fn pod(pod: &PodState) -> Pod<'_> {
         phase: pod.phase.name(),
         terminating: pod.terminating,
         why: pod.why.as_deref(),
+        no_scale_up: pod.no_scale_up.as_deref(),
         requests: requests(&pod.requests),
     }
 }

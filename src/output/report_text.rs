@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use holdfast_model::text::counted;
+use holdfast_model::text::{counted, some_of};
 use holdfast_model::{
     Cause, Disruption, Finding, Kind, Phase, Resource, SIZED, Severity, Time, format_duration,
 };
-use holdfast_sim::{Ending, PodState, Report, Resized};
+use holdfast_sim::{Ending, GroupState, PodState, Report, Resized, ScaleUp};
 
 use super::Runs;
 use super::layout::{Entry, by_owner, grouped, place, plain, section};
@@ -25,7 +25,11 @@ pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Re
         grouped(&report.disruptions, |own| (own.subject.kind, &own.account.actor, &own.account.why))
             .map(|group| died(report.began, &group)),
     )?;
-    section(out, "Pending", grouped(pending, |pod| &pod.why).map(|group| waiting(&group)))?;
+    section(
+        out,
+        "Pending",
+        grouped(pending, |pod| (&pod.why, &pod.no_scale_up)).map(|group| waiting(&group)),
+    )?;
     section(
         out,
         "Still terminating",
@@ -37,6 +41,13 @@ pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Re
         grouped(&report.resizes, |own| (&own.pod.namespace, own.owners.last()))
             .map(|group| resized(report.began, &group)),
     )?;
+    section(
+        out,
+        "Scaled up",
+        grouped(&report.scale_ups, |own| &own.group).map(|all| scaled_up(report.began, &all)),
+    )?;
+    let has_story = |group: &&GroupState| group.min < group.max || group.target != group.instances.len();
+    section(out, "Node groups", report.groups.iter().filter(has_story).map(|own| node_group(report, own)))?;
     section(out, "Findings", report.findings.iter().map(finding))?;
     section(out, "Assumptions", report.assumptions.iter().map(plain))
 }
@@ -151,8 +162,29 @@ fn resized(began: Time, group: &[&Resized]) -> Entry {
     Entry(first, vec![format!("last to cpu {}, memory {mebibytes}Mi", Resource::Cpu.format(cpu))])
 }
 
+fn scaled_up(began: Time, all: &[&ScaleUp]) -> Entry {
+    let added = counted(all.iter().map(|own| own.added).sum(), "node");
+    let first = format!("{} by {added} {}", all[0].group, span(began, all[0].at, all[all.len() - 1].at));
+    let steps = all.iter().map(|own| format!("{} {}", own.added, span(began, own.at, own.at)));
+    Entry(first, steps.filter(|_| all.len() > 1).collect())
+}
+
+fn node_group(report: &Report, GroupState { name, min, max, target, instances, .. }: &GroupState) -> Entry {
+    let nodes: Vec<_> = report.nodes.iter().filter(|node| node.group.as_ref() == Some(name)).collect();
+    let first = format!(
+        "{name}: {} on {}, with a target of {target} (min {min}, max {max})",
+        counted(nodes.len(), "node"),
+        counted(instances.len(), "instance"),
+    );
+    let reasons = nodes.iter().filter_map(|node| Some((&node.name, node.why(report.began)?)));
+    let lines = grouped(reasons, |(_, why)| why.clone())
+        .map(|alike| format!("{}: {}", some_of(alike.iter().map(|(name, _)| name)), alike[0].1));
+    Entry(first, lines.collect())
+}
+
 fn waiting(group: &[&PodState]) -> Entry {
     let mut lines = vec![format!("why: {}", group[0].why.as_deref().unwrap_or_default())];
+    lines.extend(group[0].no_scale_up.iter().map(|why| format!("autoscaler: {why}")));
     lines.extend(by_owner(group.iter().map(|pod| (&pod.key, pod.owners.last()))));
     Entry(counted(group.len(), "pod"), lines)
 }

@@ -1,39 +1,53 @@
 //! Checks a scenario's `expect` entries against the end of the run.
 
-use holdfast_manifest::{Bounds, Expectation, Measure, Target};
-use holdfast_model::{Disruption, Key, Kind, Name, Phase};
+use holdfast_manifest::{Bounds, Expectation, Measure, Scope, Target};
+use holdfast_model::{Cause, Key, Kind, Name, Phase};
 
+use crate::cloud::Cloud;
 use crate::script::key_of;
-use crate::{Checked, PodState};
+use crate::{Checked, Report};
 
-pub(crate) fn check(expectation: &Expectation, pods: &[PodState], disruptions: &[Disruption]) -> Checked {
+pub(crate) fn check(expectation: &Expectation, report: &Report, cloud: &Cloud) -> Checked {
     let Expectation { of, measure, bounds: Bounds { least, most } } = expectation;
-    let object =
-        of.as_ref().map_or("Cluster".to_owned(), |target| format!("{}/{}", target.kind, target.name));
-    let concerns = |key: &Key, owners: &[String], node: &Option<Name>| {
-        of.as_ref().is_none_or(|target @ Target { kind, name, namespace }| match kind {
+    let object = match of {
+        Scope::Cluster => "Cluster".to_owned(),
+        Scope::Object(target) => format!("{}/{}", target.kind, target.name),
+        Scope::Group(name) => format!("NodeGroup/{name}"),
+    };
+    let concerns = |key: &Key, owners: &[String], node: &Option<Name>| match of {
+        Scope::Cluster => true,
+        Scope::Group(name) => node.as_ref().and_then(|node| cloud.group_of(node)) == Some(name),
+        Scope::Object(target @ Target { kind, name, namespace }) => match kind {
             Kind::Node => node.as_ref() == Some(name),
             Kind::Namespace => key.namespace == *name,
             Kind::Pod => *key == key_of(target),
             _ => namespace.as_ref() == Some(&key.namespace) && owners.contains(&object),
-        })
+        },
     };
-    let pods = || pods.iter().filter(|pod| concerns(&pod.key, &pod.owners, &pod.node));
+    let covers = |group: Option<&Name>| !matches!(of, Scope::Group(name) if group != Some(name));
+    let pods = || report.pods.iter().filter(|pod| concerns(&pod.key, &pod.owners, &pod.node));
     let in_phase = |phase| pods().filter(|pod| pod.phase == phase && !pod.terminating).count();
+    let ended = |kind: Kind, cause: Option<Cause>, what: &str| {
+        let count = (report.disruptions.iter())
+            .filter(|own| own.subject.kind == kind && cause.is_none_or(|cause| own.account.cause == cause))
+            .filter(|own| concerns(&own.subject.key, &own.subject.owners, &own.subject.node))
+            .count();
+        (count, cause.map_or(what.to_owned(), |cause| format!("{what} by {}", cause.name())))
+    };
     let (actual, what) = match measure {
         Measure::Running => (in_phase(Phase::Running), "running".to_owned()),
         Measure::Pending => (in_phase(Phase::Pending), "pending".to_owned()),
         Measure::Succeeded => (in_phase(Phase::Succeeded), "succeeded".to_owned()),
         Measure::Terminating => (pods().filter(|pod| pod.terminating).count(), "terminating".to_owned()),
-        Measure::Disruptions(cause) => (
-            (disruptions.iter().filter(|own| {
-                own.subject.kind == Kind::Pod
-                    && concerns(&own.subject.key, &own.subject.owners, &own.subject.node)
-            }))
-            .filter(|own| cause.is_none_or(|cause| own.account.cause == cause))
-            .count(),
-            cause.map_or("disruptions".to_owned(), |cause| format!("disruptions by {}", cause.name())),
-        ),
+        Measure::Disruptions(cause) => ended(Kind::Pod, *cause, "disruptions"),
+        Measure::Nodes => {
+            (report.nodes.iter().filter(|node| covers(node.group.as_ref())).count(), "nodes".to_owned())
+        }
+        Measure::NodesAdded => {
+            let scale_ups = report.scale_ups.iter().filter(|own| covers(Some(&own.group)));
+            (scale_ups.map(|own| own.added).sum(), "nodes added".to_owned())
+        }
+        Measure::NodesRemoved(cause) => ended(Kind::Node, *cause, "nodes removed"),
     };
     let expected = match (least, most) {
         (least, Some(most)) if least == most => format!("{least} {what}"),

@@ -4,6 +4,7 @@
 //! Internal to holdfast, with no stable interface. It never touches the network.
 
 pub mod api;
+mod cloud;
 mod cluster;
 mod expectations;
 mod link;
@@ -17,12 +18,12 @@ mod world;
 use std::time::Duration;
 
 use holdfast_control::{Control, Duties};
-use holdfast_manifest::{Input, InputError, Verb};
+use holdfast_manifest::{GroupSpec, Input, InputError, Verb};
 use holdfast_model::{Kind, Loops, Name, Policy, Settings, Store, Time, well_known};
 
 pub use crate::link::Faults;
 use crate::load::Start;
-pub use crate::report::{Checked, Ending, NodeState, PodState, Report, Resized};
+pub use crate::report::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized, ScaleUp};
 use crate::script::Script;
 use crate::world::World;
 
@@ -63,8 +64,8 @@ impl Simulation {
             given.push(name.clone());
             input.assumptions.extend(settings.set(name, value).ok().flatten());
         }
-        script::check_size(&input.objects, &scenario)?;
-        let mut start = load::load(input, &settings);
+        script::check_size(&input, &scenario)?;
+        let mut start = load::load(input, &scenario, &settings);
         let script = Script::new(scenario, options.duration, &mut start)?;
         Ok(Self { start, script, settings, given, faults: options.faults })
     }
@@ -96,6 +97,7 @@ impl Simulation {
         let mut duties = all_duties();
         // With nothing to size, that loop and its watches would only cost time.
         duties.vertical.take_if(|_| !self.has_vertical_autoscalers());
+        duties.autoscaler = self.has_work_for_autoscaler();
         let starter = |settings: &Settings, seed| -> Box<dyn Loops> {
             Box::new(Control::new(settings.clone(), duties.clone(), seed))
         };
@@ -105,6 +107,16 @@ impl Simulation {
     /// Runs other loops than holdfast's own, such as ones that a test has broken on purpose.
     pub fn run_with(&self, seed: u64, starter: &Starter<'_>) -> Result<Report, InputError> {
         World::new(self, seed, starter, &all_duties()).run()
+    }
+
+    /// A group that only stands for a number of nodes gives it none.
+    fn has_work_for_autoscaler(&self) -> bool {
+        let applied = self.script.steps.iter().flat_map(|step| match &step.value.verb {
+            Verb::ApplyGroups(groups) => groups.as_slice(),
+            _ => &[],
+        });
+        let is_work = |group: &GroupSpec| group.bounds.is_some() || group.rebalances || group.hook.is_some();
+        self.start.node_groups.iter().chain(applied).any(is_work)
     }
 
     fn has_vertical_autoscalers(&self) -> bool {
@@ -124,5 +136,6 @@ fn all_duties() -> Duties {
         scheduler_names: SCHEDULER_NAMES.map(Name::new_static).into(),
         node_lifecycle: true,
         vertical: Some(Name::new_static(OWN_NAMESPACE)),
+        autoscaler: true,
     }
 }

@@ -1,12 +1,15 @@
 //! What a run leaves behind.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Disruption, Finding, Key, Name, Node, Phase, Pod, Policy, Resources, Severity, Store, Time,
+    Disruption, Finding, Key, Map, Name, Node, NodeNote, Phase, Pod, Policy, Resources, Severity, Store,
+    Time, Uid, format_duration,
 };
 
+use crate::cloud::Cloud;
 use crate::cluster::Cluster;
 use crate::{SCHEDULER_NAMES, Simulation, expectations};
 
@@ -18,12 +21,15 @@ pub struct Report {
     pub began: Time,
     pub elapsed: Duration,
     pub ending: Ending,
+    pub groups: Vec<GroupState>,
     pub nodes: Vec<NodeState>,
     pub pods: Vec<PodState>,
     /// In order of time.
     pub disruptions: Vec<Disruption>,
     /// In order of time.
     pub resizes: Vec<Resized>,
+    /// In order of time.
+    pub scale_ups: Vec<ScaleUp>,
     pub expectations: Vec<Checked>,
     /// Broken promises. Under the `stock` policy they are warnings.
     pub breaches: Vec<Finding>,
@@ -42,11 +48,40 @@ pub enum Ending {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupState {
+    pub name: Name,
+    pub min: usize,
+    pub max: usize,
+    pub target: usize,
+    /// Those that are not leaving, oldest first. Each has the name of its Node, if it has one.
+    pub instances: Vec<Name>,
+    pub rebalances: bool,
+}
+
+/// What the autoscaler added to a group's target.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScaleUp {
+    pub at: Time,
+    pub group: Name,
+    pub added: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeState {
     pub name: Name,
     pub ready: bool,
     pub zone: Option<Name>,
     pub group: Option<Name>,
+    pub note: Option<Arc<NodeNote>>,
+}
+
+impl NodeState {
+    /// What keeps it and until when, or why it goes, if the autoscaler has said. `began` is time 0.
+    pub fn why(&self, began: Time) -> Option<String> {
+        let note = self.note.as_ref()?;
+        let until = note.until.map(|until| format!(", until {}", format_duration(until.since(began))));
+        Some(format!("{}{}", note.why, until.unwrap_or_default()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +94,8 @@ pub struct PodState {
     pub terminating: bool,
     /// Why it is Pending, why it failed, or what holds its eviction.
     pub why: Option<String>,
+    /// Why the autoscaler adds no node for it, while it has none.
+    pub no_scale_up: Option<String>,
     pub requests: Resources,
 }
 
@@ -90,6 +127,15 @@ impl fmt::Display for Checked {
     }
 }
 
+/// What a run gathers that the cluster at its end does not show.
+#[derive(Default)]
+pub(crate) struct History {
+    pub(crate) disruptions: Vec<Disruption>,
+    pub(crate) breaches: Vec<Finding>,
+    /// By pod, the note of its `NotTriggerScaleUp` event.
+    pub(crate) no_scale_ups: Map<Uid, String>,
+}
+
 impl Report {
     pub(crate) fn new(
         simulation: &Simulation,
@@ -97,8 +143,8 @@ impl Report {
         elapsed: Duration,
         ending: Ending,
         mut cluster: Cluster,
-        disruptions: Vec<Disruption>,
-        breaches: Vec<Finding>,
+        cloud: Cloud,
+        History { disruptions, breaches, no_scale_ups }: History,
     ) -> Self {
         let mut findings = cluster.drain_findings();
         findings.append(&mut cluster.remarks.findings);
@@ -107,7 +153,8 @@ impl Report {
             name: node.meta.name().clone(),
             ready: node.is_ready(),
             zone: node.zone().cloned(),
-            group: simulation.start.node_groups.get(node.meta.name()).cloned(),
+            group: cloud.group_of(node.meta.name()).cloned(),
+            note: node.note.clone(),
         };
         let pod = |pod: &Pod| PodState {
             key: pod.meta.key.clone(),
@@ -116,30 +163,30 @@ impl Report {
             phase: pod.status.phase,
             terminating: pod.is_terminating(),
             why: why(pod, &cluster),
+            no_scale_up: no_scale_ups.get(pod.uid()).filter(|_| pod.node.is_none()).cloned(),
             requests: pod.spec.requests(),
         };
-        let pods: Vec<PodState> = store.all::<Pod>().map(|own| pod(own)).collect();
-        Self {
+        let mut report = Self {
             policy: simulation.settings.policy,
             seed,
             began: simulation.start.api.now,
             elapsed,
             ending,
+            groups: cloud.states(),
             nodes: store.all::<Node>().map(|own| node(own)).collect(),
-            expectations: simulation
-                .script
-                .expectations
-                .iter()
-                .map(|own| expectations::check(own, &pods, &disruptions))
-                .collect(),
-            pods,
+            expectations: Vec::new(),
+            pods: store.all::<Pod>().map(|own| pod(own)).collect(),
             disruptions,
             resizes: cluster.resizes,
+            scale_ups: cloud.scale_ups.clone(),
             breaches,
             findings: findings.into_iter().collect(),
             assumptions: cluster.remarks.assumptions.iter().cloned().collect(),
             cluster: cluster.api.into_store(),
-        }
+        };
+        let expectations = simulation.script.expectations.iter();
+        report.expectations = expectations.map(|own| expectations::check(own, &report, &cloud)).collect();
+        report
     }
 
     pub fn failed_expectations(&self) -> impl Iterator<Item = &Checked> {

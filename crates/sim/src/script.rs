@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use holdfast_manifest::{Expectation, InputError, Located, Origin, Part, Scenario, Step, Target, Verb};
+use holdfast_manifest::{
+    Expectation, GroupSpec, Input, InputError, Located, Origin, Part, Scenario, Scope, Step, Target, Verb,
+};
 use holdfast_model::text::{counted, many_of, some_of, suggestion};
 use holdfast_model::{Key, Kind, Map, Name, Node, Object, Strategy, Workload, format_duration, well_known};
 
@@ -40,8 +42,11 @@ impl Script {
         let mut names = Names {
             known: std::mem::take(&mut start.named).into_iter().chain(stored).collect(),
             stateful_sets: Map::default(),
+            groups: start.node_groups.clone(),
+            may_launch: start.node_groups.iter().any(|group| group.bounds.is_some() || group.rebalances),
         };
         let mut zones: BTreeSet<Name> = store.all::<Node>().filter_map(|node| node.zone().cloned()).collect();
+        zones.extend(start.node_groups.iter().flat_map(|group| group.zones.clone()));
         let mut guesses = Guesses::default();
 
         store.workloads().for_each(|workload| names.add_members(workload));
@@ -57,8 +62,21 @@ impl Script {
                             Object::Node(node) => zones.extend(node.zone().cloned()),
                             _ => {}
                         }
-                        caveats(object, &mut guesses);
+                        caveats(object, start.api.settings(), &mut guesses);
                     }
+                }
+                Verb::ApplyGroups(groups) => {
+                    zones.extend(groups.iter().flat_map(|group| group.zones.clone()));
+                    names.groups.extend(groups.iter().cloned());
+                    names.may_launch = true;
+                }
+                Verb::ScaleGroup(group, _) => {
+                    names.check_group(group, origin)?;
+                    names.may_launch = true;
+                }
+                Verb::Terminate(node, _) => {
+                    names.resolve(node, origin)?;
+                    names.may_launch = true;
                 }
                 Verb::Scale(target, replicas) => {
                     names.resolve(target, origin)?;
@@ -85,15 +103,21 @@ impl Script {
                     };
                     return Err(origin.error(format!("there is no zone/{zone}; {known}")));
                 }
-                Verb::Fail(Part::Zone(_) | Part::ApiServer | Part::Metrics | Part::VpaWebhook)
-                | Verb::Recover(Part::Zone(_) | Part::ApiServer | Part::Metrics | Part::VpaWebhook)
+                Verb::Fail(
+                    Part::Zone(_) | Part::ApiServer | Part::Cloud | Part::Metrics | Part::VpaWebhook,
+                )
+                | Verb::Recover(
+                    Part::Zone(_) | Part::ApiServer | Part::Cloud | Part::Metrics | Part::VpaWebhook,
+                )
                 | Verb::Restart => {}
             }
         }
         let mut expectations = Vec::new();
         for Located { value: mut expectation, origin } in scenario.expectations {
-            if let Some(target) = &mut expectation.of {
-                names.resolve(target, &origin)?;
+            match &mut expectation.of {
+                Scope::Cluster => {}
+                Scope::Object(target) => names.resolve(target, &origin)?,
+                Scope::Group(group) => names.check_group(group, &origin)?,
             }
             expectations.push(expectation);
         }
@@ -120,6 +144,9 @@ impl Script {
 struct Names {
     known: BTreeSet<(Kind, Key)>,
     stateful_sets: Map<Key, Workload>,
+    groups: Vec<GroupSpec>,
+    /// Whether the groups may have other nodes than those of time 0.
+    may_launch: bool,
 }
 
 impl Names {
@@ -157,12 +184,28 @@ impl Names {
         self.known.extend(pods.into_iter().map(|pod| (Kind::Pod, pod)));
     }
 
+    fn check_group(&self, name: &Name, origin: &Origin) -> Result<(), InputError> {
+        if self.groups.iter().any(|group| group.name == *name) {
+            return Ok(());
+        }
+        let hint = suggestion(name, self.groups.iter().map(|group| group.name.as_str()));
+        Err(origin.error(format!(
+            "there is no nodegroup/{name}; expected one from the input or from an earlier step{hint}"
+        )))
+    }
+
+    /// Such a node can be looked for only when its time comes.
+    fn may_be_launched(&self, target: &Target) -> bool {
+        let is_named_so = |group: &GroupSpec| group.number_of(&target.name).is_some();
+        target.kind == Kind::Node && self.may_launch && self.groups.iter().any(is_named_so)
+    }
+
     /// Without a namespace, a target is in `default` or else in the only namespace that has it.
     fn resolve(&self, target: &mut Target, origin: &Origin) -> Result<(), InputError> {
         let wanted = target.namespace.take().filter(|_| target.kind.is_namespaced());
         let default = if target.kind.is_namespaced() { well_known::DEFAULT_NAMESPACE } else { "" };
         let likeliest = Key::new(wanted.as_deref().unwrap_or(default), &target.name);
-        if self.known.contains(&(target.kind, likeliest.clone())) {
+        if self.known.contains(&(target.kind, likeliest.clone())) || self.may_be_launched(target) {
             target.namespace = Some(likeliest.namespace);
             return Ok(());
         }
@@ -200,14 +243,15 @@ impl Names {
 }
 
 /// Refuses input that asks for more pods than can be simulated, counting each workload at its largest.
-pub(crate) fn check_size(objects: &[Located<Object>], scenario: &Scenario) -> Result<(), InputError> {
-    let initial = objects.iter().map(|located| (&located.value, &located.origin));
+pub(crate) fn check_size(input: &Input, scenario: &Scenario) -> Result<(), InputError> {
+    let initial = input.objects.iter().map(|located| (&located.value, &located.origin));
     let applied = scenario.steps.iter().flat_map(|step| {
         let objects = if let Verb::Apply(objects) = &step.value.verb { objects.as_slice() } else { &[] };
         objects.iter().map(|object| (object, &step.origin))
     });
     let all: Vec<(&Object, &Origin)> = initial.chain(applied).collect();
-    let nodes = all.iter().filter(|(object, _)| object.kind() == Kind::Node).count();
+    let nodes = all.iter().filter(|(object, _)| object.kind() == Kind::Node).count()
+        + input.node_groups.iter().map(GroupSpec::starting_size).sum::<usize>();
     let written = all.iter().filter_map(|&(object, origin)| {
         let pods = match object {
             Object::Pod(pod) if pod.meta.owner.is_none() => 1,

@@ -11,6 +11,7 @@ use holdfast_model::{
 };
 
 use crate::api::{Refusal, check_requests};
+use crate::cloud::provider_id;
 use crate::cluster::{Cluster, revision_of};
 use crate::load::{Guesses, completed_node};
 use crate::script::key_of;
@@ -102,7 +103,9 @@ fn apply(
     let Some(existing) = store.object(object.kind(), &key).cloned() else {
         if let Object::Node(node) = &object {
             cluster.set_silent(node.meta.name(), node.readiness() == Some(Truth::Unknown));
-            object = completed_node(Node::clone(node), guesses).into();
+            let made_up = || cluster.premises.is_in_a_cloud.then(|| provider_id(node.meta.name()));
+            let provider_id = node.provider_id.clone().or_else(made_up);
+            object = completed_node(Node { provider_id, ..Node::clone(node) }, guesses).into();
         }
         return cluster.api.create(object).map(drop);
     };
@@ -232,6 +235,10 @@ fn updated_node(now: Time, new: &Node, old: &Node, last: Option<&Arc<Node>>) -> 
     if !new.taints.is_empty() || last.is_some_and(|last| !last.taints.is_empty()) {
         node.taints.clone_from(&new.taints);
     }
+    let applied =
+        |was: bool, has: fn(&Node) -> bool| has(new) || (was && !last.is_some_and(|last| has(last)));
+    node.is_scale_down_disabled = applied(old.is_scale_down_disabled, |node| node.is_scale_down_disabled);
+    node.delays_deletion = applied(old.delays_deletion, |node| node.delays_deletion);
     for condition in &new.conditions {
         if old.condition(condition.aspect).is_none_or(|old| old.truth != condition.truth) {
             node.set_condition(NodeCondition { since: Some(now.whole_seconds()), ..condition.clone() });
@@ -241,7 +248,7 @@ fn updated_node(now: Time, new: &Node, old: &Node, last: Option<&Arc<Node>>) -> 
     node
 }
 
-/// Of a pod's spec, only images can change, gates be lifted, and tolerations be added or given other seconds.
+/// Of a pod's spec, only images and annotations can change, gates be lifted, and tolerations be added or given other seconds.
 fn updated_pod(new: &Pod, old: &Pod) -> Result<Pod, Refusal> {
     let (wanted, mut pod) = (&new.spec, old.clone());
     let spec = Arc::make_mut(&mut pod.spec);
@@ -261,6 +268,7 @@ fn updated_pod(new: &Pod, old: &Pod) -> Result<Pod, Refusal> {
         spec.node_rules = wanted.node_rules.clone();
     }
     spec.gates.clone_from(&wanted.gates);
+    spec.hints.clone_from(&wanted.hints);
     let timeless = |toleration: &Toleration| Toleration { seconds: None, ..toleration.clone() };
     spec.tolerations.retain(|old| !wanted.tolerations.iter().any(|new| timeless(new) == timeless(old)));
     spec.tolerations.splice(..0, wanted.tolerations.iter().cloned());

@@ -142,6 +142,13 @@ pub fn node(name: &str, cpu: &str) -> Value {
     node.with("status.allocatable", json!({"cpu": cpu, "memory": "64Gi", "pods": "110"}))
 }
 
+/// A group of the simulated cloud, whose nodes have 4 CPUs and 16Gi.
+pub fn node_group(name: &str, min: usize, max: usize, size: usize) -> Value {
+    let template = json!({"allocatable": {"cpu": "4", "memory": "16Gi"}});
+    let spec = json!({"minSize": min, "maxSize": max, "size": size, "template": template});
+    object("holdfast.dev/v1alpha1", "NodeGroup", name).with("spec", spec)
+}
+
 pub fn pod(name: &str, cpu: &str) -> Value {
     let container = json!({"name": "main", "image": "app:1", "resources": {"requests": {"cpu": cpu}}});
     object("v1", "Pod", name).with("spec.containers.0", container)

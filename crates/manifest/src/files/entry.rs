@@ -1,6 +1,6 @@
 //! Tells what one object in a file is, and converts it early where it can.
 
-use holdfast_model::{Kind, Object};
+use holdfast_model::{ConfigMap, Journal, Kind, Object};
 use serde_json::Value;
 
 use super::written::convert_file_object;
@@ -55,7 +55,7 @@ pub(super) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
             .or_else(|| guess().inspect(|_| root.note("it has no kind, which is told from its fields")))
         {
             _ if root.get("items").is_set() => Some(Identity::List(None)),
-            Some(kind) => Some(Identity::Modelled(kind)),
+            Some(kind) => Some(modelled(kind, root)),
             None => field.reject("expected a Kubernetes object"),
         };
     };
@@ -71,7 +71,7 @@ pub(super) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
             return root.get("apiVersion").reject("expected holdfast.dev/v1alpha1");
         }
         _ if !is_ours => Identity::Other(format!("{name}.{group}")),
-        (_, Some(kind)) => Identity::Modelled(kind),
+        (_, Some(kind)) => modelled(kind, root),
         (SCENARIO, _) => Identity::Scenario,
         (NODE_GROUP, _) => Identity::NodeGroup,
         (name, _) if name.ends_with("List") => {
@@ -82,6 +82,18 @@ pub(super) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
             None => Identity::Other(name.to_owned()),
         },
     })
+}
+
+/// Of ConfigMaps, only the cluster autoscaler's play a part.
+fn modelled(kind: Kind, root: Field<'_>) -> Identity {
+    let (name, data) = (&root.value["metadata"]["name"], &root.value["data"]);
+    let has_journal = data.get("status").and(data.get(Journal::KEY)).is_some();
+    match kind {
+        Kind::ConfigMap if name != ConfigMap::PRIORITIES && !has_journal => {
+            Identity::Other(kind.name().into())
+        }
+        _ => Identity::Modelled(kind),
+    }
 }
 
 /// A mistyped kind must not be skipped as one that plays no part.

@@ -3,7 +3,7 @@
 mod documents;
 mod entry;
 mod locate;
-mod node_group;
+pub(crate) mod node_group;
 pub(crate) mod scenario;
 mod source;
 pub(crate) mod trace;
@@ -14,12 +14,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use holdfast_model::text::{many_of, some_of};
-use holdfast_model::{Kind, Map, Name, Object, Time};
+use holdfast_model::{Kind, Map, Object, Time};
 use serde_json::Value;
 
 use self::documents::Document;
 use self::entry::{Entry, Identity, identify};
-use self::scenario::Scenario;
+use self::node_group::GroupSpec;
+use self::scenario::{Batch, Scenario};
 pub use self::source::{InputError, Origin};
 use self::source::{Source, files_at, name_of};
 use self::written::convert_file_object;
@@ -53,8 +54,8 @@ pub struct Located<T> {
 pub struct Input {
     /// The cluster at time 0, in the order read.
     pub objects: Vec<Located<Object>>,
-    /// The group of each node that came from a `NodeGroup`.
-    pub node_groups: Map<Name, Name>,
+    /// The cloud at time 0, in the order read.
+    pub node_groups: Vec<GroupSpec>,
     pub scenario: Option<Scenario>,
     /// The newest creation or status time.
     pub newest_time: Option<Time>,
@@ -68,15 +69,17 @@ pub fn read(paths: &[PathBuf]) -> Result<Input, InputError> {
     let mut found_in_directories = Vec::new();
     for path in paths {
         for file in files_at(path)? {
-            let first = reader.input.objects.len();
+            let (objects, groups) = (reader.input.objects.len(), reader.input.node_groups.len());
             reader.read_source(Source::open(&file)?)?;
-            found_in_directories.extend((file != *path).then_some((file, first..reader.input.objects.len())));
+            let added = (objects..reader.input.objects.len(), groups..reader.input.node_groups.len());
+            found_in_directories.extend((file != *path).then_some((file, added)));
         }
     }
     // A file that a step applies comes at its step, even if it lies beside the scenario.
-    for (file, objects) in found_in_directories.into_iter().rev() {
+    for (file, (objects, groups)) in found_in_directories.into_iter().rev() {
         if file.canonicalize().is_ok_and(|file| reader.applied.contains_key(&file)) {
             reader.input.objects.drain(objects);
+            reader.input.node_groups.drain(groups);
             reader.input.assumptions.push(format!(
                 "{}: a step applies it, so it is not there at time 0; name the file itself to have both",
                 file.display()
@@ -100,7 +103,7 @@ struct Reader {
     names_generated: usize,
     /// Whether what is being read belongs to an `apply` step.
     is_applying: bool,
-    applied: Map<PathBuf, Vec<Object>>,
+    applied: Map<PathBuf, Batch>,
     skipped: BTreeMap<String, usize>,
     /// Each note, with the objects that it is about.
     notes: BTreeMap<String, BTreeSet<String>>,
@@ -176,7 +179,7 @@ impl Reader {
                     self.take_unread(item.value, origin.child("items").item(index), kind)?;
                 }
             }
-            Some(Identity::Scenario | Identity::NodeGroup) if self.is_applying => {
+            Some(Identity::Scenario) if self.is_applying => {
                 root.get("kind").reject::<()>("expected a kind that a step can apply");
             }
             Some(Identity::Scenario) if self.input.scenario.is_some() => {
@@ -188,59 +191,59 @@ impl Reader {
                 self.input.scenario = Some(scenario);
             }
             Some(Identity::NodeGroup) => {
-                let (group, nodes) = node_group::node_group(root);
-                subject = format!("NodeGroup/{group}");
-                self.count(1, &origin)?;
-                for node in nodes {
-                    self.input.node_groups.insert(node.meta.name().clone(), group.clone());
-                    self.add(node.into(), origin.clone())?;
-                }
+                let group = node_group::node_group(root);
+                subject = format!("NodeGroup/{}", group.name);
+                self.count(1 + group.starting_size(), &origin)?;
+                self.input.node_groups.push(group);
             }
             None => {}
         }
         self.absorb(log, &subject, &origin)
     }
 
-    fn read_applied(&mut self, item: Field<'_>, origin: Origin) -> Result<Vec<Object>, InputError> {
+    fn read_applied(&mut self, item: Field<'_>, origin: Origin) -> Result<Batch, InputError> {
         let Some(path) = item.value.as_str() else {
             return self.applying(|reader| reader.take_unread(item.value, origin, None));
         };
         let path = origin.source.folder.join(path);
         let unreadable =
             |path: &Path, error| origin.error(format_args!("cannot apply {}: {error}", path.display()));
-        let (mut objects, skipped_before) = (Vec::new(), self.skipped.values().sum::<usize>());
+        let (mut batch, skipped_before) = (Batch::default(), self.skipped.values().sum::<usize>());
         for file in files_at(&path)? {
             let identity = file.canonicalize().map_err(|error| unreadable(&file, error))?;
             match self.applied.get(&identity) {
                 Some(known) => {
-                    objects.extend(known.iter().cloned());
+                    batch.append(known.clone());
                     self.count(known.len(), &origin)?;
                 }
                 None => {
                     let read = self.applying(|reader| reader.read_source(Source::open(&file)?))?;
-                    objects.extend(read.iter().cloned());
+                    batch.append(read.clone());
                     self.applied.insert(identity, read);
                 }
             }
         }
-        if objects.is_empty() && self.skipped.values().sum::<usize>() == skipped_before {
+        if batch.len() == 0 && self.skipped.values().sum::<usize>() == skipped_before {
             return Err(
                 origin.error(format_args!("expected objects to apply, found none in {}", path.display()))
             );
         }
-        Ok(objects)
+        Ok(batch)
     }
 
     /// Collects what `read` adds, which is not part of the cluster at time 0.
     fn applying(
         &mut self,
         read: impl FnOnce(&mut Self) -> Result<(), InputError>,
-    ) -> Result<Vec<Object>, InputError> {
-        let first = self.input.objects.len();
+    ) -> Result<Batch, InputError> {
+        let (first_object, first_group) = (self.input.objects.len(), self.input.node_groups.len());
         self.is_applying = true;
         read(self)?;
         self.is_applying = false;
-        Ok(self.input.objects.drain(first..).map(|object| object.value).collect())
+        Ok(Batch {
+            objects: self.input.objects.drain(first_object..).map(|object| object.value).collect(),
+            groups: self.input.node_groups.split_off(first_group),
+        })
     }
 
     fn add(&mut self, value: Object, origin: Origin) -> Result<(), InputError> {

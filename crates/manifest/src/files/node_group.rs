@@ -1,45 +1,128 @@
-//! The nodes that a `NodeGroup` starts with.
+//! The `NodeGroup` kind: a group of the simulated cloud.
 
-use holdfast_model::{Key, Meta, Name, Node, Resource, well_known};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use holdfast_model::{Hook, Labels, Name, Resource, Resources, Survey, Taint, format_duration};
 
 use crate::convert::node::taints;
 use crate::field::Field;
 
-const LARGEST_GROUP: i64 = 20_000;
+pub(super) const LARGEST_GROUP: i64 = 20_000;
 const POD_SLOTS: i128 = 110;
+const DEFAULT_BOOT_TIME: Duration = Duration::from_secs(60);
+// AWS's, for lifecycle hooks.
+const DEFAULT_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(3600);
+const LONGEST_HOOK: Duration = Duration::from_secs(48 * 3600);
+const MOST_HEARTBEATS: u32 = 100;
 
-/// The group's name and its nodes, dealt round the zones in order.
-pub(super) fn node_group(root: Field<'_>) -> (Name, Vec<Node>) {
-    let name = root.get("metadata").get("name").required_word();
-    let spec = root
-        .get("spec")
-        .required("a spec")
-        .only("minSize maxSize size zones zoneRebalance bootTime template");
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupSpec {
+    pub name: Name,
+    /// `None` for a group that keeps its size.
+    pub bounds: Option<RangeInclusive<usize>>,
+    pub size: Option<usize>,
+    pub zones: Vec<Name>,
+    pub rebalances: bool,
+    pub boot_time: Duration,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+    /// The most machines that the cloud can give it.
+    pub capacity: usize,
+    pub never_register: NeverRegister,
+    /// How far its listing lags.
+    pub stale_for: Duration,
+    /// How long a terminated instance stays listed as running.
+    pub lingers_for: Duration,
+    pub hook: Option<Hook>,
+}
+
+/// The instances that run, but never become a Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NeverRegister {
+    Named(Vec<Name>),
+    /// All but those of time 0.
+    Launched,
+}
+
+impl GroupSpec {
+    pub fn starting_size(&self) -> usize {
+        self.size.or(self.bounds.as_ref().map(|bounds| *bounds.start())).unwrap_or(0)
+    }
+
+    pub fn instance_name(&self, number: usize) -> Name {
+        format!("{}-{number}", self.name).into()
+    }
+
+    /// The number of the instance that would have this name.
+    pub fn number_of(&self, instance: &str) -> Option<usize> {
+        let number = instance.rsplit_once('-')?.1.parse().ok()?;
+        (number > 0 && self.instance_name(number) == instance).then_some(number)
+    }
+}
+
+pub(super) fn node_group(root: Field<'_>) -> GroupSpec {
+    let spec = root.get("spec").required("a spec").only(
+        "minSize maxSize size zones zoneRebalance bootTime template \
+         capacity neverRegister staleFor lingersFor terminationHook",
+    );
     let template = spec.get("template").required("a template").only("allocatable labels taints");
-    let least: i64 = spec.get("minSize").count().unwrap_or(0);
-    let most: i64 = spec.get("maxSize").integer_in(least, i32::MAX.into()).unwrap_or(LARGEST_GROUP);
-    let size =
-        spec.get("size").present().unwrap_or(spec.get("minSize")).integer_in(least, most.min(LARGEST_GROUP));
-    spec.get("zoneRebalance").flag();
-    spec.get("bootTime").duration();
-    root.note("it keeps its starting size, because this version has no cluster autoscaler");
-
+    let (min, max) = (spec.get("minSize"), spec.get("maxSize"));
+    let least: i64 = min.integer_in(0, LARGEST_GROUP).unwrap_or(0);
+    let most: i64 = max.integer_in(least, i32::MAX.into()).unwrap_or(LARGEST_GROUP);
     let mut allocatable = template.get("allocatable").required("the resources of a node").resources();
     allocatable.fill_from(&[(Resource::Pods, POD_SLOTS)].into_iter().collect());
-    let (zones, labels, taints) =
-        (spec.get("zones").words(), template.get("labels").labels(), taints(template.get("taints")));
-    let mut zones = zones.iter().cycle();
-    let node = |number: u32| {
-        let key = Key::global(&format!("{name}-{number}"));
-        let labels = labels.with(well_known::HOSTNAME, &key.name);
-        let labels = zones.next().map_or_else(|| labels.clone(), |zone| labels.with(well_known::ZONE, zone));
-        Node {
-            meta: Meta { labels, ..Meta::named(key) },
-            taints: taints.clone(),
-            allocatable: allocatable.clone(),
-            ..Node::default()
-        }
+    let mut group = GroupSpec {
+        name: root.get("metadata").get("name").required_word(),
+        bounds: (min.is_set() || max.is_set()).then_some(least as usize..=most as usize),
+        size: spec.get("size").integer_in(least, most.min(LARGEST_GROUP)),
+        zones: spec.get("zones").words(),
+        rebalances: spec.get("zoneRebalance").flag(),
+        boot_time: spec.get("bootTime").duration().unwrap_or(DEFAULT_BOOT_TIME),
+        labels: template.get("labels").labels(),
+        taints: taints(template.get("taints")),
+        allocatable,
+        capacity: spec.get("capacity").integer_in(0, LARGEST_GROUP).unwrap_or(LARGEST_GROUP as usize),
+        never_register: NeverRegister::Launched,
+        stale_for: spec.get("staleFor").duration().unwrap_or_default(),
+        lingers_for: spec.get("lingersFor").duration().unwrap_or_default(),
+        hook: spec.get("terminationHook").present().map(hook),
     };
-    let nodes = (1..=size.unwrap_or(0)).map(node).collect();
-    (name, nodes)
+    group.never_register = never_register(spec.get("neverRegister"), &group);
+    if group.stale_for + group.lingers_for >= Survey::LONGEST_LAG {
+        let longest = format_duration(Survey::LONGEST_LAG);
+        root.note(format!("its listing lags by {longest} or more, which the autoscaler does not allow for"));
+    }
+    group
+}
+
+fn never_register(field: Field<'_>, group: &GroupSpec) -> NeverRegister {
+    let instance = |item: Field<'_>| {
+        let name = item.word().filter(|name| group.number_of(name).is_some());
+        name.or_else(|| item.reject(format!("expected an instance such as {}", group.instance_name(1))))
+    };
+    match field.value.is_array() {
+        true => NeverRegister::Named(field.items().filter_map(instance).collect()),
+        false if field.flag() => NeverRegister::Launched,
+        false => NeverRegister::Named(Vec::new()),
+    }
+}
+
+fn hook(field: Field<'_>) -> Hook {
+    field.only("name heartbeatTimeout totalTimeout");
+    let timeout = |key| {
+        let field = field.get(key);
+        field.duration().and_then(|time| match time.is_zero() {
+            true => field.reject("expected more than 0s"),
+            false => Some(time),
+        })
+    };
+    let heartbeat_timeout = timeout("heartbeatTimeout").unwrap_or(DEFAULT_HEARTBEAT_TIMEOUT);
+    Hook {
+        name: field.get("name").word().unwrap_or(Name::new_static("drain")),
+        heartbeat_timeout,
+        total_timeout: timeout("totalTimeout")
+            .unwrap_or(LONGEST_HOOK.min(heartbeat_timeout * MOST_HEARTBEATS)),
+    }
 }

@@ -4,14 +4,21 @@ use std::fmt;
 use std::time::Duration;
 
 use holdfast_model::text::suggestion;
-use holdfast_model::{Cause, Kind, Name, Object, Resource, SIZED, Settings};
+use holdfast_model::{Cause, CloudReason, Kind, Name, Object, Resource, SIZED, Settings};
 
+use super::node_group::{GroupSpec, LARGEST_GROUP};
 use super::trace::{Curve, Series, Traces};
 use super::{InputError, Located, Origin};
 use crate::field::Field;
 
 const VERBS: [&str; 9] =
     ["apply", "delete", "scale", "drain", "fail", "recover", "restart", "usage", "terminate"];
+const CLOUD_REASONS: [(&str, CloudReason); 4] = [
+    ("spot", CloudReason::Spot),
+    ("health-check", CloudReason::HealthCheck),
+    ("instance-refresh", CloudReason::InstanceRefresh),
+    ("request", CloudReason::Request { shrinks: false }),
+];
 const USAGE_FIELDS: &str = "container cpu memory trace series";
 
 #[derive(Debug, Default)]
@@ -41,6 +48,37 @@ pub enum Verb {
     Recover(Part),
     Restart,
     Usage(Target, Usage),
+    /// The groups of an `apply` are a step of their own, because they need no API server.
+    ApplyGroups(Vec<GroupSpec>),
+    ScaleGroup(Name, usize),
+    /// The cloud takes this node's machine.
+    Terminate(Target, CloudReason),
+}
+
+/// What an `apply` step names.
+#[derive(Clone, Default)]
+pub(super) struct Batch {
+    pub(super) objects: Vec<Object>,
+    pub(super) groups: Vec<GroupSpec>,
+}
+
+impl Batch {
+    pub(super) fn len(&self) -> usize {
+        self.objects.len() + self.groups.len()
+    }
+
+    pub(super) fn append(&mut self, other: Self) {
+        self.objects.extend(other.objects);
+        self.groups.extend(other.groups);
+    }
+
+    fn into_verbs(self) -> Vec<Verb> {
+        match self {
+            Self { objects, groups } if groups.is_empty() => vec![Verb::Apply(objects)],
+            Self { objects, groups } if objects.is_empty() => vec![Verb::ApplyGroups(groups)],
+            Self { objects, groups } => vec![Verb::ApplyGroups(groups), Verb::Apply(objects)],
+        }
+    }
 }
 
 /// What each pod of a target uses, in times that count from the step.
@@ -54,6 +92,8 @@ pub struct Usage {
 #[derive(Clone, Debug)]
 pub enum Part {
     ApiServer,
+    /// The cloud's API.
+    Cloud,
     Metrics,
     VpaWebhook,
     /// The node goes silent.
@@ -81,10 +121,17 @@ impl fmt::Display for Target {
 /// One count that should lie within bounds.
 #[derive(Clone, Debug)]
 pub struct Expectation {
-    /// `None` for the whole cluster.
-    pub of: Option<Target>,
+    pub of: Scope,
     pub measure: Measure,
     pub bounds: Bounds,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Cluster,
+    Object(Target),
+    /// A `NodeGroup`, with the pods on its nodes.
+    Group(Name),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +141,10 @@ pub enum Measure {
     Succeeded,
     Terminating,
     Disruptions(Option<Cause>),
+    Nodes,
+    /// Nodes that the autoscaler asked for.
+    NodesAdded,
+    NodesRemoved(Option<Cause>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,7 +154,7 @@ pub struct Bounds {
 }
 
 /// Reads what an `apply` step names: a path, or an object written in place.
-pub(super) type Applier<'r> = dyn FnMut(Field<'_>, Origin) -> Result<Vec<Object>, InputError> + 'r;
+pub(super) type Applier<'r> = dyn FnMut(Field<'_>, Origin) -> Result<Batch, InputError> + 'r;
 
 pub(super) fn scenario(
     root: Field<'_>,
@@ -130,8 +181,9 @@ pub(super) fn scenario(
         if scenario.duration.is_some_and(|duration| at > duration) {
             field.get("at").reject::<()>("expected a time within the scenario's duration");
         }
-        let verb = verb(field, &origin, apply, &mut traces)?;
-        scenario.steps.extend(verb.map(|verb| Located { value: Step { at, verb }, origin }));
+        for verb in verbs(field, &origin, apply, &mut traces)? {
+            scenario.steps.push(Located { value: Step { at, verb }, origin: origin.clone() });
+        }
     }
     scenario.steps.sort_by_key(|step| step.value.at);
     for (field, origin) in expect.items().zip(origin.of_items(expect)) {
@@ -142,28 +194,28 @@ pub(super) fn scenario(
     Ok(scenario)
 }
 
-fn verb(
+fn verbs(
     step: Field<'_>,
     origin: &Origin,
     apply: &mut Applier<'_>,
     traces: &mut Traces,
-) -> Result<Option<Verb>, InputError> {
+) -> Result<Vec<Verb>, InputError> {
     let verbs: Vec<&str> = VERBS.into_iter().filter(|verb| step.value.get(verb).is_some()).collect();
     let [name] = verbs[..] else {
-        step.only(&format!("at namespace replicas {USAGE_FIELDS} {}", VERBS.join(" ")));
-        step.complain(format!("expected exactly one of {}", VERBS[..8].join(", ")));
-        return Ok(None);
+        step.only(&format!("at namespace replicas reason {USAGE_FIELDS} {}", VERBS.join(" ")));
+        step.complain(format!("expected exactly one of {}", VERBS.join(", ")));
+        return Ok(Vec::new());
     };
     let field = step.get(name).required("something to act on");
     let verb = match name {
         "apply" => {
             let origin = origin.child(name);
-            let mut objects = Vec::new();
+            let mut batch = Batch::default();
             match field.value.is_array() {
                 true => (field.items().enumerate()).try_for_each(|(index, item)| {
-                    apply(item, origin.item(index)).map(|more| objects.extend(more))
+                    apply(item, origin.item(index)).map(|more| batch.append(more))
                 })?,
-                false if field.is_set() => objects = apply(field, origin)?,
+                false if field.is_set() => batch = apply(field, origin)?,
                 false => {}
             }
             field
@@ -171,13 +223,22 @@ fn verb(
                 .as_array()
                 .filter(|items| items.is_empty())
                 .inspect(|_| field.complain("expected a file or an object to apply"));
-            Some(Verb::Apply(objects))
+            step.only("at apply");
+            return Ok(batch.into_verbs());
         }
         "delete" => target(field, step, "any kind", |_| true).map(Verb::Delete),
+        "scale" if group_name(field).is_some() => {
+            let size = step.get("replicas").required("a number of instances").integer_in(0, LARGEST_GROUP);
+            group_name(field).zip(size).map(|(group, size)| Verb::ScaleGroup(group, size))
+        }
         "scale" => {
             let scales = |kind: Kind| kind.is_workload() && kind != Kind::DaemonSet && kind != Kind::Job;
-            let target =
-                target(field, step, "a Deployment, ReplicaSet, StatefulSet or ReplicationController", scales);
+            let target = target(
+                field,
+                step,
+                "a Deployment, ReplicaSet, StatefulSet, ReplicationController or NodeGroup",
+                scales,
+            );
             target
                 .zip(step.get("replicas").required("a number of pods").count())
                 .map(|(target, count)| Verb::Scale(target, count))
@@ -186,7 +247,13 @@ fn verb(
         "fail" => part(field).map(Verb::Fail),
         "recover" => part(field).map(Verb::Recover),
         "restart" => field
-            .choice(&[("scheduler", ()), ("node-lifecycle", ()), ("vpa", ()), ("all", ())])
+            .choice(&[
+                ("scheduler", ()),
+                ("node-lifecycle", ()),
+                ("vpa", ()),
+                ("autoscaler", ()),
+                ("all", ()),
+            ])
             .map(|()| Verb::Restart),
         "usage" => {
             step.only(&format!("at usage namespace {USAGE_FIELDS}"));
@@ -195,11 +262,13 @@ fn verb(
             let usage = usage(step, origin, traces)?;
             return Ok(target
                 .or_else(|| field.reject("expected something to act on"))
-                .map(|target| Verb::Usage(target, usage)));
+                .map(|target| Verb::Usage(target, usage))
+                .into_iter()
+                .collect());
         }
         _ => {
-            field.complain("this version does not simulate this step");
-            return Ok(None);
+            let reason = step.get("reason").choice(&CLOUD_REASONS).unwrap_or(CloudReason::Spot);
+            target(field, step, "a Node", |kind| kind == Kind::Node).map(|node| Verb::Terminate(node, reason))
         }
     };
     if verb.is_none() {
@@ -208,9 +277,10 @@ fn verb(
     step.only(&match name {
         "scale" => "at scale replicas namespace".to_owned(),
         "delete" => "at delete namespace".to_owned(),
+        "terminate" => "at terminate reason".to_owned(),
         _ => format!("at {name}"),
     });
-    Ok(verb)
+    Ok(Vec::from_iter(verb))
 }
 
 fn usage(step: Field<'_>, origin: &Origin, traces: &mut Traces) -> Result<Usage, InputError> {
@@ -255,6 +325,12 @@ fn target(
     }
 }
 
+/// `None` unless the field is `nodegroup/NAME`.
+fn group_name(field: Field<'_>) -> Option<Name> {
+    let (kind, name) = field.value.as_str()?.split_once('/')?;
+    ["nodegroup", "nodegroups"].iter().any(|own| own.eq_ignore_ascii_case(kind)).then(|| name.into())
+}
+
 fn part(field: Field<'_>) -> Option<Part> {
     let text = field.word()?;
     let node = |name: &str| Target { kind: Kind::Node, name: name.into(), namespace: None };
@@ -263,36 +339,52 @@ fn part(field: Field<'_>) -> Option<Part> {
         Some(("zone", name)) => Some(Part::Zone(name.into())),
         Some((kind, name)) if Kind::spelled(kind) == Some(Kind::Node) => Some(Part::Node(node(name))),
         None if text == "api-server" => Some(Part::ApiServer),
+        None if text == "cloud" => Some(Part::Cloud),
         None if text == "metrics" => Some(Part::Metrics),
         None if text == "vpa-webhook" => Some(Part::VpaWebhook),
-        _ => field.reject("expected node/NAME, zone/NAME, runtime/NODE, api-server, metrics or vpa-webhook"),
+        _ => field
+            .reject("expected node/NAME, zone/NAME, runtime/NODE, api-server, cloud, metrics or vpa-webhook"),
     }
 }
 
 fn expectations(field: Field<'_>) -> Vec<Expectation> {
-    field.only("of namespace running pending succeeded terminating disruptions cause");
+    field.only(
+        "of namespace running pending succeeded terminating disruptions nodes nodesAdded nodesRemoved cause",
+    );
     let has_pods =
         |kind: Kind| kind.is_workload() || matches!(kind, Kind::Pod | Kind::Node | Kind::Namespace);
-    let of = target(field.get("of"), field, "a workload, Pod, Node or Namespace", has_pods);
+    let object = || target(field.get("of"), field, "a workload, Pod, Node, NodeGroup or Namespace", has_pods);
+    let of = (group_name(field.get("of")).map(Scope::Group))
+        .or_else(|| object().map(Scope::Object))
+        .unwrap_or(Scope::Cluster);
     let cause =
         field.get("cause").choice(&Cause::ALL.iter().map(|cause| (cause.name(), *cause)).collect::<Vec<_>>());
-    if cause.is_some() {
+    if cause.is_some() && !field.get("nodesRemoved").is_set() {
         field.get("disruptions").required("a count to go with cause");
     }
-    let measures = [
+    let of_pods = [
         ("running", Measure::Running),
         ("pending", Measure::Pending),
         ("succeeded", Measure::Succeeded),
         ("terminating", Measure::Terminating),
         ("disruptions", Measure::Disruptions(cause)),
     ];
-    let expectations: Vec<_> = (measures.into_iter())
+    let of_nodes = [
+        ("nodes", Measure::Nodes),
+        ("nodesAdded", Measure::NodesAdded),
+        ("nodesRemoved", Measure::NodesRemoved(cause)),
+    ];
+    if let Scope::Object(_) = of {
+        let given = of_nodes.iter().filter_map(|(key, _)| field.get(key).present());
+        given.for_each(|count| count.complain("expected this of a NodeGroup, or of the whole cluster"));
+    }
+    let expectations: Vec<_> = (of_pods.into_iter().chain(of_nodes))
         .filter_map(|(key, measure)| {
             Some(Expectation { of: of.clone(), measure, bounds: bounds(field.get(key))? })
         })
         .collect();
     if expectations.is_empty() {
-        field.complain("expected at least one of running, pending, succeeded, terminating, disruptions");
+        field.complain("expected at least one of running, pending, succeeded, terminating, disruptions, nodes, nodesAdded, nodesRemoved");
     }
     expectations
 }

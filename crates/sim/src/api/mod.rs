@@ -1,6 +1,7 @@
 //! The simulated API server. A live test holds its admission and eviction to the real one.
 
 mod admission;
+mod autoscaler;
 mod removal;
 mod vertical;
 
@@ -49,6 +50,8 @@ pub struct Api {
     last_admitted: Arc<PodSpec>,
     /// The pods whose requests an autoscaler has set.
     autoscaled: Set<Uid>,
+    /// Pods and nodes whose end is on record, though their objects do not show it yet.
+    unseen_dead: Set<Uid>,
     writes: u64,
     changes: Vec<Change>,
     deaths: Vec<Disruption>,
@@ -67,6 +70,7 @@ impl Api {
             grace_ends: Map::default(),
             last_admitted: Arc::default(),
             autoscaled: Set::default(),
+            unseen_dead: Set::default(),
             writes: 0,
             changes: Vec::new(),
             deaths: Vec::new(),
@@ -149,6 +153,7 @@ impl Api {
             if let Some(gone) = &change.before {
                 self.grace_ends.swap_remove(&gone.meta().uid);
                 self.autoscaled.swap_remove(&gone.meta().uid);
+                self.unseen_dead.swap_remove(&gone.meta().uid);
             }
             self.record(change);
         }
@@ -179,6 +184,8 @@ impl Api {
                     saved,
                 )));
             }
+            Action::ConfirmPods(known) => return self.confirm_pods(target, known),
+            Action::SaveAutoscaler { journal, .. } => return self.save_journal(target, journal),
             Action::Probe if self.has_sizing_webhook => return Reply::Done,
             Action::Probe => return Reply::Refused("the webhook did not change the probe pod".into()),
             _ => {}
@@ -214,6 +221,12 @@ impl Api {
             (Action::SetTaints { taints, labels }, Object::Node(node)) => self.edit_node(&node, |node| {
                 (node.taints, node.meta.labels) = (taints, node.meta.labels.merged(&labels))
             }),
+            (Action::SetNodeNote { note, taints, unschedulable }, Object::Node(node)) => {
+                self.edit_node(&node, |node| {
+                    (node.note, node.taints, node.unschedulable) =
+                        (note, taints, unschedulable.then_some(true))
+                })
+            }
             (Action::MarkNotReady, Object::Pod(pod)) => {
                 self.edit_pod(&pod, |pod| pod.status.ready_since = None)
             }
@@ -226,12 +239,13 @@ impl Api {
             (Action::SetLimitStatus(status), Object::DisruptionLimit(limit)) => {
                 self.put(DisruptionLimit { status, ..DisruptionLimit::clone(&limit) });
             }
-            (Action::Evict(reason, _), Object::Pod(pod)) => match self.evict(&pod.meta.key, reason.account())
-            {
-                Ok(()) => {}
-                Err(EvictionRefusal::NotFound) => return Reply::Outdated,
-                Err(refusal) => return Reply::Refused(refusal.to_string().into()),
-            },
+            (Action::Evict(reason, grace), Object::Pod(pod)) => {
+                match self.evict_within(&pod.meta.key, grace, reason.account()) {
+                    Ok(()) => {}
+                    Err(EvictionRefusal::NotFound) => return Reply::Outdated,
+                    Err(refusal) => return Reply::Refused(refusal.to_string().into()),
+                }
+            }
             (Action::Resize(sizing), Object::Pod(pod)) => {
                 if let Err(Refusal(why)) = self.resize(&pod, &sizing) {
                     return Reply::Refused(why.into());

@@ -11,6 +11,7 @@ use holdfast_model::{
 };
 
 use super::Api;
+use super::autoscaler::under_policy;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EvictionRefusal {
@@ -37,8 +38,11 @@ impl fmt::Display for EvictionRefusal {
 impl Api {
     /// Begins a pod's termination. One that runs nowhere goes at once, and is no disruption.
     pub fn delete_pod(&mut self, pod: &Arc<Pod>, death: Account) {
+        self.delete_pod_within(pod, pod.spec.grace, death);
+    }
+
+    fn delete_pod_within(&mut self, pod: &Arc<Pod>, grace: Duration, death: Account) {
         self.note_death(pod, death);
-        let grace = pod.spec.grace;
         if pod.occupies().is_none() || (grace.is_zero() && !pod.is_terminating()) {
             self.remove(Kind::Pod, &pod.meta.key);
         } else if !pod.is_terminating() {
@@ -62,7 +66,16 @@ impl Api {
 
     /// A real API server is not told who ends a pod or a node, and why. This one is.
     pub(crate) fn add_death(&mut self, object: &Object, account: Account) {
-        self.deaths.push(Disruption { at: self.now, subject: Subject::of(&self.store, object), account });
+        if !self.unseen_dead.contains(&object.meta().uid) {
+            let account = under_policy(self.settings.policy, account);
+            self.deaths.push(Disruption { at: self.now, subject: Subject::of(&self.store, object), account });
+        }
+    }
+
+    /// For what ends with a machine. Whatever removes the object later is no second death.
+    pub(crate) fn add_unseen_death(&mut self, object: &Object, account: Account) {
+        self.add_death(object, account);
+        self.unseen_dead.insert(object.meta().uid.clone());
     }
 
     pub(crate) fn grace_end(&self, pod: &Pod) -> Option<Time> {
@@ -121,6 +134,16 @@ impl Api {
     }
 
     pub fn evict(&mut self, key: &Key, death: Account) -> Result<(), EvictionRefusal> {
+        self.evict_within(key, None, death)
+    }
+
+    /// `grace` replaces the pod's own.
+    pub(super) fn evict_within(
+        &mut self,
+        key: &Key,
+        grace: Option<Duration>,
+        death: Account,
+    ) -> Result<(), EvictionRefusal> {
         let pod = self.store.get::<Pod>(key).ok_or(EvictionRefusal::NotFound)?.clone();
         if pod.is_active() && pod.status.phase != Phase::Pending {
             self.spend_budget(&pod)?;
@@ -131,7 +154,7 @@ impl Api {
         };
         self.edit_pod(&pod, |pod| pod.status.disruption = Some(mark));
         let marked = self.store.get::<Pod>(key).ok_or(EvictionRefusal::NotFound)?.clone();
-        self.delete_pod(&marked, death);
+        self.delete_pod_within(&marked, grace.unwrap_or(pod.spec.grace), death);
         Ok(())
     }
 

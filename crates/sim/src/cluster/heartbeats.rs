@@ -16,7 +16,7 @@ impl Cluster {
         if is_silent {
             self.kubelets.silent.insert(node.clone());
             self.stop_lease(node);
-        } else if self.kubelets.silent.swap_remove(node) {
+        } else if !self.machines.is_dead(node) && self.kubelets.silent.swap_remove(node) {
             self.wake(Task::Heartbeat(node.clone()));
             self.wake_kubelet(node);
         }

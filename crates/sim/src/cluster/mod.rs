@@ -14,6 +14,7 @@ mod garbage;
 mod heartbeats;
 mod job;
 mod kubelet;
+mod machines;
 mod pods;
 mod replica_set;
 mod resize;
@@ -47,6 +48,8 @@ pub(crate) enum Task {
     Claim(Key),
     Kubelet(Key),
     Heartbeat(Name),
+    /// Its Node comes or goes.
+    Machine(Name),
     Garbage,
     Drain(Name),
     /// What the pods of a workload use, or one pod.
@@ -85,6 +88,8 @@ pub(crate) struct Premises {
     pub(crate) stuck: Set<Uid>,
     pub(crate) provisions_on_demand: bool,
     pub(crate) has_stand_in_nodes: bool,
+    /// There are node groups, so every node has a providerID.
+    pub(crate) is_in_a_cloud: bool,
 }
 
 pub(crate) struct Cluster {
@@ -98,6 +103,7 @@ pub(crate) struct Cluster {
     names: Random,
     owners: pods::Owners,
     kubelets: kubelet::Kubelets,
+    machines: machines::Machines,
     demands: usage::Demands,
     pub(crate) resizes: Vec<Resized>,
     /// While starting: by claim, the node of a pod that already uses it, where its volume must be.
@@ -127,6 +133,7 @@ impl Cluster {
             names: random_stream(seed, "names"),
             owners: pods::Owners::default(),
             kubelets: kubelet::Kubelets::new(&start.api, seed),
+            machines: machines::Machines::default(),
             demands: usage::Demands::default(),
             resizes: Vec::new(),
             first_users: Map::default(),
@@ -191,6 +198,7 @@ impl Cluster {
             Task::Claim(key) => self.bind_claim(key),
             Task::Kubelet(key) => self.sync_pod(key),
             Task::Heartbeat(node) => self.send_heartbeat(node),
+            Task::Machine(name) => self.sync_machine(name),
             Task::Garbage => self.collect_finished(),
             Task::Drain(node) => self.continue_drain(node),
             Task::Usage(kind, key) => self.follow_usage(*kind, key),

@@ -1,11 +1,11 @@
 //! What an object asks for that the simulator leaves out or lets pass.
 
-use holdfast_model::{Container, Object, PodSpec, Resource, Strategy};
+use holdfast_model::{Container, Object, PodSpec, Resource, Settings, Strategy};
 
 use super::Guesses;
 use crate::SCHEDULER_NAMES;
 
-pub(crate) fn caveats(object: &Object, guesses: &mut Guesses) {
+pub(crate) fn caveats(object: &Object, settings: &Settings, guesses: &mut Guesses) {
     let mut say = |caveat: &str| guesses.add(object, caveat);
     let is_manifest = object.meta().uid.is_empty();
     match object {
@@ -21,6 +21,11 @@ pub(crate) fn caveats(object: &Object, guesses: &mut Guesses) {
         Object::HorizontalAutoscaler(_) => {
             say("it changes no number of replicas here, though the vertical autoscaler minds it")
         }
+        Object::ConfigMap(map) if *map.meta.namespace() != settings.autoscaler.namespace => say(&format!(
+            "ignored, because it is in namespace {}, and the autoscaler reads only those in {}",
+            map.meta.namespace(),
+            settings.autoscaler.namespace
+        )),
         Object::Quota(quota) => {
             let is_about_pods = |entry: &str| {
                 let resource =

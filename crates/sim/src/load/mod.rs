@@ -7,26 +7,28 @@ mod stand_ins;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use holdfast_manifest::Input;
+use holdfast_manifest::{GroupSpec, Input, Scenario, Verb};
 use holdfast_model::text::many_of;
 use holdfast_model::{
-    Amount, Key, Kind, Lease, Map, Name, Node, Object, Phase, Pod, Policy, Resource, Settings, Taint, Time,
-    Truth, well_known,
+    Amount, Key, Kind, Lease, Map, Node, Object, Phase, Pod, Policy, Resource, Settings, Taint, Time, Truth,
+    well_known,
 };
 
 pub(crate) use self::caveats::caveats;
 use crate::api::Api;
+use crate::cloud::{provider_id, starting_nodes};
 use crate::cluster::{Premises, Remarks, ready};
 
 /// Time 0 for input that has no times: the start of 2026.
 const DEFAULT_START: Time = Time::from_millis(1_767_225_600_000);
 const DEFAULT_POD_SLOTS: Amount = 110;
+const GIVEN_TWICE: &str = "given more than once, and the last counts";
 
 pub(crate) struct Start {
     pub(crate) api: Api,
     pub(crate) remarks: Remarks,
     pub(crate) premises: Premises,
-    pub(crate) node_groups: Map<Name, Name>,
+    pub(crate) node_groups: Vec<GroupSpec>,
     /// Every object of the input, those that admission refused too.
     pub(crate) named: BTreeSet<(Kind, Key)>,
     /// The objects that were given as manifests, which `kubectl apply` remembers.
@@ -51,16 +53,18 @@ impl Guesses {
     }
 }
 
-pub(crate) fn load(input: Input, settings: &Settings) -> Start {
+pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> Start {
     let mut guesses = Guesses::default();
     let (mut objects, mut manifests) = (BTreeMap::new(), BTreeMap::new());
-    for object in input.objects.into_iter().map(|located| located.value) {
+    let node_groups = distinct(input.node_groups, &mut guesses);
+    let group_nodes = node_groups.iter().flat_map(starting_nodes).map(Object::from);
+    for object in group_nodes.chain(input.objects.into_iter().map(|located| located.value)) {
         let versions = if object.meta().uid.is_empty() { &mut manifests } else { &mut objects };
         if versions
             .insert((object.kind(), object.key().clone()), object.clone())
             .is_some_and(|earlier| earlier != object)
         {
-            guesses.add(object, "given more than once, and the last counts");
+            guesses.add(object, GIVEN_TWICE);
         }
     }
     let updates: Vec<Object> =
@@ -70,16 +74,18 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
             update,
             "both dumped and written, so the manifest is applied to the dumped object at time 0",
         );
-        caveats(update, &mut guesses);
+        caveats(update, settings, &mut guesses);
     }
     objects.extend(manifests.clone());
     let has_storage =
         objects.keys().any(|(kind, _)| matches!(kind, Kind::StorageClass | Kind::PersistentVolume));
+    let is_in_a_cloud = !node_groups.is_empty()
+        || scenario.steps.iter().any(|step| matches!(step.value.verb, Verb::ApplyGroups(_)));
     let mut start = Start {
         api: Api::new(input.newest_time.unwrap_or(DEFAULT_START), settings),
         remarks: Remarks { assumptions: input.assumptions.into_iter().collect(), ..Remarks::default() },
-        premises: Premises { provisions_on_demand: !has_storage, ..Premises::default() },
-        node_groups: input.node_groups,
+        premises: Premises { provisions_on_demand: !has_storage, is_in_a_cloud, ..Premises::default() },
+        node_groups,
         named: objects.keys().cloned().collect(),
         manifests,
         updates,
@@ -87,7 +93,7 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
 
     let mut manifest_pods = Vec::new();
     for object in objects.into_values() {
-        caveats(&object, &mut guesses);
+        caveats(&object, settings, &mut guesses);
         match object {
             Object::Pod(pod) if pod.meta.uid.is_empty() => manifest_pods.push(Arc::unwrap_or_clone(pod)),
             Object::Pod(pod) => {
@@ -117,10 +123,13 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
         }
     }
     stand_ins::nodes(&mut start, &mut guesses);
+    if is_in_a_cloud {
+        start.give_provider_ids();
+    }
     stand_ins::storage(&mut start, &mut guesses);
     owners::link(&mut start, &mut guesses);
     guesses.add_to(&mut start.remarks);
-    if start.api.store().objects(Kind::Node).len() == 0 {
+    if start.api.store().objects(Kind::Node).len() == 0 && !is_in_a_cloud {
         start.remarks.assume(
             "The input has no nodes; add `kubectl get nodes -o yaml`, or a NodeGroup, to see pods placed",
         );
@@ -136,7 +145,24 @@ pub(crate) fn load(input: Input, settings: &Settings) -> Start {
     start
 }
 
+fn distinct(groups: Vec<GroupSpec>, guesses: &mut Guesses) -> Vec<GroupSpec> {
+    let mut by_name = Map::default();
+    for group in groups {
+        if by_name.insert(group.name.clone(), group.clone()).is_some_and(|earlier| earlier != group) {
+            guesses.add(format!("NodeGroup/{}", group.name), GIVEN_TWICE);
+        }
+    }
+    by_name.into_values().collect()
+}
+
 impl Start {
+    fn give_provider_ids(&mut self) {
+        let lacking = self.api.store().all::<Node>().filter(|node| node.provider_id.is_none());
+        for node in lacking.cloned().collect::<Vec<_>>() {
+            self.api.put(Node { provider_id: Some(provider_id(node.meta.name())), ..Node::clone(&node) });
+        }
+    }
+
     fn restore_pod(&mut self, mut pod: Pod, guesses: &mut Guesses) -> Object {
         let (now, subject) = (self.api.now, format!("Pod/{}", pod.meta.name()));
         if let Some(node) =

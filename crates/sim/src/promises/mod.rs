@@ -21,6 +21,7 @@ use holdfast_model::{
 use self::limit::Grants;
 use self::nodes::History;
 use self::room::Scene;
+use crate::Faults;
 use crate::api::Api;
 
 /// The longest that a change can take to reach a loop and that loop's delete to come back.
@@ -49,7 +50,9 @@ impl Promise {
 
 pub(crate) struct Checker {
     settings: Settings,
-    /// The changes of the last `LAG`.
+    /// `LAG`, and what the faults of this run add to it.
+    lag: Duration,
+    /// The changes of the last `lag`.
     recent: VecDeque<(Time, Change)>,
     pending: Map<Uid, Arc<Pod>>,
     /// Pending pods with a write on the wire, and the node that it names, if any.
@@ -67,12 +70,13 @@ pub(crate) struct Checker {
 }
 
 impl Checker {
-    pub(crate) fn new(settings: &Settings, api: &Api) -> Self {
+    pub(crate) fn new(settings: &Settings, api: &Api, faults: &Faults) -> Self {
         let store = api.store();
         let pending =
             store.all::<Pod>().filter(|pod| pod.node.is_none()).map(|pod| (pod.uid().clone(), pod.clone()));
         Self {
             settings: settings.clone(),
+            lag: LAG + faults.longest_lag(),
             recent: VecDeque::new(),
             pending: pending.collect(),
             heading: Map::default(),
@@ -163,7 +167,7 @@ impl Checker {
         let preemption = match &**reason {
             Reason::Preemption(preemption) => preemption,
             Reason::Taint(_) => return self.check_taint_eviction(api, victim),
-            Reason::Resize(_) => return,
+            Reason::Resize(_) | Reason::ScaleDown(_) | Reason::CloudDrain(..) => return,
         };
         self.check_preemption(api, victim, preemption);
         let decisions = self.decisions.entry(preemption.preemptor.uid.clone()).or_default();
@@ -247,7 +251,7 @@ impl Checker {
     }
 
     fn forget_before(&mut self, now: Time) {
-        while self.recent.front().is_some_and(|(at, _)| *at + LAG < now) {
+        while self.recent.front().is_some_and(|(at, _)| *at + self.lag < now) {
             self.recent.pop_front();
         }
     }

@@ -115,7 +115,8 @@ fn random_play(seed: u64) -> Play {
         play =
             play.at(&time(dice), "apply", set.clone().with("spec.template.spec.containers.0.image", "app:2"));
     }
-    play.options.faults = dice.pick(&[Faults::default(), Faults { lost_requests: 0.05, lost_replies: 0.1 }]);
+    play.options.faults = dice
+        .pick(&[Faults::default(), Faults { lost_requests: 0.05, lost_replies: 0.1, ..Faults::default() }]);
     play
 }
 

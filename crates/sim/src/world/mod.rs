@@ -1,4 +1,6 @@
-//! One run: the cluster, the loops and the script, in the order of virtual time.
+//! One run: the cluster, the cloud, the loops and the script, in the order of virtual time.
+
+mod cloud;
 
 use std::time::Duration;
 
@@ -6,14 +8,15 @@ use holdfast_control::Duties;
 use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
 use holdfast_model::text::counted;
 use holdfast_model::{
-    Agenda, Answer, Change, Disruption, DisruptionLimit, Input, Kind, Loops, Name, Node, Object, Reply,
-    Store, Time, VerticalAutoscaler, format_duration, well_known,
+    Agenda, Answer, Change, DisruptionLimit, Input, Kind, Loops, Name, Node, Object, Reply, Store, Time,
+    VerticalAutoscaler, format_duration, well_known,
 };
 
+use crate::cloud::{Cloud, Surveyor};
 use crate::cluster::Cluster;
 use crate::link::Link;
 use crate::promises::Checker;
-use crate::report::{Ending, Report};
+use crate::report::{Ending, History, Report};
 use crate::steps::{self, Kubectl};
 use crate::{Simulation, Starter};
 
@@ -30,6 +33,9 @@ pub(crate) struct World<'a> {
     began: Time,
     last_change: Time,
     cluster: Cluster,
+    cloud: Cloud,
+    /// While the autoscaler runs.
+    surveyor: Option<Surveyor>,
     link: Link,
     checker: Checker,
     kubectl: Kubectl,
@@ -42,7 +48,7 @@ pub(crate) struct World<'a> {
     /// When metrics are next read.
     reading_at: Time,
     has_metrics: bool,
-    disruptions: Vec<Disruption>,
+    history: History,
 }
 
 impl<'a> World<'a> {
@@ -65,8 +71,15 @@ impl<'a> World<'a> {
             began,
             last_change: began,
             cluster: Cluster::new(start, seed),
-            link: Link::new(seed, duties.watched(&simulation.settings), simulation.faults),
-            checker: Checker::new(&simulation.settings, &start.api),
+            cloud: Cloud::new(began, &start.node_groups, start.api.store()),
+            surveyor: None,
+            link: Link::new(
+                seed,
+                duties.watched(&simulation.settings),
+                &simulation.settings,
+                simulation.faults,
+            ),
+            checker: Checker::new(&simulation.settings, &start.api, &simulation.faults),
             kubectl: Kubectl { last_applied: start.manifests.clone() },
             steps,
             outage: None,
@@ -74,7 +87,7 @@ impl<'a> World<'a> {
             wake_at: Some(began),
             reading_at: began,
             has_metrics: true,
-            disruptions: Vec::new(),
+            history: History::default(),
         }
     }
 
@@ -94,6 +107,7 @@ impl<'a> World<'a> {
                 self.take_step(step)?;
             }
             self.serve_requests();
+            self.run_cloud();
             self.run_cluster();
             self.run_loops();
             self.read_metrics();
@@ -112,15 +126,15 @@ impl<'a> World<'a> {
             );
             self.cluster.remarks.warn("api-server-down", "Cluster", message);
         }
-        let breaches = self.checker.into_findings();
+        self.history.breaches = self.checker.into_findings();
         Ok(Report::new(
             self.simulation,
             self.seed,
             end.since(self.began),
             ending,
             self.cluster,
-            self.disruptions,
-            breaches,
+            self.cloud,
+            self.history,
         ))
     }
 
@@ -133,8 +147,9 @@ impl<'a> World<'a> {
         let times = [
             self.steps.next_time(),
             cluster,
-            self.link.to_api.next_time(),
-            self.link.to_loops.next_time(),
+            self.cloud.next_time(),
+            self.surveyor.as_ref().and_then(Surveyor::next_time),
+            self.link.next_time(),
             self.wake_at,
         ];
         let next = times.into_iter().flatten().min();
@@ -198,6 +213,7 @@ impl<'a> World<'a> {
     fn connect(&mut self) {
         self.link.connect(self.now(), self.cluster.api.store());
         self.checker.on_connect(self.now());
+        self.hurry_survey();
     }
 
     fn serve_requests(&mut self) {
@@ -219,12 +235,13 @@ impl<'a> World<'a> {
         let mut is_due = self.wake_at.take_if(|at| *at <= now).is_some();
         if is_due && self.loops.is_none() {
             self.loops = Some((self.starter)(&self.simulation.settings, self.seed));
+            self.start_surveys();
             if self.outage.is_none() {
                 self.connect();
             }
         }
         let Some(loops) = &mut self.loops else { return };
-        while let Some(input) = self.link.to_loops.pop_due(now) {
+        while let Some(input) = self.link.receive(now) {
             loops.handle(now, input);
             is_due = true;
         }
@@ -237,6 +254,11 @@ impl<'a> World<'a> {
                 self.checker.on_departure(now, &request);
                 self.link.send(now, request);
             }
+            output.cloud_calls.into_iter().for_each(|call| self.link.call_cloud(now, call));
+            if output.wants_survey {
+                self.hurry_survey();
+            }
+            output.events.into_iter().for_each(|event| self.note_event(event));
             output.answers.into_iter().for_each(|(id, answer)| self.answer(id, answer));
         }
     }
@@ -254,23 +276,22 @@ impl<'a> World<'a> {
                 self.cluster.notice(change);
             }
         }
-        self.disruptions.extend(self.cluster.api.take_deaths());
+        self.history.disruptions.extend(self.cluster.api.take_deaths());
     }
 
     fn take_step(&mut self, step: &'a Located<Step>) -> Result<(), InputError> {
         let (now, seed) = (self.now(), self.seed);
-        let find = |cluster: &Cluster, target: &Target| {
-            let gone = || {
-                step.origin.error(format!(
-                    "{target} does not exist at {}, when this step acts on it (seed {seed})",
-                    format_duration(step.value.at)
-                ))
-            };
-            steps::find(cluster, target).ok_or_else(gone)
+        let gone = |target: &Target| {
+            step.origin.error(format!(
+                "{target} does not exist at {}, when this step acts on it (seed {seed})",
+                format_duration(step.value.at)
+            ))
         };
+        let find =
+            |cluster: &Cluster, target: &Target| steps::find(cluster, target).ok_or_else(|| gone(target));
         match (&step.value.verb, &mut self.outage) {
             (Verb::Restart, _) => {
-                (self.loops, self.wake_at) = (None, Some(now + RESTART_TIME));
+                (self.loops, self.surveyor, self.wake_at) = (None, None, Some(now + RESTART_TIME));
                 self.link.hang_up();
                 self.checker.on_restart(now);
                 self.cluster.drop_webhook_calls(true);
@@ -302,6 +323,19 @@ impl<'a> World<'a> {
             (Verb::Recover(Part::Metrics), _) => self.has_metrics = true,
             (Verb::Fail(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = false,
             (Verb::Recover(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = true,
+            (Verb::Fail(Part::Cloud), _) => self.cloud.is_up = false,
+            (Verb::Recover(Part::Cloud), _) => self.cloud.is_up = true,
+            (Verb::ApplyGroups(groups), _) => {
+                groups.iter().for_each(|group| self.cloud.apply(now, group, self.cluster.api.store()))
+            }
+            (Verb::ScaleGroup(group, target), _) => {
+                self.cloud.scale(now, group, *target).map_err(|why| step.origin.error(why))?
+            }
+            (Verb::Terminate(node, reason), _) => {
+                if !self.terminate(node, *reason) {
+                    return Err(gone(node));
+                }
+            }
             (Verb::Usage(target, usage), outage) => {
                 // During an outage, the step that creates the target may still be waiting.
                 if outage.is_none() {
@@ -326,7 +360,7 @@ impl<'a> World<'a> {
                 }
             }
         }
-        self.spread_changes();
+        self.spread_news();
         Ok(())
     }
 
@@ -345,9 +379,10 @@ impl<'a> World<'a> {
     }
 }
 
-/// A cluster has settled though heartbeats, the limit's books and recommendations still move.
+/// A cluster has settled though heartbeats, the loops' books and recommendations still move.
 fn is_bookkeeping(change: &Change) -> bool {
-    const BOOKS: [Kind; 4] = [
+    const BOOKS: [Kind; 5] = [
+        Kind::ConfigMap,
         Kind::Lease,
         Kind::DisruptionLimit,
         Kind::VerticalPodAutoscaler,

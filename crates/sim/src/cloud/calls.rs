@@ -1,0 +1,93 @@
+//! The autoscaler's calls, as a provider and the cloud behind it answer them.
+
+use holdfast_model::{
+    AUTOSCALER, Account, Cause, Certainty, CloudAction, CloudCall, CloudReason, CloudReply, Instance, Name,
+    Node, Time,
+};
+
+use super::group::Group;
+use super::machine::Stage;
+use super::{Cloud, UNAVAILABLE};
+use crate::ScaleUp;
+
+impl Cloud {
+    pub(crate) fn serve(&mut self, now: Time, call: &CloudCall) -> CloudReply {
+        if !self.is_up {
+            return CloudReply::Busy(UNAVAILABLE);
+        }
+        self.carry_out(now, call).map_or_else(|why| CloudReply::Refused(why.into()), |()| CloudReply::Done)
+    }
+
+    fn carry_out(
+        &mut self,
+        now: Time,
+        CloudCall { group: name, action, .. }: &CloudCall,
+    ) -> Result<(), String> {
+        let group = self.group_mut(name)?;
+        let before = group.target;
+        match action {
+            CloudAction::Grow { to } => group.resize(before.max(*to))?,
+            CloudAction::Shrink { to } => group.resize(before.min(*to))?,
+            CloudAction::Terminate { instance, node } => group.remove(now, instance, node.as_deref())?,
+            CloudAction::SuspendRebalancing => group.is_rebalancing_suspended = true,
+            CloudAction::KeepHookAlive { hook, instance } => {
+                let timeout = group.spec.hook.as_ref().map(|hook| hook.heartbeat_timeout).unwrap_or_default();
+                group.end_hook_at(now + timeout, hook, instance)?
+            }
+            CloudAction::CompleteHook { hook, instance } => group.end_hook_at(now, hook, instance)?,
+        }
+        group.advance(now);
+        if let added @ 1.. = group.target.saturating_sub(before) {
+            self.scale_ups.push(ScaleUp { at: now, group: name.clone(), added });
+        }
+        Ok(())
+    }
+}
+
+fn fate(node: Option<&Node>) -> Account {
+    node.and_then(|node| node.note.as_ref()?.account(node.meta.name())).unwrap_or_else(|| {
+        let why = "its instance was terminated as one that had not joined the cluster";
+        Account::new(Cause::ScaleDown, Certainty::Decided, AUTOSCALER, why)
+    })
+}
+
+impl Group {
+    fn resize(&mut self, target: usize) -> Result<(), String> {
+        let (name, (min, max)) = (&self.spec.name, self.bounds().into_inner());
+        if target < min {
+            return Err(format!("a target of {target} is below the minimum of {name}, which is {min}"));
+        }
+        if target > max {
+            return Err(format!("a target of {target} is above the maximum of {name}, which is {max}"));
+        }
+        self.set_target(target);
+        Ok(())
+    }
+
+    /// The provider looks at the listing first. If that is stale, the call goes through again, and the
+    /// cloud lowers the target again.
+    fn remove(&mut self, now: Time, instance: &Instance, node: Option<&Node>) -> Result<(), String> {
+        let is_it = |own: &Instance| own.id() == instance.id() && !own.is_leaving();
+        if !self.listing.shown().is_some_and(|listed| listed.instances.iter().any(is_it)) {
+            return Ok(());
+        }
+        let lower =
+            self.target.checked_sub(1).ok_or_else(|| format!("{} has a target of 0", self.spec.name))?;
+        self.resize(lower)?;
+        if let Some(index) = self.machines.iter().position(|machine| is_it(&machine.truth())) {
+            self.scaled_down.extend(node.map(|node| (instance.id().into(), node.meta.name().clone())));
+            self.terminate(now, index, CloudReason::Request { shrinks: true }, Some(fate(node)));
+        }
+        Ok(())
+    }
+
+    fn end_hook_at(&mut self, end: Time, hook: &Name, instance: &Instance) -> Result<(), String> {
+        let has_hook = self.spec.hook.as_ref().is_some_and(|own| own.name == *hook);
+        let machine = self.machines.iter_mut().find(|own| own.provider_id == instance.provider_id);
+        match machine.map(|machine| &mut machine.stage) {
+            Some(Stage::Hooked { until, at_most, .. }) if has_hook => *until = end.min(*at_most),
+            _ => return Err(format!("no hook {hook} holds {}", instance.id())),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! The simulated cloud: groups that behave as AWS's Auto Scaling groups do.
+//!
+//! It knows nothing of the cluster, and goes on while the API server is down. What its machines do
+//! comes out as [`News`].
+
+mod calls;
+mod group;
+mod listing;
+mod machine;
+mod surveys;
+mod zones;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_manifest::GroupSpec;
+use holdfast_model::{Account, Cause, CloudReason, Departure, Name, Node, NodeGroup, Store, Time};
+
+use self::group::Group;
+pub(crate) use self::machine::{provider_id, starting_nodes};
+pub(crate) use self::surveys::Surveyor;
+use crate::{GroupState, ScaleUp};
+
+const UNAVAILABLE: Name = Name::new_static("the cloud's API is unavailable");
+
+/// A machine has the name of its Node.
+pub(crate) enum News {
+    Launched {
+        group: Name,
+        is_to_rebalance: bool,
+    },
+    /// Its kubelet is up, and registers this Node.
+    Booted(Node),
+    /// Its termination has begun. A hook may keep it running for a while.
+    Leaving {
+        group: Name,
+        machine: Name,
+        reason: CloudReason,
+        fate: Account,
+    },
+    Dead {
+        machine: Name,
+        fate: Account,
+    },
+}
+
+pub(crate) struct Cloud {
+    groups: BTreeMap<Name, Group>,
+    /// Whether its API answers. The groups go on regardless.
+    pub(crate) is_up: bool,
+    pub(crate) scale_ups: Vec<ScaleUp>,
+}
+
+impl Cloud {
+    pub(crate) fn new(now: Time, specs: &[GroupSpec], store: &Store) -> Self {
+        let groups = specs.iter().map(|spec| (spec.name.clone(), Group::running(now, spec, store)));
+        Self { groups: groups.collect(), is_up: true, scale_ups: Vec::new() }
+    }
+
+    pub(crate) fn next_time(&self) -> Option<Time> {
+        self.groups.values().filter_map(Group::next_time).min()
+    }
+
+    /// Does what is due.
+    pub(crate) fn advance(&mut self, now: Time) {
+        let due = self.groups.values_mut().filter(|group| group.next_time().is_some_and(|at| at <= now));
+        due.for_each(|group| group.advance(now));
+    }
+
+    pub(crate) fn take_news(&mut self) -> Vec<News> {
+        self.groups.values_mut().flat_map(|group| std::mem::take(&mut group.news)).collect()
+    }
+
+    /// Creates or updates a group.
+    pub(crate) fn apply(&mut self, now: Time, spec: &GroupSpec, store: &Store) {
+        let group = self.groups.entry(spec.name.clone()).or_insert_with(|| Group::empty(spec, store));
+        group.update(now, spec);
+    }
+
+    /// As an operator would. Fails outside the group's bounds.
+    pub(crate) fn scale(&mut self, now: Time, group: &str, target: usize) -> Result<(), String> {
+        self.group_mut(group)?.scale(now, target)
+    }
+
+    /// The group that has, or once had, a machine of this name.
+    pub(crate) fn group_of(&self, machine: &str) -> Option<&Name> {
+        self.groups.iter().find(|(_, group)| group.has_launched(machine)).map(|(name, _)| name)
+    }
+
+    /// Takes a group's machine, and replaces it. Returns whether it was still there to take.
+    pub(crate) fn take_back(&mut self, now: Time, machine: &str, reason: CloudReason) -> bool {
+        self.groups.values_mut().any(|group| group.take_back(now, machine, reason))
+    }
+
+    /// A group as it really is, whatever its listing says.
+    pub(crate) fn truth(&self, group: &str) -> Option<NodeGroup> {
+        self.groups.get(group).map(Group::truth)
+    }
+
+    pub(crate) fn states(&self) -> Vec<GroupState> {
+        self.groups.values().map(Group::state).collect()
+    }
+
+    fn listings(&self) -> Result<Vec<Arc<NodeGroup>>, Name> {
+        let listings = self.groups.values().filter_map(|group| group.listing.shown().cloned());
+        self.is_up.then(|| listings.collect()).ok_or(UNAVAILABLE)
+    }
+
+    fn group_mut(&mut self, name: &str) -> Result<&mut Group, String> {
+        self.groups.get_mut(name).ok_or_else(|| format!("there is no group {name}"))
+    }
+}
+
+/// Why a machine that is in no group was taken.
+pub(crate) fn lone_fate(reason: CloudReason) -> Account {
+    let explanation = reason.explanation().map(|words| format!(" {words}")).unwrap_or_default();
+    Account::observed(
+        Cause::Cloud,
+        Departure::ACTOR,
+        format!("the cloud terminated its machine{explanation}"),
+    )
+}
+
+/// The first time after `now` that is a whole number of periods after `first`.
+fn next_beat(first: Time, period: Duration, now: Time) -> Time {
+    let late = now.since(first).as_millis() % period.as_millis().max(1);
+    now - Duration::from_millis(late as u64) + period
+}

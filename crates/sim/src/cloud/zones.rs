@@ -1,0 +1,48 @@
+//! How a group's instances are spread over its zones.
+
+use holdfast_model::{Map, Name};
+
+use super::machine::Machine;
+
+/// The instances that stay, counted for each zone in the order of the group's spec.
+pub(super) struct Zones(Map<Name, usize>);
+
+impl Zones {
+    pub(super) fn count(zones: &[Name], machines: &[Machine]) -> Self {
+        let mut counts: Map<Name, usize> = zones.iter().map(|zone| (zone.clone(), 0)).collect();
+        for zone in machines.iter().filter(|own| own.is_staying()).filter_map(|own| own.zone.as_ref()) {
+            if let Some(count) = counts.get_mut(zone) {
+                *count += 1;
+            }
+        }
+        Self(counts)
+    }
+
+    pub(super) fn is_uneven(&self) -> bool {
+        let counts = || self.0.values();
+        counts().max().zip(counts().min()).is_some_and(|(most, fewest)| most - fewest > 1)
+    }
+
+    /// Counts one more in the first of the zones that have fewest.
+    pub(super) fn add(&mut self) -> Option<Name> {
+        let (zone, count) = self.0.iter_mut().min_by_key(|(_, count)| **count)?;
+        *count += 1;
+        Some(zone.clone())
+    }
+
+    /// Counts one fewer: the oldest of the fullest zones, or before it one in a zone that the group has
+    /// given up. Returns its place among `machines`, which are in order of age.
+    pub(super) fn remove(&mut self, machines: &[Machine]) -> Option<usize> {
+        let crowding = |own: &Machine| own.zone.as_ref().and_then(|zone| self.0.get(zone)).copied();
+        let staying = machines.iter().enumerate().filter(|(_, own)| own.is_staying());
+        let (index, victim) = staying.rev().max_by_key(|(_, own)| crowding(own).unwrap_or(usize::MAX))?;
+        if let Some(count) = victim.zone.as_ref().and_then(|zone| self.0.get_mut(zone)) {
+            *count -= 1;
+        }
+        Some(index)
+    }
+
+    pub(super) fn into_names(self) -> Vec<Name> {
+        self.0.into_keys().collect()
+    }
+}

@@ -1,0 +1,74 @@
+//! How the cloud's machines show in the cluster: a kubelet registers its Node, and the cloud
+//! controller removes the Node of a machine that is gone.
+
+use std::time::Duration;
+
+use holdfast_model::{Account, Cause, Key, Kind, Link, Map, Name, Node, Object, Time};
+
+use super::{Cluster, Task, ready};
+use crate::cloud::provider_id;
+
+const NODE_REMOVED_AFTER: Duration = Duration::from_secs(30);
+
+/// What the API server has yet to learn.
+#[derive(Default)]
+pub(super) struct Machines {
+    booted: Map<Name, Node>,
+    /// Each with the time of its end, and what that means for its pods.
+    dead: Map<Name, (Time, Account)>,
+}
+
+impl Machines {
+    pub(super) fn is_dead(&self, node: &str) -> bool {
+        self.dead.contains_key(node)
+    }
+}
+
+impl Cluster {
+    pub(crate) fn on_boot(&mut self, node: Node) {
+        self.wake(Task::Machine(node.meta.name().clone()));
+        self.machines.booted.insert(node.meta.name().clone(), node);
+    }
+
+    /// Its termination has begun.
+    pub(crate) fn on_leaving(&mut self, machine: &Name, fate: Account) {
+        self.machines.booted.swap_remove(machine);
+        if let Some(node) = self.node(machine).cloned() {
+            self.api.add_unseen_death(&Object::Node(node), fate);
+        }
+    }
+
+    pub(crate) fn on_dead(&mut self, machine: &Name, fate: Account) {
+        if self.machines.is_dead(machine) {
+            return;
+        }
+        let now = self.now();
+        let why = format!("its node {machine} was lost: {}", fate.why);
+        let account = Account::observed(Cause::NodeLost, &fate.actor, why)
+            .after(fate.chain)
+            .after([Link::new(now, format!("the machine of {machine} stops"))]);
+        for pod in self.api.pods_on(machine).filter(|pod| pod.is_at_work()).cloned().collect::<Vec<_>>() {
+            self.api.add_unseen_death(&Object::Pod(pod), account.clone());
+        }
+        self.set_silent(machine, true);
+        self.machines.dead.insert(machine.clone(), (now, account));
+        self.wake(Task::Machine(machine.clone()));
+    }
+
+    pub(super) fn sync_machine(&mut self, name: &Name) -> Option<Time> {
+        if let Some(mut node) = self.machines.booted.swap_remove(name).filter(|_| self.node(name).is_none()) {
+            node.provider_id = Some(provider_id(name));
+            node.set_condition(ready(Some(self.now().whole_seconds())));
+            self.api.put(node);
+        }
+        let (died_at, account) = self.machines.dead.get(name)?.clone();
+        self.at(died_at + NODE_REMOVED_AFTER, |cluster| {
+            for pod in cluster.api.pods_on(name).cloned().collect::<Vec<_>>() {
+                cluster.api.force_delete_pod(&pod, account.clone());
+            }
+            cluster.api.remove(Kind::Node, &Key::global(name));
+            cluster.machines.dead.swap_remove(name);
+            cluster.kubelets.silent.swap_remove(name);
+        })
+    }
+}
