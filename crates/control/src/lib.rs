@@ -136,8 +136,8 @@ impl Control {
         for (asker, answer) in self.shared.gate.take_answers() {
             match (asker, &mut self.vertical) {
                 (Asker::Webhook(id), _) => self.shared.output.answers.push((id, answer)),
-                (Asker::Loop(pod), Some(vertical)) => vertical.on_turn(&mut self.shared, &pod, answer),
-                (Asker::Loop(_), None) => {}
+                (Asker::Resize(pod), Some(vertical)) => vertical.on_turn(&mut self.shared, &pod, answer),
+                _ => {}
             }
         }
     }

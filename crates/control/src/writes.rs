@@ -50,7 +50,7 @@ impl Ending {
         let verb = match action {
             Action::Bind { .. } => "bind",
             Action::Delete(_) => "delete",
-            Action::Verify => "read",
+            Action::Verify | Action::ConfirmPods(_) => "read",
             Action::CreateLimit => "create",
             Action::Resize(_) => "resize",
             // The autoscaler that wanted it reports these.
@@ -71,8 +71,8 @@ impl Write {
     /// These make no new version of their target.
     fn ends_with_reply(&self) -> bool {
         match self.action {
-            Action::Verify | Action::CreateLimit | Action::Probe => true,
-            Action::SaveCheckpoint { .. } => self.target.version.is_empty(),
+            Action::Verify | Action::ConfirmPods(_) | Action::CreateLimit | Action::Probe => true,
+            Action::SaveCheckpoint { .. } | Action::SaveAutoscaler { .. } => self.target.version.is_empty(),
             _ => false,
         }
     }

@@ -46,6 +46,13 @@ impl PodSpec {
         self.containers.iter().filter(|container| container.role != Role::Init)
     }
 
+    /// A limit without a request is the request too.
+    pub fn request_what_is_limited(&mut self) {
+        for Container { resources, .. } in &mut self.containers {
+            resources.requests.fill_from(&resources.limits);
+        }
+    }
+
     pub fn host_ports(&self) -> impl Iterator<Item = &HostPort> {
         self.lasting_containers().flat_map(|container| &container.host_ports)
     }

@@ -80,6 +80,11 @@ impl Engine {
         &self.sites[id.0]
     }
 
+    /// Also of a node that is gone.
+    pub fn residents_of(&self, node: &str) -> &[Resident] {
+        self.site_ids.get(node).map_or(&[], |id| &self.site(*id).residents)
+    }
+
     pub fn resident(&self, uid: &Uid) -> Option<(NodeId, &Resident)> {
         let id = *self.whereabouts.get(uid)?;
         Some((id, self.site(id).residents.iter().find(|resident| resident.pod.uid() == uid)?))
@@ -100,7 +105,9 @@ impl Engine {
                     self.reserve(pod, node, Standing::Bound);
                 }
             }
-            Some(Object::Node(node)) => self.replace_node(node.meta.name(), change.of().1),
+            Some(Object::Node(node)) => {
+                self.replace_node(node.meta.name(), change.of().1);
+            }
             Some(Object::Attachment(_)) => {
                 let (before, after) = change.of::<Attachment>();
                 if let Some(old) = before
@@ -119,7 +126,7 @@ impl Engine {
         }
     }
 
-    fn replace_node(&mut self, name: &Name, new: Option<&Arc<Node>>) {
+    pub(crate) fn replace_node(&mut self, name: &Name, new: Option<&Arc<Node>>) -> NodeId {
         let id = self.site_id(name);
         let old = self.site(id).node.clone();
         for (image, _) in old.iter().flat_map(|node| &node.images) {
@@ -144,6 +151,7 @@ impl Engine {
             site.residents.iter().for_each(|resident| self.census.count(&resident.enrolment, id, 1));
         }
         self.drop_site_if_empty(id);
+        id
     }
 
     fn retake_census_if_stale(&mut self) {

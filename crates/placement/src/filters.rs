@@ -41,9 +41,7 @@ impl<'e> Trial<'e> {
     /// Whether the node would reject the pod whichever of its pods were taken away.
     pub fn is_hopeless(&self, fit: &Fit<'e>, id: NodeId) -> bool {
         self.site(id).node.as_deref().is_none_or(|node| {
-            fit.check_node(node).is_err()
-                || fit.exceeds(node)
-                || fit.volumes.check_reach(node).is_err()
+            fit.check_alone(node).is_err()
                 || fit.spread.iter().any(|limit| self.excess_skew(limit, id).is_none())
                 || !self.has_company(fit, id)
         })
@@ -79,6 +77,13 @@ impl<'e> Trial<'e> {
 }
 
 impl Fit<'_> {
+    /// The filters that no other pod bears on. The node need not be in the cluster.
+    pub fn check_alone(&self, node: &Node) -> Result<(), Rejection> {
+        self.check_node(node)?;
+        require(!self.exceeds(node), Rejection::TooBig)?;
+        self.volumes.check_reach(node)
+    }
+
     fn check_node(&self, node: &Node) -> Result<(), Rejection> {
         let spec = &self.pod.spec;
         require(!node.is_cordoned() || CORDON.is_tolerated(&spec.tolerations), Rejection::Cordoned)?;

@@ -78,6 +78,14 @@ impl Rejection {
     }
 }
 
+/// To follow a number of nodes.
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_about_size = matches!(self, Self::Resources | Self::TooBig);
+        f.write_str(if is_about_size { "node(s) had too little room" } else { self.text() })
+    }
+}
+
 /// How many nodes gave each reason. It displays as `0/3 nodes are available: 3 Insufficient cpu.`
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnosis {

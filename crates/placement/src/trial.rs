@@ -3,11 +3,11 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use holdfast_model::{Pod, Uid};
+use holdfast_model::{Name, Node, Pod, Uid};
 
 use crate::{Engine, NodeId, Resident, Standing};
 
-/// The engine with some pods added or taken away. Dropping it restores the engine.
+/// The engine with some pods and nodes added, changed or taken away. Dropping it restores the engine.
 ///
 /// A trial change costs what a real one does, and goes through the same code.
 pub struct Trial<'e> {
@@ -18,6 +18,7 @@ pub struct Trial<'e> {
 enum Undo {
     Placed(Uid),
     Removed(NodeId, Resident),
+    Replaced(Name, Option<Arc<Node>>),
 }
 
 impl<'e> Trial<'e> {
@@ -38,6 +39,14 @@ impl<'e> Trial<'e> {
         let resident = self.engine.resident_for(pod, Standing::Bound);
         self.engine.move_in(node, resident);
         self.undo.push(Undo::Placed(pod.uid().clone()));
+    }
+
+    /// Adds a node, or puts it in place of the one of its name, whose pods stay.
+    pub fn put_node(&mut self, node: Arc<Node>) -> NodeId {
+        let name = node.meta.name();
+        let old = self.node_id(name).and_then(|id| self.site(id).node.clone());
+        self.undo.push(Undo::Replaced(name.clone(), old));
+        self.engine.replace_node(name, Some(&node))
     }
 
     /// Runs `question`, and rolls back what it changed.
@@ -67,6 +76,9 @@ impl<'e> Trial<'e> {
                     self.engine.move_out(&uid);
                 }
                 Undo::Removed(node, resident) => self.engine.move_in(node, resident),
+                Undo::Replaced(name, node) => {
+                    self.engine.replace_node(&name, node.as_ref());
+                }
             }
         }
     }

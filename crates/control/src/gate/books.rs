@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use holdfast_model::text::counted;
-use holdfast_model::{DisruptionLimit, Map, Spend, Store, Time, Uid, format_duration, total_spent};
+use holdfast_model::{
+    DisruptionLimit, Map, Node, Pod, Purpose, Spend, Store, Time, Uid, format_duration, total_spent,
+};
 
 /// An eviction that was paid for and has not happened after this long has failed.
 const REFUND_AFTER: Duration = Duration::from_secs(5);
@@ -11,6 +13,12 @@ const REFUND_AFTER: Duration = Duration::from_secs(5);
 const NAMED_FOR: Duration = Duration::from_secs(60);
 /// Entries are merged, so that a window has about this many at most.
 const ENTRIES_PER_WINDOW: u32 = 600;
+
+pub(super) struct Spent {
+    pub(super) why: String,
+    /// When there will be room, if time alone makes it.
+    pub(super) until: Option<Time>,
+}
 
 pub(super) struct Books<'a> {
     limit: &'a DisruptionLimit,
@@ -50,26 +58,33 @@ impl<'a> Books<'a> {
 
     /// Takes back what was paid for evictions that did not happen. Returns when to look again.
     pub(super) fn refund(&mut self, store: &Store) -> Option<Time> {
+        // A drain pays once, however often a budget makes it try again.
+        let is_being_drained = |pod: &Pod| {
+            let node = pod.node.as_ref().and_then(|name| store.named::<Node>(name));
+            node.and_then(|node| node.removal()).is_some_and(|removal| removal.purpose == Purpose::Drain)
+        };
         let refund_at = |spend: &Spend| {
             let (key, uid) = spend.pod.as_ref()?;
-            store.pod(key, uid).filter(|pod| pod.is_at_work()).map(|_| spend.at + REFUND_AFTER)
+            let survivor = store.pod(key, uid).filter(|pod| pod.is_at_work() && !is_being_drained(pod));
+            survivor.map(|_| spend.at + REFUND_AFTER)
         };
         self.spending.retain(|spend| refund_at(spend).is_none_or(|at| self.now < at));
         self.spending.iter().filter_map(refund_at).min()
     }
 
     /// An earlier payment for the same pod makes way for this one.
-    pub(super) fn add(&mut self, spend: Spend) {
-        self.spending.retain(|earlier| !is_replaced(earlier, &spend));
-        self.spending.push(spend);
+    pub(super) fn add(&mut self, price: &[Spend]) {
+        self.spending.retain(|earlier| !is_replaced(earlier, price));
+        self.spending.extend_from_slice(price);
     }
 
-    /// Fails with the reason why `spend` has to wait.
-    pub(super) fn check(&self, spend: &Spend) -> Result<(), String> {
+    /// Whether one action at this price can go now.
+    pub(super) fn check(&self, price: &[Spend]) -> Result<(), Spent> {
         let others: Vec<Spend> =
-            self.spending.iter().filter(|own| !is_replaced(own, spend)).cloned().collect();
+            self.spending.iter().filter(|own| !is_replaced(own, price)).cloned().collect();
         // One action that is larger than the whole limit goes when the window is empty.
-        let fits = |spent: usize| self.allowed > 0 && (spent == 0 || spent + spend.pods <= self.allowed);
+        let pods = total_spent(price);
+        let fits = |spent: usize| self.allowed > 0 && (spent == 0 || spent + pods <= self.allowed);
         let spent = total_spent(&others);
         if fits(spent) {
             return Ok(());
@@ -79,14 +94,16 @@ impl<'a> Books<'a> {
             left -= expiring.pods;
             fits(left)
         });
-        let next = freeing.map(|own| (own.at + self.limit.per).since(self.now.whole_seconds()));
-        Err(format!(
+        let until = freeing.map(|own| own.at + self.limit.per);
+        let next = until.map(|until| until.since(self.now.whole_seconds()));
+        let why = format!(
             "DisruptionLimit {} is spent: it allows {} in {}, and has counted {spent}{}",
             self.limit.meta.key,
             counted(self.allowed, "pod"),
             format_duration(self.limit.per),
             next.map(|wait| format!("; the next can go in {}", format_duration(wait))).unwrap_or_default(),
-        ))
+        );
+        Err(Spent { why, until })
     }
 
     pub(super) fn next_expiry(&self) -> Option<Time> {
@@ -94,8 +111,8 @@ impl<'a> Books<'a> {
     }
 }
 
-fn is_replaced(earlier: &Spend, later: &Spend) -> bool {
-    later.pod.is_some() && earlier.pod == later.pod
+fn is_replaced(earlier: &Spend, price: &[Spend]) -> bool {
+    earlier.pod.is_some() && price.iter().any(|later| later.pod == earlier.pod)
 }
 
 #[cfg(test)]
@@ -110,7 +127,7 @@ mod tests {
 
     fn has_room(limit: &DisruptionLimit, running: usize, spent: &[Spend], pods: usize) -> bool {
         let now = Time::from_millis(600_000);
-        Books::new(limit, now, running, spent.iter().cloned()).check(&spend(600, pods)).is_ok()
+        Books::new(limit, now, running, spent.iter().cloned()).check(&[spend(600, pods)]).is_ok()
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 mod books;
 mod budgets;
+mod line;
 mod rules;
 mod spending;
 mod turns;
@@ -19,10 +20,10 @@ use holdfast_model::{
 };
 
 pub(crate) use self::budgets::Allowances;
-pub(crate) use self::rules::{Held, review};
+pub(crate) use self::rules::{Held, check_pause, review};
 pub(crate) use self::spending::Asker;
 use self::spending::Spending;
-pub(crate) use self::turns::{ask_for_turn, evict};
+pub(crate) use self::turns::{Wait, ask_for_drain, ask_for_turn, evict};
 pub(crate) use self::webhook::on_eviction;
 use crate::Shared;
 use crate::writes::{Ending, Write};
@@ -147,6 +148,10 @@ impl Gate {
         self.terminations.contains_key(uid)
     }
 
+    fn is_being_evicted(&self, uid: &Uid) -> bool {
+        self.terminations.get(uid).is_some_and(|own| matches!(own.stage, Stage::EvictionSent { .. }))
+    }
+
     pub(crate) fn reason_for(&self, uid: &Uid) -> Option<&Arc<Reason>> {
         self.terminations.get(uid).map(|termination| &termination.reason)
     }
@@ -220,7 +225,7 @@ pub(crate) fn advance(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool) 
 }
 
 fn advance_terminations(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool) -> Vec<Abandoned> {
-    let Shared { now, settings, view, gate, writes, output } = shared;
+    let Shared { now, settings, view, gate, writes, output, .. } = shared;
     let store = view.store();
     let current = |uid: &Uid, key: &Key| store.pod(key, uid).filter(|pod| pod.is_active());
     gate.terminations.retain(|uid, termination| {
@@ -232,7 +237,9 @@ fn advance_terminations(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool
             _ => return !is_over,
         };
         output.events.push(termination.event());
-        gate.spending.owe(*now, spend);
+        if !termination.is_free() {
+            gate.spending.owe(*now, spend);
+        }
         false
     });
 
@@ -295,6 +302,11 @@ fn is_on_record(store: &Store, reason: &Reason) -> bool {
 }
 
 impl Termination {
+    /// A daemon that goes with its node is no loss to any workload.
+    fn is_free(&self) -> bool {
+        matches!(*self.reason, Reason::ScaleDown(_) | Reason::CloudDrain(..)) && self.pod.is_daemon()
+    }
+
     fn event(&self) -> Event {
         match &*self.reason {
             Reason::Preemption(preemption) => Event {

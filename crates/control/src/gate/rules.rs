@@ -25,13 +25,14 @@ impl fmt::Display for Held {
     }
 }
 
-pub(super) fn check_pause(store: &Store) -> Result<(), Held> {
+pub(crate) fn check_pause(store: &Store) -> Result<(), Held> {
     DisruptionLimit::pausing(store).map_or(Ok(()), |limit| Err(Held::Paused(limit.meta.key.clone())))
 }
 
-/// The limit's rate is not reviewed here: a resize has paid already, and the others are counted afterwards.
+/// The limit's rate is not reviewed here: resizes and drains have paid already, and the others are counted afterwards.
 pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Result<(), Held> {
-    if settings.policy == Policy::Stock {
+    // No pause stops the cloud, and a pod is better off drained than lost.
+    if settings.policy == Policy::Stock || matches!(reason, Reason::CloudDrain(..)) {
         return Ok(());
     }
     check_pause(store)?;

@@ -12,6 +12,7 @@ use holdfast_model::{
 };
 
 use super::books::Books;
+use super::line::Line;
 use super::rules::check_pause;
 use crate::Shared;
 use crate::writes::Write;
@@ -25,14 +26,16 @@ const TIDY_EVERY: Duration = Duration::from_secs(5);
 pub(crate) enum Asker {
     /// By `Eviction::id`.
     Webhook(u64),
-    /// One of our loops, about this pod. Only `Answer::Granted` lets it go ahead.
-    Loop(Uid),
+    /// For this pod. Only `Answer::Granted` lets one of our loops go ahead.
+    Resize(Uid),
+    /// For the pods of this node.
+    Drain(Name),
 }
 
 /// A request for leave. It gets exactly one answer.
 pub(super) struct Ticket {
     pub(super) asker: Asker,
-    pub(super) price: Spend,
+    pub(super) price: Vec<Spend>,
     /// If not, it only asks whether there is room.
     pub(super) pays: bool,
     /// If it could not pay by then, it is let through.
@@ -46,6 +49,7 @@ pub(super) struct Spending {
     running: usize,
     owed: Vec<Spend>,
     waiting: Vec<Ticket>,
+    pub(super) line: Line,
     pub(super) answers: Vec<(Asker, Answer)>,
     sent: Option<Payment>,
     failures: u32,
@@ -92,6 +96,12 @@ impl Spending {
             .into_iter()
             .chain(self.sent.iter().flat_map(|sent| &sent.tickets).map(|own| own.deadline))
             .min()
+    }
+
+    /// With all that this process knows to have been spent.
+    pub(super) fn books<'a>(&self, now: Time, limit: &'a DisruptionLimit) -> Books<'a> {
+        let recorded = self.sent.as_ref().map_or(&limit.status, |sent| &sent.status).spending.iter();
+        Books::new(limit, now, self.running, recorded.chain(&self.owed).cloned())
     }
 
     fn undo_payment(&mut self) {
@@ -156,24 +166,38 @@ fn review(shared: &mut Shared) {
     let stored = DisruptionLimit::in_force(shared.view.store()).cloned();
     let limit = stored.clone().unwrap_or_default();
     if shared.settings.policy == Policy::Stock || !shared.view.is_available(Kind::DisruptionLimit) {
-        shared.gate.spending.owed.clear();
+        // With nowhere to write them, they still pace this process's drains.
+        shared.gate.spending.owed = shared.gate.spending.books(shared.now, &limit).spending;
         return let_all_through(shared);
     }
-    let Shared { now, view, gate, writes, .. } = shared;
+    let Shared { now, settings, view, gate, writes, .. } = shared;
     let (now, store, spending) = (*now, view.store(), &mut gate.spending);
     spending.owed.retain(|spend| now < spend.at + limit.per);
-    let recorded = spending.sent.as_ref().map_or(&limit.status, |sent| &sent.status).spending.iter();
-    let mut books = Books::new(&limit, now, spending.running, recorded.chain(&spending.owed).cloned());
+    let mut books = spending.books(now, &limit);
     let refund_at = books.refund(store);
 
+    let is_drain_first = spending.line.is_drain_first(now);
     spending.waiting.retain(|ticket| {
-        let leave =
-            check_pause(store).map_err(|held| held.to_string()).and_then(|()| books.check(&ticket.price));
+        let is_resize = matches!(ticket.asker, Asker::Resize(_));
+        let leave = check_pause(store).map_err(|held| held.to_string()).and_then(|()| {
+            books.check(&ticket.price).map_err(|spent| spent.why)?;
+            match is_resize && is_drain_first {
+                true => Err(format!("a scale-down has waited longer for DisruptionLimit {}", limit.meta.key)),
+                false => Ok(()),
+            }
+        });
+        match leave {
+            Ok(()) if is_resize => spending.line.on_resize_served(),
+            Err(_) if is_resize => {
+                spending.line.on_resize_refused(now, now + 2 * settings.recommender_interval)
+            }
+            _ => {}
+        }
         let answer = match leave {
             Err(why) => Answer::Refused(why),
             Ok(()) if !ticket.pays || ticket.deadline <= now => Answer::LetThrough,
             Ok(()) => {
-                books.add(ticket.price.clone());
+                books.add(&ticket.price);
                 return true;
             }
         };

@@ -1,32 +1,88 @@
 //! Disruptions that can wait, and so pay under the limit before they happen.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use holdfast_model::{ANSWER_TIMEOUT, Action, Pod, REQUEST_TIMEOUT, Reason, Spend};
+use holdfast_model::{
+    ANSWER_TIMEOUT, Action, Answer, DisruptionLimit, Kind, Name, Pod, Policy, REQUEST_TIMEOUT, Reason, Spend,
+    Store, Time,
+};
 
 use super::spending::{Asker, Ticket};
 use super::webhook::price;
-use super::{Stage, Termination, review};
+use super::{Gate, Stage, Termination, review};
 use crate::Shared;
+
+/// Why a drain has to wait for the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    Spent { allowed: usize, per: Duration, until: Option<Time> },
+    BehindResizes { until: Time },
+}
+
+impl Gate {
+    /// Whether `ask_for_drain` would be granted now, after drains of `promised` pods that have yet to pay.
+    pub(crate) fn check_drain(
+        &self,
+        now: Time,
+        store: &Store,
+        promised: usize,
+        pods: usize,
+    ) -> Result<(), Wait> {
+        let limit = DisruptionLimit::in_force(store).cloned().unwrap_or_default();
+        let mut books = self.spending.books(now, &limit);
+        let unnamed = |pods| [Spend { at: now.rounded_up(), pods, pod: None }];
+        books.add(&unnamed(promised));
+        let spent = |until| Wait::Spent { allowed: books.allowed, per: limit.per, until };
+        books.check(&unnamed(pods)).map_err(|refusal| spent(refusal.until))?;
+        self.spending.line.resizes_first_until(now).map_or(Ok(()), |until| Err(Wait::BehindResizes { until }))
+    }
+
+    /// While a drain waits, it keeps its place ahead of the resizes that come after it.
+    pub(crate) fn set_drain_waiting(&mut self, now: Time, is_waiting: bool) {
+        self.spending.line.set_drain_waiting(now, is_waiting);
+    }
+
+    /// Counts pods that were lost to something that the gate cannot hold.
+    pub(crate) fn count_lost(&mut self, now: Time, pods: usize) {
+        if pods > 0 {
+            self.spending.owe(now, Spend { at: now.rounded_up(), pods, pod: None });
+        }
+    }
+}
 
 /// The answer comes from `Gate::take_answers`.
 pub(crate) fn ask_for_turn(shared: &mut Shared, pod: &Pod, ends_pod: bool) {
-    let (now, named) = (shared.now, price(shared.now, pod));
+    let named = price(shared.now, pod);
     // A payment that names its pod is refunded if the pod lives on.
     let price = if ends_pod { named } else { Spend { pod: None, ..named } };
-    let ticket =
-        Ticket { asker: Asker::Loop(pod.uid().clone()), price, pays: true, deadline: now + ANSWER_TIMEOUT };
-    shared.gate.spending.ask(now, ticket);
+    ask(shared, Asker::Resize(pod.uid().clone()), vec![price]);
+}
+
+/// For all these pods or none. The answer comes from `Gate::take_answers`.
+pub(crate) fn ask_for_drain(shared: &mut Shared, node: &Name, pods: &[Arc<Pod>]) {
+    let (now, asker) = (shared.now, Asker::Drain(node.clone()));
+    if shared.settings.policy == Policy::Holdfast && shared.view.is_available(Kind::DisruptionLimit) {
+        return ask(shared, asker, pods.iter().map(|pod| price(now, pod)).collect());
+    }
+    // There is nowhere to pay, so `check_drain` alone has set the pace.
+    pods.iter().for_each(|pod| shared.gate.spending.owe(now, price(now, pod)));
+    shared.gate.spending.answers.push((asker, Answer::Granted));
+}
+
+fn ask(shared: &mut Shared, asker: Asker, price: Vec<Spend>) {
+    let ticket = Ticket { asker, price, pays: true, deadline: shared.now + ANSWER_TIMEOUT };
+    shared.gate.spending.ask(shared.now, ticket);
 }
 
 /// Evicts a pod whose turn has come, once. Returns false if a pause has come between.
-pub(crate) fn evict(shared: &mut Shared, pod: &Arc<Pod>, reason: Reason) -> bool {
+pub(crate) fn evict(shared: &mut Shared, pod: &Arc<Pod>, reason: Reason, grace: Option<Duration>) -> bool {
     let Shared { now, settings, view, gate, writes, .. } = shared;
     if review(view.store(), settings, &reason).is_err() {
         return false;
     }
     let (reason, stage) = (Arc::new(reason), Stage::EvictionSent { until: *now + REQUEST_TIMEOUT });
-    writes.send(*now, pod.reference(), Action::Evict(reason.clone(), None));
+    writes.send(*now, pod.reference(), Action::Evict(reason.clone(), grace));
     gate.decisions_made += 1;
     let termination =
         Termination { pod: pod.clone(), reason, decision: gate.decisions_made, stage, is_withdrawn: false };

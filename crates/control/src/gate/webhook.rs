@@ -18,12 +18,14 @@ pub(crate) fn on_eviction(shared: &mut Shared, Eviction { id, pod, uid, is_dry_r
     let is_enforcing = shared.settings.eviction_webhook == Webhook::Enforce && shared.view.has_sight();
     let would_die =
         |pod: &&Arc<Pod>| pod.is_at_work() && !pod.mirror && uid.as_ref().is_none_or(|uid| uid == pod.uid());
-    match store.get::<Pod>(&pod).filter(would_die).filter(|_| is_enforcing) {
+    // The gate has passed its own evictions already.
+    let is_ours = |pod: &Pod| shared.gate.is_being_evicted(pod.uid());
+    match store.get::<Pod>(&pod).filter(would_die).filter(|pod| is_enforcing && !is_ours(pod)) {
         Some(pod) => {
             let pays = !is_dry_run && !budget_would_refuse(store, pod);
             let ticket = Ticket {
                 asker: Asker::Webhook(id),
-                price: price(now, pod),
+                price: vec![price(now, pod)],
                 pays,
                 deadline: now + ANSWER_TIMEOUT,
             };

@@ -2,6 +2,13 @@
 
 use crate::{LimitRange, Limits, PodSpec, Requirements, Resources, Store};
 
+/// A template's sizes as the API server fills them in.
+pub fn with_defaults(store: &Store, namespace: &str, mut spec: PodSpec) -> PodSpec {
+    spec.request_what_is_limited();
+    apply_defaults(store, namespace, &mut spec);
+    spec
+}
+
 pub fn apply_defaults(store: &Store, namespace: &str, spec: &mut PodSpec) {
     for range in store.in_namespace::<LimitRange>(namespace) {
         // Within one LimitRange the last item wins.

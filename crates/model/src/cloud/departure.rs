@@ -22,7 +22,10 @@ pub struct Departure {
 pub enum CloudReason {
     ZoneRebalance,
     HealthCheck,
+    /// Its two minutes of notice have begun, and no hook can add to them.
     Spot,
+    /// The cloud expects a Spot interruption, and replaces the instance ahead of it.
+    SpotAtRisk,
     InstanceRefresh,
     /// Somebody asked for this instance to be terminated; the cloud does not say who.
     Request {
@@ -46,6 +49,7 @@ impl CloudReason {
             Self::ZoneRebalance => "to even out its zones (zone rebalancing, AZRebalance)",
             Self::HealthCheck => "because it failed a health check",
             Self::Spot => "for a Spot interruption",
+            Self::SpotAtRisk => "ahead of a likely Spot interruption",
             Self::InstanceRefresh => "for an instance refresh",
             Self::Request { .. } => "at someone's request",
             Self::TargetLowered => "because someone lowered its desired capacity",

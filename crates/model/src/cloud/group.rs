@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Departure, Name, Node, Time};
+use crate::text::many_of;
+use crate::{Departure, Finding, Name, Node, Severity, Time};
 
 /// One reading of all groups. It may lag behind the cloud, by less than `LONGEST_LAG`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +49,27 @@ impl NodeGroup {
     /// Whether taking instances out of one zone can make the cloud terminate others.
     pub fn is_prone_to_rebalance(&self) -> bool {
         self.rebalances && self.zones.len() > 1
+    }
+
+    pub fn finding(&self, rule: &'static str, message: String) -> Finding {
+        Finding { severity: Severity::Warning, rule, object: format!("NodeGroup/{}", self.name), message }
+    }
+
+    pub fn rebalancing_finding(&self) -> Option<Finding> {
+        let message = || {
+            format!(
+                "group {} spans zones {} with zone rebalancing (AZRebalance) on, so when its zones are uneven the \
+                 cloud terminates nodes, busy ones too. Either use one group per zone, with \
+                 balance-similar-node-groups, or suspend AZRebalance, as suspend-zone-rebalancing does",
+                self.name,
+                many_of(&self.zones)
+            )
+        };
+        self.is_prone_to_rebalance().then(|| self.finding("zone-rebalancing", message()))
+    }
+
+    pub fn instance(&self, id: &str) -> Option<&Instance> {
+        self.instances.iter().find(|own| own.id() == id)
     }
 
     pub fn departure_of(&self, instance: &str) -> Option<&Departure> {

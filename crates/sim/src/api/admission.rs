@@ -26,10 +26,7 @@ impl Api {
     pub(crate) fn admit(&mut self, pod: &mut Pod) -> Result<bool, Refusal> {
         let mut spec = PodSpec::clone(&pod.spec);
         let namespace = pod.meta.namespace();
-        // A limit without a request is the request too.
-        for container in &mut spec.containers {
-            container.resources.requests.fill_from(&container.resources.limits);
-        }
+        spec.request_what_is_limited();
         default_pod_level_requests(&mut spec);
         limit_range::apply_defaults(&self.store, namespace, &mut spec);
         let is_sized = self.call_sizing_webhook(pod, &mut spec);

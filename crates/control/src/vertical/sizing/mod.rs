@@ -5,7 +5,7 @@ mod approach;
 mod bounds;
 pub(super) mod stock;
 
-use holdfast_model::admission::limit_range;
+use holdfast_model::admission::limit_range::with_defaults;
 use holdfast_model::{
     Amount, Container, ContainerPolicy, HorizontalAutoscaler, Pod, PodSpec, Policy, Requirements, Resource,
     Role, SIZED, Settings, Sizing, Store, UpdateMode, VerticalAutoscaler,
@@ -63,15 +63,6 @@ pub(super) fn as_created(store: &Store, autoscaler: &VerticalAutoscaler, pod: &P
         }
     }
     with_defaults(store, pod.meta.namespace(), spec)
-}
-
-/// A template's sizes as the API server fills them in.
-fn with_defaults(store: &Store, namespace: &str, mut spec: PodSpec) -> PodSpec {
-    for Container { resources, .. } in &mut spec.containers {
-        resources.requests.fill_from(&resources.limits);
-    }
-    limit_range::apply_defaults(store, namespace, &mut spec);
-    spec
 }
 
 /// Sets a request, and moves its limit in proportion where the policy says so.

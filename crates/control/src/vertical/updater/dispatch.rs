@@ -101,7 +101,7 @@ pub(crate) fn carry_out(shared: &mut Shared, update: &Update) -> bool {
                 changes: changes.iter().map(ToString::to_string).collect(),
                 obstacle: obstacle.clone(),
             };
-            gate::evict(shared, &pod, Reason::Resize(eviction))
+            gate::evict(shared, &pod, Reason::Resize(eviction), None)
         }
     }
 }
