@@ -4,6 +4,7 @@ mod flags;
 mod limit;
 mod output;
 mod run;
+mod setting_flags;
 mod simulate;
 mod watch;
 mod why;

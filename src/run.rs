@@ -4,19 +4,21 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{anyhow, bail};
-use clap::{Arg, ArgAction, ArgMatches, ValueEnum};
+use anyhow::bail;
+use clap::{ArgAction, ValueEnum};
 use holdfast_control::Duties;
 use holdfast_live::{Access, Endpoint, Options, Route, Tls, TlsFiles};
-use holdfast_model::settings::{self, Home, Setting, boolean};
-use holdfast_model::{Name, Settings, Webhook, well_known};
+use holdfast_model::settings::boolean;
+use holdfast_model::{Name, Webhook, well_known};
 use tracing::warn;
 
 use crate::flags::{Cluster, Records, parse_namespace};
+use crate::setting_flags::{All, SettingFlags};
 
 const DEFAULT_SERVICE: &str = "holdfast";
 
 #[derive(clap::Args)]
+#[command(args_override_self = true)]
 pub(crate) struct Arguments {
     /// The loops to run, separated by commas
     #[arg(long, required_unless_present = "eviction-webhook", value_delimiter = ',', value_name = "LOOPS")]
@@ -27,7 +29,7 @@ pub(crate) struct Arguments {
     scheduler_name: String,
 
     /// holdfast's own namespace, where vpa probes its webhook and finds its Service [default: the
-    /// context's, or the pod's]
+    /// context's, or the pod's], and where autoscaler has its ConfigMaps [default: kube-system]
     #[arg(short, long, value_name = "NAME", value_parser = parse_namespace)]
     namespace: Option<Name>,
 
@@ -49,7 +51,7 @@ pub(crate) struct Arguments {
     webhook: WebhookFlags,
 
     #[command(flatten)]
-    settings: SettingFlags,
+    settings: SettingFlags<All>,
 }
 
 #[derive(clap::Args)]
@@ -85,55 +87,7 @@ enum Controller {
     Scheduler,
     NodeLifecycle,
     Vpa,
-    #[value(hide = true)]
     Autoscaler,
-}
-
-/// One flag for each setting, with the values that were given.
-struct SettingFlags(Vec<(&'static Setting, String)>);
-
-impl clap::Args for SettingFlags {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(settings::all().map(|setting| {
-            let flag = Arg::new(setting.name)
-                .long(setting.name)
-                .value_name("VALUE")
-                .num_args(0..=1)
-                .default_missing_value("true");
-            flag.help(setting.help).help_heading("Settings").hide(!matches!(setting.home, Home::Holdfast(_)))
-        }))
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for SettingFlags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given =
-            |setting: &'static Setting| Some((setting, matches.get_one::<String>(setting.name)?.clone()));
-        Ok(Self(settings::all().filter_map(given).collect()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|flags| *self = flags)
-    }
-}
-
-impl SettingFlags {
-    fn into_settings(self) -> anyhow::Result<Settings> {
-        let mut settings = Settings::default();
-        for (Setting { name, home, .. }, value) in self.0 {
-            if let Home::Elsewhere(program, _) = home {
-                bail!("--{name} is a flag of {program}, which holdfast does not replace; set it there");
-            }
-            if let Some(warning) = settings.set(name, &value).map_err(|problem| anyhow!(problem))? {
-                warn!("{warning}");
-            }
-        }
-        Ok(settings)
-    }
 }
 
 fn parse_service(text: &str) -> Result<Name, &'static str> {
@@ -178,10 +132,10 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         webhook,
         settings,
     } = arguments;
-    if controllers.contains(&Controller::Autoscaler) {
-        bail!("this version has no autoscaler loop; it can run scheduler, node-lifecycle and vpa");
+    let (mut settings, access) = (settings.into_settings()?, Access::from(cluster));
+    if let Some(namespace) = &namespace {
+        settings.autoscaler.namespace = namespace.clone();
     }
-    let (settings, access) = (settings.into_settings()?, Access::from(cluster));
     let own_namespace = || namespace.map_or_else(|| access.default_namespace(), Ok);
     let vertical = controllers.contains(&Controller::Vpa).then(own_namespace).transpose()?;
     let webhook = webhook.into_endpoint(settings.eviction_webhook, vertical.as_ref())?;
@@ -204,7 +158,7 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
             .collect(),
         node_lifecycle: controllers.contains(&Controller::NodeLifecycle),
         vertical,
-        autoscaler: false,
+        autoscaler: controllers.contains(&Controller::Autoscaler),
     };
     let recording = ledger.map(|ledger| records.kept_in(ledger));
     holdfast_live::run(Options { access, settings, duties: Some(duties), webhook, recording })?;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use holdfast_live::Options;
-use holdfast_model::Settings;
 
 use crate::flags::{Cluster, DEFAULT_LEDGER, Records};
+use crate::setting_flags::{OfCloud, SettingFlags};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -19,13 +19,16 @@ pub(crate) struct Arguments {
 
     #[command(flatten)]
     records: Records,
+
+    #[command(flatten)]
+    cloud: SettingFlags<OfCloud>,
 }
 
-pub(crate) fn execute(Arguments { ledger, cluster, records }: Arguments) -> anyhow::Result<ExitCode> {
+pub(crate) fn execute(Arguments { ledger, cluster, records, cloud }: Arguments) -> anyhow::Result<ExitCode> {
     let (access, recording) = (cluster.into(), Some(records.kept_in(ledger)));
     holdfast_live::run(Options {
         access,
-        settings: Settings::default(),
+        settings: cloud.into_settings()?,
         duties: None,
         webhook: None,
         recording,

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod admission;
+mod autoscaler;
 mod eviction;
 mod gate;
 mod ledger;

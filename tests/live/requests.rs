@@ -1,11 +1,13 @@
-//! The vertical autoscaler's requests and definitions, as a real API server takes them.
+//! The autoscalers' requests and definitions, as a real API server takes them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use holdfast_manifest::{Call, Method, request_call};
+use holdfast_manifest::{Call, Method, event_call, request_call};
 use holdfast_model::{
-    Action, Amount, Checkpoint, Condition, Key, Kind, Pod, Reason, Recommendation, Reference, Request,
-    RequestId, Requirements, ResizeEviction, Resource, Resources, Saved, SavedHistogram, Sizing, Time,
+    Action, Amount, AutoscalerEvent, Checkpoint, Condition, ConfigMap, Drain, Effect, Event, EventKind,
+    GroupJournal, Journal, Key, Kind, Node, NodeNote, Pod, Reason, Recommendation, Reference, Request,
+    RequestId, Requirements, ResizeEviction, Resource, Resources, Saved, SavedHistogram, Sizing, Taint, Time,
     Variant, VerticalAutoscaler, VerticalCondition, VerticalStatus, well_known,
 };
 use holdfast_testkit::objects::*;
@@ -24,7 +26,7 @@ fn send(plane: &ControlPlane, object: &Value, action: Action) -> Result<String, 
     let target = Reference::new(kind_of(object), converted(object).meta());
     let Call { method, path, body } =
         request_call(&Request { id: RequestId(1), target, action }, Time::default());
-    std::fs::write(plane.path("body.json"), body.unwrap().to_string()).unwrap();
+    std::fs::write(plane.path("body.json"), body.unwrap_or_default().to_string()).unwrap();
     let patch = |style| {
         let subresource = path.split_once(&format!("/{}/", name_of(object))).map_or("", |(_, rest)| rest);
         let named = format!("{}/{}", kind_of(object).plural(), name_of(object));
@@ -36,7 +38,8 @@ fn send(plane: &ControlPlane, object: &Value, action: Action) -> Result<String, 
         Method::StrategicMergePatch => patch("strategic"),
         Method::MergePatch => patch("merge"),
         Method::JsonPatch => patch("json"),
-        Method::Get | Method::Delete => panic!("{method:?} {path}"),
+        Method::Get => format!("get --raw={path}"),
+        Method::Delete => panic!("{method:?} {path}"),
     })
 }
 
@@ -178,4 +181,96 @@ fn the_probe_passes_the_restricted_security_level() {
     });
     assert!(send(&plane, &ordinary, Action::Probe).unwrap().contains(well_known::PROBE));
     assert_eq!(plane.api.get(&ordinary), Value::Null);
+}
+
+#[test]
+#[ignore = "needs a control plane: run scripts/test"]
+fn a_note_comes_and_goes_with_its_taints_and_cordon_and_spares_other_annotations() {
+    let plane = ControlPlane::start();
+    let first = plane.api.create(&node("n1", "4").with("metadata.annotations.team", "shop"));
+    let note =
+        Arc::new(NodeNote { group: "workers".into(), why: "it is \"idle\"".into(), ..NodeNote::default() });
+    let taint = Taint {
+        key: well_known::TO_BE_DELETED.into(),
+        value: "1".into(),
+        effect: Effect::NoSchedule,
+        added: None,
+    };
+    for (note, taints, unschedulable) in [(Some(note), vec![taint], true), (None, Vec::new(), false)] {
+        let action = Action::SetNodeNote { note: note.clone(), taints: taints.clone(), unschedulable };
+        send(&plane, &plane.api.get(&first), action.clone()).unwrap();
+        assert_refused(send(&plane, &first, action), "Conflict");
+        let node = stored::<Node>(&plane, &first);
+        assert_eq!(
+            (&node.note, &node.taints, node.unschedulable == Some(true)),
+            (&note, &taints, unschedulable)
+        );
+    }
+    assert_eq!(plane.api.get(&first)["metadata"]["annotations"], json!({"team": "shop"}));
+}
+
+#[test]
+#[ignore = "needs a control plane: run scripts/test"]
+fn a_confirmation_lists_the_nodes_unfinished_pods_and_an_eviction_can_shorten_their_grace() {
+    let plane = ControlPlane::start();
+    let in_phase = |name, phase| pod(name, "1").on("n1").grace(3600).with("status.phase", phase);
+    let web = plane.api.create(&in_phase("web", "Running"));
+    plane.api.create_all(&[
+        in_phase("starting", "Pending").with("metadata.namespace", "kube-system"),
+        in_phase("done", "Succeeded"),
+        in_phase("failed", "Failed"),
+        pod("elsewhere", "1").on("n2"),
+        pod("pending", "1"),
+    ]);
+    let reason = Reason::ScaleDown(Drain { node: "n1".into(), why: String::new() });
+    send(&plane, &web, Action::Evict(reason.into(), Some(Duration::from_secs(600)))).unwrap();
+    assert_eq!(plane.api.get(&web)["metadata"]["deletionGracePeriodSeconds"], 600);
+
+    let list = send(&plane, &node("n1", "4"), Action::ConfirmPods(Vec::new())).unwrap();
+    let list: Value = serde_json::from_str(&list).unwrap();
+    assert_eq!(
+        list["items"].as_array().unwrap().iter().map(name_of).collect::<Vec<_>>(),
+        ["web", "starting"]
+    );
+}
+
+#[test]
+#[ignore = "needs a control plane: run scripts/test"]
+fn the_status_is_created_once_and_each_save_makes_a_new_version() {
+    let plane = ControlPlane::start();
+    let group = GroupJournal { scaled_up: Some(Time::from_millis(1500)), ..GroupJournal::default() };
+    let journal = Journal { groups: [("workers".into(), group)].into() };
+    let save = |over: &Value| {
+        send(&plane, over, Action::SaveAutoscaler { journal: journal.clone().into(), status: Arc::default() })
+    };
+    let absent = object("v1", "ConfigMap", "cluster-autoscaler-status");
+    save(&absent).unwrap();
+    assert_refused(save(&absent), "AlreadyExists");
+    plane.kubectl("label configmap cluster-autoscaler-status team=shop");
+    for _ in 0..3 {
+        let before = plane.api.get(&absent);
+        save(&before).unwrap();
+        assert_refused(save(&before), "Conflict");
+    }
+    assert_eq!(stored::<ConfigMap>(&plane, &absent).journal, Some(Ok(journal)));
+    assert_eq!(plane.api.get(&absent)["metadata"]["labels"]["team"], "shop");
+}
+
+#[test]
+#[ignore = "needs a control plane: run scripts/test"]
+fn every_event_of_the_cluster_autoscaler_is_taken_for_a_node_and_for_its_config_map() {
+    let plane = ControlPlane::start();
+    let status = object("v1", "ConfigMap", "status").with("metadata.namespace", "kube-system");
+    for object in [node("n1", "4"), status].map(|object| plane.api.create(&object)) {
+        let regarding = Reference::new(kind_of(&object), converted(&object).meta());
+        for kind in AutoscalerEvent::ALL {
+            let event = Event::new(EventKind::Autoscaler(*kind), regarding.clone(), "a note".to_owned());
+            let call = event_call(&event, "", Time::from_millis(1000));
+            let stored = plane.api.post(&call.path, &call.body.unwrap()).unwrap();
+            assert_eq!(
+                [&stored["reason"], &stored["reportingController"]],
+                [kind.name(), "holdfast.dev/autoscaler"]
+            );
+        }
+    }
 }

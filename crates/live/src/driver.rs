@@ -2,17 +2,21 @@
 
 use std::time::Duration;
 
+use holdfast_cloud::Cloud;
 use holdfast_control::{Control, Duties};
 use holdfast_ledger::{Call, Notice, Witness};
+use holdfast_model::settings::AutoscalerSettings;
 use holdfast_model::text::printable;
 use holdfast_model::{
-    Answer, EventKind, Input, Kind, Loops, Map, Output, Set, Settings, Sizing, Time, Webhook,
+    Answer, AutoscalerEvent, Event, EventKind, Input, Kind, Loops, Map, Name, Output, Set, Settings, Sizing,
+    Time, Webhook,
 };
 use tokio::sync::mpsc::{self, Receiver};
 use tokio::sync::oneshot;
 use tracing::{error, info, warn};
 
 use crate::clock::{Clock, now as wall_time};
+use crate::cloud::{Caller, Remarks, Surveyor};
 use crate::feed::Feed;
 use crate::recorder::{Recorder, in_full};
 use crate::vertical::Measurements;
@@ -53,6 +57,11 @@ struct Driver {
     recorder: Option<Recorder>,
     /// Only with the vertical autoscaler.
     measurements: Option<Measurements>,
+    /// With the cluster autoscaler, or for a ledger that was given a cloud.
+    surveyor: Option<Surveyor>,
+    remarks: Remarks,
+    /// Only with the cluster autoscaler, so nothing else can change the cloud.
+    caller: Option<Caller>,
     enforces_limit: bool,
     /// Tells the webhook that the cluster is in view.
     first_sight: Option<oneshot::Sender<()>>,
@@ -84,10 +93,20 @@ impl Driver {
         Options { access, settings, duties, webhook, recording }: Options,
     ) -> Result<(Self, Receiver<Message>), Error> {
         let (client, url) = access.connect().await?;
+        let scales = duties.as_ref().is_some_and(|own| own.autoscaler);
+        let cloud = match scales || (recording.is_some() && names_a_cloud(&settings.autoscaler)) {
+            true => Some(Cloud::connect(&settings.autoscaler).await?),
+            false => None,
+        };
         let (clock, (sender, messages)) = (Clock::start(), mpsc::channel(BACKLOG));
         let sizes_pods = duties.as_ref().is_some_and(|own| own.vertical.is_some());
         let measurements =
             sizes_pods.then(|| Measurements::new(client.clone(), &settings, sender.clone())).transpose()?;
+        let start_watch = |feed, need| {
+            let is_confined = feed == Feed::Objects(Kind::ConfigMap);
+            let namespace = if is_confined { settings.autoscaler.namespace.clone() } else { Name::default() };
+            tokio::spawn(follow(client.clone(), feed, namespace, need, sender.clone()));
+        };
         let mut kinds: Map<Kind, Need> = Map::default();
         let mut recorder = None;
         if let Some(recording) = recording {
@@ -100,7 +119,7 @@ impl Driver {
             kinds.extend(Witness::WANTS.map(|kind| (kind, Need::Optional)));
             kinds.extend(Witness::NEEDS.map(|kind| (kind, Need::Required)));
             for reason in Notice::REASONS {
-                tokio::spawn(follow(client.clone(), Feed::Events(reason), Need::Optional, sender.clone()));
+                start_watch(Feed::Events(reason), Need::Optional);
             }
         }
         let (first_sight, on_first_sight) = oneshot::channel();
@@ -108,12 +127,16 @@ impl Driver {
             webhook::serve(endpoint, client.clone(), sender.clone(), on_first_sight).await?;
         }
         let need = |kind| (kind, if CUSTOM.contains(&kind) { Need::Optional } else { Need::Required });
-        kinds.extend(duties.iter().flat_map(|duties| duties.watched(&settings)).map(need));
+        let watched: Vec<Kind> = duties.iter().flat_map(|duties| duties.watched(&settings)).collect();
+        kinds.extend(watched.iter().copied().map(need));
         for (kind, need) in &kinds {
-            tokio::spawn(follow(client.clone(), Feed::Objects(*kind), *need, sender.clone()));
+            start_watch(Feed::Objects(*kind), *need);
         }
         info!("{} at {url}", duties.as_ref().map_or("watching the cluster".to_owned(), describe_duties));
 
+        let interval = settings.autoscaler.scan_interval;
+        let surveyor = cloud.clone().map(|cloud| Surveyor::start(cloud, interval, clock, sender.clone()));
+        let caller = cloud.filter(|_| scales).map(|cloud| Caller::new(cloud, clock, watched, sender.clone()));
         let enforces_limit = settings.eviction_webhook == Webhook::Enforce;
         let loops = duties.map(|duties| {
             let scheduler = duties.scheduler_names.first().cloned().unwrap_or_default();
@@ -125,6 +148,9 @@ impl Driver {
             loops,
             recorder,
             measurements,
+            surveyor,
+            remarks: Remarks::default(),
+            caller,
             enforces_limit,
             first_sight: Some(first_sight),
             unlisted: kinds.into_keys().collect(),
@@ -173,6 +199,7 @@ impl Driver {
                     witness.handle(now, &input);
                 }
                 self.note_progress(&input)?;
+                self.note_for_cloud(&input);
                 self.tell_loops(input);
             }
             (Message::Review(review), _) => {
@@ -219,6 +246,19 @@ impl Driver {
         Ok(())
     }
 
+    fn note_for_cloud(&mut self, input: &Input) {
+        match (input, &self.caller) {
+            (Input::Blind(kind), Some(caller)) => caller.on_blind(*kind),
+            (Input::Survey(survey), caller) => {
+                self.remarks.tell_groups(survey);
+                if caller.is_none() {
+                    self.remarks.warn_of_trouble(survey);
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn tell_loops(&mut self, input: Input) {
         if let Some((loops, _)) = &mut self.loops {
             loops.handle(self.clock.now(), input);
@@ -230,25 +270,31 @@ impl Driver {
         let Some((loops, writer)) = &mut self.loops else { return };
         let now = self.clock.now();
         let Output {
-            requests, events, findings, answers, sizings, history_queries, wake_at, tidy_at, ..
+            requests,
+            events,
+            findings,
+            answers,
+            sizings,
+            history_queries,
+            cloud_calls,
+            wants_survey,
+            wake_at,
+            tidy_at,
         } = loops.poll(now);
         self.wake_at = wake_at.into_iter().chain(tidy_at).min();
         requests.into_iter().for_each(|request| writer.send(request));
         findings.iter().for_each(|finding| warn!("{}", printable(&finding.message)));
         for event in events {
-            let is_news = event.regarding.kind == Kind::Node && event.kind == EventKind::NodeNotReady;
-            if is_news
-                || matches!(
-                    event.kind,
-                    EventKind::Preempted
-                        | EventKind::TaintManagerEviction
-                        | EventKind::EvictedForResize
-                        | EventKind::ResizedInPlace
-                )
-            {
+            if is_news(&event) {
                 info!("{}", printable(format_args!("{}: {}", event.regarding.key, event.note)));
             }
             writer.record(event);
+        }
+        if let Some(caller) = &self.caller {
+            cloud_calls.into_iter().for_each(|call| caller.send(call, now));
+        }
+        if let Some(surveyor) = self.surveyor.as_ref().filter(|_| wants_survey) {
+            surveyor.hasten(now);
         }
         if let Some(measurements) = &self.measurements {
             history_queries.into_iter().for_each(|query| measurements.ask(query));
@@ -274,13 +320,37 @@ impl Driver {
     }
 }
 
+fn names_a_cloud(settings: &AutoscalerSettings) -> bool {
+    settings.cloud_provider.is_some()
+        || settings.cloud_config.is_some()
+        || !settings.named_groups.is_empty()
+        || !settings.discovered_groups.is_empty()
+}
+
+/// Whether an event is worth a line in the log. Those that every pending pod gets are not.
+fn is_news(event: &Event) -> bool {
+    match event.kind {
+        EventKind::NodeNotReady => event.regarding.kind == Kind::Node,
+        EventKind::Autoscaler(AutoscalerEvent::TriggeredScaleUp | AutoscalerEvent::NotTriggerScaleUp) => {
+            false
+        }
+        EventKind::Autoscaler(_)
+        | EventKind::Preempted
+        | EventKind::TaintManagerEviction
+        | EventKind::EvictedForResize
+        | EventKind::ResizedInPlace => true,
+        _ => false,
+    }
+}
+
 fn describe_duties(duties: &Duties) -> String {
     let scheduling =
         duties.scheduler_names.iter().map(|name| format!("scheduling the pods with schedulerName {name}"));
     let lifecycle = duties.node_lifecycle.then(|| "running node lifecycle".to_owned());
     let vertical =
         duties.vertical.as_ref().map(|namespace| format!("sizing pods (own namespace: {namespace})"));
-    let all: Vec<String> = scheduling.chain(lifecycle).chain(vertical).collect();
+    let autoscaler = duties.autoscaler.then(|| "scaling node groups".to_owned());
+    let all: Vec<String> = scheduling.chain(lifecycle).chain(vertical).chain(autoscaler).collect();
     if all.is_empty() { "guarding evictions".to_owned() } else { printable(all.join(" and ")) }
 }
 

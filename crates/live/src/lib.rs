@@ -6,6 +6,7 @@
 mod access;
 mod audit;
 mod clock;
+mod cloud;
 mod driver;
 mod feed;
 mod look;
@@ -45,6 +46,8 @@ pub enum Error {
     NoCluster(#[from] kube::config::InferConfigError),
     #[error("cannot set up a client for the API server")]
     Client(#[from] kube::Error),
+    #[error(transparent)]
+    Cloud(#[from] holdfast_cloud::Error),
     #[error("cannot start")]
     Start(#[from] std::io::Error),
     #[error("cannot {0}: {1}")]

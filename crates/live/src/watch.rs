@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt};
 use holdfast_model::text::printable;
-use holdfast_model::{Input, Kind, backoff};
+use holdfast_model::{Input, Kind, Name, backoff};
 use http::StatusCode;
 use kube::Client;
 use kube::core::params::WatchParams;
@@ -66,8 +66,15 @@ struct Watcher {
     sight: Sight,
 }
 
-pub(crate) async fn follow(client: Client, feed: Feed, need: Need, messages: Sender<Message>) {
-    let (requests, sight) = (feed.requests(""), Sight::Clear);
+/// In one namespace or, with `""`, in all.
+pub(crate) async fn follow(
+    client: Client,
+    feed: Feed,
+    namespace: Name,
+    need: Need,
+    messages: Sender<Message>,
+) {
+    let (requests, sight) = (feed.requests(&namespace), Sight::Clear);
     let mut watcher = Watcher {
         client,
         feed,

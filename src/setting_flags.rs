@@ -1,0 +1,96 @@
+//! Settings as command-line flags, which are read as the stock components read theirs.
+
+use std::marker::PhantomData;
+
+use anyhow::{anyhow, bail};
+use clap::{Arg, ArgAction, ArgMatches};
+use holdfast_model::Settings;
+use holdfast_model::settings::{self, Home, Setting};
+use tracing::warn;
+
+/// Which settings a command takes.
+pub(crate) trait Selection {
+    const HEADING: &str;
+
+    fn has(name: &str) -> bool;
+}
+
+pub(crate) struct All;
+
+impl Selection for All {
+    const HEADING: &str = "Settings";
+
+    fn has(_: &str) -> bool {
+        true
+    }
+}
+
+/// Those that select a cloud and its groups.
+pub(crate) struct OfCloud;
+
+impl Selection for OfCloud {
+    const HEADING: &str = "Cloud";
+
+    fn has(name: &str) -> bool {
+        ["cloud-provider", "cloud-config", "nodes", "node-group-auto-discovery", "scan-interval"]
+            .contains(&name)
+    }
+}
+
+/// One flag for each setting, with every value that was given. A setting that has one value keeps the last.
+pub(crate) struct SettingFlags<S>(Vec<(&'static Setting, String)>, PhantomData<S>);
+
+impl<S: Selection> SettingFlags<S> {
+    fn selected() -> impl Iterator<Item = &'static Setting> {
+        settings::all().filter(|setting| S::has(setting.name))
+    }
+
+    pub(crate) fn into_settings(self) -> anyhow::Result<Settings> {
+        let mut settings = Settings::default();
+        for (Setting { name, home, .. }, value) in self.0 {
+            if let Home::Elsewhere(program, _) = home {
+                bail!("--{name} is a flag of {program}, which holdfast does not replace; set it there");
+            }
+            if let Some(warning) = settings.set(name, &value).map_err(|problem| anyhow!(problem))? {
+                warn!("{warning}");
+            }
+        }
+        Ok(settings)
+    }
+}
+
+impl<S: Selection> clap::Args for SettingFlags<S> {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(Self::selected().map(|setting| {
+            Arg::new(setting.name)
+                .long(setting.name)
+                .short(setting.name.parse::<char>().ok())
+                .action(ArgAction::Append)
+                .value_name("VALUE")
+                .num_args(0..=1)
+                .default_missing_value("true")
+                .allow_negative_numbers(true)
+                .help(setting.help)
+                .help_heading(S::HEADING)
+                .hide(!matches!(setting.home, Home::Holdfast(_)))
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<S: Selection> clap::FromArgMatches for SettingFlags<S> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |setting: &'static Setting| {
+            let values = matches.get_many::<String>(setting.name).into_iter().flatten();
+            values.map(move |value| (setting, value.clone()))
+        };
+        Ok(Self(Self::selected().flat_map(given).collect(), PhantomData))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
