@@ -95,7 +95,9 @@ impl Record {
         let (kind, account) = (self.disruption.subject.kind, &mut self.disruption.account);
         let could_be_it = |call: &&Call| match account.cause {
             Cause::Eviction | Cause::Resize => call.verb == Verb::Evict,
-            Cause::Unknown => true,
+            Cause::ScaleDown if kind == Kind::Pod => call.verb == Verb::Evict,
+            Cause::Cloud | Cause::ZoneRebalance if kind == Kind::Pod => true,
+            _ if is_unexplained(account) => true,
             Cause::Oom | Cause::NodePressure | Cause::Failed => false,
             _ => call.verb == Verb::Delete,
         };
@@ -119,28 +121,37 @@ impl Record {
         };
         account.chain.extend(calls.iter().map(link));
         match calls.len() {
-            // An Event has told whose eviction took place.
-            _ if account.cause == Cause::Resize => {}
+            // It is known whose eviction took place.
+            _ if is_an_autoscalers(account.cause) && account.certainty <= Certainty::Observed => {}
             1 => name_caller(account, kind, first),
             _ => account.why += "; more than one caller asked at that moment",
         }
     }
 }
 
+fn is_an_autoscalers(cause: Cause) -> bool {
+    matches!(cause, Cause::Resize | Cause::ScaleDown | Cause::Cloud | Cause::ZoneRebalance)
+}
+
+/// Whether the mark, which would have told a plain delete from another, was not seen.
+fn is_unexplained(account: &Account) -> bool {
+    account.cause == Cause::Unknown
+        || (account.cause, account.certainty) == (Cause::NodeLost, Certainty::Inferred)
+}
+
 fn name_caller(account: &mut Account, kind: Kind, Call { verb, caller, key, .. }: &Call) {
-    // The mark, which would have told a plain delete from another, was not seen.
-    let is_guess = account.cause == Cause::Unknown || key.name.is_empty();
+    let is_guess = is_unexplained(account) || key.name.is_empty();
     let certainty = if is_guess { Certainty::Inferred } else { Certainty::Observed };
     let user = &caller.user;
     let (cause, why) = match (verb, caller.stock_cause().filter(|_| kind == Kind::Pod)) {
+        // The circumstances say why, and the call says who.
+        _ if account.cause == Cause::ScaleDown => return account.actor = user.into(),
+        // Whoever deleted the object, the cloud took the machine.
+        _ if matches!(account.cause, Cause::Cloud | Cause::ZoneRebalance) => return,
         (Verb::Evict, _) => (Cause::Eviction, format!("evicted through the Eviction API by {user}")),
         _ if account.certainty <= Certainty::Observed && account.cause != Cause::Deleted => return,
         (_, Some(cause)) if cause == account.cause => (cause, account.why.clone()),
         (_, Some(cause)) => (cause, format!("deleted by {caller}")),
-        // The circumstances say why, and the call says who.
-        (_, None) if kind == Kind::Node && account.cause == Cause::ScaleDown => {
-            return account.actor = user.into();
-        }
         (_, None) => (Cause::Deleted, format!("deleted by {user}")),
     };
     *account =

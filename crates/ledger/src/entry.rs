@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use holdfast_model::{Disruption, Kind, Object, Store, Subject, Time, Uid};
 
-use crate::Call;
+use crate::{Call, Fate};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     /// It replaces an earlier account of the same death, unless that one is surer.
     Death(Record),
+    /// It replaces an earlier account of the same death, however sure that one was.
+    Correction(Record),
     Call(Call),
     BlindSpot(BlindSpot),
     Alive(Living),
@@ -54,11 +56,13 @@ pub struct Living {
     pub subject: Subject,
     /// Only its outline is stored.
     pub object: Object,
+    /// A node stays on the roster for a while after it is gone.
+    pub fate: Fate,
 }
 
 impl Living {
     pub fn of(store: &Store, object: &Object) -> Self {
-        Self { subject: Subject::of(store, object), object: object.clone() }
+        Self { subject: Subject::of(store, object), object: object.clone(), fate: Fate::default() }
     }
 
     /// The nodes, then the pods.

@@ -6,6 +6,7 @@
 mod audit;
 mod call;
 mod entry;
+mod fate;
 mod notice;
 mod question;
 mod storage;
@@ -14,6 +15,7 @@ mod witness;
 pub use audit::read_audit_line;
 pub use call::{Call, Caller, Verb};
 pub use entry::{BlindSpot, Entry, Facts, Living, Record};
+pub use fate::{End, Fate};
 pub use notice::Notice;
 pub use question::{Question, Target};
 pub use storage::{Error, Ledger, Retention};

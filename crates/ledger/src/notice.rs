@@ -1,7 +1,7 @@
 //! The Kubernetes Events that are evidence.
 
 use holdfast_manifest::parse_rfc3339;
-use holdfast_model::{Key, Name, Time, Uid};
+use holdfast_model::{AutoscalerEvent, Key, Name, Time, Uid};
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,14 +27,18 @@ impl Notice {
     pub const SCALED: &str = "ScalingReplicaSet";
     pub const INSTANCE_GONE: &str = "DeletingNode";
     pub const RESIZE_EVICTION: &str = "EvictedByVPA";
+    pub const SCALE_DOWN: &str = AutoscalerEvent::ScaleDown.name();
+    pub const CLOUD_DRAIN: &str = AutoscalerEvent::CloudDrain.name();
     /// Only the Events with these reasons need watching.
-    pub const REASONS: [&str; 6] = [
+    pub const REASONS: [&str; 8] = [
         Self::PREEMPTED,
         Self::TAINT_EVICTION,
         Self::OWNER_DELETED,
         Self::SCALED,
         Self::INSTANCE_GONE,
         Self::RESIZE_EVICTION,
+        Self::SCALE_DOWN,
+        Self::CLOUD_DRAIN,
     ];
 
     /// Reads a core `v1` Event. `None` if it tells no time.

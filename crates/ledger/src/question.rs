@@ -121,6 +121,11 @@ impl Target {
         Some(format!("{field}={escaped}"))
     }
 
+    /// Whether it is a node, or a set of them.
+    pub fn is_of_nodes(&self) -> bool {
+        matches!(self.scope, Scope::Node | Scope::Zone)
+    }
+
     /// Whether objects in different namespaces can share it.
     pub fn is_namespaced(&self) -> bool {
         matches!(self.scope, Scope::Pod | Scope::Owner(_))

@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use holdfast_ledger::{BlindSpot, Entry, Facts, Ledger, Living, Question, Retention, Witness};
+use holdfast_ledger::{BlindSpot, Entry, Facts, Ledger, Living, Retention, Witness};
 use holdfast_model::Time;
 use holdfast_model::text::printable;
 use tracing::{error, info, warn};
@@ -57,7 +57,7 @@ pub(crate) fn in_full(error: &Error) -> String {
 }
 
 fn memory(ledger: &Ledger) -> Result<(Facts, Vec<Living>), holdfast_ledger::Error> {
-    Ok((ledger.facts()?, ledger.living(&Question::default())?))
+    Ok((ledger.facts()?, ledger.roster()?))
 }
 
 impl Recorder {

@@ -6,10 +6,12 @@ use holdfast_manifest::from_api;
 use holdfast_model::{Account, Cause, Certainty, Disruption, Key, Kind, Link, Name, Subject, Time};
 use rusqlite::types::Type;
 use rusqlite::{Row, params};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{Error, Ledger};
-use crate::{BlindSpot, Call, Caller, Facts, Living, Question, Record, Verb};
+use crate::{BlindSpot, Call, Caller, Facts, Fate, Living, Question, Record, Verb};
 
 /// Passes over the rows that cannot be meant. [`Question::concerns`] decides about the rest.
 const MENTIONS_NAME: &str = "instr(concat_ws(' ', name, namespace, node, zone, owners), ?1)";
@@ -55,19 +57,16 @@ impl Ledger {
 
     /// Those that the question concerns, and every node.
     pub fn living(&self, question: &Question) -> Result<Vec<Living>, Error> {
-        let query =
-            format!("SELECT * FROM living WHERE {MENTIONS_NAME} OR kind = 'Node' ORDER BY namespace, name");
-        let living = |row: &Row<'_>| {
-            let subject = subject(row)?;
-            Ok(Living { object: from_api(subject.kind, &json(row, "outline")?).0, subject })
-        };
-        let mut all: Vec<Living> = self
-            .connection
-            .prepare(&query)?
-            .query_map([sought(question)], living)?
-            .collect::<Result<_, _>>()?;
-        all.retain(|Living { subject, .. }| subject.kind == Kind::Node || question.concerns(subject));
+        let mut all = self.roster_mentioning(sought(question))?;
+        all.retain(|Living { subject, fate, .. }| {
+            fate.gone_since.is_none() && (subject.kind == Kind::Node || question.concerns(subject))
+        });
         Ok(all)
+    }
+
+    /// What a witness starts from: the living, and the nodes that have lately gone.
+    pub fn roster(&self) -> Result<Vec<Living>, Error> {
+        self.roster_mentioning("")
     }
 
     /// Everything on record, alive or dead.
@@ -86,6 +85,17 @@ impl Ledger {
         let mut statement =
             self.connection.prepare("SELECT * FROM blind_spots WHERE ended >= ? ORDER BY began")?;
         Ok(statement.query_map([start_of(question)], spot)?.collect::<Result<_, _>>()?)
+    }
+
+    fn roster_mentioning(&self, name: &str) -> Result<Vec<Living>, Error> {
+        let query =
+            format!("SELECT * FROM living WHERE {MENTIONS_NAME} OR kind = 'Node' ORDER BY namespace, name");
+        let living = |row: &Row<'_>| {
+            let (subject, outline): (_, Value) = (subject(row)?, json(row, "outline")?);
+            let fate = Fate::deserialize(&outline[Fate::KEY]).unwrap_or_default();
+            Ok(Living { object: from_api(subject.kind, &outline).0, subject, fate })
+        };
+        Ok(self.connection.prepare(&query)?.query_map([name], living)?.collect::<Result<_, _>>()?)
     }
 
     fn calls_for(&self, record: &Record) -> rusqlite::Result<Vec<Call>> {

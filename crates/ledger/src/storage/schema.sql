@@ -56,7 +56,7 @@ CREATE TABLE blind_spots (
     why   TEXT NOT NULL
 ) STRICT;
 
--- The pods and nodes that were last seen alive.
+-- The pods and nodes that were last seen alive, and the nodes whose outline has a "fate" that says otherwise.
 CREATE TABLE living (
     uid       TEXT PRIMARY KEY,
     kind      TEXT NOT NULL,

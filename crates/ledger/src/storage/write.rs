@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use serde_json::{Value, json};
 
 use super::{Error, Ledger};
-use crate::{BlindSpot, Call, Entry, Facts, Living, Record};
+use crate::{BlindSpot, Call, Entry, Facts, Fate, Living, Record};
 
 /// Text from the cluster is cut to this many bytes.
 const LONGEST_TEXT: usize = 2048;
@@ -83,7 +83,8 @@ fn forget_until(connection: &Connection, time: i64) -> rusqlite::Result<()> {
 
 fn enter(connection: &Connection, entry: &Entry) -> rusqlite::Result<()> {
     match entry {
-        Entry::Death(record) => enter_death(connection, record),
+        Entry::Death(record) if is_known_better(connection, record)? => Ok(0),
+        Entry::Death(record) | Entry::Correction(record) => enter_death(connection, record),
         Entry::Call(call) => enter_call(connection, call),
         Entry::BlindSpot(spot) => enter_blind_spot(connection, spot),
         Entry::Alive(living) => enter_living(connection, living),
@@ -100,18 +101,20 @@ fn short(text: &str) -> &str {
     clipped(text, LONGEST_TEXT)
 }
 
-fn enter_death(connection: &Connection, record: &Record) -> rusqlite::Result<usize> {
-    let Record { disruption: Disruption { at, subject, account }, occurrence, not_before } = record;
-    let Subject { kind, key, uid, owners, node, zone } = subject;
+fn is_known_better(connection: &Connection, record: &Record) -> rusqlite::Result<bool> {
+    let Record { disruption: Disruption { subject, account, .. }, occurrence, .. } = record;
     let known: Option<String> = connection
         .prepare_cached("SELECT certainty FROM disruptions WHERE uid = ? AND occurrence = ?")?
-        .query_row([uid.as_str(), occurrence], |row| row.get(0))
+        .query_row([subject.uid.as_str(), occurrence], |row| row.get(0))
         .optional()?;
     // An OOM kill is seen again after each restart, when the limit may be another.
     let stands = |known: Certainty| known < account.certainty || !occurrence.is_empty();
-    if known.and_then(|name| Certainty::named(&name)).is_some_and(stands) {
-        return Ok(0);
-    }
+    Ok(known.and_then(|name| Certainty::named(&name)).is_some_and(stands))
+}
+
+fn enter_death(connection: &Connection, record: &Record) -> rusqlite::Result<usize> {
+    let Record { disruption: Disruption { at, subject, account }, occurrence, not_before } = record;
+    let Subject { kind, key, uid, owners, node, zone } = subject;
     let chain: Value =
         account.chain.iter().map(|Link { at, what }| json!([at.map(Time::millis), short(what)])).collect();
     connection
@@ -168,8 +171,12 @@ fn enter_blind_spot(
     }
 }
 
-fn enter_living(connection: &Connection, Living { subject, object }: &Living) -> rusqlite::Result<usize> {
-    let Subject { kind, key, uid, owners, node, zone } = subject;
+fn enter_living(connection: &Connection, living: &Living) -> rusqlite::Result<usize> {
+    let Living { subject: Subject { kind, key, uid, owners, node, zone }, object, fate } = living;
+    let mut outline = outline(object).unwrap_or_default();
+    if *fate != Fate::default() {
+        outline[Fate::KEY] = json!(fate);
+    }
     let upsert = "INSERT INTO living VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
         ON CONFLICT DO UPDATE SET (owners, node, zone, outline) = (?5, ?6, ?7, ?8)
         WHERE (owners, zone, outline) IS NOT (?5, ?7, ?8)";
@@ -181,7 +188,7 @@ fn enter_living(connection: &Connection, Living { subject, object }: &Living) ->
         json!(owners).to_string(),
         node.as_deref(),
         zone.as_deref(),
-        outline(object).unwrap_or_default().to_string(),
+        outline.to_string(),
     ])
 }
 

@@ -9,13 +9,11 @@ use holdfast_model::{
 
 use super::evidence::Evidence;
 use super::sight::Sight;
-use super::{Witness, nodes, pods};
+use super::{SKEW, Witness, drains, nodes, pods};
 use crate::{Call, Entry, Record};
 
 /// Events are sent in the background, and can be this late.
 const OPEN_FOR: Duration = Duration::from_secs(2 * 60);
-/// How far apart the clocks of an Event's reporter, the API server and this machine may be.
-const SKEW: Duration = Duration::from_secs(5);
 
 pub(super) struct Case {
     /// As it was when its end was first seen.
@@ -53,7 +51,8 @@ impl Case {
             _ => {
                 // A finalizer can keep it long after the delete.
                 let began = object.meta().deletion.map(Deletion::began);
-                change.after.is_none().then_some((removal, began)).into_iter().collect()
+                let is_on_record = evidence.machines.end_of(&object.meta().uid).is_some();
+                (change.after.is_none() && !is_on_record).then_some((removal, began)).into_iter().collect()
             }
         };
         let pod = if let Object::Pod(pod) = object { Some(pod) } else { None };
@@ -116,11 +115,14 @@ impl Case {
             None => (self.first_account(evidence, remembered), None),
         };
         let account = match &self.object {
-            Object::Pod(pod) => pods::with_notices(first.account.clone(), self, pod, evidence),
+            Object::Pod(pod) => {
+                let account = pods::with_notices(first.account.clone(), self, pod, evidence);
+                drains::with_machine(account, self, pod, evidence)
+            }
             _ => nodes::with_notices(first.account.clone(), self, evidence),
         };
         let mut entries = Vec::new();
-        if last.is_none() && matches!(account.cause, Cause::Eviction | Cause::Resize) {
+        if last.is_none() && first.account.cause == Cause::Eviction {
             let calls =
                 evidence.admitted(self.object.key()).iter().filter(|call| self.opened <= call.to + SKEW);
             // Our clock timed them, so they are entered at the API server's time for the eviction.
@@ -129,11 +131,10 @@ impl Case {
         }
         if last.as_ref() != Some(&account) {
             let disruption = Disruption { account: account.clone(), ..first.clone() };
-            entries.push(Entry::Death(Record {
-                disruption,
-                occurrence: self.occurrence(),
-                not_before: self.not_before,
-            }));
+            let record = Record { disruption, occurrence: self.occurrence(), not_before: self.not_before };
+            // What was seen only afterwards, an earlier process may have known better.
+            let is_own = last.is_some() && self.sight.is_whole();
+            entries.push(if is_own { Entry::Correction(record) } else { Entry::Death(record) });
         }
         self.written = Some((first, account));
         entries

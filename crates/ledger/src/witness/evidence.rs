@@ -7,6 +7,7 @@ use holdfast_model::{
     Agenda, Change, Key, Kind, Map, Meta, Name, Object, Pod, Store, Time, Uid, Variant, Workload, owner_chain,
 };
 
+use super::machines::Machines;
 use crate::{Call, Notice};
 
 /// Longer than the garbage collectors take to come to a pod, and than a case stays open.
@@ -17,6 +18,7 @@ pub(super) struct Evidence {
     pub(super) store: Store,
     /// `node-monitor-grace-period`, if this process runs node lifecycle.
     pub(super) grace: Option<Duration>,
+    pub(super) machines: Machines,
     gone_since: Map<Uid, Time>,
     /// By UID, since `kubectl apply` may at once make others of their names.
     gone_owners: Map<Uid, Arc<Workload>>,
@@ -42,6 +44,7 @@ impl Evidence {
         Self {
             store: Store::default(),
             grace,
+            machines: Machines::default(),
             gone_since: Map::default(),
             gone_owners: Map::default(),
             marked_since: Map::default(),

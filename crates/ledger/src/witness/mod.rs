@@ -4,25 +4,31 @@
 //! a moment later, and is revised while Events still come in.
 
 mod case;
+mod drains;
 mod evidence;
+mod machines;
 mod nodes;
 mod owners;
 mod pods;
+mod removals;
 mod sight;
 
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, DisruptionLimit, Edit, Input, Key, Kind, Map, Namespace, Object, Pod, Set, Store, Subject, Time,
-    Uid,
+    Change, ConfigMap, Disruption, DisruptionLimit, Edit, Input, Key, Kind, Map, Namespace, Node, Object,
+    Pod, Set, Store, Subject, Survey, Time, Uid, Variant,
 };
 
 use self::case::Case;
 use self::evidence::Evidence;
+use self::machines::{Machine, Verdict};
 use self::sight::{Sight, Sightlines};
 use crate::{Call, Entry, Facts, Living, Notice, Record};
 
 const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(2);
+/// How far apart the clocks of an Event's reporter, the API server, the cloud and this machine may be.
+const SKEW: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 #[error("it is the ledger of another cluster; give each cluster its own, with --ledger")]
@@ -68,9 +74,14 @@ impl Witness {
     pub fn new(facts: Facts, roster: Vec<Living>) -> Self {
         let mut evidence = Evidence::new(facts.grace);
         let mut remembered = Map::default();
-        for Living { subject, object } in roster {
-            evidence.put(Time::default(), object);
-            remembered.insert(subject.uid.clone(), subject);
+        for Living { subject, object, fate } in roster {
+            if fate.gone_since.is_none() {
+                evidence.put(Time::default(), object.clone());
+                remembered.insert(subject.uid.clone(), subject);
+            }
+            if let Object::Node(node) = &object {
+                evidence.machines.recall(node, fate);
+            }
         }
         Self {
             evidence,
@@ -110,6 +121,11 @@ impl Witness {
                 let sight = self.sightlines.on_news(now, *kind);
                 self.apply(now, vec![Edit::Remove(*kind, key.clone())], sight);
             }
+            Input::Survey(Survey { groups: Ok(groups), .. }) => self.evidence.machines.on_survey(now, groups),
+            Input::Listed(Kind::ConfigMap, objects) => {
+                objects.iter().for_each(|own| self.read_journal(now, own))
+            }
+            Input::Changed(object) => self.read_journal(now, object),
             Input::Blind(kind) => self.sightlines.on_blind(now, *kind),
             Input::Resumed(kind) => self.sightlines.on_resumed(*kind),
             Input::Unavailable(kind) => {
@@ -120,6 +136,7 @@ impl Witness {
     }
 
     pub fn on_notice(&mut self, now: Time, notice: Notice) {
+        self.evidence.machines.on_notice(&notice);
         self.evidence.add_notice(now, notice);
         self.cases.values_mut().for_each(Case::reopen);
     }
@@ -153,6 +170,15 @@ impl Witness {
         let objects = Self::NEEDS.into_iter().flat_map(|kind| self.evidence.store.objects(kind));
         self.changed
             .extend(objects.map(|object| (object.meta().uid.clone(), (object.kind(), object.key().clone()))));
+        let nodes = self.evidence.machines.all().map(|machine| &machine.node.meta);
+        self.changed.extend(nodes.map(|meta| (meta.uid.clone(), (Kind::Node, meta.key.clone()))));
+    }
+
+    /// It comes only where this process runs the autoscaler.
+    fn read_journal(&mut self, now: Time, object: &Object) {
+        if let Some(Ok(journal)) = ConfigMap::within(object).and_then(|map| map.journal.as_ref()) {
+            self.evidence.machines.on_journal(now, journal);
+        }
     }
 
     fn on_list(&mut self, now: Time, kind: Kind, objects: Vec<Object>) {
@@ -187,6 +213,23 @@ impl Witness {
         if let (Some(pod), None) = change.of::<Pod>() {
             self.evidence.forget_pod(pod.uid());
         }
+        match change.of::<Node>() {
+            (_, Some(node)) => self.evidence.machines.on_node(now, node),
+            (Some(_), None) => self.evidence.machines.on_node_gone(now, uid),
+            (None, None) => {}
+        }
+    }
+
+    /// The end of a machine is the death of its node, whatever was made of the end of the object.
+    fn conclude_machines(&mut self) {
+        let Evidence { machines, store, grace, .. } = &mut self.evidence;
+        for Verdict { node, at, account } in machines.conclude(|node| nodes::history(node, store, *grace)) {
+            let subject = Subject::of(store, &Object::Node(node));
+            self.cases.shift_remove(&(subject.uid.clone(), String::new()));
+            self.cases.values_mut().for_each(Case::reopen);
+            self.changed.insert(subject.uid.clone(), (Kind::Node, subject.key.clone()));
+            self.entries.push(Entry::Correction(Disruption { at, subject, account }.into()));
+        }
     }
 
     fn conclude(&mut self, now: Time, is_final: bool) -> Result<Vec<Entry>, OtherCluster> {
@@ -199,6 +242,11 @@ impl Witness {
         {
             return Err(OtherCluster);
         }
+        // While the nodes are out of sight, so is the taint that would explain a request.
+        let sees_nodes = self.sightlines.blind_since().is_none();
+        if sees_nodes && (is_final || self.evidence.machines.is_ripe(now)) {
+            self.conclude_machines();
+        }
         let mut unwritten: Set<(Kind, Key)> = Set::default();
         for ((uid, _), case) in &mut self.cases {
             if is_final || case.is_ripe(now) {
@@ -210,13 +258,9 @@ impl Witness {
         // The roster keeps a name as it was until its death is written, so that a crash loses nothing.
         for (uid, (kind, key)) in self.changed.extract_if(.., |_, name| !unwritten.contains(&*name)) {
             self.remembered.swap_remove(&uid);
-            self.entries.push(
-                match self.evidence.living(kind, &key).filter(|object| object.meta().uid == uid) {
-                    Some(object) => Entry::Alive(Living::of(&self.evidence.store, object)),
-                    None => Entry::Gone(uid),
-                },
-            );
+            self.entries.push(roster_entry(&self.evidence, kind, &key, uid));
         }
+        self.entries.extend(self.evidence.machines.expire(now).into_iter().map(Entry::Gone));
         self.cases.retain(|_, case| !case.is_closed(now));
         self.evidence.expire(now);
 
@@ -231,5 +275,18 @@ impl Witness {
             self.entries.push(Entry::Facts(self.facts.clone()));
         }
         Ok(std::mem::take(&mut self.entries))
+    }
+}
+
+fn roster_entry(evidence: &Evidence, kind: Kind, key: &Key, uid: Uid) -> Entry {
+    if let Some(Machine { node, fate, .. }) = evidence.machines.get(&uid) {
+        return Entry::Alive(Living {
+            fate: fate.clone(),
+            ..Living::of(&evidence.store, &Object::Node(node.clone()))
+        });
+    }
+    match evidence.living(kind, key).filter(|object| object.meta().uid == uid) {
+        Some(object) => Entry::Alive(Living::of(&evidence.store, object)),
+        None => Entry::Gone(uid),
     }
 }

@@ -1,15 +1,18 @@
-//! Why a node was removed.
+//! Why a Node object was removed, where nothing tells of its machine.
 
-use holdfast_model::{Account, Aspect, Cause, Certainty, Kind, Link, Node, last_heartbeat, outage_chain};
+use std::time::Duration;
+
+use holdfast_model::{
+    Account, Aspect, Cause, Certainty, Departure, Kind, Link, Node, Store, last_heartbeat, outage_chain,
+};
 
 use super::case::{Case, Ending};
 use super::evidence::Evidence;
+use super::removals::{self, STOCK_AUTOSCALER};
 use crate::Notice;
 
-const SCALING_DOWN: &str = "ToBeDeletedByClusterAutoscaler";
 /// The taints with which other programs announce that they are removing a node.
-const REMOVERS: [(&str, &str); 3] = [
-    (SCALING_DOWN, "the cluster autoscaler"),
+const REMOVERS: [(&str, &str); 2] = [
     ("karpenter.sh/disrupted", "Karpenter"),
     ("node.cloudprovider.kubernetes.io/shutdown", "the cloud controller"),
 ];
@@ -20,10 +23,19 @@ pub(super) fn vanished() -> Account {
 }
 
 pub(super) fn account(case: &Case, node: &Node, evidence: &Evidence) -> Account {
-    let account = if node.taints.iter().any(|taint| taint.key == SCALING_DOWN) {
+    if let Some(mut account) = removals::ours(node, case.at) {
+        // The removal may have been given up while nobody was watching.
+        if case.ending == Ending::Vanished {
+            account.certainty = Certainty::Inferred;
+        }
+        return account;
+    }
+    let account = if let Some(why) = removals::foretold(node, case.at) {
+        Account::inferred(removals::clouds_cause(why), Departure::ACTOR, why)
+    } else if removals::is_stocks(node, case.at) {
         Account::inferred(
             Cause::ScaleDown,
-            "cluster-autoscaler",
+            STOCK_AUTOSCALER,
             "the cluster autoscaler had tainted it for removal",
         )
     } else if case.ending == Ending::Vanished {
@@ -35,14 +47,15 @@ pub(super) fn account(case: &Case, node: &Node, evidence: &Evidence) -> Account 
             "its Node object was deleted; only the audit log sees by whom",
         )
     };
-    account.after(history(node, evidence))
+    account.after(history(node, &evidence.store, evidence.grace))
 }
 
 /// The state that a node was last in.
-pub(super) fn history(node: &Node, evidence: &Evidence) -> Vec<Link> {
-    let outage = node.condition(Aspect::Ready).filter(|_| !node.is_ready()).map(|ready| {
-        outage_chain(node.meta.name(), ready, last_heartbeat(&evidence.store, node), evidence.grace)
-    });
+pub(super) fn history(node: &Node, store: &Store, grace: Option<Duration>) -> Vec<Link> {
+    let outage = node
+        .condition(Aspect::Ready)
+        .filter(|_| !node.is_ready())
+        .map(|ready| outage_chain(node.meta.name(), ready, last_heartbeat(store, node), grace));
     signs_of_removal(node).chain(outage.into_iter().flatten()).collect()
 }
 
@@ -53,15 +66,15 @@ pub(super) fn signs_of_removal(node: &Node) -> impl Iterator<Item = Link> {
         let (_, remover) = REMOVERS.iter().find(|(key, _)| taint.key == *key)?;
         Some(Link::new(taint.added, format!("{remover} taints {name} with {}", taint.key)))
     });
-    cordon.into_iter().chain(announcements)
+    removals::steps(node).chain(cordon).chain(announcements)
 }
 
 pub(super) fn with_notices(account: Account, case: &Case, evidence: &Evidence) -> Account {
     let mut notices = evidence.notices(Kind::Node.name(), case.object.key(), Notice::INSTANCE_GONE);
     let Some(notice) = notices.find(|notice| case.coincides_with(notice.at)) else { return account };
     let link = Link::new(notice.at, &notice.message);
-    // After a scale-down too, it is the cloud controller that removes the object.
-    if account.cause == Cause::ScaleDown {
+    // Whatever ended the machine, it is the cloud controller that removes the object.
+    if !matches!(account.cause, Cause::Deleted | Cause::Unknown) {
         return account.after([link]);
     }
     let why = "its machine no longer existed, so the cloud controller deleted it";

@@ -6,12 +6,12 @@ use std::time::Duration;
 use holdfast_manifest::VPA_REPORTER;
 use holdfast_model::{
     Account, Cause, Certainty, Condition, Countdown, Crash, Delay, Fuse, Kind, Link, Namespace, Node, Pod,
-    Reason, Resource, format_duration, well_known,
+    Reason, Resource, VERTICAL_AUTOSCALER, format_duration, well_known,
 };
 
 use super::case::{Case, Ending};
 use super::evidence::Evidence;
-use super::{nodes, owners};
+use super::{drains, nodes, owners};
 use crate::Notice;
 
 /// A mark is only an intent. Its writer deletes the pod at once, or else has failed to.
@@ -21,7 +21,6 @@ const ON_TIME: Duration = Duration::from_secs(3);
 
 const KUBELET: &str = "kubelet";
 const TAINT_CONTROLLER: &str = "taint-eviction-controller";
-const OUR_UPDATER: &str = "holdfast/vpa";
 const STOCK_UPDATER: &str = "vpa-updater";
 const POD_COLLECTOR: &str = "pod-garbage-collector";
 
@@ -81,7 +80,7 @@ fn by_mark(case: &Case, pod: &Pod, mark: &Condition, evidence: &Evidence) -> Acc
                 let deleted = evidence
                     .gone_since(&node.meta)
                     .map(|at| Link::new(at, format!("{} is deleted", node.meta.name())));
-                nodes::history(node, evidence).into_iter().chain(deleted)
+                nodes::history(node, &evidence.store, evidence.grace).into_iter().chain(deleted)
             });
             Account::observed(Cause::NodeLost, POD_COLLECTOR, format!("its node {node} no longer exists"))
                 .after(history)
@@ -205,7 +204,7 @@ fn unmarked(case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
 /// The Eviction API writes its own mark over any other, so here our reason too comes in an Event.
 fn resize_eviction(notice: &Notice) -> Account {
     if notice.reporter == VPA_REPORTER {
-        return Account::new(Cause::Resize, Certainty::Decided, OUR_UPDATER, &notice.message);
+        return Account::new(Cause::Resize, Certainty::Decided, VERTICAL_AUTOSCALER, &notice.message);
     }
     let why = "evicted by the vertical autoscaler, so that its replacement gets the recommended requests";
     Account::observed(Cause::Resize, STOCK_UPDATER, why).after([Link::new(notice.at, &notice.message)])
@@ -230,6 +229,15 @@ pub(super) fn with_notices(mut account: Account, case: &Case, pod: &Pod, evidenc
     let resized = about_pod(Notice::RESIZE_EVICTION).find(|notice| notice.uid == *pod.uid());
     if let Some(notice) = resized.filter(|_| matches!(account.cause, Cause::Eviction | Cause::Unknown)) {
         return resize_eviction(notice);
+    }
+    let drained = match account.cause {
+        Cause::Eviction => drains::by_notice(&account, case, pod, evidence)
+            .or_else(|| drains::by_node(&account, case, pod, evidence)),
+        Cause::Unknown => drains::by_notice(&account, case, pod, evidence),
+        _ => None,
+    };
+    if let Some(account) = drained {
+        return account;
     }
     // This Event names no UID, and comes before the delete, which can fail.
     let is_marking =

@@ -4,6 +4,8 @@
 
 mod attribution;
 mod callers;
+mod cloud;
+mod drains;
 mod resizes;
 mod storage;
 
@@ -11,8 +13,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use holdfast_ledger::{Ledger, Notice, Question, Record, Witness};
-use holdfast_manifest::rfc3339;
-use holdfast_model::{Input, Object, Time};
+use holdfast_manifest::{event_call, rfc3339};
+use holdfast_model::{Event, EventKind, Input, Object, Reference, Time};
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -47,8 +49,7 @@ impl Watch {
     fn restart(&mut self, objects: &[Value]) {
         self.now = self.now + Duration::from_secs(60);
         self.ledger = Ledger::open_to_record(&self.path()).unwrap();
-        self.witness =
-            Witness::new(self.ledger.facts().unwrap(), self.ledger.living(&Question::default()).unwrap());
+        self.witness = Witness::new(self.ledger.facts().unwrap(), self.ledger.roster().unwrap());
         self.list(objects);
     }
 
@@ -92,6 +93,18 @@ impl Watch {
         let object = json!({"kind": about["kind"], "namespace": namespace, "name": name_of(about), "uid": name_of(about)});
         let event = json!({"reason": reason, "involvedObject": object, "message": message, "lastTimestamp": rfc3339(self.now)});
         self.witness.on_notice(self.now, Notice::from_event(&event).unwrap());
+    }
+
+    /// An Event as one of our loops sends it.
+    fn own_event(&mut self, kind: EventKind, about: &Value, note: String) {
+        let regarding = Reference::new(kind_of(about), converted(&about.clone().stored()).meta());
+        let sent = event_call(&Event::new(kind, regarding, note), "", self.now).body.unwrap();
+        // The core API shows it under older names.
+        let shown = json!({
+            "reason": sent["reason"], "eventTime": sent["eventTime"], "message": sent["note"],
+            "involvedObject": sent["regarding"], "reportingComponent": sent["reportingController"],
+        });
+        self.witness.on_notice(self.now, Notice::from_event(&shown).unwrap());
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -141,4 +154,8 @@ fn marked(pod: &Value, reason: &str, message: &str) -> Value {
         "status.conditions.0",
         json!({"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}),
     )
+}
+
+fn evicted(name: &str) -> Value {
+    marked(&app(name), "EvictionByEvictionAPI", "Eviction API: evicting")
 }

@@ -1,19 +1,13 @@
 //! Evictions by a vertical autoscaler, ours or stock's.
 
-use holdfast_ledger::Notice;
-use holdfast_manifest::event_call;
-use holdfast_model::{Event, EventKind, Key, Kind, Reason, Reference, ResizeEviction};
+use holdfast_model::{EventKind, Key, Reason, ResizeEviction};
 use holdfast_testkit::objects::*;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::callers::{audit, evict};
-use crate::{Watch, app, marked};
+use crate::{Watch, app, evicted};
 
 const STOCK_SAYS: &str = "the updater's own words";
-
-fn evicted(name: &str) -> Value {
-    marked(&app(name), "EvictionByEvictionAPI", "Eviction API: evicting")
-}
 
 #[test]
 fn our_eviction_is_on_record_as_it_was_decided() {
@@ -25,15 +19,7 @@ fn our_eviction_is_on_record_as_it_was_decided() {
     });
     let mut watch = Watch::of(&[app("a")]);
     watch.delete(&evicted("a"));
-    let pod = Reference::new(Kind::Pod, converted(&app("a").stored()).meta());
-    let sent = event_call(&Event::new(EventKind::EvictedForResize, pod, reason.to_string()), "", watch.now);
-    let sent = sent.body.unwrap();
-    // The core API shows it under older names.
-    let shown = json!({
-        "reason": sent["reason"], "eventTime": sent["eventTime"], "message": sent["note"],
-        "involvedObject": sent["regarding"], "reportingComponent": sent["reportingController"],
-    });
-    watch.witness.on_notice(watch.now, Notice::from_event(&shown).unwrap());
+    watch.own_event(EventKind::EvictedForResize, &app("a"), reason.to_string());
     assert_eq!(watch.deaths()[0].disruption.account, reason.account());
 }
 

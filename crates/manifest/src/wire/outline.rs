@@ -1,7 +1,7 @@
 //! The little that the ledger keeps of a living pod or node, as an object that `from_api` reads back.
 
 use holdfast_model::{
-    Aspect, Condition, Effect, Meta, Node, NodeCondition, Object, Pod, Toleration, well_known,
+    Aspect, Condition, Effect, Meta, Node, NodeCondition, NodeNote, Object, Pod, Toleration, well_known,
 };
 use serde_json::{Value, json};
 
@@ -15,6 +15,8 @@ const ZONE_LABELS: [&str; 5] = [
     well_known::BETA_REGION,
     well_known::EXCLUDE_DISRUPTION,
 ];
+
+const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 /// Enough to tell, later, that it has died or when it would. It has no containers, so no env values.
 pub fn outline(object: &Object) -> Option<Value> {
@@ -95,9 +97,16 @@ fn node_outline(node: &Node) -> Value {
     let mut metadata = metadata(&node.meta);
     let kept = node.meta.labels.iter().filter(|(key, _)| ZONE_LABELS.contains(&key.as_str()));
     metadata["labels"] = labels(&kept.cloned().collect());
+    metadata["annotations"] = json!({
+        NodeNote::ANNOTATION: node.note.as_ref().map(|note| note.text()),
+        SCALE_DOWN_DISABLED: node.is_scale_down_disabled.then_some("true"),
+    });
     json!({
         "metadata": metadata,
-        "spec": {"taints": node.taints.iter().map(taint).collect::<Value>()},
+        "spec": {
+            "providerID": node.provider_id.as_deref(),
+            "taints": node.taints.iter().map(taint).collect::<Value>(),
+        },
         "status": {"conditions": conditions.collect::<Value>()},
     })
 }

@@ -1,0 +1,43 @@
+//! A node ends twice, as a machine and as an object, in either order and perhaps hours apart.
+
+use holdfast_model::{Cause, Time};
+use serde::{Deserialize, Serialize};
+
+/// What the roster keeps of that, so that a restart in between changes nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Fate {
+    /// When its object was seen to be gone.
+    pub gone_since: Option<Time>,
+    /// The end of its machine, once that is on record.
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct End {
+    pub at: Time,
+    #[serde(with = "by_name")]
+    pub cause: Cause,
+    pub why: String,
+    /// The cloud has given its reason, so there is no more to learn.
+    pub is_final: bool,
+}
+
+impl Fate {
+    /// Its place in a node's outline.
+    pub(crate) const KEY: &str = "fate";
+}
+
+mod by_name {
+    use holdfast_model::Cause;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(cause: &Cause, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(cause.name())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Cause, D::Error> {
+        String::deserialize(deserializer).map(|name| Cause::named(&name).unwrap_or(Cause::Unknown))
+    }
+}

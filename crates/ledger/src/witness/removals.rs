@@ -1,0 +1,93 @@
+//! What a cluster autoscaler's note and taints on a node say of its end.
+
+use std::time::Duration;
+
+use holdfast_model::{
+    Account, Cause, CloudReason, Departure, Link, Node, NodeNote, Purpose, Stage, Standing, Time,
+    format_duration, well_known,
+};
+
+use super::SKEW;
+use crate::Notice;
+
+pub(super) const STOCK_AUTOSCALER: &str = "cluster-autoscaler";
+/// Stock's last Event on a node is this close to its call to the cloud.
+const ANNOUNCED_WITHIN: Duration = Duration::from_secs(30);
+
+/// The removal that was under way at this time. One that began later explains nothing.
+pub(super) fn under_way(node: &Node, at: Time) -> Option<Standing<'_>> {
+    node.standing().filter(|own| own.stage == Stage::Removing && own.since <= Some(at + SKEW))
+}
+
+/// The scale-down that our autoscaler had decided on by then.
+pub(super) fn ours(node: &Node, at: Time) -> Option<Account> {
+    under_way(node, at)?.note?.account(node.meta.name())
+}
+
+/// Why the cloud was taking the node, if our autoscaler was draining it for that by then.
+pub(super) fn foretold(node: &Node, at: Time) -> Option<&str> {
+    let note = under_way(node, at)?.note?;
+    (note.removal.as_ref()?.purpose == Purpose::Cloud).then_some(&note.why)
+}
+
+/// The class of a reason that our autoscaler has taken from the cloud.
+pub(super) fn clouds_cause(why: &str) -> Cause {
+    if CloudReason::ZoneRebalance.is_told_in(why) { Cause::ZoneRebalance } else { Cause::Cloud }
+}
+
+/// Whether stock's autoscaler had tainted it for removal by then.
+pub(super) fn is_stocks(node: &Node, at: Time) -> bool {
+    under_way(node, at).is_some_and(|standing| standing.note.is_none())
+}
+
+/// Whether it is the Event that stock's autoscaler leaves on a node that it removes, and on each pod that it evicts.
+pub(super) fn is_from_stock(notice: &Notice) -> bool {
+    notice.reason == Notice::SCALE_DOWN && ["", STOCK_AUTOSCALER].contains(&notice.reporter.as_str())
+}
+
+/// The scale-down that a request to terminate its machine was part of. The cloud does not name the caller.
+pub(super) fn requested(node: &Node, departure: &Departure, announcement: Option<&Link>) -> Option<Account> {
+    let Departure { at, said, .. } = departure;
+    // All that is left of a scale-down that began and ended while nobody was watching.
+    let is_timely = |link: &&Link| {
+        link.at.is_some_and(|told| (*at - ANNOUNCED_WITHIN..=*at + ANNOUNCED_WITHIN).contains(&told))
+    };
+    let announcement = announcement.filter(is_timely);
+    let stocks = || {
+        (is_stocks(node, *at) || announcement.is_some())
+            .then(|| stocks_request(node).after(announcement.cloned()))
+    };
+    let said = (!said.is_empty()).then(|| Link::new(*at, format!("the cloud: {said}")));
+    Some(ours(node, *at).or_else(stocks)?.after(said))
+}
+
+fn stocks_request(node: &Node) -> Account {
+    let mut why = "the cluster autoscaler marked it for removal".to_owned();
+    let began = node.standing().filter(|own| own.stage == Stage::Removing).and_then(|own| own.since);
+    if let Some((unneeded, began)) = unneeded_since(node).zip(began) {
+        why += &format!(" after {} unneeded", format_duration(began.since(unneeded)));
+    }
+    why += ", and its machine was then terminated on request";
+    Account::observed(Cause::ScaleDown, STOCK_AUTOSCALER, why).after(steps(node))
+}
+
+/// What an autoscaler has done with the node so far.
+pub(super) fn steps(node: &Node) -> impl Iterator<Item = Link> + use<> {
+    let name = node.meta.name();
+    let unneeded = unneeded_since(node).map(|since| Link::new(since, format!("{name} becomes unneeded")));
+    let tainted =
+        node.standing().filter(|own| own.stage == Stage::Removing).map(|Standing { since, .. }| {
+            Link::new(
+                since,
+                format!("the cluster autoscaler taints {name} with {}", well_known::TO_BE_DELETED),
+            )
+        });
+    unneeded.into_iter().chain(tainted)
+}
+
+fn unneeded_since(node: &Node) -> Option<Time> {
+    match node.standing()?.note {
+        Some(NodeNote { unneeded_since, .. }) => *unneeded_since,
+        None => node.taints.iter().find(|taint| taint.key == well_known::DELETION_CANDIDATE)?.stamp(),
+    }
+}
