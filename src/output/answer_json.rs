@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
-use holdfast_control::{Prospect, Term};
+use holdfast_control::Term;
 use holdfast_ledger::{BlindSpot, Record};
-use holdfast_model::Subject;
+use holdfast_model::Stage;
 use serde::Serialize;
 use serde_json::{Number, Value};
 
 use super::json::{self, Death, Identity, SCHEMA, Step};
-use crate::why::Answer;
+use crate::why::{self, Answer, Outlook};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,14 +23,25 @@ struct Document<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Alive<'a> {
     #[serde(flatten)]
     identity: Identity<'a>,
     state: &'a str,
-    why: &'a str,
+    why: String,
+    scale_down: Option<ScaleDown<'a>>,
     deadline: Option<Value>,
     chain: Vec<Step<'a>>,
     terms: Vec<Summand<'a>>,
+}
+
+#[derive(Serialize)]
+struct ScaleDown<'a> {
+    state: &'a str,
+    group: Option<&'a str>,
+    why: &'a str,
+    since: Option<Value>,
+    until: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -53,10 +64,22 @@ pub(super) fn write<'a>(out: &mut impl Write, answer: &'a Answer) -> io::Result<
         death.not_before = record.not_before.map(time);
         death
     };
-    let alive = |(subject, prospect): &'a (Subject, Prospect)| Alive {
+    let scale_down = |Outlook { stage, group, why, since, until }: &'a Outlook| ScaleDown {
+        state: match stage {
+            Stage::Kept => "kept",
+            Stage::Unneeded => "unneeded",
+            Stage::Removing => "removing",
+        },
+        group: group.as_deref(),
+        why,
+        since: since.map(time),
+        until: until.map(time),
+    };
+    let alive = |why::Alive { subject, prospect, outlook }: &'a why::Alive| Alive {
         identity: json::identity(subject),
         state: prospect.state,
-        why: &prospect.why,
+        why: outlook.as_ref().map_or(prospect.why.clone(), |own| format!("{}; {}", own.why, prospect.why)),
+        scale_down: outlook.as_ref().map(scale_down),
         deadline: prospect.deadline.map(time),
         chain: json::chain(answer.epoch, &prospect.chain),
         terms: prospect

@@ -7,11 +7,11 @@ use std::time::Duration;
 use holdfast_control::{Prospect, Term};
 use holdfast_ledger::{BlindSpot, Record};
 use holdfast_model::text::{counted, printable, some_of};
-use holdfast_model::{Account, Cause, Disruption, Kind, Link, Subject, Time, format_duration};
+use holdfast_model::{Account, Cause, Disruption, Kind, Link, Stage, Subject, Time, format_duration};
 
 use super::Epoch;
 use super::layout::{Entry, by_owner, grouped, plain, section};
-use crate::why::Answer;
+use crate::why::{Alive, Answer, Outlook};
 
 pub(super) fn write(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
     let epoch = answer.epoch;
@@ -21,7 +21,9 @@ pub(super) fn write(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
         Some(_) => section(out, "Died", answer.deaths.iter().rev().map(|record| died(epoch, record)))?,
         None => section(out, "By cause", by_cause(answer).iter().map(|group| summary(epoch, group)))?,
     }
-    let alike = grouped(&answer.alive, |(subject, own)| (subject.kind, own.state, &own.why, &own.terms));
+    let alike = grouped(&answer.alive, |&Alive { subject, prospect, outlook }| {
+        (subject.kind, prospect.state, &prospect.why, &prospect.terms, outlook)
+    });
     section(out, "Alive", alike.map(|group| alive(epoch, &group)))?;
     let spot = |BlindSpot { from, to, why }: &BlindSpot| {
         plain(format!("{} to {}: {why}", epoch.text(*from), epoch.text(*to)))
@@ -47,15 +49,24 @@ fn verdict(answer: &Answer) -> String {
         0 => "no death is known".to_owned(),
         count => format!("{} ({})", counted(count, "death"), causes.join(", ")),
     }];
-    parts.extend(grouped(&answer.alive, |(subject, own)| (subject.kind, own.state)).map(|group| {
-        let (subject, prospect) = group[0];
-        format!("{} {}", counted(group.len(), &noun(subject)), prospect.state)
-    }));
+    parts.extend(
+        grouped(&answer.alive, |own| (own.subject.kind, state(own)))
+            .map(|group| format!("{} {}", counted(group.len(), &noun(&group[0].subject)), state(group[0]))),
+    );
     format!("{}: {}.", answer.target.as_ref().map_or("All".to_owned(), ToString::to_string), parts.join(", "))
 }
 
 fn noun(subject: &Subject) -> String {
     subject.kind.name().to_lowercase()
+}
+
+fn state(Alive { subject, prospect, outlook }: &Alive) -> String {
+    let stage = match (subject.kind, outlook.as_ref().map(|own| own.stage)) {
+        (Kind::Node, Some(Stage::Unneeded)) => " and unneeded",
+        (Kind::Node, Some(Stage::Removing)) => " and being removed",
+        _ => "",
+    };
+    format!("{}{stage}", prospect.state)
 }
 
 fn died(
@@ -108,17 +119,23 @@ fn timeline(epoch: Epoch, links: &[Link]) -> Vec<String> {
         .collect()
 }
 
-fn alive(epoch: Epoch, group: &[&(Subject, Prospect)]) -> Entry {
-    let (subject, Prospect { state, why, chain, terms, .. }) = group[0];
+fn alive(epoch: Epoch, group: &[&Alive]) -> Entry {
+    let Alive { subject, prospect: Prospect { why, chain, terms, .. }, outlook } = group[0];
+    let scale_down = outlook.iter().map(|Outlook { why, until, .. }| match until {
+        Some(until) => format!("{why} (until {})", epoch.text(*until)),
+        None => why.clone(),
+    });
     let width = terms.iter().map(|term| format_duration(term.length).len()).max().unwrap_or(0);
     let term = |(index, Term { length, what }): (usize, &Term)| {
         format!("  {} {:>width$}  {what}", if index == 0 { ' ' } else { '+' }, format_duration(*length))
     };
-    let lines =
-        [why.clone()].into_iter().chain(timeline(epoch, chain)).chain(terms.iter().enumerate().map(term));
-    let names = some_of(group.iter().map(|(subject, _)| &subject.key));
+    let lines = scale_down
+        .chain([why.clone()])
+        .chain(timeline(epoch, chain))
+        .chain(terms.iter().enumerate().map(term));
+    let names = some_of(group.iter().map(|own| &own.subject.key));
     let plural = if group.len() > 1 { "s" } else { "" };
-    Entry(format!("{}{plural} {names}: {state}", noun(subject)), lines.collect())
+    Entry(format!("{}{plural} {names}: {}", noun(subject), state(group[0])), lines.collect())
 }
 
 fn summary(epoch: Epoch, group: &[&Disruption]) -> Entry {

@@ -1,6 +1,7 @@
 //! `holdfast why`.
 
 mod answer;
+mod outlook;
 mod sources;
 
 use std::path::PathBuf;
@@ -10,7 +11,8 @@ use std::time::Duration;
 use holdfast_ledger::Target;
 use holdfast_model::{Name, parse_duration};
 
-pub(crate) use self::answer::Answer;
+pub(crate) use self::answer::{Alive, Answer};
+pub(crate) use self::outlook::Outlook;
 use self::sources::Inquiry;
 use crate::flags::{Cluster, parse_namespace, parse_setting};
 use crate::output::{self, Format};

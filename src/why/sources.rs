@@ -15,7 +15,8 @@ use holdfast_model::{
 };
 use holdfast_sim::{Options, Simulation};
 
-use super::Answer;
+use super::outlook::Scene;
+use super::{Alive, Answer};
 use crate::flags::DEFAULT_LEDGER;
 use crate::output::Epoch;
 
@@ -35,8 +36,8 @@ pub(super) struct Inquiry {
     answer: Answer,
 }
 
-fn forecast_for<'a>(simulation: &'a Simulation, now: Time, store: &'a Store) -> Forecast<'a> {
-    let forecast = Forecast::new(now, store, simulation.settings(), simulation.was_given(GRACE));
+fn forecast_for<'a>(simulation: &Simulation, scene: &Scene<'a>) -> Forecast<'a> {
+    let forecast = scene.forecast(simulation.was_given(GRACE));
     if simulation.lacks_nodes() { forecast.without_brakes() } else { forecast }
 }
 
@@ -85,8 +86,8 @@ impl Inquiry {
                 some_of(withheld.iter().map(|kind| kind.plural()))
             ));
         }
-        let settings = self.settings()?;
-        self.examine(now, &cluster, &Forecast::new(now, &cluster, &settings, self.knows_grace()));
+        let scene = Scene { now, store: &cluster, settings: &self.settings()? };
+        self.examine(&scene, &scene.forecast(self.knows_grace()));
         Ok(())
     }
 
@@ -94,10 +95,9 @@ impl Inquiry {
         let (facts, living) = self.read_all(path).with_context(|| unreadable(path))?;
         let mut store = Store::default();
         living.iter().for_each(|own| drop(store.put(own.object.clone())));
-        let settings = self.settings()?;
-        let forecast =
-            Forecast::new(facts.seen_until.unwrap_or_default(), &store, &settings, self.knows_grace());
-        self.foresee(&forecast.paused(facts.is_paused), living);
+        let scene =
+            Scene { now: facts.seen_until.unwrap_or_default(), store: &store, settings: &self.settings()? };
+        self.foresee(&scene, &scene.forecast(self.knows_grace()).paused(facts.is_paused), living);
         Ok(())
     }
 
@@ -121,12 +121,19 @@ impl Inquiry {
                 .with_context(|| unreadable(path))?;
         }
         let options = Options { settings: self.given.clone(), ..Options::default() };
-        let simulation = Simulation::new(holdfast_manifest::read(paths)?, &options)?;
+        let input = holdfast_manifest::read(paths)?;
+        // Only once the autoscaler has run is it known what keeps a group's nodes, or whether anything does.
+        let awaits_autoscaler =
+            !input.node_groups.is_empty() && self.question.target.as_ref().is_some_and(Target::is_of_nodes);
+        let simulation = Simulation::new(input, &options)?;
         let (began, start, assumptions) = simulation.start();
-        if ledger.is_some() || (!simulation.has_steps() && self.speaks_for_itself(start)) {
+        if ledger.is_some()
+            || (!simulation.has_steps() && !awaits_autoscaler && self.speaks_for_itself(start))
+        {
             self.answer.sources.push("From the files as they are, with nothing played.".to_owned());
             self.answer.assumptions.extend(assumptions.cloned());
-            self.examine(began, start, &forecast_for(&simulation, began, start));
+            let scene = Scene { now: began, store: start, settings: simulation.settings() };
+            self.examine(&scene, &forecast_for(&simulation, &scene));
             return Ok(());
         }
         let report = simulation.run(0)?;
@@ -138,7 +145,8 @@ impl Inquiry {
         ));
         self.answer.assumptions.extend(report.assumptions);
         self.add_deaths(end, report.disruptions.into_iter().map(Record::from));
-        self.foresee(&forecast_for(&simulation, end, &report.cluster), Living::all_in(&report.cluster));
+        let scene = Scene { now: end, store: &report.cluster, settings: simulation.settings() };
+        self.foresee(&scene, &forecast_for(&simulation, &scene), Living::all_in(&report.cluster));
         Ok(())
     }
 
@@ -163,8 +171,9 @@ impl Inquiry {
                 self.answer.prefer_namespace(&self.home);
             }
         }
+        self.answer.qualify_nodes();
         let Answer { deaths, alive, .. } = &self.answer;
-        let has_terms = alive.iter().any(|(_, prospect)| !prospect.terms.is_empty());
+        let has_terms = alive.iter().any(|own| !own.prospect.terms.is_empty());
         let has_taints = deaths.iter().any(|own| own.disruption.account.cause == Cause::Taint);
         if has_terms {
             self.assume(
@@ -254,7 +263,8 @@ impl Inquiry {
     }
 
     /// Takes from a cluster the living, and the dead whose objects are still there.
-    fn examine(&mut self, now: Time, store: &Store, forecast: &Forecast<'_>) {
+    fn examine(&mut self, scene: &Scene<'_>, forecast: &Forecast<'_>) {
+        let Scene { now, store, .. } = *scene;
         if !self.has_ledger {
             self.assume("Without a ledger, only the deaths whose pods are still there are known; `holdfast watch` keeps one");
         }
@@ -262,7 +272,7 @@ impl Inquiry {
         let found =
             Witness::examine(now, store).into_iter().filter(|record| !recorded.contains(&record.identity()));
         self.add_deaths(now, found);
-        self.foresee(forecast, Living::all_in(store));
+        self.foresee(scene, forecast, Living::all_in(store));
         for workload in store.workloads() {
             let subject = Subject::of(store, &Object::Workload(workload.clone()));
             self.note_name(&Subject {
@@ -282,14 +292,19 @@ impl Inquiry {
         }
     }
 
-    fn foresee(&mut self, forecast: &Forecast<'_>, living: Vec<Living>) {
+    fn foresee(&mut self, scene: &Scene<'_>, forecast: &Forecast<'_>, living: Vec<Living>) {
         if self.question.target.is_none() {
             return;
         }
-        for Living { subject, object } in living {
+        for Living { subject, object, .. } in living {
             self.note_name(&subject);
             if self.question.concerns(&subject) {
-                self.answer.alive.extend(forecast.of(&object).map(|prospect| (subject, prospect)));
+                let outlook = scene.outlook(&object);
+                self.answer.alive.extend(forecast.of(&object).map(|prospect| Alive {
+                    subject,
+                    prospect,
+                    outlook,
+                }));
             }
         }
     }
