@@ -2,32 +2,114 @@
 //!
 //! Internal to holdfast, with no stable interface.
 
-use holdfast_model::settings::AutoscalerSettings;
-use holdfast_model::{CloudCall, CloudReply, Survey, Time};
+mod aws;
+mod cache;
+mod failure;
+mod grpc;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use holdfast_model::settings::{self, AutoscalerSettings};
+use holdfast_model::text::printable;
+use holdfast_model::{CloudCall, CloudReply, Name, NodeGroup, REQUEST_TIMEOUT, Survey, Time};
+use tokio::time::{Instant, timeout, timeout_at};
+
+pub use crate::aws::AwsEndpoint;
+use crate::failure::Failure;
+
+const LONGEST_SURVEY: Duration = Duration::from_secs(30);
+/// The rest of `REQUEST_TIMEOUT` is for the change, so that none is sent with too little time to be answered.
+const LONGEST_PREPARATION: Duration = Duration::from_secs(4);
+const LONGEST_CALL: Duration = REQUEST_TIMEOUT.saturating_sub(Duration::from_millis(500));
 
 /// What is wrong with the configuration.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the autoscaler has no cloud: give --cloud-provider=aws or --cloud-provider=externalgrpc")]
     NoProvider,
+    #[error(
+        "no node group is selected: give --node-group-auto-discovery=asg:tag=KEY or --nodes=MIN:MAX:NAME"
+    )]
+    NoGroups,
+    #[error("found no AWS region in the environment, a profile or the instance's metadata: set AWS_REGION")]
+    NoRegion,
+    #[error(
+        "cannot use the AWS endpoint {0:?}: AWS_ENDPOINT_URL must be a URL, and AWS_REGION a name such as us-east-1"
+    )]
+    Endpoint(String),
+    #[error(
+        "the provider aws reads no --cloud-config: leave it out, and set AWS_ENDPOINT_URL for another endpoint"
+    )]
+    NeedlessConfig,
+    #[error("the provider externalgrpc needs --cloud-config, a YAML file with at least `address: HOST:PORT`")]
+    NoConfig,
+    #[error("cannot use the cloud-config {}: {}", printable(path), printable(problem))]
+    Config { path: Name, problem: String },
+}
+
+#[async_trait]
+trait Provider: Send + Sync {
+    /// All groups, or none.
+    async fn read(&self, now: Time) -> Result<Reading, Failure>;
+
+    /// Reads what the call depends on, and changes nothing. `None` if there is nothing left to do.
+    async fn prepare<'a>(&'a self, call: &'a CloudCall) -> Result<Option<Change<'a>>, Failure>;
+}
+
+/// One request, which is sent when this is first polled, and is not repeated.
+type Change<'a> = BoxFuture<'a, Result<(), Failure>>;
+
+struct Reading {
+    groups: Vec<NodeGroup>,
+    caveats: Vec<String>,
 }
 
 #[derive(Clone)]
-pub struct Cloud {}
+pub struct Cloud(Arc<dyn Provider>);
 
 impl Cloud {
     /// Checks the configuration only: a cloud that is down shows in the surveys.
     pub async fn connect(settings: &AutoscalerSettings) -> Result<Self, Error> {
-        settings.cloud_provider.map(|_| Self {}).ok_or(Error::NoProvider)
+        Ok(Self(match settings.cloud_provider.ok_or(Error::NoProvider)? {
+            settings::Provider::Aws => Arc::new(aws::Aws::new(settings, None).await?),
+            settings::Provider::ExternalGrpc => Arc::new(grpc::Grpc::new(settings)?),
+        }))
     }
 
-    /// Reads all groups, in bounded time.
+    /// For tests: AWS at this endpoint, whatever the environment and `~/.aws` say.
+    pub async fn connect_to_aws(
+        settings: &AutoscalerSettings,
+        endpoint: AwsEndpoint<'_>,
+    ) -> Result<Self, Error> {
+        Ok(Self(Arc::new(aws::Aws::new(settings, Some(endpoint)).await?)))
+    }
+
+    /// Reads all groups, in bounded time. What is cached ages by `began`.
     pub async fn survey(&self, began: Time) -> Survey {
-        Survey { began, groups: Err("no provider is built in".into()), caveats: Vec::new() }
+        let reading = timeout(LONGEST_SURVEY, self.0.read(began)).await;
+        match reading.unwrap_or_else(|_| Err(Failure::silence(LONGEST_SURVEY))) {
+            Ok(Reading { mut groups, caveats }) => {
+                groups.sort_by(|a, b| a.name.cmp(&b.name));
+                let caveats = caveats.iter().map(|caveat| printable(caveat).into()).collect();
+                Survey { began, groups: Ok(groups.into_iter().map(Arc::new).collect()), caveats }
+            }
+            Err(failure) => Survey { began, groups: Err(failure.words()), caveats: Vec::new() },
+        }
     }
 
     /// Sends the call at most once, and ends within `REQUEST_TIMEOUT`.
-    pub async fn call(&self, _call: &CloudCall) -> CloudReply {
-        CloudReply::Refused("no provider is built in".into())
+    pub async fn call(&self, call: &CloudCall) -> CloudReply {
+        self.carry_out(call).await.map_or_else(CloudReply::from, |()| CloudReply::Done)
+    }
+
+    async fn carry_out(&self, call: &CloudCall) -> Result<(), Failure> {
+        let deadline = Instant::now() + LONGEST_CALL;
+        let prepared = timeout(LONGEST_PREPARATION, self.0.prepare(call)).await;
+        let prepared = prepared.unwrap_or_else(|_| Err(Failure::silence(LONGEST_PREPARATION)));
+        let Some(change) = prepared.map_err(Failure::of_a_read)? else { return Ok(()) };
+        timeout_at(deadline, change).await.unwrap_or_else(|_| Err(Failure::silence(LONGEST_CALL)))
     }
 }

@@ -1,0 +1,102 @@
+//! The calls that change something.
+
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::error::ProvideErrorMetadata;
+use futures::FutureExt;
+use holdfast_model::{CloudAction, CloudCall, InstanceState};
+
+use super::errors::{failed, required};
+use super::group::{REBALANCING, counts_instances, state_of, target_of};
+use super::listing::by_names;
+use crate::{Change, Failure};
+
+/// The message for a hook that has been completed or has timed out. It has no code of its own.
+const HOOK_IS_OVER: &str = "No active Lifecycle Action found";
+
+pub(super) async fn prepare<'a>(
+    reader: &Client,
+    writer: &'a Client,
+    call: &'a CloudCall,
+) -> Result<Option<Change<'a>>, Failure> {
+    let group = call.group.as_str();
+    Ok(match &call.action {
+        CloudAction::Grow { to } => {
+            (target(reader, group).await? < *to).then(|| grow(writer, group, *to).boxed())
+        }
+        CloudAction::Shrink { .. } => return Err(Failure::shrinking()),
+        CloudAction::Terminate { instance, .. } => {
+            is_staying(reader, group, instance.id()).await?.then(|| terminate(writer, instance.id()).boxed())
+        }
+        CloudAction::SuspendRebalancing => Some(suspend_rebalancing(writer, group).boxed()),
+        CloudAction::KeepHookAlive { hook, instance } => {
+            Some(keep_alive(writer, group, hook, instance.id()).boxed())
+        }
+        CloudAction::CompleteHook { hook, instance } => {
+            Some(complete(writer, group, hook, instance.id()).boxed())
+        }
+    })
+}
+
+async fn target(client: &Client, group: &str) -> Result<usize, Failure> {
+    match by_names(client, &[group.to_owned()]).await?.first() {
+        Some(found) if counts_instances(found) => target_of(found),
+        Some(_) => {
+            Err(Failure::Refused(format!("the desired capacity of {group} is not a number of instances")))
+        }
+        None => Err(Failure::Refused(format!("there is no Auto Scaling group {group}"))),
+    }
+}
+
+/// `false` if it is leaving or gone. An error unless it is otherwise in service or pending, in this group.
+async fn is_staying(client: &Client, group: &str, id: &str) -> Result<bool, Failure> {
+    let found = client
+        .describe_auto_scaling_instances()
+        .instance_ids(id)
+        .into_paginator()
+        .items()
+        .send()
+        .try_collect()
+        .await;
+    let found = found.map_err(failed("DescribeAutoScalingInstances"))?;
+    let Some(instance) = found.iter().find(|own| own.instance_id() == Some(id)) else { return Ok(false) };
+    let owner = required(instance.auto_scaling_group_name(), "an instance's AutoScalingGroupName")?;
+    let lifecycle = required(instance.lifecycle_state(), "an instance's LifecycleState")?;
+    match state_of(lifecycle) {
+        _ if owner != group => Err(Failure::Refused(format!("{id} belongs to {owner}, not to {group}"))),
+        Some(InstanceState::Hooked | InstanceState::Terminating) => Ok(false),
+        _ if lifecycle == "InService" || lifecycle.starts_with("Pending") => Ok(true),
+        _ => Err(Failure::Refused(format!("{id} is neither in service nor pending, but {lifecycle}"))),
+    }
+}
+
+async fn grow(client: &Client, group: &str, to: usize) -> Result<(), Failure> {
+    let to = to.try_into().map_err(|_| Failure::Refused(format!("no group can have {to} instances")))?;
+    let request = client.set_desired_capacity().auto_scaling_group_name(group).desired_capacity(to);
+    request.honor_cooldown(false).send().await.map(drop).map_err(failed("SetDesiredCapacity"))
+}
+
+async fn terminate(client: &Client, id: &str) -> Result<(), Failure> {
+    let request = client.terminate_instance_in_auto_scaling_group().instance_id(id);
+    let answer = request.should_decrement_desired_capacity(true).send().await;
+    answer.map(drop).map_err(failed("TerminateInstanceInAutoScalingGroup"))
+}
+
+async fn suspend_rebalancing(client: &Client, group: &str) -> Result<(), Failure> {
+    let request = client.suspend_processes().auto_scaling_group_name(group).scaling_processes(REBALANCING);
+    request.send().await.map(drop).map_err(failed("SuspendProcesses"))
+}
+
+async fn keep_alive(client: &Client, group: &str, hook: &str, id: &str) -> Result<(), Failure> {
+    let request = client.record_lifecycle_action_heartbeat().auto_scaling_group_name(group);
+    let answer = request.lifecycle_hook_name(hook).instance_id(id).send().await;
+    answer.map(drop).map_err(failed("RecordLifecycleActionHeartbeat"))
+}
+
+/// With CONTINUE, because ABANDON would cut the group's other hooks short.
+async fn complete(client: &Client, group: &str, hook: &str, id: &str) -> Result<(), Failure> {
+    let request = client.complete_lifecycle_action().auto_scaling_group_name(group).lifecycle_hook_name(hook);
+    match request.instance_id(id).lifecycle_action_result("CONTINUE").send().await {
+        Err(error) if error.message().is_some_and(|message| message.starts_with(HOOK_IS_OVER)) => Ok(()),
+        answer => answer.map(drop).map_err(failed("CompleteLifecycleAction")),
+    }
+}

@@ -1,0 +1,101 @@
+//! A group's description, as the model has it.
+
+use aws_sdk_autoscaling::types::{self, AutoScalingGroup, LaunchTemplateOverrides};
+use holdfast_model::{Instance, InstanceState, Name, NodeGroup};
+
+use super::errors::required;
+use super::listing::Selection;
+use super::tags;
+use crate::Failure;
+
+pub(super) const REBALANCING: &str = "AZRebalance";
+
+pub(super) fn name_of(group: &AutoScalingGroup) -> Name {
+    group.auto_scaling_group_name().unwrap_or_default().into()
+}
+
+pub(super) fn target_of(group: &AutoScalingGroup) -> Result<usize, Failure> {
+    size(group.desired_capacity(), "a group's DesiredCapacity")
+}
+
+/// The instance types of its mixed instances policy, if it has one.
+pub(super) fn choices_of(group: &AutoScalingGroup) -> &[LaunchTemplateOverrides] {
+    group
+        .mixed_instances_policy()
+        .and_then(|policy| policy.launch_template())
+        .map_or(&[], |own| own.overrides())
+}
+
+/// By its lifecycle state. `None` if it is no member: in the warm pool, on standby, or being detached.
+pub(super) fn state_of(lifecycle: &str) -> Option<InstanceState> {
+    match lifecycle.split(':').next() {
+        _ if lifecycle == "Terminating:Wait" => Some(InstanceState::Hooked),
+        Some("Terminating" | "Terminated") => Some(InstanceState::Terminating),
+        Some("Warmed" | "EnteringStandby" | "Standby" | "Detaching" | "Detached") => None,
+        _ => Some(InstanceState::Running),
+    }
+}
+
+/// All that takes no further call.
+pub(super) fn convert(
+    described: &AutoScalingGroup,
+    selection: &Selection,
+    caveats: &mut Vec<String>,
+) -> Result<NodeGroup, Failure> {
+    let name = name_of(described);
+    let (least, most) =
+        (size(described.min_size(), "a group's MinSize")?, size(described.max_size(), "a group's MaxSize")?);
+    // AWS refuses a target outside the group's own bounds, whatever `--nodes` says.
+    let allowed = |size: usize| size.max(least).min(most);
+    let (min, max) =
+        selection.bounds_of(&name).map_or((least, most), |own| (allowed(own.min), allowed(own.max)));
+
+    let instances = described.instances().iter().filter_map(|own| instance(own).transpose());
+    let mut instances = instances.collect::<Result<Vec<_>, _>>()?;
+    instances.sort_by(|a, b| a.id().cmp(b.id()));
+    let mut zones: Vec<Name> = described.availability_zones().iter().map(Name::from).collect();
+    zones.sort();
+    let suspends =
+        |process| described.suspended_processes().iter().any(|own| own.process_name() == Some(process));
+
+    let mut group = NodeGroup {
+        name,
+        min,
+        max,
+        target: target_of(described)?,
+        instances,
+        zones,
+        // Rebalancing launches first, so it terminates nothing while it cannot launch.
+        rebalances: !suspends(REBALANCING) && !suspends("Launch"),
+        overrides: tags::overrides(described, caveats),
+        ..NodeGroup::default()
+    };
+    if !counts_instances(described) {
+        let members = group.instances.iter().filter(|own| !own.is_leaving()).count();
+        (group.min, group.max, group.target) = (members, members, members);
+        caveats.push(format!(
+            "the desired capacity of {} is not a number of instances, so it is not scaled; give its instance types no weights",
+            group.name
+        ));
+    }
+    Ok(group)
+}
+
+pub(super) fn counts_instances(group: &AutoScalingGroup) -> bool {
+    group.desired_capacity_type().is_none_or(|unit| unit == "units")
+        && choices_of(group)
+            .iter()
+            .all(|choice| choice.weighted_capacity().is_none_or(|weight| weight == "1"))
+}
+
+fn size(value: Option<i32>, what: &str) -> Result<usize, Failure> {
+    required(value.and_then(|size| size.try_into().ok()), what)
+}
+
+fn instance(described: &types::Instance) -> Result<Option<Instance>, Failure> {
+    let id = required(described.instance_id(), "an instance's InstanceId")?;
+    let lifecycle = required(described.lifecycle_state(), "an instance's LifecycleState")?;
+    let zone = described.availability_zone();
+    let provider_id = format!("aws:///{}/{id}", zone.unwrap_or_default()).into();
+    Ok(state_of(lifecycle.as_str()).map(|state| Instance { provider_id, zone: zone.map(Name::from), state }))
+}

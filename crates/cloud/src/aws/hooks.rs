@@ -1,0 +1,75 @@
+//! The groups' termination hooks.
+
+use std::time::Duration;
+
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::types::LifecycleHook;
+use holdfast_model::{Hook, InstanceState, Name, NodeGroup, Set, Time};
+
+use super::errors::failed;
+use crate::Failure;
+use crate::cache::Cache;
+
+const LIFETIME: Duration = Duration::from_secs(10 * 60);
+const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
+
+// What AWS gives a hook that does not say.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(3600);
+const MOST_HEARTBEATS: u32 = 100;
+const LONGEST_WAIT: Duration = Duration::from_secs(48 * 3600);
+
+pub(super) struct Hooks {
+    by_group: Cache<Name, Vec<Hook>>,
+    /// The instances that were hooked at the last survey.
+    hooked: Set<Name>,
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self { by_group: Cache::new(LIFETIME), hooked: Set::default() }
+    }
+}
+
+impl Hooks {
+    pub(super) async fn refresh(&mut self, client: &Client, groups: &[NodeGroup], now: Time) {
+        let known = std::mem::take(&mut self.hooked);
+        for group in groups {
+            for instance in group.instances.iter().filter(|own| own.state == InstanceState::Hooked) {
+                // The hook that holds it may be newer than what is cached.
+                if !known.contains(&instance.provider_id) {
+                    self.by_group.expire(&group.name, now);
+                }
+                self.hooked.insert(instance.provider_id.clone());
+            }
+        }
+        let names = groups.iter().map(|group| group.name.clone()).collect();
+        self.by_group.refresh(names, now, |group, _| read(client, group)).await;
+    }
+
+    pub(super) fn of(&self, group: &Name) -> Vec<Hook> {
+        self.by_group.get(group).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn caveats(&self) -> Vec<String> {
+        self.by_group.caveats("the lifecycle hooks of", "a hook may be neither kept alive nor completed")
+    }
+}
+
+async fn read(client: &Client, group: Name) -> Result<Vec<Hook>, Failure> {
+    let answer = client.describe_lifecycle_hooks().auto_scaling_group_name(group).send().await;
+    Ok(answer
+        .map_err(failed("DescribeLifecycleHooks"))?
+        .lifecycle_hooks()
+        .iter()
+        .filter_map(convert)
+        .collect())
+}
+
+fn convert(hook: &LifecycleHook) -> Option<Hook> {
+    let name = hook.lifecycle_hook_name().filter(|_| hook.lifecycle_transition() == Some(TERMINATING))?;
+    let seconds = |count: Option<i32>| Some(Duration::from_secs(count?.try_into().ok()?));
+    let heartbeat_timeout = seconds(hook.heartbeat_timeout()).unwrap_or(HEARTBEAT_TIMEOUT);
+    let total_timeout =
+        seconds(hook.global_timeout()).unwrap_or(LONGEST_WAIT.min(heartbeat_timeout * MOST_HEARTBEATS));
+    Some(Hook { name: name.into(), heartbeat_timeout, total_timeout })
+}

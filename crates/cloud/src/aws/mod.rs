@@ -1,0 +1,96 @@
+//! AWS Auto Scaling.
+
+mod access;
+mod calls;
+mod cause;
+mod ec2;
+mod errors;
+mod group;
+mod history;
+mod hooks;
+mod listing;
+mod tags;
+mod template;
+
+use async_trait::async_trait;
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::config::retry::RetryConfig;
+use holdfast_model::settings::AutoscalerSettings;
+use holdfast_model::{CloudCall, Time};
+use tokio::sync::Mutex;
+
+use self::access::Access;
+pub use self::access::AwsEndpoint;
+use self::ec2::Ec2;
+use self::history::Histories;
+use self::hooks::Hooks;
+use self::listing::Selection;
+use self::template::Templates;
+use crate::{Change, Error, Failure, Provider, Reading};
+
+pub(crate) struct Aws {
+    selection: Selection,
+    reader: Client,
+    /// It never retries: a repeated termination lowers the target twice.
+    writer: Client,
+    ec2: Ec2,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    histories: Histories,
+    hooks: Hooks,
+    templates: Templates,
+}
+
+impl Aws {
+    pub(crate) async fn new(
+        settings: &AutoscalerSettings,
+        endpoint: Option<AwsEndpoint<'_>>,
+    ) -> Result<Self, Error> {
+        if settings.cloud_config.is_some() {
+            return Err(Error::NeedlessConfig);
+        }
+        let selection = Selection::new(settings)?;
+        let access = match endpoint {
+            Some(endpoint) => Access::at(endpoint),
+            None => Access::from_environment().await?,
+        };
+        Ok(Self {
+            selection,
+            reader: access.client(RetryConfig::standard()),
+            writer: access.client(RetryConfig::disabled()),
+            ec2: Ec2::new(&access).await?,
+            memory: Mutex::default(),
+        })
+    }
+}
+
+#[async_trait]
+impl Provider for Aws {
+    async fn read(&self, now: Time) -> Result<Reading, Failure> {
+        let Memory { histories, hooks, templates } = &mut *self.memory.lock().await;
+        let mut caveats = Vec::new();
+        let described = self.selection.list(&self.reader, &mut caveats).await?;
+        let groups = described.iter().map(|own| group::convert(own, &self.selection, &mut caveats));
+        let mut groups = groups.collect::<Result<Vec<_>, _>>()?;
+
+        tokio::join!(
+            histories.refresh(&self.reader, &groups, now),
+            hooks.refresh(&self.reader, &groups, now),
+            templates.refresh(&self.reader, &self.ec2, &described, now),
+        );
+        for (group, described) in groups.iter_mut().zip(&described) {
+            (group.departures, group.launch_failure) = histories.of(&group.name);
+            group.hooks = hooks.of(&group.name);
+            group.template = templates.of(described, self.ec2.region(), &mut caveats);
+        }
+        caveats.extend([histories.caveats(), hooks.caveats(), templates.caveats()].concat());
+        Ok(Reading { groups, caveats })
+    }
+
+    async fn prepare<'a>(&'a self, call: &'a CloudCall) -> Result<Option<Change<'a>>, Failure> {
+        calls::prepare(&self.reader, &self.writer, call).await
+    }
+}

@@ -1,0 +1,65 @@
+//! How a request to a cloud went wrong, by what it can have done.
+
+use std::error::Error;
+use std::time::Duration;
+
+use holdfast_model::text::{clipped, printable};
+use holdfast_model::{CloudReply, Name, format_duration};
+
+/// How much of the cloud's own words is repeated.
+const LONGEST_TEXT: usize = 1200;
+
+/// As the variants of `CloudReply`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("{}", clipped(.0, LONGEST_TEXT))]
+    Busy(String),
+    #[error("{}", clipped(.0, LONGEST_TEXT))]
+    Refused(String),
+    #[error("{}", clipped(.0, LONGEST_TEXT))]
+    Unknown(String),
+}
+
+impl Failure {
+    pub(crate) fn silence(time: Duration) -> Self {
+        Self::Unknown(format!("the cloud did not answer within {}", format_duration(time)))
+    }
+
+    pub(crate) fn shrinking() -> Self {
+        Self::Refused("lowering a target would let the cloud choose which instance to terminate".to_owned())
+    }
+
+    /// A read has changed nothing, however it ended.
+    pub(crate) fn of_a_read(self) -> Self {
+        if let Self::Unknown(text) = self { Self::Busy(text) } else { self }
+    }
+
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Refused(_))
+    }
+
+    pub(crate) fn words(&self) -> Name {
+        printable(self).into()
+    }
+}
+
+impl From<Failure> for CloudReply {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Busy(_) => Self::Busy(failure.words()),
+            Failure::Refused(_) => Self::Refused(failure.words()),
+            Failure::Unknown(_) => Self::Unknown(failure.words()),
+        }
+    }
+}
+
+/// The error, then its source, and so on.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}

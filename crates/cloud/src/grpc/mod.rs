@@ -1,0 +1,171 @@
+//! `externalgrpc`: any cloud, behind the service that the stock cluster autoscaler defines.
+
+mod client;
+mod config;
+mod convert;
+mod options;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use holdfast_model::settings::AutoscalerSettings;
+use holdfast_model::{CloudAction, CloudCall, Instance, Name, Node, NodeGroup, Set, Time};
+use tokio::sync::Mutex;
+
+use self::client::Client;
+use self::config::Config;
+use self::wire::GroupId;
+use crate::cache::{Cache, READS_IN_FLIGHT};
+use crate::{Change, Error, Failure, Provider, Reading};
+
+const LIFETIME: Duration = Duration::from_secs(60);
+
+pub(crate) struct Grpc {
+    client: Client,
+    defaults: wire::Options,
+    /// Flags select groups, which here only the provider does.
+    has_selection: bool,
+    memory: Mutex<Memory>,
+}
+
+/// By group. `None` where the provider has none to give.
+struct Memory {
+    templates: Cache<Name, Option<Arc<Node>>>,
+    options: Cache<Name, Option<wire::Options>>,
+}
+
+impl Grpc {
+    pub(crate) fn new(settings: &AutoscalerSettings) -> Result<Self, Error> {
+        let path = settings.cloud_config.as_ref().ok_or(Error::NoConfig)?;
+        let config = Config::read(path).map_err(|problem| Error::Config { path: path.clone(), problem })?;
+        Ok(Self {
+            client: Client::new(config),
+            defaults: options::defaults(settings),
+            has_selection: !settings.named_groups.is_empty() || !settings.discovered_groups.is_empty(),
+            memory: Mutex::new(Memory { templates: Cache::new(LIFETIME), options: Cache::new(LIFETIME) }),
+        })
+    }
+
+    /// Providers answer from a cache, which this renews.
+    async fn refresh(&self) -> Result<(), Failure> {
+        self.client.call("Refresh", ()).await
+    }
+
+    async fn group(&self, wire::Group { id, min_size, max_size }: wire::Group) -> Result<NodeGroup, Failure> {
+        let (min, max) = (size(min_size, &id)?, size(max_size, &id)?);
+        let (target, instances) = (self.target(&id).await?, self.instances(&id).await?);
+        Ok(NodeGroup { name: id.into(), min, max, target, instances, ..NodeGroup::default() })
+    }
+
+    async fn target(&self, group: &str) -> Result<usize, Failure> {
+        let answer: wire::TargetSize =
+            self.client.call("NodeGroupTargetSize", GroupId { id: group.into() }).await?;
+        size(answer.size, group)
+    }
+
+    async fn instances(&self, group: &str) -> Result<Vec<Instance>, Failure> {
+        let answer: wire::Instances =
+            self.client.call("NodeGroupNodes", GroupId { id: group.into() }).await?;
+        let mut instances: Vec<_> = answer.instances.into_iter().map(convert::instance).collect();
+        instances.sort_by(|a, b| a.provider_id.cmp(&b.provider_id));
+        Ok(instances)
+    }
+
+    async fn template(&self, group: Name) -> Result<Option<Arc<Node>>, Failure> {
+        let request = GroupId { id: group.to_string() };
+        let answer: Option<wire::Template> =
+            self.client.call_optional("NodeGroupTemplateNodeInfo", request).await?;
+        let Some(node) = answer.and_then(|own| own.node.or(own.old_node)) else { return Ok(None) };
+        let node = convert::template(&group, node);
+        node.map(|node| Some(Arc::new(node)))
+            .map_err(|problem| Failure::Refused(format!("{problem}; correct it in the provider")))
+    }
+
+    async fn options(&self, group: Name) -> Result<Option<wire::Options>, Failure> {
+        let request = wire::OptionsRequest { id: group.into(), defaults: Some(self.defaults) };
+        let answer: Option<wire::OptionsAnswer> =
+            self.client.call_optional("NodeGroupGetOptions", request).await?;
+        Ok(answer.and_then(|own| own.options))
+    }
+}
+
+fn size(size: i32, group: &str) -> Result<usize, Failure> {
+    size.try_into().map_err(|_| Failure::Refused(format!("the provider gives {group} a size of {size}")))
+}
+
+#[async_trait]
+impl Provider for Grpc {
+    async fn read(&self, now: Time) -> Result<Reading, Failure> {
+        let Memory { templates, options } = &mut *self.memory.lock().await;
+        self.refresh().await?;
+        let listed: wire::Groups = self.client.call("NodeGroups", ()).await?;
+        let groups = stream::iter(listed.groups).map(|group| self.group(group)).buffered(READS_IN_FLIGHT);
+        let mut groups: Vec<NodeGroup> = groups.try_collect().await?;
+
+        let names: Set<Name> = groups.iter().map(|group| group.name.clone()).collect();
+        tokio::join!(
+            templates.refresh(names.clone(), now, |group, _| self.template(group)),
+            options.refresh(names, now, |group, _| self.options(group)),
+        );
+        let mut caveats = templates.caveats("the template of", "a group may not grow from zero");
+        caveats.extend(options.caveats("the options of", "a group shrinks only if they were read before"));
+        if groups.is_empty() {
+            caveats.push("the provider has no node groups; check its own configuration".to_owned());
+        }
+        if self.has_selection {
+            caveats.push(
+                "--nodes and --node-group-auto-discovery have no effect; select groups in the provider"
+                    .to_owned(),
+            );
+        }
+
+        for group in &mut groups {
+            group.template = templates.get(&group.name).cloned().flatten();
+            match options.get(&group.name) {
+                Some(Some(own)) if own.is_all_or_nothing => {
+                    (group.min, group.max) = (group.target, group.target);
+                    caveats.push(format!("{} is not scaled, because it must have all of its nodes or none; unset zeroOrMaxNodeScaling", group.name));
+                }
+                Some(Some(own)) => group.overrides = options::overrides(own, &self.defaults),
+                Some(None) => {}
+                // Its timers may be longer than the defaults.
+                None => group.min = group.min.max(group.target.min(group.max)),
+            }
+        }
+        Ok(Reading { groups, caveats })
+    }
+
+    async fn prepare<'a>(&'a self, call: &'a CloudCall) -> Result<Option<Change<'a>>, Failure> {
+        let id = call.group.to_string();
+        match &call.action {
+            CloudAction::Grow { to } => {
+                self.refresh().await?;
+                let delta = to.saturating_sub(self.target(&id).await?).try_into();
+                let delta =
+                    delta.map_err(|_| Failure::Refused(format!("no group can have {to} instances")))?;
+                Ok((delta > 0).then(|| {
+                    self.client.call("NodeGroupIncreaseSize", wire::IncreaseSize { delta, id }).boxed()
+                }))
+            }
+            CloudAction::Terminate { instance, node } => {
+                self.refresh().await?;
+                let found = self.instances(&id).await?.into_iter().find(|own| own.id() == instance.id());
+                Ok(found.filter(|own| !own.is_leaving()).map(|own| {
+                    let nodes = vec![convert::reference(&own, node.as_deref())];
+                    self.client.call("NodeGroupDeleteNodes", wire::DeleteNodes { nodes, id }).boxed()
+                }))
+            }
+            CloudAction::Shrink { .. } => Err(Failure::shrinking()),
+            CloudAction::SuspendRebalancing
+            | CloudAction::KeepHookAlive { .. }
+            | CloudAction::CompleteHook { .. } => {
+                Err(Failure::Refused("externalgrpc has neither zone rebalancing nor hooks".to_owned()))
+            }
+        }
+    }
+}
