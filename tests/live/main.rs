@@ -5,6 +5,7 @@
 
 mod admission;
 mod autoscaler;
+mod cloud_watch;
 mod eviction;
 mod gate;
 mod ledger;
