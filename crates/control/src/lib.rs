@@ -3,6 +3,7 @@
 //! Internal to holdfast, with no stable interface. It does no I/O, reads no clock, and does not know
 //! whether the cluster is real.
 
+mod autoscaler;
 mod duties;
 mod gate;
 mod lifecycle;
@@ -13,6 +14,7 @@ mod writes;
 
 use holdfast_model::{Action, Change, Input, Loops, Output, Reason, Settings, Time};
 
+use crate::autoscaler::{Autoscaler, Prospects};
 pub use crate::duties::Duties;
 use crate::gate::{Abandoned, Asker, Gate};
 use crate::lifecycle::Lifecycle;
@@ -28,6 +30,7 @@ pub struct Control {
     scheduler: Option<Scheduler>,
     lifecycle: Option<Lifecycle>,
     vertical: Option<Vertical>,
+    autoscaler: Option<Autoscaler>,
 }
 
 /// What all loops work with: one view, one gate, and one record of the writes under way.
@@ -37,6 +40,8 @@ struct Shared {
     view: View,
     gate: Gate,
     writes: Writes,
+    /// `None` where no cluster autoscaler runs.
+    prospects: Option<Prospects>,
     output: Output,
 }
 
@@ -49,14 +54,16 @@ impl Control {
             settings,
             gate: Gate::new(seed),
             writes: Writes::default(),
+            prospects: duties.autoscaler.then(Prospects::default),
             output: Output::default(),
         };
-        let Duties { scheduler_names: names, node_lifecycle, vertical, .. } = duties;
+        let Duties { scheduler_names: names, node_lifecycle, vertical, autoscaler } = duties;
         Self {
             shared,
             scheduler: (!names.is_empty()).then(|| Scheduler::new(names, seed)),
             lifecycle: node_lifecycle.then(Lifecycle::default),
             vertical: vertical.map(Vertical::new),
+            autoscaler: autoscaler.then(|| Autoscaler::new(seed)),
         }
     }
 
@@ -80,6 +87,9 @@ impl Control {
         if let Some(vertical) = &mut self.vertical {
             vertical.on_change(shared, change);
         }
+        if let Some(autoscaler) = &mut self.autoscaler {
+            autoscaler.on_change(shared, change, settled.as_ref());
+        }
     }
 
     /// Hands the end of a request to whoever made it.
@@ -89,12 +99,18 @@ impl Control {
         if let Some(vertical) = &mut self.vertical {
             vertical.on_ending(shared, &ending);
         }
+        if let Some(autoscaler) = &mut self.autoscaler {
+            autoscaler.on_ending(shared, &ending);
+        }
         match (&ending.write.action, &mut self.scheduler, &mut self.lifecycle) {
             (
                 Action::Resize(_)
                 | Action::SetVerticalStatus(_)
                 | Action::SaveCheckpoint { .. }
-                | Action::Probe,
+                | Action::Probe
+                | Action::SetNodeNote { .. }
+                | Action::ConfirmPods(_)
+                | Action::SaveAutoscaler { .. },
                 ..,
             ) => {}
             (
@@ -127,16 +143,19 @@ impl Control {
         if let Some(scheduler) = &mut self.scheduler {
             scheduler.on_abandoned(&mut self.shared, reason);
         }
-        if let (Reason::Taint(_) | Reason::Resize(_), Some(lifecycle)) = (&**reason, &mut self.lifecycle) {
+        if let (None, Some(lifecycle)) = (reason.as_preemption(), &mut self.lifecycle) {
             lifecycle.try_again(&self.shared, pod.uid(), reason.node());
         }
     }
 
     fn hand_out_answers(&mut self) {
         for (asker, answer) in self.shared.gate.take_answers() {
-            match (asker, &mut self.vertical) {
-                (Asker::Webhook(id), _) => self.shared.output.answers.push((id, answer)),
-                (Asker::Resize(pod), Some(vertical)) => vertical.on_turn(&mut self.shared, &pod, answer),
+            match (asker, &mut self.vertical, &mut self.autoscaler) {
+                (Asker::Webhook(id), ..) => self.shared.output.answers.push((id, answer)),
+                (Asker::Resize(pod), Some(vertical), _) => vertical.on_turn(&mut self.shared, &pod, answer),
+                (Asker::Drain(node), _, Some(autoscaler)) => {
+                    autoscaler.on_turn(&mut self.shared, &node, answer)
+                }
                 _ => {}
             }
         }
@@ -155,6 +174,10 @@ impl Control {
         if let Some(vertical) = &mut self.vertical {
             vertical.pass(&mut self.shared);
         }
+        let has_new_prospects = self.autoscaler.as_mut().is_some_and(|own| own.pass(&mut self.shared));
+        if let Some(scheduler) = self.scheduler.as_mut().filter(|_| has_new_prospects) {
+            scheduler.on_new_prospects();
+        }
         let now = self.shared.now;
         let stands_by = |reason: &Reason| match reason {
             Reason::Preemption(preemption) => {
@@ -172,6 +195,7 @@ impl Control {
         let deadlines = [
             self.scheduler.as_ref().and_then(|scheduler| scheduler.next_deadline(shared)),
             self.lifecycle.as_mut().and_then(|lifecycle| lifecycle.next_deadline(shared)),
+            self.autoscaler.as_ref().and_then(|autoscaler| autoscaler.next_deadline(shared)),
             shared.gate.next_deadline(now),
             shared.writes.next_deadline(),
         ];
@@ -194,7 +218,17 @@ impl Loops for Control {
             Input::Changed(object) => changes = view.put(object),
             Input::Removed(kind, key) => changes.extend(view.engine.remove(kind, &key)),
             Input::Blind(kind) => view.lose_sight(kind),
-            Input::Resumed(_) | Input::Survey(_) | Input::CloudReply(..) => {}
+            Input::Resumed(_) => {}
+            Input::Survey(survey) => {
+                if let Some(autoscaler) = &mut self.autoscaler {
+                    autoscaler.on_survey(&self.shared, survey);
+                }
+            }
+            Input::CloudReply(id, reply) => {
+                if let Some(autoscaler) = &mut self.autoscaler {
+                    autoscaler.on_cloud_reply(&mut self.shared, id, reply);
+                }
+            }
             Input::Unavailable(kind) => changes = view.do_without(kind),
             Input::Reply(id, reply) => {
                 if let Some(ending) = self.shared.writes.take_reply(id, reply) {
@@ -226,6 +260,9 @@ impl Loops for Control {
             }
             if let Some(lifecycle) = &mut self.lifecycle {
                 lifecycle.on_sight_change(&self.shared);
+            }
+            if let Some(autoscaler) = &mut self.autoscaler {
+                autoscaler.on_sight_change(&self.shared);
             }
         }
     }

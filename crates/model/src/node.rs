@@ -113,6 +113,11 @@ impl Node {
         labels.get(well_known::ZONE).or_else(|| labels.get(well_known::BETA_ZONE))
     }
 
+    /// Its capacity, as far as that is known.
+    pub fn size(&self) -> &Resources {
+        if self.capacity.is_empty() { &self.allocatable } else { &self.capacity }
+    }
+
     pub fn instance_id(&self) -> Option<&str> {
         self.provider_id.as_deref().map(instance_id)
     }

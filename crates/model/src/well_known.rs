@@ -47,6 +47,9 @@ pub const LOST_ROOMS: &str = "holdfast.dev/lost-rooms";
 /// The type of the condition on a pod or a node whose evictions are held.
 pub const EVICTION_HELD: &str = "holdfast.dev/EvictionHeld";
 
+/// The reason of the `PodScheduled` condition that autoscalers look for.
+pub const POD_UNSCHEDULABLE: &str = "Unschedulable";
+
 // Reasons of the `DisruptionTarget` condition.
 pub const PREEMPTION_BY_SCHEDULER: &str = "PreemptionByScheduler";
 pub const EVICTION_BY_API: &str = "EvictionByEvictionAPI";

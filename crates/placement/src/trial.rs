@@ -57,6 +57,12 @@ impl<'e> Trial<'e> {
         answer
     }
 
+    /// Runs `change`, and rolls it back if it fails.
+    pub fn attempt<T, E>(&mut self, change: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let mark = self.undo.len();
+        change(self).inspect_err(|_| self.roll_back_to(mark))
+    }
+
     /// Answers `question` as if these pods were gone.
     pub fn without<'u, T>(
         &mut self,

@@ -24,8 +24,12 @@ impl Line {
         self.resizes = None;
     }
 
+    pub(super) fn has_drain(&self) -> bool {
+        self.drain_since.is_some()
+    }
+
     pub(super) fn is_drain_first(&self, now: Time) -> bool {
-        self.drain_since.is_some() && self.resizes_first_until(now).is_none()
+        self.has_drain() && self.resizes_first_until(now).is_none()
     }
 
     /// If resizes have waited longer than any drain, when their place lapses.

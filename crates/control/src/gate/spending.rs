@@ -159,7 +159,7 @@ pub(super) fn advance(shared: &mut Shared) {
         (spending.review_at, spending.tidy_at) = (None, None);
         review(shared);
     }
-    shared.output.tidy_at = shared.gate.spending.tidy_at;
+    shared.output.tidy_at = shared.output.tidy_at.into_iter().chain(shared.gate.spending.tidy_at).min();
 }
 
 fn review(shared: &mut Shared) {

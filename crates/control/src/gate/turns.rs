@@ -43,6 +43,10 @@ impl Gate {
         self.spending.line.set_drain_waiting(now, is_waiting);
     }
 
+    pub(crate) fn is_drain_waiting(&self) -> bool {
+        self.spending.line.has_drain()
+    }
+
     /// Counts pods that were lost to something that the gate cannot hold.
     pub(crate) fn count_lost(&mut self, now: Time, pods: usize) {
         if pods > 0 {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use holdfast_model::well_known::POD_UNSCHEDULABLE;
 use holdfast_model::{Action, Condition, Event, EventKind, Finding, Name, Pod, Scheduling, Severity, Uid};
 use holdfast_placement::{Diagnosis, Standing, VolumeStep};
 
@@ -12,8 +13,6 @@ use super::volumes::take_volume_step;
 use super::{Scheduler, Waiting};
 use crate::Shared;
 
-/// The reason that autoscalers look for.
-const UNSCHEDULABLE: &str = "Unschedulable";
 const WAITING_FOR_VOLUMES: &str = "WaitingForVolumes";
 
 /// A pod whose writes have failed this often keeps no room while it backs off, unless pods died for it.
@@ -34,7 +33,7 @@ impl Scheduler {
             Outcome::SpareFirst(nominees) => nominees.iter().for_each(|uid| self.back_off(shared, uid)),
             Outcome::Blocked(message) => {
                 self.release(shared, pod.uid());
-                self.sleep(shared, pod, condition(UNSCHEDULABLE, message), Hope::Nothing);
+                self.sleep(shared, pod, condition(POD_UNSCHEDULABLE, message), Hope::Nothing);
             }
             Outcome::NoRoom { diagnosis, remedy, setback } => {
                 if let Some(waiting) = self.waiting.get_mut(pod.uid()).filter(|_| setback.is_some()) {
@@ -118,7 +117,7 @@ impl Scheduler {
         let message = format!(
             "{diagnosis} preemption: nominated for {node}, where it waits for pods to finish terminating."
         );
-        self.sleep(shared, pod, condition(UNSCHEDULABLE, message), Hope::Room);
+        self.sleep(shared, pod, condition(POD_UNSCHEDULABLE, message), Hope::Room);
     }
 
     /// A pod that is backing off starts no preemption, and keeps what it has.
@@ -129,6 +128,9 @@ impl Scheduler {
 
     fn give_up(&mut self, shared: &mut Shared, pod: &Arc<Pod>, diagnosis: &Diagnosis, impasse: &Impasse) {
         self.release(shared, pod.uid());
+        if let Impasse::NewNode(until) = impasse {
+            self.backoffs.insert((*until, pod.uid().clone()));
+        }
         let rule = match impasse {
             Impasse::LostRooms(_) => Some("preemption-contested"),
             Impasse::Held(_) => Some("preemption-held"),
@@ -138,7 +140,7 @@ impl Scheduler {
             [] => diagnosis.to_string(),
             _ => format!("{diagnosis} preemption: {impasse}."),
         };
-        let condition = condition(UNSCHEDULABLE, message);
+        let condition = condition(POD_UNSCHEDULABLE, message);
         if self.waiting.get(pod.uid()).is_some_and(|waiting| waiting.condition != condition) {
             shared.output.findings.extend(rule.map(|rule| Finding {
                 severity: Severity::Warning,
@@ -239,7 +241,7 @@ impl Scheduler {
         if scheduling == pod.scheduling || shared.writes.is_open(uid) || self.is_backing_off(shared, uid) {
             return;
         }
-        if condition.reason == UNSCHEDULABLE && scheduling.unscheduled != pod.scheduling.unscheduled {
+        if condition.reason == POD_UNSCHEDULABLE && scheduling.unscheduled != pod.scheduling.unscheduled {
             let note = condition.message.to_string();
             shared.output.events.push(Event::new(EventKind::FailedScheduling, pod.reference(), note));
         }

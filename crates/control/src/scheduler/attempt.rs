@@ -14,6 +14,7 @@ use super::guard::{Guard, leans_on};
 use super::holds::{Hold, Holds};
 use super::outcome::{Impasse, Outcome, Remedy};
 use super::sampler::Sampler;
+use crate::autoscaler::Prospects;
 use crate::gate::Gate;
 
 pub(super) struct Attempt<'a> {
@@ -22,6 +23,7 @@ pub(super) struct Attempt<'a> {
     pub(super) gate: &'a Gate,
     pub(super) holds: &'a Holds,
     pub(super) departures: &'a Departures,
+    pub(super) prospects: Option<&'a Prospects>,
     pub(super) waiting: &'a Waiting,
 }
 

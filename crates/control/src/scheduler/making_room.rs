@@ -10,6 +10,7 @@ use super::departures::{Outlook, due};
 use super::outcome::{Impasse, Remedy};
 use super::preemption::{self, Plan};
 use super::sampler::Sampler;
+use crate::autoscaler::Prospects;
 use crate::gate::{self, Allowances};
 
 /// A pod whose room another scheduler has taken this often preempts no more.
@@ -130,6 +131,16 @@ impl Attempt<'_> {
             self.waiting.lost_rooms_after(setback).filter(|lost| lost.count >= MOST_LOST_ROOMS)
         {
             return Some(Impasse::LostRooms(lost));
+        }
+        let until = self.pod().meta.created.unwrap_or_default() + self.settings.preemption_scale_up_wait;
+        let may_get_node = |prospects: &Prospects| {
+            !prospects.unserved.contains(self.pod().uid()) && self.pod().spec.pinned_node().is_none()
+        };
+        if !self.settings.preemption_scale_up_wait.is_zero()
+            && self.now < until
+            && self.prospects.is_some_and(may_get_node)
+        {
+            return Some(Impasse::NewNode(until));
         }
         if let Some(pod) = outlook.doubtful.iter().find(|pod| pod.node.as_ref() == Some(&site.name)) {
             return Some(Impasse::Doubtful(pod.meta.key.clone()));

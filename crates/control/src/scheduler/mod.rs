@@ -26,7 +26,7 @@ use holdfast_model::{Condition, LostRooms, Map, Name, Pod, Preemption, Setback, 
 use self::attempt::Attempt;
 use self::departures::Departures;
 use self::holds::Holds;
-use self::queue::{Queue, Turn};
+use self::queue::{Hope, Queue, Turn};
 use self::sampler::Sampler;
 use crate::Shared;
 
@@ -46,6 +46,7 @@ pub(crate) struct Scheduler {
     sampler: Sampler,
     /// Pods whose status may not yet say what was decided.
     unreported: BTreeSet<(Turn, Uid)>,
+    /// When pods are tried again, whatever happens.
     backoffs: BTreeSet<(Time, Uid)>,
     sweep_at: Option<Time>,
 }
@@ -101,7 +102,7 @@ impl Scheduler {
                 gate: &shared.gate,
                 holds: &self.holds,
                 departures: &self.departures,
-
+                prospects: shared.prospects.as_ref(),
                 waiting,
             };
             let (pod, outcome) =
@@ -118,6 +119,10 @@ impl Scheduler {
     /// Whether the decision has been looked at since the last change that could bear on it.
     pub(crate) fn stands_by(&self, preemption: &Preemption) -> bool {
         self.queue.is_asleep(&preemption.preemptor.uid)
+    }
+
+    pub(crate) fn on_new_prospects(&mut self) {
+        self.queue.wake(|_, verdict| verdict.hope == Hope::NewNode);
     }
 
     pub(crate) fn next_deadline(&self, shared: &Shared) -> Option<Time> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use holdfast_model::{Key, LostRooms, Name, Pod, Reason, Setback, Uid};
+use holdfast_model::{Key, LostRooms, Name, Pod, Reason, Setback, Time, Uid};
 use holdfast_placement::{Diagnosis, VolumeStep};
 
 use super::queue::Hope;
@@ -60,6 +60,8 @@ pub(super) enum Impasse {
     Doubtful(Key),
     LostRooms(LostRooms),
     Held(Held),
+    /// The autoscaler may bring a node by this time.
+    NewNode(Time),
 }
 
 impl Impasse {
@@ -67,6 +69,7 @@ impl Impasse {
         match self {
             Self::Nominee | Self::DaemonSet { .. } | Self::Doubtful(_) => Hope::Others,
             Self::Held(_) => Hope::Gate,
+            Self::NewNode(_) => Hope::NewNode,
             _ if diagnosis.resolvable_nodes() == 0 => Hope::Nothing,
             _ => Hope::Room,
         }
@@ -95,6 +98,9 @@ impl fmt::Display for Impasse {
                 "given up, because {count} times its victims' room went to pods of scheduler {to}. Let one \
                  scheduler serve both, then recreate this pod"
             ),
+            Self::NewNode(_) => {
+                f.write_str("put off for up to preemption-scale-up-wait, as a new node may serve it")
+            }
             Self::Held(held) => write!(f, "held, because {held}"),
         }
     }

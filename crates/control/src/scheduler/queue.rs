@@ -38,6 +38,8 @@ pub(super) enum Hope {
     Room,
     /// More room, or a change to a budget or to the limit.
     Gate,
+    /// More room, or news from the cluster autoscaler.
+    NewNode,
     /// It waits for another pod to be bound or gone, on any node.
     Others,
 }

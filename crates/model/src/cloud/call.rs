@@ -50,3 +50,25 @@ pub enum CloudReply {
     /// It may have taken effect, or may yet.
     Unknown(Name),
 }
+
+impl CloudAction {
+    pub fn verb(&self) -> String {
+        match self {
+            Self::Grow { to } => format!("raise the target to {to}"),
+            Self::Shrink { to } => format!("lower the target to {to}"),
+            Self::Terminate { instance, .. } => format!("terminate {}", instance.id()),
+            Self::SuspendRebalancing => "suspend zone rebalancing".to_owned(),
+            Self::KeepHookAlive { hook, instance } => format!("keep hook {hook} of {} alive", instance.id()),
+            Self::CompleteHook { hook, instance } => format!("complete hook {hook} of {}", instance.id()),
+        }
+    }
+}
+
+impl CloudReply {
+    pub fn problem(&self) -> Option<&Name> {
+        match self {
+            Self::Done => None,
+            Self::Busy(why) | Self::Refused(why) | Self::Unknown(why) => Some(why),
+        }
+    }
+}

@@ -38,6 +38,10 @@ pub enum CloudReason {
 }
 
 impl CloudReason {
+    pub fn cause(self) -> Cause {
+        if self == Self::ZoneRebalance { Cause::ZoneRebalance } else { Cause::Cloud }
+    }
+
     /// Whether a text quotes the account of a departure for this reason.
     pub fn is_told_in(self, text: &str) -> bool {
         self.explanation().is_some_and(|explanation| text.contains(explanation))
@@ -84,9 +88,7 @@ impl Departure {
             why += &format!(", {} after {removal}", format_duration(self.at.since(earlier.at)));
             chain.insert(0, Link::new(earlier.at, format!("{removal} is the last to shrink {}", group.name)));
         }
-        let cause =
-            if self.reason == CloudReason::ZoneRebalance { Cause::ZoneRebalance } else { Cause::Cloud };
-        Account::observed(cause, Self::ACTOR, why).after(chain)
+        Account::observed(self.reason.cause(), Self::ACTOR, why).after(chain)
     }
 
     fn provocation<'a>(&self, group: &'a NodeGroup) -> Option<&'a Self> {

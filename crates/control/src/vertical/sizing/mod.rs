@@ -5,6 +5,8 @@ mod approach;
 mod bounds;
 pub(super) mod stock;
 
+use std::sync::Arc;
+
 use holdfast_model::admission::limit_range::with_defaults;
 use holdfast_model::{
     Amount, Container, ContainerPolicy, HorizontalAutoscaler, Pod, PodSpec, Policy, Requirements, Resource,
@@ -30,6 +32,17 @@ pub fn size_new_pod(store: &Store, settings: &Settings, pod: &Pod) -> Option<Siz
         }
     };
     difference(autoscaler, &pod.spec, &sized)
+}
+
+/// The spec with which a pod's replacement would reach the scheduler.
+pub(crate) fn replacement_spec(store: &Store, settings: &Settings, pod: &Pod) -> Arc<PodSpec> {
+    let Some(autoscaler) = autoscaler_of(store, &pod.meta) else { return pod.spec.clone() };
+    let mut replacement =
+        Pod { meta: pod.meta.clone(), spec: as_created(store, autoscaler, pod).into(), ..Pod::default() };
+    if let Some(sizing) = size_new_pod(store, settings, &replacement) {
+        sizing.apply_to(Arc::make_mut(&mut replacement.spec));
+    }
+    replacement.spec
 }
 
 pub(super) fn difference(autoscaler: &VerticalAutoscaler, from: &PodSpec, to: &PodSpec) -> Option<Sizing> {

@@ -1,0 +1,30 @@
+//! The calls to the cloud that await a reply.
+
+use std::time::Duration;
+
+use holdfast_model::{CloudAction, CloudCall, Map, Name, REQUEST_TIMEOUT, RequestId, Time};
+
+use crate::Shared;
+
+/// Past this, a call can no longer take effect.
+pub(super) const CALL_DEADLINE: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(5));
+
+#[derive(Default)]
+pub(super) struct Calls {
+    open: Map<RequestId, (Time, CloudCall)>,
+    made: u64,
+}
+
+impl Calls {
+    pub(super) fn send(&mut self, shared: &mut Shared, group: &Name, action: CloudAction) {
+        self.open.retain(|_, (sent, _)| shared.now < *sent + 4 * CALL_DEADLINE);
+        self.made += 1;
+        let call = CloudCall { id: RequestId(self.made), group: group.clone(), action };
+        self.open.insert(call.id, (shared.now, call.clone()));
+        shared.output.cloud_calls.push(call);
+    }
+
+    pub(super) fn close(&mut self, id: RequestId) -> Option<CloudCall> {
+        self.open.swap_remove(&id).map(|(_, call)| call)
+    }
+}

@@ -1,0 +1,79 @@
+//! The cloud as the surveys show it, and whether they can be trusted just now.
+
+use std::sync::Arc;
+
+use holdfast_model::{Map, Name, NodeGroup, Survey, Time};
+
+#[derive(Default)]
+pub(super) struct Cloud {
+    /// From the last survey that succeeded.
+    pub(super) groups: Map<Name, Arc<NodeGroup>>,
+    pub(super) caveats: Vec<Name>,
+    /// Why the last survey failed.
+    pub(super) outage: Option<Name>,
+    /// When the last survey began.
+    read_at: Option<Time>,
+    /// When a survey last brought news.
+    heard_at: Option<Time>,
+    was_ever_read: bool,
+    wish: Wish,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Wish {
+    #[default]
+    None,
+    Unspoken,
+    Spoken,
+}
+
+impl Cloud {
+    pub(super) fn has_answered(&self) -> bool {
+        self.read_at.is_some()
+    }
+
+    /// Returns whether it has news, or was waited for.
+    pub(super) fn on_survey(&mut self, now: Time, Survey { began, groups, caveats }: Survey) -> bool {
+        let outage = groups.as_ref().err().cloned();
+        let mut has_news = std::mem::take(&mut self.wish) != Wish::None || outage != self.outage;
+        if let Ok(mut groups) = groups {
+            groups.sort_by(|a, b| a.name.cmp(&b.name));
+            has_news |= caveats != self.caveats || !groups.iter().eq(self.groups.values());
+            self.groups = groups.into_iter().map(|group| (group.name.clone(), group)).collect();
+            (self.caveats, self.was_ever_read) = (caveats, true);
+        }
+        (self.read_at, self.outage) = (Some(began), outage);
+        self.heard_at = self.heard_at.max(has_news.then_some(now));
+        has_news
+    }
+
+    pub(super) fn heard_at(&self) -> Option<Time> {
+        self.heard_at
+    }
+
+    pub(super) fn was_ever_read(&self) -> bool {
+        self.was_ever_read
+    }
+
+    /// A world may have dropped it while the cluster was out of view.
+    pub(super) fn forget_wish(&mut self) {
+        self.wish = Wish::None;
+    }
+
+    /// Whether the groups were read at `time` or later. If not, a survey is asked for.
+    pub(super) fn was_read_since(&mut self, time: Time) -> bool {
+        let is_recent = self.read_at >= Some(time);
+        if !is_recent && self.wish == Wish::None {
+            self.wish = Wish::Unspoken;
+        }
+        is_recent && self.outage.is_none()
+    }
+
+    pub(super) fn take_wish(&mut self) -> bool {
+        let is_new = self.wish == Wish::Unspoken;
+        if is_new {
+            self.wish = Wish::Spoken;
+        }
+        is_new
+    }
+}

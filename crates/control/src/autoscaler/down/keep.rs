@@ -1,0 +1,218 @@
+//! What keeps a node.
+
+use std::fmt;
+use std::time::Duration;
+
+use holdfast_model::settings::MILLION;
+use holdfast_model::text::counted;
+use holdfast_model::{Key, Name, Resource, Time, format_duration};
+
+use crate::gate::{Held, Wait};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::autoscaler) enum Keep {
+    // While one of these holds, the node is needed, and has no timer.
+    Unlisted {
+        group: Name,
+    },
+    Off {
+        setting: &'static str,
+    },
+    Annotated,
+    UnhealthyCluster,
+    Starting,
+    Busy(Threshold),
+    Pod(Key, Blocker),
+    Minimum {
+        group: Name,
+        size: usize,
+    },
+    Wanted(Key),
+
+    // Under these its timer runs on.
+    Timer {
+        setting: &'static str,
+        length: Duration,
+        until: Time,
+    },
+    Unseen {
+        until: Time,
+    },
+    Delay {
+        setting: &'static str,
+        group: Name,
+        until: Time,
+    },
+    Unfinished(Key),
+    Zones {
+        group: Name,
+    },
+    InFlux {
+        group: Name,
+    },
+    ClusterMinimum {
+        setting: &'static str,
+    },
+    CloudDown(Name),
+    Journal {
+        map: Key,
+        trouble: Name,
+    },
+    Gate(Held),
+    /// In the gate's words.
+    Refused(String),
+    Limit {
+        pods: usize,
+        wait: Wait,
+    },
+    Parallelism {
+        setting: &'static str,
+    },
+    SharedBudget(Key),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::autoscaler) struct Threshold {
+    pub(super) resource: Resource,
+    pub(super) setting: &'static str,
+    pub(super) millionths: u32,
+}
+
+/// Why a pod cannot be moved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::autoscaler) enum Blocker {
+    OwnerGone,
+    FewReplicas,
+    NoController,
+    CustomController(Name),
+    System {
+        until: Time,
+    },
+    NotSafe,
+    LocalVolume(Name),
+    Budget(Key),
+    TwoBudgets,
+    Pinned,
+    WouldReturn,
+    NoRoom(String),
+    /// It has room only if the scheduler happens to place the others well.
+    Unlucky,
+}
+
+impl Keep {
+    /// When time alone ends it.
+    pub(in crate::autoscaler) fn until(&self) -> Option<Time> {
+        match self {
+            Self::Timer { until, .. }
+            | Self::Unseen { until }
+            | Self::Delay { until, .. }
+            | Self::Pod(_, Blocker::System { until })
+            | Self::Limit { wait: Wait::BehindResizes { until }, .. } => Some(*until),
+            Self::Limit { wait: Wait::Spent { until, .. }, .. } => *until,
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Keep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unlisted { group } => write!(f, "the cloud does not list its machine in group {group}"),
+            Self::Off { setting } => write!(f, "{setting} is false"),
+            Self::Annotated => {
+                f.write_str("it is annotated cluster-autoscaler.kubernetes.io/scale-down-disabled")
+            }
+            Self::UnhealthyCluster => {
+                f.write_str("more nodes are unready than max-total-unready-percentage allows")
+            }
+            Self::Starting => f.write_str("it is still starting"),
+            Self::Busy(threshold) => {
+                write!(f, "its pods request more of its {} than {threshold}", threshold.resource)
+            }
+            Self::Pod(pod, blocker) => write!(f, "pod {pod} {blocker}"),
+            Self::Minimum { group, size } => {
+                write!(f, "group {group} would fall below its minimum of {size}")
+            }
+            Self::Wanted(pod) => write!(f, "pod {pod} turned out to need it"),
+            Self::Timer { setting, length, .. } => {
+                write!(f, "its {setting} of {} has not run out", format_duration(*length))
+            }
+            Self::Unseen { .. } => {
+                f.write_str("its time ran out while holdfast was not looking, so it is watched for longer")
+            }
+            Self::Delay { setting, group, .. } => write!(f, "{setting} is running, for group {group}"),
+            Self::Unfinished(pod) => write!(f, "pod {pod} is safe to evict only on completion"),
+            Self::Zones { group } => write!(
+                f,
+                "without it the zones of group {group} would be uneven, and the cloud's zone rebalancing would \
+                 terminate another node"
+            ),
+            Self::InFlux { group } => {
+                write!(f, "the machines that the cloud lists in group {group} do not match its target")
+            }
+            Self::ClusterMinimum { setting } => write!(f, "the cluster would fall below {setting}"),
+            Self::CloudDown(why) => write!(f, "the cloud cannot be read: {why}"),
+            Self::Journal { map, trouble } => {
+                write!(f, "a removal must be recorded in ConfigMap {map}, and {trouble}")
+            }
+            Self::Gate(held) => held.fmt(f),
+            Self::Refused(why) => f.write_str(why),
+            Self::Limit { pods, wait: Wait::Spent { allowed, per, .. } } => write!(
+                f,
+                "the DisruptionLimit, of {} in {}, has no room for its {}",
+                counted(*allowed, "pod"),
+                format_duration(*per),
+                counted(*pods, "pod")
+            ),
+            Self::Limit { wait: Wait::BehindResizes { .. }, .. } => {
+                f.write_str("resizes have waited longer for the DisruptionLimit")
+            }
+            Self::Parallelism { setting } => write!(f, "it waits for its turn under {setting}"),
+            Self::SharedBudget(budget) => {
+                write!(f, "another drain is drawing on PodDisruptionBudget {budget}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Threshold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.setting, f64::from(self.millionths) / f64::from(MILLION))
+    }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OwnerGone => f.write_str("has a controller that does not exist"),
+            Self::FewReplicas => f.write_str("has fewer replicas than min-replica-count"),
+            Self::NoController => f.write_str("has no controller to replace it"),
+            Self::CustomController(kind) => {
+                write!(f, "belongs to a {kind} (skip-nodes-with-custom-controller-pods)")
+            }
+            Self::System { .. } => {
+                f.write_str("is a young system pod with no PodDisruptionBudget (skip-nodes-with-system-pods)")
+            }
+            Self::NotSafe => f.write_str("is annotated cluster-autoscaler.kubernetes.io/safe-to-evict=false"),
+            Self::LocalVolume(volume) => {
+                write!(f, "has the local volume {volume} (skip-nodes-with-local-storage)")
+            }
+            Self::Budget(budget) => {
+                write!(f, "is under PodDisruptionBudget {budget}, which allows no disruption")
+            }
+            Self::TwoBudgets => {
+                f.write_str("is under more than one PodDisruptionBudget, so the API will not evict it")
+            }
+            Self::Pinned => f.write_str("has this node as the nodeName of its template"),
+            Self::WouldReturn => f.write_str(
+                "tolerates the taint of a node that is being removed, and could come straight back",
+            ),
+            Self::NoRoom(diagnosis) => {
+                write!(f, "would have nowhere to go: {}", diagnosis.trim_end_matches('.'))
+            }
+            Self::Unlucky => f.write_str(
+                "could be left with nowhere to go, depending on where the scheduler puts the others",
+            ),
+        }
+    }
+}

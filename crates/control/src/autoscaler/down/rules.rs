@@ -1,0 +1,159 @@
+//! What a node's own pods say about its going: how much of it they request, and whether each may be moved.
+
+use std::sync::Arc;
+
+use holdfast_model::settings::{AutoscalerSettings, MILLION};
+use holdfast_model::{Amount, Kind, Node, Pod, Policy, Resource, SafeToEvict, Store, Time, well_known};
+use holdfast_placement::{Engine, Resident};
+
+use super::keep::{Blocker, Keep, Threshold};
+use crate::autoscaler::demand::{is_movable, lives_on, overdue_at};
+use crate::gate::Allowances;
+
+/// The controllers that are known to replace a pod on another node.
+const REPLACING: [Kind; 4] = [Kind::ReplicaSet, Kind::ReplicationController, Kind::Job, Kind::StatefulSet];
+
+/// A node that its own pods do not keep.
+pub(in crate::autoscaler) struct Occupancy {
+    /// Those that would have to be evicted.
+    pub(super) pods: Vec<Arc<Pod>>,
+    /// In millionths, of the resource of the threshold.
+    pub(super) share: Amount,
+    pub(super) threshold: Threshold,
+}
+
+impl Occupancy {
+    /// Budgets are left out, because what they allow changes with pods on other nodes.
+    pub(in crate::autoscaler) fn of(
+        now: Time,
+        engine: &Engine,
+        node: &Node,
+        (settings, policy): (&AutoscalerSettings, Policy),
+    ) -> Result<Self, Keep> {
+        let name = node.meta.name();
+        let is_present =
+            |own: &&Resident| lives_on(own, name) && overdue_at(&own.pod).is_none_or(|at| now < at);
+        let residents: Vec<&Resident> = engine.residents_of(name).iter().filter(is_present).collect();
+        let shares = thresholds(node, settings)
+            .into_iter()
+            .map(|own| (share(node, &residents, &own.resource, settings), own));
+        let Some((share, threshold)) = shares.max_by_key(|(share, _)| *share) else {
+            return Err(Keep::Starting);
+        };
+        if share > threshold.millionths.into() {
+            return Err(Keep::Busy(threshold));
+        }
+        let mut pods: Vec<Arc<Pod>> =
+            residents.iter().map(|own| own.pod.clone()).filter(|pod| is_movable(pod)).collect();
+        pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
+        for pod in &pods {
+            check_pod(now, engine.store(), pod, settings, policy)
+                .map_err(|blocker| Keep::Pod(pod.meta.key.clone(), blocker))?;
+        }
+        Ok(Self { pods, share, threshold })
+    }
+
+    pub(super) fn check_budgets(&self, store: &Store, allowances: &mut Allowances<'_>) -> Result<(), Keep> {
+        for pod in &self.pods {
+            let blocker = match allowances.overdrafts(store, std::slice::from_ref(pod)).concat().pop() {
+                Some(budget) => Blocker::Budget(budget),
+                None if store.budgets_of(pod).count() > 1 => Blocker::TwoBudgets,
+                None => continue,
+            };
+            return Err(Keep::Pod(pod.meta.key.clone(), blocker));
+        }
+        Ok(())
+    }
+}
+
+/// On a node with GPUs, only they count.
+fn thresholds(node: &Node, settings: &AutoscalerSettings) -> Vec<Threshold> {
+    let is_gpu = |(resource, amount): &(&Resource, Amount)| resource.name().ends_with("/gpu") && *amount > 0;
+    let (resources, setting, millionths) = match node.allocatable.iter().find(is_gpu) {
+        Some((gpu, _)) => {
+            (vec![gpu.clone()], "scale-down-gpu-utilization-threshold", settings.gpu_utilization_threshold)
+        }
+        None => (
+            vec![Resource::Memory, Resource::Cpu],
+            "scale-down-utilization-threshold",
+            settings.utilization_threshold,
+        ),
+    };
+    resources.into_iter().map(|resource| Threshold { resource, setting, millionths }).collect()
+}
+
+/// Rounded up. What is ignored is taken out of the node as well as out of the requests.
+fn share(node: &Node, residents: &[&Resident], resource: &Resource, settings: &AutoscalerSettings) -> Amount {
+    let (mut requested, mut offered) = (0, node.allocatable.amount(resource));
+    for Resident { pod, footprint, .. } in residents {
+        if (settings.ignores_daemons && pod.is_daemon()) || (settings.ignores_mirror_pods && pod.mirror) {
+            offered -= footprint.amount(resource);
+        } else if pod.priority() >= settings.expendable_below {
+            requested += footprint.amount(resource);
+        }
+    }
+    let offered = offered.max(1);
+    requested.saturating_mul(MILLION.into()).saturating_add(offered - 1) / offered
+}
+
+/// Stock's rules in stock's order, except that under our policy nothing overrules `safe-to-evict=false`.
+fn check_pod(
+    now: Time,
+    store: &Store,
+    pod: &Pod,
+    settings: &AutoscalerSettings,
+    policy: Policy,
+) -> Result<(), Blocker> {
+    let (hints, is_stock) = (&pod.spec.hints, policy == Policy::Stock);
+    if hints.safe_to_evict == Some(SafeToEvict::No) && !is_stock {
+        return Err(Blocker::NotSafe);
+    }
+    if pod.priority() < settings.expendable_below && (is_stock || pod.meta.owner.is_some()) {
+        return Ok(());
+    }
+    let (owner, is_replaced) =
+        (store.owner_of(&pod.meta), REPLACING.iter().any(|kind| pod.meta.is_owned_by(*kind)));
+    let has_replicas = |kind| matches!(kind, Kind::ReplicaSet | Kind::ReplicationController);
+    match owner {
+        None if is_replaced && settings.skips_custom_controllers => return Err(Blocker::OwnerGone),
+        Some(own)
+            if settings.skips_custom_controllers
+                && has_replicas(own.kind())
+                && own.wanted() < settings.min_replica_count =>
+        {
+            return Err(Blocker::FewReplicas);
+        }
+        Some(own) if own.template.node.is_some() && own.template.node == pod.node && !is_stock => {
+            return Err(Blocker::Pinned);
+        }
+        _ => {}
+    }
+    if matches!(hints.safe_to_evict, Some(SafeToEvict::Yes | SafeToEvict::OnCompletion)) {
+        return Ok(());
+    }
+    match &pod.meta.owner {
+        None => return Err(Blocker::NoController),
+        Some(own) if !is_replaced && settings.skips_custom_controllers => {
+            return Err(Blocker::CustomController(own.kind.clone()));
+        }
+        Some(_) => {}
+    }
+    if settings.skips_system_pods
+        && pod.meta.namespace() == well_known::SYSTEM_NAMESPACE
+        && store.budgets_of(pod).next().is_none()
+    {
+        // The API rounds the time of creation down.
+        let until =
+            pod.meta.created.unwrap_or(now) + settings.system_pod_timeout + std::time::Duration::from_secs(1);
+        if now < until {
+            return Err(Blocker::System { until });
+        } else if is_stock {
+            return Ok(());
+        }
+    }
+    match &hints.local_volume {
+        _ if hints.safe_to_evict == Some(SafeToEvict::No) => Err(Blocker::NotSafe),
+        Some(volume) if settings.skips_local_storage => Err(Blocker::LocalVolume(volume.clone())),
+        _ => Ok(()),
+    }
+}

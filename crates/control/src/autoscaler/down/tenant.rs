@@ -1,0 +1,145 @@
+//! What the autoscaler knows of one node.
+
+use std::mem::{Discriminant, discriminant};
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::settings::AutoscalerSettings;
+use holdfast_model::{Instance, Name, Node, NodeNote, Set, Time, Uid};
+
+use super::Keep;
+use crate::autoscaler::alarm::Alarm;
+
+/// A reason that changes only in its details is rewritten this often at most, because each write reaches every
+/// program that watches nodes.
+const REWORDED_EVERY: Duration = Duration::from_secs(60);
+
+pub(in crate::autoscaler) struct Tenant {
+    /// What its annotation should say. The timer and the removal in it are the only copies.
+    pub(in crate::autoscaler) note: NodeNote,
+    pub(in crate::autoscaler) settings: Arc<AutoscalerSettings>,
+    /// `None` while the cloud does not list it.
+    pub(in crate::autoscaler) instance: Option<Instance>,
+    /// Its machine is being terminated, or has been.
+    pub(in crate::autoscaler) is_departing: bool,
+    /// Since when it has been Ready, with no word from the cloud of its machine.
+    pub(in crate::autoscaler) unlisted_since: Option<Time>,
+    /// Set for a timer that ran out unseen.
+    pub(super) not_before: Time,
+    worded: Option<(Discriminant<Keep>, Time)>,
+    pub(in crate::autoscaler) progress: Progress,
+}
+
+/// How far a removal has come. A successor works it out again.
+#[derive(Default)]
+pub(in crate::autoscaler) struct Progress {
+    /// The pods that were there when it was decided.
+    pub(super) expected: Set<Uid>,
+    /// Since when the node has been seen with its taint.
+    pub(super) closed_at: Option<Time>,
+    /// When it last came nearer to its end, and how many pods were left then.
+    pub(super) advanced: (Time, usize),
+    pub(super) check: Option<Check>,
+    pub(super) is_at_gate: bool,
+    pub(super) next_try: Time,
+    /// What the API or the cloud last refused, and why.
+    pub(in crate::autoscaler) refusal: Option<String>,
+    pub(super) evicted_daemons: Set<Uid>,
+    pub(super) emptied_at: Option<Time>,
+    /// The cloud may have the machine.
+    pub(super) is_drained: bool,
+}
+
+/// A fresh look at the cluster, the cloud and the node's pods, before a step that cannot be undone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Check {
+    WantedAt(Time),
+    Asked,
+    PassedAt(Time),
+}
+
+impl Tenant {
+    pub(in crate::autoscaler) fn new(note: NodeNote, settings: Arc<AutoscalerSettings>) -> Self {
+        Self {
+            note,
+            settings,
+            instance: None,
+            is_departing: false,
+            unlisted_since: None,
+            not_before: Time::default(),
+            worded: None,
+            progress: Progress::default(),
+        }
+    }
+
+    /// The setting that says how long it must be unneeded, and its value.
+    pub(super) fn period(&self, node: &Node) -> (&'static str, Duration) {
+        match node.is_ready() {
+            true => ("scale-down-unneeded-time", self.settings.unneeded_time),
+            false => ("scale-down-unready-time", self.settings.unready_time),
+        }
+    }
+
+    /// The node may have been needed while we could not see. So a deadline that passed meanwhile is put off by
+    /// as long as it is overdue, up to a whole period.
+    pub(in crate::autoscaler) fn allow_for_blindness(&mut self, node: &Node, blind_since: Time, now: Time) {
+        let (_, period) = self.period(node);
+        if let Some(due) = self
+            .note
+            .unneeded_since
+            .map(|since| since + period)
+            .filter(|due| (blind_since..now).contains(due))
+        {
+            self.not_before = (now + now.since(due).min(period)).rounded_up();
+        }
+        self.begin_afresh(now);
+    }
+
+    pub(in crate::autoscaler) fn expect(&mut self, now: Time, pods: impl Iterator<Item = Uid>) {
+        self.progress =
+            Progress { expected: pods.collect(), advanced: (now, usize::MAX), ..Progress::default() };
+    }
+
+    /// Its removal waits and checks again, as if it had just begun.
+    pub(in crate::autoscaler) fn begin_afresh(&mut self, now: Time) {
+        let expected = std::mem::take(&mut self.progress.expected);
+        self.expect(now, expected.into_iter());
+    }
+
+    /// With `is_unneeded`, its timer runs.
+    pub(in crate::autoscaler) fn keep(
+        &mut self,
+        now: Time,
+        keep: &Keep,
+        is_unneeded: bool,
+        alarm: &mut Alarm,
+    ) {
+        let since = self.note.unneeded_since.or(Some(now.rounded_up())).filter(|_| is_unneeded);
+        let why = if is_unneeded { format!("it is unneeded, but {keep}") } else { keep.to_string() };
+        let note = NodeNote {
+            group: self.note.group.clone(),
+            why,
+            until: keep.until(),
+            unneeded_since: since,
+            removal: None,
+        };
+        alarm.set(note.until.filter(|until| now < *until));
+        let is_same_in_kind = |(kind, _): &(Discriminant<Keep>, Time)| {
+            *kind == discriminant(keep)
+                && (note.until, since, None)
+                    == (self.note.until, self.note.unneeded_since, self.note.removal.as_ref())
+        };
+        if note != self.note
+            && self
+                .worded
+                .filter(is_same_in_kind)
+                .is_none_or(|(_, at)| alarm.has_come(now, at + REWORDED_EVERY))
+        {
+            (self.note, self.worded) = (note, Some((discriminant(keep), now)));
+        }
+    }
+
+    pub(in crate::autoscaler) fn group(&self) -> &Name {
+        &self.note.group
+    }
+}

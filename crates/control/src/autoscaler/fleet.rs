@@ -1,0 +1,219 @@
+//! The cloud's groups joined to the cluster's nodes, as one scan sees them.
+
+use std::sync::Arc;
+
+use holdfast_model::settings::{AutoscalerSettings, MILLION};
+use holdfast_model::{
+    Finding, GroupJournal, Instance, Journal, Map, Name, Node, NodeCounts, NodeGroup, Resource, Settings,
+    Store, Time, Truth, well_known,
+};
+
+use super::alarm::Alarm;
+
+/// A node that has one of these has not finished starting.
+const STARTUP_TAINTS: [&str; 5] = [
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    well_known::NOT_READY,
+    well_known::NETWORK_UNAVAILABLE,
+];
+
+pub(super) fn is_startup_taint(key: &str) -> bool {
+    STARTUP_TAINTS.iter().any(|start| key.starts_with(start))
+}
+
+pub(super) struct Fleet {
+    pub(super) groups: Vec<Group>,
+    /// The nodes that are in no group, each with its stage.
+    pub(super) strays: Vec<(Arc<Node>, Stage)>,
+    /// A node without a providerID, which any instance that seems to have no Node could be.
+    pub(super) anonymous: Option<Name>,
+}
+
+pub(super) struct Group {
+    pub(super) cloud: Arc<NodeGroup>,
+    /// With its own overrides.
+    pub(super) settings: Arc<AutoscalerSettings>,
+    pub(super) members: Vec<Member>,
+    /// Its Ready nodes that the cloud has stopped listing, with no word of why.
+    pub(super) omitted: Vec<Name>,
+    /// The zone, if it is known, of each machine that will soon be a node and has no Node yet.
+    pub(super) upcoming: Vec<Option<Name>>,
+    /// The machines that it has, and those that it is still expected to get.
+    pub(super) size: usize,
+}
+
+pub(super) struct Member {
+    pub(super) instance: Instance,
+    pub(super) node: Option<Arc<Node>>,
+    pub(super) stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Unregistered,
+    /// It has no Node, and is no longer expected to get one.
+    Stillborn,
+    Starting,
+    Ready,
+    Unready,
+    /// Its machine is being terminated.
+    Leaving,
+}
+
+pub(super) struct Joining<'a> {
+    pub(super) now: Time,
+    pub(super) settings: &'a Settings,
+    pub(super) journal: &'a Journal,
+    pub(super) alarm: &'a mut Alarm,
+    pub(super) findings: &'a mut Vec<Finding>,
+}
+
+impl Joining<'_> {
+    pub(super) fn join<'a>(
+        mut self,
+        store: &Store,
+        groups: impl Iterator<Item = &'a Arc<NodeGroup>>,
+    ) -> Fleet {
+        let mut nodes: Vec<&Arc<Node>> = store.all().collect();
+        // If two Nodes name one machine, the last of them is the one that it runs.
+        nodes.sort_by_key(|node| (node.is_ready(), node.meta.created));
+        let mut by_instance: Map<&str, &Arc<Node>> =
+            nodes.iter().filter_map(|node| Some((node.instance_id()?, *node))).collect();
+        let has_machine: Vec<bool> = (nodes.iter())
+            .map(|node| node.instance_id().is_some_and(|id| Arc::ptr_eq(by_instance[id], node)))
+            .collect();
+        let groups = groups.map(|group| self.group(group, &mut by_instance)).collect();
+        let is_stray = |(node, has_machine): &(&&Arc<Node>, bool)| {
+            !has_machine || node.instance_id().is_some_and(|id| by_instance.contains_key(id))
+        };
+        let strays = nodes.iter().zip(has_machine).filter(is_stray);
+        Fleet {
+            groups,
+            strays: strays.map(|(node, _)| (Arc::clone(node), self.stage(node, None))).collect(),
+            anonymous: nodes
+                .iter()
+                .find(|node| node.provider_id.is_none())
+                .map(|node| node.meta.name().clone()),
+        }
+    }
+
+    fn group(&mut self, cloud: &Arc<NodeGroup>, nodes: &mut Map<&str, &Arc<Node>>) -> Group {
+        let mut settings = self.settings.clone();
+        for (name, value) in &cloud.overrides {
+            if let Err(problem) = settings.set(name, value) {
+                let message =
+                    format!("group {} has a setting of its own that is ignored: {problem}", cloud.name);
+                self.findings.push(cloud.finding("group-setting", message));
+            }
+        }
+        let journal = self.journal.groups.get(&cloud.name);
+        let mut members = Vec::new();
+        for instance in &cloud.instances {
+            let node = nodes.swap_remove(instance.id()).cloned();
+            let stage = match &node {
+                _ if is_leaving(cloud, journal, instance) => Stage::Leaving,
+                Some(node) => self.stage(node, cloud.template.as_deref()),
+                None => Stage::Unregistered,
+            };
+            members.push(Member { instance: instance.clone(), node, stage });
+        }
+        let settings = Arc::new(settings.autoscaler);
+        Group { cloud: cloud.clone(), settings, members, omitted: Vec::new(), upcoming: Vec::new(), size: 0 }
+    }
+
+    fn stage(&mut self, node: &Node, template: Option<&Node>) -> Stage {
+        let has_startup_taint = node.taints.iter().any(|taint| is_startup_taint(&taint.key));
+        // A device plugin offers its devices some time after the node is Ready.
+        let lacks_devices =
+            template.into_iter().flat_map(|own| own.allocatable.iter()).any(|(resource, amount)| {
+                matches!(resource, Resource::Other(_)) && amount > 0 && node.allocatable.amount(resource) == 0
+            });
+        let is_unfinished = match node.readiness() {
+            Some(Truth::Unknown) => false,
+            Some(Truth::True) => has_startup_taint || lacks_devices,
+            Some(Truth::False) | None => true,
+        };
+        let given_until = node.meta.created.unwrap_or_default() + self.settings.autoscaler.max_provision_time;
+        if is_unfinished && !self.alarm.has_come(self.now, given_until) {
+            Stage::Starting
+        } else if node.is_ready() && !has_startup_taint {
+            Stage::Ready
+        } else {
+            Stage::Unready
+        }
+    }
+}
+
+/// The listing may lag behind both the cloud's own activities and its replies to us.
+pub(super) fn is_leaving(group: &NodeGroup, journal: Option<&GroupJournal>, instance: &Instance) -> bool {
+    let termination = journal.and_then(|journal| journal.terminations.get(instance.id()));
+    instance.is_leaving()
+        || termination.is_some_and(|own| own.is_confirmed)
+        || group.departure_of(instance.id()).is_some()
+}
+
+impl Group {
+    pub(super) fn name(&self) -> &Name {
+        &self.cloud.name
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (&Member, &Arc<Node>)> {
+        self.members.iter().filter_map(|member| Some((member, member.node.as_ref()?)))
+    }
+
+    pub(super) fn staying(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.stage != Stage::Leaving)
+    }
+
+    pub(super) fn counts(&self) -> NodeCounts {
+        counts(self.stages())
+    }
+
+    fn stages(&self) -> impl Iterator<Item = Stage> {
+        let stage = |member: &Member| match &member.node {
+            Some(node) if node.removal().is_some() => Some(Stage::Leaving),
+            None if member.stage == Stage::Leaving => None,
+            _ => Some(member.stage),
+        };
+        self.members.iter().filter_map(stage)
+    }
+}
+
+impl Fleet {
+    pub(super) fn counts(&self) -> NodeCounts {
+        let stray = |(node, stage): &(Arc<Node>, Stage)| {
+            if node.removal().is_some() { Stage::Leaving } else { *stage }
+        };
+        counts(self.groups.iter().flat_map(Group::stages).chain(self.strays.iter().map(stray)))
+    }
+
+    /// The nodes whose machines are not being terminated.
+    pub(super) fn staying_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        let strays = self.strays.iter().map(|(node, _)| node).filter(|node| node.removal().is_none());
+        self.groups.iter().flat_map(Group::staying).filter_map(|member| member.node.as_ref()).chain(strays)
+    }
+}
+
+fn counts(stages: impl Iterator<Item = Stage>) -> NodeCounts {
+    let mut counts = NodeCounts::default();
+    for stage in stages {
+        *match stage {
+            Stage::Unregistered => &mut counts.unregistered,
+            Stage::Stillborn => &mut counts.long_unregistered,
+            Stage::Starting => &mut counts.not_started,
+            Stage::Ready => &mut counts.ready,
+            Stage::Unready => &mut counts.unready,
+            Stage::Leaving => &mut counts.being_deleted,
+        } += 1;
+    }
+    counts
+}
+
+/// With too many nodes down, the trouble is more likely the network's than theirs.
+pub(super) fn is_healthy(counts: &NodeCounts, settings: &AutoscalerSettings) -> bool {
+    let share = counts.unready as u64 * 100 * u64::from(MILLION);
+    counts.unready <= settings.ok_unready_count
+        || share <= u64::from(settings.max_unready_percentage) * counts.registered() as u64
+}

@@ -1,0 +1,149 @@
+//! The cluster autoscaler.
+//!
+//! Its unit of thought is a *scan*, which follows a change or a timer. A scan joins the cloud's groups to the
+//! nodes (`fleet`), accounts for the machines that are on their way (`supply`), and then tries on one `Trial`
+//! which nodes to add (`up`) and which can go (`down`). Between scans, each poll takes the removals under way
+//! a step further.
+//!
+//! All that a successor needs is in the API: each node's note, and the journal.
+
+mod alarm;
+mod calls;
+mod cloud;
+mod demand;
+mod down;
+mod fleet;
+mod notes;
+mod observe;
+mod records;
+mod scan;
+mod seats;
+mod status;
+mod supply;
+mod up;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use holdfast_model::{Finding, Map, Name, Pod, Random, Set, Time, Uid, random_stream};
+
+use self::alarm::Alarm;
+use self::calls::Calls;
+use self::cloud::Cloud;
+use self::down::Tenant;
+use self::notes::Notes;
+use self::records::Records;
+use self::supply::hooks::HookCall;
+use self::up::Template;
+use crate::Shared;
+
+pub(crate) struct Autoscaler {
+    cloud: Cloud,
+    calls: Calls,
+    records: Records,
+    /// By node, those that are or were in a group.
+    tenants: Map<Name, Tenant>,
+    /// The tenants that are being removed.
+    leaving: Set<Name>,
+    notes: Notes,
+    /// By instance, the terminations that are in the journal and have not been asked for.
+    unsent: Set<Name>,
+    /// By group, when its `asked_for` is next sent; `None` once the cloud has agreed.
+    growths: Map<Name, Option<Time>>,
+    /// By instance.
+    hook_calls: Map<Name, HookCall>,
+    /// By group, when the cloud may next be asked to suspend rebalancing.
+    suspensions: Map<Name, Time>,
+    /// By group, the last that was taken from a real node.
+    templates: Map<Name, Arc<Template>>,
+    pending: Map<Uid, Arc<Pod>>,
+    /// The pending pods that have been told why they get no node, and what they were told.
+    excuses: Map<Uid, String>,
+    /// The pods of nodes under removal whose new home is still booting.
+    awaiting_nodes: Set<Uid>,
+    /// What the last scan found, so that each is reported once while it lasts.
+    findings: BTreeSet<Finding>,
+    scanned_at: Option<Time>,
+    /// The first change that the last scan did not see.
+    changed_at: Option<Time>,
+    next_scan: Alarm,
+    next_poll: Alarm,
+    blind_since: Time,
+    random: Random,
+}
+
+/// What the scheduler needs to know of scale-ups, to put off a preemption.
+#[derive(Default, PartialEq, Eq)]
+pub(crate) struct Prospects {
+    /// The pending pods that no new node will serve in time.
+    pub(crate) unserved: Set<Uid>,
+}
+
+impl Autoscaler {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            cloud: Cloud::default(),
+            calls: Calls::default(),
+            records: Records::default(),
+            tenants: Map::default(),
+            leaving: Set::default(),
+            notes: Notes::default(),
+            unsent: Set::default(),
+            growths: Map::default(),
+            hook_calls: Map::default(),
+            suspensions: Map::default(),
+            templates: Map::default(),
+            pending: Map::default(),
+            excuses: Map::default(),
+            awaiting_nodes: Set::default(),
+            findings: BTreeSet::new(),
+            scanned_at: None,
+            changed_at: None,
+            next_scan: Alarm::default(),
+            next_poll: Alarm::default(),
+            blind_since: Time::default(),
+            random: random_stream(seed, "expander"),
+        }
+    }
+
+    /// Returns whether the `Prospects` have changed.
+    pub(crate) fn pass(&mut self, shared: &mut Shared) -> bool {
+        self.next_poll = Alarm::default();
+        if !self.cloud.has_answered() {
+            return false;
+        }
+        self.records.take_up(shared);
+        let mut has_news = false;
+        if self.scan_due_at(shared).is_some_and(|at| at <= shared.now) {
+            let prospects = Some(self.scan(shared));
+            has_news = shared.prospects != prospects;
+            shared.prospects = prospects;
+        }
+        for node in self.leaving.clone() {
+            self.advance_removal(shared, &node);
+        }
+        self.send_growths(shared);
+        self.records.save(shared, &mut self.next_poll);
+        self.notes.write(shared, &self.tenants, &mut self.next_poll);
+        shared.output.wants_survey |= self.cloud.take_wish();
+        has_news
+    }
+
+    pub(crate) fn next_deadline(&self, shared: &Shared) -> Option<Time> {
+        let scan = self.scan_due_at(shared).filter(|_| self.cloud.has_answered());
+        scan.into_iter().chain(self.next_poll.time()).min()
+    }
+
+    /// Pods come in bursts, so a scan waits a moment for the rest.
+    fn scan_due_at(&self, shared: &Shared) -> Option<Time> {
+        const BURST: std::time::Duration = std::time::Duration::from_secs(2);
+        let Some(last) = self.scanned_at else { return Some(shared.now) };
+        let interval = shared.settings.autoscaler.scan_interval;
+        let after_change = self.changed_at.map(|at| (at + BURST.min(interval)).max(last + interval));
+        after_change.into_iter().chain(self.next_scan.time()).min()
+    }
+
+    fn note_change(&mut self, now: Time) {
+        self.changed_at.get_or_insert(now);
+    }
+}

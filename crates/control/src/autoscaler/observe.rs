@@ -1,0 +1,209 @@
+//! Follows the cluster and the cloud between scans.
+
+use std::sync::Arc;
+
+use holdfast_model::{
+    Action, AutoscalerEvent, Change, CloudAction, CloudCall, CloudReply, ConfigMap, DisruptionLimit,
+    Instance, Name, Node, Object, Pod, Policy, Purpose, Reason, Reply, RequestId, Survey,
+};
+
+use super::Autoscaler;
+use super::demand::is_movable;
+use super::down::{Occupancy, Setback};
+use super::records::{self, announce};
+use super::supply::hooks::HookCall;
+use crate::Shared;
+use crate::writes::{Ending, Write};
+
+impl Autoscaler {
+    pub(crate) fn on_survey(&mut self, shared: &Shared, survey: Survey) {
+        if self.cloud.on_survey(shared.now, survey) {
+            self.note_change(shared.now);
+        }
+    }
+
+    pub(crate) fn on_sight_change(&mut self, shared: &Shared) {
+        if !shared.view.has_sight() {
+            self.blind_since = shared.now;
+            return;
+        }
+        self.cloud.forget_wish();
+        self.next_scan.set(shared.now);
+        for (name, tenant) in &mut self.tenants {
+            if let Some(node) = shared.view.store().named::<Node>(name) {
+                tenant.allow_for_blindness(node, self.blind_since, shared.now);
+            }
+        }
+    }
+
+    /// `settled` is the write of ours that this change has confirmed or refuted.
+    pub(crate) fn on_change(&mut self, shared: &mut Shared, change: &Change, settled: Option<&Write>) {
+        let now = shared.now;
+        match change.latest() {
+            Some(Object::Pod(pod)) => self.on_pod(shared, pod, change.after.is_some()),
+            Some(Object::Node(node)) if change.after.is_none() => self.on_node_gone(shared, node),
+            Some(Object::Node(node)) => {
+                self.notes.review(node.meta.name());
+                if settled.is_some_and(|write| matches!(write.action, Action::ConfirmPods(_))) {
+                    self.on_pods_checked(now, node.meta.name(), None);
+                }
+            }
+            Some(Object::ConfigMap(map)) if map.meta.key == records::key(&shared.settings) => {
+                let was_troubled = self.records.trouble().is_some();
+                self.records.on_change(now);
+                // The termination of an instance without a node is a scan's work, and waits for this write.
+                let mut terminations = self.records.journal.groups.values().flat_map(|own| &own.terminations);
+                if was_troubled
+                    || terminations.any(|(id, own)| own.node.is_none() && self.unsent.contains(id))
+                {
+                    self.next_scan.set(now);
+                }
+                return;
+            }
+            Some(Object::ConfigMap(map)) if map.meta.name() != ConfigMap::PRIORITIES => return,
+            Some(Object::DisruptionLimit(_))
+                if !DisruptionLimit::is_switched_by(change) && !shared.gate.is_drain_waiting() =>
+            {
+                return;
+            }
+            Some(Object::Lease(_) | Object::Checkpoint(_)) => return,
+            _ => {}
+        }
+        self.note_change(now);
+    }
+
+    fn on_pod(&mut self, shared: &mut Shared, pod: &Arc<Pod>, exists: bool) {
+        if exists && pod.node.is_none() && pod.is_active() && pod.spec.gates.is_empty() {
+            self.pending.insert(pod.uid().clone(), pod.clone());
+        } else if self.pending.swap_remove(pod.uid()).is_some() {
+            self.excuses.swap_remove(pod.uid());
+        }
+        // However briefly a node is needed, its timer starts again. Stock sees only what lasts until a scan.
+        let Some(name) = pod.node.as_ref().filter(|_| exists && shared.settings.policy == Policy::Holdfast)
+        else {
+            return;
+        };
+        let has_timer =
+            |own: &&super::Tenant| own.note.unneeded_since.is_some() && own.note.removal.is_none();
+        if let Some(tenant) = self.tenants.get(name).filter(has_timer)
+            && let Some(node) = shared.view.store().named::<Node>(name)
+            && let Err(keep) =
+                Occupancy::of(shared.now, &shared.view.engine, node, (&tenant.settings, Policy::Holdfast))
+        {
+            self.call_off(shared, name, Setback::Needed(keep));
+        }
+    }
+
+    fn on_node_gone(&mut self, shared: &mut Shared, node: &Node) {
+        let name = node.meta.name();
+        self.leaving.swap_remove(name);
+        if let Some(tenant) = self.tenants.swap_remove(name) {
+            self.drop_intent(tenant.group(), node.instance_id().unwrap_or_default());
+            let lost = shared
+                .view
+                .engine
+                .residents_of(name)
+                .iter()
+                .filter(|own| own.pod.node.is_some() && is_movable(&own.pod));
+            shared.gate.count_lost(shared.now, lost.count());
+        }
+    }
+
+    pub(crate) fn on_ending(&mut self, shared: &Shared, ending @ Ending { write, reply }: &Ending) {
+        let (now, name) = (shared.now, &write.target.key.name);
+        match (&write.action, reply) {
+            (Action::SetNodeNote { .. }, _) => self.notes.on_failure(now, name),
+            (Action::ConfirmPods(_), _) => self.on_pods_checked(now, name, Some(reply)),
+            (Action::SaveAutoscaler { .. }, _) => {
+                let was_troubled = self.records.trouble().is_some();
+                self.records.on_ending(now, ending);
+                if !was_troubled && self.records.trouble().is_some() {
+                    self.note_change(now);
+                }
+            }
+            (Action::Evict(reason, _), Reply::Refused(why)) if matches!(**reason, Reason::ScaleDown(_)) => {
+                if let Some(tenant) = self.tenants.get_mut(reason.node()) {
+                    tenant.progress.refusal =
+                        Some(format!("pod {} could not be evicted: {why}", write.target.key));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn on_cloud_reply(&mut self, shared: &mut Shared, id: RequestId, reply: CloudReply) {
+        let Some(CloudCall { group, action, .. }) = self.calls.close(id) else { return };
+        let (verb, was_refused) = (action.verb(), matches!(reply, CloudReply::Refused(_)));
+        if let (Some(why), Some(cloud)) = (reply.problem(), self.cloud.groups.get(&group)) {
+            let mut finding = cloud.finding(
+                "cloud-call-failed",
+                format!("the call to {verb} in group {group} did not succeed: {why}"),
+            );
+            if action == CloudAction::SuspendRebalancing
+                && let Some(risk) = cloud.rebalancing_finding()
+            {
+                finding.message += &format!("; {}", risk.message);
+            }
+            shared.output.findings.push(finding);
+        }
+        match action {
+            CloudAction::Grow { to } => self.on_grown(shared, &group, to, reply),
+            CloudAction::Terminate { instance, node } => {
+                self.on_terminated(shared, &group, &instance, node.as_deref(), reply)
+            }
+            // A refusal means that the hook is no longer waiting.
+            CloudAction::CompleteHook { instance, .. } if reply == CloudReply::Done || was_refused => {
+                self.hook_calls.insert(instance.id().into(), HookCall::None);
+            }
+            _ => {}
+        }
+    }
+
+    fn on_terminated(
+        &mut self,
+        shared: &mut Shared,
+        group: &Name,
+        instance: &Instance,
+        node: Option<&Node>,
+        reply: CloudReply,
+    ) {
+        let (now, journal) = (shared.now, self.records.of(group));
+        let name = node.map(|node| node.meta.name());
+        match reply {
+            CloudReply::Unknown(_) => {}
+            CloudReply::Done => {
+                journal
+                    .terminations
+                    .get_mut(instance.id())
+                    .into_iter()
+                    .for_each(|own| own.is_confirmed = true);
+                if let Some((name, removal)) = name.zip(node.and_then(Node::removal)) {
+                    let event = if removal.purpose == Purpose::Empty {
+                        AutoscalerEvent::ScaleDownEmpty
+                    } else {
+                        AutoscalerEvent::ScaleDown
+                    };
+                    announce(shared, event, format!("Scale-down: node {name} removed"));
+                }
+            }
+            CloudReply::Busy(why) => {
+                journal.terminations.remove(instance.id());
+                if let Some(tenant) = name.and_then(|name| self.tenants.get_mut(name)) {
+                    tenant.progress.refusal = Some(format!("the cloud did not terminate its machine: {why}"));
+                }
+            }
+            CloudReply::Refused(why) => {
+                journal.terminations.remove(instance.id());
+                journal.scale_down_failed = Some(now);
+                if let Some(name) = name {
+                    self.call_off(
+                        shared,
+                        name,
+                        Setback::Failed(format!("the cloud refused to terminate its machine: {why}")),
+                    );
+                }
+            }
+        }
+        self.note_change(now);
+    }
+}

@@ -1,0 +1,127 @@
+//! Keeps the journal and the status in the autoscaler's ConfigMap.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, AutoscalerEvent, AutoscalerStatus, ConfigMap, Event, EventKind, GroupJournal, Journal, Key, Kind,
+    Meta, Name, Policy, Reference, Reply, Settings, Store, Time, backoff,
+};
+
+use super::alarm::Alarm;
+use crate::Shared;
+use crate::writes::Ending;
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// People watch the time in the status to see that the autoscaler is alive.
+const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Records {
+    pub(super) journal: Journal,
+    pub(super) status: Arc<AutoscalerStatus>,
+    is_taken_up: bool,
+    /// Why the journal cannot be read or written.
+    trouble: Option<Name>,
+    /// The status that was last sent, and when.
+    saved: Option<(Arc<AutoscalerStatus>, Time)>,
+    failures: u32,
+    retry_at: Time,
+}
+
+pub(super) fn key(settings: &Settings) -> Key {
+    Key::new(&settings.autoscaler.namespace, &settings.autoscaler.status_config_map)
+}
+
+fn reference(shared: &Shared) -> Reference {
+    let unmade = Meta { uid: "autoscaler-status".into(), ..Meta::named(key(&shared.settings)) };
+    let stored = shared.view.store().get::<ConfigMap>(&unmade.key);
+    Reference::new(Kind::ConfigMap, stored.map_or(&unmade, |map| &map.meta))
+}
+
+/// An Event about the cluster as a whole, which stock puts on its ConfigMap.
+pub(super) fn announce(shared: &mut Shared, event: AutoscalerEvent, note: String) {
+    let event = Event::new(EventKind::Autoscaler(event), reference(shared), note);
+    shared.output.events.push(event);
+}
+
+fn stored<'a>(store: &'a Store, settings: &Settings) -> Option<&'a Result<Journal, Name>> {
+    store.get::<ConfigMap>(&key(settings))?.journal.as_ref()
+}
+
+impl Records {
+    pub(super) fn of(&mut self, group: &Name) -> &mut GroupJournal {
+        self.journal.groups.entry(group.clone()).or_default()
+    }
+
+    pub(super) fn trouble(&self) -> Option<&Name> {
+        self.trouble.as_ref()
+    }
+
+    /// Goes on from a predecessor's journal. One that cannot be read is not overwritten.
+    pub(super) fn take_up(&mut self, shared: &Shared) {
+        if self.is_taken_up || shared.settings.policy == Policy::Stock {
+            return;
+        }
+        match stored(shared.view.store(), &shared.settings) {
+            Some(Err(why)) => {
+                self.trouble = Some(format!("its key {} cannot be read: {why}", Journal::KEY).into())
+            }
+            journal => {
+                if let Some(Ok(journal)) = journal {
+                    self.journal = journal.clone();
+                }
+                (self.is_taken_up, self.trouble) = (true, None);
+            }
+        }
+    }
+
+    /// Whether a successor would find this of the group. Stock keeps nothing, and waits for nothing.
+    pub(super) fn is_stored<T: PartialEq>(
+        &self,
+        shared: &Shared,
+        group: &Name,
+        part: impl Fn(&GroupJournal) -> T,
+    ) -> bool {
+        let part_of = |journal: &Journal| journal.groups.get(group).map(&part);
+        shared.settings.policy == Policy::Stock
+            || matches!(stored(shared.view.store(), &shared.settings), Some(Ok(own)) if part_of(own) == part_of(&self.journal))
+    }
+
+    pub(super) fn save(&mut self, shared: &mut Shared, alarm: &mut Alarm) {
+        let (now, target) = (shared.now, reference(shared));
+        if !self.is_taken_up || shared.writes.is_open(&target.uid) {
+            return;
+        }
+        let is_current =
+            matches!(stored(shared.view.store(), &shared.settings), Some(Ok(own)) if *own == self.journal);
+        let saved_at = self.saved.as_ref().filter(|(status, _)| is_current && *status == self.status);
+        match saved_at.map(|(_, at)| *at + SIGN_OF_LIFE_EVERY) {
+            Some(stale_at) if now < stale_at => shared.output.tidy_at = Some(stale_at),
+            _ if alarm.has_come(now, self.retry_at) => {
+                let (journal, status) = (Arc::new(self.journal.clone()), self.status.clone());
+                self.saved = Some((status.clone(), now));
+                shared.writes.send(now, target, Action::SaveAutoscaler { journal, status });
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn on_change(&mut self, now: Time) {
+        (self.failures, self.retry_at) = (0, now);
+        self.trouble.take_if(|_| self.is_taken_up);
+    }
+
+    /// A creation ends here even if it succeeds, and the watch then brings the news.
+    pub(super) fn on_ending(&mut self, now: Time, ending: &Ending) {
+        self.failures += 1;
+        self.retry_at = now + backoff(self.failures, FIRST_RETRY, LONGEST_RETRY);
+        if ending.reply != Reply::Done {
+            self.saved = None;
+        }
+        if let (Reply::Refused(why), false) = (&ending.reply, ending.was_lost()) {
+            self.trouble = Some(format!("it cannot be written: {why}").into());
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! First fit, for many pods at once.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use holdfast_model::{Map, Pod, PodVolume, Resource};
+use holdfast_placement::{Fit, NodeId, Trial};
+
+/// Pods that every node gives the same answer. It is never empty.
+pub(super) type Lot = Vec<Arc<Pod>>;
+
+/// By priority, and the largest first.
+pub(super) fn lots(pods: impl IntoIterator<Item = Arc<Pod>>) -> Vec<Lot> {
+    let mut lots = Map::<_, Lot>::default();
+    for pod in pods {
+        let has_own_claims =
+            pod.spec.volumes.iter().any(|volume| matches!(volume, PodVolume::Ephemeral { .. }));
+        let alone = has_own_claims.then(|| pod.uid().clone());
+        let likeness = (pod.meta.namespace().clone(), pod.meta.labels.clone(), pod.spec.clone(), alone);
+        lots.entry(likeness).or_default().push(pod);
+    }
+    let mut lots: Vec<Lot> = lots.into_values().collect();
+    lots.sort_by_cached_key(|lot| Reverse((lot[0].priority(), bulk(&lot[0]))));
+    lots
+}
+
+/// A core weighs as much as 4 GiB, as on a general-purpose machine.
+pub(super) fn bulk(pod: &Pod) -> i128 {
+    let footprint = pod.footprint();
+    footprint.amount(&Resource::Cpu) * ((4 << 30) / 1000) + footprint.amount(&Resource::Memory)
+}
+
+/// Nodes to put pods on. Each search goes on where the last one ended, so full nodes are passed once.
+#[derive(Clone, Default)]
+pub(super) struct Seats {
+    pub(super) nodes: Vec<NodeId>,
+    cursor: usize,
+}
+
+impl Seats {
+    pub(super) fn new(nodes: Vec<NodeId>) -> Self {
+        Self { nodes, cursor: 0 }
+    }
+
+    pub(super) fn find<'e>(&mut self, trial: &Trial<'e>, fit: &Fit<'e>) -> Option<NodeId> {
+        let mut order = (self.cursor..self.nodes.len()).chain(0..self.cursor);
+        self.cursor = order.find(|index| trial.fits(fit, self.nodes[*index]))?;
+        Some(self.nodes[self.cursor])
+    }
+
+    /// Places what fits, and leaves the rest in `lots`.
+    pub(super) fn seat(&mut self, trial: &mut Trial<'_>, lots: &mut Vec<Lot>) -> Vec<(Arc<Pod>, NodeId)> {
+        seat_by(trial, lots, |trial, fit| self.find(trial, fit))
+    }
+}
+
+/// Places each pod where `find` says, and leaves the rest in `lots`.
+pub(super) fn seat_by<'e>(
+    trial: &mut Trial<'e>,
+    lots: &mut Vec<Lot>,
+    mut find: impl FnMut(&mut Trial<'e>, &Fit<'e>) -> Option<NodeId>,
+) -> Vec<(Arc<Pod>, NodeId)> {
+    let mut seated = Vec::new();
+    lots.retain_mut(|lot| {
+        let Ok(fit) = trial.prepare(&lot[0]) else { return true };
+        let mut count = 0;
+        while let Some(pod) = lot.get(count)
+            && let Some(node) = find(trial, &fit)
+        {
+            trial.place(pod, node);
+            seated.push((pod.clone(), node));
+            count += 1;
+        }
+        lot.drain(..count);
+        !lot.is_empty()
+    });
+    seated
+}

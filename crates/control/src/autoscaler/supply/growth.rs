@@ -1,0 +1,84 @@
+//! Asks the cloud for more machines. The call names the target, so it can be repeated without harm.
+
+use std::time::Duration;
+
+use holdfast_model::{AutoscalerEvent, CloudAction, CloudReply, Name, Survey};
+
+use crate::Shared;
+use crate::autoscaler::Autoscaler;
+use crate::autoscaler::calls::CALL_DEADLINE;
+use crate::autoscaler::fleet::Group;
+use crate::autoscaler::records::announce;
+
+/// A scale-up waits this long at most to be in the journal first. Pods need it more than a successor does.
+const JOURNAL_WAIT: Duration = Duration::from_secs(2);
+
+impl Autoscaler {
+    /// What the cloud shows, or what we have asked for and it has yet to show.
+    pub(super) fn target_of(&mut self, shared: &Shared, group: &Group) -> usize {
+        let (listed, journal) = (group.cloud.target, self.records.of(group.name()));
+        let lapses_at = journal.scaled_up.unwrap_or_default() + Survey::LONGEST_LAG;
+        journal.asked_for.take_if(|asked| *asked <= listed || self.next_scan.has_come(shared.now, lapses_at));
+        journal.asked_for.unwrap_or(listed)
+    }
+
+    pub(in crate::autoscaler) fn grow(&mut self, shared: &mut Shared, group: &mut Group, nodes: usize) {
+        let (now, name, to) = (shared.now, group.name().clone(), group.size + nodes);
+        let journal = self.records.of(&name);
+        // The machines that were given up on are wanted again, before any more are asked for.
+        (journal.scaled_up, journal.short_since, journal.is_given_up) = (Some(now), Some(now), false);
+        if to > journal.asked_for.unwrap_or(group.cloud.target) {
+            journal.asked_for = Some(to);
+            self.growths.swap_remove(&name);
+            let note = format!(
+                "Scale-up: setting group {name} size to {to} instead of {} (max: {})",
+                group.cloud.target, group.cloud.max
+            );
+            announce(shared, AutoscalerEvent::ScaledUpGroup, note);
+        }
+        group.upcoming.extend(std::iter::repeat_n(None, nodes));
+        group.size = to;
+        self.note_change(now);
+    }
+
+    pub(in crate::autoscaler) fn send_growths(&mut self, shared: &mut Shared) {
+        let now = shared.now;
+        for (name, journal) in &self.records.journal.groups {
+            let Some((to, decided)) = journal.asked_for.zip(journal.scaled_up) else { continue };
+            let is_due = match self.growths.get(name) {
+                Some(again_at) => again_at.is_some_and(|at| self.next_poll.has_come(now, at)),
+                None => {
+                    self.records.is_stored(shared, name, |own| own.asked_for)
+                        || self.next_poll.has_come(now, decided + JOURNAL_WAIT)
+                }
+            };
+            if is_due && now < decided + Survey::LONGEST_LAG {
+                self.growths.insert(name.clone(), Some(now + CALL_DEADLINE));
+                self.next_poll.set(now + CALL_DEADLINE);
+                self.calls.send(shared, name, CloudAction::Grow { to });
+            }
+        }
+    }
+
+    pub(in crate::autoscaler) fn on_grown(
+        &mut self,
+        shared: &mut Shared,
+        group: &Name,
+        to: usize,
+        reply: CloudReply,
+    ) {
+        let journal = self.records.of(group);
+        match reply {
+            _ if journal.asked_for != Some(to) => {}
+            CloudReply::Done => {
+                self.growths.insert(group.clone(), None);
+            }
+            CloudReply::Refused(why) => {
+                journal.asked_for = None;
+                self.back_off(shared, group, AutoscalerEvent::FailedToScaleUpGroup, why);
+                self.note_change(shared.now);
+            }
+            CloudReply::Busy(_) | CloudReply::Unknown(_) => {}
+        }
+    }
+}

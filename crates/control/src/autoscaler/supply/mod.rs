@@ -1,0 +1,176 @@
+//! Accounts for each group's machines: those on their way in, those that will never come, and those that
+//! the cloud takes away.
+//!
+//! holdfast never lowers a target, because the cloud would then choose a victim. A group that cannot get its
+//! machines keeps asking for them, and they are merely no longer waited for.
+
+mod growth;
+pub(super) mod hooks;
+mod termination;
+mod unregistered;
+
+use std::time::Duration;
+
+use holdfast_model::text::{counted, some_of};
+use holdfast_model::{
+    AutoscalerEvent, Backoff, CloudAction, Finding, GroupJournal, Name, Policy, Time, format_duration,
+};
+
+use super::Autoscaler;
+use super::fleet::{Fleet, Group, Stage};
+use super::records::announce;
+use crate::Shared;
+
+/// A launch that failed this long before we saw the group short still tells why it is.
+const FAILURE_LEAD: Duration = Duration::from_secs(30);
+const SUSPENSION_RETRY: Duration = Duration::from_secs(5 * 60);
+
+/// Why the group is passed over, and until when.
+pub(super) fn backed_off(journal: &GroupJournal, now: Time) -> Option<(&Name, Time)> {
+    let Backoff { since, seconds, why } = journal.backoff.as_ref()?;
+    Some((why, *since + Duration::from_secs(*seconds))).filter(|(_, until)| now < *until)
+}
+
+impl Autoscaler {
+    /// Fills in what is coming to each group, and acts on what is not.
+    pub(super) fn take_stock(
+        &mut self,
+        shared: &mut Shared,
+        fleet: &mut Fleet,
+        is_healthy: bool,
+        findings: &mut Vec<Finding>,
+    ) {
+        self.find_omissions(shared, fleet, findings);
+        self.review_terminations(shared);
+        for group in &mut fleet.groups {
+            self.follow_newcomers(shared, group);
+            self.follow_shortfall(shared, group);
+            if self.cloud.outage.is_none() {
+                if is_healthy {
+                    self.remove_stillborn(shared, group, fleet.anonymous.as_ref(), findings);
+                }
+                self.tend_hooks(shared, group, fleet.anonymous.as_ref(), findings);
+                self.suspend_rebalancing(shared, group);
+            }
+            if !shared.settings.autoscaler.suspends_rebalancing {
+                findings.extend(group.cloud.rebalancing_finding());
+            }
+            self.next_scan.set(backed_off(self.records.of(group.name()), shared.now).map(|(_, until)| until));
+        }
+        let is_listed = |id: &Name| self.cloud.groups.values().any(|group| group.instance(id).is_some());
+        self.hook_calls.retain(|instance, _| is_listed(instance));
+        // The record of a group that the cloud leaves out for a while must not be lost with it.
+        let reset = shared.settings.autoscaler.backoff_reset;
+        self.records.journal.groups.retain(|name, own| {
+            let failed = own.backoff.as_ref().map(|backoff| backoff.since);
+            let is_recent = [own.scaled_up, own.scaled_down, failed]
+                .into_iter()
+                .flatten()
+                .any(|at| shared.now < at + reset);
+            self.cloud.groups.contains_key(name) || !own.terminations.is_empty() || is_recent
+        });
+    }
+
+    fn follow_shortfall(&mut self, shared: &mut Shared, group: &mut Group) {
+        let (now, name) = (shared.now, group.name().clone());
+        let target = self.target_of(shared, group);
+        let present = group.staying().count() + group.omitted.len();
+        let missing = target.saturating_sub(present);
+        let journal = self.records.of(&name);
+        journal.short_since = journal.short_since.or(Some(now)).filter(|_| missing > 0);
+        journal.is_given_up &= missing > 0;
+
+        if let Some(since) =
+            journal.short_since.filter(|_| !journal.is_given_up && self.cloud.outage.is_none())
+        {
+            let known = journal.backoff.as_ref().map(|backoff| backoff.since).max(Some(since - FAILURE_LEAD));
+            let patience = group.settings.max_provision_time;
+            let failure = match &group.cloud.launch_failure {
+                Some((at, why)) if Some(*at) > known => Some((AutoscalerEvent::ScaleUpFailed, why.clone())),
+                _ if self.next_scan.has_come(now, since + patience) => {
+                    let why = format!(
+                        "{} did not launch in {}",
+                        counted(missing, "instance"),
+                        format_duration(patience)
+                    );
+                    Some((AutoscalerEvent::ScaleUpTimedOut, why.into()))
+                }
+                _ => None,
+            };
+            if let Some((event, why)) = failure {
+                journal.is_given_up = true;
+                self.back_off(shared, &name, event, why);
+                if shared.settings.policy == Policy::Stock {
+                    self.calls.send(shared, &name, CloudAction::Shrink { to: present });
+                }
+            }
+        }
+
+        let journal = self.records.of(&name);
+        let expected = if journal.is_given_up { 0 } else { missing };
+        let unregistered = group.members.iter().filter(|member| member.stage == Stage::Unregistered);
+        let zones = unregistered.map(|member| member.instance.zone.clone());
+        group.upcoming = zones.chain(std::iter::repeat_n(None, expected)).collect();
+        group.size = present + expected;
+        // Stock waits only for the machines that it asked for itself.
+        let has_asked = journal.scaled_up.is_some_and(|at| now < at + group.settings.max_provision_time);
+        if shared.settings.policy == Policy::Stock && (!has_asked || backed_off(journal, now).is_some()) {
+            group.upcoming.clear();
+        }
+    }
+
+    /// The wait doubles with each failure that comes after the last wait is over.
+    pub(super) fn back_off(&mut self, shared: &mut Shared, group: &Name, event: AutoscalerEvent, why: Name) {
+        let (now, settings, journal) = (shared.now, &shared.settings.autoscaler, self.records.of(group));
+        let is_backed_off = backed_off(journal, now).is_some();
+        let earlier = journal.backoff.as_ref().filter(|own| now < own.since + settings.backoff_reset);
+        let seconds = earlier.map_or(settings.first_backoff.as_secs(), |own| {
+            own.seconds
+                .saturating_mul(if is_backed_off { 1 } else { 2 })
+                .min(settings.longest_backoff.as_secs())
+        });
+        let length = format_duration(Duration::from_secs(seconds));
+        let message = format!("group {group} could not grow, and is passed over for {length}: {why}");
+        journal.backoff = Some(Backoff { since: now, seconds, why });
+        if let Some(cloud) = self.cloud.groups.get(group).filter(|_| !is_backed_off) {
+            shared.output.findings.push(cloud.finding("scale-up-failed", message.clone()));
+            announce(shared, event, message);
+        }
+    }
+
+    fn find_omissions(&mut self, shared: &Shared, fleet: &mut Fleet, findings: &mut Vec<Finding>) {
+        let mut omitted = holdfast_model::Map::<Name, Vec<Name>>::default();
+        for (name, tenant) in &self.tenants {
+            // A node outlives its machine until its silence is noticed.
+            let alive_at =
+                tenant.unlisted_since.map(|since| since + 2 * shared.settings.node_monitor_grace_period);
+            if alive_at.is_some_and(|at| self.next_scan.has_come(shared.now, at)) {
+                omitted.entry(tenant.group().clone()).or_default().push(name.clone());
+            }
+        }
+        for (name, nodes) in omitted {
+            let message = format!(
+                "the cloud no longer lists {} in group {name}, though still Ready; no such node is removed",
+                some_of(&nodes)
+            );
+            let unlisted = holdfast_model::NodeGroup { name: name.clone(), ..Default::default() };
+            findings.push(unlisted.finding("cloud-omission", message));
+            if let Some(group) = fleet.groups.iter_mut().find(|group| *group.name() == name) {
+                // A machine that was taken out of the group on purpose is no longer in its target.
+                let unaccounted = group.cloud.target.saturating_sub(group.staying().count());
+                group.omitted = nodes.into_iter().take(unaccounted).collect();
+            }
+        }
+    }
+
+    fn suspend_rebalancing(&mut self, shared: &mut Shared, group: &Group) {
+        if shared.settings.autoscaler.suspends_rebalancing
+            && group.cloud.is_prone_to_rebalance()
+            && self.suspensions.get(group.name()).is_none_or(|at| self.next_scan.has_come(shared.now, *at))
+        {
+            self.suspensions.insert(group.name().clone(), shared.now + SUSPENSION_RETRY);
+            self.next_scan.set(shared.now + SUSPENSION_RETRY);
+            self.calls.send(shared, group.name(), CloudAction::SuspendRebalancing);
+        }
+    }
+}

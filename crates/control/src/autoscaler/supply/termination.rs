@@ -1,0 +1,94 @@
+//! Terminates an instance exactly once.
+//!
+//! A second call would lower the target again, and the cloud would choose whom that kills. So the intent is in
+//! the journal before the call is made, and only a definite no from the cloud, or a survey too late to be
+//! lagging, takes it out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{CloudAction, Instance, Name, Node, Set, Survey, Termination};
+
+use crate::Shared;
+use crate::autoscaler::Autoscaler;
+use crate::autoscaler::calls::CALL_DEADLINE;
+
+/// A call is made within this time of its entry in the journal, or the entry is renewed.
+const SENT_WITHIN: Duration = Duration::from_secs(30);
+
+impl Autoscaler {
+    /// Whether this process or an earlier one may have made the call.
+    pub(in crate::autoscaler) fn is_terminating(&self, group: &Name, instance: &str) -> bool {
+        let journal = self.records.journal.groups.get(group);
+        journal.is_some_and(|own| own.terminations.contains_key(instance)) && !self.unsent.contains(instance)
+    }
+
+    /// Returns whether a successor would know of it, so that the call can be made now.
+    pub(in crate::autoscaler) fn intend_termination(
+        &mut self,
+        shared: &Shared,
+        group: &Name,
+        instance: &str,
+        node: Option<&Name>,
+    ) -> bool {
+        let (now, terminations) = (shared.now, &mut self.records.of(group).terminations);
+        if terminations.get(instance).is_none_or(|own| own.at + SENT_WITHIN < now) {
+            terminations
+                .insert(instance.into(), Termination { at: now, node: node.cloned(), is_confirmed: false });
+            self.unsent.insert(instance.into());
+        }
+        self.records.is_stored(shared, group, |own| own.terminations.get(instance).cloned())
+    }
+
+    pub(in crate::autoscaler) fn drop_intent(&mut self, group: &Name, instance: &str) {
+        if self.unsent.swap_remove(instance) {
+            self.records.of(group).terminations.remove(instance);
+        }
+    }
+
+    pub(in crate::autoscaler) fn terminate(
+        &mut self,
+        shared: &mut Shared,
+        group: &Name,
+        instance: &Instance,
+        node: Option<Arc<Node>>,
+    ) {
+        self.unsent.swap_remove(instance.id());
+        if node.is_some() {
+            self.records.of(group).scaled_down = Some(shared.now);
+        }
+        self.calls.send(shared, group, CloudAction::Terminate { instance: instance.clone(), node });
+        self.note_change(shared.now);
+    }
+
+    /// Settles the calls whose replies were lost, and forgets those that no survey can show any more.
+    pub(super) fn review_terminations(&mut self, shared: &Shared) {
+        let (now, store) = (shared.now, shared.view.store());
+        let mut void: Set<Name> = Set::default();
+        for (name, journal) in &mut self.records.journal.groups {
+            let group = self.cloud.groups.get(name).cloned();
+            journal.terminations.retain(|id, termination| {
+                if self.unsent.contains(id) {
+                    return true;
+                }
+                let listed = group.as_ref().and_then(|group| group.instance(id));
+                let has_departed = group.as_ref().is_some_and(|group| group.departure_of(id).is_some());
+                termination.is_confirmed |= has_departed || listed.is_some_and(Instance::is_leaving);
+                let certain_at = termination.at + SENT_WITHIN + CALL_DEADLINE + Survey::LONGEST_LAG;
+                if listed.is_some() && !termination.is_confirmed {
+                    let never_landed =
+                        self.next_scan.has_come(now, certain_at) && self.cloud.was_read_since(certain_at);
+                    void.extend(termination.node.clone().filter(|_| never_landed));
+                    return !never_landed;
+                }
+                let node = termination.node.as_ref().and_then(|name| store.named::<Node>(name));
+                now < certain_at
+                    || listed.is_some()
+                    || node.is_some_and(|node| node.instance_id() == Some(id))
+            });
+        }
+        for node in void {
+            self.tenants.get_mut(&node).into_iter().for_each(|tenant| tenant.begin_afresh(now));
+        }
+    }
+}

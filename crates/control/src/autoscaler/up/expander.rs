@@ -1,0 +1,82 @@
+//! Chooses among the groups that could grow. Each expander keeps the options that it likes best.
+
+use holdfast_model::settings::Expander;
+use holdfast_model::{ConfigMap, Finding, Key, Resource, Severity, Store};
+use rand::RngExt;
+use regex::Regex;
+
+use super::Planner;
+use super::packing::Packing;
+
+impl Planner<'_> {
+    pub(super) fn choose(&mut self, store: &Store, mut options: Vec<Packing>) -> Option<Packing> {
+        if options.is_empty() {
+            return None;
+        }
+        for expander in &self.settings.autoscaler.expanders {
+            match expander {
+                Expander::LeastWaste => keep_best(&mut options, |own| -self.waste(own)),
+                Expander::MostPods => keep_best(&mut options, |own| own.seated.len()),
+                Expander::LeastNodes => keep_best(&mut options, |own| std::cmp::Reverse(own.nodes.len())),
+                Expander::Priority => {
+                    let priorities = self.priorities(store);
+                    let of_group = |index: &usize| {
+                        let name = self.sources[*index].group.name();
+                        priorities
+                            .iter()
+                            .filter(|(_, pattern)| pattern.is_match(name))
+                            .map(|(priority, _)| *priority)
+                            .max()
+                    };
+                    keep_best(&mut options, |own| own.nodes.iter().filter_map(of_group).max());
+                }
+                Expander::Random => break,
+            }
+        }
+        Some(options.swap_remove(self.random.random_range(0..options.len())))
+    }
+
+    /// The shares of the new nodes' CPU and memory that the pods leave unused, added up.
+    fn waste(&self, packing: &Packing) -> f64 {
+        let unused = |resource: &Resource| {
+            let templates = packing.nodes.iter().filter_map(|index| self.sources[*index].template.as_ref());
+            let offered: i128 = templates.map(|own| own.node.size().amount(resource)).sum();
+            let used: i128 = packing.seated.iter().map(|(pod, _)| pod.footprint().amount(resource)).sum();
+            (offered - used).max(0) as f64 / offered.max(1) as f64
+        };
+        unused(&Resource::Cpu) + unused(&Resource::Memory)
+    }
+
+    /// Without usable priorities all groups rank alike, because pods need a node more than the right one.
+    fn priorities(&mut self, store: &Store) -> Vec<(i64, Regex)> {
+        let key = Key::new(&self.settings.autoscaler.namespace, ConfigMap::PRIORITIES);
+        let compiled = match store.get::<ConfigMap>(&key).and_then(|map| map.priorities.as_ref()) {
+            None => Err("it does not exist, or has no key \"priorities\"".to_owned()),
+            Some(Err(why)) => Err(why.to_string()),
+            Some(Ok(ranks)) => (ranks.iter())
+                .flat_map(|(priority, patterns)| patterns.iter().map(move |pattern| (*priority, pattern)))
+                .map(|(priority, pattern)| match Regex::new(pattern) {
+                    Ok(regex) => Ok((priority, regex)),
+                    Err(_) => Err(format!("{pattern:?}, under {priority}, is not a regular expression")),
+                })
+                .collect(),
+        };
+        compiled.unwrap_or_else(|why| {
+            self.findings.push(Finding {
+                severity: Severity::Warning,
+                rule: "priority-expander",
+                object: format!("ConfigMap/{}", key.name),
+                message: format!(
+                    "the priority expander ranks all groups alike, for want of ConfigMap {key}: {why}"
+                ),
+            });
+            Vec::new()
+        })
+    }
+}
+
+fn keep_best<S: PartialOrd>(options: &mut Vec<Packing>, score: impl Fn(&Packing) -> S) {
+    let scores: Vec<S> = options.iter().map(score).collect();
+    let mut is_best = scores.iter().map(|own| !scores.iter().any(|other| other > own));
+    options.retain(|_| is_best.next() == Some(true));
+}

@@ -1,0 +1,166 @@
+//! Which groups should grow, and by how much.
+
+mod expander;
+mod packing;
+mod similar;
+mod source;
+mod template;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::text::some_of;
+use holdfast_model::{Finding, Map, Pod, Policy, Random, Set, Settings, Uid};
+use holdfast_placement::{NodeId, Trial};
+
+use self::packing::{Headroom, Packing, Site};
+pub(super) use self::source::{Source, Unfit};
+pub(super) use self::template::Template;
+use super::fleet::{Fleet, Stage};
+use super::seats::{Lot, Seats};
+
+/// Each round gives pods to one group, or to one set of similar groups. The rest wait for the next scan.
+const MOST_ROUNDS: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    /// By the index of the group.
+    pub(super) growths: BTreeMap<usize, Growth>,
+    /// The pods that a node on its way, or one of this plan, has room for, each with that node's boot time.
+    pub(super) served: Map<Uid, Option<Duration>>,
+    /// The pods that get no node from this scan.
+    pub(super) unserved: Set<Uid>,
+    /// The pods that no group can take, and why.
+    pub(super) refused: Vec<(Lot, String)>,
+    pub(super) is_at_node_limit: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Growth {
+    pub(super) nodes: usize,
+    pub(super) pods: Vec<Arc<Pod>>,
+}
+
+pub(super) struct Planner<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) fleet: &'a Fleet,
+    /// One for each group of the fleet.
+    pub(super) sources: Vec<Source<'a>>,
+    pub(super) random: &'a mut Random,
+    pub(super) findings: &'a mut Vec<Finding>,
+}
+
+impl Planner<'_> {
+    /// `is_deserving` says whether a homeless pod is a reason to add a node.
+    pub(super) fn plan(
+        mut self,
+        trial: &mut Trial<'_>,
+        seats: Seats,
+        mut homeless: Vec<Lot>,
+        mut is_deserving: impl FnMut(&Pod) -> bool,
+    ) -> Plan {
+        let headroom = Headroom::new(self.fleet, &self.sources, &self.settings.autoscaler);
+        let mut site = Site {
+            seats,
+            added: Map::default(),
+            tallies: self.sources.iter().map(Source::tally).collect(),
+            headroom,
+        };
+        self.add_upcoming(trial, &mut site);
+        let upcoming: Set<NodeId> = site.added.keys().copied().collect();
+        let mut seated = site.seats.seat(trial, &mut homeless);
+        homeless.iter_mut().for_each(|lot| lot.retain(|pod| is_deserving(pod)));
+        homeless.retain(|lot| !lot.is_empty());
+
+        let sets = self.sets();
+        let rounds = if self.settings.policy == Policy::Stock { 1 } else { MOST_ROUNDS };
+        let mut is_exhausted = false;
+        for _ in 0..rounds {
+            let pack = |set: &Vec<usize>| {
+                trial.briefly(|trial| site.clone().pack(trial, &self.sources, set, &mut homeless.clone()))
+            };
+            let options: Vec<Packing> = sets.iter().map(pack).filter(|own| !own.nodes.is_empty()).collect();
+            let Some(best) = self.choose(trial.store(), options) else {
+                is_exhausted = true;
+                break;
+            };
+            seated.extend(site.pack(trial, &self.sources, &best.set, &mut homeless).seated);
+            seated.extend(site.seats.seat(trial, &mut homeless));
+        }
+
+        let mut plan = Plan::default();
+        for (_, source) in site.added.iter().filter(|(id, _)| !upcoming.contains(*id)) {
+            plan.growths.entry(*source).or_default().nodes += 1;
+        }
+        for (pod, id) in seated {
+            let source = site.added.get(&id);
+            plan.served.insert(pod.uid().clone(), source.and_then(|own| self.sources[*own].boot_time));
+            if let Some(growth) =
+                source.filter(|_| !upcoming.contains(&id)).and_then(|own| plan.growths.get_mut(own))
+            {
+                growth.pods.push(pod);
+            }
+        }
+        if is_exhausted {
+            plan.unserved = homeless.iter().flatten().map(|pod| pod.uid().clone()).collect();
+            plan.is_at_node_limit = !homeless.is_empty() && site.headroom.is_at_node_limit();
+            plan.refused = homeless
+                .into_iter()
+                .map(|lot| (self.excuse(trial, &site, &lot[0]), lot))
+                .map(|(why, lot)| (lot, why))
+                .collect();
+        }
+        plan
+    }
+
+    /// A node that is starting stands in the trial as it will be, so that it is not also an empty domain.
+    fn add_upcoming(&self, trial: &mut Trial<'_>, site: &mut Site) {
+        for (index, source) in self.sources.iter().enumerate() {
+            let Some(template) = &source.template else { continue };
+            for (_, node) in source.group.nodes().filter(|(member, _)| member.stage == Stage::Starting) {
+                site.admit(template.launch(trial, node.meta.name(), node.zone()), index);
+            }
+            for zone in &source.group.upcoming {
+                let zone = zone.clone().or_else(|| site.tallies[index].claim_zone());
+                let name = site.next_name();
+                site.admit(template.launch(trial, &name, zone.as_ref()), index);
+            }
+        }
+    }
+
+    /// The groups that can grow, those that share new nodes together.
+    fn sets(&self) -> Vec<Vec<usize>> {
+        let settings = &self.settings.autoscaler;
+        let mut sets: Vec<(&Template, Vec<usize>)> = Vec::new();
+        for (index, source) in self.sources.iter().enumerate() {
+            let Ok(template) = source.ready_template() else { continue };
+            let is_alike = |other: &Template| {
+                settings.balances_similar_groups && template.is_similar_to(other, settings)
+            };
+            match sets.iter_mut().find(|(first, _)| is_alike(first)) {
+                Some((_, set)) => set.push(index),
+                None => sets.push((template, vec![index])),
+            }
+        }
+        sets.into_iter().map(|(_, set)| set).collect()
+    }
+
+    fn excuse(&self, trial: &mut Trial<'_>, site: &Site, pod: &Arc<Pod>) -> String {
+        let fit = match trial.prepare(pod) {
+            Ok(fit) => fit,
+            Err(blocked) => return blocked.to_string(),
+        };
+        let mut groups = Map::<String, Vec<&str>>::default();
+        for (index, source) in self.sources.iter().enumerate() {
+            let unfit = site.launches_needed(trial, source, index, &fit).err();
+            groups
+                .entry(unfit.map(|own| own.to_string()).unwrap_or_default())
+                .or_default()
+                .push(source.group.name());
+        }
+        let reasons: Vec<String> =
+            groups.iter().map(|(why, names)| format!("{} {why} ({})", names.len(), some_of(names))).collect();
+        if reasons.is_empty() { "there is no node group".to_owned() } else { reasons.join(", ") }
+    }
+}

@@ -1,0 +1,53 @@
+//! Which groups `balance-similar-node-groups` takes to be alike.
+
+use holdfast_model::settings::AutoscalerSettings;
+use holdfast_model::{Amount, Name, Resource, Resources, well_known};
+
+use super::Template;
+
+/// They tell a node's place or its group, and not what it can run.
+const IGNORED_LABELS: [&str; 15] = [
+    well_known::HOSTNAME,
+    well_known::ZONE,
+    well_known::REGION,
+    well_known::BETA_ZONE,
+    well_known::BETA_REGION,
+    "beta.kubernetes.io/fluentd-ds-ready",
+    "kops.k8s.io/instancegroup",
+    "alpha.eksctl.io/instance-id",
+    "alpha.eksctl.io/nodegroup-name",
+    "eks.amazonaws.com/nodegroup",
+    "k8s.amazonaws.com/eniConfig",
+    "lifecycle",
+    "topology.ebs.csi.aws.com/zone",
+    "topology.k8s.aws/zone-id",
+    "topology.gke.io/zone",
+];
+
+impl Template {
+    pub(super) fn is_similar_to(&self, other: &Self, settings: &AutoscalerSettings) -> bool {
+        let counts = |(key, _): &&(Name, Name)| {
+            !IGNORED_LABELS.contains(&&**key) && !settings.balancing_ignored_labels.contains(key)
+        };
+        let [own_labels, other_labels] = [self, other].map(|own| own.node.meta.labels.iter().filter(counts));
+        // Machines of one type differ a little in memory.
+        let of_capacity = |resource: &Resource| if *resource == Resource::Memory { 15 } else { 0 };
+        own_labels.eq(other_labels)
+            && are_close(self.node.size(), other.node.size(), of_capacity)
+            && are_close(&self.node.allocatable, &other.node.allocatable, |_| 50)
+            && are_close(&self.free(), &other.free(), |_| 50)
+    }
+
+    fn free(&self) -> Resources {
+        let mut free = self.node.allocatable.clone();
+        self.daemons.iter().for_each(|pod| free.subtract(&pod.footprint()));
+        free
+    }
+}
+
+fn are_close(a: &Resources, b: &Resources, thousandths: impl Fn(&Resource) -> Amount) -> bool {
+    a.iter().chain(b.iter()).all(|(resource, _)| {
+        let (a, b) = (a.amount(resource), b.amount(resource));
+        (a - b).abs() * 1000 <= a.abs().max(b.abs()) * thousandths(resource)
+    })
+}

@@ -1,0 +1,100 @@
+//! A group as a source of new nodes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Name, Policy, Time};
+use holdfast_placement::Rejection;
+
+use super::Template;
+use crate::autoscaler::fleet::Group;
+
+pub(in crate::autoscaler) struct Source<'a> {
+    pub(in crate::autoscaler) group: &'a Group,
+    pub(in crate::autoscaler) template: Option<Arc<Template>>,
+    /// What keeps it from growing, whatever the pod.
+    pub(in crate::autoscaler) bar: Option<Unfit>,
+    pub(in crate::autoscaler) boot_time: Option<Duration>,
+    pub(in crate::autoscaler) policy: Policy,
+    pub(in crate::autoscaler) now: Time,
+}
+
+/// Why a group gives a pod no node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::autoscaler) enum Unfit {
+    Rejected(Rejection),
+    Full,
+    BackedOff,
+    Unhealthy,
+    NoTemplate,
+    /// By the name of the setting.
+    ClusterLimit(&'static str),
+}
+
+impl fmt::Display for Unfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rejected(rejection) => rejection.fmt(f),
+            Self::Full => f.write_str("max node group size reached"),
+            Self::BackedOff => f.write_str("in backoff after failed scale-up"),
+            Self::Unhealthy => f.write_str("not ready for scale-up"),
+            Self::NoTemplate => f.write_str("had no node and no template to tell what a new node would be"),
+            Self::ClusterLimit(setting) => write!(f, "would pass {setting}"),
+        }
+    }
+}
+
+/// A group's size as a plan grows it.
+#[derive(Clone)]
+pub(super) struct Tally {
+    pub(super) size: usize,
+    /// The machines in each zone that it is expected to launch in.
+    zones: Vec<(Name, usize)>,
+}
+
+impl Tally {
+    /// The zone of the next launch: the first that has fewest.
+    pub(super) fn claim_zone(&mut self) -> Option<Name> {
+        let (zone, count) = self.zones.iter_mut().min_by_key(|(_, count)| *count)?;
+        *count += 1;
+        Some(zone.clone())
+    }
+
+    /// Launches until each zone has had one, if the zones are even.
+    pub(super) fn round(&self) -> usize {
+        self.zones.len().max(1)
+    }
+}
+
+impl Source<'_> {
+    pub(super) fn ready_template(&self) -> Result<&Template, Unfit> {
+        self.bar.clone().map_or(Ok(()), Err)?;
+        self.template.as_deref().ok_or(Unfit::NoTemplate)
+    }
+
+    pub(super) fn tally(&self) -> Tally {
+        let count =
+            |zone: &Name| self.group.staying().filter(|own| own.instance.zone.as_ref() == Some(zone)).count();
+        let mut zones: Vec<(Name, usize)> =
+            self.group.cloud.zones.iter().map(|zone| (zone.clone(), count(zone))).collect();
+        let fewest = zones.iter().map(|(_, count)| *count).min().unwrap_or(0);
+        // A zone that the cloud has just passed over has no machines to give, and asking again would not end.
+        let is_new = |created: &Time| self.now < *created + self.group.settings.max_provision_time;
+        let newest = self
+            .group
+            .nodes()
+            .filter_map(|(own, node)| Some((node.meta.created.filter(is_new)?, own.instance.zone.as_ref()?)))
+            .max();
+        if newest.is_some_and(|(_, zone)| count(zone) > fewest + 1) {
+            zones.retain(|(_, count)| *count > fewest);
+        }
+        // Stock takes every new node to be in its template's zone.
+        if self.policy == Policy::Stock {
+            let sampled = self.template.as_ref().and_then(|own| own.node.zone());
+            zones.retain(|(zone, _)| sampled.is_none_or(|own| own == zone));
+            zones.truncate(1);
+        }
+        Tally { size: self.group.size, zones }
+    }
+}

@@ -1,0 +1,110 @@
+//! What a group's next node will be, with the pods that every such node runs.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use holdfast_model::admission::limit_range::with_defaults;
+use holdfast_model::{
+    Key, Kind, Meta, Name, Node, Pod, PodSpec, Taint, Variant, Workload, daemon_tolerations, well_known,
+};
+use holdfast_placement::{Engine, NodeId, Trial};
+
+use crate::autoscaler::fleet::{Group, Stage, is_startup_taint};
+
+/// Taints that tell of one node's state, by how their keys start.
+const PASSING_TAINTS: [&str; 6] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "aws-node-termination-handler/",
+    well_known::DELETION_CANDIDATE,
+    well_known::TO_BE_DELETED,
+];
+
+pub(in crate::autoscaler) struct Template {
+    pub(super) node: Node,
+    pub(super) daemons: Vec<Arc<Pod>>,
+}
+
+fn is_lasting(taint: &Taint) -> bool {
+    !is_startup_taint(&taint.key) && !PASSING_TAINTS.iter().any(|start| taint.key.starts_with(start))
+}
+
+impl Template {
+    /// A real node tells more than the cloud can: what its kubelet reserves, and its labels.
+    pub(in crate::autoscaler) fn sampled(engine: &Engine, group: &Group, stage: Stage) -> Option<Self> {
+        let nodes = group.nodes().filter(|(member, node)| member.stage == stage && !node.is_garbled);
+        // A taint that one node has and another lacks was put there by hand.
+        let rank = |node: &&Arc<Node>| {
+            (node.taints.iter().filter(|own| is_lasting(own)).count(), Reverse(node.meta.created))
+        };
+        nodes.map(|(_, node)| node).min_by_key(rank).map(|node| Self::like(engine, node))
+    }
+
+    /// The same kind of node, with the DaemonSets of today.
+    pub(in crate::autoscaler) fn renewed(&self, engine: &Engine) -> Self {
+        let own = self.daemons.iter().filter(|pod| !pod.meta.is_owned_by(Kind::DaemonSet));
+        Self::with_daemon_sets(engine, self.node.clone(), own.cloned().collect())
+    }
+
+    pub(in crate::autoscaler) fn like(engine: &Engine, sample: &Node) -> Self {
+        let node = Node {
+            meta: Meta { labels: sample.meta.labels.clone(), ..Meta::default() },
+            taints: sample.taints.iter().filter(|own| is_lasting(own)).cloned().collect(),
+            allocatable: sample.allocatable.clone(),
+            capacity: sample.capacity.clone(),
+            ..Node::default()
+        };
+        let residents = engine.residents_of(sample.meta.name()).iter().map(|own| &own.pod);
+        let fixtures = residents.filter(|pod| pod.is_at_work() && (pod.mirror || pod.is_daemon()));
+        Self::with_daemon_sets(engine, node, fixtures.cloned().collect())
+    }
+
+    /// A running pod tells more than its DaemonSet's template, which admission has yet to change.
+    fn with_daemon_sets(engine: &Engine, node: Node, mut daemons: Vec<Arc<Pod>>) -> Self {
+        let store = engine.store();
+        for set in store.objects(Kind::DaemonSet).filter_map(Workload::within) {
+            let (template, owner) = (&set.template, Some(set.as_owner()));
+            if template.selects(&node)
+                && node.admits(&daemon_tolerations(&template.spec))
+                && !daemons.iter().any(|pod| pod.meta.owner == owner)
+            {
+                let meta =
+                    Meta { labels: template.labels.clone(), owner, ..Meta::named(set.meta.key.clone()) };
+                let spec = with_defaults(store, set.meta.namespace(), PodSpec::clone(&template.spec));
+                daemons.push(Arc::new(Pod { meta, spec: Arc::new(spec), ..Pod::default() }));
+            }
+        }
+        Self { node, daemons }
+    }
+
+    pub(super) fn node_named(&self, name: &Name, zone: Option<&Name>) -> Node {
+        let moved_to = zone.filter(|zone| self.node.zone() != Some(zone));
+        // Storage drivers have zone labels of their own. A zone's id cannot be told from its name.
+        let relabelled = self.node.meta.labels.iter().filter_map(|(key, value)| match moved_to {
+            Some(zone) if key.ends_with("/zone") => Some((key.clone(), zone.clone())),
+            Some(_) if key.ends_with("/zone-id") => None,
+            _ => Some((key.clone(), value.clone())),
+        });
+        let own = [(well_known::HOSTNAME, Some(name)), (well_known::ZONE, moved_to)];
+        let own = own.into_iter().filter_map(|(key, value)| Some((Name::new_static(key), value?.clone())));
+        let meta = Meta { labels: relabelled.chain(own).collect(), ..Meta::named(Key::global(name)) };
+        Node { meta, ..self.node.clone() }
+    }
+
+    /// If a node of that name is there, it becomes what it will be, and gets the daemons that it lacks.
+    pub(super) fn launch(&self, trial: &mut Trial<'_>, name: &Name, zone: Option<&Name>) -> NodeId {
+        let id = trial.put_node(Arc::new(self.node_named(name, zone)));
+        let present: Vec<_> =
+            trial.site(id).residents.iter().filter_map(|own| own.pod.meta.owner.clone()).collect();
+        let has_mirror = trial.site(id).residents.iter().any(|own| own.pod.mirror);
+        let is_present = |pod: &Pod| {
+            (pod.mirror && has_mirror) || pod.meta.owner.as_ref().is_some_and(|own| present.contains(own))
+        };
+        for (index, daemon) in self.daemons.iter().enumerate().filter(|(_, pod)| !is_present(pod)) {
+            let meta = Meta { uid: format!("{name}/{index}").into(), ..daemon.meta.clone() };
+            trial.place(&Arc::new(Pod { meta, spec: daemon.spec.clone(), ..Pod::default() }), id);
+        }
+        id
+    }
+}
