@@ -4,9 +4,12 @@
 //! placement engine. A loop acts on a view that lags, so whatever changed in the last moments is
 //! read in the loop's favour: a breach that is reported is a real one.
 
+mod groups;
 mod limit;
+mod need;
 mod nodes;
 mod room;
+mod scale_down;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,16 +21,20 @@ use holdfast_model::{
     Severity, Time, Uid,
 };
 
+use self::groups::Groups;
 use self::limit::Grants;
+use self::need::Needs;
 use self::nodes::History;
 use self::room::Scene;
-use crate::Faults;
+use crate::Simulation;
 use crate::api::Api;
 
 /// The longest that a change can take to reach a loop and that loop's delete to come back.
 const LAG: Duration = Duration::from_secs(2);
 
 const BACKING_OFF: Duration = Duration::from_secs(12);
+/// Ample time for a write to land, though the network loses it several times.
+const REWRITING: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
 enum Promise {
@@ -66,17 +73,23 @@ pub(crate) struct Checker {
     last_blackout: Option<Time>,
     history: History,
     grants: Grants,
+    /// Only where the autoscaler has work.
+    needs: Option<Needs>,
+    groups: Groups,
     findings: Vec<Finding>,
 }
 
 impl Checker {
-    pub(crate) fn new(settings: &Settings, api: &Api, faults: &Faults) -> Self {
-        let store = api.store();
+    pub(crate) fn new(simulation: &Simulation) -> Self {
+        let Simulation { settings, faults, start, .. } = simulation;
+        let (api, store, lag) = (&start.api, start.api.store(), LAG + faults.longest_lag());
+        let rewriting = if faults.lost_requests > 0.0 { REWRITING } else { Duration::ZERO };
+        let notice = lag + settings.autoscaler.scan_interval * 2 + rewriting;
         let pending =
             store.all::<Pod>().filter(|pod| pod.node.is_none()).map(|pod| (pod.uid().clone(), pod.clone()));
         Self {
             settings: settings.clone(),
-            lag: LAG + faults.longest_lag(),
+            lag,
             recent: VecDeque::new(),
             pending: pending.collect(),
             heading: Map::default(),
@@ -86,6 +99,8 @@ impl Checker {
             last_blackout: None,
             history: History::new(api.now, store),
             grants: Grants::new(store),
+            needs: simulation.has_work_for_autoscaler().then(|| Needs::new(api, notice)),
+            groups: Groups::default(),
             findings: Vec::new(),
         }
     }
@@ -102,7 +117,18 @@ impl Checker {
         self.last_blackout = Some(now);
     }
 
-    pub(crate) fn on_change(&mut self, now: Time, change: &Change) {
+    /// Whether the loops run, and can see both the cluster and the cloud.
+    pub(crate) fn on_sight(&mut self, now: Time, can_see: bool) {
+        if let Some(needs) = &mut self.needs {
+            needs.on_sight(now, can_see);
+        }
+    }
+
+    pub(crate) fn on_change(&mut self, api: &Api, change: &Change) {
+        let now = api.now;
+        if let Some(needs) = &mut self.needs {
+            needs.on_change(api, change);
+        }
         self.history.on_change(now, change);
         self.grants.on_change(change);
         self.forget_before(now);
@@ -137,6 +163,9 @@ impl Checker {
             Action::Verify if request.target.kind != Kind::Lease => {
                 return self.muffled_until = now + BACKING_OFF;
             }
+            Action::Evict(reason, _) if matches!(**reason, Reason::ScaleDown(_)) => {
+                return self.note_drain(now, reason.node());
+            }
             _ => return,
         };
         self.heading.insert(request.target.uid.clone(), node);
@@ -153,6 +182,11 @@ impl Checker {
             (Action::Evict(..), Some(Object::Pod(victim))) if victim.is_terminating() => {
                 self.breach_by_repeat(victim)
             }
+            (Action::Evict(reason, _), Some(Object::Pod(victim)))
+                if matches!(**reason, Reason::ScaleDown(_)) =>
+            {
+                self.check_scale_down_eviction(api, victim)
+            }
             (Action::SetConditions(_), Some(Object::Node(node))) => self.check_silence(api, node),
             (Action::SetTaints { .. }, Some(_)) => self.history.being_written = Some(target.uid.clone()),
             _ => {}
@@ -163,11 +197,14 @@ impl Checker {
         if victim.is_terminating() {
             return self.breach_by_repeat(victim);
         }
-        self.check_pause(api, victim);
+        if !matches!(**reason, Reason::CloudDrain(..) | Reason::ScaleDown(_)) {
+            self.check_pause(api, victim);
+        }
         let preemption = match &**reason {
             Reason::Preemption(preemption) => preemption,
             Reason::Taint(_) => return self.check_taint_eviction(api, victim),
-            Reason::Resize(_) | Reason::ScaleDown(_) | Reason::CloudDrain(..) => return,
+            Reason::ScaleDown(_) => return self.check_scale_down_eviction(api, victim),
+            Reason::Resize(_) | Reason::CloudDrain(..) => return,
         };
         self.check_preemption(api, victim, preemption);
         let decisions = self.decisions.entry(preemption.preemptor.uid.clone()).or_default();

@@ -58,6 +58,10 @@ impl History {
         }
     }
 
+    pub(super) fn bound_at(&self, pod: &Pod) -> Option<Time> {
+        self.bound.get(pod.uid()).copied()
+    }
+
     /// A stamp from the input may be older than the run. One of the loop's own may not.
     fn note_taints(&mut self, now: Time, node: &Node) {
         let is_loops = self.being_written.take_if(|uid| *uid == node.meta.uid).is_some();
@@ -102,7 +106,7 @@ impl Checker {
             });
             let seconds = first.map_or(Some(0), |own| own.seconds)?.max(0).unsigned_abs();
             let tainted = *self.history.tainted.get(&(node.meta.name().clone(), cause_of(taint)))?;
-            let bound = self.history.bound.get(victim.uid()).copied().unwrap_or_default();
+            let bound = self.history.bound_at(victim).unwrap_or_default();
             Some(tainted.max(bound) + Duration::from_secs(seconds))
         };
         let name = &victim.meta.key;

@@ -13,7 +13,11 @@ impl World<'_> {
         self.cloud.advance(now);
         self.spread_news();
         while let Some((life, call)) = self.link.to_cloud.pop_due(now) {
+            let before = self.cloud.truth(&call.group);
             let reply = self.cloud.serve(now, &call);
+            if let Some((before, after)) = before.zip(self.cloud.truth(&call.group)) {
+                self.checker.on_cloud_call(&self.cluster.api, &call, &before, &after);
+            }
             self.link.reply_from_cloud(now, life, call.id, reply);
             self.spread_news();
         }
@@ -37,6 +41,7 @@ impl World<'_> {
     pub(super) fn spread_news(&mut self) {
         for news in self.cloud.take_news() {
             self.last_change = self.now();
+            self.checker.on_news(self.now(), &news);
             match news {
                 News::Launched { .. } => {}
                 News::Booted(node) => self.cluster.on_boot(node),

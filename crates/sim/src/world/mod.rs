@@ -79,7 +79,7 @@ impl<'a> World<'a> {
                 &simulation.settings,
                 simulation.faults,
             ),
-            checker: Checker::new(&simulation.settings, &start.api, &simulation.faults),
+            checker: Checker::new(simulation),
             kubectl: Kubectl { last_applied: start.manifests.clone() },
             steps,
             outage: None,
@@ -111,6 +111,7 @@ impl<'a> World<'a> {
             self.run_cluster();
             self.run_loops();
             self.read_metrics();
+            self.checker.on_sight(now, self.loops.is_some() && self.outage.is_none() && self.cloud.is_up);
         }
 
         let settled_at = self.quiet_since();
@@ -220,10 +221,10 @@ impl<'a> World<'a> {
         let now = self.now();
         while let Some((life, request)) = self.link.to_api.pop_due(now) {
             self.checker.on_arrival(&self.cluster.api, &request);
-            let victim = Checker::paced_victim(&self.cluster.api, &request);
+            let paced = self.checker.paced(&self.cluster.api, &request);
             let reply = self.cluster.api.serve(&request);
-            if let Some(victim) = victim.filter(|_| reply == Reply::Done) {
-                self.checker.on_granted(&self.cluster.api, &victim);
+            if let Some(paced) = paced.filter(|_| reply == Reply::Done) {
+                self.checker.on_evicted(&self.cluster.api, paced);
             }
             self.link.reply(now, life, Input::Reply(request.id, reply));
             self.spread_changes();
@@ -271,7 +272,7 @@ impl<'a> World<'a> {
                 if !is_bookkeeping(change) {
                     self.last_change = now;
                 }
-                self.checker.on_change(now, change);
+                self.checker.on_change(&self.cluster.api, change);
                 self.link.notify(now, change);
                 self.cluster.notice(change);
             }

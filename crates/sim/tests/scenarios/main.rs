@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod cloud;
+mod cloud_promises;
 mod dumps;
 mod faults;
 mod gate;
@@ -9,6 +11,7 @@ mod lifecycle;
 mod node_reports;
 mod nominations;
 mod promises;
+mod puppet;
 mod reports;
 mod steps;
 mod storage;

@@ -1,0 +1,105 @@
+//! Whether the loop's calls made the cloud take more than the loop had chosen.
+
+use holdfast_model::{
+    CloudAction, CloudCall, CloudReason, Instance, Map, Name, Node, NodeGroup, REQUEST_TIMEOUT, Set, Survey,
+    Time,
+};
+
+use super::{Checker, Promise};
+use crate::api::Api;
+use crate::cloud::News;
+
+#[derive(Default)]
+pub(super) struct Groups {
+    /// The instances for which a call has lowered a target.
+    decremented: Set<Name>,
+    /// By group, when it last launched an instance, or ended one that the loop had not named.
+    moved_at: Map<Name, Time>,
+    /// By group, the node whose scale-down has left its zones uneven.
+    tipped_by: Map<Name, Name>,
+}
+
+fn staying(group: &NodeGroup) -> impl Iterator<Item = &Instance> {
+    group.instances.iter().filter(|instance| !instance.is_leaving())
+}
+
+fn is_uneven(group: &NodeGroup) -> bool {
+    let count = |zone| staying(group).filter(|instance| instance.zone.as_ref() == Some(zone)).count();
+    let counts = || group.zones.iter().map(count);
+    counts().max() > counts().min().map(|fewest| fewest + 1)
+}
+
+impl Checker {
+    /// The cloud has served a call. `before` and `after` are the truth about its group.
+    pub(crate) fn on_cloud_call(
+        &mut self,
+        api: &Api,
+        call: &CloudCall,
+        before: &NodeGroup,
+        after: &NodeGroup,
+    ) {
+        if after.target >= before.target {
+            return;
+        }
+        if let CloudAction::Terminate { instance, node } = &call.action {
+            if self.groups.decremented.insert(instance.id().into()) {
+                return self.on_scale_down(api, instance, node.is_some(), before, after);
+            }
+            let message = format!("the target of {} was lowered again for {}", call.group, instance.id());
+            self.breach(Promise::RestartChangesNothing, format!("NodeGroup/{}", call.group), message);
+        }
+        let survivors: Set<&str> = staying(after).map(Instance::id).collect();
+        for victim in staying(before).map(Instance::id).filter(|id| !survivors.contains(id)) {
+            let message = format!(
+                "the cloud chose to terminate {victim}, because the target of {} was lowered to {}",
+                call.group, after.target
+            );
+            self.breach(Promise::NoNeedlessDeath, format!("NodeGroup/{}", call.group), message);
+        }
+    }
+
+    fn on_scale_down(
+        &mut self,
+        api: &Api,
+        instance: &Instance,
+        knows_node: bool,
+        before: &NodeGroup,
+        after: &NodeGroup,
+    ) {
+        if !is_uneven(after) {
+            self.groups.tipped_by.swap_remove(&after.name);
+        }
+        // A stale listing may have hidden that the cloud was first.
+        if !staying(before).any(|own| own.id() == instance.id()) {
+            return;
+        }
+        let Some(node) = api.store().all::<Node>().find(|node| node.instance_id() == Some(instance.id()))
+        else {
+            return;
+        };
+        let has_just_joined = node.meta.created.is_some_and(|at| api.now <= at + self.lag + REQUEST_TIMEOUT);
+        if has_just_joined && !knows_node {
+            return;
+        }
+        self.check_termination(api, node);
+        let may_be_misled =
+            self.groups.moved_at.get(&after.name).is_some_and(|at| api.now < *at + Survey::LONGEST_LAG);
+        if !is_uneven(before) && is_uneven(after) && !may_be_misled {
+            self.groups.tipped_by.insert(after.name.clone(), node.meta.name().clone());
+        }
+    }
+
+    pub(crate) fn on_news(&mut self, now: Time, news: &News) {
+        let (group, is_to_rebalance) = match news {
+            News::Launched { group, is_to_rebalance } => (group, *is_to_rebalance),
+            News::Leaving { reason: CloudReason::Request { shrinks: true }, .. } => return,
+            News::Leaving { group, .. } => (group, false),
+            News::Booted(_) | News::Dead { .. } => return,
+        };
+        self.groups.moved_at.insert(group.clone(), now);
+        if let Some(node) = self.groups.tipped_by.swap_remove(group).filter(|_| is_to_rebalance) {
+            let message = format!("the scale-down of {node} set off zone rebalancing in {group}");
+            self.breach(Promise::NoNeedlessDeath, format!("NodeGroup/{group}"), message);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Whether a scale-down waited for its time, and spared the pods that it must.
+
+use holdfast_model::text::some_of;
+use holdfast_model::{Name, Node, Pod, SafeToEvict, Time, format_duration};
+
+use super::need::{Removal, is_expendable};
+use super::{Checker, LAG, Promise, named};
+use crate::api::Api;
+
+impl Checker {
+    /// An eviction for a scale-down leaves the loop.
+    pub(super) fn note_drain(&mut self, now: Time, node: &Name) {
+        if let Some(removal) = self.removal_of(node) {
+            removal.drained_from.get_or_insert(now);
+        }
+    }
+
+    pub(super) fn removal_of(&mut self, node: &Name) -> Option<&mut Removal> {
+        self.needs.as_mut()?.nodes.get_mut(node)?.removal.as_mut()
+    }
+
+    /// Whether the pod has nowhere else to go, or no claim to go anywhere.
+    pub(super) fn goes_with_its_node(&self, pod: &Pod) -> bool {
+        pod.is_daemon() || pod.mirror || is_expendable(pod, &self.settings.autoscaler)
+    }
+
+    pub(super) fn check_scale_down_eviction(&mut self, api: &Api, victim: &Pod) {
+        self.check_pause(api, victim);
+        if let Some(node) = victim.node.as_ref().and_then(|name| api.store().named::<Node>(name)) {
+            self.check_timer(api.now, node);
+        }
+        let protection = match victim.spec.hints.safe_to_evict {
+            _ if self.goes_with_its_node(victim) || !victim.is_at_work() => return,
+            Some(SafeToEvict::No | SafeToEvict::OnCompletion) => "it is not safe to evict",
+            None if victim.meta.owner.is_none() => "it has no controller",
+            Some(SafeToEvict::Yes) | None => return,
+        };
+        let message = format!("{} was evicted for a scale-down, though {protection}", victim.meta.key);
+        self.breach(Promise::NoNeedlessDeath, named(victim), message);
+    }
+
+    /// The cloud has accepted the loop's call to terminate the node's machine.
+    pub(super) fn check_termination(&mut self, api: &Api, node: &Node) {
+        let name = node.meta.name();
+        self.check_pause_for(api, format!("Node/{name}"), name);
+        self.check_timer(api.now, node);
+        // No read can show a pod that is bound after it.
+        let is_news = |pod: &Pod| self.history.bound_at(pod).is_some_and(|at| api.now <= at + LAG);
+        let working: Vec<_> = (api.unfinished_pods_on(name))
+            .filter(|pod| pod.is_at_work() && !self.goes_with_its_node(pod) && !is_news(pod))
+            .map(|pod| &pod.meta.key)
+            .collect();
+        if !working.is_empty() {
+            let message = format!("{name} was terminated while it ran {}", some_of(working));
+            self.breach(Promise::NoNeedlessDeath, format!("Node/{name}"), message);
+        }
+    }
+
+    /// Once for each removal, as of the moment of its taint.
+    fn check_timer(&mut self, now: Time, node: &Node) {
+        let name = node.meta.name();
+        let began = match self.removal_of(name) {
+            None => now,
+            Some(Removal { tainted_at: Some(at), is_judged: is_judged @ false, .. }) => {
+                *is_judged = true;
+                *at
+            }
+            Some(_) => return,
+        };
+        let Some(needs) = &self.needs else { return };
+        let Some(record) = needs.nodes.get(name) else { return };
+        let (ready, unready) =
+            (self.settings.autoscaler.unneeded_time, self.settings.autoscaler.unready_time);
+        let due = match node.is_ready() {
+            _ if began <= record.readiness_since + needs.notice => ready.min(unready),
+            true => ready,
+            false => unready,
+        };
+        let waited = began.since(needs.unneeded_since(record, began));
+        if waited + LAG < due {
+            let [waited, due] = [waited, due].map(format_duration);
+            let message =
+                format!("the scale-down of {name} began when it had been unneeded for {waited} of {due}");
+            self.breach(Promise::NeverEarly, format!("Node/{name}"), message);
+        }
+    }
+}
