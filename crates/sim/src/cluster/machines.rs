@@ -9,6 +9,8 @@ use super::{Cluster, Task, ready};
 use crate::cloud::provider_id;
 
 const NODE_REMOVED_AFTER: Duration = Duration::from_secs(30);
+/// Were they to go with it, their replacements could be bound to it by a scheduler that still sees it.
+const PODS_REMOVED_AFTER: Duration = Duration::from_secs(31);
 
 /// What the API server has yet to learn.
 #[derive(Default)]
@@ -62,13 +64,15 @@ impl Cluster {
             self.api.put(node);
         }
         let (died_at, account) = self.machines.dead.get(name)?.clone();
-        self.at(died_at + NODE_REMOVED_AFTER, |cluster| {
+        let remove_node = |cluster: &mut Self| cluster.api.remove(Kind::Node, &Key::global(name));
+        if let Some(later) = self.at(died_at + NODE_REMOVED_AFTER, remove_node) {
+            return Some(later);
+        }
+        self.at(died_at + PODS_REMOVED_AFTER, |cluster| {
             for pod in cluster.api.pods_on(name).cloned().collect::<Vec<_>>() {
                 cluster.api.force_delete_pod(&pod, account.clone());
             }
-            cluster.api.remove(Kind::Node, &Key::global(name));
             cluster.machines.dead.swap_remove(name);
-            cluster.kubelets.silent.swap_remove(name);
         })
     }
 }

@@ -66,7 +66,7 @@ fn a_machine_that_is_taken_loses_its_pods_and_is_replaced_under_a_new_name() {
         .at("70s", "recover", "node/workers-1");
     let at = |time| play.clone().until(time).with_puppet(&[]).0;
     assert_eq!((layout(&at("89s")).as_str(), layout(&at("91s")).as_str()), ("1", ""));
-    assert_eq!(at("91s").pending(), "web");
+    assert_eq!(at("92s").pending(), "web");
 
     let report = at("125s");
     assert_eq!((layout(&report).as_str(), report.running().as_str()), ("2", "web"));
