@@ -97,9 +97,9 @@ fn a_dump_and_a_ledger_tell_alike_what_an_autoscaler_has_in_store() {
              may have stopped",
         ),
         (
-            noted("a timer", unneeded),
+            noted("it is unneeded, but a timer", unneeded),
             "unneeded",
-            "it has been unneeded for 3m, and the autoscaler keeps it for now: a timer; that ends in 7m",
+            "it has been a candidate for removal for 3m: it is unneeded, but a timer; that ends in 7m",
         ),
         (removing(Purpose::Drain), "removing", "the autoscaler has been removing it for 3m: a reason"),
         (removing(Purpose::Cloud), "removing", "the autoscaler has been draining it for 3m: a reason"),

@@ -63,9 +63,7 @@ impl<'a> Scene<'a> {
         let is_the_clouds = note.removal.as_ref().is_some_and(|removal| removal.purpose == Purpose::Cloud);
         let state = match stage {
             Stage::Kept => format!("the autoscaler keeps {called}"),
-            Stage::Unneeded => {
-                format!("{called} has been unneeded{lasted}, and the autoscaler keeps it for now")
-            }
+            Stage::Unneeded => format!("{called} has been a candidate for removal{lasted}"),
             Stage::Removing if is_the_clouds => format!("the autoscaler has been draining {called}{lasted}"),
             Stage::Removing => format!("the autoscaler has been removing {called}{lasted}"),
         };
