@@ -10,6 +10,7 @@ mod eviction;
 mod gate;
 mod ledger;
 mod lifecycle;
+mod moto;
 mod placement;
 mod preemption;
 mod prometheus;

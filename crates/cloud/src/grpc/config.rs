@@ -17,6 +17,7 @@ use crate::failure::root_cause;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_FILE: u64 = 1 << 20;
+const FORM: &str = "each line needs a key, a colon, an ordinary space and a value";
 
 pub(super) struct Config {
     pub(super) address: Authority,
@@ -40,7 +41,7 @@ impl Config {
         let mut options = Options::default();
         options.with_snippet = false;
         let keys: Option<Keys> = serde_saphyr::from_str_with_options(&text_of(path)?, options)
-            .map_err(|error| error.render_with_formatter(&UserMessageFormatter))?;
+            .map_err(|error| format!("{}; {FORM}", error.render_with_formatter(&UserMessageFormatter)))?;
         let keys = keys.ok_or("it is empty; it needs `address: HOST:PORT`")?;
 
         let address = address(&keys.address.ok_or("it needs `address: HOST:PORT`")?)?;

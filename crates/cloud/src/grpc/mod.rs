@@ -4,8 +4,6 @@ mod client;
 mod config;
 mod convert;
 mod options;
-#[cfg(test)]
-mod tests;
 mod wire;
 
 use std::sync::Arc;
