@@ -91,6 +91,100 @@ fn incident_c_is_a_storm_under_stock() {
     );
 }
 
+const INCIDENT_D: &str = "examples/zone-rebalance.yaml";
+
+fn report_of(arguments: &str, input: &str) -> Value {
+    let Outcome { code, out, err } = holdfast(&format!("simulate {arguments} -o json"), input);
+    assert_eq!(code, 0, "{out}{err}");
+    serde_json::from_str(&out).unwrap()
+}
+
+/// The cause of each node's removal.
+fn removals(report: &Value) -> Vec<&str> {
+    let nodes = report["disruptions"].as_array().unwrap().iter().filter(|own| own["kind"] == "Node");
+    nodes.map(|own| own["cause"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn incident_d_loses_a_build_to_rebalancing_under_stock_and_why_says_so() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let ledger = format!("--ledger {}", folder.path().join("ledger").display());
+    let Outcome { code, out, .. } = holdfast(&format!("simulate {INCIDENT_D} --policy stock {ledger}"), "");
+    assert!(code == 1 && out.contains("set off zone rebalancing in workers"), "{out}");
+
+    let why = |question: &str| {
+        let answer = holdfast(&format!("why {question} -o json {ledger}"), "").out;
+        serde_json::from_str::<Value>(&answer).unwrap()["disruptions"][0].clone()
+    };
+    let (node, build) = (why("node/workers-1"), why("pod/agent-1 -n jenkins"));
+    assert_eq!([&node["kind"], &node["cause"], &node["actor"]], ["Node", "zone-rebalance", "cloud"]);
+    let reason = node["why"].as_str().unwrap();
+    assert!(
+        reason.contains("to even out its zones") && reason.contains("after the scale-down of workers-"),
+        "{reason}"
+    );
+    assert_eq!(
+        [&build["cause"], &build["why"]],
+        ["node-lost", &format!("its node workers-1 was lost: {reason}")]
+    );
+}
+
+#[test]
+fn incident_d_loses_no_build_and_says_what_keeps_the_idle_node() {
+    let text = holdfast(&format!("simulate {INCIDENT_D}"), "").out;
+    let (_, groups) = text.split_once("\nNode groups\n  workers: 4 nodes").unwrap();
+    assert!(groups.lines().take(4).any(|line| line.contains("zone rebalancing")), "{text}");
+    assert!(text.contains("\n    node-lost: 2 of DaemonSet/node-agent in kube-system"), "{text}");
+    let report = report_of(INCIDENT_D, "");
+    assert_eq!(removals(&report), ["scale-down"; 2]);
+    assert!(report["findings"].as_array().unwrap().iter().any(|own| own["object"] == "NodeGroup/workers"));
+    assert!(
+        report["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|node| node["group"] == "workers" && node["why"].is_string())
+    );
+}
+
+#[test]
+fn each_remedy_for_incident_d_works_under_both_policies() {
+    let risky = include_str!("../examples/zone-rebalance.yaml");
+    let suspended = risky.replace("  zoneRebalance: true", "  zoneRebalance: false");
+    for policy in ["holdfast", "stock"] {
+        for remedy in [&suspended, include_str!("../examples/zone-groups.yaml")] {
+            let report = report_of(&format!("- --runs 10 --policy {policy}"), remedy);
+            assert_eq!(
+                (removals(&report), &report["findings"]),
+                (vec!["scale-down"; 3], &json!([])),
+                "{policy}"
+            );
+        }
+    }
+    assert_eq!(removals(&report_of("- --set suspend-zone-rebalancing=true", risky)), ["scale-down"; 3]);
+}
+
+#[test]
+fn the_report_tells_of_scale_ups_and_of_the_pods_that_get_none() {
+    let input = json!([node_group("workers", 0, 5, 0), deployment(2, &pod("web", "3")), pod("huge", "9")])
+        .to_string();
+    let text = holdfast("simulate -", &input).out;
+    for part in
+        ["Scaled up\n  workers by 2 nodes at ", "  workers: 2 nodes on 2 instances", "\n    autoscaler: "]
+    {
+        assert!(text.contains(part), "{text}");
+    }
+    let report = report_of("-", &input);
+    let [scale_up] = &report["scaleUps"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert!(
+        scale_up["at"].is_number() && scale_up["group"] == "workers" && scale_up["added"] == 2,
+        "{scale_up}"
+    );
+    let group = json!({"name": "workers", "minSize": 0, "maxSize": 5, "target": 2, "instances": ["workers-1", "workers-2"]});
+    assert_eq!(report["nodeGroups"], json!([group]));
+    assert!(report["pods"][0]["noScaleUp"].is_string() && report["pods"][1].get("noScaleUp").is_none());
+}
+
 #[test]
 fn json_has_the_agreed_names_and_is_the_same_for_the_same_seed() {
     let input = small_preemption(json!([{"of": "pod/p", "running": 1}]));

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{
-    Cause, Disruption, Finding, Kind, Phase, Resource, SIZED, Severity, Time, format_duration,
+    Cause, Disruption, Finding, Kind, Map, Phase, Resource, SIZED, Severity, Time, format_duration,
 };
 use holdfast_sim::{Ending, GroupState, PodState, Report, Resized, ScaleUp};
 
@@ -19,12 +19,7 @@ pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Re
         |finding: &Finding| Entry(format!("{}: {}", finding.severity.name(), finding.message), Vec::new());
     section(out, "Failed expectations", report.failed_expectations().map(plain))?;
     section(out, "Broken promises", report.breaches.iter().map(finding))?;
-    section(
-        out,
-        "Died",
-        grouped(&report.disruptions, |own| (own.subject.kind, &own.account.actor, &own.account.why))
-            .map(|group| died(report.began, &group)),
-    )?;
+    section(out, "Died", deaths(report))?;
     section(
         out,
         "Pending",
@@ -131,6 +126,28 @@ fn circumstances(report: &Report, runs: Runs) -> String {
 fn span(began: Time, first: Time, last: Time) -> String {
     let [from, to] = [first, last].map(|at| format_duration(at.since(began)));
     if from == to { format!("at {from}") } else { format!("from {from} to {to}") }
+}
+
+/// The pods that went down with a machine are told with its node, whose reason they share.
+fn deaths(report: &Report) -> impl Iterator<Item = Entry> {
+    let removed = report.disruptions.iter().filter(|own| own.subject.kind == Kind::Node);
+    let nodes: Map<_, _> = removed.map(|node| (&node.subject.key.name, node)).collect();
+    let lost_with = move |pod: &Disruption| {
+        let node = *nodes.get(pod.subject.node.as_ref()?)?;
+        (pod.account.cause == Cause::NodeLost && pod.account.actor == node.account.actor).then_some(node)
+    };
+    let alike = grouped(&report.disruptions, move |own| {
+        let Disruption { subject, account, .. } = lost_with(own).unwrap_or(own);
+        (subject.kind, &account.actor, &account.why)
+    });
+    alike.map(|group| {
+        let kind = group[0].subject.kind;
+        let (own, lost): (Vec<_>, Vec<_>) = group.into_iter().partition(|own| own.subject.kind == kind);
+        let Entry(first, mut lines) = died(report.began, &own);
+        let pods = by_owner(lost.iter().map(|pod| (&pod.subject.key, pod.subject.owners.last())));
+        lines.extend(pods.map(|pods| format!("node-lost: {pods}")));
+        Entry(first, lines)
+    })
 }
 
 fn died(began: Time, group: &[&Disruption]) -> Entry {

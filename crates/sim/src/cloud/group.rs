@@ -280,14 +280,11 @@ impl Group {
         let instance = instance_id(&machine.provider_id).into();
         let departure = Departure { at: now, instance, reason, said: Name::default() };
         self.departures.retain(|earlier| now < earlier.at + DEPARTURES_KEPT_FOR);
-        let fate = fate.unwrap_or_else(|| {
-            let records = NodeGroup {
-                name: group.clone(),
-                departures: self.departures.clone(),
-                ..NodeGroup::default()
-            };
-            departure.account(&records, |instance| self.scaled_down.get(instance).cloned())
-        });
+        let departures = std::mem::take(&mut self.departures);
+        let records = NodeGroup { name: group.clone(), departures, ..NodeGroup::default() };
+        let scaled_down = |instance: &str| self.scaled_down.get(instance).cloned();
+        let fate = fate.unwrap_or_else(|| departure.account(&records, scaled_down));
+        self.departures = records.departures;
         self.departures.push(departure);
 
         let name = machine.name.clone();

@@ -9,6 +9,7 @@ use holdfast_model::{
     format_duration,
 };
 
+use super::scale_down::goes_with_its_node;
 use super::{Checker, LAG, Promise, named};
 use crate::api::Api;
 
@@ -62,7 +63,7 @@ impl Checker {
         let victim = api.store().pod(&target.key, &target.uid).filter(|pod| pod.is_at_work())?.clone();
         match &**reason {
             Reason::CloudDrain(..) => None,
-            Reason::ScaleDown(_) if self.goes_with_its_node(&victim) => None,
+            Reason::ScaleDown(_) if goes_with_its_node(&victim) => None,
             Reason::ScaleDown(drain) => Some(Paced { victim, drain: Some(drain.node.clone()) }),
             _ => Some(Paced { victim, drain: None }),
         }

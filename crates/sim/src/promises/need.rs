@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
-use holdfast_model::settings::AutoscalerSettings;
 use holdfast_model::{Amount, Change, Map, Name, Node, Pod, Resource, SIZED, Time, well_known};
 
 use crate::api::Api;
@@ -117,10 +116,6 @@ impl Record {
     }
 }
 
-pub(super) fn is_expendable(pod: &Pod, settings: &AutoscalerSettings) -> bool {
-    pod.priority() < settings.expendable_below
-}
-
 /// If nothing changes. A terminating pod counts until its grace period ends.
 fn needed_until(api: &Api, node: &Node) -> Option<Time> {
     let settings = &api.settings().autoscaler;
@@ -128,7 +123,8 @@ fn needed_until(api: &Api, node: &Node) -> Option<Time> {
         (settings.ignores_daemons && pod.is_daemon()) || (settings.ignores_mirror_pods && pod.mirror)
     };
     let counts_until = |pod: &Pod| pod.meta.deletion.map_or(FOREVER, |deletion| deletion.due);
-    let pods = api.unfinished_pods_on(node.meta.name()).filter(|pod| !is_expendable(pod, settings));
+    let pods =
+        api.unfinished_pods_on(node.meta.name()).filter(|pod| pod.priority() >= settings.expendable_below);
     let (ignored, mut counted): (Vec<_>, Vec<_>) = pods.partition(|pod| is_ignored(pod));
     counted.sort_by_key(|pod| Reverse(counts_until(pod)));
 
@@ -144,7 +140,8 @@ fn needed_until(api: &Api, node: &Node) -> Option<Time> {
         });
         tipping.map(|pod| counts_until(pod))
     };
-    match node.allocatable.iter().find(|(resource, amount)| *amount > 0 && resource.name().contains("gpu")) {
+    match node.allocatable.iter().find(|(resource, amount)| *amount > 0 && resource.name().ends_with("/gpu"))
+    {
         Some((gpu, _)) => over_until(gpu, settings.gpu_utilization_threshold),
         None => SIZED.iter().filter_map(|own| over_until(own, settings.utilization_threshold)).max(),
     }

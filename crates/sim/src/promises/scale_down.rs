@@ -3,9 +3,13 @@
 use holdfast_model::text::some_of;
 use holdfast_model::{Name, Node, Pod, SafeToEvict, Time, format_duration};
 
-use super::need::{Removal, is_expendable};
+use super::need::Removal;
 use super::{Checker, LAG, Promise, named};
 use crate::api::Api;
+
+pub(super) fn goes_with_its_node(pod: &Pod) -> bool {
+    pod.is_daemon() || pod.mirror
+}
 
 impl Checker {
     /// An eviction for a scale-down leaves the loop.
@@ -19,18 +23,13 @@ impl Checker {
         self.needs.as_mut()?.nodes.get_mut(node)?.removal.as_mut()
     }
 
-    /// Whether the pod has nowhere else to go, or no claim to go anywhere.
-    pub(super) fn goes_with_its_node(&self, pod: &Pod) -> bool {
-        pod.is_daemon() || pod.mirror || is_expendable(pod, &self.settings.autoscaler)
-    }
-
     pub(super) fn check_scale_down_eviction(&mut self, api: &Api, victim: &Pod) {
         self.check_pause(api, victim);
         if let Some(node) = victim.node.as_ref().and_then(|name| api.store().named::<Node>(name)) {
             self.check_timer(api.now, node);
         }
         let protection = match victim.spec.hints.safe_to_evict {
-            _ if self.goes_with_its_node(victim) || !victim.is_at_work() => return,
+            _ if goes_with_its_node(victim) || !victim.is_at_work() => return,
             Some(SafeToEvict::No | SafeToEvict::OnCompletion) => "it is not safe to evict",
             None if victim.meta.owner.is_none() => "it has no controller",
             Some(SafeToEvict::Yes) | None => return,
@@ -47,7 +46,7 @@ impl Checker {
         // No read can show a pod that is bound after it.
         let is_news = |pod: &Pod| self.history.bound_at(pod).is_some_and(|at| api.now <= at + LAG);
         let working: Vec<_> = (api.unfinished_pods_on(name))
-            .filter(|pod| pod.is_at_work() && !self.goes_with_its_node(pod) && !is_news(pod))
+            .filter(|pod| pod.is_at_work() && !goes_with_its_node(pod) && !is_news(pod))
             .map(|pod| &pod.meta.key)
             .collect();
         if !working.is_empty() {
