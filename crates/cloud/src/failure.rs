@@ -60,6 +60,7 @@ pub(crate) fn causes<'a>(
     std::iter::successors(Some(error), |error| (*error).source())
 }
 
+/// On one line.
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().unwrap_or(error).to_string()
+    causes(error).last().unwrap_or(error).to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }
