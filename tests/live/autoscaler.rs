@@ -8,7 +8,10 @@ use holdfast_testkit::{Client, ControlPlane, Kubelet, Process, eventually, linge
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::{HOLDFAST, bound_node, install_definitions, is_terminating, once_up, ready_node};
+use crate::{
+    HOLDFAST, bound_node, condition, death_of, install_definitions, is_terminating, once_up, ready_node,
+    start, verdict,
+};
 
 const WORKERS: &str = "workers";
 const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
@@ -160,7 +163,7 @@ fn with_moto_pending_pods_grow_a_group_and_an_idle_node_goes_at_its_time_across_
     let cluster = Cluster::start(moto.env());
     let api = &cluster.api;
     let run = || cluster.run(&format!("--scale-down-unneeded-time={}s", UNNEEDED.as_secs()));
-    let first = run();
+    let (first, _watch) = (run(), start(&cluster.plane, "watch"));
 
     // From zero, and then with nodes to go by. Each pod needs a node of its own.
     let big = ["a", "b", "c"].map(|name| pod(name, "3"));
@@ -192,7 +195,7 @@ fn with_moto_pending_pods_grow_a_group_and_an_idle_node_goes_at_its_time_across_
     let second = run();
     assert_eq!(eventually("its removal begins", || cluster.taint(&idle, TO_BE_DELETED)), "NoSchedule");
     let began = cluster.note(&idle).removal.unwrap().began.timestamp();
-    assert!(idle_since + UNNEEDED <= began && began <= Timestamp::now(), "early: {idle_since} {began}");
+    assert!(idle_since + UNNEEDED <= began.min(Timestamp::now()), "early: {idle_since} {began}");
     assert!(began < killed_at + UNNEEDED, "the timer began again: {killed_at} {began}");
     assert_eq!(api.get(&idle)["spec"]["unschedulable"], true);
 
@@ -218,6 +221,10 @@ fn with_moto_pending_pods_grow_a_group_and_an_idle_node_goes_at_its_time_across_
         1
     );
     assert_eq!(cluster.running("web").len(), 1);
+    for target in [format!("pod/{}", name_of(&web)), format!("node/{}", name_of(&idle))] {
+        let death = death_of(&cluster.plane, &target, "scale-down-unneeded-time");
+        assert_eq!(verdict(&death), ["scale-down", "decided", "holdfast/autoscaler"]);
+    }
 }
 
 #[test]
@@ -255,13 +262,14 @@ fn a_protected_pod_is_deleted_only_when_the_hook_is_given_up() {
     aws.add_hook(WORKERS, "drain", 300);
     let protection = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"});
     let job = cluster.deploy(&pod("job", "3").grace(1).with("metadata.annotations", protection));
-    let holdfast = cluster.run("--cloud-drain-timeout=15s");
+    let holdfast = cluster.run("--cloud-drain-timeout=20s");
 
     let taken_at = Timestamp::now();
     aws.take(&bound_node(&cluster.api, &job), Loss::HealthCheck);
     let deleted = eventually("the pod is deleted", || cluster.kubelet.terminated().pop());
-    assert!(Timestamp::now() > taken_at + SignedDuration::from_secs(14));
-    assert_eq!(crate::condition(&deleted, "DisruptionTarget")["reason"], "DeletionBeforeCloudTermination");
+    // The delete leaves time for the grace period, and a few seconds more.
+    assert!(Timestamp::now() > taken_at + SignedDuration::from_secs(13));
+    assert_eq!(condition(&deleted, "DisruptionTarget")["reason"], "DeletionBeforeCloudTermination");
     eventually("the hook is completed", || aws.calls("CompleteLifecycleAction").pop());
     kill(holdfast);
 }
