@@ -15,9 +15,10 @@ macro_rules! settings {
         pub struct AutoscalerSettings {
             /// Where its ConfigMaps are.
             pub namespace: Name,
-            /// These two flags may be repeated.
+            /// These three flags may be repeated.
             pub named_groups: Vec<NamedGroup>,
             pub discovered_groups: Vec<TagFilter>,
+            pub balancing_ignored_labels: Vec<Name>,
             $($(#[$doc])* pub $field: $type,)*
         }
 
@@ -27,6 +28,7 @@ macro_rules! settings {
                     namespace: Name::new_static(well_known::SYSTEM_NAMESPACE),
                     named_groups: Vec::new(),
                     discovered_groups: Vec::new(),
+                    balancing_ignored_labels: Vec::new(),
                     $($field: None$(.or($read($default).ok().map(Into::into)))?.unwrap_or_default(),)*
                 }
             }
@@ -42,6 +44,11 @@ macro_rules! settings {
                 name: "node-group-auto-discovery",
                 help: "The groups that have all these tags, as asg:tag=KEY,KEY=VALUE; may be repeated",
                 home: Home::Holdfast(|all, text| tag_filter(text).map(|own| all.autoscaler.discovered_groups.push(own))),
+            },
+            Setting {
+                name: "balancing-ignore-label",
+                help: "Labels in which groups that are alike may differ, separated by commas; may be repeated",
+                home: Home::Holdfast(|all, text| words(text).map(|own| all.autoscaler.balancing_ignored_labels.extend(own))),
             },
             $(Setting {
                 name: $name,
@@ -63,7 +70,6 @@ settings! {
 
     "expander" expanders: Vec<Expander> = expanders("least-waste"), "How to choose among groups, in turn: least-waste, priority, most-pods, least-nodes, random";
     "balance-similar-node-groups" balances_similar_groups: bool = boolean("false"), "Share new nodes among groups that are alike";
-    "balancing-ignore-label" balancing_ignored_labels: Vec<Name> = words(), "Labels in which groups that are alike may differ, separated by commas";
     "new-pod-scale-up-delay" new_pod_scale_up_delay: Duration = duration("0s"), "A younger pod causes no scale-up";
     "expendable-pods-priority-cutoff" expendable_below: i32 = integer("-10"), "A pod of a lower priority causes no scale-up, and keeps no node";
     "max-node-provision-time" max_provision_time: Duration = period("15m"), "How long a new node is waited for";
