@@ -221,8 +221,9 @@ fn with_moto_pending_pods_grow_a_group_and_an_idle_node_goes_at_its_time_across_
         1
     );
     assert_eq!(cluster.running("web").len(), 1);
-    for target in [format!("pod/{}", name_of(&web)), format!("node/{}", name_of(&idle))] {
-        let death = death_of(&cluster.plane, &target, "scale-down-unneeded-time");
+    for (kind, name) in [("Pod", name_of(&web)), ("Node", name_of(&idle))] {
+        let target = format!("{}/{name}", kind.to_lowercase());
+        let death = death_of(&cluster.plane, &target, &format!(r#""kind":"{kind}""#));
         assert_eq!(verdict(&death), ["scale-down", "decided", "holdfast/autoscaler"]);
     }
 }
