@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod autoscaler;
 mod cloud;
 mod cloud_promises;
 mod dumps;

@@ -1,0 +1,59 @@
+//! Timers and removals across restarts, outages and lost calls.
+
+use super::*;
+
+#[test]
+fn a_restart_at_any_moment_neither_hastens_a_removal_nor_starts_it_again() {
+    let play = beside_a_busy_node(light());
+    let (evicted_at, removed_at) = (play.run().times()[0], play.run().removed_at());
+    let near = |second: u64| (second - 7) * 1000..(second + 2) * 1000;
+    for millis in
+        [300_000].into_iter().chain(near(evicted_at).step_by(97)).chain(near(removed_at).step_by(97))
+    {
+        let report = play.clone().at(&format!("{millis}ms"), "restart", "autoscaler").until("30m").run();
+        assert_eq!(
+            (report.died_of("scale-down").as_str(), report.targets()),
+            ("light w-2", vec![1]),
+            "{millis}"
+        );
+        assert_within(report.times()[0], evicted_at..=evicted_at + 12);
+        // A successor that finds the call in the journal must wait to learn whether it was made.
+        assert!(
+            (removed_at..=removed_at + 15).contains(&report.removed_at())
+                || (970..=1010).contains(&report.removed_at()),
+            "{millis}"
+        );
+    }
+    assert_within(play.at("5m", "restart", "autoscaler").under_stock().run().times()[0], 900..=915);
+}
+
+#[test]
+fn a_deadline_that_passes_unseen_is_put_off_by_as_long_up_to_a_period() {
+    let outage = |end: &str| {
+        beside_a_busy_node(light()).at("9m", "fail", "api-server").at(end, "recover", "api-server")
+    };
+    for (end, expected) in [("9m50s", 600), ("12m", 14 * 60), ("1h", 70 * 60)] {
+        assert_within(outage(end).run().times()[0], expected..=expected + 12);
+    }
+}
+
+#[test]
+fn a_lost_termination_is_asked_for_again_and_a_lost_reply_is_not() {
+    let mut play =
+        Play::of([node_group("w", 0, 4, 4).with("spec.staleFor", "4m"), replica("busy", "3", "w-1")])
+            .until("3h");
+    play.options.faults = Faults { lost_requests: 0.3, lost_replies: 0.5, ..Faults::default() };
+    play.always(|report| {
+        assert_eq!(
+            (report.groups[0].instances.clone(), report.disturbed().as_str()),
+            (vec!["w-1".into()], "")
+        )
+    });
+}
+
+#[test]
+fn a_cloud_that_goes_down_during_a_removal_gets_the_node_back_into_service() {
+    let report = Play::of([node_group("w", 0, 1, 1)]).at("603s", "fail", "cloud").until("30m").run();
+    assert!(report.times().is_empty() && report.finds("scale-down-failed", "the cloud cannot be read"));
+    assert_open(&report, "w-1");
+}
