@@ -35,6 +35,14 @@ impl Workload {
         self.replicas.unwrap_or(1) as usize
     }
 
+    /// The custom controller whose part it plays, if it was made up for that.
+    pub fn stands_in_for(&self) -> Option<&Owner> {
+        self.meta
+            .owner
+            .as_ref()
+            .filter(|owner| self.template.is_guessed && Kind::named(&owner.kind).is_none())
+    }
+
     pub fn as_owner(&self) -> Owner {
         Owner { kind: self.kind().name().into(), name: self.meta.name().clone(), uid: self.meta.uid.clone() }
     }

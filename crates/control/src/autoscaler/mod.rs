@@ -24,6 +24,7 @@ mod up;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_model::{Finding, Map, Name, Pod, Random, Set, Time, Uid, random_stream};
 
@@ -36,6 +37,9 @@ use self::records::Records;
 use self::supply::hooks::HookCall;
 use self::up::Template;
 use crate::Shared;
+
+/// Pods come in bursts, so a scan waits a moment for the rest.
+const BURST: Duration = Duration::from_secs(2);
 
 pub(crate) struct Autoscaler {
     cloud: Cloud,
@@ -134,9 +138,7 @@ impl Autoscaler {
         scan.into_iter().chain(self.next_poll.time()).min()
     }
 
-    /// Pods come in bursts, so a scan waits a moment for the rest.
     fn scan_due_at(&self, shared: &Shared) -> Option<Time> {
-        const BURST: std::time::Duration = std::time::Duration::from_secs(2);
         let Some(last) = self.scanned_at else { return Some(shared.now) };
         let interval = shared.settings.autoscaler.scan_interval;
         let after_change = self.changed_at.map(|at| (at + BURST.min(interval)).max(last + interval));

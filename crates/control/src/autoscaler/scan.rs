@@ -18,7 +18,7 @@ use super::fleet::{Fleet, Group, Joining, Stage, is_healthy};
 use super::records::{self, announce};
 use super::supply::backed_off;
 use super::up::{Plan, Planner, Source, Template, Unfit};
-use super::{Autoscaler, Prospects};
+use super::{Autoscaler, BURST, Prospects};
 use crate::Shared;
 
 /// Of the pods that get no node, this many are told why in one scan.
@@ -222,6 +222,8 @@ impl Autoscaler {
             // The API rounds the time of creation down.
             let old_at = pod.meta.created.unwrap_or_default() + delay + Duration::from_secs(1);
             match self.pending.get(pod.uid()) {
+                // The first scan may have come in the middle of a burst.
+                Some(_) if self.scanned_at.is_none() => alarm.has_come(now, now + BURST),
                 Some(_) => is_unschedulable(pod) && (delay.is_zero() || alarm.has_come(now, old_at)),
                 None => true,
             }

@@ -24,13 +24,15 @@ pub enum SafeToEvict {
     OnCompletion,
 }
 
+/// Patterns of group names, by priority.
+pub type Priorities = Vec<(i64, Vec<Name>)>;
+
 /// Only what the autoscaler reads of one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConfigMap {
     pub meta: Meta,
-    /// The key `priorities` of the one named `PRIORITIES`: patterns of group names by priority, or what
-    /// is wrong with it.
-    pub priorities: Option<Result<Vec<(i64, Vec<Name>)>, Name>>,
+    /// The key `priorities` of the one named `PRIORITIES`, or what is wrong with it.
+    pub priorities: Option<Result<Priorities, Name>>,
     /// The key `Journal::KEY`, or why it cannot be read.
     pub journal: Option<Result<Journal, Name>>,
 }

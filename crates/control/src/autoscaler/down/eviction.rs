@@ -6,6 +6,7 @@ use std::time::Duration;
 use holdfast_model::{Answer, Cause, Drain, Name, Pod, Purpose, Reason, SafeToEvict, Time};
 
 use super::removal::{RETRY_AFTER, Step};
+use super::tenant::Progress;
 use super::{Keep, Setback};
 use crate::autoscaler::Autoscaler;
 use crate::autoscaler::supply::hooks;
@@ -26,7 +27,8 @@ impl Step<'_> {
             });
         }
         pods.retain(|pod| pod.node.is_some() && self.is_free_to_evict(pod));
-        if pods.is_empty() || self.tenant.progress.is_at_gate || !self.is_checked() {
+        let Progress { is_at_gate, next_evictions, .. } = self.tenant.progress;
+        if pods.is_empty() || is_at_gate || !self.has_come(next_evictions) || !self.is_checked() {
             return Ok(());
         }
         if self.removal.purpose == Purpose::Drain && !self.removal.is_paid {
@@ -36,7 +38,7 @@ impl Step<'_> {
         }
         pods.iter().for_each(|pod| self.send_eviction(pod));
         let progress = &mut self.tenant.progress;
-        (progress.check, progress.next_try) = (None, self.shared.now + RETRY_AFTER);
+        (progress.check, progress.next_evictions) = (None, self.shared.now + RETRY_AFTER);
         Ok(())
     }
 

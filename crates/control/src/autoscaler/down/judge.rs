@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use holdfast_model::text::counted;
 use holdfast_model::{
-    Amount, GroupJournal, Instance, Key, Name, Node, Policy, Resource, Resources, SafeToEvict, Set, Settings,
-    Time, Uid, format_duration,
+    Amount, GroupJournal, Instance, Key, Name, Node, Policy, Resource, Resources, Set, Settings, Time, Uid,
+    format_duration,
 };
 use holdfast_placement::{Engine, Trial};
 
 use super::rehearsal::{rehearse, rehearse_with_scores};
+use super::rules::unfinished;
 use super::{Headcount, Keep, Occupancy, Tenant};
 use crate::autoscaler::Autoscaler;
 use crate::autoscaler::demand::is_movable;
@@ -182,12 +183,9 @@ impl<'a> Judge<'a> {
             left(&Resource::Memory) >= (settings.memory_total.min as Amount) << 30,
             Keep::ClusterMinimum { setting: "memory-total" },
         )?;
-        if let Some(pod) =
-            pods.iter().find(|pod| pod.spec.hints.safe_to_evict == Some(SafeToEvict::OnCompletion))
+        if let Some(keep) =
+            unfinished(pods).or(self.standstill.clone()).or_else(|| self.longest_wait(candidate))
         {
-            return Err(Keep::Unfinished(pod.meta.key.clone()));
-        }
-        if let Some(keep) = self.standstill.clone().or_else(|| self.longest_wait(candidate)) {
             return Err(keep);
         }
         headcount.check_flux()?;

@@ -9,7 +9,9 @@ use holdfast_model::{
     Action, AutoscalerEvent, Event, EventKind, Instance, Name, Node, Pod, Policy, Purpose, Removal, Reply,
     Time, Uid, format_duration, well_known,
 };
+use holdfast_placement::Resident;
 
+use super::rules::unfinished;
 use super::tenant::Check;
 use super::{Keep, Occupancy, Tenant};
 use crate::Shared;
@@ -92,6 +94,11 @@ impl Autoscaler {
         if tenant.note.removal.as_ref().is_none_or(|own| own.purpose != Purpose::Cloud) {
             self.begin_removal(shared, node, Purpose::Cloud, why, Vec::new());
             return false;
+        }
+        // The cloud may tell its reason only after the hook has begun.
+        if group.cloud.departure_of(id).is_some() && tenant.note.why != why {
+            tenant.note.why = why;
+            self.notes.review(name);
         }
         tenant.progress.is_drained
     }
@@ -189,9 +196,11 @@ impl Step<'_> {
         let movable: Vec<Arc<Pod>> = pods.iter().filter(|pod| is_movable(pod)).cloned().collect();
         let is_stopping =
             pods.iter().filter_map(|pod| overdue_at(pod)).max().is_some_and(|at| !self.has_come(at));
-        if movable.len() < self.tenant.progress.advanced.1 || (is_stopping && movable.is_empty()) {
-            self.tenant.progress.advanced = (now, movable.len());
-        }
+        // Each pod is evicted, and then stops.
+        let steps_left =
+            movable.len() + pods.iter().filter(|pod| !pod.is_daemon() || pod.is_terminating()).count();
+        let advanced = &mut self.tenant.progress.advanced;
+        *advanced = (if steps_left < advanced.1 { now } else { advanced.0 }, steps_left);
         if is_ours {
             self.check_still_right(&movable)?;
         } else if self.has_come(self.cloud_deadline()) {
@@ -227,6 +236,9 @@ impl Step<'_> {
         if let Some(pod) = movable.iter().find(|pod| !tenant.progress.expected.contains(pod.uid())) {
             return Err(Setback::Needed(Keep::Wanted(pod.meta.key.clone())));
         }
+        if let Some(keep) = unfinished(movable) {
+            return Err(Setback::Held(keep));
+        }
         if self.node.is_scale_down_disabled {
             return Err(Setback::Needed(Keep::Annotated));
         }
@@ -237,13 +249,13 @@ impl Step<'_> {
             return Err(Setback::Held(keep));
         }
         let patience = tenant.settings.max_eviction_time.max(LEAST_PATIENCE);
-        let is_waiting_out =
-            |pod: &holdfast_placement::Resident| overdue_at(&pod.pod).is_some_and(|at| shared.now < at);
-        let is_stopping = movable.is_empty()
-            && shared.view.engine.residents_of(self.node.meta.name()).iter().any(is_waiting_out);
-        if !is_stopping
-            && self.has_come(tenant.progress.advanced.0 + tenant.settings.delay_after_taint + patience)
-        {
+        let stops_by = |own: &Resident| overdue_at(&own.pod).map(|at| at + LEAST_PATIENCE);
+        let stopped_by =
+            shared.view.engine.residents_of(self.node.meta.name()).iter().filter_map(stops_by).max();
+        if self.has_come(
+            (tenant.progress.advanced.0 + tenant.settings.delay_after_taint + patience)
+                .max(stopped_by.unwrap_or_default()),
+        ) {
             let last = standstill.map(|keep| keep.to_string()).or(self.tenant.progress.refusal.take());
             let cause = last.map(|why| format!("; {why}")).unwrap_or_default();
             return Err(Setback::Failed(format!(

@@ -66,6 +66,12 @@ impl Occupancy {
     }
 }
 
+/// A pod that lets the timer run, but is not evicted.
+pub(super) fn unfinished(pods: &[Arc<Pod>]) -> Option<Keep> {
+    let pod = pods.iter().find(|pod| pod.spec.hints.safe_to_evict == Some(SafeToEvict::OnCompletion))?;
+    Some(Keep::Unfinished(pod.meta.key.clone()))
+}
+
 /// On a node with GPUs, only they count.
 fn thresholds(node: &Node, settings: &AutoscalerSettings) -> Vec<Threshold> {
     let is_gpu = |(resource, amount): &(&Resource, Amount)| resource.name().ends_with("/gpu") && *amount > 0;
@@ -111,8 +117,9 @@ fn check_pod(
     if pod.priority() < settings.expendable_below && (is_stock || pod.meta.owner.is_some()) {
         return Ok(());
     }
-    let (owner, is_replaced) =
-        (store.owner_of(&pod.meta), REPLACING.iter().any(|kind| pod.meta.is_owned_by(*kind)));
+    let owner = store.owner_of(&pod.meta);
+    let controller = owner.and_then(|own| own.stands_in_for()).or(pod.meta.owner.as_ref());
+    let is_replaced = controller.is_some_and(|own| REPLACING.iter().any(|kind| own.kind == kind.name()));
     let has_replicas = |kind| matches!(kind, Kind::ReplicaSet | Kind::ReplicationController);
     match owner {
         None if is_replaced && settings.skips_custom_controllers => return Err(Blocker::OwnerGone),
@@ -131,7 +138,7 @@ fn check_pod(
     if matches!(hints.safe_to_evict, Some(SafeToEvict::Yes | SafeToEvict::OnCompletion)) {
         return Ok(());
     }
-    match &pod.meta.owner {
+    match controller {
         None => return Err(Blocker::NoController),
         Some(own) if !is_replaced && settings.skips_custom_controllers => {
             return Err(Blocker::CustomController(own.kind.clone()));

@@ -37,11 +37,13 @@ pub(in crate::autoscaler) struct Progress {
     pub(super) expected: Set<Uid>,
     /// Since when the node has been seen with its taint.
     pub(super) closed_at: Option<Time>,
-    /// When it last came nearer to its end, and how many pods were left then.
+    /// When it last came nearer to its end, and how many steps its pods have yet to take.
     pub(super) advanced: (Time, usize),
     pub(super) check: Option<Check>,
     pub(super) is_at_gate: bool,
+    /// When the cluster or the cloud may be asked again, after an answer that led nowhere.
     pub(super) next_try: Time,
+    pub(super) next_evictions: Time,
     /// What the API or the cloud last refused, and why.
     pub(in crate::autoscaler) refusal: Option<String>,
     pub(super) evicted_daemons: Set<Uid>,

@@ -89,7 +89,7 @@ fn each_exemption_lets_the_node_go() {
         (local(json!({"emptyDir": {"medium": "Memory"}})), usual),
         (scratch(), ("skip-nodes-with-local-storage", "false")),
         (light().with("metadata.namespace", "kube-system"), ("skip-nodes-with-system-pods", "false")),
-        (light().owned_by("Workflow", "flow"), ("skip-nodes-with-custom-controller-pods", "false")),
+        (light().owned_by("Workflow", "light"), ("skip-nodes-with-custom-controller-pods", "false")),
         (hinted(pod("light", "500m").on("w-2"), "safe-to-evict", "true"), usual),
         (replica("light", "1", "w-2"), ("scale-down-utilization-threshold", "0.25")),
         (replica("light", "4", "w-2").priority(1), ("expendable-pods-priority-cutoff", "2")),

@@ -111,7 +111,7 @@ fn check(seed: u64) -> [usize; 2] {
     assert!(!report.died_of("scale-down").contains("agent"), "{context}");
     assert!(report.died_of("node-lost").split_whitespace().all(|name| name == "logs"), "{context}");
     assert_eq!(report.died_of("zone-rebalance") + &report.died_of("cloud"), "", "{context}");
-    for pod in report.pods.iter().filter(|pod| pod.node.is_none()) {
+    for pod in report.pods.iter().filter(|pod| pod.node.is_none() && pod.owners != ["DaemonSet/logs"]) {
         assert!(pod.no_scale_up.is_some(), "{} waits for no reason, {context}", pod.key);
     }
     for node in report.cluster.all::<Node>() {
