@@ -58,7 +58,9 @@ async fn is_staying(client: &Client, group: &str, id: &str) -> Result<bool, Fail
         .try_collect()
         .await;
     let found = found.map_err(failed("DescribeAutoScalingInstances"))?;
-    let Some(instance) = found.iter().find(|own| own.instance_id() == Some(id)) else { return Ok(false) };
+    let Some(instance) = found.iter().find(|own| own.instance_id() == Some(id)) else {
+        return confirm_gone(client, group, id).await.map(|()| false);
+    };
     let owner = required(instance.auto_scaling_group_name(), "an instance's AutoScalingGroupName")?;
     let lifecycle = required(instance.lifecycle_state(), "an instance's LifecycleState")?;
     match state_of(lifecycle) {
@@ -66,6 +68,18 @@ async fn is_staying(client: &Client, group: &str, id: &str) -> Result<bool, Fail
         Some(InstanceState::Hooked | InstanceState::Terminating) => Ok(false),
         _ if lifecycle == "InService" || lifecycle.starts_with("Pending") => Ok(true),
         _ => Err(Failure::Refused(format!("{id} is neither in service nor pending, but {lifecycle}"))),
+    }
+}
+
+/// An instance that one list leaves out would otherwise be taken for terminated, and run on.
+async fn confirm_gone(client: &Client, group: &str, id: &str) -> Result<(), Failure> {
+    let groups = by_names(client, &[group.to_owned()]).await?;
+    let listed = groups.iter().flat_map(|own| own.instances()).find(|own| own.instance_id() == Some(id));
+    match listed.and_then(|own| state_of(own.lifecycle_state()?.as_str())) {
+        Some(InstanceState::Running) => {
+            Err(Failure::Busy(format!("AWS lists {id} in {group}, but does not describe it")))
+        }
+        _ => Ok(()),
     }
 }
 

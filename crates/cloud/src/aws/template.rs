@@ -16,7 +16,7 @@ use crate::Failure;
 use crate::cache::Cache;
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
-/// What the volumes of the EBS driver may select their nodes by.
+/// What the volumes of the EBS driver may select their nodes by. It moves with the zone that a node is given.
 const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
 const GPU: &str = "nvidia.com/gpu";
 /// The kubelet's default.
@@ -69,7 +69,7 @@ impl Templates {
     ) -> Option<Arc<Node>> {
         let mut node = Node { meta: Meta::named(Key::global(&name_of(group))), ..Node::default() };
         let mut labels = vec![(well_known::OS, "linux"), (well_known::REGION, region)];
-        if let [zone] = group.availability_zones() {
+        if let Some(zone) = group.availability_zones().iter().min() {
             labels.push((EBS_ZONE, zone));
         }
         node.capacity.set(&Resource::Pods, PODS);

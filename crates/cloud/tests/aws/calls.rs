@@ -72,7 +72,7 @@ async fn only_an_instance_that_is_seen_to_serve_in_the_group_is_terminated() {
     let elsewhere = CloudCall { group: "other".into(), ..call(terminate.clone()) };
     assert!(matches!(rig.cloud.call(&elsewhere).await, Refused(why) if why.contains("belongs to workers")));
 
-    for fault in [Fault::DropReply, Fault::Hang] {
+    for fault in [Fault::DropReply, Fault::Hang, Fault::Blank] {
         rig.aws.fail("DescribeAutoScalingInstances", fault, ALWAYS);
         assert!(matches!(rig.call(terminate.clone()).await, Busy(_)));
         rig.aws.heal();

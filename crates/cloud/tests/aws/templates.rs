@@ -38,6 +38,7 @@ async fn the_type_comes_from_a_template_a_configuration_or_a_policy() {
             ("kubernetes.io/arch", arch),
             ("kubernetes.io/os", "linux"),
             ("node.kubernetes.io/instance-type", name),
+            ("topology.ebs.csi.aws.com/zone", "us-east-1a"),
             ("topology.kubernetes.io/region", REGION),
         ];
         assert_eq!((offer(&node).as_str(), &node.meta.labels), (resources, &labels.into_iter().collect()));
@@ -61,7 +62,6 @@ async fn tags_win_and_bad_ones_are_named() {
     let node = group.template.as_ref().unwrap();
     assert_eq!(offer(node), "pods=110 cpu=4 memory=14Gi");
     assert_eq!(node.meta.labels.get("kubernetes.io/os").unwrap(), "windows");
-    assert_eq!(node.meta.labels.get("topology.ebs.csi.aws.com/zone").unwrap(), "us-east-1a");
     let taints: Vec<String> = node.taints.iter().map(ToString::to_string).collect();
     assert_eq!(taints, ["bare:NoExecute", "example.com/team=ci:NoSchedule"]);
     assert_eq!(group.overrides, [("scale-down-unneeded-time".into(), "1h".into())]);

@@ -113,6 +113,8 @@ pub enum Fault {
     ServerError,
     /// The call takes effect, and the connection is closed with no reply.
     DropReply,
+    /// No effect, and a reply of success with nothing in it.
+    Blank,
     /// No effect, and no reply.
     Hang,
 }

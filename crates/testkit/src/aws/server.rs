@@ -87,6 +87,7 @@ impl State {
             (Some(Fault::ServerError | Fault::Hang), _) => {
                 Err((500, ("InternalFailure", "Internal error".to_owned())))
             }
+            (Some(Fault::Blank), _) => Ok(json!({})),
             (Some(Fault::DropReply) | None, _) => {
                 let request = Request { call: &call, listing: &self.listing };
                 self.account.change(|account| request.answer(service, account)).map_err(|error| (400, error))
