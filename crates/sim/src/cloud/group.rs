@@ -181,7 +181,7 @@ impl Group {
             machine.lingers_until.take_if(|until| *until <= now);
             match &mut machine.stage {
                 Stage::Booting { until, node } if *until <= now => {
-                    self.news.extend(node.take().map(|node| News::Booted(*node)));
+                    self.news.extend(node.take().map(News::Booted));
                     machine.stage = Stage::Running;
                 }
                 Stage::Hooked { until, fate, .. } if *until <= now => {

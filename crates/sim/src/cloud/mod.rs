@@ -31,7 +31,7 @@ pub(crate) enum News {
         is_to_rebalance: bool,
     },
     /// Its kubelet is up, and registers this Node.
-    Booted(Node),
+    Booted(Box<Node>),
     /// Its termination has begun. A hook may keep it running for a while.
     Leaving {
         group: Name,

@@ -10,7 +10,7 @@ use crate::cloud::provider_id;
 
 const NODE_REMOVED_AFTER: Duration = Duration::from_secs(30);
 /// Were they to go with it, their replacements could be bound to it by a scheduler that still sees it.
-const PODS_REMOVED_AFTER: Duration = Duration::from_secs(31);
+const PODS_FOLLOW_AFTER: Duration = Duration::from_secs(1);
 
 /// What the API server has yet to learn.
 #[derive(Default)]
@@ -64,15 +64,14 @@ impl Cluster {
             self.api.put(node);
         }
         let (died_at, account) = self.machines.dead.get(name)?.clone();
-        let remove_node = |cluster: &mut Self| cluster.api.remove(Kind::Node, &Key::global(name));
-        if let Some(later) = self.at(died_at + NODE_REMOVED_AFTER, remove_node) {
-            return Some(later);
+        if self.node(name).is_some() {
+            let remove = |cluster: &mut Self| cluster.api.remove(Kind::Node, &Key::global(name));
+            return self.at(died_at + NODE_REMOVED_AFTER, remove).or(Some(self.now() + PODS_FOLLOW_AFTER));
         }
-        self.at(died_at + PODS_REMOVED_AFTER, |cluster| {
-            for pod in cluster.api.pods_on(name).cloned().collect::<Vec<_>>() {
-                cluster.api.force_delete_pod(&pod, account.clone());
-            }
-            cluster.machines.dead.swap_remove(name);
-        })
+        for pod in self.api.pods_on(name).cloned().collect::<Vec<_>>() {
+            self.api.force_delete_pod(&pod, account.clone());
+        }
+        self.machines.dead.swap_remove(name);
+        None
     }
 }

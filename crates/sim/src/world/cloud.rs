@@ -44,7 +44,7 @@ impl World<'_> {
             self.checker.on_news(self.now(), &news);
             match news {
                 News::Launched { .. } => {}
-                News::Booted(node) => self.cluster.on_boot(node),
+                News::Booted(node) => self.cluster.on_boot(*node),
                 News::Leaving { machine, fate, .. } => self.cluster.on_leaving(&machine, fate),
                 News::Dead { machine, fate } => self.cluster.on_dead(&machine, fate),
             }
