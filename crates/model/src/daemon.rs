@@ -1,6 +1,31 @@
 //! Where a DaemonSet's pods run, as its controller decides.
 
-use crate::{Effect, Node, PodSpec, Template, Toleration, well_known};
+use std::sync::Arc;
+
+use crate::admission::limit_range::with_defaults;
+use crate::{
+    Effect, Kind, Meta, Node, Pod, PodSpec, Store, Template, Toleration, Variant, Workload, well_known,
+};
+
+/// The pods that the DaemonSets in view would create for the node, each with a UID that no real pod has.
+pub fn daemons_for<'a>(store: &'a Store, node: &'a Node) -> impl Iterator<Item = Pod> + 'a {
+    let sets = store.objects(Kind::DaemonSet).filter_map(Workload::within);
+    let runs_there = |set: &&Arc<Workload>| {
+        set.template.selects(node) && node.admits(&daemon_tolerations(&set.template.spec))
+    };
+    sets.filter(runs_there).map(|set| {
+        let meta = Meta {
+            uid: format!("{} on {}", set.meta.uid, node.meta.name()).into(),
+            labels: set.template.labels.clone(),
+            owner: Some(set.as_owner()),
+            ..Meta::named(set.meta.key.clone())
+        };
+        let mut spec = with_defaults(store, set.meta.namespace(), PodSpec::clone(&set.template.spec));
+        // Its class is not in view, and a DaemonSet that names one names a high one.
+        spec.priority = spec.priority.or(spec.priority_class.as_ref().map(|_| i32::MAX));
+        Pod { meta, spec: Arc::new(spec), node: Some(node.meta.name().clone()), ..Pod::default() }
+    })
+}
 
 impl Template {
     /// Whether a DaemonSet with this template is meant for the node, taints aside.

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Key, Name, Node, Pod, Policy, Settings, Store, Time};
+use holdfast_model::{Key, Name, Node, Pod, Policy, Settings, Store, Time, well_known};
 use holdfast_placement::{NodeId, Resident, Standing, Trial};
 
 use super::alarm::Alarm;
@@ -65,18 +65,11 @@ impl Demand {
         closing: &[Closing],
     ) -> Self {
         clear_away(trial, now, alarm, settings);
+        let closed_ids: Vec<NodeId> =
+            closing.iter().map(|own| trial.put_node(closed(&own.node, &settings.autoscaler))).collect();
+        let displaced: Vec<Vec<Arc<Pod>>> = closed_ids.iter().map(|id| vacate(trial, *id)).collect();
+
         let mut seekers = Vec::new();
-        let mut closed_ids = Vec::new();
-        for Closing { node, is_drained, .. } in closing {
-            let id = trial.put_node(closed(node, &settings.autoscaler));
-            let guests: Vec<Arc<Pod>> = trial.site(id).residents.iter().map(|own| own.pod.clone()).collect();
-            for pod in guests.iter().filter(|pod| !pod.mirror && !pod.is_daemon()) {
-                trial.remove(pod.uid());
-                let comes_back = *is_drained && pod.is_at_work() && pod.meta.owner.is_some();
-                seekers.extend(comes_back.then(|| replacement(trial.store(), settings, pod)));
-            }
-            closed_ids.push(id);
-        }
         for pod in pending.filter(|pod| pod.priority() >= settings.autoscaler.expendable_below) {
             let nominated = pod.scheduling.nominated_node.as_ref().and_then(|name| trial.node_id(name));
             match nominated.filter(|id| !closed_ids.contains(id)) {
@@ -85,43 +78,62 @@ impl Demand {
                 None => seekers.push(pod.clone()),
             }
         }
-
-        let is_open = |id: &NodeId| {
-            !closed_ids.contains(id) && trial.site(*id).node.as_ref().is_some_and(|own| own.is_ready())
-        };
-        let mut open: Vec<NodeId> = trial.node_ids().iter().copied().filter(is_open).collect();
-        // As the scheduler does, it leaves the unneeded nodes for last.
-        open.sort_by_key(|id| {
-            trial.site(*id).node.as_ref().and_then(|node| node.note.as_ref()?.unneeded_since).is_some()
-        });
-        let mut demand = Self { seats: Seats::new(open), homeless: lots(seekers), reprieved: Vec::new() };
+        let mut demand =
+            Self { seats: open_seats(trial, &closed_ids), homeless: lots(seekers), reprieved: Vec::new() };
         demand.seats.seat(trial, &mut demand.homeless);
         demand.homeless.retain(|lot| !lot[0].is_daemon());
-        for Closing { node, .. } in closing.iter().filter(|own| own.is_revocable) {
-            demand.offer(trial, reopened(node, &settings.autoscaler));
+
+        for (Closing { node, is_revocable, .. }, mut pods) in
+            closing.iter().zip(displaced).filter(|(own, _)| own.is_drained)
+        {
+            pods.retain(|pod| pod.is_at_work());
+            let coming_back = pods.iter().filter(|pod| pod.meta.owner.is_some());
+            let mut movers = lots(coming_back.map(|pod| replacement(trial.store(), settings, pod)));
+            let keep = |trial: &mut Trial<'_>| {
+                let id = trial.put_node(reopened(node, &settings.autoscaler));
+                pods.iter().for_each(|pod| trial.place(pod, id));
+                id
+            };
+            // It is better to keep a node than to remove it and add another.
+            let claimant = trial
+                .briefly(|trial| demand.claimant(trial, keep))
+                .filter(|_| *is_revocable && node.is_ready());
+            demand.seats.seat_as_scheduler(trial, &mut movers);
+            match claimant.or(movers.first().map(|lot| lot[0].meta.key.clone())).filter(|_| *is_revocable) {
+                Some(pod) => {
+                    demand.reprieved.push((node.meta.name().clone(), pod));
+                    Seats::new(vec![keep(trial)]).seat(trial, &mut demand.homeless);
+                }
+                None => demand.homeless.extend(movers),
+            }
         }
         demand
     }
 
-    /// It is better to keep a node than to remove it and add another.
-    fn offer(&mut self, trial: &mut Trial<'_>, node: Arc<Node>) {
-        let claimant = trial.briefly(|trial| {
-            let id = trial.put_node(node.clone());
-            let mut heads = self.homeless.iter().map(|lot| &lot[0]).filter(|_| node.is_ready());
-            heads.find(|pod| trial.prepare(pod).is_ok_and(|fit| trial.fits(&fit, id)))
-        });
-        let is_its_own = |pod: &&Arc<Pod>| {
-            trial
-                .store()
-                .pod(&pod.meta.key, pod.uid())
-                .is_some_and(|own| own.node.as_ref() == Some(node.meta.name()))
-        };
-        if let Some(pod) = self.homeless.iter().flatten().find(is_its_own).or(claimant) {
-            self.reprieved.push((node.meta.name().clone(), pod.meta.key.clone()));
-            let id = trial.put_node(node);
-            Seats::new(vec![id]).seat(trial, &mut self.homeless);
-        }
+    /// A homeless pod that would fit on the node that `open` puts there.
+    fn claimant<'e>(&self, trial: &mut Trial<'e>, open: impl Fn(&mut Trial<'e>) -> NodeId) -> Option<Key> {
+        let (id, mut heads) = (open(trial), self.homeless.iter().map(|lot| &lot[0]));
+        heads
+            .find(|pod| trial.prepare(pod).is_ok_and(|fit| trial.fits(&fit, id)))
+            .map(|pod| pod.meta.key.clone())
     }
+}
+
+/// Takes off a node all but the pods that belong to it, and returns them.
+pub(super) fn vacate(trial: &mut Trial<'_>, node: NodeId) -> Vec<Arc<Pod>> {
+    let residents = trial.site(node).residents.iter().map(|own| &own.pod);
+    let pods: Vec<Arc<Pod>> = residents.filter(|pod| !pod.mirror && !pod.is_daemon()).cloned().collect();
+    pods.iter().for_each(|pod| trial.remove(pod.uid()));
+    pods
+}
+
+/// As the scheduler does, they leave the unneeded nodes for last.
+fn open_seats(trial: &Trial<'_>, closed: &[NodeId]) -> Seats {
+    let node = |id: &NodeId| trial.site(*id).node.as_ref();
+    let is_open = |id: &NodeId| !closed.contains(id) && node(id).is_some_and(|own| own.is_ready());
+    let mut open: Vec<NodeId> = trial.node_ids().iter().copied().filter(is_open).collect();
+    open.sort_by_key(|id| node(id).is_some_and(|own| own.has_taint(well_known::DELETION_CANDIDATE)));
+    Seats::new(open)
 }
 
 /// Takes out the pods whose room is there for the taking: the expendable, and those that the scheduler would

@@ -19,8 +19,10 @@ const STARTUP_TAINTS: [&str; 5] = [
     well_known::NETWORK_UNAVAILABLE,
 ];
 
-pub(super) fn is_startup_taint(key: &str) -> bool {
+pub(super) fn is_startup_taint(key: &Name, settings: &AutoscalerSettings) -> bool {
     STARTUP_TAINTS.iter().any(|start| key.starts_with(start))
+        || settings.startup_taints.contains(key)
+        || settings.ignored_taints.contains(key)
 }
 
 pub(super) struct Fleet {
@@ -124,7 +126,8 @@ impl Joining<'_> {
     }
 
     fn stage(&mut self, node: &Node, template: Option<&Node>) -> Stage {
-        let has_startup_taint = node.taints.iter().any(|taint| is_startup_taint(&taint.key));
+        let has_startup_taint =
+            node.taints.iter().any(|taint| is_startup_taint(&taint.key, &self.settings.autoscaler));
         // A device plugin offers its devices some time after the node is Ready.
         let lacks_devices =
             template.into_iter().flat_map(|own| own.allocatable.iter()).any(|(resource, amount)| {

@@ -12,6 +12,7 @@ mod calls;
 mod cloud;
 mod demand;
 mod down;
+mod enrolment;
 mod fleet;
 mod notes;
 mod observe;

@@ -135,10 +135,13 @@ impl Autoscaler {
         let Some(CloudCall { group, action, .. }) = self.calls.close(id) else { return };
         let (verb, was_refused) = (action.verb(), matches!(reply, CloudReply::Refused(_)));
         if let (Some(why), Some(cloud)) = (reply.problem(), self.cloud.groups.get(&group)) {
-            let mut finding = cloud.finding(
-                "cloud-call-failed",
-                format!("the call to {verb} in group {group} did not succeed: {why}"),
-            );
+            let fate = if matches!(reply, CloudReply::Unknown(_)) {
+                "may not have been carried out"
+            } else {
+                "failed"
+            };
+            let mut finding = cloud
+                .finding("cloud-call-failed", format!("the call to {verb} in group {group} {fate}: {why}"));
             if action == CloudAction::SuspendRebalancing
                 && let Some(risk) = cloud.rebalancing_finding()
             {

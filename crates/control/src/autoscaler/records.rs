@@ -42,8 +42,11 @@ fn reference(shared: &Shared) -> Reference {
 
 /// An Event about the cluster as a whole, which stock puts on its ConfigMap.
 pub(super) fn announce(shared: &mut Shared, event: AutoscalerEvent, note: String) {
-    let event = Event::new(EventKind::Autoscaler(event), reference(shared), note);
-    shared.output.events.push(event);
+    tell(shared, event, reference(shared), note);
+}
+
+pub(super) fn tell(shared: &mut Shared, event: AutoscalerEvent, regarding: Reference, note: String) {
+    shared.output.events.push(Event::new(EventKind::Autoscaler(event), regarding, note));
 }
 
 fn stored<'a>(store: &'a Store, settings: &Settings) -> Option<&'a Result<Journal, Name>> {

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use holdfast_model::{Map, Pod, PodVolume, Resource};
 use holdfast_placement::{Fit, NodeId, Trial};
 
+/// kube-scheduler scores at least this many of the nodes that fit.
+const SCORED_NODES: usize = 100;
+
 /// Pods that every node gives the same answer. It is never empty.
 pub(super) type Lot = Vec<Arc<Pod>>;
 
@@ -51,6 +54,15 @@ impl Seats {
     /// Places what fits, and leaves the rest in `lots`.
     pub(super) fn seat(&mut self, trial: &mut Trial<'_>, lots: &mut Vec<Lot>) -> Vec<(Arc<Pod>, NodeId)> {
         seat_by(trial, lots, |trial, fit| self.find(trial, fit))
+    }
+
+    /// The same at a far higher cost, with each pod on the node that scores best.
+    pub(super) fn seat_as_scheduler(&self, trial: &mut Trial<'_>, lots: &mut Vec<Lot>) {
+        seat_by(trial, lots, |trial, fit| {
+            let fitting = self.nodes.iter().copied().filter(|id| trial.fits(fit, *id));
+            let nodes: Vec<NodeId> = fitting.take(SCORED_NODES).collect();
+            trial.scores(fit, &nodes).into_iter().zip(&nodes).max().map(|(_, id)| *id)
+        });
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) enum Purpose {
     Nomination(Nomination),
     /// Another scheduler has nominated the pod.
     Foreign,
-    /// The pod was a DaemonSet's and is gone. Its successor can run nowhere else.
+    /// The pod was a DaemonSet's and is gone, or is only expected. The one that comes can run nowhere else.
     Successor { until: Time },
 }
 

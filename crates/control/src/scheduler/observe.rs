@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::{
     Action, Change, Claim, DisruptionLimit, Event, EventKind, Finding, Key, Kind, Name, Node, Object, Pod,
-    Policy, Reason, Time, Uid, backoff,
+    Policy, Reason, Time, Uid, backoff, daemons_for,
 };
 use holdfast_placement::Resident;
 
@@ -42,7 +42,10 @@ impl Scheduler {
             }
             Some(Object::Node(_)) => match change.of::<Node>() {
                 (Some(before), Some(after)) if before.offers_the_same(after) => return,
-                _ => self.queue.wake_all(),
+                (before, after) => {
+                    after.inspect(|node| self.keep_for_daemons(shared, before, node));
+                    self.queue.wake_all()
+                }
             },
             Some(Object::Namespace(_)) if change.before.is_some() && change.after.is_some() => {
                 self.queue.wake_all()
@@ -250,6 +253,22 @@ impl Scheduler {
         {
             let purpose = Purpose::Successor { until: shared.now + SUCCESSOR_WAIT };
             self.hold(shared, Hold { pod: pod.clone(), node: node.clone(), purpose });
+        }
+    }
+
+    /// Pending pods would fill a new node before its daemons exist, and then be preempted or shut them out.
+    fn keep_for_daemons(&mut self, shared: &mut Shared, before: Option<&Arc<Node>>, node: &Node) {
+        if shared.settings.policy == Policy::Stock || !shared.view.has_sight() {
+            return;
+        }
+        let (store, name) = (shared.view.store(), node.meta.name());
+        let earlier = before.into_iter().flat_map(|node| daemons_for(store, node)).map(|pod| pod.meta.owner);
+        let present = shared.view.engine.residents_of(name).iter().map(|own| own.pod.meta.owner.clone());
+        let known: Vec<_> = earlier.chain(present).collect();
+        for pod in daemons_for(store, node).filter(|pod| !known.contains(&pod.meta.owner)).collect::<Vec<_>>()
+        {
+            let purpose = Purpose::Successor { until: shared.now + SUCCESSOR_WAIT };
+            self.hold(shared, Hold { pod: pod.into(), node: name.clone(), purpose });
         }
     }
 

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod cloud;
 mod limit;
 mod nodes;
 mod victims;

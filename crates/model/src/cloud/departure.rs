@@ -68,7 +68,16 @@ impl Departure {
 
     /// `scaled_down` gives the name of an instance's node, if an autoscaler is known to have removed it.
     pub fn account(&self, group: &NodeGroup, scaled_down: impl Fn(&str) -> Option<Name>) -> Account {
-        let mut why = format!("the cloud's group {} terminated its machine", group.name);
+        self.told("terminated", group, scaled_down)
+    }
+
+    /// The same while a hook holds the machine back.
+    pub fn account_under_way(&self, group: &NodeGroup, scaled_down: impl Fn(&str) -> Option<Name>) -> String {
+        self.told("is terminating", group, scaled_down).why
+    }
+
+    fn told(&self, verb: &str, group: &NodeGroup, scaled_down: impl Fn(&str) -> Option<Name>) -> Account {
+        let mut why = format!("the cloud's group {} {verb} its machine", group.name);
         let mut chain = Vec::new();
         match self.reason.explanation() {
             Some(explanation) => {

@@ -3,22 +3,22 @@
 use std::time::Duration;
 
 use super::values::{boolean, duration, millionths, period, up_to, word};
-use super::{Home, Setting, no_effect};
+use super::{Home, NO_RATE_LIMIT, Setting, no_effect};
 use crate::disruption::named;
 use crate::text::suggestion;
 use crate::{Name, well_known};
 
 /// Declares each setting once: its flag, its field, how its text is read, its default and its help.
 macro_rules! settings {
-    ($($(#[$doc:meta])* $name:literal $field:ident: $type:ty = $read:ident($($default:literal)?), $help:literal;)*) => {
+    (
+        repeatable { $($list_name:literal $list:ident: $item:ty = $read_item:ident(), $list_help:literal;)* }
+        $($(#[$doc:meta])* $name:literal $field:ident: $type:ty = $read:ident($($default:literal)?), $help:literal;)*
+    ) => {
         #[derive(Clone, Debug, PartialEq, Eq)]
         pub struct AutoscalerSettings {
             /// Where its ConfigMaps are.
             pub namespace: Name,
-            /// These three flags may be repeated.
-            pub named_groups: Vec<NamedGroup>,
-            pub discovered_groups: Vec<TagFilter>,
-            pub balancing_ignored_labels: Vec<Name>,
+            $(pub $list: Vec<$item>,)*
             $($(#[$doc])* pub $field: $type,)*
         }
 
@@ -26,30 +26,18 @@ macro_rules! settings {
             fn default() -> Self {
                 Self {
                     namespace: Name::new_static(well_known::SYSTEM_NAMESPACE),
-                    named_groups: Vec::new(),
-                    discovered_groups: Vec::new(),
-                    balancing_ignored_labels: Vec::new(),
+                    $($list: Vec::new(),)*
                     $($field: None$(.or($read($default).ok().map(Into::into)))?.unwrap_or_default(),)*
                 }
             }
         }
 
         pub(super) const SETTINGS: &[Setting] = &[
-            Setting {
-                name: "nodes",
-                help: "A node group, as MIN:MAX:NAME; may be repeated",
-                home: Home::Holdfast(|all, text| named_group(text).map(|own| all.autoscaler.named_groups.push(own))),
-            },
-            Setting {
-                name: "node-group-auto-discovery",
-                help: "The groups that have all these tags, as asg:tag=KEY,KEY=VALUE; may be repeated",
-                home: Home::Holdfast(|all, text| tag_filter(text).map(|own| all.autoscaler.discovered_groups.push(own))),
-            },
-            Setting {
-                name: "balancing-ignore-label",
-                help: "Labels in which groups that are alike may differ, separated by commas; may be repeated",
-                home: Home::Holdfast(|all, text| words(text).map(|own| all.autoscaler.balancing_ignored_labels.extend(own))),
-            },
+            $(Setting {
+                name: $list_name,
+                help: concat!($list_help, "; may be repeated"),
+                home: Home::Holdfast(|all, text| $read_item(text).map(|items| all.autoscaler.$list.extend(items))),
+            },)*
             $(Setting {
                 name: $name,
                 help: concat!($help $(, " [default: ", $default, "]")?),
@@ -60,6 +48,16 @@ macro_rules! settings {
 }
 
 settings! {
+    repeatable {
+        "nodes" named_groups: NamedGroup = named_group(), "A node group, as MIN:MAX:NAME";
+        "node-group-auto-discovery" discovered_groups: TagFilter = tag_filter(), "The groups that have all these tags, as asg:tag=KEY,KEY=VALUE";
+        "balancing-ignore-label" balancing_ignored_labels: Name = words(), "A label in which groups that are alike may differ";
+        "balancing-label" balancing_labels: Name = words(), "Groups are alike if they agree in these labels, whatever else differs";
+        "startup-taint" startup_taints: Name = words(), "The key of a taint that a new node has until it is set up";
+        "ignore-taint" ignored_taints: Name = words(), "The older name of startup-taint";
+        "status-taint" status_taints: Name = words(), "The key of a taint that tells of one node, and that new nodes do not have";
+    }
+
     "cloud-provider" cloud_provider: Option<Provider> = provider(), "Where the autoscaler's node groups are: aws or externalgrpc";
     "cloud-config" cloud_config: Option<Name> = word(), "The provider's configuration file, which externalgrpc needs";
     "scan-interval" scan_interval: Duration = period("10s"), "How often the cloud is read, and a changed cluster is judged";
@@ -115,6 +113,7 @@ settings! {
     "daemonset-eviction-for-occupied-nodes" evicts_daemons_of_drained: bool = boolean("true"), "The same for a node that was drained";
 }
 
+const ALL_JUDGED: &str = "every node is judged in every scan";
 const NO_KLOG: &str = "holdfast's log has one level, and goes to standard error";
 
 pub(super) const IGNORED: &[Setting] = &[
@@ -126,6 +125,13 @@ pub(super) const IGNORED: &[Setting] = &[
         "that ConfigMap holds the autoscaler's journal, so it is always written",
     ),
     no_effect("aws-use-static-instance-list", "instance types are always read from EC2"),
+    no_effect("scale-down-non-empty-candidates-count", ALL_JUDGED),
+    no_effect("scale-down-candidates-pool-ratio", ALL_JUDGED),
+    no_effect("scale-down-candidates-pool-min-count", ALL_JUDGED),
+    no_effect("estimator", "pods are always bin-packed"),
+    no_effect("cluster-name", "nodes and node-group-auto-discovery select the groups"),
+    no_effect("kube-client-qps", NO_RATE_LIMIT),
+    no_effect("kube-client-burst", NO_RATE_LIMIT),
     no_effect("v", NO_KLOG),
     no_effect("stderrthreshold", NO_KLOG),
     no_effect("logtostderr", NO_KLOG),
@@ -197,18 +203,18 @@ fn bounds(text: &str) -> Result<Bounds, String> {
     bounds.filter(|own| own.min <= own.max).ok_or("expected MIN:MAX, such as 0:100".to_owned())
 }
 
-fn named_group(text: &str) -> Result<NamedGroup, String> {
+fn named_group(text: &str) -> Result<[NamedGroup; 1], String> {
     let (size, name) =
         text.match_indices(':').nth(1).map_or((text, ""), |(at, _)| (&text[..at], &text[at + 1..]));
-    let group = bounds(size).and_then(|size| Ok(NamedGroup { name: word(name)?, size }));
+    let group = bounds(size).and_then(|size| Ok([NamedGroup { name: word(name)?, size }]));
     group.or(Err("expected MIN:MAX:NAME, such as 1:10:workers".to_owned()))
 }
 
-fn tag_filter(text: &str) -> Result<TagFilter, String> {
+fn tag_filter(text: &str) -> Result<[TagFilter; 1], String> {
     let tag = |tag: Name| match tag.split_once('=') {
         Some((key, value)) => (key.into(), word(value).ok()),
         None => (tag, None),
     };
     let tags = text.strip_prefix("asg:tag=").and_then(|tags| words(tags).ok());
-    tags.map(|tags| tags.into_iter().map(tag).collect()).ok_or("expected asg:tag=KEY,KEY=VALUE".to_owned())
+    tags.map(|tags| [tags.into_iter().map(tag).collect()]).ok_or("expected asg:tag=KEY,KEY=VALUE".to_owned())
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use holdfast_model::text::counted;
 use holdfast_model::{
-    Amount, GroupJournal, Instance, Key, Name, Node, Policy, Resource, Resources, Set, Settings, Time, Uid,
-    format_duration,
+    Amount, GroupJournal, Instance, Key, Name, Node, Pod, Policy, Purpose, Resource, Resources, Set,
+    Settings, Time, Uid, format_duration,
 };
 use holdfast_placement::{Engine, Trial};
 
@@ -74,12 +74,7 @@ impl<'a> Judge<'a> {
                         let residents =
                             engine.residents_of(node.meta.name()).iter().map(|own| own.pod.clone());
                         let pods: Vec<_> = residents.filter(|pod| is_movable(pod)).collect();
-                        commitments.add(
-                            engine,
-                            &pods,
-                            removal.purpose == holdfast_model::Purpose::Drain,
-                            removal.is_paid,
-                        );
+                        commitments.add(engine, &pods, removal.purpose == Purpose::Drain, removal.is_paid);
                     }
                     continue;
                 }
@@ -117,26 +112,18 @@ impl<'a> Judge<'a> {
     ) -> Vec<(Name, Verdict)> {
         for candidate in trial.briefly(|trial| self.unneeded(trial, seats, candidates)) {
             let Candidate { node, instance, group, occupancy, .. } = &candidate;
-            let settings = self.settings;
-            let verdict = match self.check_holds(trial, &candidate, &commitments) {
-                Err(keep) => Verdict::Unneeded(keep),
-                Ok(()) => {
-                    let is_safe = match settings.policy {
-                        Policy::Holdfast => rehearse_with_scores(trial, settings, seats, node),
-                        Policy::Stock => Ok(()),
-                    };
-                    match is_safe.and_then(|()| rehearse(trial, settings, seats, node)) {
-                        Err(keep) => Verdict::Unneeded(keep),
-                        Ok(()) => {
-                            self.headcounts[*group].take(instance);
-                            commitments.add(trial, &occupancy.pods, !occupancy.pods.is_empty(), false);
-                            commitments.capacity.subtract(node.size());
-                            let pods = occupancy.pods.iter().map(|pod| pod.uid().clone()).collect();
-                            Verdict::Goes { why: self.explain(&candidate), pods }
-                        }
-                    }
-                }
-            };
+            let leave =
+                self.check_holds(trial, &candidate, &commitments).and_then(|()| match self.settings.policy {
+                    Policy::Holdfast => rehearse_with_scores(trial, self.settings, seats, node),
+                    Policy::Stock => rehearse(trial, self.settings, seats, node),
+                });
+            let verdict = leave.map_or_else(Verdict::Unneeded, |()| {
+                self.headcounts[*group].take(instance);
+                commitments.add(trial, &occupancy.pods, !occupancy.pods.is_empty(), false);
+                commitments.capacity.subtract(node.size());
+                let pods = occupancy.pods.iter().map(|pod| pod.uid().clone()).collect();
+                Verdict::Goes { why: self.explain(&candidate), pods }
+            });
             self.rule(node, verdict);
         }
         self.verdicts
@@ -268,7 +255,7 @@ fn check_node(node: &Node, stage: Stage, Tenant { settings, .. }: &Tenant) -> Re
 }
 
 impl Commitments {
-    fn add(&mut self, engine: &Engine, pods: &[Arc<holdfast_model::Pod>], is_drain: bool, is_paid: bool) {
+    fn add(&mut self, engine: &Engine, pods: &[Arc<Pod>], is_drain: bool, is_paid: bool) {
         self.removals += 1;
         self.drains += usize::from(is_drain);
         self.unpaid_pods += if is_paid { 0 } else { pods.len() };

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, AutoscalerEvent, Event, EventKind, Instance, Name, Node, Pod, Policy, Purpose, Removal, Reply,
-    Time, Uid, format_duration, well_known,
+    Action, AutoscalerEvent, Instance, Name, Node, Pod, Policy, Purpose, Removal, Reply, Time, Uid,
+    format_duration, well_known,
 };
 use holdfast_placement::Resident;
 
@@ -19,7 +19,7 @@ use crate::autoscaler::Autoscaler;
 use crate::autoscaler::demand::{is_movable, lives_on, overdue_at};
 use crate::autoscaler::fleet::Group;
 use crate::autoscaler::notes::is_cordoned_by_others;
-use crate::autoscaler::records;
+use crate::autoscaler::records::{self, tell};
 use crate::gate::check_pause;
 
 /// A check that has passed is good for this long.
@@ -62,7 +62,7 @@ impl Autoscaler {
         let event =
             if purpose == Purpose::Cloud { AutoscalerEvent::CloudDrain } else { AutoscalerEvent::ScaleDown };
         let note = format!("marked the node as toBeDeleted/unschedulable: {why}");
-        shared.output.events.push(Event::new(EventKind::Autoscaler(event), node.reference(), note));
+        tell(shared, event, node.reference(), note);
         tenant.note.removal = Some(Removal { began: now.rounded_up(), purpose, cordoned, is_paid: false });
         (tenant.note.why, tenant.note.until) = (why, None);
         tenant.expect(now, pods.into_iter());
@@ -87,7 +87,7 @@ impl Autoscaler {
         let journal = self.records.journal.groups.get(group.name());
         let scaled_down = |id: &str| journal?.terminations.get(id)?.node.clone();
         let why = match group.cloud.departure_of(id) {
-            Some(departure) => departure.account(&group.cloud, scaled_down).why,
+            Some(departure) => departure.account_under_way(&group.cloud, scaled_down),
             None => format!("the cloud's group {} is terminating its machine", group.name()),
         };
         let Some(tenant) = self.tenants.get_mut(name) else { return false };
@@ -140,18 +140,14 @@ impl Autoscaler {
         }
         self.notes.review(name);
         self.note_change(now);
-        if let Some(node) = shared.view.store().named::<Node>(name).filter(|_| was_going) {
+        if let Some(node) = shared.view.store().named::<Node>(name).filter(|_| was_going).cloned() {
             let note = format!(
                 "the removal of {name} was called off: {}",
                 failure.clone().unwrap_or_else(|| keep.to_string())
             );
             let cloud = self.cloud.groups.get(&group).filter(|_| failure.is_some());
             shared.output.findings.extend(cloud.map(|own| own.finding("scale-down-failed", note.clone())));
-            shared.output.events.push(Event::new(
-                EventKind::Autoscaler(AutoscalerEvent::ScaleDownFailed),
-                node.reference(),
-                note,
-            ));
+            tell(shared, AutoscalerEvent::ScaleDownFailed, node.reference(), note);
         }
     }
 

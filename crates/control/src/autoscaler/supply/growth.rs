@@ -22,23 +22,31 @@ impl Autoscaler {
         journal.asked_for.unwrap_or(listed)
     }
 
-    pub(in crate::autoscaler) fn grow(&mut self, shared: &mut Shared, group: &mut Group, nodes: usize) {
+    /// Returns false if the group's target has that many machines already, which the cloud does not give.
+    pub(in crate::autoscaler) fn grow(
+        &mut self,
+        shared: &mut Shared,
+        group: &mut Group,
+        nodes: usize,
+    ) -> bool {
         let (now, name, to) = (shared.now, group.name().clone(), group.size + nodes);
         let journal = self.records.of(&name);
-        // The machines that were given up on are wanted again, before any more are asked for.
-        (journal.scaled_up, journal.short_since, journal.is_given_up) = (Some(now), Some(now), false);
-        if to > journal.asked_for.unwrap_or(group.cloud.target) {
-            journal.asked_for = Some(to);
-            self.growths.swap_remove(&name);
-            let note = format!(
-                "Scale-up: setting group {name} size to {to} instead of {} (max: {})",
-                group.cloud.target, group.cloud.max
-            );
-            announce(shared, AutoscalerEvent::ScaledUpGroup, note);
+        let from = journal.asked_for.unwrap_or(group.cloud.target);
+        if to <= from {
+            return false;
         }
+        (journal.scaled_up, journal.asked_for) = (Some(now), Some(to));
+        (journal.short_since, journal.is_given_up) = (Some(now), false);
+        self.growths.swap_remove(&name);
+        let note = format!(
+            "Scale-up: setting group {name} size to {to} instead of {from} (max: {})",
+            group.cloud.max
+        );
+        announce(shared, AutoscalerEvent::ScaledUpGroup, note);
         group.upcoming.extend(std::iter::repeat_n(None, nodes));
         group.size = to;
         self.note_change(now);
+        true
     }
 
     pub(in crate::autoscaler) fn send_growths(&mut self, shared: &mut Shared) {

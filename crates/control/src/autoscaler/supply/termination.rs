@@ -72,22 +72,25 @@ impl Autoscaler {
                     return true;
                 }
                 let listed = group.as_ref().and_then(|group| group.instance(id));
-                let has_departed = group.as_ref().is_some_and(|group| group.departure_of(id).is_some());
-                termination.is_confirmed |= has_departed || listed.is_some_and(Instance::is_leaving);
+                let is_borne_out = group.as_ref().is_some_and(|group| group.departure_of(id).is_some())
+                    || listed.is_some_and(Instance::is_leaving);
+                termination.is_confirmed |= is_borne_out;
+                let node = termination.node.as_ref().and_then(|name| store.named::<Node>(name));
+                let node = node.filter(|node| node.instance_id() == Some(id));
+                // A provider also says yes when its own fresh read misses the instance.
+                let is_doubted = !termination.is_confirmed || node.is_some_and(|node| node.is_ready());
                 let certain_at = termination.at + SENT_WITHIN + CALL_DEADLINE + Survey::LONGEST_LAG;
-                if listed.is_some() && !termination.is_confirmed {
+                if listed.is_some() && is_doubted && !is_borne_out {
                     let never_landed =
                         self.next_scan.has_come(now, certain_at) && self.cloud.was_read_since(certain_at);
                     void.extend(termination.node.clone().filter(|_| never_landed));
                     return !never_landed;
                 }
-                let node = termination.node.as_ref().and_then(|name| store.named::<Node>(name));
-                now < certain_at
-                    || listed.is_some()
-                    || node.is_some_and(|node| node.instance_id() == Some(id))
+                now < certain_at || listed.is_some() || node.is_some()
             });
         }
         for node in void {
+            self.note_change(now);
             self.tenants.get_mut(&node).into_iter().for_each(|tenant| tenant.begin_afresh(now));
         }
     }

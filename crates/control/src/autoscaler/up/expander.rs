@@ -1,7 +1,7 @@
 //! Chooses among the groups that could grow. Each expander keeps the options that it likes best.
 
 use holdfast_model::settings::Expander;
-use holdfast_model::{ConfigMap, Finding, Key, Resource, Severity, Store};
+use holdfast_model::{ConfigMap, Finding, Key, Policy, Resource, Severity, Store};
 use rand::RngExt;
 use regex::Regex;
 
@@ -12,6 +12,9 @@ impl Planner<'_> {
     pub(super) fn choose(&mut self, store: &Store, mut options: Vec<Packing>) -> Option<Packing> {
         if options.is_empty() {
             return None;
+        }
+        if self.settings.policy == Policy::Holdfast {
+            keep_best(&mut options, |own| !own.nodes.iter().any(|index| self.sources[*index].is_short));
         }
         for expander in &self.settings.autoscaler.expanders {
             match expander {

@@ -1,5 +1,6 @@
 //! Which groups should grow, and by how much.
 
+mod act;
 mod expander;
 mod packing;
 mod similar;
@@ -15,7 +16,7 @@ use holdfast_model::{Finding, Map, Pod, Policy, Random, Set, Settings, Uid};
 use holdfast_placement::{NodeId, Trial};
 
 use self::packing::{Headroom, Packing, Site};
-pub(super) use self::source::{Source, Unfit};
+use self::source::Source;
 pub(super) use self::template::Template;
 use super::fleet::{Fleet, Stage};
 use super::seats::{Lot, Seats};

@@ -109,7 +109,7 @@ impl Site {
                 fresh.find(trial, fit)
             };
             found.or_else(|| {
-                order.sort_by_key(|index| (self.tallies[*index].size, *index));
+                order.sort_by_key(|index| (sources[*index].is_short, self.tallies[*index].size, *index));
                 let needed = |index: &usize| {
                     Some((*index, self.launches_needed(trial, &sources[*index], *index, fit).ok()?))
                 };

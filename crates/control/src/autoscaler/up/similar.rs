@@ -26,6 +26,10 @@ const IGNORED_LABELS: [&str; 15] = [
 
 impl Template {
     pub(super) fn is_similar_to(&self, other: &Self, settings: &AutoscalerSettings) -> bool {
+        if let keys @ [_, ..] = settings.balancing_labels.as_slice() {
+            let (own, others) = (&self.node.meta.labels, &other.node.meta.labels);
+            return keys.iter().all(|key| own.get(key).is_some() && own.get(key) == others.get(key));
+        }
         let counts = |(key, _): &&(Name, Name)| {
             !IGNORED_LABELS.contains(&&**key) && !settings.balancing_ignored_labels.contains(key)
         };

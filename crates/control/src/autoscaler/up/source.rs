@@ -8,21 +8,26 @@ use holdfast_model::{Name, Policy, Time};
 use holdfast_placement::Rejection;
 
 use super::Template;
-use crate::autoscaler::fleet::Group;
+use crate::Shared;
+use crate::autoscaler::Autoscaler;
+use crate::autoscaler::fleet::{Group, Stage, is_healthy};
+use crate::autoscaler::supply::backed_off;
 
 pub(in crate::autoscaler) struct Source<'a> {
-    pub(in crate::autoscaler) group: &'a Group,
-    pub(in crate::autoscaler) template: Option<Arc<Template>>,
+    pub(super) group: &'a Group,
+    pub(super) template: Option<Arc<Template>>,
     /// What keeps it from growing, whatever the pod.
-    pub(in crate::autoscaler) bar: Option<Unfit>,
-    pub(in crate::autoscaler) boot_time: Option<Duration>,
-    pub(in crate::autoscaler) policy: Policy,
-    pub(in crate::autoscaler) now: Time,
+    pub(super) bar: Option<Unfit>,
+    /// The cloud has yet to give it machines that it was asked for before.
+    pub(super) is_short: bool,
+    pub(super) boot_time: Option<Duration>,
+    pub(super) policy: Policy,
+    pub(super) now: Time,
 }
 
 /// Why a group gives a pod no node.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::autoscaler) enum Unfit {
+pub(super) enum Unfit {
     Rejected(Rejection),
     Full,
     BackedOff,
@@ -64,6 +69,37 @@ impl Tally {
     /// Launches until each zone has had one, if the zones are even.
     pub(super) fn round(&self) -> usize {
         self.zones.len().max(1)
+    }
+}
+
+impl Autoscaler {
+    pub(in crate::autoscaler) fn source<'a>(&mut self, shared: &Shared, group: &'a Group) -> Source<'a> {
+        let (engine, name) = (&shared.view.engine, group.name());
+        let remembered = || self.templates.get(name).map(|own| own.renewed(engine));
+        let real = Template::sampled(engine, group, Stage::Ready).or_else(remembered).map(Arc::new);
+        self.templates.extend(real.clone().map(|own| (name.clone(), own)));
+        let guessed = || {
+            let told =
+                group.cloud.template.as_ref().map(|node| Template::like(engine, node, &group.settings));
+            told.or_else(|| Template::sampled(engine, group, Stage::Unready)).map(Arc::new)
+        };
+        let journal = self.records.of(name);
+        let bar = match backed_off(journal, shared.now) {
+            Some(_) => Some(Unfit::BackedOff),
+            None => (!is_healthy(&group.counts(), &group.settings)).then_some(Unfit::Unhealthy),
+        };
+        let is_short = journal.is_given_up;
+        let boot_time =
+            if is_short { Some(Duration::MAX) } else { journal.boot_seconds.map(Duration::from_secs) };
+        Source {
+            group,
+            template: real.or_else(guessed),
+            bar,
+            is_short,
+            boot_time,
+            policy: shared.settings.policy,
+            now: shared.now,
+        }
     }
 }
 

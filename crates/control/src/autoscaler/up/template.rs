@@ -3,10 +3,8 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use holdfast_model::admission::limit_range::with_defaults;
-use holdfast_model::{
-    Key, Kind, Meta, Name, Node, Pod, PodSpec, Taint, Variant, Workload, daemon_tolerations, well_known,
-};
+use holdfast_model::settings::AutoscalerSettings;
+use holdfast_model::{Key, Kind, Meta, Name, Node, Pod, Taint, daemons_for, well_known};
 use holdfast_placement::{Engine, NodeId, Trial};
 
 use crate::autoscaler::fleet::{Group, Stage, is_startup_taint};
@@ -26,31 +24,36 @@ pub(in crate::autoscaler) struct Template {
     pub(super) daemons: Vec<Arc<Pod>>,
 }
 
-fn is_lasting(taint: &Taint) -> bool {
-    !is_startup_taint(&taint.key) && !PASSING_TAINTS.iter().any(|start| taint.key.starts_with(start))
+fn is_lasting(taint: &Taint, settings: &AutoscalerSettings) -> bool {
+    !is_startup_taint(&taint.key, settings)
+        && !settings.status_taints.contains(&taint.key)
+        && !PASSING_TAINTS.iter().any(|start| taint.key.starts_with(start))
 }
 
 impl Template {
     /// A real node tells more than the cloud can: what its kubelet reserves, and its labels.
-    pub(in crate::autoscaler) fn sampled(engine: &Engine, group: &Group, stage: Stage) -> Option<Self> {
+    pub(super) fn sampled(engine: &Engine, group: &Group, stage: Stage) -> Option<Self> {
         let nodes = group.nodes().filter(|(member, node)| member.stage == stage && !node.is_garbled);
         // A taint that one node has and another lacks was put there by hand.
         let rank = |node: &&Arc<Node>| {
-            (node.taints.iter().filter(|own| is_lasting(own)).count(), Reverse(node.meta.created))
+            (
+                node.taints.iter().filter(|own| is_lasting(own, &group.settings)).count(),
+                Reverse(node.meta.created),
+            )
         };
-        nodes.map(|(_, node)| node).min_by_key(rank).map(|node| Self::like(engine, node))
+        nodes.map(|(_, node)| node).min_by_key(rank).map(|node| Self::like(engine, node, &group.settings))
     }
 
     /// The same kind of node, with the DaemonSets of today.
-    pub(in crate::autoscaler) fn renewed(&self, engine: &Engine) -> Self {
+    pub(super) fn renewed(&self, engine: &Engine) -> Self {
         let own = self.daemons.iter().filter(|pod| !pod.meta.is_owned_by(Kind::DaemonSet));
         Self::with_daemon_sets(engine, self.node.clone(), own.cloned().collect())
     }
 
-    pub(in crate::autoscaler) fn like(engine: &Engine, sample: &Node) -> Self {
+    pub(super) fn like(engine: &Engine, sample: &Node, settings: &AutoscalerSettings) -> Self {
         let node = Node {
             meta: Meta { labels: sample.meta.labels.clone(), ..Meta::default() },
-            taints: sample.taints.iter().filter(|own| is_lasting(own)).cloned().collect(),
+            taints: sample.taints.iter().filter(|own| is_lasting(own, settings)).cloned().collect(),
             allocatable: sample.allocatable.clone(),
             capacity: sample.capacity.clone(),
             ..Node::default()
@@ -62,17 +65,9 @@ impl Template {
 
     /// A running pod tells more than its DaemonSet's template, which admission has yet to change.
     fn with_daemon_sets(engine: &Engine, node: Node, mut daemons: Vec<Arc<Pod>>) -> Self {
-        let store = engine.store();
-        for set in store.objects(Kind::DaemonSet).filter_map(Workload::within) {
-            let (template, owner) = (&set.template, Some(set.as_owner()));
-            if template.selects(&node)
-                && node.admits(&daemon_tolerations(&template.spec))
-                && !daemons.iter().any(|pod| pod.meta.owner == owner)
-            {
-                let meta =
-                    Meta { labels: template.labels.clone(), owner, ..Meta::named(set.meta.key.clone()) };
-                let spec = with_defaults(store, set.meta.namespace(), PodSpec::clone(&template.spec));
-                daemons.push(Arc::new(Pod { meta, spec: Arc::new(spec), ..Pod::default() }));
+        for pod in daemons_for(engine.store(), &node) {
+            if !daemons.iter().any(|running| running.meta.owner == pod.meta.owner) {
+                daemons.push(Arc::new(pod));
             }
         }
         Self { node, daemons }

@@ -302,3 +302,13 @@ fn pods_that_fit_only_if_the_scheduler_is_lucky_stay() {
     assert_eq!(report.times(), [0u64; 0]);
     assert_has(report.keeper("w-3"), "default/large");
 }
+
+#[test]
+fn a_pending_pod_that_needs_all_of_an_underused_node_gets_it() {
+    beside_a_busy_node(light()).at("0s", "apply", [pod("big", "3800m")]).always(|report| {
+        assert_eq!(
+            (report.disturbed().as_str(), report.on("w-2").as_str(), report.removed().as_str()),
+            ("light", "big", "")
+        );
+    });
+}

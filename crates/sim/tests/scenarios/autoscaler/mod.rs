@@ -4,6 +4,7 @@ mod down;
 mod faults;
 mod hooks;
 mod reports;
+mod resizes;
 mod restarts;
 mod up;
 

@@ -246,3 +246,20 @@ fn nothing_is_added_or_removed_while_the_cloud_is_down_or_the_cluster_is_unhealt
     assert_eq!((report.growths().as_str(), report.removed().as_str()), ("", ""));
     assert!(report.finds("cluster-unhealthy", "max-total-unready-percentage"));
 }
+
+#[test]
+fn a_group_that_is_still_short_is_the_last_choice_and_the_cluster_settles() {
+    let first = sized("first", "4", "16Gi").with("spec.capacity", 0);
+    let report = with_fallback(first.clone()).scale("1h", "deployment/web", 3).until("63m").run();
+    assert_eq!((report.growths().as_str(), report.pending().as_str()), ("first+1 second+1 second+1", ""));
+    let report = Play::of([first, deployment(1, &pod("web", "3"))]).scale("1h", "deployment/web", 2).run();
+    assert!(report.targets() == [2] && matches!(report.ending, holdfast_sim::Ending::Settled(_)));
+    assert_has(report.excuse(), "has yet to launch the machines that group first");
+}
+
+#[test]
+fn no_pod_is_put_on_a_new_node_only_to_be_preempted_for_its_daemon() {
+    let agent = workload("DaemonSet", &pod("agent", "1500m").priority(1000));
+    let play = Play::of([node_group("w", 0, 10, 0), deployment(4, &pod("web", "1500m").priority(1)), agent]);
+    play.always(|report| assert_eq!((report.times(), report.pending().as_str()), (vec![], "")));
+}

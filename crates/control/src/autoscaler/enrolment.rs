@@ -1,0 +1,91 @@
+//! Keeps a tenant for each node that is in a group, or was.
+
+use std::sync::Arc;
+
+use holdfast_model::settings::AutoscalerSettings;
+use holdfast_model::{AutoscalerEvent, InstanceState, Node, Policy, Purpose, Time, well_known};
+
+use super::Autoscaler;
+use super::demand::is_movable;
+use super::down::{Keep, Setback, Tenant};
+use super::fleet::{Fleet, Stage};
+use super::records::tell;
+use crate::Shared;
+
+impl Autoscaler {
+    /// Brings the tenants in line with the fleet. A new one goes on from the note on its node.
+    pub(super) fn enrol(&mut self, shared: &mut Shared, fleet: &Fleet) {
+        for group in &fleet.groups {
+            for (member, node) in group.nodes() {
+                let (name, is_departing) = (node.meta.name(), member.stage == Stage::Leaving);
+                let tenant = self.tenant(shared, node, &group.settings, is_departing);
+                (tenant.note.group, tenant.settings) = (group.name().clone(), group.settings.clone());
+                (tenant.instance, tenant.unlisted_since) = (Some(member.instance.clone()), None);
+                tenant.is_departing = is_departing;
+                let purpose = tenant.note.removal.as_ref().map(|removal| removal.purpose);
+                let is_for_cloud = purpose == Some(Purpose::Cloud);
+                if is_for_cloud && !is_departing {
+                    self.call_off(
+                        shared,
+                        name,
+                        Setback::Needed(Keep::InFlux { group: group.name().clone() }),
+                    );
+                } else if is_departing && !(is_for_cloud && member.instance.state == InstanceState::Hooked) {
+                    self.leaving.swap_remove(name);
+                    self.drop_intent(group.name(), member.instance.id());
+                } else if purpose.is_some() {
+                    self.leaving.insert(name.clone());
+                }
+            }
+        }
+        let settings = Arc::new(shared.settings.autoscaler.clone());
+        for (node, _) in &fleet.strays {
+            let (name, id) = (node.meta.name(), node.instance_id().unwrap_or_default());
+            let known = self.tenants.get(name).map(|own| &own.note).or(node.note.as_deref());
+            let Some((group, purpose)) =
+                known.map(|note| (note.group.clone(), note.removal.as_ref().map(|own| own.purpose)))
+            else {
+                continue;
+            };
+            self.drop_intent(&group, id);
+            let is_departing = purpose == Some(Purpose::Cloud)
+                || self.is_terminating(&group, id)
+                || self.cloud.groups.get(&group).is_some_and(|own| own.departure_of(id).is_some());
+            let tenant = self.tenant(shared, node, &settings, is_departing);
+            (tenant.instance, tenant.is_departing) = (None, tenant.is_departing || is_departing);
+            let is_omitted = node.is_ready() && !tenant.is_departing;
+            tenant.unlisted_since = tenant.unlisted_since.or(Some(shared.now)).filter(|_| is_omitted);
+            let keep = Keep::Unlisted { group };
+            if tenant.is_departing {
+                self.leaving.swap_remove(name);
+            } else if tenant.note.why != keep.to_string() {
+                self.call_off(shared, name, Setback::Needed(keep));
+            }
+        }
+    }
+
+    fn tenant(
+        &mut self,
+        shared: &mut Shared,
+        node: &Node,
+        settings: &Arc<AutoscalerSettings>,
+        is_departing: bool,
+    ) -> &mut Tenant {
+        self.tenants.entry(node.meta.name().clone()).or_insert_with(|| {
+            // Stock keeps its timers in memory, and abandons its drains.
+            let stored =
+                node.note.as_deref().filter(|_| shared.settings.policy == Policy::Holdfast || is_departing);
+            let mut tenant = Tenant::new(stored.cloned().unwrap_or_default(), settings.clone());
+            let purpose = tenant.note.removal.as_ref().map(|removal| removal.purpose);
+            let pods = shared.view.engine.residents_of(node.meta.name()).iter().map(|own| &own.pod);
+            let expected = pods.filter(|pod| is_movable(pod) && purpose == Some(Purpose::Drain));
+            tenant.expect(shared.now, expected.map(|pod| pod.uid().clone()));
+            tenant.allow_for_blindness(node, Time::default(), shared.now);
+            if purpose.is_none() && !is_departing && node.has_taint(well_known::TO_BE_DELETED) {
+                let note = "removed the taint of a removal that was abandoned".to_owned();
+                tell(shared, AutoscalerEvent::Cleanup, node.reference(), note);
+            }
+            tenant
+        })
+    }
+}

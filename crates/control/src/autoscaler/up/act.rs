@@ -1,0 +1,90 @@
+//! Carries a plan out, and tells the pods and the scheduler what came of it.
+
+use std::sync::Arc;
+
+use holdfast_model::{AutoscalerEvent, Pod};
+
+use super::Plan;
+use crate::Shared;
+use crate::autoscaler::fleet::Fleet;
+use crate::autoscaler::records::{announce, tell};
+use crate::autoscaler::supply::backed_off;
+use crate::autoscaler::{Autoscaler, Prospects};
+
+/// Of the pods that get no node, this many are told why in one scan.
+const MOST_EXCUSES: usize = 100;
+
+impl Autoscaler {
+    pub(in crate::autoscaler) fn scale_up(
+        &mut self,
+        shared: &mut Shared,
+        fleet: &mut Fleet,
+        mut plan: Plan,
+    ) -> Prospects {
+        for (index, group) in fleet.groups.iter_mut().enumerate() {
+            let growth = plan.growths.get(&index);
+            let is_passed_over = backed_off(self.records.of(group.name()), shared.now).is_some();
+            let enforces_minimum =
+                group.settings.enforces_min_size && self.cloud.outage.is_none() && !is_passed_over;
+            let to_minimum = if enforces_minimum {
+                group.cloud.min.saturating_sub(group.size.max(group.cloud.target))
+            } else {
+                0
+            };
+            let nodes = growth.map_or(0, |own| own.nodes).max(to_minimum);
+            let (pods, size) = (growth.map(|own| own.pods.clone()).unwrap_or_default(), group.size);
+            if nodes > 0 && self.grow(shared, group, nodes) {
+                let (name, max) = (group.name(), group.cloud.max);
+                let note =
+                    format!("pod triggered scale-up: [{{{name} {size}->{} (max: {max})}}]", group.size);
+                pods.iter().for_each(|pod| {
+                    tell(shared, AutoscalerEvent::TriggeredScaleUp, pod.reference(), note.clone())
+                });
+            } else if !pods.is_empty() {
+                plan.refused.push((
+                    pods,
+                    format!(
+                        "the cloud has yet to launch the machines that group {} has asked for",
+                        group.name()
+                    ),
+                ));
+            }
+        }
+
+        let refused = plan.refused.iter().flat_map(|(lot, why)| lot.iter().map(move |pod| (pod, why)));
+        let is_news = |(pod, why): &(&Arc<Pod>, &String)| {
+            self.pending.contains_key(pod.uid()) && self.excuses.get(pod.uid()) != Some(why)
+        };
+        let news: Vec<_> = refused.filter(is_news).take(MOST_EXCUSES).collect();
+        if plan.is_at_node_limit && !news.is_empty() {
+            let note =
+                format!("Max total nodes in cluster reached: {}", shared.settings.autoscaler.max_nodes_total);
+            announce(shared, AutoscalerEvent::MaxNodesTotalReached, note);
+        }
+        for (pod, why) in news {
+            self.excuses.insert(pod.uid().clone(), why.clone());
+            tell(
+                shared,
+                AutoscalerEvent::NotTriggerScaleUp,
+                pod.reference(),
+                format!("pod didn't trigger scale-up: {why}"),
+            );
+        }
+
+        self.awaiting_nodes =
+            plan.served.keys().filter(|uid| !self.pending.contains_key(*uid)).cloned().collect();
+        let wait = shared.settings.preemption_scale_up_wait;
+        let too_late =
+            plan.served.into_iter().filter(|(_, boot_time)| *boot_time > Some(wait)).map(|(uid, _)| uid);
+        let expendable =
+            self.pending.values().filter(|pod| pod.priority() < shared.settings.autoscaler.expendable_below);
+        Prospects {
+            unserved: plan
+                .unserved
+                .into_iter()
+                .chain(too_late)
+                .chain(expendable.map(|pod| pod.uid().clone()))
+                .collect(),
+        }
+    }
+}

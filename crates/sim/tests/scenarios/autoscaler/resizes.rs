@@ -1,0 +1,54 @@
+//! Both autoscalers in one cluster.
+
+use super::*;
+
+fn using(cpu: &str) -> Value {
+    json!({"cpu": cpu, "memory": "200Mi"})
+}
+
+#[test]
+fn a_new_pod_that_the_webhook_has_made_too_large_for_the_free_room_gets_a_node() {
+    let objects = [
+        node_group("w", 1, 2, 1),
+        deployment(1, &pod("web", "100m")),
+        vpa("web", "web", "Initial"),
+        pod("other", "2").on("w-1"),
+    ];
+    let play = Play::of(objects).usage("0s", "deployment/web", using("2")).scale("30m", "deployment/web", 2);
+    let report = play.until("40m").run();
+    assert_eq!((report.growths().as_str(), report.on("w-2").as_str()), ("w+1", "web"));
+}
+
+#[test]
+fn a_drain_is_tried_with_the_size_that_the_replacement_will_get() {
+    let objects =
+        [node_group("w", 0, 2, 2), replica("busy", "2500m", "w-1"), deployment(1, &pod("web", "100m"))];
+    let play = Play::of(objects).usage("0s", "deployment/web", using("2")).until("40m");
+    assert_eq!(play.run().died_of("scale-down"), "w-2 web");
+    let report = play.at("0s", "apply", [vpa("web", "web", "Initial")]).run();
+    assert_eq!(report.disturbed(), "");
+    assert_has(report.keeper("w-2"), "Insufficient cpu");
+}
+
+#[test]
+fn drains_and_resizes_take_turns_under_the_limit() {
+    let small = |index: usize| {
+        replica("small", "10m", &format!("w-{}", 1 + index % 3))
+            .with("metadata.name", format!("small-{index}"))
+    };
+    let web = only_on("big", pod("web", "100m").grace(0));
+    let others = [
+        node("big", "64"),
+        node_group("w", 0, 3, 3),
+        deployment(30, &web),
+        vpa("web", "web", "Recreate"),
+        limit(json!({"pods": 3})),
+    ];
+    let report = Play::of((0..9).map(small).chain(others))
+        .usage("0s", "deployment/web", using("500m"))
+        .until("3h")
+        .run();
+    let mut turns: Vec<&str> = report.disruptions.iter().map(|own| own.account.cause.name()).collect();
+    turns.dedup();
+    assert_eq!(turns, ["resize", "scale-down"].repeat(3).into_iter().chain(["resize"]).collect::<Vec<_>>());
+}
