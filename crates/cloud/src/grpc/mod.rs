@@ -12,8 +12,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use holdfast_model::settings::AutoscalerSettings;
-use holdfast_model::{CloudAction, CloudCall, Instance, Name, Node, NodeGroup, Set, Time};
+use holdfast_model::{CloudAction, CloudCall, Instance, Map, Name, Node, NodeGroup, Set, Survey, Time};
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use self::client::Client;
 use self::config::Config;
@@ -29,6 +30,8 @@ pub(crate) struct Grpc {
     /// Flags select groups, which here only the provider does.
     has_selection: bool,
     memory: Mutex<Memory>,
+    /// By group, the target of an increase that got no definite answer, and when it was sent.
+    unanswered: Mutex<Map<Name, (usize, Instant)>>,
 }
 
 /// By group. `None` where the provider has none to give.
@@ -44,6 +47,7 @@ impl Grpc {
         Ok(Self {
             client: Client::new(config),
             defaults: options::defaults(settings),
+            unanswered: Mutex::default(),
             has_selection: !settings.named_groups.is_empty() || !settings.discovered_groups.is_empty(),
             memory: Mutex::new(Memory { templates: Cache::new(LIFETIME), options: Cache::new(LIFETIME) }),
         })
@@ -52,6 +56,31 @@ impl Grpc {
     /// Providers answer from a cache, which this renews.
     async fn refresh(&self) -> Result<(), Failure> {
         self.client.call("Refresh", ()).await
+    }
+
+    /// An increase names a difference, so one that may have landed unseen must not be sent again.
+    async fn prepare_growth<'a>(&'a self, group: &'a Name, to: usize) -> Result<Option<Change<'a>>, Failure> {
+        self.refresh().await?;
+        let target = self.target(group).await?;
+        let delta = to.saturating_sub(target).try_into();
+        let delta = delta.map_err(|_| Failure::Refused(format!("no group can have {to} instances")))?;
+        let is_in_doubt =
+            |(asked, at): &(usize, Instant)| target < *asked && at.elapsed() < Survey::LONGEST_LAG;
+        if self.unanswered.lock().await.get(group).is_some_and(is_in_doubt) {
+            return Err(Failure::Busy("an earlier increase got no answer, and may yet show".to_owned()));
+        }
+        let increase = async move {
+            self.unanswered.lock().await.insert(group.clone(), (to, Instant::now()));
+            let outcome = self
+                .client
+                .call("NodeGroupIncreaseSize", wire::IncreaseSize { delta, id: group.to_string() })
+                .await;
+            if !matches!(outcome, Err(Failure::Unknown(_))) {
+                self.unanswered.lock().await.swap_remove(group);
+            }
+            outcome
+        };
+        Ok((delta > 0).then(|| increase.boxed()))
     }
 
     async fn group(&self, wire::Group { id, min_size, max_size }: wire::Group) -> Result<NodeGroup, Failure> {
@@ -141,15 +170,7 @@ impl Provider for Grpc {
     async fn prepare<'a>(&'a self, call: &'a CloudCall) -> Result<Option<Change<'a>>, Failure> {
         let id = call.group.to_string();
         match &call.action {
-            CloudAction::Grow { to } => {
-                self.refresh().await?;
-                let delta = to.saturating_sub(self.target(&id).await?).try_into();
-                let delta =
-                    delta.map_err(|_| Failure::Refused(format!("no group can have {to} instances")))?;
-                Ok((delta > 0).then(|| {
-                    self.client.call("NodeGroupIncreaseSize", wire::IncreaseSize { delta, id }).boxed()
-                }))
-            }
+            CloudAction::Grow { to } => self.prepare_growth(&call.group, *to).await,
             CloudAction::Terminate { instance, node } => {
                 self.refresh().await?;
                 let found = self.instances(&id).await?.into_iter().find(|own| own.id() == instance.id());

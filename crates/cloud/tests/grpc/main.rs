@@ -198,6 +198,17 @@ async fn a_group_grows_by_what_it_lacks_and_never_shrinks() {
 }
 
 #[tokio::test]
+async fn an_increase_without_an_answer_is_not_repeated_before_it_shows() {
+    let (provider, cloud) = start().await;
+    provider.set(INCREASE, Answer::Error(Code::Unavailable, "lost"));
+    for kind in ["Unknown", "Busy"] {
+        assert!(format!("{:?}", call(&cloud, Grow { to: 4 }).await).starts_with(kind));
+    }
+    provider.answer("NodeGroupTargetSize", &[int(1, 4)]);
+    assert_eq!((call(&cloud, Grow { to: 4 }).await, provider.requests(INCREASE).len()), (Done, 1));
+}
+
+#[tokio::test]
 async fn only_an_instance_that_is_staying_is_deleted() {
     let (provider, cloud) = start().await;
     let [booting, failed, leaving, running] =

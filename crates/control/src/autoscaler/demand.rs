@@ -10,6 +10,7 @@ use holdfast_placement::{NodeId, Resident, Standing, Trial};
 use super::alarm::Alarm;
 use super::notes::{closed, reopened};
 use super::seats::{Lot, Seats, lots};
+use crate::gate::check_pause;
 use crate::vertical::replacement_spec;
 
 /// Past its grace period by this much, a pod is not going to stop by being waited for.
@@ -64,13 +65,18 @@ impl Demand {
         pending: impl Iterator<Item = &'a Arc<Pod>>,
         closing: &[Closing],
     ) -> Self {
-        clear_away(trial, now, alarm, settings);
+        let pending: Vec<&Arc<Pod>> =
+            pending.filter(|pod| pod.priority() >= settings.autoscaler.expendable_below).collect();
+        let can_preempt = settings.policy == Policy::Stock
+            || (check_pause(trial.store()).is_ok()
+                && pending.iter().all(|pod| pod.spec.may_preempt != Some(false)));
+        clear_away(trial, now, alarm, settings, can_preempt);
         let closed_ids: Vec<NodeId> =
             closing.iter().map(|own| trial.put_node(closed(&own.node, &settings.autoscaler))).collect();
         let displaced: Vec<Vec<Arc<Pod>>> = closed_ids.iter().map(|id| vacate(trial, *id)).collect();
 
         let mut seekers = Vec::new();
-        for pod in pending.filter(|pod| pod.priority() >= settings.autoscaler.expendable_below) {
+        for pod in pending {
             let nominated = pod.scheduling.nominated_node.as_ref().and_then(|name| trial.node_id(name));
             match nominated.filter(|id| !closed_ids.contains(id)) {
                 _ if trial.resident(pod.uid()).is_some() => {}
@@ -138,14 +144,14 @@ fn open_seats(trial: &Trial<'_>, closed: &[NodeId]) -> Seats {
 
 /// Takes out the pods whose room is there for the taking: the expendable, and those that the scheduler would
 /// wait for.
-fn clear_away(trial: &mut Trial<'_>, now: Time, alarm: &mut Alarm, settings: &Settings) {
+fn clear_away(trial: &mut Trial<'_>, now: Time, alarm: &mut Alarm, settings: &Settings, can_preempt: bool) {
     let mut gives_way = |pod: &Pod| {
         let is_stopping = overdue_at(pod).is_some_and(|at| !alarm.has_come(now, at));
         let is_due = pod.meta.deletion.is_some_and(|deletion| deletion.due <= now + settings.preemption_wait);
         let is_awaited = is_stopping && is_due && settings.policy == Policy::Holdfast;
         !pod.is_daemon()
             && !pod.mirror
-            && (is_awaited || pod.priority() < settings.autoscaler.expendable_below)
+            && (is_awaited || (can_preempt && pod.priority() < settings.autoscaler.expendable_below))
     };
     let residents = trial.node_ids().iter().flat_map(|id| &trial.site(*id).residents);
     let pods: Vec<Arc<Pod>> = residents.map(|own| &own.pod).filter(|pod| gives_way(pod)).cloned().collect();

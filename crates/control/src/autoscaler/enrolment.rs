@@ -21,7 +21,7 @@ impl Autoscaler {
                 let tenant = self.tenant(shared, node, &group.settings, is_departing);
                 (tenant.note.group, tenant.settings) = (group.name().clone(), group.settings.clone());
                 (tenant.instance, tenant.unlisted_since) = (Some(member.instance.clone()), None);
-                tenant.is_departing = is_departing;
+                (tenant.is_departing, tenant.twin) = (is_departing, fleet.twins.get(name).cloned());
                 let purpose = tenant.note.removal.as_ref().map(|removal| removal.purpose);
                 let is_for_cloud = purpose == Some(Purpose::Cloud);
                 if is_for_cloud && !is_departing {
@@ -53,9 +53,10 @@ impl Autoscaler {
                 || self.cloud.groups.get(&group).is_some_and(|own| own.departure_of(id).is_some());
             let tenant = self.tenant(shared, node, &settings, is_departing);
             (tenant.instance, tenant.is_departing) = (None, tenant.is_departing || is_departing);
-            let is_omitted = node.is_ready() && !tenant.is_departing;
+            tenant.twin = fleet.twins.get(name).cloned();
+            let is_omitted = node.is_ready() && !tenant.is_departing && tenant.twin.is_none();
             tenant.unlisted_since = tenant.unlisted_since.or(Some(shared.now)).filter(|_| is_omitted);
-            let keep = Keep::Unlisted { group };
+            let keep = tenant.twin.clone().map_or(Keep::Unlisted { group }, Keep::Twin);
             if tenant.is_departing {
                 self.leaving.swap_remove(name);
             } else if tenant.note.why != keep.to_string() {
@@ -73,8 +74,10 @@ impl Autoscaler {
     ) -> &mut Tenant {
         self.tenants.entry(node.meta.name().clone()).or_insert_with(|| {
             // Stock keeps its timers in memory, and abandons its drains.
-            let stored =
-                node.note.as_deref().filter(|_| shared.settings.policy == Policy::Holdfast || is_departing);
+            let stored = node
+                .standing()
+                .and_then(|standing| standing.note)
+                .filter(|_| shared.settings.policy == Policy::Holdfast || is_departing);
             let mut tenant = Tenant::new(stored.cloned().unwrap_or_default(), settings.clone());
             let purpose = tenant.note.removal.as_ref().map(|removal| removal.purpose);
             let pods = shared.view.engine.residents_of(node.meta.name()).iter().map(|own| &own.pod);

@@ -29,6 +29,8 @@ pub(super) struct Fleet {
     pub(super) groups: Vec<Group>,
     /// The nodes that are in no group, each with its stage.
     pub(super) strays: Vec<(Arc<Node>, Stage)>,
+    /// By node, another that names the same machine and may be alive.
+    pub(super) twins: Map<Name, Name>,
     /// A node without a providerID, which any instance that seems to have no Node could be.
     pub(super) anonymous: Option<Name>,
 }
@@ -81,19 +83,26 @@ impl Joining<'_> {
         let mut nodes: Vec<&Arc<Node>> = store.all().collect();
         // If two Nodes name one machine, the last of them is the one that it runs.
         nodes.sort_by_key(|node| (node.is_ready(), node.meta.created));
-        let mut by_instance: Map<&str, &Arc<Node>> =
-            nodes.iter().filter_map(|node| Some((node.instance_id()?, *node))).collect();
-        let has_machine: Vec<bool> = (nodes.iter())
-            .map(|node| node.instance_id().is_some_and(|id| Arc::ptr_eq(by_instance[id], node)))
-            .collect();
+        let (mut by_instance, mut strays, mut twins) = (Map::default(), Vec::new(), Map::default());
+        for node in nodes.iter().copied() {
+            match node.instance_id().map(|id| by_instance.insert(id, node)) {
+                None => strays.push(node),
+                Some(None) => {}
+                Some(Some(other)) => {
+                    strays.push(other);
+                    twins.insert(other.meta.name().clone(), node.meta.name().clone());
+                    twins.extend(
+                        other.is_ready().then(|| (node.meta.name().clone(), other.meta.name().clone())),
+                    );
+                }
+            }
+        }
         let groups = groups.map(|group| self.group(group, &mut by_instance)).collect();
-        let is_stray = |(node, has_machine): &(&&Arc<Node>, bool)| {
-            !has_machine || node.instance_id().is_some_and(|id| by_instance.contains_key(id))
-        };
-        let strays = nodes.iter().zip(has_machine).filter(is_stray);
+        strays.extend(by_instance.into_values());
         Fleet {
             groups,
-            strays: strays.map(|(node, _)| (Arc::clone(node), self.stage(node, None))).collect(),
+            strays: strays.into_iter().map(|node| (node.clone(), self.stage(node, None))).collect(),
+            twins,
             anonymous: nodes
                 .iter()
                 .find(|node| node.provider_id.is_none())

@@ -55,6 +55,8 @@ pub(crate) struct Autoscaler {
     unsent: Set<Name>,
     /// By group, when its `asked_for` is next sent; `None` once the cloud has agreed.
     growths: Map<Name, Option<Time>>,
+    /// By instance, when its Node was deleted, if we had not terminated it. A listing may be late to show why.
+    bereft: Map<Name, Time>,
     /// By instance.
     hook_calls: Map<Name, HookCall>,
     /// By group, when the cloud may next be asked to suspend rebalancing.
@@ -74,6 +76,7 @@ pub(crate) struct Autoscaler {
     next_scan: Alarm,
     next_poll: Alarm,
     blind_since: Time,
+    sighted_since: Time,
     random: Random,
 }
 
@@ -107,6 +110,8 @@ impl Autoscaler {
             next_scan: Alarm::default(),
             next_poll: Alarm::default(),
             blind_since: Time::default(),
+            sighted_since: Time::default(),
+            bereft: Map::default(),
             random: random_stream(seed, "expander"),
         }
     }

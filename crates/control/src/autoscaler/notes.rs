@@ -81,8 +81,8 @@ pub(super) fn reopened(node: &Node, settings: &AutoscalerSettings) -> Arc<Node> 
 
 /// Stock does not say whether a cordon is its own, so one beside its taint is taken to be.
 pub(super) fn is_cordoned_by_others(node: &Node, settings: &AutoscalerSettings) -> bool {
-    let by_stock = || settings.cordons && node.has_taint(well_known::TO_BE_DELETED);
-    node.unschedulable == Some(true) && !node.removal().map_or_else(by_stock, |removal| removal.cordoned)
+    let is_an_autoscalers = node.removal().map_or(settings.cordons, |removal| removal.cordoned);
+    node.unschedulable == Some(true) && !(is_an_autoscalers && node.has_taint(well_known::TO_BE_DELETED))
 }
 
 fn correction(node: &Node, note: &NodeNote, settings: &AutoscalerSettings) -> Option<Action> {

@@ -10,7 +10,7 @@ use holdfast_model::{
 use super::Autoscaler;
 use super::demand::is_movable;
 use super::down::{Occupancy, Setback};
-use super::records::{self, announce};
+use super::records::{self, announce, tell};
 use super::supply::hooks::HookCall;
 use crate::Shared;
 use crate::writes::{Ending, Write};
@@ -27,6 +27,7 @@ impl Autoscaler {
             self.blind_since = shared.now;
             return;
         }
+        self.sighted_since = shared.now;
         self.cloud.forget_wish();
         self.next_scan.set(shared.now);
         for (name, tenant) in &mut self.tenants {
@@ -61,9 +62,7 @@ impl Autoscaler {
                 return;
             }
             Some(Object::ConfigMap(map)) if map.meta.name() != ConfigMap::PRIORITIES => return,
-            Some(Object::DisruptionLimit(_))
-                if !DisruptionLimit::is_switched_by(change) && !shared.gate.is_drain_waiting() =>
-            {
+            Some(Object::DisruptionLimit(_)) if is_bookkeeping(change) && !shared.gate.is_drain_waiting() => {
                 return;
             }
             Some(Object::Lease(_) | Object::Checkpoint(_)) => return,
@@ -98,7 +97,11 @@ impl Autoscaler {
         let name = node.meta.name();
         self.leaving.swap_remove(name);
         if let Some(tenant) = self.tenants.swap_remove(name) {
-            self.drop_intent(tenant.group(), node.instance_id().unwrap_or_default());
+            let instance = node.instance_id().unwrap_or_default();
+            self.drop_intent(tenant.group(), instance);
+            if !tenant.is_departing && tenant.twin.is_none() {
+                self.bereft.insert(instance.into(), shared.now);
+            }
             let lost = shared
                 .view
                 .engine
@@ -109,7 +112,7 @@ impl Autoscaler {
         }
     }
 
-    pub(crate) fn on_ending(&mut self, shared: &Shared, ending @ Ending { write, reply }: &Ending) {
+    pub(crate) fn on_ending(&mut self, shared: &mut Shared, ending @ Ending { write, reply }: &Ending) {
         let (now, name) = (shared.now, &write.target.key.name);
         match (&write.action, reply) {
             (Action::SetNodeNote { .. }, _) => self.notes.on_failure(now, name),
@@ -122,6 +125,8 @@ impl Autoscaler {
                 }
             }
             (Action::Evict(reason, _), Reply::Refused(why)) if matches!(**reason, Reason::ScaleDown(_)) => {
+                let note = format!("failed to delete pod for ScaleDown: {why}");
+                tell(shared, AutoscalerEvent::ScaleDownFailed, write.target.clone(), note);
                 if let Some(tenant) = self.tenants.get_mut(reason.node()) {
                     tenant.progress.refusal =
                         Some(format!("pod {} could not be evicted: {why}", write.target.key));
@@ -187,6 +192,12 @@ impl Autoscaler {
                         AutoscalerEvent::ScaleDown
                     };
                     announce(shared, event, format!("Scale-down: node {name} removed"));
+                } else if node.is_none() {
+                    announce(
+                        shared,
+                        AutoscalerEvent::DeleteUnregistered,
+                        format!("Removed unregistered node {}", instance.id()),
+                    );
                 }
             }
             CloudReply::Busy(why) => {
@@ -209,4 +220,11 @@ impl Autoscaler {
         }
         self.note_change(now);
     }
+}
+
+/// Whether only the limit's status has changed.
+fn is_bookkeeping(change: &Change) -> bool {
+    let spec = |limit: &Arc<DisruptionLimit>| (limit.pods, limit.at_least, limit.per, limit.paused);
+    let (before, after) = change.of::<DisruptionLimit>();
+    before.map(spec) == after.map(spec)
 }

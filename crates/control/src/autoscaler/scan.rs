@@ -141,7 +141,8 @@ impl Autoscaler {
                 None => true,
             }
         };
-        let planner = Planner { settings, fleet, sources, random: &mut self.random, findings };
+        let planner =
+            Planner { settings, fleet, sources, excuses: &self.excuses, random: &mut self.random, findings };
         let plan = match self.cloud.outage {
             Some(_) => Plan {
                 unserved: homeless.concat().iter().map(|pod| pod.uid().clone()).collect(),

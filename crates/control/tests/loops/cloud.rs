@@ -176,12 +176,12 @@ fn a_machine_is_not_terminated_for_an_old_node_that_also_names_it() {
 
 #[test]
 fn a_termination_is_repeated_only_once_the_machine_has_outlived_any_lag() {
-    for (reply, minutes) in
-        [(None, 15), (Some(CloudReply::Done), 15), (Some(CloudReply::Busy("throttled".into())), 10)]
-    {
+    let busy = CloudReply::Busy("throttled".into());
+    for (reply, gap) in [(None, 345..=365), (Some(CloudReply::Done), 345..=365), (Some(busy), 10..=15)] {
         let mut rig = Rig::new(&[machine("a")], group_of(&["a"]));
         rig.reply = reply;
-        assert_eq!(rig.run(17).terminated()[..2], [("i-a", 10), ("i-a", minutes)]);
+        let calls = &rig.run(17).calls;
+        assert!(gap.contains(&(calls[1].0 - calls[0].0)), "{calls:?}");
     }
 }
 
@@ -221,7 +221,9 @@ fn version_1_of_the_note_and_the_journal_is_taken_up() {
     assert_eq!(parsed(&NodeNote::read(note).unwrap().text()), parsed(note));
 
     let noted = machine("a").with("metadata.annotations", json!({NodeNote::ANNOTATION: note}));
-    let mut rig = Rig::new(&[noted, status_map(journal)], group_of(&["a", "b"]));
+    let taint =
+        json!({"key": "ToBeDeletedByClusterAutoscaler", "value": "1767311940", "effect": "NoSchedule"});
+    let mut rig = Rig::new(&[noted.with("spec.taints.0", taint), status_map(journal)], group_of(&["a", "b"]));
     assert_eq!(rig.run(6).terminated(), [("i-b", 2), ("i-a", 5)]);
 }
 
@@ -262,4 +264,17 @@ fn a_group_below_its_minimum_grows_only_if_that_is_enforced() {
     settings.set("enforce-node-group-min-size", "true").unwrap();
     rig.bench = Bench::running(Duties { autoscaler: true, ..Duties::default() }, &[], settings, 0);
     assert!(matches!(rig.run(1).calls[..], [(_, CloudAction::Grow { to: 2 })]), "{:?}", rig.calls);
+}
+
+#[test]
+fn a_group_whose_target_cannot_be_raised_is_asked_one_call_at_a_time_and_then_passed_over() {
+    let unschedulable = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+    let pending = |name: &str| pod(name, "3").with("status.conditions.0", unschedulable.clone()).stored();
+    let objects = [machine("a"), pod("full", "4").on("a").stored(), pending("first")];
+    let mut rig = Rig::new(&objects, group_of(&["a"]));
+    rig.reply = None;
+    rig.run(1).bench.add(&pending("second"));
+    rig.run(6);
+    assert!(rig.calls.windows(2).all(|pair| pair[1].0 >= pair[0].0 + 15), "{:?}", rig.calls);
+    assert!(rig.finds("scale-up-failed", "did not take a target of 3"));
 }

@@ -68,6 +68,10 @@ settings! {
 
     "expander" expanders: Vec<Expander> = expanders("least-waste"), "How to choose among groups, in turn: least-waste, priority, most-pods, least-nodes, random";
     "balance-similar-node-groups" balances_similar_groups: bool = boolean("false"), "Share new nodes among groups that are alike";
+    /// In millionths, as are the next two.
+    "memory-difference-ratio" memory_difference: u32 = millionths("0.015"), "By how much such groups may differ in memory";
+    "max-allocatable-difference-ratio" allocatable_difference: u32 = millionths("0.05"), "The same for what is allocatable";
+    "max-free-difference-ratio" free_difference: u32 = millionths("0.05"), "The same for what the daemons leave free";
     "new-pod-scale-up-delay" new_pod_scale_up_delay: Duration = duration("0s"), "A younger pod causes no scale-up";
     "expendable-pods-priority-cutoff" expendable_below: i32 = integer("-10"), "A pod of a lower priority causes no scale-up, and keeps no node";
     "max-node-provision-time" max_provision_time: Duration = period("15m"), "How long a new node is waited for";
@@ -114,6 +118,7 @@ settings! {
 }
 
 const ALL_JUDGED: &str = "every node is judged in every scan";
+const NO_ELECTION: &str = "this version elects no leader";
 const NO_KLOG: &str = "holdfast's log has one level, and goes to standard error";
 
 pub(super) const IGNORED: &[Setting] = &[
@@ -128,6 +133,12 @@ pub(super) const IGNORED: &[Setting] = &[
     no_effect("scale-down-non-empty-candidates-count", ALL_JUDGED),
     no_effect("scale-down-candidates-pool-ratio", ALL_JUDGED),
     no_effect("scale-down-candidates-pool-min-count", ALL_JUDGED),
+    no_effect("max-node-startup-time", "max-node-provision-time rules"),
+    no_effect("scale-up-from-zero", "a group with a template always grows from zero"),
+    no_effect("address", "this version serves no metrics"),
+    no_effect("leader-elect-lease-duration", NO_ELECTION),
+    no_effect("leader-elect-renew-deadline", NO_ELECTION),
+    no_effect("leader-elect-retry-period", NO_ELECTION),
     no_effect("estimator", "pods are always bin-packed"),
     no_effect("cluster-name", "nodes and node-group-auto-discovery select the groups"),
     no_effect("kube-client-qps", NO_RATE_LIMIT),

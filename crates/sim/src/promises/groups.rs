@@ -73,15 +73,14 @@ impl Checker {
         if !staying(before).any(|own| own.id() == instance.id()) {
             return;
         }
-        let Some(node) = api.store().all::<Node>().find(|node| node.instance_id() == Some(instance.id()))
-        else {
-            return;
-        };
+        let mut nodes = api.store().all::<Node>().filter(|node| node.instance_id() == Some(instance.id()));
+        let Some(node) = nodes.next() else { return };
         let has_just_joined = node.meta.created.is_some_and(|at| api.now <= at + self.lag + REQUEST_TIMEOUT);
         if has_just_joined && !knows_node {
             return;
         }
         self.check_termination(api, node);
+        nodes.filter(|twin| twin.is_ready()).for_each(|twin| self.check_termination(api, twin));
         let may_be_misled =
             self.groups.moved_at.get(&after.name).is_some_and(|at| api.now < *at + Survey::LONGEST_LAG);
         if !is_uneven(before) && is_uneven(after) && !may_be_misled {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::{Answer, Cause, Drain, Name, Pod, Purpose, Reason, SafeToEvict, Time};
 
-use super::removal::{RETRY_AFTER, Step};
+use super::step::{RETRY_AFTER, Step};
 use super::tenant::Progress;
 use super::{Keep, Setback};
 use crate::autoscaler::Autoscaler;
@@ -30,6 +30,9 @@ impl Step<'_> {
         let Progress { is_at_gate, next_evictions, .. } = self.tenant.progress;
         if pods.is_empty() || is_at_gate || !self.has_come(next_evictions) || !self.is_checked() {
             return Ok(());
+        }
+        if self.removal.purpose == Purpose::Drain {
+            self.check_group()?;
         }
         if self.removal.purpose == Purpose::Drain && !self.removal.is_paid {
             self.tenant.progress.is_at_gate = true;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Instance, Map, Name, NodeGroup, Policy, Set};
+use holdfast_model::{Instance, Map, Name, NodeGroup, Policy, Set, Survey};
 
 use super::Keep;
 use crate::Shared;
@@ -51,10 +51,16 @@ impl Autoscaler {
         let is_awaited = present < group.target && !journal.is_some_and(|own| own.is_given_up);
         let omits = present < group.target
             && self.tenants.values().any(|own| own.note.group == group.name && own.unlisted_since.is_some());
+        let is_lost = |own: &Instance| {
+            self.bereft.get(own.id()).is_some_and(|at| shared.now < *at + Survey::LONGEST_LAG)
+                && !is_leaving(group, journal, own)
+        };
+        let has_lost_one = group.instances.iter().any(is_lost);
         let is_in_flux = is_ours
             && (staying > group.target
                 || journal.is_some_and(|own| own.asked_for.is_some())
                 || omits
+                || has_lost_one
                 || (minds_zones && is_awaited));
         Headcount { group: group.clone(), size: staying.min(group.target), zones, minds_zones, is_in_flux }
     }

@@ -78,12 +78,16 @@ impl<'a> Judge<'a> {
                     }
                     continue;
                 }
-                let occupancy = check_node(node, member.stage, tenant)
-                    .and_then(|()| {
-                        Occupancy::of(self.now, engine, node, (&tenant.settings, self.settings.policy))
-                    })
-                    .and_then(|own| own.check_budgets(engine.store(), allowances).map(|()| own))
-                    .and_then(|own| self.headcounts[index].check_minimum().map(|()| own));
+                let journal = self.autoscaler.records.journal.groups.get(group.name());
+                let is_newcomer =
+                    journal.is_some_and(|own| own.unregistered.contains_key(member.instance.id()));
+                let occupancy =
+                    (if is_newcomer && !node.is_ready() { Err(Keep::Starting) } else { tenant.check(node) })
+                        .and_then(|()| {
+                            Occupancy::of(self.now, engine, node, (&tenant.settings, self.settings.policy))
+                        })
+                        .and_then(|own| own.check_budgets(engine.store(), allowances).map(|()| own))
+                        .and_then(|own| self.headcounts[index].check_minimum().map(|()| own));
                 match occupancy {
                     Ok(occupancy) => candidates.push(Candidate {
                         node,
@@ -241,16 +245,6 @@ impl<'a> Judge<'a> {
 
     fn rule(&mut self, node: &Node, verdict: Verdict) {
         self.verdicts.push((node.meta.name().clone(), verdict));
-    }
-}
-
-fn check_node(node: &Node, stage: Stage, Tenant { settings, .. }: &Tenant) -> Result<(), Keep> {
-    match node.is_ready() {
-        _ if !settings.scales_down => Err(Keep::Off { setting: "scale-down-enabled" }),
-        _ if node.is_scale_down_disabled => Err(Keep::Annotated),
-        false if stage == Stage::Starting => Err(Keep::Starting),
-        false if !settings.scales_down_unready => Err(Keep::Off { setting: "scale-down-unready-enabled" }),
-        _ => Ok(()),
     }
 }
 

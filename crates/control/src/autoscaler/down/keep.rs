@@ -19,6 +19,7 @@ pub(in crate::autoscaler) enum Keep {
         setting: &'static str,
     },
     Annotated,
+    Twin(Name),
     UnhealthyCluster,
     Starting,
     Busy(Threshold),
@@ -125,6 +126,7 @@ impl fmt::Display for Keep {
             Self::UnhealthyCluster => {
                 f.write_str("more nodes are unready than max-total-unready-percentage allows")
             }
+            Self::Twin(other) => write!(f, "node {other} has the same spec.providerID"),
             Self::Starting => f.write_str("it is still starting"),
             Self::Busy(threshold) => {
                 write!(f, "its pods request more of its {} than {threshold}", threshold.resource)

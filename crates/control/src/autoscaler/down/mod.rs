@@ -1,7 +1,7 @@
 //! Which nodes can go, and taking them away.
 //!
 //! A node is *unneeded* while its own pods let it go (`rules`) and fit elsewhere (`rehearsal`). Once it has been
-//! so for long enough, and nothing else keeps it (`judge`), it is removed (`removal`).
+//! so for long enough, and nothing else keeps it (`judge`), it is removed (`removal`, `step`).
 
 mod eviction;
 mod headcount;
@@ -10,6 +10,7 @@ mod keep;
 mod rehearsal;
 mod removal;
 mod rules;
+mod step;
 mod tenant;
 
 pub(super) use self::headcount::Headcount;

@@ -20,6 +20,8 @@ pub(in crate::autoscaler) struct Tenant {
     pub(in crate::autoscaler) settings: Arc<AutoscalerSettings>,
     /// `None` while the cloud does not list it.
     pub(in crate::autoscaler) instance: Option<Instance>,
+    /// Another Node that names the same machine, and may be alive.
+    pub(in crate::autoscaler) twin: Option<Name>,
     /// Its machine is being terminated, or has been.
     pub(in crate::autoscaler) is_departing: bool,
     /// Since when it has been Ready, with no word from the cloud of its machine.
@@ -66,12 +68,26 @@ impl Tenant {
             note,
             settings,
             instance: None,
+            twin: None,
             is_departing: false,
             unlisted_since: None,
             not_before: Time::default(),
             worded: None,
             progress: Progress::default(),
         }
+    }
+
+    /// What keeps it whatever its pods are.
+    pub(super) fn check(&self, node: &Node) -> Result<(), Keep> {
+        Err(match &self.twin {
+            _ if !self.settings.scales_down => Keep::Off { setting: "scale-down-enabled" },
+            _ if node.is_scale_down_disabled => Keep::Annotated,
+            _ if !node.is_ready() && !self.settings.scales_down_unready => {
+                Keep::Off { setting: "scale-down-unready-enabled" }
+            }
+            Some(twin) => Keep::Twin(twin.clone()),
+            None => return Ok(()),
+        })
     }
 
     /// The setting that says how long it must be unneeded, and its value.

@@ -15,11 +15,20 @@ const JOURNAL_WAIT: Duration = Duration::from_secs(2);
 
 impl Autoscaler {
     /// What the cloud shows, or what we have asked for and it has yet to show.
-    pub(super) fn target_of(&mut self, shared: &Shared, group: &Group) -> usize {
-        let (listed, journal) = (group.cloud.target, self.records.of(group.name()));
+    pub(super) fn target_of(&mut self, shared: &mut Shared, group: &Group) -> usize {
+        let (name, listed) = (group.name(), group.cloud.target);
+        let journal = self.records.of(name);
         let lapses_at = journal.scaled_up.unwrap_or_default() + Survey::LONGEST_LAG;
-        journal.asked_for.take_if(|asked| *asked <= listed || self.next_scan.has_come(shared.now, lapses_at));
-        journal.asked_for.unwrap_or(listed)
+        journal.asked_for.take_if(|asked| *asked <= listed);
+        let lapsed = journal.asked_for.take_if(|_| self.next_scan.has_come(shared.now, lapses_at));
+        let target = journal.asked_for.unwrap_or(listed);
+        if let Some(asked) =
+            lapsed.filter(|_| self.cloud.outage.is_none() && self.growths.get(name) != Some(&None))
+        {
+            let why = format!("the cloud did not take a target of {asked}");
+            self.back_off(shared, name, AutoscalerEvent::FailedToScaleUpGroup, why.into());
+        }
+        target
     }
 
     /// Returns false if the group's target has that many machines already, which the cloud does not give.
@@ -37,7 +46,8 @@ impl Autoscaler {
         }
         (journal.scaled_up, journal.asked_for) = (Some(now), Some(to));
         (journal.short_since, journal.is_given_up) = (Some(now), false);
-        self.growths.swap_remove(&name);
+        // A lower target that is still on its way could land after this one.
+        self.growths.retain(|own, again_at| *own != name || *again_at > Some(now));
         let note = format!(
             "Scale-up: setting group {name} size to {to} instead of {from} (max: {})",
             group.cloud.max
@@ -77,7 +87,10 @@ impl Autoscaler {
     ) {
         let journal = self.records.of(group);
         match reply {
-            _ if journal.asked_for != Some(to) => {}
+            CloudReply::Unknown(_) => {}
+            _ if journal.asked_for != Some(to) => {
+                self.growths.swap_remove(group);
+            }
             CloudReply::Done => {
                 self.growths.insert(group.clone(), None);
             }
@@ -86,7 +99,7 @@ impl Autoscaler {
                 self.back_off(shared, group, AutoscalerEvent::FailedToScaleUpGroup, why);
                 self.note_change(shared.now);
             }
-            CloudReply::Busy(_) | CloudReply::Unknown(_) => {}
+            CloudReply::Busy(_) => {}
         }
     }
 }

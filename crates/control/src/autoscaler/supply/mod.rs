@@ -13,11 +13,12 @@ use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{
-    AutoscalerEvent, Backoff, CloudAction, Finding, GroupJournal, Name, Policy, Time, format_duration,
+    AutoscalerEvent, Backoff, CloudAction, Finding, GroupJournal, Map, Name, NodeGroup, Policy, Survey, Time,
+    format_duration,
 };
 
 use super::Autoscaler;
-use super::fleet::{Fleet, Group, Stage};
+use super::fleet::{Fleet, Group, Member, Stage};
 use super::records::announce;
 use crate::Shared;
 
@@ -45,11 +46,12 @@ impl Autoscaler {
         for group in &mut fleet.groups {
             self.follow_newcomers(shared, group);
             self.follow_shortfall(shared, group);
+            self.tend_hooks(shared, group, fleet.anonymous.as_ref(), findings);
             if self.cloud.outage.is_none() {
                 if is_healthy {
                     self.remove_stillborn(shared, group, fleet.anonymous.as_ref(), findings);
                 }
-                self.tend_hooks(shared, group, fleet.anonymous.as_ref(), findings);
+
                 self.suspend_rebalancing(shared, group);
             }
             if !shared.settings.autoscaler.suspends_rebalancing {
@@ -59,6 +61,7 @@ impl Autoscaler {
         }
         let is_listed = |id: &Name| self.cloud.groups.values().any(|group| group.instance(id).is_some());
         self.hook_calls.retain(|instance, _| is_listed(instance));
+        self.bereft.retain(|instance, _| is_listed(instance));
         // The record of a group that the cloud leaves out for a while must not be lost with it.
         let reset = shared.settings.autoscaler.backoff_reset;
         self.records.journal.groups.retain(|name, own| {
@@ -77,7 +80,10 @@ impl Autoscaler {
         let present = group.staying().count() + group.omitted.len();
         let missing = target.saturating_sub(present);
         let journal = self.records.of(&name);
-        journal.short_since = journal.short_since.or(Some(now)).filter(|_| missing > 0);
+        // The listed target may still count those that we have terminated.
+        let is_listed_late = |own: &&Member| own.stage == Stage::Leaving && !own.instance.is_leaving();
+        let is_short = missing > group.members.iter().filter(is_listed_late).count();
+        journal.short_since = journal.short_since.or(Some(now)).filter(|_| is_short);
         journal.is_given_up &= missing > 0;
 
         if let Some(since) =
@@ -108,7 +114,13 @@ impl Autoscaler {
 
         let journal = self.records.of(&name);
         let expected = if journal.is_given_up { 0 } else { missing };
-        let unregistered = group.members.iter().filter(|member| member.stage == Stage::Unregistered);
+        // One that has lost its Node stands for its replacement, for as long as the cloud may take to tell of that.
+        let is_coming = |member: &&Member| {
+            let lost_at = self.bereft.get(member.instance.id());
+            member.stage == Stage::Unregistered
+                && lost_at.is_none_or(|at| !self.next_scan.has_come(now, *at + Survey::LONGEST_LAG))
+        };
+        let unregistered = group.members.iter().filter(is_coming);
         let zones = unregistered.map(|member| member.instance.zone.clone());
         group.upcoming = zones.chain(std::iter::repeat_n(None, expected)).collect();
         group.size = present + expected;
@@ -139,7 +151,7 @@ impl Autoscaler {
     }
 
     fn find_omissions(&mut self, shared: &Shared, fleet: &mut Fleet, findings: &mut Vec<Finding>) {
-        let mut omitted = holdfast_model::Map::<Name, Vec<Name>>::default();
+        let mut omitted = Map::<Name, Vec<Name>>::default();
         for (name, tenant) in &self.tenants {
             // A node outlives its machine until its silence is noticed.
             let alive_at =
@@ -153,7 +165,7 @@ impl Autoscaler {
                 "the cloud no longer lists {} in group {name}, though still Ready; no such node is removed",
                 some_of(&nodes)
             );
-            let unlisted = holdfast_model::NodeGroup { name: name.clone(), ..Default::default() };
+            let unlisted = NodeGroup { name: name.clone(), ..Default::default() };
             findings.push(unlisted.finding("cloud-omission", message));
             if let Some(group) = fleet.groups.iter_mut().find(|group| *group.name() == name) {
                 // A machine that was taken out of the group on purpose is no longer in its target.

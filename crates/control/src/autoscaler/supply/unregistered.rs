@@ -1,17 +1,22 @@
 //! Follows each new instance until it is a Ready node, and removes those that never become one.
 
-use holdfast_model::{Aspect, AutoscalerEvent, Finding, InstanceState, Name, Set, format_duration};
+use std::time::Duration;
+
+use holdfast_model::{Aspect, AutoscalerEvent, Finding, Instance, InstanceState, Name, Set, format_duration};
 
 use crate::Shared;
 use crate::autoscaler::Autoscaler;
 use crate::autoscaler::down::{Headcount, Keep};
 use crate::autoscaler::fleet::{Group, Stage};
-use crate::autoscaler::records::announce;
+
+/// While we could not reach the API server, a kubelet may not have reached it either.
+const TIME_TO_REGISTER: Duration = Duration::from_secs(60);
 
 impl Autoscaler {
     pub(super) fn follow_newcomers(&mut self, shared: &mut Shared, group: &mut Group) {
         let (now, patience, name) = (shared.now, group.settings.max_provision_time, group.name().clone());
         let is_read = self.cloud.outage.is_none();
+        let heard_by = self.sighted_since + TIME_TO_REGISTER;
         let journal = self.records.of(&name);
         let mut earlier = std::mem::take(&mut journal.unregistered);
         let failed_at = journal.backoff.as_ref().map(|backoff| backoff.since);
@@ -28,9 +33,11 @@ impl Autoscaler {
                         failure = Some((AutoscalerEvent::ScaleUpFailed, why.clone()));
                     }
                 }
-                (Stage::Unregistered, _) if self.next_scan.has_come(now, since + patience) && is_read => {
+                (Stage::Unregistered, _)
+                    if is_read && self.next_scan.has_come(now, (since + patience).max(heard_by)) =>
+                {
                     member.stage = Stage::Stillborn;
-                    if failed_at < Some(since + patience) {
+                    if failed_at < Some(since + patience) && !self.bereft.contains_key(&id) {
                         failure = Some((AutoscalerEvent::ScaleUpTimedOut, late("did not register")));
                     }
                 }
@@ -48,6 +55,9 @@ impl Autoscaler {
                     }
                     continue;
                 }
+            }
+            if member.node.is_some() {
+                self.bereft.swap_remove(&id);
             }
             if first_seen.is_some() || member.node.is_none() {
                 journal.unregistered.insert(id, since);
@@ -95,11 +105,6 @@ impl Autoscaler {
                     headcount.take(instance);
                     if self.intend_termination(shared, name, id, None) {
                         self.terminate(shared, name, instance, None);
-                        announce(
-                            shared,
-                            AutoscalerEvent::DeleteUnregistered,
-                            format!("Removed unregistered node {id}"),
-                        );
                     }
                     continue;
                 }
@@ -116,7 +121,7 @@ impl Autoscaler {
         shared: &Shared,
         headcount: &Headcount,
         group: &Group,
-        instance: &holdfast_model::Instance,
+        instance: &Instance,
     ) -> Option<Keep> {
         let is_forced = group.settings.forces_unregistered_out;
         let of_size = headcount

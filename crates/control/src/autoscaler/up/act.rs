@@ -11,8 +11,8 @@ use crate::autoscaler::records::{announce, tell};
 use crate::autoscaler::supply::backed_off;
 use crate::autoscaler::{Autoscaler, Prospects};
 
-/// Of the pods that get no node, this many are told why in one scan.
-const MOST_EXCUSES: usize = 100;
+/// A scan sends no more Events than this about pods that get no node.
+const MOST_REFUSALS: usize = 100;
 
 impl Autoscaler {
     pub(in crate::autoscaler) fn scale_up(
@@ -55,7 +55,7 @@ impl Autoscaler {
         let is_news = |(pod, why): &(&Arc<Pod>, &String)| {
             self.pending.contains_key(pod.uid()) && self.excuses.get(pod.uid()) != Some(why)
         };
-        let news: Vec<_> = refused.filter(is_news).take(MOST_EXCUSES).collect();
+        let news: Vec<_> = refused.filter(is_news).take(MOST_REFUSALS).collect();
         if plan.is_at_node_limit && !news.is_empty() {
             let note =
                 format!("Max total nodes in cluster reached: {}", shared.settings.autoscaler.max_nodes_total);

@@ -23,6 +23,10 @@ use super::seats::{Lot, Seats};
 
 /// Each round gives pods to one group, or to one set of similar groups. The rest wait for the next scan.
 const MOST_ROUNDS: usize = 16;
+/// There are fewer rounds where they would try more pairs of a group and a kind of pod than this.
+const MOST_TRIES: usize = 100_000;
+/// Of the pods that get no node, this many kinds are told why in one scan.
+const MOST_EXCUSES: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -48,6 +52,8 @@ pub(super) struct Planner<'a> {
     pub(super) fleet: &'a Fleet,
     /// One for each group of the fleet.
     pub(super) sources: Vec<Source<'a>>,
+    /// What pods have been told so far.
+    pub(super) excuses: &'a Map<Uid, String>,
     pub(super) random: &'a mut Random,
     pub(super) findings: &'a mut Vec<Finding>,
 }
@@ -74,10 +80,13 @@ impl Planner<'_> {
         homeless.iter_mut().for_each(|lot| lot.retain(|pod| is_deserving(pod)));
         homeless.retain(|lot| !lot.is_empty());
 
-        let sets = self.sets();
-        let rounds = if self.settings.policy == Policy::Stock { 1 } else { MOST_ROUNDS };
+        let mut sets = self.sets();
+        let affordable = (MOST_TRIES / (sets.len() * homeless.len()).max(1)).clamp(1, MOST_ROUNDS);
         let mut is_exhausted = false;
-        for _ in 0..rounds {
+        for _ in 0..if self.settings.policy == Policy::Stock { 1 } else { affordable } {
+            sets.retain(|set| {
+                set.iter().any(|index| site.check_room(&self.sources[*index], *index, 1).is_ok())
+            });
             let pack = |set: &Vec<usize>| {
                 trial.briefly(|trial| site.clone().pack(trial, &self.sources, set, &mut homeless.clone()))
             };
@@ -106,11 +115,11 @@ impl Planner<'_> {
         if is_exhausted {
             plan.unserved = homeless.iter().flatten().map(|pod| pod.uid().clone()).collect();
             plan.is_at_node_limit = !homeless.is_empty() && site.headroom.is_at_node_limit();
-            plan.refused = homeless
-                .into_iter()
-                .map(|lot| (self.excuse(trial, &site, &lot[0]), lot))
-                .map(|(why, lot)| (lot, why))
-                .collect();
+            homeless.sort_by_key(|lot| lot.iter().all(|pod| self.excuses.contains_key(pod.uid())));
+            for lot in homeless.into_iter().take(MOST_EXCUSES) {
+                let why = self.excuse(trial, &site, &lot[0]);
+                plan.refused.push((lot, why));
+            }
         }
         plan
     }

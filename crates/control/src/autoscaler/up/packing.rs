@@ -109,6 +109,7 @@ impl Site {
                 fresh.find(trial, fit)
             };
             found.or_else(|| {
+                order.retain(|index| self.check_room(&sources[*index], *index, 1).is_ok());
                 order.sort_by_key(|index| (sources[*index].is_short, self.tallies[*index].size, *index));
                 let needed = |index: &usize| {
                     Some((*index, self.launches_needed(trial, &sources[*index], *index, fit).ok()?))
@@ -130,6 +131,14 @@ impl Site {
         Packing { set: set.to_vec(), nodes, seated }
     }
 
+    /// Whether the group may add this many nodes.
+    pub(super) fn check_room(&self, source: &Source<'_>, index: usize, nodes: usize) -> Result<(), Unfit> {
+        if self.tallies[index].size + nodes > source.group.cloud.max {
+            return Err(Unfit::Full);
+        }
+        self.headroom.check(source.ready_template()?.node.size(), nodes)
+    }
+
     /// How many nodes the group must add for one to take the pod. It is more than one if the cloud would
     /// first fill zones that the pod cannot use.
     pub(super) fn launches_needed<'e>(
@@ -140,10 +149,9 @@ impl Site {
         fit: &Fit<'e>,
     ) -> Result<usize, Unfit> {
         let template = source.template.as_ref().ok_or(Unfit::NoTemplate)?;
-        let (mut tally, name) = (self.tallies[index].clone(), self.next_name());
+        let name = self.next_name();
         let mut rejection = Rejection::NodeRules;
-        for launches in 1..=tally.round() {
-            let zone = tally.claim_zone();
+        for (launches, zone) in self.tallies[index].first_launches() {
             let verdict = fit.check_alone(&template.node_named(&name, zone.as_ref())).and_then(|()| {
                 trial.briefly(|trial| {
                     let id = template.launch(trial, &name, zone.as_ref());
@@ -152,11 +160,7 @@ impl Site {
             });
             match verdict {
                 Err(own) => rejection = own,
-                Ok(()) if tally.size + launches > source.group.cloud.max => return Err(Unfit::Full),
-                Ok(()) => {
-                    source.ready_template()?;
-                    return self.headroom.check(template.node.size(), launches).map(|()| launches);
-                }
+                Ok(()) => return self.check_room(source, index, launches).map(|()| launches),
             }
         }
         Err(Unfit::Rejected(rejection))

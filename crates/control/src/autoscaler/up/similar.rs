@@ -1,7 +1,7 @@
 //! Which groups `balance-similar-node-groups` takes to be alike.
 
-use holdfast_model::settings::AutoscalerSettings;
-use holdfast_model::{Amount, Name, Resource, Resources, well_known};
+use holdfast_model::settings::{AutoscalerSettings, MILLION};
+use holdfast_model::{Name, Resource, Resources, well_known};
 
 use super::Template;
 
@@ -35,11 +35,12 @@ impl Template {
         };
         let [own_labels, other_labels] = [self, other].map(|own| own.node.meta.labels.iter().filter(counts));
         // Machines of one type differ a little in memory.
-        let of_capacity = |resource: &Resource| if *resource == Resource::Memory { 15 } else { 0 };
+        let of_capacity =
+            |resource: &Resource| if *resource == Resource::Memory { settings.memory_difference } else { 0 };
         own_labels.eq(other_labels)
             && are_close(self.node.size(), other.node.size(), of_capacity)
-            && are_close(&self.node.allocatable, &other.node.allocatable, |_| 50)
-            && are_close(&self.free(), &other.free(), |_| 50)
+            && are_close(&self.node.allocatable, &other.node.allocatable, |_| settings.allocatable_difference)
+            && are_close(&self.free(), &other.free(), |_| settings.free_difference)
     }
 
     fn free(&self) -> Resources {
@@ -49,9 +50,10 @@ impl Template {
     }
 }
 
-fn are_close(a: &Resources, b: &Resources, thousandths: impl Fn(&Resource) -> Amount) -> bool {
+fn are_close(a: &Resources, b: &Resources, millionths: impl Fn(&Resource) -> u32) -> bool {
     a.iter().chain(b.iter()).all(|(resource, _)| {
         let (a, b) = (a.amount(resource), b.amount(resource));
-        (a - b).abs() * 1000 <= a.abs().max(b.abs()) * thousandths(resource)
+        (a - b).abs().saturating_mul(MILLION.into())
+            <= a.abs().max(b.abs()).saturating_mul(millionths(resource).into())
     })
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Name, Policy, Time};
+use holdfast_model::{Name, Policy, Set, Time};
 use holdfast_placement::Rejection;
 
 use super::Template;
@@ -21,8 +21,9 @@ pub(in crate::autoscaler) struct Source<'a> {
     /// The cloud has yet to give it machines that it was asked for before.
     pub(super) is_short: bool,
     pub(super) boot_time: Option<Duration>,
-    pub(super) policy: Policy,
-    pub(super) now: Time,
+    /// The zone of a node that we have just asked for, if the group has lost none since.
+    last_zone: Option<&'a Name>,
+    policy: Policy,
 }
 
 /// Why a group gives a pod no node.
@@ -66,9 +67,18 @@ impl Tally {
         Some(zone.clone())
     }
 
-    /// Launches until each zone has had one, if the zones are even.
-    pub(super) fn round(&self) -> usize {
-        self.zones.len().max(1)
+    /// Each zone, with the number of the launch that first goes there.
+    pub(super) fn first_launches(&self) -> Vec<(usize, Option<Name>)> {
+        let (mut tally, mut launches) = (self.clone(), 0);
+        let mut firsts: Vec<(usize, Option<Name>)> = Vec::new();
+        while firsts.len() < self.zones.len().max(1) {
+            let zone = tally.claim_zone();
+            launches += 1;
+            if firsts.iter().all(|(_, earlier)| *earlier != zone) {
+                firsts.push((launches, zone));
+            }
+        }
+        firsts
     }
 }
 
@@ -76,18 +86,30 @@ impl Autoscaler {
     pub(in crate::autoscaler) fn source<'a>(&mut self, shared: &Shared, group: &'a Group) -> Source<'a> {
         let (engine, name) = (&shared.view.engine, group.name());
         let remembered = || self.templates.get(name).map(|own| own.renewed(engine));
-        let real = Template::sampled(engine, group, Stage::Ready).or_else(remembered).map(Arc::new);
+        let real =
+            Template::sampled(shared.now, engine, group, Stage::Ready).or_else(remembered).map(Arc::new);
         self.templates.extend(real.clone().map(|own| (name.clone(), own)));
         let guessed = || {
             let told =
                 group.cloud.template.as_ref().map(|node| Template::like(engine, node, &group.settings));
-            told.or_else(|| Template::sampled(engine, group, Stage::Unready)).map(Arc::new)
+            told.or_else(|| Template::sampled(shared.now, engine, group, Stage::Unready)).map(Arc::new)
         };
         let journal = self.records.of(name);
         let bar = match backed_off(journal, shared.now) {
             Some(_) => Some(Unfit::BackedOff),
             None => (!is_healthy(&group.counts(), &group.settings)).then_some(Unfit::Unhealthy),
         };
+        let newest = group
+            .nodes()
+            .filter_map(|(own, node)| Some((node.meta.created?, own.instance.zone.as_ref())))
+            .max();
+        let last_loss = group.cloud.departures.last().map(|own| own.at).max(journal.scaled_down);
+        let is_telling = |(created, _): &(Time, _)| {
+            !self.next_scan.has_come(shared.now, *created + group.settings.max_provision_time)
+                && journal.scaled_up.is_some()
+                && last_loss < Some(*created)
+        };
+        let last_zone = newest.filter(is_telling).and_then(|(_, zone)| zone);
         let is_short = journal.is_given_up;
         let boot_time =
             if is_short { Some(Duration::MAX) } else { journal.boot_seconds.map(Duration::from_secs) };
@@ -98,7 +120,7 @@ impl Autoscaler {
             is_short,
             boot_time,
             policy: shared.settings.policy,
-            now: shared.now,
+            last_zone,
         }
     }
 }
@@ -112,17 +134,13 @@ impl Source<'_> {
     pub(super) fn tally(&self) -> Tally {
         let count =
             |zone: &Name| self.group.staying().filter(|own| own.instance.zone.as_ref() == Some(zone)).count();
-        let mut zones: Vec<(Name, usize)> =
-            self.group.cloud.zones.iter().map(|zone| (zone.clone(), count(zone))).collect();
+        let mut zones: Vec<(Name, usize)> = Set::from_iter(&self.group.cloud.zones)
+            .into_iter()
+            .map(|zone| (zone.clone(), count(zone)))
+            .collect();
         let fewest = zones.iter().map(|(_, count)| *count).min().unwrap_or(0);
         // A zone that the cloud has just passed over has no machines to give, and asking again would not end.
-        let is_new = |created: &Time| self.now < *created + self.group.settings.max_provision_time;
-        let newest = self
-            .group
-            .nodes()
-            .filter_map(|(own, node)| Some((node.meta.created.filter(is_new)?, own.instance.zone.as_ref()?)))
-            .max();
-        if newest.is_some_and(|(_, zone)| count(zone) > fewest + 1) {
+        if self.last_zone.is_some_and(|zone| count(zone) > fewest + 1) {
             zones.retain(|(_, count)| *count > fewest);
         }
         // Stock takes every new node to be in its template's zone.

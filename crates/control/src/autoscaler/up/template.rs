@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use holdfast_model::settings::AutoscalerSettings;
-use holdfast_model::{Key, Kind, Meta, Name, Node, Pod, Taint, daemons_for, well_known};
+use holdfast_model::{Key, Kind, Meta, Name, Node, Pod, Taint, Time, daemons_for, well_known};
 use holdfast_placement::{Engine, NodeId, Trial};
 
 use crate::autoscaler::fleet::{Group, Stage, is_startup_taint};
@@ -32,14 +32,14 @@ fn is_lasting(taint: &Taint, settings: &AutoscalerSettings) -> bool {
 
 impl Template {
     /// A real node tells more than the cloud can: what its kubelet reserves, and its labels.
-    pub(super) fn sampled(engine: &Engine, group: &Group, stage: Stage) -> Option<Self> {
+    pub(super) fn sampled(now: Time, engine: &Engine, group: &Group, stage: Stage) -> Option<Self> {
         let nodes = group.nodes().filter(|(member, node)| member.stage == stage && !node.is_garbled);
-        // A taint that one node has and another lacks was put there by hand.
+        // A new node shows what the group makes today. On an older one, a taint may have been put by hand.
         let rank = |node: &&Arc<Node>| {
-            (
-                node.taints.iter().filter(|own| is_lasting(own, &group.settings)).count(),
-                Reverse(node.meta.created),
-            )
+            let young =
+                node.meta.created.filter(|created| now < *created + group.settings.max_provision_time);
+            let taints = node.taints.iter().filter(|own| is_lasting(own, &group.settings)).count();
+            (Reverse(young), taints, Reverse(node.meta.created))
         };
         nodes.map(|(_, node)| node).min_by_key(rank).map(|node| Self::like(engine, node, &group.settings))
     }

@@ -312,3 +312,31 @@ fn a_pending_pod_that_needs_all_of_an_underused_node_gets_it() {
         );
     });
 }
+
+#[test]
+fn no_pod_is_evicted_once_the_group_cannot_spare_the_node() {
+    assert_eq!(
+        beside_a_busy_node(light()).at("603s", "apply", [node_group("w", 2, 2, 2)]).run().disturbed(),
+        ""
+    );
+}
+
+#[test]
+fn raising_the_limit_lets_a_node_go() {
+    let play = beside_a_busy_node(light()).at("0s", "apply", [limit(json!({"pods": 0}))]);
+    assert_within(play.at("20m", "apply", [limit(json!({"pods": 5}))]).run().times()[0], 1200..=1212);
+}
+
+#[test]
+fn a_machine_that_two_ready_nodes_name_stays() {
+    let twin = node("zz", "4").with("spec.providerID", "aws:///w-1");
+    let report = Play::of([node_group("w", 0, 1, 1), twin, protected(replica("agent", "3", "w-1"))]).run();
+    assert_eq!(report.times(), [0u64; 0]);
+    assert_has(report.keeper("zz"), "node w-1 has the same spec.providerID");
+}
+
+#[test]
+fn a_node_that_reports_not_ready_from_the_start_goes_after_the_unready_time() {
+    let play = Play::of([node_group("w", 1, 2, 2), replica("busy", "3", "w-1"), reporting("w-2", "False")]);
+    assert_within(play.run().removed_at(), 1200..=1215);
+}

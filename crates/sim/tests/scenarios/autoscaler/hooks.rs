@@ -78,3 +78,9 @@ fn a_rebalanced_node_is_drained_under_that_cause() {
         assert_eq!(report.growths(), "");
     });
 }
+
+#[test]
+fn a_pod_that_comes_straight_back_does_not_hold_the_hook() {
+    let report = refreshed(deployment(1, &pod("web", "1").on("w-1")), "instance-refresh").until("6m").run();
+    assert!(report.cluster.named::<Node>("w-1").is_none());
+}

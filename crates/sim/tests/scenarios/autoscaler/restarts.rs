@@ -57,3 +57,55 @@ fn a_cloud_that_goes_down_during_a_removal_gets_the_node_back_into_service() {
     assert!(report.times().is_empty() && report.finds("scale-down-failed", "the cloud cannot be read"));
     assert_open(&report, "w-1");
 }
+
+#[test]
+fn an_instance_that_could_not_reach_the_api_server_is_not_taken_for_unregistered() {
+    let play = Play::of([node_group("w", 0, 2, 0), deployment(1, &pod("web", "3"))]);
+    play.at("30s", "fail", "api-server").at("20m", "recover", "api-server").always(|report| {
+        assert_eq!(
+            (report.times(), report.on("w-1").as_str(), report.finds("scale-up-failed", "")),
+            (vec![], "web", false)
+        );
+    });
+}
+
+/// `w-2` as a predecessor left it in the middle of its drain, with these taints.
+fn half_drained(taints: Value) -> Play {
+    let note = r#"{"version":1,"group":"w","unneededSince":"2025-12-31T23:00:00Z",
+        "removal":{"began":"2025-12-31T23:10:00Z","purpose":"drain","cordoned":false,"isPaid":true}}"#;
+    let mut play = beside_a_busy_node(light());
+    play.objects.push(
+        node("w-2", "4")
+            .with("metadata.annotations", json!({"holdfast.dev/scale-down": note}))
+            .with("spec.taints", taints),
+    );
+    play
+}
+
+#[test]
+fn a_removal_goes_on_only_if_its_taint_and_the_settings_still_call_for_it() {
+    let tainted = half_drained(
+        json!([{"key": "ToBeDeletedByClusterAutoscaler", "value": "1767222600", "effect": "NoSchedule"}]),
+    );
+    assert_within(tainted.run().times()[0], 5..=10);
+    assert_eq!(tainted.set("scale-down-enabled", "false").run().disturbed(), "");
+    assert_within(half_drained(json!([])).run().times()[0], 605..=610);
+}
+
+#[test]
+fn a_listing_that_hides_someone_elses_removal_does_not_make_us_set_rebalancing_off() {
+    let group = rebalancing(node_group("w", 0, 4, 4), &["a", "b"]).with("spec.staleFor", "4m");
+    let agents = [("one", "w-2"), ("two", "w-4")].map(|(name, node)| protected(replica(name, "3", node)));
+    let kept = hinted(node("w-1", "4"), "scale-down-disabled", "true").label(ZONE, "a");
+    let play = Play::of([group, kept].into_iter().chain(agents)).scale("8m", "nodegroup/w", 3);
+    play.always(|report| {
+        assert_eq!((report.removed().as_str(), report.disturbed().as_str()), ("w-1 cloud", ""))
+    });
+}
+
+#[test]
+fn a_stale_target_after_a_scale_down_is_no_failed_launch() {
+    let play =
+        Play::of([node_group("w", 0, 2, 2).with("spec.staleFor", "4m")]).set("max-node-provision-time", "2m");
+    assert!(!play.run().finds("scale-up-failed", ""));
+}

@@ -263,3 +263,49 @@ fn no_pod_is_put_on_a_new_node_only_to_be_preempted_for_its_daemon() {
     let play = Play::of([node_group("w", 0, 10, 0), deployment(4, &pod("web", "1500m").priority(1)), agent]);
     play.always(|report| assert_eq!((report.times(), report.pending().as_str()), (vec![], "")));
 }
+
+#[test]
+fn a_pod_gets_a_node_in_its_zone_however_uneven_a_scale_down_has_left_them() {
+    let busy = ["w-1", "w-3", "w-5"].map(|node| replica(&format!("on-{node}"), "3", node));
+    let start = Play::of([in_zones(node_group("w", 0, 9, 6), &["a", "b"])].into_iter().chain(busy));
+    for (zone, growths) in [("b", "w+1"), ("a", "w+4")] {
+        let report = start
+            .clone()
+            .at("11m", "apply", [pod("web", "3").with("spec.nodeSelector", json!({ZONE: zone}))])
+            .until("14m")
+            .run();
+        assert_eq!((report.growths().as_str(), report.pending().as_str()), (growths, ""));
+    }
+}
+
+#[test]
+fn a_group_whose_new_nodes_have_a_taint_is_not_grown_again_and_again() {
+    let tainted =
+        node_group("w", 1, 20, 1).with("spec.template.taints", json!([{"key": "x", "effect": "NoSchedule"}]));
+    let play =
+        Play::of([node_group("w", 1, 20, 1), deployment(1, &pod("web", "3"))]).at("20m", "apply", [tainted]);
+    assert_eq!(play.scale("21m", "deployment/web", 2).until("30m").run().growths(), "w+1");
+}
+
+#[test]
+fn an_expendable_pods_room_does_not_count_for_a_pod_that_cannot_take_it() {
+    let classes = [
+        priority_class(-20).with("metadata.name", "spare"),
+        priority_class(7).with("preemptionPolicy", "Never"),
+    ];
+    let filler = pod("filler", "4").with("spec.priorityClassName", "spare").on("w-1");
+    let start = Play::of(classes.into_iter().chain([node_group("w", 1, 2, 1), filler])).until("5m");
+    let growths = |objects: &[Value]| start.clone().at("1m", "apply", objects).run().growths();
+    assert_eq!(growths(&[pod("web", "3")]), "");
+    assert_eq!(growths(&[pod("web", "3").priority(7)]), "w+1");
+    assert_eq!(growths(&[limit(json!({"paused": true})), pod("web", "3")]), "w+1");
+}
+
+#[test]
+fn an_instance_whose_node_is_deleted_is_not_waited_for_long_and_is_no_failed_launch() {
+    let report = Play::of([node_group("w", 0, 5, 2), deployment(2, &pod("web", "3"))])
+        .at("1m", "delete", "node/w-2")
+        .run();
+    assert_within(report.scale_ups[0].at.since(report.began).as_secs(), 360..=372);
+    assert_eq!((report.targets(), report.finds("scale-up-failed", "")), (vec![2], false));
+}
