@@ -13,6 +13,7 @@ mod promises;
 mod report;
 mod script;
 mod steps;
+mod timeline;
 mod world;
 
 use std::time::Duration;
@@ -25,6 +26,7 @@ pub use crate::link::Faults;
 use crate::load::Start;
 pub use crate::report::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized, ScaleUp};
 use crate::script::Script;
+pub use crate::timeline::{Count, Timeline, Track};
 use crate::world::World;
 
 /// The scheduler names that the simulated holdfast serves.

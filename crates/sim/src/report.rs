@@ -11,7 +11,8 @@ use holdfast_model::{
 
 use crate::cloud::Cloud;
 use crate::cluster::Cluster;
-use crate::{SCHEDULER_NAMES, Simulation, expectations};
+use crate::timeline::Tracker;
+use crate::{SCHEDULER_NAMES, Simulation, Timeline, expectations};
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -30,6 +31,7 @@ pub struct Report {
     pub resizes: Vec<Resized>,
     /// In order of time.
     pub scale_ups: Vec<ScaleUp>,
+    pub timeline: Timeline,
     pub expectations: Vec<Checked>,
     /// Broken promises. Under the `stock` policy they are warnings.
     pub breaches: Vec<Finding>,
@@ -134,6 +136,7 @@ pub(crate) struct History {
     pub(crate) breaches: Vec<Finding>,
     /// By pod, the note of its `NotTriggerScaleUp` event.
     pub(crate) no_scale_ups: Map<Uid, String>,
+    pub(crate) workloads: Tracker,
 }
 
 impl Report {
@@ -144,7 +147,7 @@ impl Report {
         ending: Ending,
         mut cluster: Cluster,
         cloud: Cloud,
-        History { disruptions, breaches, no_scale_ups }: History,
+        History { disruptions, breaches, no_scale_ups, workloads }: History,
     ) -> Self {
         let mut findings = cluster.drain_findings();
         findings.append(&mut cluster.remarks.findings);
@@ -179,6 +182,7 @@ impl Report {
             disruptions,
             resizes: cluster.resizes,
             scale_ups: cloud.scale_ups.clone(),
+            timeline: Timeline { workloads: workloads.into_tracks() },
             breaches,
             findings: findings.into_iter().collect(),
             assumptions: cluster.remarks.assumptions.iter().cloned().collect(),

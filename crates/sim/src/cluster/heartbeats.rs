@@ -13,6 +13,7 @@ const RECONNECT_MILLIS: std::ops::RangeInclusive<u64> = 200..=7000;
 impl Cluster {
     /// Cuts a node off, or brings it back. Its last heartbeat is at the moment of the cut.
     pub(crate) fn set_silent(&mut self, node: &Name, is_silent: bool) {
+        self.kubelets.contact_changes.push(node.clone());
         if is_silent {
             self.kubelets.silent.insert(node.clone());
             self.stop_lease(node);
@@ -20,6 +21,15 @@ impl Cluster {
             self.wake(Task::Heartbeat(node.clone()));
             self.wake_kubelet(node);
         }
+    }
+
+    pub(crate) fn is_silent(&self, node: &Name) -> bool {
+        self.kubelets.silent.contains(node)
+    }
+
+    /// The nodes that may have gone silent or come back since the last call. No object shows that.
+    pub(crate) fn take_contact_changes(&mut self) -> Vec<Name> {
+        std::mem::take(&mut self.kubelets.contact_changes)
     }
 
     /// Also puts right whatever the node itself had reported.

@@ -24,6 +24,7 @@ pub(super) struct Kubelets {
     /// Pods that were not Ready at time 0, though they and their node were fit. Their kubelet has not noticed.
     overlooked: Set<Uid>,
     pub(super) silent: Set<Name>,
+    pub(super) contact_changes: Vec<Name>,
     /// Nodes that are about to report that they are ready again.
     pub(super) recovering: Set<Name>,
     pub(super) restarts: Map<Uid, Restarts>,
@@ -46,6 +47,7 @@ impl Kubelets {
             admitted: present.map(|pod| (pod.uid().clone(), None)).collect(),
             overlooked: api.store().all::<Pod>().filter(is_overlooked).map(|pod| pod.uid().clone()).collect(),
             silent: silent.map(|node| node.meta.name().clone()).collect(),
+            contact_changes: Vec::new(),
             recovering: Set::default(),
             restarts: Map::default(),
             deferred: Map::default(),

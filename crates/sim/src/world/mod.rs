@@ -18,6 +18,7 @@ use crate::link::Link;
 use crate::promises::Checker;
 use crate::report::{Ending, History, Report};
 use crate::steps::{self, Kubectl};
+use crate::timeline::Tracker;
 use crate::{Simulation, Starter};
 
 /// The cluster has settled when nothing has changed for this long and no timer is pending.
@@ -64,13 +65,15 @@ impl<'a> World<'a> {
         for step in &simulation.script.steps {
             steps.add(began + step.value.at, step);
         }
+        let cluster = Cluster::new(start, seed);
+        let history = History { workloads: Tracker::new(&cluster), ..History::default() };
         Self {
             simulation,
             starter,
             seed,
             began,
             last_change: began,
-            cluster: Cluster::new(start, seed),
+            cluster,
             cloud: Cloud::new(began, &start.node_groups, start.api.store()),
             surveyor: None,
             link: Link::new(
@@ -87,7 +90,7 @@ impl<'a> World<'a> {
             wake_at: Some(began),
             reading_at: began,
             has_metrics: true,
-            history: History::default(),
+            history,
         }
     }
 
@@ -275,7 +278,11 @@ impl<'a> World<'a> {
                 self.checker.on_change(&self.cluster.api, change);
                 self.link.notify(now, change);
                 self.cluster.notice(change);
+                self.history.workloads.on_change(&self.cluster, change);
             }
+        }
+        for node in self.cluster.take_contact_changes() {
+            self.history.workloads.on_contact(&self.cluster, &node);
         }
         self.history.disruptions.extend(self.cluster.api.take_deaths());
     }

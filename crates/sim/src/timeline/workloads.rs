@@ -1,0 +1,119 @@
+//! Keeps each workload's counts up to date as objects change.
+
+use holdfast_model::{Change, Kind, Map, Meta, Name, Object, Phase, Pod, Store, Time, Uid};
+
+use super::{Count, Track};
+use crate::cluster::Cluster;
+
+#[derive(Default)]
+pub(crate) struct Tracker {
+    /// By namespace and `Kind/name`.
+    tracks: Map<(Name, String), Track>,
+    /// An object keeps its track though its owner is deleted before it.
+    shares: Map<Uid, Share>,
+}
+
+/// What one object adds to a track.
+#[derive(Clone, Copy)]
+struct Share {
+    track: usize,
+    ready: usize,
+    wanted: usize,
+}
+
+impl Tracker {
+    /// Begins with the cluster as it is now.
+    pub(crate) fn new(cluster: &Cluster) -> Self {
+        let mut tracker = Self::default();
+        let kinds = Kind::ALL.iter().filter(|kind| kind.is_workload() || **kind == Kind::Pod);
+        for object in kinds.flat_map(|kind| cluster.api.store().objects(*kind)) {
+            tracker.count(cluster, object, true);
+        }
+        tracker
+    }
+
+    pub(crate) fn on_change(&mut self, cluster: &Cluster, change: &Change) {
+        let Some(object) = change.latest() else { return };
+        let was_adopted = |before: &Object| object.meta().owner.is_some() && before.meta().owner.is_none();
+        let was_released = |before: &Object| object.meta().owner.is_none() && before.meta().owner.is_some();
+        if change.before.as_ref().is_some_and(|before| was_adopted(before) || was_released(before))
+            && let Some(old) = self.shares.swap_remove(&object.meta().uid)
+        {
+            self.replace(cluster.now(), old, Share { ready: 0, wanted: 0, ..old });
+        }
+        self.count(cluster, object, change.after.is_some());
+    }
+
+    /// The node has gone silent, or come back.
+    pub(crate) fn on_contact(&mut self, cluster: &Cluster, node: &Name) {
+        for pod in cluster.api.unfinished_pods_on(node) {
+            self.count(cluster, &Object::Pod(pod.clone()), true);
+        }
+    }
+
+    pub(crate) fn into_tracks(mut self) -> Vec<Track> {
+        self.tracks.sort_keys();
+        self.tracks.into_values().collect()
+    }
+
+    fn count(&mut self, cluster: &Cluster, object: &Object, exists: bool) {
+        let store = cluster.api.store();
+        let (ready, wanted) = match object {
+            Object::Pod(pod) => {
+                let is_heard = pod.node.as_ref().is_some_and(|node| !cluster.is_silent(node));
+                let is_ready = exists && is_heard && pod.is_active() && pod.is_ready();
+                (is_ready.into(), is_wanted(pod, exists).into())
+            }
+            Object::Workload(workload) => {
+                let has_replicas = !matches!(workload.kind(), Kind::DaemonSet | Kind::Job)
+                    && !workload.meta.is_owned_by(Kind::Deployment);
+                (0, if exists && has_replicas { workload.wanted() } else { 0 })
+            }
+            _ => return,
+        };
+        let uid = &object.meta().uid;
+        let old = self.shares.get(uid).copied();
+        let old = old.unwrap_or_else(|| Share { track: self.track_of(store, object), ready: 0, wanted: 0 });
+        let new = Share { ready, wanted, ..old };
+        if exists {
+            self.shares.insert(uid.clone(), new);
+        } else {
+            self.shares.swap_remove(uid);
+        }
+        self.replace(cluster.now(), old, new);
+    }
+
+    fn track_of(&mut self, store: &Store, object: &Object) -> usize {
+        let meta = object.meta();
+        // A static pod is owned by its node.
+        let owner = store.owner_chain(meta).pop().filter(|_| !meta.is_owned_by(Kind::Node));
+        let (namespace, name) = (meta.namespace().clone(), owner.unwrap_or_else(|| object.to_string()));
+        let entry = self.tracks.entry((namespace.clone(), name.clone()));
+        let index = entry.index();
+        let track =
+            entry.or_insert_with(|| Track { namespace, object: name, is_batch: false, steps: Vec::new() });
+        track.is_batch |= object.kind() == Kind::Job;
+        index
+    }
+
+    fn replace(&mut self, now: Time, old: Share, new: Share) {
+        let steps = &mut self.tracks[new.track].steps;
+        let (ready, wanted) = steps.last().map_or((0, 0), |last| (last.ready, last.wanted));
+        let (ready, wanted) = (ready + new.ready - old.ready, wanted + new.wanted - old.wanted);
+        steps.pop_if(|last| last.at == now);
+        if steps.last().is_none_or(|last| (last.ready, last.wanted) != (ready, wanted)) {
+            steps.push(Count { at: now, ready, wanted });
+        }
+    }
+}
+
+/// Whether the pod itself stands for one that is wanted, there being no replicas to count.
+fn is_wanted(pod: &Pod, exists: bool) -> bool {
+    match &pod.meta {
+        meta if meta.is_owned_by(Kind::Job) => exists && pod.is_active(),
+        meta if meta.is_owned_by(Kind::DaemonSet) => exists && !pod.is_finished(),
+        // Nothing replaces it, so it is missed once it is gone.
+        Meta { owner, .. } if owner.is_none() || pod.mirror => pod.status.phase != Phase::Succeeded,
+        _ => false,
+    }
+}
