@@ -203,7 +203,7 @@ fn only_utilisation_ties_a_horizontal_autoscaler_to_requests() {
     let of_app = json!({"name": "memory", "container": "app", "target": {"averageUtilization": 50}});
     let in_annotation = json!([{"resource": {"name": "memory", "targetAverageUtilization": 50}}]).to_string();
     let (cpu, memory) = ((Resource::Cpu, None), (Resource::Memory, None));
-    for (version, spec, annotation, expected) in [
+    for (version, mut spec, annotation, expected) in [
         ("v1", json!({}), "", vec![cpu.clone()]),
         ("v1", json!({}), in_annotation.as_str(), vec![memory.clone()]),
         (
@@ -222,11 +222,13 @@ fn only_utilisation_ties_a_horizontal_autoscaler_to_requests() {
             vec![(Resource::Memory, Some("app".into()))],
         ),
     ] {
+        spec["maxReplicas"] = json!(5);
         let metadata = json!({"annotations": {"autoscaling.alpha.kubernetes.io/metrics": annotation}});
         let object =
             json!({"apiVersion": format!("autoscaling/{version}"), "metadata": metadata, "spec": spec});
         let hpa: Arc<HorizontalAutoscaler> = read(Kind::HorizontalPodAutoscaler, object);
-        assert_eq!(hpa.utilisation_of, expected, "{spec}");
+        let found = hpa.utilisation_metrics().map(|own| (own.resource.clone(), own.container.clone()));
+        assert_eq!(found.collect::<Vec<_>>(), expected, "{spec}");
     }
 }
 

@@ -1,13 +1,12 @@
-//! The VerticalPodAutoscaler, and what it needs to know of a HorizontalPodAutoscaler.
+//! The VerticalPodAutoscaler.
 
 use holdfast_model::{
-    ContainerPolicy, EvictionRequirement, HorizontalAutoscaler, Meta, Name, Recommendation, Resource, Target,
-    UpdateMode, VerticalAutoscaler, VerticalCondition, VerticalStatus,
+    ContainerPolicy, EvictionRequirement, Meta, Recommendation, Resource, Target, UpdateMode,
+    VerticalAutoscaler, VerticalCondition, VerticalStatus,
 };
-use serde_json::Value;
 
-use super::{annotation, api_version, reason_and_message};
-use crate::field::{Field, Log};
+use super::reason_and_message;
+use crate::field::Field;
 
 const MODES: [(&str, UpdateMode); 6] = [
     ("Off", UpdateMode::Off),
@@ -20,9 +19,6 @@ const MODES: [(&str, UpdateMode); 6] = [
 
 const POLICY_FIELDS: &str = "containerName mode minAllowed maxAllowed controlledResources controlledValues";
 const POLICY_ALPHA_FIELDS: &str = "startupBoost oomBumpUpRatio oomMinBumpUp memoryAggregationIntervalSeconds memoryAggregationIntervalCount";
-
-/// Where `autoscaling/v1` keeps the metrics for which it has no field.
-const OTHER_METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
 
 pub(super) fn vertical(meta: Meta, root: Field<'_>) -> VerticalAutoscaler {
     let spec =
@@ -55,7 +51,7 @@ fn implementing<'a>(map: Field<'a>, fields: &str, left_out: &'a str) -> Field<'a
     map.knowing(&format!("{fields} {left_out}"))
 }
 
-fn target(reference: Field<'_>) -> Option<Target> {
+pub(super) fn target(reference: Field<'_>) -> Option<Target> {
     reference.knowing("apiVersion kind name");
     Some(Target { kind: reference.get("kind").word()?, name: reference.get("name").word()? })
 }
@@ -110,32 +106,4 @@ fn status(root: Field<'_>) -> VerticalStatus {
     });
     read.inspect_err(|problem| root.note(format!("the status is ignored, because of {problem}")))
         .unwrap_or_default()
-}
-
-pub(super) fn horizontal(meta: Meta, root: Field<'_>) -> HorizontalAutoscaler {
-    let spec = root.get("spec");
-    let other_metrics: Value = (annotation(root, OTHER_METRICS).value.as_str())
-        .filter(|_| api_version(root) == "autoscaling/v1")
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default();
-    let ignored = Log::default();
-    let metrics: Vec<_> =
-        spec.get("metrics").items().chain(Field::root(&other_metrics, &ignored).items()).collect();
-    // With no metric at all, it aims for 80% of the CPU requests.
-    let follows_cpu = metrics.is_empty() || spec.get("targetCPUUtilizationPercentage").is_set();
-    let cpu = follows_cpu.then_some((Resource::Cpu, None));
-    HorizontalAutoscaler {
-        meta,
-        target: target(spec.get("scaleTargetRef")),
-        utilisation_of: cpu.into_iter().chain(metrics.into_iter().filter_map(utilisation)).collect(),
-    }
-}
-
-/// `None` for a metric that does not depend on requests.
-fn utilisation(metric: Field<'_>) -> Option<(Resource, Option<Name>)> {
-    let source = metric.get("resource").present().or_else(|| metric.get("containerResource").present())?;
-    let is_relative = source.get("target").get("averageUtilization").is_set()
-        || source.get("targetAverageUtilization").is_set();
-    is_relative
-        .then(|| (Resource::named(&source.get("name").required_word()), source.get("container").word()))
 }

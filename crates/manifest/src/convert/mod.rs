@@ -5,6 +5,7 @@ mod checkpoint;
 mod config_map;
 mod constraints;
 mod hints;
+mod horizontal;
 mod limit;
 pub(crate) mod node;
 mod pod;
@@ -74,7 +75,7 @@ pub(crate) fn object(kind: Kind, root: Field<'_>) -> Object {
         Kind::PodDisruptionBudget => policy::budget(meta, root).into(),
         Kind::VerticalPodAutoscaler => autoscaler::vertical(meta, root).into(),
         Kind::VerticalPodAutoscalerCheckpoint => checkpoint::checkpoint(meta, root).into(),
-        Kind::HorizontalPodAutoscaler => autoscaler::horizontal(meta, root).into(),
+        Kind::HorizontalPodAutoscaler => horizontal::horizontal(meta, root).into(),
         Kind::PersistentVolumeClaim => storage::claim(meta, root).into(),
         Kind::PersistentVolume => storage::volume(meta, root).into(),
         Kind::StorageClass => storage::class(meta, root).into(),

@@ -1,4 +1,4 @@
-//! A VerticalPodAutoscaler, and the HorizontalPodAutoscaler that it must not fight.
+//! A VerticalPodAutoscaler.
 
 use std::fmt;
 
@@ -155,12 +155,4 @@ impl Sizing {
             }
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HorizontalAutoscaler {
-    pub meta: Meta,
-    pub target: Option<Target>,
-    /// The resources whose use it holds against their requests, each of one container or of all.
-    pub utilisation_of: Vec<(Resource, Option<Name>)>,
 }

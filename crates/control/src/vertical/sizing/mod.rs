@@ -184,9 +184,8 @@ fn horizontal_rival(
 ) -> Option<Hold> {
     let measures = |rival: &HorizontalAutoscaler| {
         rival
-            .utilisation_of
-            .iter()
-            .any(|(own, only)| own == resource && only.as_ref().is_none_or(|only| *only == container.name))
+            .utilisation_metrics()
+            .any(|metric| metric.resource == *resource && metric.covers(&container.name))
     };
     let mut rivals = store.in_namespace::<HorizontalAutoscaler>(autoscaler.meta.namespace());
     let rival = rivals.find(|rival| rival.target == autoscaler.target && measures(rival))?;
