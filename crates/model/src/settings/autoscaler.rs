@@ -117,7 +117,7 @@ settings! {
     "daemonset-eviction-for-occupied-nodes" evicts_daemons_of_drained: bool = boolean("true"), "The same for a node that was drained";
 }
 
-const ALL_JUDGED: &str = "every node is judged in every scan";
+const CANDIDATES: &str = "max-drain-parallelism sets how many occupied nodes can be unneeded at once";
 const NO_ELECTION: &str = "this version elects no leader";
 const NO_KLOG: &str = "holdfast's log has one level, and goes to standard error";
 
@@ -130,9 +130,9 @@ pub(super) const IGNORED: &[Setting] = &[
         "that ConfigMap holds the autoscaler's journal, so it is always written",
     ),
     no_effect("aws-use-static-instance-list", "instance types are always read from EC2"),
-    no_effect("scale-down-non-empty-candidates-count", ALL_JUDGED),
-    no_effect("scale-down-candidates-pool-ratio", ALL_JUDGED),
-    no_effect("scale-down-candidates-pool-min-count", ALL_JUDGED),
+    no_effect("scale-down-non-empty-candidates-count", CANDIDATES),
+    no_effect("scale-down-candidates-pool-ratio", CANDIDATES),
+    no_effect("scale-down-candidates-pool-min-count", CANDIDATES),
     no_effect("max-node-startup-time", "max-node-provision-time rules"),
     no_effect("scale-up-from-zero", "a group with a template always grows from zero"),
     no_effect("address", "this version serves no metrics"),

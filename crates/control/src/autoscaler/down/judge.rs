@@ -18,6 +18,10 @@ use crate::autoscaler::fleet::{Fleet, Stage};
 use crate::autoscaler::seats::Seats;
 use crate::gate::{Allowances, Gate};
 
+/// Trying a drain is the costly part of a scan, and this many are more than one drain at a time gets through in
+/// `scale-down-unneeded-time`.
+const CANDIDATES_PER_DRAIN: usize = 30;
+
 pub(in crate::autoscaler) enum Verdict {
     Needed(Keep),
     Unneeded(Keep),
@@ -141,11 +145,16 @@ impl<'a> Judge<'a> {
         mut candidates: Vec<Candidate<'a>>,
     ) -> Vec<Candidate<'a>> {
         let (settings, mut headcounts) = (self.settings, self.headcounts.clone());
-        candidates.retain(|Candidate { node, instance, group, .. }| {
-            let headcount = &mut headcounts[*group];
-            // One that its group cannot spare claims no room that another could use.
+        let mut places = settings.autoscaler.max_drains.max(1).saturating_mul(CANDIDATES_PER_DRAIN);
+        candidates.retain(|Candidate { node, instance, group, occupancy, .. }| {
+            let (headcount, has_pods) = (&mut headcounts[*group], !occupancy.pods.is_empty());
             let fate = match headcount.check_minimum().and(headcount.check_zones(instance)) {
-                Ok(()) => rehearse(trial, settings, seats, node).map(|()| headcount.forget(instance)),
+                _ if has_pods && places == 0 => Err(Keep::Queued),
+                Ok(()) => rehearse(trial, settings, seats, node).map(|()| {
+                    headcount.forget(instance);
+                    places -= usize::from(has_pods);
+                }),
+                // One that its group cannot spare claims no room that another could use.
                 Err(_) => trial.briefly(|trial| rehearse(trial, settings, seats, node)),
             };
             fate.map_err(|keep| self.rule(node, Verdict::Needed(keep))).is_ok()

@@ -29,6 +29,7 @@ pub(in crate::autoscaler) enum Keep {
         size: usize,
     },
     Wanted(Key),
+    Queued,
 
     // Under these its timer runs on.
     Timer {
@@ -136,6 +137,9 @@ impl fmt::Display for Keep {
                 write!(f, "group {group} would fall below its minimum of {size}")
             }
             Self::Wanted(pod) => write!(f, "pod {pod} turned out to need it"),
+            Self::Queued => {
+                f.write_str("it is underused, but enough other nodes are ahead of it to be drained")
+            }
             Self::Timer { setting, length, .. } => {
                 write!(f, "its {setting} of {} has not run out", format_duration(*length))
             }

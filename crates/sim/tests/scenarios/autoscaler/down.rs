@@ -340,3 +340,15 @@ fn a_node_that_reports_not_ready_from_the_start_goes_after_the_unready_time() {
     let play = Play::of([node_group("w", 1, 2, 2), replica("busy", "3", "w-1"), reporting("w-2", "False")]);
     assert_within(play.run().removed_at(), 1200..=1215);
 }
+
+#[test]
+fn of_many_underused_nodes_the_first_keep_their_timers_and_the_rest_follow() {
+    let pods =
+        (1..=40).map(|number| replica(&format!("app{number}"), "10m", &format!("w-{number}")).grace(0));
+    let play = Play::of(pods.chain([node_group("w", 1, 40, 40), limit(json!({"pods": 999}))]));
+    let early = play.clone().until("9m").run();
+    let count =
+        |text: &str| early.nodes.iter().filter(|node| early.keeper(&node.name).contains(text)).count();
+    assert_eq!((count("until 10m1s"), count("ahead of it")), (30, 10));
+    assert_eq!(play.run().nodes.len(), 1);
+}
