@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use holdfast_ledger::Retention;
 use holdfast_live::{Access, Recording};
+use holdfast_manifest::Input;
 use holdfast_model::{Name, Quantity, Resource, Settings, parse_duration};
 
 /// Where `watch` records, and `why` looks, unless they are told otherwise.
 pub(crate) const DEFAULT_LEDGER: &str = "holdfast.db";
 const SMALLEST_LEDGER: u64 = 128 << 10;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct Cluster {
     /// [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
     #[arg(long, value_name = "FILE")]
@@ -25,6 +26,38 @@ pub(crate) struct Cluster {
 impl From<Cluster> for Access {
     fn from(Cluster { kubeconfig, context }: Cluster) -> Self {
         Self { kubeconfig, context }
+    }
+}
+
+/// The cluster that a question is about: files or, without any, the current context.
+#[derive(clap::Args)]
+pub(crate) struct Source {
+    /// Read these manifests, dumps or snapshots, and not the cluster; a directory, or - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+impl Source {
+    pub(crate) fn is_live(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// With files, it opens no kubeconfig and no socket.
+    pub(crate) fn read(&self) -> anyhow::Result<Input> {
+        if !self.is_live() {
+            return Ok(holdfast_manifest::read(&self.files)?);
+        }
+        let snapshot = holdfast_live::snapshot(&self.cluster.clone().into())?;
+        Ok(holdfast_manifest::read_text("the cluster", &snapshot.to_string())?)
+    }
+
+    /// The namespace of the context. Files have none.
+    pub(crate) fn namespace(&self) -> anyhow::Result<Option<Name>> {
+        let access = Access::from(self.cluster.clone());
+        Ok(self.is_live().then(|| access.default_namespace()).transpose()?)
     }
 }
 

@@ -6,6 +6,7 @@ mod output;
 mod run;
 mod setting_flags;
 mod simulate;
+mod snapshot;
 mod watch;
 mod why;
 
@@ -23,6 +24,8 @@ use holdfast_model::text::printable;
 enum Command {
     /// Play manifests, cluster dumps and a scenario in a simulated cluster
     Simulate(simulate::Arguments),
+    /// Print what the simulator needs of a cluster, with read access only and without secrets
+    Snapshot(snapshot::Arguments),
     /// Record who ends each pod and node, with read access only
     Watch(watch::Arguments),
     /// Say why something died, why it is Pending, or when it would be evicted
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         .init();
     let outcome = match Command::parse() {
         Command::Simulate(arguments) => simulate::execute(&arguments),
+        Command::Snapshot(arguments) => snapshot::execute(arguments),
         Command::Watch(arguments) => watch::execute(arguments),
         Command::Why(arguments) => why::execute(arguments),
         Command::Run(arguments) => run::execute(*arguments),

@@ -14,6 +14,7 @@ mod pause;
 mod prometheus;
 mod recorder;
 mod slim;
+mod snapshot;
 mod usage;
 mod vertical;
 mod watch;
@@ -33,6 +34,7 @@ pub use crate::driver::{Options, run};
 pub use crate::look::{Look, look};
 pub use crate::pause::set_paused;
 pub use crate::recorder::Recording;
+pub use crate::snapshot::snapshot;
 pub use crate::webhook::{Endpoint, Route, Tls, TlsFiles};
 
 const HOW_TO_INSTALL: &str = "install it with `holdfast crds | kubectl apply -f -`";

@@ -12,7 +12,7 @@ mod pod;
 mod pod_spec;
 mod policy;
 mod storage;
-mod template;
+pub(crate) mod template;
 mod workload;
 
 use std::sync::Arc;

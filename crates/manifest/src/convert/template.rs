@@ -26,17 +26,29 @@ const DEFAULTS: [(&str, &str); 16] = [
     ("timeoutSeconds", "1"),
 ];
 
+/// In a snapshot, what the fields that were left out did to the digest. A difference is carried, and not the
+/// digest itself, so that an edit of the fields that are there still counts as a change.
+pub(crate) const OMITTED: &str = "omittedDigest";
+
 pub(super) fn template(field: Field<'_>) -> Template {
-    let mut essence = field.value.clone();
-    reduce(&mut essence);
+    let omitted = field.get(OMITTED).text().and_then(|text| {
+        u64::from_str_radix(&text, 16).ok().or_else(|| field.get(OMITTED).reject("expected a digest"))
+    });
     Template {
         labels: field.get("metadata").get("labels").labels(),
         spec: pod_spec(field).into(),
         node: field.get("spec").get("nodeName").word(),
-        digest: digest(essence.to_string().as_bytes()),
+        digest: digest_of(field.value) ^ omitted.unwrap_or(0),
         revision: None,
         is_guessed: false,
     }
+}
+
+pub(crate) fn digest_of(template: &Value) -> u64 {
+    let mut essence = template.clone();
+    essence.as_object_mut().map(|fields| fields.remove(OMITTED));
+    reduce(&mut essence);
+    digest(essence.to_string().as_bytes())
 }
 
 /// Takes out defaults and empty values, and writes quantities one way.

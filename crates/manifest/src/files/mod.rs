@@ -25,6 +25,7 @@ pub use self::source::{InputError, Origin};
 use self::source::{Source, files_at, name_of};
 use self::written::convert_file_object;
 use crate::field::{Field, Log, Problem, Segment};
+use crate::snapshot;
 
 const MOST_OBJECTS: usize = 1_000_000;
 
@@ -115,8 +116,14 @@ impl Reader {
         let source = Arc::new(source);
         for (document, Document { head, items }) in documents {
             let origin = Origin { source: source.clone(), document, path: Vec::new() };
-            match items {
+            match items.or_else(|| snapshot::is_head(&head).then(Vec::new)) {
                 None => self.take(Entry::Unread(head), origin, None)?,
+                Some(items) if snapshot::is_head(&head) => {
+                    let log = Log::default();
+                    self.input.assumptions.extend(snapshot::read_head(Field::root(&head, &log)));
+                    self.absorb(log, "", &origin)?;
+                    self.take_all(items, &origin.child("items"), None)?;
+                }
                 Some(items) if head.is_null() => self.take_all(items, &origin, None)?,
                 // Another project's kind, which happens to have a field of that name.
                 Some(_)

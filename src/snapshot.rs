@@ -1,0 +1,31 @@
+//! `holdfast snapshot`.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use holdfast_manifest::Gap;
+use tracing::warn;
+
+use crate::flags::Cluster;
+use crate::output::{self, Format};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    cluster: Cluster,
+
+    /// A snapshot is JSON either way
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+}
+
+pub(crate) fn execute(Arguments { cluster, output: _ }: Arguments) -> anyhow::Result<ExitCode> {
+    let snapshot = holdfast_live::snapshot(&cluster.into())?;
+    let forbidden = snapshot.gaps.iter().filter(|(_, gap)| *gap == Gap::Forbidden);
+    let forbidden: Vec<_> = forbidden.map(|(kind, _)| kind.plural()).collect();
+    if !forbidden.is_empty() {
+        warn!("this account may not list {}, so the snapshot has none", forbidden.join(", "));
+    }
+    output::print(|out| write!(out, "{snapshot}"))?;
+    Ok(ExitCode::SUCCESS)
+}
