@@ -14,6 +14,9 @@ pub(super) type Lot = Vec<Arc<Pod>>;
 
 /// By priority, and the largest first.
 pub(super) fn lots(pods: impl IntoIterator<Item = Arc<Pod>>) -> Vec<Lot> {
+    // Trials shuffle a node's pods, and the same cluster must get the same verdicts in each scan.
+    let mut pods = Vec::from_iter(pods);
+    pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
     let mut lots = Map::<_, Lot>::default();
     for pod in pods {
         let has_own_claims =

@@ -352,3 +352,13 @@ fn of_many_underused_nodes_the_first_keep_their_timers_and_the_rest_follow() {
     assert_eq!((count("until 10m1s"), count("ahead of it")), (30, 10));
     assert_eq!(play.run().nodes.len(), 1);
 }
+
+#[test]
+fn an_unchanged_cluster_gets_the_same_notes_in_each_scan() {
+    let apps = (1..=10).map(|number| deployment(30, &pod(&format!("app{number}"), "250m")));
+    let play = Play::of(apps.chain([
+        node_group("w", 1, 10, 10).with("spec.template.allocatable.cpu", "16"),
+        limit(json!({"paused": true})),
+    ]));
+    assert!(matches!(play.run().ending, holdfast_sim::Ending::Settled(at) if at.as_secs() < 120));
+}
