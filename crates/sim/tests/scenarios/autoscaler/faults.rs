@@ -94,23 +94,15 @@ fn random_play(seed: u64) -> Play {
     play
 }
 
-/// Returns how many nodes were scaled down, and how many pods were evicted for that.
-fn check(seed: u64) -> [usize; 2] {
-    let play = random_play(seed);
-    let report = play.simulation().unwrap().run(seed).unwrap();
-    let context = format!("seed {seed}: {}", play.text());
+/// No promise is broken, and the cluster has come to rest with nothing left to do.
+fn assert_in_order(report: &Report, context: &str) {
     assert_eq!(report.breaches, [], "{context}");
     assert!(
         matches!(report.ending, Ending::Settled(at) if at.as_secs() < 4 * 3600),
         "{:?}, {context}",
         report.ending
     );
-
-    let scaled_down = report.disruptions.iter().filter(|own| own.account.cause == Cause::ScaleDown);
-    let (nodes, pods): (Vec<_>, Vec<_>) = scaled_down.partition(|own| own.subject.kind == Kind::Node);
     assert!(!report.died_of("scale-down").contains("agent"), "{context}");
-    assert!(report.died_of("node-lost").split_whitespace().all(|name| name == "logs"), "{context}");
-    assert_eq!(report.died_of("zone-rebalance") + &report.died_of("cloud"), "", "{context}");
     for pod in report.pods.iter().filter(|pod| pod.node.is_none() && pod.owners != ["DaemonSet/logs"]) {
         assert!(pod.no_scale_up.is_some(), "{} waits for no reason, {context}", pod.key);
     }
@@ -127,6 +119,19 @@ fn check(seed: u64) -> [usize; 2] {
             node.meta.key
         );
     }
+}
+
+/// Returns how many nodes were scaled down, and how many pods were evicted for that.
+fn check(seed: u64) -> [usize; 2] {
+    let play = random_play(seed);
+    let report = play.simulation().unwrap().run(seed).unwrap();
+    let context = format!("seed {seed}: {}", play.text());
+    assert_in_order(&report, &context);
+
+    let scaled_down = report.disruptions.iter().filter(|own| own.account.cause == Cause::ScaleDown);
+    let (nodes, pods): (Vec<_>, Vec<_>) = scaled_down.partition(|own| own.subject.kind == Kind::Node);
+    assert!(report.died_of("node-lost").split_whitespace().all(|name| name == "logs"), "{context}");
+    assert_eq!(report.died_of("zone-rebalance") + &report.died_of("cloud"), "", "{context}");
     play.under_stock().until("1h").simulation().unwrap().run(seed).unwrap();
     [nodes.len(), pods.len()]
 }
@@ -137,4 +142,29 @@ fn no_node_goes_early_no_protected_pod_is_evicted_and_the_cluster_settles() {
     let [nodes, pods] = (0..runs).map(check).fold([0, 0], |sum, own| [sum[0] + own[0], sum[1] + own[1]]);
     println!("{runs} runs removed {nodes} nodes and evicted {pods} pods");
     assert!(nodes as u64 > runs && pods as u64 > runs / 2);
+}
+
+#[test]
+fn the_promises_hold_when_the_cloud_takes_nodes_and_operators_pause_too() {
+    let taken = |seed: u64| {
+        let (mut play, dice) = (random_play(seed), &mut Dice::new(!seed));
+        let size =
+            play.objects.iter().find(|own| name_of(own) == "x").unwrap()["spec"]["size"].as_u64().unwrap();
+        for number in 1..=size {
+            let (at, node) = (format!("{}s", dice.between(0, 900)), format!("node/x-{number}"));
+            let reason = dice.pick(&["spot", "health-check", "instance-refresh"]);
+            play.steps
+                .extend(dice.chance(50).then(|| json!({"at": at, "terminate": node, "reason": reason})));
+        }
+        let from = dice.between(100, 700);
+        for (second, paused) in [(from, true), (from + 90, false)] {
+            play = play.at(&format!("{second}s"), "apply", [limit(json!({"paused": paused}))]);
+        }
+        let report = play.simulation().unwrap().run(seed).unwrap();
+        assert_in_order(&report, &format!("seed {seed}: {}", play.text()));
+        assert!(!report.disruptions.iter().any(|own| own.account.why.contains("lowered")), "seed {seed}");
+        report.removed().matches("cloud").count()
+    };
+    let runs = clusters(100);
+    assert!((0..runs).map(taken).sum::<usize>() as u64 > runs / 2);
 }
