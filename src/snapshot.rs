@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use holdfast_manifest::Gap;
+use holdfast_model::Kind;
 use tracing::warn;
 
 use crate::flags::Cluster;
@@ -21,8 +22,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn execute(Arguments { cluster, output: _ }: Arguments) -> anyhow::Result<ExitCode> {
     let snapshot = holdfast_live::snapshot(&cluster.into())?;
-    let forbidden = snapshot.gaps.iter().filter(|(_, gap)| *gap == Gap::Forbidden);
-    let forbidden: Vec<_> = forbidden.map(|(kind, _)| kind.plural()).collect();
+    let forbidden: Vec<_> = snapshot.lacks(Gap::Forbidden).map(Kind::plural).collect();
     if !forbidden.is_empty() {
         warn!("this account may not list {}, so the snapshot has none", forbidden.join(", "));
     }

@@ -18,7 +18,7 @@ use crate::slim::{Metadata, Slim};
 use crate::{describe, status_of};
 
 const PAGE_SIZE: u32 = 500;
-const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
+pub(crate) const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Feed {

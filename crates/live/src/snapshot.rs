@@ -1,42 +1,71 @@
 //! Takes a snapshot, with nothing but list requests.
 
+use std::time::UNIX_EPOCH;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use holdfast_manifest::{Gap, Snapshot, Stripped};
-use holdfast_model::Kind;
+use holdfast_model::{Kind, Name, Time};
 use http::StatusCode;
 use kube::Client;
+use kube::core::params::ListParams;
+use tokio::time::timeout;
 
-use crate::feed::{Feed, list};
+use crate::feed::{Break, Feed, PAGE_TIMEOUT, list};
 use crate::{Access, Error, block_on, now};
 
 /// Enough to hide the round trips, and no burden on the API server.
 const LISTS_AT_ONCE: usize = 4;
 
+/// A kind, or its objects of one name.
+type Wanted = (Kind, Option<Name>);
+
 pub fn snapshot(access: &Access) -> Result<Snapshot, Error> {
     block_on(async {
-        let (client, _) = access.connect().await?;
-        let mut snapshot = Snapshot { taken: now(), items: Vec::new(), gaps: Vec::new() };
-        let kinds = Kind::ALL.iter().copied().filter(|kind| *kind != Kind::ConfigMap);
-        let mut lists = stream::iter(kinds).map(|kind| list_stripped(&client, kind)).buffered(LISTS_AT_ONCE);
-        while let Some(listed) = lists.try_next().await? {
-            match listed {
-                Ok(items) => snapshot.items.extend(items),
-                Err(gap) => snapshot.gaps.push(gap),
-            }
-        }
+        let (client, url) = access.connect().await?;
+        let unreachable =
+            |cause: Break| Error::Failed(format!("reach the cluster at {url}"), cause.to_string());
+        let mut snapshot =
+            Snapshot::new(server_time(&client).await.map_err(unreachable)?.unwrap_or_else(now));
+        let kinds = Kind::ALL.iter().filter(|kind| **kind != Kind::ConfigMap).map(|kind| (*kind, None));
+        add_all(&mut snapshot, &client, kinds.collect()).await?;
+        // By name, so that no other ConfigMap is ever sent to us.
+        let config_maps = snapshot.config_map_names().into_iter().map(|name| (Kind::ConfigMap, Some(name)));
+        add_all(&mut snapshot, &client, config_maps.collect()).await?;
         Ok(snapshot)
     })
 }
 
-async fn list_stripped(client: &Client, kind: Kind) -> Result<Result<Vec<Stripped>, (Kind, Gap)>, Error> {
-    let requests = Feed::Objects(kind).requests("");
-    let cause = match list(client, &requests, None, |item| Stripped::new(kind, &item.into_value())).await {
-        Ok((items, _)) => return Ok(Ok(items)),
+/// Deadlines in the cluster go by its clock, from which a laptop's may be far off.
+async fn server_time(client: &Client) -> Result<Option<Time>, Break> {
+    let request = Feed::Objects(Kind::Node).requests("").list(&ListParams::default().limit(1))?;
+    let response = timeout(PAGE_TIMEOUT, client.send(request.map(Into::into))).await??;
+    let date = response.headers().get(http::header::DATE).and_then(|date| date.to_str().ok());
+    let since_epoch =
+        date.and_then(|date| httpdate::parse_http_date(date).ok()?.duration_since(UNIX_EPOCH).ok());
+    Ok(since_epoch.map(|elapsed| Time::default() + elapsed))
+}
+
+async fn add_all(snapshot: &mut Snapshot, client: &Client, wanted: Vec<Wanted>) -> Result<(), Error> {
+    let mut lists = stream::iter(wanted).map(|own| list_stripped(client, own)).buffered(LISTS_AT_ONCE);
+    while let Some((kind, listed)) = lists.try_next().await? {
+        snapshot.add(kind, listed);
+    }
+    Ok(())
+}
+
+async fn list_stripped(
+    client: &Client,
+    (kind, name): Wanted,
+) -> Result<(Kind, Result<Vec<Stripped>, Gap>), Error> {
+    let (requests, fields) =
+        (Feed::Objects(kind).requests(""), name.map(|name| format!("metadata.name={name}")));
+    let cause = match list(client, &requests, fields, |item| Stripped::new(kind, &item.into_value())).await {
+        Ok((items, _)) => return Ok((kind, Ok(items))),
         Err(cause) => cause,
     };
     match cause.status().filter(|_| !matches!(kind, Kind::Pod | Kind::Node)) {
-        Some(StatusCode::FORBIDDEN) => Ok(Err((kind, Gap::Forbidden))),
-        Some(StatusCode::NOT_FOUND) => Ok(Err((kind, Gap::Absent))),
+        Some(StatusCode::FORBIDDEN) => Ok((kind, Err(Gap::Forbidden))),
+        Some(StatusCode::NOT_FOUND) => Ok((kind, Err(Gap::Absent))),
         _ => Err(Error::Failed(format!("list {}", kind.plural()), cause.to_string())),
     }
 }

@@ -5,6 +5,7 @@
 mod convert;
 mod field;
 mod files;
+mod inferred;
 mod snapshot;
 mod wire;
 
@@ -14,6 +15,7 @@ pub use files::node_group::{GroupSpec, NeverRegister};
 pub use files::scenario::{Bounds, Expectation, Measure, Part, Scenario, Scope, Step, Target, Usage, Verb};
 pub use files::trace::{Curve, Series, Trace, read_trace};
 pub use files::{Input, InputError, Located, Origin, read, read_text};
+pub use inferred::{Basis, FoundSetting, Program};
 pub use snapshot::{Gap, Snapshot, Stripped};
 pub use wire::{
     AUTOSCALER_REPORTER, Call, Method, VPA_REPORTER, collection_path, create_limit_call, event_call, outline,

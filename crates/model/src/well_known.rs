@@ -41,6 +41,9 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
+/// What `kubectl rollout restart` puts on a pod template.
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+
 pub const RUNS_FOR: &str = "holdfast.dev/runs-for";
 pub const LOST_ROOMS: &str = "holdfast.dev/lost-rooms";
 

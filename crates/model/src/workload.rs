@@ -59,6 +59,15 @@ pub struct Template {
     pub revision: Option<Name>,
     /// It was made from a pod, for want of the real one.
     pub is_guessed: bool,
+    /// The part of `digest` that `kubectl rollout restart` is behind.
+    pub restart: Option<u64>,
+}
+
+impl Template {
+    /// Marks a template that has no mark of a restart yet.
+    pub fn restarted(self, restart: Option<u64>) -> Self {
+        Self { digest: self.digest ^ restart.unwrap_or(0), restart, ..self }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

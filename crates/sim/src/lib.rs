@@ -62,9 +62,13 @@ impl Simulation {
         let scenario = input.scenario.take().unwrap_or_default();
         let mut settings = Settings { policy: options.policy, ..Settings::default() };
         let mut given = Vec::new();
-        for (name, value) in scenario.settings.iter().chain(&options.settings) {
+        let chosen: Vec<_> = scenario.settings.iter().chain(&options.settings).cloned().collect();
+        for (name, value) in load::found_settings(&mut input, &chosen).iter().chain(&chosen) {
             given.push(name.clone());
             input.assumptions.extend(settings.set(name, value).ok().flatten());
+        }
+        if let Some(namespace) = input.autoscaler_namespace.take() {
+            settings.autoscaler.namespace = namespace;
         }
         script::check_size(&input, &scenario)?;
         let mut start = load::load(input, &scenario, &settings);

@@ -120,6 +120,10 @@ fn apply(
             if last.and_then(Workload::within).is_none_or(|last| last.replicas.is_none()) {
                 new.replicas = new.replicas.or(old.replicas);
             }
+            let last_restart = last.and_then(Workload::within).and_then(|last| last.template.restart);
+            if new.template.restart.is_none() && last_restart.is_none() {
+                new.template = new.template.clone().restarted(old.template.restart);
+            }
             match cluster.premises.stand_ins.swap_remove(&old.meta.uid) {
                 Some(_) => replace_stand_in(cluster, new, old, guesses),
                 None => update_workload(new, old)?,

@@ -3,6 +3,7 @@
 use holdfast_model::{Quantity, Template, digest, well_known};
 use serde_json::{Map, Value};
 
+use super::annotation;
 use super::pod_spec::pod_spec;
 use crate::field::Field;
 
@@ -34,6 +35,7 @@ pub(super) fn template(field: Field<'_>) -> Template {
     let omitted = field.get(OMITTED).text().and_then(|text| {
         u64::from_str_radix(&text, 16).ok().or_else(|| field.get(OMITTED).reject("expected a digest"))
     });
+    let restarted_at = annotation(field, well_known::RESTARTED_AT).value.as_str();
     Template {
         labels: field.get("metadata").get("labels").labels(),
         spec: pod_spec(field).into(),
@@ -41,7 +43,9 @@ pub(super) fn template(field: Field<'_>) -> Template {
         digest: digest_of(field.value) ^ omitted.unwrap_or(0),
         revision: None,
         is_guessed: false,
+        restart: None,
     }
+    .restarted(restarted_at.map(|time| digest(time.as_bytes())))
 }
 
 pub(crate) fn digest_of(template: &Value) -> u64 {
@@ -79,9 +83,10 @@ fn reduce(value: &mut Value) {
     }
 }
 
-/// Fields whose default depends on their neighbours, and the label that a Deployment adds.
+/// Fields whose default depends on their neighbours, the label that a Deployment adds, and the mark of a restart.
 fn drop_derived(map: &mut Map<String, Value>) {
     map.remove(well_known::TEMPLATE_HASH);
+    map.remove(well_known::RESTARTED_AT);
     if let Some(account) = map.remove("serviceAccount") {
         map.entry("serviceAccountName").or_insert(account);
     }

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::written::convert_file_object;
 use crate::field::{Field, Log};
+use crate::inferred::{Clue, autoscaler_status};
 
 const SCENARIO: &str = "Scenario";
 const NODE_GROUP: &str = "NodeGroup";
@@ -18,7 +19,7 @@ const TELLTALES: [(&str, Kind); 4] = [
 ];
 
 pub(super) enum Entry {
-    Converted(Object, Log),
+    Converted(Object, Log, Vec<Clue>),
     Skipped(String),
     /// It needs its surroundings: the kind of its list, or the folder of its file.
     Unread(Value),
@@ -38,7 +39,9 @@ impl Entry {
         let log = Log::default();
         let root = Field::root(&value, &log);
         match value.get("kind").and_then(|_| identify(root, None)) {
-            Some(Identity::Modelled(kind)) => Self::Converted(convert_file_object(kind, root), log),
+            Some(Identity::Modelled(kind)) => {
+                Self::Converted(convert_file_object(kind, root), log, Clue::all_in(kind, &value))
+            }
             Some(Identity::Other(kind)) => Self::Skipped(kind),
             _ => Self::Unread(value),
         }
@@ -88,8 +91,9 @@ pub(super) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
 fn modelled(kind: Kind, root: Field<'_>) -> Identity {
     let (name, data) = (&root.value["metadata"]["name"], &root.value["data"]);
     let has_journal = data.get("status").and(data.get(Journal::KEY)).is_some();
+    let is_status = || has_journal || autoscaler_status::read(root.value).is_some();
     match kind {
-        Kind::ConfigMap if name != ConfigMap::PRIORITIES && !has_journal => {
+        Kind::ConfigMap if name != ConfigMap::PRIORITIES && !is_status() => {
             Identity::Other(kind.name().into())
         }
         _ => Identity::Modelled(kind),

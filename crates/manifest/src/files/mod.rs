@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use holdfast_model::text::{many_of, some_of};
-use holdfast_model::{Kind, Map, Object, Time};
+use holdfast_model::{Kind, Map, Name, Object, Time};
 use serde_json::Value;
 
 use self::documents::Document;
@@ -25,6 +25,7 @@ pub use self::source::{InputError, Origin};
 use self::source::{Source, files_at, name_of};
 use self::written::convert_file_object;
 use crate::field::{Field, Log, Problem, Segment};
+use crate::inferred::{Clue, Clues, FoundSetting, Program};
 use crate::snapshot;
 
 const MOST_OBJECTS: usize = 1_000_000;
@@ -58,10 +59,22 @@ pub struct Input {
     /// The cloud at time 0, in the order read.
     pub node_groups: Vec<GroupSpec>,
     pub scenario: Option<Scenario>,
+    /// The programs with settings that the cluster runs, each with the container whose flags count.
+    pub programs: Vec<Located<Program>>,
+    /// What their flags and the pods' tolerations tell, which the scenario overrides.
+    pub settings: Vec<Located<FoundSetting>>,
+    /// Where the cluster autoscaler was told that its ConfigMaps are.
+    pub autoscaler_namespace: Option<Name>,
     /// The newest creation or status time.
     pub newest_time: Option<Time>,
     /// What was guessed, and what is not modelled.
     pub assumptions: Vec<String>,
+}
+
+impl Input {
+    pub fn runs(&self, program: Program) -> bool {
+        self.programs.iter().any(|own| own.value == program)
+    }
 }
 
 /// Reads files, directories, and standard input for `-`.
@@ -81,6 +94,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Input, InputError> {
         if file.canonicalize().is_ok_and(|file| reader.applied.contains_key(&file)) {
             reader.input.objects.drain(objects);
             reader.input.node_groups.drain(groups);
+            reader.clues.forget(&name_of(&file));
             reader.input.assumptions.push(format!(
                 "{}: a step applies it, so it is not there at time 0; name the file itself to have both",
                 file.display()
@@ -100,6 +114,7 @@ pub fn read_text(name: &str, text: &str) -> Result<Input, InputError> {
 #[derive(Default)]
 struct Reader {
     input: Input,
+    clues: Clues,
     objects_read: usize,
     names_generated: usize,
     /// Whether what is being read belongs to an `apply` step.
@@ -150,13 +165,16 @@ impl Reader {
 
     fn take(&mut self, entry: Entry, origin: Origin, listed_as: Option<Kind>) -> Result<(), InputError> {
         match entry {
-            Entry::Converted(mut object, log) => {
+            Entry::Converted(mut object, log, clues) => {
                 if log.needs_name.get() {
                     self.names_generated += 1;
                     let name = &mut object.meta_mut().key.name;
                     *name = format!("{name}{:05}", self.names_generated).into();
                 }
                 self.absorb(log, &object.to_string(), &origin)?;
+                if !self.is_applying {
+                    self.clues.add(clues, &object, &origin);
+                }
                 self.add(object, origin)
             }
             Entry::Skipped(kind) => {
@@ -178,7 +196,8 @@ impl Reader {
         let mut subject = String::new();
         match identify(root, listed_as) {
             Some(Identity::Modelled(kind)) => {
-                return self.take(Entry::Converted(convert_file_object(kind, root), log), origin, None);
+                let (object, clues) = (convert_file_object(kind, root), Clue::all_in(kind, value));
+                return self.take(Entry::Converted(object, log, clues), origin, None);
             }
             Some(Identity::Other(kind)) => return self.take(Entry::Skipped(kind), origin, None),
             Some(Identity::List(kind)) => {
@@ -315,6 +334,7 @@ impl Reader {
         ] {
             assumptions.extend((!kinds.is_empty()).then(|| format!("{heading}: {}", listed(&kinds))));
         }
+        self.clues.infer(&mut self.input);
         Ok(self.input)
     }
 }

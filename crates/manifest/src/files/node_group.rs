@@ -8,7 +8,7 @@ use holdfast_model::{Hook, Labels, Name, Resource, Resources, Survey, Taint, for
 use crate::convert::node::taints;
 use crate::field::Field;
 
-pub(super) const LARGEST_GROUP: i64 = 20_000;
+pub(crate) const LARGEST_GROUP: i64 = 20_000;
 const POD_SLOTS: i128 = 110;
 const DEFAULT_BOOT_TIME: Duration = Duration::from_secs(60);
 // AWS's, for lifecycle hooks.
@@ -22,10 +22,14 @@ pub struct GroupSpec {
     /// `None` for a group that keeps its size.
     pub bounds: Option<RangeInclusive<usize>>,
     pub size: Option<usize>,
+    /// Nodes of the input that are in it. They count towards `size`.
+    pub members: Vec<Name>,
     pub zones: Vec<Name>,
     pub rebalances: bool,
     pub boot_time: Duration,
     pub labels: Labels,
+    /// The keys of more labels whose value is the node's zone.
+    pub zone_labels: Vec<Name>,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     /// The most machines that the cloud can give it.
@@ -47,8 +51,36 @@ pub enum NeverRegister {
 }
 
 impl GroupSpec {
+    /// An empty group that keeps its size, in a cloud that has no faults.
+    pub(crate) fn named(name: Name) -> Self {
+        Self {
+            name,
+            bounds: None,
+            size: None,
+            members: Vec::new(),
+            zones: Vec::new(),
+            rebalances: false,
+            boot_time: DEFAULT_BOOT_TIME,
+            labels: Labels::default(),
+            zone_labels: Vec::new(),
+            taints: Vec::new(),
+            allocatable: Resources::default(),
+            capacity: LARGEST_GROUP as usize,
+            never_register: NeverRegister::Named(Vec::new()),
+            stale_for: Duration::ZERO,
+            lingers_for: Duration::ZERO,
+            hook: None,
+        }
+    }
+
     pub fn starting_size(&self) -> usize {
-        self.size.or(self.bounds.as_ref().map(|bounds| *bounds.start())).unwrap_or(0)
+        let wanted = self.size.or(self.bounds.as_ref().map(|bounds| *bounds.start()));
+        wanted.unwrap_or(0).max(self.members.len())
+    }
+
+    /// How many instances of time 0 are not among the `members`, and so are named by number.
+    pub fn numbered_at_start(&self) -> usize {
+        self.starting_size() - self.members.len()
     }
 
     pub fn instance_name(&self, number: usize) -> Name {
@@ -73,8 +105,8 @@ pub(super) fn node_group(root: Field<'_>) -> GroupSpec {
     let most: i64 = max.integer_in(least, i32::MAX.into()).unwrap_or(LARGEST_GROUP);
     let mut allocatable = template.get("allocatable").required("the resources of a node").resources();
     allocatable.fill_from(&[(Resource::Pods, POD_SLOTS)].into_iter().collect());
+    let name = root.get("metadata").get("name").required_word();
     let mut group = GroupSpec {
-        name: root.get("metadata").get("name").required_word(),
         bounds: (min.is_set() || max.is_set()).then_some(least as usize..=most as usize),
         size: spec.get("size").integer_in(least, most.min(LARGEST_GROUP)),
         zones: spec.get("zones").words(),
@@ -84,10 +116,10 @@ pub(super) fn node_group(root: Field<'_>) -> GroupSpec {
         taints: taints(template.get("taints")),
         allocatable,
         capacity: spec.get("capacity").integer_in(0, LARGEST_GROUP).unwrap_or(LARGEST_GROUP as usize),
-        never_register: NeverRegister::Launched,
         stale_for: spec.get("staleFor").duration().unwrap_or_default(),
         lingers_for: spec.get("lingersFor").duration().unwrap_or_default(),
         hook: spec.get("terminationHook").present().map(hook),
+        ..GroupSpec::named(name)
     };
     group.never_register = never_register(spec.get("neverRegister"), &group);
     if group.stale_for + group.lingers_for >= Survey::LONGEST_LAG {

@@ -122,7 +122,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub(super) fn join(&self, path: impl IntoIterator<Item = Segment>) -> Self {
+    pub(crate) fn join(&self, path: impl IntoIterator<Item = Segment>) -> Self {
         let mut origin = self.clone();
         origin.path.extend(path);
         origin
@@ -134,6 +134,11 @@ impl Origin {
 
     pub(super) fn item(&self, index: usize) -> Self {
         self.join([Segment::Index(index)])
+    }
+
+    /// As it was given.
+    pub fn file(&self) -> &str {
+        &self.source.name
     }
 
     /// The places of the items of a list within the object that begins here.

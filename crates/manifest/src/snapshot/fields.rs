@@ -1,10 +1,12 @@
 //! The fields that a snapshot keeps of each kind: those that `convert` reads.
 
-use holdfast_model::{Kind, NodeNote, well_known};
+use holdfast_model::{ConfigMap, Journal, Kind, NodeNote, well_known};
 use serde_json::{Map, Value, json};
 
 use super::rule::Rule::{self, Also, Derived, OfType, Prefixed, Whole, Within};
 use crate::convert::template::{OMITTED, digest_of};
+use crate::inferred::autoscaler_status;
+use crate::inferred::command_line::CommandLine;
 
 pub(super) const EVERY_KIND: &[Rule] = &[Whole("apiVersion"), Within("metadata", METADATA)];
 
@@ -17,7 +19,8 @@ const METADATA: &[Rule] = &[
 
 const ANNOTATIONS: &[Rule] = &[
     Whole("kubernetes.io/config.mirror controller.kubernetes.io/pod-deletion-cost"),
-    Whole("deprecated.daemonset.template.generation autoscaling.alpha.kubernetes.io/metrics"),
+    Whole("deprecated.daemonset.template.generation"),
+    Whole("autoscaling.alpha.kubernetes.io/metrics autoscaling.alpha.kubernetes.io/behavior"),
     Whole("volume.beta.kubernetes.io/storage-class pv.kubernetes.io/bind-completed"),
     Whole("storageclass.kubernetes.io/is-default-class storageclass.beta.kubernetes.io/is-default-class"),
     Whole("cluster-autoscaler.kubernetes.io/safe-to-evict cluster-autoscaler.kubernetes.io/daemonset-pod"),
@@ -28,6 +31,7 @@ const ANNOTATIONS: &[Rule] = &[
     Prefixed("delay-deletion.cluster-autoscaler.kubernetes.io/"),
     Whole("descheduler.alpha.kubernetes.io/evict descheduler.alpha.kubernetes.io/prefer-no-eviction"),
     Whole(well_known::SELECTED_NODE),
+    Whole(well_known::RESTARTED_AT),
     Whole(well_known::RUNS_FOR),
     Whole(well_known::LOST_ROOMS),
     Whole(well_known::HISTORY),
@@ -36,7 +40,8 @@ const ANNOTATIONS: &[Rule] = &[
 
 pub(super) fn of(kind: Kind) -> &'static [Rule] {
     match kind {
-        Kind::Namespace | Kind::ConfigMap => &[],
+        Kind::Namespace => &[],
+        Kind::ConfigMap => &[Derived(config_map_data)],
         Kind::Pod => &[Within("spec", POD_SPEC), Within("status", POD_STATUS)],
         Kind::Node => {
             &[Within("spec", &[Whole("taints unschedulable providerID")]), Within("status", NODE_STATUS)]
@@ -115,6 +120,7 @@ const POD_SPEC: &[Rule] = &[
 
 const CONTAINER: &[Rule] = &[
     Whole("name image resources resizePolicy restartPolicy"),
+    Derived(settings_flags),
     Within("ports", &[Whole("containerPort hostPort hostIP protocol")]),
     Within("startupProbe readinessProbe", &[Whole("initialDelaySeconds")]),
 ];
@@ -189,6 +195,27 @@ const CHECKPOINT_STATUS: &[Rule] = &[
 fn kind_of_source(volume: &Value, kept: &mut Map<String, Value>) {
     let sources = volume.as_object().into_iter().flatten().filter(|(_, source)| source.is_object());
     kept.extend(sources.map(|(key, _)| (key.clone(), json!({}))));
+}
+
+/// Writes the command line anew, so that nothing else on it can come along.
+fn settings_flags(container: &Value, kept: &mut Map<String, Value>) {
+    if let Some(CommandLine { program, flags }) = CommandLine::of(container) {
+        let flags = flags.iter().map(|flag| format!("--{}={}", flag.name, flag.value));
+        kept.insert("command".into(), [program.to_string()].into_iter().chain(flags).collect());
+    }
+}
+
+fn config_map_data(config_map: &Value, kept: &mut Map<String, Value>) {
+    let entry = |key: &str| Some((key.to_owned(), config_map["data"].get(key)?.clone()));
+    let mut data = Map::new();
+    if config_map["metadata"]["name"] == ConfigMap::PRIORITIES {
+        data.extend(entry("priorities"));
+    }
+    if let Some(groups) = autoscaler_status::read(config_map) {
+        data.insert(autoscaler_status::KEY.into(), autoscaler_status::write(&groups).into());
+        data.extend(entry(Journal::KEY));
+    }
+    kept.insert("data".into(), data.into());
 }
 
 fn omitted_digest(template: &Value, kept: &mut Map<String, Value>) {

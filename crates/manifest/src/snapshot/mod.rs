@@ -3,13 +3,15 @@
 mod fields;
 mod rule;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use holdfast_model::{Kind, Time};
+use holdfast_model::{ConfigMap, Kind, Name, Time};
 use serde_json::{Value, json};
 
 use self::rule::keep;
 use crate::field::Field;
+use crate::inferred::{Clue, autoscaler_status};
 use crate::rfc3339;
 
 const KIND: &str = "Snapshot";
@@ -18,9 +20,9 @@ const VERSION: i64 = 1;
 
 /// Displays as the file, with one object on each line.
 pub struct Snapshot {
-    pub taken: Time,
-    pub items: Vec<Stripped>,
-    pub gaps: Vec<(Kind, Gap)>,
+    taken: Time,
+    items: Vec<Stripped>,
+    gaps: BTreeMap<Kind, Gap>,
 }
 
 /// Why a kind is not in a snapshot.
@@ -32,7 +34,11 @@ pub enum Gap {
 }
 
 /// An object with only the fields that a snapshot may hold, as JSON.
-pub struct Stripped(String);
+pub struct Stripped {
+    json: String,
+    /// The ConfigMaps that it has settings or a status in.
+    config_maps: Vec<Name>,
+}
 
 impl Stripped {
     pub fn new(kind: Kind, original: &Value) -> Self {
@@ -42,24 +48,48 @@ impl Stripped {
                 object.extend(kept);
             }
         }
-        Self(object.to_string())
+        let config_maps = Clue::all_in(kind, original).iter().filter_map(Clue::config_map).cloned().collect();
+        Self { json: object.to_string(), config_maps }
+    }
+}
+
+impl Snapshot {
+    pub fn new(taken: Time) -> Self {
+        Self { taken, items: Vec::new(), gaps: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, kind: Kind, listed: Result<Vec<Stripped>, Gap>) {
+        match listed {
+            Ok(items) => self.items.extend(items),
+            Err(gap) => self.gaps.extend([(kind, gap)]),
+        }
+    }
+
+    /// The only ConfigMaps that matter, as far as the objects so far tell.
+    pub fn config_map_names(&self) -> BTreeSet<Name> {
+        let usual = [ConfigMap::PRIORITIES, autoscaler_status::DEFAULT_NAME].map(Name::new_static);
+        // Anyone can write a flag, and the name goes into a field selector.
+        let is_valid =
+            |name: &&Name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+        self.items.iter().flat_map(|item| &item.config_maps).filter(is_valid).cloned().chain(usual).collect()
+    }
+
+    pub fn lacks(&self, why: Gap) -> impl Iterator<Item = Kind> {
+        self.gaps.iter().filter(move |(_, gap)| **gap == why).map(|(kind, _)| *kind)
     }
 }
 
 impl fmt::Display for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kinds = |wanted| {
-            let gaps = self.gaps.iter().filter(|(_, gap)| *gap == wanted);
-            gaps.map(|(kind, _)| kind.name()).collect::<Value>()
-        };
+        let kinds = |gap| self.lacks(gap).map(Kind::name).collect::<Value>();
         let taken = rfc3339(self.taken.whole_seconds());
         writeln!(
             f,
             r#"{{"apiVersion":"holdfast.dev/v1alpha1","kind":"{KIND}","version":{VERSION},"takenAt":"{taken}","#
         )?;
         write!(f, r#""forbidden":{},"absent":{},"items":["#, kinds(Gap::Forbidden), kinds(Gap::Absent))?;
-        for (index, Stripped(item)) in self.items.iter().enumerate() {
-            write!(f, "{}\n{item}", if index == 0 { "" } else { "," })?;
+        for (index, Stripped { json, .. }) in self.items.iter().enumerate() {
+            write!(f, "{}\n{json}", if index == 0 { "" } else { "," })?;
         }
         writeln!(f, "\n]}}")
     }

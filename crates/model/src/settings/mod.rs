@@ -134,7 +134,11 @@ pub enum Home {
 const NO_RATE_LIMIT: &str = "holdfast bounds its requests in flight, not their rate";
 
 pub fn all() -> impl Iterator<Item = &'static Setting> {
-    SETTINGS.iter().chain(autoscaler::SETTINGS).chain(autoscaler::IGNORED)
+    SETTINGS.iter().chain(of_autoscaler())
+}
+
+pub fn of_autoscaler() -> impl Iterator<Item = &'static Setting> {
+    autoscaler::SETTINGS.iter().chain(autoscaler::IGNORED)
 }
 
 const SETTINGS: &[Setting] = &[

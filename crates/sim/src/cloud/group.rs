@@ -56,6 +56,10 @@ pub(super) struct Group {
     pub(super) scaled_down: Map<Name, Name>,
     pub(super) listing: Listing,
     pub(super) news: Vec<News>,
+    /// The machines of time 0 that have the names of real nodes.
+    members: BTreeSet<Name>,
+    /// The widest gap between two zones that is left alone.
+    tolerated_skew: usize,
     last_number: usize,
     /// Numbers that are passed over, because other nodes have their names.
     taken_numbers: BTreeSet<usize>,
@@ -77,6 +81,8 @@ impl Group {
             scaled_down: Map::default(),
             listing: Listing::default(),
             news: Vec::new(),
+            members: BTreeSet::new(),
+            tolerated_skew: 1,
             last_number: 0,
             taken_numbers: store.all::<Node>().filter_map(|node| spec.number_of(node.meta.name())).collect(),
             rebalancing: Rebalancing::Idle,
@@ -89,15 +95,21 @@ impl Group {
 
     /// A group of time 0. The input may have its own version of one of the nodes.
     pub(super) fn running(now: Time, spec: &GroupSpec, store: &Store) -> Self {
-        let mut group = Self { last_number: spec.starting_size(), ..Self::empty(spec, store) };
-        group.taken_numbers.retain(|number| *number > spec.starting_size());
-        for (name, zone) in starting_places(spec) {
+        let (members, last_number) = (spec.members.iter().cloned().collect(), spec.numbered_at_start());
+        let mut group = Self { members, last_number, ..Self::empty(spec, store) };
+        group.taken_numbers.retain(|number| *number > last_number);
+        for (name, zone) in spec.members.iter().map(|name| (name.clone(), None)).chain(starting_places(spec))
+        {
             let node = store.named::<Node>(&name);
             let zone = node.and_then(|node| node.zone()).or(zone).cloned();
             let mut machine = Machine::new(name, zone, Stage::Running);
             machine.provider_id =
                 node.and_then(|node| node.provider_id.clone()).unwrap_or(machine.provider_id);
             group.machines.push(machine);
+        }
+        // The real cloud has left these nodes as uneven as they are.
+        if !group.members.is_empty() {
+            group.tolerated_skew = group.zones().skew().max(1);
         }
         group.advance(now);
         group
@@ -113,7 +125,9 @@ impl Group {
 
     pub(super) fn has_launched(&self, machine: &str) -> bool {
         let number = self.spec.number_of(machine);
-        number.is_some_and(|number| number <= self.last_number && !self.taken_numbers.contains(&number))
+        self.members.contains(machine)
+            || number
+                .is_some_and(|number| number <= self.last_number && !self.taken_numbers.contains(&number))
     }
 
     /// A `size` that is as it was does not undo what has been done to the target since.
@@ -239,7 +253,9 @@ impl Group {
         let can_launch = self.spare_capacity() > 0 && self.launching == Launching::Free;
         self.rebalancing = match self.rebalancing {
             under_way @ Rebalancing::UnderWay { .. } => under_way,
-            _ if !(self.rebalances() && zones.is_uneven() && can_launch) => Rebalancing::Idle,
+            _ if !(self.rebalances() && zones.skew() > self.tolerated_skew && can_launch) => {
+                Rebalancing::Idle
+            }
             Rebalancing::Idle => Rebalancing::Planned { launch_at: now + REBALANCE_DELAY },
             planned @ Rebalancing::Planned { launch_at } if now < launch_at => planned,
             Rebalancing::Planned { .. } => {

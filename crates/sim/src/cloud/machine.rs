@@ -79,8 +79,9 @@ pub(crate) fn provider_id(node: &str) -> Name {
 }
 
 pub(super) fn node(spec: &GroupSpec, name: &str, zone: Option<&Name>) -> Node {
-    let labels = spec.labels.with(well_known::HOSTNAME, name);
-    let labels = zone.map_or_else(|| labels.clone(), |zone| labels.with(well_known::ZONE, zone));
+    let zone_keys = spec.zone_labels.iter().map(Name::as_str).chain([well_known::ZONE]);
+    let zone_labels = zone_keys.filter_map(|key| Some((key, zone?.as_str()))).collect();
+    let labels = spec.labels.with(well_known::HOSTNAME, name).merged(&zone_labels);
     Node {
         meta: Meta { labels, ..Meta::named(Key::global(name)) },
         taints: spec.taints.clone(),
@@ -90,10 +91,10 @@ pub(super) fn node(spec: &GroupSpec, name: &str, zone: Option<&Name>) -> Node {
     }
 }
 
-/// The names and zones of the instances of time 0, which are dealt round the zones in order.
+/// The names and zones of the numbered instances of time 0, which are dealt round the zones in order.
 pub(super) fn starting_places(spec: &GroupSpec) -> impl Iterator<Item = (Name, Option<&Name>)> {
     let mut zones = spec.zones.iter().cycle();
-    (1..=spec.starting_size()).map(move |number| (spec.instance_name(number), zones.next()))
+    (1..=spec.numbered_at_start()).map(move |number| (spec.instance_name(number), zones.next()))
 }
 
 pub(crate) fn starting_nodes(spec: &GroupSpec) -> impl Iterator<Item = Node> {

@@ -18,9 +18,9 @@ impl Zones {
         Self(counts)
     }
 
-    pub(super) fn is_uneven(&self) -> bool {
+    pub(super) fn skew(&self) -> usize {
         let counts = || self.0.values();
-        counts().max().zip(counts().min()).is_some_and(|(most, fewest)| most - fewest > 1)
+        counts().max().zip(counts().min()).map_or(0, |(most, fewest)| most - fewest)
     }
 
     /// Counts one more in the first of the zones that have fewest.

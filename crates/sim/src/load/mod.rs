@@ -7,11 +7,11 @@ mod stand_ins;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use holdfast_manifest::{GroupSpec, Input, Scenario, Verb};
+use holdfast_manifest::{GroupSpec, Input, Located, Scenario, Verb};
 use holdfast_model::text::many_of;
 use holdfast_model::{
-    Amount, Key, Kind, Lease, Map, Node, Object, Phase, Pod, Policy, Resource, Settings, Taint, Time, Truth,
-    well_known,
+    Amount, Key, Kind, Lease, Map, Name, Node, Object, Phase, Pod, Policy, Resource, Settings, Taint, Time,
+    Truth, well_known,
 };
 
 pub(crate) use self::caveats::caveats;
@@ -143,6 +143,20 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
     }
     start.api.take_changes();
     start
+}
+
+/// The settings that the input gives away, but for those that the user has `chosen`.
+pub(crate) fn found_settings(input: &mut Input, chosen: &[(Name, Name)]) -> Vec<(Name, Name)> {
+    let mut settings = Vec::new();
+    for Located { value: found, .. } in &input.settings {
+        if chosen.iter().any(|(name, _)| *name == found.name) {
+            input.assumptions.push(format!("Overridden by the scenario or --set: {found}"));
+        } else {
+            input.assumptions.push(format!("Setting {found}"));
+            settings.push((found.name.clone(), found.value.clone()));
+        }
+    }
+    settings
 }
 
 fn distinct(groups: Vec<GroupSpec>, guesses: &mut Guesses) -> Vec<GroupSpec> {

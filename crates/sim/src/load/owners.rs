@@ -148,6 +148,7 @@ fn template_like(start: &mut Start, pod: &Pod, owner: &Key) -> Template {
         digest: digest(owner.name.as_bytes()),
         revision: pod.meta.labels.get(well_known::REVISION_HASH).cloned(),
         is_guessed: true,
+        restart: None,
     }
 }
 
