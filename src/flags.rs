@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use holdfast_ledger::Retention;
 use holdfast_live::{Access, Recording};
 use holdfast_manifest::Input;
-use holdfast_model::{Name, Quantity, Resource, Settings, parse_duration};
+use holdfast_model::{Name, Policy, Quantity, Resource, Settings, parse_duration};
 
 /// Where `watch` records, and `why` looks, unless they are told otherwise.
 pub(crate) const DEFAULT_LEDGER: &str = "holdfast.db";
@@ -88,6 +89,11 @@ fn parse_size(text: &str) -> Result<u64, String> {
     let bytes = text.parse::<Quantity>().ok().map(|size| Resource::Memory.amount_of(size));
     let bytes = bytes.and_then(|bytes| u64::try_from(bytes).ok()).filter(|bytes| *bytes >= SMALLEST_LEDGER);
     bytes.ok_or("expected a size of at least 128Ki, such as 256Mi or 1G".to_owned())
+}
+
+pub(crate) fn policy_parser() -> impl TypedValueParser<Value = Policy> {
+    let names = PossibleValuesParser::new([Policy::Holdfast.name(), Policy::Stock.name()]);
+    names.map(|name| if name == Policy::Stock.name() { Policy::Stock } else { Policy::Holdfast })
 }
 
 pub(crate) fn parse_namespace(text: &str) -> Result<Name, &'static str> {

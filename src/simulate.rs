@@ -7,14 +7,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use holdfast_ledger::{Entry, Facts, Ledger, Living, Record};
 use holdfast_manifest::InputError;
 use holdfast_model::{Cause, DisruptionLimit, Name, Policy, parse_duration};
 use holdfast_sim::{Options, Report, Simulation};
 
-use crate::flags::parse_setting;
-use crate::output::{self, Format, Runs};
+use crate::flags::{parse_setting, policy_parser};
+use crate::output::{self, Format, ReportFlags, Runs};
 
 const MOST_RUNS: i64 = 1_000_000;
 
@@ -44,6 +43,9 @@ pub(crate) struct Arguments {
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(Name, Name)>,
 
+    #[command(flatten)]
+    report: ReportFlags,
+
     /// Record the run in this file, for `why`; an earlier simulation in it is replaced
     #[arg(long, value_name = "FILE")]
     ledger: Option<PathBuf>,
@@ -52,15 +54,17 @@ pub(crate) struct Arguments {
     output: Format,
 }
 
-fn policy_parser() -> impl TypedValueParser<Value = Policy> {
-    let names = PossibleValuesParser::new([Policy::Holdfast.name(), Policy::Stock.name()]);
-    names.map(|name| if name == Policy::Stock.name() { Policy::Stock } else { Policy::Holdfast })
-}
-
 pub(crate) fn execute(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { policy, duration, .. } = *arguments;
-    let options = Options { policy, duration, settings: arguments.settings.clone(), ..Options::default() };
-    let simulation = Simulation::new(holdfast_manifest::read(&arguments.paths)?, &options)?;
+    let page = arguments.report.open()?;
+    let (settings, records_vitals) = (arguments.settings.clone(), page.is_some());
+    let options = Options { policy, duration, settings, records_vitals, ..Options::default() };
+    let input = holdfast_manifest::read(&arguments.paths)?;
+    let rival = arguments.report.rival_of(policy);
+    let rival = rival
+        .map(|policy| Simulation::new(input.clone(), &Options { policy, ..options.clone() }))
+        .transpose()?;
+    let simulation = Simulation::new(input, &options)?;
     let open = |path| {
         Ledger::open_for_simulation(path).map(|ledger| (ledger, path)).with_context(|| unwritable(path))
     };
@@ -70,6 +74,14 @@ pub(crate) fn execute(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 
     if let Some((ledger, path)) = &mut ledger {
         ledger.replace_all(&entries(&simulation, &report)).with_context(|| unwritable(path))?;
+    }
+    if let Some(page) = page {
+        let mut stories = vec![output::story_of_run(&report, runs)];
+        if let Some(rival) = rival {
+            let other = rival.run(report.seed).context("under the other policy")?;
+            stories.push(output::story_of_run(&other, Runs { made: 1, failed: 0 }));
+        }
+        page.write("simulate", &stories)?;
     }
     output::print(|out| output::write_report(out, arguments.output, &report, runs))?;
     Ok(if report.failures() > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })

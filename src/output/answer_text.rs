@@ -21,15 +21,23 @@ pub(super) fn write(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
         Some(_) => section(out, "Died", answer.deaths.iter().rev().map(|record| died(epoch, record)))?,
         None => section(out, "By cause", by_cause(answer).iter().map(|group| summary(epoch, group)))?,
     }
-    let alike = grouped(&answer.alive, |&Alive { subject, prospect, outlook }| {
+    section(out, "Alive", alike(answer).map(|group| alive(epoch, &group)))?;
+    section(out, "Blind spots", blind_spots(answer))?;
+    section(out, "Assumptions", answer.assumptions.iter().map(plain))
+}
+
+/// The living, together where there is the same to say of them.
+pub(super) fn alike(answer: &Answer) -> impl Iterator<Item = Vec<&Alive>> {
+    grouped(&answer.alive, |&Alive { subject, prospect, outlook }| {
         (subject.kind, prospect.state, &prospect.why, &prospect.terms, outlook)
-    });
-    section(out, "Alive", alike.map(|group| alive(epoch, &group)))?;
+    })
+}
+
+pub(super) fn blind_spots(Answer { epoch, blind_spots, .. }: &Answer) -> impl Iterator<Item = Entry> {
     let spot = |BlindSpot { from, to, why }: &BlindSpot| {
         plain(format!("{} to {}: {why}", epoch.text(*from), epoch.text(*to)))
     };
-    section(out, "Blind spots", answer.blind_spots.iter().rev().map(spot))?;
-    section(out, "Assumptions", answer.assumptions.iter().map(plain))
+    blind_spots.iter().rev().map(spot)
 }
 
 /// The commonest first.
@@ -40,7 +48,7 @@ fn by_cause(answer: &Answer) -> Vec<Vec<&Disruption>> {
     groups
 }
 
-fn verdict(answer: &Answer) -> String {
+pub(super) fn verdict(answer: &Answer) -> String {
     let causes: Vec<String> = by_cause(answer)
         .iter()
         .map(|group| format!("{} {}", group.len(), group[0].account.cause.name()))
@@ -119,7 +127,7 @@ fn timeline(epoch: Epoch, links: &[Link]) -> Vec<String> {
         .collect()
 }
 
-fn alive(epoch: Epoch, group: &[&Alive]) -> Entry {
+pub(super) fn alive(epoch: Epoch, group: &[&Alive]) -> Entry {
     let Alive { subject, prospect: Prospect { why, chain, terms, .. }, outlook } = group[0];
     let scale_down = outlook.iter().map(|Outlook { why, until, .. }| match until {
         Some(until) => format!("{why} (until {})", epoch.text(*until)),

@@ -1,7 +1,8 @@
-//! Results as text or as JSON.
+//! Results as text, as JSON or as a page.
 
 mod answer_json;
 mod answer_text;
+mod html;
 mod json;
 mod layout;
 mod report_json;
@@ -14,6 +15,7 @@ use holdfast_manifest::rfc3339;
 use holdfast_model::{Time, format_duration};
 use holdfast_sim::Report;
 
+pub(crate) use self::html::{ReportFlags, story_of_answer, story_of_run};
 use crate::why::Answer;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]

@@ -13,7 +13,7 @@ use super::layout::{Entry, by_owner, grouped, place, plain, section};
 
 pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Result<()> {
     let pending: Vec<&PodState> = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).collect();
-    writeln!(out, "{}", verdict(report, pending.len()))?;
+    writeln!(out, "{}", verdict(report))?;
     writeln!(out, "{}", circumstances(report, runs))?;
     let finding =
         |finding: &Finding| Entry(format!("{}: {}", finding.severity.name(), finding.message), Vec::new());
@@ -30,19 +30,9 @@ pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Re
         "Still terminating",
         by_owner(terminating(report).map(|pod| (&pod.key, pod.owners.last()))).map(plain),
     )?;
-    section(
-        out,
-        "Resized",
-        grouped(&report.resizes, |own| (&own.pod.namespace, own.owners.last()))
-            .map(|group| resized(report.began, &group)),
-    )?;
-    section(
-        out,
-        "Scaled up",
-        grouped(&report.scale_ups, |own| &own.group).map(|all| scaled_up(report.began, &all)),
-    )?;
-    let has_story = |group: &&GroupState| group.min < group.max || group.target != group.instances.len();
-    section(out, "Node groups", report.groups.iter().filter(has_story).map(|own| node_group(report, own)))?;
+    section(out, "Resized", resizes(report))?;
+    section(out, "Scaled up", scale_ups(report))?;
+    section(out, "Node groups", node_groups(report))?;
     section(out, "Findings", report.findings.iter().map(finding))?;
     section(out, "Assumptions", report.assumptions.iter().map(plain))
 }
@@ -51,7 +41,22 @@ fn terminating(report: &Report) -> impl Iterator<Item = &PodState> {
     report.pods.iter().filter(|pod| pod.terminating)
 }
 
-fn verdict(report: &Report, pending: usize) -> String {
+pub(super) fn resizes(report: &Report) -> impl Iterator<Item = Entry> {
+    grouped(&report.resizes, |own| (&own.pod.namespace, own.owners.last()))
+        .map(|group| resized(report.began, &group))
+}
+
+pub(super) fn scale_ups(report: &Report) -> impl Iterator<Item = Entry> {
+    grouped(&report.scale_ups, |own| &own.group).map(|all| scaled_up(report.began, &all))
+}
+
+pub(super) fn node_groups(report: &Report) -> impl Iterator<Item = Entry> {
+    let has_story = |group: &&GroupState| group.min < group.max || group.target != group.instances.len();
+    report.groups.iter().filter(has_story).map(|own| node_group(report, own))
+}
+
+pub(super) fn verdict(report: &Report) -> String {
+    let pending = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).count();
     let (kills, dead): (Vec<_>, Vec<_>) = (report.disruptions.iter())
         .filter(|own| own.subject.kind == Kind::Pod)
         .partition(|own| own.account.cause == Cause::Oom);
@@ -103,7 +108,7 @@ fn verdict(report: &Report, pending: usize) -> String {
     format!("{word}: {}.", parts.join(", "))
 }
 
-fn circumstances(report: &Report, runs: Runs) -> String {
+pub(super) fn circumstances(report: &Report, runs: Runs) -> String {
     let elapsed = format_duration(report.elapsed);
     let ending = match report.ending {
         Ending::TimeUp => format!("Ran for {elapsed}"),

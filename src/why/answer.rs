@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use holdfast_control::Prospect;
 use holdfast_ledger::{BlindSpot, Record, Target};
 use holdfast_model::text::some_of;
-use holdfast_model::{Kind, Name, Subject};
+use holdfast_model::{Kind, Name, Policy, Subject};
 
 use super::Outlook;
 use crate::output::Epoch;
@@ -14,6 +14,8 @@ use crate::output::Epoch;
 pub(crate) struct Answer {
     pub(crate) target: Option<Target>,
     pub(crate) epoch: Epoch,
+    /// The one under which files were played, if they were.
+    pub(crate) policy: Option<Policy>,
     /// Oldest first.
     pub(crate) deaths: Vec<Record>,
     pub(crate) alive: Vec<Alive>,

@@ -8,14 +8,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use holdfast_ledger::Target;
-use holdfast_model::{Name, parse_duration};
+use holdfast_model::{Name, Policy, parse_duration};
 
 pub(crate) use self::answer::{Alive, Answer};
 pub(crate) use self::outlook::Outlook;
 use self::sources::Inquiry;
-use crate::flags::{Cluster, parse_namespace, parse_setting};
-use crate::output::{self, Format};
+use crate::flags::{Cluster, parse_namespace, parse_setting, policy_parser};
+use crate::output::{self, Format, ReportFlags};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -42,6 +43,17 @@ pub(crate) struct Arguments {
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(Name, Name)>,
 
+    /// Whose decisions to play, where files are played
+    #[arg(long, default_value = "holdfast", value_parser = policy_parser(), requires = "files", conflicts_with = "ledger")]
+    policy: Policy,
+
+    /// Decides every delay and every tie, where files are played
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "files", conflicts_with = "ledger")]
+    seed: u64,
+
+    #[command(flatten)]
+    report: ReportFlags,
+
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
     output: Format,
 
@@ -50,14 +62,48 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { target, namespace, ledger, files, since, settings, output, cluster } = arguments;
-    let mut inquiry = Inquiry::new(target, namespace, since, settings);
+    let Arguments {
+        target,
+        namespace,
+        ledger,
+        files,
+        since,
+        settings,
+        policy,
+        seed,
+        report,
+        output,
+        cluster,
+    } = arguments;
+    let rival = report.rival_of(policy);
+    ensure!(
+        rival.is_none() || (ledger.is_none() && !files.is_empty()),
+        "--compare plays files under both policies, so it needs -f and no --ledger"
+    );
+    let page = report.open()?;
+    let new_inquiry = || Inquiry::new(target.clone(), namespace.clone(), since, settings.clone());
+    let (mut inquiry, mut other) = (new_inquiry(), None);
     match (ledger, files.as_slice()) {
         (None, []) => inquiry.ask_cluster(&cluster.into())?,
         (Some(ledger), []) => inquiry.ask_ledger_alone(&ledger)?,
-        (ledger, files) => inquiry.ask_files(files, ledger.as_deref())?,
+        (ledger, files) => {
+            let input = holdfast_manifest::read(files)?;
+            if let Some(rival) = rival {
+                other.insert(new_inquiry()).ask_files(input.clone(), None, rival, seed)?;
+            }
+            inquiry.ask_files(input, ledger.as_deref(), policy, seed)?
+        }
     }
     let answer = inquiry.finish()?;
+    if let Some(page) = page {
+        ensure!(
+            other.is_none() || answer.policy.is_some(),
+            "--compare has nothing to compare: the files answer as they are, with nothing played"
+        );
+        let other = other.map(Inquiry::finish).transpose().context("under the other policy")?;
+        let stories: Vec<_> = [&answer].into_iter().chain(&other).map(output::story_of_answer).collect();
+        page.write(&target.map_or("why".to_owned(), |target| format!("why {target}")), &stories)?;
+    }
     output::print(|out| output::write_answer(out, output, &answer))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,17 +1,19 @@
 //! Where the answers come from: a ledger for the dead, and the cluster, files or the ledger for the living.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use holdfast_control::Forecast;
 use holdfast_ledger::{Facts, Ledger, Living, Question, Record, Target, Witness, cluster_id};
 use holdfast_live::{Access, Look};
+use holdfast_manifest::Input;
 use holdfast_model::settings::GRACE;
 use holdfast_model::text::{counted, some_of, suggestion};
 use holdfast_model::{
-    Cause, Kind, Name, Object, Pod, Settings, Store, Subject, Time, Variant, format_duration, well_known,
+    Cause, Kind, Name, Object, Pod, Policy, Settings, Store, Subject, Time, Variant, format_duration,
+    well_known,
 };
 use holdfast_sim::{Options, Simulation};
 
@@ -114,14 +116,19 @@ impl Inquiry {
         Ok((facts, living))
     }
 
-    pub(super) fn ask_files(&mut self, paths: &[PathBuf], ledger: Option<&Path>) -> anyhow::Result<()> {
+    pub(super) fn ask_files(
+        &mut self,
+        input: Input,
+        ledger: Option<&Path>,
+        policy: Policy,
+        seed: u64,
+    ) -> anyhow::Result<()> {
         if let Some(path) = ledger {
             Ledger::open_to_read(path)
                 .and_then(|ledger| self.read_deaths(&ledger, path))
                 .with_context(|| unreadable(path))?;
         }
-        let options = Options { settings: self.given.clone(), ..Options::default() };
-        let input = holdfast_manifest::read(paths)?;
+        let options = Options { policy, settings: self.given.clone(), ..Options::default() };
         // Only once the autoscaler has run is it known what keeps a group's nodes, or whether anything does.
         let awaits_autoscaler =
             !input.node_groups.is_empty() && self.question.target.as_ref().is_some_and(Target::is_of_nodes);
@@ -136,11 +143,14 @@ impl Inquiry {
             self.examine(&scene, &forecast_for(&simulation, &scene));
             return Ok(());
         }
-        let report = simulation.run(0)?;
+        let report = simulation.run(seed)?;
         let end = began + report.elapsed;
         self.answer.epoch = Epoch::Simulated(began);
+        self.answer.policy = Some(policy);
+        let is_usual = (policy, seed) == (Policy::Holdfast, 0);
+        let how = if is_usual { String::new() } else { format!(" Policy {}, seed {seed}.", policy.name()) };
         self.answer.sources.push(format!(
-            "From a simulation of the files, at its end after {}.",
+            "From a simulation of the files, at its end after {}.{how}",
             format_duration(report.elapsed)
         ));
         self.answer.assumptions.extend(report.assumptions);

@@ -26,7 +26,7 @@ pub use crate::link::Faults;
 use crate::load::Start;
 pub use crate::report::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized, ScaleUp};
 use crate::script::Script;
-pub use crate::timeline::{Count, Timeline, Track};
+pub use crate::timeline::{Allowance, Count, Footprint, NodeStatus, Steps, Timeline, Track, Vitals};
 use crate::world::World;
 
 /// The scheduler names that the simulated holdfast serves.
@@ -42,6 +42,8 @@ pub struct Options {
     /// Names and values that override the scenario's. Those that `Settings::set` refuses are ignored.
     pub settings: Vec<(Name, Name)>,
     pub faults: Faults,
+    /// Whether the timeline is to have all that a report draws. It changes nothing else.
+    pub records_vitals: bool,
 }
 
 /// Starts the loops, at time 0 and after each restart, from the settings and a seed.
@@ -55,6 +57,7 @@ pub struct Simulation {
     /// The names of those that were given.
     given: Vec<Name>,
     faults: Faults,
+    records_vitals: bool,
 }
 
 impl Simulation {
@@ -73,7 +76,14 @@ impl Simulation {
         script::check_size(&input, &scenario)?;
         let mut start = load::load(input, &scenario, &settings);
         let script = Script::new(scenario, options.duration, &mut start)?;
-        Ok(Self { start, script, settings, given, faults: options.faults })
+        Ok(Self {
+            start,
+            script,
+            settings,
+            given,
+            faults: options.faults,
+            records_vitals: options.records_vitals,
+        })
     }
 
     pub fn settings(&self) -> &Settings {

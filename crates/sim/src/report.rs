@@ -11,7 +11,7 @@ use holdfast_model::{
 
 use crate::cloud::Cloud;
 use crate::cluster::Cluster;
-use crate::timeline::Tracker;
+use crate::timeline::{Monitor, Tracker};
 use crate::{SCHEDULER_NAMES, Simulation, Timeline, expectations};
 
 #[derive(Clone, Debug)]
@@ -137,6 +137,7 @@ pub(crate) struct History {
     /// By pod, the note of its `NotTriggerScaleUp` event.
     pub(crate) no_scale_ups: Map<Uid, String>,
     pub(crate) workloads: Tracker,
+    pub(crate) monitor: Option<Monitor>,
 }
 
 impl Report {
@@ -147,8 +148,9 @@ impl Report {
         ending: Ending,
         mut cluster: Cluster,
         cloud: Cloud,
-        History { disruptions, breaches, no_scale_ups, workloads }: History,
+        History { disruptions, breaches, no_scale_ups, workloads, monitor }: History,
     ) -> Self {
+        let vitals = monitor.map(|own| own.finish(&cluster));
         let mut findings = cluster.drain_findings();
         findings.append(&mut cluster.remarks.findings);
         let store = cluster.api.store();
@@ -182,7 +184,7 @@ impl Report {
             disruptions,
             resizes: cluster.resizes,
             scale_ups: cloud.scale_ups.clone(),
-            timeline: Timeline { workloads: workloads.into_tracks() },
+            timeline: Timeline { workloads: workloads.into_tracks(), vitals },
             breaches,
             findings: findings.into_iter().collect(),
             assumptions: cluster.remarks.assumptions.iter().cloned().collect(),

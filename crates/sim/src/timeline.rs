@@ -1,15 +1,20 @@
 //! How the cluster fared over a run, as steps that are recorded on change only.
 
+mod vitals;
 mod workloads;
 
 use holdfast_model::{Name, Time};
 
+pub(crate) use self::vitals::Monitor;
+pub use self::vitals::{Allowance, Footprint, NodeStatus, Steps, Vitals};
 pub(crate) use self::workloads::Tracker;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Timeline {
     /// Sorted by namespace, then by `object`.
     pub workloads: Vec<Track>,
+    /// If `Options::records_vitals` asked for them.
+    pub vitals: Option<Vitals>,
 }
 
 impl Timeline {

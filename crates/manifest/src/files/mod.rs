@@ -52,7 +52,7 @@ pub struct Located<T> {
     pub origin: Origin,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Input {
     /// The cluster at time 0, in the order read.
     pub objects: Vec<Located<Object>>,

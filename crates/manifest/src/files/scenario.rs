@@ -21,7 +21,7 @@ const CLOUD_REASONS: [(&str, CloudReason); 4] = [
 ];
 const USAGE_FIELDS: &str = "container cpu memory trace series";
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Scenario {
     pub name: Name,
     pub duration: Option<Duration>,

@@ -11,7 +11,7 @@ use super::{Cluster, Task};
 use crate::Resized;
 
 /// What a container runs with.
-fn applied<'a>(pod: &'a Pod, container: &'a Container) -> &'a Requirements {
+pub(super) fn applied<'a>(pod: &'a Pod, container: &'a Container) -> &'a Requirements {
     let reported = pod.status.applied.iter().find(|(name, _)| *name == container.name);
     reported.map_or(&container.resources, |(_, applied)| applied)
 }

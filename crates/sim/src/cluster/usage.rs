@@ -8,8 +8,9 @@ use holdfast_model::{
     Time, Variant,
 };
 
-use super::resize::applied_limit;
+use super::resize::{applied, applied_limit};
 use super::{Cluster, Task};
+use crate::Footprint;
 
 #[derive(Default)]
 pub(super) struct Demands {
@@ -151,6 +152,24 @@ impl Cluster {
         let mut samples = self.demands.samples.take().unwrap_or_else(|| self.measure());
         samples.iter_mut().for_each(|sample| sample.at = at);
         self.demands.samples.insert(samples).clone()
+    }
+
+    /// What the containers that have samples request and use, in the order of `SIZED`.
+    pub(crate) fn footprint(&self) -> [Footprint; 2] {
+        let mut footprint = [Footprint::default(); 2];
+        if self.demands.by_target.is_empty() {
+            return footprint;
+        }
+        for Sample { pod, container, cpu, memory, .. } in self.measure() {
+            let Some(pod) = self.api.store().get::<Pod>(&pod) else { continue };
+            let container = pod.spec.containers.iter().find(|own| own.name == container);
+            for ((own, resource), used) in footprint.iter_mut().zip(SIZED).zip([cpu, memory]) {
+                own.requested +=
+                    container.map_or(0, |container| applied(pod, container).requests.amount(&resource));
+                own.used += used;
+            }
+        }
+        footprint
     }
 
     fn measure(&self) -> Vec<Sample> {

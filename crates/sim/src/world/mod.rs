@@ -18,7 +18,7 @@ use crate::link::Link;
 use crate::promises::Checker;
 use crate::report::{Ending, History, Report};
 use crate::steps::{self, Kubectl};
-use crate::timeline::Tracker;
+use crate::timeline::{Monitor, Tracker};
 use crate::{Simulation, Starter};
 
 /// The cluster has settled when nothing has changed for this long and no timer is pending.
@@ -66,7 +66,11 @@ impl<'a> World<'a> {
             steps.add(began + step.value.at, step);
         }
         let cluster = Cluster::new(start, seed);
-        let history = History { workloads: Tracker::new(&cluster), ..History::default() };
+        let history = History {
+            workloads: Tracker::new(&cluster),
+            monitor: simulation.records_vitals.then(|| Monitor::new(&cluster)),
+            ..History::default()
+        };
         Self {
             simulation,
             starter,
@@ -105,6 +109,7 @@ impl<'a> World<'a> {
         let script = &self.simulation.script;
         let limit = self.began + script.duration.unwrap_or(script.last_step() + PATIENCE);
         while let Some(now) = self.next_time().filter(|now| *now <= limit) {
+            self.history.monitor.iter_mut().for_each(|own| own.on_lull(&self.cluster, Some(now)));
             self.cluster.api.now = now;
             while let Some(step) = self.steps.pop_due(now) {
                 self.take_step(step)?;
@@ -279,10 +284,12 @@ impl<'a> World<'a> {
                 self.link.notify(now, change);
                 self.cluster.notice(change);
                 self.history.workloads.on_change(&self.cluster, change);
+                self.history.monitor.iter_mut().for_each(|own| own.on_change(&self.cluster, change));
             }
         }
         for node in self.cluster.take_contact_changes() {
             self.history.workloads.on_contact(&self.cluster, &node);
+            self.history.monitor.iter_mut().for_each(|own| own.on_node(&self.cluster, &node));
         }
         self.history.disruptions.extend(self.cluster.api.take_deaths());
     }

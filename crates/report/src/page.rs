@@ -1,0 +1,174 @@
+//! The page: sections in order of urgency, each with a column for each story.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use askama::Template;
+use holdfast_model::{Policy, Set, Time};
+
+use crate::axis::Axis;
+use crate::charts;
+use crate::deaths::{Anchors, Deaths};
+use crate::figures::{self, Figure};
+use crate::lanes::{Draughtsman, Lanes};
+use crate::legend::Badge;
+use crate::notes::Notes;
+use crate::plot::{Plot, Scale};
+use crate::story::{Listing, Note, Story, Tone};
+use crate::text::Text;
+
+/// How much of the axis a mark covers, on a page with one column.
+const MARK_WIDTH: f64 = 5.5;
+const LEAST_MARGIN: Duration = Duration::from_secs(5);
+
+/// Writes the page. The first story is the one that was asked for, and any other is set beside it.
+pub fn write(out: &mut impl io::Write, command: &str, stories: &[Story]) -> io::Result<()> {
+    Page::new(command, stories).write_into(out)
+}
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page {
+    command: Text,
+    columns: Vec<Column>,
+    figures: Vec<Figure>,
+    concerns: Vec<Section>,
+    causes: BTreeSet<Badge>,
+    /// What the axis leaves out, or how it is to be read.
+    axis_note: Option<String>,
+    /// Each has a cell for each story.
+    charts: Vec<Vec<Option<Plot>>>,
+    details: Vec<Section>,
+}
+
+/// What is drawn of one story, but for its listings and charts.
+struct Column {
+    policy: &'static str,
+    tone: Tone,
+    word: Text,
+    sentence: Text,
+    circumstances: Text,
+    timeline: Vec<Lanes>,
+    deaths: Vec<Deaths>,
+}
+
+#[derive(Template)]
+#[template(path = "section.html")]
+struct Section {
+    heading: &'static str,
+    /// With the name of its policy. There is one for all stories if they have the same to say.
+    cells: Vec<(&'static str, Option<Notes>)>,
+}
+
+impl Page {
+    fn new(command: &str, stories: &[Story]) -> Self {
+        let (axes, axis_note) = axes(stories);
+        let mark_width = MARK_WIDTH * stories.len() as f64;
+        let column = |(index, (story, axis)): (usize, (&Story, &Axis))| {
+            let mut anchors = Anchors::new(index);
+            Column {
+                policy: policy(story),
+                tone: story.verdict.tone,
+                word: Text::new(&story.verdict.word),
+                sentence: Text::new(&story.verdict.sentence),
+                circumstances: Text::new(&story.circumstances),
+                timeline: Draughtsman { story, axis: *axis, mark_width, anchors: &mut anchors }.timeline(),
+                deaths: Deaths::all(&story.deaths, axis, anchors),
+            }
+        };
+        let mut details = sections(stories, |story| &story.details);
+        details.extend(assumptions(stories));
+        Self {
+            command: Text::new(command),
+            columns: stories.iter().zip(&axes).enumerate().map(column).collect(),
+            figures: if stories.len() > 1 { figures::compared(stories) } else { Vec::new() },
+            concerns: sections(stories, |story| &story.concerns),
+            causes: figures::causes(stories),
+            axis_note,
+            charts: charts::ALL.iter().filter_map(|charter| plots(*charter, stories, &axes)).collect(),
+            details,
+        }
+    }
+
+    fn has_timeline(&self) -> bool {
+        self.columns.iter().any(|column| !column.timeline.is_empty())
+    }
+}
+
+impl Section {
+    fn anchor(&self) -> String {
+        self.heading.to_lowercase().replace(' ', "-")
+    }
+}
+
+fn policy(story: &Story) -> &'static str {
+    story.policy.map_or("", Policy::name)
+}
+
+fn sections(stories: &[Story], listings: fn(&Story) -> &Vec<Listing>) -> Vec<Section> {
+    let headings: Set<&'static str> = stories.iter().flat_map(listings).map(|own| own.heading).collect();
+    let section = |heading: &'static str| {
+        let cell = |story: &Story| {
+            let listing = listings(story).iter().find(|own| own.heading == heading);
+            (policy(story), listing.and_then(|own| Notes::new(&own.notes)))
+        };
+        Section { heading, cells: stories.iter().map(cell).collect() }
+    };
+    let all = headings.into_iter().map(section);
+    all.filter(|section| section.cells.iter().any(|(_, notes)| notes.is_some())).collect()
+}
+
+fn assumptions(stories: &[Story]) -> Option<Section> {
+    let is_shared = stories.windows(2).all(|pair| pair[0].assumptions == pair[1].assumptions);
+    let cell = |story: &Story| {
+        let note = |title: &String| Note { title: title.clone(), ..Note::default() };
+        (policy(story), Notes::new(&story.assumptions.iter().map(note).collect::<Vec<_>>()))
+    };
+    let cells = stories.iter().take(if is_shared { 1 } else { stories.len() }).map(cell).collect();
+    stories
+        .iter()
+        .any(|story| !story.assumptions.is_empty())
+        .then_some(Section { heading: "Assumptions", cells })
+}
+
+fn plots(charter: charts::Charter, stories: &[Story], axes: &[Axis]) -> Option<Vec<Option<Plot>>> {
+    let charts: Vec<_> = stories.iter().zip(axes).map(|(story, axis)| charter(story, axis)).collect();
+    let scale = Scale::of(charts.iter().flatten().next()?.unit, charts.iter().flatten());
+    Some(charts.into_iter().zip(axes).map(|(chart, axis)| Some(Plot::new(chart?, *axis, scale))).collect())
+}
+
+/// One for each story, all of the same length. The quiet end of a run is left off.
+fn axes(stories: &[Story]) -> (Vec<Axis>, Option<String>) {
+    let own: Vec<Axis> = stories.iter().map(eventful).collect();
+    let length = own.iter().map(|axis| axis.to.since(axis.from)).max().unwrap_or_default();
+    let axes: Vec<Axis> = own.iter().map(|axis| Axis { to: axis.from + length, ..*axis }).collect();
+    let note = stories.first().zip(axes.first()).and_then(|(story, axis)| match &story.history {
+        Some(history) => (axis.to < history.end).then(|| {
+            format!(
+                "Nothing drawn here changes between the right edge and the end, at {}.",
+                axis.text(history.end)
+            )
+        }),
+        None => story.origin.is_none().then(|| format!("In UTC, {}.", axis.span(axis.from, axis.to))),
+    });
+    (axes, note)
+}
+
+fn eventful(story: &Story) -> Axis {
+    let margin = |from: Time, to: Time| (to.since(from) / 10).max(LEAST_MARGIN);
+    let times = || story.deaths.iter().map(|own| own.disruption.at);
+    let (first, last) = (times().min().unwrap_or_default(), times().max());
+    let (from, to) = match &story.history {
+        Some(history) => match history.last_change().max(last).filter(|last| history.began < *last) {
+            Some(last) => (history.began, history.end.min(last + margin(history.began, last))),
+            None => (history.began, history.end),
+        },
+        None => {
+            let last = last.unwrap_or(first);
+            let from = story.origin.filter(|origin| *origin <= first).unwrap_or(first - margin(first, last));
+            (from, last + margin(from, last))
+        }
+    };
+    Axis { origin: story.origin, from, to }
+}
