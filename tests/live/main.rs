@@ -16,6 +16,7 @@ mod preemption;
 mod prometheus;
 mod requests;
 mod resilience;
+mod stock;
 mod vertical;
 
 use std::process::Command;
