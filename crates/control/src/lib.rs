@@ -12,7 +12,9 @@ mod vertical;
 mod view;
 mod writes;
 
-use holdfast_model::{Action, Change, Input, Loops, Output, Reason, Settings, Time};
+use std::time::Duration;
+
+use holdfast_model::{Action, Change, Input, Loop, Loops, Output, Policy, Reason, Settings, Time};
 
 use crate::autoscaler::{Autoscaler, Prospects};
 pub use crate::duties::Duties;
@@ -25,8 +27,13 @@ pub use crate::vertical::size_new_pod;
 use crate::view::View;
 use crate::writes::{Ending, Writes};
 
+/// A stock component that cannot renew its leader's lease for this long exits.
+const STOCK_RENEW_DEADLINE: Duration = Duration::from_secs(10);
+
 pub struct Control {
     shared: Shared,
+    /// When the cluster last went out of view.
+    lost_sight_at: Option<Time>,
     scheduler: Option<Scheduler>,
     lifecycle: Option<Lifecycle>,
     vertical: Option<Vertical>,
@@ -60,6 +67,7 @@ impl Control {
         let Duties { scheduler_names: names, node_lifecycle, vertical, autoscaler } = duties;
         Self {
             shared,
+            lost_sight_at: None,
             scheduler: (!names.is_empty()).then(|| Scheduler::new(names, seed)),
             lifecycle: node_lifecycle.then(Lifecycle::default),
             vertical: vertical.map(Vertical::new),
@@ -71,6 +79,41 @@ impl Control {
         self.shared.now = now;
         if let Some(lifecycle) = &mut self.lifecycle {
             lifecycle.on_time(&self.shared);
+        }
+    }
+
+    fn on_sight_change(&mut self) {
+        let Shared { now, view, settings, .. } = &self.shared;
+        if !view.has_sight() {
+            self.lost_sight_at = Some(*now);
+        } else if settings.policy == Policy::Stock
+            && self.lost_sight_at.is_some_and(|at| now.since(at) > STOCK_RENEW_DEADLINE)
+        {
+            // Stock's vertical autoscaler elects no leader unless it is told to.
+            [Loop::NodeLifecycle, Loop::Autoscaler].into_iter().for_each(|own| self.restart(own));
+        }
+        gate::on_sight_change(&mut self.shared);
+        if let Some(scheduler) = &mut self.scheduler {
+            scheduler.on_sight_change(&mut self.shared);
+        }
+        if let Some(lifecycle) = &mut self.lifecycle {
+            lifecycle.on_sight_change(&self.shared);
+        }
+        if let Some(autoscaler) = &mut self.autoscaler {
+            autoscaler.on_sight_change(&self.shared);
+        }
+    }
+
+    /// The loop forgets what its stock counterpart keeps only in memory.
+    fn restart(&mut self, which: Loop) {
+        match which {
+            // Its nominations are stored on the pods.
+            Loop::Scheduler => {}
+            Loop::NodeLifecycle => self.lifecycle.iter_mut().for_each(|own| own.restart(&self.shared)),
+            Loop::Vertical => self.vertical.iter_mut().for_each(Vertical::restart),
+            Loop::Autoscaler => {
+                self.autoscaler = self.autoscaler.take().map(|own| own.restarted(self.shared.now))
+            }
         }
     }
 
@@ -219,6 +262,7 @@ impl Loops for Control {
             Input::Removed(kind, key) => changes.extend(view.engine.remove(kind, &key)),
             Input::Blind(kind) => view.lose_sight(kind),
             Input::Resumed(_) => {}
+            Input::Restarted(which) => self.restart(which),
             Input::Survey(survey) => {
                 if let Some(autoscaler) = &mut self.autoscaler {
                     autoscaler.on_survey(&self.shared, survey);
@@ -254,16 +298,7 @@ impl Loops for Control {
         // Only now, so that no loop takes the objects of a list for news.
         regained.inspect(|kind| self.shared.view.regain_sight(*kind));
         if self.shared.view.has_sight() != had_sight {
-            gate::on_sight_change(&mut self.shared);
-            if let Some(scheduler) = &mut self.scheduler {
-                scheduler.on_sight_change(&mut self.shared);
-            }
-            if let Some(lifecycle) = &mut self.lifecycle {
-                lifecycle.on_sight_change(&self.shared);
-            }
-            if let Some(autoscaler) = &mut self.autoscaler {
-                autoscaler.on_sight_change(&self.shared);
-            }
+            self.on_sight_change();
         }
     }
 

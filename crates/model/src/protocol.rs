@@ -50,6 +50,20 @@ pub enum Input {
     Survey(Survey),
     /// May never come.
     CloudReply(RequestId, CloudReply),
+    /// Only under the `stock` policy, where each loop stands for a process of its own.
+    Restarted(Loop),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loop {
+    Scheduler,
+    NodeLifecycle,
+    Vertical,
+    Autoscaler,
+}
+
+impl Loop {
+    pub const ALL: [Self; 4] = [Self::Scheduler, Self::NodeLifecycle, Self::Vertical, Self::Autoscaler];
 }
 
 /// An eviction that another program has asked the API server for.

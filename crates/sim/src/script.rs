@@ -109,7 +109,7 @@ impl Script {
                 | Verb::Recover(
                     Part::Zone(_) | Part::ApiServer | Part::Cloud | Part::Metrics | Part::VpaWebhook,
                 )
-                | Verb::Restart => {}
+                | Verb::Restart(_) => {}
             }
         }
         let mut expectations = Vec::new();

@@ -27,7 +27,12 @@ const POOLS: [Pool; 7] = [
     Pool { name: "blocked", spare_cpus: "4", kind: "Deployment", budgets: &[("minAvailable", 3)] },
     Pool { name: "cramped", spare_cpus: "1", kind: "Deployment", budgets: &[] },
     Pool { name: "stalled", spare_cpus: "1", kind: "Deployment", budgets: &[("maxUnavailable", 1)] },
-    Pool { name: "doubled", spare_cpus: "4", kind: "Deployment", budgets: &[("minAvailable", 1), ("maxUnavailable", 2)] },
+    Pool {
+        name: "doubled",
+        spare_cpus: "4",
+        kind: "Deployment",
+        budgets: &[("minAvailable", 1), ("maxUnavailable", 2)],
+    },
 ];
 
 /// Pods go by their app, since a budget lets any one of them go first.
@@ -47,8 +52,9 @@ impl Pool {
     fn objects(&self) -> Vec<Value> {
         let name = self.name;
         let member = pod(name, "1").grace(1).with("spec.nodeSelector.pool", name);
-        let budgets = (self.budgets.iter().enumerate())
-            .map(|(index, (rule, amount))| budget(name, rule, *amount).with("metadata.name", format!("{name}-{index}")));
+        let budgets = (self.budgets.iter().enumerate()).map(|(index, (rule, amount))| {
+            budget(name, rule, *amount).with("metadata.name", format!("{name}-{index}"))
+        });
         let rest = [
             ready_node(&self.drained()).label("pool", name),
             workload(self.kind, &member).with("spec.replicas", REPLICAS),
@@ -87,13 +93,18 @@ impl Pool {
 
     fn outcome(&self, pods: &[Value], terminated: &[Value], complaint: &str) -> Outcome {
         let is_own = |pod: &&Value| node_of(pod).starts_with(self.name);
-        let mut evicted: Vec<String> = terminated.iter().filter(is_own).map(|pod| app_of(pod).to_owned()).collect();
+        let mut evicted: Vec<String> =
+            terminated.iter().filter(is_own).map(|pod| app_of(pod).to_owned()).collect();
         evicted.sort();
         let is_refused = |pod: &&Value| {
             let refusal = format!("error when evicting pods/\"{}\"", name_of(pod));
-            !is_dying(pod) && complaint.lines().any(|line| line.contains(&refusal) && line.to_lowercase().contains("budget"))
+            !is_dying(pod)
+                && complaint
+                    .lines()
+                    .any(|line| line.contains(&refusal) && line.to_lowercase().contains("budget"))
         };
-        let is_stuck = |pod: &&Value| app_of(pod) == self.name && condition(pod, "PodScheduled")["status"] == "False";
+        let is_stuck =
+            |pod: &&Value| app_of(pod) == self.name && condition(pod, "PodScheduled")["status"] == "False";
         Outcome {
             evicted,
             blocked_by: pods.iter().filter(is_refused).map(|pod| app_of(pod).to_owned()).collect(),
@@ -108,22 +119,29 @@ fn a_predicted_drain_matches_kubectl_drain_in_what_is_evicted_and_what_blocks() 
     let plane = &ControlPlane::start();
     let api = &plane.api;
     let controllers = "deployment,replicaset,statefulset,daemonset,disruption";
-    let (_stock, kubelet) = ((plane.stock_controllers(controllers), plane.stock_scheduler()), Kubelet::start(api));
+    let (_stock, kubelet) =
+        ((plane.stock_controllers(controllers), plane.stock_scheduler()), Kubelet::start(api));
     let await_ready = |count: usize| {
         wait_until("the pods run", || api.list(Kind::Pod).iter().filter(|pod| is_ready(pod)).count() == count)
     };
     POOLS.iter().for_each(|pool| api.create_all(&pool.objects()));
     await_ready(POOLS.len() * (REPLICAS + 1));
     for pool in &POOLS {
-        api.create(&node(&format!("{}-2", pool.name), pool.spare_cpus).ready("True").label("pool", pool.name));
+        api.create(
+            &node(&format!("{}-2", pool.name), pool.spare_cpus).ready("True").label("pool", pool.name),
+        );
     }
-    api.create(&workload("DaemonSet", &pod("daemon", "0").with("spec.volumes.0", json!({"name": "logs", "emptyDir": {}}))));
+    api.create(&workload(
+        "DaemonSet",
+        &pod("daemon", "0").with("spec.volumes.0", json!({"name": "logs", "emptyDir": {}})),
+    ));
     await_ready(POOLS.len() * (REPLICAS + 3));
     await_budgets(api);
 
     let predictions = POOLS.each_ref().map(|pool| (pool, pool.predict(plane)));
     let complaints = std::thread::scope(|scope| {
-        let drains = predictions.each_ref().map(|(pool, predicted)| scope.spawn(move || pool.drain(plane, predicted)));
+        let drains =
+            predictions.each_ref().map(|(pool, predicted)| scope.spawn(move || pool.drain(plane, predicted)));
         drains.map(|drain| drain.join().unwrap())
     });
     for ((pool, predicted), complaint) in predictions.iter().zip(complaints) {

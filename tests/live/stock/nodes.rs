@@ -21,7 +21,8 @@ const MOST_EARLY: f64 = 2.5;
 
 /// Zone a loses `a1`. Zone b loses so many that its brake comes on.
 fn cluster() -> Vec<Value> {
-    let nodes = ["a1", "a2", "b1", "b2", "b3", "b4", "b5"].map(|name| ready_node(name).label(ZONE, &name[..1]));
+    let nodes =
+        ["a1", "a2", "b1", "b2", "b3", "b4", "b5"].map(|name| ready_node(name).label(ZONE, &name[..1]));
     let on = |node, name| pod(name, "100m").on(node).grace(GRACE_SECONDS);
     let pods = [
         on("a1", "at-once").tolerating(UNREACHABLE, Some(0)),
@@ -62,17 +63,23 @@ fn the_stock_policy_evicts_from_failed_nodes_as_kube_controller_manager_does() {
     api.create_all(&cluster());
     let kubelet = Kubelet::start(api);
     let flags = SETTINGS.map(|(name, value)| format!("--{name}={value}")).join(" ");
-    let start = || plane.stock_controllers(&format!("node-lifecycle-controller,taint-eviction-controller {flags}"));
+    let start =
+        || plane.stock_controllers(&format!("node-lifecycle-controller,taint-eviction-controller {flags}"));
     let controllers = start();
-    wait_until("all is up", || api.list(Kind::Pod).iter().all(is_ready) && api.events("RegisteredNode").len() >= 7);
+    wait_until("all is up", || {
+        api.list(Kind::Pod).iter().all(is_ready) && api.events("RegisteredNode").len() >= 7
+    });
     let (objects, mut log) = (dump(api), Log { began: Timestamp::now(), steps: Vec::new() });
-    let await_death = |name| wait_until(&format!("{name} is evicted"), || is_terminating(api, &pod(name, "")));
+    let await_death =
+        |name| wait_until(&format!("{name} is evicted"), || is_terminating(api, &pod(name, "")));
 
     for (names, pause) in [(&["a1", "b1"][..], 4), (&["b2", "b3"], 3), (&["b4"], 0)] {
         names.iter().for_each(|name| log.note(kubelet.silence(name), "fail", &format!("node/{name}")));
         linger(pause);
     }
-    wait_until("b4 is unreachable", || condition(&api.get(&ready_node("b4")), "Ready")["status"] == "Unknown");
+    wait_until("b4 is unreachable", || {
+        condition(&api.get(&ready_node("b4")), "Ready")["status"] == "Unknown"
+    });
     await_death("any-taint");
     drop(controllers);
     let restarted = Timestamp::now();
@@ -82,7 +89,10 @@ fn the_stock_policy_evicts_from_failed_nodes_as_kube_controller_manager_does() {
 
     // A new controller has no brake until the end of its first pass, so now and then one node slips through.
     let slipped = tainted_in_zone_b(api);
-    assert!(slipped.len() < 2 && slipped.values().all(|added| *added >= restarted.as_second()), "{slipped:?}");
+    assert!(
+        slipped.len() < 2 && slipped.values().all(|added| *added >= restarted.as_second()),
+        "{slipped:?}"
+    );
     for name in ["b1", "b2", "b3"] {
         log.note(Timestamp::now(), "recover", &format!("node/{name}"));
         kubelet.revive(name);
@@ -109,7 +119,10 @@ fn the_stock_policy_evicts_from_failed_nodes_as_kube_controller_manager_does() {
     assert!(predicted.is_sorted_by_key(|(name, _)| real[*name]), "they go in another order");
     let lateness = || predicted.iter().map(|(name, at)| real[*name] - at);
     let (least, most) = (lateness().fold(f64::MAX, f64::min), lateness().fold(f64::MIN, f64::max));
-    println!("agreed on {} evictions, which really came {least:+.1} to {most:+.1} s after the prediction", real.len());
+    println!(
+        "agreed on {} evictions, which really came {least:+.1} to {most:+.1} s after the prediction",
+        real.len()
+    );
     assert!(least > -MOST_EARLY);
 }
 
@@ -119,5 +132,9 @@ fn tainted_in_zone_b(api: &Client) -> BTreeMap<String, i64> {
         let taint = node["spec"]["taints"].as_array()?.iter().find(|taint| taint["effect"] == "NoExecute")?;
         Some((name_of(node).to_owned(), taint["timeAdded"].as_str()?.parse::<Timestamp>().ok()?.as_second()))
     };
-    api.list(Kind::Node).iter().filter(|node| node["metadata"]["labels"][ZONE] == "b").filter_map(stamp).collect()
+    api.list(Kind::Node)
+        .iter()
+        .filter(|node| node["metadata"]["labels"][ZONE] == "b")
+        .filter_map(stamp)
+        .collect()
 }

@@ -62,7 +62,8 @@ fn the_stock_policy_preempts_as_kube_scheduler_does() {
         assert_eq!(dying_pods(api), dying, "cluster {seed} has late victims");
         [Kind::PodDisruptionBudget, Kind::Pod, Kind::Node].into_iter().for_each(|kind| api.clear(kind));
     }
-    let victims = |fate: &Fate| if let Fate::Nominated { victims, .. } = fate { Some(victims.len()) } else { None };
+    let victims =
+        |fate: &Fate| if let Fate::Nominated { victims, .. } = fate { Some(victims.len()) } else { None };
     let preemptions: Vec<usize> = fates.iter().filter_map(victims).collect();
     println!(
         "{clusters} clusters: agreed on {} pods, of which {} preempt, with {} victims, and {} fit nowhere; {ties} had a tie",
@@ -86,7 +87,8 @@ fn build_cluster(api: &Client, dice: &mut Dice, rules: u32) {
             let started = format!("2020-01-01T{:02}:{age:02}:00Z", dice.between(0, 23));
             let pod = dice.pod(&format!("{name}-{number}"), rules).on(&name).grace(3600);
             let pod = pod.priority(dice.pick(&[1, 1, 1, 2, 2, 3, 50]));
-            let pod = api.create(&pod.with("status", json!({"phase": "Running", "startTime": started})).ready("True"));
+            let pod = api
+                .create(&pod.with("status", json!({"phase": "Running", "startTime": started})).ready("True"));
             if dice.chance(8) {
                 api.delete(&pod, None).unwrap();
             }
@@ -101,7 +103,9 @@ fn build_cluster(api: &Client, dice: &mut Dice, rules: u32) {
 
 fn preemptor(dice: &mut Dice, name: &str, rules: u32) -> Value {
     let requests = json!({"cpu": dice.pick(&["1", "1500m", "2", "3"]), "memory": dice.pick(&["1Gi", "2Gi"])});
-    dice.pod(name, rules).with("spec.resources", Value::Null).with("spec.containers.0.resources.requests", requests)
+    dice.pod(name, rules)
+        .with("spec.resources", Value::Null)
+        .with("spec.containers.0.resources.requests", requests)
 }
 
 fn predict(api: &Client, preemptor: &Value) -> BTreeSet<Fate> {
@@ -126,7 +130,9 @@ fn simulated_fate(report: &Report, name: &str) -> Fate {
 fn real_fate(api: &Client, preemptor: &Value, dying_before: &BTreeSet<String>) -> Fate {
     let pod = api.get(preemptor);
     match (node_of(&pod), pod["status"]["nominatedNodeName"].as_str()) {
-        ("", Some(node)) => Fate::Nominated { node: node.to_owned(), victims: &dying_pods(api) - dying_before },
+        ("", Some(node)) => {
+            Fate::Nominated { node: node.to_owned(), victims: &dying_pods(api) - dying_before }
+        }
         ("", None) if condition(&pod, "PodScheduled").is_null() => Fate::Undecided,
         ("", None) => Fate::Stuck,
         (node, _) => Fate::Bound(node.to_owned()),

@@ -22,7 +22,9 @@ fn the_simulated_workload_controllers_act_as_the_real_ones_do() {
     let plane = ControlPlane::start();
     let _controllers = plane.stock_controllers("deployment,replicaset,statefulset,daemonset,disruption");
     compare_scale_downs(&plane.api);
-    [Kind::Deployment, Kind::ReplicaSet, Kind::Pod, Kind::Node].into_iter().for_each(|kind| plane.api.clear(kind));
+    [Kind::Deployment, Kind::ReplicaSet, Kind::Pod, Kind::Node]
+        .into_iter()
+        .for_each(|kind| plane.api.clear(kind));
     let _others = (plane.stock_scheduler(), Kubelet::start(&plane.api));
     compare_rollouts(&plane.api);
     compare_budgets(&plane.api);
@@ -73,7 +75,8 @@ fn uneven_workload(api: &Client, seed: u64) -> (Value, u32) {
         (own.len() == replicas as usize).then_some(own)
     });
     // One of each at most, as pods of one second have no order. The last pod is Ready.
-    let mut ailments = ["unbound", "starting", "unready"].into_iter().filter(|_| dice.chance(25)).collect::<Vec<_>>();
+    let mut ailments =
+        ["unbound", "starting", "unready"].into_iter().filter(|_| dice.chance(25)).collect::<Vec<_>>();
     let ready = pods.len() - ailments.len();
     for (index, pod) in pods.iter().enumerate() {
         let ailment = ailments.pop();
@@ -82,7 +85,8 @@ fn uneven_workload(api: &Client, seed: u64) -> (Value, u32) {
         }
         let cost = json!({"controller.kubernetes.io/pod-deletion-cost": dice.pick(&["0", "0", "0", "0", "-5", "5"])});
         api.patch(pod, &json!({"metadata": {"annotations": cost}})).unwrap();
-        let binding = object("v1", "Binding", name_of(pod)).with("target.name", dice.pick(&["n1", "n2", "n3"]));
+        let binding =
+            object("v1", "Binding", name_of(pod)).with("target.name", dice.pick(&["n1", "n2", "n3"]));
         api.post(&format!("/api/v1/namespaces/default/pods/{}/binding", name_of(pod)), &binding).unwrap();
         // Ages count by their power of two in nanoseconds, and these are far from the edges.
         let age = Duration::from_nanos(3 << dice.between(44, 46)) + Duration::from_secs(60 * index as u64);
@@ -115,7 +119,9 @@ fn assert_comes_to_rest_as(api: &Client, report: &Report) {
     }));
     let real = || census(api.list(Kind::Pod).iter().map(|pod| (app_of(pod), node_of(pod))));
     comes_to(&format!("the pods are {predicted:?}"), real, |real| *real == predicted);
-    wait_until("the bound pods are Ready", || living(api).iter().all(|pod| is_ready(pod) || node_of(pod).is_empty()));
+    wait_until("the bound pods are Ready", || {
+        living(api).iter().all(|pod| is_ready(pod) || node_of(pod).is_empty())
+    });
     linger(2);
     assert_eq!(real(), predicted);
 }
@@ -139,10 +145,13 @@ fn compare_rollouts(api: &Client) {
             (json!(0), json!("10%")),
         ]);
         let workload = match seed % 8 {
-            0 => workload("StatefulSet", &template).with("spec.updateStrategy.rollingUpdate.partition", seed / 8),
+            0 => workload("StatefulSet", &template)
+                .with("spec.updateStrategy.rollingUpdate.partition", seed / 8),
             1 => workload("Deployment", &template).with("spec.strategy.type", "Recreate"),
-            _ => workload("Deployment", &template)
-                .with("spec.strategy.rollingUpdate", json!({"maxSurge": surge, "maxUnavailable": unavailable})),
+            _ => workload("Deployment", &template).with(
+                "spec.strategy.rollingUpdate",
+                json!({"maxSurge": surge, "maxUnavailable": unavailable}),
+            ),
         };
         let workload = workload.with("spec.replicas", replicas);
         api.create(&workload);
@@ -152,7 +161,9 @@ fn compare_rollouts(api: &Client) {
     wait_until("all run", || living(api).iter().filter(|pod| is_ready(pod)).count() == total);
 
     let objects = dump(api);
-    let play = |steps: &[Value]| rehearsal(&objects, json!({"steps": steps}), Duration::from_secs(600)).run(0).unwrap();
+    let play = |steps: &[Value]| {
+        rehearsal(&objects, json!({"steps": steps}), Duration::from_secs(600)).run(0).unwrap()
+    };
     let mut steps = Vec::new();
     for (workload, _) in &workloads {
         api.patch(workload, &json!({"spec": {"template": workload["spec"]["template"]}})).unwrap();
@@ -163,7 +174,10 @@ fn compare_rollouts(api: &Client) {
         living(api).iter().filter(|pod| !is_ready(pod)).map(|pod| app_of(pod).to_owned()).collect();
     steps.extend(scale(api, "5m", workloads.iter().map(|(workload, replicas)| (workload, *replicas))));
     assert_comes_to_rest_as(api, &play(&steps));
-    println!("{ROLLOUTS} rollouts, of which {} stall: agreed on each, and again once it is scaled", stalled.len());
+    println!(
+        "{ROLLOUTS} rollouts, of which {} stall: agreed on each, and again once it is scaled",
+        stalled.len()
+    );
     assert!((1..workloads.len()).contains(&stalled.len()));
 }
 
@@ -176,7 +190,9 @@ fn compare_budgets(api: &Client) {
         living(api).iter().filter(is_new).count() == api.list(Kind::Node).len() + 2
     });
     let mut objects = dump(api);
-    let apps = (0..ROLLOUTS / 2).map(|seed| format!("rolling-{seed}")).chain(["daemon", "bare", "nobody"].map(Into::into));
+    let apps = (0..ROLLOUTS / 2)
+        .map(|seed| format!("rolling-{seed}"))
+        .chain(["daemon", "bare", "nobody"].map(Into::into));
     for app in apps {
         for rule in ["minAvailable", "maxUnavailable"] {
             for (index, amount) in [json!(1), json!(3), json!("34%"), json!("100%")].into_iter().enumerate() {
@@ -190,8 +206,13 @@ fn compare_budgets(api: &Client) {
     let report = rehearsal(&objects, json!({}), Duration::from_secs(5)).run(0).unwrap();
     let budgets = api.list(Kind::PodDisruptionBudget);
     for real in &budgets {
-        let ours = &report.cluster.all::<Budget>().find(|own| own.meta.name() == name_of(real)).unwrap().status;
-        let counts = [("disruptionsAllowed", ours.allowed), ("desiredHealthy", ours.desired), ("currentHealthy", ours.healthy)];
+        let ours =
+            &report.cluster.all::<Budget>().find(|own| own.meta.name() == name_of(real)).unwrap().status;
+        let counts = [
+            ("disruptionsAllowed", ours.allowed),
+            ("desiredHealthy", ours.desired),
+            ("currentHealthy", ours.healthy),
+        ];
         for (field, count) in counts.into_iter().take(if has_no_scale(real) { 2 } else { 3 }) {
             assert_eq!(real["status"][field], count, "{field} of {}", name_of(real));
         }

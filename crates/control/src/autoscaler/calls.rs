@@ -24,6 +24,11 @@ impl Calls {
         shared.output.cloud_calls.push(call);
     }
 
+    /// No later call is taken for one of these.
+    pub(super) fn abandoned(self) -> Self {
+        Self { open: Map::default(), ..self }
+    }
+
     pub(super) fn close(&mut self, id: RequestId) -> Option<CloudCall> {
         self.open.swap_remove(&id).map(|(_, call)| call)
     }

@@ -116,6 +116,12 @@ impl Autoscaler {
         }
     }
 
+    /// With only what a new process would read from the cluster and the cloud.
+    pub(crate) fn restarted(self, now: Time) -> Self {
+        let Self { cloud, calls, pending, random, .. } = self;
+        Self { cloud, calls: calls.abandoned(), pending, random, sighted_since: now, ..Self::new(0) }
+    }
+
     /// Returns whether the `Prospects` have changed.
     pub(crate) fn pass(&mut self, shared: &mut Shared) -> bool {
         self.next_poll = Alarm::default();

@@ -10,6 +10,7 @@ mod observe;
 mod outage;
 mod pods;
 mod prospect;
+mod stock;
 mod zones;
 
 use std::sync::Arc;
@@ -42,6 +43,7 @@ pub(crate) struct Lifecycle {
     /// Objects whose writes have failed: how often, and when to try again.
     retries: Map<Uid, (u32, Time)>,
     pods: pods::Memory,
+    stock: stock::Memory,
 }
 
 /// One visit to one node.

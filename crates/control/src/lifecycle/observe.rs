@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::{
     Action, Aspect, Change, DisruptionLimit, Effect, Event, EventKind, Finding, Kind, Lease, Node, Object,
-    Pod, Reference, Severity, Taint, Time, Truth, last_heartbeat,
+    Pod, Policy, Reference, Severity, Taint, Time, Truth, last_heartbeat,
 };
 
 use super::Lifecycle;
@@ -32,13 +32,18 @@ impl Lifecycle {
         if !shared.view.has_sight() {
             return self.blackouts.begin(shared.now);
         }
-        if !self.blackouts.has_ever_ended() {
+        let (is_first, is_stock) =
+            (!self.blackouts.has_ever_ended(), shared.settings.policy == Policy::Stock);
+        if is_first && is_stock {
+            self.stock.resume_timers(shared);
+        }
+        if is_first {
             self.recall_darkness(shared);
             self.blackouts.begin(overdue_since(shared).unwrap_or(shared.now));
         }
         self.blackouts.end(shared.now, shared.settings.node_monitor_grace_period);
         self.pods.wait_afresh();
-        for node in shared.view.store().all::<Node>() {
+        for node in shared.view.store().all::<Node>().filter(|_| is_first || !is_stock) {
             self.heartbeats.listen_afresh(shared.now, node);
         }
         self.visit_all(shared);
@@ -110,10 +115,12 @@ impl Lifecycle {
                     self.heartbeats.hear(now, name);
                 }
                 self.keep_lost_stamps(before, node);
+                self.stock.on_node(before, node);
             }
             (Some(_), None) => {
                 self.heartbeats.forget(name);
                 self.lost_stamps.swap_remove(name);
+                self.stock.declared.swap_remove(name);
                 self.leave_line(now, name);
                 let note = format!("Removing Node {name} from Controller");
                 shared.output.events.push(Event::new(EventKind::RemovingNode, node.reference(), note));
@@ -132,6 +139,11 @@ impl Lifecycle {
         // After a list, every node is visited anyway.
         if shared.view.has_sight() && paces(self) != old_paces {
             self.zones.down().for_each(|name| self.visits.add(now, name.clone()));
+            // When a brake comes off, stock's new rate limiter starts empty.
+            let braked = keys.iter().zip(&old_paces).filter(|(_, pace)| pace.interval.is_none());
+            for (key, _) in braked.filter(|_| shared.settings.policy == Policy::Stock) {
+                self.zones.note_tainted(key.clone(), now);
+            }
         }
 
         let outage = |node: &Arc<Node>| node.taints.iter().find(|taint| taint.is_for_outage()).cloned();
@@ -159,6 +171,7 @@ impl Lifecycle {
     fn on_pod(&mut self, shared: &Shared, pod: &Pod, exists: bool, settled: Option<&Write>) {
         if !exists {
             self.pods.forget(pod.uid());
+            self.stock.timers.swap_remove(pod.uid());
         }
         let Some(node) = pod.node.as_ref().and_then(|name| shared.view.store().named::<Node>(name)) else {
             return;

@@ -49,6 +49,12 @@ impl Visit<'_> {
     pub(super) fn settle_outage_taint(&mut self, taints: &mut Vec<Taint>) -> Option<Condition> {
         let (now, node) = (self.shared.now, self.node);
         let (due, has_one) = (node.outage_taint(), taints.iter().any(Taint::is_for_outage));
+        if !has_one {
+            self.lifecycle.stock.to_lift.swap_remove(node.meta.name());
+        } else if self.lifecycle.stock.to_lift.contains(node.meta.name()) {
+            taints.retain(|taint| !taint.is_for_outage());
+            return None;
+        }
         let Pace { interval, brake } = match due {
             Some(_) if !node.is_out_of_service() => self.pace(),
             _ => Pace { interval: None, brake: None },
@@ -98,7 +104,8 @@ impl Visit<'_> {
             (lifecycle.zones.down_since(node).unwrap_or(now), settings.node_monitor_period);
         if settings.policy == Policy::Stock {
             // It sees a condition in the pass after the one in which it was written.
-            return self.has_come(turn.max(down_since.rounded_up_to(period)));
+            let after_dawn = lifecycle.outages.dawn.map(|dawn| dawn + interval).unwrap_or_default();
+            return self.has_come(turn.max(down_since.rounded_up_to(period)).max(after_dawn));
         }
         let waits = [
             Some(lifecycle.blackouts.reconnecting_until(settings.node_monitor_grace_period)),

@@ -21,14 +21,11 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 pub(super) struct Memory {
     /// Pods that their kubelet would call Ready, and that are not: when to report that, unless it has been.
     unrestored: Map<Uid, Option<Time>>,
-    /// Under the `stock` policy, the timers.
-    stock_timers: Map<Uid, Time>,
 }
 
 impl Memory {
     pub(super) fn forget(&mut self, pod: &Uid) {
         self.unrestored.swap_remove(pod);
-        self.stock_timers.swap_remove(pod);
     }
 
     pub(super) fn wait_afresh(&mut self) {
@@ -63,8 +60,12 @@ impl Visit<'_> {
         let is_staying = |taint: &&Taint| standing.taints.iter().any(|kept| kept.is_like(taint));
         let taints: Vec<&Taint> = node.taints.iter().filter(is_staying).collect();
         let awaited = self.lifecycle.heartbeats.status_awaited_until(node, &self.shared.settings);
-        let is_unreachable =
-            node.readiness() == Some(Truth::Unknown) && awaited.is_none_or(|at| self.has_come(at));
+        let is_unreachable = match self.shared.settings.policy {
+            Policy::Holdfast => {
+                node.readiness() == Some(Truth::Unknown) && awaited.is_none_or(|at| self.has_come(at))
+            }
+            Policy::Stock => self.lifecycle.stock.declared.contains(node.meta.name()),
+        };
         let withheld = node.outage_taint();
 
         let mut node_pause = None;
@@ -156,7 +157,7 @@ impl Visit<'_> {
     }
 
     fn stock_doom<'p>(&mut self, pod: &Pod, fuse: Option<Fuse<'p>>) -> Option<Doom<'p>> {
-        let (now, timers) = (self.shared.now, &mut self.lifecycle.pods.stock_timers);
+        let (now, timers) = (self.shared.now, &mut self.lifecycle.stock.timers);
         let Some(fuse) = fuse else {
             timers.swap_remove(pod.uid());
             return None;

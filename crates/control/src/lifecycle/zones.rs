@@ -221,6 +221,10 @@ impl Zones {
         *last = Some(at).max(*last);
     }
 
+    pub(super) fn forget_turns(&mut self) {
+        self.zones.values_mut().for_each(|zone| zone.last_tainted = None);
+    }
+
     /// Keeps the node's place if it has one. Returns when its turn comes, if it is the next.
     pub(super) fn line_up(&mut self, now: Time, node: &Node, interval: Duration) -> Option<Time> {
         let name = node.meta.name();

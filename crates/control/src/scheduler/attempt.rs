@@ -55,6 +55,9 @@ impl Attempt<'_> {
         {
             trial.remove(&predecessor);
         }
+        if self.is_stock() {
+            self.nominees().for_each(|hold| trial.remove(hold.pod.uid()));
+        }
         let fit = &match trial.prepare(pod) {
             Ok(fit) => fit,
             Err(blocked) => {
@@ -120,6 +123,25 @@ impl Attempt<'_> {
         self.settings.policy == Policy::Stock
     }
 
+    fn nominees(&self) -> impl Iterator<Item = &Hold> {
+        self.holds.iter().filter(|hold| hold.nomination().is_some() && hold.pod.uid() != self.pod().uid())
+    }
+
+    /// Stock sees only the nominees of the node in question, and a pod must fit both with and without them.
+    pub(super) fn fits_as_stock_sees<'e>(&self, trial: &mut Trial<'e>, fit: &Fit<'e>, id: NodeId) -> bool {
+        let node = trial.site(id).name.clone();
+        let mut seen = self
+            .nominees()
+            .filter(|hold| hold.node == node && hold.pod.priority() >= fit.pod.priority())
+            .peekable();
+        trial.fits(fit, id)
+            && (seen.peek().is_none()
+                || trial.briefly(|trial| {
+                    seen.for_each(|hold| trial.place(&hold.pod, id));
+                    trial.fits(fit, id)
+                }))
+    }
+
     pub(super) fn lesser_holds(&self) -> Vec<Uid> {
         self.holds.yielding_to(self.pod(), self.settings.policy)
     }
@@ -171,7 +193,9 @@ impl Attempt<'_> {
         guard: &Guard<'e>,
         mut nodes: Vec<NodeId>,
     ) -> Vec<NodeId> {
-        if self.may_lean_on_holds(fit) {
+        if self.is_stock() {
+            nodes.retain(|id| self.fits_as_stock_sees(trial, fit, *id));
+        } else if self.may_lean_on_holds(fit) {
             trial.without(self.holds.uids(), |trial| nodes.retain(|id| trial.fits(fit, *id)));
         }
         guard.allowed(trial, &fit.pod, nodes)
@@ -203,7 +227,8 @@ impl Attempt<'_> {
     ) -> Vacancy {
         let guard = self.guard(trial, |nominee| leans_on(nominee, &fit.pod.meta.labels));
         // A sample could lose all its nodes to the nominees, while others remain.
-        let can_sample = guard.is_idle() && !self.may_lean_on_holds(fit);
+        let has_unseen_nominees = self.is_stock() && self.nominees().next().is_some();
+        let can_sample = guard.is_idle() && !self.may_lean_on_holds(fit) && !has_unseen_nominees;
         let nodes = match only {
             Some(id) => Vec::from_iter(trial.fits(fit, id).then_some(id)),
             None => sampler.feasible(

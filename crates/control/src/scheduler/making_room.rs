@@ -35,7 +35,7 @@ impl Attempt<'_> {
             true => {
                 let mut nodes = trial.nodes_for(fit);
                 sampler.rotate(&mut nodes);
-                preemption::as_stock_would(trial, fit, &nodes, allowances).ok_or(Impasse::NoVictims)
+                preemption::as_stock_would(self, trial, fit, nodes, allowances).ok_or(Impasse::NoVictims)
             }
             false => trial
                 .without(&self.going(outlook), |trial| self.cheapest_plan(trial, fit, outlook, allowances)),

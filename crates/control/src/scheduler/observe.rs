@@ -168,7 +168,7 @@ impl Scheduler {
 
     /// Takes a new pod on, with whatever an earlier scheduler process recorded on it.
     fn admit(&mut self, shared: &mut Shared, pod: &Arc<Pod>) {
-        let (turn, recorded) = (self.queue.new_turn(pod), &pod.scheduling);
+        let (turn, recorded) = (self.queue.new_turn(pod, shared.settings.policy), &pod.scheduling);
         let waiting = Waiting {
             pod: pod.clone(),
             turn,

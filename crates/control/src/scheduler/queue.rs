@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use holdfast_model::{
-    Condition, Labels, Map, Name, Owner, Pod, PodSpec, PodVolume, Resources, Set, Time, Uid,
+    Condition, Labels, Map, Name, Owner, Pod, PodSpec, PodVolume, Policy, Resources, Set, Time, Uid,
 };
 
 /// By priority; among equals, first the pods that have only one node to go to, then the oldest.
@@ -76,11 +76,11 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub(super) fn new_turn(&mut self, pod: &Pod) -> Turn {
+    pub(super) fn new_turn(&mut self, pod: &Pod, policy: Policy) -> Turn {
         self.counter += 1;
         Turn {
             priority: Reverse(pod.priority()),
-            has_choice: pod.spec.pinned_node().is_none(),
+            has_choice: policy == Policy::Stock || pod.spec.pinned_node().is_none(),
             created: pod.meta.created,
             arrival: self.counter,
         }

@@ -65,6 +65,11 @@ impl Vertical {
         }
     }
 
+    /// Stock's webhook is a process of its own, so the pods in admission still get their answer.
+    pub(crate) fn restart(&mut self) {
+        *self = Self { new_pods: std::mem::take(&mut self.new_pods), ..Self::new(self.namespace.clone()) };
+    }
+
     pub(crate) fn on_usage(&mut self, usage: Result<Vec<Sample>, Name>) {
         self.usage = Some(usage);
     }

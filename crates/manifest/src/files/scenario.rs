@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use holdfast_model::text::suggestion;
-use holdfast_model::{Cause, CloudReason, Kind, Name, Object, Resource, SIZED, Settings};
+use holdfast_model::{Cause, CloudReason, Kind, Loop, Name, Object, Resource, SIZED, Settings};
 
 use super::node_group::{GroupSpec, LARGEST_GROUP};
 use super::trace::{Curve, Series, Traces};
@@ -46,7 +46,8 @@ pub enum Verb {
     Drain(Target),
     Fail(Part),
     Recover(Part),
-    Restart,
+    /// `None` for all of them.
+    Restart(Option<Loop>),
     Usage(Target, Usage),
     /// The groups of an `apply` are a step of their own, because they need no API server.
     ApplyGroups(Vec<GroupSpec>),
@@ -248,13 +249,13 @@ fn verbs(
         "recover" => part(field).map(Verb::Recover),
         "restart" => field
             .choice(&[
-                ("scheduler", ()),
-                ("node-lifecycle", ()),
-                ("vpa", ()),
-                ("autoscaler", ()),
-                ("all", ()),
+                ("scheduler", Some(Loop::Scheduler)),
+                ("node-lifecycle", Some(Loop::NodeLifecycle)),
+                ("vpa", Some(Loop::Vertical)),
+                ("autoscaler", Some(Loop::Autoscaler)),
+                ("all", None),
             ])
-            .map(|()| Verb::Restart),
+            .map(Verb::Restart),
         "usage" => {
             step.only(&format!("at usage namespace {USAGE_FIELDS}"));
             let target =

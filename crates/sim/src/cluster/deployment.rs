@@ -1,5 +1,6 @@
 //! Deployments: one ReplicaSet for each template, and the way from the old ones to the new.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use holdfast_model::{
@@ -96,11 +97,15 @@ impl Cluster {
         availability.next
     }
 
-    /// In the middle of a rollout, each ReplicaSet keeps its share. The largest takes what rounding leaves.
+    /// In the middle of a rollout, each ReplicaSet keeps its share.
     fn scale_in_proportion(&mut self, sets: &[Arc<Workload>], total: usize) {
         let (mut before, mut after) = (sets.iter().map(|set| set.wanted()).sum::<usize>(), total);
         let mut sets: Vec<_> = sets.iter().filter(|set| set.wanted() > 0).collect();
-        sets.sort_by_key(|set| set.wanted());
+        // A half goes to the first: the largest and newest when growing, else the smallest and newest.
+        match before < after {
+            true => sets.sort_by_key(|set| Reverse((set.wanted(), set.meta.created))),
+            false => sets.sort_by_key(|set| (set.wanted(), Reverse(set.meta.created))),
+        }
         for set in sets {
             let share = (set.wanted() * after + before / 2) / before;
             (before, after) = (before - set.wanted(), after - share);

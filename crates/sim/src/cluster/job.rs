@@ -4,7 +4,6 @@ use holdfast_model::text::counted;
 use holdfast_model::{Job, Strategy, Time, Workload, well_known};
 
 use super::Cluster;
-use super::replica_set::least_missed_first;
 
 impl Cluster {
     pub(super) fn reconcile_job(&mut self, workload: &Workload, job: &Job) -> Option<Time> {
@@ -24,7 +23,7 @@ impl Cluster {
         };
 
         let (have, why) = (active.len(), if has_failed { "failed" } else { "was suspended or scaled down" });
-        for pod in least_missed_first(active).iter().take(have.saturating_sub(wanted)) {
+        for pod in self.least_missed_first(workload, active).iter().take(have.saturating_sub(wanted)) {
             self.owners.dismissed.insert(pod.uid().clone());
             self.dismiss(workload, pod, why);
         }

@@ -22,7 +22,7 @@ impl Cluster {
                     deployment.map_or(wanted, |deployment| deployment.wanted())
                 ),
             };
-            for pod in least_missed_first(active().cloned().collect()).iter().take(have - wanted) {
+            for pod in self.least_missed_first(set, active().cloned().collect()).iter().take(have - wanted) {
                 self.dismiss(set, pod, &why);
             }
         }
@@ -37,18 +37,22 @@ impl Cluster {
         }
         None
     }
-}
 
-/// The order in which controllers delete their surplus pods.
-pub(super) fn least_missed_first(mut pods: Vec<Arc<Pod>>) -> Vec<Arc<Pod>> {
-    let mut on_node: Map<Option<Name>, usize> = Map::default();
-    for pod in &pods {
-        *on_node.entry(pod.node.clone()).or_default() += 1;
+    /// The order in which a controller deletes its surplus pods.
+    pub(super) fn least_missed_first(&self, owner: &Workload, mut pods: Vec<Arc<Pod>>) -> Vec<Arc<Pod>> {
+        // Crowding is that of a whole Deployment, and counts for nothing without one.
+        let sets = owner.meta.owner.iter().flat_map(|deployment| self.api.dependents(&deployment.uid));
+        let mut on_node: Map<&Option<Name>, usize> = Map::default();
+        for pod in sets.flat_map(|set| self.api.pods_of(&set.meta().uid)).filter(|pod| pod.is_active()) {
+            *on_node.entry(&pod.node).or_default() += 1;
+        }
+        pods.sort_by_cached_key(|pod| {
+            let (crowding, status) = (on_node.get(&pod.node).copied(), &pod.status);
+            // Ages count only by their power of two, and the UID decides among the pods that share one.
+            let age = status.ready_since.or(pod.meta.created).map(|since| self.now().since(since));
+            let youth = (age.and_then(|age| age.as_nanos().checked_ilog2()), pod.uid().clone());
+            (pod.node.is_some(), status.phase, pod.is_ready(), pod.deletion_cost, Reverse(crowding), youth)
+        });
+        pods
     }
-    pods.sort_by_key(|pod| {
-        let (crowding, status) = (on_node.get(&pod.node).copied(), &pod.status);
-        let youth = Reverse((status.ready_since, pod.meta.created));
-        (pod.node.is_some(), status.phase, pod.is_ready(), pod.deletion_cost, Reverse(crowding), youth)
-    });
-    pods
 }

@@ -139,7 +139,7 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
     }
     let is_counting = |node: &Arc<Node>| node.taints.iter().any(|taint| taint.added.is_some());
     if settings.policy == Policy::Stock && start.api.store().all().any(is_counting) {
-        start.remarks.assume("Stock's taint timers start at time 0, as after a restart; one that has been running evicts sooner");
+        start.remarks.assume("Stock's taint timers are taken to have run since each taint's timeAdded");
     }
     start.api.take_changes();
     start

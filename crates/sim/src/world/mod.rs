@@ -8,8 +8,8 @@ use holdfast_control::Duties;
 use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
 use holdfast_model::text::counted;
 use holdfast_model::{
-    Agenda, Answer, Change, DisruptionLimit, Input, Kind, Loops, Name, Node, Object, Reply, Store, Time,
-    VerticalAutoscaler, format_duration, well_known,
+    Agenda, Answer, Change, DisruptionLimit, Input, Kind, Loop, Loops, Name, Node, Object, Policy, Reply,
+    Store, Time, VerticalAutoscaler, format_duration, well_known,
 };
 
 use crate::cloud::{Cloud, Surveyor};
@@ -305,7 +305,15 @@ impl<'a> World<'a> {
         let find =
             |cluster: &Cluster, target: &Target| steps::find(cluster, target).ok_or_else(|| gone(target));
         match (&step.value.verb, &mut self.outage) {
-            (Verb::Restart, _) => {
+            (Verb::Restart(only), _) if self.simulation.settings.policy == Policy::Stock => {
+                if let Some(loops) = &mut self.loops {
+                    let restarted = Loop::ALL.into_iter().filter(|own| only.is_none_or(|only| only == *own));
+                    restarted.for_each(|own| loops.handle(now, Input::Restarted(own)));
+                    self.wake_at = Some(now);
+                }
+                self.checker.on_restart(now);
+            }
+            (Verb::Restart(_), _) => {
                 (self.loops, self.surveyor, self.wake_at) = (None, None, Some(now + RESTART_TIME));
                 self.link.hang_up();
                 self.checker.on_restart(now);

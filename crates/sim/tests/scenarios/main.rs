@@ -15,6 +15,7 @@ mod promises;
 mod puppet;
 mod reports;
 mod steps;
+mod stock;
 mod storage;
 mod usage;
 mod vertical;

@@ -80,7 +80,7 @@ fn issue_108268_keeps_the_deadline_across_restarts() {
     for times in [&[][..], &[291], &[60, 120, 180, 240, 300, 345]] {
         restarted(times).always(|report| assert_eq!(report.times(), [351], "{times:?}"));
     }
-    assert_eq!(restarted(&[291]).under_stock().run().times(), [592]);
+    assert_eq!(restarted(&[291]).under_stock().run().times(), [591]);
 }
 
 #[test]

@@ -186,10 +186,12 @@ impl<'e> Hunt<'_, '_, 'e> {
                 .map(|own| own.pod.clone())
                 .collect();
 
-            let ignoring_leavers = stock::victims_on(trial, self.fit, node, living.clone(), self.allowances);
+            let ignoring_leavers =
+                stock::victims_on(self.attempt, trial, self.fit, node, living.clone(), self.allowances);
             let as_stock_sees_it = trial.briefly(|trial| {
                 leaving.iter().for_each(|pod| trial.place(pod, node));
                 stock::victims_on(
+                    self.attempt,
                     trial,
                     self.fit,
                     node,

@@ -8,24 +8,27 @@ use holdfast_placement::{Fit, NodeId, Rejection, Standing, Trial};
 
 use super::Plan;
 use crate::gate::Allowances;
+use crate::scheduler::attempt::Attempt;
 
 /// It stops looking at this many candidate nodes, or at a tenth of the nodes if that is more.
 const LEAST_CANDIDATE_NODES: usize = 100;
 
 pub(in crate::scheduler) fn as_stock_would<'e>(
+    attempt: &Attempt<'_>,
     trial: &mut Trial<'e>,
     fit: &Fit<'e>,
-    nodes: &[NodeId],
+    mut nodes: Vec<NodeId>,
     allowances: &mut Allowances<'_>,
 ) -> Option<Plan> {
-    let nodes: Vec<_> =
-        nodes.iter().filter(|node| trial.check(fit, **node).is_err_and(Rejection::is_resolvable)).collect();
+    // A node that fits here is kept from the pod by its nominees.
+    nodes.retain(|node| trial.check(fit, *node).err().is_none_or(Rejection::is_resolvable));
     let enough = (nodes.len() / 10).max(LEAST_CANDIDATE_NODES);
     let mut found = Vec::new();
-    for &node in nodes {
+    for node in nodes {
         let lesser = lesser_pods(trial, fit, node);
         found.extend(
-            victims_on(trial, fit, node, lesser, allowances)
+            victims_on(attempt, trial, fit, node, lesser, allowances)
+                .filter(|(victims, _)| !victims.is_empty())
                 .map(|(victims, violations)| (violations, victims, node)),
         );
         if found.len() >= enough && found.iter().any(|(violations, ..)| *violations == 0) {
@@ -59,6 +62,7 @@ fn importance(pod: &Pod) -> (Reverse<i32>, Time) {
 
 /// The victims among `lesser`, and how many of them count as violating a budget.
 pub(super) fn victims_on<'e>(
+    attempt: &Attempt<'_>,
     trial: &mut Trial<'e>,
     fit: &Fit<'e>,
     node: NodeId,
@@ -71,11 +75,15 @@ pub(super) fn victims_on<'e>(
         overdrafts.iter().map(|overdrawn| !overdrawn.is_empty()).zip(&lesser).collect();
     pods.sort_by_key(|(violates, _)| !violates);
 
+    let fits = |trial: &mut Trial<'e>| match attempt.is_stock() {
+        true => attempt.fits_as_stock_sees(trial, fit, node),
+        false => trial.fits(fit, node),
+    };
     trial.without(lesser.iter().map(|pod| pod.uid()), |trial| {
-        trial.check(fit, node).ok()?;
+        fits(trial).then_some(())?;
         pods.retain(|(_, pod)| {
             trial.place(pod, node);
-            let is_victim = !trial.fits(fit, node);
+            let is_victim = !fits(trial);
             if is_victim {
                 trial.remove(pod.uid());
             }
