@@ -81,6 +81,8 @@ fn the_stock_policy_evicts_from_failed_nodes_as_kube_controller_manager_does() {
         condition(&api.get(&ready_node("b4")), "Ready")["status"] == "Unknown"
     });
     await_death("any-taint");
+    // Or the restart could come before the simulated eviction, whose pass has another phase.
+    linger(2);
     drop(controllers);
     let restarted = Timestamp::now();
     log.note(restarted, "restart", "node-lifecycle");

@@ -22,15 +22,12 @@ impl Cluster {
             self.api.dependents(&deployment.meta.uid).filter_map(as_set).collect();
         old.sort_by_key(|set| set.meta.created);
         let wanted = deployment.wanted();
-        let was_scaled =
-            self.last_scales.insert(deployment.meta.uid.clone(), wanted).is_some_and(|last| last != wanted);
-        if let Some(rolling) =
-            settings.rolling.filter(|_| was_scaled && old.iter().filter(|set| set.wanted() > 0).count() > 1)
+        let last = self.last_scales.insert(deployment.meta.uid.clone(), wanted);
+        if let (Some(rolling), Some(last)) = (settings.rolling, last.filter(|last| *last != wanted))
+            && old.iter().filter(|set| set.wanted() > 0).count() > 1
         {
-            self.scale_in_proportion(
-                &old,
-                wanted + rolling.max_surge.rounded_up(wanted) * usize::from(wanted > 0),
-            );
+            let with_surge = |size: usize| size + rolling.max_surge.rounded_up(size) * usize::from(size > 0);
+            self.scale_in_proportion(&old, with_surge(last), with_surge(wanted));
             return Some(self.now());
         }
         if settings.paused {
@@ -97,20 +94,33 @@ impl Cluster {
         availability.next
     }
 
-    /// In the middle of a rollout, each ReplicaSet keeps its share.
-    fn scale_in_proportion(&mut self, sets: &[Arc<Workload>], total: usize) {
-        let (mut before, mut after) = (sets.iter().map(|set| set.wanted()).sum::<usize>(), total);
+    /// In the middle of a rollout, each ReplicaSet keeps its share of the most pods that there may be, which
+    /// goes from `before` to `after`. The largest takes what is left over.
+    fn scale_in_proportion(&mut self, sets: &[Arc<Workload>], before: usize, after: usize) {
         let mut sets: Vec<_> = sets.iter().filter(|set| set.wanted() > 0).collect();
-        // A half goes to the first: the largest and newest when growing, else the smallest and newest.
-        match before < after {
-            true => sets.sort_by_key(|set| Reverse((set.wanted(), set.meta.created))),
-            false => sets.sort_by_key(|set| (set.wanted(), Reverse(set.meta.created))),
+        let mut total: usize = sets.iter().map(|set| set.wanted()).sum();
+        let grows = total < after;
+        if grows {
+            sets.reverse();
         }
-        for set in sets {
-            let share = (set.wanted() * after + before / 2) / before;
-            (before, after) = (before - set.wanted(), after - share);
-            self.resize(set, share);
+        sets.sort_by_key(|set| Reverse(set.wanted()));
+        let mut sizes = Vec::new();
+        for set in &sets {
+            let others = total - set.wanted();
+            let (share, room) =
+                ((set.wanted() * after + before / 2) / before.max(1), after.saturating_sub(others));
+            let size = match total == after {
+                true => set.wanted(),
+                false if grows => share.min(room),
+                false => share.max(room),
+            };
+            total = others + size;
+            sizes.push(size);
         }
+        if let Some(largest) = sizes.first_mut() {
+            *largest = (*largest + after).saturating_sub(total);
+        }
+        sets.into_iter().zip(sizes).for_each(|(set, size)| self.resize(set, size));
     }
 
     fn resize(&mut self, set: &Workload, replicas: usize) {

@@ -6,14 +6,14 @@ use serde_json::json;
 
 use crate::{Outcome, Play, nodes, reporting, zoned};
 
-/// n1 is tainted at 55 s, and its pod is due at 355 s.
+/// n1 is tainted at 60 s, and its pod is due at 360 s.
 fn one_node_fails() -> Play {
     Play::of(nodes(5).chain([pod("app", "1").on("n1")])).at("0s", "fail", "node/n1").under_stock()
 }
 
 #[test]
 fn a_restart_costs_only_its_own_loops_memory() {
-    for (restarted, due) in [("scheduler", 355), ("vpa", 355), ("node-lifecycle", 500), ("all", 500)] {
+    for (restarted, due) in [("scheduler", 360), ("vpa", 360), ("node-lifecycle", 500), ("all", 500)] {
         one_node_fails().at("200s", "restart", restarted).always(|report| assert_eq!(report.times(), [due]));
     }
 }
@@ -21,14 +21,14 @@ fn a_restart_costs_only_its_own_loops_memory() {
 #[test]
 fn an_outage_that_outlasts_the_leaders_lease_is_a_restart() {
     let until = |end| one_node_fails().at("200s", "fail", "api-server").at(end, "recover", "api-server");
-    until("205s").always(|report| assert_eq!(report.times(), [355]));
+    until("205s").always(|report| assert_eq!(report.times(), [360]));
     until("230s").always(|report| assert!(matches!(report.times()[..], [530..=540]), "{:?}", report.times()));
 }
 
 #[test]
 fn a_restart_lifts_the_taints_and_a_brake_keeps_them_off_until_a_turn_after_its_end() {
     let braked = one_node_fails().at("60s", "fail", "node/n2").at("60s", "fail", "node/n3");
-    assert_eq!(braked.run().times(), [355]);
+    assert_eq!(braked.run().times(), [360]);
     let restarted = braked.at("200s", "restart", "node-lifecycle");
     let report = restarted.run();
     assert!(report.disruptions.is_empty());
