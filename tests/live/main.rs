@@ -16,6 +16,7 @@ mod preemption;
 mod prometheus;
 mod requests;
 mod resilience;
+mod snapshot;
 mod stock;
 mod vertical;
 

@@ -53,7 +53,7 @@ pub(super) fn infer(status: Option<Vec<ListedGroup>>, input: &mut Input) {
         let (subject, nodes) = (format!("NodeGroup/{}", pool.name), counted(size, "node"));
         input
             .assumptions
-            .push(format!("{subject}: the {nodes} with this name in the label {}; {scaled}", pool.label));
+            .push(format!("{subject}: inferred from the label {} of {nodes}; {scaled}", pool.label));
         group.rebalances = group.bounds.is_some() && group.zones.len() > 1 && pool.is_on_aws();
         if group.rebalances {
             input.assumptions.push(format!(
@@ -132,7 +132,7 @@ fn join_written_group(pool: &Pool, input: &mut Input) -> bool {
     if !written.is_empty() {
         let nodes = counted(pool.nodes.len(), "node");
         input.assumptions.push(format!(
-            "NodeGroup/{}: it has the {nodes} with this name in the label {}",
+            "NodeGroup/{}: by the label {}, it has {nodes} of the input",
             pool.name, pool.label
         ));
     }

@@ -70,15 +70,7 @@ pub(super) fn of(kind: Kind) -> &'static [Rule] {
         Kind::VerticalPodAutoscalerCheckpoint => {
             &[Within("spec", &[Whole("vpaObjectName containerName")]), Within("status", CHECKPOINT_STATUS)]
         }
-        Kind::HorizontalPodAutoscaler => &[
-            Within(
-                "spec",
-                &[Whole(
-                    "scaleTargetRef minReplicas maxReplicas metrics behavior targetCPUUtilizationPercentage",
-                )],
-            ),
-            Within("status", &[Whole("currentReplicas desiredReplicas currentMetrics lastScaleTime")]),
-        ],
+        Kind::HorizontalPodAutoscaler => &[Within("spec", HORIZONTAL_SPEC)],
         Kind::PersistentVolumeClaim => CLAIM,
         Kind::PersistentVolume => &[Within("spec", VOLUME_SPEC), Within("status", &[Whole("phase")])],
         Kind::StorageClass => &[Whole("provisioner volumeBindingMode allowedTopologies")],
@@ -184,6 +176,11 @@ const VOLUME_SPEC: &[Rule] = &[
     Within("claimRef", &[Whole("namespace name uid")]),
     Within("csi", &[Whole("driver volumeHandle")]),
     IN_TREE_DISK,
+];
+
+const HORIZONTAL_SPEC: &[Rule] = &[
+    Whole("scaleTargetRef minReplicas maxReplicas behavior targetCPUUtilizationPercentage"),
+    Within("metrics", &[Whole("type resource containerResource")]),
 ];
 
 const CHECKPOINT_STATUS: &[Rule] = &[

@@ -8,6 +8,7 @@ mod cloud_promises;
 mod dumps;
 mod faults;
 mod gate;
+mod inferred;
 mod lifecycle;
 mod node_reports;
 mod nominations;
