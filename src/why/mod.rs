@@ -14,7 +14,7 @@ use holdfast_model::{Name, Policy, parse_duration};
 
 pub(crate) use self::answer::{Alive, Answer};
 pub(crate) use self::outlook::Outlook;
-use self::sources::Inquiry;
+use self::sources::{Inquiry, Play};
 use crate::flags::{Cluster, parse_namespace, parse_setting, policy_parser};
 use crate::output::{self, Format, ReportFlags};
 
@@ -43,13 +43,13 @@ pub(crate) struct Arguments {
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(Name, Name)>,
 
-    /// Whose decisions to play, where files are played
-    #[arg(long, default_value = "holdfast", value_parser = policy_parser(), requires = "files", conflicts_with = "ledger")]
-    policy: Policy,
+    /// Play the files, with these decisions [default: holdfast]
+    #[arg(long, value_parser = policy_parser(), requires = "files", conflicts_with = "ledger")]
+    policy: Option<Policy>,
 
-    /// Decides every delay and every tie, where files are played
-    #[arg(long, value_name = "N", default_value_t = 0, requires = "files", conflicts_with = "ledger")]
-    seed: u64,
+    /// Play the files, with the delays and ties that this decides [default: 0]
+    #[arg(long, value_name = "N", requires = "files", conflicts_with = "ledger")]
+    seed: Option<u64>,
 
     #[command(flatten)]
     report: ReportFlags,
@@ -75,7 +75,9 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         output,
         cluster,
     } = arguments;
-    let rival = report.rival_of(policy);
+    let rival = report.rival_of(policy.unwrap_or_default());
+    let is_played = policy.is_some() || seed.is_some() || rival.is_some();
+    let play = is_played.then(|| Play { policy: policy.unwrap_or_default(), seed: seed.unwrap_or_default() });
     ensure!(
         rival.is_none() || (ledger.is_none() && !files.is_empty()),
         "--compare plays files under both policies, so it needs -f and no --ledger"
@@ -88,18 +90,14 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         (Some(ledger), []) => inquiry.ask_ledger_alone(&ledger)?,
         (ledger, files) => {
             let input = holdfast_manifest::read(files)?;
-            if let Some(rival) = rival {
-                other.insert(new_inquiry()).ask_files(input.clone(), None, rival, seed)?;
+            if let Some((policy, play)) = rival.zip(play) {
+                other.insert(new_inquiry()).ask_files(input.clone(), None, Some(Play { policy, ..play }))?;
             }
-            inquiry.ask_files(input, ledger.as_deref(), policy, seed)?
+            inquiry.ask_files(input, ledger.as_deref(), play)?
         }
     }
     let answer = inquiry.finish()?;
     if let Some(page) = page {
-        ensure!(
-            other.is_none() || answer.policy.is_some(),
-            "--compare has nothing to compare: the files answer as they are, with nothing played"
-        );
         let other = other.map(Inquiry::finish).transpose().context("under the other policy")?;
         let stories: Vec<_> = [&answer].into_iter().chain(&other).map(output::story_of_answer).collect();
         page.write(&target.map_or("why".to_owned(), |target| format!("why {target}")), &stories)?;

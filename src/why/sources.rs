@@ -25,6 +25,13 @@ use crate::output::Epoch;
 /// A writer gives a sign of life every few seconds.
 const STALE_AFTER: Duration = Duration::from_secs(15);
 
+/// How to play files.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Play {
+    pub(super) policy: Policy,
+    pub(super) seed: u64,
+}
+
 pub(super) struct Inquiry {
     question: Question,
     window: Option<Duration>,
@@ -116,13 +123,14 @@ impl Inquiry {
         Ok((facts, living))
     }
 
+    /// Without `play`, they are played only if they do not have the answer as they are.
     pub(super) fn ask_files(
         &mut self,
         input: Input,
         ledger: Option<&Path>,
-        policy: Policy,
-        seed: u64,
+        play: Option<Play>,
     ) -> anyhow::Result<()> {
+        let Play { policy, seed } = play.unwrap_or_default();
         if let Some(path) = ledger {
             Ledger::open_to_read(path)
                 .and_then(|ledger| self.read_deaths(&ledger, path))
@@ -135,7 +143,10 @@ impl Inquiry {
         let simulation = Simulation::new(input, &options)?;
         let (began, start, assumptions) = simulation.start();
         if ledger.is_some()
-            || (!simulation.has_steps() && !awaits_autoscaler && self.speaks_for_itself(start))
+            || (play.is_none()
+                && !simulation.has_steps()
+                && !awaits_autoscaler
+                && self.speaks_for_itself(start))
         {
             self.answer.sources.push("From the files as they are, with nothing played.".to_owned());
             self.answer.assumptions.extend(assumptions.cloned());
@@ -147,8 +158,7 @@ impl Inquiry {
         let end = began + report.elapsed;
         self.answer.epoch = Epoch::Simulated(began);
         self.answer.policy = Some(policy);
-        let is_usual = (policy, seed) == (Policy::Holdfast, 0);
-        let how = if is_usual { String::new() } else { format!(" Policy {}, seed {seed}.", policy.name()) };
+        let how = play.map(|_| format!(" Policy {}, seed {seed}.", policy.name())).unwrap_or_default();
         self.answer.sources.push(format!(
             "From a simulation of the files, at its end after {}.{how}",
             format_duration(report.elapsed)

@@ -59,9 +59,7 @@ fn in_window(
     history: &History,
     counts: impl Fn(&Disruption) -> bool,
 ) -> Vec<(Time, usize)> {
-    let limits = &history.vitals.limit;
-    let window =
-        |at: Time| limits[..limits.partition_point(|(from, _)| *from <= at)].last().map(|own| own.1.per);
+    let window = |at: Time| history.allowance(at).map(|own| own.per);
     let times = deaths.iter().map(|own| &own.disruption).filter(|own| counts(own)).map(|own| own.at);
     let mut changes: Vec<(Time, isize)> =
         times.flat_map(|at| [(at, 1), (at + window(at).unwrap_or_default(), -1)]).collect();
@@ -86,7 +84,11 @@ fn evictions(story: &Story, axis: &Axis) -> Option<Chart> {
     let (at, most) = all.iter().rev().max_by_key(|(_, count)| *count)?;
     let peak = match most {
         0 => "None.".to_owned(),
-        _ => format!("At most {most}, at {}.", axis.text(*at)),
+        _ => format!(
+            "At most {most}, at {}, against a limit of {}.",
+            axis.text(*at),
+            history.allowance(*at)?.pods
+        ),
     };
     let meaning = match story.policy {
         Some(Policy::Stock) => "Stock has no limit; the line is where holdfast's would be.",

@@ -12,10 +12,13 @@ use holdfast_model::{Account, Cause, Disruption, Kind, Link, Set, Time, format_d
 use crate::axis::Axis;
 use crate::fold::{Fold, Plain, grouped};
 use crate::legend::Badge;
+use crate::story::Story;
 use crate::text::Text;
 
 /// This many get elements of their own, and the others are plain text.
 const MOST_ENTRIES: usize = 300;
+/// Where `why` has found no more than this, their chains are the answer.
+const MOST_OPEN: usize = 3;
 const MOST_STEPS: usize = 20;
 const REASONS_SHOWN: usize = 4;
 const ENTRIES_SHOWN: usize = 4;
@@ -78,6 +81,7 @@ struct Reason {
 #[template(path = "entry.html")]
 struct Entry {
     anchor: String,
+    is_open: bool,
     when: String,
     name: Text,
     place: Text,
@@ -93,10 +97,15 @@ struct Step {
 }
 
 impl Deaths {
-    /// The commonest cause first.
-    pub(crate) fn all(records: &[Record], axis: &Axis, mut anchors: Anchors) -> Vec<Self> {
+    /// The commonest cause first. A run is told in order, and an answer from the newest.
+    pub(crate) fn all(story: &Story, axis: &Axis, mut anchors: Anchors) -> Vec<Self> {
+        let records = &story.deaths;
         let mut causes = grouped(records.iter().enumerate(), |(_, own)| own.disruption.account.cause);
         causes.sort_by_key(|_, all| Reverse(all.len()));
+        if story.is_answer() {
+            causes.values_mut().for_each(|all| all.reverse());
+        }
+        let is_open = story.is_answer() && records.len() <= MOST_OPEN;
         // The causes take turns, so that a common one does not crowd out the others.
         for turn in 0..MOST_ENTRIES {
             causes.values().filter_map(|all| all.get(turn)).for_each(|(index, _)| anchors.choose(*index));
@@ -106,7 +115,7 @@ impl Deaths {
                 let Account { certainty, actor, why, .. } = &own.disruption.account;
                 (certainty, actor, why)
             });
-            let reasons = alike.values().filter_map(|alike| Reason::new(alike, axis, &anchors));
+            let reasons = alike.values().filter_map(|alike| Reason::new(alike, axis, &anchors, is_open));
             let others = all.iter().filter(|(index, _)| !anchors.chosen.contains(index));
             let mut room = PLAIN_BYTES / records.len() * all.len();
             let mut rest = Plain::new("more, as text", others.map(|(_, own)| as_text(own, axis)), &mut room);
@@ -120,10 +129,11 @@ impl Deaths {
 
 impl Reason {
     /// `None` if none of them gets an entry.
-    fn new(alike: &[(usize, &Record)], axis: &Axis, anchors: &Anchors) -> Option<Self> {
+    fn new(alike: &[(usize, &Record)], axis: &Axis, anchors: &Anchors, is_open: bool) -> Option<Self> {
         let chosen = alike.iter().filter(|(index, _)| anchors.chosen.contains(index));
-        let entries: Vec<Entry> =
-            chosen.map(|(index, own)| Entry::new(own, axis, anchors.of_entry(*index))).collect();
+        let entries: Vec<Entry> = chosen
+            .map(|(index, own)| Entry { anchor: anchors.of_entry(*index), is_open, ..Entry::new(own, axis) })
+            .collect();
         let Account { certainty, actor, why, .. } = &alike.first()?.1.disruption.account;
         (!entries.is_empty()).then(|| Self {
             why: Text::new(why),
@@ -135,7 +145,7 @@ impl Reason {
 }
 
 impl Entry {
-    fn new(record: &Record, axis: &Axis, anchor: String) -> Self {
+    fn new(record: &Record, axis: &Axis) -> Self {
         let subject = &record.disruption.subject;
         let owner = subject.owners.last().map(|owner| format!("of {owner}"));
         let node =
@@ -146,7 +156,8 @@ impl Entry {
             None => axis.text(record.disruption.at),
         };
         Self {
-            anchor,
+            anchor: String::new(),
+            is_open: false,
             when,
             name: Text::new(format!("{} {}", subject.kind.name().to_lowercase(), subject.key)),
             place: Text::new([owner, node, zone].into_iter().flatten().collect::<Vec<_>>().join(" ")),
@@ -188,7 +199,7 @@ fn steps(record: &Record, axis: &Axis) -> Vec<Step> {
 fn as_text(record: &Record, axis: &Axis) -> impl Iterator<Item = String> {
     // Lazily, as there may be no room for it.
     iter::once(record).flat_map(|record| {
-        let Entry { when, name, place, steps, .. } = Entry::new(record, axis, String::new());
+        let Entry { when, name, place, steps, .. } = Entry::new(record, axis);
         let Account { certainty, actor, .. } = &record.disruption.account;
         let steps = steps.into_iter().map(|Step { when, what, .. }| format!("  {when}  {what}"));
         iter::once(format!("{when}  {name} {place}, by {actor} ({})", certainty.name())).chain(steps)
@@ -203,7 +214,7 @@ fn tally(all: &[(usize, &Record)], axis: &Axis) -> String {
         _ => "pod",
     });
     let counts: Vec<String> = nouns.iter().map(|(noun, same)| counted(same.len(), noun)).collect();
-    let when =
-        all.first().zip(all.last()).map(|((_, a), (_, b))| axis.span(a.disruption.at, b.disruption.at));
+    let times = || all.iter().map(|(_, own)| own.disruption.at);
+    let when = times().min().zip(times().max()).map(|(first, last)| axis.span(first, last));
     format!("{} {}", counts.join(" and "), when.unwrap_or_default())
 }

@@ -49,8 +49,8 @@ pub(crate) fn compared(stories: &[Story]) -> Vec<Figure> {
         values: histories.iter().map(|own| count(own)).collect(),
     };
     figures.extend([
-        of_history("Workloads that fell to no ready pod", |own| {
-            own.workloads.values().filter(|own| own.fell_to_zero()).count()
+        of_history("Workloads left with no ready pod", |own| {
+            own.workloads.values().filter(|own| own.was_at_zero()).count()
         }),
         of_history("Pending pods at the end", |own| own.pending),
         of_history("Nodes at the end", |own| own.nodes),

@@ -17,6 +17,8 @@ use crate::run::{Head, History, Workload};
 use crate::story::Story;
 use crate::text::Text;
 
+/// Beyond the fewest, only lanes in which something happens are shown.
+const FEWEST_SHOWN: usize = 5;
 const MOST_SHOWN: usize = 10;
 const MOST_LANES: usize = 60;
 /// No more lanes are drawn once those of one kind have this many bands and marks.
@@ -36,6 +38,12 @@ struct Course {
     deaths: Vec<usize>,
 }
 
+impl Course {
+    fn is_eventful(&self) -> bool {
+        !self.deaths.is_empty() || self.states.iter().any(|(_, state)| *state > State::Starting)
+    }
+}
+
 struct Stretch {
     from: Time,
     to: Time,
@@ -50,6 +58,8 @@ pub(crate) struct Lanes {
     axis: Axis,
     lanes: Fold<Lane>,
     rest: Plain,
+    /// Of those that are not shown at first.
+    eventful: usize,
     key: BTreeSet<State>,
 }
 
@@ -89,6 +99,9 @@ pub(crate) struct Draughtsman<'a> {
 
 impl Draughtsman<'_> {
     pub(crate) fn timeline(mut self) -> Vec<Lanes> {
+        if self.story.is_answer() && self.story.deaths.len() < 2 {
+            return Vec::new();
+        }
         let (mut workloads, mut nodes) = self.story.history.as_ref().map(courses).unwrap_or_default();
         for (index, Record { disruption, .. }) in self.story.deaths.iter().enumerate() {
             let subject = &disruption.subject;
@@ -114,13 +127,17 @@ impl Draughtsman<'_> {
             lanes.push(lane);
         }
         let rest = courses.iter().skip(lanes.len());
-        let rest = rest.map(|(name, course)| [format!("{name}: {}", self.summary(course))]);
-        (!lanes.is_empty()).then(|| Lanes {
+        let rest = rest.map(|(name, course)| [format!("{name}  {}", self.summary(course))]);
+        let key = lanes.iter().flat_map(|lane| &lane.bands).map(|band| band.state).collect();
+        let eventful = courses.values().filter(|course| course.is_eventful()).count();
+        let lanes = Fold::after(eventful.clamp(FEWEST_SHOWN, MOST_SHOWN), lanes);
+        (!lanes.shown.is_empty()).then(|| Lanes {
             heading,
             axis: self.axis,
             rest: Plain::new("more, as text", rest, &mut PLAIN_BYTES.clone()),
-            key: lanes.iter().flat_map(|lane| &lane.bands).map(|band| band.state).collect(),
-            lanes: Fold::after(MOST_SHOWN, lanes),
+            eventful: eventful.saturating_sub(lanes.shown.len()),
+            key,
+            lanes,
         })
     }
 
@@ -129,8 +146,9 @@ impl Draughtsman<'_> {
         let is_lost = |index: &usize| self.story.deaths[*index].disruption.subject.kind == Kind::Node;
         let worst = self.worst(course);
         (
+            course.is_eventful(),
             !course.deaths.is_empty(),
-            course.states.len() > 1,
+            course.states.iter().skip_while(|(_, state)| *state == State::Starting).count() > 1,
             course.deaths.iter().any(is_lost),
             worst.map(|(state, _)| state),
             course.deaths.len(),
@@ -162,20 +180,25 @@ impl Draughtsman<'_> {
     }
 
     fn summary(&self, course: &Course) -> String {
-        let state = self.worst(course).filter(|(state, _)| *state != State::Unwatched);
-        let state = state.and_then(|(state, length)| match (state, course.fewest) {
-            (State::Ready, _) if course.deaths.is_empty() => Some("ready".to_owned()),
-            (State::Ready | State::Absent, _) => None,
-            (State::Short, Some(Head { ready, wanted })) => {
-                Some(format!("down to {ready} of {wanted} ready"))
-            }
-            _ => Some(format!("{} for {}", state.name(), format_duration(length))),
-        });
         let subjects = course.deaths.iter().map(|index| &self.story.deaths[*index].disruption);
         let (removals, pods): (Vec<_>, Vec<_>) = subjects.partition(|own| own.subject.kind == Kind::Node);
         let removed = removals.last().map(|own| format!("removed at {}", self.axis.text(own.at)));
         let disrupted = (!pods.is_empty()).then(|| counted(pods.len(), "disruption"));
-        [removed, state, disrupted].into_iter().flatten().collect::<Vec<_>>().join(", ")
+        let state = removed.or_else(|| self.worst_in_words(course));
+        [state, disrupted].into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+
+    fn worst_in_words(&self, course: &Course) -> Option<String> {
+        let (state, length) = self.worst(course)?;
+        let lasting =
+            course.states.last().filter(|(_, last)| *last == state).map(|(at, _)| self.axis.text(*at));
+        Some(match (state, course.fewest, lasting) {
+            (State::Absent | State::Ready | State::Unwatched, ..) => return None,
+            (State::Starting, ..) => format!("started in {}", format_duration(length)),
+            (State::Short, Some(Head { ready, wanted }), _) => format!("down to {ready} of {wanted} ready"),
+            (_, _, Some(since)) => format!("{} from {since} on", state.name()),
+            _ => format!("{} for {}", state.name(), format_duration(length)),
+        })
     }
 
     fn lane(&mut self, name: &str, course: &Course) -> Lane {

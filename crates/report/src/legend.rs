@@ -46,6 +46,8 @@ impl Badge {
 pub(crate) enum State {
     Absent,
     Ready,
+    /// On its way from no pod to all, with none lost on the way.
+    Starting,
     Short,
     AtZero,
     Unneeded,
@@ -62,7 +64,7 @@ impl State {
             Self::Ready => "ready",
             Self::Short | Self::Silent => "striped",
             Self::AtZero | Self::NotReady => "solid",
-            Self::Unneeded | Self::Unwatched => "dotted",
+            Self::Starting | Self::Unneeded | Self::Unwatched => "dotted",
             Self::Cordoned => "barred",
         }
     }
@@ -71,6 +73,7 @@ impl State {
         match self {
             Self::Absent => "absent",
             Self::Ready => "ready",
+            Self::Starting => "starting",
             Self::Short => "short of ready pods",
             Self::AtZero => "no pod ready",
             Self::Unneeded => "unneeded",

@@ -74,7 +74,7 @@ impl Page {
                 sentence: Text::new(&story.verdict.sentence),
                 circumstances: Text::new(&story.circumstances),
                 timeline: Draughtsman { story, axis: *axis, mark_width, anchors: &mut anchors }.timeline(),
-                deaths: Deaths::all(&story.deaths, axis, anchors),
+                deaths: Deaths::all(story, axis, anchors),
             }
         };
         let mut details = sections(stories, |story| &story.details);
@@ -97,6 +97,16 @@ impl Page {
 }
 
 impl Section {
+    /// `None` if no story has a note for it.
+    fn new(heading: &'static str, stories: &[Story], notes: &[&[Note]]) -> Option<Self> {
+        let cells = match notes {
+            [only] => vec![("", Notes::new(only))],
+            [first, rest @ ..] if rest.iter().all(|own| own == first) => vec![("both", Notes::new(first))],
+            _ => stories.iter().zip(notes).map(|(story, own)| (policy(story), Notes::new(own))).collect(),
+        };
+        cells.iter().any(|(_, notes)| notes.is_some()).then_some(Self { heading, cells })
+    }
+
     fn anchor(&self) -> String {
         self.heading.to_lowercase().replace(' ', "-")
     }
@@ -108,28 +118,20 @@ fn policy(story: &Story) -> &'static str {
 
 fn sections(stories: &[Story], listings: fn(&Story) -> &Vec<Listing>) -> Vec<Section> {
     let headings: Set<&'static str> = stories.iter().flat_map(listings).map(|own| own.heading).collect();
-    let section = |heading: &'static str| {
-        let cell = |story: &Story| {
-            let listing = listings(story).iter().find(|own| own.heading == heading);
-            (policy(story), listing.and_then(|own| Notes::new(&own.notes)))
+    let section = |heading| {
+        let notes = |story| {
+            listings(story).iter().find(|own| own.heading == heading).map_or(&[][..], |own| &own.notes)
         };
-        Section { heading, cells: stories.iter().map(cell).collect() }
+        Section::new(heading, stories, &stories.iter().map(notes).collect::<Vec<_>>())
     };
-    let all = headings.into_iter().map(section);
-    all.filter(|section| section.cells.iter().any(|(_, notes)| notes.is_some())).collect()
+    headings.into_iter().filter_map(section).collect()
 }
 
 fn assumptions(stories: &[Story]) -> Option<Section> {
-    let is_shared = stories.windows(2).all(|pair| pair[0].assumptions == pair[1].assumptions);
-    let cell = |story: &Story| {
-        let note = |title: &String| Note { title: title.clone(), ..Note::default() };
-        (policy(story), Notes::new(&story.assumptions.iter().map(note).collect::<Vec<_>>()))
-    };
-    let cells = stories.iter().take(if is_shared { 1 } else { stories.len() }).map(cell).collect();
-    stories
-        .iter()
-        .any(|story| !story.assumptions.is_empty())
-        .then_some(Section { heading: "Assumptions", cells })
+    let note = |title: &String| Note { title: title.clone(), ..Note::default() };
+    let all: Vec<Vec<Note>> =
+        stories.iter().map(|story| story.assumptions.iter().map(note).collect()).collect();
+    Section::new("Assumptions", stories, &all.iter().map(Vec::as_slice).collect::<Vec<_>>())
 }
 
 fn plots(charter: charts::Charter, stories: &[Story], axes: &[Axis]) -> Option<Vec<Option<Plot>>> {
@@ -145,10 +147,7 @@ fn axes(stories: &[Story]) -> (Vec<Axis>, Option<String>) {
     let axes: Vec<Axis> = own.iter().map(|axis| Axis { to: axis.from + length, ..*axis }).collect();
     let note = stories.first().zip(axes.first()).and_then(|(story, axis)| match &story.history {
         Some(history) => (axis.to < history.end).then(|| {
-            format!(
-                "Nothing drawn here changes between the right edge and the end, at {}.",
-                axis.text(history.end)
-            )
+            format!("Nothing happens between the right edge and the end, at {}.", axis.text(history.end))
         }),
         None => story.origin.is_none().then(|| format!("In UTC, {}.", axis.span(axis.from, axis.to))),
     });

@@ -128,7 +128,8 @@ impl Plot {
         let scaled = |Percent(share)| (share * SIZE / 100.0).round() as i64;
         let point =
             |(at, value): &(Time, f64)| (scaled(self.axis.place(*at)), scaled(self.scale.place(*value)));
-        let points: Vec<(i64, i64)> = series.values.iter().map(point).collect();
+        let points: Vec<(i64, i64)> =
+            series.values.iter().filter(|(at, _)| *at <= self.axis.to).map(point).collect();
         let Some(&(x, mut y)) = points.first() else { return String::new() };
         let mut path = format!("M{x} {y}");
         for column in points.chunk_by(|a, b| a.0 == b.0) {

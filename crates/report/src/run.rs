@@ -1,21 +1,26 @@
 //! The story of a simulated run.
 
+use std::time::Duration;
+
 use holdfast_ledger::Record;
 use holdfast_model::text::counted;
 use holdfast_model::{Finding, Map, Phase, Time};
-use holdfast_sim::{PodState, Report, Steps, Track, Vitals};
+use holdfast_sim::{Allowance, PodState, Report, Steps, Track, Vitals};
 
 use crate::fold::grouped;
-use crate::lanes::workload_name;
+use crate::lanes::{workload_name, workload_of};
 use crate::legend::State;
 use crate::story::{Listing, Note, Story, Tone, Verdict};
+
+/// Manifests have no pods at time 0. Those that are ready within this time were never missed.
+const START_UP: Duration = Duration::from_secs(15);
 
 /// How the cluster fared from time 0 to the end.
 pub struct History {
     pub(crate) began: Time,
     pub(crate) end: Time,
     pub(crate) workloads: Map<String, Workload>,
-    /// Of all workloads. Pods beyond those that one wants do not make up for another's.
+    /// Of all workloads, once they have started. Pods beyond those that one wants do not make up for another's.
     pub(crate) total: Steps<Head>,
     pub(crate) vitals: Vitals,
     /// Pods, at the end.
@@ -69,7 +74,7 @@ fn findings(findings: &[Finding]) -> Vec<Note> {
     let note = |Finding { severity, rule, object, message }: &Finding| Note {
         tone: (*severity).into(),
         title: message.clone(),
-        lines: vec![format!("{} {rule}, on {object}", severity.name())],
+        lines: vec![format!("{object} · {} · {rule}", severity.name())],
         names: Vec::new(),
     };
     let mut notes: Vec<Note> = findings.iter().map(note).collect();
@@ -101,23 +106,26 @@ fn stuck<'a>(pods: impl Iterator<Item = &'a PodState>) -> Vec<Note> {
 impl History {
     fn new(report: &Report) -> Self {
         let began = report.began;
-        let heads = |track: &Track| {
-            let steps = track.steps.iter().map(|own| (own.at, Head { ready: own.ready, wanted: own.wanted }));
-            since(began, steps.collect())
-        };
-        let tracks: Vec<(&Track, Steps<Head>)> =
-            report.timeline.workloads.iter().map(|own| (own, heads(own))).collect();
-        let workloads =
-            tracks.iter().filter(|(_, heads)| heads.iter().any(|(_, head)| *head != Head::default()));
-        let workloads = workloads.map(|(track, heads)| {
-            (workload_name(&track.object, &track.namespace), Workload::new(heads, track.is_batch))
-        });
+        let deaths = grouped(&report.disruptions, |own| workload_of(&own.subject));
+        let (mut workloads, mut all_heads) = (Map::default(), Vec::new());
+        for Track { namespace, object, is_batch, steps } in &report.timeline.workloads {
+            let name = workload_name(object, namespace);
+            let heads: Steps<Head> =
+                steps.iter().map(|own| (own.at, Head { ready: own.ready, wanted: own.wanted })).collect();
+            let first_death = deaths.get(&name).and_then(|all| all.first()).map(|own| own.at);
+            let workload = Workload::new(began, &heads, *is_batch, first_death);
+            if workload.states.iter().any(|(_, state)| *state != State::Absent) {
+                workloads.insert(name, workload);
+            }
+            all_heads.push(heads);
+        }
+        let start_ups = workloads.values().filter_map(Workload::started).filter(|at| *at < began + START_UP);
         let Vitals { nodes, limit, footprint } = report.timeline.vitals.clone().unwrap_or_default();
         Self {
             began,
             end: began + report.elapsed,
-            workloads: workloads.collect(),
-            total: total(tracks.iter().map(|(_, heads)| heads)),
+            total: since(start_ups.max().unwrap_or(began), total(&all_heads)),
+            workloads,
             vitals: Vitals {
                 nodes: nodes.into_iter().map(|(name, steps)| (name, since(began, steps))).collect(),
                 limit: since(began, limit),
@@ -137,6 +145,11 @@ impl History {
         lanes.chain([last(&self.total), last(limit), last(footprint)]).max().flatten()
     }
 
+    pub(crate) fn allowance(&self, at: Time) -> Option<Allowance> {
+        let limits = &self.vitals.limit;
+        limits[..limits.partition_point(|(from, _)| *from <= at)].last().map(|(_, own)| *own)
+    }
+
     /// The first moment at which the most pods were missing.
     pub(crate) fn greatest_shortfall(&self) -> Option<(Time, Head)> {
         let short = self.total.iter().rev().filter(|(_, head)| head.ready < head.wanted);
@@ -145,35 +158,48 @@ impl History {
 }
 
 impl Workload {
-    fn new(heads: &Steps<Head>, is_batch: bool) -> Self {
-        let state = |Head { ready, wanted }: Head| match (ready, wanted) {
+    fn new(began: Time, heads: &Steps<Head>, is_batch: bool, first_death: Option<Time>) -> Self {
+        let started = start_up(heads).filter(|at| first_death.is_none_or(|death| *at < death));
+        let state = |&(at, Head { ready, wanted }): &(Time, Head)| match (ready, wanted) {
             (0, 0) => State::Absent,
+            _ if Some(at) < started => State::Starting,
             (0, _) if !is_batch => State::AtZero,
             _ if ready < wanted => State::Short,
             _ => State::Ready,
         };
-        let mut states: Steps<State> = heads.iter().map(|(at, head)| (*at, state(*head))).collect();
+        let steps = since(began, heads.iter().map(|step| (step.0, (state(step), step.1))).collect());
+        let short =
+            steps.iter().filter(|(_, (state, _))| *state > State::Starting).map(|(_, (_, head))| *head);
+        let fewest = short.min_by(|a, b| (a.ready * b.wanted).cmp(&(b.ready * a.wanted)));
+        let mut states: Steps<State> = steps.iter().map(|(at, (state, _))| (*at, *state)).collect();
         states.dedup_by_key(|(_, state)| *state);
-        let short = heads.iter().map(|(_, head)| *head).filter(|head| head.ready < head.wanted);
-        Self { states, fewest: short.min_by(|a, b| (a.ready * b.wanted).cmp(&(b.ready * a.wanted))) }
+        Self { states, fewest }
     }
 
-    /// A new workload starts with no pod ready, which is no fall.
-    pub(crate) fn fell_to_zero(&self) -> bool {
-        self.states
-            .windows(2)
-            .any(|pair| matches!((pair[0].1, pair[1].1), (State::Ready | State::Short, State::AtZero)))
+    fn started(&self) -> Option<Time> {
+        self.states.windows(2).find(|pair| pair[0].1 == State::Starting).map(|pair| pair[1].0)
+    }
+
+    pub(crate) fn was_at_zero(&self) -> bool {
+        self.states.iter().any(|(_, state)| *state == State::AtZero)
     }
 }
 
-/// Drops what came before time 0, but for the value that held then.
+/// When it had all its pods, if it began with none and only gained until then.
+fn start_up(heads: &Steps<Head>) -> Option<Time> {
+    let full = heads.iter().position(|(_, head)| 0 < head.wanted && head.wanted <= head.ready)?;
+    let is_rising = heads[0].1.ready == 0 && heads[..=full].is_sorted_by_key(|(_, head)| head.ready);
+    is_rising.then_some(heads[full].0)
+}
+
+/// Drops what came before `began`, but for the value that held then.
 fn since<T>(began: Time, mut steps: Steps<T>) -> Steps<T> {
     steps.drain(..steps.partition_point(|(at, _)| *at <= began).saturating_sub(1));
     steps.iter_mut().take(1).for_each(|(at, _)| *at = began.max(*at));
     steps
 }
 
-fn total<'a>(all: impl Iterator<Item = &'a Steps<Head>>) -> Steps<Head> {
+fn total(all: &[Steps<Head>]) -> Steps<Head> {
     let mut changes: Vec<(Time, Head, Head)> = Vec::new();
     for heads in all {
         let mut last = Head::default();

@@ -26,6 +26,12 @@ pub struct Story {
     pub history: Option<History>,
 }
 
+impl Story {
+    pub(crate) fn is_answer(&self) -> bool {
+        self.history.is_none()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Verdict {
     pub tone: Tone,
@@ -69,7 +75,7 @@ pub struct Listing {
     pub notes: Vec<Note>,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq)]
 pub struct Note {
     pub tone: Tone,
     pub title: String,
