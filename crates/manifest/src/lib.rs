@@ -11,8 +11,11 @@ mod wire;
 
 pub use convert::from_api;
 pub use field::Problem;
+pub use files::descheduler::descheduler_policy_key;
 pub use files::node_group::{GroupSpec, NeverRegister};
-pub use files::scenario::{Bounds, Expectation, Measure, Part, Scenario, Scope, Step, Target, Usage, Verb};
+pub use files::scenario::{
+    Bounds, Expectation, Measure, Part, Scenario, Scope, Startup, Step, Target, Usage, Verb,
+};
 pub use files::trace::{Curve, Series, Trace, read_trace};
 pub use files::{Input, InputError, Located, Origin, read, read_text};
 pub use inferred::{Basis, FoundSetting, Program};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Claim, Disk, Name, NodeRules, NodeTerm, PodHints, PodRules, Resource, Resources, Spread, Toleration,
-    Weighted,
+    Claim, DeschedulerHints, Disk, Name, NodeRules, NodeTerm, PodHints, PodRules, Resource, Resources,
+    Spread, Toleration, Weighted,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,6 +36,7 @@ pub struct PodSpec {
     /// How long the pod works before it succeeds, in the simulator.
     pub runs_for: Option<Duration>,
     pub hints: PodHints,
+    pub descheduling: DeschedulerHints,
     /// Something that the pod needs and holdfast does not implement. Such a pod is never bound.
     pub unsupported: Option<Name>,
 }

@@ -13,6 +13,7 @@ mod promises;
 mod report;
 mod script;
 mod steps;
+mod symptoms;
 mod timeline;
 mod world;
 

@@ -11,6 +11,7 @@ use holdfast_model::{
 
 use crate::cloud::Cloud;
 use crate::cluster::Cluster;
+use crate::symptoms::{Symptoms, is_cycle};
 use crate::timeline::{Monitor, Tracker};
 use crate::{SCHEDULER_NAMES, Simulation, Timeline, expectations};
 
@@ -138,6 +139,7 @@ pub(crate) struct History {
     pub(crate) no_scale_ups: Map<Uid, String>,
     pub(crate) workloads: Tracker,
     pub(crate) monitor: Option<Monitor>,
+    pub(crate) symptoms: Symptoms,
 }
 
 impl Report {
@@ -148,11 +150,13 @@ impl Report {
         ending: Ending,
         mut cluster: Cluster,
         cloud: Cloud,
-        History { disruptions, breaches, no_scale_ups, workloads, monitor }: History,
+        History { disruptions, breaches, no_scale_ups, workloads, monitor, symptoms }: History,
     ) -> Self {
         let vitals = monitor.map(|own| own.finish(&cluster));
         let mut findings = cluster.drain_findings();
         findings.append(&mut cluster.remarks.findings);
+        let has_settled = matches!(ending, Ending::Settled(_));
+        symptoms.diagnose(&cluster, simulation.start.api.now + elapsed, has_settled, &mut findings);
         let store = cluster.api.store();
         let node = |node: &Node| NodeState {
             name: node.meta.name().clone(),
@@ -211,6 +215,7 @@ impl Report {
         (
             self.failures(),
             self.breaches.len(),
+            self.findings.iter().any(is_cycle),
             self.ending == Ending::Unsettled,
             self.findings.len(),
             self.disruptions.len(),

@@ -263,6 +263,13 @@ pub(crate) fn check_size(input: &Input, scenario: &Scenario) -> Result<(), Input
                 }
                 _ => workload.wanted(),
             },
+            Object::HorizontalAutoscaler(autoscaler) => {
+                let target = autoscaler.target.as_ref()?;
+                let loads_it = |step: &Located<Step>| matches!(&step.value.verb, Verb::Usage(own, _) if own.name == target.name);
+                let has_load = scenario.steps.iter().any(loads_it);
+                let pods = if has_load { autoscaler.max_replicas } else { autoscaler.min_replicas };
+                return Some(((Kind::named(&target.kind)?, object.key().sibling(&target.name)), pods as usize, origin));
+            }
             _ => return None,
         };
         // A Deployment's pods are not counted again for its ReplicaSet.

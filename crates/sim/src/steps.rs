@@ -58,6 +58,7 @@ pub(crate) fn scale(cluster: &mut Cluster, workload: &Workload, replicas: u32) {
     if let Some(names) = cluster.premises.stand_ins.get_mut(&workload.meta.uid) {
         names.clear();
     }
+    cluster.mind_minimum(workload, replicas as usize, "kubectl scale");
     cluster.api.put(Workload { replicas: Some(replicas), ..workload.clone() });
 }
 
@@ -128,6 +129,11 @@ fn apply(
                 Some(_) => replace_stand_in(cluster, new, old, guesses),
                 None => update_workload(new, old)?,
             }
+            let how = match new.replicas {
+                Some(_) => "applying a manifest that sets replicas",
+                None => "applying a manifest that has dropped replicas, which then default to 1,",
+            };
+            cluster.mind_minimum(old, new.wanted(), how);
         }
         (Object::Pod(new), Object::Pod(old)) => {
             *new = updated_pod(new, old)?.into();

@@ -98,7 +98,8 @@ impl Rig {
             }
             Action::SaveAutoscaler { journal, .. } => {
                 let meta = Meta { uid: target.uid, ..Meta::named(target.key) };
-                ConfigMap { meta, journal: Some(Journal::read(&journal.text())), priorities: None }.into()
+                ConfigMap { meta, journal: Some(Journal::read(&journal.text())), ..ConfigMap::default() }
+                    .into()
             }
             other => panic!("cannot grant {other:?}"),
         };

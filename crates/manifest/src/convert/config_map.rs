@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use holdfast_model::{ConfigMap, Journal, Labels, Meta, Name};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{Options, UserMessageFormatter};
 
@@ -15,6 +16,7 @@ pub(super) fn config_map(meta: Meta, root: Field<'_>) -> ConfigMap {
             .filter(|_| meta.name() == ConfigMap::PRIORITIES)
             .map(|text| priorities(text?)),
         journal: entry(Journal::KEY).map(|text| Journal::read(text?)),
+        descheduler: None,
         meta: Meta { labels: Labels::default(), ..meta },
     }
 }
@@ -25,12 +27,15 @@ fn text(value: &Value) -> Result<&str, Name> {
 
 /// The highest comes first.
 fn priorities(text: &str) -> Result<Vec<(i64, Vec<Name>)>, Name> {
+    let patterns: BTreeMap<i64, Option<Vec<Name>>> = from_yaml(text)
+        .map_err(|cause| format!("expected whole numbers, each with a list of patterns: {cause}"))?;
+    Ok(patterns.into_iter().rev().map(|(priority, own)| (priority, own.unwrap_or_default())).collect())
+}
+
+/// Reads the text of one entry.
+pub(crate) fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let mut options = Options::default();
     options.with_snippet = false;
-    let patterns: BTreeMap<i64, Option<Vec<Name>>> = serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| {
-            let cause = error.render_with_formatter(&UserMessageFormatter);
-            format!("expected whole numbers, each with a list of patterns: {cause}")
-        })?;
-    Ok(patterns.into_iter().rev().map(|(priority, own)| (priority, own.unwrap_or_default())).collect())
+    serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| error.render_with_formatter(&UserMessageFormatter))
 }

@@ -2,8 +2,9 @@
 
 mod autoscaler;
 mod checkpoint;
-mod config_map;
+pub(crate) mod config_map;
 mod constraints;
+pub(crate) mod descheduler;
 mod hints;
 mod horizontal;
 mod limit;

@@ -73,6 +73,7 @@ pub(super) fn pod_spec(holder: Field<'_>) -> PodSpec {
             .as_str()
             .and_then(|text| parse_duration(text).ok()),
         hints: pod_hints(holder),
+        descheduling: super::descheduler::hints(holder),
         unsupported: unsupported(spec).map(Name::new_static),
     }
 }

@@ -3,6 +3,7 @@
 use holdfast_model::{ConfigMap, Journal, Kind, Object};
 use serde_json::Value;
 
+use super::descheduler::{self, descheduler_policy_key};
 use super::written::convert_file_object;
 use crate::field::{Field, Log};
 use crate::inferred::{Clue, autoscaler_status};
@@ -29,6 +30,7 @@ pub(super) enum Identity {
     Modelled(Kind),
     Scenario,
     NodeGroup,
+    DeschedulerPolicy,
     List(Option<Kind>),
     Other(String),
 }
@@ -76,6 +78,7 @@ pub(super) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
         _ if !is_ours => Identity::Other(format!("{name}.{group}")),
         (_, Some(kind)) => modelled(kind, root),
         (SCENARIO, _) => Identity::Scenario,
+        (descheduler::KIND, _) => Identity::DeschedulerPolicy,
         (NODE_GROUP, _) => Identity::NodeGroup,
         (name, _) if name.ends_with("List") => {
             Identity::List(name.strip_suffix("List").and_then(Kind::named))
@@ -87,13 +90,17 @@ pub(super) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
     })
 }
 
-/// Of ConfigMaps, only the cluster autoscaler's play a part.
+/// Of ConfigMaps, only the cluster autoscaler's and the descheduler's play a part.
 fn modelled(kind: Kind, root: Field<'_>) -> Identity {
     let (name, data) = (&root.value["metadata"]["name"], &root.value["data"]);
     let has_journal = data.get("status").and(data.get(Journal::KEY)).is_some();
     let is_status = || has_journal || autoscaler_status::read(root.value).is_some();
     match kind {
-        Kind::ConfigMap if name != ConfigMap::PRIORITIES && !is_status() => {
+        Kind::ConfigMap
+            if name != ConfigMap::PRIORITIES
+                && !is_status()
+                && descheduler_policy_key(root.value).is_none() =>
+        {
             Identity::Other(kind.name().into())
         }
         _ => Identity::Modelled(kind),
@@ -102,7 +109,7 @@ fn modelled(kind: Kind, root: Field<'_>) -> Identity {
 
 /// A mistyped kind must not be skipped as one that plays no part.
 fn slip_for(name: &str) -> Option<&'static str> {
-    let mut known = Kind::ALL.iter().map(|kind| kind.name()).chain([SCENARIO, NODE_GROUP]);
+    let mut known = Kind::ALL.iter().map(|kind| kind.name()).chain([SCENARIO, NODE_GROUP, descheduler::KIND]);
     known.find(|kind| {
         let tolerance = if kind.len() > 5 { 2 } else { 1 };
         kind.len().abs_diff(name.len()) <= tolerance

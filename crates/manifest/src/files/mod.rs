@@ -1,5 +1,6 @@
 //! Manifests, dumps and scenarios, as people have them in files.
 
+pub(crate) mod descheduler;
 mod documents;
 mod entry;
 mod locate;
@@ -198,6 +199,11 @@ impl Reader {
             Some(Identity::Modelled(kind)) => {
                 let (object, clues) = (convert_file_object(kind, root), Clue::all_in(kind, value));
                 return self.take(Entry::Converted(object, log, clues), origin, None);
+            }
+            Some(Identity::DeschedulerPolicy) => {
+                let config_map = descheduler::wrapped(root);
+                self.absorb(log, descheduler::KIND, &origin)?;
+                return self.add(config_map.into(), origin);
             }
             Some(Identity::Other(kind)) => return self.take(Entry::Skipped(kind), origin, None),
             Some(Identity::List(kind)) => {

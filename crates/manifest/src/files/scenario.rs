@@ -19,7 +19,7 @@ const CLOUD_REASONS: [(&str, CloudReason); 4] = [
     ("instance-refresh", CloudReason::InstanceRefresh),
     ("request", CloudReason::Request { shrinks: false }),
 ];
-const USAGE_FIELDS: &str = "container cpu memory trace series";
+const USAGE_FIELDS: &str = "container cpu memory trace series total startup";
 
 #[derive(Clone, Debug, Default)]
 pub struct Scenario {
@@ -87,6 +87,16 @@ impl Batch {
 pub struct Usage {
     /// `None` for the pod as a whole.
     pub container: Option<Name>,
+    pub curves: Vec<(Resource, Curve)>,
+    /// The curves are a load that the ready pods share.
+    pub is_total: bool,
+    pub startup: Option<Startup>,
+}
+
+/// The least that a new pod uses at first.
+#[derive(Clone, Debug)]
+pub struct Startup {
+    pub lasts: Duration,
     pub curves: Vec<(Resource, Curve)>,
 }
 
@@ -284,12 +294,24 @@ fn verbs(
     Ok(Vec::from_iter(verb))
 }
 
-fn usage(step: Field<'_>, origin: &Origin, traces: &mut Traces) -> Result<Usage, InputError> {
+fn steady_curves(holder: Field<'_>) -> Vec<(Resource, Curve)> {
     let steady = |resource: Resource| {
-        let amount = resource.amount_of(step.get(resource.name()).quantity()?);
+        let amount = resource.amount_of(holder.get(resource.name()).quantity()?);
         Some((resource, Curve::from([(Duration::ZERO, amount)])))
     };
-    let mut curves: Vec<_> = SIZED.into_iter().filter_map(steady).collect();
+    SIZED.into_iter().filter_map(steady).collect()
+}
+
+fn startup(field: Field<'_>) -> Option<Startup> {
+    let curves = steady_curves(field.present()?.only("cpu memory for"));
+    if curves.is_empty() {
+        field.complain("expected cpu or memory or both");
+    }
+    Some(Startup { lasts: field.get("for").required("a time such as 5m").duration()?, curves })
+}
+
+fn usage(step: Field<'_>, origin: &Origin, traces: &mut Traces) -> Result<Usage, InputError> {
+    let mut curves = steady_curves(step);
     let (trace, series) = (step.get("trace"), step.get("series"));
     if curves.is_empty() != (trace.is_set() || series.is_set()) {
         step.complain("expected either cpu or memory or both, or else trace and series");
@@ -300,7 +322,12 @@ fn usage(step: Field<'_>, origin: &Origin, traces: &mut Traces) -> Result<Usage,
         let Series { cpu, memory } = traces.series(&file, &name, origin)?;
         curves = vec![(Resource::Cpu, cpu), (Resource::Memory, memory)];
     }
-    Ok(Usage { container: step.get("container").word(), curves })
+    Ok(Usage {
+        container: step.get("container").word(),
+        curves,
+        is_total: step.get("total").flag(),
+        startup: startup(step.get("startup")),
+    })
 }
 
 fn target(

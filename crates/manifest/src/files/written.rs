@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use holdfast_model::{Budget, BudgetRule, Kind, Object, Phase, Pod, Share, Strategy, Workload, well_known};
 
+use super::descheduler;
 use crate::convert::{self, annotation};
 use crate::field::Field;
 
@@ -31,6 +32,10 @@ pub(super) fn convert_file_object(kind: Kind, root: Field<'_>) -> Object {
     match &mut object {
         Object::Pod(pod) => complete_pod(Arc::make_mut(pod), root),
         Object::Workload(workload) => complete_workload(Arc::make_mut(workload), root),
+        Object::ConfigMap(map) => {
+            let policy = descheduler::embedded(root, !map.meta.uid.is_empty());
+            Arc::make_mut(map).descheduler = policy;
+        }
         Object::Budget(budget) => check_budget(budget, root),
         Object::PriorityClass(class)
             if class.value > HIGHEST_USER_PRIORITY && !class.meta.name().starts_with("system-") =>

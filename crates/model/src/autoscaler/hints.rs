@@ -1,8 +1,9 @@
 //! What owners tell the cluster autoscaler, in annotations and in a ConfigMap.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Journal, Meta, Name};
+use crate::{DeschedulerPolicy, Journal, Meta, Name};
 
 /// A pod's annotations under `cluster-autoscaler.kubernetes.io/`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,7 +28,7 @@ pub enum SafeToEvict {
 /// Patterns of group names, by priority.
 pub type Priorities = Vec<(i64, Vec<Name>)>;
 
-/// Only what the autoscaler reads of one.
+/// Only what the autoscaler, or the simulated descheduler, reads of one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConfigMap {
     pub meta: Meta,
@@ -35,6 +36,8 @@ pub struct ConfigMap {
     pub priorities: Option<Result<Priorities, Name>>,
     /// The key `Journal::KEY`, or why it cannot be read.
     pub journal: Option<Result<Journal, Name>>,
+    /// Read from files only.
+    pub descheduler: Option<Arc<DeschedulerPolicy>>,
 }
 
 impl ConfigMap {

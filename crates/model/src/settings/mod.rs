@@ -1,10 +1,12 @@
 //! Settings by their flag names. One table serves `run`, `--set` and scenarios.
 
+mod actors;
 mod autoscaler;
 mod values;
 
 use std::time::Duration;
 
+pub use self::actors::{ActorSettings, DESCHEDULING_INTERVAL, NODE_FAILS_AT_CPU};
 pub use self::autoscaler::*;
 pub use self::values::boolean;
 use self::values::{duration, interval, millionths, period, up_to, webhook, word};
@@ -74,6 +76,7 @@ pub struct Settings {
     pub eviction_tolerance: u32,
     pub prometheus_address: Option<Name>,
     pub autoscaler: AutoscalerSettings,
+    pub actors: ActorSettings,
     /// 0 for no limit.
     pub terminated_pod_gc_threshold: u32,
     pub default_not_ready_toleration_seconds: u32,
@@ -106,6 +109,7 @@ impl Default for Settings {
             eviction_tolerance: 500_000,
             prometheus_address: None,
             autoscaler: AutoscalerSettings::default(),
+            actors: ActorSettings::default(),
             terminated_pod_gc_threshold: 12_500,
             default_not_ready_toleration_seconds: 300,
             default_unreachable_toleration_seconds: 300,
@@ -138,7 +142,7 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
 }
 
 pub fn of_autoscaler() -> impl Iterator<Item = &'static Setting> {
-    autoscaler::SETTINGS.iter().chain(autoscaler::IGNORED)
+    autoscaler::SETTINGS.iter().chain(autoscaler::IGNORED).chain(actors::SETTINGS)
 }
 
 const SETTINGS: &[Setting] = &[

@@ -138,7 +138,7 @@ impl Api {
     }
 
     /// `grace` replaces the pod's own.
-    pub(super) fn evict_within(
+    pub(crate) fn evict_within(
         &mut self,
         key: &Key,
         grace: Option<Duration>,

@@ -94,6 +94,9 @@ impl Cluster {
 
     /// The webhook has answered, or cannot. Returns the pod, if it was then evicted.
     pub(crate) fn on_answer(&mut self, answered: u64, answer: Answer) -> Option<Arc<Pod>> {
+        if self.descheduler_calls.contains_key(&answered) {
+            return self.answer_descheduler(answered, &answer);
+        }
         let is_it = |attempt: &Attempt| matches!(attempt, Attempt::AtWebhook { id } if *id == answered);
         let (node, drain) =
             self.drains.iter_mut().find(|(_, own)| own.left.iter().any(|(_, own)| is_it(own)))?;
@@ -114,6 +117,7 @@ impl Cluster {
 
     /// The calls that were on their way are lost. Unless the API server is too, they fail open.
     pub(crate) fn drop_webhook_calls(&mut self, fail_open: bool) {
+        self.drop_descheduler_calls(fail_open);
         for (node, drain) in &mut self.drains {
             for (pod, attempt) in
                 drain.left.iter_mut().filter(|(_, own)| matches!(own, Attempt::AtWebhook { .. }))

@@ -14,6 +14,11 @@ impl Cluster {
     /// Cuts a node off, or brings it back. Its last heartbeat is at the moment of the cut.
     pub(crate) fn set_silent(&mut self, node: &Name, is_silent: bool) {
         self.kubelets.contact_changes.push(node.clone());
+        self.overloads.back_at.swap_remove(node);
+        self.wake_overload(node);
+        for pod in self.api.unfinished_pods_on(node).cloned().collect::<Vec<_>>() {
+            self.wake_horizontals_over(&pod.meta);
+        }
         if is_silent {
             self.kubelets.silent.insert(node.clone());
             self.stop_lease(node);

@@ -13,6 +13,7 @@ use super::containers::{Health, Restarts};
 use super::resize::{allocated, report_size};
 use super::{Cluster, Task};
 use crate::api::Api;
+use crate::symptoms::Incident;
 
 const START_MILLIS: std::ops::RangeInclusive<u64> = 1000..=2000;
 const DEFAULT_JOB_TIME: Duration = Duration::from_secs(10 * 60);
@@ -60,6 +61,11 @@ impl Kubelets {
     pub(super) fn forget(&mut self, uid: &Uid) {
         self.admitted.swap_remove(uid);
         self.restarts.swap_remove(uid);
+    }
+
+    /// When a pod's containers start, unless that was before time 0.
+    pub(super) fn start_of(&self, pod: &Pod) -> Option<Time> {
+        *self.admitted.get(pod.uid())?
     }
 
     pub(super) fn start_delay(&mut self) -> Duration {
@@ -182,6 +188,7 @@ impl Cluster {
         let finding =
             format!("the kubelet on {} rejected a pod of {subject} ({reason}): {message}", node.meta.name());
         self.remarks.warn("kubelet-rejected", subject, finding);
+        self.incidents.push(Incident::Rejected(pod.clone(), message.clone()));
         if pod.spec.priority_class.as_ref().is_some_and(|class| class.starts_with("system-")) {
             self.remarks.assume(
                 "Kubelets reject a critical pod that does not fit; a real one would evict others for it",

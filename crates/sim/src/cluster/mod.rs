@@ -1,20 +1,24 @@
 //! Everything in the simulated cluster but holdfast: the API server, the stock controllers, the
-//! kubelets and `kubectl drain`.
+//! kubelets, the descheduler and `kubectl drain`.
 //!
 //! Each of them is a [`Task`] that compares what is with what should be. A change wakes the tasks
 //! that it concerns after a seeded delay, which stands for their watch and their write.
 
 mod attachments;
+mod beat;
 mod budget;
 mod containers;
 mod daemon_set;
 mod deployment;
+mod descheduler;
 mod drain;
 mod garbage;
 mod heartbeats;
+mod horizontal;
 mod job;
 mod kubelet;
 mod machines;
+mod overload;
 mod pods;
 mod replica_set;
 mod resize;
@@ -32,12 +36,14 @@ use holdfast_model::{
 };
 use rand::RngExt;
 
+pub(crate) use self::descheduler::DESCHEDULER;
 pub(crate) use self::heartbeats::ready;
 pub(crate) use self::pods::{GENERATED_SUFFIX_LENGTH, revision_of};
 pub(crate) use self::storage::zone_of;
 use crate::Resized;
 use crate::api::Api;
 use crate::load::Start;
+use crate::symptoms::Incident;
 
 const DELAY_MILLIS: std::ops::RangeInclusive<u64> = 5..=80;
 
@@ -54,6 +60,13 @@ pub(crate) enum Task {
     Drain(Name),
     /// What the pods of a workload use, or one pod.
     Usage(Kind, Key),
+    /// The pods that share a workload's load are others now.
+    Shares(Kind, Key),
+    /// A pod's start-up ends.
+    Startup(Key),
+    Horizontal(Key),
+    Descheduler,
+    Overload(Name),
 }
 
 /// What was guessed and what was found, each said once.
@@ -119,6 +132,14 @@ pub(crate) struct Cluster {
     /// Evictions on their way to the webhook.
     pub(crate) webhook_calls: Vec<Eviction>,
     webhook_calls_made: u64,
+    /// Whether metrics.k8s.io answers.
+    pub(crate) has_metrics: bool,
+    beats: Random,
+    horizontals: horizontal::Horizontals,
+    descheduler: Option<descheduler::Descheduler>,
+    descheduler_calls: descheduler::AtWebhook,
+    overloads: overload::Overloads,
+    pub(crate) incidents: Vec<Incident>,
 }
 
 impl Cluster {
@@ -145,11 +166,20 @@ impl Cluster {
             drains: Map::default(),
             webhook_calls: Vec::new(),
             webhook_calls_made: 0,
+            has_metrics: true,
+            beats: random_stream(seed, "beats"),
+            horizontals: horizontal::Horizontals::default(),
+            descheduler: None,
+            descheduler_calls: Map::default(),
+            overloads: overload::Overloads::default(),
+            incidents: Vec::new(),
         };
         let store = start.api.store();
         for object in Kind::ALL.iter().flat_map(|kind| store.objects(*kind)) {
             match object {
                 Object::Workload(workload) => cluster.on_new_workload(workload),
+                Object::HorizontalAutoscaler(autoscaler) => cluster.on_horizontal(autoscaler),
+                Object::ConfigMap(map) => cluster.on_config_map(map),
                 Object::Budget(budget) => cluster.wake(Task::Budget(budget.meta.key.clone())),
                 Object::Claim(claim) => cluster.wake(Task::Claim(claim.meta.key.clone())),
                 Object::Node(node) => cluster.wake(Task::Heartbeat(node.meta.name().clone())),
@@ -202,6 +232,11 @@ impl Cluster {
             Task::Garbage => self.collect_finished(),
             Task::Drain(node) => self.continue_drain(node),
             Task::Usage(kind, key) => self.follow_usage(*kind, key),
+            Task::Shares(kind, key) => self.spread_usage(*kind, key),
+            Task::Startup(key) => self.spread_usage(Kind::Pod, key),
+            Task::Horizontal(key) => self.sync_horizontal(key),
+            Task::Descheduler => self.deschedule(),
+            Task::Overload(node) => self.check_overload(node),
         };
         if let Some(at) = again_at {
             self.tasks.add(at, task);
@@ -242,7 +277,8 @@ impl Cluster {
 
     /// Wakes the tasks that a change concerns.
     pub(crate) fn notice(&mut self, change: &Change) {
-        self.demands.notice(change);
+        self.notice_usage(change);
+        self.notice_for_descheduler(change);
         match change.latest() {
             Some(Object::Pod(pod)) => self.notice_pod(pod, change),
             Some(Object::Workload(workload)) => {
@@ -253,7 +289,9 @@ impl Cluster {
                 self.wake(Task::Workload(workload.kind(), workload.meta.key.clone()));
                 self.wake_owners_of(&workload.meta);
                 self.wake_budgets_over(workload);
+                self.wake_horizontals_of(workload.kind(), &workload.meta.key);
             }
+            Some(Object::HorizontalAutoscaler(_)) => self.notice_horizontal(change),
             Some(Object::Node(node)) => {
                 self.daemons.values_mut().for_each(|roster| roster.revisit(node.meta.name()));
                 let daemon_sets = self.api.store().objects(Kind::DaemonSet);

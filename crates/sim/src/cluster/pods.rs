@@ -128,7 +128,7 @@ impl Cluster {
         false
     }
 
-    pub(super) fn topmost(&self, workload: &Workload) -> String {
+    pub(crate) fn topmost(&self, workload: &Workload) -> String {
         self.api
             .store()
             .owner_chain(&workload.meta)

@@ -1,6 +1,7 @@
 //! What an object asks for that the simulator leaves out or lets pass.
 
-use holdfast_model::{Container, Object, PodSpec, Resource, Settings, Strategy};
+use holdfast_model::settings::DESCHEDULING_INTERVAL;
+use holdfast_model::{Container, Object, PodSpec, Resource, Settings, Strategy, format_duration};
 
 use super::Guesses;
 use crate::SCHEDULER_NAMES;
@@ -18,9 +19,18 @@ pub(crate) fn caveats(object: &Object, settings: &Settings, guesses: &mut Guesse
             }
             spec_caveats(&workload.template.spec, is_manifest, true, say);
         }
-        Object::HorizontalAutoscaler(_) => {
-            say("it changes no number of replicas here, though the vertical autoscaler minds it")
+        Object::HorizontalAutoscaler(autoscaler) => {
+            say(
+                "it has only a scenario's usage for metrics, and without any it just keeps replicas within its bounds",
+            );
+            if !autoscaler.other_metrics.is_empty() {
+                say("metrics other than CPU and memory are not simulated, so it never scales down");
+            }
         }
+        Object::ConfigMap(map) if map.descheduler.is_some() => say(&format!(
+            "a descheduler is taken to run with this policy, every {} ({DESCHEDULING_INTERVAL})",
+            format_duration(settings.actors.descheduling_interval)
+        )),
         Object::ConfigMap(map) if *map.meta.namespace() != settings.autoscaler.namespace => say(&format!(
             "ignored, because it is in namespace {}, and the autoscaler reads only those in {}",
             map.meta.namespace(),

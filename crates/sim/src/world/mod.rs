@@ -48,7 +48,6 @@ pub(crate) struct World<'a> {
     wake_at: Option<Time>,
     /// When metrics are next read.
     reading_at: Time,
-    has_metrics: bool,
     history: History,
 }
 
@@ -93,7 +92,6 @@ impl<'a> World<'a> {
             loops: None,
             wake_at: Some(began),
             reading_at: began,
-            has_metrics: true,
             history,
         }
     }
@@ -103,11 +101,12 @@ impl<'a> World<'a> {
         self.spread_changes();
         self.run_cluster();
         self.cluster.finish_starting();
+        self.history.symptoms.on_disturbance(self.began);
         self.kubectl.apply(&mut self.cluster, &self.simulation.start.updates);
         self.spread_changes();
 
         let script = &self.simulation.script;
-        let limit = self.began + script.duration.unwrap_or(script.last_step() + PATIENCE);
+        let mut limit = self.began + script.duration.unwrap_or(script.last_step() + PATIENCE);
         while let Some(now) = self.next_time().filter(|now| *now <= limit) {
             self.history.monitor.iter_mut().for_each(|own| own.on_lull(&self.cluster, Some(now)));
             self.cluster.api.now = now;
@@ -120,6 +119,9 @@ impl<'a> World<'a> {
             self.run_loops();
             self.read_metrics();
             self.checker.on_sight(now, self.loops.is_some() && self.outage.is_none() && self.cloud.is_up);
+            if script.duration.is_none() && self.is_only_cycling() {
+                limit = now;
+            }
         }
 
         let settled_at = self.quiet_since();
@@ -177,6 +179,13 @@ impl<'a> World<'a> {
         self.last_change.max(last_step).max(self.cluster.last_usage_change())
     }
 
+    /// Whether more time would bring nothing but further rounds of a loop.
+    fn is_only_cycling(&self) -> bool {
+        let last_input =
+            (self.began + self.simulation.script.last_step()).max(self.cluster.last_usage_change());
+        self.history.symptoms.is_only_cycling(last_input, QUIET_SPELL)
+    }
+
     /// One that is due while the loops or the API server are down waits for them.
     fn next_reading(&self) -> Option<Time> {
         let is_wanted = self.cluster.api.store().objects(Kind::VerticalPodAutoscaler).len() > 0;
@@ -192,7 +201,7 @@ impl<'a> World<'a> {
         let late = now.since(self.began).as_millis() % interval.as_millis().max(1);
         let collected_at = now - Duration::from_millis(late as u64);
         self.reading_at = collected_at + interval;
-        let usage = match self.has_metrics {
+        let usage = match self.cluster.has_metrics {
             true => Ok(self.cluster.samples(collected_at)),
             false => Err(Name::new_static("metrics.k8s.io is unavailable")),
         };
@@ -283,6 +292,7 @@ impl<'a> World<'a> {
                 self.checker.on_change(&self.cluster.api, change);
                 self.link.notify(now, change);
                 self.cluster.notice(change);
+                self.history.symptoms.on_change(now, change);
                 self.history.workloads.on_change(&self.cluster, change);
                 self.history.monitor.iter_mut().for_each(|own| own.on_change(&self.cluster, change));
             }
@@ -291,7 +301,9 @@ impl<'a> World<'a> {
             self.history.workloads.on_contact(&self.cluster, &node);
             self.history.monitor.iter_mut().for_each(|own| own.on_node(&self.cluster, &node));
         }
-        self.history.disruptions.extend(self.cluster.api.take_deaths());
+        let deaths = self.cluster.api.take_deaths();
+        self.history.symptoms.on_deaths(&mut self.cluster, &self.cloud, &deaths);
+        self.history.disruptions.extend(deaths);
     }
 
     fn take_step(&mut self, step: &'a Located<Step>) -> Result<(), InputError> {
@@ -304,6 +316,9 @@ impl<'a> World<'a> {
         };
         let find =
             |cluster: &Cluster, target: &Target| steps::find(cluster, target).ok_or_else(|| gone(target));
+        if !matches!(step.value.verb, Verb::Usage(..)) {
+            self.history.symptoms.on_disturbance(now);
+        }
         match (&step.value.verb, &mut self.outage) {
             (Verb::Restart(only), _) if self.simulation.settings.policy == Policy::Stock => {
                 if let Some(loops) = &mut self.loops {
@@ -342,8 +357,8 @@ impl<'a> World<'a> {
                 }
             }
             (Verb::Recover(Part::ApiServer), _) => self.end_outage()?,
-            (Verb::Fail(Part::Metrics), _) => self.has_metrics = false,
-            (Verb::Recover(Part::Metrics), _) => self.has_metrics = true,
+            (Verb::Fail(Part::Metrics), _) => self.cluster.set_metrics(false),
+            (Verb::Recover(Part::Metrics), _) => self.cluster.set_metrics(true),
             (Verb::Fail(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = false,
             (Verb::Recover(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = true,
             (Verb::Fail(Part::Cloud), _) => self.cloud.is_up = false,

@@ -1,0 +1,50 @@
+//! `RemoveDuplicates`: no node keeps more than its even share of an owner's pods.
+
+use std::sync::Arc;
+
+use holdfast_model::text::counted;
+use holdfast_model::{DuplicatesArgs, Map, Name, Pod, Role, Uid};
+
+use super::evictor::Pass;
+
+/// Pods are duplicates if they have the same owner and the same images.
+type Likeness = (Uid, Vec<Name>);
+
+pub(super) fn balance(pass: &mut Pass<'_>, args: &DuplicatesArgs) {
+    let hosts = pass.hosts.clone();
+    let mut families: Map<Likeness, Map<&Name, Vec<&Arc<Pod>>>> = Map::default();
+    for host in &hosts {
+        for pod in host.pods.iter().filter(|pod| args.namespaces.covers(pod.meta.namespace())) {
+            let owner =
+                pod.meta.owner.as_ref().filter(|owner| !args.excluded_owner_kinds.contains(&owner.kind));
+            let Some(owner) = owner.filter(|_| pass.may_evict(pod) && pass.confirms(pod)) else { continue };
+            let mains = pod.spec.containers.iter().filter(|own| own.role == Role::Main);
+            let mut images: Vec<Name> = mains.map(|own| own.image.clone()).collect();
+            images.sort();
+            families
+                .entry((owner.uid.clone(), images))
+                .or_default()
+                .entry(host.node.meta.name())
+                .or_default()
+                .push(pod);
+        }
+    }
+    for by_node in families.values() {
+        let Some(sample) = by_node.values().find_map(|pods| pods.get(1)) else { continue };
+        // A node counts though it has no room, which is how this strategy comes to evict for ever.
+        let suitable = hosts.iter().map(|host| &host.node);
+        let suitable = suitable
+            .filter(|node| sample.spec.node_rules.matches(node) && node.admits(&sample.spec.tolerations));
+        let nodes @ 2.. = suitable.count() else { continue };
+        let share = by_node.values().map(Vec::len).sum::<usize>().div_ceil(nodes);
+        for (node, pods) in by_node {
+            let why = format!(
+                "{node} had {} of one owner, whose even share of {nodes} nodes is {share}",
+                counted(pods.len(), "pod")
+            );
+            for pod in pods.iter().skip(share) {
+                pass.evict(pod, &why);
+            }
+        }
+    }
+}

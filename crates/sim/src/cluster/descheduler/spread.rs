@@ -1,0 +1,134 @@
+//! `RemovePodsViolatingTopologySpreadConstraint`: evens out each constraint by itself, blind to the others.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use holdfast_model::{Map, Name, Node, Pod, Requirement, Selector, Spread, SpreadArgs, Uid};
+
+use super::evictor::{Host, Pass, fits_another};
+
+/// A constraint, as one of the pods that have it sees it.
+struct Constraint<'a> {
+    spread: &'a Spread,
+    selector: Selector,
+    holder: &'a Pod,
+}
+
+impl<'a> Constraint<'a> {
+    fn new(spread: &'a Spread, holder: &'a Pod) -> Self {
+        let own = |key: &Name| Some(Requirement::equals(key, holder.meta.labels.get(key)?));
+        Self { spread, selector: spread.selector.and(spread.match_label_keys.iter().filter_map(own)), holder }
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.holder.spec, &other.holder.spec);
+        (self.spread, &self.selector) == (other.spread, &other.selector)
+            && (!self.spread.honours_node_rules || own.node_rules == theirs.node_rules)
+            && (!self.spread.honours_taints || own.tolerations == theirs.tolerations)
+    }
+
+    fn domain_of<'n>(&self, node: &'n Node) -> Option<&'n Name> {
+        node.meta.labels.get(&self.spread.topology_key)
+    }
+
+    fn includes(&self, node: &Node) -> bool {
+        (!self.spread.honours_node_rules || self.holder.spec.node_rules.matches(node))
+            && (!self.spread.honours_taints || node.admits(&self.holder.spec.tolerations))
+    }
+}
+
+type Placed<'a> = (&'a Node, &'a Arc<Pod>);
+
+pub(super) fn balance(pass: &mut Pass<'_>, args: &SpreadArgs) {
+    let hosts = pass.hosts.clone();
+    // Pods that may not be evicted are not even counted.
+    let mut by_namespace: Map<&Name, Vec<Placed<'_>>> = Map::default();
+    for host in &hosts {
+        for pod in host.pods.iter().filter(|pod| args.pods.matches(&pod.meta.labels) && pass.may_evict(pod)) {
+            by_namespace.entry(pod.meta.namespace()).or_default().push((&host.node, pod));
+        }
+    }
+    by_namespace.retain(|namespace, _| args.namespaces.covers(namespace));
+    let mut victims: Map<&Uid, (&Arc<Pod>, String)> = Map::default();
+    for pods in by_namespace.values() {
+        for constraint in constraints(pods, args) {
+            let Spread { topology_key, max_skew, .. } = constraint.spread;
+            let why = format!("the spread over {topology_key} was skewed by more than {max_skew}");
+            for pod in surplus(&constraint, pods, &hosts, args.must_fit) {
+                victims.entry(pod.uid()).or_insert_with(|| (pod, why.clone()));
+            }
+        }
+    }
+    for (pod, why) in victims.values() {
+        if pass.confirms(pod) {
+            pass.evict(pod, why);
+        }
+    }
+}
+
+fn constraints<'a>(pods: &[Placed<'a>], args: &SpreadArgs) -> Vec<Constraint<'a>> {
+    let is_enforced = |spread: &&Spread| if spread.hard { args.enforces_hard } else { args.enforces_soft };
+    let mut distinct: Vec<Constraint<'a>> = Vec::new();
+    for (_, pod) in pods {
+        for constraint in
+            pod.spec.spread.iter().filter(is_enforced).map(|spread| Constraint::new(spread, pod))
+        {
+            if !distinct.iter().any(|known| known.is_like(&constraint)) {
+                distinct.push(constraint);
+            }
+        }
+    }
+    distinct
+}
+
+/// The pods to evict, found by moving some from the fullest domain to the emptiest, and so on inwards.
+fn surplus<'a>(
+    constraint: &Constraint<'_>,
+    pods: &[Placed<'a>],
+    hosts: &[Rc<Host>],
+    must_fit: bool,
+) -> Vec<&'a Arc<Pod>> {
+    let eligible = || hosts.iter().filter(|host| constraint.includes(&host.node));
+    let mut domains: Map<&Name, Vec<&'a Arc<Pod>>> =
+        eligible().filter_map(|host| Some((constraint.domain_of(&host.node)?, Vec::new()))).collect();
+    for (node, pod) in pods.iter().filter(|(_, pod)| constraint.selector.matches(&pod.meta.labels)) {
+        if let Some(domain) = constraint.domain_of(node) {
+            domains.entry(domain).or_default().push(pod);
+        }
+    }
+    let mean = domains.values().map(Vec::len).sum::<usize>() as f64 / domains.len() as f64;
+    let is_short = |domain| domains.get(domain).is_some_and(|pods: &Vec<_>| (pods.len() as f64) < mean);
+    let refuges: Vec<_> =
+        eligible().filter(|host| constraint.domain_of(&host.node).is_some_and(is_short)).cloned().collect();
+    let mut domains: Vec<_> = domains.into_values().collect();
+    domains.sort_by_key(Vec::len);
+
+    let (mut emptiest, mut fullest, mut victims) = (0, domains.len().saturating_sub(1), Vec::new());
+    while emptiest < fullest {
+        if domains[fullest].len() as f64 <= mean {
+            fullest -= 1;
+        }
+        let (few, many) = (domains[emptiest].len() as f64, domains[fullest].len() as f64);
+        let excess = many - few - constraint.spread.max_skew as f64;
+        let count = (many - mean).min(mean - few).min(excess / 2.0).ceil() as usize;
+        if count == 0 {
+            emptiest += 1;
+            continue;
+        }
+        // The last go first: those that fit elsewhere, that are not particular about nodes, of low priority.
+        let source = &mut domains[fullest];
+        source.sort_by_cached_key(|pod| {
+            (fits_another(pod, &refuges), !is_particular(pod), Reverse(pod.priority()))
+        });
+        let moved = source.split_off(source.len() - count);
+        victims.extend(moved.iter().filter(|pod| !must_fit || fits_another(pod, &refuges)));
+        domains[emptiest].extend(moved);
+    }
+    victims
+}
+
+fn is_particular(pod: &Pod) -> bool {
+    let rules = &pod.spec.node_rules;
+    !rules.selector.is_empty() || rules.affinity.is_some() || !pod.spec.preferred_nodes.is_empty()
+}

@@ -1,0 +1,110 @@
+//! `LowNodeUtilization`: pods leave the nodes with most requested, while the emptiest have room for them.
+
+use std::cmp::Reverse;
+
+use holdfast_model::settings::MILLION;
+use holdfast_model::text::some_of;
+use holdfast_model::{Amount, Pod, QosClass, Resource, Resources, UtilisationArgs};
+
+use super::evictor::{Host, Pass};
+
+const ALWAYS_COUNTED: [Resource; 3] = [Resource::Cpu, Resource::Memory, Resource::Pods];
+
+/// Shares of a node's allocatable.
+struct Band<'a> {
+    resource: &'a Resource,
+    low: f64,
+    high: f64,
+}
+
+pub(super) fn balance(pass: &mut Pass<'_>, args: &UtilisationArgs) {
+    let hosts = pass.hosts.clone();
+    let hosts: Vec<&Host> = hosts.iter().map(|host| &**host).collect();
+    let bands = bands(&hosts, args);
+    let is_underused = |host: &&Host| {
+        !host.node.is_cordoned() && bands.iter().all(|band| share(host, band.resource) <= band.low)
+    };
+    let (underused, mut overused): (Vec<&Host>, Vec<&Host>) = hosts.into_iter().partition(is_underused);
+    if underused.len() <= args.tolerated_nodes {
+        return;
+    }
+    overused.retain(|host| bands.iter().any(|band| share(host, band.resource) > band.high));
+    overused.sort_by_key(|host| {
+        Reverse(ALWAYS_COUNTED.iter().map(|own| host.requested.amount(own)).sum::<Amount>())
+    });
+
+    let mut room = Resources::default();
+    underused.iter().for_each(|host| room.add(&headroom(host, &bands)));
+    let names = some_of(underused.iter().map(|host| host.node.meta.name()));
+    let has_destination = |pod: &Pod| {
+        underused
+            .iter()
+            .any(|host| host.node.taints.iter().all(|taint| taint.is_tolerated(&pod.spec.tolerations)))
+    };
+    for host in overused {
+        let why =
+            format!("{} was above its target thresholds, with {names} underused", host.node.meta.name());
+        let mut candidates: Vec<_> = host.pods.iter().filter(|pod| pass.may_evict(pod)).collect();
+        candidates.sort_by_key(|pod| (pod.priority(), qos_rank(pod), pod.spec.descheduling.is_reluctant));
+        let (mut spare, mut evicted) = (headroom(host, &bands), 0);
+        for pod in candidates {
+            let is_relieved = spare.iter().all(|(_, amount)| amount >= 0);
+            if is_relieved
+                || room.iter().any(|(_, amount)| amount <= 0)
+                || args.most_per_node == Some(evicted)
+            {
+                break;
+            }
+            if args.namespaces.covers(pod.meta.namespace())
+                && has_destination(pod)
+                && pass.confirms(pod)
+                && pass.evict(pod, &why)
+            {
+                let footprint = pod.footprint();
+                let moved: Resources =
+                    room.iter().map(|(own, _)| (own.clone(), footprint.amount(own))).collect();
+                spare.add(&moved);
+                room.subtract(&moved);
+                evicted += 1;
+            }
+        }
+    }
+}
+
+fn bands<'a>(hosts: &[&Host], args: &'a UtilisationArgs) -> Vec<Band<'a>> {
+    let bands = args.thresholds.iter().map(|own| {
+        let resource = &own.resource;
+        let [low, high] = [own.low, own.high].map(|share| f64::from(share) / f64::from(MILLION));
+        if !args.is_relative {
+            return Band { resource, low, high };
+        }
+        let mean = hosts.iter().map(|host| share(host, resource)).sum::<f64>() / hosts.len() as f64;
+        Band { resource, low: (mean - low).clamp(0.0, 1.0), high: (mean + high).clamp(0.0, 1.0) }
+    });
+    bands.collect()
+}
+
+fn share(host: &Host, resource: &Resource) -> f64 {
+    match host.node.allocatable.amount(resource) {
+        0 => 0.0,
+        size => host.requested.amount(resource) as f64 / size as f64,
+    }
+}
+
+/// What is left below the target thresholds, which is less than nothing on an overused node.
+fn headroom(host: &Host, bands: &[Band<'_>]) -> Resources {
+    let left = |resource: &Resource, share: f64| {
+        let target = (host.node.allocatable.amount(resource) as f64 * share) as Amount;
+        (resource.clone(), target - host.requested.amount(resource))
+    };
+    let whole = ALWAYS_COUNTED.iter().map(|resource| left(resource, 1.0));
+    whole.chain(bands.iter().map(|band| left(band.resource, band.high))).collect()
+}
+
+fn qos_rank(pod: &Pod) -> u8 {
+    match pod.spec.qos_class() {
+        QosClass::BestEffort => 0,
+        QosClass::Burstable => 1,
+        QosClass::Guaranteed => 2,
+    }
+}

@@ -1,0 +1,235 @@
+//! kube-controller-manager's horizontal pod autoscaler.
+
+mod metrics;
+mod pace;
+mod proposal;
+
+use std::sync::Arc;
+
+use holdfast_model::text::counted;
+use holdfast_model::{
+    Change, Finding, HorizontalAutoscaler, Key, Kind, Map, Meta, SelectPolicy, Set, Severity, Time, Workload,
+};
+
+use self::metrics::Survey;
+use self::pace::Pace;
+use super::beat::Beat;
+use super::{Cluster, Task};
+use crate::symptoms::Incident;
+
+#[derive(Default)]
+pub(super) struct Horizontals {
+    states: Map<Key, State>,
+    by_target: Map<(Kind, Key), Set<Key>>,
+    /// By autoscaler and target.
+    climbs: Map<(Key, Kind, Key), Climb>,
+}
+
+struct State {
+    beat: Beat,
+    pace: Pace,
+    /// What the last sync recommended, and so did each that was not played since.
+    standing: Option<u32>,
+}
+
+/// Replicas that were added only because new pods use more.
+struct Climb {
+    from: u32,
+    to: u32,
+}
+
+/// What one sync comes to.
+struct Decision {
+    replicas: u32,
+    /// A later one may differ, though nothing happens in between.
+    is_provisional: bool,
+}
+
+fn target_of(autoscaler: &HorizontalAutoscaler) -> Option<(Kind, Key)> {
+    let target = autoscaler.target.as_ref()?;
+    let scales = |kind: &Kind| kind.is_workload() && !matches!(kind, Kind::DaemonSet | Kind::Job);
+    Some((Kind::named(&target.kind).filter(scales)?, autoscaler.meta.key.sibling(&target.name)))
+}
+
+fn named(autoscaler: &Key) -> String {
+    format!("{}/{}", Kind::HorizontalPodAutoscaler, autoscaler.name)
+}
+
+impl Cluster {
+    pub(super) fn notice_horizontal(&mut self, change: &Change) {
+        let (before, after) = change.of::<HorizontalAutoscaler>();
+        if let Some(old) = before {
+            if let Some(target) = target_of(old) {
+                self.horizontals.by_target.entry(target.clone()).or_default().shift_remove(&old.meta.key);
+                self.wake_horizontals_of(target.0, &target.1);
+            }
+            if after.is_none() {
+                self.horizontals.states.swap_remove(&old.meta.key);
+            }
+        }
+        after.into_iter().for_each(|new| self.on_horizontal(new));
+    }
+
+    pub(super) fn on_horizontal(&mut self, autoscaler: &HorizontalAutoscaler) {
+        let (now, key) = (self.now(), &autoscaler.meta.key);
+        let Some(target) = target_of(autoscaler) else {
+            return self
+                .remarks
+                .assume(format!("{}: its target is of a kind that is not scaled here", named(key)));
+        };
+        let period = self.api.settings().actors.hpa_sync_period;
+        self.horizontals.states.entry(key.clone()).or_insert_with(|| State {
+            beat: Beat::new(now, period, &mut self.beats),
+            pace: Pace::default(),
+            standing: None,
+        });
+        self.horizontals.by_target.entry(target.clone()).or_default().insert(key.clone());
+        self.wake_horizontals_of(target.0, &target.1);
+    }
+
+    pub(super) fn wake_horizontals_of(&mut self, kind: Kind, target: &Key) {
+        for key in self.horizontals.by_target.get(&(kind, target.clone())).into_iter().flatten() {
+            if let Some(state) = self.horizontals.states.get(key) {
+                self.tasks.add(state.beat.after(self.api.now), Task::Horizontal(key.clone()));
+            }
+        }
+    }
+
+    /// Wakes the autoscalers of a pod's owners.
+    pub(super) fn wake_horizontals_over(&mut self, pod: &Meta) {
+        if !self.horizontals.states.is_empty() {
+            for (kind, key) in self.owner_keys(pod) {
+                self.wake_horizontals_of(kind, &key);
+            }
+        }
+    }
+
+    pub(crate) fn set_metrics(&mut self, are_served: bool) {
+        self.has_metrics = are_served;
+        for (kind, key) in self.horizontals.by_target.keys().cloned().collect::<Vec<_>>() {
+            self.wake_horizontals_of(kind, &key);
+        }
+    }
+
+    pub(super) fn sync_horizontal(&mut self, key: &Key) -> Option<Time> {
+        let autoscaler = self.api.store().get::<HorizontalAutoscaler>(key)?.clone();
+        let (kind, target) = target_of(&autoscaler)?;
+        let is_known = |own: &&Arc<Workload>| !self.premises.stand_ins.contains_key(&own.meta.uid);
+        let Some(workload) = self.api.store().workload(kind, &target).filter(is_known).cloned() else {
+            self.remarks
+                .assume(format!("{}: it scales nothing while its target is not in the input", named(key)));
+            return None;
+        };
+        let (now, current) = (self.now(), workload.wanted() as u32);
+        let state = self.horizontals.states.get_mut(key)?;
+        match state.standing.take() {
+            Some(standing) => state.pace.recommend(now - state.beat.period, standing),
+            // So that a controller which has just started scales nothing down at once.
+            None if state.pace.is_new() => state.pace.recommend(now, current),
+            None => {}
+        }
+        let bounded = current.min(autoscaler.max_replicas).max(autoscaler.min_replicas);
+        let Decision { replicas, is_provisional } = match current {
+            // Scaling to zero switches the autoscaler off.
+            0 => return None,
+            _ if bounded != current => Decision { replicas: bounded, is_provisional: true },
+            _ => self.decide(&autoscaler, &workload)?,
+        };
+        let state = self.horizontals.states.get_mut(key)?;
+        let next = is_provisional.then(|| state.beat.after(now));
+        if replicas != current {
+            state.pace.note_change(now, current, replicas);
+            self.api.put(Workload { replicas: Some(replicas), ..Workload::clone(&workload) });
+            self.incidents.push(Incident::Scaled { workload, by: named(key), to: replicas });
+        }
+        next
+    }
+
+    /// `None` if there are no metrics to go by, and time will bring none.
+    fn decide(&mut self, autoscaler: &HorizontalAutoscaler, workload: &Workload) -> Option<Decision> {
+        let (key, current) = (&autoscaler.meta.key, workload.wanted() as u32);
+        let target = (workload.kind(), workload.meta.key.clone());
+        if !self.has_metrics || self.demands.is_empty() {
+            return None;
+        }
+        let mut pods = self.api.store().pods_selected(workload.meta.namespace(), &workload.selector);
+        pods.retain(|pod| pod.is_active());
+        pods.iter().find(|pod| self.meter(pod).is_some())?;
+        let survey = Survey { cluster: self, autoscaler, pods, current };
+        let has_rival = self.horizontals.by_target.get(&target).is_some_and(|all| all.len() > 1);
+        let proposed = survey.proposal(true).filter(|_| !has_rival);
+        let is_for_startup =
+            proposed > Some(current) && survey.proposal(false).is_some_and(|own| own <= current);
+        let has_young_pods = survey.has_young_pods();
+        let obstacle = match survey.lacking_request() {
+            _ if has_rival => Some("another autoscaler has the same target".to_owned()),
+            lacking => {
+                lacking.map(|resource| format!("a container that it measures has no {resource} request"))
+            }
+        };
+        if let Some(obstacle) = obstacle {
+            let message = format!(
+                "{} cannot follow the load of {}/{}: {obstacle}",
+                named(key),
+                target.0,
+                target.1.name
+            );
+            self.remarks.warn("hpa-cannot-scale", named(key), message);
+        }
+        let Some(proposed) = proposed else {
+            return Some(Decision { replicas: current, is_provisional: has_young_pods });
+        };
+
+        let (now, window) = (self.now(), self.api.settings().actors.hpa_downscale_stabilisation);
+        let state = self.horizontals.states.get_mut(key)?;
+        state.standing = Some(proposed);
+        let replicas = state.pace.follow(now, autoscaler, window, current, proposed);
+        if is_for_startup && replicas > current {
+            let climb = self.horizontals.climbs.entry((key.clone(), target.0, target.1));
+            let climb = climb.or_insert(Climb { from: current, to: replicas });
+            climb.to = climb.to.max(replicas);
+        }
+        let goal = proposed.min(autoscaler.max_replicas).max(autoscaler.min_replicas);
+        let rules = autoscaler.behavior.as_ref().map(|own| if goal > current { &own.up } else { &own.down });
+        let is_on_its_way =
+            goal != current && rules.is_none_or(|rules| rules.select != SelectPolicy::Disabled);
+        Some(Decision { replicas, is_provisional: is_on_its_way || has_young_pods })
+    }
+
+    /// Warns if a step takes replicas below an autoscaler's minimum. `how` is the subject of a sentence.
+    pub(crate) fn mind_minimum(&mut self, old: &Workload, replicas: usize, how: &str) {
+        let (kind, target) = (old.kind(), &old.meta.key);
+        for key in self.horizontals.by_target.get(&(kind, target.clone())).into_iter().flatten() {
+            let least = self.api.store().get::<HorizontalAutoscaler>(key).map_or(0, |own| own.min_replicas);
+            if (1..old.wanted().min(least as usize)).contains(&replicas) {
+                let object = format!("{kind}/{}", target.name);
+                let message = format!(
+                    "{how} took {object} from {} to {replicas}, below the minimum of {least} that {} then has to restore",
+                    counted(old.wanted(), "replica"),
+                    named(key)
+                );
+                self.remarks.warn("below-hpa-minimum", object, message);
+            }
+        }
+    }
+
+    pub(crate) fn climb_findings(&self) -> impl Iterator<Item = Finding> {
+        self.horizontals.climbs.iter().map(|((autoscaler, kind, target), Climb { from, to })| {
+            let last = self.api.store().workload(*kind, target).map(|own| own.wanted());
+            let fall =
+                last.filter(|last| *last < *to as usize).map(|last| format!(", and then back to {last}"));
+            Finding {
+                severity: Severity::Warning,
+                rule: "hpa-follows-startup",
+                object: named(autoscaler),
+                message: format!(
+                    "{} took {kind}/{} from {from} to {to} replicas{}, though its load called for no more: \
+                     new pods are Ready while they still use more to start, so each brings on others",
+                    named(autoscaler),
+                    target.name,
+                    fall.unwrap_or_default()
+                ),
+            }
+        })
+    }
+}

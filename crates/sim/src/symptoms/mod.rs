@@ -1,0 +1,119 @@
+//! Failures that arise between controllers, each of which does as it was told.
+
+mod crowding;
+mod cycles;
+mod streak;
+mod unplaceable;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Cause, Change, Disruption, Finding, Kind, Map, Name, Object, Phase, Pod, Time, Uid, Workload,
+};
+
+use self::crowding::Crowding;
+use self::cycles::Cycles;
+pub(crate) use self::cycles::is_cycle;
+use crate::cloud::Cloud;
+use crate::cluster::{Cluster, DESCHEDULER};
+
+/// Something that an actor did, and that is no death.
+pub(crate) enum Incident {
+    /// `workload` is as it was before.
+    Scaled {
+        workload: Arc<Workload>,
+        by: String,
+        to: u32,
+    },
+    Overloaded(Name),
+    /// By its kubelet, for this reason.
+    Rejected(Arc<Pod>, String),
+}
+
+#[derive(Default)]
+pub(crate) struct Symptoms {
+    cycles: Cycles,
+    crowding: Crowding,
+    /// What has been removed since the last deaths were told.
+    removed: Map<Uid, Object>,
+}
+
+impl Symptoms {
+    /// Something from outside has given the cluster a reason to move.
+    pub(crate) fn on_disturbance(&mut self, now: Time) {
+        self.cycles.disturbed_at = now;
+    }
+
+    pub(crate) fn on_change(&mut self, now: Time, change: &Change) {
+        let (before, after) = change.of::<Pod>();
+        if before.is_some_and(|pod| pod.is_active())
+            && after.is_some_and(|pod| pod.status.phase == Phase::Succeeded)
+        {
+            self.on_disturbance(now);
+        }
+        if let (Some(object), None) = (&change.before, &change.after) {
+            self.removed.insert(object.meta().uid.clone(), object.clone());
+        }
+    }
+
+    /// To be called once the changes that go with the deaths have been told.
+    pub(crate) fn on_deaths(&mut self, cluster: &mut Cluster, cloud: &Cloud, deaths: &[Disruption]) {
+        for incident in std::mem::take(&mut cluster.incidents) {
+            match incident {
+                Incident::Scaled { workload, by, to } => self.cycles.on_scaled(cluster, &workload, by, to),
+                Incident::Overloaded(node) => self.cycles.on_overloaded(cluster.now(), node),
+                Incident::Rejected(pod, why) => self.cycles.on_evicted(cluster, &pod, "the kubelet", &why),
+            }
+        }
+        for Disruption { subject, account, .. } in deaths {
+            let stored = || cluster.api.store().object(subject.kind, &subject.key);
+            let Some(object) = self.removed.get(&subject.uid).or_else(stored) else { continue };
+            if account.cause != Cause::Oom {
+                self.cycles.on_death(cluster.now(), object.meta());
+            }
+            match (object, account.cause) {
+                (Object::Pod(pod), Cause::Eviction) if account.actor != DESCHEDULER => {
+                    self.crowding.on_drained(cluster, pod)
+                }
+                // A Job gives up by itself.
+                (Object::Pod(pod), Cause::Eviction | Cause::Taint | Cause::Resize)
+                    if !pod.meta.is_owned_by(Kind::Job) =>
+                {
+                    self.cycles.on_evicted(cluster, pod, &account.actor, &account.why)
+                }
+                (Object::Node(node), Cause::ScaleDown | Cause::ZoneRebalance) => {
+                    if let Some(group) = cloud.group_of(node.meta.name()) {
+                        self.cycles.on_node_removed(cluster, node, group, account);
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.removed.clear();
+    }
+
+    /// Whether a loop that will not end has gone round, after `spell` in which nothing else got anywhere.
+    pub(crate) fn is_only_cycling(&self, last_input: Time, spell: Duration) -> bool {
+        self.cycles
+            .hopeless_round()
+            .is_some_and(|(round, last_other)| last_input.max(last_other) + spell <= round)
+    }
+
+    /// Adds to the findings of a run that ends at `end`.
+    pub(crate) fn diagnose(
+        &self,
+        cluster: &Cluster,
+        end: Time,
+        has_settled: bool,
+        findings: &mut BTreeSet<Finding>,
+    ) {
+        if !has_settled {
+            self.cycles.diagnose(end, findings);
+        }
+        findings.extend(self.crowding.findings());
+        findings.extend(cluster.climb_findings());
+        findings.extend(unplaceable::findings(cluster, end));
+    }
+}

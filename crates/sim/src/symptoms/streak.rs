@@ -1,0 +1,67 @@
+//! Tells a thing that is done again and again to no effect from work that is getting somewhere.
+
+use std::time::Duration;
+
+use holdfast_model::{Time, format_duration};
+
+/// What happens within this time is one round.
+const ONE_ROUND: Duration = Duration::from_secs(1);
+/// The futile rounds that make a loop, provided that it is still going at the end.
+const TO_REPORT: u32 = 3;
+/// After this many, a lucky draw is not waited for.
+const TO_GIVE_UP: u32 = 12;
+
+/// One doing of the thing.
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    pub(super) at: Time,
+    /// What the actor is bringing down. A new low is progress.
+    pub(super) level: usize,
+    /// When its victim was made. To undo what is older than the streak is no repetition.
+    pub(super) made: Time,
+}
+
+pub(super) struct Streak {
+    pub(super) began: Time,
+    pub(super) last: Time,
+    pub(super) turns: usize,
+    futile_rounds: u32,
+    longest_gap: Duration,
+    lowest: usize,
+}
+
+impl Streak {
+    pub(super) fn new(Turn { at, level, .. }: Turn) -> Self {
+        Self { began: at, last: at, turns: 1, futile_rounds: 0, longest_gap: Duration::ZERO, lowest: level }
+    }
+
+    /// `disturbed_at` is when something from outside last gave the actor a new reason.
+    pub(super) fn add(&mut self, turn: Turn, disturbed_at: Time) {
+        let is_explained = disturbed_at > self.last && self.futile_rounds < TO_REPORT;
+        if turn.level < self.lowest || is_explained {
+            *self = Self::new(turn);
+            return;
+        }
+        self.turns += 1;
+        let gap = turn.at.since(self.last);
+        if gap >= ONE_ROUND && turn.made >= self.began.whole_seconds() {
+            self.futile_rounds += 1;
+            (self.last, self.longest_gap) = (turn.at, self.longest_gap.max(gap));
+        }
+    }
+
+    pub(super) fn is_loop_at(&self, now: Time) -> bool {
+        // A back-off doubles each gap.
+        self.futile_rounds >= TO_REPORT && now.since(self.last) <= self.longest_gap * 3
+    }
+
+    pub(super) fn is_hopeless(&self) -> bool {
+        self.futile_rounds >= TO_GIVE_UP
+    }
+
+    /// The mean time between rounds.
+    pub(super) fn period(&self) -> String {
+        let mean = self.last.since(self.began) / self.futile_rounds.max(1);
+        format_duration(Duration::from_secs_f64(mean.as_secs_f64().round()))
+    }
+}

@@ -1,0 +1,46 @@
+//! Pods that have room, and that their own rules about other pods keep off every node.
+
+use std::time::Duration;
+
+use holdfast_model::text::counted;
+use holdfast_model::{Finding, Map, Pod, Severity, Time};
+
+use crate::cluster::Cluster;
+
+/// Longer than a rollout's old pod takes to go, or a new node to come.
+const LONG_WAIT: Duration = Duration::from_secs(10 * 60);
+
+/// The scheduler's words for a rule that conflicts with where other pods are.
+const CONFLICTS: [(&str, &str); 2] = [
+    ("didn't match pod topology spread constraints", "topology spread constraints"),
+    ("anti-affinity rules", "pod anti-affinity"),
+];
+/// Its words for a node that might do, with more room or in better health.
+const SHORTAGES: [&str; 5] =
+    ["Insufficient", "Too many", "unschedulable", "node.kubernetes.io/", "free ports"];
+
+pub(super) fn findings(cluster: &Cluster, end: Time) -> impl Iterator<Item = Finding> {
+    let store = cluster.api.store();
+    let has_waited = |pod: &Pod| pod.meta.created.is_some_and(|created| created + LONG_WAIT <= end);
+    let mut stuck: Map<_, (usize, &str)> = Map::default();
+    for pod in store.all::<Pod>().filter(|pod| pod.node.is_none() && pod.is_active() && has_waited(pod)) {
+        let Some(said) = &pod.scheduling.unscheduled else { continue };
+        let verdict = said.message.split(" preemption:").next().unwrap_or_default();
+        let conflict = CONFLICTS.iter().find(|(words, _)| verdict.contains(words));
+        if let Some((_, rules)) = conflict.filter(|_| !SHORTAGES.iter().any(|words| verdict.contains(words)))
+        {
+            let owner =
+                store.owner_chain(&pod.meta).pop().unwrap_or_else(|| format!("Pod/{}", pod.meta.name()));
+            stuck.entry((pod.meta.namespace(), owner)).or_insert((0, rules)).0 += 1;
+        }
+    }
+    stuck.into_iter().map(|((_, owner), (count, rules))| Finding {
+        severity: Severity::Warning,
+        rule: "constraints-unsatisfiable",
+        message: format!(
+            "{owner} has {} that can never be scheduled on these nodes: there is room, but no node satisfies its {rules}",
+            counted(count, "pod")
+        ),
+        object: owner,
+    })
+}
