@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 /// Too large to be run in many orders.
 const INCIDENT_C: &str = "examples/vpa-restart.yaml";
+/// A folder of scenarios, which the simulator's own tests run.
+const KIVI: &str = "examples/kivi";
 
 struct Outcome {
     code: i32,
@@ -52,7 +54,7 @@ fn incident_a_reads_verdict_first() {
 fn every_example_meets_its_expectations_in_many_orders() {
     for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap() {
         let example = format!("examples/{}", example.unwrap().file_name().display());
-        if example == INCIDENT_C {
+        if example == INCIDENT_C || example == KIVI {
             continue;
         }
         let outcome = holdfast(&format!("simulate {example} --runs=50"), "");

@@ -22,9 +22,12 @@ pub(super) struct Turn {
 }
 
 pub(super) struct Streak {
-    pub(super) began: Time,
+    began: Time,
+    /// The latest round.
     pub(super) last: Time,
     pub(super) turns: usize,
+    /// Those after the first, and how many of them undid what had been done since.
+    later_rounds: u32,
     futile_rounds: u32,
     longest_gap: Duration,
     lowest: usize,
@@ -32,7 +35,15 @@ pub(super) struct Streak {
 
 impl Streak {
     pub(super) fn new(Turn { at, level, .. }: Turn) -> Self {
-        Self { began: at, last: at, turns: 1, futile_rounds: 0, longest_gap: Duration::ZERO, lowest: level }
+        Self {
+            began: at,
+            last: at,
+            turns: 1,
+            later_rounds: 0,
+            futile_rounds: 0,
+            longest_gap: Duration::ZERO,
+            lowest: level,
+        }
     }
 
     /// `disturbed_at` is when something from outside last gave the actor a new reason.
@@ -44,8 +55,9 @@ impl Streak {
         }
         self.turns += 1;
         let gap = turn.at.since(self.last);
-        if gap >= ONE_ROUND && turn.made >= self.began.whole_seconds() {
-            self.futile_rounds += 1;
+        if gap >= ONE_ROUND {
+            self.later_rounds += 1;
+            self.futile_rounds += u32::from(turn.made >= self.began.whole_seconds());
             (self.last, self.longest_gap) = (turn.at, self.longest_gap.max(gap));
         }
     }
@@ -61,7 +73,7 @@ impl Streak {
 
     /// The mean time between rounds.
     pub(super) fn period(&self) -> String {
-        let mean = self.last.since(self.began) / self.futile_rounds.max(1);
+        let mean = self.last.since(self.began) / self.later_rounds.max(1);
         format_duration(Duration::from_secs_f64(mean.as_secs_f64().round()))
     }
 }

@@ -5,10 +5,14 @@
 mod autoscaler;
 mod cloud;
 mod cloud_promises;
+mod cycles;
+mod descheduler;
 mod dumps;
 mod faults;
 mod gate;
+mod horizontal;
 mod inferred;
+mod kivi;
 mod lifecycle;
 mod node_reports;
 mod nominations;
@@ -26,7 +30,7 @@ use holdfast_manifest::{InputError, read_text};
 use holdfast_model::{
     Amount, DisruptionLimit, Phase, Policy, SIZED, VerticalAutoscaler, VerticalStatus, total_spent,
 };
-use holdfast_sim::{Options, Report, Resized, Simulation};
+use holdfast_sim::{Ending, Options, Report, Resized, Simulation};
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
 

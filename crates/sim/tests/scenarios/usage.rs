@@ -279,16 +279,6 @@ fn new_pods_are_sized_unless_the_webhook_is_down() {
 }
 
 #[test]
-fn a_horizontal_autoscaler_is_read_but_not_played() {
-    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
-    let spec = json!({"scaleTargetRef": target, "minReplicas": 3, "maxReplicas": 5});
-    let horizontal = object("autoscaling/v1", "HorizontalPodAutoscaler", "web").with("spec", spec);
-    let report = Play::of([node("n1", "4"), deployment(1, &pod("web", "1")), horizontal]).run();
-    assert!(report.running() == "web" && report.assumes("changes no number of replicas"));
-    assert!(!report.assumes("does not serve"));
-}
-
-#[test]
 fn usage_above_the_limit_is_killed_again_and_again_with_a_back_off() {
     let play = cluster([limited("app", "1Gi")]).usage("0s", "pod/app", json!({"memory": "1Gi"})).usage(
         "100s",
