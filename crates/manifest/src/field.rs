@@ -16,7 +16,7 @@ use crate::parse_rfc3339;
 /// Finding a place costs a walk of the object, so only the first few remarks are kept.
 const MOST_REMARKS: usize = 8;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Segment {
     Key(String),
     Index(usize),

@@ -59,6 +59,8 @@ pub struct Input {
     pub objects: Vec<Located<Object>>,
     /// The cloud at time 0, in the order read.
     pub node_groups: Vec<GroupSpec>,
+    /// Where each group that is written is.
+    pub group_origins: Map<Name, Origin>,
     pub scenario: Option<Scenario>,
     /// The programs with settings that the cluster runs, each with the container whose flags count.
     pub programs: Vec<Located<Program>>,
@@ -226,6 +228,9 @@ impl Reader {
                 let group = node_group::node_group(root);
                 subject = format!("NodeGroup/{}", group.name);
                 self.count(1 + group.starting_size(), &origin)?;
+                if !self.is_applying {
+                    self.input.group_origins.insert(group.name.clone(), origin.clone());
+                }
                 self.input.node_groups.push(group);
             }
             None => {}

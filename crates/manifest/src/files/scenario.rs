@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use holdfast_model::text::suggestion;
-use holdfast_model::{Cause, CloudReason, Kind, Loop, Name, Object, Resource, SIZED, Settings};
+use holdfast_model::{Cause, CloudReason, Kind, Loop, Map, Name, Object, Resource, SIZED, Settings};
 
 use super::node_group::{GroupSpec, LARGEST_GROUP};
 use super::trace::{Curve, Series, Traces};
@@ -27,6 +27,7 @@ pub struct Scenario {
     pub duration: Option<Duration>,
     /// Names and values that are known to be good.
     pub settings: Vec<(Name, Name)>,
+    pub setting_origins: Map<Name, Origin>,
     /// In order of time, and then as written.
     pub steps: Vec<Located<Step>>,
     pub expectations: Vec<Located<Expectation>>,
@@ -180,6 +181,7 @@ pub(super) fn scenario(
     };
     for (name, field) in spec.get("settings").entries() {
         let value = field.required("a value").scalar().unwrap_or_default();
+        scenario.setting_origins.insert(name.into(), origin.join(field.path()));
         match Settings::default().set(name, &value) {
             Ok(_) => scenario.settings.push((name.into(), value)),
             Err(problem) => field.complain(problem),

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use holdfast_model::Map;
 use walkdir::WalkDir;
 
-use super::locate::line_of;
+use super::locate::{Sought, find_lines};
 use crate::field::{Field, Segment};
 
 const MOST_BYTES: u64 = 1 << 30;
@@ -102,7 +103,7 @@ pub(super) fn files_at(path: &Path) -> Result<Vec<PathBuf>, InputError> {
 }
 
 /// Where a document is in its file.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Place {
     /// Counting only the documents that are not empty.
     Yaml {
@@ -113,7 +114,7 @@ pub(super) enum Place {
     },
 }
 
-/// A place in the input. Its line is looked up only when there is an error to report.
+/// A place in the input. Its line is looked up only when there is something to report.
 #[derive(Clone)]
 pub struct Origin {
     pub(super) source: Arc<Source>,
@@ -148,8 +149,24 @@ impl Origin {
     }
 
     pub fn error(&self, message: impl fmt::Display) -> InputError {
-        let line = line_of(&self.source.text, self.document, &self.path);
-        InputError::in_file(format_args!("{}:{line}", self.source.name), message)
+        let mut sought = self.sought();
+        find_lines(&self.source.text, vec![&mut sought]);
+        InputError::in_file(format_args!("{}:{}", self.source.name, sought.line), message)
+    }
+
+    /// The line of each, for which every file is parsed once.
+    pub fn lines(origins: &[&Self]) -> Vec<usize> {
+        let mut sought: Vec<Sought<'_>> = origins.iter().map(|origin| origin.sought()).collect();
+        let mut files: Map<*const Source, (&Source, Vec<_>)> = Map::default();
+        for (Self { source, .. }, sought) in origins.iter().zip(&mut sought) {
+            files.entry(Arc::as_ptr(source)).or_insert((source, Vec::new())).1.push(sought);
+        }
+        files.into_values().for_each(|(source, sought)| find_lines(&source.text, sought));
+        sought.into_iter().map(|own| own.line).collect()
+    }
+
+    fn sought(&self) -> Sought<'_> {
+        Sought { document: self.document, path: &self.path, line: 1 }
     }
 }
 

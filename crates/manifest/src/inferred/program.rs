@@ -75,7 +75,7 @@ impl Program {
     }
 
     /// Mirrors put a prefix on an image's name, and old releases the architecture after it.
-    pub(super) fn in_image(image: &str) -> Option<Self> {
+    pub fn in_image(image: &str) -> Option<Self> {
         let name = image.split('@').next()?.rsplit('/').next()?.split(':').next()?;
         let name = name.trim_end_matches("-amd64").trim_end_matches("-arm64");
         let name = name.replace("vertical-pod-autoscaler", "vpa");
