@@ -23,7 +23,7 @@ use crate::lifecycle::Lifecycle;
 pub use crate::lifecycle::{Forecast, Prospect, Term};
 use crate::scheduler::Scheduler;
 use crate::vertical::Vertical;
-pub use crate::vertical::size_new_pod;
+pub use crate::vertical::{Hold, holds_on, size_new_pod};
 use crate::view::View;
 use crate::writes::{Ending, Writes};
 

@@ -205,6 +205,11 @@ impl Tolerance {
             hides_a_longer_one: fuse.taint.answered_by(&pod.spec.tolerations).any(is_longer),
         }
     }
+
+    /// Whether the API server filled it in, or may have.
+    pub fn may_be_default(&self) -> bool {
+        matches!(self.origin, Some(Origin::Default(_) | Origin::PodOrDefault(_)))
+    }
 }
 
 /// The API server leaves no trace on what it fills in, so this is told from the owner's template.

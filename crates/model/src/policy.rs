@@ -40,6 +40,16 @@ pub enum BudgetRule {
     MaxUnavailable(Share),
 }
 
+impl BudgetRule {
+    /// How many pods must stay healthy, where their owners have this many replicas.
+    pub fn desired(self, replicas: usize) -> usize {
+        match self {
+            Self::MinAvailable(share) => share.rounded_up(replicas),
+            Self::MaxUnavailable(share) => replicas.saturating_sub(share.rounded_up(replicas)),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BudgetStatus {
     /// Whether the status has caught up with the spec.

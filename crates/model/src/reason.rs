@@ -272,6 +272,8 @@ impl fmt::Display for Setback {
 pub enum Severity {
     Error,
     Warning,
+    /// Worth knowing, and nothing to mend.
+    Info,
 }
 
 impl Severity {
@@ -279,6 +281,7 @@ impl Severity {
         match self {
             Self::Error => "error",
             Self::Warning => "warning",
+            Self::Info => "info",
         }
     }
 }

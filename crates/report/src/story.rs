@@ -65,6 +65,7 @@ impl From<Severity> for Tone {
         match severity {
             Severity::Error => Self::Bad,
             Severity::Warning => Self::Doubtful,
+            Severity::Info => Self::Plain,
         }
     }
 }

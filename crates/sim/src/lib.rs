@@ -25,6 +25,7 @@ use holdfast_model::{Kind, Loops, Name, Policy, Settings, Store, Time, well_know
 
 pub use crate::link::Faults;
 use crate::load::Start;
+pub use crate::load::new_nodes;
 pub use crate::report::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized, ScaleUp};
 use crate::script::Script;
 pub use crate::timeline::{Allowance, Count, Footprint, NodeStatus, Steps, Timeline, Track, Vitals};

@@ -77,6 +77,13 @@ impl<'a> Forecast<'a> {
         }
     }
 
+    /// The time from a node's last heartbeat to the end of a fuse that its silence lights.
+    pub fn terms(&self, pod: &Pod, fuse: &Fuse<'_>) -> [Term; 2] {
+        let tolerance = Tolerance::new(self.store, pod, fuse);
+        let what = format!("then the node is tainted {}, and the pod {tolerance}", fuse.taint);
+        [self.grace_term(), Term { length: fuse.length, what }]
+    }
+
     fn of_pod(&self, pod: &Pod) -> Prospect {
         let Some(name) = &pod.node else {
             let unanswered =
@@ -150,14 +157,7 @@ impl<'a> Forecast<'a> {
             };
             return saying(format!("if its node went silent, it would not be evicted: {because}"));
         };
-        let tolerance = Tolerance::new(self.store, pod, &fuse);
-        let terms = vec![
-            self.grace_term(),
-            Term {
-                length: fuse.length,
-                what: format!("then the node is tainted {taint}, and the pod {tolerance}"),
-            },
-        ];
+        let terms = self.terms(pod, &fuse).into();
         let total = format_duration(self.settings.node_monitor_grace_period.saturating_add(fuse.length));
         let why = match self.brake_without(node) {
             None => {

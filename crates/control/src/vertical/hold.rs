@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// The one that an operator most needs to know comes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Hold {
+pub enum Hold {
     Spec(String),
     /// And whether holdfast can see objects of its kind.
     Target(Target, bool),

@@ -21,11 +21,11 @@ use holdfast_model::{
 };
 
 use self::fleet::{Fleets, autoscaler_of};
-use self::hold::Hold;
+pub use self::hold::Hold;
 use self::recommender::{Oom, Readings};
 use self::round::{Memory, Plan, Report, Round};
 pub(crate) use self::sizing::replacement_spec;
-pub use self::sizing::size_new_pod;
+pub use self::sizing::{holds_on, size_new_pod};
 use self::updater::dispatch::{Dispatch, carry_out};
 use self::updater::{Act, Room, Setbacks, Update};
 use crate::Shared;

@@ -78,7 +78,7 @@ pub(crate) fn provider_id(node: &str) -> Name {
     format!("aws:///{node}").into()
 }
 
-pub(super) fn node(spec: &GroupSpec, name: &str, zone: Option<&Name>) -> Node {
+pub(crate) fn node(spec: &GroupSpec, name: &str, zone: Option<&Name>) -> Node {
     let zone_keys = spec.zone_labels.iter().map(Name::as_str).chain([well_known::ZONE]);
     let zone_labels = zone_keys.filter_map(|key| Some((key, zone?.as_str()))).collect();
     let labels = spec.labels.with(well_known::HOSTNAME, name).merged(&zone_labels);

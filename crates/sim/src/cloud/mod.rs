@@ -18,7 +18,7 @@ use holdfast_manifest::GroupSpec;
 use holdfast_model::{Account, Cause, CloudReason, Departure, Name, Node, NodeGroup, Store, Time};
 
 use self::group::Group;
-pub(crate) use self::machine::{provider_id, starting_nodes};
+pub(crate) use self::machine::{node as machine_node, provider_id, starting_nodes};
 pub(crate) use self::surveys::Surveyor;
 use crate::{GroupState, ScaleUp};
 

@@ -14,12 +14,7 @@ impl Cluster {
         let (expected, desired) = match budget.rule {
             None => (0, 0),
             Some(BudgetRule::MinAvailable(Share::Count(count))) => (pods.len(), count as usize),
-            Some(BudgetRule::MinAvailable(share)) => {
-                self.scale_of(&pods).map_or((0, 0), |scale| (scale, share.rounded_up(scale)))
-            }
-            Some(BudgetRule::MaxUnavailable(share)) => self
-                .scale_of(&pods)
-                .map_or((0, 0), |scale| (scale, scale.saturating_sub(share.rounded_up(scale)))),
+            Some(rule) => self.scale_of(&pods).map_or((0, 0), |scale| (scale, rule.desired(scale))),
         };
         let allowed = if expected == 0 { 0 } else { healthy.saturating_sub(desired) };
         let status = BudgetStatus { current: true, allowed, healthy, desired, disrupted: Vec::new() };

@@ -16,7 +16,7 @@ use holdfast_model::{
 
 pub(crate) use self::caveats::caveats;
 use crate::api::Api;
-use crate::cloud::{provider_id, starting_nodes};
+use crate::cloud::{machine_node, provider_id, starting_nodes};
 use crate::cluster::{Premises, Remarks, ready};
 
 /// Time 0 for input that has no times: the start of 2026.
@@ -210,6 +210,12 @@ impl Start {
         }
         stored
     }
+}
+
+/// The node that the group would launch in each of its zones, once it is Ready.
+pub fn new_nodes(group: &GroupSpec) -> impl Iterator<Item = Node> {
+    let zones = group.zones.iter().map(Some).chain(group.zones.is_empty().then_some(None));
+    zones.map(|zone| completed_node(machine_node(group, "a new node", zone), &mut Guesses::default()))
 }
 
 /// Adds what a kubelet and the node controller would have, where a written node leaves it out.

@@ -34,6 +34,13 @@ pub fn size_new_pod(store: &Store, settings: &Settings, pod: &Pod) -> Option<Siz
     difference(autoscaler, &pod.spec, &sized)
 }
 
+/// What keeps a new pod of this spec from the autoscaler's targets.
+pub fn holds_on(store: &Store, autoscaler: &VerticalAutoscaler, spec: &PodSpec) -> Vec<Hold> {
+    let quotas = Quotas::around(store, autoscaler);
+    let bounds = Bounds::for_new_pod(store, autoscaler, &quotas, None);
+    size(store, autoscaler, [spec; 2], &bounds, |_, _| Freedom::Both).1
+}
+
 /// The spec with which a pod's replacement would reach the scheduler.
 pub(crate) fn replacement_spec(store: &Store, settings: &Settings, pod: &Pod) -> Arc<PodSpec> {
     let Some(autoscaler) = autoscaler_of(store, &pod.meta) else { return pod.spec.clone() };
