@@ -1,5 +1,6 @@
 //! The `holdfast` command line. It reads arguments and writes results, and decides nothing.
 
+mod check;
 mod flags;
 mod limit;
 mod output;
@@ -26,6 +27,8 @@ enum Command {
     Simulate(simulate::Arguments),
     /// Print what the simulator needs of a cluster, with read access only and without secrets
     Snapshot(snapshot::Arguments),
+    /// Find hazards in manifests or a cluster before they bite
+    Check(check::Arguments),
     /// Record who ends each pod and node, with read access only
     Watch(watch::Arguments),
     /// Say why something died, why it is Pending, or when it would be evicted
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Simulate(arguments) => simulate::execute(&arguments),
         Command::Snapshot(arguments) => snapshot::execute(arguments),
+        Command::Check(arguments) => check::execute(arguments),
         Command::Watch(arguments) => watch::execute(arguments),
         Command::Why(arguments) => why::execute(arguments),
         Command::Run(arguments) => run::execute(*arguments),

@@ -2,6 +2,9 @@
 
 mod answer_json;
 mod answer_text;
+mod check_json;
+mod check_sarif;
+mod check_text;
 mod html;
 mod json;
 mod layout;
@@ -11,6 +14,7 @@ mod report_text;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use anyhow::Context;
+use holdfast_check::Verdict;
 use holdfast_manifest::rfc3339;
 use holdfast_model::{Time, format_duration};
 use holdfast_sim::Report;
@@ -23,6 +27,14 @@ pub(crate) enum Format {
     #[default]
     Text,
     Json,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub(crate) enum CheckFormat {
+    #[default]
+    Text,
+    Json,
+    Sarif,
 }
 
 /// The runs that a report is the worst of.
@@ -80,5 +92,13 @@ pub(crate) fn write_answer(out: &mut impl Write, format: Format, answer: &Answer
     match format {
         Format::Text => answer_text::write(out, answer),
         Format::Json => answer_json::write(out, answer),
+    }
+}
+
+pub(crate) fn write_verdict(out: &mut impl Write, format: CheckFormat, verdict: &Verdict) -> io::Result<()> {
+    match format {
+        CheckFormat::Text => check_text::write(out, verdict),
+        CheckFormat::Json => check_json::write(out, verdict),
+        CheckFormat::Sarif => check_sarif::write(out, verdict),
     }
 }

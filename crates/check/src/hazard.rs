@@ -1,0 +1,56 @@
+//! What a rule reports.
+
+use holdfast_manifest::Origin;
+use holdfast_model::{Name, Severity, well_known};
+
+pub(crate) struct Hazard {
+    pub(crate) severity: Severity,
+    pub(crate) about: About,
+    pub(crate) message: String,
+    pub(crate) remedy: String,
+    /// It bears on every namespace, whichever its object is in.
+    pub(crate) is_cluster_wide: bool,
+}
+
+/// The object to change.
+#[derive(Clone)]
+pub(crate) struct About {
+    /// `Kind/name`.
+    pub(crate) object: String,
+    pub(crate) namespace: Option<Name>,
+    pub(crate) origin: Option<Origin>,
+}
+
+impl About {
+    pub(crate) fn cluster() -> Self {
+        Self { object: "Cluster".to_owned(), namespace: None, origin: None }
+    }
+
+    /// As a message about another object names it.
+    pub(crate) fn mention(&self) -> String {
+        match self.namespace.as_ref().filter(|namespace| *namespace != well_known::DEFAULT_NAMESPACE) {
+            Some(namespace) => format!("{} in {namespace}", self.object),
+            None => self.object.clone(),
+        }
+    }
+
+    pub(crate) fn hazard(
+        &self,
+        severity: Severity,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Hazard {
+        let (message, remedy) = (message.into(), remedy.into());
+        Hazard { severity, about: self.clone(), message, remedy, is_cluster_wide: false }
+    }
+
+    pub(crate) fn warning(&self, message: impl Into<String>, remedy: impl Into<String>) -> Hazard {
+        self.hazard(Severity::Warning, message, remedy)
+    }
+}
+
+impl Hazard {
+    pub(crate) fn cluster_wide(self) -> Self {
+        Self { is_cluster_wide: true, ..self }
+    }
+}

@@ -1,0 +1,199 @@
+//! The cluster that the rules judge: the input, once its manifests have become pods and those are placed.
+
+mod apps;
+mod budgets;
+mod sources;
+mod vertical;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_control::{Control, Duties, Forecast};
+use holdfast_manifest::{GroupSpec, Input, InputError, Located, Origin, Program};
+use holdfast_model::settings::GRACE;
+use holdfast_model::{
+    Budget, Key, Kind, Loops, Map, Meta, Name, Node, Object, Pod, Policy, PriorityClass, Set, Settings,
+    Store, Target, Time, Variant, well_known,
+};
+use holdfast_sim::{Options, Simulation, new_nodes};
+
+pub(crate) use self::apps::App;
+pub(crate) use self::budgets::Covered;
+pub(crate) use self::sources::Sources;
+pub(crate) use self::vertical::Sizer;
+
+/// Long enough for pods to be placed and started, and too short for a simulated Job to finish.
+const SETTLING_TIME: Duration = Duration::from_secs(5 * 60);
+/// The schemes of provider IDs that no cloud is behind.
+const LOCAL_PROVIDERS: [&str; 2] = ["kind://", "k3s://"];
+const KARPENTER_POOL: &str = "karpenter.sh/nodepool";
+
+pub(crate) struct Scene {
+    now: Time,
+    pub(crate) store: Store,
+    pub(crate) settings: Settings,
+    pub(crate) sources: Sources,
+    pub(crate) groups: Vec<Group>,
+    pub(crate) apps: Vec<App>,
+    pub(crate) budgets: Vec<(Arc<Budget>, Vec<Covered>)>,
+    /// Whether the input has nodes, and among them those of all its pods.
+    pub(crate) knows_nodes: bool,
+    pub(crate) unseen_growth: UnseenGrowth,
+    pub(crate) assumptions: Vec<String>,
+    /// Indices into `apps`.
+    by_target: Map<(Name, Target), usize>,
+}
+
+/// Whether an autoscaler adds nodes, within bounds that the input does not tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum UnseenGrowth {
+    None,
+    /// A managed control plane does not show its autoscaler.
+    Possible,
+    Certain,
+}
+
+pub(crate) struct Group {
+    pub(crate) spec: GroupSpec,
+    /// What a new node is like, in each of its zones.
+    pub(crate) models: Vec<Arc<Node>>,
+    /// How many nodes an autoscaler may add.
+    pub(crate) headroom: usize,
+}
+
+impl Scene {
+    pub(crate) fn new(mut input: Input, settings: &[(Name, Name)]) -> Result<Self, InputError> {
+        let sources = Sources::new(&input, settings);
+        let nodes = || input.objects.iter().filter_map(|own| Node::within(&own.value));
+        let is_in_a_cloud = nodes().any(|node| is_cloud_node(node));
+        let has_karpenter = nodes().any(|node| node.meta.labels.get(KARPENTER_POOL).is_some());
+        let specs: Map<Name, GroupSpec> =
+            input.node_groups.iter().map(|group| (group.name.clone(), group.clone())).collect();
+        bring_to_rest(&mut input);
+        add_missing_priority_classes(&mut input);
+        let options = Options {
+            policy: Policy::Stock,
+            duration: Some(SETTLING_TIME),
+            settings: settings.to_vec(),
+            ..Options::default()
+        };
+        let simulation = Simulation::new(input, &options)?;
+        let report = simulation.run_with(0, &scheduler_alone)?;
+
+        let group = |spec: &GroupSpec| {
+            let state = report.groups.iter().find(|own| own.name == spec.name);
+            Group {
+                spec: spec.clone(),
+                models: new_nodes(spec).map(Arc::new).collect(),
+                headroom: state.map_or(0, |own| own.max.saturating_sub(own.target)),
+            }
+        };
+        let groups: Vec<Group> = specs.values().map(group).collect();
+        let (store, settings) = (report.cluster, simulation.settings().clone());
+        let apps = apps::all_in(&store, &settings, &sources);
+        let has_nodes = store.objects(Kind::Node).len() > 0 || !groups.is_empty();
+        let knows_nodes = has_nodes && !simulation.lacks_nodes();
+
+        let mut assumptions = report.assumptions;
+        let refusals = report.findings.into_iter().filter(|own| own.rule == "admission-refused");
+        assumptions.extend(refusals.map(|own| format!("{}: {}", own.object, own.message)));
+        if !knows_nodes {
+            assumptions.push("Without the cluster's nodes, no rule judges where pods fit".to_owned());
+        }
+        let has_autoscaler = has_karpenter || apps.iter().any(|app| app.runs(Program::ClusterAutoscaler));
+        let knows_bounds = !has_karpenter && groups.iter().any(|group| group.spec.bounds.is_some());
+        Ok(Self {
+            now: report.began + report.elapsed,
+            by_target: apps
+                .iter()
+                .enumerate()
+                .map(|(at, app)| ((app.key.namespace.clone(), app.target()), at))
+                .collect(),
+            budgets: budgets::all_in(&store, &apps),
+            store,
+            settings,
+            sources,
+            groups,
+            apps,
+            knows_nodes,
+            unseen_growth: match (knows_bounds, has_autoscaler, is_in_a_cloud) {
+                (false, true, _) => UnseenGrowth::Certain,
+                (false, _, true) => UnseenGrowth::Possible,
+                _ => UnseenGrowth::None,
+            },
+            assumptions,
+        })
+    }
+
+    pub(crate) fn forecast(&self) -> Forecast<'_> {
+        Forecast::new(self.now, &self.store, &self.settings, self.sources.setting(GRACE).is_some())
+    }
+
+    pub(crate) fn target_of(&self, autoscaler: &Meta, target: Option<&Target>) -> Option<&App> {
+        self.apps.get(*self.by_target.get(&(autoscaler.namespace().clone(), target?.clone()))?)
+    }
+
+    pub(crate) fn node_of(&self, pod: &Pod) -> Option<&Node> {
+        self.store.named::<Node>(pod.node.as_ref()?).map(AsRef::as_ref)
+    }
+}
+
+/// The other loops would evict pods and remove nodes, and so change what is to be judged.
+fn scheduler_alone(settings: &Settings, seed: u64) -> Box<dyn Loops> {
+    let duties = Duties {
+        scheduler_names: [well_known::DEFAULT_SCHEDULER, well_known::HOLDFAST_SCHEDULER]
+            .map(Name::new_static)
+            .into(),
+        node_lifecycle: false,
+        vertical: None,
+        autoscaler: false,
+    };
+    Box::new(Control::new(settings.clone(), duties, seed))
+}
+
+fn is_cloud_node(node: &Node) -> bool {
+    node.provider_id.as_ref().is_some_and(|id| !LOCAL_PROVIDERS.iter().any(|scheme| id.starts_with(scheme)))
+}
+
+fn bring_to_rest(input: &mut Input) {
+    input.node_groups.iter_mut().for_each(|group| group.rebalances = false);
+    let Some(scenario) = &mut input.scenario else { return };
+    if !scenario.steps.is_empty() {
+        input.assumptions.push("The scenario's settings count, but its steps are not taken".to_owned());
+    }
+    scenario.steps.clear();
+    scenario.expectations.clear();
+}
+
+/// A repository of manifests seldom holds the classes that they name, without which they would get no pods.
+fn add_missing_priority_classes(input: &mut Input) {
+    let (mut known, mut named) = (Set::default(), Map::default());
+    for Located { value, origin } in &input.objects {
+        let class = match value {
+            Object::PriorityClass(class) => {
+                known.insert(class.meta.name());
+                continue;
+            }
+            // The simulator takes the value of a class from a dumped pod.
+            Object::Pod(pod) if pod.spec.priority.is_some() => {
+                known.extend(&pod.spec.priority_class);
+                continue;
+            }
+            Object::Pod(pod) => &pod.spec.priority_class,
+            Object::Workload(workload) => &workload.template.spec.priority_class,
+            _ => continue,
+        };
+        named.extend(class.as_ref().map(|name| (name, origin)));
+    }
+    named.retain(|name, _| !known.contains(name) && !name.starts_with("system-"));
+    let stand_in = |(name, origin): (&Name, &Origin)| {
+        let meta = Meta::named(Key::global(name));
+        let class = PriorityClass { meta, value: 0, is_default: false, may_preempt: true };
+        Located { value: Object::from(class), origin: origin.clone() }
+    };
+    let classes: Vec<_> = named.into_iter().map(stand_in).collect();
+    let guess =
+        |class: &Located<Object>| format!("{}: not in the input, so it is taken to be 0", class.value);
+    input.assumptions.extend(classes.iter().map(guess));
+    input.objects.extend(classes);
+}

@@ -1,0 +1,38 @@
+//! `holdfast check`.
+
+use std::process::ExitCode;
+
+use holdfast_check::{Options, check};
+use holdfast_model::{Name, Severity};
+
+use crate::flags::{Source, parse_namespace, parse_setting};
+use crate::output::{self, CheckFormat};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    source: Source,
+
+    /// Leave out the findings about other namespaces [default: all namespaces]
+    #[arg(short, long, value_parser = parse_namespace)]
+    namespace: Option<Name>,
+
+    /// Tell a setting that the input does not show, such as node-monitor-grace-period=40s
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    settings: Vec<(Name, Name)>,
+
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: CheckFormat,
+}
+
+pub(crate) fn execute(
+    Arguments { source, namespace, settings, output }: Arguments,
+) -> anyhow::Result<ExitCode> {
+    let mut verdict = check(source.read()?, &Options { settings, namespace })?;
+    if source.is_live() {
+        // They are lines of a snapshot that was never written.
+        verdict.findings.iter_mut().for_each(|finding| finding.place = None);
+    }
+    output::print(|out| output::write_verdict(out, output, &verdict))?;
+    Ok(if verdict.count(Severity::Error) > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
