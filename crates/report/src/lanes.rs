@@ -7,7 +7,7 @@ use std::time::Duration;
 use askama::Template;
 use holdfast_ledger::Record;
 use holdfast_model::text::counted;
-use holdfast_model::{Cause, Kind, Map, Name, Subject, Time, format_duration, well_known};
+use holdfast_model::{Cause, Key, Kind, Map, Name, Time, format_duration, well_known};
 
 use crate::axis::{Axis, Percent};
 use crate::deaths::Anchors;
@@ -69,7 +69,7 @@ struct Lane {
     name: Text,
     summary: Text,
     bands: Vec<Band>,
-    /// One for each cause, so that marks do not hide each other.
+    /// As many as it takes for no mark to hide another.
     rows: Vec<Vec<Mark>>,
 }
 
@@ -86,6 +86,8 @@ struct Mark {
     badge: Badge,
     count: usize,
     title: Text,
+    /// As an index into the story's deaths.
+    first: usize,
     anchor: String,
 }
 
@@ -94,11 +96,10 @@ pub(crate) struct Draughtsman<'a> {
     pub(crate) axis: Axis,
     /// How much of the axis a mark covers.
     pub(crate) mark_width: f64,
-    pub(crate) anchors: &'a mut Anchors,
 }
 
 impl Draughtsman<'_> {
-    pub(crate) fn timeline(mut self) -> Vec<Lanes> {
+    pub(crate) fn timeline(&self, anchors: &mut Anchors) -> Vec<Lanes> {
         if self.story.is_answer() && self.story.deaths.len() < 2 {
             return Vec::new();
         }
@@ -106,17 +107,39 @@ impl Draughtsman<'_> {
         for (index, Record { disruption, .. }) in self.story.deaths.iter().enumerate() {
             let subject = &disruption.subject;
             if subject.kind == Kind::Pod {
-                workloads.entry(workload_of(subject)).or_default().deaths.push(index);
+                workloads.entry(workload_of(&subject.key, &subject.owners)).or_default().deaths.push(index);
             }
             if let Some(node) = &subject.node {
                 nodes.entry(node.to_string()).or_default().deaths.push(index);
             }
         }
-        [self.lanes("Workloads", workloads), self.lanes("Nodes", nodes)].into_iter().flatten().collect()
+        for courses in [&mut workloads, &mut nodes] {
+            courses.sort_by_cached_key(|_, course| Reverse(self.interest(course)));
+        }
+        let all = [self.lanes("Workloads", workloads), self.lanes("Nodes", self.varied(nodes))];
+        let mut all: Vec<Lanes> = all.into_iter().flatten().collect();
+
+        // Those in plain sight are the first to get entries of their own.
+        let (shown, folded): (Vec<_>, Vec<_>) =
+            all.iter_mut().map(|own| (&mut own.lanes.shown, &mut own.lanes.folded)).unzip();
+        for mark in shown.into_iter().chain(folded).flatten().flat_map(|lane| &mut lane.rows).flatten() {
+            mark.anchor = anchors.lead_to(mark.first, mark.badge.0);
+        }
+        all
     }
 
-    fn lanes(&mut self, heading: &'static str, mut courses: Map<String, Course>) -> Option<Lanes> {
-        courses.sort_by_cached_key(|_, course| Reverse(self.interest(course)));
+    /// Nodes of different fates take turns, so that fifty that were drained do not hide one that failed.
+    fn varied(&self, courses: Map<String, Course>) -> Map<String, Course> {
+        let fates = grouped(courses, |(_, course)| {
+            let causes = course.deaths.iter().map(|index| self.story.deaths[*index].disruption.account.cause);
+            (causes.collect::<BTreeSet<Cause>>(), self.worst(course).map(|(state, _)| state))
+        });
+        let mut turns: Vec<_> = fates.into_values().flat_map(|alike| alike.into_iter().enumerate()).collect();
+        turns.sort_by_key(|(turn, (_, course))| (!course.is_eventful(), *turn));
+        turns.into_iter().map(|(_, named)| named).collect()
+    }
+
+    fn lanes(&self, heading: &'static str, courses: Map<String, Course>) -> Option<Lanes> {
         let (mut lanes, mut shapes) = (Vec::new(), 0);
         for (name, course) in courses.iter().take(MOST_LANES) {
             if shapes >= MOST_SHAPES {
@@ -201,7 +224,7 @@ impl Draughtsman<'_> {
         })
     }
 
-    fn lane(&mut self, name: &str, course: &Course) -> Lane {
+    fn lane(&self, name: &str, course: &Course) -> Lane {
         let deaths = &self.story.deaths;
         let by_cause =
             grouped(course.deaths.iter().copied(), |index| deaths[*index].disruption.account.cause);
@@ -209,8 +232,24 @@ impl Draughtsman<'_> {
             name: Text::new(name),
             summary: Text::new(self.summary(course)),
             bands: self.bands(course),
-            rows: by_cause.iter().map(|(cause, indices)| self.marks(*cause, indices)).collect(),
+            rows: self
+                .rows(by_cause.iter().flat_map(|(cause, indices)| self.marks(*cause, indices)).collect()),
         }
+    }
+
+    fn rows(&self, mut marks: Vec<Mark>) -> Vec<Vec<Mark>> {
+        marks.sort_by_key(|mark| mark.first);
+        let mut rows: Vec<Vec<Mark>> = Vec::new();
+        for mark in marks {
+            // A mark at the very start is pushed right, to stay in its lane.
+            let is_clear =
+                |last: &Mark| last.left.0.max(self.mark_width / 2.0) + self.mark_width <= mark.left.0;
+            match rows.iter_mut().find(|row| row.last().is_some_and(is_clear)) {
+                Some(row) => row.push(mark),
+                None => rows.push(vec![mark]),
+            }
+        }
+        rows
     }
 
     fn bands(&self, course: &Course) -> Vec<Band> {
@@ -234,7 +273,7 @@ impl Draughtsman<'_> {
         merged.into_iter().filter(|(own, _)| own.state != State::Absent).map(band).collect()
     }
 
-    fn marks(&mut self, cause: Cause, mut indices: &[usize]) -> Vec<Mark> {
+    fn marks(&self, cause: Cause, mut indices: &[usize]) -> Vec<Mark> {
         let death = |index: &usize| &self.story.deaths[*index].disruption;
         let mut marks = Vec::new();
         while let [index, ..] = indices {
@@ -251,7 +290,8 @@ impl Draughtsman<'_> {
                 badge: Badge(cause),
                 count: close.len(),
                 title: Text::new(format!("{}: {}{others} {when}", cause.name(), first.subject.key)),
-                anchor: self.anchors.lead_to(*index, cause),
+                first: *index,
+                anchor: String::new(),
             });
             indices = later;
         }
@@ -274,7 +314,7 @@ fn courses(history: &History) -> (Map<String, Course>, Map<String, Course>) {
 }
 
 /// The topmost owner, or else the pod itself.
-pub(crate) fn workload_of(Subject { key, owners, .. }: &Subject) -> String {
+pub(crate) fn workload_of(key: &Key, owners: &[String]) -> String {
     // A static pod is owned by its node.
     let owner = owners.last().filter(|owner| !owner.starts_with("Node/"));
     workload_name(&owner.cloned().unwrap_or_else(|| format!("Pod/{}", key.name)), &key.namespace)

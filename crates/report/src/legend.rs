@@ -42,7 +42,7 @@ impl Badge {
 }
 
 /// Of a workload or a node, for a stretch of time. Among those of each, the worst is last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum State {
     Absent,
     Ready,

@@ -73,7 +73,7 @@ impl Page {
                 word: Text::new(&story.verdict.word),
                 sentence: Text::new(&story.verdict.sentence),
                 circumstances: Text::new(&story.circumstances),
-                timeline: Draughtsman { story, axis: *axis, mark_width, anchors: &mut anchors }.timeline(),
+                timeline: Draughtsman { story, axis: *axis, mark_width }.timeline(&mut anchors),
                 deaths: Deaths::all(story, axis, anchors),
             }
         };

@@ -1,10 +1,11 @@
 //! The story of a simulated run.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use holdfast_ledger::Record;
-use holdfast_model::text::counted;
-use holdfast_model::{Finding, Map, Phase, Time};
+use holdfast_model::text::{counted, some_of};
+use holdfast_model::{Finding, Map, Name, Phase, Set, Time};
 use holdfast_sim::{Allowance, PodState, Report, Steps, Track, Vitals};
 
 use crate::fold::grouped;
@@ -82,31 +83,43 @@ fn findings(findings: &[Finding]) -> Vec<Note> {
     notes
 }
 
-/// Together where the workload and the reason are the same. The largest groups come first.
+/// Together where the reason is the same. The largest groups come first.
 fn stuck<'a>(pods: impl Iterator<Item = &'a PodState>) -> Vec<Note> {
-    let mut groups =
-        grouped(pods, |&pod| (&pod.key.namespace, pod.owners.last(), &pod.why, &pod.no_scale_up));
-    groups.sort_by_key(|_, pods| std::cmp::Reverse(pods.len()));
-    let note = |((namespace, owner, why, no_scale_up), pods): (
-        (_, Option<&String>, &Option<_>, &Option<_>),
-        Vec<&PodState>,
-    )| {
-        let (title, names) = match pods.as_slice() {
-            [pod] => (format!("pod {}", pod.key), Vec::new()),
-            _ => (counted(pods.len(), "pod"), pods.iter().map(|pod| pod.key.to_string()).collect()),
-        };
-        let owner = owner.map(|owner| format!(" of {}", workload_name(owner, namespace))).unwrap_or_default();
-        let lines =
-            why.iter().cloned().chain(no_scale_up.iter().map(|why: &String| format!("autoscaler: {why}")));
-        Note { tone: Tone::Doubtful, title: title + &owner, lines: lines.collect(), names }
+    let mut groups = grouped(pods, |&pod| (&pod.why, &pod.no_scale_up));
+    groups.sort_by_key(|_, pods| Reverse(pods.len()));
+    groups.values().map(|pods| stuck_alike(pods)).collect()
+}
+
+fn stuck_alike(pods: &[&PodState]) -> Note {
+    let mut workloads = grouped(pods, |pod| workload_of(&pod.key, &pod.owners));
+    workloads.sort_by_key(|_, pods| Reverse(pods.len()));
+    let whose = some_of(workloads.iter().map(|(name, pods)| match (workloads.len(), pods.len()) {
+        (1, _) | (_, 1) => name.clone(),
+        (_, count) => format!("{name} ({count})"),
+    }));
+    let PodState { why, no_scale_up, .. } = pods[0];
+    let nodes: Set<&Name> = pods.iter().filter_map(|pod| pod.node.as_ref()).collect();
+    let lines = [
+        why.clone(),
+        no_scale_up.as_ref().map(|why| format!("autoscaler: {why}")),
+        (!nodes.is_empty()).then(|| format!("on {}", some_of(nodes))),
+    ];
+    let name = |pod: &&PodState| match &pod.node {
+        Some(node) => format!("{} on {node}", pod.key),
+        None => pod.key.to_string(),
     };
-    groups.into_iter().map(note).collect()
+    Note {
+        tone: Tone::Doubtful,
+        title: format!("{}: {whose}", counted(pods.len(), "pod")),
+        lines: lines.into_iter().flatten().collect(),
+        names: pods.iter().map(name).collect(),
+    }
 }
 
 impl History {
     fn new(report: &Report) -> Self {
         let began = report.began;
-        let deaths = grouped(&report.disruptions, |own| workload_of(&own.subject));
+        let deaths = grouped(&report.disruptions, |own| workload_of(&own.subject.key, &own.subject.owners));
         let (mut workloads, mut all_heads) = (Map::default(), Vec::new());
         for Track { namespace, object, is_batch, steps } in &report.timeline.workloads {
             let name = workload_name(object, namespace);
