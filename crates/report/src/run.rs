@@ -132,7 +132,8 @@ impl History {
             }
             all_heads.push(heads);
         }
-        let start_ups = workloads.values().filter_map(Workload::started).filter(|at| *at < began + START_UP);
+        let calm_until = report.disruptions.iter().map(|own| own.at).fold(began + START_UP, Time::min);
+        let start_ups = workloads.values().filter_map(Workload::started).filter(|at| *at < calm_until);
         let Vitals { nodes, limit, footprint } = report.timeline.vitals.clone().unwrap_or_default();
         Self {
             began,
