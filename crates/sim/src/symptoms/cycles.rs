@@ -152,7 +152,7 @@ impl Cycles {
             let Some(worst) = by_node.values().max_by_key(|own| own.streak.turns) else { continue };
             let Evictions { streak, evictor, why, placer, .. } = worst;
             let what = format!(
-                "{evictor} has turned {} off {}, about every {}, and {} keeps putting new ones there ({why})",
+                "{evictor} has removed {} from {}, about every {}, and {} keeps putting new ones there ({why})",
                 counted(by_node.values().map(|own| own.streak.turns).sum(), "pod"),
                 some_of(by_node.keys()),
                 streak.period(),

@@ -22,8 +22,10 @@ const SHORTAGES: [&str; 5] =
 pub(super) fn findings(cluster: &Cluster, end: Time) -> impl Iterator<Item = Finding> {
     let store = cluster.api.store();
     let has_waited = |pod: &Pod| pod.meta.created.is_some_and(|created| created + LONG_WAIT <= end);
+    // Stand-ins say nothing of the nodes that there really are.
+    let pods = store.all::<Pod>().filter(|_| !cluster.premises.has_stand_in_nodes);
     let mut stuck: Map<_, (usize, &str)> = Map::default();
-    for pod in store.all::<Pod>().filter(|pod| pod.node.is_none() && pod.is_active() && has_waited(pod)) {
+    for pod in pods.filter(|pod| pod.node.is_none() && pod.is_active() && has_waited(pod)) {
         let Some(said) = &pod.scheduling.unscheduled else { continue };
         let verdict = said.message.split(" preemption:").next().unwrap_or_default();
         let conflict = CONFLICTS.iter().find(|(words, _)| verdict.contains(words));

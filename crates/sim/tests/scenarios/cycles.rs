@@ -11,11 +11,11 @@ fn bouncing() -> Play {
 #[test]
 fn a_run_in_a_loop_stops_early_and_ranks_worse() {
     let report = bouncing().run();
-    assert!(report.finds("loop-evict-reschedule", "descheduler has turned"));
+    assert!(report.finds("loop-evict-reschedule", "descheduler has removed"));
     assert!(report.ending == Ending::Unsettled && report.elapsed.as_secs() < 3600, "{:?}", report.elapsed);
 
     let timed = bouncing().until("1h").run();
-    assert!(timed.finds("loop-evict-reschedule", "60 pods off n1, about every 2m"), "{:?}", timed.findings);
+    assert!(timed.finds("loop-evict-reschedule", "60 pods from n1, about every 2m"), "{:?}", timed.findings);
     let mut calm = timed.clone();
     calm.findings.iter_mut().for_each(|finding| finding.rule = "other");
     assert!(calm.badness() < timed.badness());
@@ -45,7 +45,7 @@ fn a_loop_does_not_cut_a_slow_drain_short() {
         budget("db", "maxUnavailable", 1),
     ]);
     let report = play.at("1m", "apply", zoned("n3", "8", "a")).at("30m", "drain", "node/n2").run();
-    assert!(report.finds("loop-evict-reschedule", "off n1"), "{:?}", report.findings);
+    assert!(report.finds("loop-evict-reschedule", "from n1"), "{:?}", report.findings);
     assert_eq!((report.on("n2").as_str(), report.ending), ("", Ending::Unsettled));
 }
 
