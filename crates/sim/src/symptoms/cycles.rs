@@ -1,6 +1,7 @@
 //! Loops that never settle: who undoes whose work, how often.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{
@@ -16,6 +17,8 @@ const REPLICAS: &str = "loop-replicas";
 const NODES: &str = "loop-nodes";
 const FAILURES: &str = "loop-node-failure";
 
+pub(super) const KUBELET: &str = "the kubelet";
+
 pub(crate) fn is_cycle(finding: &Finding) -> bool {
     [EVICTIONS, CREATIONS, REPLICAS, NODES, FAILURES].contains(&finding.rule)
 }
@@ -25,8 +28,8 @@ pub(super) struct Cycles {
     pub(super) disturbed_at: Time,
     /// The last death of something that was there at the last disturbance. Only so many can follow.
     progressed_at: Time,
-    /// The last round of a streak that has gone on for too long to end.
-    hopeless_at: Option<Time>,
+    /// The latest at which a streak was given up on.
+    give_up_at: Option<Time>,
     /// By namespace, topmost owner and node.
     evictions: Map<(Name, String, Name), Evictions>,
     swings: Map<(Kind, Key), Swings>,
@@ -122,15 +125,13 @@ impl Cycles {
     fn extended(&mut self, known: Option<Streak>, turn: Turn, disturbed_at: Time) -> Streak {
         let Some(mut streak) = known else { return Streak::new(turn) };
         streak.add(turn, disturbed_at);
-        if streak.is_hopeless() {
-            self.hopeless_at = self.hopeless_at.max(Some(streak.last));
-        }
+        self.give_up_at = self.give_up_at.max(streak.give_up_at());
         streak
     }
 
-    /// The time of the latest round of a hopeless loop, and of the last that happened besides.
-    pub(super) fn hopeless_round(&self) -> Option<(Time, Time)> {
-        Some((self.hopeless_at?, self.disturbed_at.max(self.progressed_at)))
+    /// When to end a run that is in a hopeless loop, if by then nothing else has got anywhere for `spell`.
+    pub(super) fn give_up_at(&self, last_input: Time, spell: Duration) -> Option<Time> {
+        self.give_up_at.filter(|at| last_input.max(self.disturbed_at).max(self.progressed_at) + spell <= *at)
     }
 
     pub(super) fn diagnose(&self, end: Time, findings: &mut BTreeSet<Finding>) {
@@ -151,8 +152,12 @@ impl Cycles {
         for ((_, owner), by_node) in by_owner {
             let Some(worst) = by_node.values().max_by_key(|own| own.streak.turns) else { continue };
             let Evictions { streak, evictor, why, placer, .. } = worst;
+            let (deed, place, caveat) = match evictor.as_str() {
+                KUBELET => ("rejected", "on", " here and faster on a real cluster"),
+                _ => ("removed", "from", ""),
+            };
             let what = format!(
-                "{evictor} has removed {} from {}, about every {}, and {} keeps putting new ones there ({why})",
+                "{evictor} has {deed} {} {place} {}, about every {}{caveat}, and {} keeps putting new ones there ({why})",
                 counted(by_node.values().map(|own| own.streak.turns).sum(), "pod"),
                 some_of(by_node.keys()),
                 streak.period(),
@@ -182,7 +187,7 @@ impl Cycles {
         }
         for (node, streak) in self.failures.iter().filter(|(_, own)| own.is_loop_at(end)) {
             let what = format!(
-                "it has failed under load {}, about every {}, since the scheduler gives it more than it can bear",
+                "it has failed under load {}, about every {}, since the pods that it is given use more than it can bear",
                 counted(streak.turns, "time"),
                 streak.period()
             );

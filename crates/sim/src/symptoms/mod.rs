@@ -14,8 +14,8 @@ use holdfast_model::{
 };
 
 use self::crowding::Crowding;
-use self::cycles::Cycles;
 pub(crate) use self::cycles::is_cycle;
+use self::cycles::{Cycles, KUBELET};
 use crate::cloud::Cloud;
 use crate::cluster::{Cluster, DESCHEDULER};
 
@@ -64,7 +64,7 @@ impl Symptoms {
             match incident {
                 Incident::Scaled { workload, by, to } => self.cycles.on_scaled(cluster, &workload, by, to),
                 Incident::Overloaded(node) => self.cycles.on_overloaded(cluster.now(), node),
-                Incident::Rejected(pod, why) => self.cycles.on_evicted(cluster, &pod, "the kubelet", &why),
+                Incident::Rejected(pod, why) => self.cycles.on_evicted(cluster, &pod, KUBELET, &why),
             }
         }
         for Disruption { subject, account, .. } in deaths {
@@ -94,11 +94,8 @@ impl Symptoms {
         self.removed.clear();
     }
 
-    /// Whether a loop that will not end has gone round, after `spell` in which nothing else got anywhere.
-    pub(crate) fn is_only_cycling(&self, last_input: Time, spell: Duration) -> bool {
-        self.cycles
-            .hopeless_round()
-            .is_some_and(|(round, last_other)| last_input.max(last_other) + spell <= round)
+    pub(crate) fn give_up_at(&self, last_input: Time, spell: Duration) -> Option<Time> {
+        self.cycles.give_up_at(last_input, spell)
     }
 
     /// Adds to the findings of a run that ends at `end`.

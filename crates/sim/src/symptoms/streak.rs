@@ -67,13 +67,16 @@ impl Streak {
         self.futile_rounds >= TO_REPORT && now.since(self.last) <= self.longest_gap * 3
     }
 
-    pub(super) fn is_hopeless(&self) -> bool {
-        self.futile_rounds >= TO_GIVE_UP
+    /// If it is past hope, a time shortly before its next round, when the last has played out.
+    pub(super) fn give_up_at(&self) -> Option<Time> {
+        (self.futile_rounds >= TO_GIVE_UP).then(|| self.last + self.mean_gap() * 9 / 10)
     }
 
-    /// The mean time between rounds.
     pub(super) fn period(&self) -> String {
-        let mean = self.last.since(self.began) / self.later_rounds.max(1);
-        format_duration(Duration::from_secs_f64(mean.as_secs_f64().round()))
+        format_duration(Duration::from_secs_f64(self.mean_gap().as_secs_f64().round()))
+    }
+
+    fn mean_gap(&self) -> Duration {
+        self.last.since(self.began) / self.later_rounds.max(1)
     }
 }

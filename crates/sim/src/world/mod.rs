@@ -119,8 +119,8 @@ impl<'a> World<'a> {
             self.run_loops();
             self.read_metrics();
             self.checker.on_sight(now, self.loops.is_some() && self.outage.is_none() && self.cloud.is_up);
-            if script.duration.is_none() && self.is_only_cycling() {
-                limit = now;
+            if let Some(at) = self.give_up_at().filter(|_| script.duration.is_none()) {
+                limit = limit.min(at);
             }
         }
 
@@ -179,11 +179,11 @@ impl<'a> World<'a> {
         self.last_change.max(last_step).max(self.cluster.last_usage_change())
     }
 
-    /// Whether more time would bring nothing but further rounds of a loop.
-    fn is_only_cycling(&self) -> bool {
+    /// When to stop, if more time would bring nothing but further rounds of a loop.
+    fn give_up_at(&self) -> Option<Time> {
         let last_input =
             (self.began + self.simulation.script.last_step()).max(self.cluster.last_usage_change());
-        self.history.symptoms.is_only_cycling(last_input, QUIET_SPELL)
+        self.history.symptoms.give_up_at(last_input, QUIET_SPELL)
     }
 
     /// One that is due while the loops or the API server are down waits for them.

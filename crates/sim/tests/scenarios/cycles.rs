@@ -12,6 +12,7 @@ fn bouncing() -> Play {
 fn a_run_in_a_loop_stops_early_and_ranks_worse() {
     let report = bouncing().run();
     assert!(report.finds("loop-evict-reschedule", "descheduler has removed"));
+    assert_eq!(report.running(), "web web web web", "it should end between two rounds");
     assert!(report.ending == Ending::Unsettled && report.elapsed.as_secs() < 3600, "{:?}", report.elapsed);
 
     let timed = bouncing().until("1h").run();
@@ -102,4 +103,19 @@ fn a_node_that_fails_once_is_reported_once() {
     let report = play.set("node-reboot-time", "3m").usage("0s", "deploy/web", usage).run();
     assert_eq!(report.findings.iter().map(|own| own.rule).collect::<Vec<_>>(), ["node-overloaded"]);
     assert!(report.nodes.iter().all(|node| node.ready) && report.disruptions.is_empty());
+}
+
+#[test]
+fn resizes_by_eviction_are_a_loop_only_if_they_change_nothing() {
+    let objects = nodes(2).chain([deployment(8, &pod("web", "100m")), vpa("web", "web", "Recreate")]);
+    let play = Play::of(objects).usage("0s", "deploy/web", json!({"cpu": "500m"})).until("3h");
+    for report in [play.run(), play.clone().under_stock().run()] {
+        assert!(
+            report.disruptions.len() >= 8 && !report.finds("loop-evict-reschedule", ""),
+            "{:?}",
+            report.findings
+        );
+    }
+    let report = play.under_stock().at("0s", "fail", "vpa-webhook").run();
+    assert!(report.finds("loop-evict-reschedule", "Deployment/web never settles"), "{:?}", report.findings);
 }

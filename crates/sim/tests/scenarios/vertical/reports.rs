@@ -110,8 +110,9 @@ fn issue_2939_the_request_that_an_hpa_goes_by_is_left_alone() {
         "deployment/web",
         using("500m", "800Mi"),
     );
-    let report = play.scale("30m", "deployment/web", 5).run();
-    assert_eq!((cpu(&report), mib(&report)), (vec![100; 5], vec![920; 5]));
+    // The horizontal autoscaler goes to its maximum, and a step then has a pod made afresh.
+    let report = play.scale("30m", "deployment/web", 9).run();
+    assert_eq!((cpu(&report), mib(&report)), (vec![100; 10], vec![920; 10]));
     assert_left_alone(&report, "HorizontalPodAutoscaler", "vpa-hpa-conflict");
 }
 
