@@ -11,7 +11,6 @@ mod wire;
 
 pub use convert::from_api;
 pub use field::Problem;
-pub use files::descheduler::descheduler_policy_key;
 pub use files::node_group::{GroupSpec, NeverRegister};
 pub use files::scenario::{
     Bounds, Expectation, Measure, Part, Scenario, Scope, Startup, Step, Target, Usage, Verb,

@@ -255,3 +255,17 @@
       - name: workers
         health: {minSize: 1, maxSize: 5}
         scaleUp: {backoffInfo: {errorMessage: SECRET}}
+- kind: ConfigMap
+  metadata: {name: descheduler}
+  data:
+    other: SECRET
+    policy.yaml: |
+      # SECRET
+      apiVersion: descheduler/v1alpha2
+      kind: DeschedulerPolicy
+      maxNoOfPodsToEvictPerNode: 2
+      metricsProviders: [{source: Prometheus, prometheus: {url: "https://me:SECRET@prometheus"}}]
+      profiles:
+      - name: default
+        pluginConfig: [{name: RemoveDuplicates}]
+        plugins: {balance: {enabled: [RemoveDuplicates]}}

@@ -96,14 +96,22 @@ fn a_later_format_an_empty_snapshot_and_a_cut_one_are_refused() {
 }
 
 #[test]
-fn it_asks_for_the_config_maps_that_the_autoscaler_names() {
-    let autoscaler = |name: &str| {
-        let container = json!({"command": ["./cluster-autoscaler", "--status-config-map-name", name]});
-        json!({"kind": "Pod", "metadata": {"name": "ca"}, "spec": {"containers": [container]}})
+fn it_asks_only_for_the_config_maps_that_autoscalers_and_deschedulers_use() {
+    let pod = |command: &str, mounted: &str| {
+        let container = json!({"command": command.split(' ').collect::<Value>()});
+        let spec =
+            json!({"containers": [container], "volumes": [{"name": "v", "configMap": {"name": mounted}}]});
+        json!({"kind": "Pod", "metadata": {"name": "p"}, "spec": spec})
     };
-    let names = snapshot_of(&[autoscaler("ours"), autoscaler("a,metadata.namespace=b")]).config_map_names();
+    let snapshot = snapshot_of(&[
+        pod("./cluster-autoscaler --status-config-map-name ours", "cloud"),
+        pod("./cluster-autoscaler --status-config-map-name a,metadata.namespace=b", "cloud"),
+        pod("/bin/descheduler --descheduling-interval 5m", "policy"),
+        pod("/bin/descheduler --dry-run --v 3", "trial"),
+        pod("serve", "app"),
+    ]);
     assert_eq!(
-        Vec::from_iter(names),
-        ["cluster-autoscaler-priority-expander", "cluster-autoscaler-status", "ours"]
+        Vec::from_iter(snapshot.config_map_names()),
+        ["cluster-autoscaler-priority-expander", "cluster-autoscaler-status", "ours", "policy"]
     );
 }

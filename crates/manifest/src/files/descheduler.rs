@@ -14,7 +14,7 @@ use crate::field::{Field, Log};
 pub(super) const KIND: &str = "DeschedulerPolicy";
 
 /// The key of the entry in a ConfigMap's `data` that holds a policy.
-pub fn descheduler_policy_key(config_map: &Value) -> Option<&str> {
+pub(crate) fn descheduler_policy_key(config_map: &Value) -> Option<&str> {
     let declares = |line: &str| line.contains("kind") && line.contains(KIND) && !line.trim().starts_with('#');
     let is_policy = |text: &Value| text.as_str().is_some_and(|text| text.lines().any(declares));
     config_map["data"].as_object()?.iter().find(|(_, text)| is_policy(text)).map(|(key, _)| key.as_str())

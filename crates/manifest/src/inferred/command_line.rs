@@ -1,9 +1,10 @@
 //! Tells which program a container runs, and finds the flags of it that are settings.
 
+use holdfast_model::settings::boolean;
 use holdfast_model::{Name, Settings};
 use serde_json::Value;
 
-use super::program::Program;
+use super::program::{DRY_RUN, Program};
 use crate::field::Segment;
 
 const SHELLS: [&str; 4] = ["sh", "bash", "ash", "dash"];
@@ -52,6 +53,14 @@ impl CommandLine {
         };
         let runs_entrypoint = container["command"].as_array().is_none_or(Vec::is_empty);
         named.or_else(|| in_image.filter(|_| runs_entrypoint).map(|program| Self::new(program, &words)))
+    }
+
+    pub(super) fn last(&self, name: &str) -> Option<&Name> {
+        self.flags.iter().rfind(|flag| flag.name == name).map(|flag| &flag.value)
+    }
+
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.last(DRY_RUN).is_some_and(|value| boolean(value) == Ok(true))
     }
 
     /// A program that is only mentioned, as in `kubectl logs deploy/cluster-autoscaler`, is not run.

@@ -43,12 +43,21 @@ impl Clue {
         let clue = |(index, container)| Some(Self::Runs(CommandLine::of(container)?, path(index).collect()));
         containers.enumerate().filter_map(clue).collect()
     }
+}
 
-    /// The name of a ConfigMap that has more to tell.
-    pub(crate) fn config_map(&self) -> Option<&Name> {
-        let Self::Runs(CommandLine { flags, .. }, _) = self else { return None };
-        flags.iter().rfind(|flag| flag.name == "status-config-map-name").map(|flag| &flag.value)
+/// The ConfigMaps that hold the status or the policy of what a pod runs.
+pub(crate) fn config_maps_of(pod: &Value) -> Vec<Name> {
+    let list = |key| pod["spec"][key].as_array().into_iter().flatten();
+    let mut names = Vec::new();
+    for command_line in list("containers").filter_map(CommandLine::of) {
+        names.extend(command_line.last("status-config-map-name").cloned());
+        if command_line.program == Program::Descheduler && !command_line.is_dry_run() {
+            names.extend(
+                list("volumes").filter_map(|volume| volume["configMap"]["name"].as_str()).map(Name::from),
+            );
+        }
     }
+    names
 }
 
 /// One copy of a program, or the workload that runs several.

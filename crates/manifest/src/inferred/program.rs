@@ -3,13 +3,13 @@
 use std::fmt;
 
 use holdfast_model::settings::{
-    self, GRACE, NOT_READY_TOLERATION, STARTUP_GRACE, Setting, UNREACHABLE_TOLERATION,
+    self, DESCHEDULING_INTERVAL, GRACE, NOT_READY_TOLERATION, STARTUP_GRACE, Setting, UNREACHABLE_TOLERATION,
 };
 
-/// The scheduler's flag for its configuration file, and the cluster autoscaler's for where its ConfigMaps are.
-/// Neither is a setting.
+// Flags that matter though they are no settings: the scheduler's, the cluster autoscaler's and the descheduler's.
 pub(super) const CONFIG: &str = "config";
 pub(super) const NAMESPACE: &str = "namespace";
+pub(super) const DRY_RUN: &str = "dry-run";
 
 const CONTROLLER_MANAGER_FLAGS: [&str; 9] = [
     GRACE,
@@ -47,16 +47,18 @@ pub enum Program {
     ClusterAutoscaler,
     VpaRecommender,
     VpaUpdater,
+    Descheduler,
 }
 
 impl Program {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::ApiServer,
         Self::ControllerManager,
         Self::Scheduler,
         Self::ClusterAutoscaler,
         Self::VpaRecommender,
         Self::VpaUpdater,
+        Self::Descheduler,
     ];
 
     pub fn name(self) -> &'static str {
@@ -67,6 +69,7 @@ impl Program {
             Self::ClusterAutoscaler => "cluster-autoscaler",
             Self::VpaRecommender => "vpa-recommender",
             Self::VpaUpdater => "vpa-updater",
+            Self::Descheduler => "descheduler",
         }
     }
 
@@ -101,6 +104,7 @@ impl Program {
             }
             Self::VpaRecommender => RECOMMENDER_FLAGS.contains(&flag),
             Self::VpaUpdater => UPDATER_FLAGS.contains(&flag),
+            Self::Descheduler => [DESCHEDULING_INTERVAL, DRY_RUN].contains(&flag),
         }
     }
 }

@@ -9,7 +9,7 @@ use holdfast_model::{Key, Kind, Name, Object, Settings, well_known};
 
 use super::Replica;
 use super::command_line::Flag;
-use super::program::{CONFIG, NAMESPACE, Program};
+use super::program::{CONFIG, DRY_RUN, NAMESPACE, Program};
 use crate::{Input, Located};
 
 /// A setting that the cluster has. `Settings::set` accepts it, though it may be one that has no effect.
@@ -82,6 +82,11 @@ fn take(replica: &Replica, Flag { name, value, path }: &Flag, input: &mut Input)
         (CONFIG, _) => input.assumptions.push(format!(
             "{object}: its --config file is not read, so the scheduler is taken to have the default profile"
         )),
+        (DRY_RUN, _) => input.assumptions.extend(
+            command_line
+                .is_dry_run()
+                .then(|| format!("{object}: it has --dry-run, but any policy in the input is played")),
+        ),
         // The simulated cloud stands in for any provider.
         ("cloud-provider", Err(_)) => {}
         (_, Err(problem)) => {

@@ -4,7 +4,10 @@ use holdfast_model::{ConfigMap, Journal, Kind, NodeNote, well_known};
 use serde_json::{Map, Value, json};
 
 use super::rule::Rule::{self, Also, Derived, OfType, Prefixed, Whole, Within};
+use super::rule::keep;
+use crate::convert::config_map::from_yaml;
 use crate::convert::template::{OMITTED, digest_of};
+use crate::files::descheduler::descheduler_policy_key;
 use crate::inferred::autoscaler_status;
 use crate::inferred::command_line::CommandLine;
 
@@ -188,6 +191,11 @@ const CHECKPOINT_STATUS: &[Rule] = &[
     Whole("cpuHistogram memoryHistogram"),
 ];
 
+const DESCHEDULER_POLICY: &[Rule] = &[
+    Whole("apiVersion kind profiles nodeSelector gracePeriodSeconds"),
+    Whole("maxNoOfPodsToEvictPerNode maxNoOfPodsToEvictPerNamespace maxNoOfPodsToEvictTotal"),
+];
+
 /// Keeps the key that tells a `hostPath` from a `secret`, and nothing under it.
 fn kind_of_source(volume: &Value, kept: &mut Map<String, Value>) {
     let sources = volume.as_object().into_iter().flatten().filter(|(_, source)| source.is_object());
@@ -211,6 +219,10 @@ fn config_map_data(config_map: &Value, kept: &mut Map<String, Value>) {
     if let Some(groups) = autoscaler_status::read(config_map) {
         data.insert(autoscaler_status::KEY.into(), autoscaler_status::write(&groups).into());
         data.extend(entry(Journal::KEY));
+    }
+    if let Some(key) = descheduler_policy_key(config_map) {
+        let policy = config_map["data"][key].as_str().and_then(|text| from_yaml(text).ok());
+        data.extend(policy.map(|policy| (key.into(), keep(DESCHEDULER_POLICY, &policy).to_string().into())));
     }
     kept.insert("data".into(), data.into());
 }

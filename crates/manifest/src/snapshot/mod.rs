@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use self::rule::keep;
 use crate::field::Field;
-use crate::inferred::{Clue, autoscaler_status};
+use crate::inferred::{autoscaler_status, config_maps_of};
 use crate::rfc3339;
 
 const KIND: &str = "Snapshot";
@@ -36,7 +36,6 @@ pub enum Gap {
 /// An object with only the fields that a snapshot may hold, as JSON.
 pub struct Stripped {
     json: String,
-    /// The ConfigMaps that it has settings or a status in.
     config_maps: Vec<Name>,
 }
 
@@ -48,8 +47,7 @@ impl Stripped {
                 object.extend(kept);
             }
         }
-        let config_maps = Clue::all_in(kind, original).iter().filter_map(Clue::config_map).cloned().collect();
-        Self { json: object.to_string(), config_maps }
+        Self { json: object.to_string(), config_maps: config_maps_of(original) }
     }
 }
 
