@@ -71,9 +71,11 @@ fn issue_91492_two_preemptors_do_not_spend_one_allowance() {
     let cluster = [node("n1", "2"), node("n2", "2"), web, budget("web", "maxUnavailable", 1)];
     let preemptors = ["p1", "p2"].map(|name| pod(name, "2").priority(100)).to_vec();
     let with_batch = cluster.iter().cloned().chain([node("n3", "2"), pod("batch", "2").priority(5).on("n3")]);
-    Play::of(with_batch).at("10s", "apply", preemptors.clone()).always(|report| {
+    let with_batch = Play::of(with_batch).at("10s", "apply", preemptors.clone());
+    with_batch.always(|report| {
         assert_eq!((report.victims(), report.running()), ("batch web".into(), "p1 p2 web".into()));
     });
+    assert_eq!(with_batch.under_stock().run().victims(), "web web");
 
     let play = Play::of(cluster).at("10s", "apply", preemptors);
     play.always(|report| {

@@ -24,7 +24,11 @@ fn a_restart_at_any_moment_neither_hastens_a_removal_nor_starts_it_again() {
             "{millis}"
         );
     }
-    assert_within(play.at("5m", "restart", "autoscaler").under_stock().run().times()[0], 900..=915);
+    let stock = play.under_stock();
+    assert_within(stock.clone().at("5m", "restart", "autoscaler").run().times()[0], 900..=915);
+    assert_within(stock.clone().at("5m", "restart", "scheduler").run().times()[0], 600..=615);
+    let outage = stock.at("4m", "fail", "api-server").at("5m", "recover", "api-server");
+    assert_within(outage.run().times()[0], 900..=920);
 }
 
 #[test]
