@@ -49,18 +49,21 @@ impl Pool {
         format!("{}-1", self.name)
     }
 
-    fn objects(&self) -> Vec<Value> {
+    fn objects(&self) -> [Value; 3] {
         let name = self.name;
         let member = pod(name, "1").grace(1).with("spec.nodeSelector.pool", name);
-        let budgets = (self.budgets.iter().enumerate()).map(|(index, (rule, amount))| {
-            budget(name, rule, *amount).with("metadata.name", format!("{name}-{index}"))
-        });
-        let rest = [
+        [
             ready_node(&self.drained()).label("pool", name),
             workload(self.kind, &member).with("spec.replicas", REPLICAS),
             pod(&format!("{name}-bare"), "0").grace(1).on(&self.drained()),
-        ];
-        budgets.chain(rest).collect()
+        ]
+    }
+
+    fn budgets(&self) -> impl Iterator<Item = Value> {
+        let name = self.name;
+        (self.budgets.iter().enumerate()).map(move |(index, (rule, amount))| {
+            budget(name, rule, *amount).with("metadata.name", format!("{name}-{index}"))
+        })
     }
 
     fn predict(&self, plane: &ControlPlane) -> Outcome {
@@ -136,6 +139,8 @@ fn a_predicted_drain_matches_kubectl_drain_in_what_is_evicted_and_what_blocks() 
         &pod("daemon", "0").with("spec.volumes.0", json!({"name": "logs", "emptyDir": {}})),
     ));
     await_ready(POOLS.len() * (REPLICAS + 3));
+    // Only now: a change to a pod makes the controller look at just one of its budgets.
+    POOLS.iter().flat_map(Pool::budgets).for_each(|budget| drop(api.create(&budget)));
     await_budgets(api);
 
     let predictions = POOLS.each_ref().map(|pool| (pool, pool.predict(plane)));
