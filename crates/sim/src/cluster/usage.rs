@@ -184,7 +184,9 @@ impl Cluster {
             .map(|(own, _)| own.clone());
         for target in if is_sharer { self.targets_over(pod) } else { holders.collect() } {
             let Some(sharers) = self.demands.sharers.get_mut(&target) else { continue };
-            if if is_sharer { sharers.insert(pod.uid().clone()) } else { sharers.swap_remove(pod.uid()) } {
+            let has_changed =
+                if is_sharer { sharers.insert(pod.uid().clone()) } else { sharers.swap_remove(pod.uid()) };
+            if has_changed {
                 self.wake(Task::Shares(target.0, target.1));
             }
         }

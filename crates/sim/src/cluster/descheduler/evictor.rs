@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use holdfast_model::{
     Account, Cause, DeschedulerPolicy, Eviction, Evictor, Kind, Map, Name, Namespace, Node, Pod, PodTerm,
-    PriorityClass, PriorityThreshold, Protection, Resources, Set, Uid, Webhook,
+    PriorityClass, PriorityThreshold, Protection, Resources, Selector, Set, Uid, Webhook,
 };
 
 use super::{DESCHEDULER, Request};
@@ -59,7 +59,7 @@ impl<'a> Pass<'a> {
         };
         let ready: Vec<_> =
             cluster.api.store().all::<Node>().filter(|node| node.is_ready()).map(host).collect();
-        let selected = |selector: &holdfast_model::Selector| -> Vec<_> {
+        let selected = |selector: &Selector| -> Vec<_> {
             ready.iter().filter(|host| selector.matches(&host.node.meta.labels)).cloned().collect()
         };
         let (hosts, refuges) = (selected(&policy.nodes), evictor.must_fit.as_ref().map(selected));
@@ -77,8 +77,10 @@ impl<'a> Pass<'a> {
         };
         let siblings = self.cluster.api.unfinished_pods_of(&owner.uid).take(evictor.min_replicas);
         let is_of_age = |started| started + evictor.min_age <= self.cluster.now();
-        !(pod.mirror || (evictor.obeys_reluctance && hints.is_reluctant))
-            && !evictor.protections.iter().any(|protection| self.protects(*protection, pod))
+        let is_protected = pod.mirror
+            || (evictor.obeys_reluctance && hints.is_reluctant)
+            || evictor.protections.iter().any(|protection| self.protects(*protection, pod));
+        !is_protected
             && evictor.pods.matches(&pod.meta.labels)
             && siblings.count() == evictor.min_replicas
             && (evictor.min_age.is_zero() || pod.status.started.is_some_and(is_of_age))
