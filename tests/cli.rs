@@ -50,6 +50,59 @@ fn incident_a_reads_verdict_first() {
     assert!(out.lines().take(5).all(|line| readme.contains(line)), "the README shows other output");
 }
 
+fn blocking_budget() -> String {
+    format!("---\n{}\n---\n{}", deployment(2, &pod("web", "1")), budget("web", "maxUnavailable", 0))
+}
+
+#[test]
+fn check_fails_only_for_an_error_and_never_passes_nothing() {
+    let warned = holdfast("check -f examples/silent-node-30s.yaml", "");
+    assert_eq!((warned.code, warned.err.as_str()), (0, ""));
+    assert!(warned.out.starts_with("WARNING: no error, but 2 warnings in 1 workload\n"), "{}", warned.out);
+
+    let failed = holdfast("check -f -", &blocking_budget());
+    assert_eq!(failed.code, 1);
+    assert!(failed.out.contains("PodDisruptionBudget/web (standard input:4)"), "{}", failed.out);
+
+    let empty = holdfast("check -f - -o json", &node("n1", "1").to_string());
+    assert_eq!((empty.code, empty.out.as_str()), (2, ""));
+    assert!(empty.err.contains("nothing to judge"), "{}", empty.err);
+}
+
+#[test]
+fn check_prints_json_with_the_agreed_names() {
+    let out = holdfast("check -f - -o json --set pod-eviction-timeout=1m", &blocking_budget()).out;
+    let document: Value = serde_json::from_str(&out).unwrap();
+    let fields = |at: usize| {
+        let names = ["rule", "severity", "object", "namespace", "file", "line"];
+        Value::from_iter(names.map(|name| document["findings"][at][name].clone()))
+    };
+    assert_eq!(
+        fields(0),
+        json!(["budget-blocks-drain", "error", "PodDisruptionBudget/web", "default", "standard input", 4])
+    );
+    assert_eq!(fields(1), json!(["dead-setting", "warning", "Cluster", null, null, null]));
+    assert!(document["findings"][0]["message"].is_string() && document["findings"][0]["remedy"].is_string());
+    assert!(document["schema"] == 1 && document["assumptions"].is_array());
+}
+
+#[test]
+fn check_prints_sarif_whose_fingerprints_outlast_an_edit() {
+    let run = |input: &str| {
+        let out = holdfast("check -f - -o sarif", input).out;
+        serde_json::from_str::<Value>(&out).unwrap()["runs"][0].take()
+    };
+    let (before, after) = (run(&blocking_budget()), run(&format!("# moved\n{}", blocking_budget())));
+    let results = [&before["results"][0], &after["results"][0]];
+    let lines = results.map(|own| own["locations"][0]["physicalLocation"]["region"]["startLine"].as_u64());
+    assert_eq!(lines, [Some(4), Some(5)]);
+    assert_eq!(results[0]["partialFingerprints"], results[1]["partialFingerprints"]);
+    assert_ne!(results[0]["partialFingerprints"], before["results"][1]["partialFingerprints"]);
+    assert_eq!((&results[0]["level"], &before["results"][1]["level"]), (&json!("error"), &json!("note")));
+    let rule = &before["tool"]["driver"]["rules"][results[0]["ruleIndex"].as_u64().unwrap() as usize];
+    assert!(rule["id"] == results[0]["ruleId"] && rule["help"]["text"].is_string());
+}
+
 #[test]
 fn every_example_meets_its_expectations_in_many_orders() {
     for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap() {

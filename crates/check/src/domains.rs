@@ -5,6 +5,7 @@ use std::sync::Arc;
 use holdfast_model::{Name, Node, Pod, Set};
 use holdfast_placement::{Rejection, Trial};
 
+use crate::room::is_out_of_use;
 use crate::scene::{App, Scene};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,7 +81,18 @@ fn barriers(
     // A group replaces a node that it has lost.
     let nodes = scene.store.all::<Node>().chain(scene.groups.iter().flat_map(|group| &group.models));
     let elsewhere = nodes.filter(|node| domain.of(node) != Some(lost));
-    elsewhere.map(|node| fit.check_alone(node).err()).collect()
+    let barrier = |node: &Arc<Node>| match is_out_of_use(node) {
+        true => fit.check_alone(&back_in_use(node)).err(),
+        false => fit.check_alone(node).err(),
+    };
+    elsewhere.map(barrier).collect()
+}
+
+fn back_in_use(node: &Node) -> Node {
+    let mut node = Node { unschedulable: None, conditions: Vec::new(), ..node.clone() };
+    node.taints = node.taints_in_line();
+    node.taints.retain(|taint| !taint.is_for_outage());
+    node
 }
 
 fn is_about_volume(rejection: &Rejection) -> bool {

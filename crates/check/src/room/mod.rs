@@ -6,7 +6,7 @@ mod growth;
 use std::sync::Arc;
 
 use holdfast_model::admission::quota::Quotas;
-use holdfast_model::{Change, Kind, Map, Meta, Name, Object, Pod, Uid};
+use holdfast_model::{Change, Kind, Map, Meta, Name, Node, Object, Pod, Uid};
 use holdfast_placement::{Engine, Fit, NodeId, Rejection, Trial};
 
 pub(crate) use self::claims::single_node_claim;
@@ -38,6 +38,8 @@ pub(crate) enum Lack {
     Quota,
     /// CPU, memory or the like, which come free as other pods go.
     Resources,
+    /// A node that would suit is cordoned or not Ready.
+    Service,
     /// A node that the pod's rules allow.
     Node,
 }
@@ -56,6 +58,7 @@ impl Shortage {
         match self.lack {
             Lack::Quota => "raise the ResourceQuota",
             Lack::Resources => "allow more nodes, or request less",
+            Lack::Service => "bring back the nodes that are cordoned or not Ready",
             Lack::Node => "relax the rule that keeps the pod out, or add nodes that meet it",
         }
     }
@@ -89,7 +92,8 @@ impl<'s> Room<'s> {
         let next = app.next.as_ref()?;
         let pods_from = |have: usize| {
             let missing = replicas.saturating_sub(have);
-            let surge = surge.filter(|_| missing <= MOST_NEW_PODS);
+            // A rollout that is under way has its extra pod already.
+            let surge = surge.filter(|_| have <= replicas && missing <= MOST_NEW_PODS);
             (have..).zip(std::iter::repeat_n(next, missing.min(MOST_NEW_PODS)).chain(surge))
         };
         let by_quota = self.in_quotas(&app.key.namespace, pods_from(app.pods.len()));
@@ -143,6 +147,11 @@ impl<'s> Room<'s> {
     }
 }
 
+/// For now, which says nothing of how the cluster is set up.
+pub(crate) fn is_out_of_use(node: &Node) -> bool {
+    node.is_cordoned() || !node.is_ready()
+}
+
 fn creation(object: Object) -> Change {
     Change { before: None, after: Some(object) }
 }
@@ -183,6 +192,13 @@ fn preempt_for<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>) -> Option<NodeId> {
 
 fn diagnosed<'e>(trial: &Trial<'e>, fit: &Fit<'e>, reached: usize) -> Shortage {
     let is_full = |node: &NodeId| trial.check(fit, *node) == Err(Rejection::Resources);
-    let lack = if trial.node_ids().iter().any(is_full) { Lack::Resources } else { Lack::Node };
+    let is_out = |node: &Arc<Node>| is_out_of_use(node) && fit.pod.spec.node_rules.matches(node);
+    let lack = if trial.node_ids().iter().any(is_full) {
+        Lack::Resources
+    } else if trial.store().all::<Node>().any(is_out) {
+        Lack::Service
+    } else {
+        Lack::Node
+    };
     Shortage { reached, lack, said: trial.diagnose(fit).to_string(), is_unsure: false }
 }

@@ -45,7 +45,7 @@ fn of_deployment(scene: &Scene, room: &mut Room<'_>, app: &App, rolling: Rolling
         Some((format!("{NEEDS}. That pod {}", shortage.why()), remedy, shortage))
     };
     if let Some((message, remedy, shortage)) = surge_at(app.replicas) {
-        let is_sure = !shortage.is_unsure && shortage.lack != Lack::Resources;
+        let is_sure = !shortage.is_unsure && matches!(shortage.lack, Lack::Quota | Lack::Node);
         return Some(app.about.hazard(
             if is_sure { Severity::Error } else { Severity::Warning },
             message,

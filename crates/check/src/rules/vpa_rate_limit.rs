@@ -40,7 +40,7 @@ fn judge(scene: &Scene) -> Vec<Hazard> {
     };
     let message = format!(
         "{} may evict {exposed}, and {lack}. When recommendations move together, as they can after a \
-         restart of the recommender, stock evicts up to {}% of every workload at once",
+         restart of the recommender, stock evicts up to {}% of every workload in each round",
         counted(evicting.len(), "VerticalPodAutoscaler"),
         scene.settings.eviction_tolerance / 10_000
     );

@@ -64,3 +64,10 @@ fn a_cluster_of_one_node_is_told_so_once() {
     verdict.has(SINGLE, Severity::Info, "Cluster", "one node");
     assert_eq!(verdict.count(Severity::Warning), 0);
 }
+
+#[test]
+fn a_node_that_is_out_of_use_for_now_ties_nothing_down() {
+    for other in [node("n2", "4").with("spec.unschedulable", true), node("n2", "4").ready("Unknown")] {
+        judged(json!([node("n1", "4"), other, deployment(1, &web())])).lacks(TIED);
+    }
+}

@@ -39,7 +39,7 @@ fn a_namespace_keeps_its_own_findings_and_those_of_the_whole_cluster() {
 #[test]
 fn each_finding_has_the_line_of_its_object_in_any_layout() {
     let [a, b, c] = ["a", "b", "c"].map(|name| deployment(2, &pod(name, "1")));
-    let dumped = pod("c-1", "1").owned_by("StatefulSet", "c").stored();
+    let dumped = pod("c-1", "1").tolerating(UNREACHABLE, Some(300)).owned_by("StatefulSet", "c").stored();
     for (text, lines) in [
         (format!("# one\n---\n---\n{c}\n---\n\n{a}\n---\n{b}"), [7, 9, 4]),
         (format!("kind: List\nitems:\n- {b}\n\n- {a}\n---\n{c}"), [5, 3, 7]),

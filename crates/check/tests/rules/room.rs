@@ -122,3 +122,20 @@ fn a_rollout_is_tried_at_the_maximum_too() {
     with(4).has(ROLLOUT, Severity::Warning, WEB, "maximum of 4");
     with(3).lacks(ROLLOUT);
 }
+
+#[test]
+fn maintenance_and_a_rollout_under_way_are_no_errors() {
+    let app = deployment(3, &one_per(HOSTNAME));
+    let cordoned = nodes(4, &["a"]).with("3.spec.unschedulable", true);
+    judged(json!([cordoned, app])).has(ROLLOUT, Severity::Warning, WEB, "unschedulable");
+
+    let set = |name: &str, replicas, pod: Value| {
+        let set = workload("ReplicaSet", &pod.label("pod-template-hash", name)).with("metadata.name", name);
+        set.with("spec.selector.matchLabels.pod-template-hash", name)
+            .with("spec.replicas", replicas)
+            .owned_by("Deployment", "web")
+    };
+    let sets = [set("old", 3, one_per(HOSTNAME)), set("new", 1, one_per(HOSTNAME).grace(1))];
+    let verdict = judged(json!([nodes(4, &["a"]), app.with("spec.paused", true), sets]));
+    verdict.lacks(ROLLOUT);
+}
