@@ -9,6 +9,7 @@ pub struct HorizontalAutoscaler {
     pub meta: Meta,
     pub target: Option<Target>,
     pub min_replicas: u32,
+    /// 0 in a manifest whose bounds the API would refuse.
     pub max_replicas: u32,
     pub metrics: Vec<ResourceMetric>,
     /// The type of each metric that is not about CPU or memory, such as `External`.
@@ -18,6 +19,10 @@ pub struct HorizontalAutoscaler {
 }
 
 impl HorizontalAutoscaler {
+    pub fn has_bounds(&self) -> bool {
+        self.max_replicas > 0
+    }
+
     /// The metrics that hold use against requests.
     pub fn utilisation_metrics(&self) -> impl Iterator<Item = &ResourceMetric> {
         self.metrics.iter().filter(|metric| matches!(metric.goal, MetricGoal::Utilisation(_)))

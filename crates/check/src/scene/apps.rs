@@ -100,7 +100,7 @@ pub(super) fn all_in(store: &Store, settings: &Settings, sources: &Sources) -> V
         }
         app.pods.push(pod.clone());
     }
-    for autoscaler in store.all::<HorizontalAutoscaler>() {
+    for autoscaler in store.all::<HorizontalAutoscaler>().filter(|own| own.has_bounds()) {
         let Some(Target { kind, name }) = &autoscaler.target else { continue };
         let app = apps.get_mut(&(kind.clone(), autoscaler.meta.key.sibling(name)));
         // It leaves alone a workload that was scaled to zero.

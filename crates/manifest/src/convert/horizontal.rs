@@ -45,12 +45,15 @@ pub(super) fn horizontal(meta: Meta, root: Field<'_>) -> HorizontalAutoscaler {
     }
 
     let min_replicas = spec.get("minReplicas").count().unwrap_or(1);
-    let max_replicas = spec.get("maxReplicas").required("the most replicas that it may ask for");
+    let max_replicas = spec.get("maxReplicas").count().filter(|most| *most >= min_replicas.max(1));
+    if max_replicas.is_none() {
+        root.note("it scales nothing, because the API would refuse a maxReplicas that is missing or below minReplicas");
+    }
     HorizontalAutoscaler {
         meta,
         target: target(spec.get("scaleTargetRef")),
         min_replicas,
-        max_replicas: max_replicas.integer_in(i64::from(min_replicas).max(1), MOST).unwrap_or(min_replicas),
+        max_replicas: max_replicas.unwrap_or(0),
         metrics,
         other_metrics,
         behavior: (spec.get("behavior").present())

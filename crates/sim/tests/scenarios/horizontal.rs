@@ -116,7 +116,10 @@ fn the_older_versions_say_the_same() {
 }
 
 #[test]
-fn bounds_that_the_api_would_refuse_are_refused() {
-    let error = scaled(2, |own| own.with("spec.minReplicas", 50)).simulation().err().unwrap();
-    assert!(error.to_string().contains("spec.maxReplicas: expected a whole number from 50"), "{error}");
+fn with_bounds_that_the_api_would_refuse_it_scales_nothing_and_that_is_said() {
+    for (field, value) in [("spec.minReplicas", json!(50)), ("spec.maxReplicas", Value::Null)] {
+        let report =
+            scaled(2, |own| own.with(field, value.clone())).usage("1m", "deploy/web", total("2")).run();
+        assert!(report.running() == "web web" && report.assumes("it scales nothing"), "{field}");
+    }
 }

@@ -46,7 +46,7 @@ struct Decision {
 }
 
 fn target_of(autoscaler: &HorizontalAutoscaler) -> Option<(Kind, Key)> {
-    let target = autoscaler.target.as_ref()?;
+    let target = autoscaler.target.as_ref().filter(|_| autoscaler.has_bounds())?;
     let scales = |kind: &Kind| kind.is_workload() && !matches!(kind, Kind::DaemonSet | Kind::Job);
     Some((Kind::named(&target.kind).filter(scales)?, autoscaler.meta.key.sibling(&target.name)))
 }
@@ -71,6 +71,9 @@ impl Cluster {
     }
 
     pub(super) fn on_horizontal(&mut self, autoscaler: &HorizontalAutoscaler) {
+        if !autoscaler.has_bounds() {
+            return;
+        }
         let (now, key) = (self.now(), &autoscaler.meta.key);
         let Some(target) = target_of(autoscaler) else {
             return self
