@@ -4,11 +4,13 @@ mod check;
 mod flags;
 mod limit;
 mod output;
+mod play;
 mod run;
 mod setting_flags;
 mod simulate;
 mod snapshot;
 mod watch;
+mod whatif;
 mod why;
 
 use std::process::ExitCode;
@@ -25,6 +27,9 @@ use holdfast_model::text::printable;
 enum Command {
     /// Play manifests, cluster dumps and a scenario in a simulated cluster
     Simulate(simulate::Arguments),
+    /// Rehearse a drain, a loss, a change or a restart, on files or on the current context
+    #[command(subcommand)]
+    Whatif(Box<whatif::Command>),
     /// Print what the simulator needs of a cluster, with read access only and without secrets
     Snapshot(snapshot::Arguments),
     /// Find hazards in manifests or a cluster before they bite
@@ -56,6 +61,7 @@ fn main() -> ExitCode {
         .init();
     let outcome = match Command::parse() {
         Command::Simulate(arguments) => simulate::execute(&arguments),
+        Command::Whatif(command) => whatif::execute(*command),
         Command::Snapshot(arguments) => snapshot::execute(arguments),
         Command::Check(arguments) => check::execute(arguments),
         Command::Watch(arguments) => watch::execute(arguments),

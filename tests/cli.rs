@@ -255,10 +255,62 @@ fn the_worst_of_many_runs_is_replayed_by_its_seed() {
     let worst = holdfast("simulate - -o json --for 42s --seed 3 --runs 40", &input);
     let report: Value = serde_json::from_str(&worst.out).unwrap();
     assert_eq!((worst.code, &report["findings"][0]["rule"]), (1, &json!("expectation-failed")));
+    let runs = &report["runs"];
+    assert!(runs["count"] == 40 && (1..40).contains(&runs["failed"].as_u64().unwrap()), "{runs}");
+    assert_eq!((&runs["findings"][0]["runs"], worst.err.as_str()), (&runs["failed"], ""));
+    let (before, rest) = worst.out.split_once("  \"runs\": {").unwrap();
     assert_eq!(
         holdfast(&format!("simulate - -o json --for 42s --seed {}", report["seed"]), &input).out,
-        worst.out
+        [before, rest.split_once("\n  },\n").unwrap().1].concat()
     );
+}
+
+fn guarded_database() -> String {
+    let db = workload("StatefulSet", &pod("db", "3")).with("spec.replicas", 3);
+    let nodes = ["n1", "n2", "n3"].map(|name| node(name, "4").label("pool", "data"));
+    Value::from_iter(nodes.into_iter().chain([db, budget("db", "minAvailable", "67%")])).to_string()
+}
+
+#[test]
+fn whatif_names_the_budget_that_blocks_a_drain() {
+    let Outcome { code, out, .. } = holdfast("whatif drain n1 -f -", &guarded_database());
+    assert_eq!(code, 1);
+    assert!(
+        out.starts_with("FAILED: the drain of n1 never finishes: it is blocked by PodDisruptionBudget/db"),
+        "{out}"
+    );
+    assert!(include_str!("../docs/whatif.md").contains(&out), "{out}");
+
+    let json = holdfast("whatif drain -l pool=data --parallelism=2 -f - -o json", &guarded_database()).out;
+    let report: Value = serde_json::from_str(&json).unwrap();
+    assert_eq!((&report["policy"], &report["drain"]["finishes"]), (&json!("stock"), &json!(false)));
+    assert_eq!(report["findings"][0]["object"], "PodDisruptionBudget/db");
+    let began = report["drain"]["nodes"].as_array().unwrap().iter().map(|own| own["began"].clone());
+    assert_eq!(Value::from_iter(began), json!([0, 0, null]));
+}
+
+#[test]
+fn whatif_applies_to_the_namespace_given_and_refuses_what_is_not_there() {
+    let folder = tempfile::tempdir().unwrap();
+    let [change, empty] =
+        ["change.json", "empty.yaml"].map(|name| folder.path().join(name).display().to_string());
+    std::fs::write(&change, pod("probe", "100m").to_string()).unwrap();
+    std::fs::write(&empty, "").unwrap();
+    let applied = holdfast(&format!("whatif apply {change} -n ops -f - -o json"), &guarded_database());
+    let report: Value = serde_json::from_str(&applied.out).unwrap();
+    assert_eq!((applied.code, &report["pods"][3]["namespace"]), (0, &json!("ops")));
+
+    for (question, expected) in [
+        (format!("apply {empty}").as_str(), "found none"),
+        ("lose node/m1", "did you mean \"n1\"?"),
+        ("drain", "required arguments"),
+        ("drain n1 -l pool=data", "cannot be used with"),
+        ("scale sts/db 2 -n ops", "there is one in default"),
+        ("restart shceduler", "similar value exists: 'scheduler'"),
+    ] {
+        let Outcome { code, out, err } = holdfast(&format!("whatif {question} -f -"), &guarded_database());
+        assert!(code == 2 && out.is_empty() && err.contains(expected), "{question}: {err}");
+    }
 }
 
 #[test]

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use holdfast_model::Policy;
 use holdfast_report::{Listing, Note, Story, Tone, Verdict};
-use holdfast_sim::Report;
+use holdfast_sim::{Report, Spread};
 
 use super::layout::Entry;
-use super::{Epoch, Runs, answer_text, report_text};
+use super::{Epoch, answer_text, report_runs, report_text, report_whatif};
 use crate::why::Answer;
 
 #[derive(clap::Args)]
@@ -104,18 +104,17 @@ fn listing(heading: &'static str, entries: impl Iterator<Item = Entry>) -> Listi
 }
 
 /// The run must have been made with `Options::records_vitals`.
-pub(crate) fn story_of_run(report: &Report, runs: Runs) -> Story {
-    story_under(&report_text::verdict(report), report_text::circumstances(report, runs), report)
-}
-
-/// As `story_of_run`, for a command that has its own first two lines.
-pub(super) fn story_under(verdict: &str, circumstances: String, report: &Report) -> Story {
+pub(crate) fn story_of_run(report: &Report, spread: &Spread) -> Story {
+    let drains = report.judgement.iter().flat_map(|own| report_whatif::drains(report.began, own));
     let details = vec![
+        listing("All runs", report_runs::entries(spread)),
+        listing("Nodes drained", drains),
         listing("Resized", report_text::resizes(report)),
         listing("Scaled up", report_text::scale_ups(report)),
         listing("Node groups", report_text::node_groups(report)),
     ];
-    Story { details, ..Story::of_run(report, verdict_of(verdict), circumstances) }
+    let verdict = verdict_of(&report_text::verdict(report));
+    Story { details, ..Story::of_run(report, verdict, report_text::circumstances(report, spread)) }
 }
 
 pub(crate) fn story_of_answer(answer: &Answer) -> Story {

@@ -9,7 +9,9 @@ mod html;
 mod json;
 mod layout;
 mod report_json;
+mod report_runs;
 mod report_text;
+mod report_whatif;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 
@@ -17,7 +19,7 @@ use anyhow::Context;
 use holdfast_check::Verdict;
 use holdfast_manifest::rfc3339;
 use holdfast_model::{Time, format_duration};
-use holdfast_sim::Report;
+use holdfast_sim::{Report, Spread};
 
 pub(crate) use self::html::{ReportFlags, story_of_answer, story_of_run};
 use crate::why::Answer;
@@ -35,13 +37,6 @@ pub(crate) enum CheckFormat {
     Text,
     Json,
     Sarif,
-}
-
-/// The runs that a report is the worst of.
-#[derive(Clone, Copy)]
-pub(crate) struct Runs {
-    pub(crate) made: u32,
-    pub(crate) failed: u32,
 }
 
 /// What times are told from.
@@ -80,11 +75,11 @@ pub(crate) fn write_report(
     out: &mut impl Write,
     format: Format,
     report: &Report,
-    runs: Runs,
+    spread: &Spread,
 ) -> io::Result<()> {
     match format {
-        Format::Text => report_text::write(out, report, runs),
-        Format::Json => report_json::write(out, report),
+        Format::Text => report_text::write(out, report, spread),
+        Format::Json => report_json::write(out, report, spread),
     }
 }
 

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use holdfast_model::{Amount, Finding, Resource, Resources, Severity, Time};
-use holdfast_sim::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized};
+use holdfast_sim::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized, Spread};
 use serde::Serialize;
 use serde_json::Number;
 
-use super::Epoch;
 use super::json::{self, Death, SCHEMA, seconds};
+use super::{Epoch, report_runs, report_whatif};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,6 +18,10 @@ struct Document<'a> {
     seed: u64,
     seconds: Number,
     settled_at: Option<Number>,
+    #[serde(flatten)]
+    answer: Option<report_whatif::Answer<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runs: Option<report_runs::Runs<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     node_groups: Vec<Group<'a>>,
     nodes: Vec<Node<'a>>,
@@ -106,7 +110,7 @@ struct Remark {
     message: String,
 }
 
-pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
+pub(super) fn write(out: &mut impl Write, report: &Report, spread: &Spread) -> io::Result<()> {
     let failed = report.failed_expectations().map(|checked| Finding {
         severity: Severity::Error,
         rule: "expectation-failed",
@@ -119,6 +123,8 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         seed: report.seed,
         seconds: seconds(report.elapsed),
         settled_at: if let Ending::Settled(at) = report.ending { Some(seconds(at)) } else { None },
+        answer: report.judgement.as_ref().map(|own| report_whatif::json(report.began, own)),
+        runs: report_runs::json(spread),
         node_groups: report.groups.iter().map(group).collect(),
         nodes: report.nodes.iter().map(|own| node(report.began, own)).collect(),
         pods: report.pods.iter().map(pod).collect(),

@@ -2,23 +2,27 @@
 
 use std::io::{self, Write};
 
-use holdfast_model::text::{counted, some_of};
-use holdfast_model::{
-    Cause, Disruption, Finding, Kind, Map, Phase, Resource, SIZED, Severity, Time, format_duration,
-};
-use holdfast_sim::{Ending, GroupState, PodState, Report, Resized, ScaleUp};
+use holdfast_model::text::{counted, printable, some_of};
+use holdfast_model::{Cause, Disruption, Finding, Kind, Map, Phase, Resource, SIZED, Time, format_duration};
+use holdfast_sim::{Ending, GroupState, PodState, Report, Resized, ScaleUp, Spread};
 
-use super::Runs;
 use super::layout::{Entry, by_owner, grouped, place, plain, section};
+use super::{report_runs, report_whatif};
 
-pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Result<()> {
-    let pending: Vec<&PodState> = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).collect();
-    writeln!(out, "{}", verdict(report))?;
-    writeln!(out, "{}", circumstances(report, runs))?;
-    let finding =
-        |finding: &Finding| Entry(format!("{}: {}", finding.severity.name(), finding.message), Vec::new());
+pub(super) fn write(out: &mut impl Write, report: &Report, spread: &Spread) -> io::Result<()> {
+    let judgement = report.judgement.as_ref();
+    let is_news = |pod: &&PodState| judgement.is_none_or(|own| !own.waited_before.contains(&pod.key));
+    let pending = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).filter(is_news);
+    let finding = |finding: &Finding| plain(format!("{}: {}", finding.severity.name(), finding.message));
+    // The findings of `whatif` are its answer, so they come first.
+    let findings = |is_due: bool| report.findings.iter().filter(move |_| is_due).map(finding);
+    writeln!(out, "{}", printable(verdict(report)))?;
+    writeln!(out, "{}", circumstances(report, spread))?;
+    section(out, "All runs", report_runs::entries(spread))?;
+    section(out, "Findings", findings(judgement.is_some()))?;
     section(out, "Failed expectations", report.failed_expectations().map(plain))?;
     section(out, "Broken promises", report.breaches.iter().map(finding))?;
+    section(out, "Nodes drained", judgement.iter().flat_map(|own| report_whatif::drains(report.began, own)))?;
     section(out, "Died", deaths(report))?;
     section(
         out,
@@ -28,13 +32,15 @@ pub(super) fn write(out: &mut impl Write, report: &Report, runs: Runs) -> io::Re
     section(
         out,
         "Still terminating",
-        by_owner(terminating(report).map(|pod| (&pod.key, pod.owners.last()))).map(plain),
+        by_owner(terminating(report).filter(is_news).map(|pod| (&pod.key, pod.owners.last()))).map(plain),
     )?;
     section(out, "Resized", resizes(report))?;
     section(out, "Scaled up", scale_ups(report))?;
     section(out, "Node groups", node_groups(report))?;
-    section(out, "Findings", report.findings.iter().map(finding))?;
-    section(out, "Assumptions", report.assumptions.iter().map(plain))
+    section(out, "Findings", findings(judgement.is_none()))?;
+    let before = judgement.map_or(&[][..], |own| &own.before);
+    section(out, "Not the action's doing", before.iter().map(plain))?;
+    section(out, "Assumptions", report.assumptions.iter().filter(|own| !before.contains(own)).map(plain))
 }
 
 fn terminating(report: &Report) -> impl Iterator<Item = &PodState> {
@@ -56,6 +62,10 @@ pub(super) fn node_groups(report: &Report) -> impl Iterator<Item = Entry> {
 }
 
 pub(super) fn verdict(report: &Report) -> String {
+    report.judgement.as_ref().map_or_else(|| summary(report), report_whatif::verdict)
+}
+
+fn summary(report: &Report) -> String {
     let pending = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).count();
     let (kills, dead): (Vec<_>, Vec<_>) = (report.disruptions.iter())
         .filter(|own| own.subject.kind == Kind::Pod)
@@ -91,7 +101,7 @@ pub(super) fn verdict(report: &Report) -> String {
         (!report.breaches.is_empty())
             .then(|| format!("{} broken", counted(report.breaches.len(), "promise"))),
     );
-    let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    let errors = report.errors();
     for (count, noun) in [(errors, "error"), (report.findings.len() - errors, "warning")] {
         parts.extend((count > 0).then(|| counted(count, noun)));
     }
@@ -108,7 +118,7 @@ pub(super) fn verdict(report: &Report) -> String {
     format!("{word}: {}.", parts.join(", "))
 }
 
-pub(super) fn circumstances(report: &Report, runs: Runs) -> String {
+pub(super) fn circumstances(report: &Report, spread: &Spread) -> String {
     let elapsed = format_duration(report.elapsed);
     let ending = match report.ending {
         Ending::TimeUp => format!("Ran for {elapsed}"),
@@ -116,9 +126,9 @@ pub(super) fn circumstances(report: &Report, runs: Runs) -> String {
         Ending::Unsettled => format!("Had not settled after {elapsed}"),
     };
     let running = report.pods.iter().filter(|pod| pod.phase == Phase::Running && !pod.terminating).count();
-    let among = match runs {
-        Runs { made: 1, .. } => String::new(),
-        Runs { made, failed } => format!(", the worst of {made} runs, of which {failed} failed"),
+    let among = match *spread {
+        Spread { runs: 1, .. } => String::new(),
+        Spread { runs, failed, .. } => format!(", the worst of {runs} runs, of which {failed} failed"),
     };
     let (pods, nodes) = (counted(running, "pod"), counted(report.nodes.len(), "node"));
     format!(

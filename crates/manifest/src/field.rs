@@ -52,6 +52,7 @@ pub(crate) struct Log {
     pub(crate) newest_time: Cell<Option<Time>>,
     /// Whether the object has only the `generateName` prefix for a name.
     pub(crate) needs_name: Cell<bool>,
+    pub(crate) lacks_namespace: Cell<bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -172,7 +173,7 @@ impl<'a> Field<'a> {
     }
 
     fn each_unknown(self, known: &str, report: impl Fn(Self, String)) -> Self {
-        let unknown = self.entries().filter(|(key, _)| !known.split(' ').any(|name| name == *key));
+        let unknown = self.entries().filter(|(key, _)| !has_word(known, key));
         for (key, field) in unknown.take(MOST_REMARKS) {
             report(field, suggestion(clipped(key, 80), known.split(' ')));
         }
@@ -304,9 +305,18 @@ impl<'a> Field<'a> {
         self.log.needs_name.set(true);
     }
 
+    pub(crate) fn ask_for_namespace(self) {
+        self.log.lacks_namespace.set(true);
+    }
+
     pub(crate) fn witness(self, time: Time) {
         self.log.newest_time.set(self.log.newest_time.get().max(Some(time)));
     }
+}
+
+/// This runs for most keys of a dump, and bytes split several times faster than text does.
+fn has_word(words: &str, word: &str) -> bool {
+    words.as_bytes().split(|byte| *byte == b' ').any(|own| own == word.as_bytes())
 }
 
 /// The way from `target` up to `from`, which holds it.

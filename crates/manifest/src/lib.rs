@@ -16,7 +16,7 @@ pub use files::scenario::{
     Bounds, Expectation, Measure, Part, Scenario, Scope, Startup, Step, Target, Usage, Verb,
 };
 pub use files::trace::{Curve, Series, Trace, read_trace};
-pub use files::{Input, InputError, Located, Origin, read, read_text};
+pub use files::{Input, InputError, Located, Origin, read, read_change, read_text};
 pub use inferred::{Basis, FoundSetting, Program};
 pub use snapshot::{Gap, Snapshot, Stripped};
 pub use wire::{

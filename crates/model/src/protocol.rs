@@ -64,6 +64,15 @@ pub enum Loop {
 
 impl Loop {
     pub const ALL: [Self; 4] = [Self::Scheduler, Self::NodeLifecycle, Self::Vertical, Self::Autoscaler];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Scheduler => "scheduler",
+            Self::NodeLifecycle => "node-lifecycle",
+            Self::Vertical => "vpa",
+            Self::Autoscaler => "autoscaler",
+        }
+    }
 }
 
 /// An eviction that another program has asked the API server for.

@@ -12,9 +12,11 @@ mod load;
 mod promises;
 mod report;
 mod script;
+mod spread;
 mod steps;
 mod symptoms;
 mod timeline;
+pub mod whatif;
 mod world;
 
 use std::time::Duration;
@@ -23,11 +25,13 @@ use holdfast_control::{Control, Duties};
 use holdfast_manifest::{GroupSpec, Input, InputError, Verb};
 use holdfast_model::{Kind, Loops, Name, Policy, Settings, Store, Time, well_known};
 
+pub use crate::cluster::{Blocker, NodeDrain};
 pub use crate::link::Faults;
 use crate::load::Start;
 pub use crate::load::new_nodes;
 pub use crate::report::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized, ScaleUp};
 use crate::script::Script;
+pub use crate::spread::{Frequency, Range, Spread};
 pub use crate::timeline::{Allowance, Count, Footprint, NodeStatus, Steps, Timeline, Track, Vitals};
 use crate::world::World;
 
@@ -112,6 +116,10 @@ impl Simulation {
 
     /// Fails only if a step names something that is gone by its time.
     pub fn run(&self, seed: u64) -> Result<Report, InputError> {
+        self.in_world(seed, |world| world.run())
+    }
+
+    fn in_world<T>(&self, seed: u64, play: impl FnOnce(World<'_>) -> T) -> T {
         let mut duties = all_duties();
         // With nothing to size, that loop and its watches would only cost time.
         duties.vertical.take_if(|_| !self.has_vertical_autoscalers());
@@ -119,7 +127,7 @@ impl Simulation {
         let starter = |settings: &Settings, seed| -> Box<dyn Loops> {
             Box::new(Control::new(settings.clone(), duties.clone(), seed))
         };
-        World::new(self, seed, &starter, &duties).run()
+        play(World::new(self, seed, &starter, &duties))
     }
 
     /// Runs other loops than holdfast's own, such as ones that a test has broken on purpose.
@@ -129,7 +137,7 @@ impl Simulation {
 
     /// A group that only stands for a number of nodes gives it none.
     fn has_work_for_autoscaler(&self) -> bool {
-        let applied = self.script.steps.iter().flat_map(|step| match &step.value.verb {
+        let applied = self.script.verbs().flat_map(|verb| match verb {
             Verb::ApplyGroups(groups) => groups.as_slice(),
             _ => &[],
         });
@@ -140,8 +148,7 @@ impl Simulation {
     fn has_vertical_autoscalers(&self) -> bool {
         let kind = Kind::VerticalPodAutoscaler;
         let applies_one = |verb: &Verb| matches!(verb, Verb::Apply(objects) if objects.iter().any(|own| own.kind() == kind));
-        self.start.api.store().objects(kind).len() > 0
-            || self.script.steps.iter().any(|step| applies_one(&step.value.verb))
+        self.start.api.store().objects(kind).len() > 0 || self.script.verbs().any(applies_one)
     }
 }
 

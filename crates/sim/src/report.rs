@@ -1,6 +1,7 @@
 //! What a run leaves behind.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::cloud::Cloud;
 use crate::cluster::Cluster;
 use crate::symptoms::{Symptoms, is_cycle};
 use crate::timeline::{Monitor, Tracker};
+use crate::whatif::Judgement;
 use crate::{SCHEDULER_NAMES, Simulation, Timeline, expectations};
 
 #[derive(Clone, Debug)]
@@ -33,6 +35,8 @@ pub struct Report {
     /// In order of time.
     pub scale_ups: Vec<ScaleUp>,
     pub timeline: Timeline,
+    /// For `whatif`, what its action comes to.
+    pub judgement: Option<Judgement>,
     pub expectations: Vec<Checked>,
     /// Broken promises. Under the `stock` policy they are warnings.
     pub breaches: Vec<Finding>,
@@ -142,11 +146,19 @@ pub(crate) struct History {
     pub(crate) symptoms: Symptoms,
 }
 
+impl History {
+    /// Begins with the cluster as it is now.
+    pub(crate) fn new(simulation: &Simulation, cluster: &Cluster) -> Self {
+        let monitor = simulation.records_vitals.then(|| Monitor::new(cluster));
+        Self { workloads: Tracker::new(cluster), monitor, ..Self::default() }
+    }
+}
+
 impl Report {
     pub(crate) fn new(
         simulation: &Simulation,
         seed: u64,
-        elapsed: Duration,
+        Range { start: began, end }: Range<Time>,
         ending: Ending,
         mut cluster: Cluster,
         cloud: Cloud,
@@ -156,7 +168,7 @@ impl Report {
         let mut findings = cluster.drain_findings();
         findings.append(&mut cluster.remarks.findings);
         let has_settled = matches!(ending, Ending::Settled(_));
-        symptoms.diagnose(&cluster, simulation.start.api.now + elapsed, has_settled, &mut findings);
+        symptoms.diagnose(&cluster, end, has_settled, &mut findings);
         let store = cluster.api.store();
         let node = |node: &Node| NodeState {
             name: node.meta.name().clone(),
@@ -178,8 +190,8 @@ impl Report {
         let mut report = Self {
             policy: simulation.settings.policy,
             seed,
-            began: simulation.start.api.now,
-            elapsed,
+            began,
+            elapsed: end.since(began),
             ending,
             groups: cloud.states(),
             nodes: store.all::<Node>().map(|own| node(own)).collect(),
@@ -188,7 +200,8 @@ impl Report {
             disruptions,
             resizes: cluster.resizes,
             scale_ups: cloud.scale_ups.clone(),
-            timeline: Timeline { workloads: workloads.into_tracks(), vitals },
+            timeline: Timeline { workloads: workloads.tracks(), vitals },
+            judgement: None,
             breaches,
             findings: findings.into_iter().collect(),
             assumptions: cluster.remarks.assumptions.iter().cloned().collect(),
@@ -209,22 +222,31 @@ impl Report {
             + self.breaches.iter().filter(|breach| breach.severity == Severity::Error).count()
     }
 
+    /// Findings of that severity.
+    pub fn errors(&self) -> usize {
+        self.findings.iter().filter(|finding| finding.severity == Severity::Error).count()
+    }
+
+    /// Only `whatif` is failed by its findings.
+    pub fn has_failed(&self) -> bool {
+        self.failures() > 0 || (self.judgement.is_some() && self.errors() > 0)
+    }
+
     /// Orders runs, the worst last.
     pub fn badness(&self) -> impl Ord + use<> {
         let pending = self.pods.iter().filter(|pod| pod.phase == Phase::Pending).count();
+        let judgement = self.judgement.as_ref();
         (
-            self.failures(),
-            self.breaches.len(),
-            self.findings.iter().any(is_cycle),
-            self.ending == Ending::Unsettled,
-            self.findings.len(),
-            self.disruptions.len(),
-            pending,
+            (self.has_failed(), self.failures(), self.errors()),
+            (self.findings.iter().any(is_cycle), self.ending == Ending::Unsettled),
+            (self.breaches.len(), self.findings.len(), self.disruptions.len(), pending),
+            judgement.map(|own| (own.longest_outage(), own.drained_after)),
         )
     }
 }
 
-fn why(pod: &Pod, cluster: &Cluster) -> Option<String> {
+/// Why a pod is Pending, why it failed, or what holds its eviction.
+pub(crate) fn why(pod: &Pod, cluster: &Cluster) -> Option<String> {
     let spec = &pod.spec;
     match (pod.status.phase, &pod.node) {
         (Phase::Failed, _) => pod

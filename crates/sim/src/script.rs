@@ -13,7 +13,7 @@ use crate::cluster::GENERATED_SUFFIX_LENGTH;
 use crate::load::{Guesses, Start, caveats};
 
 /// Over three times the largest cluster that Kubernetes supports.
-const MOST_PODS: usize = 500_000;
+pub(crate) const MOST_PODS: usize = 500_000;
 
 pub(crate) struct Script {
     /// `None` to run until the cluster settles.
@@ -21,6 +21,8 @@ pub(crate) struct Script {
     /// Every target has its namespace.
     pub(crate) steps: Vec<Located<Step>>,
     pub(crate) expectations: Vec<Expectation>,
+    /// What `whatif` applies once the cluster has settled.
+    pub(crate) action: Option<Vec<Verb>>,
 }
 
 pub(crate) fn key_of(target: &Target) -> Key {
@@ -132,7 +134,11 @@ impl Script {
                 counted(late, "step")
             ));
         }
-        Ok(Self { duration, steps, expectations })
+        Ok(Self { duration, steps, expectations, action: None })
+    }
+
+    pub(crate) fn verbs(&self) -> impl Iterator<Item = &Verb> {
+        self.steps.iter().map(|step| &step.value.verb).chain(self.action.iter().flatten())
     }
 
     pub(crate) fn last_step(&self) -> Duration {

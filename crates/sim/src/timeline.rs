@@ -7,7 +7,7 @@ use holdfast_model::{Name, Time};
 
 pub(crate) use self::vitals::Monitor;
 pub use self::vitals::{Allowance, Footprint, NodeStatus, Steps, Vitals};
-pub(crate) use self::workloads::Tracker;
+pub(crate) use self::workloads::{Tracker, holder_of};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Timeline {
@@ -51,7 +51,7 @@ pub struct Count {
     /// Pods that are Ready and not terminating. One on a silent node does not count, whatever the API
     /// server still believes.
     pub ready: usize,
-    /// Its replicas. For a DaemonSet or a Job, the pods that it has. For a bare pod 1, unless it has
-    /// run to its end.
+    /// Its replicas. For a Job the pods that it has, and for a DaemonSet those on nodes that are not
+    /// silent. For a bare pod 1, unless it has run to its end.
     pub wanted: usize,
 }

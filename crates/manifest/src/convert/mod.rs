@@ -99,7 +99,10 @@ fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
          managedFields generation finalizers deletionTimestamp deletionGracePeriodSeconds selfLink clusterName",
     );
     let namespace = match kind.is_namespaced() {
-        true => metadata.get("namespace").word().unwrap_or(Name::new_static(well_known::DEFAULT_NAMESPACE)),
+        true => metadata.get("namespace").word().unwrap_or_else(|| {
+            metadata.ask_for_namespace();
+            Name::new_static(well_known::DEFAULT_NAMESPACE)
+        }),
         false => Name::default(),
     };
     let name = match metadata.get("generateName").word().filter(|_| !metadata.get("name").is_set()) {

@@ -2,12 +2,15 @@
 //! dump is never one tree in memory.
 
 use std::fmt;
+use std::marker::PhantomData;
 
+use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Budget, Options, UserMessageFormatter};
 
 use super::entry::Entry;
+use super::parallel::InParallel;
 use super::source::{InputError, Place, Source};
 
 /// For YAML; `serde_json` has its own limit of 128.
@@ -16,10 +19,10 @@ const MOST_DEPTH: usize = 64;
 const MOST_REPEATED_NODES: usize = 1_000_000;
 const MOST_REPEATED_BYTES: usize = 64 << 20;
 
-pub(super) struct Document {
+pub(super) struct Document<Items = Vec<Entry>> {
     /// Everything but the items. Null if the document is a bare list.
     pub(super) head: Value,
-    pub(super) items: Option<Vec<Entry>>,
+    pub(super) items: Option<Items>,
 }
 
 struct Broken {
@@ -30,8 +33,10 @@ struct Broken {
 pub(super) fn parse(source: &Source) -> Result<Vec<(Place, Document)>, InputError> {
     let start = source.text.trim_start_matches(|c: char| c.is_whitespace() || c == '[');
     let documents = if start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
+        // Only a second reading, in order, can tell the line of a fault.
+        let json = parse_json::<InParallel>(source).or_else(|_| parse_json::<Vec<Entry>>(source));
         // As with kubectl, what begins like JSON may still be YAML. The parser that got further knows best.
-        parse_json(source).or_else(|json| {
+        json.or_else(|json| {
             parse_yaml(source).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
         })
     } else {
@@ -42,11 +47,18 @@ pub(super) fn parse(source: &Source) -> Result<Vec<(Place, Document)>, InputErro
     })
 }
 
-fn parse_json(source: &Source) -> Result<Vec<(Place, Document)>, Broken> {
-    let mut stream = serde_json::Deserializer::from_str(&source.text).into_iter();
+fn parse_json<'de, Items>(source: &'de Source) -> Result<Vec<(Place, Document)>, Broken>
+where
+    Items: Deserialize<'de> + Default + Into<Vec<Entry>>,
+{
+    let mut stream = serde_json::Deserializer::from_str(&source.text).into_iter::<Document<Items>>();
     let next = || {
         let place = Place::Json { offset: stream.byte_offset() };
-        Some(stream.next()?.map(|document| (place, document)))
+        Some(
+            stream
+                .next()?
+                .map(|Document { head, items }| (place, Document { head, items: items.map(Into::into) })),
+        )
     };
     let documents: Result<_, _> = std::iter::from_fn(next).collect();
     documents
@@ -88,34 +100,34 @@ fn yaml_options(bytes: usize) -> Options {
     options
 }
 
-impl<'de> Deserialize<'de> for Document {
+impl<'de, Items: Deserialize<'de> + Default> Deserialize<'de> for Document<Items> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(DocumentVisitor)
+        deserializer.deserialize_any(DocumentVisitor(PhantomData))
     }
 }
 
-struct DocumentVisitor;
+struct DocumentVisitor<Items>(PhantomData<Items>);
 
-impl<'de> Visitor<'de> for DocumentVisitor {
-    type Value = Document;
+impl<'de, Items: Deserialize<'de> + Default> Visitor<'de> for DocumentVisitor<Items> {
+    type Value = Document<Items>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a Kubernetes object, or a list of them")
     }
 
     /// Says nothing of the text itself, which can be a whole file of something else.
-    fn visit_str<E: serde::de::Error>(self, _: &str) -> Result<Document, E> {
+    fn visit_str<E: serde::de::Error>(self, _: &str) -> Result<Self::Value, E> {
         Err(E::custom(
             "expected a Kubernetes object, found plain text; a key needs a colon and an ordinary space",
         ))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Document, A::Error> {
-        let items = std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>()?;
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+        let items = Items::deserialize(SeqAccessDeserializer::new(list))?;
         Ok(Document { head: Value::Null, items: Some(items) })
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let (mut head, mut items) = (serde_json::Map::new(), None);
         while let Some(key) = map.next_key::<String>()? {
             if key == "items" {

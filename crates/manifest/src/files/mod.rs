@@ -5,6 +5,7 @@ mod documents;
 mod entry;
 mod locate;
 pub(crate) mod node_group;
+mod parallel;
 pub(crate) mod scenario;
 mod source;
 pub(crate) mod trace;
@@ -82,7 +83,15 @@ impl Input {
 
 /// Reads files, directories, and standard input for `-`.
 pub fn read(paths: &[PathBuf]) -> Result<Input, InputError> {
-    let mut reader = Reader::default();
+    read_with(Reader::default(), paths)
+}
+
+/// Reads what is to be applied to a cluster. Objects that name no namespace get this one.
+pub fn read_change(paths: &[PathBuf], namespace: Option<Name>) -> Result<Input, InputError> {
+    read_with(Reader { is_applying: true, namespace, ..Reader::default() }, paths)
+}
+
+fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError> {
     let mut found_in_directories = Vec::new();
     for path in paths {
         for file in files_at(path)? {
@@ -122,6 +131,8 @@ struct Reader {
     names_generated: usize,
     /// Whether what is being read belongs to an `apply` step.
     is_applying: bool,
+    /// For objects that name none, if not `default`.
+    namespace: Option<Name>,
     applied: Map<PathBuf, Batch>,
     skipped: BTreeMap<String, usize>,
     /// Each note, with the objects that it is about.
@@ -173,6 +184,9 @@ impl Reader {
                     self.names_generated += 1;
                     let name = &mut object.meta_mut().key.name;
                     *name = format!("{name}{:05}", self.names_generated).into();
+                }
+                if let Some(namespace) = self.namespace.as_ref().filter(|_| log.lacks_namespace.get()) {
+                    object.meta_mut().key.namespace = namespace.clone();
                 }
                 self.absorb(log, &object.to_string(), &origin)?;
                 if !self.is_applying {

@@ -89,6 +89,11 @@ impl Api {
         self.store
     }
 
+    /// How many objects have been stored.
+    pub(crate) fn writes(&self) -> u64 {
+        self.writes
+    }
+
     pub(crate) fn settings(&self) -> &Settings {
         &self.settings
     }

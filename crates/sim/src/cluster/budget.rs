@@ -26,7 +26,7 @@ impl Cluster {
 
     /// The replicas of the pods' owners, all together. `None` if an owner has no scale, in which case
     /// the real controller allows no disruption. Pods without an owner are left out.
-    fn scale_of(&self, pods: &[&Arc<Pod>]) -> Option<usize> {
+    pub(super) fn scale_of(&self, pods: &[&Arc<Pod>]) -> Option<usize> {
         let store = self.api.store();
         let mut scales = Map::default();
         for pod in pods.iter().filter(|pod| pod.meta.owner.is_some()) {

@@ -4,21 +4,27 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::text::{counted, some_of};
+use holdfast_model::text::some_of;
 use holdfast_model::{
-    Account, Answer, Budget, BudgetStatus, Cause, DisruptionLimit, Eviction, Finding, Key, Kind, Name, Node,
-    Pod, Severity, Time, Webhook,
+    Account, Answer, Cause, DisruptionLimit, Eviction, Finding, Kind, Name, Node, Pod, Set, Severity, Time,
+    Webhook,
 };
 
-use super::{Cluster, Task};
+use super::{Blocker, Cluster, Task};
 use crate::api::{Api, EvictionRefusal};
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// How often kubectl looks whether the pods are gone.
+const POLL_EVERY: Duration = Duration::from_secs(1);
+/// The actor of its evictions.
+pub(crate) const DRAINER: &str = "kubectl drain";
 
 pub(super) struct Drain {
     began: Time,
     /// The pods that were on the node when the drain began, and are not yet gone.
     left: Vec<(Arc<Pod>, Attempt)>,
+    /// kubectl has turned to the next node.
+    is_over: bool,
 }
 
 /// How the last eviction of a pod stands.
@@ -32,28 +38,57 @@ enum Attempt {
     Refused(EvictionRefusal),
 }
 
+impl Attempt {
+    /// kubectl tries again only where a budget said "not now".
+    fn is_hopeless(&self) -> bool {
+        matches!(self, Self::Refused(EvictionRefusal::SeveralBudgets(_)))
+    }
+}
+
 impl Drain {
     fn next_try(&self, now: Time) -> Time {
-        let tries = now.since(self.began).as_secs() / RETRY_AFTER.as_secs() + 1;
-        self.began + Duration::from_secs(tries * RETRY_AFTER.as_secs())
+        self.next_beat(now, RETRY_AFTER)
+    }
+
+    fn next_beat(&self, now: Time, period: Duration) -> Time {
+        let beats = now.since(self.began).as_secs() / period.as_secs() + 1;
+        self.began + Duration::from_secs(beats * period.as_secs())
     }
 }
 
 fn evict(api: &mut Api, pod: &Pod, node: &Name) -> Attempt {
-    let account =
-        Account::observed(Cause::Eviction, "kubectl drain", format!("evicted by the drain of {node}"));
+    let account = Account::observed(Cause::Eviction, DRAINER, format!("evicted by the drain of {node}"));
     api.evict(&pod.meta.key, account).map_or_else(Attempt::Refused, |()| Attempt::Clear)
 }
 
 impl Cluster {
     pub(crate) fn begin_drain(&mut self, node: &Node) {
-        let (name, mut cordoned) = (node.meta.name(), Node { unschedulable: Some(true), ..node.clone() });
+        self.cordon(node.meta.name());
+        self.list_for_eviction(node.meta.name());
+        self.wake(Task::Drain(node.meta.name().clone()));
+    }
+
+    pub(super) fn cordon(&mut self, name: &Name) {
+        let Some(node) = self.node(name) else { return };
+        let mut cordoned = Node { unschedulable: Some(true), ..Node::clone(node) };
         cordoned.taints = cordoned.taints_in_line();
         self.api.put(cordoned);
+    }
+
+    pub(super) fn list_for_eviction(&mut self, name: &Name) {
         let pods = self.api.pods_on(name).filter(|pod| !pod.mirror && !pod.meta.is_owned_by(Kind::DaemonSet));
         let left = pods.map(|pod| (pod.clone(), Attempt::Clear)).collect();
-        self.drains.insert(name.clone(), Drain { began: self.now(), left });
-        self.wake(Task::Drain(name.clone()));
+        self.drains.insert(name.clone(), Drain { began: self.now(), left, is_over: false });
+    }
+
+    /// A pod on the node has changed or gone.
+    pub(super) fn notice_for_drain(&mut self, node: &Name) {
+        let Some(drain) = self.drains.get(node) else { return };
+        let is_gone = |pod: &Pod| self.api.store().pod(&pod.meta.key, pod.uid()).is_none();
+        if drain.left.iter().all(|(pod, attempt)| attempt.is_hopeless() || is_gone(pod)) {
+            self.tasks.add(drain.next_beat(self.api.now, POLL_EVERY), Task::Drain(node.clone()));
+        }
+        self.wake_drains();
     }
 
     /// kubectl retries every five seconds. Only the retries that could end differently are played.
@@ -86,8 +121,14 @@ impl Cluster {
             }
             true
         });
+        let is_just_over = !drain.is_over && drain.left.iter().all(|(_, attempt)| attempt.is_hopeless());
+        drain.is_over |= is_just_over;
         if drain.left.is_empty() {
             self.drains.shift_remove(node);
+            self.note_drained(node);
+        }
+        if is_just_over {
+            self.begin_next_turn();
         }
         None
     }
@@ -132,22 +173,22 @@ impl Cluster {
     pub(crate) fn drain_findings(&self) -> BTreeSet<Finding> {
         let mut findings = BTreeSet::new();
         for (node, drain) in &self.drains {
-            let blockers: Vec<_> =
-                drain.left.iter().filter_map(|(_, attempt)| self.blocker(attempt)).collect();
-            findings.extend(blockers.iter().map(|(budget, cause)| Finding {
+            let blockers = self.blockers_of(node);
+            findings.extend(blockers.iter().map(|Blocker { budget, cause, .. }| Finding {
                 severity: Severity::Error,
                 rule: "drain-blocked",
                 object: format!("PodDisruptionBudget/{}", budget.name),
                 message: format!("the drain of {node} is blocked: PodDisruptionBudget {budget} {cause}"),
             }));
-            let is_there = |pod: &&Arc<Pod>| self.api.pods_on(node).any(|own| own.uid() == pod.uid());
-            let remaining: Vec<_> =
-                drain.left.iter().map(|(pod, _)| pod).filter(is_there).map(|pod| &pod.meta.key).collect();
+            let remaining: Vec<_> = self.left_to_drain(node).map(|pod| &pod.meta.key).collect();
             if blockers.is_empty() && !remaining.is_empty() {
                 let hold = drain.left.iter().find_map(|(_, attempt)| match attempt {
                     Attempt::HeldByWebhook(why) => Some(format!(", and {why}")),
                     _ => None,
                 });
+                let is_down = self.is_silent(node) || self.node(node).is_some_and(|node| !node.is_ready());
+                let hold =
+                    hold.or(is_down.then(|| ", and the node is not Ready, so nothing stops them".to_owned()));
                 let message = format!(
                     "the drain of {node} has not finished: it still waits for {}{}",
                     some_of(remaining),
@@ -164,24 +205,26 @@ impl Cluster {
         findings
     }
 
-    /// The budget that would refuse the eviction again, and why.
-    fn blocker<'a>(&self, attempt: &'a Attempt) -> Option<(&'a Key, String)> {
-        let Attempt::Refused(refusal) = attempt else { return None };
-        match refusal {
-            EvictionRefusal::NotFound => None,
-            EvictionRefusal::SeveralBudgets(budgets) => {
-                Some((budgets.first()?, "shares a pod with another budget, and the Eviction API refuses such pods".to_owned()))
-            }
-            EvictionRefusal::Budget(key) => match self.api.store().get::<Budget>(key)?.status {
-                BudgetStatus { allowed: 1.., .. } => None,
-                BudgetStatus { healthy, desired, .. } if healthy > desired => Some((
-                    key,
-                    "allows no disruption: unless it gives minAvailable as a number, its pods need an owner that has replicas".to_owned(),
-                )),
-                BudgetStatus { healthy, desired, .. } => {
-                    Some((key, format!("allows no disruption: it needs {} and has {healthy}", counted(desired, "healthy pod"))))
-                }
-            },
-        }
+    /// Whether time alone will take some drain further.
+    pub(crate) fn drains_wait_out_grace(&self) -> bool {
+        let mut pods = self.drains.keys().flat_map(|node| self.left_to_drain(node));
+        pods.any(|pod| self.api.grace_end(pod) > Some(self.now()))
+    }
+
+    pub(super) fn left_to_drain(&self, node: &Name) -> impl Iterator<Item = &Arc<Pod>> {
+        self.attempts_on(node).filter_map(|(pod, _)| self.api.store().pod(&pod.meta.key, pod.uid()))
+    }
+
+    /// The budgets that would refuse an eviction again.
+    pub(super) fn blockers_of(&self, node: &Name) -> Set<Blocker> {
+        let blocker = |(_, attempt): &(_, Attempt)| match attempt {
+            Attempt::Refused(refusal) => self.blocker(refusal),
+            _ => None,
+        };
+        self.attempts_on(node).filter_map(blocker).collect()
+    }
+
+    fn attempts_on(&self, node: &Name) -> impl Iterator<Item = &(Arc<Pod>, Attempt)> + use<'_> {
+        self.drains.get(node).into_iter().flat_map(|drain| &drain.left)
     }
 }

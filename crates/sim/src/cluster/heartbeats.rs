@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Aspect, Condition, Kind, Lease, Meta, Name, Node, NodeCondition, Time, Truth};
+use holdfast_model::{Aspect, Condition, Kind, Lease, Meta, Name, Node, NodeCondition, Pod, Time, Truth};
 use rand::RngExt;
 
 use super::{Cluster, Task};
@@ -30,6 +30,11 @@ impl Cluster {
 
     pub(crate) fn is_silent(&self, node: &Name) -> bool {
         self.kubelets.silent.contains(node)
+    }
+
+    /// The node that the pod is on or is meant for, if that is silent.
+    pub(crate) fn silent_home_of<'a>(&self, pod: &'a Pod) -> Option<&'a Name> {
+        pod.node.as_ref().or(pod.spec.pinned_node()).filter(|node| self.is_silent(node))
     }
 
     /// The nodes that may have gone silent or come back since the last call. No object shows that.

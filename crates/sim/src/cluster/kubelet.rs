@@ -33,6 +33,8 @@ pub(super) struct Kubelets {
     pub(super) deferred: Map<Name, Set<Key>>,
     hung_runtimes: Set<Name>,
     began: Time,
+    /// For how long the pods that were there at time 0 have made no progress. `None` while that lasts.
+    work_delay: Option<Duration>,
     random: Random,
 }
 
@@ -54,6 +56,7 @@ impl Kubelets {
             deferred: Map::default(),
             hung_runtimes: Set::default(),
             began: api.now,
+            work_delay: Some(Duration::ZERO),
             random: random_stream(seed, "kubelets"),
         }
     }
@@ -81,6 +84,18 @@ impl Cluster {
         } else {
             self.kubelets.hung_runtimes.insert(node.clone());
         }
+    }
+
+    /// The pods that were there at time 0 get no nearer to their end.
+    pub(crate) fn hold_work(&mut self) {
+        self.kubelets.work_delay = None;
+    }
+
+    pub(crate) fn release_work(&mut self) {
+        self.kubelets.work_delay = Some(self.now().since(self.kubelets.began));
+        let ends = |pod: &&Arc<Pod>| pod.spec.runs_for.is_some() || pod.meta.is_owned_by(Kind::Job);
+        let pods = self.api.store().all::<Pod>().filter(ends);
+        self.wake_all(pods.map(|pod| Task::Kubelet(pod.meta.key.clone())).collect());
     }
 
     pub(super) fn wake_kubelet(&mut self, node: &Name) {
@@ -154,15 +169,16 @@ impl Cluster {
     }
 
     fn end_of_work(&self, pod: &Pod, starts_at: Option<Time>) -> Option<Time> {
+        let delay = if starts_at.is_some() { Duration::ZERO } else { self.kubelets.work_delay? };
         match pod.spec.runs_for {
             _ if pod.status.phase != Phase::Running => None,
             // The containers of any other owner's pods are restarted.
             _ if pod.meta.owner.is_some() && !pod.meta.is_owned_by(Kind::Job) => None,
-            Some(time) => Some(starts_at.or(pod.status.started)? + time),
+            Some(time) => Some(starts_at.or(pod.status.started)? + time + delay),
             None => pod
                 .meta
                 .is_owned_by(Kind::Job)
-                .then(|| starts_at.unwrap_or(self.kubelets.began) + DEFAULT_JOB_TIME),
+                .then(|| starts_at.unwrap_or(self.kubelets.began) + DEFAULT_JOB_TIME + delay),
         }
     }
 

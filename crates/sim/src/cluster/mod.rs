@@ -6,12 +6,14 @@
 
 mod attachments;
 mod beat;
+mod blockers;
 mod budget;
 mod containers;
 mod daemon_set;
 mod deployment;
 mod descheduler;
 mod drain;
+mod drain_turns;
 mod garbage;
 mod heartbeats;
 mod horizontal;
@@ -36,7 +38,10 @@ use holdfast_model::{
 };
 use rand::RngExt;
 
+pub use self::blockers::Blocker;
 pub(crate) use self::descheduler::DESCHEDULER;
+pub(crate) use self::drain::DRAINER;
+pub use self::drain_turns::NodeDrain;
 pub(crate) use self::heartbeats::ready;
 pub(crate) use self::pods::{GENERATED_SUFFIX_LENGTH, revision_of};
 pub(crate) use self::storage::zone_of;
@@ -129,6 +134,7 @@ pub(crate) struct Cluster {
     settled_templates: Map<Uid, Template>,
     garbage: garbage::Garbage,
     drains: Map<Name, drain::Drain>,
+    turns: drain_turns::Turns,
     /// Evictions on their way to the webhook.
     pub(crate) webhook_calls: Vec<Eviction>,
     webhook_calls_made: u64,
@@ -164,6 +170,7 @@ impl Cluster {
             settled_templates: Map::default(),
             garbage: garbage::Garbage::default(),
             drains: Map::default(),
+            turns: drain_turns::Turns::default(),
             webhook_calls: Vec::new(),
             webhook_calls_made: 0,
             has_metrics: true,
@@ -350,8 +357,8 @@ impl Cluster {
             self.detach_volumes(pod);
             self.wake_refused_owners();
         }
-        if pod.node.as_ref().is_some_and(|node| self.drains.contains_key(node)) {
-            self.wake_drains();
+        if let Some(node) = &pod.node {
+            self.notice_for_drain(node);
         }
         before
             .into_iter()

@@ -51,9 +51,11 @@ impl Tracker {
         }
     }
 
-    pub(crate) fn into_tracks(mut self) -> Vec<Track> {
-        self.tracks.sort_keys();
-        self.tracks.into_values().collect()
+    /// As they stand.
+    pub(crate) fn tracks(&self) -> Vec<Track> {
+        let mut tracks: Vec<Track> = self.tracks.values().cloned().collect();
+        tracks.sort_by(|a, b| (&a.namespace, &a.object).cmp(&(&b.namespace, &b.object)));
+        tracks
     }
 
     fn count(&mut self, cluster: &Cluster, object: &Object, exists: bool) {
@@ -62,7 +64,7 @@ impl Tracker {
             Object::Pod(pod) => {
                 let is_heard = pod.node.as_ref().is_some_and(|node| !cluster.is_silent(node));
                 let is_ready = exists && is_heard && pod.is_active() && pod.is_ready();
-                (is_ready.into(), is_wanted(pod, exists).into())
+                (is_ready.into(), is_wanted(cluster, pod, exists).into())
             }
             Object::Workload(workload) => {
                 let has_replicas = !matches!(workload.kind(), Kind::DaemonSet | Kind::Job)
@@ -85,9 +87,7 @@ impl Tracker {
 
     fn track_of(&mut self, store: &Store, object: &Object) -> usize {
         let meta = object.meta();
-        // A static pod is owned by its node.
-        let owner = store.owner_chain(meta).pop().filter(|_| !meta.is_owned_by(Kind::Node));
-        let (namespace, name) = (meta.namespace().clone(), owner.unwrap_or_else(|| object.to_string()));
+        let (namespace, name) = (meta.namespace().clone(), holder_of(store, object.kind(), meta));
         let entry = self.tracks.entry((namespace.clone(), name.clone()));
         let index = entry.index();
         let track =
@@ -107,13 +107,22 @@ impl Tracker {
     }
 }
 
+/// The topmost owner or else the object itself, as `Kind/name`. A static pod's node does not count as its owner.
+pub(crate) fn holder_of(store: &Store, kind: Kind, meta: &Meta) -> String {
+    let owner = store.owner_chain(meta).pop().filter(|_| !meta.is_owned_by(Kind::Node));
+    owner.unwrap_or_else(|| format!("{kind}/{}", meta.name()))
+}
+
 /// Whether the pod itself stands for one that is wanted, there being no replicas to count.
-fn is_wanted(pod: &Pod, exists: bool) -> bool {
+fn is_wanted(cluster: &Cluster, pod: &Pod, exists: bool) -> bool {
     match &pod.meta {
         meta if meta.is_owned_by(Kind::Job) => exists && pod.is_active(),
-        meta if meta.is_owned_by(Kind::DaemonSet) => exists && !pod.is_finished(),
+        // It serves its node, and is not missed once that is lost.
+        meta if meta.is_owned_by(Kind::DaemonSet) || pod.mirror => {
+            exists && !pod.is_finished() && cluster.silent_home_of(pod).is_none()
+        }
         // Nothing replaces it, so it is missed once it is gone.
-        Meta { owner, .. } if owner.is_none() || pod.mirror => pod.status.phase != Phase::Succeeded,
+        Meta { owner: None, .. } => pod.status.phase != Phase::Succeeded,
         _ => false,
     }
 }

@@ -1,6 +1,7 @@
 //! One run: the cluster, the cloud, the loops and the script, in the order of virtual time.
 
 mod cloud;
+mod rehearsal;
 
 use std::time::Duration;
 
@@ -18,7 +19,6 @@ use crate::link::Link;
 use crate::promises::Checker;
 use crate::report::{Ending, History, Report};
 use crate::steps::{self, Kubectl};
-use crate::timeline::{Monitor, Tracker};
 use crate::{Simulation, Starter};
 
 /// The cluster has settled when nothing has changed for this long and no timer is pending.
@@ -32,6 +32,9 @@ pub(crate) struct World<'a> {
     starter: &'a Starter<'a>,
     seed: u64,
     began: Time,
+    /// `None` to run until the cluster settles.
+    duration: Option<Duration>,
+    last_step: Time,
     last_change: Time,
     cluster: Cluster,
     cloud: Cloud,
@@ -65,16 +68,14 @@ impl<'a> World<'a> {
             steps.add(began + step.value.at, step);
         }
         let cluster = Cluster::new(start, seed);
-        let history = History {
-            workloads: Tracker::new(&cluster),
-            monitor: simulation.records_vitals.then(|| Monitor::new(&cluster)),
-            ..History::default()
-        };
+        let history = History::new(simulation, &cluster);
         Self {
             simulation,
             starter,
             seed,
             began,
+            duration: simulation.script.duration,
+            last_step: began + simulation.script.last_step(),
             last_change: began,
             cluster,
             cloud: Cloud::new(began, &start.node_groups, start.api.store()),
@@ -97,6 +98,12 @@ impl<'a> World<'a> {
     }
 
     pub(crate) fn run(mut self) -> Result<Report, InputError> {
+        self.set_going();
+        let (end, ending) = self.play()?;
+        Ok(self.into_report(end, ending))
+    }
+
+    fn set_going(&mut self) {
         // The controllers have done their first work before the scheduler looks.
         self.spread_changes();
         self.run_cluster();
@@ -104,9 +111,11 @@ impl<'a> World<'a> {
         self.history.symptoms.on_disturbance(self.began);
         self.kubectl.apply(&mut self.cluster, &self.simulation.start.updates);
         self.spread_changes();
+    }
 
-        let script = &self.simulation.script;
-        let mut limit = self.began + script.duration.unwrap_or(script.last_step() + PATIENCE);
+    /// Returns when the run ends, and how.
+    fn play(&mut self) -> Result<(Time, Ending), InputError> {
+        let mut limit = self.duration.map_or(self.last_step + PATIENCE, |duration| self.began + duration);
         while let Some(now) = self.next_time().filter(|now| *now <= limit) {
             self.history.monitor.iter_mut().for_each(|own| own.on_lull(&self.cluster, Some(now)));
             self.cluster.api.now = now;
@@ -119,17 +128,20 @@ impl<'a> World<'a> {
             self.run_loops();
             self.read_metrics();
             self.checker.on_sight(now, self.loops.is_some() && self.outage.is_none() && self.cloud.is_up);
-            if let Some(at) = self.give_up_at().filter(|_| script.duration.is_none()) {
+            if let Some(at) = self.give_up_at().filter(|_| self.duration.is_none()) {
                 limit = limit.min(at);
             }
         }
 
         let settled_at = self.quiet_since();
-        let (end, ending) = match script.duration {
+        Ok(match self.duration {
             Some(_) => (limit, Ending::TimeUp),
             None if self.next_time().is_some() => (limit, Ending::Unsettled),
             None => (limit.min(settled_at + QUIET_SPELL), Ending::Settled(settled_at.since(self.began))),
-        };
+        })
+    }
+
+    fn into_report(mut self, end: Time, ending: Ending) -> Report {
         if let Some(waiting) = &self.outage {
             let message = format!(
                 "the API server is still down at the end, and {} could not be taken",
@@ -137,16 +149,16 @@ impl<'a> World<'a> {
             );
             self.cluster.remarks.warn("api-server-down", "Cluster", message);
         }
-        self.history.breaches = self.checker.into_findings();
-        Ok(Report::new(
+        self.history.breaches = self.checker.take_findings();
+        Report::new(
             self.simulation,
             self.seed,
-            end.since(self.began),
+            self.began..end,
             ending,
             self.cluster,
             self.cloud,
             self.history,
-        ))
+        )
     }
 
     fn now(&self) -> Time {
@@ -167,7 +179,7 @@ impl<'a> World<'a> {
         // Readings go on for as long as the run does, and do not make it longer.
         let goes_on = |at: &Time| {
             next.is_some()
-                || self.simulation.script.duration.is_some()
+                || self.duration.is_some()
                 || *at <= self.quiet_since() + QUIET_SPELL
                 || has_paced_rollout(self.cluster.api.store())
         };
@@ -175,15 +187,16 @@ impl<'a> World<'a> {
     }
 
     fn quiet_since(&self) -> Time {
-        let last_step = self.began + self.simulation.script.last_step();
-        self.last_change.max(last_step).max(self.cluster.last_usage_change())
+        self.last_change.max(self.last_step).max(self.cluster.last_usage_change())
     }
 
     /// When to stop, if more time would bring nothing but further rounds of a loop.
     fn give_up_at(&self) -> Option<Time> {
-        let last_input =
-            (self.began + self.simulation.script.last_step()).max(self.cluster.last_usage_change());
-        self.history.symptoms.give_up_at(last_input, QUIET_SPELL)
+        let last_input = self.last_step.max(self.cluster.last_usage_change());
+        self.history
+            .symptoms
+            .give_up_at(last_input, QUIET_SPELL)
+            .filter(|_| !self.cluster.drains_wait_out_grace())
     }
 
     /// One that is due while the loops or the API server are down waits for them.
@@ -320,20 +333,7 @@ impl<'a> World<'a> {
             self.history.symptoms.on_disturbance(now);
         }
         match (&step.value.verb, &mut self.outage) {
-            (Verb::Restart(only), _) if self.simulation.settings.policy == Policy::Stock => {
-                if let Some(loops) = &mut self.loops {
-                    let restarted = Loop::ALL.into_iter().filter(|own| only.is_none_or(|only| only == *own));
-                    restarted.for_each(|own| loops.handle(now, Input::Restarted(own)));
-                    self.wake_at = Some(now);
-                }
-                self.checker.on_restart(now);
-            }
-            (Verb::Restart(_), _) => {
-                (self.loops, self.surveyor, self.wake_at) = (None, None, Some(now + RESTART_TIME));
-                self.link.hang_up();
-                self.checker.on_restart(now);
-                self.cluster.drop_webhook_calls(true);
-            }
+            (Verb::Restart(only), _) => self.restart(*only),
             (Verb::Fail(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, false),
             (Verb::Recover(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, true),
             (Verb::Fail(Part::Node(node)), _) => {
@@ -376,7 +376,8 @@ impl<'a> World<'a> {
             }
             (Verb::Usage(target, usage), outage) => {
                 // During an outage, the step that creates the target may still be waiting.
-                if outage.is_none() {
+                // `whatif` may create it later, too.
+                if outage.is_none() && self.simulation.script.action.is_none() {
                     find(&self.cluster, target)?;
                 }
                 steps::set_usage(&mut self.cluster, target, usage).map_err(|why| step.origin.error(why))?
@@ -400,6 +401,21 @@ impl<'a> World<'a> {
         }
         self.spread_news();
         Ok(())
+    }
+
+    /// Stock's loops are programs of their own, and holdfast's share one process.
+    fn restart(&mut self, only: Option<Loop>) {
+        let now = self.now();
+        self.checker.on_restart(now);
+        if self.simulation.settings.policy == Policy::Holdfast {
+            (self.loops, self.surveyor, self.wake_at) = (None, None, Some(now + RESTART_TIME));
+            self.link.hang_up();
+            self.cluster.drop_webhook_calls(true);
+        } else if let Some(loops) = &mut self.loops {
+            let restarted = Loop::ALL.into_iter().filter(|own| only.is_none_or(|only| only == *own));
+            restarted.for_each(|own| loops.handle(now, Input::Restarted(own)));
+            self.wake_at = Some(now);
+        }
     }
 
     fn nodes_in(&self, zone: &Name) -> Vec<Name> {

@@ -24,6 +24,7 @@ mod stock;
 mod storage;
 mod usage;
 mod vertical;
+mod whatif;
 mod workloads;
 
 use holdfast_manifest::{InputError, read_text};

@@ -1,0 +1,197 @@
+//! A question, checked against the cluster before anything runs.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::num::NonZero;
+
+use holdfast_manifest::{GroupSpec, Input, Verb};
+use holdfast_model::text::{many_of, some_of, suggestion};
+use holdfast_model::{Key, Kind, Loop, Name, Node, Object, Set, Store, Test, well_known};
+
+use super::{Place, Question, Scalable};
+use crate::load::Start;
+use crate::script::MOST_PODS;
+
+pub(crate) enum Action {
+    Drain(Nodes, NonZero<usize>),
+    Lose(Nodes),
+    Apply(Vec<Object>, Vec<GroupSpec>),
+    Scale(Kind, Key, u32),
+    ScaleGroup(Name, usize),
+    Restart(Option<Loop>),
+}
+
+impl Action {
+    pub(super) fn new(question: &Question, start: &Start) -> Result<Self, String> {
+        let store = start.api.store();
+        let action = match question {
+            Question::Drain { places, parallelism } => Self::Drain(Nodes(places.clone()), *parallelism),
+            Question::Lose(places) => Self::Lose(Nodes(places.clone())),
+            Question::Apply(change) => {
+                let objects = change.objects.iter().map(|own| own.value.clone()).collect();
+                Self::Apply(objects, change.node_groups.clone())
+            }
+            Question::Scale { target: Scalable::Workload(kind, name), namespace, replicas } => {
+                if *replicas as usize > MOST_PODS {
+                    return Err(format!("expected at most {MOST_PODS} replicas, the simulator's limit"));
+                }
+                Self::Scale(*kind, find_workload(store, *kind, name, namespace.as_ref())?, *replicas)
+            }
+            Question::Scale { target: Scalable::Group(name), replicas, .. } => {
+                let names = || start.node_groups.iter().map(|group| group.name.as_str());
+                if !names().any(|own| own == name) {
+                    return Err(format!("there is no nodegroup/{name}{}", suggestion(name, names())));
+                }
+                Self::ScaleGroup(name.clone(), *replicas as usize)
+            }
+            Question::Restart(only) => Self::Restart(*only),
+        };
+        action.nodes().map(|nodes| nodes.find(store)).transpose()?;
+        Ok(action)
+    }
+
+    pub(crate) fn nodes(&self) -> Option<&Nodes> {
+        match self {
+            Self::Drain(nodes, _) | Self::Lose(nodes) => Some(nodes),
+            _ => None,
+        }
+    }
+
+    /// What it brings into the cluster, for which more loops may have to run.
+    pub(super) fn verbs(&self) -> Vec<Verb> {
+        match self {
+            Self::Apply(objects, groups) => {
+                vec![Verb::Apply(objects.clone()), Verb::ApplyGroups(groups.clone())]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it is done to this very workload or pod, given as `Kind/name`.
+    pub(super) fn changes(&self, namespace: &Name, object: &str) -> bool {
+        let is_it = |kind: Kind, key: &Key| {
+            key.namespace == *namespace && object.split_once('/') == Some((kind.name(), &key.name))
+        };
+        match self {
+            Self::Apply(objects, _) => objects.iter().any(|own| is_it(own.kind(), own.key())),
+            Self::Scale(kind, key, _) => is_it(*kind, key),
+            _ => false,
+        }
+    }
+}
+
+pub(super) fn check_there_is_a_cluster(input: &Input, question: &Question) -> Result<(), String> {
+    let change = if let Question::Apply(change) = question { Some(change.as_ref()) } else { None };
+    let inputs = || change.into_iter().chain([input]);
+    let has =
+        |is_it: fn(Kind) -> bool| inputs().flat_map(|own| &own.objects).any(|own| is_it(own.value.kind()));
+    // Stand-ins for nodes will not do, as they have no room to spare.
+    if !has(|kind| kind == Kind::Node) && inputs().all(|own| own.node_groups.is_empty()) {
+        return Err("there is nothing to judge: the input has no nodes; add `kubectl get nodes -o json` \
+                    or a NodeGroup, or take a `holdfast snapshot`"
+            .to_owned());
+    }
+    if !has(|kind| kind == Kind::Pod || kind.is_workload()) {
+        return Err("there is nothing to judge: the input has no pods and no workloads".to_owned());
+    }
+    Ok(())
+}
+
+fn find_workload(store: &Store, kind: Kind, name: &Name, namespace: Option<&Name>) -> Result<Key, String> {
+    let likeliest = Key::new(namespace.map_or(well_known::DEFAULT_NAMESPACE, Name::as_str), name);
+    let namesakes: Vec<&Key> = store.objects(kind).map(Object::key).filter(|key| key.name == *name).collect();
+    let namespaces = some_of(namesakes.iter().map(|key| &key.namespace));
+    let target = format!("{}/{name}", kind.name().to_lowercase());
+    match (namesakes.as_slice(), namespace) {
+        (all, _) if all.contains(&&likeliest) => Ok(likeliest),
+        ([only], None) => Ok((*only).clone()),
+        ([_, ..], None) => Err(format!("{target} is in namespaces {namespaces}; expected -n to say which")),
+        ([_, ..], Some(wanted)) => {
+            Err(format!("there is no {target} in namespace {wanted}, but there is one in {namespaces}"))
+        }
+        ([], _) => {
+            let of_other_kind = store.workloads().find(|own| own.meta.name() == name);
+            let hint = match of_other_kind {
+                Some(own) => format!("; did you mean \"{}/{name}\"?", own.kind().name().to_lowercase()),
+                None => suggestion(name, store.objects(kind).map(|own| own.meta().name().as_str())),
+            };
+            Err(format!("there is no {target}{hint}"))
+        }
+    }
+}
+
+/// The nodes that an action is about. A zone or a selector means those that it has at the time.
+pub(crate) struct Nodes(Vec<Place>);
+
+impl Nodes {
+    /// Each once, in the order given and then by name.
+    pub(crate) fn find(&self, store: &Store) -> Result<Vec<Name>, String> {
+        let mut found = Set::default();
+        for place in &self.0 {
+            let mut nodes = store.all::<Node>().filter(|node| is_at(node, place)).peekable();
+            nodes.peek().ok_or_else(|| nothing_at(place, store))?;
+            found.extend(nodes.map(|node| node.meta.name().clone()));
+        }
+        Ok(found.into_iter().collect())
+    }
+}
+
+impl fmt::Display for Nodes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&some_of(self.0.iter().map(|place| match place {
+            Place::Node(name) => name.to_string(),
+            Place::Zone(zone) => format!("zone {zone}"),
+            Place::Labelled(text, _) => format!("the nodes with {text}"),
+        })))
+    }
+}
+
+fn is_at(node: &Node, place: &Place) -> bool {
+    match place {
+        Place::Node(name) => node.meta.name() == name,
+        Place::Zone(zone) => node.zone() == Some(zone),
+        Place::Labelled(_, selector) => selector.matches(&node.meta.labels),
+    }
+}
+
+fn nothing_at(place: &Place, store: &Store) -> String {
+    let nodes = || store.all::<Node>();
+    let zones: BTreeSet<&str> = nodes().filter_map(|node| Some(node.zone()?.as_str())).collect();
+    match place {
+        Place::Node(name) if zones.contains(name.as_str()) => {
+            format!("there is no node/{name}; did you mean \"zone/{name}\"?")
+        }
+        Place::Node(name) => {
+            let names = || nodes().map(|node| node.meta.name().as_str());
+            // People leave out the domain.
+            let longer =
+                names().find(|own| own.strip_prefix(name.as_str()).is_some_and(|rest| rest.starts_with('.')));
+            format!("there is no node/{name}{}", hint(longer.unwrap_or(name), names().collect(), "node"))
+        }
+        Place::Zone(zone) => format!("there is no zone/{zone}{}", hint(zone, zones, "zone")),
+        Place::Labelled(text, selector) => {
+            let labels = || nodes().flat_map(|node| node.meta.labels.iter());
+            let is_met = |key, test: &Test| nodes().any(|node| test.passes(node.meta.labels.get(key)));
+            let unmet = selector.requirements().iter().find(|own| !is_met(&own.key, &own.test));
+            let hint = unmet.map(|unmet| {
+                let values: BTreeSet<&str> =
+                    labels().filter(|(key, _)| *key == unmet.key).map(|(_, value)| value.as_str()).collect();
+                match &unmet.test {
+                    _ if values.is_empty() => suggestion(&unmet.key, labels().map(|(key, _)| key.as_str())),
+                    Test::In(wanted) => hint(wanted.first().map_or("", Name::as_str), values, "value"),
+                    _ => String::new(),
+                }
+            });
+            format!("no node matches {text}{}", hint.unwrap_or_default())
+        }
+    }
+}
+
+/// The nearest name or, if none is near, what there is to choose from.
+fn hint(typed: &str, known: BTreeSet<&str>, noun: &str) -> String {
+    match suggestion(typed, known.iter().copied()) {
+        _ if known.is_empty() => format!("; the input has no {noun}s"),
+        none if none.is_empty() => format!("; expected one of {}", many_of(known)),
+        nearest => nearest,
+    }
+}

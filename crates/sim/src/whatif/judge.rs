@@ -1,0 +1,276 @@
+//! Tells what an action is to blame for from what was wrong anyway.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use holdfast_model::text::{counted, some_of};
+use holdfast_model::{
+    Cause, Disruption, Finding, Kind, Loop, Name, Pod, Set, Severity, Store, format_duration,
+};
+
+use super::outages::{Outage, is_down, outages};
+use super::situation::{Holder, Situation, Sufferer, Trouble};
+use super::{Action, Grade, Judgement, verdict};
+use crate::{Ending, NodeDrain, Report};
+
+/// The rules of the simulated cluster whose findings mean that the action failed.
+const FATAL: [&str; 3] = ["drain-blocked", "drain-unfinished", "job-failed"];
+const START_TIMES: &str = "A pod is ready 1 to 2 s after it is placed, plus its probes' initial delay, and takes its whole \
+                           grace period to stop. Image pulls, volume attachment and slow starts add to the times given";
+
+/// All that a run knows beyond its report.
+pub(crate) struct Trial<'a> {
+    pub(crate) action: &'a Action,
+    /// The nodes that it was about.
+    pub(crate) nodes: Vec<Name>,
+    /// How many pods were at work on them.
+    pub(crate) pods_hit: usize,
+    /// It left every object as it was.
+    pub(crate) was_idle: bool,
+    /// What the API server refused of it.
+    pub(crate) refusals: Vec<Finding>,
+    pub(crate) drains: Vec<NodeDrain>,
+    pub(crate) before: Situation,
+    pub(crate) after: Situation,
+    /// How long the cluster was given before the action.
+    pub(crate) waited: Duration,
+    pub(crate) earlier_disruptions: Vec<Disruption>,
+    pub(crate) earlier_findings: BTreeSet<Finding>,
+}
+
+/// What the action is to blame for.
+pub(super) struct Harm<'a> {
+    pub(super) outages: Vec<Outage>,
+    pub(super) troubles: Vec<(&'a Holder, Trouble, Vec<&'a Sufferer>)>,
+    /// Bare pods that are gone.
+    pub(super) lost: Vec<&'a Holder>,
+    /// Workloads that end with fewer pods for any other reason.
+    pub(super) short: Vec<&'a Holder>,
+}
+
+/// Takes out of the report what would have happened anyway, and adds the judgement and its findings.
+pub(crate) fn judge(mut report: Report, trial: &Trial<'_>) -> Report {
+    let habits = trial.habits();
+    report.disruptions.retain(|own| !habits.contains(&habit(own)));
+    let known: Set<_> = trial.earlier_findings.iter().map(|own| (own.rule, &own.object)).collect();
+    report.findings.retain(|own| {
+        let recurs = trial.before.restless_since.is_some() && known.contains(&(own.rule, &own.object));
+        !recurs && !trial.earlier_findings.contains(own)
+    });
+
+    let harm = trial.harm();
+    let fatal: Vec<Finding> = report.findings.extract_if(.., |own| FATAL.contains(&own.rule)).collect();
+    let mut findings: Vec<Finding> = (fatal.into_iter().chain(trial.refusals.iter().cloned()))
+        .map(|own| Finding { severity: Severity::Error, ..own })
+        .collect();
+    findings.extend(trial.findings_of(&harm, &report));
+    findings.extend(trial.doubts(&report.cluster));
+    report.findings.extend(findings.iter().cloned());
+    report.findings.sort();
+
+    let is_preempted = |own: &Disruption| own.account.cause == Cause::Preemption;
+    let needs_a_look = !report.findings.is_empty()
+        || !report.breaches.is_empty()
+        || report.disruptions.iter().any(is_preempted)
+        || report.ending == Ending::Unsettled
+        || trial.before.restless_since.is_some();
+    let grade = match report.errors() + report.failures() {
+        0 if needs_a_look => Grade::Warning,
+        0 => Grade::Ok,
+        _ => Grade::Failed,
+    };
+    let ends: Option<Vec<_>> = trial.drains.iter().map(|drain| drain.finished).collect();
+    let drained_after = ends.and_then(|ends| ends.into_iter().max()).map(|end| end.since(report.began));
+    let verdict = verdict::sentence(trial, &harm, &report, drained_after);
+
+    let before = trial.what_was_wrong();
+    report.assumptions.splice(..0, before.iter().cloned());
+    if !report.disruptions.is_empty() || report.timeline.workloads.iter().any(|own| own.steps.len() > 1) {
+        report.assumptions.push(START_TIMES.to_owned());
+    }
+    if !trial.drains.is_empty() && report.cluster.objects(Kind::PodDisruptionBudget).len() == 0 {
+        report
+            .assumptions
+            .push("The input has no PodDisruptionBudget, so none holds the drain up".to_owned());
+    }
+    let is_blamed: Set<_> = harm.troubles.iter().flat_map(|(.., pods)| pods).map(|pod| &pod.key).collect();
+    let waited_before = trial.before.waiting.iter().filter(|key| !is_blamed.contains(key)).cloned().collect();
+    let (drains, outages) = (trial.drains.clone(), harm.outages);
+    let judgement =
+        Judgement { grade, verdict, drains, drained_after, outages, before, waited_before, findings };
+    Report { judgement: Some(judgement), ..report }
+}
+
+/// Who keeps ending whose pods, and why.
+type Habit = (Kind, Name, Option<String>, Cause, Name);
+
+fn habit(Disruption { subject, account, .. }: &Disruption) -> Habit {
+    let bare_pod = || (subject.kind == Kind::Pod).then(|| subject.key.name.to_string());
+    let holder = subject.owners.last().cloned().or_else(bare_pod);
+    (subject.kind, subject.key.namespace.clone(), holder, account.cause, account.actor.clone())
+}
+
+fn finding(severity: Severity, rule: &'static str, holder: &Holder, message: String) -> Finding {
+    Finding { severity, rule, object: holder.object.clone(), message }
+}
+
+impl Trial<'_> {
+    /// The deaths that a cluster which does not settle has again and again.
+    fn habits(&self) -> Set<Habit> {
+        let is_recent = |own: &&Disruption| self.before.restless_since.is_some_and(|since| since <= own.at);
+        self.earlier_disruptions.iter().filter(is_recent).map(habit).collect()
+    }
+
+    /// Whether it is shorter of pods, at its best, than it was before at its worst.
+    fn is_worse_off(&self, holder: &Holder) -> bool {
+        self.after.shortfalls(holder).min().unwrap_or(0) > self.before.shortfalls(holder).max().unwrap_or(0)
+    }
+
+    fn harm(&self) -> Harm<'_> {
+        let mut troubles = Vec::new();
+        for ((holder, trouble), pods) in &self.after.troubles {
+            let earlier: Set<_> =
+                self.before.sufferers(holder, *trouble).iter().map(|pod| &pod.uid).collect();
+            let new: Vec<_> = pods.iter().filter(|pod| !earlier.contains(&pod.uid)).collect();
+            let has_grown =
+                pods.len() > earlier.len() || self.action.changes(&holder.namespace, &holder.object);
+            let lasts = self.after.lately(holder).len() <= 1 || self.is_worse_off(holder);
+            if !new.is_empty() && has_grown && lasts {
+                troubles.push((holder, *trouble, new));
+            }
+        }
+        let explained: Set<&Holder> = troubles.iter().map(|(holder, ..)| *holder).collect();
+        let (lost, short) = (self.after.tracks.iter())
+            .filter(|(holder, track)| {
+                !track.is_batch && !explained.contains(holder) && self.is_worse_off(holder)
+            })
+            .map(|(holder, _)| holder)
+            .partition(|holder| holder.is_pod() && self.before.tracks.contains_key(*holder));
+        Harm { outages: outages(&self.before, &self.after), troubles, lost, short }
+    }
+
+    fn findings_of(&self, harm: &Harm<'_>, report: &Report) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for outage in &harm.outages {
+            let (holder, from) = (outage.holder(), format_duration(outage.from.since(report.began)));
+            let (severity, length) = match outage.length() {
+                Some(length) => (Severity::Warning, format_duration(length)),
+                None => (Severity::Error, "good".to_owned()),
+            };
+            let message = format!("{holder} has no ready pod for {length}, from {from}");
+            findings.push(finding(severity, "workload-at-zero", &holder, message));
+        }
+        // The longest comes first, and speaks for a workload that has several.
+        let mut told = Set::default();
+        let mut outages = harm.outages.iter();
+        findings.retain(|_| outages.next().is_some_and(|outage| told.insert(outage.holder())));
+
+        for (holder, trouble, pods) in &harm.troubles {
+            let (names, why) = (some_of(pods.iter().map(|pod| &pod.key.name)), &pods[0].why);
+            let count = counted(pods.len(), "pod");
+            let who =
+                if holder.is_pod() { holder.to_string() } else { format!("{count} of {holder} ({names})") };
+            let (rule, message) = match trouble {
+                Trouble::Unplaced => ("pod-unplaced", format!("no place for {who}: {why}")),
+                Trouble::Stranded => ("pod-stranded", format!("no replacement for {who}: {why}")),
+                Trouble::Outdated => (
+                    "rollout-stalled",
+                    format!("the rollout of {holder} stalls, with {count} of the old template left"),
+                ),
+            };
+            findings.push(finding(Severity::Error, rule, holder, message));
+        }
+        findings.extend(harm.lost.iter().map(|pod| {
+            let message = format!("{pod} has no owner, so nothing brings it back");
+            let force = if self.drains.is_empty() {
+                ""
+            } else {
+                "; kubectl drain evicts such a pod only with --force"
+            };
+            finding(Severity::Warning, "pod-not-replaced", pod, message + force)
+        }));
+        findings.extend(harm.short.iter().filter_map(|holder| {
+            let count = self.after.last(holder)?;
+            let mut all = report.findings.iter().chain(&self.earlier_findings);
+            let cause = all.find(|own| own.object == holder.object).map(|own| format!(": {}", own.message));
+            let message =
+                format!("{holder} ends with {} of {} ready", count.ready, counted(count.wanted, "pod"));
+            Some(finding(Severity::Error, "workload-short", holder, message + &cause.unwrap_or_default()))
+        }));
+        findings
+    }
+
+    /// Warnings that the answer may not be to the question that was meant.
+    fn doubts(&self, store: &Store) -> Vec<Finding> {
+        let warning =
+            |rule, object: String, message| Finding { severity: Severity::Warning, rule, object, message };
+        let idle = |what: &str| {
+            let message = format!("the input has no {what}, so that loop has nothing to act on");
+            vec![warning("nothing-to-restart", "Cluster".to_owned(), message)]
+        };
+        match self.action {
+            Action::Restart(Some(Loop::Vertical))
+                if store.objects(Kind::VerticalPodAutoscaler).len() == 0 =>
+            {
+                idle("VerticalPodAutoscaler")
+            }
+            Action::Restart(Some(Loop::Autoscaler)) if self.was_idle => idle("node group with bounds"),
+            Action::Scale(kind, key, asked) => {
+                let now =
+                    store.workload(*kind, key).map(|own| own.wanted()).filter(|now| *now != *asked as usize);
+                let object = format!("{kind}/{}", key.name);
+                let message =
+                    |now| format!("{object} does not stay at {asked}: its controller takes it to {now}");
+                Vec::from_iter(now.map(|now| warning("scale-overridden", object.clone(), message(now))))
+            }
+            Action::Lose(_) => (store.in_namespace::<Pod>("kube-system"))
+                .filter(|pod| pod.mirror && pod.meta.name().starts_with("kube-apiserver"))
+                .filter_map(|pod| pod.node.as_ref().filter(|node| self.nodes.contains(node)))
+                .map(|node| {
+                    let message = format!(
+                        "{node} runs an API server; the answer holds only if the control plane outlives it"
+                    );
+                    warning("control-plane-lost", format!("Node/{node}"), message)
+                })
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn what_was_wrong(&self) -> Vec<String> {
+        let mut facts = Vec::new();
+        if self.before.restless_since.is_some() {
+            facts.push(format!(
+                "the cluster had not settled after {}; the deaths and short outages that it kept having are left out",
+                format_duration(self.waited)
+            ));
+        }
+        if !self.earlier_disruptions.is_empty() {
+            let causes: BTreeSet<_> =
+                self.earlier_disruptions.iter().map(|own| own.account.cause.name()).collect();
+            let count = counted(self.earlier_disruptions.len(), "disruption");
+            facts.push(format!("the cluster had {count} of its own ({})", some_of(causes)));
+        }
+        let down = self.down_before();
+        if !down.is_empty() {
+            facts.push(format!("{} had no ready pod: {}", counted(down.len(), "workload"), some_of(down)));
+        }
+        for ((holder, trouble), pods) in &self.before.troubles {
+            let (count, why) = (counted(pods.len(), "pod"), &pods[0].why);
+            facts.push(match trouble {
+                Trouble::Unplaced if holder.is_pod() => format!("{holder} was Pending: {why}"),
+                Trouble::Unplaced => format!("{holder} had {count} Pending: {why}"),
+                Trouble::Stranded => format!("{holder} had {count} stranded: {why}"),
+                Trouble::Outdated => format!("the rollout of {holder} had not finished"),
+            });
+        }
+        facts.extend(self.earlier_findings.iter().map(|own| own.message.clone()));
+        facts.into_iter().map(|fact| format!("Before the action, {fact}")).collect()
+    }
+
+    pub(super) fn down_before(&self) -> Vec<&Holder> {
+        let services =
+            self.before.tracks.iter().filter(|(holder, track)| !track.is_batch && !holder.is_pod());
+        services.filter(|(_, track)| track.last().is_some_and(is_down)).map(|(holder, _)| holder).collect()
+    }
+}

@@ -1,0 +1,145 @@
+//! One action on a cluster that has settled, and what follows from it.
+//!
+//! A [`Question`] is checked against the input and becomes an `Action`. The world settles, takes stock
+//! of the `Situation`, acts and settles again; the two situations give the [`Judgement`].
+
+mod action;
+mod judge;
+mod outages;
+mod question;
+mod situation;
+mod verdict;
+
+use std::time::Duration;
+
+use holdfast_manifest::{Input, InputError, Located, Step, Verb};
+use holdfast_model::text::counted;
+use holdfast_model::{Finding, Key, Set};
+
+pub(crate) use self::action::Action;
+use self::action::Nodes;
+pub(crate) use self::judge::{Trial, judge};
+pub use self::outages::Outage;
+pub use self::question::{Place, Question, Scalable};
+pub(crate) use self::situation::Situation;
+use crate::{NodeDrain, Options, Report, Simulation};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WhatIfError {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    /// It is about something that is not there, or the input has nothing to judge.
+    #[error("{0}")]
+    Question(String),
+}
+
+/// What an action comes to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Judgement {
+    pub grade: Grade,
+    /// The whole answer in one sentence.
+    pub verdict: String,
+    /// In the order in which the nodes are drained.
+    pub drains: Vec<NodeDrain>,
+    /// `None` unless the action is a drain, and that finishes.
+    pub drained_after: Option<Duration>,
+    /// The longest first.
+    pub outages: Vec<Outage>,
+    /// What was wrong before the action, and is not blamed on it.
+    pub before: Vec<String>,
+    /// The pods that were Pending or terminating before it.
+    pub waited_before: Set<Key>,
+    /// Those of the report's findings that are about where the action ends.
+    findings: Vec<Finding>,
+}
+
+impl Judgement {
+    /// Of those that end.
+    pub fn longest_outage(&self) -> Duration {
+        self.outages.iter().filter_map(Outage::length).max().unwrap_or_default()
+    }
+}
+
+/// Best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Grade {
+    Ok,
+    Warning,
+    Failed,
+}
+
+impl Grade {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Ok => "OK",
+            Self::Warning => "WARNING",
+            Self::Failed => "FAILED",
+        }
+    }
+}
+
+/// A cluster and an action, ready to be run with any number of seeds.
+pub struct WhatIf {
+    simulation: Simulation,
+    action: Action,
+    /// How much of what follows the action to show.
+    duration: Option<Duration>,
+}
+
+impl WhatIf {
+    pub fn new(mut input: Input, question: &Question, options: &Options) -> Result<Self, WhatIfError> {
+        action::check_there_is_a_cluster(&input, question).map_err(WhatIfError::Question)?;
+        let scenario = input.scenario.get_or_insert_default();
+        let ignored = scenario.steps.iter().filter(|step| !is_usage(step)).count();
+        if ignored > 0 || scenario.duration.is_some() || !scenario.expectations.is_empty() {
+            input.assumptions.push(format!(
+                "Of the Scenario, only the settings and usage count: its duration, its expectations and {} are left out",
+                counted(ignored, "other step")
+            ));
+        }
+        (scenario.duration, scenario.expectations) = (None, Vec::new());
+        if let Question::Apply(change) = question {
+            input.assumptions.extend(change.assumptions.iter().cloned());
+            // As a step, it is checked like one, and usage may name what it creates.
+            let verb = Verb::Apply(change.objects.iter().map(|own| own.value.clone()).collect());
+            let origin = change.objects.first().map(|first| first.origin.clone());
+            let value = Step { at: Duration::ZERO, verb };
+            scenario.steps.splice(..0, origin.map(|origin| Located { value, origin }));
+        }
+        let mut simulation = Simulation::new(input, &Options { duration: None, ..options.clone() })?;
+        let action = Action::new(question, &simulation.start).map_err(WhatIfError::Question)?;
+        simulation.script.steps.retain(is_usage);
+        simulation.script.action = Some(action.verbs());
+        Ok(Self { simulation, action, duration: options.duration })
+    }
+
+    pub fn simulation(&self) -> &Simulation {
+        &self.simulation
+    }
+
+    /// The report has a [`Judgement`], and its time 0 is the action.
+    pub fn run(&self, seed: u64) -> Result<Report, WhatIfError> {
+        let play = |duration| self.simulation.in_world(seed, |world| world.rehearse(&self.action, duration));
+        let mut whole = play(None)?;
+        let Some(duration) = self.duration else { return Ok(whole) };
+        let mut shown = play(Some(duration))?;
+        // Whether something lasts for good cannot be told from a run that is cut short.
+        if duration < whole.elapsed
+            && let Some((early, last)) = shown.judgement.take().zip(whole.judgement.take())
+        {
+            shown.findings.retain(|own| !early.findings.contains(own) && !last.findings.contains(own));
+            shown.findings.extend(last.findings.iter().cloned());
+            shown.findings.sort();
+            shown.judgement = Some(last);
+            shown.assumptions.push(
+                "The verdict and its findings look past the end of the run, until the cluster has settled"
+                    .to_owned(),
+            );
+        }
+        Ok(shown)
+    }
+}
+
+fn is_usage(step: &Located<Step>) -> bool {
+    matches!(step.value.verb, Verb::Usage(..))
+}

@@ -1,0 +1,70 @@
+//! The spells in which a workload has no ready pod.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use holdfast_model::{Name, Time};
+
+use super::situation::{Holder, Situation};
+use crate::Count;
+
+/// A spell in which a workload that had a ready pod has none, though it wants some.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outage {
+    pub namespace: Name,
+    /// `Kind/name`.
+    pub object: String,
+    pub from: Time,
+    /// `None` if it is for good.
+    pub until: Option<Time>,
+}
+
+impl Outage {
+    /// `None` if it is for good.
+    pub fn length(&self) -> Option<Duration> {
+        self.until.map(|until| until.since(self.from))
+    }
+
+    pub(super) fn holder(&self) -> Holder {
+        Holder { namespace: self.namespace.clone(), object: self.object.clone() }
+    }
+}
+
+pub(super) fn is_down(count: &Count) -> bool {
+    count.ready == 0 && count.wanted > 0
+}
+
+/// Those that the action is to blame for, the longest first. Jobs and bare pods have none.
+pub(super) fn outages(before: &Situation, after: &Situation) -> Vec<Outage> {
+    let mut outages = Vec::new();
+    for (holder, track) in after.tracks.iter().filter(|(holder, track)| !track.is_batch && !holder.is_pod()) {
+        let earlier = before.lately(holder);
+        let mut spells = spells(earlier.iter().any(|count| count.ready > 0), &track.steps);
+        // A run that does not settle may end in the middle of a short one.
+        spells.pop_if(|(from, until)| {
+            until.is_none() && after.restless_since.is_some_and(|since| since < *from)
+        });
+        if earlier.iter().any(is_down) {
+            spells.retain(|(_, until)| until.is_none());
+        }
+        let Holder { namespace, object } = holder;
+        let outage =
+            |(from, until)| Outage { namespace: namespace.clone(), object: object.clone(), from, until };
+        outages.extend(spells.into_iter().map(outage));
+    }
+    outages.sort_by_key(|outage| Reverse(outage.length().unwrap_or(Duration::MAX)));
+    outages
+}
+
+fn spells(mut was_up: bool, steps: &[Count]) -> Vec<(Time, Option<Time>)> {
+    let mut spells: Vec<(Time, Option<Time>)> = Vec::new();
+    for step in steps {
+        match spells.last_mut() {
+            Some((_, until @ None)) if !is_down(step) => *until = Some(step.at),
+            _ if was_up && is_down(step) => spells.push((step.at, None)),
+            _ => {}
+        }
+        was_up = step.ready > 0;
+    }
+    spells
+}

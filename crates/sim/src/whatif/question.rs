@@ -1,0 +1,105 @@
+//! What can be asked, as it is typed.
+
+use std::fmt;
+use std::num::NonZero;
+use std::str::FromStr;
+
+use holdfast_manifest::Input;
+use holdfast_model::text::suggestion;
+use holdfast_model::{Kind, Loop, Name, Selector};
+
+#[derive(Debug)]
+pub enum Question {
+    /// Cordons all the nodes, and then drains so many at a time.
+    Drain {
+        places: Vec<Place>,
+        parallelism: NonZero<usize>,
+    },
+    /// The nodes go silent for good.
+    Lose(Vec<Place>),
+    Apply(Box<Input>),
+    /// Without a namespace, the target is in `default` or else in the only namespace that has it.
+    Scale {
+        target: Scalable,
+        namespace: Option<Name>,
+        replicas: u32,
+    },
+    /// `None` for all the loops.
+    Restart(Option<Loop>),
+}
+
+/// One node or several.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Node(Name),
+    Zone(Name),
+    /// The selector, as it was typed and as it is understood.
+    Labelled(String, Selector),
+}
+
+impl Place {
+    pub fn labelled(text: &str) -> Result<Self, String> {
+        Ok(Self::Labelled(text.to_owned(), text.parse::<Selector>().map_err(|error| error.to_string())?))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node(name) => write!(f, "node/{name}"),
+            Self::Zone(name) => write!(f, "zone/{name}"),
+            Self::Labelled(text, _) => write!(f, "-l {text}"),
+        }
+    }
+}
+
+impl FromStr for Place {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once('/').unwrap_or(("node", text)) {
+            (_, "") => Err("expected NAME, node/NAME or zone/NAME".to_owned()),
+            ("zone" | "zones", name) => Ok(Self::Zone(name.into())),
+            (kind, name) if Kind::spelled(kind) == Some(Kind::Node) => Ok(Self::Node(name.into())),
+            (kind, _) => {
+                Err(format!("expected NAME, node/NAME or zone/NAME{}", suggestion(kind, ["node", "zone"])))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scalable {
+    Workload(Kind, Name),
+    Group(Name),
+}
+
+impl fmt::Display for Scalable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Workload(kind, name) => write!(f, "{}/{name}", kind.name().to_lowercase()),
+            Self::Group(name) => write!(f, "nodegroup/{name}"),
+        }
+    }
+}
+
+impl FromStr for Scalable {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const KINDS: [&str; 5] =
+            ["deployment", "statefulset", "replicaset", "replicationcontroller", "nodegroup"];
+        let (word, name) = (text.split_once('/').filter(|(_, name)| !name.is_empty()))
+            .ok_or("expected kind/name, such as deployment/web")?;
+        match Kind::spelled(word) {
+            Some(kind) if KINDS.iter().any(|own| own.eq_ignore_ascii_case(kind.name())) => {
+                Ok(Self::Workload(kind, name.into()))
+            }
+            None if word.trim_end_matches('s').eq_ignore_ascii_case("nodegroup") => {
+                Ok(Self::Group(name.into()))
+            }
+            Some(_) => Err(format!("expected one of {}", KINDS.join(", "))),
+            None => Err(format!("expected one of {}{}", KINDS.join(", "), suggestion(word, KINDS))),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What is wrong with a cluster at the end of a spell: the one before an action, or the one after.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use holdfast_model::{
+    Key, Kind, Map, Name, Phase, Pod, Set, Strategy, Time, Uid, Variant, Workload, well_known,
+};
+
+use crate::cluster::Cluster;
+use crate::report::why;
+use crate::timeline::holder_of;
+use crate::{Count, Track};
+
+/// A topmost owner or a bare pod.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Holder {
+    pub(super) namespace: Name,
+    /// `Kind/name`.
+    pub(super) object: String,
+}
+
+impl Holder {
+    pub(super) fn of(track: &Track) -> Self {
+        Self { namespace: track.namespace.clone(), object: track.object.clone() }
+    }
+
+    pub(super) fn is_pod(&self) -> bool {
+        self.object.starts_with("Pod/")
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.object)?;
+        if self.namespace == well_known::DEFAULT_NAMESPACE {
+            Ok(())
+        } else {
+            write!(f, " in {}", self.namespace)
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Trouble {
+    /// The pod is Pending.
+    Unplaced,
+    /// It is on a silent node, and nothing replaces it.
+    Stranded,
+    /// It is of an old template, and its Deployment's rollout does not get to it.
+    Outdated,
+}
+
+pub(super) struct Sufferer {
+    pub(super) key: Key,
+    pub(super) uid: Uid,
+    pub(super) why: String,
+}
+
+pub(crate) struct Situation {
+    pub(super) tracks: Map<Holder, Track>,
+    pub(super) troubles: BTreeMap<(Holder, Trouble), Vec<Sufferer>>,
+    /// The pods that are Pending or terminating.
+    pub(super) waiting: Set<Key>,
+    /// In a cluster that does not settle, one moment proves nothing: what counts is the time since this.
+    pub(super) restless_since: Option<Time>,
+}
+
+impl Situation {
+    pub(crate) fn new(
+        cluster: &Cluster,
+        tracks: Vec<Track>,
+        no_scale_ups: &Map<Uid, String>,
+        restless_since: Option<Time>,
+    ) -> Self {
+        let store = cluster.api.store();
+        let (mut troubles, mut waiting) = (BTreeMap::<_, Vec<_>>::new(), Set::default());
+        let mut add = |pod: &Arc<Pod>, trouble, why| {
+            let holder = Holder {
+                namespace: pod.meta.namespace().clone(),
+                object: holder_of(store, Kind::Pod, &pod.meta),
+            };
+            let sufferer = Sufferer { key: pod.meta.key.clone(), uid: pod.uid().clone(), why };
+            troubles.entry((holder, trouble)).or_default().push(sufferer);
+        };
+        for pod in store.all::<Pod>().filter(|pod| !pod.is_finished()) {
+            let is_pending = pod.status.phase == Phase::Pending;
+            if is_pending || pod.is_terminating() {
+                waiting.insert(pod.meta.key.clone());
+            }
+            match cluster.silent_home_of(pod) {
+                Some(_) if pod.is_daemon() || pod.mirror => {}
+                Some(node) if pod.node.is_some() => why_stranded(cluster, pod, node)
+                    .into_iter()
+                    .for_each(|why| add(pod, Trouble::Stranded, why)),
+                _ if is_pending && !pod.is_terminating() => {
+                    let autoscaler = no_scale_ups.get(pod.uid()).map(|why| format!(" The autoscaler: {why}"));
+                    let why = why(pod, cluster).into_iter().chain(autoscaler).collect();
+                    add(pod, Trouble::Unplaced, why);
+                }
+                _ => {}
+            }
+        }
+        for deployment in store.objects(Kind::Deployment).filter_map(Workload::within) {
+            outdated_pods(cluster, deployment).for_each(|pod| add(pod, Trouble::Outdated, String::new()));
+        }
+        let tracks = tracks.into_iter().map(|track| (Holder::of(&track), track)).collect();
+        Self { tracks, troubles, waiting, restless_since }
+    }
+
+    /// Whether nothing has wanted a pod.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tracks.values().flat_map(|track| &track.steps).all(|count| count.wanted == 0)
+    }
+
+    pub(super) fn last(&self, holder: &Holder) -> Option<Count> {
+        self.tracks.get(holder)?.last().copied()
+    }
+
+    /// The counts that stand for how the workload ends up: the last, or all of a restless time.
+    pub(super) fn lately(&self, holder: &Holder) -> &[Count] {
+        let steps = self.tracks.get(holder).map_or(&[][..], |track| &track.steps);
+        let earlier = steps.partition_point(|step| self.restless_since.is_none_or(|since| step.at <= since));
+        &steps[earlier.saturating_sub(1)..]
+    }
+
+    /// How many pods it has lately been short of.
+    pub(super) fn shortfalls(&self, holder: &Holder) -> impl Iterator<Item = usize> {
+        self.lately(holder).iter().map(|count| count.wanted.saturating_sub(count.ready))
+    }
+
+    pub(super) fn sufferers(&self, holder: &Holder, trouble: Trouble) -> &[Sufferer] {
+        self.troubles.get(&(holder.clone(), trouble)).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// `None` if it has been replaced, or has no owner to do that.
+fn why_stranded(cluster: &Cluster, pod: &Pod, node: &Name) -> Option<String> {
+    let owner = cluster.api.store().owner_of(&pod.meta)?;
+    if !pod.is_terminating() {
+        let hold = pod.status.eviction_hold.as_ref().map(|hold| format!(" ({})", hold.message));
+        return Some(format!("nothing evicts it from {node}, which is silent{}", hold.unwrap_or_default()));
+    }
+    let waits = match &owner.strategy {
+        Strategy::StatefulSet(_) => true,
+        Strategy::Job(job) => job.waits_for_terminating,
+        _ => false,
+    };
+    waits.then(|| {
+        format!(
+            "a {} replaces a pod only once it is gone, and {node} cannot confirm that; delete the Node, or taint it {}",
+            owner.kind(),
+            well_known::OUT_OF_SERVICE
+        )
+    })
+}
+
+fn outdated_pods<'a>(cluster: &'a Cluster, deployment: &'a Workload) -> impl Iterator<Item = &'a Arc<Pod>> {
+    let is_paused = matches!(&deployment.strategy, Strategy::Deployment(settings) if settings.paused);
+    let sets = cluster.api.dependents(&deployment.meta.uid).filter_map(Workload::within);
+    sets.filter(move |set| {
+        !is_paused && set.wanted() > 0 && set.template.digest != deployment.template.digest
+    })
+    .flat_map(|set| cluster.api.unfinished_pods_of(&set.meta.uid))
+    .filter(|pod| pod.is_active())
+}

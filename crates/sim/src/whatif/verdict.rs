@@ -1,0 +1,182 @@
+//! The answer in one sentence: what becomes of the action, then of the workloads.
+
+use std::time::Duration;
+
+use holdfast_model::text::{counted, some_of};
+use holdfast_model::{Cause, Disruption, Kind, Loop, Set, Severity, format_duration};
+
+use super::judge::{Harm, Trial};
+use super::situation::{Holder, Trouble};
+use super::{Action, Nodes};
+use crate::{Ending, Report};
+
+pub(super) fn sentence(
+    trial: &Trial<'_>,
+    harm: &Harm<'_>,
+    report: &Report,
+    drained_after: Option<Duration>,
+) -> String {
+    let mut clauses = vec![match trial.action {
+        Action::Drain(nodes, _) => drain(trial, nodes, report, drained_after),
+        _ => other_action(trial, harm, report),
+    }];
+    let victims: Vec<_> = died(report).filter(|own| own.account.cause == Cause::Preemption).collect();
+    if !victims.is_empty() {
+        let holders: Set<Holder> = victims.iter().map(|own| holder_of(own)).collect();
+        clauses.push(format!("it preempts {} ({})", counted(victims.len(), "pod"), some_of(holders)));
+    } else if matches!(trial.action, Action::Apply(..) | Action::Scale(..)) {
+        clauses.push("it preempts nothing".to_owned());
+    }
+    clauses.extend(outages(harm));
+    clauses.extend(troubles(harm));
+    let failed_jobs = report.findings.iter().filter(|own| own.rule == "job-failed").map(|own| &own.object);
+    clauses.extend(subject(failed_jobs.collect(), "fails", "fail").map(|jobs| format!("{jobs} for good")));
+    let added: usize = report.scale_ups.iter().map(|own| own.added).sum();
+    clauses.extend((added > 0).then(|| format!("the autoscaler adds {}", counted(added, "node"))));
+    if trial.before.restless_since.is_some() {
+        clauses.push("the cluster did not settle before the action either".to_owned());
+    } else if report.ending == Ending::Unsettled {
+        clauses.push("the cluster never settles again".to_owned());
+    }
+    format!("{}{}.", clauses.join("; "), already(trial))
+}
+
+fn died(report: &Report) -> impl Iterator<Item = &Disruption> {
+    report.disruptions.iter().filter(|own| own.subject.kind == Kind::Pod)
+}
+
+fn holder_of(Disruption { subject, .. }: &Disruption) -> Holder {
+    let object = subject.owners.last().cloned().unwrap_or_else(|| format!("Pod/{}", subject.key.name));
+    Holder { namespace: subject.key.namespace.clone(), object }
+}
+
+/// `a is`, or `a, b are`. `None` for nobody.
+fn subject<T: std::fmt::Display>(names: Vec<T>, singular: &str, plural: &str) -> Option<String> {
+    let verb = if names.len() == 1 { singular } else { plural };
+    (!names.is_empty()).then(|| format!("{} {verb}", some_of(names)))
+}
+
+fn with_count(nodes: &Nodes, trial: &Trial<'_>) -> String {
+    match (nodes.to_string(), trial.nodes.as_slice()) {
+        (named, found) if named == some_of(found) => named,
+        (named, found) => format!("{named} ({})", counted(found.len(), "node")),
+    }
+}
+
+fn drain(trial: &Trial<'_>, nodes: &Nodes, report: &Report, drained_after: Option<Duration>) -> String {
+    let nodes = with_count(nodes, trial);
+    if let Some(time) = drained_after {
+        let evicted = died(report).filter(|own| own.account.actor == crate::cluster::DRAINER).count();
+        let evicted = if evicted == 0 { "no pod".to_owned() } else { counted(evicted, "pod") };
+        return format!("the drain of {nodes} finishes in {} and evicts {evicted}", format_duration(time));
+    }
+    let stuck = || trial.drains.iter().filter(|drain| drain.began.is_some() && drain.finished.is_none());
+    let budgets: Set<_> = stuck().flat_map(|drain| &drain.blockers).collect();
+    let obstacle = match budgets.first() {
+        Some(first) => {
+            let budget = Holder {
+                namespace: first.budget.namespace.clone(),
+                object: format!("PodDisruptionBudget/{}", first.budget.name),
+            };
+            let more = (budgets.len() > 1).then(|| format!(" and {} more", budgets.len() - 1));
+            format!("it is blocked by {budget} ({}){}", first.gist, more.unwrap_or_default())
+        }
+        None => format!("it waits for ever for {}", some_of(stuck().flat_map(|drain| &drain.left))),
+    };
+    let place = (trial.drains.len() > 1).then(|| {
+        let done = trial.drains.iter().filter(|drain| drain.finished.is_some()).count();
+        format!("on {}, with {} drained, ", some_of(stuck().map(|drain| &drain.node)), counted(done, "node"))
+    });
+    format!("the drain of {nodes} never finishes: {}{obstacle}", place.unwrap_or_default())
+}
+
+fn other_action(trial: &Trial<'_>, harm: &Harm<'_>, report: &Report) -> String {
+    let action = match trial.action {
+        Action::Drain(nodes, _) | Action::Lose(nodes) => format!("losing {}", with_count(nodes, trial)),
+        Action::Apply(objects, groups) => match (objects.as_slice(), groups.len()) {
+            ([only], 0) => format!("applying {only}"),
+            (all, groups) => format!("applying {}", counted(all.len() + groups, "object")),
+        },
+        Action::Scale(kind, key, replicas) => format!("scaling {kind}/{} to {replicas}", key.name),
+        Action::ScaleGroup(name, size) => format!("scaling NodeGroup/{name} to {size}"),
+        Action::Restart(only) => format!("restarting {}", only.map_or("every loop", Loop::name)),
+    };
+    if !trial.refusals.is_empty() {
+        let refused = some_of(trial.refusals.iter().map(|own| &own.object));
+        return format!("{action} fails: the API server refuses {refused}");
+    }
+    if trial.was_idle && matches!(trial.action, Action::Apply(..) | Action::Scale(..)) {
+        return format!("{action} changes nothing, as the cluster is so already");
+    }
+    let mut effects = vec![match trial.action {
+        // Where nothing evicts them, they are lost all the same.
+        Action::Lose(_) => format!("takes down {}", counted(trial.pods_hit, "pod")),
+        _ => match died(report).count() {
+            0 => "ends no pod".to_owned(),
+            count => format!("ends {}", counted(count, "pod")),
+        },
+    }];
+    let resized = report.resizes.iter().filter(|own| own.in_place).count();
+    effects.extend((resized > 0).then(|| format!("resizes {} in place", counted(resized, "pod"))));
+    let has_failed = report.findings.iter().any(|own| own.severity == Severity::Error);
+    if let Some(time) = recovery(trial, report).filter(|_| !has_failed) {
+        let who = if harm.lost.is_empty() { "the last new pod" } else { "the last replacement" };
+        effects.push(format!("{who} is ready after {}", format_duration(time)));
+    }
+    format!("{action} {}", effects.join(", and "))
+}
+
+/// When the last workload that comes to rest gains a ready pod.
+fn recovery(trial: &Trial<'_>, report: &Report) -> Option<Duration> {
+    let at_rest = trial.after.tracks.iter().filter(|(holder, _)| trial.after.lately(holder).len() <= 1);
+    let steps = at_rest.filter(|(_, track)| !track.is_batch).flat_map(|(_, track)| track.steps.windows(2));
+    steps.filter(|pair| pair[1].ready > pair[0].ready).map(|pair| pair[1].at.since(report.began)).max()
+}
+
+fn outages(harm: &Harm<'_>) -> Vec<String> {
+    let (lasting, passing): (Vec<_>, Vec<_>) = harm.outages.iter().partition(|own| own.until.is_none());
+    let lasting: Vec<Holder> = lasting.iter().map(|own| own.holder()).collect();
+    let mut clauses =
+        Vec::from_iter(subject(lasting, "is", "are").map(|who| format!("{who} at zero for good")));
+    let holders: Set<Holder> = passing.iter().map(|own| own.holder()).collect();
+    let bound = if passing.len() > 1 { "up to " } else { "" };
+    let longest = passing.first().and_then(|own| own.length()).map(format_duration);
+    let who = subject(holders.into_iter().collect(), "is", "are");
+    clauses.extend(who.zip(longest).map(|(who, longest)| format!("{who} at zero for {bound}{longest}")));
+    if clauses.is_empty() {
+        clauses.push("no workload reaches zero".to_owned());
+    }
+    clauses
+}
+
+fn troubles(harm: &Harm<'_>) -> impl Iterator<Item = String> {
+    let of = |wanted| harm.troubles.iter().filter(move |(_, trouble, _)| *trouble == wanted);
+    let pods = |trouble, singular: &str, plural: &str| {
+        let count: usize = of(trouble).map(|(.., pods)| pods.len()).sum();
+        let (holders, verb) =
+            (some_of(of(trouble).map(|(holder, ..)| holder)), if count == 1 { singular } else { plural });
+        (count > 0).then(|| format!("{} ({holders}) {verb}", counted(count, "pod")))
+    };
+    let stalled = of(Trouble::Outdated).map(|(holder, ..)| holder).collect();
+    let clauses = [
+        subject(stalled, "stalls", "stall").map(|who| format!("the rollout of {who}")),
+        pods(Trouble::Unplaced, "has nowhere to go", "have nowhere to go"),
+        pods(Trouble::Stranded, "is never replaced", "are never replaced"),
+        subject(harm.short.clone(), "stays short of pods", "stay short of pods"),
+        subject(harm.lost.clone(), "is gone for good", "are gone for good"),
+    ];
+    clauses.into_iter().flatten()
+}
+
+/// ` (before it: 2 pods Pending)`, or nothing.
+fn already(trial: &Trial<'_>) -> String {
+    let pending = trial.before.troubles.iter().filter(|((_, trouble), _)| *trouble == Trouble::Unplaced);
+    let counts = [
+        (pending.map(|(_, pods)| pods.len()).sum(), "pod", "Pending"),
+        (trial.down_before().len(), "workload", "down"),
+    ];
+    let facts = counts.iter().filter(|(count, ..)| *count > 0);
+    let facts: Vec<_> =
+        facts.map(|(count, noun, state)| format!("{} {state}", counted(*count, noun))).collect();
+    if facts.is_empty() { String::new() } else { format!(" (already before: {})", facts.join(", ")) }
+}

@@ -1,0 +1,140 @@
+//! What `simulate` and `whatif` share: their flags, the runs, and writing the result.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use holdfast_ledger::{Entry, Facts, Ledger, Living, Record};
+use holdfast_manifest::Input;
+use holdfast_model::{Cause, DisruptionLimit, Name, Settings};
+use holdfast_sim::{Options, Report, Spread};
+use indicatif::{ProgressBar, ProgressStyle};
+use rayon::prelude::*;
+
+use crate::flags::parse_setting;
+use crate::output::{self, Format, ReportFlags};
+
+const MOST_RUNS: i64 = 1_000_000;
+
+#[derive(clap::Args)]
+pub(crate) struct PlayFlags {
+    /// Decides every delay and every tie
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    /// Try this many seeds, counting up from --seed, and report their range and the worst run
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=MOST_RUNS))]
+    runs: u32,
+
+    /// Change a setting, such as preemption-wait=2m; wins over the scenario
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    settings: Vec<(Name, Name)>,
+
+    #[command(flatten)]
+    report: ReportFlags,
+
+    /// Record the run in this file, for `why`; an earlier simulation in it is replaced
+    #[arg(long, value_name = "FILE")]
+    ledger: Option<PathBuf>,
+
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+}
+
+/// What can be run with any seed.
+pub(crate) trait Playable: Sync {
+    fn play(&self, seed: u64) -> anyhow::Result<Report>;
+    fn settings(&self) -> &Settings;
+}
+
+impl PlayFlags {
+    /// `command` is the title of the page. `options` has the policy and the duration.
+    pub(crate) fn play<P: Playable>(
+        &self,
+        command: &str,
+        options: Options,
+        read: impl FnOnce() -> anyhow::Result<Input>,
+        prepare: impl Fn(Input, &Options) -> anyhow::Result<P>,
+    ) -> anyhow::Result<ExitCode> {
+        let page = self.report.open()?;
+        let options = Options { settings: self.settings.clone(), records_vitals: page.is_some(), ..options };
+        let input = read()?;
+        let rival = self.report.rival_of(options.policy);
+        let rival =
+            rival.map(|policy| prepare(input.clone(), &Options { policy, ..options.clone() })).transpose()?;
+        let playable = prepare(input, &options)?;
+        let open = |path| {
+            Ledger::open_for_simulation(path).map(|ledger| (ledger, path)).with_context(|| unwritable(path))
+        };
+        let mut ledger = self.ledger.as_deref().map(open).transpose()?;
+        let Worst { report, spread } = worst_run(&playable, self.seed, self.runs)?;
+
+        if let Some((ledger, path)) = &mut ledger {
+            ledger.replace_all(&entries(playable.settings(), &report)).with_context(|| unwritable(path))?;
+        }
+        if let Some(page) = page {
+            let mut stories = vec![output::story_of_run(&report, &spread)];
+            if let Some(rival) = rival {
+                let other = rival.play(report.seed).context("under the other policy")?;
+                stories.push(output::story_of_run(&other, &Spread::of(&other)));
+            }
+            page.write(command, &stories)?;
+        }
+        output::print(|out| output::write_report(out, self.output, &report, &spread))?;
+        let status = if report.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        // The process ends here, and taking a large cluster apart first would only make the user wait.
+        std::mem::forget((report, playable));
+        Ok(status)
+    }
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("cannot write the ledger {}", path.display())
+}
+
+fn entries(settings: &Settings, report: &Report) -> Vec<Entry> {
+    let facts = Facts {
+        is_simulated: true,
+        since: Some(report.began),
+        seen_until: Some(report.began + report.elapsed),
+        grace: Some(settings.node_monitor_grace_period),
+        is_paused: DisruptionLimit::pausing(&report.cluster).is_some(),
+        ..Facts::default()
+    };
+    let deaths = report.disruptions.iter().enumerate().map(|(index, disruption)| {
+        let is_kill = disruption.account.cause == Cause::Oom;
+        let occurrence = if is_kill { index.to_string() } else { String::new() };
+        Entry::Death(Record { occurrence, ..disruption.clone().into() })
+    });
+    deaths
+        .chain(Living::all_in(&report.cluster).into_iter().map(Entry::Alive))
+        .chain([Entry::Facts(facts)])
+        .collect()
+}
+
+/// The worst of some runs, and the range of them all.
+struct Worst {
+    report: Report,
+    spread: Spread,
+}
+
+/// Uses all cores. Of equally bad runs the one with the lowest seed counts, and of errors the first.
+fn worst_run(playable: &impl Playable, first_seed: u64, runs: u32) -> anyhow::Result<Worst> {
+    // It draws on standard error, and only if that is a terminal.
+    let bar = if runs > 1 { ProgressBar::new(runs.into()) } else { ProgressBar::hidden() };
+    bar.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} runs, {eta} left")?);
+    bar.tick();
+    let run = |run: u32| {
+        let report = playable.play(first_seed.wrapping_add(run.into()));
+        bar.inc(1);
+        report.map(|report| Worst { spread: Spread::of(&report), report })
+    };
+    let worse = |a: Worst, b: Worst| Worst {
+        report: std::cmp::max_by_key(a.report, b.report, |report| (report.badness(), Reverse(report.seed))),
+        spread: a.spread.join(b.spread),
+    };
+    let worst = (0..runs).into_par_iter().map(run).reduce_with(|a, b| Ok(worse(a?, b?)));
+    bar.finish_and_clear();
+    worst.context("no run was made")?
+}
