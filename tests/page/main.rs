@@ -134,6 +134,24 @@ fn the_timeline_and_the_charts_follow_the_run() {
 }
 
 #[test]
+fn whatif_counts_time_from_its_action_and_takes_no_loss_for_a_start_up() {
+    let (desk, web) = (Desk::new(), deployment(1, &pod("web", "600m")));
+    let bare = pod("bare", "100m").on("n1");
+    fs::write(desk.path("cluster.json"), json!([node("n1", "8"), node("n2", "1"), web, bare]).to_string())
+        .unwrap();
+    let page = desk.page("whatif lose node/n1 -f cluster.json --compare");
+    assert_has(
+        &page,
+        &[
+            "whatif lose node/n1",
+            "Side by side",
+            "Deployment/web <small>no pod ready for 5m5",
+            "Pod/bare <small>no pod ready from 0s on",
+        ],
+    );
+}
+
+#[test]
 fn why_has_the_dead_and_the_living_and_no_charts() {
     let desk = Desk::new();
     desk.holdfast("simulate examples/silent-node.yaml --ledger run.db");

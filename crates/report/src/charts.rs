@@ -2,7 +2,7 @@
 
 use holdfast_ledger::Record;
 use holdfast_model::{Cause, Disruption, Kind, Policy, Time, format_duration};
-use holdfast_sim::{Allowance, Footprint};
+use holdfast_sim::Footprint;
 
 use crate::axis::Axis;
 use crate::plot::{Chart, Series, Stroke, Unit};
@@ -77,22 +77,19 @@ fn in_window(
 fn evictions(story: &Story, axis: &Axis) -> Option<Chart> {
     let history = story.history.as_ref()?;
     let limits = &history.vitals.limit;
-    let (_, Allowance { per, .. }) = limits.last()?;
+    let (_, last) = limits.last()?;
     let can_wait = |own: &Disruption| matches!(own.account.cause, Cause::Resize | Cause::ScaleDown);
     let all = in_window(&story.deaths, history, is_eviction);
     let paced = in_window(&story.deaths, history, |own| is_eviction(own) && can_wait(own));
     let (at, most) = all.iter().rev().max_by_key(|(_, count)| *count)?;
     let peak = match most {
         0 => "None.".to_owned(),
-        _ => format!(
-            "At most {most}, at {}, against a limit of {}.",
-            axis.text(*at),
-            history.allowance(*at)?.pods
-        ),
+        _ => format!("At most {most}, at {}.", axis.text(*at)),
     };
+    let allowed = if *most == 0 { last.pods } else { history.allowance(*at)?.pods };
     let meaning = match story.policy {
-        Some(Policy::Stock) => "Stock has no limit; the line is where holdfast's would be.",
-        _ => "Resizes and scale-downs wait for the limit. Preemptions, taints and drains do not.",
+        Some(Policy::Stock) => format!("Stock has no limit; holdfast's would be {allowed}."),
+        _ => format!("The limit is {allowed}, and only resizes and scale-downs wait for it."),
     };
     let mut series = vec![
         series("limit", Stroke::Yardstick, limits, |own| own.pods as f64),
@@ -101,7 +98,7 @@ fn evictions(story: &Story, axis: &Axis) -> Option<Chart> {
     ];
     series.truncate(if paced.len() > 1 && paced != all { 3 } else { 2 });
     Some(Chart {
-        title: format!("Evictions in the last {}", format_duration(*per)),
+        title: format!("Evictions in the last {}", format_duration(last.per)),
         caption: format!("{peak} {meaning}"),
         unit: Unit::Pods,
         series,

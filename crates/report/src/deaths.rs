@@ -174,7 +174,8 @@ fn steps(record: &Record, axis: &Axis) -> Vec<Step> {
         (_, Cause::Oom) => "the container is killed",
         _ => "the pod's termination begins",
     };
-    let death = Link::new(record.not_before.is_none().then_some(*at), format!("{end}: {}", account.why));
+    let end = if account.chain.is_empty() { format!("{end}: {}", account.why) } else { end.to_owned() };
+    let death = Link::new(record.not_before.is_none().then_some(*at), end);
     let (earlier, chain) = account.chain.split_at(account.chain.len().saturating_sub(MOST_STEPS));
     let skipped = Link::new(None, format!("{}, which -o json lists", counted(earlier.len(), "earlier step")));
     // An owner's Event, or a call that is timed more finely, can come just after.
@@ -200,9 +201,12 @@ fn as_text(record: &Record, axis: &Axis) -> impl Iterator<Item = String> {
     // Lazily, as there may be no room for it.
     iter::once(record).flat_map(|record| {
         let Entry { when, name, place, steps, .. } = Entry::new(record, axis);
-        let Account { certainty, actor, .. } = &record.disruption.account;
+        let Account { certainty, actor, why, chain, .. } = &record.disruption.account;
+        let why = (!chain.is_empty()).then(|| format!("  why: {why}"));
         let steps = steps.into_iter().map(|Step { when, what, .. }| format!("  {when}  {what}"));
-        iter::once(format!("{when}  {name} {place}, by {actor} ({})", certainty.name())).chain(steps)
+        iter::once(format!("{when}  {name} {place}, by {actor} ({})", certainty.name()))
+            .chain(why)
+            .chain(steps)
     })
 }
 

@@ -135,7 +135,10 @@ impl Draughtsman<'_> {
             (causes.collect::<BTreeSet<Cause>>(), self.worst(course).map(|(state, _)| state))
         });
         let mut turns: Vec<_> = fates.into_values().flat_map(|alike| alike.into_iter().enumerate()).collect();
-        turns.sort_by_key(|(turn, (_, course))| (!course.is_eventful(), *turn));
+        let is_spared = |course: &Course| {
+            course.deaths.is_empty() && course.states.iter().all(|(_, state)| *state <= State::Unneeded)
+        };
+        turns.sort_by_key(|(turn, (_, course))| (is_spared(course), !course.is_eventful(), *turn));
         turns.into_iter().map(|(_, named)| named).collect()
     }
 

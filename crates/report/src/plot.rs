@@ -33,7 +33,8 @@ impl Unit {
     }
 
     pub(crate) fn text(self, amount: f64) -> String {
-        self.text_beside(amount, amount)
+        let is_in_cores = matches!(self, Self::Millicores) && amount >= 1000.0;
+        self.text_beside(amount, amount) + if is_in_cores { " CPU" } else { "" }
     }
 
     fn text_beside(self, amount: f64, largest: f64) -> String {
