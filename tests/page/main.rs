@@ -121,7 +121,7 @@ fn the_timeline_and_the_charts_follow_the_run() {
     assert_has(
         &page,
         &[
-            "Deployment/web <small>down to 1 of 2 ready, 1 disruption",
+            "Deployment/web <small>down to 1 of 2 ready and short at the end, 1 disruption",
             "silent but still Ready from 1m to 1m5",
             "n3 <small>cordoned from 0s on",
             "At worst 1 of 2, at 1m. At the end 1 of 2.",

@@ -177,6 +177,7 @@ impl Draughtsman<'_> {
             course.states.iter().skip_while(|(_, state)| *state == State::Starting).count() > 1,
             course.deaths.iter().any(is_lost),
             worst.map(|(state, _)| state),
+            course.states.last().map(|(_, state)| *state),
             course.deaths.len(),
             worst.map(|(_, length)| length),
         )
@@ -221,7 +222,12 @@ impl Draughtsman<'_> {
         Some(match (state, course.fewest, lasting) {
             (State::Absent | State::Ready | State::Unwatched, ..) => return None,
             (State::Starting, ..) => format!("started in {}", format_duration(length)),
-            (State::Short, Some(Head { ready, wanted }), _) => format!("down to {ready} of {wanted} ready"),
+            (State::Short, Some(Head { ready, wanted }), lasting) => {
+                format!(
+                    "down to {ready} of {wanted} ready{}",
+                    lasting.map_or("", |_| " and short at the end")
+                )
+            }
             (_, _, Some(since)) => format!("{} from {since} on", state.name()),
             _ => format!("{} for {}", state.name(), format_duration(length)),
         })

@@ -147,7 +147,7 @@ fn axes(stories: &[Story]) -> (Vec<Axis>, Option<String>) {
     let axes: Vec<Axis> = own.iter().map(|axis| Axis { to: axis.from + length, ..*axis }).collect();
     let note = stories.first().zip(axes.first()).and_then(|(story, axis)| match &story.history {
         Some(history) => (axis.to < history.end).then(|| {
-            format!("Nothing happens between the right edge and the end, at {}.", axis.text(history.end))
+            format!("The lanes stay as at the right edge until the end, at {}.", axis.text(history.end))
         }),
         None => story.origin.is_none().then(|| format!("In UTC, {}.", axis.span(axis.from, axis.to))),
     });

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use holdfast_ledger::Record;
-use holdfast_model::text::{counted, some_of};
+use holdfast_model::text::some_of;
 use holdfast_model::{Finding, Map, Name, Phase, Set, Time};
 use holdfast_sim::{Allowance, PodState, Report, Steps, Track, Vitals};
 
@@ -108,12 +108,12 @@ fn stuck_alike(pods: &[&PodState]) -> Note {
         Some(node) => format!("{} on {node}", pod.key),
         None => pod.key.to_string(),
     };
-    Note {
-        tone: Tone::Doubtful,
-        title: format!("{}: {whose}", counted(pods.len(), "pod")),
-        lines: lines.into_iter().flatten().collect(),
-        names: pods.iter().map(name).collect(),
-    }
+    let (title, names) = match pods {
+        [pod] if pod.owners.is_empty() => (whose, Vec::new()),
+        [pod] => (format!("{} of {whose}", pod.key.name), Vec::new()),
+        _ => (format!("{} pods: {whose}", pods.len()), pods.iter().map(name).collect()),
+    };
+    Note { tone: Tone::Doubtful, title, lines: lines.into_iter().flatten().collect(), names }
 }
 
 impl History {
