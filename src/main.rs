@@ -18,6 +18,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use holdfast_model::text::printable;
 
+/// Reading a large dump is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The control loops that decide where Kubernetes pods run and when they die.
 ///
 /// Exit status: 0 if all is well, 1 for a failed expectation or a broken promise, and 2 if the input

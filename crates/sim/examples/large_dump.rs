@@ -1,8 +1,11 @@
 //! Prints a made-up cluster of 300 nodes and 10,000 pods as `kubectl get -o json` would, with objects
-//! as large as real ones. `scripts/bench-whatif` times a drain of it.
+//! as large as real ones, or with `snapshot` as `holdfast snapshot` would.
+//! `scripts/bench-whatif` times a drain of it.
 
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Write};
 
+use holdfast_manifest::{Snapshot, Stripped, parse_rfc3339};
+use holdfast_model::Kind;
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Value, json};
@@ -27,8 +30,16 @@ fn main() -> io::Result<()> {
     (0..DAEMON_SETS).for_each(|number| dump.add_daemon_set(number));
     (0..STATEFUL_SETS).for_each(|number| dump.add_stateful_set(number));
     (0..DEPLOYMENTS).for_each(|number| dump.add_deployment(number));
+    let mut out = BufWriter::new(io::stdout().lock());
+    if std::env::args().any(|argument| argument == "snapshot") {
+        let mut snapshot = Snapshot::new(parse_rfc3339(SINCE).unwrap_or_default());
+        for &kind in Kind::ALL {
+            let items = dump.items.iter().filter(|item| item["kind"] == kind.name());
+            snapshot.add(kind, Ok(items.map(|item| Stripped::new(kind, item)).collect()));
+        }
+        return write!(out, "{snapshot}");
+    }
     let list = json!({"apiVersion": "v1", "kind": "List", "items": dump.items});
-    let out = BufWriter::new(io::stdout().lock());
     Ok(list.serialize(&mut Serializer::with_formatter(out, PrettyFormatter::with_indent(b"    ")))?)
 }
 

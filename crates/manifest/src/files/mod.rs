@@ -3,6 +3,7 @@
 pub(crate) mod descheduler;
 mod documents;
 mod entry;
+mod lean;
 mod locate;
 pub(crate) mod node_group;
 mod parallel;

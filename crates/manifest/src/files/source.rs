@@ -39,7 +39,7 @@ impl Source {
     pub(super) fn open(path: &Path) -> Result<Self, InputError> {
         let is_piped = path == Path::new(STANDARD_INPUT);
         let name = name_of(path);
-        let text = if is_piped { decode(io::stdin()) } else { open_file(path).and_then(decode) };
+        let text = if is_piped { decode(io::stdin()) } else { read_file(path) };
         let text = text.map_err(|error| unreadable(&name, &error))?;
         Ok(Self { name, folder: path.parent().unwrap_or(path).to_owned(), text })
     }
@@ -62,13 +62,19 @@ fn too_large() -> io::Error {
     io::Error::other(format!("larger than the limit of {} GiB for one file", MOST_BYTES >> 30))
 }
 
-fn open_file(path: &Path) -> io::Result<File> {
+fn read_file(path: &Path) -> io::Result<String> {
     let file = File::open(path)?;
-    if file.metadata()?.len() > MOST_BYTES { Err(too_large()) } else { Ok(file) }
+    match file.metadata()?.len() {
+        length if length > MOST_BYTES => Err(too_large()),
+        length => decode_into(String::with_capacity(length as usize), file),
+    }
 }
 
 pub(super) fn decode(bytes: impl Read) -> io::Result<String> {
-    let mut text = String::new();
+    decode_into(String::new(), bytes)
+}
+
+fn decode_into(mut text: String, bytes: impl Read) -> io::Result<String> {
     let decoder = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(bytes);
     let length = decoder.take(MOST_BYTES + 1).read_to_string(&mut text)?;
     if length as u64 > MOST_BYTES {
