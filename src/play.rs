@@ -27,6 +27,10 @@ pub(crate) struct PlayFlags {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=MOST_RUNS))]
     runs: u32,
 
+    /// Add that range to the JSON, which is otherwise just what the worst seed replays
+    #[arg(long)]
+    range: bool,
+
     /// Change a setting, such as preemption-wait=2m; wins over the scenario
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(Name, Name)>,
@@ -81,6 +85,8 @@ impl PlayFlags {
             }
             page.write(command, &stories)?;
         }
+        let spread =
+            if matches!(self.output, Format::Json) && !self.range { Spread::of(&report) } else { spread };
         output::print(|out| output::write_report(out, self.output, &report, &spread))?;
         let status = if report.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         // The process ends here, and taking a large cluster apart first would only make the user wait.

@@ -255,13 +255,13 @@ fn the_worst_of_many_runs_is_replayed_by_its_seed() {
     let worst = holdfast("simulate - -o json --for 42s --seed 3 --runs 40", &input);
     let report: Value = serde_json::from_str(&worst.out).unwrap();
     assert_eq!((worst.code, &report["findings"][0]["rule"]), (1, &json!("expectation-failed")));
-    let runs = &report["runs"];
+    let ranged = holdfast("simulate - -o json --for 42s --seed 3 --runs 40 --range", &input);
+    let runs = &serde_json::from_str::<Value>(&ranged.out).unwrap()["runs"];
     assert!(runs["count"] == 40 && (1..40).contains(&runs["failed"].as_u64().unwrap()), "{runs}");
     assert_eq!((&runs["findings"][0]["runs"], worst.err.as_str()), (&runs["failed"], ""));
-    let (before, rest) = worst.out.split_once("  \"runs\": {").unwrap();
     assert_eq!(
         holdfast(&format!("simulate - -o json --for 42s --seed {}", report["seed"]), &input).out,
-        [before, rest.split_once("\n  },\n").unwrap().1].concat()
+        worst.out
     );
 }
 
