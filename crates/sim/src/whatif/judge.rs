@@ -1,11 +1,13 @@
 //! Tells what an action is to blame for from what was wrong anyway.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{
-    Cause, Disruption, Finding, Kind, Loop, Name, Pod, Set, Severity, Store, format_duration,
+    Cause, Disruption, Finding, Kind, Loop, Name, Pod, Policy, Set, Severity, Store, UpdateMode,
+    VerticalAutoscaler, format_duration,
 };
 
 use super::outages::{Outage, is_down, outages};
@@ -64,7 +66,7 @@ pub(crate) fn judge(mut report: Report, trial: &Trial<'_>) -> Report {
         .map(|own| Finding { severity: Severity::Error, ..own })
         .collect();
     findings.extend(trial.findings_of(&harm, &report));
-    findings.extend(trial.doubts(&report.cluster));
+    findings.extend(trial.doubts(&report.cluster, report.policy));
     report.findings.extend(findings.iter().cloned());
     report.findings.sort();
 
@@ -201,7 +203,7 @@ impl Trial<'_> {
     }
 
     /// Warnings that the answer may not be to the question that was meant.
-    fn doubts(&self, store: &Store) -> Vec<Finding> {
+    fn doubts(&self, store: &Store, policy: Policy) -> Vec<Finding> {
         let warning =
             |rule, object: String, message| Finding { severity: Severity::Warning, rule, object, message };
         let idle = |what: &str| {
@@ -213,6 +215,22 @@ impl Trial<'_> {
                 if store.objects(Kind::VerticalPodAutoscaler).len() == 0 =>
             {
                 idle("VerticalPodAutoscaler")
+            }
+            // No input shows what the recommender holds in memory, and the evictions can come hours later.
+            Action::Restart(None | Some(Loop::Vertical)) if policy == Policy::Stock => {
+                let updates = |own: &&Arc<VerticalAutoscaler>| {
+                    !matches!(own.mode, UpdateMode::Off | UpdateMode::Initial)
+                };
+                let keys: Vec<_> =
+                    store.all::<VerticalAutoscaler>().filter(updates).map(|own| &own.meta.key).collect();
+                let message = format!(
+                    "stock's recommender comes back without the day's memory peaks, so the targets of {} can drop. Their \
+                     pods are then resized or evicted once they are 12 hours old, which this run may not show",
+                    some_of(&keys)
+                );
+                Vec::from_iter(
+                    (!keys.is_empty()).then(|| warning("restart-loses-peaks", "Cluster".to_owned(), message)),
+                )
             }
             Action::Restart(Some(Loop::Autoscaler)) if self.was_idle => idle("node group with bounds"),
             Action::Scale(kind, key, asked) => {

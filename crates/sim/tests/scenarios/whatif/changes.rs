@@ -57,3 +57,14 @@ fn a_restart_of_a_loop_with_nothing_to_act_on_is_no_clean_pass() {
     let grade = |only| with_web(1, "1").ask(&Question::Restart(Some(only))).judged().grade;
     assert_eq!(Loop::ALL.map(grade), [Grade::Ok, Grade::Ok, Grade::Warning, Grade::Warning]);
 }
+
+#[test]
+fn a_restart_of_stocks_vertical_autoscaler_is_no_clean_pass() {
+    let warns = |mode: &str| {
+        let mut play = with_web(2, "1");
+        play.objects.push(vpa("web", "web", mode));
+
+        play.ask(&Question::Restart(Some(Loop::Vertical))).finds("restart-loses-peaks", "default/web")
+    };
+    assert_eq!(["Recreate", "InPlace", "Initial"].map(warns), [true, true, false]);
+}
