@@ -94,6 +94,16 @@ fn a_snapshot_replays_with_nothing_moving_and_rolls_out_only_what_has_changed() 
         let report = simulated(&plane, &["snapshot.json", "web.json"]);
         assert_eq!(report["disruptions"].as_array().unwrap().len(), replaced, "{password}");
     }
+
+    api.create(&budget("web", "minAvailable", 3).with("metadata.name", "strict"));
+    let checked = plane.output(HOLDFAST, &format!("check -o json --kubeconfig={LIMITED}"));
+    let verdict: Value = serde_json::from_slice(&checked.stdout).unwrap();
+    let blocks =
+        |own: &Value| own["rule"] == "budget-blocks-drain" && own["object"] == "PodDisruptionBudget/strict";
+    assert!(
+        checked.status.code() == Some(1) && verdict["findings"].as_array().unwrap().iter().any(blocks),
+        "{verdict}"
+    );
 }
 
 #[test]
