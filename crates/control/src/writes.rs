@@ -18,7 +18,7 @@ const MOST_IN_FLIGHT: usize = 64;
 const GATE_RESERVE: usize = 16;
 
 /// Past this, a request can no longer take effect.
-const DEADLINE: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(5));
+pub(crate) const DEADLINE: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(5));
 
 #[derive(Debug)]
 pub(crate) struct Write {

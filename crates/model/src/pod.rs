@@ -241,6 +241,11 @@ impl Pod {
         self.meta.is_owned_by(Kind::DaemonSet) || self.spec.hints.is_daemon
     }
 
+    /// Whether a drain leaves it where it is.
+    pub fn goes_with_its_node(&self) -> bool {
+        self.is_daemon() || self.mirror
+    }
+
     /// Whether some scheduler has marked it as a victim.
     pub fn is_preempted(&self) -> bool {
         self.status.disruption.as_ref().is_some_and(|mark| mark.reason == well_known::PREEMPTION_BY_SCHEDULER)

@@ -41,6 +41,12 @@ impl Time {
         Self(self.0.saturating_add(self.0.saturating_neg().rem_euclid(millis_of(step).max(1))))
     }
 
+    /// The last time, up to this one, that is a whole number of periods after `first`.
+    pub fn last_beat(self, first: Self, period: Duration) -> Self {
+        let late = self.since(first).as_millis() % period.as_millis().max(1);
+        self - Duration::from_millis(late as u64)
+    }
+
     /// What to store in the API, so that nothing that counts from it is early.
     pub fn rounded_up(self) -> Self {
         self.rounded_up_to(Duration::from_secs(1))

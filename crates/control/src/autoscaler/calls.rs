@@ -1,13 +1,9 @@
 //! The calls to the cloud that await a reply.
 
-use std::time::Duration;
-
-use holdfast_model::{CloudAction, CloudCall, Map, Name, REQUEST_TIMEOUT, RequestId, Time};
+use holdfast_model::{CloudAction, CloudCall, Map, Name, RequestId, Time};
 
 use crate::Shared;
-
-/// Past this, a call can no longer take effect.
-pub(super) const CALL_DEADLINE: Duration = REQUEST_TIMEOUT.saturating_add(Duration::from_secs(5));
+use crate::writes::DEADLINE;
 
 #[derive(Default)]
 pub(super) struct Calls {
@@ -17,7 +13,7 @@ pub(super) struct Calls {
 
 impl Calls {
     pub(super) fn send(&mut self, shared: &mut Shared, group: &Name, action: CloudAction) {
-        self.open.retain(|_, (sent, _)| shared.now < *sent + 4 * CALL_DEADLINE);
+        self.open.retain(|_, (sent, _)| shared.now < *sent + 4 * DEADLINE);
         self.made += 1;
         let call = CloudCall { id: RequestId(self.made), group: group.clone(), action };
         self.open.insert(call.id, (shared.now, call.clone()));

@@ -2,7 +2,6 @@
 //! if there is any.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use holdfast_model::{Key, Name, Node, Pod, Policy, Settings, Store, Time, well_known};
 use holdfast_placement::{NodeId, Resident, Standing, Trial};
@@ -11,10 +10,8 @@ use super::alarm::Alarm;
 use super::notes::{closed, reopened};
 use super::seats::{Lot, Seats, lots};
 use crate::gate::check_pause;
+use crate::scheduler::OVERDUE_AFTER;
 use crate::vertical::replacement_spec;
-
-/// Past its grace period by this much, a pod is not going to stop by being waited for.
-const OVERDUE_AFTER: Duration = Duration::from_secs(30 + 1);
 
 pub(super) fn overdue_at(pod: &Pod) -> Option<Time> {
     pod.meta.deletion.map(|deletion| deletion.due + OVERDUE_AFTER)
@@ -31,7 +28,7 @@ pub(super) fn lives_on(resident: &Resident, node: &Name) -> bool {
 
 /// Whether it must leave before its node can go.
 pub(super) fn is_movable(pod: &Pod) -> bool {
-    pod.is_active() && !pod.mirror && !pod.is_daemon()
+    pod.is_active() && !pod.goes_with_its_node()
 }
 
 /// The pod that its controller will make in its place. It keeps the UID, which its own claims name.
@@ -128,7 +125,7 @@ impl Demand {
 /// Takes off a node all but the pods that belong to it, and returns them.
 pub(super) fn vacate(trial: &mut Trial<'_>, node: NodeId) -> Vec<Arc<Pod>> {
     let residents = trial.site(node).residents.iter().map(|own| &own.pod);
-    let pods: Vec<Arc<Pod>> = residents.filter(|pod| !pod.mirror && !pod.is_daemon()).cloned().collect();
+    let pods: Vec<Arc<Pod>> = residents.filter(|pod| !pod.goes_with_its_node()).cloned().collect();
     pods.iter().for_each(|pod| trial.remove(pod.uid()));
     pods
 }
@@ -149,8 +146,7 @@ fn clear_away(trial: &mut Trial<'_>, now: Time, alarm: &mut Alarm, settings: &Se
         let is_stopping = overdue_at(pod).is_some_and(|at| !alarm.has_come(now, at));
         let is_due = pod.meta.deletion.is_some_and(|deletion| deletion.due <= now + settings.preemption_wait);
         let is_awaited = is_stopping && is_due && settings.policy == Policy::Holdfast;
-        !pod.is_daemon()
-            && !pod.mirror
+        !pod.goes_with_its_node()
             && (is_awaited || (can_preempt && pod.priority() < settings.autoscaler.expendable_below))
     };
     let residents = trial.node_ids().iter().flat_map(|id| &trial.site(*id).residents);

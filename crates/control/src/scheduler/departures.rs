@@ -8,7 +8,7 @@ use holdfast_model::{Map, Name, Pod, Set, Settings, Time, Uid};
 use crate::gate::Gate;
 
 /// How long past its due time a pod counts as stuck. The API drops up to a second from that time.
-const OVERDUE_AFTER: Duration = Duration::from_secs(30 + 1);
+pub(crate) const OVERDUE_AFTER: Duration = Duration::from_secs(30 + 1);
 
 #[derive(Default)]
 pub(super) struct Departures {

@@ -25,6 +25,7 @@ use holdfast_model::{Condition, LostRooms, Map, Name, Pod, Preemption, Setback, 
 
 use self::attempt::Attempt;
 use self::departures::Departures;
+pub(crate) use self::departures::OVERDUE_AFTER;
 use self::holds::Holds;
 use self::queue::{Hope, Queue, Turn};
 use self::sampler::Sampler;

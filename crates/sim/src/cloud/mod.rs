@@ -124,6 +124,5 @@ pub(crate) fn lone_fate(reason: CloudReason) -> Account {
 
 /// The first time after `now` that is a whole number of periods after `first`.
 fn next_beat(first: Time, period: Duration, now: Time) -> Time {
-    let late = now.since(first).as_millis() % period.as_millis().max(1);
-    now - Duration::from_millis(late as u64) + period
+    now.last_beat(first, period) + period
 }

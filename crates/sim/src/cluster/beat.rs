@@ -23,7 +23,6 @@ impl Beat {
         if now < self.first {
             return self.first;
         }
-        let late = now.since(self.first).as_millis() % self.period.as_millis().max(1);
-        now - Duration::from_millis(late as u64) + self.period
+        now.last_beat(self.first, self.period) + self.period
     }
 }

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use holdfast_model::text::some_of;
 use holdfast_model::{
-    Account, Answer, Cause, DisruptionLimit, Eviction, Finding, Kind, Name, Node, Pod, Set, Severity, Time,
-    Webhook,
+    Account, Answer, Cause, DisruptionLimit, Finding, Kind, Name, Node, Pod, Set, Severity, Time, Webhook,
 };
 
 use super::{Blocker, Cluster, Task};
@@ -51,8 +50,7 @@ impl Drain {
     }
 
     fn next_beat(&self, now: Time, period: Duration) -> Time {
-        let beats = now.since(self.began).as_secs() / period.as_secs() + 1;
-        self.began + Duration::from_secs(beats * period.as_secs())
+        now.last_beat(self.began, period) + period
     }
 }
 
@@ -107,17 +105,7 @@ impl Cluster {
                 _ if current.is_terminating() => *attempt = Attempt::Clear,
                 Attempt::Refused(EvictionRefusal::SeveralBudgets(_)) | Attempt::AtWebhook { .. } => {}
                 _ if !is_enforced => *attempt = evict(api, pod, node),
-                _ => {
-                    self.webhook_calls_made += 1;
-                    let id = self.webhook_calls_made;
-                    self.webhook_calls.push(Eviction {
-                        id,
-                        pod: pod.meta.key.clone(),
-                        uid: None,
-                        is_dry_run: false,
-                    });
-                    *attempt = Attempt::AtWebhook { id };
-                }
+                _ => *attempt = Attempt::AtWebhook { id: self.webhook_calls.make(pod) },
             }
             true
         });

@@ -110,6 +110,22 @@ pub(crate) struct Premises {
     pub(crate) is_in_a_cloud: bool,
 }
 
+#[derive(Default)]
+pub(crate) struct WebhookCalls {
+    /// The evictions on their way to the webhook.
+    pub(crate) unsent: Vec<Eviction>,
+    made: u64,
+}
+
+impl WebhookCalls {
+    /// Returns the id that its answer will have.
+    fn make(&mut self, pod: &Pod) -> u64 {
+        self.made += 1;
+        self.unsent.push(Eviction { id: self.made, pod: pod.meta.key.clone(), uid: None, is_dry_run: false });
+        self.made
+    }
+}
+
 pub(crate) struct Cluster {
     pub(crate) api: Api,
     pub(crate) remarks: Remarks,
@@ -135,9 +151,7 @@ pub(crate) struct Cluster {
     garbage: garbage::Garbage,
     drains: Map<Name, drain::Drain>,
     turns: drain_turns::Turns,
-    /// Evictions on their way to the webhook.
-    pub(crate) webhook_calls: Vec<Eviction>,
-    webhook_calls_made: u64,
+    pub(crate) webhook_calls: WebhookCalls,
     /// Whether metrics.k8s.io answers.
     pub(crate) has_metrics: bool,
     beats: Random,
@@ -171,8 +185,7 @@ impl Cluster {
             garbage: garbage::Garbage::default(),
             drains: Map::default(),
             turns: drain_turns::Turns::default(),
-            webhook_calls: Vec::new(),
-            webhook_calls_made: 0,
+            webhook_calls: WebhookCalls::default(),
             has_metrics: true,
             beats: random_stream(seed, "beats"),
             horizontals: horizontal::Horizontals::default(),

@@ -90,7 +90,7 @@ impl Situation {
                 waiting.insert(pod.meta.key.clone());
             }
             match cluster.silent_home_of(pod) {
-                Some(_) if pod.is_daemon() || pod.mirror => {}
+                Some(_) if pod.goes_with_its_node() => {}
                 Some(node) if pod.node.is_some() => why_stranded(cluster, pod, node)
                     .into_iter()
                     .for_each(|why| add(pod, Trouble::Stranded, why)),

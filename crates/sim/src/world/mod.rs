@@ -211,8 +211,7 @@ impl<'a> World<'a> {
             return;
         }
         // Metrics are collected on a beat of their own, which no restart shifts.
-        let late = now.since(self.began).as_millis() % interval.as_millis().max(1);
-        let collected_at = now - Duration::from_millis(late as u64);
+        let collected_at = now.last_beat(self.began, interval);
         self.reading_at = collected_at + interval;
         let usage = match self.cluster.has_metrics {
             true => Ok(self.cluster.samples(collected_at)),
@@ -223,7 +222,7 @@ impl<'a> World<'a> {
 
     fn run_cluster(&mut self) {
         while self.outage.is_none() && self.cluster.step() {
-            for eviction in std::mem::take(&mut self.cluster.webhook_calls) {
+            for eviction in std::mem::take(&mut self.cluster.webhook_calls.unsent) {
                 match self.loops {
                     Some(_) => self.link.call_webhook(self.now(), eviction),
                     None => self.answer(eviction.id, Answer::LetThrough),

@@ -6,9 +6,9 @@ use holdfast_model::{AutoscalerEvent, CloudAction, CloudReply, Name, Survey};
 
 use crate::Shared;
 use crate::autoscaler::Autoscaler;
-use crate::autoscaler::calls::CALL_DEADLINE;
 use crate::autoscaler::fleet::Group;
 use crate::autoscaler::records::announce;
+use crate::writes::DEADLINE;
 
 /// A scale-up waits this long at most to be in the journal first. Pods need it more than a successor does.
 const JOURNAL_WAIT: Duration = Duration::from_secs(2);
@@ -71,8 +71,8 @@ impl Autoscaler {
                 }
             };
             if is_due && now < decided + Survey::LONGEST_LAG {
-                self.growths.insert(name.clone(), Some(now + CALL_DEADLINE));
-                self.next_poll.set(now + CALL_DEADLINE);
+                self.growths.insert(name.clone(), Some(now + DEADLINE));
+                self.next_poll.set(now + DEADLINE);
                 self.calls.send(shared, name, CloudAction::Grow { to });
             }
         }

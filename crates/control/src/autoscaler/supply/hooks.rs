@@ -8,8 +8,8 @@ use holdfast_model::{CloudAction, CloudReason, Finding, Hook, InstanceState, Nam
 
 use crate::Shared;
 use crate::autoscaler::Autoscaler;
-use crate::autoscaler::calls::CALL_DEADLINE;
 use crate::autoscaler::fleet::Group;
+use crate::writes::DEADLINE;
 
 const SPOT_NOTICE: Duration = Duration::from_secs(120);
 const LONGEST_BETWEEN_HEARTBEATS: Duration = Duration::from_secs(60);
@@ -87,7 +87,7 @@ impl Autoscaler {
                         (heartbeat_timeout / 4).clamp(Duration::from_secs(1), LONGEST_BETWEEN_HEARTBEATS);
                     (at, every, CloudAction::KeepHookAlive { hook, instance })
                 }
-                HookCall::Completion(at) => (at, CALL_DEADLINE, CloudAction::CompleteHook { hook, instance }),
+                HookCall::Completion(at) => (at, DEADLINE, CloudAction::CompleteHook { hook, instance }),
                 HookCall::None => continue,
             };
             if *at <= now {

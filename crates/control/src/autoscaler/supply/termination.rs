@@ -11,7 +11,7 @@ use holdfast_model::{CloudAction, Instance, Name, Node, Set, Survey, Termination
 
 use crate::Shared;
 use crate::autoscaler::Autoscaler;
-use crate::autoscaler::calls::CALL_DEADLINE;
+use crate::writes::DEADLINE;
 
 /// A call is made within this time of its entry in the journal, or the entry is renewed.
 const SENT_WITHIN: Duration = Duration::from_secs(30);
@@ -79,7 +79,7 @@ impl Autoscaler {
                 let node = node.filter(|node| node.instance_id() == Some(id));
                 // A provider also says yes when its own fresh read misses the instance.
                 let is_doubted = !termination.is_confirmed || node.is_some_and(|node| node.is_ready());
-                let certain_at = termination.at + SENT_WITHIN + CALL_DEADLINE + Survey::LONGEST_LAG;
+                let certain_at = termination.at + SENT_WITHIN + DEADLINE + Survey::LONGEST_LAG;
                 if listed.is_some() && is_doubted && !is_borne_out {
                     let never_landed =
                         self.next_scan.has_come(now, certain_at) && self.cloud.was_read_since(certain_at);

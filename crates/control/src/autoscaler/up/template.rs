@@ -59,7 +59,7 @@ impl Template {
             ..Node::default()
         };
         let residents = engine.residents_of(sample.meta.name()).iter().map(|own| &own.pod);
-        let fixtures = residents.filter(|pod| pod.is_at_work() && (pod.mirror || pod.is_daemon()));
+        let fixtures = residents.filter(|pod| pod.is_at_work() && pod.goes_with_its_node());
         Self::with_daemon_sets(engine, node, fixtures.cloned().collect())
     }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use holdfast_model::{
-    Account, Cause, DeschedulerPolicy, Eviction, Evictor, Kind, Map, Name, Namespace, Node, Pod, PodTerm,
+    Account, Cause, DeschedulerPolicy, Evictor, Kind, Map, Name, Namespace, Node, Pod, PodTerm,
     PriorityClass, PriorityThreshold, Protection, Resources, Selector, Set, Uid, Webhook,
 };
 
@@ -132,14 +132,7 @@ impl<'a> Pass<'a> {
         let account = Account::observed(Cause::Eviction, DESCHEDULER, format!("{}: {why}", self.strategy));
         let request = Request { pod: pod.clone(), grace: policy.grace, account };
         if cluster.api.settings().eviction_webhook == Webhook::Enforce {
-            cluster.webhook_calls_made += 1;
-            let id = cluster.webhook_calls_made;
-            cluster.webhook_calls.push(Eviction {
-                id,
-                pod: pod.meta.key.clone(),
-                uid: None,
-                is_dry_run: false,
-            });
+            let id = cluster.webhook_calls.make(pod);
             cluster.descheduler_calls.insert(id, request);
         } else if cluster.carry_out(request).is_none() {
             return false;
