@@ -23,6 +23,8 @@ pub struct Node {
     pub conditions: Vec<NodeCondition>,
     /// Why its pods are not being evicted, and what would change that.
     pub eviction_hold: Option<Condition>,
+    /// What its guard says, while that finds it sick.
+    pub slow_starts: Option<Complaint>,
     /// The annotation `cluster-autoscaler.kubernetes.io/scale-down-disabled`.
     pub is_scale_down_disabled: bool,
     /// It has an annotation under `delay-deletion.cluster-autoscaler.kubernetes.io/`.
@@ -31,6 +33,12 @@ pub struct Node {
     pub note: Option<Arc<NodeNote>>,
     /// Each name of each image on the node with its size in bytes, sorted.
     pub images: Vec<(Name, i64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Complaint {
+    pub said: Condition,
+    pub since: Option<Time>,
 }
 
 /// The types of node condition that bear on taints.

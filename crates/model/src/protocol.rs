@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    AutoscalerEvent, AutoscalerStatus, CloudCall, CloudReply, Condition, Finding, HistoryQuery, Journal, Key,
-    Kind, Labels, LimitStatus, Name, NodeCondition, NodeNote, Object, Pod, Reason, Reference, Sample, Saved,
-    Scheduling, Sizing, Survey, Taint, Time, Uid, VerticalStatus,
+    AutoscalerEvent, AutoscalerStatus, CloudCall, CloudReply, Complaint, Condition, Finding, HistoryQuery,
+    Journal, Key, Kind, Labels, LimitStatus, Name, NodeCondition, NodeNote, Object, Pod, Reason, Reference,
+    Sample, Saved, Scheduling, Sizing, Survey, Taint, Time, Uid, VerticalStatus,
 };
 
 /// A world must see to it that a request takes effect within this time, or never.
@@ -159,6 +159,8 @@ pub enum Action {
     MarkNotReady,
     /// Says on a pod or a node that evictions are held, or with `None` no longer does.
     NoteHold(Option<Condition>),
+    /// Sets the guard's condition on a node, or with `None` removes it.
+    Complain(Option<Complaint>),
     /// Creates the default `DisruptionLimit`. The reply is `Outdated` if it is there already.
     CreateLimit,
     SetLimitStatus(LimitStatus),
@@ -234,4 +236,7 @@ pub enum EventKind {
     /// Stock's `InPlaceResizedByVPA`, on the pod.
     ResizedInPlace,
     Autoscaler(AutoscalerEvent),
+    SlowStarts,
+    SlowStartsEnded,
+    RemovedOrphans,
 }

@@ -50,6 +50,10 @@ pub const LOST_ROOMS: &str = "holdfast.dev/lost-rooms";
 /// The type of the condition on a pod or a node whose evictions are held.
 pub const EVICTION_HELD: &str = "holdfast.dev/EvictionHeld";
 
+/// The type of the condition, and the key of the taint, on a node that its guard finds sick.
+pub const SLOW_STARTS: &str = "holdfast.dev/SlowStarts";
+pub const SLOW_STARTS_TAINT: &str = "holdfast.dev/slow-starts";
+
 /// The reason of the `PodScheduled` condition that autoscalers look for.
 pub const POD_UNSCHEDULABLE: &str = "Unschedulable";
 

@@ -1,5 +1,6 @@
 //! The objects that own pods.
 
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -85,6 +86,18 @@ pub enum Strategy {
 pub enum Share {
     Count(u32),
     Percent(u32),
+}
+
+impl FromStr for Share {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let share = match text.strip_suffix('%') {
+            Some(number) => number.parse().map(Self::Percent),
+            None => text.parse().map(Self::Count),
+        };
+        share.map_err(|_| "expected a whole number, or a percentage such as 25%")
+    }
 }
 
 impl Share {

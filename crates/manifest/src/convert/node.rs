@@ -1,7 +1,7 @@
 //! Nodes, and the leases that are their heartbeats.
 
 use holdfast_model::{
-    Aspect, Effect, Lease, Meta, Name, Node, NodeCondition, NodeNote, Taint, Truth, well_known,
+    Aspect, Complaint, Effect, Lease, Meta, Name, Node, NodeCondition, NodeNote, Taint, Truth, well_known,
 };
 
 use super::constraints::effect;
@@ -31,6 +31,10 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
         provider_id: spec.get("providerID").text().filter(|id| !id.is_empty()),
         conditions: Aspect::ALL.into_iter().filter_map(|aspect| node_condition(status, aspect)).collect(),
         eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
+        slow_starts: condition(status, well_known::SLOW_STARTS, true).map(|field| Complaint {
+            said: reason_and_message(field),
+            since: field.get("lastTransitionTime").time(),
+        }),
         is_scale_down_disabled: hints::is_scale_down_disabled(root),
         delays_deletion: hints::delays_deletion(root),
         note: note.and_then(|text| NodeNote::read(text).ok()).map(Into::into),

@@ -101,6 +101,7 @@ const NODE_STATUS: &[Rule] = &[Whole("allocatable capacity images"), Within("con
 const NODE_CONDITION: &[Rule] = &[
     Also(CONDITION),
     OfType("Ready MemoryPressure DiskPressure PIDPressure NetworkUnavailable", EXPLANATION),
+    OfType(well_known::SLOW_STARTS, EXPLANATION),
     OfType(well_known::EVICTION_HELD, EXPLANATION),
 ];
 

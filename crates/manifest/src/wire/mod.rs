@@ -7,7 +7,8 @@ mod vertical;
 
 use holdfast_model::text::clipped;
 use holdfast_model::{
-    Action, DisruptionLimit, Event, EventKind, Kind, NodeNote, Reference, Request, Time, well_known,
+    Action, Complaint, DisruptionLimit, Event, EventKind, Kind, NodeNote, Reference, Request, Time,
+    well_known,
 };
 use serde_json::{Value, json};
 
@@ -74,6 +75,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
     let set_conditions = |conditions: Vec<Value>| {
         patch("/status", json!({"metadata": preconditions, "status": {"conditions": conditions}}))
     };
+    let remove_condition = |kind: &str| set_conditions(vec![json!({"type": kind, "$patch": "delete"})]);
     let since = Some(now.whole_seconds());
     match &request.action {
         Action::Verify => Call { method: Method::Get, path, body: None },
@@ -127,9 +129,11 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         Action::NoteHold(hold @ Some(_)) => {
             set_conditions(vec![condition(well_known::EVICTION_HELD, "True", hold.as_ref(), since)])
         }
-        Action::NoteHold(None) => {
-            set_conditions(vec![json!({"type": well_known::EVICTION_HELD, "$patch": "delete"})])
+        Action::NoteHold(None) => remove_condition(well_known::EVICTION_HELD),
+        Action::Complain(Some(Complaint { said, since })) => {
+            set_conditions(vec![condition(well_known::SLOW_STARTS, "True", Some(said), *since)])
         }
+        Action::Complain(None) => remove_condition(well_known::SLOW_STARTS),
         Action::CreateLimit => create_limit_call(&json!({})),
         Action::SetLimitStatus(status) => {
             call(Method::MergePatch, "/status", json!({"metadata": metadata, "status": limit_status(status)}))
@@ -186,6 +190,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
 /// The scheduler's events are reported under its name, as kube-scheduler's are.
 pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
     const LIFECYCLE: &str = "holdfast.dev/node-lifecycle";
+    const GUARD: &str = "holdfast.dev/node-guard";
     let (reporter, severity, reason, action) = match event.kind {
         EventKind::Scheduled => (scheduler, "Normal", "Scheduled", "Binding"),
         EventKind::FailedScheduling => (scheduler, "Warning", "FailedScheduling", "Scheduling"),
@@ -197,6 +202,9 @@ pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
         EventKind::ReadinessNotRestored => (LIFECYCLE, "Warning", "ReadinessNotRestored", "Monitoring"),
         EventKind::EvictedForResize => (VPA_REPORTER, "Normal", "EvictedByVPA", "Evicting"),
         EventKind::ResizedInPlace => (VPA_REPORTER, "Normal", "InPlaceResizedByVPA", "Resizing"),
+        EventKind::SlowStarts => (GUARD, "Warning", "SlowStarts", "Monitoring"),
+        EventKind::SlowStartsEnded => (GUARD, "Normal", "SlowStartsEnded", "Monitoring"),
+        EventKind::RemovedOrphans => (GUARD, "Normal", "RemovedOrphans", "Repairing"),
         EventKind::Autoscaler(own) => {
             (AUTOSCALER_REPORTER, if own.is_warning() { "Warning" } else { "Normal" }, own.name(), "Scaling")
         }

@@ -241,6 +241,9 @@ impl Api {
             (Action::NoteHold(hold), Object::Node(node)) => {
                 self.edit_node(&node, |node| node.eviction_hold = hold)
             }
+            (Action::Complain(complaint), Object::Node(node)) => {
+                self.edit_node(&node, |node| node.slow_starts = complaint)
+            }
             (Action::SetLimitStatus(status), Object::DisruptionLimit(limit)) => {
                 self.put(DisruptionLimit { status, ..DisruptionLimit::clone(&limit) });
             }

@@ -1,0 +1,87 @@
+//! What passes between the guard and the world that it runs in.
+
+use std::sync::Arc;
+
+use holdfast_model::{Action, Event, Name, Node, Reference, Set, Time, Uid};
+
+use crate::Reading;
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// Follows each `Output::wants_look`, unless the node could not be read at all.
+    Looked(Option<Box<Reading>>),
+    /// Follows each `Output::ask`. A write that failed may have landed, or may within `REQUEST_TIMEOUT`.
+    Answered(Result<Answer, Name>),
+    /// Follows each batch of `Output::repairs`, with those that were tried.
+    Repaired(Vec<Repaired>),
+}
+
+/// A guard has one look, one call on the API and one batch of repairs under way at most.
+#[derive(Clone, Debug, Default)]
+pub struct Output {
+    pub wants_look: bool,
+    pub ask: Option<Ask>,
+    pub repairs: Vec<Repair>,
+    pub events: Vec<Event>,
+    pub wake_at: Option<Time>,
+}
+
+/// A call on the API. Reads go past every cache.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ask {
+    /// The guard's own. It fails if there is none, or if that is another machine's.
+    Node,
+    /// Applies only to this very version of the node.
+    Write(Reference, Action),
+    /// The UIDs of the pods that are bound to the node, and of the static pods that they mirror.
+    Pods,
+    Places,
+    /// Creates the place of this number for the node. It is `Outdated` if that is taken.
+    Claim(usize, Reference),
+    Release(Place),
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Node(Arc<Node>),
+    Pods(Set<Uid>),
+    Places(Places),
+    Done,
+    /// Nothing was done, because the target has changed or is gone.
+    Outdated,
+}
+
+/// A guard taints its node only while it holds a place, so the number of places caps them all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Places {
+    pub taken: Vec<Place>,
+    /// In the whole cluster.
+    pub nodes: usize,
+}
+
+/// It lasts until it is released or its node is deleted, as a taint does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub number: usize,
+    /// The UID of the node.
+    pub holder: Uid,
+    /// Tells it from a later place of the same number.
+    pub uid: Uid,
+}
+
+/// Removes what is left of a pod that is gone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Repair {
+    pub pod: Uid,
+    pub mounts: bool,
+    pub slice: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Repaired {
+    pub pod: Uid,
+    pub mounts: usize,
+    pub slices: usize,
+    /// Why something was left.
+    pub trouble: Option<Name>,
+}

@@ -1,0 +1,12 @@
+//! The decisions that are made on a node: readings in, requests out.
+//!
+//! Internal to holdfast, with no stable interface. It knows no I/O, and none of the cluster's loops.
+
+pub mod guard;
+mod mounts;
+mod reading;
+mod slice;
+
+pub use mounts::*;
+pub use reading::*;
+pub use slice::*;

@@ -1,0 +1,96 @@
+//! What one look at a node finds.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use holdfast_model::{Key, Map, Name, Uid};
+
+use crate::MountTally;
+
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub systemd: Systemd,
+    pub mounts: MountTally,
+    pub cgroups: Cgroups,
+    /// Asked after the rest was read, so it knows each pod that had been started by then.
+    pub runtime: Result<Runtime, Name>,
+    /// How long the mounts and the cgroups took to read.
+    pub effort: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Systemd {
+    Answered {
+        after: Duration,
+        load: SystemdLoad,
+    },
+    /// A question has been open for this long.
+    Silent(Duration),
+    /// The question could not be put, which says nothing of systemd's health.
+    Unreachable(Name),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SystemdLoad {
+    pub units: usize,
+    pub failed_units: usize,
+    pub jobs: usize,
+}
+
+impl Systemd {
+    pub fn load(&self) -> Option<SystemdLoad> {
+        if let Self::Answered { load, .. } = self { Some(*load) } else { None }
+    }
+
+    /// How long it has kept us waiting.
+    pub fn wait(&self) -> Option<Duration> {
+        match self {
+            Self::Answered { after: wait, .. } | Self::Silent(wait) => Some(*wait),
+            Self::Unreachable(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cgroups {
+    pub live: usize,
+    /// Removed, and kept by the kernel for the memory that is still charged to them.
+    pub dying: usize,
+    /// `None` without `kubepods.slice`, as under the cgroupfs driver.
+    pub pod_slices: Option<Map<Uid, Occupancy>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occupancy {
+    Empty,
+    HoldsProcesses,
+}
+
+impl Cgroups {
+    pub fn slices(&self) -> impl Iterator<Item = (&Uid, Occupancy)> {
+        self.pod_slices.iter().flatten().map(|(pod, occupancy)| (pod, *occupancy))
+    }
+
+    pub fn slice_of(&self, pod: &Uid) -> Option<Occupancy> {
+        self.pod_slices.as_ref()?.get(pod).copied()
+    }
+}
+
+/// Each pod that has a sandbox or a container, running or not.
+pub type Runtime = Map<Uid, RuntimePod>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RuntimePod {
+    pub key: Key,
+    pub containers: usize,
+    /// Read only on a node whose mounts repeat.
+    pub shared_paths: Vec<SharedPath>,
+}
+
+/// A host path that a container mounts with Bidirectional propagation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedPath {
+    pub container: Name,
+    pub restarts: usize,
+    pub path: PathBuf,
+}
