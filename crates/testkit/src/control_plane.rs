@@ -58,7 +58,7 @@ impl ControlPlane {
         let flags = format!(
             "--etcd-servers={etcd_url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={api_port} \
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
-             --authorization-mode=RBAC --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
+             --authorization-mode=RBAC --allow-privileged --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
              --service-account-issuer=https://127.0.0.1 --service-account-key-file=server.crt \
              --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount,TaintNodesByCondition \
              --audit-policy-file=audit-policy.json --audit-log-path=audit.log"
@@ -140,6 +140,10 @@ impl ControlPlane {
         self.apply(&binding.with("subjects.0", json!({"kind": "User", "name": LIMITED})));
     }
 
+    pub(crate) fn api_port(&self) -> u16 {
+        self.site.api_port
+    }
+
     /// A file in the folder in which its programs run.
     pub fn path(&self, name: &str) -> PathBuf {
         self.site.path(name)
@@ -154,7 +158,7 @@ fn with_kubeconfig(arguments: &str) -> String {
     }
 }
 
-fn binary(name: &str) -> PathBuf {
+pub(crate) fn binary(name: &str) -> PathBuf {
     let folder =
         std::env::var_os(BINARIES).unwrap_or_else(|| panic!("{BINARIES} is not set: run scripts/test"));
     Path::new(&folder).join(name)

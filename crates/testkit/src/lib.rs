@@ -1,5 +1,5 @@
 //! What tests share: short ways to write objects, a real control plane on loopback, a pretend
-//! kubelet, a pretend metrics server, and two stand-ins for AWS.
+//! kubelet, a real node in a QEMU guest, a pretend metrics server, and two stand-ins for AWS.
 //!
 //! Internal to holdfast, with no stable interface.
 
@@ -9,6 +9,7 @@
 pub mod aws;
 mod client;
 mod control_plane;
+pub mod guest;
 mod kubelet;
 mod metrics;
 pub mod objects;
@@ -28,14 +29,19 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Polls until `probe` has an answer.
 #[track_caller]
-pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+pub fn eventually<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    poll(what, PATIENCE, Duration::from_millis(20), probe)
+}
+
+#[track_caller]
+fn poll<T>(what: &str, patience: Duration, pause: Duration, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + patience;
     loop {
         if let Some(answer) = probe() {
             return answer;
         }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        std::thread::sleep(pause);
     }
 }
 

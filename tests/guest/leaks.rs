@@ -1,0 +1,78 @@
+//! What pods that are gone leave behind, in forms that the kubelet never clears away.
+
+use crate::node::Node;
+
+const FILE: &str = "/srv/volume/file";
+
+/// `leak.pl` explains the numbers.
+pub(crate) struct Leak {
+    pub(crate) stuck_pods: usize,
+    pub(crate) mounts_each: usize,
+    pub(crate) unreadable_pods: usize,
+    pub(crate) units: usize,
+}
+
+impl Leak {
+    pub(crate) fn mounts(&self) -> usize {
+        self.stuck_pods * self.mounts_each
+    }
+
+    pub(crate) fn slices(&self) -> usize {
+        self.stuck_pods + self.unreadable_pods
+    }
+
+    pub(crate) fn spring(&self, node: &Node) {
+        let Self { stuck_pods, mounts_each, unreadable_pods, units } = self;
+        node.guest.write("/tmp/leak.pl", include_str!("leak.pl"));
+        behind_the_kubelets_back(
+            node,
+            &format!("perl /tmp/leak.pl {stuck_pods} {mounts_each} {unreadable_pods} {units}"),
+        );
+    }
+}
+
+/// The source of every leaked mount.
+pub(crate) fn make_volume(node: &Node) {
+    node.guest.exec(&format!("mount --mkdir -t tmpfs volume /srv/volume; echo precious >{FILE}"));
+}
+
+#[track_caller]
+pub(crate) fn assert_volume_is_intact(node: &Node) {
+    assert_eq!(node.guest.exec(&format!("cat {FILE}")), "precious");
+}
+
+/// Three that the API and the runtime do not know either, and that a repair must leave: one whose slice
+/// holds a process, one with a static pod's form of UID, and one with a recursive bind of a shared mount,
+/// whose submount would be unmounted at the source too.
+pub(crate) fn make_lookalikes(node: &Node) {
+    behind_the_kubelets_back(
+        node,
+        r#"
+        volume() { echo "/var/lib/kubelet/pods/$1/volumes/kubernetes.io~nfs/data"; }
+        slice() { echo "kubepods-besteffort-pod$(echo "$1" | tr - _).slice"; }
+
+        occupied=00000001-cafe-4000-8000-000000000000
+        mount --mkdir --bind /srv/volume "$(volume $occupied)"
+        systemd-run --unit straggler --slice "$(slice $occupied)" sleep infinity
+
+        static=0123456789abcdef0123456789abcdef
+        mount --mkdir --bind /srv/volume "$(volume $static)"
+        systemctl start "$(slice $static)"
+
+        entangled=00000002-cafe-4000-8000-000000000000
+        mount --mkdir -t tmpfs shared /srv/shared
+        mount --mkdir -t tmpfs disk /srv/shared/disk
+        mount --mkdir --rbind /srv/shared "$(volume $entangled)"
+        "#,
+    );
+}
+
+/// It would clear away a leftover that is half made.
+fn behind_the_kubelets_back(node: &Node, script: &str) {
+    node.guest.exec(&format!(
+        "kubelet=$(systemctl show --value --property MainPID kubelet)
+         kill -STOP $kubelet
+         {script}
+         kill -CONT $kubelet"
+    ));
+}
