@@ -16,7 +16,8 @@ const QUORUM: usize = 3;
 const RELAPSE_WINDOW: Duration = Duration::from_secs(60 * 60);
 const LONGEST_RECOVERY: Duration = Duration::from_secs(30 * 60);
 /// Paths can be long, and every watcher of nodes gets the message.
-const LONGEST_MESSAGE: usize = 900;
+const LONGEST_CAUSES: usize = 700;
+const LONGEST_REMEDY: usize = 300;
 
 pub(super) struct Alarm {
     recovery_time: Duration,
@@ -66,7 +67,8 @@ impl Alarm {
             (Some(raised), Some(said)) if is_near => {
                 (raised.complaint.said, raised.calm_since) = (said, None)
             }
-            (Some(raised), None) if !is_near => {
+            // A new guard's first looks know of no leaks yet.
+            (Some(raised), None) if !is_near && self.recent.len() >= QUORUM => {
                 if now >= *raised.calm_since.get_or_insert(now) + hold {
                     (self.raised, self.cleared_at) = (None, Some(now));
                 } else {
@@ -87,7 +89,12 @@ impl Alarm {
 fn said_of(diagnosis: &Diagnosis) -> Option<Condition> {
     let gravest = diagnosis.symptoms.first().filter(|own| own.level >= Level::Near)?;
     let alike = diagnosis.symptoms.iter().filter(|own| own.level == gravest.level);
-    let message = alike.map(|own| own.message.as_str()).collect::<Vec<_>>().join(". Also: ");
-    let message = printable(format_args!("{message}. Remedy: {}", gravest.remedy));
-    Some(Condition::new(gravest.reason, format!("{}.", clipped(&message, LONGEST_MESSAGE))))
+    let causes = printable(alike.map(|own| own.message.as_str()).collect::<Vec<_>>().join(". Also: "));
+    let remedy = printable(&gravest.remedy);
+    let margin = match gravest.level {
+        Level::Near => " The node counts as well only below three quarters of each limit.",
+        _ => "",
+    };
+    let (causes, remedy) = (clipped(&causes, LONGEST_CAUSES), clipped(&remedy, LONGEST_REMEDY));
+    Some(Condition::new(gravest.reason, format!("{causes}.{margin} Remedy: {remedy}.")))
 }

@@ -1,19 +1,18 @@
 //! The guard: says when a node's systemd is choking, keeps new pods away, and removes orphans.
 
 mod alarm;
+mod calls;
 mod diagnosis;
 mod leftovers;
 mod options;
 mod protocol;
 mod signpost;
 
-use std::mem::{Discriminant, discriminant};
-use std::time::Duration;
-
 use holdfast_model::text::counted;
-use holdfast_model::{Action, Event, EventKind, Map, Reference, Time, backoff, well_known};
+use holdfast_model::{Action, Event, EventKind, Reference, Time, well_known};
 
 use self::alarm::Alarm;
+use self::calls::{Calls, DOUBT};
 pub use self::diagnosis::{Diagnosis, Leaks, Level, Symptom};
 pub use self::leftovers::Leftovers;
 pub use self::options::{Limits, Options};
@@ -21,10 +20,6 @@ pub use self::protocol::*;
 use self::signpost::Signpost;
 use crate::{Reading, Runtime};
 
-/// Longer than `REQUEST_TIMEOUT`, so that the read after a write in doubt shows what became of it.
-const FIRST_RETRY: Duration = Duration::from_secs(15);
-const LONGEST_RETRY: Duration = Duration::from_secs(2 * 60);
-const AFTER_CONFLICT: Duration = Duration::from_secs(1);
 /// On a node that is slow to read, looks grow rarer, so that they take a tenth of the time at most.
 const REST_PER_EFFORT: u32 = 9;
 
@@ -43,10 +38,9 @@ pub struct Guard {
     next_look: Option<Time>,
     asked: Option<Ask>,
     is_repairing: bool,
-    /// By kind of call, so that one that is forbidden does not hold up the others.
-    failures: Map<Discriminant<Ask>, (u32, Time)>,
-    /// No call is made before this.
-    quiet_until: Time,
+    calls: Calls,
+    /// The last write of the guard before this one may land until then. `None` before the first poll.
+    writes_from: Option<Time>,
     output: Output,
 }
 
@@ -64,8 +58,8 @@ impl Guard {
             next_look: Some(Time::default()),
             asked: None,
             is_repairing: false,
-            failures: Map::default(),
-            quiet_until: Time::default(),
+            calls: Calls::default(),
+            writes_from: None,
             output: Output::default(),
         }
     }
@@ -90,6 +84,7 @@ impl Guard {
             Input::Looked(None) => self.next_look = Some(now + self.options.interval),
             Input::Answered(answer) => {
                 if let Some(ask) = self.asked.take() {
+                    self.calls.on_answer(now, &ask, &answer);
                     self.on_answer(now, &ask, answer.ok());
                 }
             }
@@ -99,24 +94,31 @@ impl Guard {
 
     pub fn poll(&mut self, now: Time) -> Output {
         self.output.wants_look = self.next_look.take_if(|at| *at <= now).is_some();
-        if self.asked.is_none() && now >= self.quiet_until {
-            self.asked = self.next_ask(now);
+        let writes_from = *self.writes_from.get_or_insert(now + DOUBT);
+        if self.asked.is_none() {
+            self.asked = self.next_ask(now, writes_from);
             self.output.ask.clone_from(&self.asked);
         }
         // Whatever else falls due can wait for the next look.
-        self.output.wake_at =
-            self.next_look.into_iter().chain(Some(self.quiet_until).filter(|at| *at > now)).min();
+        let times = [self.next_look, self.calls.next_time(now), Some(writes_from).filter(|at| *at > now)];
+        self.output.wake_at = times.into_iter().flatten().min();
         std::mem::take(&mut self.output)
     }
 
-    fn next_ask(&mut self, now: Time) -> Option<Ask> {
+    fn next_ask(&mut self, now: Time, writes_from: Time) -> Option<Ask> {
         // A list of pods proves something only if the node is this machine's.
         let wants_pods = self.signpost.node().is_some()
             && !self.is_repairing
             && self.leftovers.wants_pods(now, self.options.repairs);
-        let mut due =
-            self.signpost.due(now, self.alarm.complaint()).into_iter().chain(wants_pods.then_some(Ask::Pods));
-        let ask = due.find(|ask| self.failures.get(&discriminant(ask)).is_none_or(|(_, at)| now >= *at))?;
+        let due = match now >= writes_from {
+            true => {
+                self.signpost.forget_before(writes_from);
+                self.signpost.due(now, self.alarm.complaint(), self.calls.obstacle())
+            }
+            false => Vec::from_iter(self.signpost.node().is_none().then_some(Ask::Node)),
+        };
+        let mut due = due.into_iter().chain(wants_pods.then_some(Ask::Pods));
+        let ask = due.find(|ask| self.calls.allow(now, ask))?;
         self.signpost.on_asked(&ask);
         if ask == Ask::Pods {
             self.leftovers.on_asked(now);
@@ -136,7 +138,6 @@ impl Guard {
     }
 
     fn on_answer(&mut self, now: Time, ask: &Ask, answer: Option<Answer>) {
-        let earlier_failures = self.failures.swap_remove(&discriminant(ask)).map_or(0, |(count, _)| count);
         match answer {
             Some(Answer::Node(node)) => {
                 if let (None, Some(complaint)) = (self.node.replace(node.reference()), &node.slow_starts) {
@@ -154,19 +155,9 @@ impl Guard {
                 }
             }
             Some(Answer::Done) => self.on_done(now, ask),
-            Some(Answer::Outdated) => self.quiet_until = now + AFTER_CONFLICT,
-            None => {
-                let failures = earlier_failures + 1;
-                self.failures.insert(
-                    discriminant(ask),
-                    (failures, now + backoff(failures, FIRST_RETRY, LONGEST_RETRY)),
-                );
-                match ask {
-                    Ask::Pods => self.leftovers.on_pods(None),
-                    Ask::Write(..) | Ask::Claim(..) | Ask::Release(_) => self.quiet_until = now + FIRST_RETRY,
-                    Ask::Node | Ask::Places => {}
-                }
-            }
+            Some(Answer::Outdated) if matches!(ask, Ask::Claim(..)) => self.signpost.on_lost_race(),
+            None if *ask == Ask::Pods => self.leftovers.on_pods(None),
+            Some(Answer::Outdated) | None => {}
         }
     }
 

@@ -6,17 +6,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::text::counted;
-use holdfast_model::{Action, Complaint, Labels, Node, Share, Taint, Time, well_known};
+use holdfast_model::text::{clipped, counted, printable};
+use holdfast_model::{Action, Complaint, Labels, Name, Node, Share, Taint, Time, digest, well_known};
 
 use super::{Ask, Place, Places};
 
-/// While the node is sick. A node that is well reads nothing again.
+/// While the node is sick or marked. Any other reads nothing again.
 const NODE_LIFETIME: Duration = Duration::from_secs(60);
 const PLACES_LIFETIME: Duration = Duration::from_secs(2 * 60);
 /// Between writes that change only the words of the condition.
 const REWORDING_INTERVAL: Duration = Duration::from_secs(60);
 const NOT_TAINTED: &str = " Not tainted: ";
+const LONGEST_ERROR: usize = 300;
 
 pub(super) struct Signpost {
     max_tainted: Share,
@@ -24,6 +25,8 @@ pub(super) struct Signpost {
     node: Option<(Time, Arc<Node>)>,
     places: Option<(Time, Places)>,
     worded_at: Option<Time>,
+    /// The claims of this episode that another guard was quicker to make.
+    lost_races: u32,
 }
 
 enum Standing<'a> {
@@ -36,7 +39,7 @@ enum Standing<'a> {
 
 impl Signpost {
     pub(super) fn new(max_tainted: Share) -> Self {
-        Self { max_tainted, node: None, places: None, worded_at: None }
+        Self { max_tainted, node: None, places: None, worded_at: None, lost_races: 0 }
     }
 
     pub(super) fn node(&self) -> Option<&Node> {
@@ -44,8 +47,10 @@ impl Signpost {
     }
 
     pub(super) fn on_node(&mut self, now: Time, node: Arc<Node>) {
-        if let Some(complaint) = &node.slow_starts {
-            self.worded_at.get_or_insert(complaint.since.unwrap_or_default().min(now));
+        let since = node.slow_starts.as_ref().map(|own| own.since.unwrap_or_default().min(now));
+        self.worded_at = since.map(|since| self.worded_at.unwrap_or(since));
+        if since.is_none() {
+            self.lost_races = 0;
         }
         self.node = Some((now, node));
     }
@@ -63,21 +68,30 @@ impl Signpost {
         }
     }
 
+    pub(super) fn on_lost_race(&mut self) {
+        self.lost_races = self.lost_races.wrapping_add(1);
+    }
+
+    pub(super) fn forget_before(&mut self, time: Time) {
+        self.node.take_if(|(at, _)| *at < time);
+    }
+
     /// Notes that the condition was written, or removed. Returns whether that began an episode.
     pub(super) fn on_worded(&mut self, now: Time, complaint: Option<&Complaint>) -> bool {
         std::mem::replace(&mut self.worded_at, complaint.map(|_| now)).is_none()
     }
 
-    /// The calls that are due, of which any one can be made without the others.
-    pub(super) fn due(&self, now: Time, complaint: Option<&Complaint>) -> Vec<Ask> {
-        let is_fresh = |at: Time, lifetime| complaint.is_none() || now < at + lifetime;
+    /// The calls that are due, of which any one can be made without the others. `obstacle` is an error
+    /// that keeps the taint from going on.
+    pub(super) fn due(&self, now: Time, complaint: Option<&Complaint>, obstacle: Option<&Name>) -> Vec<Ask> {
+        let is_tainted = self.node().is_some_and(|node| node.has_taint(well_known::SLOW_STARTS_TAINT));
+        let is_fresh = |at: Time, lifetime| (complaint.is_none() && !is_tainted) || now < at + lifetime;
         let Some((_, node)) = self.node.as_ref().filter(|(at, _)| is_fresh(*at, NODE_LIFETIME)) else {
             return vec![Ask::Node];
         };
         let places =
             self.places.as_ref().filter(|(at, _)| is_fresh(*at, PLACES_LIFETIME)).map(|(_, own)| own);
         let standing = places.map(|places| self.standing(places, node));
-        let is_tainted = node.has_taint(well_known::SLOW_STARTS_TAINT);
         let write = |action| Ask::Write(node.reference(), action);
 
         let taint = match (complaint, &standing) {
@@ -87,7 +101,9 @@ impl Signpost {
         };
         let place = match (complaint, places, &standing) {
             (_, None, _) => Some(Ask::Places),
-            (Some(_), _, Some(Standing::Free(number))) => Some(Ask::Claim(*number, node.reference())),
+            (Some(_), _, Some(Standing::Free(number))) if is_tainted || !node.is_garbled => {
+                Some(Ask::Claim(*number, node.reference()))
+            }
             (Some(_), _, Some(Standing::Displaced(own))) if !is_tainted => Some(Ask::Release((*own).clone())),
             (None, Some(places), _) if !is_tainted => {
                 places.taken.iter().find(|own| own.holder == node.meta.uid).cloned().map(Ask::Release)
@@ -95,7 +111,8 @@ impl Signpost {
             _ => None,
         };
         let left_out = places.filter(|_| matches!(standing, Some(Standing::Full)));
-        let complaint = complaint.map(|own| self.worded(own, left_out));
+        let excuse = || self.excuse(node, left_out, obstacle).filter(|_| !is_tainted);
+        let complaint = complaint.map(|own| worded(own, excuse()));
         let condition =
             self.is_outdated(now, node, complaint.as_ref()).then_some(Action::Complain(complaint));
         // Taints are replaced as a whole, so one that was not understood would be lost.
@@ -109,39 +126,54 @@ impl Signpost {
             Some((rank, _)) if rank < allowed => Standing::Holds,
             Some((_, own)) => Standing::Displaced(own),
             None if taken.len() >= allowed => Standing::Full,
-            // Guards that race all want the lowest free number, and the API server lets one have it.
-            None => {
-                Standing::Free(taken.iter().zip(0..).take_while(|(own, rank)| own.number == *rank).count())
-            }
+            None => Standing::Free(self.free_number(taken, allowed.min(*nodes), node)),
         }
     }
 
-    fn worded(&self, complaint: &Complaint, left_out_of: Option<&Places>) -> Complaint {
-        let mut complaint = complaint.clone();
-        let own_words = complaint.said.message.split(NOT_TAINTED).next().unwrap_or_default();
-        let excuse = left_out_of.map(|Places { nodes, .. }| {
+    /// Any number below `allowed` will do, as the API server lets only one guard have each. The losers of a
+    /// race spread out, or a whole cluster that falls sick would fill one place a round.
+    fn free_number(&self, taken: &[Place], allowed: usize, node: &Node) -> usize {
+        // With a number left over from a larger cluster, there are more free numbers than free places.
+        let may_spread = self.lost_races > 0 && taken.iter().all(|own| own.number < allowed);
+        let choices = if may_spread { allowed.saturating_sub(taken.len()).max(1) } else { 1 };
+        let lot = digest(format!("{}/{}", self.lost_races, node.meta.uid).as_bytes()) % choices as u64;
+        taken.iter().fold(lot as usize, |number, own| number + usize::from(own.number <= number))
+    }
+
+    /// Why a sick node has no taint. While there is no news, the last reason stands.
+    fn excuse(&self, node: &Node, left_out_of: Option<&Places>, obstacle: Option<&Name>) -> Option<String> {
+        if node.is_garbled {
+            Some("the guard does not understand a part of the Node object, and could damage it.".to_owned())
+        } else if let Some(Places { nodes, .. }) = left_out_of {
             let allowed = self.max_tainted.rounded_up(*nodes);
-            format!(
-                "{NOT_TAINTED}guards may taint {allowed} of {}, and no place is free.",
-                counted(*nodes, "node")
-            )
-        });
-        complaint.said.message = format!("{own_words}{}", excuse.unwrap_or_default()).into();
-        complaint
+            Some(format!("guards may taint {allowed} of {}, and no place is free.", counted(*nodes, "node")))
+        } else if let Some(error) = obstacle {
+            Some(format!("a call on the API keeps failing: {}.", clipped(&printable(error), LONGEST_ERROR)))
+        } else {
+            excuse_in(node.slow_starts.as_ref()?).map(str::to_owned)
+        }
     }
 
     fn is_outdated(&self, now: Time, node: &Node, wanted: Option<&Complaint>) -> bool {
         let (Some(written), Some(wanted)) = (&node.slow_starts, wanted) else {
             return node.slow_starts.is_some() != wanted.is_some();
         };
-        let is_excused = |own: &Complaint| own.said.message.contains(NOT_TAINTED);
         let may_reword = self.worded_at.is_none_or(|at| now >= at + REWORDING_INTERVAL);
-        let knows_places = self.places.as_ref().is_some_and(|(at, _)| now < *at + PLACES_LIFETIME);
-        match is_excused(written) == is_excused(wanted) {
-            true => may_reword && written.said != wanted.said,
-            false => knows_places,
-        }
+        excuse_in(written).is_some() != excuse_in(wanted).is_some()
+            || (may_reword && written.said != wanted.said)
     }
+}
+
+fn excuse_in(complaint: &Complaint) -> Option<&str> {
+    complaint.said.message.split_once(NOT_TAINTED).map(|(_, excuse)| excuse)
+}
+
+fn worded(complaint: &Complaint, excuse: Option<String>) -> Complaint {
+    let mut complaint = complaint.clone();
+    let own_words = complaint.said.message.split(NOT_TAINTED).next().unwrap_or_default();
+    let excuse = excuse.map(|excuse| format!("{NOT_TAINTED}{excuse}")).unwrap_or_default();
+    complaint.said.message = format!("{own_words}{excuse}").into();
+    complaint
 }
 
 fn with_taint(node: &Node, is_due: bool) -> Action {
