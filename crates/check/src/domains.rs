@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Name, Node, Pod, Set};
+use holdfast_model::{Name, Node, Pod, Set, well_known};
 use holdfast_placement::{Rejection, Trial};
 
 use crate::room::is_out_of_use;
@@ -91,7 +91,7 @@ fn barriers(
 fn back_in_use(node: &Node) -> Node {
     let mut node = Node { unschedulable: None, conditions: Vec::new(), ..node.clone() };
     node.taints = node.taints_in_line();
-    node.taints.retain(|taint| !taint.is_for_outage());
+    node.taints.retain(|taint| !taint.is_for_outage() && taint.key != well_known::SLOW_STARTS_TAINT);
     node
 }
 

@@ -6,7 +6,7 @@ mod growth;
 use std::sync::Arc;
 
 use holdfast_model::admission::quota::Quotas;
-use holdfast_model::{Change, Kind, Map, Meta, Name, Node, Object, Pod, Uid};
+use holdfast_model::{Change, Kind, Map, Meta, Name, Node, Object, Pod, Uid, well_known};
 use holdfast_placement::{Engine, Fit, NodeId, Rejection, Trial};
 
 pub(crate) use self::claims::single_node_claim;
@@ -58,7 +58,9 @@ impl Shortage {
         match self.lack {
             Lack::Quota => "raise the ResourceQuota",
             Lack::Resources => "allow more nodes, or request less",
-            Lack::Service => "bring back the nodes that are cordoned or not Ready",
+            Lack::Service => {
+                "bring back the nodes that are cordoned or not Ready, or that their guard has tainted"
+            }
             Lack::Node => "relax the rule that keeps the pod out, or add nodes that meet it",
         }
     }
@@ -149,7 +151,7 @@ impl<'s> Room<'s> {
 
 /// For now, which says nothing of how the cluster is set up.
 pub(crate) fn is_out_of_use(node: &Node) -> bool {
-    node.is_cordoned() || !node.is_ready()
+    node.is_cordoned() || !node.is_ready() || node.has_taint(well_known::SLOW_STARTS_TAINT)
 }
 
 fn creation(object: Object) -> Change {

@@ -67,7 +67,9 @@ fn a_cluster_of_one_node_is_told_so_once() {
 
 #[test]
 fn a_node_that_is_out_of_use_for_now_ties_nothing_down() {
-    for other in [node("n2", "4").with("spec.unschedulable", true), node("n2", "4").ready("Unknown")] {
+    let sick = node("n2", "4")
+        .with("spec.taints", json!([{"key": "holdfast.dev/slow-starts", "effect": "NoSchedule"}]));
+    for other in [node("n2", "4").with("spec.unschedulable", true), node("n2", "4").ready("Unknown"), sick] {
         judged(json!([node("n1", "4"), other, deployment(1, &web())])).lacks(TIED);
     }
 }

@@ -128,6 +128,9 @@ fn maintenance_and_a_rollout_under_way_are_no_errors() {
     let app = deployment(3, &one_per(HOSTNAME));
     let cordoned = nodes(4, &["a"]).with("3.spec.unschedulable", true);
     judged(json!([cordoned, app])).has(ROLLOUT, Severity::Warning, WEB, "unschedulable");
+    let taint = json!({"key": "holdfast.dev/slow-starts", "effect": "NoSchedule"});
+    let sick = nodes(4, &["a"]).with("3.spec.taints", json!([taint]));
+    judged(json!([sick, app])).has(ROLLOUT, Severity::Warning, WEB, "untolerated taint");
 
     let set = |name: &str, replicas, pod: Value| {
         let set = workload("ReplicaSet", &pod.label("pod-template-hash", name)).with("metadata.name", name);

@@ -121,5 +121,6 @@ impl Pool {
 fn is_passing(taint: &Taint) -> bool {
     let prefixes = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/"];
     prefixes.iter().any(|prefix| taint.key.starts_with(prefix))
-        || [well_known::DELETION_CANDIDATE, well_known::TO_BE_DELETED].contains(&taint.key.as_str())
+        || [well_known::DELETION_CANDIDATE, well_known::TO_BE_DELETED, well_known::SLOW_STARTS_TAINT]
+            .contains(&taint.key.as_str())
 }

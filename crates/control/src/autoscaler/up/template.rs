@@ -10,13 +10,14 @@ use holdfast_placement::{Engine, NodeId, Trial};
 use crate::autoscaler::fleet::{Group, Stage, is_startup_taint};
 
 /// Taints that tell of one node's state, by how their keys start.
-const PASSING_TAINTS: [&str; 6] = [
+const PASSING_TAINTS: [&str; 7] = [
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "status-taint.cluster-autoscaler.kubernetes.io/",
     "aws-node-termination-handler/",
     well_known::DELETION_CANDIDATE,
     well_known::TO_BE_DELETED,
+    well_known::SLOW_STARTS_TAINT,
 ];
 
 pub(in crate::autoscaler) struct Template {
