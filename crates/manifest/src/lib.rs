@@ -13,7 +13,8 @@ pub use convert::from_api;
 pub use field::Problem;
 pub use files::node_group::{GroupSpec, NeverRegister};
 pub use files::scenario::{
-    Bounds, Expectation, Measure, Part, Scenario, Scope, Startup, Step, Target, Usage, Verb,
+    Bounds, Degradation, Expectation, Leak, MOST_MOUNTS, Measure, Part, Remains, Scenario, Scope, Startup,
+    Step, Target, Usage, Verb,
 };
 pub use files::trace::{Curve, Series, Trace, read_trace};
 pub use files::{Input, InputError, Located, Origin, read, read_change, read_text};

@@ -25,6 +25,8 @@ pub(crate) fn check(expectation: &Expectation, report: &Report, cloud: &Cloud) -
         },
     };
     let covers = |group: Option<&Name>| !matches!(of, Scope::Group(name) if group != Some(name));
+    let has_node = |node: &Name| concerns(&Key::default(), &[], &Some(node.clone()));
+    let nodes = || report.nodes.iter().filter(|node| has_node(&node.name));
     let pods = || report.pods.iter().filter(|pod| concerns(&pod.key, &pod.owners, &pod.node));
     let in_phase = |phase| pods().filter(|pod| pod.phase == phase && !pod.terminating).count();
     let ended = |kind: Kind, cause: Option<Cause>, what: &str| {
@@ -40,6 +42,17 @@ pub(crate) fn check(expectation: &Expectation, report: &Report, cloud: &Cloud) -
         Measure::Succeeded => (in_phase(Phase::Succeeded), "succeeded".to_owned()),
         Measure::Terminating => (pods().filter(|pod| pod.terminating).count(), "terminating".to_owned()),
         Measure::Disruptions(cause) => ended(Kind::Pod, *cause, "disruptions"),
+        Measure::SlowStarts => {
+            let pods = report.slow_starts.iter().map(|own| &own.pod);
+            (pods.filter(|pod| concerns(&pod.key, &pod.owners, &pod.node)).count(), "slow starts".to_owned())
+        }
+        Measure::Tainted => (nodes().filter(|node| node.is_tainted).count(), "tainted".to_owned()),
+        Measure::TimesTainted => {
+            let episodes = report.episodes.iter().filter(|own| has_node(&own.node));
+            (episodes.map(|own| own.taintings.len()).sum(), "times tainted".to_owned())
+        }
+        Measure::LeakedMounts => (nodes().map(|node| node.leaked.mounts).sum(), "leaked mounts".to_owned()),
+        Measure::LeakedSlices => (nodes().map(|node| node.leaked.slices).sum(), "leaked slices".to_owned()),
         Measure::Nodes => {
             (report.nodes.iter().filter(|node| covers(node.group.as_ref())).count(), "nodes".to_owned())
         }

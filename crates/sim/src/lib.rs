@@ -7,6 +7,7 @@ pub mod api;
 mod cloud;
 mod cluster;
 mod expectations;
+mod guards;
 mod link;
 mod load;
 mod promises;
@@ -25,7 +26,8 @@ use holdfast_control::{Control, Duties};
 use holdfast_manifest::{GroupSpec, Input, InputError, Verb};
 use holdfast_model::{Kind, Loops, Name, Policy, Settings, Store, Time, well_known};
 
-pub use crate::cluster::{Blocker, NodeDrain};
+pub use crate::cluster::{Blocker, Leaked, NodeDrain, SlowStart};
+pub use crate::guards::Episode;
 pub use crate::link::Faults;
 use crate::load::Start;
 pub use crate::load::new_nodes;

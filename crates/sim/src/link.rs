@@ -15,6 +15,8 @@ pub struct Faults {
     pub lost_requests: f64,
     /// The same for a reply of either.
     pub lost_replies: f64,
+    /// The chance that a guard's write fails at once, and lands all the same up to 10 s later.
+    pub late_writes: f64,
     /// The chance, at each event, that its watch falls behind by up to 15 s.
     pub late_watches: f64,
     /// The watch of pods is always behind by this much.

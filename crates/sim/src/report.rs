@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use holdfast_model::{
     Disruption, Finding, Key, Map, Name, Node, NodeNote, Phase, Pod, Policy, Resources, Severity, Store,
-    Time, Uid, format_duration,
+    Time, Uid, format_duration, well_known,
 };
 
 use crate::cloud::Cloud;
@@ -15,7 +15,7 @@ use crate::cluster::Cluster;
 use crate::symptoms::{Symptoms, is_cycle};
 use crate::timeline::{Monitor, Tracker};
 use crate::whatif::Judgement;
-use crate::{SCHEDULER_NAMES, Simulation, Timeline, expectations};
+use crate::{Episode, Leaked, SCHEDULER_NAMES, Simulation, SlowStart, Timeline, expectations};
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -34,6 +34,11 @@ pub struct Report {
     pub resizes: Vec<Resized>,
     /// In order of time.
     pub scale_ups: Vec<ScaleUp>,
+    pub slow_starts: Vec<SlowStart>,
+    /// Node by node, in order of time.
+    pub episodes: Vec<Episode>,
+    /// The nodes that hold a guard's place at the end.
+    pub place_holders: Vec<Name>,
     pub timeline: Timeline,
     /// For `whatif`, what its action comes to.
     pub judgement: Option<Judgement>,
@@ -80,6 +85,9 @@ pub struct NodeState {
     pub zone: Option<Name>,
     pub group: Option<Name>,
     pub note: Option<Arc<NodeNote>>,
+    /// By its guard.
+    pub is_tainted: bool,
+    pub leaked: Leaked,
 }
 
 impl NodeState {
@@ -144,6 +152,8 @@ pub(crate) struct History {
     pub(crate) workloads: Tracker,
     pub(crate) monitor: Option<Monitor>,
     pub(crate) symptoms: Symptoms,
+    pub(crate) episodes: Vec<Episode>,
+    pub(crate) place_holders: Vec<Name>,
 }
 
 impl History {
@@ -162,13 +172,23 @@ impl Report {
         ending: Ending,
         mut cluster: Cluster,
         cloud: Cloud,
-        History { disruptions, breaches, no_scale_ups, workloads, monitor, symptoms }: History,
+        History {
+            disruptions,
+            breaches,
+            no_scale_ups,
+            workloads,
+            monitor,
+            symptoms,
+            episodes,
+            place_holders,
+        }: History,
     ) -> Self {
         let vitals = monitor.map(|own| own.finish(&cluster));
         let mut findings = cluster.drain_findings();
         findings.append(&mut cluster.remarks.findings);
         let has_settled = matches!(ending, Ending::Settled(_));
         symptoms.diagnose(&cluster, end, has_settled, &mut findings);
+        let slow_starts = cluster.hosts.slow_starts(end, &mut findings);
         let store = cluster.api.store();
         let node = |node: &Node| NodeState {
             name: node.meta.name().clone(),
@@ -176,6 +196,8 @@ impl Report {
             zone: node.zone().cloned(),
             group: cloud.group_of(node.meta.name()).cloned(),
             note: node.note.clone(),
+            is_tainted: node.has_taint(well_known::SLOW_STARTS_TAINT),
+            leaked: cluster.hosts.leaked_on(node.meta.name()),
         };
         let pod = |pod: &Pod| PodState {
             key: pod.meta.key.clone(),
@@ -200,6 +222,9 @@ impl Report {
             disruptions,
             resizes: cluster.resizes,
             scale_ups: cloud.scale_ups.clone(),
+            slow_starts,
+            episodes,
+            place_holders,
             timeline: Timeline { workloads: workloads.tracks(), vitals },
             judgement: None,
             breaches,
@@ -260,6 +285,9 @@ pub(crate) fn why(pod: &Pod, cluster: &Cluster) -> Option<String> {
                 "Multi-Attach error on {node}: the ReadWriteOnce volume of claim {} is in use on {other}",
                 claim.name
             ),
+            None if cluster.hosts.holds_up(pod) => {
+                format!("bound to {node}, where its start waits for systemd")
+            }
             None => format!("bound to {node}, where its containers have not started"),
         }),
         (Phase::Pending, None)

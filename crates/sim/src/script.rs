@@ -92,6 +92,13 @@ impl Script {
                     names.expect_generated(target);
                     names.resolve(target, origin)?;
                 }
+                Verb::Degrade(node, how) => {
+                    names.resolve(node, origin)?;
+                    if let Some(pod) = &mut how.multiplier {
+                        names.expect_generated(pod);
+                        names.resolve(pod, origin)?;
+                    }
+                }
                 Verb::Drain(target)
                 | Verb::Fail(Part::Node(target) | Part::Runtime(target))
                 | Verb::Recover(Part::Node(target) | Part::Runtime(target)) => {
@@ -111,7 +118,8 @@ impl Script {
                 | Verb::Recover(
                     Part::Zone(_) | Part::ApiServer | Part::Cloud | Part::Metrics | Part::VpaWebhook,
                 )
-                | Verb::Restart(_) => {}
+                | Verb::Restart(_)
+                | Verb::RestartGuards => {}
             }
         }
         let mut expectations = Vec::new();

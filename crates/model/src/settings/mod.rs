@@ -2,12 +2,14 @@
 
 mod actors;
 mod autoscaler;
+mod guard;
 mod values;
 
 use std::time::Duration;
 
 pub use self::actors::{ActorSettings, DESCHEDULING_INTERVAL, NODE_FAILS_AT_CPU};
 pub use self::autoscaler::*;
+pub use self::guard::{GuardMode, GuardSettings};
 pub use self::values::boolean;
 use self::values::{duration, interval, millionths, period, up_to, webhook, word};
 use crate::Name;
@@ -77,6 +79,7 @@ pub struct Settings {
     pub prometheus_address: Option<Name>,
     pub autoscaler: AutoscalerSettings,
     pub actors: ActorSettings,
+    pub guard: GuardSettings,
     /// 0 for no limit.
     pub terminated_pod_gc_threshold: u32,
     pub default_not_ready_toleration_seconds: u32,
@@ -110,6 +113,7 @@ impl Default for Settings {
             prometheus_address: None,
             autoscaler: AutoscalerSettings::default(),
             actors: ActorSettings::default(),
+            guard: GuardSettings::default(),
             terminated_pod_gc_threshold: 12_500,
             default_not_ready_toleration_seconds: 300,
             default_unreachable_toleration_seconds: 300,
@@ -138,7 +142,7 @@ pub enum Home {
 const NO_RATE_LIMIT: &str = "holdfast bounds its requests in flight, not their rate";
 
 pub fn all() -> impl Iterator<Item = &'static Setting> {
-    SETTINGS.iter().chain(of_autoscaler())
+    SETTINGS.iter().chain(of_autoscaler()).chain(guard::SETTINGS)
 }
 
 pub fn of_autoscaler() -> impl Iterator<Item = &'static Setting> {

@@ -14,8 +14,8 @@ use super::resize::applied_limit;
 
 /// How long a new container takes to reach its usage.
 const TIME_TO_FILL: Duration = Duration::from_secs(5);
-const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(5 * 60);
+pub(super) const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
+pub(super) const LONGEST_BACK_OFF: Duration = Duration::from_secs(5 * 60);
 /// A container that has run for this long starts its back-off afresh.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(10 * 60);
 const KILLED: i32 = 137;

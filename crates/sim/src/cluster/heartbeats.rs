@@ -14,6 +14,7 @@ impl Cluster {
     /// Cuts a node off, or brings it back. Its last heartbeat is at the moment of the cut.
     pub(crate) fn set_silent(&mut self, node: &Name, is_silent: bool) {
         self.kubelets.contact_changes.push(node.clone());
+        self.hosts.on_touch(node);
         self.overloads.back_at.swap_remove(node);
         self.wake_overload(node);
         for pod in self.api.unfinished_pods_on(node).cloned().collect::<Vec<_>>() {
@@ -45,6 +46,7 @@ impl Cluster {
     /// Also puts right whatever the node itself had reported.
     pub(crate) fn recover_node(&mut self, node: &Name) {
         self.set_silent(node, false);
+        self.clean_host(node);
         if self.node(node).is_some_and(|node| node.readiness() == Some(Truth::False)) {
             self.kubelets.recovering.insert(node.clone());
             self.wake(Task::Heartbeat(node.clone()));

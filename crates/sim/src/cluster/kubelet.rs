@@ -31,7 +31,7 @@ pub(super) struct Kubelets {
     pub(super) restarts: Map<Uid, Restarts>,
     /// By node, the pods whose resize waits for room.
     pub(super) deferred: Map<Name, Set<Key>>,
-    hung_runtimes: Set<Name>,
+    pub(super) hung_runtimes: Set<Name>,
     began: Time,
     /// For how long the pods that were there at time 0 have made no progress. `None` while that lasts.
     work_delay: Option<Duration>,
@@ -71,6 +71,14 @@ impl Kubelets {
         *self.admitted.get(pod.uid())?
     }
 
+    pub(super) fn has_admitted(&self, pod: &Pod) -> bool {
+        self.admitted.contains_key(pod.uid())
+    }
+
+    pub(super) fn start_now(&mut self, pod: &Pod, now: Time) {
+        self.admitted.insert(pod.uid().clone(), Some(now));
+    }
+
     pub(super) fn start_delay(&mut self) -> Duration {
         Duration::from_millis(self.random.random_range(START_MILLIS))
     }
@@ -78,6 +86,7 @@ impl Kubelets {
 
 impl Cluster {
     pub(crate) fn set_runtime(&mut self, node: &Name, works: bool) {
+        self.hosts.on_touch(node);
         if works {
             self.kubelets.hung_runtimes.swap_remove(node);
             self.wake_kubelet(node);
@@ -137,15 +146,18 @@ impl Cluster {
         let now = self.now();
         match starts_at {
             Some(_) if pod.status.phase == Phase::Pending && !self.attach_volumes(pod) => None,
-            Some(start) if pod.status.phase == Phase::Pending => self.at(start, |cluster| {
-                cluster.note_resize(pod, false);
-                cluster.api.edit_pod(pod, |pod| {
-                    pod.status.phase = Phase::Running;
-                    if ready_after(pod).is_zero() {
-                        set_ready(pod, now);
-                    }
-                });
-            }),
+            Some(start) if pod.status.phase == Phase::Pending => {
+                let start = self.dragged_start(pod, start)?;
+                self.at(start, |cluster| {
+                    cluster.note_resize(pod, false);
+                    cluster.api.edit_pod(pod, |pod| {
+                        pod.status.phase = Phase::Running;
+                        if ready_after(pod).is_zero() {
+                            set_ready(pod, now);
+                        }
+                    });
+                })
+            }
             Some(start) if !pod.is_ready() => self
                 .at(start + ready_after(pod), |cluster| cluster.api.edit_pod(pod, |pod| set_ready(pod, now))),
             None if pod.status.is_fit && !pod.is_ready() && !self.kubelets.overlooked.contains(pod.uid()) => {
@@ -217,9 +229,7 @@ impl Cluster {
     }
 
     pub(super) fn admitted_on(&self, node: &Node) -> impl Iterator<Item = &Arc<Pod>> {
-        self.api
-            .unfinished_pods_on(node.meta.name())
-            .filter(|pod| self.kubelets.admitted.contains_key(pod.uid()))
+        self.api.unfinished_pods_on(node.meta.name()).filter(|pod| self.kubelets.has_admitted(pod))
     }
 
     /// The kubelet's own check, which owes nothing to the placement engine.

@@ -17,6 +17,7 @@ mod drain_turns;
 mod garbage;
 mod heartbeats;
 mod horizontal;
+mod hosts;
 mod job;
 mod kubelet;
 mod machines;
@@ -43,6 +44,7 @@ pub(crate) use self::descheduler::DESCHEDULER;
 pub(crate) use self::drain::DRAINER;
 pub use self::drain_turns::NodeDrain;
 pub(crate) use self::heartbeats::ready;
+pub use self::hosts::{Leaked, SlowStart};
 pub(crate) use self::pods::{GENERATED_SUFFIX_LENGTH, revision_of};
 pub(crate) use self::storage::zone_of;
 use crate::Resized;
@@ -138,6 +140,7 @@ pub(crate) struct Cluster {
     owners: pods::Owners,
     kubelets: kubelet::Kubelets,
     machines: machines::Machines,
+    pub(crate) hosts: hosts::Hosts,
     demands: usage::Demands,
     pub(crate) resizes: Vec<Resized>,
     /// While starting: by claim, the node of a pod that already uses it, where its volume must be.
@@ -175,6 +178,7 @@ impl Cluster {
             owners: pods::Owners::default(),
             kubelets: kubelet::Kubelets::new(&start.api, seed),
             machines: machines::Machines::default(),
+            hosts: hosts::Hosts::default(),
             demands: usage::Demands::default(),
             resizes: Vec::new(),
             first_users: Map::default(),
@@ -319,6 +323,9 @@ impl Cluster {
                     daemon_sets.map(|set| Task::Workload(Kind::DaemonSet, set.key().clone())).collect(),
                 );
                 self.wake_kubelet(node.meta.name());
+                if change.after.is_none() {
+                    self.hosts.on_node_gone(node.meta.name());
+                }
                 if change.before.is_none()
                     || change.after.is_none()
                     || node.readiness() == Some(Truth::Unknown)
@@ -346,6 +353,9 @@ impl Cluster {
         if before.is_none() {
             self.create_claims_for(pod);
             self.offer_for_adoption(pod);
+        }
+        if let Some(before) = before {
+            self.notice_for_host(before, after.map(Arc::as_ref));
         }
         self.note_daemon(before, after);
         self.note_garbage(before, after);

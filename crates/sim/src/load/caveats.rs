@@ -1,7 +1,9 @@
 //! What an object asks for that the simulator leaves out or lets pass.
 
 use holdfast_model::settings::DESCHEDULING_INTERVAL;
-use holdfast_model::{Container, Object, PodSpec, Resource, Settings, Strategy, format_duration};
+use holdfast_model::{
+    Container, Object, PodSpec, Policy, Resource, Settings, Strategy, format_duration, well_known,
+};
 
 use super::Guesses;
 use crate::SCHEDULER_NAMES;
@@ -18,6 +20,16 @@ pub(crate) fn caveats(object: &Object, settings: &Settings, guesses: &mut Guesse
                 say("no annotation holdfast.dev/runs-for, so each pod runs for 10 minutes");
             }
             spec_caveats(&workload.template.spec, is_manifest, true, say);
+        }
+        Object::Node(node) if node.slow_starts.is_some() || node.has_taint(well_known::SLOW_STARTS_TAINT) => {
+            say("its guard has marked it as sick, and is taken to keep it so until it recovers; \
+                 a pod that still starts there does so at the usual speed");
+            if settings.policy == Policy::Stock {
+                say(&format!(
+                    "a cluster autoscaler is taken to have --status-taint={}; without that it may not grow this node's group",
+                    well_known::SLOW_STARTS_TAINT
+                ));
+            }
         }
         Object::HorizontalAutoscaler(autoscaler) => {
             say(

@@ -5,6 +5,7 @@
 //! read in the loop's favour: a breach that is reported is a real one.
 
 mod groups;
+mod guards;
 mod limit;
 mod need;
 mod nodes;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{
     Action, Change, Finding, Kind, Map, Name, Object, Pod, Policy, Preemption, Reason, Request, Settings,
-    Severity, Time, Uid,
+    Severity, Share, Time, Uid,
 };
 
 use self::groups::Groups;
@@ -42,6 +43,8 @@ enum Promise {
     NeverEarly,
     RestartChangesNothing,
     OneLimit,
+    GuardsShare,
+    OnlyOrphans,
 }
 
 impl Promise {
@@ -51,6 +54,8 @@ impl Promise {
             Self::NeverEarly => "promise-never-early",
             Self::RestartChangesNothing => "promise-restart-changes-nothing",
             Self::OneLimit => "promise-one-limit",
+            Self::GuardsShare => "promise-guards-share",
+            Self::OnlyOrphans => "promise-only-orphans",
         }
     }
 }
@@ -76,6 +81,9 @@ pub(crate) struct Checker {
     /// Only where the autoscaler has work.
     needs: Option<Needs>,
     groups: Groups,
+    guards_share: Share,
+    /// That the cluster has had at once.
+    most_nodes: usize,
     findings: Vec<Finding>,
 }
 
@@ -101,6 +109,8 @@ impl Checker {
             grants: Grants::new(store),
             needs: simulation.has_work_for_autoscaler().then(|| Needs::new(api, notice)),
             groups: Groups::default(),
+            guards_share: crate::guards::options(settings).map_or(Share::Count(0), |own| own.max_tainted),
+            most_nodes: store.objects(Kind::Node).len(),
             findings: Vec::new(),
         }
     }
@@ -131,6 +141,9 @@ impl Checker {
         }
         self.history.on_change(now, change);
         self.grants.on_change(change);
+        if let Some(Object::Node(_)) = change.after {
+            self.most_nodes = self.most_nodes.max(api.store().objects(Kind::Node).len());
+        }
         self.forget_before(now);
         if let Some(Object::Pod(pod)) = change.latest() {
             if let Some(node @ Some(_)) = self.heading.swap_remove(pod.uid()).filter(|_| pod.node.is_none()) {

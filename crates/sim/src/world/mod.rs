@@ -2,30 +2,31 @@
 
 mod cloud;
 mod rehearsal;
+mod script;
 
 use std::time::Duration;
 
 use holdfast_control::Duties;
-use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
+use holdfast_manifest::{InputError, Located, Step};
 use holdfast_model::text::counted;
 use holdfast_model::{
-    Agenda, Answer, Change, DisruptionLimit, Input, Kind, Loop, Loops, Name, Node, Object, Policy, Reply,
-    Store, Time, VerticalAutoscaler, format_duration, well_known,
+    Agenda, Answer, Change, DisruptionLimit, Input, Kind, Loops, Name, Node, Reply, Store, Time,
+    VerticalAutoscaler, well_known,
 };
 
 use crate::cloud::{Cloud, Surveyor};
 use crate::cluster::Cluster;
+use crate::guards::Guards;
 use crate::link::Link;
 use crate::promises::Checker;
 use crate::report::{Ending, History, Report};
-use crate::steps::{self, Kubectl};
+use crate::steps::Kubectl;
 use crate::{Simulation, Starter};
 
 /// The cluster has settled when nothing has changed for this long and no timer is pending.
 const QUIET_SPELL: Duration = Duration::from_secs(30 * 60);
 /// How long after the last step a run without a duration is given to settle.
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
-const RESTART_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct World<'a> {
     simulation: &'a Simulation,
@@ -41,6 +42,7 @@ pub(crate) struct World<'a> {
     /// While the autoscaler runs.
     surveyor: Option<Surveyor>,
     link: Link,
+    guards: Guards,
     checker: Checker,
     kubectl: Kubectl,
     steps: Agenda<&'a Located<Step>>,
@@ -86,6 +88,7 @@ impl<'a> World<'a> {
                 &simulation.settings,
                 simulation.faults,
             ),
+            guards: Guards::new(simulation, seed),
             checker: Checker::new(simulation),
             kubectl: Kubectl { last_applied: start.manifests.clone() },
             steps,
@@ -124,6 +127,7 @@ impl<'a> World<'a> {
             }
             self.serve_requests();
             self.run_cloud();
+            self.run_nodes();
             self.run_cluster();
             self.run_loops();
             self.read_metrics();
@@ -150,6 +154,9 @@ impl<'a> World<'a> {
             self.cluster.remarks.warn("api-server-down", "Cluster", message);
         }
         self.history.breaches = self.checker.take_findings();
+        let nodes = self.cluster.api.store().all::<Node>().filter(|own| self.guards.has_place(&own.meta.uid));
+        self.history.place_holders = nodes.map(|own| own.meta.name().clone()).collect();
+        self.history.episodes = self.guards.finish(self.began, &mut self.cluster.remarks.findings);
         Report::new(
             self.simulation,
             self.seed,
@@ -173,6 +180,8 @@ impl<'a> World<'a> {
             self.cloud.next_time(),
             self.surveyor.as_ref().and_then(Surveyor::next_time),
             self.link.next_time(),
+            self.cluster.hosts.next_time(),
+            self.guards.next_time(),
             self.wake_at,
         ];
         let next = times.into_iter().flatten().min();
@@ -218,6 +227,17 @@ impl<'a> World<'a> {
             false => Err(Name::new_static("metrics.k8s.io is unavailable")),
         };
         self.link.send_usage(now, Input::Usage(usage));
+    }
+
+    /// What happens on the machines goes on while the API server is down.
+    fn run_nodes(&mut self) {
+        if self.cluster.advance_hosts() {
+            self.last_change = self.now();
+            self.spread_changes();
+        }
+        while self.guards.step(&mut self.cluster, &mut self.checker, self.outage.is_none()) {
+            self.spread_changes();
+        }
     }
 
     fn run_cluster(&mut self) {
@@ -304,6 +324,7 @@ impl<'a> World<'a> {
                 self.checker.on_change(&self.cluster.api, change);
                 self.link.notify(now, change);
                 self.cluster.notice(change);
+                self.guards.on_change(now, change);
                 self.history.symptoms.on_change(now, change);
                 self.history.workloads.on_change(&self.cluster, change);
                 self.history.monitor.iter_mut().for_each(|own| own.on_change(&self.cluster, change));
@@ -313,122 +334,10 @@ impl<'a> World<'a> {
             self.history.workloads.on_contact(&self.cluster, &node);
             self.history.monitor.iter_mut().for_each(|own| own.on_node(&self.cluster, &node));
         }
+        self.guards.notice_hosts(&mut self.cluster);
         let deaths = self.cluster.api.take_deaths();
         self.history.symptoms.on_deaths(&mut self.cluster, &self.cloud, &deaths);
         self.history.disruptions.extend(deaths);
-    }
-
-    fn take_step(&mut self, step: &'a Located<Step>) -> Result<(), InputError> {
-        let (now, seed) = (self.now(), self.seed);
-        let gone = |target: &Target| {
-            step.origin.error(format!(
-                "{target} does not exist at {}, when this step acts on it (seed {seed})",
-                format_duration(step.value.at)
-            ))
-        };
-        let find =
-            |cluster: &Cluster, target: &Target| steps::find(cluster, target).ok_or_else(|| gone(target));
-        if !matches!(step.value.verb, Verb::Usage(..)) {
-            self.history.symptoms.on_disturbance(now);
-        }
-        match (&step.value.verb, &mut self.outage) {
-            (Verb::Restart(only), _) => self.restart(*only),
-            (Verb::Fail(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, false),
-            (Verb::Recover(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, true),
-            (Verb::Fail(Part::Node(node)), _) => {
-                self.cluster.set_silent(find(&self.cluster, node)?.meta().name(), true)
-            }
-            (Verb::Recover(Part::Node(node)), _) => {
-                self.cluster.recover_node(find(&self.cluster, node)?.meta().name())
-            }
-            (Verb::Fail(Part::Zone(zone)), _) => {
-                self.nodes_in(zone).iter().for_each(|node| self.cluster.set_silent(node, true))
-            }
-            (Verb::Recover(Part::Zone(zone)), _) => {
-                self.nodes_in(zone).iter().for_each(|node| self.cluster.recover_node(node))
-            }
-            (Verb::Fail(Part::ApiServer), outage) => {
-                if outage.is_none() {
-                    *outage = Some(Vec::new());
-                    self.link.cut(now);
-                    self.cluster.stop_all_leases();
-                    self.cluster.drop_webhook_calls(false);
-                }
-            }
-            (Verb::Recover(Part::ApiServer), _) => self.end_outage()?,
-            (Verb::Fail(Part::Metrics), _) => self.cluster.set_metrics(false),
-            (Verb::Recover(Part::Metrics), _) => self.cluster.set_metrics(true),
-            (Verb::Fail(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = false,
-            (Verb::Recover(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = true,
-            (Verb::Fail(Part::Cloud), _) => self.cloud.is_up = false,
-            (Verb::Recover(Part::Cloud), _) => self.cloud.is_up = true,
-            (Verb::ApplyGroups(groups), _) => {
-                groups.iter().for_each(|group| self.cloud.apply(now, group, self.cluster.api.store()))
-            }
-            (Verb::ScaleGroup(group, target), _) => {
-                self.cloud.scale(now, group, *target).map_err(|why| step.origin.error(why))?
-            }
-            (Verb::Terminate(node, reason), _) => {
-                if !self.terminate(node, *reason) {
-                    return Err(gone(node));
-                }
-            }
-            (Verb::Usage(target, usage), outage) => {
-                // During an outage, the step that creates the target may still be waiting.
-                // `whatif` may create it later, too.
-                if outage.is_none() && self.simulation.script.action.is_none() {
-                    find(&self.cluster, target)?;
-                }
-                steps::set_usage(&mut self.cluster, target, usage).map_err(|why| step.origin.error(why))?
-            }
-            (_, Some(waiting)) => {
-                waiting.push(step);
-                self.cluster
-                    .remarks
-                    .assume("Steps that need the API server while it is down wait until it recovers");
-            }
-            (Verb::Apply(objects), None) => self.kubectl.apply(&mut self.cluster, objects),
-            (Verb::Delete(target) | Verb::Scale(target, _) | Verb::Drain(target), None) => {
-                match (&step.value.verb, find(&self.cluster, target)?) {
-                    (Verb::Scale(_, replicas), Object::Workload(workload)) => {
-                        steps::scale(&mut self.cluster, &workload, *replicas)
-                    }
-                    (Verb::Drain(_), Object::Node(node)) => self.cluster.begin_drain(&node),
-                    (_, object) => steps::delete(&mut self.cluster, &object),
-                }
-            }
-        }
-        self.spread_news();
-        Ok(())
-    }
-
-    /// Stock's loops are programs of their own, and holdfast's share one process.
-    fn restart(&mut self, only: Option<Loop>) {
-        let now = self.now();
-        self.checker.on_restart(now);
-        if self.simulation.settings.policy == Policy::Holdfast {
-            (self.loops, self.surveyor, self.wake_at) = (None, None, Some(now + RESTART_TIME));
-            self.link.hang_up();
-            self.cluster.drop_webhook_calls(true);
-        } else if let Some(loops) = &mut self.loops {
-            let restarted = Loop::ALL.into_iter().filter(|own| only.is_none_or(|only| only == *own));
-            restarted.for_each(|own| loops.handle(now, Input::Restarted(own)));
-            self.wake_at = Some(now);
-        }
-    }
-
-    fn nodes_in(&self, zone: &Name) -> Vec<Name> {
-        let nodes = self.cluster.api.store().all::<Node>().filter(|node| node.zone() == Some(zone));
-        nodes.map(|node| node.meta.name().clone()).collect()
-    }
-
-    fn end_outage(&mut self) -> Result<(), InputError> {
-        let Some(waiting) = self.outage.take() else { return Ok(()) };
-        self.cluster.resume();
-        if self.loops.is_some() {
-            self.connect();
-        }
-        waiting.into_iter().try_for_each(|step| self.take_step(step))
     }
 }
 

@@ -10,6 +10,7 @@ mod descheduler;
 mod dumps;
 mod faults;
 mod gate;
+mod guard;
 mod horizontal;
 mod inferred;
 mod kivi;
@@ -69,6 +70,12 @@ impl Play {
     /// `fields` are the rest of the step, such as `cpu` and `memory`.
     fn usage(mut self, time: &str, target: &str, fields: Value) -> Self {
         self.steps.push(fields.with("at", time).with("usage", target));
+        self
+    }
+
+    /// `fields` are the rest of the step, such as `mounts`.
+    fn degrade(mut self, time: &str, node: &str, fields: Value) -> Self {
+        self.steps.push(fields.with("at", time).with("degrade", format!("node/{node}")));
         self
     }
 

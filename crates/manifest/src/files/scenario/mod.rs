@@ -1,25 +1,34 @@
 //! The `Scenario` kind: what happens when, and what should be true at the end.
 
+mod degradation;
+mod expectation;
+mod usage;
+
 use std::fmt;
 use std::time::Duration;
 
 use holdfast_model::text::suggestion;
-use holdfast_model::{Cause, CloudReason, Kind, Loop, Map, Name, Object, Resource, SIZED, Settings};
+use holdfast_model::{CloudReason, Kind, Loop, Map, Name, Object, Settings};
 
+use self::degradation::{DEGRADE_FIELDS, degradation};
+pub use self::degradation::{Degradation, Leak, MOST_MOUNTS, Remains};
+use self::expectation::expectations;
+pub use self::expectation::{Bounds, Expectation, Measure, Scope};
+pub use self::usage::{Startup, Usage};
+use self::usage::{USAGE_FIELDS, usage};
 use super::node_group::{GroupSpec, LARGEST_GROUP};
-use super::trace::{Curve, Series, Traces};
+use super::trace::Traces;
 use super::{InputError, Located, Origin};
 use crate::field::Field;
 
-const VERBS: [&str; 9] =
-    ["apply", "delete", "scale", "drain", "fail", "recover", "restart", "usage", "terminate"];
+const VERBS: [&str; 10] =
+    ["apply", "delete", "scale", "drain", "fail", "recover", "restart", "usage", "terminate", "degrade"];
 const CLOUD_REASONS: [(&str, CloudReason); 4] = [
     ("spot", CloudReason::Spot),
     ("health-check", CloudReason::HealthCheck),
     ("instance-refresh", CloudReason::InstanceRefresh),
     ("request", CloudReason::Request { shrinks: false }),
 ];
-const USAGE_FIELDS: &str = "container cpu memory trace series total startup";
 
 #[derive(Clone, Debug, Default)]
 pub struct Scenario {
@@ -49,7 +58,9 @@ pub enum Verb {
     Recover(Part),
     /// `None` for all of them.
     Restart(Option<Loop>),
+    RestartGuards,
     Usage(Target, Usage),
+    Degrade(Target, Degradation),
     /// The groups of an `apply` are a step of their own, because they need no API server.
     ApplyGroups(Vec<GroupSpec>),
     ScaleGroup(Name, usize),
@@ -83,24 +94,6 @@ impl Batch {
     }
 }
 
-/// What each pod of a target uses, in times that count from the step.
-#[derive(Clone, Debug)]
-pub struct Usage {
-    /// `None` for the pod as a whole.
-    pub container: Option<Name>,
-    pub curves: Vec<(Resource, Curve)>,
-    /// The curves are a load that the ready pods share.
-    pub is_total: bool,
-    pub startup: Option<Startup>,
-}
-
-/// The least that a new pod uses at first.
-#[derive(Clone, Debug)]
-pub struct Startup {
-    pub lasts: Duration,
-    pub curves: Vec<(Resource, Curve)>,
-}
-
 #[derive(Clone, Debug)]
 pub enum Part {
     ApiServer,
@@ -128,41 +121,6 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind.name().to_lowercase(), self.name)
     }
-}
-
-/// One count that should lie within bounds.
-#[derive(Clone, Debug)]
-pub struct Expectation {
-    pub of: Scope,
-    pub measure: Measure,
-    pub bounds: Bounds,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Cluster,
-    Object(Target),
-    /// A `NodeGroup`, with the pods on its nodes.
-    Group(Name),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Measure {
-    Running,
-    Pending,
-    Succeeded,
-    Terminating,
-    Disruptions(Option<Cause>),
-    Nodes,
-    /// Nodes that the autoscaler asked for.
-    NodesAdded,
-    NodesRemoved(Option<Cause>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bounds {
-    pub least: usize,
-    pub most: Option<usize>,
 }
 
 /// Reads what an `apply` step names: a path, or an object written in place.
@@ -215,7 +173,10 @@ fn verbs(
 ) -> Result<Vec<Verb>, InputError> {
     let verbs: Vec<&str> = VERBS.into_iter().filter(|verb| step.value.get(verb).is_some()).collect();
     let [name] = verbs[..] else {
-        step.only(&format!("at namespace replicas reason {USAGE_FIELDS} {}", VERBS.join(" ")));
+        step.only(&format!(
+            "at namespace replicas reason {USAGE_FIELDS} {DEGRADE_FIELDS} {}",
+            VERBS.join(" ")
+        ));
         step.complain(format!("expected exactly one of {}", VERBS.join(", ")));
         return Ok(Vec::new());
     };
@@ -259,15 +220,20 @@ fn verbs(
         "drain" => target(field, step, "a Node", |kind| kind == Kind::Node).map(Verb::Drain),
         "fail" => part(field).map(Verb::Fail),
         "recover" => part(field).map(Verb::Recover),
-        "restart" => field
-            .choice(&[
-                ("scheduler", Some(Loop::Scheduler)),
-                ("node-lifecycle", Some(Loop::NodeLifecycle)),
-                ("vpa", Some(Loop::Vertical)),
-                ("autoscaler", Some(Loop::Autoscaler)),
-                ("all", None),
-            ])
-            .map(Verb::Restart),
+        "restart" => {
+            let of = |own| Verb::Restart(Some(own));
+            let choices = [
+                ("scheduler", &of(Loop::Scheduler)),
+                ("node-lifecycle", &of(Loop::NodeLifecycle)),
+                ("vpa", &of(Loop::Vertical)),
+                ("autoscaler", &of(Loop::Autoscaler)),
+                ("node-guard", &Verb::RestartGuards),
+                ("all", &Verb::Restart(None)),
+            ];
+            field.choice(&choices).cloned()
+        }
+        "degrade" => target(field, step, "a Node", |kind| kind == Kind::Node)
+            .map(|node| Verb::Degrade(node, degradation(step))),
         "usage" => {
             step.only(&format!("at usage namespace {USAGE_FIELDS}"));
             let target =
@@ -289,47 +255,12 @@ fn verbs(
     }
     step.only(&match name {
         "scale" => "at scale replicas namespace".to_owned(),
+        "degrade" => format!("at degrade namespace {DEGRADE_FIELDS}"),
         "delete" => "at delete namespace".to_owned(),
         "terminate" => "at terminate reason".to_owned(),
         _ => format!("at {name}"),
     });
     Ok(Vec::from_iter(verb))
-}
-
-fn steady_curves(holder: Field<'_>) -> Vec<(Resource, Curve)> {
-    let steady = |resource: Resource| {
-        let amount = resource.amount_of(holder.get(resource.name()).quantity()?);
-        Some((resource, Curve::from([(Duration::ZERO, amount)])))
-    };
-    SIZED.into_iter().filter_map(steady).collect()
-}
-
-fn startup(field: Field<'_>) -> Option<Startup> {
-    let curves = steady_curves(field.present()?.only("cpu memory for"));
-    if curves.is_empty() {
-        field.complain("expected cpu or memory or both");
-    }
-    Some(Startup { lasts: field.get("for").required("a time such as 5m").duration()?, curves })
-}
-
-fn usage(step: Field<'_>, origin: &Origin, traces: &mut Traces) -> Result<Usage, InputError> {
-    let mut curves = steady_curves(step);
-    let (trace, series) = (step.get("trace"), step.get("series"));
-    if curves.is_empty() != (trace.is_set() || series.is_set()) {
-        step.complain("expected either cpu or memory or both, or else trace and series");
-    } else if curves.is_empty()
-        && let Some(file) = trace.required("the path of a CSV file").text()
-        && let Some(name) = series.required("the name of a series in the trace").text()
-    {
-        let Series { cpu, memory } = traces.series(&file, &name, origin)?;
-        curves = vec![(Resource::Cpu, cpu), (Resource::Memory, memory)];
-    }
-    Ok(Usage {
-        container: step.get("container").word(),
-        curves,
-        is_total: step.get("total").flag(),
-        startup: startup(step.get("startup")),
-    })
 }
 
 fn target(
@@ -374,58 +305,5 @@ fn part(field: Field<'_>) -> Option<Part> {
         None if text == "vpa-webhook" => Some(Part::VpaWebhook),
         _ => field
             .reject("expected node/NAME, zone/NAME, runtime/NODE, api-server, cloud, metrics or vpa-webhook"),
-    }
-}
-
-fn expectations(field: Field<'_>) -> Vec<Expectation> {
-    field.only(
-        "of namespace running pending succeeded terminating disruptions nodes nodesAdded nodesRemoved cause",
-    );
-    let has_pods =
-        |kind: Kind| kind.is_workload() || matches!(kind, Kind::Pod | Kind::Node | Kind::Namespace);
-    let object = || target(field.get("of"), field, "a workload, Pod, Node, NodeGroup or Namespace", has_pods);
-    let of = (group_name(field.get("of")).map(Scope::Group))
-        .or_else(|| object().map(Scope::Object))
-        .unwrap_or(Scope::Cluster);
-    let cause =
-        field.get("cause").choice(&Cause::ALL.iter().map(|cause| (cause.name(), *cause)).collect::<Vec<_>>());
-    if cause.is_some() && !field.get("nodesRemoved").is_set() {
-        field.get("disruptions").required("a count to go with cause");
-    }
-    let of_pods = [
-        ("running", Measure::Running),
-        ("pending", Measure::Pending),
-        ("succeeded", Measure::Succeeded),
-        ("terminating", Measure::Terminating),
-        ("disruptions", Measure::Disruptions(cause)),
-    ];
-    let of_nodes = [
-        ("nodes", Measure::Nodes),
-        ("nodesAdded", Measure::NodesAdded),
-        ("nodesRemoved", Measure::NodesRemoved(cause)),
-    ];
-    if let Scope::Object(_) = of {
-        let given = of_nodes.iter().filter_map(|(key, _)| field.get(key).present());
-        given.for_each(|count| count.complain("expected this of a NodeGroup, or of the whole cluster"));
-    }
-    let expectations: Vec<_> = (of_pods.into_iter().chain(of_nodes))
-        .filter_map(|(key, measure)| {
-            Some(Expectation { of: of.clone(), measure, bounds: bounds(field.get(key))? })
-        })
-        .collect();
-    if expectations.is_empty() {
-        field.complain("expected at least one of running, pending, succeeded, terminating, disruptions, nodes, nodesAdded, nodesRemoved");
-    }
-    expectations
-}
-
-fn bounds(field: Field<'_>) -> Option<Bounds> {
-    if !field.value.is_object() {
-        return field.count().map(|count| Bounds { least: count, most: Some(count) });
-    }
-    field.only("atLeast atMost");
-    match (field.get("atLeast").count(), field.get("atMost").count()) {
-        (None, None) => field.reject("expected a count, or atLeast or atMost"),
-        (least, most) => Some(Bounds { least: least.unwrap_or(0), most }),
     }
 }

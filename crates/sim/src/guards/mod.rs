@@ -1,0 +1,250 @@
+//! The node guards: the real one, on each machine that a scenario has degraded.
+//!
+//! A real guard looks for ever. One here dozes once nothing has happened for longer than any of its timers,
+//! and whatever it could notice wakes it.
+
+mod places;
+mod record;
+mod wire;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::settings::GuardMode;
+use holdfast_model::{
+    Action, Change, Finding, Map, Name, Node, Policy, Random, Settings, Tasks, Time, Uid, random_stream,
+    well_known,
+};
+use holdfast_node::guard::{Answer, Ask, Guard, Input, Level, Options, Output};
+use rand::RngExt;
+
+use self::places::Places;
+pub use self::record::Episode;
+use self::record::Record;
+use self::wire::{Address, Call, Wire};
+use crate::Simulation;
+use crate::cluster::Cluster;
+use crate::promises::Checker;
+
+const RESTART_TIME: Duration = Duration::from_secs(1);
+/// Longer than a guard goes without reading the node, the places or the pods. To this come a few looks.
+const WATCHFUL_SPELL: Duration = Duration::from_secs(6 * 60);
+const WATCHFUL_LOOKS: u32 = 10;
+
+pub(crate) struct Guards {
+    /// `None` if they are off.
+    options: Option<Options>,
+    posts: Map<Name, Post>,
+    polls: Tasks<Name>,
+    wire: Wire,
+    places: Places,
+    record: Record,
+    lives: u64,
+    phases: Random,
+}
+
+struct Post {
+    guard: Guard,
+    life: u64,
+    stirred_at: Time,
+    is_dozing: bool,
+}
+
+/// `None` if the guards are off.
+pub(crate) fn options(settings: &Settings) -> Option<Options> {
+    let usual = if settings.policy == Policy::Stock { GuardMode::Off } else { GuardMode::Warn };
+    let (given, mut options) = (&settings.guard, Options::DEFAULT);
+    let mode = Some(given.mode.unwrap_or(usual)).filter(|mode| *mode != GuardMode::Off)?;
+    options.repairs = mode == GuardMode::Repair;
+    options.interval = given.interval.unwrap_or(options.interval);
+    options.recovery_time = given.recovery_time.unwrap_or(options.recovery_time);
+    options.max_tainted = given.max_tainted.unwrap_or(options.max_tainted);
+    let limits = &mut options.limits;
+    limits.mounts = given.max_mounts.unwrap_or(limits.mounts);
+    limits.stray_mounts = given.max_stray_mounts.unwrap_or(limits.stray_mounts);
+    limits.repeated_mounts = given.max_repeated_mounts.unwrap_or(limits.repeated_mounts);
+    limits.leaked_slices = given.max_leaked_slices.unwrap_or(limits.leaked_slices);
+    Some(options)
+}
+
+fn is_tainted(node: &Node) -> bool {
+    node.has_taint(well_known::SLOW_STARTS_TAINT)
+}
+
+impl Guards {
+    pub(crate) fn new(simulation: &Simulation, seed: u64) -> Self {
+        let mut places = Places::default();
+        let nodes = simulation.start.api.store().all::<Node>();
+        nodes.filter(|node| is_tainted(node)).for_each(|node| places.grant(&node.meta.uid));
+        Self {
+            options: options(&simulation.settings),
+            posts: Map::default(),
+            polls: Tasks::default(),
+            wire: Wire::new(seed, simulation.faults),
+            places,
+            record: Record::default(),
+            lives: 0,
+            phases: random_stream(seed, "guards"),
+        }
+    }
+
+    pub(crate) fn next_time(&self) -> Option<Time> {
+        self.polls.next_time().into_iter().chain(self.wire.next_time()).min()
+    }
+
+    pub(crate) fn has_place(&self, node: &Uid) -> bool {
+        self.places.are_held_by(node)
+    }
+
+    /// `began` is time 0.
+    pub(crate) fn finish(self, began: Time, findings: &mut BTreeSet<Finding>) -> Vec<Episode> {
+        self.record.finish(began, findings)
+    }
+
+    /// What they have sent still arrives.
+    pub(crate) fn restart(&mut self, now: Time) {
+        for node in self.nodes() {
+            self.start(now + RESTART_TIME, node);
+        }
+    }
+
+    pub(crate) fn on_change(&mut self, now: Time, change: &Change) {
+        let (before, after) = change.of::<Node>();
+        let Some(node) = after.or(before) else { return };
+        let (name, uid) = (node.meta.name(), &node.meta.uid);
+        let was_tainted = before.is_some_and(|own| is_tainted(own));
+        let is_guarded = self.posts.contains_key(name);
+        if is_guarded {
+            self.record.on_node(now, before.map(Arc::as_ref), after.map(Arc::as_ref));
+            self.stir(now, name);
+        }
+        match after {
+            None => {
+                self.posts.swap_remove(name);
+                self.places.collect(uid);
+            }
+            // The guard that is not simulated is taken to keep to the protocol.
+            Some(node) if !is_guarded && is_tainted(node) != was_tainted => match was_tainted {
+                true => self.places.collect(uid),
+                false => self.places.grant(uid),
+            },
+            Some(_) if before.is_some() => return,
+            Some(_) => {}
+        }
+        self.stir_all(now);
+    }
+
+    pub(crate) fn stir_all(&mut self, now: Time) {
+        self.nodes().iter().for_each(|node| self.stir(now, node));
+    }
+
+    /// Starts or wakes the guards of the machines that have changed.
+    pub(crate) fn notice_hosts(&mut self, cluster: &mut Cluster) {
+        let now = cluster.now();
+        for node in cluster.hosts.take_changed() {
+            if self.posts.contains_key(&node) {
+                self.stir(now, &node);
+            } else if cluster.api.store().named::<Node>(&node).is_some() {
+                let first_look = now + self.phase();
+                self.start(first_look, node);
+            }
+        }
+    }
+
+    /// Does one thing that is due, if there is one.
+    pub(crate) fn step(&mut self, cluster: &mut Cluster, checker: &mut Checker, is_api_up: bool) -> bool {
+        let now = cluster.now();
+        if let Some(call) = self.wire.to_api.pop_due(now) {
+            let answer = match is_api_up && !cluster.is_silent(&call.from.node) {
+                true => self.serve(cluster, checker, &call),
+                false => Err(Name::new_static("the API server cannot be reached")),
+            };
+            self.wire.reply(now, call, answer);
+        } else if let Some((Address { node, life }, input)) = self.wire.to_guards.pop_due(now) {
+            if let Some(post) = self.posts.get_mut(&node).filter(|post| post.life == life) {
+                // It must not doze off between retries. The end of an outage wakes it anyway.
+                if matches!(input, Input::Answered(Err(_))) && is_api_up && !cluster.is_silent(&node) {
+                    post.stirred_at = now;
+                }
+                post.guard.handle(now, input);
+                self.poll(cluster, checker, &node);
+            }
+        } else if let Some(node) = self.polls.pop_due(now) {
+            self.poll(cluster, checker, &node);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn serve(&mut self, cluster: &mut Cluster, checker: &mut Checker, call: &Call) -> Result<Answer, Name> {
+        let Call { from: Address { node, .. }, ask, .. } = call;
+        let answer = self.places.serve(&mut cluster.api, node, ask)?;
+        match (ask, &answer) {
+            (Ask::Write(_, Action::SetTaints { .. }), Answer::Done) => {
+                checker.on_guards_taints(&cluster.api, node)
+            }
+            (Ask::Claim(..) | Ask::Release(_), Answer::Done) => self.stir_all(cluster.now()),
+            _ => {}
+        }
+        Ok(answer)
+    }
+
+    fn poll(&mut self, cluster: &mut Cluster, checker: &mut Checker, node: &Name) {
+        let now = cluster.now();
+        let (Some(post), Some(options)) = (self.posts.get_mut(node), &self.options) else { return };
+        let Output { wants_look, ask, repairs, wake_at, .. } = post.guard.poll(now);
+        let address = Address { node: node.clone(), life: post.life };
+        if wants_look {
+            self.wire
+                .to_guards
+                .add(now, (address.clone(), Input::Looked(cluster.look_at(node).map(Box::new))));
+        }
+        if !repairs.is_empty() {
+            checker.on_repairs(&cluster.api, node, &repairs);
+            let repaired = cluster.repair(node, &repairs);
+            self.record.on_repaired(node, &repaired);
+            self.wire.to_guards.add(now, (address.clone(), Input::Repaired(repaired)));
+        }
+        if let Some(ask) = ask {
+            self.wire.send(now, address, ask);
+        }
+        if post.guard.is_sick() && post.guard.diagnosis().level() < Some(Level::Near) {
+            // It is recovering.
+            post.stirred_at = now;
+        }
+        post.is_dozing =
+            now > post.stirred_at + WATCHFUL_SPELL + options.interval.saturating_mul(WATCHFUL_LOOKS);
+        if let Some(at) = wake_at.filter(|_| !post.is_dozing) {
+            self.polls.add(at.max(now + Duration::from_millis(1)), node.clone());
+        }
+    }
+
+    fn start(&mut self, at: Time, node: Name) {
+        let Some(options) = self.options.clone() else { return };
+        self.lives += 1;
+        let post = Post { guard: Guard::new(options), life: self.lives, stirred_at: at, is_dozing: false };
+        self.posts.insert(node.clone(), post);
+        self.polls.add(at, node);
+    }
+
+    fn stir(&mut self, now: Time, node: &Name) {
+        let Some(post) = self.posts.get_mut(node) else { return };
+        post.stirred_at = now;
+        if std::mem::take(&mut post.is_dozing) {
+            let next_look = now + self.phase();
+            self.polls.add(next_look, node.clone());
+        }
+    }
+
+    /// How far off the next look is, of a guard that has been looking all along.
+    fn phase(&mut self) -> Duration {
+        let interval = self.options.as_ref().map_or(Duration::ZERO, |own| own.interval);
+        self.phases.random_range(Duration::ZERO..=interval)
+    }
+
+    fn nodes(&self) -> Vec<Name> {
+        self.posts.keys().cloned().collect()
+    }
+}

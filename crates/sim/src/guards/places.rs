@@ -1,0 +1,72 @@
+//! The guards' places, and what else the API server does for them.
+
+use std::collections::BTreeMap;
+
+use holdfast_model::{Kind, Name, Node, Reply, Request, RequestId, Uid};
+use holdfast_node::guard::{self, Answer, Ask, Place};
+
+use crate::api::Api;
+
+/// Live, each is a Lease that its node owns.
+#[derive(Default)]
+pub(super) struct Places {
+    taken: BTreeMap<usize, Place>,
+    made: u64,
+}
+
+impl Places {
+    pub(super) fn are_held_by(&self, node: &Uid) -> bool {
+        self.taken.values().any(|place| place.holder == *node)
+    }
+
+    /// For a node that comes with the taint.
+    pub(super) fn grant(&mut self, node: &Uid) {
+        if !self.are_held_by(node) {
+            let lowest_free =
+                self.taken.keys().zip(0..).take_while(|(number, rank)| **number == *rank).count();
+            self.take(lowest_free, node);
+        }
+    }
+
+    pub(super) fn collect(&mut self, node: &Uid) {
+        self.taken.retain(|_, place| place.holder != *node);
+    }
+
+    pub(super) fn serve(&mut self, api: &mut Api, name: &Name, ask: &Ask) -> Result<Answer, Name> {
+        let node =
+            api.store().named::<Node>(name).cloned().ok_or_else(|| format!("there is no node {name}"))?;
+        Ok(match ask {
+            Ask::Node => Answer::Node(node),
+            Ask::Pods => Answer::Pods(api.pods_on(name).map(|pod| pod.uid().clone()).collect()),
+            Ask::Places => {
+                let (taken, nodes) =
+                    (self.taken.values().cloned().collect(), api.store().objects(Kind::Node).len());
+                Answer::Places(guard::Places { taken, nodes })
+            }
+            Ask::Write(target, action) => {
+                match api.serve(&Request { id: RequestId(0), target: target.clone(), action: action.clone() })
+                {
+                    Reply::Done => Answer::Done,
+                    Reply::Outdated => Answer::Outdated,
+                    Reply::Refused(why) => return Err(why),
+                    Reply::Unknown => return Err(Name::new_static("the outcome is unknown")),
+                }
+            }
+            Ask::Claim(number, holder) if !self.taken.contains_key(number) && holder.uid == node.meta.uid => {
+                self.take(*number, &holder.uid);
+                Answer::Done
+            }
+            Ask::Release(place) if self.taken.get(&place.number) == Some(place) => {
+                self.taken.remove(&place.number);
+                Answer::Done
+            }
+            Ask::Claim(..) | Ask::Release(_) => Answer::Outdated,
+        })
+    }
+
+    fn take(&mut self, number: usize, holder: &Uid) {
+        self.made += 1;
+        self.taken
+            .insert(number, Place { number, holder: holder.clone(), uid: self.made.to_string().into() });
+    }
+}

@@ -1,0 +1,98 @@
+//! What the guards have done, as the cluster saw it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use holdfast_model::text::counted;
+use holdfast_model::{
+    Complaint, Condition, Finding, Map, Name, Node, Severity, Time, format_duration, well_known,
+};
+use holdfast_node::guard::{Repaired, summary_of};
+
+/// A time for which a node had its guard's condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Episode {
+    pub node: Name,
+    pub from: Time,
+    /// What the guard said at first.
+    pub said: Condition,
+    /// When the taint went on, each time.
+    pub taintings: Vec<Time>,
+    pub until: Option<Time>,
+}
+
+#[derive(Default)]
+pub(super) struct Record {
+    episodes: Map<Name, Vec<Episode>>,
+    repaired: Map<Name, Vec<Repaired>>,
+}
+
+impl Record {
+    pub(super) fn on_node(&mut self, now: Time, before: Option<&Node>, after: Option<&Node>) {
+        let Some(name) = after.or(before).map(|node| node.meta.name()) else { return };
+        let is_tainted =
+            |node: Option<&Node>| node.is_some_and(|own| own.has_taint(well_known::SLOW_STARTS_TAINT));
+        let episodes = self.episodes.entry(name.clone()).or_default();
+        let complaint = after.and_then(|node| node.slow_starts.as_ref());
+        if let Some(Complaint { said, .. }) = complaint
+            && before.is_none_or(|node| node.slow_starts.is_none())
+        {
+            let (node, said) = (name.clone(), said.clone());
+            episodes.push(Episode { node, from: now, said, taintings: Vec::new(), until: None });
+        }
+        let Some(last) = episodes.last_mut() else { return };
+        if is_tainted(after) && !is_tainted(before) {
+            last.taintings.push(now);
+        }
+        if complaint.is_none() {
+            last.until.get_or_insert(now);
+        }
+    }
+
+    pub(super) fn on_repaired(&mut self, node: &Name, repaired: &[Repaired]) {
+        self.repaired.entry(node.clone()).or_default().extend_from_slice(repaired);
+    }
+
+    /// `began` is time 0.
+    pub(super) fn finish(self, began: Time, findings: &mut BTreeSet<Finding>) -> Vec<Episode> {
+        let mut tell = |severity, rule, node: &Name, message| {
+            findings.insert(Finding { severity, rule, object: format!("Node/{node}"), message });
+        };
+        for (node, episodes) in &self.episodes {
+            if let Some(story) = story(began, episodes) {
+                tell(Severity::Warning, "node-sick", node, story);
+            }
+        }
+        for (node, repaired) in &self.repaired {
+            if let Some(summary) = summary_of(repaired) {
+                tell(
+                    Severity::Info,
+                    "orphans-removed",
+                    node,
+                    format!("the guard on {node} made repairs. {summary}"),
+                );
+            }
+        }
+        self.episodes.into_values().flatten().collect()
+    }
+}
+
+fn story(began: Time, episodes: &[Episode]) -> Option<String> {
+    let (Episode { node, from, said, .. }, last) = (episodes.first()?, episodes.last()?);
+    let at = |time: Time| format_duration(Duration::from_secs(time.since(began).as_secs()));
+    let taint = match episodes.iter().flat_map(|own| &own.taintings).next() {
+        Some(first) => format!("tainted it at {}", at(*first)),
+        None => "added no taint".to_owned(),
+    };
+    let relapses = match episodes.len() - 1 {
+        0 => String::new(),
+        more => format!(" It fell sick again {}.", counted(more, "time")),
+    };
+    let end = last.until.map_or("is still there".to_owned(), |until| format!("went at {}", at(until)));
+    Some(format!(
+        "the guard found {node} sick at {} and {taint}.{relapses} The condition {end}. {}: {}",
+        at(*from),
+        said.reason,
+        said.message
+    ))
+}

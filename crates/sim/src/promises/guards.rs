@@ -1,0 +1,39 @@
+//! The guards taint no more than their share, and remove nothing of a pod that is still there.
+
+use holdfast_model::text::counted;
+use holdfast_model::{Name, Node, Set, Share, Uid, well_known};
+use holdfast_node::guard::Repair;
+
+use super::{Checker, Promise, named};
+use crate::api::Api;
+
+impl Checker {
+    /// A guard has just written its node's taints.
+    pub(crate) fn on_guards_taints(&mut self, api: &Api, node: &Name) {
+        let tainted = api.store().all::<Node>().filter(|own| own.has_taint(well_known::SLOW_STARTS_TAINT));
+        let tainted: Vec<&Name> = tainted.map(|own| own.meta.name()).collect();
+        // Guards learn only after a while that the cluster has shrunk.
+        let is_within_share = match self.guards_share {
+            Share::Count(most) => tainted.len() <= most as usize,
+            Share::Percent(percent) => {
+                tainted.len().saturating_sub(1) * 100 < self.most_nodes * percent as usize
+            }
+        };
+        if tainted.contains(&node) && !is_within_share {
+            let message = format!(
+                "the guard's taint on {node} made it {} of {}, which is more than node-guard-max-tainted",
+                tainted.len(),
+                counted(self.most_nodes, "node")
+            );
+            self.breach(Promise::GuardsShare, format!("Node/{node}"), message);
+        }
+    }
+
+    pub(crate) fn on_repairs(&mut self, api: &Api, node: &Name, repairs: &[Repair]) {
+        let repaired: Set<&Uid> = repairs.iter().map(|repair| &repair.pod).collect();
+        for pod in api.pods_on(node).filter(|pod| repaired.contains(pod.uid())) {
+            let message = format!("the guard on {node} removed the mounts or the slice of {}", pod.meta.key);
+            self.breach(Promise::OnlyOrphans, named(pod), message);
+        }
+    }
+}

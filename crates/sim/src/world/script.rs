@@ -1,0 +1,137 @@
+//! The scenario's part in a run: what each step does.
+
+use std::time::Duration;
+
+use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
+use holdfast_model::{Input, Loop, Name, Node, Object, Policy, format_duration};
+
+use super::World;
+use crate::cluster::Cluster;
+use crate::steps;
+
+const RESTART_TIME: Duration = Duration::from_secs(1);
+
+impl<'a> World<'a> {
+    pub(super) fn take_step(&mut self, step: &'a Located<Step>) -> Result<(), InputError> {
+        let (now, seed) = (self.now(), self.seed);
+        let gone = |target: &Target| {
+            step.origin.error(format!(
+                "{target} does not exist at {}, when this step acts on it (seed {seed})",
+                format_duration(step.value.at)
+            ))
+        };
+        let find =
+            |cluster: &Cluster, target: &Target| steps::find(cluster, target).ok_or_else(|| gone(target));
+        if !matches!(step.value.verb, Verb::Usage(..)) {
+            self.history.symptoms.on_disturbance(now);
+        }
+        match (&step.value.verb, &mut self.outage) {
+            (Verb::Restart(Some(only)), _) => self.restart(Some(*only)),
+            (Verb::Restart(None), _) => {
+                self.restart(None);
+                self.guards.restart(now);
+            }
+            (Verb::RestartGuards, _) => self.guards.restart(now),
+            (Verb::Degrade(node, how), _) => {
+                find(&self.cluster, node)?;
+                self.cluster.degrade(&node.name, how).map_err(|why| step.origin.error(why))?
+            }
+            (Verb::Fail(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, false),
+            (Verb::Recover(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, true),
+            (Verb::Fail(Part::Node(node)), _) => {
+                self.cluster.set_silent(find(&self.cluster, node)?.meta().name(), true)
+            }
+            (Verb::Recover(Part::Node(node)), _) => {
+                self.cluster.recover_node(find(&self.cluster, node)?.meta().name())
+            }
+            (Verb::Fail(Part::Zone(zone)), _) => {
+                self.nodes_in(zone).iter().for_each(|node| self.cluster.set_silent(node, true))
+            }
+            (Verb::Recover(Part::Zone(zone)), _) => {
+                self.nodes_in(zone).iter().for_each(|node| self.cluster.recover_node(node))
+            }
+            (Verb::Fail(Part::ApiServer), outage) => {
+                if outage.is_none() {
+                    *outage = Some(Vec::new());
+                    self.link.cut(now);
+                    self.cluster.stop_all_leases();
+                    self.cluster.drop_webhook_calls(false);
+                }
+            }
+            (Verb::Recover(Part::ApiServer), _) => self.end_outage()?,
+            (Verb::Fail(Part::Metrics), _) => self.cluster.set_metrics(false),
+            (Verb::Recover(Part::Metrics), _) => self.cluster.set_metrics(true),
+            (Verb::Fail(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = false,
+            (Verb::Recover(Part::VpaWebhook), _) => self.cluster.api.has_sizing_webhook = true,
+            (Verb::Fail(Part::Cloud), _) => self.cloud.is_up = false,
+            (Verb::Recover(Part::Cloud), _) => self.cloud.is_up = true,
+            (Verb::ApplyGroups(groups), _) => {
+                groups.iter().for_each(|group| self.cloud.apply(now, group, self.cluster.api.store()))
+            }
+            (Verb::ScaleGroup(group, target), _) => {
+                self.cloud.scale(now, group, *target).map_err(|why| step.origin.error(why))?
+            }
+            (Verb::Terminate(node, reason), _) => {
+                if !self.terminate(node, *reason) {
+                    return Err(gone(node));
+                }
+            }
+            (Verb::Usage(target, usage), outage) => {
+                // During an outage, the step that creates the target may still be waiting.
+                // `whatif` may create it later, too.
+                if outage.is_none() && self.simulation.script.action.is_none() {
+                    find(&self.cluster, target)?;
+                }
+                steps::set_usage(&mut self.cluster, target, usage).map_err(|why| step.origin.error(why))?
+            }
+            (_, Some(waiting)) => {
+                waiting.push(step);
+                self.cluster
+                    .remarks
+                    .assume("Steps that need the API server while it is down wait until it recovers");
+            }
+            (Verb::Apply(objects), None) => self.kubectl.apply(&mut self.cluster, objects),
+            (Verb::Delete(target) | Verb::Scale(target, _) | Verb::Drain(target), None) => {
+                match (&step.value.verb, find(&self.cluster, target)?) {
+                    (Verb::Scale(_, replicas), Object::Workload(workload)) => {
+                        steps::scale(&mut self.cluster, &workload, *replicas)
+                    }
+                    (Verb::Drain(_), Object::Node(node)) => self.cluster.begin_drain(&node),
+                    (_, object) => steps::delete(&mut self.cluster, &object),
+                }
+            }
+        }
+        self.spread_news();
+        Ok(())
+    }
+
+    /// Stock's loops are programs of their own, and holdfast's share one process.
+    pub(super) fn restart(&mut self, only: Option<Loop>) {
+        let now = self.now();
+        self.checker.on_restart(now);
+        if self.simulation.settings.policy == Policy::Holdfast {
+            (self.loops, self.surveyor, self.wake_at) = (None, None, Some(now + RESTART_TIME));
+            self.link.hang_up();
+            self.cluster.drop_webhook_calls(true);
+        } else if let Some(loops) = &mut self.loops {
+            let restarted = Loop::ALL.into_iter().filter(|own| only.is_none_or(|only| only == *own));
+            restarted.for_each(|own| loops.handle(now, Input::Restarted(own)));
+            self.wake_at = Some(now);
+        }
+    }
+
+    fn nodes_in(&self, zone: &Name) -> Vec<Name> {
+        let nodes = self.cluster.api.store().all::<Node>().filter(|node| node.zone() == Some(zone));
+        nodes.map(|node| node.meta.name().clone()).collect()
+    }
+
+    fn end_outage(&mut self) -> Result<(), InputError> {
+        let Some(waiting) = self.outage.take() else { return Ok(()) };
+        self.cluster.resume();
+        self.guards.stir_all(self.now());
+        if self.loops.is_some() {
+            self.connect();
+        }
+        waiting.into_iter().try_for_each(|step| self.take_step(step))
+    }
+}
