@@ -193,6 +193,11 @@ impl Node {
             .collect()
     }
 
+    /// Whether it has its guard's condition or taint.
+    pub fn is_marked_sick(&self) -> bool {
+        self.slow_starts.is_some() || self.has_taint(well_known::SLOW_STARTS_TAINT)
+    }
+
     /// Whether an operator has confirmed that the machine is off.
     pub fn is_out_of_service(&self) -> bool {
         self.has_taint(well_known::OUT_OF_SERVICE)
