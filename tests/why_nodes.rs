@@ -1,4 +1,4 @@
-//! What `why` says of nodes that an autoscaler looks after.
+//! What `why` says of nodes that an autoscaler or a guard looks after.
 
 #![cfg(test)]
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use holdfast_ledger::{Entry, Facts, Ledger, Living};
 use holdfast_manifest::rfc3339;
-use holdfast_model::well_known::{DELETION_CANDIDATE, TO_BE_DELETED};
+use holdfast_model::well_known::{DELETION_CANDIDATE, SLOW_STARTS, SLOW_STARTS_TAINT, TO_BE_DELETED};
 use holdfast_model::{NodeNote, Purpose, Removal, Store, Time};
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
@@ -161,6 +161,52 @@ fn without_a_note_that_can_be_read_nothing_is_made_up() {
         assert_eq!(answer["alive"][0]["scaleDown"], Value::Null);
         assert!(answer["assumptions"].to_string().contains("No autoscaler says what keeps n1"), "{answer}");
     }
+}
+
+#[test]
+fn a_guards_diagnosis_is_told_with_its_time_and_whether_there_is_a_taint() {
+    let (since, message) = (rfc3339(NOW - MINUTE), "400 pod slices \u{1b}[2J without a pod");
+    let condition =
+        json!({"type": SLOW_STARTS, "status": "True", "reason": "LeakedSlices", "message": message});
+    let sick =
+        n1().ready("True").with("status.conditions.1", condition.with("lastTransitionTime", since.clone()));
+    let tainted =
+        sick.clone().with("spec.taints", json!([{"key": SLOW_STARTS_TAINT, "effect": "NoSchedule"}]));
+    for (node, is_tainted, words) in
+        [(tainted, true, "keeps new pods away"), (sick, false, "there is no taint")]
+    {
+        let files = seen(node);
+        for source in ["-f cluster.json", "--ledger seen.db"] {
+            assert_eq!(
+                files.json(&format!("node/n1 {source}"))["alive"][0]["slowStarts"],
+                json!({"reason": "LeakedSlices", "message": message, "since": since, "tainted": is_tainted})
+            );
+            let text = files.holdfast(&format!("why node/n1 {source}"));
+            let parts = [
+                "Ready and marked sick",
+                words,
+                "since 2026-01-01T23:59:00Z",
+                "LeakedSlices: 400 pod slices",
+            ];
+            assert!(parts.iter().all(|part| text.contains(part)) && !text.contains('\u{1b}'), "{text}");
+            assert_eq!(files.json(&format!("pod/app {source}"))["alive"][0]["slowStarts"], Value::Null);
+        }
+    }
+    assert_eq!(seen(n1()).about("node/n1")["alive"][0]["slowStarts"], Value::Null);
+}
+
+#[test]
+fn a_pod_that_waits_on_a_sick_node_gets_the_diagnosis() {
+    let steps = json!([
+        {"at": "0s", "degrade": "node/n1", "strayMounts": 20_000},
+        {"at": "1s", "apply": pod("late", "1")},
+    ]);
+    let told =
+        &Files::of(&[node("n1", "4"), scenario(json!({"steps": steps}))]).about("pod/late")["alive"][0];
+    assert!(
+        told["slowStarts"]["reason"] == "TooManyMounts" && told["why"].to_string().contains("its node n1"),
+        "{told}"
+    );
 }
 
 fn workers(size: u32) -> Value {

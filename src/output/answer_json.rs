@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Number, Value};
 
 use super::json::{self, Death, Identity, SCHEMA, Step};
-use crate::why::{self, Answer, Outlook};
+use crate::why::{self, Answer, Outlook, Sickness};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +30,7 @@ struct Alive<'a> {
     state: &'a str,
     why: String,
     scale_down: Option<ScaleDown<'a>>,
+    slow_starts: Option<SlowStarts<'a>>,
     deadline: Option<Value>,
     chain: Vec<Step<'a>>,
     terms: Vec<Summand<'a>>,
@@ -42,6 +43,14 @@ struct ScaleDown<'a> {
     why: &'a str,
     since: Option<Value>,
     until: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct SlowStarts<'a> {
+    reason: Option<&'a str>,
+    message: Option<&'a str>,
+    since: Option<Value>,
+    tainted: bool,
 }
 
 #[derive(Serialize)]
@@ -75,11 +84,26 @@ pub(super) fn write<'a>(out: &mut impl Write, answer: &'a Answer) -> io::Result<
         since: since.map(time),
         until: until.map(time),
     };
-    let alive = |why::Alive { subject, prospect, outlook }: &'a why::Alive| Alive {
+    let slow_starts = |Sickness { diagnosis, since, is_tainted, .. }: &'a Sickness| SlowStarts {
+        reason: diagnosis.as_ref().map(|(reason, _)| reason.as_str()),
+        message: diagnosis.as_ref().map(|(_, message)| message.as_str()),
+        since: since.map(time),
+        tainted: *is_tainted,
+    };
+    let alive = |why::Alive { subject, prospect, outlook, sickness }: &'a why::Alive| Alive {
         identity: json::identity(subject),
         state: prospect.state,
-        why: outlook.as_ref().map_or(prospect.why.clone(), |own| format!("{}; {}", own.why, prospect.why)),
+        why: [
+            sickness.as_ref().map(|own| &*own.why),
+            outlook.as_ref().map(|own| &*own.why),
+            Some(&prospect.why),
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("; "),
         scale_down: outlook.as_ref().map(scale_down),
+        slow_starts: sickness.as_ref().map(slow_starts),
         deadline: prospect.deadline.map(time),
         chain: json::chain(answer.epoch, &prospect.chain),
         terms: prospect

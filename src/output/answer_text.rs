@@ -11,7 +11,7 @@ use holdfast_model::{Account, Cause, Disruption, Kind, Link, Stage, Subject, Tim
 
 use super::Epoch;
 use super::layout::{Entry, by_owner, grouped, plain, section};
-use crate::why::{Alive, Answer, Outlook};
+use crate::why::{Alive, Answer, Outlook, Sickness};
 
 pub(super) fn write(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
     let epoch = answer.epoch;
@@ -28,8 +28,8 @@ pub(super) fn write(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
 
 /// The living, together where there is the same to say of them.
 pub(super) fn alike(answer: &Answer) -> impl Iterator<Item = Vec<&Alive>> {
-    grouped(&answer.alive, |&Alive { subject, prospect, outlook }| {
-        (subject.kind, prospect.state, &prospect.why, &prospect.terms, outlook)
+    grouped(&answer.alive, |&Alive { subject, prospect, outlook, sickness }| {
+        (subject.kind, prospect.state, &prospect.why, &prospect.terms, outlook, sickness)
     })
 }
 
@@ -68,13 +68,14 @@ fn noun(subject: &Subject) -> String {
     subject.kind.name().to_lowercase()
 }
 
-fn state(Alive { subject, prospect, outlook }: &Alive) -> String {
+fn state(Alive { subject, prospect, outlook, sickness }: &Alive) -> String {
     let stage = match (subject.kind, outlook.as_ref().map(|own| own.stage)) {
         (Kind::Node, Some(Stage::Unneeded)) => " and unneeded",
         (Kind::Node, Some(Stage::Removing)) => " and being removed",
         _ => "",
     };
-    format!("{}{stage}", prospect.state)
+    let health = if subject.kind == Kind::Node && sickness.is_some() { " and marked sick" } else { "" };
+    format!("{}{health}{stage}", prospect.state)
 }
 
 fn died(
@@ -128,7 +129,7 @@ fn timeline(epoch: Epoch, links: &[Link]) -> Vec<String> {
 }
 
 pub(super) fn alive(epoch: Epoch, group: &[&Alive]) -> Entry {
-    let Alive { subject, prospect: Prospect { why, chain, terms, .. }, outlook } = group[0];
+    let Alive { subject, prospect: Prospect { why, chain, terms, .. }, outlook, sickness } = group[0];
     let scale_down = outlook.iter().map(|Outlook { why, until, .. }| match until {
         Some(until) => format!("{why} (until {})", epoch.text(*until)),
         None => why.clone(),
@@ -137,13 +138,20 @@ pub(super) fn alive(epoch: Epoch, group: &[&Alive]) -> Entry {
     let term = |(index, Term { length, what }): (usize, &Term)| {
         format!("  {} {:>width$}  {what}", if index == 0 { ' ' } else { '+' }, format_duration(*length))
     };
-    let lines = scale_down
+    let lines = (sickness.iter().flat_map(|own| sick(epoch, own)))
+        .chain(scale_down)
         .chain([why.clone()])
         .chain(timeline(epoch, chain))
         .chain(terms.iter().enumerate().map(term));
     let names = some_of(group.iter().map(|own| &own.subject.key));
     let plural = if group.len() > 1 { "s" } else { "" };
     Entry(format!("{}{plural} {names}: {}", noun(subject), state(group[0])), lines.collect())
+}
+
+fn sick(epoch: Epoch, Sickness { diagnosis, since, why, .. }: &Sickness) -> impl Iterator<Item = String> {
+    let since = since.map(|since| format!(" (sick since {})", epoch.text(since))).unwrap_or_default();
+    let diagnosis = diagnosis.as_ref().map(|(reason, message)| format!("  {reason}: {message}"));
+    [format!("{why}{since}")].into_iter().chain(diagnosis)
 }
 
 fn summary(epoch: Epoch, group: &[&Disruption]) -> Entry {

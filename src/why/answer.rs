@@ -7,7 +7,7 @@ use holdfast_ledger::{BlindSpot, Record, Target};
 use holdfast_model::text::some_of;
 use holdfast_model::{Kind, Name, Policy, Subject};
 
-use super::Outlook;
+use super::{Outlook, Sickness};
 use crate::output::Epoch;
 
 #[derive(Default)]
@@ -31,6 +31,8 @@ pub(crate) struct Alive {
     pub(crate) prospect: Prospect,
     /// What an autoscaler has in store for it, or for its node.
     pub(crate) outlook: Option<Outlook>,
+    /// What a guard says of it, or of its node.
+    pub(crate) sickness: Option<Sickness>,
 }
 
 impl Answer {

@@ -2,6 +2,7 @@
 
 mod answer;
 mod outlook;
+mod sickness;
 mod sources;
 
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use holdfast_model::{Name, Policy, parse_duration};
 
 pub(crate) use self::answer::{Alive, Answer};
 pub(crate) use self::outlook::Outlook;
+pub(crate) use self::sickness::Sickness;
 use self::sources::{Inquiry, Play};
 use crate::flags::{Cluster, parse_namespace, parse_setting, policy_parser};
 use crate::output::{self, Format, ReportFlags};

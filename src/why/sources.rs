@@ -18,7 +18,7 @@ use holdfast_model::{
 use holdfast_sim::{Options, Simulation};
 
 use super::outlook::Scene;
-use super::{Alive, Answer};
+use super::{Alive, Answer, Sickness};
 use crate::flags::DEFAULT_LEDGER;
 use crate::output::Epoch;
 
@@ -195,6 +195,11 @@ impl Inquiry {
         let Answer { deaths, alive, .. } = &self.answer;
         let has_terms = alive.iter().any(|own| !own.prospect.terms.is_empty());
         let has_taints = deaths.iter().any(|own| own.disruption.account.cause == Cause::Taint);
+        if alive.iter().any(|own| own.sickness.is_some()) {
+            self.assume(
+                "A guard's condition and taint stay as they are if it stops; `holdfast node guard --once` on the node looks afresh",
+            );
+        }
         if has_terms {
             self.assume(
                 "Stock's controller adds up to twice node-monitor-period (5s by default), and nodes that fail together \
@@ -324,6 +329,7 @@ impl Inquiry {
                     subject,
                     prospect,
                     outlook,
+                    sickness: Sickness::of(scene.store, &object),
                 }));
             }
         }

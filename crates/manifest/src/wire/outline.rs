@@ -94,6 +94,9 @@ fn node_outline(node: &Node) -> Value {
     let ready = node.condition(Aspect::Ready).cloned();
     let ready = ready.map(|ready| node_condition(&NodeCondition { posted: None, ..ready }));
     let conditions = ready.into_iter().chain(said(well_known::EVICTION_HELD, "True", &node.eviction_hold));
+    let complaint = node.slow_starts.as_ref();
+    let conditions = conditions
+        .chain(complaint.map(|own| condition(well_known::SLOW_STARTS, "True", Some(&own.said), own.since)));
     let mut metadata = metadata(&node.meta);
     let kept = node.meta.labels.iter().filter(|(key, _)| ZONE_LABELS.contains(&key.as_str()));
     metadata["labels"] = labels(&kept.cloned().collect());
