@@ -1,7 +1,7 @@
 # Under replica churn, pod starts on one node go from seconds to never, and it stays Ready (kubernetes #120103).
 #
 # Each pod that ends on workers-1 leaves its slice and 200 mounts behind. The guard taints the node before
-# starts get slow, so new pods go elsewhere. It removes what was left, and the node takes pods again.
+# starts time out, so new pods go elsewhere. It removes what was left, and the node takes pods again.
 #
 # - `--set node-guard=off`: pods keep landing on workers-1, and in the end they hang there.
 # - `--set node-guard=warn`: they are steered away, and the node stays tainted.

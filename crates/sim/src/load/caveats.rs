@@ -21,7 +21,7 @@ pub(crate) fn caveats(object: &Object, settings: &Settings, guesses: &mut Guesse
             }
             spec_caveats(&workload.template.spec, is_manifest, true, say);
         }
-        Object::Node(node) if node.slow_starts.is_some() || node.has_taint(well_known::SLOW_STARTS_TAINT) => {
+        Object::Node(node) if node.is_marked_sick() => {
             say("its guard has marked it as sick, and is taken to keep it so until it recovers; \
                  a pod that still starts there does so at the usual speed");
             if settings.policy == Policy::Stock {

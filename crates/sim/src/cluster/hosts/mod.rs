@@ -130,11 +130,9 @@ impl Cluster {
         Ok(())
     }
 
-    /// As a reboot would. A node that came with its guard's condition is known to be well from here on.
+    /// As a reboot would. A node that came with its guard's marks is known to be well from here on.
     pub(super) fn clean_host(&mut self, node: &Name) {
-        if self.hosts.by_node.contains_key(node)
-            || self.node(node).is_some_and(|own| own.slow_starts.is_some())
-        {
+        if self.hosts.by_node.contains_key(node) || self.node(node).is_some_and(|own| own.is_marked_sick()) {
             self.hosts.by_node.insert(node.clone(), Host::default());
             self.advance_host(node);
         }

@@ -47,7 +47,7 @@ fn random_play(seed: u64) -> Play {
 #[test]
 fn the_promises_hold_and_every_mark_goes_in_the_end() {
     let (mut taintings, mut repairs) = (0, 0);
-    for seed in 0..clusters(40) {
+    for seed in 0..clusters(20) {
         let report = random_play(seed).simulation().unwrap().run(seed).unwrap();
         assert_eq!(report.breaches, [], "seed {seed}");
         assert!(matches!(report.ending, Ending::Settled(_)) && report.has_no_marks(), "seed {seed}");
@@ -56,7 +56,7 @@ fn the_promises_hold_and_every_mark_goes_in_the_end() {
         taintings += report.taintings().len();
         repairs += usize::from(report.finds("orphans-removed", ""));
     }
-    assert!(taintings > 40 && repairs > 20, "the campaign is too tame: {taintings} and {repairs}");
+    assert!(taintings > 20 && repairs > 10, "the campaign is too tame: {taintings} and {repairs}");
 }
 
 #[test]

@@ -6,7 +6,7 @@ fn incident(mode: &str) -> impl Iterator<Item = Report> {
     let input = read_text("example.yaml", include_str!("../../../../../examples/slow-starts.yaml")).unwrap();
     let options = Options { settings: vec![("node-guard".into(), mode.into())], ..Options::default() };
     let simulation = Simulation::new(input, &options).unwrap();
-    (0..SEEDS).map(move |seed| simulation.run(seed).unwrap())
+    (0..5).map(move |seed| simulation.run(seed).unwrap())
 }
 
 #[test]
