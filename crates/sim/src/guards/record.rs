@@ -55,22 +55,22 @@ impl Record {
 
     /// `began` is time 0.
     pub(super) fn finish(self, began: Time, findings: &mut BTreeSet<Finding>) -> Vec<Episode> {
-        let mut tell = |severity, rule, node: &Name, message| {
-            findings.insert(Finding { severity, rule, object: format!("Node/{node}"), message });
+        let mut tell = |rule, node: &Name, message| {
+            findings.insert(Finding {
+                severity: Severity::Warning,
+                rule,
+                object: format!("Node/{node}"),
+                message,
+            });
         };
         for (node, episodes) in &self.episodes {
             if let Some(story) = story(began, episodes) {
-                tell(Severity::Warning, "node-sick", node, story);
+                tell("node-sick", node, story);
             }
         }
         for (node, repaired) in &self.repaired {
             if let Some(summary) = summary_of(repaired) {
-                tell(
-                    Severity::Info,
-                    "orphans-removed",
-                    node,
-                    format!("the guard on {node} made repairs. {summary}"),
-                );
+                tell("orphans-removed", node, format!("the guard on {node} made repairs. {summary}"));
             }
         }
         self.episodes.into_values().flatten().collect()
