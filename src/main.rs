@@ -3,6 +3,8 @@
 mod check;
 mod flags;
 mod limit;
+#[cfg(target_os = "linux")]
+mod node;
 mod output;
 mod play;
 mod run;
@@ -44,6 +46,10 @@ enum Command {
     Why(why::Arguments),
     /// Run control loops against a real cluster
     Run(Box<run::Arguments>),
+    /// Work on the node that this runs on
+    #[cfg(target_os = "linux")]
+    #[command(subcommand)]
+    Node(Box<node::Command>),
     /// Hold every termination that holdfast chooses
     Pause(flags::Cluster),
     /// End a pause
@@ -71,6 +77,8 @@ fn main() -> ExitCode {
         Command::Watch(arguments) => watch::execute(arguments),
         Command::Why(arguments) => why::execute(arguments),
         Command::Run(arguments) => run::execute(*arguments),
+        #[cfg(target_os = "linux")]
+        Command::Node(command) => node::execute(*command),
         Command::Pause(cluster) => limit::set_paused(cluster, true),
         Command::Resume(cluster) => limit::set_paused(cluster, false),
         Command::Crds { vpa } => limit::print_definitions(vpa),

@@ -5,6 +5,10 @@ mod answer_text;
 mod check_json;
 mod check_sarif;
 mod check_text;
+#[cfg(target_os = "linux")]
+mod checkup_json;
+#[cfg(target_os = "linux")]
+mod checkup_text;
 mod html;
 mod json;
 mod layout;
@@ -87,6 +91,18 @@ pub(crate) fn write_answer(out: &mut impl Write, format: Format, answer: &Answer
     match format {
         Format::Text => answer_text::write(out, answer),
         Format::Json => answer_json::write(out, answer),
+    }
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) fn write_checkup(
+    out: &mut impl Write,
+    format: Format,
+    checkup: &crate::node::Checkup,
+) -> io::Result<()> {
+    match format {
+        Format::Text => checkup_text::write(out, checkup),
+        Format::Json => checkup_json::write(out, checkup),
     }
 }
 

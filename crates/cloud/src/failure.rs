@@ -1,6 +1,5 @@
 //! How a request to a cloud went wrong, by what it can have done.
 
-use std::error::Error;
 use std::time::Duration;
 
 use holdfast_model::text::{clipped, printable};
@@ -51,16 +50,4 @@ impl From<Failure> for CloudReply {
             Failure::Unknown(_) => Self::Unknown(failure.words()),
         }
     }
-}
-
-/// The error, then its source, and so on.
-pub(crate) fn causes<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |error| (*error).source())
-}
-
-/// On one line.
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().unwrap_or(error).to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }

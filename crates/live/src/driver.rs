@@ -19,6 +19,7 @@ use crate::clock::{Clock, now as wall_time};
 use crate::cloud::{Caller, Remarks, Surveyor};
 use crate::feed::Feed;
 use crate::recorder::{Recorder, in_full};
+use crate::signals::stop_signal;
 use crate::vertical::Measurements;
 use crate::watch::{Need, follow};
 use crate::webhook::{NewPod, Review};
@@ -352,26 +353,4 @@ fn describe_duties(duties: &Duties) -> String {
     let autoscaler = duties.autoscaler.then(|| "scaling node groups".to_owned());
     let all: Vec<String> = scheduling.chain(lifecycle).chain(vertical).chain(autoscaler).collect();
     if all.is_empty() { "guarding evictions".to_owned() } else { printable(all.join(" and ")) }
-}
-
-/// Listens from the moment that it is called.
-#[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-
-    // SIGXFSZ. With a handler, a limit on file size fails a write as a full disk does, and kills nothing.
-    const FILE_TOO_LARGE: i32 = 25;
-    drop(signal(SignalKind::from_raw(FILE_TOO_LARGE))?);
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

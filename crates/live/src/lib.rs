@@ -1,4 +1,4 @@
-//! holdfast against a real API server: the loops, the webhook and the ledger's recorder.
+//! holdfast against a real API server: the loops, the webhook, the ledger's recorder and the node guard.
 //!
 //! Internal to holdfast, with no stable interface. It carries inputs in and requests out, and has no
 //! policy of its own: it retries no write.
@@ -8,11 +8,17 @@ mod audit;
 mod clock;
 mod cloud;
 mod driver;
+#[cfg(target_os = "linux")]
+mod exporter;
 mod feed;
+#[cfg(target_os = "linux")]
+pub mod guard;
 mod look;
 mod pause;
 mod prometheus;
 mod recorder;
+mod server;
+mod signals;
 mod slim;
 mod snapshot;
 mod usage;
@@ -25,8 +31,9 @@ use std::error::Error as StdError;
 use std::path::PathBuf;
 
 use holdfast_model::Kind;
-use holdfast_model::text::printable;
+use holdfast_model::text::{printable, root_cause};
 use http::StatusCode;
+use tokio::runtime::Builder;
 
 pub use crate::access::Access;
 pub use crate::clock::now;
@@ -50,6 +57,9 @@ pub enum Error {
     Client(#[from] kube::Error),
     #[error(transparent)]
     Cloud(#[from] holdfast_cloud::Error),
+    #[cfg(target_os = "linux")]
+    #[error(transparent)]
+    Host(#[from] holdfast_host::Error),
     #[error("cannot start")]
     Start(#[from] std::io::Error),
     #[error("cannot {0}: {1}")]
@@ -72,9 +82,13 @@ pub enum Error {
     Ledger(PathBuf, #[source] Box<dyn StdError + Send + Sync>),
 }
 
-/// Runs a job on a runtime of its own, and waits for none of the tasks that it leaves behind.
 fn block_on<T>(job: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    block_on_with(&mut Builder::new_multi_thread(), job)
+}
+
+/// Runs a job on a runtime of its own, and waits for none of the tasks that it leaves behind.
+fn block_on_with<T>(runtime: &mut Builder, job: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let runtime = runtime.enable_all().build()?;
     let result = runtime.block_on(job);
     runtime.shutdown_background();
     result
@@ -84,10 +98,7 @@ fn block_on<T>(job: impl Future<Output = Result<T, Error>>) -> Result<T, Error> 
 fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => printable(status.message.trim_end()),
-        _ => std::iter::successors(Some(error as &dyn StdError), |error| (*error).source())
-            .last()
-            .map(printable)
-            .unwrap_or_default(),
+        _ => printable(root_cause(error)),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Wording that messages share.
 
+use std::error::Error;
 use std::fmt::Display;
 
 /// The candidate that `typed` is most likely a slip for.
@@ -61,4 +62,14 @@ pub fn printable(text: impl Display) -> String {
 /// The longest start of `text` that has at most `bytes` bytes.
 pub fn clipped(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
+}
+
+/// The error, then its source, and so on.
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+/// On one line.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }

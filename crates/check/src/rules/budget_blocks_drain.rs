@@ -96,8 +96,5 @@ fn spelled(rule: BudgetRule) -> String {
         BudgetRule::MinAvailable(share) => ("minAvailable", share),
         BudgetRule::MaxUnavailable(share) => ("maxUnavailable", share),
     };
-    match share {
-        Share::Count(count) => format!("{field}: {count}"),
-        Share::Percent(percent) => format!("{field}: {percent}%"),
-    }
+    format!("{field}: {share}")
 }

@@ -13,7 +13,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use crate::failure::root_cause;
+use holdfast_model::text::root_cause;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_FILE: u64 = 1 << 20;

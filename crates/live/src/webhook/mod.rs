@@ -16,14 +16,12 @@ use std::time::Duration;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use kube::Client;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
@@ -35,12 +33,11 @@ pub use self::tls::TlsFiles;
 use self::tls::{Credentials, Loaded};
 use crate::Error;
 use crate::driver::Message;
+use crate::server::{accept, converse, listen, response};
 
 /// The largest request that the API server itself takes.
 const LARGEST_BODY: usize = 3 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than the API server keeps an idle connection, so that it never sends into one that is closing.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Endpoint {
     pub address: SocketAddr,
@@ -78,9 +75,7 @@ pub(crate) async fn serve(
             (Credentials::SelfMade(registrar.acceptor()), Some(registrar))
         }
     };
-    let listener = TcpListener::bind(address)
-        .await
-        .map_err(|error| Error::Failed(format!("listen on {address}"), error.to_string()))?;
+    let listener = listen(address).await?;
     let address = listener.local_addr()?;
     info!("the {} webhook listens on {address}", if reviews_evictions { "eviction" } else { "sizing" });
     let desk = Arc::new(Desk { messages, reviews_evictions, sizes_pods, is_ready: false.into() });
@@ -95,20 +90,14 @@ pub(crate) async fn serve(
     });
     tokio::spawn(async move {
         loop {
-            match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(converse(stream, credentials.acceptor(), desk.clone()))),
-                Err(error) => {
-                    warn!("the webhook cannot accept a connection: {error}");
-                    sleep(Duration::from_secs(1)).await;
-                }
-            }
+            let stream = accept(&listener).await;
+            tokio::spawn(greet(stream, credentials.acceptor(), desk.clone()));
         }
     });
     Ok(())
 }
 
-async fn converse(stream: TcpStream, acceptor: TlsAcceptor, desk: Arc<Desk>) {
-    stream.set_nodelay(true).ok();
+async fn greet(stream: TcpStream, acceptor: TlsAcceptor, desk: Arc<Desk>) {
     let stream = match timeout(READ_TIMEOUT, acceptor.accept(stream)).await {
         Ok(Ok(stream)) => stream,
         // An API server that does not trust us says so only in its own log, and lets the request through.
@@ -118,9 +107,7 @@ async fn converse(stream: TcpStream, acceptor: TlsAcceptor, desk: Arc<Desk>) {
         _ => return,
     };
     let service = service_fn(|request| async { Ok::<_, Infallible>(respond(request, &desk).await) });
-    let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-    server.serve_connection(TokioIo::new(stream), service).await.ok();
+    converse(stream, service).await;
 }
 
 async fn respond(request: Request<Incoming>, desk: &Desk) -> Response<String> {
@@ -144,11 +131,4 @@ async fn respond(request: Request<Incoming>, desk: &Desk) -> Response<String> {
             format!("expected an AdmissionReview: {problem}\n"),
         ),
     }
-}
-
-fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));
-    response
 }

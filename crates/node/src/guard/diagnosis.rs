@@ -59,7 +59,7 @@ pub struct Symptom {
     pub remedy: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
     Notable,
     /// At three quarters of its limit: not enough to make a node sick, and too much for it to recover.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Map, Name, Set, Time, Uid, backoff};
+use holdfast_model::{Map, Set, Time, Uid, backoff};
 
-use super::{Repair, Repaired};
+use super::Repair;
 use crate::{Occupancy, Reading};
 
 /// Between the two looks that prove an orphan.
@@ -37,7 +37,6 @@ struct Leftover {
     sightings: u32,
     tries: u32,
     next_try: Time,
-    trouble: Option<Name>,
 }
 
 /// The kubelet makes a static pod's UID from a hash, and the API server makes none without dashes. Such a
@@ -79,6 +78,10 @@ impl Leftovers {
     /// Whether, as far as is known, the pod is gone.
     pub fn is_leaked(&self, pod: &Uid) -> bool {
         self.by_pod.get(pod).is_some_and(|own| own.has_lasted && own.is_in_api != Some(true))
+    }
+
+    pub fn is_in_api(&self, pod: &Uid) -> bool {
+        self.by_pod.get(pod).is_some_and(|own| own.is_in_api == Some(true))
     }
 
     /// Whether to ask the API for the node's pods now. A node without leftovers never does.
@@ -123,19 +126,8 @@ impl Leftovers {
         repairs
     }
 
-    pub fn on_repaired(&mut self, repaired: &[Repaired]) {
-        for Repaired { pod, trouble, .. } in repaired {
-            self.by_pod.entry(pod.clone()).and_modify(|own| own.trouble.clone_from(trouble));
-        }
-    }
-
     /// Whether each leftover has been tried, or is not ours to remove.
     pub fn are_dealt_with(&self) -> bool {
         self.by_pod.iter().all(|(pod, own)| own.tries > 0 || !own.may_be_orphan(pod))
-    }
-
-    /// What the repairs so far had to leave, and why.
-    pub fn troubles(&self) -> impl Iterator<Item = (&Uid, &Name)> {
-        self.by_pod.iter().filter_map(|(pod, own)| Some((pod, own.trouble.as_ref()?)))
     }
 }

@@ -172,7 +172,6 @@ impl Guard {
 
     fn on_repaired(&mut self, repaired: &[Repaired]) {
         self.is_repairing = false;
-        self.leftovers.on_repaired(repaired);
         if let Some(summary) = summary_of(repaired) {
             self.tell(EventKind::RemovedOrphans, summary);
         }

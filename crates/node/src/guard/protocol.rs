@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use holdfast_model::text::printable;
 use holdfast_model::{Action, Event, Name, Node, Reference, Set, Time, Uid};
 
 use crate::Reading;
@@ -84,4 +85,11 @@ pub struct Repaired {
     pub slices: usize,
     /// Why something was left.
     pub trouble: Option<Name>,
+}
+
+impl Repaired {
+    pub fn complaint(&self) -> Option<String> {
+        let trouble = self.trouble.as_ref()?;
+        Some(printable(format_args!("Something of pod {} stays: {trouble}.", self.pod)))
+    }
 }

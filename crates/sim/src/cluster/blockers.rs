@@ -74,8 +74,7 @@ fn describe(rule: BudgetRule, pods: usize) -> String {
         BudgetRule::MinAvailable(share @ Share::Percent(percent)) => {
             format!("minAvailable {percent}% of {of} comes to {}, which", share.rounded_up(pods))
         }
-        BudgetRule::MaxUnavailable(Share::Count(count)) => format!("maxUnavailable {count}"),
-        BudgetRule::MaxUnavailable(Share::Percent(percent)) => format!("maxUnavailable {percent}%"),
+        BudgetRule::MaxUnavailable(share) => format!("maxUnavailable {share}"),
     }
 }
 
