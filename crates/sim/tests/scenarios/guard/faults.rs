@@ -61,17 +61,17 @@ fn the_promises_hold_and_every_mark_goes_in_the_end() {
 
 #[test]
 fn a_write_that_outlives_its_guard_leaves_nothing_behind() {
-    for second in 15..75 {
+    // The guard first writes at about 63 s.
+    for second in 62..68 {
         let at = format!("{second}s");
-        let mut play =
-            Play::of(nodes(2)).set("node-guard-interval", "1s").set("node-guard-recovery-time", "1s");
-        play = play.degrade("0s", "n1", strays(3000)).degrade(&at, "n1", strays(0)).at(
+        let start = Play::of(nodes(2)).set("node-guard-interval", "1s").degrade("0s", "n1", strays(0));
+        let mut play = start.degrade("1m", "n1", strays(3000)).degrade(&at, "n1", strays(0)).at(
             &at,
             "restart",
             "node-guard",
         );
-        play.options.faults = Faults { late_writes: 0.7, ..Faults::default() };
-        assert!(play.run().has_no_marks(), "{at}");
+        play.options.faults = Faults { late_writes: 0.5, ..Faults::default() };
+        play.always(|report| assert!(report.has_no_marks(), "{at}"));
     }
 }
 
