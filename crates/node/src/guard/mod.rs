@@ -133,7 +133,12 @@ impl Guard {
         let runtime = reading.runtime.as_ref().ok().or(self.runtime.as_ref());
         self.diagnosis =
             Diagnosis::of(&reading, runtime, &self.options.limits, |pod| self.leftovers.is_leaked(pod));
-        self.alarm.on_look(now, &self.diagnosis);
+        // Until it has seen the runtime, a guard cannot tell that the leaks which another found are gone.
+        let at_worst = || Diagnosis::of(&reading, Some(&Runtime::default()), &self.options.limits, |_| true);
+        let is_near = |diagnosis: &Diagnosis| diagnosis.level() >= Some(Level::Near);
+        if runtime.is_some() || is_near(&self.diagnosis) || !is_near(&at_worst()) {
+            self.alarm.on_look(now, &self.diagnosis);
+        }
         self.runtime = reading.runtime.ok().or(self.runtime.take());
     }
 

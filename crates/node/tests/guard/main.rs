@@ -1,7 +1,10 @@
-//! The guard's judgement of readings. How it warns and recovers is tested in the simulator.
+//! The guard on its own. Many guards under faults are tested in the simulator.
+
+#![cfg(test)]
 
 mod diagnosis;
 mod leftovers;
+mod marks;
 
 use std::time::Duration;
 

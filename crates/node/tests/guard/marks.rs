@@ -1,7 +1,5 @@
 //! The condition, the taint and the place, where the API server does not play along.
 
-#![cfg(test)]
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +13,7 @@ struct Bench {
     now: Time,
     node: Node,
     mounts: usize,
+    runtime: Result<Runtime, Name>,
     places: Vec<Place>,
     asked: Vec<Ask>,
     /// Answers in the server's place.
@@ -28,6 +27,7 @@ impl Bench {
             now: Time::default(),
             node: Node::default(),
             mounts: 6000,
+            runtime: Ok(Runtime::default()),
             places: Vec::new(),
             asked: Vec::new(),
             meddler: |_| None,
@@ -53,7 +53,7 @@ impl Bench {
             systemd: Systemd::Answered { after: Duration::ZERO, load: Default::default() },
             mounts: MountTally { total: self.mounts, ..MountTally::default() },
             cgroups: Cgroups::default(),
-            runtime: Ok(Runtime::default()),
+            runtime: self.runtime.clone(),
             effort: Duration::ZERO,
         }
     }
@@ -114,6 +114,18 @@ fn a_conflict_that_never_ends_does_not_flood_the_api() {
     bench.meddler = |ask| matches!(ask, Ask::Claim(..)).then_some(Ok(Answer::Outdated));
     bench.run(3600);
     assert!((100..400).contains(&bench.asked.len()), "{}", bench.asked.len());
+}
+
+#[test]
+fn a_new_guard_without_the_runtime_lifts_the_taint_only_once_no_leak_is_possible() {
+    let mut bench = Bench { mounts: 2500, ..Bench::sick() };
+    bench.run(60);
+    (bench.guard, bench.runtime) = (Guard::new(Options::DEFAULT), Err("down".into()));
+    for (mounts, is_tainted) in [(2500, true), (100, false)] {
+        bench.mounts = mounts;
+        bench.run(600);
+        assert_eq!(bench.node.has_taint(well_known::SLOW_STARTS_TAINT), is_tainted);
+    }
 }
 
 #[test]
