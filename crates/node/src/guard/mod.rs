@@ -20,8 +20,10 @@ pub use self::protocol::*;
 use self::signpost::Signpost;
 use crate::{Reading, Runtime};
 
-/// On a node that is slow to read, looks grow rarer, so that they take a tenth of the time at most.
+/// On a node that is slow to read, looks grow rarer, so that they take a tenth of the time.
 const REST_PER_EFFORT: u32 = 9;
+/// On a node that is starved of CPU a look takes long without costing more, and is needed most.
+const MOST_INTERVALS_OF_REST: u32 = 3;
 
 /// A world calls `handle` with whatever has happened, then `poll`, and again at `Output::wake_at`.
 pub struct Guard {
@@ -127,8 +129,8 @@ impl Guard {
     }
 
     fn on_look(&mut self, now: Time, reading: Reading) {
-        self.next_look =
-            Some(now + self.options.interval.max(reading.effort.saturating_mul(REST_PER_EFFORT)));
+        let (interval, rest) = (self.options.interval, reading.effort.saturating_mul(REST_PER_EFFORT));
+        self.next_look = Some(now + rest.clamp(interval, interval.saturating_mul(MOST_INTERVALS_OF_REST)));
         self.leftovers.on_look(&reading);
         let runtime = reading.runtime.as_ref().ok().or(self.runtime.as_ref());
         self.diagnosis =
