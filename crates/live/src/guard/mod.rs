@@ -103,6 +103,7 @@ async fn drive(setup: &Setup, metrics_address: SocketAddr) -> Result<(), Error> 
     info!("{doing} node {}", printable(&setup.node));
 
     let (mut guard, mut told, mut call) = (Guard::new(setup.options.clone()), Set::default(), None);
+    let mut looks_taken = 0;
     loop {
         let Output { wants_look, ask, repairs: batch, events, wake_at } = guard.poll(clock.now());
         if wants_look {
@@ -126,10 +127,14 @@ async fn drive(setup: &Setup, metrics_address: SocketAddr) -> Result<(), Error> 
             }
             () = clock.sleep_until(wake_at) => continue,
         };
+        looks_taken += u64::from(matches!(input, Input::Looked(Some(_))));
         metrics.on_input(&input);
         guard.handle(clock.now(), input);
         metrics.on_judgement(&guard);
-        told = tell_news(guard.diagnosis(), &told);
+        // It takes two looks to tell what has leaked.
+        if looks_taken >= 2 {
+            told = tell_news(guard.diagnosis(), &told);
+        }
     }
 }
 
