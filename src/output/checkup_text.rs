@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use holdfast_live::guard::Examination;
+use holdfast_model::Set;
 use holdfast_model::text::{counted, printable};
 use holdfast_node::guard::{Diagnosis, Repaired, summary_of};
 use holdfast_node::{Reading, Systemd};
@@ -26,11 +27,8 @@ pub(super) fn write(out: &mut impl Write, checkup: &Checkup) -> io::Result<()> {
     section(out, "Findings", symptoms)?;
     if let Some(repaired) = repaired {
         let summary = summary_of(repaired).unwrap_or("Nothing was removed.".to_owned());
-        section(
-            out,
-            "Repair",
-            [summary].into_iter().chain(repaired.iter().filter_map(Repaired::complaint)).map(plain),
-        )?;
+        let complaints: Set<String> = repaired.iter().filter_map(Repaired::complaint).collect();
+        section(out, "Repair", [summary].into_iter().chain(complaints).map(plain))?;
     }
     section(out, "Readings", readings(reading, diagnosis).into_iter().map(plain))?;
     section(out, "Assumptions", checkup.assumptions.iter().map(plain))

@@ -126,8 +126,9 @@ impl Leftovers {
         repairs
     }
 
-    /// Whether each leftover has been tried, or is not ours to remove.
+    /// Whether each leftover has been tried twice, or is not ours to remove. A kubelet that is just
+    /// setting a slice's limits makes its cgroup again, so one try is too few.
     pub fn are_dealt_with(&self) -> bool {
-        self.by_pod.iter().all(|(pod, own)| own.tries > 0 || !own.may_be_orphan(pod))
+        self.by_pod.iter().all(|(pod, own)| own.tries >= 2 || !own.may_be_orphan(pod))
     }
 }

@@ -9,7 +9,7 @@ mod protocol;
 mod signpost;
 
 use holdfast_model::text::counted;
-use holdfast_model::{Action, Event, EventKind, Reference, Time, well_known};
+use holdfast_model::{Action, Event, EventKind, Reference, Set, Time, well_known};
 
 use self::alarm::Alarm;
 use self::calls::{Calls, DOUBT};
@@ -191,7 +191,8 @@ impl Guard {
 
 /// `None` if nothing was removed.
 pub fn summary_of(repaired: &[Repaired]) -> Option<String> {
-    let pods = repaired.iter().filter(|own| own.mounts + own.slices > 0).count();
+    let pods = repaired.iter().filter(|own| own.mounts + own.slices > 0).map(|own| &own.pod);
+    let pods = pods.collect::<Set<_>>().len();
     let total = |part: fn(&Repaired) -> usize, noun| counted(repaired.iter().map(part).sum(), noun);
     let (mounts, slices) = (total(|own| own.mounts, "mount"), total(|own| own.slices, "slice"));
     (pods > 0).then(|| format!("Removed {mounts} and {slices}, left behind by {}.", counted(pods, "pod")))
