@@ -27,6 +27,9 @@ fn it_repairs_only_when_it_sees_both_the_runtime_and_the_api() {
     assert_eq!(node.inventory(), leaky);
 
     repairs_as_from_a_privileged_pod(&node);
+    // The kubelet throttles the slices that it listed a moment ago, which makes systemd create their
+    // cgroups again. So it may take a guard that stays, and tries again.
+    let _guard = Guard::start(&node, "--repair");
     node.wait_until_back_at(&clean);
     leaks::assert_volume_is_intact(&node);
 }

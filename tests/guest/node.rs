@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use holdfast_testkit::ControlPlane;
-use holdfast_testkit::guest::{Guest, NODE, pod, wait_until};
+use holdfast_testkit::guest::{Guest, NODE, eventually, pod, wait_until};
 use holdfast_testkit::objects::{Edit, name_of, object};
 use serde_json::{Value, json};
 
 const BINARY: &str = "HOLDFAST_TEST_GUEST_BINARY";
+/// On a sick node a pod may never start.
+const LONGEST_START: Duration = Duration::from_secs(90);
 
 /// A release build.
 pub(crate) fn holdfast() -> PathBuf {
@@ -100,22 +102,26 @@ impl Node {
         self.plane.api.read(&format!("/api/v1/nodes/{NODE}")).unwrap()
     }
 
-    pub(crate) fn wait_until_running(&self, name: &str) {
-        wait_until(&format!("pod {name} runs"), || {
-            self.plane.api.get(&object("v1", "Pod", name))["status"]["phase"] == "Running"
-        });
+    fn runs(&self, pod: &str) -> bool {
+        self.plane.api.get(&object("v1", "Pod", pod))["status"]["phase"] == "Running"
+    }
+
+    pub(crate) fn wait_until_running(&self, pod: &str) {
+        wait_until(&format!("pod {pod} runs"), || self.runs(pod));
     }
 
     /// Starts three pods, one after the other, prints how long each took, and deletes them.
     pub(crate) fn print_start_latency(&self, state: &str) {
         let pods = [1, 2, 3].map(|number| pod(&format!("{state}-{number}")));
-        let seconds = pods.each_ref().map(|pod| {
+        let times = pods.each_ref().map(|pod| {
             let began = Instant::now();
             self.plane.api.create(pod);
-            self.wait_until_running(name_of(pod));
-            began.elapsed().as_secs_f64()
+            eventually("the pod runs, or has had its time", || match began.elapsed() {
+                time if self.runs(name_of(pod)) => Some(format!("{time:.1?}")),
+                time => (time > LONGEST_START).then(|| format!("over {LONGEST_START:?}")),
+            })
         });
-        println!("{state}: pods start in {seconds:.1?} s");
+        println!("{state}: pod starts take {}", times.join(", "));
         for pod in &pods {
             self.plane.api.delete(pod, None).unwrap();
         }

@@ -26,9 +26,10 @@ fn a_node_with_leaks_is_named_tainted_and_repaired_and_no_container_is_touched()
 
     LEAK.spring(&node);
     without_repair_it_names_the_cause_and_removes_nothing(&node);
-    with_repair_the_signs_go(&node);
+    let guard = with_repair_the_signs_go(&node);
 
     node.wait_until_back_at(&inventory);
+    drop(guard);
     wait_until("the units are back", || node.units() <= units);
     node.print_counts("repaired");
     assert_eq!(node.tasks(), tasks);
@@ -48,6 +49,7 @@ fn start_residents(node: &Node) {
 fn without_repair_it_names_the_cause_and_removes_nothing(node: &Node) {
     let (provoked, began) = (node.inventory(), Instant::now());
     assert!(provoked.mounts.len() > LEAK.mounts() && provoked.slices() > LEAK.slices());
+    println!("sick: {} mounts, {} pod slices", provoked.mounts.len(), provoked.slices());
     let guard = Guard::start(node, "");
     let message = Signs::wait_for(node, "TooManyMounts", "pod slices without a pod");
     println!("sick: named and tainted after {:.0?}", began.elapsed());
@@ -67,14 +69,14 @@ fn without_repair_it_names_the_cause_and_removes_nothing(node: &Node) {
     assert!(String::from_utf8_lossy(&why.stdout).contains("TooManyMounts"), "{why:?}");
 
     node.print_start_latency("sick");
-    node.print_counts("sick");
     guard.wait_for_looks(2);
     guard.assert_has_removed_nothing();
     provoked.assert_is_within(&node.inventory());
     println!("sick: the guard's peak is {} KiB", guard.process.peak_memory());
 }
 
-fn with_repair_the_signs_go(node: &Node) {
+/// Returns the guard, which may have to remove a slice again that the kubelet has brought back.
+fn with_repair_the_signs_go(node: &Node) -> Guard<'_> {
     let began = Instant::now();
     let guard = Guard::start(node, "--repair --recovery-time 30s");
     wait_until("the condition, the taint and the Lease are gone", || Signs::of(node) == Signs::default());
@@ -92,4 +94,5 @@ fn with_repair_the_signs_go(node: &Node) {
         "repaired: the guard removed {slices} slices; its peak is {} KiB\n{log}",
         guard.process.peak_memory()
     );
+    guard
 }
