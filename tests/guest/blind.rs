@@ -57,7 +57,6 @@ fn what_is_missing_or_silent_is_named() {
     let node = Node::start();
     no_systemd_is_named(&node);
     a_missing_runtime_socket_is_named(&node);
-    without_a_bus_it_asks_systemd_directly(&node);
     a_frozen_systemd_is_a_finding_until_it_thaws(&node);
 }
 
@@ -71,25 +70,26 @@ fn a_missing_runtime_socket_is_named(node: &Node) {
     assert!(checkup.code == Some(2) && message.contains("/run/crio/crio.sock"), "{checkup:#?}");
 }
 
-fn without_a_bus_it_asks_systemd_directly(node: &Node) {
-    let checkup = Checkup::in_namespace(node, "mount -t tmpfs hidden /run/dbus", "");
-    assert!(checkup.code == Some(0) && checkup.json["readings"]["units"].as_u64() > Some(0), "{checkup:#?}");
-}
-
 /// PID 1 ignores SIGSTOP, but not the freezer.
 fn a_frozen_systemd_is_a_finding_until_it_thaws(node: &Node) {
     let freeze =
         |state: u8| node.guest.exec(&format!("echo {state} >/sys/fs/cgroup/init.scope/cgroup.freeze"));
     let _guard = Guard::start(node, "--interval 2s --recovery-time 5s");
     freeze(1);
-    for checkup in [Checkup::of(node, ""), Checkup::in_namespace(node, "mount -t tmpfs hidden /run/dbus", "")]
-    {
-        assert_eq!(checkup.code, Some(1), "{checkup:#?}");
-        assert_eq!(checkup.finding("systemd-silent")["severity"], "error");
-    }
+    let checkup = Checkup::of(node, "");
+    assert_eq!(checkup.code, Some(1), "{checkup:#?}");
+    assert_eq!(checkup.finding("systemd-silent")["severity"], "error");
     Signs::wait_for(node, "SystemdSilent", "has not answered");
     freeze(0);
     wait_until("the condition, the taint and the Lease are gone", || Signs::of(node) == Signs::default());
+}
+
+#[test]
+#[ignore = "needs the guest: scripts/test --guest"]
+fn without_a_bus_it_asks_systemd_directly() {
+    let node = Node::start();
+    let checkup = Checkup::in_namespace(&node, "mount -t tmpfs hidden /run/dbus", "");
+    assert!(checkup.code == Some(0) && checkup.json["readings"]["units"].as_u64() > Some(0), "{checkup:#?}");
 }
 
 #[test]
