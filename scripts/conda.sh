@@ -16,3 +16,11 @@ conda_bin() {
     fi
     echo "$prefix/bin"
 }
+
+kubernetes=1.34.3
+
+# Exports HOLDFAST_TEST_BIN, the folder with etcd and the Kubernetes binaries.
+control_plane() {
+    HOLDFAST_TEST_BIN=${HOLDFAST_TEST_BIN:-$(conda_bin "control-plane-$kubernetes" kubernetes-{server,client}="$kubernetes" etcd)} &&
+        export HOLDFAST_TEST_BIN
+}

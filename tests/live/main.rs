@@ -20,8 +20,6 @@ mod snapshot;
 mod stock;
 mod vertical;
 
-use std::process::Command;
-
 use holdfast_model::Kind;
 use holdfast_testkit::objects::*;
 use holdfast_testkit::{Client, ControlPlane, Process, eventually, wait_until};
@@ -99,15 +97,7 @@ fn verdict(death: &Value) -> [&str; 3] {
 }
 
 fn install_definitions(plane: &ControlPlane) {
-    install(plane, "crds", &[Kind::DisruptionLimit]);
-}
-
-/// Applies what the command prints, and waits until these kinds are served.
-fn install(plane: &ControlPlane, command: &str, kinds: &[Kind]) {
-    let definitions = Command::new(HOLDFAST).args(command.split(' ')).output().unwrap().stdout;
-    std::fs::write(plane.path("crds.yaml"), definitions).unwrap();
-    plane.kubectl("apply -f crds.yaml");
-    wait_until("the definitions are served", || kinds.iter().all(|kind| plane.api.try_list(*kind).is_ok()));
+    plane.install(HOLDFAST, "crds", &[Kind::DisruptionLimit]);
 }
 
 fn ready_node(name: &str) -> Value {

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 pub(crate) fn plane_with_definitions() -> ControlPlane {
     let plane = ControlPlane::start();
     let kinds = [Kind::DisruptionLimit, Kind::VerticalPodAutoscaler, Kind::VerticalPodAutoscalerCheckpoint];
-    crate::install(&plane, "crds --vpa", &kinds);
+    plane.install(crate::HOLDFAST, "crds --vpa", &kinds);
     plane
 }
 

@@ -11,7 +11,7 @@ use holdfast_testkit::{
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::{HOLDFAST, condition, death_of, install, install_definitions, ready_node, start, verdict};
+use crate::{HOLDFAST, condition, death_of, install_definitions, ready_node, start, verdict};
 
 const CONFIGURATION: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/holdfast-vpa";
@@ -32,7 +32,7 @@ impl Cluster {
     fn start() -> Self {
         let plane = ControlPlane::start();
         install_definitions(&plane);
-        install(&plane, "crds --vpa", &VERTICAL);
+        plane.install(HOLDFAST, "crds --vpa", &VERTICAL);
         copy_shipped(&plane, "vpa.yaml");
         plane.kubectl("apply -f vpa.yaml");
         plane.kubectl(&format!("create clusterrolebinding test --clusterrole=holdfast-vpa --user={LIMITED}"));
@@ -303,7 +303,7 @@ fn it_starts_only_with_the_definitions_and_then_keeps_its_webhook_registered() {
     };
     install_definitions(&plane);
     refuses_with("holdfast crds --vpa | kubectl apply -f -");
-    install(&plane, "crds --vpa", &VERTICAL);
+    plane.install(HOLDFAST, "crds --vpa", &VERTICAL);
     plane.kubectl("delete crd disruptionlimits.holdfast.dev");
     wait_until("the definition is gone", || api.try_list(Kind::DisruptionLimit).is_err());
     refuses_with("holdfast crds | kubectl apply -f -");

@@ -55,6 +55,15 @@ impl Client {
         Self { inner, runtime: Arc::new(runtime) }
     }
 
+    /// The client inside, for tasks on `runtime`.
+    pub fn asynchronous(&self) -> kube::Client {
+        self.inner.clone()
+    }
+
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
     pub fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value, Refused> {
         let content_type = if method == Method::PATCH {
             "application/strategic-merge-patch+json"

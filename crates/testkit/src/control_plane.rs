@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use holdfast_model::Kind;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -83,7 +84,8 @@ impl ControlPlane {
         self.stock("kube-scheduler", "")
     }
 
-    fn stock(&self, binary: &str, flags: &str) -> Process {
+    /// A stock component, whose flags may override the usual ones.
+    pub fn stock(&self, binary: &str, flags: &str) -> Process {
         let common = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=500";
         self.site.start(binary, &format!("{common} {flags}"))
     }
@@ -127,6 +129,17 @@ impl ControlPlane {
     pub fn apply(&self, object: &Value) {
         fs::write(self.path("applied.json"), object.to_string()).expect("a file");
         self.kubectl("apply -f applied.json");
+    }
+
+    /// Applies the definitions that a command prints, and waits until these kinds are served.
+    pub fn install(&self, program: impl AsRef<Path>, arguments: &str, kinds: &[Kind]) {
+        let definitions =
+            self.site.command(program.as_ref(), arguments).output().expect("the program").stdout;
+        fs::write(self.path("crds.yaml"), definitions).expect("a file");
+        self.kubectl("apply -f crds.yaml");
+        wait_until("the definitions are served", || {
+            kinds.iter().all(|kind| self.api.try_list(*kind).is_ok())
+        });
     }
 
     /// Lets the user `LIMITED` use these verbs on these resources, each list separated by commas.

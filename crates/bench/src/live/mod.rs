@@ -1,0 +1,32 @@
+//! The rows that run against a real API server. Each contestant gets a fresh one.
+
+pub(crate) mod binds;
+mod ceiling;
+pub(crate) mod preemption;
+mod quality;
+mod stage;
+
+use holdfast_testkit::{ControlPlane, Process};
+
+use crate::Bench;
+
+const STOCK: &str = "kube-scheduler";
+
+#[derive(Clone, Copy)]
+enum Scheduler {
+    Stock,
+    Holdfast,
+}
+
+impl Scheduler {
+    fn start(self, bench: &Bench, plane: &ControlPlane) -> Process {
+        match self {
+            // Its default limit of 50 calls a second would be all that is measured.
+            Self::Stock => plane.stock(STOCK, "--kube-api-qps=5000 --kube-api-burst=5000"),
+            Self::Holdfast => plane.run(
+                &bench.holdfast,
+                "run --controllers scheduler --scheduler-name default-scheduler --leader-elect=false",
+            ),
+        }
+    }
+}

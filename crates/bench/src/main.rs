@@ -1,0 +1,68 @@
+//! The benchmarks. `scripts/bench` runs them, and docs/performance.md has the method.
+//!
+//! Internal to holdfast, with no stable interface.
+
+#![allow(clippy::expect_used, clippy::panic, reason = "a benchmark that breaks should give no figure")]
+#![allow(clippy::disallowed_methods, reason = "it measures real time")]
+
+mod cost;
+mod live;
+mod table;
+mod workload;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use crate::table::Table;
+
+type Row = fn(&mut Bench);
+
+/// In the order in which they run: a later one may compare itself with an earlier one.
+const ROWS: &[(&str, Row)] = &[
+    ("binds-500", live::binds::small),
+    ("binds-5000", live::binds::large),
+    ("preemption", live::preemption::run),
+];
+
+/// Exit status: 0 if every goal is met, and 1 if not.
+#[derive(Parser)]
+struct Arguments {
+    /// [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|(name, _)| name)))]
+    rows: Vec<String>,
+
+    /// The binary to measure [default: the one beside this program]
+    #[arg(long, value_name = "FILE")]
+    holdfast: Option<PathBuf>,
+
+    /// Leave out kube-scheduler and the client that decides nothing, as while profiling
+    #[arg(long)]
+    alone: bool,
+}
+
+struct Bench {
+    holdfast: PathBuf,
+    is_alone: bool,
+    table: Table,
+    /// kube-scheduler's, live at 5,000 nodes, if that row has run.
+    stock_pods_per_cpu_second: Option<f64>,
+}
+
+fn main() -> ExitCode {
+    let Arguments { rows, holdfast, alone } = Arguments::parse();
+    let beside = || std::env::current_exe().expect("this program's path").with_file_name("holdfast");
+    let mut bench = Bench {
+        holdfast: holdfast.unwrap_or_else(beside).canonicalize().expect("the holdfast binary"),
+        is_alone: alone,
+        table: Table::begin(),
+        stock_pods_per_cpu_second: None,
+    };
+    for (name, run) in ROWS.iter().filter(|(name, _)| rows.is_empty() || rows.iter().any(|own| own == name)) {
+        bench.table.begin_row(name);
+        run(&mut bench);
+    }
+    if bench.table.has_misses() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
