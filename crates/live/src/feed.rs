@@ -4,17 +4,17 @@ use std::fmt;
 use std::time::Duration;
 
 use holdfast_ledger::Notice;
-use holdfast_manifest::{collection_path, from_api};
+use holdfast_manifest::{Lean, Sharing, collection_path, from_api};
 use holdfast_model::text::printable;
 use holdfast_model::{Kind, Object, well_known};
 use http::StatusCode;
 use kube::Client;
 use kube::core::params::ListParams;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use tokio::time::timeout;
 use tracing::warn;
 
-use crate::slim::{Metadata, Slim};
 use crate::{describe, status_of};
 
 const PAGE_SIZE: u32 = 500;
@@ -28,9 +28,17 @@ pub(crate) enum Feed {
 }
 
 #[derive(Deserialize)]
-struct Page {
-    metadata: Metadata,
-    items: Option<Vec<Slim>>,
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMetadata {
+    r#continue: Option<String>,
+    resource_version: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -84,31 +92,34 @@ pub(crate) async fn list<T>(
     client: &Client,
     requests: &kube::core::Request,
     field_selector: Option<String>,
-    convert: impl Fn(Slim) -> T,
+    mut convert: impl FnMut(Lean) -> T,
 ) -> Result<(Vec<T>, String), Break> {
     let mut all = Vec::new();
     let mut params = ListParams { field_selector, ..ListParams::default().limit(PAGE_SIZE) };
     loop {
         let text = timeout(PAGE_TIMEOUT, client.request_text(requests.list(&params)?)).await??;
         let Page { metadata, items } = serde_json::from_str(&text)?;
-        all.extend(items.into_iter().flatten().map(&convert));
-        params.continue_token = metadata.text("continue");
+        // One at a time: as trees, a page's items would be many times its size.
+        for item in items.into_iter().flatten() {
+            all.push(convert(serde_json::from_str(item.get())?));
+        }
+        params.continue_token = metadata.r#continue.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            let version =
-                metadata.text("resourceVersion").ok_or(Break::Told("the list has no version".to_owned()))?;
-            return Ok((all, version));
+            let version = metadata.resource_version.filter(|version| !version.is_empty());
+            return Ok((all, version.ok_or(Break::Told("the list has no version".to_owned()))?));
         }
     }
 }
 
-pub(crate) fn to_object(kind: Kind, item: Slim) -> Object {
-    let (object, problem) = from_api(kind, &item.into_value());
+pub(crate) fn to_object(kind: Kind, Lean(item): Lean, sharing: &mut Sharing) -> Object {
+    let (mut object, problem) = from_api(kind, &item);
+    sharing.share(&mut object);
     if let Some(problem) = problem {
         warn!("{}", printable(format_args!("{kind} {} is not wholly understood: {problem}", object.key())));
     }
     object
 }
 
-pub(crate) fn to_notice(item: Slim) -> Option<Notice> {
-    Notice::from_event(&item.into_value())
+pub(crate) fn to_notice(Lean(item): Lean) -> Option<Notice> {
+    Notice::from_event(&item)
 }

@@ -1,6 +1,7 @@
 //! One look at the cluster, for `why`.
 
 use holdfast_ledger::{Question, Witness};
+use holdfast_manifest::Sharing;
 use holdfast_model::{Kind, Name, Pod, Set, Store};
 use http::StatusCode;
 
@@ -20,6 +21,7 @@ pub fn look(access: &Access, question: &Question) -> Result<Look, Error> {
     block_on(async {
         let (client, _) = access.connect().await?;
         let (mut cluster, mut withheld) = (Store::default(), Vec::new());
+        let mut sharing = Sharing::default();
         let mut namespace = question.namespace.clone().unwrap_or_default();
         for kind in Witness::NEEDS.into_iter().chain(Witness::WANTS) {
             let fields = question
@@ -28,7 +30,7 @@ pub fn look(access: &Access, question: &Question) -> Result<Look, Error> {
                 .filter(|_| kind == Kind::Pod)
                 .and_then(|target| target.pod_selector());
             match list(&client, &Feed::Objects(kind).requests(&namespace), fields, |item| {
-                to_object(kind, item)
+                to_object(kind, item, &mut sharing)
             })
             .await
             {

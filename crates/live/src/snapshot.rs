@@ -59,7 +59,7 @@ async fn list_stripped(
 ) -> Result<(Kind, Result<Vec<Stripped>, Gap>), Error> {
     let (requests, fields) =
         (Feed::Objects(kind).requests(""), name.map(|name| format!("metadata.name={name}")));
-    let cause = match list(client, &requests, fields, |item| Stripped::new(kind, &item.into_value())).await {
+    let cause = match list(client, &requests, fields, |item| Stripped::new(kind, &item.0)).await {
         Ok((items, _)) => return Ok((kind, Ok(items))),
         Err(cause) => cause,
     };

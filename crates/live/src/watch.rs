@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt};
+use holdfast_manifest::{Lean, Sharing};
 use holdfast_model::text::printable;
 use holdfast_model::{Input, Kind, Name, backoff};
 use http::StatusCode;
@@ -18,7 +19,6 @@ use tracing::{info, warn};
 
 use crate::driver::Message;
 use crate::feed::{Break, Feed, list, to_notice, to_object};
-use crate::slim::Slim;
 
 /// The server ends each watch after this long. One that is silent for much longer is a dead connection.
 const WATCH_SECONDS: u32 = 60;
@@ -40,7 +40,7 @@ pub(crate) enum Need {
 #[derive(Deserialize)]
 struct WatchLine {
     r#type: String,
-    object: Slim,
+    object: Lean,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +64,7 @@ struct Watcher {
     failures: u32,
     refusals: u32,
     sight: Sight,
+    sharing: Sharing,
 }
 
 /// In one namespace or, with `""`, in all.
@@ -86,6 +87,7 @@ pub(crate) async fn follow(
         failures: 0,
         refusals: 0,
         sight,
+        sharing: Sharing::default(),
     };
     while !watcher.messages.is_closed() {
         let outcome = match watcher.version.clone() {
@@ -112,7 +114,8 @@ impl Watcher {
         let (client, requests, fields) = (&self.client, &self.requests, self.feed.field_selector());
         let version = match self.feed {
             Feed::Objects(kind) => {
-                let (objects, version) = list(client, requests, fields, |item| to_object(kind, item)).await?;
+                let (objects, version) =
+                    list(client, requests, fields, |item| to_object(kind, item, &mut self.sharing)).await?;
                 self.send(Message::Input(Input::Listed(kind, objects))).await;
                 version
             }
@@ -162,20 +165,19 @@ impl Watcher {
     }
 
     async fn take(&mut self, WatchLine { r#type, object }: WatchLine) -> Result<(), Break> {
-        let version = object.version();
+        let version = object.version().map(str::to_owned);
         let message = match (r#type.as_str(), self.feed) {
             ("ADDED" | "MODIFIED", Feed::Objects(kind)) => {
-                Some(Message::Input(Input::Changed(to_object(kind, object))))
+                Some(Message::Input(Input::Changed(to_object(kind, object, &mut self.sharing))))
             }
             ("ADDED" | "MODIFIED", Feed::Events(_)) => to_notice(object).map(Message::Notice),
-            ("DELETED", Feed::Objects(kind)) => {
-                Some(Message::Input(Input::Removed(kind, to_object(kind, object).key().clone())))
-            }
+            ("DELETED", Feed::Objects(kind)) => Some(Message::Input(Input::Removed(
+                kind,
+                to_object(kind, object, &mut self.sharing).key().clone(),
+            ))),
             ("DELETED" | "BOOKMARK", _) => None,
             _ => {
-                return Err(Break::Told(printable(
-                    object.into_value()["message"].as_str().unwrap_or(&r#type),
-                )));
+                return Err(Break::Told(printable(object.0["message"].as_str().unwrap_or(&r#type))));
             }
         };
         if let Some(message) = message {

@@ -6,6 +6,8 @@ mod convert;
 mod field;
 mod files;
 mod inferred;
+mod lean;
+mod sharing;
 mod snapshot;
 mod wire;
 
@@ -19,6 +21,8 @@ pub use files::scenario::{
 pub use files::trace::{Curve, Series, Trace, read_trace};
 pub use files::{Input, InputError, Located, Origin, read, read_change, read_text};
 pub use inferred::{Basis, FoundSetting, Program};
+pub use lean::Lean;
+pub use sharing::Sharing;
 pub use snapshot::{Gap, Snapshot, Stripped};
 pub use wire::{
     AUTOSCALER_REPORTER, Call, Method, VPA_REPORTER, collection_path, create_limit_call, event_call, outline,

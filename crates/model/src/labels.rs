@@ -23,6 +23,10 @@ impl Labels {
         self.0.is_empty()
     }
 
+    pub fn has_clones(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     #[must_use]
     pub fn with(&self, key: &str, value: &str) -> Self {
         self.iter().cloned().chain([(key.into(), value.into())]).collect()

@@ -20,6 +20,7 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
     }
     images.sort();
     images.dedup_by(|a, b| a.0 == b.0);
+    images.shrink_to_fit();
     let note = root.value["metadata"]["annotations"][NodeNote::ANNOTATION].as_str();
     Node {
         meta,

@@ -50,6 +50,8 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
             applied.push((name, in_force));
         }
     }
+    granted.shrink_to_fit();
+    applied.shrink_to_fit();
     let ready = condition(status, "Ready", true);
     let holds = |kind: &str| condition(status, kind, true).is_some();
     let gates_pass = || {

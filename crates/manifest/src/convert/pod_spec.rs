@@ -38,7 +38,7 @@ pub(super) fn pod_spec(holder: Field<'_>) -> PodSpec {
     let main = spec.get("containers").required("a list of containers").items();
     let affinity = spec.get("affinity").knowing("nodeAffinity podAffinity podAntiAffinity");
     let node_affinity = affinity.get("nodeAffinity").knowing(AFFINITY_FIELDS);
-    PodSpec {
+    let mut read = PodSpec {
         scheduler: spec
             .get("schedulerName")
             .word()
@@ -75,7 +75,9 @@ pub(super) fn pod_spec(holder: Field<'_>) -> PodSpec {
         hints: pod_hints(holder),
         descheduling: super::descheduler::hints(holder),
         unsupported: unsupported(spec).map(Name::new_static),
-    }
+    };
+    read.containers.shrink_to_fit();
+    read
 }
 
 fn unsupported(spec: Field<'_>) -> Option<&'static str> {

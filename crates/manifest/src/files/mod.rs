@@ -3,7 +3,6 @@
 pub(crate) mod descheduler;
 mod documents;
 mod entry;
-mod lean;
 mod locate;
 pub(crate) mod node_group;
 mod parallel;
@@ -29,7 +28,7 @@ use self::source::{Source, files_at, name_of};
 use self::written::convert_file_object;
 use crate::field::{Field, Log, Problem, Segment};
 use crate::inferred::{Clue, Clues, FoundSetting, Program};
-use crate::snapshot;
+use crate::{Sharing, snapshot};
 
 const MOST_OBJECTS: usize = 1_000_000;
 
@@ -128,6 +127,7 @@ pub fn read_text(name: &str, text: &str) -> Result<Input, InputError> {
 struct Reader {
     input: Input,
     clues: Clues,
+    sharing: Sharing,
     objects_read: usize,
     names_generated: usize,
     /// Whether what is being read belongs to an `apply` step.
@@ -189,6 +189,7 @@ impl Reader {
                 if let Some(namespace) = self.namespace.as_ref().filter(|_| log.lacks_namespace.get()) {
                     object.meta_mut().key.namespace = namespace.clone();
                 }
+                self.sharing.share(&mut object);
                 self.absorb(log, &object.to_string(), &origin)?;
                 if !self.is_applying {
                     self.clues.add(clues, &object, &origin);

@@ -7,7 +7,7 @@ use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::entry::Entry;
-use super::lean;
+use crate::Lean;
 
 /// Enough items to be worth waking a thread for.
 const BATCH: usize = 64;
@@ -46,7 +46,9 @@ impl<'de> Visitor<'de> for ListVisitor {
                 let (is_last, (sender, receiver)) = (batch.len() < BATCH, mpsc::channel());
                 batches.push(receiver);
                 scope.spawn(move |_| {
-                    let entries = batch.iter().map(|text| lean::parse(text.get()).map(Entry::early));
+                    let entries = batch
+                        .iter()
+                        .map(|text| serde_json::from_str(text.get()).map(|Lean(value)| Entry::early(value)));
                     sender.send(entries.collect::<Vec<_>>()).ok();
                 });
                 if is_last {

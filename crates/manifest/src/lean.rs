@@ -1,0 +1,165 @@
+//! Parses an API object without the bulky parts that nothing reads.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+/// An object that converts as the whole would. It can be read out of a page or a watch's line in the same
+/// pass. What is left out, as `managedFields` is, may nest to any depth.
+#[derive(Debug, Default)]
+pub struct Lean(pub Value);
+
+impl Lean {
+    pub fn version(&self) -> Option<&str> {
+        self.0["metadata"]["resourceVersion"].as_str().filter(|version| !version.is_empty())
+    }
+}
+
+impl<'de> Deserialize<'de> for Lean {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        OBJECT.deserialize(deserializer).map(Self)
+    }
+}
+
+/// What to leave out of a map, or of each map in a list.
+#[derive(Clone, Copy)]
+struct Omissions {
+    keys: &'static [&'static str],
+    within: &'static [(&'static str, Omissions)],
+}
+
+const fn without(keys: &'static [&'static str]) -> Omissions {
+    Omissions { keys, within: &[] }
+}
+
+const fn within(within: &'static [(&'static str, Omissions)]) -> Omissions {
+    Omissions { keys: &[], within }
+}
+
+const CONTAINER: Omissions = without(&[
+    "env",
+    "envFrom",
+    "volumeMounts",
+    "livenessProbe",
+    "securityContext",
+    "lifecycle",
+    "imagePullPolicy",
+    "terminationMessagePath",
+    "terminationMessagePolicy",
+]);
+const CONTAINER_STATUS: Omissions = without(&["volumeMounts", "user", "containerID", "image", "imageID"]);
+/// The source itself stays, because a volume without one is an `emptyDir`.
+const VOLUME: Omissions = within(&[("projected", without(&["sources", "defaultMode"]))]);
+const METADATA: Omissions = Omissions {
+    keys: &["managedFields"],
+    within: &[("annotations", without(&["kubectl.kubernetes.io/last-applied-configuration"]))],
+};
+const SPEC: Omissions =
+    within(&[("containers", CONTAINER), ("initContainers", CONTAINER), ("volumes", VOLUME)]);
+const STATUS: Omissions = Omissions {
+    keys: &["hostIPs", "podIPs"],
+    within: &[("containerStatuses", CONTAINER_STATUS), ("initContainerStatuses", CONTAINER_STATUS)],
+};
+/// No path leads into a pod template, whose digest covers every field.
+const OBJECT: Omissions = within(&[("metadata", METADATA), ("spec", SPEC), ("status", STATUS)]);
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> DeserializeSeed<'de> for Omissions {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+/// Where there is a scalar in place of a map, it is for the converters to say so.
+macro_rules! keep_scalars {
+    ($($visit:ident: $type:ty),*) => {$(
+        fn $visit<E>(self, scalar: $type) -> Result<Value, E> {
+            Ok(scalar.into())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Omissions {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any JSON value")
+    }
+
+    keep_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| list.next_element_seed(self).transpose()).collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let mut kept = Map::new();
+        while let Some(Key(key)) = map.next_key()? {
+            if self.keys.contains(&&*key) {
+                map.next_value::<IgnoredAny>()?;
+                continue;
+            }
+            let value = match self.within.iter().find(|(own, _)| *own == key) {
+                Some((_, omissions)) => map.next_value_seed(*omissions)?,
+                None => map.next_value()?,
+            };
+            kept.insert(key.into_owned(), value);
+        }
+        Ok(kept.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use holdfast_model::Kind;
+    use serde_json::{Value, json};
+
+    use super::Lean;
+    use crate::from_api;
+
+    fn lean(text: impl ToString) -> Value {
+        serde_json::from_str::<Lean>(&text.to_string()).unwrap().0
+    }
+
+    #[test]
+    fn only_a_pods_own_bulk_is_left_out() {
+        let spec =
+            json!({"nodeSelector": {"env": "prod"}, "containers": [{"name": "a", "env": [{"name": "X"}]}]});
+        let kept = json!({"nodeSelector": {"env": "prod"}, "containers": [{"name": "a"}]});
+        assert_eq!(lean(json!({"spec": spec})), json!({"spec": kept}));
+        for whole in [
+            json!({"spec": {"template": {"spec": spec}}}),
+            json!({"spec": {"containers": 3, "volumes": null}}),
+            json!("text"),
+        ] {
+            assert_eq!(lean(&whole), whole);
+        }
+    }
+
+    #[test]
+    fn a_token_volume_is_not_taken_for_local_storage() {
+        let token =
+            json!({"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "t"}}]}});
+        let pod =
+            json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a"}], "volumes": [token]}});
+        assert_eq!(from_api(Kind::Pod, &lean(&pod)), from_api(Kind::Pod, &pod));
+    }
+
+    #[test]
+    fn managed_fields_may_nest_to_any_depth() {
+        let fields = format!("{}0{}", r#"{"f:a":"#.repeat(100_000), "}".repeat(100_000));
+        let object = format!(r#"{{"metadata": {{"managedFields": [{fields}], "name": "a"}}}}"#);
+        assert_eq!(lean(object), json!({"metadata": {"name": "a"}}));
+    }
+}
