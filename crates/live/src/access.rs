@@ -6,7 +6,7 @@ use holdfast_model::Name;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
-use crate::{Error, block_on};
+use crate::{Error, block_on, transport};
 
 #[derive(Clone, Debug, Default)]
 pub struct Access {
@@ -31,12 +31,11 @@ impl Access {
 
     pub(crate) async fn connect(&self) -> Result<(Client, http::Uri), Error> {
         let mut config = self.config().await?;
-        config.default_retry = false;
         config.headers.push((
             http::header::USER_AGENT,
             http::HeaderValue::from_static(concat!("holdfast/", env!("CARGO_PKG_VERSION"))),
         ));
         let url = config.cluster_url.clone();
-        Ok((Client::try_from(config)?, url))
+        Ok((transport::client(config)?, url))
     }
 }

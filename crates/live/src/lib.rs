@@ -21,6 +21,7 @@ mod server;
 mod signals;
 mod slim;
 mod snapshot;
+mod transport;
 mod usage;
 mod vertical;
 mod watch;

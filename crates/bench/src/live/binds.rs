@@ -124,5 +124,5 @@ fn pace(stage: &Stage, binds: &[Instant]) -> Pace {
     let (first, last) = (binds[0], binds[binds.len() - 1]);
     let (events, written) = stage.wait_for_events(binds.len());
     let binds_per_second = (binds.len() - 1) as f64 / (last - first).as_secs_f64();
-    Pace { binds_per_second, seconds: (written - first).as_secs_f64(), events }
+    Pace { binds_per_second, seconds: (written - first).as_secs_f64(), events: events.min(binds.len()) }
 }
