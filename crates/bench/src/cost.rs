@@ -1,8 +1,10 @@
 //! What a process has used, by the kernel's count.
 
 use std::fs;
+use std::process::{Command, ExitStatus};
 
 use holdfast_testkit::Process;
+use wait4::Wait4;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cost {
@@ -13,6 +15,18 @@ pub(crate) struct Cost {
 }
 
 impl Cost {
+    /// Of a command, run to its end.
+    pub(crate) fn of_run(command: &mut Command) -> (ExitStatus, Self) {
+        // A child inherits its parent's peak. This lowers ours to what we hold now.
+        fs::write("/proc/self/clear_refs", "5").expect("a reset of the peak");
+        let ended = command.spawn().and_then(Wait4::wait4).expect("the command to run");
+        let cost = Self {
+            cpu_seconds: (ended.rusage.utime + ended.rusage.stime).as_secs_f64(),
+            peak_mebibytes: ended.rusage.maxrss as f64 / f64::from(1 << 20),
+        };
+        (ended.status, cost)
+    }
+
     /// Of a process that still runs.
     pub(crate) fn so_far(process: &Process) -> Self {
         const TICKS_PER_SECOND: f64 = 100.0;

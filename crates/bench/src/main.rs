@@ -6,6 +6,7 @@
 #![allow(clippy::disallowed_methods, reason = "it measures real time")]
 
 mod cost;
+mod dump;
 mod live;
 mod table;
 mod workload;
@@ -25,6 +26,9 @@ const ROWS: &[(&str, Row)] = &[
     ("binds-500", live::binds::small),
     ("binds-5000", live::binds::large),
     ("preemption", live::preemption::run),
+    ("whatif", dump::whatif),
+    ("dump", dump::large),
+    ("watch", live::watch::run),
 ];
 
 /// Exit status: 0 if every goal is met, and 1 if not.

@@ -36,9 +36,15 @@ struct Page<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct PageMetadata {
+pub(crate) struct PageMetadata {
     r#continue: Option<String>,
     resource_version: Option<String>,
+}
+
+impl PageMetadata {
+    pub(crate) fn next_page(&self) -> Option<String> {
+        self.r#continue.clone().filter(|token| !token.is_empty())
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -103,7 +109,7 @@ pub(crate) async fn list<T>(
         for item in items.into_iter().flatten() {
             all.push(convert(serde_json::from_str(item.get())?));
         }
-        params.continue_token = metadata.r#continue.filter(|token| !token.is_empty());
+        params.continue_token = metadata.next_page();
         if params.continue_token.is_none() {
             let version = metadata.resource_version.filter(|version| !version.is_empty());
             return Ok((all, version.ok_or(Break::Told("the list has no version".to_owned()))?));

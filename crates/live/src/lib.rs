@@ -19,7 +19,6 @@ mod prometheus;
 mod recorder;
 mod server;
 mod signals;
-mod slim;
 mod snapshot;
 mod transport;
 mod usage;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_manifest::parse_rfc3339;
+use holdfast_manifest::{Lean, parse_rfc3339};
 use holdfast_model::{Input, Key, Name, Quantity, Sample};
 use http::StatusCode;
 use kube::Client;
@@ -12,7 +12,6 @@ use serde_json::Value;
 use tokio::time::{MissedTickBehavior, timeout};
 
 use crate::feed::Break;
-use crate::slim::Slim;
 
 const PATH: &str = "/apis/metrics.k8s.io/v1beta1/pods";
 /// A list may take its whole interval, within these bounds.
@@ -21,7 +20,7 @@ const LONGEST_DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 struct PodMetricsList {
-    items: Vec<Slim>,
+    items: Vec<Lean>,
 }
 
 /// Delivers one `Input::Usage` now, and one in each interval from then on.
@@ -52,7 +51,7 @@ fn explain(cause: Break) -> Name {
 /// Leaves out each container that cannot be read.
 fn samples_in(list: &str) -> serde_json::Result<Vec<Sample>> {
     let mut samples = Vec::new();
-    for pod in serde_json::from_str::<PodMetricsList>(list)?.items.into_iter().map(Slim::into_value) {
+    for Lean(pod) in serde_json::from_str::<PodMetricsList>(list)?.items {
         let containers = pod["containers"].as_array().into_iter().flatten();
         samples.extend(containers.filter_map(|container| sample(&pod, container)));
     }

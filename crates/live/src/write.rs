@@ -1,7 +1,7 @@
 //! Sends requests and events. The loops bound how many requests are in flight.
 
 use futures::StreamExt;
-use holdfast_manifest::{Call, Method, event_call, request_call};
+use holdfast_manifest::{Call, Lean, Method, event_call, request_call};
 use holdfast_model::{Action, Event, Input, Name, REQUEST_TIMEOUT, Reply, Request, Uid};
 use http::StatusCode;
 use kube::Client;
@@ -12,7 +12,7 @@ use tracing::warn;
 
 use crate::clock::Clock;
 use crate::driver::Message;
-use crate::slim::{Metadata, Slim};
+use crate::feed::PageMetadata;
 use crate::webhook::has_probe_mark;
 use crate::{describe, status_of};
 
@@ -90,7 +90,7 @@ fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {
     match outcome {
         _ if request.action == Action::Probe => reply_to_probe(outcome),
         Ok(body) if request.action == Action::Verify => {
-            match serde_json::from_str::<Slim>(&body).map(|object| object.version()) {
+            match serde_json::from_str::<Lean>(&body).as_ref().map(Lean::version) {
                 Ok(Some(version)) if version == request.target.version => Reply::Done,
                 Ok(Some(_)) => Reply::Outdated,
                 _ => Reply::Unknown,
@@ -123,17 +123,13 @@ fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {
 fn reply_to_confirmation(body: &str, known: &[Uid]) -> Reply {
     #[derive(Deserialize)]
     struct List {
-        metadata: Metadata,
-        items: Vec<Item>,
+        metadata: PageMetadata,
+        items: Vec<Lean>,
     }
-    #[derive(Deserialize)]
-    struct Item {
-        metadata: Metadata,
-    }
-    let is_known = |pod: &Item| pod.metadata.text("uid").is_some_and(|uid| known.contains(&uid.into()));
+    let is_known = |Lean(pod): &Lean| known.iter().any(|uid| pod["metadata"]["uid"] == uid.as_str());
     match serde_json::from_str::<List>(body) {
         Ok(list) if !list.items.iter().all(is_known) => Reply::Outdated,
-        Ok(list) if list.metadata.text("continue").is_none() => Reply::Done,
+        Ok(list) if list.metadata.next_page().is_none() => Reply::Done,
         _ => Reply::Unknown,
     }
 }
@@ -141,7 +137,7 @@ fn reply_to_confirmation(body: &str, known: &[Uid]) -> Reply {
 /// A dry run leaves nothing in doubt, so every failure is a refusal.
 fn reply_to_probe(outcome: kube::Result<String>) -> Reply {
     match outcome {
-        Ok(body) if serde_json::from_str(&body).is_ok_and(|pod: Slim| has_probe_mark(&pod.into_value())) => Reply::Done,
+        Ok(body) if serde_json::from_str(&body).is_ok_and(|Lean(pod)| has_probe_mark(&pod)) => Reply::Done,
         Ok(_) => Reply::Refused(
             "a dry-run pod came back unchanged; check that the MutatingWebhookConfiguration leads to holdfast, \
              and trusts its certificate".into(),

@@ -18,6 +18,12 @@ impl Lean {
     }
 }
 
+impl From<Lean> for Value {
+    fn from(Lean(value): Lean) -> Self {
+        value
+    }
+}
+
 impl<'de> Deserialize<'de> for Lean {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         OBJECT.deserialize(deserializer).map(Self)

@@ -5,6 +5,7 @@ mod ceiling;
 pub(crate) mod preemption;
 mod quality;
 mod stage;
+pub(crate) mod watch;
 
 use holdfast_testkit::{ControlPlane, Process};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_manifest::{Call, Method, collection_path, event_call, from_api, request_call};
+use holdfast_manifest::{Call, Lean, Method, collection_path, event_call, from_api, request_call};
 use holdfast_model::text::printable;
 use holdfast_model::{Event, Kind, Name, Object, Reference, Request, RequestId, Set, Time, Uid};
 use holdfast_node::guard::{Answer, Ask, Place, Places};
@@ -16,7 +16,6 @@ use tracing::warn;
 
 use super::Setup;
 use crate::feed::{Break, PAGE_TIMEOUT};
-use crate::slim::Slim;
 use crate::write::perform;
 use crate::{Error, describe, status_of};
 
@@ -106,8 +105,7 @@ impl Api {
             Some(StatusCode::NOT_FOUND) => failed("there is none of that name; see --node-name".to_owned()),
             _ => failed(describe(&error)),
         })?;
-        let node =
-            serde_json::from_str::<Slim>(&text).map_err(|error| failed(error.to_string()))?.into_value();
+        let Lean(node) = serde_json::from_str(&text).map_err(|error| failed(error.to_string()))?;
         let boot_id = node["status"]["nodeInfo"]["bootID"].as_str().unwrap_or_default();
         match from_api(Kind::Node, &node).0 {
             Object::Node(node) if boot_id.is_empty() || boot_id == self.boot_id => Ok(Answer::Node(node)),

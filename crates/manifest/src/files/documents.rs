@@ -1,5 +1,5 @@
-//! Parses a file into documents. The items of a list are converted as they are read, so that a large
-//! dump is never one tree in memory.
+//! The plain reader: parses a text into documents, in order and on one thread. The items of a list are converted
+//! as they are read, so that it is never one tree in memory.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -10,8 +10,8 @@ use serde_json::Value;
 use serde_saphyr::{Budget, Options, UserMessageFormatter};
 
 use super::entry::Entry;
-use super::parallel::InParallel;
 use super::source::{InputError, Place, Source};
+use crate::Lean;
 
 /// For YAML; `serde_json` has its own limit of 128.
 const MOST_DEPTH: usize = 64;
@@ -19,55 +19,68 @@ const MOST_DEPTH: usize = 64;
 const MOST_REPEATED_NODES: usize = 1_000_000;
 const MOST_REPEATED_BYTES: usize = 64 << 20;
 
-pub(super) struct Document<Items = Vec<Entry>> {
+#[derive(Clone, Copy)]
+pub(super) enum Syntax {
+    Json,
+    Yaml,
+}
+
+pub(super) struct Document {
     /// Everything but the items. Null if the document is a bare list.
     pub(super) head: Value,
-    pub(super) items: Option<Items>,
+    pub(super) items: Option<Vec<Entry>>,
 }
+
+/// A document or an item, parsed by way of a `Tree` for each item.
+struct Via<Tree, T>(T, PhantomData<Tree>);
 
 struct Broken {
     line: usize,
     message: String,
 }
 
+impl Syntax {
+    /// By how the text begins.
+    pub(super) fn of(text: &str) -> Self {
+        let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '[');
+        let is_json = start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+        if is_json { Self::Json } else { Self::Yaml }
+    }
+}
+
 pub(super) fn parse(source: &Source) -> Result<Vec<(Place, Document)>, InputError> {
-    let start = source.text.trim_start_matches(|c: char| c.is_whitespace() || c == '[');
-    let documents = if start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
-        // Only a second reading, in order, can tell the line of a fault.
-        let json = parse_json::<InParallel>(source).or_else(|_| parse_json::<Vec<Entry>>(source));
-        // As with kubectl, what begins like JSON may still be YAML. The parser that got further knows best.
-        json.or_else(|json| {
-            parse_yaml(source).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
-        })
-    } else {
-        parse_yaml(source)
-    };
-    documents.map_err(|Broken { line, message }| {
+    parse_text(&source.text).map_err(|broken| {
+        // A parser's own words name a line and a column, which must be those of the file.
+        let in_file = source.gaps.filled(&source.text).and_then(|text| parse_text(&text).err());
+        let Broken { line, message } = in_file.unwrap_or(broken);
         InputError::in_file(format_args!("{}:{line}", source.name), message)
     })
 }
 
-fn parse_json<'de, Items>(source: &'de Source) -> Result<Vec<(Place, Document)>, Broken>
-where
-    Items: Deserialize<'de> + Default + Into<Vec<Entry>>,
-{
-    let mut stream = serde_json::Deserializer::from_str(&source.text).into_iter::<Document<Items>>();
+fn parse_text(text: &str) -> Result<Vec<(Place, Document)>, Broken> {
+    match Syntax::of(text) {
+        // As with kubectl, what begins like JSON may still be YAML. The parser that got further knows best.
+        Syntax::Json => parse_json(text)
+            .or_else(|json| parse_yaml(text).map_err(|yaml| if yaml.line > json.line { yaml } else { json })),
+        Syntax::Yaml => parse_yaml(text),
+    }
+}
+
+fn parse_json(text: &str) -> Result<Vec<(Place, Document)>, Broken> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Via<Lean, Document>>();
     let next = || {
         let place = Place::Json { offset: stream.byte_offset() };
-        Some(
-            stream
-                .next()?
-                .map(|Document { head, items }| (place, Document { head, items: items.map(Into::into) })),
-        )
+        Some(stream.next()?.map(|Via(document, _)| (place, document)))
     };
     let documents: Result<_, _> = std::iter::from_fn(next).collect();
     documents
         .map_err(|error| Broken { line: error.line(), message: format!("cannot be read as JSON: {error}") })
 }
 
-fn parse_yaml(source: &Source) -> Result<Vec<(Place, Document)>, Broken> {
-    match serde_saphyr::from_multiple_with_options(&source.text, yaml_options(source.text.len())) {
-        Ok(documents) => Ok((0..).map(|index| Place::Yaml { index }).zip(documents).collect()),
+fn parse_yaml(text: &str) -> Result<Vec<(Place, Document)>, Broken> {
+    let placed = |(index, Via(document, _)): (usize, Via<Value, Document>)| (Place::Yaml { index }, document);
+    match serde_saphyr::from_multiple_with_options(text, yaml_options(text.len())) {
+        Ok(documents) => Ok(documents.into_iter().enumerate().map(placed).collect()),
         Err(error) => Err(Broken {
             line: error.location().map_or(1, |location| location.line() as usize),
             message: format!(
@@ -76,6 +89,16 @@ fn parse_yaml(source: &Source) -> Result<Vec<(Place, Document)>, Broken> {
             ),
         }),
     }
+}
+
+/// Part of a file, as one document. It may lie a level down there, and anchors are a matter for the whole file.
+pub(super) fn parse_yaml_piece(text: &str) -> Option<Value> {
+    let mut options = yaml_options(text.len());
+    let budget = options.budget.as_mut()?;
+    (budget.max_depth, budget.max_anchors) = (MOST_DEPTH - 1, 0);
+    let [document]: [Value; 1] =
+        serde_saphyr::from_multiple_with_options(text, options).ok()?.try_into().ok()?;
+    Some(document)
 }
 
 /// The budget grows with the file, so that only aliases and nesting can exhaust it.
@@ -100,16 +123,26 @@ fn yaml_options(bytes: usize) -> Options {
     options
 }
 
-impl<'de, Items: Deserialize<'de> + Default> Deserialize<'de> for Document<Items> {
+impl<'de, Tree: Deserialize<'de> + Into<Value>> Deserialize<'de> for Via<Tree, Entry> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(DocumentVisitor(PhantomData))
+        Ok(Via(Entry::early(Tree::deserialize(deserializer)?.into(), None), PhantomData))
     }
 }
 
-struct DocumentVisitor<Items>(PhantomData<Items>);
+impl<'de, Tree: Deserialize<'de> + Into<Value>> Deserialize<'de> for Via<Tree, Document> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Via(deserializer.deserialize_any(DocumentVisitor::<Tree>(PhantomData))?, PhantomData))
+    }
+}
 
-impl<'de, Items: Deserialize<'de> + Default> Visitor<'de> for DocumentVisitor<Items> {
-    type Value = Document<Items>;
+fn entries<Tree>(items: Vec<Via<Tree, Entry>>) -> Vec<Entry> {
+    items.into_iter().map(|Via(entry, _)| entry).collect()
+}
+
+struct DocumentVisitor<Tree>(PhantomData<Tree>);
+
+impl<'de, Tree: Deserialize<'de> + Into<Value>> Visitor<'de> for DocumentVisitor<Tree> {
+    type Value = Document;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a Kubernetes object, or a list of them")
@@ -123,7 +156,7 @@ impl<'de, Items: Deserialize<'de> + Default> Visitor<'de> for DocumentVisitor<It
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-        let items = Items::deserialize(SeqAccessDeserializer::new(list))?;
+        let items = entries::<Tree>(Vec::deserialize(SeqAccessDeserializer::new(list))?);
         Ok(Document { head: Value::Null, items: Some(items) })
     }
 
@@ -131,17 +164,11 @@ impl<'de, Items: Deserialize<'de> + Default> Visitor<'de> for DocumentVisitor<It
         let (mut head, mut items) = (serde_json::Map::new(), None);
         while let Some(key) = map.next_key::<String>()? {
             if key == "items" {
-                items = Some(map.next_value::<Option<_>>()?.unwrap_or_default());
+                items = Some(entries::<Tree>(map.next_value::<Option<_>>()?.unwrap_or_default()));
             } else {
                 head.insert(key, map.next_value()?);
             }
         }
         Ok(Document { head: head.into(), items })
-    }
-}
-
-impl<'de> Deserialize<'de> for Entry {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(Entry::early)
     }
 }

@@ -36,16 +36,26 @@ pub(super) enum Identity {
 }
 
 impl Entry {
-    /// Does what can be done with the value alone.
-    pub(super) fn early(value: Value) -> Self {
+    /// Does what can be done with the value alone, and the kind of its list if that is known yet.
+    pub(super) fn early(value: Value, listed_as: Option<Kind>) -> Self {
         let log = Log::default();
         let root = Field::root(&value, &log);
-        match value.get("kind").and_then(|_| identify(root, None)) {
+        let has_kind = value.get("kind").is_some() || listed_as.is_some();
+        match has_kind.then(|| identify(root, listed_as)).flatten() {
             Some(Identity::Modelled(kind)) => {
                 Self::Converted(convert_file_object(kind, root), log, Clue::all_in(kind, &value))
             }
             Some(Identity::Other(kind)) => Self::Skipped(kind),
             _ => Self::Unread(value),
+        }
+    }
+
+    /// Whether a line within it may yet be asked for.
+    pub(super) fn needs_text(&self) -> bool {
+        match self {
+            Self::Converted(_, log, clues) => !log.problems.borrow().is_empty() || !clues.is_empty(),
+            Self::Skipped(_) => false,
+            Self::Unread(_) => true,
         }
     }
 }

@@ -13,7 +13,7 @@ pub(super) struct Sought<'a> {
 }
 
 /// Sets each line, in one pass over the text. A path that leads through an alias ends before it.
-pub(super) fn find_lines(text: &str, mut sought: Vec<&mut Sought<'_>>) {
+pub(super) fn find_lines(text: &str, sought: &mut [&mut Sought<'_>]) {
     sought.sort_by_key(|own| (own.document, own.path));
     let (mut nodes, mut documents_read) = (nodes_of(text), 0);
     let (mut lines_before, mut counted_to) = (0, 0);

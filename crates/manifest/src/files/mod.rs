@@ -5,8 +5,8 @@ mod documents;
 mod entry;
 mod locate;
 pub(crate) mod node_group;
-mod parallel;
 pub(crate) mod scenario;
+mod sieve;
 mod source;
 pub(crate) mod trace;
 mod written;
@@ -23,6 +23,7 @@ use self::documents::Document;
 use self::entry::{Entry, Identity, identify};
 use self::node_group::GroupSpec;
 use self::scenario::{Batch, Scenario};
+use self::sieve::Taken;
 pub use self::source::{InputError, Origin};
 use self::source::{Source, files_at, name_of};
 use self::written::convert_file_object;
@@ -96,7 +97,7 @@ fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError>
     for path in paths {
         for file in files_at(path)? {
             let (objects, groups) = (reader.input.objects.len(), reader.input.node_groups.len());
-            reader.read_source(Source::open(&file)?)?;
+            reader.read_file(&file)?;
             let added = (objects..reader.input.objects.len(), groups..reader.input.node_groups.len());
             found_in_directories.extend((file != *path).then_some((file, added)));
         }
@@ -119,7 +120,8 @@ fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError>
 /// Reads text as if it were a file of this name in the current directory.
 pub fn read_text(name: &str, text: &str) -> Result<Input, InputError> {
     let mut reader = Reader::default();
-    reader.read_source(Source { name: name.to_owned(), folder: PathBuf::new(), text: text.to_owned() })?;
+    let source = Source::read(name.to_owned(), PathBuf::new(), text.as_bytes(), &mut reader.sharing)?;
+    reader.read_source(source)?;
     reader.finish(name)
 }
 
@@ -141,13 +143,19 @@ struct Reader {
 }
 
 impl Reader {
-    fn read_source(&mut self, source: Source) -> Result<(), InputError> {
+    fn read_file(&mut self, path: &Path) -> Result<(), InputError> {
+        let source = Source::open(path, &mut self.sharing)?;
+        self.read_source(source)
+    }
+
+    fn read_source(&mut self, (source, mut taken): (Source, Taken)) -> Result<(), InputError> {
         let documents = documents::parse(&source)?;
         let source = Arc::new(source);
         for (document, Document { head, items }) in documents {
             let origin = Origin { source: source.clone(), document, path: Vec::new() };
+            let items = items.map(|items| items.into_iter().map(|item| taken.redeem(item)).collect());
             match items.or_else(|| snapshot::is_head(&head).then(Vec::new)) {
-                None => self.take(Entry::Unread(head), origin, None)?,
+                None => self.take(taken.redeem(Entry::Unread(head)), origin, None)?,
                 Some(items) if snapshot::is_head(&head) => {
                     let log = Log::default();
                     self.input.assumptions.extend(snapshot::read_head(Field::root(&head, &log)));
@@ -270,7 +278,7 @@ impl Reader {
                     self.count(known.len(), &origin)?;
                 }
                 None => {
-                    let read = self.applying(|reader| reader.read_source(Source::open(&file)?))?;
+                    let read = self.applying(|reader| reader.read_file(&file))?;
                     batch.append(read.clone());
                     self.applied.insert(identity, read);
                 }

@@ -11,6 +11,8 @@ use holdfast_model::Map;
 use walkdir::WalkDir;
 
 use super::locate::{Sought, find_lines};
+use super::sieve::{Gaps, Residue, Taken, sift};
+use crate::Sharing;
 use crate::field::{Field, Segment};
 
 const MOST_BYTES: u64 = 1 << 30;
@@ -32,16 +34,40 @@ pub(super) struct Source {
     pub(super) name: String,
     /// What the paths in it are relative to.
     pub(super) folder: PathBuf,
+    /// Without the objects that were converted as it was read.
     pub(super) text: String,
+    pub(super) gaps: Gaps,
 }
 
 impl Source {
-    pub(super) fn open(path: &Path) -> Result<Self, InputError> {
-        let is_piped = path == Path::new(STANDARD_INPUT);
-        let name = name_of(path);
-        let text = if is_piped { decode(io::stdin()) } else { read_file(path) };
-        let text = text.map_err(|error| unreadable(&name, &error))?;
-        Ok(Self { name, folder: path.parent().unwrap_or(path).to_owned(), text })
+    pub(super) fn open(path: &Path, sharing: &mut Sharing) -> Result<(Self, Taken), InputError> {
+        let (name, folder) = (name_of(path), path.parent().unwrap_or(path).to_owned());
+        if path == Path::new(STANDARD_INPUT) {
+            return Self::read(name, folder, io::stdin(), sharing);
+        }
+        let file = open_file(path).map_err(|error| unreadable(&name, &error))?;
+        Self::read(name, folder, file, sharing)
+    }
+
+    pub(super) fn read(
+        name: String,
+        folder: PathBuf,
+        bytes: impl Read,
+        sharing: &mut Sharing,
+    ) -> Result<(Self, Taken), InputError> {
+        let residue = read_decoded(bytes, |text| sift(text, sharing));
+        let residue = residue.map_err(|error| unreadable(&name, &error))?;
+        Self::of(name, folder, residue)
+    }
+
+    pub(super) fn of(name: String, folder: PathBuf, residue: Residue) -> Result<(Self, Taken), InputError> {
+        let text = into_text(residue.text).map_err(|error| unreadable(&name, &error))?;
+        Ok((Self { name, folder, text, gaps: residue.gaps }, residue.taken))
+    }
+
+    fn find_lines(&self, mut sought: Vec<&mut Sought<'_>>) {
+        find_lines(&self.text, &mut sought);
+        sought.into_iter().for_each(|own| own.line = self.gaps.line_in_file(own.line));
     }
 }
 
@@ -62,24 +88,27 @@ fn too_large() -> io::Error {
     io::Error::other(format!("larger than the limit of {} GiB for one file", MOST_BYTES >> 30))
 }
 
-fn read_file(path: &Path) -> io::Result<String> {
+fn open_file(path: &Path) -> io::Result<File> {
     let file = File::open(path)?;
-    match file.metadata()?.len() {
-        length if length > MOST_BYTES => Err(too_large()),
-        length => decode_into(String::with_capacity(length as usize), file),
-    }
+    if file.metadata()?.len() > MOST_BYTES { Err(too_large()) } else { Ok(file) }
 }
 
 pub(super) fn decode(bytes: impl Read) -> io::Result<String> {
-    decode_into(String::new(), bytes)
+    let mut all = Vec::new();
+    read_decoded(bytes, |text| text.read_to_end(&mut all))?;
+    into_text(all)
 }
 
-fn decode_into(mut text: String, bytes: impl Read) -> io::Result<String> {
+/// Lets `read` have the bytes as UTF-8, which it is to check.
+fn read_decoded<T>(bytes: impl Read, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
     let decoder = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(bytes);
-    let length = decoder.take(MOST_BYTES + 1).read_to_string(&mut text)?;
-    if length as u64 > MOST_BYTES {
-        return Err(too_large());
-    }
+    let mut limited = decoder.take(MOST_BYTES + 1);
+    let outcome = read(&mut limited)?;
+    if limited.limit() == 0 { Err(too_large()) } else { Ok(outcome) }
+}
+
+fn into_text(bytes: Vec<u8>) -> io::Result<String> {
+    let text = String::from_utf8(bytes).map_err(|_| io::ErrorKind::InvalidData)?;
     // Files that were joined with `cat` each keep their mark.
     Ok(if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n") } else { text })
 }
@@ -156,7 +185,7 @@ impl Origin {
 
     pub fn error(&self, message: impl fmt::Display) -> InputError {
         let mut sought = self.sought();
-        find_lines(&self.source.text, vec![&mut sought]);
+        self.source.find_lines(vec![&mut sought]);
         InputError::in_file(format_args!("{}:{}", self.source.name, sought.line), message)
     }
 
@@ -167,7 +196,7 @@ impl Origin {
         for (Self { source, .. }, sought) in origins.iter().zip(&mut sought) {
             files.entry(Arc::as_ptr(source)).or_insert((source, Vec::new())).1.push(sought);
         }
-        files.into_values().for_each(|(source, sought)| find_lines(&source.text, sought));
+        files.into_values().for_each(|(source, sought)| source.find_lines(sought));
         sought.into_iter().map(|own| own.line).collect()
     }
 

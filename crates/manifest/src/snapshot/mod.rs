@@ -51,6 +51,12 @@ impl Stripped {
     }
 }
 
+impl fmt::Display for Stripped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.json)
+    }
+}
+
 impl Snapshot {
     pub fn new(taken: Time) -> Self {
         Self { taken, items: Vec::new(), gaps: BTreeMap::new() }
@@ -86,8 +92,8 @@ impl fmt::Display for Snapshot {
             r#"{{"apiVersion":"holdfast.dev/v1alpha1","kind":"{KIND}","version":{VERSION},"takenAt":"{taken}","#
         )?;
         write!(f, r#""forbidden":{},"absent":{},"items":["#, kinds(Gap::Forbidden), kinds(Gap::Absent))?;
-        for (index, Stripped { json, .. }) in self.items.iter().enumerate() {
-            write!(f, "{}\n{json}", if index == 0 { "" } else { "," })?;
+        for (index, item) in self.items.iter().enumerate() {
+            write!(f, "{}\n{item}", if index == 0 { "" } else { "," })?;
         }
         writeln!(f, "\n]}}")
     }

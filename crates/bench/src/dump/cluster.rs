@@ -1,60 +1,45 @@
-//! Prints a made-up cluster of 300 nodes and 10,000 pods as `kubectl get -o json` would, with objects
-//! as large as real ones, or with `snapshot` as `holdfast snapshot` would.
-//! `scripts/bench-whatif` times a drain of it.
+//! A made-up cluster, with objects as large as real ones.
 
-use std::io::{self, BufWriter, Write};
-
-use holdfast_manifest::{Snapshot, Stripped, parse_rfc3339};
-use holdfast_model::Kind;
-use serde::Serialize;
-use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Value, json};
 
-const NODES: usize = 300;
+// For each step of scale, which comes to 1,000 pods.
+const NODES: usize = 30;
+const STATEFUL_SETS: usize = 10;
+const DEPLOYMENTS: usize = 80;
+
 const ZONES: [&str; 3] = ["eu-west-1a", "eu-west-1b", "eu-west-1c"];
 const DAEMON_SETS: usize = 3;
-const STATEFUL_SETS: usize = 100;
 const MEMBERS: usize = 3;
-/// The Deployments have these sizes in turn, and 8,800 pods in all.
+/// The Deployments have these sizes in turn.
 const REPLICAS: [usize; 8] = [1, 2, 2, 3, 5, 10, 15, 50];
-const DEPLOYMENTS: usize = 800;
 const NAMESPACES: usize = 40;
-const SINCE: &str = "2026-03-01T08:00:00Z";
+pub(super) const SINCE: &str = "2026-03-01T08:00:00Z";
 
-fn main() -> io::Result<()> {
-    let mut dump = Dump { items: (0..NODES).map(node).collect(), pods: 0 };
-    dump.items.push(json!({
+pub(super) fn each_object(scale: usize, mut add: impl FnMut(Value)) {
+    (0..NODES * scale).map(node).for_each(&mut add);
+    add(json!({
         "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": metadata("", "gp3"),
         "provisioner": "ebs.csi.aws.com", "volumeBindingMode": "WaitForFirstConsumer",
     }));
-    (0..DAEMON_SETS).for_each(|number| dump.add_daemon_set(number));
-    (0..STATEFUL_SETS).for_each(|number| dump.add_stateful_set(number));
-    (0..DEPLOYMENTS).for_each(|number| dump.add_deployment(number));
-    let mut out = BufWriter::new(io::stdout().lock());
-    if std::env::args().any(|argument| argument == "snapshot") {
-        let mut snapshot = Snapshot::new(parse_rfc3339(SINCE).unwrap_or_default());
-        for &kind in Kind::ALL {
-            let items = dump.items.iter().filter(|item| item["kind"] == kind.name());
-            snapshot.add(kind, Ok(items.map(|item| Stripped::new(kind, item)).collect()));
-        }
-        return write!(out, "{snapshot}");
-    }
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": dump.items});
-    Ok(list.serialize(&mut Serializer::with_formatter(out, PrettyFormatter::with_indent(b"    ")))?)
+    let mut cluster = Cluster { add: &mut add, nodes: NODES * scale, pods: 0 };
+    (0..DAEMON_SETS).for_each(|number| cluster.add_daemon_set(number));
+    (0..STATEFUL_SETS * scale).for_each(|number| cluster.add_stateful_set(number));
+    (0..DEPLOYMENTS * scale).for_each(|number| cluster.add_deployment(number));
 }
 
-struct Dump {
-    items: Vec<Value>,
+struct Cluster<'a> {
+    add: &'a mut dyn FnMut(Value),
+    nodes: usize,
     pods: usize,
 }
 
-impl Dump {
+impl Cluster<'_> {
     fn add_daemon_set(&mut self, number: usize) {
         let name = format!("agent-{number}");
         let mut set = workload("DaemonSet", "kube-system", &name, &name);
         set["spec"]["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
-        (0..NODES).for_each(|node| self.add_pod(&set, &format!("{name}-{node:05}"), None));
-        self.items.push(set);
+        (0..self.nodes).for_each(|node| self.add_pod(&set, &format!("{name}-{node:05}"), None));
+        (self.add)(set);
     }
 
     fn add_stateful_set(&mut self, number: usize) {
@@ -73,9 +58,9 @@ impl Dump {
         for ordinal in 0..MEMBERS {
             let (claim, volume) = (format!("data-{name}-{ordinal}"), format!("pvc-{name}-{ordinal}"));
             let zone = json!({
-                "key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone_of(self.pods % NODES)],
+                "key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone_of(self.pods % self.nodes)],
             });
-            self.items.push(json!({
+            (self.add)(json!({
                 "apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata("", &volume),
                 "spec": {
                     "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "100Gi"}, "storageClassName": "gp3",
@@ -91,10 +76,10 @@ impl Dump {
             });
             bound["spec"]["volumeName"] = volume.into();
             bound["metadata"]["annotations"] = json!({"pv.kubernetes.io/bind-completed": "yes"});
-            self.items.push(bound);
+            (self.add)(bound);
             self.add_pod(&set, &format!("{name}-{ordinal}"), Some(&claim));
         }
-        self.items.extend([set, budget(&namespace, &name)]);
+        [set, budget(&namespace, &name)].into_iter().for_each(&mut self.add);
     }
 
     fn add_deployment(&mut self, number: usize) {
@@ -111,8 +96,8 @@ impl Dump {
         set["spec"]["template"]["metadata"]["labels"]["pod-template-hash"] = "7d9c6b5f48".into();
         set["metadata"]["ownerReferences"] = owned_by(&deployment);
         (0..replicas).for_each(|pod| self.add_pod(&set, &format!("{name}-7d9c6b5f48-{pod:05}"), None));
-        self.items.extend([deployment, set, budget(&namespace, &name)]);
-        self.items.push(json!({
+        [deployment, set, budget(&namespace, &name)].into_iter().for_each(&mut self.add);
+        (self.add)(json!({
             "apiVersion": "v1", "kind": "Service", "metadata": metadata(&namespace, &name),
             "spec": {"selector": {"app": name}, "ports": [{"name": "http", "port": 80, "targetPort": 8080}]},
         }));
@@ -130,7 +115,7 @@ impl Dump {
         (pod["apiVersion"], pod["kind"], pod["status"]) = ("v1".into(), "Pod".into(), pod_status(name));
 
         let spec = &mut pod["spec"];
-        (spec["nodeName"], spec["priority"]) = (node_name(self.pods % NODES).into(), 0.into());
+        (spec["nodeName"], spec["priority"]) = (node_name(self.pods % self.nodes).into(), 0.into());
         let toleration =
             |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
         if spec["tolerations"].is_null() {
@@ -146,7 +131,7 @@ impl Dump {
         ]}});
         let data = claim.map(|claim| json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}}));
         spec["volumes"] = [spec["volumes"][0].take(), token].into_iter().chain(data).collect();
-        self.items.push(pod);
+        (self.add)(pod);
         self.pods += 1;
     }
 }
