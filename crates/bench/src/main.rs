@@ -5,9 +5,11 @@
 #![allow(clippy::expect_used, clippy::panic, reason = "a benchmark that breaks should give no figure")]
 #![allow(clippy::disallowed_methods, reason = "it measures real time")]
 
+mod autoscaler;
 mod cost;
 mod dump;
 mod live;
+mod simulator;
 mod table;
 mod workload;
 
@@ -26,6 +28,10 @@ const ROWS: &[(&str, Row)] = &[
     ("binds-500", live::binds::small),
     ("binds-5000", live::binds::large),
     ("preemption", live::preemption::run),
+    ("simulate-5000", simulator::placing::large),
+    ("simulate-runs", simulator::placing::many_runs),
+    ("simulate-day", simulator::day::run),
+    ("autoscaler", autoscaler::run),
     ("whatif", dump::whatif),
     ("dump", dump::large),
     ("watch", live::watch::run),

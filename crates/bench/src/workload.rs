@@ -36,10 +36,14 @@ pub(crate) fn millicores_of(app: usize) -> usize {
     [100, 250, 500, 200, 1000][app % 5]
 }
 
+pub(crate) fn mebibytes_of(app: usize) -> usize {
+    [256, 512, 2048][app % 3]
+}
+
 /// A pod with the name of its app, to make a workload of.
 pub(crate) fn template(number: usize) -> Value {
     let name = format!("app-{number:04}");
-    let memory = format!("{}Mi", [256, 512, 2048][number % 3]);
+    let memory = format!("{}Mi", mebibytes_of(number));
     let pod = objects::pod(&name, &format!("{}m", millicores_of(number)))
         .uses("memory", &memory)
         .label("app", &name);

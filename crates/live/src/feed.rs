@@ -17,7 +17,8 @@ use tracing::warn;
 
 use crate::{describe, status_of};
 
-const PAGE_SIZE: u32 = 500;
+/// The pages in transit are most of the memory that a small cluster takes.
+const PAGE_SIZE: u32 = 200;
 pub(crate) const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -30,7 +30,7 @@ pub(crate) async fn poll(client: Client, interval: Duration, deliver: impl Fn(In
     loop {
         ticks.tick().await;
         let samples = list(&client, interval.clamp(SHORTEST_DEADLINE, LONGEST_DEADLINE)).await;
-        deliver(Input::Usage(samples.map_err(explain)));
+        deliver(Input::Usage(samples.map(Into::into).map_err(explain)));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 use holdfast_manifest::{Call, Lean, Method, event_call, request_call};
-use holdfast_model::{Action, Event, Input, Name, REQUEST_TIMEOUT, Reply, Request, Uid};
+use holdfast_model::{Action, Event, Input, Name, REQUEST_TIMEOUT, Reply, Request, Time, Uid};
 use http::StatusCode;
 use kube::Client;
 use serde::Deserialize;
@@ -23,9 +23,8 @@ const EVENT_BACKLOG: usize = 16_384;
 pub(crate) struct Writer {
     client: Client,
     clock: Clock,
-    reporter: Name,
     replies: Sender<Message>,
-    events: Sender<Call>,
+    events: Sender<(Event, Time)>,
 }
 
 impl Writer {
@@ -33,7 +32,8 @@ impl Writer {
         let (events, mut backlog) = mpsc::channel(EVENT_BACKLOG);
         let recorder = client.clone();
         tokio::spawn(async move {
-            let calls = futures::stream::poll_fn(|context| backlog.poll_recv(context));
+            let waiting = futures::stream::poll_fn(|context| backlog.poll_recv(context));
+            let calls = waiting.map(|(event, at)| event_call(&event, &reporter, at));
             let outcomes = calls.map(|call| perform(&recorder, call)).buffer_unordered(EVENTS_IN_FLIGHT);
             let failures = outcomes.filter_map(|outcome| std::future::ready(outcome.err())).enumerate();
             let report = |(earlier, error): (usize, kube::Error)| async move {
@@ -43,7 +43,7 @@ impl Writer {
             };
             failures.for_each(report).await;
         });
-        Self { client, clock, reporter, replies, events }
+        Self { client, clock, replies, events }
     }
 
     pub(crate) fn send(&self, request: Request) {
@@ -56,7 +56,7 @@ impl Writer {
     }
 
     pub(crate) fn record(&self, event: Event) {
-        let was_dropped = self.events.try_send(event_call(&event, &self.reporter, self.clock.now())).is_err();
+        let was_dropped = self.events.try_send((event, self.clock.now())).is_err();
         if !was_dropped && self.events.capacity() == 0 {
             warn!("events are coming faster than the API server takes them; dropping some");
         }

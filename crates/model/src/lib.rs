@@ -32,6 +32,7 @@ pub mod settings;
 mod storage;
 mod store;
 mod stored;
+mod table;
 mod taint;
 pub mod text;
 mod time;

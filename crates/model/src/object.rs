@@ -22,6 +22,10 @@ macro_rules! kinds {
                 match self { $(Self::$kind => stringify!($kind)),* }
             }
 
+            pub fn named(name: &str) -> Option<Self> {
+                match name { $(stringify!($kind) => Some(Self::$kind),)* _ => None }
+            }
+
             pub fn api_version(self) -> &'static str {
                 match self { $(Self::$kind => $api_version),* }
             }
@@ -76,10 +80,6 @@ kinds! {
 }
 
 impl Kind {
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|kind| kind.name() == name)
-    }
-
     /// Reads a kind as kubectl does: `deployment`, `Deployments`, `deploy` or `deployment.apps`.
     pub fn spelled(text: &str) -> Option<Self> {
         let word = text.split('.').next().unwrap_or(text);
@@ -134,6 +134,16 @@ macro_rules! objects {
 
             pub fn meta(&self) -> &Meta {
                 match self { $(Self::$type(inner) => &inner.meta,)* Self::Workload(inner) => &inner.meta }
+            }
+
+            /// Whether both are clones of one value. It reads neither.
+            #[inline]
+            pub fn is_clone_of(&self, other: &Self) -> bool {
+                match (self, other) {
+                    $((Self::$type(ours), Self::$type(theirs)) => Arc::ptr_eq(ours, theirs),)*
+                    (Self::Workload(ours), Self::Workload(theirs)) => Arc::ptr_eq(ours, theirs),
+                    _ => false,
+                }
             }
 
             pub fn meta_mut(&mut self) -> &mut Meta {

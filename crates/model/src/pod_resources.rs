@@ -1,5 +1,7 @@
 //! How much a pod counts for, given its containers, sidecars, overhead and any resize under way.
 
+use std::sync::Arc;
+
 use crate::{Amount, Container, Pod, PodSpec, ResizeStage, Resource, Resources, Role};
 
 /// What scoring assumes of a container that requests no CPU or no memory.
@@ -92,6 +94,13 @@ impl Pod {
         let mut footprint = self.spec.total_requests(|container| self.container_footprint(container));
         footprint.set(&Resource::Pods, 1);
         footprint
+    }
+
+    /// Whether a later version of the pod has the same footprints on the same node. It errs towards no.
+    pub fn takes_the_same_room(&self, later: &Self) -> bool {
+        Arc::ptr_eq(&self.spec, &later.spec)
+            && self.occupies() == later.occupies()
+            && (&self.status.granted, self.status.resize) == (&later.status.granted, later.status.resize)
     }
 
     /// The footprint as the least-allocated score sees it, where no container is free.

@@ -42,7 +42,7 @@ pub enum Input {
     NewPod(u64, Arc<Pod>),
     /// The latest metrics, or why there are none. A world gives one every `recommender-interval`, and
     /// the vertical autoscaler does its round on it.
-    Usage(Result<Vec<Sample>, Name>),
+    Usage(Result<Arc<Vec<Sample>>, Name>),
     /// The answer to a `HistoryQuery` of this autoscaler. May never come.
     History(Key, Result<Vec<Sample>, Name>),
     /// A world gives one at the start, within `scan-interval` of any change in the cloud, and soon after

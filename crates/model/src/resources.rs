@@ -84,6 +84,7 @@ impl Resources {
         }
     }
 
+    #[inline]
     pub fn get(&self, resource: &Resource) -> Option<Amount> {
         match Self::common_index(resource) {
             Some(index) => self.present[index].then_some(self.common[index]),
@@ -122,8 +123,12 @@ impl Resources {
     }
 
     fn combine(&mut self, other: &Self, operation: impl Fn(Amount, Amount) -> Amount) {
-        for (resource, amount) in other.iter() {
-            self.set(resource, operation(self.amount(resource), amount));
+        for index in (0..COMMON.len()).filter(|index| other.present[*index]) {
+            (self.common[index], self.present[index]) =
+                (operation(self.common[index], other.common[index]), true);
+        }
+        for (resource, amount) in &other.others {
+            self.set(resource, operation(self.amount(resource), *amount));
         }
     }
 

@@ -38,6 +38,10 @@ impl<T: Clone + PartialEq> SelectorIndex<T> {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.anchored.is_empty() && self.unanchored.is_empty()
+    }
+
     /// Each value whose selector matches, once, among some whose selector does not.
     pub fn candidates(&self, labels: &Labels) -> impl Iterator<Item = &T> {
         labels.iter().filter_map(|label| self.anchored.get(label)).flatten().chain(&self.unanchored)

@@ -1,8 +1,9 @@
 //! Objects by kind and name, with the look-ups between pods and what selects them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::table::Table;
 use crate::{
     Budget, Change, Key, Kind, Labels, Map, Meta, Name, Object, OneKind, Pod, Selector, SelectorIndex,
     Service, Set, Uid, Variant, Volume, Workload, owner_chain,
@@ -10,7 +11,7 @@ use crate::{
 
 #[derive(Clone, Debug, Default)]
 pub struct Store {
-    objects: [BTreeMap<Key, Object>; Kind::ALL.len()],
+    objects: [Table; Kind::ALL.len()],
     namespaces: Map<Name, NamespaceIndex>,
     /// Each volume's name, after the claim that it names, if any.
     volumes_by_claim: BTreeSet<(Option<Key>, Name)>,
@@ -30,7 +31,7 @@ struct NamespaceIndex {
 impl Store {
     /// Adds the object, in place of any other of its kind and name.
     pub fn put(&mut self, object: Object) -> Change {
-        let before = self.objects[object.kind() as usize].insert(object.key().clone(), object.clone());
+        let before = self.objects[object.kind() as usize].insert(object.clone());
         self.reindexed(Change { before, after: Some(object) })
     }
 
@@ -45,7 +46,7 @@ impl Store {
 
     /// Sorted by namespace and name.
     pub fn objects(&self, kind: Kind) -> impl ExactSizeIterator<Item = &Object> {
-        self.objects[kind as usize].values()
+        self.objects[kind as usize].iter()
     }
 
     pub fn get<T: OneKind>(&self, key: &Key) -> Option<&Arc<T>> {
@@ -54,7 +55,11 @@ impl Store {
 
     /// Looks up a cluster-scoped object.
     pub fn named<T: OneKind>(&self, name: &str) -> Option<&Arc<T>> {
-        self.get(&Key::global(name))
+        self.named_in("", name)
+    }
+
+    fn named_in<T: OneKind>(&self, namespace: &str, name: &str) -> Option<&Arc<T>> {
+        T::within(self.objects[T::KIND as usize].named(namespace, name)?)
     }
 
     pub fn all<T: OneKind + 'static>(&self) -> impl Iterator<Item = &Arc<T>> {
@@ -62,9 +67,7 @@ impl Store {
     }
 
     pub fn in_namespace<T: OneKind + 'static>(&self, namespace: &str) -> impl Iterator<Item = &Arc<T>> {
-        (self.objects[T::KIND as usize].range(Key::new(namespace, "")..))
-            .take_while(move |(key, _)| key.namespace == namespace)
-            .filter_map(|(_, object)| T::within(object))
+        self.objects[T::KIND as usize].in_namespace(namespace).filter_map(T::within)
     }
 
     pub fn workload(&self, kind: Kind, key: &Key) -> Option<&Arc<Workload>> {
@@ -79,7 +82,8 @@ impl Store {
     /// The workload that controls an object, if it is still there.
     pub fn owner_of(&self, meta: &Meta) -> Option<&Arc<Workload>> {
         let owner = meta.owner.as_ref()?;
-        let workload = self.workload(Kind::named(&owner.kind)?, &meta.key.sibling(&owner.name))?;
+        let owners = &self.objects[Kind::named(&owner.kind)? as usize];
+        let workload = Workload::within(owners.named(meta.namespace(), &owner.name)?)?;
         (workload.meta.uid == owner.uid).then_some(workload)
     }
 
@@ -112,14 +116,15 @@ impl Store {
     }
 
     pub fn pods_selected(&self, namespace: &Name, selector: &Selector) -> Vec<&Arc<Pod>> {
-        let Some(index) = self.namespaces.get(namespace) else { return Vec::new() };
-        let mut pods: Vec<&Arc<Pod>> =
-            match selector.anchors(|label| index.pods_by_label.get(label).map_or(0, BTreeSet::len)) {
-                Some(labels) => (labels.iter().filter_map(|label| index.pods_by_label.get(label)).flatten())
-                    .filter_map(|name| self.get(&Key { namespace: namespace.clone(), name: name.clone() }))
-                    .collect(),
-                None => self.in_namespace(namespace).collect(),
-            };
+        let index = self.namespaces.get(namespace);
+        let bearers = |label: &(Name, Name)| index?.pods_by_label.get(label);
+        let mut pods: Vec<&Arc<Pod>> = match selector.anchors(|label| bearers(label).map_or(0, BTreeSet::len))
+        {
+            Some(labels) => (labels.iter().filter_map(bearers).flatten())
+                .filter_map(|name| self.named_in(namespace, name))
+                .collect(),
+            None => self.in_namespace(namespace).collect(),
+        };
         pods.retain(|pod| selector.matches(&pod.meta.labels));
         pods
     }
@@ -144,7 +149,7 @@ impl Store {
         (self.namespaces.get(pod.meta.namespace()).into_iter())
             .flat_map(|index| index.selecting.candidates(&pod.meta.labels))
             .filter(|(kind, _)| *kind == T::KIND)
-            .filter_map(|(_, name)| self.get(&pod.meta.key.sibling(name)))
+            .filter_map(|(_, name)| self.named_in(pod.meta.namespace(), name))
     }
 
     fn reindexed(&mut self, change: Change) -> Change {
@@ -180,19 +185,11 @@ impl Store {
                 }
                 None => {}
             }
-        }
-        if let (Some(Object::Namespace(namespace)), None) = (&change.before, &change.after)
-            && self.is_vacant(namespace.meta.name())
-        {
-            self.namespaces.swap_remove(namespace.meta.name());
+            if index.pods_by_label.is_empty() && index.selecting.is_empty() {
+                self.namespaces.swap_remove(object.meta().namespace());
+            }
         }
         change
-    }
-
-    fn is_vacant(&self, namespace: &str) -> bool {
-        self.in_namespace::<Pod>(namespace).next().is_none()
-            && self.in_namespace::<Budget>(namespace).next().is_none()
-            && self.in_namespace::<Service>(namespace).next().is_none()
     }
 }
 

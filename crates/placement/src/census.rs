@@ -11,7 +11,7 @@ use std::sync::Arc;
 use holdfast_model::{Labels, Map, Name, Node, Pod, PodTerm, Selector, SelectorIndex};
 
 use crate::NodeId;
-use crate::topology::{Counts, Domain, Scope, Topology};
+use crate::topology::{Counts, Scope, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CohortId(usize);
@@ -97,6 +97,21 @@ impl Counter {
         if let Some(domain) = topologies[self.topology].domain(node) {
             self.counts.add(domain, delta);
         }
+    }
+}
+
+/// One counter, ready to be read at many nodes.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading<'a> {
+    pub(crate) topology: &'a Topology,
+    counts: &'a Counts,
+}
+
+impl Reading<'_> {
+    /// The count in the node's domain, or `None` if the node lacks the topology key.
+    #[inline]
+    pub(crate) fn around(self, node: NodeId) -> Option<i64> {
+        Some(self.counts.get(self.topology.domain(node)?))
     }
 }
 
@@ -280,19 +295,18 @@ impl Census {
     }
 
     #[inline]
-    pub(crate) fn domain(&self, tally: TallyId, node: NodeId) -> Option<Domain> {
-        self.topologies[self.tallies[tally.0].counter.topology].domain(node)
+    pub(crate) fn reading(&self, tally: TallyId) -> Reading<'_> {
+        self.read(&self.tallies[tally.0].counter)
     }
 
-    /// The count in the node's domain, or `None` if the node lacks the topology key.
     #[inline]
     pub(crate) fn around(&self, tally: TallyId, node: NodeId) -> Option<i64> {
-        self.read(&self.tallies[tally.0].counter, node)
+        self.reading(tally).around(node)
     }
 
     #[inline]
-    fn read(&self, counter: &Counter, node: NodeId) -> Option<i64> {
-        Some(counter.counts.get(self.topologies[counter.topology].domain(node)?))
+    fn read<'a>(&'a self, counter: &'a Counter) -> Reading<'a> {
+        Reading { topology: &self.topologies[counter.topology], counts: &counter.counts }
     }
 
     pub(crate) fn is_zero_everywhere(&self, tally: TallyId) -> bool {
@@ -319,6 +333,19 @@ impl Census {
                 .is_some_and(|(question, _)| question.counts(node, enrolment.terminating))
     }
 
+    /// Each stance that is aimed at a cohort, with the counts of the pods that take it.
+    pub(crate) fn stances_at<'a>(
+        &'a self,
+        cohort: CohortId,
+        namespace: &'a Name,
+        namespace_labels: &'a Labels,
+    ) -> impl Iterator<Item = (Pull, Reading<'a>)> + 'a {
+        let stances = self.cohorts[cohort.0].stances.iter().filter_map(|id| self.stances.get_index(id.0));
+        stances
+            .filter(|(stance, _)| stance.term.covers(&stance.home, namespace, namespace_labels))
+            .map(|(stance, counter)| (stance.pull, self.read(counter)))
+    }
+
     /// Each stance that pods in the node's domains take towards a cohort, with how many take it.
     pub(crate) fn stances_towards<'a>(
         &'a self,
@@ -329,7 +356,7 @@ impl Census {
     ) -> impl Iterator<Item = (StanceId, Pull, i64)> + 'a {
         self.cohorts[cohort.0].stances.iter().filter_map(move |id| {
             let (stance, counter) = self.stances.get_index(id.0)?;
-            let carriers = self.read(counter, node).filter(|carriers| *carriers > 0)?;
+            let carriers = self.read(counter).around(node).filter(|carriers| *carriers > 0)?;
             stance.term.covers(&stance.home, namespace, namespace_labels).then_some((
                 *id,
                 stance.pull,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use holdfast_model::{Attachment, Change, Key, Kind, Map, Name, Node, Object, Pod, Store, Uid};
 
 use crate::census::Census;
+use crate::gauge::Gauge;
 use crate::site::scoring_footprint;
 use crate::{NodeId, Resident, Site, Standing, Trial};
 
@@ -16,11 +17,14 @@ const CENSUS_ALLOWANCE: usize = 4096;
 pub struct Engine {
     store: Store,
     sites: Vec<Site>,
+    /// One for each site.
+    gauges: Vec<Gauge>,
     site_ids: Map<Name, NodeId>,
     vacant_ids: Vec<NodeId>,
     /// The sites that have a node.
     node_ids: Vec<NodeId>,
-    whereabouts: Map<Uid, NodeId>,
+    /// Each resident's site, and its index there.
+    whereabouts: Map<Uid, (NodeId, usize)>,
     residents_by_priority: BTreeMap<i32, usize>,
     pub(crate) census: Census,
     fresh_census_size: usize,
@@ -80,14 +84,19 @@ impl Engine {
         &self.sites[id.0]
     }
 
+    #[inline]
+    pub(crate) fn gauge(&self, id: NodeId) -> &Gauge {
+        &self.gauges[id.0]
+    }
+
     /// Also of a node that is gone.
     pub fn residents_of(&self, node: &str) -> &[Resident] {
         self.site_ids.get(node).map_or(&[], |id| &self.site(*id).residents)
     }
 
     pub fn resident(&self, uid: &Uid) -> Option<(NodeId, &Resident)> {
-        let id = *self.whereabouts.get(uid)?;
-        Some((id, self.site(id).residents.iter().find(|resident| resident.pod.uid() == uid)?))
+        let (id, index) = *self.whereabouts.get(uid)?;
+        Some((id, self.site(id).residents.get(index)?))
     }
 
     pub fn has_residents_below(&self, priority: i32) -> bool {
@@ -96,6 +105,7 @@ impl Engine {
 
     fn follow(&mut self, change: &Change) {
         match change.latest() {
+            Some(Object::Pod(pod)) if change.after.is_some() && self.renew(pod) => {}
             Some(Object::Pod(pod)) => {
                 if self.resident(pod.uid()).is_some_and(|(_, resident)| resident.standing == Standing::Bound)
                 {
@@ -126,6 +136,50 @@ impl Engine {
         }
     }
 
+    /// Does what `reserve` would for a bound pod, if that changes no count. Returns whether it did.
+    fn renew(&mut self, pod: &Arc<Pod>) -> bool {
+        let Some(&(id, index)) = self.whereabouts.get(pod.uid()) else { return false };
+        let site = &mut self.sites[id.0];
+        let old = &site.residents[index].pod;
+        let is_counted_alike = pod.occupies() == Some(&site.name)
+            && Arc::ptr_eq(&old.spec, &pod.spec)
+            && (&old.meta.key, &old.meta.labels, old.is_terminating())
+                == (&pod.meta.key, &pod.meta.labels, pod.is_terminating());
+        if is_counted_alike {
+            let (footprint, scoring_footprint) = (pod.footprint(), scoring_footprint(pod));
+            let Resident { enrolment, .. } = self.unseat(id, index);
+            self.seat(
+                id,
+                Resident {
+                    pod: pod.clone(),
+                    standing: Standing::Bound,
+                    footprint,
+                    scoring_footprint,
+                    enrolment,
+                },
+            );
+        }
+        is_counted_alike
+    }
+
+    fn seat(&mut self, id: NodeId, resident: Resident) {
+        let site = &mut self.sites[id.0];
+        self.whereabouts.insert(resident.pod.uid().clone(), (id, site.residents.len()));
+        site.add(resident);
+        self.gauges[id.0].follow_residents(site);
+    }
+
+    fn unseat(&mut self, id: NodeId, index: usize) -> Resident {
+        let site = &mut self.sites[id.0];
+        let resident = site.take(index);
+        if let Some(moved) = site.residents.get(index).and_then(|own| self.whereabouts.get_mut(own.pod.uid()))
+        {
+            moved.1 = index;
+        }
+        self.gauges[id.0].follow_residents(site);
+        resident
+    }
+
     pub(crate) fn replace_node(&mut self, name: &Name, new: Option<&Arc<Node>>) -> NodeId {
         let id = self.site_id(name);
         let old = self.site(id).node.clone();
@@ -142,6 +196,7 @@ impl Engine {
         }
         let site = &mut self.sites[id.0];
         site.replace_node(new.cloned());
+        self.gauges[id.0] = Gauge::of(site);
         if !old.zip(new).is_some_and(|(old, new)| old.offers_the_same(new)) {
             site.residents.iter().for_each(|resident| self.census.count(&resident.enrolment, id, -1));
             self.census.remove_node(id);
@@ -175,6 +230,7 @@ impl Engine {
         *self.site_ids.entry(name.clone()).or_insert_with(|| {
             let id = self.vacant_ids.pop().unwrap_or_else(|| {
                 self.sites.push(Site::default());
+                self.gauges.push(Gauge::default());
                 NodeId(self.sites.len() - 1)
             });
             self.sites[id.0] = Site { name: name.clone(), ..Site::default() };
@@ -208,17 +264,16 @@ impl Engine {
 
     pub(crate) fn move_in(&mut self, id: NodeId, resident: Resident) {
         self.census.count(&resident.enrolment, id, 1);
-        self.whereabouts.insert(resident.pod.uid().clone(), id);
         *self.residents_by_priority.entry(resident.pod.priority()).or_default() += 1;
         for claim in resident.pod.claims() {
             *self.claim_users.entry(claim).or_default() += 1;
         }
-        self.sites[id.0].add(resident);
+        self.seat(id, resident);
     }
 
     pub(crate) fn move_out(&mut self, uid: &Uid) -> Option<(NodeId, Resident)> {
-        let id = self.whereabouts.swap_remove(uid)?;
-        let resident = self.sites[id.0].take(uid)?;
+        let (id, index) = self.whereabouts.swap_remove(uid)?;
+        let resident = self.unseat(id, index);
         self.census.count(&resident.enrolment, id, -1);
         let priority = resident.pod.priority();
         match self.residents_by_priority.get_mut(&priority) {

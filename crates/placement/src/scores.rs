@@ -1,12 +1,11 @@
 //! kube-scheduler's default scores. Each ranks the nodes from 0 to 100, and their weighted sum decides.
 
-use holdfast_model::{
-    Amount, Effect, Kind, Name, Node, Pod, PodSpec, Requirements, Selector, Set, Spread, well_known,
-};
+use holdfast_model::{Effect, Kind, Name, Node, Pod, PodSpec, Requirements, Selector, Spread, well_known};
 
-use crate::census::Pull;
+use crate::census::{Pull, Reading};
+use crate::gauge::{Gauge, real};
 use crate::site::{SCORED, scoring_footprint};
-use crate::{Fit, NodeId, Site, Trial};
+use crate::{Fit, NodeId, Trial};
 
 const BEST: i64 = 100;
 
@@ -35,9 +34,12 @@ impl<'e> Trial<'e> {
         totals
     }
 
-    fn each(&self, nodes: &[NodeId], score: impl Fn(&Site, &Node) -> i64) -> Vec<i64> {
-        let sites = nodes.iter().map(|id| self.site(*id));
-        sites.map(|site| site.node.as_ref().map_or(0, |node| score(site, node))).collect()
+    fn each(&self, nodes: &[NodeId], score: impl Fn(&Node) -> i64) -> Vec<i64> {
+        nodes.iter().map(|id| self.site(*id).node.as_deref().map_or(0, &score)).collect()
+    }
+
+    fn each_gauge(&self, nodes: &[NodeId], score: impl Fn(&Gauge) -> i64) -> Vec<i64> {
+        nodes.iter().map(|id| score(self.gauge(*id))).collect()
     }
 }
 
@@ -49,7 +51,10 @@ fn as_share_of_highest(mut scores: Vec<i64>) -> Vec<i64> {
 }
 
 fn few_unwanted_taints<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
-    let unwanted = trial.each(nodes, |_, node| {
+    if !nodes.iter().any(|id| trial.gauge(*id).has_soft_taints) {
+        return Vec::new();
+    }
+    let unwanted = trial.each(nodes, |node| {
         let soft = node.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule);
         soft.filter(|taint| !taint.is_tolerated(&fit.pod.spec.tolerations)).count() as i64
     });
@@ -61,7 +66,7 @@ fn preferred_nodes<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -
     if preferences.is_empty() {
         return Vec::new();
     }
-    as_share_of_highest(trial.each(nodes, |_, node| {
+    as_share_of_highest(trial.each(nodes, |node| {
         preferences
             .iter()
             .filter(|preference| preference.term.matches(node))
@@ -86,30 +91,35 @@ fn soft_spread<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Ve
     }
     let tallies: Vec<_> =
         constraints.iter().map(|spread| trial.spread_tally(pod, spread, &required_keys)).collect();
-    let census = &trial.census;
-    let takes_part = |id: NodeId| {
-        required_keys.is_empty() || tallies.iter().all(|tally| census.domain(*tally, id).is_some())
-    };
+    let readings: Vec<Reading<'_>> = tallies.iter().map(|tally| trial.census.reading(*tally)).collect();
+    let takes_part = |id: &NodeId| readings.iter().all(|own| own.topology.domain(*id).is_some());
+    if required_keys.is_empty() {
+        return by_crowding(&constraints, &readings, nodes);
+    }
+    let taking_part: Vec<NodeId> = nodes.iter().copied().filter(takes_part).collect();
+    let mut scores = by_crowding(&constraints, &readings, &taking_part).into_iter();
+    nodes.iter().map(|id| if takes_part(id) { scores.next().unwrap_or(0) } else { 0 }).collect()
+}
 
-    let mut crowding: Vec<Option<f64>> = nodes.iter().map(|id| takes_part(*id).then_some(0.0)).collect();
-    for (spread, &tally) in constraints.iter().zip(&tallies) {
-        let taking_part = nodes.iter().zip(&crowding).filter(|(_, crowding)| crowding.is_some());
-        let domains = match spread.topology_key == well_known::HOSTNAME {
-            true => taking_part.count(),
-            false => taking_part.map(|(id, _)| census.domain(tally, *id)).collect::<Set<_>>().len(),
-        };
-        let weight = (domains as f64 + 2.0).ln();
+fn by_crowding(constraints: &[Spread], readings: &[Reading<'_>], nodes: &[NodeId]) -> Vec<i64> {
+    let mut crowding = vec![0.0; nodes.len()];
+    for (spread, reading) in constraints.iter().zip(readings) {
+        let is_by_host = spread.topology_key == well_known::HOSTNAME;
+        let domains = if is_by_host { nodes.len() } else { reading.topology.count_domains(nodes) };
+        let (weight, base) = ((domains as f64 + 2.0).ln(), (spread.max_skew - 1) as f64);
         for (id, crowding) in nodes.iter().zip(&mut crowding) {
-            if let (Some(crowding), Some(count)) = (crowding, census.around(tally, *id)) {
-                *crowding += count as f64 * weight + (spread.max_skew - 1) as f64;
+            if let Some(count) = reading.around(*id) {
+                *crowding += count as f64 * weight + base;
             }
         }
     }
-    let crowding: Vec<Option<i64>> =
-        crowding.iter().map(|value| value.map(|value| value.round() as i64)).collect();
-    let (least, most) = extremes(crowding.iter().flatten().copied());
-    let score = |value: i64| if most == 0 { BEST } else { BEST * (most + least - value) / most };
-    crowding.into_iter().map(|value| value.map_or(0, score)).collect()
+    // None is negative, so this rounds.
+    let mut scores: Vec<i64> = crowding.into_iter().map(|value: f64| (value + 0.5) as i64).collect();
+    let (least, most) = extremes(scores.iter().copied());
+    for score in &mut scores {
+        *score = if most == 0 { BEST } else { BEST * (most + least - *score) / most };
+    }
+    scores
 }
 
 /// A pod with no constraints of its own is spread from its siblings and from its Services' other pods.
@@ -142,13 +152,14 @@ fn preferred_neighbours<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeI
         .chain(pod.spec.anti_affinity.preferred.iter().map(|shunned| (&shunned.term, -shunned.weight)))
         .map(|(term, weight)| (trial.term_tally(pod, &term.topology_key, std::slice::from_ref(term)), weight))
         .collect();
-    let census = &trial.census;
-    let pull = |id: &NodeId| {
-        let ours = own.iter().map(|(tally, weight)| weight * census.around(*tally, *id).unwrap_or(0));
-        let theirs = (census.stances_towards(fit.cohort, pod.meta.namespace(), &fit.namespace_labels, *id))
-            .map(|(_, pull, pods)| if let Pull::Weighs(weight) = pull { weight * pods } else { 0 });
-        ours.chain(theirs).sum()
-    };
+    let ours = own.into_iter().map(|(tally, weight)| (weight, trial.census.reading(tally)));
+    let theirs = (trial.census.stances_at(fit.cohort, pod.meta.namespace(), &fit.namespace_labels))
+        .filter_map(|(pull, pods)| if let Pull::Weighs(weight) = pull { Some((weight, pods)) } else { None });
+    let terms: Vec<(i64, Reading<'_>)> = ours.chain(theirs).collect();
+    if terms.is_empty() {
+        return Vec::new();
+    }
+    let pull = |id: &NodeId| terms.iter().map(|(weight, pods)| weight * pods.around(*id).unwrap_or(0)).sum();
     let pulls: Vec<i64> = nodes.iter().map(pull).collect();
     match extremes(pulls.iter().copied()) {
         (least, most) if least >= most => Vec::new(),
@@ -163,11 +174,6 @@ fn extremes(values: impl Iterator<Item = i64>) -> (i64, i64) {
     values.fold((i64::MAX, i64::MIN), |(least, most), value| (least.min(value), most.max(value)))
 }
 
-/// Goes by way of `i64`, from which the processor converts directly.
-fn real(amount: Amount) -> f64 {
-    amount.clamp(0, i64::MAX.into()) as i64 as f64
-}
-
 fn least_allocated<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
     // For the incoming pod, kube-scheduler 1.34 overlooks pod-level requests in this score.
     let own = match fit.pod.spec.pod_level.requests.is_empty() {
@@ -177,11 +183,11 @@ fn least_allocated<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -
             scoring_footprint(&Pod { spec: spec.into(), ..Pod::default() })
         }
     };
-    trial.each(nodes, |site, node| {
+    let own = own.map(real);
+    trial.each_gauge(nodes, |gauge| {
         let spare = |index: usize| {
-            let capacity = node.allocatable.amount(&SCORED[index]);
-            let spare = capacity - site.scoring_used[index] - own[index];
-            (capacity > 0).then(|| (real(spare) * BEST as f64 / real(capacity)) as i64)
+            let (capacity, spare) = (gauge.capacity[index], (gauge.spare[index] - own[index]).max(0.0));
+            (capacity > 0.0).then(|| (spare * BEST as f64 / capacity) as i64)
         };
         match (spare(0), spare(1)) {
             (Some(cpu), Some(memory)) => (cpu + memory) / 2,
@@ -195,11 +201,12 @@ fn balanced_allocation<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId
     if own == [0, 0] {
         return Vec::new();
     }
-    trial.each(nodes, |site, node| {
+    let own = own.map(real);
+    trial.each_gauge(nodes, |gauge| {
         let share = |index: usize| {
-            let capacity = node.allocatable.amount(&SCORED[index]);
-            let used = capacity - site.free.amount(&SCORED[index]) + own[index];
-            (capacity > 0).then(|| (real(used) / real(capacity)).min(1.0))
+            let capacity = gauge.capacity[index];
+            let used = capacity - gauge.free[index] as f64 + own[index];
+            (capacity > 0.0).then(|| if used < capacity { used / capacity } else { 1.0 })
         };
         let deviation = share(0).zip(share(1)).map_or(0.0, |(cpu, memory)| (cpu - memory).abs() / 2.0);
         ((1.0 - deviation) * BEST as f64) as i64
@@ -218,7 +225,7 @@ fn images_at_hand<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) ->
         return Vec::new();
     }
     let most_bytes = MOST_BYTES_PER_CONTAINER * containers.len() as i64;
-    trial.each(nodes, |_, node| {
+    trial.each(nodes, |node| {
         let bytes = images.iter().filter_map(|(image, prevalence)| {
             let index = node.images.binary_search_by(|(name, _)| name.cmp(image)).ok()?;
             Some((node.images[index].1 as f64 * prevalence) as i64)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Amount, HostPort, Name, Node, Pod, Resource, Resources, Uid};
+use holdfast_model::{Amount, HostPort, Name, Node, Pod, Resource, Resources};
 
 use crate::census::Enrolment;
 
@@ -48,11 +48,26 @@ pub struct Site {
     pub(crate) scoring_used: [Amount; 2],
     pub(crate) ports: Vec<HostPort>,
     pub(crate) volume_count: usize,
+    pub(crate) unsettled: usize,
 }
 
 impl Site {
     pub fn free(&self) -> &Resources {
         &self.free
+    }
+
+    /// Whether every resident has been bound or sent here, and none is terminating.
+    pub fn is_settled(&self) -> bool {
+        self.unsettled == 0
+    }
+
+    fn unsettles(&self, Resident { pod, standing, .. }: &Resident) -> bool {
+        pod.is_terminating()
+            || match standing {
+                Standing::Bound => pod.node.as_ref() != Some(&self.name),
+                Standing::Binding => false,
+                Standing::Held => true,
+            }
     }
 
     pub fn has_room_for(&self, footprint: &Resources) -> bool {
@@ -87,11 +102,12 @@ impl Site {
         }
         self.ports.extend(resident.pod.spec.host_ports().cloned());
         self.volume_count += resident.pod.spec.volumes.len();
+        self.unsettled += usize::from(self.unsettles(&resident));
         self.residents.push(resident);
     }
 
-    pub(crate) fn take(&mut self, uid: &Uid) -> Option<Resident> {
-        let index = self.residents.iter().position(|resident| resident.pod.uid() == uid)?;
+    /// The last resident takes its place.
+    pub(crate) fn take(&mut self, index: usize) -> Resident {
         let resident = self.residents.swap_remove(index);
         self.free.add(&resident.footprint);
         for (used, own) in self.scoring_used.iter_mut().zip(resident.scoring_footprint) {
@@ -103,6 +119,7 @@ impl Site {
             }
         }
         self.volume_count -= resident.pod.spec.volumes.len();
-        Some(resident)
+        self.unsettled -= usize::from(self.unsettles(&resident));
+        resident
     }
 }

@@ -12,7 +12,7 @@ pub(crate) type Domain = usize;
 #[derive(Debug, Default)]
 pub(crate) struct Topology {
     values: Set<Name>,
-    of_node: Vec<Option<Domain>>,
+    of_node: Vec<Option<u32>>,
 }
 
 impl Topology {
@@ -20,12 +20,19 @@ impl Topology {
         if self.of_node.len() <= id.0 {
             self.of_node.resize(id.0 + 1, None);
         }
-        self.of_node[id.0] = value.map(|value| self.values.insert_full(value.clone()).0);
+        self.of_node[id.0] = value.map(|value| self.values.insert_full(value.clone()).0 as u32);
     }
 
     #[inline]
     pub(crate) fn domain(&self, id: NodeId) -> Option<Domain> {
-        *self.of_node.get(id.0)?
+        self.of_node.get(id.0)?.map(|domain| domain as Domain)
+    }
+
+    /// How many domains the nodes are in. Those that lack the key make one.
+    pub(crate) fn count_domains(&self, nodes: &[NodeId]) -> usize {
+        let mut is_seen = vec![false; self.size() + 1];
+        nodes.iter().for_each(|id| is_seen[self.domain(*id).unwrap_or(self.size())] = true);
+        is_seen.into_iter().filter(|is_seen| *is_seen).count()
     }
 
     /// How many values it has ever seen.
@@ -34,17 +41,27 @@ impl Topology {
     }
 }
 
+const WORDS: usize = 16;
+
 /// Positive counts by domain, with the least of them at hand.
 #[derive(Debug, Default)]
 pub(crate) struct Counts {
     by_domain: Map<Domain, i64>,
     domains_by_count: BTreeMap<i64, usize>,
+    /// These two spare most reads a look-up: zones are few, so they have the first numbers, and hosts are many,
+    /// so most have no count. Each domain has the bit of its number, wrapped round, which only a new census clears.
+    first: [i64; 4],
+    ever_occupied: [u64; WORDS],
 }
 
 impl Counts {
     #[inline]
     pub(crate) fn get(&self, domain: Domain) -> i64 {
-        self.by_domain.get(&domain).copied().unwrap_or(0)
+        match self.first.get(domain) {
+            Some(count) => *count,
+            None if self.ever_occupied[domain / 64 % WORDS] & (1 << (domain % 64)) == 0 => 0,
+            None => self.by_domain.get(&domain).copied().unwrap_or(0),
+        }
     }
 
     pub(crate) fn occupied_domains(&self) -> usize {
@@ -58,6 +75,10 @@ impl Counts {
 
     pub(crate) fn add(&mut self, domain: Domain, delta: i64) {
         let old = self.get(domain);
+        if let Some(count) = self.first.get_mut(domain) {
+            *count = (old + delta).max(0);
+        }
+        self.ever_occupied[domain / 64 % WORDS] |= 1 << (domain % 64);
         if let Some(domains) = self.domains_by_count.get_mut(&old) {
             *domains -= 1;
             if *domains == 0 {
@@ -88,5 +109,26 @@ impl Scope {
         self.required_keys.iter().all(|key| node.meta.labels.get(key).is_some())
             && self.node_rules.as_ref().is_none_or(|rules| rules.matches(node))
             && self.tolerations.as_ref().is_none_or(|tolerations| node.admits(tolerations))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use holdfast_model::digest;
+
+    use super::*;
+
+    #[test]
+    fn counts_agree_with_a_plain_list() {
+        let (mut counts, mut plain) = (Counts::default(), [0; 3000]);
+        for step in 0..2000_u32 {
+            let roll = digest(step.to_string().as_bytes()) as usize >> 8;
+            let domain = roll % [8, plain.len()][step as usize % 2];
+            let delta = if plain[domain] > 0 && step % 3 > 0 { -1 } else { 1 };
+            plain[domain] += delta;
+            counts.add(domain, delta);
+            let mut sample = (0..8).chain((domain % 64..plain.len()).step_by(64));
+            assert!(sample.all(|own| counts.get(own) == plain[own]));
+        }
     }
 }

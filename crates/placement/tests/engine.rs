@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use holdfast_model::{Key, Kind, Object, Pod, Variant};
+use holdfast_model::{Key, Kind, Object, Phase, Pod, Resource, Resources, Variant};
 use holdfast_placement::{Engine, Rejection, Trial};
 use holdfast_testkit::objects::*;
 use holdfast_testkit::random::Dice;
@@ -31,6 +31,8 @@ fn answers(trial: &mut Trial<'_>, pod: &Arc<Pod>) -> BTreeMap<String, Result<i64
     let fit = trial.prepare(pod).unwrap();
     let (fitting, others): (Vec<_>, Vec<_>) =
         trial.node_ids().iter().partition(|node| trial.fits(&fit, **node));
+    let sieve = trial.sieve(&fit);
+    assert!(fitting.iter().all(|node| sieve.passes(*node)) && !others.iter().any(|node| sieve.passes(*node)));
     let scores = trial.scores(&fit, &fitting).into_iter().map(Ok);
     let rejections = others.iter().map(|node| trial.check(&fit, *node).map(|()| 0));
     let names = fitting.iter().chain(&others).map(|node| trial.site(*node).name.to_string());
@@ -39,7 +41,7 @@ fn answers(trial: &mut Trial<'_>, pod: &Arc<Pod>) -> BTreeMap<String, Result<i64
 
 fn change_something(engine: &mut Engine, dice: &mut Dice) {
     let (node, name) = (format!("n{}", dice.between(0, 5)), format!("pod-{}", dice.between(0, 19)));
-    match dice.between(0, 9) {
+    match dice.between(0, 11) {
         0 => drop(engine.remove(Kind::Node, &Key::global(&node))),
         1..=2 => drop(engine.put(converted(&dice.node(&node)))),
         3 => {
@@ -47,13 +49,27 @@ fn change_something(engine: &mut Engine, dice: &mut Dice) {
                 &object("v1", "Namespace", "blue").label("team", dice.pick(&["red", "blue"])),
             )))
         }
+        4 => {
+            // A new version that shares its spec with the old one.
+            let Some(mut pod) =
+                engine.store().all::<Pod>().nth(dice.between(0, 3) as usize).map(|own| Pod::clone(own))
+            else {
+                return;
+            };
+            match dice.between(0, 2) {
+                0 => pod.meta.labels = pod.meta.labels.with("app", "other"),
+                1 => pod.status.phase = dice.pick(&[Phase::Running, Phase::Failed]),
+                _ => pod.status.granted = vec![("main".into(), Resources::from_iter([(Resource::Cpu, 700)]))],
+            }
+            engine.put(pod.into());
+        }
         roll => {
             for namespace in ["red", "blue"] {
                 engine.remove(Kind::Pod, &Key::new(namespace, &name));
             }
             let mut pod = dice.pod(&name, 25).on(&node).stored();
             dice.maybe(20, &mut pod, "metadata.deletionTimestamp", |_| "2026-01-01T00:00:00Z");
-            if roll > 4 {
+            if roll > 5 {
                 engine.put(converted(&pod));
             }
         }

@@ -149,7 +149,10 @@ fn clear_away(trial: &mut Trial<'_>, now: Time, alarm: &mut Alarm, settings: &Se
         !pod.goes_with_its_node()
             && (is_awaited || (can_preempt && pod.priority() < settings.autoscaler.expendable_below))
     };
-    let residents = trial.node_ids().iter().flat_map(|id| &trial.site(*id).residents);
+    let has_expendable = trial.has_residents_below(settings.autoscaler.expendable_below);
+    let sites = trial.node_ids().iter().map(|id| trial.site(*id));
+    let residents =
+        sites.filter(|site| has_expendable || !site.is_settled()).flat_map(|site| &site.residents);
     let pods: Vec<Arc<Pod>> = residents.map(|own| &own.pod).filter(|pod| gives_way(pod)).cloned().collect();
     pods.iter().for_each(|pod| trial.remove(pod.uid()));
 }

@@ -50,7 +50,8 @@ impl Seats {
 
     pub(super) fn find<'e>(&mut self, trial: &Trial<'e>, fit: &Fit<'e>) -> Option<NodeId> {
         let mut order = (self.cursor..self.nodes.len()).chain(0..self.cursor);
-        self.cursor = order.find(|index| trial.fits(fit, self.nodes[*index]))?;
+        let sieve = trial.sieve(fit);
+        self.cursor = order.find(|index| sieve.passes(self.nodes[*index]))?;
         Some(self.nodes[self.cursor])
     }
 
@@ -62,7 +63,8 @@ impl Seats {
     /// The same at a far higher cost, with each pod on the node that scores best.
     pub(super) fn seat_as_scheduler(&self, trial: &mut Trial<'_>, lots: &mut Vec<Lot>) {
         seat_by(trial, lots, |trial, fit| {
-            let fitting = self.nodes.iter().copied().filter(|id| trial.fits(fit, *id));
+            let sieve = trial.sieve(fit);
+            let fitting = self.nodes.iter().copied().filter(|id| sieve.passes(*id));
             let nodes: Vec<NodeId> = fitting.take(SCORED_NODES).collect();
             trial.scores(fit, &nodes).into_iter().zip(&nodes).max().map(|(_, id)| *id)
         });

@@ -31,12 +31,19 @@ impl Sampler {
             percentage as usize
         };
         let (scanned_last, scanned_first) = all.split_at(self.cursor.checked_rem(all.len()).unwrap_or(0));
+        let (sieve, wanted) = (trial.sieve(fit), (all.len() * percentage / 100).max(LEAST_SAMPLE));
+        let mut nodes = Vec::with_capacity(wanted.min(all.len()));
         self.cursor = scanned_last.len();
-        (scanned_first.iter().chain(scanned_last).copied())
-            .inspect(|_| self.cursor += 1)
-            .filter(|id| trial.fits(fit, *id))
-            .take((all.len() * percentage / 100).max(LEAST_SAMPLE))
-            .collect()
+        for id in scanned_first.iter().chain(scanned_last) {
+            self.cursor += 1;
+            if sieve.passes(*id) {
+                nodes.push(*id);
+                if nodes.len() == wanted {
+                    break;
+                }
+            }
+        }
+        nodes
     }
 
     /// The node with the highest score, or any one of those that share it.

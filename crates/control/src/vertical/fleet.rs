@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use holdfast_model::{
-    Key, Kind, Map, Meta, Name, Pod, Role, SIZED, Set, Store, Target, Uid, VerticalAutoscaler, Workload,
+    Key, Kind, Map, Meta, Name, Pod, Role, SIZED, Set, Store, Target, VerticalAutoscaler, Workload,
     owners_of, well_known,
 };
 
+use super::broods::{Brood, Broods, Member};
 use super::hold::Hold;
 
 /// An autoscaler with its pods.
@@ -16,6 +17,9 @@ pub(super) struct Fleet<'a> {
     pub(super) workload: Option<&'a Arc<Workload>>,
     /// The unfinished ones.
     pub(super) pods: Vec<&'a Arc<Pod>>,
+    /// For each of `pods`, whether it runs undisturbed with the same spec and size as the one before.
+    pub(super) likenesses: Vec<bool>,
+    broods: Vec<&'a Brood>,
     /// Those that it sizes, by name.
     pub(super) containers: Vec<Name>,
     /// An older autoscaler of the same target.
@@ -88,14 +92,23 @@ pub(super) struct Fleets<'a> {
     store: &'a Store,
     pub(super) all: Vec<Fleet<'a>>,
     by_target: Map<(&'a Name, &'a Target), Vec<usize>>,
-    by_owner: Map<Uid, Vec<usize>>,
+    /// By namespace and owner's UID.
+    by_owner: Map<(&'a Name, &'a Name), (Option<&'a Brood>, Vec<usize>)>,
+    /// Where the last pod was found: its namespace, the members from it on, and the index in `by_owner`.
+    cursor: Option<(&'a Name, &'a [Member], usize)>,
 }
 
 impl<'a> Fleets<'a> {
-    pub(super) fn in_view(store: &'a Store) -> Self {
+    pub(super) fn in_view(store: &'a Store, broods: &'a Broods) -> Self {
         let mut autoscalers: Vec<_> = store.all::<VerticalAutoscaler>().collect();
         autoscalers.sort_by_key(|own| precedence(own));
-        let mut fleets = Self { store, all: Vec::new(), by_target: Map::default(), by_owner: Map::default() };
+        let mut fleets = Self {
+            store,
+            all: Vec::new(),
+            by_target: Map::default(),
+            by_owner: Map::default(),
+            cursor: None,
+        };
         for (index, autoscaler) in autoscalers.iter().enumerate() {
             if let Some(target) = &autoscaler.target {
                 fleets.by_target.entry((autoscaler.meta.namespace(), target)).or_default().push(index);
@@ -105,34 +118,67 @@ impl<'a> Fleets<'a> {
                 autoscaler,
                 workload,
                 pods: Vec::new(),
+                likenesses: Vec::new(),
+                broods: Vec::new(),
                 containers: Vec::new(),
                 rival: None,
             });
         }
         let namespaces: Set<&Name> = autoscalers.iter().map(|own| own.meta.namespace()).collect();
-        for pod in namespaces.iter().flat_map(|namespace| store.in_namespace::<Pod>(namespace)) {
-            let claimants = if pod.is_finished() { Vec::new() } else { fleets.of_pod(pod).to_vec() };
-            for index in &claimants {
-                fleets.all[*index].pods.push(pod);
+        for (_, brood) in broods.iter().filter(|(namespace, _)| namespaces.contains(namespace)) {
+            let Some(entry) = brood.members.first().and_then(|first| fleets.entry_for(&first.pod)) else {
+                continue;
+            };
+            let (known, claimants) = &mut fleets.by_owner[entry];
+            *known = Some(brood);
+            for index in claimants.iter() {
+                fleets.all[*index].broods.push(brood);
                 if *index != claimants[0] {
                     fleets.all[*index].rival = Some(autoscalers[claimants[0]].meta.name().clone());
                 }
             }
         }
-        fleets.all.iter_mut().for_each(Fleet::list_containers);
+        for fleet in &mut fleets.all {
+            fleet.list_pods();
+            fleet.list_containers();
+        }
         fleets
     }
 
-    /// Indices into `all`, in order of precedence.
-    pub(super) fn of_pod(&mut self, pod: &Pod) -> &[usize] {
-        let Some(owner) = &pod.meta.owner else { return &[] };
-        self.by_owner.entry(owner.uid.clone()).or_insert_with(|| {
+    fn entry_for(&mut self, pod: &'a Pod) -> Option<usize> {
+        let entry = self.by_owner.entry((pod.meta.namespace(), &pod.meta.owner.as_ref()?.uid));
+        let index = entry.index();
+        entry.or_insert_with(|| {
             let owners = owners(self.store, &pod.meta);
             let claims = owners.iter().filter_map(|owner| self.by_target.get(&(pod.meta.namespace(), owner)));
             let mut claimants: Vec<usize> = claims.flatten().copied().collect();
             claimants.sort_unstable();
-            claimants
-        })
+            (None, claimants)
+        });
+        Some(index)
+    }
+
+    /// Indices into `all`, in order of precedence.
+    pub(super) fn of_pod(&mut self, pod: &'a Pod) -> &[usize] {
+        self.entry_for(pod).map_or(&[], |entry| &self.by_owner[entry].1)
+    }
+
+    /// The pod of this key, and the same. Metrics come in the order of the keys, which mostly spares a search.
+    pub(super) fn of_key(&mut self, key: &Key) -> Option<(&'a Pod, &[usize])> {
+        if let Some((namespace, members, entry)) = &mut self.cursor
+            && **namespace == key.namespace
+            && let Some(index) = members.iter().take(2).position(|member| member.name == key.name)
+        {
+            *members = &members[index..];
+            return Some((&members[0].pod, &self.by_owner[*entry].1));
+        }
+        let pod = self.store.get::<Pod>(key)?;
+        let entry = self.entry_for(pod)?;
+        let (brood, claimants) = &self.by_owner[entry];
+        self.cursor = brood.and_then(|own| {
+            Some((pod.meta.namespace(), &own.members[own.position(&key.name).ok()?..], entry))
+        });
+        Some((pod, claimants))
     }
 }
 
@@ -141,17 +187,31 @@ impl Fleet<'_> {
         &self.autoscaler.meta.key
     }
 
+    /// It is the same for as long as no pod comes or goes.
+    pub(super) fn roll_call(&self) -> impl Iterator<Item = u64> + Clone {
+        self.broods.iter().map(|brood| brood.roll_call)
+    }
+
+    fn list_pods(&mut self) {
+        let members = self.broods.iter().flat_map(|brood| &brood.members);
+        let count = self.broods.iter().map(|brood| brood.members.len()).sum();
+        (self.pods, self.likenesses) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        for member in members {
+            self.pods.push(&member.pod);
+            self.likenesses.push(member.is_like_previous);
+        }
+        if self.broods.len() > 1 {
+            self.pods.sort_by_key(|pod| pod.meta.name());
+            self.likenesses.fill(false);
+        }
+    }
+
     fn list_containers(&mut self) {
-        let specs = self
-            .workload
-            .map(|own| &own.template.spec)
-            .into_iter()
-            .chain(self.pods.iter().map(|pod| &pod.spec));
-        for container in specs.flat_map(|spec| &spec.containers).filter(|own| own.role == Role::Main) {
-            if !self.containers.contains(&container.name)
-                && !self.autoscaler.policy_for(&container.name).is_off
-            {
-                self.containers.push(container.name.clone());
+        let written = self.workload.iter().flat_map(|own| &own.template.spec.containers);
+        let written = written.filter(|own| own.role == Role::Main).map(|own| &own.name);
+        for name in written.chain(self.broods.iter().flat_map(|brood| brood.containers())) {
+            if !self.containers.contains(name) && !self.autoscaler.policy_for(name).is_off {
+                self.containers.push(name.clone());
             }
         }
         self.containers.sort();

@@ -3,6 +3,7 @@
 //! It works in rounds, one for each reading of the metrics. All that a successor needs is in the API:
 //! histories in checkpoints, and the standing targets in each autoscaler's status.
 
+mod broods;
 mod fleet;
 mod hold;
 mod recommender;
@@ -16,13 +17,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Answer, Change, Key, Kind, Map, Name, Node, Pod, Reference, Reply, Sample, Store, Uid,
+    Action, Answer, Change, Key, Kind, Map, Name, Pod, Reference, Reply, Sample, Store, Uid,
     VerticalAutoscaler,
 };
 
+use self::broods::Broods;
 use self::fleet::{Fleets, autoscaler_of};
 pub use self::hold::Hold;
-use self::recommender::{Oom, Readings};
+use self::recommender::{Oom, Readings, Screen};
 use self::round::{Memory, Plan, Report, Round};
 pub(crate) use self::sizing::replacement_spec;
 pub use self::sizing::{holds_on, size_new_pod};
@@ -34,11 +36,14 @@ use crate::writes::Ending;
 /// An autoscaler that is deleted and made again within this time goes on where it was.
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 
+type Usage = Result<Arc<Vec<Sample>>, Name>;
+
 pub(crate) struct Vertical {
     /// Where the probe goes.
     namespace: Name,
     memories: Map<Key, Memory>,
-    usage: Option<Result<Vec<Sample>, Name>>,
+    broods: Broods,
+    usage: Option<Usage>,
     ooms: Vec<Oom>,
     new_pods: Vec<(u64, Arc<Pod>)>,
     setbacks: Setbacks,
@@ -54,6 +59,7 @@ impl Vertical {
         Self {
             namespace,
             memories: Map::default(),
+            broods: Broods::default(),
             usage: None,
             ooms: Vec::new(),
             new_pods: Vec::new(),
@@ -67,10 +73,14 @@ impl Vertical {
 
     /// Stock's webhook is a process of its own, so the pods in admission still get their answer.
     pub(crate) fn restart(&mut self) {
-        *self = Self { new_pods: std::mem::take(&mut self.new_pods), ..Self::new(self.namespace.clone()) };
+        *self = Self {
+            new_pods: std::mem::take(&mut self.new_pods),
+            broods: std::mem::take(&mut self.broods),
+            ..Self::new(self.namespace.clone())
+        };
     }
 
-    pub(crate) fn on_usage(&mut self, usage: Result<Vec<Sample>, Name>) {
+    pub(crate) fn on_usage(&mut self, usage: Usage) {
         self.usage = Some(usage);
     }
 
@@ -85,6 +95,7 @@ impl Vertical {
     }
 
     pub(crate) fn on_change(&mut self, shared: &Shared, change: &Change) {
+        self.broods.on_change(change);
         // Rounds take them away, but a world holds none while there is no autoscaler.
         if !shared.view.has_sight() || shared.view.store().objects(Kind::VerticalPodAutoscaler).len() > 0 {
             self.ooms.extend(Oom::all_in(change, shared.settings.policy, shared.now));
@@ -145,7 +156,7 @@ impl Vertical {
         }
     }
 
-    fn hold_round(&mut self, shared: &mut Shared, usage: Result<Vec<Sample>, Name>) {
+    fn hold_round(&mut self, shared: &mut Shared, usage: Usage) {
         let (Plan { checkpoints, queries, mut updates, disruptions, under_way }, mut reports) =
             self.visit_all(shared, usage);
         shared.output.history_queries.extend(queries);
@@ -174,19 +185,23 @@ impl Vertical {
         }
     }
 
-    fn visit_all(&mut self, shared: &Shared, usage: Result<Vec<Sample>, Name>) -> (Plan, Map<Key, Report>) {
+    fn visit_all(&mut self, shared: &Shared, usage: Usage) -> (Plan, Map<Key, Report>) {
         let Shared { now, settings, view, gate, .. } = shared;
         let (now, store) = (*now, view.store());
-        let mut fleets = Fleets::in_view(store);
+        let ooms = std::mem::take(&mut self.ooms);
+        let mut fleets = Fleets::in_view(store, &self.broods);
         let mut readings = vec![Readings::new(settings, now, usage.as_ref().err()); fleets.all.len()];
-        for sample in usage.unwrap_or_default() {
-            let Some(pod) = store.get::<Pod>(&sample.pod) else { continue };
-            let node = pod.node.as_ref().and_then(|name| store.named::<Node>(name));
-            fleets.of_pod(pod).iter().for_each(|index| readings[*index].add(sample.clone(), node, now));
+        let screen = Screen::new(store, now);
+        for sample in usage.iter().flat_map(|samples| samples.iter()) {
+            if let Some((pod, claimants @ [_, ..])) = fleets.of_key(&sample.pod) {
+                let makes_sense = screen.passes(sample, pod);
+                claimants.iter().for_each(|index| readings[*index].add(sample, makes_sense));
+            }
         }
-        for oom in self.ooms.drain(..) {
-            fleets.of_pod(&oom.pod).iter().for_each(|index| readings[*index].ooms.push(oom.clone()));
+        for oom in &ooms {
+            fleets.of_pod(&oom.pod).iter().for_each(|index| readings[*index].ooms.push(oom));
         }
+
         let mut round = Round {
             now,
             settings,

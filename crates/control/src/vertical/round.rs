@@ -74,7 +74,12 @@ pub(super) struct Report {
 }
 
 impl Round<'_> {
-    pub(super) fn visit(&mut self, fleet: &Fleet<'_>, memory: &mut Memory, readings: &Readings) -> Report {
+    pub(super) fn visit(
+        &mut self,
+        fleet: &Fleet<'_>,
+        memory: &mut Memory,
+        readings: &Readings<'_>,
+    ) -> Report {
         let autoscaler = fleet.autoscaler;
         let (mut draft, mut holds) =
             (Draft::after(&autoscaler.status, autoscaler.generation, self.now), Vec::new());
@@ -121,7 +126,7 @@ impl Round<'_> {
         &mut self,
         fleet: &Fleet<'_>,
         memory: &mut Memory,
-        readings: &Readings,
+        readings: &Readings<'_>,
         draft: &mut Draft<'_>,
         holds: &mut Vec<Hold>,
     ) -> Result<Confidence, Hold> {
@@ -193,10 +198,13 @@ impl Round<'_> {
         let (store, now, canary) = (self.engine.store(), self.now, &mut memory.canary);
         let backing_off = canary.check(store, fleet, now).err();
         draft.note(status::BACKING_OFF, backing_off.as_slice());
-        self.plan.under_way +=
-            usize::from(canary.is_waiting()) * fleet.wanted().saturating_sub(fleet.active_pods().count());
+        if canary.is_waiting() {
+            self.plan.under_way += fleet.wanted().saturating_sub(fleet.active_pods().count());
+        }
 
-        let autoscaler = &VerticalAutoscaler { status: draft.status.clone(), ..fleet.autoscaler.clone() };
+        let redrafted = (draft.status != fleet.autoscaler.status)
+            .then(|| VerticalAutoscaler { status: draft.status.clone(), ..fleet.autoscaler.clone() });
+        let autoscaler = redrafted.as_ref().unwrap_or(fleet.autoscaler);
         let mut needs = Needs {
             engine: self.engine,
             judge: Judge { autoscaler, confidence },
@@ -206,6 +214,7 @@ impl Round<'_> {
             taken: &mut self.taken,
             holds,
             replacements: Map::default(),
+            is_personal: false,
         };
         if let Some(pod) = fleet.active_pods().next().filter(|_| !autoscaler.mode.resizes_in_place()) {
             needs.foresee(pod);
@@ -213,10 +222,9 @@ impl Round<'_> {
         if autoscaler.mode == UpdateMode::Initial {
             return;
         }
-        let candidates = fleet.active_pods().filter(|pod| self.gate.can_terminate(now, pod));
-        let (free, mut costly): (Vec<_>, Vec<_>) = candidates
-            .filter_map(|pod| needs.of(pod))
-            .partition(|update| matches!(update.act, Act::Resize(_)));
+        let updates = needs.of_all(fleet, |pod| pod.is_active() && self.gate.can_terminate(now, pod));
+        let (free, mut costly): (Vec<_>, Vec<_>) =
+            updates.into_iter().partition(|update| matches!(update.act, Act::Resize(_)));
         self.plan.updates.extend(free);
 
         canary.is_proven &= !costly.is_empty();
@@ -255,8 +263,7 @@ impl Report {
         let findings = news.map(|hold| hold.finding(&autoscaler.meta.key)).collect();
         memory.reported.extend(self.holds.iter().map(|hold| (hold.names().1, now)));
         memory.reported.retain(|_, last| now < *last + NEWS_AGAIN_AFTER);
-        let mut draft = Draft::after(&autoscaler.status, autoscaler.generation, now);
-        draft.status = self.status;
+        let mut draft = Draft::resuming(self.status, &autoscaler.status, now);
         draft.note(well_known::UPDATE_HELD, &self.holds);
         (draft.status, findings)
     }

@@ -22,7 +22,10 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(super) fn after(stored: &'a VerticalStatus, generation: i64, now: Time) -> Self {
-        let status = VerticalStatus { observed_generation: generation, ..stored.clone() };
+        Self::resuming(VerticalStatus { observed_generation: generation, ..stored.clone() }, stored, now)
+    }
+
+    pub(super) fn resuming(status: VerticalStatus, stored: &'a VerticalStatus, now: Time) -> Self {
         Self { status, stored, now }
     }
 

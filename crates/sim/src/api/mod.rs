@@ -12,8 +12,8 @@ use std::sync::Arc;
 use holdfast_model::admission::quota::Quotas;
 use holdfast_model::{
     Action, Change, Claim, Disruption, DisruptionLimit, Key, Kind, Map, Meta, Name, Namespace, Node, Object,
-    Pod, PodSpec, PodStatus, Reply, Request, Scheduling, Set, Settings, StorageClass, Store, Time, Uid,
-    Variant, VerticalAutoscaler, Volume, digest, well_known,
+    Pod, PodSpec, PodStatus, Reply, Request, Resources, Scheduling, Set, Settings, StorageClass, Store, Time,
+    Uid, Variant, VerticalAutoscaler, Volume, digest, well_known,
 };
 
 pub(crate) use self::admission::check_requests;
@@ -32,6 +32,7 @@ impl fmt::Display for Refusal {
 
 /// Objects with the finished pods last, so that work on the others does not grow as those pile up.
 type Shelf = BTreeMap<(bool, Kind, Key), Object>;
+const SHORT_SHELF: usize = 64;
 
 #[derive(Clone)]
 pub struct Api {
@@ -43,6 +44,8 @@ pub struct Api {
     /// By owner's UID.
     dependents: Map<Uid, Shelf>,
     pods_by_node: Map<Name, Shelf>,
+    /// By node, the footprints of its unfinished pods.
+    taken: Map<Name, Resources>,
     quotas: Quotas,
     /// When each terminating pod's grace period really ends; the object has it in whole seconds.
     grace_ends: Map<Uid, Time>,
@@ -66,6 +69,7 @@ impl Api {
             settings: settings.clone(),
             dependents: Map::default(),
             pods_by_node: Map::default(),
+            taken: Map::default(),
             quotas: Quotas::default(),
             grace_ends: Map::default(),
             last_admitted: Arc::default(),
@@ -292,6 +296,12 @@ impl Api {
         self.pods_on(node).take_while(|pod| !pod.is_finished())
     }
 
+    /// The footprints of the node's unfinished pods, whether or not its kubelet has admitted them.
+    pub(crate) fn taken_on(&self, node: &str) -> &Resources {
+        static NOTHING: Resources = Resources::NONE;
+        self.taken.get(node).unwrap_or(&NOTHING)
+    }
+
     pub(crate) fn default_storage_class(&self) -> Option<Name> {
         let defaults = self.store.all::<StorageClass>().filter(|class| class.is_default);
         defaults.max_by_key(|class| class.meta.created).map(|class| class.meta.name().clone())
@@ -308,15 +318,36 @@ impl Api {
     fn record(&mut self, change: Change) {
         reshelve(&mut self.dependents, &change, |object| Some(&object.meta().owner.as_ref()?.uid));
         reshelve(&mut self.pods_by_node, &change, |object| Pod::within(object)?.node.as_ref());
+        let (before, after) = change.of::<Pod>();
+        if !before.zip(after).is_some_and(|(before, after)| before.takes_the_same_room(after)) {
+            if let Some(pod) = before
+                && let Some(node) = pod.occupies()
+            {
+                self.taken.entry(node.clone()).or_default().subtract(&pod.footprint());
+            }
+            if let Some(pod) = after
+                && let Some(node) = pod.occupies()
+            {
+                self.taken.entry(node.clone()).or_default().add(&pod.footprint());
+            }
+        }
         self.quotas.follow(&self.store, &change);
         self.changes.push(change);
     }
 }
 
 fn reshelve(shelves: &mut Map<Name, Shelf>, change: &Change, shelf_of: fn(&Object) -> Option<&Name>) {
-    let place = |object: &Object| {
-        (Pod::within(object).is_some_and(|pod| pod.is_finished()), object.kind(), object.key().clone())
-    };
+    let is_finished = |object: &Object| Pod::within(object).is_some_and(|pod| pod.is_finished());
+    let place = |object: &Object| (is_finished(object), object.kind(), object.key().clone());
+    // Most changes move nothing, and on a short shelf addresses are compared sooner than names.
+    if let (Some(before), Some(after)) = (&change.before, &change.after)
+        && (shelf_of(before), is_finished(before)) == (shelf_of(after), is_finished(after))
+        && let Some(shelf) = shelf_of(after).and_then(|name| shelves.get_mut(name))
+        && let Some(stored) = shelf.values_mut().take(SHORT_SHELF).find(|own| own.is_clone_of(before))
+    {
+        *stored = after.clone();
+        return;
+    }
     if let Some(object) = &change.before
         && let Some(name) = shelf_of(object)
         && let Some(shelf) = shelves.get_mut(name)

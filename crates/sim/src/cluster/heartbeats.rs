@@ -21,9 +21,11 @@ impl Cluster {
             self.wake_horizontals_over(&pod.meta);
         }
         if is_silent {
+            self.samples.forget();
             self.kubelets.silent.insert(node.clone());
             self.stop_lease(node);
         } else if !self.machines.is_dead(node) && self.kubelets.silent.swap_remove(node) {
+            self.samples.forget();
             self.wake(Task::Heartbeat(node.clone()));
             self.wake_kubelet(node);
         }

@@ -234,15 +234,21 @@ impl Cluster {
 
     /// The kubelet's own check, which owes nothing to the placement engine.
     fn objection(&self, pod: &Pod, node: &Node) -> Option<(String, String)> {
-        let others: Vec<&Arc<Pod>> = self.admitted_on(node).collect();
-        let mut used = Resources::default();
-        others.iter().for_each(|other| used.add(&allocated(other)));
         let footprint = pod.footprint();
+        // The others are added up only if the node could not hold all its pods.
+        let taken = self.api.taken_on(node.meta.name());
+        let is_tight = footprint.iter().any(|(own, _)| taken.amount(own) > node.allocatable.amount(own));
+        let mut used = Resources::default();
+        if is_tight {
+            self.admitted_on(node).for_each(|other| used.add(&allocated(other)));
+        }
         let short = footprint
             .iter()
             .find(|(own, amount)| *amount > 0 && used.amount(own) + amount > node.allocatable.amount(own));
         let is_taken = |port| {
-            others.iter().flat_map(|other| other.spec.host_ports()).any(|used| used.collides_with(port))
+            self.admitted_on(node)
+                .flat_map(|other| other.spec.host_ports())
+                .any(|used| used.collides_with(port))
         };
         let (reason, message) = match short {
             Some((resource, _)) => {

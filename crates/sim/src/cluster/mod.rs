@@ -21,10 +21,12 @@ mod hosts;
 mod job;
 mod kubelet;
 mod machines;
+mod meter;
 mod overload;
 mod pods;
 mod replica_set;
 mod resize;
+mod samples;
 mod stateful_set;
 mod storage;
 mod usage;
@@ -142,6 +144,7 @@ pub(crate) struct Cluster {
     machines: machines::Machines,
     pub(crate) hosts: hosts::Hosts,
     demands: usage::Demands,
+    samples: samples::Samples,
     pub(crate) resizes: Vec<Resized>,
     /// While starting: by claim, the node of a pod that already uses it, where its volume must be.
     first_users: Map<Key, Name>,
@@ -180,6 +183,7 @@ impl Cluster {
             machines: machines::Machines::default(),
             hosts: hosts::Hosts::default(),
             demands: usage::Demands::default(),
+            samples: samples::Samples::default(),
             resizes: Vec::new(),
             first_users: Map::default(),
             attachments: attachments::Attachments::default(),
@@ -274,6 +278,7 @@ impl Cluster {
         for task in std::iter::from_fn(|| self.tasks.pop_due(now)).collect::<Vec<_>>() {
             self.wake(task);
         }
+        self.samples.forget();
         self.reconnect_kubelets();
     }
 
@@ -301,6 +306,7 @@ impl Cluster {
 
     /// Wakes the tasks that a change concerns.
     pub(crate) fn notice(&mut self, change: &Change) {
+        self.samples.notice(change);
         self.notice_usage(change);
         self.notice_for_descheduler(change);
         match change.latest() {

@@ -131,11 +131,15 @@ impl Cluster {
         if lacks_room(&used) {
             return Some(ResizeStage::Infeasible);
         }
-        self.admitted_on(node)
-            .filter(|other| other.uid() != pod.uid())
-            .for_each(|other| used.add(&allocated(other)));
-        if lacks_room(&used) {
-            return Some(ResizeStage::Deferred);
+        // No pod has been given more than its footprint, so this mostly spares adding them up.
+        let mut at_most = self.api.taken_on(node.meta.name()).clone();
+        at_most.subtract(&pod.footprint());
+        if lacks_room(&at_most) {
+            let others = self.admitted_on(node).filter(|other| other.uid() != pod.uid());
+            others.for_each(|other| used.add(&allocated(other)));
+            if lacks_room(&used) {
+                return Some(ResizeStage::Deferred);
+            }
         }
         let meter = self.meter(pod).filter(|_| pod.status.phase == Phase::Running)?;
         let would_be_killed = |container: &Container| {

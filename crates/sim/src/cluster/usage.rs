@@ -1,17 +1,16 @@
-//! What containers use, as the scenario has it, and the metrics that tell of it.
+//! What containers use, as the scenario has it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_manifest::{Curve, Usage};
 use holdfast_model::{
-    Amount, Change, Container, Key, Kind, Map, Meta, Name, Object, Phase, Pod, PodSpec, Resource, Role,
-    SIZED, Sample, Set, Time, Uid, Variant, Workload,
+    Amount, Change, Key, Kind, Map, Meta, Name, Pod, Resource, Set, Time, Uid, Variant, Workload,
 };
 
-use super::resize::{applied, applied_limit};
+use super::meter::{Meter, Meters};
+use super::resize::applied_limit;
 use super::{Cluster, Task};
-use crate::Footprint;
 
 #[derive(Default)]
 pub(super) struct Demands {
@@ -21,23 +20,23 @@ pub(super) struct Demands {
     sharers: Map<(Kind, Key), Set<Uid>>,
     steps_taken: usize,
     last_change: Time,
-    /// The last reading, until something happens that could change it.
-    samples: Option<Vec<Sample>>,
+    /// Whether any target is a pod.
+    pub(super) names_pods: bool,
 }
 
 /// What one step says of one resource.
-struct Demand {
+pub(super) struct Demand {
     /// Where several apply, the latest step counts.
-    step: usize,
+    pub(super) step: usize,
     from: Time,
-    container: Option<Name>,
-    resource: Resource,
+    pub(super) container: Option<Name>,
+    pub(super) resource: Resource,
     curve: Curve,
-    scope: Scope,
+    pub(super) scope: Scope,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Scope {
+pub(super) enum Scope {
     EachPod,
     AllReadyPods,
     /// The least that a pod uses for this long after its start.
@@ -45,7 +44,7 @@ enum Scope {
 }
 
 impl Scope {
-    fn startup(self) -> Option<Duration> {
+    pub(super) fn startup(self) -> Option<Duration> {
         if let Self::Startup(lasts) = self { Some(lasts) } else { None }
     }
 }
@@ -73,77 +72,29 @@ impl Demands {
     pub(super) fn is_empty(&self) -> bool {
         self.by_target.is_empty()
     }
-}
 
-/// Tells what the containers of one pod want just now.
-pub(super) struct Meter<'a> {
-    now: Time,
-    /// Each with the number of pods that share it, if it is a total.
-    demands: Vec<(&'a Demand, usize)>,
-    template: &'a PodSpec,
-    pod: &'a Pod,
-    /// `None` for a pod that was running at time 0, and is past its start-up.
-    started: Option<Time>,
-}
-
-impl Meter<'_> {
-    pub(super) fn without_startup(self) -> Self {
-        Self { started: None, ..self }
-    }
-
-    /// `None` if the scenario says nothing of it.
-    pub(super) fn read(&self, container: &Container, resource: &Resource) -> Option<Amount> {
-        let applies = |demand: &Demand| {
-            demand.resource == *resource
-                && demand
-                    .container
-                    .as_ref()
-                    .map_or(container.role == Role::Main, |own| *own == container.name)
-        };
-        let latest = |of_startup: bool| {
-            let demands = self
-                .demands
-                .iter()
-                .filter(|(own, _)| applies(own) && own.scope.startup().is_some() == of_startup);
-            let &(demand, sharers) = demands.max_by_key(|(own, _)| own.step)?;
-            let amount = demand.amount_at(self.now)?;
-            let amount = match demand.scope {
-                Scope::EachPod => amount,
-                Scope::AllReadyPods if takes_load(self.pod) => amount / sharers.max(1) as Amount,
-                Scope::AllReadyPods => 0,
-                Scope::Startup(lasts) => (self.now < self.started? + lasts).then_some(amount)?,
-            };
-            Some(if demand.container.is_some() { amount } else { self.share(amount, container, resource) })
-        };
-        latest(false).max(latest(true))
-    }
-
-    fn next_end_of_startup(&self) -> Option<Time> {
-        let ends = self.demands.iter().filter_map(|(own, _)| Some(self.started? + own.scope.startup()?));
-        ends.filter(|end| self.now < *end).min()
-    }
-
-    /// By the template's requests, so that a resize moves no load between containers.
-    fn share(&self, amount: Amount, container: &Container, resource: &Resource) -> Amount {
-        let mains = || self.pod.spec.containers.iter().filter(|own| own.role == Role::Main);
-        let weight = |container: &Container| {
-            let written = self.template.containers.iter().find(|own| own.name == container.name);
-            written.map_or(0, |own| own.resources.requests.amount(resource))
-        };
-        match mains().map(weight).sum() {
-            0 => amount / mains().count().max(1) as Amount,
-            total => amount * weight(container) / total,
-        }
+    /// Each demand on a target, with what it comes to just now for each pod that it covers.
+    pub(super) fn on<'a>(
+        &'a self,
+        target: &(Kind, Key),
+        now: Time,
+    ) -> impl Iterator<Item = (&'a Demand, Option<Amount>)> + use<'a> {
+        let sharers = self.sharers.get(target).map_or(0, Set::len).max(1) as Amount;
+        self.by_target.get(target).into_iter().flatten().map(move |own| {
+            let share = |amount| if own.scope == Scope::AllReadyPods { amount / sharers } else { amount };
+            (own, own.amount_at(now).map(share))
+        })
     }
 }
 
-fn takes_load(pod: &Pod) -> bool {
+pub(super) fn takes_load(pod: &Pod) -> bool {
     pod.is_active() && pod.is_ready()
 }
 
 impl Cluster {
     pub(crate) fn set_usage(&mut self, kind: Kind, key: Key, usage: &Usage) {
         self.demands.steps_taken += 1;
+        self.demands.names_pods |= kind == Kind::Pod;
         let (step, from, target) = (self.demands.steps_taken, self.now(), (kind, key.clone()));
         if usage.is_total {
             let ready = self
@@ -170,16 +121,16 @@ impl Cluster {
     }
 
     pub(super) fn notice_usage(&mut self, change: &Change) {
-        // A lease tells that a node has gone silent, or is back.
-        let matters = |kind: Kind| kind.is_workload() || matches!(kind, Kind::Pod | Kind::Node | Kind::Lease);
-        self.demands.samples.take_if(|_| change.latest().is_some_and(|object| matters(object.kind())));
-        let Some(Object::Pod(pod)) = change.latest().filter(|_| !self.demands.is_empty()) else { return };
+        let (before, after) = change.of::<Pod>();
+        let Some(pod) = after.or(before).filter(|_| !self.demands.is_empty()) else { return };
+        let was_sharer = before.is_some_and(|pod| takes_load(pod));
         let is_sharer = change.after.is_some() && takes_load(pod);
         // The owners of a pod that is going may be gone already.
         let holders = self
             .demands
             .sharers
             .iter()
+            .take_while(|_| was_sharer)
             .filter(|(_, pods)| pods.contains(pod.uid()))
             .map(|(own, _)| own.clone());
         for target in if is_sharer { self.targets_over(pod) } else { holders.collect() } {
@@ -187,10 +138,11 @@ impl Cluster {
             let has_changed =
                 if is_sharer { sharers.insert(pod.uid().clone()) } else { sharers.swap_remove(pod.uid()) };
             if has_changed {
+                self.samples.doubt(target.0, &target.1);
                 self.wake(Task::Shares(target.0, target.1));
             }
         }
-        self.on_usage_of(pod);
+        self.on_usage_of(pod, self.meter(pod).and_then(|meter| meter.next_end_of_startup()));
     }
 
     /// The workloads that own an object, nearest first.
@@ -206,7 +158,7 @@ impl Cluster {
         targets
     }
 
-    fn pods_under(&self, kind: Kind, key: &Key) -> impl Iterator<Item = &Arc<Pod>> {
+    pub(super) fn pods_under(&self, kind: Kind, key: &Key) -> impl Iterator<Item = &Arc<Pod>> {
         let target = self.api.store().object(kind, key);
         let children = move || target.into_iter().flat_map(|own| self.api.dependents(&own.meta().uid));
         let grandchildren = children().flat_map(|own| self.api.dependents(&own.meta().uid));
@@ -245,92 +197,43 @@ impl Cluster {
 
     /// Tells all who go by it that each pod of a target may use something else now.
     pub(super) fn spread_usage(&mut self, kind: Kind, key: &Key) -> Option<Time> {
-        self.demands.samples = None;
-        let has_limit = |pod: &Pod| {
-            pod.spec.lasting_containers().any(|own| applied_limit(pod, own, &Resource::Memory).is_some())
-        };
-        for pod in self.pods_under(kind, key).cloned().collect::<Vec<_>>() {
-            if has_limit(&pod) {
+        self.samples.doubt(kind, key);
+        let mut meters = Meters::new(self);
+        let (mut concerned, mut last_owner) = (Vec::new(), None);
+        let can_overload = self.api.settings().actors.node_fails_at_cpu.is_some();
+        for pod in self.pods_under(kind, key) {
+            let meter = meters.of(pod);
+            let (needs_kubelet, end_of_startup) =
+                (needs_its_kubelet(pod, meter.as_ref()), meter.and_then(|own| own.next_end_of_startup()));
+            let has_new_owner = last_owner.replace(&pod.meta.owner) != Some(&pod.meta.owner);
+            if needs_kubelet || end_of_startup.is_some() || has_new_owner || can_overload {
+                concerned.push((pod.clone(), needs_kubelet, end_of_startup));
+            }
+        }
+        for (pod, needs_kubelet, end_of_startup) in concerned {
+            if needs_kubelet {
                 self.wake(Task::Kubelet(pod.meta.key.clone()));
             }
-            self.on_usage_of(&pod);
+            self.on_usage_of(&pod, end_of_startup);
         }
         None
     }
 
-    fn on_usage_of(&mut self, pod: &Pod) {
+    fn on_usage_of(&mut self, pod: &Pod, end_of_startup: Option<Time>) {
         self.wake_horizontals_over(&pod.meta);
         pod.node.iter().for_each(|node| self.wake_overload(node));
-        if let Some(end) = self.meter(pod).and_then(|meter| meter.next_end_of_startup()) {
+        if let Some(end) = end_of_startup {
             self.tasks.add(end, Task::Startup(pod.meta.key.clone()));
         }
     }
+}
 
-    /// `None` if the scenario says nothing of the pod.
-    pub(super) fn meter<'a>(&'a self, pod: &'a Pod) -> Option<Meter<'a>> {
-        if self.demands.is_empty() {
-            return None;
-        }
-        let mut demands = Vec::new();
-        for target in self.targets_over(pod) {
-            let sharers = self.demands.sharers.get(&target).map_or(0, Set::len);
-            demands
-                .extend(self.demands.by_target.get(&target).into_iter().flatten().map(|own| (own, sharers)));
-        }
-        let template = self.api.store().owner_of(&pod.meta).map_or(&pod.spec, |owner| &owner.template.spec);
-        let started = self.kubelets.start_of(pod);
-        (!demands.is_empty()).then_some(Meter { now: self.now(), demands, template, pod, started })
-    }
-
-    /// Whether it runs on a node that can be reached.
-    pub(super) fn is_measured(&self, pod: &Pod) -> bool {
-        let is_reachable = |node: &Name| !self.kubelets.silent.contains(node) && self.node(node).is_some();
-        pod.status.phase == Phase::Running && pod.node.as_ref().is_some_and(is_reachable)
-    }
-
-    /// One for each running container that has a usage, on a node that can be reached.
-    pub(crate) fn samples(&mut self, at: Time) -> Vec<Sample> {
-        let mut samples = self.demands.samples.take().unwrap_or_else(|| self.measure());
-        samples.iter_mut().for_each(|sample| sample.at = at);
-        self.demands.samples.insert(samples).clone()
-    }
-
-    /// What the containers that have samples request and use, in the order of `SIZED`.
-    pub(crate) fn footprint(&self) -> [Footprint; 2] {
-        let mut footprint = [Footprint::default(); 2];
-        if self.demands.by_target.is_empty() {
-            return footprint;
-        }
-        for Sample { pod, container, cpu, memory, .. } in self.measure() {
-            let Some(pod) = self.api.store().get::<Pod>(&pod) else { continue };
-            let container = pod.spec.containers.iter().find(|own| own.name == container);
-            for ((own, resource), used) in footprint.iter_mut().zip(SIZED).zip([cpu, memory]) {
-                own.requested +=
-                    container.map_or(0, |container| applied(pod, container).requests.amount(&resource));
-                own.used += used;
-            }
-        }
-        footprint
-    }
-
-    fn measure(&self) -> Vec<Sample> {
-        let mut samples = Vec::new();
-        for pod in self.api.store().all::<Pod>().filter(|pod| self.is_measured(pod)) {
-            let Some(meter) = self.meter(pod) else { continue };
-            for container in pod.spec.lasting_containers().filter(|own| !self.is_down(pod, own)) {
-                let [cpu, memory] = SIZED.map(|resource| {
-                    let limit = applied_limit(pod, container, &resource).unwrap_or(Amount::MAX);
-                    meter.read(container, &resource).map(|wanted| wanted.min(limit))
-                });
-                samples.extend(cpu.or(memory).map(|_| Sample {
-                    pod: pod.meta.key.clone(),
-                    container: container.name.clone(),
-                    at: self.now(),
-                    cpu: cpu.unwrap_or(0),
-                    memory: memory.unwrap_or(0),
-                }));
-            }
-        }
-        samples
-    }
+/// Only a memory limit makes a kubelet care what a pod uses, and not while the pod runs undisturbed below it.
+fn needs_its_kubelet(pod: &Pod, meter: Option<&Meter<'_>>) -> bool {
+    pod.spec.lasting_containers().any(|container| {
+        applied_limit(pod, container, &Resource::Memory).is_some_and(|limit| {
+            let used = meter.and_then(|meter| meter.read(container, &Resource::Memory));
+            used > Some(limit) || !takes_load(pod) || pod.status.resize.is_some()
+        })
+    })
 }

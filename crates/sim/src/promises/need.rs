@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
-use holdfast_model::{Amount, Change, Map, Name, Node, Pod, Resource, SIZED, Time, well_known};
+use holdfast_model::{Amount, Change, Map, Name, Node, Pod, Resource, SIZED, Time, Uid, well_known};
 
 use crate::api::Api;
 
@@ -32,6 +32,19 @@ pub(super) struct Record {
     pub(super) readiness_since: Time,
     pub(super) removal: Option<Removal>,
     needed: Spells,
+    /// The resources that decide, each with what the node offers and the threshold in millionths.
+    measures: Vec<(Resource, Amount, u32)>,
+    loads: Map<Uid, Load>,
+}
+
+/// What one pod adds to the need for its node.
+struct Load {
+    /// In the order of the measures.
+    requests: [Amount; 2],
+    /// It makes the node smaller instead.
+    is_set_aside: bool,
+    /// A terminating pod counts until its grace period ends.
+    until: Time,
 }
 
 /// It lasts for as long as the node has the taint.
@@ -61,7 +74,7 @@ impl Needs {
             let since = noted.or_else(|| stamp?.stamp()).unwrap_or(api.now);
             let removal = node.has_taint(well_known::TO_BE_DELETED).then(Removal::default);
             needs.nodes.insert(node.meta.name().clone(), Record { removal, ..Record::new(since) });
-            needs.measure(api, node.meta.name());
+            needs.survey(api, node);
         }
         needs
     }
@@ -80,13 +93,21 @@ impl Needs {
                 let begun = || Removal { tainted_at: Some(api.now), ..Removal::default() };
                 let is_tainted = node.has_taint(well_known::TO_BE_DELETED);
                 record.removal = is_tainted.then(|| record.removal.take().unwrap_or_else(begun));
-                self.measure(api, node.meta.name());
+                if before.is_none_or(|old| old.allocatable != node.allocatable) {
+                    self.survey(api, node);
+                }
             }
             (Some(gone), None) => drop(self.nodes.swap_remove(gone.meta.name())),
             (None, None) => {
                 let (before, after) = change.of::<Pod>();
-                if let Some(node) = after.or(before).and_then(|pod| pod.node.as_ref()) {
-                    self.measure(api, node);
+                if let Some(pod) = after.or(before)
+                    && let Some(record) = pod.node.as_ref().and_then(|node| self.nodes.get_mut(node))
+                {
+                    match after.and_then(|pod| record.load_of(api, pod)) {
+                        Some(load) => record.loads.insert(pod.uid().clone(), load),
+                        None => record.loads.swap_remove(pod.uid()),
+                    };
+                    record.measure(api.now);
                 }
             }
         }
@@ -103,46 +124,70 @@ impl Needs {
         record.needed.0.iter().rfind(was_plain).map_or(record.known_since, |spell| spell.end.min(time))
     }
 
-    fn measure(&mut self, api: &Api, name: &Name) {
-        if let Some((node, record)) = api.store().named::<Node>(name).zip(self.nodes.get_mut(name)) {
-            record.needed.set(api.now, needed_until(api, node).unwrap_or(api.now));
-        }
+    fn survey(&mut self, api: &Api, node: &Node) {
+        let Some(record) = self.nodes.get_mut(node.meta.name()) else { return };
+        let (settings, offered) = (&api.settings().autoscaler, &node.allocatable);
+        let measure =
+            |resource: &Resource, threshold| (resource.clone(), offered.amount(resource), threshold);
+        record.measures =
+            match offered.iter().find(|(own, amount)| *amount > 0 && own.name().ends_with("/gpu")) {
+                Some((gpu, _)) => vec![measure(gpu, settings.gpu_utilization_threshold)],
+                None => SIZED.iter().map(|own| measure(own, settings.utilization_threshold)).collect(),
+            };
+        let pods = api.unfinished_pods_on(node.meta.name());
+        record.loads = pods.filter_map(|pod| Some((pod.uid().clone(), record.load_of(api, pod)?))).collect();
+        record.measure(api.now);
     }
 }
 
 impl Record {
     fn new(since: Time) -> Self {
-        Self { known_since: since, readiness_since: since, removal: None, needed: Spells::default() }
+        Self {
+            known_since: since,
+            readiness_since: since,
+            removal: None,
+            needed: Spells::default(),
+            measures: Vec::new(),
+            loads: Map::default(),
+        }
     }
-}
 
-/// If nothing changes. A terminating pod counts until its grace period ends.
-fn needed_until(api: &Api, node: &Node) -> Option<Time> {
-    let settings = &api.settings().autoscaler;
-    let is_ignored = |pod: &Pod| {
-        (settings.ignores_daemons && pod.is_daemon()) || (settings.ignores_mirror_pods && pod.mirror)
-    };
-    let counts_until = |pod: &Pod| pod.meta.deletion.map_or(FOREVER, |deletion| deletion.due);
-    let pods =
-        api.unfinished_pods_on(node.meta.name()).filter(|pod| pod.priority() >= settings.expendable_below);
-    let (ignored, mut counted): (Vec<_>, Vec<_>) = pods.partition(|pod| is_ignored(pod));
-    counted.sort_by_key(|pod| Reverse(counts_until(pod)));
-
-    let over_until = |resource: &Resource, threshold: u32| {
+    fn load_of(&self, api: &Api, pod: &Pod) -> Option<Load> {
+        let settings = &api.settings().autoscaler;
+        let is_set_aside =
+            (settings.ignores_daemons && pod.is_daemon()) || (settings.ignores_mirror_pods && pod.mirror);
+        if pod.is_finished()
+            || pod.priority() < settings.expendable_below
+            || (is_set_aside && !pod.is_active())
+        {
+            return None;
+        }
         // While a resize is under way, these two differ.
-        let request = |pod: &Pod| pod.spec.requests().amount(resource).min(pod.footprint().amount(resource));
-        let set_aside: Amount = ignored.iter().filter(|pod| pod.is_active()).map(|pod| request(pod)).sum();
-        let room = Some(node.allocatable.amount(resource) - set_aside).filter(|room| *room > 0)?;
-        let mut requested: Amount = 0;
-        let tipping = counted.iter().find(|pod| {
-            requested += request(pod);
-            requested.saturating_mul(MILLION) > room.saturating_mul(threshold.into())
-        });
-        tipping.map(|pod| counts_until(pod))
-    };
-    match node.allocatable.iter().find(|(resource, amount)| *amount > 0 && resource.name().ends_with("/gpu"))
-    {
-        Some((gpu, _)) => over_until(gpu, settings.gpu_utilization_threshold),
-        None => SIZED.iter().filter_map(|own| over_until(own, settings.utilization_threshold)).max(),
+        let (wanted, held) = (pod.spec.requests(), pod.footprint());
+        let request = |(resource, ..): &(Resource, _, _)| wanted.amount(resource).min(held.amount(resource));
+        let requests = [0, 1].map(|index| self.measures.get(index).map_or(0, request));
+        Some(Load {
+            requests,
+            is_set_aside,
+            until: pod.meta.deletion.map_or(FOREVER, |deletion| deletion.due),
+        })
+    }
+
+    /// Until when the node is needed if nothing changes.
+    fn measure(&mut self, now: Time) {
+        let (set_aside, mut counted): (Vec<_>, Vec<_>) =
+            self.loads.values().partition(|own| own.is_set_aside);
+        counted.sort_by_key(|own| Reverse(own.until));
+        let over_until = |(index, (_, offered, threshold)): (usize, &(Resource, Amount, u32))| {
+            let room = offered - set_aside.iter().map(|own| own.requests[index]).sum::<Amount>();
+            let most = (room > 0).then(|| room.saturating_mul((*threshold).into()) / MILLION)?;
+            let mut requested: Amount = 0;
+            let tipping = counted.iter().find(|own| {
+                requested += own.requests[index];
+                requested > most
+            });
+            tipping.map(|own| own.until)
+        };
+        self.needed.set(now, self.measures.iter().enumerate().filter_map(over_until).max().unwrap_or(now));
     }
 }

@@ -44,7 +44,9 @@ impl Loops for Puppet {
         let mut seen = self.seen.borrow_mut();
         let second = now.since(*seen.began.get_or_insert(now)).as_secs();
         match input.clone() {
-            Input::Usage(reading) => return seen.readings.push((second, reading)),
+            Input::Usage(reading) => {
+                return seen.readings.push((second, reading.map(|samples| samples.to_vec())));
+            }
             Input::Reply(RequestId(FIRST_ID..), reply) => return seen.replies.push(reply),
             Input::Listed(_, objects) => objects.into_iter().for_each(|object| drop(self.store.put(object))),
             Input::Changed(object) => drop(self.store.put(object)),

@@ -33,10 +33,22 @@ impl Occupancy {
         let name = node.meta.name();
         let is_present =
             |own: &&Resident| lives_on(own, name) && overdue_at(&own.pod).is_none_or(|at| now < at);
-        let residents: Vec<&Resident> = engine.residents_of(name).iter().filter(is_present).collect();
-        let shares = thresholds(node, settings)
-            .into_iter()
-            .map(|own| (share(node, &residents, &own.resource, settings), own));
+        let residents = || engine.residents_of(name).iter().filter(is_present);
+        let counts_all = !(settings.ignores_daemons
+            || settings.ignores_mirror_pods
+            || engine.has_residents_below(settings.expendable_below));
+        let site =
+            engine.node_id(name).map(|id| engine.site(id)).filter(|site| counts_all && site.is_settled());
+        let share_of = |resource: &Resource| {
+            let added_up = || share(node, residents(), resource, settings);
+            // Where every resident counts, the engine has the sum.
+            let offered = node.allocatable.amount(resource);
+            let share = site
+                .map_or_else(added_up, |site| millionths(offered - site.free().amount(resource), offered));
+            debug_assert_eq!(share, added_up());
+            share
+        };
+        let shares = thresholds(node, settings).into_iter().map(|own| (share_of(&own.resource), own));
         let Some((share, threshold)) = shares.max_by_key(|(share, _)| *share) else {
             return Err(Keep::Starting);
         };
@@ -44,7 +56,7 @@ impl Occupancy {
             return Err(Keep::Busy(threshold));
         }
         let mut pods: Vec<Arc<Pod>> =
-            residents.iter().map(|own| own.pod.clone()).filter(|pod| is_movable(pod)).collect();
+            residents().map(|own| own.pod.clone()).filter(|pod| is_movable(pod)).collect();
         pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
         for pod in &pods {
             check_pod(now, engine.store(), pod, settings, policy)
@@ -88,8 +100,13 @@ fn thresholds(node: &Node, settings: &AutoscalerSettings) -> Vec<Threshold> {
     resources.into_iter().map(|resource| Threshold { resource, setting, millionths }).collect()
 }
 
-/// Rounded up. What is ignored is taken out of the node as well as out of the requests.
-fn share(node: &Node, residents: &[&Resident], resource: &Resource, settings: &AutoscalerSettings) -> Amount {
+/// What is ignored is taken out of the node as well as out of the requests.
+fn share<'a>(
+    node: &Node,
+    residents: impl Iterator<Item = &'a Resident>,
+    resource: &Resource,
+    settings: &AutoscalerSettings,
+) -> Amount {
     let (mut requested, mut offered) = (0, node.allocatable.amount(resource));
     for Resident { pod, footprint, .. } in residents {
         if (settings.ignores_daemons && pod.is_daemon()) || (settings.ignores_mirror_pods && pod.mirror) {
@@ -98,6 +115,11 @@ fn share(node: &Node, residents: &[&Resident], resource: &Resource, settings: &A
             requested += footprint.amount(resource);
         }
     }
+    millionths(requested, offered)
+}
+
+/// Rounded up.
+fn millionths(requested: Amount, offered: Amount) -> Amount {
     let offered = offered.max(1);
     requested.saturating_mul(MILLION.into()).saturating_add(offered - 1) / offered
 }

@@ -30,6 +30,17 @@ fn scale(resource: &Resource) -> (f64, f64) {
 
 impl Histogram {
     pub(super) fn add(&mut self, resource: &Resource, amount: Amount, weight: f64, at: Time) {
+        self.add_repeatedly(resource, amount, weight, at, 1);
+    }
+
+    pub(super) fn add_repeatedly(
+        &mut self,
+        resource: &Resource,
+        amount: Amount,
+        weight: f64,
+        at: Time,
+        times: usize,
+    ) {
         if self.half_lives_to(at.millis()) > MOST_HALF_LIVES {
             let reference = (at.millis() + HALF_LIFE_MILLIS / 2) / HALF_LIFE_MILLIS * HALF_LIFE_MILLIS;
             let fading = (-self.half_lives_to(reference)).exp2();
@@ -39,7 +50,9 @@ impl Histogram {
         let (first, unit) = scale(resource);
         let bucket = (amount as f64 / unit * (RATIO - 1.0) / first + 1.0).log(RATIO) as usize;
         let weight = weight * self.half_lives_to(at.millis()).exp2();
-        *self.weights.entry(bucket.min(BUCKETS - 1)).or_default() += weight;
+        let total = self.weights.entry(bucket.min(BUCKETS - 1)).or_default();
+        // A product would round differently.
+        (0..times).for_each(|_| *total += weight);
     }
 
     fn half_lives_to(&self, millis: i64) -> f64 {

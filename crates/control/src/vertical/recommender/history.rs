@@ -63,7 +63,23 @@ pub(super) fn hour_of(time: Time) -> i64 {
 
 impl History {
     /// Returns whether the sample was new.
-    pub(super) fn add(&mut self, Sample { pod, at, cpu, memory, .. }: &Sample) -> bool {
+    pub(super) fn add(&mut self, sample: &Sample) -> bool {
+        self.add_all(&[sample])
+    }
+
+    /// Returns whether any was new.
+    pub(super) fn add_all(&mut self, samples: &[&Sample]) -> bool {
+        let mut has_news = false;
+        for alike in samples.chunk_by(|a, b| (a.at, a.cpu, a.memory) == (b.at, b.cpu, b.memory)) {
+            if let new @ 1.. = alike.iter().filter(|sample| self.add_to_window(sample)).count() {
+                self.record(alike[0], new);
+                has_news = true;
+            }
+        }
+        has_news
+    }
+
+    fn add_to_window(&mut self, Sample { pod, at, memory, .. }: &Sample) -> bool {
         let window = self.window(&pod.name, *at);
         if window.last_sample >= Some(*at) {
             return false;
@@ -71,16 +87,19 @@ impl History {
         window.last_sample = Some(*at);
         window.measured = window.measured.max(*memory);
         window.peak = window.peak.max(*memory);
-        self.cpu.add(&Resource::Cpu, *cpu, CPU_WEIGHT, *at);
+        true
+    }
+
+    fn record(&mut self, Sample { at, cpu, memory, .. }: &Sample, times: usize) {
+        self.cpu.add_repeatedly(&Resource::Cpu, *cpu, CPU_WEIGHT, *at, times);
         self.raise(hour_of(*at), Peaks(Some(*cpu as u64), *memory as u64));
         let gap = self.last_sample.map(|last| at.since(last.max(self.idle_at.unwrap_or(last))));
         if let Some(gap) = gap.filter(|gap| *gap > LONGEST_GAP) {
             self.steady_at = self.steady_at.max(*at + gap.clamp(HOUR, DAY));
         }
-        self.samples = self.samples.saturating_add(1);
+        self.samples = self.samples.saturating_add(times as u64);
         self.first_sample = Some(self.first_sample.map_or(*at, |first| first.min(*at)));
         self.last_sample = self.last_sample.max(Some(*at));
-        true
     }
 
     /// The container needed more than `had`, and nobody knows how much more.
@@ -102,8 +121,10 @@ impl History {
     }
 
     fn window(&mut self, pod: &Name, at: Time) -> &mut Window {
-        let opened = Window { end: at + DAY, measured: 0, peak: 0, last_sample: None };
-        let window = self.windows.entry(pod.clone()).or_insert(opened);
+        let open = || Window { end: at + DAY, measured: 0, peak: 0, last_sample: None };
+        let index =
+            self.windows.get_index_of(pod).unwrap_or_else(|| self.windows.insert_full(pod.clone(), open()).0);
+        let window = &mut self.windows[index];
         if at >= window.end {
             self.closed_memory.add(&Resource::Memory, window.peak, 1.0, window.end);
             let days = at.since(window.end).as_secs() / DAY.as_secs() + 1;

@@ -16,7 +16,7 @@ use holdfast_model::{
 
 use self::estimate::Estimator;
 use self::history::{HOURS_OF_A_DAY, History};
-pub(super) use self::readings::{Oom, Readings};
+pub(super) use self::readings::{Oom, Readings, Screen};
 use super::fleet::Fleet;
 use super::hold::Hold;
 
@@ -38,6 +38,8 @@ struct Kept {
     known: Vec<Option<Time>>,
     /// Since when the history has something that a restart must not lose.
     unsaved_since: Option<Time>,
+    /// The fleet's roll call and the number of open windows, when each was last seen to be a live pod's.
+    swept: (Vec<u64>, usize),
 }
 
 /// How far the recommendations can be trusted.
@@ -53,7 +55,7 @@ pub(super) struct Confidence {
 }
 
 fn checkpoint_key(autoscaler: &VerticalAutoscaler, container: &str) -> Key {
-    autoscaler.meta.key.sibling(&format!("{}-{container}", autoscaler.meta.name()))
+    autoscaler.meta.key.sibling(&[autoscaler.meta.name(), "-", container].concat())
 }
 
 impl Recommender {
@@ -99,10 +101,9 @@ impl Recommender {
         self.past = Some(samples);
     }
 
-    pub(super) fn take_in(&mut self, fleet: &Fleet<'_>, readings: &Readings, now: Time) {
-        let (past, live): (_, Set<&Name>) =
-            (self.past.take(), fleet.pods.iter().map(|pod| pod.meta.name()).collect());
-        for (container, Kept { history, unsaved_since, .. }) in &mut self.containers {
+    pub(super) fn take_in(&mut self, fleet: &Fleet<'_>, readings: &Readings<'_>, now: Time) {
+        let past = self.past.take();
+        for (container, Kept { history, unsaved_since, swept, .. }) in &mut self.containers {
             let vital = |own: &History| {
                 (own.peak(&Resource::Memory, HOURS_OF_A_DAY), own.last_oom, own.is_backfilled, own.is_thin())
             };
@@ -124,11 +125,16 @@ impl Recommender {
                     history.add_oom(oom.pod.meta.name(), oom.had, oom.at);
                 }
             }
-            let own = readings.samples.iter().filter(|sample| sample.container == *container);
-            let has_news = own.fold(false, |has_news, sample| history.add(sample) | has_news);
+            let own: Vec<&Sample> =
+                readings.samples.iter().copied().filter(|own| own.container == *container).collect();
+            let has_news = history.add_all(&own);
             history.rounds = history.rounds.saturating_add(has_news.into());
-            history.idle_at = if live.is_empty() { Some(now) } else { history.idle_at };
-            history.close_windows(|pod| live.contains(pod));
+            history.idle_at = if fleet.pods.is_empty() { Some(now) } else { history.idle_at };
+            if !fleet.roll_call().eq(swept.0.iter().copied()) || history.windows.len() != swept.1 {
+                let live: Set<&Name> = fleet.pods.iter().map(|pod| pod.meta.name()).collect();
+                history.close_windows(|pod| live.contains(pod));
+                *swept = (fleet.roll_call().collect(), history.windows.len());
+            }
             if vital(history) != before {
                 *unsaved_since = Some(now);
             }
@@ -150,7 +156,7 @@ impl Recommender {
             .collect()
     }
 
-    pub(super) fn confidence(&self, fleet: &Fleet<'_>, readings: &Readings) -> Confidence {
+    pub(super) fn confidence(&self, fleet: &Fleet<'_>, readings: &Readings<'_>) -> Confidence {
         // A container with no history has no recommendation of ours to doubt, unless none has one.
         let mut known: Vec<&History> = self.histories(fleet).map(|(_, history)| history).collect();
         known.retain(|history| !history.hours.is_empty() || history.samples > 0);

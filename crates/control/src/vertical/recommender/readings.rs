@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Amount, Change, Name, Node, Pod, Policy, Resource, Sample, Settings, Time};
+use holdfast_model::{
+    Amount, Change, Name, Node, Pod, Policy, Resource, SIZED, Sample, Settings, Store, Time,
+};
 
 use super::history::DAY;
 use crate::vertical::sizing::running_size;
@@ -17,9 +19,9 @@ const MOST_BYTES: Amount = 1 << 46;
 const MOST_OF_NODE: Amount = 10;
 
 #[derive(Clone, Default)]
-pub(crate) struct Readings {
-    pub(super) samples: Vec<Sample>,
-    pub(crate) ooms: Vec<Oom>,
+pub(crate) struct Readings<'a> {
+    pub(super) samples: Vec<&'a Sample>,
+    pub(crate) ooms: Vec<&'a Oom>,
     /// Why samples are missing.
     pub(super) fault: Option<String>,
     pub(super) fresh_since: Time,
@@ -43,7 +45,40 @@ pub(super) fn is_plausible(sample: &Sample, now: Time) -> bool {
         && sample.at <= now + CLOCK_SKEW
 }
 
-impl Readings {
+/// Tells the samples that make sense.
+pub(crate) struct Screen<'a> {
+    store: &'a Store,
+    now: Time,
+    /// In the order of `SIZED`, the use that is too much for the smallest node.
+    suspect_from: [Amount; 2],
+}
+
+fn too_much_for(node: &Node) -> [Amount; 2] {
+    SIZED.map(|resource| match node.allocatable.amount(&resource) {
+        all @ 1.. => (all + 1) * MOST_OF_NODE,
+        _ => Amount::MAX,
+    })
+}
+
+impl<'a> Screen<'a> {
+    pub(crate) fn new(store: &'a Store, now: Time) -> Self {
+        let least = |a: [Amount; 2], b: [Amount; 2]| [a[0].min(b[0]), a[1].min(b[1])];
+        Self {
+            store,
+            now,
+            suspect_from: store.all::<Node>().map(|node| too_much_for(node)).fold([Amount::MAX; 2], least),
+        }
+    }
+
+    pub(crate) fn passes(&self, sample: &Sample, pod: &Pod) -> bool {
+        let is_below = |[cpu, memory]: [Amount; 2]| sample.cpu < cpu && sample.memory < memory;
+        let node = || self.store.named::<Node>(pod.node.as_ref()?);
+        is_plausible(sample, self.now)
+            && (is_below(self.suspect_from) || node().is_none_or(|node| is_below(too_much_for(node))))
+    }
+}
+
+impl<'a> Readings<'a> {
     pub(crate) fn new(settings: &Settings, now: Time, failure: Option<&Name>) -> Self {
         Self {
             fault: failure.map(|why| format!("the metrics could not be read: {why}")),
@@ -52,14 +87,9 @@ impl Readings {
         }
     }
 
-    pub(crate) fn add(&mut self, sample: Sample, node: Option<&Arc<Node>>, now: Time) {
-        let exceeds_node = |(resource, used): (Resource, Amount)| {
-            node.and_then(|node| node.allocatable.get(&resource))
-                .is_some_and(|all| all > 0 && used / MOST_OF_NODE > all)
-        };
-        let uses = [(Resource::Cpu, sample.cpu), (Resource::Memory, sample.memory)];
-        if !is_plausible(&sample, now) || uses.into_iter().any(exceeds_node) {
-            let Sample { pod, container, .. } = &sample;
+    pub(crate) fn add(&mut self, sample: &'a Sample, makes_sense: bool) {
+        if !makes_sense {
+            let Sample { pod, container, .. } = sample;
             self.fault.get_or_insert_with(|| {
                 format!("container {container} of {} reports a use or a time that cannot be", pod.name)
             });

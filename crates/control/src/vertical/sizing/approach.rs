@@ -16,22 +16,27 @@ pub(super) fn approach(
     holds: &mut Vec<Hold>,
 ) -> PodSpec {
     // Shrinking frees room, so it goes first. Where only a limit is in the way, its request goes on alone.
-    let mut reached = from.clone();
+    let (mut reached, mut tried) = (from.clone(), from.clone());
     for step in [Step::Shrink, Step::Grow, Step::Requests] {
         for resource in &SIZED {
-            let part = |parts| step.towards(&reached, goal, resource, parts);
+            let mut check = |parts| {
+                for (own, reached) in tried.containers.iter_mut().zip(&reached.containers) {
+                    own.resources.clone_from(&reached.resources);
+                }
+                step.towards(&mut tried, goal, resource, parts);
+                bounds.check(from, &tried)
+            };
             let (mut fits, mut fails) = (0, PARTS + 1);
-            if let Err(hold) = bounds.check(from, &part(PARTS)) {
+            if let Err(hold) = check(PARTS) {
                 holds.push(hold);
                 while fails - fits > 1 {
                     let middle = fits.midpoint(fails);
-                    *(if bounds.check(from, &part(middle)).is_ok() { &mut fits } else { &mut fails }) =
-                        middle;
+                    *(if check(middle).is_ok() { &mut fits } else { &mut fails }) = middle;
                 }
             } else {
                 fits = PARTS;
             }
-            reached = part(fits);
+            step.towards(&mut reached, goal, resource, fits);
         }
     }
     reached
@@ -45,8 +50,7 @@ enum Step {
 }
 
 impl Step {
-    fn towards(self, from: &PodSpec, goal: &PodSpec, resource: &Resource, parts: Amount) -> PodSpec {
-        let mut spec = from.clone();
+    fn towards(self, spec: &mut PodSpec, goal: &PodSpec, resource: &Resource, parts: Amount) {
         let advance = |own: &mut Resources, goal: Amount| {
             let start = own.amount(resource);
             let amount = start + (goal - start).saturating_mul(parts) / PARTS;
@@ -74,6 +78,5 @@ impl Step {
                 advance(limits, limit);
             }
         }
-        spec
     }
 }

@@ -151,6 +151,8 @@ fn goal(
 ) -> (PodSpec, Vec<Hold>) {
     let thin = Hold::Thin.names().0;
     let is_thin = autoscaler.status.condition(LOW_CONFIDENCE).is_some_and(|own| own.said.reason == thin);
+    let horizontals = store.in_namespace::<HorizontalAutoscaler>(autoscaler.meta.namespace());
+    let rivals: Vec<_> = horizontals.filter(|rival| rival.target == autoscaler.target).collect();
     let (mut goal, mut holds) = (from.clone(), Vec::new());
     for (container, created) in
         goal.containers.iter_mut().zip(&created.containers).filter(|(own, _)| own.role == Role::Main)
@@ -161,7 +163,7 @@ fn goal(
             let freedom = freedom(container, resource);
             let target = recommendation.target.get(resource).filter(|target| *target > 0);
             let Some(target) = target.filter(|_| freedom != Freedom::Neither) else { continue };
-            if let Some(rival) = horizontal_rival(store, autoscaler, container, resource) {
+            if let Some(rival) = horizontal_rival(&rivals, container, resource) {
                 holds.push(rival);
                 continue;
             }
@@ -184,8 +186,7 @@ fn goal(
 }
 
 fn horizontal_rival(
-    store: &Store,
-    autoscaler: &VerticalAutoscaler,
+    rivals: &[&Arc<HorizontalAutoscaler>],
     container: &Container,
     resource: &Resource,
 ) -> Option<Hold> {
@@ -194,7 +195,6 @@ fn horizontal_rival(
             .utilisation_metrics()
             .any(|metric| metric.resource == *resource && metric.covers(&container.name))
     };
-    let mut rivals = store.in_namespace::<HorizontalAutoscaler>(autoscaler.meta.namespace());
-    let rival = rivals.find(|rival| rival.target == autoscaler.target && measures(rival))?;
+    let rival = rivals.iter().find(|rival| measures(rival))?;
     Some(Hold::Horizontal(rival.meta.name().clone(), resource.clone()))
 }

@@ -19,6 +19,7 @@ pub(super) enum InPlace {
 
 impl Needs<'_> {
     pub(super) fn in_place(&mut self, pod: &Arc<Pod>, node: &Name) -> InPlace {
+        self.is_personal = true;
         let (autoscaler, is_mute) = (self.judge.autoscaler, pod.status.applied.is_empty());
         let has_run = pod.is_ready() || was_oom_killed(pod);
         if pod.status.resize.is_some_and(|resize| !is_stuck(resize, self.now)) || (is_mute && !has_run) {
@@ -41,6 +42,11 @@ impl Needs<'_> {
         }
 
         let (to, mut caps) = self.sized_in_place(pod, node, false);
+        // A pod that is where the autoscaler's own rules put it asks nothing of its node.
+        let is_own_rule =
+            |cap: &Hold| matches!(cap, Hold::Thin | Hold::ContainerLimit(..) | Hold::Horizontal(..));
+        self.is_personal =
+            has_restarts || self.setbacks.has_refusals() || !caps.iter().all(is_own_rule) || to != *pod.spec;
         let free_changes = changes(&Pod { spec: pod.spec.clone(), ..Pod::default() }, &to);
         let is_news = |change: &RequestChange| {
             change.exceeds_percent(WORTH_A_RESIZE_PERCENT) || self.judge.mends_policy(change)

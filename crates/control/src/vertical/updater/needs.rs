@@ -8,6 +8,7 @@ use holdfast_placement::Engine;
 
 use super::in_place::InPlace;
 use super::{Act, Judge, RequestChange, Setbacks, Update, meets_requirements};
+use crate::vertical::fleet::Fleet;
 use crate::vertical::hold::Hold;
 use crate::vertical::sizing::{Bounds, Freedom, Quotas, as_created, running_size, size};
 
@@ -22,14 +23,42 @@ pub(crate) struct Needs<'a> {
     pub(crate) holds: &'a mut Vec<Hold>,
     /// By owner, what a replacement would get, and what keeps that from the target.
     pub(crate) replacements: Map<Uid, Arc<(PodSpec, Vec<Hold>)>>,
+    /// What was found for the last pod may not hold for others like it.
+    pub(crate) is_personal: bool,
 }
 
 impl Needs<'_> {
-    pub(crate) fn of(&mut self, pod: &Arc<Pod>) -> Option<Update> {
+    /// A pod that is like one that needs nothing is not looked at.
+    pub(crate) fn of_all(&mut self, fleet: &Fleet<'_>, may_change: impl Fn(&Pod) -> bool) -> Vec<Update> {
+        let (mut updates, mut can_skip) = (Vec::new(), false);
+        for (pod, is_like_previous) in fleet.pods.iter().zip(&fleet.likenesses) {
+            can_skip &= is_like_previous;
+            if can_skip {
+                debug_assert!(self.adds_nothing(pod), "{} differs from its like", pod.meta.key);
+            } else if may_change(pod) {
+                self.is_personal = false;
+                let update = self.of(pod);
+                can_skip = update.is_none() && !self.is_personal;
+                updates.extend(update);
+            }
+        }
+        updates
+    }
+
+    fn adds_nothing(&mut self, pod: &Arc<Pod>) -> bool {
+        let known = self.holds.len();
+        self.of(pod).is_none() && self.holds.split_off(known).iter().all(|hold| self.holds.contains(hold))
+    }
+
+    fn of(&mut self, pod: &Arc<Pod>) -> Option<Update> {
         let (node, autoscaler) = (pod.node.as_ref()?, self.judge.autoscaler);
         let is_free = autoscaler.mode.resizes_in_place();
         let needs_a_look = if is_free { self.is_off_target(pod) } else { self.judge.is_out_of_bounds(pod) };
-        if !needs_a_look || !self.engine.store().named::<Node>(node)?.is_ready() {
+        if !needs_a_look {
+            return None;
+        }
+        if !self.engine.store().named::<Node>(node).is_some_and(|node| node.is_ready()) {
+            self.is_personal = true;
             return None;
         }
         let outcome = match is_free {

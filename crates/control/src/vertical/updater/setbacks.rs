@@ -38,6 +38,10 @@ impl Setbacks {
         self.refused.insert(pod.clone(), Refusals { count: MOST_REFUSALS, last: now, why });
     }
 
+    pub(super) fn has_refusals(&self) -> bool {
+        !self.refused.is_empty()
+    }
+
     pub(super) fn was_refused(&self, pod: &Uid) -> bool {
         self.refused.contains_key(pod)
     }

@@ -10,8 +10,8 @@ use holdfast_model::{
 
 use super::proposal::{Reading, Replica, Tolerated, propose};
 use crate::cluster::Cluster;
+use crate::cluster::meter::{Meter, Meters};
 use crate::cluster::resize::applied_limit;
-use crate::cluster::usage::Meter;
 
 /// The time over which metrics-server averages CPU. A sample counts if its pod was Ready throughout.
 const METRIC_WINDOW: Duration = Duration::from_secs(15);
@@ -24,14 +24,15 @@ pub(super) struct Survey<'a> {
     pub(super) current: u32,
 }
 
-impl Survey<'_> {
+impl<'a> Survey<'a> {
     /// The most that any metric calls for. `None` if the metrics do not tell.
     pub(super) fn proposal(&self, with_startup: bool) -> Option<u32> {
         let tolerated = self.tolerated();
         let of_metric = |metric: &ResourceMetric| {
-            let replica = |pod: &&Arc<Pod>| {
+            let mut meters = Meters::new(self.cluster);
+            let replica = |pod: &&'a Arc<Pod>| {
                 Some(Replica {
-                    reading: self.reading(pod, metric, with_startup),
+                    reading: self.reading(&mut meters, pod, metric, with_startup),
                     request: request(pod, metric)?,
                 })
             };
@@ -68,11 +69,17 @@ impl Survey<'_> {
         1.0 - of(behavior.map(|own| &own.down))..=1.0 + of(behavior.map(|own| &own.up))
     }
 
-    fn reading(&self, pod: &Pod, metric: &ResourceMetric, with_startup: bool) -> Reading {
+    fn reading(
+        &self,
+        meters: &mut Meters<'a>,
+        pod: &'a Pod,
+        metric: &ResourceMetric,
+        with_startup: bool,
+    ) -> Reading {
         if pod.status.phase == Phase::Pending {
             return Reading::Unready;
         }
-        let meter = self.cluster.meter(pod).filter(|_| self.cluster.is_measured(pod));
+        let meter = meters.of(pod).filter(|_| self.cluster.is_measured(pod));
         let meter = meter.map(|meter| if with_startup { meter } else { meter.without_startup() });
         match meter.and_then(|meter| self.used(&meter, pod, metric)) {
             None => Reading::Missing,
