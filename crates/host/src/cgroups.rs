@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use holdfast_model::Map;
 use holdfast_node::{Cgroups, Occupancy, QOS_SLICES, pod_of_slice};
+use tokio::time::{Instant, sleep};
 use walkdir::WalkDir;
 
 use crate::{Error, cannot, unless_gone};
@@ -57,7 +59,43 @@ pub(crate) fn remove(cgroup: &Path) -> Result<(), Error> {
     unless_gone(fs::remove_dir(cgroup)).map(drop).map_err(cannot("remove", cgroup))
 }
 
+/// A kubelet lists the pods' cgroups every 2 s, and then throttles each orphan's, which makes it anew if it has gone.
+/// So each is removed again as it comes, before the next list can have it.
+pub(crate) async fn keep_removed(cgroups: &[PathBuf]) {
+    const PACE: Duration = Duration::from_millis(100);
+    const QUIET: Duration = Duration::from_secs(3);
+    const LONGEST: Duration = Duration::from_secs(30);
+    let began = Instant::now();
+    let mut last_return = began;
+    while !cgroups.is_empty() && last_return.elapsed() < QUIET && began.elapsed() < LONGEST {
+        sleep(PACE).await;
+        // One that cannot be removed shows at the next look.
+        if cgroups.iter().filter(|cgroup| fs::remove_dir(cgroup).is_ok()).count() > 0 {
+            last_return = Instant::now();
+        }
+    }
+}
+
 fn value(text: &str, key: &str) -> io::Result<usize> {
     let number = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok());
     number.ok_or_else(|| io::Error::other(format!("it has no number for {key}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn cgroups_that_come_back_one_after_another_are_removed_again() {
+        let root = tempfile::TempDir::new().unwrap();
+        let cgroups = ["a", "b", "c"].map(|name| root.path().join(name));
+        let kubelet = async {
+            for cgroup in &cgroups {
+                sleep(Duration::from_millis(300)).await;
+                fs::create_dir(cgroup).unwrap();
+            }
+        };
+        tokio::join!(keep_removed(&cgroups), kubelet);
+        assert_eq!(fs::read_dir(&root).unwrap().count(), 0);
+    }
 }

@@ -70,14 +70,16 @@ impl Repairer {
             }
             all.push(repaired);
         }
+        let mut removed = Vec::new();
         for (_, repaired) in repairs.iter().zip(&mut all).filter(|(repair, _)| repair.slice) {
-            if let Err(trouble) = self.remove_slices(repaired).await {
+            if let Err(trouble) = self.remove_slices(repaired, &mut removed).await {
                 repaired.trouble.get_or_insert(trouble.to_string().into());
                 if matches!(trouble, Trouble::Systemd(Failure::Silence)) {
                     break;
                 }
             }
         }
+        cgroups::keep_removed(&removed).await;
         Ok(all)
     }
 
@@ -96,12 +98,17 @@ impl Repairer {
         Ok(slices)
     }
 
-    async fn remove_slices(&mut self, repaired: &mut Repaired) -> Result<(), Trouble> {
+    async fn remove_slices(
+        &mut self,
+        repaired: &mut Repaired,
+        removed: &mut Vec<PathBuf>,
+    ) -> Result<(), Trouble> {
         for (unit, cgroup) in self.empty_slices(&repaired.pod)? {
             // Stopping a slice would kill what is in it. This fails instead, if a process has come.
             block_in_place(|| cgroups::remove_below(&cgroup))?;
             self.manager.stop(&unit).await?;
             cgroups::remove(&cgroup)?;
+            removed.push(cgroup);
             repaired.slices += 1;
         }
         Ok(())
