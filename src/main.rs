@@ -62,14 +62,25 @@ enum Command {
     },
 }
 
+/// Huge pages speed up a large simulation, and would double the memory of a small process that stays.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux has the switch"))]
+fn allow_huge_pages(allow: bool) {
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_thp_disable(!allow).ok();
+}
+
 fn main() -> ExitCode {
+    // Before the first allocation.
+    allow_huge_pages(false);
     // A log that cannot be written, as on a full disk, must stop nothing.
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    let outcome = match Command::parse() {
+    let command = Command::parse();
+    allow_huge_pages(matches!(command, Command::Simulate(_) | Command::Whatif(_) | Command::Check(_)));
+    let outcome = match command {
         Command::Simulate(arguments) => simulate::execute(&arguments),
         Command::Whatif(command) => whatif::execute(*command),
         Command::Snapshot(arguments) => snapshot::execute(arguments),
