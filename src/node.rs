@@ -183,7 +183,8 @@ fn assumptions(setup: &Setup, Examination { reading, diagnosis, repaired }: &Exa
     });
     [(has_leaks && repaired.is_none(), unasked), (reading.cgroups.pod_slices.is_none(), no_slices)]
         .into_iter()
-        .filter_map(|(applies, text)| applies.then(|| text.to_owned()))
+        .filter_map(|(applies, text)| applies.then_some(text))
+        .map(str::to_owned)
         .chain(no_directories)
         .collect()
 }

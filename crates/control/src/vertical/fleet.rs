@@ -87,13 +87,16 @@ pub(super) fn check_spec(autoscaler: &VerticalAutoscaler) -> Result<(), Hold> {
     Ok(())
 }
 
+/// An owner's pods, and the fleets that they are in.
+type Claimed<'a> = (Option<&'a Brood>, Vec<usize>);
+
 /// Every autoscaler's fleet, with an index from pods to them.
 pub(super) struct Fleets<'a> {
     store: &'a Store,
     pub(super) all: Vec<Fleet<'a>>,
     by_target: Map<(&'a Name, &'a Target), Vec<usize>>,
     /// By namespace and owner's UID.
-    by_owner: Map<(&'a Name, &'a Name), (Option<&'a Brood>, Vec<usize>)>,
+    by_owner: Map<(&'a Name, &'a Name), Claimed<'a>>,
     /// Where the last pod was found: its namespace, the members from it on, and the index in `by_owner`.
     cursor: Option<(&'a Name, &'a [Member], usize)>,
 }
