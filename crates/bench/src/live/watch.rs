@@ -42,8 +42,9 @@ pub(crate) fn run(bench: &mut Bench) {
     let (warm, cpu_before) = (mebibytes(&watch, "VmRSS:"), Cost::so_far(&watch).cpu_seconds);
     let deaths = churn.go_on_for(MEASURED);
     let (last, cost) = (mebibytes(&watch, "VmRSS:"), Cost::so_far(&watch));
-    let ledger = Ledger::open_to_read(&stage.plane.path("ledger")).expect("the ledger");
-    let recorded = || ledger.deaths(&Question::default()).expect("the deaths").len();
+    // An open ledger shows one moment only.
+    let ledger = || Ledger::open_to_read(&stage.plane.path("ledger")).expect("the ledger");
+    let recorded = || ledger().deaths(&Question::default()).expect("the deaths").len();
     wait_until("every death is on record", || recorded() == churn.rounds);
 
     let table = &mut bench.table;
