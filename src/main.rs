@@ -1,5 +1,6 @@
 //! The `holdfast` command line. It reads arguments and writes results, and decides nothing.
 
+mod allocator;
 mod check;
 mod flags;
 mod limit;
@@ -19,10 +20,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use holdfast_model::text::printable;
-
-/// Reading a large dump is mostly small allocations.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The control loops that decide where Kubernetes pods run and when they die.
 ///
@@ -62,24 +59,18 @@ enum Command {
     },
 }
 
-/// Huge pages speed up a large simulation, and would double the memory of a small process that stays.
-#[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux has the switch"))]
-fn allow_huge_pages(allow: bool) {
-    #[cfg(target_os = "linux")]
-    nix::sys::prctl::set_thp_disable(!allow).ok();
-}
-
 fn main() -> ExitCode {
-    // Before the first allocation.
-    allow_huge_pages(false);
+    let command = Command::parse();
+    #[cfg(target_os = "linux")]
+    if matches!(command, Command::Run(_) | Command::Watch(_) | Command::Node(_)) {
+        allocator::restart_without_huge_pages();
+    }
     // A log that cannot be written, as on a full disk, must stop nothing.
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    let command = Command::parse();
-    allow_huge_pages(matches!(command, Command::Simulate(_) | Command::Whatif(_) | Command::Check(_)));
     let outcome = match command {
         Command::Simulate(arguments) => simulate::execute(&arguments),
         Command::Whatif(command) => whatif::execute(*command),
