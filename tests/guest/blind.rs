@@ -56,12 +56,19 @@ fn repairs_as_from_a_privileged_pod(node: &Node) {
 fn what_is_missing_or_silent_is_named() {
     let node = Node::start();
     no_systemd_is_named(&node);
+    a_missing_bus_is_named(&node);
     a_missing_runtime_socket_is_named(&node);
     a_frozen_systemd_is_a_finding_until_it_thaws(&node);
 }
 
 fn no_systemd_is_named(node: &Node) {
     Checkup::in_namespace(node, "mount -t tmpfs hidden /run/systemd", "").assert_gave_up_saying("systemd");
+}
+
+fn a_missing_bus_is_named(node: &Node) {
+    let checkup = Checkup::in_namespace(node, "mount -t tmpfs hidden /run/dbus", "");
+    let message = checkup.finding("systemd-unreachable")["message"].as_str().unwrap();
+    assert!(checkup.code == Some(2) && message.contains("no system bus"), "{checkup:#?}");
 }
 
 fn a_missing_runtime_socket_is_named(node: &Node) {
@@ -82,14 +89,6 @@ fn a_frozen_systemd_is_a_finding_until_it_thaws(node: &Node) {
     Signs::wait_for(node, "SystemdSilent", "has not answered");
     freeze(0);
     wait_until("the condition, the taint and the Lease are gone", || Signs::of(node) == Signs::default());
-}
-
-#[test]
-#[ignore = "needs the guest: scripts/test --guest"]
-fn without_a_bus_it_asks_systemd_directly() {
-    let node = Node::start();
-    let checkup = Checkup::in_namespace(&node, "mount -t tmpfs hidden /run/dbus", "");
-    assert!(checkup.code == Some(0) && checkup.json["readings"]["units"].as_u64() > Some(0), "{checkup:#?}");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! Nothing here lists units or subscribes to signals, since both make work for PID 1.
 
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -29,23 +30,20 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub(crate) enum Failure {
     #[error("systemd did not answer in time")]
     Silence,
-    #[error("{0}")]
-    Unreachable(String),
+    #[error("no system bus at {}: {}", .0.display(), .1)]
+    NoBus(PathBuf, io::Error),
     #[error("{0}")]
     Bus(#[from] zbus::Error),
 }
 
 pub(crate) struct Manager {
     system_bus: PathBuf,
-    private_socket: PathBuf,
     connection: Option<Connection>,
 }
 
 impl Manager {
     pub(crate) fn new(machine: &Machine) -> Self {
-        let (system_bus, private_socket) =
-            (machine.path("/run/dbus/system_bus_socket"), machine.path("/run/systemd/private"));
-        Self { system_bus, private_socket, connection: None }
+        Self { system_bus: machine.path("/run/dbus/system_bus_socket"), connection: None }
     }
 
     /// With the longest that one answer took.
@@ -95,19 +93,11 @@ impl Manager {
         timeout(DEADLINE, exchange).await.unwrap_or(Err(Failure::Silence))
     }
 
-    /// In the kubelet's order, so that we wait where it waits.
+    /// By the system bus, so that we wait where the kubelet waits. systemd's private socket is no substitute: its
+    /// replies name a sender that zbus refuses.
     async fn connect(&self) -> Result<Connection, Failure> {
-        let open = async |path: &PathBuf| {
-            let stream = UnixStream::connect(path).await.and_then(UnixStream::into_std);
-            stream.map(Builder::unix_stream).map_err(|error| format!("{}: {error}", path.display()))
-        };
-        let builder = match open(&self.system_bus).await {
-            Ok(bus) => bus,
-            Err(no_bus) => match open(&self.private_socket).await {
-                Ok(direct) => direct.p2p(),
-                Err(no_socket) => return Err(Failure::Unreachable(format!("{no_bus}, and {no_socket}"))),
-            },
-        };
-        Ok(builder.build().await?)
+        let stream = UnixStream::connect(&self.system_bus).await.and_then(UnixStream::into_std);
+        let stream = stream.map_err(|error| Failure::NoBus(self.system_bus.clone(), error))?;
+        Ok(Builder::unix_stream(stream).build().await?)
     }
 }

@@ -80,7 +80,8 @@ async fn missing_sockets_are_named_and_the_rest_is_still_read() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_silent_systemd_hangs_no_look_and_is_asked_once() {
     let root = node();
-    let mute = UnixListener::bind(root.path().join("run/systemd/private")).unwrap();
+    fs::create_dir(root.path().join("run/dbus")).unwrap();
+    let mute = UnixListener::bind(root.path().join("run/dbus/system_bus_socket")).unwrap();
     let mut observer = observer(&root);
     let first = observer.look().await.unwrap().systemd;
     let second = observer.look().await.unwrap().systemd;
