@@ -1,9 +1,9 @@
-//! Reads typed values out of a JSON tree, and logs each problem with its place.
+//! Reads typed values out of a JSON tree, and logs what is wrong or doubtful with its place.
 //!
 //! A reader that meets a problem goes on with a default. A file is then refused for its first
 //! problem, while a live object can still be used for what was readable.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt::{self, Display};
 use std::time::Duration;
 
@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use crate::parse_rfc3339;
 
-/// Finding a place costs a walk of the object, so only the first few remarks are kept.
-const MOST_REMARKS: usize = 8;
+/// Finding a place costs a walk of the object, so only the first few notes are kept.
+const MOST_NOTES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Segment {
@@ -46,7 +46,8 @@ impl Display for Problem {
 /// What came up while one object was read.
 #[derive(Debug, Default)]
 pub(crate) struct Log {
-    pub(crate) problems: RefCell<Vec<Problem>>,
+    /// Only the first is kept.
+    pub(crate) problem: OnceCell<Problem>,
     /// What was guessed or ignored.
     pub(crate) notes: RefCell<Vec<Problem>>,
     pub(crate) newest_time: Cell<Option<Time>>,
@@ -81,19 +82,19 @@ impl<'a> Field<'a> {
         path
     }
 
-    fn remark(self, remarks: &RefCell<Vec<Problem>>, message: impl Display) {
-        let mut remarks = remarks.borrow_mut();
-        if remarks.len() < MOST_REMARKS {
-            remarks.push(Problem { path: self.path(), message: message.to_string() });
-        }
+    fn remark(self, message: impl Display) -> Problem {
+        Problem { path: self.path(), message: message.to_string() }
     }
 
     pub(crate) fn complain(self, message: impl Display) {
-        self.remark(&self.log.problems, message);
+        self.log.problem.get_or_init(|| self.remark(message));
     }
 
     pub(crate) fn note(self, message: impl Display) {
-        self.remark(&self.log.notes, message);
+        let mut notes = self.log.notes.borrow_mut();
+        if notes.len() < MOST_NOTES {
+            notes.push(self.remark(message));
+        }
     }
 
     /// Logs what was `expected` beside what was found.
@@ -115,7 +116,7 @@ impl<'a> Field<'a> {
     pub(crate) fn apart<T>(self, read: impl FnOnce(Field<'_>) -> T) -> Result<T, Problem> {
         let log = Log::default();
         let value = read(Field { log: &log, ..self });
-        if let Some(problem) = log.problems.into_inner().into_iter().next() {
+        if let Some(problem) = log.problem.into_inner() {
             return Err(problem);
         }
         log.newest_time.get().into_iter().for_each(|time| self.witness(time));
@@ -174,7 +175,7 @@ impl<'a> Field<'a> {
 
     fn each_unknown(self, known: &str, report: impl Fn(Self, String)) -> Self {
         let unknown = self.entries().filter(|(key, _)| !has_word(known, key));
-        for (key, field) in unknown.take(MOST_REMARKS) {
+        for (key, field) in unknown.take(MOST_NOTES) {
             report(field, suggestion(clipped(key, 80), known.split(' ')));
         }
         self

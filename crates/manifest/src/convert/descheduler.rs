@@ -9,6 +9,7 @@ use holdfast_model::{
 };
 
 use super::constraints::selector;
+use super::volume_source;
 use crate::field::Field;
 
 const VERSION: &str = "descheduler/v1alpha2";
@@ -28,9 +29,7 @@ const PROTECTIONS: [(Protection, &str, &str, bool); 5] = [
 pub(super) fn hints(holder: Field<'_>) -> DeschedulerHints {
     let has = |key| holder.value["metadata"]["annotations"].get(key).is_some();
     let is_local = |volume: Field<'_>| {
-        // The API makes a volume with no source an emptyDir.
-        let mut sources = volume.entries().filter(|(key, source)| *key != "name" && source.is_set());
-        sources.next().is_none_or(|(kind, _)| kind == "emptyDir" || kind == "hostPath")
+        volume_source(volume).is_none_or(|(kind, _)| kind == "emptyDir" || kind == "hostPath")
     };
     DeschedulerHints {
         has_local_storage: holder.get("spec").get("volumes").items().any(is_local),

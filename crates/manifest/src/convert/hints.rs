@@ -6,6 +6,7 @@
 use holdfast_model::{Name, PodHints, SafeToEvict, parse_duration};
 use serde_json::Value;
 
+use super::volume_source;
 use crate::field::Field;
 
 const PREFIX: &str = "cluster-autoscaler.kubernetes.io/";
@@ -58,11 +59,9 @@ fn meaning(value: &Value) -> Option<bool> {
 
 /// The name of a volume whose content would be lost with the node.
 fn local_volume(volume: Field<'_>) -> Option<Name> {
-    let mut sources = volume.entries().filter(|(key, source)| *key != "name" && source.is_set());
-    let is_local = match sources.next() {
+    let is_local = match volume_source(volume) {
         Some(("emptyDir", source)) => source.value["medium"] != "Memory",
         Some((kind, _)) => kind == "hostPath",
-        // The API makes it an emptyDir.
         None => true,
     };
     is_local.then(|| volume.value["name"].as_str().unwrap_or_default().into())

@@ -33,7 +33,7 @@ use crate::field::{Field, Log, Problem};
 pub fn from_api(kind: Kind, value: &Value) -> (Object, Option<Problem>) {
     let log = Log::default();
     let mut object = object(kind, Field::root(value, &log));
-    let problem = log.problems.into_inner().into_iter().next();
+    let problem = log.problem.into_inner();
     match (&mut object, &problem) {
         (Object::Pod(pod), Some(problem)) => {
             let spec = Arc::make_mut(&mut Arc::make_mut(pod).spec);
@@ -162,6 +162,16 @@ fn witness_conditions(status: Field<'_>) {
             condition.get(key).time();
         }
     }
+}
+
+/// The kind of a pod's volume, with its settings. The API makes one that has none an `emptyDir`.
+fn volume_source(volume: Field<'_>) -> Option<(&str, Field<'_>)> {
+    volume.entries().find(|(key, source)| *key != "name" && source.is_set())
+}
+
+/// A colon before the last slash is that of a registry's port.
+fn has_tag(image: &str) -> bool {
+    image.rfind(':') > image.rfind('/')
 }
 
 fn api_version<'a>(root: Field<'a>) -> &'a str {

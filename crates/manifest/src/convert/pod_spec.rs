@@ -10,7 +10,7 @@ use holdfast_model::{
 use super::constraints::{self, AFFINITY_FIELDS, PREFERRED, REQUIRED};
 use super::hints::pod_hints;
 use super::policy::may_preempt;
-use super::{annotation, storage};
+use super::{annotation, has_tag, storage};
 use crate::field::Field;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
@@ -93,12 +93,11 @@ fn unsupported(spec: Field<'_>) -> Option<&'static str> {
 fn container(field: Field<'_>, role: Role, host_network: bool) -> Container {
     field.knowing(CONTAINER_FIELDS);
     let image = field.get("image").text().unwrap_or_default();
-    let has_tag = image.rfind(':') > image.rfind('/');
     let delay = |probe| field.get(probe).get("initialDelaySeconds").seconds().unwrap_or_default();
     Container {
         name: field.get("name").word().unwrap_or_default(),
         role,
-        image: if has_tag { image } else { format!("{image}:latest").into() },
+        image: if has_tag(&image) { image } else { format!("{image}:latest").into() },
         resources: requirements(field.get("resources")),
         restarts_on: field.get("resizePolicy").items().filter_map(restarting_resource).collect(),
         host_ports: field.get("ports").items().filter_map(|port| host_port(port, host_network)).collect(),

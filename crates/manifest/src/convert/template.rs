@@ -3,8 +3,8 @@
 use holdfast_model::{Quantity, Template, digest, well_known};
 use serde_json::{Map, Value};
 
-use super::annotation;
 use super::pod_spec::pod_spec;
+use super::{annotation, has_tag};
 use crate::field::Field;
 
 /// What the API server fills in, as JSON. A manifest and its dump differ in these, and are the same.
@@ -94,7 +94,7 @@ fn drop_derived(map: &mut Map<String, Value>) {
         map.remove("restartPolicy");
     }
     if let Some(image) = map.get("image").and_then(Value::as_str) {
-        let is_latest = image.ends_with(":latest") || image.rfind(':') <= image.rfind('/');
+        let is_latest = image.ends_with(":latest") || !has_tag(image);
         if map
             .get("imagePullPolicy")
             .is_some_and(|policy| policy == if is_latest { "Always" } else { "IfNotPresent" })

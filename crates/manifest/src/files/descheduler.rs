@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{ConfigMap, DeschedulerPolicy, Key, Meta};
+use holdfast_model::{ConfigMap, DeschedulerPolicy, Key, Meta, well_known};
 use serde_json::Value;
 
 use crate::convert::config_map::from_yaml;
@@ -23,7 +23,7 @@ pub(crate) fn descheduler_policy_key(config_map: &Value) -> Option<&str> {
 /// Under the name that the descheduler's own manifests give it.
 pub(super) fn wrapped(root: Field<'_>) -> ConfigMap {
     ConfigMap {
-        meta: Meta::named(Key::new("kube-system", "descheduler-policy-configmap")),
+        meta: Meta::named(Key::new(well_known::SYSTEM_NAMESPACE, "descheduler-policy-configmap")),
         descheduler: policy(root).map(Arc::new),
         ..ConfigMap::default()
     }
@@ -35,7 +35,7 @@ pub(super) fn embedded(root: Field<'_>, is_dumped: bool) -> Option<Arc<Deschedul
     let log = Log::default();
     let read = from_yaml::<Value>(entry.value.as_str()?).and_then(|value| {
         let policy = policy(Field::root(&value, &log));
-        log.problems.borrow().first().map_or(Ok(policy), |problem| Err(problem.to_string()))
+        log.problem.get().map_or(Ok(policy), |problem| Err(problem.to_string()))
     });
     match &read {
         Ok(_) => log.notes.take().into_iter().for_each(|note| root.note(note)),

@@ -53,7 +53,7 @@ impl Entry {
     /// Whether a line within it may yet be asked for.
     pub(super) fn needs_text(&self) -> bool {
         match self {
-            Self::Converted(_, log, clues) => !log.problems.borrow().is_empty() || !clues.is_empty(),
+            Self::Converted(_, log, clues) => log.problem.get().is_some() || !clues.is_empty(),
             Self::Skipped(_) => false,
             Self::Unread(_) => true,
         }
@@ -103,7 +103,7 @@ pub(super) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
 /// Of ConfigMaps, only the cluster autoscaler's and the descheduler's play a part.
 fn modelled(kind: Kind, root: Field<'_>) -> Identity {
     let (name, data) = (&root.value["metadata"]["name"], &root.value["data"]);
-    let has_journal = data.get("status").and(data.get(Journal::KEY)).is_some();
+    let has_journal = data.get(autoscaler_status::KEY).and(data.get(Journal::KEY)).is_some();
     let is_status = || has_journal || autoscaler_status::read(root.value).is_some();
     match kind {
         Kind::ConfigMap

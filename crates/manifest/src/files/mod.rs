@@ -64,8 +64,8 @@ pub struct Input {
     /// Where each group that is written is.
     pub group_origins: Map<Name, Origin>,
     pub scenario: Option<Scenario>,
-    /// The programs with settings that the cluster runs, each with the container whose flags count.
-    pub programs: Vec<Located<Program>>,
+    /// The programs with settings that the cluster runs.
+    pub programs: Vec<Program>,
     /// What their flags and the pods' tolerations tell, which the scenario overrides.
     pub settings: Vec<Located<FoundSetting>>,
     /// Where the cluster autoscaler was told that its ConfigMaps are.
@@ -77,8 +77,8 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn runs(&self, program: Program) -> bool {
-        self.programs.iter().any(|own| own.value == program)
+    pub(crate) fn runs(&self, program: Program) -> bool {
+        self.programs.contains(&program)
     }
 }
 
@@ -324,7 +324,7 @@ impl Reader {
     }
 
     fn absorb(&mut self, log: Log, subject: &str, origin: &Origin) -> Result<(), InputError> {
-        if let Some(problem) = log.problems.into_inner().into_iter().next() {
+        if let Some(problem) = log.problem.into_inner() {
             let within = if subject.is_empty() {
                 String::new()
             } else {

@@ -28,15 +28,17 @@ enum Scaling {
 pub(super) fn infer(status: Option<Vec<ListedGroup>>, input: &mut Input) {
     let mut pools = pools(input);
     let roster = roster(status, input);
-    if let Some(roster) = &roster {
-        note_what_is_missing(roster, &pools, input);
-    }
     // The only group of the autoscaler is the only pool, whatever each is called.
-    let is_alone = pools.len() == 1 && input.node_groups.is_empty();
+    let is_paired = pools.len() == 1
+        && input.node_groups.is_empty()
+        && roster.as_ref().is_some_and(|roster| roster.groups.len() == 1);
+    if let Some(roster) = &roster {
+        note_what_is_missing(roster, &pools, is_paired, input);
+    }
     pools.retain(|pool| !join_written_group(pool, input));
     for pool in pools {
         let (mut group, size) = (pool.as_group(), pool.nodes.len());
-        let scaled = match scaling(&pool, roster.as_ref(), is_alone) {
+        let scaled = match scaling(&pool, roster.as_ref(), is_paired) {
             Scaling::Fixed(why) => format!("it keeps its size, since {why}"),
             Scaling::Within(bounds) => {
                 // The autoscaler leaves a group that is outside its bounds as it is.
@@ -82,14 +84,13 @@ fn roster(status: Option<Vec<ListedGroup>>, input: &Input) -> Option<Roster> {
     Some(Roster { groups, is_complete })
 }
 
-fn scaling(pool: &Pool, roster: Option<&Roster>, is_alone: bool) -> Scaling {
+fn scaling(pool: &Pool, roster: Option<&Roster>, is_paired: bool) -> Scaling {
     let roster = match roster {
         _ if pool.is_karpenters() => return Scaling::Fixed("Karpenter is not simulated"),
         None => return Scaling::Fixed("the input shows no cluster autoscaler"),
         Some(roster) => roster,
     };
-    let is_it =
-        |listed: &&ListedGroup| pool.is_called(&listed.name) || (is_alone && roster.groups.len() == 1);
+    let is_it = |listed: &&ListedGroup| pool.is_called(&listed.name) || is_paired;
     let parts =
         roster.groups.iter().filter(is_it).map(|listed| (listed.bounds.min_size, listed.bounds.max_size));
     match parts.reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1))) {
@@ -100,8 +101,7 @@ fn scaling(pool: &Pool, roster: Option<&Roster>, is_alone: bool) -> Scaling {
     }
 }
 
-fn note_what_is_missing(roster: &Roster, pools: &[Pool], input: &mut Input) {
-    let is_paired = pools.len() == 1 && roster.groups.len() == 1 && input.node_groups.is_empty();
+fn note_what_is_missing(roster: &Roster, pools: &[Pool], is_paired: bool, input: &mut Input) {
     let is_known = |name: &str| {
         pools.iter().any(|pool| pool.is_called(name))
             || input.node_groups.iter().any(|group| group.name == name)

@@ -17,7 +17,6 @@ use crate::{Input, Located};
 pub struct FoundSetting {
     pub name: Name,
     pub value: Name,
-    pub program: Program,
     pub basis: Basis,
     /// The object that gave it away.
     pub kind: Kind,
@@ -66,7 +65,7 @@ pub(super) fn infer(replicas: Vec<Replica>, input: &mut Input) {
     for (program, mut replicas) in by_program {
         replicas.sort_by_key(|replica| Reverse(replica.authority()));
         let Some((chosen, others)) = replicas.split_first() else { continue };
-        input.programs.push(Located { value: program, origin: chosen.container.clone() });
+        input.programs.push(program);
         input.assumptions.extend(disagreements(chosen, others));
         chosen.command_line.flags.iter().for_each(|flag| take(chosen, flag, input));
     }
@@ -95,7 +94,7 @@ fn take(replica: &Replica, Flag { name, value, path }: &Flag, input: &mut Input)
                 .push(format!("{object}: a flag is ignored, because of {}", clipped(&problem, 300)));
         }
         (_, Ok(_)) => {
-            let (program, kind, key) = (command_line.program, object.kind(), object.key().clone());
+            let (kind, key) = (object.kind(), object.key().clone());
             if !replica.repeats(name) {
                 input.settings.retain(|earlier| earlier.value.name != *name);
             }
@@ -103,7 +102,6 @@ fn take(replica: &Replica, Flag { name, value, path }: &Flag, input: &mut Input)
                 value: FoundSetting {
                     name: name.clone(),
                     value: value.clone(),
-                    program,
                     basis: Basis::CommandLine,
                     kind,
                     key,

@@ -53,7 +53,6 @@ pub(super) fn infer(input: &mut Input) {
         let value = FoundSetting {
             name: setting.into(),
             value: newest.seconds.to_string().into(),
-            program: Program::ApiServer,
             basis: newest.basis,
             kind: Kind::Pod,
             key: newest.pod.meta.key.clone(),

@@ -192,11 +192,9 @@ fn verbs(
                 false if field.is_set() => batch = apply(field, origin)?,
                 false => {}
             }
-            field
-                .value
-                .as_array()
-                .filter(|items| items.is_empty())
-                .inspect(|_| field.complain("expected a file or an object to apply"));
+            if field.value.as_array().is_some_and(Vec::is_empty) {
+                field.complain("expected a file or an object to apply");
+            }
             step.only("at apply");
             return Ok(batch.into_verbs());
         }
