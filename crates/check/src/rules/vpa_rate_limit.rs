@@ -1,4 +1,5 @@
 use holdfast_manifest::Program;
+use holdfast_model::settings::MILLION;
 use holdfast_model::text::counted;
 use holdfast_model::{DisruptionLimit, Kind, VerticalAutoscaler};
 
@@ -29,7 +30,7 @@ fn judge(scene: &Scene) -> Vec<Hazard> {
         return Vec::new();
     };
 
-    let targets = evicting.iter().filter_map(|own| scene.target_of(&own.meta, own.target.as_ref()));
+    let targets = evicting.iter().filter_map(|own| scene.target_of(own));
     let exposed = match targets.map(|app| app.replicas.max(app.pods.len())).sum() {
         0 => "pods".to_owned(),
         pods => counted(pods, "pod"),
@@ -42,7 +43,7 @@ fn judge(scene: &Scene) -> Vec<Hazard> {
         "{} may evict {exposed}, and {lack}. When recommendations move together, as they can after a \
          restart of the recommender, stock evicts up to {}% of every workload in each round",
         counted(evicting.len(), "VerticalPodAutoscaler"),
-        scene.settings.eviction_tolerance / 10_000
+        scene.settings.eviction_tolerance / (MILLION / 100)
     );
     let remedy = format!(
         "Set --{RATE_LIMIT} on vpa-updater, such as 0.1 for a pod every 10s, or let holdfast size the pods \

@@ -13,7 +13,7 @@ use holdfast_manifest::{GroupSpec, Input, InputError, Located, Origin, Program};
 use holdfast_model::settings::GRACE;
 use holdfast_model::{
     Budget, Key, Kind, Loops, Map, Meta, Name, Node, Object, Pod, Policy, PriorityClass, Set, Settings,
-    Store, Target, Time, Variant, well_known,
+    Store, Target, Time, Variant, VerticalAutoscaler, well_known,
 };
 use holdfast_sim::{Options, Simulation, new_nodes};
 
@@ -129,8 +129,9 @@ impl Scene {
         Forecast::new(self.now, &self.store, &self.settings, self.sources.setting(GRACE).is_some())
     }
 
-    pub(crate) fn target_of(&self, autoscaler: &Meta, target: Option<&Target>) -> Option<&App> {
-        self.apps.get(*self.by_target.get(&(autoscaler.namespace().clone(), target?.clone()))?)
+    pub(crate) fn target_of(&self, autoscaler: &VerticalAutoscaler) -> Option<&App> {
+        let target = (autoscaler.meta.namespace().clone(), autoscaler.target.clone()?);
+        self.apps.get(*self.by_target.get(&target)?)
     }
 
     pub(crate) fn node_of(&self, pod: &Pod) -> Option<&Node> {

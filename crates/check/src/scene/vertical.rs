@@ -23,7 +23,7 @@ impl Scene {
     pub(crate) fn sizers(&self) -> impl Iterator<Item = Sizer<'_>> {
         let active = self.store.all::<VerticalAutoscaler>().filter(|own| own.mode != UpdateMode::Off);
         active.filter_map(|autoscaler| {
-            let app = self.target_of(&autoscaler.meta, autoscaler.target.as_ref())?;
+            let app = self.target_of(autoscaler)?;
             let written = PodSpec::clone(&app.workload.as_ref()?.template.spec);
             Some(Sizer {
                 scene: self,
