@@ -30,6 +30,17 @@ pub struct Resident {
     pub(crate) enrolment: Enrolment,
 }
 
+impl Resident {
+    /// Whether it is on the node, or has been sent there. Others only have their room there in a plan.
+    pub fn lives_on(&self, node: &Name) -> bool {
+        match self.standing {
+            Standing::Bound => self.pod.node.as_ref() == Some(node),
+            Standing::Binding => true,
+            Standing::Held => false,
+        }
+    }
+}
+
 pub(crate) const SCORED: [Resource; 2] = [Resource::Cpu, Resource::Memory];
 
 pub(crate) fn scoring_footprint(pod: &Pod) -> [Amount; 2] {
@@ -61,13 +72,8 @@ impl Site {
         self.unsettled == 0
     }
 
-    fn unsettles(&self, Resident { pod, standing, .. }: &Resident) -> bool {
-        pod.is_terminating()
-            || match standing {
-                Standing::Bound => pod.node.as_ref() != Some(&self.name),
-                Standing::Binding => false,
-                Standing::Held => true,
-            }
+    fn unsettles(&self, resident: &Resident) -> bool {
+        resident.pod.is_terminating() || !resident.lives_on(&self.name)
     }
 
     pub fn has_room_for(&self, footprint: &Resources) -> bool {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use holdfast_model::{Key, Name, Node, Pod, Policy, Settings, Store, Time, well_known};
-use holdfast_placement::{NodeId, Resident, Standing, Trial};
+use holdfast_placement::{NodeId, Trial};
 
 use super::alarm::Alarm;
 use super::notes::{closed, reopened};
@@ -15,15 +15,6 @@ use crate::vertical::replacement_spec;
 
 pub(super) fn overdue_at(pod: &Pod) -> Option<Time> {
     pod.meta.deletion.map(|deletion| deletion.due + OVERDUE_AFTER)
-}
-
-/// Whether it is on the node, or has been sent there. Others only have their room there in a plan.
-pub(super) fn lives_on(resident: &Resident, node: &Name) -> bool {
-    match resident.standing {
-        Standing::Bound => resident.pod.node.as_ref() == Some(node),
-        Standing::Binding => true,
-        Standing::Held => false,
-    }
 }
 
 /// Whether it must leave before its node can go.

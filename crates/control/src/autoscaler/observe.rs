@@ -82,9 +82,7 @@ impl Autoscaler {
         else {
             return;
         };
-        let has_timer =
-            |own: &&super::Tenant| own.note.unneeded_since.is_some() && own.note.removal.is_none();
-        if let Some(tenant) = self.tenants.get(name).filter(has_timer)
+        if let Some(tenant) = self.tenants.get(name).filter(|own| own.has_timer())
             && let Some(node) = shared.view.store().named::<Node>(name)
             && let Err(keep) =
                 Occupancy::of(shared.now, &shared.view.engine, node, (&tenant.settings, Policy::Holdfast))
@@ -180,11 +178,9 @@ impl Autoscaler {
         match reply {
             CloudReply::Unknown(_) => {}
             CloudReply::Done => {
-                journal
-                    .terminations
-                    .get_mut(instance.id())
-                    .into_iter()
-                    .for_each(|own| own.is_confirmed = true);
+                if let Some(termination) = journal.terminations.get_mut(instance.id()) {
+                    termination.is_confirmed = true;
+                }
                 if let Some((name, removal)) = name.zip(node.and_then(Node::removal)) {
                     let event = if removal.purpose == Purpose::Empty {
                         AutoscalerEvent::ScaleDownEmpty

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use holdfast_model::{Map, Pod, PodVolume, Resource};
+use holdfast_model::{Amount, Map, Pod, PodVolume, Resource};
 use holdfast_placement::{Fit, NodeId, Trial};
 
 /// kube-scheduler scores at least this many of the nodes that fit.
@@ -31,7 +31,7 @@ pub(super) fn lots(pods: impl IntoIterator<Item = Arc<Pod>>) -> Vec<Lot> {
 }
 
 /// A core weighs as much as 4 GiB, as on a general-purpose machine.
-pub(super) fn bulk(pod: &Pod) -> i128 {
+fn bulk(pod: &Pod) -> Amount {
     let footprint = pod.footprint();
     footprint.amount(&Resource::Cpu) * ((4 << 30) / 1000) + footprint.amount(&Resource::Memory)
 }

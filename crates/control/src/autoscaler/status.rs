@@ -15,8 +15,7 @@ impl Autoscaler {
                 .iter()
                 .flat_map(Group::nodes)
                 .filter_map(|(_, node)| self.tenants.get(node.meta.name()));
-            let candidates =
-                tenants.filter(|own| own.note.unneeded_since.is_some() && own.note.removal.is_none());
+            let candidates = tenants.filter(|own| own.has_timer());
             let is_growing = |group: &Group| {
                 !group.upcoming.is_empty()
                     || group.members.iter().any(|member| member.stage == Stage::Starting)

@@ -20,10 +20,6 @@ pub(super) const MOST_FAILURES_WITH_ROOM: u32 = 3;
 
 const MOST_NOMINATIONS_AT_ONCE: u32 = 3;
 
-fn condition(reason: &'static str, message: String) -> Option<Condition> {
-    Some(Condition { reason: Name::new_static(reason), message: message.into() })
-}
-
 impl Scheduler {
     pub(super) fn act(&mut self, shared: &mut Shared, pod: &Arc<Pod>, outcome: Outcome) {
         match outcome {
@@ -33,7 +29,7 @@ impl Scheduler {
             Outcome::SpareFirst(nominees) => nominees.iter().for_each(|uid| self.back_off(shared, uid)),
             Outcome::Blocked(message) => {
                 self.release(shared, pod.uid());
-                self.sleep(shared, pod, condition(POD_UNSCHEDULABLE, message), Hope::Nothing);
+                self.sleep(shared, pod, Some(Condition::new(POD_UNSCHEDULABLE, message)), Hope::Nothing);
             }
             Outcome::NoRoom { diagnosis, remedy, setback } => {
                 if let Some(waiting) = self.waiting.get_mut(pod.uid()).filter(|_| setback.is_some()) {
@@ -78,7 +74,7 @@ impl Scheduler {
         }
         let message = format!("it has room on {node}, and waits for a volume for {}", claims.join(", "));
         self.single_out(uid);
-        let condition = condition(WAITING_FOR_VOLUMES, message).filter(|_| !claims.is_empty());
+        let condition = (!claims.is_empty()).then(|| Condition::new(WAITING_FOR_VOLUMES, message));
         self.sleep(shared, pod, condition, Hope::Nothing);
     }
 
@@ -117,7 +113,7 @@ impl Scheduler {
         let message = format!(
             "{diagnosis} preemption: nominated for {node}, where it waits for pods to finish terminating."
         );
-        self.sleep(shared, pod, condition(POD_UNSCHEDULABLE, message), Hope::Room);
+        self.sleep(shared, pod, Some(Condition::new(POD_UNSCHEDULABLE, message)), Hope::Room);
     }
 
     /// A pod that is backing off starts no preemption, and keeps what it has.
@@ -140,7 +136,7 @@ impl Scheduler {
             [] => diagnosis.to_string(),
             _ => format!("{diagnosis} preemption: {impasse}."),
         };
-        let condition = condition(POD_UNSCHEDULABLE, message);
+        let condition = Some(Condition::new(POD_UNSCHEDULABLE, message));
         if self.waiting.get(pod.uid()).is_some_and(|waiting| waiting.condition != condition) {
             shared.output.findings.extend(rule.map(|rule| Finding {
                 severity: Severity::Warning,

@@ -34,7 +34,7 @@ pub(super) struct Nomination {
     pub(super) is_restored: bool,
     /// Some victims were spared because their termination failed, so the choice is to be made again.
     pub(super) is_interrupted: bool,
-    /// The scheduler that has since bound a lesser pod to the node.
+    /// The scheduler that has since bound a pod of no higher priority to the node.
     pub(super) intruder: Option<Name>,
 }
 
@@ -103,7 +103,7 @@ impl Holds {
         }
     }
 
-    /// Notes that another scheduler has bound `pod` where greater pods are nominated.
+    /// Notes that another scheduler has bound `pod` where pods of at least its priority are nominated.
     pub(super) fn note_intruder(&mut self, pod: &Pod, node: &Name) {
         for hold in
             self.0.values_mut().filter(|hold| hold.node == *node && hold.pod.priority() >= pod.priority())

@@ -6,8 +6,7 @@ use std::time::Duration;
 use holdfast_model::{Action, Budget, Kind, Name, Pod, Policy, Search, Settings};
 use holdfast_placement::{Engine, NodeId, Trial};
 use holdfast_testkit::objects::*;
-use holdfast_testkit::random::clusters;
-use holdfast_testkit::random::{APPS, Dice};
+use holdfast_testkit::random::{APPS, Dice, clusters};
 use serde_json::{Value, json};
 
 use crate::{Bench, START};

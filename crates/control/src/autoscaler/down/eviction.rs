@@ -33,11 +33,11 @@ impl Step<'_> {
         }
         if self.removal.purpose == Purpose::Drain {
             self.check_group()?;
-        }
-        if self.removal.purpose == Purpose::Drain && !self.removal.is_paid {
-            self.tenant.progress.is_at_gate = true;
-            gate::ask_for_drain(self.shared, self.node.meta.name(), &pods);
-            return Ok(());
+            if !self.removal.is_paid {
+                self.tenant.progress.is_at_gate = true;
+                gate::ask_for_drain(self.shared, self.node.meta.name(), &pods);
+                return Ok(());
+            }
         }
         pods.iter().for_each(|pod| self.send_eviction(pod));
         let progress = &mut self.tenant.progress;

@@ -7,13 +7,13 @@ use holdfast_model::{Amount, Kind, Node, Pod, Policy, Resource, SafeToEvict, Sto
 use holdfast_placement::{Engine, Resident};
 
 use super::keep::{Blocker, Keep, Threshold};
-use crate::autoscaler::demand::{is_movable, lives_on, overdue_at};
+use crate::autoscaler::demand::{is_movable, overdue_at};
 use crate::gate::Allowances;
 
 /// The controllers that are known to replace a pod on another node.
 const REPLACING: [Kind; 4] = [Kind::ReplicaSet, Kind::ReplicationController, Kind::Job, Kind::StatefulSet];
 
-/// A node that its own pods do not keep.
+/// What runs on a node that its own pods do not keep.
 pub(in crate::autoscaler) struct Occupancy {
     /// Those that would have to be evicted.
     pub(super) pods: Vec<Arc<Pod>>,
@@ -32,7 +32,7 @@ impl Occupancy {
     ) -> Result<Self, Keep> {
         let name = node.meta.name();
         let is_present =
-            |own: &&Resident| lives_on(own, name) && overdue_at(&own.pod).is_none_or(|at| now < at);
+            |own: &&Resident| own.lives_on(name) && overdue_at(&own.pod).is_none_or(|at| now < at);
         let residents = || engine.residents_of(name).iter().filter(is_present);
         let counts_all = !(settings.ignores_daemons
             || settings.ignores_mirror_pods

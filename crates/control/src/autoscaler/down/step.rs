@@ -15,7 +15,7 @@ use super::tenant::Check;
 use super::{Headcount, Keep, Occupancy, Setback, Tenant};
 use crate::Shared;
 use crate::autoscaler::Autoscaler;
-use crate::autoscaler::demand::{is_movable, lives_on, overdue_at};
+use crate::autoscaler::demand::{is_movable, overdue_at};
 
 /// A check that has passed is good for this long.
 const CHECK_LASTS: Duration = Duration::from_secs(2);
@@ -74,7 +74,7 @@ impl Step<'_> {
         if is_ours && self.autoscaler.is_terminating(self.tenant.group(), self.instance.id()) {
             return Ok(());
         }
-        let residents = self.shared.view.engine.residents_of(name).iter().filter(|own| lives_on(own, name));
+        let residents = self.shared.view.engine.residents_of(name).iter().filter(|own| own.lives_on(name));
         // A pod that the taint does not keep out would come back after each eviction, until the cloud's deadline.
         let closed_by = self.tenant.progress.closed_at.map(|at| at + self.tenant.settings.delay_after_taint);
         let has_returned = |pod: &Pod| !is_ours && closed_by.is_some_and(|by| pod.meta.created > Some(by));

@@ -90,6 +90,11 @@ impl Tenant {
         })
     }
 
+    /// Whether it is unneeded, and its removal has not begun.
+    pub(in crate::autoscaler) fn has_timer(&self) -> bool {
+        self.note.unneeded_since.is_some() && self.note.removal.is_none()
+    }
+
     /// The setting that says how long it must be unneeded, and its value.
     pub(super) fn period(&self, node: &Node) -> (&'static str, Duration) {
         match node.is_ready() {

@@ -132,7 +132,7 @@ impl Autoscaler {
     }
 
     /// The wait doubles with each failure that comes after the last wait is over.
-    pub(super) fn back_off(&mut self, shared: &mut Shared, group: &Name, event: AutoscalerEvent, why: Name) {
+    fn back_off(&mut self, shared: &mut Shared, group: &Name, event: AutoscalerEvent, why: Name) {
         let (now, settings, journal) = (shared.now, &shared.settings.autoscaler, self.records.of(group));
         let is_backed_off = backed_off(journal, now).is_some();
         let earlier = journal.backoff.as_ref().filter(|own| now < own.since + settings.backoff_reset);

@@ -1,7 +1,7 @@
 //! Chooses among the groups that could grow. Each expander keeps the options that it likes best.
 
 use holdfast_model::settings::Expander;
-use holdfast_model::{ConfigMap, Finding, Key, Policy, Resource, Severity, Store};
+use holdfast_model::{Amount, ConfigMap, Finding, Key, Policy, Resource, Severity, Store};
 use rand::RngExt;
 use regex::Regex;
 
@@ -43,8 +43,8 @@ impl Planner<'_> {
     fn waste(&self, packing: &Packing) -> f64 {
         let unused = |resource: &Resource| {
             let templates = packing.nodes.iter().filter_map(|index| self.sources[*index].template.as_ref());
-            let offered: i128 = templates.map(|own| own.node.size().amount(resource)).sum();
-            let used: i128 = packing.seated.iter().map(|(pod, _)| pod.footprint().amount(resource)).sum();
+            let offered: Amount = templates.map(|own| own.node.size().amount(resource)).sum();
+            let used: Amount = packing.seated.iter().map(|(pod, _)| pod.footprint().amount(resource)).sum();
             (offered - used).max(0) as f64 / offered.max(1) as f64
         };
         unused(&Resource::Cpu) + unused(&Resource::Memory)

@@ -17,7 +17,7 @@ pub(in crate::autoscaler) struct Source<'a> {
     pub(super) group: &'a Group,
     pub(super) template: Option<Arc<Template>>,
     /// What keeps it from growing, whatever the pod.
-    pub(super) bar: Option<Unfit>,
+    bar: Option<Unfit>,
     /// The cloud has yet to give it machines that it was asked for before.
     pub(super) is_short: bool,
     pub(super) boot_time: Option<Duration>,

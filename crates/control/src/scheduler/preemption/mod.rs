@@ -42,6 +42,11 @@ impl Plan {
     }
 }
 
+/// Whether it ranks below the preemptor, and has more than held room to lose.
+fn is_lesser(resident: &Resident, preemptor: &Fit<'_>) -> bool {
+    resident.standing != Standing::Held && resident.pod.priority() < preemptor.pod.priority()
+}
+
 /// The cheapest victims by [`Cost`]. The trial must be without the leaving pods.
 pub(super) fn cheapest<'e>(
     attempt: &Attempt<'_>,
@@ -123,8 +128,7 @@ impl<'e> Hunt<'_, '_, 'e> {
     }
 
     fn may_die(&self, resident: &Resident) -> bool {
-        resident.standing != Standing::Held
-            && resident.pod.priority() < self.fit.pod.priority()
+        is_lesser(resident, self.fit)
             && (self.attempt.gate.can_terminate(self.attempt.now, &resident.pod)
                 || self.outlook.reprieved.contains(resident.pod.uid()))
     }

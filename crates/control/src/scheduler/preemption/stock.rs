@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use holdfast_model::{Pod, Search, Time};
-use holdfast_placement::{Fit, NodeId, Rejection, Standing, Trial};
+use holdfast_placement::{Fit, NodeId, Rejection, Trial};
 
-use super::Plan;
+use super::{Plan, is_lesser};
 use crate::gate::Allowances;
 use crate::scheduler::attempt::Attempt;
 
@@ -48,9 +48,7 @@ pub(in crate::scheduler) fn as_stock_would<'e>(
 /// Terminating pods too.
 pub(super) fn lesser_pods<'e>(trial: &Trial<'e>, fit: &Fit<'e>, node: NodeId) -> Vec<Arc<Pod>> {
     (trial.site(node).residents.iter())
-        .filter(|resident| {
-            resident.standing != Standing::Held && resident.pod.priority() < fit.pod.priority()
-        })
+        .filter(|resident| is_lesser(resident, fit))
         .map(|resident| resident.pod.clone())
         .collect()
 }
