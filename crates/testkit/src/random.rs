@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::objects::{Edit, HOSTNAME, ZONE, app, node, object, pod};
 
 pub const APPS: [&str; 3] = ["web", "db", "cache"];
-pub const NAMESPACES: [&str; 2] = ["red", "blue"];
+const NAMESPACES: [&str; 2] = ["red", "blue"];
 const GPU: &str = "example.com/gpu";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

@@ -20,9 +20,8 @@ pub(super) fn start(stage: &Stage, nodes: usize) -> JoinHandle<()> {
     let (api, client) = (&stage.plane.api, stage.plane.api.asynchronous());
     let pods: Vec<Reference> =
         api.list(Kind::Pod).iter().map(|pod| from_api(Kind::Pod, pod).0.reference()).collect();
-    let list = api.read(&format!("{PODS}?limit=1")).expect("a list");
-    let version = list["metadata"]["resourceVersion"].as_str().expect("a version");
-    let watch = kube::core::Request::new(PODS).watch(&WatchParams::default(), version).expect("a request");
+    let version = stage.pods_version();
+    let watch = kube::core::Request::new(PODS).watch(&WatchParams::default(), &version).expect("a request");
     let watcher = client.clone();
     api.runtime().spawn(async move {
         io::copy_buf(watcher.request_stream(watch).await.expect("a watch"), &mut io::sink()).await

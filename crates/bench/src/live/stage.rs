@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures::{AsyncBufReadExt, StreamExt};
 use holdfast_testkit::{ControlPlane, wait_until};
 use kube::core::Request;
-use kube::core::params::{ListParams, WatchParams};
+use kube::core::params::WatchParams;
 use serde_json::Value;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -42,14 +42,19 @@ impl Stage {
         });
     }
 
+    /// The version from which a watch shows only what is yet to happen.
+    pub(super) fn pods_version(&self) -> String {
+        let list = self.plane.api.read(&format!("{PODS}?limit=1")).expect("a list");
+        list["metadata"]["resourceVersion"].as_str().expect("a version").to_owned()
+    }
+
     /// When each of the next `count` binds is seen. The watch is on metadata, to cost the server little.
     pub(super) fn follow_binds(&self, count: usize) -> JoinHandle<Vec<Instant>> {
         let (client, requests) = (self.plane.api.asynchronous(), Request::new(PODS));
-        let list = self.plane.api.read(&format!("{PODS}?limit=1")).expect("a list");
-        let version = list["metadata"]["resourceVersion"].as_str().expect("a version").to_owned();
+        let mut version = self.pods_version();
         let bound = WatchParams::default().fields("spec.nodeName!=").disable_bookmarks().timeout(290);
         self.plane.api.runtime().spawn(async move {
-            let (mut times, mut version) = (Vec::new(), version);
+            let mut times = Vec::new();
             while times.len() < count {
                 let request = requests.watch_metadata(&bound, &version).expect("a request");
                 let mut lines =
@@ -89,8 +94,7 @@ impl Stage {
     }
 
     fn count_events(&self) -> usize {
-        let first = Request::new("/api/v1/namespaces/default/events").list(&ListParams::default().limit(1));
-        let page = self.plane.api.read(&first.expect("a request").uri().to_string()).expect("events");
+        let page = self.plane.api.read("/api/v1/namespaces/default/events?limit=1").expect("events");
         let more = page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) as usize;
         page["items"].as_array().map_or(0, Vec::len) + more
     }

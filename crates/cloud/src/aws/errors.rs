@@ -4,9 +4,9 @@ use std::error::Error;
 
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use holdfast_model::text::{causes, root_cause};
 
 use crate::Failure;
-use holdfast_model::text::{causes, root_cause};
 
 const NOT_NOW: [&str; 5] = [
     "Throttling",

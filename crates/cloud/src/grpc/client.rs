@@ -4,6 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use holdfast_model::format_duration;
+use holdfast_model::text::{causes, root_cause};
 use http::uri::Authority;
 use prost::Message;
 use tonic::transport::Channel;
@@ -13,7 +14,6 @@ use tonic_prost::ProstCodec;
 use super::config::Config;
 use super::wire::SERVICE;
 use crate::Failure;
-use holdfast_model::text::{causes, root_cause};
 
 const LONGEST_CONNECT: Duration = Duration::from_secs(3);
 /// A connection that is silent for this long under a call is probed, and replaced if it is dead.

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use holdfast_model::parse_duration;
+use holdfast_model::text::root_cause;
 use http::uri::Authority;
 use serde::Deserialize;
 use serde_saphyr::{Options, UserMessageFormatter};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
-
-use holdfast_model::text::root_cause;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_FILE: u64 = 1 << 20;

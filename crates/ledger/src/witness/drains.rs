@@ -5,10 +5,10 @@ use std::sync::Arc;
 use holdfast_manifest::AUTOSCALER_REPORTER;
 use holdfast_model::{AUTOSCALER, Account, Cause, Certainty, Drain, Kind, Link, Node, Pod, Purpose, Reason};
 
-use super::SKEW;
 use super::case::{Case, Ending};
 use super::evidence::Evidence;
 use super::removals::{self, STOCK_AUTOSCALER};
+use super::{SKEW, node_name};
 use crate::{End, Notice};
 
 /// The account of an autoscaler's Event about the pod. The Eviction API's own mark names nobody.
@@ -108,8 +108,4 @@ fn end_of_machine<'a>(case: &Case, pod: &Pod, evidence: &'a Evidence) -> Option<
 fn versions<'a>(case: &'a Case, evidence: &'a Evidence) -> impl Iterator<Item = &'a Arc<Node>> {
     let later = case.node.as_ref().and_then(|node| evidence.store.named::<Node>(node.meta.name()));
     case.node.iter().chain(later)
-}
-
-fn node_name(pod: &Pod) -> &str {
-    pod.node.as_deref().unwrap_or_default()
 }

@@ -16,8 +16,8 @@ mod sight;
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, ConfigMap, Disruption, DisruptionLimit, Edit, Input, Key, Kind, Map, Namespace, Node, Object,
-    Pod, Set, Store, Subject, Survey, Time, Uid, Variant,
+    Account, Cause, Certainty, Change, ConfigMap, Disruption, DisruptionLimit, Edit, Input, Key, Kind, Map,
+    Namespace, Node, Object, Pod, Set, Store, Subject, Survey, Time, Uid, Variant, well_known,
 };
 
 use self::case::Case;
@@ -35,7 +35,7 @@ const SKEW: Duration = Duration::from_secs(5);
 pub struct OtherCluster;
 
 pub fn cluster_id(store: &Store) -> Option<&Uid> {
-    store.named::<Namespace>("kube-system").map(|namespace| &namespace.meta.uid)
+    store.named::<Namespace>(well_known::SYSTEM_NAMESPACE).map(|namespace| &namespace.meta.uid)
 }
 
 pub struct Witness {
@@ -276,6 +276,14 @@ impl Witness {
         }
         Ok(std::mem::take(&mut self.entries))
     }
+}
+
+fn unknown(why: impl Into<String>) -> Account {
+    Account::new(Cause::Unknown, Certainty::Unknown, Account::NOBODY_KNOWN, why)
+}
+
+fn node_name(pod: &Pod) -> &str {
+    pod.node.as_deref().unwrap_or_default()
 }
 
 fn roster_entry(evidence: &Evidence, kind: Kind, key: &Key, uid: Uid) -> Entry {

@@ -9,6 +9,7 @@ use holdfast_model::{
 use super::case::{Case, Ending};
 use super::evidence::Evidence;
 use super::removals::{self, STOCK_AUTOSCALER};
+use super::unknown;
 use crate::Notice;
 
 /// The taints with which other programs announce that they are removing a node.
@@ -18,8 +19,7 @@ const REMOVERS: [(&str, &str); 2] = [
 ];
 
 pub(super) fn vanished() -> Account {
-    let why = "it went while holdfast was not watching, and left no evidence of how";
-    Account::new(Cause::Unknown, Certainty::Unknown, Account::NOBODY_KNOWN, why)
+    unknown("it went while holdfast was not watching, and left no evidence of how")
 }
 
 pub(super) fn account(case: &Case, node: &Node, evidence: &Evidence) -> Account {

@@ -11,7 +11,7 @@ use holdfast_model::{
 
 use super::case::{Case, Ending};
 use super::evidence::Evidence;
-use super::{drains, nodes, owners};
+use super::{drains, node_name, nodes, owners, unknown};
 use crate::Notice;
 
 /// A mark is only an intent. Its writer deletes the pod at once, or else has failed to.
@@ -52,7 +52,7 @@ pub(super) fn account(case: &Case, pod: &Pod, evidence: &Evidence) -> Account {
 }
 
 fn by_mark(case: &Case, pod: &Pod, mark: &Condition, evidence: &Evidence) -> Account {
-    let node = pod.node.as_deref().unwrap_or_default();
+    let node = node_name(pod);
     match (mark.reason.as_str(), Reason::read_mark(mark)) {
         (well_known::DELETION_BY_TAINT_MANAGER, decided) => taint_eviction(case, pod, decided, evidence),
         (_, Some(decided)) => decided,
@@ -86,10 +86,7 @@ fn by_mark(case: &Case, pod: &Pod, mark: &Condition, evidence: &Evidence) -> Acc
                 .after(history)
         }
         (well_known::TERMINATION_BY_KUBELET, _) => failure(pod),
-        _ => {
-            let why = format!("it was marked for disruption in a way that holdfast does not know ({mark})");
-            Account::new(Cause::Unknown, Certainty::Unknown, Account::NOBODY_KNOWN, why)
-        }
+        _ => unknown(format!("it was marked for disruption in a way that holdfast does not know ({mark})")),
     }
 }
 
@@ -105,7 +102,7 @@ fn taint_eviction(case: &Case, pod: &Pod, decided: Option<Account>, evidence: &E
     let later = pod.node.as_ref().and_then(|name| store.named::<Node>(name));
     let countdown = case.node.iter().chain(later).find_map(count_down);
     let account = decided.unwrap_or_else(|| {
-        let node = pod.node.as_deref().unwrap_or_default();
+        let node = node_name(pod);
         let unnamed =
             || format!("its node {node} had a NoExecute taint, which was gone before holdfast saw it");
         let mut why = countdown.as_ref().map_or_else(unnamed, Countdown::to_string);
@@ -153,7 +150,6 @@ const DEEDS: [(&str, &str, Cause, &str); 6] = [
 ];
 
 fn failure(pod: &Pod) -> Account {
-    let unknown = |why| Account::new(Cause::Unknown, Certainty::Unknown, Account::NOBODY_KNOWN, why);
     let Some(said) = kubelets_word(pod) else {
         return pod.fatal_crash().map_or(unknown("it failed, and its status does not say why"), |crash| {
             let Crash { container, exit_code, reason, .. } = crash;
@@ -166,7 +162,7 @@ fn failure(pod: &Pod) -> Account {
         .iter()
         .find(|(reason, message, ..)| said.reason == *reason || said.message.starts_with(message));
     let (cause, deed) = known.map_or((Cause::Unknown, "stopped it"), |(.., cause, deed)| (*cause, *deed));
-    let node = pod.node.as_deref().unwrap_or_default();
+    let node = node_name(pod);
     Account::observed(cause, KUBELET, format!("the kubelet on {node} {deed} ({said})"))
 }
 
@@ -218,7 +214,7 @@ pub(super) fn with_notices(mut account: Account, case: &Case, pod: &Pod, evidenc
     let about_pod = |reason| evidence.notices(Kind::Pod.name(), &pod.meta.key, reason);
     let preempted = about_pod(Notice::PREEMPTED).find(|notice| notice.uid == *pod.uid());
     if let Some(notice) = preempted.filter(|_| matches!(account.cause, Cause::Preemption | Cause::Unknown)) {
-        let node = pod.node.as_deref().unwrap_or_default();
+        let node = node_name(pod);
         let why = notice.related.as_ref().map_or(notice.message.clone(), |other| {
             format!("preempted on {node} for {other}, which has a higher priority")
         });

@@ -14,9 +14,13 @@ pub(super) const STOCK_AUTOSCALER: &str = "cluster-autoscaler";
 /// Stock's last Event on a node is this close to its call to the cloud.
 const ANNOUNCED_WITHIN: Duration = Duration::from_secs(30);
 
+fn removal(node: &Node) -> Option<Standing<'_>> {
+    node.standing().filter(|own| own.stage == Stage::Removing)
+}
+
 /// The removal that was under way at this time. One that began later explains nothing.
 pub(super) fn under_way(node: &Node, at: Time) -> Option<Standing<'_>> {
-    node.standing().filter(|own| own.stage == Stage::Removing && own.since <= Some(at + SKEW))
+    removal(node).filter(|own| own.since <= Some(at + SKEW))
 }
 
 /// The scale-down that our autoscaler had decided on by then.
@@ -63,7 +67,7 @@ pub(super) fn requested(node: &Node, departure: &Departure, announcement: Option
 
 fn stocks_request(node: &Node) -> Account {
     let mut why = "the cluster autoscaler marked it for removal".to_owned();
-    let began = node.standing().filter(|own| own.stage == Stage::Removing).and_then(|own| own.since);
+    let began = removal(node).and_then(|own| own.since);
     if let Some((unneeded, began)) = unneeded_since(node).zip(began) {
         why += &format!(" after {} unneeded", format_duration(began.since(unneeded)));
     }
@@ -75,13 +79,9 @@ fn stocks_request(node: &Node) -> Account {
 pub(super) fn steps(node: &Node) -> impl Iterator<Item = Link> + use<> {
     let name = node.meta.name();
     let unneeded = unneeded_since(node).map(|since| Link::new(since, format!("{name} becomes unneeded")));
-    let tainted =
-        node.standing().filter(|own| own.stage == Stage::Removing).map(|Standing { since, .. }| {
-            Link::new(
-                since,
-                format!("the cluster autoscaler taints {name} with {}", well_known::TO_BE_DELETED),
-            )
-        });
+    let tainted = removal(node).map(|Standing { since, .. }| {
+        Link::new(since, format!("the cluster autoscaler taints {name} with {}", well_known::TO_BE_DELETED))
+    });
     unneeded.into_iter().chain(tainted)
 }
 

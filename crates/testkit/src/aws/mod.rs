@@ -87,7 +87,7 @@ impl Machine {
         format!("aws:///{}/{}", self.zone, self.id)
     }
 
-    pub fn is_in_service(&self) -> bool {
+    fn is_in_service(&self) -> bool {
         self.state == "InService"
     }
 }
