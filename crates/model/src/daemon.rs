@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::admission::limit_range::with_defaults;
+use crate::admission::limit_range::template_with_defaults;
 use crate::{
     Effect, Kind, Meta, Node, Pod, PodSpec, Store, Template, Toleration, Variant, Workload, well_known,
 };
@@ -20,7 +20,7 @@ pub fn daemons_for<'a>(store: &'a Store, node: &'a Node) -> impl Iterator<Item =
             owner: Some(set.as_owner()),
             ..Meta::named(set.meta.key.clone())
         };
-        let mut spec = with_defaults(store, set.meta.namespace(), PodSpec::clone(&set.template.spec));
+        let mut spec = template_with_defaults(store, set);
         // Its class is not in view, and a DaemonSet that names one names a high one.
         spec.priority = spec.priority.or(spec.priority_class.as_ref().map(|_| i32::MAX));
         Pod { meta, spec: Arc::new(spec), node: Some(node.meta.name().clone()), ..Pod::default() }

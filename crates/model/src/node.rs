@@ -157,6 +157,11 @@ impl Node {
         self.readiness() == Some(Truth::True)
     }
 
+    /// Its `Ready` condition is Unknown, whether or not it has the taint yet.
+    pub fn is_unreachable(&self) -> bool {
+        self.readiness() == Some(Truth::Unknown)
+    }
+
     /// The NoExecute taint that its readiness calls for.
     pub fn outage_taint(&self) -> Option<Taint> {
         let readiness = self.readiness()?;

@@ -33,7 +33,7 @@ pub struct Drain {
 pub struct ResizeEviction {
     pub autoscaler: Key,
     pub node: Name,
-    /// Such as `cpu of app from 100m to 587m`.
+    /// Such as `the cpu request of app from 100m to 587m`.
     pub changes: Vec<String>,
     /// Why it was not resized in place.
     pub obstacle: String,

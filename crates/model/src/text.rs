@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt::Display;
 
 /// The candidate that `typed` is most likely a slip for.
-pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     candidates
         .into_iter()

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Action, Kind, Lease, Map, Name, Node, Policy, Reference, Reply, Settings, Time, Truth};
+use holdfast_model::{Action, Kind, Lease, Map, Name, Node, Policy, Reference, Reply, Settings, Time};
 
 use crate::Shared;
 
@@ -53,10 +53,6 @@ fn grace_of(node: &Node, settings: &Settings) -> Duration {
     }
 }
 
-fn is_unknown(node: &Node) -> bool {
-    node.readiness() == Some(Truth::Unknown)
-}
-
 fn lease_of<'a>(shared: &'a Shared, node: &Node) -> Option<&'a Lease> {
     shared.view.store().get::<Lease>(&Lease::key_for(node.meta.name())).map(|lease| &**lease)
 }
@@ -67,7 +63,7 @@ impl Heartbeats {
         let known = self.0.get(node.meta.name());
         let returned = known.and_then(|pulse| pulse.returned);
         let was_silent = known.is_none_or(|pulse| pulse.stage == Stage::Silent);
-        let stage = if is_unknown(node) && was_silent { Stage::Silent } else { Stage::Listening };
+        let stage = if node.is_unreachable() && was_silent { Stage::Silent } else { Stage::Listening };
         self.0.insert(
             node.meta.name().clone(),
             Pulse { heard: now, stage, benefit: Benefit::Unused, returned },
@@ -91,7 +87,7 @@ impl Heartbeats {
 
     /// A kubelet renews its lease before it posts its status. This is how long that status is awaited.
     pub(super) fn status_awaited_until(&self, node: &Node, settings: &Settings) -> Option<Time> {
-        let returned = self.0.get(node.meta.name())?.returned.filter(|_| is_unknown(node))?;
+        let returned = self.0.get(node.meta.name())?.returned.filter(|_| node.is_unreachable())?;
         (settings.policy == Policy::Holdfast).then(|| returned + settings.node_monitor_grace_period)
     }
 
@@ -116,8 +112,8 @@ impl Heartbeats {
         if now < due {
             return Hearing::Undecided(Some(due));
         }
-        if is_unknown(node) || settings.policy == Policy::Stock {
-            (pulse.stage, pulse.returned) = (Stage::Silent, pulse.returned.filter(|_| is_unknown(node)));
+        if node.is_unreachable() || settings.policy == Policy::Stock {
+            (pulse.stage, pulse.returned) = (Stage::Silent, pulse.returned.filter(|_| node.is_unreachable()));
             return Hearing::Silent;
         }
         let target = lease.map_or_else(|| node.reference(), |lease| Reference::new(Kind::Lease, &lease.meta));

@@ -24,7 +24,7 @@ impl Visit<'_> {
     pub(super) fn judge_node(&mut self) -> Standing {
         let (now, node) = (self.shared.now, self.node);
         let has_gone_silent = match self.lifecycle.heartbeats.check(self.shared, node) {
-            Hearing::Silent => node.readiness() != Some(Truth::Unknown),
+            Hearing::Silent => !node.is_unreachable(),
             Hearing::Undecided(until) => {
                 self.again_at(until);
                 false

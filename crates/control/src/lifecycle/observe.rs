@@ -199,7 +199,7 @@ fn overdue_since(shared: &Shared) -> Option<Time> {
 fn announce(shared: &mut Shared, action: &Action, object: &Object) {
     let mut tell = |kind, note| shared.output.events.push(Event::new(kind, object.reference(), note));
     match (action, object) {
-        (Action::SetConditions(_), Object::Node(node)) if node.readiness() == Some(Truth::Unknown) => {
+        (Action::SetConditions(_), Object::Node(node)) if node.is_unreachable() => {
             tell(EventKind::NodeNotReady, format!("Node {} status is now: NodeNotReady", node.meta.name()));
         }
         (Action::MarkNotReady, Object::Pod(pod)) if !pod.is_ready() => {

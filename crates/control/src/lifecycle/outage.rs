@@ -87,8 +87,7 @@ impl Visit<'_> {
     fn pace(&mut self) -> Pace {
         let settings = &self.shared.settings;
         let pace = self.lifecycle.zones.pace(&ZoneKey::of(self.node), settings);
-        let may_reconnect =
-            self.node.readiness() == Some(Truth::Unknown) && settings.policy == Policy::Holdfast;
+        let may_reconnect = self.node.is_unreachable() && settings.policy == Policy::Holdfast;
         let until = self.lifecycle.outages.dawn.map(|dawn| dawn + settings.node_monitor_grace_period);
         match until.filter(|_| may_reconnect && pace.brake != Some(Brake::AllDown)) {
             Some(until) if !self.has_come(until) => Pace { interval: None, brake: Some(Brake::Reconnecting) },

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::{
     Action, Condition, Countdown, Delay, Event, EventKind, Finding, Fuse, Map, Pod, Policy, Reason, Severity,
-    Taint, TaintEviction, Time, Truth, Uid,
+    Taint, TaintEviction, Time, Uid,
 };
 use holdfast_placement::Standing::Bound;
 
@@ -61,9 +61,7 @@ impl Visit<'_> {
         let taints: Vec<&Taint> = node.taints.iter().filter(is_staying).collect();
         let awaited = self.lifecycle.heartbeats.status_awaited_until(node, &self.shared.settings);
         let is_unreachable = match self.shared.settings.policy {
-            Policy::Holdfast => {
-                node.readiness() == Some(Truth::Unknown) && awaited.is_none_or(|at| self.has_come(at))
-            }
+            Policy::Holdfast => node.is_unreachable() && awaited.is_none_or(|at| self.has_come(at)),
             Policy::Stock => self.lifecycle.stock.declared.contains(node.meta.name()),
         };
         let withheld = node.outage_taint();

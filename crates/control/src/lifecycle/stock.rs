@@ -1,6 +1,6 @@
 //! What stock's controllers keep in memory, and what they do on losing it. Only the `stock` policy uses it.
 
-use holdfast_model::{Fuse, Map, Name, Node, Pod, Set, Taint, Time, Truth, Uid};
+use holdfast_model::{Fuse, Map, Name, Node, Pod, Set, Taint, Time, Uid};
 
 use super::Lifecycle;
 use crate::Shared;
@@ -27,7 +27,7 @@ impl Memory {
     }
 
     pub(super) fn on_node(&mut self, before: &Node, after: &Node) {
-        if after.readiness() != Some(Truth::Unknown) {
+        if !after.is_unreachable() {
             self.declared.swap_remove(after.meta.name());
         } else if before.is_ready() {
             self.declared.insert(after.meta.name().clone());

@@ -1,10 +1,10 @@
 //! Why pods do not get their target. Each is a condition on the autoscaler, and a finding.
 
 use std::fmt;
+use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{Finding, Key, Name, Resource, Severity, Target, format_duration, well_known};
-use std::time::Duration;
 
 /// The one that an operator most needs to know comes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,7 +8,7 @@ pub(super) const PROVIDED: &str = "RecommendationProvided";
 pub(super) const NO_PODS: &str = "NoPodsMatched";
 pub(super) const UNSUPPORTED: &str = "ConfigUnsupported";
 pub(super) const FETCHING: &str = "FetchingHistory";
-/// While it is true, the webhook lowers no request.
+/// While it is true with the reason of `Hold::Thin`, the webhook lowers no request.
 pub(super) const LOW_CONFIDENCE: &str = "LowConfidence";
 /// True from a replacement that did not get its size until the next try, and so through a restart.
 pub(super) const BACKING_OFF: &str = "EvictionBackOff";

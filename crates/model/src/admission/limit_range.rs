@@ -1,6 +1,11 @@
 //! The LimitRanger admission plugin.
 
-use crate::{LimitRange, Limits, PodSpec, Requirements, Resources, Store};
+use crate::{LimitRange, Limits, PodSpec, Requirements, Resources, Store, Workload};
+
+/// The workload's template, with its sizes filled in.
+pub fn template_with_defaults(store: &Store, workload: &Workload) -> PodSpec {
+    with_defaults(store, workload.meta.namespace(), PodSpec::clone(&workload.template.spec))
+}
 
 /// A template's sizes as the API server fills them in.
 pub fn with_defaults(store: &Store, namespace: &str, mut spec: PodSpec) -> PodSpec {

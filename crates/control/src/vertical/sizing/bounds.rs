@@ -3,13 +3,13 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use holdfast_model::admission::{limit_range, quota};
+use holdfast_model::admission::limit_range::{self, template_with_defaults};
+use holdfast_model::admission::quota;
 use holdfast_model::{
     Amount, Deployment, Kind, Map, Name, Node, Pod, PodSpec, Quota, Resources, SIZED, Store, Strategy, Uid,
     Variant, VerticalAutoscaler, Workload,
 };
 
-use super::with_defaults;
 use crate::vertical::fleet::{owners, replicas, workload_of};
 use crate::vertical::hold::Hold;
 
@@ -75,11 +75,7 @@ impl<'a> Quotas<'a> {
                 [workload].into_iter().chain(self.store.owner_of(&workload.meta)).any(|own| is_target(&own))
             };
             if missing > 0 && workload.kind() != Kind::Deployment && !is_own() {
-                let spec = with_defaults(
-                    self.store,
-                    quota.meta.namespace(),
-                    PodSpec::clone(&workload.template.spec),
-                );
+                let spec = template_with_defaults(self.store, workload);
                 let shares = quota::usage(quota, &spec, false).filter(|_| quota::is_in_scope(quota, &spec));
                 account.others.iter_mut().zip(shares).for_each(|(total, own)| *total += own * missing);
             }
@@ -93,8 +89,7 @@ impl<'a> Quotas<'a> {
         let Strategy::Deployment(Deployment { rolling: Some(rolling), .. }) = &workload.strategy else {
             return None;
         };
-        let template =
-            || with_defaults(self.store, workload.meta.namespace(), PodSpec::clone(&workload.template.spec));
+        let template = || template_with_defaults(self.store, workload);
         (rolling.max_unavailable.rounded_down(workload.wanted()) == 0).then(template)
     }
 
@@ -194,10 +189,7 @@ impl<'a> Bounds<'a> {
         let (mut room, own) = (node.allocatable.clone(), workload_of(self.store, self.autoscaler));
         for set in self.store.objects(Kind::DaemonSet).filter_map(Workload::within) {
             if own.is_none_or(|own| own.meta.uid != set.meta.uid) && can_use(&set.template.spec, node) {
-                room.subtract(
-                    &with_defaults(self.store, set.meta.namespace(), PodSpec::clone(&set.template.spec))
-                        .requests(),
-                );
+                room.subtract(&template_with_defaults(self.store, set).requests());
             }
         }
         room

@@ -25,20 +25,20 @@ pub fn size_new_pod(store: &Store, settings: &Settings, pod: &Pod) -> Option<Siz
         .filter(|own| own.mode != UpdateMode::Off && check_spec(own).is_ok())?;
     let sized = match settings.policy {
         Policy::Stock => stock::sized(store, autoscaler, &pod.spec),
-        Policy::Holdfast => {
-            let quotas = Quotas::around(store, autoscaler);
-            let bounds = Bounds::for_new_pod(store, autoscaler, &quotas, None);
-            size(store, autoscaler, [&pod.spec; 2], &bounds, |_, _| Freedom::Both).0
-        }
+        Policy::Holdfast => size_in_admission(store, autoscaler, &pod.spec).0,
     };
     difference(autoscaler, &pod.spec, &sized)
 }
 
 /// What keeps a new pod of this spec from the autoscaler's targets.
 pub fn holds_on(store: &Store, autoscaler: &VerticalAutoscaler, spec: &PodSpec) -> Vec<Hold> {
+    size_in_admission(store, autoscaler, spec).1
+}
+
+fn size_in_admission(store: &Store, autoscaler: &VerticalAutoscaler, spec: &PodSpec) -> (PodSpec, Vec<Hold>) {
     let quotas = Quotas::around(store, autoscaler);
     let bounds = Bounds::for_new_pod(store, autoscaler, &quotas, None);
-    size(store, autoscaler, [spec; 2], &bounds, |_, _| Freedom::Both).1
+    size(store, autoscaler, [spec; 2], &bounds, |_, _| Freedom::Both)
 }
 
 /// The spec with which a pod's replacement would reach the scheduler.

@@ -1,4 +1,4 @@
-//! How many pods of a workload can be disrupted just now, and whether their replacements have room.
+//! How many pods of a workload can be disrupted just now.
 
 use std::sync::Arc;
 use std::time::Duration;
