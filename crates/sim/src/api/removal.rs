@@ -37,7 +37,7 @@ impl fmt::Display for EvictionRefusal {
 
 impl Api {
     /// Begins a pod's termination. One that runs nowhere goes at once, and is no disruption.
-    pub fn delete_pod(&mut self, pod: &Arc<Pod>, death: Account) {
+    pub(crate) fn delete_pod(&mut self, pod: &Arc<Pod>, death: Account) {
         self.delete_pod_within(pod, pod.spec.grace, death);
     }
 
@@ -148,10 +148,7 @@ impl Api {
         if pod.is_active() && pod.status.phase != Phase::Pending {
             self.spend_budget(&pod)?;
         }
-        let mark = Condition {
-            reason: well_known::EVICTION_BY_API.into(),
-            message: "Eviction API: evicting".into(),
-        };
+        let mark = Condition::new(well_known::EVICTION_BY_API, "Eviction API: evicting");
         self.edit_pod(&pod, |pod| pod.status.disruption = Some(mark));
         let marked = self.store.get::<Pod>(key).ok_or(EvictionRefusal::NotFound)?.clone();
         self.delete_pod_within(&marked, grace.unwrap_or(pod.spec.grace), death);

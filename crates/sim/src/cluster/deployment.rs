@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use holdfast_model::{
-    Deployment, Kind, Meta, Object, Requirement, Rolling, Strategy, Template, Time, Workload, well_known,
+    Deployment, Kind, Meta, Requirement, Rolling, Strategy, Template, Time, Variant, Workload, well_known,
 };
 
 use super::Cluster;
@@ -16,10 +16,8 @@ impl Cluster {
         deployment: &Workload,
         settings: &Deployment,
     ) -> Option<Time> {
-        let as_set =
-            |object: &Object| if let Object::Workload(set) = object { Some(set.clone()) } else { None };
         let mut old: Vec<Arc<Workload>> =
-            self.api.dependents(&deployment.meta.uid).filter_map(as_set).collect();
+            self.api.dependents(&deployment.meta.uid).filter_map(Workload::within).cloned().collect();
         old.sort_by_key(|set| set.meta.created);
         let wanted = deployment.wanted();
         let last = self.last_scales.insert(deployment.meta.uid.clone(), wanted);

@@ -207,12 +207,7 @@ impl Cluster {
             });
             return Some(now + delay);
         };
-        let subject = self
-            .api
-            .store()
-            .owner_chain(&pod.meta)
-            .pop()
-            .unwrap_or_else(|| format!("Pod/{}", pod.meta.name()));
+        let subject = self.topmost(Kind::Pod, &pod.meta);
         let finding =
             format!("the kubelet on {} rejected a pod of {subject} ({reason}): {message}", node.meta.name());
         self.remarks.warn("kubelet-rejected", subject, finding);
@@ -222,8 +217,7 @@ impl Cluster {
                 "Kubelets reject a critical pod that does not fit; a real one would evict others for it",
             );
         }
-        let failure =
-            Condition { reason: reason.into(), message: format!("Pod was rejected: {message}").into() };
+        let failure = Condition::new(&reason, format!("Pod was rejected: {message}"));
         self.api.edit_pod(pod, |pod| (pod.status.phase, pod.status.failure) = (Phase::Failed, Some(failure)));
         None
     }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use holdfast_model::{Amount, Container, Kind, Meta, Pod, PodSpec, Resource, Role, Time};
 
 use super::Cluster;
+use super::resize::applied_limit;
 use super::usage::{Demand, Scope, takes_load};
 
 /// Each with its amount just now.
@@ -100,6 +101,12 @@ impl Meter<'_> {
             Some(if is_all_its_own { amount } else { self.share(amount, container, resource) })
         };
         latest(false).max(self.started.and_then(|_| latest(true)))
+    }
+
+    /// What it wants, as far as its limit allows.
+    pub(super) fn used(&self, container: &Container, resource: &Resource) -> Option<Amount> {
+        let limit = applied_limit(self.pod, container, resource).unwrap_or(Amount::MAX);
+        Some(self.read(container, resource)?.min(limit))
     }
 
     pub(super) fn next_end_of_startup(&self) -> Option<Time> {

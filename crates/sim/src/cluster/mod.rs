@@ -400,9 +400,9 @@ impl Cluster {
 
     /// Wakes the owner, and for a ReplicaSet's pod the Deployment too.
     fn wake_owners_of(&mut self, meta: &Meta) {
-        let store = self.api.store();
-        let owners = std::iter::successors(store.owner_of(meta), |owner| store.owner_of(&owner.meta)).take(2);
-        self.wake_all(owners.map(|owner| Task::Workload(owner.kind(), owner.meta.key.clone())).collect());
+        for (kind, key) in self.owner_keys(meta) {
+            self.wake(Task::Workload(kind, key));
+        }
     }
 
     fn node(&self, name: &str) -> Option<&Arc<Node>> {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use holdfast_model::settings::{MILLION, NODE_FAILS_AT_CPU};
 use holdfast_model::{Amount, Map, Name, Phase, Resource, Time};
 
-use super::resize::applied_limit;
 use super::{Cluster, Task};
 use crate::symptoms::Incident;
 
@@ -55,8 +54,7 @@ impl Cluster {
         let mut used = 0;
         for (pod, meter) in running.filter_map(|pod| Some((pod, self.meter(pod)?))) {
             for container in pod.spec.lasting_containers().filter(|own| !self.is_down(pod, own)) {
-                let limit = applied_limit(pod, container, &Resource::Cpu).unwrap_or(Amount::MAX);
-                used += meter.read(container, &Resource::Cpu).unwrap_or(0).min(limit);
+                used += meter.used(container, &Resource::Cpu).unwrap_or(0);
             }
         }
         used

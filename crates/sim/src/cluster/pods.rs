@@ -120,7 +120,7 @@ impl Cluster {
     /// Returns whether the pod was admitted. If not, the owner tries again when that might change.
     pub(super) fn create_pod(&mut self, workload: &Workload, pod: Pod) -> bool {
         let Err(refusal) = self.api.create(pod) else { return true };
-        let owner = self.topmost(workload);
+        let owner = self.topmost(workload.kind(), &workload.meta);
         let message =
             format!("a pod of {owner} in namespace {} was refused: {refusal}", workload.meta.namespace());
         self.remarks.warn("admission-refused", owner, message);
@@ -128,20 +128,14 @@ impl Cluster {
         false
     }
 
-    pub(crate) fn topmost(&self, workload: &Workload) -> String {
-        self.api
-            .store()
-            .owner_chain(&workload.meta)
-            .pop()
-            .unwrap_or_else(|| format!("{}/{}", workload.kind(), workload.meta.name()))
+    /// The topmost owner or else the object itself, as `Kind/name`.
+    pub(crate) fn topmost(&self, kind: Kind, meta: &Meta) -> String {
+        self.api.store().owner_chain(meta).pop().unwrap_or_else(|| format!("{kind}/{}", meta.name()))
     }
 
     pub(super) fn dismiss(&mut self, workload: &Workload, pod: &Arc<Pod>, why: &str) {
-        let actor = workload.kind().controller();
-        self.api.delete_pod(
-            pod,
-            Account::observed(Cause::Owner, actor, format!("{} {why}", self.topmost(workload))),
-        );
+        let why = format!("{} {why}", self.topmost(workload.kind(), &workload.meta));
+        self.api.delete_pod(pod, Account::observed(Cause::Owner, workload.kind().controller(), why));
     }
 
     pub(super) fn wake_refused_owners(&mut self) {

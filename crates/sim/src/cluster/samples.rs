@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Amount, Change, Key, Kind, Name, Object, Phase, Pod, SIZED, Sample, Set, Time};
+use holdfast_model::{Change, Key, Kind, Name, Object, Phase, Pod, SIZED, Sample, Set, Time};
 
 use super::Cluster;
 use super::meter::Meters;
-use super::resize::{applied, applied_limit};
+use super::resize::applied;
 use crate::Footprint;
 
 /// Small clusters are mended too, so that a debug build checks the mending in every scenario.
@@ -126,10 +126,7 @@ impl Cluster {
     fn measure_pod<'a>(&self, pod: &'a Pod, meters: &mut Meters<'a>, samples: &mut Vec<Sample>) {
         let Some(meter) = meters.of(pod).filter(|_| self.is_measured(pod)) else { return };
         for container in pod.spec.lasting_containers().filter(|own| !self.is_down(pod, own)) {
-            let [cpu, memory] = SIZED.map(|resource| {
-                let limit = applied_limit(pod, container, &resource).unwrap_or(Amount::MAX);
-                meter.read(container, &resource).map(|wanted| wanted.min(limit))
-            });
+            let [cpu, memory] = SIZED.map(|resource| meter.used(container, &resource));
             samples.extend(cpu.or(memory).map(|_| Sample {
                 pod: pod.meta.key.clone(),
                 container: container.name.clone(),

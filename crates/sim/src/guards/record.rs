@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use holdfast_model::text::counted;
-use holdfast_model::{
-    Complaint, Condition, Finding, Map, Name, Node, Severity, Time, format_duration, well_known,
-};
+use holdfast_model::{Complaint, Condition, Finding, Map, Name, Node, Severity, Time, format_duration};
 use holdfast_node::guard::{Repaired, summary_of};
+
+use super::is_tainted;
 
 /// A time for which a node had its guard's condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,8 +30,6 @@ pub(super) struct Record {
 impl Record {
     pub(super) fn on_node(&mut self, now: Time, before: Option<&Node>, after: Option<&Node>) {
         let Some(name) = after.or(before).map(|node| node.meta.name()) else { return };
-        let is_tainted =
-            |node: Option<&Node>| node.is_some_and(|own| own.has_taint(well_known::SLOW_STARTS_TAINT));
         let episodes = self.episodes.entry(name.clone()).or_default();
         let complaint = after.and_then(|node| node.slow_starts.as_ref());
         if let Some(Complaint { said, .. }) = complaint
@@ -41,7 +39,7 @@ impl Record {
             episodes.push(Episode { node, from: now, said, taintings: Vec::new(), until: None });
         }
         let Some(last) = episodes.last_mut() else { return };
-        if is_tainted(after) && !is_tainted(before) {
+        if after.is_some_and(is_tainted) && !before.is_some_and(is_tainted) {
             last.taintings.push(now);
         }
         if complaint.is_none() {

@@ -47,7 +47,8 @@ impl Crowding {
         let ready = pods.filter(|own| own.is_active() && own.is_ready()).count();
         let is_worst = self.falls.get(&owner.meta.uid).is_none_or(|known| ready < known.ready);
         if wanted.saturating_sub(ready).min(*lost) > share && is_worst {
-            let fall = Fall { owner: cluster.topmost(owner), node: drained.clone(), wanted, ready, share };
+            let topmost = cluster.topmost(owner.kind(), &owner.meta);
+            let fall = Fall { owner: topmost, node: drained.clone(), wanted, ready, share };
             self.falls.insert(owner.meta.uid.clone(), fall);
         }
     }

@@ -72,8 +72,8 @@ impl Cycles {
         let is_sibling = |other: &Pod| other.is_active() && other.meta.owner == pod.meta.owner;
         let level = cluster.api.unfinished_pods_on(node).filter(|other| is_sibling(other)).count();
         let turn = Turn { at: cluster.now(), level, made: pod.meta.created.unwrap_or_default() };
-        let (key, requests) =
-            ((pod.meta.namespace().clone(), cluster.topmost(owner), node.clone()), pod.spec.requests());
+        let key = (pod.meta.namespace().clone(), cluster.topmost(owner.kind(), &owner.meta), node.clone());
+        let requests = pod.spec.requests();
         let known = self.evictions.swap_remove(&key).filter(|known| known.requests == requests);
         let streak = self.extended(known.map(|known| known.streak), turn, self.disturbed_at);
         let placer = owner.template.node.as_ref().map(|_| owner.kind().controller());

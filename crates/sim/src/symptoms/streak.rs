@@ -24,7 +24,7 @@ pub(super) struct Turn {
 pub(super) struct Streak {
     began: Time,
     /// The latest round.
-    pub(super) last: Time,
+    last: Time,
     pub(super) turns: usize,
     /// Those after the first, and how many of them undid what had been done since.
     later_rounds: u32,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_model::text::counted;
-use holdfast_model::{Finding, Map, Pod, Severity, Time};
+use holdfast_model::{Finding, Kind, Map, Pod, Severity, Time};
 
 use crate::cluster::Cluster;
 
@@ -31,8 +31,7 @@ pub(super) fn findings(cluster: &Cluster, end: Time) -> impl Iterator<Item = Fin
         let conflict = CONFLICTS.iter().find(|(words, _)| verdict.contains(words));
         if let Some((_, rules)) = conflict.filter(|_| !SHORTAGES.iter().any(|words| verdict.contains(words)))
         {
-            let owner =
-                store.owner_chain(&pod.meta).pop().unwrap_or_else(|| format!("Pod/{}", pod.meta.name()));
+            let owner = cluster.topmost(Kind::Pod, &pod.meta);
             stuck.entry((pod.meta.namespace(), owner)).or_insert((0, rules)).0 += 1;
         }
     }

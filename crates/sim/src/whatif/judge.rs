@@ -7,7 +7,7 @@ use std::time::Duration;
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{
     Cause, Disruption, Finding, Kind, Loop, Name, Pod, Policy, Set, Severity, Store, UpdateMode,
-    VerticalAutoscaler, format_duration,
+    VerticalAutoscaler, format_duration, well_known,
 };
 
 use super::outages::{Outage, is_down, outages};
@@ -153,7 +153,9 @@ impl Trial<'_> {
 
     fn findings_of(&self, harm: &Harm<'_>, report: &Report) -> Vec<Finding> {
         let mut findings = Vec::new();
-        for outage in &harm.outages {
+        // The longest comes first, and speaks for a workload that has several.
+        let mut told = Set::default();
+        for outage in harm.outages.iter().filter(|outage| told.insert(outage.holder())) {
             let (holder, from) = (outage.holder(), format_duration(outage.from.since(report.began)));
             let (severity, length) = match outage.length() {
                 Some(length) => (Severity::Warning, format_duration(length)),
@@ -162,11 +164,6 @@ impl Trial<'_> {
             let message = format!("{holder} has no ready pod for {length}, from {from}");
             findings.push(finding(severity, "workload-at-zero", &holder, message));
         }
-        // The longest comes first, and speaks for a workload that has several.
-        let mut told = Set::default();
-        let mut outages = harm.outages.iter();
-        findings.retain(|_| outages.next().is_some_and(|outage| told.insert(outage.holder())));
-
         for (holder, trouble, pods) in &harm.troubles {
             let (names, why) = (some_of(pods.iter().map(|pod| &pod.key.name)), &pods[0].why);
             let count = counted(pods.len(), "pod");
@@ -241,7 +238,7 @@ impl Trial<'_> {
                     |now| format!("{object} does not stay at {asked}: its controller takes it to {now}");
                 Vec::from_iter(now.map(|now| warning("scale-overridden", object.clone(), message(now))))
             }
-            Action::Lose(_) => (store.in_namespace::<Pod>("kube-system"))
+            Action::Lose(_) => (store.in_namespace::<Pod>(well_known::SYSTEM_NAMESPACE))
                 .filter(|pod| pod.mirror && pod.meta.name().starts_with("kube-apiserver"))
                 .filter_map(|pod| pod.node.as_ref().filter(|node| self.nodes.contains(node)))
                 .map(|node| {

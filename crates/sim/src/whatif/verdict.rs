@@ -168,7 +168,7 @@ fn troubles(harm: &Harm<'_>) -> impl Iterator<Item = String> {
     clauses.into_iter().flatten()
 }
 
-/// ` (before it: 2 pods Pending)`, or nothing.
+/// ` (already before: 2 pods Pending)`, or nothing.
 fn already(trial: &Trial<'_>) -> String {
     let pending = trial.before.troubles.iter().filter(|((_, trouble), _)| *trouble == Trouble::Unplaced);
     let counts = [

@@ -53,8 +53,7 @@ impl<'a> Pass<'a> {
     ) -> Option<Self> {
         let host = |node: &Arc<Node>| {
             let pods: Vec<_> = cluster.api.unfinished_pods_on(node.meta.name()).cloned().collect();
-            let mut requested = Resources::default();
-            pods.iter().for_each(|pod| requested.add(&pod.footprint()));
+            let requested = cluster.api.taken_on(node.meta.name()).clone();
             Rc::new(Host { node: node.clone(), pods, requested })
         };
         let ready: Vec<_> =

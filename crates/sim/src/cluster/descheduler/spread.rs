@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use holdfast_model::{Map, Name, Node, Pod, Requirement, Selector, Spread, SpreadArgs, Uid};
+use holdfast_model::{Map, Name, Node, Pod, Selector, Spread, SpreadArgs, Test, Uid, own_values};
 
 use super::evictor::{Host, Pass, fits_another};
 
@@ -17,8 +17,8 @@ struct Constraint<'a> {
 
 impl<'a> Constraint<'a> {
     fn new(spread: &'a Spread, holder: &'a Pod) -> Self {
-        let own = |key: &Name| Some(Requirement::equals(key, holder.meta.labels.get(key)?));
-        Self { spread, selector: spread.selector.and(spread.match_label_keys.iter().filter_map(own)), holder }
+        let own = own_values(&holder.meta.labels, &spread.match_label_keys, Test::In);
+        Self { spread, selector: spread.selector.and(own), holder }
     }
 
     fn is_like(&self, other: &Self) -> bool {

@@ -11,7 +11,6 @@ use holdfast_model::{
 use super::proposal::{Reading, Replica, Tolerated, propose};
 use crate::cluster::Cluster;
 use crate::cluster::meter::{Meter, Meters};
-use crate::cluster::resize::applied_limit;
 
 /// The time over which metrics-server averages CPU. A sample counts if its pod was Ready throughout.
 const METRIC_WINDOW: Duration = Duration::from_secs(15);
@@ -90,11 +89,8 @@ impl<'a> Survey<'a> {
 
     fn used(&self, meter: &Meter<'_>, pod: &Pod, metric: &ResourceMetric) -> Option<Amount> {
         let covered = pod.spec.lasting_containers().filter(|own| metric.covers(&own.name));
-        let amounts = covered.filter(|own| !self.cluster.is_down(pod, own)).filter_map(|container| {
-            let limit = applied_limit(pod, container, &metric.resource).unwrap_or(Amount::MAX);
-            Some(meter.read(container, &metric.resource)?.min(limit))
-        });
-        amounts.reduce(|sum, amount| sum + amount)
+        let up = covered.filter(|own| !self.cluster.is_down(pod, own));
+        up.filter_map(|own| meter.used(own, &metric.resource)).reduce(|sum, amount| sum + amount)
     }
 
     fn is_initialising(&self, pod: &Pod) -> bool {
