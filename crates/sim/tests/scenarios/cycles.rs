@@ -89,7 +89,7 @@ fn replicas_and_nodes_that_follow_a_changing_load_are_no_loop() {
 #[test]
 fn nodes_that_come_and_go_for_the_same_pods_are_a_loop() {
     // The pod's replacement needs a node while the old pod takes its time, and the old node is then empty.
-    let web = pod("web", "3").with("spec.terminationGracePeriodSeconds", 300);
+    let web = pod("web", "3").grace(300);
     let web = web.with("spec.tolerations", json!([no_execute("a").with("tolerationSeconds", 3600)]));
     let group = node_group("workers", 1, 3, 1).with("spec.template.taints", json!([no_execute("a")]));
     let report = Play::of([group, deployment(1, &web)]).until("8h").run();

@@ -27,7 +27,7 @@ fn what_was_spent_outlives_a_restart_and_lost_writes() {
     let mut play =
         drain(on_n1("app", 4).chain([limit(json!({"pods": 2, "per": "1m"}))])).at("31s", "restart", "all");
     play.always(|report| assert_eq!(report.times(), [10, 10, 75, 75]));
-    play.options.faults = Faults { lost_requests: 0.0, lost_replies: 0.5, ..Faults::default() };
+    play.options.faults = Faults { lost_replies: 0.5, ..Faults::default() };
     play.always(|report| assert_eq!(report.times(), [10, 10, 75, 75]));
 }
 

@@ -180,21 +180,18 @@ fn a_node_that_stops_no_pods_loses_no_more_of_them() {
 
 #[test]
 fn a_pause_holds_preemption_until_it_is_lifted() {
-    let limit =
-        |paused| object("holdfast.dev/v1alpha1", "DisruptionLimit", "default").with("spec.paused", paused);
-    let play = Play::of([node("n1", "1"), pod("v", "1").on("n1"), limit(true), pod("p", "1").priority(100)]);
+    let paused = |paused| limit(json!({"paused": paused}));
+    let play = Play::of([node("n1", "1"), pod("v", "1").on("n1"), paused(true), pod("p", "1").priority(100)]);
     play.always(|report| {
         assert!(report.victims().is_empty() && report.why("p").contains("DisruptionLimit default is paused"))
     });
-    play.at("1m", "apply", limit(false))
+    play.at("1m", "apply", paused(false))
         .always(|report| assert_eq!((report.times(), report.running()), (vec![60], "p".into())));
 }
 
 #[test]
 fn static_pods_and_polite_preemptors_cause_no_death() {
-    let polite = object("scheduling.k8s.io/v1", "PriorityClass", "p7")
-        .with("value", 7)
-        .with("preemptionPolicy", "Never");
+    let polite = priority_class(7).with("preemptionPolicy", "Never");
     let report = Play::of([node("n1", "1"), polite, pod("v", "1").on("n1"), pod("p", "1").priority(7)]).run();
     assert!(
         report.victims().is_empty()

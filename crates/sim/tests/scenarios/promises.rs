@@ -7,6 +7,7 @@ use std::time::Duration;
 use holdfast_model::{Input, Kind, Loops, Object, Output, Pod, Settings, Severity, Time};
 use holdfast_sim::{Report, real_loops};
 use holdfast_testkit::objects::*;
+use serde_json::json;
 
 use crate::{Outcome, Play, nodes, since, two_full_nodes};
 
@@ -142,8 +143,7 @@ fn a_loop_that_terminates_a_pod_twice_is_caught() {
 #[test]
 fn a_loop_that_ignores_the_pause_is_caught() {
     let mut play = two_nodes();
-    play.objects
-        .push(object("holdfast.dev/v1alpha1", "DisruptionLimit", "default").with("spec.paused", true));
+    play.objects.push(limit(json!({"paused": true})));
     let report = misled(&play, 1, |object| (object.kind() != Kind::DisruptionLimit).then_some(object));
     assert_eq!(rules(&report), ["promise-one-limit"]);
 }
@@ -177,7 +177,7 @@ fn a_loop_that_cuts_the_grace_period_short_is_caught() {
 #[test]
 fn a_loop_that_forgets_what_it_spent_is_caught() {
     let pods = ["a", "b"].map(|name| pod(name, "1").on("n1"));
-    let play = Play::of(nodes(2).chain(pods).chain([limit(serde_json::json!({"pods": 1}))]))
+    let play = Play::of(nodes(2).chain(pods).chain([limit(json!({"pods": 1}))]))
         .set("eviction-webhook", "enforce")
         .at("10s", "drain", "node/n1")
         .at("31s", "restart", "all");

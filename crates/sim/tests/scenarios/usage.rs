@@ -97,8 +97,7 @@ impl Seen {
 }
 
 fn idle_autoscaler() -> Value {
-    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "other"});
-    object("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "idle").with("spec.targetRef", target)
+    vpa("idle", "other", "Recreate")
 }
 
 /// With a node of 4 CPUs, and an autoscaler so that metrics are read.

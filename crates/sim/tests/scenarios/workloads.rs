@@ -1,6 +1,6 @@
 //! The simulated workload controllers, admission and kubelets.
 
-use holdfast_model::{Phase, Resource};
+use holdfast_model::{Amount, Phase, Resource};
 use holdfast_sim::{Ending, Report};
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ fn resized(workload: &Value, cpu: &str) -> Value {
     workload.clone().with("spec.template.spec.containers.0.resources.requests.cpu", cpu)
 }
 
-fn millicores(report: &Report) -> Vec<i128> {
+fn millicores(report: &Report) -> Vec<Amount> {
     report.pods.iter().filter(|pod| !pod.terminating).map(|pod| pod.requests.amount(&Resource::Cpu)).collect()
 }
 

@@ -45,15 +45,10 @@ fn a_failed_scale_up_is_not_undone_at_a_healthy_nodes_cost() {
         .owned_by("Job", "job")
         .on("a-1")
         .with("metadata.annotations", json!({"holdfast.dev/runs-for": "9h"}));
-    let start = [
-        group(2),
-        spare.with("spec.template.allocatable.memory", "64Gi"),
-        job,
-        deployment(2, &only_one_each("more")),
-    ];
+    let others =
+        [spare.with("spec.template.allocatable.memory", "64Gi"), job, deployment(2, &only_one_each("more"))];
     let play = |recovery: &str, lag: &str| {
-        let mut objects = start.clone();
-        objects[0] = group(2).with("spec.staleFor", lag);
+        let objects = [group(2).with("spec.staleFor", lag)].into_iter().chain(others.clone());
         Play::of(objects).at(recovery, "apply", [group(5).with("spec.staleFor", lag)]).until("40m")
     };
     for (recovery, lag) in ["5s", "15s", "40s", "3m"].into_iter().flat_map(|at| [(at, "0s"), (at, "40s")]) {

@@ -1,7 +1,7 @@
 //! What the other loops make of a sick node.
 
 use holdfast_model::well_known::{SLOW_STARTS, SLOW_STARTS_TAINT};
-use holdfast_sim::whatif::{Grade, Question, WhatIf};
+use holdfast_sim::whatif::{Grade, Question};
 
 use super::*;
 
@@ -42,10 +42,7 @@ fn pods_that_the_taint_keeps_out_get_a_new_node_like_the_sick_one() {
 #[test]
 fn whatif_sends_no_pod_to_a_sick_node_and_says_what_it_assumes() {
     let play = Play::of([dumped_sick("n1"), node("n2", "4"), deployment(2, &pod("web", "1"))]);
-    let question = Question::Lose(vec!["n2".parse().unwrap()]);
-    let options = Options { policy: Policy::Stock, ..Options::default() };
-    let what_if = WhatIf::new(read_text("test.json", &play.text()).unwrap(), &question, &options).unwrap();
-    let report = what_if.run(0).unwrap();
+    let report = play.try_asking(&Question::Lose(vec!["n2".parse().unwrap()])).unwrap();
     assert_eq!((report.judgement.as_ref().unwrap().grade, report.tainted()), (Grade::Failed, vec!["n1"]));
     assert_has(report.why("web"), &["2 node(s) had untolerated taint"]);
     assert!(report.assumes("marked it as sick") && report.assumes("--status-taint"));

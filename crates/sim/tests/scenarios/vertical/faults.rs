@@ -117,7 +117,7 @@ fn every_replacement_finds_a_node_and_evictions_end_under_faults() {
 #[test]
 fn a_resize_that_gets_lost_is_sent_again_and_leads_to_no_eviction() {
     let mut play = starved(3, in_place(), []).until("2h");
-    play.options.faults = Faults { lost_requests: 0.6, lost_replies: 0.0, ..Faults::default() };
+    play.options.faults = Faults { lost_requests: 0.6, ..Faults::default() };
     play.always(|report| assert_eq!((cpu(report), report.times().len()), (vec![575; 3], 0)));
 }
 

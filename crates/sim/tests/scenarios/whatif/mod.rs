@@ -54,7 +54,7 @@ impl Play {
         WhatIf::new(read_text("test.json", &self.text())?, question, &options)
     }
 
-    fn try_asking(&self, question: &Question) -> Result<Report, WhatIfError> {
+    pub(super) fn try_asking(&self, question: &Question) -> Result<Report, WhatIfError> {
         self.what_if(question)?.run(0)
     }
 
