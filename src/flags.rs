@@ -76,12 +76,16 @@ pub(crate) struct Records {
     /// Forget the oldest deaths when the ledger is larger than this
     #[arg(long, value_name = "SIZE", default_value = "1Gi", value_parser = parse_size)]
     ledger_max_size: u64,
+
+    /// Let `why` ask this ledger through the API server, by a LedgerQuery
+    #[arg(long)]
+    pub(crate) answer_queries: bool,
 }
 
 impl Records {
     pub(crate) fn kept_in(self, ledger: PathBuf) -> Recording {
         let retention = Retention { age: self.ledger_max_age, bytes: self.ledger_max_size };
-        Recording { ledger, retention, audit_log: self.audit_log }
+        Recording { ledger, retention, audit_log: self.audit_log, answers_queries: self.answer_queries }
     }
 }
 

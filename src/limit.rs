@@ -21,7 +21,7 @@ pub(crate) fn set_paused(cluster: Cluster, paused: bool) -> anyhow::Result<ExitC
 
 /// Those of the vertical autoscaler only on request, since applying them would replace a cluster's stock ones.
 pub(crate) fn print_definitions(with_vpa: bool) -> anyhow::Result<ExitCode> {
-    let mut definitions = vec![include_str!("../deploy/crds/disruptionlimit.yaml")];
+    let mut definitions = vec![include_str!("../deploy/chart/crds/disruptionlimit.yaml")];
     if with_vpa {
         definitions.push(include_str!("../deploy/crds/verticalpodautoscaler.yaml"));
         definitions.push(include_str!("../deploy/crds/verticalpodautoscalercheckpoint.yaml"));

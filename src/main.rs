@@ -2,8 +2,10 @@
 
 mod allocator;
 mod check;
+mod example;
 mod flags;
 mod limit;
+mod logging;
 #[cfg(target_os = "linux")]
 mod node;
 mod output;
@@ -16,9 +18,11 @@ mod watch;
 mod whatif;
 mod why;
 
+use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use holdfast_model::text::printable;
 
 /// The control loops that decide where Kubernetes pods run and when they die.
@@ -27,6 +31,16 @@ use holdfast_model::text::printable;
 /// could not be evaluated.
 #[derive(Parser)]
 #[command(name = "holdfast", version)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+
+    /// The form of the log on standard error
+    #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT", help_heading = "Log")]
+    log_format: output::Format,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     /// Play manifests, cluster dumps and a scenario in a simulated cluster
     Simulate(simulate::Arguments),
@@ -57,20 +71,35 @@ enum Command {
         #[arg(long)]
         vpa: bool,
     },
+    /// Print a scenario that comes with holdfast, for `holdfast simulate -`
+    Example(example::Arguments),
+    /// Print the script with which a shell completes holdfast's commands and flags
+    Completion { shell: clap_complete::Shell },
+}
+
+/// kubectl runs a program of this name for `kubectl holdfast`.
+const PLUGIN: &str = "kubectl-holdfast";
+
+fn read_command_line() -> CommandLine {
+    let is_plugin = std::env::args_os().next().is_some_and(|own| Path::new(&own).ends_with(PLUGIN));
+    let syntax = CommandLine::command().bin_name(if is_plugin { "kubectl holdfast" } else { "holdfast" });
+    CommandLine::from_arg_matches(&syntax.get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut CommandLine::command(), "holdfast", &mut script);
+    output::print(|out| out.write_all(&script))?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let CommandLine { command, log_format } = read_command_line();
     #[cfg(target_os = "linux")]
     if matches!(command, Command::Run(_) | Command::Watch(_) | Command::Node(_)) {
         allocator::restart_without_huge_pages();
     }
-    // A log that cannot be written, as on a full disk, must stop nothing.
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    logging::start(log_format);
     let outcome = match command {
         Command::Simulate(arguments) => simulate::execute(&arguments),
         Command::Whatif(command) => whatif::execute(*command),
@@ -84,9 +113,15 @@ fn main() -> ExitCode {
         Command::Pause(cluster) => limit::set_paused(cluster, true),
         Command::Resume(cluster) => limit::set_paused(cluster, false),
         Command::Crds { vpa } => limit::print_definitions(vpa),
+        Command::Example(arguments) => example::execute(arguments),
+        Command::Completion { shell } => print_completion(shell),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(format_args!("{error:#}")));
+        let message = printable(format_args!("{error:#}"));
+        match log_format {
+            output::Format::Text => eprintln!("error: {message}"),
+            output::Format::Json => tracing::error!("{message}"),
+        }
         ExitCode::from(2)
     })
 }

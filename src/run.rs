@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::bail;
-use clap::{ArgAction, ValueEnum};
+use anyhow::ensure;
+use clap::ArgAction;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use holdfast_control::Duties;
-use holdfast_live::{Access, Endpoint, Options, Route, Tls, TlsFiles};
-use holdfast_model::settings::boolean;
-use holdfast_model::{Name, Webhook, well_known};
+use holdfast_live::{Access, Endpoint, Mode, Options, Route, Tls, TlsFiles, Work};
+use holdfast_model::settings::{boolean, object_name};
+use holdfast_model::{Loop, Name, Webhook, well_known};
 use tracing::warn;
 
 use crate::flags::{Cluster, Records, parse_namespace};
@@ -21,14 +22,22 @@ const DEFAULT_SERVICE: &str = "holdfast";
 #[command(args_override_self = true)]
 pub(crate) struct Arguments {
     /// The loops to run, separated by commas
-    #[arg(long, required_unless_present = "eviction-webhook", value_delimiter = ',', value_name = "LOOPS")]
-    controllers: Vec<Controller>,
+    #[arg(long, required_unless_present = "eviction-webhook", value_delimiter = ',', value_name = "LOOPS", value_parser = loop_parser())]
+    controllers: Vec<Loop>,
+
+    /// Decide but write nothing, and log each decision and how stock's compares
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = boolean)]
+    dry_run: bool,
+
+    /// Run these loops even where stock seems to be doing their work
+    #[arg(long, value_delimiter = ',', value_name = "LOOPS", value_parser = loop_parser())]
+    despite_stock: Vec<Loop>,
 
     /// Schedule the pods that have this schedulerName
-    #[arg(long, value_name = "NAME", default_value = well_known::HOLDFAST_SCHEDULER, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    scheduler_name: String,
+    #[arg(long, value_name = "NAME", default_value = well_known::HOLDFAST_SCHEDULER, value_parser = object_name)]
+    scheduler_name: Name,
 
-    /// holdfast's own namespace, where vpa probes its webhook and finds its Service [default: the
+    /// holdfast's own namespace, where its Service is and vpa probes its webhook [default: the
     /// context's, or the pod's], and where autoscaler has its ConfigMaps [default: kube-system]
     #[arg(short, long, value_name = "NAME", value_parser = parse_namespace)]
     namespace: Option<Name>,
@@ -40,7 +49,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     ledger: Option<PathBuf>,
 
-    /// Accepted, but this version elects no leader: run one replica
+    /// Run each loop only while holding its Lease; without that, run one replica
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "true", default_missing_value = "true", value_parser = boolean)]
     leader_elect: bool,
 
@@ -61,7 +70,7 @@ struct WebhookFlags {
     #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:9443")]
     webhook_address: SocketAddr,
 
-    /// Its certificate chain, in PEM; read again when it changes. Without it, vpa makes its own and registers its webhook
+    /// Its certificate chain, in PEM; read again when it changes. Without it, holdfast makes its own and registers its webhooks
     #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
     tls_cert_file: Option<PathBuf>,
 
@@ -73,7 +82,7 @@ struct WebhookFlags {
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     client_ca_file: Option<PathBuf>,
 
-    /// The Service that vpa registers, on the port of --webhook-address [default: holdfast]
+    /// The Service to register, on the port of --webhook-address [default: holdfast]
     #[arg(long, value_name = "NAME", conflicts_with = "tls_cert_file", value_parser = parse_service)]
     webhook_service: Option<Name>,
 
@@ -82,12 +91,9 @@ struct WebhookFlags {
     webhook_url: Option<Route>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Controller {
-    Scheduler,
-    NodeLifecycle,
-    Vpa,
-    Autoscaler,
+fn loop_parser() -> impl TypedValueParser<Value = Loop> {
+    let named = |name: String| Loop::ALL.into_iter().find(|own| own.name() == name).ok_or("no such loop");
+    PossibleValuesParser::new(Loop::ALL.map(Loop::name)).try_map(named)
 }
 
 fn parse_service(text: &str) -> Result<Name, &'static str> {
@@ -95,72 +101,81 @@ fn parse_service(text: &str) -> Result<Name, &'static str> {
 }
 
 impl WebhookFlags {
-    /// `vertical` is our namespace, if the vpa loop runs.
-    fn into_endpoint(self, mode: Webhook, vertical: Option<&Name>) -> anyhow::Result<Option<Endpoint>> {
+    /// `namespace` is asked only if a Service is to be registered.
+    fn into_endpoint(
+        self,
+        mode: Webhook,
+        sizes_pods: bool,
+        namespace: impl FnOnce() -> Result<Name, holdfast_live::Error>,
+    ) -> anyhow::Result<Option<Endpoint>> {
         let Self { webhook_address: address, client_ca_file: client_authority, .. } = self;
-        let (reviews_evictions, sizes_pods) = (mode != Webhook::Off, vertical.is_some());
-        if !sizes_pods && (self.webhook_service.is_some() || self.webhook_url.is_some()) {
-            bail!("--webhook-service and --webhook-url are for the vpa loop; add it to --controllers");
+        let (reviews_evictions, files) =
+            (mode != Webhook::Off, self.tls_cert_file.zip(self.tls_private_key_file));
+        if !sizes_pods && !reviews_evictions {
+            ensure!(
+                files.is_none() && self.webhook_service.is_none() && self.webhook_url.is_none(),
+                "--tls-cert-file, --webhook-service and --webhook-url are for the vpa loop, or for \
+                 --eviction-webhook=record or enforce"
+            );
+            return Ok(None);
         }
-        let tls = match (self.tls_cert_file.zip(self.tls_private_key_file), vertical) {
-            (Some(_), None) if !reviews_evictions => bail!(
-                "--tls-cert-file is for the webhook; add --eviction-webhook=record or enforce, or the vpa loop"
-            ),
+        let tls = match (files, self.webhook_url) {
             (Some((certificate, key)), _) => Tls::Files(TlsFiles { certificate, key, client_authority }),
-            (None, _) if reviews_evictions => {
-                bail!("the eviction webhook needs --tls-cert-file and --tls-private-key-file")
-            }
-            (None, Some(namespace)) => Tls::SelfMade(self.webhook_url.unwrap_or_else(|| Route::Service {
-                namespace: namespace.clone(),
+            (None, Some(url)) => Tls::SelfMade(url),
+            (None, None) => Tls::SelfMade(Route::Service {
+                namespace: namespace()?,
                 name: self.webhook_service.unwrap_or(Name::new_static(DEFAULT_SERVICE)),
-            })),
-            (None, None) => return Ok(None),
+            }),
         };
         Ok(Some(Endpoint { address, tls, reviews_evictions, sizes_pods }))
     }
 }
 
 pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments {
-        controllers,
-        scheduler_name,
-        namespace,
-        cluster,
-        ledger,
-        leader_elect,
-        records,
-        webhook,
-        settings,
-    } = arguments;
-    let (mut settings, access) = (settings.into_settings()?, Access::from(cluster));
+    let Arguments { controllers, scheduler_name, namespace, cluster, ledger, records, .. } = arguments;
+    let (mut settings, access) = (arguments.settings.into_settings()?, Access::from(cluster));
+    settings.election.check().map_err(anyhow::Error::msg)?;
     if let Some(namespace) = &namespace {
         settings.autoscaler.namespace = namespace.clone();
     }
-    let own_namespace = || namespace.map_or_else(|| access.default_namespace(), Ok);
-    let vertical = controllers.contains(&Controller::Vpa).then(own_namespace).transpose()?;
-    let webhook = webhook.into_endpoint(settings.eviction_webhook, vertical.as_ref())?;
-    if controllers.is_empty() && webhook.is_none() {
-        bail!("there is nothing to run; give --controllers, or turn --eviction-webhook on");
-    }
-    if ledger.is_none() && records.audit_log.is_some() {
-        bail!("--audit-log adds to a ledger; give --ledger too");
-    }
-    if leader_elect && !controllers.is_empty() {
+    let own_namespace = || namespace.clone().map_or_else(|| access.default_namespace(), Ok);
+    let runs = |own| controllers.contains(&own);
+    let mode = match (arguments.dry_run, arguments.leader_elect) {
+        (true, _) => Mode::DryRun,
+        (false, true) => Mode::Elected,
+        (false, false) => Mode::Alone,
+    };
+    let webhook = match mode {
+        Mode::DryRun => None,
+        _ => {
+            arguments.webhook.into_endpoint(settings.eviction_webhook, runs(Loop::Vertical), own_namespace)?
+        }
+    };
+    ensure!(
+        mode != Mode::DryRun || settings.eviction_webhook == Webhook::Off,
+        "a dry run serves no webhook; leave --eviction-webhook out, or run it with `record` in a process of its own"
+    );
+    ensure!(
+        !controllers.is_empty() || webhook.is_some(),
+        "there is nothing to run; give --controllers, or turn --eviction-webhook on"
+    );
+    ensure!(
+        ledger.is_some() || (records.audit_log.is_none() && !records.answer_queries),
+        "--audit-log and --answer-queries are for a ledger; give --ledger too"
+    );
+    if runs(Loop::NodeLifecycle) && mode != Mode::DryRun && !settings.namespaces.0.is_empty() {
         warn!(
-            "this version elects no leader, so run one replica only; --leader-elect=false says that you do"
+            "node-lifecycle taints every node, but evicts no pod outside --namespaces, not even from a dead node"
         );
     }
     let duties = Duties {
-        scheduler_names: controllers
-            .contains(&Controller::Scheduler)
-            .then(|| scheduler_name.into())
-            .into_iter()
-            .collect(),
-        node_lifecycle: controllers.contains(&Controller::NodeLifecycle),
-        vertical,
-        autoscaler: controllers.contains(&Controller::Autoscaler),
+        scheduler_names: runs(Loop::Scheduler).then_some(scheduler_name).into_iter().collect(),
+        node_lifecycle: runs(Loop::NodeLifecycle),
+        vertical: runs(Loop::Vertical).then(own_namespace).transpose()?,
+        autoscaler: runs(Loop::Autoscaler),
     };
+    let work = Some(Work { duties, mode, webhook, despite_stock: arguments.despite_stock });
     let recording = ledger.map(|ledger| records.kept_in(ledger));
-    holdfast_live::run(Options { access, settings, duties: Some(duties), webhook, recording })?;
+    holdfast_live::run(Options { access, settings, work, recording })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -10,30 +10,31 @@ use tracing::warn;
 
 /// Which settings a command takes.
 pub(crate) trait Selection {
-    const HEADING: &str;
-
     fn has(name: &str) -> bool;
 }
 
 pub(crate) struct All;
 
 impl Selection for All {
-    const HEADING: &str = "Settings";
-
     fn has(_: &str) -> bool {
         true
     }
 }
 
-/// Those that select a cloud and its groups.
-pub(crate) struct OfCloud;
+/// Those that select a cloud and its groups, and the address of the metrics.
+pub(crate) struct OfWatch;
 
-impl Selection for OfCloud {
-    const HEADING: &str = "Cloud";
-
+impl Selection for OfWatch {
     fn has(name: &str) -> bool {
-        ["cloud-provider", "cloud-config", "nodes", "node-group-auto-discovery", "scan-interval"]
-            .contains(&name)
+        [
+            "cloud-provider",
+            "cloud-config",
+            "nodes",
+            "node-group-auto-discovery",
+            "scan-interval",
+            "metrics-address",
+        ]
+        .contains(&name)
     }
 }
 
@@ -71,7 +72,7 @@ impl<S: Selection> clap::Args for SettingFlags<S> {
                 .default_missing_value("true")
                 .allow_negative_numbers(true)
                 .help(setting.help)
-                .help_heading(S::HEADING)
+                .help_heading("Settings")
                 .hide(!matches!(setting.home, Home::Holdfast(_)))
         }))
     }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use holdfast_live::Options;
 
 use crate::flags::{Cluster, DEFAULT_LEDGER, Records};
-use crate::setting_flags::{OfCloud, SettingFlags};
+use crate::setting_flags::{OfWatch, SettingFlags};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -21,17 +21,13 @@ pub(crate) struct Arguments {
     records: Records,
 
     #[command(flatten)]
-    cloud: SettingFlags<OfCloud>,
+    settings: SettingFlags<OfWatch>,
 }
 
-pub(crate) fn execute(Arguments { ledger, cluster, records, cloud }: Arguments) -> anyhow::Result<ExitCode> {
+pub(crate) fn execute(
+    Arguments { ledger, cluster, records, settings }: Arguments,
+) -> anyhow::Result<ExitCode> {
     let (access, recording) = (cluster.into(), Some(records.kept_in(ledger)));
-    holdfast_live::run(Options {
-        access,
-        settings: cloud.into_settings()?,
-        duties: None,
-        webhook: None,
-        recording,
-    })?;
+    holdfast_live::run(Options { access, settings: settings.into_settings()?, work: None, recording })?;
     Ok(ExitCode::SUCCESS)
 }

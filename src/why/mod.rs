@@ -29,7 +29,7 @@ pub(crate) struct Arguments {
     #[arg(short, long, value_name = "NAME", value_parser = parse_namespace)]
     namespace: Option<Name>,
 
-    /// Ask this ledger, and not the cluster [default: holdfast.db, if it is there, beside the cluster]
+    /// Ask this ledger, and not the cluster [default: holdfast.db or else the cluster's own, beside the cluster]
     #[arg(long, value_name = "FILE")]
     ledger: Option<PathBuf>,
 

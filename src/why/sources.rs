@@ -1,12 +1,13 @@
 //! Where the answers come from: a ledger for the dead, and the cluster, files or the ledger for the living.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use holdfast_control::Forecast;
-use holdfast_ledger::{Facts, Ledger, Living, Question, Record, Target, Witness, cluster_id};
+use holdfast_ledger::{Excerpt, Facts, Ledger, Living, Query, Question, Record, Target, Witness, cluster_id};
 use holdfast_live::{Access, Look};
 use holdfast_manifest::Input;
 use holdfast_model::settings::GRACE;
@@ -88,6 +89,9 @@ impl Inquiry {
                     "{DEFAULT_LEDGER} is not known to be of this cluster, so it is left out"
                 )),
             }
+        }
+        if !self.has_ledger {
+            self.ask_ledger_in_cluster(access)?;
         }
         if !withheld.is_empty() {
             self.assume(format!(
@@ -242,21 +246,38 @@ impl Inquiry {
     }
 
     fn read_deaths(&mut self, ledger: &Ledger, path: &Path) -> Result<Facts, holdfast_ledger::Error> {
-        let facts = ledger.facts()?;
-        let now =
-            if facts.is_simulated { facts.seen_until.unwrap_or_default() } else { holdfast_live::now() };
+        let excerpt = ledger.excerpt(&Query::new(&self.question, self.window), holdfast_live::now())?;
+        Ok(self.take_excerpt(excerpt, path.display()))
+    }
+
+    fn ask_ledger_in_cluster(&mut self, access: &Access) -> anyhow::Result<()> {
+        match holdfast_live::ask_ledger(access, &Query::new(&self.question, self.window))? {
+            Some(Ok(excerpt)) => drop(self.take_excerpt(excerpt, "the ledger in the cluster")),
+            Some(Err(problem)) => self.assume(format!("The ledger in the cluster is left out: {problem}")),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn take_excerpt(&mut self, excerpt: Excerpt, name: impl Display) -> Facts {
+        let Excerpt { facts, since, deaths, omitted, has_earlier, blind_spots, forgotten_until } = excerpt;
         if facts.is_simulated {
             self.answer.epoch = Epoch::Simulated(facts.since.unwrap_or_default());
         }
-        if self.window.is_some() && self.question.target.is_some() {
-            ledger.deaths(&self.question)?.iter().for_each(|older| self.note_name(&older.disruption.subject));
+        self.names.extend(
+            self.question.target.iter().filter(|_| has_earlier).map(|target| target.name.to_string()),
+        );
+        (self.question.since, self.has_ledger, self.recorded_grace) = (since, true, facts.grace);
+        if omitted > 0 {
+            self.assume(format!(
+                "Only the newest {} of {} deaths fit in the answer, so every count is too low; --since or a target narrows it",
+                deaths.len(),
+                deaths.len() + omitted
+            ));
         }
-        self.question.since = self.window.map(|window| now - window);
-        (self.has_ledger, self.recorded_grace) = (true, facts.grace);
-        self.answer.deaths = ledger.deaths(&self.question)?;
-        self.answer.blind_spots = ledger.blind_spots(&self.question)?;
+        (self.answer.deaths, self.answer.blind_spots) = (deaths, blind_spots);
 
-        let (epoch, name) = (self.answer.epoch, path.display());
+        let epoch = self.answer.epoch;
         self.answer.sources.push(match (facts.since, facts.seen_until) {
             (Some(since), Some(until)) if facts.is_simulated => {
                 format!(
@@ -269,13 +290,14 @@ impl Inquiry {
             }
             _ => format!("From {name}, whose writer has not yet seen the cluster."),
         });
-        if let Some(until) = facts.seen_until.filter(|until| *until + STALE_AFTER < now) {
+        let is_stale = |until: &Time| !facts.is_simulated && *until + STALE_AFTER < holdfast_live::now();
+        if let Some(until) = facts.seen_until.filter(is_stale) {
             self.assume(format!(
                 "Nothing has been recorded since {}, so what is called alive may be gone",
                 epoch.text(until)
             ));
         }
-        if let Some(until) = ledger.forgotten_until()?.filter(|until| self.question.since <= Some(*until)) {
+        if let Some(until) = forgotten_until.filter(|until| since <= Some(*until)) {
             self.assume(format!("The ledger's caps have removed the deaths up to {}", epoch.text(until)));
         }
         if let malformed @ 1.. = facts.malformed_audit_lines {
@@ -284,7 +306,7 @@ impl Inquiry {
                 counted(malformed as usize, "malformed line")
             ));
         }
-        Ok(facts)
+        facts
     }
 
     /// Takes from a cluster the living, and the dead whose objects are still there.

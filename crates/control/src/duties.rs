@@ -1,6 +1,6 @@
 //! Which loops one process runs, and what they must see.
 
-use holdfast_model::{Kind, Name, Settings, Webhook};
+use holdfast_model::{Key, Kind, Loop, Name, Settings, Webhook, well_known};
 
 const FOR_GATE: &[Kind] = &[Kind::DisruptionLimit, Kind::Pod];
 const FOR_WEBHOOK: &[Kind] = &[Kind::PodDisruptionBudget];
@@ -45,6 +45,27 @@ pub struct Duties {
 }
 
 impl Duties {
+    pub fn loops(&self) -> Vec<Loop> {
+        let is_wanted = |own: &Loop| match own {
+            Loop::Scheduler => !self.scheduler_names.is_empty(),
+            Loop::NodeLifecycle => self.node_lifecycle,
+            Loop::Vertical => self.vertical.is_some(),
+            Loop::Autoscaler => self.autoscaler,
+        };
+        Loop::ALL.into_iter().filter(is_wanted).collect()
+    }
+
+    /// Schedulers of different names serve different pods, so each has a Lease of its own.
+    pub fn lease_of(&self, own: Loop, settings: &Settings) -> Key {
+        let scheduler = (self.scheduler_names.first())
+            .filter(|name| own == Loop::Scheduler && *name != well_known::HOLDFAST_SCHEDULER);
+        let suffix = scheduler.map(|name| format!("-{name}")).unwrap_or_default();
+        Key::new(
+            &settings.election.namespace,
+            &format!("{}-{}{suffix}", settings.election.prefix, own.name()),
+        )
+    }
+
     /// The kinds that a world must list and watch. Nothing is decided until all are in view.
     pub fn watched(&self, settings: &Settings) -> Vec<Kind> {
         let needs = [

@@ -7,21 +7,27 @@ mod autoscaler;
 mod duties;
 mod gate;
 mod lifecycle;
+mod replica;
 mod scheduler;
+mod shadow;
 mod vertical;
 mod view;
 mod writes;
 
 use std::time::Duration;
 
-use holdfast_model::{Action, Change, Input, Loop, Loops, Output, Policy, Reason, Settings, Time};
+use holdfast_model::{
+    Action, Change, Gauges, Input, Loop, Loops, Observation, Output, Policy, Reason, Settings, Time,
+};
 
 use crate::autoscaler::{Autoscaler, Prospects};
 pub use crate::duties::Duties;
 use crate::gate::{Abandoned, Asker, Gate};
 use crate::lifecycle::Lifecycle;
 pub use crate::lifecycle::{Forecast, Prospect, Term};
+pub use crate::replica::Replica;
 use crate::scheduler::Scheduler;
+pub use crate::shadow::Shadow;
 use crate::vertical::Vertical;
 pub use crate::vertical::{Hold, holds_on, size_new_pod};
 use crate::view::View;
@@ -32,6 +38,8 @@ const STOCK_RENEW_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Control {
     shared: Shared,
+    duties: Duties,
+    seed: u64,
     /// When the cluster last went out of view.
     lost_sight_at: Option<Time>,
     scheduler: Option<Scheduler>,
@@ -52,27 +60,59 @@ struct Shared {
     output: Output,
 }
 
+impl Shared {
+    fn observe(&mut self, observation: Observation) {
+        self.output.observations.push(observation);
+    }
+}
+
 impl Control {
     /// The seed breaks ties, and tells this process's writes from another's.
     pub fn new(settings: Settings, duties: Duties, seed: u64) -> Self {
         let shared = Shared {
             now: Time::default(),
             view: View::of(duties.watched(&settings)),
+            gate: Gate::new(seed, settings.namespaces.clone()),
             settings,
-            gate: Gate::new(seed),
             writes: Writes::default(),
             prospects: duties.autoscaler.then(Prospects::default),
             output: Output::default(),
         };
-        let Duties { scheduler_names: names, node_lifecycle, vertical, autoscaler } = duties;
+        let Duties { scheduler_names: names, node_lifecycle, vertical, autoscaler } = duties.clone();
         Self {
             shared,
+            duties,
+            seed,
             lost_sight_at: None,
             scheduler: (!names.is_empty()).then(|| Scheduler::new(names, seed)),
             lifecycle: node_lifecycle.then(Lifecycle::default),
             vertical: vertical.map(Vertical::new),
             autoscaler: autoscaler.then(|| Autoscaler::new(seed)),
         }
+    }
+
+    /// The other loops stop where they are. The gate only sees out what it has sent, and keeps the books.
+    fn keep_only(&mut self, loops: &[Loop]) {
+        self.scheduler.take_if(|_| !loops.contains(&Loop::Scheduler));
+        self.lifecycle.take_if(|_| !loops.contains(&Loop::NodeLifecycle));
+        self.vertical.take_if(|_| !loops.contains(&Loop::Vertical));
+        self.autoscaler.take_if(|_| !loops.contains(&Loop::Autoscaler));
+        self.shared.prospects.take_if(|_| self.autoscaler.is_none());
+        if loops.is_empty() {
+            self.shared.gate.stand_down();
+        }
+    }
+
+    /// As a new process would, but for what the gate has yet to enter in the books.
+    fn start_afresh(&mut self, loops: &[Loop]) {
+        gate::on_sight_change(&mut self.shared);
+        self.hand_out_answers();
+        let fresh = Self::new(self.shared.settings.clone(), self.duties.clone(), self.seed);
+        let Shared { gate, writes, output, .. } = std::mem::replace(self, fresh).shared;
+        self.shared.gate.inherit(gate);
+        self.shared.writes = writes.abandoned();
+        self.keep_only(loops);
+        self.shared.output = Output { wants_lists: true, wants_survey: self.autoscaler.is_some(), ..output };
     }
 
     fn set_time(&mut self, now: Time) {
@@ -281,8 +321,13 @@ impl Loops for Control {
             }
             Input::Eviction(eviction) => gate::on_eviction(&mut self.shared, eviction),
             Input::NewPod(id, pod) => {
-                self.vertical.iter_mut().for_each(|own| own.on_new_pod(&self.shared, id, pod.clone()))
+                if had_sight {
+                    let sizing = size_new_pod(view.store(), &self.shared.settings, &pod);
+                    self.shared.output.sizings.push((id, sizing));
+                }
             }
+            // These are for a `Replica`.
+            Input::LeaseReply(..) | Input::Twins(_) | Input::Stop => {}
             Input::Usage(usage) => {
                 if let Some(vertical) = &mut self.vertical {
                     vertical.on_usage(usage);
@@ -310,5 +355,18 @@ impl Loops for Control {
             self.hand_out_answers();
         }
         Output { requests: self.shared.writes.take_requests(), ..std::mem::take(&mut self.shared.output) }
+    }
+
+    fn gauges(&self) -> Gauges {
+        if !self.shared.view.has_sight() {
+            return Gauges::default();
+        }
+        Gauges {
+            has_sight: true,
+            limit: gate::gauges(&self.shared),
+            queue: self.scheduler.as_ref().map(|own| own.gauges(self.shared.now)),
+            zones: self.lifecycle.as_ref().map(Lifecycle::gauges).unwrap_or_default(),
+            autoscaler: self.autoscaler.as_ref().and_then(Autoscaler::gauges),
+        }
     }
 }

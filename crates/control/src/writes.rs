@@ -88,6 +88,17 @@ pub(crate) struct Writes {
 }
 
 impl Writes {
+    /// No later request is taken for one of these.
+    pub(crate) fn abandoned(self) -> Self {
+        Self { requests_made: self.requests_made, ..Self::default() }
+    }
+
+    /// Also for calls on the cloud.
+    pub(crate) fn new_id(&mut self) -> RequestId {
+        self.requests_made += 1;
+        RequestId(self.requests_made)
+    }
+
     pub(crate) fn is_open(&self, uid: &Uid) -> bool {
         self.open.contains_key(uid)
     }
@@ -154,8 +165,7 @@ impl Writes {
     }
 
     fn request(&mut self, target: &Reference, action: Action) -> RequestId {
-        self.requests_made += 1;
-        let id = RequestId(self.requests_made);
+        let id = self.new_id();
         self.in_flight.insert(id, target.uid.clone());
         self.outbox.push(Request { id, target: target.clone(), action });
         id

@@ -77,18 +77,35 @@ impl FromStr for Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match &self.scope {
-            Scope::Pod => "pod",
-            Scope::Node => "node",
-            Scope::Zone => "zone",
-            Scope::Namespace => "namespace",
-            Scope::Owner(kind) => kind,
-        };
-        write!(f, "{kind}/{}", self.name)
+        write!(f, "{}/{}", self.kind(), self.name)
+    }
+}
+
+impl Scope {
+    fn word(&self) -> &str {
+        match self {
+            Self::Pod => "pod",
+            Self::Node => "node",
+            Self::Zone => "zone",
+            Self::Namespace => "namespace",
+            Self::Owner(kind) => kind,
+        }
     }
 }
 
 impl Target {
+    /// From what `kind` gives.
+    pub(crate) fn new(kind: &str, name: &str) -> Self {
+        let known = [Scope::Pod, Scope::Node, Scope::Zone, Scope::Namespace]
+            .into_iter()
+            .find(|own| own.word() == kind);
+        Self { scope: known.unwrap_or_else(|| Scope::Owner(kind.to_owned())), name: name.into() }
+    }
+
+    pub(crate) fn kind(&self) -> &str {
+        self.scope.word()
+    }
+
     /// The names of this target's kind that the subject is known by.
     pub fn names_of<'a>(&self, subject: &'a Subject) -> Vec<&'a str> {
         let own = |name: Option<&'a Name>| name.map(Name::as_str).into_iter().collect();

@@ -1,8 +1,9 @@
-//! Serves metrics to Prometheus.
+//! Serves metrics to Prometheus, and the kubelet's probes.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use http::{Response, StatusCode};
 use prometheus_client::encoding::text::encode;
@@ -14,15 +15,53 @@ use crate::server::{accept, converse, listen, response};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Returns once it is listening.
-pub(crate) async fn serve(address: SocketAddr, registry: Registry) -> Result<(), Error> {
-    let (listener, registry) = (listen(address).await?, Arc::new(registry));
+pub(crate) type Gauge = prometheus_client::metrics::gauge::Gauge<f64, AtomicU64>;
+
+/// Declares each metric once: its field, which is its name, its type and its help.
+macro_rules! metrics {
+    (@initial) => { Default::default() };
+    (@initial $initial:expr) => { $initial };
+    ($($name:ident: $type:ty = $help:literal $(from $initial:expr)?,)*) => {
+        pub(crate) struct Metrics { $($name: $type),* }
+
+        impl Default for Metrics {
+            fn default() -> Self {
+                Self { $($name: $crate::exporter::metrics!(@initial $($initial)?)),* }
+            }
+        }
+
+        impl Metrics {
+            pub(crate) fn register(&self, mut registry: Registry) -> Registry {
+                $(registry.register(stringify!($name), $help, self.$name.clone());)*
+                registry
+            }
+        }
+    };
+}
+
+pub(crate) use metrics;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Health {
+    Stuck,
+    Unready,
+    Ready,
+}
+
+/// Returns once it is listening. `check` is called for each request, and may bring the metrics up to date.
+pub(crate) async fn serve<F: Future<Output = Health> + Send>(
+    address: SocketAddr,
+    registry: Registry,
+    check: impl Fn() -> F + Send + Sync + 'static,
+) -> Result<(), Error> {
+    let (listener, shared) = (listen(address).await?, Arc::new((registry, check)));
     info!("metrics are at http://{}/metrics", listener.local_addr()?);
     tokio::spawn(async move {
         loop {
-            let (stream, registry) = (accept(&listener).await, registry.clone());
+            let (stream, shared) = (accept(&listener).await, shared.clone());
             let service = hyper::service::service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &registry)))
+                let (path, shared) = (request.uri().path().to_owned(), shared.clone());
+                async move { Ok::<_, Infallible>(respond(&path, shared.1().await, &shared.0)) }
             });
             tokio::spawn(converse(stream, service));
         }
@@ -30,10 +69,19 @@ pub(crate) async fn serve(address: SocketAddr, registry: Registry) -> Result<(),
     Ok(())
 }
 
-fn respond(path: &str, registry: &Registry) -> Response<String> {
-    let mut text = String::new();
-    match path {
-        "/metrics" if encode(&mut text, registry).is_ok() => response(StatusCode::OK, OPEN_METRICS, text),
-        _ => response(StatusCode::NOT_FOUND, "text/plain", "try /metrics\n".to_owned()),
+fn respond(path: &str, health: Health, registry: &Registry) -> Response<String> {
+    let (mut text, plain) =
+        (String::new(), |status, text: &str| response(status, "text/plain", format!("{text}\n")));
+    match (path, health) {
+        // Figures that have stopped moving would pass for a quiet cluster.
+        ("/healthz" | "/readyz" | "/metrics", Health::Stuck) => {
+            plain(StatusCode::SERVICE_UNAVAILABLE, "stuck")
+        }
+        ("/readyz", Health::Unready) => plain(StatusCode::SERVICE_UNAVAILABLE, "the cluster is not in view"),
+        ("/healthz" | "/readyz", _) => plain(StatusCode::OK, "ok"),
+        ("/metrics", _) if encode(&mut text, registry).is_ok() => {
+            response(StatusCode::OK, OPEN_METRICS, text)
+        }
+        _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
     }
 }

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use tokio::time::timeout;
 use tracing::warn;
 
-use crate::{describe, status_of};
+use crate::{describe, queries, status_of};
 
 /// The pages in transit are most of the memory that a small cluster takes.
 const PAGE_SIZE: u32 = 200;
@@ -26,6 +26,7 @@ pub(crate) enum Feed {
     Objects(Kind),
     /// The Events with this reason. A field selector takes only one.
     Events(&'static str),
+    Queries,
 }
 
 #[derive(Deserialize)]
@@ -77,6 +78,7 @@ impl Feed {
             Self::Objects(Kind::Lease) => collection_path(Kind::Lease, well_known::NODE_LEASE_NAMESPACE),
             Self::Objects(kind) => collection_path(kind, if kind.is_namespaced() { namespace } else { "" }),
             Self::Events(_) => "/api/v1/events".to_owned(),
+            Self::Queries => queries::COLLECTION.to_owned(),
         })
     }
 
@@ -90,6 +92,7 @@ impl fmt::Display for Feed {
         match self {
             Self::Objects(kind) => f.write_str(kind.plural()),
             Self::Events(reason) => write!(f, "{reason} events"),
+            Self::Queries => f.write_str("ledgerqueries"),
         }
     }
 }

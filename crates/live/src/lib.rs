@@ -8,19 +8,22 @@ mod audit;
 mod clock;
 mod cloud;
 mod driver;
-#[cfg(target_os = "linux")]
 mod exporter;
 mod feed;
 #[cfg(target_os = "linux")]
 pub mod guard;
+mod leases;
 mod look;
+mod metrics;
 mod pause;
 mod prometheus;
+mod queries;
 mod recorder;
 mod server;
 mod signals;
 mod snapshot;
 mod transport;
+mod twins;
 mod usage;
 mod vertical;
 mod watch;
@@ -37,8 +40,8 @@ use tokio::runtime::Builder;
 
 pub use crate::access::Access;
 pub use crate::clock::now;
-pub use crate::driver::{Options, run};
-pub use crate::look::{Look, look};
+pub use crate::driver::{Mode, Options, Work, run};
+pub use crate::look::{Look, ask_ledger, look};
 pub use crate::pause::set_paused;
 pub use crate::recorder::Recording;
 pub use crate::snapshot::snapshot;
@@ -78,6 +81,8 @@ pub enum Error {
         advice = if *.0 == Kind::DisruptionLimit { HOW_TO_INSTALL } else { HOW_TO_INSTALL_VERTICAL }
     )]
     VerticalLacks(Kind),
+    #[error("{0}")]
+    Twin(holdfast_manifest::Twin),
     #[error("cannot use the ledger {}", .0.display())]
     Ledger(PathBuf, #[source] Box<dyn StdError + Send + Sync>),
 }

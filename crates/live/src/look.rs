@@ -1,12 +1,12 @@
 //! One look at the cluster, for `why`.
 
-use holdfast_ledger::{Question, Witness};
+use holdfast_ledger::{Excerpt, Query, Question, Witness};
 use holdfast_manifest::Sharing;
 use holdfast_model::{Kind, Name, Pod, Set, Store};
 use http::StatusCode;
 
 use crate::feed::{Feed, list, to_object};
-use crate::{Access, Error, block_on};
+use crate::{Access, Error, block_on, queries};
 
 pub struct Look {
     /// The pods that the question may concern, with their owners, and all nodes.
@@ -15,6 +15,11 @@ pub struct Look {
     pub namespace: Name,
     /// What we were not allowed to list, and did without.
     pub withheld: Vec<Kind>,
+}
+
+/// `None` if the cluster has no ledger, and otherwise its answer or why there is none.
+pub fn ask_ledger(access: &Access, query: &Query) -> Result<Option<Result<Excerpt, String>>, Error> {
+    block_on(async { Ok(queries::ask(&access.connect().await?.0, query).await) })
 }
 
 pub fn look(access: &Access, question: &Question) -> Result<Look, Error> {

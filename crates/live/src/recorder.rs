@@ -8,11 +8,13 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use holdfast_ledger::{BlindSpot, Entry, Facts, Ledger, Living, Retention, Witness};
+use holdfast_ledger::{BlindSpot, Entry, Excerpt, Facts, Ledger, Living, Query, Retention, Tally, Witness};
 use holdfast_model::Time;
 use holdfast_model::text::printable;
+use tokio::sync::{Mutex, oneshot, watch};
 use tracing::{error, info, warn};
 
+use crate::metrics::Meters;
 use crate::{Error, now};
 
 /// This many batches wait for a disk that fails, which is a minute's worth or more. Later ones are lost.
@@ -26,12 +28,42 @@ pub struct Recording {
     pub ledger: PathBuf,
     pub retention: Retention,
     pub audit_log: Option<PathBuf>,
+    /// Whether `why` can ask it through the API.
+    pub answers_queries: bool,
+}
+
+enum Job {
+    Write(Vec<Entry>),
+    /// On the writer's own connection: closing another handle on the file would give up its locks.
+    Read(Query, oneshot::Sender<Result<Excerpt, String>>),
+    Finish,
+}
+
+/// Reads the ledger while it is being written.
+#[derive(Clone)]
+pub(crate) struct Reader {
+    jobs: SyncSender<Job>,
+    /// One at a time, so that questions never crowd the entries out.
+    turn: Arc<Mutex<()>>,
+}
+
+impl Reader {
+    pub(crate) async fn excerpt(&self, query: Query) -> Result<Excerpt, String> {
+        let (_turn, (reply, excerpt)) = (self.turn.lock().await, oneshot::channel());
+        self.jobs.try_send(Job::Read(query, reply)).ok();
+        excerpt.await.unwrap_or(Err("its file cannot be written, and so is not read".to_owned()))
+    }
 }
 
 pub(crate) struct Recorder {
     pub(crate) witness: Witness,
+    pub(crate) reader: Reader,
+    tally: Tally,
+    tally_at: Time,
+    /// As the file has it.
+    seen_until: watch::Receiver<Option<Time>>,
     path: PathBuf,
-    batches: SyncSender<Vec<Entry>>,
+    jobs: SyncSender<Job>,
     /// Since when entries have been dropped.
     lost_since: Option<Time>,
     is_stopping: Arc<AtomicBool>,
@@ -45,6 +77,7 @@ struct Scribe {
     ledger: Option<Ledger>,
     prune_at: Time,
     is_over_cap: bool,
+    seen_until: watch::Sender<Option<Time>>,
     is_stopping: Arc<AtomicBool>,
 }
 
@@ -76,33 +109,61 @@ impl Recorder {
         .map_err(|cause| unusable(&path, cause))?;
         info!("recording in {}", printable(path.display()));
 
-        let (is_stopping, (batches, backlog)) = (Arc::new(AtomicBool::new(false)), sync_channel(BACKLOG));
+        let (seen_until, reported) = watch::channel(facts.seen_until);
+        let (is_stopping, (jobs, backlog)) = (Arc::new(AtomicBool::new(false)), sync_channel(BACKLOG));
         let scribe = Scribe {
             path: path.clone(),
             retention,
             ledger,
             prune_at: now(),
             is_over_cap: false,
+            seen_until,
             is_stopping: is_stopping.clone(),
         };
         let thread =
             std::thread::Builder::new().name("ledger".to_owned()).spawn(move || scribe.run(&backlog))?;
         let witness = Witness::new(Facts { grace, malformed_audit_lines: 0, ..facts }, roster);
-        Ok(Self { witness, path, batches, lost_since: None, is_stopping, thread })
+        Ok(Self {
+            witness,
+            reader: Reader { jobs: jobs.clone(), turn: Arc::default() },
+            tally: Tally::default(),
+            tally_at: Time::default(),
+            seen_until: reported,
+            path,
+            jobs,
+            lost_since: None,
+            is_stopping,
+            thread,
+        })
+    }
+
+    pub(crate) fn show_on(&mut self, meters: &Meters) {
+        self.tally.advance(now());
+        meters.show_ledger(&self.tally, *self.seen_until.borrow());
+    }
+
+    /// Returns whether there was room for them.
+    fn hand_over(&mut self, now: Time, entries: Vec<Entry>) -> bool {
+        self.tally.enter(now, &entries);
+        self.jobs.try_send(Job::Write(entries)).is_ok()
     }
 
     pub(crate) fn flush(&mut self) -> Result<(), Error> {
         let now = now();
         if let Some(from) = self.lost_since {
             let spot = BlindSpot { from, to: now, why: "the ledger could not be written".to_owned() };
-            if self.batches.try_send(vec![Entry::BlindSpot(spot)]).is_ok() {
+            if self.hand_over(now, vec![Entry::BlindSpot(spot)]) {
                 self.lost_since = None;
                 self.witness.renew_roster();
             }
         }
         let entries = self.witness.poll(now).map_err(|cause| unusable(&self.path, cause))?;
-        if !entries.is_empty() && (self.lost_since.is_some() || self.batches.try_send(entries).is_err()) {
+        if !entries.is_empty() && (self.lost_since.is_some() || !self.hand_over(now, entries)) {
             self.lost_since.get_or_insert(now - Witness::DELAY);
+        }
+        if self.tally_at <= now {
+            self.tally.advance(now);
+            self.tally_at = now + PRUNE_EVERY;
         }
         Ok(())
     }
@@ -111,17 +172,26 @@ impl Recorder {
     pub(crate) fn finish(mut self) {
         self.is_stopping.store(true, Ordering::Relaxed);
         if let (None, Ok(entries)) = (self.lost_since, self.witness.finish(now())) {
-            self.batches.send(entries).ok();
+            self.jobs.send(Job::Write(entries)).ok();
         }
-        drop(self.batches);
+        self.jobs.send(Job::Finish).ok();
         self.thread.join().ok();
     }
 }
 
 impl Scribe {
     #[expect(clippy::disallowed_methods, reason = "this thread has nothing to do but wait for the disk")]
-    fn run(mut self, backlog: &Receiver<Vec<Entry>>) {
-        for entries in backlog {
+    fn run(mut self, backlog: &Receiver<Job>) {
+        for job in backlog {
+            let entries = match job {
+                Job::Write(entries) => entries,
+                Job::Read(query, reply) => {
+                    let excerpt = self.ledger.as_ref().map(|ledger| ledger.excerpt(&query, now()));
+                    excerpt.map(|excerpt| reply.send(excerpt.map_err(|cause| cause.to_string())));
+                    continue;
+                }
+                Job::Finish => break,
+            };
             let mut failures = 0;
             while let Err(cause) = self.write(&entries) {
                 if failures % COMPLAIN_EVERY == 0 {
@@ -150,6 +220,9 @@ impl Scribe {
             closed => closed.insert(Ledger::open_to_record(&self.path)?),
         };
         ledger.write(entries)?;
+        if let Some(Entry::Facts(facts)) = entries.last() {
+            self.seen_until.send_replace(facts.seen_until);
+        }
         let now = now();
         if self.prune_at <= now {
             let is_over_cap = !ledger.prune(now, self.retention)?;

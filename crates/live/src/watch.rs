@@ -126,6 +126,13 @@ impl Watcher {
                 }
                 version
             }
+            Feed::Queries => {
+                let (queries, version) = list(client, requests, fields, |Lean(query)| query).await?;
+                for query in queries {
+                    self.send(Message::Query(query)).await;
+                }
+                version
+            }
         };
         (self.version, self.has_listed) = (Some(version), true);
         self.regain_sight();
@@ -175,7 +182,8 @@ impl Watcher {
                 kind,
                 to_object(kind, object, &mut self.sharing).key().clone(),
             ))),
-            ("DELETED" | "BOOKMARK", _) => None,
+            ("ADDED", Feed::Queries) => Some(Message::Query(object.0)),
+            ("MODIFIED" | "DELETED" | "BOOKMARK", _) => None,
             _ => {
                 return Err(Break::Told(printable(object.0["message"].as_str().unwrap_or(&r#type))));
             }

@@ -1,12 +1,15 @@
 //! Sends requests and events. The loops bound how many requests are in flight.
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use holdfast_manifest::{Call, Lean, Method, event_call, request_call};
-use holdfast_model::{Action, Event, Input, Name, REQUEST_TIMEOUT, Reply, Request, Time, Uid};
+use holdfast_model::{Action, Event, Fence, Input, Name, REQUEST_TIMEOUT, Reply, Request, Time, Uid};
 use http::StatusCode;
 use kube::Client;
 use serde::Deserialize;
 use tokio::sync::mpsc::{self, Sender};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tracing::warn;
 
@@ -19,19 +22,21 @@ use crate::{describe, status_of};
 const EVENTS_IN_FLIGHT: usize = 16;
 /// Events beyond these are dropped, so that they never hold up a decision.
 const EVENT_BACKLOG: usize = 16_384;
+const LAST_EVENTS_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Writer {
     client: Client,
     clock: Clock,
     replies: Sender<Message>,
     events: Sender<(Event, Time)>,
+    recording: JoinHandle<()>,
 }
 
 impl Writer {
     pub(crate) fn start(client: Client, clock: Clock, reporter: Name, replies: Sender<Message>) -> Self {
         let (events, mut backlog) = mpsc::channel(EVENT_BACKLOG);
         let recorder = client.clone();
-        tokio::spawn(async move {
+        let recording = tokio::spawn(async move {
             let waiting = futures::stream::poll_fn(|context| backlog.poll_recv(context));
             let calls = waiting.map(|(event, at)| event_call(&event, &reporter, at));
             let outcomes = calls.map(|call| perform(&recorder, call)).buffer_unordered(EVENTS_IN_FLIGHT);
@@ -43,14 +48,24 @@ impl Writer {
             };
             failures.for_each(report).await;
         });
-        Self { client, clock, replies, events }
+        Self { client, clock, replies, events, recording }
     }
 
-    pub(crate) fn send(&self, request: Request) {
-        let (client, replies, call) =
-            (self.client.clone(), self.replies.clone(), request_call(&request, self.clock.now()));
+    /// Gives the last events a moment to go out.
+    pub(crate) async fn finish(self) {
+        drop(self.events);
+        timeout(LAST_EVENTS_WAIT, self.recording).await.ok();
+    }
+
+    pub(crate) fn send(&self, request: Request, fence: Fence) {
+        let (client, clock, replies) = (self.client.clone(), self.clock, self.replies.clone());
+        let call = request_call(&request, clock.now());
         tokio::spawn(async move {
-            let reply = reply_to(&request, perform(&client, call).await);
+            let reply = match fence.allowance(clock.now()) {
+                Some(allowance) => reply_to(&request, perform_within(&client, call, allowance).await),
+                // A refusal would say something of the target.
+                None => Reply::Unknown,
+            };
             replies.send(Message::Input(Input::Reply(request.id, reply))).await.ok();
         });
     }
@@ -63,7 +78,15 @@ impl Writer {
     }
 }
 
-pub(crate) async fn perform(client: &Client, Call { method, path, body }: Call) -> kube::Result<String> {
+pub(crate) async fn perform(client: &Client, call: Call) -> kube::Result<String> {
+    perform_within(client, call, REQUEST_TIMEOUT).await
+}
+
+async fn perform_within(
+    client: &Client,
+    Call { method, path, body }: Call,
+    time: Duration,
+) -> kube::Result<String> {
     let (verb, content_type) = match method {
         Method::Get => (http::Method::GET, "application/json"),
         Method::Post | Method::DryRun => (http::Method::POST, "application/json"),
@@ -77,13 +100,11 @@ pub(crate) async fn perform(client: &Client, Call { method, path, body }: Call) 
     // The server gives up too, so the request cannot land long after we have.
     let request = http::Request::builder()
         .method(verb)
-        .uri(format!("{path}{joint}timeout={}s{dry_run}", REQUEST_TIMEOUT.as_secs()))
+        .uri(format!("{path}{joint}timeout={}ms{dry_run}", time.as_millis()))
         .header(http::header::CONTENT_TYPE, content_type)
         .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
         .map_err(kube::Error::HttpError)?;
-    timeout(REQUEST_TIMEOUT, client.request_text(request))
-        .await
-        .map_err(|late| kube::Error::Service(late.into()))?
+    timeout(time, client.request_text(request)).await.map_err(|late| kube::Error::Service(late.into()))?
 }
 
 fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {

@@ -20,11 +20,11 @@ pub use files::scenario::{
 };
 pub use files::trace::{Curve, Series, Trace, read_trace};
 pub use files::{Input, InputError, Located, Origin, read, read_change, read_text};
-pub use inferred::{Basis, FoundSetting, Program};
+pub use inferred::{Basis, FoundSetting, Program, StockPod, Twin, Twins};
 pub use lean::Lean;
 pub use sharing::Sharing;
 pub use snapshot::{Gap, Snapshot, Stripped};
 pub use wire::{
-    AUTOSCALER_REPORTER, Call, Method, VPA_REPORTER, collection_path, create_limit_call, event_call, outline,
-    parse_rfc3339, request_call, rfc3339,
+    AUTOSCALER_REPORTER, Call, Method, VPA_REPORTER, collection_path, create_limit_call, event_call,
+    event_reason, lease_call, outline, parse_rfc3339, read_lease, request_call, rfc3339,
 };

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    AutoscalerEvent, AutoscalerStatus, CloudCall, CloudReply, Complaint, Condition, Finding, HistoryQuery,
-    Journal, Key, Kind, Labels, LimitStatus, Name, NodeCondition, NodeNote, Object, Pod, Reason, Reference,
-    Sample, Saved, Scheduling, Sizing, Survey, Taint, Time, Uid, VerticalStatus,
+    AutoscalerEvent, AutoscalerStatus, CloudCall, CloudReply, Complaint, Condition, Fence, Finding, Gauges,
+    HistoryQuery, Journal, Key, Kind, Labels, LeaseCall, LeaseReply, LimitStatus, Name, NodeCondition,
+    NodeNote, Object, Observation, Pod, Reason, Reference, Sample, Saved, Scheduling, Sizing, Survey, Taint,
+    Time, Uid, VerticalStatus,
 };
 
 /// A world must see to it that a request takes effect within this time, or never.
@@ -19,6 +20,11 @@ pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 pub trait Loops {
     fn handle(&mut self, now: Time, input: Input);
     fn poll(&mut self, now: Time) -> Output;
+
+    /// As of the last poll.
+    fn gauges(&self) -> Gauges {
+        Gauges::default()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -52,9 +58,15 @@ pub enum Input {
     CloudReply(RequestId, CloudReply),
     /// Only under the `stock` policy, where each loop stands for a process of its own.
     Restarted(Loop),
+    /// May never come.
+    LeaseReply(RequestId, LeaseReply),
+    /// Stock is doing the work of just these loops, so they must rest.
+    Twins(Vec<Loop>),
+    /// The process is to hand over, and then says `Output::has_stopped`.
+    Stop,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Loop {
     Scheduler,
     NodeLifecycle,
@@ -84,6 +96,8 @@ pub struct Eviction {
     /// The caller's precondition.
     pub uid: Option<Uid>,
     pub is_dry_run: bool,
+    /// A replica of holdfast sent it, after its own gate had passed it.
+    pub has_passed_gate: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,7 +122,17 @@ pub struct Output {
     pub cloud_calls: Vec<CloudCall>,
     /// Asks for a survey that begins no earlier than now.
     pub wants_survey: bool,
+    pub observations: Vec<Observation>,
+    pub lease_calls: Vec<LeaseCall>,
+    /// It bounds these `requests` and `cloud_calls`. A world checks it just before it sends each.
+    pub fence: Fence,
+    /// Asks the world to drop what its watches have yet to deliver, and to list every kind anew, past
+    /// every cache. For a replica, that is also when the watches first begin.
+    pub wants_lists: bool,
+    pub has_stopped: bool,
     pub wake_at: Option<Time>,
+    /// When the election next needs a poll. It never rests, so it is no sign of work to come.
+    pub elect_at: Option<Time>,
     /// When a poll would only bring a status up to date for people to read. A world may skip it.
     pub tidy_at: Option<Time>,
 }
@@ -193,6 +217,13 @@ pub enum Action {
         journal: Arc<Journal>,
         status: Arc<AutoscalerStatus>,
     },
+}
+
+impl Action {
+    /// It stores nothing.
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::Verify | Self::ConfirmPods(_) | Self::Probe)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

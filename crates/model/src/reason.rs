@@ -143,6 +143,10 @@ impl Reason {
         }
     }
 
+    pub fn cause(&self) -> Cause {
+        self.signature().cause
+    }
+
     pub fn as_preemption(&self) -> Option<&Preemption> {
         if let Self::Preemption(preemption) = self { Some(preemption) } else { None }
     }

@@ -45,6 +45,8 @@ pub const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 pub const RUNS_FOR: &str = "holdfast.dev/runs-for";
+/// The annotation of an Eviction that holdfast's gate has passed.
+pub const PASSED_GATE: &str = "holdfast.dev/passed-gate";
 pub const LOST_ROOMS: &str = "holdfast.dev/lost-rooms";
 
 /// The type of the condition on a pod or a node whose evictions are held.

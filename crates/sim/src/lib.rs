@@ -7,6 +7,7 @@ pub mod api;
 mod cloud;
 mod cluster;
 mod expectations;
+mod faults;
 mod guards;
 mod link;
 mod load;
@@ -22,13 +23,13 @@ mod world;
 
 use std::time::Duration;
 
-use holdfast_control::{Control, Duties};
+use holdfast_control::{Control, Duties, Replica};
 use holdfast_manifest::{GroupSpec, Input, InputError, Verb};
 use holdfast_model::{Kind, Loops, Name, Policy, Settings, Store, Time, well_known};
 
 pub use crate::cluster::{Blocker, Leaked, NodeDrain, SlowStart};
+pub use crate::faults::Faults;
 pub use crate::guards::Episode;
-pub use crate::link::Faults;
 use crate::load::Start;
 pub use crate::load::new_nodes;
 pub use crate::report::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized, ScaleUp};
@@ -50,6 +51,8 @@ pub struct Options {
     /// Names and values that override the scenario's. Those that `Settings::set` refuses are ignored.
     pub settings: Vec<(Name, Name)>,
     pub faults: Faults,
+    /// How many processes stand for election. With none, a single one runs the loops unelected.
+    pub replicas: usize,
     /// Whether the timeline is to have all that a report draws. It changes nothing else.
     pub records_vitals: bool,
 }
@@ -65,6 +68,7 @@ pub struct Simulation {
     /// The names of those that were given.
     given: Vec<Name>,
     faults: Faults,
+    replicas: usize,
     records_vitals: bool,
 }
 
@@ -90,6 +94,7 @@ impl Simulation {
             settings,
             given,
             faults: options.faults,
+            replicas: options.replicas,
             records_vitals: options.records_vitals,
         })
     }
@@ -127,7 +132,11 @@ impl Simulation {
         duties.vertical.take_if(|_| !self.has_vertical_autoscalers());
         duties.autoscaler = self.has_work_for_autoscaler();
         let starter = |settings: &Settings, seed| -> Box<dyn Loops> {
-            Box::new(Control::new(settings.clone(), duties.clone(), seed))
+            let (settings, duties) = (settings.clone(), duties.clone());
+            match self.replicas {
+                0 => Box::new(Control::new(settings, duties, seed)),
+                _ => Box::new(Replica::new(settings, duties, Some(replica_identity(seed)), seed)),
+            }
         };
         play(World::new(self, seed, &starter, &duties))
     }
@@ -158,7 +167,12 @@ pub fn real_loops(settings: &Settings, seed: u64) -> Box<dyn Loops> {
     Box::new(Control::new(settings.clone(), all_duties(), seed))
 }
 
-fn all_duties() -> Duties {
+/// The name under which the process that was started with this seed stands for election.
+pub fn replica_identity(seed: u64) -> Name {
+    format!("replica-{seed:x}").into()
+}
+
+pub fn all_duties() -> Duties {
     Duties {
         scheduler_names: SCHEDULER_NAMES.map(Name::new_static).into(),
         node_lifecycle: true,

@@ -1,45 +1,28 @@
-//! The network between the loops and the API server or the cloud: late watches, late replies, and outages.
+//! The network between one process and the API server or the cloud: late watches, late replies, and outages.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use holdfast_model::{
-    Agenda, Change, CloudCall, CloudReply, Eviction, Input, Kind, Map, Name, Object, Random, Request,
-    RequestId, Settings, Store, Survey, Time, random_stream,
+    Agenda, Change, CloudCall, CloudReply, Eviction, Input, Kind, LeaseCall, LeaseReply, Map, Name, Object,
+    Random, Request, RequestId, Settings, Store, Survey, Time, random_stream,
 };
 use rand::RngExt;
 
-/// What goes wrong on the network.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Faults {
-    /// The chance that a request or a call to the cloud is lost.
-    pub lost_requests: f64,
-    /// The same for a reply of either.
-    pub lost_replies: f64,
-    /// The chance that a guard's write fails at once, and lands all the same up to 10 s later.
-    pub late_writes: f64,
-    /// The chance, at each event, that its watch falls behind by up to 15 s.
-    pub late_watches: f64,
-    /// The watch of pods is always behind by this much.
-    pub pod_lag: Duration,
-}
+use crate::faults::{Faults, LATEST_WATCH};
 
-impl Faults {
-    /// The most that they hold a watch event back.
-    pub(crate) fn longest_lag(&self) -> Duration {
-        self.pod_lag
-            + Duration::from_millis(if self.late_watches > 0.0 { *LATE_WATCH_MILLIS.end() } else { 0 })
-    }
-}
-
-const WRITE_MILLIS: std::ops::RangeInclusive<u64> = 2..=30;
-const WATCH_MILLIS: std::ops::RangeInclusive<u64> = 2..=50;
+const WRITE_MILLIS: RangeInclusive<u64> = 2..=30;
+const WATCH_MILLIS: RangeInclusive<u64> = 2..=50;
 /// Now and then a watch falls behind by this much.
-const SLOW_WATCH_MILLIS: std::ops::RangeInclusive<u64> = 50..=300;
+const SLOW_WATCH_MILLIS: RangeInclusive<u64> = 50..=300;
 const SLOW_WATCH_CHANCE: f64 = 0.02;
-const LATE_WATCH_MILLIS: std::ops::RangeInclusive<u64> = 300..=15_000;
-const CLOUD_MILLIS: std::ops::RangeInclusive<u64> = 20..=200;
+const LATE_WATCH_MILLIS: RangeInclusive<u64> = 300..=LATEST_WATCH.as_secs() * 1000;
+const CLOUD_MILLIS: RangeInclusive<u64> = 20..=200;
 
 pub(crate) struct Link {
+    /// The election's traffic never ends, so it is no sign of work to come.
+    pub(crate) to_leases: Agenda<(u32, LeaseCall)>,
+    from_leases: Agenda<Input>,
     to_loops: Agenda<Input>,
     /// Each with the life of the loops that sent it.
     pub(crate) to_api: Agenda<(u32, Request)>,
@@ -49,13 +32,13 @@ pub(crate) struct Link {
     /// Surveys keep their order.
     last_survey: Time,
     /// Counts restarts. A reply to an earlier life goes nowhere.
-    life: u32,
+    pub(crate) life: u32,
     /// The open watches, each with the time of its last delivery: one kind's events keep their order.
     watches: Map<Kind, Time>,
     watched: Vec<Kind>,
     /// ConfigMaps are watched only here.
     autoscaler_namespace: Name,
-    faults: Faults,
+    pub(crate) faults: Faults,
     random: Random,
 }
 
@@ -63,6 +46,8 @@ impl Link {
     pub(crate) fn new(seed: u64, watched: Vec<Kind>, settings: &Settings, faults: Faults) -> Self {
         let (to_loops, to_api) = (Agenda::default(), Agenda::default());
         Self {
+            to_leases: Agenda::default(),
+            from_leases: Agenda::default(),
             to_loops,
             to_api,
             to_cloud: Agenda::default(),
@@ -77,22 +62,43 @@ impl Link {
         }
     }
 
-    pub(crate) fn next_time(&self) -> Option<Time> {
-        let times = [
-            self.to_loops.next_time(),
-            self.to_api.next_time(),
-            self.to_cloud.next_time(),
-            self.from_cloud.next_time(),
-        ];
-        times.into_iter().flatten().min()
+    /// What is for a process that does not listen waits for it.
+    pub(crate) fn next_time(&self, is_listening: bool) -> Option<Time> {
+        let inward = [&self.to_loops, &self.from_cloud].map(|own| own.next_time().filter(|_| is_listening));
+        inward.into_iter().chain([self.to_api.next_time(), self.to_cloud.next_time()]).flatten().min()
+    }
+
+    pub(crate) fn next_lease_time(&self, is_listening: bool) -> Option<Time> {
+        self.to_leases
+            .next_time()
+            .into_iter()
+            .chain(self.from_leases.next_time().filter(|_| is_listening))
+            .min()
+    }
+
+    /// A fault that is off draws nothing, so it shifts no other.
+    pub(crate) fn happens(&mut self, chance: f64) -> bool {
+        chance > 0.0 && self.random.random_bool(chance)
     }
 
     /// The next thing that has reached the loops.
     pub(crate) fn receive(&mut self, now: Time) -> Option<Input> {
-        self.to_loops.pop_due(now).or_else(|| self.from_cloud.pop_due(now))
+        self.to_loops
+            .pop_due(now)
+            .or_else(|| self.from_cloud.pop_due(now))
+            .or_else(|| self.from_leases.pop_due(now))
     }
 
+    /// Lists each kind, in place of what its watch has yet to deliver.
     pub(crate) fn connect(&mut self, now: Time, store: &Store) {
+        let mut earlier = std::mem::take(&mut self.to_loops);
+        while let Some(at) = earlier.next_time()
+            && let Some(input) = earlier.pop_due(at)
+        {
+            if !matches!(input, Input::Listed(..) | Input::Changed(_) | Input::Removed(..)) {
+                self.to_loops.add(at, input);
+            }
+        }
         for kind in self.watched.clone() {
             let at = now + self.delay(WATCH_MILLIS);
             self.watches.insert(kind, at);
@@ -103,7 +109,7 @@ impl Link {
 
     /// The API server is gone, and with it all that was on its way.
     pub(crate) fn cut(&mut self, now: Time) {
-        (self.to_loops, self.to_api) = (Agenda::default(), Agenda::default());
+        (self.to_loops, self.to_api, self.to_leases, self.from_leases) = Default::default();
         for (kind, _) in self.watches.drain(..) {
             self.to_loops.add(now, Input::Blind(kind));
         }
@@ -112,7 +118,7 @@ impl Link {
     /// The loops are gone. What they have sent still arrives.
     pub(crate) fn hang_up(&mut self) {
         self.life += 1;
-        (self.to_loops, self.from_cloud) = (Agenda::default(), Agenda::default());
+        (self.to_loops, self.from_cloud, self.from_leases) = Default::default();
         self.watches.clear();
     }
 
@@ -126,10 +132,32 @@ impl Link {
         self.to_loops.add(at, change.after.clone().map_or_else(removed, Input::Changed));
     }
 
-    pub(crate) fn send(&mut self, now: Time, request: Request) {
-        let at = now + self.delay(WRITE_MILLIS);
+    pub(crate) fn send(&mut self, now: Time, request: Request, allowance: Duration) {
+        let at = now + self.request_delay(WRITE_MILLIS, allowance);
+        if self.happens(self.faults.repeats) {
+            let again = now + self.request_delay(WRITE_MILLIS, allowance);
+            self.to_api.add(again, (self.life, request.clone()));
+        }
         if !self.random.random_bool(self.faults.lost_requests) {
             self.to_api.add(at, (self.life, request));
+        }
+    }
+
+    /// They travel together, unless a fault parts them.
+    pub(crate) fn call_leases(&mut self, now: Time, calls: Vec<LeaseCall>) {
+        let together = if calls.is_empty() { Duration::ZERO } else { self.delay(WRITE_MILLIS) };
+        for call in calls {
+            let is_slow = self.happens(self.faults.slow_requests);
+            let at = now + if is_slow { self.delay(LATE_WATCH_MILLIS) } else { together };
+            if !self.happens(self.faults.lost_requests) {
+                self.to_leases.add(at, (self.life, call));
+            }
+        }
+    }
+
+    pub(crate) fn reply_from_leases(&mut self, now: Time, life: u32, id: RequestId, reply: LeaseReply) {
+        if life == self.life && !self.happens(self.faults.lost_replies) {
+            self.from_leases.add(now, Input::LeaseReply(id, reply));
         }
     }
 
@@ -147,12 +175,16 @@ impl Link {
     pub(crate) fn reply(&mut self, now: Time, life: u32, reply: Input) {
         let at = now + self.delay(WRITE_MILLIS);
         if life == self.life && !self.random.random_bool(self.faults.lost_replies) {
+            if self.happens(self.faults.repeats) {
+                let again = at + self.delay(LATE_WATCH_MILLIS);
+                self.to_loops.add(again, reply.clone());
+            }
             self.to_loops.add(at, reply);
         }
     }
 
-    pub(crate) fn call_cloud(&mut self, now: Time, call: CloudCall) {
-        let at = now + self.delay(CLOUD_MILLIS);
+    pub(crate) fn call_cloud(&mut self, now: Time, call: CloudCall, allowance: Duration) {
+        let at = now + self.request_delay(CLOUD_MILLIS, allowance);
         if !self.random.random_bool(self.faults.lost_requests) {
             self.to_cloud.add(at, (self.life, call));
         }
@@ -161,6 +193,10 @@ impl Link {
     pub(crate) fn reply_from_cloud(&mut self, now: Time, life: u32, id: RequestId, reply: CloudReply) {
         let at = now + self.delay(CLOUD_MILLIS);
         if life == self.life && !self.random.random_bool(self.faults.lost_replies) {
+            if self.happens(self.faults.repeats) {
+                let again = at + self.delay(LATE_WATCH_MILLIS);
+                self.from_cloud.add(again, Input::CloudReply(id, reply.clone()));
+            }
             self.from_cloud.add(at, Input::CloudReply(id, reply));
         }
     }
@@ -185,7 +221,17 @@ impl Link {
         self.delay(range) + if kind == Kind::Pod { pod_lag } else { Duration::ZERO }
     }
 
-    fn delay(&mut self, millis: std::ops::RangeInclusive<u64>) -> Duration {
-        Duration::from_millis(self.random.random_range(millis))
+    fn request_delay(&mut self, usual: RangeInclusive<u64>, allowance: Duration) -> Duration {
+        let longest = (allowance.as_millis() as u64).saturating_sub(1).max(*usual.end());
+        let range = if self.happens(self.faults.slow_requests) { *usual.start()..=longest } else { usual };
+        self.delay(range)
+    }
+
+    fn delay(&mut self, millis: RangeInclusive<u64>) -> Duration {
+        Duration::from_millis(self.draw(millis))
+    }
+
+    pub(crate) fn draw(&mut self, range: RangeInclusive<u64>) -> u64 {
+        self.random.random_range(range)
     }
 }

@@ -39,6 +39,8 @@ pub struct Report {
     pub episodes: Vec<Episode>,
     /// The nodes that hold a guard's place at the end.
     pub place_holders: Vec<Name>,
+    /// How often a replica began to run loops.
+    pub terms: usize,
     pub timeline: Timeline,
     /// For `whatif`, what its action comes to.
     pub judgement: Option<Judgement>,
@@ -154,6 +156,7 @@ pub(crate) struct History {
     pub(crate) symptoms: Symptoms,
     pub(crate) episodes: Vec<Episode>,
     pub(crate) place_holders: Vec<Name>,
+    pub(crate) terms: usize,
 }
 
 impl History {
@@ -181,6 +184,7 @@ impl Report {
             symptoms,
             episodes,
             place_holders,
+            terms,
         }: History,
     ) -> Self {
         let vitals = monitor.map(|own| own.finish(&cluster));
@@ -225,6 +229,7 @@ impl Report {
             slow_starts,
             episodes,
             place_holders,
+            terms,
             timeline: Timeline { workloads: workloads.tracks(), vitals },
             judgement: None,
             breaches,

@@ -21,7 +21,7 @@ pub const LIMITED: &str = "limited";
 pub struct ControlPlane {
     pub api: Client,
     server: Option<Process>,
-    _etcd: Process,
+    etcd: Option<Process>,
     site: Site,
 }
 
@@ -29,6 +29,7 @@ struct Site {
     folder: TempDir,
     api_port: u16,
     etcd_url: String,
+    peer_url: String,
 }
 
 impl ControlPlane {
@@ -37,20 +38,31 @@ impl ControlPlane {
         let [api_port, etcd_port, peer_port] =
             listeners.map(|listener| listener.local_addr().expect("an address").port());
         let folder = TempDir::with_prefix("holdfast-").expect("a temporary folder");
-        let site = Site { folder, api_port, etcd_url: format!("http://127.0.0.1:{etcd_port}") };
+        let [etcd_url, peer_url] = [etcd_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
+        let site = Site { folder, api_port, etcd_url, peer_url };
         site.write_credentials();
         site.write_audit_policy();
-        let (client, peer) = (&site.etcd_url, format!("http://127.0.0.1:{peer_port}"));
-        let etcd = site.start(
+        let mut plane = Self { api: Client::new(&site.path("kubeconfig")), server: None, etcd: None, site };
+        plane.start_etcd();
+        plane.start_api_server();
+        plane
+    }
+
+    /// With the data that an earlier one has left.
+    pub fn start_etcd(&mut self) {
+        let Site { etcd_url: client, peer_url: peer, .. } = &self.site;
+        let etcd = self.site.start(
             "etcd",
             &format!(
                 "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={client} --advertise-client-urls={client} \
                  --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
             ),
         );
-        let mut plane = Self { api: Client::new(&site.path("kubeconfig")), server: None, _etcd: etcd, site };
-        plane.start_api_server();
-        plane
+        self.etcd = Some(etcd);
+    }
+
+    pub fn kill_etcd(&mut self) {
+        self.etcd = None;
     }
 
     /// No controller makes service accounts or untaints new nodes, so their admission plugins are off.

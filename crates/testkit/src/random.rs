@@ -212,6 +212,12 @@ impl Dice {
     }
 }
 
+/// As many as `clusters`, from `HOLDFAST_TEST_FIRST_SEED` or else 0.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let first = std::env::var("HOLDFAST_TEST_FIRST_SEED").map_or(0, |seed| seed.parse().expect("a seed"));
+    first..first + clusters(usual)
+}
+
 /// How many random clusters to try: `HOLDFAST_TEST_CLUSTERS`, or else this many.
 pub fn clusters(usual: u64) -> u64 {
     std::env::var("HOLDFAST_TEST_CLUSTERS")

@@ -8,21 +8,14 @@ use crate::writes::DEADLINE;
 #[derive(Default)]
 pub(super) struct Calls {
     open: Map<RequestId, (Time, CloudCall)>,
-    made: u64,
 }
 
 impl Calls {
     pub(super) fn send(&mut self, shared: &mut Shared, group: &Name, action: CloudAction) {
         self.open.retain(|_, (sent, _)| shared.now < *sent + 4 * DEADLINE);
-        self.made += 1;
-        let call = CloudCall { id: RequestId(self.made), group: group.clone(), action };
+        let call = CloudCall { id: shared.writes.new_id(), group: group.clone(), action };
         self.open.insert(call.id, (shared.now, call.clone()));
         shared.output.cloud_calls.push(call);
-    }
-
-    /// No later call is taken for one of these.
-    pub(super) fn abandoned(self) -> Self {
-        Self { open: Map::default(), ..self }
     }
 
     pub(super) fn close(&mut self, id: RequestId) -> Option<CloudCall> {

@@ -27,7 +27,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Finding, Map, Name, Pod, Random, Set, Time, Uid, random_stream};
+use holdfast_model::{AutoscalerStatus, Finding, Map, Name, Pod, Random, Set, Time, Uid, random_stream};
 
 use self::alarm::Alarm;
 use self::calls::Calls;
@@ -118,8 +118,8 @@ impl Autoscaler {
 
     /// With only what a new process would read from the cluster and the cloud.
     pub(crate) fn restarted(self, now: Time) -> Self {
-        let Self { cloud, calls, pending, random, .. } = self;
-        Self { cloud, calls: calls.abandoned(), pending, random, sighted_since: now, ..Self::new(0) }
+        let Self { cloud, pending, random, .. } = self;
+        Self { cloud, pending, random, sighted_since: now, ..Self::new(0) }
     }
 
     /// Returns whether the `Prospects` have changed.
@@ -148,6 +148,11 @@ impl Autoscaler {
     pub(crate) fn next_deadline(&self, shared: &Shared) -> Option<Time> {
         let scan = self.scan_due_at(shared).filter(|_| self.cloud.has_answered());
         scan.into_iter().chain(self.next_poll.time()).min()
+    }
+
+    pub(crate) fn gauges(&self) -> Option<(Arc<AutoscalerStatus>, usize)> {
+        let unschedulable = self.pending.values().filter(|pod| pod.scheduling.unscheduled.is_some());
+        self.scanned_at.map(|_| (self.records.status.clone(), unschedulable.count()))
     }
 
     fn scan_due_at(&self, shared: &Shared) -> Option<Time> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holdfast_model::{
     Action, AutoscalerEvent, Change, CloudAction, CloudCall, CloudReply, ConfigMap, DisruptionLimit,
-    Instance, Name, Node, Object, Pod, Policy, Purpose, Reason, Reply, RequestId, Survey,
+    Instance, Name, Node, Object, Observation, Pod, Policy, Purpose, Reason, Reply, RequestId, Survey,
 };
 
 use super::Autoscaler;
@@ -72,7 +72,8 @@ impl Autoscaler {
     }
 
     fn on_pod(&mut self, shared: &mut Shared, pod: &Arc<Pod>, exists: bool) {
-        if exists && pod.node.is_none() && pod.is_active() && pod.spec.gates.is_empty() {
+        let is_pending = exists && pod.node.is_none() && pod.is_active() && pod.spec.gates.is_empty();
+        if is_pending && shared.settings.namespaces.cover(&pod.meta) {
             self.pending.insert(pod.uid().clone(), pod.clone());
         } else if self.pending.swap_remove(pod.uid()).is_some() {
             self.excuses.swap_remove(pod.uid());
@@ -85,7 +86,7 @@ impl Autoscaler {
         if let Some(tenant) = self.tenants.get(name).filter(|own| own.has_timer())
             && let Some(node) = shared.view.store().named::<Node>(name)
             && let Err(keep) =
-                Occupancy::of(shared.now, &shared.view.engine, node, (&tenant.settings, Policy::Holdfast))
+                Occupancy::of(shared.now, &shared.view.engine, node, (&tenant.settings, &shared.settings))
         {
             self.call_off(shared, name, Setback::Needed(keep));
         }
@@ -188,6 +189,7 @@ impl Autoscaler {
                         AutoscalerEvent::ScaleDown
                     };
                     announce(shared, event, format!("Scale-down: node {name} removed"));
+                    shared.observe(Observation::NodeRemoved(removal.purpose));
                 } else if node.is_none() {
                     announce(
                         shared,

@@ -7,8 +7,10 @@ use holdfast_model::{
     DisruptionLimit, Map, Node, Pod, Purpose, Spend, Store, Time, Uid, format_duration, total_spent,
 };
 
+use crate::writes::DEADLINE;
+
 /// An eviction that was paid for and has not happened after this long has failed.
-const REFUND_AFTER: Duration = Duration::from_secs(5);
+const REFUND_AFTER: Duration = DEADLINE;
 /// An entry names its pod for this long, so that no two processes count the same eviction.
 const NAMED_FOR: Duration = Duration::from_secs(60);
 /// Entries are merged, so that a window has about this many at most.
@@ -41,7 +43,9 @@ impl<'a> Books<'a> {
             match spend.pod.take().filter(|_| now < spend.at + NAMED_FOR) {
                 Some((key, uid)) => {
                     let named = Spend { pod: Some((key, uid.clone())), ..spend };
-                    merged.entry((Time::default(), Some(uid))).or_insert(named);
+                    // An eviction that came late counts from when it did, and not from when it was paid for.
+                    let known = merged.entry((Time::default(), Some(uid))).or_insert(named);
+                    known.at = known.at.max(spend.at);
                 }
                 None => {
                     let at = spend.at.rounded_up_to(step);

@@ -15,14 +15,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Answer, AutoscalerEvent, Change, Event, EventKind, Key, Map, Name, Pod, Reason, Spend, Store,
-    Time, Uid,
+    Action, Answer, AutoscalerEvent, Change, Event, EventKind, Key, Map, Name, Namespaces, Observation, Pod,
+    Reason, Spend, Store, Time, Uid,
 };
 
 pub(crate) use self::budgets::Allowances;
 pub(crate) use self::rules::{Held, check_pause, review};
-pub(crate) use self::spending::Asker;
 use self::spending::Spending;
+pub(crate) use self::spending::{Asker, gauges};
 pub(crate) use self::turns::{Wait, ask_for_drain, ask_for_turn, evict};
 pub(crate) use self::webhook::on_eviction;
 use crate::Shared;
@@ -37,6 +37,9 @@ const MOST_AT_ONCE: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Gate {
+    namespaces: Namespaces,
+    /// No loop runs here, and the marks on pods are another replica's business.
+    has_stood_down: bool,
     terminations: Map<Uid, Termination>,
     /// Pods that we marked and then spared.
     to_unmark: Map<Uid, Key>,
@@ -73,8 +76,25 @@ pub(crate) struct Abandoned {
 }
 
 impl Gate {
-    pub(crate) fn new(seed: u64) -> Self {
-        Self { spending: Spending::new(seed), ..Self::default() }
+    pub(crate) fn new(seed: u64, namespaces: Namespaces) -> Self {
+        Self { namespaces, spending: Spending::new(seed), ..Self::default() }
+    }
+
+    /// Forgets each termination that has not been sent.
+    pub(crate) fn stand_down(&mut self) {
+        self.has_stood_down = true;
+        self.terminations
+            .retain(|_, own| matches!(own.stage, Stage::DeleteSent | Stage::EvictionSent { .. }));
+        self.terminations.values_mut().for_each(|own| own.is_withdrawn = true);
+    }
+
+    pub(crate) fn inherit(&mut self, predecessor: Self) {
+        self.spending.inherit(predecessor.spending);
+    }
+
+    /// Whether all that it has ended is in the books.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.terminations.is_empty() && self.spending.is_settled()
     }
 
     pub(crate) fn next_deadline(&self, now: Time) -> Option<Time> {
@@ -148,10 +168,6 @@ impl Gate {
         self.terminations.contains_key(uid)
     }
 
-    fn is_being_evicted(&self, uid: &Uid) -> bool {
-        self.terminations.get(uid).is_some_and(|own| matches!(own.stage, Stage::EvictionSent { .. }))
-    }
-
     pub(crate) fn reason_for(&self, uid: &Uid) -> Option<&Arc<Reason>> {
         self.terminations.get(uid).map(|termination| &termination.reason)
     }
@@ -164,6 +180,7 @@ impl Gate {
     pub(crate) fn can_terminate(&self, now: Time, pod: &Pod) -> bool {
         let is_passed_over = |(failures, until): &(u32, Time)| *failures >= MOST_FAILURES && now < *until;
         !pod.mirror
+            && self.namespaces.cover(&pod.meta)
             && !pod.is_terminating()
             && !self.is_condemned(pod.uid())
             && !self.failures.get(pod.uid()).is_some_and(is_passed_over)
@@ -237,6 +254,7 @@ fn advance_terminations(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool
             _ => return !is_over,
         };
         output.events.push(termination.event());
+        output.observations.push(Observation::Terminated(termination.reason.cause()));
         if !termination.is_free() {
             gate.spending.owe(*now, spend);
         }
@@ -280,7 +298,8 @@ fn advance_terminations(shared: &mut Shared, stands_by: impl Fn(&Reason) -> bool
     let abandoned = given_up.iter().filter_map(|uid| gate.spare(uid)).collect();
 
     gate.to_unmark.retain(|uid, key| {
-        if !writes.is_open(uid)
+        if !gate.has_stood_down
+            && !writes.is_open(uid)
             && let Some(pod) = current(uid, key)
                 .filter(|pod| pod.status.disruption.as_ref().and_then(Reason::read_mark).is_some())
         {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Answer, Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Policy, Reference, Spend, Time,
-    Uid, backoff,
+    Action, Answer, Change, DisruptionLimit, Kind, LimitGauges, LimitStatus, Name, Pod, Policy, Reference,
+    Spend, Time, Uid, backoff, total_spent,
 };
 
 use super::books::Books;
@@ -70,6 +70,17 @@ struct Payment {
 impl Spending {
     pub(super) fn new(seed: u64) -> Self {
         Self { seed, ..Self::default() }
+    }
+
+    /// A payment that is open may have landed. Counting twice errs on the safe side.
+    pub(super) fn inherit(&mut self, mut predecessor: Self) {
+        predecessor.undo_payment();
+        (self.owed, self.writes_made) = (predecessor.owed, predecessor.writes_made);
+        self.review_at = Some(Time::default());
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.owed.is_empty() && self.sent.is_none()
     }
 
     pub(super) fn ask(&mut self, now: Time, ticket: Ticket) {
@@ -140,6 +151,14 @@ pub(super) fn on_change(shared: &mut Shared, change: &Change, settled: Option<&W
         // After a relist it may have landed after all. Counting twice errs on the safe side.
         spending.undo_payment();
     }
+}
+
+pub(crate) fn gauges(Shared { now, view, gate, .. }: &Shared) -> Option<LimitGauges> {
+    let limit = DisruptionLimit::in_force(view.store()).cloned().unwrap_or_default();
+    let books = gate.spending.books(*now, &limit);
+    let gauges =
+        LimitGauges { allowed: books.allowed, spent: total_spent(&books.spending), is_paused: limit.paused };
+    view.is_available(Kind::DisruptionLimit).then_some(gauges)
 }
 
 /// Without a view there is nothing to go by, so nobody is kept waiting.

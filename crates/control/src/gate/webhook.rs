@@ -13,14 +13,13 @@ pub(super) fn price(at: Time, pod: &Pod) -> Spend {
     Spend { at: at.rounded_up(), pods: 1, pod: Some((pod.meta.key.clone(), pod.uid().clone())) }
 }
 
-pub(crate) fn on_eviction(shared: &mut Shared, Eviction { id, pod, uid, is_dry_run }: Eviction) {
+pub(crate) fn on_eviction(shared: &mut Shared, eviction: Eviction) {
+    let Eviction { id, pod, uid, is_dry_run, has_passed_gate } = eviction;
     let (now, store) = (shared.now, shared.view.store());
     let is_enforcing = shared.settings.eviction_webhook == Webhook::Enforce && shared.view.has_sight();
     let would_die =
         |pod: &&Arc<Pod>| pod.is_at_work() && !pod.mirror && uid.as_ref().is_none_or(|uid| uid == pod.uid());
-    // The gate has passed its own evictions already.
-    let is_ours = |pod: &Pod| shared.gate.is_being_evicted(pod.uid());
-    match store.get::<Pod>(&pod).filter(would_die).filter(|pod| is_enforcing && !is_ours(pod)) {
+    match store.get::<Pod>(&pod).filter(would_die).filter(|_| is_enforcing && !has_passed_gate) {
         Some(pod) => {
             let pays = !is_dry_run && !budget_would_refuse(store, pod);
             let ticket = Ticket {

@@ -16,7 +16,9 @@ mod zones;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Action, Map, Name, Node, Reason, Reference, Set, Taint, Tasks, Time, Uid, backoff};
+use holdfast_model::{
+    Action, Map, Name, Node, Reason, Reference, Set, Taint, Tasks, Time, Uid, ZoneGauges, backoff,
+};
 
 use self::blackouts::Blackouts;
 use self::heartbeats::Heartbeats;
@@ -86,6 +88,10 @@ impl Lifecycle {
         let can_go_on = (!self.at_gate.is_empty() && shared.gate.has_room()).then_some(shared.now);
         self.expected_at = can_go_on.or(self.visits.next_time()).filter(|_| shared.writes.has_room());
         self.expected_at
+    }
+
+    pub(crate) fn gauges(&self) -> Vec<ZoneGauges> {
+        self.zones.gauges()
     }
 
     /// A write to the node, or to one of its pods, has failed. Unlike stock, we never give up.

@@ -7,6 +7,7 @@ use holdfast_model::{
     Action, Condition, Countdown, Delay, Event, EventKind, Finding, Fuse, Map, Pod, Policy, Reason, Severity,
     Taint, TaintEviction, Time, Uid,
 };
+use holdfast_placement::Resident;
 use holdfast_placement::Standing::Bound;
 
 use super::Visit;
@@ -54,8 +55,9 @@ impl Visit<'_> {
     pub(super) fn tend_pods(&mut self, standing: &Standing) -> Option<Condition> {
         let (node, engine) = (self.node, &self.shared.view.engine);
         let residents = &engine.site(engine.node_id(node.meta.name())?).residents;
-        let pods: Vec<Arc<Pod>> =
-            residents.iter().filter(|own| own.standing == Bound).map(|own| own.pod.clone()).collect();
+        let is_ours =
+            |own: &&Resident| own.standing == Bound && self.shared.settings.namespaces.cover(&own.pod.meta);
+        let pods: Vec<Arc<Pod>> = residents.iter().filter(is_ours).map(|own| own.pod.clone()).collect();
         // A taint that is about to be lifted evicts nothing.
         let is_staying = |taint: &&Taint| standing.taints.iter().any(|kept| kept.is_like(taint));
         let taints: Vec<&Taint> = node.taints.iter().filter(is_staying).collect();

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use holdfast_model::settings::MILLION;
 use holdfast_model::text::counted;
-use holdfast_model::{Map, Name, Node, Settings, Time, format_duration, well_known};
+use holdfast_model::{Map, Name, Node, Settings, Time, ZoneGauges, format_duration, well_known};
 
 /// Fewer nodes than this never make a zone unhealthy.
 const FEWEST_FOR_UNHEALTHY: usize = 3;
@@ -164,6 +164,16 @@ impl Zones {
 
     pub(super) fn down_since(&self, node: &Node) -> Option<Time> {
         self.down.get(node.meta.name()).copied()
+    }
+
+    pub(super) fn gauges(&self) -> Vec<ZoneGauges> {
+        let gauges = |(ZoneKey([region, zone]), Zone { tally, .. }): (&ZoneKey, &Zone)| ZoneGauges {
+            region: region.clone(),
+            zone: zone.clone(),
+            nodes: tally.nodes,
+            not_ready: tally.down,
+        };
+        self.zones.iter().map(gauges).filter(|own| own.nodes > 0).collect()
     }
 
     fn recount(&mut self, node: &Node, apply: fn(usize, usize) -> usize) {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use holdfast_model::well_known::POD_UNSCHEDULABLE;
-use holdfast_model::{Action, Condition, Event, EventKind, Finding, Name, Pod, Scheduling, Severity, Uid};
+use holdfast_model::{
+    Action, Condition, Event, EventKind, Finding, Name, Observation, Pod, Scheduling, Severity, Uid,
+};
 use holdfast_placement::{Diagnosis, Standing, VolumeStep};
 
 use super::holds::{Hold, Nomination, Purpose};
@@ -28,10 +30,12 @@ impl Scheduler {
             // Backing off spares their victims, and lets this pod go first.
             Outcome::SpareFirst(nominees) => nominees.iter().for_each(|uid| self.back_off(shared, uid)),
             Outcome::Blocked(message) => {
+                shared.observe(Observation::Unschedulable { sought_victims: false });
                 self.release(shared, pod.uid());
                 self.sleep(shared, pod, Some(Condition::new(POD_UNSCHEDULABLE, message)), Hope::Nothing);
             }
             Outcome::NoRoom { diagnosis, remedy, setback } => {
+                shared.observe(Observation::Unschedulable { sought_victims: true });
                 if let Some(waiting) = self.waiting.get_mut(pod.uid()).filter(|_| setback.is_some()) {
                     waiting.lost_rooms = waiting.lost_rooms_after(setback.as_ref());
                     waiting.setback = setback;
@@ -101,6 +105,7 @@ impl Scheduler {
                     Nomination { reason: Some(reason.clone()), has_victims: true, ..Nomination::default() };
                 let node = self.nominate(shared, pod, node, nomination);
                 shared.gate.condemn(&victims, &reason);
+                shared.observe(Observation::VictimsChosen(victims.len()));
                 if let Some(waiting) = self.waiting.get_mut(uid) {
                     waiting.victims.extend(victims.iter().map(|victim| victim.uid().clone()));
                 }

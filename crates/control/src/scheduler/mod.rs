@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Condition, LostRooms, Map, Name, Pod, Preemption, Setback, Time, Uid};
+use holdfast_model::{Condition, LostRooms, Map, Name, Pod, Preemption, QueueGauges, Setback, Time, Uid};
 
 use self::attempt::Attempt;
 use self::departures::Departures;
@@ -54,6 +54,7 @@ pub(crate) struct Scheduler {
 
 struct Waiting {
     pod: Arc<Pod>,
+    since: Time,
     turn: Turn,
     /// What its `PodScheduled` condition should say.
     condition: Option<Condition>,
@@ -133,6 +134,18 @@ impl Scheduler {
             .chain(self.backoffs.first().map(|(until, _)| *until))
             .chain(can_go_on.then_some(shared.now))
             .min()
+    }
+
+    pub(crate) fn gauges(&self, now: Time) -> QueueGauges {
+        let mut gauges = QueueGauges::default();
+        for (uid, waiting) in &self.waiting {
+            *match self.queue.is_asleep(uid) {
+                _ if now < waiting.backoff_until => &mut gauges.backing_off,
+                true => &mut gauges.unschedulable,
+                false => &mut gauges.active,
+            } += 1;
+        }
+        gauges
     }
 
     fn fire_timers(&mut self, shared: &mut Shared) {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Change, Claim, DisruptionLimit, Event, EventKind, Finding, Key, Kind, Name, Node, Object, Pod,
-    Policy, Reason, Time, Uid, backoff, daemons_for,
+    Action, Change, Claim, DisruptionLimit, Event, EventKind, Finding, Key, Kind, Name, Node, Object,
+    Observation, Pod, Policy, Reason, Time, Uid, backoff, daemons_for,
 };
 use holdfast_placement::Resident;
 
@@ -31,7 +31,7 @@ impl Scheduler {
                 let (before, after) = change.of::<Pod>();
                 self.departures.observe(shared.now, pod.uid(), after, &shared.settings);
                 match after.filter(|pod| pod.node.is_none() && pod.is_active()) {
-                    Some(pod) if self.serves(pod) => self.on_pending(shared, pod, settled),
+                    Some(pod) if self.serves(shared, pod) => self.on_pending(shared, pod, settled),
                     Some(pod) => self.on_foreign_pending(shared, pod),
                     None if before.is_some_and(|pod| pod.node.is_none()) => {
                         self.on_no_longer_pending(shared, pod, settled)
@@ -136,8 +136,10 @@ impl Scheduler {
         }
     }
 
-    fn serves(&self, pod: &Pod) -> bool {
-        self.names.contains(&pod.spec.scheduler) && pod.spec.gates.is_empty()
+    fn serves(&self, shared: &Shared, pod: &Pod) -> bool {
+        self.names.contains(&pod.spec.scheduler)
+            && pod.spec.gates.is_empty()
+            && shared.settings.namespaces.cover(&pod.meta)
     }
 
     fn on_pending(&mut self, shared: &mut Shared, pod: &Arc<Pod>, settled: Option<&Write>) {
@@ -171,6 +173,7 @@ impl Scheduler {
         let (turn, recorded) = (self.queue.new_turn(pod, shared.settings.policy), &pod.scheduling);
         let waiting = Waiting {
             pod: pod.clone(),
+            since: shared.now,
             turn,
             condition: None,
             lost_rooms: recorded.lost_rooms.clone(),
@@ -201,12 +204,13 @@ impl Scheduler {
     fn on_no_longer_pending(&mut self, shared: &mut Shared, pod: &Arc<Pod>, settled: Option<&Write>) {
         let uid = pod.uid();
         self.queue.leave(uid);
-        self.waiting.swap_remove(uid);
+        let since = self.waiting.swap_remove(uid).map_or(shared.now, |waiting| waiting.since);
         self.release(shared, uid);
         let Some(Action::Bind { node }) = settled.map(|write| &write.action) else { return };
         if pod.node.as_ref() == Some(node) {
             let note = format!("Successfully assigned {} to {node}", pod.meta.key);
             shared.output.events.push(Event::new(EventKind::Scheduled, pod.reference(), note));
+            shared.observe(Observation::Bound { waited: shared.now.since(since) });
         }
         // It may be gone, bound elsewhere or, after a relist, finished already.
         if pod.occupies() != Some(node) {

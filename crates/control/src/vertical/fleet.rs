@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use holdfast_model::{
-    Key, Kind, Map, Meta, Name, Pod, Role, SIZED, Set, Store, Target, VerticalAutoscaler, Workload,
-    owners_of, well_known,
+    Key, Kind, Map, Meta, Name, Namespaces, Pod, Role, SIZED, Set, Store, Target, VerticalAutoscaler,
+    Workload, owners_of, well_known,
 };
 
 use super::broods::{Brood, Broods, Member};
@@ -102,8 +102,9 @@ pub(super) struct Fleets<'a> {
 }
 
 impl<'a> Fleets<'a> {
-    pub(super) fn in_view(store: &'a Store, broods: &'a Broods) -> Self {
-        let mut autoscalers: Vec<_> = store.all::<VerticalAutoscaler>().collect();
+    pub(super) fn in_view(store: &'a Store, broods: &'a Broods, namespaces: &Namespaces) -> Self {
+        let mut autoscalers: Vec<_> =
+            store.all::<VerticalAutoscaler>().filter(|own| namespaces.cover(&own.meta)).collect();
         autoscalers.sort_by_key(|own| precedence(own));
         let mut fleets = Self {
             store,

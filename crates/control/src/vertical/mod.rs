@@ -17,8 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Action, Answer, Change, Key, Kind, Map, Name, Pod, Reference, Reply, Sample, Store, Uid,
-    VerticalAutoscaler,
+    Action, Answer, Change, Key, Kind, Map, Name, Reference, Reply, Sample, Store, Uid, VerticalAutoscaler,
 };
 
 use self::broods::Broods;
@@ -45,7 +44,6 @@ pub(crate) struct Vertical {
     broods: Broods,
     usage: Option<Usage>,
     ooms: Vec<Oom>,
-    new_pods: Vec<(u64, Arc<Pod>)>,
     setbacks: Setbacks,
     room: Room,
     dispatch: Dispatch,
@@ -62,7 +60,6 @@ impl Vertical {
             broods: Broods::default(),
             usage: None,
             ooms: Vec::new(),
-            new_pods: Vec::new(),
             setbacks: Setbacks::default(),
             room: Room::default(),
             dispatch: Dispatch::default(),
@@ -71,21 +68,12 @@ impl Vertical {
         }
     }
 
-    /// Stock's webhook is a process of its own, so the pods in admission still get their answer.
     pub(crate) fn restart(&mut self) {
-        *self = Self {
-            new_pods: std::mem::take(&mut self.new_pods),
-            broods: std::mem::take(&mut self.broods),
-            ..Self::new(self.namespace.clone())
-        };
+        *self = Self { broods: std::mem::take(&mut self.broods), ..Self::new(self.namespace.clone()) };
     }
 
     pub(crate) fn on_usage(&mut self, usage: Usage) {
         self.usage = Some(usage);
-    }
-
-    pub(crate) fn on_new_pod(&mut self, shared: &Shared, id: u64, pod: Arc<Pod>) {
-        self.new_pods.extend(shared.view.has_sight().then_some((id, pod)));
     }
 
     pub(crate) fn on_history(&mut self, autoscaler: &Key, answer: Result<Vec<Sample>, Name>) {
@@ -133,9 +121,6 @@ impl Vertical {
     }
 
     pub(crate) fn pass(&mut self, shared: &mut Shared) {
-        for (id, pod) in self.new_pods.drain(..) {
-            shared.output.sizings.push((id, size_new_pod(shared.view.store(), &shared.settings, &pod)));
-        }
         if let Some(usage) = self.usage.take() {
             self.hold_round(shared, usage);
         }
@@ -189,7 +174,7 @@ impl Vertical {
         let Shared { now, settings, view, gate, .. } = shared;
         let (now, store) = (*now, view.store());
         let ooms = std::mem::take(&mut self.ooms);
-        let mut fleets = Fleets::in_view(store, &self.broods);
+        let mut fleets = Fleets::in_view(store, &self.broods, &settings.namespaces);
         let mut readings = vec![Readings::new(settings, now, usage.as_ref().err()); fleets.all.len()];
         let screen = Screen::new(store, now);
         for sample in usage.iter().flat_map(|samples| samples.iter()) {

@@ -27,7 +27,7 @@ fn enforcing(limit: &Value, seed: u64) -> Bench {
 
 fn ask(bench: &mut Bench, id: u64) {
     let pod = Key::new("default", &format!("pod-{id}"));
-    bench.tell(Input::Eviction(Eviction { id, pod, uid: None, is_dry_run: false }));
+    bench.tell(Input::Eviction(Eviction { id, pod, uid: None, is_dry_run: false, has_passed_gate: false }));
 }
 
 /// The object in the API server, with every version that it has had.

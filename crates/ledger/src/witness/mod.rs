@@ -126,13 +126,30 @@ impl Witness {
                 objects.iter().for_each(|own| self.read_journal(now, own))
             }
             Input::Changed(object) => self.read_journal(now, object),
-            Input::Blind(kind) => self.sightlines.on_blind(now, *kind),
+            Input::Blind(kind) => {
+                self.sightlines.on_blind(now, *kind, "the connection to the API server was lost")
+            }
             Input::Resumed(kind) => self.sightlines.on_resumed(*kind),
             Input::Unavailable(kind) => {
                 self.unlisted.swap_remove(kind);
             }
             _ => {}
         }
+    }
+
+    /// The watches have been given up for new lists.
+    pub fn on_relist(&mut self, now: Time) {
+        for kind in Self::NEEDS {
+            self.sightlines.on_blind(
+                now,
+                kind,
+                "this replica listed the cluster anew, to take over as its leader",
+            );
+        }
+    }
+
+    pub fn has_sight(&self) -> bool {
+        self.unlisted.is_empty() && self.sightlines.blind_since().is_none()
     }
 
     pub fn on_notice(&mut self, now: Time, notice: Notice) {

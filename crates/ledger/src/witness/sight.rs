@@ -78,14 +78,14 @@ impl Sightlines {
         self.blind.swap_remove(&kind).map(|(from, why)| BlindSpot { from, to: now, why: why.to_owned() })
     }
 
-    pub(super) fn on_blind(&mut self, now: Time, kind: Kind) {
+    pub(super) fn on_blind(&mut self, now: Time, kind: Kind, why: &'static str) {
         let Some(last_news) = self.last_news.get(&kind).filter(|_| Witness::NEEDS.contains(&kind)) else {
             return;
         };
         let noticed =
             self.stood_still.filter(|[_, to]| now < *to + LONGEST_SILENCE).map_or(now, |[from, _]| from);
         let since = (noticed - LONGEST_SILENCE).max(*last_news);
-        self.blind.entry(kind).or_insert((since, "the connection to the API server was lost"));
+        self.blind.entry(kind).or_insert((since, why));
     }
 
     pub(super) fn on_resumed(&mut self, kind: Kind) {

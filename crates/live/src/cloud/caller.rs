@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use holdfast_cloud::Cloud;
 use holdfast_model::text::printable;
-use holdfast_model::{CloudAction, CloudCall, CloudReply, Input, Kind, REQUEST_TIMEOUT, Time};
+use holdfast_model::{CloudAction, CloudCall, CloudReply, Fence, Input, Kind, REQUEST_TIMEOUT, Time};
 use tokio::sync::mpsc::Sender;
 use tokio::sync::watch;
 use tracing::{info, warn};
@@ -29,11 +29,11 @@ impl Caller {
         Self { cloud, clock, replies, watched, blindness: watch::Sender::new(()) }
     }
 
-    pub(crate) fn send(&self, call: CloudCall, decided: Time) {
+    pub(crate) fn send(&self, call: CloudCall, decided: Time, fence: Fence) {
         let (cloud, clock, replies) = (self.cloud.clone(), self.clock, self.replies.clone());
         let blindness = self.blindness.subscribe();
         tokio::spawn(async move {
-            let reply = while_current(cloud.call(&call), clock, decided, blindness).await;
+            let reply = while_current(cloud.call(&call), clock, decided, fence, blindness).await;
             log(&call, &reply);
             replies.send(Message::Input(Input::CloudReply(call.id, reply))).await.ok();
         });
@@ -52,16 +52,17 @@ async fn while_current(
     call: impl Future<Output = CloudReply>,
     clock: Clock,
     decided: Time,
+    fence: Fence,
     mut blindness: watch::Receiver<()>,
 ) -> CloudReply {
     const BLIND: &str = "sight of the cluster was lost";
     if blindness.has_changed().unwrap_or(true) {
         return CloudReply::Busy(BLIND.into());
     }
-    if clock.now() > decided + REQUEST_TIMEOUT / 2 {
+    if clock.now() > fence.send_by.min(decided + REQUEST_TIMEOUT / 2) {
         return CloudReply::Busy("it could not be sent in time".into());
     }
-    let (deadline, mut call) = (decided + REQUEST_TIMEOUT, pin!(call));
+    let (deadline, mut call) = (fence.send_by.min(decided + REQUEST_TIMEOUT), pin!(call));
     let too_late = || CloudReply::Unknown("no answer in time".into());
     // A process that was stopped may wake for its sockets before its timers, so each step asks the clock.
     let steps = poll_fn(|context| match clock.now() < deadline {
@@ -124,7 +125,7 @@ mod tests {
             CloudReply::Done
         };
         before(&sight);
-        let mut reply = pin!(while_current(call, clock, clock.now() - age, blindness));
+        let mut reply = pin!(while_current(call, clock, clock.now() - age, Fence::NONE, blindness));
         let early = reply.as_mut().now_or_never();
         between(&sight);
         (if let Some(early) = early { early } else { reply.await }, has_written.get())

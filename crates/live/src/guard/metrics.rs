@@ -1,30 +1,12 @@
 //! The guard's readings and verdicts, for Prometheus.
 
-use std::sync::atomic::AtomicU64;
-
 use holdfast_node::guard::{Guard, Input, Level};
 use holdfast_node::{Reading, Systemd};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge;
 use prometheus_client::registry::Registry;
 
-type Gauge = gauge::Gauge<f64, AtomicU64>;
-
-macro_rules! metrics {
-    ($($name:ident: $type:ty = $help:literal,)*) => {
-        #[derive(Default)]
-        pub(super) struct Metrics { $($name: $type),* }
-
-        impl Metrics {
-            pub(super) fn new() -> (Self, Registry) {
-                let (metrics, mut registry) = (Self::default(), Registry::with_prefix("holdfast_guard"));
-                $(registry.register(stringify!($name), $help, metrics.$name.clone());)*
-                (metrics, registry)
-            }
-        }
-    };
-}
+use crate::exporter::{Gauge, metrics};
 
 metrics! {
     sick: Gauge = "1 while the node counts as sick",

@@ -12,6 +12,7 @@ use holdfast_model::text::printable;
 use holdfast_model::{Name, Set, Uid};
 use holdfast_node::Reading;
 use holdfast_node::guard::{Diagnosis, Guard, Input, Leftovers, Level, Options, Output, Repair, Repaired};
+use prometheus_client::registry::Registry;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -19,6 +20,7 @@ use tracing::{info, warn};
 use self::api::Api;
 use self::metrics::Metrics;
 use crate::clock::Clock;
+use crate::exporter::Health;
 use crate::signals::stop_signal;
 use crate::{Access, Error, exporter};
 
@@ -94,8 +96,9 @@ pub fn run(setup: &Setup, metrics_address: SocketAddr) -> Result<(), Error> {
 
 async fn drive(setup: &Setup, metrics_address: SocketAddr) -> Result<(), Error> {
     let (api, clock) = (Api::connect(setup).await?, Clock::start());
-    let (metrics, registry) = Metrics::new();
-    exporter::serve(metrics_address, registry).await?;
+    let metrics = Metrics::default();
+    let registry = metrics.register(Registry::with_prefix("holdfast_guard"));
+    exporter::serve(metrics_address, registry, || std::future::ready(Health::Ready)).await?;
     let (sender, mut inputs) = mpsc::unbounded_channel();
     let looks = start_observer(Observer::new(&setup.machine, &setup.options.limits)?, sender.clone());
     let repairs = start_repairer(Repairer::new(&setup.machine), sender.clone());

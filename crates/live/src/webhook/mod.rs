@@ -25,11 +25,12 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
-use self::registration::Registrar;
 pub use self::registration::Route;
+use self::registration::{Hook, Registrar};
 pub(crate) use self::review::Review;
 pub(crate) use self::sizing::{NewPod, has_probe_mark};
 pub use self::tls::TlsFiles;
+pub(crate) use self::tls::provider;
 use self::tls::{Credentials, Loaded};
 use crate::Error;
 use crate::driver::Message;
@@ -48,7 +49,7 @@ pub struct Endpoint {
 
 pub enum Tls {
     Files(TlsFiles),
-    /// holdfast then registers the webhook on new pods itself.
+    /// holdfast then registers its webhooks itself.
     SelfMade(Route),
 }
 
@@ -60,18 +61,20 @@ struct Desk {
     is_ready: AtomicBool,
 }
 
-/// Returns once it is listening. It neither registers nor says that it is ready before `first_sight`,
+/// Returns once it is listening, with whether it is ready. It neither registers nor says that it is ready before `first_sight`,
 /// so a process that refuses to start leaves nothing behind.
 pub(crate) async fn serve(
     Endpoint { address, tls, reviews_evictions, sizes_pods }: Endpoint,
     client: Client,
     messages: Sender<Message>,
     first_sight: oneshot::Receiver<()>,
-) -> Result<(), Error> {
+) -> Result<impl Fn() -> bool, Error> {
+    let hooks = [(Hook::Sizing, sizes_pods), (Hook::Evictions, reviews_evictions)];
+    let hooks = hooks.into_iter().filter_map(|(hook, is_on)| is_on.then_some(hook)).collect();
     let (mut credentials, registrar) = match tls {
         Tls::Files(files) => (Credentials::Loaded(Loaded::load(files)?), None),
         Tls::SelfMade(route) => {
-            let registrar = Registrar::new(route)?;
+            let registrar = Registrar::new(route, hooks)?;
             (Credentials::SelfMade(registrar.acceptor()), Some(registrar))
         }
     };
@@ -79,7 +82,7 @@ pub(crate) async fn serve(
     let address = listener.local_addr()?;
     info!("the {} webhook listens on {address}", if reviews_evictions { "eviction" } else { "sizing" });
     let desk = Arc::new(Desk { messages, reviews_evictions, sizes_pods, is_ready: false.into() });
-    let opening = desk.clone();
+    let (opening, watched) = (desk.clone(), desk.clone());
     tokio::spawn(async move {
         let open = || opening.is_ready.store(true, Ordering::Relaxed);
         match (first_sight.await, registrar) {
@@ -94,7 +97,7 @@ pub(crate) async fn serve(
             tokio::spawn(greet(stream, credentials.acceptor(), desk.clone()));
         }
     });
-    Ok(())
+    Ok(move || watched.is_ready.load(Ordering::Relaxed))
 }
 
 async fn greet(stream: TcpStream, acceptor: TlsAcceptor, desk: Arc<Desk>) {

@@ -1,4 +1,4 @@
-//! Keeps the MutatingWebhookConfiguration pointing at us, and trusting our self-made certificate.
+//! Keeps the webhooks' configurations pointing at us, and trusting our self-made certificate.
 
 use std::time::Duration;
 
@@ -20,9 +20,6 @@ use super::tls::self_made_acceptor;
 use crate::write::perform;
 use crate::{Error, describe, now, status_of};
 
-const COLLECTION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-const CONFIGURATION: &str = "holdfast-vpa";
-const WEBHOOK: &str = "vpa.holdfast.dev";
 const REFRESH_EVERY: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 
@@ -52,47 +49,80 @@ impl Route {
         }
     }
 
-    /// All that we set, as deploy/vpa-webhook.yaml has it. Selectors are left to the administrator.
-    fn webhook(&self, port: u16, bundle: String) -> Value {
+    /// All that we set, as the chart has it. Selectors are left to the administrator.
+    fn webhook(&self, hook: Hook, port: u16, bundle: String) -> Value {
+        let (path, resource, mut webhook) = match hook {
+            Hook::Sizing => {
+                ("/pods", "pods", json!({"sideEffects": "None", "reinvocationPolicy": "IfNeeded"}))
+            }
+            Hook::Evictions => ("/evictions", "pods/eviction", json!({"sideEffects": "NoneOnDryRun"})),
+        };
         let (service, url) = match self {
             Self::Service { namespace, name } => (
                 Some(
-                    json!({"namespace": namespace.as_str(), "name": name.as_str(), "port": port, "path": "/pods"}),
+                    json!({"namespace": namespace.as_str(), "name": name.as_str(), "port": port, "path": path}),
                 ),
                 None,
             ),
             Self::Url(url) => (None, Some(url.to_string())),
         };
-        json!({
-            "name": WEBHOOK,
-            "clientConfig": {"service": service, "url": url, "caBundle": ByteString(bundle.into_bytes())},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"], "scope": "Namespaced"}],
-            "failurePolicy": "Ignore",
-            "timeoutSeconds": 5,
-            "sideEffects": "None",
-            "reinvocationPolicy": "IfNeeded",
-            "admissionReviewVersions": ["v1"],
-        })
+        webhook["name"] = hook.name().into();
+        webhook["clientConfig"] =
+            json!({"service": service, "url": url, "caBundle": ByteString(bundle.into_bytes())});
+        webhook["rules"] = json!([{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource], "scope": "Namespaced"}]);
+        webhook["failurePolicy"] = "Ignore".into();
+        webhook["timeoutSeconds"] = 5.into();
+        webhook["admissionReviewVersions"] = json!(["v1"]);
+        webhook
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Hook {
+    Sizing,
+    Evictions,
+}
+
+impl Hook {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Sizing => "vpa.holdfast.dev",
+            Self::Evictions => "evictions.holdfast.dev",
+        }
+    }
+
+    /// The kind and the name of the object that has it.
+    fn configuration(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Sizing => ("MutatingWebhookConfiguration", "holdfast-vpa"),
+            Self::Evictions => ("ValidatingWebhookConfiguration", "holdfast-evictions"),
+        }
     }
 }
 
 pub(super) struct Registrar {
     route: Route,
+    hooks: Vec<Hook>,
     keyring: Keyring,
     acceptor: watch::Sender<TlsAcceptor>,
 }
 
 impl Registrar {
-    pub(super) fn new(route: Route) -> Result<Self, Error> {
+    pub(super) fn new(route: Route, hooks: Vec<Hook>) -> Result<Self, Error> {
         let keyring = Keyring::new(route.host(), now()).map_err(cannot_make)?;
-        Ok(Self { route, acceptor: watch::Sender::new(self_made_acceptor(keyring.serving())?), keyring })
+        Ok(Self {
+            route,
+            hooks,
+            acceptor: watch::Sender::new(self_made_acceptor(keyring.serving())?),
+            keyring,
+        })
     }
 
     pub(super) fn acceptor(&self) -> watch::Receiver<TlsAcceptor> {
         self.acceptor.subscribe()
     }
 
-    /// Calls `on_trusted` each time that it has found or put our certificate in the configuration.
+    /// Calls `on_trusted` each time that it has found or put our certificate in the configurations.
     pub(super) async fn keep_registered(mut self, client: Client, port: u16, on_trusted: impl Fn()) {
         let mut failures = 0_u32;
         loop {
@@ -115,12 +145,11 @@ impl Registrar {
 
     async fn refresh(&mut self, client: &Client, port: u16) -> Result<(), Error> {
         self.keyring.renew(now()).map_err(cannot_make)?;
-        self.publish(client, port).await.map_err(|error| {
-            Error::Failed(
-                format!("register the MutatingWebhookConfiguration {CONFIGURATION}"),
-                describe(&error),
-            )
-        })?;
+        for hook in &self.hooks {
+            let (kind, name) = hook.configuration();
+            let failed = |error| Error::Failed(format!("register the {kind} {name}"), describe(&error));
+            self.publish(client, *hook, port).await.map_err(failed)?;
+        }
         if self.keyring.on_trusted(now()) {
             self.acceptor.send_replace(self_made_acceptor(self.keyring.serving())?);
             info!("the webhook has renewed its certificate");
@@ -128,8 +157,10 @@ impl Registrar {
         Ok(())
     }
 
-    async fn publish(&self, client: &Client, port: u16) -> kube::Result<()> {
-        let path = format!("{COLLECTION}/{CONFIGURATION}");
+    async fn publish(&self, client: &Client, hook: Hook, port: u16) -> kube::Result<()> {
+        let (kind, name) = hook.configuration();
+        let collection = format!("/apis/admissionregistration.k8s.io/v1/{}s", kind.to_lowercase());
+        let path = format!("{collection}/{name}");
         let stored = match perform(client, Call { method: Method::Get, path: path.clone(), body: None }).await
         {
             Ok(text) => serde_json::from_str(&text).map_err(kube::Error::SerdeError)?,
@@ -137,26 +168,26 @@ impl Registrar {
             Err(error) => return Err(error),
         };
         let mut webhooks = stored["webhooks"].as_array().into_iter().flatten();
-        let current = webhooks.find(|webhook| webhook["name"] == WEBHOOK).unwrap_or(&Value::Null);
+        let current = webhooks.find(|webhook| webhook["name"] == hook.name()).unwrap_or(&Value::Null);
         let bundle = ByteString::deserialize(&current["clientConfig"]["caBundle"]).unwrap_or_default();
         let wanted =
-            self.route.webhook(port, self.keyring.added_to(&String::from_utf8_lossy(&bundle.0), now()));
+            self.route.webhook(hook, port, self.keyring.added_to(&String::from_utf8_lossy(&bundle.0), now()));
         if includes(current, &wanted) {
             return Ok(());
         }
         // With the version, no other process's certificate is lost.
         let body = Some(json!({
             "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": "MutatingWebhookConfiguration",
-            "metadata": {"name": CONFIGURATION, "resourceVersion": stored["metadata"]["resourceVersion"]},
+            "kind": kind,
+            "metadata": {"name": name, "resourceVersion": stored["metadata"]["resourceVersion"]},
             "webhooks": [wanted],
         }));
         let call = match stored {
-            Value::Null => Call { method: Method::Post, path: COLLECTION.to_owned(), body },
+            Value::Null => Call { method: Method::Post, path: collection, body },
             _ => Call { method: Method::StrategicMergePatch, path, body },
         };
         perform(client, call).await?;
-        info!("registered the MutatingWebhookConfiguration {CONFIGURATION}");
+        info!("registered the {kind} {name}");
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use holdfast_ledger::{Call, Caller, Verb};
-use holdfast_model::{ANSWER_TIMEOUT, Answer, Eviction, Key, Kind, Time};
+use holdfast_model::{ANSWER_TIMEOUT, Answer, Eviction, Key, Kind, Time, well_known};
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -74,6 +74,7 @@ impl AdmissionRequest {
             pod,
             uid: options["preconditions"]["uid"].as_str().map(Into::into),
             is_dry_run: self.dry_run == Some(true) || says_dry_run,
+            has_passed_gate: self.object["metadata"]["annotations"][well_known::PASSED_GATE].is_string(),
         })
     }
 }

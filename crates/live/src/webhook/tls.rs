@@ -109,6 +109,6 @@ fn assemble(
 }
 
 #[expect(deprecated, reason = "it has no post-quantum key exchange, but kube's client is built on it too")]
-pub(super) fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }

@@ -1,4 +1,4 @@
-//! The `DisruptionLimit`, whose schema is in `deploy/crds`.
+//! The `DisruptionLimit`, whose schema is in `deploy/chart/crds`.
 
 use holdfast_model::{DisruptionLimit, Key, LimitStatus, Meta, Spend};
 

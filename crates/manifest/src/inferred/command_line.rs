@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::program::{DRY_RUN, Program};
 use crate::field::Segment;
 
+const CONTROLLERS: &str = "controllers";
 const SHELLS: [&str; 4] = ["sh", "bash", "ash", "dash"];
 /// Programs that start the one that is named among their arguments.
 const LAUNCHERS: [&str; 7] =
@@ -16,6 +17,8 @@ pub(crate) struct CommandLine {
     pub(crate) program: Program,
     /// Only those that [`Program::takes`], in order.
     pub(crate) flags: Vec<Flag>,
+    /// The items of `--controllers`, which is no setting.
+    pub(super) controllers: Vec<Name>,
 }
 
 pub(crate) struct Flag {
@@ -80,13 +83,17 @@ impl CommandLine {
             let text = word.text.strip_prefix('-')?.trim_start_matches('-');
             let (name, value) =
                 text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-            let name = Some(name.replace('_', "-")).filter(|name| program.takes(name))?;
+            let name =
+                Some(name.replace('_', "-")).filter(|name| program.takes(name) || name == CONTROLLERS)?;
             let next = || arguments.get(index + 1).filter(|next| !next.is_flag() && !is_switch(&name));
             let value = value.or_else(|| Some(&next()?.text)).unwrap_or("true").into();
             let path = [Segment::Key(word.place.0.to_owned()), Segment::Index(word.place.1)];
             Some(Flag { name: name.into(), value, path })
         };
-        Self { program, flags: arguments.iter().enumerate().filter_map(flag).collect() }
+        let (lists, flags): (Vec<Flag>, _) =
+            arguments.iter().enumerate().filter_map(flag).partition(|flag| flag.name == CONTROLLERS);
+        let controllers = lists.iter().flat_map(|list| list.value.split(',')).map(Name::from).collect();
+        Self { program, flags, controllers }
     }
 }
 

@@ -7,6 +7,7 @@ mod pools;
 mod program;
 mod settings;
 mod tolerations;
+mod twins;
 
 use holdfast_model::{Kind, Name, Object};
 use serde_json::Value;
@@ -15,6 +16,7 @@ use self::autoscaler_status::ListedGroup;
 use self::command_line::CommandLine;
 pub use self::program::Program;
 pub use self::settings::{Basis, FoundSetting};
+pub use self::twins::{StockPod, Twin, Twins};
 use crate::field::Segment;
 use crate::{Input, Located, Origin};
 

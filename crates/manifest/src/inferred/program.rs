@@ -35,9 +35,8 @@ const UPDATER_FLAGS: [&str; 4] =
     ["min-replicas", "eviction-tolerance", "eviction-rate-limit", "updater-interval"];
 
 /// Settings of the cluster autoscaler that say how it is deployed, and nothing of what it decides.
-const PLUMBING: &str = "cloud-config address cluster-name v stderrthreshold logtostderr alsologtostderr \
-    kube-client-qps kube-client-burst write-status-configmap aws-use-static-instance-list \
-    leader-elect-lease-duration leader-elect-renew-deadline leader-elect-retry-period";
+const PLUMBING: &str = "cloud-config cluster-name v stderrthreshold logtostderr alsologtostderr \
+    kube-client-qps kube-client-burst write-status-configmap aws-use-static-instance-list";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Program {

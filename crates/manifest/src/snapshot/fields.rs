@@ -205,7 +205,7 @@ fn kind_of_source(volume: &Value, kept: &mut Map<String, Value>) {
 
 /// Writes the command line anew, so that nothing else on it can come along.
 fn settings_flags(container: &Value, kept: &mut Map<String, Value>) {
-    if let Some(CommandLine { program, flags }) = CommandLine::of(container) {
+    if let Some(CommandLine { program, flags, .. }) = CommandLine::of(container) {
         let flags = flags.iter().map(|flag| format!("--{}={}", flag.name, flag.value));
         kept.insert("command".into(), [program.to_string()].into_iter().chain(flags).collect());
     }

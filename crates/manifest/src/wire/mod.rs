@@ -1,6 +1,7 @@
 //! Requests and events as calls on the Kubernetes API.
 
 mod autoscaler;
+mod lease;
 mod outline;
 mod parts;
 mod vertical;
@@ -12,6 +13,7 @@ use holdfast_model::{
 };
 use serde_json::{Value, json};
 
+pub use self::lease::{lease_call, read_lease};
 pub use self::outline::outline;
 use self::parts::{condition, labels, limit_status, node_condition, reference, taint};
 pub use self::parts::{parse_rfc3339, rfc3339};
@@ -139,10 +141,12 @@ pub fn request_call(request: &Request, now: Time) -> Call {
             call(Method::MergePatch, "/status", json!({"metadata": metadata, "status": limit_status(status)}))
         }
         Action::Evict(_, grace) => {
+            // The webhook of another replica may be the one that is asked about it.
+            let annotations = json!({well_known::PASSED_GATE: "true"});
             let mut eviction = json!({
                 "apiVersion": "policy/v1",
                 "kind": "Eviction",
-                "metadata": {"namespace": key.namespace.as_str(), "name": key.name.as_str()},
+                "metadata": {"namespace": key.namespace.as_str(), "name": key.name.as_str(), "annotations": annotations},
                 "deleteOptions": {"preconditions": preconditions},
             });
             if let Some(grace) = grace {
@@ -187,11 +191,15 @@ pub fn request_call(request: &Request, now: Time) -> Call {
     }
 }
 
-/// The scheduler's events are reported under its name, as kube-scheduler's are.
-pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
+pub fn event_reason(kind: EventKind) -> &'static str {
+    event_fields(kind, "")[2]
+}
+
+/// The reporter, the type, the reason and the action.
+fn event_fields(kind: EventKind, scheduler: &str) -> [&str; 4] {
     const LIFECYCLE: &str = "holdfast.dev/node-lifecycle";
     const GUARD: &str = "holdfast.dev/node-guard";
-    let (reporter, severity, reason, action) = match event.kind {
+    let fields = match kind {
         EventKind::Scheduled => (scheduler, "Normal", "Scheduled", "Binding"),
         EventKind::FailedScheduling => (scheduler, "Warning", "FailedScheduling", "Scheduling"),
         EventKind::Preempted => (scheduler, "Normal", "Preempted", "Preempting"),
@@ -209,6 +217,12 @@ pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
             (AUTOSCALER_REPORTER, if own.is_warning() { "Warning" } else { "Normal" }, own.name(), "Scaling")
         }
     };
+    fields.into()
+}
+
+/// The scheduler's events are reported under its name, as kube-scheduler's are.
+pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
+    let [reporter, severity, reason, action] = event_fields(event.kind, scheduler);
     let key = &event.regarding.key;
     let body = json!({
         "apiVersion": "events.k8s.io/v1",

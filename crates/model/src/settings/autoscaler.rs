@@ -118,7 +118,6 @@ settings! {
 }
 
 const CANDIDATES: &str = "max-drain-parallelism sets how many occupied nodes can be unneeded at once";
-const NO_ELECTION: &str = "this version elects no leader";
 const NO_KLOG: &str = "holdfast's log has one level, and goes to standard error";
 
 pub(super) const IGNORED: &[Setting] = &[
@@ -135,10 +134,6 @@ pub(super) const IGNORED: &[Setting] = &[
     no_effect("scale-down-candidates-pool-min-count", CANDIDATES),
     no_effect("max-node-startup-time", "max-node-provision-time rules"),
     no_effect("scale-up-from-zero", "a group with a template always grows from zero"),
-    no_effect("address", "this version serves no metrics"),
-    no_effect("leader-elect-lease-duration", NO_ELECTION),
-    no_effect("leader-elect-renew-deadline", NO_ELECTION),
-    no_effect("leader-elect-retry-period", NO_ELECTION),
     no_effect("estimator", "pods are always bin-packed"),
     no_effect("cluster-name", "nodes and node-group-auto-discovery select the groups"),
     no_effect("kube-client-qps", NO_RATE_LIMIT),

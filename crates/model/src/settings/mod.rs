@@ -2,18 +2,21 @@
 
 mod actors;
 mod autoscaler;
+mod election;
 mod guard;
 mod values;
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 pub use self::actors::{ActorSettings, DESCHEDULING_INTERVAL, NODE_FAILS_AT_CPU};
 pub use self::autoscaler::*;
+pub use self::election::ElectionSettings;
 pub use self::guard::{GuardMode, GuardSettings};
-pub use self::values::boolean;
+pub use self::values::{boolean, object_name, socket_address};
 use self::values::{duration, interval, millionths, period, up_to, webhook, word};
-use crate::Name;
 use crate::text::suggestion;
+use crate::{Meta, Name};
 
 // The names that explanations quote.
 pub const GRACE: &str = "node-monitor-grace-period";
@@ -49,9 +52,22 @@ pub enum Webhook {
     Enforce,
 }
 
+/// The namespaces whose pods the loops may place, size and end. With none, all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Namespaces(pub Vec<Name>);
+
+impl Namespaces {
+    pub fn cover(&self, object: &Meta) -> bool {
+        self.0.is_empty() || self.0.contains(object.namespace())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub policy: Policy,
+    pub namespaces: Namespaces,
+    pub election: ElectionSettings,
+    pub metrics_address: Option<SocketAddr>,
     pub preemption_wait: Duration,
     pub preemption_breaks_budgets: bool,
     pub preemption_search_steps: u32,
@@ -90,6 +106,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             policy: Policy::Holdfast,
+            namespaces: Namespaces::default(),
+            election: ElectionSettings::default(),
+            metrics_address: None,
             preemption_wait: Duration::from_secs(60),
             preemption_breaks_budgets: true,
             preemption_search_steps: 500_000,
@@ -141,8 +160,11 @@ pub enum Home {
 
 const NO_RATE_LIMIT: &str = "holdfast bounds its requests in flight, not their rate";
 
+const SERVES_METRICS: Home =
+    Home::Holdfast(|settings, text| socket_address(text).map(|own| settings.metrics_address = Some(own)));
+
 pub fn all() -> impl Iterator<Item = &'static Setting> {
-    SETTINGS.iter().chain(of_autoscaler()).chain(guard::SETTINGS)
+    SETTINGS.iter().chain(election::SETTINGS).chain(of_autoscaler()).chain(guard::SETTINGS)
 }
 
 pub fn of_autoscaler() -> impl Iterator<Item = &'static Setting> {
@@ -150,6 +172,20 @@ pub fn of_autoscaler() -> impl Iterator<Item = &'static Setting> {
 }
 
 const SETTINGS: &[Setting] = &[
+    Setting {
+        name: "namespaces",
+        help: "Place, size and end only the pods of these namespaces, separated by commas [default: all]",
+        home: Home::Holdfast(|settings, text| {
+            let names: Result<Vec<_>, _> = text.split(',').map(|name| object_name(name.trim())).collect();
+            names.map(|names| settings.namespaces.0.extend(names))
+        }),
+    },
+    Setting {
+        name: "metrics-address",
+        help: "Serve /metrics, /healthz and /readyz here, as IP:PORT or :PORT [default: nowhere]",
+        home: SERVES_METRICS,
+    },
+    Setting { name: "address", help: "cluster-autoscaler's name for metrics-address", home: SERVES_METRICS },
     Setting {
         name: "preemption-wait",
         help: "Wait for a terminating pod that is due to be gone within this time, rather than preempt [default: 60s]",

@@ -1,5 +1,6 @@
 //! The text of a setting, as a value.
 
+use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -44,6 +45,22 @@ pub(super) fn millionths(text: &str) -> Result<u32, String> {
 
 pub(super) fn word(text: &str) -> Result<Name, String> {
     (!text.is_empty()).then(|| text.into()).ok_or("expected a value".to_owned())
+}
+
+/// It goes into the path of a request, so it must be a name that the API could have.
+pub fn object_name(text: &str) -> Result<Name, String> {
+    let is_inner = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let is_valid = text.bytes().next().is_some_and(is_inner)
+        && text.bytes().all(|byte| is_inner(byte) || b"-.".contains(&byte));
+    is_valid
+        .then(|| text.into())
+        .ok_or("expected a name of lower-case letters, digits, '-' and '.'".to_owned())
+}
+
+/// As Go reads it, where `:8085` is on every interface.
+pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+    format!("{host}{text}").parse().or(Err("expected IP:PORT or :PORT".to_owned()))
 }
 
 /// From a rate per second.

@@ -1,8 +1,6 @@
 //! What the API server does for the cluster autoscaler.
 
-use holdfast_model::{
-    AUTOSCALER, Account, Certainty, ConfigMap, Journal, Meta, Policy, Reference, Reply, Uid,
-};
+use holdfast_model::{AUTOSCALER, Account, Certainty, Policy, Reference, Reply, Uid};
 
 use super::Api;
 
@@ -23,17 +21,5 @@ impl Api {
     pub(super) fn confirm_pods(&self, node: &Reference, known: &[Uid]) -> Reply {
         let is_confirmed = self.unfinished_pods_on(&node.key.name).all(|pod| known.contains(pod.uid()));
         if is_confirmed { Reply::Done } else { Reply::Outdated }
-    }
-
-    pub(super) fn save_journal(&mut self, target: &Reference, journal: &Journal) -> Reply {
-        let old = match self.store.get::<ConfigMap>(&target.key) {
-            None if target.version.is_empty() => {
-                ConfigMap { meta: Meta::named(target.key.clone()), ..ConfigMap::default() }
-            }
-            Some(old) if target.is_current(&old.meta) => ConfigMap::clone(old),
-            _ => return Reply::Outdated,
-        };
-        self.put(ConfigMap { journal: Some(Journal::read(&journal.text())), ..old });
-        Reply::Done
     }
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod autoscaler;
+mod leases;
 mod removal;
 mod vertical;
 
@@ -11,14 +12,14 @@ use std::sync::Arc;
 
 use holdfast_model::admission::quota::Quotas;
 use holdfast_model::{
-    Action, Change, Claim, Disruption, DisruptionLimit, Key, Kind, Map, Meta, Name, Namespace, Node, Object,
-    Pod, PodSpec, PodStatus, Reply, Request, Resources, Scheduling, Set, Settings, StorageClass, Store, Time,
-    Uid, Variant, VerticalAutoscaler, Volume, digest, well_known,
+    Action, Change, Disruption, Key, Kind, Map, Meta, Name, Namespace, Object, Pod, PodSpec, PodStatus,
+    Reply, Request, Resources, Scheduling, Set, Settings, StorageClass, Store, Time, Uid, Variant, digest,
+    well_known,
 };
 
 pub(crate) use self::admission::check_requests;
+pub(crate) use self::leases::Leases;
 pub use self::removal::EvictionRefusal;
-use self::vertical::checkpoint;
 
 /// Why an object was not created, in the real API server's words.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -174,27 +175,13 @@ impl Api {
         self.put(pod);
     }
 
-    fn edit_node(&mut self, node: &Node, edit: impl FnOnce(&mut Node)) {
-        let mut node = node.clone();
-        edit(&mut node);
-        self.put(node);
-    }
-
     /// Answers a request from the loops.
     pub(crate) fn serve(&mut self, Request { target, action, .. }: &Request) -> Reply {
-        let created = |result: Result<Object, Refusal>| result.map_or(Reply::Outdated, |_| Reply::Done);
+        if let Some(object) = action.creation(&target.key).filter(|_| target.version.is_empty()) {
+            return self.create(object).map_or(Reply::Outdated, |_| Reply::Done);
+        }
         match action {
-            Action::CreateLimit => return created(self.create(DisruptionLimit::default())),
-            Action::SaveCheckpoint { autoscaler, container, saved } if target.version.is_empty() => {
-                return created(self.create(checkpoint(
-                    Meta::named(target.key.clone()),
-                    autoscaler,
-                    container,
-                    saved,
-                )));
-            }
             Action::ConfirmPods(known) => return self.confirm_pods(target, known),
-            Action::SaveAutoscaler { journal, .. } => return self.save_journal(target, journal),
             Action::Probe if self.has_sizing_webhook => return Reply::Done,
             Action::Probe => return Reply::Refused("the webhook did not change the probe pod".into()),
             _ => {}
@@ -202,74 +189,28 @@ impl Api {
         let current =
             self.store.object(target.kind, &target.key).filter(|object| target.is_current(object.meta()));
         let Some(object) = current.cloned() else { return Reply::Outdated };
-        match (action.clone(), object) {
+        match (action, &object) {
             (Action::Verify, _) => {}
             (Action::Bind { .. }, Object::Pod(pod)) if pod.node.is_some() || !pod.spec.gates.is_empty() => {
                 return Reply::Outdated;
             }
-            (Action::Bind { node }, Object::Pod(pod)) => {
-                let bound_at = Some(self.now.whole_seconds());
-                self.edit_pod(&pod, |pod| {
-                    (pod.node, pod.scheduling.unscheduled, pod.status.bound_at) = (Some(node), None, bound_at)
-                });
-            }
-            (Action::SetScheduling { scheduling, .. }, Object::Pod(pod)) => {
-                self.edit_pod(&pod, |pod| pod.scheduling = scheduling)
-            }
-            (Action::Mark(mark), Object::Pod(pod)) => self.edit_pod(&pod, |pod| pod.status.disruption = mark),
-            (Action::Delete(reason), Object::Pod(pod)) => self.delete_pod(&pod, reason.account()),
-            (Action::SelectNode { node }, Object::Claim(claim)) => {
-                self.put(Claim { selected_node: Some(node), ..Claim::clone(&claim) });
-            }
-            (Action::ReserveVolume { claim, uid }, Object::Volume(volume)) => {
-                self.put(Volume { claim: Some((claim, uid)), ..Volume::clone(&volume) });
-            }
-            (Action::SetConditions(conditions), Object::Node(node)) => {
-                self.edit_node(&node, |node| conditions.into_iter().for_each(|own| node.set_condition(own)))
-            }
-            (Action::SetTaints { taints, labels }, Object::Node(node)) => self.edit_node(&node, |node| {
-                (node.taints, node.meta.labels) = (taints, node.meta.labels.merged(&labels))
-            }),
-            (Action::SetNodeNote { note, taints, unschedulable }, Object::Node(node)) => {
-                self.edit_node(&node, |node| {
-                    (node.note, node.taints, node.unschedulable) =
-                        (note, taints, unschedulable.then_some(true))
-                })
-            }
-            (Action::MarkNotReady, Object::Pod(pod)) => {
-                self.edit_pod(&pod, |pod| pod.status.ready_since = None)
-            }
-            (Action::NoteHold(hold), Object::Pod(pod)) => {
-                self.edit_pod(&pod, |pod| pod.status.eviction_hold = hold)
-            }
-            (Action::NoteHold(hold), Object::Node(node)) => {
-                self.edit_node(&node, |node| node.eviction_hold = hold)
-            }
-            (Action::Complain(complaint), Object::Node(node)) => {
-                self.edit_node(&node, |node| node.slow_starts = complaint)
-            }
-            (Action::SetLimitStatus(status), Object::DisruptionLimit(limit)) => {
-                self.put(DisruptionLimit { status, ..DisruptionLimit::clone(&limit) });
-            }
+            (Action::Delete(reason), Object::Pod(pod)) => self.delete_pod(pod, reason.account()),
             (Action::Evict(reason, grace), Object::Pod(pod)) => {
-                match self.evict_within(&pod.meta.key, grace, reason.account()) {
+                match self.evict_within(&pod.meta.key, *grace, reason.account()) {
                     Ok(()) => {}
                     Err(EvictionRefusal::NotFound) => return Reply::Outdated,
                     Err(refusal) => return Reply::Refused(refusal.to_string().into()),
                 }
             }
             (Action::Resize(sizing), Object::Pod(pod)) => {
-                if let Err(Refusal(why)) = self.resize(&pod, &sizing) {
+                if let Err(Refusal(why)) = self.resize(pod, sizing) {
                     return Reply::Refused(why.into());
                 }
             }
-            (Action::SetVerticalStatus(status), Object::VerticalAutoscaler(old)) => {
-                self.put(VerticalAutoscaler { status, ..VerticalAutoscaler::clone(&old) });
-            }
-            (Action::SaveCheckpoint { autoscaler, container, saved }, Object::Checkpoint(old)) => {
-                self.put(checkpoint(old.meta.clone(), &autoscaler, &container, &saved));
-            }
-            (_, other) => return Reply::Refused(format!("the action does not apply to {other}").into()),
+            _ => match action.applied_to(&object, self.now) {
+                Some(edited) => drop(self.put(edited)),
+                None => return Reply::Refused(format!("the action does not apply to {object}").into()),
+            },
         }
         Reply::Done
     }

@@ -4,21 +4,9 @@ use std::sync::Arc;
 
 use holdfast_control::size_new_pod;
 use holdfast_model::admission::limit_range;
-use holdfast_model::{
-    Checkpoint, Kind, Meta, Name, Object, Phase, Pod, PodSpec, Requirements, Resources, Role, SIZED, Saved,
-    Sizing,
-};
+use holdfast_model::{Kind, Object, Phase, Pod, PodSpec, Requirements, Resources, Role, SIZED, Sizing};
 
 use super::{Api, Refusal, check_requests};
-
-pub(super) fn checkpoint(meta: Meta, autoscaler: &Name, container: &Name, saved: &Saved) -> Checkpoint {
-    Checkpoint {
-        meta,
-        autoscaler: autoscaler.clone(),
-        container: container.clone(),
-        saved: Ok(saved.clone()),
-    }
-}
 
 impl Api {
     pub(crate) fn note_autoscaled(&mut self, pod: &Object) {

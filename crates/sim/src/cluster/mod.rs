@@ -125,7 +125,13 @@ impl WebhookCalls {
     /// Returns the id that its answer will have.
     fn make(&mut self, pod: &Pod) -> u64 {
         self.made += 1;
-        self.unsent.push(Eviction { id: self.made, pod: pod.meta.key.clone(), uid: None, is_dry_run: false });
+        self.unsent.push(Eviction {
+            id: self.made,
+            pod: pod.meta.key.clone(),
+            uid: None,
+            is_dry_run: false,
+            has_passed_gate: false,
+        });
         self.made
     }
 }

@@ -6,6 +6,7 @@
 
 mod groups;
 mod guards;
+mod leaders;
 mod limit;
 mod need;
 mod nodes;
@@ -16,6 +17,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use holdfast_control::Duties;
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{
     Action, Change, Finding, Kind, Map, Name, Object, Pod, Policy, Preemption, Reason, Request, Settings,
@@ -43,6 +45,7 @@ enum Promise {
     NeverEarly,
     RestartChangesNothing,
     OneLimit,
+    OneLeader,
     GuardsShare,
     OnlyOrphans,
 }
@@ -54,6 +57,7 @@ impl Promise {
             Self::NeverEarly => "promise-never-early",
             Self::RestartChangesNothing => "promise-restart-changes-nothing",
             Self::OneLimit => "promise-one-limit",
+            Self::OneLeader => "promise-one-leader",
             Self::GuardsShare => "promise-guards-share",
             Self::OnlyOrphans => "promise-only-orphans",
         }
@@ -62,6 +66,9 @@ impl Promise {
 
 pub(crate) struct Checker {
     settings: Settings,
+    duties: Duties,
+    /// What the faults of this run add to the time that a request takes.
+    delay: Duration,
     /// `LAG`, and what the faults of this run add to it.
     lag: Duration,
     /// The changes of the last `lag`.
@@ -88,15 +95,18 @@ pub(crate) struct Checker {
 }
 
 impl Checker {
-    pub(crate) fn new(simulation: &Simulation) -> Self {
+    pub(crate) fn new(simulation: &Simulation, duties: &Duties) -> Self {
         let Simulation { settings, faults, start, .. } = simulation;
-        let (api, store, lag) = (&start.api, start.api.store(), LAG + faults.longest_lag());
-        let rewriting = if faults.lost_requests > 0.0 { REWRITING } else { Duration::ZERO };
+        let delay = faults.longest_delay(settings.election.lease_duration);
+        let (api, store, lag) = (&start.api, start.api.store(), LAG + faults.longest_lag() + delay);
+        let rewriting = if faults.spoil_writes() { REWRITING } else { Duration::ZERO };
         let notice = lag + settings.autoscaler.scan_interval * 2 + rewriting;
         let pending =
             store.all::<Pod>().filter(|pod| pod.node.is_none()).map(|pod| (pod.uid().clone(), pod.clone()));
         Self {
             settings: settings.clone(),
+            duties: duties.clone(),
+            delay,
             lag,
             recent: VecDeque::new(),
             pending: pending.collect(),

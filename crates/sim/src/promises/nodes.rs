@@ -112,7 +112,7 @@ impl Checker {
         let name = &victim.meta.key;
         let (promise, message) =
             match evicting(node).filter(|own| !has_recovered(own)).filter_map(deadline).min() {
-                Some(deadline) if deadline <= api.now + WRITE_TIME => return,
+                Some(deadline) if deadline <= api.now + WRITE_TIME + self.delay => return,
                 _ if self.has_lost_a_taint(node) => return,
                 Some(deadline) => {
                     let early = format_duration(deadline.since(api.now));

@@ -118,6 +118,7 @@ impl<'a> Scene<'a> {
                 && pod.node.is_some()
                 && pod.is_active()
                 && !pod.mirror
+                && self.api.settings().namespaces.cover(&pod.meta)
                 && !self.unsure.contains(pod.uid())
                 && self.api.store().budgets_of(pod).next().is_none()
         };

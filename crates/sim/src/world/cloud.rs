@@ -1,10 +1,10 @@
 //! The cloud's part in a run: between it, the loops and the cluster.
 
 use holdfast_manifest::Target;
-use holdfast_model::{AutoscalerEvent, CloudReason, Event, EventKind, Kind};
+use holdfast_model::{AutoscalerEvent, CloudReason, CloudReply, Event, EventKind, Kind};
 
-use super::World;
-use crate::cloud::{News, Surveyor, lone_fate};
+use super::{Process, World};
+use crate::cloud::{News, lone_fate};
 use crate::steps;
 
 impl World<'_> {
@@ -12,29 +12,36 @@ impl World<'_> {
         let now = self.now();
         self.cloud.advance(now);
         self.spread_news();
-        while let Some((life, call)) = self.link.to_cloud.pop_due(now) {
+        (0..self.processes.len()).for_each(|index| self.serve_calls(index));
+    }
+
+    fn serve_calls(&mut self, index: usize) {
+        let now = self.now();
+        while let Some((life, call)) = self.processes[index].link.to_cloud.pop_due(now) {
+            let Process { link, identities, .. } = &mut self.processes[index];
+            if let Some(sender) = identities.get(&life) {
+                self.checker.check_caller(&self.leases, sender, &call);
+            }
             let before = self.cloud.truth(&call.group);
-            let reply = self.cloud.serve(now, &call);
+            let reply = match link.happens(link.faults.cloud_errors).then(|| link.draw(0..=2)) {
+                Some(0) => CloudReply::Busy("the rate was exceeded".into()),
+                Some(1) => CloudReply::Refused("access was denied".into()),
+                error => {
+                    let reply = self.cloud.serve(now, &call);
+                    error.map_or(reply, |_| CloudReply::Unknown("an internal error".into()))
+                }
+            };
             if let Some((before, after)) = before.zip(self.cloud.truth(&call.group)) {
                 self.checker.on_cloud_call(&self.cluster.api, &call, &before, &after);
             }
-            self.link.reply_from_cloud(now, life, call.id, reply);
+            link.reply_from_cloud(now, life, call.id, reply);
             self.spread_news();
         }
-        if let Some(survey) = self.surveyor.as_mut().and_then(|own| own.poll(now, &self.cloud)) {
-            self.link.send_survey(survey);
-        }
-    }
-
-    pub(super) fn start_surveys(&mut self) {
-        let interval = self.simulation.settings.autoscaler.scan_interval;
-        self.surveyor =
-            self.simulation.has_work_for_autoscaler().then(|| Surveyor::new(self.now(), interval));
-    }
-
-    pub(super) fn hurry_survey(&mut self) {
-        if let Some(surveyor) = &mut self.surveyor {
-            surveyor.hurry(self.cluster.now());
+        let Process { link, surveyor, stall, .. } = &mut self.processes[index];
+        if let Some(survey) =
+            surveyor.as_mut().filter(|_| stall.is_none()).and_then(|own| own.poll(now, &self.cloud))
+        {
+            link.send_survey(survey);
         }
     }
 

@@ -1,6 +1,8 @@
 //! One run: the cluster, the cloud, the loops and the script, in the order of virtual time.
 
 mod cloud;
+mod mishaps;
+mod process;
 mod rehearsal;
 mod script;
 
@@ -10,11 +12,14 @@ use holdfast_control::Duties;
 use holdfast_manifest::{InputError, Located, Step};
 use holdfast_model::text::counted;
 use holdfast_model::{
-    Agenda, Answer, Change, DisruptionLimit, Input, Kind, Loops, Name, Node, Reply, Store, Time,
-    VerticalAutoscaler, well_known,
+    Agenda, Answer, Change, DisruptionLimit, Input, Kind, Loop, Name, Node, Store, Time, VerticalAutoscaler,
+    well_known,
 };
 
-use crate::cloud::{Cloud, Surveyor};
+use self::mishaps::Mishaps;
+use self::process::Process;
+use crate::api::Leases;
+use crate::cloud::Cloud;
 use crate::cluster::Cluster;
 use crate::guards::Guards;
 use crate::link::Link;
@@ -39,18 +44,15 @@ pub(crate) struct World<'a> {
     last_change: Time,
     cluster: Cluster,
     cloud: Cloud,
-    /// While the autoscaler runs.
-    surveyor: Option<Surveyor>,
-    link: Link,
+    processes: Vec<Process>,
+    leases: Leases,
+    mishaps: Mishaps,
     guards: Guards,
     checker: Checker,
     kubectl: Kubectl,
     steps: Agenda<&'a Located<Step>>,
     /// While the API server is down, the steps that wait for it.
     outage: Option<Vec<&'a Located<Step>>>,
-    loops: Option<Box<dyn Loops>>,
-    /// When the loops want to be polled or, if they are down, when they start.
-    wake_at: Option<Time>,
     /// When metrics are next read.
     reading_at: Time,
     history: History,
@@ -71,30 +73,31 @@ impl<'a> World<'a> {
         }
         let cluster = Cluster::new(start, seed);
         let history = History::new(simulation, &cluster);
+        let Simulation { settings, faults, .. } = simulation;
+        let process = |index: usize| {
+            Process::new(
+                Link::new(seed ^ (index as u64) << 48, duties.watched(settings), settings, *faults),
+                began,
+            )
+        };
         Self {
             simulation,
             starter,
             seed,
             began,
             duration: simulation.script.duration,
-            last_step: began + simulation.script.last_step(),
+            last_step: began + simulation.script.last_step().max(faults.until.unwrap_or_default()),
             last_change: began,
             cluster,
             cloud: Cloud::new(began, &start.node_groups, start.api.store()),
-            surveyor: None,
-            link: Link::new(
-                seed,
-                duties.watched(&simulation.settings),
-                &simulation.settings,
-                simulation.faults,
-            ),
+            processes: (0..simulation.replicas.max(1)).map(process).collect(),
+            leases: Leases::default(),
+            mishaps: Mishaps::new(faults, began, seed),
             guards: Guards::new(simulation, seed),
-            checker: Checker::new(simulation),
+            checker: Checker::new(simulation, duties),
             kubectl: Kubectl { last_applied: start.manifests.clone() },
             steps,
             outage: None,
-            loops: None,
-            wake_at: Some(began),
             reading_at: began,
             history,
         }
@@ -125,13 +128,15 @@ impl<'a> World<'a> {
             while let Some(step) = self.steps.pop_due(now) {
                 self.take_step(step)?;
             }
-            self.serve_requests();
+            self.run_mishaps();
+            (0..self.processes.len()).for_each(|index| self.serve_requests(index));
             self.run_cloud();
             self.run_nodes();
             self.run_cluster();
-            self.run_loops();
+            (0..self.processes.len()).for_each(|index| self.run_process(index));
             self.read_metrics();
-            self.checker.on_sight(now, self.loops.is_some() && self.outage.is_none() && self.cloud.is_up);
+            let is_scaling = self.processes.iter().any(|process| process.is_running(Loop::Autoscaler));
+            self.checker.on_sight(now, is_scaling && self.outage.is_none() && self.cloud.is_up);
             if let Some(at) = self.give_up_at().filter(|_| self.duration.is_none()) {
                 limit = limit.min(at);
             }
@@ -178,21 +183,22 @@ impl<'a> World<'a> {
             self.steps.next_time(),
             cluster,
             self.cloud.next_time(),
-            self.surveyor.as_ref().and_then(Surveyor::next_time),
-            self.link.next_time(),
+            self.processes.iter().filter_map(Process::next_time).min(),
+            self.mishaps.next_time(),
             self.cluster.hosts.next_time(),
             self.guards.next_time(),
-            self.wake_at,
         ];
         let next = times.into_iter().flatten().min();
-        // Readings go on for as long as the run does, and do not make it longer.
+        // Readings and elections go on for as long as the run does, and do not make it longer.
         let goes_on = |at: &Time| {
             next.is_some()
                 || self.duration.is_some()
                 || *at <= self.quiet_since() + QUIET_SPELL
                 || has_paced_rollout(self.cluster.api.store())
         };
-        next.into_iter().chain(self.next_reading().filter(goes_on)).min().map(|time| time.max(self.now()))
+        let routine =
+            self.processes.iter().filter_map(Process::next_election_time).chain(self.next_reading()).min();
+        next.into_iter().chain(routine.filter(goes_on)).min().map(|time| time.max(self.now()))
     }
 
     fn quiet_since(&self) -> Time {
@@ -211,7 +217,8 @@ impl<'a> World<'a> {
     /// One that is due while the loops or the API server are down waits for them.
     fn next_reading(&self) -> Option<Time> {
         let is_wanted = self.cluster.api.store().objects(Kind::VerticalPodAutoscaler).len() > 0;
-        (is_wanted && self.loops.is_some() && self.outage.is_none()).then_some(self.reading_at)
+        (is_wanted && self.processes.iter().any(Process::is_answering) && self.outage.is_none())
+            .then_some(self.reading_at)
     }
 
     fn read_metrics(&mut self) {
@@ -226,7 +233,9 @@ impl<'a> World<'a> {
             true => Ok(self.cluster.samples(collected_at)),
             false => Err(Name::new_static("metrics.k8s.io is unavailable")),
         };
-        self.link.send_usage(now, Input::Usage(usage));
+        for process in self.processes.iter_mut().filter(|own| own.is_answering()) {
+            process.link.send_usage(now, Input::Usage(usage.clone()));
+        }
     }
 
     /// What happens on the machines goes on while the API server is down.
@@ -243,10 +252,7 @@ impl<'a> World<'a> {
     fn run_cluster(&mut self) {
         while self.outage.is_none() && self.cluster.step() {
             for eviction in std::mem::take(&mut self.cluster.webhook_calls.unsent) {
-                match self.loops {
-                    Some(_) => self.link.call_webhook(self.now(), eviction),
-                    None => self.answer(eviction.id, Answer::LetThrough),
-                }
+                self.call_webhook(eviction);
             }
             self.spread_changes();
         }
@@ -260,59 +266,6 @@ impl<'a> World<'a> {
         self.spread_changes();
     }
 
-    fn connect(&mut self) {
-        self.link.connect(self.now(), self.cluster.api.store());
-        self.checker.on_connect(self.now());
-        self.hurry_survey();
-    }
-
-    fn serve_requests(&mut self) {
-        let now = self.now();
-        while let Some((life, request)) = self.link.to_api.pop_due(now) {
-            self.checker.on_arrival(&self.cluster.api, &request);
-            let paced = self.checker.paced(&self.cluster.api, &request);
-            let reply = self.cluster.api.serve(&request);
-            if let Some(paced) = paced.filter(|_| reply == Reply::Done) {
-                self.checker.on_evicted(&self.cluster.api, paced);
-            }
-            self.link.reply(now, life, Input::Reply(request.id, reply));
-            self.spread_changes();
-        }
-    }
-
-    fn run_loops(&mut self) {
-        let now = self.now();
-        let mut is_due = self.wake_at.take_if(|at| *at <= now).is_some();
-        if is_due && self.loops.is_none() {
-            self.loops = Some((self.starter)(&self.simulation.settings, self.seed));
-            self.start_surveys();
-            if self.outage.is_none() {
-                self.connect();
-            }
-        }
-        let Some(loops) = &mut self.loops else { return };
-        while let Some(input) = self.link.receive(now) {
-            loops.handle(now, input);
-            is_due = true;
-        }
-        if is_due {
-            let output = loops.poll(now);
-            // A loop that keeps asking for the present must not stop the clock.
-            self.wake_at = output.wake_at.map(|at| at.max(now + Duration::from_millis(1)));
-            self.cluster.remarks.findings.extend(output.findings);
-            for request in output.requests {
-                self.checker.on_departure(now, &request);
-                self.link.send(now, request);
-            }
-            output.cloud_calls.into_iter().for_each(|call| self.link.call_cloud(now, call));
-            if output.wants_survey {
-                self.hurry_survey();
-            }
-            output.events.into_iter().for_each(|event| self.note_event(event));
-            output.answers.into_iter().for_each(|(id, answer)| self.answer(id, answer));
-        }
-    }
-
     /// Tells everyone what has changed in the API, and what that in turn changes at once.
     fn spread_changes(&mut self) {
         let now = self.now();
@@ -322,7 +275,7 @@ impl<'a> World<'a> {
                     self.last_change = now;
                 }
                 self.checker.on_change(&self.cluster.api, change);
-                self.link.notify(now, change);
+                self.processes.iter_mut().for_each(|process| process.link.notify(now, change));
                 self.cluster.notice(change);
                 self.guards.on_change(now, change);
                 self.history.symptoms.on_change(now, change);

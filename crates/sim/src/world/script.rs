@@ -1,15 +1,11 @@
 //! The scenario's part in a run: what each step does.
 
-use std::time::Duration;
-
 use holdfast_manifest::{InputError, Located, Part, Step, Target, Verb};
 use holdfast_model::{Input, Loop, Name, Node, Object, Policy, format_duration};
 
-use super::World;
+use super::{Process, World};
 use crate::cluster::Cluster;
 use crate::steps;
-
-const RESTART_TIME: Duration = Duration::from_secs(1);
 
 impl<'a> World<'a> {
     pub(super) fn take_step(&mut self, step: &'a Located<Step>) -> Result<(), InputError> {
@@ -53,7 +49,7 @@ impl<'a> World<'a> {
             (Verb::Fail(Part::ApiServer), outage) => {
                 if outage.is_none() {
                     *outage = Some(Vec::new());
-                    self.link.cut(now);
+                    self.processes.iter_mut().for_each(|process| process.link.cut(now));
                     self.cluster.stop_all_leases();
                     self.cluster.drop_webhook_calls(false);
                 }
@@ -108,15 +104,15 @@ impl<'a> World<'a> {
     /// Stock's loops are programs of their own, and holdfast's share one process.
     pub(super) fn restart(&mut self, only: Option<Loop>) {
         let now = self.now();
-        self.checker.on_restart(now);
         if self.simulation.settings.policy == Policy::Holdfast {
-            (self.loops, self.surveyor, self.wake_at) = (None, None, Some(now + RESTART_TIME));
-            self.link.hang_up();
-            self.cluster.drop_webhook_calls(true);
-        } else if let Some(loops) = &mut self.loops {
+            return (0..self.processes.len()).for_each(|index| self.kill(index));
+        }
+        self.checker.on_restart(now);
+        for Process { loops, wake_at, .. } in &mut self.processes {
+            let Some(loops) = loops else { continue };
             let restarted = Loop::ALL.into_iter().filter(|own| only.is_none_or(|only| only == *own));
             restarted.for_each(|own| loops.handle(now, Input::Restarted(own)));
-            self.wake_at = Some(now);
+            *wake_at = Some(now);
         }
     }
 
@@ -129,9 +125,7 @@ impl<'a> World<'a> {
         let Some(waiting) = self.outage.take() else { return Ok(()) };
         self.cluster.resume();
         self.guards.stir_all(self.now());
-        if self.loops.is_some() {
-            self.connect();
-        }
+        (0..self.processes.len()).for_each(|index| self.connect(index));
         waiting.into_iter().try_for_each(|step| self.take_step(step))
     }
 }

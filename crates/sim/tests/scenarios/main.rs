@@ -3,8 +3,10 @@
 #![cfg(test)]
 
 mod autoscaler;
+mod campaign;
 mod cloud;
 mod cloud_promises;
+mod confinement;
 mod cycles;
 mod descheduler;
 mod dumps;

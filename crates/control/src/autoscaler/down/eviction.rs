@@ -23,6 +23,7 @@ impl Step<'_> {
             // These are better off working on, for as long as the machine lasts.
             pods.retain(|pod| {
                 !matches!(pod.spec.hints.safe_to_evict, Some(SafeToEvict::No | SafeToEvict::OnCompletion))
+                    && self.shared.settings.namespaces.cover(&pod.meta)
                     && !self.autoscaler.awaiting_nodes.contains(pod.uid())
             });
         }
@@ -57,6 +58,7 @@ impl Step<'_> {
         let is_due = |pod: &&Arc<Pod>| {
             let hints = &pod.spec.hints;
             pod.is_at_work()
+                && self.shared.settings.namespaces.cover(&pod.meta)
                 && hints
                     .evicts_as_daemon
                     .unwrap_or(by_default && hints.safe_to_evict != Some(SafeToEvict::No))

@@ -88,7 +88,7 @@ impl<'a> Judge<'a> {
                 let occupancy =
                     (if is_newcomer && !node.is_ready() { Err(Keep::Starting) } else { tenant.check(node) })
                         .and_then(|()| {
-                            Occupancy::of(self.now, engine, node, (&tenant.settings, self.settings.policy))
+                            Occupancy::of(self.now, engine, node, (&tenant.settings, self.settings))
                         })
                         .and_then(|own| own.check_budgets(engine.store(), allowances).map(|()| own))
                         .and_then(|own| self.headcounts[index].check_minimum().map(|()| own));

@@ -83,6 +83,7 @@ pub(in crate::autoscaler) struct Threshold {
 /// Why a pod cannot be moved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::autoscaler) enum Blocker {
+    OtherNamespace,
     OwnerGone,
     FewReplicas,
     NoController,
@@ -190,6 +191,7 @@ impl fmt::Display for Threshold {
 impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::OtherNamespace => f.write_str("is outside the namespaces that holdfast is confined to"),
             Self::OwnerGone => f.write_str("has a controller that does not exist"),
             Self::FewReplicas => f.write_str("has fewer replicas than min-replica-count"),
             Self::NoController => f.write_str("has no controller to replace it"),

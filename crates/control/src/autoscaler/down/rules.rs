@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use holdfast_model::settings::{AutoscalerSettings, MILLION};
-use holdfast_model::{Amount, Kind, Node, Pod, Policy, Resource, SafeToEvict, Store, Time, well_known};
+use holdfast_model::{
+    Amount, Kind, Node, Pod, Policy, Resource, SafeToEvict, Settings, Store, Time, well_known,
+};
 use holdfast_placement::{Engine, Resident};
 
 use super::keep::{Blocker, Keep, Threshold};
@@ -28,7 +30,7 @@ impl Occupancy {
         now: Time,
         engine: &Engine,
         node: &Node,
-        (settings, policy): (&AutoscalerSettings, Policy),
+        (settings, all): (&AutoscalerSettings, &Settings),
     ) -> Result<Self, Keep> {
         let name = node.meta.name();
         let is_present =
@@ -59,7 +61,7 @@ impl Occupancy {
             residents().map(|own| own.pod.clone()).filter(|pod| is_movable(pod)).collect();
         pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
         for pod in &pods {
-            check_pod(now, engine.store(), pod, settings, policy)
+            check_pod(now, engine.store(), pod, settings, all)
                 .map_err(|blocker| Keep::Pod(pod.meta.key.clone(), blocker))?;
         }
         Ok(Self { pods, share, threshold })
@@ -130,9 +132,12 @@ fn check_pod(
     store: &Store,
     pod: &Pod,
     settings: &AutoscalerSettings,
-    policy: Policy,
+    all: &Settings,
 ) -> Result<(), Blocker> {
-    let (hints, is_stock) = (&pod.spec.hints, policy == Policy::Stock);
+    let (hints, is_stock) = (&pod.spec.hints, all.policy == Policy::Stock);
+    if !all.namespaces.cover(&pod.meta) {
+        return Err(Blocker::OtherNamespace);
+    }
     if hints.safe_to_evict == Some(SafeToEvict::No) && !is_stock {
         return Err(Blocker::NotSafe);
     }

@@ -127,7 +127,7 @@ impl Step<'_> {
             return Err(Setback::Held(keep));
         }
         tenant.check(self.node).map_err(Setback::Needed)?;
-        let rules = (&*tenant.settings, shared.settings.policy);
+        let rules = (&*tenant.settings, &shared.settings);
         Occupancy::of(shared.now, &shared.view.engine, self.node, rules).map_err(Setback::Needed)?;
         let standstill = self.autoscaler.standstill(shared);
         if let Some(keep @ (Keep::Gate(_) | Keep::Journal { .. })) = standstill {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_model::{AutoscalerEvent, CloudAction, CloudReply, Name, Survey};
+use holdfast_model::{AutoscalerEvent, CloudAction, CloudReply, Name, Observation, Survey};
 
 use crate::Shared;
 use crate::autoscaler::Autoscaler;
@@ -53,6 +53,7 @@ impl Autoscaler {
             group.cloud.max
         );
         announce(shared, AutoscalerEvent::ScaledUpGroup, note);
+        shared.observe(Observation::NodesAskedFor(to - from));
         group.upcoming.extend(std::iter::repeat_n(None, nodes));
         group.size = to;
         self.note_change(now);

@@ -22,6 +22,7 @@ use super::status::LOW_CONFIDENCE;
 /// The requests and limits for a pod in admission, which has the defaults of its LimitRanges already.
 pub fn size_new_pod(store: &Store, settings: &Settings, pod: &Pod) -> Option<Sizing> {
     let autoscaler = autoscaler_of(store, &pod.meta)
+        .filter(|own| settings.namespaces.cover(&own.meta))
         .filter(|own| own.mode != UpdateMode::Off && check_spec(own).is_ok())?;
     let sized = match settings.policy {
         Policy::Stock => stock::sized(store, autoscaler, &pod.spec),

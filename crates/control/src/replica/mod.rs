@@ -1,0 +1,183 @@
+//! One process among several: it answers the webhooks always, and runs the loops whose Leases it holds.
+//!
+//! Each term begins as a restart does, from new lists. Those are asked for only when no earlier request,
+//! its own or a predecessor's, can still land.
+
+mod election;
+
+use std::time::Duration;
+
+use holdfast_model::{
+    CloudReply, Fence, Gauges, Input, Loop, Loops, Map, Name, Observation, Output, Reply, RequestId,
+    Settings, Store, Time,
+};
+
+use self::election::Election;
+use crate::writes::DEADLINE;
+use crate::{Control, Duties};
+
+/// How long a stop waits for the last terminations to be counted, and again for the Leases to go back.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Replica {
+    control: Control,
+    /// `None` where no leader is elected.
+    election: Option<Election>,
+    wanted: Vec<Loop>,
+    twins: Vec<Loop>,
+    /// `None` before the first lists.
+    running: Option<Vec<Loop>>,
+    /// The loops' requests and cloud calls that may yet land, each with the time from which it cannot.
+    underway: Map<RequestId, Time>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Serving,
+    Finishing { until: Time },
+    Resigning { until: Time },
+}
+
+impl Replica {
+    /// Without an `identity` it takes no Lease, and runs its loops as if it were alone.
+    pub fn new(settings: Settings, duties: Duties, identity: Option<Name>, seed: u64) -> Self {
+        let wanted = duties.loops();
+        let leases = wanted.iter().map(|own| (*own, duties.lease_of(*own, &settings))).collect();
+        let election = identity.map(|identity| Election::new(identity, settings.election.clone(), leases));
+        let mut control = Control::new(settings, duties, seed);
+        control.keep_only(&[]);
+        let (twins, underway) = Default::default();
+        Self { control, election, wanted, twins, running: None, underway, phase: Phase::Serving }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        self.control.shared.view.store()
+    }
+
+    pub(crate) fn runs(&self, own: Loop) -> bool {
+        self.running().contains(&own)
+    }
+
+    fn running(&self) -> &[Loop] {
+        self.running.as_deref().unwrap_or_default()
+    }
+
+    fn may_run(&self, now: Time, own: Loop) -> bool {
+        self.phase == Phase::Serving
+            && !self.twins.contains(&own)
+            && self.election.as_ref().is_none_or(|election| election.holds(now, own))
+    }
+
+    /// Before all else, so that no renewal can hide that a Lease had lapsed.
+    fn check_term(&mut self, now: Time) {
+        if !self.running().iter().all(|own| self.may_run(now, *own)) {
+            self.end_term();
+        }
+    }
+
+    fn end_term(&mut self) {
+        if !self.running().is_empty() {
+            self.control.keep_only(&[]);
+            self.running = Some(Vec::new());
+            self.control.shared.observe(Observation::Leads(Vec::new()));
+        }
+    }
+
+    fn begin_term_if_due(&mut self, now: Time) {
+        let due: Vec<Loop> = self.wanted.iter().copied().filter(|own| self.may_run(now, *own)).collect();
+        if self.running.as_ref() == Some(&due)
+            || self.election.as_ref().is_some_and(|own| !own.is_settled(now))
+        {
+            return;
+        }
+        self.end_term();
+        if self.underway.is_empty() {
+            self.control.start_afresh(&due);
+            if !due.is_empty() {
+                self.control.shared.observe(Observation::Leads(due.clone()));
+            }
+            self.running = Some(due);
+        }
+    }
+
+    /// The Leases are not renewed while the last requests land, since the fence has bounded those.
+    fn hand_over(&mut self, now: Time) {
+        if let Phase::Finishing { until } = self.phase
+            && self.underway.is_empty()
+            && (until <= now || self.control.shared.gate.is_at_rest())
+        {
+            self.phase = Phase::Resigning { until: now + STOP_PATIENCE };
+            self.election.iter_mut().for_each(|election| election.resign(now));
+        }
+        let output = &mut self.control.shared.output;
+        if let Phase::Resigning { until } = self.phase {
+            self.election.iter_mut().for_each(|election| election.poll(now, output));
+            output.has_stopped =
+                until <= now || self.election.as_ref().is_none_or(Election::has_given_all_back);
+        }
+    }
+}
+
+impl Loops for Replica {
+    fn handle(&mut self, now: Time, input: Input) {
+        self.check_term(now);
+        match input {
+            Input::LeaseReply(id, reply) => {
+                if let Some(election) = &mut self.election {
+                    election.on_reply(now, id, reply, &mut self.control.shared.output);
+                }
+            }
+            Input::Twins(twins) => self.twins = twins,
+            Input::Stop if self.phase == Phase::Serving => {
+                self.phase = Phase::Finishing { until: now + STOP_PATIENCE }
+            }
+            Input::Reply(_, Reply::Unknown) | Input::CloudReply(_, CloudReply::Unknown(_)) => {
+                self.control.handle(now, input)
+            }
+            Input::Reply(id, _) | Input::CloudReply(id, _) => {
+                self.underway.swap_remove(&id);
+                self.control.handle(now, input);
+            }
+            input => self.control.handle(now, input),
+        }
+    }
+
+    fn poll(&mut self, now: Time) -> Output {
+        self.check_term(now);
+        self.underway.retain(|_, until| now < *until);
+        if self.phase == Phase::Serving {
+            if let Some(election) = &mut self.election {
+                election.poll(now, &mut self.control.shared.output);
+            }
+            self.begin_term_if_due(now);
+        } else {
+            self.hand_over(now);
+        }
+
+        let mut output = self.control.poll(now);
+        if self.running().is_empty() {
+            let stop = match self.phase {
+                Phase::Serving => None,
+                Phase::Finishing { until } | Phase::Resigning { until } => Some(until).filter(|at| now < *at),
+            };
+            let is_done_early = matches!(self.phase, Phase::Finishing { .. })
+                && self.underway.is_empty()
+                && self.control.shared.gate.is_at_rest();
+            let landed = self.underway.values().copied().max();
+            output.wake_at =
+                [output.wake_at, stop, landed, is_done_early.then_some(now)].into_iter().flatten().min();
+        } else {
+            output.fence = self.election.as_ref().map_or(Fence::NONE, |own| own.fence(self.running()));
+            let until = output.fence.land_by.min(now + DEADLINE);
+            let writes = output.requests.iter().filter(|request| !request.action.is_read());
+            let sent = writes.map(|request| request.id).chain(output.cloud_calls.iter().map(|call| call.id));
+            self.underway.extend(sent.map(|id| (id, until)));
+        }
+        output
+    }
+
+    fn gauges(&self) -> Gauges {
+        self.control.gauges()
+    }
+}

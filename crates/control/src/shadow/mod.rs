@@ -1,0 +1,143 @@
+//! A dry run beside stock. The loops see their own writes, nobody else does, and each decision is
+//! compared with stock's.
+
+mod docket;
+mod moves;
+mod overlay;
+
+use holdfast_model::{
+    Action, CloudAction, CloudCall, CloudReply, Gauges, Input, Loops, Object, Output, Reply, Request,
+    Settings, Time,
+};
+
+use self::docket::Docket;
+use self::moves::{Move, Scope, Subject};
+use self::overlay::Overlay;
+use crate::{Duties, Replica};
+
+pub struct Shadow {
+    replica: Replica,
+    overlay: Overlay,
+    docket: Docket,
+    scope: Scope,
+    /// What the loops have said since the last poll. It never has a write, an event or a call on the cloud.
+    output: Output,
+}
+
+impl Shadow {
+    pub fn new(settings: Settings, duties: Duties, seed: u64) -> Self {
+        let scope = Scope {
+            scheduler_names: duties.scheduler_names.clone(),
+            namespaces: settings.namespaces.clone(),
+        };
+        let (overlay, docket, output) = Default::default();
+        Self { replica: Replica::new(settings, duties, None, seed), overlay, docket, scope, output }
+    }
+
+    /// Polls the loops, and carries out what they ask in the overlay.
+    fn think(&mut self, now: Time) {
+        let said = self.replica.poll(now);
+        let has_acted = said.cloud_calls.len() + said.requests.len() > 0;
+        said.requests.into_iter().for_each(|request| self.serve(now, request));
+        said.cloud_calls.into_iter().for_each(|call| self.serve_cloud(now, call));
+        let output = &mut self.output;
+        output.findings.extend(said.findings);
+        output.observations.extend(said.observations);
+        output.history_queries.extend(said.history_queries);
+        output.wants_survey |= said.wants_survey;
+        output.wants_lists |= said.wants_lists;
+        output.has_stopped |= said.has_stopped;
+        (output.wake_at, output.tidy_at) = (if has_acted { Some(now) } else { said.wake_at }, said.tidy_at);
+    }
+
+    fn serve(&mut self, now: Time, request: Request) {
+        let Request { id, target, action } = &request;
+        let seen = self.replica.store().object(target.kind, &target.key).cloned();
+        let is_current = seen.as_ref().map_or(target.version.is_empty(), |own| target.is_current(own.meta()));
+        let reply = match action {
+            // Whether a node is silent is for the real API server to say.
+            Action::Verify if !self.overlay.covers(target) => return self.output.requests.push(request),
+            Action::Probe | Action::ConfirmPods(_) => Reply::Done,
+            _ if !is_current => Reply::Outdated,
+            Action::Verify => Reply::Done,
+            _ => {
+                if let Some((object, own)) =
+                    seen.as_ref().and_then(|own| Some((own, moves::ours(own, action)?)))
+                {
+                    self.docket.enter_ours(now, Subject::of(object), own, &mut self.output);
+                }
+                let written = self.overlay.write(now, target, seen, action.clone());
+                written.into_iter().for_each(|news| self.replica.handle(now, news));
+                Reply::Done
+            }
+        };
+        self.replica.handle(now, Input::Reply(*id, reply));
+    }
+
+    fn serve_cloud(&mut self, now: Time, CloudCall { id, group, action }: CloudCall) {
+        self.replica.handle(now, Input::CloudReply(id, CloudReply::Done));
+        match action {
+            CloudAction::Grow { to } => {
+                self.docket.enter_ours(now, Subject::group(&group), Move::Grow(to), &mut self.output)
+            }
+            CloudAction::Terminate { instance, node } => {
+                let gone = self.overlay.terminate(&instance, node.map(Object::Node));
+                gone.into_iter().for_each(|news| self.replica.handle(now, news));
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes what stock has done to an object, which `after` shows as it really is.
+    fn compare(&mut self, now: Time, after: &Object) {
+        let before = self.overlay.real(after.kind(), after.key(), self.replica.store());
+        let before = before.filter(|own| own.meta().uid == after.meta().uid);
+        if let Some(theirs) = before.and_then(|before| self.scope.stocks(before, after)) {
+            self.enter_stocks(now, Subject::of(after), theirs);
+        }
+    }
+
+    fn enter_stocks(&mut self, now: Time, subject: Subject, theirs: Move) {
+        if theirs.by().is_none_or(|own| self.replica.runs(own)) {
+            // The loops have their say first, on all that came before.
+            self.think(now);
+            self.docket.enter_stocks(subject, theirs, &mut self.output);
+        }
+    }
+}
+
+impl Loops for Shadow {
+    fn handle(&mut self, now: Time, input: Input) {
+        match &input {
+            Input::Changed(object) => self.compare(now, object),
+            Input::Listed(_, objects) => objects.iter().for_each(|object| self.compare(now, object)),
+            Input::Removed(kind, key) => {
+                if let Some(gone) = self.overlay.real(*kind, key, self.replica.store()).cloned() {
+                    if let Some(theirs) = self.scope.stocks_removal(&gone) {
+                        self.enter_stocks(now, Subject::of(&gone), theirs);
+                    }
+                    self.docket.forget(&Subject::of(&gone));
+                }
+            }
+            Input::Survey(survey) => {
+                for (group, to) in self.overlay.grown_groups(survey) {
+                    self.enter_stocks(now, Subject::group(&group), Move::Grow(to));
+                }
+            }
+            _ => {}
+        }
+        self.overlay.disguise(input).into_iter().for_each(|news| self.replica.handle(now, news));
+    }
+
+    fn poll(&mut self, now: Time) -> Output {
+        self.overlay.expire(now).into_iter().for_each(|news| self.replica.handle(now, news));
+        self.think(now);
+        self.docket.expire(now, &mut self.output);
+        let deadlines = [self.output.wake_at, self.overlay.next_deadline(), self.docket.next_deadline()];
+        Output { wake_at: deadlines.into_iter().flatten().min(), ..std::mem::take(&mut self.output) }
+    }
+
+    fn gauges(&self) -> Gauges {
+        self.replica.gauges()
+    }
+}

@@ -1,0 +1,255 @@
+//! The cluster as it would be with our writes.
+//!
+//! A write stands until the real object changes in the same respect. From then on, what is real counts.
+
+use std::collections::BTreeSet;
+use std::mem::discriminant;
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{
+    Action, Deletion, Input, Instance, Key, Kind, Map, Name, Object, Pod, Reference, Set, Store, Survey, Time,
+};
+
+use super::moves::is_resized;
+
+type Place = (Kind, Key);
+
+#[derive(Default)]
+pub(super) struct Overlay {
+    entries: Map<Place, Entry>,
+    /// When each pod that we have ended would be gone.
+    departures: BTreeSet<(Time, Place)>,
+    terminated_instances: Set<Name>,
+    /// By group, as the last survey had it.
+    targets: Map<Name, usize>,
+    versions_made: u64,
+}
+
+struct Entry {
+    /// As the watch last showed it or, if `is_real` is false, as we created it.
+    base: Object,
+    is_real: bool,
+    /// Oldest first, and one of each kind at most.
+    writes: Vec<(Time, Action)>,
+    is_gone: bool,
+}
+
+impl Overlay {
+    pub(super) fn covers(&self, target: &Reference) -> bool {
+        self.entries.contains_key(&(target.kind, target.key.clone()))
+    }
+
+    /// `seen` is what the loops see.
+    pub(super) fn real<'a>(&'a self, kind: Kind, key: &Key, seen: &'a Store) -> Option<&'a Object> {
+        match self.entries.get(&(kind, key.clone())) {
+            Some(entry) => entry.is_real.then_some(&entry.base),
+            None => seen.object(kind, key),
+        }
+    }
+
+    pub(super) fn write(
+        &mut self,
+        now: Time,
+        target: &Reference,
+        seen: Option<Object>,
+        action: Action,
+    ) -> Option<Input> {
+        let (place, is_real) = ((target.kind, target.key.clone()), seen.is_some());
+        let mut base = seen.or_else(|| action.creation(&target.key))?;
+        if !is_real {
+            base.meta_mut().uid = format!("dry-run {} {}", target.kind, target.key).into();
+        }
+        if let (Object::Pod(pod), Some(grace)) = (&base, grace_of(&base, &action)) {
+            self.departures.insert((now + grace, (Kind::Pod, pod.meta.key.clone())));
+        }
+        let blank = Entry { base, is_real, writes: Vec::new(), is_gone: false };
+        let writes = &mut self.entries.entry(place.clone()).or_insert(blank).writes;
+        writes.retain(|(_, earlier)| discriminant(earlier) != discriminant(&action));
+        writes.push((now, action));
+        self.show(&place).map(Input::Changed)
+    }
+
+    pub(super) fn terminate(&mut self, instance: &Instance, node: Option<Object>) -> Option<Input> {
+        self.terminated_instances.insert(instance.provider_id.clone());
+        let (base, writes) = (node?, Vec::new());
+        let key = base.key().clone();
+        let blank = Entry { base, is_real: true, writes, is_gone: true };
+        self.entries.entry((Kind::Node, key.clone())).or_insert(blank).is_gone = true;
+        Some(Input::Removed(Kind::Node, key))
+    }
+
+    pub(super) fn expire(&mut self, now: Time) -> Vec<Input> {
+        let mut gone = Vec::new();
+        while self.next_deadline().is_some_and(|at| at <= now)
+            && let Some((_, place)) = self.departures.pop_first()
+        {
+            let is_ended =
+                |entry: &&mut Entry| entry.writes.iter().any(|(_, own)| grace_of(&entry.base, own).is_some());
+            if let Some(entry) = self.entries.get_mut(&place).filter(is_ended) {
+                entry.is_gone = true;
+                gone.push(Input::Removed(place.0, place.1));
+            }
+        }
+        gone
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        self.departures.first().map(|(at, _)| *at)
+    }
+
+    /// The groups whose real target has risen since the last survey, and to what.
+    pub(super) fn grown_groups(&mut self, survey: &Survey) -> Vec<(Name, usize)> {
+        let targets = survey.groups.iter().flatten().map(|group| (group.name.clone(), group.target));
+        targets
+            .filter(|(name, to)| self.targets.insert(name.clone(), *to).is_some_and(|from| from < *to))
+            .collect()
+    }
+
+    /// What the loops are told in place of this.
+    pub(super) fn disguise(&mut self, input: Input) -> Vec<Input> {
+        match input {
+            Input::Changed(Object::Lease(lease)) => {
+                let mut news = lease.node().map(|node| self.hear_from(node)).unwrap_or_default();
+                news.push(Input::Changed(Object::Lease(lease)));
+                news
+            }
+            Input::Changed(object) => self.rebase(object).map(Input::Changed).into_iter().collect(),
+            Input::Listed(kind, objects) => vec![Input::Listed(kind, self.rebase_all(kind, objects))],
+            Input::Removed(kind, key) => {
+                self.entries.swap_remove(&(kind, key.clone()));
+                vec![Input::Removed(kind, key)]
+            }
+            Input::Survey(survey) => vec![Input::Survey(self.without_terminated(survey))],
+            other => vec![other],
+        }
+    }
+
+    fn rebase(&mut self, real: Object) -> Option<Object> {
+        let place = (real.kind(), real.key().clone());
+        let Some(entry) = self.entries.get_mut(&place) else { return Some(real) };
+        let is_another = entry.is_real && entry.base.meta().uid != real.meta().uid;
+        entry.writes.retain_mut(|(_, action)| outlasts(action, &entry.base, &real));
+        if is_another || (entry.writes.is_empty() && !entry.is_gone) {
+            self.entries.swap_remove(&place);
+            return Some(real);
+        }
+        (entry.base, entry.is_real) = (real, true);
+        self.show(&place)
+    }
+
+    fn rebase_all(&mut self, kind: Kind, real: Vec<Object>) -> Vec<Object> {
+        let listed: Set<&Key> = real.iter().map(Object::key).collect();
+        self.entries.retain(|(own, key), entry| *own != kind || !entry.is_real || listed.contains(key));
+        let mut shown: Vec<Object> = real.into_iter().filter_map(|object| self.rebase(object)).collect();
+        let made = self.entries.iter().filter(|((own, _), entry)| *own == kind && !entry.is_real);
+        let made: Vec<Place> = made.map(|(place, _)| place.clone()).collect();
+        shown.extend(made.iter().filter_map(|place| self.show(place)));
+        shown
+    }
+
+    /// A kubelet that is back puts right what was said of its node and its pods.
+    fn hear_from(&mut self, node: &Name) -> Vec<Input> {
+        let is_of_silence =
+            |(_, action): &(Time, Action)| matches!(action, Action::SetConditions(_) | Action::MarkNotReady);
+        let own = self.entries.get(&(Kind::Node, Key::global(node)));
+        if !own.is_some_and(|entry| entry.writes.iter().any(is_of_silence)) {
+            return Vec::new();
+        }
+        let mut corrected = Vec::new();
+        for (place, entry) in &mut self.entries {
+            let is_there = match &entry.base {
+                Object::Pod(pod) => pod.node.as_ref() == Some(node),
+                other => other.kind() == Kind::Node && other.meta().name() == node,
+            };
+            if is_there && entry.writes.extract_if(.., |write| is_of_silence(write)).count() > 0 {
+                corrected.push(place.clone());
+            }
+        }
+        corrected.iter().filter_map(|place| self.show(place)).map(Input::Changed).collect()
+    }
+
+    fn without_terminated(&mut self, mut survey: Survey) -> Survey {
+        let Ok(groups) = &mut survey.groups else { return survey };
+        let mut lingering = Set::default();
+        for group in groups.iter_mut().filter(|_| !self.terminated_instances.is_empty()).map(Arc::make_mut) {
+            for gone in
+                group.instances.extract_if(.., |own| self.terminated_instances.contains(&own.provider_id))
+            {
+                group.target = group.target.saturating_sub(usize::from(!gone.is_leaving()));
+                lingering.insert(gone.provider_id);
+            }
+        }
+        self.terminated_instances = lingering;
+        survey
+    }
+
+    /// With our writes, under a new version.
+    fn show(&mut self, place: &Place) -> Option<Object> {
+        let entry = self.entries.get(place).filter(|entry| !entry.is_gone)?;
+        let mut object =
+            entry.writes.iter().fold(entry.base.clone(), |own, (at, action)| apply(own, *at, action));
+        self.versions_made += 1;
+        object.meta_mut().version = format!("dry-run {}", self.versions_made).into();
+        Some(object)
+    }
+}
+
+/// `None` if the action does not end a pod.
+fn grace_of(target: &Object, action: &Action) -> Option<Duration> {
+    match (target, action) {
+        (_, Action::Evict(_, grace @ Some(_))) => *grace,
+        (Object::Pod(pod), Action::Delete(_) | Action::Evict(..)) => Some(pod.spec.grace),
+        _ => None,
+    }
+}
+
+fn apply(mut object: Object, at: Time, action: &Action) -> Object {
+    if let Some(grace) = grace_of(&object, action) {
+        object.meta_mut().deletion = Some(Deletion { due: (at + grace).whole_seconds(), grace });
+    } else if let (Action::Resize(sizing), Object::Pod(pod)) = (action, &mut object) {
+        let Pod { spec, status, .. } = Arc::make_mut(pod);
+        sizing.apply_to(Arc::make_mut(spec));
+        // The kubelet is taken to agree at once.
+        for (container, sized) in &sizing.containers {
+            status
+                .applied
+                .iter_mut()
+                .filter(|(name, _)| name == container)
+                .for_each(|(_, own)| *own = sized.clone());
+            status.granted.retain(|(name, _)| name != container);
+        }
+    }
+    action.applied_to(&object, at).unwrap_or(object)
+}
+
+/// Whether a write of ours still stands after a real change. It may be cut down to what does.
+fn outlasts(action: &mut Action, before: &Object, after: &Object) -> bool {
+    match (action, before, after) {
+        (Action::Bind { .. } | Action::SetScheduling { .. }, _, Object::Pod(after)) => after.node.is_none(),
+        (Action::Mark(_) | Action::Delete(_) | Action::Evict(..), _, after) => {
+            after.meta().deletion.is_none()
+        }
+        (Action::Resize(_), Object::Pod(before), Object::Pod(after)) => !is_resized(before, after),
+        (Action::MarkNotReady, Object::Pod(before), Object::Pod(after)) => {
+            before.status.ready_since == after.status.ready_since
+        }
+        (Action::SetConditions(_), Object::Node(before), Object::Node(after)) => {
+            before.conditions == after.conditions
+        }
+        (Action::SetTaints { .. }, Object::Node(before), Object::Node(after)) => {
+            before.taints == after.taints
+        }
+        (Action::SetNodeNote { taints, unschedulable, .. }, Object::Node(before), Object::Node(after)) => {
+            if (&before.taints, before.unschedulable) != (&after.taints, after.unschedulable) {
+                (*taints, *unschedulable) = (after.taints.clone(), after.unschedulable == Some(true));
+            }
+            true
+        }
+        (Action::SelectNode { .. } | Action::ReserveVolume { .. }, ..) => {
+            before.meta().version == after.meta().version
+        }
+        // The loops' own books.
+        _ => true,
+    }
+}

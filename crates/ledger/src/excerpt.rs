@@ -1,0 +1,224 @@
+//! All that a ledger has on the dead for one question, and the form in which that goes through the API.
+
+use std::time::Duration;
+
+use holdfast_model::{Account, Cause, Certainty, Disruption, Key, Kind, Link, Name, Subject, Time};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{BlindSpot, Error, Facts, Ledger, Question, Record, Target};
+
+const VERSION: u32 = 1;
+/// etcd takes objects of up to 1.5 MiB.
+const MOST_BYTES: usize = 1 << 20;
+const MOST_BLIND_SPOTS: usize = 500;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Excerpt {
+    pub facts: Facts,
+    /// The start of the window that was asked for.
+    pub since: Option<Time>,
+    /// Oldest first.
+    pub deaths: Vec<Record>,
+    /// How many older ones did not fit.
+    pub omitted: usize,
+    /// Whether the target has deaths before the window.
+    pub has_earlier: bool,
+    pub blind_spots: Vec<BlindSpot>,
+    pub forgotten_until: Option<Time>,
+}
+
+/// The `spec` of a LedgerQuery.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Query {
+    kind: Option<String>,
+    name: Option<String>,
+    namespace: Option<String>,
+    window_millis: Option<u64>,
+}
+
+impl Query {
+    pub fn new(Question { target, namespace, .. }: &Question, window: Option<Duration>) -> Self {
+        Self {
+            kind: target.as_ref().map(|target| target.kind().to_owned()),
+            name: target.as_ref().map(|target| target.name.to_string()),
+            namespace: namespace.as_ref().map(Name::to_string),
+            window_millis: window.map(|window| (Time::default() + window).millis().unsigned_abs()),
+        }
+    }
+}
+
+impl Ledger {
+    /// A simulation's window ends where the simulation did, and not at `now`.
+    pub fn excerpt(&self, query: &Query, now: Time) -> Result<Excerpt, Error> {
+        let facts = self.facts()?;
+        let now = if facts.is_simulated { facts.seen_until.unwrap_or_default() } else { now };
+        let target = query.kind.as_ref().zip(query.name.as_ref()).map(|(kind, name)| Target::new(kind, name));
+        let since = query.window_millis.map(|millis| now - Duration::from_millis(millis));
+        let question = Question { target, namespace: query.namespace.as_ref().map(Name::from), since };
+        let deaths = self.deaths(&question)?;
+        let has_earlier = since.is_some()
+            && question.target.is_some()
+            && self.deaths(&Question { since: None, ..question.clone() })?.len() > deaths.len();
+        let (blind_spots, forgotten_until) = (self.blind_spots(&question)?, self.forgotten_until()?);
+        Ok(Excerpt { facts, since, deaths, omitted: 0, has_earlier, blind_spots, forgotten_until })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    version: u32,
+    recording_since: Option<Time>,
+    seen_until: Option<Time>,
+    grace_millis: Option<i64>,
+    malformed_audit_lines: u64,
+    since: Option<Time>,
+    deaths: Vec<Death>,
+    omitted: usize,
+    has_earlier: bool,
+    blind_spots: Vec<(Time, Time, String)>,
+    forgotten_until: Option<Time>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Death {
+    kind: String,
+    namespace: String,
+    name: String,
+    uid: String,
+    owners: Vec<String>,
+    node: Option<String>,
+    zone: Option<String>,
+    occurrence: String,
+    at: Time,
+    not_before: Option<Time>,
+    cause: String,
+    certainty: String,
+    actor: String,
+    why: String,
+    chain: Vec<Step>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Step {
+    at: Option<Time>,
+    what: String,
+}
+
+impl Excerpt {
+    /// The `status` of a LedgerQuery, with as many of the newest deaths as fit.
+    pub fn into_status(mut self) -> Value {
+        let (total, mut bytes) = (self.deaths.len(), 0);
+        let fits = |death: &Death| {
+            bytes += json!(death).to_string().len();
+            bytes <= MOST_BYTES
+        };
+        let mut deaths: Vec<Death> =
+            self.deaths.into_iter().rev().map(Death::from).take_while(fits).collect();
+        deaths.reverse();
+        // The oldest are told as one, which claims no sight that there was not.
+        if let Some(merged) = self.blind_spots.len().checked_sub(MOST_BLIND_SPOTS).filter(|more| *more > 0) {
+            let oldest: Vec<BlindSpot> = self.blind_spots.drain(..=merged).collect();
+            let (from, to) = (oldest[0].from, oldest.iter().map(|spot| spot.to).max().unwrap_or_default());
+            self.blind_spots.insert(
+                0,
+                BlindSpot { from, to, why: format!("{} blind spots lie in this time", oldest.len()) },
+            );
+        }
+        json!(Status {
+            version: VERSION,
+            recording_since: self.facts.since,
+            seen_until: self.facts.seen_until,
+            grace_millis: self.facts.grace.map(|grace| (Time::default() + grace).millis()),
+            malformed_audit_lines: self.facts.malformed_audit_lines,
+            since: self.since,
+            omitted: total - deaths.len(),
+            deaths,
+            has_earlier: self.has_earlier,
+            blind_spots: self
+                .blind_spots
+                .into_iter()
+                .map(|BlindSpot { from, to, why }| (from, to, why))
+                .collect(),
+            forgotten_until: self.forgotten_until,
+        })
+    }
+
+    pub fn from_status(status: &Value) -> Result<Self, String> {
+        if status["version"] != VERSION {
+            return Err(format!(
+                "its answer has format {}, and this release reads {VERSION}",
+                status["version"]
+            ));
+        }
+        let status =
+            Status::deserialize(status).map_err(|error| format!("its answer is damaged: {error}"))?;
+        let facts = Facts {
+            since: status.recording_since,
+            seen_until: status.seen_until,
+            grace: status.grace_millis.map(|millis| Duration::from_millis(millis.unsigned_abs())),
+            malformed_audit_lines: status.malformed_audit_lines,
+            ..Facts::default()
+        };
+        Ok(Self {
+            facts,
+            since: status.since,
+            deaths: status.deaths.into_iter().map(Record::from).collect(),
+            omitted: status.omitted,
+            has_earlier: status.has_earlier,
+            blind_spots: status
+                .blind_spots
+                .into_iter()
+                .map(|(from, to, why)| BlindSpot { from, to, why })
+                .collect(),
+            forgotten_until: status.forgotten_until,
+        })
+    }
+}
+
+impl From<Record> for Death {
+    fn from(
+        Record { disruption: Disruption { at, subject, account }, occurrence, not_before }: Record,
+    ) -> Self {
+        Self {
+            kind: subject.kind.name().to_owned(),
+            namespace: subject.key.namespace.into(),
+            name: subject.key.name.into(),
+            uid: subject.uid.into(),
+            owners: subject.owners,
+            node: subject.node.map(Into::into),
+            zone: subject.zone.map(Into::into),
+            occurrence,
+            at,
+            not_before,
+            cause: account.cause.name().to_owned(),
+            certainty: account.certainty.name().to_owned(),
+            actor: account.actor.into(),
+            why: account.why,
+            chain: account.chain.into_iter().map(|Link { at, what }| Step { at, what }).collect(),
+        }
+    }
+}
+
+impl From<Death> for Record {
+    fn from(death: Death) -> Self {
+        let subject = Subject {
+            kind: Kind::named(&death.kind).unwrap_or(Kind::Pod),
+            key: Key::new(&death.namespace, &death.name),
+            uid: death.uid.into(),
+            owners: death.owners,
+            node: death.node.map(Into::into),
+            zone: death.zone.map(Into::into),
+        };
+        // A later release may know more causes, in the same format.
+        let cause = Cause::named(&death.cause).unwrap_or(Cause::Unknown);
+        let certainty = Certainty::named(&death.certainty).unwrap_or(Certainty::Unknown);
+        let chain = death.chain.into_iter().map(|Step { at, what }| Link { at, what });
+        let account = Account::new(cause, certainty, &death.actor, death.why).after(chain);
+        let disruption = Disruption { at: death.at, subject, account };
+        Self { disruption, occurrence: death.occurrence, not_before: death.not_before }
+    }
+}

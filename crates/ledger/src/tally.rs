@@ -1,0 +1,77 @@
+//! The deaths and blind spots of late, counted for metrics.
+
+use std::time::Duration;
+
+use holdfast_model::{Cause, Certainty, Kind, Map, Time, Uid};
+
+use crate::Entry;
+
+/// A death is counted once its Events have had this long to change its account.
+const SETTLES_AFTER: Duration = Duration::from_secs(5);
+
+pub type Class = (Kind, Cause, Certainty);
+
+#[derive(Default)]
+pub struct Tally {
+    recent: Map<(Uid, String), Death>,
+    totals: Map<Class, u64>,
+    blind_until: Time,
+    pub blind_spots: u64,
+    pub blind_for: Duration,
+}
+
+struct Death {
+    class: Class,
+    at: Time,
+    /// `None` once it is in the totals.
+    count_at: Option<Time>,
+}
+
+impl Tally {
+    /// How far back `unknown_share` looks.
+    pub const WINDOW: Duration = Duration::from_secs(3600);
+
+    pub fn enter(&mut self, now: Time, entries: &[Entry]) {
+        for entry in entries {
+            match entry {
+                Entry::Death(record) | Entry::Correction(record) => {
+                    let (at, account) = (record.disruption.at, &record.disruption.account);
+                    let class = (record.disruption.subject.kind, account.cause, account.certainty);
+                    let death = Death { class, at, count_at: Some(now + SETTLES_AFTER) };
+                    self.recent.entry(record.identity()).or_insert(death).class = class;
+                }
+                // The watches of pods and of nodes each report the same outage.
+                Entry::BlindSpot(spot) => {
+                    self.blind_spots += u64::from(self.blind_until < spot.from);
+                    self.blind_for += spot.to.since(spot.from.max(self.blind_until));
+                    self.blind_until = self.blind_until.max(spot.to);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Brings the totals and the window up to date.
+    pub fn advance(&mut self, now: Time) {
+        self.recent.retain(|_, death| {
+            let is_recent = now < death.at + Self::WINDOW;
+            if death.count_at.take_if(|at| *at <= now).is_some() && is_recent {
+                *self.totals.entry(death.class).or_default() += 1;
+            }
+            is_recent
+        });
+    }
+
+    pub fn totals(&self) -> impl Iterator<Item = (Class, u64)> {
+        self.totals.iter().map(|(class, total)| (*class, *total))
+    }
+
+    /// Of the deaths in the window, by their latest accounts. 0 if there are none.
+    pub fn unknown_share(&self) -> f64 {
+        let unknown = self
+            .recent
+            .values()
+            .filter(|own| matches!(own.class, (_, Cause::Unknown, _) | (.., Certainty::Unknown)));
+        unknown.count() as f64 / self.recent.len().max(1) as f64
+    }
+}

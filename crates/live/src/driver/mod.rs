@@ -1,0 +1,287 @@
+//! The one task that owns the loops and the witness, and hands them whatever happens.
+
+mod log;
+mod output;
+mod start;
+mod watches;
+
+use std::time::Duration;
+
+use holdfast_control::Duties;
+use holdfast_ledger::{Call, Notice};
+use holdfast_manifest::Twin;
+use holdfast_model::{Gauges, Input, Kind, Loop, Loops, Map, Set, Settings, Sizing, Time};
+use kube::Client;
+use serde_json::Value;
+use tokio::sync::mpsc::Receiver;
+use tokio::sync::oneshot;
+use tracing::{error, info, warn};
+
+use self::watches::Watches;
+use crate::clock::{Clock, now as wall_time};
+use crate::cloud::{Caller, Remarks, Surveyor};
+use crate::exporter::Health;
+use crate::leases::Leases;
+use crate::metrics::Meters;
+use crate::recorder::{Recorder, in_full};
+use crate::signals::stop_signal;
+use crate::vertical::Measurements;
+use crate::webhook::{NewPod, Review};
+use crate::write::Writer;
+use crate::{Access, Endpoint, Error, HOW_TO_INSTALL, Recording, block_on, queries};
+
+/// When this many messages are waiting, their senders stop reading.
+const BACKLOG: usize = 4096;
+const RECORD_EVERY: Duration = Duration::from_millis(250);
+/// The kinds that a cluster has only once their definitions are installed.
+const CUSTOM: [Kind; 3] =
+    [Kind::DisruptionLimit, Kind::VerticalPodAutoscaler, Kind::VerticalPodAutoscalerCheckpoint];
+
+pub struct Options {
+    pub access: Access,
+    pub settings: Settings,
+    /// `None` to watch only.
+    pub work: Option<Work>,
+    pub recording: Option<Recording>,
+}
+
+pub struct Work {
+    pub duties: Duties,
+    pub mode: Mode,
+    pub webhook: Option<Endpoint>,
+    /// These run even where stock seems to do the same.
+    pub despite_stock: Vec<Loop>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Elected,
+    /// It takes no Lease, so nothing keeps a second replica from doing the same.
+    Alone,
+    DryRun,
+}
+
+pub(crate) enum Message {
+    Input(Input),
+    Notice(Notice),
+    Audited(Call),
+    /// How many there have been so far.
+    MalformedAuditLines(u64),
+    Review(Review),
+    NewPod(NewPod),
+    Twins(Vec<Twin>),
+    /// A new LedgerQuery.
+    Query(Value),
+    /// Also brings the metrics up to date.
+    Check(oneshot::Sender<Health>),
+}
+
+/// The loops, and the ways out for what they decide.
+struct Runner {
+    loops: Box<dyn Loops>,
+    mode: Mode,
+    writer: Writer,
+    leases: Option<Leases>,
+    /// Only with the cluster autoscaler, so nothing else can change the cloud.
+    caller: Option<Caller>,
+    /// Only with the vertical autoscaler.
+    measurements: Option<Measurements>,
+    /// `None` until the first look for them, before which the loops do nothing.
+    twins: Option<Vec<Loop>>,
+    has_stopped: bool,
+}
+
+struct Driver {
+    clock: Clock,
+    client: Client,
+    messages: Receiver<Message>,
+    watches: Watches,
+    runner: Option<Runner>,
+    recorder: Option<Recorder>,
+    meters: Meters,
+    /// With the cluster autoscaler, or for a ledger that was given a cloud.
+    surveyor: Option<Surveyor>,
+    remarks: Remarks,
+    enforces_limit: bool,
+    /// Tells the webhook that the cluster is in view.
+    first_sight: Option<oneshot::Sender<()>>,
+    is_webhook_ready: Box<dyn Fn() -> bool>,
+    /// The kinds that have not yet had their first list.
+    unlisted: Set<Kind>,
+    /// By `Eviction::id`.
+    reviews: Map<u64, Review>,
+    /// By `NewPod::id`.
+    new_pods: Map<u64, oneshot::Sender<Option<Sizing>>>,
+    wake_at: Option<Time>,
+    record_at: Option<Time>,
+}
+
+/// Runs until the process is told to stop, and has handed over.
+pub fn run(options: Options) -> Result<(), Error> {
+    block_on(async {
+        let stop = stop_signal()?;
+        let mut driver = Driver::start(options).await?;
+        let outcome = tokio::select! {
+            outcome = driver.drive() => outcome,
+            () = stop => Ok(()),
+        };
+        // Also after a failure, so that no successor waits for a Lease to pass.
+        if driver.runner.as_ref().is_some_and(|runner| runner.twins.is_some()) {
+            driver.tell_loops(Input::Stop);
+            driver.poll_loops();
+            while driver.drive().await.is_err() {}
+        }
+        if let Some(runner) = driver.runner {
+            runner.writer.finish().await;
+        }
+        driver.recorder.into_iter().for_each(Recorder::finish);
+        outcome
+    })
+}
+
+impl Driver {
+    /// Returns when the loops have stopped. It can be cancelled and called again.
+    async fn drive(&mut self) -> Result<(), Error> {
+        let mut batch = Vec::new();
+        while !self.runner.as_ref().is_some_and(|runner| runner.has_stopped) {
+            tokio::select! {
+                biased;
+                Some(message) = self.messages.recv() => batch.push(message),
+                Some(message) = self.watches.news.recv() => batch.push(message),
+                () = self.clock.sleep_until(self.wake_at.into_iter().chain(self.record_at).min()) => {}
+            }
+            for source in [&mut self.watches.news, &mut self.messages] {
+                batch.extend(std::iter::from_fn(|| source.try_recv().ok()).take(BACKLOG));
+            }
+            let now = self.clock.now();
+            if !batch.is_empty() || self.wake_at.is_some_and(|at| at <= now) {
+                batch.drain(..).try_for_each(|message| self.take(message))?;
+                self.poll_loops();
+            }
+            if self.record_at.is_some_and(|at| at <= now) {
+                self.record(now)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, now: Time) -> Result<(), Error> {
+        self.record_at = Some(now + RECORD_EVERY);
+        match self.recorder.as_mut().map(Recorder::flush) {
+            Some(Err(failure)) if self.runner.is_none() => return Err(failure),
+            Some(Err(failure)) => {
+                error!("NOT RECORDING: {}; everything else goes on", in_full(&failure));
+                (self.recorder, self.record_at) = (None, None);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, message: Message) -> Result<(), Error> {
+        let now = wall_time();
+        match (message, &mut self.recorder) {
+            (Message::Input(input), recorder) => {
+                recorder.iter_mut().for_each(|recorder| recorder.witness.handle(now, &input));
+                self.note_progress(&input)?;
+                self.note_for_cloud(&input);
+                self.tell_loops(input);
+            }
+            (Message::Review(review), _) => {
+                let eviction = review.eviction.clone();
+                self.reviews.insert(eviction.id, review);
+                self.tell_loops(Input::Eviction(eviction));
+            }
+            (Message::NewPod(NewPod { id, pod, reply }), _) => {
+                self.new_pods.insert(id, reply);
+                self.tell_loops(Input::NewPod(id, pod));
+            }
+            (Message::Twins(twins), _) => self.note_twins(twins)?,
+            (Message::Check(reply), _) => drop(reply.send(self.check())),
+            (Message::Notice(notice), Some(recorder)) => recorder.witness.on_notice(now, notice),
+            (Message::Audited(call), Some(recorder)) => recorder.witness.on_audited(call),
+            (Message::MalformedAuditLines(count), Some(recorder)) => {
+                recorder.witness.on_malformed_audit_lines(count)
+            }
+            (Message::Query(query), Some(recorder)) => {
+                tokio::spawn(queries::answer(self.client.clone(), recorder.reader.clone(), query));
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    fn check(&mut self) -> Health {
+        let gauges = match (&self.runner, &self.recorder) {
+            (Some(runner), _) => runner.loops.gauges(),
+            (None, recorder) => Gauges {
+                has_sight: recorder.as_ref().is_some_and(|own| own.witness.has_sight()),
+                ..Gauges::default()
+            },
+        };
+        let is_ready = gauges.has_sight && (self.is_webhook_ready)();
+        self.meters.show_loops(gauges);
+        self.recorder.iter_mut().for_each(|recorder| recorder.show_on(&self.meters));
+        if is_ready { Health::Ready } else { Health::Unready }
+    }
+
+    /// A twin at the start is a mistake in the set-up. A later one must not take the other loops down.
+    fn note_twins(&mut self, twins: Vec<Twin>) -> Result<(), Error> {
+        let Some(runner) = &mut self.runner else { return Ok(()) };
+        if let (None, [twin, ..]) = (&runner.twins, twins.as_slice()) {
+            return Err(Error::Twin(twin.clone()));
+        }
+        let loops: Vec<Loop> = twins.iter().map(|twin| twin.of).collect();
+        log::twins(&runner.twins.replace(loops.clone()).unwrap_or_default(), &twins);
+        self.meters.on_twins(&loops);
+        self.tell_loops(Input::Twins(loops));
+        Ok(())
+    }
+
+    fn note_progress(&mut self, input: &Input) -> Result<(), Error> {
+        let (Input::Listed(kind, _) | Input::Unavailable(kind)) = input else { return Ok(()) };
+        let is_first = self.unlisted.swap_remove(kind);
+        let measurements = self.runner.as_ref().and_then(|runner| runner.measurements.as_ref());
+        if matches!(input, Input::Unavailable(_))
+            && is_first
+            && measurements.is_some()
+            && CUSTOM.contains(kind)
+        {
+            return Err(Error::VerticalLacks(*kind));
+        }
+        if matches!(input, Input::Unavailable(Kind::DisruptionLimit)) && self.runner.is_some() {
+            if is_first && self.enforces_limit {
+                return Err(Error::NoLimit);
+            }
+            warn!(
+                "going on without a DisruptionLimit: nothing can be paused, and terminations are not counted. If the \
+                 cluster has no definition of it, {HOW_TO_INSTALL}"
+            );
+        }
+        if is_first && self.unlisted.is_empty() {
+            info!("the cluster is in view");
+            self.first_sight.take().map(|webhook| webhook.send(()));
+            measurements.into_iter().for_each(Measurements::start_polling);
+        }
+        Ok(())
+    }
+
+    fn note_for_cloud(&mut self, input: &Input) {
+        match (input, self.runner.as_ref().and_then(|runner| runner.caller.as_ref())) {
+            (Input::Blind(kind), Some(caller)) => caller.on_blind(*kind),
+            (Input::Survey(survey), caller) => {
+                self.remarks.tell_groups(survey);
+                if caller.is_none() {
+                    self.remarks.warn_of_trouble(survey);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn tell_loops(&mut self, input: Input) {
+        if let Some(runner) = &mut self.runner {
+            runner.loops.handle(self.clock.now(), input);
+        }
+    }
+}

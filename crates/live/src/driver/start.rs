@@ -1,0 +1,209 @@
+//! Connects to the cluster and the cloud, and starts every task that feeds the driver.
+
+use std::time::Duration;
+
+use holdfast_cloud::Cloud;
+use holdfast_control::{Duties, Replica, Shadow};
+use holdfast_ledger::{Notice, Witness};
+use holdfast_model::settings::AutoscalerSettings;
+use holdfast_model::text::printable;
+use holdfast_model::{Kind, Loop, Loops, Map, Name, Settings, Webhook, well_known};
+use kube::Client;
+use tokio::sync::mpsc::{self, Sender};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tracing::info;
+
+use super::{BACKLOG, CUSTOM, Driver, Message, Mode, Options, Runner, Watches, Work, log};
+use crate::clock::Clock;
+use crate::cloud::{Caller, Remarks, Surveyor};
+use crate::exporter::{self, Health};
+use crate::feed::Feed;
+use crate::leases::Leases;
+use crate::metrics::Meters;
+use crate::recorder::Recorder;
+use crate::vertical::Measurements;
+use crate::watch::{Need, follow};
+use crate::write::Writer;
+use crate::{Access, Error, Recording, audit, twins, webhook};
+
+/// The driver counts as stuck if it takes longer to answer. A list of 150,000 pods keeps it for a few seconds.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What each part is started with.
+struct Links {
+    access: Access,
+    client: Client,
+    cloud: Option<Cloud>,
+    clock: Clock,
+    sender: Sender<Message>,
+}
+
+impl Driver {
+    pub(super) async fn start(
+        Options { access, settings, mut work, recording }: Options,
+    ) -> Result<Self, Error> {
+        let (client, url) = access.connect().await?;
+        let scales = work.as_ref().is_some_and(|own| own.duties.autoscaler);
+        let cloud = match scales || (recording.is_some() && names_a_cloud(&settings.autoscaler)) {
+            true => Some(Cloud::connect(&settings.autoscaler).await?),
+            false => None,
+        };
+        let (clock, (sender, messages)) = (Clock::start(), mpsc::channel(BACKLOG));
+        let links = Links { access, client: client.clone(), cloud, clock, sender };
+
+        let kinds = kinds_to_watch(&settings, work.as_ref(), recording.is_some());
+        let has_lifecycle =
+            work.as_ref().is_some_and(|own| own.duties.node_lifecycle && own.mode != Mode::DryRun);
+        let grace = has_lifecycle.then_some(settings.node_monitor_grace_period);
+        let recorder = recording.map(|recording| links.start_recorder(recording, grace)).transpose()?;
+        let (first_sight, on_first_sight) = oneshot::channel();
+        let is_webhook_ready: Box<dyn Fn() -> bool> = match work.as_mut().and_then(|own| own.webhook.take()) {
+            Some(endpoint) => Box::new(
+                webhook::serve(endpoint, client.clone(), links.sender.clone(), on_first_sight).await?,
+            ),
+            None => Box::new(|| true),
+        };
+        let meters = meters_for(&settings, work.as_ref());
+        if let Some(address) = settings.metrics_address {
+            let sender = links.sender.clone();
+            exporter::serve(address, meters.registry(), move || check(sender.clone())).await?;
+        }
+        let doing = work.as_ref().map_or("watching the cluster".to_owned(), |own| log::describe(&own.duties));
+        let how =
+            if work.as_ref().is_some_and(|own| own.mode == Mode::DryRun) { ", as a dry run," } else { "" };
+        info!("{doing}{how} at {url}");
+
+        let mut watches = Watches::new(client.clone(), kinds.clone(), settings.autoscaler.namespace.clone());
+        let runner = match work {
+            Some(work) => Some(links.start_runner(&settings, work).await?),
+            None => {
+                watches.begin();
+                None
+            }
+        };
+        let interval = settings.autoscaler.scan_interval;
+        Ok(Self {
+            clock,
+            client,
+            messages,
+            watches,
+            runner,
+            record_at: recorder.as_ref().map(|_| clock.now()),
+            recorder,
+            meters,
+            surveyor: links.cloud.map(|cloud| Surveyor::start(cloud, interval, clock, links.sender)),
+            remarks: Remarks::default(),
+            enforces_limit: settings.eviction_webhook == Webhook::Enforce,
+            first_sight: Some(first_sight),
+            is_webhook_ready,
+            unlisted: kinds.into_keys().collect(),
+            reviews: Map::default(),
+            new_pods: Map::default(),
+            wake_at: None,
+        })
+    }
+}
+
+impl Links {
+    fn start_recorder(&self, recording: Recording, grace: Option<Duration>) -> Result<Recorder, Error> {
+        if let Some(path) = &recording.audit_log {
+            audit::follow(path, self.sender.clone())?;
+        }
+        let queries = recording.answers_queries.then_some(Feed::Queries);
+        let recorder = Recorder::start(recording, grace)?;
+        for feed in Notice::REASONS.into_iter().map(Feed::Events).chain(queries) {
+            tokio::spawn(follow(
+                self.client.clone(),
+                feed,
+                Name::default(),
+                Need::Optional,
+                self.sender.clone(),
+            ));
+        }
+        Ok(recorder)
+    }
+
+    async fn start_runner(
+        &self,
+        settings: &Settings,
+        Work { duties, mode, despite_stock, .. }: Work,
+    ) -> Result<Runner, Error> {
+        let Self { client, clock, sender, .. } = self;
+        let measurements =
+            duties.vertical.as_ref().map(|_| Measurements::new(client.clone(), settings, sender.clone()));
+        let cloud = self.cloud.clone().filter(|_| duties.autoscaler && mode != Mode::DryRun);
+        let caller = cloud.map(|cloud| Caller::new(cloud, *clock, duties.watched(settings), sender.clone()));
+        let writer = Writer::start(client.clone(), *clock, scheduler_name(&duties), sender.clone());
+
+        let can_have_twin =
+            |own: &Loop| *own != Loop::Scheduler || scheduler_name(&duties) == well_known::DEFAULT_SCHEDULER;
+        let mut contested = duties.loops();
+        contested.retain(|own| mode != Mode::DryRun && can_have_twin(own) && !despite_stock.contains(own));
+        tokio::spawn(twins::look_out(client.clone(), contested, sender.clone()));
+
+        let (seed, settings, mut leases) = (random_seed()?, settings.clone(), None);
+        let loops: Box<dyn Loops> = match mode {
+            Mode::DryRun => Box::new(Shadow::new(settings, duties, seed)),
+            Mode::Elected if !duties.loops().is_empty() => {
+                // In a pod, it is the pod's name.
+                let identity =
+                    format!("{}_{seed:016x}", std::env::var("HOSTNAME").unwrap_or("holdfast".to_owned()));
+                info!("standing for election as {}", printable(&identity));
+                leases = Some(Leases { client: self.access.connect().await?.0, replies: sender.clone() });
+                Box::new(Replica::new(settings, duties, Some(identity.into()), seed))
+            }
+            Mode::Elected | Mode::Alone => Box::new(Replica::new(settings, duties, None, seed)),
+        };
+        let measurements = measurements.transpose()?;
+        Ok(Runner { loops, mode, writer, leases, caller, measurements, twins: None, has_stopped: false })
+    }
+}
+
+fn kinds_to_watch(settings: &Settings, work: Option<&Work>, records: bool) -> Map<Kind, Need> {
+    let mut kinds = Map::default();
+    if records {
+        kinds.extend(Witness::WANTS.map(|kind| (kind, Need::Optional)));
+        kinds.extend(Witness::NEEDS.map(|kind| (kind, Need::Required)));
+    }
+    let need = |kind| (kind, if CUSTOM.contains(&kind) { Need::Optional } else { Need::Required });
+    kinds.extend(work.iter().flat_map(|work| work.duties.watched(settings)).map(need));
+    kinds
+}
+
+fn meters_for(settings: &Settings, work: Option<&Work>) -> Meters {
+    let Some(Work { duties, mode, .. }) = work else {
+        return Meters::new(Vec::new(), Name::default(), false);
+    };
+    let with_lease = |own| (own, (*mode == Mode::Elected).then(|| duties.lease_of(own, settings).name));
+    Meters::new(
+        duties.loops().into_iter().map(with_lease).collect(),
+        scheduler_name(duties),
+        *mode == Mode::DryRun,
+    )
+}
+
+async fn check(driver: Sender<Message>) -> Health {
+    let (reply, health) = oneshot::channel();
+    let ask = async { driver.send(Message::Check(reply)).await.ok().and(health.await.ok()) };
+    timeout(CHECK_TIMEOUT, ask).await.ok().flatten().unwrap_or(Health::Stuck)
+}
+
+fn scheduler_name(duties: &Duties) -> Name {
+    duties.scheduler_names.first().cloned().unwrap_or_default()
+}
+
+/// It tells this process from all others.
+fn random_seed() -> Result<u64, Error> {
+    let mut bytes = [0; 8];
+    let failed = |_| Error::Failed("start".to_owned(), "there is no source of randomness".to_owned());
+    webhook::provider().secure_random.fill(&mut bytes).map_err(failed)?;
+    Ok(u64::from_le_bytes(bytes))
+}
+
+fn names_a_cloud(settings: &AutoscalerSettings) -> bool {
+    settings.cloud_provider.is_some()
+        || settings.cloud_config.is_some()
+        || !settings.named_groups.is_empty()
+        || !settings.discovered_groups.is_empty()
+}

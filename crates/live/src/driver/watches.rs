@@ -1,0 +1,45 @@
+//! The watches of objects, which can all be begun anew.
+
+use holdfast_model::{Kind, Map, Name};
+use kube::Client;
+use tokio::sync::mpsc::{self, Receiver};
+use tokio::task::JoinSet;
+
+use super::{BACKLOG, Message};
+use crate::feed::Feed;
+use crate::watch::{Need, follow};
+
+pub(super) struct Watches {
+    /// Closed until they begin.
+    pub(super) news: Receiver<Message>,
+    client: Client,
+    kinds: Map<Kind, Need>,
+    /// ConfigMaps are watched only here.
+    autoscaler_namespace: Name,
+    tasks: JoinSet<()>,
+}
+
+impl Watches {
+    pub(super) fn new(client: Client, kinds: Map<Kind, Need>, autoscaler_namespace: Name) -> Self {
+        Self { news: mpsc::channel(1).1, client, kinds, autoscaler_namespace, tasks: JoinSet::new() }
+    }
+
+    /// Returns whether earlier ones were given up. Nothing more of theirs is heard.
+    pub(super) fn begin(&mut self) -> bool {
+        let (sender, news) = mpsc::channel(BACKLOG);
+        let earlier = std::mem::take(&mut self.tasks);
+        self.news = news;
+        for (kind, need) in &self.kinds {
+            let namespace =
+                if *kind == Kind::ConfigMap { self.autoscaler_namespace.clone() } else { Name::default() };
+            self.tasks.spawn(follow(
+                self.client.clone(),
+                Feed::Objects(*kind),
+                namespace,
+                *need,
+                sender.clone(),
+            ));
+        }
+        !earlier.is_empty()
+    }
+}

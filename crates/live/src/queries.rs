@@ -1,0 +1,99 @@
+//! LedgerQuery, through which `why` asks a ledger in the cluster.
+//!
+//! Question and answer go through the API server, so its own authentication and RBAC decide who may ask.
+
+use std::time::Duration;
+
+use holdfast_ledger::{Excerpt, Query};
+use holdfast_manifest::{Call, Method};
+use holdfast_model::text::printable;
+use http::StatusCode;
+use kube::Client;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use crate::recorder::Reader;
+use crate::write::perform;
+use crate::{describe, status_of};
+
+pub(crate) const COLLECTION: &str = "/apis/holdfast.dev/v1alpha1/ledgerqueries";
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// Its asker deletes a query, unless it is interrupted.
+const KEPT_FOR: Duration = Duration::from_secs(60);
+
+fn call_on(query: &Value, method: Method, subresource: &str, body: Option<Value>) -> Call {
+    let name = query["metadata"]["name"].as_str().unwrap_or_default();
+    Call { method, path: format!("{COLLECTION}/{name}{subresource}"), body }
+}
+
+async fn delete(client: &Client, query: &Value) {
+    let options = json!({"preconditions": {"uid": query["metadata"]["uid"]}});
+    perform(client, call_on(query, Method::Delete, "", Some(options))).await.ok();
+}
+
+pub(crate) async fn answer(client: Client, ledger: Reader, query: Value) {
+    if query["status"].is_null() {
+        let excerpt = match Query::deserialize(&query["spec"]) {
+            Ok(asked) => ledger.excerpt(asked).await,
+            Err(error) => Err(error.to_string()),
+        };
+        let status = excerpt.map_or_else(|problem| json!({"problem": problem}), Excerpt::into_status);
+        let body = json!({"metadata": {"uid": query["metadata"]["uid"]}, "status": status});
+        if let Err(error) = perform(&client, call_on(&query, Method::MergePatch, "/status", Some(body))).await
+            && status_of(&error) != Some(StatusCode::NOT_FOUND)
+        {
+            warn!("could not answer a LedgerQuery: {}", describe(&error));
+        }
+    }
+    let query = json!({"metadata": query["metadata"]});
+    sleep(KEPT_FOR).await;
+    delete(&client, &query).await;
+}
+
+/// `None` if the cluster has no definition of LedgerQuery, and so no ledger to ask.
+pub(crate) async fn ask(client: &Client, query: &Query) -> Option<Result<Excerpt, String>> {
+    let metadata = json!({"generateName": "why-"});
+    let body = json!({"apiVersion": "holdfast.dev/v1alpha1", "kind": "LedgerQuery", "metadata": metadata, "spec": query});
+    // Authorisation comes before the API server looks for the kind, so a refusal would not show that it exists.
+    let kinds = read(
+        client,
+        Call { method: Method::Get, path: "/apis/holdfast.dev/v1alpha1".to_owned(), body: None },
+    )
+    .await
+    .ok()?;
+    kinds["resources"].as_array()?.iter().find(|own| own["kind"] == "LedgerQuery")?;
+    let created = match read(
+        client,
+        Call { method: Method::Post, path: COLLECTION.to_owned(), body: Some(body) },
+    )
+    .await
+    {
+        Ok(created) => created,
+        Err(problem) => return Some(Err(problem)),
+    };
+    let excerpt = timeout(ANSWER_TIMEOUT, await_answer(client, &created)).await;
+    delete(client, &created).await;
+    Some(excerpt.unwrap_or(Err("nothing answered; is `holdfast watch --answer-queries` running?".to_owned())))
+}
+
+async fn await_answer(client: &Client, query: &Value) -> Result<Excerpt, String> {
+    loop {
+        sleep(LOOK_EVERY).await;
+        match &read(client, call_on(query, Method::Get, "", None)).await?["status"] {
+            Value::Null => {}
+            status => {
+                return status["problem"]
+                    .as_str()
+                    .map_or_else(|| Excerpt::from_status(status), |why| Err(printable(why)));
+            }
+        }
+    }
+}
+
+async fn read(client: &Client, call: Call) -> Result<Value, String> {
+    let text = perform(client, call).await.map_err(|error| describe(&error))?;
+    serde_json::from_str(&text).map_err(|error| error.to_string())
+}

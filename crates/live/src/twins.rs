@@ -1,0 +1,105 @@
+//! Keeps looking for stock components that do the work of our loops.
+
+use std::time::Duration;
+
+use holdfast_manifest::{Lean, StockPod, Twin, Twins, collection_path, read_lease};
+use holdfast_model::{Key, Kind, Loop, Name, backoff, well_known};
+use http::StatusCode;
+use kube::Client;
+use tokio::sync::mpsc::Sender;
+use tokio::time::sleep;
+use tracing::warn;
+
+use crate::driver::Message;
+use crate::feed::{Break, list};
+use crate::now;
+
+const LOOK_EVERY: Duration = Duration::from_secs(10);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// A server that has just started forbids everything for a moment.
+const REFUSALS_TO_BELIEVE: u32 = 3;
+/// A restarted kube-controller-manager can hold its Lease before its mirror pod shows its new flags.
+const LOOKS_TO_CLEAR: u32 = 3;
+
+struct Lookout {
+    client: Client,
+    loops: Vec<Loop>,
+    /// Looks in a row that failed.
+    failures: u32,
+    has_warned: bool,
+    /// The holder of kube-controller-manager's Lease, and how often its pods have shown it to be no twin.
+    /// The pods of `kube-system` can be many, so they are then left alone. `None` before the first look.
+    cleared: Option<(Option<Name>, u32)>,
+}
+
+/// Says what it finds after each look. The first comes as soon as the API server answers.
+pub(crate) async fn look_out(client: Client, loops: Vec<Loop>, messages: Sender<Message>) {
+    let mut lookout = Lookout { client, loops, failures: 0, has_warned: false, cleared: None };
+    loop {
+        match lookout.look().await {
+            Ok(twins) => {
+                messages.send(Message::Twins(twins)).await.ok();
+                lookout.failures = 0;
+                sleep(LOOK_EVERY).await;
+            }
+            Err(cause) => {
+                lookout.failures = lookout.failures.saturating_add(1);
+                if lookout.failures.is_power_of_two() && lookout.cleared.is_none() {
+                    warn!("cannot look for stock's components, and waiting until that is back: {cause}");
+                }
+                sleep(backoff(lookout.failures, FIRST_RETRY, LOOK_EVERY)).await;
+            }
+        }
+    }
+}
+
+impl Lookout {
+    async fn look(&mut self) -> Result<Vec<Twin>, Break> {
+        let mut seen = Twins::default();
+        for name in self.loops.clone().into_iter().flat_map(Twins::lease_names) {
+            let read = |Lean(lease): Lean| {
+                Some((Key::new(lease["metadata"]["namespace"].as_str()?, name), read_lease(&lease)?.1))
+            };
+            seen.leases.extend(self.list(Kind::Lease, "", format!("metadata.name={name}"), read).await?);
+        }
+        let holder = seen.controller_manager().cloned();
+        let clean_looks =
+            self.cleared.as_ref().filter(|(known, _)| *known == holder).map_or(0, |(_, looks)| *looks);
+        let is_in_doubt = holder.is_some() && clean_looks < LOOKS_TO_CLEAR;
+        if is_in_doubt || (self.cleared.is_none() && self.loops.iter().any(|own| *own != Loop::Scheduler)) {
+            let running = "status.phase=Running".to_owned();
+            seen.pods = self
+                .list(Kind::Pod, well_known::SYSTEM_NAMESPACE, running, |Lean(pod)| StockPod::of(&pod))
+                .await?;
+        }
+        let is_judged = |own: &&Loop| **own != Loop::NodeLifecycle || clean_looks < LOOKS_TO_CLEAR;
+        let twins: Vec<Twin> =
+            self.loops.iter().filter(is_judged).filter_map(|own| seen.of(*own, now())).collect();
+        let is_clean = twins.iter().all(|twin| twin.of != Loop::NodeLifecycle);
+        self.cleared = Some((holder, if is_clean { clean_looks.saturating_add(1) } else { 0 }));
+        Ok(twins)
+    }
+
+    /// What we may not see, we do without.
+    async fn list<T>(
+        &mut self,
+        kind: Kind,
+        namespace: &str,
+        selector: String,
+        convert: impl FnMut(Lean) -> Option<T>,
+    ) -> Result<Vec<T>, Break> {
+        let requests = kube::core::Request::new(collection_path(kind, namespace));
+        match list(&self.client, &requests, Some(selector), convert).await {
+            Ok((items, _)) => Ok(items.into_iter().flatten().collect()),
+            Err(cause)
+                if cause.status() == Some(StatusCode::FORBIDDEN) && self.failures >= REFUSALS_TO_BELIEVE =>
+            {
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    warn!("cannot tell whether stock is doing the same work: {cause}");
+                }
+                Ok(Vec::new())
+            }
+            Err(cause) => Err(cause),
+        }
+    }
+}

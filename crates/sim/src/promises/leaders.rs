@@ -1,0 +1,54 @@
+//! Whether each loop's writes came from the holder of its Lease.
+
+use holdfast_model::{Action, CloudCall, Loop, Name, Reason, Request};
+
+use super::{Checker, Promise};
+use crate::api::Leases;
+
+/// `None` for what any replica may send.
+fn sender_of(action: &Action) -> Option<Loop> {
+    match action {
+        Action::Bind { .. } | Action::SetScheduling { .. } => Some(Loop::Scheduler),
+        Action::SelectNode { .. } | Action::ReserveVolume { .. } => Some(Loop::Scheduler),
+        Action::SetConditions(_) | Action::SetTaints { .. } => Some(Loop::NodeLifecycle),
+        Action::MarkNotReady | Action::NoteHold(_) => Some(Loop::NodeLifecycle),
+        Action::Resize(_) | Action::SetVerticalStatus(_) | Action::SaveCheckpoint { .. } => {
+            Some(Loop::Vertical)
+        }
+        Action::SetNodeNote { .. } | Action::SaveAutoscaler { .. } => Some(Loop::Autoscaler),
+        Action::Delete(reason) | Action::Evict(reason, _) => Some(match **reason {
+            Reason::Preemption(_) => Loop::Scheduler,
+            Reason::Taint(_) => Loop::NodeLifecycle,
+            Reason::Resize(_) => Loop::Vertical,
+            Reason::ScaleDown(_) | Reason::CloudDrain(..) => Loop::Autoscaler,
+        }),
+        _ => None,
+    }
+}
+
+impl Checker {
+    /// A request of a replica has taken effect.
+    pub(crate) fn check_sender(
+        &mut self,
+        leases: &Leases,
+        sender: &Name,
+        Request { target, action, .. }: &Request,
+    ) {
+        if let Some(own) = sender_of(action) {
+            self.check_holder(leases, sender, own, format!("{}/{}", target.kind, target.key.name));
+        }
+    }
+
+    pub(crate) fn check_caller(&mut self, leases: &Leases, sender: &Name, call: &CloudCall) {
+        self.check_holder(leases, sender, Loop::Autoscaler, format!("NodeGroup/{}", call.group));
+    }
+
+    fn check_holder(&mut self, leases: &Leases, sender: &Name, own: Loop, object: String) {
+        let lease = self.duties.lease_of(own, &self.settings);
+        if leases.holder(&lease) != Some(sender) {
+            let message =
+                format!("a write of {sender} to {object} landed while it did not hold the Lease {lease}");
+            self.breach(Promise::OneLeader, object, message);
+        }
+    }
+}

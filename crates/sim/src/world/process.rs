@@ -1,0 +1,230 @@
+//! The processes of holdfast in a run: what reaches them, and what they send.
+
+use std::time::Duration;
+
+use holdfast_model::{
+    Answer, Eviction, Input, Loop, Loops, Map, Name, Observation, Output, Reply, Time, digest,
+};
+
+use super::World;
+use crate::cloud::Surveyor;
+use crate::link::Link;
+use crate::replica_identity;
+
+const RESTART_TIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Process {
+    pub(super) link: Link,
+    pub(super) loops: Option<Box<dyn Loops>>,
+    /// While the autoscaler runs.
+    pub(super) surveyor: Option<Surveyor>,
+    /// When the loops want to be polled or, if they are down, when they start.
+    pub(super) wake_at: Option<Time>,
+    elect_at: Option<Time>,
+    /// By `Link::life`, where it stands for election.
+    pub(super) identities: Map<u32, Name>,
+    /// The loops that it says that it runs.
+    leads: Vec<Loop>,
+    is_watching: bool,
+    /// Until when it stands still, and what it was about to send.
+    pub(super) stall: Option<(Time, Output)>,
+    pub(super) cut_off_until: Option<Time>,
+}
+
+impl Process {
+    pub(super) fn new(link: Link, start: Time) -> Self {
+        Self {
+            link,
+            loops: None,
+            surveyor: None,
+            wake_at: Some(start),
+            elect_at: None,
+            identities: Map::default(),
+            leads: Vec::new(),
+            is_watching: false,
+            stall: None,
+            cut_off_until: None,
+        }
+    }
+
+    pub(super) fn next_time(&self) -> Option<Time> {
+        let own = match &self.stall {
+            Some((until, _)) => [Some(*until), None],
+            None => [self.wake_at, self.surveyor.as_ref().and_then(Surveyor::next_time)],
+        };
+        own.into_iter().chain([self.link.next_time(self.stall.is_none()), self.cut_off_until]).flatten().min()
+    }
+
+    pub(super) fn next_election_time(&self) -> Option<Time> {
+        let is_awake = self.stall.is_none();
+        self.link.next_lease_time(is_awake).into_iter().chain(self.elect_at.filter(|_| is_awake)).min()
+    }
+
+    pub(super) fn is_answering(&self) -> bool {
+        self.loops.is_some() && self.stall.is_none() && self.cut_off_until.is_none()
+    }
+
+    pub(super) fn is_running(&self, own: Loop) -> bool {
+        self.is_answering() && self.leads.contains(&own)
+    }
+}
+
+impl World<'_> {
+    pub(super) fn kill(&mut self, index: usize) {
+        let (now, process) = (self.now(), &mut self.processes[index]);
+        (process.loops, process.surveyor, process.stall, process.elect_at) = (None, None, None, None);
+        (process.wake_at, process.is_watching) = (Some(now + RESTART_TIME), false);
+        process.link.hang_up();
+        self.checker.on_restart(now);
+        self.cluster.drop_webhook_calls(true);
+    }
+
+    fn can_reach_api(&self, index: usize) -> bool {
+        self.outage.is_none() && self.processes[index].cut_off_until.is_none()
+    }
+
+    /// If it wants to, and can.
+    pub(super) fn connect(&mut self, index: usize) {
+        if self.processes[index].is_watching && self.can_reach_api(index) {
+            let (now, process) = (self.now(), &mut self.processes[index]);
+            process.link.connect(now, self.cluster.api.store());
+            process.surveyor.iter_mut().for_each(|own| own.hurry(now));
+            if process.leads.contains(&Loop::NodeLifecycle) {
+                self.checker.on_connect(now);
+            }
+        }
+    }
+
+    /// Any replica may get the call.
+    pub(super) fn call_webhook(&mut self, eviction: Eviction) {
+        let (now, turn) = (self.now(), eviction.id as usize);
+        let mut answering: Vec<_> = self.processes.iter_mut().filter(|own| own.is_answering()).collect();
+        match turn.checked_rem(answering.len()) {
+            Some(index) => answering[index].link.call_webhook(now, eviction),
+            None => self.answer(eviction.id, Answer::LetThrough),
+        }
+    }
+
+    pub(super) fn serve_requests(&mut self, index: usize) {
+        let now = self.now();
+        while let Some((life, call)) = self.processes[index].link.to_leases.pop_due(now) {
+            self.processes[index].link.reply_from_leases(now, life, call.id, self.leases.serve(call));
+        }
+        while let Some((life, request)) = self.processes[index].link.to_api.pop_due(now) {
+            let (link, target) = (&mut self.processes[index].link, &request.target);
+            if link.happens(link.faults.conflicts)
+                && let Some(object) = self.cluster.api.store().object(target.kind, &target.key)
+            {
+                self.cluster.api.put(object.clone());
+                self.spread_changes();
+            }
+            self.checker.on_arrival(&self.cluster.api, &request);
+            let paced = self.checker.paced(&self.cluster.api, &request);
+            let reply = self.cluster.api.serve(&request);
+            if let Some(sender) = self.processes[index].identities.get(&life).filter(|_| reply == Reply::Done)
+            {
+                self.checker.check_sender(&self.leases, sender, &request);
+            }
+            if let Some(paced) = paced.filter(|_| reply == Reply::Done) {
+                self.checker.on_evicted(&self.cluster.api, paced);
+            }
+            self.processes[index].link.reply(now, life, Input::Reply(request.id, reply));
+            self.spread_changes();
+        }
+    }
+
+    pub(super) fn run_process(&mut self, index: usize) {
+        let now = self.now();
+        if self.processes[index].cut_off_until.take_if(|at| *at <= now).is_some() {
+            self.connect(index);
+        }
+        if let Some((_, unsent)) = self.processes[index].stall.take_if(|(until, _)| *until <= now) {
+            self.send(index, unsent);
+        }
+        let process = &mut self.processes[index];
+        if process.stall.is_some() {
+            return;
+        }
+        let mut is_due = process.wake_at.take_if(|at| *at <= now).is_some();
+        if is_due && process.loops.is_none() {
+            self.start(index);
+        }
+        let Process { loops: Some(loops), link, wake_at, elect_at, leads, .. } = &mut self.processes[index]
+        else {
+            return;
+        };
+        while let Some(input) = link.receive(now) {
+            loops.handle(now, input);
+            is_due = true;
+        }
+        if !is_due && elect_at.is_none_or(|at| now < at) {
+            return;
+        }
+        let output = loops.poll(now);
+        // A loop that keeps asking for the present must not stop the clock.
+        [*wake_at, *elect_at] =
+            [output.wake_at, output.elect_at].map(|at| Some(at?.max(now + Duration::from_millis(1))));
+        for observation in &output.observations {
+            if let Observation::Leads(loops) = observation {
+                leads.clone_from(loops);
+                self.history.terms += usize::from(!loops.is_empty());
+            }
+        }
+        if output.requests.len() + output.cloud_calls.len() > 0 && link.happens(link.faults.stalls) {
+            self.stall(index, output);
+        } else {
+            self.send(index, output);
+        }
+    }
+
+    fn start(&mut self, index: usize) {
+        let (now, simulation, process) = (self.now(), self.simulation, &mut self.processes[index]);
+        let mut seed = self.seed;
+        if simulation.replicas > 0 {
+            seed ^= digest(format!("{index} {}", process.link.life).as_bytes());
+            process.identities.insert(process.link.life, replica_identity(seed));
+        }
+        process.is_watching = simulation.replicas == 0;
+        process.leads = Loop::ALL.into_iter().filter(|_| simulation.replicas == 0).collect();
+        process.loops = Some((self.starter)(&simulation.settings, seed));
+        let interval = simulation.settings.autoscaler.scan_interval;
+        process.surveyor = simulation.has_work_for_autoscaler().then(|| Surveyor::new(now, interval));
+        self.connect(index);
+    }
+
+    fn send(&mut self, index: usize, output: Output) {
+        let (now, can_reach_api) = (self.now(), self.can_reach_api(index));
+        self.cluster.remarks.findings.extend(output.findings);
+        let link = &mut self.processes[index].link;
+        if can_reach_api {
+            link.call_leases(now, output.lease_calls);
+        }
+        if let Some(allowance) = output.fence.allowance(now) {
+            for request in output.requests.into_iter().filter(|_| can_reach_api) {
+                self.checker.on_departure(now, &request);
+                link.send(now, request, allowance);
+                if link.happens(link.faults.crashes) {
+                    return self.kill(index);
+                }
+            }
+            for call in output.cloud_calls {
+                link.call_cloud(now, call, allowance);
+                if link.happens(link.faults.crashes) {
+                    return self.kill(index);
+                }
+            }
+        }
+        if output.wants_lists {
+            self.processes[index].is_watching = true;
+            self.connect(index);
+        }
+        if let Some(surveyor) = self.processes[index].surveyor.as_mut().filter(|_| output.wants_survey) {
+            surveyor.hurry(now);
+        }
+        output.events.into_iter().for_each(|event| self.note_event(event));
+        output.answers.into_iter().for_each(|(id, answer)| self.answer(id, answer));
+        if output.has_stopped {
+            self.kill(index);
+        }
+    }
+}

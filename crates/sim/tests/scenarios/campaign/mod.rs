@@ -1,0 +1,120 @@
+//! All loops together, in replicas that elect their leader, under every fault that the simulator has.
+//!
+//! A seed picks the cluster, what happens to it, which faults are on, and each fault. The promise checker
+//! judges every request. When the faults have stopped, the cluster must come to rest, whole.
+
+mod cluster;
+mod faults;
+
+use std::collections::BTreeMap;
+
+use holdfast_control::Replica;
+use holdfast_model::{Cause, Fence, Input, Loops, Node, Output, Phase, Pod, Settings, Time};
+use holdfast_sim::{Ending, Report, all_duties, replica_identity};
+use holdfast_testkit::random::{Dice, seeds};
+use rayon::prelude::*;
+
+use crate::Play;
+
+/// In seconds. The last step is taken, and the last fault happens, before this.
+const CALM_FROM: u32 = 20 * 60;
+
+/// How many seeds an ordinary run of the tests tries.
+const SLICE: u64 = 120;
+
+fn narrate(play: &Play, report: &Report) {
+    println!("{}\n{:?}", play.text(), play.options);
+    for death in &report.disruptions {
+        println!("{:?} {}: {}", death.at.since(report.began), death.subject.key, death.account.why);
+    }
+}
+
+fn play_of(seed: u64) -> Play {
+    let dice = &mut Dice::new(seed);
+    let play = cluster::random(dice);
+    faults::add_to(play, dice)
+}
+
+/// What is wrong at the end, if anything is.
+fn check(report: &Report) -> Result<(), String> {
+    let ensure = |holds: bool, what: &dyn Fn() -> String| if holds { Ok(()) } else { Err(what()) };
+    ensure(report.breaches.is_empty(), &|| format!("{:?}", report.breaches[0]))?;
+    ensure(matches!(report.ending, Ending::Settled(_)), &|| "it does not settle".to_owned())?;
+    for pod in &report.pods {
+        let (key, why) = (&pod.key, pod.why.as_deref().unwrap_or_default());
+        ensure(!why.starts_with("OutOf"), &|| format!("{key} overfilled its node: {why}"))?;
+        ensure(!pod.terminating, &|| format!("{key} is still terminating"))?;
+        let waits = pod.phase == Phase::Pending && pod.owners != ["DaemonSet/logs"];
+        ensure(!waits || pod.no_scale_up.is_some(), &|| format!("{key} waits for no reason: {why}"))?;
+    }
+    for node in report.cluster.all::<Node>() {
+        let is_open = node.is_ready() && node.admits(&[]) && node.eviction_hold.is_none();
+        ensure(is_open || node.meta.name() == cluster::DRAINED, &|| {
+            format!("{} is left closed", node.meta.key)
+        })?;
+    }
+    for pod in report.cluster.all::<Pod>() {
+        ensure(pod.status.eviction_hold.is_none(), &|| format!("{} is left held", pod.meta.key))?;
+    }
+    Ok(())
+}
+
+/// How much of each thing happened, so that a campaign that tries nothing fails.
+fn tally(report: &Report) -> Vec<(&'static str, usize)> {
+    let deaths = report.disruptions.iter().map(|own| (own.account.cause.name(), 1));
+    let in_place = report.resizes.iter().filter(|own| own.in_place).count();
+    deaths
+        .chain([("terms", report.terms), ("scale-ups", report.scale_ups.len()), ("in-place", in_place)])
+        .collect()
+}
+
+#[test]
+fn the_promises_hold_throughout_and_the_cluster_settles() {
+    let run = |seed| {
+        let report = play_of(seed).simulation().unwrap().run(seed).unwrap();
+        if seeds(SLICE).count() == 1 {
+            narrate(&play_of(seed), &report);
+        }
+        check(&report).map(|()| tally(&report)).map_err(|problem| format!("seed {seed}: {problem}"))
+    };
+    let outcomes: Vec<_> = seeds(SLICE).into_par_iter().map(run).collect();
+    let failures: Vec<&str> = outcomes.iter().filter_map(|own| Some(own.as_ref().err()?.as_str())).collect();
+    assert!(failures.is_empty(), "{} of {} failed:\n{}", failures.len(), outcomes.len(), failures.join("\n"));
+
+    let mut totals: BTreeMap<&str, usize> = BTreeMap::new();
+    outcomes.iter().flatten().flatten().for_each(|(what, count)| *totals.entry(what).or_default() += count);
+    println!("{} seeds: {totals:?}", outcomes.len());
+    let causes =
+        [Cause::Preemption, Cause::Taint, Cause::Resize, Cause::ScaleDown, Cause::Eviction, Cause::Cloud];
+    for what in causes.map(Cause::name).into_iter().chain(["terms", "scale-ups", "in-place"]) {
+        assert!(
+            totals.get(what).is_some_and(|total| *total > outcomes.len() / 20) || outcomes.len() < 100,
+            "too few: {what}"
+        );
+    }
+}
+
+/// A replica that sends whatever it has decided, however long ago.
+struct Unfenced(Replica);
+
+impl Loops for Unfenced {
+    fn handle(&mut self, now: Time, input: Input) {
+        self.0.handle(now, input);
+    }
+
+    fn poll(&mut self, now: Time) -> Output {
+        Output { fence: Fence::NONE, ..self.0.poll(now) }
+    }
+}
+
+#[test]
+fn it_catches_a_leader_that_does_not_check_its_lease_before_it_sends() {
+    let unfenced = |settings: &Settings, seed| -> Box<dyn Loops> {
+        Box::new(Unfenced(Replica::new(settings.clone(), all_duties(), Some(replica_identity(seed)), seed)))
+    };
+    let is_caught = |seed| {
+        let report = play_of(seed).until("20m").simulation().unwrap().run_with(seed, &unfenced).unwrap();
+        report.breaches.iter().any(|breach| breach.rule == "promise-one-leader")
+    };
+    assert!((0..SLICE).any(is_caught));
+}
