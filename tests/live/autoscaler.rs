@@ -1,19 +1,21 @@
-//! The cluster autoscaler, with the service account and the command line of deploy/autoscaler.yaml.
+//! The cluster autoscaler, with the service account and the command line of the chart.
 
+use holdfast_model::NodeNote;
 use holdfast_model::well_known::{DELETION_CANDIDATE, TO_BE_DELETED};
-use holdfast_model::{Kind, NodeNote};
 use holdfast_testkit::aws::{Aws, Fault, Group, Loss, Machine, Moto};
 use holdfast_testkit::objects::*;
 use holdfast_testkit::{Client, ControlPlane, Kubelet, Process, eventually, linger, wait_until};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use crate::chart::{self, LOOPS};
 use crate::{
-    HOLDFAST, bound_node, condition, death_of, install_definitions, is_terminating, once_up, ready_node,
+    HOLDFAST, await_log, bound_node, condition, death_of, is_terminating, once_up, ready_node, running,
     start, verdict,
 };
 
 const WORKERS: &str = "workers";
+const DISCOVERY: &str = "asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/test";
 const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
 const QUICK: &str = "--scan-interval=1s --scale-down-delay-after-add=0s --node-delete-delay-after-taint=1s";
 
@@ -23,8 +25,6 @@ struct Cluster {
     _stock: [Process; 2],
     api: Client,
     plane: ControlPlane,
-    /// Those of the shipped Deployment.
-    arguments: String,
     /// What leads holdfast to the cloud.
     env: Vec<(&'static str, String)>,
 }
@@ -32,24 +32,13 @@ struct Cluster {
 impl Cluster {
     fn start(env: Vec<(&'static str, String)>) -> Self {
         let plane = ControlPlane::start();
-        install_definitions(&plane);
-        std::fs::write(plane.path("shipped.yaml"), include_str!("../../deploy/autoscaler.yaml")).unwrap();
-        plane.kubectl("apply -f shipped.yaml");
-        let shipped = plane.api.list(Kind::Deployment).remove(0);
-        plane.api.delete(&shipped, None).unwrap();
-        let container = &shipped["spec"]["template"]["spec"]["containers"][0];
-        let words = ["command", "args"].into_iter().flat_map(|key| container[key].as_array().unwrap());
-
-        let token = plane.kubectl("create token holdfast-autoscaler -n kube-system");
-        let admin: Value = serde_json::from_slice(&std::fs::read(plane.path("kubeconfig")).unwrap()).unwrap();
-        std::fs::write(plane.path("account"), admin.with("users.0.user.token", token.trim()).to_string())
-            .unwrap();
+        let settings = json!({"cloud-provider": "aws", "node-group-auto-discovery": DISCOVERY});
+        chart::install(&plane, json!({"loops": ["autoscaler"], "settings": settings}));
         Self {
             kubelet: Kubelet::start(&plane.api),
             _stock: [plane.stock_controllers("deployment,replicaset,disruption"), plane.stock_scheduler()],
             api: plane.api.clone(),
             plane,
-            arguments: words.skip(1).map(|word| word.as_str().unwrap()).collect::<Vec<_>>().join(" "),
             env,
         }
     }
@@ -64,7 +53,7 @@ impl Cluster {
     }
 
     fn run(&self, flags: &str) -> Process {
-        let arguments = format!("{} --kubeconfig=account {QUICK} {flags}", self.arguments);
+        let arguments = chart::command(&self.plane, LOOPS, &format!("--leader-elect=false {QUICK} {flags}"));
         once_up(self.plane.run_with(&self.env, HOLDFAST, &arguments))
     }
 
@@ -90,18 +79,7 @@ impl Cluster {
     /// The only pod of a new Deployment, once it runs.
     fn deploy(&self, template: &Value) -> Value {
         self.api.create(&deployment(1, template));
-        eventually("its pod runs", || self.running(name_of(template)).pop())
-    }
-
-    fn running(&self, app: &str) -> Vec<Value> {
-        let runs = |pod: &Value| {
-            pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
-        };
-        self.api
-            .list(Kind::Pod)
-            .into_iter()
-            .filter(|pod| pod["metadata"]["labels"]["app"] == app && runs(pod))
-            .collect()
+        eventually("its pod runs", || running(&self.api, name_of(template)).pop())
     }
 
     /// The effect of the node's taint with this key.
@@ -137,12 +115,7 @@ impl Cluster {
 /// With the tags that the shipped Deployment looks for.
 fn workers(size: usize) -> Group {
     (Group::new(WORKERS, size).tagged("k8s.io/cluster-autoscaler/enabled", "true"))
-        .tagged("k8s.io/cluster-autoscaler/YOUR-CLUSTER", "owned")
-}
-
-#[track_caller]
-fn await_log(process: &Process, text: &str) {
-    wait_until(&format!("the log has {text:?}"), || process.log().contains(text));
+        .tagged("k8s.io/cluster-autoscaler/test", "owned")
 }
 
 /// Kills it with SIGKILL, and returns its log, which shows no lack of rights.
@@ -220,7 +193,7 @@ fn with_moto_pending_pods_grow_a_group_and_an_idle_node_goes_at_its_time_across_
         cluster.kubelet.terminated().iter().filter(|pod| name_of(pod) != name_of(neighbour)).count(),
         1
     );
-    assert_eq!(cluster.running("web").len(), 1);
+    assert_eq!(running(&cluster.api, "web").len(), 1);
     for (kind, name) in [("Pod", name_of(&web)), ("Node", name_of(&idle))] {
         let target = format!("{}/{name}", kind.to_lowercase());
         let death = death_of(&cluster.plane, &target, &format!(r#""kind":"{kind}""#));
@@ -250,7 +223,7 @@ fn a_hook_is_kept_alive_while_a_budget_holds_the_drain_and_completed_after_it() 
     let completion = eventually("the hook is completed", || aws.calls("CompleteLifecycleAction").pop());
     assert_eq!(api.get(&web), Value::Null);
     assert_eq!([&completion["InstanceId"], &completion["LifecycleHookName"]], [name_of(&doomed), "drain"]);
-    wait_until("the pod runs elsewhere", || cluster.running("web").len() == 1);
+    wait_until("the pod runs elsewhere", || running(&cluster.api, "web").len() == 1);
     cluster.await_event("CloudDrain", "Pod");
     assert_eq!((aws.calls(TERMINATE).len(), aws.desired(WORKERS)), (0, 2));
     kill(holdfast);

@@ -2,37 +2,30 @@
 
 use holdfast_model::Kind;
 use holdfast_testkit::objects::*;
-use holdfast_testkit::{Client, ControlPlane, Kubelet, LIMITED, Process, linger, wait_until};
+use holdfast_testkit::{Client, ControlPlane, Kubelet, Process, linger, wait_until};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{HOLDFAST, death_of, install_definitions, ready_node, said, start, verdict};
+use crate::chart::{self, EVICTION_WEBHOOK, LOOPS};
+use crate::{HOLDFAST, death_of, ready_node, said, start, verdict, webhook_port};
 
 const TLS: &str = "--tls-cert-file=server.crt --tls-private-key-file=server.key";
 const DRAIN: &str = "--force --ignore-daemonsets --timeout=100s";
 
 /// Returns its port too.
-fn webhook(plane: &ControlPlane, flags: &str) -> (Process, String) {
-    let process = start(plane, &format!("run --webhook-address=127.0.0.1:0 {TLS} {flags}"));
-    let port = port_of(&process);
+fn webhook(plane: &ControlPlane, loops: &[&str], flags: &str) -> (Process, String) {
+    chart::install(plane, json!({"evictionWebhook": "record", "loops": loops}));
+    if flags.contains("--ledger") {
+        chart::allow_ledger(plane);
+    }
+    let process = chart::start(plane, LOOPS, &format!("{TLS} {flags}"));
+    let port = webhook_port(&process);
     (process, port)
 }
 
-fn port_of(process: &Process) -> String {
-    process.log().split_once("listens on 127.0.0.1:").unwrap().1.lines().next().unwrap().to_owned()
-}
-
-/// Registers the configuration that we ship, and waits until the API server calls it.
+/// Waits until the API server calls it.
 fn register(plane: &ControlPlane, port: &str, is_called: impl FnMut() -> bool) {
-    let shipped = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/eviction-webhook.yaml");
-    std::fs::copy(shipped, plane.path("webhook.yaml")).unwrap();
-    let configuration: Value =
-        serde_json::from_str(&plane.kubectl("create -f webhook.yaml --dry-run=client -o json")).unwrap();
-    let secret = plane.kubectl(
-        "create secret generic ca --from-file=ca=server.crt --dry-run=client -o jsonpath={.data.ca}",
-    );
-    let client = json!({"url": format!("https://127.0.0.1:{port}/evictions"), "caBundle": secret});
-    plane.apply(&configuration.with("webhooks.0.clientConfig", client));
+    chart::route_webhook(plane, EVICTION_WEBHOOK, port, "server.crt");
     wait_until("the webhook is called", is_called);
 }
 
@@ -70,11 +63,11 @@ fn spent(api: &Client) -> u64 {
 fn a_real_drain_is_paced_and_finishes_and_goes_straight_through_when_holdfast_is_down() {
     let plane = ControlPlane::start();
     let api = &plane.api;
-    install_definitions(&plane);
+    chart::install(&plane, json!({}));
     api.create_all(&[ready_node("n1"), ready_node("n2"), limit(json!({"pods": 2, "per": "8s"}))]);
     let kubelet = Kubelet::start(api);
     let pods = fill(api, &kubelet, "n1", "paced", 6);
-    let (process, port) = webhook(&plane, "--eviction-webhook=enforce --ledger holdfast.db");
+    let (process, port) = webhook(&plane, &[], "--eviction-webhook=enforce --ledger holdfast.db");
     register_enforcing(&plane, &port, &pods[0]);
 
     plane.kubectl(&format!("drain n1 --dry-run=server {DRAIN}"));
@@ -107,18 +100,12 @@ fn a_real_drain_is_paced_and_finishes_and_goes_straight_through_when_holdfast_is
 fn only_evictions_that_happen_are_spent_and_that_outlives_a_kill() {
     let plane = ControlPlane::start();
     let api = &plane.api;
-    install_definitions(&plane);
+    chart::install(&plane, json!({}));
     api.create_all(&[ready_node("n1"), limit(json!({"pods": 3})), budget("guarded", "maxUnavailable", 0)]);
     let kubelet = Kubelet::start(api);
     let (guarded, free) = (fill(api, &kubelet, "n1", "guarded", 1), fill(api, &kubelet, "n1", "free", 12));
-    // As docs/running.md lists them.
-    plane.allow(&[
-        ("list,watch", "pods,poddisruptionbudgets"),
-        ("get,list,watch,create", "disruptionlimits"),
-        ("patch", "disruptionlimits/status"),
-    ]);
-    let flags = format!("--eviction-webhook=enforce --kubeconfig={LIMITED}");
-    let (first, port) = webhook(&plane, &flags);
+    let flags = "--eviction-webhook=enforce";
+    let (first, port) = webhook(&plane, &[], flags);
     register_enforcing(&plane, &port, &free[0]);
 
     for _ in 0..5 {
@@ -134,7 +121,7 @@ fn only_evictions_that_happen_are_spent_and_that_outlives_a_kill() {
     wait_until("it is refunded", || spent(api) == 0);
 
     // A second process counts the same evictions, and the two agree.
-    let (second, _) = webhook(&plane, "--eviction-webhook=record");
+    let second = chart::start(&plane, LOOPS, TLS);
     let codes: Vec<u16> = std::thread::scope(|scope| {
         let evictions: Vec<_> = free
             .iter()
@@ -175,13 +162,13 @@ fn without_the_definition_loops_warn_and_what_waits_on_the_limit_refuses() {
         );
     }
     let (process, port) =
-        webhook(&plane, "--controllers scheduler,node-lifecycle --eviction-webhook --ledger holdfast.db");
+        webhook(&plane, &["scheduler", "node-lifecycle"], "--eviction-webhook --ledger holdfast.db");
     assert!(process.log().contains("going on without a DisruptionLimit"));
     register(&plane, &port, || {
         api.evict(&pod("missing", "1")).is_err() && process.log().contains("asks to evict")
     });
 
-    install_definitions(&plane);
+    chart::install(&plane, json!({}));
     wait_until("the definition is noticed", || process.log().contains("watching disruptionlimits again"));
     for spec in [json!({"pods": "many"}), json!({"pods": -1}), json!({"per": "soon"}), json!({"atLeast": -1})]
     {
@@ -220,7 +207,7 @@ fn the_webhook_survives_bad_requests_checks_its_callers_and_takes_up_a_new_certi
         );
         plane.try_kubectl(&format!(
             "create --raw /evictions -f body --server=https://127.0.0.1:{} {tls}",
-            port_of(&process)
+            webhook_port(&process)
         ))
     };
     let review =

@@ -4,33 +4,16 @@ use std::collections::BTreeSet;
 
 use holdfast_model::Kind;
 use holdfast_testkit::objects::*;
-use holdfast_testkit::{Client, ControlPlane, Kubelet, LIMITED, Process, eventually, linger, wait_until};
+use holdfast_testkit::{Client, ControlPlane, Kubelet, Process, eventually, linger, wait_until};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{
-    condition, death_of, install_definitions, is_terminating, ready_node, said, start, verdict, why,
-};
+use crate::{chart, condition, death_of, is_terminating, ready_node, said, verdict, why};
 
 const HELD: &str = "holdfast.dev/EvictionHeld";
 
-/// As docs/running.md lists them.
-const RIGHTS: [(&str, &str); 6] = [
-    ("get,list,watch,patch", "nodes"),
-    ("get,list,watch", "leases"),
-    ("get,list,watch,delete", "pods"),
-    ("patch", "nodes/status,pods/status,disruptionlimits/status"),
-    ("get,list,watch,create", "disruptionlimits"),
-    ("create", "events"),
-];
-
 fn ours(plane: &ControlPlane, flags: &str) -> Process {
-    start(
-        plane,
-        &format!(
-            "run --controllers node-lifecycle --leader-elect=false --node-monitor-grace-period=6s {flags}"
-        ),
-    )
+    chart::run_alone(plane, &["node-lifecycle"], &format!("--node-monitor-grace-period=6s {flags}"))
 }
 
 fn stock(plane: &ControlPlane) -> Process {
@@ -69,6 +52,7 @@ fn a_silent_nodes_pod_goes_on_time_also_across_a_kill() {
     let api = &plane.api;
     api.create_all(&["n1", "n2", "n3"].map(ready_node));
     let kubelet = Kubelet::start(api);
+    chart::allow_ledger(&plane);
     let mut process = Some(ours(&plane, "--ledger holdfast.db"));
     let undisturbed = time_to_eviction(api, &kubelet, "n1", || {});
     let restarted = time_to_eviction(api, &kubelet, "n2", || {
@@ -153,11 +137,9 @@ fn it_leaves_the_conditions_taints_and_labels_that_stock_does_but_keeps_its_time
 fn brakes_a_pause_and_a_refusal_each_hold_an_eviction_until_they_end() {
     let plane = ControlPlane::start();
     let api = &plane.api;
-    install_definitions(&plane);
-    plane.allow(&RIGHTS);
     api.create_all(&["n1", "n2", "n3", "n4", "n5"].map(ready_node));
     let kubelet = Kubelet::start(api);
-    let process = ours(&plane, &format!("--node-eviction-rate=10 --kubeconfig={LIMITED}"));
+    let process = ours(&plane, "--node-eviction-rate=10");
     let (pod, node) = (running_pod(api, "n1", 1), ready_node("n1"));
     let hold_is = |reason: Value| {
         let says_it = |object| condition(&api.get(object), HELD)["reason"] == reason;
@@ -177,14 +159,20 @@ fn brakes_a_pause_and_a_refusal_each_hold_an_eviction_until_they_end() {
     hold_is("Paused".into());
 
     // As in kubernetes #140639, where stock gives up for good.
-    plane.allow(&RIGHTS.map(|(verbs, resources)| (verbs.trim_end_matches(",delete"), resources)));
+    let rights = plane.kubectl("get clusterrole holdfast-pods -o json");
+    let set_rights = |text: &str| {
+        plane.apply(
+            &serde_json::from_str::<Value>(text).unwrap().with("metadata", json!({"name": "holdfast-pods"})),
+        )
+    };
+    set_rights(&rights.replace(r#""delete""#, r#""get""#));
     linger(1);
     said(&plane, "resume");
     wait_until("deletes are refused", || {
         process.log().matches("could not delete default/on-n1").count() >= 2
     });
     assert!(!is_terminating(api, &pod));
-    plane.allow(&RIGHTS);
+    set_rights(&rights);
     wait_until("the pod is terminating", || is_terminating(api, &pod));
     hold_is(Value::Null);
     wait_until("it is counted", || api.get(&limit(Value::Null))["status"]["spent"] == 1);

@@ -5,9 +5,14 @@
 
 mod admission;
 mod autoscaler;
+mod chart;
 mod cloud_watch;
+mod docs;
+mod dry_run;
+mod election;
 mod eviction;
 mod gate;
+mod install;
 mod ledger;
 mod lifecycle;
 mod moto;
@@ -18,7 +23,11 @@ mod requests;
 mod resilience;
 mod snapshot;
 mod stock;
+mod twins;
 mod vertical;
+
+use std::io::Write;
+use std::net::TcpStream;
 
 use holdfast_model::Kind;
 use holdfast_testkit::objects::*;
@@ -27,9 +36,9 @@ use serde_json::Value;
 
 const HOLDFAST: &str = env!("CARGO_BIN_EXE_holdfast");
 
-/// Starts the scheduler under its default name, and waits until it sees the cluster.
+/// Starts the scheduler under its default name and the chart's account, and waits until it sees the cluster.
 fn holdfast(plane: &ControlPlane) -> Process {
-    start(plane, "run --controllers scheduler --leader-elect=false")
+    chart::run_alone(plane, &["scheduler"], "")
 }
 
 fn start(plane: &ControlPlane, arguments: &str) -> Process {
@@ -98,6 +107,45 @@ fn verdict(death: &Value) -> [&str; 3] {
 
 fn install_definitions(plane: &ControlPlane) {
     plane.install(HOLDFAST, "crds", &[Kind::DisruptionLimit]);
+}
+
+/// What follows `before` in the log, as far as it is digits.
+fn port_after(process: &Process, before: &str) -> String {
+    process.log().split_once(before).unwrap().1.chars().take_while(char::is_ascii_digit).collect()
+}
+
+fn webhook_port(process: &Process) -> String {
+    port_after(process, "listens on 127.0.0.1:")
+}
+
+/// The status line and all that follows, from the port of its metrics.
+fn fetch(process: &Process, path: &str) -> String {
+    let mut stream =
+        TcpStream::connect(format!("127.0.0.1:{}", port_after(process, "at http://127.0.0.1:"))).unwrap();
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    std::io::read_to_string(stream).unwrap()
+}
+
+/// The sum of the series that begin like this. `None` if there are none.
+fn metric(process: &Process, series: &str) -> Option<f64> {
+    let text = fetch(process, "/metrics");
+    let values =
+        text.lines().filter(|line| line.starts_with(series)).map(|line| line.rsplit(' ').next().unwrap());
+    values.map(|value| value.parse::<f64>().unwrap()).reduce(|sum, value| sum + value)
+}
+
+#[track_caller]
+fn await_log(process: &Process, text: &str) {
+    wait_until(&format!("the log says {text:?}"), || process.log().contains(text));
+}
+
+fn running(api: &Client, app: &str) -> Vec<Value> {
+    let runs =
+        |pod: &Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
+    api.list(Kind::Pod)
+        .into_iter()
+        .filter(|pod| pod["metadata"]["labels"]["app"] == app && runs(pod))
+        .collect()
 }
 
 fn ready_node(name: &str) -> Value {

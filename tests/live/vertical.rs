@@ -1,17 +1,16 @@
-//! The vertical autoscaler and its webhook, with only the rights of deploy/vpa.yaml.
+//! The vertical autoscaler and its webhook, with only the rights of the chart.
 
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 
 use holdfast_model::{Amount, Kind, Quantity, well_known};
 use holdfast_testkit::objects::*;
-use holdfast_testkit::{
-    Client, ControlPlane, Kubelet, LIMITED, Metrics, Process, eventually, linger, wait_until,
-};
+use holdfast_testkit::{Client, ControlPlane, Kubelet, Metrics, Process, eventually, linger, wait_until};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::{HOLDFAST, condition, death_of, install_definitions, ready_node, start, verdict};
+use crate::chart::{self, EVICTION_WEBHOOK, LOOPS, SIZING_WEBHOOK};
+use crate::{HOLDFAST, condition, death_of, install_definitions, ready_node, running, start, verdict};
 
 const CONFIGURATION: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/holdfast-vpa";
@@ -29,14 +28,10 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn start() -> Self {
+    fn start(values: Value) -> Self {
         let plane = ControlPlane::start();
-        install_definitions(&plane);
         plane.install(HOLDFAST, "crds --vpa", &VERTICAL);
-        copy_shipped(&plane, "vpa.yaml");
-        plane.kubectl("apply -f vpa.yaml");
-        plane.kubectl(&format!("create clusterrolebinding test --clusterrole=holdfast-vpa --user={LIMITED}"));
-        plane.kubectl(&format!("create rolebinding test -n holdfast --role=holdfast-vpa --user={LIMITED}"));
+        chart::install(&plane, values.with("loops.0", "vpa"));
         plane.api.create_all(&[ready_node("n1"), ready_node("n2")]);
         Self {
             metrics: Metrics::start(&plane),
@@ -48,10 +43,11 @@ impl Cluster {
     }
 
     fn run(&self, flags: &str) -> Process {
-        let common = "run --controllers vpa --leader-elect=false --recommender-interval 1s -n holdfast";
-        start(
+        let common = "--leader-elect=false --recommender-interval 1s";
+        chart::start(
             &self.plane,
-            &format!("{common} --kubeconfig={LIMITED} --webhook-address=127.0.0.1:{} {flags}", self.port),
+            LOOPS,
+            &format!("{common} --webhook-address=127.0.0.1:{} {flags}", self.port),
         )
     }
 
@@ -76,33 +72,14 @@ impl Cluster {
         ));
         wait_until("its pods run", || running(api, app).len() == replicas as usize);
         self.metrics.set(app, "500m", "400Mi");
-        api.create(&autoscaler_of(app, mode))
+        api.create(&vpa(app, app, mode))
     }
-}
-
-fn copy_shipped(plane: &ControlPlane, name: &str) {
-    std::fs::copy(format!("{}/deploy/{name}", env!("CARGO_MANIFEST_DIR")), plane.path(name)).unwrap();
-}
-
-fn autoscaler_of(app: &str, mode: &str) -> Value {
-    object("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", app)
-        .with("spec.targetRef", json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": app}))
-        .with("spec.updatePolicy.updateMode", mode)
 }
 
 fn is_probe_marked(api: &Client) -> bool {
     let probe = pod("probe", "1").label(well_known::PROBE, "true");
     let admitted = api.post("/api/v1/namespaces/default/pods?dryRun=All", &probe).unwrap();
     admitted["metadata"]["annotations"][well_known::PROBE].is_string()
-}
-
-fn running(api: &Client, app: &str) -> Vec<Value> {
-    let runs =
-        |pod: &Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
-    api.list(Kind::Pod)
-        .into_iter()
-        .filter(|pod| pod["metadata"]["labels"]["app"] == app && runs(pod))
-        .collect()
 }
 
 fn names(pods: &[Value]) -> BTreeSet<String> {
@@ -152,12 +129,12 @@ fn grown(api: &Client, app: &str, replicas: usize) -> Vec<Value> {
 #[test]
 #[ignore = "needs a control plane: run scripts/test"]
 fn pods_are_sized_at_birth_in_place_and_by_eviction_and_a_kill_changes_nothing() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start(json!({}));
     let (plane, api) = (&cluster.plane, &cluster.plane.api);
-    plane.allow(&[("list,watch", "events,leases")]);
+    let _ledger = start(plane, "watch");
     let autoscalers = [cluster.deploy("lone", 1, "InPlaceOrRecreate"), cluster.deploy("pair", 2, "Recreate")];
     let (lone, pair) = (running(api, "lone"), running(api, "pair"));
-    let first = cluster.run_registered("--ledger holdfast.db");
+    let first = cluster.run_registered("");
 
     let wanted = millicores(&target(api, &autoscalers[0]));
     assert!((500..750).contains(&wanted), "{wanted}");
@@ -207,26 +184,15 @@ fn pods_are_sized_at_birth_in_place_and_by_eviction_and_a_kill_changes_nothing()
 #[test]
 #[ignore = "needs a control plane: run scripts/test"]
 fn nothing_is_evicted_until_the_webhook_is_reached_and_the_budget_allows() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start(json!({"evictionWebhook": "enforce"}));
     let (plane, api) = (&cluster.plane, &cluster.plane.api);
     let autoscaler = cluster.deploy("web", 2, "Recreate");
-    let register = |file: &str, trusted: &str| {
-        copy_shipped(plane, file);
-        let shipped: Value =
-            serde_json::from_str(&plane.kubectl(&format!("create -f {file} --dry-run=client -o json")))
-                .unwrap();
-        let bundle = plane.kubectl(&format!(
-            "create secret generic ca --from-file=ca={trusted} --dry-run=client -o jsonpath={{.data.ca}}"
-        ));
-        plane.apply(
-            &shipped.with("webhooks.0.clientConfig", json!({"url": cluster.url(), "caBundle": bundle})),
-        );
-    };
+    let register =
+        |webhook, trusted| chart::route_webhook(plane, webhook, &cluster.port.to_string(), trusted);
     plane.write_certificate("other");
-    register("vpa-webhook.yaml", "other.crt");
-    register("eviction-webhook.yaml", "server.crt");
-    let _process = cluster
-        .run("--eviction-webhook=enforce --tls-cert-file=server.crt --tls-private-key-file=server.key");
+    register(SIZING_WEBHOOK, "other.crt");
+    register(EVICTION_WEBHOOK, "server.crt");
+    let _process = cluster.run("--tls-cert-file=server.crt --tls-private-key-file=server.key");
     let server = format!("--server=https://127.0.0.1:{}", cluster.port);
     wait_until("it is ready", || plane.try_kubectl(&format!("get --raw /readyz {server}")).is_ok());
 
@@ -235,7 +201,7 @@ fn nothing_is_evicted_until_the_webhook_is_reached_and_the_budget_allows() {
     assert!(cluster.kubelet.terminated().is_empty());
 
     let budget = api.create(&budget("web", "maxUnavailable", 0));
-    register("vpa-webhook.yaml", "server.crt");
+    register(SIZING_WEBHOOK, "server.crt");
     held(api, &autoscaler, "PodDisruptionBudget default/web");
     assert!(cluster.kubelet.terminated().is_empty());
 
@@ -252,7 +218,7 @@ fn nothing_is_evicted_until_the_webhook_is_reached_and_the_budget_allows() {
 #[test]
 #[ignore = "needs a control plane: run scripts/test"]
 fn a_stock_checkpoint_is_imported_and_sizes_a_new_pod_through_the_service() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start(json!({}));
     let api = &cluster.plane.api;
     let ago = |hours| format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(hours));
     // Bucket 36 ends at 1.016 cores, or 1.016 GB: twice what the pods use now.
