@@ -50,6 +50,19 @@ fn incident_a_reads_verdict_first() {
     assert!(out.lines().take(5).all(|line| readme.contains(line)), "the README shows other output");
 }
 
+#[test]
+fn every_example_is_bundled() {
+    let listed = holdfast("example", "").out;
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples"))
+        .unwrap()
+        .map(|own| own.unwrap().path());
+    for file in files.filter(|own| own.is_file()) {
+        let name = file.file_stem().unwrap().to_str().unwrap();
+        assert!(listed.lines().any(|own| own == name), "{name}");
+        assert_eq!(holdfast(&format!("example {name}"), "").out, std::fs::read_to_string(&file).unwrap());
+    }
+}
+
 fn blocking_budget() -> String {
     format!("---\n{}\n---\n{}", deployment(2, &pod("web", "1")), budget("web", "maxUnavailable", 0))
 }

@@ -84,7 +84,7 @@ fn unwritable(path: &Path) -> String {
     format!("cannot write the report {}", path.display())
 }
 
-/// `verdict` is the first line of the text, such as `OK: no pod died.`
+/// `line` is the first line of the text, such as `OK: no pod died.`
 fn verdict_of(line: &str) -> Verdict {
     let (word, sentence) = line.split_once(": ").unwrap_or(("", line));
     let tone = match word {

@@ -55,7 +55,7 @@ impl Inventory {
 impl Node {
     pub(crate) fn without_kubelet(kernel_options: &[&str]) -> Self {
         let plane = ControlPlane::start();
-        let guest = Guest::boot_with(&plane, kernel_options);
+        let guest = Guest::boot(&plane, kernel_options);
         guest.put(&holdfast(), "/usr/local/bin/holdfast");
         Self { guest, plane }
     }

@@ -195,3 +195,32 @@ fn promtool_passes_the_alerts_and_every_metric_in_them_is_served() {
         assert!(served.contains(&format!("\n{name}{{")), "{name} is not among: {served}");
     }
 }
+
+#[test]
+#[ignore = "needs bash and tar: run scripts/test"]
+fn a_release_archive_runs_by_itself_as_a_plugin_and_completes_flags() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = r#"
+        tar -xzf "$("$ROOT/scripts/release")" --strip-components=1
+        ./holdfast example preemption | ./kubectl-holdfast simulate - | head -n 1
+        ./kubectl-holdfast why --help | grep Usage
+        source completions/holdfast.bash
+        COMP_WORDS=(holdfast run --dry) COMP_CWORD=2
+        _holdfast holdfast --dry run
+        echo "${COMPREPLY[@]}"
+    "#;
+    let mut shell = Command::new("bash");
+    shell
+        .args(["-ec", script])
+        .current_dir(&folder)
+        .env("ROOT", env!("CARGO_MANIFEST_DIR"))
+        .env("CARGO_TARGET_DIR", folder.path());
+    let output = shell.env("HOLDFAST_RELEASE_BINARY", env!("CARGO_BIN_EXE_holdfast")).output().unwrap();
+    let said = String::from_utf8(output.stdout).unwrap();
+    let expected = ["OK: 9 pods died", "Usage: kubectl holdfast why", "\n--dry-run\n"];
+    assert!(
+        expected.iter().all(|own| said.contains(own)),
+        "{said}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+}

@@ -186,8 +186,9 @@ impl Scribe {
             let entries = match job {
                 Job::Write(entries) => entries,
                 Job::Read(query, reply) => {
-                    let excerpt = self.ledger.as_ref().map(|ledger| ledger.excerpt(&query, now()));
-                    excerpt.map(|excerpt| reply.send(excerpt.map_err(|cause| cause.to_string())));
+                    if let Some(ledger) = &self.ledger {
+                        reply.send(ledger.excerpt(&query, now()).map_err(|cause| cause.to_string())).ok();
+                    }
                     continue;
                 }
                 Job::Finish => break,

@@ -111,7 +111,9 @@ fn encodings_and_directories_read_the_same() {
 fn a_file_that_a_step_applies_is_found_beside_its_scenario_and_comes_later() {
     let folder = tempfile::tempdir().unwrap();
     let (node, pod) = CLEAN.split_once("---\n").unwrap();
-    fs::write(folder.path().join("later.yaml"), pod).unwrap();
+    let dated =
+        "{apiVersion: v1, kind: Namespace, metadata: {name: a, creationTimestamp: '2030-01-01T00:00:00Z'}}";
+    fs::write(folder.path().join("later.yaml"), format!("{pod}\n---\n{dated}")).unwrap();
     fs::write(
         folder.path().join("main.yaml"),
         format!("{node}---\nkind: Scenario\nspec: {{steps: [{{at: 1m, apply: [later.yaml]}}]}}"),
@@ -119,6 +121,7 @@ fn a_file_that_a_step_applies_is_found_beside_its_scenario_and_comes_later() {
     .unwrap();
     let input = read(&[folder.path().to_owned()]).unwrap();
     assert!(input.assumptions[0].contains("later.yaml: a step applies it"));
+    assert_eq!(input.newest_time, None);
     assert_eq!(objects(input), parsed(node));
 }
 

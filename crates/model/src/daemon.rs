@@ -10,10 +10,7 @@ use crate::{
 /// The pods that the DaemonSets in view would create for the node, each with a UID that no real pod has.
 pub fn daemons_for<'a>(store: &'a Store, node: &'a Node) -> impl Iterator<Item = Pod> + 'a {
     let sets = store.objects(Kind::DaemonSet).filter_map(Workload::within);
-    let runs_there = |set: &&Arc<Workload>| {
-        set.template.selects(node) && node.admits(&daemon_tolerations(&set.template.spec))
-    };
-    sets.filter(runs_there).map(|set| {
+    sets.filter(|set| set.template.runs_as_daemon_on(node)).map(|set| {
         let meta = Meta {
             uid: format!("{} on {}", set.meta.uid, node.meta.name()).into(),
             labels: set.template.labels.clone(),
@@ -31,6 +28,11 @@ impl Template {
     /// Whether a DaemonSet with this template is meant for the node, taints aside.
     pub fn selects(&self, node: &Node) -> bool {
         self.spec.node_rules.matches(node) && self.node.as_ref().is_none_or(|own| own == node.meta.name())
+    }
+
+    /// Whether such a DaemonSet would create a pod for it now.
+    pub fn runs_as_daemon_on(&self, node: &Node) -> bool {
+        self.selects(node) && node.admits(&daemon_tolerations(&self.spec))
     }
 }
 

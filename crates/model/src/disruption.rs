@@ -1,28 +1,7 @@
 //! The account of one death: of a pod, of a container that ran out of memory, or of a node.
 
+use crate::named::named;
 use crate::{Key, Kind, Name, Node, Object, Store, Time, Uid};
-
-macro_rules! named {
-    ($(#[$doc:meta])* $type:ident { $($(#[$own:meta])* $variant:ident = $name:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $type { $($(#[$own])* $variant),* }
-
-        impl $type {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name),* }
-            }
-
-            pub fn named(name: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|own| own.name() == name)
-            }
-        }
-    };
-}
-
-pub(crate) use named;
 
 named! {
     /// The classes of cause that outside scripts know.

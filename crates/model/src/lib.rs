@@ -18,6 +18,7 @@ mod horizontal;
 mod labels;
 mod limit;
 mod meta;
+mod named;
 mod node;
 mod object;
 mod pod;

@@ -96,8 +96,14 @@ impl Kind {
             Self::StatefulSet => "statefulset-controller",
             Self::DaemonSet => "daemonset-controller",
             Self::Job => "job-controller",
+            Self::ReplicationController => "replication-controller",
             _ => "replicaset-controller",
         }
+    }
+
+    /// Whether it is a workload that says how many pods it wants.
+    pub fn has_replicas(self) -> bool {
+        self.is_workload() && !matches!(self, Self::DaemonSet | Self::Job)
     }
 
     pub fn is_workload(self) -> bool {

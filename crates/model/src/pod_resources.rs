@@ -7,7 +7,7 @@ use crate::{Amount, Container, Pod, PodSpec, ResizeStage, Resource, Resources, R
 /// What scoring assumes of a container that requests no CPU or no memory.
 const SCORING_DEFAULTS: [(Resource, Amount); 2] = [(Resource::Cpu, 100), (Resource::Memory, 200 << 20)];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum QosClass {
     BestEffort,
     Burstable,

@@ -47,6 +47,11 @@ impl PodSpec {
         self.containers.iter().filter(|container| container.role != Role::Init)
     }
 
+    /// Whether each pod of this spec gets claims of its own, so that no two are alike.
+    pub fn has_ephemeral_claims(&self) -> bool {
+        self.volumes.iter().any(|volume| matches!(volume, PodVolume::Ephemeral { .. }))
+    }
+
     /// A limit without a request is the request too.
     pub fn request_what_is_limited(&mut self) {
         for Container { resources, .. } in &mut self.containers {

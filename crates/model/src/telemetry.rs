@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::disruption::named;
+use crate::named::named;
 use crate::{AutoscalerStatus, Cause, Loop, Name, Purpose};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -47,6 +47,11 @@ impl Time {
         self - Duration::from_millis(late as u64)
     }
 
+    /// The first such time after this one.
+    pub fn next_beat(self, first: Self, period: Duration) -> Self {
+        self.last_beat(first, period) + period
+    }
+
     /// What to store in the API, so that nothing that counts from it is early.
     pub fn rounded_up(self) -> Self {
         self.rounded_up_to(Duration::from_secs(1))

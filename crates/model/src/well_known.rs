@@ -5,6 +5,8 @@ pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 pub const HOLDFAST_SCHEDULER: &str = "holdfast";
+/// That of `system-cluster-critical`, the lower of the two classes that every cluster has.
+pub const SYSTEM_CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const OS: &str = "kubernetes.io/os";
@@ -16,6 +18,7 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 pub const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
+pub const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 pub const REVISION_HASH: &str = "controller-revision-hash";

@@ -103,7 +103,7 @@ fn apply(
     }
     let Some(existing) = store.object(object.kind(), &key).cloned() else {
         if let Object::Node(node) = &object {
-            cluster.set_silent(node.meta.name(), node.readiness() == Some(Truth::Unknown));
+            cluster.set_silent(node.meta.name(), node.is_unreachable());
             let made_up = || cluster.premises.is_in_a_cloud.then(|| provider_id(node.meta.name()));
             let provider_id = node.provider_id.clone().or_else(made_up);
             object = completed_node(Node { provider_id, ..Node::clone(node) }, guesses).into();
@@ -277,6 +277,10 @@ fn updated_pod(new: &Pod, old: &Pod) -> Result<Pod, Refusal> {
     if !spec.gates.is_empty() {
         spec.node_rules = wanted.node_rules.clone();
     }
+    spec.containers
+        .iter_mut()
+        .zip(&wanted.containers)
+        .for_each(|(own, new)| own.image.clone_from(&new.image));
     spec.gates.clone_from(&wanted.gates);
     spec.hints.clone_from(&wanted.hints);
     let timeless = |toleration: &Toleration| Toleration { seconds: None, ..toleration.clone() };

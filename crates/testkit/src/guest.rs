@@ -49,7 +49,7 @@ pub struct Guest {
 
 impl Guest {
     /// The guest can reach this control plane's API server, and nothing else.
-    pub fn boot_with(plane: &ControlPlane, kernel_options: &[&str]) -> Self {
+    pub fn boot(plane: &ControlPlane, kernel_options: &[&str]) -> Self {
         let folder = TempDir::with_prefix("holdfast-guest-").expect("a temporary folder");
         let ssh = TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).expect("a free port");
         let mut command = Command::new(SCRIPT);

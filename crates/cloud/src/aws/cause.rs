@@ -21,7 +21,7 @@ const OPENINGS: [(&str, CloudReason); 15] = [
     ("an instance refresh", CloudReason::InstanceRefresh),
     ("an EC2 Spot Instance interruption notice", CloudReason::Spot),
     // This is about Spot capacity, and not about zones.
-    ("an EC2 instance rebalance recommendation", CloudReason::Spot),
+    ("an EC2 instance rebalance recommendation", CloudReason::SpotAtRisk),
 ];
 
 pub(super) fn reason_for(instance: &str, cause: &str) -> CloudReason {
@@ -96,7 +96,7 @@ mod tests {
                 "@ an instance OUT an instance refresh.  @ instance i-1 was selected for termination.",
                 InstanceRefresh,
             ),
-            ("@ an instance OUT an EC2 instance rebalance recommendation.", Spot),
+            ("@ an instance OUT an EC2 instance rebalance recommendation.", SpotAtRisk),
             (
                 "@ instance i-2 OUT a user request, shrinking the capacity.  @ instance i-1 OUT a user request.",
                 Request { shrinks: false },

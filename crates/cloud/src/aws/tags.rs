@@ -61,8 +61,7 @@ pub(super) fn dress(node: &mut Node, group: &AutoScalingGroup, caveats: &mut Vec
         Ok(())
     });
     each(group, "taint", caveats, |key, text| {
-        let named = |name| Effect::ALL.into_iter().find(|effect| effect.name() == name);
-        let parts = text.split_once(':').and_then(|(value, effect)| Some((value, named(effect)?)));
+        let parts = text.split_once(':').and_then(|(value, effect)| Some((value, Effect::named(effect)?)));
         let (value, effect) = parts.ok_or("expected VALUE:EFFECT, such as true:NoSchedule")?;
         node.taints.push(Taint { key: key.into(), value: value.into(), effect, added: None });
         Ok(())

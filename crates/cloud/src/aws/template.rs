@@ -16,8 +16,6 @@ use crate::Failure;
 use crate::cache::Cache;
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
-/// What the volumes of the EBS driver may select their nodes by. It moves with the zone that a node is given.
-const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
 const GPU: &str = "nvidia.com/gpu";
 /// The kubelet's default.
 const PODS: i128 = 110;
@@ -70,7 +68,7 @@ impl Templates {
         let mut node = Node { meta: Meta::named(Key::global(&name_of(group))), ..Node::default() };
         let mut labels = vec![(well_known::OS, "linux"), (well_known::REGION, region)];
         if let Some(zone) = group.availability_zones().iter().min() {
-            labels.push((EBS_ZONE, zone));
+            labels.push((well_known::EBS_ZONE, zone));
         }
         node.capacity.set(&Resource::Pods, PODS);
 

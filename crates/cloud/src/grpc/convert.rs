@@ -68,7 +68,7 @@ fn resources(quantities: BTreeMap<String, wire::Quantity>) -> Result<Resources, 
 }
 
 fn taint(wire::Taint { key, value, effect }: wire::Taint) -> Result<Taint, String> {
-    let known = Effect::ALL.into_iter().find(|known| known.name() == effect);
+    let known = Effect::named(&effect);
     let effect = known.ok_or_else(|| format!("the taint {key} has the unknown effect {effect:?}"))?;
     Ok(Taint { key: key.into(), value: value.into(), effect, added: None })
 }

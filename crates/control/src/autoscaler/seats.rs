@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use holdfast_model::{Amount, Map, Pod, PodVolume, Resource};
+use holdfast_model::{Amount, Map, Pod, Resource};
 use holdfast_placement::{Fit, NodeId, Trial};
 
 /// kube-scheduler scores at least this many of the nodes that fit.
@@ -19,9 +19,7 @@ pub(super) fn lots(pods: impl IntoIterator<Item = Arc<Pod>>) -> Vec<Lot> {
     pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
     let mut lots = Map::<_, Lot>::default();
     for pod in pods {
-        let has_own_claims =
-            pod.spec.volumes.iter().any(|volume| matches!(volume, PodVolume::Ephemeral { .. }));
-        let alone = has_own_claims.then(|| pod.uid().clone());
+        let alone = pod.spec.has_ephemeral_claims().then(|| pod.uid().clone());
         let likeness = (pod.meta.namespace().clone(), pod.meta.labels.clone(), pod.spec.clone(), alone);
         lots.entry(likeness).or_default().push(pod);
     }

@@ -10,9 +10,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use holdfast_model::{
-    Condition, Labels, Map, Name, Owner, Pod, PodSpec, PodVolume, Policy, Resources, Set, Time, Uid,
-};
+use holdfast_model::{Condition, Labels, Map, Name, Owner, Pod, PodSpec, Policy, Resources, Set, Time, Uid};
 
 /// By priority; among equals, first the pods that have only one node to go to, then the oldest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,9 +86,7 @@ impl Queue {
 
     /// Puts a pod among its like. If they are asleep it sleeps too, and their verdict is returned.
     pub(super) fn join(&mut self, pod: &Arc<Pod>, turn: Turn) -> Option<&Verdict> {
-        let has_own_claims =
-            pod.spec.volumes.iter().any(|volume| matches!(volume, PodVolume::Ephemeral { .. }));
-        let likeness = match has_own_claims {
+        let likeness = match pod.spec.has_ephemeral_claims() {
             true => Likeness::Alone(pod.uid().clone()),
             false => Likeness::Shared {
                 namespace: pod.meta.namespace().clone(),

@@ -15,6 +15,9 @@ use self::moves::{Move, Scope, Subject};
 use self::overlay::Overlay;
 use crate::{Duties, Replica};
 
+/// A preemption takes a nomination, a mark and a delete, each after the last.
+const MOST_STEPS: usize = 4;
+
 pub struct Shadow {
     replica: Replica,
     overlay: Overlay,
@@ -100,7 +103,12 @@ impl Shadow {
     fn enter_stocks(&mut self, now: Time, subject: Subject, theirs: Move) {
         if theirs.by().is_none_or(|own| self.replica.runs(own)) {
             // The loops have their say first, on all that came before.
-            self.think(now);
+            for _ in 0..MOST_STEPS {
+                self.think(now);
+                if self.output.wake_at.is_none_or(|at| now < at) {
+                    break;
+                }
+            }
             self.docket.enter_stocks(subject, theirs, &mut self.output);
         }
     }

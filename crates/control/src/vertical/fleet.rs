@@ -248,5 +248,5 @@ impl Fleet<'_> {
 
 /// `None` where the workload does not say.
 pub(super) fn replicas(workload: Option<&Arc<Workload>>) -> Option<usize> {
-    workload.filter(|own| !matches!(own.kind(), Kind::DaemonSet | Kind::Job)).map(|own| own.wanted())
+    workload.filter(|own| own.kind().has_replicas()).map(|own| own.wanted())
 }

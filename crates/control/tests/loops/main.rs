@@ -3,8 +3,10 @@
 #![cfg(test)]
 
 mod cloud;
+mod election;
 mod limit;
 mod nodes;
+mod shadow;
 mod victims;
 mod writes;
 

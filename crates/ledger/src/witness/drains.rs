@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use holdfast_manifest::AUTOSCALER_REPORTER;
-use holdfast_model::{AUTOSCALER, Account, Cause, Certainty, Drain, Kind, Link, Node, Pod, Purpose, Reason};
+use holdfast_model::{
+    AUTOSCALER, Account, Cause, Certainty, Drain, Kind, Link, Node, Pod, Purpose, Reason, STOCK_AUTOSCALER,
+};
 
 use super::case::{Case, Ending};
 use super::evidence::Evidence;
-use super::removals::{self, STOCK_AUTOSCALER};
+use super::removals;
 use super::{SKEW, node_name};
 use crate::{End, Notice};
 

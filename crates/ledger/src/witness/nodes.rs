@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use holdfast_model::{
-    Account, Aspect, Cause, Certainty, Departure, Kind, Link, Node, Store, last_heartbeat, outage_chain,
+    Account, Aspect, Cause, Certainty, Departure, Kind, Link, Node, STOCK_AUTOSCALER, Store, last_heartbeat,
+    outage_chain,
 };
 
 use super::case::{Case, Ending};
 use super::evidence::Evidence;
-use super::removals::{self, STOCK_AUTOSCALER};
+use super::removals;
 use super::unknown;
 use crate::Notice;
 

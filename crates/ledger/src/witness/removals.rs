@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use holdfast_model::{
-    Account, Cause, CloudReason, Departure, Link, Node, NodeNote, Purpose, Stage, Standing, Time,
-    format_duration, well_known,
+    Account, Cause, CloudReason, Departure, Link, Node, NodeNote, Purpose, STOCK_AUTOSCALER, Stage, Standing,
+    Time, format_duration, well_known,
 };
 
 use super::SKEW;
 use crate::Notice;
 
-pub(super) const STOCK_AUTOSCALER: &str = "cluster-autoscaler";
 /// Stock's last Event on a node is this close to its call to the cloud.
 const ANNOUNCED_WITHIN: Duration = Duration::from_secs(30);
 

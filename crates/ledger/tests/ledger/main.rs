@@ -6,6 +6,7 @@ mod attribution;
 mod callers;
 mod cloud;
 mod drains;
+mod reporting;
 mod resizes;
 mod storage;
 

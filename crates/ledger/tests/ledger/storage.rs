@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::{START, Watch, app};
 
-fn death(name: &str, minute: u64) -> Record {
+pub(crate) fn death(name: &str, minute: u64) -> Record {
     let (key, owners) = (Key::new("default", name), vec![format!("Deployment/{name}")]);
     let subject = Subject {
         kind: Kind::Pod,
@@ -27,7 +27,7 @@ fn death(name: &str, minute: u64) -> Record {
     Disruption { at: START + Duration::from_secs(minute * 60), subject, account }.into()
 }
 
-fn about(target: &str) -> Question {
+pub(crate) fn about(target: &str) -> Question {
     Question { target: Some(target.parse().unwrap()), ..Question::default() }
 }
 

@@ -13,7 +13,7 @@ pub(super) const AFFINITY_FIELDS: &str =
     "requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution";
 
 pub(super) fn effect(field: Field<'_>) -> Option<Effect> {
-    field.choice(&Effect::ALL.map(|effect| (effect.name(), effect)))
+    field.choice(&Effect::ALL.iter().map(|effect| (effect.name(), *effect)).collect::<Vec<_>>())
 }
 
 pub(super) fn test(expression: Field<'_>) -> Test {

@@ -97,13 +97,17 @@ fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError>
     for path in paths {
         for file in files_at(path)? {
             let (objects, groups) = (reader.input.objects.len(), reader.input.node_groups.len());
+            let earlier = reader.input.newest_time.take();
             reader.read_file(&file)?;
-            let added = (objects..reader.input.objects.len(), groups..reader.input.node_groups.len());
+            // Until it is known whether a step applies the file, its times are kept apart.
+            let newest = if file == *path { None } else { reader.input.newest_time.take() };
+            reader.input.newest_time = reader.input.newest_time.max(earlier);
+            let added = (objects..reader.input.objects.len(), groups..reader.input.node_groups.len(), newest);
             found_in_directories.extend((file != *path).then_some((file, added)));
         }
     }
     // A file that a step applies comes at its step, even if it lies beside the scenario.
-    for (file, (objects, groups)) in found_in_directories.into_iter().rev() {
+    for (file, (objects, groups, newest)) in found_in_directories.into_iter().rev() {
         if file.canonicalize().is_ok_and(|file| reader.applied.contains_key(&file)) {
             reader.input.objects.drain(objects);
             reader.input.node_groups.drain(groups);
@@ -112,6 +116,8 @@ fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError>
                 "{}: a step applies it, so it is not there at time 0; name the file itself to have both",
                 file.display()
             ));
+        } else {
+            reader.input.newest_time = reader.input.newest_time.max(newest);
         }
     }
     reader.finish(&some_of(paths.iter().map(|path| name_of(path))))

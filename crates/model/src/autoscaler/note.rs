@@ -7,6 +7,7 @@ use crate::{Account, Cause, Certainty, Link, Name, Time};
 
 /// Who signs the cluster autoscaler's decisions.
 pub const AUTOSCALER: &str = "holdfast/autoscaler";
+pub const STOCK_AUTOSCALER: &str = "cluster-autoscaler";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

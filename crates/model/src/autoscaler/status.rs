@@ -1,6 +1,6 @@
 //! What the autoscaler tells people: the content of stock's status ConfigMap, and stock's Events.
 
-use crate::disruption::named;
+use crate::named::named;
 use crate::{Name, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use super::values::{duration, millionths, period};
-use super::{Home, MILLION, Setting};
+use super::{Home, MILLION, SIMULATOR, Setting};
 
 pub const DESCHEDULING_INTERVAL: &str = "descheduling-interval";
 pub const NODE_FAILS_AT_CPU: &str = "node-fails-at-cpu";
 
 const HORIZONTAL: &str = "kube-controller-manager's horizontal pod autoscaler";
-const SCENARIO: &str = "the simulator";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ActorSettings {
@@ -86,7 +85,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     Setting {
         name: NODE_FAILS_AT_CPU,
         help: "A node fails when its pods use this share of its CPU; 0 for never [default: 0]",
-        home: Home::Elsewhere(SCENARIO, |settings, text| {
+        home: Home::Elsewhere(SIMULATOR, |settings, text| {
             let share = Some(millionths(text)?).filter(|share| *share <= MILLION);
             let share = share.ok_or("expected a share from 0 to 1, such as 0.98")?;
             settings.actors.node_fails_at_cpu = (share > 0).then_some(share);
@@ -96,7 +95,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     Setting {
         name: "node-reboot-time",
         help: "How long a node that failed under load stays silent [default: 10m]",
-        home: Home::Elsewhere(SCENARIO, |settings, text| {
+        home: Home::Elsewhere(SIMULATOR, |settings, text| {
             period(text).map(|time| settings.actors.node_reboot_time = time)
         }),
     },

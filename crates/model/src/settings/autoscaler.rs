@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::values::{boolean, duration, millionths, period, up_to, word};
 use super::{Home, NO_RATE_LIMIT, Setting, no_effect};
-use crate::disruption::named;
+use crate::named::named;
 use crate::text::suggestion;
 use crate::{Name, well_known};
 

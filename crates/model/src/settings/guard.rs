@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use super::values::{boolean, duration, period};
-use super::{Home, Setting};
+use super::{Home, SIMULATOR, Setting};
 use crate::Share;
-
-const SIMULATOR: &str = "the simulator";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GuardMode {

@@ -158,6 +158,7 @@ pub enum Home {
     NoEffect,
 }
 
+const SIMULATOR: &str = "the simulator";
 const NO_RATE_LIMIT: &str = "holdfast bounds its requests in flight, not their rate";
 
 const SERVES_METRICS: Home =

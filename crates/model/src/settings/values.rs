@@ -34,7 +34,7 @@ pub(super) fn period(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|period| !period.is_zero()).ok_or("expected more than 0s".to_owned())
 }
 
-pub(super) fn real(text: &str) -> Result<f64, String> {
+fn real(text: &str) -> Result<f64, String> {
     let real = f64::from_str(text).ok().filter(|real| real.is_finite() && *real >= 0.0);
     real.ok_or("expected a number that is 0 or more, such as 0.5".to_owned())
 }

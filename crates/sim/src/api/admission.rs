@@ -11,14 +11,16 @@ use holdfast_model::{
 use super::{Api, Refusal};
 
 pub(super) fn system_priority_classes() -> [PriorityClass; 2] {
-    [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)].map(
-        |(name, value)| PriorityClass {
-            meta: Meta::named(Key::global(name)),
-            value,
-            is_default: false,
-            may_preempt: true,
-        },
-    )
+    [
+        ("system-cluster-critical", well_known::SYSTEM_CRITICAL_PRIORITY),
+        ("system-node-critical", 2_000_001_000),
+    ]
+    .map(|(name, value)| PriorityClass {
+        meta: Meta::named(Key::global(name)),
+        value,
+        is_default: false,
+        may_preempt: true,
+    })
 }
 
 impl Api {

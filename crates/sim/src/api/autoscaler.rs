@@ -1,10 +1,8 @@
 //! What the API server does for the cluster autoscaler.
 
-use holdfast_model::{AUTOSCALER, Account, Certainty, Policy, Reference, Reply, Uid};
+use holdfast_model::{AUTOSCALER, Account, Certainty, Policy, Reference, Reply, STOCK_AUTOSCALER, Uid};
 
 use super::Api;
-
-const STOCK_AUTOSCALER: &str = "cluster-autoscaler";
 
 /// What the stock policy decides is not holdfast's decision.
 pub(super) fn under_policy(policy: Policy, account: Account) -> Account {

@@ -10,10 +10,10 @@ use holdfast_model::{
     Account, CloudReason, Departure, InstanceState, Map, Name, Node, NodeGroup, Store, Time, instance_id,
 };
 
+use super::News;
 use super::listing::Listing;
 use super::machine::{self, Machine, Stage, starting_places};
 use super::zones::Zones;
-use super::{News, next_beat};
 use crate::GroupState;
 use crate::load::{Guesses, completed_node};
 
@@ -136,7 +136,7 @@ impl Group {
         if let (Launching::Failing { retry_at }, Some((failed_at, _))) =
             (&mut self.launching, &self.launch_failure)
         {
-            *retry_at = Some(next_beat(*failed_at, RETRY_LAUNCH_EVERY, now));
+            *retry_at = Some(now.next_beat(*failed_at, RETRY_LAUNCH_EVERY));
         }
         self.spec = spec.clone();
         self.set_target(spec.bounds.as_ref().map_or(size, |own| size.clamp(*own.start(), *own.end())));

@@ -12,7 +12,6 @@ mod zones;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use holdfast_manifest::GroupSpec;
 use holdfast_model::{Account, Cause, CloudReason, Departure, Name, Node, NodeGroup, Store, Time};
@@ -120,9 +119,4 @@ pub(crate) fn lone_fate(reason: CloudReason) -> Account {
         Departure::ACTOR,
         format!("the cloud terminated its machine{explanation}"),
     )
-}
-
-/// The first time after `now` that is a whole number of periods after `first`.
-fn next_beat(first: Time, period: Duration, now: Time) -> Time {
-    now.last_beat(first, period) + period
 }

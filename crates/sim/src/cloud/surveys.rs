@@ -41,7 +41,7 @@ impl Surveyor {
             return Some(Survey { began: now, groups, caveats: Vec::new() });
         }
         if self.due.is_none() && self.last.as_ref() != Some(&groups) {
-            self.plan(super::next_beat(self.began, self.interval, now));
+            self.plan(now.next_beat(self.began, self.interval));
         }
         None
     }

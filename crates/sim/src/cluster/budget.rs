@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Budget, BudgetRule, BudgetStatus, Key, Kind, Map, Meta, Pod, Share, Time, Workload};
+use holdfast_model::{Budget, BudgetRule, BudgetStatus, Key, Map, Meta, Pod, Share, Time, Workload};
 
 use super::{Cluster, Task};
 
@@ -30,9 +30,7 @@ impl Cluster {
         let store = self.api.store();
         let mut scales = Map::default();
         for pod in pods.iter().filter(|pod| pod.meta.owner.is_some()) {
-            let owner = store
-                .owner_of(&pod.meta)
-                .filter(|owner| !matches!(owner.kind(), Kind::DaemonSet | Kind::Job))?;
+            let owner = store.owner_of(&pod.meta).filter(|owner| owner.kind().has_replicas())?;
             let owner = store.owner_of(&owner.meta).unwrap_or(owner);
             scales.insert(&owner.meta.uid, owner.wanted());
         }

@@ -50,7 +50,7 @@ impl Drain {
     }
 
     fn next_beat(&self, now: Time, period: Duration) -> Time {
-        now.last_beat(self.began, period) + period
+        now.next_beat(self.began, period)
     }
 }
 

@@ -81,7 +81,7 @@ impl Cluster {
             let meta = lease.map_or_else(|| Meta::named(key), |lease| lease.meta.clone());
             self.api.put(Lease { meta, renewed: Some(now), is_steady: true });
         }
-        if self.kubelets.recovering.swap_remove(name) || node.readiness() == Some(Truth::Unknown) {
+        if self.kubelets.recovering.swap_remove(name) || node.is_unreachable() {
             let mut node = Node::clone(&node);
             node.conditions.retain(|condition| condition.truth != Truth::Unknown);
             node.set_condition(ready(Some(now.whole_seconds())));

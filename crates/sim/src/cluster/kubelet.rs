@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Condition, Key, Kind, Map, Name, Node, Phase, Pod, Random, Resources, Set, Time, Truth, Uid,
-    random_stream,
+    Condition, Key, Kind, Map, Name, Node, Phase, Pod, Random, Resources, Set, Time, Uid, random_stream,
 };
 use rand::RngExt;
 
@@ -45,7 +44,7 @@ impl Kubelets {
             let node = pod.node.as_ref().and_then(|name| api.store().named::<Node>(name));
             pod.status.is_fit && !pod.is_ready() && node.is_some_and(|node| node.is_ready())
         };
-        let silent = api.store().all::<Node>().filter(|node| node.readiness() == Some(Truth::Unknown));
+        let silent = api.store().all::<Node>().filter(|node| node.is_unreachable());
         Self {
             admitted: present.map(|pod| (pod.uid().clone(), None)).collect(),
             overlooked: api.store().all::<Pod>().filter(is_overlooked).map(|pod| pod.uid().clone()).collect(),

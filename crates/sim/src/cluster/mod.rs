@@ -37,7 +37,7 @@ use std::time::Duration;
 
 use holdfast_model::{
     Change, Eviction, Finding, Key, Kind, Map, Meta, Name, Node, Object, Phase, Pod, Random, Set, Severity,
-    Strategy, Tasks, Template, Time, Truth, Uid, Workload, random_stream,
+    Strategy, Tasks, Template, Time, Uid, Workload, random_stream,
 };
 use rand::RngExt;
 
@@ -338,10 +338,7 @@ impl Cluster {
                 if change.after.is_none() {
                     self.hosts.on_node_gone(node.meta.name());
                 }
-                if change.before.is_none()
-                    || change.after.is_none()
-                    || node.readiness() == Some(Truth::Unknown)
-                {
+                if change.before.is_none() || change.after.is_none() || node.is_unreachable() {
                     self.wake(Task::Heartbeat(node.meta.name().clone()));
                 }
             }

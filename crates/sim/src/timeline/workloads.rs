@@ -67,8 +67,8 @@ impl Tracker {
                 (is_ready.into(), is_wanted(cluster, pod, exists).into())
             }
             Object::Workload(workload) => {
-                let has_replicas = !matches!(workload.kind(), Kind::DaemonSet | Kind::Job)
-                    && !workload.meta.is_owned_by(Kind::Deployment);
+                let has_replicas =
+                    workload.kind().has_replicas() && !workload.meta.is_owned_by(Kind::Deployment);
                 (0, if exists && has_replicas { workload.wanted() } else { 0 })
             }
             _ => return,

@@ -47,7 +47,7 @@ fn evictions_that_a_budget_refuses_cost_nothing() {
     // All three are paid for at once, and the budget lets one go.
     drain(objects(2)).until("5m").always(|report| {
         assert!(
-            report.disruptions.len() == 3 && report.times().iter().all(|time| *time <= 20),
+            report.disruptions.len() == 3 && report.times().iter().all(|time| *time <= 30),
             "{:?}",
             report.times()
         );

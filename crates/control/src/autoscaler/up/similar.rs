@@ -19,7 +19,7 @@ const IGNORED_LABELS: [&str; 15] = [
     "eks.amazonaws.com/nodegroup",
     "k8s.amazonaws.com/eniConfig",
     "lifecycle",
-    "topology.ebs.csi.aws.com/zone",
+    well_known::EBS_ZONE,
     "topology.k8s.aws/zone-id",
     "topology.gke.io/zone",
 ];

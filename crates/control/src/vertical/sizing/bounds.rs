@@ -188,7 +188,7 @@ impl<'a> Bounds<'a> {
     fn room_beside_daemons(&self, node: &Node) -> Resources {
         let (mut room, own) = (node.allocatable.clone(), workload_of(self.store, self.autoscaler));
         for set in self.store.objects(Kind::DaemonSet).filter_map(Workload::within) {
-            if own.is_none_or(|own| own.meta.uid != set.meta.uid) && can_use(&set.template.spec, node) {
+            if own.is_none_or(|own| own.meta.uid != set.meta.uid) && set.template.runs_as_daemon_on(node) {
                 room.subtract(&template_with_defaults(self.store, set).requests());
             }
         }

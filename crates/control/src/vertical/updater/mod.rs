@@ -72,12 +72,12 @@ impl RequestChange {
 impl fmt::Display for RequestChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { container, resource, from, to } = self;
-        write!(
-            f,
-            "the {resource} request of {container} from {} to {}",
-            resource.format(*from),
-            resource.format(*to)
-        )
+        // A target is exact to the byte, which nobody can read.
+        let [from, to] = [*from, *to].map(|amount| match resource {
+            Resource::Memory => format!("{}Mi", amount.unsigned_abs().div_ceil(1 << 20)),
+            _ => resource.format(amount),
+        });
+        write!(f, "the {resource} request of {container} from {from} to {to}")
     }
 }
 

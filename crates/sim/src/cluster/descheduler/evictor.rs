@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use holdfast_model::well_known::SYSTEM_CRITICAL_PRIORITY;
 use holdfast_model::{
     Account, Cause, DeschedulerPolicy, Evictor, Kind, Map, Name, Namespace, Node, Pod, PodTerm,
     PriorityClass, PriorityThreshold, Protection, Resources, Selector, Set, Uid, Webhook,
@@ -10,8 +11,6 @@ use holdfast_model::{
 
 use super::{DESCHEDULER, Request};
 use crate::cluster::Cluster;
-
-const SYSTEM_CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 /// A Ready node, as it was when a strategy began.
 pub(super) struct Host {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use holdfast_model::settings::MILLION;
 use holdfast_model::text::some_of;
-use holdfast_model::{Amount, Pod, QosClass, Resource, Resources, UtilisationArgs};
+use holdfast_model::{Amount, Pod, Resource, Resources, UtilisationArgs};
 
 use super::evictor::{Host, Pass};
 
@@ -45,7 +45,8 @@ pub(super) fn balance(pass: &mut Pass<'_>, args: &UtilisationArgs) {
         let why =
             format!("{} was above its target thresholds, with {names} underused", host.node.meta.name());
         let mut candidates: Vec<_> = host.pods.iter().filter(|pod| pass.may_evict(pod)).collect();
-        candidates.sort_by_key(|pod| (pod.priority(), qos_rank(pod), pod.spec.descheduling.is_reluctant));
+        candidates
+            .sort_by_key(|pod| (pod.priority(), pod.spec.qos_class(), pod.spec.descheduling.is_reluctant));
         let (mut spare, mut evicted) = (headroom(host, &bands), 0);
         for pod in candidates {
             let is_relieved = spare.iter().all(|(_, amount)| amount >= 0);
@@ -99,12 +100,4 @@ fn headroom(host: &Host, bands: &[Band<'_>]) -> Resources {
     };
     let whole = ALWAYS_COUNTED.iter().map(|resource| left(resource, 1.0));
     whole.chain(bands.iter().map(|band| left(band.resource, band.high))).collect()
-}
-
-fn qos_rank(pod: &Pod) -> u8 {
-    match pod.spec.qos_class() {
-        QosClass::BestEffort => 0,
-        QosClass::Burstable => 1,
-        QosClass::Guaranteed => 2,
-    }
 }

@@ -47,7 +47,7 @@ struct Decision {
 
 fn target_of(autoscaler: &HorizontalAutoscaler) -> Option<(Kind, Key)> {
     let target = autoscaler.target.as_ref().filter(|_| autoscaler.has_bounds())?;
-    let scales = |kind: &Kind| kind.is_workload() && !matches!(kind, Kind::DaemonSet | Kind::Job);
+    let scales = |kind: &Kind| kind.has_replicas();
     Some((Kind::named(&target.kind).filter(scales)?, autoscaler.meta.key.sibling(&target.name)))
 }
 

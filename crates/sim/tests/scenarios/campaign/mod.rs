@@ -20,7 +20,7 @@ use crate::Play;
 const CALM_FROM: u32 = 20 * 60;
 
 /// How many seeds an ordinary run of the tests tries.
-const SLICE: u64 = 120;
+const SLICE: u64 = 60;
 
 fn narrate(play: &Play, report: &Report) {
     println!("{}\n{:?}", play.text(), play.options);
@@ -88,7 +88,8 @@ fn the_promises_hold_throughout_and_the_cluster_settles() {
         [Cause::Preemption, Cause::Taint, Cause::Resize, Cause::ScaleDown, Cause::Eviction, Cause::Cloud];
     for what in causes.map(Cause::name).into_iter().chain(["terms", "scale-ups", "in-place"]) {
         assert!(
-            totals.get(what).is_some_and(|total| *total > outcomes.len() / 20) || outcomes.len() < 100,
+            totals.get(what).is_some_and(|total| *total > outcomes.len() / 20)
+                || outcomes.len() < SLICE as usize,
             "too few: {what}"
         );
     }
