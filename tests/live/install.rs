@@ -192,7 +192,10 @@ fn promtool_passes_the_alerts_and_every_metric_in_them_is_served() {
         .filter(|word| word.starts_with("holdfast_"));
     // The guard runs only in the guest.
     for name in names.filter(|name| !name.starts_with("holdfast_guard_")) {
-        assert!(served.contains(&format!("\n{name}{{")), "{name} is not among: {served}");
+        assert!(
+            served.lines().any(|line| line.split(['{', ' ']).next() == Some(name)),
+            "{name} is not among: {served}"
+        );
     }
 }
 

@@ -138,9 +138,9 @@ impl Election {
 }
 
 impl Rules {
-    /// It leaves time for a second try before the deadline.
+    /// How long a call may take. As client-go's, it leaves time for a second try before the deadline.
     fn patience(&self) -> Duration {
-        (self.settings.renew_deadline - self.settings.retry_period) / 2
+        (self.settings.renew_deadline / 2).max(Duration::from_secs(1))
     }
 }
 

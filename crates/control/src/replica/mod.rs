@@ -80,6 +80,9 @@ impl Replica {
         if !self.running().is_empty() {
             self.control.keep_only(&[]);
             self.running = Some(Vec::new());
+            // What has not left by now would leave without a fence.
+            self.control.shared.writes.take_requests();
+            self.control.shared.output.cloud_calls.clear();
             self.control.shared.observe(Observation::Leads(Vec::new()));
         }
     }

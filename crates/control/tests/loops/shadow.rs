@@ -21,8 +21,8 @@ impl Rig {
         let duties = Duties { scheduler_names: vec!["default-scheduler".into()], ..Duties::default() };
         let mut shadow = Shadow::new(Settings::default(), duties.clone(), 0);
         assert!(shadow.poll(START).wants_lists);
-        let objects =
-            [node("n1", "1"), node("n2", "1"), victim(), other(), urgent()].map(|own| converted(&own));
+        let objects = [node("n1", "1").stored(), node("n2", "1").stored(), victim(), other(), urgent()]
+            .map(|own| converted(&own));
         for kind in duties.watched(&Settings::default()) {
             shadow.handle(
                 START,
@@ -67,15 +67,15 @@ impl Rig {
 }
 
 fn victim() -> Value {
-    pod("victim", "1").on("n1")
+    pod("victim", "1").on("n1").stored()
 }
 
 fn other() -> Value {
-    pod("other", "1").with("spec.priority", 1).on("n2")
+    pod("other", "1").with("spec.priority", 1).on("n2").stored()
 }
 
 fn urgent() -> Value {
-    pod("urgent", "1").with("spec.priority", 5)
+    pod("urgent", "1").with("spec.priority", 5).stored()
 }
 
 #[test]
