@@ -186,6 +186,7 @@ impl Control {
             autoscaler.on_ending(shared, &ending);
         }
         match (&ending.write.action, &mut self.scheduler, &mut self.lifecycle) {
+            (Action::Resize(_), Some(scheduler), _) => scheduler.on_resize_failed(),
             (
                 Action::Resize(_)
                 | Action::SetVerticalStatus(_)

@@ -39,6 +39,11 @@ impl Scheduler {
                     None => {}
                 }
                 self.on_occupancy(shared, before, after);
+                if settled.is_some_and(|write| matches!(write.action, Action::Resize(_)))
+                    && before.zip(after).is_some_and(|(before, after)| before.spec == after.spec)
+                {
+                    self.on_resize_failed();
+                }
             }
             Some(Object::Node(_)) => match change.of::<Node>() {
                 (Some(before), Some(after)) if before.offers_the_same(after) => return,
@@ -97,6 +102,11 @@ impl Scheduler {
             }
             _ => self.back_off(shared, &target.uid),
         }
+    }
+
+    /// Its growth had counted on its node, and no longer does.
+    pub(crate) fn on_resize_failed(&mut self) {
+        self.queue.wake_all();
     }
 
     /// A pod that was condemned for this reason lives on, though some nominee may have counted on its room.

@@ -27,7 +27,7 @@ use self::recommender::{Oom, Readings, Screen};
 use self::round::{Memory, Plan, Report, Round};
 pub(crate) use self::sizing::replacement_spec;
 pub use self::sizing::{holds_on, size_new_pod};
-use self::updater::dispatch::{Dispatch, carry_out};
+use self::updater::dispatch::{Dispatch, carry_out, return_room};
 use self::updater::{Act, Room, Setbacks, Update};
 use crate::Shared;
 use crate::writes::Ending;
@@ -91,6 +91,9 @@ impl Vertical {
     }
 
     pub(crate) fn on_ending(&mut self, shared: &mut Shared, ending @ Ending { write, reply }: &Ending) {
+        if matches!(write.action, Action::Resize(_)) {
+            return_room(&mut shared.view.engine, &write.target);
+        }
         match (&write.action, reply) {
             (Action::Probe, reply) => self.dispatch.on_probe(shared, reply),
             (Action::Resize(_), Reply::Refused(why)) if !ending.was_lost() => {

@@ -173,7 +173,8 @@ impl<'a> Scene<'a> {
     fn is_leaving(&self, pod: &Pod) -> bool {
         let now = self.api.now;
         pod.meta.deletion.is_some_and(|deletion| {
-            let is_due = deletion.due + LAG <= now + self.checker.settings.preemption_wait;
+            let is_due =
+                deletion.due + LAG + self.checker.delay <= now + self.checker.settings.preemption_wait;
             (is_due || self.earlier_victims.contains(pod.uid())) && now < deletion.due + OVERDUE_AFTER
         })
     }

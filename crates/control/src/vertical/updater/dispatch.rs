@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use holdfast_model::text::some_of;
 use holdfast_model::{
-    Action, Answer, Event, EventKind, Key, Kind, Map, Meta, Name, Pod, Reason, Reference, Reply,
-    ResizeEviction, Store, Uid,
+    Action, Answer, Event, EventKind, Key, Kind, Map, Meta, Name, Pod, Policy, Reason, Reference, Reply,
+    ResizeEviction, Sizing, Store, Uid,
 };
+use holdfast_placement::{Engine, Standing};
 
 use super::{Act, Update};
 use crate::vertical::hold::Hold;
@@ -78,7 +79,34 @@ impl Dispatch {
     }
 }
 
-/// Returns whether the pod was still as it had been judged.
+/// Counts the pod at its new size until the write is settled, so that no binding takes the same room.
+/// Returns false if one has, since the round.
+fn claim_room(engine: &mut Engine, pod: &Pod, sizing: &Sizing) -> bool {
+    let mut resized = pod.clone();
+    sizing.apply_to(Arc::make_mut(&mut resized.spec));
+    let (mut growth, old) = (resized.footprint(), pod.footprint());
+    growth.raise_to(&old);
+    growth.subtract(&old);
+    let Some((node, id)) = pod.node.as_ref().and_then(|name| Some((name, engine.node_id(name)?))) else {
+        return true;
+    };
+    let has_room = engine.site(id).has_room_for(&growth);
+    if has_room && growth.iter().any(|(_, amount)| amount > 0) {
+        engine.reserve(&Arc::new(resized), node, Standing::Bound);
+    }
+    has_room
+}
+
+/// Undoes `claim_room` for a resize that has failed.
+pub(crate) fn return_room(engine: &mut Engine, target: &Reference) {
+    if let Some(pod) = engine.store().pod(&target.key, &target.uid).cloned()
+        && let Some(node) = pod.occupies()
+    {
+        engine.reserve(&pod, node, Standing::Bound);
+    }
+}
+
+/// Returns whether the pod was still as it had been judged, and still has the room.
 pub(crate) fn carry_out(shared: &mut Shared, update: &Update) -> bool {
     let Update { autoscaler, pod: judged, act, changes, .. } = update;
     let is_alike = |pod: &&Arc<Pod>| {
@@ -88,6 +116,11 @@ pub(crate) fn carry_out(shared: &mut Shared, update: &Update) -> bool {
     let Some(pod) = current.filter(|pod| !shared.writes.is_open(pod.uid())).cloned() else { return false };
     match act {
         Act::Resize(sizing) | Act::Restart(sizing) => {
+            if shared.settings.policy == Policy::Holdfast
+                && !claim_room(&mut shared.view.engine, &pod, sizing)
+            {
+                return false;
+            }
             let note =
                 format!("VerticalPodAutoscaler {} asks to change {}", autoscaler.key.name, some_of(changes));
             shared.output.events.push(Event::new(EventKind::ResizedInPlace, pod.reference(), note));

@@ -351,3 +351,14 @@ fn holdfast_sizes_itself_without_taking_its_last_replica_or_evicting_into_the_sa
     let alone = play(1, "InPlaceOrRecreate", "RequestsAndLimits");
     assert_eq!((mib(&alone), alone.disruptions.len()), (vec![1173], 0));
 }
+
+#[test]
+fn a_binding_and_a_resize_that_are_sent_together_never_take_the_same_room() {
+    // The first round with samples is at 1m, and grows the pod by far more than the newcomer would leave.
+    for arrival in (59_960..60_080).step_by(20) {
+        let objects = nodes(1).chain([deployment(1, &sized("web", "100m", "460Mi")), in_place()]);
+        let play = Play::of(objects).usage("0s", "deployment/web", using("500m", "400Mi")).until("2m");
+        play.at(&format!("{arrival}ms"), "apply", pod("newcomer", "3800m"))
+            .always(|report| assert_eq!(report.in_phase(Phase::Failed), ""));
+    }
+}
