@@ -263,9 +263,13 @@ impl Control {
             scheduler.on_new_prospects();
         }
         let now = self.shared.now;
+        // A resize counts on its node before it has landed, and nobody may die for one that then does not.
+        let is_room_in_doubt = self.shared.settings.policy == Policy::Holdfast
+            && self.shared.gate.condemned().next().is_some()
+            && self.shared.writes.has_open_resize();
         let stands_by = |reason: &Reason| match reason {
             Reason::Preemption(preemption) => {
-                self.scheduler.as_ref().is_some_and(|own| own.stands_by(preemption))
+                !is_room_in_doubt && self.scheduler.as_ref().is_some_and(|own| own.stands_by(preemption))
             }
             Reason::Resize(_) | Reason::ScaleDown(_) | Reason::CloudDrain(..) => true,
             Reason::Taint(_) => self.lifecycle.as_ref().is_some_and(|own| own.stands_by(now, reason.node())),

@@ -103,6 +103,10 @@ impl Writes {
         self.open.contains_key(uid)
     }
 
+    pub(crate) fn has_open_resize(&self) -> bool {
+        self.open.values().any(|write| matches!(write.action, Action::Resize(_)))
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         self.in_flight.len() < MOST_IN_FLIGHT
     }
