@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::chart::{self, EVICTION_WEBHOOK, LOOPS};
-use crate::{HOLDFAST, death_of, ready_node, said, start, verdict, webhook_port};
+use crate::{HOLDFAST, death_of, install_definitions, ready_node, said, start, verdict, webhook_port};
 
 const TLS: &str = "--tls-cert-file=server.crt --tls-private-key-file=server.key";
 const DRAIN: &str = "--force --ignore-daemonsets --timeout=100s";
 
 /// Returns its port too.
-fn webhook(plane: &ControlPlane, loops: &[&str], flags: &str) -> (Process, String) {
-    chart::install(plane, json!({"evictionWebhook": "record", "loops": loops}));
+fn webhook(plane: &ControlPlane, flags: &str) -> (Process, String) {
+    chart::install(plane, json!({"evictionWebhook": "record"}));
     if flags.contains("--ledger") {
         chart::allow_ledger(plane);
     }
@@ -67,7 +67,7 @@ fn a_real_drain_is_paced_and_finishes_and_goes_straight_through_when_holdfast_is
     api.create_all(&[ready_node("n1"), ready_node("n2"), limit(json!({"pods": 2, "per": "8s"}))]);
     let kubelet = Kubelet::start(api);
     let pods = fill(api, &kubelet, "n1", "paced", 6);
-    let (process, port) = webhook(&plane, &[], "--eviction-webhook=enforce --ledger holdfast.db");
+    let (process, port) = webhook(&plane, "--eviction-webhook=enforce --ledger holdfast.db");
     register_enforcing(&plane, &port, &pods[0]);
 
     plane.kubectl(&format!("drain n1 --dry-run=server {DRAIN}"));
@@ -105,7 +105,7 @@ fn only_evictions_that_happen_are_spent_and_that_outlives_a_kill() {
     let kubelet = Kubelet::start(api);
     let (guarded, free) = (fill(api, &kubelet, "n1", "guarded", 1), fill(api, &kubelet, "n1", "free", 12));
     let flags = "--eviction-webhook=enforce";
-    let (first, port) = webhook(&plane, &[], flags);
+    let (first, port) = webhook(&plane, flags);
     register_enforcing(&plane, &port, &free[0]);
 
     for _ in 0..5 {
@@ -161,14 +161,18 @@ fn without_the_definition_loops_warn_and_what_waits_on_the_limit_refuses() {
             "{error}"
         );
     }
-    let (process, port) =
-        webhook(&plane, &["scheduler", "node-lifecycle"], "--eviction-webhook --ledger holdfast.db");
+    chart::install(&plane, json!({"evictionWebhook": "record", "loops": ["scheduler", "node-lifecycle"]}));
+    chart::allow_ledger(&plane);
+    plane.kubectl("delete crd disruptionlimits.holdfast.dev");
+    wait_until("the definition is gone", || api.try_list(Kind::DisruptionLimit).is_err());
+    let process = chart::start(&plane, LOOPS, &format!("{TLS} --eviction-webhook --ledger holdfast.db"));
+    let port = webhook_port(&process);
     assert!(process.log().contains("going on without a DisruptionLimit"));
     register(&plane, &port, || {
         api.evict(&pod("missing", "1")).is_err() && process.log().contains("asks to evict")
     });
 
-    chart::install(&plane, json!({}));
+    install_definitions(&plane);
     wait_until("the definition is noticed", || process.log().contains("watching disruptionlimits again"));
     for spec in [json!({"pods": "many"}), json!({"pods": -1}), json!({"per": "soon"}), json!({"atLeast": -1})]
     {
