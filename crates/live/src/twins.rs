@@ -13,11 +13,10 @@ use tracing::warn;
 use crate::driver::Message;
 use crate::feed::{Break, list};
 use crate::now;
+use crate::watch::REFUSALS_TO_BELIEVE;
 
 const LOOK_EVERY: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-/// A server that has just started forbids everything for a moment.
-const REFUSALS_TO_BELIEVE: u32 = 3;
 /// A restarted kube-controller-manager can hold its Lease before its mirror pod shows its new flags.
 const LOOKS_TO_CLEAR: u32 = 3;
 

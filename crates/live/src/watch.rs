@@ -28,7 +28,7 @@ const PROBATION: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// A server that has just started forbids everything for a moment.
-const REFUSALS_TO_BELIEVE: u32 = 3;
+pub(crate) const REFUSALS_TO_BELIEVE: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Need {

@@ -23,6 +23,6 @@ impl Beat {
         if now < self.first {
             return self.first;
         }
-        now.last_beat(self.first, self.period) + self.period
+        now.next_beat(self.first, self.period)
     }
 }
