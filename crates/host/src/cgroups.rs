@@ -76,7 +76,7 @@ pub(crate) async fn keep_removed(cgroups: &[PathBuf]) {
     }
 }
 
-fn value(text: &str, key: &str) -> io::Result<usize> {
+pub(crate) fn value(text: &str, key: &str) -> io::Result<usize> {
     let number = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok());
     number.ok_or_else(|| io::Error::other(format!("it has no number for {key}")))
 }

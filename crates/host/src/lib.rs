@@ -4,6 +4,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod agent;
 mod cgroups;
 mod cri;
 mod machine;
@@ -15,6 +16,7 @@ mod systemd;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use self::agent::{Host, LogQuery, LogReader, Meter, Stream};
 pub use self::machine::Machine;
 pub use self::observer::Observer;
 pub use self::repairer::Repairer;
@@ -36,6 +38,11 @@ pub enum Error {
     Endpoint(String),
     #[error("cannot {0} {path}: {2}", path = .1.display())]
     File(&'static str, PathBuf, io::Error),
+    #[error("cannot use the container runtime at {0}")]
+    Runtime(String),
+    /// Why the agent does not run on this node.
+    #[error("{0}")]
+    Unfit(String),
 }
 
 /// For `map_err`.

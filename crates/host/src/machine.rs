@@ -72,7 +72,7 @@ impl Machine {
         self.path("/proc/1/mountinfo")
     }
 
-    fn kernel_value(&self, name: &str) -> Result<Name, Error> {
+    pub(crate) fn kernel_value(&self, name: &str) -> Result<Name, Error> {
         let path = self.path("/proc/sys/kernel").join(name);
         Ok(fs::read_to_string(&path).map_err(cannot("read", &path))?.trim().into())
     }

@@ -7,7 +7,7 @@ use holdfast_node::{Reading, Systemd, SystemdLoad};
 use tokio::task::{JoinHandle, block_in_place};
 use tokio::time::{Instant, timeout};
 
-use crate::cri::Cri;
+use crate::cri::Census;
 use crate::mountinfo::MountTable;
 use crate::systemd::{Failure, Manager};
 use crate::{Error, Machine, cgroups};
@@ -21,7 +21,7 @@ pub struct Observer {
     machine: Machine,
     limits: Limits,
     mounts: MountTable,
-    cri: Cri,
+    census: Census,
     /// Between questions.
     manager: Option<Manager>,
     /// One that outlasts its look stays open for the next, so that a slow systemd is not asked more.
@@ -35,7 +35,7 @@ impl Observer {
             machine: machine.clone(),
             limits: limits.clone(),
             mounts: MountTable::open(&machine.mountinfo())?,
-            cri: Cri::new(&machine.runtime_socket)?,
+            census: Census::new(&machine.runtime_socket)?,
             manager: None,
             question: None,
             silent_since: None,
@@ -49,14 +49,14 @@ impl Observer {
         let mounts = block_in_place(|| self.mounts.tally(&self.machine.pod_directories))?;
         let cgroups = block_in_place(|| cgroups::read(&self.machine.cgroup_root()))?;
         let effort = began.elapsed();
-        let runtime = self.cri.pods(mounts.repeats >= self.limits.notable_repeats()).await;
+        let runtime = self.census.pods(mounts.repeats >= self.limits.notable_repeats()).await;
         Ok(Reading { systemd, mounts, cgroups, runtime, effort })
     }
 
     async fn ask_systemd(&mut self) -> Systemd {
         let since = self.silent_since.take().unwrap_or_else(Instant::now);
         let mut question = self.question.take().unwrap_or_else(|| {
-            let mut manager = self.manager.take().unwrap_or_else(|| Manager::new(&self.machine));
+            let manager = self.manager.take().unwrap_or_else(|| Manager::new(&self.machine));
             tokio::spawn(async move {
                 let answer = manager.load().await;
                 (manager, answer)

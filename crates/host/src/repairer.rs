@@ -106,7 +106,7 @@ impl Repairer {
         for (unit, cgroup) in self.empty_slices(&repaired.pod)? {
             // Stopping a slice would kill what is in it. This fails instead, if a process has come.
             block_in_place(|| cgroups::remove_below(&cgroup))?;
-            self.manager.stop(&unit).await?;
+            self.manager.queue_stop(&unit).await?;
             cgroups::remove(&cgroup)?;
             removed.push(cgroup);
             repaired.slices += 1;
@@ -155,7 +155,7 @@ fn start_unmounting(namespace: PathBuf, points: &[&Path]) -> Result<Unmounts, Er
 }
 
 /// A mount that is in use stays.
-fn unmount(point: &Path) -> io::Result<bool> {
+pub(crate) fn unmount(point: &Path) -> io::Result<bool> {
     // The table has no links in it. One on the way was put there since, and may lead anywhere.
     let parent = point.parent().unwrap_or(point);
     if unless_gone(parent.canonicalize())?.as_deref() != Some(parent) {

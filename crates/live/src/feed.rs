@@ -11,6 +11,7 @@ use http::StatusCode;
 use kube::Client;
 use kube::core::params::ListParams;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 use tracing::warn;
@@ -98,11 +99,11 @@ impl fmt::Display for Feed {
 }
 
 /// Lists in pages, and converts each as it comes. Returns the version to watch from too.
-pub(crate) async fn list<T>(
+pub(crate) async fn list<I: DeserializeOwned, T>(
     client: &Client,
     requests: &kube::core::Request,
     field_selector: Option<String>,
-    mut convert: impl FnMut(Lean) -> T,
+    mut convert: impl FnMut(I) -> T,
 ) -> Result<(Vec<T>, String), Break> {
     let mut all = Vec::new();
     let mut params = ListParams { field_selector, ..ListParams::default().limit(PAGE_SIZE) };

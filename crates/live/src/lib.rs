@@ -1,9 +1,12 @@
-//! holdfast against a real API server: the loops, the webhook, the ledger's recorder and the node guard.
+//! holdfast against a real API server: the loops, the webhook, the ledger's recorder, the node guard and the
+//! node agent.
 //!
 //! Internal to holdfast, with no stable interface. It carries inputs in and requests out, and has no
 //! policy of its own: it retries no write.
 
 mod access;
+#[cfg(target_os = "linux")]
+pub mod agent;
 mod audit;
 mod clock;
 mod cloud;
@@ -22,6 +25,7 @@ mod recorder;
 mod server;
 mod signals;
 mod snapshot;
+mod tls;
 mod transport;
 mod twins;
 mod usage;
@@ -45,7 +49,8 @@ pub use crate::look::{Look, ask_ledger, look};
 pub use crate::pause::set_paused;
 pub use crate::recorder::Recording;
 pub use crate::snapshot::snapshot;
-pub use crate::webhook::{Endpoint, Route, Tls, TlsFiles};
+pub use crate::tls::TlsFiles;
+pub use crate::webhook::{Endpoint, Route, Tls};
 
 const HOW_TO_INSTALL: &str = "install it with `holdfast crds | kubectl apply -f -`";
 const HOW_TO_INSTALL_VERTICAL: &str = "install it with `holdfast crds --vpa | kubectl apply -f -`";

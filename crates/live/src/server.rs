@@ -5,13 +5,14 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::Service;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
+use tower::BoxError;
 use tracing::warn;
 
 use crate::Error;
@@ -39,16 +40,16 @@ pub(crate) async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-pub(crate) async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    service: impl Service<Request<Incoming>, Response = Response<String>, Error = Infallible>,
+pub(crate) async fn converse<B: Body<Error: Into<BoxError>> + 'static>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    service: impl Service<Request<Incoming>, Response = Response<B>, Error = Infallible>,
 ) {
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-    server.serve_connection(TokioIo::new(stream), service).await.ok();
+    server.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok();
 }
 
-pub(crate) fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
+pub(crate) fn response<B>(status: StatusCode, content_type: &'static str, body: B) -> Response<B> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));

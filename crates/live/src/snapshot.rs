@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use holdfast_manifest::{Gap, Snapshot, Stripped};
+use holdfast_manifest::{Gap, Lean, Snapshot, Stripped};
 use holdfast_model::{Kind, Name, Time};
 use http::StatusCode;
 use kube::Client;
@@ -59,7 +59,7 @@ async fn list_stripped(
 ) -> Result<(Kind, Result<Vec<Stripped>, Gap>), Error> {
     let (requests, fields) =
         (Feed::Objects(kind).requests(""), name.map(|name| format!("metadata.name={name}")));
-    let cause = match list(client, &requests, fields, |item| Stripped::new(kind, &item.0)).await {
+    let cause = match list(client, &requests, fields, |Lean(item)| Stripped::new(kind, &item)).await {
         Ok((items, _)) => return Ok((kind, Ok(items))),
         Err(cause) => cause,
     };

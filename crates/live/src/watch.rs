@@ -3,22 +3,23 @@
 //! kube's own watcher does not say when a broken watch is back, and the loops must know: they decide
 //! nothing while blind.
 
+use std::borrow::Borrow;
+use std::fmt::Display;
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt};
-use holdfast_manifest::{Lean, Sharing};
 use holdfast_model::text::printable;
-use holdfast_model::{Input, Kind, Name, backoff};
+use holdfast_model::{Input, Kind, backoff};
 use http::StatusCode;
 use kube::Client;
 use kube::core::params::WatchParams;
 use serde::Deserialize;
-use tokio::sync::mpsc::Sender;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-use crate::driver::Message;
-use crate::feed::{Break, Feed, list, to_notice, to_object};
+use crate::feed::Break;
 
 /// The server ends each watch after this long. One that is silent for much longer is a dead connection.
 const WATCH_SECONDS: u32 = 60;
@@ -37,10 +38,32 @@ pub(crate) enum Need {
     Optional,
 }
 
+/// A collection, and where its news goes. It displays as the name of the collection.
+pub(crate) trait Audience: Display + Send + Sync {
+    /// What an object is parsed as.
+    type Item: DeserializeOwned + Borrow<Value> + Send;
+
+    fn requests(&self) -> kube::core::Request;
+    fn field_selector(&self) -> Option<String>;
+    /// Lists the collection, and passes that on. Returns the version to watch from.
+    fn list(&mut self, client: &Client) -> impl Future<Output = Result<String, Break>> + Send;
+    fn take(&mut self, change: Change, item: Self::Item) -> impl Future<Output = ()> + Send;
+    /// News of the watch itself.
+    fn tell(&self, news: fn(Kind) -> Input) -> impl Future<Output = ()> + Send;
+    fn has_left(&self) -> bool;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Change {
+    Added,
+    Modified,
+    Deleted,
+}
+
 #[derive(Deserialize)]
-struct WatchLine {
+struct WatchLine<T> {
     r#type: String,
-    object: Lean,
+    object: T,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,12 +74,10 @@ enum Sight {
     DoingWithout,
 }
 
-struct Watcher {
+struct Watcher<A> {
     client: Client,
-    feed: Feed,
+    audience: A,
     need: Need,
-    requests: kube::core::Request,
-    messages: Sender<Message>,
     /// The last version seen. `None` when a list is needed.
     version: Option<String>,
     has_listed: bool,
@@ -64,32 +85,13 @@ struct Watcher {
     failures: u32,
     refusals: u32,
     sight: Sight,
-    sharing: Sharing,
 }
 
-/// In one namespace or, with `""`, in all.
-pub(crate) async fn follow(
-    client: Client,
-    feed: Feed,
-    namespace: Name,
-    need: Need,
-    messages: Sender<Message>,
-) {
-    let (requests, sight) = (feed.requests(&namespace), Sight::Clear);
-    let mut watcher = Watcher {
-        client,
-        feed,
-        need,
-        requests,
-        messages,
-        version: None,
-        has_listed: false,
-        failures: 0,
-        refusals: 0,
-        sight,
-        sharing: Sharing::default(),
-    };
-    while !watcher.messages.is_closed() {
+pub(crate) async fn follow(client: Client, audience: impl Audience, need: Need) {
+    let sight = Sight::Clear;
+    let mut watcher =
+        Watcher { client, audience, need, version: None, has_listed: false, failures: 0, refusals: 0, sight };
+    while !watcher.audience.has_left() {
         let outcome = match watcher.version.clone() {
             Some(version) => watcher.watch(&version).await,
             None => watcher.list().await,
@@ -109,31 +111,9 @@ fn can_resume(cause: &Break) -> bool {
     }
 }
 
-impl Watcher {
+impl<A: Audience> Watcher<A> {
     async fn list(&mut self) -> Result<(), Break> {
-        let (client, requests, fields) = (&self.client, &self.requests, self.feed.field_selector());
-        let version = match self.feed {
-            Feed::Objects(kind) => {
-                let (objects, version) =
-                    list(client, requests, fields, |item| to_object(kind, item, &mut self.sharing)).await?;
-                self.send(Message::Input(Input::Listed(kind, objects))).await;
-                version
-            }
-            Feed::Events(_) => {
-                let (notices, version) = list(client, requests, fields, to_notice).await?;
-                for notice in notices.into_iter().flatten() {
-                    self.send(Message::Notice(notice)).await;
-                }
-                version
-            }
-            Feed::Queries => {
-                let (queries, version) = list(client, requests, fields, |Lean(query)| query).await?;
-                for query in queries {
-                    self.send(Message::Query(query)).await;
-                }
-                version
-            }
-        };
+        let version = self.audience.list(&self.client).await?;
         (self.version, self.has_listed) = (Some(version), true);
         self.regain_sight();
         Ok(())
@@ -142,12 +122,14 @@ impl Watcher {
     /// Returns when the server ends the watch in good order.
     async fn watch(&mut self, version: &str) -> Result<(), Break> {
         let params = WatchParams {
-            field_selector: self.feed.field_selector(),
+            field_selector: self.audience.field_selector(),
             ..WatchParams::default().timeout(WATCH_SECONDS)
         };
-        let stream =
-            timeout(SILENCE_LIMIT, self.client.request_stream(self.requests.watch(&params, version)?))
-                .await??;
+        let stream = timeout(
+            SILENCE_LIMIT,
+            self.client.request_stream(self.audience.requests().watch(&params, version)?),
+        )
+        .await??;
         let mut lines = std::pin::pin!(stream.lines());
         let proven_at = Instant::now() + PROBATION;
         loop {
@@ -156,7 +138,7 @@ impl Watcher {
                 self.failures = 0;
                 if self.sight == Sight::Blind {
                     self.regain_sight();
-                    self.tell(Input::Resumed).await;
+                    self.audience.tell(Input::Resumed).await;
                 }
             }
             match timeout_at(if is_proven { Instant::now() + SILENCE_LIMIT } else { proven_at }, lines.next())
@@ -171,25 +153,16 @@ impl Watcher {
         }
     }
 
-    async fn take(&mut self, WatchLine { r#type, object }: WatchLine) -> Result<(), Break> {
-        let version = object.version().map(str::to_owned);
-        let message = match (r#type.as_str(), self.feed) {
-            ("ADDED" | "MODIFIED", Feed::Objects(kind)) => {
-                Some(Message::Input(Input::Changed(to_object(kind, object, &mut self.sharing))))
-            }
-            ("ADDED" | "MODIFIED", Feed::Events(_)) => to_notice(object).map(Message::Notice),
-            ("DELETED", Feed::Objects(kind)) => Some(Message::Input(Input::Removed(
-                kind,
-                to_object(kind, object, &mut self.sharing).key().clone(),
-            ))),
-            ("ADDED", Feed::Queries) => Some(Message::Query(object.0)),
-            ("MODIFIED" | "DELETED" | "BOOKMARK", _) => None,
-            _ => {
-                return Err(Break::Told(printable(object.0["message"].as_str().unwrap_or(&r#type))));
-            }
-        };
-        if let Some(message) = message {
-            self.send(message).await;
+    async fn take(&mut self, WatchLine { r#type, object }: WatchLine<A::Item>) -> Result<(), Break> {
+        let whole: &Value = object.borrow();
+        let version =
+            whole["metadata"]["resourceVersion"].as_str().filter(|own| !own.is_empty()).map(str::to_owned);
+        match r#type.as_str() {
+            "ADDED" => self.audience.take(Change::Added, object).await,
+            "MODIFIED" => self.audience.take(Change::Modified, object).await,
+            "DELETED" => self.audience.take(Change::Deleted, object).await,
+            "BOOKMARK" => {}
+            _ => return Err(Break::Told(printable(whole["message"].as_str().unwrap_or(&r#type)))),
         }
         self.version = version.or(self.version.take());
         Ok(())
@@ -204,18 +177,18 @@ impl Watcher {
         if self.need == Need::Optional && (is_withheld || cause.status() == Some(StatusCode::NOT_FOUND)) {
             if std::mem::replace(&mut self.sight, Sight::DoingWithout) != Sight::DoingWithout {
                 match is_withheld {
-                    true => warn!("cannot list {}, and doing without them: {cause}", self.feed),
-                    false => info!("the cluster has no {}", self.feed),
+                    true => warn!("cannot list {}, and doing without them: {cause}", self.audience),
+                    false => info!("the cluster has no {}", self.audience),
                 }
                 self.has_listed = false;
-                self.tell(Input::Unavailable).await;
+                self.audience.tell(Input::Unavailable).await;
             }
         } else if self.sight != Sight::DoingWithout {
             if self.failures.is_power_of_two() {
-                warn!("cannot watch {}, and waiting until that is back: {cause}", self.feed);
+                warn!("cannot watch {}, and waiting until that is back: {cause}", self.audience);
             }
             if std::mem::replace(&mut self.sight, Sight::Blind) == Sight::Clear {
-                self.tell(Input::Blind).await;
+                self.audience.tell(Input::Blind).await;
             }
         }
         sleep(backoff(self.failures, FIRST_RETRY, LONGEST_RETRY)).await;
@@ -223,18 +196,7 @@ impl Watcher {
 
     fn regain_sight(&mut self) {
         if std::mem::replace(&mut self.sight, Sight::Clear) != Sight::Clear {
-            info!("watching {} again", self.feed);
+            info!("watching {} again", self.audience);
         }
-    }
-
-    async fn tell(&self, news: fn(Kind) -> Input) {
-        if let Feed::Objects(kind) = self.feed {
-            self.send(Message::Input(news(kind))).await;
-        }
-    }
-
-    /// The channel closes only when the process is stopping.
-    async fn send(&self, message: Message) {
-        self.messages.send(message).await.ok();
     }
 }

@@ -1,6 +1,6 @@
 //! Parses an API object without the bulky parts that nothing reads.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 
 use serde::Deserialize;
@@ -15,6 +15,12 @@ pub struct Lean(pub Value);
 impl Lean {
     pub fn version(&self) -> Option<&str> {
         self.0["metadata"]["resourceVersion"].as_str().filter(|version| !version.is_empty())
+    }
+}
+
+impl Borrow<Value> for Lean {
+    fn borrow(&self) -> &Value {
+        &self.0
     }
 }
 

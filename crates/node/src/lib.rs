@@ -2,6 +2,8 @@
 //!
 //! Internal to holdfast, with no stable interface. It knows no I/O, and none of the cluster's loops.
 
+pub mod agent;
+pub mod cri;
 pub mod guard;
 mod mounts;
 mod reading;

@@ -1,105 +1,112 @@
 //! The container runtime, over CRI.
 
-mod wire;
+mod census;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use holdfast_model::format_duration;
 use holdfast_model::text::root_cause;
-use holdfast_model::{Key, Map, Name, Uid, format_duration};
-use holdfast_node::{Runtime, SharedPath};
 use prost::Message;
+use prost::bytes::{Buf, BufMut};
 use tokio::time::timeout;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
-use tonic_prost::ProstCodec;
 
-use self::wire::{Container, ContainerId, ContainerStatusResponse, Containers, Sandbox, Sandboxes};
+pub(crate) use self::census::Census;
 use crate::Error;
 
-const DEADLINE: Duration = Duration::from_secs(10);
 /// As the kubelet's.
 const LARGEST_ANSWER: usize = 16 << 20;
 
+#[derive(Clone)]
 pub(crate) struct Cri {
     socket: PathBuf,
     channel: Channel,
-    /// By container id. A container's mounts never change, so each is asked about once.
-    shared_paths: Map<String, Vec<PathBuf>>,
+    deadline: Duration,
+}
+
+/// The runtime's own words, or else why it could not be asked.
+pub(crate) fn cause(status: &Status) -> String {
+    std::error::Error::source(status).map_or(status.message().to_owned(), root_cause)
 }
 
 impl Cri {
+    /// Its calls last until they are dropped.
     pub(crate) fn new(socket: &Path) -> Result<Self, Error> {
         let url = format!("unix://{}", socket.display());
         let endpoint = Endpoint::from_shared(url.clone()).map_err(|_| Error::Endpoint(url))?;
-        Ok(Self { socket: socket.to_owned(), channel: endpoint.connect_lazy(), shared_paths: Map::default() })
+        Ok(Self { socket: socket.to_owned(), channel: endpoint.connect_lazy(), deadline: Duration::MAX })
     }
 
-    pub(crate) async fn pods(&mut self, with_shared_paths: bool) -> Result<Runtime, Name> {
-        let pods = self.list(with_shared_paths).await;
-        pods.map_err(|status| {
-            let cause = std::error::Error::source(&status).map_or(status.message().to_owned(), root_cause);
-            let hint =
-                if status.code() == Code::Unimplemented { "; is its CRI plugin turned off?" } else { "" };
-            format!("{}: {cause}{hint}", self.socket.display()).into()
-        })
+    pub(crate) fn within(&self, deadline: Duration) -> Self {
+        Self { deadline, ..self.clone() }
     }
 
-    async fn list(&mut self, with_shared_paths: bool) -> Result<Runtime, Status> {
-        let sandboxes: Sandboxes = self.call("ListPodSandbox", ()).await?;
-        let containers: Containers = self.call("ListContainers", ()).await?;
-        let (mut pods, mut owners) = (Runtime::default(), Map::<String, Uid>::default());
-        for Sandbox { id, metadata } in sandboxes.items {
-            pods.entry(metadata.uid.as_str().into()).or_default().key =
-                Key::new(&metadata.namespace, &metadata.name);
-            owners.insert(id, metadata.uid.into());
-        }
-        let mut known = std::mem::take(&mut self.shared_paths);
-        for Container { id, sandbox_id, metadata } in containers.items {
-            let Some(pod) = owners.get(&sandbox_id).and_then(|uid| pods.get_mut(uid)) else { continue };
-            pod.containers += 1;
-            if with_shared_paths && metadata.attempt > 0 {
-                let paths = match known.swap_remove(&id) {
-                    Some(paths) => paths,
-                    None => self.shared_paths_of(&id).await?,
-                };
-                pod.shared_paths.extend(paths.iter().map(|path| SharedPath {
-                    container: metadata.name.as_str().into(),
-                    restarts: metadata.attempt as usize,
-                    path: path.clone(),
-                }));
-                self.shared_paths.insert(id, paths);
-            }
-        }
-        Ok(pods)
+    /// With the socket.
+    pub(crate) fn explain(&self, status: &Status) -> String {
+        let hint = if status.code() == Code::Unimplemented { "; is its CRI plugin turned off?" } else { "" };
+        format!("{}: {}{hint}", self.socket.display(), cause(status))
     }
 
-    async fn shared_paths_of(&self, id: &str) -> Result<Vec<PathBuf>, Status> {
-        let mounts = match self.call("ContainerStatus", ContainerId { id: id.to_owned() }).await {
-            Ok(ContainerStatusResponse { status }) => status.mounts,
-            // Removed since the list. containerd says so with either code.
-            Err(status) if matches!(status.code(), Code::NotFound | Code::Unknown) => Vec::new(),
-            Err(status) => return Err(status),
-        };
-        let shared = mounts.into_iter().filter(|mount| mount.propagation == wire::BIDIRECTIONAL);
-        Ok(shared.map(|mount| mount.host_path.into()).collect())
-    }
-
-    async fn call<A: Message + Default + 'static>(
+    pub(crate) async fn call<A: Message + Default + 'static>(
         &self,
         method: &str,
         request: impl Message + 'static,
     ) -> Result<A, Status> {
-        let path = format!("/{}/{method}", wire::RUNTIME_SERVICE);
+        let service = if method.contains("Image") { "ImageService" } else { "RuntimeService" };
+        let answer =
+            Box::pin(self.exchange(format!("/runtime.v1.{service}/{method}"), request.encode_to_vec()));
+        let late = |_| {
+            Err(Status::deadline_exceeded(format!("no answer within {}", format_duration(self.deadline))))
+        };
+        A::decode(&*timeout(self.deadline, answer).await.unwrap_or_else(late)?)
+            .map_err(|error| Status::from_error(error.into()))
+    }
+
+    /// On bytes, so that the binary has one copy of the gRPC machinery and not one for each method.
+    async fn exchange(&self, path: String, request: Vec<u8>) -> Result<Vec<u8>, Status> {
         let path = path.try_into().map_err(|error| Status::from_error(Box::new(error)))?;
         let mut grpc =
             tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(LARGEST_ANSWER);
-        let exchange = async {
-            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-            Ok(grpc.unary(Request::new(request), path, ProstCodec::default()).await?.into_inner())
-        };
-        let late =
-            |_| Err(Status::deadline_exceeded(format!("no answer within {}", format_duration(DEADLINE))));
-        timeout(DEADLINE, exchange).await.unwrap_or_else(late)
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        Ok(grpc.unary(Request::new(request), path, Verbatim).await?.into_inner())
+    }
+}
+
+struct Verbatim;
+
+impl Codec for Verbatim {
+    type Encode = Vec<u8>;
+    type Decode = Vec<u8>;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Verbatim {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for Verbatim {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Vec<u8>>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining()).into()))
     }
 }

@@ -3,6 +3,7 @@
 mod log;
 mod output;
 mod start;
+mod subscription;
 mod watches;
 
 use std::time::Duration;

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::info;
 
+use super::subscription::Subscription;
 use super::{BACKLOG, CUSTOM, Driver, Message, Mode, Options, Runner, Watches, Work, log};
 use crate::clock::Clock;
 use crate::cloud::{Caller, Remarks, Surveyor};
@@ -113,13 +114,8 @@ impl Links {
         let queries = recording.answers_queries.then_some(Feed::Queries);
         let recorder = Recorder::start(recording, grace)?;
         for feed in Notice::REASONS.into_iter().map(Feed::Events).chain(queries) {
-            tokio::spawn(follow(
-                self.client.clone(),
-                feed,
-                Name::default(),
-                Need::Optional,
-                self.sender.clone(),
-            ));
+            let subscription = Subscription::new(feed, Name::default(), self.sender.clone());
+            tokio::spawn(follow(self.client.clone(), subscription, Need::Optional));
         }
         Ok(recorder)
     }
@@ -197,7 +193,7 @@ fn scheduler_name(duties: &Duties) -> Name {
 fn random_seed() -> Result<u64, Error> {
     let mut bytes = [0; 8];
     let failed = |_| Error::Failed("start".to_owned(), "there is no source of randomness".to_owned());
-    webhook::provider().secure_random.fill(&mut bytes).map_err(failed)?;
+    crate::tls::provider().secure_random.fill(&mut bytes).map_err(failed)?;
     Ok(u64::from_le_bytes(bytes))
 }
 

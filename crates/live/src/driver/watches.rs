@@ -5,6 +5,7 @@ use kube::Client;
 use tokio::sync::mpsc::{self, Receiver};
 use tokio::task::JoinSet;
 
+use super::subscription::Subscription;
 use super::{BACKLOG, Message};
 use crate::feed::Feed;
 use crate::watch::{Need, follow};
@@ -32,13 +33,8 @@ impl Watches {
         for (kind, need) in &self.kinds {
             let namespace =
                 if *kind == Kind::ConfigMap { self.autoscaler_namespace.clone() } else { Name::default() };
-            self.tasks.spawn(follow(
-                self.client.clone(),
-                Feed::Objects(*kind),
-                namespace,
-                *need,
-                sender.clone(),
-            ));
+            let subscription = Subscription::new(Feed::Objects(*kind), namespace, sender.clone());
+            self.tasks.spawn(follow(self.client.clone(), subscription, *need));
         }
         !earlier.is_empty()
     }

@@ -7,7 +7,11 @@ use std::time::Duration;
 use holdfast_manifest::{parse_rfc3339, rfc3339};
 use holdfast_model::Time;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd};
+use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::Error;
+use crate::tls::self_made_acceptor;
 
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const RENEW_WITH_LEFT: Duration = Duration::from_secs(10 * 24 * 3600);
@@ -31,6 +35,10 @@ pub(super) struct Identity {
 }
 
 impl Identity {
+    pub(super) fn acceptor(&self) -> Result<TlsAcceptor, Error> {
+        self_made_acceptor(&self.certificate, &self.key)
+    }
+
     /// It is no authority, so trusting it trusts nothing else.
     fn new(host: &str, now: Time) -> Result<Self, rcgen::Error> {
         let date = |time: Time| date_time_ymd(1970, 1, 1) + time.since(Time::default());
@@ -111,7 +119,7 @@ mod tests {
     use tokio_rustls::rustls::pki_types::pem::PemObject;
 
     use super::*;
-    use crate::webhook::tls::provider;
+    use crate::tls::provider;
 
     const HOST: &str = "holdfast.holdfast.svc";
     const START: Time = Time::from_millis(1_800_000_000_000);

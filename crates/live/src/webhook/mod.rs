@@ -5,7 +5,6 @@ mod keyring;
 mod registration;
 mod review;
 mod sizing;
-mod tls;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -29,12 +28,10 @@ pub use self::registration::Route;
 use self::registration::{Hook, Registrar};
 pub(crate) use self::review::Review;
 pub(crate) use self::sizing::{NewPod, has_probe_mark};
-pub use self::tls::TlsFiles;
-pub(crate) use self::tls::provider;
-use self::tls::{Credentials, Loaded};
 use crate::Error;
 use crate::driver::Message;
 use crate::server::{accept, converse, listen, response};
+use crate::tls::{Credentials, Loaded, TlsFiles};
 
 /// The largest request that the API server itself takes.
 const LARGEST_BODY: usize = 3 << 20;

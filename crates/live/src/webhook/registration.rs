@@ -16,7 +16,6 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
 use super::keyring::Keyring;
-use super::tls::self_made_acceptor;
 use crate::write::perform;
 use crate::{Error, describe, now, status_of};
 
@@ -110,12 +109,7 @@ pub(super) struct Registrar {
 impl Registrar {
     pub(super) fn new(route: Route, hooks: Vec<Hook>) -> Result<Self, Error> {
         let keyring = Keyring::new(route.host(), now()).map_err(cannot_make)?;
-        Ok(Self {
-            route,
-            hooks,
-            acceptor: watch::Sender::new(self_made_acceptor(keyring.serving())?),
-            keyring,
-        })
+        Ok(Self { route, hooks, acceptor: watch::Sender::new(keyring.serving().acceptor()?), keyring })
     }
 
     pub(super) fn acceptor(&self) -> watch::Receiver<TlsAcceptor> {
@@ -151,7 +145,7 @@ impl Registrar {
             self.publish(client, *hook, port).await.map_err(failed)?;
         }
         if self.keyring.on_trusted(now()) {
-            self.acceptor.send_replace(self_made_acceptor(self.keyring.serving())?);
+            self.acceptor.send_replace(self.keyring.serving().acceptor()?);
             info!("the webhook has renewed its certificate");
         }
         Ok(())

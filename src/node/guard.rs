@@ -1,4 +1,4 @@
-//! `holdfast node`.
+//! `holdfast node guard`.
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -11,22 +11,14 @@ use holdfast_live::guard::{self, Examination, Setup};
 use holdfast_model::{Name, Share, format_duration, parse_duration, well_known};
 use holdfast_node::guard::{Level, Limits, Options};
 
+use super::NodeFlags;
 use crate::flags::{Cluster, parse_namespace};
 use crate::output::{self, Format};
 
 const DEFAULTS: Options = Options::DEFAULT;
 
-#[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    /// Beside the kubelet: say when this node's systemd is choking, and keep new pods away until it is well
-    ///
-    /// With --once the exit status is 0 for a node that is well, 1 for one that is sick, and 2 if that
-    /// could not be told.
-    Guard(GuardArguments),
-}
-
 #[derive(clap::Args)]
-pub(crate) struct GuardArguments {
+pub(crate) struct Arguments {
     /// Print a diagnosis and exit. Without --repair this needs no kubeconfig
     #[arg(long)]
     once: bool,
@@ -45,12 +37,8 @@ pub(crate) struct GuardArguments {
     #[arg(short, long, default_value = well_known::SYSTEM_NAMESPACE, value_parser = parse_namespace)]
     namespace: Name,
 
-    /// [default: the host name]
-    #[arg(long, value_name = "NAME", value_parser = parse_node_name)]
-    node_name: Option<Name>,
-
-    #[arg(long, value_name = "URL", default_value = "unix:///run/containerd/containerd.sock")]
-    container_runtime_endpoint: String,
+    #[command(flatten)]
+    node: NodeFlags,
 
     /// The kubelet's --root-dir
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
@@ -116,12 +104,15 @@ impl From<LimitFlags> for Limits {
     }
 }
 
-pub(crate) fn execute(Command::Guard(arguments): Command) -> anyhow::Result<ExitCode> {
-    let GuardArguments { once, repair, output, interval, recovery_time, max_tainted, .. } = arguments;
-    let machine =
-        Machine::find(&arguments.host_root, &arguments.kubelet_root, &arguments.container_runtime_endpoint)?;
+pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { once, repair, output, interval, recovery_time, max_tainted, .. } = arguments;
+    let machine = Machine::find(
+        &arguments.host_root,
+        &arguments.kubelet_root,
+        &arguments.node.container_runtime_endpoint,
+    )?;
     let setup = Setup {
-        node: arguments.node_name.map_or_else(|| machine.host_name(), Ok)?,
+        node: arguments.node.name(&machine)?,
         machine,
         options: Options {
             interval,
@@ -192,13 +183,4 @@ fn assumptions(setup: &Setup, Examination { reading, diagnosis, repaired }: &Exa
 fn parse_period(text: &str) -> Result<Duration, String> {
     let period = parse_duration(text).map_err(|error| error.to_string())?;
     Some(period).filter(|own| !own.is_zero()).ok_or("expected more than 0s".to_owned())
-}
-
-/// It goes into paths and selectors.
-fn parse_node_name(text: &str) -> Result<Name, &'static str> {
-    let is_valid = text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    is_valid
-        .then(|| text.to_lowercase().into())
-        .ok_or("expected the name of a node: letters, digits, '-' and '.'")
 }

@@ -1,4 +1,4 @@
-//! The webhook's side of TLS. A certificate in files is read again when they change.
+//! A server's side of TLS. A certificate in files is read again when they change.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,6 @@ use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
 use tracing::warn;
 
-use super::keyring::Identity;
 use crate::Error;
 
 pub struct TlsFiles {
@@ -25,13 +24,13 @@ pub struct TlsFiles {
     pub client_authority: Option<PathBuf>,
 }
 
-pub(super) enum Credentials {
+pub(crate) enum Credentials {
     Loaded(Loaded),
     SelfMade(watch::Receiver<TlsAcceptor>),
 }
 
 impl Credentials {
-    pub(super) fn acceptor(&mut self) -> TlsAcceptor {
+    pub(crate) fn acceptor(&mut self) -> TlsAcceptor {
         match self {
             Self::Loaded(loaded) => loaded.acceptor(),
             Self::SelfMade(latest) => latest.borrow().clone(),
@@ -39,24 +38,24 @@ impl Credentials {
     }
 }
 
-pub(super) struct Loaded {
+pub(crate) struct Loaded {
     files: TlsFiles,
     contents: Vec<Option<Vec<u8>>>,
     acceptor: TlsAcceptor,
 }
 
 impl Loaded {
-    pub(super) fn load(files: TlsFiles) -> Result<Self, Error> {
+    pub(crate) fn load(files: TlsFiles) -> Result<Self, Error> {
         Ok(Self { contents: contents(&files), acceptor: acceptor(&files)?, files })
     }
 
     /// While a renewal has replaced only one of the files, the old pair stays in use.
-    fn acceptor(&mut self) -> TlsAcceptor {
+    pub(crate) fn acceptor(&mut self) -> TlsAcceptor {
         let now = contents(&self.files);
         if std::mem::replace(&mut self.contents, now) != self.contents {
             match acceptor(&self.files) {
                 Ok(acceptor) => self.acceptor = acceptor,
-                Err(error) => warn!("keeping the webhook's old certificate: {}", printable(error)),
+                Err(error) => warn!("keeping the old certificate: {}", printable(error)),
             }
         }
         self.acceptor.clone()
@@ -94,7 +93,10 @@ fn acceptor(TlsFiles { certificate, key, client_authority }: &TlsFiles) -> Resul
     assemble(verifier, chain, secret).map_err(unusable("key", key))
 }
 
-pub(super) fn self_made_acceptor(Identity { certificate, key, .. }: &Identity) -> Result<TlsAcceptor, Error> {
+pub(crate) fn self_made_acceptor(
+    certificate: &CertificateDer<'static>,
+    key: &PrivateKeyDer<'_>,
+) -> Result<TlsAcceptor, Error> {
     assemble(WebPkiClientVerifier::no_client_auth(), vec![certificate.clone()], key.clone_key())
         .map_err(|error| Error::Failed("use the webhook's own certificate".to_owned(), error.to_string()))
 }

@@ -1,0 +1,78 @@
+//! Who calls, and whether they may. A cluster's authority signs for every node and user, so its signature is not enough.
+
+use std::time::Duration;
+
+use holdfast_manifest::{Call, Method};
+use holdfast_model::{Map, Name};
+use http::StatusCode;
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use x509_parser::prelude::AttributeTypeAndValue;
+
+use super::{Refusal, broken};
+use crate::describe;
+use crate::write::perform;
+
+/// As in the kubelet, a right that is taken away lasts this much longer.
+const REMEMBERED: Duration = Duration::from_secs(5 * 60);
+
+pub(super) struct Caller {
+    user: String,
+    groups: Vec<String>,
+}
+
+impl Caller {
+    /// As the API server reads a certificate.
+    pub(super) fn of(certificate: &[u8]) -> Option<Self> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+        let (subject, text) =
+            (certificate.subject(), |own: &AttributeTypeAndValue<'_>| own.as_str().ok().map(str::to_owned));
+        let groups =
+            subject.iter_organization().filter_map(text).chain(["system:authenticated".to_owned()]).collect();
+        Some(Self { user: subject.iter_common_name().last().and_then(text)?, groups })
+    }
+}
+
+pub(super) struct Authorizer {
+    client: Client,
+    node: Name,
+    /// By the text of the question.
+    granted: Mutex<Map<String, Instant>>,
+}
+
+impl Authorizer {
+    pub(super) fn new(client: Client, node: Name) -> Self {
+        Self { client, node, granted: Mutex::default() }
+    }
+
+    pub(super) async fn check(
+        &self,
+        Caller { user, groups }: &Caller,
+        verb: &str,
+        subresource: &str,
+    ) -> Result<(), Refusal> {
+        let attributes = json!({"version": "v1", "resource": "nodes", "subresource": subresource, "name": self.node, "verb": verb});
+        let spec = json!({"user": user, "groups": groups, "resourceAttributes": attributes});
+        let question = spec.to_string();
+        if self.granted.lock().await.get(&question).is_some_and(|at| at.elapsed() < REMEMBERED) {
+            return Ok(());
+        }
+        let body =
+            json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+        let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews".to_owned();
+        let review = perform(&self.client, Call { method: Method::Post, path, body: Some(body) }).await;
+        let review = review
+            .map_err(|error| broken(format!("cannot tell whether this is allowed: {}", describe(&error))))?;
+        if serde_json::from_str::<Value>(&review).map_err(broken)?["status"]["allowed"] != true {
+            let message =
+                format!("Forbidden (user={user}, verb={verb}, resource=nodes, subresource={subresource})");
+            return Err((StatusCode::FORBIDDEN, message));
+        }
+        let mut granted = self.granted.lock().await;
+        granted.retain(|_, at| at.elapsed() < REMEMBERED);
+        granted.insert(question, Instant::now());
+        Ok(())
+    }
+}

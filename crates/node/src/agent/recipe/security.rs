@@ -1,0 +1,106 @@
+//! Security contexts. A container's setting goes before its pod's.
+
+use super::{Order, Recipe, text};
+use crate::agent::spec::Profile;
+use crate::cri::{self, Int64};
+
+/// The runtime hides only what it is told to.
+const MASKED: &str = "/proc/asound /proc/acpi /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats \
+    /proc/timer_list /proc/timer_stats /proc/sched_debug /proc/scsi /sys/firmware /sys/devices/virtual/powercap";
+const READ_ONLY: &str = "/proc/bus /proc/fs /proc/irq /proc/sys /proc/sysrq-trigger";
+
+// Values of `cri::Profile::kind`.
+const RUNTIME_DEFAULT: i32 = 0;
+const UNCONFINED: i32 = 1;
+const LOCALHOST: i32 = 2;
+
+fn profile(wanted: &Profile, locate: impl Fn(&str) -> String) -> cri::Profile {
+    match wanted.r#type.as_str() {
+        "Unconfined" => cri::Profile { kind: UNCONFINED, localhost_ref: String::new() },
+        "Localhost" => cri::Profile { kind: LOCALHOST, localhost_ref: locate(&wanted.localhost_profile) },
+        _ => cri::Profile { kind: RUNTIME_DEFAULT, localhost_ref: String::new() },
+    }
+}
+
+fn number(value: Option<i64>) -> Option<Int64> {
+    value.map(|value| Int64 { value })
+}
+
+impl Recipe<'_> {
+    fn namespaces(self, target: Option<&str>) -> cri::Namespaces {
+        let spec = &self.pod.spec;
+        let shared = |with_node| if with_node { cri::OF_NODE } else { cri::OF_POD };
+        let pid = match target {
+            _ if spec.host_pid || spec.share_process_namespace => shared(spec.host_pid),
+            Some(_) => cri::OF_TARGET,
+            None => cri::OF_CONTAINER,
+        };
+        let target_id = target.filter(|_| pid == cri::OF_TARGET).unwrap_or_default().to_owned();
+        cri::Namespaces { network: shared(spec.host_network), pid, ipc: shared(spec.host_ipc), target_id }
+    }
+
+    fn groups(self) -> Vec<i64> {
+        let of_pod = &self.pod.spec.security_context;
+        of_pod.fs_group.map(i64::from).into_iter().chain(of_pod.supplemental_groups.iter().copied()).collect()
+    }
+
+    pub(super) fn sandbox_security(self) -> cri::SandboxSecurity {
+        let (spec, of_pod) = (&self.pod.spec, &self.pod.spec.security_context);
+        cri::SandboxSecurity {
+            namespaces: self.namespaces(None),
+            run_as_user: number(of_pod.run_as_user),
+            run_as_group: number(of_pod.run_as_group.filter(|_| of_pod.run_as_user.is_some())),
+            supplemental_groups: self.groups(),
+            privileged: spec.all_containers().any(|(_, own)| own.security_context.privileged),
+            seccomp: Some(cri::Profile { kind: RUNTIME_DEFAULT, localhost_ref: String::new() }),
+        }
+    }
+
+    pub(super) fn container_security(self, order: &Order<'_>) -> Result<cri::ContainerSecurity, String> {
+        let (own, of_pod) = (&order.container.security_context, &self.pod.spec.security_context);
+        let asked = own.run_as_user.or(of_pod.run_as_user);
+        let of_image = order.image.uid.as_ref().map(|uid| uid.value);
+        // An image that names no user runs as root.
+        let user = asked.or(of_image).or(order.image.username.is_empty().then_some(0));
+        if own.run_as_non_root.or(of_pod.run_as_non_root) == Some(true) {
+            let place = format!("(pod: {:?}, container: {})", self.title(), order.container.name);
+            match (asked, user) {
+                (Some(0), _) => return Err(format!("container's runAsUser breaks non-root policy {place}")),
+                (_, Some(0)) => {
+                    return Err(format!("container has runAsNonRoot and image will run as root {place}"));
+                }
+                (_, None) => {
+                    return Err(format!(
+                        "container has runAsNonRoot and image has non-numeric user ({}), cannot verify user is \
+                         non-root {place}",
+                        order.image.username
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let seccomp = own.seccomp_profile.as_ref().or(of_pod.seccomp_profile.as_ref());
+        let seccomp =
+            seccomp.map(|own| profile(own, |name| text(&self.site.options.layout.seccomp_profile(name))));
+        let apparmor = own.app_armor_profile.as_ref().or(of_pod.app_armor_profile.as_ref());
+        let paths = |list: &str| list.split_whitespace().map(str::to_owned).collect();
+        Ok(cri::ContainerSecurity {
+            capabilities: cri::Capabilities {
+                add: own.capabilities.add.clone(),
+                drop: own.capabilities.drop.clone(),
+            },
+            privileged: own.privileged,
+            namespaces: self.namespaces(order.target),
+            run_as_user: number(user),
+            run_as_username: if user.is_none() { order.image.username.clone() } else { String::new() },
+            run_as_group: number(own.run_as_group.or(of_pod.run_as_group)),
+            readonly_rootfs: own.read_only_root_filesystem,
+            supplemental_groups: self.groups(),
+            no_new_privileges: own.allow_privilege_escalation == Some(false),
+            masked_paths: paths(MASKED),
+            readonly_paths: paths(READ_ONLY),
+            seccomp: seccomp.or(Some(cri::Profile { kind: UNCONFINED, localhost_ref: String::new() })),
+            apparmor: apparmor.map(|own| profile(own, str::to_owned)),
+        })
+    }
+}

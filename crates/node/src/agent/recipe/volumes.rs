@@ -1,0 +1,221 @@
+//! A pod's volumes, and how each container mounts them.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use holdfast_model::{Amount, Name, Quantity, Resource};
+
+use super::env::{Environment, Store, expand};
+use super::{Recipe, text};
+use crate::agent::limits::Limits;
+use crate::agent::protocol::{Data, File, Furnishing, Source, SubPath, Volume, VolumeKind};
+use crate::agent::sources::Gathered;
+use crate::agent::spec::{ContainerSpec, Content, EmptyDir, Selection, Token, VolumeMount, VolumeSpec};
+use crate::cri;
+
+const DEFAULT_MODE: u32 = 0o644;
+const PRIVATE_MODE: u32 = 0o600;
+const HOSTS: &str = "/etc/hosts";
+
+type Files = BTreeMap<String, File>;
+
+impl EmptyDir {
+    pub(in crate::agent) fn limit(&self) -> Option<Amount> {
+        Some(self.size_limit.as_ref()?.parse::<Quantity>().ok()?.units()).filter(|own| *own > 0)
+    }
+
+    pub(in crate::agent) fn is_in_memory(&self) -> bool {
+        self.medium == "Memory"
+    }
+}
+
+impl VolumeSpec {
+    fn has_files(&self) -> bool {
+        self.empty_dir.is_none() && self.host_path.is_none()
+    }
+}
+
+/// Whether a path stays below the directory that it is joined to.
+fn is_inward(path: &str) -> bool {
+    Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+impl Recipe<'_> {
+    fn token(self, Token { audience, expiration_seconds, .. }: &Token) -> Source {
+        let account = &self.pod.spec.service_account_name;
+        Source::Token {
+            pod: self.key().clone(),
+            uid: self.uid().clone(),
+            account: if account.is_empty() { Name::new_static("default") } else { account.clone() },
+            audience: audience.clone(),
+            seconds: expiration_seconds.unwrap_or(3600),
+        }
+    }
+
+    pub(in crate::agent) fn sources_of_volumes(self) -> Vec<Source> {
+        let source = |content: &Content| {
+            let stored = Store::either(&content.config_map, &content.secret).map(|own| self.source(own));
+            stored.or(content.service_account_token.as_ref().map(|own| self.token(own)))
+        };
+        self.pod.spec.volumes_in_use().flat_map(VolumeSpec::contents).filter_map(source).collect()
+    }
+
+    pub(in crate::agent) fn path_of(self, volume: &VolumeSpec) -> PathBuf {
+        let layout = &self.site.options.layout;
+        let is_secret =
+            volume.contents().iter().any(|own| own.secret.is_some() || own.service_account_token.is_some());
+        match &volume.host_path {
+            Some(host_path) => host_path.path.clone().into(),
+            None if is_secret => layout.secrets().join(self.uid()).join(&volume.name),
+            None => layout.volumes(self.uid()).join(&volume.name),
+        }
+    }
+
+    pub(in crate::agent) fn volume(self, volume: &VolumeSpec, gathered: &Gathered) -> Result<Volume, String> {
+        let kind = match (&volume.empty_dir, &volume.host_path) {
+            (Some(empty), _) if empty.is_in_memory() => {
+                let of_pod = Limits::of_pod(self.granted).memory.map(Amount::from);
+                let of_node = self.site.allocatable().amount(&Resource::Memory);
+                VolumeKind::Memory(empty.limit().into_iter().chain(of_pod).fold(of_node, Amount::min))
+            }
+            (Some(_), _) => VolumeKind::Directory,
+            (_, Some(host_path)) => VolumeKind::HostPath(host_path.r#type.clone()),
+            _ => VolumeKind::Files(self.files(volume, gathered)?),
+        };
+        let group = self.pod.spec.security_context.fs_group;
+        Ok(Volume { name: volume.name.clone(), path: self.path_of(volume), kind, group })
+    }
+
+    fn files(self, volume: &VolumeSpec, gathered: &Gathered) -> Result<Files, String> {
+        let mut files = Files::new();
+        let of_volume = volume.projected.as_ref().and_then(|own| own.default_mode);
+        for content in volume.contents() {
+            // A volume of a kind that is not implemented, which only a container added later mounts.
+            if let Some(kind) = content.rest.keys().next() {
+                return Err(format!("holdfast's node agent does not implement {kind}"));
+            }
+            let file = |selection: &Selection, mode: Option<u32>, content: Vec<u8>| {
+                let mode = mode.or(selection.default_mode).or(of_volume).unwrap_or(DEFAULT_MODE);
+                File { content, mode, owner: None }
+            };
+            if let Some((store, selection)) = Store::either(&content.config_map, &content.secret) {
+                let entries = self.entries((store, selection), gathered)?;
+                let entries = || entries.iter().flatten().flat_map(|own| own.iter());
+                if selection.items.is_empty() {
+                    files.extend(
+                        entries().map(|(key, value)| (key.clone(), file(selection, None, value.clone()))),
+                    );
+                }
+                for item in &selection.items {
+                    match entries().find(|(key, _)| **key == item.key) {
+                        Some((_, value)) => {
+                            drop(files.insert(item.path.clone(), file(selection, item.mode, value.clone())))
+                        }
+                        None if selection.optional => {}
+                        None => {
+                            let kind = store.kind().to_lowercase();
+                            return Err(format!("{kind} references non-existent key: {}", item.key));
+                        }
+                    }
+                }
+            }
+            for (selection, item) in
+                content.downward_api.iter().flat_map(|own| own.items.iter().map(move |item| (own, item)))
+            {
+                let value = match (&item.field_ref, &item.resource_field_ref) {
+                    (Some(field), _) => self.field(&field.field_path)?,
+                    (_, Some(resource)) => self.resource(resource, "")?,
+                    _ => String::new(),
+                };
+                files.insert(item.path.clone(), file(selection, item.mode, value.into_bytes()));
+            }
+            if let Some(token) = &content.service_account_token {
+                files.insert(token.path.clone(), self.token_file(token, of_volume, gathered)?);
+            }
+        }
+        match files.keys().find(|path| path.is_empty() || path.starts_with("..") || !is_inward(path)) {
+            Some(path) => Err(format!("invalid path: {path:?}")),
+            None => Ok(files),
+        }
+    }
+
+    /// Only its user or its group may read it, where the pod has one.
+    fn token_file(self, wanted: &Token, mode: Option<u32>, gathered: &Gathered) -> Result<File, String> {
+        let Some(Data::Token { token, .. }) = gathered.get(&self.token(wanted))? else {
+            return Err(format!(
+                "failed to fetch token: serviceaccount {:?} not found",
+                self.pod.spec.service_account_name
+            ));
+        };
+        let (spec, of_pod) = (&self.pod.spec, &self.pod.spec.security_context);
+        let mut users = (spec.init_containers.iter().chain(&spec.containers))
+            .map(|own| own.security_context.run_as_user.or(of_pod.run_as_user));
+        let first = users.next().flatten();
+        let owner = first.filter(|_| users.all(|own| own == first)).and_then(|own| own.try_into().ok());
+        let mode = if owner.is_some() || of_pod.fs_group.is_some() { Some(PRIVATE_MODE) } else { mode };
+        Ok(File { content: token.clone().into_bytes(), mode: mode.unwrap_or(DEFAULT_MODE), owner })
+    }
+
+    pub(super) fn mounts(
+        self,
+        container: &ContainerSpec,
+        attempt: u32,
+        environment: &Environment,
+    ) -> Result<(Furnishing, Vec<cri::Mount>), String> {
+        let layout = &self.site.options.layout;
+        let mut furnishing =
+            Furnishing { log_directory: self.logs().join(&container.name), ..Furnishing::default() };
+        let own_file = |inside: &str, outside: &Path| cri::Mount {
+            container_path: inside.to_owned(),
+            host_path: text(outside),
+            selinux_relabel: true,
+            ..cri::Mount::default()
+        };
+        let mut mounts = Vec::new();
+        for (index, mount) in container.volume_mounts.iter().enumerate() {
+            let volume = self.pod.spec.volumes.iter().find(|own| own.name == mount.name);
+            let volume = volume.ok_or_else(|| format!("cannot find volume {:?} to mount", mount.name))?;
+            let mut outside = self.path_of(volume);
+            if let Some(within) = sub_path(mount, environment)? {
+                let target = layout.sub_path(self.uid(), &container.name, index);
+                let volume = std::mem::replace(&mut outside, target.clone());
+                furnishing.sub_paths.push(SubPath { volume, within, target });
+            }
+            mounts.push(cri::Mount {
+                container_path: text(&Path::new("/").join(&mount.mount_path)),
+                host_path: text(&outside),
+                readonly: mount.read_only || volume.has_files(),
+                selinux_relabel: volume.host_path.is_none(),
+                propagation: match mount.mount_propagation.as_str() {
+                    "HostToContainer" => cri::HOST_TO_CONTAINER,
+                    "Bidirectional" => cri::BIDIRECTIONAL,
+                    _ => cri::PRIVATE,
+                },
+            });
+        }
+        if mounts.iter().all(|own| own.container_path != HOSTS) {
+            let (path, _) = furnishing.hosts.insert((layout.hosts(self.uid()), self.hosts()));
+            mounts.push(own_file(HOSTS, path));
+        }
+        if !container.termination_message_path.is_empty() {
+            let path = furnishing.last_words.insert(layout.last_words(self.uid(), &container.name, attempt));
+            mounts.push(own_file(&container.termination_message_path, path));
+        }
+        Ok((furnishing, mounts))
+    }
+}
+
+fn sub_path(mount: &VolumeMount, environment: &Environment) -> Result<Option<PathBuf>, String> {
+    let references = mount.sub_path_expr.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+    // The container would get more of the volume than it is meant to.
+    if let Some(name) =
+        references.into_iter().find(|name| environment.get(*name).is_none_or(String::is_empty))
+    {
+        return Err(format!("missing value for {name}"));
+    }
+    match mount.sub_path.clone() + &expand(&mount.sub_path_expr, environment) {
+        path if path.is_empty() => Ok(None),
+        path if is_inward(&path) => Ok(Some(path.into())),
+        path => Err(format!("subPath {path:?} must be relative, and must not contain '..'")),
+    }
+}

@@ -1,0 +1,292 @@
+//! A pretend runtime and host. It refuses what containerd refuses, and fails a test if a container ever runs twice.
+
+use std::time::Duration;
+
+use holdfast_model::{Amount, Map, Set, Time, Uid};
+use holdfast_node::agent::*;
+use holdfast_node::cri::{self, CONTAINER_CREATED, CONTAINER_EXITED, CONTAINER_RUNNING};
+
+pub(crate) struct Container {
+    pub(crate) pod: Uid,
+    sandbox: String,
+    pub(crate) config: cri::ContainerConfig,
+    pub(crate) status: cri::ContainerStatus,
+    /// When it exits, and with which code.
+    exit: Option<(Time, i32)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Machine {
+    serial: u64,
+    pub(crate) sandboxes: Vec<(Uid, Sandbox)>,
+    pub(crate) containers: Vec<Container>,
+    pub(crate) cgroups: Map<String, Limits>,
+    pub(crate) volumes: Map<Uid, Map<String, VolumeKind>>,
+    /// The commands of probes and hooks that fail.
+    pub(crate) failing: Set<&'static str>,
+    /// By pod, of memory and of disk.
+    pub(crate) usage: Map<Uid, Amount>,
+    pub(crate) images: Images,
+    /// What has happened to containers, and when.
+    pub(crate) story: Vec<(Time, String)>,
+}
+
+pub(crate) const MEMORY: Amount = 4 << 30;
+
+fn nanos(time: Time) -> i64 {
+    time.millis() * 1_000_000
+}
+
+impl Container {
+    fn title(&self) -> String {
+        format!("{}/{}", self.pod, self.status.metadata.name)
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.status.state == CONTAINER_RUNNING
+    }
+}
+
+impl Machine {
+    pub(crate) fn pass_time(&mut self, now: Time) {
+        for container in &mut self.containers {
+            if let Some((at, code)) = container.exit.take_if(|(at, _)| *at <= now) {
+                let status = &mut container.status;
+                (status.state, status.exit_code, status.finished_at) = (CONTAINER_EXITED, code, nanos(at));
+                self.story.push((at, format!("exit {} {code}", container.title())));
+            }
+        }
+    }
+
+    pub(crate) fn reboot(&mut self, now: Time) {
+        self.sandboxes.iter_mut().for_each(|(_, own)| own.is_ready = false);
+        self.containers.iter_mut().filter(|own| own.is_running()).for_each(|own| own.exit = Some((now, 255)));
+        self.cgroups.clear();
+    }
+
+    fn new_id(&mut self) -> String {
+        self.serial += 1;
+        self.serial.to_string()
+    }
+
+    fn container(&mut self, id: &str) -> Result<&mut Container, &'static str> {
+        self.containers.iter_mut().find(|own| own.status.id == id).ok_or("no such container")
+    }
+
+    fn found(&self, pod: &Uid) -> Found {
+        let sandboxes = self.sandboxes.iter().filter(|(own, _)| own == pod).map(|(_, own)| own.clone());
+        let found = |own: &Container| FoundContainer {
+            sandbox: own.sandbox.clone(),
+            status: own.status.clone(),
+            last_words: String::new(),
+        };
+        Found {
+            sandboxes: sandboxes.collect(),
+            containers: self.containers.iter().filter(|own| own.pod == *pod).map(found).collect(),
+        }
+    }
+
+    /// With when the answer is given.
+    pub(crate) fn run(&mut self, now: Time, call: RuntimeCall) -> Result<(Time, Reply), &'static str> {
+        let image = |name: &str| {
+            Some(cri::Image { id: name.to_owned(), ..cri::Image::default() })
+                .filter(|_| !name.starts_with("missing"))
+        };
+        let reply = match call {
+            RuntimeCall::List => Reply::Listing(
+                self.sandboxes.iter().map(|(pod, _)| (pod.clone(), self.found(pod).fingerprint())).collect(),
+            ),
+            RuntimeCall::Inspect(pod) => Reply::Found(self.found(&pod)),
+            RuntimeCall::FindImage(name) => Reply::Image(image(&name)),
+            RuntimeCall::Pull(request) => {
+                self.story.push((now, format!("pull {}", request.image.image)));
+                Reply::Image(Some(image(&request.image.image).ok_or("no such image")?))
+            }
+            RuntimeCall::Exec(request) => {
+                let (title, command) = (self.container(&request.id)?.title(), request.command.join(" "));
+                self.story.push((now, format!("exec {title} {command}")));
+                Reply::Checked(if self.failing.contains(command.as_str()) {
+                    Err("it fails".into())
+                } else {
+                    Ok(())
+                })
+            }
+            RuntimeCall::Usage(id) => {
+                let stats = |own: &Container| {
+                    let reading =
+                        cri::Uint64 { value: self.usage.get(&own.pod).copied().unwrap_or(0) as u64 };
+                    cri::Stats { memory: Some(cri::Meter { timestamp: 0, reading }), ..cri::Stats::default() }
+                };
+                Reply::Usage(
+                    self.containers
+                        .iter()
+                        .filter(|own| Some(&own.status.id) == id.as_ref())
+                        .map(stats)
+                        .collect(),
+                )
+            }
+            RuntimeCall::Images => Reply::Images(self.images.clone()),
+            RuntimeCall::Stop(cri::StopContainer { id, seconds }) => {
+                let Some(container) = self.container(&id).ok().filter(|own| own.is_running()) else {
+                    return Ok((now, Reply::Done));
+                };
+                let is_stubborn = container.config.command == ["stubborn"];
+                let (wait, code) = if is_stubborn { (seconds as u64, 137) } else { (1, 0) };
+                let exit = container.exit.into_iter().chain([(now + Duration::from_secs(wait), code)]).min();
+                let title = container.title();
+                container.exit = exit;
+                self.story.push((now, format!("signal {title}")));
+                return Ok((exit.unwrap().0, Reply::Done));
+            }
+            change => self.change(now, change).map(|()| Reply::Done)?,
+        };
+        Ok((now, reply))
+    }
+
+    fn change(&mut self, now: Time, call: RuntimeCall) -> Result<(), &'static str> {
+        match call {
+            RuntimeCall::RunSandbox(request) => {
+                let cri::SandboxMetadata { uid, attempt, .. } = request.config.metadata;
+                if self.sandboxes.iter().any(|(pod, own)| *pod == uid && own.attempt == attempt) {
+                    return Err("the name is reserved");
+                }
+                let id = self.new_id();
+                let addresses = vec![format!("192.0.2.{id}")];
+                self.sandboxes.push((uid.into(), Sandbox { id, attempt, is_ready: true, addresses }));
+            }
+            RuntimeCall::StopSandbox(id) => {
+                self.sandboxes
+                    .iter_mut()
+                    .filter(|(_, own)| own.id == id)
+                    .for_each(|(_, own)| own.is_ready = false);
+                for container in
+                    self.containers.iter_mut().filter(|own| own.sandbox == id && own.is_running())
+                {
+                    self.story.push((now, format!("kill {}", container.title())));
+                    container.exit = Some((now, 137));
+                }
+            }
+            RuntimeCall::RemoveSandbox(id) => {
+                self.change(now, RuntimeCall::StopSandbox(id.clone()))?;
+                self.sandboxes.retain(|(_, own)| own.id != id);
+                self.containers.retain(|own| own.sandbox != id);
+            }
+            RuntimeCall::Create(request) => {
+                let cri::CreateContainer { sandbox_id: sandbox, config, .. } = *request;
+                let (pod, _) = self
+                    .sandboxes
+                    .iter()
+                    .find(|(_, own)| own.id == sandbox && own.is_ready)
+                    .ok_or("no such sandbox")?
+                    .clone();
+                if self.containers.iter().any(|own| own.pod == pod && own.config.metadata == config.metadata)
+                {
+                    return Err("the name is reserved");
+                }
+                let cri::ContainerConfig { metadata, image, annotations, linux, .. } = config.clone();
+                let resources = cri::ContainerResources { linux: Some(linux.resources) };
+                let status = cri::ContainerStatus {
+                    id: self.new_id(),
+                    metadata,
+                    image,
+                    annotations,
+                    resources,
+                    ..Default::default()
+                };
+                self.containers.push(Container { pod, sandbox, config, status, exit: None });
+            }
+            RuntimeCall::Start { id, .. } => self.start(now, &id)?,
+            RuntimeCall::Update(request) => {
+                let container = self.container(&request.id)?;
+                container.status.resources.linux = Some(request.resources);
+                let title = container.title();
+                self.story.push((now, format!("update {title}")));
+            }
+            RuntimeCall::Remove { id, .. } => {
+                assert!(!self.container(&id)?.is_running(), "a container was removed as it ran");
+                self.containers.retain(|own| own.status.id != id);
+            }
+            RuntimeCall::RemoveImage(id) => self.images.all.retain(|own| own.id != id),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The command `exit CODE SECONDS` ends by itself.
+    fn start(&mut self, now: Time, id: &str) -> Result<(), &'static str> {
+        let container = self.container(id)?;
+        let (title, sandbox) = (container.title(), container.sandbox.clone());
+        if container.status.state != CONTAINER_CREATED
+            || !self.sandboxes.iter().any(|(_, own)| own.id == sandbox && own.is_ready)
+        {
+            return Err("it cannot be started");
+        }
+        assert!(
+            !self.containers.iter().any(|own| own.is_running() && own.title() == title),
+            "{title} runs twice"
+        );
+        self.story.push((now, format!("start {title}")));
+        let container = self.container(id)?;
+        (container.status.state, container.status.started_at) = (CONTAINER_RUNNING, nanos(now));
+        if let [_, code, seconds] = &container.config.command[..] {
+            container.exit =
+                Some((now + Duration::from_secs(seconds.parse().unwrap()), code.parse().unwrap()));
+        }
+        Ok(())
+    }
+
+    fn memory_of(&self, pod: &Uid) -> Amount {
+        let is_running = self.containers.iter().any(|own| own.pod == *pod && own.is_running());
+        self.usage.get(pod).copied().filter(|_| is_running).unwrap_or(0)
+    }
+
+    pub(crate) fn act(&mut self, call: HostCall) -> Reply {
+        let pod_of = |path: &str| Some(Uid::from(path.split_once("/pod")?.1));
+        match call {
+            HostCall::Vitals => {
+                let memory_of_pods = self.usage.keys().map(|pod| self.memory_of(pod)).sum();
+                return Reply::Vitals(Vitals {
+                    available_memory: MEMORY - memory_of_pods,
+                    memory_of_pods,
+                    ..Vitals::default()
+                });
+            }
+            HostCall::Survey => {
+                let pods =
+                    self.cgroups.keys().filter_map(|path| pod_of(path)).chain(self.volumes.keys().cloned());
+                return Reply::Survey(Survey { pods: pods.collect(), ..Survey::default() });
+            }
+            HostCall::Weigh(all) => {
+                return Reply::Bytes(
+                    all.iter()
+                        .map(|own| self.memory_of(&pod_of(&Driver::Delegated.path(own)).unwrap()))
+                        .collect(),
+                );
+            }
+            HostCall::Measure(paths) => {
+                let size = |path: &std::path::PathBuf| {
+                    self.usage
+                        .iter()
+                        .filter(|(pod, _)| path.iter().any(|own| own == pod.as_str()))
+                        .map(|(_, own)| own)
+                        .sum()
+                };
+                return Reply::Bytes(paths.iter().map(size).collect());
+            }
+            HostCall::Shape(cgroup, limits) => {
+                self.cgroups.insert(Driver::Delegated.path(&cgroup), limits);
+            }
+            HostCall::RemoveCgroup(pod) => self.cgroups.retain(|path, _| pod_of(path).as_ref() != Some(&pod)),
+            HostCall::SetUpVolumes(pod, all) => {
+                self.volumes
+                    .entry(pod)
+                    .or_default()
+                    .extend(all.iter().map(|own| (own.name.to_string(), own.kind.clone())));
+            }
+            HostCall::Furnish(pod, _) => drop(self.volumes.entry(pod).or_default()),
+            HostCall::RemoveVolumes(pod) => self.volumes.get_mut(&pod).into_iter().for_each(Map::clear),
+            HostCall::Erase(pod) => drop(self.volumes.swap_remove(&pod)),
+        }
+        Reply::Done
+    }
+}
