@@ -1,9 +1,10 @@
 //! What the guard does when it cannot see or reach a part of the node.
 
 use holdfast_testkit::guest::{KUBECONFIG, wait_until};
+use holdfast_testkit::leak::Leak;
 
 use crate::guard::{Checkup, Guard, Signs};
-use crate::leaks::{self, Leak};
+use crate::leaks;
 use crate::node::Node;
 
 const LEAK: Leak = Leak { stuck_pods: 3, mounts_each: 2, unreadable_pods: 2, units: 3 };
@@ -14,7 +15,7 @@ fn it_repairs_only_when_it_sees_both_the_runtime_and_the_api() {
     let mut node = Node::start();
     leaks::make_volume(&node);
     let clean = node.inventory();
-    LEAK.spring(&node);
+    leaks::spring(&node, &LEAK);
     let leaky = node.inventory();
     assert_eq!((leaky.mounts.len() - clean.mounts.len(), leaky.slices()), (LEAK.mounts(), LEAK.slices()));
 
@@ -77,17 +78,14 @@ fn a_missing_runtime_socket_is_named(node: &Node) {
     assert!(checkup.code == Some(2) && message.contains("/run/crio/crio.sock"), "{checkup:#?}");
 }
 
-/// PID 1 ignores SIGSTOP, but not the freezer.
 fn a_frozen_systemd_is_a_finding_until_it_thaws(node: &Node) {
-    let freeze =
-        |state: u8| node.guest.exec(&format!("echo {state} >/sys/fs/cgroup/init.scope/cgroup.freeze"));
     let _guard = Guard::start(node, "--interval 2s --recovery-time 5s");
-    freeze(1);
+    node.freeze_systemd(true);
     let checkup = Checkup::of(node, "");
     assert_eq!(checkup.code, Some(1), "{checkup:#?}");
     assert_eq!(checkup.finding("systemd-silent")["severity"], "error");
     Signs::wait_for(node, "SystemdSilent", "has not answered");
-    freeze(0);
+    node.freeze_systemd(false);
     wait_until("the condition, the taint and the Lease are gone", || Signs::of(node) == Signs::default());
 }
 

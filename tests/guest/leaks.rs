@@ -1,34 +1,13 @@
 //! What pods that are gone leave behind, in forms that the kubelet never clears away.
 
+use holdfast_testkit::leak::Leak;
+
 use crate::node::Node;
 
 const FILE: &str = "/srv/volume/file";
 
-/// `leak.pl` explains the numbers.
-pub(crate) struct Leak {
-    pub(crate) stuck_pods: usize,
-    pub(crate) mounts_each: usize,
-    pub(crate) unreadable_pods: usize,
-    pub(crate) units: usize,
-}
-
-impl Leak {
-    pub(crate) fn mounts(&self) -> usize {
-        self.stuck_pods * self.mounts_each
-    }
-
-    pub(crate) fn slices(&self) -> usize {
-        self.stuck_pods + self.unreadable_pods
-    }
-
-    pub(crate) fn spring(&self, node: &Node) {
-        let Self { stuck_pods, mounts_each, unreadable_pods, units } = self;
-        node.guest.write("/tmp/leak.pl", include_str!("leak.pl"));
-        behind_the_kubelets_back(
-            node,
-            &format!("perl /tmp/leak.pl {stuck_pods} {mounts_each} {unreadable_pods} {units}"),
-        );
-    }
+pub(crate) fn spring(node: &Node, leak: &Leak) {
+    behind_the_kubelets_back(node, &leak.command(&node.guest));
 }
 
 /// The source of every leaked mount.

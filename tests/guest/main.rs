@@ -1,4 +1,4 @@
-//! Tests on a real node in a QEMU guest: systemd, containerd, runc and the stock kubelet.
+//! Tests on a real node in a QEMU guest: systemd, containerd, runc, and the stock kubelet or our agent.
 //! `scripts/test --guest` builds the guest and runs these tests, which `cargo test` lists as ignored.
 //!
 //! A boot is dear, so each test is a story of several steps.
@@ -6,6 +6,7 @@
 #![cfg(test)]
 #![allow(clippy::disallowed_methods, reason = "real components run in real time")]
 
+mod agent;
 mod blind;
 mod guard;
 mod healthy;

@@ -74,6 +74,11 @@ impl Node {
         self.guest.exec(script).lines().map(str::to_owned).collect()
     }
 
+    /// PID 1 ignores SIGSTOP, but not the freezer.
+    pub(crate) fn freeze_systemd(&self, is_frozen: bool) {
+        self.guest.exec(&format!("echo {} >/sys/fs/cgroup/init.scope/cgroup.freeze", u8::from(is_frozen)));
+    }
+
     pub(crate) fn inventory(&self) -> Inventory {
         // `find` fails if a cgroup goes while it looks.
         let cgroups = self.lines("find /sys/fs/cgroup/kubepods.slice -type d | grep -e -pod || true");
@@ -102,7 +107,7 @@ impl Node {
         self.plane.api.read(&format!("/api/v1/nodes/{NODE}")).unwrap()
     }
 
-    fn runs(&self, pod: &str) -> bool {
+    pub(crate) fn runs(&self, pod: &str) -> bool {
         self.plane.api.get(&object("v1", "Pod", pod))["status"]["phase"] == "Running"
     }
 

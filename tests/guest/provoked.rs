@@ -3,12 +3,13 @@
 use std::time::Instant;
 
 use holdfast_testkit::guest::{NODE, wait_until};
+use holdfast_testkit::leak::Leak;
 
 use crate::guard::{Checkup, Guard, Signs};
-use crate::leaks::{self, Leak};
+use crate::leaks;
 use crate::node::{Node, holdfast, pod_with_volume};
 
-const LEAK: Leak = Leak { stuck_pods: 950, mounts_each: 4, unreadable_pods: 50, units: 200 };
+const LEAK: Leak = Leak::CHOKING;
 
 #[test]
 #[ignore = "needs the guest: scripts/test --guest"]
@@ -24,7 +25,7 @@ fn a_node_with_leaks_is_named_tainted_and_repaired_and_no_container_is_touched()
     let units = node.units();
     node.print_counts("healthy");
 
-    LEAK.spring(&node);
+    leaks::spring(&node, &LEAK);
     without_repair_it_names_the_cause_and_removes_nothing(&node);
     let guard = with_repair_the_signs_go(&node);
 

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use holdfast_model::Kind;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::guest::NODE;
 use crate::objects::{Edit, object};
 use crate::{Client, Process, wait_until};
 
@@ -34,9 +36,7 @@ struct Site {
 
 impl ControlPlane {
     pub fn start() -> Self {
-        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
-        let [api_port, etcd_port, peer_port] =
-            listeners.map(|listener| listener.local_addr().expect("an address").port());
+        let [api_port, etcd_port, peer_port] = free_ports();
         let folder = TempDir::with_prefix("holdfast-").expect("a temporary folder");
         let [etcd_url, peer_url] = [etcd_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
         let site = Site { folder, api_port, etcd_url, peer_url };
@@ -66,15 +66,17 @@ impl ControlPlane {
     }
 
     /// No controller makes service accounts or untaints new nodes, so their admission plugins are off.
+    /// It dials a node only at an ExternalIP, so that it never leaves loopback.
     pub fn start_api_server(&mut self) {
         let Site { api_port, etcd_url, .. } = &self.site;
         let flags = format!(
             "--etcd-servers={etcd_url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={api_port} \
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
-             --authorization-mode=RBAC --allow-privileged --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
+             --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --allow-privileged --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
              --service-account-issuer=https://127.0.0.1 --service-account-key-file=server.crt \
              --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount,TaintNodesByCondition \
-             --audit-policy-file=audit-policy.json --audit-log-path=audit.log"
+             --kubelet-client-certificate=api-server.crt --kubelet-client-key=api-server.key \
+             --kubelet-preferred-address-types=ExternalIP --audit-policy-file=audit-policy.json --audit-log-path=audit.log"
         );
         let server = self.server.insert(self.site.start("kube-apiserver", &flags));
         wait_until("the API server is ready", || {
@@ -175,6 +177,11 @@ impl ControlPlane {
     }
 }
 
+pub(crate) fn free_ports<const N: usize>() -> [u16; N] {
+    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
+    listeners.map(|listener| listener.local_addr().expect("an address").port())
+}
+
 fn with_kubeconfig(arguments: &str) -> String {
     if arguments.contains("--kubeconfig") {
         arguments.to_owned()
@@ -183,7 +190,8 @@ fn with_kubeconfig(arguments: &str) -> String {
     }
 }
 
-pub(crate) fn binary(name: &str) -> PathBuf {
+/// One of Kubernetes' programs.
+pub fn binary(name: &str) -> PathBuf {
     let folder =
         std::env::var_os(BINARIES).unwrap_or_else(|| panic!("{BINARIES} is not set: run scripts/test"));
     Path::new(&folder).join(name)
@@ -234,11 +242,32 @@ impl Site {
         self.write(&format!("{name}.key"), pair.signing_key.serialize_pem());
     }
 
+    /// `authority.crt` signs for two who call on nodes: `api-server`, which may do anything, and `stranger`.
+    fn write_client_certificates(&self) {
+        let params = |name: &str, group: &str| {
+            let mut params = CertificateParams::default();
+            params.distinguished_name.push(DnType::CommonName, name);
+            params.distinguished_name.push(DnType::OrganizationName, group);
+            params
+        };
+        let (mut root, key) = (params("authority", "test"), || KeyPair::generate().expect("a key"));
+        root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let authority = CertifiedIssuer::self_signed(root, key()).expect("a certificate");
+        self.write("authority.crt", authority.pem());
+        for (name, group) in [("api-server", "system:masters"), ("stranger", "system:nodes")] {
+            let key = key();
+            let certificate = params(name, group).signed_by(&key, &authority).expect("a certificate");
+            self.write(&format!("{name}.crt"), certificate.pem());
+            self.write(&format!("{name}.key"), key.serialize_pem());
+        }
+    }
+
     fn write_credentials(&self) {
         self.write_certificate("server");
+        self.write_client_certificates();
         let cluster = json!({"server": format!("https://127.0.0.1:{}", self.api_port), "certificate-authority": self.path("server.crt")});
         let enrol = |(file, user, group): (&str, &str, &str)| {
-            let secret = rcgen::KeyPair::generate().expect("a key").serialize_der();
+            let secret = KeyPair::generate().expect("a key").serialize_der();
             let token: String = secret.iter().rev().take(24).map(|byte| format!("{byte:02x}")).collect();
             let kubeconfig = json!({
                 "apiVersion": "v1",
@@ -251,9 +280,12 @@ impl Site {
             self.write(file, kubeconfig.to_string());
             format!("{token},{user},{user},{group}\n")
         };
-        self.write(
-            "tokens.csv",
-            [("kubeconfig", "admin", "system:masters"), (LIMITED, LIMITED, LIMITED)].map(enrol).concat(),
-        );
+        let node = format!("system:node:{NODE}");
+        let users = [
+            ("kubeconfig", "admin", "system:masters"),
+            (LIMITED, LIMITED, LIMITED),
+            (NODE, &node, "system:nodes"),
+        ];
+        self.write("tokens.csv", users.map(enrol).concat());
     }
 }

@@ -1,9 +1,8 @@
 //! A real node in a QEMU guest, by way of `scripts/guest`: systemd, containerd, runc and, on request, the
-//! stock kubelet.
+//! stock kubelet or our node agent.
 
 use std::fs::{self, File};
 use std::io::{Seek, Write};
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
@@ -11,7 +10,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::control_plane::binary;
+use crate::control_plane::{binary, free_ports};
 use crate::objects::{Edit, object};
 use crate::{ControlPlane, Process, poll};
 
@@ -19,6 +18,8 @@ use crate::{ControlPlane, Process, poll};
 pub const NODE: &str = "guest";
 /// In the guest, with the rights of the administrator.
 pub const KUBECONFIG: &str = "/etc/kubernetes/kubeconfig";
+/// In the guest, with only the rights of its node.
+const NODE_KUBECONFIG: &str = "/etc/kubernetes/node.kubeconfig";
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/guest");
 /// Emulation is slow, and a provoked guest on a busy machine far slower.
@@ -45,16 +46,20 @@ pub fn pod(name: &str) -> Value {
 pub struct Guest {
     _qemu: Process,
     folder: TempDir,
+    /// On loopback, it leads to the same port of the guest.
+    pub node_port: u16,
 }
 
 impl Guest {
     /// The guest can reach this control plane's API server, and nothing else.
     pub fn boot(plane: &ControlPlane, kernel_options: &[&str]) -> Self {
         let folder = TempDir::with_prefix("holdfast-guest-").expect("a temporary folder");
-        let ssh = TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).expect("a free port");
+        let [ssh_port, node_port] = free_ports();
         let mut command = Command::new(SCRIPT);
         command.arg("run").arg(folder.path());
-        command.args([ssh.port(), plane.api_port()].map(|port| port.to_string())).args(kernel_options);
+        command
+            .args([ssh_port, plane.api_port(), node_port].map(|port| port.to_string()))
+            .args(kernel_options);
         for name in ["PATH", "HOME", "XDG_CACHE_HOME"] {
             command.envs(std::env::var_os(name).map(|value| (name, value)));
         }
@@ -63,20 +68,22 @@ impl Guest {
             assert!(qemu.is_running(), "the guest has ended");
             exec(folder.path(), "systemctl is-active guest-ready", Stdio::null()).status.success()
         });
-        let guest = Self { _qemu: qemu, folder };
+        let guest = Self { _qemu: qemu, folder, node_port };
         guest.join(plane);
         guest
     }
 
     fn join(&self, plane: &ControlPlane) {
-        let own = fs::read(plane.path("kubeconfig")).expect("the kubeconfig");
         let authority = "/etc/kubernetes/server.crt";
         // The certificate names the address at which the server listens, not the one that the guest dials.
         let cluster = json!({"server": "https://10.0.2.100:6443", "tls-server-name": "127.0.0.1", "certificate-authority": authority});
-        let kubeconfig =
-            serde_json::from_slice::<Value>(&own).expect("JSON").with("clusters.0.cluster", cluster);
         self.put(&plane.path("server.crt"), authority);
-        self.write(KUBECONFIG, &kubeconfig.to_string());
+        self.put(&plane.path("authority.crt"), "/etc/kubernetes/authority.crt");
+        for (file, path) in [("kubeconfig", KUBECONFIG), (NODE, NODE_KUBECONFIG)] {
+            let own: Value =
+                serde_json::from_slice(&fs::read(plane.path(file)).expect("the kubeconfig")).expect("JSON");
+            self.write(path, &own.with("clusters.0.cluster", cluster.clone()).to_string());
+        }
     }
 
     /// Runs a shell command as root, to its end.
@@ -133,12 +140,62 @@ impl Guest {
              systemd-run --unit kubelet kubelet --node-ip 10.0.2.15 --config /etc/kubernetes/kubelet.yaml \
                  --kubeconfig {KUBECONFIG}"
         ));
-        wait_until("the node is ready", || {
-            let node = plane.api.get(&object("v1", "Node", NODE));
-            let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-            conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
-        });
+        wait_until("the node is ready", || is_ready(plane));
     }
+
+    /// Sets containerd up for a cgroup driver of our agent. It boots set up for `systemd`.
+    pub fn choose_driver(&self, driver: &str) {
+        let uses_systemd = driver == "systemd";
+        self.exec(&format!(
+            "sed -i -E 's/SystemdCgroup = \\w+/SystemdCgroup = {uses_systemd}/' /etc/containerd/config.toml
+             systemctl restart containerd"
+        ));
+    }
+
+    /// The command line of our agent, which must be at `/usr/local/bin/holdfast`.
+    pub fn agent_command(&self, flags: &str) -> String {
+        format!(
+            "holdfast node run --kubeconfig {NODE_KUBECONFIG} --client-ca-file /etc/kubernetes/authority.crt \
+             --node-external-ip 127.0.0.1 --port {} --cluster-dns 10.96.0.10 {flags}",
+            self.node_port
+        )
+    }
+
+    /// Starts such a command, and waits until the node is ready.
+    pub fn start_agent(&self, plane: &ControlPlane, command: &str) -> Daemon<'_> {
+        let agent = self.spawn(command);
+        wait_until("the agent runs, and the node is ready", || {
+            assert!(agent.is_running(), "the agent has ended");
+            agent.log().contains("running node") && is_ready(plane)
+        });
+        agent
+    }
+
+    /// The most that a process has had resident, in KiB.
+    pub fn peak_memory(&self, pid: u32) -> u64 {
+        self.exec(&format!("awk '/^VmHWM/ {{ print $2 }}' /proc/{pid}/status")).parse().expect("a number")
+    }
+
+    pub fn cpu_time(&self, pid: u32) -> Duration {
+        let ticks = self.exec(&format!("awk '{{ print $14 + $15 }}' /proc/{pid}/stat"));
+        Duration::from_millis(10) * ticks.parse().expect("a number")
+    }
+
+    /// The numbers of units, cgroups and mounts.
+    pub fn counts(&self) -> [usize; 3] {
+        let scripts = [
+            "systemctl show --value --property NNames",
+            "awk '/^nr_descendants/ { print $2 }' /sys/fs/cgroup/cgroup.stat",
+            "wc -l </proc/1/mountinfo",
+        ];
+        scripts.map(|script| self.exec(script).parse().expect("a number"))
+    }
+}
+
+pub fn is_ready(plane: &ControlPlane) -> bool {
+    let node = plane.api.get(&object("v1", "Node", NODE));
+    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 fn exec(folder: &Path, command: &str, input: Stdio) -> Output {
@@ -150,7 +207,7 @@ fn exec(folder: &Path, command: &str, input: Stdio) -> Output {
 /// A program in the guest, killed with SIGKILL when dropped.
 pub struct Daemon<'a> {
     guest: &'a Guest,
-    pid: u32,
+    pub pid: u32,
     log: String,
 }
 
@@ -165,13 +222,11 @@ impl Daemon<'_> {
 
     /// The most that it has had resident, in KiB.
     pub fn peak_memory(&self) -> u64 {
-        let peak = self.guest.exec(&format!("awk '/^VmHWM/ {{ print $2 }}' /proc/{}/status", self.pid));
-        peak.parse().expect("a number")
+        self.guest.peak_memory(self.pid)
     }
 
     pub fn cpu_time(&self) -> Duration {
-        let ticks = self.guest.exec(&format!("awk '{{ print $14 + $15 }}' /proc/{}/stat", self.pid));
-        Duration::from_millis(10) * ticks.parse().expect("a number")
+        self.guest.cpu_time(self.pid)
     }
 }
 

@@ -11,6 +11,7 @@ mod client;
 mod control_plane;
 pub mod guest;
 mod kubelet;
+pub mod leak;
 mod metrics;
 pub mod objects;
 mod process;
@@ -19,7 +20,7 @@ pub mod random;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Refused};
-pub use control_plane::{ControlPlane, LIMITED};
+pub use control_plane::{ControlPlane, LIMITED, binary};
 pub use kubelet::Kubelet;
 pub use metrics::Metrics;
 pub use process::Process;
