@@ -1,7 +1,7 @@
 //! What the guard does when it cannot see or reach a part of the node.
 
 use holdfast_testkit::guest::{KUBECONFIG, wait_until};
-use holdfast_testkit::leak::Leak;
+use holdfast_testkit::leak::{self, Leak};
 
 use crate::guard::{Checkup, Guard, Signs};
 use crate::leaks;
@@ -13,7 +13,7 @@ const LEAK: Leak = Leak { stuck_pods: 3, mounts_each: 2, unreadable_pods: 2, uni
 #[ignore = "needs the guest: scripts/test --guest"]
 fn it_repairs_only_when_it_sees_both_the_runtime_and_the_api() {
     let mut node = Node::start();
-    leaks::make_volume(&node);
+    leak::make_volume(&node.guest);
     let clean = node.inventory();
     leaks::spring(&node, &LEAK);
     let leaky = node.inventory();
@@ -32,7 +32,7 @@ fn it_repairs_only_when_it_sees_both_the_runtime_and_the_api() {
     // cgroups again. So it may take a guard that stays, and tries again.
     let _guard = Guard::start(&node, "--repair");
     node.wait_until_back_at(&clean);
-    leaks::assert_volume_is_intact(&node);
+    leak::assert_volume_is_intact(&node.guest);
 }
 
 fn repairs_nothing(node: &Node, complaint: &str) {

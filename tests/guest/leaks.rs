@@ -4,20 +4,8 @@ use holdfast_testkit::leak::Leak;
 
 use crate::node::Node;
 
-const FILE: &str = "/srv/volume/file";
-
 pub(crate) fn spring(node: &Node, leak: &Leak) {
     behind_the_kubelets_back(node, &leak.command(&node.guest));
-}
-
-/// The source of every leaked mount.
-pub(crate) fn make_volume(node: &Node) {
-    node.guest.exec(&format!("mount --mkdir -t tmpfs volume /srv/volume; echo precious >{FILE}"));
-}
-
-#[track_caller]
-pub(crate) fn assert_volume_is_intact(node: &Node) {
-    assert_eq!(node.guest.exec(&format!("cat {FILE}")), "precious");
 }
 
 /// Three that the API and the runtime do not know either, and that a repair must leave: one whose slice
@@ -46,12 +34,6 @@ pub(crate) fn make_lookalikes(node: &Node) {
     );
 }
 
-/// It would clear away a leftover that is half made.
 fn behind_the_kubelets_back(node: &Node, script: &str) {
-    node.guest.exec(&format!(
-        "kubelet=$(systemctl show --value --property MainPID kubelet)
-         kill -STOP $kubelet
-         {script}
-         kill -CONT $kubelet"
-    ));
+    node.guest.exec_behind_the_back_of(node.guest.kubelet_pid(), script);
 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use holdfast_testkit::guest::{NODE, wait_until};
-use holdfast_testkit::leak::Leak;
+use holdfast_testkit::leak::{self, Leak};
 
 use crate::guard::{Checkup, Guard, Signs};
 use crate::leaks;
@@ -16,7 +16,7 @@ const LEAK: Leak = Leak::CHOKING;
 fn a_node_with_leaks_is_named_tainted_and_repaired_and_no_container_is_touched() {
     let node = Node::start();
     start_residents(&node);
-    leaks::make_volume(&node);
+    leak::make_volume(&node.guest);
     leaks::make_lookalikes(&node);
     let (inventory, tasks) = (node.inventory(), node.tasks());
     assert_eq!((inventory.slices(), tasks.len()), (4, 4), "{inventory:#?} {tasks:#?}");
@@ -35,7 +35,7 @@ fn a_node_with_leaks_is_named_tainted_and_repaired_and_no_container_is_touched()
     node.print_counts("repaired");
     assert_eq!(node.tasks(), tasks);
     assert_eq!(node.guest.exec("systemctl is-active straggler"), "active");
-    leaks::assert_volume_is_intact(&node);
+    leak::assert_volume_is_intact(&node.guest);
     node.print_start_latency("repaired");
 }
 

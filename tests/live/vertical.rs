@@ -1,11 +1,12 @@
 //! The vertical autoscaler and its webhook, with only the rights of the chart.
 
 use std::collections::BTreeSet;
-use std::net::TcpListener;
 
 use holdfast_model::{Amount, Kind, Quantity, well_known};
 use holdfast_testkit::objects::*;
-use holdfast_testkit::{Client, ControlPlane, Kubelet, Metrics, Process, eventually, linger, wait_until};
+use holdfast_testkit::{
+    Client, ControlPlane, Kubelet, Metrics, Process, eventually, free_ports, linger, wait_until,
+};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -38,7 +39,7 @@ impl Cluster {
             kubelet: Kubelet::start(&plane.api),
             _stock: [plane.stock_controllers("deployment,replicaset,disruption"), plane.stock_scheduler()],
             plane,
-            port: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
+            port: free_ports::<1>()[0],
         }
     }
 

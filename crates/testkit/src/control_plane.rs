@@ -177,16 +177,16 @@ impl ControlPlane {
     }
 }
 
-pub(crate) fn free_ports<const N: usize>() -> [u16; N] {
+pub fn free_ports<const N: usize>() -> [u16; N] {
     let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
     listeners.map(|listener| listener.local_addr().expect("an address").port())
 }
 
 fn with_kubeconfig(arguments: &str) -> String {
-    if arguments.contains("--kubeconfig") {
-        arguments.to_owned()
-    } else {
-        format!("{arguments} --kubeconfig=kubeconfig")
+    match arguments.split_once(" -- ") {
+        _ if arguments.contains("--kubeconfig") => arguments.to_owned(),
+        Some((flags, command)) => format!("{flags} --kubeconfig=kubeconfig -- {command}"),
+        None => format!("{arguments} --kubeconfig=kubeconfig"),
     }
 }
 

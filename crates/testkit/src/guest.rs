@@ -143,6 +143,15 @@ impl Guest {
         wait_until("the node is ready", || is_ready(plane));
     }
 
+    pub fn kubelet_pid(&self) -> u32 {
+        self.exec("systemctl show --value --property MainPID kubelet").parse().expect("a process id")
+    }
+
+    /// With that process stopped meanwhile. A node's agent would clear away a leftover that is half made.
+    pub fn exec_behind_the_back_of(&self, pid: u32, script: &str) {
+        self.exec(&format!("kill -STOP {pid}\n{script}\nkill -CONT {pid}"));
+    }
+
     /// Sets containerd up for a cgroup driver of our agent. It boots set up for `systemd`.
     pub fn choose_driver(&self, driver: &str) {
         let uses_systemd = driver == "systemd";

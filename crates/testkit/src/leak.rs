@@ -2,6 +2,19 @@
 
 use crate::guest::Guest;
 
+/// In the source of every leaked mount.
+const FILE: &str = "/srv/volume/file";
+
+/// It must be there before any leak.
+pub fn make_volume(guest: &Guest) {
+    guest.exec(&format!("mount --mkdir -t tmpfs volume /srv/volume; echo precious >{FILE}"));
+}
+
+#[track_caller]
+pub fn assert_volume_is_intact(guest: &Guest) {
+    assert_eq!(guest.exec(&format!("cat {FILE}")), "precious");
+}
+
 /// `leak.pl` explains the numbers.
 pub struct Leak {
     pub stuck_pods: usize,

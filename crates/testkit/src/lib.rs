@@ -20,7 +20,7 @@ pub mod random;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Refused};
-pub use control_plane::{ControlPlane, LIMITED, binary};
+pub use control_plane::{ControlPlane, LIMITED, binary, free_ports};
 pub use kubelet::Kubelet;
 pub use metrics::Metrics;
 pub use process::Process;

@@ -1,12 +1,12 @@
 //! A working cluster of an API server, its workload controllers and holdfast, under each cgroup driver.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 
 use holdfast_model::{Kind, Quantity};
-use holdfast_testkit::Metrics;
 use holdfast_testkit::guest::{Daemon, eventually, wait_until};
 use holdfast_testkit::objects::{Edit, deployment, name_of, object, vpa};
+use holdfast_testkit::{Metrics, free_ports};
 use serde_json::{Value, json};
 
 use super::running;
@@ -31,9 +31,12 @@ fn a_cluster_works(driver: &str) {
     plane.install(holdfast(), "crds --vpa", &kinds);
     let metrics = Metrics::start(plane);
     let _controllers = plane.stock_controllers("deployment,replicaset");
-    let loops =
-        "run --controllers scheduler,vpa --scheduler-name default-scheduler --recommender-interval 1s";
-    let _holdfast = [plane.run(holdfast(), loops), plane.run(holdfast(), "watch")];
+    let [webhook] = free_ports();
+    let loops = format!(
+        "run --controllers scheduler,vpa --scheduler-name default-scheduler --recommender-interval 1s \
+         --webhook-address 127.0.0.1:{webhook} --webhook-url https://127.0.0.1:{webhook}/pods"
+    );
+    let _holdfast = [plane.run(holdfast(), &loops), plane.run(holdfast(), "watch")];
     let agent = node.start_agent("");
     assert!(agent.log().contains(&format!("with the {driver} cgroup driver")));
 
@@ -115,7 +118,7 @@ fn kubectl_reaches_it(node: &Node, web: &str) {
     assert_eq!(plane.kubectl(&format!("exec {web} -- cat /tmp/index.html")), "page\n");
     assert!(plane.try_kubectl(&format!("exec {web} -- false")).unwrap_err().contains("exit code 1"));
 
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let [port] = free_ports();
     let _forward = plane.run(
         holdfast_testkit::binary("kubectl"),
         &format!("port-forward --address 127.0.0.1 {web} {port}:8080"),
