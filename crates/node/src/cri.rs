@@ -276,6 +276,7 @@ messages! {
         5 stderr: bool = [bool],
     }
 
+    PortForward { 1 id: String = [string], 2 ports: Vec<i32> = [int32, repeated], }
     ListStats { 1 filter: Id = [message, required], }
     AllStats { 1 items: Vec<Stats> = [message, repeated], }
     Stats {

@@ -8,6 +8,7 @@ use holdfast_node::agent::{Facts, Supply};
 use holdfast_node::cri::Version;
 use nix::sys::statvfs::statvfs;
 
+use super::files;
 use crate::{Error, Machine, cannot};
 
 /// What `find` makes of a file of the node.
@@ -70,7 +71,10 @@ pub(super) fn read(machine: &Machine, root: &Path, runtime: Version) -> Result<F
         (Resource::Memory, memory(machine, "MemTotal")?),
         (Resource::EphemeralStorage, disk(root)?.capacity),
     ];
+    let cpus = machine.path("/sys/devices/system/cpu");
+    let counters = files::names_in(&cpus)?.into_iter().map(|cpu| cpus.join(cpu).join("thermal_throttle"));
     Ok(Facts {
+        thermal_counters: counters.filter(|own| own.exists()).collect(),
         capacity: capacity.into_iter().collect(),
         machine_id: if_any("/etc/machine-id"),
         system_uuid: if_any("/sys/class/dmi/id/product_uuid"),

@@ -38,7 +38,9 @@ pub(super) fn grant(path: &Path, mode: u32, owner: Option<u32>, group: Option<u3
 /// In place, since a container may have this very file mounted.
 pub(super) fn write(path: &Path, content: &[u8], mode: u32) -> Result<(), Error> {
     make_parent(path)?;
-    if fs::read(path).ok().as_deref() != Some(content) {
+    // And may have made it larger than our memory.
+    let has_its_size = path.metadata().is_ok_and(|own| own.len() == content.len() as u64);
+    if !has_its_size || fs::read(path).ok().as_deref() != Some(content) {
         fs::write(path, content).map_err(cannot("write", path))?;
     }
     grant(path, mode, None, None)
@@ -54,8 +56,34 @@ pub(super) fn names_in(directory: &Path) -> Result<Vec<String>, Error> {
 /// It follows no link.
 pub(super) fn remove(path: &Path) -> Result<(), Error> {
     let removed = fs::symlink_metadata(path)
-        .and_then(|own| if own.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
+        .and_then(|own| if own.is_dir() { remove_tree(path) } else { fs::remove_file(path) });
     unless_gone(removed).map(drop).map_err(cannot("remove", path))
+}
+
+/// Each directory is moved to the top before it is emptied. So a pod's tree may be of any depth, and no mount is entered:
+/// the kernel moves no mount point.
+fn remove_tree(top: &Path) -> io::Result<()> {
+    let mut free_names =
+        (0_u64..).map(|own| top.join(own.to_string())).filter(|own| own.symlink_metadata().is_err());
+    let mut pending = vec![top.to_owned()];
+    while let Some(directory) = pending.pop() {
+        let mut children = Vec::new();
+        for entry in fs::read_dir(&directory)? {
+            let entry = entry?;
+            match entry.file_type()?.is_dir() {
+                true => children.push(entry.path()),
+                false => fs::remove_file(entry.path())?,
+            }
+        }
+        for (child, name) in children.iter().zip(&mut free_names) {
+            fs::rename(child, &name)?;
+            pending.push(name);
+        }
+        if directory != top {
+            fs::remove_dir(directory)?;
+        }
+    }
+    fs::remove_dir(top)
 }
 
 /// What it takes on its disk. A file with several names counts once.
@@ -183,6 +211,19 @@ mod tests {
         names.sort();
         assert_eq!(names, ["..1", "..data", "a", "mount-point"]);
         assert_eq!(fs::read_to_string(root.join("a")).unwrap(), "3");
+    }
+
+    #[test]
+    fn a_tree_that_is_deeper_than_any_path_is_removed_and_no_link_is_followed() {
+        let (parent, outside) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let [top, next] = ["top", "next"].map(|name| parent.path().join(name));
+        fs::write(outside.path().join("kept"), "").and_then(|()| fs::create_dir(&top)).unwrap();
+        for _ in 0..3000 {
+            fs::create_dir(&next).and_then(|()| fs::rename(&top, next.join("0"))).unwrap();
+            symlink(outside.path(), next.join("1")).and_then(|()| fs::rename(&next, &top)).unwrap();
+        }
+        remove(&top).unwrap();
+        assert_eq!([parent.path(), outside.path()].map(|own| names_in(own).unwrap().len()), [0, 1]);
     }
 
     #[test]

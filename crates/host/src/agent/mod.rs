@@ -14,6 +14,8 @@ use std::sync::{Arc, Weak};
 
 use holdfast_model::{Amount, Map, Name, QosClass, Uid};
 use holdfast_node::agent::{Cgroup, Driver, HostCall, Options, Outcome, Reply, Site, Survey, Vitals};
+use nix::sys::resource::Resource::RLIMIT_NOFILE;
+use nix::sys::resource::{getrlimit, setrlimit};
 use tokio::sync::{Mutex, OnceCell};
 
 pub use self::logs::{LogQuery, LogReader};
@@ -69,6 +71,8 @@ impl Host {
         let cri = Cri::new(&machine.runtime_socket)?;
         let (version, driver) = handshake::greet(&cri, driver).await?;
         facts::refuse_swap(&machine)?;
+        // A service starts with 1,024, and each probe, log and stream takes some.
+        getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most)).ok();
         let root = &mut options.layout.root;
         files::make_directory(root, 0o700)?;
         // The mount table spells it without links.

@@ -28,8 +28,7 @@ const LONGEST_MESSAGE: usize = 4096;
 pub enum Stream {
     Exec(cri::Exec),
     Attach(cri::Attach),
-    /// To the sandbox with this id.
-    PortForward(String),
+    PortForward(cri::PortForward),
 }
 
 fn failure(status: Status) -> Name {
@@ -128,7 +127,7 @@ impl Host {
         let answer = match stream {
             Stream::Exec(request) => cri.call("Exec", request).await,
             Stream::Attach(request) => cri.call("Attach", request).await,
-            Stream::PortForward(id) => cri.call("PortForward", Id { id }).await,
+            Stream::PortForward(request) => cri.call("PortForward", request).await,
         };
         answer.map(|cri::Url { url }| url).map_err(failure)
     }

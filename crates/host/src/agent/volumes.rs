@@ -89,10 +89,15 @@ pub(super) fn furnish(
 }
 
 /// By its descriptor, so that what was checked is what is mounted.
-fn bind(SubPath { volume, within, target }: &SubPath) -> Result<(), Error> {
+fn bind(SubPath { volume, within, target, is_shared }: &SubPath) -> Result<(), Error> {
     let whole = volume.join(within);
     let opened = files::open_beneath(volume, within).map_err(cannot("open the subPath", &whole))?;
     let source = format!("/proc/self/fd/{}", opened.as_raw_fd());
+    // The mount of an earlier run may have others below it by now.
+    let identity = |path: &Path| path.metadata().map(|own| (own.dev(), own.ino())).ok();
+    if identity(target).is_some_and(|own| Some(own) == identity(source.as_ref())) {
+        return Ok(());
+    }
     unmount(target).map_err(cannot("unmount", target))?;
     // Not recursively: if something is still mounted there, it is the pod's data.
     unless_gone(fs::remove_dir(target).or_else(|_| fs::remove_file(target)))
@@ -101,7 +106,9 @@ fn bind(SubPath { volume, within, target }: &SubPath) -> Result<(), Error> {
         true => files::make_directory(target, 0o750)?,
         false => files::write(target, b"", 0o640)?,
     }
-    let mounted = mount(Some(source.as_str()), target, None::<&str>, MsFlags::MS_BIND, None::<&str>);
+    let apply = |source: Option<&str>, flags| mount(source, target, None::<&str>, flags, None::<&str>);
+    let mounted = apply(Some(&source), MsFlags::MS_BIND)
+        .and_then(|()| if *is_shared { Ok(()) } else { apply(None, MsFlags::MS_SLAVE) });
     mounted.map_err(io::Error::from).map_err(cannot("mount", &whole))
 }
 

@@ -124,6 +124,10 @@ impl<T> Lane<T> {
         self.open.is_some()
     }
 
+    pub(super) fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
     pub(super) fn is_free(&self, context: &mut Context<'_>) -> bool {
         self.open.is_none() && context.is_due(self.rests_until)
     }

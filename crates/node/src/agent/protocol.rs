@@ -338,6 +338,8 @@ pub struct SubPath {
     pub volume: PathBuf,
     pub within: PathBuf,
     pub target: PathBuf,
+    /// What is mounted below the target reaches the volume too.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Debug)]

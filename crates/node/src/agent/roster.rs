@@ -18,7 +18,7 @@ pub(super) struct Roster {
     newcomers: Map<Uid, Assigned>,
     pub(super) lives: Map<Uid, Life>,
     remains: Map<Uid, Remains>,
-    /// Those that wait for a place among the remains.
+    /// Those that wait for a place among the remains, in turn. One that is stuck gives up its place.
     orphans: Set<Uid>,
     /// Who is to take a step, and when.
     pub(super) turns: Tasks<Caller>,
@@ -71,7 +71,7 @@ impl Roster {
             !(lives.contains_key(uid) || newcomers.contains_key(uid) || remains.contains_key(uid))
         });
         while self.remains.len() < ORPHANS_AT_ONCE
-            && let Some(uid) = self.orphans.pop()
+            && let Some(uid) = self.orphans.shift_remove_index(0)
         {
             self.remains.insert(uid.clone(), Remains::default());
             self.turns.add(now, Some(uid));
@@ -94,8 +94,10 @@ impl Roster {
             let admission = match node {
                 _ if self.remains.contains_key(&uid) => Admission::Postponed,
                 _ if !pod.model.is_active() => Admission::Admitted,
-                // It may have been a kubelet that admitted it.
-                _ if !is_new(&pod) => unsupported(&pod).map_or(Admission::Admitted, Admission::Rejected),
+                _ if !is_new(&pod) => {
+                    let unreadable = unsupported(&pod).filter(|_| pod.problem.is_some());
+                    unreadable.map_or(Admission::Admitted, Admission::Rejected)
+                }
                 Some(node) => self.room(site, &uid).admit(&pod, node, has_memory_pressure),
                 None => Admission::Postponed,
             };
@@ -134,8 +136,13 @@ impl Roster {
             context.calls.abandon_all_of(uid);
             self.remains.insert(uid.clone(), Remains::default());
         }
-        if self.remains.get_mut(uid).is_some_and(|own| own.step(context, uid)) {
+        let Some(remains) = self.remains.get_mut(uid) else { return };
+        if remains.step(context, uid) {
             self.remains.swap_remove(uid);
+        } else if remains.is_stuck() && !self.orphans.is_empty() {
+            self.remains.swap_remove(uid);
+            context.calls.abandon_all_of(uid);
+            self.orphans.insert(uid.clone());
         }
     }
 }

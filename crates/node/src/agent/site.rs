@@ -40,6 +40,8 @@ pub struct Facts {
     pub architecture: Name,
     pub runtime: Name,
     pub runtime_version: Name,
+    /// Containers must not see them: they tell what the others are doing.
+    pub thermal_counters: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]

@@ -118,6 +118,7 @@ objects! {
         host_port: u16,
         protocol: Name,
         #[serde(rename = "hostIP")] host_ip: String,
+        #[serde(flatten)] rest: Rest,
     }
     VolumeMount {
         name: Name,
@@ -130,7 +131,7 @@ objects! {
         #[serde(flatten)] rest: Rest,
     }
 
-    Variable { name: String, value: String, value_from: Option<ValueSource>, }
+    Variable { name: String, value: String, value_from: Option<ValueSource>, #[serde(flatten)] rest: Rest, }
     ValueSource {
         field_ref: Option<FieldRef>,
         resource_field_ref: Option<ResourceRef>,
@@ -152,6 +153,7 @@ objects! {
         optional: bool,
         items: Vec<Item>,
         default_mode: Option<u32>,
+        #[serde(flatten)] rest: Rest,
     }
     Item {
         key: String,
@@ -159,6 +161,7 @@ objects! {
         mode: Option<u32>,
         field_ref: Option<FieldRef>,
         resource_field_ref: Option<ResourceRef>,
+        #[serde(flatten)] rest: Rest,
     }
 
     Probe {
@@ -177,6 +180,7 @@ objects! {
         tcp_socket: Option<Address>,
         grpc: Option<Address>,
         sleep: Option<Sleep>,
+        #[serde(flatten)] rest: Rest,
     }
     Command { command: Vec<String>, }
     Sleep { seconds: u64, }
@@ -187,6 +191,7 @@ objects! {
         path: String,
         http_headers: Vec<Setting>,
         service: Option<String>,
+        #[serde(flatten)] rest: Rest,
     }
 
     Security {
@@ -207,8 +212,8 @@ objects! {
         se_linux_options: Rest,
         #[serde(flatten)] rest: Rest,
     }
-    Capabilities { add: Vec<String>, drop: Vec<String>, }
-    Profile { r#type: Name, localhost_profile: String, }
+    Capabilities { add: Vec<String>, drop: Vec<String>, #[serde(flatten)] rest: Rest, }
+    Profile { r#type: Name, localhost_profile: String, #[serde(flatten)] rest: Rest, }
 
     VolumeSpec {
         name: Name,
@@ -217,9 +222,9 @@ objects! {
         projected: Option<Projected>,
         #[serde(flatten)] content: Content,
     }
-    EmptyDir { medium: Name, size_limit: Option<String>, }
-    HostPath { path: String, r#type: Name, }
-    Projected { sources: Vec<Content>, default_mode: Option<u32>, }
+    EmptyDir { medium: Name, size_limit: Option<String>, #[serde(flatten)] rest: Rest, }
+    HostPath { path: String, r#type: Name, #[serde(flatten)] rest: Rest, }
+    Projected { sources: Option<Vec<Content>>, default_mode: Option<u32>, #[serde(flatten)] rest: Rest, }
     Content {
         config_map: Option<Selection>,
         secret: Option<Selection>,
@@ -227,7 +232,7 @@ objects! {
         service_account_token: Option<Token>,
         #[serde(flatten)] rest: Rest,
     }
-    Token { audience: Name, expiration_seconds: Option<u64>, path: String, }
+    Token { audience: Name, expiration_seconds: Option<u64>, path: String, #[serde(flatten)] rest: Rest, }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -277,15 +282,21 @@ impl Spec {
 
     /// Leaves out those that no container mounts.
     pub(super) fn volumes_in_use(&self) -> impl Iterator<Item = &VolumeSpec> {
-        self.volumes.iter().filter(|volume| {
-            self.all_containers().flat_map(|(_, own)| &own.volume_mounts).any(|own| own.name == volume.name)
-        })
+        self.volumes.iter().filter(|volume| self.all_containers().any(|(_, own)| own.mounts(volume)))
+    }
+}
+
+impl ContainerSpec {
+    pub(super) fn mounts(&self, volume: &VolumeSpec) -> bool {
+        self.volume_mounts.iter().any(|own| own.name == volume.name)
     }
 }
 
 impl VolumeSpec {
     /// What its files are made from.
     pub(super) fn contents(&self) -> &[Content] {
-        self.projected.as_ref().map_or(std::slice::from_ref(&self.content), |own| &own.sources)
+        self.projected
+            .as_ref()
+            .map_or(std::slice::from_ref(&self.content), |own| own.sources.as_deref().unwrap_or_default())
     }
 }

@@ -2,7 +2,9 @@
 
 use holdfast_model::{Name, Resource};
 
-use super::spec::{Assigned, ContainerSpec, Rest, RestartPolicy, Role, Security, VolumeSpec};
+use super::spec::{
+    Action, Assigned, ContainerSpec, Content, Rest, RestartPolicy, Role, Security, VolumeSpec,
+};
 
 /// Fields that are the business of the scheduler or the API server, or that the model's pod has.
 const POD_FIELDS: &str = "affinity automountServiceAccountToken nodeName nodeSelector overhead preemptionPolicy \
@@ -35,10 +37,12 @@ pub(super) fn check_pod(Assigned { model, spec, problem, .. }: &Assigned) -> Res
             lacks.0.push(format!("the resource {resource} ({kind})"));
         }
     }
-    spec.volumes_in_use().for_each(|volume| lacks.volume(volume));
-    for (role, container) in spec.all_containers().filter(|(role, _)| *role != Role::Ephemeral) {
-        lacks.container(role, container);
+    // What an ephemeral container asks for stops only itself.
+    let lasting = || spec.all_containers().filter(|(role, _)| *role != Role::Ephemeral);
+    for volume in spec.volumes.iter().filter(|volume| lasting().any(|(_, own)| own.mounts(volume))) {
+        lacks.volume(volume);
     }
+    lasting().for_each(|(role, container)| lacks.container(role, container));
     lacks.verdict()
 }
 
@@ -65,6 +69,10 @@ impl Lacks {
         self.0.extend(rest.keys().filter(|key| !is_among(harmless, key)).map(|key| format!("{place}{key}")));
     }
 
+    fn unknown<'a>(&mut self, place: &str, part: &str, all: impl IntoIterator<Item = &'a Rest>) {
+        all.into_iter().for_each(|rest| self.others(&format!("{place}{part}."), rest, ""));
+    }
+
     fn only(&mut self, field: &str, value: Option<&Name>, known: &[&str]) {
         self.0
             .extend(value.filter(|own| !known.contains(&own.as_str())).map(|own| format!("{field}: {own}")));
@@ -73,7 +81,10 @@ impl Lacks {
     fn security(&mut self, place: &str, security: &Security) {
         let place = format!("{place}securityContext.");
         self.others(&place, &security.rest, SECURITY_FIELDS);
-        self.others(&format!("{place}seLinuxOptions."), &security.se_linux_options, "");
+        self.unknown(&place, "seLinuxOptions", [&security.se_linux_options]);
+        self.unknown(&place, "capabilities", [&security.capabilities.rest]);
+        self.unknown(&place, "seccompProfile", security.seccomp_profile.iter().map(|own| &own.rest));
+        self.unknown(&place, "appArmorProfile", security.app_armor_profile.iter().map(|own| &own.rest));
         self.only(&format!("{place}procMount"), security.proc_mount.as_ref(), &["Default"]);
         let policy = security.supplemental_groups_policy.as_ref();
         self.only(&format!("{place}supplementalGroupsPolicy"), policy, &["Merge"]);
@@ -84,12 +95,37 @@ impl Lacks {
 
     fn volume(&mut self, volume: &VolumeSpec) {
         let place = format!("volumes[{}].", volume.name);
-        self.others(&place, &volume.content.rest, "");
-        for source in volume.projected.iter().flat_map(|own| &own.sources) {
-            self.others(&format!("{place}projected."), &source.rest, "");
+        self.content(&place, &volume.content);
+        self.unknown(&place, "emptyDir", volume.empty_dir.iter().map(|own| &own.rest));
+        self.unknown(&place, "hostPath", volume.host_path.iter().map(|own| &own.rest));
+        if let Some(projected) = &volume.projected {
+            self.unknown(&place, "projected", [&projected.rest]);
+            volume.contents().iter().for_each(|own| self.content(&format!("{place}projected."), own));
         }
         let medium = volume.empty_dir.as_ref().map(|own| &own.medium);
         self.only(&format!("{place}emptyDir.medium"), medium, &["", "Memory"]);
+    }
+
+    fn content(&mut self, place: &str, content: &Content) {
+        let Content { config_map, secret, downward_api, service_account_token, rest } = content;
+        self.others(place, rest, "");
+        self.unknown(place, "serviceAccountToken", service_account_token.iter().map(|own| &own.rest));
+        for (part, selection) in
+            [("configMap", config_map), ("secret", secret), ("downwardAPI", downward_api)]
+        {
+            let items = selection.iter().flat_map(|own| &own.items).map(|own| &own.rest);
+            self.unknown(place, part, selection.iter().map(|own| &own.rest).chain(items));
+        }
+    }
+
+    fn action(&mut self, place: &str, part: &str, action: Option<&Action>) {
+        let addresses =
+            action.into_iter().flat_map(|own| [&own.http_get, &own.tcp_socket, &own.grpc]).flatten();
+        self.unknown(
+            place,
+            part,
+            action.map(|own| &own.rest).into_iter().chain(addresses.map(|own| &own.rest)),
+        );
     }
 
     fn container(&mut self, role: Role, container: &ContainerSpec) {
@@ -99,13 +135,25 @@ impl Lacks {
             self.0.push(format!("{place}restartPolicy"));
         }
         self.security(&place, &container.security_context);
-        self.others(&format!("{place}lifecycle."), &container.lifecycle.rest, "");
-        for source in container.env.iter().filter_map(|own| own.value_from.as_ref()) {
-            self.others(&format!("{place}env.valueFrom."), &source.rest, "");
+        let ContainerSpec { lifecycle, ports, env, env_from, .. } = container;
+        self.unknown(&place, "lifecycle", [&lifecycle.rest]);
+        self.action(&place, "lifecycle.postStart", lifecycle.post_start.as_ref());
+        self.action(&place, "lifecycle.preStop", lifecycle.pre_stop.as_ref());
+        for (part, probe) in [
+            ("startupProbe", &container.startup_probe),
+            ("livenessProbe", &container.liveness_probe),
+            ("readinessProbe", &container.readiness_probe),
+        ] {
+            self.action(&place, part, probe.as_ref().map(|own| &own.action));
         }
-        for source in &container.env_from {
-            self.others(&format!("{place}envFrom."), &source.rest, "");
-        }
+        self.unknown(&place, "ports", ports.iter().map(|own| &own.rest));
+        self.unknown(&place, "env", env.iter().map(|own| &own.rest));
+        self.unknown(
+            &place,
+            "env.valueFrom",
+            env.iter().flat_map(|own| &own.value_from).map(|own| &own.rest),
+        );
+        self.unknown(&place, "envFrom", env_from.iter().map(|own| &own.rest));
         for mount in &container.volume_mounts {
             let place = format!("{place}volumeMounts[{}].", mount.name);
             self.others(&place, &mount.rest, "");

@@ -1,10 +1,10 @@
 //! Which pods and which sizes the node takes, and the cgroups that they get.
 
-use holdfast_node::agent::Limits;
+use holdfast_node::agent::{ApiCall, Call, Limits};
 use holdfast_testkit::objects::Edit;
 use serde_json::{Value, json};
 
-use crate::world::World;
+use crate::world::{Fate, World};
 use crate::{condition, container, pod};
 
 #[test]
@@ -49,6 +49,11 @@ fn a_pod_that_asks_for_what_is_not_implemented_never_runs() {
         ("containers.0.volumeMounts.0.recursiveReadOnly", json!("Enabled"), "recursiveReadOnly: Enabled"),
         ("containers.0.lifecycle.stopSignal", json!("SIGHUP"), "lifecycle.stopSignal"),
         ("containers.0.restartPolicy", json!("Never"), "containers[main].restartPolicy"),
+        ("containers.0.securityContext.capabilities.ambient", json!(["A"]), "capabilities.ambient"),
+        ("containers.0.livenessProbe.httpGet", json!({"port": 1, "later": 1}), "livenessProbe.later"),
+        ("containers.0.readinessProbe.later", json!(1), "readinessProbe.later"),
+        ("volumes.0.emptyDir.later", json!(1), "volumes[data].emptyDir.later"),
+        ("volumes.0", json!({"name": "data", "secret": {"items": [{"user": 1}]}}), "secret.user"),
         ("containers.0.stdin", json!("yes"), "a spec that it cannot read"),
     ] {
         // The second has been admitted by a kubelet.
@@ -63,6 +68,67 @@ fn a_pod_that_asks_for_what_is_not_implemented_never_runs() {
                 "{status}"
             );
         }
+    }
+}
+
+#[test]
+fn a_pod_that_runs_is_not_judged_again_until_it_needs_a_new_sandbox() {
+    let volumes =
+        json!([{"name": "data", "csi": {"driver": "a"}}, {"name": "none", "projected": {"sources": null}}]);
+    let mut world = World::with([pod("web", "serve").with("spec.volumes", volumes)]);
+    world.run_for(5);
+    let debugger =
+        container("debug", "serve").with("volumeMounts.0", json!({"name": "data", "mountPath": "/a"}));
+    world.edit("web", |pod| pod.with("spec.ephemeralContainers.0", debugger).with("spec.defaultedLater", 1));
+    world.restart();
+    world.run_for(60);
+    assert_eq!((world.story(), &world.container("web")["ready"]), (vec!["start web/main"], &json!(true)));
+    world.machine.reboot(world.now);
+    world.run_for(10);
+    assert_eq!(
+        world.status("web")["message"],
+        "Pod was rejected: holdfast's node agent does not implement defaultedLater"
+    );
+    assert_eq!((world.times("start").len(), &world.container("web")["ready"]), (1, &json!(false)));
+}
+
+#[test]
+fn a_container_does_not_start_without_its_target_or_with_variables_that_explode() {
+    let doubling =
+        |level: u32| json!({"name": format!("V{}", level + 1), "value": format!("$(V{level})$(V{level})")});
+    let web = pod("web", "serve")
+        .with("spec.containers.0.env", (0..64).map(doubling).collect::<Value>())
+        .with("spec.ephemeralContainers.0", container("debug", "serve").with("targetContainerName", "main"));
+    let mut world = World::with([web]);
+    world.run_for(5);
+    let messages = ["containerStatuses", "ephemeralContainerStatuses"]
+        .map(|list| &world.status("web")[list][0]["state"]["waiting"]["message"]);
+    assert_eq!(
+        messages,
+        ["its variables and arguments expand to more than 16 MiB", "unable to find target container main"]
+    );
+}
+
+#[test]
+fn a_size_that_does_not_fit_is_not_granted_whichever_write_was_the_last() {
+    for writes in 0..3 {
+        let mut world = World::with([pod("web", "serve").uses("cpu", "1")]);
+        world.run_for(5);
+        let mut left = writes;
+        world.fate = Box::new(move |call| match call {
+            Call::Api(ApiCall::SetPodStatus(..)) if left == 0 => Fate::Hung,
+            Call::Api(ApiCall::SetPodStatus(..)) => {
+                left -= 1;
+                Fate::Prompt
+            }
+            _ => Fate::Prompt,
+        });
+        world.edit("web", |pod| pod.uses("cpu", "5"));
+        world.run_for(5);
+        world.fate = Box::new(|_| Fate::Prompt);
+        world.restart();
+        world.run_for(5);
+        assert_eq!(world.story(), ["start web/main"]);
     }
 }
 

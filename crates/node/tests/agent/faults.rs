@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use holdfast_model::{Random, random_stream};
-use holdfast_node::agent::{Call, Cgroup, HostCall, RuntimeCall};
+use holdfast_node::agent::{ApiCall, Call, Cgroup, HostCall, RuntimeCall};
 use holdfast_testkit::objects::Edit;
 use rand::RngExt;
 use serde_json::{Value, json};
 
 use crate::world::{Fate, START, World};
-use crate::{condition, container, exec, pod};
+use crate::{condition, container, exec, hook, pod};
 
 #[test]
 fn what_hangs_for_one_pod_holds_up_no_other() {
@@ -54,6 +54,58 @@ fn a_probe_that_cannot_be_run_kills_nothing_and_a_container_restarts_without_the
     world.run_for(1000);
     assert_eq!((world.times("signal").len(), world.times("start crashing").len()), (0, 2));
     assert_eq!(world.machine.containers.last().unwrap().config.env[0].value, "kept");
+}
+
+#[test]
+fn a_start_that_fails_shows_what_became_of_the_container() {
+    let first = json!([container("init", "exit 0 1")]);
+    let job = pod("job", "exit 1 0").with("spec.restartPolicy", "Never").with("spec.initContainers", first);
+    let mut world = World::with([job.with("spec.containers.1", container("other", "serve"))]);
+    world.fate = Box::new(|call| {
+        if matches!(call, Call::Runtime(RuntimeCall::Start { .. })) { Fate::Garbled } else { Fate::Prompt }
+    });
+    world.run_for(30);
+    let status = world.status("job");
+    assert!(!status.to_string().contains("waiting") && status["phase"] == "Running", "{status}");
+}
+
+#[test]
+fn what_has_happened_unreported_is_not_held_against_a_pod() {
+    let mut world = World::with([
+        pod("web", "serve").with("spec.containers.0.lifecycle.postStart", hook("once")),
+        pod("job", "exit 0 5").with("spec.restartPolicy", "Never").with("spec.activeDeadlineSeconds", 20),
+    ]);
+    world.fate = Box::new(|call| match call {
+        Call::Api(ApiCall::SetPodStatus(pod, _)) if pod.uid == "web" => Fate::Hung,
+        _ => Fate::Prompt,
+    });
+    world.run_for(3);
+    world.fate = Box::new(|_| Fate::Hung);
+    world.restart();
+    world.run_for(60);
+    world.machine.failing.insert("once");
+    world.fate = Box::new(|_| Fate::Prompt);
+    world.restart();
+    world.run_for(10);
+    assert_eq!((world.times("exec").len(), world.times("signal").len()), (2, 0));
+    assert_eq!([&world.status("web")["phase"], &world.status("job")["phase"]], ["Running", "Succeeded"]);
+}
+
+#[test]
+fn remains_that_cannot_be_removed_keep_no_orphan_running() {
+    let names: Vec<String> = (0..20).map(|number| format!("pod-{number}")).collect();
+    let mut world = World::with(names.iter().map(|name| pod(name, "serve")));
+    world.run_for(5);
+    world.fate = Box::new(|call| {
+        if matches!(call, Call::Runtime(RuntimeCall::StopSandbox(_))) { Fate::Refused } else { Fate::Prompt }
+    });
+    names.iter().for_each(|name| world.delete(name, 0));
+    world.restart();
+    world.run_for(30);
+    assert_eq!(world.times("exit").len(), 20);
+    world.fate = Box::new(|_| Fate::Prompt);
+    world.run_for(30);
+    world.assert_nothing_is_left();
 }
 
 fn random_fate(random: &mut Random, share: f64) -> Fate {

@@ -5,19 +5,20 @@ use holdfast_testkit::objects::Edit;
 use serde_json::json;
 
 use crate::world::World;
-use crate::{condition, container, exec, pod};
+use crate::{condition, container, exec, hook, pod};
 
 #[test]
 fn init_containers_sidecars_and_hooks_go_in_order_and_sidecars_stop_last() {
     let sidecar = |name| container(name, "serve").with("restartPolicy", "Always");
     let first =
         json!([sidecar("a").with("startupProbe", exec("up")), container("init", "exit 0 5"), sidecar("b")]);
-    let hooks = json!({"postStart": exec("hello"), "preStop": exec("bye")});
+    let hooks = json!({"postStart": hook("hello"), "preStop": hook("bye")});
     let web =
         pod("web", "serve").with("spec.initContainers", first).with("spec.containers.0.lifecycle", hooks);
     let mut world = World::with([web.with("spec.containers.1", container("second", "stubborn"))]);
     world.run_for(60);
     assert_eq!(condition(world.status("web"), "Ready")["status"], "True");
+    assert_eq!(world.status("web")["podIPs"], json!([{"ip": "192.0.2.1"}, {"ip": "2001:db8::1"}]));
     world.delete("web", 20);
     world.run_for(60);
     let expected = "start web/a, exec web/a up, start web/init, exit web/init 0, start web/b, start web/main, exec web/main hello, \
@@ -150,8 +151,8 @@ fn after_a_reboot_only_what_may_run_twice_does() {
             .with("spec.initContainers.0", container("init", "exit 0 1"))
             .with("spec.restartPolicy", policy)
     };
-    for loses_containers in [false, true] {
-        let mut world = World::with([with_init("web", "Always"), with_init("job", "Never")]);
+    for (loses_containers, policy) in [(false, "Always"), (true, "Always"), (false, "OnFailure")] {
+        let mut world = World::with([with_init("web", policy), with_init("job", "Never")]);
         world.run_for(20);
         world.machine.reboot(world.now);
         if loses_containers {

@@ -151,7 +151,8 @@ impl Machine {
                     return Err("the name is reserved");
                 }
                 let id = self.new_id();
-                let addresses = vec![format!("192.0.2.{id}")];
+                let addresses =
+                    vec![format!("2001:db8::{id}"), format!("192.0.2.{id}"), format!("198.51.100.{id}")];
                 self.sandboxes.push((uid.into(), Sandbox { id, attempt, is_ready: true, addresses }));
             }
             RuntimeCall::StopSandbox(id) => {

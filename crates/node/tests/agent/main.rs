@@ -21,7 +21,11 @@ fn pod(name: &str, command: &str) -> Value {
     object("v1", "Pod", name).with("spec.containers.0", container("main", command)).on("n1").grace(30)
 }
 
-/// A probe or a hook.
+fn hook(command: &str) -> Value {
+    json!({"exec": {"command": [command]}})
+}
+
+/// A probe.
 fn exec(command: &str) -> Value {
     json!({"exec": {"command": [command]}, "periodSeconds": 10, "failureThreshold": 3, "successThreshold": 1})
 }

@@ -90,6 +90,28 @@ fn without_blanks(value: Value) -> Value {
     }
 }
 
+/// The API server lets neither a pod nor a container come back that has ended for good.
+fn assert_is_accepted(old: &Value, pod: &Value) {
+    let (new, policy) = (&pod["status"], &pod["spec"]["restartPolicy"]);
+    let is_final = old["phase"] == "Succeeded" || old["phase"] == "Failed";
+    assert!(!is_final || old["phase"] == new["phase"], "{old} was final: {pod}");
+    for (statuses, specs) in
+        [("initContainerStatuses", "initContainers"), ("containerStatuses", "containers")]
+    {
+        for (index, status) in old[statuses].as_array().into_iter().flatten().enumerate() {
+            let (end, is_sidecar) =
+                (&status["state"]["terminated"], pod["spec"][specs][index]["restartPolicy"].is_string());
+            let is_final = end.is_object()
+                && !is_sidecar
+                && (policy == "Never" || (policy == "OnFailure" && end["exitCode"] == 0));
+            assert!(
+                !is_final || new[statuses][index]["state"]["terminated"].is_object(),
+                "{status} was final: {pod}"
+            );
+        }
+    }
+}
+
 impl World {
     pub(crate) fn with(pods: impl IntoIterator<Item = Value>) -> Self {
         let mut world = Self {
@@ -231,8 +253,7 @@ impl World {
                     .filter(|own| own["metadata"]["resourceVersion"] == target.version.as_str());
                 if let Some(mut pod) = current.cloned() {
                     let old = std::mem::replace(&mut pod["status"], without_blanks(json!(status)));
-                    let is_final = old["phase"] == "Succeeded" || old["phase"] == "Failed";
-                    assert!(!is_final || old["phase"] == pod["status"]["phase"], "{old} was final: {pod}");
+                    assert_is_accepted(&old, &pod);
                     self.put(pod);
                 }
             }

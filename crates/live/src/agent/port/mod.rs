@@ -23,7 +23,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Bytes, Incoming};
 use kube::Client;
 use tokio::net::TcpListener;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 use tower::BoxError;
 use tracing::warn;
@@ -33,6 +33,8 @@ use crate::server::{accept, converse, response};
 use crate::{Access, Error};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// So that callers without a certificate cannot use up the agent's files.
+const MOST_HANDSHAKES: usize = 256;
 
 pub struct Port {
     pub address: IpAddr,
@@ -105,12 +107,14 @@ pub(super) async fn serve(
     };
     let authorizer = Authorizer::new(client, host.site.options.node.clone());
     let server = Arc::new(Server { host, agent, authorizer });
+    let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
     tokio::spawn(async move {
-        loop {
+        while let Ok(turn) = handshakes.clone().acquire_owned().await {
             let stream = accept(&listener).await;
             let (handshake, server) = (credentials.acceptor().accept(stream), server.clone());
             tokio::spawn(async move {
                 let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?.ok()?;
+                drop(turn);
                 let caller = Arc::new(Caller::of(stream.get_ref().1.peer_certificates()?.first()?)?);
                 let service = hyper::service::service_fn(move |request| {
                     let (server, caller) = (server.clone(), caller.clone());
@@ -147,7 +151,7 @@ impl Server {
             [kind @ ("exec" | "attach"), namespace, pod, container] => {
                 self.enter(request, &Key::new(namespace, pod), container, kind == "exec", &query).await
             }
-            ["portForward", namespace, pod] => self.forward(request, &Key::new(namespace, pod)).await,
+            ["portForward", namespace, pod] => self.forward(request, &Key::new(namespace, pod), &query).await,
             _ => Err((StatusCode::NOT_FOUND, "holdfast's node agent does not serve this path".to_owned())),
         }
     }

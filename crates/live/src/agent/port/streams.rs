@@ -50,11 +50,16 @@ impl Server {
         &self,
         request: Request<Incoming>,
         pod: &Key,
+        query: &Query,
     ) -> Result<Response<Body>, Refusal> {
-        let sandbox = self.agent.lock().await.sandbox(pod).map_err(not_found)?;
-        relay(request, &self.host.open_stream(Stream::PortForward(sandbox)).await.map_err(broken)?)
-            .await
-            .map_err(broken)
+        let id = self.agent.lock().await.sandbox(pod).map_err(not_found)?;
+        // kubectl names its ports in the stream, but a plain WebSocket cannot.
+        let parse = |list: &str| list.split(',').map(|own| own.parse::<u16>().ok().map(i32::from)).collect();
+        let stream = Stream::PortForward(cri::PortForward {
+            id,
+            ports: query.value("port", parse)?.unwrap_or_default(),
+        });
+        relay(request, &self.host.open_stream(stream).await.map_err(broken)?).await.map_err(broken)
     }
 }
 

@@ -21,7 +21,8 @@ pub(super) struct Subject<'a> {
 impl Subject<'_> {
     pub(super) fn call(self, action: &Action, timeout: Duration, is_hook: bool) -> Result<Call, Name> {
         if let Some(exec) = &action.exec {
-            let command = if is_hook { exec.command.clone() } else { self.container.expanded(&exec.command) };
+            let command =
+                if is_hook { exec.command.clone() } else { self.container.expanded(&exec.command)? };
             let seconds = timeout.as_millis().div_ceil(1000).try_into().unwrap_or(i64::MAX);
             return Ok(RuntimeCall::Exec(cri::ExecSync { id: self.id.to_owned(), command, seconds }).into());
         }

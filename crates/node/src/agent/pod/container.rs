@@ -13,7 +13,7 @@ use crate::agent::notes::Happening;
 use crate::agent::protocol::{FoundContainer, Sandbox};
 use crate::agent::recipe::Recipe;
 use crate::agent::spec::{ContainerSpec, RestartPolicy, Role};
-use crate::agent::status::{Amounts, ContainerStatus, MountStatus, Running, State, Waiting};
+use crate::agent::status::{Amounts, ContainerStatus, MountStatus, Running, State, Terminated, Waiting};
 
 pub(super) struct Container {
     pub(super) role: Role,
@@ -84,7 +84,13 @@ impl Container {
             | self.stopper.as_mut().is_some_and(|own| own.receive(context))
     }
 
-    pub(super) fn absorb(&mut self, context: &mut Context<'_>, recipe: Recipe<'_>, found: &[FoundContainer]) {
+    pub(super) fn absorb(
+        &mut self,
+        context: &mut Context<'_>,
+        recipe: Recipe<'_>,
+        found: &[FoundContainer],
+        is_first_look: bool,
+    ) {
         let own = found.iter().filter(|own| own.status.metadata.name == self.spec.name);
         let mut runs: Vec<Run> = own.map(|own| Run::found(own, context.now)).collect();
         runs.sort_by_key(|run| run.attempt);
@@ -105,14 +111,18 @@ impl Container {
                     self.previous = before.or(known.take());
                     self.end_run(context);
                     self.launcher.reset(context);
-                    (self.vigil, self.sequel) = (Vigil::default(), None);
+                    let is_adopted = is_first_look && newest.as_ref().is_some_and(Run::is_alive);
+                    (self.vigil, self.sequel) = (Vigil::new(is_adopted), None);
                     self.resizer = Resizer::new(recipe.size_of(&self.spec.name));
                 }
                 newest.or(known)
             }
         };
         self.resizer.see(self.latest.as_ref().and_then(|run| run.limits));
-        if !self.is_alive() {
+        if self.is_alive() {
+            // A start that has failed may have taken effect all the same.
+            self.launcher.reset(context);
+        } else {
             self.end_run(context);
         }
     }
@@ -161,6 +171,16 @@ impl Container {
             RestartPolicy::Never => true,
         };
         is_final && self.end().is_some() && self.sequel.is_none()
+    }
+
+    /// Whether the API has it as ended for good, and would refuse a status in which it is not.
+    pub(super) fn is_sealed(&self, status: &ContainerStatus, of_pod: RestartPolicy) -> bool {
+        let is_final = |end: &Terminated| match of_pod {
+            RestartPolicy::Always => false,
+            RestartPolicy::OnFailure => end.exit_code == 0,
+            RestartPolicy::Never => true,
+        };
+        self.role != Role::Sidecar && status.state.terminated.as_ref().is_some_and(is_final)
     }
 
     pub(super) fn has_run(&self) -> bool {
@@ -302,7 +322,7 @@ impl Container {
                 (State { running, ..State::default() }, ended(&self.previous))
             }
             Some(run) if run.end().is_some() => {
-                match !is_ending && (trouble.is_some() || self.sequel.is_some()) {
+                match !is_ending && !self.is_finished() && (trouble.is_some() || self.sequel.is_some()) {
                     true => (waiting, ended(&self.latest)),
                     false => (ended(&self.latest), ended(&self.previous)),
                 }

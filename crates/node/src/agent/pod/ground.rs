@@ -122,6 +122,10 @@ impl Release {
         matches!(self.parts, [_, (_, true)])
     }
 
+    pub(super) fn has_failed(&self) -> bool {
+        self.parts.iter().any(|(lane, _)| lane.has_failed())
+    }
+
     /// Returns whether they are gone.
     pub(super) fn step(&mut self, context: &mut Context<'_>, pod: &Name) -> bool {
         let calls = [HostCall::RemoveCgroup, HostCall::RemoveVolumes];

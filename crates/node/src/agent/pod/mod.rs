@@ -19,6 +19,7 @@ mod sweep;
 mod verdict;
 mod vigil;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -33,6 +34,7 @@ use self::sight::Sight;
 use self::storage::StorageWatch;
 use self::sweep::Sweeper;
 pub(super) use self::verdict::Verdict;
+use super::admission::unsupported;
 use super::calls::Context;
 use super::limits::{Cgroup, Limits};
 use super::notes::Happening;
@@ -276,6 +278,7 @@ impl Life {
         if has_acted {
             self.sight.invalidate();
         }
+        let is_first_look = !self.sight.has_seen();
         let Some(Found { sandboxes, containers }) = self.sight.step(context, self.brief.pod.uid()) else {
             return;
         };
@@ -283,10 +286,13 @@ impl Life {
         if self.brief.pod.spec.host_network {
             self.brief.addresses = context.site.options.addresses.iter().map(ToString::to_string).collect();
         } else if let Some(sandbox) = self.sandboxes.ready() {
-            self.brief.addresses.clone_from(&sandbox.addresses);
+            // The API takes one of each family, and the first should be of the node's.
+            let leads = context.site.options.addresses.first().is_some_and(IpAddr::is_ipv6);
+            let first = |is_ipv6| sandbox.addresses.iter().find(|own| own.contains(':') == is_ipv6).cloned();
+            self.brief.addresses = [leads, !leads].into_iter().filter_map(first).collect();
         }
         let recipe = self.brief.recipe(context);
-        self.containers.iter_mut().for_each(|own| own.absorb(context, recipe, &containers));
+        self.containers.iter_mut().for_each(|own| own.absorb(context, recipe, &containers, is_first_look));
         self.sweeper.absorb(&containers);
     }
 
@@ -296,7 +302,14 @@ impl Life {
         // The grace period counts from when we learn of it, since the API server's clock is not ours.
         if deletion.is_some() || self.is_gone || model.is_finished() || self.has_done_its_work() {
             self.end_by(now + deletion.map_or(self.brief.granted.grace, |own| own.grace));
-        } else if let Some(seconds) = deadline.filter(|_| self.ending.is_none())
+        } else if self.ending.is_some() || !self.sight.is_fresh() {
+            // It may have ended well, or be running, unseen.
+        } else if let Some(why) =
+            self.sandboxes.ready().is_none().then(|| unsupported(&self.brief.pod)).flatten()
+        {
+            // It may have been a kubelet that admitted it.
+            self.condemn(now, Verdict::Rejected(why));
+        } else if let Some(seconds) = deadline
             // Its start has been rounded down.
             && context.is_due(self.started + Duration::from_secs(seconds.saturating_add(1)))
         {

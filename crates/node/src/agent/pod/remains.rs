@@ -28,6 +28,10 @@ enum Step {
 }
 
 impl Remains {
+    pub(in crate::agent) fn is_stuck(&self) -> bool {
+        self.lane.has_failed() || self.release.has_failed()
+    }
+
     /// Returns whether nothing is left.
     pub(in crate::agent) fn step(&mut self, context: &mut Context<'_>, pod: &Uid) -> bool {
         if let Some((step, outcome)) = self.lane.receive(context) {

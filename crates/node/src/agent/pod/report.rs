@@ -136,7 +136,11 @@ impl Life {
 
     fn status(&self, recipe: Recipe<'_>, now: Time) -> PodStatus {
         let Condition { reason, message } = self.verdict().map(Verdict::said).unwrap_or_default();
-        let (observed_generation, start_time) = (recipe.pod.generation, Some(self.started));
+        // The next agent would take a new size for granted.
+        let is_unanswered = self.wants_resize() && self.resize_hold.is_none();
+        let observed_generation =
+            if is_unanswered { recipe.pod.status.observed_generation } else { recipe.pod.generation };
+        let start_time = Some(self.started);
         let phase = Name::new_static(self.phase().name());
         let status = PodStatus {
             observed_generation,
@@ -146,7 +150,7 @@ impl Life {
             start_time,
             ..recipe.pod.status.clone()
         };
-        if let Some(Verdict::Rejected(_)) = self.verdict() {
+        if matches!(self.verdict(), Some(Verdict::Rejected(_))) && recipe.pod.status.start_time.is_none() {
             // All in one write, or the next agent would take it for admitted.
             return if self.has_stopped { status } else { recipe.pod.status.clone() };
         }
@@ -186,7 +190,10 @@ impl Life {
             status.state =
                 State { terminated: Some(End::unknown("terminated").status()), ..State::default() };
         }
-        status
+        // As when an init container runs again after a reboot.
+        let sealed = (recipe.pod.status.of_container(&container.spec.name))
+            .filter(|old| container.is_sealed(old, recipe.pod.spec.restart_policy));
+        sealed.filter(|_| status.state.terminated.is_none()).cloned().unwrap_or(status)
     }
 
     fn conditions(&self, recipe: Recipe<'_>, now: Time) -> Vec<PodCondition> {

@@ -18,6 +18,8 @@ const LONGEST_HOOK: Duration = Duration::from_secs(24 * 3600);
 pub(super) struct Vigil {
     hook: Hook,
     is_hooked: bool,
+    /// An earlier agent may have run the hook already, and not every hook succeeds twice.
+    is_adopted: bool,
     startup: Prober,
     liveness: Prober,
     readiness: Prober,
@@ -80,6 +82,10 @@ impl Prober {
 }
 
 impl Vigil {
+    pub(super) fn new(is_adopted: bool) -> Self {
+        Self { is_adopted, ..Self::default() }
+    }
+
     /// Goes on from what an earlier agent has found, so that its restart takes no pod out of service.
     pub(super) fn recalled(status: &ContainerStatus) -> Self {
         let passing = |passes: bool| Prober { passes: passes.then_some(true), ..Prober::default() };
@@ -115,7 +121,9 @@ impl Vigil {
         if let Some(action) = container.lifecycle.post_start.as_ref().filter(|_| !self.is_hooked) {
             if let Err(why) = self.hook.step(context, subject, action, since + LONGEST_HOOK)? {
                 context.note(Happening::FailedPostStartHook, format!("PostStartHook failed: {why}"));
-                return Some(Unfit { message: "FailedPostStartHook".to_owned(), grace: None });
+                if !self.is_adopted {
+                    return Some(Unfit { message: "FailedPostStartHook".to_owned(), grace: None });
+                }
             }
             self.is_hooked = true;
         }

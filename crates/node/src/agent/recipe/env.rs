@@ -9,7 +9,15 @@ use crate::agent::protocol::{Data, Service, Source};
 use crate::agent::sources::Gathered;
 use crate::agent::spec::{ContainerSpec, Selection, ValueSource};
 
-pub(super) type Environment = Map<String, String>;
+/// Variables can double one another. Linux starts no program with more than 6 MiB, and what is expanded counts twice here.
+const MOST_MEBIBYTES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Environment {
+    pub(super) variables: Map<String, String>,
+    /// All that has been set or put in the place of a reference.
+    bytes: usize,
+}
 
 /// Whether a `Selection` is of a ConfigMap or of a Secret.
 #[derive(Clone, Copy)]
@@ -37,34 +45,57 @@ impl Store {
 
 type Entries = BTreeMap<String, Vec<u8>>;
 
-/// Replaces each `$(NAME)` that is defined. `$$` is a dollar sign.
-pub(super) fn expand(text: &str, environment: &Environment) -> String {
-    let (mut expanded, mut rest) = (String::new(), text);
-    // Beyond the last bracket nothing is closed, and looking each time would take quadratic time.
-    let unclosed = text.len() - text.rfind(')').unwrap_or(0);
-    while let Some((before, after)) = rest.split_once('$') {
-        let reference =
-            after.strip_prefix('(').filter(|_| after.len() > unclosed).and_then(|own| own.split_once(')'));
-        expanded += before;
-        match reference {
-            Some((name, tail)) => {
-                expanded += environment.get(name).unwrap_or(&format!("$({name})"));
-                rest = tail;
-            }
-            None => {
-                expanded.push('$');
-                rest = after.strip_prefix('$').unwrap_or(after);
-            }
+impl Environment {
+    fn grow(&mut self, bytes: usize) -> Result<(), String> {
+        self.bytes += bytes;
+        match self.bytes <= MOST_MEBIBYTES << 20 {
+            true => Ok(()),
+            false => Err(format!("its variables and arguments expand to more than {MOST_MEBIBYTES} MiB")),
         }
     }
-    expanded + rest
+
+    fn set(&mut self, name: String, value: String) -> Result<(), String> {
+        self.grow(name.len() + value.len())?;
+        self.variables.insert(name, value);
+        Ok(())
+    }
+
+    /// Replaces each `$(NAME)` that is defined. `$$` is a dollar sign.
+    pub(super) fn expand(&mut self, text: &str) -> Result<String, String> {
+        let (mut expanded, mut rest) = (String::new(), text);
+        // Beyond the last bracket nothing is closed, and looking each time would take quadratic time.
+        let unclosed = text.len() - text.rfind(')').unwrap_or(0);
+        while let Some((before, after)) = rest.split_once('$') {
+            let reference = after
+                .strip_prefix('(')
+                .filter(|_| after.len() > unclosed)
+                .and_then(|own| own.split_once(')'));
+            expanded += before;
+            match reference {
+                Some((name, tail)) => {
+                    self.grow(self.variables.get(name).map_or(0, String::len))?;
+                    expanded += self.variables.get(name).unwrap_or(&format!("$({name})"));
+                    rest = tail;
+                }
+                None => {
+                    expanded.push('$');
+                    rest = after.strip_prefix('$').unwrap_or(after);
+                }
+            }
+        }
+        Ok(expanded + rest)
+    }
+
+    pub(super) fn expand_all(&mut self, words: &[String]) -> Result<Vec<String>, String> {
+        words.iter().map(|word| self.expand(word)).collect()
+    }
 }
 
 impl ContainerSpec {
     /// For the command of a probe, which sees only the variables whose values are in the spec.
-    pub(in crate::agent) fn expanded(&self, words: &[String]) -> Vec<String> {
-        let environment = self.env.iter().map(|own| (own.name.clone(), own.value.clone())).collect();
-        words.iter().map(|word| expand(word, &environment)).collect()
+    pub(in crate::agent) fn expanded(&self, words: &[String]) -> Result<Vec<String>, String> {
+        let variables = self.env.iter().map(|own| (own.name.clone(), own.value.clone())).collect();
+        Environment { variables, bytes: 0 }.expand_all(words)
     }
 }
 
@@ -143,22 +174,22 @@ impl Recipe<'_> {
         let mut environment = Environment::default();
         for source in self.services() {
             if let Some(Data::Services(services)) = gathered.get(&source)? {
-                environment.extend(services.iter().flat_map(links));
+                services.iter().flat_map(links).try_for_each(|(name, value)| environment.set(name, value))?;
             }
         }
         for all in &container.env_from {
             let Some(selected) = Store::either(&all.config_map_ref, &all.secret_ref) else { continue };
             for (key, value) in self.entries(selected, gathered)?.into_iter().flat_map(|[plain, _]| plain) {
                 let name = format!("{}{key}", all.prefix);
-                environment.insert(name.clone(), as_text(&name, value)?);
+                environment.set(name.clone(), as_text(&name, value)?)?;
             }
         }
         for variable in &container.env {
             let value = match &variable.value_from {
                 Some(source) => self.value(source, &variable.name, container, gathered)?,
-                None => Some(expand(&variable.value, &environment)),
+                None => Some(environment.expand(&variable.value)?),
             };
-            environment.extend(value.map(|value| (variable.name.clone(), value)));
+            value.map_or(Ok(()), |value| environment.set(variable.name.clone(), value))?;
         }
         Ok(environment)
     }
@@ -197,7 +228,8 @@ mod tests {
 
     #[test]
     fn only_whole_references_to_defined_variables_are_expanded() {
-        let environment = Environment::from_iter([("A".to_owned(), "$(A)é".to_owned())]);
+        let mut environment = Environment::default();
+        environment.set("A".to_owned(), "$(A)é".to_owned()).unwrap();
         for (text, expanded) in [
             ("x$(A)y$(A)", "x$(A)éy$(A)é"),
             ("$$(A) $$$(A)", "$(A) $$(A)é"),
@@ -206,7 +238,7 @@ mod tests {
             ("$($(A))", "$($(A))"),
             ("é$(", "é$("),
         ] {
-            assert_eq!(expand(text, &environment), expanded, "{text}");
+            assert_eq!(environment.expand(text).unwrap(), expanded, "{text}");
         }
     }
 }

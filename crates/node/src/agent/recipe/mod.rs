@@ -140,9 +140,8 @@ impl<'a> Recipe<'a> {
         gathered: &Gathered,
     ) -> Result<(Furnishing, cri::CreateContainer), String> {
         let Order { container, image, sandbox, attempt, streak, .. } = *order;
-        let environment = self.environment(container, gathered)?;
-        let expanded = |words: &[String]| words.iter().map(|word| env::expand(word, &environment)).collect();
-        let (furnishing, mounts) = self.mounts(container, attempt, &environment)?;
+        let mut environment = self.environment(container, gathered)?;
+        let (furnishing, mounts) = self.mounts(container, attempt, &mut environment)?;
         let mut labels = self.identity();
         labels.insert(cri::CONTAINER_NAME.to_owned(), container.name.to_string());
         let annotations = [
@@ -153,10 +152,10 @@ impl<'a> Recipe<'a> {
         let config = cri::ContainerConfig {
             metadata: cri::ContainerMetadata { name: container.name.to_string(), attempt },
             image: cri::ImageSpec { image: image.id.clone(), user_specified_image: container.image.clone() },
-            command: expanded(&container.command),
-            args: expanded(&container.args),
+            command: environment.expand_all(&container.command)?,
+            args: environment.expand_all(&container.args)?,
             working_dir: container.working_dir.clone(),
-            env: environment.into_iter().map(|(key, value)| cri::Variable { key, value }).collect(),
+            env: environment.variables.into_iter().map(|(key, value)| cri::Variable { key, value }).collect(),
             mounts,
             labels,
             annotations: annotations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),

@@ -58,6 +58,10 @@ impl Recipe<'_> {
 
     pub(super) fn container_security(self, order: &Order<'_>) -> Result<cri::ContainerSecurity, String> {
         let (own, of_pod) = (&order.container.security_context, &self.pod.spec.security_context);
+        let target = &order.container.target_container_name;
+        if !target.is_empty() && order.target.is_none() {
+            return Err(format!("unable to find target container {target}"));
+        }
         let asked = own.run_as_user.or(of_pod.run_as_user);
         let of_image = order.image.uid.as_ref().map(|uid| uid.value);
         // An image that names no user runs as root.
@@ -83,7 +87,7 @@ impl Recipe<'_> {
         let seccomp =
             seccomp.map(|own| profile(own, |name| text(&self.site.options.layout.seccomp_profile(name))));
         let apparmor = own.app_armor_profile.as_ref().or(of_pod.app_armor_profile.as_ref());
-        let paths = |list: &str| list.split_whitespace().map(str::to_owned).collect();
+        let paths = |list: &'static str| list.split_whitespace().map(str::to_owned);
         Ok(cri::ContainerSecurity {
             capabilities: cri::Capabilities {
                 add: own.capabilities.add.clone(),
@@ -97,8 +101,10 @@ impl Recipe<'_> {
             readonly_rootfs: own.read_only_root_filesystem,
             supplemental_groups: self.groups(),
             no_new_privileges: own.allow_privilege_escalation == Some(false),
-            masked_paths: paths(MASKED),
-            readonly_paths: paths(READ_ONLY),
+            masked_paths: paths(MASKED)
+                .chain(self.site.facts.thermal_counters.iter().map(|own| text(own)))
+                .collect(),
+            readonly_paths: paths(READ_ONLY).collect(),
             seccomp: seccomp.or(Some(cri::Profile { kind: UNCONFINED, localhost_ref: String::new() })),
             apparmor: apparmor.map(|own| profile(own, str::to_owned)),
         })

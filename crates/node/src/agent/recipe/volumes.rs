@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use holdfast_model::{Amount, Name, Quantity, Resource};
 
-use super::env::{Environment, Store, expand};
+use super::env::{Environment, Store};
 use super::{Recipe, text};
 use crate::agent::limits::Limits;
 use crate::agent::protocol::{Data, File, Furnishing, Source, SubPath, Volume, VolumeKind};
@@ -160,7 +160,7 @@ impl Recipe<'_> {
         self,
         container: &ContainerSpec,
         attempt: u32,
-        environment: &Environment,
+        environment: &mut Environment,
     ) -> Result<(Furnishing, Vec<cri::Mount>), String> {
         let layout = &self.site.options.layout;
         let mut furnishing =
@@ -179,7 +179,8 @@ impl Recipe<'_> {
             if let Some(within) = sub_path(mount, environment)? {
                 let target = layout.sub_path(self.uid(), &container.name, index);
                 let volume = std::mem::replace(&mut outside, target.clone());
-                furnishing.sub_paths.push(SubPath { volume, within, target });
+                let is_shared = mount.mount_propagation == "Bidirectional";
+                furnishing.sub_paths.push(SubPath { volume, within, target, is_shared });
             }
             mounts.push(cri::Mount {
                 container_path: text(&Path::new("/").join(&mount.mount_path)),
@@ -205,15 +206,15 @@ impl Recipe<'_> {
     }
 }
 
-fn sub_path(mount: &VolumeMount, environment: &Environment) -> Result<Option<PathBuf>, String> {
+fn sub_path(mount: &VolumeMount, environment: &mut Environment) -> Result<Option<PathBuf>, String> {
     let references = mount.sub_path_expr.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
     // The container would get more of the volume than it is meant to.
     if let Some(name) =
-        references.into_iter().find(|name| environment.get(*name).is_none_or(String::is_empty))
+        references.into_iter().find(|name| environment.variables.get(*name).is_none_or(String::is_empty))
     {
         return Err(format!("missing value for {name}"));
     }
-    match mount.sub_path.clone() + &expand(&mount.sub_path_expr, environment) {
+    match mount.sub_path.clone() + &environment.expand(&mount.sub_path_expr)? {
         path if path.is_empty() => Ok(None),
         path if is_inward(&path) => Ok(Some(path.into())),
         path => Err(format!("subPath {path:?} must be relative, and must not contain '..'")),
