@@ -47,10 +47,10 @@ fn a_cluster_works(driver: &str) {
     wait_until("its sandbox is gone", || node.guest.exec("ls /var/lib/holdfast/pods").is_empty());
     let before = node.guest.counts();
 
-    let web = a_deployment_gets_the_kubelets_cgroups(&node);
+    let web = a_deployment_gets_the_kubelets_cgroups(&node, driver);
     kubectl_reaches_it(&node, &web);
     only_the_api_server_may_call(&node, &web);
-    the_autoscaler_resizes_it_in_place(&node, &metrics, &web);
+    the_autoscaler_resizes_it_in_place(&node, driver, &metrics, &web);
     a_limit_is_not_lowered_below_use(&node);
     an_oom_kill_reaches_why(&node);
     let agent = a_new_agent_adopts_it(&node, agent, &web);
@@ -77,8 +77,19 @@ fn cgroup_values(node: &Node, pod: &str) -> [String; 3] {
         .map(|up| node.guest.exec(&format!("cd {cgroup}{up}; echo $(cat cpu.weight cpu.max memory.max)")))
 }
 
+/// Of a Burstable pod that is the only one. systemd may round a quota up to a whole percent at any time.
+fn has_cgroup_values(node: &Node, driver: &str, pod: &str, [weight, quota, memory]: [u64; 3]) -> bool {
+    let rounded = if driver == "systemd" { quota.next_multiple_of(1000) } else { quota };
+    let allowed = [quota, rounded].map(|quota| format!("{weight} {quota} 100000 {memory}"));
+    let [of_container, of_pod, of_class] = cgroup_values(node, pod);
+    println!("{pod}: {of_container}, in {of_pod}, in {of_class}");
+    allowed.contains(&of_container)
+        && allowed.contains(&of_pod)
+        && of_class == format!("{weight} max 100000 max")
+}
+
 /// Returns the name of its pod.
-fn a_deployment_gets_the_kubelets_cgroups(node: &Node) -> String {
+fn a_deployment_gets_the_kubelets_cgroups(node: &Node, driver: &str) -> String {
     let resources =
         json!({"requests": {"cpu": "100m", "memory": "300Mi"}, "limits": {"cpu": "255m", "memory": "400Mi"}});
     let script = "echo one; echo two >&2; echo page >/tmp/index.html; exec httpd -f -p 8080 -h /tmp";
@@ -96,10 +107,7 @@ fn a_deployment_gets_the_kubelets_cgroups(node: &Node) -> String {
         node.plane.api.list(Kind::Pod).first().map(|own| name_of(own).to_owned())
     });
     node.wait_for_status(&name, r#""ready":true"#);
-    assert_eq!(
-        cgroup_values(node, &name),
-        ["4 25500 100000 419430400", "4 25500 100000 419430400", "4 max 100000 max"]
-    );
+    assert!(has_cgroup_values(node, driver, &name, [4, 25_500, 400 << 20]));
     name
 }
 
@@ -170,7 +178,7 @@ fn only_the_api_server_may_call(node: &Node, web: &str) {
     }
 }
 
-fn the_autoscaler_resizes_it_in_place(node: &Node, metrics: &Metrics, web: &str) {
+fn the_autoscaler_resizes_it_in_place(node: &Node, driver: &str, metrics: &Metrics, web: &str) {
     let (tasks, status) = (node.tasks(), || node.pod(web)["status"]["containerStatuses"][0].take());
     metrics.set("web", "500m", "500Mi");
     let autoscaler = node.plane.api.create(&vpa("web", "web", "InPlaceOrRecreate"));
@@ -186,11 +194,9 @@ fn the_autoscaler_resizes_it_in_place(node: &Node, metrics: &Metrics, web: &str)
     let (request, limit) = (amount("requests", "cpu").millis(), amount("limits", "cpu").millis());
     let (weight, memory) =
         (1 + (request * 1024 / 1000 - 2) * 9999 / 262_142, amount("limits", "memory").units());
-    let values = format!("{weight} {} 100000 {}", limit * 100, memory / 4096 * 4096);
+    let values = [weight, limit * 100, memory / 4096 * 4096].map(|own| own.try_into().unwrap());
     assert!(request >= 500 && memory > 500 << 20, "{}", status());
-    wait_until("the cgroups have it", || {
-        cgroup_values(node, web) == [&values, &values, &format!("{weight} max 100000 max")].map(String::clone)
-    });
+    wait_until("the cgroups have it", || has_cgroup_values(node, driver, web, values));
     assert!(node.tasks().is_subset(&tasks) && status()["restartCount"] == 0, "{}", status());
 }
 
@@ -239,7 +245,7 @@ fn a_new_agent_adopts_it<'a>(node: &'a Node, agent: Daemon<'a>, web: &str) -> Da
     node.plane.api.delete(&node.pod("doomed"), Some(0)).unwrap();
     let agent = node.start_agent("");
     wait_until("the pod that was deleted meanwhile is gone", || node.tasks().len() == tasks.len() - 2);
-    assert_eq!(node.plane.kubectl(&format!("exec {web} -- echo here")), "here\n");
+    assert_eq!(node.plane.kubectl(&format!("exec {web} -c main -- echo here")), "here\n");
     assert!(node.tasks().is_subset(&tasks));
     assert_eq!(node.pod(web), pod, "its status has been written");
     agent

@@ -43,7 +43,7 @@ items:
       containers:
         - <<: *main
           command: [sh, -c, "test -e /scratch/tried || { touch /scratch/tried; exit 1; }"]
-          volumeMounts: &at-scratch [{name: scratch, mountPath: /scratch}]
+          volumeMounts: [{name: scratch, mountPath: /scratch, subPath: part}]
 
   - <<: *pod
     metadata: {name: bad-command, annotations: {until: "phase:Failed"}}
@@ -70,7 +70,7 @@ items:
     spec:
       <<: *spec
       volumes: [{name: scratch, secret: {secretName: absent}}]
-      containers: [{<<: *main, volumeMounts: *at-scratch}]
+      containers: [{<<: *main, volumeMounts: &at-scratch [{name: scratch, mountPath: /scratch}]}]
 
   - <<: *pod
     metadata: {name: initialising, annotations: {until: running}}
@@ -156,6 +156,7 @@ items:
     metadata: {name: inside, labels: {tier: web}, annotations: {until: "phase:Succeeded", prints: ""}}
     spec:
       <<: *once
+      serviceAccountName: default
       hostname: shop
       subdomain: front
       hostAliases: [{ip: 192.0.2.1, hostnames: [a, b]}]
