@@ -9,6 +9,7 @@ mod autoscaler;
 mod cost;
 mod dump;
 mod live;
+mod node;
 mod simulator;
 mod table;
 mod workload;
@@ -37,18 +38,21 @@ const ROWS: &[(&str, Row)] = &[
     ("watch", live::watch::run),
 ];
 
+/// They need the guest and take an hour or more, so they run only if they are named.
+const NODE_ROWS: &[(&str, Row)] = &[("node-churn", node::churn::run), ("node-provoked", node::provoked::run)];
+
 /// Exit status: 0 if every goal is met, and 1 if not.
 #[derive(Parser)]
 struct Arguments {
-    /// [default: all]
-    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|(name, _)| name)))]
+    /// [default: all but node-*]
+    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().chain(NODE_ROWS).map(|(name, _)| name)))]
     rows: Vec<String>,
 
     /// The binary to measure [default: the one beside this program]
     #[arg(long, value_name = "FILE")]
     holdfast: Option<PathBuf>,
 
-    /// Leave out kube-scheduler and the client that decides nothing, as while profiling
+    /// Leave out kube-scheduler, the kubelet and the client that decides nothing, as while profiling
     #[arg(long)]
     alone: bool,
 }
@@ -70,7 +74,9 @@ fn main() -> ExitCode {
         table: Table::begin(),
         stock_pods_per_cpu_second: None,
     };
-    for (name, run) in ROWS.iter().filter(|(name, _)| rows.is_empty() || rows.iter().any(|own| own == name)) {
+    let is_named = |(name, _): &&(&str, Row)| rows.iter().any(|own| own == name);
+    let usual = ROWS.iter().filter(|row| rows.is_empty() || is_named(row));
+    for (name, run) in usual.chain(NODE_ROWS.iter().filter(is_named)) {
         bench.table.begin_row(name);
         run(&mut bench);
     }

@@ -102,9 +102,11 @@ fn printed(node: &Node, pod: &Value) -> Value {
 fn comparable(key: &str, value: &Value) -> Value {
     match (key, value) {
         (_, Value::Object(fields)) => {
-            let is_volatile = |key: &str| {
-                key == "message"
-                    && VOLATILE.iter().any(|reason| fields.get("reason").is_some_and(|own| own == reason))
+            let is_volatile = |key: &str| match key {
+                "message" => VOLATILE.iter().any(|reason| value["reason"] == *reason),
+                // The kubelet forgets the run before the last once it has collected it.
+                "lastState" => value["state"]["terminated"].is_object(),
+                _ => false,
             };
             fields
                 .iter()
@@ -123,6 +125,8 @@ fn comparable(key: &str, value: &Value) -> Value {
             items.iter().map(|item| (name(item), comparable("", item))).collect()
         }
         ("restartCount", count) => (*count != 0).into(),
+        // The kubelet's start of a container that has never started.
+        (_, Value::String(time)) if time == "1970-01-01T00:00:00Z" => Value::Null,
         ("containerID" | "podIP" | "ip", Value::String(_)) => "set".into(),
         (_, Value::String(_)) if key.ends_with("Time") || key.ends_with("At") => "set".into(),
         _ => value.clone(),

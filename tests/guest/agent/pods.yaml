@@ -90,7 +90,7 @@ items:
         - <<: *main
           name: helper
           restartPolicy: Always
-          command: [sh, -c, "trap 'cat /scratch/order; exit' TERM; echo helper >/scratch/order; sleep infinity & wait"]
+          command: [sh, -c, "trap 'cat /scratch/order; exit 0' TERM; echo helper >/scratch/order; sleep infinity & wait"]
           startupProbe: {exec: {command: [ls, /scratch/order]}, timeoutSeconds: 60, failureThreshold: 30}
           volumeMounts: *at-scratch
         - {<<: *main, name: setup, command: [sh, -c, "echo setup >>/scratch/order"], volumeMounts: *at-scratch}
@@ -132,7 +132,7 @@ items:
       terminationGracePeriodSeconds: 120
       containers:
         - <<: *main
-          command: [sh, -c, "trap 'echo signal >>/dev/termination-log; exit' TERM; sleep infinity & wait"]
+          command: [sh, -c, "trap 'echo signal >>/dev/termination-log; exit 0' TERM; sleep infinity & wait"]
           lifecycle:
             postStart: {exec: {command: [sh, -c, "echo postStart >>/dev/termination-log"]}}
             preStop: {exec: {command: [sh, -c, "echo preStop >>/dev/termination-log"]}}

@@ -15,6 +15,8 @@ use crate::mountinfo::MountTable;
 use crate::repairer::unmount;
 use crate::{Error, cannot, unless_gone};
 
+const STICKY: u32 = 0o1000;
+
 /// Unless there is one already.
 fn mount_tmpfs(path: &Path, options: &str) -> Result<(), Error> {
     let device = |own: &Path| own.metadata().map(|own| own.dev()).map_err(cannot("read", own));
@@ -38,13 +40,13 @@ pub(super) fn set_up(volumes: &[Volume]) -> Result<(), Error> {
     volumes.iter().map(set_up).fold(Ok(()), Result::and)
 }
 
-fn set_up_one(Volume { path, kind, group, .. }: &Volume) -> Result<(), Error> {
+fn set_up_one(Volume { path, kind, group, is_sticky, .. }: &Volume) -> Result<(), Error> {
     if let VolumeKind::HostPath(wanted) = kind {
         return check_host_path(path, wanted);
     }
-    let (mode, is_new) = (0o777 | group.map_or(0, |_| SET_GROUP), !path.exists());
+    let mode = 0o777 | group.map_or(0, |_| SET_GROUP) | if *is_sticky { STICKY } else { 0 };
     // A directory that is there is the pod's to change. So it gets its rights first, and its name after.
-    if is_new {
+    if !path.exists() {
         let staged = path.with_extension("new");
         files::make_directory(&staged, 0o750)?;
         files::grant(&staged, mode, None, *group)?;
@@ -52,7 +54,7 @@ fn set_up_one(Volume { path, kind, group, .. }: &Volume) -> Result<(), Error> {
     }
     match kind {
         VolumeKind::Memory(bytes) => {
-            mount_tmpfs(path, &format!("size={bytes},mode={:o},gid={}", mode | 0o1000, group.unwrap_or(0)))
+            mount_tmpfs(path, &format!("size={bytes},mode={mode:o},gid={}", group.unwrap_or(0)))
         }
         VolumeKind::Files(all) => files::project(path, all, *group),
         VolumeKind::Directory | VolumeKind::HostPath(_) => Ok(()),

@@ -303,6 +303,8 @@ pub struct Volume {
     pub kind: VolumeKind,
     /// The pod's `fsGroup`.
     pub group: Option<u32>,
+    /// It has the sticky bit, as do those that the kubelet gives a tmpfs.
+    pub is_sticky: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

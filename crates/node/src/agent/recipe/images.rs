@@ -49,7 +49,15 @@ pub(in crate::agent) fn full_name(image: &str) -> Result<String, String> {
     match (is_valid, is_pinned) {
         (true, true) => Ok(image.to_owned()),
         (true, false) => Ok(format!("{image}:latest")),
-        (false, _) => Err(format!("couldn't parse image name {image:?}: invalid reference format")),
+        (false, _) => {
+            let has_capitals = repository.contains(|own: char| own.is_ascii_uppercase());
+            let hint = has_capitals.then(|| format!(": repository name ({repository}) must be lowercase"));
+            Err(format!(
+                "Failed to apply default image tag {image:?}: couldn't parse image name {image:?}: invalid \
+                 reference format{}",
+                hint.unwrap_or_default()
+            ))
+        }
     }
 }
 

@@ -83,7 +83,8 @@ impl Recipe<'_> {
             _ => VolumeKind::Files(self.files(volume, gathered)?),
         };
         let group = self.pod.spec.security_context.fs_group;
-        Ok(Volume { name: volume.name.clone(), path: self.path_of(volume), kind, group })
+        let is_sticky = !matches!(kind, VolumeKind::Directory) && volume.content.config_map.is_none();
+        Ok(Volume { name: volume.name.clone(), path: self.path_of(volume), kind, group, is_sticky })
     }
 
     fn files(self, volume: &VolumeSpec, gathered: &Gathered) -> Result<Files, String> {
