@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use holdfast_host::Machine;
 use holdfast_live::agent::{self, Port, Setup};
@@ -45,9 +45,9 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "DOMAIN", default_value = "cluster.local")]
     cluster_domain: Name,
 
-    /// What the pods' resolv.conf starts from
-    #[arg(long, value_name = "FILE", default_value = "/etc/resolv.conf")]
-    resolv_conf: PathBuf,
+    /// What the pods' resolv.conf starts from [default: /etc/resolv.conf, if there is one]
+    #[arg(long, value_name = "FILE")]
+    resolv_conf: Option<PathBuf>,
 
     #[arg(long, value_name = "N", default_value_t = 110)]
     max_pods: u32,
@@ -107,6 +107,9 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let has_one_of_each = matches!(addresses[..], [first, second] if first.is_ipv4() != second.is_ipv4());
     ensure!(addresses.len() < 2 || has_one_of_each, "--node-ip takes one address, or one of each family");
     ensure!(!addresses.iter().any(IpAddr::is_unspecified), "--node-ip takes an address that this node has");
+    if let Some(file) = &arguments.resolv_conf {
+        std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    }
     let machine = Machine::find(Path::new("/"), &root, &node.container_runtime_endpoint)?;
     let options = Options {
         node: node.name(&machine)?,
@@ -128,7 +131,7 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         machine,
         options,
         driver: arguments.cgroup_driver,
-        resolver: arguments.resolv_conf,
+        resolver: arguments.resolv_conf.unwrap_or("/etc/resolv.conf".into()),
         access: arguments.cluster.into(),
         port: Port { address: port.address, identity, client_authority: port.client_ca_file },
     })?;

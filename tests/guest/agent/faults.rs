@@ -179,6 +179,8 @@ fn it_touches_no_pod_of_a_kubelet_and_names_what_stands_in_its_way() {
             "--port 10251",
             "pods that a kubelet has started, or an agent with another cgroup driver: default/theirs",
         ),
+        ("--resolv-conf /etc/none.conf", "cannot read /etc/none.conf"),
+        ("--node-ip 10.0.2.15,10.0.2.16", "one of each family"),
         ("--port 10251 --cgroup-driver delegated", "set SystemdCgroup = false"),
         (
             "--port 10251 --container-runtime-endpoint unix:///run/none.sock",

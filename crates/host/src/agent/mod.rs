@@ -160,7 +160,7 @@ impl Host {
         pods.retain(|own| is_uid(own));
         let text = |path: &PathBuf| {
             let bytes = unless_gone(fs::read(path)).map_err(cannot("read", path))?;
-            Ok::<_, Error>(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+            Ok::<_, Error>(encoding_rs::UTF_8.decode(&bytes.unwrap_or_default()).0.into_owned())
         };
         let resolver = text(&self.resolver)?;
         Ok(Survey { pods, resolver, hosts: text(&self.machine.path("/etc/hosts"))? })
