@@ -15,7 +15,7 @@ const ROUND: usize = 2 * (TOP - 1);
 const CHANGES: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Outcome {
     /// In seconds, from the change of the Deployment until the pod is ready.
     starts: Vec<f64>,
@@ -82,5 +82,7 @@ fn churn(bench: &Bench, stage: &Stage<'_>, changes: usize) -> Outcome {
     stage.wait_until_cleared();
     // systemd drops the unit of a mount some time after the mount.
     holdfast_testkit::linger(10);
-    Outcome { after: guest.counts(), mebibytes: guest.peak_memory(pid) as f64 / 1024.0, ..outcome }
+    (outcome.after, outcome.mebibytes) = (guest.counts(), guest.peak_memory(pid) as f64 / 1024.0);
+    eprintln!("{outcome:.2?}");
+    outcome
 }
