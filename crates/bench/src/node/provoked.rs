@@ -21,13 +21,17 @@ pub(crate) fn run(bench: &mut Bench) {
             let other = ("kubelet", stock.as_deref().map(of));
             bench.table.ratio(&format!("{measure}, `{driver}`"), unit, of(&ours), other, Goal::None);
         };
-        beside("Median start", Unit::Seconds, |times| {
-            median(&times.iter().map(|time| time.unwrap_or(PATIENCE.as_secs_f64())).collect::<Vec<_>>())
-        });
+        beside("Median start", Unit::Seconds, |times| median(&capped(times)));
+        // The `systemd` driver sweeps the leaked slices, so its median hides what the first pod goes through.
+        beside("Slowest start", Unit::Seconds, |times| capped(times).into_iter().fold(0.0, f64::max));
         beside("Pods that did not start in time", Unit::Plain, |times| {
             times.iter().filter(|time| time.is_none()).count() as f64
         });
     }
+}
+
+fn capped(times: &[Option<f64>]) -> Vec<f64> {
+    times.iter().map(|time| time.unwrap_or(PATIENCE.as_secs_f64())).collect()
 }
 
 /// Of pods that come one after the other.
