@@ -31,7 +31,7 @@ fn statuses_agree_with_the_stock_kubelets() {
     });
     let mut differences = Vec::new();
     compare("", &json!(stock), &json!(ours), &mut differences);
-    println!("{} pods, {} differences", stock.len(), differences.len());
+    println!("{} statuses, {} differences", stock.len(), differences.len());
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use holdfast_model::{Random, random_stream};
 use holdfast_node::agent::{ApiCall, Call, Cgroup, HostCall, RuntimeCall};
 use holdfast_testkit::objects::Edit;
+use holdfast_testkit::random::seeds;
 use rand::RngExt;
 use serde_json::{Value, json};
 
@@ -137,8 +138,7 @@ fn random_pod(random: &mut Random, number: usize) -> Value {
 
 #[test]
 fn under_any_faults_nothing_runs_twice_or_dies_without_need_and_all_settles() {
-    let seeds = std::env::var("HOLDFAST_TEST_CLUSTERS").map_or(40, |own| own.parse().unwrap());
-    (0..seeds).for_each(play);
+    seeds(40).for_each(play);
 }
 
 fn play(seed: u64) {
