@@ -63,14 +63,15 @@ impl LogReader {
         let mut text = Vec::new();
         while text.len() < CHUNK && !self.has_reached_limit() {
             // Asked first, so that nothing is written to the old file after our last read of it.
-            let successor = if self.file.buffer().is_empty() { self.successor()? } else { None };
+            let is_drained = self.file.buffer().is_empty();
+            let successor = if is_drained { self.successor()? } else { None };
             self.file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.line)?;
             if self.line.ends_with(b"\n") || self.line.len() as u64 >= LONGEST_LINE {
                 let line = std::mem::take(&mut self.line);
                 self.append(&line, &mut text);
             } else if let Some(successor) = successor {
                 (self.file, self.line) = (BufReader::new(successor), Vec::new());
-            } else {
+            } else if is_drained {
                 break;
             }
         }
