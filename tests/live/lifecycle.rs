@@ -219,7 +219,9 @@ fn a_stale_stamp_is_corrected_and_a_swap_of_taints_is_recorded_on_the_node() {
     let api = &plane.api;
     api.create_all(&["n1", "n2", "n3"].map(ready_node));
     let kubelet = Kubelet::start(api);
-    let _process = ours(&plane, "");
+    let (before_start, stale) = (Timestamp::now(), no_execute("x").with("timeAdded", "2020-01-01T00:00:00Z"));
+    api.patch(&ready_node("n3"), &json!({"spec": {"taints": [stale]}})).unwrap();
+    let process = ours(&plane, "");
     let stamp = |node: &str, key: &str| -> Option<Timestamp> {
         let taints = api.get(&ready_node(node))["spec"]["taints"].take();
         let taint =
@@ -227,8 +229,13 @@ fn a_stale_stamp_is_corrected_and_a_swap_of_taints_is_recorded_on_the_node() {
         taint["timeAdded"].as_str()?.parse().ok()
     };
 
+    wait_until("a stamp from before the start is corrected", || stamp("n3", "x") >= Some(before_start));
+    let corrected = stamp("n3", "x");
+    drop(process);
+    let _process = ours(&plane, "");
+
     let patient = api.create(&pod("patient", "1").on("n1").tolerating("x", Some(3600)));
-    let (began, stale) = (Timestamp::now(), no_execute("x").with("timeAdded", "2020-01-01T00:00:00Z"));
+    let began = Timestamp::now();
     api.patch(&ready_node("n1"), &json!({"spec": {"taints": [stale]}})).unwrap();
     wait_until("the stamp is corrected", || stamp("n1", "x") >= Some(began));
 
@@ -247,4 +254,5 @@ fn a_stale_stamp_is_corrected_and_a_swap_of_taints_is_recorded_on_the_node() {
     report("True");
     wait_until("the outage is forgotten", || history().is_null());
     assert!(!is_terminating(api, &patient));
+    assert_eq!(stamp("n3", "x"), corrected, "a restart moves no stamp that was checked");
 }

@@ -204,6 +204,29 @@ fn beside_the_stock_scheduler_victims_die_only_once_their_replacements_can_go_el
 
 #[test]
 #[ignore = "needs a control plane: run scripts/test"]
+fn beside_the_stock_scheduler_a_later_pod_does_not_get_the_victims_room() {
+    let plane = ControlPlane::start();
+    let api = &plane.api;
+    let n1 = node("n1", "4");
+    api.create_all(&[priority_class(100), n1.clone()]);
+    let _processes = (plane.stock_scheduler(), holdfast(&plane));
+    let kubelet = Kubelet::start(api);
+    for (name, grace) in [("quick", 2), ("slow", 8)] {
+        api.create(&served_by(STOCK, pod(name, "2")).grace(grace));
+    }
+    wait_until("the node is full", || kubelet.started().len() == 2);
+
+    let preemptor = api.create(&served_by(OURS, pod("preemptor", "4")).priority(100));
+    wait_until("the first victim is gone", || !kubelet.terminated().is_empty());
+    let late = api.create(&served_by(STOCK, pod("late", "2")));
+    assert_eq!(bound_node(api, &preemptor), "n1");
+    wait_until("the taint is lifted", || api.get(&n1)["spec"]["taints"].is_null());
+    assert_eq!(api.get(&late)["spec"]["nodeName"], Value::Null);
+    assert_eq!(apps(&kubelet.terminated()), ["quick", "slow"]);
+}
+
+#[test]
+#[ignore = "needs a control plane: run scripts/test"]
 fn beside_the_stock_scheduler_no_preemption_goes_on_for_ever() {
     let plane = ControlPlane::start();
     let api = &plane.api;

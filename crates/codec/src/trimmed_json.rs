@@ -3,13 +3,12 @@
 use std::borrow::{Borrow, Cow};
 use std::fmt;
 
-use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// An API object without the fields that conversion ignores, so it converts as the whole object would. It can be parsed
-/// out of a list page or a watch event in the same pass. Skipped fields, such as `managedFields`, may nest to any
-/// depth.
+/// out of a list page or a watch event in the same pass. Skipped fields may nest to any depth.
 #[derive(Debug, Default)]
 pub struct TrimmedJson(pub Value);
 
@@ -67,7 +66,7 @@ const CONTAINER_STATUS: Omissions = without(&["volumeMounts", "user", "container
 /// The source itself stays, because a volume without one is an `emptyDir`.
 const VOLUME: Omissions = within(&[("projected", without(&["sources", "defaultMode"]))]);
 const METADATA: Omissions = Omissions {
-    keys: &["managedFields"],
+    keys: &[],
     within: &[("annotations", without(&["kubectl.kubernetes.io/last-applied-configuration"]))],
 };
 const SPEC: Omissions =
@@ -79,9 +78,36 @@ const STATUS: Omissions = Omissions {
 /// No path leads into a pod template, whose digest covers every field.
 const OBJECT: Omissions = within(&[("metadata", METADATA), ("spec", SPEC), ("status", STATUS)]);
 
-/// A map key that borrows from the input where it can.
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+/// A string that borrows from the input where it can.
+#[derive(Deserialize, Serialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// An entry of `managedFields`, as far as it tells who wrote a node's taints, and when.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct ManagedFieldsEntry<'a> {
+    #[serde(borrow)]
+    manager: Cow<'a, str>,
+    #[serde(borrow)]
+    time: Option<Text<'a>>,
+    #[serde(rename = "fieldsV1")]
+    fields: ManagedFields,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct ManagedFields {
+    #[serde(default, rename = "f:spec")]
+    spec: ManagedSpec,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct ManagedSpec {
+    #[serde(rename = "f:taints")]
+    taints: Option<ManagedTaints>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct ManagedTaints {}
 
 impl<'de> DeserializeSeed<'de> for Omissions {
     type Value = Value;
@@ -119,9 +145,18 @@ impl<'de> Visitor<'de> for Omissions {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         let mut kept = Map::new();
-        while let Some(Key(key)) = map.next_key()? {
+        while let Some(Text(key)) = map.next_key()? {
             if self.keys.contains(&&*key) {
                 map.next_value::<IgnoredAny>()?;
+                continue;
+            }
+            if key == "managedFields" {
+                let mut entries: Vec<ManagedFieldsEntry<'_>> =
+                    map.next_value::<Option<_>>()?.unwrap_or_default();
+                entries.retain(|entry| entry.fields.spec.taints.is_some());
+                if !entries.is_empty() {
+                    kept.insert(key.into_owned(), serde_json::json!(entries));
+                }
                 continue;
             }
             let value = match self.within.iter().find(|(name, _)| *name == key) {
@@ -168,6 +203,21 @@ mod tests {
         let pod =
             json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a"}], "volumes": [token]}});
         assert_eq!(from_api(Kind::Pod, &trimmed(&pod)), from_api(Kind::Pod, &pod));
+    }
+
+    #[test]
+    fn of_managed_fields_only_the_writer_of_taints_is_kept() {
+        let entry = |manager: &str, field: &str| json!({"manager": manager, "time": "2026-01-01T00:00:00Z", "fieldsV1": {"f:spec": {field: {}}}});
+        let written = |entry: Value| {
+            let node = trimmed(json!({"metadata": {"name": "a", "managedFields": [entry]}}));
+            let holdfast_model::Object::Node(node) = from_api(Kind::Node, &node).0 else {
+                panic!("not a node")
+            };
+            node.taints_written
+        };
+        assert_eq!(written(entry("kubectl-taint", "f:taints")), crate::parse_rfc3339("2026-01-01T00:00:00Z"));
+        assert_eq!(written(entry("kubectl", "f:unschedulable")), None);
+        assert_eq!(written(entry("holdfast-node-lifecycle", "f:taints")), None);
     }
 
     #[test]

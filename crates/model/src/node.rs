@@ -18,6 +18,9 @@ pub struct Node {
     /// Part of the object was not understood, so it gets no new pods.
     pub is_malformed: bool,
     pub taints: Vec<Taint>,
+    /// By `managedFields`, a second by which the taints were written. `None` if node lifecycle wrote them last, or
+    /// nothing says.
+    pub taints_written: Option<Time>,
     pub allocatable: Resources,
     /// Empty where the manifest leaves it out.
     pub capacity: Resources,
@@ -170,6 +173,13 @@ impl Node {
         note.is_some().then_some(ScaleDownProgress { stage, since, note })
     }
 
+    /// Replaces the taints as any writer but node lifecycle does.
+    pub fn write_taints(&mut self, taints: Vec<Taint>, now: Time) {
+        if taints != self.taints {
+            (self.taints, self.taints_written) = (taints, Some(now.whole_seconds()));
+        }
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }
@@ -252,11 +262,13 @@ impl Node {
         offer(self) == offer(other)
     }
 
-    /// Whether the taints let a new pod with these tolerations in.
+    /// Whether the taints let a new pod with these tolerations in. The preemption taint is for other schedulers only.
     pub fn admits(&self, tolerations: &[Toleration]) -> bool {
-        self.taints
-            .iter()
-            .all(|taint| taint.effect == Effect::PreferNoSchedule || taint.is_tolerated(tolerations))
+        self.taints.iter().all(|taint| {
+            taint.effect == Effect::PreferNoSchedule
+                || taint.is_tolerated(tolerations)
+                || taint.key == well_known::PREEMPTION_TAINT
+        })
     }
 
     /// Whether the taints let a pod with these tolerations stay, for now.

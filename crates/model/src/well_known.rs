@@ -50,6 +50,10 @@ pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 pub const RUNS_FOR: &str = "holdfast.dev/runs-for";
 /// The annotation of an Eviction that holdfast's gate has passed.
 pub const PASSED_GATE: &str = "holdfast.dev/passed-gate";
+/// Its prefix keeps cluster-autoscaler from expecting it on new nodes.
+pub const PREEMPTION_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/holdfast-preemption";
+/// The field manager of node lifecycle's writes of taints.
+pub const LIFECYCLE_MANAGER: &str = "holdfast-node-lifecycle";
 pub const LOST_ROOMS: &str = "holdfast.dev/lost-rooms";
 
 /// The type of the condition on a pod or a node whose evictions are held.

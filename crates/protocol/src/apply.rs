@@ -57,17 +57,20 @@ impl Action {
             (Self::SetConditions(conditions), Object::Node(node)) => {
                 conditions.into_iter().for_each(|condition| Arc::make_mut(node).set_condition(condition))
             }
-            (Self::SetTaints { taints, labels }, Object::Node(node)) => {
+            (Self::SetTaints(taints), Object::Node(node)) => Arc::make_mut(node).write_taints(taints, now),
+            (Self::ReconcileTaints { taints, labels }, Object::Node(node)) => {
                 let node = Arc::make_mut(node);
+                node.taints_written = None;
                 (node.taints, node.meta.labels) = (taints, node.meta.labels.merged(&labels));
             }
             (Self::SetOutage { taints, history }, Object::Node(node)) => {
                 let node = Arc::make_mut(node);
-                (node.taints, node.outage_history) = (taints, history);
+                (node.taints, node.taints_written, node.outage_history) = (taints, None, history);
             }
             (Self::SetNodeNote { note, taints, unschedulable }, Object::Node(node)) => {
                 let node = Arc::make_mut(node);
-                (node.note, node.taints, node.unschedulable) = (note, taints, unschedulable.then_some(true));
+                node.write_taints(taints, now);
+                (node.note, node.unschedulable) = (note, unschedulable.then_some(true));
             }
             (Self::NoteHold(hold), Object::Node(node)) => Arc::make_mut(node).eviction_hold = hold,
             (Self::Complain(condition), Object::Node(node)) => Arc::make_mut(node).slow_starts = condition,

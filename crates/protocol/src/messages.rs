@@ -169,12 +169,14 @@ pub enum Action {
     },
     /// Sets these conditions of a node, and leaves the others.
     SetConditions(Vec<NodeCondition>),
-    /// Replaces a node's taints, and adds the labels.
-    SetTaints {
+    /// Replaces a node's taints.
+    SetTaints(Vec<Taint>),
+    /// Replaces a node's taints with those that node lifecycle has checked, and adds the labels.
+    ReconcileTaints {
         taints: Vec<Taint>,
         labels: Labels,
     },
-    /// Replaces a node's taints, and the history of its outage with them.
+    /// Replaces a node's taints with those that node lifecycle has checked, and the history of its outage with them.
     SetOutage {
         taints: Vec<Taint>,
         history: Option<Arc<OutageHistory>>,

@@ -244,7 +244,7 @@ fn updated_node(now: Time, new: &Node, old: &Node, last: Option<&Arc<Node>>) -> 
         node.unschedulable = new.unschedulable;
     }
     if !new.taints.is_empty() || last.is_some_and(|last| !last.taints.is_empty()) {
-        node.taints.clone_from(&new.taints);
+        node.write_taints(new.taints.clone(), now);
     }
     let applied =
         |was: bool, has: fn(&Node) -> bool| has(new) || (was && !last.is_some_and(|last| has(last)));

@@ -54,6 +54,8 @@ disruption:
 scheduler:
   writes:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, patch]}
+  # To keep another scheduler's pods out of a preemptor's room.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   pods:
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use holdfast_protocol::cloud::{CloudAction, CloudCall, InstanceState};
 
 use super::errors::{failed, required};
-use super::group::{REBALANCING, counts_instances, state_of, target_of};
+use super::group::{REBALANCING, counts_instances, state_of};
 use super::listing::by_names;
 use super::scale_in;
 use crate::failure::Failure;
@@ -23,7 +23,8 @@ pub(super) async fn prepare<'a>(
 ) -> Result<Option<Change<'a>>, Failure> {
     let group = call.group.as_str();
     Ok(match &call.action {
-        CloudAction::Grow { to } => (target_of(&describe(reader, group).await?)? < *to)
+        CloudAction::Grow { to } => scale_in::is_a_raise(reader, &describe(reader, group).await?, *to)
+            .await?
             .then(|| set_target(writer, group, *to).boxed()),
         CloudAction::DecreaseTarget { to } => {
             let to = scale_in::safe_target(reader, &describe(reader, group).await?, *to).await?;

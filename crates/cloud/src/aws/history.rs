@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::{self, Filter, ScalingActivityStatusCode as Status};
 use holdfast_model::text::printable;
-use holdfast_model::{Map, Name, Time};
+use holdfast_model::{Map, Name, Set, Time};
 use holdfast_protocol::cloud::{CloudSnapshot, Instance, InstanceState, InstanceTermination, NodeGroup};
 
 use super::cause::{instances_in, reason_for};
@@ -122,22 +122,45 @@ async fn read(client: &Client, group: Name, mut history: History, now: Time) -> 
     Ok(history)
 }
 
-/// Whether a fresh read of its newest activities shows an instance on its way that `group` does not list.
-pub(super) async fn has_unlisted_launch(client: &Client, group: &NodeGroup) -> Result<bool, Failure> {
+/// What a group's newest activities say of instances on their way.
+pub(super) struct Launches {
+    has_open: bool,
+    /// How many instances were launched lately, have not left, and are missing from the group's description.
+    pub(super) unlisted: usize,
+}
+
+impl Launches {
+    pub(super) fn is_any_under_way(&self) -> bool {
+        self.has_open || self.unlisted > 0
+    }
+}
+
+/// Reads them afresh.
+pub(super) async fn launches(client: &Client, group: &NodeGroup) -> Result<Launches, Failure> {
     let request = client.describe_scaling_activities().auto_scaling_group_name(group.name.as_str());
     let page = request.max_records(PAGE).send().await.map_err(failed("DescribeScalingActivities"))?;
     let activities: Vec<Activity> =
         page.activities().iter().filter_map(|raw| Some(convert(raw)?.1)).collect();
     let newest = activities.iter().map(|activity| activity.began).max().unwrap_or_default();
+    // An instance that was terminated, detached or put on standby is named by another activity.
+    let others = page
+        .activities()
+        .iter()
+        .filter_map(types::Activity::description)
+        .filter(|text| !text.starts_with("Launching"));
+    let left: Set<&str> = others.flat_map(instances_in).collect();
     let is_accounted_for = |id: &Name| {
         let mut departures = activities.iter().flat_map(|activity| &activity.departures);
-        group.instance(id).is_some() || departures.any(|departure| departure.instance == *id)
+        group.instance(id).is_some()
+            || left.contains(id.as_str())
+            || departures.any(|departure| departure.instance == *id)
     };
-    Ok(activities.iter().any(|activity| {
-        let is_recent = newest <= activity.began + CloudSnapshot::MAX_LAG;
-        let launched = activity.launched.as_ref();
-        launched.is_some_and(|ids| activity.is_open || (is_recent && !ids.iter().all(is_accounted_for)))
-    }))
+    let recent = activities.iter().filter(|activity| newest <= activity.began + CloudSnapshot::MAX_LAG);
+    let launched = recent.filter_map(|activity| activity.launched.as_ref()).flatten();
+    Ok(Launches {
+        has_open: activities.iter().any(|activity| activity.is_open && activity.launched.is_some()),
+        unlisted: launched.filter(|id| !is_accounted_for(id)).count(),
+    })
 }
 
 fn convert(activity: &types::Activity) -> Option<(Name, Activity)> {

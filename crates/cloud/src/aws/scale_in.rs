@@ -1,5 +1,7 @@
 //! Scale-in protection, under which lowering a desired capacity terminates no instance.
 
+use std::time::Duration;
+
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Instance, LifecycleState};
 use holdfast_model::{Name, Set};
@@ -12,6 +14,7 @@ use crate::failure::Failure;
 
 /// The most that AWS allows in one request.
 const MAX_INSTANCE_IDS: usize = 50;
+const ACTIVITIES_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Protection can be set only on such an instance, and holds only for one.
 fn is_in_service(instance: &Instance) -> bool {
@@ -30,12 +33,33 @@ pub(super) async fn safe_target(
     if group.target <= to.max(staying) {
         Ok(None)
     } else if in_service < staying
-        || (!group.is_protected_from_scale_in() && history::has_unlisted_launch(client, &group).await?)
+        || (!group.is_protected_from_scale_in()
+            && history::launches(client, &group).await?.is_any_under_way())
     {
         Err(Failure::Busy(format!("{} is launching an instance", group.name)))
     } else {
         Ok(Some(to.max(staying)))
     }
+}
+
+/// Whether `to` is above the desired capacity. Another program may have raised that further than the description
+/// shows yet, and a write below the instances that it launched would end one. The activities are a second witness.
+pub(super) async fn is_a_raise(
+    client: &Client,
+    described: &AutoScalingGroup,
+    to: usize,
+) -> Result<bool, Failure> {
+    let group = NodeGroup { name: name_of(described), ..membership(described)? };
+    if to <= group.target {
+        return Ok(false);
+    }
+    // Pending pods need their nodes also where the activities cannot be read.
+    let launches = tokio::time::timeout(ACTIVITIES_TIMEOUT, history::launches(client, &group)).await;
+    let unlisted = if let Ok(Ok(launches)) = launches { launches.unlisted } else { 0 };
+    if unlisted > 0 && group.staying().count() + unlisted > to {
+        return Err(Failure::Busy(format!("{} has launched more instances than it lists", group.name)));
+    }
+    Ok(true)
 }
 
 /// Those of `ids` whose protection is not as wanted, and can be changed.

@@ -31,6 +31,25 @@ async fn growing_never_lowers_a_target() {
     assert_eq!(rig.count(SET), 2);
 }
 
+#[tokio::test]
+async fn growing_does_not_undo_a_raise_that_only_the_activities_show() {
+    let rig = Rig::workers(2).await;
+    let record = |what: &str| {
+        for id in ["i-0aaaaaaaa", "i-0bbbbbbbb"] {
+            rig.aws.record(WORKERS, jiff::Timestamp::now(), &format!("{what}: {id}"), "", "Successful");
+        }
+    };
+    record("Launching a new EC2 instance");
+    assert!(
+        matches!(rig.call(Grow { to: 3 }).await, Busy(why) if why.contains("more instances than it lists"))
+    );
+    assert_eq!(rig.count(SET), 0);
+    record("Detaching EC2 instance");
+    assert_eq!((rig.call(Grow { to: 3 }).await, rig.aws.desired(WORKERS)), (Done, 3));
+    rig.aws.fail("DescribeScalingActivities", Fault::Deny, 1);
+    assert_eq!((rig.call(Grow { to: 4 }).await, rig.aws.desired(WORKERS)), (Done, 4));
+}
+
 fn protection(rig: &Rig, is_protected: bool) -> CloudAction {
     let instances = rig.aws.machines(WORKERS).into_iter().map(|machine| machine.id.into()).collect();
     SetInstanceProtection { instances, is_protected }

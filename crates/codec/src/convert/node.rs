@@ -3,7 +3,7 @@
 use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::{
     ConditionStatus, Effect, Lease, Meta, Name, Node, NodeCondition, NodeConditionType, OutageHistory,
-    SlowStartCondition, Taint, well_known,
+    SlowStartCondition, Taint, Time, well_known,
 };
 
 use super::constraints::effect;
@@ -30,6 +30,7 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
         unschedulable: spec.get("unschedulable").present().map(Field::flag),
         is_malformed: false,
         taints: taints(spec.get("taints")),
+        taints_written: taints_written(root),
         allocatable: status.get("allocatable").present().unwrap_or(status.get("capacity")).resources(),
         capacity: status.get("capacity").resources(),
         provider_id: spec.get("providerID").text().filter(|id| !id.is_empty()),
@@ -48,6 +49,17 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
         outage_history: outage.and_then(|text| OutageHistory::read(text).ok()).map(Into::into),
         images,
     }
+}
+
+/// The list of taints is one field, so whoever changed it last owns it. An entry's time is that of its manager's last
+/// change.
+fn taints_written(root: Field<'_>) -> Option<Time> {
+    let entries = root.value["metadata"]["managedFields"].as_array()?.iter();
+    let owners = entries.filter(|entry| {
+        entry["fieldsV1"]["f:spec"]["f:taints"].is_object()
+            && entry["manager"] != well_known::LIFECYCLE_MANAGER
+    });
+    owners.filter_map(|entry| crate::parse_rfc3339(entry["time"].as_str()?)).min()
 }
 
 fn node_condition(status: Field<'_>, aspect: NodeConditionType) -> Option<NodeCondition> {

@@ -9,7 +9,7 @@ mod vertical;
 use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::text::clipped;
 use holdfast_model::{
-    DisruptionLimit, Kind, OutageHistory, PodOwnership, Reference, Release, SlowStartCondition, Time,
+    DisruptionLimit, Kind, OutageHistory, PodOwnership, Reference, Release, SlowStartCondition, Taint, Time,
     well_known,
 };
 use holdfast_protocol::{Action, Event, EventKind, Request};
@@ -74,13 +74,18 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         path: format!("{path}{subresource}"),
         body: Some(body),
     };
-    let patch = |subresource, body| call(Method::StrategicMergePatch, subresource, body);
+    let patch = |subresource: &str, body| call(Method::StrategicMergePatch, subresource, body);
     let preconditions = json!({"uid": uid.as_str(), "resourceVersion": version.as_str()});
     let mut metadata = preconditions.clone();
     let set_conditions = |conditions: Vec<Value>| {
         patch("/status", json!({"metadata": preconditions, "status": {"conditions": conditions}}))
     };
     let remove_condition = |kind: &str| set_conditions(vec![json!({"type": kind, "$patch": "delete"})]);
+    let set_taints = |query: &str, metadata: Value, taints: &[Taint]| {
+        let taints: Value = taints.iter().map(taint).collect();
+        patch(query, json!({"metadata": metadata, "spec": {"taints": taints}}))
+    };
+    let as_lifecycle = || format!("?fieldManager={}", well_known::LIFECYCLE_MANAGER);
     let since = Some(now.whole_seconds());
     match &request.action {
         Action::Verify => Call { method: Method::Get, path, body: None },
@@ -125,16 +130,15 @@ pub fn request_call(request: &Request, now: Time) -> Call {
             patch("", json!({"metadata": metadata, "spec": {"claimRef": claim}}))
         }
         Action::SetConditions(conditions) => set_conditions(conditions.iter().map(node_condition).collect()),
-        Action::SetTaints { taints, labels: added } => {
+        Action::SetTaints(taints) => set_taints("", metadata, taints),
+        Action::ReconcileTaints { taints, labels: added } => {
             metadata["labels"] = labels(added);
-            let taints: Value = taints.iter().map(taint).collect();
-            patch("", json!({"metadata": metadata, "spec": {"taints": taints}}))
+            set_taints(&as_lifecycle(), metadata, taints)
         }
         Action::SetOutage { taints, history } => {
             let text = history.as_deref().map(OutageHistory::text);
             metadata["annotations"] = json!({OutageHistory::ANNOTATION: text});
-            let taints: Value = taints.iter().map(taint).collect();
-            patch("", json!({"metadata": metadata, "spec": {"taints": taints}}))
+            set_taints(&as_lifecycle(), metadata, taints)
         }
         Action::MarkNotReady => set_conditions(vec![condition("Ready", "False", None, since)]),
         Action::NoteHold(hold @ Some(_)) => {

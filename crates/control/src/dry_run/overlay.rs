@@ -246,9 +246,11 @@ fn outlasts(action: &mut Action, before: &Object, after: &Object) -> bool {
         (Action::SetConditions(_), Object::Node(before), Object::Node(after)) => {
             before.conditions == after.conditions
         }
-        (Action::SetTaints { .. } | Action::SetOutage { .. }, Object::Node(before), Object::Node(after)) => {
-            before.taints == after.taints
-        }
+        (
+            Action::SetTaints(_) | Action::ReconcileTaints { .. } | Action::SetOutage { .. },
+            Object::Node(before),
+            Object::Node(after),
+        ) => before.taints == after.taints,
         (Action::SetNodeNote { taints, unschedulable, .. }, Object::Node(before), Object::Node(after)) => {
             if (&before.taints, before.unschedulable) != (&after.taints, after.unschedulable) {
                 (*taints, *unschedulable) = (after.taints.clone(), after.unschedulable == Some(true));

@@ -55,7 +55,7 @@ impl NodeReconciler<'_> {
         } else if desired.outage_history != node.outage_history {
             Action::SetOutage { taints: desired.taints, history: desired.outage_history }
         } else if desired.taints != node.taints || !labels.is_empty() {
-            Action::SetTaints { taints: desired.taints, labels }
+            Action::ReconcileTaints { taints: desired.taints, labels }
         } else if hold != node.eviction_hold {
             Action::NoteHold(hold)
         } else {

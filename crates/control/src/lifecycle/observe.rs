@@ -118,12 +118,14 @@ impl Lifecycle {
         let (before, after) = change.of::<Node>();
         self.follow_zones(context, before, after);
         self.queue.add(now, name.clone());
-        // We did not see the taints of the first list being added, so their `timeAdded` is trusted.
+
         if after.is_none() || settled.is_some_and(|write| has_set_taints(write, node)) {
             self.time_added.forget(name);
         } else if self.watch_outages.has_ever_ended() {
             let earlier = before.map_or(&[][..], |node| &node.taints);
             self.time_added.on_edit(now, earlier, node, context.settings.behaviour.lifecycle);
+        } else if context.settings.behaviour.lifecycle.corrects_early_time_added {
+            self.time_added.on_first_sight(now, node);
         }
         let posted =
             |node: &Node| node.condition(NodeConditionType::Ready).map(|ready| (ready.posted, ready.truth));
@@ -197,7 +199,7 @@ impl Lifecycle {
 fn has_set_taints(write: &Write, node: &Node) -> bool {
     matches!(
         &write.action,
-        Action::SetTaints { taints, .. } | Action::SetOutage { taints, .. } if *taints == node.taints
+        Action::ReconcileTaints { taints, .. } | Action::SetOutage { taints, .. } if *taints == node.taints
     )
 }
 

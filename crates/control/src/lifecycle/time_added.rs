@@ -3,6 +3,8 @@
 //! Anyone who writes a node can drop that time or supply an old one. We write the right one to the node, so
 //! that it outlasts a restart.
 
+use std::time::Duration;
+
 use holdfast_model::{Effect, Map, Name, Node, NodeConditionType, Taint, Time};
 use holdfast_protocol::behaviour::lifecycle::LifecycleBehaviour;
 
@@ -34,6 +36,28 @@ impl TimeAddedCorrections {
         let corrections: Vec<Taint> = evicting.filter_map(correction).collect();
         if !corrections.is_empty() {
             self.0.insert(name.clone(), corrections);
+        }
+    }
+
+    /// Finds the wrong times on a node of the first list. Its taints may have arrived as late as they were last written.
+    /// Those for an outage count from the `Ready` condition at the earliest.
+    pub(super) fn on_first_sight(&mut self, now: Time, node: &Node) {
+        let Some(written) = node.taints_written else { return self.forget(node.meta.name()) };
+        let earliest = Some((written + Duration::from_secs(1)).min(now.rounded_up()));
+        let is_wrong = |taint: &&Taint| {
+            taint.effect == Effect::NoExecute
+                && !taint.is_for_outage()
+                && taint.added.is_some()
+                && taint.added < earliest
+        };
+        let corrections: Vec<Taint> = node
+            .taints
+            .iter()
+            .filter(is_wrong)
+            .map(|taint| Taint { added: earliest, ..taint.clone() })
+            .collect();
+        if !corrections.is_empty() {
+            self.0.insert(node.meta.name().clone(), corrections);
         }
     }
 

@@ -1,14 +1,15 @@
 //! The pods to which another scheduler could give a preemptor's room.
 //!
-//! kube-scheduler knows only its own nominations, and a pod cannot be bound before its room is free. So room
-//! is safe only if no pod of the other scheduler wants it.
+//! kube-scheduler knows only its own nominations, and a pod cannot be bound before its room is free. A taint
+//! keeps most of its pods out, but it may be refused, lifted or tolerated. So room is taken to be safe only if no known
+//! pod of the other scheduler wants it.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Kind, Map, Name, Node, Pod, Resources, Store, Time, Uid};
-use holdfast_placement::{Fit, NodeId, PodInfo, Trial};
+use holdfast_model::{Kind, Map, Name, Pod, Resources, Store, Time, Uid};
+use holdfast_placement::{Engine, Fit, NodeId, NodeInfo, PodInfo, Trial};
 
 use super::reservations::Reservations;
 use super::sampler::nodes_with_room;
@@ -24,11 +25,28 @@ const TRIED_WITHIN: Duration = Duration::from_secs(60);
 pub(super) struct OtherSchedulers {
     own_names: Vec<Name>,
     pending: Map<Uid, Arc<Pod>>,
+    /// A pod of another scheduler has been seen.
+    exist: bool,
 }
 
 impl OtherSchedulers {
     pub(super) fn new(own_names: Vec<Name>) -> Self {
-        Self { own_names, pending: Map::default() }
+        Self { own_names, pending: Map::default(), exist: false }
+    }
+
+    pub(super) fn exist(&self) -> bool {
+        self.exist
+    }
+
+    /// Whether a pending pod of theirs has a better right than `preemptor` to room on the node.
+    pub(super) fn outrank(&self, preemptor: &Pod, engine: &Engine, node: &Name) -> bool {
+        let Some(node_info) = engine.node_id(node).map(|id| engine.node_info(id)) else { return false };
+        let mut higher = self.pending.values().filter(|pod| pod.priority() > preemptor.priority());
+        higher.any(|pod| {
+            let makes_way =
+                |other: &PodInfo| other.pod.is_terminating() || other.pod.priority() < pod.priority();
+            is_open_to(node_info, pod) && node_info.has_room_without(&pod.footprint(), makes_way)
+        })
     }
 
     pub(super) fn serve(&self, pod: &Pod) -> bool {
@@ -42,6 +60,7 @@ impl OtherSchedulers {
 
     /// Returns whether the pod is, or just was, pending for another scheduler.
     pub(super) fn observe(&mut self, uid: &Uid, pod: Option<&Arc<Pod>>) -> bool {
+        self.exist |= pod.is_some_and(|pod| !pod.mirror && self.serve(pod));
         let waits = |pod: &&Arc<Pod>| pod.node.is_none() && pod.is_active() && pod.spec.gates.is_empty();
         let Some(pod) = pod.filter(|pod| waits(pod) && self.serve(pod)) else {
             return self.pending.swap_remove(uid).is_some();
@@ -217,6 +236,13 @@ fn missing_replicas(store: &Store, pod: &Pod) -> usize {
     })
 }
 
+fn is_open_to(node_info: &NodeInfo, pod: &Pod) -> bool {
+    node_info
+        .node
+        .as_ref()
+        .is_some_and(|node| pod.spec.node_rules.matches(node) && node.admits(&pod.spec.tolerations))
+}
+
 /// Whether it could take room on the node by the time that the victims are gone. Spread and affinity may be met by
 /// then, and a replacement that is blocked may only lack the claims that will be made for it.
 fn could_go_to(
@@ -225,7 +251,7 @@ fn could_go_to(
     node: NodeId,
 ) -> bool {
     let node_info = trial.node_info(node);
-    let is_open = |node: &Arc<Node>| pod.spec.node_rules.matches(node) && node.admits(&pod.spec.tolerations);
+
     // Its scheduler may add victims of its own to ours.
     let may_preempt = pod.spec.may_preempt != Some(false) && pod.scheduling.nominated_node.is_none();
     let makes_way = |pod_info: &PodInfo| {
@@ -234,7 +260,7 @@ fn could_go_to(
     // Two schedulers can overfill a node, which has its room back once the kubelet has rejected a pod.
     let has_room = replaces_on.as_ref() == Some(&node_info.name)
         || node_info.has_room_without(&pod.footprint(), makes_way);
-    if !has_room || !node_info.node.as_ref().is_some_and(is_open) {
+    if !has_room || !is_open_to(node_info, pod) {
         return false;
     }
     let gone: Vec<Uid> = node_info

@@ -7,6 +7,7 @@ mod act;
 mod attempt;
 mod competitors;
 mod making_room;
+mod node_taints;
 mod nominee_guard;
 mod observe;
 mod outcome;
@@ -29,6 +30,7 @@ use holdfast_protocol::telemetry::{Gauges, QueueGauges};
 
 use self::attempt::Attempt;
 use self::competitors::OtherSchedulers;
+use self::node_taints::PreemptionTaints;
 use self::pending_pod::PendingPod;
 use self::queue::{Queue, QueueOrder, QueueingHint};
 use self::reservations::Reservations;
@@ -52,6 +54,7 @@ pub(crate) struct Scheduler {
     pending: Map<Uid, PendingPod>,
     queue: Queue,
     reservations: Reservations,
+    taints: PreemptionTaints,
     terminating: TerminatingPods,
     sampler: NodeSampler,
     /// Pods whose status may not yet say what was decided.
@@ -73,6 +76,7 @@ impl Scheduler {
             pending: Map::default(),
             queue: Queue::default(),
             reservations: Reservations::default(),
+            taints: PreemptionTaints::default(),
             terminating: TerminatingPods::default(),
             sampler: NodeSampler::new(seed),
             unreported: BTreeSet::new(),
@@ -178,6 +182,7 @@ impl ControlLoop for Scheduler {
                 (pending.pod.clone(), attempt.run(&mut context.view.engine, &mut self.sampler));
             self.act(context, &pod, outcome);
         }
+        self.reconcile_taints(context);
         while context.writes.has_room()
             && let Some((_, uid)) = self.unreported.pop_first()
         {
@@ -186,9 +191,14 @@ impl ControlLoop for Scheduler {
     }
 
     fn is_confirmed(&self, _: Time, reason: &Reason) -> bool {
-        reason
-            .as_preemption()
-            .is_some_and(|preemption| self.queue.is_unschedulable(&preemption.preemptor.uid))
+        reason.as_preemption().is_some_and(|preemption| {
+            self.queue.is_unschedulable(&preemption.preemptor.uid)
+                && !self.taints.is_awaited_on(&preemption.node)
+        })
+    }
+
+    fn is_unwound(&self, _: &LoopContext) -> bool {
+        self.taints.is_none_left()
     }
 
     fn next_deadline(&mut self, context: &LoopContext) -> Option<Time> {
@@ -205,6 +215,7 @@ impl ControlLoop for Scheduler {
         };
         (retries.into_iter().flatten())
             .chain(self.backoffs.first().map(|(until, _)| *until))
+            .chain(self.taints.next_retry(context.now))
             .chain(can_go_on.then_some(context.now))
             .min()
     }

@@ -34,6 +34,7 @@ impl Scheduler {
         change: &Change,
         settled: Option<&Write>,
     ) {
+        self.taints.observe(change);
         match change.latest() {
             Some(Object::Pod(pod)) => {
                 let (before, after) = change.of::<Pod>();
@@ -112,6 +113,7 @@ impl Scheduler {
                 self.fall_back_to_reservation(context, &target.uid, node);
                 self.back_off(context, &target.uid);
             }
+            Action::SetTaints(_) => self.taints.on_write_failed(context.now, &target.key.name),
             _ => self.back_off(context, &target.uid),
         }
     }

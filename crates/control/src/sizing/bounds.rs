@@ -40,6 +40,11 @@ impl<'a> SizeBounds<'a> {
         Self { sizer, controller: controller_of(sizer.store, sizer.autoscaler, pod), leaving, room }
     }
 
+    /// Lets this pod have all that a quota has left, though its siblings could not have as much.
+    pub(crate) fn for_this_pod_alone(self) -> Self {
+        Self { controller: None, ..self }
+    }
+
     pub(super) fn check(&self, from: &PodSpec, to: &PodSpec) -> Result<(), UpdateHold> {
         let Sizer { store, autoscaler, quotas, .. } = *self.sizer;
         limit_range::check(store, autoscaler.meta.namespace(), to).map_err(UpdateHold::LimitRange)?;

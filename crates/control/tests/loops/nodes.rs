@@ -142,7 +142,7 @@ fn a_pod_is_spared_and_unmarked_if_its_node_recovers_between_the_mark_and_the_de
     )));
     let actions: Vec<Action> = bench.poll().into_iter().map(|request| request.action).collect();
     assert!(
-        matches!(&actions[..], [Action::SetTaints { taints, .. }, Action::Mark(None)] if taints.is_empty()),
+        matches!(&actions[..], [Action::ReconcileTaints { taints, .. }, Action::Mark(None)] if taints.is_empty()),
         "{actions:?}"
     );
 }

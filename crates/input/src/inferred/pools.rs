@@ -124,7 +124,12 @@ impl Pool {
 
 /// Whether the taint reflects a node's current state, so that a new node would not have it.
 fn is_transient(taint: &Taint) -> bool {
-    let prefixes = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/"];
+    let prefixes = [
+        "node.kubernetes.io/",
+        "node.cloudprovider.kubernetes.io/",
+        "karpenter.sh/",
+        "status-taint.cluster-autoscaler.kubernetes.io/",
+    ];
     prefixes.iter().any(|prefix| taint.key.starts_with(prefix))
         || [well_known::DELETION_CANDIDATE, well_known::TO_BE_DELETED, well_known::SLOW_STARTS_TAINT]
             .contains(&taint.key.as_str())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::text::{clipped, counted, printable};
-use holdfast_model::{IntOrPercent, Labels, Name, Node, SlowStartCondition, Taint, Time, digest, well_known};
+use holdfast_model::{IntOrPercent, Name, Node, SlowStartCondition, Taint, Time, digest, well_known};
 use holdfast_protocol::Action;
 
 use super::{Ask, Place, Places};
@@ -185,5 +185,5 @@ fn worded(complaint: &SlowStartCondition, excuse: Option<String>) -> SlowStartCo
 fn with_taint(node: &Node, is_due: bool) -> Action {
     let others = node.taints.iter().filter(|taint| taint.key != well_known::SLOW_STARTS_TAINT).cloned();
     let ours = is_due.then(|| Taint::no_schedule(well_known::SLOW_STARTS_TAINT));
-    Action::SetTaints { taints: others.chain(ours).collect(), labels: Labels::default() }
+    Action::SetTaints(others.chain(ours).collect())
 }

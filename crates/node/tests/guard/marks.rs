@@ -68,7 +68,7 @@ impl Bench {
             Ask::Node => return Ok(Answer::Node(Arc::new(self.node.clone()))),
             Ask::Places => return Ok(Answer::Places(Places { taken: self.places.clone(), nodes: 1 })),
             Ask::Write(_, Action::Complain(complaint)) => self.node.slow_starts = complaint,
-            Ask::Write(_, Action::SetTaints { taints, .. }) => self.node.taints = taints,
+            Ask::Write(_, Action::SetTaints(taints)) => self.node.taints = taints,
             Ask::Claim(number, node) => {
                 self.places.push(Place { number, holder: node.uid, uid: "place".into() })
             }
@@ -90,7 +90,7 @@ fn forbidden() -> Result<Answer, Name> {
 #[test]
 fn whichever_call_is_forbidden_the_condition_says_so_and_stays_up_to_date() {
     let meddlers: [fn(&Ask) -> _; 3] = [
-        |ask| matches!(ask, Ask::Write(_, Action::SetTaints { .. })).then(forbidden),
+        |ask| matches!(ask, Ask::Write(_, Action::SetTaints(_))).then(forbidden),
         |ask| matches!(ask, Ask::Places).then(forbidden),
         |ask| matches!(ask, Ask::Claim(..)).then(forbidden),
     ];

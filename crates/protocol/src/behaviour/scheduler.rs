@@ -25,6 +25,8 @@ pub struct SchedulerBehaviour {
     pub pinned_pods_go_first: bool,
     /// Room is reserved for a DaemonSet's pod that is expected on a new node, or in place of one that is gone.
     pub reserves_for_daemon_sets: bool,
+    /// Beside another scheduler, a node is tainted while a preemptor waits there for its victims.
+    pub taints_nodes_for_preemptors: bool,
 }
 
 /// How the victims of a preemption are chosen.
@@ -48,6 +50,7 @@ impl SchedulerBehaviour {
         postpones_preemption: true,
         pinned_pods_go_first: true,
         reserves_for_daemon_sets: true,
+        taints_nodes_for_preemptors: true,
     };
 
     pub const STOCK: Self = Self {
@@ -61,5 +64,6 @@ impl SchedulerBehaviour {
         postpones_preemption: false,
         pinned_pods_go_first: false,
         reserves_for_daemon_sets: false,
+        taints_nodes_for_preemptors: false,
     };
 }

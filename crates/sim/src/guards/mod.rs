@@ -188,7 +188,7 @@ impl Guards {
         let Call { from: Address { node, .. }, ask, .. } = call;
         let answer = self.places.serve(&mut cluster.cx.api, node, ask)?;
         match (ask, &answer) {
-            (Ask::Write(_, Action::SetTaints { .. }), Answer::Done) => {
+            (Ask::Write(_, Action::SetTaints(_)), Answer::Done) => {
                 checker.on_guards_taints(&cluster.cx.api, node)
             }
             (Ask::Claim(..) | Ask::Release(_), Answer::Done) => self.wake_all(cluster.now()),

@@ -10,9 +10,9 @@ use crate::api::Leases;
 /// `None` for what any replica may send.
 fn sender_of(action: &Action) -> Option<Loop> {
     match action {
-        Action::Bind { .. } | Action::SetScheduling { .. } => Some(Loop::Scheduler),
+        Action::Bind { .. } | Action::SetScheduling { .. } | Action::SetTaints(_) => Some(Loop::Scheduler),
         Action::SelectNode { .. } | Action::ReserveVolume { .. } => Some(Loop::Scheduler),
-        Action::SetConditions(_) | Action::SetTaints { .. } => Some(Loop::NodeLifecycle),
+        Action::SetConditions(_) | Action::ReconcileTaints { .. } => Some(Loop::NodeLifecycle),
         Action::SetOutage { .. } | Action::MarkNotReady | Action::NoteHold(_) => Some(Loop::NodeLifecycle),
         Action::Resize(_) | Action::SetVerticalStatus(_) | Action::SaveCheckpoint { .. } => {
             Some(Loop::Vertical)

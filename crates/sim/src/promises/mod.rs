@@ -224,7 +224,7 @@ impl Checker {
                 self.check_scale_down_eviction(api, victim)
             }
             (Action::SetConditions(_), Some(Object::Node(node))) => self.check_silence(api, node),
-            (Action::SetTaints { .. } | Action::SetOutage { .. }, Some(_)) => {
+            (Action::ReconcileTaints { .. } | Action::SetOutage { .. }, Some(_)) => {
                 self.history.being_written = Some(target.uid.clone())
             }
             _ => {}

@@ -2,10 +2,11 @@
 //!
 //! It has its own view and its own delays. The faults and restarts of a run are holdfast's, and spare it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_control::{Control, EnabledLoops};
-use holdfast_model::{Time, digest, well_known};
+use holdfast_model::{Object, Taint, Time, digest, well_known};
 use holdfast_protocol::behaviour::Behaviour;
 use holdfast_protocol::{Input, Loops, Namespaces, Policy, Settings, WebhookMode};
 
@@ -45,7 +46,12 @@ impl KubeScheduler {
 
     fn poll(&mut self, now: Time, can_reach_api: bool) {
         let mut is_due = self.wake_at.take_if(|at| *at <= now).is_some();
-        while let Some(input) = self.link.receive(now) {
+        while let Some(mut input) = self.link.receive(now) {
+            match &mut input {
+                Input::Changed(object) => reveal_preemption_taint(object),
+                Input::Listed(_, objects) => objects.iter_mut().for_each(reveal_preemption_taint),
+                _ => {}
+            }
             self.control.handle(now, input);
             is_due = true;
         }
@@ -56,6 +62,15 @@ impl KubeScheduler {
                 output.requests.into_iter().for_each(|request| self.link.send(now, request, Duration::ZERO));
             }
         }
+    }
+}
+
+/// The placement engine ignores holdfast's preemption taint. Under another key it counts, as it does for kube-scheduler.
+fn reveal_preemption_taint(object: &mut Object) {
+    if let Object::Node(node) = object
+        && node.has_taint(well_known::PREEMPTION_TAINT)
+    {
+        Arc::make_mut(node).taints.push(Taint::no_schedule("holdfast-preemption"));
     }
 }
 

@@ -170,6 +170,18 @@ fn a_stale_stamp_that_arrives_while_the_watch_is_down_is_corrected_too() {
 }
 
 #[test]
+fn a_stale_stamp_that_arrives_while_holdfast_is_down_counts_from_its_write() {
+    let play = one_pod(pod("app", "1").tolerating("x", Some(600)))
+        .at("1h", "fail", "api-server")
+        .at("1h1m", "restart", "all")
+        .at("1h2m", "apply", stale_taint())
+        .at("1h2m", "recover", "api-server");
+    for play in [play.clone(), play.at("1h5m", "restart", "all").at("1h8m", "restart", "all")] {
+        play.always(|report| assert_eq!(report.times(), [3600 + 120 + 601]));
+    }
+}
+
+#[test]
 fn nodes_that_report_one_fault_together_are_counted_together() {
     let play = Play::of(
         nodes(5).chain((1..=3).map(|number| pod(&format!("app-{number}"), "1").on(&format!("n{number}")))),

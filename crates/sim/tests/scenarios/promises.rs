@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::lifecycle::{flapping, stale_taint};
 use crate::nominations::one_is_leaving;
-use crate::two_schedulers::{ours, replicas_fill_n1};
+use crate::two_schedulers::ours;
 use crate::{Outcome, Play, nodes, reporting, since, two_full_nodes};
 
 /// The real loops, with their view of each object falsified. `None` hides the object.
@@ -83,7 +83,15 @@ fn a_loop_that_overlooks_room_that_is_coming_sooner_is_caught() {
 
 #[test]
 fn a_loop_that_overlooks_another_schedulers_replacements_is_caught() {
-    let play = replicas_fill_n1().at("10s", "apply", ours(pod("p", "4").priority(100)));
+    // They tolerate every taint, so none keeps them out.
+    let replica = |name, grace| {
+        deployment(1, &pod(name, "2").grace(grace).with("spec.tolerations.0.operator", "Exists"))
+    };
+    let play = Play::of([node("n1", "4"), replica("quick", 1), replica("slow", 4)]).at(
+        "10s",
+        "apply",
+        ours(pod("p", "4").priority(100)),
+    );
     let report = misled(&play, 1, |object| {
         let is_theirs = |pod: &Pod| pod.node.is_none() && pod.meta.name() != "p";
         editing_pods(object, |pod| pod.meta.owner = None)

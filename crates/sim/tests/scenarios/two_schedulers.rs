@@ -1,6 +1,8 @@
 //! holdfast as the second scheduler, beside a kube-scheduler that does not see its nominations.
 
+use holdfast_model::{Node, well_known};
 use holdfast_protocol::Certainty;
+use holdfast_sim::Report;
 use holdfast_testkit::objects::*;
 use serde_json::Value;
 
@@ -79,6 +81,39 @@ fn a_pending_pod_of_the_other_scheduler_puts_preemption_off_only_if_it_could_tak
     let unserved = pod("waiting", "2").with("spec.schedulerName", "nobody");
     for harmless in [pod("waiting", "5"), only_on("n2", pod("waiting", "2")), unserved] {
         beside(harmless).always(|report| assert_eq!(report.running(), "p"));
+    }
+}
+
+/// `p` preempts two pods, of which one stops long before the other.
+fn slow_preemption() -> Play {
+    let victims = [("quick", 1), ("slow", 60)].map(|(name, grace)| pod(name, "2").grace(grace).on("n1"));
+    Play::of(victims.into_iter().chain([node("n1", "4")])).at("10s", "apply", urgent("4"))
+}
+
+fn is_tainted(report: &Report) -> bool {
+    report.cluster.named::<Node>("n1").unwrap().has_taint(well_known::PREEMPTION_TAINT)
+}
+
+#[test]
+fn a_pod_that_comes_after_the_victims_were_deleted_does_not_get_their_room() {
+    let play = slow_preemption().at("20s", "apply", pod("late", "2"));
+    play.clone().until("30s").always(|report| assert!(is_tainted(report)));
+    for play in [play.clone(), play.at("30s", "restart", "all")] {
+        play.always(|report| {
+            assert_eq!(
+                (report.victims(), report.running(), is_tainted(report)),
+                ("quick slow".into(), "p".into(), false)
+            );
+        });
+    }
+}
+
+#[test]
+fn the_taint_goes_with_the_preemptor_and_gives_way_to_a_pod_that_outranks_it() {
+    let deleted = slow_preemption().at("20s", "apply", pod("late", "2")).at("25s", "delete", "pod/p");
+    let outranked = slow_preemption().at("20s", "apply", pod("late", "2").priority(1000));
+    for play in [deleted, outranked] {
+        play.until("40s").always(|report| assert!(report.running().contains("late") && !is_tainted(report)));
     }
 }
 

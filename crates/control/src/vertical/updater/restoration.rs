@@ -46,6 +46,7 @@ impl UpdatePlanner<'_> {
                 // No other pod on its node is resized in the same round as a starved one.
                 let free = if is_starved { self.free_on(node) } else { self.left_on(node) };
                 let bounds = SizeBounds::new(&sizer, &pod.meta, Some(pod), Room::OwnNode(free));
+                let bounds = if is_starved { bounds.for_this_pod_alone() } else { bounds };
                 let (to, caps) = sizer.approach(&from, &goal, &bounds);
                 if is_starved && caps.iter().any(|cap| matches!(cap, UpdateHold::NodeRoom(_))) {
                     let mut needed = goal.requests();
@@ -57,6 +58,7 @@ impl UpdatePlanner<'_> {
                 let is_replaced = is_starved
                     && raises[0].resource == Resource::Memory
                     && mode.evicts()
+                    && !caps.iter().any(|cap| matches!(cap, UpdateHold::Quota(_)))
                     && !self.resize_failures.note_lack_of_room(pod.uid(), self.now);
                 if to == goal
                     || (!is_replaced && gains.iter().any(|gain| gain.exceeds_percent(WORTH_A_RESIZE_PERCENT)))

@@ -285,6 +285,34 @@ fn under_a_quota_on_limits_a_limit_rises_only_as_far_as_its_request() {
 }
 
 #[test]
+fn a_quota_that_comes_after_a_limit_was_lowered_gives_it_back_as_far_as_it_has_room() {
+    let quota =
+        |hard| object("v1", "ResourceQuota", "memory").with("spec.hard", json!({"limits.memory": hard}));
+    let set = workload("StatefulSet", &guaranteed("1", "2Gi")).with("spec.replicas", 2);
+    let play = Play::of(nodes(2).chain([set, in_place().with("spec.targetRef.kind", "StatefulSet")])).usage(
+        "0s",
+        "statefulset/web",
+        using("100m", "400Mi"),
+    );
+    let memory = |report: &Report| limits(report).iter().map(|[_, memory]| *memory).collect::<Vec<_>>();
+    let roomy =
+        play.clone().at("80h", "apply", quota("4Gi")).usage("80h5m", "pod/web-0", using("100m", "1800Mi"));
+    let report = roomy.until("81h").run();
+    assert_eq!((memory(&report), report.times()), (vec![2048; 2], vec![]));
+    // It has no room for both templates, so each pod gets half, and the owner is told.
+    let report = play.clone().at("80h", "apply", quota("3Gi")).until("81h").run();
+    assert!(
+        matches!(memory(&report)[..], [1535..=1536, 1535..=1536])
+            && report.finds("resize-capped-by-quota", "")
+    );
+    // A pod that is killed before that takes what is left, whatever its sibling could have.
+    let sudden =
+        play.at("80h10s", "apply", quota("3Gi")).usage("80h10s", "pod/web-0", using("100m", "1800Mi"));
+    let report = sudden.until("81h").run();
+    assert_eq!((report.died_of("oom").as_str(), memory(&report)[0]), ("web", 2048));
+}
+
+#[test]
 fn a_pod_with_data_on_its_nodes_disk_is_not_evicted_for_its_size() {
     let template =
         sized("web", "100m", "460Mi").with("spec.volumes.0", json!({"name": "work", "emptyDir": {}}));
