@@ -66,7 +66,7 @@ impl PlayFlags {
         prepare: impl Fn(Input, &Options) -> anyhow::Result<P>,
     ) -> anyhow::Result<ExitCode> {
         let page = self.report.open()?;
-        let options = Options { settings: self.settings.clone(), records_vitals: page.is_some(), ..options };
+        let options = Options { settings: self.settings.clone(), records_metrics: page.is_some(), ..options };
         let input = read()?;
         let other = self.report.other_policy(options.policy);
         let other =

@@ -496,12 +496,12 @@ fn each_oom_kill_is_in_the_report_and_in_the_ledger() {
 fn why_reads_a_dump_as_it_is_and_plays_what_is_yet_to_be_placed() {
     let tainted =
         node("n1", "1").with("spec.taints.0", no_execute("x").with("timeAdded", "2026-01-01T00:00:00Z"));
-    let said = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "\u{1b}[2Jno GPU"});
+    let detail = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "\u{1b}[2Jno GPU"});
     let input = json!([
         tainted,
         node("n2", "1"),
         pod("doomed", "1").on("n1").tolerating("x", Some(90)).stored(),
-        pod("judged", "1").with("status.conditions.0", said).stored(),
+        pod("judged", "1").with("status.conditions.0", detail).stored(),
         pod("evicted", "1").on("n1").with("status", json!({"phase": "Failed", "reason": "Evicted"})).stored(),
         deployment(1, &pod("huge", "9")),
         limit(json!({"paused": true})),

@@ -7,6 +7,7 @@ use holdfast_analysis::why::AnswerBuilder;
 use holdfast_kube::{Access, clock};
 use holdfast_ledger::{Error, Ledger, LedgerMetadata, cluster_id};
 use holdfast_live::ClusterObjects;
+use holdfast_protocol::Topic;
 
 use crate::flags::DEFAULT_LEDGER;
 
@@ -19,9 +20,9 @@ pub(super) fn read_cluster(builder: &mut AnswerBuilder, access: &Access) -> anyh
         with_ledger(path, |ledger| {
             match ledger.facts()?.cluster {
                 Some(id) if cluster_id(&cluster) == Some(&id) => drop(read_deaths(builder, ledger, path)?),
-                _ => builder.assume(format!(
+                _ => builder.assume(Topic::Evidence.assume(format!(
                     "{DEFAULT_LEDGER} is not known to be of this cluster, so it is left out"
-                )),
+                ))),
             }
             Ok(())
         })?;
@@ -31,7 +32,8 @@ pub(super) fn read_cluster(builder: &mut AnswerBuilder, access: &Access) -> anyh
             Some(Ok(excerpt)) => {
                 drop(builder.add_excerpt(excerpt, "the ledger in the cluster", clock::now()))
             }
-            Some(Err(problem)) => builder.assume(format!("The ledger in the cluster is left out: {problem}")),
+            Some(Err(problem)) => builder
+                .assume(Topic::Evidence.assume(format!("The ledger in the cluster is left out: {problem}"))),
             None => {}
         }
     }

@@ -127,8 +127,8 @@ impl Signs {
         let (signs, message) =
             eventually(&format!("the node is tainted for {reason}, with {text:?}"), || {
                 let signs = Self::of(node);
-                let (said, message) = signs.condition.clone()?;
-                (said == reason && message.contains(text) && signs.taint_effect.is_some())
+                let (detail, message) = signs.condition.clone()?;
+                (detail == reason && message.contains(text) && signs.taint_effect.is_some())
                     .then_some((signs, message))
             });
         assert_eq!(signs.taint_effect.as_deref(), Some("NoSchedule"));

@@ -74,7 +74,7 @@ fn the_simulated_api_server_admits_as_the_real_one_does() {
         }
     }
     let seen: BTreeMap<_, _> =
-        REFUSALS.map(|text| (text, refusals.iter().filter(|said| said.contains(text)).count())).into();
+        REFUSALS.map(|text| (text, refusals.iter().filter(|detail| detail.contains(text)).count())).into();
     println!("agreed on {admitted} pods admitted and {} refused; {seen:#?}", refusals.len());
     assert!(seen.values().all(|count| *count > 0) && admitted > refusals.len() / 2);
 }

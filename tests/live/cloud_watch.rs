@@ -7,7 +7,9 @@ use holdfast_testkit::objects::*;
 use holdfast_testkit::{ControlPlane, Kubelet, LIMITED, eventually};
 use serde_json::{Value, json};
 
-use crate::{HOLDFAST, bound_node, death_of, install_definitions, once_up, ready_node, said, verdict, why};
+use crate::{
+    HOLDFAST, bound_node, death_of, install_definitions, once_up, printed, ready_node, verdict, why,
+};
 
 fn register(plane: &ControlPlane, names: &[&str], machines: &[Machine]) {
     for (name, machine) in names.iter().zip(machines) {
@@ -52,14 +54,14 @@ fn beside_the_stock_autoscaler_a_rebalance_is_traced_to_its_scale_down() {
     taint(&plane, "idle", DELETION_CANDIDATE, "PreferNoSchedule");
     assert_eq!(why(&plane, "node/idle")["alive"][0]["scaleDown"]["state"], "unneeded");
     taint(&plane, "idle", TO_BE_DELETED, "NoSchedule");
-    assert!(said(&plane, "why pod/small").contains("has been removing its node idle"));
+    assert!(printed(&plane, "why pod/small").contains("has been removing its node idle"));
     api.post("/api/v1/namespaces/default/events", &scale_down_event(&small)).unwrap();
     api.evict(&small).unwrap();
     aws.take(&machines[1].id, Loss::Request { shrinks: true });
     let by_stock = ["scale-down", "observed", "cluster-autoscaler"];
     assert_eq!(verdict(&death_of(&plane, "pod/small", "to scale down idle")), by_stock);
     assert_eq!(verdict(&death_of(&plane, "node/idle", "terminated on request")), by_stock);
-    assert!(said(&plane, "why node/idle").contains("the Node object has not been deleted"));
+    assert!(printed(&plane, "why node/idle").contains("the Node object has not been deleted"));
 
     drop(watch);
     aws.finish(&machines[1].id);
@@ -75,7 +77,7 @@ fn beside_the_stock_autoscaler_a_rebalance_is_traced_to_its_scale_down() {
         verdict(&death_of(&plane, "pod/job", reason)),
         ["node-lost", "observed", "pod-garbage-collector"]
     );
-    let text = said(&plane, "why node/busy");
+    let text = printed(&plane, "why node/busy");
     assert!(text.contains("zone rebalancing") && text.contains(reason), "{text}");
     let deaths = eventually("only one node is alive", || {
         let mut answer = why(&plane, "zone/us-east-1a --ledger holdfast.db");
@@ -118,7 +120,7 @@ fn our_own_drains_are_on_record_as_decided_even_if_the_cloud_shows_no_activities
         let decided = |cause| [cause, "decided", "holdfast/autoscaler"];
         assert_eq!(verdict(&death_of(&plane, "deployment/web", "to scale down idle")), decided("scale-down"));
         assert_eq!(verdict(&death_of(&plane, "node/idle", r#""kind":"Node""#)), decided("scale-down"));
-        assert!(said(&plane, "why node/busy").contains("the autoscaler keeps it: its pods request more"));
+        assert!(printed(&plane, "why node/busy").contains("the autoscaler keeps it: its pods request more"));
 
         aws.take(&machines[1].id, Loss::InstanceRefresh);
         let reason = if shows_activities { "for an instance refresh" } else { "is terminating its machine" };

@@ -13,12 +13,12 @@ use crate::{HOLDFAST, await_log, bound_node, metric, once_up, ready_node};
 fn said_as(process: &Process, comparison: &str) -> Vec<String> {
     let log = process.log();
     let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let mut said: Vec<String> = lines
+    let mut detail: Vec<String> = lines
         .filter(|line| line["comparison"] == comparison)
         .map(|line| line["message"].as_str().unwrap().to_owned())
         .collect();
-    said.sort();
-    said
+    detail.sort();
+    detail
 }
 
 #[test]

@@ -9,7 +9,9 @@ use holdfast_testkit::{Client, ControlPlane, Kubelet, Process, eventually, linge
 use serde_json::{Value, json};
 
 use crate::chart::{self, EVICTION_WEBHOOK, LOOPS};
-use crate::{HOLDFAST, await_log, bound_node, fetch, metric, once_up, ready_node, said, webhook_port, why};
+use crate::{
+    HOLDFAST, await_log, bound_node, fetch, metric, once_up, printed, ready_node, webhook_port, why,
+};
 
 const NODES: usize = 4;
 const QUICK: &str =
@@ -52,7 +54,7 @@ fn one_replica_leads_all_serve_the_webhook_and_sigterm_hands_over_at_once() {
     assert!(fetch(&second, "/readyz").contains("200 OK"));
 
     // Each has added its own certificate, so the API server trusts the one that stands by.
-    said(&plane, "pause");
+    printed(&plane, "pause");
     plane.kubectl("delete service holdfast -n holdfast");
     plane.kubectl("create service externalname holdfast -n holdfast --external-name=127.0.0.1");
     let port = format!(

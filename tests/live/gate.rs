@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::chart::{self, EVICTION_WEBHOOK, LOOPS};
-use crate::{HOLDFAST, death_of, install_definitions, ready_node, said, start, verdict, webhook_port};
+use crate::{HOLDFAST, death_of, install_definitions, printed, ready_node, start, verdict, webhook_port};
 
 const TLS: &str = "--tls-cert-file=server.crt --tls-private-key-file=server.key";
 const DRAIN: &str = "--force --ignore-daemonsets --timeout=100s";
@@ -39,9 +39,9 @@ fn register_enforcing(plane: &ControlPlane, port: &str, pod: &Value) {
             .post(&path, &eviction)
             .is_err_and(|refused| refused.code == 429 && refused.message.contains("is paused"))
     };
-    said(plane, "pause");
+    printed(plane, "pause");
     register(plane, port, is_refused);
-    said(plane, "resume");
+    printed(plane, "resume");
     wait_until("the pause is over", || !is_refused());
 }
 
@@ -88,7 +88,7 @@ fn a_real_drain_is_paced_and_finishes_and_goes_straight_through_when_holdfast_is
     assert_eq!(verdict(&death_of(&plane, "pod/paced-6", "admin")), ["eviction", "observed", "admin"]);
     wait_until("the status shows an empty window", || spent(api) == 0);
 
-    said(&plane, "pause");
+    printed(&plane, "pause");
     drop(process);
     fill(api, &kubelet, "n2", "unpaced", 6);
     let log = plane.kubectl(&format!("drain n2 {DRAIN}"));
@@ -190,7 +190,7 @@ fn without_the_definition_loops_warn_and_what_waits_on_the_limit_refuses() {
         api.get(&limit(Value::Null))["spec"],
         json!({"pods": "2%", "atLeast": 10, "per": "10m", "paused": false})
     );
-    said(&plane, "pause");
+    printed(&plane, "pause");
     api.evict(&pods[1]).unwrap();
     wait_until("it is counted too", || spent(api) == 2);
     assert_eq!(death_of(&plane, "pod/app-2", "admin")["actor"], "admin");

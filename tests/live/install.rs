@@ -9,7 +9,7 @@ use holdfast_testkit::{ControlPlane, Kubelet, LIMITED, eventually, wait_until};
 use serde_json::{Value, json};
 
 use crate::chart::{self, CHART, DRY_RUN, LEDGER, LOOPS};
-use crate::{HOLDFAST, bound_node, fetch, metric, ready_node, said, verdict, why};
+use crate::{HOLDFAST, bound_node, fetch, metric, printed, ready_node, verdict, why};
 
 const ALL_LOOPS: [&str; 4] = ["scheduler", "node-lifecycle", "vpa", "autoscaler"];
 
@@ -76,7 +76,7 @@ fn by_default_it_only_watches_and_why_asks_it_with_the_users_own_rights() {
     });
     assert_eq!(verdict(&remote[0])[..2], ["eviction", "observed"]);
     assert_eq!(remote, why(&plane, "--ledger ledger-holdfast.db")["disruptions"]);
-    let text = said(&plane, &format!("why pod/web {question}"));
+    let text = printed(&plane, &format!("why pod/web {question}"));
     assert!(text.contains("From the ledger in the cluster") && !text.contains("may not list"), "{text}");
     assert!(plane.kubectl("get ledgerqueries").contains("No resources"));
 
@@ -90,7 +90,7 @@ fn by_default_it_only_watches_and_why_asks_it_with_the_users_own_rights() {
     }
 
     drop(ledger);
-    assert!(said(&plane, &format!("why {question}")).contains("nothing answered"));
+    assert!(printed(&plane, &format!("why {question}")).contains("nothing answered"));
 }
 
 #[test]
@@ -263,11 +263,11 @@ fn a_release_archive_runs_by_itself_as_a_plugin_and_completes_flags() {
         .env("ROOT", env!("CARGO_MANIFEST_DIR"))
         .env("CARGO_TARGET_DIR", folder.path());
     let output = shell.env("HOLDFAST_RELEASE_BINARY", env!("CARGO_BIN_EXE_holdfast")).output().unwrap();
-    let said = String::from_utf8(output.stdout).unwrap();
+    let detail = String::from_utf8(output.stdout).unwrap();
     let expected = ["OK: 9 pods died", "Usage: kubectl holdfast why", "\n--dry-run\n"];
     assert!(
-        expected.iter().all(|own| said.contains(own)),
-        "{said}{}",
+        expected.iter().all(|own| detail.contains(own)),
+        "{detail}{}",
         String::from_utf8_lossy(&output.stderr)
     );
 }

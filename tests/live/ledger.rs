@@ -7,7 +7,7 @@ use holdfast_testkit::objects::*;
 use holdfast_testkit::{ControlPlane, Kubelet, LIMITED, eventually, wait_until};
 use serde_json::{Value, json};
 
-use crate::{HOLDFAST, bound_node, death_of, once_up, ready_node, said, start, told, verdict, why};
+use crate::{HOLDFAST, bound_node, death_of, once_up, printed, ready_node, start, told, verdict, why};
 
 const SECRET: &str = "correct-horse-battery-staple";
 
@@ -109,9 +109,9 @@ fn beside_stock_components_each_death_gets_its_cause() {
 
     let pending = api.create(&large("waiting"));
     told(api, &pending, "Insufficient cpu");
-    assert!(said(&plane, "why pod/waiting").contains("1 Insufficient cpu"));
+    assert!(printed(&plane, "why pod/waiting").contains("1 Insufficient cpu"));
     assert!(
-        said(&plane, "why deployment/rolled")
+        printed(&plane, "why deployment/rolled")
             .contains("fills it in from default-unreachable-toleration-seconds")
     );
     for file in ["holdfast.db", "holdfast.db-wal"] {
@@ -173,7 +173,7 @@ fn what_went_in_a_blind_spot_is_reconciled_and_the_audit_log_names_callers() {
     assert_eq!(verdict(&death_of(&plane, "pod/evicted", "admin")), ["eviction", "observed", "admin"]);
     assert_eq!(verdict(&death_of(&plane, "pod/unseen", "kubectl/")), ["deleted", "inferred", LIMITED]);
     wait_until("they are counted", || {
-        said(&plane, "why").contains("The audit log had 2 malformed lines skipped")
+        printed(&plane, "why").contains("The audit log had 2 malformed lines skipped")
     });
     assert_eq!(why(&plane, "")["disruptions"].as_array().unwrap().len(), 6);
 
@@ -238,6 +238,6 @@ fn a_full_disk_stops_the_recording_loudly_and_not_the_scheduler() {
     assert_eq!(bound_node(api, &ours("later".to_owned())), "n1");
     assert!(
         api.list(Kind::Pod).len() == 301
-            && said(&plane, "why --ledger holdfast.db").contains("no death is known")
+            && printed(&plane, "why --ledger holdfast.db").contains("no death is known")
     );
 }

@@ -8,7 +8,7 @@ use holdfast_testkit::{Client, ControlPlane, Kubelet, Process, eventually, linge
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{chart, condition, death_of, is_terminating, ready_node, said, verdict, why};
+use crate::{chart, condition, death_of, is_terminating, printed, ready_node, verdict, why};
 
 const HELD: &str = "holdfast.dev/EvictionHeld";
 
@@ -152,9 +152,9 @@ fn brakes_a_pause_and_a_refusal_each_hold_an_eviction_until_they_end() {
     }
     hold_is("ZoneUnhealthy".into());
     assert_eq!(taints(api, "n1"), [format!("{UNREACHABLE}:NoSchedule")]);
-    assert!(said(&plane, "why pod/on-n1").contains("3 of the 5 nodes"));
+    assert!(printed(&plane, "why pod/on-n1").contains("3 of the 5 nodes"));
 
-    assert!(said(&plane, "pause").starts_with("Paused"));
+    assert!(printed(&plane, "pause").starts_with("Paused"));
     kubelet.revive("n3");
     hold_is("Paused".into());
 
@@ -167,7 +167,7 @@ fn brakes_a_pause_and_a_refusal_each_hold_an_eviction_until_they_end() {
     };
     set_rights(&rights.replace(r#""delete""#, r#""get""#));
     linger(1);
-    said(&plane, "resume");
+    printed(&plane, "resume");
     wait_until("deletes are refused", || {
         process.log().matches("could not delete default/on-n1").count() >= 2
     });

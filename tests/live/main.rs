@@ -68,14 +68,14 @@ fn bound_node(api: &Client, pod: &Value) -> String {
 #[track_caller]
 fn told(api: &Client, pod: &Value, text: &str) -> Value {
     let says_it = |pod: &Value| {
-        condition(pod, "PodScheduled")["message"].as_str().is_some_and(|said| said.contains(text))
+        condition(pod, "PodScheduled")["message"].as_str().is_some_and(|detail| detail.contains(text))
     };
     eventually(&format!("the pod is told {text:?}"), || Some(api.get(pod)).filter(says_it))
 }
 
 /// What a command that must succeed prints.
 #[track_caller]
-fn said(plane: &ControlPlane, arguments: &str) -> String {
+fn printed(plane: &ControlPlane, arguments: &str) -> String {
     let output = plane.output(HOLDFAST, arguments);
     assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
@@ -83,7 +83,7 @@ fn said(plane: &ControlPlane, arguments: &str) -> String {
 
 #[track_caller]
 fn why(plane: &ControlPlane, arguments: &str) -> Value {
-    serde_json::from_str(&said(plane, &format!("why -o json {arguments}"))).unwrap()
+    serde_json::from_str(&printed(plane, &format!("why -o json {arguments}"))).unwrap()
 }
 
 /// Waits until the ledger `holdfast.db` has a death of the target whose account contains `text`.

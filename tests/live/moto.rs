@@ -28,18 +28,18 @@ fn groups_are_found_grown_and_shrunk_by_instance() {
     let endpoint = AwsEndpoint { url: moto.endpoint(), region: REGION, key: KEY };
     let cloud = runtime.block_on(Cloud::connect_to_aws(&settings.autoscaler, endpoint)).unwrap();
     let mut now = Time::from_millis(jiff::Timestamp::now().as_millisecond());
-    let mut survey = || {
+    let mut snapshot = || {
         eventually("a survey is complete", || {
             now = now + std::time::Duration::from_secs(60);
-            let survey = runtime.block_on(cloud.survey(now));
-            survey.groups.ok().filter(|_| survey.caveats.is_empty())
+            let snapshot = runtime.block_on(cloud.snapshot(now));
+            snapshot.groups.ok().filter(|_| snapshot.caveats.is_empty())
         })
     };
     let call = |action| {
         runtime.block_on(cloud.call(&CloudCall { id: RequestId(1), group: "workers".into(), action }))
     };
 
-    let groups = survey();
+    let groups = snapshot();
     let shapes: Vec<_> = (groups.iter())
         .map(|group| {
             let node = group.template.as_ref().unwrap();
@@ -66,7 +66,7 @@ fn groups_are_found_grown_and_shrunk_by_instance() {
     }
     assert_eq!(call(CloudAction::SuspendRebalancing), CloudReply::Done);
 
-    let workers = survey().remove(2);
+    let workers = snapshot().remove(2);
     assert!(!workers.rebalances && workers.instances.len() == 3 && !workers.instances.contains(instance));
     let is_listed = |provider_id| workers.instances.iter().any(|own| own.provider_id == provider_id);
     assert!(moto.machines("workers").iter().all(|machine| is_listed(machine.provider_id())));
@@ -76,7 +76,7 @@ fn groups_are_found_grown_and_shrunk_by_instance() {
         assert_eq!(call(CloudAction::SetNewInstanceProtection { is_protected }), CloudReply::Done);
         assert_eq!(call(CloudAction::SetInstanceProtection { instances, is_protected }), CloudReply::Done);
         assert_eq!(call(CloudAction::DecreaseTarget { to: 1 }), CloudReply::Done);
-        let after = survey().remove(2);
+        let after = snapshot().remove(2);
         assert_eq!((after.is_protected_from_scale_in(), after.target), (is_protected, 3));
         assert_eq!((after.created, &after.instances), (workers.created, &workers.instances));
         assert!(moto.machines("workers").iter().all(|machine| machine.is_protected == is_protected));

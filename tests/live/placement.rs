@@ -95,8 +95,9 @@ fn the_engine_agrees_with_kube_scheduler() {
         drop(scheduler);
         KINDS.into_iter().for_each(|kind| api.clear(kind));
     }
-    let seen: BTreeMap<_, _> =
-        REASONS.map(|reason| (reason, messages.iter().filter(|said| said.contains(reason)).count())).into();
+    let seen: BTreeMap<_, _> = REASONS
+        .map(|reason| (reason, messages.iter().filter(|detail| detail.contains(reason)).count()))
+        .into();
     println!(
         "{clusters} clusters: agreed on {placed} pods that fit and {} that did not; {seen:#?}",
         messages.len()

@@ -87,7 +87,7 @@ fn our_definition_keeps_stocks_fields_and_a_status_is_replaced_whole() {
     let provided = VerticalCondition {
         kind: "RecommendationProvided".into(),
         is_true: true,
-        said: Condition::default(),
+        detail: Condition::default(),
         since: Some(Time::from_millis(1000)),
     };
     let full = VerticalStatus {

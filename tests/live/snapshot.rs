@@ -9,7 +9,7 @@ use holdfast_testkit::objects::*;
 use holdfast_testkit::{ControlPlane, Kubelet, LIMITED, wait_until};
 use serde_json::{Value, json};
 
-use crate::{HOLDFAST, condition, ready_node, said};
+use crate::{HOLDFAST, condition, printed, ready_node};
 
 const ROLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/snapshot.yaml");
 
@@ -74,7 +74,7 @@ fn a_snapshot_replays_with_nothing_moving_and_rolls_out_only_what_has_changed() 
     ));
     wait_until("the role holds", || plane.try_kubectl(&format!("get nodes --kubeconfig={LIMITED}")).is_ok());
 
-    let snapshot = said(&plane, &format!("snapshot -o json --kubeconfig={LIMITED}"));
+    let snapshot = printed(&plane, &format!("snapshot -o json --kubeconfig={LIMITED}"));
     assert!(!snapshot.contains("hunter2") && snapshot.contains(r#""forbidden":[]"#), "{snapshot}");
     fs::write(plane.path("snapshot.json"), snapshot).unwrap();
     let report = simulated(&plane, &["snapshot.json"]);

@@ -102,10 +102,10 @@ fn an_updater_is_a_twin_in_any_namespace_and_without_a_lease() {
         .with("spec.containers.0.image", "registry.k8s.io/autoscaling/vpa-updater:1.4.1");
     let first = api.create(&updater);
     wait_until("it runs", || kubelet.started().len() == 1);
-    let said = refusal(&plane, "");
+    let detail = refusal(&plane, "");
     assert!(
-        said.contains("sizing/updater runs vpa-updater") && said.contains("kubectl -n sizing scale"),
-        "{said}"
+        detail.contains("sizing/updater runs vpa-updater") && detail.contains("kubectl -n sizing scale"),
+        "{detail}"
     );
 
     api.delete(&first, Some(0)).unwrap();

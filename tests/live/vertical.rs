@@ -114,7 +114,7 @@ fn held(api: &Client, autoscaler: &Value, text: &str) {
         if std::mem::replace(&mut last, held) != last {
             println!("{last}");
         }
-        last["status"] == "True" && last["message"].as_str().is_some_and(|said| said.contains(text))
+        last["status"] == "True" && last["message"].as_str().is_some_and(|detail| detail.contains(text))
     });
 }
 

@@ -15,7 +15,7 @@ use holdfast_model::autoscaler::{
 };
 use holdfast_model::vertical::{Checkpoint, CheckpointStatus, HistogramCheckpoint};
 use holdfast_model::{
-    DisruptionLimit, Key, LimitStatus, LostRooms, Node, Pod, Spend, Time, Variant, Workload,
+    DisruptionLimit, Key, LimitStatus, LostRooms, Node, Pod, SpendingEntry, Time, Variant, Workload,
 };
 use holdfast_node::agent::{CLASSES, Cgroup, Driver, Layout, MAKER, maker};
 use holdfast_protocol::{Attribution, Cause, Certainty, Disruption, Reason};
@@ -236,7 +236,7 @@ fn a_snapshot_says_which_kinds_it_lacks() {
     let assumptions = input("snapshot-with-gaps.json").assumptions;
     for words in [["may not list", "PodDisruptionBudget"], ["not serve", "DisruptionLimit"]] {
         assert!(
-            assumptions.iter().any(|line| words.iter().all(|word| line.contains(word))),
+            assumptions.iter().any(|line| words.iter().all(|word| line.message.contains(word))),
             "{assumptions:?}"
         );
     }
@@ -245,13 +245,13 @@ fn a_snapshot_says_which_kinds_it_lacks() {
 #[test]
 fn the_status_of_the_disruption_limit_has_what_was_spent() {
     let stored: DisruptionLimit = read(&patched(limit(json!({})), &sample("disruption-limit.json")));
-    let eviction = |name: &str, uid: &str| Spend {
+    let eviction = |name: &str, uid: &str| SpendingEntry {
         at: at("00:08:01"),
         pods: 1,
         pod: Some((Key::new("default", name), uid.into())),
     };
     let spending = vec![
-        Spend { at: at("00:06:52"), pods: 2, pod: None },
+        SpendingEntry { at: at("00:06:52"), pods: 2, pod: None },
         eviction("web-cf2rz97s7c-c66xv", "8dfab846-b193-4350-8000-000000000015"),
         eviction("web-cf2rz97s7c-sz4q4", "ec80c45c-fcda-45bd-8000-000000000011"),
     ];

@@ -133,9 +133,9 @@ impl World {
     fn slowest_pass(mut self, has_decided: fn(&Output, &Store) -> bool) -> Duration {
         let mut slowest = Duration::ZERO;
         while self.now < START + PATIENCE {
-            let survey =
+            let snapshot =
                 CloudSnapshot { began: self.now, groups: Ok(vec![self.group.clone()]), caveats: Vec::new() };
-            self.control.handle(self.now, Input::CloudSnapshot(survey));
+            self.control.handle(self.now, Input::CloudSnapshot(snapshot));
             let began = Instant::now();
             let output = self.control.poll(self.now);
             slowest = slowest.max(began.elapsed());

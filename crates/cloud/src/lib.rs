@@ -50,7 +50,7 @@ impl Cloud {
     }
 
     /// Reads all groups, in bounded time. What is cached ages by `began`.
-    pub async fn survey(&self, began: Time) -> CloudSnapshot {
+    pub async fn snapshot(&self, began: Time) -> CloudSnapshot {
         let list = timeout(MAX_SNAPSHOT, self.0.read(began)).await;
         match list.unwrap_or_else(|_| Err(Failure::timed_out(MAX_SNAPSHOT))) {
             Ok(GroupList { mut groups, caveats }) => {

@@ -45,8 +45,8 @@ impl Interner {
         self.share_meta(&mut node.meta);
         node.images.iter_mut().for_each(|(name, _)| self.share_name(name));
         for condition in &mut node.conditions {
-            self.share_name(&mut condition.said.reason);
-            self.share_name(&mut condition.said.message);
+            self.share_name(&mut condition.detail.reason);
+            self.share_name(&mut condition.detail.message);
         }
     }
 

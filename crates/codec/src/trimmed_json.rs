@@ -41,14 +41,15 @@ impl<'de> Deserialize<'de> for TrimmedJson {
 struct Omissions {
     keys: &'static [&'static str],
     within: &'static [(&'static str, Omissions)],
+    has_managed_fields: bool,
 }
 
 const fn without(keys: &'static [&'static str]) -> Omissions {
-    Omissions { keys, within: &[] }
+    Omissions { keys, ..within(&[]) }
 }
 
 const fn within(within: &'static [(&'static str, Omissions)]) -> Omissions {
-    Omissions { keys: &[], within }
+    Omissions { keys: &[], within, has_managed_fields: false }
 }
 
 const CONTAINER: Omissions = without(&[
@@ -65,15 +66,14 @@ const CONTAINER: Omissions = without(&[
 const CONTAINER_STATUS: Omissions = without(&["volumeMounts", "user", "containerID", "image", "imageID"]);
 /// The source itself stays, because a volume without one is an `emptyDir`.
 const VOLUME: Omissions = within(&[("projected", without(&["sources", "defaultMode"]))]);
-const METADATA: Omissions = Omissions {
-    keys: &[],
-    within: &[("annotations", without(&["kubectl.kubernetes.io/last-applied-configuration"]))],
-};
+const LAST_APPLIED: Omissions = without(&["kubectl.kubernetes.io/last-applied-configuration"]);
+const METADATA: Omissions =
+    Omissions { has_managed_fields: true, ..within(&[("annotations", LAST_APPLIED)]) };
 const SPEC: Omissions =
     within(&[("containers", CONTAINER), ("initContainers", CONTAINER), ("volumes", VOLUME)]);
 const STATUS: Omissions = Omissions {
     keys: &["hostIPs", "podIPs"],
-    within: &[("containerStatuses", CONTAINER_STATUS), ("initContainerStatuses", CONTAINER_STATUS)],
+    ..within(&[("containerStatuses", CONTAINER_STATUS), ("initContainerStatuses", CONTAINER_STATUS)])
 };
 /// No path leads into a pod template, whose digest covers every field.
 const OBJECT: Omissions = within(&[("metadata", METADATA), ("spec", SPEC), ("status", STATUS)]);
@@ -150,7 +150,7 @@ impl<'de> Visitor<'de> for Omissions {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             }
-            if key == "managedFields" {
+            if self.has_managed_fields && key == "managedFields" {
                 let mut entries: Vec<ManagedFieldsEntry<'_>> =
                     map.next_value::<Option<_>>()?.unwrap_or_default();
                 entries.retain(|entry| entry.fields.spec.taints.is_some());
@@ -190,6 +190,7 @@ mod tests {
         for whole in [
             json!({"spec": {"template": {"spec": spec}}}),
             json!({"spec": {"containers": 3, "volumes": null}}),
+            json!({"metadata": {"annotations": {"managedFields": "none"}}}),
             json!("text"),
         ] {
             assert_eq!(trimmed(&whole), whole);

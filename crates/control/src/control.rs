@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_model::{Change, Time};
 use holdfast_protocol::telemetry::Gauges;
-use holdfast_protocol::{Input, Loop, Loops, Output, Reason, Settings};
+use holdfast_protocol::{Action, Input, Loop, Loops, Output, Reason, Settings};
 
 use crate::autoscaler::Autoscaler;
 use crate::context::{LoopContext, Signal};
@@ -175,7 +175,7 @@ impl Control {
         // A resize counts on its node before it has landed, and nobody may be preempted for one that then does not.
         let is_room_in_doubt = self.context.settings.behaviour.gate.holds_victims_during_resizes
             && self.context.gate.condemned().next().is_some()
-            && self.context.writes.has_open_resize();
+            && self.context.writes.has_open(|action| matches!(action, Action::Resize(_)));
         let is_confirmed = |reason: &Reason| {
             let decider = self.running.iter().find(|(name, _)| *name == reason.decided_by());
             !(is_room_in_doubt && reason.as_preemption().is_some())

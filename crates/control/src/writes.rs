@@ -119,8 +119,8 @@ impl Writes {
         self.open.contains_key(uid)
     }
 
-    pub(crate) fn has_open_resize(&self) -> bool {
-        self.open.values().any(|write| matches!(write.action, Action::Resize(_)))
+    pub(crate) fn has_open(&self, is_it: impl Fn(&Action) -> bool) -> bool {
+        self.open.values().any(|write| is_it(&write.action))
     }
 
     pub(crate) fn is_resizing(&self, pod: &Uid) -> bool {

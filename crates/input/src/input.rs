@@ -3,6 +3,7 @@
 use std::fmt;
 
 use holdfast_model::{Key, Kind, Map, Name, Object, Time};
+use holdfast_protocol::Assumption;
 
 use crate::{GroupSpec, Located, Origin, Program, Scenario};
 
@@ -25,7 +26,7 @@ pub struct Input {
     /// The newest creation or status time.
     pub newest_time: Option<Time>,
     /// What was guessed, and what is not modelled.
-    pub assumptions: Vec<String>,
+    pub assumptions: Vec<Assumption>,
 }
 
 impl Input {

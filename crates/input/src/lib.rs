@@ -13,8 +13,8 @@ pub use components::conflicts::{ConflictingController, ConflictingControllers, S
 pub use components::program::Program;
 pub use files::node_group::{GroupSpec, NeverRegister};
 pub use files::scenario::{
-    Bounds, Degradation, Expectation, Leak, MAX_MOUNTS, Measure, Part, Remains, Scenario, Scope, Startup,
-    Step, Target, Usage, Verb,
+    Bounds, Degradation, Expectation, Leak, Leaks, MAX_MOUNTS, Measure, Part, Scenario, Scope, Startup, Step,
+    Target, Usage, Verb,
 };
 pub use files::trace::{Curve, Series, Trace, read_trace};
 pub use files::{InputError, Located, Origin};

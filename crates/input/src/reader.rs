@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use holdfast_codec::Interner;
 use holdfast_codec::field::{Field, Log, Problem, Segment};
-use holdfast_model::text::{many_of, some_of};
+use holdfast_model::text::some_of;
 use holdfast_model::{Kind, Map, Name, Object};
+use holdfast_protocol::Topic;
 use serde_json::Value;
 
 use crate::components::{DESCHEDULER_POLICY_KIND, Hint};
@@ -68,10 +69,10 @@ fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError>
             reader.input.objects.drain(objects);
             reader.input.node_groups.drain(groups);
             reader.hints.forget(&name_of(&file));
-            reader.input.assumptions.push(format!(
+            reader.input.assumptions.push(Topic::Input.assume(format!(
                 "{}: a step applies it, so it is not there at time 0; name the file itself to have both",
                 file.display()
-            ));
+            )));
         } else {
             reader.input.newest_time = reader.input.newest_time.max(newest);
         }
@@ -330,12 +331,16 @@ impl Reader {
             ));
         }
         let assumptions = &mut self.input.assumptions;
-        assumptions.extend(self.notes.iter().map(|(note, objects)| format!("{}: {note}", many_of(objects))));
+        assumptions
+            .extend(self.notes.iter().map(|(note, objects)| Topic::NotModelled.assume_of(objects, note)));
         for (heading, kinds) in [
             ("Left out, though they could change the outcome", missed),
             ("Skipped, and taken to play no part", idle),
         ] {
-            assumptions.extend((!kinds.is_empty()).then(|| format!("{heading}: {}", listed(&kinds))));
+            assumptions.extend(
+                (!kinds.is_empty())
+                    .then(|| Topic::NotModelled.assume(format!("{heading}: {}", listed(&kinds)))),
+            );
         }
         self.hints.infer(&mut self.input);
         Ok(self.input)

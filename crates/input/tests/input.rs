@@ -121,7 +121,7 @@ fn a_file_that_a_step_applies_is_found_beside_its_scenario_and_comes_later() {
     )
     .unwrap();
     let input = read(&[folder.path().to_owned()]).unwrap();
-    assert!(input.assumptions[0].contains("later.yaml: a step applies it"));
+    assert!(input.assumptions[0].message.contains("later.yaml: a step applies it"));
     assert_eq!(input.newest_time, None);
     assert_eq!(objects(input), parsed(node));
 }
@@ -223,7 +223,7 @@ fn what_is_skipped_or_doubtful_is_listed() {
         read_text("in.yaml", &format!("{}{others}", CLEAN.replace("    resources:", "    resource:")))
             .unwrap();
     assert_eq!(
-        input.assumptions,
+        input.assumptions.iter().map(ToString::to_string).collect::<Vec<_>>(),
         [
             "Pod/web: spec.containers.resource: this field is unknown, and is ignored; did you mean \"resources\"?",
             "Left out, though they could change the outcome: 1 CronJob",

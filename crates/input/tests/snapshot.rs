@@ -77,7 +77,10 @@ fn its_time_and_its_gaps_are_assumptions() {
     for words in
         [[TAKEN, "snapshot"], ["may not list", "PodDisruptionBudget"], ["not serve", "DisruptionLimit"]]
     {
-        assert!(input.assumptions.iter().any(|own| words.iter().all(|word| own.contains(word))), "{words:?}");
+        assert!(
+            input.assumptions.iter().any(|own| words.iter().all(|word| own.message.contains(word))),
+            "{words:?}"
+        );
     }
 }
 

@@ -129,7 +129,7 @@ fn a_status_reads_back_as_it_was_written() {
         uncapped: sizes(5, 6),
     };
     let condition =
-        |kind: &str, is_true, said, since| VerticalCondition { kind: kind.into(), is_true, said, since };
+        |kind: &str, is_true, detail, since| VerticalCondition { kind: kind.into(), is_true, detail, since };
     let full = VerticalStatus {
         observed_generation: 7,
         recommendations: awkward_sizes().map(recommendation).collect(),

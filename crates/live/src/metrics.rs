@@ -145,7 +145,9 @@ impl MetricsRecorder {
     pub(crate) fn on_observation(&self, observation: &Observation) {
         let all = &self.metrics;
         match observation {
-            Observation::Shadowed(decision) => self.count_comparison(decision.by, decision.comparison, 1),
+            Observation::DryRunDecided(decision) => {
+                self.count_comparison(decision.by, decision.comparison, 1)
+            }
             // A dry run skips these: they have stock's names, and would be summed with the real ones.
             _ if self.is_dry_run => {}
             Observation::Leads(loops) => self.on_leading(loops),

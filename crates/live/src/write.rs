@@ -129,7 +129,9 @@ mod tests {
         assert_eq!(reply(Action::Probe, Ok(marked.to_string())), Reply::Done);
         let failures = [403, 404, 409, 500].map(|code| (failure(code), "the cause"));
         for (outcome, cause) in failures.into_iter().chain([(Ok("{}".to_owned()), "unchanged")]) {
-            assert!(matches!(reply(Action::Probe, outcome), Reply::Refused(said) if said.contains(cause)));
+            assert!(
+                matches!(reply(Action::Probe, outcome), Reply::Refused(detail) if detail.contains(cause))
+            );
         }
     }
 

@@ -20,7 +20,7 @@ pub struct DisruptionLimit {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LimitStatus {
     /// Oldest first.
-    pub spending: Vec<Spend>,
+    pub spending: Vec<SpendingEntry>,
     /// The size of the limit when this was written. It is informational.
     pub allowed: usize,
     /// Differs for each write, so that a process can tell its own from another's.
@@ -31,7 +31,7 @@ pub struct LimitStatus {
 
 /// Evictions that were counted against the limit at one time.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Spend {
+pub struct SpendingEntry {
     /// When the evictions happened, rounded up.
     pub at: Time,
     pub pods: usize,
@@ -67,6 +67,6 @@ impl DisruptionLimit {
     }
 }
 
-pub fn total_spent(spending: &[Spend]) -> usize {
+pub fn total_spent(spending: &[SpendingEntry]) -> usize {
     spending.iter().fold(0, |total, spend| total.saturating_add(spend.pods))
 }

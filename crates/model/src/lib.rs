@@ -45,7 +45,7 @@ pub use self::constraints::{
     Weighted, label_requirements,
 };
 pub use self::daemon_set::{daemon_tolerations, daemons_for};
-pub use self::disruption_limit::{DisruptionLimit, LimitStatus, Spend, total_spent};
+pub use self::disruption_limit::{DisruptionLimit, LimitStatus, SpendingEntry, total_spent};
 pub use self::kind::Kind;
 pub use self::labels::{Labels, Requirement, Selector, SelectorOperator};
 pub use self::meta::{

@@ -45,7 +45,7 @@ pub struct Node {
 /// The `SlowStarts` condition, which the node guard sets on a degraded node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SlowStartCondition {
-    pub said: Condition,
+    pub detail: Condition,
     pub since: Option<Time>,
 }
 
@@ -97,9 +97,9 @@ impl ConditionStatus {
 /// An entry of a node's `status.conditions`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeCondition {
-    pub aspect: NodeConditionType,
-    pub truth: ConditionStatus,
-    pub said: Condition,
+    pub condition_type: NodeConditionType,
+    pub status: ConditionStatus,
+    pub detail: Condition,
     /// `lastTransitionTime`.
     pub since: Option<Time>,
     /// `lastHeartbeatTime`, by the node's own clock.
@@ -149,7 +149,7 @@ impl Node {
 
     /// The node's scale-down state, or `None` if it has no taint or note of an autoscaler. A note that contradicts the
     /// taints is ignored, since it dates from before stock's autoscaler took over.
-    pub fn standing(&self) -> Option<ScaleDownProgress<'_>> {
+    pub fn scale_down_progress(&self) -> Option<ScaleDownProgress<'_>> {
         let note = self.note.as_deref();
         let taint = |key| self.taints.iter().find(|taint| taint.key == key);
         let by_taint = |stage, taint: &Taint, noted: Option<Time>| {
@@ -184,18 +184,18 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
-    pub fn condition(&self, aspect: NodeConditionType) -> Option<&NodeCondition> {
-        self.conditions.iter().find(|condition| condition.aspect == aspect)
+    pub fn condition(&self, condition_type: NodeConditionType) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|condition| condition.condition_type == condition_type)
     }
 
     pub fn set_condition(&mut self, condition: NodeCondition) {
-        self.conditions.retain(|existing| existing.aspect != condition.aspect);
+        self.conditions.retain(|existing| existing.condition_type != condition.condition_type);
         self.conditions.push(condition);
     }
 
     /// `None` until its kubelet has posted a status.
     pub fn readiness(&self) -> Option<ConditionStatus> {
-        self.condition(NodeConditionType::Ready).map(|ready| ready.truth)
+        self.condition(NodeConditionType::Ready).map(|ready| ready.status)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -210,16 +210,20 @@ impl Node {
     /// The NoExecute taint that its readiness calls for.
     pub fn outage_taint(&self) -> Option<Taint> {
         let readiness = self.readiness()?;
-        let (.., key) = CONDITION_TAINTS
-            .iter()
-            .find(|(aspect, truth, _)| (*aspect, *truth) == (NodeConditionType::Ready, readiness))?;
+        let (.., key) = CONDITION_TAINTS.iter().find(|(condition_type, status, _)| {
+            (*condition_type, *status) == (NodeConditionType::Ready, readiness)
+        })?;
         Some(Taint::new(key, Effect::NoExecute))
     }
 
     /// Its taints, with the NoSchedule ones updated to match its conditions and its cordon.
     pub fn reconciled_taints(&self) -> Vec<Taint> {
-        let holds = |aspect, truth| self.condition(aspect).is_some_and(|condition| condition.truth == truth);
-        let mirrors = CONDITION_TAINTS.iter().map(|(aspect, truth, key)| (*key, holds(*aspect, *truth)));
+        let holds = |condition_type, status| {
+            self.condition(condition_type).is_some_and(|condition| condition.status == status)
+        };
+        let mirrors = CONDITION_TAINTS
+            .iter()
+            .map(|(condition_type, status, key)| (*key, holds(*condition_type, *status)));
         let mut taints = self.taints.clone();
         for (key, is_due) in mirrors.chain([(well_known::UNSCHEDULABLE, self.unschedulable == Some(true))]) {
             let is_it = |taint: &Taint| taint.key == key && taint.effect == Effect::NoSchedule;

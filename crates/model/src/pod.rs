@@ -245,7 +245,7 @@ impl Pod {
     /// Why the pod has no node, going by its scheduling gates and its `PodScheduled` condition.
     pub fn why_unbound(&self) -> Option<String> {
         match self.spec.gates.as_slice() {
-            [] => self.scheduling.unscheduled.as_ref().map(|said| said.message.to_string()),
+            [] => self.scheduling.unscheduled.as_ref().map(|detail| detail.message.to_string()),
             gates => Some(format!("SchedulingGated: it waits for scheduling gate {}", some_of(gates))),
         }
     }

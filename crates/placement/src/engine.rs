@@ -55,15 +55,15 @@ impl Engine {
     }
 
     /// Counts an unbound pod on a node, until it is released or seen bound.
-    pub fn reserve(&mut self, pod: &Arc<Pod>, node: &Name, standing: Occupancy) {
+    pub fn reserve(&mut self, pod: &Arc<Pod>, node: &Name, occupancy: Occupancy) {
         self.forget_pod(pod.uid());
-        let (id, pod_info) = (self.id_for(node), self.new_pod_info(pod, standing));
+        let (id, pod_info) = (self.id_for(node), self.new_pod_info(pod, occupancy));
         self.add_pod(id, pod_info);
     }
 
     /// Undoes `reserve`. A bound pod stays.
     pub fn release(&mut self, uid: &Uid) {
-        if self.pod_info(uid).is_some_and(|(_, pod_info)| pod_info.standing != Occupancy::Bound) {
+        if self.pod_info(uid).is_some_and(|(_, pod_info)| pod_info.occupancy != Occupancy::Bound) {
             self.forget_pod(uid);
         }
     }
@@ -104,7 +104,9 @@ impl Engine {
         match change.latest() {
             Some(Object::Pod(pod)) if change.after.is_some() && self.update_in_place(pod) => {}
             Some(Object::Pod(pod)) => {
-                if self.pod_info(pod.uid()).is_some_and(|(_, pod_info)| pod_info.standing == Occupancy::Bound)
+                if self
+                    .pod_info(pod.uid())
+                    .is_some_and(|(_, pod_info)| pod_info.occupancy == Occupancy::Bound)
                 {
                     self.forget_pod(pod.uid());
                 }
@@ -151,7 +153,7 @@ impl Engine {
                 id,
                 PodInfo {
                     pod: pod.clone(),
-                    standing: Occupancy::Bound,
+                    occupancy: Occupancy::Bound,
                     footprint,
                     scoring_footprint,
                     count_keys,
@@ -253,10 +255,10 @@ impl Engine {
         }
     }
 
-    pub(crate) fn new_pod_info(&mut self, pod: &Arc<Pod>, standing: Occupancy) -> PodInfo {
+    pub(crate) fn new_pod_info(&mut self, pod: &Arc<Pod>, occupancy: Occupancy) -> PodInfo {
         PodInfo {
             pod: pod.clone(),
-            standing,
+            occupancy,
             footprint: pod.footprint(),
             scoring_footprint: scoring_footprint(pod),
             count_keys: self.counts.count_keys_for(pod),

@@ -20,7 +20,7 @@ pub enum Occupancy {
 #[derive(Debug)]
 pub struct PodInfo {
     pub pod: Arc<Pod>,
-    pub standing: Occupancy,
+    pub occupancy: Occupancy,
     pub footprint: Resources,
     /// CPU and memory.
     pub(crate) scoring_footprint: [Amount; 2],
@@ -30,7 +30,7 @@ pub struct PodInfo {
 impl PodInfo {
     /// Whether it is on the node, or has been sent there. Others only have their room there in a plan.
     pub fn lives_on(&self, node: &Name) -> bool {
-        match self.standing {
+        match self.occupancy {
             Occupancy::Bound => self.pod.node.as_ref() == Some(node),
             Occupancy::Binding => true,
             Occupancy::Held => false,

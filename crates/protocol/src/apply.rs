@@ -73,7 +73,9 @@ impl Action {
                 (node.note, node.unschedulable) = (note, unschedulable.then_some(true));
             }
             (Self::NoteHold(hold), Object::Node(node)) => Arc::make_mut(node).eviction_hold = hold,
-            (Self::Complain(condition), Object::Node(node)) => Arc::make_mut(node).slow_starts = condition,
+            (Self::SetSlowStarts(condition), Object::Node(node)) => {
+                Arc::make_mut(node).slow_starts = condition
+            }
             (Self::SetLimitStatus(status), Object::DisruptionLimit(limit)) => {
                 Arc::make_mut(limit).status = status
             }

@@ -3,6 +3,7 @@
 //! Internal to holdfast, with no stable interface. It knows no I/O and no control loop.
 
 mod apply;
+mod assumption;
 mod attribution;
 mod autoscaler_status;
 pub mod behaviour;
@@ -19,6 +20,7 @@ pub mod settings;
 mod taint_timer;
 pub mod telemetry;
 
+pub use self::assumption::{Assumption, Topic};
 pub use self::attribution::{
     AUTOSCALER, Attribution, CausalStep, Cause, Certainty, Disruption, STOCK_AUTOSCALER, Subject,
 };

@@ -185,7 +185,7 @@ pub enum Action {
     /// Says on a pod or a node that evictions are held, or with `None` no longer does.
     NoteHold(Option<Condition>),
     /// Sets the guard's condition on a node, or with `None` removes it.
-    Complain(Option<SlowStartCondition>),
+    SetSlowStarts(Option<SlowStartCondition>),
     /// Creates the default `DisruptionLimit`. The reply is `Outdated` if it is there already.
     CreateLimit,
     SetLimitStatus(LimitStatus),

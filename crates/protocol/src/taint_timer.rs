@@ -163,7 +163,7 @@ impl fmt::Display for Countdown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "its node {} ", self.node)?;
         match &self.outage {
-            Some(outage) if outage.truth == ConditionStatus::False => {
+            Some(outage) if outage.status == ConditionStatus::False => {
                 f.write_str("reported that it is not ready, and ")
             }
             Some(outage) => write!(f, "was silent for {}, and ", describe_grace(outage, self.grace)),
@@ -190,9 +190,9 @@ pub fn outage_chain(
     last_heartbeat: Option<Time>,
     grace: Option<Duration>,
 ) -> Vec<CausalStep> {
-    if ready.truth == ConditionStatus::False {
-        let said = Some(&ready.said).filter(|said| !said.reason.is_empty());
-        let detail = said.map(|said| format!(" ({said})")).unwrap_or_default();
+    if ready.status == ConditionStatus::False {
+        let detail = Some(&ready.detail).filter(|detail| !detail.reason.is_empty());
+        let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
         return vec![CausalStep::new(ready.since, format!("{node} reports that it is not ready{detail}"))];
     }
     let before = last_heartbeat.filter(|heartbeat| ready.since.is_none_or(|since| *heartbeat <= since));
@@ -205,7 +205,9 @@ pub fn outage_chain(
 /// How long a node had to be silent to get this condition.
 fn describe_grace(ready: &NodeCondition, grace: Option<Duration>) -> String {
     match grace {
-        _ if ready.said.reason == well_known::NODE_STATUS_NEVER_UPDATED => settings::STARTUP_GRACE.to_owned(),
+        _ if ready.detail.reason == well_known::NODE_STATUS_NEVER_UPDATED => {
+            settings::STARTUP_GRACE.to_owned()
+        }
         Some(grace) => format!("{} ({})", format_duration(grace), settings::GRACE),
         None => settings::GRACE.to_owned(),
     }

@@ -28,7 +28,7 @@ pub enum Observation {
     Terminated(Cause),
     NodesAskedFor(usize),
     NodeRemoved(RemovalPurpose),
-    Shadowed(DryRunDecision),
+    DryRunDecided(DryRunDecision),
 }
 
 /// A decision of a dry run, or how one compares with stock's.

@@ -3,21 +3,9 @@
 use holdfast_analysis::why::{Answer, Epoch};
 use holdfast_sim::{Report, RunStatistics};
 
-use crate::html::{Listing, Note, Outcome, Tone, Verdict};
+use crate::html::{Listing, Note, Outcome, Tone};
 use crate::layout::Entry;
 use crate::{simulation, why};
-
-/// `line` is the first line of the text, such as `OK: no pod died.`
-fn verdict_of(line: &str) -> Verdict {
-    let (word, sentence) = line.split_once(": ").unwrap_or(("", line));
-    let tone = match word {
-        "FAILED" => Tone::Bad,
-        "WARNING" => Tone::Doubtful,
-        "OK" => Tone::Good,
-        _ => Tone::Plain,
-    };
-    Verdict { tone, word: word.to_owned(), sentence: sentence.to_owned() }
-}
 
 fn listing(heading: &'static str, entries: impl Iterator<Item = Entry>) -> Listing {
     Listing {
@@ -36,7 +24,7 @@ pub fn outcome_of_run(report: &Report, stats: &RunStatistics) -> Outcome {
         listing("Scaled up", simulation::text::scale_ups(report)),
         listing("Node groups", simulation::text::node_groups(report)),
     ];
-    let verdict = verdict_of(&simulation::text::verdict(report));
+    let verdict = simulation::text::verdict(report);
     Outcome { details, ..Outcome::of_run(report, verdict, simulation::text::circumstances(report, stats)) }
 }
 
@@ -58,7 +46,7 @@ pub fn outcome_of_answer(answer: &Answer) -> Outcome {
     let mut blind_spots = listing("Blind spots", why::text::blind_spots(answer));
     blind_spots.notes.iter_mut().for_each(|note| note.tone = Tone::Doubtful);
     Outcome {
-        verdict: verdict_of(&why::text::verdict(answer)),
+        verdict: why::text::verdict(answer),
         circumstances: answer.sources.join(" "),
         policy: answer.policy,
         origin: match epoch {

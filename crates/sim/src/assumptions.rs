@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_model::text::many_of;
 use holdfast_model::{Map, Name, Set, Uid, well_known};
-use holdfast_protocol::{Finding, Rule, Severity};
+use holdfast_protocol::{Assumption, Finding, Rule, Severity, Topic};
 
 /// The scheduler names that are served.
 pub(crate) const SCHEDULER_NAMES: [&str; 2] = [well_known::DEFAULT_SCHEDULER, well_known::HOLDFAST_SCHEDULER];
@@ -12,13 +11,17 @@ pub(crate) const SCHEDULER_NAMES: [&str; 2] = [well_known::DEFAULT_SCHEDULER, we
 /// What was guessed and what was found, each said once.
 #[derive(Clone, Default)]
 pub(crate) struct Remarks {
-    pub(crate) assumptions: Set<String>,
+    /// By message.
+    pub(crate) assumptions: Map<String, Assumption>,
     pub(crate) findings: BTreeSet<Finding>,
 }
 
 impl Remarks {
-    pub(crate) fn assume(&mut self, assumption: impl Into<String>) {
-        self.assumptions.insert(assumption.into());
+    pub(crate) fn add(&mut self, assumption: Assumption) {
+        match self.assumptions.get_mut(&assumption.message) {
+            Some(known) => known.objects.extend(assumption.objects),
+            None => drop(self.assumptions.insert(assumption.message.clone(), assumption)),
+        }
     }
 
     pub(crate) fn warn(&mut self, rule: Rule, object: impl ToString, message: String) {
@@ -47,16 +50,16 @@ pub(crate) struct Premises {
 
 /// Assumptions, each with the objects that it is about.
 #[derive(Default)]
-pub(crate) struct Guesses(BTreeMap<String, BTreeSet<String>>);
+pub(crate) struct Guesses(BTreeMap<(String, Topic), BTreeSet<String>>);
 
 impl Guesses {
-    pub(crate) fn add(&mut self, subject: impl ToString, guess: impl Into<String>) {
-        self.0.entry(guess.into()).or_default().insert(subject.to_string());
+    pub(crate) fn add(&mut self, topic: Topic, subject: impl ToString, guess: impl Into<String>) {
+        self.0.entry((guess.into(), topic)).or_default().insert(subject.to_string());
     }
 
     pub(crate) fn add_to(self, remarks: &mut Remarks) {
         self.0
             .into_iter()
-            .for_each(|(guess, subjects)| remarks.assume(format!("{}: {guess}", many_of(subjects))));
+            .for_each(|((guess, topic), subjects)| remarks.add(topic.assume_of(subjects, guess)));
     }
 }

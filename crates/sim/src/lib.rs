@@ -28,7 +28,7 @@ use std::time::Duration;
 use holdfast_control::{Control, EnabledLoops, Replica};
 use holdfast_input::{GroupSpec, Input, InputError, Verb};
 use holdfast_model::{Kind, Name, Object, Store, Time, well_known};
-use holdfast_protocol::{Loops, Policy, Settings};
+use holdfast_protocol::{Assumption, Loops, Policy, Settings};
 
 pub use crate::actors::{Blocker, Footprint, Leaked, NodeDrain, Resized, SlowStart};
 use crate::assumptions::SCHEDULER_NAMES;
@@ -40,7 +40,7 @@ pub use crate::load::new_nodes;
 pub use crate::report::{Checked, Ending, NodeState, PodState, Report};
 use crate::script::Script;
 pub use crate::spread::{Frequency, Range, RunStatistics};
-pub use crate::timeline::{Allowance, Count, NodeStatus, Steps, Timeline, Track, Vitals};
+pub use crate::timeline::{Allowance, ClusterMetrics, Count, NodeStatus, Steps, Timeline, Track};
 use crate::world::World;
 
 /// Where the simulated holdfast probes its webhook.
@@ -58,7 +58,7 @@ pub struct Options {
     /// How many processes stand for election. With none, a single one runs the loops unelected.
     pub replicas: usize,
     /// Whether the timeline is to have all that a report draws. It changes nothing else.
-    pub records_vitals: bool,
+    pub records_metrics: bool,
 }
 
 /// Starts the loops, at time 0 and after each restart, from the settings and a seed.
@@ -74,7 +74,7 @@ pub struct Simulation {
     given: Vec<Name>,
     faults: Faults,
     replicas: usize,
-    records_vitals: bool,
+    records_metrics: bool,
 }
 
 impl Simulation {
@@ -103,7 +103,7 @@ impl Simulation {
             given,
             faults: options.faults,
             replicas: options.replicas,
-            records_vitals: options.records_vitals,
+            records_metrics: options.records_metrics,
         })
     }
 
@@ -125,8 +125,8 @@ impl Simulation {
     }
 
     /// Time 0, the cluster then, and what had to be guessed of it.
-    pub fn start(&self) -> (Time, &Store, impl Iterator<Item = &String>) {
-        (self.start.api.now, self.start.api.store(), self.start.remarks.assumptions.iter())
+    pub fn start(&self) -> (Time, &Store, impl Iterator<Item = &Assumption>) {
+        (self.start.api.now, self.start.api.store(), self.start.remarks.assumptions.values())
     }
 
     /// Fails only if a step names something that is gone by its time.

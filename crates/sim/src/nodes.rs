@@ -4,6 +4,7 @@ use holdfast_model::{
     Amount, Condition, ConditionStatus, Name, Node, NodeCondition, NodeConditionType, Resource, Taint, Time,
     well_known,
 };
+use holdfast_protocol::Topic;
 
 use crate::assumptions::Guesses;
 
@@ -15,11 +16,11 @@ pub(crate) fn provider_id(node: &str) -> Name {
 }
 
 pub(crate) fn ready(since: Option<Time>) -> NodeCondition {
-    let said = Condition::new("KubeletReady", "kubelet is posting ready status");
+    let detail = Condition::new("KubeletReady", "kubelet is posting ready status");
     NodeCondition {
-        aspect: NodeConditionType::Ready,
-        truth: ConditionStatus::True,
-        said,
+        condition_type: NodeConditionType::Ready,
+        status: ConditionStatus::True,
+        detail,
         since,
         posted: since,
     }
@@ -34,20 +35,33 @@ pub(crate) fn completed_node(mut node: Node, guesses: &mut Guesses) -> Node {
     {
         if labels.get(key).is_none() {
             *labels = labels.with(key, value);
-            guesses.add(&subject, format!("no label {key}, so it is taken to be {told}"));
+            guesses.add(
+                Topic::InitialState,
+                &subject,
+                format!("no label {key}, so it is taken to be {told}"),
+            );
         }
     }
     if node.allocatable.is_empty() {
-        guesses.add(&subject, "no status.allocatable, so only pods that request nothing fit");
+        guesses.add(
+            Topic::InitialState,
+            &subject,
+            "no status.allocatable, so only pods that request nothing fit",
+        );
     }
     if node.allocatable.get(&Resource::Pods).is_none() {
         node.allocatable.set(&Resource::Pods, DEFAULT_POD_SLOTS);
-        guesses.add(&subject, format!("no pod limit, so it is taken to be {DEFAULT_POD_SLOTS}"));
+        guesses.add(
+            Topic::InitialState,
+            &subject,
+            format!("no pod limit, so it is taken to be {DEFAULT_POD_SLOTS}"),
+        );
     }
     match node.readiness() {
         None => node.set_condition(ready(None)),
         Some(ConditionStatus::True) => {}
         Some(_) => guesses.add(
+            Topic::InitialState,
             &subject,
             "not Ready, and taken to stay so until it recovers: its pods neither start nor stop",
         ),
@@ -55,8 +69,11 @@ pub(crate) fn completed_node(mut node: Node, guesses: &mut Guesses) -> Node {
     let taints = node.reconciled_taints();
     let is_stale = |taint: &&Taint| !taints.contains(taint) || (taint.is_for_outage() && node.is_ready());
     for taint in node.taints.iter().filter(is_stale).filter(|taint| taint.key != well_known::UNSCHEDULABLE) {
-        guesses
-            .add(&subject, format!("its conditions do not call for the taint {taint}, so that is removed"));
+        guesses.add(
+            Topic::InitialState,
+            &subject,
+            format!("its conditions do not call for the taint {taint}, so that is removed"),
+        );
     }
     (node.taints, node.meta.labels) = (taints, node.meta.labels.merged(&node.lagging_labels()));
     node

@@ -9,7 +9,7 @@ use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::{
     Key, Map, Name, Node, Phase, Pod, Resources, Store, Time, Uid, format_duration, well_known,
 };
-use holdfast_protocol::{Disruption, Finding, Policy, Severity};
+use holdfast_protocol::{Assumption, Disruption, Finding, Policy, Severity};
 
 use crate::actors::{self, Cluster, Resized};
 use crate::cloud::{Cloud, GroupState, ScaleUp};
@@ -50,7 +50,7 @@ pub struct Report {
     /// Broken promises. Under the `stock` policy they are warnings.
     pub breaches: Vec<Finding>,
     pub findings: Vec<Finding>,
-    pub assumptions: Vec<String>,
+    pub assumptions: Vec<Assumption>,
     /// The objects at the end of the run.
     pub cluster: Store,
 }
@@ -138,7 +138,7 @@ pub(crate) struct History {
 impl History {
     /// Begins with the cluster as it is now.
     pub(crate) fn new(simulation: &Simulation, cluster: &Cluster) -> Self {
-        let monitor = simulation.records_vitals.then(|| Monitor::new(cluster));
+        let monitor = simulation.records_metrics.then(|| Monitor::new(cluster));
         Self { workloads: Tracker::new(cluster), monitor, ..Self::default() }
     }
 }
@@ -163,7 +163,7 @@ impl Report {
             terms,
         }: History,
     ) -> Self {
-        let vitals = monitor.map(|monitor| monitor.finish(&cluster));
+        let metrics = monitor.map(|monitor| monitor.finish(&cluster));
         let mut findings = actors::drain_findings(&cluster);
         findings.append(&mut cluster.cx.remarks.findings);
         let has_settled = matches!(ending, Ending::Settled(_));
@@ -207,11 +207,11 @@ impl Report {
             episodes,
             place_holders,
             terms,
-            timeline: Timeline { workloads: workloads.tracks(), vitals },
+            timeline: Timeline { workloads: workloads.tracks(), metrics },
             judgement: None,
             breaches,
             findings: findings.into_iter().collect(),
-            assumptions: cluster.cx.remarks.assumptions.iter().cloned().collect(),
+            assumptions: cluster.cx.remarks.assumptions.values().cloned().collect(),
             cluster: cluster.cx.api.into_store(),
         };
         let expectations = simulation.script.expectations.iter();

@@ -8,6 +8,7 @@ use holdfast_input::{
 };
 use holdfast_model::text::{counted, many_of, some_of, suggestion};
 use holdfast_model::{Key, Kind, Map, Name, Node, Object, Strategy, Workload, format_duration, well_known};
+use holdfast_protocol::Topic;
 
 use crate::actors::GENERATED_SUFFIX_LENGTH;
 use crate::api::key_of;
@@ -135,11 +136,11 @@ impl Script {
         if let Some(end) = duration
             && let late @ 1.. = steps.iter().filter(|step| step.value.at > end).count()
         {
-            start.remarks.assume(format!(
+            start.remarks.add(Topic::Scenario.assume(format!(
                 "The run ends at {}, before {} of the scenario",
                 format_duration(end),
                 counted(late, "step")
-            ));
+            )));
         }
         Ok(Self { duration, steps, expectations, action: None })
     }

@@ -9,7 +9,7 @@ use holdfast_model::{
     ConditionStatus, Container, Key, Kind, Labels, Meta, Node, NodeCondition, Object, Pod, Strategy,
     Template, Time, Toleration, Variant, Workload,
 };
-use holdfast_protocol::{Attribution, Cause, Rule};
+use holdfast_protocol::{Attribution, Cause, Rule, Topic};
 
 use crate::actors::{self, Cluster, revision_of};
 use crate::api::{Refusal, check_requests, key_of};
@@ -29,7 +29,10 @@ pub(crate) fn find(cluster: &Cluster, target: &Target) -> Option<Object> {
 
 pub(crate) fn delete(cluster: &mut Cluster, object: &Object) {
     if Pod::within(object).is_some_and(|pod| pod.mirror) {
-        return cluster.cx.remarks.assume(format!("{object}: a static pod, so deleting it stops nothing"));
+        return cluster
+            .cx
+            .remarks
+            .add(Topic::Scenario.assume_of([object], "a static pod, so deleting it stops nothing"));
     }
     cluster.cx.api.delete(
         object,
@@ -209,6 +212,7 @@ fn replace_stand_in(cluster: &mut Cluster, new: &mut Workload, old: &Workload, g
         return;
     }
     guesses.add(
+        Topic::Input,
         subject,
         "applied with the images and requests that its pods have, so its template is taken to be unchanged",
     );
@@ -251,7 +255,7 @@ fn updated_node(now: Time, new: &Node, old: &Node, last: Option<&Arc<Node>>) -> 
     node.is_scale_down_disabled = applied(old.is_scale_down_disabled, |node| node.is_scale_down_disabled);
     node.delays_deletion = applied(old.delays_deletion, |node| node.delays_deletion);
     for condition in &new.conditions {
-        if old.condition(condition.aspect).is_none_or(|old| old.truth != condition.truth) {
+        if old.condition(condition.condition_type).is_none_or(|old| old.status != condition.status) {
             node.set_condition(NodeCondition { since: Some(now.whole_seconds()), ..condition.clone() });
         }
     }

@@ -1,12 +1,12 @@
 //! How the cluster fared over a run, as steps that are recorded on change only.
 
-mod vitals;
+mod metrics;
 mod workloads;
 
 use holdfast_model::{Name, Time};
 
-pub(crate) use self::vitals::Monitor;
-pub use self::vitals::{Allowance, NodeStatus, Steps, Vitals};
+pub(crate) use self::metrics::Monitor;
+pub use self::metrics::{Allowance, ClusterMetrics, NodeStatus, Steps};
 pub(crate) use self::workloads::{Tracker, holder_of};
 
 /// How the cluster changed over a run.
@@ -15,7 +15,7 @@ pub struct Timeline {
     /// Sorted by namespace, then by `object`.
     pub workloads: Vec<Track>,
     /// If `Options::records_vitals` asked for them.
-    pub vitals: Option<Vitals>,
+    pub metrics: Option<ClusterMetrics>,
 }
 
 impl Timeline {

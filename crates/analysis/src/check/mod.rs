@@ -10,7 +10,7 @@ mod timers;
 use holdfast_input::{Input, InputError, Origin};
 use holdfast_model::Name;
 use holdfast_model::text::suggestion;
-use holdfast_protocol::Severity;
+use holdfast_protocol::{Assumption, Severity};
 
 use crate::check::cluster::Cluster;
 use crate::check::hazard::Hazard;
@@ -30,7 +30,7 @@ pub struct Options {
 pub struct Verdict {
     /// The gravest first, then in the order of the rules.
     pub findings: Vec<Finding>,
-    pub assumptions: Vec<String>,
+    pub assumptions: Vec<Assumption>,
     /// How many workloads were checked.
     pub workloads: usize,
 }

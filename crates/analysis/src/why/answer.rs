@@ -6,7 +6,7 @@ use holdfast_control::EvictionForecast;
 use holdfast_ledger::{BlindSpot, Record, Target};
 use holdfast_model::text::some_of;
 use holdfast_model::{Kind, Name};
-use holdfast_protocol::{Policy, Subject};
+use holdfast_protocol::{Assumption, Policy, Subject, Topic};
 
 use super::{Epoch, GuardStatus, ScaleDownStatus};
 
@@ -23,7 +23,7 @@ pub struct Answer {
     pub blind_spots: Vec<BlindSpot>,
     /// Where the answer comes from, and the time that it covers.
     pub sources: Vec<String>,
-    pub assumptions: Vec<String>,
+    pub assumptions: Vec<Assumption>,
 }
 
 /// A pod or node that still exists, with what each controller will do to it.
@@ -52,17 +52,21 @@ impl Answer {
         let unexplained: Vec<&Alive> = others.into_iter().filter(|node| node.scale_down.is_none()).collect();
         let names = |nodes: &[&Alive]| some_of(nodes.iter().map(|node| &node.subject.key));
         if !dead.is_empty() {
-            self.assumptions.push(format!(
-                "The termination of {} has begun, but the Node object has not been deleted",
-                names(&dead)
-            ));
+            self.assumptions.push(
+                Topic::Evidence
+                    .assume(format!(
+                        "The termination of {} has begun, but the Node object has not been deleted",
+                        names(&dead)
+                    ))
+                    .about(dead.iter().map(|node| format!("Node/{}", node.subject.key))),
+            );
         }
         if !unexplained.is_empty() {
-            self.assumptions.push(format!(
+            self.assumptions.push(Topic::Evidence.assume(format!(
                 "No autoscaler says what keeps {}: holdfast's leaves a note on each node of its groups, and \
                  stock's only taints one that is unneeded or being removed",
                 names(&unexplained)
-            ));
+            )).about(unexplained.iter().map(|node| format!("Node/{}", node.subject.key))));
         }
     }
 
@@ -74,10 +78,10 @@ impl Answer {
         if namespaces.remove(home) && !namespaces.is_empty() {
             self.deaths.retain(|record| record.disruption.subject.key.namespace == *home);
             self.alive.retain(|alive| alive.subject.key.namespace == *home);
-            self.assumptions.push(format!(
+            self.assumptions.push(Topic::Input.assume(format!(
                 "The one in namespace {home} is meant; -n asks about the one in {}",
                 some_of(namespaces)
-            ));
+            )));
         }
     }
 }

@@ -10,7 +10,7 @@ use holdfast_ledger::{Excerpt, InventoryEntry, LedgerMetadata, Query, Question, 
 use holdfast_model::text::{counted, some_of, suggestion};
 use holdfast_model::{Kind, Name, Object, Pod, Store, Time, Variant, format_duration, well_known};
 use holdfast_protocol::settings::GRACE;
-use holdfast_protocol::{Cause, Policy, Settings, Subject};
+use holdfast_protocol::{Assumption, Cause, Policy, Settings, Subject, Topic};
 use holdfast_sim::{Options, Simulation};
 
 use super::scale_down::ClusterState;
@@ -101,10 +101,10 @@ impl AnswerBuilder {
         self.home = home;
         self.answer.sources.insert(0, "From the cluster as it is now.".to_owned());
         if !withheld.is_empty() {
-            self.assume(format!(
+            self.assume(Topic::MissingObject.assume(format!(
                 "You may not list {}, so the answer does without them",
                 some_of(withheld.iter().map(|kind| kind.plural()))
-            ));
+            )));
         }
         let cluster = ClusterState { now, store, settings: &self.settings()? };
         self.add_objects(&cluster, &cluster.forecaster(self.knows_grace()));
@@ -173,7 +173,9 @@ impl AnswerBuilder {
                 if !self.has_ledger {
                     return Err(Error::NotFound(format!("{target}{place}"), hint));
                 }
-                self.assume(format!("No {target}{place} is on record, alive or dead{hint}"));
+                self.assume(
+                    Topic::Evidence.assume(format!("No {target}{place} is on record, alive or dead{hint}")),
+                );
             }
             if target.is_namespaced() && self.question.namespace.is_none() {
                 self.answer.prefer_namespace(&self.home);
@@ -184,26 +186,28 @@ impl AnswerBuilder {
         let has_terms = alive.iter().any(|alive| !alive.forecast.terms.is_empty());
         let has_taints = deaths.iter().any(|record| record.disruption.attribution.cause == Cause::Taint);
         if alive.iter().any(|alive| alive.guard.is_some()) {
-            self.assume(
-                "A guard's condition and taint stay as they are if it stops; `holdfast node guard --once` on the node looks afresh",
-            );
+            self.assume(Topic::InitialState.assume("A guard's condition and taint stay as they are if it stops; `holdfast node guard --once` on the node looks afresh"));
         }
         if has_terms {
-            self.assume(
-                "Stock's controller adds up to twice node-monitor-period (5s by default), and nodes that fail together \
-                 are tainted one at a time, at node-eviction-rate",
-            );
+            self.assume(Topic::Controller.assume("Stock's controller adds up to twice node-monitor-period (5s by default), and nodes that fail together \
+                 are tainted one at a time, at node-eviction-rate"));
         }
-        let says_so = self.answer.assumptions.iter().any(|text| text.starts_with("pod-eviction-timeout"));
+        let says_so = self
+            .answer
+            .assumptions
+            .iter()
+            .any(|known| known.objects.contains("Setting/pod-eviction-timeout"));
         if (has_terms || has_taints) && self.question.target.is_some() && !says_so {
-            self.assume("pod-eviction-timeout plays no part: Kubernetes dropped it");
+            self.assume(
+                Topic::DeadSetting.assume("pod-eviction-timeout plays no part: Kubernetes dropped it"),
+            );
         }
         self.answer.deaths.sort_by_key(|record| record.disruption.at);
         Ok(self.answer)
     }
 
-    pub fn assume(&mut self, assumption: impl Into<String>) {
-        self.answer.assumptions.push(assumption.into());
+    pub fn assume(&mut self, assumption: Assumption) {
+        self.answer.assumptions.push(assumption);
     }
 
     fn knows_grace(&self) -> bool {
@@ -240,11 +244,11 @@ impl AnswerBuilder {
         }
         (self.question.since, self.has_ledger, self.recorded_grace) = (since, true, facts.grace);
         if omitted > 0 {
-            self.assume(format!(
+            self.assume(Topic::Evidence.assume(format!(
                 "Only the newest {} of {} deaths fit in the answer, so every count is too low; --since or a target narrows it",
                 deaths.len(),
                 deaths.len() + omitted
-            ));
+            )));
         }
         (self.answer.deaths, self.answer.blind_spots) = (deaths, blind_spots);
 
@@ -263,19 +267,22 @@ impl AnswerBuilder {
         });
         let is_stale = |until: &Time| !facts.is_simulated && *until + STALE_AFTER < now;
         if let Some(until) = facts.seen_until.filter(is_stale) {
-            self.assume(format!(
+            self.assume(Topic::Evidence.assume(format!(
                 "Nothing has been recorded since {}, so what is called alive may be gone",
                 epoch.text(until)
-            ));
+            )));
         }
         if let Some(until) = forgotten_until.filter(|until| since <= Some(*until)) {
-            self.assume(format!("The ledger's caps have removed the deaths up to {}", epoch.text(until)));
+            self.assume(
+                Topic::Evidence
+                    .assume(format!("The ledger's caps have removed the deaths up to {}", epoch.text(until))),
+            );
         }
         if let malformed @ 1.. = facts.malformed_audit_lines {
-            self.assume(format!(
+            self.assume(Topic::Evidence.assume(format!(
                 "The audit log had {} skipped, so a caller may be missing",
                 counted(malformed as usize, "malformed line")
-            ));
+            )));
         }
         facts
     }
@@ -284,7 +291,7 @@ impl AnswerBuilder {
     fn add_objects(&mut self, cluster: &ClusterState<'_>, forecaster: &Forecaster<'_>) {
         let ClusterState { now, store, .. } = *cluster;
         if !self.has_ledger {
-            self.assume("Without a ledger, only the deaths whose pods are still there are known; `holdfast watch` keeps one");
+            self.assume(Topic::Evidence.assume("Without a ledger, only the deaths whose pods are still there are known; `holdfast watch` keeps one"));
         }
         let recorded: BTreeSet<_> = self.answer.deaths.iter().map(Record::identity).collect();
         let found =

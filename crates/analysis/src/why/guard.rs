@@ -40,7 +40,7 @@ impl GuardStatus {
             }
             (None, false) => return None,
         };
-        let diagnosis = condition.map(|found| (found.said.reason.clone(), found.said.message.clone()));
+        let diagnosis = condition.map(|found| (found.detail.reason.clone(), found.detail.message.clone()));
         Some(Self { diagnosis, since: condition.and_then(|found| found.since), is_tainted, why })
     }
 }

@@ -45,7 +45,7 @@ impl<'a> ClusterState<'a> {
     }
 
     fn of_node(&self, node: &Node, subject: &str) -> Option<ScaleDownStatus> {
-        let Some(progress @ ScaleDownProgress { stage, since, note }) = node.standing() else {
+        let Some(progress @ ScaleDownProgress { stage, since, note }) = node.scale_down_progress() else {
             let why = format!("no autoscaler removes {subject}: it has the annotation scale-down-disabled");
             let kept =
                 ScaleDownStatus { stage: ScaleDownStage::Kept, group: None, why, since: None, until: None };

@@ -176,12 +176,12 @@ fn convert(activity: &types::Activity) -> Option<(Name, Activity)> {
         let instances = Some(instances_in(description))
             .filter(|ids| !ids.is_empty())
             .unwrap_or_else(|| instances_in(cause));
-        let said = Name::from(printable(cause));
+        let detail = Name::from(printable(cause));
         let departure = |id| InstanceTermination {
             at: began,
             instance: Name::new(id),
             reason: reason_for(id, cause),
-            said: said.clone(),
+            detail: detail.clone(),
         };
         departures.extend(instances.into_iter().map(departure));
     }

@@ -205,7 +205,7 @@ async fn a_cloud_that_is_down_is_busy() {
     let cloud = connect(&format!("http://{}", socket.local_addr().unwrap()), &[("nodes", "0:1:workers")])
         .await
         .unwrap();
-    assert!(cloud.survey(Time::default()).await.groups.unwrap_err().starts_with("cannot reach AWS"));
+    assert!(cloud.snapshot(Time::default()).await.groups.unwrap_err().starts_with("cannot reach AWS"));
     assert!(
         matches!(cloud.call(&call(SuspendRebalancing)).await, Busy(why) if why.starts_with("cannot reach AWS"))
     );

@@ -7,8 +7,8 @@ use super::*;
 
 const LIST: &str = "DescribeAutoScalingGroups";
 
-fn sizes(survey: &CloudSnapshot) -> Vec<(&str, usize, usize, usize)> {
-    survey.groups.iter().flatten().map(|own| (own.name.as_str(), own.min, own.target, own.max)).collect()
+fn sizes(snapshot: &CloudSnapshot) -> Vec<(&str, usize, usize, usize)> {
+    snapshot.groups.iter().flatten().map(|own| (own.name.as_str(), own.min, own.target, own.max)).collect()
 }
 
 #[tokio::test]
@@ -33,13 +33,13 @@ async fn filters_and_names_add_up_over_short_pages() {
     let rig = Rig::selecting(groups, &flags).await;
     rig.aws.shorten_pages(1);
 
-    let survey = rig.survey().await;
+    let snapshot = rig.snapshot().await;
     assert_eq!(
-        sizes(&survey),
+        sizes(&snapshot),
         [(odd, 2, 4, 10), ("both", 1, 1, 5), ("first", 0, 2, 10), ("second", 0, 3, 10)]
     );
-    assert_eq!(survey.caveats, [""; 0]);
-    assert!(survey.groups.unwrap().iter().all(|group| group.template.is_some()));
+    assert_eq!(snapshot.caveats, [""; 0]);
+    assert!(snapshot.groups.unwrap().iter().all(|group| group.template.is_some()));
 }
 
 #[tokio::test]
@@ -53,7 +53,7 @@ async fn a_group_says_how_it_was_selected_and_which_cluster_its_tags_name() {
     let (discover, broad) = ("node-group-auto-discovery", format!("asg:tag={ENABLED}"));
     let flags =
         [(discover, &*broad), (discover, "asg:tag=k8s.io/cluster-autoscaler/prod"), ("nodes", "0:1:c")];
-    let groups = Rig::selecting(groups, &flags).await.survey().await.groups.unwrap();
+    let groups = Rig::selecting(groups, &flags).await.snapshot().await.groups.unwrap();
     let found: Vec<_> =
         groups.iter().map(|group| (group.selected_by, group.cluster_tags.to_string())).collect();
     let expected =
@@ -75,21 +75,21 @@ async fn many_named_groups_are_read_in_full_and_then_cost_a_call_per_hundred() {
     let flags: Vec<_> = flags.iter().map(|flag| ("nodes", flag.as_str())).collect();
     let rig = Rig::selecting((0..120).map(|index| Group::new(&format!("g{index}"), 1)), &flags).await;
     // A slow machine leaves some details to the next survey.
-    while !rig.survey().await.caveats.is_empty() {
+    while !rig.snapshot().await.caveats.is_empty() {
         assert!(rig.count("*") < 1000, "the details are never complete");
     }
 
     let before = rig.count("*");
-    assert_eq!(sizes(&rig.survey().await).len(), 120);
+    assert_eq!(sizes(&rig.snapshot().await).len(), 120);
     assert_eq!(rig.count("*") - before, 2);
 }
 
 #[tokio::test]
 async fn what_selects_nothing_is_a_caveat() {
     let flags = [("nodes", "0:5:wrokers"), ("node-group-auto-discovery", "asg:tag=on,team=a")];
-    let survey = Rig::selecting([Group::new(WORKERS, 1)], &flags).await.survey().await;
-    assert_eq!(survey.groups, Ok(Vec::new()));
-    let [by_tags, by_name] = &survey.caveats[..] else { panic!("{survey:?}") };
+    let snapshot = Rig::selecting([Group::new(WORKERS, 1)], &flags).await.snapshot().await;
+    assert_eq!(snapshot.groups, Ok(Vec::new()));
+    let [by_tags, by_name] = &snapshot.caveats[..] else { panic!("{snapshot:?}") };
     assert!(by_tags.contains("has the tags on,team=a;") && by_name.contains("group wrokers; check --nodes"));
 }
 
@@ -159,9 +159,9 @@ async fn a_new_hook_is_known_as_soon_as_it_holds_an_instance() {
 async fn a_group_that_counts_weights_is_fixed_at_its_size() {
     let rig =
         Rig::with([Group { launch: Launch::Mixed(vec![("m5.xlarge", 4)]), ..Group::new(WORKERS, 2) }]).await;
-    let survey = rig.survey().await;
-    assert_eq!(sizes(&survey), [(WORKERS, 2, 2, 2)]);
-    assert!(survey.caveats[0].contains("not a number of instances"));
+    let snapshot = rig.snapshot().await;
+    assert_eq!(sizes(&snapshot), [(WORKERS, 2, 2, 2)]);
+    assert!(snapshot.caveats[0].contains("not a number of instances"));
     assert!(matches!(rig.call(CloudAction::Grow { to: 3 }).await, CloudReply::Refused(_)));
 }
 
@@ -178,7 +178,7 @@ async fn a_listing_is_tried_again_and_is_whole_or_an_error() {
         (Fault::DropReply, "no usable answer"),
     ] {
         rig.aws.fail(LIST, fault, ALWAYS);
-        let error = rig.survey().await.groups.unwrap_err();
+        let error = rig.snapshot().await.groups.unwrap_err();
         assert!(error.contains(words), "{error}");
         rig.aws.heal();
     }
@@ -196,7 +196,7 @@ async fn a_missing_permission_is_one_caveat_and_is_seldom_tried_again() {
         let mut rig = Rig::with([Group::new(WORKERS, 1), Group::new("more", 0)]).await;
         let (_, on_wire) = action.split_once(':').unwrap();
         rig.aws.fail(on_wire, Fault::Deny, ALWAYS);
-        let first = rig.survey().await;
+        let first = rig.snapshot().await;
         assert_eq!(sizes(&first).len(), 2);
         let [caveat] = &first.caveats[..] else { panic!("{first:?}") };
         assert!(
@@ -206,7 +206,7 @@ async fn a_missing_permission_is_one_caveat_and_is_seldom_tried_again() {
 
         let asked = rig.count(on_wire);
         rig.aws.take(&rig.id(0), Loss::Spot);
-        assert_eq!((rig.survey().await.caveats, rig.count(on_wire)), (first.caveats, asked));
+        assert_eq!((rig.snapshot().await.caveats, rig.count(on_wire)), (first.caveats, asked));
 
         rig.aws.heal();
         rig.skip_minutes(5);
@@ -218,11 +218,11 @@ async fn a_missing_permission_is_one_caveat_and_is_seldom_tried_again() {
 async fn throttled_details_wait_their_turn_and_what_was_read_is_kept() {
     let mut rig = Rig::with((0..9).map(|index| Group::new(&format!("g{index}"), 1))).await;
     let templates = "DescribeLaunchTemplateVersions";
-    let complete = rig.survey().await.groups;
+    let complete = rig.snapshot().await.groups;
     rig.aws.fail(templates, Fault::Throttle, ALWAYS);
     rig.skip_minutes(10);
 
-    let strained = rig.survey().await;
+    let strained = rig.snapshot().await;
     assert_eq!((strained.groups, rig.count(templates)), (complete, 9 + 4));
     assert!(strained.caveats[0].contains("RequestLimitExceeded"));
     rig.aws.heal();
@@ -235,7 +235,9 @@ async fn throttled_details_wait_their_turn_and_what_was_read_is_kept() {
 async fn a_detail_that_hangs_costs_only_itself() {
     let rig = Rig::workers(1).await;
     rig.aws.fail("DescribeLifecycleHooks", Fault::Hang, ALWAYS);
-    let survey = rig.survey().await;
-    assert!(survey.groups.unwrap()[0].template.is_some());
-    assert!(survey.caveats[0].contains("hooks of workers") && survey.caveats[0].contains("did not answer"));
+    let snapshot = rig.snapshot().await;
+    assert!(snapshot.groups.unwrap()[0].template.is_some());
+    assert!(
+        snapshot.caveats[0].contains("hooks of workers") && snapshot.caveats[0].contains("did not answer")
+    );
 }

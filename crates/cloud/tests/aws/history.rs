@@ -40,7 +40,7 @@ async fn each_loss_has_its_reason_at_the_next_survey() {
 
     let group = rig.group().await;
     assert_eq!(reasons(&group), expected);
-    assert_eq!(group.departures[5].said, STRANGE);
+    assert_eq!(group.departures[5].detail, STRANGE);
 }
 
 #[tokio::test]

@@ -57,15 +57,15 @@ impl Rig {
         self.now = self.now + Duration::from_secs(60 * minutes);
     }
 
-    async fn survey(&self) -> CloudSnapshot {
-        self.cloud.survey(self.now).await
+    async fn snapshot(&self) -> CloudSnapshot {
+        self.cloud.snapshot(self.now).await
     }
 
     /// The first, of a survey that has no caveats.
     async fn group(&self) -> Arc<NodeGroup> {
-        let survey = self.survey().await;
-        assert_eq!(survey.caveats, [""; 0]);
-        survey.groups.unwrap().remove(0)
+        let snapshot = self.snapshot().await;
+        assert_eq!(snapshot.caveats, [""; 0]);
+        snapshot.groups.unwrap().remove(0)
     }
 
     async fn call(&self, action: CloudAction) -> CloudReply {

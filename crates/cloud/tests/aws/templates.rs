@@ -57,8 +57,8 @@ async fn tags_win_and_bad_ones_are_named() {
         ("autoscaling-options/scaledownunneededtime", "1h"),
         ("autoscaling-options/scale-down-unready-time", "1h"),
     ];
-    let survey = Rig::with([tagged(Group::new(WORKERS, 0), &tags)]).await.survey().await;
-    let group = survey.groups.unwrap().remove(0);
+    let snapshot = Rig::with([tagged(Group::new(WORKERS, 0), &tags)]).await.snapshot().await;
+    let group = snapshot.groups.unwrap().remove(0);
     let node = group.template.as_ref().unwrap();
     assert_eq!(offer(node), "pods=110 cpu=4 memory=14Gi");
     assert_eq!(node.meta.labels.get("kubernetes.io/os").unwrap(), "windows");
@@ -66,7 +66,7 @@ async fn tags_win_and_bad_ones_are_named() {
     assert_eq!(taints, ["bare:NoExecute", "example.com/team=ci:NoSchedule"]);
     assert_eq!(group.overrides, [("scale-down-unneeded-time".into(), "1h".into())]);
 
-    let [option, taint, resource] = &survey.caveats[..] else { panic!("{:?}", survey.caveats) };
+    let [option, taint, resource] = &snapshot.caveats[..] else { panic!("{:?}", snapshot.caveats) };
     assert!(option.ends_with("did you mean \"scaledownunreadytime\"?"), "{option}");
     assert!(taint.contains("taint/slip=true of workers is ignored: expected VALUE:EFFECT"), "{taint}");
     assert!(resource.contains("=20GB of workers is ignored: expected a quantity"), "{resource}");
@@ -77,7 +77,7 @@ async fn tags_alone_make_a_template_where_ec2_cannot_be_read() {
     let sized = tagged(Group::new("sized", 0), &[("resources/cpu", "1500m"), ("resources/memory", "4Gi")]);
     let rig = Rig::with([sized, Group::new(WORKERS, 0)]).await;
     rig.aws.fail("DescribeLaunchTemplateVersions", Fault::Deny, ALWAYS);
-    let groups = rig.survey().await.groups.unwrap();
+    let groups = rig.snapshot().await.groups.unwrap();
     let offers: Vec<_> = groups.iter().map(|group| group.template.as_deref().map(offer)).collect();
     assert_eq!(offers, [Some("pods=110 cpu=1500m memory=4Gi".to_owned()), None]);
 }
@@ -89,14 +89,14 @@ async fn an_unknown_type_spoils_no_other_group_and_a_correction_is_taken_up() {
         Group::new("good", 0),
     ])
     .await;
-    let survey = rig.survey().await;
+    let snapshot = rig.snapshot().await;
     assert_eq!(
-        survey.groups.unwrap().iter().map(|own| own.template.is_some()).collect::<Vec<_>>(),
+        snapshot.groups.unwrap().iter().map(|own| own.template.is_some()).collect::<Vec<_>>(),
         [false, true]
     );
     assert!(
-        survey.caveats[0].contains("instance type m5.huge")
-            && survey.caveats[0].contains("InvalidInstanceType")
+        snapshot.caveats[0].contains("instance type m5.huge")
+            && snapshot.caveats[0].contains("InvalidInstanceType")
     );
 
     rig.aws.edit_group("bad", |group| group.instance_type = "m5.xlarge".to_owned());

@@ -48,7 +48,7 @@ async fn each_side_of_mutual_tls_checks_the_other() {
         (String::new(), false),
     ] {
         let cloud = connect(format!("address: {}\n{keys}", provider.address)).await.unwrap();
-        let groups = cloud.survey(minute(0)).await.groups;
+        let groups = cloud.snapshot(minute(0)).await.groups;
         assert_eq!(groups.is_ok(), is_served, "{keys}: {groups:?}");
     }
 }

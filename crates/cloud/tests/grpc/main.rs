@@ -66,9 +66,9 @@ fn minute(count: u64) -> Time {
 
 /// Of a survey that has no caveats.
 async fn group(cloud: &Cloud, at: Time) -> Arc<NodeGroup> {
-    let survey = cloud.survey(at).await;
-    assert_eq!(survey.caveats, [""; 0]);
-    survey.groups.unwrap().remove(0)
+    let snapshot = cloud.snapshot(at).await;
+    assert_eq!(snapshot.caveats, [""; 0]);
+    snapshot.groups.unwrap().remove(0)
 }
 
 async fn call(cloud: &Cloud, action: CloudAction) -> CloudReply {
@@ -119,7 +119,7 @@ async fn a_template_is_read_from_the_old_field_or_the_new() {
         );
 
         provider.answer(TEMPLATE, &[message(field, &node("lots"))]);
-        let caveats = cloud.survey(minute(1)).await.caveats;
+        let caveats = cloud.snapshot(minute(1)).await.caveats;
         assert!(
             caveats[0].contains("template of w") && caveats[0].contains("cpu: expected a quantity"),
             "{caveats:?}"
@@ -162,9 +162,9 @@ async fn options_that_cannot_be_followed_narrow_a_group() {
     ] {
         let (provider, cloud) = start().await;
         provider.set(OPTIONS, answer);
-        let survey = cloud.survey(minute(0)).await;
-        assert!(survey.caveats[0].contains(words), "{survey:?}");
-        assert_eq!(survey.groups.map(|groups| (groups[0].min, groups[0].max)), Ok(bounds));
+        let snapshot = cloud.snapshot(minute(0)).await;
+        assert!(snapshot.caveats[0].contains(words), "{snapshot:?}");
+        assert_eq!(snapshot.groups.map(|groups| (groups[0].min, groups[0].max)), Ok(bounds));
     }
 }
 
@@ -179,7 +179,7 @@ async fn a_survey_is_whole_or_an_error() {
     ] {
         let (provider, cloud) = start().await;
         provider.set(method, answer);
-        let error = cloud.survey(minute(0)).await.groups.unwrap_err();
+        let error = cloud.snapshot(minute(0)).await.groups.unwrap_err();
         assert!(error.contains(words), "{error}");
     }
 }
@@ -272,6 +272,6 @@ async fn a_provider_that_is_down_is_busy() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let cloud = connect(format!("address: {}", socket.local_addr().unwrap())).await.unwrap();
-    assert!(cloud.survey(minute(0)).await.groups.unwrap_err().starts_with("cannot reach the provider at"));
+    assert!(cloud.snapshot(minute(0)).await.groups.unwrap_err().starts_with("cannot reach the provider at"));
     assert!(matches!(call(&cloud, Grow { to: 1 }).await, Busy(_)));
 }

@@ -1,6 +1,6 @@
 //! The `DisruptionLimit`, whose schema is in `deploy/chart/crds`.
 
-use holdfast_model::{DisruptionLimit, Key, LimitStatus, Meta, Spend};
+use holdfast_model::{DisruptionLimit, Key, LimitStatus, Meta, SpendingEntry};
 
 use crate::field::Field;
 
@@ -26,7 +26,11 @@ fn status(status: Field<'_>) -> LimitStatus {
             let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| pod.get(key).required_word());
             (Key { namespace, name }, uid)
         });
-        Some(Spend { at: field.get("at").required("a time").time()?, pods: field.get("pods").count()?, pod })
+        Some(SpendingEntry {
+            at: field.get("at").required("a time").time()?,
+            pods: field.get("pods").count()?,
+            pod,
+        })
     };
     LimitStatus {
         spending: status.get("spending").items().filter_map(spend).collect(),

@@ -36,11 +36,11 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
         provider_id: spec.get("providerID").text().filter(|id| !id.is_empty()),
         conditions: NodeConditionType::ALL
             .into_iter()
-            .filter_map(|aspect| node_condition(status, aspect))
+            .filter_map(|condition_type| node_condition(status, condition_type))
             .collect(),
         eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
         slow_starts: condition(status, well_known::SLOW_STARTS, true).map(|field| SlowStartCondition {
-            said: reason_and_message(field),
+            detail: reason_and_message(field),
             since: field.get("lastTransitionTime").time(),
         }),
         is_scale_down_disabled: hints::is_scale_down_disabled(root),
@@ -62,14 +62,17 @@ fn taints_written(root: Field<'_>) -> Option<Time> {
     owners.filter_map(|entry| crate::parse_rfc3339(entry["time"].as_str()?)).min()
 }
 
-fn node_condition(status: Field<'_>, aspect: NodeConditionType) -> Option<NodeCondition> {
-    let field = status.get("conditions").items().find(|entry| entry.get("type").value == aspect.name())?;
+fn node_condition(node_status: Field<'_>, condition_type: NodeConditionType) -> Option<NodeCondition> {
+    let field = node_status
+        .get("conditions")
+        .items()
+        .find(|entry| entry.get("type").value == condition_type.name())?;
     let written = field.get("status").text().unwrap_or_default();
-    let truth = ConditionStatus::ALL.into_iter().find(|truth| truth.name().eq_ignore_ascii_case(&written));
+    let status = ConditionStatus::ALL.into_iter().find(|status| status.name().eq_ignore_ascii_case(&written));
     Some(NodeCondition {
-        aspect,
-        truth: truth.unwrap_or(ConditionStatus::Unknown),
-        said: reason_and_message(field),
+        condition_type,
+        status: status.unwrap_or(ConditionStatus::Unknown),
+        detail: reason_and_message(field),
         since: field.get("lastTransitionTime").time(),
         posted: field.get("lastHeartbeatTime").time(),
     })

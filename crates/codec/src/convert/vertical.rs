@@ -98,7 +98,7 @@ fn status(root: Field<'_>) -> VerticalStatus {
     let condition = |field: Field<'_>| VerticalCondition {
         kind: field.get("type").required_word(),
         is_true: field.get("status").text().is_some_and(|status| status.eq_ignore_ascii_case("True")),
-        said: reason_and_message(field),
+        detail: reason_and_message(field),
         since: field.get("lastTransitionTime").time(),
     };
     let read = root.get("status").apart(|status| {

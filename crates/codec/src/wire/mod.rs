@@ -145,10 +145,10 @@ pub fn request_call(request: &Request, now: Time) -> Call {
             set_conditions(vec![condition(well_known::EVICTION_HELD, "True", hold.as_ref(), since)])
         }
         Action::NoteHold(None) => remove_condition(well_known::EVICTION_HELD),
-        Action::Complain(Some(SlowStartCondition { said, since })) => {
-            set_conditions(vec![condition(well_known::SLOW_STARTS, "True", Some(said), *since)])
+        Action::SetSlowStarts(Some(SlowStartCondition { detail, since })) => {
+            set_conditions(vec![condition(well_known::SLOW_STARTS, "True", Some(detail), *since)])
         }
-        Action::Complain(None) => remove_condition(well_known::SLOW_STARTS),
+        Action::SetSlowStarts(None) => remove_condition(well_known::SLOW_STARTS),
         Action::CreateLimit => create_limit_call(&json!({})),
         Action::SetLimitStatus(status) => {
             call(Method::MergePatch, "/status", json!({"metadata": metadata, "status": limit_status(status)}))

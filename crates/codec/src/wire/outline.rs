@@ -57,8 +57,8 @@ fn metadata(meta: &Meta) -> Value {
     metadata
 }
 
-fn said(kind: &str, status: &str, said: &Option<Condition>) -> Option<Value> {
-    said.as_ref().map(|said| condition(kind, status, Some(said), None))
+fn detail(kind: &str, status: &str, detail: &Option<Condition>) -> Option<Value> {
+    detail.as_ref().map(|detail| condition(kind, status, Some(detail), None))
 }
 
 fn pod_outline(pod: &Pod) -> Value {
@@ -75,10 +75,10 @@ fn pod_outline(pod: &Pod) -> Value {
     let can_delay_eviction =
         |toleration: &&Toleration| toleration.effect.is_none_or(|effect| effect == Effect::NoExecute);
     let conditions = [
-        said("PodScheduled", "False", &pod.scheduling.unscheduled),
+        detail("PodScheduled", "False", &pod.scheduling.unscheduled),
         status.bound_at.map(|at| condition("PodScheduled", "True", None, Some(at))),
-        said("DisruptionTarget", "True", &status.disruption),
-        said(well_known::EVICTION_HELD, "True", &status.eviction_hold),
+        detail("DisruptionTarget", "True", &status.disruption),
+        detail(well_known::EVICTION_HELD, "True", &status.eviction_hold),
     ];
     json!({
         "metadata": metadata(&pod.meta),
@@ -97,10 +97,10 @@ fn node_outline(node: &Node) -> Value {
     // Without the time of the last post, the outline of a healthy node stays the same.
     let ready = node.condition(NodeConditionType::Ready).cloned();
     let ready = ready.map(|ready| node_condition(&NodeCondition { posted: None, ..ready }));
-    let conditions = ready.into_iter().chain(said(well_known::EVICTION_HELD, "True", &node.eviction_hold));
+    let conditions = ready.into_iter().chain(detail(well_known::EVICTION_HELD, "True", &node.eviction_hold));
     let slow_starts = node.slow_starts.as_ref();
     let conditions = conditions.chain(
-        slow_starts.map(|slow| condition(well_known::SLOW_STARTS, "True", Some(&slow.said), slow.since)),
+        slow_starts.map(|slow| condition(well_known::SLOW_STARTS, "True", Some(&slow.detail), slow.since)),
     );
     let mut metadata = metadata(&node.meta);
     let kept = node.meta.labels.iter().filter(|(key, _)| ZONE_LABELS.contains(&key.as_str()));

@@ -1,7 +1,7 @@
 //! Pieces of API objects, as JSON.
 
 use holdfast_model::{
-    Condition, DisruptionLimit, Labels, LimitStatus, NodeCondition, Reference, Spend, Taint, Time,
+    Condition, DisruptionLimit, Labels, LimitStatus, NodeCondition, Reference, SpendingEntry, Taint, Time,
     total_spent,
 };
 use serde_json::{Value, json};
@@ -16,14 +16,20 @@ pub(super) fn with_time(mut object: Value, key: &str, time: Option<Time>) -> Val
     object
 }
 
-pub(super) fn condition(kind: &str, status: &str, said: Option<&Condition>, since: Option<Time>) -> Value {
-    let (reason, message) = said.map(|said| (said.reason.as_str(), said.message.as_str())).unzip();
+pub(super) fn condition(kind: &str, status: &str, detail: Option<&Condition>, since: Option<Time>) -> Value {
+    let (reason, message) = detail.map(|detail| (detail.reason.as_str(), detail.message.as_str())).unzip();
     let condition = json!({"type": kind, "status": status, "reason": reason, "message": message});
     with_time(condition, "lastTransitionTime", since)
 }
 
-pub(super) fn node_condition(NodeCondition { aspect, truth, said, since, posted }: &NodeCondition) -> Value {
-    with_time(condition(aspect.name(), truth.name(), Some(said), *since), "lastHeartbeatTime", *posted)
+pub(super) fn node_condition(
+    NodeCondition { condition_type, status, detail, since, posted }: &NodeCondition,
+) -> Value {
+    with_time(
+        condition(condition_type.name(), status.name(), Some(detail), *since),
+        "lastHeartbeatTime",
+        *posted,
+    )
 }
 
 pub(super) fn taint(Taint { key, value, effect, added }: &Taint) -> Value {
@@ -49,7 +55,7 @@ pub(super) fn reference(Reference { kind, key, uid, .. }: &Reference) -> Value {
 }
 
 pub(super) fn limit_status(status: &LimitStatus) -> Value {
-    let spend = |Spend { at, pods, pod }: &Spend| {
+    let spend = |SpendingEntry { at, pods, pod }: &SpendingEntry| {
         let mut spend = json!({"at": rfc3339(*at), "pods": pods});
         if let Some((key, uid)) = pod {
             spend["pod"] =

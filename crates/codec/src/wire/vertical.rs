@@ -31,14 +31,14 @@ pub(super) fn status(status: &VerticalStatus) -> Value {
             "uncappedTarget": amounts(uncapped),
         })
     };
-    let said = |VerticalCondition { kind, is_true, said, since }: &VerticalCondition| {
-        condition(kind, if *is_true { "True" } else { "False" }, Some(said), *since)
+    let detail = |VerticalCondition { kind, is_true, detail, since }: &VerticalCondition| {
+        condition(kind, if *is_true { "True" } else { "False" }, Some(detail), *since)
     };
     let recommendations: Vec<Value> = status.recommendations.iter().map(recommendation).collect();
     json!({
         "observedGeneration": status.observed_generation,
         "recommendation": (!recommendations.is_empty()).then(|| json!({"containerRecommendations": recommendations})),
-        "conditions": status.conditions.iter().map(said).collect::<Value>(),
+        "conditions": status.conditions.iter().map(detail).collect::<Value>(),
     })
 }
 

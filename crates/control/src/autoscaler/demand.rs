@@ -8,7 +8,7 @@ use holdfast_placement::{NodeId, Trial};
 use holdfast_protocol::Settings;
 
 use super::first_fit::{EquivalenceGroup, FirstFit, equivalence_groups};
-use super::schedule::Alarm;
+use super::schedule::WakeUp;
 use super::stock;
 use super::taints::{closed, reopened};
 use crate::disruption::quota::Quotas;
@@ -53,7 +53,7 @@ pub(super) struct DeletingNode {
 impl Demand {
     pub(super) fn settle<'a>(
         trial: &mut Trial<'_>,
-        (now, alarm): (Time, &mut Alarm),
+        (now, wake_up): (Time, &mut WakeUp),
         settings: &Settings,
         pending: impl Iterator<Item = &'a Arc<Pod>>,
         deleting_nodes: &[DeletingNode],
@@ -63,7 +63,7 @@ impl Demand {
         let can_preempt = !settings.behaviour.autoscaler.predicts_preemption
             || (check_pause(trial.store()).is_ok()
                 && pending.iter().all(|pod| pod.spec.may_preempt != Some(false)));
-        remove_yielding_pods(trial, now, alarm, settings, can_preempt);
+        remove_yielding_pods(trial, now, wake_up, settings, can_preempt);
         let closed_ids: Vec<NodeId> = deleting_nodes
             .iter()
             .map(|deleting| trial.put_node(closed(&deleting.node, &settings.autoscaler)))
@@ -146,12 +146,12 @@ fn schedulable_nodes(trial: &Trial<'_>, closed: &[NodeId]) -> FirstFit {
 fn remove_yielding_pods(
     trial: &mut Trial<'_>,
     now: Time,
-    alarm: &mut Alarm,
+    wake_up: &mut WakeUp,
     settings: &Settings,
     can_preempt: bool,
 ) {
     let mut gives_way = |pod: &Pod| {
-        let is_stopping = overdue_at(pod).is_some_and(|at| !alarm.has_come(now, at));
+        let is_stopping = overdue_at(pod).is_some_and(|at| !wake_up.has_come(now, at));
         let is_due = pod.meta.deletion.is_some_and(|deletion| deletion.due <= now + settings.preemption_wait);
         let is_awaited = is_stopping && is_due && settings.behaviour.autoscaler.predicts_preemption;
         !pod.goes_with_its_node()

@@ -8,7 +8,7 @@ use holdfast_protocol::cloud::{Instance, NodeGroup};
 use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
 use holdfast_protocol::{Finding, NodeCounts, Rule, Settings};
 
-use super::schedule::Alarm;
+use super::schedule::WakeUp;
 
 /// A node that has one of these has not finished starting.
 const STARTUP_TAINTS: [&str; 5] = [
@@ -75,7 +75,7 @@ pub(super) struct InventoryBuilder<'a> {
     pub(super) now: Time,
     pub(super) settings: &'a Settings,
     pub(super) journal: &'a Journal,
-    pub(super) alarm: &'a mut Alarm,
+    pub(super) wake_up: &'a mut WakeUp,
     pub(super) findings: &'a mut Vec<Finding>,
 }
 
@@ -154,7 +154,7 @@ impl InventoryBuilder<'_> {
         let timeout = self.settings.autoscaler.max_provision_time;
         cloud.reuses_instances
             && !node.is_ready()
-            && since.is_some_and(|since| !self.alarm.has_come(self.now, *since + timeout))
+            && since.is_some_and(|since| !self.wake_up.has_come(self.now, *since + timeout))
     }
 
     fn stage(&mut self, node: &Node, template: Option<&Node>) -> InstanceStage {
@@ -172,7 +172,7 @@ impl InventoryBuilder<'_> {
             Some(ConditionStatus::False) | None => true,
         };
         let given_until = node.meta.created.unwrap_or_default() + self.settings.autoscaler.max_provision_time;
-        if is_unfinished && !self.alarm.has_come(self.now, given_until) {
+        if is_unfinished && !self.wake_up.has_come(self.now, given_until) {
             InstanceStage::Starting
         } else if node.is_ready() && !has_startup_taint {
             InstanceStage::Ready

@@ -37,7 +37,7 @@ use holdfast_protocol::{EvictionAnswer, Finding, Input};
 use self::cluster_state::ClusterState;
 use self::down::ScaleDown;
 use self::instances::Instances;
-use self::schedule::Alarm;
+use self::schedule::WakeUp;
 use self::up::ScaleUp;
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;
@@ -92,7 +92,7 @@ impl ControlLoop for Autoscaler {
     }
 
     fn pass(&mut self, context: &mut LoopContext) {
-        self.cluster.schedule.next_poll = Alarm::default();
+        self.cluster.schedule.next_poll = WakeUp::default();
         if !self.cluster.cloud.has_answered() {
             return;
         }

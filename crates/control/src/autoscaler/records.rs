@@ -7,7 +7,7 @@ use holdfast_model::autoscaler::{Backoff, ConfigMap, GroupJournal, Journal};
 use holdfast_model::{Key, Kind, Meta, Name, Reference, Store, Time, backoff};
 use holdfast_protocol::{Action, AutoscalerEvent, AutoscalerStatus, Event, EventKind, Loop, Reply, Settings};
 
-use super::schedule::Alarm;
+use super::schedule::WakeUp;
 use crate::context::LoopContext;
 use crate::writes::WriteResult;
 
@@ -101,7 +101,7 @@ impl Records {
             || matches!(stored(context.view.store(), &context.settings), Some(Ok(stored)) if part_of(stored) == part_of(&self.journal))
     }
 
-    pub(super) fn save(&mut self, context: &mut LoopContext, alarm: &mut Alarm) {
+    pub(super) fn save(&mut self, context: &mut LoopContext, wake_up: &mut WakeUp) {
         let (now, target) = (context.now, reference(context));
         if !self.is_loaded || context.writes.is_open(&target.uid) {
             return;
@@ -110,7 +110,7 @@ impl Records {
         let saved_at = self.saved.as_ref().filter(|(status, _)| is_current && *status == self.status);
         match saved_at.map(|(_, at)| *at + HEARTBEAT_EVERY) {
             Some(stale_at) if now < stale_at => context.output.tidy_at = Some(stale_at),
-            _ if alarm.has_come(now, self.retry_at) => {
+            _ if wake_up.has_come(now, self.retry_at) => {
                 let (journal, status) = (Arc::new(self.journal.clone()), self.status.clone());
                 self.saved = Some((status.clone(), now));
                 context.writes.send(

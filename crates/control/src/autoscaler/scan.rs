@@ -12,7 +12,7 @@ use super::demand::Demand;
 use super::down::{AbortReason, NodeState, ScaleDownPlanner, UnremovableReason, cluster_wide_blocker};
 use super::inventory::{InventoryBuilder, NodeInventory, is_healthy};
 use super::records::emit_cluster_event;
-use super::schedule::{Alarm, BURST};
+use super::schedule::{BURST, WakeUp};
 use super::status::status;
 use super::up::{ScaleUpPlan, ScaleUpPlanner};
 use super::{Autoscaler, records};
@@ -21,14 +21,14 @@ use crate::scale_up_outlook::ScaleUpOutlook;
 
 impl Autoscaler {
     pub(super) fn scan(&mut self, context: &mut LoopContext) -> ScaleUpOutlook {
-        (self.cluster.schedule.changed_at, self.cluster.schedule.next_scan) = (None, Alarm::default());
+        (self.cluster.schedule.changed_at, self.cluster.schedule.next_scan) = (None, WakeUp::default());
         let mut findings = self.error_findings(context);
         self.cluster.claim_groups(context, &mut findings);
         let builder = InventoryBuilder {
             now: context.now,
             settings: &context.settings,
             journal: &self.cluster.records.journal,
-            alarm: &mut self.cluster.schedule.next_scan,
+            wake_up: &mut self.cluster.schedule.next_scan,
             findings: &mut findings,
         };
         let mut inventory = builder.join(context.view.store(), self.cluster.cloud.groups.values());
@@ -143,7 +143,7 @@ impl Autoscaler {
         let LoopContext { now, settings, view, gate, writes, .. } = context;
         let (now, settings) = (*now, &*settings);
         let deleting_nodes = self.scale_down.deleting_nodes(&self.cluster, &view.engine);
-        let mut alarm = self.cluster.schedule.next_scan;
+        let mut wake_up = self.cluster.schedule.next_scan;
         let mut scale_down_planner = ScaleDownPlanner {
             now,
             settings,
@@ -160,7 +160,7 @@ impl Autoscaler {
         let mut trial = view.engine.trial();
         let Demand { mut first_fit, unplaced, needed_again } = Demand::settle(
             &mut trial,
-            (now, &mut alarm),
+            (now, &mut wake_up),
             settings,
             self.scale_up.pending.values(),
             &deleting_nodes,
@@ -178,8 +178,8 @@ impl Autoscaler {
             let old_at = pod.meta.created.unwrap_or_default() + delay + Duration::from_secs(1);
             match self.scale_up.pending.get(pod.uid()) {
                 // The first scan may have come in the middle of a burst.
-                Some(_) if self.cluster.schedule.scanned_at.is_none() => alarm.has_come(now, now + BURST),
-                Some(_) => is_unschedulable(pod) && (delay.is_zero() || alarm.has_come(now, old_at)),
+                Some(_) if self.cluster.schedule.scanned_at.is_none() => wake_up.has_come(now, now + BURST),
+                Some(_) => is_unschedulable(pod) && (delay.is_zero() || wake_up.has_come(now, old_at)),
                 None => true,
             }
         };
@@ -200,7 +200,7 @@ impl Autoscaler {
         };
         drop(trial);
 
-        self.cluster.schedule.next_scan = alarm;
+        self.cluster.schedule.next_scan = wake_up;
         needed_again.into_iter().for_each(|(node, pod)| {
             self.scale_down.abort_removal(
                 &mut self.cluster,
@@ -215,7 +215,7 @@ impl Autoscaler {
 }
 
 fn is_unschedulable(pod: &Pod) -> bool {
-    pod.scheduling.unscheduled.as_ref().is_some_and(|said| said.reason == well_known::POD_UNSCHEDULABLE)
+    pod.scheduling.unscheduled.as_ref().is_some_and(|detail| detail.reason == well_known::POD_UNSCHEDULABLE)
 }
 
 fn warning(rule: Rule, message: String) -> Finding {

@@ -16,9 +16,9 @@ pub(super) struct Schedule {
     /// The first change that the last scan did not see.
     pub(super) changed_at: Option<Time>,
     /// Each scan resets it.
-    pub(super) next_scan: Alarm,
+    pub(super) next_scan: WakeUp,
     /// Each pass resets it.
-    pub(super) next_poll: Alarm,
+    pub(super) next_poll: WakeUp,
     /// When a watch last went down.
     pub(super) watch_down_at: Time,
     /// When the watches last came into sync, or the loop restarted.
@@ -40,9 +40,9 @@ impl Schedule {
 
 /// The earliest of the times that some work has asked to be woken at.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Alarm(Option<Time>);
+pub(super) struct WakeUp(Option<Time>);
 
-impl Alarm {
+impl WakeUp {
     pub(super) fn time(self) -> Option<Time> {
         self.0
     }

@@ -109,5 +109,5 @@ impl Comparisons {
 fn report(output: &mut Output, subject: &Subject, decision: &Decision, comparison: Comparison, text: String) {
     let shadowed =
         decision.decided_by().map(|by| DryRunDecision { by, comparison, object: subject.name.clone(), text });
-    output.observations.extend(shadowed.map(Observation::Shadowed));
+    output.observations.extend(shadowed.map(Observation::DryRunDecided));
 }

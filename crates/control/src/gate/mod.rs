@@ -19,10 +19,10 @@ use holdfast_protocol::telemetry::Observation;
 use holdfast_protocol::{Action, AutoscalerEvent, Event, EventKind, EvictionAnswer, Namespaces, Reason};
 
 pub(crate) use self::budgets::Allowances;
-pub(crate) use self::rules::{Held, check_pause, review};
+pub(crate) use self::rules::{GateRefusal, check_pause, review};
 use self::spending::Spending;
 pub(crate) use self::spending::{Requester, gauges};
-pub(crate) use self::voluntary::{Wait, ask_for_drain, evict, request_disruption};
+pub(crate) use self::voluntary::{LimitWait, ask_for_drain, evict, request_disruption};
 pub(crate) use self::webhook::on_eviction;
 use self::window::{named_spend, unnamed_spend};
 use crate::context::LoopContext;

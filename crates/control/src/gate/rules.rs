@@ -8,12 +8,12 @@ use holdfast_protocol::{Reason, Settings};
 
 /// Why the gate does not let a termination through.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Held {
+pub(crate) enum GateRefusal {
     Paused(Key),
     Budgets(Vec<Key>),
 }
 
-impl fmt::Display for Held {
+impl fmt::Display for GateRefusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Paused(limit) => write!(f, "DisruptionLimit {limit} is paused, until `holdfast resume`"),
@@ -26,12 +26,12 @@ impl fmt::Display for Held {
     }
 }
 
-pub(crate) fn check_pause(store: &Store) -> Result<(), Held> {
-    DisruptionLimit::pausing(store).map_or(Ok(()), |limit| Err(Held::Paused(limit.meta.key.clone())))
+pub(crate) fn check_pause(store: &Store) -> Result<(), GateRefusal> {
+    DisruptionLimit::pausing(store).map_or(Ok(()), |limit| Err(GateRefusal::Paused(limit.meta.key.clone())))
 }
 
 /// The limit's rate is not reviewed here: resizes and drains are recorded beforehand, and the others afterwards.
-pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Result<(), Held> {
+pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Result<(), GateRefusal> {
     // No pause stops the cloud, and a pod is better off drained than lost.
     if !settings.behaviour.gate.reviews_terminations || matches!(reason, Reason::CloudDrain(..)) {
         return Ok(());
@@ -39,7 +39,9 @@ pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Res
     check_pause(store)?;
     match reason {
         Reason::Preemption(preemption) => match preemption.broken_budgets.as_slice() {
-            broken @ [_, ..] if !settings.preemption_breaks_budgets => Err(Held::Budgets(broken.to_vec())),
+            broken @ [_, ..] if !settings.preemption_breaks_budgets => {
+                Err(GateRefusal::Budgets(broken.to_vec()))
+            }
             _ => Ok(()),
         },
         // No budget can keep a pod alive on a dead node.

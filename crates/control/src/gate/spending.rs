@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Reference, Spend, Time, backoff, total_spent,
+    Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Reference, SpendingEntry, Time, backoff,
+    total_spent,
 };
 use holdfast_protocol::telemetry::LimitGauges;
 use holdfast_protocol::{Action, EvictionAnswer, Loop};
@@ -35,7 +36,7 @@ pub(crate) enum Requester {
 /// A request for room under the limit. It gets exactly one answer.
 pub(super) struct LimitRequest {
     pub(super) requester: Requester,
-    pub(super) cost: Vec<Spend>,
+    pub(super) cost: Vec<SpendingEntry>,
     /// False to only ask whether there is room, as for a dry run.
     pub(super) is_recorded: bool,
     /// If it is not recorded by then, it is let through.
@@ -48,7 +49,7 @@ pub(super) struct Spending {
     seed: u64,
     writes_made: u64,
     running_pods: usize,
-    unrecorded: Vec<Spend>,
+    unrecorded: Vec<SpendingEntry>,
     waiting: Vec<LimitRequest>,
     pub(super) queue: LimitQueue,
     pub(super) answers: Vec<(Requester, EvictionAnswer)>,
@@ -64,7 +65,7 @@ pub(super) struct Spending {
 /// A write of the status that the watch has not yet settled.
 struct StatusWrite {
     status: LimitStatus,
-    unrecorded: Vec<Spend>,
+    unrecorded: Vec<SpendingEntry>,
     requests: Vec<LimitRequest>,
 }
 
@@ -89,7 +90,7 @@ impl Spending {
         self.reconcile_at = Some(now);
     }
 
-    pub(super) fn record_later(&mut self, now: Time, spend: Spend) {
+    pub(super) fn record_later(&mut self, now: Time, spend: SpendingEntry) {
         self.unrecorded.push(spend);
         self.reconcile_at = Some(now);
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{DisruptionLimit, Kind, Name, Pod, Spend, Store, Time};
+use holdfast_model::{DisruptionLimit, Kind, Name, Pod, SpendingEntry, Store, Time};
 use holdfast_protocol::{ANSWER_TIMEOUT, Action, EvictionAnswer, Loop, REQUEST_TIMEOUT, Reason};
 
 use super::spending::{LimitRequest, Requester};
@@ -14,7 +14,7 @@ use crate::writes::Sender;
 
 /// Why a drain has to wait for the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wait {
+pub(crate) enum LimitWait {
     Spent { allowed: usize, per: Duration, until: Option<Time> },
     BehindResizes { until: Time },
 }
@@ -28,31 +28,31 @@ impl Gate {
         store: &Store,
         promised: usize,
         pods: usize,
-    ) -> Result<(), Wait> {
+    ) -> Result<(), LimitWait> {
         let limit = DisruptionLimit::in_force(store).cloned().unwrap_or_default();
         let mut window = self.spending.window(now, &limit);
         let unnamed = |pods| [unnamed_spend(now, pods)];
         window.add(&unnamed(promised));
-        let spent = |until| Wait::Spent { allowed: window.allowed, per: limit.per, until };
+        let spent = |until| LimitWait::Spent { allowed: window.allowed, per: limit.per, until };
         window.check(&unnamed(pods)).map_err(|refusal| spent(refusal.until))?;
         self.spending
             .queue
             .resizes_first_until(now)
-            .map_or(Ok(()), |until| Err(Wait::BehindResizes { until }))
+            .map_or(Ok(()), |until| Err(LimitWait::BehindResizes { until }))
     }
 
     /// For how many of these pods `ask_for_drain` would be granted now, if for any.
-    pub(crate) fn room_for(&self, now: Time, store: &Store, pods: &[Arc<Pod>]) -> Result<usize, Wait> {
+    pub(crate) fn room_for(&self, now: Time, store: &Store, pods: &[Arc<Pod>]) -> Result<usize, LimitWait> {
         let limit = DisruptionLimit::in_force(store).cloned().unwrap_or_default();
         let window = self.spending.window(now, &limit);
-        let costs: Vec<Spend> = pods.iter().map(|pod| named_spend(now, pod)).collect();
+        let costs: Vec<SpendingEntry> = pods.iter().map(|pod| named_spend(now, pod)).collect();
         match window.room_for(&costs) {
             0 => {
                 let until = window
-                    .check(&[Spend { at: now, pods: 1, pod: None }])
+                    .check(&[SpendingEntry { at: now, pods: 1, pod: None }])
                     .err()
                     .and_then(|refusal| refusal.until);
-                Err(Wait::Spent { allowed: window.allowed, per: limit.per, until })
+                Err(LimitWait::Spent { allowed: window.allowed, per: limit.per, until })
             }
             room => Ok(room),
         }
@@ -92,7 +92,7 @@ pub(crate) fn ask_for_drain(context: &mut LoopContext, node: &Name, pods: &[Arc<
     context.gate.spending.answers.push((requester, EvictionAnswer::Granted));
 }
 
-fn ask(context: &mut LoopContext, requester: Requester, cost: Vec<Spend>) {
+fn ask(context: &mut LoopContext, requester: Requester, cost: Vec<SpendingEntry>) {
     let request = LimitRequest { requester, cost, is_recorded: true, deadline: context.now + ANSWER_TIMEOUT };
     context.gate.spending.ask(context.now, request);
 }

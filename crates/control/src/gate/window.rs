@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use holdfast_model::text::counted;
-use holdfast_model::{DisruptionLimit, Map, Pod, Spend, Store, Time, Uid, format_duration, total_spent};
+use holdfast_model::{
+    DisruptionLimit, Map, Pod, SpendingEntry, Store, Time, Uid, format_duration, total_spent,
+};
 
 use crate::writes::DEADLINE;
 
@@ -27,7 +29,7 @@ pub(super) struct LimitWindow<'a> {
     now: Time,
     pub(super) allowed: usize,
     /// Oldest first.
-    pub(super) spending: Vec<Spend>,
+    pub(super) spending: Vec<SpendingEntry>,
 }
 
 impl<'a> LimitWindow<'a> {
@@ -35,34 +37,36 @@ impl<'a> LimitWindow<'a> {
         limit: &'a DisruptionLimit,
         now: Time,
         running: usize,
-        entries: impl Iterator<Item = Spend>,
+        entries: impl Iterator<Item = SpendingEntry>,
     ) -> Self {
         let step = Duration::from_secs((limit.per / ENTRIES_PER_WINDOW).as_secs().max(1));
-        let mut merged: Map<(Time, Option<Uid>), Spend> = Map::default();
+        let mut merged: Map<(Time, Option<Uid>), SpendingEntry> = Map::default();
         for mut spend in entries.filter(|spend| now < spend.at + limit.per) {
             match spend.pod.take() {
                 Some((key, uid)) if now < spend.at + NAMED_FOR => {
-                    let named = Spend { pod: Some((key, uid.clone())), ..spend };
+                    let named = SpendingEntry { pod: Some((key, uid.clone())), ..spend };
                     // An eviction that came late counts from when it did, and not from when it was recorded.
                     let known = merged.entry((Time::default(), Some(uid))).or_insert(named);
                     known.at = known.at.max(spend.at);
                 }
                 _ => {
                     let at = spend.at.rounded_up_to(step);
-                    let total =
-                        &mut merged.entry((at, None)).or_insert(Spend { at, pods: 0, pod: None }).pods;
+                    let total = &mut merged
+                        .entry((at, None))
+                        .or_insert(SpendingEntry { at, pods: 0, pod: None })
+                        .pods;
                     *total = total.saturating_add(spend.pods);
                 }
             }
         }
-        let mut spending: Vec<Spend> = merged.into_values().collect();
+        let mut spending: Vec<SpendingEntry> = merged.into_values().collect();
         spending.sort_by_key(|spend| spend.at);
         Self { limit, now, allowed: limit.allowed(running), spending }
     }
 
     /// Removes the entries for evictions that did not happen. Returns when to look again.
     pub(super) fn refund(&mut self, store: &Store) -> Option<Time> {
-        let refund_at = |spend: &Spend| {
+        let refund_at = |spend: &SpendingEntry| {
             let (key, uid) = spend.pod.as_ref()?;
             let survivor = store.pod(key, uid).filter(|pod| pod.is_at_work());
             survivor.map(|_| spend.at + REFUND_AFTER)
@@ -72,20 +76,20 @@ impl<'a> LimitWindow<'a> {
     }
 
     /// Replaces any earlier entry for the same pod.
-    pub(super) fn add(&mut self, cost: &[Spend]) {
+    pub(super) fn add(&mut self, cost: &[SpendingEntry]) {
         self.spending.retain(|earlier| !is_replaced(earlier, cost));
         self.spending.extend_from_slice(cost);
     }
 
     /// How many pods the window has room for, not counting earlier entries for these pods.
-    pub(super) fn room_for(&self, costs: &[Spend]) -> usize {
+    pub(super) fn room_for(&self, costs: &[SpendingEntry]) -> usize {
         let others = self.spending.iter().filter(|spend| !is_replaced(spend, costs));
         others.fold(self.allowed, |room, spend| room.saturating_sub(spend.pods))
     }
 
     /// Whether one action that costs this much can go now.
-    pub(super) fn check(&self, cost: &[Spend]) -> Result<(), NoRoom> {
-        let others: Vec<Spend> =
+    pub(super) fn check(&self, cost: &[SpendingEntry]) -> Result<(), NoRoom> {
+        let others: Vec<SpendingEntry> =
             self.spending.iter().filter(|spend| !is_replaced(spend, cost)).cloned().collect();
         // A drain that is larger than the whole limit begins when the window is empty.
         let pods = total_spent(cost);
@@ -117,16 +121,16 @@ impl<'a> LimitWindow<'a> {
 }
 
 /// The entry for one eviction. It names the pod, so it is refunded if the pod lives on.
-pub(super) fn named_spend(at: Time, pod: &Pod) -> Spend {
-    Spend { at: at.rounded_up(), pods: 1, pod: Some((pod.meta.key.clone(), pod.uid().clone())) }
+pub(super) fn named_spend(at: Time, pod: &Pod) -> SpendingEntry {
+    SpendingEntry { at: at.rounded_up(), pods: 1, pod: Some((pod.meta.key.clone(), pod.uid().clone())) }
 }
 
 /// An entry that names no pod, and so is never refunded.
-pub(super) fn unnamed_spend(at: Time, pods: usize) -> Spend {
-    Spend { at: at.rounded_up(), pods, pod: None }
+pub(super) fn unnamed_spend(at: Time, pods: usize) -> SpendingEntry {
+    SpendingEntry { at: at.rounded_up(), pods, pod: None }
 }
 
-fn is_replaced(earlier: &Spend, cost: &[Spend]) -> bool {
+fn is_replaced(earlier: &SpendingEntry, cost: &[SpendingEntry]) -> bool {
     earlier.pod.is_some() && cost.iter().any(|later| later.pod == earlier.pod)
 }
 
@@ -136,11 +140,11 @@ mod tests {
 
     use super::*;
 
-    fn spend(second: i64, pods: usize) -> Spend {
-        Spend { at: Time::from_millis(second * 1000), pods, pod: None }
+    fn spend(second: i64, pods: usize) -> SpendingEntry {
+        SpendingEntry { at: Time::from_millis(second * 1000), pods, pod: None }
     }
 
-    fn has_room(limit: &DisruptionLimit, running: usize, spent: &[Spend], pods: usize) -> bool {
+    fn has_room(limit: &DisruptionLimit, running: usize, spent: &[SpendingEntry], pods: usize) -> bool {
         let now = Time::from_millis(600_000);
         LimitWindow::new(limit, now, running, spent.iter().cloned()).check(&[spend(600, pods)]).is_ok()
     }

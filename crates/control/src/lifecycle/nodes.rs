@@ -66,9 +66,9 @@ impl NodeReconciler<'_> {
 }
 
 fn unknown_conditions(now: Time, node: &Node) -> Vec<NodeCondition> {
-    let unknown = |aspect| {
-        let (said, posted) = match node.condition(aspect) {
-            Some(known) if known.truth == ConditionStatus::Unknown => return None,
+    let unknown = |condition_type| {
+        let (detail, posted) = match node.condition(condition_type) {
+            Some(known) if known.status == ConditionStatus::Unknown => return None,
             Some(known) => (
                 Condition::new(well_known::NODE_STATUS_UNKNOWN, "Kubelet stopped posting node status."),
                 known.posted,
@@ -79,9 +79,9 @@ fn unknown_conditions(now: Time, node: &Node) -> Vec<NodeCondition> {
             ),
         };
         Some(NodeCondition {
-            aspect,
-            truth: ConditionStatus::Unknown,
-            said,
+            condition_type,
+            status: ConditionStatus::Unknown,
+            detail,
             since: Some(now.rounded_up()),
             posted,
         })

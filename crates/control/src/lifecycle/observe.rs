@@ -128,7 +128,7 @@ impl Lifecycle {
             self.time_added.on_first_sight(now, node);
         }
         let posted =
-            |node: &Node| node.condition(NodeConditionType::Ready).map(|ready| (ready.posted, ready.truth));
+            |node: &Node| node.condition(NodeConditionType::Ready).map(|ready| (ready.posted, ready.status));
         match (before, after) {
             (None, _) => self.heartbeats.reset_grace(now, node),
             (Some(before), Some(_)) => {

@@ -51,7 +51,7 @@ impl NodeReconciler<'_> {
         let (node, engine) = (self.node, &self.context.view.engine);
         let pods = &engine.node_info(engine.node_id(node.meta.name())?).pods;
         let is_covered = |pod_info: &&PodInfo| {
-            pod_info.standing == Bound && self.context.settings.namespaces.cover(&pod_info.pod.meta)
+            pod_info.occupancy == Bound && self.context.settings.namespaces.cover(&pod_info.pod.meta)
         };
         let pods: Vec<Arc<Pod>> =
             pods.iter().filter(is_covered).map(|pod_info| pod_info.pod.clone()).collect();

@@ -52,7 +52,7 @@ pub(super) fn could_make_way(
 ) -> bool {
     let other = &pod_info.pod;
     other.priority() < pod.priority()
-        || match pod_info.standing {
+        || match pod_info.occupancy {
             Occupancy::Held => {
                 reservations.get(other.uid()).is_some_and(|reservation| reservation.may_give_way_to(pod))
             }

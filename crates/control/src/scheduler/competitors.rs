@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{Kind, Map, Name, Pod, Resources, Store, Time, Uid};
-use holdfast_placement::{Engine, Fit, NodeId, NodeInfo, PodInfo, Trial};
+use holdfast_placement::{Fit, NodeId, NodeInfo, PodInfo, Trial};
 
 use super::reservations::Reservations;
 use super::sampler::nodes_with_room;
@@ -38,14 +38,12 @@ impl OtherSchedulers {
         self.exist
     }
 
-    /// Whether a pending pod of theirs has a better right than `preemptor` to room on the node.
-    pub(super) fn outrank(&self, preemptor: &Pod, engine: &Engine, node: &Name) -> bool {
-        let Some(node_info) = engine.node_id(node).map(|id| engine.node_info(id)) else { return false };
-        let mut higher = self.pending.values().filter(|pod| pod.priority() > preemptor.priority());
-        higher.any(|pod| {
-            let makes_way =
-                |other: &PodInfo| other.pod.is_terminating() || other.pod.priority() < pod.priority();
-            is_open_to(node_info, pod) && node_info.has_room_without(&pod.footprint(), makes_way)
+    /// Their pods that have found no node, and may use this one.
+    pub(super) fn waiting_for<'a>(&'a self, node_info: &'a NodeInfo) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.pending.values().filter(|pod| {
+            pod.scheduling.unscheduled.is_some()
+                && pod.scheduling.nominated_node.is_none()
+                && is_open_to(node_info, pod)
         })
     }
 

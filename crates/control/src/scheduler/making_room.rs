@@ -227,7 +227,7 @@ impl Attempt<'_> {
         // The plan counts on the room of a leaving daemon pod, which its successor could claim.
         let may_be_replaced = |pod_info: &&PodInfo| {
             let pod = &pod_info.pod;
-            let is_gone = pod_info.standing == Occupancy::Held && pod.node.is_some();
+            let is_gone = pod_info.occupancy == Occupancy::Held && pod.node.is_some();
             let is_sibling = |other: &Pod| other.meta.owner == pod.meta.owner && other.uid() != pod.uid();
             keeps_its_room(pod, self.pod())
                 && (is_gone || forecast.leaving_uids().any(|uid| uid == pod.uid()))

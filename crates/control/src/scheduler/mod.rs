@@ -197,8 +197,8 @@ impl ControlLoop for Scheduler {
         })
     }
 
-    fn is_unwound(&self, _: &LoopContext) -> bool {
-        self.taints.is_none_left()
+    fn is_unwound(&self, context: &LoopContext) -> bool {
+        self.taints.is_none_left(context)
     }
 
     fn next_deadline(&mut self, context: &LoopContext) -> Option<Time> {
@@ -215,7 +215,7 @@ impl ControlLoop for Scheduler {
         };
         (retries.into_iter().flatten())
             .chain(self.backoffs.first().map(|(until, _)| *until))
-            .chain(self.taints.next_retry(context.now))
+            .chain(self.taints.next_write(context.now))
             .chain(can_go_on.then_some(context.now))
             .min()
     }

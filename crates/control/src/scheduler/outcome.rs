@@ -9,7 +9,7 @@ use holdfast_protocol::{Reason, Setback};
 
 use super::competitors::CompetingPod;
 use super::queue::QueueingHint;
-use crate::gate::Held;
+use crate::gate::GateRefusal;
 
 /// The decision of one scheduling attempt.
 pub(super) enum Outcome {
@@ -67,7 +67,7 @@ pub(super) enum NoPreemptionReason {
     /// Another scheduler could give the victims' room to this pod.
     Contested(CompetingPod),
     LostRooms(LostRooms),
-    Held(Held),
+    Held(GateRefusal),
     /// The autoscaler may bring a node by this time.
     NewNode(Time),
     /// The vertical autoscaler has until this time to take back the pod's growth.

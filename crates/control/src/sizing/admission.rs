@@ -38,9 +38,14 @@ pub fn size_with_room(store: &Store, settings: &Settings, pod: &Pod) -> Option<P
 }
 
 /// What keeps a new pod from the autoscaler's targets.
-pub fn update_holds(store: &Store, autoscaler: &VerticalAutoscaler, pod: &Pod) -> Vec<UpdateHold> {
+pub fn update_holds(
+    store: &Store,
+    settings: &Settings,
+    autoscaler: &VerticalAutoscaler,
+    pod: &Pod,
+) -> Vec<UpdateHold> {
     let quotas = Quotas::of(store, pod.meta.namespace());
-    with_stored_sizer(store, autoscaler, &quotas, |sizer| sizer.size_replacement(pod, None).1)
+    with_stored_sizer(store, settings, autoscaler, &quotas, |sizer| sizer.size_replacement(pod, None).1)
 }
 
 /// What a pod would get in place of `leaving`, given a node with room. `None` if no autoscaler sizes it.
@@ -54,20 +59,23 @@ pub(crate) fn size_at_target(
     let autoscaler = sizing_autoscaler(store, settings, &created.meta)?;
     Some(match settings.behaviour.vertical.sizing {
         SizingStrategy::LimitRangesOnly => stock::sized(store, autoscaler, &created.spec),
-        SizingStrategy::AllBounds => {
-            with_stored_sizer(store, autoscaler, quotas, |sizer| sizer.size_replacement(created, leaving).0)
-        }
+        SizingStrategy::AllBounds => with_stored_sizer(store, settings, autoscaler, quotas, |sizer| {
+            sizer.size_replacement(created, leaving).0
+        }),
     })
 }
 
 /// Calls `ask` with a sizer that reads the checkpoints, because any replica of holdfast may answer the webhook.
 fn with_stored_sizer<T>(
     store: &Store,
+    settings: &Settings,
     autoscaler: &VerticalAutoscaler,
     quotas: &Quotas<'_>,
     ask: impl FnOnce(&Sizer<'_>) -> T,
 ) -> T {
-    let past_use = |container: &Name| PastUse::stored(store, autoscaler, container);
+    let is_recommender = autoscaler.asks_for(&settings.recommender_name);
+    let past_use =
+        |container: &Name| PastUse::stored(store, autoscaler, container).filter(|_| is_recommender);
     ask(&Sizer { store, autoscaler, quotas, past_use: &past_use })
 }
 
@@ -102,7 +110,7 @@ pub(crate) fn fit_in_free_room(
     }
     let (store, room) = (trial.store(), Room::Free { nodes, replicas });
     let quotas = Quotas::of(store, created.meta.namespace());
-    Some(with_stored_sizer(store, autoscaler, &quotas, |sizer| {
+    Some(with_stored_sizer(store, settings, autoscaler, &quotas, |sizer| {
         let bounds = SizeBounds::new(sizer, &created.meta, None, room);
         let (capped, _) = sizer.size(&created.spec, created, &bounds, |_, _| AllowedDirection::Both);
         // A limit takes no room on a node.

@@ -160,9 +160,16 @@ impl<'a> LimitRules<'a> {
     ) -> Result<(), TiedLimit> {
         let (Sizer { store, autoscaler, quotas, .. }, pod) = (*self.sizer, self.created);
         let volume_of = |claim| store.named::<Volume>(store.get::<Claim>(&claim)?.volume.as_ref()?);
+        let replicas = workload_of(store, autoscaler).map_or(1, |workload| workload.wanted().max(1));
         let is_immovable = !autoscaler.mode.evicts()
             || pod.is_daemon()
             || pod.spec.pinned_node().is_some()
+            || (pod.spec.hints.local_volume.is_some()
+                && pod.spec.hints.safe_to_evict != Some(SafeToEvict::Yes))
+            || store
+                .budgets_of(pod)
+                .filter_map(|budget| budget.rule)
+                .any(|rule| rule.desired(replicas) >= replicas)
             || matches!(pod.spec.hints.safe_to_evict, Some(SafeToEvict::No | SafeToEvict::OnCompletion))
             || pod.claims().filter_map(volume_of).any(|volume| volume.may_be_local());
         let obstacles = [

@@ -104,7 +104,7 @@ impl Sizer<'_> {
         let is_thin = autoscaler
             .status
             .condition(LOW_CONFIDENCE)
-            .is_some_and(|condition| condition.said.reason == thin);
+            .is_some_and(|condition| condition.detail.reason == thin);
         let horizontals = self.store.in_namespace::<HorizontalAutoscaler>(autoscaler.meta.namespace());
         let hpas: Vec<_> = horizontals.filter(|hpa| hpa.target == autoscaler.target).collect();
         let (mut goal, mut holds, rules) = (from.clone(), Vec::new(), LimitRules::new(self, created));

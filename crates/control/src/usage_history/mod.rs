@@ -12,7 +12,7 @@ use holdfast_model::{Amount, Key, Map, Name, Resource, Resources, Time, Uid};
 use serde::{Deserialize, Serialize};
 
 use self::histogram::Histogram;
-pub(crate) use self::past_use::{LoweredLimits, PastUse};
+pub(crate) use self::past_use::{LoweredLimits, PastUse, is_history_of};
 
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);

@@ -34,8 +34,11 @@ impl PastUse {
     /// Reads the past use from the container's checkpoint.
     pub(crate) fn stored(store: &Store, autoscaler: &VerticalAutoscaler, container: &Name) -> Option<Self> {
         let history = stored_history(store.get::<Checkpoint>(&checkpoint_key(autoscaler, container))?)?;
-        let is_its_own =
-            history.subject.as_ref().is_some_and(|subject| subject.autoscaler == autoscaler.meta.uid);
+        let target = autoscaler.target.as_ref()?.to_string();
+        let is_its_own = history
+            .subject
+            .as_ref()
+            .is_some_and(|subject| subject.autoscaler == autoscaler.meta.uid && subject.target == target);
         is_its_own.then(|| Self::of(&history))
     }
 
@@ -46,6 +49,11 @@ impl PastUse {
             return None;
         }
         Some(with_headroom(self.all_time?.of(resource)?, HEADROOM_PERCENT))
+    }
+
+    /// Throttling shows only in the metrics, so without them no CPU limit is known to be safe.
+    pub(crate) fn without_cpu(self) -> Self {
+        Self { all_time: self.all_time.map(|Peaks(_, memory)| Peaks(None, memory)), ..self }
     }
 
     pub(crate) fn recent_memory_limit(&self) -> Amount {
@@ -72,6 +80,12 @@ impl LoweredLimits {
             resources: lowered.map(|(resource, _)| resource).collect(),
         })
     }
+}
+
+/// Whether the checkpoint names this target, or is not ours. It does not parse the history, which takes far longer.
+pub(crate) fn is_history_of(checkpoint: &Checkpoint, target: &TargetRef) -> bool {
+    let exact = checkpoint.saved.as_ref().ok().and_then(|saved| saved.exact.as_ref());
+    exact.is_none_or(|exact| exact.contains(&format!("\"{target}\"")))
 }
 
 fn stored_history(checkpoint: &Checkpoint) -> Option<ContainerHistory> {

@@ -1,14 +1,19 @@
-//! Limits that were lowered for an autoscaler which no longer watches them: it is deleted, `Off`, or has another policy.
+//! Limits that were lowered for an autoscaler which no longer watches them: it is deleted, `Off`, or has another policy or
+//! target.
 //!
 //! A limit is lowered only if it can be restored in time. So each such container gets a placeholder: an autoscaler with
 //! no history and no targets, which can only restore the template's limit.
 
+use std::sync::Arc;
+
 use holdfast_model::vertical::{Checkpoint, ContainerPolicy, SIZED, UpdateMode, VerticalAutoscaler};
-use holdfast_model::{Kind, Meta, Resource, Resources, Store};
+use holdfast_model::{Kind, Meta, Pod, Resource, Resources, Store};
 use holdfast_protocol::Settings;
 
+use super::vpa_index::VpaWithPods;
 use crate::sizing::target::{check_spec, workload_of};
-use crate::usage_history::LoweredLimits;
+use crate::usage_history::{LoweredLimits, is_history_of};
+use crate::workload::template::as_created;
 
 /// Whether the autoscaler would give this limit back if the container needed it.
 pub(super) fn watches_limit(autoscaler: &VerticalAutoscaler, container: &str, resource: &Resource) -> bool {
@@ -28,8 +33,11 @@ pub(super) fn placeholders(store: &Store, settings: &Settings) -> Vec<VerticalAu
 
 fn placeholder(store: &Store, checkpoint: &Checkpoint) -> Option<VerticalAutoscaler> {
     let (key, container) = (checkpoint.meta.key.sibling(&checkpoint.autoscaler), &checkpoint.container);
-    let watches_all =
-        |autoscaler| SIZED.iter().all(|resource| watches_limit(autoscaler, container, resource));
+    // Reading the history is slow, and every checkpoint comes here in every round.
+    let watches_all = |autoscaler: &VerticalAutoscaler| {
+        SIZED.iter().all(|resource| watches_limit(autoscaler, container, resource))
+            && autoscaler.target.as_ref().is_some_and(|target| is_history_of(checkpoint, target))
+    };
     if store.get::<VerticalAutoscaler>(&key).is_some_and(|autoscaler| watches_all(autoscaler)) {
         return None;
     }
@@ -56,6 +64,25 @@ fn placeholder(store: &Store, checkpoint: &Checkpoint) -> Option<VerticalAutosca
     };
     let is_same_workload = workload_of(store, &placeholder).is_some_and(|now| now.meta.uid == workload);
     (is_needed && is_same_workload).then_some(placeholder)
+}
+
+/// Whether the placeholder's autoscaler has another target now, and some pod has yet to get its template's limit back.
+pub(super) fn is_left_behind(store: &Store, placeholder: &VpaWithPods<'_>) -> bool {
+    let is_lowered = |pod: &Arc<Pod>| {
+        let created = as_created(store, pod);
+        created.spec.containers.iter().any(|container| {
+            let running = pod.running_size(&container.name);
+            SIZED.iter().any(|resource| {
+                running.is_some_and(|size| {
+                    size.limits.amount(resource) < container.resources.limits.amount(resource)
+                })
+            })
+        })
+    };
+    store
+        .get::<VerticalAutoscaler>(placeholder.key())
+        .is_some_and(|autoscaler| autoscaler.target != placeholder.autoscaler.target)
+        && placeholder.active_pods().any(is_lowered)
 }
 
 /// Whether any pod is autoscaled, or may have been.

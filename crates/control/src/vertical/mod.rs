@@ -211,6 +211,10 @@ impl Vertical {
             state.last_seen = now;
             reports.insert(vpa.key().clone(), round.visit(vpa, state, metrics));
         }
+        // The checkpoint of an autoscaler that has turned to another target is the only record of the limits to restore.
+        for vpa in vpas.all.iter().filter(|vpa| vpa.is_placeholder && abandoned::is_left_behind(store, vpa)) {
+            round.plan.checkpoints.retain(|(target, _)| target.uid != vpa.autoscaler.meta.uid);
+        }
         round.resize_failures.end_round(now);
         self.states.retain(|_, state| now < state.last_seen + REMEMBERED_FOR);
         self.placeholders.retain(|_, state| state.last_seen == now);

@@ -96,10 +96,7 @@ impl Round<'_> {
         let autoscaler = vpa.autoscaler;
         let (mut draft, mut holds) =
             (StatusBuilder::after(&autoscaler.status, autoscaler.generation, self.now), Vec::new());
-        let is_recommender = match autoscaler.recommenders.as_slice() {
-            [] => self.settings.recommender_name == "default",
-            named => named.contains(&self.settings.recommender_name),
-        };
+        let is_recommender = autoscaler.asks_for(&self.settings.recommender_name);
         let confidence = if is_recommender {
             self.recommend(vpa, state, metrics, &mut draft, &mut holds)
         } else {
@@ -110,7 +107,7 @@ impl Round<'_> {
                     .any(|hold| hold.names().0 == reason)
             };
             draft.status.conditions.retain(|condition| {
-                condition.kind != LOW_CONFIDENCE || !is_from_our_history(&condition.said.reason)
+                condition.kind != LOW_CONFIDENCE || !is_from_our_history(&condition.detail.reason)
             });
             vpa.check().map(|()| Confidence::default())
         };
@@ -192,7 +189,7 @@ impl Round<'_> {
         let no_pods = vpa.pods.is_empty().then(|| Condition::new(status::NO_PODS, "its target has no pods"));
         let reason = if is_provided { None } else { no_pods.clone() };
         draft.set(status::PROVIDED, Some((is_provided, reason.unwrap_or_default())));
-        draft.set(status::NO_PODS, no_pods.map(|said| (true, said)));
+        draft.set(status::NO_PODS, no_pods.map(|detail| (true, detail)));
         draft.set(status::FETCHING, is_fetching.then(|| (true, Condition::default())));
         draft.note(status::UNSUPPORTED, checked.clone().err().as_slice());
         loaded.and(checked)?;
@@ -230,7 +227,11 @@ impl Round<'_> {
             .then(|| VerticalAutoscaler { status: draft.status.clone(), ..vpa.autoscaler.clone() });
         let autoscaler = redrafted.as_ref().unwrap_or(vpa.autoscaler);
         let recommender = &state.recommender;
-        let past_use = |container: &Name| recommender.past_use(container);
+        // Under another recommender our history stands still, and vouches for no limit.
+        let past_use = |container: &Name| {
+            let past = recommender.past_use(container).filter(|_| is_recommender)?;
+            Some(if recommender.is_unmeasured(container, now) { past.without_cpu() } else { past })
+        };
         let quotas = Quotas::of(store, autoscaler.meta.namespace());
         let mut planner = UpdatePlanner {
             engine: self.engine,
@@ -278,7 +279,8 @@ impl Round<'_> {
         let stored = &vpa.autoscaler.status;
         let has_limits =
             costly[0].pod.spec.containers.iter().any(|container| !container.resources.limits.is_empty());
-        let is_saved = |container| PastUse::stored(store, autoscaler, container) == past_use(container);
+        let is_saved =
+            |container| PastUse::stored(store, autoscaler, container) == recommender.past_use(container);
         let is_on_record = have_the_same_targets(stored, &draft.status)
             && stored.condition(LOW_CONFIDENCE) == draft.status.condition(LOW_CONFIDENCE)
             && (!has_limits || !is_recommender || vpa.containers.iter().all(is_saved));

@@ -32,24 +32,24 @@ impl<'a> StatusBuilder<'a> {
     pub(super) fn set(&mut self, kind: &str, state: Option<(bool, Condition)>) {
         let conditions = &mut self.status.conditions;
         conditions.retain(|condition| condition.kind != kind);
-        if let Some((is_true, said)) = state {
+        if let Some((is_true, detail)) = state {
             let standing = self
                 .stored
                 .conditions
                 .iter()
                 .find(|condition| condition.kind == kind && condition.is_true == is_true);
             let since = standing.and_then(|condition| condition.since).or(Some(self.now.whole_seconds()));
-            conditions.push(VerticalCondition { kind: kind.into(), is_true, said, since });
+            conditions.push(VerticalCondition { kind: kind.into(), is_true, detail, since });
         }
         // kubectl's older column shows the first condition.
         conditions.sort_by(|a, b| (a.kind != PROVIDED, &a.kind).cmp(&(b.kind != PROVIDED, &b.kind)));
     }
 
     pub(super) fn note(&mut self, kind: &str, holds: &[UpdateHold]) {
-        let said = holds.first().map(|first| {
+        let detail = holds.first().map(|first| {
             let messages: Vec<String> = holds.iter().map(UpdateHold::to_string).collect();
             (true, Condition::new(first.names().0, messages.join("; ")))
         });
-        self.set(kind, said);
+        self.set(kind, detail);
     }
 }

@@ -102,7 +102,7 @@ fn a_node_that_never_posted_gets_the_startup_grace_period() {
         panic!()
     };
     assert!(
-        conditions.len() == 4 && conditions.iter().all(|own| own.said.reason == "NodeStatusNeverUpdated")
+        conditions.len() == 4 && conditions.iter().all(|own| own.detail.reason == "NodeStatusNeverUpdated")
     );
 }
 

@@ -51,19 +51,19 @@ impl Rig {
 
     /// Each as `comparison: object`.
     fn wait(&mut self, seconds: u64) -> Vec<String> {
-        let (end, mut said) = (self.now + Duration::from_secs(seconds), Vec::new());
+        let (end, mut detail) = (self.now + Duration::from_secs(seconds), Vec::new());
         loop {
             let output = self.shadow.poll(self.now);
             assert!(output.requests.is_empty() && output.events.is_empty() && output.lease_calls.is_empty());
-            said.extend(output.observations.into_iter().filter_map(|observation| match observation {
-                Observation::Shadowed(own) => {
+            detail.extend(output.observations.into_iter().filter_map(|observation| match observation {
+                Observation::DryRunDecided(own) => {
                     Some(format!("{}: {}", own.comparison.name(), own.object.replace("Pod default/", "")))
                 }
                 _ => None,
             }));
             match output.wake_at.filter(|at| *at <= end) {
                 Some(at) => self.now = at,
-                None => return said,
+                None => return detail,
             }
         }
     }
@@ -97,7 +97,7 @@ fn stocks_victim_is_compared_with_ours_even_if_it_dies_before_the_first_poll() {
         let mut rig = Rig::new();
         let expected = format!("{}: {}", verdict.name(), name_of(&stocks));
         rig.stock_preempts(stocks);
-        let said = rig.wait(0);
-        assert!(said.contains(&expected), "{said:?}");
+        let detail = rig.wait(0);
+        assert!(detail.contains(&expected), "{detail:?}");
     }
 }

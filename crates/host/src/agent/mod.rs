@@ -94,7 +94,7 @@ impl Host {
     pub async fn act(self: Arc<Self>, call: HostCall) -> Outcome {
         match call {
             HostCall::Vitals => aside(move || self.vitals().map(Reply::Vitals)).await,
-            HostCall::HostInventory => aside(move || self.survey().map(Reply::HostInventory)).await,
+            HostCall::HostInventory => aside(move || self.snapshot().map(Reply::HostInventory)).await,
             HostCall::Shape(cgroup, limits) => self.shape(&cgroup, limits).await.map(|()| Reply::Done),
             HostCall::Weigh(cgroups) => {
                 let weight = |own| self.meter(Some(own)).map_or(0, |meter| meter.working_set);
@@ -151,7 +151,7 @@ impl Host {
         })
     }
 
-    fn survey(&self) -> Result<HostInventory, Error> {
+    fn snapshot(&self) -> Result<HostInventory, Error> {
         let layout = &self.site.options.layout;
         let mut pods = self.pods_with_cgroups()?;
         for directory in [layout.pods().0, layout.secrets()] {

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use holdfast_model::text::{counted, many_of};
-use holdfast_protocol::Settings;
 use holdfast_protocol::settings::NamedGroup;
+use holdfast_protocol::{Settings, Topic};
 
 use super::pools::{Pool, pools};
 use crate::components::autoscaler_status::{Bounds, ListedGroup};
@@ -53,13 +53,17 @@ pub(super) fn infer(status: Option<Vec<ListedGroup>>, input: &mut Input) {
             }
         };
         let (subject, nodes) = (format!("NodeGroup/{}", pool.name), counted(size, "node"));
-        input
-            .assumptions
-            .push(format!("{subject}: inferred from the label {} of {nodes}; {scaled}", pool.label));
+        input.assumptions.push(
+            Topic::NodeGroup.assume_of(
+                [&subject],
+                format!("inferred from the label {} of {nodes}; {scaled}", pool.label),
+            ),
+        );
         group.rebalances = group.bounds.is_some() && group.zones.len() > 1 && pool.is_on_aws();
         if group.rebalances {
-            input.assumptions.push(format!(
-                "{subject}: it spans zones, and is taken to have AZRebalance on, as is AWS's default"
+            input.assumptions.push(Topic::NodeGroup.assume_of(
+                [&subject],
+                "it spans zones, and is taken to have AZRebalance on, as is AWS's default",
             ));
         }
         input.node_groups.push(group);
@@ -110,14 +114,14 @@ fn note_what_is_missing(autoscaler: &AutoscalerGroups, pools: &[Pool], is_paired
         autoscaler.groups.iter().map(|listed| &listed.name).filter(|name| !is_paired && !is_known(name));
     let unmatched = many_of(unmatched);
     if !unmatched.is_empty() {
-        input.assumptions.push(format!(
+        input.assumptions.push(Topic::NodeGroup.assume(format!(
             "No node is known to be in these groups of the autoscaler, so they never grow; a NodeGroup would add one: {unmatched}"
-        ));
+        )));
     } else if pools.is_empty() && input.node_groups.is_empty() {
-        input.assumptions.push("No node has a label that names its group, so the cluster autoscaler has nothing to scale; add a NodeGroup".to_owned());
+        input.assumptions.push(Topic::NodeGroup.assume("No node has a label that names its group, so the cluster autoscaler has nothing to scale; add a NodeGroup"));
     }
     if !input.runs(Program::ClusterAutoscaler) {
-        input.assumptions.push("The cluster autoscaler's command line is not in the input, so it is taken to have its default settings".to_owned());
+        input.assumptions.push(Topic::Setting.assume("The cluster autoscaler's command line is not in the input, so it is taken to have its default settings"));
     }
 }
 
@@ -132,10 +136,14 @@ fn join_written_group(pool: &Pool, input: &mut Input) -> bool {
     written.iter_mut().for_each(|group| group.members = pool.members());
     if !written.is_empty() {
         let nodes = counted(pool.nodes.len(), "node");
-        input.assumptions.push(format!(
-            "NodeGroup/{}: by the label {}, it has {nodes} of the input",
-            pool.name, pool.label
-        ));
+        input.assumptions.push(
+            Topic::NodeGroup
+                .assume(format!(
+                    "NodeGroup/{}: by the label {}, it has {nodes} of the input",
+                    pool.name, pool.label
+                ))
+                .about([format!("NodeGroup/{}", pool.name)]),
+        );
     }
     !written.is_empty()
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_model::text::{clipped, some_of};
 use holdfast_model::{Name, Object, well_known};
-use holdfast_protocol::Settings;
+use holdfast_protocol::{Settings, Topic};
 
 use super::ProgramReplica;
 use crate::components::command_line::Flag;
@@ -23,16 +23,18 @@ pub(super) fn infer(replicas: Vec<ProgramReplica>, input: &mut Input) {
         }
     }
     if !hosted.is_empty() {
-        input.assumptions.push(format!(
+        input.assumptions.push(Topic::Setting.assume(format!(
             "{}: not in kube-system, so taken for a part of another control plane, whose flags do not count",
-            some_of(hosted)
-        ));
+            some_of(&hosted)
+        )).about(&hosted));
     }
     for (program, mut replicas) in by_program {
         replicas.sort_by_key(|replica| Reverse(replica.precedence()));
         let Some((chosen, others)) = replicas.split_first() else { continue };
         input.programs.push(program);
-        input.assumptions.extend(disagreements(chosen, others));
+        let assume =
+            |message| Topic::Setting.assume(message).about(replicas.iter().map(|replica| &replica.object));
+        input.assumptions.extend(disagreements(chosen, others).into_iter().map(assume));
         chosen.command_line.flags.iter().for_each(|flag| apply_flag(chosen, flag, input));
     }
 }
@@ -44,20 +46,20 @@ fn apply_flag(replica: &ProgramReplica, Flag { name, value, path }: &Flag, input
             input.autoscaler_namespace = Some(object.meta().namespace().clone())
         }
         (NAMESPACE, _) => input.autoscaler_namespace = Some(value.clone()),
-        (CONFIG, _) => input.assumptions.push(format!(
-            "{object}: its --config file is not read, so the scheduler is taken to have the default profile"
+        (CONFIG, _) => input.assumptions.push(Topic::Setting.assume_of(
+            [object],
+            "its --config file is not read, so the scheduler is taken to have the default profile",
         )),
-        (DRY_RUN, _) => input.assumptions.extend(
-            command_line
-                .is_dry_run()
-                .then(|| format!("{object}: it has --dry-run, but any policy in the input is played")),
-        ),
+        (DRY_RUN, _) => input.assumptions.extend(command_line.is_dry_run().then(|| {
+            Topic::Setting.assume_of([object], "it has --dry-run, but any policy in the input is played")
+        })),
         // The simulated cloud stands in for any provider.
         ("cloud-provider", Err(_)) => {}
         (_, Err(problem)) => {
-            input
-                .assumptions
-                .push(format!("{object}: a flag is ignored, because of {}", clipped(&problem, 300)));
+            input.assumptions.push(
+                Topic::Setting
+                    .assume_of([object], format!("a flag is ignored, because of {}", clipped(&problem, 300))),
+            );
         }
         (_, Ok(_)) => {
             let (kind, key) = (object.kind(), object.key().clone());

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_model::text::some_of;
 use holdfast_model::{Effect, Key, Kind, Pod, Toleration, Variant, Workload, well_known};
+use holdfast_protocol::Topic;
 use holdfast_protocol::settings::{NOT_READY_TOLERATION, UNREACHABLE_TOLERATION};
 
 use crate::{Basis, FoundSetting, Input, Located, Origin, Program};
@@ -47,11 +48,11 @@ pub(super) fn infer(input: &mut Input) {
             .filter(|seconds| *seconds != newest.seconds)
             .collect();
         if !others.is_empty() {
-            input.assumptions.push(format!(
+            input.assumptions.push(Topic::Setting.assume(format!(
                 "Pods disagree on {setting}: the newest has {}, which counts, but others have {}",
                 newest.seconds,
                 some_of(others)
-            ));
+            )));
         }
         let value = FoundSetting {
             name: setting.into(),

@@ -10,6 +10,7 @@ use holdfast_codec::field::Field;
 use holdfast_codec::rfc3339;
 use holdfast_model::autoscaler::ConfigMap;
 use holdfast_model::{Kind, Name, Time};
+use holdfast_protocol::{Assumption, Topic};
 use serde_json::{Value, json};
 
 use self::rule::keep;
@@ -106,7 +107,7 @@ pub(crate) fn is_head(document: &Value) -> bool {
 }
 
 /// Reads a snapshot's header, and returns the assumptions that follow from it.
-pub(crate) fn read_head(head: Field<'_>) -> Vec<String> {
+pub(crate) fn read_head(head: Field<'_>) -> Vec<Assumption> {
     let version = head.get("version").required("the version of the format");
     if let Some(later) = version.integer_in::<i64>(1, i64::MAX).filter(|version| *version > VERSION) {
         version.complain(format!(
@@ -123,5 +124,6 @@ pub(crate) fn read_head(head: Field<'_>) -> Vec<String> {
         }),
         listed("absent").map(|kinds| format!("The cluster does not serve these, so there are none: {kinds}")),
     ];
-    assumptions.into_iter().flatten().collect()
+    let topics = [Topic::Input, Topic::MissingObject, Topic::Input];
+    topics.into_iter().zip(assumptions).filter_map(|(topic, message)| Some(topic.assume(message?))).collect()
 }

@@ -35,7 +35,7 @@ pub(super) fn by_event(
         (AUTOSCALER_REPORTER, reason) => {
             let cause = match reason {
                 ObservedEvent::SCALE_DOWN => Cause::ScaleDown,
-                _ => cloud_cause(&event.message, case, pod, evidence),
+                _ => cloud_cause(case, pod, evidence),
             };
             Some(Attribution::new(cause, Certainty::Decided, AUTOSCALER, &event.message).after(steps))
         }
@@ -56,10 +56,10 @@ pub(super) fn by_node(
     pod: &Pod,
     evidence: &Evidence,
 ) -> Option<Attribution> {
-    let (node, standing) =
+    let (node, progress) =
         versions(case, evidence).find_map(|node| Some((node, removals::under_way(node, case.at)?)))?;
     let name = node.meta.name();
-    let Some((note, removal)) = standing.note.zip(node.removal()) else {
+    let Some((note, removal)) = progress.note.zip(node.removal()) else {
         let why = format!("evicted from {name}, which the cluster autoscaler had tainted for removal");
         return Some(
             Attribution::inferred(Cause::ScaleDown, STOCK_AUTOSCALER, why).after(removals::steps(node)),
@@ -67,7 +67,7 @@ pub(super) fn by_node(
     };
     let drain = Drain { node: name.clone(), why: note.why.clone() };
     let mut attribution = match removal.purpose {
-        RemovalPurpose::Cloud => Reason::CloudDrain(cloud_cause(&note.why, case, pod, evidence), drain),
+        RemovalPurpose::Cloud => Reason::CloudDrain(cloud_cause(case, pod, evidence), drain),
         RemovalPurpose::Empty | RemovalPurpose::Drain => Reason::ScaleDown(drain),
     }
     .attribution();
@@ -113,10 +113,12 @@ pub(super) fn with_machine(
     attribution
 }
 
-fn cloud_cause(why: &str, case: &Case, pod: &Pod, evidence: &Evidence) -> Cause {
+fn cloud_cause(case: &Case, pod: &Pod, evidence: &Evidence) -> Cause {
     match end_of_machine(case, pod, evidence) {
         Some(MachineTermination { cause: Cause::ZoneRebalance, .. }) => Cause::ZoneRebalance,
-        _ => removals::cloud_cause(why),
+        _ => versions(case, evidence)
+            .find_map(|node| removals::cloud_drain_note(node, case.at))
+            .map_or(Cause::Cloud, removals::cloud_cause),
     }
 }
 

@@ -31,8 +31,8 @@ pub(super) fn attribution(case: &Case, node: &Node, evidence: &Evidence) -> Attr
         }
         return attribution;
     }
-    let attribution = if let Some(why) = removals::cloud_drain_reason(node, case.at) {
-        Attribution::inferred(removals::cloud_cause(why), InstanceTermination::ACTOR, why)
+    let attribution = if let Some(note) = removals::cloud_drain_note(node, case.at) {
+        Attribution::inferred(removals::cloud_cause(note), InstanceTermination::ACTOR, &note.why)
     } else if removals::is_tainted_by_stock(node, case.at) {
         Attribution::inferred(
             Cause::ScaleDown,

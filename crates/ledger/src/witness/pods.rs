@@ -133,7 +133,7 @@ fn taint_eviction(case: &Case, pod: &Pod, decided: Option<Attribution>, evidence
 pub(super) fn kubelet_reason(pod: &Pod) -> Option<&Condition> {
     let mark =
         pod.status.disruption.as_ref().filter(|mark| mark.reason == well_known::TERMINATION_BY_KUBELET);
-    pod.status.failure.as_ref().filter(|said| !said.reason.is_empty()).or(mark)
+    pod.status.failure.as_ref().filter(|detail| !detail.reason.is_empty()).or(mark)
 }
 
 /// A kubelet's actions, as (status reason, message prefix, cause, description). The prefix is for pods that have
@@ -158,7 +158,7 @@ const KUBELET_ACTIONS: [(&str, &str, Cause, &str); 6] = [
 ];
 
 fn failure(pod: &Pod) -> Attribution {
-    let Some(said) = kubelet_reason(pod) else {
+    let Some(detail) = kubelet_reason(pod) else {
         return pod.fatal_crash().map_or(unknown("it failed, and its status does not say why"), |crash| {
             let Crash { container, exit_code, reason, .. } = crash;
             let why =
@@ -168,11 +168,11 @@ fn failure(pod: &Pod) -> Attribution {
     };
     let known = KUBELET_ACTIONS
         .iter()
-        .find(|(reason, message, ..)| said.reason == *reason || said.message.starts_with(message));
+        .find(|(reason, message, ..)| detail.reason == *reason || detail.message.starts_with(message));
     let (cause, action) =
         known.map_or((Cause::Unknown, "stopped it"), |(.., cause, action)| (*cause, *action));
     let node = node_name(pod);
-    Attribution::observed(cause, KUBELET, format!("the kubelet on {node} {action} ({said})"))
+    Attribution::observed(cause, KUBELET, format!("the kubelet on {node} {action} ({detail})"))
 }
 
 fn out_of_memory(case: &Case, pod: &Pod, crash: &Crash) -> Attribution {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_model::autoscaler::{NodeNote, RemovalPurpose, ScaleDownProgress, ScaleDownStage};
 use holdfast_model::{Node, Time, format_duration, well_known};
-use holdfast_protocol::cloud::{CloudReason, InstanceTermination};
+use holdfast_protocol::cloud::InstanceTermination;
 use holdfast_protocol::{Attribution, CausalStep, Cause, STOCK_AUTOSCALER};
 
 use super::SKEW;
@@ -14,7 +14,7 @@ use crate::ObservedEvent;
 const ANNOUNCED_WITHIN: Duration = Duration::from_secs(30);
 
 fn removal(node: &Node) -> Option<ScaleDownProgress<'_>> {
-    node.standing().filter(|progress| progress.stage == ScaleDownStage::Removing)
+    node.scale_down_progress().filter(|progress| progress.stage == ScaleDownStage::Removing)
 }
 
 /// The removal that was under way at this time. One that began later explains nothing.
@@ -27,20 +27,21 @@ pub(super) fn ours(node: &Node, at: Time) -> Option<Attribution> {
     Attribution::of_scale_down(under_way(node, at)?.note?, node.meta.name())
 }
 
-/// Why the cloud was taking the node, if our autoscaler was draining it for that by then.
-pub(super) fn cloud_drain_reason(node: &Node, at: Time) -> Option<&str> {
+/// The node's note, if our autoscaler was draining it for the cloud by then.
+pub(super) fn cloud_drain_note(node: &Node, at: Time) -> Option<&NodeNote> {
     let note = under_way(node, at)?.note?;
-    (note.removal.as_ref()?.purpose == RemovalPurpose::Cloud).then_some(&note.why)
+    (note.removal.as_ref()?.purpose == RemovalPurpose::Cloud).then_some(note)
 }
 
-/// The cause that matches a reason which holdfast's autoscaler copied from the cloud.
-pub(super) fn cloud_cause(why: &str) -> Cause {
-    if CloudReason::ZoneRebalance.is_told_in(why) { Cause::ZoneRebalance } else { Cause::Cloud }
+/// A note of release 9dac840 has the cause only in its text.
+pub(super) fn cloud_cause(note: &NodeNote) -> Cause {
+    let in_text = if note.why.contains("AZRebalance") { Cause::ZoneRebalance } else { Cause::Cloud };
+    Cause::named(&note.code).unwrap_or(in_text)
 }
 
 /// Whether stock's autoscaler had tainted it for removal by then.
 pub(super) fn is_tainted_by_stock(node: &Node, at: Time) -> bool {
-    under_way(node, at).is_some_and(|standing| standing.note.is_none())
+    under_way(node, at).is_some_and(|progress| progress.note.is_none())
 }
 
 /// Whether it is the Event that stock's autoscaler leaves on a node that it removes, and on each pod that it evicts.
@@ -54,7 +55,7 @@ pub(super) fn requested(
     departure: &InstanceTermination,
     announcement: Option<&CausalStep>,
 ) -> Option<Attribution> {
-    let InstanceTermination { at, said, .. } = departure;
+    let InstanceTermination { at, detail, .. } = departure;
     // Stock's Event is the only trace of a scale-down that began and ended while nobody was watching.
     let is_timely = |step: &&CausalStep| {
         step.at.is_some_and(|told| (*at - ANNOUNCED_WITHIN..=*at + ANNOUNCED_WITHIN).contains(&told))
@@ -64,8 +65,8 @@ pub(super) fn requested(
         (is_tainted_by_stock(node, *at) || announcement.is_some())
             .then(|| stock_scale_down(node).after(announcement.cloned()))
     };
-    let said = (!said.is_empty()).then(|| CausalStep::new(*at, format!("the cloud: {said}")));
-    Some(ours(node, *at).or_else(stocks)?.after(said))
+    let detail = (!detail.is_empty()).then(|| CausalStep::new(*at, format!("the cloud: {detail}")));
+    Some(ours(node, *at).or_else(stocks)?.after(detail))
 }
 
 fn stock_scale_down(node: &Node) -> Attribution {
@@ -93,7 +94,7 @@ pub(super) fn steps(node: &Node) -> impl Iterator<Item = CausalStep> + use<> {
 }
 
 fn unneeded_since(node: &Node) -> Option<Time> {
-    match node.standing()?.note {
+    match node.scale_down_progress()?.note {
         Some(NodeNote { unneeded_since, .. }) => *unneeded_since,
         None => node.taints.iter().find(|taint| taint.key == well_known::DELETION_CANDIDATE)?.stamp(),
     }

@@ -44,16 +44,16 @@ impl Watch {
             at: self.now,
             instance: format!("i-{node}").into(),
             reason,
-            said: "its own words".into(),
+            detail: "its own words".into(),
         }
     }
 
-    pub(crate) fn survey(&mut self, departures: &[&InstanceTermination]) {
+    pub(crate) fn snapshot(&mut self, departures: &[&InstanceTermination]) {
         let departures = departures.iter().copied().cloned().collect();
         let group = NodeGroup { name: "workers".into(), departures, ..NodeGroup::default() };
-        let survey =
+        let snapshot =
             CloudSnapshot { began: self.now, groups: Ok(vec![Arc::new(group)]), caveats: Vec::new() };
-        self.witness.handle(self.now, &Input::CloudSnapshot(survey));
+        self.witness.handle(self.now, &Input::CloudSnapshot(snapshot));
     }
 
     fn journal(&mut self, node: &str, is_confirmed: bool) {
@@ -78,7 +78,7 @@ fn each_reason_of_the_cloud_is_on_record_though_the_node_object_lingers() {
         let mut watch = Watch::of(&[machine("n1"), machine("n2")]);
         let departure = watch.departure("n1", reason);
         watch.wait(8);
-        watch.survey(&[&departure, &watch.departure("never-a-node", reason)]);
+        watch.snapshot(&[&departure, &watch.departure("never-a-node", reason)]);
         watch.tells(&[&format!("n1 {cause} observed cloud: the cloud's group workers")]);
         let death = watch.deaths().remove(0).disruption;
         assert!(death.at == departure.at && death.attribution.why.ends_with(ending), "{death:?}");
@@ -109,7 +109,7 @@ fn a_shrinking_request_is_the_scale_down_that_was_under_way_and_no_other_reason_
         (left_over.with("spec", stocks(START)["spec"].take()), SHRINKS, "scale-down observed cluster-"),
     ] {
         let mut watch = Watch::of(&[machine("n1")]);
-        watch.survey(&[&watch.departure("n1", reason)]);
+        watch.snapshot(&[&watch.departure("n1", reason)]);
         watch.put(&node);
         watch.tells(&[&format!("n1 {expected}")]);
     }
@@ -119,7 +119,7 @@ fn a_shrinking_request_is_the_scale_down_that_was_under_way_and_no_other_reason_
 fn an_unneeded_node_that_the_cloud_takes_was_not_scaled_down() {
     let mut watch = Watch::of(&[tainted(&machine("n1"), DELETION_CANDIDATE, START)]);
     watch.wait(100);
-    watch.survey(&[&watch.departure("n1", CloudReason::ZoneRebalance)]);
+    watch.snapshot(&[&watch.departure("n1", CloudReason::ZoneRebalance)]);
     watch.tells(&["n1 zone-rebalance"]);
     let first = watch.deaths().remove(0).disruption.attribution.chain.remove(0);
     assert_eq!((first.at, first.what.as_str()), (Some(START), "n1 becomes unneeded"));
@@ -130,7 +130,7 @@ fn a_rebalance_names_the_scale_down_that_provoked_it_across_a_restart() {
     for lingers in [true, false] {
         let mut watch = Watch::of(&[machine("busy"), tainted(&machine("idle"), TO_BE_DELETED, START)]);
         let request = watch.departure("idle", SHRINKS);
-        watch.survey(&[&request]);
+        watch.snapshot(&[&request]);
         watch.wait(2);
         // Stock lifts its taints when it starts again.
         if lingers {
@@ -141,7 +141,7 @@ fn a_rebalance_names_the_scale_down_that_provoked_it_across_a_restart() {
         watch.wait(2);
         watch.restart(&[machine("busy"), machine("idle")][..=usize::from(lingers)]);
         let rebalance = watch.departure("busy", CloudReason::ZoneRebalance);
-        watch.survey(&[&request, &rebalance]);
+        watch.snapshot(&[&request, &rebalance]);
         let expected = [
             "idle scale-down observed cluster-autoscaler",
             &format!("busy zone-rebalance observed cloud: {REBALANCED}, 1m6s after the scale-down of idle"),
@@ -150,7 +150,7 @@ fn a_rebalance_names_the_scale_down_that_provoked_it_across_a_restart() {
 
         // The cloud's history is read only so far back.
         watch.restart(&[machine("busy")]);
-        watch.survey(&[&rebalance]);
+        watch.snapshot(&[&rebalance]);
         watch.tells(&expected);
     }
 }
@@ -159,10 +159,10 @@ fn a_rebalance_names_the_scale_down_that_provoked_it_across_a_restart() {
 fn the_later_deletion_of_its_object_is_no_second_death() {
     for restarts in [0, 1] {
         let mut watch = Watch::of(&[machine("n1")]);
-        watch.survey(&[&watch.departure("n1", CloudReason::Spot)]);
+        watch.snapshot(&[&watch.departure("n1", CloudReason::Spot)]);
         let recorded = watch.deaths();
         (0..restarts).for_each(|_| watch.restart(&[machine("n1")]));
-        watch.survey(&[]);
+        watch.snapshot(&[]);
         watch.remove(&machine("n1"));
         watch.event("DeletingNode", &machine("n1"), "it does not exist in the cloud provider");
         assert_eq!((recorded.len(), watch.deaths()), (1, recorded));
@@ -181,7 +181,7 @@ fn a_late_activity_corrects_even_what_our_note_said() {
         watch.tells(&["n1 scale-down decided holdfast/autoscaler"]);
         watch.wait(1200);
         (0..restarts).for_each(|_| watch.restart(&[]));
-        watch.survey(&[&departure]);
+        watch.snapshot(&[&departure]);
         watch.tells(&["n1 cloud observed cloud"]);
         assert_eq!(watch.deaths()[0].disruption.at, departure.at);
     }
@@ -198,7 +198,7 @@ fn what_went_while_holdfast_was_down_gets_its_reason_and_its_time() {
     watch.restart(&[]);
     watch.tells(&["busy unknown unknown", "ours scale-down inferred", "stocks unknown unknown"]);
     watch.event("ScaleDown", &machine("stocks"), "the autoscaler's own words");
-    watch.survey(&departures.each_ref());
+    watch.snapshot(&departures.each_ref());
     watch.tells(&[
         &format!("busy zone-rebalance observed cloud: {REBALANCED}, 0s after the scale-down of stocks"),
         "ours scale-down decided",
@@ -212,7 +212,7 @@ fn what_ends_a_machine_long_after_its_node_was_deleted_is_not_why_the_node_went(
     let mut watch = Watch::of(&[machine("crashed"), machine("removed")]);
     ["crashed", "removed"].iter().for_each(|name| watch.remove(&machine(name)));
     watch.wait(90);
-    watch.survey(&[
+    watch.snapshot(&[
         &watch.departure("crashed", CloudReason::HealthCheck),
         &watch.departure("removed", SHRINKS),
     ]);
@@ -237,7 +237,7 @@ fn with_a_cloud_that_keeps_no_record_our_journal_times_the_scale_down() {
 fn a_request_waits_for_the_taint_while_the_nodes_are_out_of_sight() {
     let mut watch = Watch::of(&[machine("n1")]);
     watch.witness.handle(watch.now, &Input::WatchDown(Kind::Node));
-    watch.survey(&[&watch.departure("n1", SHRINKS)]);
+    watch.snapshot(&[&watch.departure("n1", SHRINKS)]);
     watch.tells(&[]);
     watch.list(&[tainted(&machine("n1"), TO_BE_DELETED, START)]);
     watch.tells(&["n1 scale-down observed"]);

@@ -102,7 +102,7 @@ fn a_pod_that_was_still_on_the_machine_is_lost_for_the_nodes_reason() {
     let collected = marked(&app("a"), "DeletionByPodGC", "");
     for restarts in [0, 1] {
         let mut watch = Watch::of(&[machine("n1"), app("a")]);
-        watch.survey(&[&watch.departure("n1", CloudReason::ZoneRebalance)]);
+        watch.snapshot(&[&watch.departure("n1", CloudReason::ZoneRebalance)]);
         watch.wait(30);
         watch.remove(&machine("n1"));
         watch.wait(40);
@@ -118,7 +118,7 @@ fn a_pod_that_was_still_on_the_machine_is_lost_for_the_nodes_reason() {
     watch.wait(40);
     watch.delete(&collected);
     watch.wait(10);
-    watch.survey(&[&departure]);
+    watch.snapshot(&[&departure]);
     assert!(watch.told()[1].ends_with(&format!("no longer exists: it was scaled down ({IDLE})")));
 }
 
@@ -128,7 +128,7 @@ fn a_taint_that_clears_a_dead_machine_is_not_why_its_pods_died() {
     let mut watch = Watch::of(&[down, app("a"), app("b")]);
     watch.delete(&marked(&app("a"), "DeletionByTaintManager", ""));
     watch.wait(60);
-    watch.survey(&[&watch.departure("n1", CloudReason::Spot)]);
+    watch.snapshot(&[&watch.departure("n1", CloudReason::Spot)]);
     watch.wait(60);
     watch.delete(&marked(&app("b"), "DeletionByTaintManager", ""));
     let lost = format!("b node-lost observed taint-eviction-controller: its node n1 was lost: {SPOT}");
@@ -140,7 +140,7 @@ fn a_pod_that_went_unseen_with_its_node_is_inferred_to_be_lost_unless_an_event_t
     let mut watch = Watch::of(&[machine("n1"), app("a"), app("b")]);
     let departure = watch.departure("n1", CloudReason::Spot);
     watch.restart(&[]);
-    watch.survey(&[&departure]);
+    watch.snapshot(&[&departure]);
     watch.event("Preempted", &app("b"), "Preempted by pod 42 on node n1");
     watch.tells(&["n1 cloud observed", "a node-lost inferred", "b preemption observed"]);
 }

@@ -33,7 +33,7 @@ impl CloudPoller {
             let mut failures = 0;
             loop {
                 let began = clock.now();
-                let snapshot = cloud.survey(began).await;
+                let snapshot = cloud.snapshot(began).await;
                 failures = if snapshot.groups.is_ok() { 0 } else { failures + 1 };
                 if messages.send(Message::Input(Input::CloudSnapshot(snapshot))).await.is_err() {
                     return;

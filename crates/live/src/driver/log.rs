@@ -68,7 +68,7 @@ pub(super) fn observation(observation: &Observation, is_elected: bool) {
                 control_loop.name()
             );
         }
-        Observation::Shadowed(DryRunDecision { by, comparison, object, text }) => {
+        Observation::DryRunDecided(DryRunDecision { by, comparison, object, text }) => {
             let object = printable(object);
             info!(
                 r#loop = by.name(),

@@ -13,6 +13,10 @@ pub struct NodeNote {
     /// Why the node cannot be removed or, during a removal, why it is removed. It starts in lower case and has no
     /// times.
     pub why: String,
+    /// The same for programs: the name of the reason to keep the node, or the cause for which the cloud takes it. Empty
+    /// in a note of release 9dac840.
+    #[serde(skip_serializing_if = "is_default")]
+    pub code: Name,
     /// When the reason to keep the node expires, if it depends on time alone.
     #[serde(skip_serializing_if = "is_default")]
     pub until: Option<Time>,

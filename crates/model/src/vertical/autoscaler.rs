@@ -113,12 +113,16 @@ pub struct Recommendation {
 pub struct VerticalCondition {
     pub kind: Name,
     pub is_true: bool,
-    pub said: Condition,
+    pub detail: Condition,
     /// In whole seconds.
     pub since: Option<Time>,
 }
 
 impl VerticalAutoscaler {
+    /// Whether the recommender of this name is to serve it.
+    pub fn asks_for(&self, recommender: &Name) -> bool {
+        self.recommenders.contains(recommender) || (self.recommenders.is_empty() && recommender == "default")
+    }
     pub fn reference(&self) -> Reference {
         Reference::new(Kind::VerticalPodAutoscaler, &self.meta)
     }

@@ -80,12 +80,12 @@ impl Calls {
 pub(super) struct Context<'a> {
     pub(super) now: Time,
     pub(super) site: &'a Site,
-    pub(super) survey: &'a HostInventory,
+    pub(super) snapshot: &'a HostInventory,
     pub(super) caller: Caller,
     pub(super) calls: &'a mut Calls,
     pub(super) sources: &'a mut Sources,
     pub(super) wake_at: Option<Time>,
-    pub(super) said: Vec<(Happening, String)>,
+    pub(super) detail: Vec<(Happening, String)>,
 }
 
 impl Context<'_> {
@@ -98,7 +98,7 @@ impl Context<'_> {
     }
 
     pub(super) fn note(&mut self, happening: Happening, message: impl Into<String>) {
-        self.said.push((happening, message.into()));
+        self.detail.push((happening, message.into()));
     }
 }
 

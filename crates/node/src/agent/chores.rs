@@ -24,7 +24,7 @@ pub(super) struct Chores {
     evictor: Evictor,
     images: ImageStore,
     listing: Lane,
-    survey: Lane,
+    snapshot: Lane,
     /// No pod is run before that.
     has_surveyed: bool,
     rotation: Lane,
@@ -38,7 +38,7 @@ impl Chores {
             evictor: Evictor::default(),
             images: ImageStore::default(),
             listing: Lane::default(),
-            survey: Lane::default(),
+            snapshot: Lane::default(),
             has_surveyed: false,
             rotation: Lane::default(),
         }
@@ -62,12 +62,12 @@ impl Chores {
         if !roster.is_listed {
             return None;
         }
-        let survey = match self.survey.repeat(context, SURVEY_INTERVAL, HostCall::HostInventory) {
-            Some(Ok(Reply::HostInventory(survey))) => Some(survey),
+        let snapshot = match self.snapshot.repeat(context, SURVEY_INTERVAL, HostCall::HostInventory) {
+            Some(Ok(Reply::HostInventory(snapshot))) => Some(snapshot),
             _ => None,
         };
-        survey.iter().for_each(|own| roster.find_orphans(now, own.pods.iter()));
-        self.has_surveyed |= survey.is_some();
+        snapshot.iter().for_each(|own| roster.find_orphans(now, own.pods.iter()));
+        self.has_surveyed |= snapshot.is_some();
         if self.has_surveyed {
             let node = self.standing.registration().map(|own| &*own.node);
             roster.admit(now, site, node, self.standing.has_memory_pressure(now));
@@ -76,7 +76,7 @@ impl Chores {
             self.classes.step(context, granted);
             self.rotate_logs(context, roster);
         }
-        survey
+        snapshot
     }
 
     fn rotate_logs(&mut self, context: &mut Context<'_>, roster: &Roster) {

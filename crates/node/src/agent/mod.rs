@@ -41,7 +41,7 @@ pub use self::status::{NodeStatus, PodStatus};
 
 pub struct Agent {
     site: Site,
-    survey: HostInventory,
+    snapshot: HostInventory,
     roster: Roster,
     chores: Chores,
     calls: Calls,
@@ -64,7 +64,7 @@ impl Agent {
         roster.turns.add(now, None);
         Self {
             site,
-            survey: HostInventory::default(),
+            snapshot: HostInventory::default(),
             roster,
             chores: Chores::new(now),
             calls: Calls::default(),
@@ -100,26 +100,26 @@ impl Agent {
     }
 
     fn take_turn(&mut self, now: Time, caller: Caller) -> Vec<Note> {
-        let Self { site, survey, roster, chores, calls, sources, notebooks } = self;
+        let Self { site, snapshot, roster, chores, calls, sources, notebooks } = self;
         let mut context = Context {
             now,
             site,
-            survey,
+            snapshot,
             caller: caller.clone(),
             calls,
             sources,
             wake_at: None,
-            said: Vec::new(),
+            detail: Vec::new(),
         };
         let mut new_survey = None;
         match &caller {
             Some(pod) => roster.step(&mut context, pod),
             None => new_survey = chores.step(&mut context, roster),
         }
-        let Context { wake_at, said, .. } = context;
+        let Context { wake_at, detail, .. } = context;
         wake_at.into_iter().for_each(|at| roster.turns.add(at, caller.clone()));
         if let Some(new) = new_survey {
-            *survey = new;
+            *snapshot = new;
         }
         // What is said of a pod that is gone goes to the node.
         let (caller, about) = match caller.as_ref().and_then(|pod| roster.lives.get(pod)) {
@@ -130,7 +130,7 @@ impl Agent {
             }
         };
         let notebook = notebooks.entry(caller).or_default();
-        said.into_iter().filter_map(|said| notebook.note(now, about.clone()?, said)).collect()
+        detail.into_iter().filter_map(|detail| notebook.note(now, about.clone()?, detail)).collect()
     }
 
     /// Of two pods of one name, the newer.

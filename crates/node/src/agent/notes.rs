@@ -77,8 +77,8 @@ struct Series {
 }
 
 impl Notebook {
-    pub(super) fn note(&mut self, now: Time, about: Reference, said: (Happening, String)) -> Option<Note> {
-        let (happening, message) = said;
+    pub(super) fn note(&mut self, now: Time, about: Reference, detail: (Happening, String)) -> Option<Note> {
+        let (happening, message) = detail;
         let key = digest(format!("{happening:?}{message}").as_bytes());
         let mut series =
             self.series.shift_remove(&key).unwrap_or(Series { count: 0, first: now, sent: None });

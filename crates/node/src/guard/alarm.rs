@@ -57,15 +57,15 @@ impl Alarm {
         let (is_over, is_near) = (has_reached(Level::Over), has_reached(Level::Near));
         let hold = backoff(self.episodes, self.recovery_time, LONGEST_RECOVERY.max(self.recovery_time));
         match (&mut self.raised, said_of(diagnosis)) {
-            (None, Some(said)) if is_over && level == Some(Level::Over) => {
+            (None, Some(detail)) if is_over && level == Some(Level::Over) => {
                 let is_relapse = self.cleared_at.is_some_and(|at| now < at + RELAPSE_WINDOW);
                 self.episodes = if is_relapse { self.episodes + 1 } else { 1 };
-                let complaint = SlowStartCondition { said, since: Some(now.whole_seconds()) };
+                let complaint = SlowStartCondition { detail, since: Some(now.whole_seconds()) };
                 self.raised = Some(Raised { complaint, calm_since: None });
             }
             (None, _) => {}
-            (Some(raised), Some(said)) if is_near => {
-                (raised.complaint.said, raised.calm_since) = (said, None)
+            (Some(raised), Some(detail)) if is_near => {
+                (raised.complaint.detail, raised.calm_since) = (detail, None)
             }
             // A new guard's first looks know of no leaks yet.
             (Some(raised), None) if !is_near && self.recent.len() >= QUORUM => {
@@ -76,7 +76,7 @@ impl Alarm {
                         "The node is within its limits again, and counts as well once that has lasted {}.",
                         format_duration(hold)
                     );
-                    raised.complaint.said = Condition::new("Recovering", message);
+                    raised.complaint.detail = Condition::new("Recovering", message);
                 }
             }
             // One look that is unlike the others changes nothing.

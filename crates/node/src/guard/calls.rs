@@ -31,7 +31,7 @@ impl Call {
     fn of(ask: &Ask) -> Self {
         match ask {
             Ask::Node => Self::Node,
-            Ask::Write(_, Action::Complain(_)) => Self::Condition,
+            Ask::Write(_, Action::SetSlowStarts(_)) => Self::Condition,
             Ask::Write(..) => Self::Taints,
             Ask::Pods => Self::Pods,
             Ask::Places => Self::Places,

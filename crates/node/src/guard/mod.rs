@@ -170,9 +170,9 @@ impl Guard {
     }
 
     fn on_done(&mut self, now: Time, ask: &Ask) {
-        let Ask::Write(_, Action::Complain(complaint)) = ask else { return };
+        let Ask::Write(_, Action::SetSlowStarts(complaint)) = ask else { return };
         match (complaint, self.signpost.on_worded(now, complaint.as_ref())) {
-            (Some(complaint), true) => self.tell(EventKind::SlowStarts, complaint.said.message.to_string()),
+            (Some(complaint), true) => self.tell(EventKind::SlowStarts, complaint.detail.message.to_string()),
             (Some(_), false) => {}
             (None, _) => self.tell(EventKind::SlowStartsEnded, "The node is well again.".to_owned()),
         }

@@ -120,7 +120,7 @@ impl Signpost {
         let excuse = || self.excuse(node, left_out, obstacle).filter(|_| !is_tainted);
         let complaint = complaint.map(|own| worded(own, excuse()));
         let condition =
-            self.is_outdated(now, node, complaint.as_ref()).then_some(Action::Complain(complaint));
+            self.is_outdated(now, node, complaint.as_ref()).then_some(Action::SetSlowStarts(complaint));
         // Taints are replaced as a whole, so one that was not understood would be lost.
         let taint = taint.filter(|_| !node.is_malformed).map(|is_due| with_taint(node, is_due));
         taint.map(write).into_iter().chain(condition.map(write)).chain(place).collect()
@@ -166,19 +166,19 @@ impl Signpost {
         };
         let may_reword = self.worded_at.is_none_or(|at| now >= at + REWORDING_INTERVAL);
         excuse_in(written).is_some() != excuse_in(wanted).is_some()
-            || (may_reword && written.said != wanted.said)
+            || (may_reword && written.detail != wanted.detail)
     }
 }
 
 fn excuse_in(complaint: &SlowStartCondition) -> Option<&str> {
-    complaint.said.message.split_once(NOT_TAINTED).map(|(_, excuse)| excuse)
+    complaint.detail.message.split_once(NOT_TAINTED).map(|(_, excuse)| excuse)
 }
 
 fn worded(complaint: &SlowStartCondition, excuse: Option<String>) -> SlowStartCondition {
     let mut complaint = complaint.clone();
-    let own_words = complaint.said.message.split(NOT_TAINTED).next().unwrap_or_default();
+    let own_words = complaint.detail.message.split(NOT_TAINTED).next().unwrap_or_default();
     let excuse = excuse.map(|excuse| format!("{NOT_TAINTED}{excuse}")).unwrap_or_default();
-    complaint.said.message = format!("{own_words}{excuse}").into();
+    complaint.detail.message = format!("{own_words}{excuse}").into();
     complaint
 }
 

@@ -67,7 +67,7 @@ impl Bench {
         match ask {
             Ask::Node => return Ok(Answer::Node(Arc::new(self.node.clone()))),
             Ask::Places => return Ok(Answer::Places(Places { taken: self.places.clone(), nodes: 1 })),
-            Ask::Write(_, Action::Complain(complaint)) => self.node.slow_starts = complaint,
+            Ask::Write(_, Action::SetSlowStarts(complaint)) => self.node.slow_starts = complaint,
             Ask::Write(_, Action::SetTaints(taints)) => self.node.taints = taints,
             Ask::Claim(number, node) => {
                 self.places.push(Place { number, holder: node.uid, uid: "place".into() })
@@ -79,7 +79,7 @@ impl Bench {
     }
 
     fn message(&self) -> &str {
-        self.node.slow_starts.as_ref().map_or("", |own| &own.said.message)
+        self.node.slow_starts.as_ref().map_or("", |own| &own.detail.message)
     }
 }
 

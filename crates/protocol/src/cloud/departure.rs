@@ -19,7 +19,7 @@ pub struct InstanceTermination {
     pub instance: Name,
     pub reason: CloudReason,
     /// The cloud's own words, if it has any.
-    pub said: Name,
+    pub detail: Name,
 }
 
 /// Why the cloud terminated an instance.
@@ -45,11 +45,6 @@ pub enum CloudReason {
 impl CloudReason {
     pub fn cause(self) -> Cause {
         if self == Self::ZoneRebalance { Cause::ZoneRebalance } else { Cause::Cloud }
-    }
-
-    /// Whether a text contains this reason's explanation.
-    pub fn is_told_in(self, text: &str) -> bool {
-        self.explanation().is_some_and(|explanation| text.contains(explanation))
     }
 
     /// What follows "terminated its machine".
@@ -93,12 +88,12 @@ impl InstanceTermination {
             Some(explanation) => {
                 why += &format!(" {explanation}");
                 chain.extend(
-                    (!self.said.is_empty())
-                        .then(|| CausalStep::new(self.at, format!("the cloud: {}", self.said))),
+                    (!self.detail.is_empty())
+                        .then(|| CausalStep::new(self.at, format!("the cloud: {}", self.detail))),
                 );
             }
-            None if self.said.is_empty() => {}
-            None => why += &format!(": {}", self.said),
+            None if self.detail.is_empty() => {}
+            None => why += &format!(": {}", self.detail),
         }
         if let Some(earlier) = self.rebalance_trigger(group) {
             let removal = match scaled_down(&earlier.instance) {

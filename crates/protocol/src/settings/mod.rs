@@ -20,6 +20,7 @@ pub use self::values::{boolean, object_name, socket_address};
 use self::values::{duration, interval, millionths, period, up_to, webhook, word};
 use crate::Policy;
 use crate::behaviour::Behaviour;
+use crate::{Assumption, Topic};
 
 // The names that explanations quote.
 pub const GRACE: &str = "node-monitor-grace-period";
@@ -371,7 +372,7 @@ impl Settings {
     }
 
     /// Returns a warning if the setting has no effect.
-    pub fn set(&mut self, name: &str, value: &str) -> Result<Option<String>, String> {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<Option<Assumption>, String> {
         let names = all().map(|setting| setting.name);
         let setting = (all().find(|setting| setting.name == name))
             .ok_or_else(|| format!("there is no setting {name:?}{}", suggestion(name, names)))?;
@@ -379,7 +380,11 @@ impl Settings {
             Component::Holdfast(assign) | Component::Elsewhere(_, assign) => assign(self, value.trim())
                 .map(|()| None)
                 .map_err(|problem| format!("{name}: {problem}, found {value:?}")),
-            Component::NoEffect => Ok(Some(format!("{name} has no effect: {}", setting.help))),
+            Component::NoEffect => Ok(Some(
+                Topic::DeadSetting
+                    .assume(format!("{name} has no effect: {}", setting.help))
+                    .about([format!("Setting/{name}")]),
+            )),
         }
     }
 }

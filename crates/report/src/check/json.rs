@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use holdfast_analysis::check::{Finding, Verdict};
+use holdfast_protocol::Assumption;
 use serde::Serialize;
 
 use crate::json;
@@ -12,7 +13,7 @@ use crate::json;
 struct Document<'a> {
     schema: u32,
     findings: Vec<Entry<'a>>,
-    assumptions: &'a [String],
+    assumptions: &'a [Assumption],
 }
 
 /// One finding.

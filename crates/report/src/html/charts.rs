@@ -82,7 +82,7 @@ fn in_window(
 
 fn evictions(outcome: &Outcome, axis: &Axis) -> Option<Chart> {
     let history = outcome.history.as_ref()?;
-    let limits = &history.vitals.limit;
+    let limits = &history.metrics.limit;
     let (_, last) = limits.last()?;
     let can_wait = |death: &Disruption| matches!(death.attribution.cause, Cause::Resize | Cause::ScaleDown);
     let all = in_window(&outcome.deaths, history, is_eviction);
@@ -114,8 +114,8 @@ fn evictions(outcome: &Outcome, axis: &Axis) -> Option<Chart> {
 
 /// `resource` is an index into `SIZED`.
 fn footprint(outcome: &Outcome, name: &str, unit: Unit, resource: usize) -> Option<Chart> {
-    let History { vitals, end, .. } = outcome.history.as_ref()?;
-    let steps = &vitals.footprint;
+    let History { metrics, end, .. } = outcome.history.as_ref()?;
+    let steps = &metrics.footprint;
     let requested = |usage: &[Footprint; 2]| usage[resource].requested as f64;
     let used = |usage: &[Footprint; 2]| usage[resource].used as f64;
     let (_, last) =

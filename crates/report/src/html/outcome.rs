@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use holdfast_ledger::{BlindSpot, Record};
 use holdfast_model::text::some_of;
 use holdfast_model::{Name, Phase, Set, Time};
-use holdfast_protocol::{Finding, Policy, Severity};
+use holdfast_protocol::{Assumption, Finding, Policy, Severity};
+use holdfast_sim::whatif::Grade;
 use holdfast_sim::{PodState, Report};
 
 use crate::html::run::{History, workload_of};
@@ -27,7 +28,7 @@ pub struct Outcome {
     pub blind_spots: Vec<BlindSpot>,
     /// What comes after the deaths.
     pub details: Vec<Listing>,
-    pub assumptions: Vec<String>,
+    pub assumptions: Vec<Assumption>,
     /// Only a run has one.
     pub history: Option<History>,
 }
@@ -39,6 +40,23 @@ pub struct Verdict {
     /// Such as `FAILED`, or what was asked about.
     pub word: String,
     pub sentence: String,
+}
+
+impl Verdict {
+    pub(crate) fn graded(grade: Grade, sentence: String) -> Self {
+        let tone = match grade {
+            Grade::Ok => Tone::Good,
+            Grade::Warning => Tone::Doubtful,
+            Grade::Failed => Tone::Bad,
+        };
+        Self { tone, word: grade.word().to_owned(), sentence }
+    }
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.word, self.sentence)
+    }
 }
 
 /// How good or bad something is, which sets its colour.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use askama::Template;
 use holdfast_model::{Set, Time};
-use holdfast_protocol::Policy;
+use holdfast_protocol::{Assumption, Policy};
 
 use crate::html::axis::Axis;
 use crate::html::charts;
@@ -133,7 +133,7 @@ fn sections(outcomes: &[Outcome], listings: fn(&Outcome) -> &Vec<Listing>) -> Ve
 }
 
 fn assumptions(outcomes: &[Outcome]) -> Option<Section> {
-    let note = |title: &String| Note { title: title.clone(), ..Note::default() };
+    let note = |assumption: &Assumption| Note { title: assumption.to_string(), ..Note::default() };
     let all: Vec<Vec<Note>> =
         outcomes.iter().map(|outcome| outcome.assumptions.iter().map(note).collect()).collect();
     Section::new("Assumptions", outcomes, &all.iter().map(Vec::as_slice).collect::<Vec<_>>())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_model::{Key, Map, Name, Phase, Time, well_known};
-use holdfast_sim::{Allowance, Report, Steps, Track, Vitals};
+use holdfast_sim::{Allowance, ClusterMetrics, Report, Steps, Track};
 
 use crate::html::legend::State;
 use crate::layout::group_by;
@@ -18,7 +18,7 @@ pub struct History {
     pub(crate) workloads: Map<String, Workload>,
     /// The sum over all workloads, once they have started. One's surplus does not offset another's shortfall.
     pub(crate) total: Steps<PodCount>,
-    pub(crate) vitals: Vitals,
+    pub(crate) metrics: ClusterMetrics,
     /// The number of Pending pods at the end.
     pub(crate) pending: usize,
     /// The number of nodes at the end.
@@ -60,13 +60,13 @@ impl History {
         }
         let calm_until = report.disruptions.iter().map(|death| death.at).fold(began + START_UP, Time::min);
         let start_ups = workloads.values().filter_map(Workload::started).filter(|at| *at < calm_until);
-        let Vitals { nodes, limit, footprint } = report.timeline.vitals.clone().unwrap_or_default();
+        let ClusterMetrics { nodes, limit, footprint } = report.timeline.metrics.clone().unwrap_or_default();
         Self {
             began,
             end: began + report.elapsed,
             total: since(start_ups.max().unwrap_or(began), total(&all_counts)),
             workloads,
-            vitals: Vitals {
+            metrics: ClusterMetrics {
                 nodes: nodes.into_iter().map(|(name, steps)| (name, since(began, steps))).collect(),
                 limit: since(began, limit),
                 footprint: since(began, footprint),
@@ -80,14 +80,14 @@ impl History {
         fn last<T>(steps: &Steps<T>) -> Option<Time> {
             steps.last().map(|(at, _)| *at)
         }
-        let Vitals { nodes, limit, footprint } = &self.vitals;
+        let ClusterMetrics { nodes, limit, footprint } = &self.metrics;
         let rows =
             nodes.values().map(last).chain(self.workloads.values().map(|workload| last(&workload.states)));
         rows.chain([last(&self.total), last(limit), last(footprint)]).max().flatten()
     }
 
     pub(crate) fn allowance(&self, at: Time) -> Option<Allowance> {
-        let limits = &self.vitals.limit;
+        let limits = &self.metrics.limit;
         limits[..limits.partition_point(|(from, _)| *from <= at)].last().map(|(_, limit)| *limit)
     }
 

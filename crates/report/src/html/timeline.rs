@@ -320,7 +320,7 @@ fn histories(history: &History) -> (Map<String, ObjectHistory>, Map<String, Obje
         fewest: *fewest,
         deaths: Vec::new(),
     };
-    let nodes = history.vitals.nodes.iter().map(|(name, statuses)| {
+    let nodes = history.metrics.nodes.iter().map(|(name, statuses)| {
         let states = statuses.iter().map(|(at, status)| (*at, State::from(*status))).collect();
         (name.to_string(), ObjectHistory { states, ..ObjectHistory::default() })
     });

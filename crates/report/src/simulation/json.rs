@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use holdfast_analysis::why::Epoch;
 use holdfast_model::{Amount, Resource, Resources, Time};
-use holdfast_protocol::{Finding, Rule, Severity};
+use holdfast_protocol::{Assumption, Finding, Rule, Severity};
 use holdfast_sim::{Checked, Ending, GroupState, NodeState, PodState, Report, Resized, RunStatistics};
 use serde::Serialize;
 use serde_json::Number;
@@ -34,7 +34,7 @@ struct Document<'a> {
     scale_ups: Vec<ScaleUp<'a>>,
     expectations: Vec<Expectation<'a>>,
     findings: Vec<FindingEntry>,
-    assumptions: &'a [String],
+    assumptions: &'a [Assumption],
 }
 
 /// A node group at the end of the run.

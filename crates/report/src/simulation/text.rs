@@ -6,9 +6,11 @@ use holdfast_model::text::{counted, printable, some_of};
 use holdfast_model::vertical::SIZED;
 use holdfast_model::{Kind, Map, Phase, Resource, Time, format_duration};
 use holdfast_protocol::{Cause, Disruption, Finding};
+use holdfast_sim::whatif::Grade;
 use holdfast_sim::{Ending, GroupState, PodState, Report, Resized, RunStatistics, ScaleUp};
 
 use super::{runs, whatif};
+use crate::html::Verdict;
 use crate::layout::{Entry, by_owner, grouped, place, plain, section};
 
 pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io::Result<()> {
@@ -42,7 +44,11 @@ pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io
     section(out, "Findings", findings(judgement.is_none()))?;
     let before = judgement.map_or(&[][..], |judged| &judged.before);
     section(out, "Not the action's doing", before.iter().map(plain))?;
-    section(out, "Assumptions", report.assumptions.iter().filter(|text| !before.contains(text)).map(plain))
+    section(
+        out,
+        "Assumptions",
+        report.assumptions.iter().filter(|assumption| !before.contains(&assumption.message)).map(plain),
+    )
 }
 
 fn terminating(report: &Report) -> impl Iterator<Item = &PodState> {
@@ -63,11 +69,11 @@ pub(crate) fn node_groups(report: &Report) -> impl Iterator<Item = Entry> {
     report.groups.iter().filter(is_notable).map(|group| node_group(report, group))
 }
 
-pub(crate) fn verdict(report: &Report) -> String {
+pub(crate) fn verdict(report: &Report) -> Verdict {
     report.judgement.as_ref().map_or_else(|| summary(report), whatif::verdict)
 }
 
-fn summary(report: &Report) -> String {
+fn summary(report: &Report) -> Verdict {
     let pending = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).count();
     let (kills, dead): (Vec<_>, Vec<_>) = (report.disruptions.iter())
         .filter(|death| death.subject.kind == Kind::Pod)
@@ -109,15 +115,14 @@ fn summary(report: &Report) -> String {
     }
     let needs_a_look =
         !report.findings.is_empty() || !report.breaches.is_empty() || report.ending == Ending::Unsettled;
-    let word = match (
-        report.failures() > 0,
-        needs_a_look || (pending + terminating + kills.len() > 0 && report.expectations.is_empty()),
-    ) {
-        (true, _) => "FAILED",
-        (false, true) => "WARNING",
-        (false, false) => "OK",
+    let grade = if report.failures() > 0 {
+        Grade::Failed
+    } else if needs_a_look || (pending + terminating + kills.len() > 0 && report.expectations.is_empty()) {
+        Grade::Warning
+    } else {
+        Grade::Ok
     };
-    format!("{word}: {}.", parts.join(", "))
+    Verdict::graded(grade, format!("{}.", parts.join(", ")))
 }
 
 pub(crate) fn circumstances(report: &Report, stats: &RunStatistics) -> String {

@@ -7,11 +7,12 @@ use holdfast_sim::whatif::{Judgement, Outage};
 use serde::Serialize;
 use serde_json::Number;
 
+use crate::html::Verdict;
 use crate::json::seconds;
 use crate::layout::{Entry, plain};
 
-pub(crate) fn verdict(judgement: &Judgement) -> String {
-    format!("{}: {}", judgement.grade.word(), judgement.verdict)
+pub(crate) fn verdict(judgement: &Judgement) -> Verdict {
+    Verdict::graded(judgement.grade, judgement.verdict.clone())
 }
 
 /// A line for each drained node. Empty for a single node, which the verdict covers.
@@ -86,7 +87,7 @@ pub(crate) fn json<'a>(began: Time, judgement: &'a Judgement) -> Answer<'a> {
         seconds: outage.length().map(seconds),
     };
     Answer {
-        verdict: verdict(judgement),
+        verdict: verdict(judgement).to_string(),
         drain: (!judgement.drains.is_empty()).then(|| Drain {
             finishes: judgement.drained_after.is_some(),
             seconds: judgement.drained_after.map(seconds),

@@ -6,6 +6,7 @@ use holdfast_analysis::why::{self, Answer, GuardStatus, ScaleDownStatus};
 use holdfast_control::ForecastTerm;
 use holdfast_ledger::{BlindSpot, Record};
 use holdfast_model::autoscaler::ScaleDownStage;
+use holdfast_protocol::Assumption;
 use serde::Serialize;
 use serde_json::{Number, Value};
 
@@ -20,7 +21,7 @@ struct Document<'a> {
     alive: Vec<Alive<'a>>,
     blind_spots: Vec<Spot<'a>>,
     sources: &'a [String],
-    assumptions: &'a [String],
+    assumptions: &'a [Assumption],
 }
 
 /// A pod or node that still exists.

@@ -12,6 +12,7 @@ use holdfast_model::text::{counted, printable, some_of};
 use holdfast_model::{Kind, Time, format_duration};
 use holdfast_protocol::{Attribution, CausalStep, Disruption, Subject};
 
+use crate::html::{Tone, Verdict};
 use crate::layout::{Entry, by_owner, grouped, node_of_pod, plain, section};
 
 pub fn write(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
@@ -50,7 +51,7 @@ fn by_cause(answer: &Answer) -> Vec<Vec<&Disruption>> {
     groups
 }
 
-pub(crate) fn verdict(answer: &Answer) -> String {
+pub(crate) fn verdict(answer: &Answer) -> Verdict {
     let causes: Vec<String> = by_cause(answer)
         .iter()
         .map(|group| format!("{} {}", group.len(), group[0].attribution.cause.name()))
@@ -63,7 +64,8 @@ pub(crate) fn verdict(answer: &Answer) -> String {
         grouped(&answer.alive, |alive| (alive.subject.kind, state(alive)))
             .map(|group| format!("{} {}", counted(group.len(), &noun(&group[0].subject)), state(group[0]))),
     );
-    format!("{}: {}.", answer.target.as_ref().map_or("All".to_owned(), ToString::to_string), parts.join(", "))
+    let word = answer.target.as_ref().map_or("All".to_owned(), ToString::to_string);
+    Verdict { tone: Tone::Plain, word, sentence: format!("{}.", parts.join(", ")) }
 }
 
 fn noun(subject: &Subject) -> String {

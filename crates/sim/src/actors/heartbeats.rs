@@ -57,7 +57,7 @@ impl Actor for Heartbeats {
         }
         if self.recovering.swap_remove(name) || node.is_unreachable() {
             let mut node = Node::clone(&node);
-            node.conditions.retain(|condition| condition.truth != ConditionStatus::Unknown);
+            node.conditions.retain(|condition| condition.status != ConditionStatus::Unknown);
             node.set_condition(ready(Some(now.whole_seconds())));
             cx.api.put(node);
         }

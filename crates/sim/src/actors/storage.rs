@@ -6,6 +6,7 @@ use holdfast_model::storage::{Claim, Disk, StorageClass, Volume};
 use holdfast_model::{
     Change, Key, Kind, Map, Meta, Name, Node, NodeSelector, Object, Owner, Pod, PodVolume, Time, well_known,
 };
+use holdfast_protocol::Topic;
 
 use super::{Actor, Context, PodTransition, Task};
 
@@ -176,7 +177,7 @@ fn give_class(cx: &mut Context, claim: &Claim) -> bool {
             binds_late: true,
             ..StorageClass::default()
         });
-        cx.remarks.assume(ON_DEMAND);
+        cx.remarks.add(Topic::Storage.assume(ON_DEMAND).about([subject(claim)]));
     }
     let is_new = claim.terms.class.as_ref() != Some(&name);
     if is_new {
@@ -187,28 +188,38 @@ fn give_class(cx: &mut Context, claim: &Claim) -> bool {
     is_new
 }
 
+fn subject(claim: &Claim) -> String {
+    format!("{}/{}", Kind::PersistentVolumeClaim, claim.meta.name())
+}
+
 fn provision(cx: &mut Context, claim: &Claim, class: &StorageClass, node: Option<&Node>) -> Volume {
     let affinity = match node {
         Some(node) if LOCAL_PROVISIONERS.iter().any(|word| class.provisioner.contains(word)) => {
-            cx.remarks.assume(format!(
-                "Provisioner {} is taken to make volumes on the pod's own node",
-                class.provisioner
-            ));
+            cx.remarks.add(
+                Topic::Storage
+                    .assume(format!(
+                        "Provisioner {} is taken to make volumes on the pod's own node",
+                        class.provisioner
+                    ))
+                    .about([subject(claim)]),
+            );
             Some(NodeSelector::only(node.meta.name()))
         }
         Some(node) => {
             if !cx.premises.provisions_on_demand {
-                cx.remarks.assume(format!(
-                    "Provisioner {} is taken to make volumes in the pod's zone",
-                    class.provisioner
-                ));
+                cx.remarks.add(
+                    Topic::Storage
+                        .assume(format!(
+                            "Provisioner {} is taken to make volumes in the pod's zone",
+                            class.provisioner
+                        ))
+                        .about([subject(claim)]),
+                );
             }
             zone_of(node)
         }
         None => {
-            cx.remarks.assume(
-                "A volume that is provisioned before its pod is placed can be used wherever its class allows",
-            );
+            cx.remarks.add(Topic::Storage.assume("A volume that is provisioned before its pod is placed can be used wherever its class allows").about([subject(claim)]));
             class.allowed_topologies.clone()
         }
     };

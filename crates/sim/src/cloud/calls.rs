@@ -91,7 +91,7 @@ impl Group {
         let lower =
             self.target.checked_sub(1).ok_or_else(|| format!("{} has a target of 0", self.spec.name))?;
         self.resize(lower)?;
-        if let Some(index) = self.machines.iter().position(|machine| is_it(&machine.truth())) {
+        if let Some(index) = self.machines.iter().position(|machine| is_it(&machine.actual())) {
             self.scaled_down.extend(node.map(|node| (instance.id().into(), node.meta.name().clone())));
             self.terminate(now, index, CloudReason::Request { shrinks: true }, Some(attribution(node)));
         }

@@ -330,7 +330,7 @@ impl Group {
     ) {
         let (group, machine) = (self.spec.name.clone(), &mut self.machines[index]);
         let instance = instance_id(&machine.provider_id).into();
-        let departure = InstanceTermination { at: now, instance, reason, said: Name::default() };
+        let departure = InstanceTermination { at: now, instance, reason, detail: Name::default() };
         self.departures.retain(|earlier| now < earlier.at + DEPARTURES_KEPT_FOR);
         let departures = std::mem::take(&mut self.departures);
         let records = NodeGroup { name: group.clone(), departures, ..NodeGroup::default() };
@@ -369,7 +369,7 @@ impl Group {
         };
     }
 
-    pub(super) fn truth(&self) -> NodeGroup {
+    pub(super) fn actual(&self) -> NodeGroup {
         let (name, (min, max)) = (self.spec.name.clone(), self.bounds().into_inner());
         let (selected_by, cluster_tags) = self.selection();
         let protected = self.machines.iter().filter(|machine| machine.is_protected);
@@ -380,7 +380,7 @@ impl Group {
             min,
             max,
             target: self.target,
-            instances: self.machines.iter().map(Machine::truth).collect(),
+            instances: self.machines.iter().map(Machine::actual).collect(),
             zones: self.zones().into_names(),
             rebalances: self.rebalances(),
             template: Some(Arc::new(self.node(&format!("template-for-{name}"), None))),
@@ -413,7 +413,7 @@ impl Group {
 
     /// Nothing gives away that an instance which lingers is leaving.
     fn as_listed(&self) -> NodeGroup {
-        let mut group = self.truth();
+        let mut group = self.actual();
         for (instance, machine) in group.instances.iter_mut().zip(&self.machines) {
             if machine.lingers_until.is_some() {
                 instance.state = InstanceState::Running;

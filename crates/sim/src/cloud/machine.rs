@@ -80,7 +80,7 @@ impl Machine {
         stage_ends.into_iter().chain(self.lingers_until).min()
     }
 
-    pub(super) fn truth(&self) -> Instance {
+    pub(super) fn actual(&self) -> Instance {
         let state = match self.stage {
             Stage::Booting { .. } | Stage::Running => InstanceState::Running,
             Stage::Hooked { .. } => InstanceState::Hooked,

@@ -119,8 +119,8 @@ impl Cloud {
     }
 
     /// A group as it really is, whatever its listing says.
-    pub(crate) fn truth(&self, group: &str) -> Option<NodeGroup> {
-        self.groups.get(group).map(Group::truth)
+    pub(crate) fn actual(&self, group: &str) -> Option<NodeGroup> {
+        self.groups.get(group).map(Group::actual)
     }
 
     pub(crate) fn is_of_other_cluster(&self, group: &str) -> bool {

@@ -16,7 +16,7 @@ pub struct Episode {
     pub node: Name,
     pub from: Time,
     /// What the guard said at first.
-    pub said: Condition,
+    pub detail: Condition,
     /// When the taint went on, each time.
     pub taintings: Vec<Time>,
     pub until: Option<Time>,
@@ -34,11 +34,11 @@ impl Record {
         let Some(name) = after.or(before).map(|node| node.meta.name()) else { return };
         let episodes = self.episodes.entry(name.clone()).or_default();
         let condition = after.and_then(|node| node.slow_starts.as_ref());
-        if let Some(SlowStartCondition { said, .. }) = condition
+        if let Some(SlowStartCondition { detail, .. }) = condition
             && before.is_none_or(|node| node.slow_starts.is_none())
         {
-            let (node, said) = (name.clone(), said.clone());
-            episodes.push(Episode { node, from: now, said, taintings: Vec::new(), until: None });
+            let (node, detail) = (name.clone(), detail.clone());
+            episodes.push(Episode { node, from: now, detail, taintings: Vec::new(), until: None });
         }
         let Some(last) = episodes.last_mut() else { return };
         if after.is_some_and(is_tainted) && !before.is_some_and(is_tainted) {
@@ -78,7 +78,7 @@ impl Record {
 }
 
 fn describe_episodes(began: Time, episodes: &[Episode]) -> Option<String> {
-    let (Episode { node, from, said, .. }, last) = (episodes.first()?, episodes.last()?);
+    let (Episode { node, from, detail, .. }, last) = (episodes.first()?, episodes.last()?);
     let at = |time: Time| format_duration(Duration::from_secs(time.since(began).as_secs()));
     let taint = match episodes.iter().flat_map(|episode| &episode.taintings).next() {
         Some(first) => format!("tainted it at {}", at(*first)),
@@ -92,7 +92,7 @@ fn describe_episodes(began: Time, episodes: &[Episode]) -> Option<String> {
     Some(format!(
         "the guard found {node} sick at {} and {taint}.{relapses} The condition {end}. {}: {}",
         at(*from),
-        said.reason,
-        said.message
+        detail.reason,
+        detail.message
     ))
 }

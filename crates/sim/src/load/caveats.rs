@@ -1,13 +1,13 @@
 //! What an object asks for that the simulator leaves out or lets pass.
 
 use holdfast_model::{Container, Object, PodSpec, Resource, Strategy, format_duration, well_known};
-use holdfast_protocol::Settings;
 use holdfast_protocol::settings::DESCHEDULING_INTERVAL;
+use holdfast_protocol::{Settings, Topic};
 
 use crate::assumptions::{Guesses, SCHEDULER_NAMES};
 
 pub(crate) fn caveats(object: &Object, settings: &Settings, guesses: &mut Guesses) {
-    let mut say = |caveat: &str| guesses.add(object, caveat);
+    let mut say = |caveat: &str| guesses.add(Topic::NotModelled, object, caveat);
     let is_manifest = object.meta().uid.is_empty();
     match object {
         Object::Pod(pod) if pod.node.is_none() || is_manifest => {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use holdfast_input::{GroupSpec, Input, Located, Scenario, Verb};
 use holdfast_model::{Key, Kind, Lease, Map, Name, Node, Object, Phase, Pod, Time};
-use holdfast_protocol::{Rule, Settings};
+use holdfast_protocol::{Rule, Settings, Topic};
 
 pub(crate) use self::caveats::caveats;
 use crate::api::Api;
@@ -46,13 +46,14 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
             .insert((object.kind(), object.key().clone()), object.clone())
             .is_some_and(|earlier| earlier != object)
         {
-            guesses.add(object, GIVEN_TWICE);
+            guesses.add(Topic::Input, object, GIVEN_TWICE);
         }
     }
     let updates: Vec<Object> =
         manifests.extract_if(.., |name, _| objects.contains_key(name)).map(|(_, object)| object).collect();
     for update in &updates {
         guesses.add(
+            Topic::Input,
             update,
             "both dumped and written, so the manifest is applied to the dumped object at time 0",
         );
@@ -65,7 +66,14 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
         || scenario.steps.iter().any(|step| matches!(step.value.verb, Verb::ApplyGroups(_)));
     let mut start = Start {
         api: Api::new(input.newest_time.unwrap_or(DEFAULT_START), settings),
-        remarks: Remarks { assumptions: input.assumptions.into_iter().collect(), ..Remarks::default() },
+        remarks: Remarks {
+            assumptions: input
+                .assumptions
+                .into_iter()
+                .map(|assumption| (assumption.message.clone(), assumption))
+                .collect(),
+            ..Remarks::default()
+        },
         premises: Premises { provisions_on_demand: !has_storage, is_in_a_cloud, ..Premises::default() },
         node_groups,
         named: objects.keys().cloned().collect(),
@@ -112,16 +120,19 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
     owners::link(&mut start, &mut guesses);
     guesses.add_to(&mut start.remarks);
     if start.api.store().objects(Kind::Node).len() == 0 && !is_in_a_cloud {
-        start.remarks.assume(
+        start.remarks.add(Topic::MissingObject.assume(
             "The input has no nodes; add `kubectl get nodes -o yaml`, or a NodeGroup, to see pods placed",
-        );
+        ));
     }
     if settings.node_monitor_grace_period <= Lease::RENEWED_EVERY {
-        start.remarks.assume("Heartbeats are taken to come more often than node-monitor-grace-period; a stock kubelet sends one every 10s");
+        start.remarks.add(Topic::Controller.assume("Heartbeats are taken to come more often than node-monitor-grace-period; a stock kubelet sends one every 10s"));
     }
     let is_counting = |node: &Arc<Node>| node.taints.iter().any(|taint| taint.added.is_some());
     if !settings.behaviour.runs_holdfast && start.api.store().all().any(is_counting) {
-        start.remarks.assume("Stock's taint timers are taken to have run since each taint's timeAdded");
+        start.remarks.add(
+            Topic::InitialState
+                .assume("Stock's taint timers are taken to have run since each taint's timeAdded"),
+        );
     }
     start.api.take_changes();
     start
@@ -132,9 +143,11 @@ pub(crate) fn found_settings(input: &mut Input, chosen: &[(Name, Name)]) -> Vec<
     let mut settings = Vec::new();
     for Located { value: found, .. } in &input.settings {
         if chosen.iter().any(|(name, _)| *name == found.name) {
-            input.assumptions.push(format!("Overridden by the scenario or --set: {found}"));
+            input
+                .assumptions
+                .push(Topic::Setting.assume(format!("Overridden by the scenario or --set: {found}")));
         } else {
-            input.assumptions.push(format!("Setting {found}"));
+            input.assumptions.push(Topic::Setting.assume(format!("Setting {found}")));
             settings.push((found.name.clone(), found.value.clone()));
         }
     }
@@ -145,7 +158,7 @@ fn distinct(groups: Vec<GroupSpec>, guesses: &mut Guesses) -> Vec<GroupSpec> {
     let mut by_name = Map::default();
     for group in groups {
         if by_name.insert(group.name.clone(), group.clone()).is_some_and(|earlier| earlier != group) {
-            guesses.add(format!("NodeGroup/{}", group.name), GIVEN_TWICE);
+            guesses.add(Topic::Input, format!("NodeGroup/{}", group.name), GIVEN_TWICE);
         }
     }
     by_name.into_values().collect()
@@ -167,6 +180,7 @@ impl Start {
         {
             pod.node = Some(node.clone());
             guesses.add(
+                Topic::InitialState,
                 &subject,
                 "Running with no nodeName, so placed on the one node that its affinity allows",
             );
@@ -176,7 +190,7 @@ impl Start {
                 (pod.status.phase, pod.status.ready_since) = (Phase::Pending, None);
             }
         } else if pod.is_active() && !pod.is_ready() {
-            guesses.add(&subject, "not Ready at time 0, and taken to stay so");
+            guesses.add(Topic::InitialState, &subject, "not Ready at time 0, and taken to stay so");
         }
         if pod.node.is_some() {
             // A pod that tells no time has been there for longer than any taint.
@@ -189,7 +203,11 @@ impl Start {
         let stored = self.api.put(pod);
         if is_overdue {
             self.premises.stuck.insert(stored.meta().uid.clone());
-            guesses.add(&subject, "past its deletion time at time 0, and taken never to stop");
+            guesses.add(
+                Topic::InitialState,
+                &subject,
+                "past its deletion time at time 0, and taken never to stop",
+            );
         }
         stored
     }

@@ -11,6 +11,7 @@ use holdfast_model::{
     DaemonSet, Deployment, Job, Key, Kind, Labels, Meta, Name, Owner, Phase, Pod, PodSpec, PodVolume,
     RollingUpdate, Selector, StatefulSet, Strategy, Template, Variant, Workload, digest, well_known,
 };
+use holdfast_protocol::Topic;
 
 use super::Start;
 use super::stand_ins::class_like;
@@ -68,7 +69,7 @@ fn taking_over(start: &mut Start, owner: &Workload, pods: &[Arc<Pod>], guesses: 
         && owner.template.revision.is_none()
     {
         owner.template.revision = Some(revision.clone());
-        guesses.add(format!("{}/{}", owner.kind(), owner.meta.name()), NO_ROLLOUT);
+        guesses.add(Topic::MissingObject, format!("{}/{}", owner.kind(), owner.meta.name()), NO_ROLLOUT);
     }
     if !matches!(owner.kind(), Kind::Job | Kind::DaemonSet) {
         owner.replicas =
@@ -127,7 +128,7 @@ fn stand_in(start: &mut Start, key: &Key, pods: &[Arc<Pod>], guesses: &mut Guess
     }
     workload.meta = start.api.put(workload.clone()).meta().clone();
     start.premises.stand_ins.insert(workload.meta.uid.clone(), confines);
-    guesses.add(format!("{}/{}", named.kind, named.name), guess);
+    guesses.add(Topic::MissingObject, format!("{}/{}", named.kind, named.name), guess);
     workload
 }
 
@@ -218,7 +219,7 @@ fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
                 {
                     let labels = newest.template.labels.merged(&deployment.template.labels);
                     newest.template = Template { labels, ..deployment.template.clone() };
-                    guesses.add(format!("Deployment/{}", key.name), NO_ROLLOUT);
+                    guesses.add(Topic::MissingObject, format!("Deployment/{}", key.name), NO_ROLLOUT);
                 }
                 if deployment.replicas.is_none() {
                     start.api.put(Workload {
@@ -229,7 +230,7 @@ fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
                 deployment.as_owner()
             }
             None => {
-                guesses.add(format!("Deployment/{}", key.name), STAND_IN);
+                guesses.add(Topic::MissingObject, format!("Deployment/{}", key.name), STAND_IN);
                 deployment_like(start, key, &sets)
             }
         };

@@ -7,6 +7,7 @@ use holdfast_model::storage::{Claim, Volume};
 use holdfast_model::{
     Key, Kind, Labels, Map, Meta, Name, Node, Pod, PriorityClass, Resources, SelectorOperator, well_known,
 };
+use holdfast_protocol::Topic;
 
 use super::Start;
 use crate::actors::zone_of;
@@ -24,7 +25,11 @@ pub(super) fn priority_classes(start: &mut Start, guesses: &mut Guesses) {
         match (start.api.store().named::<PriorityClass>(name).cloned(), pod.spec.priority) {
             (None, Some(value)) => {
                 let class = start.api.put(class_like(&pod, name, value));
-                guesses.add(class, "not in the input, so its value is taken from its pods");
+                guesses.add(
+                    Topic::MissingObject,
+                    class,
+                    "not in the input, so its value is taken from its pods",
+                );
             }
             (Some(class), None) => start.api.edit_pod(&pod, |pod| {
                 let spec = Arc::make_mut(&mut pod.spec);
@@ -71,8 +76,11 @@ pub(super) fn nodes(start: &mut Start, guesses: &mut Guesses) {
             conditions: vec![ready(None)],
             ..Node::default()
         });
-        guesses
-            .add(node, "not in the input, so a stand-in has just the room and the labels that its pods need");
+        guesses.add(
+            Topic::MissingObject,
+            node,
+            "not in the input, so a stand-in has just the room and the labels that its pods need",
+        );
     }
 }
 
@@ -106,7 +114,11 @@ pub(super) fn storage(start: &mut Start, guesses: &mut Guesses) {
                 bound: true,
                 ..Claim::default()
             });
-            guesses.add(claim, "not in the input, but in use, so it is taken to be bound");
+            guesses.add(
+                Topic::MissingObject,
+                claim,
+                "not in the input, but in use, so it is taken to be bound",
+            );
         }
     }
     for claim in start.api.store().all::<Claim>().cloned().collect::<Vec<_>>() {
@@ -126,6 +138,7 @@ pub(super) fn storage(start: &mut Start, guesses: &mut Guesses) {
             ..Volume::default()
         });
         guesses.add(
+            Topic::MissingObject,
             volume,
             "not in the input, so a stand-in is in the zone of the pod that uses it, if there is one",
         );

@@ -27,8 +27,8 @@ pub(super) fn findings(cluster: &Cluster, end: Time) -> impl Iterator<Item = Fin
     let pods = store.all::<Pod>().filter(|_| !cluster.cx.premises.has_stand_in_nodes);
     let mut stuck: Map<_, (usize, &str)> = Map::default();
     for pod in pods.filter(|pod| pod.node.is_none() && pod.is_active() && has_waited(pod)) {
-        let Some(said) = &pod.scheduling.unscheduled else { continue };
-        let verdict = said.message.split(" preemption:").next().unwrap_or_default();
+        let Some(detail) = &pod.scheduling.unscheduled else { continue };
+        let verdict = detail.message.split(" preemption:").next().unwrap_or_default();
         let conflict = CONFLICTS.iter().find(|(words, _)| verdict.contains(words));
         if let Some((_, rules)) = conflict
             && !SHORTAGES.iter().any(|words| verdict.contains(words))

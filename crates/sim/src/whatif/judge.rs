@@ -8,7 +8,7 @@ use holdfast_model::text::{counted, some_of};
 use holdfast_model::vertical::{UpdateMode, VerticalAutoscaler};
 use holdfast_model::{Kind, Name, Pod, Set, Store, format_duration, well_known};
 use holdfast_protocol::behaviour::Behaviour;
-use holdfast_protocol::{Cause, Disruption, Finding, Loop, Rule, Severity};
+use holdfast_protocol::{Cause, Disruption, Finding, Loop, Rule, Severity, Topic};
 
 use super::outages::{Outage, is_down, outages};
 use super::situation::{AffectedPod, Holder, Situation, Trouble};
@@ -21,7 +21,7 @@ const START_TIMES: &str = "A pod is ready 1 to 2 s after it is placed, plus its 
                            grace period to stop. Image pulls, volume attachment and slow starts add to the times given";
 
 /// All that a run knows beyond its report.
-pub(crate) struct Trial<'a> {
+pub(crate) struct Rehearsal<'a> {
     pub(crate) action: &'a Action,
     /// The nodes that the action was about.
     pub(crate) nodes: Vec<Name>,
@@ -51,7 +51,7 @@ pub(super) struct Harm<'a> {
 }
 
 /// Takes out of the report what would have happened anyway, and adds the judgement and its findings.
-pub(crate) fn judge(mut report: Report, trial: &Trial<'_>) -> Report {
+pub(crate) fn judge(mut report: Report, trial: &Rehearsal<'_>) -> Report {
     let habits = trial.habits();
     report.disruptions.retain(|disruption| !habits.contains(&habit(disruption)));
     let known: Set<_> =
@@ -89,14 +89,14 @@ pub(crate) fn judge(mut report: Report, trial: &Trial<'_>) -> Report {
     let verdict = verdict::sentence(trial, &harm, &report, drained_after);
 
     let before = trial.what_was_wrong();
-    report.assumptions.splice(..0, before.iter().cloned());
+    report.assumptions.splice(..0, before.iter().map(|problem| Topic::InitialState.assume(problem)));
     if !report.disruptions.is_empty() || report.timeline.workloads.iter().any(|track| track.steps.len() > 1) {
-        report.assumptions.push(START_TIMES.to_owned());
+        report.assumptions.push(Topic::Controller.assume(START_TIMES));
     }
     if !trial.drains.is_empty() && report.cluster.objects(Kind::PodDisruptionBudget).len() == 0 {
-        report
-            .assumptions
-            .push("The input has no PodDisruptionBudget, so none holds the drain up".to_owned());
+        report.assumptions.push(
+            Topic::MissingObject.assume("The input has no PodDisruptionBudget, so none holds the drain up"),
+        );
     }
     let is_blamed: Set<_> = harm.troubles.iter().flat_map(|(.., pods)| pods).map(|pod| &pod.key).collect();
     let waited_before = trial.before.waiting.iter().filter(|key| !is_blamed.contains(key)).cloned().collect();
@@ -119,7 +119,7 @@ fn finding(severity: Severity, rule: Rule, holder: &Holder, message: String) -> 
     Finding { severity, rule, object: holder.object.clone(), message }
 }
 
-impl Trial<'_> {
+impl Rehearsal<'_> {
     /// The deaths that a cluster which does not settle has again and again.
     fn habits(&self) -> Set<Habit> {
         let is_recent =

@@ -15,11 +15,11 @@ use std::time::Duration;
 use holdfast_input::{Input, InputError, Located, Step, Verb};
 use holdfast_model::text::counted;
 use holdfast_model::{Key, Set};
-use holdfast_protocol::Finding;
+use holdfast_protocol::{Finding, Topic};
 
 pub(crate) use self::action::Action;
 use self::action::Nodes;
-pub(crate) use self::judge::{Trial, judge};
+pub(crate) use self::judge::{Rehearsal, judge};
 pub use self::outages::Outage;
 pub use self::question::{Place, Question, Scalable};
 pub(crate) use self::situation::Situation;
@@ -94,10 +94,10 @@ impl WhatIf {
         let scenario = input.scenario.get_or_insert_default();
         let ignored = scenario.steps.iter().filter(|step| !is_usage(step)).count();
         if ignored > 0 || scenario.duration.is_some() || !scenario.expectations.is_empty() {
-            input.assumptions.push(format!(
+            input.assumptions.push(Topic::Scenario.assume(format!(
                 "Of the Scenario, only the settings and usage count: its duration, its expectations and {} are left out",
                 counted(ignored, "other step")
-            ));
+            )));
         }
         (scenario.duration, scenario.expectations) = (None, Vec::new());
         if let Question::Apply(change) = question {
@@ -135,10 +135,9 @@ impl WhatIf {
             shown.findings.extend(last.findings.iter().cloned());
             shown.findings.sort();
             shown.judgement = Some(last);
-            shown.assumptions.push(
-                "The verdict and its findings look past the end of the run, until the cluster has settled"
-                    .to_owned(),
-            );
+            shown.assumptions.push(Topic::Scenario.assume(
+                "The verdict and its findings look past the end of the run, until the cluster has settled",
+            ));
         }
         Ok(shown)
     }

@@ -6,13 +6,13 @@ use holdfast_model::text::{counted, some_of};
 use holdfast_model::{Kind, Set, format_duration};
 use holdfast_protocol::{Cause, Disruption, Loop, Rule, Severity};
 
-use super::judge::{Harm, Trial};
+use super::judge::{Harm, Rehearsal};
 use super::situation::{Holder, Trouble};
 use super::{Action, Nodes};
 use crate::{Ending, Report};
 
 pub(super) fn sentence(
-    trial: &Trial<'_>,
+    trial: &Rehearsal<'_>,
     harm: &Harm<'_>,
     report: &Report,
     drained_after: Option<Duration>,
@@ -62,14 +62,14 @@ fn subject<T: std::fmt::Display>(names: Vec<T>, singular: &str, plural: &str) ->
     (!names.is_empty()).then(|| format!("{} {verb}", some_of(names)))
 }
 
-fn with_count(nodes: &Nodes, trial: &Trial<'_>) -> String {
+fn with_count(nodes: &Nodes, trial: &Rehearsal<'_>) -> String {
     match (nodes.to_string(), trial.nodes.as_slice()) {
         (named, found) if named == some_of(found) => named,
         (named, found) => format!("{named} ({})", counted(found.len(), "node")),
     }
 }
 
-fn drain(trial: &Trial<'_>, nodes: &Nodes, report: &Report, drained_after: Option<Duration>) -> String {
+fn drain(trial: &Rehearsal<'_>, nodes: &Nodes, report: &Report, drained_after: Option<Duration>) -> String {
     let nodes = with_count(nodes, trial);
     if let Some(time) = drained_after {
         let evicted =
@@ -97,7 +97,7 @@ fn drain(trial: &Trial<'_>, nodes: &Nodes, report: &Report, drained_after: Optio
     format!("the drain of {nodes} never finishes: {}{obstacle}", place.unwrap_or_default())
 }
 
-fn other_action(trial: &Trial<'_>, harm: &Harm<'_>, report: &Report) -> String {
+fn other_action(trial: &Rehearsal<'_>, harm: &Harm<'_>, report: &Report) -> String {
     let action = match trial.action {
         Action::Drain(nodes, _) | Action::Lose(nodes) => format!("losing {}", with_count(nodes, trial)),
         Action::Apply(objects, groups) => match (objects.as_slice(), groups.len()) {
@@ -136,7 +136,7 @@ fn other_action(trial: &Trial<'_>, harm: &Harm<'_>, report: &Report) -> String {
 }
 
 /// When the last workload that comes to rest gains a ready pod.
-fn recovery(trial: &Trial<'_>, report: &Report) -> Option<Duration> {
+fn recovery(trial: &Rehearsal<'_>, report: &Report) -> Option<Duration> {
     let at_rest = trial.after.tracks.iter().filter(|(holder, _)| trial.after.lately(holder).len() <= 1);
     let steps = at_rest.filter(|(_, track)| !track.is_batch).flat_map(|(_, track)| track.steps.windows(2));
     steps.filter(|pair| pair[1].ready > pair[0].ready).map(|pair| pair[1].at.since(report.began)).max()
@@ -178,7 +178,7 @@ fn troubles(harm: &Harm<'_>) -> impl Iterator<Item = String> {
 }
 
 /// ` (already before: 2 pods Pending)`, or nothing.
-fn already(trial: &Trial<'_>) -> String {
+fn already(trial: &Rehearsal<'_>) -> String {
     let pending = trial.before.troubles.iter().filter(|((_, trouble), _)| *trouble == Trouble::Unplaced);
     let counts = [
         (pending.map(|(_, pods)| pods.len()).sum(), "pod", "Pending"),

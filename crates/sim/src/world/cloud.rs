@@ -3,7 +3,7 @@
 use holdfast_input::Target;
 use holdfast_model::Kind;
 use holdfast_protocol::cloud::{CloudReason, CloudReply};
-use holdfast_protocol::{AutoscalerEvent, Event, EventKind};
+use holdfast_protocol::{AutoscalerEvent, Event, EventKind, Topic};
 
 use super::{Process, World};
 use crate::cloud::{CloudEvent, ungrouped_attribution};
@@ -25,7 +25,7 @@ impl World<'_> {
                 self.checker.check_caller(&self.leases, sender, &call);
             }
             self.checker.check_ownership(&call, self.cloud.is_of_other_cluster(&call.group));
-            let before = self.cloud.truth(&call.group);
+            let before = self.cloud.actual(&call.group);
             let reply = match link.happens(link.faults.cloud_errors).then(|| link.draw(0..=2)) {
                 Some(0) => CloudReply::Busy("the rate was exceeded".into()),
                 Some(1) => CloudReply::Refused("access was denied".into()),
@@ -34,7 +34,7 @@ impl World<'_> {
                     error.map_or(reply, |_| CloudReply::Unknown("an internal error".into()))
                 }
             };
-            if let Some((before, after)) = before.zip(self.cloud.truth(&call.group)) {
+            if let Some((before, after)) = before.zip(self.cloud.actual(&call.group)) {
                 self.checker.on_cloud_call(&self.cluster.cx.api, &call, &before, &after);
             }
             link.reply_from_cloud(now, incarnation, call.id, reply);
@@ -71,7 +71,10 @@ impl World<'_> {
             if !self.cloud.reclaim(self.now(), &node.name, reason) {
                 let remark =
                     format!("Node/{}: a step terminates it, but its group had done so before", node.name);
-                self.cluster.cx.remarks.assume(remark);
+                self.cluster
+                    .cx
+                    .remarks
+                    .add(Topic::Scenario.assume(remark).about([format!("Node/{}", node.name)]));
             }
         } else if steps::find(&self.cluster, node).is_some() {
             self.cluster.machines.on_leaving(&mut self.cluster.cx, &node.name, ungrouped_attribution(reason));

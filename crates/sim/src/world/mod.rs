@@ -340,5 +340,5 @@ fn has_paced_rollout(store: &Store) -> bool {
     let mut holds =
         store.all::<VerticalAutoscaler>().filter_map(|vpa| vpa.status.condition(well_known::UPDATE_HELD));
     DisruptionLimit::pausing(store).is_none()
-        && holds.any(|hold| hold.said.reason == well_known::HELD_BY_LIMIT)
+        && holds.any(|hold| hold.detail.reason == well_known::HELD_BY_LIMIT)
 }

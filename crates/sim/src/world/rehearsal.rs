@@ -11,7 +11,7 @@ use super::{QUIET_PERIOD, World};
 use crate::actors;
 use crate::report::{Ending, History, Report};
 use crate::steps;
-use crate::whatif::{Action, Situation, Trial, WhatIfError, judge};
+use crate::whatif::{Action, Rehearsal, Situation, WhatIfError, judge};
 
 impl World<'_> {
     pub(crate) fn rehearse(
@@ -59,7 +59,7 @@ impl World<'_> {
             return Err(WhatIfError::Question(why.to_owned()));
         }
         let drains = actors::node_drains(&self.cluster);
-        let trial = Trial {
+        let trial = Rehearsal {
             action,
             nodes,
             pods_hit,

@@ -2,7 +2,7 @@
 
 use holdfast_input::{InputError, Located, Part, Step, Target, Verb};
 use holdfast_model::{Name, Node, Object, format_duration};
-use holdfast_protocol::{Input, Loop};
+use holdfast_protocol::{Input, Loop, Topic};
 
 use super::{Process, World};
 use crate::actors::{self, Cluster};
@@ -87,10 +87,10 @@ impl<'a> World<'a> {
             }
             (_, Some(waiting)) => {
                 waiting.push(step);
-                self.cluster
-                    .cx
-                    .remarks
-                    .assume("Steps that need the API server while it is down wait until it recovers");
+                self.cluster.cx.remarks.add(
+                    Topic::Scenario
+                        .assume("Steps that need the API server while it is down wait until it recovers"),
+                );
             }
             (Verb::Apply(objects), None) => self.kubectl.apply(&mut self.cluster, objects),
             (Verb::Delete(target) | Verb::Scale(target, _) | Verb::Drain(target), None) => {

@@ -225,7 +225,7 @@ fn surveys_come_at_a_start_after_a_change_and_on_request_only() {
         .at("1h", "restart", "autoscaler")
         .until("30d");
     let (report, heard) = play.with_puppet(&[("33s", Move::CloudSnapshot), ("90s", grow(2))]);
-    let surveys: Vec<_> = heard.surveys.iter().map(|(at, survey)| (*at, survey.groups.is_ok())).collect();
+    let surveys: Vec<_> = heard.surveys.iter().map(|(at, snapshot)| (*at, snapshot.groups.is_ok())).collect();
     assert_eq!(surveys, [(0, true), (33, true), (70, false), (130, true), (3601, true)]);
     assert!(matches!(heard.cloud_replies[..], [CloudReply::Busy(_)]) && report.scale_ups.is_empty());
 }

@@ -19,7 +19,7 @@ fn found(input: &Input) -> String {
 }
 
 fn says(input: &Input, text: &str) -> bool {
-    input.assumptions.iter().any(|own| own.contains(text))
+    input.assumptions.iter().any(|own| own.message.contains(text))
 }
 
 fn running(name: &str, command: &str) -> Value {

@@ -46,8 +46,11 @@ fn a_silent_node_is_unknown_after_the_grace_period_and_no_sooner() {
     assert!(play.clone().until("49999ms").run().nodes[0].ready);
     let report = play.until("51s").run();
     let node = report.cluster.named::<Node>("n1").unwrap();
-    let unknown =
-        node.conditions.iter().filter(|own| own.truth == ConditionStatus::Unknown).map(|own| own.aspect);
+    let unknown = node
+        .conditions
+        .iter()
+        .filter(|own| own.status == ConditionStatus::Unknown)
+        .map(|own| own.condition_type);
     assert_eq!(unknown.collect::<Vec<_>>(), NodeConditionType::ALL[..4]);
     assert_eq!(taints_of(&report, "n1"), "unreachable:NoSchedule unreachable:NoExecute");
 }

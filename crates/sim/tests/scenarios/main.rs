@@ -201,7 +201,7 @@ impl Outcome for Report {
     }
 
     fn assumes(&self, text: &str) -> bool {
-        self.assumptions.iter().any(|assumption| assumption.contains(text))
+        self.assumptions.iter().any(|assumption| assumption.message.contains(text))
     }
 
     fn finds(&self, rule: &str, text: &str) -> bool {

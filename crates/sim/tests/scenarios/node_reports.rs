@@ -98,13 +98,13 @@ fn issue_101674_says_what_holds_evictions_and_goes_on_when_that_is_done() {
             (report.times(), report.why("app"), report.why("daemon")),
             (vec![], on_node.message.as_str(), "")
         );
-        for said in [
+        for detail in [
             "3 of the 5 nodes",
             "unhealthy-zone-threshold",
             "with 1 node more Ready",
             "taint node n1 node.kubernetes.io/out-of-service",
         ] {
-            assert!(on_node.message.contains(said), "{on_node}");
+            assert!(on_node.message.contains(detail), "{on_node}");
         }
         assert!(report.finds("eviction-held", "evictions from n1 are held"));
     });

@@ -69,8 +69,8 @@ impl Loops for Puppet {
     fn handle(&mut self, now: Time, input: Input) {
         let mut heard = self.heard.borrow_mut();
         match input.clone() {
-            Input::CloudSnapshot(survey) => {
-                return heard.surveys.push((now.since(self.began).as_secs(), survey));
+            Input::CloudSnapshot(snapshot) => {
+                return heard.surveys.push((now.since(self.began).as_secs(), snapshot));
             }
             Input::CloudReply(_, reply) => return heard.cloud_replies.push(reply),
             Input::Reply(RequestId(FIRST_ID..), reply) => return heard.replies.push(reply),

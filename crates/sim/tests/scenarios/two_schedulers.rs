@@ -30,8 +30,8 @@ fn nobody_dies_for_room_that_a_victims_replacement_would_take() {
     for cpu in ["2", "4"] {
         replicas_fill_n1().at("10s", "apply", urgent(cpu)).always(|report| {
             assert_eq!((report.victims(), report.pending()), (String::new(), "p".into()));
-            let said = "default-scheduler could give the victims' room to the replacement of default/";
-            assert!(report.why("p").contains(said) && report.finds("preemption-contested", said));
+            let detail = "default-scheduler could give the victims' room to the replacement of default/";
+            assert!(report.why("p").contains(detail) && report.finds("preemption-contested", detail));
         });
     }
 }
@@ -115,6 +115,34 @@ fn the_taint_goes_with_the_preemptor_and_gives_way_to_a_pod_that_outranks_it() {
     for play in [deleted, outranked] {
         play.until("40s").always(|report| assert!(report.running().contains("late") && !is_tainted(report)));
     }
+}
+
+#[test]
+fn a_node_stays_open_while_its_victim_holds_all_that_the_preemptor_needs() {
+    let full =
+        [node("n1", "6"), node("n2", "1"), pod("v", "4").grace(60).on("n1"), pod("bystander", "1").on("n2")];
+    let play =
+        Play::of(full).at("10s", "apply", urgent("4")).at("20s", "apply", pod("late", "1").priority(50));
+    // The second does not fit beside the preemptor, and waits for the victim's room.
+    for play in [play.clone(), play.at("30s", "apply", pod("large", "3"))] {
+        play.always(|report| {
+            assert_eq!((report.victims(), report.running()), ("v".into(), "bystander late p".into()))
+        });
+    }
+}
+
+#[test]
+fn a_pod_of_higher_priority_that_has_room_elsewhere_does_not_open_the_node() {
+    slow_preemption()
+        .at("15s", "apply", node("n2", "1"))
+        .at("20s", "apply", pod("late", "2"))
+        .at("30s", "apply", pod("high", "1").priority(1000))
+        .always(|report| {
+            assert_eq!(
+                (report.victims(), report.running(), report.pending()),
+                ("quick slow".into(), "high p".into(), "late".into())
+            )
+        });
 }
 
 #[test]

@@ -227,8 +227,8 @@ fn without_an_autoscaler_nothing_is_read_and_no_size_is_reported() {
 }
 
 fn held_by_the_limit() -> Move {
-    let said = Condition::new(well_known::HELD_BY_LIMIT, "");
-    let hold = VerticalCondition { kind: well_known::UPDATE_HELD.into(), is_true: true, said, since: None };
+    let detail = Condition::new(well_known::HELD_BY_LIMIT, "");
+    let hold = VerticalCondition { kind: well_known::UPDATE_HELD.into(), is_true: true, detail, since: None };
     let status = VerticalStatus { conditions: vec![hold], ..VerticalStatus::default() };
     (600, Kind::VerticalPodAutoscaler, "idle", Action::SetVerticalStatus(status))
 }

@@ -16,7 +16,7 @@ use holdfast_model::{
     well_known,
 };
 use holdfast_protocol::settings::GRACE;
-use holdfast_protocol::{Loops, Policy, Rule, Settings};
+use holdfast_protocol::{Assumption, Loops, Policy, Rule, Settings, Topic};
 use holdfast_sim::{Options, Simulation, new_nodes};
 
 pub(crate) use self::apps::App;
@@ -42,7 +42,7 @@ pub(crate) struct Cluster {
     /// Whether the input has nodes, and among them those of all its pods.
     pub(crate) knows_nodes: bool,
     pub(crate) hidden_autoscaler: HiddenAutoscaler,
-    pub(crate) assumptions: Vec<String>,
+    pub(crate) assumptions: Vec<Assumption>,
     /// Indices into `apps`.
     by_target: Map<(Name, TargetRef), usize>,
 }
@@ -101,9 +101,12 @@ impl Cluster {
 
         let mut assumptions = report.assumptions;
         let refusals = report.findings.into_iter().filter(|finding| finding.rule == Rule::AdmissionRefused);
-        assumptions.extend(refusals.map(|finding| format!("{}: {}", finding.object, finding.message)));
+        assumptions
+            .extend(refusals.map(|finding| Topic::Input.assume_of([&finding.object], &finding.message)));
         if !knows_nodes {
-            assumptions.push("Without the cluster's nodes, no rule judges where pods fit".to_owned());
+            assumptions.push(
+                Topic::MissingObject.assume("Without the cluster's nodes, no rule judges where pods fit"),
+            );
         }
         let has_autoscaler = has_karpenter || apps.iter().any(|app| app.runs(Program::ClusterAutoscaler));
         let knows_bounds = !has_karpenter && groups.iter().any(|group| group.spec.bounds.is_some());
@@ -165,7 +168,9 @@ fn remove_actions(input: &mut Input) {
     input.node_groups.iter_mut().for_each(|group| group.rebalances = false);
     let Some(scenario) = &mut input.scenario else { return };
     if !scenario.steps.is_empty() {
-        input.assumptions.push("The scenario's settings count, but its steps are not taken".to_owned());
+        input
+            .assumptions
+            .push(Topic::Scenario.assume("The scenario's settings count, but its steps are not taken"));
     }
     scenario.steps.clear();
     scenario.expectations.clear();
@@ -198,8 +203,9 @@ fn add_missing_priority_classes(input: &mut Input) {
         Located { value: Object::from(class), origin: origin.clone() }
     };
     let classes: Vec<_> = named.into_iter().map(stand_in).collect();
-    let guess =
-        |class: &Located<Object>| format!("{}: not in the input, so it is taken to be 0", class.value);
+    let guess = |class: &Located<Object>| {
+        Topic::MissingObject.assume_of([&class.value], "not in the input, so it is taken to be 0")
+    };
     input.assumptions.extend(classes.iter().map(guess));
     input.objects.extend(classes);
 }

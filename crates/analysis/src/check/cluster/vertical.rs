@@ -50,6 +50,7 @@ impl Vpa<'_> {
         let meta = Meta { owner, ..Meta::named(self.app.key.clone()) };
         update_holds(
             &self.cluster.store,
+            &self.cluster.settings,
             &autoscaler,
             &Pod { meta, spec: self.spec.clone().into(), ..Pod::default() },
         )

@@ -18,7 +18,7 @@ use crate::autoscaler::cluster_state::ClusterState;
 use crate::context::LoopContext;
 use crate::disruption::{Assessor, Objection, Plan, start_timeout, surge};
 use crate::gate;
-use crate::gate::Wait;
+use crate::gate::LimitWait;
 
 /// A reservation is used within this time, or made again. The gate refunds one that is much older.
 const RESERVATION_LASTS: Duration = Duration::from_secs(15);
@@ -91,7 +91,7 @@ impl RemovalStep<'_> {
         let progress = &mut self.state.progress;
         let EvictionBatch { plans, waiting } = match room {
             Ok(room) => drain_plan.next_batch(&mut assessor, room),
-            Err(Wait::Spent { until: Some(until), .. }) => {
+            Err(LimitWait::Spent { until: Some(until), .. }) => {
                 progress.waits_until = until + RETRY_AFTER * 2;
                 return Ok(Vec::new());
             }

@@ -1,6 +1,5 @@
 //! The state of one node in scale-down.
 
-use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use holdfast_protocol::settings::AutoscalerSettings;
 
 use super::unremovable::UnremovableReason;
 use crate::autoscaler::cluster_state::ClusterState;
-use crate::autoscaler::schedule::Alarm;
+use crate::autoscaler::schedule::WakeUp;
 
 /// A reason that changes only in its details is rewritten this often at most, because each write reaches every
 /// program that watches nodes.
@@ -32,7 +31,7 @@ pub(in crate::autoscaler) struct NodeState {
     pub(in crate::autoscaler) unlisted_since: Option<Time>,
     /// The earliest time for a removal, if the timer ran out while we were not watching.
     pub(super) not_before: Time,
-    worded: Option<(Discriminant<UnremovableReason>, Time)>,
+    worded: Option<Time>,
     pub(in crate::autoscaler) progress: RemovalProgress,
 }
 
@@ -102,9 +101,9 @@ impl NodeState {
         })
     }
 
-    /// Whether its note gives this reason. A note that was read back after a restart has only the text.
+    /// Whether its note gives this reason.
     pub(in crate::autoscaler) fn is_kept_for(&self, reason: &UnremovableReason) -> bool {
-        self.note.why == reason.to_string()
+        self.note.code == <&str>::from(reason) && self.note.unneeded_since.is_none()
     }
 
     /// Whether its removal can still be aborted.
@@ -165,30 +164,24 @@ impl NodeState {
         now: Time,
         reason: &UnremovableReason,
         is_unneeded: bool,
-        alarm: &mut Alarm,
+        wake_up: &mut WakeUp,
     ) {
         let since = is_unneeded.then(|| self.note.unneeded_since.unwrap_or(now.rounded_up()));
         let why = if is_unneeded { format!("it is unneeded, but {reason}") } else { reason.to_string() };
         let note = NodeNote {
             group: self.note.group.clone(),
             why,
+            code: Name::new_static(reason.into()),
             until: reason.until(),
             unneeded_since: since,
             removal: None,
         };
-        alarm.set(note.until.filter(|until| now < *until));
-        let is_same_in_kind = |(kind, _): &(Discriminant<UnremovableReason>, Time)| {
-            *kind == discriminant(reason)
-                && (note.until, since, None)
-                    == (self.note.until, self.note.unneeded_since, self.note.removal.as_ref())
-        };
+        wake_up.set(note.until.filter(|until| now < *until));
+        let is_same_in_kind = NodeNote { why: self.note.why.clone(), ..note.clone() } == self.note;
         if note != self.note
-            && self
-                .worded
-                .filter(is_same_in_kind)
-                .is_none_or(|(_, at)| alarm.has_come(now, at + REWORDED_EVERY))
+            && (!is_same_in_kind || self.worded.is_none_or(|at| wake_up.has_come(now, at + REWORDED_EVERY)))
         {
-            (self.note, self.worded) = (note, Some((discriminant(reason), now)));
+            (self.note, self.worded) = (note, Some(now));
         }
     }
 

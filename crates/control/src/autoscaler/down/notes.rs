@@ -9,7 +9,7 @@ use holdfast_protocol::settings::AutoscalerSettings;
 use holdfast_protocol::{Action, Loop};
 
 use super::node_state::NodeState;
-use crate::autoscaler::schedule::Alarm;
+use crate::autoscaler::schedule::WakeUp;
 use crate::autoscaler::taints::is_cordoned_by_others;
 use crate::context::LoopContext;
 
@@ -44,7 +44,7 @@ impl Notes {
         &mut self,
         context: &mut LoopContext,
         node_states: &Map<Name, NodeState>,
-        alarm: &mut Alarm,
+        wake_up: &mut WakeUp,
     ) {
         let LoopContext { now, settings, view, writes, .. } = context;
         self.dirty.retain(|name| {
@@ -62,7 +62,7 @@ impl Notes {
                 return false;
             };
             if !writes.is_open(&target.uid)
-                && self.retries.get(name).is_none_or(|(_, at)| alarm.has_come(*now, *at))
+                && self.retries.get(name).is_none_or(|(_, at)| wake_up.has_come(*now, *at))
             {
                 writes.send(*now, Loop::Autoscaler, target, action);
             }

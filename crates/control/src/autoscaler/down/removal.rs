@@ -48,7 +48,7 @@ impl ScaleDown {
         let note = format!("marked the node as toBeDeleted/unschedulable: {why}");
         emit_event(context, event, node.reference(), note);
         state.note.removal = Some(Removal { began: now.rounded_up(), purpose, cordoned });
-        (state.note.why, state.note.until) = (why, None);
+        (state.note.why, state.note.code, state.note.until) = (why, Name::default(), None);
         state.expect(now, pods.into_iter());
         self.leaving.insert(name.clone());
         self.notes.review(name);
@@ -77,12 +77,12 @@ impl ScaleDown {
         };
         let Some(state) = self.node_states.get_mut(name) else { return false };
         if state.note.removal.as_ref().is_none_or(|removal| removal.purpose != RemovalPurpose::Cloud) {
-            self.begin_removal(context, node, RemovalPurpose::Cloud, why, Vec::new());
-            return false;
+            self.begin_removal(context, node, RemovalPurpose::Cloud, why.clone(), Vec::new());
         }
         // The cloud may tell its reason only after the hook has begun.
-        if group.cloud.departure_of(id).is_some() && state.note.why != why {
-            state.note.why = why;
+        let state = &mut self.node_states[name];
+        if let Some(departure) = group.cloud.departure_of(id) {
+            (state.note.why, state.note.code) = (why, departure.reason.cause().name().into());
             self.notes.review(name);
         }
         state.progress.is_drained

@@ -116,7 +116,8 @@ impl ScaleDown {
     ) -> &mut NodeState {
         self.node_states.entry(node.meta.name().clone()).or_insert_with(|| {
             let resumes = context.settings.behaviour.autoscaler.survives_restart || is_departing;
-            let stored = if resumes { node.standing().and_then(|standing| standing.note) } else { None };
+            let stored =
+                if resumes { node.scale_down_progress().and_then(|standing| standing.note) } else { None };
             let mut state = NodeState::new(stored.cloned().unwrap_or_default(), settings.clone());
             let purpose = state.note.removal.as_ref().map(|removal| removal.purpose);
             let pods = context.view.engine.pods_on(node.meta.name()).iter().map(|pod_info| &pod_info.pod);

@@ -8,11 +8,11 @@ use holdfast_model::{Key, Name, Resource, Time, format_duration};
 use holdfast_protocol::settings::MILLION;
 
 use crate::disruption::Objection;
-use crate::gate::{Held, Wait};
+use crate::gate::{GateRefusal, LimitWait};
 use crate::lifecycle::Brake;
 
-/// Why a node is not removed. Its text goes into the node's note.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Why a node is not removed. Its text and its variant's name go into the node's note.
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub(in crate::autoscaler) enum UnremovableReason {
     // While one of these holds, the node is needed, and has no timer.
     Unlisted {
@@ -66,11 +66,11 @@ pub(in crate::autoscaler) enum UnremovableReason {
         map: Key,
         error: Name,
     },
-    Gate(Held),
+    Gate(GateRefusal),
 
     DisruptionLimit {
         pods: usize,
-        wait: Wait,
+        wait: LimitWait,
     },
     Parallelism {
         setting: &'static str,
@@ -115,8 +115,8 @@ impl UnremovableReason {
             | Self::ExpiredUnobserved { until }
             | Self::Delay { until, .. }
             | Self::BlockedByPod(_, BlockingPodReason::System { until })
-            | Self::DisruptionLimit { wait: Wait::BehindResizes { until }, .. } => Some(*until),
-            Self::DisruptionLimit { wait: Wait::Spent { until, .. }, .. } => *until,
+            | Self::DisruptionLimit { wait: LimitWait::BehindResizes { until }, .. } => Some(*until),
+            Self::DisruptionLimit { wait: LimitWait::Spent { until, .. }, .. } => *until,
             Self::BlockedByPod(_, BlockingPodReason::Objection(objection)) => objection.until(),
             _ => None,
         }
@@ -176,14 +176,14 @@ impl fmt::Display for UnremovableReason {
             }
             Self::Gate(held) => held.fmt(f),
 
-            Self::DisruptionLimit { pods, wait: Wait::Spent { allowed, per, .. } } => write!(
+            Self::DisruptionLimit { pods, wait: LimitWait::Spent { allowed, per, .. } } => write!(
                 f,
                 "the DisruptionLimit, of {} in {}, has no room for its {}",
                 counted(*allowed, "pod"),
                 format_duration(*per),
                 counted(*pods, "pod")
             ),
-            Self::DisruptionLimit { wait: Wait::BehindResizes { .. }, .. } => {
+            Self::DisruptionLimit { wait: LimitWait::BehindResizes { .. }, .. } => {
                 f.write_str("resizes have waited longer for the DisruptionLimit")
             }
             Self::Parallelism { setting } => write!(f, "it waits for its turn under {setting}"),

@@ -66,5 +66,5 @@ pub(in crate::scheduler) fn victims_on<'e>(
 
 /// Whether the pod has a lower priority than the preemptor, and is more than a reservation.
 pub(super) fn is_lower_priority(pod_info: &PodInfo, preemptor: &Fit<'_>) -> bool {
-    pod_info.standing != Occupancy::Held && pod_info.pod.priority() < preemptor.pod.priority()
+    pod_info.occupancy != Occupancy::Held && pod_info.pod.priority() < preemptor.pod.priority()
 }

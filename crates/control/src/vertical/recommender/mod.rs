@@ -25,6 +25,7 @@ use crate::usage_history::{
     ContainerHistory, HOUR, HOURS_KEPT, HOURS_OF_A_DAY, PastUse, Peaks, Subject, checkpoint_key,
 };
 
+const MAX_UNMEASURED: Duration = Duration::from_secs(15 * 60);
 const SAVE_EVERY: Duration = Duration::from_secs(10 * 60);
 /// An autoscaler and its checkpoints may be created in any order within this time, as by a restore.
 const CREATED_TOGETHER: Duration = Duration::from_secs(60);
@@ -273,6 +274,14 @@ impl Recommender {
         Some(PastUse::of(
             &self.containers.get(container).filter(|state| !state.history.hours.is_empty())?.history,
         ))
+    }
+
+    /// Whether the container has gone unmeasured for so long that it could be throttled unseen.
+    pub(super) fn is_unmeasured(&self, container: &Name, now: Time) -> bool {
+        self.containers
+            .get(container)
+            .and_then(|state| state.history.last_sample)
+            .is_some_and(|at| at + MAX_UNMEASURED < now)
     }
 
     fn histories<'a>(

@@ -20,7 +20,7 @@ pub struct Degradation {
     pub amounts: Vec<(Leak, usize)>,
     /// How long that takes.
     pub over: Duration,
-    pub each_pod_leaves: Option<Remains>,
+    pub each_pod_leaves: Option<Leaks>,
     /// A pod on the node that keeps restarting, and doubles its mounts each time.
     pub multiplier: Option<Target>,
 }
@@ -39,7 +39,7 @@ pub enum Leak {
 
 /// What each pod leaks on a degraded node when it ends.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Remains {
+pub struct Leaks {
     pub mounts: usize,
     pub slice: bool,
 }
@@ -71,7 +71,7 @@ pub(super) fn degradation(step: Field<'_>) -> Degradation {
     degradation
 }
 
-fn remains(field: Field<'_>) -> Remains {
+fn remains(field: Field<'_>) -> Leaks {
     let mounts = field.only("mounts slice").get("mounts").integer_in(0, MAX_MOUNTS as i64);
-    Remains { mounts: mounts.unwrap_or(0), slice: field.get("slice").flag() }
+    Leaks { mounts: mounts.unwrap_or(0), slice: field.get("slice").flag() }
 }

@@ -14,7 +14,7 @@ use holdfast_protocol::cloud::CloudReason;
 use holdfast_protocol::{Loop, Settings};
 
 use self::degradation::{DEGRADE_FIELDS, degradation};
-pub use self::degradation::{Degradation, Leak, MAX_MOUNTS, Remains};
+pub use self::degradation::{Degradation, Leak, Leaks, MAX_MOUNTS};
 use self::expectation::expectations;
 pub use self::expectation::{Bounds, Expectation, Measure, Scope};
 pub use self::usage::{Startup, Usage};

@@ -95,7 +95,7 @@ pub struct Located {
 impl Brief {
     fn recipe<'a>(&'a self, context: &Context<'a>) -> Recipe<'a> {
         let Self { pod, granted, addresses } = self;
-        Recipe { pod, granted, addresses, site: context.site, survey: context.survey }
+        Recipe { pod, granted, addresses, site: context.site, snapshot: context.snapshot }
     }
 }
 
@@ -260,7 +260,7 @@ impl Life {
         if self.sight.has_seen() && !self.is_gone {
             self.report(context);
         }
-        context.said.append(&mut self.news);
+        context.detail.append(&mut self.news);
     }
 
     fn take_in_spec(&mut self, context: &mut Context<'_>) {

@@ -135,7 +135,7 @@ impl Life {
     }
 
     fn status(&self, recipe: Recipe<'_>, now: Time) -> PodStatus {
-        let Condition { reason, message } = self.verdict().map(Verdict::said).unwrap_or_default();
+        let Condition { reason, message } = self.verdict().map(Verdict::detail).unwrap_or_default();
         // The next agent would take a new size for granted.
         let is_unanswered = self.wants_resize() && self.resize_hold.is_none();
         let observed_generation =

@@ -33,7 +33,7 @@ impl Verdict {
         }
     }
 
-    pub(super) fn said(&self) -> Condition {
+    pub(super) fn detail(&self) -> Condition {
         match self {
             Self::Rejected(why) => Condition::new(&why.reason, format!("Pod was rejected: {}", why.message)),
             Self::Evicted(message) | Self::Overgrown(message) => Condition::new(well_known::EVICTED, message),

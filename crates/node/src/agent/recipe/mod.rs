@@ -38,7 +38,7 @@ pub(super) struct Recipe<'a> {
     pub(super) granted: &'a PodSpec,
     pub(super) addresses: &'a [String],
     pub(super) site: &'a Site,
-    pub(super) survey: &'a HostInventory,
+    pub(super) snapshot: &'a HostInventory,
 }
 
 /// One run of a container, about to be made.

@@ -66,7 +66,7 @@ impl<'a> Recipe<'a> {
     pub(super) fn dns(self) -> Dns {
         let (spec, options) = (&self.pod.spec, &self.site.options);
         let mut dns =
-            if spec.dns_policy == "None" { Dns::default() } else { read_resolver(&self.survey.resolver) };
+            if spec.dns_policy == "None" { Dns::default() } else { read_resolver(&self.snapshot.resolver) };
         if self.wants_cluster_dns() && !options.cluster_dns.is_empty() {
             let domain = &options.cluster_domain;
             let own = [
@@ -96,7 +96,7 @@ impl<'a> Recipe<'a> {
     pub(super) fn hosts(self) -> String {
         let names = self.full_host_name().map(|full| full + "\t").unwrap_or_default() + self.host_name();
         let own = match self.pod.spec.host_network {
-            true => format!("{}\n", self.survey.hosts.trim_end()),
+            true => format!("{}\n", self.snapshot.hosts.trim_end()),
             false => {
                 self.addresses.iter().fold(LOOPBACK.to_owned(), |all, own| format!("{all}{own}\t{names}\n"))
             }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use holdfast_model::autoscaler::ConfigMap;
 use holdfast_model::descheduler::{Balancer, DeschedulerPolicy};
 use holdfast_model::{Change, DisruptionLimit, Key, Map, Object, Pod, Time};
-use holdfast_protocol::{Attribution, EvictionAnswer};
+use holdfast_protocol::{Attribution, EvictionAnswer, Topic};
 
 use self::evictor::{EvictionCounts, Pass};
 use super::ticker::Ticker;
@@ -107,10 +107,10 @@ impl Descheduler {
         let ticker = match self.config.take() {
             Some(old) if old.source == source => old.ticker,
             Some(old) => {
-                cx.remarks.assume(format!(
+                cx.remarks.add(Topic::Input.assume(format!(
                     "One descheduler runs, so the policy in {source} replaces that in {}",
                     old.source
-                ));
+                )));
                 old.ticker
             }
             None => Ticker::new(

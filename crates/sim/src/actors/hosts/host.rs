@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_input::{Leak, MAX_MOUNTS, Remains};
+use holdfast_input::{Leak, Leaks, MAX_MOUNTS};
 use holdfast_model::{Map, Name, Set, Time, Uid, backoff};
 use holdfast_node::guard::{Repair, Repaired};
 
@@ -35,7 +35,7 @@ pub(super) struct Host {
     pub(super) stray_mounts: usize,
     /// Further mounts on one mount point.
     pub(super) repeats: usize,
-    pub(super) each_pod_leaves: Remains,
+    pub(super) each_pod_leaves: Leaks,
     pub(super) multiplier: Option<Multiplier>,
     growths: Map<Leak, Growth>,
     pods_made_up: u64,

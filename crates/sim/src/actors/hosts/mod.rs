@@ -11,7 +11,7 @@ use holdfast_input::Degradation;
 use holdfast_model::text::counted;
 use holdfast_model::{Change, Map, Name, Node, Object, Phase, Pod, Set, Tasks, Time, Uid, format_duration};
 use holdfast_node::guard::{Repair, Repaired};
-use holdfast_protocol::{Finding, Rule, Severity, Subject};
+use holdfast_protocol::{Finding, Rule, Severity, Subject, Topic};
 
 use self::host::{Host, MODEL};
 use super::{Actor, Context, Task};
@@ -105,7 +105,7 @@ impl Hosts {
     /// Fails if the step's multiplier does not run on the node.
     pub(crate) fn degrade(&mut self, cx: &mut Context, node: &Name, how: &Degradation) -> Result<(), String> {
         let now = cx.now();
-        cx.remarks.assume(MODEL);
+        cx.remarks.add(Topic::Controller.assume(MODEL).about([format!("Node/{node}")]));
         let host = self.by_node.entry(node.clone()).or_default();
         if let Some(target) = &how.multiplier {
             let pod = cx.api.store().get::<Pod>(&key_of(target));
@@ -115,9 +115,9 @@ impl Hosts {
             })?;
             let container = pod.spec.lasting_containers().next().map(|container| container.name.clone());
             host.multiply_by(now, pod.uid().clone(), container.unwrap_or_default());
-            cx.remarks.assume(format!(
+            cx.remarks.add(Topic::InitialState.assume(format!(
                 "A multiplier shares /run with its node and keeps restarting, though the status of {target} does not show that"
-            ));
+            )).about([target]));
         }
         host.each_pod_leaves = how.each_pod_leaves.unwrap_or(host.each_pod_leaves);
         how.amounts.iter().for_each(|(leak, amount)| host.head_for(now, *leak, *amount, how.over));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use holdfast_model::horizontal::{HorizontalAutoscaler, SelectPolicy};
 use holdfast_model::text::counted;
 use holdfast_model::{Change, Key, Kind, Map, Meta, Object, Set, Time, Workload};
-use holdfast_protocol::{Finding, Rule, Severity};
+use holdfast_protocol::{Finding, Rule, Severity, Topic};
 
 use self::history::ScaleHistory;
 use self::metrics::ReplicaCalculator;
@@ -91,8 +91,10 @@ impl Actor for HpaController {
         let (kind, target) = target_of(&autoscaler)?;
         let is_known = |workload: &&Arc<Workload>| !cx.premises.stand_ins.contains_key(&workload.meta.uid);
         let Some(workload) = cx.api.store().workload(kind, &target).filter(is_known).cloned() else {
-            cx.remarks
-                .assume(format!("{}: it scales nothing while its target is not in the input", named(key)));
+            cx.remarks.add(
+                Topic::MissingObject
+                    .assume_of([named(key)], "it scales nothing while its target is not in the input"),
+            );
             return None;
         };
         let (now, current) = (cx.now(), workload.wanted() as u32);
@@ -128,9 +130,9 @@ impl HpaController {
         }
         let (now, key) = (cx.now(), &autoscaler.meta.key);
         let Some(target) = target_of(autoscaler) else {
-            return cx
-                .remarks
-                .assume(format!("{}: its target is of a kind that is not scaled here", named(key)));
+            return cx.remarks.add(
+                Topic::NotModelled.assume_of([named(key)], "its target is of a kind that is not scaled here"),
+            );
         };
         let period = cx.api.settings().actors.hpa_sync_period;
         self.states.entry(key.clone()).or_insert_with(|| HpaState {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use holdfast_model::{
     Amount, Condition, Container, Crash, Kind, Map, Name, Object, Phase, Pod, Resource, Time, backoff,
 };
-use holdfast_protocol::{Attribution, Cause};
+use holdfast_protocol::{Attribution, Cause, Topic};
 
 use super::resize::applied_limit;
 use super::set_ready;
@@ -136,7 +136,11 @@ fn oom_kill(cx: &mut Context, pod: &Arc<Pod>, container: &Name, limit: Amount) {
     };
     let failure = pod.meta.is_owned_by(Kind::Job).then(|| Condition::new(&crash.reason, why));
     if failure.is_some() {
-        cx.remarks.assume("A Job's pod fails at its first OOM kill, as with restartPolicy: Never");
+        cx.remarks.add(
+            Topic::Controller
+                .assume("A Job's pod fails at its first OOM kill, as with restartPolicy: Never")
+                .about([cx.top_owner(Kind::Pod, &pod.meta)]),
+        );
     } else {
         let last = run_of(cx, pod, container).filter(|run| now < run.starts_at + BACK_OFF_RESET_AFTER);
         let kills = last.map_or(0, |run| run.kills_in_a_row).saturating_add(1);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use holdfast_model::{
     Change, Condition, Key, Kind, Map, Name, Node, Object, Phase, Pod, Resources, Set, Time, Uid,
 };
-use holdfast_protocol::Rule;
+use holdfast_protocol::{Rule, Topic};
 
 use self::containers::{Health, sync_containers};
 use self::resize::{allocated, ask_for_sizes, may_be_resized, note_resize, report_size};
@@ -185,11 +185,16 @@ fn admit_pod(cx: &mut Context, pod: &Arc<Pod>, node: &Node) -> Option<Time> {
     let subject = cx.top_owner(Kind::Pod, &pod.meta);
     let finding =
         format!("the kubelet on {} rejected a pod of {subject} ({reason}): {message}", node.meta.name());
-    cx.remarks.warn(Rule::KubeletRejected, subject, finding);
+    cx.remarks.warn(Rule::KubeletRejected, &subject, finding);
     cx.incidents.push(Incident::Rejected(pod.clone(), message.clone()));
     if pod.spec.priority_class.as_ref().is_some_and(|class| class.starts_with("system-")) {
-        cx.remarks
-            .assume("Kubelets reject a critical pod that does not fit; a real one would evict others for it");
+        cx.remarks.add(
+            Topic::Controller
+                .assume(
+                    "Kubelets reject a critical pod that does not fit; a real one would evict others for it",
+                )
+                .about([&subject]),
+        );
     }
     let failure = Condition::new(&reason, format!("Pod was rejected: {message}"));
     cx.api.edit_pod(pod, |pod| (pod.status.phase, pod.status.failure) = (Phase::Failed, Some(failure)));

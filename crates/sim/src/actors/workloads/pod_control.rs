@@ -7,7 +7,7 @@ use holdfast_model::text::clipped;
 use holdfast_model::{
     Key, Kind, Map, Meta, Name, Phase, Pod, Set, Strategy, Template, Time, Uid, Workload, backoff, well_known,
 };
-use holdfast_protocol::{Attribution, Cause, Rule};
+use holdfast_protocol::{Attribution, Cause, Rule, Topic};
 use rand::RngExt;
 
 use crate::actors::{Context, Task};
@@ -152,9 +152,7 @@ impl PodControl {
             let [first, longest] = [first_wait, longest_wait].map(Duration::from_secs);
             record.creates_from = cx.api.now + backoff(record.failures_in_a_row, first, longest);
             if matches!(owner.kind(), Kind::ReplicaSet | Kind::ReplicationController) {
-                cx.remarks.assume(
-                    "A ReplicaSet whose pods fail waits longer before each new one; a real one does not wait",
-                );
+                cx.remarks.add(Topic::Controller.assume("A ReplicaSet whose pods fail waits longer before each new one; a real one does not wait").about([format!("{}/{}", owner.kind(), owner.meta.name())]));
             }
         }
     }

@@ -89,7 +89,7 @@ impl Case {
         let names = (1..=dice.between(1, most)).map(|number| format!("app{number}"));
         let apps = names.map(|name| add_app(&mut play, dice, &name, seconds)).collect();
         add_fragile(&mut play, dice, seconds.min(CALM_FROM));
-        play.options.records_vitals = true;
+        play.options.records_metrics = true;
         Self { play, apps }
     }
 

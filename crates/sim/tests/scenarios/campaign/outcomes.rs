@@ -148,7 +148,7 @@ impl Pair<'_> {
         deaths(self.with, &track.object)
             .any(|death| !is_optimisation(death) && (at - MINUTE..=at).contains(&death.at))
             || ((before.ready < before.wanted || was_surged)
-                && self.with.timeline.vitals.iter().any(|vitals| vitals.nodes.values().any(is_silent)))
+                && self.with.timeline.metrics.iter().any(|metrics| metrics.nodes.values().any(is_silent)))
     }
 
     /// It has fewer Ready pods than in the other run, for longer than any replacement takes.
@@ -280,13 +280,13 @@ pub(super) struct Cost {
 
 impl Cost {
     fn of(report: &Report, apps: &[App], horizon: Time) -> Self {
-        let vitals = report.timeline.vitals.as_ref().unwrap();
+        let metrics = report.timeline.metrics.as_ref().unwrap();
         let is_removal = |death: &&Disruption| {
             (death.subject.kind, death.attribution.cause) == (Kind::Node, Cause::ScaleDown)
         };
         let mut cost =
             Self { nodes_removed: report.disruptions.iter().filter(is_removal).count(), ..Self::default() };
-        for (hours, status) in vitals.nodes.values().flat_map(|steps| spans(steps, horizon)) {
+        for (hours, status) in metrics.nodes.values().flat_map(|steps| spans(steps, horizon)) {
             cost.node_hours += if *status == NodeStatus::Gone { 0.0 } else { hours };
         }
         // One whose template is too small has no slack to save.

@@ -27,7 +27,7 @@ impl Guarded for Report {
 
     fn complaint(&self, node: &str) -> String {
         let complaint = self.cluster.named::<Node>(node).unwrap().slow_starts.as_ref();
-        complaint.map(|own| format!("{}: {}", own.said.reason, own.said.message)).unwrap_or_default()
+        complaint.map(|own| format!("{}: {}", own.detail.reason, own.detail.message)).unwrap_or_default()
     }
 
     fn leaked(&self, node: &str) -> Leaked {

@@ -340,9 +340,15 @@ fn a_lowered_limit_comes_back_when_nothing_watches_it_any_more() {
         running(2, &guaranteed("2", "2Gi"), in_place()).usage("0s", "deployment/web", using("100m", "400Mi"));
     assert_eq!(limits(&play.clone().until("79h").run())[0][1], 480);
     let left_out = with_policy(in_place(), json!({"mode": "Off"}));
-    for (verb, argument) in
-        [("delete", json!("vpa/web")), ("apply", vpa("web", "web", "Off")), ("apply", left_out)]
-    {
+    let play = play.at("79h30m", "apply", deployment(0, &sized("other", "100m", "100Mi")));
+    for (verb, argument) in [
+        ("delete", json!("vpa/web")),
+        ("apply", vpa("web", "web", "Off")),
+        ("apply", left_out),
+        ("apply", vpa("web", "mistyped", "InPlaceOrRecreate")),
+        ("apply", vpa("web", "other", "InPlaceOrRecreate")),
+        ("apply", in_place().with("spec.recommenders.0.name", "another")),
+    ] {
         let play =
             play.clone().at("80h", verb, argument).usage("80h10m", "deployment/web", using("1", "1800Mi"));
         for play in [play.clone(), play.at("80h", "restart", "vpa")] {
@@ -350,6 +356,25 @@ fn a_lowered_limit_comes_back_when_nothing_watches_it_any_more() {
             assert_eq!((limits(&report), report.times()), (vec![[2000, 2048]; 2], vec![]));
         }
     }
+}
+
+#[test]
+fn a_limit_is_not_lowered_where_a_budget_or_local_data_would_keep_the_pod_from_moving() {
+    let template = guaranteed("1", "2Gi");
+    let with_data = template.clone().with("spec.volumes.0", json!({"name": "work", "emptyDir": {}}));
+    let budgeted = running(2, &template, in_place()).at("1h", "apply", budget("web", "maxUnavailable", 0));
+    for play in [budgeted, running(2, &with_data, in_place())] {
+        let report = play.usage("0s", "deployment/web", using("100m", "400Mi")).until("80h").run();
+        assert_eq!((limits(&report), held(&report, "web")), (vec![[1000, 2048]; 2], "GuaranteedLimit"));
+    }
+}
+
+#[test]
+fn a_lowered_cpu_limit_comes_back_while_no_metrics_could_show_throttling() {
+    let play =
+        running(2, &guaranteed("2", "2Gi"), in_place()).usage("0s", "deployment/web", using("100m", "400Mi"));
+    let report = play.at("80h", "fail", "metrics").until("80h20m").run();
+    assert_eq!((limits(&report), report.times()), (vec![[2000, 480]; 2], vec![]));
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn target(report: &Report, autoscaler: &str) -> (Amount, Amount) {
 }
 
 fn held<'a>(report: &'a Report, autoscaler: &str) -> &'a str {
-    report.vertical_status(autoscaler).condition(well_known::UPDATE_HELD).map_or("", |own| &own.said.reason)
+    report.vertical_status(autoscaler).condition(well_known::UPDATE_HELD).map_or("", |own| &own.detail.reason)
 }
 
 #[track_caller]

@@ -17,7 +17,7 @@ pub type Steps<T> = Vec<(Time, T)>;
 
 /// The state of the nodes, the limit and resource use over time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Vitals {
+pub struct ClusterMetrics {
     /// Before its first step, a node did not exist.
     pub nodes: BTreeMap<Name, Steps<NodeStatus>>,
     /// Under the `stock` policy, what it would have been.
@@ -48,9 +48,9 @@ pub struct Allowance {
     pub per: Duration,
 }
 
-/// Records the [`Vitals`] during a run.
+/// Records the [`ClusterMetrics`] during a run.
 pub(crate) struct Monitor {
-    vitals: Vitals,
+    metrics: ClusterMetrics,
     began: Time,
     running: usize,
     measured_at: Time,
@@ -63,8 +63,13 @@ impl Monitor {
     pub(crate) fn new(cluster: &Cluster) -> Self {
         let (store, now) = (cluster.cx.api.store(), cluster.now());
         let running = store.all::<Pod>().filter(|pod| pod.is_running()).count();
-        let mut monitor =
-            Self { vitals: Vitals::default(), began: now, running, measured_at: now, is_stale: true };
+        let mut monitor = Self {
+            metrics: ClusterMetrics::default(),
+            began: now,
+            running,
+            measured_at: now,
+            is_stale: true,
+        };
         store.all::<Node>().for_each(|node| monitor.on_node(cluster, node.meta.name()));
         monitor
     }
@@ -88,13 +93,13 @@ impl Monitor {
             Some(node) if !node.is_ready() => NodeStatus::NotReady,
             Some(_) if cluster.cx.is_silent(name) => NodeStatus::Silent,
             Some(node) if node.is_cordoned() => NodeStatus::Cordoned,
-            Some(node) => match node.standing().map(|standing| standing.stage) {
+            Some(node) => match node.scale_down_progress().map(|standing| standing.stage) {
                 Some(ScaleDownStage::Removing) => NodeStatus::Cordoned,
                 Some(ScaleDownStage::Unneeded) => NodeStatus::Unneeded,
                 Some(ScaleDownStage::Kept) | None => NodeStatus::Ready,
             },
         };
-        record(self.vitals.nodes.entry(name.clone()).or_default(), cluster.now(), status);
+        record(self.metrics.nodes.entry(name.clone()).or_default(), cluster.now(), status);
         self.is_stale = true;
     }
 
@@ -105,20 +110,20 @@ impl Monitor {
             return;
         }
         let limit = DisruptionLimit::in_force(store).cloned().unwrap_or_default();
-        record(&mut self.vitals.limit, now, Allowance { pods: limit.allowed(self.running), per: limit.per });
+        record(&mut self.metrics.limit, now, Allowance { pods: limit.allowed(self.running), per: limit.per });
 
         self.is_stale |= cluster.cx.last_usage_change() == now;
         let readings = (VISITS / self.running.max(1)).max(FEWEST_READINGS);
         let gap = (now.since(self.began) / readings as u32).max(Duration::from_secs(1));
         if self.is_stale && next.is_none_or(|next| self.measured_at + gap <= next) {
             (self.measured_at, self.is_stale) = (now, false);
-            record(&mut self.vitals.footprint, now, actors::footprint(&cluster.cx));
+            record(&mut self.metrics.footprint, now, actors::footprint(&cluster.cx));
         }
     }
 
-    pub(crate) fn finish(mut self, cluster: &Cluster) -> Vitals {
+    pub(crate) fn finish(mut self, cluster: &Cluster) -> ClusterMetrics {
         self.on_idle(cluster, None);
-        self.vitals
+        self.metrics
     }
 }
 
