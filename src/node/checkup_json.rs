@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use holdfast_live::guard::Examination;
 use holdfast_node::guard::{Repaired, Symptom};
+use holdfast_node_io::guard::Examination;
 use holdfast_report::json;
 use serde_json::{Value, json};
 

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use holdfast_live::guard::Examination;
 use holdfast_model::Set;
 use holdfast_model::text::{counted, printable};
 use holdfast_node::guard::{Diagnosis, Repaired, summary_of};
 use holdfast_node::{Reading, Systemd};
+use holdfast_node_io::guard::Examination;
 use holdfast_report::layout::{Entry, plain, section};
 
 use crate::node::{Checkup, Health};

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use holdfast_host::Machine;
-use holdfast_live::guard::{self, Examination, Setup};
 use holdfast_model::{IntOrPercent, Name, format_duration, parse_duration, well_known};
 use holdfast_node::guard::{Level, Limits, Options};
+use holdfast_node_io::guard::{self, Examination, Setup};
+use holdfast_node_io::host::Machine;
 
 use super::{NodeFlags, checkup_json, checkup_text};
 use crate::flags::{Cluster, parse_namespace};

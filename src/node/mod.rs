@@ -7,8 +7,8 @@ mod run;
 
 use std::process::ExitCode;
 
-use holdfast_host::Machine;
 use holdfast_model::Name;
+use holdfast_node_io::host::Machine;
 
 pub(crate) use self::guard::{Checkup, Health};
 
@@ -36,7 +36,7 @@ struct NodeFlags {
 }
 
 impl NodeFlags {
-    fn name(&self, machine: &Machine) -> Result<Name, holdfast_host::Error> {
+    fn name(&self, machine: &Machine) -> Result<Name, holdfast_node_io::Error> {
         self.node_name.clone().map_or_else(|| machine.host_name(), Ok)
     }
 }

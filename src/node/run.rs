@@ -6,10 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use holdfast_host::Machine;
-use holdfast_live::agent::{self, Port, Setup};
 use holdfast_model::{Amount, Effect, Name, Quantity, Resource, Taint};
 use holdfast_node::agent::{Driver, Layout, Options};
+use holdfast_node_io::agent::{self, Port, Setup};
+use holdfast_node_io::host::Machine;
 
 use super::NodeFlags;
 use crate::flags::Cluster;

@@ -15,9 +15,6 @@ pub enum Error {
     Kube(#[from] holdfast_kube::Error),
     #[error(transparent)]
     Cloud(#[from] holdfast_cloud::Error),
-    #[cfg(target_os = "linux")]
-    #[error(transparent)]
-    Host(#[from] holdfast_host::Error),
     #[error("cannot start")]
     Start(#[from] std::io::Error),
     #[error("cannot {0}: {1}")]

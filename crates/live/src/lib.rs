@@ -1,19 +1,14 @@
-//! holdfast against a real API server: the loops, the webhook, the ledger's recorder, the node guard and the
-//! node agent.
+//! holdfast against a real API server: the loops, the webhooks and the ledger's recorder.
 //!
 //! Internal to holdfast, with no stable interface. It delivers inputs and sends requests. It has no policy of its
 //! own, and retries no write.
 
-#[cfg(target_os = "linux")]
-pub mod agent;
 mod audit;
 mod cloud;
 mod conflicts;
 mod driver;
 mod error;
 mod feed;
-#[cfg(target_os = "linux")]
-pub mod guard;
 mod leases;
 mod message;
 mod metrics;

@@ -6,12 +6,5 @@ use tokio::runtime::Builder;
 use crate::error::Error;
 
 pub(crate) fn block_on<T>(job: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    block_on_with(&mut Builder::new_multi_thread(), job)
-}
-
-pub(crate) fn block_on_with<T>(
-    runtime: &mut Builder,
-    job: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    run_on(runtime, job)?
+    run_on(&mut Builder::new_multi_thread(), job)?
 }
