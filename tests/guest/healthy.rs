@@ -42,13 +42,15 @@ fn through_replica_churn_it_raises_nothing_and_removes_nothing_in_under_20_mib()
 
 /// The counters also catch a unit or a mount that came and went.
 fn looking_makes_no_job_and_changes_no_mount(node: &Node) {
-    // The kernel flags an open `mountinfo` once the table has changed.
-    const CHANGES_A_MOUNT: &str = r#"perl -e '
-        open my $table, "<", "/proc/1/mountinfo" or die;
-        system(@ARGV) == 0 or die;
-        vec(my $flagged, fileno $table, 1) = 1;
-        print STDOUT "\n", scalar select(undef, undef, $flagged, 0)'"#;
-    let changes_a_mount = |command| node.guest.exec(&format!("{CHANGES_A_MOUNT} {command}")).ends_with('1');
+    // The kernel wakes `findmnt` at any change of the table. Its trace shows that even if the change has been undone.
+    let changes_a_mount = |command| {
+        let script = format!(
+            "LIBMOUNT_DEBUG=diff findmnt --poll --task 1 >/tmp/trace 2>&1 &
+             until grep -q 'DIFF.*alloc' /tmp/trace; do sleep 1; done
+             sleep 1; {command} >/dev/null; sleep 2; kill $!; cat /tmp/trace"
+        );
+        node.guest.exec(&script).contains("analyze new")
+    };
     let work = || node.guest.exec("systemctl show --property NNames,NInstalledJobs");
 
     let before = work();

@@ -10,10 +10,11 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::guest::NODE;
 use crate::objects::{Edit, object};
 use crate::{Client, Process, wait_until};
 
+/// The guest's host name, and so its node's name.
+pub const NODE: &str = "guest";
 /// `scripts/test` sets this to the folder that has etcd and the Kubernetes binaries.
 const BINARIES: &str = "HOLDFAST_TEST_BIN";
 

@@ -10,12 +10,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use crate::control_plane::NODE;
 use crate::control_plane::{binary, free_ports};
 use crate::objects::{Edit, object};
 use crate::{ControlPlane, Process, poll};
 
-/// The guest's host name, and so its node's name.
-pub const NODE: &str = "guest";
 /// In the guest, with the rights of the administrator.
 pub const KUBECONFIG: &str = "/etc/kubernetes/kubeconfig";
 /// In the guest, with only the rights of its node.

@@ -15,7 +15,7 @@ pub fn assert_volume_is_intact(guest: &Guest) {
     assert_eq!(guest.exec(&format!("cat {FILE}")), "precious");
 }
 
-/// `leak.pl` explains the numbers.
+/// `leak.sh` explains the numbers.
 pub struct Leak {
     pub stuck_pods: usize,
     pub mounts_each: usize,
@@ -38,7 +38,7 @@ impl Leak {
     /// What makes it in this guest.
     pub fn command(&self, guest: &Guest) -> String {
         let Self { stuck_pods, mounts_each, unreadable_pods, units } = self;
-        guest.write("/tmp/leak.pl", include_str!("leak.pl"));
-        format!("perl /tmp/leak.pl {stuck_pods} {mounts_each} {unreadable_pods} {units}")
+        guest.write("/tmp/leak.sh", include_str!("leak.sh"));
+        format!("bash /tmp/leak.sh {stuck_pods} {mounts_each} {unreadable_pods} {units}")
     }
 }
