@@ -25,17 +25,13 @@ impl NodeSelectorTerm {
 impl NodeSelector {
     /// The selector that a DaemonSet gives each of its pods.
     pub fn only(node: &Name) -> Self {
-        Self(vec![NodeSelectorTerm {
-            labels: Selector::default(),
-            name: vec![SelectorOperator::In(vec![node.clone()])],
-        }])
+        let name = vec![SelectorOperator::In(vec![node.clone()])];
+        Self(vec![NodeSelectorTerm { labels: Selector::default(), name }])
     }
 
     pub fn with_label(key: &str, value: &str) -> Self {
-        Self(vec![NodeSelectorTerm {
-            labels: Selector::from_iter([Requirement::equals(key, value)]),
-            name: Vec::new(),
-        }])
+        let labels = Selector::from_iter([Requirement::equals(key, value)]);
+        Self(vec![NodeSelectorTerm { labels, name: Vec::new() }])
     }
 
     pub fn matches(&self, node: &Node) -> bool {
@@ -84,6 +80,10 @@ pub struct PodAffinity {
 }
 
 impl PodAffinity {
+    pub(crate) fn terms(&self) -> impl Iterator<Item = &PodAffinityTerm> {
+        self.required.iter().chain(self.preferred.iter().map(|weighted| &weighted.term))
+    }
+
     pub fn terms_mut(&mut self) -> impl Iterator<Item = &mut PodAffinityTerm> {
         self.required.iter_mut().chain(self.preferred.iter_mut().map(|weighted| &mut weighted.term))
     }
@@ -106,10 +106,8 @@ impl PodAffinityTerm {
     pub fn covers(&self, home: &str, namespace: &Name, namespace_labels: &Labels) -> bool {
         match &self.namespace_selector {
             None if self.namespaces.is_empty() => home == namespace,
-            selector => {
-                self.namespaces.contains(namespace)
-                    || selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels))
-            }
+            None => self.namespaces.contains(namespace),
+            Some(selector) => self.namespaces.contains(namespace) || selector.matches(namespace_labels),
         }
     }
 }

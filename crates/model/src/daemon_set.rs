@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::admission::limit_range::template_with_defaults;
-use crate::{
-    Effect, Kind, Meta, Node, Pod, PodSpec, Store, Template, Toleration, Variant, Workload, well_known,
+use crate::well_known::{
+    DISK_PRESSURE, MEMORY_PRESSURE, NETWORK_UNAVAILABLE, NOT_READY, PID_PRESSURE, UNREACHABLE, UNSCHEDULABLE,
 };
+use crate::{Effect, Kind, Meta, Node, Pod, PodSpec, Store, Template, Toleration, Variant, Workload};
 
 /// The pods that the DaemonSets in view would create for the node, each with a UID that no real pod has.
 pub fn daemons_for<'a>(store: &'a Store, node: &'a Node) -> impl Iterator<Item = Pod> + 'a {
@@ -38,19 +39,12 @@ impl Template {
 
 /// The template's tolerations, with those that the controller adds.
 pub fn daemon_tolerations(spec: &PodSpec) -> Vec<Toleration> {
-    let evicting = [well_known::NOT_READY, well_known::UNREACHABLE].map(|key| (key, Effect::NoExecute));
-    let barring = [
-        well_known::DISK_PRESSURE,
-        well_known::MEMORY_PRESSURE,
-        well_known::PID_PRESSURE,
-        well_known::UNSCHEDULABLE,
-    ]
-    .into_iter()
-    .chain(spec.host_network.then_some(well_known::NETWORK_UNAVAILABLE))
-    .map(|key| (key, Effect::NoSchedule));
+    let evicting = [NOT_READY, UNREACHABLE].map(|key| Toleration::exists(key, Effect::NoExecute, None));
+    let barring = [DISK_PRESSURE, MEMORY_PRESSURE, PID_PRESSURE, UNSCHEDULABLE].into_iter();
+    let barring = barring.chain(spec.host_network.then_some(NETWORK_UNAVAILABLE));
     let mut tolerations = spec.tolerations.clone();
     for added in
-        evicting.into_iter().chain(barring).map(|(key, effect)| Toleration::exists(key, effect, None))
+        evicting.into_iter().chain(barring.map(|key| Toleration::exists(key, Effect::NoSchedule, None)))
     {
         tolerations.retain(|toleration| Toleration { seconds: None, ..toleration.clone() } != added);
         tolerations.push(added);

@@ -63,13 +63,10 @@ pub struct Behavior {
 
 impl Default for Behavior {
     fn default() -> Self {
-        let rules = |stabilisation, steps: &[ScalingStep]| ScalingRules {
-            stabilisation,
-            select: SelectPolicy::Max,
-            policies: (steps.iter())
-                .map(|&step| ScalingPolicy { step, period: Duration::from_secs(15) })
-                .collect(),
-            tolerance_millis: None,
+        let policy = |&step: &ScalingStep| ScalingPolicy { step, period: Duration::from_secs(15) };
+        let rules = |stabilisation, steps: &[ScalingStep]| {
+            let policies = steps.iter().map(policy).collect();
+            ScalingRules { stabilisation, select: SelectPolicy::Max, policies, tolerance_millis: None }
         };
         Self {
             up: rules(Some(Duration::ZERO), &[ScalingStep::Pods(4), ScalingStep::Percent(100)]),

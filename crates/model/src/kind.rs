@@ -76,11 +76,10 @@ impl Kind {
     /// Reads a kind as kubectl does: `deployment`, `Deployments`, `deploy` or `deployment.apps`.
     pub fn spelled(text: &str) -> Option<Self> {
         let word = text.split('.').next().unwrap_or(text);
-        let spellings = |kind: &Self| [kind.name(), kind.plural(), kind.short_name()];
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|kind| spellings(kind).iter().any(|name| name.eq_ignore_ascii_case(word)))
+        let is_word = |name: &str| name.eq_ignore_ascii_case(word);
+        let is_spelled =
+            |kind: &Self| is_word(kind.name()) || is_word(kind.plural()) || is_word(kind.short_name());
+        Self::ALL.iter().copied().find(is_spelled)
     }
 
     /// The stock controller that deletes the pods of a workload of this kind.

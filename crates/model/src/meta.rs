@@ -106,9 +106,8 @@ pub fn owners_of<'a>(
 ) -> impl Iterator<Item = &'a Owner> {
     // References can form a loop.
     const MAX_DEPTH: usize = 8;
-    std::iter::successors(Some(meta), move |meta| owner_of(meta))
-        .filter_map(|meta| meta.owner.as_ref())
-        .take(MAX_DEPTH)
+    let chain = std::iter::successors(Some(meta), move |meta| owner_of(meta));
+    chain.filter_map(|meta| meta.owner.as_ref()).take(MAX_DEPTH)
 }
 
 /// Each owner of an object as `Kind/name`, nearest first.

@@ -50,11 +50,12 @@ pub struct SlowStartCondition {
 }
 
 /// The types of node condition that bear on taints.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum NodeConditionType {
     Ready,
     MemoryPressure,
     DiskPressure,
+    #[strum(serialize = "PIDPressure")]
     PidPressure,
     NetworkUnavailable,
 }
@@ -64,18 +65,12 @@ impl NodeConditionType {
         [Self::Ready, Self::MemoryPressure, Self::DiskPressure, Self::PidPressure, Self::NetworkUnavailable];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Ready => "Ready",
-            Self::MemoryPressure => "MemoryPressure",
-            Self::DiskPressure => "DiskPressure",
-            Self::PidPressure => "PIDPressure",
-            Self::NetworkUnavailable => "NetworkUnavailable",
-        }
+        self.into()
     }
 }
 
 /// The status of a condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum ConditionStatus {
     True,
     False,
@@ -86,11 +81,7 @@ impl ConditionStatus {
     pub const ALL: [Self; 3] = [Self::True, Self::False, Self::Unknown];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::True => "True",
-            Self::False => "False",
-            Self::Unknown => "Unknown",
-        }
+        self.into()
     }
 }
 
@@ -158,11 +149,8 @@ impl Node {
             ScaleDownProgress { stage, since: noted.or(stamp), note: noted.and(note) }
         };
         if let Some(taint) = taint(well_known::TO_BE_DELETED) {
-            return Some(by_taint(
-                ScaleDownStage::Removing,
-                taint,
-                self.removal().map(|removal| removal.began),
-            ));
+            let began = self.removal().map(|removal| removal.began);
+            return Some(by_taint(ScaleDownStage::Removing, taint, began));
         }
         let note = note.filter(|note| note.removal.is_none());
         let since = note.and_then(|note| note.unneeded_since);
@@ -209,21 +197,15 @@ impl Node {
 
     /// The NoExecute taint that its readiness calls for.
     pub fn outage_taint(&self) -> Option<Taint> {
-        let readiness = self.readiness()?;
-        let (.., key) = CONDITION_TAINTS.iter().find(|(condition_type, status, _)| {
-            (*condition_type, *status) == (NodeConditionType::Ready, readiness)
-        })?;
+        let readiness = (NodeConditionType::Ready, self.readiness()?);
+        let (.., key) = CONDITION_TAINTS.iter().find(|(kind, status, _)| (*kind, *status) == readiness)?;
         Some(Taint::new(key, Effect::NoExecute))
     }
 
     /// Its taints, with the NoSchedule ones updated to match its conditions and its cordon.
     pub fn reconciled_taints(&self) -> Vec<Taint> {
-        let holds = |condition_type, status| {
-            self.condition(condition_type).is_some_and(|condition| condition.status == status)
-        };
-        let mirrors = CONDITION_TAINTS
-            .iter()
-            .map(|(condition_type, status, key)| (*key, holds(*condition_type, *status)));
+        let holds = |kind, status| self.condition(kind).is_some_and(|condition| condition.status == status);
+        let mirrors = CONDITION_TAINTS.iter().map(|(kind, status, key)| (*key, holds(*kind, *status)));
         let mut taints = self.taints.clone();
         for (key, is_due) in mirrors.chain([(well_known::UNSCHEDULABLE, self.unschedulable == Some(true))]) {
             let is_it = |taint: &Taint| taint.key == key && taint.effect == Effect::NoSchedule;
@@ -242,10 +224,8 @@ impl Node {
         let lagging = |(key, old): (&str, &'static str)| {
             labels.get(key).filter(|value| labels.get(old) != Some(value)).map(|value| (old, value.clone()))
         };
-        [(well_known::OS, well_known::BETA_OS), (well_known::ARCH, well_known::BETA_ARCH)]
-            .into_iter()
-            .filter_map(lagging)
-            .collect()
+        let renamed = [(well_known::OS, well_known::BETA_OS), (well_known::ARCH, well_known::BETA_ARCH)];
+        renamed.into_iter().filter_map(lagging).collect()
     }
 
     /// Whether it has its guard's condition or taint.
@@ -260,10 +240,8 @@ impl Node {
 
     /// Whether both versions accept the same pods.
     pub fn offers_the_same(&self, other: &Self) -> bool {
-        fn offer(node: &Node) -> (&Labels, bool, &[Taint], &Resources) {
-            (&node.meta.labels, node.is_cordoned(), &node.taints, &node.allocatable)
-        }
-        offer(self) == offer(other)
+        (&self.meta.labels, self.is_cordoned(), &self.taints, &self.allocatable)
+            == (&other.meta.labels, other.is_cordoned(), &other.taints, &other.allocatable)
     }
 
     /// Whether the taints let a new pod with these tolerations in. The preemption taint is for other schedulers only.

@@ -125,7 +125,7 @@ impl Crash {
 }
 
 /// A pod's `status.phase`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 pub enum Phase {
     #[default]
     Pending,
@@ -139,13 +139,7 @@ impl Phase {
     pub const ALL: [Self; 5] = [Self::Pending, Self::Unknown, Self::Running, Self::Succeeded, Self::Failed];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Pending => "Pending",
-            Self::Unknown => "Unknown",
-            Self::Running => "Running",
-            Self::Succeeded => "Succeeded",
-            Self::Failed => "Failed",
-        }
+        self.into()
     }
 }
 
@@ -196,17 +190,11 @@ impl Pod {
 
     /// The crash that made it fail. Its sidecars are stopped only after that.
     pub fn fatal_crash(&self) -> Option<&Crash> {
-        let is_sidecar = |name: &Name| {
-            self.spec
-                .containers
-                .iter()
-                .any(|container| container.name == *name && container.role == ContainerRole::Sidecar)
-        };
-        self.status
-            .crashes
-            .iter()
-            .filter(|crash| crash.is_latest && !is_sidecar(&crash.container))
-            .min_by_key(|crash| crash.at)
+        let sidecars =
+            || self.spec.containers.iter().filter(|container| container.role == ContainerRole::Sidecar);
+        let is_fatal =
+            |crash: &&Crash| crash.is_latest && !sidecars().any(|sidecar| sidecar.name == crash.container);
+        self.status.crashes.iter().filter(is_fatal).min_by_key(|crash| crash.at)
     }
 
     /// What a container runs with, which during a resize is not what its spec says.
@@ -223,23 +211,17 @@ impl Pod {
 
     /// The containers that the kubelet has yet to restart, to give them the size in the spec.
     pub fn awaiting_restart(&self) -> impl Iterator<Item = &Container> {
-        self.spec.lasting_containers().filter(|container| {
-            !container.restarts_on.is_empty()
-                && self
-                    .running_size(&container.name)
-                    .is_some_and(|old| container.restarts_between(old, &container.resources))
+        let resizable = self.spec.lasting_containers().filter(|container| !container.restarts_on.is_empty());
+        resizable.filter(|container| {
+            let running = self.running_size(&container.name);
+            running.is_some_and(|old| container.restarts_between(old, &container.resources))
         })
     }
 
     /// Its number among the pods of the StatefulSet of this name.
     pub fn ordinal_in(&self, set: &str) -> Option<usize> {
-        self.meta
-            .name()
-            .strip_prefix(set)?
-            .strip_prefix('-')?
-            .parse::<u32>()
-            .ok()
-            .map(|ordinal| ordinal as usize)
+        let ordinal: u32 = self.meta.name().strip_prefix(set)?.strip_prefix('-')?.parse().ok()?;
+        Some(ordinal as usize)
     }
 
     /// Why the pod has no node, going by its scheduling gates and its `PodScheduled` condition.
@@ -272,11 +254,10 @@ impl Pod {
 
     /// The claim behind one of its volumes.
     pub fn claim_of(&self, volume: &PodVolume) -> Option<Key> {
+        let key = &self.meta.key;
         match volume {
-            PodVolume::Claim { claim, .. } => Some(self.meta.key.sibling(claim)),
-            PodVolume::Ephemeral { volume, .. } => {
-                Some(self.meta.key.sibling(&format!("{}-{volume}", self.meta.name())))
-            }
+            PodVolume::Claim { claim, .. } => Some(key.sibling(claim)),
+            PodVolume::Ephemeral { volume, .. } => Some(key.sibling(&format!("{}-{volume}", key.name))),
             PodVolume::Inline { .. } => None,
         }
     }

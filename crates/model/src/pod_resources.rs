@@ -69,10 +69,7 @@ impl PodSpec {
         } else {
             self.containers.iter().map(|container| &container.resources).collect()
         };
-        let mut pairs = parts.iter().flat_map(|part| {
-            [Resource::Cpu, Resource::Memory]
-                .map(|resource| (part.requests.amount(&resource), part.limits.amount(&resource)))
-        });
+        let mut pairs = parts.iter().flat_map(|part| [part.of(&Resource::Cpu), part.of(&Resource::Memory)]);
         if pairs.clone().all(|pair| pair == (0, 0)) {
             QosClass::BestEffort
         } else if pairs.all(|(request, limit)| limit > 0 && request == limit) {
@@ -110,10 +107,8 @@ impl Pod {
         let mut defaults = Resources::from_iter(SCORING_DEFAULTS);
         if !self.spec.pod_level.requests.is_empty() {
             let requested = self.spec.requests();
-            defaults = SCORING_DEFAULTS
-                .into_iter()
-                .filter(|(resource, _)| requested.get(resource).is_none())
-                .collect();
+            let is_unset = |(resource, _): &(Resource, Amount)| requested.get(resource).is_none();
+            defaults = SCORING_DEFAULTS.into_iter().filter(is_unset).collect();
         }
         self.spec.total_requests(|container| {
             let mut footprint = self.container_footprint(container);

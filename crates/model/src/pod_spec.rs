@@ -51,6 +51,15 @@ impl PodSpec {
         self.containers.iter().filter(|container| container.role != ContainerRole::Init)
     }
 
+    /// Without init containers and sidecars.
+    pub fn main_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().filter(|container| container.role == ContainerRole::Main)
+    }
+
+    pub fn main_containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
+        self.containers.iter_mut().filter(|container| container.role == ContainerRole::Main)
+    }
+
     pub fn container(&self, name: &str) -> Option<&Container> {
         self.containers.iter().find(|container| container.name == name)
     }

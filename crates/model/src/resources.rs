@@ -19,11 +19,8 @@ static COMMON: [Resource; 4] = [Resource::Pods, Resource::Cpu, Resource::Memory,
 
 impl Resource {
     pub fn named(name: &str) -> Self {
-        COMMON
-            .iter()
-            .find(|common| common.name() == name)
-            .cloned()
-            .unwrap_or_else(|| Self::Other(name.into()))
+        let common = COMMON.iter().find(|common| common.name() == name);
+        common.cloned().unwrap_or_else(|| Self::Other(name.into()))
     }
 
     pub fn name(&self) -> &str {
@@ -146,6 +143,13 @@ impl Resources {
         self.combine(other, Amount::max);
     }
 
+    /// By how much each amount is above that in `other`, or zero.
+    #[must_use]
+    pub fn excess_over(mut self, other: &Self) -> Self {
+        self.combine(other, |a, b| a.max(b) - b);
+        self
+    }
+
     /// Takes from `defaults` the resources that are absent here.
     pub fn fill_from(&mut self, defaults: &Self) {
         for (resource, amount) in defaults.iter() {
@@ -159,9 +163,7 @@ impl Resources {
 impl FromIterator<(Resource, Amount)> for Resources {
     fn from_iter<I: IntoIterator<Item = (Resource, Amount)>>(amounts: I) -> Self {
         let mut resources = Self::default();
-        for (resource, amount) in amounts {
-            resources.set(&resource, amount);
-        }
+        amounts.into_iter().for_each(|(resource, amount)| resources.set(&resource, amount));
         resources
     }
 }

@@ -17,13 +17,11 @@ impl<T> Default for SelectorIndex<T> {
 
 impl<T: Clone + PartialEq> SelectorIndex<T> {
     pub fn insert(&mut self, selector: &Selector, value: T) {
-        match selector.anchors(|label| self.anchored.get(label).map_or(0, Vec::len)) {
-            Some(labels) => {
-                for label in labels {
-                    self.anchored.entry(label).or_default().push(value.clone());
-                }
-            }
-            None => self.unanchored.push(value),
+        let Some(labels) = selector.anchors(|label| self.anchored.get(label).map_or(0, Vec::len)) else {
+            return self.unanchored.push(value);
+        };
+        for label in labels {
+            self.anchored.entry(label).or_default().push(value.clone());
         }
     }
 

@@ -72,9 +72,8 @@ pub struct Volume {
 
 impl Volume {
     pub fn is_reserved_for(&self, claim: &Claim) -> bool {
-        self.claim
-            .as_ref()
-            .is_some_and(|(key, uid)| *key == claim.meta.key && (uid.is_empty() || *uid == claim.meta.uid))
+        let Some((key, uid)) = &self.claim else { return false };
+        *key == claim.meta.key && (uid.is_empty() || *uid == claim.meta.uid)
     }
 
     /// Whether the claim could be bound to this volume, wherever its pod runs.
@@ -111,10 +110,8 @@ impl Volume {
     pub fn is_local_to<'a>(&self, node: &Node, mut nodes: impl Iterator<Item = &'a Node>) -> bool {
         let names_nodes =
             || self.is_tied_by(|key| ["hostname", "nodename", "/node"].iter().any(|end| key.ends_with(end)));
-        self.may_be_local()
-            && self.is_reachable_from(node)
-            && (names_nodes()
-                || !nodes.any(|other| other.meta.key != node.meta.key && self.is_reachable_from(other)))
+        let is_shared_with = |other: &Node| other.meta.key != node.meta.key && self.is_reachable_from(other);
+        self.may_be_local() && self.is_reachable_from(node) && (names_nodes() || !nodes.any(is_shared_with))
     }
 
     /// Whether its affinity names a node, or has such a label key.

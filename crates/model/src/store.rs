@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::storage::Volume;
 use crate::table::Table;
 use crate::{
-    Budget, Change, DisruptionLimit, Key, Kind, Labels, Map, Meta, Name, Object, OneKind, Pod, Selector,
-    SelectorIndex, Service, Set, Uid, Variant, Workload, owner_chain,
+    Budget, Change, DisruptionLimit, Key, Kind, Labels, Map, Meta, Name, Node, Object, OneKind, Pod,
+    Selector, SelectorIndex, Service, Set, Uid, Variant, Workload, owner_chain,
 };
 
 /// An in-memory cache of API objects, with indexes.
@@ -100,6 +100,11 @@ impl Store {
         self.get::<Pod>(key).filter(|pod| pod.uid() == uid)
     }
 
+    /// The node that the pod is bound to, if that is still there.
+    pub fn node_of(&self, pod: &Pod) -> Option<&Arc<Node>> {
+        self.named(pod.node.as_ref()?)
+    }
+
     /// The edits for a watch event. A new object under an old name replaces the old object.
     pub fn edits_for(&self, object: Object) -> Vec<Edit> {
         let (kind, meta) = (object.kind(), object.meta());
@@ -122,13 +127,12 @@ impl Store {
     pub fn pods_selected(&self, namespace: &Name, selector: &Selector) -> Vec<&Arc<Pod>> {
         let index = self.namespaces.get(namespace);
         let pods_with = |label: &(Name, Name)| index?.pods_by_label.get(label);
-        let mut pods: Vec<&Arc<Pod>> =
-            match selector.anchors(|label| pods_with(label).map_or(0, BTreeSet::len)) {
-                Some(labels) => (labels.iter().filter_map(pods_with).flatten())
-                    .filter_map(|name| self.named_in(namespace, name))
-                    .collect(),
-                None => self.in_namespace(namespace).collect(),
-            };
+        let pod_named = |name: &Name| self.named_in(namespace, name);
+        let anchors = selector.anchors(|label| pods_with(label).map_or(0, BTreeSet::len));
+        let mut pods: Vec<&Arc<Pod>> = match anchors {
+            Some(labels) => labels.iter().filter_map(pods_with).flatten().filter_map(pod_named).collect(),
+            None => self.in_namespace(namespace).collect(),
+        };
         pods.retain(|pod| selector.matches(&pod.meta.labels));
         pods
     }
@@ -137,9 +141,7 @@ impl Store {
     pub fn volumes_open_to(&self, claim: &Key) -> impl Iterator<Item = &Arc<Volume>> {
         [Some(claim.clone()), None].into_iter().flat_map(|holder| {
             let entries = self.volumes_by_claim.range((holder.clone(), Name::default())..);
-            entries
-                .take_while(move |(entry_holder, _)| *entry_holder == holder)
-                .filter_map(|(_, name)| self.named(name))
+            entries.take_while(move |(next, _)| *next == holder).filter_map(|(_, name)| self.named(name))
         })
     }
 
@@ -168,29 +170,22 @@ impl Store {
         }
         self.volumes_by_claim.extend(new_volume.map(entry));
 
-        let (before, after) =
-            (change.before.as_ref().and_then(indexed), change.after.as_ref().and_then(indexed));
+        let [before, after] = [&change.before, &change.after].map(|object| indexed(object.as_ref()?));
         if let Some(object) = change.latest()
             && before != after
         {
             let index = self.namespaces.entry(object.meta().namespace().clone()).or_default();
-            let name = object.meta().name();
+            let (kind, name) = (object.kind(), object.meta().name());
             match before {
-                Some(Indexed::Labels(labels)) => {
-                    labels.iter().for_each(|label| index.forget_pod(label, name))
-                }
-                Some(Indexed::Selector(selector)) => {
-                    index.selecting.remove(selector, &(object.kind(), name.clone()))
-                }
+                Some(Indexed::Labels(labels)) => index.forget_pod(labels, name),
+                Some(Indexed::Selector(selector)) => index.selecting.remove(selector, &(kind, name.clone())),
                 None => {}
             }
             match after {
                 Some(Indexed::Labels(labels)) => labels.iter().for_each(|label| {
                     index.pods_by_label.entry(label.clone()).or_default().insert(name.clone());
                 }),
-                Some(Indexed::Selector(selector)) => {
-                    index.selecting.insert(selector, (object.kind(), name.clone()))
-                }
+                Some(Indexed::Selector(selector)) => index.selecting.insert(selector, (kind, name.clone())),
                 None => {}
             }
             if index.pods_by_label.is_empty() && index.selecting.is_empty() {
@@ -202,8 +197,9 @@ impl Store {
 }
 
 impl NamespaceIndex {
-    fn forget_pod(&mut self, label: &(Name, Name), pod: &Name) {
-        if let Some(pods) = self.pods_by_label.get_mut(label) {
+    fn forget_pod(&mut self, labels: &Labels, pod: &Name) {
+        for label in labels.iter() {
+            let Some(pods) = self.pods_by_label.get_mut(label) else { continue };
             pods.remove(pod);
             if pods.is_empty() {
                 self.pods_by_label.swap_remove(label);

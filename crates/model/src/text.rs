@@ -3,22 +3,13 @@
 use std::error::Error;
 use std::fmt::Display;
 
-/// The candidate that `typed` is most likely a typo of.
-fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    candidates
-        .into_iter()
-        .map(|candidate| {
-            (strsim::normalized_damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate)
-        })
-        .filter(|(likeness, _)| *likeness >= 0.5)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, candidate)| candidate)
-}
-
-/// `; did you mean "x"?`, or nothing if no candidate is close.
+/// `; did you mean "x"?` with the candidate that `typed` is most likely a typo of, or nothing if none is close.
 pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(typed, candidates).map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
+    let typed = typed.to_lowercase();
+    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&typed, &name.to_lowercase());
+    let rated = candidates.into_iter().map(|name| (likeness(name), name));
+    let nearest = rated.filter(|(likeness, _)| *likeness >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));
+    nearest.map(|(_, name)| format!("; did you mean {name:?}?")).unwrap_or_default()
 }
 
 /// `1 pod`, `2 pods`.

@@ -52,9 +52,7 @@ impl<T: Clone + Eq + Hash> Tasks<T> {
     pub fn add(&mut self, at: Time, task: T) {
         match self.slots.get(&task) {
             Some((planned, _)) if *planned <= at => return,
-            Some(slot) => {
-                self.agenda.entries.remove(slot);
-            }
+            Some(slot) => drop(self.agenda.entries.remove(slot)),
             None => {}
         }
         self.slots.insert(task.clone(), self.agenda.add(at, task));

@@ -1,6 +1,5 @@
 //! The objects that own pods.
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,12 +38,21 @@ impl Workload {
         self.replicas.unwrap_or(1) as usize
     }
 
+    /// The desired number of replicas. `None` for a kind that has none.
+    pub fn wanted_replicas(&self) -> Option<usize> {
+        self.kind().has_replicas().then(|| self.wanted())
+    }
+
+    /// How many pods a Deployment's rolling update may have unavailable. `None` for any other strategy.
+    pub fn max_unavailable(&self) -> Option<usize> {
+        let Strategy::Deployment(deployment) = &self.strategy else { return None };
+        Some(deployment.rolling?.max_unavailable.rounded_down(self.wanted()))
+    }
+
     /// The custom controller that this workload represents, if the workload was synthesised for one.
     pub fn stands_in_for(&self) -> Option<&Owner> {
-        self.meta
-            .owner
-            .as_ref()
-            .filter(|owner| self.template.is_guessed && Kind::named(&owner.kind).is_none())
+        let owner = self.meta.owner.as_ref()?;
+        (self.template.is_guessed && Kind::named(&owner.kind).is_none()).then_some(owner)
     }
 
     pub fn as_owner(&self) -> Owner {
@@ -87,19 +95,12 @@ pub enum Strategy {
 }
 
 /// A count of pods, or a percentage of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum IntOrPercent {
+    #[strum(to_string = "{0}")]
     Count(u32),
+    #[strum(to_string = "{0}%")]
     Percent(u32),
-}
-
-impl fmt::Display for IntOrPercent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Count(count) => write!(f, "{count}"),
-            Self::Percent(percent) => write!(f, "{percent}%"),
-        }
-    }
 }
 
 impl FromStr for IntOrPercent {

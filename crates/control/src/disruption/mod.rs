@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::SafeToEvict;
-use holdfast_model::{Key, Kind, Map, Name, Node, Pod, Store, Strategy, Time, Uid};
+use holdfast_model::{Key, Kind, Map, Name, Pod, Store, Strategy, Time, Uid};
 use holdfast_protocol::Settings;
 use holdfast_protocol::settings::MILLION;
 
@@ -108,16 +108,12 @@ impl<'a> Assessor<'a> {
         let namespace = pod.meta.namespace();
         let quotas = self.quotas.entry(namespace.clone()).or_insert_with(|| Quotas::of(store, namespace));
         let replacement = replacement::admitted(store, self.settings, quotas, pod)?;
-        let method = if is_only_replica {
-            match surge::check(store, quotas, &controller, pod, &replacement) {
-                Ok(()) => Method::Surge,
-                Err(why) => {
-                    Method::Gap(self.consent_to_gap(pod, consent).ok_or(Objection::OnlyReplica(why))?)
-                }
-            }
-        } else {
-            Method::Direct
-        };
+        let method =
+            match is_only_replica.then(|| surge::check(store, quotas, &controller, pod, &replacement)) {
+                None => Method::Direct,
+                Some(Ok(())) => Method::Surge,
+                Some(Err(why)) => self.gap(pod, consent, why)?,
+            };
         Ok(plan(Some(replacement), method))
     }
 
@@ -125,15 +121,16 @@ impl<'a> Assessor<'a> {
     pub(crate) fn assess_restart(
         &mut self,
         pod: &Arc<Pod>,
-        consent: Option<Consent>,
+        given: Option<Consent>,
     ) -> Result<Plan, Objection> {
         self.check_pod(pod)?;
-        let method = if self.is_only_replica(pod) {
-            Method::Gap(self.consent_to_gap(pod, consent).ok_or(Objection::OnlyReplica(NoSurge::Restart))?)
-        } else {
-            Method::Direct
-        };
+        let method =
+            if self.is_only_replica(pod) { self.gap(pod, given, NoSurge::Restart)? } else { Method::Direct };
         Ok(Plan { pod: pod.clone(), replacement: None, method })
+    }
+
+    fn gap(&self, pod: &Pod, given: Option<Consent>, why: NoSurge) -> Result<Method, Objection> {
+        self.consent_to_gap(pod, given).map(Method::Gap).ok_or(Objection::OnlyReplica(why))
     }
 
     /// Whether the workload and its budgets can spare the pod now, beside those whose turn has come.
@@ -170,11 +167,10 @@ impl<'a> Assessor<'a> {
 
     /// Checks the objections that do not depend on the pod's other replicas.
     pub(crate) fn check_pod(&self, pod: &Pod) -> Result<(), Objection> {
-        let node = pod.node.as_ref().and_then(|name| self.store.named::<Node>(name));
         match pod.spec.hints.safe_to_evict {
             Some(SafeToEvict::No) => Err(Objection::NotSafeToEvict),
             Some(SafeToEvict::OnCompletion) => Err(Objection::SafeOnCompletion),
-            _ if !node.is_some_and(|node| node.is_ready()) => Err(Objection::NodeNotReady),
+            _ if !self.store.node_of(pod).is_some_and(|node| node.is_ready()) => Err(Objection::NodeNotReady),
             _ if !pod.meta.is_owned_by(Kind::Job) => Ok(()),
             // A Job's pod that is not Ready may still be working, in an init container or beside a completed one.
             None if pod.is_ready() || !is_crash_looping(self.now, pod) => Err(Objection::WorkingJob),
@@ -185,14 +181,10 @@ impl<'a> Assessor<'a> {
 
     /// Whether the pod's Job stays within its `backoffLimit` if all its pods are evicted.
     fn job_outlives(&self, pod: &Pod) -> bool {
-        self.store.owner_of(&pod.meta).is_some_and(|owner| match &owner.strategy {
-            Strategy::Job(job) => {
-                !job.may_fail_sooner
-                    && (job.ignores_disruptions
-                        || job.failed as usize + owner.wanted() <= job.backoff_limit as usize)
-            }
-            _ => false,
-        })
+        let Some(owner) = self.store.owner_of(&pod.meta) else { return false };
+        let Strategy::Job(job) = &owner.strategy else { return false };
+        let has_retries = job.failed as usize + owner.wanted() <= job.backoff_limit as usize;
+        !job.may_fail_sooner && (job.ignores_disruptions || has_retries)
     }
 
     /// Whether the pod has crashed or failed to start, and so serves no traffic.
@@ -211,7 +203,7 @@ impl<'a> Assessor<'a> {
             return None;
         }
         let controller = Controller::of(self.store, &pod.meta)?;
-        let count = || Replicas::count(self.now, self.store, self.gate, self.writes, &controller);
+        let count = || Replicas::count(self.now, self.store, self.gate, self.writes, controller);
         Some(self.replicas.entry(controller.uid.clone()).or_insert_with(count))
     }
 }
@@ -231,16 +223,14 @@ impl Plan {
 impl Method {
     /// Appends to a disruption's reason how the only replica was handled, if the pod was one.
     pub(crate) fn added_to(&self, why: String) -> String {
-        let consent = match self {
+        let how = match self {
             Self::Direct => return why,
-            Self::Surge => {
-                return format!("{why}; it was the only replica, so its successor was Ready first");
-            }
-            Self::Gap(Consent::SafeToEvict) => "safe-to-evict=true allows the gap".to_owned(),
-            Self::Gap(Consent::Budget(budget)) => format!("PodDisruptionBudget {budget} allows the gap"),
-            Self::Gap(Consent::MinReplicas) => "minReplicas allows the gap".to_owned(),
-            Self::Gap(Consent::Starved) => "could not be left under that limit".to_owned(),
+            Self::Surge => "so its successor was Ready first",
+            Self::Gap(Consent::SafeToEvict) => "and safe-to-evict=true allows the gap",
+            Self::Gap(Consent::Budget(key)) => &format!("and PodDisruptionBudget {key} allows the gap"),
+            Self::Gap(Consent::MinReplicas) => "and minReplicas allows the gap",
+            Self::Gap(Consent::Starved) => "and could not be left under that limit",
         };
-        format!("{why}; it was the only replica, and {consent}")
+        format!("{why}; it was the only replica, {how}")
     }
 }

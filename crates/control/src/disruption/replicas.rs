@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::RemovalPurpose;
-use holdfast_model::{Deployment, Kind, Name, Node, Pod, Set, Store, Strategy, Time, Uid, Workload};
+use holdfast_model::{Name, Node, Pod, Set, Store, Strategy, Time, Uid, Workload};
 
 use crate::gate::Gate;
 use crate::workload::Controller;
@@ -32,18 +32,12 @@ pub(super) struct Replicas {
 }
 
 impl Replicas {
-    pub(super) fn count(
-        now: Time,
-        store: &Store,
-        gate: &Gate,
-        writes: &Writes,
-        controller: &Controller<'_>,
-    ) -> Self {
-        let mut pods = controller.pods(store);
+    pub(super) fn count(now: Time, store: &Store, gate: &Gate, writes: &Writes, top: Controller<'_>) -> Self {
+        let mut pods = top.pods(store);
         let is_surging = pods.extract_if(.., |pod| pod.release.is_some()).count() > 0;
         let is_leaving = |pod: &Pod| pod.is_terminating() || gate.is_condemned(pod.uid());
         let staying = pods.iter().filter(|pod| !is_leaving(pod)).count();
-        let min_ready = controller.workload.map(|workload| workload.min_ready).unwrap_or_default();
+        let min_ready = top.workload.map(|workload| workload.min_ready).unwrap_or_default();
         let min_ready = if is_surging { min_ready.max(SUCCESSOR_READY_FOR) } else { min_ready };
         let (mut available, mut flapping, mut next_available) =
             (Set::default(), Set::default(), None::<Time>);
@@ -58,12 +52,12 @@ impl Replicas {
             }
         }
         Self {
-            wanted: controller.replicas().unwrap_or(pods.len()).max(staying),
+            wanted: top.replicas().unwrap_or(pods.len()).max(staying),
             available,
             flapping,
             next_available,
             is_changing: pods.iter().any(|pod| is_leaving(pod) || pod.node.is_none()),
-            first_failing: controller.workload.and_then(|workload| first_failing(now, workload, &pods)),
+            first_failing: top.workload.and_then(|workload| first_failing(now, workload, &pods)),
         }
     }
 
@@ -72,11 +66,7 @@ impl Replicas {
         let missing = self.wanted.saturating_sub(self.available.len());
         if pod.release.is_some() {
             let has_successor = !self.available.is_empty() || self.wanted == 0;
-            return if has_successor {
-                Ok(())
-            } else {
-                Err(Objection::SuccessorNotReady(self.next_available))
-            };
+            return has_successor.then_some(()).ok_or(Objection::SuccessorNotReady(self.next_available));
         }
         let would_not_return =
             self.first_failing.as_ref().is_some_and(|(set, first)| pod.ordinal_in(set) > Some(*first));
@@ -91,11 +81,7 @@ impl Replicas {
         } else {
             self.available.contains(pod.uid()) && missing < batch
         };
-        if can_go && !would_not_return {
-            Ok(())
-        } else {
-            Err(Objection::ReplicasNotReady(self.next_available))
-        }
+        (can_go && !would_not_return).then_some(()).ok_or(Objection::ReplicasNotReady(self.next_available))
     }
 
     pub(super) fn take(&mut self, pod: &Pod) {
@@ -106,17 +92,13 @@ impl Replicas {
 
 /// Whether the pod is a Deployment's, whose pods of other revisions keep as many Ready as its strategy asks for.
 pub(crate) fn is_spare_in_rollout(store: &Store, pod: &Pod) -> bool {
-    let Some(controller @ Controller { workload: Some(workload), .. }) = Controller::of(store, &pod.meta)
-    else {
-        return false;
-    };
-    let Strategy::Deployment(Deployment { rolling: Some(rolling), .. }) = &workload.strategy else {
-        return false;
-    };
+    let Some(controller) = Controller::of(store, &pod.meta) else { return false };
+    let Some(workload) = controller.workload else { return false };
+    let Some(max_unavailable) = workload.max_unavailable() else { return false };
     let mut ready = controller.pods(store);
     ready.retain(|sibling| sibling.is_ready() && !sibling.is_terminating());
     ready.iter().any(|sibling| sibling.meta.owner != pod.meta.owner)
-        && ready.len() + rolling.max_unavailable.rounded_down(workload.wanted()) >= workload.wanted()
+        && ready.len() + max_unavailable >= workload.wanted()
 }
 
 /// Whether the pod is about to be terminated or restarted, though it may still be Ready.
@@ -126,7 +108,7 @@ fn is_about_to_stop(store: &Store, writes: &Writes, pod: &Pod) -> bool {
     };
     pod.awaiting_restart().next().is_some()
         || writes.is_restarting(pod)
-        || pod.node.as_ref().and_then(|name| store.named::<Node>(name)).is_none_or(is_lost)
+        || store.node_of(pod).is_none_or(is_lost)
 }
 
 /// Whether one of its containers has failed and waits for its restart, or has only just had one.
@@ -136,15 +118,10 @@ pub(super) fn is_crash_looping(now: Time, pod: &Pod) -> bool {
 }
 
 fn first_failing(now: Time, workload: &Workload, pods: &[&Arc<Pod>]) -> Option<(Name, usize)> {
-    if workload.kind() != Kind::StatefulSet
-        || matches!(&workload.strategy, Strategy::StatefulSet(set) if set.parallel)
-    {
+    if !matches!(&workload.strategy, Strategy::StatefulSet(set) if !set.parallel) {
         return None;
     }
-    let is_failing = |pod: &Pod| !pod.is_ready() || is_crash_looping(now, pod);
+    let failing = pods.iter().filter(|pod| !pod.is_ready() || is_crash_looping(now, pod));
     let name = workload.meta.name();
-    Some((
-        name.clone(),
-        pods.iter().filter(|pod| is_failing(pod)).filter_map(|pod| pod.ordinal_in(name)).min()?,
-    ))
+    Some((name.clone(), failing.filter_map(|pod| pod.ordinal_in(name)).min()?))
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::admission::runtime_class;
+use holdfast_model::storage::Claim;
 use holdfast_model::vertical::{SIZED, Sizing, VerticalAutoscaler};
 use holdfast_model::{Kind, Name, Pod, PodSpec, PriorityClass, QosClass, Resources, Store, Uid};
 use holdfast_placement::{Engine, Trial};
@@ -23,7 +24,7 @@ const LARGE_WORKLOAD: usize = 100;
 pub fn size_new_pod(engine: &mut Engine, settings: &Settings, pod: &Pod) -> Option<Sizing> {
     let store = engine.store();
     let autoscaler = sizing_autoscaler(store, settings, &pod.meta)?.clone();
-    let mut sized = size_at_target(store, settings, &Quotas::of(store, pod.meta.namespace()), pod, None)?;
+    let mut sized = size_with_room(store, settings, pod)?;
     if settings.behaviour.vertical.fits_new_pods_to_free_room
         && let Some(smaller) = fit_in_free_room(&mut engine.trial(), settings, &autoscaler, pod, &sized)
     {
@@ -93,15 +94,11 @@ pub(crate) fn fit_in_free_room(
     if SIZED.iter().all(|resource| wanted.amount(resource) <= least.amount(resource)) {
         return None;
     }
-    let is_large = controller_of(trial.store(), autoscaler, &created.meta)
-        .and_then(|controller| controller.replicas())
-        > Some(LARGE_WORKLOAD);
+    let controller = controller_of(trial.store(), autoscaler, &created.meta);
+    let is_large = controller.and_then(|controller| controller.replicas()) > Some(LARGE_WORKLOAD);
+    let skips_count = is_large && free_room(trial, created, ungrown.clone(), &least, 1).is_empty();
     let (missing, predecessors) =
-        if is_large && free_room(trial, created, ungrown.clone(), &least, 1).is_empty() {
-            (1, Vec::new())
-        } else {
-            missing_replicas(trial, settings, autoscaler, created)
-        };
+        if skips_count { (1, Vec::new()) } else { missing_replicas(trial, settings, autoscaler, created) };
     let nodes = trial.without(&predecessors, |trial| free_room(trial, created, ungrown, &wanted, missing));
     let total = |requests: &Resources| nodes.iter().map(|free| replicas_in(free, requests)).sum::<usize>();
     let replicas = missing.min(total(&least)).max(1);
@@ -182,7 +179,7 @@ fn free_room(
     let mut pod = Pod { meta: created.meta.clone(), spec: Arc::new(ungrown.clone()), ..Pod::default() };
     // A claim that is made or bound only after the pod does not yet tie it to any node.
     ungrown.volumes.retain(|volume| {
-        let claim = pod.claim_of(volume).map(|key| trial.store().get::<holdfast_model::storage::Claim>(&key));
+        let claim = pod.claim_of(volume).map(|key| trial.store().get::<Claim>(&key));
         claim.is_none_or(|claim| claim.is_some_and(|claim| claim.bound))
     });
     pod.spec = Arc::new(ungrown);

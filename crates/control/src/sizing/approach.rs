@@ -3,21 +3,18 @@
 use holdfast_model::vertical::SIZED;
 use holdfast_model::{Amount, PodSpec, Resource, ResourceRequirements, Resources};
 
-use super::SizeBounds;
-use super::hold::UpdateHold;
+use super::{CappedSize, SizeBounds};
 
 /// A change that does not fit whole is made to the nearest of this many parts.
 const PARTS: Amount = 1 << 16;
 
-/// Adds to `holds` each bound that it meets.
-pub(super) fn approach(
-    from: &PodSpec,
-    goal: &PodSpec,
-    bounds: &SizeBounds<'_>,
-    holds: &mut Vec<UpdateHold>,
-) -> PodSpec {
+/// As much of the change as the bounds allow, and those that it meets.
+pub(crate) fn approach(from: &PodSpec, goal: &PodSpec, bounds: &SizeBounds<'_>) -> CappedSize {
+    if goal == from || bounds.check(from, goal).is_ok() {
+        return (goal.clone(), Vec::new());
+    }
     // Shrinking frees room, so it goes first. Where only a limit is in the way, its request goes on alone.
-    let (mut reached, mut tried) = (from.clone(), from.clone());
+    let (mut reached, mut tried, mut holds) = (from.clone(), from.clone(), Vec::new());
     for step in [Step::Shrink, Step::Grow, Step::Requests] {
         for resource in &SIZED {
             let mut check = |parts| {
@@ -40,7 +37,7 @@ pub(super) fn approach(
             step.towards(&mut reached, goal, resource, fits);
         }
     }
-    reached
+    (reached, holds)
 }
 
 /// One phase of moving a size towards its goal.
@@ -62,20 +59,11 @@ impl Step {
         };
         for (container, goal) in spec.containers.iter_mut().zip(&goal.containers) {
             let ResourceRequirements { requests, limits } = &mut container.resources;
-            let (request, limit) =
-                (goal.resources.requests.amount(resource), goal.resources.limits.amount(resource));
-            if self != Self::Requests && (request < requests.amount(resource)) != (self == Self::Shrink) {
-                continue;
-            }
+            let (request, limit) = goal.resources.of(resource);
             if self == Self::Requests {
-                advance(
-                    requests,
-                    limits
-                        .get(resource)
-                        .filter(|limit| *limit > 0)
-                        .map_or(request, |limit| limit.min(request)),
-                );
-            } else {
+                let cap = limits.get(resource).filter(|limit| *limit > 0);
+                advance(requests, cap.map_or(request, |cap| cap.min(request)));
+            } else if (request < requests.amount(resource)) == (self == Self::Shrink) {
                 advance(requests, request);
                 advance(limits, limit);
             }

@@ -51,9 +51,8 @@ impl<'a> SizeBounds<'a> {
         quotas.check(self.controller.as_ref(), Some(from), to, self.leaving).map_err(UpdateHold::Quota)?;
         let (before, after) = (from.requests(), to.requests());
         let shortfall = |room: &Resources| {
-            SIZED
-                .into_iter()
-                .find(|resource| after.amount(resource) > before.amount(resource).max(room.amount(resource)))
+            let most = |resource: &Resource| before.amount(resource).max(room.amount(resource));
+            SIZED.into_iter().find(|resource| after.amount(resource) > most(resource))
         };
         let lacking = match &self.room {
             Room::OwnNode(_) if from.qos_class() != to.qos_class() => Some(UpdateHold::Qos),
@@ -71,7 +70,8 @@ impl<'a> SizeBounds<'a> {
             }
             Room::EmptyNode => {
                 let mut lacking = None;
-                for node in store.all::<Node>().filter(|node| can_use(to, node)) {
+                let can_use = |node: &Node| to.node_rules.matches(node) && node.admits(&to.tolerations);
+                for node in store.all::<Node>().filter(|node| can_use(node)) {
                     lacking = shortfall(&self.room_beside_daemons(node));
                     if lacking.is_none() {
                         break;
@@ -94,8 +94,4 @@ impl<'a> SizeBounds<'a> {
         }
         room
     }
-}
-
-fn can_use(spec: &PodSpec, node: &Node) -> bool {
-    spec.node_rules.matches(node) && node.admits(&spec.tolerations)
 }

@@ -1,6 +1,5 @@
 //! Why pods do not get their target. Each is a condition on the autoscaler, and a finding.
 
-use std::fmt;
 use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
@@ -12,45 +11,88 @@ use super::TiedLimit;
 use crate::workload::objection::Objection;
 use crate::workload::quota::QuotaExceeded;
 
-/// While it is true with the reason of `UpdateHold::Thin`, the webhook lowers no request.
+/// While it is true with the reason of `UpdateHold::ThinHistory`, the webhook lowers no request.
 pub(crate) const LOW_CONFIDENCE: &str = "LowConfidence";
 
 /// A reason why pods do not get their target. The variants are sorted with the most important first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum UpdateHold {
+    #[error("it changes no pod, because {0}")]
     Spec(String),
-    /// The missing target, and whether holdfast watches objects of its kind.
-    Target(TargetRef, bool),
+    #[error("its target {0} was not found; its history is kept")]
+    TargetMissing(TargetRef),
+    /// For a target of a kind that holdfast does not watch.
+    #[error("no pod is owned by its target {0}; its history is kept")]
+    TargetWithoutPods(TargetRef),
+    #[error("VerticalPodAutoscaler {0} is older, and sizes the same pods")]
     OtherAutoscaler(Name),
+    #[error(
+        "checkpoint {0} cannot be read, so it and the pods are left alone until it is mended or deleted: {1}"
+    )]
     Checkpoint(Name, String),
+    #[error("pods wait their turn: {0}")]
     Limit(String),
+    #[error("no pod is evicted, because the admission webhook would not size its replacement: {0}")]
     Webhook(Name),
+    #[error("a pod's replacement did not get the new size or did not start, so evictions stop for {}; check the admission webhook", format_duration(*.0))]
     ReplacementUnchanged(Duration),
+    #[error("the API server refused to change a pod: {0}")]
     Refused(Name),
+    #[error("nothing shrinks, and only an OOM kill can lead to an eviction: {0}")]
     Metrics(String),
+    #[error(
+        "the {1} target of container {0} is above its limit, which controlledValues: RequestsOnly leaves as it is"
+    )]
     ContainerLimit(Name, Resource),
+    #[error("the full size would break {0}")]
     LimitRange(String),
+    #[error("{0} for the full size")]
     Quota(QuotaExceeded),
+    #[error("no node that the pods can use has enough {0} for the full size, beside its DaemonSets")]
     NodeSize(Resource),
+    #[error("a pod's node has too little free {0} for the full size")]
     NodeRoom(Resource),
+    #[error("the {1} request is left alone, because HorizontalPodAutoscaler {0} scales by its utilisation")]
     Horizontal(Name, Resource),
+    #[error("the new size would change the pod's QoS class, which no resize in place may do")]
     Qos,
+    #[error(
+        "the {1} request of container {0} stays above its target, because the pod's QoS class \
+                 ties it to the limit, and {2}"
+    )]
     TiedLimit(Name, Resource, TiedLimit),
+    #[error("pods with pod-level resources are not sized")]
     PodLevel,
+    #[error("no pod is disrupted whose container {0} would lose {1} that it uses")]
     ReplacementTooSmall(Name, Resource),
+    #[error("{0}")]
     InPlace(String),
+    #[error("no pod is evicted whose replacement might not be placed: {0}")]
     Placement(String),
     /// With the name of one pod that it applies to.
+    #[error("pod {1} {0}")]
     Objection(Objection, Name),
+    #[error("PodDisruptionBudget {} allows no disruption", some_of(.0))]
     Budgets(Vec<Key>),
+    #[error("no pod is disrupted with fewer than {} (minReplicas)", counted(*.0, "live replica"))]
     TooFewReplicas(usize),
+    #[error("a pod of holdfast itself is disrupted only while another is Ready")]
     LastOfHoldfast,
+    #[error("a Job's pod would lose its work, so only later pods get the new size")]
     Job,
+    #[error("the change does not meet its evictionRequirements")]
     Requirements,
+    #[error("no more pods are disrupted until the other replicas are there and Ready")]
     ReplicasNotReady,
+    #[error("its past use could not be read from Prometheus: {0}")]
     Backfill(Name),
+    #[error("nothing shrinks on less than a day of history, or just after a gap in it")]
     ThinHistory,
+    #[error("no pod is disrupted on the first samples, which may show only a start-up")]
     FirstSamples,
+    #[error(
+        "a pod is disrupted for more memory only once it has itself used more than it requests for minutes"
+    )]
     NoLastingNeed,
 }
 
@@ -68,7 +110,7 @@ impl UpdateHold {
     pub(crate) fn names(&self) -> (&'static str, Rule) {
         match self {
             Self::Spec(_) => ("InvalidSpec", Rule::VpaInvalid),
-            Self::Target(..) => ("TargetNotFound", Rule::VpaTargetMissing),
+            Self::TargetMissing(_) | Self::TargetWithoutPods(_) => ("TargetNotFound", Rule::VpaTargetMissing),
             Self::OtherAutoscaler(_) => ("OtherAutoscaler", Rule::VpaDuplicate),
             Self::Checkpoint(..) => ("CheckpointUnreadable", Rule::VpaCheckpointUnreadable),
             Self::Limit(_) => (well_known::HELD_BY_LIMIT, Rule::ResizePaced),
@@ -109,99 +151,6 @@ impl UpdateHold {
             rule: self.names().1,
             object: format!("VerticalPodAutoscaler/{}", autoscaler.name),
             message: format!("{autoscaler}: {self}"),
-        }
-    }
-}
-
-impl fmt::Display for UpdateHold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Spec(problem) => write!(f, "it changes no pod, because {problem}"),
-            Self::Target(target, true) => write!(f, "its target {target} was not found; its history is kept"),
-            Self::Target(target, false) => {
-                write!(f, "no pod is owned by its target {target}; its history is kept")
-            }
-            Self::OtherAutoscaler(rival) => {
-                write!(f, "VerticalPodAutoscaler {rival} is older, and sizes the same pods")
-            }
-            Self::Checkpoint(name, why) => write!(
-                f,
-                "checkpoint {name} cannot be read, so it and the pods are left alone until it is mended or deleted: {why}"
-            ),
-            Self::Limit(why) => write!(f, "pods wait their turn: {why}"),
-            Self::Webhook(why) => write!(
-                f,
-                "no pod is evicted, because the admission webhook would not size its replacement: {why}"
-            ),
-            Self::ReplacementUnchanged(wait) => write!(
-                f,
-                "a pod's replacement did not get the new size or did not start, so evictions stop for {}; check the admission webhook",
-                format_duration(*wait)
-            ),
-            Self::Refused(why) => write!(f, "the API server refused to change a pod: {why}"),
-            Self::Metrics(why) => {
-                write!(f, "nothing shrinks, and only an OOM kill can lead to an eviction: {why}")
-            }
-            Self::ContainerLimit(container, resource) => write!(
-                f,
-                "the {resource} target of container {container} is above its limit, which controlledValues: RequestsOnly leaves as it is"
-            ),
-            Self::LimitRange(why) => write!(f, "the full size would break {why}"),
-            Self::Quota(exceeded) => write!(f, "{exceeded} for the full size"),
-            Self::TiedLimit(container, resource, why) => write!(
-                f,
-                "the {resource} request of container {container} stays above its target, because the pod's QoS class \
-                 ties it to the limit, and {why}"
-            ),
-            Self::Objection(objection, pod) => write!(f, "pod {pod} {objection}"),
-            Self::NodeSize(resource) => write!(
-                f,
-                "no node that the pods can use has enough {resource} for the full size, beside its DaemonSets"
-            ),
-            Self::NodeRoom(resource) => {
-                write!(f, "a pod's node has too little free {resource} for the full size")
-            }
-            Self::Horizontal(name, resource) => write!(
-                f,
-                "the {resource} request is left alone, because HorizontalPodAutoscaler {name} scales by its utilisation"
-            ),
-            Self::Qos => {
-                f.write_str("the new size would change the pod's QoS class, which no resize in place may do")
-            }
-            Self::PodLevel => f.write_str("pods with pod-level resources are not sized"),
-            Self::ReplacementTooSmall(container, resource) => write!(
-                f,
-                "no pod is disrupted whose container {container} would lose {resource} that it uses"
-            ),
-            Self::InPlace(why) => f.write_str(why),
-            Self::Placement(why) => {
-                write!(f, "no pod is evicted whose replacement might not be placed: {why}")
-            }
-            Self::Budgets(budgets) => {
-                write!(f, "PodDisruptionBudget {} allows no disruption", some_of(budgets))
-            }
-            Self::TooFewReplicas(least) => write!(
-                f,
-                "no pod is disrupted with fewer than {} (minReplicas)",
-                counted(*least, "live replica")
-            ),
-            Self::LastOfHoldfast => {
-                f.write_str("a pod of holdfast itself is disrupted only while another is Ready")
-            }
-            Self::Job => f.write_str("a Job's pod would lose its work, so only later pods get the new size"),
-            Self::Requirements => f.write_str("the change does not meet its evictionRequirements"),
-            Self::ReplicasNotReady => {
-                f.write_str("no more pods are disrupted until the other replicas are there and Ready")
-            }
-            Self::Backfill(why) => write!(f, "its past use could not be read from Prometheus: {why}"),
-            Self::ThinHistory => {
-                f.write_str("nothing shrinks on less than a day of history, or just after a gap in it")
-            }
-            Self::NoLastingNeed => f.write_str(
-                "a pod is disrupted for more memory only once it has itself used more than it requests for minutes",
-            ),
-Self::FirstSamples => { f.write_str("no pod is disrupted on the first samples, which may show only a start-up")
-            }
         }
     }
 }

@@ -3,13 +3,12 @@
 //! So no limit goes below the template's, except in a Guaranteed pod, whose QoS class ties it to the request.
 
 use std::cell::OnceCell;
-use std::fmt;
 
 use holdfast_model::admission::limit_range::template_with_defaults;
 use holdfast_model::autoscaler::SafeToEvict;
 use holdfast_model::storage::{Claim, Volume};
 use holdfast_model::vertical::SIZED;
-use holdfast_model::{Amount, Container, ContainerRole, Kind, Pod, PodSpec, QosClass, Resource};
+use holdfast_model::{Amount, Container, Kind, Pod, PodSpec, QosClass, Resource};
 
 use super::target::workload_of;
 use super::{Sizer, allowed_by};
@@ -18,30 +17,23 @@ use super::{Sizer, allowed_by};
 const MAX_GUESSED_RATIO: Amount = 2;
 
 /// What keeps a Guaranteed pod's limit, and so its request, above the target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum TiedLimit {
+    #[error("the container has needed that much before")]
     PastUse,
+    #[error("that is not lowered on three days of history or less")]
     ShortHistory,
     // For each of the rest, the template's limit could not be given back at once after a kill.
+    #[error("that is not from a template that holdfast can see")]
     UnknownTemplate,
+    #[error("one kill could fail the Job")]
     Job,
+    #[error("the pod could not be moved if it needed the limit back on a full node")]
     Immovable,
+    #[error("giving that back would restart the container")]
     RestartsOnResize,
+    #[error("a ResourceQuota might not allow it back")]
     Quota,
-}
-
-impl fmt::Display for TiedLimit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::PastUse => "the container has needed that much before",
-            Self::ShortHistory => "that is not lowered on three days of history or less",
-            Self::UnknownTemplate => "that is not from a template that holdfast can see",
-            Self::Job => "one kill could fail the Job",
-            Self::Immovable => "the pod could not be moved if it needed the limit back on a full node",
-            Self::RestartsOnResize => "giving that back would restart the container",
-            Self::Quota => "a ResourceQuota might not allow it back",
-        })
-    }
 }
 
 /// How one limit of one container is set.
@@ -92,7 +84,6 @@ impl<'a> LimitRules<'a> {
     pub(crate) fn of(&self, container: &Container, resource: &Resource) -> Option<LimitRule> {
         let policy = self.sizer.autoscaler.policy_for(&container.name);
         if container.resources.limits.amount(resource) <= 0
-            || policy.is_off
             || !policy.scales_limits
             || !policy.controls(resource)
         {
@@ -128,17 +119,14 @@ impl<'a> LimitRules<'a> {
     /// The spec with each limit at its floor at least.
     pub(crate) fn restore(&self, spec: &PodSpec) -> PodSpec {
         let mut restored = spec.clone();
-        for container in
-            restored.containers.iter_mut().filter(|container| container.role == ContainerRole::Main)
-        {
+        for container in restored.main_containers_mut() {
             for resource in &SIZED {
-                let limit = container.resources.limits.amount(resource);
-                let Some(rule) = self.of(container, resource).filter(|rule| rule.floor > limit) else {
-                    continue;
-                };
-                container.resources.limits.set(resource, rule.floor);
-                if spec.qos_class() == QosClass::Guaranteed {
-                    container.resources.requests.set(resource, rule.floor);
+                let Some(LimitRule { floor, .. }) = self.of(container, resource) else { continue };
+                if floor > container.resources.limits.amount(resource) {
+                    container.resources.limits.set(resource, floor);
+                    if spec.qos_class() == QosClass::Guaranteed {
+                        container.resources.requests.set(resource, floor);
+                    }
                 }
             }
         }
@@ -161,16 +149,13 @@ impl<'a> LimitRules<'a> {
         let (Sizer { store, autoscaler, quotas, .. }, pod) = (*self.sizer, self.created);
         let volume_of = |claim| store.named::<Volume>(store.get::<Claim>(&claim)?.volume.as_ref()?);
         let replicas = workload_of(store, autoscaler).map_or(1, |workload| workload.wanted().max(1));
+        let (hints, mut rules) = (&pod.spec.hints, store.budgets_of(pod).filter_map(|budget| budget.rule));
         let is_immovable = !autoscaler.mode.evicts()
             || pod.is_daemon()
             || pod.spec.pinned_node().is_some()
-            || (pod.spec.hints.local_volume.is_some()
-                && pod.spec.hints.safe_to_evict != Some(SafeToEvict::Yes))
-            || store
-                .budgets_of(pod)
-                .filter_map(|budget| budget.rule)
-                .any(|rule| rule.desired(replicas) >= replicas)
-            || matches!(pod.spec.hints.safe_to_evict, Some(SafeToEvict::No | SafeToEvict::OnCompletion))
+            || (hints.local_volume.is_some() && hints.safe_to_evict != Some(SafeToEvict::Yes))
+            || rules.any(|rule| rule.desired(replicas) >= replicas)
+            || matches!(hints.safe_to_evict, Some(SafeToEvict::No | SafeToEvict::OnCompletion))
             || pod.claims().filter_map(volume_of).any(|volume| volume.may_be_local());
         let obstacles = [
             (!is_from_template, TiedLimit::UnknownTemplate),

@@ -9,20 +9,19 @@ mod limits;
 pub(crate) mod stock;
 pub(crate) mod target;
 
-use std::sync::Arc;
-
 use holdfast_model::horizontal::HorizontalAutoscaler;
 use holdfast_model::vertical::{ContainerPolicy, SIZED, Sizing, VerticalAutoscaler};
-use holdfast_model::{
-    Amount, Container, ContainerRole, Name, Pod, PodSpec, Resource, ResourceRequirements, Store,
-};
+use holdfast_model::{Amount, Container, Name, Pod, PodSpec, Resource, ResourceRequirements, Store};
 
-use self::approach::approach;
+pub(crate) use self::approach::approach;
 pub(crate) use self::bounds::{Room, SizeBounds};
 use self::hold::{LOW_CONFIDENCE, UpdateHold};
 pub(crate) use self::limits::{LimitRule, LimitRules, TiedLimit};
 use crate::usage_history::PastUse;
 use crate::workload::quota::Quotas;
+
+/// A size, and what keeps it from the target.
+pub(crate) type CappedSize = (PodSpec, Vec<UpdateHold>);
 
 /// Computes the sizes of one autoscaler's pods from its recommendations.
 #[derive(Clone, Copy)]
@@ -51,46 +50,26 @@ impl Sizer<'_> {
         created: &Pod,
         bounds: &SizeBounds<'_>,
         direction: impl Fn(&Container, &Resource) -> AllowedDirection,
-    ) -> (PodSpec, Vec<UpdateHold>) {
+    ) -> CappedSize {
         if from.pod_level != ResourceRequirements::default() {
             return (from.clone(), vec![UpdateHold::PodLevel]);
         }
         let (goal, mut holds) = self.goal(from, created, direction);
-        let (reached, caps) = self.approach(from, &goal, bounds);
+        let (reached, caps) = approach(from, &goal, bounds);
         holds.extend(caps);
         (reached, holds)
     }
 
-    /// As much of the change as the bounds allow, and those that it meets.
-    pub(crate) fn approach(
-        &self,
-        from: &PodSpec,
-        goal: &PodSpec,
-        bounds: &SizeBounds<'_>,
-    ) -> (PodSpec, Vec<UpdateHold>) {
-        let mut holds = Vec::new();
-        let fits = goal == from || bounds.check(from, goal).is_ok();
-        (if fits { goal.clone() } else { approach(from, goal, bounds, &mut holds) }, holds)
-    }
-
     /// What the replacement of `leaving` would get, given a node with room for it.
-    pub(crate) fn size_replacement(
-        &self,
-        created: &Pod,
-        leaving: Option<&Pod>,
-    ) -> (PodSpec, Vec<UpdateHold>) {
+    pub(crate) fn size_replacement(&self, created: &Pod, leaving: Option<&Pod>) -> CappedSize {
         let template = leaving.and(self.store.owner_of(&created.meta)).map(|owner| &owner.template.spec);
         // Another webhook adds any other container, perhaps after ours has had its turn.
         let direction = |container: &Container, _: &Resource| match template {
             Some(written) if written.container(&container.name).is_none() => AllowedDirection::Neither,
             _ => AllowedDirection::Both,
         };
-        self.size(
-            &created.spec,
-            created,
-            &SizeBounds::new(self, &created.meta, leaving, Room::EmptyNode),
-            direction,
-        )
+        let bounds = SizeBounds::new(self, &created.meta, leaving, Room::EmptyNode);
+        self.size(&created.spec, created, &bounds, direction)
     }
 
     /// The size that the autoscaler's own rules give.
@@ -99,17 +78,14 @@ impl Sizer<'_> {
         from: &PodSpec,
         created: &Pod,
         direction: impl Fn(&Container, &Resource) -> AllowedDirection,
-    ) -> (PodSpec, Vec<UpdateHold>) {
+    ) -> CappedSize {
         let (autoscaler, thin) = (self.autoscaler, UpdateHold::ThinHistory.names().0);
-        let is_thin = autoscaler
-            .status
-            .condition(LOW_CONFIDENCE)
-            .is_some_and(|condition| condition.detail.reason == thin);
+        let low_confidence = autoscaler.status.condition(LOW_CONFIDENCE);
+        let is_thin = low_confidence.is_some_and(|condition| condition.detail.reason == thin);
         let horizontals = self.store.in_namespace::<HorizontalAutoscaler>(autoscaler.meta.namespace());
         let hpas: Vec<_> = horizontals.filter(|hpa| hpa.target == autoscaler.target).collect();
         let (mut goal, mut holds, rules) = (from.clone(), Vec::new(), LimitRules::new(self, created));
-        for container in goal.containers.iter_mut().filter(|container| container.role == ContainerRole::Main)
-        {
+        for container in goal.main_containers_mut() {
             let Some(recommendation) = autoscaler.status.recommendation(&container.name) else { continue };
             let policy = autoscaler.policy_for(&container.name);
             for resource in SIZED.iter().filter(|resource| policy.controls(resource)) {
@@ -123,8 +99,9 @@ impl Sizer<'_> {
                     (container.resources.requests.amount(resource), rules.of(container, resource));
                 let is_far_above =
                     |request| recommendation.upper.get(resource).is_some_and(|upper| request > upper);
-                let mut request = if let Some(hold) = conflicting_hpa(&hpas, container, resource) {
-                    holds.push(hold);
+                let conflicting = hpas.iter().find(|hpa| scales_by(hpa, &container.name, resource));
+                let mut request = if let Some(hpa) = conflicting {
+                    holds.push(UpdateHold::Horizontal(hpa.meta.name().clone(), resource.clone()));
                     present
                 } else if is_thin || direction == AllowedDirection::Up {
                     let request = allowed_by(policy, resource, target.max(present));
@@ -133,8 +110,8 @@ impl Sizer<'_> {
                 } else {
                     allowed_by(policy, resource, target)
                 };
-                if let Some(LimitRule { tie: Some(why), lasting, .. }) =
-                    rule.filter(|rule| rule.lasting > request)
+                if let Some(LimitRule { tie: Some(why), lasting, .. }) = rule
+                    && lasting > request
                 {
                     request = lasting;
                     let hold = || UpdateHold::TiedLimit(container.name.clone(), resource.clone(), why);
@@ -175,14 +152,6 @@ pub(crate) fn allowed_by(policy: &ContainerPolicy, resource: &Resource, amount: 
     amount.max(policy.min.amount(resource)).min(most)
 }
 
-fn conflicting_hpa(
-    hpas: &[&Arc<HorizontalAutoscaler>],
-    container: &Container,
-    resource: &Resource,
-) -> Option<UpdateHold> {
-    let measures = |hpa: &HorizontalAutoscaler| {
-        hpa.utilisation_metrics().any(|metric| metric.resource == *resource && metric.covers(&container.name))
-    };
-    let hpa = hpas.iter().find(|hpa| measures(hpa))?;
-    Some(UpdateHold::Horizontal(hpa.meta.name().clone(), resource.clone()))
+fn scales_by(hpa: &HorizontalAutoscaler, container: &str, resource: &Resource) -> bool {
+    hpa.utilisation_metrics().any(|metric| metric.resource == *resource && metric.covers(container))
 }

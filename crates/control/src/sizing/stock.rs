@@ -2,8 +2,8 @@
 
 use holdfast_model::vertical::{ContainerPolicy, Recommendation, SIZED, VerticalAutoscaler};
 use holdfast_model::{
-    Amount, ContainerRole, LimitRange, LimitRangeItem, PodSpec, Resource, ResourceRequirements, Resources,
-    Store,
+    Amount, Container, ContainerRole, LimitRange, LimitRangeItem, PodSpec, Resource, ResourceRequirements,
+    Resources, Store,
 };
 
 use super::allowed_by;
@@ -19,19 +19,15 @@ pub(crate) fn capped(
     let mut amounts = vec![Resources::default(); spec.containers.len()];
     for resource in &SIZED {
         let recommended = |index: usize| {
-            let container =
-                Some(&spec.containers[index]).filter(|container| container.role == ContainerRole::Main)?;
-            let recommendation = autoscaler.status.recommendation(&container.name)?;
-            let is_controlled = autoscaler.policy_for(&container.name).controls(resource);
-            if is_controlled { column(recommendation).get(resource) } else { None }
+            let Container { name, role, .. } = &spec.containers[index];
+            let is_controlled =
+                *role == ContainerRole::Main && autoscaler.policy_for(name).controls(resource);
+            if is_controlled { column(autoscaler.status.recommendation(name)?).get(resource) } else { None }
         };
         // LimitRanges bound limits, so a maximum shrinks by the ratio of request to limit.
-        let limit_for = |index: usize, request: Amount| {
-            let size = &spec.containers[index].resources;
-            match (size.requests.amount(resource), size.limits.amount(resource)) {
-                (old @ 1.., limit @ 1..) => limit.saturating_mul(request) / old,
-                _ => request,
-            }
+        let limit_for = |index: usize, request: Amount| match spec.containers[index].resources.of(resource) {
+            (old @ 1.., limit @ 1..) => limit.saturating_mul(request) / old,
+            _ => request,
         };
         let total: Amount =
             (0..amounts.len()).filter_map(|index| Some(limit_for(index, recommended(index)?))).sum();
@@ -70,21 +66,15 @@ fn set_request(
 
 /// The highest minimum and the lowest maximum.
 fn span<'a>(limits: impl Iterator<Item = &'a LimitRangeItem>, resource: &Resource) -> (Amount, Amount) {
-    limits.fold((0, Amount::MAX), |(least, most), container| {
-        (
-            least.max(container.min.amount(resource)),
-            container.max.get(resource).map_or(most, |max| max.clamp(0, most)),
-        )
+    limits.fold((0, Amount::MAX), |(least, most), LimitRangeItem { min, max, .. }| {
+        (least.max(min.amount(resource)), max.get(resource).map_or(most, |max| max.clamp(0, most)))
     })
 }
 
 pub(crate) fn sized(store: &Store, autoscaler: &VerticalAutoscaler, from: &PodSpec) -> PodSpec {
     let mut spec = from.clone();
-    for (container, targets) in
-        spec.containers
-            .iter_mut()
-            .zip(capped(store, autoscaler, from, |recommendation| &recommendation.target))
-    {
+    let targets = capped(store, autoscaler, from, |recommendation| &recommendation.target);
+    for (container, targets) in spec.containers.iter_mut().zip(targets) {
         for (resource, target) in targets.iter() {
             set_request(&mut container.resources, autoscaler.policy_for(&container.name), resource, target);
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::vertical::{SIZED, TargetRef, UpdateMode, VerticalAutoscaler};
+use holdfast_model::vertical::{ContainerPolicy, SIZED, TargetRef, UpdateMode, VerticalAutoscaler};
 use holdfast_model::{Kind, Meta, Store, Workload, owners_of, well_known};
 use holdfast_protocol::Settings;
 
@@ -64,12 +64,9 @@ pub(crate) fn controller_of<'a>(
     known.filter(|controller| controller.workload.is_some()).or_else(target).or(known)
 }
 
-pub(crate) fn workload_of<'a>(
-    store: &'a Store,
-    autoscaler: &VerticalAutoscaler,
-) -> Option<&'a Arc<Workload>> {
-    let target = autoscaler.target.as_ref()?;
-    store.workload(Kind::named(&target.kind)?, &autoscaler.meta.key.sibling(&target.name))
+pub(crate) fn workload_of<'a>(store: &'a Store, vpa: &VerticalAutoscaler) -> Option<&'a Arc<Workload>> {
+    let target = vpa.target.as_ref()?;
+    store.workload(Kind::named(&target.kind)?, &vpa.meta.key.sibling(&target.name))
 }
 
 /// Fails if the autoscaler's spec is invalid.
@@ -78,17 +75,15 @@ pub(crate) fn check_spec(autoscaler: &VerticalAutoscaler) -> Result<(), UpdateHo
         return Err(UpdateHold::Spec(problem.to_string()));
     }
     autoscaler.target.as_ref().ok_or_else(|| UpdateHold::Spec("it has no targetRef".to_owned()))?;
-    for (policy, resource) in
-        autoscaler.policies.iter().flat_map(|policy| SIZED.iter().map(move |resource| (policy, resource)))
-    {
-        if let (Some(min), Some(max)) = (policy.min.get(resource), policy.max.get(resource))
-            && min > max
-        {
-            let [min, max] = [min, max].map(|amount| resource.format(amount));
-            return Err(UpdateHold::Spec(format!(
-                "for container {}, minAllowed {resource} of {min} is above maxAllowed of {max}",
-                policy.container
-            )));
+    for ContainerPolicy { container, min, max, .. } in &autoscaler.policies {
+        for resource in &SIZED {
+            if let Some((min, max)) = min.get(resource).zip(max.get(resource)).filter(|(min, max)| min > max)
+            {
+                let [min, max] = [min, max].map(|amount| resource.format(amount));
+                return Err(UpdateHold::Spec(format!(
+                    "for container {container}, minAllowed {resource} of {min} is above maxAllowed of {max}"
+                )));
+            }
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use holdfast_model::vertical::CheckpointStatus;
-use holdfast_model::{Resource, Time};
+use holdfast_model::{Resource, Time, well_known};
 use holdfast_protocol::behaviour::vertical::VerticalBehaviour;
 use serde::{Deserialize, Serialize};
 
@@ -90,10 +90,9 @@ impl ContainerHistory {
         match exact.filter(|exact| saved.updated == Some(Time::from_millis(exact.updated))) {
             Some(exact) => {
                 exact.cpu.check(now)?;
-                exact
-                    .hours
-                    .into_iter()
-                    .for_each(|(hour, peaks)| history.raise(hour.min(hour_of(now)), peaks));
+                for (hour, peaks) in exact.hours {
+                    history.raise(hour.min(hour_of(now)), peaks);
+                }
                 (history.cpu, history.rounds, history.is_backfilled) =
                     (exact.cpu, exact.rounds, exact.backfilled);
                 history.all_time.raise_to(exact.all_time);
@@ -133,12 +132,9 @@ impl ContainerHistory {
 }
 
 fn read_exact(text: &str) -> Result<Exact, String> {
-    let garbled =
-        |error| format!("its annotation {} is garbled: {error}", holdfast_model::well_known::HISTORY);
-    match serde_json::from_str(text).map_err(garbled)? {
-        Versioned { version: VERSION } => serde_json::from_str(text).map_err(garbled),
-        Versioned { version } => {
-            Err(format!("its history has version {version}, and this release reads {VERSION}"))
-        }
+    let garbled = |error| format!("its annotation {} is garbled: {error}", well_known::HISTORY);
+    match serde_json::from_str::<Versioned>(text).map_err(garbled)?.version {
+        VERSION => serde_json::from_str(text).map_err(garbled),
+        version => Err(format!("its history has version {version}, and this release reads {VERSION}")),
     }
 }

@@ -31,18 +31,8 @@ fn scale(resource: &Resource) -> (f64, f64) {
 }
 
 impl Histogram {
-    pub(super) fn add(&mut self, resource: &Resource, amount: Amount, weight: f64, at: Time) {
-        self.add_repeatedly(resource, amount, weight, at, 1);
-    }
-
-    pub(super) fn add_repeatedly(
-        &mut self,
-        resource: &Resource,
-        amount: Amount,
-        weight: f64,
-        at: Time,
-        times: usize,
-    ) {
+    /// Adds a sample of this weight so many `times`.
+    pub(super) fn add(&mut self, resource: &Resource, amount: Amount, weight: f64, at: Time, times: usize) {
         if self.half_lives_to(at.millis()) > MAX_HALF_LIVES {
             let reference = (at.millis() + HALF_LIFE_MILLIS / 2) / HALF_LIFE_MILLIS * HALF_LIFE_MILLIS;
             let fading = (-self.half_lives_to(reference)).exp2();
@@ -81,10 +71,8 @@ impl Histogram {
 
     pub(super) fn save(&self) -> HistogramCheckpoint {
         let heaviest = self.weights.values().copied().fold(f64::MIN_POSITIVE, f64::max);
-        let scaled = self
-            .weights
-            .iter()
-            .map(|(bucket, weight)| (*bucket, (weight / heaviest * SAVED_SCALE).round() as u32));
+        let scale = |weight: &f64| (weight / heaviest * SAVED_SCALE).round() as u32;
+        let scaled = self.weights.iter().map(|(bucket, weight)| (*bucket, scale(weight)));
         HistogramCheckpoint {
             reference: Some(Time::from_millis(self.reference)),
             total_weight: self.weights.values().fold(0.0, |sum, weight| sum + weight),
@@ -94,12 +82,9 @@ impl Histogram {
 
     pub(super) fn load(saved: &HistogramCheckpoint) -> Self {
         let sum = saved.buckets.iter().map(|(_, weight)| f64::from(*weight)).sum::<f64>().max(1.0);
-        let share =
-            |(bucket, weight): &(usize, u32)| (*bucket, saved.total_weight * (f64::from(*weight) / sum));
-        Self {
-            reference: saved.reference.unwrap_or_default().millis(),
-            weights: saved.buckets.iter().map(share).collect(),
-        }
+        let share = |weight: u32| saved.total_weight * (f64::from(weight) / sum);
+        let weights = saved.buckets.iter().map(|(bucket, weight)| (*bucket, share(*weight))).collect();
+        Self { reference: saved.reference.unwrap_or_default().millis(), weights }
     }
 
     /// Validates a histogram that was loaded from a checkpoint.
@@ -107,11 +92,8 @@ impl Histogram {
         if self.half_lives_to(now.millis()) < -2.0 {
             return Err("a histogram's reference time lies in the future".to_owned());
         }
-        match self
-            .weights
-            .iter()
-            .find(|(bucket, weight)| **bucket >= BUCKETS || !(0.0..1e100).contains(*weight))
-        {
+        let is_possible = |bucket: usize, weight: f64| bucket < BUCKETS && (0.0..1e100).contains(&weight);
+        match self.weights.iter().find(|(bucket, weight)| !is_possible(**bucket, **weight)) {
             Some((bucket, weight)) => Err(format!("no histogram has a bucket {bucket} of weight {weight}")),
             None => Ok(()),
         }

@@ -89,9 +89,8 @@ pub(crate) struct Subject {
 impl Subject {
     /// Either the autoscaler or its workload may have been made again, but not both.
     pub(crate) fn is_continued_by(&self, later: &Self) -> bool {
-        self.target == later.target
-            && (self.autoscaler == later.autoscaler
-                || (self.workload.is_some() && self.workload == later.workload))
+        let is_same_workload = self.workload.is_some() && self.workload == later.workload;
+        self.target == later.target && (self.autoscaler == later.autoscaler || is_same_workload)
     }
 }
 
@@ -143,7 +142,7 @@ impl ContainerHistory {
     }
 
     fn record(&mut self, Sample { at, cpu, memory, .. }: &Sample, times: usize) {
-        self.cpu.add_repeatedly(&Resource::Cpu, *cpu, CPU_WEIGHT, *at, times);
+        self.cpu.add(&Resource::Cpu, *cpu, CPU_WEIGHT, *at, times);
         self.raise(hour_of(*at), Peaks(Some(*cpu as u64), *memory as u64));
         let gap = self.last_sample.map(|last| at.since(last.max(self.idle_at.unwrap_or(last))));
         if let Some(gap) = gap.filter(|gap| *gap > MAX_GAP) {
@@ -179,7 +178,7 @@ impl ContainerHistory {
             self.windows.get_index_of(pod).unwrap_or_else(|| self.windows.insert_full(pod.clone(), open()).0);
         let window = &mut self.windows[index];
         if at >= window.end {
-            self.closed_memory.add(&Resource::Memory, window.peak, 1.0, window.end);
+            self.closed_memory.add(&Resource::Memory, window.peak, 1.0, window.end, 1);
             let days = at.since(window.end).as_secs() / DAY.as_secs() + 1;
             (window.end, window.measured, window.peak) = (window.end + DAY * days as u32, 0, 0);
         }
@@ -188,14 +187,16 @@ impl ContainerHistory {
 
     pub(crate) fn close_windows(&mut self, is_live: impl Fn(&Name) -> bool) {
         for (_, window) in self.windows.extract_if(.., |pod, _| !is_live(pod)) {
-            self.closed_memory.add(&Resource::Memory, window.peak, 1.0, window.end);
+            self.closed_memory.add(&Resource::Memory, window.peak, 1.0, window.end, 1);
         }
     }
 
     /// With the peaks of the windows that are still open.
     pub(crate) fn memory(&self) -> Histogram {
         let mut memory = self.closed_memory.clone();
-        self.windows.values().for_each(|window| memory.add(&Resource::Memory, window.peak, 1.0, window.end));
+        self.windows
+            .values()
+            .for_each(|window| memory.add(&Resource::Memory, window.peak, 1.0, window.end, 1));
         memory
     }
 

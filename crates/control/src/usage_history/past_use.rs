@@ -35,11 +35,8 @@ impl PastUse {
     pub(crate) fn stored(store: &Store, autoscaler: &VerticalAutoscaler, container: &Name) -> Option<Self> {
         let history = stored_history(store.get::<Checkpoint>(&checkpoint_key(autoscaler, container))?)?;
         let target = autoscaler.target.as_ref()?.to_string();
-        let is_its_own = history
-            .subject
-            .as_ref()
-            .is_some_and(|subject| subject.autoscaler == autoscaler.meta.uid && subject.target == target);
-        is_its_own.then(|| Self::of(&history))
+        let subject = history.subject.as_ref()?;
+        (subject.autoscaler == autoscaler.meta.uid && subject.target == target).then(|| Self::of(&history))
     }
 
     /// A limit under which the whole history would have run with room to spare. It says nothing of a template

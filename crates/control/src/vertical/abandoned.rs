@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use holdfast_model::vertical::{Checkpoint, ContainerPolicy, SIZED, UpdateMode, VerticalAutoscaler};
-use holdfast_model::{Kind, Meta, Pod, Resource, Resources, Store};
+use holdfast_model::{Kind, Meta, Pod, Resource, Store};
 use holdfast_protocol::Settings;
 
 use super::vpa_index::VpaWithPods;
@@ -26,8 +26,7 @@ pub(super) fn watches_limit(autoscaler: &VerticalAutoscaler, container: &str, re
 
 /// The placeholders that are needed. Each has the name of the original autoscaler and the UID of its checkpoint.
 pub(super) fn placeholders(store: &Store, settings: &Settings) -> Vec<VerticalAutoscaler> {
-    let checkpoints =
-        store.all::<Checkpoint>().filter(|checkpoint| settings.namespaces.cover(&checkpoint.meta));
+    let checkpoints = store.all::<Checkpoint>().filter(|stored| settings.namespaces.cover(&stored.meta));
     checkpoints.filter_map(|checkpoint| placeholder(store, checkpoint)).collect()
 }
 
@@ -47,14 +46,8 @@ fn placeholder(store: &Store, checkpoint: &Checkpoint) -> Option<VerticalAutosca
         resources.retain(|resource| !watches_limit(autoscaler, container, resource));
     }
     let is_needed = !resources.is_empty();
-    let policy = |container, controlled| ContainerPolicy {
-        container,
-        is_off: false,
-        min: Resources::default(),
-        max: Resources::default(),
-        controlled: Some(controlled),
-        scales_limits: true,
-    };
+    let policy =
+        |container, only| ContainerPolicy { container, controlled: Some(only), ..ContainerPolicy::UNSET };
     let placeholder = VerticalAutoscaler {
         meta: Meta { uid: checkpoint.meta.uid.clone(), ..Meta::named(key) },
         target: Some(target),
@@ -69,19 +62,14 @@ fn placeholder(store: &Store, checkpoint: &Checkpoint) -> Option<VerticalAutosca
 /// Whether the placeholder's autoscaler has another target now, and some pod has yet to get its template's limit back.
 pub(super) fn is_left_behind(store: &Store, placeholder: &VpaWithPods<'_>) -> bool {
     let is_lowered = |pod: &Arc<Pod>| {
-        let created = as_created(store, pod);
-        created.spec.containers.iter().any(|container| {
-            let running = pod.running_size(&container.name);
-            SIZED.iter().any(|resource| {
-                running.is_some_and(|size| {
-                    size.limits.amount(resource) < container.resources.limits.amount(resource)
-                })
-            })
+        as_created(store, pod).spec.containers.iter().any(|container| {
+            let Some(running) = pod.running_size(&container.name) else { return false };
+            let written = &container.resources.limits;
+            SIZED.iter().any(|resource| running.limits.amount(resource) < written.amount(resource))
         })
     };
-    store
-        .get::<VerticalAutoscaler>(placeholder.key())
-        .is_some_and(|autoscaler| autoscaler.target != placeholder.autoscaler.target)
+    let autoscaler = store.get::<VerticalAutoscaler>(placeholder.key());
+    autoscaler.is_some_and(|autoscaler| autoscaler.target != placeholder.autoscaler.target)
         && placeholder.active_pods().any(is_lowered)
 }
 

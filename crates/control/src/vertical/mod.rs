@@ -17,19 +17,19 @@ use std::time::Duration;
 
 use holdfast_model::vertical::{Sample, VerticalAutoscaler};
 use holdfast_model::{Change, Key, Map, Name, Pod, Reference, ReleasePurpose, Set, Store, Time, Uid};
-use holdfast_protocol::{Action, EvictionAnswer, Input, Loop, Reply};
+use holdfast_protocol::{Action, EvictionAnswer, Input, Loop, Reason, Reply};
 
 pub use self::abandoned::has_autoscaled_pods;
 use self::owned_pods::PodsByOwner;
 use self::recommender::{OomInfo, RoundMetrics, SampleValidator};
-use self::round::{Round, RoundPlan, VpaReport, VpaState};
+use self::round::{Round, RoundPlan, Visit, VpaReport, VpaState};
 use self::updater::dispatcher::{Dispatcher, execute, return_room};
 use self::updater::{Disruption, GrowthReclaimer, ReplacementPlacer, ResizeFailures, Update, UpdateAction};
 pub(crate) use self::updater::{growth_is_in_the_way, has_grown, is_shrinking};
 use self::vpa_index::VpaIndex;
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;
-use crate::disruption::{self, Method, surge};
+use crate::disruption::{Method, Plan, surge};
 use crate::sizing::admission::may_preempt;
 use crate::sizing::hold::UpdateHold;
 use crate::sizing::target::autoscaler_of;
@@ -47,6 +47,7 @@ const RECLAIM_DELAY: Duration = Duration::from_secs(1);
 type Usage = Result<Arc<Vec<Sample>>, Name>;
 
 /// The vertical pod autoscaler's control loop.
+#[derive(Default)]
 pub(crate) struct Vertical {
     /// The namespace of the dry-run pod that probes the webhook.
     namespace: Name,
@@ -74,24 +75,7 @@ pub(crate) struct Vertical {
 
 impl Vertical {
     pub(crate) fn new(namespace: Name) -> Self {
-        Self {
-            namespace,
-            states: Map::default(),
-            placeholders: Map::default(),
-            owned_pods: PodsByOwner::default(),
-            usage: None,
-            metrics_failure: None,
-            urgent_rounds: Vec::new(),
-            reclaimer: GrowthReclaimer::default(),
-            released: None,
-            hand_back_at: None,
-            ooms: Vec::new(),
-            resize_failures: ResizeFailures::default(),
-            placer: ReplacementPlacer::default(),
-            dispatcher: Dispatcher::default(),
-            records: VecDeque::new(),
-            updates: VecDeque::new(),
-        }
+        Self { namespace, ..Self::default() }
     }
 
     fn on_history(&mut self, autoscaler: &Key, answer: Result<Vec<Sample>, Name>) {
@@ -101,46 +85,33 @@ impl Vertical {
     }
 
     fn run_round(&mut self, context: &mut LoopContext, usage: Usage) {
-        let (
-            RoundPlan {
-                checkpoints,
-                queries,
-                mut updates,
-                shortages,
-                mut disruptions,
-                mut released,
-                under_way,
-            },
-            mut reports,
-        ) = self.visit_all(context, usage);
-        context.output.history_queries.extend(queries);
+        let (plan, mut reports) = self.visit_all(context, usage);
+        let RoundPlan { mut updates, mut disruptions, mut released, .. } = plan;
+        context.output.history_queries.extend(plan.queries);
         let mut holds = std::mem::take(&mut self.dispatcher.holds);
-        let reclaims = if context.settings.behaviour.vertical.reclaims_growth {
-            self.reclaimer.plan(context, &self.resize_failures, &shortages)
-        } else {
-            Vec::new()
-        };
+        let mut reclaims = Vec::new();
+        if context.settings.behaviour.vertical.reclaims_growth {
+            reclaims = self.reclaimer.plan(context, &self.resize_failures, &plan.shortages);
+        }
         let node_of = |update: &Update| update.pod.node.clone();
         let mut contested: Set<Name> = reclaims.iter().filter_map(node_of).collect();
         let is_on =
             |nodes: &Set<Name>, update: &Update| node_of(update).is_some_and(|node| nodes.contains(&node));
         // A starved pod whose neighbours are making room need not be moved.
-        disruptions
-            .retain(|(_, Disruption { update, .. })| !(update.is_starved && is_on(&contested, update)));
+        disruptions.retain(|(_, costly)| !(costly.update.is_starved && is_on(&contested, &costly.update)));
         // Nothing grows into room that is being given back, or that a starved pod is about to take.
         contested.extend(updates.iter().filter(|update| update.is_starved).filter_map(node_of));
         updates.retain(|update| update.is_starved || !is_on(&contested, update));
         for update in reclaims {
-            if matches!(update.action, UpdateAction::Evict(_)) {
-                let plan =
-                    disruption::Plan { pod: update.pod.clone(), replacement: None, method: Method::Direct };
+            if update.is_eviction() {
+                let plan = Plan { pod: update.pod.clone(), replacement: None, method: Method::Direct };
                 disruptions.push((0, Disruption { update, plan, consent: None, batch: 0 }));
             } else {
                 updates.push(update);
             }
         }
         if !self.dispatcher.is_busy() {
-            let placeable = self.placer.select_placeable(context, disruptions, under_way, &mut holds);
+            let placeable = self.placer.select_placeable(context, disruptions, plan.under_way, &mut holds);
             self.dispatcher.begin(context, &self.namespace, placeable);
         }
         released.extend(self.dispatcher.pods().cloned());
@@ -150,14 +121,11 @@ impl Vertical {
         }
         updates.retain(|update| update.is_starved || !self.placer.is_threatened_by(update));
 
-        (self.records, self.updates) = (checkpoints.into(), updates.into());
+        (self.records, self.updates) = (plan.checkpoints.into(), updates.into());
         self.records.extend(recommender::orphans(context.view.store(), &context.settings, context.now));
         for (key, report) in reports {
-            let (Some(autoscaler), Some(state)) =
-                (context.view.store().get::<VerticalAutoscaler>(&key), self.states.get_mut(&key))
-            else {
-                continue;
-            };
+            let Some(autoscaler) = context.view.store().get::<VerticalAutoscaler>(&key) else { continue };
+            let Some(state) = self.states.get_mut(&key) else { continue };
             let (status, findings) = report.close(autoscaler, state, context.now);
             context.output.findings.extend(findings);
             if status != autoscaler.status {
@@ -167,14 +135,10 @@ impl Vertical {
     }
 
     fn visit_all(&mut self, context: &LoopContext, usage: Usage) -> (RoundPlan, Map<Key, VpaReport>) {
-        let LoopContext { now, settings, view, gate, writes, .. } = context;
-        let (now, store) = (*now, view.store());
+        let (now, settings, store) = (context.now, &context.settings, context.view.store());
         let ooms = std::mem::take(&mut self.ooms);
-        let placeholders = if settings.behaviour.vertical.restores_lowered_limits {
-            abandoned::placeholders(store, settings)
-        } else {
-            Vec::new()
-        };
+        let restores = settings.behaviour.vertical.restores_lowered_limits;
+        let placeholders = if restores { abandoned::placeholders(store, settings) } else { Vec::new() };
         let mut vpas = VpaIndex::in_view(store, &self.owned_pods, &settings.namespaces, &placeholders);
         let mut metrics = vec![RoundMetrics::new(settings, now, usage.as_ref().err()); vpas.all.len()];
         let validator = SampleValidator::new(store, now);
@@ -188,28 +152,18 @@ impl Vertical {
             vpas.of_pod(&oom.pod).iter().for_each(|index| metrics[*index].ooms.push(oom));
         }
 
-        let mut round = Round {
-            now,
-            settings,
-            engine: &view.engine,
-            gate,
-            writes,
-            resize_failures: &mut self.resize_failures,
-            taken: Map::default(),
-            plan: RoundPlan::default(),
-        };
+        let resize_failures = &mut self.resize_failures;
+        let mut round = Round { context, resize_failures, taken: Map::default(), plan: RoundPlan::default() };
         let mut reports = Map::default();
         for (vpa, metrics) in vpas.all.iter().zip(&metrics) {
             let new = || VpaState::new(vpa.autoscaler);
             if vpa.is_placeholder {
                 let state = self.placeholders.entry(vpa.autoscaler.meta.uid.clone()).or_insert_with(new);
-                state.last_seen = now;
-                round.visit_placeholder(vpa, state, metrics);
-                continue;
+                round.visit_placeholder(Visit::new(vpa, metrics, state, now));
+            } else {
+                let state = self.states.entry(vpa.key().clone()).or_insert_with(new);
+                reports.insert(vpa.key().clone(), round.visit(Visit::new(vpa, metrics, state, now)));
             }
-            let state = self.states.entry(vpa.key().clone()).or_insert_with(new);
-            state.last_seen = now;
-            reports.insert(vpa.key().clone(), round.visit(vpa, state, metrics));
         }
         // The checkpoint of an autoscaler that has turned to another target is the only record of the limits to restore.
         for vpa in vpas.all.iter().filter(|vpa| vpa.is_placeholder && abandoned::is_left_behind(store, vpa)) {
@@ -231,25 +185,17 @@ impl ControlLoop for Vertical {
             (!self.states.is_empty() && may_preempt(&context.view.engine, &pod.spec))
                 || has_grown(context.view.store(), &context.settings, pod)
         };
-        if behaviour.reclaims_growth
-            && is_synced
-            && self.urgent_rounds.is_empty()
-            && unschedulable.is_some_and(is_urgent)
-        {
+        let may_reclaim = behaviour.reclaims_growth && is_synced;
+        if may_reclaim && self.urgent_rounds.is_empty() && unschedulable.is_some_and(is_urgent) {
             self.urgent_rounds.push(context.now + RECLAIM_DELAY);
         }
         // Only a round drains the OOM kills, and no round runs without an autoscaler, so none are collected then.
         if !is_synced || has_autoscaled_pods(context.view.store()) {
             let (store, ooms) = (context.view.store(), OomInfo::all_in(change, behaviour, context.now));
-            if behaviour.restores_lowered_limits
-                && is_synced
-                && ooms.iter().any(|oom| oom.denied_limit(store).is_some())
-            {
-                self.urgent_rounds = URGENT_ROUNDS
-                    .iter()
-                    .rev()
-                    .map(|after| context.now + Duration::from_secs(*after))
-                    .collect();
+            let may_restore = behaviour.restores_lowered_limits && is_synced;
+            if may_restore && ooms.iter().any(|oom| oom.denied_limit(store).is_some()) {
+                let times = URGENT_ROUNDS.map(|after| context.now + Duration::from_secs(after));
+                self.urgent_rounds = times.into_iter().rev().collect();
             }
             self.ooms.extend(ooms);
         }
@@ -266,11 +212,8 @@ impl ControlLoop for Vertical {
         }
     }
 
-    fn on_write_ended(
-        &mut self,
-        context: &mut LoopContext,
-        ending @ WriteResult { write, reply }: &WriteResult,
-    ) {
+    fn on_write_ended(&mut self, context: &mut LoopContext, ending: &WriteResult) {
+        let WriteResult { write, reply } = ending;
         if matches!(write.action, Action::Resize(_)) {
             return_room(&mut context.view.engine, &write.target);
             context.signals.push(Signal::ResizeFailed);
@@ -281,10 +224,8 @@ impl ControlLoop for Vertical {
                 self.resize_failures.on_refusal(&write.target.uid, context.now, why);
             }
             (Action::Evict(reason, _), Reply::Refused(why)) => {
-                if let holdfast_protocol::Reason::Resize(eviction) = &**reason {
-                    self.dispatcher
-                        .holds
-                        .push((eviction.autoscaler.clone(), UpdateHold::Refused(why.clone())));
+                if let Reason::Resize(eviction) = &**reason {
+                    self.dispatcher.hold(&eviction.autoscaler, UpdateHold::Refused(why.clone()));
                 }
             }
             _ => {}

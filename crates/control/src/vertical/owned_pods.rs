@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Change, ContainerRole, Map, Name, Owner, Pod};
+use holdfast_model::{Change, Map, Name, Owner, Pod};
 
 /// An index of the unfinished pods by their owner.
 #[derive(Default)]
@@ -39,9 +39,6 @@ fn are_alike(a: &Pod, b: &Pod) -> bool {
 }
 
 fn owner_key(pod: &Pod) -> Option<(Name, Owner)> {
-    if pod.is_finished() {
-        return None;
-    }
     Some((pod.meta.namespace().clone(), pod.meta.owner.clone()?))
 }
 
@@ -52,7 +49,7 @@ impl PodsByOwner {
 
     pub(super) fn on_change(&mut self, change: &Change) {
         let (before, after) = change.of::<Pod>();
-        let [old_key, new_key] = [before, after].map(|pod| owner_key(pod?));
+        let [old_key, new_key] = [before, after].map(|pod| owner_key(pod.filter(|pod| !pod.is_finished())?));
         let moves = old_key != new_key;
         self.changes += 1;
         if moves
@@ -94,10 +91,8 @@ impl OwnedPods {
                 index
             }
             Err(index) => {
-                self.members.insert(
-                    index,
-                    OwnedPod { name: name.clone(), pod: pod.clone(), is_like_previous: false },
-                );
+                let member = OwnedPod { name: name.clone(), pod: pod.clone(), is_like_previous: false };
+                self.members.insert(index, member);
                 index
             }
         };
@@ -116,8 +111,7 @@ impl OwnedPods {
     }
 
     fn count_containers(&mut self, pod: &Pod, delta: isize) {
-        for container in pod.spec.containers.iter().filter(|container| container.role == ContainerRole::Main)
-        {
+        for container in pod.spec.main_containers() {
             let pods = self.containers.entry(container.name.clone()).or_default();
             *pods = pods.saturating_add_signed(delta);
         }

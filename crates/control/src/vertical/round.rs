@@ -3,31 +3,30 @@
 use std::time::Duration;
 
 use holdfast_model::vertical::{HistoryQuery, UpdateMode, VerticalAutoscaler, VerticalStatus};
-use holdfast_model::{Condition, Map, Name, Reference, Resources, Set, Time, Uid, well_known};
-use holdfast_placement::Engine;
-use holdfast_protocol::behaviour::vertical::UpdaterStrategy;
-use holdfast_protocol::{Action, Finding, Rule, Settings};
+use holdfast_model::{Condition, Map, Name, Pod, Resources, Set, Time, Uid, well_known};
 
-use super::recommender::{Confidence, Recommender, RoundMetrics};
+use holdfast_protocol::behaviour::vertical::UpdaterStrategy;
+use holdfast_protocol::{Finding, Rule};
+
+use super::recommender::{CheckpointWrite, Confidence, Recommender, RoundMetrics};
 use super::status::{self, StatusBuilder};
 use super::updater::{
     self, Disruption, DisruptionCriteria, NodeShortage, ReplacementCheck, ResizeFailures, Update,
-    UpdateAction, UpdatePlanner, restrict,
+    UpdateAction, UpdatePlanner, has_limits, restrict,
 };
 use super::vpa_index::VpaWithPods;
-use crate::disruption::Assessor;
-use crate::gate::Gate;
+use crate::context::LoopContext;
 use crate::sizing::Sizer;
 use crate::sizing::hold::{LOW_CONFIDENCE, UpdateHold};
 use crate::usage_history::PastUse;
 use crate::workload::quota::Quotas;
-use crate::writes::Writes;
 
 /// A hold that comes and goes is reported once, unless it has been gone for this long.
 const REPORT_AGAIN_AFTER: Duration = Duration::from_secs(3600);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10 * 60);
 
 /// What is remembered of an autoscaler between rounds.
+#[derive(Default)]
 pub(super) struct VpaState {
     pub(super) recommender: Recommender,
     pub(super) replacement_check: ReplacementCheck,
@@ -41,24 +40,13 @@ pub(super) struct VpaState {
 
 impl VpaState {
     pub(super) fn new(autoscaler: &VerticalAutoscaler) -> Self {
-        let replacement_check = ReplacementCheck::resuming(&autoscaler.status);
-        Self {
-            recommender: Recommender::default(),
-            replacement_check,
-            backfill: None,
-            reported: Map::default(),
-            last_seen: Time::default(),
-        }
+        Self { replacement_check: ReplacementCheck::resuming(&autoscaler.status), ..Self::default() }
     }
 }
 
 /// The inputs of one round, and the plan that it builds up over all autoscalers.
 pub(super) struct Round<'a> {
-    pub(super) now: Time,
-    pub(super) settings: &'a Settings,
-    pub(super) engine: &'a Engine,
-    pub(super) gate: &'a Gate,
-    pub(super) writes: &'a Writes,
+    pub(super) context: &'a LoopContext,
     pub(super) resize_failures: &'a mut ResizeFailures,
     pub(super) taken: Map<Name, Resources>,
     pub(super) plan: RoundPlan,
@@ -67,7 +55,7 @@ pub(super) struct Round<'a> {
 /// The writes, queries and updates that a round has decided on.
 #[derive(Default)]
 pub(super) struct RoundPlan {
-    pub(super) checkpoints: Vec<(Reference, Action)>,
+    pub(super) checkpoints: Vec<CheckpointWrite>,
     pub(super) queries: Vec<HistoryQuery>,
     /// The updates that need no turn at the gate.
     pub(super) updates: Vec<Update>,
@@ -86,95 +74,78 @@ pub(super) struct VpaReport {
     pub(super) holds: Vec<UpdateHold>,
 }
 
+/// One autoscaler's inputs to a round, and its report so far.
+pub(super) struct Visit<'a> {
+    vpa: &'a VpaWithPods<'a>,
+    metrics: &'a RoundMetrics<'a>,
+    state: &'a mut VpaState,
+    draft: StatusBuilder<'a>,
+    holds: Vec<UpdateHold>,
+}
+
+impl<'a> Visit<'a> {
+    pub(super) fn new(
+        vpa: &'a VpaWithPods,
+        metrics: &'a RoundMetrics,
+        state: &'a mut VpaState,
+        now: Time,
+    ) -> Self {
+        state.last_seen = now;
+        Self { vpa, metrics, state, draft: StatusBuilder::after(vpa.autoscaler, now), holds: Vec::new() }
+    }
+}
+
 impl Round<'_> {
-    pub(super) fn visit(
-        &mut self,
-        vpa: &VpaWithPods<'_>,
-        state: &mut VpaState,
-        metrics: &RoundMetrics<'_>,
-    ) -> VpaReport {
-        let autoscaler = vpa.autoscaler;
-        let (mut draft, mut holds) =
-            (StatusBuilder::after(&autoscaler.status, autoscaler.generation, self.now), Vec::new());
-        let is_recommender = autoscaler.asks_for(&self.settings.recommender_name);
+    pub(super) fn visit(&mut self, mut visit: Visit<'_>) -> VpaReport {
+        let (vpa, settings) = (visit.vpa, &self.context.settings);
+        let is_recommender = vpa.autoscaler.asks_for(&settings.recommender_name);
         let confidence = if is_recommender {
-            self.recommend(vpa, state, metrics, &mut draft, &mut holds)
+            self.recommend(&mut visit)
         } else {
             // Our own low confidence does not apply to another recommender's recommendations.
-            let is_from_our_history = |reason: &Name| {
-                [UpdateHold::ThinHistory, UpdateHold::Metrics(String::new())]
-                    .iter()
-                    .any(|hold| hold.names().0 == reason)
-            };
-            draft.status.conditions.retain(|condition| {
-                condition.kind != LOW_CONFIDENCE || !is_from_our_history(&condition.detail.reason)
+            let ours =
+                [UpdateHold::ThinHistory, UpdateHold::Metrics(String::new())].map(|hold| hold.names().0);
+            visit.draft.status.conditions.retain(|condition| {
+                condition.kind != LOW_CONFIDENCE || !ours.contains(&condition.detail.reason.as_str())
             });
             vpa.check().map(|()| Confidence::default())
         };
-        let may_update = autoscaler.mode != UpdateMode::Off;
-        match confidence.and_then(|confidence| {
-            if may_update { vpa.check_precedence().map(|()| confidence) } else { Ok(confidence) }
-        }) {
-            Err(hold) => holds.push(hold),
-            Ok(_) if !may_update => {}
-            Ok(_) if self.settings.behaviour.vertical.updater == UpdaterStrategy::ByUpdatePriority => {
-                self.plan.updates.extend(updater::stock::plan(
-                    self.engine.store(),
-                    self.settings,
-                    vpa,
-                    self.resize_failures,
-                    self.now,
-                ));
+        match (confidence, &vpa.older_autoscaler) {
+            (Err(hold), _) => visit.holds.push(hold),
+            _ if vpa.autoscaler.mode == UpdateMode::Off => {}
+            (_, Some(older)) => visit.holds.push(UpdateHold::OtherAutoscaler(older.clone())),
+            _ if settings.behaviour.vertical.updater == UpdaterStrategy::ByUpdatePriority => {
+                self.plan.updates.extend(updater::stock::plan(self.context, vpa, self.resize_failures));
             }
-            Ok(confidence) => {
-                self.plan_updates(vpa, state, (&confidence, is_recommender), &mut draft, &mut holds)
-            }
+            (Ok(confidence), None) => self.plan_updates(&mut visit, &confidence, is_recommender),
         }
-        VpaReport { status: draft.status, holds }
+        VpaReport { status: visit.draft.status, holds: visit.holds }
     }
 
     /// Plans for a placeholder autoscaler, which has no checkpoints and no status.
-    pub(super) fn visit_placeholder(
-        &mut self,
-        vpa: &VpaWithPods<'_>,
-        state: &mut VpaState,
-        metrics: &RoundMetrics<'_>,
-    ) {
-        state.recommender.ingest(
-            self.engine.store(),
-            &self.settings.behaviour.vertical,
-            vpa,
-            metrics,
-            self.now,
-        );
-        let mut draft = StatusBuilder::after(&vpa.autoscaler.status, 0, self.now);
-        self.plan_updates(vpa, state, (&Confidence::default(), true), &mut draft, &mut Vec::new());
+    pub(super) fn visit_placeholder(&mut self, mut visit: Visit<'_>) {
+        visit.state.recommender.ingest(self.context, visit.vpa, visit.metrics);
+        self.plan_updates(&mut visit, &Confidence::default(), true);
     }
 
     /// Whatever fails, the history goes on growing and the last recommendation stands.
-    fn recommend(
-        &mut self,
-        vpa: &VpaWithPods<'_>,
-        state: &mut VpaState,
-        metrics: &RoundMetrics<'_>,
-        draft: &mut StatusBuilder<'_>,
-        holds: &mut Vec<UpdateHold>,
-    ) -> Result<Confidence, UpdateHold> {
-        let (store, now, recommender) = (self.engine.store(), self.now, &mut state.recommender);
-        let behaviour = &self.settings.behaviour.vertical;
-        let loaded = recommender.load(store, behaviour, vpa, now);
-        recommender.ingest(store, behaviour, vpa, metrics, now);
+    fn recommend(&mut self, visit: &mut Visit<'_>) -> Result<Confidence, UpdateHold> {
+        let Visit { vpa, metrics, state, draft, holds } = visit;
+        let (context, now, recommender) = (self.context, self.context.now, &mut state.recommender);
+        let settings = &context.settings;
+        let loaded = recommender.load(context, vpa);
+        recommender.ingest(context, vpa, metrics);
         let (checked, stored) = (vpa.check(), &vpa.autoscaler.status);
         if loaded.is_ok() && checked.is_ok() {
-            draft.status.recommendations = recommender.recommend(self.settings, vpa, now);
+            draft.status.recommendations = recommender.recommend(context, vpa);
         }
         if loaded.is_ok() {
             let has_moved = !have_the_same_targets(stored, &draft.status);
-            self.plan.checkpoints.extend(recommender.save(store, behaviour, vpa, has_moved, now));
+            self.plan.checkpoints.extend(recommender.save(context, vpa, has_moved));
         }
 
         let is_fetching =
-            self.settings.prometheus_address.is_some() && checked.is_ok() && recommender.wants_backfill();
+            settings.prometheus_address.is_some() && checked.is_ok() && recommender.wants_backfill();
         if is_fetching && state.backfill.as_ref().is_none_or(|(asked, _)| now >= *asked + ASK_AGAIN_AFTER) {
             state.backfill.get_or_insert_default().0 = now;
             let query = |target| HistoryQuery { autoscaler: vpa.key().clone(), target };
@@ -193,31 +164,22 @@ impl Round<'_> {
         draft.set(status::FETCHING, is_fetching.then(|| (true, Condition::default())));
         draft.note(status::UNSUPPORTED, checked.clone().err().as_slice());
         loaded.and(checked)?;
-        if behaviour.reports_low_confidence {
+        if settings.behaviour.vertical.reports_low_confidence {
             let is_stale = confidence.staleness.is_some() && vpa.active_pods().any(|pod| pod.is_running());
             let staleness = if is_stale { confidence.staleness.clone() } else { None };
-            let doubts: Vec<UpdateHold> = confidence
-                .is_thin
-                .then_some(UpdateHold::ThinHistory)
-                .into_iter()
-                .chain(staleness.clone())
-                .collect();
+            let thin = confidence.is_thin.then_some(UpdateHold::ThinHistory);
+            let doubts: Vec<UpdateHold> = thin.into_iter().chain(staleness.clone()).collect();
             draft.note(LOW_CONFIDENCE, &doubts);
             holds.extend(staleness);
         }
         Ok(confidence)
     }
 
-    fn plan_updates(
-        &mut self,
-        vpa: &VpaWithPods<'_>,
-        state: &mut VpaState,
-        (confidence, is_recommender): (&Confidence, bool),
-        draft: &mut StatusBuilder<'_>,
-        holds: &mut Vec<UpdateHold>,
-    ) {
-        let (store, now, replacement_check) = (self.engine.store(), self.now, &mut state.replacement_check);
-        let backing_off = replacement_check.check(store, vpa, now).err();
+    fn plan_updates(&mut self, visit: &mut Visit<'_>, confidence: &Confidence, is_recommender: bool) {
+        let Visit { vpa, state, draft, holds, .. } = visit;
+        let (context, replacement_check) = (self.context, &mut state.replacement_check);
+        let (store, now) = (context.view.store(), context.now);
+        let backing_off = replacement_check.check(store, vpa, now);
         draft.note(status::BACKING_OFF, backing_off.as_slice());
         if replacement_check.is_waiting() {
             self.plan.under_way += vpa.wanted().saturating_sub(vpa.active_pods().count());
@@ -229,18 +191,14 @@ impl Round<'_> {
         let recommender = &state.recommender;
         // Under another recommender our history stands still, and vouches for no limit.
         let past_use = |container: &Name| {
-            let past = recommender.past_use(container).filter(|_| is_recommender)?;
+            let past = if is_recommender { recommender.past_use(container) } else { None }?;
             Some(if recommender.is_unmeasured(container, now) { past.without_cpu() } else { past })
         };
         let quotas = Quotas::of(store, autoscaler.meta.namespace());
+        let overuse = is_recommender.then_some(&recommender.overuse);
         let mut planner = UpdatePlanner {
-            engine: self.engine,
-            criteria: DisruptionCriteria {
-                store,
-                autoscaler,
-                confidence,
-                overuse: is_recommender.then_some(&recommender.overuse),
-            },
+            engine: &context.view.engine,
+            criteria: DisruptionCriteria { store, autoscaler, confidence, overuse },
             sizer: Sizer { store, autoscaler, quotas: &quotas, past_use: &past_use },
             now,
             resize_failures: self.resize_failures,
@@ -256,19 +214,17 @@ impl Round<'_> {
             planner.predict_replacement(pod);
         }
 
-        let updates = planner.plan_all(vpa, |pod| pod.is_active() && self.gate.can_terminate(now, pod));
+        let updates = planner.plan_all(vpa, |pod| pod.is_active() && context.gate.can_terminate(now, pod));
         let (free, mut costly): (Vec<_>, Vec<_>) =
             updates.into_iter().partition(|update| matches!(update.action, UpdateAction::Resize(_)));
         self.plan.updates.extend(free);
 
         replacement_check.is_verified &= !costly.is_empty();
-        let is_eviction = |update: &Update| matches!(update.action, UpdateAction::Evict(_));
+
         if backing_off.is_some() {
             holds.extend(backing_off);
-            let cannot_wait = |Update { is_starved, pod, .. }: &Update| {
-                *is_starved && !pod.is_ready() && pod.release.is_none()
-            };
-            costly.retain(|update| !is_eviction(update) || cannot_wait(update));
+            let is_down = |pod: &Pod| !pod.is_ready() && pod.release.is_none();
+            costly.retain(|update| !update.is_eviction() || (update.is_starved && is_down(&update.pod)));
         }
         if costly.is_empty() {
             return;
@@ -277,30 +233,22 @@ impl Round<'_> {
         // The webhook reads the stored status and checkpoints, so an eviction waits until they match what this round
         // used.
         let stored = &vpa.autoscaler.status;
-        let has_limits =
-            costly[0].pod.spec.containers.iter().any(|container| !container.resources.limits.is_empty());
+
         let is_saved =
             |container| PastUse::stored(store, autoscaler, container) == recommender.past_use(container);
         let is_on_record = have_the_same_targets(stored, &draft.status)
             && stored.condition(LOW_CONFIDENCE) == draft.status.condition(LOW_CONFIDENCE)
-            && (!has_limits || !is_recommender || vpa.containers.iter().all(is_saved));
-        costly.retain(|update| is_on_record || !is_eviction(update) || update.pod.release.is_some());
-        let assessor = Assessor::new(now, self.settings, store, self.gate, self.writes);
-        let (kept, released) =
-            restrict(assessor, (self.settings, now), vpa, replacement_check.is_verified, costly, holds);
+            && (!has_limits(&costly[0].pod) || !is_recommender || vpa.containers.iter().all(is_saved));
+        costly.retain(|update| is_on_record || !update.is_eviction() || update.pod.release.is_some());
+        let (kept, released) = restrict(context, vpa, replacement_check.is_verified, costly, holds);
         self.plan.released.extend(released);
         self.plan.disruptions.extend(kept.into_iter().enumerate());
     }
 }
 
 fn have_the_same_targets(a: &VerticalStatus, b: &VerticalStatus) -> bool {
-    let [a, b] = [a, b].map(|status| {
-        status
-            .recommendations
-            .iter()
-            .map(|recommendation| (&recommendation.container, &recommendation.target))
-    });
-    a.eq(b)
+    let [a, b] = [a, b].map(|status| status.recommendations.iter());
+    a.len() == b.len() && a.zip(b).all(|(a, b)| a.container == b.container && a.target == b.target)
 }
 
 impl VpaReport {

@@ -1,6 +1,6 @@
 //! The conditions of an autoscaler.
 
-use holdfast_model::vertical::{VerticalCondition, VerticalStatus};
+use holdfast_model::vertical::{VerticalAutoscaler, VerticalCondition, VerticalStatus};
 use holdfast_model::{Condition, Time};
 
 use crate::sizing::hold::UpdateHold;
@@ -20,8 +20,9 @@ pub(super) struct StatusBuilder<'a> {
 }
 
 impl<'a> StatusBuilder<'a> {
-    pub(super) fn after(stored: &'a VerticalStatus, generation: i64, now: Time) -> Self {
-        Self::resuming(VerticalStatus { observed_generation: generation, ..stored.clone() }, stored, now)
+    pub(super) fn after(autoscaler: &'a VerticalAutoscaler, now: Time) -> Self {
+        let (stored, observed_generation) = (&autoscaler.status, autoscaler.generation);
+        Self::resuming(VerticalStatus { observed_generation, ..stored.clone() }, stored, now)
     }
 
     pub(super) fn resuming(status: VerticalStatus, stored: &'a VerticalStatus, now: Time) -> Self {
@@ -33,11 +34,8 @@ impl<'a> StatusBuilder<'a> {
         let conditions = &mut self.status.conditions;
         conditions.retain(|condition| condition.kind != kind);
         if let Some((is_true, detail)) = state {
-            let standing = self
-                .stored
-                .conditions
-                .iter()
-                .find(|condition| condition.kind == kind && condition.is_true == is_true);
+            let standing =
+                self.stored.conditions.iter().find(|old| old.kind == kind && old.is_true == is_true);
             let since = standing.and_then(|condition| condition.since).or(Some(self.now.whole_seconds()));
             conditions.push(VerticalCondition { kind: kind.into(), is_true, detail, since });
         }

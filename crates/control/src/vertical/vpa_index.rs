@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::vertical::{TargetRef, VerticalAutoscaler};
-use holdfast_model::{ContainerRole, Key, Kind, Map, Name, Pod, Set, Store, Workload};
+use holdfast_model::{Key, Kind, Map, Name, Pod, Set, Store, Workload};
 use holdfast_protocol::Namespaces;
 
 use super::owned_pods::{OwnedPod, OwnedPods, PodsByOwner};
@@ -23,7 +23,7 @@ pub(super) struct VpaWithPods<'a> {
     /// The names of the containers that the autoscaler sizes, sorted.
     pub(super) containers: Vec<Name>,
     /// An older autoscaler of the same target.
-    older_autoscaler: Option<Name>,
+    pub(super) older_autoscaler: Option<Name>,
     /// The autoscaler is a placeholder, which only restores limits that another has lowered.
     pub(super) is_placeholder: bool,
 }
@@ -49,29 +49,20 @@ impl<'a> VpaIndex<'a> {
         namespaces: &Namespaces,
         placeholders: &'a [VerticalAutoscaler],
     ) -> Self {
-        let mut autoscalers: Vec<&VerticalAutoscaler> = store
-            .all::<VerticalAutoscaler>()
-            .map(Arc::as_ref)
-            .filter(|autoscaler| namespaces.cover(&autoscaler.meta))
-            .collect();
+        let mut autoscalers: Vec<&VerticalAutoscaler> = store.all().map(Arc::as_ref).collect();
+        autoscalers.retain(|autoscaler| namespaces.cover(&autoscaler.meta));
         autoscalers.sort_by_key(|autoscaler| precedence(autoscaler));
         let first_placeholder = autoscalers.len();
         autoscalers.extend(placeholders);
-        let mut vpas = Self {
-            store,
-            all: Vec::new(),
-            by_target: Map::default(),
-            by_owner: Map::default(),
-            cursor: None,
-        };
+        let (all, by_target, by_owner) = Default::default();
+        let mut vpas = Self { store, all, by_target, by_owner, cursor: None };
         for (index, autoscaler) in autoscalers.iter().enumerate() {
             if let Some(target) = &autoscaler.target {
                 vpas.by_target.entry((autoscaler.meta.namespace(), target)).or_default().push(index);
             }
-            let workload = workload_of(store, autoscaler);
             vpas.all.push(VpaWithPods {
                 autoscaler,
-                workload,
+                workload: workload_of(store, autoscaler),
                 pods: Vec::new(),
                 is_like_previous: Vec::new(),
                 owned_pods: Vec::new(),
@@ -83,9 +74,7 @@ impl<'a> VpaIndex<'a> {
         let namespaces: Set<&Name> =
             autoscalers.iter().map(|autoscaler| autoscaler.meta.namespace()).collect();
         for (_, owned) in owned_pods.iter().filter(|(namespace, _)| namespaces.contains(namespace)) {
-            let Some(entry) = owned.members.first().and_then(|first| vpas.entry_for(&first.pod)) else {
-                continue;
-            };
+            let Some(entry) = vpas.entry_for(&owned.members[0].pod) else { continue };
             let (known, claimants) = &mut vpas.by_owner[entry];
             *known = Some(owned);
             for index in claimants.iter() {
@@ -166,10 +155,8 @@ impl VpaWithPods<'_> {
     }
 
     fn list_containers(&mut self) {
-        let written = self.workload.iter().flat_map(|workload| &workload.template.spec.containers);
-        let written = written
-            .filter(|container| container.role == ContainerRole::Main)
-            .map(|container| &container.name);
+        let written = self.workload.iter().flat_map(|workload| workload.template.spec.main_containers());
+        let written = written.map(|container| &container.name);
         for name in written.chain(self.owned_pods.iter().flat_map(|owned| owned.containers())) {
             if !self.containers.contains(name) && !self.autoscaler.policy_for(name).is_off {
                 self.containers.push(name.clone());
@@ -180,19 +167,11 @@ impl VpaWithPods<'_> {
 
     pub(super) fn check(&self) -> Result<(), UpdateHold> {
         check_spec(self.autoscaler)?;
-        let is_modelled = |target: &TargetRef| Kind::named(&target.kind).is_some_and(Kind::is_workload);
-        match &self.autoscaler.target {
-            Some(target) if self.workload.is_none() && (is_modelled(target) || self.pods.is_empty()) => {
-                Err(UpdateHold::Target(target.clone(), is_modelled(target)))
-            }
-            _ => Ok(()),
+        let (Some(target), None) = (&self.autoscaler.target, self.workload) else { return Ok(()) };
+        if Kind::named(&target.kind).is_some_and(Kind::is_workload) {
+            return Err(UpdateHold::TargetMissing(target.clone()));
         }
-    }
-
-    pub(super) fn check_precedence(&self) -> Result<(), UpdateHold> {
-        self.older_autoscaler
-            .clone()
-            .map_or(Ok(()), |older_autoscaler| Err(UpdateHold::OtherAutoscaler(older_autoscaler)))
+        if self.pods.is_empty() { Err(UpdateHold::TargetWithoutPods(target.clone())) } else { Ok(()) }
     }
 
     pub(super) fn active_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
@@ -201,11 +180,6 @@ impl VpaWithPods<'_> {
 
     /// The desired number of pods.
     pub(super) fn wanted(&self) -> usize {
-        replicas(self.workload).unwrap_or(self.pods.len())
+        self.workload.and_then(|workload| workload.wanted_replicas()).unwrap_or(self.pods.len())
     }
-}
-
-/// The desired number of replicas. `None` for a kind that has none.
-pub(super) fn replicas(workload: Option<&Arc<Workload>>) -> Option<usize> {
-    workload.filter(|workload| workload.kind().has_replicas()).map(|workload| workload.wanted())
 }

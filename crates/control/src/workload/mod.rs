@@ -31,7 +31,7 @@ impl<'a> Controller<'a> {
 
     /// The desired number of replicas. `None` for a kind that has none.
     pub(crate) fn replicas(&self) -> Option<usize> {
-        self.workload.filter(|workload| workload.kind().has_replicas()).map(|workload| workload.wanted())
+        self.workload?.wanted_replicas()
     }
 
     /// The controller's unfinished pods.
@@ -41,10 +41,8 @@ impl<'a> Controller<'a> {
             Some(workload) => store.pods_selected(self.namespace, &workload.selector),
             None => store.in_namespace(self.namespace).collect(),
         };
-        pods.retain(|pod| {
-            !pod.is_finished()
-                && Controller::of(store, &pod.meta).is_some_and(|controller| controller.uid == self.uid)
-        });
+        let is_its_pod = |pod: &Pod| Controller::of(store, &pod.meta).is_some_and(|top| top.uid == self.uid);
+        pods.retain(|pod| !pod.is_finished() && is_its_pod(pod));
         pods
     }
 }

@@ -15,9 +15,7 @@ use holdfast_model::{
 pub(crate) fn as_created(store: &Store, pod: &Pod) -> Pod {
     let mut replacement =
         Pod { meta: Meta { deletion: None, ..pod.meta.clone() }, spec: pod.spec.clone(), ..Pod::default() };
-    let Some(owner) = store.owner_of(&pod.meta) else {
-        return replacement;
-    };
+    let Some(owner) = store.owner_of(&pod.meta) else { return replacement };
     let template = &owner.template;
     let mut spec = if may_be_outdated(owner, pod) && !is_below_partition(owner, pod) {
         replacement.meta.labels = pod.meta.labels.merged(&template.labels);
@@ -51,15 +49,13 @@ fn is_below_partition(owner: &Workload, pod: &Pod) -> bool {
 }
 
 fn may_be_outdated(owner: &Workload, pod: &Pod) -> bool {
+    let revision = owner.template.revision.as_ref();
     match owner.kind() {
         _ if owner.template.is_guessed => false,
         Kind::Job => false,
         // A controller makes a new ReplicaSet for each template.
         Kind::ReplicaSet => owner.meta.owner.is_none(),
-        _ => {
-            owner.template.revision.is_none()
-                || owner.template.revision.as_ref() != pod.meta.labels.get(well_known::REVISION_HASH)
-        }
+        _ => revision.is_none() || revision != pod.meta.labels.get(well_known::REVISION_HASH),
     }
 }
 
@@ -67,13 +63,11 @@ fn may_be_outdated(owner: &Workload, pod: &Pod) -> bool {
 fn from_edited_template(owner: &Workload, pod: &Pod) -> PodSpec {
     let (written, living) = (&*owner.template.spec, &*pod.spec);
     let mut spec = written.clone();
-    spec.containers.extend(
-        living.containers.iter().filter(|container| written.container(&container.name).is_none()).cloned(),
-    );
+    let injected = living.containers.iter().filter(|container| written.container(&container.name).is_none());
+    spec.containers.extend(injected.cloned());
     spec.node_rules.selector = living.node_rules.selector.merged(&written.node_rules.selector);
-    spec.node_rules.affinity =
-        written.node_rules.affinity.clone().or_else(|| living.node_rules.affinity.clone());
-    spec.priority_class = written.priority_class.clone().or_else(|| living.priority_class.clone());
+    spec.node_rules.affinity = spec.node_rules.affinity.or_else(|| living.node_rules.affinity.clone());
+    spec.priority_class = spec.priority_class.or_else(|| living.priority_class.clone());
     (spec.priority, spec.may_preempt) = (living.priority, living.may_preempt);
     if written.scheduler == well_known::DEFAULT_SCHEDULER {
         spec.scheduler = living.scheduler.clone();
@@ -84,18 +78,17 @@ fn from_edited_template(owner: &Workload, pod: &Pod) -> PodSpec {
     if written.spread.is_empty() {
         spec.spread.clone_from(&living.spread);
     }
-    for (rules, injected) in
-        [(&mut spec.affinity, &living.affinity), (&mut spec.anti_affinity, &living.anti_affinity)]
-    {
-        if rules.required.is_empty() {
-            rules.required.clone_from(&injected.required);
-        }
+    if written.affinity.required.is_empty() {
+        spec.affinity.required.clone_from(&living.affinity.required);
+    }
+    if written.anti_affinity.required.is_empty() {
+        spec.anti_affinity.required.clone_from(&living.anti_affinity.required);
     }
     match &owner.strategy {
         Strategy::StatefulSet(set) => {
-            let is_claimed = |name| set.claim_templates.iter().any(|claim| *claim.meta.name() == name);
+            let is_claimed = |name: &str| set.claim_templates.iter().any(|claim| claim.meta.name() == name);
             spec.volumes
-                .retain(|pod_volume| !matches!(pod_volume, PodVolume::Claim { volume, .. } if is_claimed(volume.clone())));
+                .retain(|volume| !matches!(volume, PodVolume::Claim { volume, .. } if is_claimed(volume)));
         }
         Strategy::DaemonSet(_) => {
             spec.tolerations = daemon_tolerations(written);

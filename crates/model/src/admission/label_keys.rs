@@ -5,11 +5,8 @@ use crate::{Labels, PodSpec, SelectorOperator, label_requirements};
 pub fn merge(spec: &mut PodSpec, labels: &Labels) {
     for term in spec.affinity.terms_mut().chain(spec.anti_affinity.terms_mut()) {
         let same = label_requirements(labels, &term.match_label_keys, SelectorOperator::In);
-        term.selector = term.selector.and(same.chain(label_requirements(
-            labels,
-            &term.mismatch_label_keys,
-            SelectorOperator::NotIn,
-        )));
+        let other = label_requirements(labels, &term.mismatch_label_keys, SelectorOperator::NotIn);
+        term.selector = term.selector.and(same.chain(other));
     }
     for spread in &mut spec.spread {
         spread.selector =

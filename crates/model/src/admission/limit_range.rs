@@ -1,5 +1,6 @@
 //! The LimitRanger admission plugin.
 
+use super::Verdict;
 use crate::{LimitRange, LimitRangeItem, PodSpec, ResourceRequirements, Resources, Store, Workload};
 
 /// The workload's template, with its sizes filled in.
@@ -26,14 +27,13 @@ pub fn apply_defaults(store: &Store, namespace: &str, spec: &mut PodSpec) {
     }
 }
 
-pub fn check(store: &Store, namespace: &str, spec: &PodSpec) -> Result<(), String> {
+pub fn check(store: &Store, namespace: &str, spec: &PodSpec) -> Verdict {
     for range in store.in_namespace::<LimitRange>(namespace) {
         let refusal = |problem| format!("LimitRange {}: {problem}", range.meta.name());
         for limits in &range.containers {
-            spec.containers
-                .iter()
-                .try_for_each(|container| within(limits, &container.resources, "Container"))
-                .map_err(refusal)?;
+            for container in &spec.containers {
+                within(limits, &container.resources, "Container").map_err(refusal)?;
+            }
         }
         for limits in &range.pods {
             let bare = PodSpec { overhead: Resources::default(), ..spec.clone() };
@@ -44,32 +44,27 @@ pub fn check(store: &Store, namespace: &str, spec: &PodSpec) -> Result<(), Strin
     Ok(())
 }
 
-fn within(
-    bounds: &LimitRangeItem,
-    ResourceRequirements { requests, limits }: &ResourceRequirements,
-    scope: &str,
-) -> Result<(), String> {
+fn within(bounds: &LimitRangeItem, size: &ResourceRequirements, scope: &str) -> Verdict {
+    let ResourceRequirements { requests, limits } = size;
     for (resource, least) in bounds.min.iter() {
         let rule = || format!("minimum {resource} usage per {scope} is {}", resource.format(least));
         let request =
             requests.get(resource).ok_or_else(|| format!("{}, but no request is specified", rule()))?;
-        if let Some(low) =
-            [Some(request), limits.get(resource)].into_iter().flatten().find(|amount| *amount < least)
-        {
+        let low = if request < least { request } else { limits.get(resource).unwrap_or(request) };
+        if low < least {
             return Err(format!("{}, but it asks for {}", rule(), resource.format(low)));
         }
     }
     for (resource, most) in bounds.max.iter() {
         let rule = || format!("maximum {resource} usage per {scope} is {}", resource.format(most));
         let limit = limits.get(resource).ok_or_else(|| format!("{}, but no limit is specified", rule()))?;
-        if let high = limit.max(requests.amount(resource))
-            && high > most
-        {
+        let high = limit.max(requests.amount(resource));
+        if high > most {
             return Err(format!("{}, but it asks for {}", rule(), resource.format(high)));
         }
     }
     for (resource, thousandths) in bounds.max_ratio.iter() {
-        let (request, limit) = (requests.amount(resource), limits.amount(resource));
+        let (request, limit) = size.of(resource);
         if request == 0 || limit == 0 || limit * 1000 > request.saturating_mul(thousandths) {
             let (ratio, request, limit) =
                 (thousandths as f64 / 1000.0, resource.format(request), resource.format(limit));

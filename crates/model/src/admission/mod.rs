@@ -5,3 +5,6 @@ pub mod limit_range;
 pub mod priority;
 pub mod quota;
 pub mod runtime_class;
+
+/// Whether a pod is admitted. A refusal has the API server's message.
+pub type Verdict = Result<(), String>;

@@ -1,14 +1,13 @@
 //! The Priority admission plugin.
 
+use super::Verdict;
 use crate::{PodSpec, PriorityClass, Store};
 
 /// Gives the pod the priority and the preemption policy of its class, or of the default class.
-pub fn resolve(store: &Store, spec: &mut PodSpec) -> Result<(), String> {
+pub fn resolve(store: &Store, spec: &mut PodSpec) -> Verdict {
+    let missing = |name| format!("no PriorityClass with name {name} was found");
     let class = match &spec.priority_class {
-        Some(name) => Some(
-            (store.named::<PriorityClass>(name))
-                .ok_or_else(|| format!("no PriorityClass with name {name} was found"))?,
-        ),
+        Some(name) => Some(store.named::<PriorityClass>(name).ok_or_else(|| missing(name))?),
         None => store.all::<PriorityClass>().filter(|class| class.is_default).min_by_key(|class| class.value),
     };
     let (priority, may_preempt) = class.map_or((0, true), |class| (class.value, class.may_preempt));

@@ -1,5 +1,6 @@
 //! The ResourceQuota admission plugin, for what pods use.
 
+use super::Verdict;
 use crate::{
     Amount, Change, Key, Map, Name, Pod, PodAffinityTerm, PodSpec, QosClass, Quota, QuotaScope, Resource,
     Store,
@@ -33,14 +34,11 @@ impl Quotas {
                 self.0.insert(quota.meta.key.clone(), vec![0; quota.hard.len()]);
                 store.in_namespace::<Pod>(quota.meta.namespace()).for_each(|pod| self.charge(quota, pod, 1));
             }
-            (Some(quota), None) => {
-                self.0.swap_remove(&quota.meta.key);
-            }
+            (Some(quota), None) => drop(self.0.swap_remove(&quota.meta.key)),
             (None, None) => {}
         }
         let (before, after) = change.of::<Pod>();
-        for (pod, sign) in [(before, -1), (after, 1)].into_iter().filter_map(|(pod, sign)| Some((pod?, sign)))
-        {
+        for (pod, sign) in before.map(|pod| (pod, -1)).into_iter().chain(after.map(|pod| (pod, 1))) {
             store.in_namespace::<Quota>(pod.meta.namespace()).for_each(|quota| self.charge(quota, pod, sign));
         }
     }
@@ -49,34 +47,21 @@ impl Quotas {
         if let Some(used) = self.0.get_mut(&quota.meta.key)
             && is_in_scope(quota, &pod.spec)
         {
-            used.iter_mut()
-                .zip(usage(quota, &pod.spec, pod.is_finished()))
-                .for_each(|(used, amount)| *used += sign * amount);
+            let amounts = usage(quota, &pod.spec, pod.is_finished());
+            used.iter_mut().zip(amounts).for_each(|(used, amount)| *used += sign * amount);
         }
     }
 
-    pub fn check(&self, store: &Store, namespace: &Name, spec: &PodSpec) -> Result<(), String> {
+    pub fn check(&self, store: &Store, namespace: &Name, spec: &PodSpec) -> Verdict {
         self.check_growth(store, namespace, None, spec)
     }
 
     /// For a pod that is counted already, with the spec `old`.
-    pub fn check_resize(
-        &self,
-        store: &Store,
-        namespace: &Name,
-        old: &PodSpec,
-        new: &PodSpec,
-    ) -> Result<(), String> {
+    pub fn check_resize(&self, store: &Store, namespace: &Name, old: &PodSpec, new: &PodSpec) -> Verdict {
         self.check_growth(store, namespace, Some(old), new)
     }
 
-    fn check_growth(
-        &self,
-        store: &Store,
-        namespace: &Name,
-        old: Option<&PodSpec>,
-        spec: &PodSpec,
-    ) -> Result<(), String> {
+    fn check_growth(&self, store: &Store, namespace: &str, old: Option<&PodSpec>, spec: &PodSpec) -> Verdict {
         for quota in store.in_namespace::<Quota>(namespace).filter(|quota| is_in_scope(quota, spec)) {
             let name = quota.meta.name();
             check_stated(quota, spec)?;
@@ -115,13 +100,12 @@ pub fn usage(quota: &Quota, spec: &PodSpec, is_finished: bool) -> impl Iterator<
 }
 
 /// A quota on CPU or memory obliges every container to state its own, unless the pod as a whole does.
-pub fn check_stated(quota: &Quota, spec: &PodSpec) -> Result<(), String> {
-    match quota.hard.iter().find(|(entry, _)| is_unspecified(entry, spec) && is_in_scope(quota, spec)) {
-        Some((entry, _)) => {
-            Err(format!("failed quota: {}: every container must specify {entry}", quota.meta.name()))
-        }
-        None => Ok(()),
-    }
+pub fn check_stated(quota: &Quota, spec: &PodSpec) -> Verdict {
+    let refusal =
+        |entry| format!("failed quota: {}: every container must specify {entry}", quota.meta.name());
+    let unstated =
+        quota.hard.iter().find(|(entry, _)| is_unspecified(entry, spec) && is_in_scope(quota, spec));
+    unstated.map_or(Ok(()), |(entry, _)| Err(refusal(entry)))
 }
 
 fn is_unspecified(entry: &str, spec: &PodSpec) -> bool {
@@ -145,13 +129,9 @@ pub fn is_in_scope(quota: &Quota, spec: &PodSpec) -> bool {
         QuotaScope::Terminating(wanted) => spec.has_deadline == *wanted,
         QuotaScope::BestEffort(wanted) => (spec.qos_class() == QosClass::BestEffort) == *wanted,
         QuotaScope::PriorityClass(test) => test.passes(spec.priority_class.as_ref()),
-        QuotaScope::CrossNamespaceAffinity => [&spec.affinity, &spec.anti_affinity].iter().any(|rules| {
-            rules
-                .required
-                .iter()
-                .chain(rules.preferred.iter().map(|weighted| &weighted.term))
-                .any(is_cross_namespace)
-        }),
+        QuotaScope::CrossNamespaceAffinity => {
+            spec.affinity.terms().chain(spec.anti_affinity.terms()).any(is_cross_namespace)
+        }
         QuotaScope::NotPods => false,
     })
 }

@@ -23,7 +23,5 @@ fn covers(wide: &Toleration, narrow: &Toleration) -> bool {
     (wide.key.is_empty() || wide.key == narrow.key)
         && (wide.effect.is_none() || wide.effect == narrow.effect)
         && (wide.value.is_none() || wide.value == narrow.value)
-        && wide
-            .seconds
-            .is_none_or(|seconds| narrow.seconds.is_some_and(|narrow_seconds| narrow_seconds <= seconds))
+        && (wide.seconds.is_none() || (narrow.seconds.is_some() && narrow.seconds <= wide.seconds))
 }

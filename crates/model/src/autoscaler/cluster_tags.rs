@@ -30,9 +30,7 @@ impl ClusterTags {
                 Some(("kubernetes.io/cluster", name)) => (&mut found.owners, name),
                 Some(("k8s.io/cluster-autoscaler", "enabled" | "disabled")) => continue,
                 Some(("k8s.io/cluster-autoscaler", name)) => (&mut found.discovery, name),
-                None if ["eks:cluster-name", "KubernetesCluster"].contains(&key) => {
-                    (&mut found.owners, value)
-                }
+                None if matches!(key, "eks:cluster-name" | "KubernetesCluster") => (&mut found.owners, value),
                 _ => continue,
             };
             if !name.is_empty() {

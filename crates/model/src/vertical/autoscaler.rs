@@ -84,6 +84,15 @@ pub struct ContainerPolicy {
 }
 
 impl ContainerPolicy {
+    /// The policy of a container that has none.
+    pub const UNSET: Self = Self {
+        container: Name::new_static("*"),
+        is_off: false,
+        min: Resources::NONE,
+        max: Resources::NONE,
+        controlled: None,
+        scales_limits: true,
+    };
     pub fn controls(&self, resource: &Resource) -> bool {
         !self.is_off && self.controlled.as_ref().is_none_or(|listed| listed.contains(resource))
     }
@@ -128,14 +137,7 @@ impl VerticalAutoscaler {
     }
 
     pub fn policy_for(&self, container: &str) -> &ContainerPolicy {
-        static UNSET: ContainerPolicy = ContainerPolicy {
-            container: Name::new_static("*"),
-            is_off: false,
-            min: Resources::NONE,
-            max: Resources::NONE,
-            controlled: None,
-            scales_limits: true,
-        };
+        static UNSET: ContainerPolicy = ContainerPolicy::UNSET;
         let named = |name: &str| self.policies.iter().find(|policy| policy.container == name);
         named(container).or_else(|| named("*")).unwrap_or(&UNSET)
     }

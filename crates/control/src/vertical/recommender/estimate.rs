@@ -30,9 +30,8 @@ impl Estimator<'_> {
             let range = match self.settings.behaviour.vertical.estimator {
                 EstimatorStrategy::Percentiles => super::stock::estimate(self, resource, history),
                 EstimatorStrategy::StableTarget => {
-                    let standing = standing.and_then(|recommendation| {
-                        recommendation.uncapped.get(resource).or(recommendation.target.get(resource))
-                    });
+                    let standing =
+                        standing.and_then(|old| old.uncapped.get(resource).or(old.target.get(resource)));
                     self.stable_target(resource, history, standing)
                 }
             };

@@ -56,14 +56,11 @@ impl UsageBound {
 
     /// The use above which a container of this size is short.
     pub(super) fn threshold(self, size: &ResourceRequirements) -> Option<Amount> {
+        let cpu_limit = || size.limits.get(&Resource::Cpu).filter(|limit| *limit > 0);
         match self {
             Self::CpuRequest => Some(size.requests.amount(&Resource::Cpu)),
             Self::MemoryRequest => Some(size.requests.amount(&Resource::Memory)),
-            Self::CpuLimit => size
-                .limits
-                .get(&Resource::Cpu)
-                .filter(|limit| *limit > 0)
-                .map(|limit| limit * THROTTLED_PERCENT / 100),
+            Self::CpuLimit => Some(cpu_limit()? * THROTTLED_PERCENT / 100),
         }
     }
 }
@@ -104,18 +101,14 @@ fn too_much_for(node: &Node) -> [Amount; 2] {
 impl<'a> SampleValidator<'a> {
     pub(crate) fn new(store: &'a Store, now: Time) -> Self {
         let least = |a: [Amount; 2], b: [Amount; 2]| [a[0].min(b[0]), a[1].min(b[1])];
-        Self {
-            store,
-            now,
-            suspect_from: store.all::<Node>().map(|node| too_much_for(node)).fold([Amount::MAX; 2], least),
-        }
+        let suspect_from = store.all::<Node>().map(|node| too_much_for(node)).fold([Amount::MAX; 2], least);
+        Self { store, now, suspect_from }
     }
 
     pub(crate) fn is_valid(&self, sample: &Sample, pod: &Pod) -> bool {
         let is_below = |[cpu, memory]: [Amount; 2]| sample.cpu < cpu && sample.memory < memory;
-        let node = || self.store.named::<Node>(pod.node.as_ref()?);
-        is_plausible(sample, self.now)
-            && (is_below(self.suspect_from) || node().is_none_or(|node| is_below(too_much_for(node))))
+        let fits_node = || self.store.node_of(pod).is_none_or(|node| is_below(too_much_for(node)));
+        is_plausible(sample, self.now) && (is_below(self.suspect_from) || fits_node())
     }
 }
 
@@ -137,11 +130,8 @@ impl<'a> RoundMetrics<'a> {
         } else if sample.at >= self.fresh_since {
             self.samples.push(sample);
             let Some(size) = pod.running_size(&sample.container) else { return };
-            for (bound, used) in [
-                (UsageBound::CpuRequest, sample.cpu),
-                (UsageBound::MemoryRequest, sample.memory),
-                (UsageBound::CpuLimit, sample.cpu),
-            ] {
+            for bound in [UsageBound::CpuRequest, UsageBound::MemoryRequest, UsageBound::CpuLimit] {
+                let used = if bound == UsageBound::MemoryRequest { sample.memory } else { sample.cpu };
                 if let Some(threshold) = bound.threshold(size).filter(|threshold| used > *threshold) {
                     self.overuse_samples.push(OveruseSample { pod, sample, bound, threshold });
                 }
@@ -150,57 +140,35 @@ impl<'a> RoundMetrics<'a> {
     }
 }
 
-/// The limit in the container's template, if that is more than it has.
-pub(super) fn higher_template_limit(
-    store: &Store,
-    pod: &Pod,
-    container: &Name,
-    resource: &Resource,
-    has: Amount,
-) -> Option<Amount> {
-    as_created(store, pod)
-        .spec
-        .container(container)?
-        .resources
-        .limits
-        .get(resource)
-        .filter(|limit| *limit > has)
+/// The limit in the container's template.
+pub(super) fn template_limit(store: &Store, pod: &Pod, container: &str, of: &Resource) -> Option<Amount> {
+    as_created(store, pod).spec.container(container)?.resources.limits.get(of)
 }
 
 impl OomInfo {
     /// The memory limit in the container's template, if it was killed under a lower one.
     pub(crate) fn denied_limit(&self, store: &Store) -> Option<Amount> {
-        higher_template_limit(store, &self.pod, &self.container, &Resource::Memory, self.had)
+        template_limit(store, &self.pod, &self.container, &Resource::Memory).filter(|limit| *limit > self.had)
     }
     pub(crate) fn all_in(change: &Change, behaviour: &VerticalBehaviour, now: Time) -> Vec<Self> {
         let (before, Some(pod)) = change.of::<Pod>() else { return Vec::new() };
         let mut ooms = Vec::new();
 
-        for crash in pod
-            .status
-            .crashes
-            .iter()
-            .filter(|crash| crash.is_oom() && (before.is_some() || behaviour.counts_earlier_oom_kills))
-        {
+        let is_new = before.is_some();
+        let counts = is_new || behaviour.counts_earlier_oom_kills;
+        for crash in pod.status.crashes.iter().filter(|crash| counts && crash.is_oom()) {
             let mut earlier = before.iter().flat_map(|pod| &pod.status.crashes);
             let is_known = earlier.any(|known| (&known.container, known.at) == (&crash.container, crash.at));
             let at = crash.at.unwrap_or(now).min(now);
             // A resize may have come with the restart.
-            let size = before.unwrap_or(pod).running_size(&crash.container);
-            let Some(size) = size else { continue };
+            let Some(size) = before.unwrap_or(pod).running_size(&crash.container) else { continue };
             if is_known || now >= at + DAY {
                 continue;
             }
-            let limit =
-                if behaviour.bumps_oom_from_limit { size.limits.amount(&Resource::Memory) } else { 0 };
-            let had = limit.max(size.requests.amount(&Resource::Memory)).clamp(0, MAX_BYTES);
-            ooms.push(Self {
-                pod: pod.clone(),
-                container: crash.container.clone(),
-                at,
-                had,
-                is_new: before.is_some(),
-            });
+            let (request, limit) = size.of(&Resource::Memory);
+            let had = if behaviour.bumps_oom_from_limit { request.max(limit) } else { request };
+            let had = had.clamp(0, MAX_BYTES);
+            ooms.push(Self { pod: pod.clone(), container: crash.container.clone(), at, had, is_new });
         }
         ooms
     }

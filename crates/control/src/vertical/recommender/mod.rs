@@ -11,15 +11,16 @@ use std::time::Duration;
 
 use holdfast_model::vertical::{Checkpoint, Recommendation, SIZED, Sample, VerticalAutoscaler};
 use holdfast_model::{Kind, Map, Meta, Name, Pod, QosClass, Reference, Resource, Set, Store, Time};
-use holdfast_protocol::behaviour::vertical::VerticalBehaviour;
+
 use holdfast_protocol::{Action, Settings};
 
 use self::estimate::Estimator;
 pub(super) use self::metrics::{OomInfo, RoundMetrics, SampleValidator, UsageBound};
-use self::metrics::{OveruseSample, higher_template_limit};
+use self::metrics::{OveruseSample, template_limit};
 pub(super) use self::overuse::SustainedOveruse;
 use super::abandoned::watches_limit;
 use super::vpa_index::VpaWithPods;
+use crate::context::LoopContext;
 use crate::sizing::hold::UpdateHold;
 use crate::usage_history::{
     ContainerHistory, HOUR, HOURS_KEPT, HOURS_OF_A_DAY, PastUse, Peaks, Subject, checkpoint_key,
@@ -31,6 +32,9 @@ const SAVE_EVERY: Duration = Duration::from_secs(10 * 60);
 const CREATED_TOGETHER: Duration = Duration::from_secs(60);
 /// Fewer rounds of samples may show nothing but a start-up.
 const ROUNDS_TO_DISRUPT: u32 = 10;
+
+/// A write that saves or deletes a checkpoint.
+pub(super) type CheckpointWrite = (Reference, Action);
 
 /// Keeps the histories of one autoscaler's containers, and recommends from them.
 #[derive(Default)]
@@ -66,7 +70,7 @@ pub(super) struct Confidence {
 }
 
 /// Deletes our checkpoints whose autoscaler has been gone for as long as a history is kept.
-pub(super) fn orphans(store: &Store, settings: &Settings, now: Time) -> Vec<(Reference, Action)> {
+pub(super) fn orphans(store: &Store, settings: &Settings, now: Time) -> Vec<CheckpointWrite> {
     let is_orphan = |checkpoint: &&Arc<Checkpoint>| {
         let ours = checkpoint.saved.as_ref().ok().filter(|saved| saved.exact.is_some());
         ours.and_then(|saved| saved.updated).is_some_and(|at| at + HOUR * HOURS_KEPT as u32 <= now)
@@ -74,41 +78,36 @@ pub(super) fn orphans(store: &Store, settings: &Settings, now: Time) -> Vec<(Ref
             && store.get::<VerticalAutoscaler>(&checkpoint.meta.key.sibling(&checkpoint.autoscaler)).is_none()
     };
     let orphans = store.all::<Checkpoint>().filter(is_orphan);
-    orphans
-        .map(|checkpoint| {
-            (
-                Reference::new(Kind::VerticalPodAutoscalerCheckpoint, &checkpoint.meta),
-                Action::DeleteCheckpoint,
-            )
-        })
-        .collect()
+    orphans.map(|orphan| (checkpoint_reference(&orphan.meta), Action::DeleteCheckpoint)).collect()
+}
+
+fn checkpoint_reference(meta: &Meta) -> Reference {
+    Reference::new(Kind::VerticalPodAutoscalerCheckpoint, meta)
+}
+
+/// The parts of a history that a restart must not lose.
+fn must_save(history: &ContainerHistory) -> impl PartialEq + use<> {
+    let ContainerHistory { last_oom, is_backfilled, lowers_limits, .. } = *history;
+    let peak = history.peak(&Resource::Memory, HOURS_OF_A_DAY);
+    (peak, PastUse::of(history), last_oom, is_backfilled, history.is_thin(), lowers_limits)
 }
 
 /// Use at the CPU limit hides how much was needed. It counts as twice the request, in place of the sample,
 /// so that the size grows in large steps. Returns whether the sample was new.
-fn add_unmet_need(
-    history: &mut ContainerHistory,
-    store: &Store,
-    OveruseSample { pod, sample, .. }: &OveruseSample<'_>,
-) -> bool {
+fn add_unmet_need(history: &mut ContainerHistory, store: &Store, pod: &Pod, sample: &Sample) -> bool {
     let (request, limit) = pod.running_size(&sample.container).map_or((0, 0), |size| size.of(&Resource::Cpu));
-    let denied = higher_template_limit(store, pod, &sample.container, &Resource::Cpu, limit);
+    let denied = template_limit(store, pod, &sample.container, &Resource::Cpu).filter(|full| *full > limit);
     history.all_time.raise_to(Peaks(denied.map(|limit| limit as u64), 0));
     history.add(&Sample { cpu: sample.cpu.max(2 * request), ..Sample::clone(sample) })
 }
 
 /// Sets `lowers_limits` before a limit can be lowered, and keeps it set until every pod has its template's limit again.
-fn note_lowered_limits(
-    history: &mut ContainerHistory,
-    store: &Store,
-    vpa: &VpaWithPods<'_>,
-    container: &Name,
-) {
+fn note_lowered_limits(lowers: &mut [bool; 2], store: &Store, vpa: &VpaWithPods<'_>, container: &Name) {
     let is_guaranteed = vpa.pods.first().is_some_and(|pod| pod.spec.qos_class() == QosClass::Guaranteed);
-    for (resource, is_lowered) in SIZED.iter().zip(&mut history.lowers_limits) {
+    for (resource, is_lowered) in SIZED.iter().zip(lowers) {
         let is_below_template = |pod: &&Arc<Pod>| {
             let limit = pod.running_size(container).map_or(0, |size| size.limits.amount(resource));
-            higher_template_limit(store, pod, container, resource, limit).is_some()
+            template_limit(store, pod, container, resource) > Some(limit)
         };
         let may_lower = is_guaranteed
             && vpa.autoscaler.mode.evicts()
@@ -119,13 +118,9 @@ fn note_lowered_limits(
 
 impl Recommender {
     /// Loads each checkpoint that this process has not seen. Until all can be read, none is written.
-    pub(super) fn load(
-        &mut self,
-        store: &Store,
-        behaviour: &VerticalBehaviour,
-        vpa: &VpaWithPods<'_>,
-        now: Time,
-    ) -> Result<(), UpdateHold> {
+    pub(super) fn load(&mut self, context: &LoopContext, vpa: &VpaWithPods<'_>) -> Result<(), UpdateHold> {
+        let (store, behaviour, now) =
+            (context.view.store(), &context.settings.behaviour.vertical, context.now);
         let subject = Subject {
             autoscaler: vpa.autoscaler.meta.uid.clone(),
             target: vpa.autoscaler.target.as_ref().map(ToString::to_string).unwrap_or_default(),
@@ -146,24 +141,17 @@ impl Recommender {
             if vpa.check().is_ok() && state.history.subject.as_ref() != Some(&subject) {
                 (state.history.subject, state.unsaved_since) = (Some(subject.clone()), Some(now));
             }
-            let Some(checkpoint) = store.get::<Checkpoint>(&checkpoint_key(vpa.autoscaler, container)) else {
-                continue;
-            };
-            let loaded = match &checkpoint.saved {
+            let key = checkpoint_key(vpa.autoscaler, container);
+            let Some(checkpoint) = store.get::<Checkpoint>(&key) else { continue };
+            let Checkpoint { meta, autoscaler, container: its_container, saved } = &**checkpoint;
+            let loaded = match saved {
                 Err(why) => Err(why.to_string()),
-                Ok(_)
-                    if checkpoint.container != *container
-                        || checkpoint.autoscaler != *vpa.autoscaler.meta.name() =>
-                {
-                    Err(format!(
-                        "it is that of container {} of {}",
-                        checkpoint.container, checkpoint.autoscaler
-                    ))
+                Ok(_) if its_container != container || autoscaler != vpa.autoscaler.meta.name() => {
+                    Err(format!("it is that of container {its_container} of {autoscaler}"))
                 }
                 Ok(saved) if state.known.contains(&saved.updated) => Ok(()),
                 Ok(saved) => ContainerHistory::load(saved, now).map(|mut stored| {
-                    let is_older =
-                        checkpoint.meta.created.map(|at| at + CREATED_TOGETHER) < vpa.autoscaler.meta.created;
+                    let is_older = meta.created.map(|at| at + CREATED_TOGETHER) < vpa.autoscaler.meta.created;
                     if behaviour.checks_history_subject && stored.subject.is_none() && is_older {
                         stored.distrust();
                     }
@@ -173,8 +161,7 @@ impl Recommender {
                     state.known = vec![saved.updated];
                 }),
             };
-            outcome = outcome
-                .and(loaded.map_err(|why| UpdateHold::Checkpoint(checkpoint.meta.name().clone(), why)));
+            outcome = outcome.and(loaded.map_err(|why| UpdateHold::Checkpoint(key.name, why)));
         }
         outcome
     }
@@ -189,45 +176,28 @@ impl Recommender {
         self.past = Some(samples);
     }
 
-    pub(super) fn ingest(
-        &mut self,
-        store: &Store,
-        behaviour: &VerticalBehaviour,
-        vpa: &VpaWithPods<'_>,
-        metrics: &RoundMetrics<'_>,
-        now: Time,
-    ) {
+    pub(super) fn ingest(&mut self, context: &LoopContext, vpa: &VpaWithPods<'_>, metrics: &RoundMetrics) {
+        let (store, behaviour, now) =
+            (context.view.store(), &context.settings.behaviour.vertical, context.now);
         let past = self.past.take();
         let template = vpa.workload.map(|workload| &workload.template.spec);
         if !metrics.samples.is_empty() {
             let alive = LazyCell::new(|| vpa.pods.iter().map(|pod| pod.uid()).collect::<Set<_>>());
             self.overuse.ingest(&metrics.overuse_samples, |uid| alive.contains(uid));
         }
-        for (container, ContainerState { history, unsaved_since, last_window_gc, .. }) in &mut self.containers
-        {
-            let must_save = |history: &ContainerHistory| {
-                (
-                    history.peak(&Resource::Memory, HOURS_OF_A_DAY),
-                    PastUse::of(history),
-                    history.last_oom,
-                    history.is_backfilled,
-                    history.is_thin(),
-                    history.lowers_limits,
-                )
-            };
+        for (container, state) in &mut self.containers {
+            let ContainerState { history, unsaved_since, last_window_gc, .. } = state;
             let before = must_save(history);
             if behaviour.restores_lowered_limits
                 && let Some(written) = template.and_then(|spec| spec.container(container))
             {
                 history.note_template(&written.resources.limits);
-                note_lowered_limits(history, store, vpa, container);
+                note_lowered_limits(&mut history.lowers_limits, store, vpa, container);
             }
             if let Some(past) = &past {
                 let mut earlier = ContainerHistory { is_backfilled: true, ..ContainerHistory::default() };
-                for sample in past
-                    .iter()
-                    .filter(|sample| sample.container == *container && metrics::is_plausible(sample, now))
-                {
+                let samples = past.iter().filter(|sample| sample.container == *container);
+                for sample in samples.filter(|sample| metrics::is_plausible(sample, now)) {
                     let is_later = earlier.last_sample < Some(sample.at);
                     earlier.rounds += u32::from(earlier.add(sample) && is_later);
                 }
@@ -246,20 +216,17 @@ impl Recommender {
                 metrics.samples.iter().copied().filter(|sample| sample.container == *container).collect();
             let mut has_new_samples = false;
             if behaviour.counts_cpu_throttling && vpa.autoscaler.policy_for(container).scales_limits {
-                let is_throttled = |overuse_sample: &&OveruseSample<'_>| {
-                    overuse_sample.bound == UsageBound::CpuLimit
-                        && overuse_sample.sample.container == *container
-                };
-                for overuse_sample in metrics.overuse_samples.iter().filter(is_throttled) {
-                    has_new_samples |= add_unmet_need(history, store, overuse_sample);
+                for OveruseSample { pod, sample, bound, .. } in &metrics.overuse_samples {
+                    if *bound == UsageBound::CpuLimit && sample.container == *container {
+                        has_new_samples |= add_unmet_need(history, store, pod, sample);
+                    }
                 }
             }
             has_new_samples |= history.add_all(&samples);
             history.rounds = history.rounds.saturating_add(has_new_samples.into());
             history.idle_at = if vpa.pods.is_empty() { Some(now) } else { history.idle_at };
-            if !vpa.pods_generation().eq(last_window_gc.0.iter().copied())
-                || history.windows.len() != last_window_gc.1
-            {
+            let (generations, windows) = last_window_gc;
+            if !vpa.pods_generation().eq(generations.iter().copied()) || history.windows.len() != *windows {
                 let live: Set<&Name> = vpa.pods.iter().map(|pod| pod.meta.name()).collect();
                 history.close_windows(|pod| live.contains(pod));
                 *last_window_gc = (vpa.pods_generation().collect(), history.windows.len());
@@ -271,73 +238,58 @@ impl Recommender {
     }
 
     pub(super) fn past_use(&self, container: &Name) -> Option<PastUse> {
-        Some(PastUse::of(
-            &self.containers.get(container).filter(|state| !state.history.hours.is_empty())?.history,
-        ))
+        let history = &self.containers.get(container)?.history;
+        (!history.hours.is_empty()).then(|| PastUse::of(history))
     }
 
     /// Whether the container has gone unmeasured for so long that it could be throttled unseen.
     pub(super) fn is_unmeasured(&self, container: &Name, now: Time) -> bool {
-        self.containers
-            .get(container)
-            .and_then(|state| state.history.last_sample)
-            .is_some_and(|at| at + MAX_UNMEASURED < now)
+        let last_sample = self.containers.get(container).and_then(|state| state.history.last_sample);
+        last_sample.is_some_and(|at| at + MAX_UNMEASURED < now)
     }
 
-    fn histories<'a>(
-        &'a self,
-        vpa: &'a VpaWithPods<'_>,
-    ) -> impl Iterator<Item = (&'a Name, &'a ContainerHistory)> {
-        vpa.containers
-            .iter()
-            .filter_map(|container| Some((container, &self.containers.get(container)?.history)))
+    fn histories<'a>(&'a self, names: &'a [Name]) -> impl Iterator<Item = (&'a Name, &'a ContainerHistory)> {
+        names.iter().filter_map(|name| Some((name, &self.containers.get(name)?.history)))
     }
 
-    pub(super) fn recommend(
-        &self,
-        settings: &Settings,
-        vpa: &VpaWithPods<'_>,
-        now: Time,
-    ) -> Vec<Recommendation> {
-        let estimator =
-            Estimator { settings, autoscaler: vpa.autoscaler, now, containers: vpa.containers.len() };
-        self.histories(vpa)
-            .filter_map(|(container, history)| estimator.recommend(container, history))
-            .collect()
+    pub(super) fn recommend(&self, context: &LoopContext, vpa: &VpaWithPods<'_>) -> Vec<Recommendation> {
+        let (settings, now, containers) = (&context.settings, context.now, vpa.containers.len());
+        let estimator = Estimator { settings, autoscaler: vpa.autoscaler, now, containers };
+        let histories = self.histories(&vpa.containers);
+        histories.filter_map(|(container, history)| estimator.recommend(container, history)).collect()
     }
 
     pub(super) fn confidence(&self, vpa: &VpaWithPods<'_>, metrics: &RoundMetrics<'_>) -> Confidence {
         // Containers without history are ignored, because we recommend nothing for them. If all lack it, confidence is
         // low.
-        let mut known: Vec<&ContainerHistory> = self.histories(vpa).map(|(_, history)| history).collect();
+        let mut known: Vec<_> = self.histories(&vpa.containers).map(|(_, history)| history).collect();
         known.retain(|history| !history.hours.is_empty() || history.samples > 0);
         let is_fresh = |history: &&ContainerHistory| history.last_sample >= Some(metrics.fresh_since);
         let is_stale = known.is_empty() || !known.iter().all(is_fresh);
-        let has_borrowed_target = self.histories(vpa).any(|(container, history)| {
+        let has_borrowed_target = self.histories(&vpa.containers).any(|(container, history)| {
             history.hours.is_empty() && vpa.autoscaler.status.recommendation(container).is_some()
         });
         let lacks = |enough: fn(&ContainerHistory) -> bool| {
             has_borrowed_target || known.is_empty() || !known.iter().all(|history| enough(history))
         };
+        let no_samples = || is_stale.then(|| "there are no recent samples of its containers".to_owned());
         Confidence {
             cannot_shrink: lacks(|history| !history.is_thin() && !history.is_just_after_gap()),
             is_thin: lacks(|history| !history.is_thin()),
             is_new: lacks(|history| history.rounds >= ROUNDS_TO_DISRUPT),
-            staleness: (metrics.fault.clone())
-                .or_else(|| is_stale.then(|| "there are no recent samples of its containers".to_owned()))
-                .map(UpdateHold::Metrics),
+            staleness: metrics.fault.clone().or_else(no_samples).map(UpdateHold::Metrics),
         }
     }
 
     /// Returns the writes of the checkpoints that are due. All are due if a target has moved.
     pub(super) fn save(
         &mut self,
-        store: &Store,
-        behaviour: &VerticalBehaviour,
+        context: &LoopContext,
         vpa: &VpaWithPods<'_>,
         has_moved: bool,
-        now: Time,
-    ) -> Vec<(Reference, Action)> {
+    ) -> Vec<CheckpointWrite> {
+        let (store, behaviour, now) =
+            (context.view.store(), &context.settings.behaviour.vertical, context.now);
         let mut writes = Vec::new();
         for (container, state) in &mut self.containers {
             let key = checkpoint_key(vpa.autoscaler, container);
@@ -362,10 +314,7 @@ impl Recommender {
             let saved = Arc::new(state.history.save(behaviour, now));
             state.known = stored.map(|_| updated).into_iter().chain([saved.updated]).collect();
             let new = Meta { uid: format!("new checkpoint {key}").into(), ..Meta::named(key) };
-            let target = Reference::new(
-                Kind::VerticalPodAutoscalerCheckpoint,
-                stored.map_or(&new, |checkpoint| &checkpoint.meta),
-            );
+            let target = checkpoint_reference(stored.map_or(&new, |checkpoint| &checkpoint.meta));
             let autoscaler = vpa.autoscaler.meta.name().clone();
             writes.push((target, Action::SaveCheckpoint { autoscaler, container: container.clone(), saved }));
         }

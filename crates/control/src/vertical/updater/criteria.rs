@@ -1,7 +1,7 @@
 //! Whether a new size is cause enough to disrupt a pod.
 
-use holdfast_model::vertical::VerticalAutoscaler;
-use holdfast_model::{Amount, Pod, PodSpec, Resource, Store};
+use holdfast_model::vertical::{Recommendation, VerticalAutoscaler};
+use holdfast_model::{Amount, Container, Name, Pod, PodSpec, Resource, Store};
 
 use super::{SizeChange, changes, was_oom_killed};
 use crate::sizing::allowed_by;
@@ -14,6 +14,9 @@ const WORTH_A_DISRUPTION_PERCENT: Amount = 5;
 const WORTH_REGAINING_PERCENT: Amount = 25;
 /// A Guaranteed pod that cannot come down to its target is disrupted only to give up this much.
 const WORTH_A_LOWER_LIMIT_PERCENT: Amount = 20;
+
+/// The changes that justify a disruption, or the hold that blocks them.
+type Verdict = Result<Vec<SizeChange>, UpdateHold>;
 
 /// Decides whether a change of size justifies evicting or restarting a pod.
 #[derive(Clone, Copy)]
@@ -29,32 +32,22 @@ pub(crate) struct DisruptionCriteria<'a> {
 impl DisruptionCriteria<'_> {
     /// Whether a request is outside the recommended bounds. No disruption is justified otherwise.
     pub(super) fn is_out_of_bounds(&self, pod: &Pod) -> bool {
-        self.autoscaler.status.recommendations.iter().any(|recommendation| {
-            pod.running_size(&recommendation.container).is_some_and(|size| {
-                recommendation.lower.iter().any(|(resource, lower)| size.requests.amount(resource) < lower)
-                    || recommendation
-                        .upper
-                        .iter()
-                        .any(|(resource, upper)| size.requests.amount(resource) > upper)
-            })
-        })
+        self.autoscaler.status.recommendations.iter().any(
+            |Recommendation { container, lower, upper, .. }| {
+                let Some(size) = pod.running_size(container) else { return false };
+                lower.iter().any(|(resource, lower)| size.requests.amount(resource) < lower)
+                    || upper.iter().any(|(resource, upper)| size.requests.amount(resource) > upper)
+            },
+        )
     }
 
     /// Returns the changes with the one that justifies a disruption first, or the hold that blocks them. `None` if no
     /// change justifies one. `caps` are what keeps `to` from the target.
-    pub(super) fn evaluate(
-        &self,
-        pod: &Pod,
-        to: &PodSpec,
-        caps: &[UpdateHold],
-    ) -> Option<Result<Vec<SizeChange>, UpdateHold>> {
+    pub(super) fn evaluate(&self, pod: &Pod, to: &PodSpec, caps: &[UpdateHold]) -> Option<Verdict> {
         let mut changes = changes(pod, to);
-        let called_for = changes
-            .iter()
-            .enumerate()
-            .filter(|(_, change)| self.calls_for(change, caps) || self.is_short(pod, change));
-        let verdicts =
-            called_for.map(|(index, change)| self.reason_to_wait(pod, change).map_or(Ok(index), Err));
+        let is_cause = |change: &SizeChange| self.calls_for(change, caps) || self.is_short(pod, change);
+        let causes = changes.iter().enumerate().filter(|(_, change)| is_cause(change));
+        let verdicts = causes.map(|(index, change)| self.reason_to_wait(pod, change).map_or(Ok(index), Err));
         Some(verdicts.reduce(Result::or)?.and_then(|cause| {
             if let Some(cut) = changes.iter().find(|change| self.does_harm(pod, change)) {
                 return Err(UpdateHold::ReplacementTooSmall(cut.container.clone(), cut.resource.clone()));
@@ -67,15 +60,15 @@ impl DisruptionCriteria<'_> {
     /// Whether the change restores much of a request that holdfast lowered, and that the pod has exceeded for minutes.
     pub(super) fn is_short(&self, pod: &Pod, change: &SizeChange) -> bool {
         let SizeChange { container, resource, from, .. } = change;
-        let written = || {
-            Some(as_created(self.store, pod).spec.container(container)?.resources.requests.amount(resource))
-        };
+        let is_below_template = |written: &Container| written.resources.requests.amount(resource) > *from;
         change.grows()
             && change.exceeds_percent(WORTH_REGAINING_PERCENT)
-            && self
-                .overuse
-                .is_some_and(|overuse| overuse.has_lasted(pod, container, UsageBound::request_of(resource)))
-            && written() > Some(*from)
+            && self.has_overused(pod, container, UsageBound::request_of(resource))
+            && as_created(self.store, pod).spec.container(container).is_some_and(is_below_template)
+    }
+
+    pub(super) fn has_overused(&self, pod: &Pod, container: &Name, bound: UsageBound) -> bool {
+        self.overuse.is_some_and(|overuse| overuse.has_lasted(pod, container, bound))
     }
 
     /// Whether the pod's own use may call for an update that otherwise identical pods do not need.
@@ -85,14 +78,12 @@ impl DisruptionCriteria<'_> {
 
     fn calls_for(&self, change: &SizeChange, caps: &[UpdateHold]) -> bool {
         let SizeChange { container, resource, from, .. } = change;
-        let corrects_bounds =
-            self.autoscaler.status.recommendation(container).is_some_and(|recommendation| {
-                if change.grows() {
-                    recommendation.lower.get(resource).is_some_and(|lower| *from < lower)
-                } else {
-                    recommendation.upper.get(resource).is_some_and(|upper| *from > upper)
-                }
-            });
+        let Some(recommendation) = self.autoscaler.status.recommendation(container) else { return false };
+        let corrects_bounds = if change.grows() {
+            recommendation.lower.get(resource).is_some_and(|lower| *from < lower)
+        } else {
+            recommendation.upper.get(resource).is_some_and(|upper| *from > upper)
+        };
         let is_futile = |cap: &UpdateHold| match cap {
             // The container would meet the same limit again.
             UpdateHold::ContainerLimit(name, capped) => name == container && capped == resource,
@@ -107,11 +98,8 @@ impl DisruptionCriteria<'_> {
 
     /// A replacement starts from the template, and so can end up with less than the pod has and needs.
     fn does_harm(&self, pod: &Pod, change: &SizeChange) -> bool {
-        let Some(recommendation) = self.autoscaler.status.recommendation(&change.container) else {
-            return false;
-        };
-        let needed =
-            if self.confidence.cannot_shrink { &recommendation.target } else { &recommendation.lower };
+        let Some(advice) = self.autoscaler.status.recommendation(&change.container) else { return false };
+        let needed = if self.confidence.cannot_shrink { &advice.target } else { &advice.lower };
         let is_outweighed_by_oom = change.resource == Resource::Cpu && was_oom_killed(pod);
         !change.grows() && change.to < needed.amount(&change.resource) && !is_outweighed_by_oom
     }
@@ -125,16 +113,15 @@ impl DisruptionCriteria<'_> {
 
     fn reason_to_wait(&self, pod: &Pod, change: &SizeChange) -> Option<UpdateHold> {
         let Confidence { cannot_shrink, is_new, staleness, .. } = self.confidence;
-        if change.grows() && change.resource == Resource::Memory && was_oom_killed(pod) {
+        let adds_memory = change.grows() && change.resource == Resource::Memory;
+        if adds_memory && was_oom_killed(pod) {
             return None;
         }
         let is_premature = *cannot_shrink && !change.grows() && !self.corrects_policy(change);
-        let is_spike = change.grows()
-            && change.resource == Resource::Memory
+        let is_spike = adds_memory
             && !self.corrects_policy(change)
-            && self.overuse.is_some_and(|overuse| {
-                !overuse.has_lasted(pod, &change.container, UsageBound::MemoryRequest)
-            });
+            && self.overuse.is_some()
+            && !self.has_overused(pod, &change.container, UsageBound::MemoryRequest);
         let doubts = [
             (is_premature, UpdateHold::ThinHistory),
             (*is_new, UpdateHold::FirstSamples),

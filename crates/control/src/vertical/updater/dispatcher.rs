@@ -34,47 +34,39 @@ impl Dispatcher {
         self.awaiting_probe.iter().map(|disruption| disruption.update.pod.uid()).chain(self.at_gate.keys())
     }
 
-    pub(crate) fn begin(
-        &mut self,
-        context: &mut LoopContext,
-        namespace: &Name,
-        disruptions: Vec<Disruption>,
-    ) {
-        for disruption in disruptions {
-            match disruption.update.action {
-                _ if disruption.update.is_rescue() => match gate::check_pause(context.view.store()) {
-                    Ok(()) => drop(execute(context, &disruption.update, &disruption.plan.method)),
-                    Err(held) => self
-                        .holds
-                        .push((disruption.update.autoscaler.key, UpdateHold::Limit(held.to_string()))),
-                },
-                // A starved pod's replacement can do with its template's limit, and a released pod's is made already.
-                UpdateAction::Evict(_)
-                    if !disruption.update.is_starved && disruption.update.pod.release.is_none() =>
-                {
-                    self.awaiting_probe.push(disruption)
+    pub(crate) fn hold(&mut self, autoscaler: &Key, hold: UpdateHold) {
+        self.holds.push((autoscaler.clone(), hold));
+    }
+
+    pub(crate) fn begin(&mut self, context: &mut LoopContext, namespace: &Name, planned: Vec<Disruption>) {
+        for disruption in planned {
+            let Disruption { update, plan, .. } = &disruption;
+            if update.is_rescue() {
+                match gate::check_pause(context.view.store()) {
+                    Ok(()) => drop(execute(context, update, &plan.method)),
+                    Err(held) => self.hold(&update.autoscaler.key, UpdateHold::Limit(held.to_string())),
                 }
-                _ => self.ask(context, disruption),
+            } else if update.is_eviction() && !update.is_starved && update.pod.release.is_none() {
+                // A starved pod's replacement can do with its template's limit, and a released pod's is made already.
+                self.awaiting_probe.push(disruption);
+            } else {
+                self.ask(context, disruption);
             }
         }
         if !self.awaiting_probe.is_empty() {
             let probe = Meta { uid: "probe".into(), ..Meta::named(Key::new(namespace, "holdfast-probe")) };
-            context.writes.send(
-                context.now,
-                Loop::Vertical,
-                Reference::new(Kind::Pod, &probe),
-                Action::Probe,
-            );
+            let probe = Reference::new(Kind::Pod, &probe);
+            context.writes.send(context.now, Loop::Vertical, probe, Action::Probe);
         }
     }
 
     pub(crate) fn on_probe(&mut self, context: &mut LoopContext, reply: &Reply) {
         for disruption in std::mem::take(&mut self.awaiting_probe) {
-            let autoscaler = disruption.update.autoscaler.key.clone();
+            let autoscaler = &disruption.update.autoscaler.key;
             match reply {
                 Reply::Done => self.ask(context, disruption),
-                Reply::Refused(why) => self.holds.push((autoscaler, UpdateHold::Webhook(why.clone()))),
-                _ => self.holds.push((autoscaler, UpdateHold::Webhook("the probe got no answer".into()))),
+                Reply::Refused(why) => self.hold(autoscaler, UpdateHold::Webhook(why.clone())),
+                _ => self.hold(autoscaler, UpdateHold::Webhook("the probe got no answer".into())),
             }
         }
     }
@@ -119,12 +111,9 @@ impl Dispatcher {
 fn claim_room(engine: &mut Engine, pod: &Pod, sizing: &Sizing) -> bool {
     let mut resized = pod.clone();
     sizing.apply_to(Arc::make_mut(&mut resized.spec));
-    let (mut growth, old) = (resized.footprint(), pod.footprint());
-    growth.raise_to(&old);
-    growth.subtract(&old);
-    let Some((node, id)) = pod.node.as_ref().and_then(|name| Some((name, engine.node_id(name)?))) else {
-        return true;
-    };
+    let growth = resized.footprint().excess_over(&pod.footprint());
+    let Some(node) = &pod.node else { return true };
+    let Some(id) = engine.node_id(node) else { return true };
     let has_room = engine.node_info(id).has_room_for(&growth);
     if has_room && growth.iter().any(|(_, amount)| amount > 0) {
         engine.reserve(&Arc::new(resized), node, Occupancy::Bound);
@@ -153,14 +142,12 @@ pub(crate) fn execute(context: &mut LoopContext, update: &Update, method: &Metho
     let Some(pod) = current.filter(|pod| !context.writes.is_open(pod.uid())).cloned() else { return false };
     match action {
         UpdateAction::Resize(sizing) | UpdateAction::Restart(sizing) => {
-            if context.settings.behaviour.vertical.reserves_room_for_resizes
-                && !claim_room(&mut context.view.engine, &pod, sizing)
-            {
+            let reserves_room = context.settings.behaviour.vertical.reserves_room_for_resizes;
+            if reserves_room && !claim_room(&mut context.view.engine, &pod, sizing) {
                 return false;
             }
-            let note =
-                format!("VerticalPodAutoscaler {} asks to change {}", autoscaler.key.name, some_of(changes));
-            let note = method.added_to(note);
+            let (name, changes) = (&autoscaler.key.name, some_of(changes));
+            let note = method.added_to(format!("VerticalPodAutoscaler {name} asks to change {changes}"));
             context.output.events.push(Event::new(EventKind::ResizedInPlace, pod.reference(), note));
             context.writes.send(context.now, Loop::Vertical, pod.reference(), Action::Resize(sizing.clone()));
             true

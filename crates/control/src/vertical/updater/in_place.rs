@@ -5,11 +5,11 @@ use std::sync::Arc;
 use holdfast_model::{Amount, Container, Name, Pod, PodSpec, Resource, Resources};
 
 use super::{
-    SizeChange, Update, UpdateAction, UpdatePlanner, changes, is_stuck, running_spec, stuck_at,
+    SizeChange, Update, UpdateAction, UpdatePlanner, changes, is_resizing, running_spec, stuck_at,
     was_oom_killed,
 };
 use crate::sizing::hold::UpdateHold;
-use crate::sizing::{AllowedDirection, Room, SizeBounds, difference};
+use crate::sizing::{AllowedDirection, CappedSize, Room, SizeBounds, difference};
 use crate::workload::template::as_created;
 
 pub(super) const WORTH_A_RESIZE_PERCENT: Amount = 2;
@@ -27,10 +27,7 @@ impl UpdatePlanner<'_> {
         self.is_pod_specific = true;
         let (autoscaler, lacks_resize_support) = (self.criteria.autoscaler, pod.status.applied.is_empty());
         let has_run = pod.is_ready() || was_oom_killed(pod);
-        if pod.status.resize.is_some_and(|resize| !is_stuck(resize, self.now))
-            || (lacks_resize_support && !has_run)
-            || !pod.is_running()
-        {
+        if is_resizing(pod, self.now) || (lacks_resize_support && !has_run) || !pod.is_running() {
             return InPlace::Wait;
         }
         if let Some(why) = self.why_not_in_place(pod) {
@@ -45,39 +42,28 @@ impl UpdatePlanner<'_> {
             self.resize_failures.give_up(pod.uid(), self.now, why);
         }
 
-        let (to, mut caps) = self.sized_in_place(pod, node, false);
+        let (mut to, mut caps) = self.sized_in_place(pod, node, false);
         // If only the autoscaler's own rules cap the pod, the result does not depend on its node.
         let is_own_rule = |cap: &UpdateHold| {
-            matches!(
-                cap,
-                UpdateHold::ThinHistory
-                    | UpdateHold::ContainerLimit(..)
-                    | UpdateHold::Horizontal(..)
-                    | UpdateHold::TiedLimit(..)
-            )
+            use UpdateHold::{ContainerLimit, Horizontal, ThinHistory, TiedLimit};
+            matches!(cap, ThinHistory | ContainerLimit(..) | Horizontal(..) | TiedLimit(..))
         };
-        self.is_pod_specific = has_restarts
-            || self.resize_failures.has_refusals()
-            || !caps.iter().all(is_own_rule)
-            || to != *pod.spec;
+        let may_differ = has_restarts || self.resize_failures.has_refusals();
+        self.is_pod_specific = may_differ || !caps.iter().all(is_own_rule) || to != *pod.spec;
         let free_changes = changes(&Pod { spec: pod.spec.clone(), ..Pod::default() }, &to);
         let is_significant = |change: &SizeChange| {
             change.exceeds_percent(WORTH_A_RESIZE_PERCENT) || self.criteria.corrects_policy(change)
         };
         let mut found = None;
         if free_changes.iter().any(is_significant) {
-            found = difference(autoscaler, &pod.spec, &to)
-                .map(|sizing| (UpdateAction::Resize(sizing), free_changes, to));
+            found = difference(autoscaler, &pod.spec, &to).map(UpdateAction::Resize).zip(Some(free_changes));
         } else if has_restarts && stuck.is_none() {
-            let to;
             (to, caps) = self.sized_in_place(pod, node, true);
-            let changes = self.cause_for(pod, &to, &caps);
-            found = difference(autoscaler, &pod.spec, &to)
-                .zip(changes)
-                .map(|(sizing, changes)| (UpdateAction::Restart(sizing), changes, to));
+            let changes = self.cause(pod, &to, &caps);
+            found = difference(autoscaler, &pod.spec, &to).map(UpdateAction::Restart).zip(changes);
         }
         self.holds.extend(caps.iter().cloned());
-        if let Some((action, changes, to)) = found {
+        if let Some((action, changes)) = found {
             self.take_room(pod, node, &to);
             return InPlace::Now(Update::new(autoscaler, pod, action, changes));
         }
@@ -85,9 +71,8 @@ impl UpdatePlanner<'_> {
             UpdateHold::NodeRoom(_) => self.resize_failures.note_lack_of_room(pod.uid(), self.now),
             other => matches!(other, UpdateHold::Qos),
         };
-        stuck
-            .or(caps.iter().find(is_lasting).map(UpdateHold::to_string))
-            .map_or(InPlace::Wait, InPlace::Cannot)
+        let obstacle = stuck.or(caps.iter().find(is_lasting).map(UpdateHold::to_string));
+        obstacle.map_or(InPlace::Wait, InPlace::Cannot)
     }
 
     pub(super) fn why_not_in_place(&self, pod: &Pod) -> Option<String> {
@@ -107,7 +92,7 @@ impl UpdatePlanner<'_> {
         free
     }
 
-    fn sized_in_place(&self, pod: &Pod, node: &Name, may_restart: bool) -> (PodSpec, Vec<UpdateHold>) {
+    fn sized_in_place(&self, pod: &Pod, node: &Name, may_restart: bool) -> CappedSize {
         let (sizer, confidence) = (&self.sizer, self.criteria.confidence);
         let direction = |container: &Container, resource: &Resource| {
             if !may_restart && container.restarts_on.contains(resource) {
@@ -121,18 +106,11 @@ impl UpdatePlanner<'_> {
                 AllowedDirection::Both
             }
         };
-        sizer.size(
-            &running_spec(pod),
-            &as_created(sizer.store, pod),
-            &SizeBounds::new(sizer, &pod.meta, Some(pod), Room::OwnNode(self.left_on(node))),
-            direction,
-        )
+        let bounds = SizeBounds::new(sizer, &pod.meta, Some(pod), Room::OwnNode(self.left_on(node)));
+        sizer.size(&running_spec(pod), &as_created(sizer.store, pod), &bounds, direction)
     }
 
     pub(super) fn take_room(&mut self, pod: &Pod, node: &Name, to: &PodSpec) {
-        let (mut growth, held) = (to.requests(), pod.footprint());
-        growth.raise_to(&held);
-        growth.subtract(&held);
-        self.taken.entry(node.clone()).or_default().add(&growth);
+        self.taken.entry(node.clone()).or_default().add(&to.requests().excess_over(&pod.footprint()));
     }
 }

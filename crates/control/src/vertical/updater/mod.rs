@@ -17,9 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::vertical::{SIZED, Sizing, VerticalAutoscaler};
-use holdfast_model::{
-    Amount, ContainerRole, Name, Pod, PodSpec, Reference, Resize, ResizeStage, Resource, Time,
-};
+use holdfast_model::{Amount, Name, Pod, PodSpec, Reference, Resize, ResizeStage, Resource, Time};
 
 pub(super) use self::criteria::DisruptionCriteria;
 pub(super) use self::placement::ReplacementPlacer;
@@ -116,21 +114,13 @@ impl fmt::Display for SizeChange {
 }
 
 impl Update {
-    fn new(
-        autoscaler: &VerticalAutoscaler,
-        pod: &Arc<Pod>,
-        action: UpdateAction,
-        changes: Vec<SizeChange>,
-    ) -> Self {
-        Self {
-            autoscaler: autoscaler.reference(),
-            generation: autoscaler.generation,
-            pod: pod.clone(),
-            action,
-            changes,
-            is_starved: false,
-            is_short: false,
-        }
+    fn new(vpa: &VerticalAutoscaler, pod: &Arc<Pod>, action: UpdateAction, changes: Vec<SizeChange>) -> Self {
+        let (autoscaler, generation, pod) = (vpa.reference(), vpa.generation, pod.clone());
+        Self { autoscaler, generation, pod, action, changes, is_starved: false, is_short: false }
+    }
+
+    pub(super) fn is_eviction(&self) -> bool {
+        matches!(self.action, UpdateAction::Evict(_))
     }
 
     /// Whether the pod is short of resources because of a size that holdfast gave it.
@@ -141,10 +131,7 @@ impl Update {
     /// Whether it replaces a pod that a lowered limit keeps down. That pod serves nobody and would only be killed
     /// again, so it waits for neither its budget nor the limit.
     fn is_rescue(&self) -> bool {
-        matches!(self.action, UpdateAction::Evict(_))
-            && self.is_starved
-            && !self.pod.is_ready()
-            && was_oom_killed(&self.pod)
+        self.is_eviction() && self.is_starved && !self.pod.is_ready() && was_oom_killed(&self.pod)
     }
 
     pub(super) fn grows(&self) -> bool {
@@ -155,18 +142,20 @@ impl Update {
 /// The changes of requests from those that the pod runs with.
 fn changes(pod: &Pod, to: &PodSpec) -> Vec<SizeChange> {
     let mut changes = Vec::new();
-    for (container, resource) in
-        to.containers.iter().flat_map(|container| SIZED.map(|resource| (container, resource)))
-    {
-        let from = pod.running_size(&container.name).map_or(0, |size| size.requests.amount(&resource));
-        let to = container.resources.requests.amount(&resource);
-        changes.extend((from != to).then(|| SizeChange {
-            container: container.name.clone(),
-            resource,
-            is_limit: false,
-            from,
-            to,
-        }));
+    for container in &to.containers {
+        for resource in SIZED {
+            let from = pod.running_size(&container.name).map_or(0, |size| size.requests.amount(&resource));
+            let to = container.resources.requests.amount(&resource);
+            if from != to {
+                changes.push(SizeChange {
+                    container: container.name.clone(),
+                    resource,
+                    is_limit: false,
+                    from,
+                    to,
+                });
+            }
+        }
     }
     changes
 }
@@ -174,12 +163,10 @@ fn changes(pod: &Pod, to: &PodSpec) -> Vec<SizeChange> {
 /// The pod's spec with the sizes that it runs with.
 fn running_spec(pod: &Pod) -> PodSpec {
     let mut spec = PodSpec::clone(&pod.spec);
-    for container in spec
-        .containers
-        .iter_mut()
-        .filter(|container| container.role == ContainerRole::Main && pod.status.resize.is_some())
-    {
-        container.resources = pod.running_size(&container.name).unwrap_or(&container.resources).clone();
+    for container in spec.main_containers_mut() {
+        if pod.status.resize.is_some() {
+            container.resources = pod.running_size(&container.name).unwrap_or(&container.resources).clone();
+        }
     }
     spec
 }
@@ -196,12 +183,17 @@ fn meets_requirements(autoscaler: &VerticalAutoscaler, changes: &[SizeChange]) -
     })
 }
 
-fn is_stuck(Resize { stage, since }: Resize, now: Time) -> bool {
-    match stage {
-        ResizeStage::Infeasible => true,
-        ResizeStage::Deferred | ResizeStage::Error => now >= since + DEFERRED_FOR,
-        ResizeStage::InProgress => now >= since + IN_PROGRESS_FOR,
-    }
+/// Whether the pod has a resize in place that its kubelet may still finish.
+fn is_resizing(pod: &Pod, now: Time) -> bool {
+    pod.status.resize.is_some_and(|Resize { stage, since }| match stage {
+        ResizeStage::Infeasible => false,
+        ResizeStage::Deferred | ResizeStage::Error => now < since + DEFERRED_FOR,
+        ResizeStage::InProgress => now < since + IN_PROGRESS_FOR,
+    })
+}
+
+pub(super) fn has_limits(pod: &Pod) -> bool {
+    pod.spec.containers.iter().any(|container| !container.resources.limits.is_empty())
 }
 
 fn was_oom_killed(pod: &Pod) -> bool {

@@ -44,8 +44,7 @@ impl ReplacementPlacer {
         if wanted.is_empty() {
             return Vec::new();
         }
-        wanted
-            .sort_by_key(|(place, Disruption { update, .. })| (!update.is_starved, !update.grows(), *place));
+        wanted.sort_by_key(|(rank, Disruption { update, .. })| (!update.is_starved, !update.grows(), *rank));
         let is_pending = |pod: &&Arc<Pod>| pod.is_active() && pod.node.is_none() && pod.spec.gates.is_empty();
         let pending: Vec<Arc<Pod>> = engine.store().all::<Pod>().filter(is_pending).cloned().collect();
         let (mut trial, mut placeable) = (engine.trial(), Vec::new());
@@ -62,32 +61,25 @@ impl ReplacementPlacer {
                         (*plan, found) = (with_gap, Ok(nodes));
                     }
                 }
-                let is_undersized = update.is_undersized();
+                let outlook = context.scale_up_outlook.as_ref();
+                // The cluster autoscaler adds a node only for a pending pod.
+                let may_wait = matches!(found, Err(_) | Ok((_, 0)))
+                    && update.is_undersized()
+                    && may_wait_for_node(&mut trial, outlook, plan, &replacement);
                 match found {
-                    // The cluster autoscaler adds a node only for a pending pod.
-                    Err(_) | Ok((_, 0))
-                        if is_undersized
-                            && may_wait_for_node(
-                                &mut trial,
-                                context.scale_up_outlook.as_ref(),
-                                plan,
-                                &replacement,
-                            ) => {}
-                    Err(why) => {
-                        holds.push((update.autoscaler.key.clone(), UpdateHold::Placement(why)));
-                        continue;
-                    }
+                    _ if may_wait => {}
                     // It is tried again after this round's disruptions.
                     Ok((_, 0)) if !placeable.is_empty() => continue,
-                    Ok((_, 0)) => {
-                        let why = "other replacements could take its room".to_owned();
+                    Err(_) | Ok((_, 0)) => {
+                        let why =
+                            found.err().unwrap_or_else(|| "other replacements could take its room".into());
                         holds.push((update.autoscaler.key.clone(), UpdateHold::Placement(why)));
                         continue;
                     }
                     Ok((nodes, 1..=SCARCE_NODES)) => {
                         let until = now + update.pod.spec.grace + TIME_TO_PLACE;
-                        self.reserved_until
-                            .extend(nodes.iter().map(|id| (trial.node_info(*id).name.clone(), until)));
+                        let names = nodes.iter().map(|id| trial.node_info(*id).name.clone());
+                        self.reserved_until.extend(names.map(|name| (name, until)));
                     }
                     Ok(_) => {}
                 }
@@ -112,11 +104,9 @@ fn may_wait_for_node(
     Plan { pod, method, .. }: &Plan,
     replacement: &Arc<Pod>,
 ) -> bool {
-    let Some(node) = pod.node.as_ref().and_then(|name| trial.store().named::<Node>(name)).cloned() else {
-        return false;
-    };
+    let Some(node) = trial.store().node_of(pod).cloned() else { return false };
     let may_get_node = match scale_up_outlook.zip(node.note.as_ref()) {
-        Some((scale_up_outlook, note)) => scale_up_outlook.growable_groups.contains(&note.group),
+        Some((outlook, note)) => outlook.growable_groups.contains(&note.group),
         // Another program may add a node, and the pod has little left to lose.
         None => !pod.is_ready() && pod.status.crashes.iter().any(|crash| crash.run >= LONG_BACKOFF_RESTARTS),
     };
@@ -156,9 +146,8 @@ fn candidate_nodes(
         // The old pod's room comes free only after its grace period, so priority is no protection.
         let competitors = if nodes.len() < plenty { pending } else { &[] };
         for competitor in competitors {
-            left -= usize::from(
-                trial.prepare(competitor).is_ok_and(|fit| nodes.iter().any(|id| trial.fits(&fit, *id))),
-            );
+            let fit = trial.prepare(competitor);
+            left -= usize::from(fit.is_ok_and(|fit| nodes.iter().any(|id| trial.fits(&fit, *id))));
             if left == 0 {
                 return Err(format!("pending pod {} could take its room", competitor.meta.key));
             }

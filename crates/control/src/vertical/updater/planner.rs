@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use holdfast_model::vertical::UpdateMode;
-use holdfast_model::{Map, Name, Node, Pod, PodSpec, Resources, Time, Uid};
+use holdfast_model::vertical::{Recommendation, UpdateMode};
+use holdfast_model::{Map, Name, Pod, PodSpec, Resources, Time, Uid};
 use holdfast_placement::Engine;
 
 use super::in_place::InPlace;
 use super::{
     DisruptionCriteria, NodeShortage, ResizeFailures, SizeChange, Update, UpdateAction, meets_requirements,
 };
-use crate::sizing::Sizer;
 use crate::sizing::hold::UpdateHold;
+use crate::sizing::{CappedSize, Sizer};
 use crate::vertical::vpa_index::VpaWithPods;
 use crate::workload::template::as_created;
 
@@ -28,18 +28,14 @@ pub(crate) struct UpdatePlanner<'a> {
     pub(crate) shortages: &'a mut Vec<NodeShortage>,
     pub(crate) holds: &'a mut Vec<UpdateHold>,
     /// By owner, what a replacement would get, and what keeps that from the target.
-    pub(crate) replacements: Map<Uid, Arc<(PodSpec, Vec<UpdateHold>)>>,
+    pub(crate) replacements: Map<Uid, Arc<CappedSize>>,
     /// The result for the last pod may not apply to otherwise identical pods.
     pub(crate) is_pod_specific: bool,
 }
 
 impl UpdatePlanner<'_> {
     /// Plans the updates of all pods. It skips a pod that is identical to the previous one, if that needed nothing.
-    pub(crate) fn plan_all(
-        &mut self,
-        vpa: &VpaWithPods<'_>,
-        may_change: impl Fn(&Pod) -> bool,
-    ) -> Vec<Update> {
+    pub(crate) fn plan_all(&mut self, vpa: &VpaWithPods, may_change: impl Fn(&Pod) -> bool) -> Vec<Update> {
         let (mut updates, mut can_skip) = (Vec::new(), false);
         for (pod, is_like_previous) in vpa.pods.iter().zip(&vpa.is_like_previous) {
             let is_overusing = self.criteria.is_overusing(pod);
@@ -73,13 +69,11 @@ impl UpdatePlanner<'_> {
         } else {
             self.criteria.is_out_of_bounds(pod)
         };
-        if !needs_a_look
-            || autoscaler.mode == UpdateMode::Initial
-            || autoscaler.status.recommendations.is_empty()
-        {
+        let (mode, recommendations) = (autoscaler.mode, &autoscaler.status.recommendations);
+        if !needs_a_look || mode == UpdateMode::Initial || recommendations.is_empty() {
             return None;
         }
-        if !self.is_on_ready_node(node) {
+        if !self.is_on_ready_node(pod) {
             self.is_pod_specific = true;
             return None;
         }
@@ -100,24 +94,20 @@ impl UpdatePlanner<'_> {
         Some(update)
     }
 
-    pub(super) fn is_on_ready_node(&self, node: &Name) -> bool {
-        self.engine.store().named::<Node>(node).is_some_and(|node| node.is_ready())
+    pub(super) fn is_on_ready_node(&self, pod: &Pod) -> bool {
+        self.engine.store().node_of(pod).is_some_and(|node| node.is_ready())
     }
 
     fn is_off_target(&self, pod: &Pod) -> bool {
-        pod.status.resize.is_some()
-            || self.criteria.autoscaler.status.recommendations.iter().any(|recommendation| {
-                pod.running_size(&recommendation.container).is_some_and(|size| {
-                    recommendation
-                        .target
-                        .iter()
-                        .any(|(resource, target)| size.requests.amount(resource) != target)
-                })
-            })
+        let is_missed = |Recommendation { container, target, .. }: &Recommendation| {
+            let Some(size) = pod.running_size(container) else { return false };
+            target.iter().any(|(resource, target)| size.requests.amount(resource) != target)
+        };
+        pod.status.resize.is_some() || self.criteria.autoscaler.status.recommendations.iter().any(is_missed)
     }
 
     /// Works out what a replacement would get, and adds to the holds what keeps that from the target.
-    pub(crate) fn predict_replacement(&mut self, pod: &Pod) -> Option<Arc<(PodSpec, Vec<UpdateHold>)>> {
+    pub(crate) fn predict_replacement(&mut self, pod: &Pod) -> Option<Arc<CappedSize>> {
         let owner = &pod.meta.owner.as_ref()?.uid;
         // Pods of one owner can differ: in their node for a DaemonSet, and in what webhooks added.
         let is_alike = |known: &PodSpec| {
@@ -134,20 +124,13 @@ impl UpdatePlanner<'_> {
 
     fn by_eviction(&mut self, pod: &Arc<Pod>, obstacle: String) -> Option<Update> {
         let (to, caps) = &*self.predict_replacement(pod)?;
-        let changes = self.cause_for(pod, to, caps)?;
+        let changes = self.cause(pod, to, caps)?;
         let is_short = changes.iter().any(|change| self.criteria.is_short(pod, change));
-        Some(Update {
-            is_short,
-            ..Update::new(self.criteria.autoscaler, pod, UpdateAction::Evict(obstacle), changes)
-        })
+        let update = Update::new(self.criteria.autoscaler, pod, UpdateAction::Evict(obstacle), changes);
+        Some(Update { is_short, ..update })
     }
 
-    pub(super) fn cause_for(
-        &mut self,
-        pod: &Pod,
-        to: &PodSpec,
-        caps: &[UpdateHold],
-    ) -> Option<Vec<SizeChange>> {
+    pub(super) fn cause(&mut self, pod: &Pod, to: &PodSpec, caps: &[UpdateHold]) -> Option<Vec<SizeChange>> {
         let verdict = self.criteria.evaluate(pod, to, caps)?;
         // The verdict depends on this pod's own use.
         self.is_pod_specific = true;

@@ -9,13 +9,12 @@ use std::time::Duration;
 use holdfast_model::admission::quota::is_in_scope;
 use holdfast_model::vertical::{SIZED, VerticalAutoscaler};
 use holdfast_model::{
-    Change, ContainerRole, Kind, Map, Name, Pod, PodSpec, QosClass, Quota, Resource, Resources, Set, Store,
-    Time, Uid,
+    Change, Kind, Map, Name, Pod, PodSpec, QosClass, Quota, Resource, Resources, Set, Store, Time, Uid,
 };
 use holdfast_placement::{NodeInfo, Trial};
 use holdfast_protocol::Settings;
 
-use super::{ResizeFailures, Update, UpdateAction, changes};
+use super::{ResizeFailures, Update, UpdateAction, changes, is_resizing};
 use crate::context::LoopContext;
 use crate::sizing::admission::{fit_in_free_room, may_preempt};
 use crate::sizing::target::sizing_autoscaler;
@@ -50,6 +49,13 @@ struct GrownPod {
     growth: Resources,
 }
 
+/// What decides which pods can give their growth back at one moment.
+struct Reclaim<'a> {
+    settings: &'a Settings,
+    resize_failures: &'a ResizeFailures,
+    now: Time,
+}
+
 impl GrowthReclaimer {
     /// Returns the pod, if the change has made it unschedulable.
     pub(crate) fn on_change<'c>(&mut self, change: &'c Change) -> Option<&'c Arc<Pod>> {
@@ -70,10 +76,9 @@ impl GrowthReclaimer {
         shortages: &[NodeShortage],
     ) -> Vec<Update> {
         let LoopContext { now, settings, view, scale_up_outlook, .. } = context;
+        let reclaim = Reclaim { settings, resize_failures, now: *now };
         let has_waited = |pod: &Pod, timeout| {
-            scale_up_outlook
-                .as_ref()
-                .is_some_and(|scale_up_outlook| scale_up_outlook.unserved.contains(pod.uid()))
+            scale_up_outlook.as_ref().is_some_and(|outlook| outlook.unserved.contains(pod.uid()))
                 || pod.meta.created.is_some_and(|created| created + timeout <= *now)
         };
         let (mut trial, mut updates, mut waiting) = (view.engine.trial(), Vec::new(), Vec::new());
@@ -81,28 +86,22 @@ impl GrowthReclaimer {
         for pod in self.unschedulable.values().filter(is_stuck) {
             let has_timed_out = has_waited(pod, settings.autoscaler.max_provision_time);
             let may_shrink = updates.len() < MAX_PENDING_SHRINKS && has_grown(trial.store(), settings, pod);
-            match may_shrink
-                .then(|| shrink_pending(&mut trial, settings, resize_failures, pod, has_timed_out))
-                .flatten()
-            {
-                Some(update) => updates.push(update),
-                None if has_waited(pod, RECLAIM_FROM_NEIGHBOURS_AFTER) || may_preempt(&trial, &pod.spec) => {
-                    waiting.push(pod)
-                }
-                None => {}
+            if may_shrink && let Some(update) = reclaim.pending(&mut trial, pod, has_timed_out) {
+                updates.push(update);
+            } else if has_waited(pod, RECLAIM_FROM_NEIGHBOURS_AFTER) || may_preempt(&trial, &pod.spec) {
+                waiting.push(pod);
             }
         }
         waiting.sort_by_key(|pod| (Reverse(pod.priority()), Reverse(pod.meta.created), &pod.meta.key));
         waiting.truncate(MAX_SEARCHES);
-        updates.extend(reclaim_on_nodes(&mut trial, settings, resize_failures, *now, &waiting));
+        updates.extend(reclaim.on_nodes(&mut trial, &waiting));
         for NodeShortage { node, needed } in shortages {
             let Some(node_info) = trial.node_id(node).map(|id| trial.node_info(id)) else { continue };
-            let pods = node_info.pods.iter().map(|pod_info| &pod_info.pod);
-            let grown = grown_among(trial.store(), settings, resize_failures, *now, pods);
+            let grown = reclaim.grown_on(trial.store(), node_info);
             let enough = (0..=grown.len()).find(|count| has_room(node_info, &grown[..*count], needed));
             updates.extend(grown.into_iter().take(enough.unwrap_or(0)).map(|neighbour| neighbour.update));
         }
-        updates.extend(reclaim_under_quotas(trial.store(), settings, resize_failures, *now));
+        updates.extend(reclaim.under_quotas(trial.store()));
         updates
     }
 }
@@ -124,16 +123,15 @@ pub(crate) fn growth_is_in_the_way(
     node_info: &NodeInfo,
     needed: &Resources,
 ) -> bool {
-    let pods = node_info.pods.iter().map(|pod_info| &pod_info.pod);
-    !has_room(node_info, &[], needed)
-        && has_room(node_info, &grown_among(store, settings, &ResizeFailures::default(), now, pods), needed)
+    let reclaim = Reclaim { settings, resize_failures: &ResizeFailures::default(), now };
+    !has_room(node_info, &[], needed) && has_room(node_info, &reclaim.grown_on(store, node_info), needed)
 }
 
 /// Whether the pod is to have lower requests, and its kubelet has yet to free the room.
 pub(crate) fn is_shrinking(pod: &Pod, now: Time) -> bool {
     let (held, wanted) = (pod.footprint(), pod.spec.requests());
     pod.is_at_work()
-        && pod.status.resize.is_none_or(|resize| !super::is_stuck(resize, now))
+        && (pod.status.resize.is_none() || is_resizing(pod, now))
         && SIZED.iter().any(|resource| wanted.amount(resource) < held.amount(resource))
 }
 
@@ -144,148 +142,119 @@ fn has_room(node_info: &NodeInfo, grown: &[GrownPod], needed: &Resources) -> boo
     SIZED.iter().all(|resource| needed.amount(resource) <= room.amount(resource))
 }
 
-/// Cuts a pending pod's own growth to the room that there is.
-fn shrink_pending(
-    trial: &mut Trial<'_>,
-    settings: &Settings,
-    resize_failures: &ResizeFailures,
-    pod: &Arc<Pod>,
-    has_timed_out: bool,
-) -> Option<Update> {
-    let autoscaler = sizing_autoscaler(trial.store(), settings, &pod.meta)?.clone();
-    let created = as_created(trial.store(), pod);
-    let fitting = fit_in_free_room(trial, settings, &autoscaler, &created, &pod.spec);
-    let to = capped(&autoscaler, pod, fitting.as_ref().or(has_timed_out.then_some(&*created.spec))?);
-    let sizing = difference(&autoscaler, &pod.spec, &to)?;
-    let action = match resize_failures.given_up(pod.uid()) {
-        None => UpdateAction::Resize(sizing),
-        // Its replacement is sized for the room that there is then. A Job would count the eviction as a failure.
-        Some(why) if fitting.is_some() && !pod.meta.is_owned_by(Kind::Job) => UpdateAction::Evict(why),
-        Some(_) => return None,
-    };
-    Some(Update::new(&autoscaler, pod, action, changes(pod, &to)))
-}
+impl Reclaim<'_> {
+    /// Cuts a pending pod's own growth to the room that there is.
+    fn pending(&self, trial: &mut Trial<'_>, pod: &Arc<Pod>, has_timed_out: bool) -> Option<Update> {
+        let autoscaler = sizing_autoscaler(trial.store(), self.settings, &pod.meta)?.clone();
+        let created = as_created(trial.store(), pod);
+        let fitting = fit_in_free_room(trial, self.settings, &autoscaler, &created, &pod.spec);
+        let to = capped(&autoscaler, pod, fitting.as_ref().or(has_timed_out.then_some(&*created.spec))?);
+        let sizing = difference(&autoscaler, &pod.spec, &to)?;
+        let action = match self.resize_failures.given_up(pod.uid()) {
+            None => UpdateAction::Resize(sizing),
+            // Its replacement is sized for the room that there is then. A Job would count the eviction as a failure.
+            Some(why) if fitting.is_some() && !pod.meta.is_owned_by(Kind::Job) => UpdateAction::Evict(why),
+            Some(_) => return None,
+        };
+        Some(Update::new(&autoscaler, pod, action, changes(pod, &to)))
+    }
 
-/// Makes room for each waiting pod on a node where it would fit if the pods there had not grown.
-fn reclaim_on_nodes(
-    trial: &mut Trial<'_>,
-    settings: &Settings,
-    resize_failures: &ResizeFailures,
-    now: Time,
-    waiting: &[&Arc<Pod>],
-) -> Vec<Update> {
-    let (mut updates, mut by_node) = (Vec::new(), Map::default());
-    for pod in waiting {
-        let Ok(fit) = trial.prepare(pod) else { continue };
-        let (nodes, needed) = (trial.node_ids().to_vec(), pod.footprint());
-        if let Some(id) = nodes.iter().find(|id| trial.fits(&fit, **id)) {
-            trial.place(pod, *id);
-            continue;
-        }
-        for id in nodes {
-            let grown: &mut Vec<GrownPod> = by_node.entry(id).or_insert_with(|| {
-                let pods = trial.node_info(id).pods.iter().map(|pod_info| &pod_info.pod);
-                grown_among(trial.store(), settings, resize_failures, now, pods)
-            });
-            if !has_room(trial.node_info(id), grown, &needed) {
+    /// Makes room for each waiting pod on a node where it would fit if the pods there had not grown.
+    fn on_nodes(&self, trial: &mut Trial<'_>, waiting: &[&Arc<Pod>]) -> Vec<Update> {
+        let (mut updates, mut by_node) = (Vec::new(), Map::default());
+        for pod in waiting {
+            let Ok(fit) = trial.prepare(pod) else { continue };
+            let (nodes, needed) = (trial.node_ids().to_vec(), pod.footprint());
+            if let Some(id) = nodes.iter().find(|id| trial.fits(&fit, **id)) {
+                trial.place(pod, *id);
                 continue;
             }
-            let last_to_shrink = trial.attempt(|trial| {
-                let makes_room = |GrownPod { shrunk, .. }: &GrownPod| {
-                    trial.remove(shrunk.uid());
-                    trial.place(shrunk, id);
-                    trial.fits(&fit, id)
-                };
-                grown.iter().position(makes_room).ok_or(())
-            });
-            if let Ok(last) = last_to_shrink {
-                trial.place(pod, id);
-                updates.extend(grown.drain(..=last).map(|neighbour| neighbour.update));
-                break;
-            }
-        }
-    }
-    updates
-}
-
-/// Makes room under each quota that refuses a workload's missing replicas.
-fn reclaim_under_quotas(
-    store: &Store,
-    settings: &Settings,
-    resize_failures: &ResizeFailures,
-    now: Time,
-) -> Vec<Update> {
-    let mut namespaces: Set<&Name> = store.all::<Quota>().map(|quota| quota.meta.namespace()).collect();
-    namespaces.retain(|namespace| store.in_namespace::<VerticalAutoscaler>(namespace).next().is_some());
-    let mut updates = Map::default();
-    for namespace in namespaces {
-        for (quota, resource, mut lacking) in Quotas::of(store, namespace).shortfalls() {
-            let counted = store.in_namespace::<Pod>(namespace).filter(|pod| is_in_scope(quota, &pod.spec));
-            for GrownPod { update, growth, .. } in grown_among(store, settings, resize_failures, now, counted)
-            {
-                if lacking > 0 && growth.amount(&resource) > 0 {
-                    lacking -= growth.amount(&resource);
-                    updates.insert(update.pod.uid().clone(), update);
+            for id in nodes {
+                let grown =
+                    by_node.entry(id).or_insert_with(|| self.grown_on(trial.store(), trial.node_info(id)));
+                if !has_room(trial.node_info(id), grown, &needed) {
+                    continue;
+                }
+                let last_to_shrink = trial.attempt(|trial| {
+                    let makes_room = |GrownPod { shrunk, .. }: &GrownPod| {
+                        trial.remove(shrunk.uid());
+                        trial.place(shrunk, id);
+                        trial.fits(&fit, id)
+                    };
+                    grown.iter().position(makes_room).ok_or(())
+                });
+                if let Ok(last) = last_to_shrink {
+                    trial.place(pod, id);
+                    updates.extend(grown.drain(..=last).map(|neighbour| neighbour.update));
+                    break;
                 }
             }
         }
+        updates
     }
-    updates.into_values().collect()
-}
 
-/// The pods that can give their growth back in place, those with the most CPU to give first.
-fn grown_among<'a>(
-    store: &Store,
-    settings: &Settings,
-    resize_failures: &ResizeFailures,
-    now: Time,
-    pods: impl Iterator<Item = &'a Arc<Pod>>,
-) -> Vec<GrownPod> {
-    let grown = |pod: &Arc<Pod>| {
-        let is_resizing = pod.status.resize.is_some_and(|resize| !super::is_stuck(resize, now));
-        if !pod.is_at_work()
-            || pod.status.applied.is_empty()
-            || is_resizing
-            || resize_failures.given_up(pod.uid()).is_some()
-        {
-            return None;
+    /// Makes room under each quota that refuses a workload's missing replicas.
+    fn under_quotas(&self, store: &Store) -> Vec<Update> {
+        let mut namespaces: Set<&Name> = store.all::<Quota>().map(|quota| quota.meta.namespace()).collect();
+        namespaces.retain(|namespace| store.in_namespace::<VerticalAutoscaler>(namespace).next().is_some());
+        let mut updates = Map::default();
+        for namespace in namespaces {
+            for (quota, resource, mut lacking) in Quotas::of(store, namespace).shortfalls() {
+                let counted =
+                    store.in_namespace::<Pod>(namespace).filter(|pod| is_in_scope(quota, &pod.spec));
+                for GrownPod { update, growth, .. } in self.grown_among(store, counted) {
+                    if lacking > 0 && growth.amount(&resource) > 0 {
+                        lacking -= growth.amount(&resource);
+                        updates.insert(update.pod.uid().clone(), update);
+                    }
+                }
+            }
         }
-        let autoscaler = sizing_autoscaler(store, settings, &pod.meta)?;
-        let to = capped(autoscaler, pod, &as_created(store, pod).spec);
-        let update = Update::new(
-            autoscaler,
-            pod,
-            UpdateAction::Resize(difference(autoscaler, &pod.spec, &to)?),
-            changes(pod, &to),
-        );
-        let mut growth = pod.spec.requests();
-        growth.subtract(&to.requests());
-        let shrunk = Pod { meta: pod.meta.clone(), spec: Arc::new(to), ..Pod::default() };
-        Some(GrownPod { update, shrunk: Arc::new(shrunk), growth })
-    };
-    let mut grown: Vec<GrownPod> = pods.filter_map(grown).collect();
-    grown.sort_by_key(|grown| {
-        (SIZED.map(|resource| Reverse(grown.growth.amount(&resource))), grown.update.pod.meta.key.clone())
-    });
-    grown
+        updates.into_values().collect()
+    }
+
+    fn grown_on(&self, store: &Store, node_info: &NodeInfo) -> Vec<GrownPod> {
+        self.grown_among(store, node_info.pods.iter().map(|pod_info| &pod_info.pod))
+    }
+
+    /// The pods that can give their growth back in place, those with the most CPU to give first.
+    fn grown_among<'a>(&self, store: &Store, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Vec<GrownPod> {
+        let grown = |pod: &Arc<Pod>| {
+            let can_resize =
+                pod.is_at_work() && !pod.status.applied.is_empty() && !is_resizing(pod, self.now);
+            if !can_resize || self.resize_failures.given_up(pod.uid()).is_some() {
+                return None;
+            }
+            let autoscaler = sizing_autoscaler(store, self.settings, &pod.meta)?;
+            let to = capped(autoscaler, pod, &as_created(store, pod).spec);
+            let resize = UpdateAction::Resize(difference(autoscaler, &pod.spec, &to)?);
+            let update = Update::new(autoscaler, pod, resize, changes(pod, &to));
+            let mut growth = pod.spec.requests();
+            growth.subtract(&to.requests());
+            let shrunk = Pod { meta: pod.meta.clone(), spec: Arc::new(to), ..Pod::default() };
+            Some(GrownPod { update, shrunk: Arc::new(shrunk), growth })
+        };
+        let mut grown: Vec<GrownPod> = pods.filter_map(grown).collect();
+        grown.sort_by_key(|GrownPod { growth, update, .. }| {
+            (SIZED.map(|resource| Reverse(growth.amount(&resource))), update.pod.meta.key.clone())
+        });
+        grown
+    }
 }
 
 /// The pod's spec with no request above that in `caps`, as far as a resize in place can do that without a death.
 fn capped(autoscaler: &VerticalAutoscaler, pod: &Pod, caps: &PodSpec) -> PodSpec {
     let (mut spec, is_tied) = (PodSpec::clone(&pod.spec), pod.spec.qos_class() == QosClass::Guaranteed);
-    for container in spec.containers.iter_mut().filter(|container| container.role == ContainerRole::Main) {
+    for container in spec.main_containers_mut() {
         let policy = autoscaler.policy_for(&container.name);
         let Some(cap) = caps.container(&container.name) else { continue };
-        if policy.is_off {
-            continue;
-        }
+
         for resource in SIZED.iter().filter(|resource| policy.controls(resource)) {
-            let could_kill =
-                container.restarts_on.contains(resource) || (is_tied && *resource == Resource::Memory);
+            let could_kill = pod.node.is_some()
+                && (container.restarts_on.contains(resource) || (is_tied && *resource == Resource::Memory));
             // A request of zero would change the QoS class.
             let request = allowed_by(policy, resource, cap.resources.requests.amount(resource)).max(1);
-            if request < container.resources.requests.amount(resource) && !(could_kill && pod.node.is_some())
-            {
+            if request < container.resources.requests.amount(resource) && !could_kill {
                 container.resources.requests.set(resource, request);
                 if is_tied {
                     container.resources.limits.set(resource, request);

@@ -36,21 +36,17 @@ struct AwaitedReplacement {
 impl ReplacementCheck {
     /// Resumes the back-off that an earlier process recorded in the status.
     pub(crate) fn resuming(status: &VerticalStatus) -> Self {
-        let since = status.condition(BACKING_OFF).and_then(|condition| condition.since);
-        since.map_or_else(Self::default, |since| Self {
-            failures: 1,
-            retry_at: since + FIRST_WAIT,
-            ..Self::default()
-        })
+        let Some(since) = status.condition(BACKING_OFF).and_then(|condition| condition.since) else {
+            return Self::default();
+        };
+        Self { failures: 1, retry_at: since + FIRST_WAIT, ..Self::default() }
     }
 
     pub(crate) fn on_eviction(&mut self, update: &Update, now: Time) {
         let evicted = (update.pod.meta.key.clone(), update.pod.uid().clone());
-        self.awaited = update
-            .changes
-            .iter()
-            .find(|change| !change.is_limit)
-            .map(|change| AwaitedReplacement { since: now.whole_seconds(), evicted, change: change.clone() });
+        let change = update.changes.iter().find(|change| !change.is_limit).cloned();
+        self.awaited =
+            change.map(|change| AwaitedReplacement { since: now.whole_seconds(), evicted, change });
     }
 
     /// Whether a replacement is still to come.
@@ -58,28 +54,18 @@ impl ReplacementCheck {
         self.awaited.is_some()
     }
 
-    pub(crate) fn check(
-        &mut self,
-        store: &Store,
-        vpa: &VpaWithPods<'_>,
-        now: Time,
-    ) -> Result<(), UpdateHold> {
+    /// Returns the hold, while evictions are backed off.
+    pub(crate) fn check(&mut self, store: &Store, vpa: &VpaWithPods<'_>, now: Time) -> Option<UpdateHold> {
         if let Some(AwaitedReplacement { since, evicted: (key, uid), change }) = &self.awaited {
             let fresh = vpa.active_pods().filter(|pod| pod.meta.created >= Some(*since) && pod.uid() != uid);
-            let requests: Vec<_> = fresh
-                .filter_map(|pod| pod.running_size(&change.container))
-                .map(|size| size.requests.amount(&change.resource))
-                .collect();
-            let old = store.pod(key, uid);
+            let sizes = fresh.filter_map(|pod| pod.running_size(&change.container));
+            let requests: Vec<_> = sizes.map(|size| size.requests.amount(&change.resource)).collect();
+            let is_over = || vpa.active_pods().count() >= vpa.wanted() || now >= *since + GIVE_UP_AFTER;
             if !requests.is_empty() {
                 // The target may have moved on since, and the replacement with it.
                 let advice = vpa.autoscaler.status.recommendation(&change.container);
-                let aims = [
-                    change.to,
-                    advice
-                        .and_then(|recommendation| recommendation.target.get(&change.resource))
-                        .unwrap_or(change.to),
-                ];
+                let target = advice.and_then(|recommendation| recommendation.target.get(&change.resource));
+                let aims = [change.to, target.unwrap_or(change.to)];
                 let is_near = |request: Amount| {
                     aims.iter().any(|aim| (request - aim).abs() <= (change.from - aim).abs().min(*aim) / 2)
                 };
@@ -90,10 +76,7 @@ impl ReplacementCheck {
                     self.back_off(now);
                 }
                 self.awaited = None;
-            } else if old
-                .map_or(vpa.active_pods().count() >= vpa.wanted() || now >= *since + GIVE_UP_AFTER, |pod| {
-                    pod.is_active() && pod.release.is_none()
-                })
+            } else if store.pod(key, uid).map_or_else(is_over, |old| old.is_active() && old.release.is_none())
             {
                 // The eviction failed, the workload has shrunk, or the missing replica itself now blocks further
                 // evictions.
@@ -107,7 +90,7 @@ impl ReplacementCheck {
         if self.retry_at <= now && vpa.active_pods().any(is_overdue) {
             self.back_off(now);
         }
-        if now < self.retry_at { Err(UpdateHold::ReplacementUnchanged(self.wait())) } else { Ok(()) }
+        (now < self.retry_at).then(|| UpdateHold::ReplacementUnchanged(self.wait()))
     }
 
     fn back_off(&mut self, now: Time) {

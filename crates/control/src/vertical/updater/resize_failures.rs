@@ -19,7 +19,6 @@ pub(crate) struct ResizeFailures {
 }
 
 /// The refused resizes of one pod.
-#[derive(Default)]
 struct Refusals {
     count: u32,
     last: Time,
@@ -28,12 +27,9 @@ struct Refusals {
 
 impl ResizeFailures {
     pub(crate) fn on_refusal(&mut self, pod: &Uid, now: Time, why: &Name) {
-        let refusals = self.refused.entry(pod.clone()).or_default();
-        *refusals = Refusals {
-            count: refusals.count + 1,
-            last: now,
-            why: format!("the API server refused a resize in place: {why}"),
-        };
+        let count = self.refused.get(pod).map_or(0, |refusals| refusals.count) + 1;
+        let why = format!("the API server refused a resize in place: {why}");
+        self.refused.insert(pod.clone(), Refusals { count, last: now, why });
     }
 
     pub(super) fn give_up(&mut self, pod: &Uid, now: Time, why: String) {
@@ -50,10 +46,8 @@ impl ResizeFailures {
 
     /// Why no resize is tried for now.
     pub(super) fn given_up(&self, pod: &Uid) -> Option<String> {
-        self.refused
-            .get(pod)
-            .filter(|refusals| refusals.count >= MAX_REFUSALS)
-            .map(|refusals| refusals.why.clone())
+        let refusals = self.refused.get(pod)?;
+        (refusals.count >= MAX_REFUSALS).then(|| refusals.why.clone())
     }
 
     /// Notes that the pod lacks room in this round. Returns whether it has waited long enough.

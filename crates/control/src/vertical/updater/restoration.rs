@@ -5,16 +5,18 @@ use std::sync::Arc;
 use holdfast_model::{Name, Pod, Resource};
 
 use super::in_place::WORTH_A_RESIZE_PERCENT;
-use super::{NodeShortage, SizeChange, Update, UpdateAction, UpdatePlanner, changes, is_stuck};
+use super::{
+    NodeShortage, SizeChange, Update, UpdateAction, UpdatePlanner, changes, has_limits, is_resizing,
+};
 use crate::sizing::hold::UpdateHold;
-use crate::sizing::{LimitRules, Room, SizeBounds, difference};
+use crate::sizing::{LimitRules, Room, SizeBounds, approach, difference};
 use crate::vertical::recommender::UsageBound;
 use crate::workload::template::as_created;
 
 impl UpdatePlanner<'_> {
     /// `None` if no limit of the pod is below its floor, or nothing can be done about that now.
     pub(super) fn restoration(&mut self, pod: &Arc<Pod>, node: &Name) -> Option<Update> {
-        if pod.spec.containers.iter().all(|container| container.resources.limits.is_empty()) {
+        if !has_limits(pod) {
             return None;
         }
         let (sizer, mode) = (self.sizer, self.sizer.autoscaler.mode);
@@ -32,7 +34,7 @@ impl UpdatePlanner<'_> {
         let is_tied = from.requests() != goal.requests();
         let is_due = (mode.resizes_in_place() || (is_tied && mode.evicts()))
             && raises.iter().any(|raise| raise.exceeds_percent(WORTH_A_RESIZE_PERCENT));
-        if !(is_starved || is_due) || !self.is_on_ready_node(node) {
+        if !(is_starved || is_due) || !self.is_on_ready_node(pod) {
             return None;
         }
         let update =
@@ -40,14 +42,14 @@ impl UpdatePlanner<'_> {
 
         let obstacle = match (self.why_not_in_place(pod), pod.status.resize) {
             (Some(why), _) => why,
-            (None, Some(resize)) if !is_stuck(resize, self.now) => return None,
+            (None, _) if is_resizing(pod, self.now) => return None,
             (None, Some(resize)) => super::stuck_at(resize),
             (None, None) => {
                 // No other pod on its node is resized in the same round as a starved one.
                 let free = if is_starved { self.free_on(node) } else { self.left_on(node) };
                 let bounds = SizeBounds::new(&sizer, &pod.meta, Some(pod), Room::OwnNode(free));
                 let bounds = if is_starved { bounds.for_this_pod_alone() } else { bounds };
-                let (to, caps) = sizer.approach(&from, &goal, &bounds);
+                let (to, caps) = approach(&from, &goal, &bounds);
                 if is_starved && caps.iter().any(|cap| matches!(cap, UpdateHold::NodeRoom(_))) {
                     let mut needed = goal.requests();
                     needed.subtract(&from.requests());
@@ -60,9 +62,8 @@ impl UpdatePlanner<'_> {
                     && mode.evicts()
                     && !caps.iter().any(|cap| matches!(cap, UpdateHold::Quota(_)))
                     && !self.resize_failures.note_lack_of_room(pod.uid(), self.now);
-                if to == goal
-                    || (!is_replaced && gains.iter().any(|gain| gain.exceeds_percent(WORTH_A_RESIZE_PERCENT)))
-                {
+                let is_worth_it = gains.iter().any(|gain| gain.exceeds_percent(WORTH_A_RESIZE_PERCENT));
+                if to == goal || (!is_replaced && is_worth_it) {
                     let sizing = difference(sizer.autoscaler, &pod.spec, &to)?;
                     let mut sizes = pod.spec.containers.iter().zip(&to.containers);
                     let restarts =
@@ -71,10 +72,8 @@ impl UpdatePlanner<'_> {
                         return None;
                     }
                     self.take_room(pod, node, &to);
-                    return Some(update(
-                        if restarts { UpdateAction::Restart(sizing) } else { UpdateAction::Resize(sizing) },
-                        gains,
-                    ));
+                    let action = if restarts { UpdateAction::Restart } else { UpdateAction::Resize };
+                    return Some(update(action(sizing), gains));
                 }
                 self.holds.extend(caps.iter().cloned());
                 caps.first().map(UpdateHold::to_string)?
@@ -92,15 +91,9 @@ impl UpdatePlanner<'_> {
     /// Whether the limit that this would raise has killed the container, or has throttled it for minutes.
     fn starves(&self, pod: &Pod, raise: &SizeChange) -> bool {
         let SizeChange { container, resource, .. } = raise;
-        raise.grows()
-            && match resource {
-                Resource::Memory => {
-                    pod.status.crashes.iter().any(|crash| crash.is_oom() && crash.container == *container)
-                }
-                _ => self
-                    .criteria
-                    .overuse
-                    .is_some_and(|overuse| overuse.has_lasted(pod, container, UsageBound::CpuLimit)),
-            }
+        let has_killed =
+            || pod.status.crashes.iter().any(|crash| crash.is_oom() && crash.container == *container);
+        let has_throttled = || self.criteria.has_overused(pod, container, UsageBound::CpuLimit);
+        raise.grows() && if *resource == Resource::Memory { has_killed() } else { has_throttled() }
     }
 }

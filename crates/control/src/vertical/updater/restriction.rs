@@ -1,11 +1,11 @@
 //! Which of a workload's disruptions can go ahead just now.
 
 use holdfast_model::autoscaler::SafeToEvict;
-use holdfast_model::{Pod, Time, Uid, digest};
-use holdfast_protocol::Settings;
+use holdfast_model::{Pod, Uid, digest};
 use holdfast_protocol::settings::MILLION;
 
 use super::{Disruption, Update, UpdateAction, was_oom_killed};
+use crate::context::LoopContext;
 use crate::disruption::{Assessor, Consent, MAX_BATCH};
 use crate::sizing::hold::UpdateHold;
 use crate::vertical::vpa_index::VpaWithPods;
@@ -24,13 +24,14 @@ fn is_holdfast(pod: &Pod) -> bool {
 /// Keeps the disruptions that the workload can bear: one at a time, until a replacement has been verified.
 /// Also returns the released pods that are kept, or only wait for their successors.
 pub(crate) fn restrict(
-    mut assessor: Assessor<'_>,
-    (settings, now): (&Settings, Time),
+    context: &LoopContext,
     vpa: &VpaWithPods<'_>,
     is_verified: bool,
     mut wanted: Vec<Update>,
     holds: &mut Vec<UpdateHold>,
 ) -> (Vec<Disruption>, Vec<Uid>) {
+    let (now, settings) = (context.now, &context.settings);
+    let mut assessor = Assessor::new(now, settings, context.view.store(), &context.gate, &context.writes);
     let live = vpa.active_pods().filter(|pod| pod.release.is_none()).count();
     let ready = vpa.active_pods().filter(|pod| pod.is_ready()).count();
     let least = vpa.autoscaler.min_replicas.unwrap_or(settings.min_replicas) as usize;
@@ -45,10 +46,8 @@ pub(crate) fn restrict(
         let is_down = !pod.is_ready() && was_oom_killed(pod);
         let is_undersized = update.is_undersized();
         // A DaemonSet's replacement finds a hostPath as it was.
-        let loses_local_data = matches!(update.action, UpdateAction::Evict(_))
-            && !is_down
-            && !pod.is_daemon()
-            && pod.spec.hints.safe_to_evict != Some(SafeToEvict::Yes);
+        let is_safe_to_evict = pod.spec.hints.safe_to_evict == Some(SafeToEvict::Yes);
+        let loses_local_data = update.is_eviction() && !is_down && !pod.is_daemon() && !is_safe_to_evict;
         if loses_local_data && let Some(volume) = &pod.spec.hints.local_volume {
             return Err(UpdateHold::objection(Objection::LocalData(volume.clone()), pod));
         } else if !is_undersized && vpa.wanted().max(live) < least {
@@ -66,15 +65,14 @@ pub(crate) fn restrict(
             UpdateAction::Evict(_) => assessor.assess(pod, consent.clone()),
             _ => assessor.assess_restart(pod, consent.clone()),
         };
-        let plan = plan.and_then(|plan| {
-            let turn = if update.is_rescue() {
-                assessor.check_replicas(pod, batch)
-            } else {
-                assessor.take_turn(pod, batch)
-            };
-            turn.map(|()| plan)
-        });
-        let plan = plan.map_err(|objection| UpdateHold::objection(objection, pod))?;
+        let hold = |objection| UpdateHold::objection(objection, pod);
+        let plan = plan.map_err(hold)?;
+        let turn = if update.is_rescue() {
+            assessor.check_replicas(pod, batch)
+        } else {
+            assessor.take_turn(pod, batch)
+        };
+        turn.map_err(hold)?;
         Ok(Disruption { consent: assessor.consent_to_gap(pod, consent), update, plan, batch })
     };
     let (mut kept, mut released) = (Vec::new(), Vec::new());

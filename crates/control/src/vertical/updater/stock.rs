@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::vertical::SIZED;
-use holdfast_model::{Map, Phase, Pod, Resources, Store, Time, Uid};
-use holdfast_protocol::Settings;
+use holdfast_model::{Crash, Map, Phase, Pod, Resources, Time, Uid};
 use holdfast_protocol::settings::MILLION;
 
-use super::{ResizeFailures, Update, UpdateAction, changes, is_stuck, meets_requirements};
+use super::{ResizeFailures, Update, UpdateAction, changes, is_resizing, meets_requirements};
+use crate::context::LoopContext;
 use crate::sizing::difference;
 use crate::sizing::stock::{capped, sized};
-use crate::vertical::vpa_index::{VpaWithPods, replicas};
+use crate::vertical::vpa_index::VpaWithPods;
 
 const LONG_LIVED: Duration = Duration::from_secs(12 * 3600);
 const QUICK_OOM: Duration = Duration::from_secs(10 * 60);
@@ -19,11 +19,8 @@ const QUICK_OOM: Duration = Duration::from_secs(10 * 60);
 const SIGNIFICANT: f64 = 0.1;
 
 /// Whether the pod would grow, and by how much it differs; `None` if it is to stay.
-fn update_priority(
-    pod: &Pod,
-    [lower, target, upper]: &[Vec<Resources>; 3],
-    now: Time,
-) -> Option<(bool, f64)> {
+fn update_priority(pod: &Pod, columns: &[Vec<Resources>; 3], now: Time) -> Option<(bool, f64)> {
+    let [lower, target, upper] = columns;
     let (mut is_outside, mut grows, mut difference) = (false, false, 0.0);
     for resource in &SIZED {
         let (mut requested, mut targeted) = (0, 0);
@@ -39,8 +36,7 @@ fn update_priority(
     }
     let started = pod.status.started.unwrap_or(now);
     // The model has no start of a container's run. One that has crashed twice has been brief.
-    let is_quick =
-        |crash: &holdfast_model::Crash| crash.run > 0 || crash.at.is_some_and(|at| at < started + QUICK_OOM);
+    let is_quick = |crash: &Crash| crash.run > 0 || crash.at.is_some_and(|at| at < started + QUICK_OOM);
     let qualifies = if pod.status.crashes.iter().any(|crash| crash.is_oom() && is_quick(crash)) {
         difference > 0.0
     } else {
@@ -49,24 +45,18 @@ fn update_priority(
     qualifies.then_some((grows, difference))
 }
 
-pub(crate) fn plan(
-    store: &Store,
-    settings: &Settings,
-    vpa: &VpaWithPods<'_>,
-    resize_failures: &ResizeFailures,
-    now: Time,
-) -> Vec<Update> {
+pub(crate) fn plan(context: &LoopContext, vpa: &VpaWithPods<'_>, failures: &ResizeFailures) -> Vec<Update> {
+    let (store, settings, now) = (context.view.store(), &context.settings, context.now);
     let autoscaler = vpa.autoscaler;
     let mut by_owner: Map<&Uid, Vec<&Arc<Pod>>> = Map::default();
     for pod in vpa.active_pods().filter(|pod| pod.node.is_some()) {
         pod.meta.owner.iter().for_each(|owner| by_owner.entry(&owner.uid).or_default().push(pod));
     }
     let mut updates = Vec::new();
-    for pods in by_owner
-        .values()
-        .filter(|pods| pods.len() >= autoscaler.min_replicas.unwrap_or(settings.min_replicas) as usize)
-    {
-        let replicas = replicas(store.owner_of(&pods[0].meta)).unwrap_or(pods.len());
+    let min_replicas = autoscaler.min_replicas.unwrap_or(settings.min_replicas) as usize;
+    for pods in by_owner.values().filter(|pods| pods.len() >= min_replicas) {
+        let owner = store.owner_of(&pods[0].meta);
+        let replicas = owner.and_then(|owner| owner.wanted_replicas()).unwrap_or(pods.len());
         let tolerance = replicas * settings.eviction_tolerance as usize / MILLION as usize;
         let running = pods.iter().filter(|pod| pod.status.phase != Phase::Pending).count();
         let mut spare = (running + tolerance.max(1)).saturating_sub(replicas);
@@ -87,16 +77,13 @@ pub(crate) fn plan(
             let changes = changes(pod, &to);
             let can_resize = autoscaler.mode.resizes_in_place()
                 && !pod.status.applied.is_empty()
-                && !resize_failures.was_refused(pod.uid())
+                && !failures.was_refused(pod.uid())
                 && to.qos_class() == pod.spec.qos_class();
+            let why = "stock's updater finds its requests too far from the target";
             let action = match pod.status.resize {
-                Some(resize) if can_resize && !is_stuck(resize, now) => None,
+                Some(_) if can_resize && is_resizing(pod, now) => None,
                 None if can_resize => difference(autoscaler, &pod.spec, &to).map(UpdateAction::Resize),
-                _ => autoscaler.mode.evicts().then(|| {
-                    UpdateAction::Evict(
-                        "stock's updater finds its requests too far from the target".to_owned(),
-                    )
-                }),
+                _ => autoscaler.mode.evicts().then(|| UpdateAction::Evict(why.to_owned())),
             };
             let is_free = pod.status.phase == Phase::Pending;
             if let Some(action) = action
