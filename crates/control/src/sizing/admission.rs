@@ -76,7 +76,7 @@ fn with_stored_sizer<T>(
 ) -> T {
     let is_recommender = autoscaler.asks_for(&settings.recommender_name);
     let past_use =
-        |container: &Name| PastUse::stored(store, autoscaler, container).filter(|_| is_recommender);
+        |container: &Name| if is_recommender { PastUse::stored(store, autoscaler, container) } else { None };
     ask(&Sizer { store, autoscaler, quotas, past_use: &past_use })
 }
 

@@ -34,7 +34,11 @@ pub enum UpdateHold {
     Limit(String),
     #[error("no pod is evicted, because the admission webhook would not size its replacement: {0}")]
     Webhook(Name),
-    #[error("a pod's replacement did not get the new size or did not start, so evictions stop for {}; check the admission webhook", format_duration(*.0))]
+    #[error(
+        "a pod's replacement did not get the new size or did not start, so evictions stop for {}; \
+         check the admission webhook",
+        format_duration(*.0)
+    )]
     ReplacementUnchanged(Duration),
     #[error("the API server refused to change a pod: {0}")]
     Refused(Name),

@@ -64,9 +64,12 @@ pub(crate) fn controller_of<'a>(
     known.filter(|controller| controller.workload.is_some()).or_else(target).or(known)
 }
 
-pub(crate) fn workload_of<'a>(store: &'a Store, vpa: &VerticalAutoscaler) -> Option<&'a Arc<Workload>> {
-    let target = vpa.target.as_ref()?;
-    store.workload(Kind::named(&target.kind)?, &vpa.meta.key.sibling(&target.name))
+pub(crate) fn workload_of<'a>(
+    store: &'a Store,
+    autoscaler: &VerticalAutoscaler,
+) -> Option<&'a Arc<Workload>> {
+    let target = autoscaler.target.as_ref()?;
+    store.workload(Kind::named(&target.kind)?, &autoscaler.meta.key.sibling(&target.name))
 }
 
 /// Fails if the autoscaler's spec is invalid.

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use holdfast_model::vertical::{HistoryQuery, UpdateMode, VerticalAutoscaler, VerticalStatus};
 use holdfast_model::{Condition, Map, Name, Pod, Resources, Set, Time, Uid, well_known};
-
 use holdfast_protocol::behaviour::vertical::UpdaterStrategy;
 use holdfast_protocol::{Finding, Rule};
 
@@ -191,7 +190,10 @@ impl Round<'_> {
         let recommender = &state.recommender;
         // Under another recommender our history stands still, and vouches for no limit.
         let past_use = |container: &Name| {
-            let past = if is_recommender { recommender.past_use(container) } else { None }?;
+            if !is_recommender {
+                return None;
+            }
+            let past = recommender.past_use(container)?;
             Some(if recommender.is_unmeasured(container, now) { past.without_cpu() } else { past })
         };
         let quotas = Quotas::of(store, autoscaler.meta.namespace());
@@ -220,7 +222,6 @@ impl Round<'_> {
         self.plan.updates.extend(free);
 
         replacement_check.is_verified &= !costly.is_empty();
-
         if backing_off.is_some() {
             holds.extend(backing_off);
             let is_down = |pod: &Pod| !pod.is_ready() && pod.release.is_none();
@@ -233,7 +234,6 @@ impl Round<'_> {
         // The webhook reads the stored status and checkpoints, so an eviction waits until they match what this round
         // used.
         let stored = &vpa.autoscaler.status;
-
         let is_saved =
             |container| PastUse::stored(store, autoscaler, container) == recommender.past_use(container);
         let is_on_record = have_the_same_targets(stored, &draft.status)

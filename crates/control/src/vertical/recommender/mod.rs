@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use holdfast_model::vertical::{Checkpoint, Recommendation, SIZED, Sample, VerticalAutoscaler};
 use holdfast_model::{Kind, Map, Meta, Name, Pod, QosClass, Reference, Resource, Set, Store, Time};
-
 use holdfast_protocol::{Action, Settings};
 
 use self::estimate::Estimator;

@@ -32,13 +32,12 @@ pub(crate) struct DisruptionCriteria<'a> {
 impl DisruptionCriteria<'_> {
     /// Whether a request is outside the recommended bounds. No disruption is justified otherwise.
     pub(super) fn is_out_of_bounds(&self, pod: &Pod) -> bool {
-        self.autoscaler.status.recommendations.iter().any(
-            |Recommendation { container, lower, upper, .. }| {
-                let Some(size) = pod.running_size(container) else { return false };
-                lower.iter().any(|(resource, lower)| size.requests.amount(resource) < lower)
-                    || upper.iter().any(|(resource, upper)| size.requests.amount(resource) > upper)
-            },
-        )
+        let is_outside = |Recommendation { container, lower, upper, .. }: &Recommendation| {
+            let Some(size) = pod.running_size(container) else { return false };
+            lower.iter().any(|(resource, lower)| size.requests.amount(resource) < lower)
+                || upper.iter().any(|(resource, upper)| size.requests.amount(resource) > upper)
+        };
+        self.autoscaler.status.recommendations.iter().any(is_outside)
     }
 
     /// Returns the changes with the one that justifies a disruption first, or the hold that blocks them. `None` if no

@@ -59,7 +59,7 @@ impl UpdatePlanner<'_> {
             found = difference(autoscaler, &pod.spec, &to).map(UpdateAction::Resize).zip(Some(free_changes));
         } else if has_restarts && stuck.is_none() {
             (to, caps) = self.sized_in_place(pod, node, true);
-            let changes = self.cause(pod, &to, &caps);
+            let changes = self.cause_for(pod, &to, &caps);
             found = difference(autoscaler, &pod.spec, &to).map(UpdateAction::Restart).zip(changes);
         }
         self.holds.extend(caps.iter().cloned());

@@ -114,8 +114,13 @@ impl fmt::Display for SizeChange {
 }
 
 impl Update {
-    fn new(vpa: &VerticalAutoscaler, pod: &Arc<Pod>, action: UpdateAction, changes: Vec<SizeChange>) -> Self {
-        let (autoscaler, generation, pod) = (vpa.reference(), vpa.generation, pod.clone());
+    fn new(
+        autoscaler: &VerticalAutoscaler,
+        pod: &Arc<Pod>,
+        action: UpdateAction,
+        changes: Vec<SizeChange>,
+    ) -> Self {
+        let (autoscaler, generation, pod) = (autoscaler.reference(), autoscaler.generation, pod.clone());
         Self { autoscaler, generation, pod, action, changes, is_starved: false, is_short: false }
     }
 
@@ -147,13 +152,8 @@ fn changes(pod: &Pod, to: &PodSpec) -> Vec<SizeChange> {
             let from = pod.running_size(&container.name).map_or(0, |size| size.requests.amount(&resource));
             let to = container.resources.requests.amount(&resource);
             if from != to {
-                changes.push(SizeChange {
-                    container: container.name.clone(),
-                    resource,
-                    is_limit: false,
-                    from,
-                    to,
-                });
+                let container = container.name.clone();
+                changes.push(SizeChange { container, resource, is_limit: false, from, to });
             }
         }
     }

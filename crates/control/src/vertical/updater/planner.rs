@@ -124,13 +124,18 @@ impl UpdatePlanner<'_> {
 
     fn by_eviction(&mut self, pod: &Arc<Pod>, obstacle: String) -> Option<Update> {
         let (to, caps) = &*self.predict_replacement(pod)?;
-        let changes = self.cause(pod, to, caps)?;
+        let changes = self.cause_for(pod, to, caps)?;
         let is_short = changes.iter().any(|change| self.criteria.is_short(pod, change));
         let update = Update::new(self.criteria.autoscaler, pod, UpdateAction::Evict(obstacle), changes);
         Some(Update { is_short, ..update })
     }
 
-    pub(super) fn cause(&mut self, pod: &Pod, to: &PodSpec, caps: &[UpdateHold]) -> Option<Vec<SizeChange>> {
+    pub(super) fn cause_for(
+        &mut self,
+        pod: &Pod,
+        to: &PodSpec,
+        caps: &[UpdateHold],
+    ) -> Option<Vec<SizeChange>> {
         let verdict = self.criteria.evaluate(pod, to, caps)?;
         // The verdict depends on this pod's own use.
         self.is_pod_specific = true;

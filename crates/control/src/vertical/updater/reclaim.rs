@@ -248,7 +248,6 @@ fn capped(autoscaler: &VerticalAutoscaler, pod: &Pod, caps: &PodSpec) -> PodSpec
     for container in spec.main_containers_mut() {
         let policy = autoscaler.policy_for(&container.name);
         let Some(cap) = caps.container(&container.name) else { continue };
-
         for resource in SIZED.iter().filter(|resource| policy.controls(resource)) {
             let could_kill = pod.node.is_some()
                 && (container.restarts_on.contains(resource) || (is_tied && *resource == Resource::Memory));

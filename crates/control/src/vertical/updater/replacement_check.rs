@@ -60,7 +60,7 @@ impl ReplacementCheck {
             let fresh = vpa.active_pods().filter(|pod| pod.meta.created >= Some(*since) && pod.uid() != uid);
             let sizes = fresh.filter_map(|pod| pod.running_size(&change.container));
             let requests: Vec<_> = sizes.map(|size| size.requests.amount(&change.resource)).collect();
-            let is_over = || vpa.active_pods().count() >= vpa.wanted() || now >= *since + GIVE_UP_AFTER;
+            let is_moot = || vpa.active_pods().count() >= vpa.wanted() || now >= *since + GIVE_UP_AFTER;
             if !requests.is_empty() {
                 // The target may have moved on since, and the replacement with it.
                 let advice = vpa.autoscaler.status.recommendation(&change.container);
@@ -76,7 +76,7 @@ impl ReplacementCheck {
                     self.back_off(now);
                 }
                 self.awaited = None;
-            } else if store.pod(key, uid).map_or_else(is_over, |old| old.is_active() && old.release.is_none())
+            } else if store.pod(key, uid).map_or_else(is_moot, |old| old.is_active() && old.release.is_none())
             {
                 // The eviction failed, the workload has shrunk, or the missing replica itself now blocks further
                 // evictions.
