@@ -93,6 +93,7 @@ impl ContainerPolicy {
         controlled: None,
         scales_limits: true,
     };
+
     pub fn controls(&self, resource: &Resource) -> bool {
         !self.is_off && self.controlled.as_ref().is_none_or(|listed| listed.contains(resource))
     }
