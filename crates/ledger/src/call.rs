@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use holdfast_model::{Key, Kind, Time};
+use holdfast_model::{Key, Kind, Time, named};
 
 /// A delete or eviction request for a pod or a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,19 +17,11 @@ pub struct Call {
     pub caller: Caller,
 }
 
-/// Whether a request was a delete or an eviction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Delete,
-    Evict,
-}
-
-impl Verb {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Delete => "delete",
-            Self::Evict => "evict",
-        }
+named! {
+    /// Whether a request was a delete or an eviction.
+    Verb {
+        Delete = "delete",
+        Evict = "evict",
     }
 }
 

@@ -71,10 +71,8 @@ impl Record {
         });
         let step = |call: &&Call| {
             let object = if call.key.name.is_empty() { "all that match a selector" } else { "it" };
-            CausalStep::new(
-                call.from,
-                format!("a request to {} {object} comes from {}", call.verb.name(), call.caller),
-            )
+            let what = format!("a request to {} {object} comes from {}", call.verb.name(), call.caller);
+            CausalStep::new(call.from, what)
         };
         attribution.chain.extend(calls.iter().map(step));
         match calls.len() {
@@ -112,11 +110,6 @@ fn name_caller(attribution: &mut Attribution, kind: Kind, Call { verb, caller, k
         (_, Some(cause)) => (cause, format!("deleted by {caller}")),
         (_, None) => (Cause::Deleted, format!("deleted by {user}")),
     };
-    *attribution = Attribution {
-        cause,
-        certainty,
-        actor: user.into(),
-        why,
-        chain: std::mem::take(&mut attribution.chain),
-    };
+    let chain = std::mem::take(&mut attribution.chain);
+    *attribution = Attribution::new(cause, certainty, user, why).after(chain);
 }

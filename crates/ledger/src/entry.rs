@@ -75,20 +75,14 @@ pub struct InventoryEntry {
 
 impl InventoryEntry {
     pub fn of(store: &Store, object: &Object) -> Self {
-        Self {
-            subject: Subject::of(store, object),
-            object: object.clone(),
-            termination: NodeTermination::default(),
-        }
+        let subject = Subject::of(store, object);
+        Self { subject, object: object.clone(), termination: NodeTermination::default() }
     }
 
     /// The nodes, then the pods.
     pub fn all_in(store: &Store) -> Vec<Self> {
-        [Kind::Node, Kind::Pod]
-            .into_iter()
-            .flat_map(|kind| store.objects(kind))
-            .map(|object| Self::of(store, object))
-            .collect()
+        let objects = store.objects(Kind::Node).chain(store.objects(Kind::Pod));
+        objects.map(|object| Self::of(store, object)).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use holdfast_codec::parse_rfc3339;
 use holdfast_model::{Key, Name, Time, Uid};
-use holdfast_protocol::AutoscalerEvent;
+use holdfast_protocol::{AutoscalerEvent, CausalStep};
 use serde_json::Value;
 
 /// The fields of a Kubernetes Event that attribution uses.
@@ -44,6 +44,11 @@ impl ObservedEvent {
         Self::SCALE_DOWN,
         Self::CLOUD_DRAIN,
     ];
+
+    /// Its message as a step of a chain.
+    pub(crate) fn step(&self) -> CausalStep {
+        CausalStep::new(self.at, &self.message)
+    }
 
     /// Reads a core `v1` Event. `None` if it has no timestamp.
     pub fn from_event(event: &Value) -> Option<Self> {

@@ -103,14 +103,7 @@ struct Death {
     certainty: String,
     actor: String,
     why: String,
-    chain: Vec<Step>,
-}
-
-/// A `CausalStep`, as it appears in a LedgerQuery.
-#[derive(Serialize, Deserialize)]
-struct Step {
-    at: Option<Time>,
-    what: String,
+    chain: Vec<CausalStep>,
 }
 
 impl Excerpt {
@@ -128,11 +121,10 @@ impl Excerpt {
         if let Some(merged) = self.blind_spots.len().checked_sub(MAX_BLIND_SPOTS).filter(|more| *more > 0) {
             let oldest: Vec<BlindSpot> = self.blind_spots.drain(..=merged).collect();
             let (from, to) = (oldest[0].from, oldest.iter().map(|spot| spot.to).max().unwrap_or_default());
-            self.blind_spots.insert(
-                0,
-                BlindSpot { from, to, why: format!("{} blind spots lie in this time", oldest.len()) },
-            );
+            let why = format!("{} blind spots lie in this time", oldest.len());
+            self.blind_spots.insert(0, BlindSpot { from, to, why });
         }
+        let spots = self.blind_spots.into_iter().map(|BlindSpot { from, to, why }| (from, to, why));
         json!(Status {
             version: VERSION,
             recording_since: self.facts.since,
@@ -143,21 +135,15 @@ impl Excerpt {
             omitted: total - deaths.len(),
             deaths,
             has_earlier: self.has_earlier,
-            blind_spots: self
-                .blind_spots
-                .into_iter()
-                .map(|BlindSpot { from, to, why }| (from, to, why))
-                .collect(),
+            blind_spots: spots.collect(),
             forgotten_until: self.forgotten_until,
         })
     }
 
     pub fn from_status(status: &Value) -> Result<Self, String> {
-        if status["version"] != VERSION {
-            return Err(format!(
-                "its answer has format {}, and this release reads {VERSION}",
-                status["version"]
-            ));
+        let version = &status["version"];
+        if *version != VERSION {
+            return Err(format!("its answer has format {version}, and this release reads {VERSION}"));
         }
         let status =
             Status::deserialize(status).map_err(|error| format!("its answer is damaged: {error}"))?;
@@ -168,26 +154,22 @@ impl Excerpt {
             malformed_audit_lines: status.malformed_audit_lines,
             ..LedgerMetadata::default()
         };
+        let spots = status.blind_spots.into_iter().map(|(from, to, why)| BlindSpot { from, to, why });
         Ok(Self {
             facts,
             since: status.since,
             deaths: status.deaths.into_iter().map(Record::from).collect(),
             omitted: status.omitted,
             has_earlier: status.has_earlier,
-            blind_spots: status
-                .blind_spots
-                .into_iter()
-                .map(|(from, to, why)| BlindSpot { from, to, why })
-                .collect(),
+            blind_spots: spots.collect(),
             forgotten_until: status.forgotten_until,
         })
     }
 }
 
 impl From<Record> for Death {
-    fn from(
-        Record { disruption: Disruption { at, subject, attribution }, occurrence, not_before }: Record,
-    ) -> Self {
+    fn from(Record { disruption, occurrence, not_before }: Record) -> Self {
+        let Disruption { at, subject, attribution } = disruption;
         Self {
             kind: subject.kind.name().to_owned(),
             namespace: subject.key.namespace.into(),
@@ -203,7 +185,7 @@ impl From<Record> for Death {
             certainty: attribution.certainty.name().to_owned(),
             actor: attribution.actor.into(),
             why: attribution.why,
-            chain: attribution.chain.into_iter().map(|CausalStep { at, what }| Step { at, what }).collect(),
+            chain: attribution.chain,
         }
     }
 }
@@ -221,8 +203,7 @@ impl From<Death> for Record {
         // A later release may know more causes, in the same format.
         let cause = Cause::named(&death.cause).unwrap_or(Cause::Unknown);
         let certainty = Certainty::named(&death.certainty).unwrap_or(Certainty::Unknown);
-        let chain = death.chain.into_iter().map(|Step { at, what }| CausalStep { at, what });
-        let attribution = Attribution::new(cause, certainty, &death.actor, death.why).after(chain);
+        let attribution = Attribution::new(cause, certainty, &death.actor, death.why).after(death.chain);
         let disruption = Disruption { at: death.at, subject, attribution };
         Self { disruption, occurrence: death.occurrence, not_before: death.not_before }
     }

@@ -7,6 +7,10 @@ use holdfast_model::text::suggestion;
 use holdfast_model::{Kind, Name, Time};
 use holdfast_protocol::Subject;
 
+/// What is suggested in place of a mistyped kind.
+const COMMON_KINDS: [&str; 9] =
+    ["pod", "node", "zone", "namespace", "deployment", "replicaset", "statefulset", "daemonset", "job"];
+
 /// A filter on the ledger's records, by target, namespace and time.
 #[derive(Clone, Debug, Default)]
 pub struct Question {
@@ -49,29 +53,18 @@ impl FromStr for Target {
             (Some(Kind::Namespace), _) => Scope::Namespace,
             (Some(kind), _) if kind.is_workload() => Scope::Owner(kind.name().to_lowercase()),
             (Some(kind), _) => {
-                return Err(format!(
-                    "a {kind} has no pods; expected a pod, a workload, a node, a zone or a namespace"
-                ));
+                let expected = "a pod, a workload, a node, a zone or a namespace";
+                return Err(format!("a {kind} has no pods; expected {expected}"));
             }
             (None, "zone" | "zones") => Scope::Zone,
             (None, "cronjob" | "cronjobs" | "cj") => Scope::Owner("cronjob".to_owned()),
             // A kind that is given with its API group is taken as a custom owner, not as a typo.
             (None, _) if word.contains('.') => Scope::Owner(bare),
             (None, _) => {
-                let kinds = [
-                    "pod",
-                    "node",
-                    "zone",
-                    "namespace",
-                    "deployment",
-                    "replicaset",
-                    "statefulset",
-                    "daemonset",
-                    "job",
-                ];
+                let advice = "give a custom owner with its group, as in rollout.argoproj.io";
                 return Err(format!(
-                    "there is no kind {word:?} (give a custom owner with its group, as in rollout.argoproj.io){}",
-                    suggestion(word, kinds)
+                    "there is no kind {word:?} ({advice}){}",
+                    suggestion(word, COMMON_KINDS)
                 ));
             }
         };
@@ -85,29 +78,27 @@ impl fmt::Display for Target {
     }
 }
 
-impl Scope {
-    fn word(&self) -> &str {
-        match self {
-            Self::Pod => "pod",
-            Self::Node => "node",
-            Self::Zone => "zone",
-            Self::Namespace => "namespace",
-            Self::Owner(kind) => kind,
-        }
-    }
-}
-
 impl Target {
     /// `kind` is a value that `Target::kind` returned.
     pub(crate) fn new(kind: &str, name: &str) -> Self {
-        let known = [Scope::Pod, Scope::Node, Scope::Zone, Scope::Namespace]
-            .into_iter()
-            .find(|scope| scope.word() == kind);
-        Self { scope: known.unwrap_or_else(|| Scope::Owner(kind.to_owned())), name: name.into() }
+        let scope = match kind {
+            "pod" => Scope::Pod,
+            "node" => Scope::Node,
+            "zone" => Scope::Zone,
+            "namespace" => Scope::Namespace,
+            _ => Scope::Owner(kind.to_owned()),
+        };
+        Self { scope, name: name.into() }
     }
 
     pub(crate) fn kind(&self) -> &str {
-        self.scope.word()
+        match &self.scope {
+            Scope::Pod => "pod",
+            Scope::Node => "node",
+            Scope::Zone => "zone",
+            Scope::Namespace => "namespace",
+            Scope::Owner(kind) => kind,
+        }
     }
 
     /// The names of this target's kind that the subject is known by.
@@ -119,11 +110,8 @@ impl Target {
             Scope::Zone => listed(subject.zone.as_ref()),
             Scope::Namespace => listed(Some(&subject.key.namespace)),
             Scope::Owner(wanted) => {
-                let is_wanted = |kind: &str| {
-                    [wanted.as_str(), wanted.trim_end_matches('s')]
-                        .iter()
-                        .any(|spelling| spelling.eq_ignore_ascii_case(kind))
-                };
+                let spellings = [wanted.as_str(), wanted.trim_end_matches('s')];
+                let is_wanted = |kind: &str| spellings.iter().any(|word| word.eq_ignore_ascii_case(kind));
                 let owners = subject.owners.iter().filter_map(|owner| owner.split_once('/'));
                 owners.filter(|(kind, _)| is_wanted(kind)).map(|(_, name)| name).collect()
             }
@@ -158,10 +146,7 @@ impl Question {
         let is_in_namespace = |namespace: &Name| {
             subject.key.namespace == *namespace || (subject.kind == Kind::Node && self.target.is_some())
         };
-        self.namespace.as_ref().is_none_or(is_in_namespace)
-            && self
-                .target
-                .as_ref()
-                .is_none_or(|target| target.names_of(subject).contains(&target.name.as_str()))
+        let is_named = |target: &Target| target.names_of(subject).contains(&target.name.as_str());
+        self.namespace.as_ref().is_none_or(is_in_namespace) && self.target.as_ref().is_none_or(is_named)
     }
 }

@@ -72,10 +72,8 @@ impl Tally {
 
     /// The share of the window's deaths whose latest attribution is unknown. 0 if there are none.
     pub fn unknown_share(&self) -> f64 {
-        let unknown = self
-            .recent
-            .values()
-            .filter(|death| matches!(death.class, (_, Cause::Unknown, _) | (.., Certainty::Unknown)));
+        let is_unknown = |class: &Class| matches!(class, (_, Cause::Unknown, _) | (.., Certainty::Unknown));
+        let unknown = self.recent.values().filter(|death| is_unknown(&death.class));
         unknown.count() as f64 / self.recent.len().max(1) as f64
     }
 }

@@ -2,7 +2,9 @@
 
 use holdfast_model::autoscaler::{NodeNote, RemovalPurpose};
 use holdfast_model::text::some_of;
-use holdfast_model::{Key, Kind, Name, Node, Object, Store, Time, Uid, named};
+use holdfast_model::{Key, Kind, Name, Object, Store, Time, Uid, named};
+
+use serde::{Deserialize, Serialize};
 
 use crate::behaviour::actors::ActorNames;
 
@@ -44,8 +46,8 @@ named! {
     }
 }
 
-/// One event in the chain that led to a disruption, or would lead to one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// One event in the chain that led to a disruption, or would lead to one. Its JSON is part of a LedgerQuery.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CausalStep {
     pub at: Option<Time>,
     pub what: String,
@@ -84,10 +86,8 @@ impl Attribution {
 
     /// For containers that the kubelet has restarted to give them another size.
     pub fn restart(containers: &[Name]) -> Self {
-        let why = format!(
-            "a resize in place restarted {}, as resizePolicy asks",
-            some_of(containers.iter().map(|name| format!("container {name}")))
-        );
+        let containers = some_of(containers.iter().map(|name| format!("container {name}")));
+        let why = format!("a resize in place restarted {containers}, as resizePolicy asks");
         Self::observed(Cause::Resize, "kubelet", why)
     }
 
@@ -133,9 +133,7 @@ impl Subject {
     pub fn of(store: &Store, object: &Object) -> Self {
         let meta = object.meta();
         let (name, node) = match object {
-            Object::Pod(pod) => {
-                (pod.node.as_ref(), pod.node.as_ref().and_then(|name| store.named::<Node>(name)))
-            }
+            Object::Pod(pod) => (pod.node.as_ref(), pod.node.as_ref().and_then(|name| store.named(name))),
             Object::Node(node) => (Some(meta.name()), Some(node)),
             _ => (None, None),
         };

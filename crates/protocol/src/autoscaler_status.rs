@@ -81,15 +81,7 @@ named! {
 
 impl AutoscalerEvent {
     pub fn is_warning(self) -> bool {
-        use AutoscalerEvent::*;
-        matches!(
-            self,
-            FailedToScaleUpGroup
-                | ScaleUpTimedOut
-                | ScaleUpFailed
-                | ScaleDownFailed
-                | MaxNodesTotalReached
-                | ClusterUnhealthy
-        )
+        matches!(self, Self::FailedToScaleUpGroup | Self::ScaleUpTimedOut | Self::ScaleUpFailed)
+            || matches!(self, Self::ScaleDownFailed | Self::MaxNodesTotalReached | Self::ClusterUnhealthy)
     }
 }

@@ -1,23 +1,16 @@
 //! Hazards that a loop or a check reports.
 
+use holdfast_model::named;
+
 use crate::Rule;
 
-/// How serious a finding is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    Error,
-    Warning,
-    /// It is worth knowing, and needs no fix.
-    Info,
-}
-
-impl Severity {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Error => "error",
-            Self::Warning => "warning",
-            Self::Info => "info",
-        }
+named! {
+    /// How serious a finding is.
+    Severity {
+        Error = "error",
+        Warning = "warning",
+        /// It is worth knowing, and needs no fix.
+        Info = "info",
     }
 }
 

@@ -49,12 +49,18 @@ pub struct TaintEviction {
 }
 
 /// Why a pod goes later than its toleration says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Delay {
+    #[error(
+        "holdfast had not been seeing the cluster, so it waited up to one more node-monitor-grace-period"
+    )]
     Unseen,
+    #[error("the node was heard again but posted no status in one more node-monitor-grace-period")]
     HeartbeatReturned,
+    #[error("the eviction was then held by a pause")]
     Paused,
     /// Stock keeps its timers in memory.
+    #[error("stock sets its timer when it first sees the taint, again after a restart, and never moves it")]
     StockTimer,
 }
 
@@ -128,10 +134,13 @@ pub enum Search {
 }
 
 /// Why a pod lost the room that it was nominated for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Setback {
+    #[error("{pod} is stuck terminating on {node}, long past its grace period")]
     Stuck { node: Name, pod: Key },
+    #[error("a pod of scheduler {scheduler} took the room on {node}")]
     TakenBy { node: Name, scheduler: Name },
+    #[error("the room that it waited for on {node} is no longer enough")]
     NoLongerFits { node: Name },
 }
 
@@ -193,11 +202,10 @@ impl Reason {
 
     /// The attribution in a `DisruptionTarget` condition, if one of holdfast's loops wrote it.
     pub fn read_mark(mark: &Condition) -> Option<Attribution> {
-        let mark_format = [&PREEMPTION, &TAINT, &CLOUD_DRAIN, &REBALANCE_DRAIN]
-            .into_iter()
-            .find(|mark_format| mark_format.reason == mark.reason)?;
-        let why = mark.message.split_once(mark_format.stock_message)?.1.strip_prefix("; ")?;
-        Some(Attribution::new(mark_format.cause, Certainty::Decided, mark_format.actor, why))
+        let formats = [&PREEMPTION, &TAINT, &CLOUD_DRAIN, &REBALANCE_DRAIN];
+        let format = formats.into_iter().find(|format| format.reason == mark.reason)?;
+        let why = mark.message.split_once(format.stock_message)?.1.strip_prefix("; ")?;
+        Some(Attribution::new(format.cause, Certainty::Decided, format.actor, why))
     }
 }
 
@@ -212,30 +220,10 @@ impl fmt::Display for Reason {
                 write!(f, "drained from {node} before it goes: {why}")
             }
             Self::Resize(ResizeEviction { autoscaler, changes, obstacle, .. }) => {
-                write!(
-                    f,
-                    "evicted for VerticalPodAutoscaler {autoscaler}, to change {}; {obstacle}",
-                    some_of(changes)
-                )
+                let changes = some_of(changes);
+                write!(f, "evicted for VerticalPodAutoscaler {autoscaler}, to change {changes}; {obstacle}")
             }
         }
-    }
-}
-
-impl fmt::Display for Delay {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Unseen => {
-                "holdfast had not been seeing the cluster, so it waited up to one more node-monitor-grace-period"
-            }
-            Self::HeartbeatReturned => {
-                "the node was heard again but posted no status in one more node-monitor-grace-period"
-            }
-            Self::Paused => "the eviction was then held by a pause",
-            Self::StockTimer => {
-                "stock sets its timer when it first sees the taint, again after a restart, and never moves it"
-            }
-        })
     }
 }
 
@@ -254,30 +242,11 @@ impl fmt::Display for Preemption {
             Search::Stock => write!(f, "kube-scheduler's rules take {victims}"),
         }?;
         if !self.broken_budgets.is_empty() {
-            write!(
-                f,
-                "; as a last resort, this breaks PodDisruptionBudget {}",
-                some_of(&self.broken_budgets)
-            )?;
+            let budgets = some_of(&self.broken_budgets);
+            write!(f, "; as a last resort, this breaks PodDisruptionBudget {budgets}")?;
         }
         self.setback
-            .as_ref()
-            .map_or(Ok(()), |setback| write!(f, "; this is a further attempt, because {setback}"))
-    }
-}
-
-impl fmt::Display for Setback {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stuck { node, pod } => {
-                write!(f, "{pod} is stuck terminating on {node}, long past its grace period")
-            }
-            Self::TakenBy { node, scheduler } => {
-                write!(f, "a pod of scheduler {scheduler} took the room on {node}")
-            }
-            Self::NoLongerFits { node } => {
-                write!(f, "the room that it waited for on {node} is no longer enough")
-            }
-        }
+            .iter()
+            .try_for_each(|setback| write!(f, "; this is a further attempt, because {setback}"))
     }
 }

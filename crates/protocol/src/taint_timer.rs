@@ -85,25 +85,20 @@ pub struct Tolerance {
 }
 
 /// Where a pod's toleration was set.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 enum TolerationSource {
+    #[error("set on the pod")]
     Pod,
-    /// The template of this owner.
+    #[error("set in the template of {0}")]
     Template(String),
-    /// This flag of the API server.
+    #[error("not in its template: kube-apiserver fills it in from {0}")]
     Default(&'static str),
-    /// The flag, unless the pod's manifest had the very same toleration.
+    #[error("from its manifest or else from kube-apiserver's {0}")]
     PodOrDefault(&'static str),
 }
 
 impl Countdown {
-    pub fn new(
-        store: &Store,
-        node: &Node,
-        pod: &Pod,
-        timer: &TaintTimer<'_>,
-        grace: Option<Duration>,
-    ) -> Self {
+    pub fn new(store: &Store, node: &Node, pod: &Pod, timer: &TaintTimer, grace: Option<Duration>) -> Self {
         let stands_for_it = node.outage_taint().is_some_and(|due| due.is_like(timer.taint));
         let outage = if stands_for_it { node.condition(NodeConditionType::Ready) } else { None };
         Self {
@@ -129,28 +124,22 @@ impl Countdown {
         if let Some(outage) = &self.outage {
             chain.extend(outage_chain(node, outage, self.last_heartbeat, self.grace));
         }
-        match self.outage.as_ref().and_then(|outage| swapped_at(outage, taint)) {
-            Some(swapped) => chain.extend([
-                CausalStep::new(taint.added, format!("{node} is first tainted for this outage")),
-                CausalStep::new(swapped, format!("the taint becomes {taint}, and keeps its start")),
-            ]),
-            None => chain.push(CausalStep::new(taint.added, format!("{node} is tainted {taint}"))),
+        let mut add = |at: Option<Time>, what: String| chain.push(CausalStep::new(at, what));
+        if let Some(swapped) = self.outage.as_ref().and_then(|outage| swapped_at(outage, taint)) {
+            add(taint.added, format!("{node} is first tainted for this outage"));
+            add(Some(swapped), format!("the taint becomes {taint}, and keeps its start"));
+        } else {
+            add(taint.added, format!("{node} is tainted {taint}"));
         }
         if !self.used.is_zero() {
             let used = format_duration(self.used);
-            chain.push(CausalStep::new(
-                taint.added,
-                format!("the pod has had {used} of that taint in this outage"),
-            ));
-        }
-        if self.start > taint.added && !tolerance.length.is_zero() {
-            chain.push(CausalStep::new(
-                self.start,
-                format!("the pod arrives on {node}, and counts from here"),
-            ));
+            add(taint.added, format!("the pod has had {used} of that taint in this outage"));
         }
         if !tolerance.length.is_zero() {
-            chain.push(CausalStep::new(self.end(), format!("the toleration ends: the pod {tolerance}")));
+            if self.start > taint.added {
+                add(self.start, format!("the pod arrives on {node}, and counts from here"));
+            }
+            add(self.end(), format!("the toleration ends: the pod {tolerance}"));
         }
         if chain.iter().all(|step| step.at.is_some()) {
             chain.sort_by_key(|step| step.at);
@@ -243,15 +232,12 @@ fn origin(store: &Store, pod: &Pod, toleration: &Toleration) -> TolerationSource
     let template =
         store.owner_of(&pod.meta).map(|owner| &owner.template).filter(|template| !template.is_guessed);
     let written = template.map(|template| &template.spec.tolerations);
+    let mentions = |all: &[Toleration], key| all.iter().any(|one| one.concerns(key, Effect::NoExecute));
     match (flag, written) {
         (_, Some(written)) if written.contains(toleration) => {
             TolerationSource::Template(store.owner_chain(&pod.meta).pop().unwrap_or_default())
         }
-        (Some((key, flag)), Some(written))
-            if !written.iter().any(|candidate| candidate.concerns(key, Effect::NoExecute)) =>
-        {
-            TolerationSource::Default(flag)
-        }
+        (Some((key, flag)), Some(written)) if !mentions(written, key) => TolerationSource::Default(flag),
         (Some((_, flag)), None) => TolerationSource::PodOrDefault(flag),
         _ => TolerationSource::Pod,
     }
@@ -261,22 +247,8 @@ fn origin(store: &Store, pod: &Pod, toleration: &Toleration) -> TolerationSource
 impl fmt::Display for Tolerance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(origin) = &self.origin else { return f.write_str("does not tolerate that") };
-        write!(
-            f,
-            "tolerates that for {} (tolerationSeconds: {}",
-            format_duration(self.length),
-            self.length.as_secs()
-        )?;
-        match origin {
-            TolerationSource::Pod => f.write_str(", set on the pod"),
-            TolerationSource::Template(owner) => write!(f, ", set in the template of {owner}"),
-            TolerationSource::Default(flag) => {
-                write!(f, ", not in its template: kube-apiserver fills it in from {flag}")
-            }
-            TolerationSource::PodOrDefault(flag) => {
-                write!(f, ", from its manifest or else from kube-apiserver's {flag}")
-            }
-        }?;
+        let (length, seconds) = (format_duration(self.length), self.length.as_secs());
+        write!(f, "tolerates that for {length} (tolerationSeconds: {seconds}, {origin}")?;
         if self.hides_a_longer_one {
             f.write_str("; only the first matching toleration counts, and a longer one comes after it")?;
         }

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 
 use holdfast_model::text::{printable, some_of};
 use holdfast_model::{Key, Kind, Map, Name, well_known};
-use holdfast_protocol::Subject;
+use holdfast_protocol::{Disruption, Subject};
+use itertools::Itertools;
 
 /// A section shows this many entries, and an entry this many lines. The JSON has them all.
 const MAX_ENTRIES: usize = 25;
@@ -28,6 +29,11 @@ pub(crate) fn by_owner<'a>(
     })
 }
 
+/// Such as `2 taint, 1 oom`, for disruptions that are grouped by their cause.
+pub(crate) fn count_by_cause(groups: &[Vec<&Disruption>]) -> String {
+    groups.iter().map(|group| format!("{} {}", group.len(), group[0].attribution.cause.name())).join(", ")
+}
+
 /// ` in NAMESPACE`, unless that goes without saying.
 pub(crate) fn place(key: &Key) -> String {
     let is_implied = key.namespace.is_empty() || key.namespace == well_known::DEFAULT_NAMESPACE;
@@ -44,6 +50,11 @@ pub(crate) fn group_by<T, K: Hash + Eq>(
         groups.entry(key(&item)).or_default().push(item);
     }
     groups
+}
+
+/// `pod` or `node`.
+pub(crate) fn noun(subject: &Subject) -> String {
+    subject.kind.name().to_lowercase()
 }
 
 /// The node that a pod ran on. `None` for a node itself.

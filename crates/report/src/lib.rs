@@ -2,6 +2,7 @@
 //!
 //! Internal to holdfast, with no stable interface. It opens no file and decides nothing.
 
+mod chain;
 pub mod check;
 pub mod html;
 pub mod json;

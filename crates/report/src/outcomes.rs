@@ -8,10 +8,8 @@ use crate::layout::Entry;
 use crate::{simulation, why};
 
 fn listing(heading: &'static str, entries: impl Iterator<Item = Entry>) -> Listing {
-    Listing {
-        heading,
-        notes: entries.map(|Entry(title, lines)| Note { title, lines, ..Note::default() }).collect(),
-    }
+    let notes = entries.map(|Entry(title, lines)| Note { title, lines, ..Note::default() }).collect();
+    Listing { heading, notes }
 }
 
 /// The run must have been made with `Options::records_vitals`.
@@ -34,12 +32,8 @@ pub fn outcome_of_answer(answer: &Answer) -> Outcome {
         let Entry(title, lines) = why::text::alive(epoch, &group);
         let has_deadline = group[0].forecast.deadline.is_some();
         let names = group.iter().map(|alive| alive.subject.key.to_string());
-        Note {
-            tone: if has_deadline { Tone::Doubtful } else { Tone::Plain },
-            title,
-            lines,
-            names: if group.len() > 3 { names.collect() } else { Vec::new() },
-        }
+        let names = if group.len() > 3 { names.collect() } else { Vec::new() };
+        Note { tone: if has_deadline { Tone::Doubtful } else { Tone::Plain }, title, lines, names }
     });
     let mut alive: Vec<Note> = alive.collect();
     alive.sort_by_key(|note| note.tone);
@@ -49,10 +43,7 @@ pub fn outcome_of_answer(answer: &Answer) -> Outcome {
         verdict: why::text::verdict(answer),
         circumstances: answer.sources.join(" "),
         policy: answer.policy,
-        origin: match epoch {
-            Epoch::Calendar => None,
-            Epoch::Simulated(began) => Some(began),
-        },
+        origin: if let Epoch::Simulated(began) = epoch { Some(began) } else { None },
         concerns: vec![blind_spots],
         deaths: answer.deaths.clone(),
         blind_spots: answer.blind_spots.clone(),

@@ -51,23 +51,22 @@ impl Answer {
         let (dead, others): (Vec<&Alive>, Vec<&Alive>) = nodes.partition(is_dead);
         let unexplained: Vec<&Alive> = others.into_iter().filter(|node| node.scale_down.is_none()).collect();
         let names = |nodes: &[&Alive]| some_of(nodes.iter().map(|node| &node.subject.key));
-        if !dead.is_empty() {
-            self.assumptions.push(
-                Topic::Evidence
-                    .assume(format!(
-                        "The termination of {} has begun, but the Node object has not been deleted",
-                        names(&dead)
-                    ))
-                    .about(dead.iter().map(|node| format!("Node/{}", node.subject.key))),
-            );
-        }
-        if !unexplained.is_empty() {
-            self.assumptions.push(Topic::Evidence.assume(format!(
-                "No autoscaler says what keeps {}: holdfast's leaves a note on each node of its groups, and \
-                 stock's only taints one that is unneeded or being removed",
-                names(&unexplained)
-            )).about(unexplained.iter().map(|node| format!("Node/{}", node.subject.key))));
-        }
+        let mut assume = |nodes: &[&Alive], message: String| {
+            let objects = nodes.iter().map(|node| format!("Node/{}", node.subject.key));
+            self.assumptions
+                .extend((!nodes.is_empty()).then(|| Topic::Evidence.assume(message).about(objects)));
+        };
+        let message = format!(
+            "The termination of {} has begun, but the Node object has not been deleted",
+            names(&dead)
+        );
+        assume(&dead, message);
+        let message = format!(
+            "No autoscaler says what keeps {}: holdfast's leaves a note on each node of its groups, and \
+             stock's only taints one that is unneeded or being removed",
+            names(&unexplained)
+        );
+        assume(&unexplained, message);
     }
 
     /// Of the namespaces that have the target, keeps `home` if it is one.
@@ -78,10 +77,9 @@ impl Answer {
         if namespaces.remove(home) && !namespaces.is_empty() {
             self.deaths.retain(|record| record.disruption.subject.key.namespace == *home);
             self.alive.retain(|alive| alive.subject.key.namespace == *home);
-            self.assumptions.push(Topic::Input.assume(format!(
-                "The one in namespace {home} is meant; -n asks about the one in {}",
-                some_of(namespaces)
-            )));
+            let others = some_of(namespaces);
+            let message = format!("The one in namespace {home} is meant; -n asks about the one in {others}");
+            self.assumptions.push(Topic::Input.assume(message));
         }
     }
 }

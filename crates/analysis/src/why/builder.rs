@@ -38,6 +38,7 @@ pub enum Error {
 }
 
 /// Builds an [`Answer`] from what the caller has read: a ledger, and a cluster or files.
+#[derive(Default)]
 pub struct AnswerBuilder {
     question: Question,
     window: Option<Duration>,
@@ -65,15 +66,15 @@ impl AnswerBuilder {
         window: Option<Duration>,
         given: Vec<(Name, Name)>,
     ) -> Self {
+        let answer = Answer { target: target.clone(), ..Answer::default() };
+        let question = Question { target, namespace, since: None };
         Self {
-            answer: Answer { target: target.clone(), ..Answer::default() },
-            question: Question { target, namespace, since: None },
+            answer,
+            question,
             window,
             given,
-            recorded_grace: None,
             home: well_known::DEFAULT_NAMESPACE.into(),
-            has_ledger: false,
-            names: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
@@ -101,10 +102,9 @@ impl AnswerBuilder {
         self.home = home;
         self.answer.sources.insert(0, "From the cluster as it is now.".to_owned());
         if !withheld.is_empty() {
-            self.assume(Topic::MissingObject.assume(format!(
-                "You may not list {}, so the answer does without them",
-                some_of(withheld.iter().map(|kind| kind.plural()))
-            )));
+            let kinds = some_of(withheld.iter().map(|kind| kind.plural()));
+            let message = format!("You may not list {kinds}, so the answer does without them");
+            self.assume(Topic::MissingObject.assume(message));
         }
         let cluster = ClusterState { now, store, settings: &self.settings()? };
         self.add_objects(&cluster, &cluster.forecaster(self.knows_grace()));
@@ -149,18 +149,13 @@ impl AnswerBuilder {
         self.answer.epoch = Epoch::Simulated(began);
         self.answer.policy = Some(policy);
         let how = play.map(|_| format!(" Policy {}, seed {seed}.", policy.name())).unwrap_or_default();
-        self.answer.sources.push(format!(
-            "From a simulation of the files, at its end after {}.{how}",
-            format_duration(report.elapsed)
-        ));
+        let elapsed = format_duration(report.elapsed);
+        self.answer.sources.push(format!("From a simulation of the files, at its end after {elapsed}.{how}"));
         self.answer.assumptions.extend(report.assumptions);
         self.add_deaths(end, report.disruptions.into_iter().map(Record::from));
         let cluster = ClusterState { now: end, store: &report.cluster, settings: simulation.settings() };
-        self.add_alive(
-            &cluster,
-            &forecaster_for(&simulation, &cluster),
-            InventoryEntry::all_in(&report.cluster),
-        );
+        let living = InventoryEntry::all_in(&report.cluster);
+        self.add_alive(&cluster, &forecaster_for(&simulation, &cluster), living);
         Ok(())
     }
 
@@ -173,9 +168,7 @@ impl AnswerBuilder {
                 if !self.has_ledger {
                     return Err(Error::NotFound(format!("{target}{place}"), hint));
                 }
-                self.assume(
-                    Topic::Evidence.assume(format!("No {target}{place} is on record, alive or dead{hint}")),
-                );
+                self.note_gap(format!("No {target}{place} is on record, alive or dead{hint}"));
             }
             if target.is_namespaced() && self.question.namespace.is_none() {
                 self.answer.prefer_namespace(&self.home);
@@ -192,15 +185,11 @@ impl AnswerBuilder {
             self.assume(Topic::Controller.assume("Stock's controller adds up to twice node-monitor-period (5s by default), and nodes that fail together \
                  are tainted one at a time, at node-eviction-rate"));
         }
-        let says_so = self
-            .answer
-            .assumptions
-            .iter()
-            .any(|known| known.objects.contains("Setting/pod-eviction-timeout"));
+        let mut known = self.answer.assumptions.iter();
+        let says_so = known.any(|known| known.objects.contains("Setting/pod-eviction-timeout"));
         if (has_terms || has_taints) && self.question.target.is_some() && !says_so {
-            self.assume(
-                Topic::DeadSetting.assume("pod-eviction-timeout plays no part: Kubernetes dropped it"),
-            );
+            let message = "pod-eviction-timeout plays no part: Kubernetes dropped it";
+            self.assume(Topic::DeadSetting.assume(message));
         }
         self.answer.deaths.sort_by_key(|record| record.disruption.at);
         Ok(self.answer)
@@ -208,6 +197,11 @@ impl AnswerBuilder {
 
     pub fn assume(&mut self, assumption: Assumption) {
         self.answer.assumptions.push(assumption);
+    }
+
+    /// Says what the evidence cannot tell.
+    fn note_gap(&mut self, message: impl Into<String>) {
+        self.assume(Topic::Evidence.assume(message));
     }
 
     fn knows_grace(&self) -> bool {
@@ -244,21 +238,18 @@ impl AnswerBuilder {
         }
         (self.question.since, self.has_ledger, self.recorded_grace) = (since, true, facts.grace);
         if omitted > 0 {
-            self.assume(Topic::Evidence.assume(format!(
-                "Only the newest {} of {} deaths fit in the answer, so every count is too low; --since or a target narrows it",
-                deaths.len(),
-                deaths.len() + omitted
-            )));
+            let (shown, all) = (deaths.len(), deaths.len() + omitted);
+            self.note_gap(format!(
+                "Only the newest {shown} of {all} deaths fit in the answer, so every count is too low; --since or a target narrows it"
+            ));
         }
         (self.answer.deaths, self.answer.blind_spots) = (deaths, blind_spots);
 
         let epoch = self.answer.epoch;
         self.answer.sources.push(match (facts.since, facts.seen_until) {
             (Some(since), Some(until)) if facts.is_simulated => {
-                format!(
-                    "From {name}, the ledger of a simulation that lasted {}.",
-                    format_duration(until.since(since))
-                )
+                let length = format_duration(until.since(since));
+                format!("From {name}, the ledger of a simulation that lasted {length}.")
             }
             (Some(since), Some(until)) => {
                 format!("From {name}, which covers {} to {}.", epoch.text(since), epoch.text(until))
@@ -267,22 +258,17 @@ impl AnswerBuilder {
         });
         let is_stale = |until: &Time| !facts.is_simulated && *until + STALE_AFTER < now;
         if let Some(until) = facts.seen_until.filter(is_stale) {
-            self.assume(Topic::Evidence.assume(format!(
-                "Nothing has been recorded since {}, so what is called alive may be gone",
-                epoch.text(until)
-            )));
+            let until = epoch.text(until);
+            self.note_gap(format!(
+                "Nothing has been recorded since {until}, so what is called alive may be gone"
+            ));
         }
         if let Some(until) = forgotten_until.filter(|until| since <= Some(*until)) {
-            self.assume(
-                Topic::Evidence
-                    .assume(format!("The ledger's caps have removed the deaths up to {}", epoch.text(until))),
-            );
+            self.note_gap(format!("The ledger's caps have removed the deaths up to {}", epoch.text(until)));
         }
         if let malformed @ 1.. = facts.malformed_audit_lines {
-            self.assume(Topic::Evidence.assume(format!(
-                "The audit log had {} skipped, so a caller may be missing",
-                counted(malformed as usize, "malformed line")
-            )));
+            let lines = counted(malformed as usize, "malformed line");
+            self.note_gap(format!("The audit log had {lines} skipped, so a caller may be missing"));
         }
         facts
     }
@@ -291,7 +277,7 @@ impl AnswerBuilder {
     fn add_objects(&mut self, cluster: &ClusterState<'_>, forecaster: &Forecaster<'_>) {
         let ClusterState { now, store, .. } = *cluster;
         if !self.has_ledger {
-            self.assume(Topic::Evidence.assume("Without a ledger, only the deaths whose pods are still there are known; `holdfast watch` keeps one"));
+            self.note_gap("Without a ledger, only the deaths whose pods are still there are known; `holdfast watch` keeps one");
         }
         let recorded: BTreeSet<_> = self.answer.deaths.iter().map(Record::identity).collect();
         let found =
@@ -300,10 +286,8 @@ impl AnswerBuilder {
         self.add_alive(cluster, forecaster, InventoryEntry::all_in(store));
         for workload in store.workloads() {
             let subject = Subject::of(store, &Object::Workload(workload.clone()));
-            self.note_name(&Subject {
-                owners: vec![format!("{}/{}", subject.kind, subject.key.name)],
-                ..subject
-            });
+            let owners = vec![format!("{}/{}", subject.kind, subject.key.name)];
+            self.note_name(&Subject { owners, ..subject });
         }
     }
 
@@ -317,25 +301,18 @@ impl AnswerBuilder {
         }
     }
 
-    fn add_alive(
-        &mut self,
-        cluster: &ClusterState<'_>,
-        forecaster: &Forecaster<'_>,
-        living: Vec<InventoryEntry>,
-    ) {
+    fn add_alive(&mut self, cluster: &ClusterState, forecaster: &Forecaster, living: Vec<InventoryEntry>) {
         if self.question.target.is_none() {
             return;
         }
         for InventoryEntry { subject, object, .. } in living {
             self.note_name(&subject);
-            if self.question.concerns(&subject) {
-                let scale_down = cluster.scale_down(&object);
-                self.answer.alive.extend(forecaster.of(&object).map(|forecast| Alive {
-                    subject,
-                    forecast,
-                    scale_down,
-                    guard: GuardStatus::of(cluster.store, &object),
-                }));
+            if self.question.concerns(&subject)
+                && let Some(forecast) = forecaster.of(&object)
+            {
+                let (scale_down, guard) =
+                    (cluster.scale_down(&object), GuardStatus::of(cluster.store, &object));
+                self.answer.alive.push(Alive { subject, forecast, scale_down, guard });
             }
         }
     }

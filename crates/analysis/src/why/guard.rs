@@ -28,13 +28,10 @@ impl GuardStatus {
     fn of_node(node: &Node, subject: &str) -> Option<Self> {
         let (condition, taint) = (node.slow_starts.as_ref(), well_known::SLOW_STARTS_TAINT);
         let is_tainted = node.has_taint(taint);
+        let marked = format!("the node guard has marked {subject} as sick");
         let why = match (condition, is_tainted) {
-            (Some(_), true) => format!(
-                "the node guard has marked {subject} as sick, and the taint {taint} keeps new pods away"
-            ),
-            (Some(_), false) => format!(
-                "the node guard has marked {subject} as sick, but there is no taint to keep new pods away"
-            ),
+            (Some(_), true) => format!("{marked}, and the taint {taint} keeps new pods away"),
+            (Some(_), false) => format!("{marked}, but there is no taint to keep new pods away"),
             (None, true) => {
                 format!("{subject} has the node guard's taint {taint}, and no condition that says why")
             }

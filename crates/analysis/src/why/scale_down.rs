@@ -45,27 +45,23 @@ impl<'a> ClusterState<'a> {
     }
 
     fn of_node(&self, node: &Node, subject: &str) -> Option<ScaleDownStatus> {
-        let Some(progress @ ScaleDownProgress { stage, since, note }) = node.scale_down_progress() else {
+        let Some(ScaleDownProgress { stage, since, note }) = node.scale_down_progress() else {
             let why = format!("no autoscaler removes {subject}: it has the annotation scale-down-disabled");
             let kept =
                 ScaleDownStatus { stage: ScaleDownStage::Kept, group: None, why, since: None, until: None };
             return node.is_scale_down_disabled.then_some(kept);
         };
+        let lasted =
+            since.map(|since| format!(" for {}", in_seconds(self.now.since(since)))).unwrap_or_default();
         let why = match note {
-            Some(note) => self.by_note(progress, note, subject),
-            None => self.by_taint(progress, node, subject),
+            Some(note) => self.by_note(stage, note, subject, &lasted),
+            None => self.by_taint(stage, node, subject, &lasted),
         };
         let group = note.map(|note| note.group.clone()).filter(|group| !group.is_empty());
         Some(ScaleDownStatus { stage, group, why, since, until: note.and_then(|note| note.until) })
     }
 
-    fn by_note(
-        &self,
-        ScaleDownProgress { stage, since, .. }: ScaleDownProgress<'_>,
-        note: &NodeNote,
-        subject: &str,
-    ) -> String {
-        let lasted = self.lasted(since);
+    fn by_note(&self, stage: ScaleDownStage, note: &NodeNote, subject: &str, lasted: &str) -> String {
         let is_the_clouds =
             note.removal.as_ref().is_some_and(|removal| removal.purpose == RemovalPurpose::Cloud);
         let state = match stage {
@@ -81,13 +77,7 @@ impl<'a> ClusterState<'a> {
     }
 
     /// Stock's autoscaler tells neither its reasons nor its settings.
-    fn by_taint(
-        &self,
-        ScaleDownProgress { stage, since, .. }: ScaleDownProgress<'_>,
-        node: &Node,
-        subject: &str,
-    ) -> String {
-        let lasted = self.lasted(since);
+    fn by_taint(&self, stage: ScaleDownStage, node: &Node, subject: &str, lasted: &str) -> String {
         if stage == ScaleDownStage::Removing {
             return format!("by its taint, the cluster autoscaler has been removing {subject}{lasted}");
         }
@@ -103,10 +93,6 @@ impl<'a> ClusterState<'a> {
         )
     }
 
-    fn lasted(&self, since: Option<Time>) -> String {
-        since.map(|since| format!(" for {}", in_seconds(self.now.since(since)))).unwrap_or_default()
-    }
-
     fn end(&self, until: Time) -> String {
         let late = self.now.since(until);
         if self.now < until {
@@ -114,9 +100,9 @@ impl<'a> ClusterState<'a> {
         } else if late <= self.settings.autoscaler.scan_interval.saturating_add(REQUEST_TIMEOUT) {
             "; that has just ended".to_owned()
         } else {
+            let ago = in_seconds(late);
             format!(
-                "; that ended {} ago and the note is still the same, so the autoscaler may have stopped",
-                in_seconds(late)
+                "; that ended {ago} ago and the note is still the same, so the autoscaler may have stopped"
             )
         }
     }

@@ -58,14 +58,13 @@ impl Access {
 
     pub(super) fn at(AwsEndpoint { url, region, key }: AwsEndpoint) -> Self {
         let connector = connector(ProxyConfig::disabled());
+        let credentials = Credentials::new(key, key, None, None, "given");
         let config = SdkConfig::builder()
             .behavior_version(BehaviorVersion::latest())
             .http_client(http_client(&connector))
             .endpoint_url(url)
             .region(Region::new(region.to_owned()))
-            .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
-                key, key, None, None, "given",
-            )));
+            .credentials_provider(SharedCredentialsProvider::new(credentials));
         Self { config: config.build(), connector }
     }
 

@@ -53,25 +53,18 @@ pub(super) async fn prepare<'a>(
 
 /// A fresh read of a group that can be scaled.
 async fn describe(client: &Client, group: &str) -> Result<AutoScalingGroup, Failure> {
-    match by_names(client, &[group.to_owned()]).await?.pop() {
-        Some(found) if counts_instances(&found) => Ok(found),
-        Some(_) => {
-            Err(Failure::Refused(format!("the desired capacity of {group} is not a number of instances")))
-        }
-        None => Err(Failure::Refused(format!("there is no Auto Scaling group {group}"))),
-    }
+    let problem = match by_names(client, &[group.to_owned()]).await?.pop() {
+        Some(found) if counts_instances(&found) => return Ok(found),
+        Some(_) => format!("the desired capacity of {group} is not a number of instances"),
+        None => format!("there is no Auto Scaling group {group}"),
+    };
+    Err(Failure::Refused(problem))
 }
 
 /// `false` if it is leaving or gone. An error unless it is otherwise in service or pending, in this group.
 async fn is_staying(client: &Client, group: &str, id: &str) -> Result<bool, Failure> {
-    let found = client
-        .describe_auto_scaling_instances()
-        .instance_ids(id)
-        .into_paginator()
-        .items()
-        .send()
-        .try_collect()
-        .await;
+    let request = client.describe_auto_scaling_instances().instance_ids(id);
+    let found = request.into_paginator().items().send().try_collect().await;
     let found = found.map_err(failed("DescribeAutoScalingInstances"))?;
     let Some(instance) = found.iter().find(|instance| instance.instance_id() == Some(id)) else {
         return confirm_gone(client, group, id).await.map(|()| false);

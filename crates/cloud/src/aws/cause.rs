@@ -27,10 +27,8 @@ const OPENINGS: [(&str, CloudReason); 15] = [
 
 pub(super) fn reason_for(instance: &str, cause: &str) -> CloudReason {
     let opening = reason_text(instance, cause).unwrap_or_default();
-    OPENINGS
-        .iter()
-        .find(|(known, _)| opening.starts_with(known))
-        .map_or(CloudReason::Other, |(_, reason)| *reason)
+    let found = OPENINGS.iter().find(|(known, _)| opening.starts_with(known));
+    found.map_or(CloudReason::Other, |(_, reason)| *reason)
 }
 
 /// The sentence that takes this instance out by name, or else the first, since many causes end alike.

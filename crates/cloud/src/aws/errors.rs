@@ -39,10 +39,8 @@ where
 /// AWS has answered with an error.
 pub(super) fn rejection(action: &str, status: u16, code: Option<&str>, message: Option<&str>) -> Failure {
     let code = code.map_or_else(|| format!("HTTP {status}"), str::to_owned);
-    let text = format!(
-        "AWS answered {action} with {code}{}",
-        message.map(|message| format!(": {message}")).unwrap_or_default()
-    );
+    let message = message.map(|message| format!(": {message}")).unwrap_or_default();
+    let text = format!("AWS answered {action} with {code}{message}");
     match status {
         _ if status == 429 || RETRY_LATER.contains(&code.as_str()) => Failure::Busy(text),
         // Its message differs from call to call, and would make one caveat into many.
@@ -61,9 +59,8 @@ pub(super) fn no_answer(action: &str, error: &(dyn Error + 'static)) -> Failure 
     };
     let cause = root_cause(error);
     if causes(error).any(<dyn Error>::is::<CredentialsError>) {
-        Failure::Busy(format!(
-            "found no AWS credentials ({cause}); give holdfast an IAM role or an access key"
-        ))
+        let remedy = "give holdfast an IAM role or an access key";
+        Failure::Busy(format!("found no AWS credentials ({cause}); {remedy}"))
     } else if causes(error).any(is_of_connecting) {
         Failure::Busy(format!("cannot reach AWS for {action}: {cause}"))
     } else {

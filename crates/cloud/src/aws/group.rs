@@ -17,16 +17,10 @@ pub(super) fn name_of(group: &AutoScalingGroup) -> Name {
     group.auto_scaling_group_name().unwrap_or_default().into()
 }
 
-pub(super) fn target_of(group: &AutoScalingGroup) -> Result<usize, Failure> {
-    size(group.desired_capacity(), "a group's DesiredCapacity")
-}
-
 /// The instance types of its mixed instances policy, if it has one.
 pub(super) fn choices_of(group: &AutoScalingGroup) -> &[LaunchTemplateOverrides] {
-    group
-        .mixed_instances_policy()
-        .and_then(|policy| policy.launch_template())
-        .map_or(&[], |template| template.overrides())
+    let template = group.mixed_instances_policy().and_then(|policy| policy.launch_template());
+    template.map_or(&[], |template| template.overrides())
 }
 
 /// An instance's state. `None` if it is no member: in the warm pool, on standby, or being detached.
@@ -46,13 +40,12 @@ pub(super) fn convert(
     selection: &Selection,
     caveats: &mut Vec<String>,
 ) -> Result<NodeGroup, Failure> {
-    let name = name_of(described);
     let (least, most) =
         (size(described.min_size(), "a group's MinSize")?, size(described.max_size(), "a group's MaxSize")?);
     // AWS refuses a target outside the group's own bounds, whatever `--nodes` says.
     let allowed = |size: usize| size.max(least).min(most);
-    let (min, max) =
-        selection.bounds_of(&name).map_or((least, most), |bounds| (allowed(bounds.min), allowed(bounds.max)));
+    let bounds = selection.bounds_of(&name_of(described));
+    let (min, max) = bounds.map_or((least, most), |bounds| (allowed(bounds.min), allowed(bounds.max)));
 
     let mut zones: Vec<Name> = described.availability_zones().iter().map(Name::from).collect();
     zones.sort();
@@ -64,7 +57,6 @@ pub(super) fn convert(
     let reuse_policy = described.warm_pool_configuration().and_then(|pool| pool.instance_reuse_policy());
 
     let mut group = NodeGroup {
-        name,
         created: described.created_time().and_then(|time| time.to_millis().ok()).map(Time::from_millis),
         selected_by: selection.selected_by(described),
         cluster_tags: ClusterTags::read(tags::all(described)),
@@ -89,7 +81,7 @@ pub(super) fn convert(
     Ok(group)
 }
 
-/// Converts only the group's target, its instances and their protection.
+/// Converts only the group's name, its target, its instances and their protection.
 pub(super) fn membership(described: &AutoScalingGroup) -> Result<NodeGroup, Failure> {
     let instances = described.instances().iter().filter_map(|member| instance(member).transpose());
     let mut instances = instances.collect::<Result<Vec<_>, _>>()?;
@@ -100,14 +92,13 @@ pub(super) fn membership(described: &AutoScalingGroup) -> Result<NodeGroup, Fail
         covers_new_instances: described.new_instances_protected_from_scale_in() == Some(true),
         instances: protected.filter_map(|instance| instance.instance_id().map(Name::from)).collect(),
     });
-    Ok(NodeGroup { target: target_of(described)?, instances, scale_in_protection, ..NodeGroup::default() })
+    let target = size(described.desired_capacity(), "a group's DesiredCapacity")?;
+    Ok(NodeGroup { name: name_of(described), target, instances, scale_in_protection, ..NodeGroup::default() })
 }
 
 pub(super) fn counts_instances(group: &AutoScalingGroup) -> bool {
-    group.desired_capacity_type().is_none_or(|unit| unit == "units")
-        && choices_of(group)
-            .iter()
-            .all(|choice| choice.weighted_capacity().is_none_or(|weight| weight == "1"))
+    let mut weights = choices_of(group).iter().filter_map(|choice| choice.weighted_capacity());
+    group.desired_capacity_type().is_none_or(|unit| unit == "units") && weights.all(|weight| weight == "1")
 }
 
 fn size(value: Option<i32>, what: &str) -> Result<usize, Failure> {

@@ -71,9 +71,8 @@ impl Histories {
                 .insert(name.clone(), SeenGroup { target: *target, instances: instances.clone(), changed });
         }
         let names = self.seen.keys().cloned().collect();
-        self.by_group
-            .refresh(names, now, |group, known| read(client, group, known.unwrap_or_default(), now))
-            .await;
+        let read = |group, known: Option<History>| read(client, group, known.unwrap_or_default(), now);
+        self.by_group.refresh(names, now, read).await;
     }
 
     /// Gives a group its departures, and its failed and cancelled launches.
@@ -107,12 +106,10 @@ fn is_scaling(group: &NodeGroup) -> bool {
 async fn read(client: &Client, group: Name, mut history: History, now: Time) -> Result<History, Failure> {
     let horizon = now - MAX_AGE;
     let first_open = history.values().find(|activity| activity.is_open);
-    let since = first_open
-        .or(history.values().last())
-        .map_or(horizon, |activity| activity.began.min(now) - CloudSnapshot::MAX_LAG);
-    let since = Filter::builder()
-        .name("StartTimeLowerBound")
-        .values(format!("{:.0}", since.max(horizon).timestamp()));
+    let known = first_open.or(history.values().last());
+    let since = known.map_or(horizon, |activity| activity.began.min(now) - CloudSnapshot::MAX_LAG);
+    let since = format!("{:.0}", since.max(horizon).timestamp());
+    let since = Filter::builder().name("StartTimeLowerBound").values(since);
 
     let request = client.describe_scaling_activities().auto_scaling_group_name(group).filters(since.build());
     let found = request.max_records(PAGE).into_paginator().items().send().try_collect().await;
@@ -143,11 +140,8 @@ pub(super) async fn launches(client: &Client, group: &NodeGroup) -> Result<Launc
         page.activities().iter().filter_map(|raw| Some(convert(raw)?.1)).collect();
     let newest = activities.iter().map(|activity| activity.began).max().unwrap_or_default();
     // An instance that was terminated, detached or put on standby is named by another activity.
-    let others = page
-        .activities()
-        .iter()
-        .filter_map(types::Activity::description)
-        .filter(|text| !text.starts_with("Launching"));
+    let descriptions = page.activities().iter().filter_map(types::Activity::description);
+    let others = descriptions.filter(|text| !text.starts_with("Launching"));
     let left: Set<&str> = others.flat_map(instances_in).collect();
     let is_accounted_for = |id: &Name| {
         let mut departures = activities.iter().flat_map(|activity| &activity.departures);
@@ -173,9 +167,8 @@ fn convert(activity: &types::Activity) -> Option<(Name, Activity)> {
     let mut departures = Vec::new();
     if description.starts_with("Terminating EC2 instance") && !has_failed {
         // A cause names all the instances that went for it, even one whose own termination failed.
-        let instances = Some(instances_in(description))
-            .filter(|ids| !ids.is_empty())
-            .unwrap_or_else(|| instances_in(cause));
+        let named = instances_in(description);
+        let instances = if named.is_empty() { instances_in(cause) } else { named };
         let detail = Name::from(printable(cause));
         let departure = |id| InstanceTermination {
             at: began,
@@ -188,23 +181,16 @@ fn convert(activity: &types::Activity) -> Option<(Name, Activity)> {
     let is_launch = description.starts_with("Launching") && !description.contains("into warm pool");
     // A launch is cancelled as long after its start as a launch hook may wait.
     let ended = activity.end_time().and_then(|time| time.to_millis().ok()).map_or(began, Time::from_millis);
-    let launch_failure = (is_launch && has_failed)
-        .then(|| (ended, printable(activity.status_message().unwrap_or(description)).into()));
-    let is_cancelled_launch = is_launch && *status == Status::Cancelled;
-    let launched =
-        (is_launch && !has_failed).then(|| instances_in(description).into_iter().map(Name::new).collect());
-    let is_from_warm_pool = description.contains("from warm pool");
-    let is_open = !has_failed && *status != Status::Successful;
-    Some((
-        activity.activity_id()?.into(),
-        Activity {
-            began,
-            is_open,
-            departures,
-            launch_failure,
-            is_cancelled_launch,
-            launched,
-            is_from_warm_pool,
-        },
-    ))
+    let message = activity.status_message().unwrap_or(description);
+    let launched = || instances_in(description).into_iter().map(Name::new).collect();
+    let converted = Activity {
+        began,
+        is_open: !has_failed && *status != Status::Successful,
+        departures,
+        launch_failure: (is_launch && has_failed).then(|| (ended, printable(message).into())),
+        is_cancelled_launch: is_launch && *status == Status::Cancelled,
+        launched: (is_launch && !has_failed).then(launched),
+        is_from_warm_pool: description.contains("from warm pool"),
+    };
+    Some((activity.activity_id()?.into(), converted))
 }

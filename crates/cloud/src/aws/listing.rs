@@ -28,11 +28,8 @@ impl Selection {
         let named: Map<_, _> =
             settings.named_groups.iter().map(|group| (group.name.clone(), group.size)).collect();
         let filters = settings.discovered_groups.clone();
-        if named.is_empty() && filters.is_empty() {
-            Err(Error::NoGroups)
-        } else {
-            Ok(Self { named, filters })
-        }
+        let selects_any = !named.is_empty() || !filters.is_empty();
+        selects_any.then_some(Self { named, filters }).ok_or(Error::NoGroups)
     }
 
     pub(super) fn bounds_of(&self, group: &str) -> Option<Bounds> {

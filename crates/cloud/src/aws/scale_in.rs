@@ -5,10 +5,9 @@ use std::time::Duration;
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Instance, LifecycleState};
 use holdfast_model::{Name, Set};
-use holdfast_protocol::cloud::NodeGroup;
 
 use super::errors::failed;
-use super::group::{membership, name_of};
+use super::group::membership;
 use super::history;
 use crate::failure::Failure;
 
@@ -27,7 +26,7 @@ pub(super) async fn safe_target(
     described: &AutoScalingGroup,
     to: usize,
 ) -> Result<Option<usize>, Failure> {
-    let group = NodeGroup { name: name_of(described), ..membership(described)? };
+    let group = membership(described)?;
     let staying = group.staying().count();
     let in_service = described.instances().iter().filter(|instance| is_in_service(instance)).count();
     if group.target <= to.max(staying) {
@@ -49,7 +48,7 @@ pub(super) async fn is_a_raise(
     described: &AutoScalingGroup,
     to: usize,
 ) -> Result<bool, Failure> {
-    let group = NodeGroup { name: name_of(described), ..membership(described)? };
+    let group = membership(described)?;
     if to <= group.target {
         return Ok(false);
     }

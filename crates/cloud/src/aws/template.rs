@@ -1,6 +1,5 @@
 //! What a group's next node would be, from its instance type and its tags.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,11 +23,14 @@ const SOURCE_LIFETIME: Duration = Duration::from_secs(10 * 60);
 const TYPE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// Where a group has its instance type.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 enum Source {
     /// The first choice of a mixed instances policy. `None` if that goes by attributes.
+    #[error("mixed instances policy")]
     Policy(Option<Name>),
+    #[error("launch template {} ({})", .0.key.1, .0.version)]
     Template(LaunchTemplate),
+    #[error("launch configuration {0}")]
     Configuration(Name),
 }
 
@@ -137,18 +139,6 @@ impl Source {
                 let missing = || Failure::Refused("it does not exist; give the group another".to_owned());
                 Ok(found.ok_or_else(missing)?.instance_type.map(Name::from))
             }
-        }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Policy(_) => f.write_str("mixed instances policy"),
-            Self::Template(template) => {
-                write!(f, "launch template {} ({})", template.key.1, template.version)
-            }
-            Self::Configuration(name) => write!(f, "launch configuration {name}"),
         }
     }
 }

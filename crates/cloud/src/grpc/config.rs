@@ -52,19 +52,12 @@ impl Config {
                 let tls = tls(&address, &key, &cert, &cacert)?;
                 Endpoint::from_shared(format!("https://{address}")).and_then(|plain| plain.tls_config(tls))
             }
-            _ => {
-                return Err(
-                    "give all of key, cert and cacert for mutual TLS, or none for plain text".to_owned()
-                );
-            }
+            _ => return Err("give all of key, cert and cacert for mutual TLS, or none for plain text".into()),
         };
         let endpoint = endpoint
             .map_err(|error| format!("key, cert and address must fit together: {}", root_cause(&error)))?;
-        Ok(Self {
-            address,
-            endpoint,
-            timeout: keys.grpc_timeout.as_deref().map_or(Ok(DEFAULT_TIMEOUT), timeout)?,
-        })
+        let timeout = keys.grpc_timeout.as_deref().map_or(Ok(DEFAULT_TIMEOUT), timeout)?;
+        Ok(Self { address, endpoint, timeout })
     }
 }
 

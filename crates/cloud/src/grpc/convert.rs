@@ -16,11 +16,9 @@ pub(super) fn instance(wire::Instance { id, status }: wire::Instance) -> Instanc
     let state = match (state, error.filter(|error| !error.code.is_empty())) {
         (wire::DELETING, _) => InstanceState::Terminating,
         // An error on an instance that runs does not make it a failed launch.
-        (wire::CREATING, Some(error)) if error.message.is_empty() => {
-            InstanceState::Failed(printable(error.code).into())
-        }
-        (wire::CREATING, Some(error)) => {
-            InstanceState::Failed(printable(format_args!("{}: {}", error.code, error.message)).into())
+        (wire::CREATING, Some(wire::InstanceError { code, message })) => {
+            let why = if message.is_empty() { code } else { format!("{code}: {message}") };
+            InstanceState::Failed(printable(why).into())
         }
         _ => InstanceState::Running,
     };
@@ -49,13 +47,8 @@ pub(super) fn template(group: &str, node: wire::Node) -> Result<Node, String> {
         if status.allocatable.is_empty() { capacity.clone() } else { resources(status.allocatable)? };
     let labels = node.metadata.unwrap_or_default().labels.into_iter().collect();
     let taints = node.spec.unwrap_or_default().taints.into_iter().map(taint).collect::<Result<_, _>>()?;
-    Ok(Node {
-        meta: Meta { labels, ..Meta::named(Key::global(group)) },
-        taints,
-        capacity,
-        allocatable,
-        ..Node::default()
-    })
+    let meta = Meta { labels, ..Meta::named(Key::global(group)) };
+    Ok(Node { meta, taints, capacity, allocatable, ..Node::default() })
 }
 
 fn resources(quantities: BTreeMap<String, wire::Quantity>) -> Result<Resources, String> {

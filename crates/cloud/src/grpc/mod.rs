@@ -74,10 +74,8 @@ impl Grpc {
         }
         let increase = async move {
             self.unanswered.lock().await.insert(group.clone(), (to, Instant::now()));
-            let outcome = self
-                .client
-                .call("NodeGroupIncreaseSize", wire::IncreaseSize { delta, id: group.to_string() })
-                .await;
+            let request = wire::IncreaseSize { delta, id: group.to_string() };
+            let outcome = self.client.call("NodeGroupIncreaseSize", request).await;
             if !matches!(outcome, Err(Failure::Unknown(_))) {
                 self.unanswered.lock().await.swap_remove(group);
             }
@@ -158,10 +156,8 @@ impl Provider for Grpc {
             caveats.push("the provider has no node groups; check its own configuration".to_owned());
         }
         if self.has_selection {
-            caveats.push(
-                "--nodes and --node-group-auto-discovery have no effect; select groups in the provider"
-                    .to_owned(),
-            );
+            let flags = "--nodes and --node-group-auto-discovery";
+            caveats.push(format!("{flags} have no effect; select groups in the provider"));
         }
 
         for group in &mut groups {
@@ -188,10 +184,8 @@ impl Provider for Grpc {
                 self.refresh().await?;
                 let found =
                     self.instances(&id).await?.into_iter().find(|listed| listed.id() == instance.id());
-                let has_failed = |instance: &Instance| matches!(instance.state, InstanceState::Failed(_));
-                if has_failed(instance)
-                    && found.as_ref().is_some_and(|now| now.state == InstanceState::Running)
-                {
+                let is_running = found.as_ref().is_some_and(|now| now.state == InstanceState::Running);
+                if matches!(instance.state, InstanceState::Failed(_)) && is_running {
                     return Err(Failure::Busy(format!("{} has launched after all", instance.id())));
                 }
                 Ok(found.filter(|listed| !listed.is_leaving()).map(|listed| {

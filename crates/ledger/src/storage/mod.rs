@@ -118,10 +118,8 @@ impl Ledger {
     fn connect(path: &Path, file: File, access: OpenFlags) -> Result<Self, Error> {
         check_header(file)?;
         // Made absolute, no name is special to SQLite, as `:memory:` is.
-        let connection = Connection::open_with_flags(
-            std::path::absolute(path)?,
-            access | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-        )?;
+        let path = std::path::absolute(path)?;
+        let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         Ok(Self { connection })
     }

@@ -22,14 +22,13 @@ const MENTIONS_NAME: &str = "instr(concat_ws(' ', name, namespace, node, zone, o
 impl Ledger {
     pub fn facts(&self) -> Result<LedgerMetadata, Error> {
         Ok(self.connection.query_row("SELECT * FROM facts", [], |row| {
+            let grace: Option<i64> = row.get("grace")?;
             Ok(LedgerMetadata {
                 is_simulated: row.get("is_simulated")?,
                 cluster: name(row, "cluster")?,
                 since: time(row, "since")?,
                 seen_until: time(row, "seen_until")?,
-                grace: row
-                    .get::<_, Option<i64>>("grace")?
-                    .map(|millis| Duration::from_millis(millis.unsigned_abs())),
+                grace: grace.map(|millis| Duration::from_millis(millis.unsigned_abs())),
                 is_paused: row.get("is_paused")?,
                 malformed_audit_lines: row.get::<_, i64>("malformed_audit_lines")?.unsigned_abs(),
             })
@@ -75,10 +74,8 @@ impl Ledger {
     /// Everything on record, alive or dead.
     pub fn subjects(&self) -> Result<Vec<Subject>, Error> {
         let columns = "SELECT uid, kind, namespace, name, owners, node, zone";
-        let mut statement = self
-            .connection
-            .prepare(&format!("{columns} FROM living UNION ALL {columns} FROM disruptions"))?;
-        Ok(statement.query_map([], subject)?.collect::<Result<_, _>>()?)
+        let query = format!("{columns} FROM living UNION ALL {columns} FROM disruptions");
+        Ok(self.connection.prepare(&query)?.query_map([], subject)?.collect::<Result<_, _>>()?)
     }
 
     pub fn blind_spots(&self, question: &Question) -> Result<Vec<BlindSpot>, Error> {
@@ -110,9 +107,7 @@ impl Ledger {
             Ok(Call {
                 kind: *kind,
                 key: key.sibling(&row.get::<_, String>("name")?),
-                verb: named(row, "verb", |name| {
-                    [Verb::Delete, Verb::Evict].into_iter().find(|verb| verb.name() == name)
-                })?,
+                verb: named(row, "verb", Verb::named)?,
                 from: instant(row, "received")?,
                 to: instant(row, "answered")?,
                 caller: Caller {

@@ -6,7 +6,7 @@ use holdfast_codec::outline;
 use holdfast_model::Time;
 use holdfast_model::text::clipped;
 use holdfast_protocol::{CausalStep, Certainty, Disruption, Subject};
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, Result, TransactionBehavior, params};
 use serde_json::{Value, json};
 
 use super::{Error, Ledger};
@@ -57,10 +57,7 @@ impl Ledger {
         })
     }
 
-    fn in_transaction<T>(
-        &mut self,
-        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Result<T, Error> {
+    fn in_transaction<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T, Error> {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let result = work(&transaction)?;
         transaction.commit()?;
@@ -68,12 +65,12 @@ impl Ledger {
     }
 }
 
-fn bytes_in_use(connection: &Connection) -> rusqlite::Result<u64> {
+fn bytes_in_use(connection: &Connection) -> Result<u64> {
     let query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
     connection.query_row(query, [], |row| row.get(0)).map(i64::unsigned_abs)
 }
 
-fn forget_until(connection: &Connection, time: i64) -> rusqlite::Result<()> {
+fn forget_until(connection: &Connection, time: i64) -> Result<()> {
     connection.execute("DELETE FROM calls WHERE received <= ?", [time])?;
     connection.execute("DELETE FROM blind_spots WHERE ended <= ?", [time])?;
     if connection.execute("DELETE FROM disruptions WHERE at <= ?", [time])? > 0 {
@@ -83,7 +80,7 @@ fn forget_until(connection: &Connection, time: i64) -> rusqlite::Result<()> {
     Ok(())
 }
 
-fn write_entry(connection: &Connection, entry: &Entry) -> rusqlite::Result<()> {
+fn write_entry(connection: &Connection, entry: &Entry) -> Result<()> {
     match entry {
         Entry::Death(record) if is_known_better(connection, record)? => Ok(0),
         Entry::Death(record) | Entry::Correction(record) => write_death(connection, record),
@@ -103,7 +100,7 @@ fn short(text: &str) -> &str {
     clipped(text, MAX_TEXT)
 }
 
-fn is_known_better(connection: &Connection, record: &Record) -> rusqlite::Result<bool> {
+fn is_known_better(connection: &Connection, record: &Record) -> Result<bool> {
     let Record { disruption: Disruption { subject, attribution, .. }, occurrence, .. } = record;
     let known: Option<String> = connection
         .prepare_cached("SELECT certainty FROM disruptions WHERE uid = ? AND occurrence = ?")?
@@ -115,60 +112,50 @@ fn is_known_better(connection: &Connection, record: &Record) -> rusqlite::Result
     Ok(known.and_then(|name| Certainty::named(&name)).is_some_and(stands))
 }
 
-fn write_death(connection: &Connection, record: &Record) -> rusqlite::Result<usize> {
+fn write_death(connection: &Connection, record: &Record) -> Result<usize> {
     let Record { disruption: Disruption { at, subject, attribution }, occurrence, not_before } = record;
     let Subject { kind, key, uid, owners, node, zone } = subject;
-    let chain: Value = attribution
-        .chain
-        .iter()
-        .map(|CausalStep { at, what }| json!([at.map(Time::millis), short(what)]))
-        .collect();
-    connection
-        .prepare_cached("REPLACE INTO disruptions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![
-            uid.as_str(),
-            kind.name(),
-            key.namespace.as_str(),
-            key.name.as_str(),
-            json!(owners).to_string(),
-            node.as_deref(),
-            zone.as_deref(),
-            occurrence,
-            at.millis(),
-            not_before.map(Time::millis),
-            attribution.cause.name(),
-            attribution.certainty.name(),
-            short(&attribution.actor),
-            short(&attribution.why),
-            chain.to_string(),
-        ])
+    let step = |CausalStep { at, what }: &CausalStep| json!([at.map(Time::millis), short(what)]);
+    let chain: Value = attribution.chain.iter().map(step).collect();
+    let replace = "REPLACE INTO disruptions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    connection.prepare_cached(replace)?.execute(params![
+        uid.as_str(),
+        kind.name(),
+        key.namespace.as_str(),
+        key.name.as_str(),
+        json!(owners).to_string(),
+        node.as_deref(),
+        zone.as_deref(),
+        occurrence,
+        at.millis(),
+        not_before.map(Time::millis),
+        attribution.cause.name(),
+        attribution.certainty.name(),
+        short(&attribution.actor),
+        short(&attribution.why),
+        chain.to_string(),
+    ])
 }
 
-fn write_call(
-    connection: &Connection,
-    Call { kind, key, verb, from, to, caller }: &Call,
-) -> rusqlite::Result<usize> {
-    connection.prepare_cached("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
-        params![
-            kind.name(),
-            short(&key.namespace),
-            short(&key.name),
-            from.millis(),
-            to.millis(),
-            verb.name(),
-            short(&caller.user),
-            caller.acting_as.as_deref().map(short),
-            caller.agent.as_deref().map(short),
-            caller.address.as_deref().map(short),
-        ],
-    )
+fn write_call(connection: &Connection, call: &Call) -> Result<usize> {
+    let Call { kind, key, verb, from, to, caller } = call;
+    let insert = "INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    connection.prepare_cached(insert)?.execute(params![
+        kind.name(),
+        short(&key.namespace),
+        short(&key.name),
+        from.millis(),
+        to.millis(),
+        verb.name(),
+        short(&caller.user),
+        caller.acting_as.as_deref().map(short),
+        caller.agent.as_deref().map(short),
+        caller.address.as_deref().map(short),
+    ])
 }
 
 /// The watches of pods and of nodes each report the same outage, so spots that overlap become one.
-fn write_blind_spot(
-    connection: &Connection,
-    BlindSpot { from, to, why }: &BlindSpot,
-) -> rusqlite::Result<usize> {
+fn write_blind_spot(connection: &Connection, BlindSpot { from, to, why }: &BlindSpot) -> Result<usize> {
     let spot = params![from.millis(), to.millis(), why];
     let widen = "UPDATE blind_spots SET began = min(began, ?1), ended = max(ended, ?2) WHERE why = ?3 AND began <= ?2 AND ?1 < ended";
     match connection.execute(widen, spot)? {
@@ -177,7 +164,7 @@ fn write_blind_spot(
     }
 }
 
-fn write_living(connection: &Connection, living: &InventoryEntry) -> rusqlite::Result<usize> {
+fn write_living(connection: &Connection, living: &InventoryEntry) -> Result<usize> {
     let InventoryEntry { subject: Subject { kind, key, uid, owners, node, zone }, object, termination } =
         living;
     let mut outline = outline(object).unwrap_or_default();
@@ -199,7 +186,7 @@ fn write_living(connection: &Connection, living: &InventoryEntry) -> rusqlite::R
     ])
 }
 
-fn write_facts(connection: &Connection, facts: &LedgerMetadata) -> rusqlite::Result<usize> {
+fn write_facts(connection: &Connection, facts: &LedgerMetadata) -> Result<usize> {
     let update = "UPDATE facts SET (cluster, since, seen_until, grace, is_paused, malformed_audit_lines) = (?, ?, ?, ?, ?, ?)";
     connection.prepare_cached(update)?.execute(params![
         facts.cluster.as_deref(),

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Change, Container, Crash, Deletion, Name, Node, Object, Phase, Pod, Time};
+use holdfast_model::{Change, Container, Crash, Deletion, Kind, Name, Node, Object, Phase, Pod, Time};
 use holdfast_protocol::{Attribution, Cause, Disruption, Subject};
 
 use super::evidence::Evidence;
 use super::visibility::Visibility;
 use super::{SKEW, Witness, drains, nodes, pods};
-use crate::{Call, Entry, Record};
+use crate::{Call, Entry, ObservedEvent, Record};
 
 /// Events are sent in the background, and can be this late.
 const OPEN_FOR: Duration = Duration::from_secs(2 * 60);
@@ -45,30 +45,44 @@ pub(super) enum Ending {
     Restarted(Vec<Name>),
 }
 
+/// The case of a pod or of one of its containers, with the evidence by which to attribute it.
+#[derive(Clone, Copy)]
+pub(super) struct PodDeath<'a> {
+    pub(super) case: &'a Case,
+    pub(super) pod: &'a Pod,
+    pub(super) evidence: &'a Evidence,
+}
+
+impl<'a> PodDeath<'a> {
+    /// The Events about any pod of this name, newest first.
+    pub(super) fn events(self, reason: &'static str) -> impl Iterator<Item = &'a ObservedEvent> {
+        self.evidence.events(Kind::Pod.name(), &self.pod.meta.key, reason)
+    }
+
+    /// The newest Event about this very pod.
+    pub(super) fn last_event(self, reason: &'static str) -> Option<&'a ObservedEvent> {
+        self.events(reason).find(|event| event.uid == *self.pod.uid())
+    }
+}
+
 impl Case {
-    pub(super) fn opened_by(
-        now: Time,
-        change: &Change,
-        visibility: Visibility,
-        evidence: &Evidence,
-    ) -> Vec<Self> {
+    pub(super) fn open(now: Time, change: &Change, visibility: Visibility, evidence: &Evidence) -> Vec<Self> {
         let Some(object) = change.latest() else { return Vec::new() };
         let removal = if visibility.saw_every_version() { Ending::Deleted } else { Ending::Vanished };
-        let endings = match (object, change.of::<Pod>()) {
-            (Object::Pod(_), (before, after)) => pod_endings(before, after, removal),
-            _ => {
-                // A finalizer can keep it long after the delete.
-                let began = object.meta().deletion.map(Deletion::began);
-                let is_on_record = evidence.machines.end_of(&object.meta().uid).is_some();
-                (change.after.is_none() && !is_on_record).then_some((removal, began)).into_iter().collect()
-            }
-        };
         let pod = if let Object::Pod(pod) = object { Some(pod) } else { None };
-        let marked = pod.and_then(|pod| evidence.marked_since(pod));
+        let endings = if pod.is_some() {
+            pod_endings(change, removal)
+        } else {
+            // A finalizer can keep it long after the delete.
+            let began = object.meta().deletion.map(Deletion::began);
+            let is_on_record = evidence.machines.end_of(&object.meta().uid).is_some();
+            (change.after.is_none() && !is_on_record).then_some((removal, began)).into_iter().collect()
+        };
+        let is_live = visibility == Visibility::Live;
+        let marked = if is_live { pod.and_then(|pod| evidence.marked_since(pod)) } else { None };
         let open = |(ending, recorded_at): (Ending, Option<Time>)| {
             // A pod's last transition is no more than a guess at when it failed.
-            let recorded_at =
-                if ending == Ending::Failed && visibility == Visibility::Live { None } else { recorded_at };
+            let recorded_at = if ending == Ending::Failed && is_live { None } else { recorded_at };
             Self {
                 object: object.clone(),
                 ending,
@@ -77,10 +91,7 @@ impl Case {
                 not_before: if recorded_at.is_none() { visibility.since() } else { None },
                 opened: now,
                 node: pod.and_then(|pod| evidence.store.named(pod.node.as_ref()?)).cloned(),
-                mark_age: match marked {
-                    Some(since) if visibility == Visibility::Live => now.since(since),
-                    _ => Duration::ZERO,
-                },
+                mark_age: marked.map_or(Duration::ZERO, |since| now.since(since)),
                 siblings_left: pod.map_or(0, |pod| evidence.active_siblings(pod)),
                 written: None,
                 has_new_evidence: true,
@@ -130,8 +141,8 @@ impl Case {
         };
         let attribution = match &self.object {
             Object::Pod(pod) => {
-                let attribution = pods::with_events(first.attribution.clone(), self, pod, evidence);
-                drains::with_machine(attribution, self, pod, evidence)
+                let death = PodDeath { case: self, pod, evidence };
+                drains::with_machine(death, pods::with_events(death, first.attribution.clone()))
             }
             _ => nodes::with_events(first.attribution.clone(), self, evidence),
         };
@@ -161,7 +172,7 @@ impl Case {
         let owners = std::cmp::max_by_key(known, evidence.owner_chain(self.object.meta()), Vec::len);
         let subject = Subject { owners, ..Subject::of(&evidence.store, &self.object) };
         let attribution = match &self.object {
-            Object::Pod(pod) => pods::attribution(self, pod, evidence),
+            Object::Pod(pod) => pods::attribution(PodDeath { case: self, pod, evidence }),
             Object::Node(node) => nodes::attribution(self, node, evidence),
             _ => nodes::vanished(),
         };
@@ -188,24 +199,14 @@ fn restarted_for_resize(before: &Pod, after: &Pod) -> Vec<Name> {
 }
 
 /// The endings that this change shows, each with its time if the pod records one.
-fn pod_endings(
-    before: Option<&Arc<Pod>>,
-    after: Option<&Arc<Pod>>,
-    removal: Ending,
-) -> Vec<(Ending, Option<Time>)> {
+fn pod_endings(change: &Change, removal: Ending) -> Vec<(Ending, Option<Time>)> {
+    let (before, after) = change.of::<Pod>();
     let Some(pod) = after.or(before).filter(|pod| pod.node.is_some()) else { return Vec::new() };
     let status = &pod.status;
-    let is_known = |crash: &Crash| {
-        before
-            .is_some_and(|old| old.status.crashes.iter().any(|known| occurrence(known) == occurrence(crash)))
-    };
-    let is_new = |crash: &&Crash| crash.is_oom() && !is_known(crash);
-    let mut endings: Vec<_> = status
-        .crashes
-        .iter()
-        .filter(is_new)
-        .map(|crash| (Ending::OutOfMemory(crash.clone()), crash.at))
-        .collect();
+    let known = || before.iter().flat_map(|old| &old.status.crashes).map(occurrence);
+    let is_new = |crash: &&Crash| crash.is_oom() && known().all(|known| known != occurrence(crash));
+    let kills = status.crashes.iter().filter(is_new);
+    let mut endings: Vec<_> = kills.map(|crash| (Ending::OutOfMemory(crash.clone()), crash.at)).collect();
     if before.is_some_and(|old| !old.is_active()) {
         return endings;
     }

@@ -3,71 +3,57 @@
 use std::sync::Arc;
 
 use holdfast_codec::AUTOSCALER_REPORTER;
+use holdfast_model::Node;
 use holdfast_model::autoscaler::RemovalPurpose;
-use holdfast_model::{Kind, Node, Pod};
 use holdfast_protocol::{
     AUTOSCALER, Attribution, CausalStep, Cause, Certainty, Drain, Reason, STOCK_AUTOSCALER,
 };
 
-use super::case::{Case, Ending};
-use super::evidence::Evidence;
+use super::case::{Ending, PodDeath};
 use super::{SKEW, node_name, removals};
 use crate::{MachineTermination, ObservedEvent};
 
 /// Attributes an eviction by an autoscaler's Event about the pod. The Eviction API's own condition names no caller.
-pub(super) fn by_event(
-    known: &Attribution,
-    case: &Case,
-    pod: &Pod,
-    evidence: &Evidence,
-) -> Option<Attribution> {
-    let removing = versions(case, evidence).find(|node| removals::under_way(node, case.at).is_some());
+pub(super) fn by_event(death: PodDeath, known: &Attribution) -> Option<Attribution> {
+    let PodDeath { case, pod, .. } = death;
+    let removing = versions(death).find(|node| removals::under_way(node, case.at).is_some());
     // Stock's Event comes before the eviction, which a budget can refuse until the drain is abandoned.
     let is_of_this_eviction = |event: &&ObservedEvent| {
         event.uid == *pod.uid() && (removing.is_some() || case.coincides_with(event.at))
     };
-    let about_pod = |reason| evidence.events(Kind::Pod.name(), &pod.meta.key, reason);
-    let event = about_pod(ObservedEvent::CLOUD_DRAIN)
-        .chain(about_pod(ObservedEvent::SCALE_DOWN))
-        .find(is_of_this_eviction)?;
+    let mut events = death.events(ObservedEvent::CLOUD_DRAIN).chain(death.events(ObservedEvent::SCALE_DOWN));
+    let event = events.find(is_of_this_eviction)?;
     let steps = removing.into_iter().flat_map(|node| removals::steps(node));
     match (event.reporter.as_str(), event.reason.as_str()) {
         (AUTOSCALER_REPORTER, reason) => {
-            let cause = match reason {
-                ObservedEvent::SCALE_DOWN => Cause::ScaleDown,
-                _ => cloud_cause(case, pod, evidence),
-            };
+            let cause =
+                if reason == ObservedEvent::SCALE_DOWN { Cause::ScaleDown } else { cloud_cause(death) };
             Some(Attribution::new(cause, Certainty::Decided, AUTOSCALER, &event.message).after(steps))
         }
         _ if removals::is_from_stock(event) => {
             let why = format!("evicted by the cluster autoscaler, to scale down {}", node_name(pod));
             let certainty = known.certainty.clamp(Certainty::Observed, Certainty::Inferred);
             let attribution = Attribution::new(Cause::ScaleDown, certainty, STOCK_AUTOSCALER, why);
-            Some(attribution.after(steps).after([CausalStep::new(event.at, &event.message)]))
+            Some(attribution.after(steps).after([event.step()]))
         }
         _ => None,
     }
 }
 
 /// Attributes an eviction that has no Event, if an autoscaler was removing its node.
-pub(super) fn by_node(
-    known: &Attribution,
-    case: &Case,
-    pod: &Pod,
-    evidence: &Evidence,
-) -> Option<Attribution> {
+pub(super) fn by_node(death: PodDeath, known: &Attribution) -> Option<Attribution> {
+    let PodDeath { case, pod, .. } = death;
     let (node, progress) =
-        versions(case, evidence).find_map(|node| Some((node, removals::under_way(node, case.at)?)))?;
+        versions(death).find_map(|node| Some((node, removals::under_way(node, case.at)?)))?;
     let name = node.meta.name();
     let Some((note, removal)) = progress.note.zip(node.removal()) else {
         let why = format!("evicted from {name}, which the cluster autoscaler had tainted for removal");
-        return Some(
-            Attribution::inferred(Cause::ScaleDown, STOCK_AUTOSCALER, why).after(removals::steps(node)),
-        );
+        let attribution = Attribution::inferred(Cause::ScaleDown, STOCK_AUTOSCALER, why);
+        return Some(attribution.after(removals::steps(node)));
     };
     let drain = Drain { node: name.clone(), why: note.why.clone() };
     let mut attribution = match removal.purpose {
-        RemovalPurpose::Cloud => Reason::CloudDrain(cloud_cause(case, pod, evidence), drain),
+        RemovalPurpose::Cloud => Reason::CloudDrain(cloud_cause(death), drain),
         RemovalPurpose::Empty | RemovalPurpose::Drain => Reason::ScaleDown(drain),
     }
     .attribution();
@@ -79,13 +65,9 @@ pub(super) fn by_node(
 }
 
 /// Gives the reason for the end of the pod's machine, if that is what the pod died of.
-pub(super) fn with_machine(
-    mut attribution: Attribution,
-    case: &Case,
-    pod: &Pod,
-    evidence: &Evidence,
-) -> Attribution {
-    let Some(MachineTermination { at, cause, why, .. }) = end_of_machine(case, pod, evidence) else {
+pub(super) fn with_machine(death: PodDeath, mut attribution: Attribution) -> Attribution {
+    let PodDeath { case, pod, .. } = death;
+    let Some(MachineTermination { at, cause, why, .. }) = end_of_machine(death) else {
         return attribution;
     };
     let node = node_name(pod);
@@ -113,17 +95,17 @@ pub(super) fn with_machine(
     attribution
 }
 
-fn cloud_cause(case: &Case, pod: &Pod, evidence: &Evidence) -> Cause {
-    match end_of_machine(case, pod, evidence) {
+fn cloud_cause(death: PodDeath) -> Cause {
+    match end_of_machine(death) {
         Some(MachineTermination { cause: Cause::ZoneRebalance, .. }) => Cause::ZoneRebalance,
-        _ => versions(case, evidence)
-            .find_map(|node| removals::cloud_drain_note(node, case.at))
+        _ => versions(death)
+            .find_map(|node| removals::cloud_drain_note(node, death.case.at))
             .map_or(Cause::Cloud, removals::cloud_cause),
     }
 }
 
 /// The termination of the pod's machine, if it came before the pod's death.
-fn end_of_machine<'a>(case: &Case, pod: &Pod, evidence: &'a Evidence) -> Option<&'a MachineTermination> {
+fn end_of_machine(PodDeath { case, pod, evidence }: PodDeath<'_>) -> Option<&MachineTermination> {
     let machine = match &case.node {
         Some(node) => evidence.machines.get(&node.meta.uid),
         None => evidence.machines.last_named(node_name(pod)),
@@ -132,7 +114,7 @@ fn end_of_machine<'a>(case: &Case, pod: &Pod, evidence: &'a Evidence) -> Option<
 }
 
 /// The pod's node as it was when the pod's end was seen, and as it is now, since either watch may be ahead.
-fn versions<'a>(case: &'a Case, evidence: &'a Evidence) -> impl Iterator<Item = &'a Arc<Node>> {
+fn versions(PodDeath { case, evidence, .. }: PodDeath<'_>) -> impl Iterator<Item = &Arc<Node>> {
     let later = case.node.as_ref().and_then(|node| evidence.store.named::<Node>(node.meta.name()));
     case.node.iter().chain(later)
 }

@@ -15,6 +15,7 @@ use crate::{Call, ObservedEvent};
 const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
 
 /// The objects, Events and admitted evictions from which deaths are attributed.
+#[derive(Default)]
 pub(super) struct Evidence {
     /// Nodes, owners and namespaces stay in it for a while after they are gone.
     pub(super) store: Store,
@@ -44,18 +45,7 @@ enum Expiry {
 
 impl Evidence {
     pub(super) fn new(grace: Option<Duration>) -> Self {
-        Self {
-            store: Store::default(),
-            grace,
-            machines: Machines::default(),
-            gone_since: Map::default(),
-            gone_owners: Map::default(),
-            marked_since: Map::default(),
-            active_pods: Map::default(),
-            events: Map::default(),
-            admitted: Map::default(),
-            expiries: TimerQueue::default(),
-        }
+        Self { grace, ..Self::default() }
     }
 
     pub(super) fn put(&mut self, now: Time, object: Object) -> Change {

@@ -40,12 +40,8 @@ pub(super) struct Machine {
     announcement: Option<CausalStep>,
 }
 
-/// The newly learnt termination of a machine, with its attribution.
-pub(super) struct AttributedTermination {
-    pub(super) node: Arc<Node>,
-    pub(super) at: Time,
-    pub(super) attribution: Attribution,
-}
+/// A node whose machine's termination is newly learnt, with the time and the attribution of that.
+type Terminated = (Arc<Node>, Time, Attribution);
 
 impl Machines {
     pub(super) fn restore(&mut self, node: &Arc<Node>, termination: NodeTermination) {
@@ -53,10 +49,8 @@ impl Machines {
             self.expiries.add(since + REMEMBERED_FOR, node.meta.uid.clone());
         }
         if node.provider_id.is_some() {
-            self.machines.insert(
-                node.meta.uid.clone(),
-                Machine { node: node.clone(), termination, announcement: None },
-            );
+            let machine = Machine { node: node.clone(), termination, announcement: None };
+            self.machines.insert(node.meta.uid.clone(), machine);
         }
     }
 
@@ -79,12 +73,10 @@ impl Machines {
     }
 
     pub(super) fn on_cloud_snapshot(&mut self, now: Time, groups: &[Arc<NodeGroup>]) {
-        let departures: Map<Name, Arc<NodeGroup>> = groups
-            .iter()
-            .flat_map(|group| {
-                group.departures.iter().map(|departure| (departure.instance.clone(), group.clone()))
-            })
-            .collect();
+        let mut departures = Map::default();
+        for group in groups {
+            departures.extend(group.departures.iter().map(|gone| (gone.instance.clone(), group.clone())));
+        }
         if departures.keys().any(|instance| !self.departures.contains_key(instance)) {
             self.due = Some(now + Witness::DELAY);
         }
@@ -96,7 +88,7 @@ impl Machines {
             && let Some(machine) = self.machines.get_mut(&event.uid)
             && machine.announcement.as_ref().is_none_or(|last| last.at <= Some(event.at))
         {
-            machine.announcement = Some(CausalStep::new(event.at, &event.message));
+            machine.announcement = Some(event.step());
         }
     }
 
@@ -123,9 +115,8 @@ impl Machines {
 
     /// The last to have gone under this name.
     pub(super) fn last_named(&self, name: &str) -> Option<&Machine> {
-        self.all()
-            .filter(|machine| machine.node.meta.name() == name)
-            .max_by_key(|machine| machine.termination.gone_since)
+        let named = self.all().filter(|machine| machine.node.meta.name() == name);
+        named.max_by_key(|machine| machine.termination.gone_since)
     }
 
     pub(super) fn is_due(&self, now: Time) -> bool {
@@ -133,10 +124,7 @@ impl Machines {
     }
 
     /// The terminations that are newly explained. `history` gives the state that a node was last in.
-    pub(super) fn conclude(
-        &mut self,
-        history: impl Fn(&Node) -> Vec<CausalStep>,
-    ) -> Vec<AttributedTermination> {
+    pub(super) fn conclude(&mut self, history: impl Fn(&Node) -> Vec<CausalStep>) -> Vec<Terminated> {
         self.due = None;
         let is_open = |machine: &&Machine| machine.termination.end.as_ref().is_none_or(|end| !end.is_final);
         let is_rebalanced = |machine: &&Machine| {
@@ -162,11 +150,7 @@ impl Machines {
         forgotten
     }
 
-    fn settle(
-        &mut self,
-        uid: &Uid,
-        history: impl Fn(&Node) -> Vec<CausalStep>,
-    ) -> Option<AttributedTermination> {
+    fn settle(&mut self, uid: &Uid, history: impl Fn(&Node) -> Vec<CausalStep>) -> Option<Terminated> {
         let machine = self.get(uid)?;
         let node = machine.node.clone();
         let (at, attribution, is_final) = match self.departure_of(machine) {
@@ -181,14 +165,12 @@ impl Machines {
         };
         let end = MachineTermination { at, cause: attribution.cause, why: attribution.why.clone(), is_final };
         self.machines.get_mut(uid)?.termination.end = Some(end);
-        Some(AttributedTermination { node, at, attribution })
+        Some((node, at, attribution))
     }
 
     /// A machine can outlive its Node object, and what ends it then is not why the node went.
-    fn departure_of(
-        &self,
-        Machine { node, termination, .. }: &Machine,
-    ) -> Option<(&NodeGroup, &InstanceTermination)> {
+    fn departure_of(&self, machine: &Machine) -> Option<(&NodeGroup, &InstanceTermination)> {
+        let Machine { node, termination, .. } = machine;
         let instance = node.instance_id()?;
         let group = self.departures.get(instance)?;
         let departure = group.departure_of(instance)?;

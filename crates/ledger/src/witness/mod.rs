@@ -25,7 +25,7 @@ use holdfast_protocol::{Attribution, Cause, Certainty, Disruption, Input, Subjec
 
 use self::case::Case;
 use self::evidence::Evidence;
-use self::machines::{AttributedTermination, Machine};
+use self::machines::Machine;
 use self::visibility::{Visibility, WatchGaps};
 use crate::{Call, Entry, InventoryEntry, LedgerMetadata, ObservedEvent, Record};
 
@@ -43,6 +43,7 @@ pub fn cluster_id(store: &Store) -> Option<&Uid> {
 }
 
 /// Turns watch events, Events and cloud snapshots into ledger entries.
+#[derive(Default)]
 pub struct Witness {
     evidence: Evidence,
     facts: LedgerMetadata,
@@ -88,17 +89,9 @@ impl Witness {
                 evidence.machines.restore(node, termination);
             }
         }
-        Self {
-            evidence,
-            watch_gaps: WatchGaps::after(facts.seen_until),
-            facts,
-            unlisted: Self::REQUIRED_KINDS.into_iter().chain(Self::OPTIONAL_KINDS).collect(),
-            remembered,
-            cases: Map::default(),
-            changed: Map::default(),
-            entries: Vec::new(),
-            next_heartbeat: Time::default(),
-        }
+        let watch_gaps = WatchGaps::after(facts.seen_until);
+        let unlisted = Self::REQUIRED_KINDS.into_iter().chain(Self::OPTIONAL_KINDS).collect();
+        Self { evidence, facts, unlisted, watch_gaps, remembered, ..Self::default() }
     }
 
     /// The deaths that can still be read off the objects of a cluster, with no history to go by.
@@ -107,10 +100,8 @@ impl Witness {
         for kind in Self::OPTIONAL_KINDS.into_iter().chain(Self::REQUIRED_KINDS) {
             witness.handle(now, &Input::Listed(kind, store.objects(kind).cloned().collect()));
         }
-        let deaths = witness.finish(now).unwrap_or_default().into_iter();
-        deaths
-            .filter_map(|entry| if let Entry::Death(record) = entry { Some(record) } else { None })
-            .collect()
+        let death = |entry| if let Entry::Death(record) = entry { Some(record) } else { None };
+        witness.finish(now).unwrap_or_default().into_iter().filter_map(death).collect()
     }
 
     pub fn handle(&mut self, now: Time, input: &Input) {
@@ -147,12 +138,9 @@ impl Witness {
 
     /// The watches have been given up for new lists.
     pub fn on_relist(&mut self, now: Time) {
+        let why = "this replica listed the cluster anew, to take over as its leader";
         for kind in Self::REQUIRED_KINDS {
-            self.watch_gaps.on_watch_down(
-                now,
-                kind,
-                "this replica listed the cluster anew, to take over as its leader",
-            );
+            self.watch_gaps.on_watch_down(now, kind, why);
         }
     }
 
@@ -233,7 +221,7 @@ impl Witness {
         };
         let uid = &object.meta().uid;
         self.changed.insert(uid.clone(), (object.kind(), object.key().clone()));
-        for case in Case::opened_by(now, change, visibility, &self.evidence) {
+        for case in Case::open(now, change, visibility, &self.evidence) {
             self.cases.entry((uid.clone(), case.occurrence())).or_insert(case);
         }
         if let (Some(pod), None) = change.of::<Pod>() {
@@ -249,9 +237,7 @@ impl Witness {
     /// A machine's termination is the death of its node. It replaces any attribution of the Node's deletion.
     fn conclude_machines(&mut self) {
         let Evidence { machines, store, grace, .. } = &mut self.evidence;
-        for AttributedTermination { node, at, attribution } in
-            machines.conclude(|node| nodes::history(node, store, *grace))
-        {
+        for (node, at, attribution) in machines.conclude(|node| nodes::history(node, store, *grace)) {
             let subject = Subject::of(store, &Object::Node(node));
             self.cases.shift_remove(&(subject.uid.clone(), String::new()));
             self.cases.values_mut().for_each(Case::reopen);
@@ -316,10 +302,8 @@ fn node_name(pod: &Pod) -> &str {
 
 fn inventory_entry(evidence: &Evidence, kind: Kind, key: &Key, uid: Uid) -> Entry {
     if let Some(Machine { node, termination, .. }) = evidence.machines.get(&uid) {
-        return Entry::Alive(InventoryEntry {
-            termination: termination.clone(),
-            ..InventoryEntry::of(&evidence.store, &Object::Node(node.clone()))
-        });
+        let entry = InventoryEntry::of(&evidence.store, &Object::Node(node.clone()));
+        return Entry::Alive(InventoryEntry { termination: termination.clone(), ..entry });
     }
     match evidence.living(kind, key).filter(|object| object.meta().uid == uid) {
         Some(object) => Entry::Alive(InventoryEntry::of(&evidence.store, object)),

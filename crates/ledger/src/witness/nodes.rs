@@ -34,19 +34,13 @@ pub(super) fn attribution(case: &Case, node: &Node, evidence: &Evidence) -> Attr
     let attribution = if let Some(note) = removals::cloud_drain_note(node, case.at) {
         Attribution::inferred(removals::cloud_cause(note), InstanceTermination::ACTOR, &note.why)
     } else if removals::is_tainted_by_stock(node, case.at) {
-        Attribution::inferred(
-            Cause::ScaleDown,
-            STOCK_AUTOSCALER,
-            "the cluster autoscaler had tainted it for removal",
-        )
+        let why = "the cluster autoscaler had tainted it for removal";
+        Attribution::inferred(Cause::ScaleDown, STOCK_AUTOSCALER, why)
     } else if case.ending == Ending::Vanished {
         vanished()
     } else {
-        Attribution::observed(
-            Cause::Deleted,
-            Attribution::NOBODY_KNOWN,
-            "its Node object was deleted; only the audit log sees by whom",
-        )
+        let why = "its Node object was deleted; only the audit log sees by whom";
+        Attribution::observed(Cause::Deleted, Attribution::NOBODY_KNOWN, why)
     };
     attribution.after(history(node, &evidence.store, evidence.grace))
 }
@@ -73,13 +67,12 @@ pub(super) fn signs_of_removal(node: &Node) -> impl Iterator<Item = CausalStep> 
 pub(super) fn with_events(attribution: Attribution, case: &Case, evidence: &Evidence) -> Attribution {
     let mut events = evidence.events(Kind::Node.name(), case.object.key(), ObservedEvent::INSTANCE_GONE);
     let Some(event) = events.find(|event| case.coincides_with(event.at)) else { return attribution };
-    let step = CausalStep::new(event.at, &event.message);
+
     // Whatever ended the machine, it is the cloud controller that removes the object.
     if !matches!(attribution.cause, Cause::Deleted | Cause::Unknown) {
-        return attribution.after([step]);
+        return attribution.after([event.step()]);
     }
     let why = "its machine no longer existed, so the cloud controller deleted it";
-    Attribution::observed(Cause::Cloud, "cloud-node-lifecycle-controller", why)
-        .after(attribution.chain)
-        .after([step])
+    let observed = Attribution::observed(Cause::Cloud, "cloud-node-lifecycle-controller", why);
+    observed.after(attribution.chain).after([event.step()])
 }

@@ -6,37 +6,32 @@ use std::time::Duration;
 use holdfast_model::{Kind, Pod, Strategy, Workload, well_known};
 use holdfast_protocol::{Attribution, CausalStep, Cause, Certainty};
 
-use super::case::Case;
-use super::evidence::Evidence;
+use super::case::{Case, PodDeath};
 use crate::ObservedEvent;
 
 const TEMPLATE_GENERATION: &str = "pod-template-generation";
 /// A Deployment's scaling Event comes at most this long before the delete.
 const SCALING_LEAD: Duration = Duration::from_secs(30);
 
-fn top_owner(pod: &Pod, evidence: &Evidence) -> String {
+fn top_owner(PodDeath { pod, evidence, .. }: PodDeath) -> String {
     evidence.owner_chain(&pod.meta).pop().unwrap_or_default()
 }
 
 /// Attributes the delete to the owner, if the owner had a reason to delete the pod just then.
-pub(super) fn by_circumstance(case: &Case, pod: &Pod, evidence: &Evidence) -> Option<Attribution> {
+pub(super) fn by_circumstance(death: PodDeath) -> Option<Attribution> {
+    let PodDeath { case, pod, evidence } = death;
     let owner = evidence.owner_of(&pod.meta)?;
     // A Deployment that is deleted with `--cascade=orphan` takes nothing with it.
     if let Some(at) = evidence.deleted_since(&owner.meta) {
         let is_deleted = |above: &&Arc<Workload>| evidence.deleted_since(&above.meta).is_some();
         let first = evidence.owner_of(&owner.meta).filter(is_deleted).unwrap_or(owner);
         let why = format!("its owner {}/{} was deleted", first.kind(), first.meta.name());
-        return Some(
-            Attribution::inferred(Cause::Owner, "garbage-collector", &why).after([CausalStep::new(at, why)]),
-        );
+        let step = CausalStep::new(at, &why);
+        return Some(Attribution::inferred(Cause::Owner, "garbage-collector", why).after([step]));
     }
-    let reason_to_delete =
-        reason_to_delete(case, pod, owner, evidence.owner_of(&owner.meta).map(|above| &**above))?;
-    Some(Attribution::inferred(
-        Cause::Owner,
-        owner.kind().controller(),
-        format!("{} {reason_to_delete}", top_owner(pod, evidence)),
-    ))
+    let reason = reason_to_delete(case, pod, owner, evidence.owner_of(&owner.meta).map(|above| &**above))?;
+    let why = format!("{} {reason}", top_owner(death));
+    Some(Attribution::inferred(Cause::Owner, owner.kind().controller(), why))
 }
 
 fn reason_to_delete(case: &Case, pod: &Pod, owner: &Workload, above: Option<&Workload>) -> Option<String> {
@@ -72,12 +67,8 @@ fn reason_to_delete(case: &Case, pod: &Pod, owner: &Workload, above: Option<&Wor
 }
 
 /// Adds the owner's Events. One that names the pod makes the attribution observed.
-pub(super) fn with_events(
-    mut attribution: Attribution,
-    case: &Case,
-    pod: &Pod,
-    evidence: &Evidence,
-) -> Attribution {
+pub(super) fn with_events(death: PodDeath, mut attribution: Attribution) -> Attribution {
+    let PodDeath { case, pod, evidence } = death;
     let Some(owner) = &pod.meta.owner else { return attribution };
     let (key, name) = (pod.meta.key.sibling(&owner.name), pod.meta.name());
     let names = |event: &ObservedEvent, name: &str| event.message.split_whitespace().any(|word| word == name);
@@ -88,8 +79,7 @@ pub(super) fn with_events(
     let deleted = evidence.events(&owner.kind, &key, ObservedEvent::OWNER_DELETED).find(is_about_it);
     if deleted.is_some() && attribution.cause != Cause::Owner {
         let actor = Kind::named(&owner.kind).map_or(owner.kind.as_str(), |kind| kind.controller());
-        attribution =
-            Attribution::observed(Cause::Owner, actor, format!("{} deleted it", top_owner(pod, evidence)));
+        attribution = Attribution::observed(Cause::Owner, actor, format!("{} deleted it", top_owner(death)));
     }
     if attribution.cause != Cause::Owner {
         return attribution;
@@ -100,9 +90,8 @@ pub(super) fn with_events(
     };
     let scaled = deployment.and_then(|deployment| {
         let events = evidence.events(&deployment.kind, &key.sibling(&deployment.name), ObservedEvent::SCALED);
-        events
-            .filter(is_recent)
-            .find(|event| event.message.contains("Scaled down") && names(event, &owner.name))
+        let mut recent = events.filter(is_recent);
+        recent.find(|event| event.message.contains("Scaled down") && names(event, &owner.name))
     });
     if deleted.is_some() {
         attribution.certainty = Certainty::Observed;

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_codec::VPA_REPORTER;
-use holdfast_model::{Condition, Crash, Kind, Namespace, Node, Pod, Resource, format_duration, well_known};
+use holdfast_model::{Condition, Crash, Namespace, Node, Pod, Resource, format_duration, well_known};
 use holdfast_protocol::behaviour::actors::ActorNames;
 use holdfast_protocol::{
     Attribution, CausalStep, Cause, Certainty, Countdown, Delay, Reason, TaintTimer, VERTICAL_AUTOSCALER,
 };
 
-use super::case::{Case, Ending};
-use super::evidence::Evidence;
+use super::case::{Case, Ending, PodDeath};
 use super::{drains, node_name, nodes, owners, unknown};
 use crate::ObservedEvent;
 
@@ -27,47 +26,40 @@ const TAINT_CONTROLLER: &str = ActorNames::STOCK.lifecycle;
 const STOCK_UPDATER: &str = ActorNames::STOCK.vertical;
 const POD_COLLECTOR: &str = "pod-garbage-collector";
 
-pub(super) fn attribution(case: &Case, pod: &Pod, evidence: &Evidence) -> Attribution {
+pub(super) fn attribution(death: PodDeath) -> Attribution {
+    let PodDeath { case, pod, evidence } = death;
     let mark = pod.status.disruption.as_ref();
     match (&case.ending, mark) {
         (Ending::OutOfMemory(crash), _) => out_of_memory(case, pod, crash),
         (Ending::Restarted(containers), _) => Attribution::restart(containers),
-        (Ending::Failed, Some(mark)) if mark.reason == well_known::DELETION_BY_POD_GC => {
-            by_mark(case, pod, mark, evidence)
-        }
+        (Ending::Failed, Some(mark)) if mark.reason == well_known::DELETION_BY_POD_GC => by_mark(death, mark),
         (Ending::Failed, _) => failure(pod),
-        (Ending::Deleted, Some(mark)) if case.mark_age <= MARK_IS_FRESH_FOR => {
-            by_mark(case, pod, mark, evidence)
-        }
+        (Ending::Deleted, Some(mark)) if case.mark_age <= MARK_IS_FRESH_FOR => by_mark(death, mark),
         (Ending::Deleted | Ending::Vanished, Some(mark)) => {
-            let mut attribution = by_mark(case, pod, mark, evidence);
+            let mut attribution = by_mark(death, mark);
             attribution.certainty = attribution.certainty.max(Certainty::Inferred);
             attribution.why += "; but it outlived that mark, so someone else may have deleted it in the end";
             attribution
         }
-        (Ending::Deleted, None) => unmarked(case, pod, evidence),
+        (Ending::Deleted, None) => unmarked(death),
         (Ending::Vanished, None) => {
             let lost_node = case.node.as_ref().filter(|node| evidence.gone_since(&node.meta).is_some());
-            nodes::vanished().after(
-                lost_node
-                    .map(|node| CausalStep::new(None, format!("its node {} is gone too", node.meta.name()))),
-            )
+            let step = |name| CausalStep::new(None, format!("its node {name} is gone too"));
+            nodes::vanished().after(lost_node.map(|node| step(node.meta.name())))
         }
     }
 }
 
-fn by_mark(case: &Case, pod: &Pod, mark: &Condition, evidence: &Evidence) -> Attribution {
+fn by_mark(death: PodDeath, mark: &Condition) -> Attribution {
+    let PodDeath { case, pod, evidence } = death;
     let node = node_name(pod);
     match (mark.reason.as_str(), Reason::read_mark(mark)) {
-        (well_known::DELETION_BY_TAINT_MANAGER, decided) => taint_eviction(case, pod, decided, evidence),
+        (well_known::DELETION_BY_TAINT_MANAGER, decided) => taint_eviction(death, decided),
         (_, Some(decided)) => decided,
         (well_known::PREEMPTION_BY_SCHEDULER, _) => {
             let scheduler = mark.message.split_once(": ").map_or(Attribution::NOBODY_KNOWN, |(name, _)| name);
-            Attribution::observed(
-                Cause::Preemption,
-                scheduler,
-                format!("preempted on {node} for a pod of higher priority"),
-            )
+            let why = format!("preempted on {node} for a pod of higher priority");
+            Attribution::observed(Cause::Preemption, scheduler, why)
         }
         (well_known::EVICTION_BY_API, _) => {
             let why =
@@ -75,16 +67,14 @@ fn by_mark(case: &Case, pod: &Pod, mark: &Condition, evidence: &Evidence) -> Att
             Attribution::observed(Cause::Eviction, Attribution::NOBODY_KNOWN, why)
                 .after(case.node.iter().flat_map(|node| nodes::signs_of_removal(node)))
         }
-        (well_known::DELETION_BY_DEVICE_TAINT_MANAGER, _) => Attribution::observed(
-            Cause::Taint,
-            "device-taint-eviction-controller",
-            "a device that it used was tainted NoExecute",
-        ),
+        (well_known::DELETION_BY_DEVICE_TAINT_MANAGER, _) => {
+            let why = "a device that it used was tainted NoExecute";
+            Attribution::observed(Cause::Taint, "device-taint-eviction-controller", why)
+        }
         (well_known::DELETION_BY_POD_GC, _) => {
             let history = case.node.iter().flat_map(|node| {
-                let deleted = evidence
-                    .gone_since(&node.meta)
-                    .map(|at| CausalStep::new(at, format!("{} is deleted", node.meta.name())));
+                let step = |at| CausalStep::new(at, format!("{} is deleted", node.meta.name()));
+                let deleted = evidence.gone_since(&node.meta).map(step);
                 nodes::history(node, &evidence.store, evidence.grace).into_iter().chain(deleted)
             });
             Attribution::observed(Cause::NodeLost, POD_COLLECTOR, format!("its node {node} no longer exists"))
@@ -96,7 +86,7 @@ fn by_mark(case: &Case, pod: &Pod, mark: &Condition, evidence: &Evidence) -> Att
 }
 
 /// Stock's mark does not name the taint, so that is worked out from the node.
-fn taint_eviction(case: &Case, pod: &Pod, decided: Option<Attribution>, evidence: &Evidence) -> Attribution {
+fn taint_eviction(PodDeath { case, pod, evidence }: PodDeath, decided: Option<Attribution>) -> Attribution {
     let store = &evidence.store;
     let count_down = |node: &Arc<Node>| {
         // If the death was found later, the node may have taints that were added too late to be its cause.
@@ -117,11 +107,8 @@ fn taint_eviction(case: &Case, pod: &Pod, decided: Option<Attribution>, evidence
             let (gap, word) =
                 if end < case.at { (case.at.since(end), "later") } else { (end.since(case.at), "sooner") };
             if gap > ON_TIME {
-                why += &format!(
-                    "; it went {} {word} than that says: {}",
-                    format_duration(gap),
-                    Delay::StockTimer
-                );
+                let gap = format_duration(gap);
+                why += &format!("; it went {gap} {word} than that says: {}", Delay::StockTimer);
             }
         }
         Attribution::observed(Cause::Taint, TAINT_CONTROLLER, why)
@@ -166,11 +153,9 @@ fn failure(pod: &Pod) -> Attribution {
             Attribution::observed(Cause::Failed, KUBELET, why)
         });
     };
-    let known = KUBELET_ACTIONS
-        .iter()
-        .find(|(reason, message, ..)| detail.reason == *reason || detail.message.starts_with(message));
-    let (cause, action) =
-        known.map_or((Cause::Unknown, "stopped it"), |(.., cause, action)| (*cause, *action));
+    let is_it = |reason, message| detail.reason == reason || detail.message.starts_with(message);
+    let known = KUBELET_ACTIONS.into_iter().find(|(reason, message, ..)| is_it(*reason, *message));
+    let (.., cause, action) = known.unwrap_or(("", "", Cause::Unknown, "stopped it"));
     let node = node_name(pod);
     Attribution::observed(cause, KUBELET, format!("the kubelet on {node} {action} ({detail})"))
 }
@@ -178,26 +163,25 @@ fn failure(pod: &Pod) -> Attribution {
 fn out_of_memory(case: &Case, pod: &Pod, crash: &Crash) -> Attribution {
     let container = pod.spec.containers.iter().find(|container| container.name == crash.container);
     let limit = container.and_then(|container| container.resources.limits.get(&Resource::Memory));
-    let limit = limit
-        .or(pod.spec.pod_level.limits.get(&Resource::Memory))
-        .map(|bytes| Resource::Memory.format(bytes));
+    let limit = limit.or(pod.spec.pod_level.limits.get(&Resource::Memory));
     // The pod may have been resized between the kill and the list that showed it.
     let when = if case.visibility.saw_every_version() { "" } else { "when that was noticed, " };
-    let limit = limit.map_or("it had no memory limit of its own".to_owned(), |limit| {
-        format!("its memory limit was {limit}")
+    let limit = limit.map_or("it had no memory limit of its own".to_owned(), |bytes| {
+        format!("its memory limit was {}", Resource::Memory.format(bytes))
     });
     let why = format!("its container {} was killed for lack of memory; {when}{limit}", crash.container);
     Attribution::observed(Cause::Oom, "kernel", why)
 }
 
-fn unmarked(case: &Case, pod: &Pod, evidence: &Evidence) -> Attribution {
+fn unmarked(death: PodDeath) -> Attribution {
+    let PodDeath { case, pod, evidence } = death;
     let namespace = evidence.store.named::<Namespace>(pod.meta.namespace());
     if let Some(at) = namespace.and_then(|namespace| evidence.deleted_since(&namespace.meta)) {
         let why = format!("its namespace {} was deleted", pod.meta.namespace());
         return Attribution::inferred(Cause::Deleted, "namespace-controller", &why)
             .after([CausalStep::new(at, why)]);
     }
-    owners::by_circumstance(case, pod, evidence).unwrap_or_else(|| {
+    owners::by_circumstance(death).unwrap_or_else(|| {
         let why =
             "a plain delete, with no mark of an eviction or a preemption; only the audit log sees by whom";
         // An owner's delete leaves no more than an Event, and those get lost.
@@ -213,20 +197,14 @@ fn resize_eviction(event: &ObservedEvent) -> Attribution {
         return Attribution::new(Cause::Resize, Certainty::Decided, VERTICAL_AUTOSCALER, &event.message);
     }
     let why = "evicted by the vertical autoscaler, so that its replacement gets the recommended requests";
-    Attribution::observed(Cause::Resize, STOCK_UPDATER, why)
-        .after([CausalStep::new(event.at, &event.message)])
+    Attribution::observed(Cause::Resize, STOCK_UPDATER, why).after([event.step()])
 }
 
 /// Adds what the Events say.
-pub(super) fn with_events(
-    mut attribution: Attribution,
-    case: &Case,
-    pod: &Pod,
-    evidence: &Evidence,
-) -> Attribution {
-    let about_pod = |reason| evidence.events(Kind::Pod.name(), &pod.meta.key, reason);
+pub(super) fn with_events(death: PodDeath, attribution: Attribution) -> Attribution {
+    let PodDeath { case, pod, .. } = death;
     if let Ending::Restarted(_) = case.ending {
-        return match about_pod(ObservedEvent::RESIZE_IN_PLACE).find(|event| event.uid == *pod.uid()) {
+        return match death.last_event(ObservedEvent::RESIZE_IN_PLACE) {
             Some(event) if event.reporter == VPA_REPORTER => {
                 attribution.requested_by(Certainty::Decided, VERTICAL_AUTOSCALER, &event.message)
             }
@@ -239,8 +217,7 @@ pub(super) fn with_events(
     {
         return attribution;
     }
-    let preempted = about_pod(ObservedEvent::PREEMPTED).find(|event| event.uid == *pod.uid());
-    if let Some(event) = preempted
+    if let Some(event) = death.last_event(ObservedEvent::PREEMPTED)
         && matches!(attribution.cause, Cause::Preemption | Cause::Unknown)
     {
         let node = node_name(pod);
@@ -248,19 +225,18 @@ pub(super) fn with_events(
             format!("preempted on {node} for {other}, which has a higher priority")
         });
         let actor = if attribution.cause == Cause::Preemption { &attribution.actor } else { "scheduler" };
-        return Attribution::observed(Cause::Preemption, actor, why)
-            .after([CausalStep::new(event.at, &event.message)]);
+        return Attribution::observed(Cause::Preemption, actor, why).after([event.step()]);
     }
-    let resized = about_pod(ObservedEvent::RESIZE_EVICTION).find(|event| event.uid == *pod.uid());
-    if let Some(event) = resized
+    if let Some(event) = death.last_event(ObservedEvent::RESIZE_EVICTION)
         && matches!(attribution.cause, Cause::Eviction | Cause::Unknown)
     {
         return resize_eviction(event);
     }
     let drained = match attribution.cause {
-        Cause::Eviction => drains::by_event(&attribution, case, pod, evidence)
-            .or_else(|| drains::by_node(&attribution, case, pod, evidence)),
-        Cause::Unknown => drains::by_event(&attribution, case, pod, evidence),
+        Cause::Eviction => {
+            drains::by_event(death, &attribution).or_else(|| drains::by_node(death, &attribution))
+        }
+        Cause::Unknown => drains::by_event(death, &attribution),
         _ => None,
     };
     if let Some(attribution) = drained {
@@ -269,20 +245,14 @@ pub(super) fn with_events(
     // This Event names no UID, and comes before the delete, which can fail.
     let is_marking =
         |event: &&ObservedEvent| event.message.starts_with("Marking") && case.coincides_with(event.at);
-    if let Some(event) = about_pod(ObservedEvent::TAINT_EVICTION).find(is_marking)
+    if let Some(event) = death.events(ObservedEvent::TAINT_EVICTION).find(is_marking)
         && attribution.cause == Cause::Unknown
     {
-        attribution = Attribution::inferred(
-            Cause::Taint,
-            TAINT_CONTROLLER,
-            "an Event says that it was being evicted for a NoExecute taint",
-        );
-        return attribution.after([CausalStep::new(event.at, &event.message)]);
+        let why = "an Event says that it was being evicted for a NoExecute taint";
+        return Attribution::inferred(Cause::Taint, TAINT_CONTROLLER, why).after([event.step()]);
     }
     match attribution.cause {
-        Cause::Owner | Cause::Deleted | Cause::Unknown => {
-            owners::with_events(attribution, case, pod, evidence)
-        }
+        Cause::Owner | Cause::Deleted | Cause::Unknown => owners::with_events(death, attribution),
         _ => attribution,
     }
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use holdfast_model::autoscaler::{NodeNote, RemovalPurpose, ScaleDownProgress, ScaleDownStage};
-use holdfast_model::{Node, Time, format_duration, well_known};
+use holdfast_model::well_known::{DELETION_CANDIDATE, TO_BE_DELETED};
+use holdfast_model::{Node, Time, format_duration};
 use holdfast_protocol::cloud::InstanceTermination;
 use holdfast_protocol::{Attribution, CausalStep, Cause, STOCK_AUTOSCALER};
 
@@ -55,7 +56,7 @@ pub(super) fn requested(
     departure: &InstanceTermination,
     announcement: Option<&CausalStep>,
 ) -> Option<Attribution> {
-    let InstanceTermination { at, detail, .. } = departure;
+    let at = &departure.at;
     // Stock's Event is the only trace of a scale-down that began and ended while nobody was watching.
     let is_timely = |step: &&CausalStep| {
         step.at.is_some_and(|told| (*at - ANNOUNCED_WITHIN..=*at + ANNOUNCED_WITHIN).contains(&told))
@@ -65,8 +66,7 @@ pub(super) fn requested(
         (is_tainted_by_stock(node, *at) || announcement.is_some())
             .then(|| stock_scale_down(node).after(announcement.cloned()))
     };
-    let detail = (!detail.is_empty()).then(|| CausalStep::new(*at, format!("the cloud: {detail}")));
-    Some(ours(node, *at).or_else(stocks)?.after(detail))
+    Some(ours(node, *at).or_else(stocks)?.after(departure.detail_step()))
 }
 
 fn stock_scale_down(node: &Node) -> Attribution {
@@ -85,10 +85,7 @@ pub(super) fn steps(node: &Node) -> impl Iterator<Item = CausalStep> + use<> {
     let unneeded =
         unneeded_since(node).map(|since| CausalStep::new(since, format!("{name} becomes unneeded")));
     let tainted = removal(node).map(|ScaleDownProgress { since, .. }| {
-        CausalStep::new(
-            since,
-            format!("the cluster autoscaler taints {name} with {}", well_known::TO_BE_DELETED),
-        )
+        CausalStep::new(since, format!("the cluster autoscaler taints {name} with {TO_BE_DELETED}"))
     });
     unneeded.into_iter().chain(tainted)
 }
@@ -96,6 +93,6 @@ pub(super) fn steps(node: &Node) -> impl Iterator<Item = CausalStep> + use<> {
 fn unneeded_since(node: &Node) -> Option<Time> {
     match node.scale_down_progress()?.note {
         Some(NodeNote { unneeded_since, .. }) => *unneeded_since,
-        None => node.taints.iter().find(|taint| taint.key == well_known::DELETION_CANDIDATE)?.stamp(),
+        None => node.taints.iter().find(|taint| taint.key == DELETION_CANDIDATE)?.stamp(),
     }
 }

@@ -1,29 +1,20 @@
 //! The names under which the loops' disruptions are reported.
 
-/// The actor that each loop's disruptions are attributed to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ActorNames {
-    pub scheduler: &'static str,
-    pub lifecycle: &'static str,
-    pub vertical: &'static str,
-    pub autoscaler: &'static str,
+use super::switches::switches;
+
+switches! {
+    /// The actor that each loop's disruptions are attributed to.
+    ActorNames {
+        scheduler: &'static str {
+            holdfast: "holdfast/scheduler", stock: holdfast_model::well_known::DEFAULT_SCHEDULER
+        },
+        lifecycle: &'static str { holdfast: "holdfast/node-lifecycle", stock: "taint-eviction-controller" },
+        vertical: &'static str { holdfast: "holdfast/vpa", stock: "vpa-updater" },
+        autoscaler: &'static str { holdfast: "holdfast/autoscaler", stock: "cluster-autoscaler" },
+    }
 }
 
 impl ActorNames {
-    pub const HOLDFAST: Self = Self {
-        scheduler: "holdfast/scheduler",
-        lifecycle: "holdfast/node-lifecycle",
-        vertical: "holdfast/vpa",
-        autoscaler: "holdfast/autoscaler",
-    };
-
-    pub const STOCK: Self = Self {
-        scheduler: holdfast_model::well_known::DEFAULT_SCHEDULER,
-        lifecycle: "taint-eviction-controller",
-        vertical: "vpa-updater",
-        autoscaler: "cluster-autoscaler",
-    };
-
     /// The name here of the loop that holdfast calls `actor`. `None` if that is not one of the loops.
     pub fn translate(&self, actor: &str) -> Option<&'static str> {
         let all = |names: &Self| [names.scheduler, names.lifecycle, names.vertical, names.autoscaler];

@@ -5,6 +5,7 @@ pub mod autoscaler;
 pub mod gate;
 pub mod lifecycle;
 pub mod scheduler;
+mod switches;
 pub mod vertical;
 
 use self::actors::ActorNames;
@@ -12,48 +13,42 @@ use self::autoscaler::AutoscalerBehaviour;
 use self::gate::GateBehaviour;
 use self::lifecycle::LifecycleBehaviour;
 use self::scheduler::SchedulerBehaviour;
+use self::switches::switches;
 use self::vertical::VerticalBehaviour;
 use crate::{Loop, Policy};
 
-/// How each loop decides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Behaviour {
-    /// False where the loops stand in for the stock components of a cluster that has no holdfast.
-    pub runs_holdfast: bool,
-    pub actors: ActorNames,
-    pub scheduler: SchedulerBehaviour,
-    pub lifecycle: LifecycleBehaviour,
-    pub vertical: VerticalBehaviour,
-    pub autoscaler: AutoscalerBehaviour,
-    pub gate: GateBehaviour,
-    /// These lose their memory in an outage of the API server, as a program does that exits without its Lease.
-    pub loops_that_exit_without_lease: &'static [Loop],
+switches! {
+    /// How each loop decides.
+    Behaviour {
+        /// False where the loops stand in for the stock components of a cluster that has no holdfast.
+        runs_holdfast: bool { holdfast: true, stock: false },
+        actors: ActorNames { holdfast: ActorNames::HOLDFAST, stock: ActorNames::STOCK },
+        scheduler: SchedulerBehaviour {
+            holdfast: SchedulerBehaviour::HOLDFAST, stock: SchedulerBehaviour::STOCK
+        },
+        lifecycle: LifecycleBehaviour {
+            holdfast: LifecycleBehaviour::HOLDFAST, stock: LifecycleBehaviour::STOCK
+        },
+        vertical: VerticalBehaviour {
+            holdfast: VerticalBehaviour::HOLDFAST, stock: VerticalBehaviour::STOCK
+        },
+        autoscaler: AutoscalerBehaviour {
+            holdfast: AutoscalerBehaviour::HOLDFAST, stock: AutoscalerBehaviour::STOCK
+        },
+        gate: GateBehaviour { holdfast: GateBehaviour::HOLDFAST, stock: GateBehaviour::STOCK },
+        /// These lose their memory in an outage of the API server, as a program does that exits without its Lease.
+        /// Stock's vertical autoscaler elects no leader unless it is told to.
+        loops_that_exit_without_lease: &'static [Loop] {
+            holdfast: &[], stock: &[Loop::NodeLifecycle, Loop::Autoscaler]
+        },
+    }
 }
 
 impl Behaviour {
     pub fn of(policy: Policy) -> Self {
         match policy {
-            Policy::Holdfast => Self {
-                runs_holdfast: true,
-                actors: ActorNames::HOLDFAST,
-                scheduler: SchedulerBehaviour::HOLDFAST,
-                lifecycle: LifecycleBehaviour::HOLDFAST,
-                vertical: VerticalBehaviour::HOLDFAST,
-                autoscaler: AutoscalerBehaviour::HOLDFAST,
-                gate: GateBehaviour::HOLDFAST,
-                loops_that_exit_without_lease: &[],
-            },
-            Policy::Stock => Self {
-                runs_holdfast: false,
-                actors: ActorNames::STOCK,
-                scheduler: SchedulerBehaviour::STOCK,
-                lifecycle: LifecycleBehaviour::STOCK,
-                vertical: VerticalBehaviour::STOCK,
-                autoscaler: AutoscalerBehaviour::STOCK,
-                gate: GateBehaviour::STOCK,
-                // Stock's vertical autoscaler elects no leader unless it is told to.
-                loops_that_exit_without_lease: &[Loop::NodeLifecycle, Loop::Autoscaler],
-            },
+            Policy::Holdfast => Self::HOLDFAST,
+            Policy::Stock => Self::STOCK,
         }
     }
 }

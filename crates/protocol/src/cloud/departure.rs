@@ -87,10 +87,7 @@ impl InstanceTermination {
         match self.reason.explanation() {
             Some(explanation) => {
                 why += &format!(" {explanation}");
-                chain.extend(
-                    (!self.detail.is_empty())
-                        .then(|| CausalStep::new(self.at, format!("the cloud: {}", self.detail))),
-                );
+                chain.extend(self.detail_step());
             }
             None if self.detail.is_empty() => {}
             None => why += &format!(": {}", self.detail),
@@ -101,12 +98,15 @@ impl InstanceTermination {
                 None => format!("the removal of {} on request", earlier.instance),
             };
             why += &format!(", {} after {removal}", format_duration(self.at.since(earlier.at)));
-            chain.insert(
-                0,
-                CausalStep::new(earlier.at, format!("{removal} is the last to shrink {}", group.name)),
-            );
+            let what = format!("{removal} is the last to shrink {}", group.name);
+            chain.insert(0, CausalStep::new(earlier.at, what));
         }
         Attribution::observed(self.reason.cause(), Self::ACTOR, why).after(chain)
+    }
+
+    /// The cloud's own words as a step of a chain, if it has any.
+    pub fn detail_step(&self) -> Option<CausalStep> {
+        (!self.detail.is_empty()).then(|| CausalStep::new(self.at, format!("the cloud: {}", self.detail)))
     }
 
     fn rebalance_trigger<'a>(&self, group: &'a NodeGroup) -> Option<&'a Self> {

@@ -5,118 +5,85 @@ use std::time::Duration;
 use holdfast_model::text::suggestion;
 use holdfast_model::{Name, named, well_known};
 
-use super::values::{boolean, duration, millionths, period, up_to, word};
-use super::{Component, NO_RATE_LIMIT, Setting, no_effect};
-
-/// Declares each setting once: its flag, its field, how its text is read, its default and its help.
-macro_rules! settings {
-    (
-        repeatable { $($list_name:literal $list:ident: $item:ty = $read_item:ident(), $list_help:literal;)* }
-        $($(#[$doc:meta])* $name:literal $field:ident: $type:ty = $read:ident($($default:literal)?), $help:literal;)*
-    ) => {
-        /// The values of the cluster autoscaler's flags.
-        #[derive(Clone, Debug, PartialEq, Eq)]
-        pub struct AutoscalerSettings {
-            /// Where its ConfigMaps are.
-            pub namespace: Name,
-            $(pub $list: Vec<$item>,)*
-            $($(#[$doc])* pub $field: $type,)*
-        }
-
-        impl Default for AutoscalerSettings {
-            fn default() -> Self {
-                Self {
-                    namespace: Name::new_static(well_known::SYSTEM_NAMESPACE),
-                    $($list: Vec::new(),)*
-                    $($field: None$(.or($read($default).ok().map(Into::into)))?.unwrap_or_default(),)*
-                }
-            }
-        }
-
-        pub(super) const SETTINGS: &[Setting] = &[
-            $(Setting {
-                name: $list_name,
-                help: concat!($list_help, "; may be repeated"),
-                home: Component::Holdfast(|all, text| $read_item(text).map(|items| all.autoscaler.$list.extend(items))),
-            },)*
-            $(Setting {
-                name: $name,
-                help: concat!($help $(, " [default: ", $default, "]")?),
-                home: Component::Holdfast(|all, text| $read(text).map(|value| all.autoscaler.$field = value.into())),
-            },)*
-        ];
-    };
-}
+use super::table::settings;
+use super::values::{boolean, duration, millionths, period, whole, word};
+use super::{HOLDFAST, NO_RATE_LIMIT, Setting, no_effect};
 
 settings! {
-    repeatable {
-        "nodes" named_groups: NamedGroup = named_group(), "A node group, as MIN:MAX:NAME";
-        "node-group-auto-discovery" discovered_groups: TagFilter = tag_filter(), "The groups that have all these tags, as asg:tag=KEY,KEY=VALUE";
-        "balancing-ignore-label" balancing_ignored_labels: Name = words(), "A label in which groups that are alike may differ";
-        "balancing-label" balancing_labels: Name = words(), "Groups are alike if they agree in these labels, whatever else differs";
-        "startup-taint" startup_taints: Name = words(), "The key of a taint that a new node has until it is set up";
-        "ignore-taint" ignored_taints: Name = words(), "The older name of startup-taint";
-        "status-taint" status_taints: Name = words(), "The key of a taint that tells of one node, and that new nodes do not have";
+    /// The values of the cluster autoscaler's flags.
+    AutoscalerSettings at |all| &mut all.autoscaler => {
+        /// Where its ConfigMaps are.
+        namespace: Name = Name::new_static(well_known::SYSTEM_NAMESPACE),
     }
+    repeatable {
+        named_groups: NamedGroup = named_group(), "nodes", "A node group, as MIN:MAX:NAME";
+        discovered_groups: TagFilter = tag_filter(), "node-group-auto-discovery", "The groups that have all these tags, as asg:tag=KEY,KEY=VALUE";
+        balancing_ignored_labels: Name = words(), "balancing-ignore-label", "A label in which groups that are alike may differ";
+        balancing_labels: Name = words(), "balancing-label", "Groups are alike if they agree in these labels, whatever else differs";
+        startup_taints: Name = words(), "startup-taint", "The key of a taint that a new node has until it is set up";
+        ignored_taints: Name = words(), "ignore-taint", "The older name of startup-taint";
+        status_taints: Name = words(), "status-taint", "The key of a taint that tells of one node, and that new nodes do not have";
+    }
+    of HOLDFAST {
+        cloud_provider: Option<Provider> = provider(), "cloud-provider", "Where the autoscaler's node groups are: aws or externalgrpc";
+        cloud_config: Option<Name> = word(), "cloud-config", "The provider's configuration file, which externalgrpc needs";
+        cluster_name: Option<Name> = word(), "cluster-name", "This cluster's name in its groups' tags; by default the one that the groups of its nodes have";
+        scan_interval: Duration = period("10s"), "scan-interval", "How often the cloud is read, and a changed cluster is judged";
+        status_config_map: Name = word("cluster-autoscaler-status"), "status-config-map-name", "Where the autoscaler keeps its status and its journal";
+        suspends_rebalancing: bool = boolean("false"), "suspend-zone-rebalancing", "Suspend AZRebalance in each group that spans zones";
+        lifecycle_hook: Option<Name> = word(), "lifecycle-hook", "The termination hook to keep alive and to complete after a drain; no other is touched";
+        cloud_drain_timeout: Duration = period("1h"), "cloud-drain-timeout", "How long a hook is kept alive for pods that may not be evicted";
 
-    "cloud-provider" cloud_provider: Option<Provider> = provider(), "Where the autoscaler's node groups are: aws or externalgrpc";
-    "cloud-config" cloud_config: Option<Name> = word(), "The provider's configuration file, which externalgrpc needs";
-    "cluster-name" cluster_name: Option<Name> = word(), "This cluster's name in its groups' tags; by default the one that the groups of its nodes have";
-    "scan-interval" scan_interval: Duration = period("10s"), "How often the cloud is read, and a changed cluster is judged";
-    "status-config-map-name" status_config_map: Name = word("cluster-autoscaler-status"), "Where the autoscaler keeps its status and its journal";
-    "suspend-zone-rebalancing" suspends_rebalancing: bool = boolean("false"), "Suspend AZRebalance in each group that spans zones";
-    "lifecycle-hook" lifecycle_hook: Option<Name> = word(), "The termination hook to keep alive and to complete after a drain; no other is touched";
-    "cloud-drain-timeout" cloud_drain_timeout: Duration = period("1h"), "How long a hook is kept alive for pods that may not be evicted";
+        expanders: Vec<Expander> = expanders("least-waste"), "expander", "How to choose among groups, in turn: least-waste, priority, most-pods, least-nodes, random";
+        balances_similar_groups: bool = boolean("false"), "balance-similar-node-groups", "Share new nodes among groups that are alike";
+        /// In millionths, as are the next two.
+        memory_difference: u32 = millionths("0.015"), "memory-difference-ratio", "By how much such groups may differ in memory";
+        allocatable_difference: u32 = millionths("0.05"), "max-allocatable-difference-ratio", "The same for what is allocatable";
+        free_difference: u32 = millionths("0.05"), "max-free-difference-ratio", "The same for what the daemons leave free";
+        new_pod_scale_up_delay: Duration = duration("0s"), "new-pod-scale-up-delay", "A younger pod causes no scale-up";
+        expendable_below: i32 = integer("-10"), "expendable-pods-priority-cutoff", "A pod of a lower priority causes no scale-up, and keeps no node";
+        max_provision_time: Duration = period("15m"), "max-node-provision-time", "How long a new node is waited for";
+        max_nodes_per_scale_up: usize = count("1000"), "max-nodes-per-scaleup", "The most nodes that one scan adds";
+        max_nodes_total: usize = count("0"), "max-nodes-total", "The most nodes in the cluster; 0 for no limit";
+        cores_total: Bounds = bounds("0:320000"), "cores-total", "The least and the most cores in the cluster";
+        memory_total: Bounds = bounds("0:6400000"), "memory-total", "The same for memory, in GiB";
+        enforces_min_size: bool = boolean("false"), "enforce-node-group-min-size", "Grow a group that is below its minimum";
+        forces_unregistered_out: bool = boolean("false"), "force-delete-unregistered-nodes", "Terminate an instance that never registers, even at its group's minimum";
+        first_backoff: Duration = period("5m"), "initial-node-group-backoff-duration", "How long a group is passed over after a failed scale-up";
+        longest_backoff: Duration = period("30m"), "max-node-group-backoff-duration", "That time doubles with each failure, up to this";
+        backoff_reset: Duration = period("3h"), "node-group-backoff-reset-timeout", "Failures are forgotten after this long";
+        ok_unready_count: usize = count("3"), "ok-total-unready-count", "This many unready nodes never stop the autoscaler";
+        /// In millionths of a percent.
+        max_unready_percentage: u32 = millionths("45"), "max-total-unready-percentage", "More than that stop it if they are more than this share";
 
-    "expander" expanders: Vec<Expander> = expanders("least-waste"), "How to choose among groups, in turn: least-waste, priority, most-pods, least-nodes, random";
-    "balance-similar-node-groups" balances_similar_groups: bool = boolean("false"), "Share new nodes among groups that are alike";
-    /// In millionths, as are the next two.
-    "memory-difference-ratio" memory_difference: u32 = millionths("0.015"), "By how much such groups may differ in memory";
-    "max-allocatable-difference-ratio" allocatable_difference: u32 = millionths("0.05"), "The same for what is allocatable";
-    "max-free-difference-ratio" free_difference: u32 = millionths("0.05"), "The same for what the daemons leave free";
-    "new-pod-scale-up-delay" new_pod_scale_up_delay: Duration = duration("0s"), "A younger pod causes no scale-up";
-    "expendable-pods-priority-cutoff" expendable_below: i32 = integer("-10"), "A pod of a lower priority causes no scale-up, and keeps no node";
-    "max-node-provision-time" max_provision_time: Duration = period("15m"), "How long a new node is waited for";
-    "max-nodes-per-scaleup" max_nodes_per_scale_up: usize = count("1000"), "The most nodes that one scan adds";
-    "max-nodes-total" max_nodes_total: usize = count("0"), "The most nodes in the cluster; 0 for no limit";
-    "cores-total" cores_total: Bounds = bounds("0:320000"), "The least and the most cores in the cluster";
-    "memory-total" memory_total: Bounds = bounds("0:6400000"), "The same for memory, in GiB";
-    "enforce-node-group-min-size" enforces_min_size: bool = boolean("false"), "Grow a group that is below its minimum";
-    "force-delete-unregistered-nodes" forces_unregistered_out: bool = boolean("false"), "Terminate an instance that never registers, even at its group's minimum";
-    "initial-node-group-backoff-duration" first_backoff: Duration = period("5m"), "How long a group is passed over after a failed scale-up";
-    "max-node-group-backoff-duration" longest_backoff: Duration = period("30m"), "That time doubles with each failure, up to this";
-    "node-group-backoff-reset-timeout" backoff_reset: Duration = period("3h"), "Failures are forgotten after this long";
-    "ok-total-unready-count" ok_unready_count: usize = count("3"), "This many unready nodes never stop the autoscaler";
-    /// In millionths of a percent.
-    "max-total-unready-percentage" max_unready_percentage: u32 = millionths("45"), "More than that stop it if they are more than this share";
-
-    "scale-down-enabled" scales_down: bool = boolean("true"), "Remove unneeded nodes";
-    "scale-down-unready-enabled" scales_down_unready: bool = boolean("true"), "Remove them also if they are not Ready";
-    /// In millionths, as is the next.
-    "scale-down-utilization-threshold" utilization_threshold: u32 = millionths("0.5"), "A node is needed while its pods request more than this share of its CPU or memory";
-    "scale-down-gpu-utilization-threshold" gpu_utilization_threshold: u32 = millionths("0.5"), "The same for a node with GPUs, of which only they count";
-    "ignore-daemonsets-utilization" ignores_daemons: bool = boolean("false"), "Leave DaemonSets' pods out of that share";
-    "ignore-mirror-pods-utilization" ignores_mirror_pods: bool = boolean("false"), "Leave static pods out of that share";
-    "scale-down-unneeded-time" unneeded_time: Duration = duration("10m"), "How long a node must be unneeded before it goes";
-    "scale-down-unready-time" unready_time: Duration = duration("20m"), "The same for a node that is not Ready";
-    "scale-down-delay-after-add" delay_after_add: Duration = duration("10m"), "No node goes for this long after a scale-up";
-    "scale-down-delay-after-delete" delay_after_delete: Duration = duration("0s"), "The same after a removal";
-    "scale-down-delay-after-failure" delay_after_failure: Duration = duration("3m"), "The same after a removal that failed";
-    "scale-down-delay-type-local" has_local_delays: Option<bool> = boolean(), "Those delays hold only for the group concerned [default: true; stock's is false]";
-    "skip-nodes-with-local-storage" skips_local_storage: bool = boolean("true"), "A pod with a hostPath or an emptyDir on disk keeps its node";
-    "skip-nodes-with-system-pods" skips_system_pods: bool = boolean("true"), "A young pod in kube-system without a PodDisruptionBudget keeps its node";
-    "blocking-system-pod-distruption-timeout" system_pod_timeout: Duration = duration("1h"), "For how long such a pod is young";
-    "skip-nodes-with-custom-controller-pods" skips_custom_controllers: bool = boolean("true"), "A pod of a custom controller keeps its node";
-    "min-replica-count" min_replica_count: usize = count("0"), "A pod of a smaller ReplicaSet or ReplicationController keeps its node";
-    "max-scale-down-parallelism" max_removals: usize = count("10"), "The most nodes that are being removed at once";
-    "max-drain-parallelism" max_drains: usize = count("1"), "The most of those that have pods to evict";
-    "max-bulk-soft-taint-count" max_soft_taints: usize = count("10"), "0 keeps the PreferNoSchedule taint off unneeded nodes";
-    "cordon-node-before-terminating" cordons: bool = boolean("true"), "Cordon a node as well as taint it";
-    "node-delete-delay-after-taint" delay_after_taint: Duration = duration("5s"), "The time for bindings in flight to land";
-    "max-pod-eviction-time" max_eviction_time: Duration = duration("2m"), "A drain is given up after this long without an eviction";
-    "max-graceful-termination-sec" max_grace_seconds: Option<usize> = count(), "The longest grace period of a pod in a scale-down [default: none, or 600 under the stock policy]";
-    "daemonset-eviction-for-empty-nodes" evicts_daemons_of_empty: bool = boolean("false"), "Evict DaemonSets' pods from an empty node before it goes";
-    "daemonset-eviction-for-occupied-nodes" evicts_daemons_of_drained: Option<bool> = boolean(), "The same for a node that was drained [default: true, unless its group has another program's termination hook]";
+        scales_down: bool = boolean("true"), "scale-down-enabled", "Remove unneeded nodes";
+        scales_down_unready: bool = boolean("true"), "scale-down-unready-enabled", "Remove them also if they are not Ready";
+        /// In millionths, as is the next.
+        utilization_threshold: u32 = millionths("0.5"), "scale-down-utilization-threshold", "A node is needed while its pods request more than this share of its CPU or memory";
+        gpu_utilization_threshold: u32 = millionths("0.5"), "scale-down-gpu-utilization-threshold", "The same for a node with GPUs, of which only they count";
+        ignores_daemons: bool = boolean("false"), "ignore-daemonsets-utilization", "Leave DaemonSets' pods out of that share";
+        ignores_mirror_pods: bool = boolean("false"), "ignore-mirror-pods-utilization", "Leave static pods out of that share";
+        unneeded_time: Duration = duration("10m"), "scale-down-unneeded-time", "How long a node must be unneeded before it goes";
+        unready_time: Duration = duration("20m"), "scale-down-unready-time", "The same for a node that is not Ready";
+        delay_after_add: Duration = duration("10m"), "scale-down-delay-after-add", "No node goes for this long after a scale-up";
+        delay_after_delete: Duration = duration("0s"), "scale-down-delay-after-delete", "The same after a removal";
+        delay_after_failure: Duration = duration("3m"), "scale-down-delay-after-failure", "The same after a removal that failed";
+        has_local_delays: Option<bool> = boolean(), "scale-down-delay-type-local", "Those delays hold only for the group concerned [default: true; stock's is false]";
+        skips_local_storage: bool = boolean("true"), "skip-nodes-with-local-storage", "A pod with a hostPath or an emptyDir on disk keeps its node";
+        skips_system_pods: bool = boolean("true"), "skip-nodes-with-system-pods", "A young pod in kube-system without a PodDisruptionBudget keeps its node";
+        system_pod_timeout: Duration = duration("1h"), "blocking-system-pod-distruption-timeout", "For how long such a pod is young";
+        skips_custom_controllers: bool = boolean("true"), "skip-nodes-with-custom-controller-pods", "A pod of a custom controller keeps its node";
+        min_replica_count: usize = count("0"), "min-replica-count", "A pod of a smaller ReplicaSet or ReplicationController keeps its node";
+        max_removals: usize = count("10"), "max-scale-down-parallelism", "The most nodes that are being removed at once";
+        max_drains: usize = count("1"), "max-drain-parallelism", "The most of those that have pods to evict";
+        max_soft_taints: usize = count("10"), "max-bulk-soft-taint-count", "0 keeps the PreferNoSchedule taint off unneeded nodes";
+        cordons: bool = boolean("true"), "cordon-node-before-terminating", "Cordon a node as well as taint it";
+        delay_after_taint: Duration = duration("5s"), "node-delete-delay-after-taint", "The time for bindings in flight to land";
+        max_eviction_time: Duration = duration("2m"), "max-pod-eviction-time", "A drain is given up after this long without an eviction";
+        max_grace_seconds: Option<usize> = count(), "max-graceful-termination-sec", "The longest grace period of a pod in a scale-down [default: none, or 600 under the stock policy]";
+        evicts_daemons_of_empty: bool = boolean("false"), "daemonset-eviction-for-empty-nodes", "Evict DaemonSets' pods from an empty node before it goes";
+        evicts_daemons_of_drained: Option<bool> = boolean(), "daemonset-eviction-for-occupied-nodes", "The same for a node that was drained [default: true, unless its group has another program's termination hook]";
+    }
 }
 
 const CANDIDATES: &str = "max-drain-parallelism sets how many occupied nodes can be unneeded at once";
@@ -182,7 +149,7 @@ pub struct NamedGroup {
 pub type TagFilter = Vec<(Name, Option<Name>)>;
 
 fn count(text: &str) -> Result<usize, String> {
-    up_to(u32::MAX, text).map(|count| count as usize)
+    whole(text).map(|count| count as usize)
 }
 
 fn integer(text: &str) -> Result<i32, String> {
@@ -208,9 +175,8 @@ fn expanders(text: &str) -> Result<Vec<Expander>, String> {
 }
 
 fn bounds(text: &str) -> Result<Bounds, String> {
-    let bounds = text
-        .split_once(':')
-        .and_then(|(min, max)| Some(Bounds { min: count(min).ok()?, max: count(max).ok()? }));
+    let range = |(min, max)| Some(Bounds { min: count(min).ok()?, max: count(max).ok()? });
+    let bounds = text.split_once(':').and_then(range);
     bounds.filter(|bounds| bounds.min <= bounds.max).ok_or("expected MIN:MAX, such as 0:100".to_owned())
 }
 

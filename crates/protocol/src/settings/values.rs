@@ -35,6 +35,11 @@ pub(super) fn period(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|period| !period.is_zero()).ok_or("expected more than 0s".to_owned())
 }
 
+/// With a longer period, every sample would come after a gap.
+pub(super) fn sampling_period(text: &str) -> Result<Duration, String> {
+    Some(period(text)?).filter(|gap| gap.as_secs() <= 15 * 60).ok_or("expected 15m at most".to_owned())
+}
+
 fn real(text: &str) -> Result<f64, String> {
     let real = f64::from_str(text).ok().filter(|real| real.is_finite() && *real >= 0.0);
     real.ok_or("expected a number that is 0 or more, such as 0.5".to_owned())
@@ -53,9 +58,8 @@ pub fn object_name(text: &str) -> Result<Name, String> {
     let is_inner = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
     let is_valid = text.bytes().next().is_some_and(is_inner)
         && text.bytes().all(|byte| is_inner(byte) || b"-.".contains(&byte));
-    is_valid
-        .then(|| text.into())
-        .ok_or("expected a name of lower-case letters, digits, '-' and '.'".to_owned())
+    let expected = "expected a name of lower-case letters, digits, '-' and '.'";
+    if is_valid { Ok(text.into()) } else { Err(expected.to_owned()) }
 }
 
 /// As Go reads it, where `:8085` is on every interface.
@@ -69,9 +73,15 @@ pub(super) fn interval(text: &str) -> Result<Option<Duration>, String> {
     real(text).map(|rate| (rate > 0.0).then(|| Duration::from_millis((1000.0 / rate).ceil() as u64)))
 }
 
-pub(super) fn up_to(most: u32, text: &str) -> Result<u32, String> {
-    u32::from_str(text)
-        .ok()
-        .filter(|value| *value <= most)
-        .ok_or(format!("expected a whole number from 0 to {most}"))
+pub(super) fn whole(text: &str) -> Result<u32, String> {
+    up_to(u32::MAX, text)
+}
+
+pub(super) fn percentage(text: &str) -> Result<u32, String> {
+    up_to(100, text)
+}
+
+fn up_to(most: u32, text: &str) -> Result<u32, String> {
+    let value = u32::from_str(text).ok().filter(|value| *value <= most);
+    value.ok_or_else(|| format!("expected a whole number from 0 to {most}"))
 }

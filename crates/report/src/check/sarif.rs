@@ -6,6 +6,7 @@ use std::path::{Component, Path};
 use holdfast_analysis::check::{Finding, Place, RULES, Rule, Verdict};
 use holdfast_model::{Map, digest};
 use holdfast_protocol::Severity;
+use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -91,7 +92,7 @@ fn uri(path: &Path, base: &Path) -> String {
         Component::RootDir => Some("file://".to_owned()),
         part => Some(utf8_percent_encode(&part.as_os_str().to_string_lossy(), ESCAPED).to_string()),
     };
-    path.components().filter_map(segment).collect::<Vec<_>>().join("/")
+    path.components().filter_map(segment).join("/")
 }
 
 #[cfg(test)]

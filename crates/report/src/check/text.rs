@@ -23,11 +23,8 @@ pub fn write(out: &mut impl Write, verdict: &Verdict) -> io::Result<()> {
     for findings in grouped(&verdict.findings, |finding| (finding.severity.name(), finding.rule.id)) {
         let Finding { severity, rule, .. } = findings[0];
         let heading = format!("{}: {} [{}]", severity.name(), rule.title, rule.id);
-        section(
-            out,
-            &heading,
-            grouped(findings, |finding| (&finding.message, &finding.remedy)).map(|alike| entry(&alike)),
-        )?;
+        let alike = grouped(findings, |finding| (&finding.message, &finding.remedy));
+        section(out, &heading, alike.map(|alike| entry(&alike)))?;
     }
     section(out, "Assumptions", verdict.assumptions.iter().map(plain))
 }

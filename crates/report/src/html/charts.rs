@@ -3,7 +3,7 @@
 use holdfast_ledger::Record;
 use holdfast_model::{Kind, Time, format_duration};
 use holdfast_protocol::{Cause, Disruption, Policy};
-use holdfast_sim::Footprint;
+use holdfast_sim::{Footprint, Steps};
 
 use crate::html::axis::Axis;
 use crate::html::outcome::Outcome;
@@ -47,22 +47,17 @@ fn ready_pods(outcome: &Outcome, axis: &Axis) -> Option<Chart> {
 
 /// Whether the gate would count it against the limit. Daemons that go with their node do not count.
 fn is_eviction(Disruption { subject, attribution, .. }: &Disruption) -> bool {
-    subject.kind == Kind::Pod
-        && match attribution.cause {
-            Cause::Preemption | Cause::Taint | Cause::Resize | Cause::Eviction => true,
-            Cause::ScaleDown | Cause::ZoneRebalance | Cause::Cloud => {
-                !subject.owners.iter().any(|owner| owner.starts_with("DaemonSet/"))
-            }
-            _ => false,
-        }
+    let is_daemon = subject.owners.iter().any(|owner| owner.starts_with("DaemonSet/"));
+    match attribution.cause {
+        _ if subject.kind != Kind::Pod => false,
+        Cause::Preemption | Cause::Taint | Cause::Resize | Cause::Eviction => true,
+        Cause::ScaleDown | Cause::ZoneRebalance | Cause::Cloud => !is_daemon,
+        _ => false,
+    }
 }
 
 /// How many of the disruptions that `counts` picks lie in the window that ends at each moment.
-fn in_window(
-    deaths: &[Record],
-    history: &History,
-    counts: impl Fn(&Disruption) -> bool,
-) -> Vec<(Time, usize)> {
+fn in_window(deaths: &[Record], history: &History, counts: impl Fn(&Disruption) -> bool) -> Steps<usize> {
     let window = |at: Time| history.allowance(at).map(|limit| limit.per);
     let times =
         deaths.iter().map(|record| &record.disruption).filter(|death| counts(death)).map(|death| death.at);
@@ -88,10 +83,8 @@ fn evictions(outcome: &Outcome, axis: &Axis) -> Option<Chart> {
     let all = in_window(&outcome.deaths, history, is_eviction);
     let paced = in_window(&outcome.deaths, history, |death| is_eviction(death) && can_wait(death));
     let (at, most) = all.iter().rev().max_by_key(|(_, count)| *count)?;
-    let peak = match most {
-        0 => "None.".to_owned(),
-        _ => format!("At most {most}, at {}.", axis.text(*at)),
-    };
+    let peak =
+        if *most == 0 { "None.".to_owned() } else { format!("At most {most}, at {}.", axis.text(*at)) };
     let allowed = if *most == 0 { last.pods } else { history.allowance(*at)?.pods };
     let meaning = match outcome.policy {
         Some(Policy::Stock) => format!("Stock has no limit; holdfast's would be {allowed}."),

@@ -2,20 +2,21 @@
 
 use std::cmp::Reverse;
 use std::iter;
-use std::time::Duration;
 
 use askama::Template;
 use holdfast_ledger::Record;
 use holdfast_model::text::counted;
-use holdfast_model::{Kind, Set, Time, format_duration};
-use holdfast_protocol::{Attribution, CausalStep, Cause, Disruption};
+use holdfast_model::{Kind, Set};
+use holdfast_protocol::{Attribution, CausalStep, Cause};
+use itertools::Itertools;
 
+use crate::chain::{death_step, gaps, with_death};
 use crate::html::axis::Axis;
 use crate::html::collapse::{Collapsible, Overflow};
 use crate::html::legend::Badge;
 use crate::html::outcome::Outcome;
 use crate::html::text::Text;
-use crate::layout::{group_by, node_of_pod};
+use crate::layout::{group_by, node_of_pod, noun};
 
 /// This many get elements of their own, and the others are plain text.
 const MAX_ENTRIES: usize = 300;
@@ -138,9 +139,8 @@ impl Reason {
     /// `None` if none of them gets an entry.
     fn new(alike: &[(usize, &Record)], axis: &Axis, anchors: &Anchors, is_open: bool) -> Option<Self> {
         let chosen = alike.iter().filter(|(index, _)| anchors.chosen.contains(index));
-        let entries: Vec<Entry> = chosen
-            .map(|(at, record)| Entry { anchor: anchors.of_entry(*at), is_open, ..Entry::new(record, axis) })
-            .collect();
+        let entry = |(index, record): &(usize, &Record)| Entry::new(record, axis, anchors.of_entry(*index));
+        let entries: Vec<Entry> = chosen.map(|one| Entry { is_open, ..entry(one) }).collect();
         let Attribution { certainty, actor, why, .. } = &alike.first()?.1.disruption.attribution;
         (!entries.is_empty()).then(|| Self {
             why: Text::new(why),
@@ -152,7 +152,7 @@ impl Reason {
 }
 
 impl Entry {
-    fn new(record: &Record, axis: &Axis) -> Self {
+    fn new(record: &Record, axis: &Axis, anchor: String) -> Self {
         let subject = &record.disruption.subject;
         let owner = subject.owners.last().map(|owner| format!("of {owner}"));
         let node = node_of_pod(subject).map(|node| format!("on {node}"));
@@ -161,56 +161,43 @@ impl Entry {
             Some(earliest) => format!("{} to {}", axis.text(earliest), axis.text(record.disruption.at)),
             None => axis.text(record.disruption.at),
         };
-        Self {
-            anchor: String::new(),
-            is_open: false,
-            when,
-            name: Text::new(format!("{} {}", subject.kind.name().to_lowercase(), subject.key)),
-            place: Text::new([owner, node, zone].into_iter().flatten().collect::<Vec<_>>().join(" ")),
-            steps: steps(record, axis),
-        }
+        let name = Text::new(format!("{} {}", noun(subject), subject.key));
+        let place = Text::new([owner, node, zone].into_iter().flatten().join(" "));
+        Self { anchor, is_open: false, when, name, place, steps: steps(record, axis) }
     }
 }
 
 /// The chain, with the death itself in its place.
 fn steps(record: &Record, axis: &Axis) -> Vec<Step> {
-    let Disruption { at, attribution, .. } = &record.disruption;
-    let end = record.last_step();
-    let end =
-        if attribution.chain.is_empty() { format!("{end}: {}", attribution.why) } else { end.to_owned() };
-    let death = CausalStep::new(record.not_before.is_none().then_some(*at), end);
-    let (earlier, chain) = attribution.chain.split_at(attribution.chain.len().saturating_sub(MAX_STEPS));
-    let skipped =
-        CausalStep::new(None, format!("{}, which -o json lists", counted(earlier.len(), "earlier step")));
-    // An owner's Event, or a call that is timed more finely, can come just after.
-    let place = chain.iter().position(|link| link.at > Some(*at + Duration::from_secs(2)));
-    let (before, after) = chain.split_at(place.unwrap_or(chain.len()));
-    let before = (!earlier.is_empty()).then_some(&skipped).into_iter().chain(before);
-
-    let mut last: Option<Time> = None;
-    let step = |link: &CausalStep| {
-        let gap = last.zip(link.at).map(|(last, at)| at.since(last)).filter(|gap| gap.as_millis() >= 100);
-        last = link.at.or(last);
-        Step {
-            when: link.at.map(|at| axis.text(at)).unwrap_or_default(),
-            gap: gap.map(|gap| format!("+{}", format_duration(gap))).unwrap_or_default(),
-            what: Text::new(&link.what),
-            is_death: *link == death,
-        }
+    let Attribution { why, chain, .. } = &record.disruption.attribution;
+    let mut death = death_step(record);
+    if chain.is_empty() {
+        death.what += &format!(": {why}");
+    }
+    let (earlier, chain) = chain.split_at(chain.len().saturating_sub(MAX_STEPS));
+    let mut chain = with_death(chain, record, death.clone());
+    if !earlier.is_empty() {
+        let skipped = counted(earlier.len(), "earlier step");
+        chain.insert(0, CausalStep::new(None, format!("{skipped}, which -o json lists")));
+    }
+    let step = |(link, gap): (&CausalStep, String)| Step {
+        when: link.at.map(|at| axis.text(at)).unwrap_or_default(),
+        gap,
+        what: Text::new(&link.what),
+        is_death: *link == death,
     };
-    before.chain([&death]).chain(after).map(step).collect()
+    chain.iter().zip(gaps(&chain)).map(step).collect()
 }
 
 fn as_text(record: &Record, axis: &Axis) -> impl Iterator<Item = String> {
     // Lazily, as there may be no room for it.
     iter::once(record).flat_map(|record| {
-        let Entry { when, name, place, steps, .. } = Entry::new(record, axis);
+        let Entry { when, name, place, steps, .. } = Entry::new(record, axis, String::new());
         let Attribution { certainty, actor, why, chain, .. } = &record.disruption.attribution;
         let why = (!chain.is_empty()).then(|| format!("  why: {why}"));
         let steps = steps.into_iter().map(|Step { when, what, .. }| format!("  {when}  {what}"));
-        iter::once(format!("{when}  {name} {place}, by {actor} ({})", certainty.name()))
-            .chain(why)
-            .chain(steps)
+        let first = format!("{when}  {name} {place}, by {actor} ({})", certainty.name());
+        iter::once(first).chain(why).chain(steps)
     })
 }
 
@@ -223,8 +210,7 @@ fn tally(all: &[(usize, &Record)], axis: &Axis) -> String {
             _ => "pod",
         }
     });
-    let counts: Vec<String> = nouns.iter().map(|(noun, same)| counted(same.len(), noun)).collect();
-    let times = || all.iter().map(|(_, record)| record.disruption.at);
-    let when = times().min().zip(times().max()).map(|(first, last)| axis.span(first, last));
-    format!("{} {}", counts.join(" and "), when.unwrap_or_default())
+    let counts = nouns.iter().map(|(noun, same)| counted(same.len(), noun)).join(" and ");
+    let times = all.iter().map(|(_, record)| record.disruption.at).minmax().into_option();
+    format!("{counts} {}", times.map(|(first, last)| axis.span(first, last)).unwrap_or_default())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use holdfast_ledger::Record;
 use holdfast_model::Kind;
 use holdfast_protocol::Cause;
 
@@ -31,13 +32,10 @@ pub(crate) fn causes(outcomes: &[Outcome]) -> BTreeSet<Badge> {
 
 pub(crate) fn compared(outcomes: &[Outcome]) -> Vec<Figure> {
     let deaths = |name, kind: Kind, cause: Option<Cause>| {
-        let count = |outcome: &Outcome| {
-            let all = outcome.deaths.iter().map(|record| &record.disruption);
-            all.filter(|death| {
-                death.subject.kind == kind && cause.is_none_or(|cause| death.attribution.cause == cause)
-            })
-            .count()
+        let counts = |Record { disruption: death, .. }: &&Record| {
+            death.subject.kind == kind && cause.is_none_or(|cause| death.attribution.cause == cause)
         };
+        let count = |outcome: &Outcome| outcome.deaths.iter().filter(counts).count();
         Figure { name, badge: cause.map(Badge), values: outcomes.iter().map(count).collect() }
     };
     let mut figures = Vec::new();

@@ -1,7 +1,7 @@
 //! A run, or the answer of `why`, as one HTML page that has no script and loads nothing.
 //!
-//! A [`Outcome`] holds the data. The other modules
-//! turn it into a bounded number of things to draw, and the templates only lay those out.
+//! An [`Outcome`] holds the data. The other modules turn it into a bounded number of things to draw, and the
+//! templates only lay those out.
 
 mod axis;
 mod charts;

@@ -114,6 +114,7 @@ impl Outcome {
 
     pub fn of_run(report: &Report, verdict: Verdict, circumstances: String) -> Self {
         let failed = |checked| Note { tone: Tone::Bad, title: format!("{checked}"), ..Note::default() };
+        let failures = report.failed_expectations().map(failed);
         let stuck = |is_stuck: fn(&PodState) -> bool| stuck(report.pods.iter().filter(|pod| is_stuck(pod)));
         Self {
             verdict,
@@ -121,10 +122,7 @@ impl Outcome {
             policy: Some(report.policy),
             origin: Some(report.began),
             concerns: vec![
-                Listing {
-                    heading: "Failed expectations",
-                    notes: report.failed_expectations().map(failed).collect(),
-                },
+                Listing { heading: "Failed expectations", notes: failures.collect() },
                 Listing { heading: "Broken promises", notes: findings(&report.breaches) },
                 Listing { heading: "Findings", notes: findings(&report.findings) },
                 Listing { heading: "Pending", notes: stuck(|pod| pod.phase == Phase::Pending) },

@@ -104,9 +104,7 @@ impl Section {
     fn new(heading: &'static str, outcomes: &[Outcome], notes: &[&[Note]]) -> Option<Self> {
         let cells = match notes {
             [only] => vec![("", Notes::new(only))],
-            [first, rest @ ..] if rest.iter().all(|next| next == first) => {
-                vec![("both", Notes::new(first))]
-            }
+            [first, rest @ ..] if rest.iter().all(|next| next == first) => vec![("both", Notes::new(first))],
             _ => outcomes.iter().map(policy).zip(notes.iter().copied().map(Notes::new)).collect(),
         };
         cells.iter().any(|(_, notes)| notes.is_some()).then_some(Self { heading, cells })

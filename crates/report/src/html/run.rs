@@ -47,10 +47,9 @@ impl History {
         let (mut workloads, mut all_counts) = (Map::default(), Vec::new());
         for Track { namespace, object, is_batch, steps } in &report.timeline.workloads {
             let name = workload_name(object, namespace);
-            let counts: Steps<PodCount> = steps
-                .iter()
-                .map(|step| (step.at, PodCount { ready: step.ready, wanted: step.wanted }))
-                .collect();
+            let counts =
+                steps.iter().map(|step| (step.at, PodCount { ready: step.ready, wanted: step.wanted }));
+            let counts: Steps<PodCount> = counts.collect();
             let first_death = deaths.get(&name).and_then(|all| all.first()).map(|death| death.at);
             let workload = Workload::new(began, &counts, *is_batch, first_death);
             if workload.states.iter().any(|(_, state)| *state != State::Absent) {
@@ -153,10 +152,8 @@ fn total(all: &[Steps<PodCount>]) -> Steps<PodCount> {
     let mut sum = PodCount::default();
     let step = |at_once: &[(Time, PodCount, PodCount)]| {
         for (_, old, new) in at_once {
-            sum = PodCount {
-                ready: sum.ready + new.ready - old.ready,
-                wanted: sum.wanted + new.wanted - old.wanted,
-            };
+            sum.ready = sum.ready + new.ready - old.ready;
+            sum.wanted = sum.wanted + new.wanted - old.wanted;
         }
         (at_once[0].0, sum)
     };

@@ -8,7 +8,8 @@ use askama::Template;
 use holdfast_ledger::Record;
 use holdfast_model::text::counted;
 use holdfast_model::{Kind, Map, Time, format_duration};
-use holdfast_protocol::Cause;
+use holdfast_protocol::{Cause, Disruption};
+use itertools::Itertools;
 
 use crate::html::axis::{Axis, Percent};
 use crate::html::collapse::{Collapsible, Overflow};
@@ -134,11 +135,14 @@ impl TimelineBuilder<'_> {
         all
     }
 
+    fn death(&self, index: &usize) -> &Disruption {
+        &self.outcome.deaths[*index].disruption
+    }
+
     /// Interleaves nodes by cause and state, so that fifty that were drained do not hide one that failed.
     fn varied(&self, objects: Map<String, ObjectHistory>) -> Map<String, ObjectHistory> {
         let kinds = group_by(objects, |(_, object)| {
-            let causes =
-                object.deaths.iter().map(|index| self.outcome.deaths[*index].disruption.attribution.cause);
+            let causes = object.deaths.iter().map(|index| self.death(index).attribution.cause);
             (causes.collect::<BTreeSet<Cause>>(), self.worst(object).map(|(state, _)| state))
         });
         let mut turns: Vec<_> = kinds.into_values().flat_map(|alike| alike.into_iter().enumerate()).collect();
@@ -176,7 +180,7 @@ impl TimelineBuilder<'_> {
 
     /// The sort key of a row. Disruptions rank first, so that what was broken all along does not hide them.
     fn interest(&self, object: &ObjectHistory) -> impl Ord + use<> {
-        let is_lost = |index: &usize| self.outcome.deaths[*index].disruption.subject.kind == Kind::Node;
+        let is_lost = |index: &usize| self.death(index).subject.kind == Kind::Node;
         let worst = self.worst(object);
         (
             object.is_eventful(),
@@ -212,12 +216,12 @@ impl TimelineBuilder<'_> {
     }
 
     fn summary(&self, object: &ObjectHistory) -> String {
-        let subjects = object.deaths.iter().map(|index| &self.outcome.deaths[*index].disruption);
+        let subjects = object.deaths.iter().map(|index| self.death(index));
         let (removals, pods): (Vec<_>, Vec<_>) = subjects.partition(|death| death.subject.kind == Kind::Node);
         let removed = removals.last().map(|death| format!("removed at {}", self.axis.text(death.at)));
         let disrupted = (!pods.is_empty()).then(|| counted(pods.len(), "disruption"));
         let state = removed.or_else(|| self.worst_in_words(object));
-        [state, disrupted].into_iter().flatten().collect::<Vec<_>>().join(", ")
+        [state, disrupted].into_iter().flatten().join(", ")
     }
 
     fn worst_in_words(&self, object: &ObjectHistory) -> Option<String> {
@@ -228,10 +232,8 @@ impl TimelineBuilder<'_> {
             (State::Absent | State::Ready | State::Unwatched, ..) => return None,
             (State::Starting, ..) => format!("started in {}", format_duration(length)),
             (State::Short, Some(PodCount { ready, wanted }), lasting) => {
-                format!(
-                    "down to {ready} of {wanted} ready{}",
-                    lasting.map_or("", |_| " and short at the end")
-                )
+                let still = if lasting.is_some() { " and short at the end" } else { "" };
+                format!("down to {ready} of {wanted} ready{still}")
             }
             (_, _, Some(since)) => format!("{} from {since} on", state.name()),
             _ => format!("{} for {}", state.name(), format_duration(length)),
@@ -239,16 +241,10 @@ impl TimelineBuilder<'_> {
     }
 
     fn row(&self, name: &str, object: &ObjectHistory) -> TimelineRow {
-        let deaths = &self.outcome.deaths;
-        let by_cause =
-            group_by(object.deaths.iter().copied(), |index| deaths[*index].disruption.attribution.cause);
-        TimelineRow {
-            name: Text::new(name),
-            summary: Text::new(self.summary(object)),
-            bands: self.bands(object),
-            layers: self
-                .layers(by_cause.iter().flat_map(|(cause, indices)| self.marks(*cause, indices)).collect()),
-        }
+        let by_cause = group_by(object.deaths.iter().copied(), |index| self.death(index).attribution.cause);
+        let marks = by_cause.iter().flat_map(|(cause, indices)| self.marks(*cause, indices)).collect();
+        let (name, summary) = (Text::new(name), Text::new(self.summary(object)));
+        TimelineRow { name, summary, bands: self.bands(object), layers: self.layers(marks) }
     }
 
     fn layers(&self, mut marks: Vec<Mark>) -> Vec<Vec<Mark>> {
@@ -288,16 +284,14 @@ impl TimelineBuilder<'_> {
     }
 
     fn marks(&self, cause: Cause, mut indices: &[usize]) -> Vec<Mark> {
-        let death = |index: &usize| &self.outcome.deaths[*index].disruption;
+        let death = |index: &usize| self.death(index);
         let mut marks = Vec::new();
         while let [index, ..] = indices {
             let (first, left) = (death(index), self.axis.place(death(index).at));
             let is_close = |other: &&usize| self.axis.place(death(other).at).0 < left.0 + self.mark_width;
             let (close, later) = indices.split_at(indices.iter().take_while(is_close).count());
-            let others = match close.len() - 1 {
-                0 => String::new(),
-                count => format!(" and {count} more"),
-            };
+            let others =
+                if close.len() > 1 { format!(" and {} more", close.len() - 1) } else { String::new() };
             let when = self.axis.span(first.at, close.last().map_or(first, death).at);
             marks.push(Mark {
                 left,

@@ -143,13 +143,7 @@ pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io
         pods: report.pods.iter().map(pod).collect(),
         disruptions: report.disruptions.iter().map(|death| json::death(epoch, death)).collect(),
         resizes: report.resizes.iter().map(|resized| resize(report.began, resized)).collect(),
-        scale_ups: (report.scale_ups.iter())
-            .map(|scale_up| ScaleUp {
-                at: seconds(scale_up.at.since(report.began)),
-                group: &scale_up.group,
-                added: scale_up.added,
-            })
-            .collect(),
+        scale_ups: report.scale_ups.iter().map(|step| scale_up(report.began, step)).collect(),
         expectations: report.expectations.iter().map(expectation).collect(),
         findings: failed.chain(report.breaches.iter().chain(&report.findings).cloned()).map(entry).collect(),
         assumptions: &report.assumptions,
@@ -162,14 +156,13 @@ fn group(group: &GroupState) -> Group<'_> {
     Group { name: &group.name, min_size: group.min, max_size: group.max, target: group.target, instances }
 }
 
+fn scale_up(began: Time, step: &holdfast_sim::ScaleUp) -> ScaleUp<'_> {
+    ScaleUp { at: seconds(step.at.since(began)), group: &step.group, added: step.added }
+}
+
 fn node(began: Time, node: &NodeState) -> Node<'_> {
-    Node {
-        name: &node.name,
-        ready: node.ready,
-        zone: node.zone.as_deref(),
-        group: node.group.as_deref(),
-        why: node.why(began),
-    }
+    let (zone, group) = (node.zone.as_deref(), node.group.as_deref());
+    Node { name: &node.name, ready: node.ready, zone, group, why: node.why(began) }
 }
 
 fn pod(pod: &PodState) -> Pod<'_> {
@@ -202,13 +195,8 @@ fn amounts(amounts: &Resources) -> Amounts {
     Amounts { cpu_millis: amounts.amount(&Resource::Cpu), memory_bytes: amounts.amount(&Resource::Memory) }
 }
 
-fn expectation(checked: &Checked) -> Expectation<'_> {
-    Expectation {
-        object: &checked.object,
-        expected: &checked.expected,
-        actual: checked.actual,
-        met: checked.is_met,
-    }
+fn expectation(Checked { object, expected, actual, is_met, .. }: &Checked) -> Expectation<'_> {
+    Expectation { object, expected, actual: *actual, met: *is_met }
 }
 
 fn entry(Finding { severity, rule, object, message }: Finding) -> FindingEntry {

@@ -15,12 +15,10 @@ pub(crate) fn entries(stats: &RunStatistics) -> impl Iterator<Item = Entry> {
     let RunStatistics { runs, unsettled, .. } = *stats;
     let count = |range| Some(between(range, |count: usize| count.to_string()));
     let time = |range: Option<Range<Duration>>| range.map(|range| between(range, format_duration));
+    let outage = stats.longest_outage.filter(|range| !range.most.is_zero());
     let figures = [
         ("the drain takes", time(stats.drained_after)),
-        (
-            "the longest spell at zero that ends",
-            time(stats.longest_outage.filter(|range| !range.most.is_zero())),
-        ),
+        ("the longest spell at zero that ends", time(outage)),
         ("pods that die", count(stats.pods_died)),
         ("pods Pending at the end", count(stats.pods_pending)),
         ("nodes at the end", count(stats.nodes)),
@@ -82,6 +80,9 @@ struct FindingCount<'a> {
 pub(crate) fn json(stats: &RunStatistics) -> Option<Runs<'_>> {
     let count = |Range { least, most }| Bounds { min: least, max: most };
     let time = |Range { least, most }| Bounds { min: seconds(least), max: seconds(most) };
+    let findings = stats.findings.iter().map(|((severity, rule, object), &Frequency { runs, seed })| {
+        FindingCount { rule: rule.name(), severity: severity.name(), object, runs, seed }
+    });
     (stats.runs > 1).then(|| Runs {
         count: stats.runs,
         failed: stats.failed,
@@ -92,14 +93,6 @@ pub(crate) fn json(stats: &RunStatistics) -> Option<Runs<'_>> {
         settled_at: stats.settled_after.map(time),
         drain_seconds: stats.drained_after.map(time),
         longest_outage_seconds: stats.longest_outage.map(time),
-        findings: (stats.findings.iter())
-            .map(|((severity, rule, object), &Frequency { runs, seed })| FindingCount {
-                rule: rule.name(),
-                severity: severity.name(),
-                object,
-                runs,
-                seed,
-            })
-            .collect(),
+        findings: findings.collect(),
     })
 }

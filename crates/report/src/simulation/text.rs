@@ -5,13 +5,13 @@ use std::io::{self, Write};
 use holdfast_model::text::{counted, printable, some_of};
 use holdfast_model::vertical::SIZED;
 use holdfast_model::{Kind, Map, Phase, Resource, Time, format_duration};
-use holdfast_protocol::{Cause, Disruption, Finding};
+use holdfast_protocol::{Attribution, Cause, Disruption, Finding};
 use holdfast_sim::whatif::Grade;
 use holdfast_sim::{Ending, GroupState, PodState, Report, Resized, RunStatistics, ScaleUp};
 
 use super::{runs, whatif};
 use crate::html::Verdict;
-use crate::layout::{Entry, by_owner, grouped, place, plain, section};
+use crate::layout::{Entry, by_owner, count_by_cause, grouped, noun, place, plain, section};
 
 pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io::Result<()> {
     let judgement = report.judgement.as_ref();
@@ -28,27 +28,18 @@ pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io
     section(out, "Broken promises", report.breaches.iter().map(finding))?;
     section(out, "Nodes drained", judgement.iter().flat_map(|judged| whatif::drains(report.began, judged)))?;
     section(out, "Died", deaths(report))?;
-    section(
-        out,
-        "Pending",
-        grouped(pending, |pod| (&pod.why, &pod.no_scale_up)).map(|group| waiting(&group)),
-    )?;
-    section(
-        out,
-        "Still terminating",
-        by_owner(terminating(report).filter(is_news).map(|pod| (&pod.key, pod.owners.last()))).map(plain),
-    )?;
+    let pending = grouped(pending, |pod| (&pod.why, &pod.no_scale_up));
+    section(out, "Pending", pending.map(|group| waiting(&group)))?;
+    let terminating = terminating(report).filter(is_news).map(|pod| (&pod.key, pod.owners.last()));
+    section(out, "Still terminating", by_owner(terminating).map(plain))?;
     section(out, "Resized", resizes(report))?;
     section(out, "Scaled up", scale_ups(report))?;
     section(out, "Node groups", node_groups(report))?;
     section(out, "Findings", findings(judgement.is_none()))?;
     let before = judgement.map_or(&[][..], |judged| &judged.before);
     section(out, "Not the action's doing", before.iter().map(plain))?;
-    section(
-        out,
-        "Assumptions",
-        report.assumptions.iter().filter(|assumption| !before.contains(&assumption.message)).map(plain),
-    )
+    let assumptions = report.assumptions.iter().filter(|assumption| !before.contains(&assumption.message));
+    section(out, "Assumptions", assumptions.map(plain))
 }
 
 fn terminating(report: &Report) -> impl Iterator<Item = &PodState> {
@@ -78,20 +69,12 @@ fn summary(report: &Report) -> Verdict {
     let (kills, dead): (Vec<_>, Vec<_>) = (report.disruptions.iter())
         .filter(|death| death.subject.kind == Kind::Pod)
         .partition(|death| death.attribution.cause == Cause::Oom);
-    let causes: Vec<_> = grouped(dead, |death| death.attribution.cause)
-        .map(|group| (group.len(), group[0].attribution.cause.name()))
-        .collect();
-    let mut parts = vec![match causes[..] {
+    let count = counted(dead.len(), "pod");
+    let causes: Vec<_> = grouped(dead, |death| death.attribution.cause).collect();
+    let mut parts = vec![match &causes[..] {
         [] => "no pod died".to_owned(),
-        [(count, cause)] => format!("{} died ({cause})", counted(count, "pod")),
-        _ => {
-            let by_cause: Vec<_> = causes.iter().map(|(count, cause)| format!("{count} {cause}")).collect();
-            format!(
-                "{} pods died ({})",
-                causes.iter().map(|(count, _)| count).sum::<usize>(),
-                by_cause.join(", ")
-            )
-        }
+        [only] => format!("{count} died ({})", only[0].attribution.cause.name()),
+        _ => format!("{count} died ({})", count_by_cause(&causes)),
     }];
     parts.extend((!kills.is_empty()).then(|| counted(kills.len(), "OOM kill")));
     parts.push(match pending {
@@ -105,10 +88,8 @@ fn summary(report: &Report) -> Verdict {
         (all, 0) => Some(format!("{} met", counted(all, "expectation"))),
         (all, failed) => Some(format!("{failed} of {} failed", counted(all, "expectation"))),
     });
-    parts.extend(
-        (!report.breaches.is_empty())
-            .then(|| format!("{} broken", counted(report.breaches.len(), "promise"))),
-    );
+    let broken = report.breaches.len();
+    parts.extend((broken > 0).then(|| format!("{} broken", counted(broken, "promise"))));
     let errors = report.errors();
     for (count, noun) in [(errors, "error"), (report.findings.len() - errors, "warning")] {
         parts.extend((count > 0).then(|| counted(count, noun)));
@@ -138,11 +119,8 @@ pub(crate) fn circumstances(report: &Report, stats: &RunStatistics) -> String {
         RunStatistics { runs, failed, .. } => format!(", the worst of {runs} runs, of which {failed} failed"),
     };
     let (pods, nodes) = (counted(running, "pod"), counted(report.nodes.len(), "node"));
-    format!(
-        "{ending} with {pods} running on {nodes}. Policy {}, seed {}{among}.",
-        report.policy.name(),
-        report.seed
-    )
+    let (policy, seed) = (report.policy.name(), report.seed);
+    format!("{ending} with {pods} running on {nodes}. Policy {policy}, seed {seed}{among}.")
 }
 
 fn span(began: Time, first: Time, last: Time) -> String {
@@ -176,18 +154,13 @@ fn deaths(report: &Report) -> impl Iterator<Item = Entry> {
 fn died(began: Time, group: &[&Disruption]) -> Entry {
     let first = group[0];
     let when = span(began, first.at, group[group.len() - 1].at);
-    let what = match first.attribution.cause {
-        Cause::Oom => counted(group.len(), "kill"),
-        _ => counted(group.len(), &first.subject.kind.name().to_lowercase()),
-    };
-    let mut lines = vec![format!("why: {}", first.attribution.why)];
+    let Attribution { cause, actor, why, .. } = &first.attribution;
+    let noun = if *cause == Cause::Oom { "kill".to_owned() } else { noun(&first.subject) };
+    let mut lines = vec![format!("why: {why}")];
     // One pod can be killed for lack of memory many times.
     let subjects = grouped(group, |death| &death.subject.uid).map(|same| &same[0].subject);
     lines.extend(by_owner(subjects.map(|subject| (&subject.key, subject.owners.last()))));
-    Entry(
-        format!("{what} {when}, by {} ({})", first.attribution.actor, first.attribution.cause.name()),
-        lines,
-    )
+    Entry(format!("{} {when}, by {actor} ({})", counted(group.len(), &noun), cause.name()), lines)
 }
 
 fn resized(began: Time, group: &[&Resized]) -> Entry {
@@ -214,11 +187,8 @@ fn scaled_up(began: Time, all: &[&ScaleUp]) -> Entry {
 
 fn node_group(report: &Report, GroupState { name, min, max, target, instances, .. }: &GroupState) -> Entry {
     let nodes: Vec<_> = report.nodes.iter().filter(|node| node.group.as_ref() == Some(name)).collect();
-    let first = format!(
-        "{name}: {} on {}, with a target of {target} (min {min}, max {max})",
-        counted(nodes.len(), "node"),
-        counted(instances.len(), "instance"),
-    );
+    let size = format!("{} on {}", counted(nodes.len(), "node"), counted(instances.len(), "instance"));
+    let first = format!("{name}: {size}, with a target of {target} (min {min}, max {max})");
     let reasons = nodes.iter().filter_map(|node| Some((&node.name, node.why(report.began)?)));
     let lines = grouped(reasons, |(_, why)| why.clone())
         .map(|alike| format!("{}: {}", some_of(alike.iter().map(|(name, _)| name)), alike[0].1));

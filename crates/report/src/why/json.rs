@@ -7,6 +7,7 @@ use holdfast_control::ForecastTerm;
 use holdfast_ledger::{BlindSpot, Record};
 use holdfast_model::autoscaler::ScaleDownStage;
 use holdfast_protocol::Assumption;
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Number, Value};
 
@@ -103,15 +104,10 @@ pub fn write<'a>(out: &mut impl Write, answer: &'a Answer) -> io::Result<()> {
     let alive = |why::Alive { subject, forecast, scale_down, guard }: &'a why::Alive| Alive {
         identity: json::identity(subject),
         state: forecast.state,
-        why: [
-            guard.as_ref().map(|status| &*status.why),
-            scale_down.as_ref().map(|status| &*status.why),
-            Some(&forecast.why),
-        ]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join("; "),
+        why: (guard.iter().map(|status| &status.why))
+            .chain(scale_down.iter().map(|status| &status.why))
+            .chain([&forecast.why])
+            .join("; "),
         scale_down: scale_down.as_ref().map(to_scale_down),
         slow_starts: guard.as_ref().map(slow_starts),
         deadline: forecast.deadline.map(time),

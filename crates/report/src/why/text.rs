@@ -2,18 +2,18 @@
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
-use std::time::Duration;
 
 use holdfast_analysis::why::{Alive, Answer, Epoch, GuardStatus, ScaleDownStatus};
 use holdfast_control::{EvictionForecast, ForecastTerm};
 use holdfast_ledger::{BlindSpot, Record};
 use holdfast_model::autoscaler::ScaleDownStage;
 use holdfast_model::text::{counted, printable, some_of};
-use holdfast_model::{Kind, Time, format_duration};
-use holdfast_protocol::{Attribution, CausalStep, Disruption, Subject};
+use holdfast_model::{Kind, format_duration};
+use holdfast_protocol::{Attribution, CausalStep, Disruption};
 
+use crate::chain::{death_step, gaps, with_death};
 use crate::html::{Tone, Verdict};
-use crate::layout::{Entry, by_owner, grouped, node_of_pod, plain, section};
+use crate::layout::{Entry, by_owner, count_by_cause, grouped, node_of_pod, noun, plain, section};
 
 pub fn write(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
     let epoch = answer.epoch;
@@ -44,32 +44,22 @@ pub(crate) fn blind_spots(Answer { epoch, blind_spots, .. }: &Answer) -> impl It
 
 /// The commonest first.
 fn by_cause(answer: &Answer) -> Vec<Vec<&Disruption>> {
-    let mut groups: Vec<_> =
-        grouped(answer.deaths.iter().map(|record| &record.disruption), |death| death.attribution.cause)
-            .collect();
+    let deaths = answer.deaths.iter().map(|record| &record.disruption);
+    let mut groups: Vec<_> = grouped(deaths, |death| death.attribution.cause).collect();
     groups.sort_by_key(|group| Reverse(group.len()));
     groups
 }
 
 pub(crate) fn verdict(answer: &Answer) -> Verdict {
-    let causes: Vec<String> = by_cause(answer)
-        .iter()
-        .map(|group| format!("{} {}", group.len(), group[0].attribution.cause.name()))
-        .collect();
     let mut parts = vec![match answer.deaths.len() {
         0 => "no death is known".to_owned(),
-        count => format!("{} ({})", counted(count, "death"), causes.join(", ")),
+        count => format!("{} ({})", counted(count, "death"), count_by_cause(&by_cause(answer))),
     }];
-    parts.extend(
-        grouped(&answer.alive, |alive| (alive.subject.kind, state(alive)))
-            .map(|group| format!("{} {}", counted(group.len(), &noun(&group[0].subject)), state(group[0]))),
-    );
+    for group in grouped(&answer.alive, |alive| (alive.subject.kind, state(alive))) {
+        parts.push(format!("{} {}", counted(group.len(), &noun(&group[0].subject)), state(group[0])));
+    }
     let word = answer.target.as_ref().map_or("All".to_owned(), ToString::to_string);
     Verdict { tone: Tone::Plain, word, sentence: format!("{}.", parts.join(", ")) }
-}
-
-fn noun(subject: &Subject) -> String {
-    subject.kind.name().to_lowercase()
 }
 
 fn state(Alive { subject, forecast, scale_down, guard }: &Alive) -> String {
@@ -82,10 +72,8 @@ fn state(Alive { subject, forecast, scale_down, guard }: &Alive) -> String {
     format!("{}{health}{stage}", forecast.state)
 }
 
-fn died(
-    epoch: Epoch,
-    record @ Record { disruption: Disruption { at, subject, attribution }, not_before, .. }: &Record,
-) -> Entry {
+fn died(epoch: Epoch, record: &Record) -> Entry {
+    let Record { disruption: Disruption { at, subject, attribution }, not_before, .. } = record;
     let Attribution { cause, certainty, actor, why, chain } = attribution;
     let owner = subject.owners.last().map(|owner| format!(" of {owner}")).unwrap_or_default();
     let place = node_of_pod(subject).map(|node| format!(" on {node}")).unwrap_or_default();
@@ -96,31 +84,18 @@ fn died(
     let mut lines =
         vec![format!("cause: {} ({}), by {actor}", cause.name(), certainty.name()), format!("why: {why}")];
     if !chain.is_empty() {
-        let end = record.last_step();
-        let mut links = chain.clone();
-        // An owner's Event, or a call that is timed more finely, can come just after.
-        let place = links.iter().position(|link| link.at > Some(*at + Duration::from_secs(2)));
-        links.insert(place.unwrap_or(links.len()), CausalStep::new(not_before.is_none().then_some(*at), end));
-        lines.extend(timeline(epoch, &links));
+        lines.extend(timeline(epoch, &with_death(chain, record, death_step(record))));
     }
     Entry(format!("{} {}{owner}{place}, {when}", noun(subject), subject.key), lines)
 }
 
 /// Each step with its time, and how long it came after the one before.
 fn timeline(epoch: Epoch, links: &[CausalStep]) -> Vec<String> {
-    let mut last: Option<Time> = None;
-    let row = |link: &CausalStep| {
-        let gap = last.zip(link.at).map(|(last, at)| at.since(last)).filter(|gap| gap.as_millis() >= 100);
-        let gap = gap.map(|gap| format!("+{}", format_duration(gap)));
-        last = link.at.or(last);
-        [link.at.map(|at| epoch.text(at)).unwrap_or_default(), gap.unwrap_or_default()]
-    };
-    let rows: Vec<[String; 2]> = links.iter().map(row).collect();
+    let times = links.iter().map(|link| link.at.map(|at| epoch.text(at)).unwrap_or_default());
+    let rows: Vec<[String; 2]> = times.zip(gaps(links)).map(Into::into).collect();
     let [time, gap] = [0, 1].map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    rows.iter()
-        .zip(links)
-        .map(|([at, after], link)| format!("  {at:<time$}  {after:>gap$}  {}", link.what))
-        .collect()
+    let rows = rows.iter().zip(links);
+    rows.map(|([at, after], link)| format!("  {at:<time$}  {after:>gap$}  {}", link.what)).collect()
 }
 
 pub(crate) fn alive(epoch: Epoch, group: &[&Alive]) -> Entry {
@@ -155,12 +130,9 @@ fn summary(epoch: Epoch, group: &[&Disruption]) -> Entry {
     let tally = |key: fn(&Disruption) -> &str| {
         some_of(grouped(group, |death| key(death)).map(|same| format!("{} ({})", key(same[0]), same.len())))
     };
+    let actors = tally(|death| &death.attribution.actor);
     let mut lines = vec![
-        format!(
-            "by: {}; certainty: {}",
-            tally(|death| &death.attribution.actor),
-            tally(|death| death.attribution.certainty.name())
-        ),
+        format!("by: {actors}; certainty: {}", tally(|death| death.attribution.certainty.name())),
         format!("the last, at {}: {}", epoch.text(last.at), last.attribution.why),
     ];
     lines.extend(by_owner(group.iter().map(|death| (&death.subject.key, death.subject.owners.last()))));

@@ -42,7 +42,7 @@ pub(super) struct Session<'a> {
 }
 
 /// A reference to one version of a launch template.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct LaunchTemplate {
     /// The parameter that names it, and its value.
     pub(super) key: (&'static str, Name),
