@@ -62,10 +62,8 @@ impl FromStr for Target {
             (None, _) if word.contains('.') => Scope::Owner(bare),
             (None, _) => {
                 let advice = "give a custom owner with its group, as in rollout.argoproj.io";
-                return Err(format!(
-                    "there is no kind {word:?} ({advice}){}",
-                    suggestion(word, COMMON_KINDS)
-                ));
+                let hint = suggestion(word, COMMON_KINDS);
+                return Err(format!("there is no kind {word:?} ({advice}){hint}"));
             }
         };
         Ok(Self { scope, name: name.into() })
@@ -81,14 +79,10 @@ impl fmt::Display for Target {
 impl Target {
     /// `kind` is a value that `Target::kind` returned.
     pub(crate) fn new(kind: &str, name: &str) -> Self {
-        let scope = match kind {
-            "pod" => Scope::Pod,
-            "node" => Scope::Node,
-            "zone" => Scope::Zone,
-            "namespace" => Scope::Namespace,
-            _ => Scope::Owner(kind.to_owned()),
-        };
-        Self { scope, name: name.into() }
+        let target = |scope| Self { scope, name: name.into() };
+        let known = [Scope::Pod, Scope::Node, Scope::Zone, Scope::Namespace].map(target);
+        let known = known.into_iter().find(|known| known.kind() == kind);
+        known.unwrap_or_else(|| target(Scope::Owner(kind.to_owned())))
     }
 
     pub(crate) fn kind(&self) -> &str {

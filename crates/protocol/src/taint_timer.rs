@@ -89,10 +89,13 @@ pub struct Tolerance {
 enum TolerationSource {
     #[error("set on the pod")]
     Pod,
+    /// The template of this owner.
     #[error("set in the template of {0}")]
     Template(String),
+    /// This flag of the API server.
     #[error("not in its template: kube-apiserver fills it in from {0}")]
     Default(&'static str),
+    /// The flag, unless the pod's manifest had the very same toleration.
     #[error("from its manifest or else from kube-apiserver's {0}")]
     PodOrDefault(&'static str),
 }

@@ -51,22 +51,26 @@ impl Answer {
         let (dead, others): (Vec<&Alive>, Vec<&Alive>) = nodes.partition(is_dead);
         let unexplained: Vec<&Alive> = others.into_iter().filter(|node| node.scale_down.is_none()).collect();
         let names = |nodes: &[&Alive]| some_of(nodes.iter().map(|node| &node.subject.key));
-        let mut assume = |nodes: &[&Alive], message: String| {
-            let objects = nodes.iter().map(|node| format!("Node/{}", node.subject.key));
-            self.assumptions
-                .extend((!nodes.is_empty()).then(|| Topic::Evidence.assume(message).about(objects)));
-        };
-        let message = format!(
-            "The termination of {} has begun, but the Node object has not been deleted",
-            names(&dead)
-        );
-        assume(&dead, message);
-        let message = format!(
-            "No autoscaler says what keeps {}: holdfast's leaves a note on each node of its groups, and \
-             stock's only taints one that is unneeded or being removed",
-            names(&unexplained)
-        );
-        assume(&unexplained, message);
+        let objects =
+            |nodes: Vec<&Alive>| nodes.iter().map(|node| format!("Node/{}", node.subject.key)).collect();
+        if !dead.is_empty() {
+            let names = names(&dead);
+            let message =
+                format!("The termination of {names} has begun, but the Node object has not been deleted");
+            self.assumptions.push(Assumption { topic: Topic::Evidence, objects: objects(dead), message });
+        }
+        if !unexplained.is_empty() {
+            let message = format!(
+                "No autoscaler says what keeps {}: holdfast's leaves a note on each node of its groups, and \
+                 stock's only taints one that is unneeded or being removed",
+                names(&unexplained)
+            );
+            self.assumptions.push(Assumption {
+                topic: Topic::Evidence,
+                objects: objects(unexplained),
+                message,
+            });
+        }
     }
 
     /// Of the namespaces that have the target, keeps `home` if it is one.
