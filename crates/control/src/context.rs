@@ -6,8 +6,8 @@ use holdfast_model::Time;
 use holdfast_protocol::telemetry::Observation;
 use holdfast_protocol::{Output, Reason, Settings};
 
-use crate::disruption::surge::Released;
-use crate::gate::{Abandoned, Gate};
+use crate::gate::{Abandoned, AsGateContext, Gate, GateContext};
+use crate::released::Released;
 use crate::scale_up_outlook::ScaleUpOutlook;
 use crate::view::View;
 use crate::writes::Writes;
@@ -35,6 +35,13 @@ impl LoopContext {
     }
 }
 
+impl AsGateContext for LoopContext {
+    fn gate_context(&mut self) -> GateContext<'_> {
+        let Self { now, settings, view, gate, writes, output, .. } = self;
+        GateContext { now: *now, settings, view, gate, writes, output }
+    }
+}
+
 /// News from one loop or the gate that may change what another loop would decide.
 pub(crate) enum Signal {
     /// A resize will not land, so the room that was counted for it is free.
@@ -43,6 +50,6 @@ pub(crate) enum Signal {
     TerminationAbandoned(Abandoned),
     /// A loop has withdrawn an eviction that it had decided on for this reason.
     EvictionCalledOff(Arc<Reason>),
-    /// `LoopContext::prospects` has changed.
+    /// `LoopContext::scale_up_outlook` has changed.
     ScaleUpOutlookChanged,
 }

@@ -9,10 +9,10 @@ use holdfast_protocol::{Action, Input, Loop, Loops, Output, Reason, Settings};
 use crate::autoscaler::Autoscaler;
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;
-use crate::disruption::surge::Released;
 use crate::enabled_loops::EnabledLoops;
-use crate::gate::{self, Gate, Requester};
+use crate::gate::{AsGateContext, Gate, Requester};
 use crate::lifecycle::Lifecycle;
+use crate::released::Released;
 use crate::scale_up_outlook::ScaleUpOutlook;
 use crate::scheduler::Scheduler;
 use crate::sizing::admission::size_new_pod;
@@ -59,7 +59,7 @@ impl Control {
             signals: Vec::new(),
             output: Output::default(),
         };
-        let wanted = LOOPS.iter().filter(|(name, _)| enabled_loops.loops().contains(name));
+        let wanted = LOOPS.iter().filter(|(name, _)| enabled_loops.has(*name));
         let running = wanted.map(|(name, start)| (*name, start(&enabled_loops, seed))).collect();
         Self { context, enabled_loops, seed, watch_down_at: None, running }
     }
@@ -77,7 +77,7 @@ impl Control {
 
     /// Starts as a new process would, but keeps the disruptions that the gate has yet to record.
     pub(crate) fn start_afresh(&mut self, loops: &[Loop]) {
-        gate::on_sync_change(&mut self.context);
+        self.context.gate.let_all_through();
         self.hand_out_answers();
         let fresh = Self::new(self.context.settings.clone(), self.enabled_loops.clone(), self.seed);
         let LoopContext { gate, writes, output, .. } = std::mem::replace(self, fresh).context;
@@ -131,13 +131,13 @@ impl Control {
                 self.tell(*name, |control_loop, context| control_loop.restart(context));
             }
         }
-        gate::on_sync_change(&mut self.context);
+        self.context.gate.let_all_through();
         self.tell_all(|control_loop, context| control_loop.on_sync_change(context));
     }
 
     fn on_change(&mut self, change: &Change) {
         let settled = self.context.writes.settle(change);
-        gate::on_change(&mut self.context, change, settled.as_ref());
+        self.context.gate_context().on_change(change, settled.as_ref());
         self.context.released.on_change(change);
         self.tell_all(|control_loop, context| control_loop.on_change(context, change, settled.as_ref()));
     }
@@ -148,7 +148,7 @@ impl Control {
             self.tell(name, |control_loop, context| control_loop.on_write_ended(context, ending));
         }
         if let Sender::Gate | Sender::GateFor(_) = ending.write.sender
-            && let Some(abandoned) = self.context.gate.on_ending(self.context.now, ending)
+            && let Some(abandoned) = self.context.gate.on_ending(self.context.now, &ending.write)
         {
             self.signal(&Signal::TerminationAbandoned(abandoned));
         }
@@ -158,9 +158,9 @@ impl Control {
         for (requester, answer) in self.context.gate.take_answers() {
             match requester {
                 Requester::Webhook(id) => self.context.output.answers.push((id, answer)),
-                Requester::Loop(name, subject) => self.tell(name, |control_loop, context| {
-                    control_loop.on_limit_answer(context, &subject, answer)
-                }),
+                Requester::Loop(name, subject) => {
+                    self.tell(name, |asker, context| asker.on_limit_answer(context, &subject, answer))
+                }
             }
         }
     }
@@ -181,7 +181,7 @@ impl Control {
             !(is_room_in_doubt && reason.as_preemption().is_some())
                 && decider.is_some_and(|(_, control_loop)| control_loop.is_confirmed(now, reason))
         };
-        for abandoned in gate::advance(&mut self.context, is_confirmed) {
+        for abandoned in self.context.gate_context().advance(is_confirmed) {
             self.signal(&Signal::TerminationAbandoned(abandoned));
         }
         self.hand_out_answers();
@@ -215,7 +215,7 @@ impl Loops for Control {
                     self.on_write_ended(&ending);
                 }
             }
-            Input::Eviction(eviction) => gate::on_eviction(&mut self.context, eviction),
+            Input::Eviction(eviction) => self.context.gate_context().on_eviction(eviction),
             Input::NewPod(id, pod) if was_synced => {
                 let sizing = size_new_pod(&mut view.engine, &self.context.settings, &pod);
                 self.context.output.sizings.push((id, sizing));
@@ -248,13 +248,12 @@ impl Loops for Control {
     }
 
     fn gauges(&self) -> Gauges {
-        if !self.context.view.is_synced() {
+        let LoopContext { now, view, gate, .. } = &self.context;
+        if !view.is_synced() {
             return Gauges::default();
         }
-        let mut gauges = Gauges { is_synced: true, limit: gate::gauges(&self.context), ..Gauges::default() };
-        for (_, control_loop) in &self.running {
-            control_loop.add_gauges(self.context.now, &mut gauges);
-        }
+        let mut gauges = Gauges { is_synced: true, limit: gate.gauges(*now, view), ..Gauges::default() };
+        self.running.iter().for_each(|(_, control_loop)| control_loop.add_gauges(*now, &mut gauges));
         gauges
     }
 }

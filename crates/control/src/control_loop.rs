@@ -10,7 +10,7 @@ use crate::writes::{Write, WriteResult};
 /// One control loop. It takes news in through the `on_` methods, and decides in `pass`.
 pub(crate) trait ControlLoop: Send {
     /// Called before each input and each poll, once `context.now` is set.
-    fn on_time(&mut self, _: &LoopContext) {}
+    fn on_time(&mut self, _: &mut LoopContext) {}
 
     /// `settled` is the write of ours that this change has confirmed or refuted.
     fn on_change(&mut self, context: &mut LoopContext, change: &Change, settled: Option<&Write>);

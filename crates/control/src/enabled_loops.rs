@@ -50,13 +50,16 @@ pub struct EnabledLoops {
 
 impl EnabledLoops {
     pub fn loops(&self) -> Vec<Loop> {
-        let is_wanted = |control_loop: &Loop| match control_loop {
+        Loop::ALL.into_iter().filter(|control_loop| self.has(*control_loop)).collect()
+    }
+
+    pub(crate) fn has(&self, control_loop: Loop) -> bool {
+        match control_loop {
             Loop::Scheduler => !self.scheduler_names.is_empty(),
             Loop::NodeLifecycle => self.node_lifecycle,
             Loop::Vertical => self.vertical.is_some(),
             Loop::Autoscaler => self.autoscaler,
-        };
-        Loop::ALL.into_iter().filter(is_wanted).collect()
+        }
     }
 
     /// Schedulers of different names serve different pods, so each has a Lease of its own.
@@ -64,10 +67,8 @@ impl EnabledLoops {
         let scheduler = (self.scheduler_names.first())
             .filter(|name| control_loop == Loop::Scheduler && *name != well_known::HOLDFAST_SCHEDULER);
         let suffix = scheduler.map(|name| format!("-{name}")).unwrap_or_default();
-        Key::new(
-            &settings.election.namespace,
-            &format!("{}-{}{suffix}", settings.election.prefix, control_loop.name()),
-        )
+        let election = &settings.election;
+        Key::new(&election.namespace, &format!("{}-{}{suffix}", election.prefix, control_loop.name()))
     }
 
     /// The kinds that a world must list and watch. Nothing is decided until all are in view.

@@ -12,13 +12,16 @@ mod dry_run;
 mod enabled_loops;
 mod gate;
 mod lifecycle;
+mod released;
 mod replica;
+mod retry;
 mod scale_up_outlook;
 mod scheduler;
 mod sizing;
 mod usage_history;
 mod vertical;
 mod view;
+mod warning;
 mod workload;
 mod writes;
 

@@ -1,12 +1,18 @@
 //! The cluster as the watches show it, and whether they can be trusted just now.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Change, Edit, Kind, Object, Set, Store};
-use holdfast_placement::Engine;
+use holdfast_model::{Change, Edit, Kind, Object, Pod, Set, Store};
+use holdfast_placement::{Engine, NodeInfo, PodInfo};
 
 /// How long past its deletion time a pod counts as stuck. The API drops up to a second from that time.
 pub(crate) const OVERDUE_AFTER: Duration = Duration::from_secs(30 + 1);
+
+/// The pods on the node that are wanted.
+pub(crate) fn pods_where(node: &NodeInfo, is_wanted: impl Fn(&PodInfo) -> bool) -> Vec<Arc<Pod>> {
+    node.pods.iter().filter(|pod_info| is_wanted(pod_info)).map(|pod_info| pod_info.pod.clone()).collect()
+}
 
 /// The watched objects, and which watches are in sync.
 pub(crate) struct View {

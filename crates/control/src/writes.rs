@@ -8,7 +8,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use holdfast_model::{Change, Kind, Map, Pod, Reference, Time, Uid};
-use holdfast_protocol::{Action, Finding, Loop, REQUEST_TIMEOUT, Reply, Request, RequestId, Rule, Severity};
+use holdfast_protocol::{Action, Finding, Loop, REQUEST_TIMEOUT, Reply, Request, RequestId, Rule};
+
+use crate::warning::warning;
 
 /// Loops start nothing new while this many requests await a reply.
 const MAX_IN_FLIGHT: usize = 64;
@@ -73,12 +75,8 @@ impl WriteResult {
             _ => "update",
         };
         let kind = if target.kind == Kind::Pod { String::new() } else { format!("{} ", target.kind) };
-        Some(Finding {
-            severity: Severity::Warning,
-            rule: Rule::WriteFailed,
-            object: format!("{}/{}", target.kind, target.key.name),
-            message: format!("could not {verb} {kind}{}: {cause}", target.key),
-        })
+        let message = format!("could not {verb} {kind}{}: {cause}", target.key);
+        Some(warning(Rule::WriteFailed, target.kind, &target.key.name, message))
     }
 }
 
@@ -132,11 +130,9 @@ impl Writes {
         let Some(Write { action: Action::Resize(sizing), .. }) = self.open.get(pod.uid()) else {
             return false;
         };
-        sizing.containers.iter().any(|(name, size)| {
-            pod.spec
-                .container(name)
-                .is_some_and(|container| container.restarts_between(&container.resources, size))
-        })
+        let mut resized =
+            sizing.containers.iter().filter_map(|(name, size)| Some((pod.spec.container(name)?, size)));
+        resized.any(|(container, size)| container.restarts_between(&container.resources, size))
     }
 
     pub(crate) fn has_room(&self) -> bool {
@@ -150,15 +146,8 @@ impl Writes {
     /// The target must have no open write.
     pub(crate) fn send(&mut self, now: Time, sender: impl Into<Sender>, target: Reference, action: Action) {
         debug_assert!(!self.is_open(&target.uid), "a second write to {}", target.key);
-        let latest = self.request(&target, action.clone());
-        self.track(Write {
-            sender: sender.into(),
-            target,
-            action,
-            latest,
-            is_verifying: false,
-            deadline: now + DEADLINE,
-        });
+        let (sender, latest) = (sender.into(), self.request(&target, action.clone()));
+        self.track(Write { sender, target, action, latest, is_verifying: false, deadline: now + DEADLINE });
     }
 
     /// The write that this change confirms or refutes.

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use holdfast_model::storage::{AccessMode, Claim};
 use holdfast_model::{
-    Change, Deployment, Exclusive, Key, Map, Meta, Name, Pod, PodOwnership, PodVolume, Release,
-    ReleasePurpose, Store, Strategy, Time, Uid, well_known,
+    Deployment, Exclusive, Meta, Name, Pod, PodOwnership, PodVolume, Release, ReleasePurpose, Store,
+    Strategy, Time, well_known,
 };
 use holdfast_protocol::{Action, Loop};
 
@@ -100,29 +100,6 @@ fn sender_for(purpose: ReleasePurpose) -> Loop {
     match purpose {
         ReleasePurpose::Resize => Loop::Vertical,
         ReleasePurpose::ScaleDown => Loop::Autoscaler,
-    }
-}
-
-/// The pods that are currently released from their ReplicaSets.
-#[derive(Default)]
-pub(crate) struct Released {
-    /// Each pod's key, and the earliest time for the next attempt to hand it back.
-    pods: Map<Uid, (Key, Time)>,
-}
-
-impl Released {
-    pub(crate) fn on_change(&mut self, change: &Change) {
-        match change.of::<Pod>() {
-            (_, Some(pod)) if pod.release.is_some() && pod.is_active() => {
-                self.pods.insert(pod.uid().clone(), (pod.meta.key.clone(), Time::default()));
-            }
-            (Some(pod), _) if pod.release.is_some() => drop(self.pods.swap_remove(pod.uid())),
-            _ => {}
-        }
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.pods.is_empty()
     }
 }
 

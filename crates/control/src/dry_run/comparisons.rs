@@ -1,6 +1,7 @@
 //! Our decisions that await stock's, and the verdict on each.
 
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 use std::time::Duration;
 
 use holdfast_model::{Map, Time, format_duration};
@@ -33,11 +34,8 @@ impl Comparisons {
     pub(super) fn record_ours(&mut self, now: Time, subject: Subject, ours: Decision, output: &mut Output) {
         let key = (subject, ours.topic());
         if let Some(earlier) = self.decisions.get_mut(&key) {
-            let is_restated = matches!(
-                (&earlier.ours, &ours),
-                (Decision::LeavePending(_), Decision::LeavePending(_))
-                    | (Decision::Recommend(_), Decision::Recommend(_))
-            );
+            let is_restated = discriminant(&earlier.ours) == discriminant(&ours)
+                && matches!(ours, Decision::LeavePending(_) | Decision::Recommend(_));
             if is_restated || earlier.ours == ours {
                 earlier.ours = ours;
                 return;
@@ -81,17 +79,16 @@ impl Comparisons {
             && let Some(OpenComparison { ours, comparison, .. }) = self.decisions.get_mut(&key)
         {
             let waited = format_duration(STOCK_TIMEOUT);
-            let (verdict, text) = match ours {
-                Decision::LeavePending(_) => {
-                    (Comparison::Same, format!("stock too has left it Pending for {waited}"))
-                }
-                _ => (
+            let text;
+            (*comparison, text) = if matches!(ours, Decision::LeavePending(_)) {
+                (Comparison::Same, format!("stock too has left it Pending for {waited}"))
+            } else {
+                (
                     Comparison::OnlyHoldfast,
                     format!("holdfast would {ours}, and stock has not within {waited}"),
-                ),
+                )
             };
-            *comparison = verdict;
-            report(output, &key.0, ours, verdict, text);
+            report(output, &key.0, ours, *comparison, text);
         }
     }
 
@@ -107,7 +104,7 @@ impl Comparisons {
 }
 
 fn report(output: &mut Output, subject: &Subject, decision: &Decision, comparison: Comparison, text: String) {
-    let shadowed =
-        decision.decided_by().map(|by| DryRunDecision { by, comparison, object: subject.name.clone(), text });
-    output.observations.extend(shadowed.map(Observation::DryRunDecided));
+    let Some(by) = decision.decided_by() else { return };
+    let decision = DryRunDecision { by, comparison, object: subject.name.clone(), text };
+    output.observations.push(Observation::DryRunDecided(decision));
 }

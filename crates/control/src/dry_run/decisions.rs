@@ -122,18 +122,16 @@ impl fmt::Display for Decision {
 }
 
 fn recommendation(status: &VerticalStatus) -> Option<Decision> {
-    let targets = status
-        .recommendations
-        .iter()
-        .map(|recommendation| (recommendation.container.clone(), recommendation.target.clone()));
+    let targets = status.recommendations.iter().map(|each| (each.container.clone(), each.target.clone()));
     (!status.recommendations.is_empty()).then(|| Decision::Recommend(targets.collect()))
 }
 
 fn decision_on_node(before: &Node, after: &Node) -> Option<Decision> {
     let is_going = |node: &Node| node.has_taint(well_known::TO_BE_DELETED);
-    let declared =
-        (after.is_unreachable() && !before.is_unreachable()).then_some(Decision::DeclareUnreachable);
-    declared.or((is_going(after) && !is_going(before)).then_some(Decision::RemoveNode))
+    if after.is_unreachable() && !before.is_unreachable() {
+        return Some(Decision::DeclareUnreachable);
+    }
+    (is_going(after) && !is_going(before)).then_some(Decision::RemoveNode)
 }
 
 pub(super) fn of_action(target: &Object, action: &Action) -> Option<Decision> {
@@ -173,10 +171,8 @@ impl Scope {
                 _ if before.is_at_work() && after.is_terminating() => self.end_of(after),
                 _ => is_resized(before, after).then_some(Decision::Resize),
             },
-            (Object::VerticalAutoscaler(before), Object::VerticalAutoscaler(after))
-                if before.status != after.status =>
-            {
-                recommendation(&after.status)
+            (Object::VerticalAutoscaler(before), Object::VerticalAutoscaler(after)) => {
+                if before.status == after.status { None } else { recommendation(&after.status) }
             }
             _ => None,
         }
@@ -184,19 +180,15 @@ impl Scope {
 
     /// A pod without a grace period is never seen terminating.
     pub(super) fn stock_decision_on_removal(&self, gone: &Object) -> Option<Decision> {
-        match gone {
-            Object::Pod(pod) if pod.is_at_work() && self.namespaces.cover(&pod.meta) => self.end_of(pod),
-            _ => None,
-        }
+        let Object::Pod(pod) = gone else { return None };
+        if pod.is_at_work() && self.namespaces.cover(&pod.meta) { self.end_of(pod) } else { None }
     }
 
     fn end_of(&self, pod: &Pod) -> Option<Decision> {
         let mark = pod.status.disruption.as_ref()?;
-        let is_of_our_name = |name: &Name| mark.message.split(':').next() == Some(name);
+        let is_ours = self.scheduler_names.iter().any(|name| mark.message.split(':').next() == Some(name));
         let cause = match mark.reason.as_str() {
-            well_known::PREEMPTION_BY_SCHEDULER if self.scheduler_names.iter().any(is_of_our_name) => {
-                Cause::Preemption
-            }
+            well_known::PREEMPTION_BY_SCHEDULER if is_ours => Cause::Preemption,
             well_known::DELETION_BY_TAINT_MANAGER => Cause::Taint,
             well_known::EVICTION_BY_API => Cause::Eviction,
             _ => return None,

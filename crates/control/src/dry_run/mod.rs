@@ -31,18 +31,11 @@ pub struct DryRun {
 
 impl DryRun {
     pub fn new(settings: Settings, enabled_loops: EnabledLoops, seed: u64) -> Self {
-        let scope = Scope {
-            scheduler_names: enabled_loops.scheduler_names.clone(),
-            namespaces: settings.namespaces.clone(),
-        };
+        let (scheduler_names, namespaces) =
+            (enabled_loops.scheduler_names.clone(), settings.namespaces.clone());
+        let replica = Replica::new(settings, enabled_loops, None, seed);
         let (overlay, comparisons, output) = Default::default();
-        Self {
-            replica: Replica::new(settings, enabled_loops, None, seed),
-            overlay,
-            comparisons,
-            scope,
-            output,
-        }
+        Self { replica, overlay, comparisons, scope: Scope { scheduler_names, namespaces }, output }
     }
 
     /// Polls the loops, and carries out what they ask in the overlay.
@@ -58,15 +51,15 @@ impl DryRun {
         output.wants_cloud_snapshot |= polled.wants_cloud_snapshot;
         output.wants_lists |= polled.wants_lists;
         output.has_stopped |= polled.has_stopped;
-        (output.wake_at, output.tidy_at) =
-            (if has_acted { Some(now) } else { polled.wake_at }, polled.tidy_at);
+        output.wake_at = if has_acted { Some(now) } else { polled.wake_at };
+        output.tidy_at = polled.tidy_at;
     }
 
     fn serve(&mut self, now: Time, request: Request) {
         let Request { id, target, action } = &request;
         let seen = self.replica.store().object(target.kind, &target.key).cloned();
         let is_current =
-            seen.as_ref().map_or(target.version.is_empty(), |object| target.is_current(object.meta()));
+            seen.as_ref().map_or(target.version.is_empty(), |seen| target.is_current(seen.meta()));
         let reply = match action {
             // Whether a node is silent is for the real API server to say.
             Action::Verify if !self.overlay.covers(target) => return self.output.requests.push(request),

@@ -86,10 +86,9 @@ impl Overlay {
         while self.next_deadline().is_some_and(|at| at <= now)
             && let Some((_, object_key)) = self.departures.pop_first()
         {
-            let is_ended = |entry: &&mut Entry| {
-                entry.writes.iter().any(|(_, action)| grace_of(&entry.base, action).is_some())
-            };
-            if let Some(entry) = self.entries.get_mut(&object_key).filter(is_ended) {
+            if let Some(entry) = self.entries.get_mut(&object_key)
+                && entry.writes.iter().any(|(_, action)| grace_of(&entry.base, action).is_some())
+            {
                 entry.is_gone = true;
                 gone.push(Input::Removed(object_key.0, object_key.1));
             }
@@ -103,10 +102,11 @@ impl Overlay {
 
     /// The groups whose real target has risen since the last cloud snapshot, and to what.
     pub(super) fn grown_groups(&mut self, snapshot: &CloudSnapshot) -> Vec<(Name, usize)> {
+        let has_grown = |(name, to): &(Name, usize)| {
+            self.targets.insert(name.clone(), *to).is_some_and(|from| from < *to)
+        };
         let targets = snapshot.groups.iter().flatten().map(|group| (group.name.clone(), group.target));
-        targets
-            .filter(|(name, to)| self.targets.insert(name.clone(), *to).is_some_and(|from| from < *to))
-            .collect()
+        targets.filter(has_grown).collect()
     }
 
     /// The inputs that the loops get in place of this real one.
@@ -143,11 +143,9 @@ impl Overlay {
 
     fn rebase_all(&mut self, kind: Kind, real: Vec<Object>) -> Vec<Object> {
         let listed: Set<&Key> = real.iter().map(Object::key).collect();
-        self.entries
-            .retain(|(entry_kind, key), entry| *entry_kind != kind || !entry.is_real || listed.contains(key));
+        self.entries.retain(|(other, key), entry| *other != kind || !entry.is_real || listed.contains(key));
         let mut shown: Vec<Object> = real.into_iter().filter_map(|object| self.rebase(object)).collect();
-        let made =
-            self.entries.iter().filter(|((entry_kind, _), entry)| *entry_kind == kind && !entry.is_real);
+        let made = self.entries.iter().filter(|((other, _), entry)| *other == kind && !entry.is_real);
         let made: Vec<ObjectKey> = made.map(|(object_key, _)| object_key.clone()).collect();
         shown.extend(made.iter().filter_map(|object_key| self.show(object_key)));
         shown
@@ -180,11 +178,9 @@ impl Overlay {
         }
         let Ok(groups) = &mut snapshot.groups else { return snapshot };
         let mut lingering = Set::default();
+        let is_gone = |instance: &mut Instance| self.terminated_instances.contains(&instance.provider_id);
         for group in groups.iter_mut().map(Arc::make_mut) {
-            for gone in group
-                .instances
-                .extract_if(.., |instance| self.terminated_instances.contains(&instance.provider_id))
-            {
+            for gone in group.instances.extract_if(.., is_gone) {
                 group.target = group.target.saturating_sub(usize::from(!gone.is_leaving()));
                 lingering.insert(gone.provider_id);
             }
@@ -195,9 +191,8 @@ impl Overlay {
 
     /// The object with our writes applied, under a new version.
     fn show(&mut self, object_key: &ObjectKey) -> Option<Object> {
-        let entry = self.entries.get(object_key).filter(|entry| !entry.is_gone)?;
-        let mut object =
-            entry.writes.iter().fold(entry.base.clone(), |object, (at, action)| apply(object, *at, action));
+        let Entry { base, writes, .. } = self.entries.get(object_key).filter(|entry| !entry.is_gone)?;
+        let mut object = writes.iter().fold(base.clone(), |object, (at, action)| apply(object, *at, action));
         self.versions_made += 1;
         object.meta_mut().version = format!("dry-run {}", self.versions_made).into();
         Some(object)
@@ -221,11 +216,8 @@ fn apply(mut object: Object, at: Time, action: &Action) -> Object {
         sizing.apply_to(Arc::make_mut(spec));
         // The kubelet is taken to agree at once.
         for (container, sized) in &sizing.containers {
-            status
-                .applied
-                .iter_mut()
-                .filter(|(name, _)| name == container)
-                .for_each(|(_, applied)| *applied = sized.clone());
+            let applied = status.applied.iter_mut().filter(|(name, _)| name == container);
+            applied.for_each(|(_, size)| *size = sized.clone());
             status.granted.retain(|(name, _)| name != container);
         }
     }
@@ -236,30 +228,27 @@ fn apply(mut object: Object, at: Time, action: &Action) -> Object {
 fn outlasts(action: &mut Action, before: &Object, after: &Object) -> bool {
     match (action, before, after) {
         (Action::Bind { .. } | Action::SetScheduling { .. }, _, Object::Pod(after)) => after.node.is_none(),
-        (Action::Mark(_) | Action::Delete(_) | Action::Evict(..), _, after) => {
-            after.meta().deletion.is_none()
+        (Action::Mark(_) | Action::Delete(_) | Action::Evict(..), ..) => after.meta().deletion.is_none(),
+        (Action::SelectNode { .. } | Action::ReserveVolume { .. }, ..) => {
+            before.meta().version == after.meta().version
         }
         (Action::Resize(_), Object::Pod(before), Object::Pod(after)) => !is_resized(before, after),
         (Action::MarkNotReady, Object::Pod(before), Object::Pod(after)) => {
             before.status.ready_since == after.status.ready_since
         }
-        (Action::SetConditions(_), Object::Node(before), Object::Node(after)) => {
-            before.conditions == after.conditions
-        }
-        (
-            Action::SetTaints(_) | Action::ReconcileTaints { .. } | Action::SetOutage { .. },
-            Object::Node(before),
-            Object::Node(after),
-        ) => before.taints == after.taints,
-        (Action::SetNodeNote { taints, unschedulable, .. }, Object::Node(before), Object::Node(after)) => {
-            if (&before.taints, before.unschedulable) != (&after.taints, after.unschedulable) {
-                (*taints, *unschedulable) = (after.taints.clone(), after.unschedulable == Some(true));
+        (action, Object::Node(before), Object::Node(after)) => match action {
+            Action::SetConditions(_) => before.conditions == after.conditions,
+            Action::SetTaints(_) | Action::ReconcileTaints { .. } | Action::SetOutage { .. } => {
+                before.taints == after.taints
             }
-            true
-        }
-        (Action::SelectNode { .. } | Action::ReserveVolume { .. }, ..) => {
-            before.meta().version == after.meta().version
-        }
+            Action::SetNodeNote { taints, unschedulable, .. } => {
+                if (&before.taints, before.unschedulable) != (&after.taints, after.unschedulable) {
+                    (*taints, *unschedulable) = (after.taints.clone(), after.unschedulable == Some(true));
+                }
+                true
+            }
+            _ => true,
+        },
         // The rest is state that only our loops write.
         _ => true,
     }

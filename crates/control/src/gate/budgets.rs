@@ -50,22 +50,17 @@ impl<'a> Allowances<'a> {
     /// For each victim in order, the budgets that its termination would violate.
     pub(crate) fn overdrafts(&mut self, store: &Store, victims: &[Arc<Pod>]) -> Vec<Vec<Key>> {
         let mut spent: Map<usize, usize> = Map::default();
-        let mut overdrafts = Vec::new();
-        for victim in victims {
-            let mut overdrawn = Vec::new();
-            for budget in self.drawn_on_by(store, victim) {
-                let spent = spent.entry(budget).or_default();
+        let overdrawn_by = |victim: &Arc<Pod>| {
+            let drawn_on = self.drawn_on_by(store, victim).into_iter();
+            let overdrawn = drawn_on.filter_map(|budget| {
+                let (spent, (key, allowance)) =
+                    (spent.entry(budget).or_default(), self.known.get_index(budget)?);
                 *spent += 1;
-                overdrawn.extend(
-                    self.known
-                        .get_index(budget)
-                        .filter(|(_, allowance)| *spent > allowance.left)
-                        .map(|(key, _)| key.clone()),
-                );
-            }
-            overdrafts.push(overdrawn);
-        }
-        overdrafts
+                (*spent > allowance.left).then(|| key.clone())
+            });
+            overdrawn.collect()
+        };
+        victims.iter().map(overdrawn_by).collect()
     }
 
     /// A budget's status lags behind our own terminations. Counting the healthy pods ourselves
@@ -83,8 +78,7 @@ impl<'a> Allowances<'a> {
         };
         let pods = store.pods_selected(budget.meta.namespace(), &budget.selector);
         let healthy = pods.into_iter().filter(|pod| is_healthy(pod)).count();
-        let left =
-            if status.current { status.allowed.min(healthy.saturating_sub(status.desired)) } else { 0 };
-        Allowance { left, healthy }
+        let left = status.allowed.min(healthy.saturating_sub(status.desired));
+        Allowance { left: if status.current { left } else { 0 }, healthy }
     }
 }

@@ -16,17 +16,19 @@ use std::time::Duration;
 
 use holdfast_model::{Change, Key, Map, Name, Pod, Store, Time, Uid};
 use holdfast_protocol::telemetry::Observation;
-use holdfast_protocol::{Action, AutoscalerEvent, Event, EventKind, EvictionAnswer, Namespaces, Reason};
+use holdfast_protocol::{
+    Action, AutoscalerEvent, Event, EventKind, EvictionAnswer, Namespaces, Output, Preemption, Reason,
+    Settings,
+};
 
 pub(crate) use self::budgets::Allowances;
 pub(crate) use self::rules::{GateRefusal, check_pause, review};
+pub(crate) use self::spending::Requester;
 use self::spending::Spending;
-pub(crate) use self::spending::{Requester, gauges};
 pub(crate) use self::voluntary::{LimitWait, ask_for_drain, evict, request_disruption};
-pub(crate) use self::webhook::on_eviction;
 use self::window::{named_spend, unnamed_spend};
-use crate::context::LoopContext;
-use crate::writes::{Sender, Write, WriteResult};
+use crate::view::View;
+use crate::writes::{Sender, Write, Writes};
 
 /// A pod that cannot be terminated this often in a row is passed over for a while.
 const MAX_FAILURES: u32 = 5;
@@ -50,6 +52,21 @@ pub(crate) struct Gate {
     spending: Spending,
 }
 
+/// The gate, with what it needs in order to act.
+pub(crate) struct GateContext<'a> {
+    pub(crate) now: Time,
+    pub(crate) settings: &'a Settings,
+    pub(crate) view: &'a View,
+    pub(crate) gate: &'a mut Gate,
+    pub(crate) writes: &'a mut Writes,
+    pub(crate) output: &'a mut Output,
+}
+
+/// Lends a `GateContext`, so that the gate need not know the loops' context, which holds it.
+pub(crate) trait AsGateContext {
+    fn gate_context(&mut self) -> GateContext<'_>;
+}
+
 /// A pod that a loop has condemned and that is not yet terminating.
 struct Termination {
     pod: Arc<Pod>,
@@ -63,13 +80,14 @@ struct Termination {
 /// The last request that was sent for a termination.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
+    /// None yet.
     Decided,
+    /// The write of the `DisruptionTarget` condition.
     MarkSent,
+    /// The delete, after which the pod cannot be spared.
     DeleteSent,
     /// The API server marks the pod before it deletes it, so the first change settles nothing.
-    EvictionSent {
-        until: Time,
-    },
+    EvictionSent { until: Time },
 }
 
 /// A termination that the gate has given up. Its loop must decide afresh.
@@ -86,9 +104,8 @@ impl Gate {
     /// Forgets each termination that has not been sent.
     pub(crate) fn stand_down(&mut self) {
         self.has_stood_down = true;
-        self.terminations.retain(|_, termination| {
-            matches!(termination.stage, Stage::DeleteSent | Stage::EvictionSent { .. })
-        });
+        let is_sent = |stage| matches!(stage, Stage::DeleteSent | Stage::EvictionSent { .. });
+        self.terminations.retain(|_, termination| is_sent(termination.stage));
         self.terminations.values_mut().for_each(|termination| termination.is_withdrawn = true);
     }
 
@@ -120,40 +137,27 @@ impl Gate {
     pub(crate) fn condemn(&mut self, victims: &[Arc<Pod>], reason: &Arc<Reason>) {
         self.decisions_made += 1;
         for pod in victims {
-            let stage = if self.to_unmark.swap_remove(pod.uid()).is_some() {
-                Stage::MarkSent
-            } else {
-                Stage::Decided
-            };
-            let termination = Termination {
-                pod: pod.clone(),
-                reason: reason.clone(),
-                decision: self.decisions_made,
-                stage,
-                is_withdrawn: false,
-            };
-            self.terminations.insert(pod.uid().clone(), termination);
+            let is_marked = self.to_unmark.swap_remove(pod.uid()).is_some();
+            self.begin(pod.clone(), reason.clone(), if is_marked { Stage::MarkSent } else { Stage::Decided });
         }
+    }
+
+    /// Adds a termination to the latest decision.
+    fn begin(&mut self, pod: Arc<Pod>, reason: Arc<Reason>, stage: Stage) {
+        let termination =
+            Termination { pod, reason, decision: self.decisions_made, stage, is_withdrawn: false };
+        self.terminations.insert(termination.pod.uid().clone(), termination);
     }
 
     /// Spares the pods condemned for this reason, except where the delete is already on its way.
     /// Returns whether there were any.
     pub(crate) fn withdraw(&mut self, reason: &Arc<Reason>) -> bool {
-        let is_affected = |termination: &Termination| Arc::ptr_eq(&termination.reason, reason);
-        let affected: Vec<Uid> = self
-            .terminations
-            .iter()
-            .filter(|(_, termination)| is_affected(termination))
-            .map(|(uid, _)| uid.clone())
-            .collect();
+        let affected = self.terminations.values().filter(|other| Arc::ptr_eq(&other.reason, reason));
+        let affected: Vec<Uid> = affected.map(|termination| termination.pod.uid().clone()).collect();
         for uid in &affected {
             match self.terminations.get_mut(uid) {
-                Some(termination) if termination.stage == Stage::DeleteSent => {
-                    termination.is_withdrawn = true
-                }
-                _ => {
-                    self.spare(uid);
-                }
+                Some(sent) if sent.stage == Stage::DeleteSent => sent.is_withdrawn = true,
+                _ => drop(self.spare(uid)),
             }
         }
         !affected.is_empty()
@@ -192,17 +196,12 @@ impl Gate {
 
     /// When a pod that is passed over can next be chosen.
     pub(crate) fn next_release(&self, now: Time) -> Option<Time> {
-        let passed_over =
-            self.failures.values().filter(|(failures, until)| *failures >= MAX_FAILURES && now < *until);
-        passed_over.map(|(_, until)| *until).min()
+        let passed_over = self.failures.values().filter(|(failures, _)| *failures >= MAX_FAILURES);
+        passed_over.map(|(_, until)| *until).filter(|until| now < *until).min()
     }
 
     /// A failed termination is not tried again.
-    pub(crate) fn on_ending(
-        &mut self,
-        now: Time,
-        WriteResult { write, .. }: &WriteResult,
-    ) -> Option<Abandoned> {
+    pub(crate) fn on_ending(&mut self, now: Time, write: &Write) -> Option<Abandoned> {
         let uid = &write.target.uid;
         match write.action {
             Action::Mark(Some(_)) | Action::Delete(_) => {}
@@ -233,92 +232,90 @@ impl Gate {
     }
 }
 
-pub(crate) fn on_change(context: &mut LoopContext, change: &Change, settled: Option<&Write>) {
-    spending::on_change(context, change, settled);
-    webhook::on_change(context, change);
-}
-
-pub(crate) fn on_sync_change(context: &mut LoopContext) {
-    spending::let_all_through(context);
-}
-
-/// Takes each termination one step further, if its loop still `is_confirmed` it, and updates the limit's status.
-pub(crate) fn advance(context: &mut LoopContext, is_confirmed: impl Fn(&Reason) -> bool) -> Vec<Abandoned> {
-    let abandoned = advance_terminations(context, is_confirmed);
-    spending::advance(context);
-    abandoned
-}
-
-fn advance_terminations(context: &mut LoopContext, is_confirmed: impl Fn(&Reason) -> bool) -> Vec<Abandoned> {
-    let LoopContext { now, settings, view, gate, writes, output, .. } = context;
-    let store = view.store();
-    let current = |uid: &Uid, key: &Key| store.pod(key, uid).filter(|pod| pod.is_active());
-    gate.terminations.retain(|uid, termination| {
-        let is_over = !writes.is_open(uid) && current(uid, &termination.pod.meta.key).is_none();
-        let spend = match termination.stage {
-            Stage::DeleteSent if is_over => unnamed_spend(*now, 1),
-            // The limit already has an entry for this pod, unless the eviction took so long that it was refunded.
-            Stage::EvictionSent { .. } if is_over => named_spend(*now, &termination.pod),
-            _ => return !is_over,
-        };
-        output.events.push(termination.event());
-        output.observations.push(Observation::Terminated(termination.reason.cause()));
-        if !termination.is_free() {
-            gate.spending.record_later(*now, spend);
-        }
-        false
-    });
-
-    // A preemption may count on earlier victims on its node, so it is carried out after them.
-    let mut oldest_on_node: Map<Name, u64> = Map::default();
-    for termination in gate.terminations.values() {
-        let oldest = oldest_on_node.entry(termination.reason.node().clone()).or_insert(u64::MAX);
-        *oldest = termination.decision.min(*oldest);
+impl GateContext<'_> {
+    pub(crate) fn on_change(&mut self, change: &Change, settled: Option<&Write>) {
+        self.gate.spending.on_change(self.now, change, settled);
+        self.count_eviction(change);
     }
-    let mut given_up = Vec::new();
-    for (uid, termination) in &mut gate.terminations {
-        let Some(pod) = current(uid, &termination.pod.meta.key) else { continue };
-        if writes.is_open(uid) {
-            continue;
-        }
-        if let Stage::EvictionSent { until } = termination.stage {
-            given_up.extend((until <= *now).then(|| uid.clone()));
-            continue;
-        }
-        let reason = &termination.reason;
-        // If the pod's own binding has failed, or has taken it elsewhere, it is in nobody's way.
-        if termination.is_withdrawn
-            || pod.node.as_ref() != Some(reason.node())
-            || review(store, settings, reason).is_err()
-        {
-            given_up.push(uid.clone());
-        } else if writes.has_room_for_gate() && is_confirmed(reason) && is_on_record(store, reason) {
-            let mark = Some(reason.mark());
-            let (stage, action) = if pod.status.disruption != mark {
-                (Stage::MarkSent, Action::Mark(mark))
-            } else if reason.as_preemption().is_some() && oldest_on_node[reason.node()] < termination.decision
-            {
-                continue;
-            } else {
-                (Stage::DeleteSent, Action::Delete(reason.clone()))
+
+    /// Takes each termination one step further, if its loop still `is_confirmed` it, and updates the limit's status.
+    pub(crate) fn advance(&mut self, is_confirmed: impl Fn(&Reason) -> bool) -> Vec<Abandoned> {
+        let abandoned = self.advance_terminations(is_confirmed);
+        self.advance_spending();
+        abandoned
+    }
+
+    fn advance_terminations(&mut self, is_confirmed: impl Fn(&Reason) -> bool) -> Vec<Abandoned> {
+        let Self { now, settings, view, gate, writes, output } = self;
+        let store = view.store();
+        let current = |uid: &Uid, key: &Key| store.pod(key, uid).filter(|pod| pod.is_active());
+        gate.terminations.retain(|uid, termination| {
+            let is_over = !writes.is_open(uid) && current(uid, &termination.pod.meta.key).is_none();
+            let spend = match termination.stage {
+                Stage::DeleteSent if is_over => unnamed_spend(*now, 1),
+                // The limit already has an entry for this pod, unless the eviction took so long that it was refunded.
+                Stage::EvictionSent { .. } if is_over => named_spend(*now, &termination.pod),
+                _ => return !is_over,
             };
-            termination.stage = stage;
-            writes.send(*now, Sender::Gate, pod.reference(), action);
-        }
-    }
-    let abandoned = given_up.iter().filter_map(|uid| gate.spare(uid)).collect();
+            output.events.push(termination.event());
+            output.observations.push(Observation::Terminated(termination.reason.cause()));
+            if !termination.is_free() {
+                gate.spending.record_later(*now, spend);
+            }
+            false
+        });
 
-    gate.to_unmark.retain(|uid, key| {
-        if !gate.has_stood_down
-            && !writes.is_open(uid)
-            && let Some(pod) = current(uid, key)
-                .filter(|pod| pod.status.disruption.as_ref().and_then(Reason::read_mark).is_some())
-        {
-            writes.send(*now, Sender::Gate, pod.reference(), Action::Mark(None));
+        // A preemption may count on earlier victims on its node, so it is carried out after them.
+        let mut oldest_on_node: Map<Name, u64> = Map::default();
+        for termination in gate.terminations.values() {
+            let oldest = oldest_on_node.entry(termination.reason.node().clone()).or_insert(u64::MAX);
+            *oldest = termination.decision.min(*oldest);
         }
-        writes.is_open(uid)
-    });
-    abandoned
+        let mut given_up = Vec::new();
+        for (uid, termination) in &mut gate.terminations {
+            let Some(pod) = current(uid, &termination.pod.meta.key) else { continue };
+            if writes.is_open(uid) {
+                continue;
+            }
+            if let Stage::EvictionSent { until } = termination.stage {
+                given_up.extend((until <= *now).then(|| uid.clone()));
+                continue;
+            }
+            let reason = &termination.reason;
+            // If the pod's own binding has failed, or has taken it elsewhere, it is in nobody's way.
+            if termination.is_withdrawn
+                || pod.node.as_ref() != Some(reason.node())
+                || review(store, settings, reason).is_err()
+            {
+                given_up.push(uid.clone());
+            } else if writes.has_room_for_gate() && is_confirmed(reason) && is_on_record(store, reason) {
+                let mark = Some(reason.mark());
+                let is_behind = oldest_on_node[reason.node()] < termination.decision;
+                let (stage, action) = if pod.status.disruption != mark {
+                    (Stage::MarkSent, Action::Mark(mark))
+                } else if reason.as_preemption().is_some() && is_behind {
+                    continue;
+                } else {
+                    (Stage::DeleteSent, Action::Delete(reason.clone()))
+                };
+                termination.stage = stage;
+                writes.send(*now, Sender::Gate, pod.reference(), action);
+            }
+        }
+        let abandoned = given_up.iter().filter_map(|uid| gate.spare(uid)).collect();
+
+        gate.to_unmark.retain(|uid, key| {
+            if !gate.has_stood_down
+                && !writes.is_open(uid)
+                && let Some(pod) = current(uid, key)
+                && pod.status.disruption.as_ref().and_then(Reason::read_mark).is_some()
+            {
+                writes.send(*now, Sender::Gate, pod.reference(), Action::Mark(None));
+            }
+            writes.is_open(uid)
+        });
+        abandoned
+    }
 }
 
 /// Whether the API holds what the next leader would need to finish the job. No pod is deleted before that.
@@ -338,33 +335,23 @@ impl Termination {
     }
 
     fn event(&self) -> Event {
-        match &*self.reason {
-            Reason::Preemption(preemption) => Event {
-                kind: EventKind::Preempted,
-                regarding: self.pod.reference(),
-                related: Some(preemption.preemptor.clone()),
-                note: format!(
-                    "Preempted by pod {} on node {}: {preemption}",
-                    preemption.preemptor.uid, preemption.node
-                ),
-            },
-            reason @ Reason::Resize(_) => {
-                Event::new(EventKind::EvictedForResize, self.pod.reference(), reason.to_string())
+        let (pod, reason) = (&self.pod, &*self.reason);
+        let (kind, note) = match reason {
+            Reason::Preemption(preemption @ Preemption { preemptor, node, .. }) => {
+                let note = format!("Preempted by pod {} on node {node}: {preemption}", preemptor.uid);
+                (EventKind::Preempted, note)
             }
-            reason @ Reason::ScaleDown(_) => Event::new(
-                EventKind::Autoscaler(AutoscalerEvent::ScaleDown),
-                self.pod.reference(),
-                reason.to_string(),
-            ),
-            reason @ Reason::CloudDrain(..) => Event::new(
-                EventKind::Autoscaler(AutoscalerEvent::CloudDrain),
-                self.pod.reference(),
-                reason.to_string(),
-            ),
-            reason @ Reason::Taint(_) => {
-                let note = format!("Marking for deletion Pod {}: {reason}", self.pod.meta.key);
-                Event::new(EventKind::TaintManagerEviction, self.pod.reference(), note)
+            Reason::Resize(_) => (EventKind::EvictedForResize, reason.to_string()),
+            Reason::ScaleDown(_) => (EventKind::Autoscaler(AutoscalerEvent::ScaleDown), reason.to_string()),
+            Reason::CloudDrain(..) => {
+                (EventKind::Autoscaler(AutoscalerEvent::CloudDrain), reason.to_string())
             }
-        }
+            Reason::Taint(_) => {
+                let note = format!("Marking for deletion Pod {}: {reason}", pod.meta.key);
+                (EventKind::TaintManagerEviction, note)
+            }
+        };
+        let related = reason.as_preemption().map(|preemption| preemption.preemptor.clone());
+        Event { kind, regarding: pod.reference(), related, note }
     }
 }

@@ -1,29 +1,16 @@
 //! What can hold a termination up, by its reason.
 
-use std::fmt;
-
 use holdfast_model::text::some_of;
 use holdfast_model::{DisruptionLimit, Key, Store};
-use holdfast_protocol::{Reason, Settings};
+use holdfast_protocol::{Preemption, Reason, Settings};
 
 /// Why the gate does not let a termination through.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum GateRefusal {
+    #[error("DisruptionLimit {0} is paused, until `holdfast resume`")]
     Paused(Key),
+    #[error("it would break PodDisruptionBudget {}, and preemption-breaks-budgets is false", some_of(.0))]
     Budgets(Vec<Key>),
-}
-
-impl fmt::Display for GateRefusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Paused(limit) => write!(f, "DisruptionLimit {limit} is paused, until `holdfast resume`"),
-            Self::Budgets(budgets) => write!(
-                f,
-                "it would break PodDisruptionBudget {}, and preemption-breaks-budgets is false",
-                some_of(budgets)
-            ),
-        }
-    }
 }
 
 pub(crate) fn check_pause(store: &Store) -> Result<(), GateRefusal> {
@@ -38,12 +25,10 @@ pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Res
     }
     check_pause(store)?;
     match reason {
-        Reason::Preemption(preemption) => match preemption.broken_budgets.as_slice() {
-            broken @ [_, ..] if !settings.preemption_breaks_budgets => {
-                Err(GateRefusal::Budgets(broken.to_vec()))
-            }
-            _ => Ok(()),
-        },
+        Reason::Preemption(Preemption { broken_budgets, .. }) => {
+            let is_allowed = broken_budgets.is_empty() || settings.preemption_breaks_budgets;
+            if is_allowed { Ok(()) } else { Err(GateRefusal::Budgets(broken_budgets.clone())) }
+        }
         // No budget can keep a pod alive on a dead node.
         Reason::Taint(_) => Ok(()),
         // The Eviction API holds it to its budgets.

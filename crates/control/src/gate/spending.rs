@@ -3,24 +3,25 @@
 //! A disruption that can wait is recorded before it happens, in order of arrival, by a write that names the version
 //! that it read. One that cannot wait is recorded afterwards, with the next write.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Reference, SpendingEntry, Time, backoff,
-    total_spent,
+    Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Reference, SpendingEntry, Time, total_spent,
 };
 use holdfast_protocol::telemetry::LimitGauges;
-use holdfast_protocol::{Action, EvictionAnswer, Loop};
+use holdfast_protocol::{ANSWER_TIMEOUT, Action, EvictionAnswer, Loop};
 
 use super::queue::LimitQueue;
 use super::rules::check_pause;
 use super::window::LimitWindow;
-use crate::context::LoopContext;
+use super::{Gate, GateContext};
+use crate::retry::Retry;
+use crate::view::View;
 use crate::writes::{Sender, Write};
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const MAX_RETRY: Duration = Duration::from_secs(30);
+const BACKOFF: RangeInclusive<Duration> = Duration::from_millis(250)..=Duration::from_secs(30);
 /// Entries that have left the window are cleared out this often at most.
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 
@@ -34,13 +35,13 @@ pub(crate) enum Requester {
 }
 
 /// A request for room under the limit. It gets exactly one answer.
-pub(super) struct LimitRequest {
-    pub(super) requester: Requester,
-    pub(super) cost: Vec<SpendingEntry>,
+struct LimitRequest {
+    requester: Requester,
+    cost: Vec<SpendingEntry>,
     /// False to only ask whether there is room, as for a dry run.
-    pub(super) is_recorded: bool,
+    is_recorded: bool,
     /// If it is not recorded by then, it is let through.
-    pub(super) deadline: Time,
+    deadline: Time,
 }
 
 /// This process's requests for room under the limit, and its disruptions that are not yet recorded.
@@ -54,8 +55,7 @@ pub(super) struct Spending {
     pub(super) queue: LimitQueue,
     pub(super) answers: Vec<(Requester, EvictionAnswer)>,
     sent: Option<StatusWrite>,
-    failures: u32,
-    retry_at: Time,
+    retry: Retry,
     /// The limit's size has changed or is new to us, so `allowed` in its status may be wrong.
     is_resized: bool,
     reconcile_at: Option<Time>,
@@ -85,8 +85,14 @@ impl Spending {
         self.unrecorded.is_empty() && self.sent.is_none()
     }
 
-    pub(super) fn ask(&mut self, now: Time, request: LimitRequest) {
-        self.waiting.push(request);
+    pub(super) fn ask(
+        &mut self,
+        now: Time,
+        requester: Requester,
+        cost: Vec<SpendingEntry>,
+        is_recorded: bool,
+    ) {
+        self.waiting.push(LimitRequest { requester, cost, is_recorded, deadline: now + ANSWER_TIMEOUT });
         self.reconcile_at = Some(now);
     }
 
@@ -99,16 +105,13 @@ impl Spending {
         if write.action != Action::CreateLimit {
             self.undo_status_write();
         }
-        self.failures += 1;
-        self.retry_at = now + backoff(self.failures, FIRST_RETRY, MAX_RETRY);
+        self.retry.on_failure(now, BACKOFF);
         self.reconcile_at = Some(now);
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        self.reconcile_at
-            .into_iter()
-            .chain(self.sent.iter().flat_map(|sent| &sent.requests).map(|request| request.deadline))
-            .min()
+        let requests = self.sent.iter().flat_map(|sent| &sent.requests);
+        requests.map(|request| request.deadline).chain(self.reconcile_at).min()
     }
 
     /// The window with all that this process knows to have been spent.
@@ -124,140 +127,137 @@ impl Spending {
         }
     }
 
-    fn new_writer(&mut self, now: Time) -> Name {
+    /// Hands all that is unrecorded or waiting to a write of this window.
+    fn begin_status_write(
+        &mut self,
+        now: Time,
+        LimitWindow { spending, allowed, .. }: LimitWindow,
+    ) -> Action {
         self.writes_made += 1;
-        format!("{:x}-{:x}-{:x}", self.seed, now.millis(), self.writes_made).into()
+        let writer = format!("{:x}-{:x}-{:x}", self.seed, now.millis(), self.writes_made).into();
+        let status = LimitStatus { spending, allowed, writer, is_from_the_future: false };
+        let (unrecorded, requests) =
+            (std::mem::take(&mut self.unrecorded), std::mem::take(&mut self.waiting));
+        self.sent = Some(StatusWrite { status: status.clone(), unrecorded, requests });
+        self.is_resized = false;
+        Action::SetLimitStatus(status)
     }
-}
 
-pub(super) fn on_change(context: &mut LoopContext, change: &Change, settled: Option<&Write>) {
-    let spending = &mut context.gate.spending;
-    let running_pods = |pod: Option<&Arc<Pod>>| usize::from(pod.is_some_and(|pod| pod.is_running()));
-    let (before, after) = change.of::<Pod>();
-    spending.running_pods = spending.running_pods + running_pods(after) - running_pods(before);
+    pub(super) fn on_change(&mut self, now: Time, change: &Change, settled: Option<&Write>) {
+        let running_pods = |pod: Option<&Arc<Pod>>| usize::from(pod.is_some_and(|pod| pod.is_running()));
+        let (before, after) = change.of::<Pod>();
+        self.running_pods = self.running_pods + running_pods(after) - running_pods(before);
 
-    let (before, after) = change.of::<DisruptionLimit>();
-    if before.or(after).is_none() {
-        return;
-    }
-    let size = |limit: &Arc<DisruptionLimit>| (limit.pods, limit.at_least);
-    spending.is_resized |= after.is_some() && before.map(size) != after.map(size);
-    (spending.reconcile_at, spending.retry_at) = (Some(context.now), context.now);
-    if settled.is_some() {
-        let is_ours =
-            |sent: &mut StatusWrite| after.is_some_and(|limit| limit.status.writer == sent.status.writer);
-        if let Some(StatusWrite { requests, .. }) = spending.sent.take_if(is_ours) {
-            spending.failures = 0;
-            spending
-                .answers
-                .extend(requests.into_iter().map(|request| (request.requester, EvictionAnswer::Granted)));
+        let (before, after) = change.of::<DisruptionLimit>();
+        if before.or(after).is_none() {
+            return;
         }
-        // After a relist it may have landed after all. Counting twice errs on the safe side.
-        spending.undo_status_write();
-    }
-}
-
-pub(crate) fn gauges(LoopContext { now, view, gate, .. }: &LoopContext) -> Option<LimitGauges> {
-    let limit = DisruptionLimit::in_force(view.store()).cloned().unwrap_or_default();
-    let window = gate.spending.window(*now, &limit);
-    let gauges = LimitGauges {
-        allowed: window.allowed,
-        spent: total_spent(&window.spending),
-        is_paused: limit.paused,
-    };
-    view.is_available(Kind::DisruptionLimit).then_some(gauges)
-}
-
-/// Lets every waiting request through, because without a view none can be judged.
-pub(super) fn let_all_through(LoopContext { gate, .. }: &mut LoopContext) {
-    let Spending { waiting, sent, answers, .. } = &mut gate.spending;
-    let requests = waiting.drain(..).chain(sent.iter_mut().flat_map(|sent| sent.requests.drain(..)));
-    answers.extend(requests.map(|request| (request.requester, EvictionAnswer::LetThrough)));
-}
-
-pub(super) fn advance(context: &mut LoopContext) {
-    let (now, spending) = (context.now, &mut context.gate.spending);
-    if let Some(sent) = &mut spending.sent {
-        let late = sent.requests.extract_if(.., |request| request.deadline <= now);
-        spending.answers.extend(late.map(|request| (request.requester, EvictionAnswer::LetThrough)));
-    }
-    if [spending.reconcile_at, spending.tidy_at].into_iter().flatten().any(|at| at <= now) {
-        (spending.reconcile_at, spending.tidy_at) = (None, None);
-        reconcile(context);
-    }
-    context.output.tidy_at = context.output.tidy_at.into_iter().chain(context.gate.spending.tidy_at).min();
-}
-
-fn reconcile(context: &mut LoopContext) {
-    let stored = DisruptionLimit::in_force(context.view.store()).cloned();
-    let limit = stored.clone().unwrap_or_default();
-    if !context.settings.behaviour.gate.enforces_limit || !context.view.is_available(Kind::DisruptionLimit) {
-        // The entries cannot be written, but they still pace this process's drains.
-        context.gate.spending.unrecorded = context.gate.spending.window(context.now, &limit).spending;
-        return let_all_through(context);
-    }
-    let LoopContext { now, settings, view, gate, writes, .. } = context;
-    let (now, store, spending) = (*now, view.store(), &mut gate.spending);
-    spending.unrecorded.retain(|spend| now < spend.at + limit.per);
-    let mut window = spending.window(now, &limit);
-    let refund_at = window.refund(store);
-
-    let is_drain_first = spending.queue.is_drain_first(now);
-    spending.waiting.retain(|request| {
-        let is_resize = matches!(request.requester, Requester::Loop(Loop::Vertical, _));
-        let verdict = check_pause(store).map_err(|held| held.to_string()).and_then(|()| {
-            window.check(&request.cost).map_err(|spent| spent.why)?;
-            if is_resize && is_drain_first {
-                return Err(format!("a scale-down has waited longer for DisruptionLimit {}", limit.meta.key));
+        let size = |limit: &Arc<DisruptionLimit>| (limit.pods, limit.at_least);
+        self.is_resized |= after.is_some() && before.map(size) != after.map(size);
+        (self.reconcile_at, self.retry.at) = (Some(now), now);
+        if settled.is_some() {
+            let writer = after.map(|limit| &limit.status.writer);
+            if let Some(sent) = self.sent.take_if(|sent| writer == Some(&sent.status.writer)) {
+                self.retry.failures = 0;
+                let requesters = sent.requests.into_iter().map(|request| request.requester);
+                self.answers.extend(requesters.map(|requester| (requester, EvictionAnswer::Granted)));
             }
-            Ok(())
+            // After a relist it may have landed after all. Counting twice errs on the safe side.
+            self.undo_status_write();
+        }
+    }
+}
+
+impl Gate {
+    pub(crate) fn gauges(&self, now: Time, view: &View) -> Option<LimitGauges> {
+        let limit = DisruptionLimit::in_force(view.store()).cloned().unwrap_or_default();
+        let LimitWindow { allowed, spending, .. } = self.spending.window(now, &limit);
+        let gauges = LimitGauges { allowed, spent: total_spent(&spending), is_paused: limit.paused };
+        view.is_available(Kind::DisruptionLimit).then_some(gauges)
+    }
+
+    /// Lets every waiting request through, because without a view none can be judged.
+    pub(crate) fn let_all_through(&mut self) {
+        let Spending { waiting, sent, answers, .. } = &mut self.spending;
+        let requests = waiting.drain(..).chain(sent.iter_mut().flat_map(|sent| sent.requests.drain(..)));
+        answers.extend(requests.map(|request| (request.requester, EvictionAnswer::LetThrough)));
+    }
+}
+
+impl GateContext<'_> {
+    pub(super) fn advance_spending(&mut self) {
+        let (now, spending) = (self.now, &mut self.gate.spending);
+        if let Some(sent) = &mut spending.sent {
+            let late = sent.requests.extract_if(.., |request| request.deadline <= now);
+            spending.answers.extend(late.map(|request| (request.requester, EvictionAnswer::LetThrough)));
+        }
+        if [spending.reconcile_at, spending.tidy_at].into_iter().flatten().any(|at| at <= now) {
+            (spending.reconcile_at, spending.tidy_at) = (None, None);
+            self.reconcile_limit();
+        }
+        self.output.tidy_at = self.output.tidy_at.into_iter().chain(self.gate.spending.tidy_at).min();
+    }
+
+    fn reconcile_limit(&mut self) {
+        let Self { now, settings, view, .. } = *self;
+        let (store, spending) = (view.store(), &mut self.gate.spending);
+        let stored = DisruptionLimit::in_force(store);
+        let limit = stored.cloned().unwrap_or_default();
+        if !settings.behaviour.gate.enforces_limit || !view.is_available(Kind::DisruptionLimit) {
+            // The entries cannot be written, but they still pace this process's drains.
+            spending.unrecorded = spending.window(now, &limit).spending;
+            return self.gate.let_all_through();
+        }
+        spending.unrecorded.retain(|spend| now < spend.at + limit.per);
+        let mut window = spending.window(now, &limit);
+        let refund_at = window.refund(store);
+
+        let is_drain_first = spending.queue.is_drain_first(now);
+        spending.waiting.retain(|request| {
+            let is_resize = matches!(request.requester, Requester::Loop(Loop::Vertical, _));
+            let verdict = check_pause(store).map_err(|held| held.to_string()).and_then(|()| {
+                window.check(&request.cost).map_err(|spent| spent.why)?;
+                if is_resize && is_drain_first {
+                    return Err(format!(
+                        "a scale-down has waited longer for DisruptionLimit {}",
+                        limit.meta.key
+                    ));
+                }
+                Ok(())
+            });
+            if is_resize && verdict.is_ok() {
+                spending.queue.on_resize_served();
+            } else if is_resize {
+                spending.queue.on_resize_refused(now, now + 2 * settings.recommender_interval);
+            }
+            let answer = match verdict {
+                Err(why) => EvictionAnswer::Refused(why),
+                Ok(()) if !request.is_recorded || request.deadline <= now => EvictionAnswer::LetThrough,
+                Ok(()) => {
+                    window.add(&request.cost);
+                    return true;
+                }
+            };
+            spending.answers.push((request.requester.clone(), answer));
+            false
         });
-        match verdict {
-            Ok(()) if is_resize => spending.queue.on_resize_served(),
-            Err(_) if is_resize => {
-                spending.queue.on_resize_refused(now, now + 2 * settings.recommender_interval)
-            }
-            _ => {}
-        }
-        let answer = match verdict {
-            Err(why) => EvictionAnswer::Refused(why),
-            Ok(()) if !request.is_recorded || request.deadline <= now => EvictionAnswer::LetThrough,
-            Ok(()) => {
-                window.add(&request.cost);
-                return true;
-            }
-        };
-        spending.answers.push((request.requester.clone(), answer));
-        false
-    });
 
-    let target = Reference::new(Kind::DisruptionLimit, &limit.meta);
-    let is_due = !spending.waiting.is_empty()
-        || window.spending != limit.status.spending
-        || (spending.is_resized && stored.is_some() && window.allowed != limit.status.allowed);
-    let can_write =
-        spending.sent.is_none() && !writes.is_open(&target.uid) && !limit.status.is_from_the_future;
-    let retry_at = (is_due && can_write && now < spending.retry_at).then_some(spending.retry_at);
-    spending.tidy_at = window.next_expiry().map(|at| at.rounded_up_to(TIDY_EVERY));
-    if is_due && can_write && retry_at.is_none() {
-        let action = match stored {
-            None => Action::CreateLimit,
-            Some(_) => {
-                let (writer, allowed) = (spending.new_writer(now), window.allowed);
-                let status =
-                    LimitStatus { spending: window.spending, allowed, writer, is_from_the_future: false };
-                let (unrecorded, requests) =
-                    (std::mem::take(&mut spending.unrecorded), std::mem::take(&mut spending.waiting));
-                (spending.sent, spending.is_resized) =
-                    (Some(StatusWrite { status: status.clone(), unrecorded, requests }), false);
-                Action::SetLimitStatus(status)
-            }
-        };
-        writes.send(now, Sender::Gate, target, action);
-    } else if !is_due {
-        // Another process has counted them.
-        spending.unrecorded.clear();
+        let target = Reference::new(Kind::DisruptionLimit, &limit.meta);
+        let is_due = !spending.waiting.is_empty()
+            || window.spending != limit.status.spending
+            || (spending.is_resized && stored.is_some() && window.allowed != limit.status.allowed);
+        let is_writing = spending.sent.is_some() || self.writes.is_open(&target.uid);
+        let wants_write = is_due && !is_writing && !limit.status.is_from_the_future;
+        let retry_at = (wants_write && now < spending.retry.at).then_some(spending.retry.at);
+        spending.tidy_at = window.next_expiry().map(|at| at.rounded_up_to(TIDY_EVERY));
+        if wants_write && retry_at.is_none() {
+            let action = stored.map_or(Action::CreateLimit, |_| spending.begin_status_write(now, window));
+            self.writes.send(now, Sender::Gate, target, action);
+        } else if !is_due {
+            // Another process has counted them.
+            spending.unrecorded.clear();
+        }
+        let deadlines = spending.waiting.iter().map(|request| request.deadline);
+        spending.reconcile_at = deadlines.chain(refund_at).chain(retry_at).min();
     }
-    let deadlines = spending.waiting.iter().map(|request| request.deadline);
-    spending.reconcile_at = deadlines.chain(refund_at).chain(retry_at).min();
 }

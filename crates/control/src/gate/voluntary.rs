@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{DisruptionLimit, Kind, Name, Pod, SpendingEntry, Store, Time};
-use holdfast_protocol::{ANSWER_TIMEOUT, Action, EvictionAnswer, Loop, REQUEST_TIMEOUT, Reason};
+use holdfast_protocol::{Action, EvictionAnswer, Loop, REQUEST_TIMEOUT, Reason};
 
-use super::spending::{LimitRequest, Requester};
+use super::spending::Requester;
 use super::window::{named_spend, unnamed_spend};
-use super::{Gate, Stage, Termination, review};
-use crate::context::LoopContext;
+use super::{AsGateContext, Gate, GateContext, Stage, review};
 use crate::writes::Sender;
 
 /// Why a drain has to wait for the limit.
@@ -35,10 +34,8 @@ impl Gate {
         window.add(&unnamed(promised));
         let spent = |until| LimitWait::Spent { allowed: window.allowed, per: limit.per, until };
         window.check(&unnamed(pods)).map_err(|refusal| spent(refusal.until))?;
-        self.spending
-            .queue
-            .resizes_first_until(now)
-            .map_or(Ok(()), |until| Err(LimitWait::BehindResizes { until }))
+        let resizes_first_until = self.spending.queue.resizes_first_until(now);
+        resizes_first_until.map_or(Ok(()), |until| Err(LimitWait::BehindResizes { until }))
     }
 
     /// For how many of these pods `ask_for_drain` would be granted now, if for any.
@@ -48,10 +45,7 @@ impl Gate {
         let costs: Vec<SpendingEntry> = pods.iter().map(|pod| named_spend(now, pod)).collect();
         match window.room_for(&costs) {
             0 => {
-                let until = window
-                    .check(&[SpendingEntry { at: now, pods: 1, pod: None }])
-                    .err()
-                    .and_then(|refusal| refusal.until);
+                let until = window.check(&[unnamed_spend(now, 1)]).err().and_then(|refusal| refusal.until);
                 Err(LimitWait::Spent { allowed: window.allowed, per: limit.per, until })
             }
             room => Ok(room),
@@ -76,48 +70,39 @@ impl Gate {
 }
 
 /// The answer comes from `Gate::take_answers`.
-pub(crate) fn request_disruption(context: &mut LoopContext, pod: &Pod, ends_pod: bool) {
-    let cost = if ends_pod { named_spend(context.now, pod) } else { unnamed_spend(context.now, 1) };
-    ask(context, Requester::Loop(Loop::Vertical, pod.uid().clone()), vec![cost]);
+pub(crate) fn request_disruption(context: &mut impl AsGateContext, pod: &Pod, ends_pod: bool) {
+    let GateContext { now, gate, .. } = context.gate_context();
+    let cost = if ends_pod { named_spend(now, pod) } else { unnamed_spend(now, 1) };
+    gate.spending.ask(now, Requester::Loop(Loop::Vertical, pod.uid().clone()), vec![cost], true);
 }
 
 /// For all these pods or none. The answer comes from `Gate::take_answers`.
-pub(crate) fn ask_for_drain(context: &mut LoopContext, node: &Name, pods: &[Arc<Pod>]) {
-    let (now, requester) = (context.now, Requester::Loop(Loop::Autoscaler, node.clone()));
-    if context.view.is_available(Kind::DisruptionLimit) {
-        return ask(context, requester, pods.iter().map(|pod| named_spend(now, pod)).collect());
+pub(crate) fn ask_for_drain(context: &mut impl AsGateContext, node: &Name, pods: &[Arc<Pod>]) {
+    let GateContext { now, view, gate, .. } = context.gate_context();
+    let requester = Requester::Loop(Loop::Autoscaler, node.clone());
+    let cost = pods.iter().map(|pod| named_spend(now, pod));
+    if view.is_available(Kind::DisruptionLimit) {
+        return gate.spending.ask(now, requester, cost.collect(), true);
     }
     // There is no limit to write to, so `room_for` alone has set the pace.
-    pods.iter().for_each(|pod| context.gate.spending.record_later(now, named_spend(now, pod)));
-    context.gate.spending.answers.push((requester, EvictionAnswer::Granted));
-}
-
-fn ask(context: &mut LoopContext, requester: Requester, cost: Vec<SpendingEntry>) {
-    let request = LimitRequest { requester, cost, is_recorded: true, deadline: context.now + ANSWER_TIMEOUT };
-    context.gate.spending.ask(context.now, request);
+    cost.for_each(|spend| gate.spending.record_later(now, spend));
+    gate.spending.answers.push((requester, EvictionAnswer::Granted));
 }
 
 /// Sends one eviction for a pod that was granted room. Returns false if the limit has been paused since.
 pub(crate) fn evict(
-    context: &mut LoopContext,
+    context: &mut impl AsGateContext,
     pod: &Arc<Pod>,
     reason: Reason,
     grace: Option<Duration>,
 ) -> bool {
-    let LoopContext { now, settings, view, gate, writes, .. } = context;
+    let GateContext { now, settings, view, gate, writes, .. } = context.gate_context();
     if review(view.store(), settings, &reason).is_err() {
         return false;
     }
-    let (reason, stage) = (Arc::new(reason), Stage::EvictionSent { until: *now + REQUEST_TIMEOUT });
-    writes.send(
-        *now,
-        Sender::GateFor(reason.decided_by()),
-        pod.reference(),
-        Action::Evict(reason.clone(), grace),
-    );
+    let (sender, reason) = (Sender::GateFor(reason.decided_by()), Arc::new(reason));
+    writes.send(now, sender, pod.reference(), Action::Evict(reason.clone(), grace));
     gate.decisions_made += 1;
-    let termination =
-        Termination { pod: pod.clone(), reason, decision: gate.decisions_made, stage, is_withdrawn: false };
-    gate.terminations.insert(pod.uid().clone(), termination);
+    gate.begin(pod.clone(), reason, Stage::EvictionSent { until: now + REQUEST_TIMEOUT });
     true
 }

@@ -51,11 +51,8 @@ impl<'a> LimitWindow<'a> {
                 }
                 _ => {
                     let at = spend.at.rounded_up_to(step);
-                    let total = &mut merged
-                        .entry((at, None))
-                        .or_insert(SpendingEntry { at, pods: 0, pod: None })
-                        .pods;
-                    *total = total.saturating_add(spend.pods);
+                    let total = merged.entry((at, None)).or_insert(SpendingEntry { at, pods: 0, pod: None });
+                    total.pods = total.pods.saturating_add(spend.pods);
                 }
             }
         }
@@ -89,7 +86,7 @@ impl<'a> LimitWindow<'a> {
 
     /// Whether one action that costs this much can go now.
     pub(super) fn check(&self, cost: &[SpendingEntry]) -> Result<(), NoRoom> {
-        let others: Vec<SpendingEntry> =
+        let others: Vec<_> =
             self.spending.iter().filter(|spend| !is_replaced(spend, cost)).cloned().collect();
         // A drain that is larger than the whole limit begins when the window is empty.
         let pods = total_spent(cost);
@@ -105,12 +102,12 @@ impl<'a> LimitWindow<'a> {
         });
         let until = freeing.map(|spend| spend.at + self.limit.per);
         let next = until.map(|until| until.since(self.now.whole_seconds()));
+        let next =
+            next.map(|wait| format!("; the next can go in {}", format_duration(wait))).unwrap_or_default();
+        let (key, allowed, per) =
+            (&self.limit.meta.key, counted(self.allowed, "pod"), format_duration(self.limit.per));
         let why = format!(
-            "DisruptionLimit {} is spent: it allows {} in {}, and has counted {spent}{}",
-            self.limit.meta.key,
-            counted(self.allowed, "pod"),
-            format_duration(self.limit.per),
-            next.map(|wait| format!("; the next can go in {}", format_duration(wait))).unwrap_or_default(),
+            "DisruptionLimit {key} is spent: it allows {allowed} in {per}, and has counted {spent}{next}"
         );
         Err(NoRoom { why, until })
     }

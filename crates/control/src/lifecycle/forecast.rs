@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use holdfast_model::well_known::{OUT_OF_SERVICE, UNREACHABLE};
 use holdfast_model::{
-    DisruptionLimit, Effect, Node, NodeConditionType, Object, Phase, Pod, Store, Taint, Time,
-    format_duration, well_known,
+    DisruptionLimit, Effect, Node, NodeConditionType, Object, Phase, Pod, Store, Taint, Time, format_duration,
 };
 use holdfast_protocol::settings::GRACE;
 use holdfast_protocol::{
@@ -47,16 +47,8 @@ pub struct Forecaster<'a> {
 
 impl<'a> Forecaster<'a> {
     pub fn new(now: Time, store: &'a Store, settings: &'a Settings, knows_grace: bool) -> Self {
-        let mut zones = Zones::default();
-        store.all::<Node>().for_each(|node| zones.add(node, now));
-        Self {
-            store,
-            settings,
-            knows_grace,
-            now,
-            is_paused: DisruptionLimit::pausing(store).is_some(),
-            zones: Some(zones),
-        }
+        let is_paused = DisruptionLimit::pausing(store).is_some();
+        Self { store, settings, knows_grace, now, is_paused, zones: Some(Zones::of(store)) }
     }
 
     /// For a store that has only some of the nodes, which tell nothing of their zones.
@@ -92,23 +84,19 @@ impl<'a> Forecaster<'a> {
 
     fn of_pod(&self, pod: &Pod) -> EvictionForecast {
         let Some(name) = &pod.node else {
-            let unanswered =
-                || format!("its scheduler, {}, has not said why; is that running?", pod.spec.scheduler);
+            let scheduler = &pod.spec.scheduler;
+            let unanswered = || format!("its scheduler, {scheduler}, has not said why; is that running?");
             return with_why(pod.why_unbound().unwrap_or_else(unanswered));
         };
         let Some(node) = self.store.named::<Node>(name) else {
-            return with_why(format!(
-                "its node {name} does not exist, so the pod garbage collector will remove it"
-            ));
+            let why = format!("its node {name} does not exist, so the pod garbage collector will remove it");
+            return with_why(why);
         };
         if pod.is_terminating() {
             return with_why(if node.is_ready() {
                 format!("it goes when the kubelet on {name} has stopped it")
             } else {
-                format!(
-                    "it stays until {name} is Ready, is deleted, or is tainted {}",
-                    well_known::OUT_OF_SERVICE
-                )
+                format!("it stays until {name} is Ready, is deleted, or is tainted {OUT_OF_SERVICE}")
             });
         }
         let mut forecast = match (TaintTimer::shortest(node, pod, self.now), node.outage_taint()) {
@@ -154,23 +142,19 @@ impl<'a> Forecaster<'a> {
     }
 
     fn if_silent(&self, node: &Node, pod: &Pod) -> EvictionForecast {
-        let taint = Taint::new(well_known::UNREACHABLE, Effect::NoExecute);
+        let taint = Taint::new(UNREACHABLE, Effect::NoExecute);
         let Some(timer) = TaintTimer::new(&taint, pod) else {
-            let because = if pod.mirror {
-                "it is a static pod".to_owned()
-            } else {
-                format!("it tolerates {taint} for ever")
-            };
+            let tolerates = format!("it tolerates {taint} for ever");
+            let because = if pod.mirror { "it is a static pod" } else { &tolerates };
             return with_why(format!("if its node went silent, it would not be evicted: {because}"));
         };
         let terms = self.terms(pod, &timer).into();
         let total = format_duration(self.settings.node_monitor_grace_period.saturating_add(timer.length));
+        let when = format!("{total} after the last heartbeat");
         let why = match self.brake_without(node) {
-            None => {
-                format!("if its node went silent now, it would be evicted {total} after the last heartbeat")
-            }
+            None => format!("if its node went silent now, it would be evicted {when}"),
             Some(brake) => format!(
-                "if its node went silent now, it would be due {total} after the last heartbeat, but then be held, because {brake}"
+                "if its node went silent now, it would be due {when}, but then be held, because {brake}"
             ),
         };
         EvictionForecast { terms, ..with_why(why) }
@@ -189,19 +173,13 @@ impl<'a> Forecaster<'a> {
         let why = match (tainted, node.readiness()) {
             (_, None) => "its kubelet has not posted a status".to_owned(),
             (Some(taint), _) if node.eviction_hold.is_none() => {
-                format!(
-                    "it is tainted {taint}, so its pods are evicted as their tolerations end{}",
-                    self.pause_caveat()
-                )
+                let caveat = self.pause_caveat();
+                format!("it is tainted {taint}, so its pods are evicted as their tolerations end{caveat}")
             }
             _ => self.why_untainted(node),
         };
-        let mut chain = self.outage(node);
-        chain.extend(
-            tainted.map(|taint| {
-                CausalStep::new(taint.added, format!("{} is tainted {taint}", node.meta.name()))
-            }),
-        );
+        let (mut chain, name) = (self.outage(node), node.meta.name());
+        chain.extend(tainted.map(|taint| CausalStep::new(taint.added, format!("{name} is tainted {taint}"))));
         EvictionForecast { state: "NotReady", chain, ..with_why(why) }
     }
 
@@ -222,10 +200,8 @@ impl<'a> Forecaster<'a> {
     }
 
     fn outage(&self, node: &Node) -> Vec<CausalStep> {
-        let chain = |ready| {
-            outage_chain(node.meta.name(), ready, last_heartbeat(self.store, node), self.known_grace())
-        };
-        node.condition(NodeConditionType::Ready).map(chain).unwrap_or_default()
+        let Some(ready) = node.condition(NodeConditionType::Ready) else { return Vec::new() };
+        outage_chain(node.meta.name(), ready, last_heartbeat(self.store, node), self.known_grace())
     }
 
     fn pause_caveat(&self) -> &'static str {

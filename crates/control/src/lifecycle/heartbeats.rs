@@ -70,10 +70,8 @@ impl Heartbeats {
         let returned_at = known.and_then(|heartbeat| heartbeat.returned_at);
         let was_silent = known.is_none_or(|heartbeat| heartbeat.stage == Stage::Silent);
         let stage = if node.is_unreachable() && was_silent { Stage::Silent } else { Stage::Listening };
-        self.0.insert(
-            node.meta.name().clone(),
-            NodeHeartbeat { heard_at: now, stage, extra_grace: ExtraGrace::Unused, returned_at },
-        );
+        let heartbeat = NodeHeartbeat { heard_at: now, stage, extra_grace: ExtraGrace::Unused, returned_at };
+        self.0.insert(node.meta.name().clone(), heartbeat);
     }
 
     pub(super) fn forget(&mut self, node: &Name) {
@@ -100,10 +98,8 @@ impl Heartbeats {
 
     /// Whether a node has missed so many heartbeats that it will most likely be the next to go.
     pub(super) fn is_suspect(&self, context: &LoopContext, node: &Node) -> bool {
-        let is_late = |heartbeat: &NodeHeartbeat| {
-            heartbeat.heard_at + grace_of(node, &context.settings) / 2 < context.now
-        };
-        self.0.get(node.meta.name()).is_some_and(is_late)
+        let half_grace = grace_of(node, &context.settings) / 2;
+        self.0.get(node.meta.name()).is_some_and(|heartbeat| heartbeat.heard_at + half_grace < context.now)
             && !lease_of(context, node).is_some_and(|lease| lease.is_steady)
     }
 
@@ -140,23 +136,18 @@ impl Heartbeats {
     }
 
     pub(super) fn on_read(&mut self, now: Time, node: &Name, reply: &Reply) {
-        let Some(heartbeat) = self.0.get_mut(node) else { return };
-        let Stage::ReadSent(sent) = heartbeat.stage else { return };
-        let gets_extra_grace = heartbeat.extra_grace == ExtraGrace::Owed
-            || (heartbeat.extra_grace == ExtraGrace::Unused && now.since(sent) > SLOW_READ);
+        let Some(NodeHeartbeat { heard_at, stage, extra_grace, returned_at }) = self.0.get_mut(node) else {
+            return;
+        };
+        let Stage::ReadSent(sent) = *stage else { return };
+        let is_owed = *extra_grace == ExtraGrace::Owed
+            || (*extra_grace == ExtraGrace::Unused && now.since(sent) > SLOW_READ);
         match reply {
-            Reply::Unknown => {
-                (heartbeat.stage, heartbeat.extra_grace) = (Stage::ReadFailed(now), ExtraGrace::Owed)
-            }
-            Reply::Outdated => (heartbeat.stage, heartbeat.heard_at) = (Stage::Listening, now),
-            _ if gets_extra_grace => {
-                (heartbeat.stage, heartbeat.heard_at, heartbeat.extra_grace) =
-                    (Stage::Listening, now, ExtraGrace::Used)
-            }
+            Reply::Unknown => (*stage, *extra_grace) = (Stage::ReadFailed(now), ExtraGrace::Owed),
+            Reply::Outdated => (*stage, *heard_at) = (Stage::Listening, now),
+            _ if is_owed => (*stage, *heard_at, *extra_grace) = (Stage::Listening, now, ExtraGrace::Used),
             // If we may not read the lease, we have to trust the watch.
-            Reply::Done | Reply::Refused(_) => {
-                (heartbeat.stage, heartbeat.returned_at) = (Stage::Silent, None)
-            }
+            Reply::Done | Reply::Refused(_) => (*stage, *returned_at) = (Stage::Silent, None),
         }
     }
 }

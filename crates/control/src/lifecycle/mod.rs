@@ -14,24 +14,16 @@ mod time_added;
 mod watch_outages;
 mod zones;
 
-use std::time::Duration;
-
-use holdfast_model::{Change, Map, Name, Node, Reference, Set, Tasks, Time, Uid, backoff};
+use holdfast_model::{Map, Name, Node, Reference, Set, Tasks, Time, Uid};
 use holdfast_protocol::behaviour::lifecycle::LifecycleBehaviour;
-use holdfast_protocol::telemetry::Gauges;
-use holdfast_protocol::{Action, Delay, Loop, Reason, TaintTimer};
+use holdfast_protocol::{Action, Delay, Loop, TaintTimer};
 
 pub use self::forecast::{EvictionForecast, ForecastTerm, Forecaster};
 use self::heartbeats::Heartbeats;
 use self::watch_outages::WatchOutages;
 pub(crate) use self::zones::{Brake, Zones};
-use crate::context::{LoopContext, Signal};
-use crate::control_loop::ControlLoop;
-use crate::gate::Abandoned;
-use crate::writes::{Write, WriteResult};
-
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const MAX_RETRY: Duration = Duration::from_secs(60);
+use crate::context::LoopContext;
+use crate::retry::{NODE_BACKOFF, Retry};
 
 /// The state of the node lifecycle loop.
 #[derive(Default)]
@@ -46,8 +38,8 @@ pub(crate) struct Lifecycle {
     /// Nodes with pods that are due for eviction, which the gate has had no room for.
     waiting_for_gate: Set<Name>,
     time_added: time_added::TimeAddedCorrections,
-    /// Objects whose writes have failed: how often, and when to try again.
-    retries: Map<Uid, (u32, Time)>,
+    /// The objects whose writes have failed.
+    retries: Map<Uid, Retry>,
     unready_pods: pods::UnreadyPods,
     stock: stock::StockState,
 }
@@ -69,75 +61,9 @@ struct DueEviction<'a> {
 impl Lifecycle {
     /// A write to the node, or to one of its pods, has failed. Unlike stock, we never give up.
     fn retry_later(&mut self, context: &LoopContext, object: &Uid, node: &Name) {
-        let now = context.now;
-        self.retries.retain(|_, (_, at)| now < *at + MAX_RETRY);
-        let (failures, at) = self.retries.entry(object.clone()).or_default();
-        *failures += 1;
-        *at = now + backoff(*failures, FIRST_RETRY, MAX_RETRY);
-        self.queue.add(now, node.clone());
-    }
-}
-
-impl ControlLoop for Lifecycle {
-    fn on_time(&mut self, context: &LoopContext) {
-        self.observe_time(context);
-    }
-
-    fn on_change(&mut self, context: &mut LoopContext, change: &Change, settled: Option<&Write>) {
-        self.observe_change(context, change, settled);
-    }
-
-    fn on_sync_change(&mut self, context: &mut LoopContext) {
-        self.observe_sync_change(context);
-    }
-
-    fn on_write_ended(&mut self, context: &mut LoopContext, ending: &WriteResult) {
-        self.observe_ending(context, ending);
-    }
-
-    fn on_signal(&mut self, context: &mut LoopContext, signal: &Signal) {
-        if let Signal::TerminationAbandoned(Abandoned { pod, reason }) = signal
-            && reason.as_preemption().is_none()
-        {
-            self.retry_later(context, pod.uid(), reason.node());
-        }
-    }
-
-    /// Reconciles the nodes that are due, for as long as there is room for writes.
-    fn pass(&mut self, context: &mut LoopContext) {
-        self.check_outage_ended(context.now);
-        if context.gate.has_room()
-            && let Some(node) = self.waiting_for_gate.shift_remove_index(0)
-        {
-            self.queue.add(context.now, node);
-        }
-        while context.writes.has_room()
-            && let Some(name) = self.queue.pop_due(context.now)
-        {
-            if let Some(node) = &context.view.store().named::<Node>(&name).cloned() {
-                NodeReconciler { lifecycle: self, context, node }.reconcile();
-            }
-        }
-    }
-
-    fn is_confirmed(&self, now: Time, reason: &Reason) -> bool {
-        !self.queue.is_due(now, reason.node())
-    }
-
-    fn next_deadline(&mut self, context: &LoopContext) -> Option<Time> {
-        // Without room for writes no timer is needed, because a reply wakes the loop.
-        let can_go_on = (!self.waiting_for_gate.is_empty() && context.gate.has_room()).then_some(context.now);
-        self.expected_at =
-            if context.writes.has_room() { can_go_on.or(self.queue.next_time()) } else { None };
-        self.expected_at
-    }
-
-    fn restart(&mut self, context: &LoopContext) {
-        self.emulate_restart(context);
-    }
-
-    fn add_gauges(&self, _: Time, gauges: &mut Gauges) {
-        gauges.zones = self.zones.gauges();
+        self.retries.retain(|_, retry| context.now < retry.at + *NODE_BACKOFF.end());
+        self.retries.entry(object.clone()).or_default().on_failure(context.now, NODE_BACKOFF);
+        self.queue.add(context.now, node.clone());
     }
 }
 
@@ -167,7 +93,7 @@ impl NodeReconciler<'_> {
     }
 
     fn is_backing_off(&mut self, object: &Uid) -> bool {
-        self.lifecycle.retries.get(object).copied().is_some_and(|(_, at)| !self.is_due_else_requeue(at))
+        self.lifecycle.retries.get(object).copied().is_some_and(|retry| !self.is_due_else_requeue(retry.at))
     }
 
     /// If the write cannot be sent now, it is dropped, and a later reconcile decides again.

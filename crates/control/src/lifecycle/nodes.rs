@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use holdfast_model::well_known::{NODE_STATUS_NEVER_UPDATED, NODE_STATUS_UNKNOWN};
 use holdfast_model::{
     Condition, ConditionStatus, Node, NodeCondition, NodeConditionType, OutageHistory, Taint, Time,
-    well_known,
 };
 use holdfast_protocol::Action;
 
@@ -40,10 +40,10 @@ impl NodeReconciler<'_> {
             }
         };
         let mut taints = node.reconciled_taints();
-        self.lifecycle.time_added.correct(now, node, &mut taints, self.behaviour());
+        self.lifecycle.time_added.correct(now, node, &mut taints, self.behaviour().corrects_early_time_added);
         let earlier = taints.iter().find(|taint| taint.is_for_outage()).cloned();
         let hold = self.settle_outage_taint(&mut taints);
-        let outage_history = self.outage_history(earlier.as_ref(), &taints);
+        let outage_history = self.history(earlier.as_ref(), &taints);
         DesiredNode { has_gone_silent, taints, outage_history, hold }
     }
 
@@ -66,25 +66,14 @@ impl NodeReconciler<'_> {
 }
 
 fn unknown_conditions(now: Time, node: &Node) -> Vec<NodeCondition> {
+    let (status, since) = (ConditionStatus::Unknown, Some(now.rounded_up()));
     let unknown = |condition_type| {
-        let (detail, posted) = match node.condition(condition_type) {
-            Some(known) if known.status == ConditionStatus::Unknown => return None,
-            Some(known) => (
-                Condition::new(well_known::NODE_STATUS_UNKNOWN, "Kubelet stopped posting node status."),
-                known.posted,
-            ),
-            None => (
-                Condition::new(well_known::NODE_STATUS_NEVER_UPDATED, "Kubelet never posted node status."),
-                node.meta.created,
-            ),
+        let (reason, message, posted) = match node.condition(condition_type) {
+            Some(known) if known.status == status => return None,
+            Some(known) => (NODE_STATUS_UNKNOWN, "Kubelet stopped posting node status.", known.posted),
+            None => (NODE_STATUS_NEVER_UPDATED, "Kubelet never posted node status.", node.meta.created),
         };
-        Some(NodeCondition {
-            condition_type,
-            status: ConditionStatus::Unknown,
-            detail,
-            since: Some(now.rounded_up()),
-            posted,
-        })
+        Some(NodeCondition { condition_type, status, detail: Condition::new(reason, message), since, posted })
     };
     KUBELET_CONDITIONS.into_iter().filter_map(unknown).collect()
 }

@@ -1,4 +1,5 @@
-//! Follows changes to the cluster and the results of our requests, and queues the nodes that they affect.
+//! Node lifecycle as a `ControlLoop`. It follows changes to the cluster and the results of our requests, and
+//! queues the nodes that they affect.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,34 +9,38 @@ use holdfast_model::{
     Reference, Time,
 };
 use holdfast_protocol::behaviour::lifecycle::TaintPacing;
-use holdfast_protocol::{Action, Event, EventKind, Finding, Rule, Severity, last_heartbeat};
+use holdfast_protocol::telemetry::Gauges;
+use holdfast_protocol::{Action, Event, EventKind, Reason, Rule, last_heartbeat};
 
-use super::Lifecycle;
-use super::zones::ZoneKey;
-use crate::context::LoopContext;
+use super::zones::{ZoneKey, Zones};
+use super::{Lifecycle, NodeReconciler};
+use crate::context::{LoopContext, Signal};
+use crate::control_loop::ControlLoop;
+use crate::gate::Abandoned;
+use crate::warning::warning;
 use crate::writes::{Write, WriteResult};
 
 /// A wake-up that is later than this means that the process was frozen.
 const FROZEN_AFTER: Duration = Duration::from_secs(5);
 
-impl Lifecycle {
+impl ControlLoop for Lifecycle {
     /// Detects the outages that no watch reports: the start of the process, and a freeze.
-    pub(super) fn observe_time(&mut self, context: &LoopContext) {
+    fn on_time(&mut self, context: &mut LoopContext) {
         if !context.view.is_synced() {
             self.watch_outages.begin(context.now);
         } else if let Some(expected) = self.expected_at.take_if(|at| *at + FROZEN_AFTER < context.now) {
             self.watch_outages.begin(expected);
-            self.observe_sync_change(context);
+            self.on_sync_change(context);
         }
     }
 
-    pub(super) fn observe_sync_change(&mut self, context: &LoopContext) {
+    fn on_sync_change(&mut self, context: &mut LoopContext) {
         self.expected_at = None;
         if !context.view.is_synced() {
             return self.watch_outages.begin(context.now);
         }
-        let (is_first, behaviour) =
-            (!self.watch_outages.has_ever_ended(), context.settings.behaviour.lifecycle);
+        let is_first = !self.watch_outages.has_ever_ended();
+        let behaviour = context.settings.behaviour.lifecycle;
         if is_first && !behaviour.timers_survive_restart {
             self.stock.resume_timers(context);
         }
@@ -46,20 +51,16 @@ impl Lifecycle {
         self.watch_outages.end(context.now, context.settings.node_monitor_grace_period);
         self.unready_pods.restart_waits();
         if is_first || behaviour.resets_grace_after_watch_outage {
-            for node in context.view.store().all::<Node>() {
-                self.heartbeats.reset_grace(context.now, node);
-            }
+            context
+                .view
+                .store()
+                .all::<Node>()
+                .for_each(|node| self.heartbeats.reset_grace(context.now, node));
         }
         self.enqueue_all(context);
     }
 
-    /// `settled` is the write of ours that this change has confirmed or refuted.
-    pub(super) fn observe_change(
-        &mut self,
-        context: &mut LoopContext,
-        change: &Change,
-        settled: Option<&Write>,
-    ) {
+    fn on_change(&mut self, context: &mut LoopContext, change: &Change, settled: Option<&Write>) {
         match change.latest() {
             Some(Object::Node(node)) => self.on_node(context, node, change, settled),
             Some(Object::Lease(lease)) => self.on_lease(context, lease, change, settled),
@@ -74,11 +75,7 @@ impl Lifecycle {
         }
     }
 
-    pub(super) fn observe_ending(
-        &mut self,
-        context: &LoopContext,
-        WriteResult { write, reply }: &WriteResult,
-    ) {
+    fn on_write_ended(&mut self, context: &mut LoopContext, WriteResult { write, reply }: &WriteResult) {
         let Reference { kind, key, uid, .. } = &write.target;
         let node = match kind {
             Kind::Pod => context.view.store().pod(key, uid).and_then(|pod| pod.node.as_ref()),
@@ -93,6 +90,53 @@ impl Lifecycle {
         }
     }
 
+    fn on_signal(&mut self, context: &mut LoopContext, signal: &Signal) {
+        if let Signal::TerminationAbandoned(Abandoned { pod, reason }) = signal
+            && reason.as_preemption().is_none()
+        {
+            self.retry_later(context, pod.uid(), reason.node());
+        }
+    }
+
+    /// Reconciles the nodes that are due, for as long as there is room for writes.
+    fn pass(&mut self, context: &mut LoopContext) {
+        self.check_outage_ended(context.now);
+        if context.gate.has_room()
+            && let Some(node) = self.waiting_for_gate.shift_remove_index(0)
+        {
+            self.queue.add(context.now, node);
+        }
+        while context.writes.has_room()
+            && let Some(name) = self.queue.pop_due(context.now)
+        {
+            if let Some(node) = &context.view.store().named::<Node>(&name).cloned() {
+                NodeReconciler { lifecycle: self, context, node }.reconcile();
+            }
+        }
+    }
+
+    fn is_confirmed(&self, now: Time, reason: &Reason) -> bool {
+        !self.queue.is_due(now, reason.node())
+    }
+
+    fn next_deadline(&mut self, context: &LoopContext) -> Option<Time> {
+        // Without room for writes no timer is needed, because a reply wakes the loop.
+        let can_go_on = (!self.waiting_for_gate.is_empty() && context.gate.has_room()).then_some(context.now);
+        self.expected_at =
+            if context.writes.has_room() { can_go_on.or(self.queue.next_time()) } else { None };
+        self.expected_at
+    }
+
+    fn restart(&mut self, context: &LoopContext) {
+        self.emulate_restart(context);
+    }
+
+    fn add_gauges(&self, _: Time, gauges: &mut Gauges) {
+        gauges.zones = self.zones.gauges();
+    }
+}
+
+impl Lifecycle {
     fn enqueue_all(&mut self, context: &LoopContext) {
         for node in context.view.store().all::<Node>() {
             self.queue.add(context.now, node.meta.name().clone());
@@ -119,12 +163,13 @@ impl Lifecycle {
         self.follow_zones(context, before, after);
         self.queue.add(now, name.clone());
 
+        let corrects_early = context.settings.behaviour.lifecycle.corrects_early_time_added;
         if after.is_none() || settled.is_some_and(|write| has_set_taints(write, node)) {
             self.time_added.forget(name);
         } else if self.watch_outages.has_ever_ended() {
             let earlier = before.map_or(&[][..], |node| &node.taints);
-            self.time_added.on_edit(now, earlier, node, context.settings.behaviour.lifecycle);
-        } else if context.settings.behaviour.lifecycle.corrects_early_time_added {
+            self.time_added.on_edit(now, earlier, node, corrects_early);
+        } else if corrects_early {
             self.time_added.on_first_sight(now, node);
         }
         let posted =
@@ -133,9 +178,9 @@ impl Lifecycle {
             (None, _) => self.heartbeats.reset_grace(now, node),
             (Some(before), Some(_)) => {
                 // Only a kubelet posts anything but Unknown.
-                if posted(before) != posted(node)
-                    && node.readiness().is_some_and(|status| status != ConditionStatus::Unknown)
-                {
+                let is_from_kubelet =
+                    node.readiness().is_some_and(|status| status != ConditionStatus::Unknown);
+                if is_from_kubelet && posted(before) != posted(node) {
                     self.heartbeats.on_heartbeat(now, name);
                 }
                 self.stock.on_node(before, node);
@@ -153,14 +198,13 @@ impl Lifecycle {
     fn follow_zones(&mut self, context: &LoopContext, before: Option<&Arc<Node>>, after: Option<&Arc<Node>>) {
         let now = context.now;
         let keys: Vec<ZoneKey> = before.into_iter().chain(after).map(|node| ZoneKey::of(node)).collect();
-        let rates = |lifecycle: &Self| {
-            keys.iter().map(|key| lifecycle.zones.taint_rate(key, &context.settings)).collect::<Vec<_>>()
-        };
-        let old_rates = rates(self);
+        let rates =
+            |zones: &Zones| Vec::from_iter(keys.iter().map(|key| zones.taint_rate(key, &context.settings)));
+        let old_rates = rates(&self.zones);
         let down_since = before.and_then(|node| self.zones.remove(node));
         after.inspect(|node| self.zones.add(node, down_since.unwrap_or(now)));
         // After a list, every node is queued anyway.
-        if context.view.is_synced() && rates(self) != old_rates {
+        if context.view.is_synced() && rates(&self.zones) != old_rates {
             self.zones.down().for_each(|name| self.queue.add(now, name.clone()));
             if context.settings.behaviour.lifecycle.taint_pacing == TaintPacing::RateLimiter {
                 self.empty_rate_limiters(now, &keys, &old_rates);
@@ -207,9 +251,8 @@ fn has_set_taints(write: &Write, node: &Node) -> bool {
 /// they are still reconnecting. This goes by their clocks, but can only make us wait.
 fn overdue_since(context: &LoopContext) -> Option<Time> {
     let store = context.view.store();
-    let heartbeats =
-        store.all::<Node>().filter(|node| node.is_ready()).filter_map(|node| last_heartbeat(store, node));
-    heartbeats.min().map(|oldest| oldest + Lease::RENEWED_EVERY)
+    let ready = store.all::<Node>().filter(|node| node.is_ready());
+    ready.filter_map(|node| last_heartbeat(store, node)).min().map(|oldest| oldest + Lease::RENEWED_EVERY)
 }
 
 /// Emits the Event for a write once it has landed.
@@ -224,12 +267,8 @@ fn emit_events(context: &mut LoopContext, action: &Action, object: &Object) {
         }
         (Action::NoteHold(Some(hold)), Object::Node(node)) if node.eviction_hold.as_ref() == Some(hold) => {
             emit(EventKind::EvictionHeld, hold.message.to_string());
-            context.output.findings.push(Finding {
-                severity: Severity::Warning,
-                rule: Rule::EvictionHeld,
-                object: object.to_string(),
-                message: hold.message.to_string(),
-            });
+            let finding = warning(Rule::EvictionHeld, Kind::Node, node.meta.name(), hold.message.to_string());
+            context.output.findings.push(finding);
         }
         _ => {}
     }

@@ -30,9 +30,9 @@ impl Lifecycle {
     }
 
     pub(super) fn check_outage_ended(&mut self, now: Time) {
-        if std::mem::replace(&mut self.cluster_outage.were_all_down, self.zones.are_all_down())
-            && !self.cluster_outage.were_all_down
-        {
+        let were_all_down =
+            std::mem::replace(&mut self.cluster_outage.were_all_down, self.zones.are_all_down());
+        if were_all_down && !self.zones.are_all_down() {
             self.cluster_outage.recovered_at = Some(now);
         }
     }
@@ -71,13 +71,9 @@ impl NodeReconciler<'_> {
         match due {
             Some(due) if brake != Some(Brake::AllDown) && (has_one || may_taint_now) => {
                 if !taints.iter().any(|taint| taint.is_like(&due)) {
-                    let kept = if self.behaviour().timers_survive_restart {
-                        None
-                    } else {
-                        stock::outage_start(taints)
-                    };
-                    let added = kept.unwrap_or(now.rounded_up());
-                    taints.push(Taint { added: Some(added), ..due.clone() });
+                    let is_stock = !self.behaviour().timers_survive_restart;
+                    let kept = if is_stock { stock::outage_start(taints) } else { None };
+                    taints.push(Taint { added: kept.or(Some(now.rounded_up())), ..due.clone() });
                 }
                 taints.retain(|taint| !taint.is_for_outage() || taint.is_like(&due));
                 None
@@ -90,11 +86,7 @@ impl NodeReconciler<'_> {
     }
 
     /// The history that the node should have once `taints` replace `earlier`, its outage taint until now.
-    pub(super) fn outage_history(
-        &self,
-        earlier: Option<&Taint>,
-        taints: &[Taint],
-    ) -> Option<Arc<OutageHistory>> {
+    pub(super) fn history(&self, earlier: Option<&Taint>, taints: &[Taint]) -> Option<Arc<OutageHistory>> {
         let node = self.node;
         if !self.behaviour().timers_survive_restart {
             return node.outage_history.clone();
@@ -113,21 +105,12 @@ impl NodeReconciler<'_> {
         let settings = &self.context.settings;
         let taint_rate = self.lifecycle.zones.taint_rate(&ZoneKey::of(self.node), settings);
         let may_reconnect = self.node.is_unreachable() && self.behaviour().awaits_returning_nodes;
-        let until = self
-            .lifecycle
-            .cluster_outage
-            .recovered_at
-            .map(|recovered_at| recovered_at + settings.node_monitor_grace_period);
-        match until {
-            Some(until)
-                if may_reconnect
-                    && taint_rate.brake != Some(Brake::AllDown)
-                    && !self.is_due_else_requeue(until) =>
-            {
-                TaintRate { interval: None, brake: Some(Brake::Reconnecting) }
-            }
-            _ => taint_rate,
-        }
+        let (recovered_at, grace) =
+            (self.lifecycle.cluster_outage.recovered_at, settings.node_monitor_grace_period);
+        let is_reconnecting = may_reconnect
+            && taint_rate.brake != Some(Brake::AllDown)
+            && recovered_at.is_some_and(|at| !self.is_due_else_requeue(at + grace));
+        if is_reconnecting { TaintRate::stopped(Brake::Reconnecting) } else { taint_rate }
     }
 
     fn may_taint_now(&mut self, interval: Duration) -> bool {
@@ -136,20 +119,17 @@ impl NodeReconciler<'_> {
             return false;
         };
         let (lifecycle, settings) = (&*self.lifecycle, &self.context.settings);
-        let (down_since, period) =
-            (lifecycle.zones.down_since(node).unwrap_or(now), settings.node_monitor_period);
+        let down_since = lifecycle.zones.down_since(node).unwrap_or(now);
+        let period = settings.node_monitor_period;
         if self.behaviour().taint_pacing == TaintPacing::RateLimiter {
-            return self.is_due_else_requeue(allowed_at.max(stock::first_pass(
-                down_since,
-                period,
-                lifecycle.cluster_outage.recovered_at,
-                interval,
-            )));
+            let resumes_at = lifecycle.cluster_outage.recovered_at.map(|at| at + interval);
+            return self
+                .is_due_else_requeue(allowed_at.max(stock::first_pass(down_since, period, resumes_at)));
         }
         let waits = [
             Some(lifecycle.watch_outages.reconnecting_until(settings.node_monitor_grace_period)),
             lifecycle.heartbeats.status_awaited_until(node, settings),
-            // Nodes with a common fault allowed_at NotReady without warning, so wait one period to count them together.
+            // Nodes with a common fault turn NotReady without warning, so wait one period to count them together.
             (node.readiness() == Some(ConditionStatus::False)).then(|| down_since + period),
         ];
         self.is_due_else_requeue(waits.into_iter().flatten().fold(allowed_at, Time::max))
@@ -167,16 +147,12 @@ impl NodeReconciler<'_> {
         }
         let (suspects, good_until) = &mut cluster_outage.suspects;
         if *good_until <= now {
-            let nodes = self
-                .context
-                .view
-                .store()
-                .all::<Node>()
-                .filter(|node| heartbeats.is_suspect(self.context, node));
+            let nodes = self.context.view.store().all::<Node>();
+            let nodes = nodes.filter(|node| heartbeats.is_suspect(self.context, node));
             (*suspects, *good_until) = (nodes.cloned().collect(), now + REFRESH_SUSPECTS_EVERY);
         }
-        let (recheck_at, still_ready) =
-            (*good_until, suspects.iter().filter(|node| zones.down_since(node).is_none()));
+        let recheck_at = *good_until;
+        let still_ready = suspects.iter().filter(|node| zones.down_since(node).is_none());
         let coming = zones.taint_rate_without(&key, settings, still_ready.map(|node| &**node));
         let coming = (coming != zones.taint_rate(&key, settings)).then_some(coming);
         self.requeue_at(coming.as_ref().map(|_| recheck_at));

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Condition, Map, Pod, Taint, Time, Uid};
+use holdfast_model::{Condition, Kind, Map, Pod, Taint, Time, Uid};
 use holdfast_placement::Occupancy::Bound;
-use holdfast_placement::PodInfo;
 use holdfast_protocol::{
-    Action, Countdown, Delay, Event, EventKind, Finding, Reason, Rule, Severity, TaintEviction, TaintTimer,
+    Action, Countdown, Delay, Event, EventKind, Reason, Rule, TaintEviction, TaintTimer,
 };
 
 use super::nodes::DesiredNode;
-use super::{DueEviction, NodeReconciler, stock};
+use super::{DueEviction, Lifecycle, NodeReconciler, stock};
 use crate::context::Signal;
 use crate::gate;
+use crate::view::pods_where;
+use crate::warning::warning;
 
 const PAUSED: &str = "Paused";
 /// How soon to look again at a pod that another loop has condemned, and may yet spare.
@@ -49,12 +50,9 @@ impl NodeReconciler<'_> {
     /// Returns the pause condition, if the pause holds the eviction of any pod.
     pub(super) fn reconcile_pods(&mut self, desired: &DesiredNode) -> Option<Condition> {
         let (node, engine) = (self.node, &self.context.view.engine);
-        let pods = &engine.node_info(engine.node_id(node.meta.name())?).pods;
-        let is_covered = |pod_info: &&PodInfo| {
+        let pods = pods_where(engine.node_info(engine.node_id(node.meta.name())?), |pod_info| {
             pod_info.occupancy == Bound && self.context.settings.namespaces.cover(&pod_info.pod.meta)
-        };
-        let pods: Vec<Arc<Pod>> =
-            pods.iter().filter(is_covered).map(|pod_info| pod_info.pod.clone()).collect();
+        });
         // Ignore a taint that is about to be removed, and a `timeAdded` that is about to be corrected.
         let behaviour = self.behaviour();
         let as_it_counts = |taint: &Taint| {
@@ -97,13 +95,8 @@ impl NodeReconciler<'_> {
         let Some(DueEviction { timer, delay, .. }) =
             due_eviction.filter(|eviction| self.is_due_else_requeue(eviction.at))
         else {
-            let reason = self
-                .context
-                .gate
-                .reason_for(uid)
-                .filter(|reason| matches!(***reason, Reason::Taint(_)))
-                .cloned();
-            if let Some(reason) = reason
+            if let Some(reason) = self.context.gate.reason_for(uid).cloned()
+                && matches!(*reason, Reason::Taint(_))
                 && pod.is_active()
                 && self.context.gate.withdraw(&reason)
             {
@@ -117,21 +110,13 @@ impl NodeReconciler<'_> {
         }
         let (store, settings) = (self.context.view.store(), &self.context.settings);
         let was_paused = pod.status.eviction_hold.as_ref().is_some_and(|hold| hold.reason == PAUSED);
-        let reason = Reason::Taint(TaintEviction {
-            countdown: Countdown::new(
-                store,
-                self.node,
-                pod,
-                &timer,
-                Some(settings.node_monitor_grace_period),
-            ),
-            delay: was_paused.then_some(Delay::Paused).or(delay),
-        });
+        let countdown =
+            Countdown::new(store, self.node, pod, &timer, Some(settings.node_monitor_grace_period));
+        let delay = was_paused.then_some(Delay::Paused).or(delay);
+        let reason = Reason::Taint(TaintEviction { countdown, delay });
         if let Err(held) = gate::review(store, settings, &reason) {
-            return Some(Condition::new(
-                PAUSED,
-                format!("evictions from {} are held, because {held}", reason.node()),
-            ));
+            let message = format!("evictions from {} are held, because {held}", reason.node());
+            return Some(Condition::new(PAUSED, message));
         }
         if !self.context.gate.has_room() {
             self.lifecycle.waiting_for_gate.insert(reason.node().clone());
@@ -156,8 +141,8 @@ impl NodeReconciler<'_> {
 
     /// `None` until the taint has its `timeAdded`, so that a restart cannot move the deadline.
     fn deadline<'p>(&self, timer: TaintTimer<'p>) -> Option<DueEviction<'p>> {
-        let (now, settings, watch_outages) =
-            (self.context.now, &self.context.settings, &self.lifecycle.watch_outages);
+        let (now, settings) = (self.context.now, &self.context.settings);
+        let Lifecycle { watch_outages, heartbeats, .. } = &*self.lifecycle;
         let grace = settings.node_monitor_grace_period;
         // `timeAdded` is rounded up, and a pod that tolerates nothing does not wait for that.
         let (end, at) = if timer.length.is_zero() {
@@ -166,15 +151,14 @@ impl NodeReconciler<'_> {
             (timer.end()?, timer.end()?)
         };
         let is_outage = timer.taint.is_for_outage();
-        let awaited = self.lifecycle.heartbeats.status_awaited_until(self.node, settings);
+        let awaited = heartbeats.status_awaited_until(self.node, settings);
         let delays = [
             (watch_outages.extension(end, grace), Delay::Unseen),
             (is_outage.then(|| watch_outages.reconnecting_until(grace)), Delay::Unseen),
             (if is_outage { awaited } else { None }, Delay::HeartbeatReturned),
         ];
-        let longest =
-            delays.into_iter().filter(|(until, _)| *until > Some(at)).max_by_key(|(until, _)| *until);
-        let (until, delay) = longest.unzip();
+        let later = delays.into_iter().filter(|(until, _)| *until > Some(at));
+        let (until, delay) = later.max_by_key(|(until, _)| *until).unzip();
         Some(DueEviction { at: until.flatten().unwrap_or(at), timer, delay })
     }
 
@@ -186,10 +170,8 @@ impl NodeReconciler<'_> {
             return;
         }
         let grace = self.context.settings.node_monitor_grace_period;
-        let Some(report_at) = *unrestored.entry(pod.uid().clone()).or_insert(Some(now + grace)) else {
-            return;
-        };
-        if !self.is_due_else_requeue(report_at) {
+        let report_at = *unrestored.entry(pod.uid().clone()).or_insert(Some(now + grace));
+        if !report_at.is_some_and(|at| self.is_due_else_requeue(at)) {
             return;
         }
         self.lifecycle.unready_pods.unrestored.insert(pod.uid().clone(), None);
@@ -201,12 +183,6 @@ impl NodeReconciler<'_> {
         );
         let output = &mut self.context.output;
         output.events.push(Event::new(EventKind::ReadinessNotRestored, pod.reference(), message.clone()));
-        let object = format!("Pod/{}", pod.meta.name());
-        output.findings.push(Finding {
-            severity: Severity::Warning,
-            rule: Rule::ReadinessNotRestored,
-            object,
-            message,
-        });
+        output.findings.push(warning(Rule::ReadinessNotRestored, Kind::Pod, pod.meta.name(), message));
     }
 }

@@ -42,11 +42,8 @@ impl StockState {
             self.timers.swap_remove(pod.uid());
             return None;
         };
-        let at = if timer.length.is_zero() {
-            now
-        } else {
-            *self.timers.entry(pod.uid().clone()).or_insert(now + timer.length)
-        };
+        let mut start = || *self.timers.entry(pod.uid().clone()).or_insert(now + timer.length);
+        let at = if timer.length.is_zero() { now } else { start() };
         let is_off = |end: Time| at.since(end).max(end.since(at)) > Duration::from_secs(2);
         Some(DueEviction { at, timer, delay: timer.end().is_some_and(is_off).then_some(Delay::StockTimer) })
     }
@@ -79,14 +76,9 @@ pub(super) fn outage_start(taints: &[Taint]) -> Option<Time> {
 }
 
 /// The earliest time at which stock can taint a node. It sees a condition in the pass after the one that wrote it,
-/// and waits one `interval` after the end of a full outage.
-pub(super) fn first_pass(
-    down_since: Time,
-    period: Duration,
-    recovered_at: Option<Time>,
-    interval: Duration,
-) -> Time {
-    down_since.rounded_up_to(period).max(recovered_at.map(|at| at + interval).unwrap_or_default())
+/// and waits until `resumes_at`, one interval after the end of a full outage.
+pub(super) fn first_pass(down_since: Time, period: Duration, resumes_at: Option<Time>) -> Time {
+    down_since.rounded_up_to(period).max(resumes_at.unwrap_or_default())
 }
 
 impl Lifecycle {

@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use holdfast_model::{Effect, Map, Name, Node, NodeConditionType, Taint, Time};
-use holdfast_protocol::behaviour::lifecycle::LifecycleBehaviour;
 
 /// By node, the taints whose `timeAdded` is wrong, each as it should be.
 #[derive(Default)]
@@ -14,28 +13,25 @@ pub(super) struct TimeAddedCorrections(Map<Name, Vec<Taint>>);
 
 impl TimeAddedCorrections {
     /// Finds the wrong times in an edit of the node that is not ours.
-    pub(super) fn on_edit(
-        &mut self,
-        now: Time,
-        before: &[Taint],
-        after: &Node,
-        behaviour: LifecycleBehaviour,
-    ) {
-        let name = after.meta.name();
+    pub(super) fn on_edit(&mut self, now: Time, before: &[Taint], node: &Node, corrects_early: bool) {
+        let name = node.meta.name();
         let corrected = self.0.swap_remove(name).unwrap_or_default();
         let correction = |taint: &Taint| {
             let known = corrected.iter().chain(before).find(|old| old.is_like(taint) && old.added.is_some());
             let earliest = known.and_then(|old| old.added).unwrap_or(now.rounded_up());
             let is_wrong = match taint.added {
-                Some(added) => added < earliest && behaviour.corrects_early_time_added,
+                Some(added) => added < earliest && corrects_early,
                 None => known.is_some(),
             };
             is_wrong.then(|| Taint { added: Some(earliest), ..taint.clone() })
         };
-        let evicting = after.taints.iter().filter(|taint| taint.effect == Effect::NoExecute);
-        let corrections: Vec<Taint> = evicting.filter_map(correction).collect();
+        let evicting = node.taints.iter().filter(|taint| taint.effect == Effect::NoExecute);
+        self.note(name, evicting.filter_map(correction).collect());
+    }
+
+    fn note(&mut self, node: &Name, corrections: Vec<Taint>) {
         if !corrections.is_empty() {
-            self.0.insert(name.clone(), corrections);
+            self.0.insert(node.clone(), corrections);
         }
     }
 
@@ -44,21 +40,10 @@ impl TimeAddedCorrections {
     pub(super) fn on_first_sight(&mut self, now: Time, node: &Node) {
         let Some(written) = node.taints_written else { return self.forget(node.meta.name()) };
         let earliest = Some((written + Duration::from_secs(1)).min(now.rounded_up()));
-        let is_wrong = |taint: &&Taint| {
-            taint.effect == Effect::NoExecute
-                && !taint.is_for_outage()
-                && taint.added.is_some()
-                && taint.added < earliest
-        };
-        let corrections: Vec<Taint> = node
-            .taints
-            .iter()
-            .filter(is_wrong)
-            .map(|taint| Taint { added: earliest, ..taint.clone() })
-            .collect();
-        if !corrections.is_empty() {
-            self.0.insert(node.meta.name().clone(), corrections);
-        }
+        let evicting = node.taints.iter().filter(|taint| taint.effect == Effect::NoExecute);
+        let wrong = evicting
+            .filter(|taint| !taint.is_for_outage() && taint.added.is_some() && taint.added < earliest);
+        self.note(node.meta.name(), wrong.map(|taint| Taint { added: earliest, ..taint.clone() }).collect());
     }
 
     pub(super) fn forget(&mut self, node: &Name) {
@@ -66,19 +51,12 @@ impl TimeAddedCorrections {
     }
 
     /// Gives each NoExecute taint the time that it should have.
-    pub(super) fn correct(
-        &self,
-        now: Time,
-        node: &Node,
-        taints: &mut [Taint],
-        behaviour: LifecycleBehaviour,
-    ) {
+    pub(super) fn correct(&self, now: Time, node: &Node, taints: &mut [Taint], corrects_early: bool) {
         let corrections = self.0.get(node.meta.name()).map_or(&[][..], Vec::as_slice);
         for taint in taints.iter_mut().filter(|taint| taint.effect == Effect::NoExecute) {
-            let corrected =
-                corrections.iter().find(|right| right.is_like(taint)).and_then(|right| right.added);
-            taint.added = corrected.or(taint.added).or(Some(now.rounded_up()));
-            if behaviour.corrects_early_time_added {
+            let corrected = corrections.iter().find(|right| right.is_like(taint));
+            taint.added = corrected.and_then(|right| right.added).or(taint.added).or(Some(now.rounded_up()));
+            if corrects_early {
                 taint.added = taint.added.max(condition_began(now, node, taint));
             }
         }

@@ -8,7 +8,8 @@ use std::fmt;
 use std::time::Duration;
 
 use holdfast_model::text::counted;
-use holdfast_model::{Map, Name, Node, Store, Time, format_duration, well_known};
+use holdfast_model::well_known::{BETA_REGION, BETA_ZONE, EXCLUDE_DISRUPTION, REGION, ZONE};
+use holdfast_model::{Map, Name, Node, Store, Time, format_duration};
 use holdfast_protocol::Settings;
 use holdfast_protocol::settings::MILLION;
 use holdfast_protocol::telemetry::ZoneGauges;
@@ -22,12 +23,9 @@ pub(crate) struct ZoneKey([Name; 2]);
 
 impl ZoneKey {
     pub(super) fn of(node: &Node) -> Self {
-        let label =
-            |old, new| node.meta.labels.get(old).or(node.meta.labels.get(new)).cloned().unwrap_or_default();
-        Self([
-            label(well_known::BETA_REGION, well_known::REGION),
-            label(well_known::BETA_ZONE, well_known::ZONE),
-        ])
+        let labels = &node.meta.labels;
+        let label = |old, new| labels.get(old).or(labels.get(new)).cloned().unwrap_or_default();
+        Self([label(BETA_REGION, REGION), label(BETA_ZONE, ZONE)])
     }
 }
 
@@ -66,20 +64,15 @@ impl NodeCounts {
 /// Why the tainting of a zone's nodes is slowed or stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Brake {
+    /// No node is Ready.
     AllDown,
     /// All nodes were down until a moment ago.
     Reconnecting,
     /// The zone would be healthy with `to_return` more Ready nodes.
-    SmallZone {
-        zone: ZoneKey,
-        counts: NodeCounts,
-        to_return: usize,
-    },
+    SmallZone { zone: ZoneKey, counts: NodeCounts, to_return: usize },
     /// Without an interval, `secondary-node-eviction-rate` is 0.
-    LargeZone {
-        zone: ZoneKey,
-        interval: Option<Duration>,
-    },
+    LargeZone { zone: ZoneKey, interval: Option<Duration> },
+    /// `node-eviction-rate` is 0.
     RateIsZero,
 }
 
@@ -132,6 +125,12 @@ pub(super) struct TaintRate {
     pub(super) brake: Option<Brake>,
 }
 
+impl TaintRate {
+    pub(super) fn stopped(brake: Brake) -> Self {
+        Self { interval: None, brake: Some(brake) }
+    }
+}
+
 /// The health of one zone, and its queue of nodes to taint.
 #[derive(Default)]
 struct Zone {
@@ -153,7 +152,7 @@ pub(crate) struct Zones {
 }
 
 fn is_counted(node: &Node) -> bool {
-    node.meta.labels.get(well_known::EXCLUDE_DISRUPTION).is_none()
+    node.meta.labels.get(EXCLUDE_DISRUPTION).is_none()
 }
 
 impl Zones {
@@ -168,6 +167,7 @@ impl Zones {
     pub(crate) fn brake_on(&self, node: &Node, settings: &Settings) -> Option<Brake> {
         self.taint_rate(&ZoneKey::of(node), settings).brake.filter(|brake| *brake != Brake::RateIsZero)
     }
+
     pub(super) fn add(&mut self, node: &Node, down_since: Time) {
         self.down.extend((!node.is_ready()).then(|| (node.meta.name().clone(), down_since)));
         self.recount(node, |count, one| count + one);
@@ -197,10 +197,8 @@ impl Zones {
     fn recount(&mut self, node: &Node, apply: fn(usize, usize) -> usize) {
         if is_counted(node) {
             for counts in [&mut self.zones.entry(ZoneKey::of(node)).or_default().counts, &mut self.all] {
-                *counts = NodeCounts {
-                    nodes: apply(counts.nodes, 1),
-                    down: apply(counts.down, (!node.is_ready()).into()),
-                };
+                counts.nodes = apply(counts.nodes, 1);
+                counts.down = apply(counts.down, (!node.is_ready()).into());
             }
         }
     }
@@ -227,9 +225,8 @@ impl Zones {
         let zones: Vec<ZoneKey> = nodes.filter(|node| is_counted(node)).map(ZoneKey::of).collect();
         let counts = self.zones.get(key).map(|zone| zone.counts).unwrap_or_default();
         let counts = counts.with_down(zones.iter().filter(|zone| *zone == key).count());
-        let stopped = |brake| TaintRate { interval: None, brake: Some(brake) };
         if self.all.with_down(zones.len()).is_all_down() {
-            stopped(Brake::AllDown)
+            TaintRate::stopped(Brake::AllDown)
         } else if counts.is_all_down() || !counts.is_unhealthy(settings) {
             // A zone that is wholly down beside healthy ones is really lost, so its pods move.
             let interval = settings.node_eviction_interval;
@@ -238,10 +235,9 @@ impl Zones {
             let interval = settings.secondary_node_eviction_interval;
             TaintRate { interval, brake: Some(Brake::LargeZone { zone: key.clone(), interval }) }
         } else {
-            let to_return = (0..=counts.down)
-                .filter(|down| NodeCounts { down: *down, ..counts }.is_unhealthy(settings))
-                .count();
-            stopped(Brake::SmallZone { zone: key.clone(), counts, to_return })
+            let is_too_many = |down: &usize| NodeCounts { down: *down, ..counts }.is_unhealthy(settings);
+            let to_return = (0..=counts.down).filter(is_too_many).count();
+            TaintRate::stopped(Brake::SmallZone { zone: key.clone(), counts, to_return })
         }
     }
 
@@ -258,10 +254,8 @@ impl Zones {
     pub(super) fn join_taint_queue(&mut self, now: Time, node: &Node, interval: Duration) -> Option<Time> {
         let name = node.meta.name();
         self.last_position += 1;
-        let (key, position) = self
-            .queue_positions
-            .entry(name.clone())
-            .or_insert_with(|| (ZoneKey::of(node), self.last_position));
+        let last = || (ZoneKey::of(node), self.last_position);
+        let (key, position) = self.queue_positions.entry(name.clone()).or_insert_with(last);
         let zone = self.zones.entry(key.clone()).or_default();
         zone.queue.insert((*position, name.clone()));
         let is_next = zone.queue.first().is_some_and(|(_, first)| first == name);

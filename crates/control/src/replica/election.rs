@@ -5,32 +5,29 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Key, Name, Time, Version};
+use holdfast_model::{Key, Kind, Name, Time, Version};
 use holdfast_protocol::election::{Fence, LeaseAction, LeaseCall, LeaseReply, LeaseSpec};
 use holdfast_protocol::settings::ElectionSettings;
 use holdfast_protocol::telemetry::Observation;
-use holdfast_protocol::{Finding, Loop, Output, RequestId, Rule, Severity};
+use holdfast_protocol::{Finding, Loop, Output, RequestId, Rule};
+
+use crate::warning::warning;
 
 /// One replica's part in the leader election for each of its loops.
 pub(super) struct Election {
-    candidate: Candidate,
     leases: Vec<LoopLease>,
     calls_made: u64,
     /// Once it has resigned, it gives its Leases back and takes none.
     has_resigned: bool,
 }
 
-/// The identity and the timing with which this replica stands for election.
-struct Candidate {
-    /// No other process has it, not even an earlier one of the same pod.
-    identity: Name,
-    settings: ElectionSettings,
-}
-
 /// The state of the election for one loop's Lease.
 struct LoopLease {
     control_loop: Loop,
     key: Key,
+    /// This replica's. No other process has it, not even an earlier one of the same pod.
+    identity: Name,
+    settings: ElectionSettings,
     observed: Option<ObservedLease>,
     /// Whether a write may rely on `observed`.
     is_fresh: bool,
@@ -64,10 +61,12 @@ struct OpenCall {
 }
 
 impl Election {
-    pub(super) fn new(identity: Name, settings: ElectionSettings, leases: Vec<(Loop, Key)>) -> Self {
+    pub(super) fn new(identity: &Name, settings: &ElectionSettings, leases: Vec<(Loop, Key)>) -> Self {
         let lease = |(control_loop, key)| LoopLease {
             control_loop,
             key,
+            identity: identity.clone(),
+            settings: settings.clone(),
             observed: None,
             is_fresh: false,
             open: None,
@@ -78,29 +77,23 @@ impl Election {
             has_tried: false,
             last_failure: None,
         };
-        let leases = leases.into_iter().map(lease).collect();
-        Self { candidate: Candidate { identity, settings }, leases, calls_made: 0, has_resigned: false }
+        Self { leases: leases.into_iter().map(lease).collect(), calls_made: 0, has_resigned: false }
     }
 
     pub(super) fn holds(&self, now: Time, control_loop: Loop) -> bool {
-        self.leases
-            .iter()
-            .any(|lease| lease.control_loop == control_loop && lease.is_held(now, &self.candidate))
+        self.leases.iter().any(|lease| lease.control_loop == control_loop && lease.is_held(now))
     }
 
     /// Whether no Lease is about to be won, so that what is held now is likely to stay so.
     pub(super) fn is_settled(&self, now: Time) -> bool {
-        let is_acquiring = |lease: &LoopLease| {
-            lease.open.as_ref().is_some_and(|call| call.is_write) && !lease.is_held(now, &self.candidate)
-        };
-        self.leases.iter().all(|lease| lease.has_tried && !is_acquiring(lease))
+        self.leases.iter().all(|lease| lease.has_tried && (lease.is_held(now) || !lease.is_writing()))
     }
 
     pub(super) fn fence(&self, loops: &[Loop]) -> Fence {
-        let ElectionSettings { renew_deadline, lease_duration, .. } = self.candidate.settings;
         let leases = self.leases.iter().filter(|lease| loops.contains(&lease.control_loop));
-        let oldest = leases.map(|lease| lease.renewed.unwrap_or_default()).min();
-        oldest.map_or(Fence::NONE, |at| Fence { send_by: at + renew_deadline, land_by: at + lease_duration })
+        let renewals = leases.map(|lease| (lease.renewed.unwrap_or_default(), &lease.settings));
+        let Some((at, settings)) = renewals.min_by_key(|(at, _)| *at) else { return Fence::NONE };
+        Fence { send_by: at + settings.renew_deadline, land_by: at + settings.lease_duration }
     }
 
     pub(super) fn resign(&mut self, now: Time) {
@@ -110,7 +103,7 @@ impl Election {
     }
 
     pub(super) fn has_released_all(&self) -> bool {
-        self.has_resigned && self.leases.iter().all(|lease| !lease.may_be_ours(&self.candidate))
+        self.has_resigned && self.leases.iter().all(|lease| !lease.may_be_ours())
     }
 
     pub(super) fn on_reply(&mut self, now: Time, id: RequestId, reply: LeaseReply, output: &mut Output) {
@@ -119,7 +112,7 @@ impl Election {
             if self.has_resigned && !matches!(reply, LeaseReply::Failed(_)) {
                 lease.next_call = now;
             }
-            lease.on_reply(now, reply, &self.candidate, output);
+            lease.on_reply(now, reply, output);
         }
     }
 
@@ -127,12 +120,9 @@ impl Election {
     /// other's plans.
     fn yield_to_first_holder(&mut self, now: Time) {
         let Some((first, later)) = self.leases.split_first_mut() else { return };
-        let Some(leader) = first.active_rival(now, &self.candidate) else { return };
+        let Some(leader) = first.active_rival(now) else { return };
         for lease in later {
-            if lease.is_held(now, &self.candidate)
-                && lease.open.is_none()
-                && lease.offered_to.as_ref() != Some(leader)
-            {
+            if lease.is_held(now) && lease.open.is_none() && lease.offered_to.as_ref() != Some(leader) {
                 (lease.offered_to, lease.is_on_offer, lease.renewed) = (Some(leader.clone()), true, None);
             }
         }
@@ -140,96 +130,86 @@ impl Election {
 
     pub(super) fn poll(&mut self, now: Time, output: &mut Output) {
         self.yield_to_first_holder(now);
-        let (candidate, mut holds_earlier) = (&self.candidate, true);
+        let mut holds_earlier = true;
         for lease in &mut self.leases {
-            if lease.open.as_ref().is_some_and(|call| call.sent + candidate.call_timeout() <= now) {
-                lease.on_reply(now, LeaseReply::Failed("no answer in time".into()), candidate, output);
+            let ElectionSettings { renew_deadline, retry_period, .. } = lease.settings;
+            if lease.times_out_at().is_some_and(|at| at <= now) {
+                lease.on_reply(now, LeaseReply::Failed("no answer in time".into()), output);
             }
             // The holder of the first Lease gets a head start for the others, so that the loops share one view.
-            let head_start = if holds_earlier { Duration::ZERO } else { candidate.settings.renew_deadline };
+            let head_start = if holds_earlier { Duration::ZERO } else { renew_deadline };
             let mut due = if self.has_resigned {
-                lease.may_be_ours(candidate).then(|| (lease.next_call, lease.release(candidate)))
+                lease.may_be_ours().then(|| (lease.next_call, lease.release()))
             } else {
-                Some(lease.acquire_or_renew(now, head_start, candidate))
+                Some(lease.acquire_or_renew(now, head_start))
             };
             if let Some((_, action)) = due.take_if(|(at, _)| *at <= now && lease.open.is_none()) {
                 self.calls_made += 1;
                 let id = RequestId(self.calls_made);
                 lease.open = Some(OpenCall { id, sent: now, is_write: action != LeaseAction::Read });
-                lease.next_call = now + candidate.settings.retry_period;
+                lease.next_call = now + retry_period;
                 output.lease_calls.push(LeaseCall { id, lease: lease.key.clone(), action });
             }
-            let next = lease
-                .open
-                .as_ref()
-                .map(|call| call.sent + candidate.call_timeout())
-                .or(due.map(|(at, _)| at));
-            let lapse = lease.renewed.map(|at| at + candidate.settings.renew_deadline).filter(|at| now < *at);
+            let next = lease.times_out_at().or(due.map(|(at, _)| at));
+            let lapse = lease.renewed.map(|at| at + renew_deadline).filter(|at| now < *at);
             output.elect_at = [output.elect_at, next, lapse].into_iter().flatten().min();
-            holds_earlier &= lease.is_held(now, candidate);
+            holds_earlier &= lease.is_held(now);
         }
     }
 }
 
-impl Candidate {
-    /// How long a call may take. As client-go's, it leaves time for a second try before the deadline.
-    fn call_timeout(&self) -> Duration {
-        (self.settings.renew_deadline / 2).max(Duration::from_secs(1))
-    }
-}
-
 impl LoopLease {
+    /// When the open call is given up. As client-go does, this leaves time for a second try before the deadline.
+    fn times_out_at(&self) -> Option<Time> {
+        Some(self.open.as_ref()?.sent + (self.settings.renew_deadline / 2).max(Duration::from_secs(1)))
+    }
+
+    fn is_writing(&self) -> bool {
+        self.open.as_ref().is_some_and(|call| call.is_write)
+    }
+
     /// What was last read, if a write may rely on it.
     fn fresh(&self) -> Option<&ObservedLease> {
         if self.is_fresh { self.observed.as_ref() } else { None }
     }
 
-    fn is_held(&self, now: Time, candidate: &Candidate) -> bool {
-        self.renewed.is_some_and(|at| now < at + candidate.settings.renew_deadline)
+    fn is_held(&self, now: Time) -> bool {
+        self.renewed.is_some_and(|at| now < at + self.settings.renew_deadline)
     }
 
-    fn is_ours(&self, candidate: &Candidate) -> bool {
-        self.observed
-            .as_ref()
-            .is_some_and(|observed| observed.version.is_some() && observed.spec.holder == candidate.identity)
+    fn is_ours(&self) -> bool {
+        self.observed.as_ref().is_some_and(|seen| seen.version.is_some() && seen.spec.holder == self.identity)
     }
 
     /// The holder, if that is another replica which has just renewed it.
-    fn active_rival(&self, now: Time, candidate: &Candidate) -> Option<&Name> {
-        let observed = self
-            .observed
-            .as_ref()
-            .filter(|observed| now < observed.since + candidate.settings.retry_period)?;
-        Some(&observed.spec.holder).filter(|holder| !holder.is_empty() && **holder != candidate.identity)
+    fn active_rival(&self, now: Time) -> Option<&Name> {
+        let ObservedLease { spec: LeaseSpec { holder, .. }, since, .. } = self.observed.as_ref()?;
+        let is_active = now < *since + self.settings.retry_period;
+        (is_active && !holder.is_empty() && *holder != self.identity).then_some(holder)
     }
 
-    fn may_be_ours(&self, candidate: &Candidate) -> bool {
-        self.is_ours(candidate) || self.open.as_ref().is_some_and(|call| call.is_write)
+    fn may_be_ours(&self) -> bool {
+        self.is_ours() || self.is_writing()
     }
 
     /// The next call that wins or keeps the Lease, and when it is due.
-    fn acquire_or_renew(
-        &self,
-        now: Time,
-        head_start: Duration,
-        candidate: &Candidate,
-    ) -> (Time, LeaseAction) {
+    fn acquire_or_renew(&self, now: Time, head_start: Duration) -> (Time, LeaseAction) {
         let Some(ObservedLease { version, spec, since }) = self.fresh() else {
             return (self.next_call, LeaseAction::Read);
         };
         let due = match &spec.holder {
-            _ if self.is_ours(candidate) && self.renewed.is_some() => self.next_call,
-            holder if *holder == candidate.identity && (!self.is_on_offer || head_start.is_zero()) => now,
+            _ if self.is_ours() && self.renewed.is_some() => self.next_call,
+            holder if *holder == self.identity && (!self.is_on_offer || head_start.is_zero()) => now,
             holder if holder.is_empty() => *since + head_start,
             _ => *since + spec.duration + head_start,
         };
         if now.max(self.next_call) < due {
             return (self.next_call, LeaseAction::Read);
         }
-        let is_new = !self.is_ours(candidate);
+        let is_new = !self.is_ours();
         let wanted = LeaseSpec {
-            holder: candidate.identity.clone(),
-            duration: Duration::from_secs(candidate.settings.lease_duration.as_secs_f64().ceil() as u64),
+            holder: self.identity.clone(),
+            duration: Duration::from_secs(self.settings.lease_duration.as_secs_f64().ceil() as u64),
             acquired: if is_new { Some(now) } else { spec.acquired },
             renewed: Some(now),
             transitions: spec.transitions.saturating_add(u32::from(is_new && version.is_some())),
@@ -240,16 +220,16 @@ impl LoopLease {
         }
     }
 
-    fn release(&self, candidate: &Candidate) -> LeaseAction {
+    fn release(&self) -> LeaseAction {
         match self.fresh() {
-            Some(ObservedLease { version: Some(version), spec, .. }) if self.is_ours(candidate) => {
+            Some(ObservedLease { version: Some(version), spec, .. }) if self.is_ours() => {
                 LeaseAction::Replace(version.clone(), LeaseSpec { holder: Name::default(), ..spec.clone() })
             }
             _ => LeaseAction::Read,
         }
     }
 
-    fn on_reply(&mut self, now: Time, reply: LeaseReply, candidate: &Candidate, output: &mut Output) {
+    fn on_reply(&mut self, now: Time, reply: LeaseReply, output: &mut Output) {
         let Some(OpenCall { sent, is_write, .. }) = self.open.take() else { return };
         let earlier = self.observed.take();
         let known = earlier.as_ref().map(|observed| observed.spec.clone()).unwrap_or_default();
@@ -262,15 +242,15 @@ impl LoopLease {
                 return;
             }
             LeaseReply::Failed(why) => {
-                output
-                    .findings
-                    .extend((self.last_failure.as_ref() != Some(&why)).then(|| self.finding(&why)));
-                (self.observed, self.is_fresh, self.has_tried, self.last_failure) =
-                    (earlier, false, true, Some(why));
+                if self.last_failure.as_ref() != Some(&why) {
+                    output.findings.push(self.finding(&why));
+                }
+                (self.observed, self.is_fresh, self.has_tried) = (earlier, false, true);
+                self.last_failure = Some(why);
                 return;
             }
         };
-        if version.is_none() || spec.holder != candidate.identity {
+        if version.is_none() || spec.holder != self.identity {
             self.renewed = None;
             // The replica that it was offered to has taken it, so it does run the loop.
             self.offered_to.take_if(|leader| *leader == spec.holder);
@@ -280,25 +260,17 @@ impl LoopLease {
             // This read follows a call that failed, so the renewal is late already.
             self.next_call = now;
         }
-        if ![&known.holder, &candidate.identity, &Name::default()].contains(&&spec.holder) {
+        if ![&known.holder, &self.identity, &Name::default()].contains(&&spec.holder) {
             output.observations.push(Observation::Follows(self.control_loop, spec.holder.clone()));
         }
-        let since =
-            earlier.filter(|observed| observed.version == version).map_or(now, |observed| observed.since);
-        (self.observed, self.is_fresh, self.has_tried) =
-            (Some(ObservedLease { version, spec, since }), true, true);
+        let since = earlier.filter(|seen| seen.version == version).map_or(now, |seen| seen.since);
+        self.observed = Some(ObservedLease { version, spec, since });
+        (self.is_fresh, self.has_tried) = (true, true);
     }
 
     fn finding(&self, why: &str) -> Finding {
-        Finding {
-            severity: Severity::Warning,
-            rule: Rule::LeaseFailed,
-            object: format!("Lease/{}", self.key.name),
-            message: format!(
-                "could not use the Lease {}, without which {} does not run: {why}",
-                self.key,
-                self.control_loop.name()
-            ),
-        }
+        let (key, name) = (&self.key, self.control_loop.name());
+        let message = format!("could not use the Lease {key}, without which {name} does not run: {why}");
+        warning(Rule::LeaseFailed, Kind::Lease, &key.name, message)
     }
 }

@@ -38,28 +38,22 @@ pub struct Replica {
 /// How far a graceful stop has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
+    /// No stop was asked for.
     Serving,
     /// The loops make nodes schedulable again and hand back the pods that they were moving.
-    Unwinding {
-        until: Time,
-    },
-    Finishing {
-        until: Time,
-    },
-    Resigning {
-        until: Time,
-    },
+    Unwinding { until: Time },
+    /// The last requests land, and the gate records what it has spent.
+    Finishing { until: Time },
+    /// The Leases are given back.
+    Resigning { until: Time },
 }
 
 impl Replica {
     /// Without an `identity` it takes no Lease, and runs its loops as if it were alone.
     pub fn new(settings: Settings, enabled_loops: EnabledLoops, identity: Option<Name>, seed: u64) -> Self {
         let wanted = enabled_loops.loops();
-        let leases = wanted
-            .iter()
-            .map(|control_loop| (*control_loop, enabled_loops.lease_of(*control_loop, &settings)))
-            .collect();
-        let election = identity.map(|identity| Election::new(identity, settings.election.clone(), leases));
+        let leases = wanted.iter().map(|name| (*name, enabled_loops.lease_of(*name, &settings))).collect();
+        let election = identity.map(|identity| Election::new(&identity, &settings.election, leases));
         let mut control = Control::new(settings, enabled_loops, seed);
         control.keep_only(&[]);
         let (conflicting_loops, in_flight) = Default::default();
@@ -108,11 +102,9 @@ impl Replica {
     }
 
     fn begin_term_if_due(&mut self, now: Time) {
-        let due: Vec<Loop> =
-            self.wanted.iter().copied().filter(|control_loop| self.may_run(now, *control_loop)).collect();
-        if self.running.as_ref() == Some(&due)
-            || self.election.as_ref().is_some_and(|election| !election.is_settled(now))
-        {
+        let due: Vec<Loop> = self.wanted.iter().copied().filter(|name| self.may_run(now, *name)).collect();
+        let is_settled = self.election.as_ref().is_none_or(|election| election.is_settled(now));
+        if self.running.as_ref() == Some(&due) || !is_settled {
             return;
         }
         self.end_term();
@@ -137,8 +129,8 @@ impl Replica {
         let output = &mut self.control.context.output;
         if let Phase::Resigning { until } = self.phase {
             self.election.iter_mut().for_each(|election| election.poll(now, output));
-            output.has_stopped =
-                until <= now || self.election.as_ref().is_none_or(Election::has_released_all);
+            let has_released_all = self.election.as_ref().is_none_or(Election::has_released_all);
+            output.has_stopped = until <= now || has_released_all;
         }
     }
 }
@@ -183,17 +175,15 @@ impl Loops for Replica {
 
         let mut output = self.control.poll(now);
         if self.running().is_empty() {
+            let is_at_rest = self.in_flight.is_empty() && self.control.context.gate.is_at_rest();
             let stop = match self.phase {
                 Phase::Serving => None,
                 Phase::Unwinding { .. } => Some(now),
-                Phase::Finishing { until } | Phase::Resigning { until } => Some(until).filter(|at| now < *at),
+                Phase::Finishing { .. } if is_at_rest => Some(now),
+                Phase::Finishing { until } | Phase::Resigning { until } => (now < until).then_some(until),
             };
-            let is_done_early = matches!(self.phase, Phase::Finishing { .. })
-                && self.in_flight.is_empty()
-                && self.control.context.gate.is_at_rest();
             let landed = self.in_flight.values().copied().max();
-            output.wake_at =
-                [output.wake_at, stop, landed, is_done_early.then_some(now)].into_iter().flatten().min();
+            output.wake_at = [output.wake_at, stop, landed].into_iter().flatten().min();
         } else {
             if let Phase::Unwinding { until } = self.phase {
                 let next = if self.control.is_unwound() { now } else { until };

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use holdfast_model::well_known::POD_UNSCHEDULABLE;
-use holdfast_model::{Condition, Name, Pod, Scheduling, Uid};
+use holdfast_model::{Condition, Kind, Name, Pod, Scheduling, Uid};
 use holdfast_placement::{Diagnosis, Occupancy, VolumeStep};
 use holdfast_protocol::telemetry::Observation;
-use holdfast_protocol::{Action, Event, EventKind, Finding, Loop, Rule, Severity};
+use holdfast_protocol::{Action, Event, EventKind, Loop};
 
 use super::Scheduler;
 use super::outcome::{NoPreemptionReason, Outcome, PostFilterResult};
@@ -15,13 +15,18 @@ use super::queue::{AttemptResult, QueueingHint};
 use super::reservations::{Nomination, Reservation, ReservationKind};
 use super::volumes::take_volume_step;
 use crate::context::LoopContext;
+use crate::warning::warning;
 
 const WAITING_FOR_VOLUMES: &str = "WaitingForVolumes";
 
 /// A pod whose writes have failed this often keeps no reservation while it backs off, unless it had victims.
-pub(super) const MAX_FAILURES_WITH_ROOM: u32 = 3;
+const MAX_FAILURES_WITH_ROOM: u32 = 3;
 
 const MAX_NOMINATIONS_AT_ONCE: u32 = 3;
+
+fn unschedulable(message: String) -> Option<Condition> {
+    Some(Condition::new(POD_UNSCHEDULABLE, message))
+}
 
 impl Scheduler {
     pub(super) fn act(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, outcome: Outcome) {
@@ -35,12 +40,7 @@ impl Scheduler {
             Outcome::Blocked(message) => {
                 context.observe(Observation::Unschedulable { sought_victims: false });
                 self.release(context, pod.uid());
-                self.set_unschedulable(
-                    context,
-                    pod,
-                    Some(Condition::new(POD_UNSCHEDULABLE, message)),
-                    QueueingHint::Nothing,
-                );
+                self.set_unschedulable(context, pod, unschedulable(message), QueueingHint::Nothing);
             }
             Outcome::NoRoom { diagnosis, post_filter, setback } => {
                 context.observe(Observation::Unschedulable { sought_victims: true });
@@ -57,23 +57,17 @@ impl Scheduler {
         }
     }
 
-    fn place(
-        &mut self,
-        context: &mut LoopContext,
-        pod: &Arc<Pod>,
-        node: Name,
-        volume_steps: Vec<VolumeStep>,
-    ) {
+    fn place(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, node: Name, steps: Vec<VolumeStep>) {
         let uid = pod.uid();
         let is_backing_off = self.is_backing_off(context, uid);
         self.withdraw_victims(context, uid);
         if self.reservations.get(uid).is_some_and(|reservation| reservation.node != node) {
             self.release(context, uid);
         }
-        if volume_steps.is_empty() && !is_backing_off && !context.writes.is_open(uid) {
+        if steps.is_empty() && !is_backing_off && !context.writes.is_open(uid) {
             self.queue.leave(uid);
             if self.reservations.remove(uid).is_some() {
-                self.queue.activate(|_, result| result.hint == QueueingHint::OtherPods);
+                self.queue.activate_hinted(QueueingHint::OtherPods);
             }
             context.view.engine.reserve(pod, &node, Occupancy::Binding);
             self.on_arrival(context, pod, &node);
@@ -81,19 +75,14 @@ impl Scheduler {
             return;
         }
 
-        let keeps_failing =
-            self.pending.get(uid).is_some_and(|pending| pending.failures >= MAX_FAILURES_WITH_ROOM);
-        if is_backing_off && keeps_failing && self.reservations.nominated_node(uid).is_none() {
+        if is_backing_off && self.keeps_failing(uid) && self.reservations.nominated_node(uid).is_none() {
             self.release(context, uid);
         } else if self.reservations.get(uid).is_none() {
-            self.reserve(
-                context,
-                Reservation { pod: pod.clone(), node: node.clone(), kind: ReservationKind::Binding },
-            );
+            self.reserve(context, Reservation::new(pod, &node, ReservationKind::Binding));
         }
-        let claims: Vec<Name> = volume_steps.iter().map(|step| step.claim().meta.name().clone()).collect();
+        let claims: Vec<Name> = steps.iter().map(|step| step.claim().meta.name().clone()).collect();
         if !is_backing_off {
-            volume_steps.into_iter().for_each(|step| take_volume_step(context, step, &node));
+            steps.into_iter().for_each(|step| take_volume_step(context, step, &node));
         }
         let message = format!("it has room on {node}, and waits for a volume for {}", claims.join(", "));
         self.move_to_own_class(uid);
@@ -137,36 +126,25 @@ impl Scheduler {
                 return self.wait_for_backoff(context, pod);
             }
             PostFilterResult::Await { node, waits_until } => {
-                self.nominate(context, pod, node, Nomination { waits_until, ..Nomination::default() })
+                self.nominate(context, pod, &node, Nomination { waits_until, ..Nomination::default() });
+                node
             }
             PostFilterResult::Preempt { node, victims, reason, waits_until } => {
-                let nomination = Nomination {
-                    reason: Some(reason.clone()),
-                    has_victims: true,
-                    waits_until,
-                    ..Nomination::default()
-                };
-                let node = self.nominate(context, pod, node, nomination);
+                let nomination = Nomination { has_victims: true, waits_until, ..Nomination::default() };
+                self.nominate(context, pod, &node, Nomination { reason: Some(reason.clone()), ..nomination });
                 context.gate.condemn(&victims, &reason);
                 context.observe(Observation::VictimsChosen(victims.len()));
                 if let Some(pending) = self.pending.get_mut(uid) {
                     pending.victims.extend(victims.iter().map(|victim| victim.uid().clone()));
                 }
-                for victim in &victims {
-                    self.activate_for_room(context, victim, Some(&node));
-                }
+                victims.iter().for_each(|victim| self.activate_for_room(context, victim, Some(&node)));
                 node
             }
         };
         let message = format!(
             "{diagnosis} preemption: nominated for {node}, where it waits for pods to finish terminating."
         );
-        self.set_unschedulable(
-            context,
-            pod,
-            Some(Condition::new(POD_UNSCHEDULABLE, message)),
-            QueueingHint::Room,
-        );
+        self.set_unschedulable(context, pod, unschedulable(message), QueueingHint::Room);
     }
 
     /// A pod that is backing off starts no preemption, and keeps its reservation.
@@ -189,55 +167,34 @@ impl Scheduler {
             // it.
             self.move_to_own_class(pod.uid());
         }
-        if let (NoPreemptionReason::Resizes(until), Some(pending)) =
-            (why_not, self.pending.get_mut(pod.uid()))
+        if let NoPreemptionReason::Resizes(until) = why_not
+            && let Some(pending) = self.pending.get_mut(pod.uid())
         {
             pending.awaits_resizes_until = Some(*until);
         }
         self.has_contested |= matches!(why_not, NoPreemptionReason::Contested(_));
-        let rule = match why_not {
-            NoPreemptionReason::Contested(_) | NoPreemptionReason::LostRooms(_) => {
-                Some(Rule::PreemptionContested)
-            }
-            NoPreemptionReason::Held(_) => Some(Rule::PreemptionHeld),
-            _ => None,
-        };
+
         let message = match context.view.engine.node_ids() {
             [] => diagnosis.to_string(),
             _ => format!("{diagnosis} preemption: {why_not}."),
         };
-        let condition = Some(Condition::new(POD_UNSCHEDULABLE, message));
+        let condition = unschedulable(message);
         if self.pending.get(pod.uid()).is_some_and(|pending| pending.condition != condition) {
-            context.output.findings.extend(rule.map(|rule| Finding {
-                severity: Severity::Warning,
-                rule,
-                object: format!("Pod/{}", pod.meta.name()),
-                message: format!("preemption for {} is {why_not}", pod.meta.key),
-            }));
+            let message = format!("preemption for {} is {why_not}", pod.meta.key);
+            context
+                .output
+                .findings
+                .extend(why_not.rule().map(|rule| warning(rule, Kind::Pod, pod.meta.name(), message)));
         }
         self.set_unschedulable(context, pod, condition, why_not.hint(diagnosis));
     }
 
-    fn nominate(
-        &mut self,
-        context: &mut LoopContext,
-        pod: &Arc<Pod>,
-        node: Name,
-        nomination: Nomination,
-    ) -> Name {
-        self.reserve(
-            context,
-            Reservation {
-                pod: pod.clone(),
-                node: node.clone(),
-                kind: ReservationKind::Nomination(nomination),
-            },
-        );
+    fn nominate(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, node: &Name, nomination: Nomination) {
+        self.reserve(context, Reservation::new(pod, node, ReservationKind::Nomination(nomination)));
         self.move_to_own_class(pod.uid());
         if let Some(PendingPod { nominations: (at, count), .. }) = self.pending.get_mut(pod.uid()) {
             (*count, *at) = (if *at == context.now { *count + 1 } else { 1 }, context.now);
         }
-        node
     }
 
     pub(super) fn reserve(&mut self, context: &mut LoopContext, reservation: Reservation) {
@@ -258,8 +215,7 @@ impl Scheduler {
             if reservation.nomination().is_some_and(|nomination| nomination.is_restored)
                 && let Some(pending) = self.pending.get_mut(uid)
             {
-                let pods =
-                    context.view.engine.pods_on(&reservation.node).iter().map(|pod_info| &pod_info.pod);
+                let pods = context.view.engine.pods_on(&reservation.node).iter().map(|other| &other.pod);
                 pending.victims.extend(pods.filter(|pod| pod.is_preempted()).map(|pod| pod.uid().clone()));
             }
             context.view.engine.release(uid);
@@ -287,13 +243,16 @@ impl Scheduler {
 
     /// Topology rules can make nominees invalidate each other's nominations in a cycle. This limit breaks it.
     fn is_renominated_too_often(&self, context: &LoopContext, uid: &Uid) -> bool {
-        self.pending
-            .get(uid)
-            .is_some_and(|pending| pending.nominations >= (context.now, MAX_NOMINATIONS_AT_ONCE))
+        let most = (context.now, MAX_NOMINATIONS_AT_ONCE);
+        self.pending.get(uid).is_some_and(|pending| pending.nominations >= most)
     }
 
     fn is_backing_off(&self, context: &LoopContext, uid: &Uid) -> bool {
-        self.pending.get(uid).is_some_and(|pending| context.now < pending.backoff_until)
+        self.pending.get(uid).is_some_and(|pending| context.now < pending.retry.at)
+    }
+
+    pub(super) fn keeps_failing(&self, uid: &Uid) -> bool {
+        self.pending.get(uid).is_some_and(|pending| pending.retry.failures >= MAX_FAILURES_WITH_ROOM)
     }
 
     /// With no `condition`, the pod's status is left as it is.
@@ -320,13 +279,14 @@ impl Scheduler {
 
     /// Writes the pod's status, if that says something else than was decided.
     pub(super) fn report(&mut self, context: &mut LoopContext, uid: &Uid) {
-        let Some(pending) = self.pending.get(uid) else { return };
-        let Some(condition) = &pending.condition else { return };
-        let pod = &pending.pod;
+        let Some(PendingPod { pod, condition: Some(condition), lost_rooms, .. }) = self.pending.get(uid)
+        else {
+            return;
+        };
         let scheduling = Scheduling {
             unscheduled: Some(condition.clone()),
             nominated_node: self.reservations.nominated_node(uid).cloned(),
-            lost_rooms: pending.lost_rooms.clone(),
+            lost_rooms: lost_rooms.clone(),
         };
         if scheduling == pod.scheduling || context.writes.is_open(uid) || self.is_backing_off(context, uid) {
             return;
@@ -336,11 +296,7 @@ impl Scheduler {
             context.output.events.push(Event::new(EventKind::FailedScheduling, pod.reference(), note));
         }
         let newly_unscheduled = pod.scheduling.unscheduled.is_none();
-        context.writes.send(
-            context.now,
-            Loop::Scheduler,
-            pod.reference(),
-            Action::SetScheduling { scheduling, newly_unscheduled },
-        );
+        let action = Action::SetScheduling { scheduling, newly_unscheduled };
+        context.writes.send(context.now, Loop::Scheduler, pod.reference(), action);
     }
 }

@@ -8,34 +8,31 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Kind, Map, Name, Pod, Resources, Store, Time, Uid};
-use holdfast_placement::{Fit, NodeId, NodeInfo, PodInfo, Trial};
+use holdfast_model::{Kind, Map, Name, Pod, Store, Time, Uid};
+use holdfast_placement::{NodeId, NodeInfo, PodInfo, Trial};
 
-use super::reservations::Reservations;
-use super::sampler::nodes_with_room;
+use super::attempt::Attempt;
+use super::sampler::NodesWithRoom;
 use super::terminating::TerminationForecast;
 use crate::disruption::replacement::at_present_size;
 use crate::disruption::surge::successor;
-use crate::gate::Gate;
+use crate::view::pods_where;
 
 /// A pod that no scheduler has tried by this age is assumed to have no scheduler.
 const TRIED_WITHIN: Duration = Duration::from_secs(60);
 
 /// Tells other schedulers' pods from ours, and tracks those that are pending.
+#[derive(Default)]
 pub(super) struct OtherSchedulers {
-    own_names: Vec<Name>,
+    our_names: Vec<Name>,
     pending: Map<Uid, Arc<Pod>>,
     /// A pod of another scheduler has been seen.
-    exist: bool,
+    pub(super) exist: bool,
 }
 
 impl OtherSchedulers {
-    pub(super) fn new(own_names: Vec<Name>) -> Self {
-        Self { own_names, pending: Map::default(), exist: false }
-    }
-
-    pub(super) fn exist(&self) -> bool {
-        self.exist
+    pub(super) fn new(our_names: Vec<Name>) -> Self {
+        Self { our_names, ..Self::default() }
     }
 
     /// Their pods that have found no node, and may use this one.
@@ -48,7 +45,7 @@ impl OtherSchedulers {
     }
 
     pub(super) fn serve(&self, pod: &Pod) -> bool {
-        !self.own_names.contains(&pod.spec.scheduler)
+        !self.our_names.contains(&pod.spec.scheduler)
     }
 
     /// Whether deleting the pod gives another scheduler a replacement to place.
@@ -69,7 +66,7 @@ impl OtherSchedulers {
 }
 
 /// A pending or expected pod of another scheduler, which could take the victims' room.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct CompetingPod {
     pub(super) pod: Arc<Pod>,
     /// If it does not exist yet, the node of the pod that it will replace, whose name it has.
@@ -92,38 +89,29 @@ impl CompetingPod {
 
 impl fmt::Display for CompetingPod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}",
-            if self.replaces_on.is_some() { "the replacement of " } else { "" },
-            self.pod.meta.key
-        )
+        let prefix = if self.replaces_on.is_some() { "the replacement of " } else { "" };
+        write!(f, "{prefix}{}", self.pod.meta.key)
     }
 }
 
 /// The competing pods of one search for victims.
-pub(super) struct CompetingPods<'a> {
-    others: &'a OtherSchedulers,
-    gate: &'a Gate,
-    reservations: &'a Reservations,
+pub(super) struct CompetingPods<'a, 'e> {
+    attempt: &'a Attempt<'a, 'e>,
     /// These compete whichever victims are chosen.
     expected: Vec<CompetingPod>,
     /// By node, the pods that the plan counts as gone, but that are still there for a pod that comes at once.
     leaving: Map<&'a Name, Vec<&'a Arc<Pod>>>,
-    /// Pods are preempted when few nodes have room, so these lists are short.
-    nodes_with_room: Map<Resources, Vec<NodeId>>,
+    nodes_with_room: NodesWithRoom,
 }
 
-impl<'a> CompetingPods<'a> {
-    pub(super) fn new(
-        now: Time,
-        others: &'a OtherSchedulers,
-        gate: &'a Gate,
-        reservations: &'a Reservations,
+impl<'e> Attempt<'_, 'e> {
+    pub(super) fn competitors<'a>(
+        &'a self,
         store: &Store,
         forecast: &'a TerminationForecast,
-    ) -> Self {
-        let mut expected: Vec<CompetingPod> =
+    ) -> CompetingPods<'a, 'e> {
+        let Self { now, others, .. } = *self;
+        let mut expected: Vec<_> =
             others.pending.values().filter_map(|pod| as_competitor(now, pod)).collect();
         let mut leaving: Map<&Name, Vec<&Arc<Pod>>> = Map::default();
         let mut missing: Map<Option<&Uid>, usize> = Map::default();
@@ -141,37 +129,33 @@ impl<'a> CompetingPods<'a> {
             expected.extend((*missing > 0).then(|| CompetingPod::replacing(store, pod, false)));
             *missing = missing.saturating_sub(1);
         }
-        Self { others, gate, reservations, expected, leaving, nodes_with_room: Map::default() }
+        CompetingPods { attempt: self, expected, leaving, nodes_with_room: NodesWithRoom::default() }
     }
+}
 
+impl<'e> CompetingPods<'_, 'e> {
     /// Finds a competing pod that could keep the preemptor off `node` once these victims are gone.
-    pub(super) fn against<'e>(
+    pub(super) fn against(
         &mut self,
         trial: &mut Trial<'e>,
-        fit: &Fit<'e>,
         node: NodeId,
         victims: &[Arc<Pod>],
     ) -> Option<CompetingPod> {
-        let Self { others, gate, reservations, .. } = *self;
+        let Attempt { others, gate, reservations, fit, .. } = *self.attempt;
         // The replacements of the condemned are expected already.
-        let replaced =
-            victims.iter().filter(|victim| others.replace(victim) && !gate.is_condemned(victim.uid()));
-        let mut competitors: Vec<CompetingPod> =
+        let replaced = victims.iter().filter(|pod| others.replace(pod) && !gate.is_condemned(pod.uid()));
+        let mut competitors: Vec<_> =
             replaced.map(|pod| CompetingPod::replacing_running(trial.store(), pod)).collect();
         // A pod that is nominated for the node is counted there already.
-        let is_uncounted = |competitor: &&CompetingPod| {
-            trial.pod_info(competitor.pod.uid()).is_none_or(|(id, _)| id != node)
-        };
-        competitors.extend(self.expected.iter().filter(is_uncounted).cloned());
+        let is_uncounted = |pod: &Pod| trial.pod_info(pod.uid()).is_none_or(|(id, _)| id != node);
+        competitors.extend(self.expected.iter().filter(|other| is_uncounted(&other.pod)).cloned());
         if competitors.is_empty() {
             return None;
         }
         let (at_once, slowly): (Vec<_>, Vec<_>) = victims.iter().partition(|pod| pod.spec.grace.is_zero());
         trial.with_rollback(|trial| {
             at_once.iter().for_each(|victim| trial.remove(victim.uid()));
-            competitors.retain(|competitor| {
-                !(competitor.comes_at_once && self.place_elsewhere(trial, competitor, node))
-            });
+            competitors.retain(|other| !(other.comes_at_once && self.place_elsewhere(trial, other, node)));
             slowly.iter().for_each(|victim| trial.remove(victim.uid()));
             trial.without(reservations.uids(), |trial| {
                 competitors.retain(|competitor| could_go_to(trial, competitor, node))
@@ -186,24 +170,17 @@ impl<'a> CompetingPods<'a> {
     /// Places the pod on another node that has room now, unless it could go to a node where a preemptor
     /// waits.
     fn place_elsewhere(&mut self, trial: &mut Trial<'_>, competitor: &CompetingPod, node: NodeId) -> bool {
-        let (pod, reservations) = (&competitor.pod, self.reservations);
-        let nominated = reservations
-            .iter()
-            .filter(|reservation| reservation.nomination().is_some_and(|nomination| nomination.has_victims));
-        let wanted: Vec<NodeId> =
-            nominated.filter_map(|reservation| trial.node_id(&reservation.node)).chain([node]).collect();
-        let has_room = |trial: &Trial<'_>, id: &NodeId| trial.node_info(*id).has_room_for(&pod.footprint());
-        if trial.without(reservations.uids(), |trial| {
-            wanted.iter().any(|id| has_room(trial, id) && could_go_to(trial, competitor, *id))
-        }) {
+        let (pod, reservations) = (&competitor.pod, self.attempt.reservations);
+        let nominated = reservations.iter().filter(|room| room.has_victims());
+        let wanted: Vec<_> = nominated.filter_map(|room| trial.node_id(&room.node)).chain([node]).collect();
+        let could_take = |trial: &mut Trial<'_>, id| {
+            trial.node_info(id).has_room_for(&pod.footprint()) && could_go_to(trial, competitor, id)
+        };
+        if trial.without(reservations.uids(), |trial| wanted.iter().any(|id| could_take(trial, *id))) {
             return false;
         }
         let Ok(fit) = trial.prepare(pod) else { return false };
-        let nodes = self
-            .nodes_with_room
-            .entry(pod.footprint())
-            .or_insert_with_key(|footprint| nodes_with_room(trial, footprint));
-        let target = nodes.iter().copied().find(|id| {
+        let target = self.nodes_with_room.get(trial, pod).iter().copied().find(|id| {
             let leaving = self.leaving.get(&trial.node_info(*id).name).into_iter().flatten();
             trial.with_rollback(|trial| {
                 leaving.for_each(|pod| trial.place(pod, *id));
@@ -225,35 +202,29 @@ fn as_competitor(now: Time, pod: &Arc<Pod>) -> Option<CompetingPod> {
 /// How many more pods the owner of a terminating pod will make. An owner with no replica count may replace
 /// every pod.
 fn missing_replicas(store: &Store, pod: &Pod) -> usize {
-    let owner =
-        store.owner_of(&pod.meta).filter(|owner| !matches!(owner.kind(), Kind::DaemonSet | Kind::Job));
-    owner.map_or(usize::MAX, |owner| {
-        let selected = store.pods_selected(pod.meta.namespace(), &owner.selector);
-        let active = selected.iter().filter(|other| other.meta.owner == pod.meta.owner && other.is_active());
-        owner.wanted().saturating_sub(active.count())
-    })
+    let Some(owner) = store.owner_of(&pod.meta) else { return usize::MAX };
+    if matches!(owner.kind(), Kind::DaemonSet | Kind::Job) {
+        return usize::MAX;
+    }
+    let selected = store.pods_selected(pod.meta.namespace(), &owner.selector);
+    let active = selected.iter().filter(|other| other.meta.owner == pod.meta.owner && other.is_active());
+    owner.wanted().saturating_sub(active.count())
 }
 
 fn is_open_to(node_info: &NodeInfo, pod: &Pod) -> bool {
-    node_info
-        .node
-        .as_ref()
-        .is_some_and(|node| pod.spec.node_rules.matches(node) && node.admits(&pod.spec.tolerations))
+    let node = node_info.node.as_ref();
+    node.is_some_and(|node| pod.spec.node_rules.matches(node) && node.admits(&pod.spec.tolerations))
 }
 
 /// Whether it could take room on the node by the time that the victims are gone. Spread and affinity may be met by
 /// then, and a replacement that is blocked may only lack the claims that will be made for it.
-fn could_go_to(
-    trial: &mut Trial<'_>,
-    CompetingPod { pod, replaces_on, .. }: &CompetingPod,
-    node: NodeId,
-) -> bool {
-    let node_info = trial.node_info(node);
+fn could_go_to(trial: &mut Trial<'_>, competitor: &CompetingPod, node: NodeId) -> bool {
+    let (CompetingPod { pod, replaces_on, .. }, node_info) = (competitor, trial.node_info(node));
 
     // Its scheduler may add victims of its own to ours.
     let may_preempt = pod.spec.may_preempt != Some(false) && pod.scheduling.nominated_node.is_none();
-    let makes_way = |pod_info: &PodInfo| {
-        pod_info.pod.is_terminating() || (may_preempt && pod_info.pod.priority() < pod.priority())
+    let makes_way = |other: &PodInfo| {
+        other.pod.is_terminating() || (may_preempt && other.pod.priority() < pod.priority())
     };
     // Two schedulers can overfill a node, which has its room back once the kubelet has rejected a pod.
     let has_room = replaces_on.as_ref() == Some(&node_info.name)
@@ -261,14 +232,8 @@ fn could_go_to(
     if !has_room || !is_open_to(node_info, pod) {
         return false;
     }
-    let gone: Vec<Uid> = node_info
-        .pods
-        .iter()
-        .filter(|pod_info| makes_way(pod_info))
-        .map(|pod_info| pod_info.pod.uid().clone())
-        .collect();
     replaces_on.is_some()
-        || trial.without(&gone, |trial| {
+        || trial.without(pods_where(node_info, makes_way).iter().map(|pod| pod.uid()), |trial| {
             trial.prepare(pod).is_ok_and(|fit| fit.depends_on_other_pods() || trial.fits(&fit, node))
         })
 }

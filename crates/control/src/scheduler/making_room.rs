@@ -4,18 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{Kind, Pod, Store, Time, Uid};
-use holdfast_placement::{Fit, NodeId, NodeInfo, Occupancy, PodInfo, Trial};
+use holdfast_placement::{NodeId, NodeInfo, Occupancy, PodInfo, Trial};
 use holdfast_protocol::behaviour::scheduler::VictimSelection;
 use holdfast_protocol::{Preemption, Reason, Setback};
 
 use super::attempt::{Attempt, keeps_its_room};
 use super::outcome::{NoPreemptionReason, PostFilterResult};
-use super::preemption::{self, PreemptionPlan};
+use super::preemption::{Planner, PreemptionPlan};
 use super::sampler::NodeSampler;
 use super::terminating::{TerminationForecast, due};
 use crate::disruption::is_spare_in_rollout;
 use crate::gate::{self, Allowances};
-use crate::scale_up_outlook::ScaleUpOutlook;
 use crate::vertical::{growth_is_in_the_way, has_grown, is_shrinking};
 
 /// A pod whose room another scheduler has taken this often preempts no more.
@@ -27,28 +26,27 @@ const GROWTH_CUT_WITHIN: Duration = Duration::from_secs(10 * 60);
 
 const OWNER_SEEN_WITHIN: Duration = Duration::from_secs(5);
 
-impl Attempt<'_> {
+impl<'e> Attempt<'_, 'e> {
     /// Fails with the lower-priority nominees on the chosen node, if they must first spare their victims.
-    pub(super) fn make_room<'e>(
+    pub(super) fn make_room(
         &self,
         trial: &mut Trial<'e>,
-        fit: &Fit<'e>,
-        forecast: &TerminationForecast,
         sampler: &mut NodeSampler,
         setback: Option<&Setback>,
     ) -> Result<PostFilterResult, Vec<Uid>> {
-        let allowances = &mut Allowances::new(self.gate, self.settings.behaviour.gate.budget_counting);
+        let allowances = Allowances::new(self.gate, self.settings.behaviour.gate.budget_counting);
         let mut lower_priority = self.yielding_reservations();
         // A nominee that loses its room spares its victims, so the plan cannot count on those going.
         let revocable = lower_priority.iter().flat_map(|nominee| self.revocable_victims(nominee));
-        let forecast = &forecast.clone().with_spared(revocable.cloned().collect());
+        let forecast = &self.forecast().clone().with_spared(revocable.cloned().collect());
+        let mut planner = Planner { attempt: self, forecast, allowances };
         let plan = trial.without(&lower_priority, |trial| match self.behaviour().victim_selection {
             VictimSelection::Reprieve => {
-                self.default_preemption(trial, fit, sampler, allowances).ok_or(NoPreemptionReason::NoVictims)
+                planner.default_preemption(trial, sampler).ok_or(NoPreemptionReason::NoVictims)
             }
-            VictimSelection::Cheapest => trial.without(&self.assumed_gone(forecast), |trial| {
-                self.cheapest_plan(trial, fit, forecast, allowances)
-            }),
+            VictimSelection::Cheapest => {
+                trial.without(&self.assumed_gone(forecast), |trial| planner.plan(trial))
+            }
         });
         let PreemptionPlan { node: id, mut victims, needs, search, waits_until } = match plan {
             Ok(plan) => plan,
@@ -73,7 +71,7 @@ impl Attempt<'_> {
             return Ok(PostFilterResult::None(why_not));
         }
 
-        let mut broken_budgets = allowances.overdrafts(trial.store(), &victims).concat();
+        let mut broken_budgets = planner.allowances.overdrafts(trial.store(), &victims).concat();
         broken_budgets.sort();
         broken_budgets.dedup();
         let reason = Reason::Preemption(Preemption {
@@ -93,80 +91,18 @@ impl Attempt<'_> {
         })
     }
 
-    /// If the cheapest plan would conflict with a nominee's topology rules, the pod waits and takes no
-    /// costlier victims.
-    fn cheapest_plan<'e>(
-        &self,
-        trial: &mut Trial<'e>,
-        fit: &Fit<'e>,
-        forecast: &TerminationForecast,
-        allowances: &mut Allowances<'_>,
-    ) -> Result<PreemptionPlan, NoPreemptionReason> {
-        if let Some(node) = self.soonest_free(trial, fit, forecast) {
-            return Ok(PreemptionPlan::waiting_on(node));
-        }
-        if trial.nodes_for(fit).iter().any(|node| trial.fits(fit, *node)) {
-            return Err(NoPreemptionReason::Nominee);
-        }
-        let plan = preemption::cheapest(self, trial, fit, forecast, allowances)?;
-        trial.with_rollback(|trial| {
-            let plan = self.with_room_that_comes_sooner(trial, fit, forecast, allowances, plan);
-            let guard = self.guard(trial, |nominee| {
-                nominee.spec.hard_spread().next().is_some() || !nominee.spec.affinity.required.is_empty()
-            });
-            let victims = plan.victims.iter().map(|victim| victim.uid());
-            let is_clear = plan.victims.is_empty()
-                || trial.without(victims, |trial| {
-                    !self.clear_of_nominees(trial, fit, &guard, vec![plan.node]).is_empty()
-                });
-            if is_clear { Ok(plan) } else { Err(NoPreemptionReason::Nominee) }
-        })
-    }
-
-    /// Pods that will be gone no later than the victims cost no time, however long their grace period. This
-    /// takes them out of the trial and plans again, until the victims outlast no more of them.
-    fn with_room_that_comes_sooner<'e>(
-        &self,
-        trial: &mut Trial<'e>,
-        fit: &Fit<'e>,
-        forecast: &TerminationForecast,
-        allowances: &mut Allowances<'_>,
-        mut plan: PreemptionPlan,
-    ) -> PreemptionPlan {
-        loop {
-            let waits_until = plan.victims.iter().map(|victim| due(self.now, victim)).max();
-            let is_sooner = |pod: &&Arc<Pod>| {
-                Some(due(self.now, pod)) <= waits_until
-                    && trial.pod_info(pod.uid()).is_some()
-                    && !keeps_its_room(pod, self.pod())
-            };
-            let sooner: Vec<_> = forecast.slow.iter().chain(&forecast.unawaited).filter(is_sooner).collect();
-            if sooner.is_empty() {
-                return plan;
-            }
-            sooner.iter().for_each(|pod| trial.remove(pod.uid()));
-            let better = match self.soonest_free(trial, fit, forecast) {
-                Some(node) => Ok(PreemptionPlan::waiting_on(node)),
-                None => preemption::cheapest(self, trial, fit, forecast, allowances),
-            };
-            plan = PreemptionPlan { waits_until, ..better.unwrap_or(plan) };
-        }
-    }
-
     /// Until when to wait for room that the node's pods are giving back, or could.
     fn wait_for_resizes(&self, store: &Store, node_info: &NodeInfo) -> Option<Time> {
+        let Self { now, settings, writes, pending, .. } = *self;
         // One that has waited in vain is given as long again to preempt.
-        let latest =
-            self.pending.awaits_resizes_until.filter(|until| self.now < *until + GROWTH_RETURNED_WITHIN);
-        let until = latest.unwrap_or(self.now + GROWTH_RETURNED_WITHIN);
-        let is_changing = |pod_info: &PodInfo| {
-            self.writes.is_resizing(pod_info.pod.uid()) || is_shrinking(&pod_info.pod, self.now)
-        };
+        let latest = pending.awaits_resizes_until.filter(|until| now < *until + GROWTH_RETURNED_WITHIN);
+        let until = latest.unwrap_or(now + GROWTH_RETURNED_WITHIN);
+        let is_changing = |pod: &Pod| writes.is_resizing(pod.uid()) || is_shrinking(pod, now);
         let is_worth_waiting = || {
-            node_info.pods.iter().any(is_changing)
-                || growth_is_in_the_way(store, self.settings, self.now, node_info, &self.pod().footprint())
+            node_info.pods.iter().any(|other| is_changing(&other.pod))
+                || growth_is_in_the_way(store, settings, now, node_info, &self.pod().footprint())
         };
-        (self.now < until && is_worth_waiting()).then_some(until)
+        (now < until && is_worth_waiting()).then_some(until)
     }
 
     /// A scale-down may have taken the node that a rollout would have used, so its spare pod waits for another.
@@ -191,8 +127,8 @@ impl Attempt<'_> {
         setback: Option<&Setback>,
     ) -> Option<NoPreemptionReason> {
         let node_info = trial.node_info(id);
-        if let Some(lost) = self.pending.lost_rooms_after(setback).filter(|lost| lost.count >= MAX_LOST_ROOMS)
-        {
+        let lost_rooms = self.pending.lost_rooms_after(setback);
+        if let Some(lost) = lost_rooms.filter(|lost| lost.count >= MAX_LOST_ROOMS) {
             return Some(NoPreemptionReason::LostRooms(lost));
         }
         let created = self.pod().meta.created.unwrap_or_default();
@@ -202,21 +138,16 @@ impl Attempt<'_> {
         if let Some(until) = self.wait_for_resizes(trial.store(), node_info) {
             return Some(NoPreemptionReason::Resizes(until));
         }
-        let until = created + self.settings.preemption_scale_up_wait;
-        let may_get_node = |scale_up_outlook: &ScaleUpOutlook| {
-            !scale_up_outlook.unserved.contains(self.pod().uid()) && self.pod().spec.pinned_node().is_none()
-        };
-        if !self.settings.preemption_scale_up_wait.is_zero()
-            && self.now < until
-            && self.scale_up_outlook.is_some_and(may_get_node)
-        {
-            return Some(NoPreemptionReason::NewNode(until));
+        // The autoscaler's outlook counts only if a new node could serve this pod.
+        let outlook = self.scale_up_outlook.filter(|outlook| {
+            !outlook.unserved.contains(self.pod().uid()) && self.pod().spec.pinned_node().is_none()
+        });
+        let wait = self.settings.preemption_scale_up_wait;
+        if outlook.is_some() && !wait.is_zero() && self.now < created + wait {
+            return Some(NoPreemptionReason::NewNode(created + wait));
         }
-
-        if let Some(until) = self.wait_for_rollouts_node(trial.store())
-            && self
-                .scale_up_outlook
-                .is_some_and(|scale_up_outlook| scale_up_outlook.has_groups && may_get_node(scale_up_outlook))
+        if outlook.is_some_and(|outlook| outlook.has_groups)
+            && let Some(until) = self.wait_for_rollouts_node(trial.store())
         {
             return Some(NoPreemptionReason::Rollout(until));
         }
@@ -225,15 +156,62 @@ impl Attempt<'_> {
             return Some(NoPreemptionReason::MaybeStuck(pod.meta.key.clone()));
         }
         // The plan counts on the room of a leaving daemon pod, which its successor could claim.
-        let may_be_replaced = |pod_info: &&PodInfo| {
-            let pod = &pod_info.pod;
-            let is_gone = pod_info.occupancy == Occupancy::Held && pod.node.is_some();
+        let may_be_replaced = |PodInfo { pod, occupancy, .. }: &&PodInfo| {
+            let is_gone = *occupancy == Occupancy::Held && pod.node.is_some();
             let is_sibling = |other: &Pod| other.meta.owner == pod.meta.owner && other.uid() != pod.uid();
             keeps_its_room(pod, self.pod())
-                && (is_gone || forecast.leaving_uids().any(|uid| uid == pod.uid()))
+                && (is_gone || forecast.leaving.iter().any(|other| other.uid() == pod.uid()))
                 && !node_info.pods.iter().any(|other| is_sibling(&other.pod))
         };
         let owner = node_info.pods.iter().find(may_be_replaced)?.pod.meta.owner.as_ref()?;
         Some(NoPreemptionReason::DaemonSet { name: owner.name.clone(), node: node_info.name.clone() })
+    }
+}
+
+impl<'e> Planner<'_, 'e> {
+    /// If the cheapest plan would conflict with a nominee's topology rules, the pod waits and takes no
+    /// costlier victims.
+    fn plan(&mut self, trial: &mut Trial<'e>) -> Result<PreemptionPlan, NoPreemptionReason> {
+        let attempt = self.attempt;
+        if let Some(node) = attempt.soonest_free(trial, self.forecast) {
+            return Ok(PreemptionPlan::waiting_on(node));
+        }
+        if trial.nodes_for(attempt.fit).iter().any(|node| trial.fits(attempt.fit, *node)) {
+            return Err(NoPreemptionReason::Nominee);
+        }
+        let plan = self.cheapest(trial)?;
+        trial.with_rollback(|trial| {
+            let plan = self.count_on_sooner_room(trial, plan);
+            let guard = attempt.guard(trial, |nominee| {
+                nominee.spec.hard_spread().next().is_some() || !nominee.spec.affinity.required.is_empty()
+            });
+            let is_clear = plan.victims.is_empty()
+                || trial.without(plan.victims.iter().map(|victim| victim.uid()), |trial| {
+                    !attempt.clear_of_nominees(trial, &guard, vec![plan.node]).is_empty()
+                });
+            if is_clear { Ok(plan) } else { Err(NoPreemptionReason::Nominee) }
+        })
+    }
+
+    /// Pods that will be gone no later than the victims cost no time, however long their grace period. This
+    /// takes them out of the trial and plans again, until the victims outlast no more of them.
+    fn count_on_sooner_room(&mut self, trial: &mut Trial<'e>, mut plan: PreemptionPlan) -> PreemptionPlan {
+        let Self { attempt, forecast, .. } = *self;
+        loop {
+            let waits_until = plan.victims.iter().map(|victim| due(attempt.now, victim)).max();
+            let is_sooner = |pod: &&Arc<Pod>| {
+                Some(due(attempt.now, pod)) <= waits_until
+                    && trial.pod_info(pod.uid()).is_some()
+                    && !keeps_its_room(pod, attempt.pod())
+            };
+            let sooner: Vec<_> = forecast.slow.iter().chain(&forecast.unawaited).filter(is_sooner).collect();
+            if sooner.is_empty() {
+                return plan;
+            }
+            sooner.iter().for_each(|pod| trial.remove(pod.uid()));
+            let waiting = attempt.soonest_free(trial, forecast).map(PreemptionPlan::waiting_on);
+            let better = waiting.or_else(|| self.cheapest(trial).ok());
+            plan = PreemptionPlan { waits_until, ..better.unwrap_or(plan) };
+        }
     }
 }

@@ -6,18 +6,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Change, Map, Name, Node, Set, Taint, Time, Uid, backoff, well_known};
+use holdfast_model::well_known::{DEFAULT_SCHEDULER, PREEMPTION_TAINT};
+use holdfast_model::{Change, Map, Name, Node, Pod, Set, Taint, Time, Uid};
 use holdfast_placement::PodInfo;
 use holdfast_protocol::{Action, Loop};
 
 use super::Scheduler;
-use super::reservations::{Reservation, ReservationKind};
+use super::reservations::Nomination;
 use crate::context::LoopContext;
+use crate::retry::{NODE_BACKOFF, Retry};
 
 /// The other scheduler must see the preemptor bound before it sees the node open.
 const LIFT_AFTER: Duration = Duration::from_secs(2);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const MAX_RETRY: Duration = Duration::from_secs(60);
 /// After this many refusals the right to patch nodes is most likely missing, and preemption goes on without the taint.
 const MAX_REFUSALS: u32 = 3;
 
@@ -29,32 +29,28 @@ pub(super) struct PreemptionTaints {
     tainted: Set<Name>,
     /// No victim is deleted on these nodes until they have the taint.
     awaited: Set<Name>,
-    /// By node whose taint is to change, how many writes have failed, and when to write.
-    due: Map<Name, (u32, Time)>,
+    /// When to write to each node that is to gain or lose the taint.
+    due: Map<Name, Retry>,
 }
 
 impl PreemptionTaints {
+    /// Notes a node that has gained or lost the taint.
     pub(super) fn observe(&mut self, change: &Change) {
-        let is_tainted = |node: &&Arc<Node>| node.has_taint(well_known::PREEMPTION_TAINT);
+        let is_tainted = |node: &&Arc<Node>| node.has_taint(PREEMPTION_TAINT);
         let (before, after) = change.of::<Node>();
-        let node = match (before.filter(is_tainted), after.filter(is_tainted)) {
-            (None, Some(node)) | (Some(node), None) => node.meta.name(),
-            _ => return,
-        };
-        self.due.swap_remove(node);
-        if !self.tainted.swap_remove(node) {
-            self.tainted.insert(node.clone());
+        let Some(node) = before.filter(is_tainted).xor(after.filter(is_tainted)) else { return };
+        self.due.swap_remove(node.meta.name());
+        if !self.tainted.swap_remove(node.meta.name()) {
+            self.tainted.insert(node.meta.name().clone());
         }
     }
 
     pub(super) fn on_write_failed(&mut self, now: Time, node: &Name) {
-        let (failures, at) = self.due.entry(node.clone()).or_default();
-        *failures += 1;
-        *at = now + backoff(*failures, FIRST_RETRY, MAX_RETRY);
+        self.due.entry(node.clone()).or_default().on_failure(now, NODE_BACKOFF);
     }
 
     pub(super) fn is_awaited_on(&self, node: &Name) -> bool {
-        self.awaited.contains(node) && self.due.get(node).is_none_or(|(failures, _)| *failures < MAX_REFUSALS)
+        self.awaited.contains(node) && self.due.get(node).is_none_or(|retry| retry.failures < MAX_REFUSALS)
     }
 
     pub(super) fn is_none_left(&self, context: &LoopContext) -> bool {
@@ -62,66 +58,57 @@ impl PreemptionTaints {
     }
 
     pub(super) fn next_write(&self, now: Time) -> Option<Time> {
-        self.due.values().map(|(_, at)| *at).filter(|at| now < *at).min()
+        self.due.values().map(|retry| retry.at).filter(|at| now < *at).min()
+    }
+
+    /// Adds or lifts the taint, if that is due. A new change is due `at` that time, or at once in a process that stops.
+    fn flip_if_due(&mut self, context: &mut LoopContext, name: &Name, at: Time) {
+        let LoopContext { now, view, writes, is_stopping, .. } = context;
+        let retry = self.due.entry(name.clone()).or_insert(Retry { failures: 0, at });
+        let is_due = retry.at <= *now || (*is_stopping && retry.failures == 0);
+        let Some(node) = view.store().named::<Node>(name) else { return };
+        if is_due && writes.has_room_for_gate() && !writes.is_open(&node.meta.uid) {
+            let mut taints = node.taints.clone();
+            taints.retain(|taint| taint.key != PREEMPTION_TAINT);
+            taints.extend((!self.tainted.contains(name)).then(|| Taint::no_schedule(PREEMPTION_TAINT)));
+            writes.send(*now, Loop::Scheduler, node.reference(), Action::SetTaints(taints));
+        }
     }
 }
 
 impl Scheduler {
+    /// Taints the nodes that need it, and lifts the taint from the rest.
     pub(super) fn reconcile_taints(&mut self, context: &mut LoopContext) {
         if !context.settings.behaviour.scheduler.taints_nodes_for_preemptors {
             return;
         }
         self.track_preemptors(context);
         let preemptors = self.taints.preemptors.iter();
-        let wanted: Set<Name> = preemptors
-            .filter(|(uid, node)| self.needs_taint(context, uid, node))
-            .map(|(_, node)| node.clone())
-            .collect();
-        // Such a taint may be that of another holdfast, which serves other pods.
-        let is_anothers = |node: &Name| {
-            !self.taints.preemptors.values().any(|other| other == node)
-                && self
-                    .foreign_nominees(node)
-                    .any(|nominee| nominee.pod.spec.scheduler != well_known::DEFAULT_SCHEDULER)
-        };
-        let (now, is_stopping) = (context.now, context.is_stopping);
-        let stale = self
-            .taints
-            .tainted
-            .iter()
-            .filter(|node| (is_stopping || !wanted.contains(*node)) && !is_anothers(node));
-        let mut changes: Map<Name, Time> = stale.map(|node| (node.clone(), now + LIFT_AFTER)).collect();
-        let PreemptionTaints { tainted, awaited, due, .. } = &mut self.taints;
-        *awaited = wanted.into_iter().filter(|node| is_stopping || !tainted.contains(node)).collect();
-        if !is_stopping {
-            changes.extend(awaited.iter().map(|node| (node.clone(), now)));
+        let at_risk =
+            preemptors.filter(|(uid, node)| self.needs_taint(context, &self.pending[*uid].pod, node));
+        let wanted: Set<Name> = at_risk.map(|(_, node)| node.clone()).collect();
+
+        // A process that stops lifts every taint and adds none, so the victims that need one are never deleted.
+        let LoopContext { now, is_stopping, .. } = *context;
+        let tainted = &self.taints.tainted;
+        let unwanted = tainted.iter().filter(|node| is_stopping || !wanted.contains(*node));
+        let to_lift = unwanted.filter(|node| !self.may_be_anothers_taint(node));
+        let mut changes: Map<Name, Time> = to_lift.map(|node| (node.clone(), now + LIFT_AFTER)).collect();
+        if is_stopping {
+            self.taints.awaited = wanted;
+        } else {
+            self.taints.awaited = wanted.difference(tainted).cloned().collect();
+            changes.extend(self.taints.awaited.iter().map(|node| (node.clone(), now)));
         }
-        due.retain(|node, _| changes.contains_key(node));
-        for (name, at) in changes {
-            let (failures, at) = *due.entry(name.clone()).or_insert((0, at));
-            if let Some(node) = context.view.engine.store().named::<Node>(&name)
-                && (at <= now || (is_stopping && failures == 0))
-                && context.writes.has_room_for_gate()
-                && !context.writes.is_open(&node.meta.uid)
-            {
-                let mut taints = node.taints.clone();
-                taints.retain(|taint| taint.key != well_known::PREEMPTION_TAINT);
-                taints.extend(
-                    (!tainted.contains(&name)).then_some(Taint::no_schedule(well_known::PREEMPTION_TAINT)),
-                );
-                context.writes.send(now, Loop::Scheduler, node.reference(), Action::SetTaints(taints));
-            }
-        }
+
+        self.taints.due.retain(|node, _| changes.contains_key(node));
+        changes.iter().for_each(|(node, at)| self.taints.flip_if_due(context, node, *at));
     }
 
     /// A preemptor has no reservation while its binding is on its way, but it still counts on its node.
     fn track_preemptors(&mut self, context: &LoopContext) {
         for reservation in self.reservations.iter() {
-            if self.others.exist()
-                && reservation
-                    .nomination()
-                    .is_some_and(|nomination| nomination.has_victims || nomination.is_restored)
-            {
+            if self.others.exist && reservation.nomination().is_some_and(Nomination::may_have_victims) {
                 self.taints.preemptors.insert(reservation.uid().clone(), reservation.node.clone());
             }
         }
@@ -131,35 +118,34 @@ impl Scheduler {
         });
     }
 
-    fn needs_taint(&self, context: &LoopContext, preemptor: &Uid, node: &Name) -> bool {
-        let (engine, preemptor) = (&context.view.engine, &self.pending[preemptor].pod);
-        let Some(node_info) = engine.node_id(node).map(|id| engine.node_info(id)) else { return false };
-        let is_leaving =
-            |other: &PodInfo| other.pod.is_terminating() || context.gate.is_condemned(other.pod.uid());
-        // What the leaving pods still hold, nobody can take.
+    /// Whether another scheduler could take the preemptor's room, and it is right to shut its pods out.
+    fn needs_taint(&self, context: &LoopContext, preemptor: &Pod, name: &Name) -> bool {
+        let LoopContext { view, gate, .. } = context;
+        let Some(node) = view.engine.node_id(name).map(|id| view.engine.node_info(id)) else { return false };
+        let is_leaving = |other: &PodInfo| other.pod.is_terminating() || gate.is_condemned(other.pod.uid());
+
+        // What the leaving pods still hold, nobody can take. The rest of the preemptor's room is free already.
         let mut exposed = preemptor.footprint();
-        node_info
-            .pods
-            .iter()
-            .filter(|other| is_leaving(other))
-            .for_each(|other| exposed.subtract(&other.footprint));
+        let leaving = node.pods.iter().filter(|other| is_leaving(other));
+        leaving.for_each(|other| exposed.subtract(&other.footprint));
+        let is_exposed = exposed.iter().any(|(_, amount)| amount > 0);
+
+        // The rivals are the other schedulers' waiting pods that would fit in the preemptor's place.
         let makes_way = |other: &PodInfo| is_leaving(other) || other.pod.uid() == preemptor.uid();
-        let waiting: Vec<_> = self
-            .others
-            .waiting_for(node_info)
-            .filter(|pod| node_info.has_room_without(&pod.footprint(), makes_way))
-            .collect();
-        let has_a_better_right = waiting.iter().any(|pod| pod.priority() > preemptor.priority());
-        let is_wanted = waiting.iter().any(|pod| !node_info.has_room_without(&pod.footprint(), is_leaving));
+        let waiting = self.others.waiting_for(node);
+        let rivals: Vec<_> =
+            waiting.filter(|pod| node.has_room_without(&pod.footprint(), makes_way)).collect();
+        let is_contested = rivals.iter().any(|pod| !node.has_room_without(&pod.footprint(), is_leaving));
+        let is_outranked = rivals.iter().any(|pod| pod.priority() > preemptor.priority());
+
         // Another scheduler's nominee that is shut out would take more victims elsewhere.
-        (is_wanted || exposed.iter().any(|(_, amount)| amount > 0))
-            && !has_a_better_right
-            && self.foreign_nominees(node).next().is_none()
+        let has_foreign_nominee = self.reservations.foreign_nominees(name).next().is_some();
+        (is_exposed || is_contested) && !is_outranked && !has_foreign_nominee
     }
 
-    fn foreign_nominees<'a>(&'a self, node: &'a Name) -> impl Iterator<Item = &'a Reservation> {
-        self.reservations
-            .iter()
-            .filter(move |other| matches!(other.kind, ReservationKind::Foreign) && other.node == *node)
+    /// Whether the node's taint may be that of another holdfast, which serves other pods.
+    fn may_be_anothers_taint(&self, node: &Name) -> bool {
+        !self.taints.preemptors.values().any(|other| other == node)
+            && self.reservations.foreign_nominees(node).any(|pod| pod.spec.scheduler != DEFAULT_SCHEDULER)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use holdfast_model::{Labels, Pod, Uid};
 use holdfast_placement::{Fit, NodeId, Trial};
 
-use super::reservations::{Reservation, ReservationKind, Reservations};
+use super::reservations::Reservations;
 
 /// The nominees that must still fit on their nodes after a placement.
 #[derive(Default)]
@@ -34,25 +34,23 @@ impl<'e> NomineeGuard<'e> {
         at_risk: impl Fn(&Pod) -> bool,
         awaited: impl FnOnce() -> Vec<Uid>,
     ) -> Self {
-        let is_nominee =
-            |reservation: &&Reservation| !matches!(reservation.kind, ReservationKind::Successor { .. });
-        let nominees: Vec<(&Arc<Pod>, NodeId)> =
-            (reservations.iter().filter(is_nominee).filter(|reservation| at_risk(&reservation.pod)))
-                .filter_map(|reservation| Some((&reservation.pod, trial.pod_info(reservation.uid())?.0)))
-                .collect();
+        let nominees = reservations.iter().filter(|room| room.expiry().is_none() && at_risk(&room.pod));
+        let nominees: Vec<_> =
+            nominees.filter_map(|room| Some((&room.pod, trial.pod_info(room.uid())?.0))).collect();
         if nominees.is_empty() {
             return Self::default();
         }
         let (awaited, reserved): (Vec<Uid>, Vec<Uid>) = (awaited(), reservations.uids().cloned().collect());
+        let protect = |trial: &mut Trial<'e>, pod, node| {
+            let fit = trial.prepare(pod).ok()?;
+            let fits = trial.fits(&fit, node) && trial.without(&reserved, |trial| trial.fits(&fit, node));
+            fits.then_some((fit, node))
+        };
         let protected = trial.without(&awaited, |trial| {
-            let protect = |(pod, node): (&Arc<Pod>, NodeId)| {
-                trial.without([pod.uid()], |trial| {
-                    let fit = trial.prepare(pod).ok()?;
-                    (trial.fits(&fit, node) && trial.without(&reserved, |trial| trial.fits(&fit, node)))
-                        .then_some((fit, node))
-                })
-            };
-            nominees.into_iter().filter_map(protect).collect()
+            let nominees = nominees.into_iter();
+            nominees
+                .filter_map(|(pod, node)| trial.without([pod.uid()], |trial| protect(trial, pod, node)))
+                .collect()
         });
         Self { protected, awaited, reserved }
     }
@@ -63,20 +61,13 @@ impl<'e> NomineeGuard<'e> {
 
     /// Keeps the nodes on which `pod` would leave every protected nominee fitting. A nominee must not come to
     /// depend on `pod`, or the two could wait for each other.
-    pub(super) fn allowed(
-        &self,
-        trial: &mut Trial<'e>,
-        pod: &Arc<Pod>,
-        mut nodes: Vec<NodeId>,
-    ) -> Vec<NodeId> {
-        if self.is_empty() {
-            return nodes;
+    pub(super) fn retain_allowed(&self, trial: &mut Trial<'e>, pod: &Arc<Pod>, nodes: &mut Vec<NodeId>) {
+        if !self.is_empty() {
+            trial.without(&self.awaited, |trial| {
+                self.retain_harmless(trial, pod, nodes);
+                trial.without(&self.reserved, |trial| self.retain_harmless(trial, pod, nodes));
+            });
         }
-        trial.without(&self.awaited, |trial| {
-            self.retain_harmless(trial, pod, &mut nodes);
-            trial.without(&self.reserved, |trial| self.retain_harmless(trial, pod, &mut nodes));
-        });
-        nodes
     }
 
     fn retain_harmless(&self, trial: &mut Trial<'e>, pod: &Arc<Pod>, nodes: &mut Vec<NodeId>) {
@@ -89,8 +80,7 @@ impl<'e> NomineeGuard<'e> {
     }
 
     fn all_fit(&self, trial: &mut Trial<'e>) -> bool {
-        self.protected
-            .iter()
-            .all(|(fit, node)| trial.without([fit.pod.uid()], |trial| trial.fits(fit, *node)))
+        let mut nominees = self.protected.iter();
+        nominees.all(|(fit, node)| trial.without([fit.pod.uid()], |trial| trial.fits(fit, *node)))
     }
 }

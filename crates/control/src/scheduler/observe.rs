@@ -1,39 +1,39 @@
-//! Keeps the queue and the reservations in step with the cluster, and with the results of our writes.
+//! The scheduler as a `ControlLoop`. It keeps the queue and the reservations in step with the cluster, and with
+//! the results of our writes.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::storage::Claim;
-use holdfast_model::{
-    Change, DisruptionLimit, Key, Kind, Name, Node, Object, Pod, Time, Uid, backoff, daemons_for,
-};
+use holdfast_model::{Change, DisruptionLimit, Key, Kind, Name, Node, Object, Pod, Time, Uid, daemons_for};
 use holdfast_placement::PodInfo;
-use holdfast_protocol::telemetry::Observation;
-use holdfast_protocol::{Action, Event, EventKind, Finding, Reason};
+use holdfast_protocol::telemetry::{Gauges, Observation, QueueGauges};
+use holdfast_protocol::{Action, Event, EventKind, Reason};
 
 use super::Scheduler;
-use super::act::MAX_FAILURES_WITH_ROOM;
 use super::pending_pod::PendingPod;
 use super::queue::QueueingHint;
 use super::reservations::{Reservation, ReservationKind};
 use super::volumes::undo_volume_step;
-use crate::context::LoopContext;
+use crate::context::{LoopContext, Signal};
+use crate::control_loop::ControlLoop;
+use crate::gate::Abandoned;
 use crate::writes::{Write, WriteResult};
 
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(10);
+const BACKOFF: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(10);
 
 /// How long the room of a DaemonSet's pod is kept for its successor.
 const SUCCESSOR_WAIT: Duration = Duration::from_secs(10);
 
-impl Scheduler {
-    /// `settled` is the write of ours that this change has confirmed or refuted.
-    pub(super) fn observe_change(
-        &mut self,
-        context: &mut LoopContext,
-        change: &Change,
-        settled: Option<&Write>,
-    ) {
+/// Unschedulable pods are tried again this long after any change, which keeps their messages true.
+const FLUSH_AFTER: Duration = Duration::from_secs(5 * 60);
+
+/// A long pass pauses, so that the view does not fall behind.
+const MAX_ATTEMPTS_PER_PASS: usize = 256;
+
+impl ControlLoop for Scheduler {
+    fn on_change(&mut self, context: &mut LoopContext, change: &Change, settled: Option<&Write>) {
         self.taints.observe(change);
         match change.latest() {
             Some(Object::Pod(pod)) => {
@@ -50,11 +50,12 @@ impl Scheduler {
                     }
                     None => {}
                 }
-                self.on_occupancy(context, before, after);
+                self.on_occupancy(context, change);
                 if settled.is_some_and(|write| matches!(write.action, Action::Resize(_)))
                     && before.zip(after).is_some_and(|(before, after)| before.spec == after.spec)
                 {
-                    self.on_resize_failed();
+                    // The resize has failed, so the room that was counted for it is free.
+                    self.queue.activate_all();
                 }
             }
             Some(Object::Node(_)) => match change.of::<Node>() {
@@ -69,7 +70,7 @@ impl Scheduler {
             }
             Some(Object::DisruptionLimit(_)) if !DisruptionLimit::is_switched_by(change) => return,
             Some(Object::Budget(_) | Object::DisruptionLimit(_)) => {
-                self.queue.activate(|_, result| result.hint == QueueingHint::Gate)
+                self.queue.activate_hinted(QueueingHint::Gate)
             }
             Some(Object::Claim(claim)) => {
                 if let (Some(before), Some(after)) = change.of::<Claim>()
@@ -91,25 +92,23 @@ impl Scheduler {
             ) => self.queue.activate(|pod, _| !pod.spec.volumes.is_empty()),
             _ => return,
         }
-        self.plan_flush(context.now);
+        if self.queue.has_unschedulable() {
+            self.flush_at.get_or_insert(context.now + FLUSH_AFTER);
+        }
     }
 
-    pub(super) fn observe_ending(&mut self, context: &mut LoopContext, ending: &WriteResult) {
+    fn on_write_ended(&mut self, context: &mut LoopContext, ending: &WriteResult) {
         let Write { target, action, .. } = &ending.write;
         match action {
             Action::SelectNode { .. } | Action::ReserveVolume { .. } => {
-                for uid in undo_volume_step(context, target)
-                    .map(|claim| self.reservations.using(&claim))
-                    .unwrap_or_default()
-                {
-                    self.back_off(context, &uid);
+                if let Some(claim) = undo_volume_step(context, target) {
+                    self.reservations.using(&claim).iter().for_each(|uid| self.back_off(context, uid));
                 }
                 self.queue.activate(|pod, _| !pod.spec.volumes.is_empty());
             }
             Action::Bind { node } => {
-                let event =
-                    |found: Finding| Event::new(EventKind::FailedScheduling, target.clone(), found.message);
-                context.output.events.extend(ending.finding().map(event));
+                let event = |note| Event::new(EventKind::FailedScheduling, target.clone(), note);
+                context.output.events.extend(ending.finding().map(|finding| event(finding.message)));
                 self.fall_back_to_reservation(context, &target.uid, node);
                 self.back_off(context, &target.uid);
             }
@@ -118,14 +117,87 @@ impl Scheduler {
         }
     }
 
-    /// The pod's larger size had counted on its node, so room may have come free.
-    pub(super) fn on_resize_failed(&mut self) {
+    /// Nothing that was decided before a watch went down is carried out after it is back.
+    fn on_sync_change(&mut self, context: &mut LoopContext) {
+        for uid in self.reservations.uids().cloned().collect::<Vec<_>>() {
+            self.withdraw_victims(context, &uid);
+        }
+        self.terminating.on_sync_change(context.now, context.view.is_synced(), &context.settings);
         self.queue.activate_all();
     }
 
+    fn on_signal(&mut self, context: &mut LoopContext, signal: &Signal) {
+        match signal {
+            // The pod's larger size had counted on its node, so room may have come free.
+            Signal::ResizeFailed => self.queue.activate_all(),
+            Signal::TerminationAbandoned(Abandoned { reason, .. }) | Signal::EvictionCalledOff(reason) => {
+                self.on_abandoned(context, reason)
+            }
+            Signal::ScaleUpOutlookChanged => self.queue.activate_hinted(QueueingHint::NewNode),
+        }
+    }
+
+    /// Tries the active pods in queue order, for as long as more writes can be sent.
+    fn pass(&mut self, context: &mut LoopContext) {
+        self.fire_timers(context);
+        for _ in 0..MAX_ATTEMPTS_PER_PASS {
+            if !context.writes.has_room() {
+                break;
+            }
+            let Some((pod, outcome)) = self.attempt_next(context) else { break };
+            self.act(context, &pod, outcome);
+        }
+        self.reconcile_taints(context);
+        while context.writes.has_room()
+            && let Some((_, uid)) = self.unreported.pop_first()
+        {
+            self.report(context, &uid);
+        }
+    }
+
+    fn is_confirmed(&self, _: Time, reason: &Reason) -> bool {
+        reason.as_preemption().is_some_and(|preemption| {
+            self.queue.is_unschedulable(&preemption.preemptor.uid)
+                && !self.taints.is_awaited_on(&preemption.node)
+        })
+    }
+
+    fn is_unwound(&self, context: &LoopContext) -> bool {
+        self.taints.is_none_left(context)
+    }
+
+    fn next_deadline(&mut self, context: &LoopContext) -> Option<Time> {
+        let can_go_on = self.queue.next().is_some() && context.writes.has_room();
+        let mut retries = [None; 4];
+        if !self.pending.is_empty() {
+            let expiry = self.reservations.next_expiry();
+            retries = [self.flush_at, self.recheck_at, self.terminating.next_transition, expiry];
+        }
+        (retries.into_iter().flatten())
+            .chain(self.backoffs.first().map(|(until, _)| *until))
+            .chain(self.taints.next_write(context.now))
+            .chain(can_go_on.then_some(context.now))
+            .min()
+    }
+
+    fn add_gauges(&self, now: Time, gauges: &mut Gauges) {
+        let queue = gauges.queue.insert(QueueGauges::default());
+        for (uid, pending) in &self.pending {
+            if now < pending.retry.at {
+                queue.backing_off += 1;
+            } else if self.queue.is_unschedulable(uid) {
+                queue.unschedulable += 1;
+            } else {
+                queue.active += 1;
+            }
+        }
+    }
+}
+
+impl Scheduler {
     /// A pod that was condemned for this reason keeps running, though some nominee may have counted on its
     /// room.
-    pub(super) fn on_abandoned(&mut self, context: &mut LoopContext, reason: &Reason) {
+    fn on_abandoned(&mut self, context: &mut LoopContext, reason: &Reason) {
         if let Some(uid) = reason.as_preemption().map(|preemption| &preemption.preemptor.uid) {
             if let Some(nomination) = self.reservations.nomination_mut(uid) {
                 nomination.is_interrupted = true;
@@ -136,26 +208,12 @@ impl Scheduler {
         self.flush_at = self.flush_at.into_iter().chain(context.gate.next_release(context.now)).min();
     }
 
-    /// Nothing that was decided before a watch went down is carried out after it is back.
-    pub(super) fn observe_sync_change(&mut self, context: &mut LoopContext) {
-        for uid in self.reservations.uids().cloned().collect::<Vec<_>>() {
-            self.withdraw_victims(context, &uid);
-        }
-        self.terminating.on_sync_change(context.now, context.view.is_synced(), &context.settings);
-        self.queue.activate_all();
-    }
-
     /// The provisioner has handed the claim back, so that another node can be chosen.
     fn on_provisioning_failed(&mut self, context: &mut LoopContext, claim: &Key) {
         for uid in self.reservations.using(claim) {
             // Room that pods were preempted for is worth a few more tries.
-            let has_victims =
-                self.reservations.nomination_mut(&uid).is_some_and(|nomination| nomination.has_victims);
-            if self
-                .pending
-                .get(&uid)
-                .is_some_and(|pending| !has_victims || pending.failures >= MAX_FAILURES_WITH_ROOM)
-            {
+            let has_victims = self.reservations.get(&uid).is_some_and(Reservation::has_victims);
+            if self.pending.contains_key(&uid) && (!has_victims || self.keeps_failing(&uid)) {
                 self.release(context, &uid);
             }
             self.back_off(context, &uid);
@@ -196,25 +254,11 @@ impl Scheduler {
     fn add_pending(&mut self, context: &mut LoopContext, pod: &Arc<Pod>) {
         let order = self.queue.new_order(pod, context.settings.behaviour.scheduler.pinned_pods_go_first);
         let recorded = &pod.scheduling;
-        let pending = PendingPod {
-            pod: pod.clone(),
-            since: context.now,
-            order,
-            condition: None,
-            lost_rooms: recorded.lost_rooms.clone(),
-            victims: Vec::new(),
-            setback: None,
-            nominations: (Time::default(), 0),
-            awaits_resizes_until: None,
-            failures: 0,
-            backoff_until: Time::default(),
-        };
+        let (since, lost_rooms) = (context.now, recorded.lost_rooms.clone());
+        let pending = PendingPod { pod: pod.clone(), since, order, lost_rooms, ..PendingPod::default() };
         self.pending.insert(pod.uid().clone(), pending);
-        if let Some(node) = recorded.nominated_node.clone() {
-            self.reserve(
-                context,
-                Reservation { pod: pod.clone(), node, kind: ReservationKind::restored_nomination() },
-            );
+        if let Some(node) = &recorded.nominated_node {
+            self.reserve(context, Reservation::new(pod, node, ReservationKind::restored_nomination()));
         }
         if recorded.nominated_node.is_some() || recorded.lost_rooms.is_some() {
             self.queue.join_alone(pod, order);
@@ -224,9 +268,9 @@ impl Scheduler {
     }
 
     fn on_foreign_pending(&mut self, context: &mut LoopContext, pod: &Arc<Pod>) {
-        match pod.scheduling.nominated_node.clone() {
+        match &pod.scheduling.nominated_node {
             Some(node) if context.settings.behaviour.scheduler.honours_foreign_nominations => {
-                self.reserve(context, Reservation { pod: pod.clone(), node, kind: ReservationKind::Foreign })
+                self.reserve(context, Reservation::new(pod, node, ReservationKind::Foreign))
             }
             _ => self.release(context, pod.uid()),
         }
@@ -250,15 +294,10 @@ impl Scheduler {
         }
     }
 
-    fn on_occupancy(
-        &mut self,
-        context: &mut LoopContext,
-        before: Option<&Arc<Pod>>,
-        after: Option<&Arc<Pod>>,
-    ) {
-        let on_node =
-            |pod: Option<&Arc<Pod>>| pod.and_then(|pod| Some((pod.clone(), pod.occupies()?.clone())));
-        match (on_node(before), on_node(after)) {
+    fn on_occupancy(&mut self, context: &mut LoopContext, change: &Change) {
+        let (before, after) = change.of::<Pod>();
+        let on_node = |pod: &Arc<Pod>| Some((pod.clone(), pod.occupies()?.clone()));
+        match (before.and_then(on_node), after.and_then(on_node)) {
             (None, Some((pod, node))) => {
                 if self.others.serve(&pod) {
                     self.reservations.note_foreign_binding(&pod, &node);
@@ -272,7 +311,7 @@ impl Scheduler {
             (Some((old, node)), Some((new, _))) if self.queue.has_unschedulable() => {
                 let shape = |pod: &Pod| (pod.meta.labels.clone(), pod.meta.deletion, pod.footprint());
                 if old.is_ready() != new.is_ready() {
-                    self.queue.activate(|_, result| result.hint == QueueingHint::Gate);
+                    self.queue.activate_hinted(QueueingHint::Gate);
                 }
                 if shape(&old) != shape(&new) {
                     self.activate_for_room(context, &old, Some(&node));
@@ -303,13 +342,13 @@ impl Scheduler {
         }
         let (store, name) = (context.view.store(), node.meta.name());
         let earlier = before.into_iter().flat_map(|node| daemons_for(store, node)).map(|pod| pod.meta.owner);
-        let present =
-            context.view.engine.pods_on(name).iter().map(|pod_info| pod_info.pod.meta.owner.clone());
+        let present = context.view.engine.pods_on(name).iter().map(|other| other.pod.meta.owner.clone());
         let known: Vec<_> = earlier.chain(present).collect();
-        for pod in daemons_for(store, node).filter(|pod| !known.contains(&pod.meta.owner)).collect::<Vec<_>>()
-        {
+        let expected: Vec<_> =
+            daemons_for(store, node).filter(|pod| !known.contains(&pod.meta.owner)).collect();
+        for pod in expected {
             let kind = ReservationKind::Successor { until: context.now + SUCCESSOR_WAIT };
-            self.reserve(context, Reservation { pod: pod.into(), node: name.clone(), kind });
+            self.reserve(context, Reservation::new(&pod.into(), name, kind));
         }
     }
 
@@ -327,12 +366,10 @@ impl Scheduler {
 
     pub(super) fn back_off(&mut self, context: &mut LoopContext, uid: &Uid) {
         self.withdraw_victims(context, uid);
-        if let Some(pending) =
-            self.pending.get_mut(uid).filter(|pending| pending.backoff_until <= context.now)
-        {
-            pending.failures += 1;
-            pending.backoff_until = context.now + backoff(pending.failures, FIRST_BACKOFF, MAX_BACKOFF);
-            self.backoffs.insert((pending.backoff_until, uid.clone()));
+        let Some(PendingPod { retry, .. }) = self.pending.get_mut(uid) else { return };
+        if retry.at <= context.now {
+            retry.on_failure(context.now, BACKOFF);
+            self.backoffs.insert((retry.at, uid.clone()));
         }
     }
 }

@@ -6,8 +6,10 @@ use holdfast_model::{Condition, LostRooms, Pod, Time, Uid};
 use holdfast_protocol::Setback;
 
 use super::queue::QueueOrder;
+use crate::retry::Retry;
 
 /// One of our pods that is not yet seen bound, with the history of its scheduling.
+#[derive(Default)]
 pub(super) struct PendingPod {
     pub(super) pod: Arc<Pod>,
     pub(super) since: Time,
@@ -22,9 +24,8 @@ pub(super) struct PendingPod {
     pub(super) nominations: (Time, u32),
     /// The end of its latest wait for other pods to shrink.
     pub(super) awaits_resizes_until: Option<Time>,
-    pub(super) failures: u32,
-    /// Nothing is written for it before this time.
-    pub(super) backoff_until: Time,
+    /// Nothing is written for it while it backs off.
+    pub(super) retry: Retry,
 }
 
 impl PendingPod {

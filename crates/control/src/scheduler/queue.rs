@@ -13,7 +13,7 @@ use std::sync::Arc;
 use holdfast_model::{Condition, Labels, Map, Name, Owner, Pod, PodSpec, Resources, Set, Time, Uid};
 
 /// A pod's position in the queue: by priority, then pods that can run on only one node, then the oldest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct QueueOrder {
     priority: Reverse<i32>,
     has_choice: bool,
@@ -95,12 +95,8 @@ impl Queue {
         let key = if pod.spec.has_ephemeral_claims() {
             ClassKey::Alone(pod.uid().clone())
         } else {
-            ClassKey::Shared {
-                namespace: pod.meta.namespace().clone(),
-                labels: pod.meta.labels.clone(),
-                owner: pod.meta.owner.clone(),
-                spec: pod.spec.clone(),
-            }
+            let (namespace, labels) = (pod.meta.namespace().clone(), pod.meta.labels.clone());
+            ClassKey::Shared { namespace, labels, owner: pod.meta.owner.clone(), spec: pod.spec.clone() }
         };
         let id = self.enter(pod, order, key);
         if self.unschedulable.contains(&id) { self.classes.get(&id)?.result.as_ref() } else { None }
@@ -124,11 +120,8 @@ impl Queue {
 
     /// Marks the pod's class unschedulable. Returns its members if their condition has to change.
     pub(super) fn set_unschedulable(&mut self, uid: &Uid, result: AttemptResult) -> Vec<Uid> {
-        let Some((id, class)) =
-            self.positions.get(uid).and_then(|(id, _)| Some((*id, self.classes.get_mut(id)?)))
-        else {
-            return Vec::new();
-        };
+        let Some(&(id, _)) = self.positions.get(uid) else { return Vec::new() };
+        let Some(class) = self.classes.get_mut(&id) else { return Vec::new() };
         if let Some((order, _)) = class.head() {
             self.active.remove(&order);
         }
@@ -156,6 +149,10 @@ impl Queue {
         });
     }
 
+    pub(super) fn activate_hinted(&mut self, hint: QueueingHint) {
+        self.activate(|_, result| result.hint == hint);
+    }
+
     pub(super) fn activate_all(&mut self) {
         self.activate(|_, _| true);
     }
@@ -172,10 +169,8 @@ impl Queue {
         self.leave(pod.uid());
         let id = *self.ids.entry(key).or_insert_with_key(|key| {
             self.counter += 1;
-            self.classes.insert(
-                self.counter,
-                EquivalenceClass { key: key.clone(), members: BTreeMap::new(), result: None },
-            );
+            let class = EquivalenceClass { key: key.clone(), members: BTreeMap::new(), result: None };
+            self.classes.insert(self.counter, class);
             self.counter
         });
         self.positions.insert(pod.uid().clone(), (id, order));
@@ -198,19 +193,14 @@ impl Queue {
         edit(&mut class.members);
         match class.head() {
             Some(_) if self.unschedulable.contains(&id) => {}
-            Some((order, _)) => {
-                self.active.insert(order, id);
-            }
+            Some((order, _)) => _ = self.active.insert(order, id),
             None => {
                 self.ids.swap_remove(&class.key);
                 self.unschedulable.swap_remove(&id);
                 self.classes.swap_remove(&id);
             }
         }
-        debug_assert_eq!(
-            self.active.len() + self.unschedulable.len(),
-            self.classes.len(),
-            "a class is in one queue"
-        );
+        let queued = self.active.len() + self.unschedulable.len();
+        debug_assert_eq!(queued, self.classes.len(), "a class is in one queue");
     }
 }

@@ -27,9 +27,8 @@ impl Scheduler {
         let is_daemon = other.meta.is_owned_by(Kind::DaemonSet);
         self.queue.activate(|pod, result| match reservations.get(pod.uid()) {
             Some(reservation) => affects_reservation(reservation, other, Some(node)),
-            None => {
-                depends_on(pod, &other.meta.labels) || (is_daemon && result.hint == QueueingHint::OtherPods)
-            }
+            None if is_daemon && result.hint == QueueingHint::OtherPods => true,
+            None => depends_on(pod, &other.meta.labels),
         });
     }
 
@@ -58,13 +57,10 @@ impl Scheduler {
             let could_go = |pod_info: &PodInfo| could_make_way(pod_info, pod, reservations, &context.gate);
             let may_fit = || {
                 pod.spec.pinned_node().is_none_or(|pinned| Some(pinned) == node)
-                    && node_info
-                        .is_some_and(|node_info| node_info.has_room_without(&result.footprint, could_go))
+                    && node_info.is_some_and(|node| node.has_room_without(&result.footprint, could_go))
             };
             result.hint == QueueingHint::OtherPods
-                || reservations
-                    .get(pod.uid())
-                    .is_some_and(|reservation| affects_reservation(reservation, other, node))
+                || reservations.get(pod.uid()).is_some_and(|room| affects_reservation(room, other, node))
                 || are_related(pod, other)
                 || (result.hint != QueueingHint::Nothing && may_fit())
         });

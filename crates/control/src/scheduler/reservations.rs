@@ -54,6 +54,10 @@ impl ReservationKind {
 }
 
 impl Nomination {
+    pub(super) fn may_have_victims(&self) -> bool {
+        self.has_victims || self.is_restored
+    }
+
     /// A restored nomination may have counted on any pod, and a restart must not cause more victims.
     pub(super) fn waits_for(&self, due: Time) -> bool {
         self.is_restored || Some(due) <= self.waits_until
@@ -61,6 +65,24 @@ impl Nomination {
 }
 
 impl Reservation {
+    pub(super) fn new(pod: &Arc<Pod>, node: &Name, kind: ReservationKind) -> Self {
+        Self { pod: pod.clone(), node: node.clone(), kind }
+    }
+
+    /// Whether `other` is bound to the same node.
+    pub(super) fn is_beside(&self, other: &Pod) -> bool {
+        other.node.as_ref() == Some(&self.node)
+    }
+
+    pub(super) fn has_victims(&self) -> bool {
+        self.nomination().is_some_and(|nomination| nomination.has_victims)
+    }
+
+    /// When it lapses, if it is kept for a successor.
+    pub(super) fn expiry(&self) -> Option<Time> {
+        if let ReservationKind::Successor { until } = self.kind { Some(until) } else { None }
+    }
+
     pub(super) fn uid(&self) -> &Uid {
         self.pod.uid()
     }
@@ -84,14 +106,11 @@ impl Reservation {
 
     /// Whether `pod` may take this room when it finds no other.
     fn yields_to(&self, pod: &Pod, pinned_pods_go_first: bool) -> bool {
-        let had_no_victims =
-            || self.nomination().is_some_and(|nomination| !nomination.has_victims && !nomination.is_restored);
+        let had_no_victims = || self.nomination().is_some_and(|nomination| !nomination.may_have_victims());
         let has_less_choice = || pod.spec.pinned_node().is_some() && self.pod.spec.pinned_node().is_none();
-        self.pod.priority() < pod.priority()
-            || (pinned_pods_go_first
-                && self.pod.priority() == pod.priority()
-                && had_no_victims()
-                && has_less_choice())
+        let is_peer = self.priority() == pod.priority();
+        self.priority() < pod.priority()
+            || (pinned_pods_go_first && is_peer && had_no_victims() && has_less_choice())
     }
 }
 
@@ -121,9 +140,18 @@ impl Reservations {
     }
 
     pub(super) fn nominated_node(&self, uid: &Uid) -> Option<&Name> {
-        self.get(uid)
-            .filter(|reservation| reservation.nomination().is_some())
-            .map(|reservation| &reservation.node)
+        self.get(uid).and_then(|reservation| reservation.nomination().and(Some(&reservation.node)))
+    }
+
+    /// The nominations of our other pods.
+    pub(super) fn nominees_besides(&self, pod: &Pod) -> impl Iterator<Item = &Reservation> {
+        self.iter().filter(|other| other.nomination().is_some() && other.uid() != pod.uid())
+    }
+
+    /// The pods that other schedulers have nominated for the node.
+    pub(super) fn foreign_nominees(&self, node: &Name) -> impl Iterator<Item = &Arc<Pod>> {
+        let foreign = self.iter().filter(|other| matches!(other.kind, ReservationKind::Foreign));
+        foreign.filter(move |other| other.node == *node).map(|other| &other.pod)
     }
 
     pub(super) fn nomination_mut(&mut self, uid: &Uid) -> Option<&mut Nomination> {
@@ -146,50 +174,33 @@ impl Reservations {
     }
 
     pub(super) fn using(&self, claim: &Key) -> Vec<Uid> {
-        self.iter()
-            .filter(|reservation| reservation.pod.uses_claim(claim))
-            .map(|reservation| reservation.uid().clone())
-            .collect()
+        self.uids_where(|reservation| reservation.pod.uses_claim(claim)).cloned().collect()
     }
 
     pub(super) fn yielding_to(&self, pod: &Pod, pinned_pods_go_first: bool) -> Vec<Uid> {
-        self.iter()
-            .filter(|reservation| reservation.yields_to(pod, pinned_pods_go_first))
-            .map(|reservation| reservation.uid().clone())
-            .collect()
+        self.uids_where(|reservation| reservation.yields_to(pod, pinned_pods_go_first)).cloned().collect()
     }
 
     /// The pods whose room is kept for a successor.
     pub(super) fn predecessors(&self) -> impl Iterator<Item = &Uid> {
-        self.for_successors().map(|(reservation, _)| reservation.uid())
-    }
-
-    fn for_successors(&self) -> impl Iterator<Item = (&Reservation, Time)> {
-        self.iter().filter_map(|reservation| {
-            if let ReservationKind::Successor { until } = reservation.kind {
-                Some((reservation, until))
-            } else {
-                None
-            }
-        })
+        self.uids_where(|reservation| reservation.expiry().is_some())
     }
 
     /// The reservation that is meant for this DaemonSet pod, by the UID of its predecessor.
     pub(super) fn inherited_by(&self, pod: &Pod, node: &Name) -> Option<Uid> {
-        let mut reservations = self.for_successors().map(|(reservation, _)| reservation);
-        reservations
-            .find(|reservation| reservation.node == *node && reservation.pod.meta.owner == pod.meta.owner)
-            .map(|reservation| reservation.uid().clone())
+        let is_like = |other: &Reservation| other.node == *node && other.pod.meta.owner == pod.meta.owner;
+        self.uids_where(|other| other.expiry().is_some() && is_like(other)).next().cloned()
     }
 
     pub(super) fn expired(&self, now: Time) -> Vec<Uid> {
-        self.for_successors()
-            .filter(|(_, until)| *until <= now)
-            .map(|(reservation, _)| reservation.uid().clone())
-            .collect()
+        self.uids_where(|reservation| reservation.expiry().is_some_and(|at| at <= now)).cloned().collect()
     }
 
     pub(super) fn next_expiry(&self) -> Option<Time> {
-        self.for_successors().map(|(_, until)| until).min()
+        self.iter().filter_map(Reservation::expiry).min()
+    }
+
+    fn uids_where(&self, is_wanted: impl Fn(&Reservation) -> bool) -> impl Iterator<Item = &Uid> {
+        self.iter().filter(move |reservation| is_wanted(reservation)).map(Reservation::uid)
     }
 }

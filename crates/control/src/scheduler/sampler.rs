@@ -1,6 +1,6 @@
 //! Chooses among the nodes that fit, looking at as few as kube-scheduler does.
 
-use holdfast_model::{Random, Resources, random_stream};
+use holdfast_model::{Map, Pod, Random, Resources, random_stream};
 use holdfast_placement::{Fit, NodeId, Trial};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -15,6 +15,12 @@ pub(super) struct NodeSampler {
     random: Random,
 }
 
+impl Default for NodeSampler {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
+
 impl NodeSampler {
     pub(super) fn new(seed: u64) -> Self {
         Self { cursor: 0, random: random_stream(seed, "scheduler") }
@@ -26,14 +32,11 @@ impl NodeSampler {
             return trial.nodes_for(fit).into_iter().filter(|id| trial.fits(fit, *id)).collect();
         }
         let all = trial.node_ids();
-        let percentage = if percentage == 0 {
-            50usize.saturating_sub(all.len() / 125).max(5)
-        } else {
-            percentage as usize
-        };
+        let adaptive = 50usize.saturating_sub(all.len() / 125).max(5);
+        let percentage = if percentage == 0 { adaptive } else { percentage as usize };
         let (scanned_last, scanned_first) = all.split_at(self.cursor.checked_rem(all.len()).unwrap_or(0));
-        let (filter, wanted) =
-            (trial.fast_filter(fit), (all.len() * percentage / 100).max(MIN_FEASIBLE_NODES));
+        let filter = trial.fast_filter(fit);
+        let wanted = (all.len() * percentage / 100).max(MIN_FEASIBLE_NODES);
         let mut nodes = Vec::with_capacity(wanted.min(all.len()));
         self.cursor = scanned_last.len();
         for id in scanned_first.iter().chain(scanned_last) {
@@ -53,15 +56,15 @@ impl NodeSampler {
         &mut self,
         trial: &mut Trial<'e>,
         fit: &Fit<'e>,
-        nodes: &[NodeId],
+        ids: &[NodeId],
     ) -> Option<NodeId> {
-        if nodes.len() < 2 {
-            return nodes.first().copied();
+        if ids.len() < 2 {
+            return ids.first().copied();
         }
-        let scores = trial.scores(fit, nodes);
+        let scores = trial.scores(fit, ids);
         let highest = scores.iter().max()?;
         let best: Vec<NodeId> =
-            nodes.iter().zip(&scores).filter(|(_, score)| *score == highest).map(|(id, _)| *id).collect();
+            ids.iter().zip(&scores).filter(|(_, score)| *score == highest).map(|(id, _)| *id).collect();
         best.choose(&mut self.random).copied()
     }
 
@@ -72,7 +75,16 @@ impl NodeSampler {
     }
 }
 
-/// The nodes that have these resources free, whatever the other filters say.
-pub(super) fn nodes_with_room(trial: &Trial<'_>, footprint: &Resources) -> Vec<NodeId> {
-    trial.node_ids().iter().copied().filter(|id| trial.node_info(*id).has_room_for(footprint)).collect()
+/// By footprint, the nodes that had it free when one search first asked, whatever the other filters say.
+/// Pods are preempted when few nodes have room, so these lists are short.
+#[derive(Default)]
+pub(super) struct NodesWithRoom(Map<Resources, Vec<NodeId>>);
+
+impl NodesWithRoom {
+    pub(super) fn get(&mut self, trial: &Trial<'_>, pod: &Pod) -> &[NodeId] {
+        self.0.entry(pod.footprint()).or_insert_with_key(|footprint| {
+            let nodes = trial.node_ids().iter().copied();
+            nodes.filter(|id| trial.node_info(*id).has_room_for(footprint)).collect()
+        })
+    }
 }

@@ -17,7 +17,7 @@ pub(super) struct TerminatingPods {
     /// Pods that were already overdue when a watch went down.
     known_stuck: Set<Uid>,
     /// No pod becomes due or overdue before this.
-    next_transition: Option<Time>,
+    pub(super) next_transition: Option<Time>,
     checked_until: Time,
 }
 
@@ -45,10 +45,6 @@ impl TerminationForecast {
         Self { spared, ..self }
     }
 
-    pub(super) fn leaving_uids(&self) -> impl Iterator<Item = &Uid> {
-        self.leaving.iter().map(|pod| pod.uid())
-    }
-
     /// A victim that never stopped. More victims on its node would most likely not stop either.
     pub(super) fn stuck_victim_on(&self, node: &Name) -> Option<&Arc<Pod>> {
         self.stuck.iter().find(|pod| pod.node.as_ref() == Some(node) && pod.is_preempted())
@@ -66,8 +62,7 @@ impl TerminatingPods {
             Some(pod) => {
                 self.terminating.insert(uid.clone(), pod.clone());
                 // Look only at this pod's times, since a lost zone leaves thousands terminating.
-                let transitions =
-                    self.window(now, pod, settings).into_iter().filter(|transition| now < *transition);
+                let transitions = self.window(now, pod, settings).into_iter().filter(|at| now < *at);
                 self.next_transition = transitions.chain(self.next_transition).min();
             }
             None => {
@@ -86,10 +81,6 @@ impl TerminatingPods {
         }
     }
 
-    pub(super) fn next_transition(&self) -> Option<Time> {
-        self.next_transition
-    }
-
     /// The pods that have become due or overdue since the last call.
     pub(super) fn take_changed(&mut self, now: Time, settings: &Settings) -> Vec<Arc<Pod>> {
         if self.next_transition.is_none_or(|transition| now < transition) {
@@ -97,15 +88,10 @@ impl TerminatingPods {
         }
         let since = std::mem::replace(&mut self.checked_until, now);
         let transitions = |pod: &Pod| self.window(now, pod, settings).into_iter();
-        let has_changed =
-            |pod: &&Arc<Pod>| transitions(pod).any(|transition| since < transition && transition <= now);
+        let has_changed = |pod: &&Arc<Pod>| transitions(pod).any(|at| since < at && at <= now);
         let changed = self.terminating.values().filter(has_changed).cloned().collect();
-        self.next_transition = self
-            .terminating
-            .values()
-            .flat_map(|pod| transitions(pod))
-            .filter(|transition| *transition > now)
-            .min();
+        let all = self.terminating.values().flat_map(|pod| transitions(pod));
+        self.next_transition = all.filter(|at| now < *at).min();
         changed
     }
 
@@ -132,9 +118,8 @@ impl TerminatingPods {
     /// overdue, because its kubelet may have been cut off too.
     fn window(&self, now: Time, pod: &Pod, settings: &Settings) -> [Time; 2] {
         let due = due(now, pod);
-        let watched_from =
-            if self.known_stuck.contains(pod.uid()) { due } else { due.max(self.synced_since) };
-        [due - settings.preemption_wait, watched_from + OVERDUE_AFTER]
+        let since = if self.known_stuck.contains(pod.uid()) { due } else { due.max(self.synced_since) };
+        [due - settings.preemption_wait, since + OVERDUE_AFTER]
     }
 }
 

@@ -8,19 +8,19 @@ pub(super) mod reprieve;
 use std::sync::Arc;
 
 use holdfast_model::{Map, Pod, Time};
-use holdfast_placement::{Fit, NodeId, PodInfo, Trial};
+use holdfast_placement::{NodeId, PodInfo, Trial};
 use holdfast_protocol::Search;
 use holdfast_protocol::behaviour::gate::BudgetCounting;
 
 use self::cost::Cost;
 use self::problem::{Candidate, FilterResult, NodeProblem};
-use self::replacements::Replacements;
-use self::reprieve::{is_lower_priority, lower_priority_pods, victims_on};
 use super::attempt::Attempt;
 use super::competitors::{CompetingPod, CompetingPods};
 use super::outcome::NoPreemptionReason;
+use super::sampler::NodesWithRoom;
 use super::terminating::TerminationForecast;
 use crate::gate::Allowances;
+use crate::view::pods_where;
 
 /// One node may use no more than this part of the work bound, so that it cannot starve the rest.
 const NODE_SHARE_OF_STEPS: u32 = 4;
@@ -39,71 +39,69 @@ impl PreemptionPlan {
     pub(super) fn waiting_on(node: NodeId) -> Self {
         Self { node, victims: Vec::new(), needs: Vec::new(), search: Search::Exact, waits_until: None }
     }
+}
 
-    pub(super) fn new<'e>(
+impl<'e> Attempt<'_, 'e> {
+    pub(super) fn plan(
+        &self,
         trial: &Trial<'e>,
-        fit: &Fit<'e>,
         node: NodeId,
         victims: Vec<Arc<Pod>>,
         search: Search,
-    ) -> Self {
-        let needs = trial.obstacles(fit, node).iter().flatten().map(ToString::to_string).collect();
-        Self { node, victims, needs, search, waits_until: None }
+    ) -> PreemptionPlan {
+        let needs = trial.obstacles(self.fit, node).iter().flatten().map(ToString::to_string).collect();
+        PreemptionPlan { node, victims, needs, search, waits_until: None }
     }
 }
 
-/// The cheapest victims by [`Cost`]. The trial must be without the leaving pods.
-pub(super) fn cheapest<'e>(
-    attempt: &Attempt<'_>,
-    trial: &mut Trial<'e>,
-    fit: &Fit<'e>,
-    forecast: &TerminationForecast,
-    allowances: &mut Allowances<'_>,
-) -> Result<PreemptionPlan, NoPreemptionReason> {
-    if !trial.has_pods_below(fit.pod.priority()) {
-        return Err(NoPreemptionReason::NoVictims);
-    }
-    let stuck_victim = |node: &NodeId| forecast.stuck_victim_on(&trial.node_info(*node).name);
-    let (stuck_nodes, nodes): (Vec<NodeId>, Vec<NodeId>) =
-        trial.nodes_for(fit).iter().partition(|node| stuck_victim(node).is_some());
-    let (replacements, competitors) = (Replacements::default(), attempt.competitors(trial.store(), forecast));
-    let mut victim_search = VictimSearch {
-        attempt,
-        fit,
-        forecast,
-        allowances,
-        replacements,
-        competitors,
-        contested_by: None,
-        best: None,
-    };
-    let has_victims = |node: &&NodeId| {
-        victim_search.problem(trial, **node).is_some_and(|problem| problem.lower_bound().is_some())
-    };
-    let in_the_way = stuck_nodes.iter().find(has_victims).and_then(stuck_victim);
+/// What the searches for victims of one attempt share.
+pub(super) struct Planner<'a, 'e> {
+    pub(super) attempt: &'a Attempt<'a, 'e>,
+    /// It does not count on the victims of nominees that would lose their room.
+    pub(super) forecast: &'a TerminationForecast,
+    pub(super) allowances: Allowances<'a>,
+}
 
-    let search = victim_search.search_exactly(trial, &nodes);
-    if search == Search::CutShort {
-        victim_search.try_stock_choices(trial, &nodes);
+impl<'e> Planner<'_, 'e> {
+    /// The cheapest victims by [`Cost`]. The trial must be without the leaving pods.
+    pub(super) fn cheapest(&mut self, trial: &mut Trial<'e>) -> Result<PreemptionPlan, NoPreemptionReason> {
+        let Self { attempt, forecast, ref mut allowances } = *self;
+        if !trial.has_pods_below(attempt.pod().priority()) {
+            return Err(NoPreemptionReason::NoVictims);
+        }
+        let stuck_victim = |node: &NodeId| forecast.stuck_victim_on(&trial.node_info(*node).name);
+        let (stuck_nodes, nodes): (Vec<NodeId>, Vec<NodeId>) =
+            trial.nodes_for(attempt.fit).iter().partition(|node| stuck_victim(node).is_some());
+        let competitors = attempt.competitors(trial.store(), forecast);
+        let (nodes_with_room, contested_by, best) = Default::default();
+        let mut victim_search =
+            VictimSearch { attempt, forecast, allowances, nodes_with_room, competitors, contested_by, best };
+        let has_victims = |node: &&NodeId| {
+            victim_search.problem(trial, **node).is_some_and(|problem| problem.lower_bound().is_some())
+        };
+        let in_the_way = stuck_nodes.iter().find(has_victims).and_then(stuck_victim);
+
+        let search = victim_search.search_exactly(trial, &nodes);
+        if search == Search::CutShort {
+            victim_search.try_stock_choices(trial, &nodes);
+        }
+        match (victim_search.best, victim_search.contested_by, in_the_way) {
+            (Some(best), ..) => Ok(attempt.plan(trial, best.node, best.victims, search)),
+            (_, Some(competitor), _) => Err(NoPreemptionReason::Contested(competitor)),
+            _ if search == Search::CutShort => Err(NoPreemptionReason::CutShort),
+            (.., Some(pod)) => Err(NoPreemptionReason::StuckVictim(pod.meta.key.clone())),
+            (.., None) => Err(NoPreemptionReason::NoVictims),
+        }
     }
-    let BestVictims { node, victims, .. } =
-        victim_search.best.ok_or_else(|| match (victim_search.contested_by, in_the_way) {
-            (Some(competitor), _) => NoPreemptionReason::Contested(competitor),
-            _ if search == Search::CutShort => NoPreemptionReason::CutShort,
-            (None, Some(pod)) => NoPreemptionReason::StuckVictim(pod.meta.key.clone()),
-            (None, None) => NoPreemptionReason::NoVictims,
-        })?;
-    Ok(PreemptionPlan::new(trial, fit, node, victims, search))
 }
 
 /// The state of one search for the cheapest victims over all nodes.
 struct VictimSearch<'a, 'g, 'e> {
-    attempt: &'a Attempt<'a>,
-    fit: &'a Fit<'e>,
+    attempt: &'a Attempt<'a, 'e>,
     forecast: &'a TerminationForecast,
     allowances: &'a mut Allowances<'g>,
-    replacements: Replacements,
-    competitors: CompetingPods<'a>,
+    nodes_with_room: NodesWithRoom,
+    competitors: CompetingPods<'a, 'e>,
     /// The first competing pod that caused a set of victims to be rejected.
     contested_by: Option<CompetingPod>,
     best: Option<BestVictims>,
@@ -119,12 +117,9 @@ struct BestVictims {
 impl<'e> VictimSearch<'_, '_, 'e> {
     /// Takes the nodes in the order of their lower bounds, and stops at the first that cannot win.
     fn search_exactly(&mut self, trial: &mut Trial<'e>, nodes: &[NodeId]) -> Search {
-        let mut problems: Vec<(Cost, NodeId, NodeProblem)> = Vec::new();
-        for &node in nodes {
-            problems.extend(
-                self.problem(trial, node).and_then(|problem| Some((problem.lower_bound()?, node, problem))),
-            );
-        }
+        let problems = nodes.iter().filter_map(|&node| Some((node, self.problem(trial, node)?)));
+        let mut problems: Vec<_> =
+            problems.filter_map(|(node, problem)| Some((problem.lower_bound()?, node, problem))).collect();
         problems.sort_by(|a, b| a.0.cmp(&b.0));
 
         let all_steps = self.attempt.settings.preemption_search_steps;
@@ -133,13 +128,11 @@ impl<'e> VictimSearch<'_, '_, 'e> {
             if self.best.as_ref().is_some_and(|best| best.cost <= bound) {
                 break;
             }
-            let mut problem =
-                problem.with_stranded(|victim| self.replacements.is_stranded(trial, self.fit, node, victim));
+            let mut problem = problem.with_stranded(|victim| self.is_stranded(trial, node, victim));
             loop {
                 let steps = steps_left.min(all_steps / NODE_SHARE_OF_STEPS);
                 let to_beat = self.best.as_ref().map(|best| &best.cost);
-                let solution =
-                    problem.solve(to_beat, steps, |victims| self.run_filters(trial, node, victims));
+                let solution = problem.solve(to_beat, steps, |pods| self.run_filters(trial, node, pods));
                 steps_left = steps_left.saturating_sub(solution.steps);
                 if !solution.is_exact {
                     search = Search::CutShort;
@@ -157,7 +150,7 @@ impl<'e> VictimSearch<'_, '_, 'e> {
 
     /// Takes these victims as the best so far, unless another scheduler could give their room away.
     fn accept(&mut self, trial: &mut Trial<'e>, best: BestVictims) -> bool {
-        let Some(competitor) = self.competitors.against(trial, self.fit, best.node, &best.victims) else {
+        let Some(competitor) = self.competitors.against(trial, best.node, &best.victims) else {
             self.best = Some(best);
             return true;
         };
@@ -177,46 +170,43 @@ impl<'e> VictimSearch<'_, '_, 'e> {
     }
 
     fn may_be_victim(&self, pod_info: &PodInfo) -> bool {
-        is_lower_priority(pod_info, self.fit)
+        self.attempt.outranks(pod_info)
             && (self.attempt.gate.can_terminate(self.attempt.now, &pod_info.pod)
                 || self.forecast.spared.contains(pod_info.pod.uid()))
     }
 
     fn problem(&mut self, trial: &Trial<'e>, node: NodeId) -> Option<NodeProblem> {
-        let obstacles = trial.obstacles(self.fit, node)?;
-        let mut budgets: Map<usize, usize> = Map::default();
+        let fit = self.attempt.fit;
+        let obstacles = trial.obstacles(fit, node)?;
+        let mut allowances: Map<usize, usize> = Map::default();
         let mut candidates = Vec::new();
         for pod_info in &trial.node_info(node).pods {
             if !self.may_be_victim(pod_info) {
                 continue;
             }
             let relief: Vec<_> =
-                obstacles.iter().map(|obstacle| trial.relief(self.fit, node, obstacle, pod_info)).collect();
+                obstacles.iter().map(|each| trial.relief(fit, node, each, pod_info)).collect();
             if relief.iter().any(|relief| *relief > 0) {
-                let drawn_on = self.allowances.drawn_on_by(trial.store(), &pod_info.pod).into_iter();
-                candidates.push(Candidate {
-                    pod: pod_info.pod.clone(),
-                    relief,
-                    budgets: drawn_on
-                        .map(|budget| budgets.insert_full(budget, self.allowances.left(budget)).0)
-                        .collect(),
-                    is_stranded: false,
-                    running_time: cost::running_time(self.attempt.now, &pod_info.pod),
-                });
+                let pod = pod_info.pod.clone();
+                let drawn_on = self.allowances.drawn_on_by(trial.store(), &pod).into_iter();
+                let budgets =
+                    drawn_on.map(|at| allowances.insert_full(at, self.allowances.left(at)).0).collect();
+                let running_time = cost::running_time(self.attempt.now, &pod);
+                candidates.push(Candidate { pod, relief, budgets, is_stranded: false, running_time });
             }
         }
         let is_additive = obstacles.iter().all(|obstacle| obstacle.is_additive())
-            && self.fit.pod.spec.affinity.required.is_empty();
+            && fit.pod.spec.affinity.required.is_empty();
         let excess = obstacles.iter().map(|obstacle| obstacle.excess).collect();
-        Some(NodeProblem::new(excess, budgets.into_values().collect(), candidates, is_additive))
+        Some(NodeProblem::new(excess, allowances.into_values().collect(), candidates, is_additive))
     }
 
     /// The filters confirm every set of victims that the arithmetic finds.
     fn run_filters(&self, trial: &mut Trial<'e>, node: NodeId, victims: &[Arc<Pod>]) -> FilterResult {
         trial.without(victims.iter().map(|victim| victim.uid()), |trial| {
-            if trial.is_unresolvable(self.fit, node) {
+            if trial.is_unresolvable(self.attempt.fit, node) {
                 FilterResult::DeadEnd
-            } else if trial.fits(self.fit, node) {
+            } else if trial.fits(self.attempt.fit, node) {
                 FilterResult::Enough
             } else {
                 FilterResult::NotEnough
@@ -227,38 +217,20 @@ impl<'e> VictimSearch<'_, '_, 'e> {
     /// Makes sure that a search that was cut short does no worse than kube-scheduler, which puts
     /// pods back one by one and does not know that the leaving ones are free.
     fn try_stock_choices(&mut self, trial: &mut Trial<'e>, nodes: &[NodeId]) {
-        let stock_allowances = &mut Allowances::new(self.attempt.gate, BudgetCounting::Status);
+        let Self { attempt, forecast, .. } = *self;
+        let stock_allowances = &mut Allowances::new(attempt.gate, BudgetCounting::Status);
         for &node in nodes {
-            let node_info = trial.node_info(node);
-            let leaving: Vec<_> = self
-                .forecast
-                .leaving
-                .iter()
-                .filter(|pod| pod.node.as_ref() == Some(&node_info.name))
-                .collect();
-            let running: Vec<_> = node_info
-                .pods
-                .iter()
-                .filter(|pod_info| self.may_be_victim(pod_info))
-                .map(|pod_info| pod_info.pod.clone())
-                .collect();
-
-            let without_leaving =
-                victims_on(self.attempt, trial, self.fit, node, running.clone(), self.allowances);
+            let name = trial.node_info(node).name.clone();
+            let running = pods_where(trial.node_info(node), |pod_info| self.may_be_victim(pod_info));
+            let without_leaving = attempt.reprieve(trial, node, running.clone(), self.allowances);
             let with_leaving = trial.with_rollback(|trial| {
-                leaving.iter().for_each(|pod| trial.place(pod, node));
-                victims_on(
-                    self.attempt,
-                    trial,
-                    self.fit,
-                    node,
-                    lower_priority_pods(trial, self.fit, node),
-                    stock_allowances,
-                )
+                let leaving = forecast.leaving.iter().filter(|pod| pod.node.as_ref() == Some(&name));
+                leaving.for_each(|pod| trial.place(pod, node));
+                attempt.reprieve(trial, node, attempt.lower_priority_pods(trial, node), stock_allowances)
             });
-            for (mut victims, _) in without_leaving.into_iter().chain(with_leaving) {
-                victims.retain(|victim| running.iter().any(|pod| pod.uid() == victim.uid()));
-                self.consider(trial, node, victims);
+            for mut victims in without_leaving.into_iter().chain(with_leaving) {
+                victims.pods.retain(|victim| running.iter().any(|pod| pod.uid() == victim.uid()));
+                self.consider(trial, node, victims.pods);
             }
         }
     }
@@ -267,7 +239,7 @@ impl<'e> VictimSearch<'_, '_, 'e> {
         let violations = self.allowances.overdrafts(trial.store(), &victims).iter().map(Vec::len).sum();
         let mut cost = Cost { violations, ..Cost::default() };
         for victim in &victims {
-            let is_stranded = self.replacements.is_stranded(trial, self.fit, node, victim);
+            let is_stranded = self.is_stranded(trial, node, victim);
             cost.add_victim(victim.priority(), is_stranded, cost::running_time(self.attempt.now, victim));
         }
         if self.best.as_ref().is_none_or(|best| cost < best.cost)

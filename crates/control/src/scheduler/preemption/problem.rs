@@ -75,14 +75,10 @@ impl NodeProblem {
         mut candidates: Vec<Candidate>,
         is_additive: bool,
     ) -> Self {
+        let cost = |one: &Candidate| (Reverse(one.pod.priority()), one.is_stranded, one.running_time);
+        // Of two that cost the same, the one with more relief comes first.
         candidates.sort_by(|a, b| {
-            let order = |candidate: &Candidate| {
-                (Reverse(candidate.pod.priority()), candidate.is_stranded, candidate.running_time)
-            };
-            order(a)
-                .cmp(&order(b))
-                .then_with(|| b.relief.cmp(&a.relief))
-                .then_with(|| a.pod.meta.key.cmp(&b.pod.meta.key))
+            (cost(a), &b.relief, &a.pod.meta.key).cmp(&(cost(b), &a.relief, &b.pod.meta.key))
         });
         let mut levels: Vec<Range<usize>> = Vec::new();
         for level in candidates.chunk_by(|a, b| a.pod.priority() == b.pod.priority()) {
@@ -131,8 +127,7 @@ impl NodeProblem {
     ) -> Solution {
         let step = 1 + (self.candidates.len() / CANDIDATES_PER_STEP) as u32;
         let mut solution = Solution { best: None, steps: 0, is_exact: true };
-        let mut open: Vec<(Cost, Branch)> =
-            self.lower_bound().map(|bound| (bound, self.root())).into_iter().collect();
+        let mut open = Vec::from_iter(self.lower_bound().map(|bound| (bound, self.root())));
         while let Some((bound, branch)) = open.pop() {
             if solution.best.as_ref().map(|(cost, _)| cost).or(to_beat).is_some_and(|cost| *cost <= bound) {
                 continue;
@@ -145,8 +140,7 @@ impl NodeProblem {
 
             let has_just_taken = branch.taken.last().is_some_and(|last| last + 1 == branch.next);
             if has_just_taken && (!self.is_additive || branch.missing.iter().all(|missing| *missing <= 0)) {
-                let victims: Vec<_> =
-                    branch.taken.iter().map(|&at| self.candidates[at].pod.clone()).collect();
+                let victims = Vec::from_iter(branch.taken.iter().map(|&at| self.candidates[at].pod.clone()));
                 match run_filters(&victims) {
                     FilterResult::NotEnough => {}
                     FilterResult::DeadEnd => continue,
@@ -172,28 +166,20 @@ impl NodeProblem {
     /// The next candidate is spared, or taken.
     fn children(&self, branch: Branch) -> impl Iterator<Item = Branch> {
         let candidate = self.candidates.get(branch.next);
-        let taking =
-            candidate.filter(|candidate| self.is_worth_taking(&branch, candidate)).map(|candidate| {
-                let mut child = Branch { next: branch.next + 1, ..branch.clone() };
-                child.taken.push(branch.next);
-                child
-                    .missing
-                    .iter_mut()
-                    .zip(&candidate.relief)
-                    .for_each(|(missing, relief)| *missing -= relief);
-                for &budget in &candidate.budgets {
-                    match child.allowances[budget].checked_sub(1) {
-                        Some(left) => child.allowances[budget] = left,
-                        None => child.cost.violations += 1,
-                    }
+        let worthwhile = candidate.filter(|candidate| self.is_worth_taking(&branch, candidate));
+        let taking = worthwhile.map(|Candidate { pod, relief, budgets, is_stranded, running_time }| {
+            let mut child = Branch { next: branch.next + 1, ..branch.clone() };
+            child.taken.push(branch.next);
+            child.missing.iter_mut().zip(relief).for_each(|(missing, relief)| *missing -= relief);
+            for &budget in budgets {
+                match child.allowances[budget].checked_sub(1) {
+                    Some(left) => child.allowances[budget] = left,
+                    None => child.cost.violations += 1,
                 }
-                child.cost.add_victim(
-                    candidate.pod.priority(),
-                    candidate.is_stranded,
-                    candidate.running_time,
-                );
-                child
-            });
+            }
+            child.cost.add_victim(pod.priority(), *is_stranded, *running_time);
+            child
+        });
         let sparing = candidate.map(|_| Branch { next: branch.next + 1, ..branch });
         sparing.into_iter().chain(taking)
     }
@@ -229,9 +215,8 @@ impl NodeProblem {
         let mut more_violations = 0;
         for kind in kinds.clone() {
             let order = || self.strongest[kind].iter().copied().filter(|&at| is_undecided(at));
-            let harmless = self.sum(kind, order().filter(|&at| !violates(at)));
-            let needed =
-                self.fewest(kind, order().filter(|&at| violates(at)), branch.missing[kind] - harmless)?;
+            let missing = branch.missing[kind] - self.sum(kind, order().filter(|&at| !violates(at)));
+            let needed = self.fewest(kind, order().filter(|&at| violates(at)), missing)?;
             more_violations = more_violations.max(needed);
         }
         bound.violations += more_violations;
@@ -260,16 +245,11 @@ impl NodeProblem {
         candidates.map(|at| self.candidates[at].relief[kind]).sum()
     }
 
-    /// How many of the candidates, strongest first, it takes to cover `missing`.
-    fn fewest(
-        &self,
-        kind: usize,
-        mut candidates: impl Iterator<Item = usize>,
-        mut missing: Amount,
-    ) -> Option<usize> {
-        let mut count = 0;
-        while missing > 0 {
-            missing -= self.candidates[candidates.next()?].relief[kind];
+    /// How many candidates, taken in this order, it takes to cover `missing`.
+    fn fewest(&self, kind: usize, mut order: impl Iterator<Item = usize>, missing: Amount) -> Option<usize> {
+        let (mut count, mut left) = (0, missing);
+        while left > 0 {
+            left -= self.candidates[order.next()?].relief[kind];
             count += 1;
         }
         Some(count)

@@ -5,21 +5,16 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use holdfast_model::{Pod, Time};
-use holdfast_placement::{Fit, NodeId, Occupancy, PodInfo, Trial};
+use holdfast_placement::{NodeId, Occupancy, PodInfo, Trial};
 
 use crate::gate::Allowances;
 use crate::scheduler::attempt::Attempt;
+use crate::view::pods_where;
 
-/// The node's lower-priority pods, including those that are terminating.
-pub(in crate::scheduler) fn lower_priority_pods<'e>(
-    trial: &Trial<'e>,
-    fit: &Fit<'e>,
-    node: NodeId,
-) -> Vec<Arc<Pod>> {
-    (trial.node_info(node).pods.iter())
-        .filter(|pod_info| is_lower_priority(pod_info, fit))
-        .map(|pod_info| pod_info.pod.clone())
-        .collect()
+/// The pods that could not be put back, and how many of them count as violating a budget.
+pub(in crate::scheduler) struct Victims {
+    pub(in crate::scheduler) pods: Vec<Arc<Pod>>,
+    pub(in crate::scheduler) violations: usize,
 }
 
 /// Sorts the most important pod first: by priority, then the oldest.
@@ -27,44 +22,49 @@ pub(in crate::scheduler) fn importance(pod: &Pod) -> (Reverse<i32>, Time) {
     (Reverse(pod.priority()), pod.status.started.unwrap_or(Time::from_millis(i64::MAX)))
 }
 
-/// The victims among `lower_priority`, and how many of them count as violating a budget.
-pub(in crate::scheduler) fn victims_on<'e>(
-    attempt: &Attempt<'_>,
-    trial: &mut Trial<'e>,
-    fit: &Fit<'e>,
-    node: NodeId,
-    mut lower_priority: Vec<Arc<Pod>>,
-    allowances: &mut Allowances<'_>,
-) -> Option<(Vec<Arc<Pod>>, usize)> {
-    lower_priority.sort_by_key(|pod| (importance(pod), pod.meta.key.clone()));
-    let overdrafts = allowances.overdrafts(trial.store(), &lower_priority);
-    let mut pods: Vec<(bool, &Arc<Pod>)> =
-        overdrafts.iter().map(|overdrawn| !overdrawn.is_empty()).zip(&lower_priority).collect();
-    pods.sort_by_key(|(violates, _)| !violates);
+impl<'e> Attempt<'_, 'e> {
+    /// Whether the pod has a lower priority than the preemptor, and is more than a reservation.
+    pub(super) fn outranks(&self, other: &PodInfo) -> bool {
+        other.occupancy != Occupancy::Held && other.pod.priority() < self.pod().priority()
+    }
 
-    let fits = |trial: &mut Trial<'e>| {
-        if attempt.behaviour().nominees_count_on_all_nodes {
-            trial.fits(fit, node)
-        } else {
-            attempt.fits_with_nominated_pods(trial, fit, node)
-        }
-    };
-    trial.without(lower_priority.iter().map(|pod| pod.uid()), |trial| {
-        fits(trial).then_some(())?;
-        pods.retain(|(_, pod)| {
-            trial.place(pod, node);
-            let is_victim = !fits(trial);
-            if is_victim {
-                trial.remove(pod.uid());
+    /// The node's lower-priority pods, including those that are terminating.
+    pub(in crate::scheduler) fn lower_priority_pods(&self, trial: &Trial<'e>, node: NodeId) -> Vec<Arc<Pod>> {
+        pods_where(trial.node_info(node), |other| self.outranks(other))
+    }
+
+    /// The victims among `lower_priority`.
+    pub(in crate::scheduler) fn reprieve(
+        &self,
+        trial: &mut Trial<'e>,
+        node: NodeId,
+        mut lower_priority: Vec<Arc<Pod>>,
+        allowances: &mut Allowances<'_>,
+    ) -> Option<Victims> {
+        lower_priority.sort_by_key(|pod| (importance(pod), pod.meta.key.clone()));
+        let overdrafts = allowances.overdrafts(trial.store(), &lower_priority);
+        let mut pods: Vec<_> = overdrafts.iter().map(|keys| !keys.is_empty()).zip(&lower_priority).collect();
+        pods.sort_by_key(|(violates, _)| !violates);
+
+        let fits = |trial: &mut Trial<'e>| {
+            if self.behaviour().nominees_count_on_all_nodes {
+                trial.fits(self.fit, node)
+            } else {
+                self.fits_with_nominated_pods(trial, node)
             }
-            is_victim
-        });
-        let violations = pods.iter().filter(|(violates, _)| *violates).count();
-        Some((pods.iter().map(|(_, pod)| Arc::clone(pod)).collect(), violations))
-    })
-}
-
-/// Whether the pod has a lower priority than the preemptor, and is more than a reservation.
-pub(super) fn is_lower_priority(pod_info: &PodInfo, preemptor: &Fit<'_>) -> bool {
-    pod_info.occupancy != Occupancy::Held && pod_info.pod.priority() < preemptor.pod.priority()
+        };
+        trial.without(lower_priority.iter().map(|pod| pod.uid()), |trial| {
+            fits(trial).then_some(())?;
+            pods.retain(|(_, pod)| {
+                trial.place(pod, node);
+                let is_victim = !fits(trial);
+                if is_victim {
+                    trial.remove(pod.uid());
+                }
+                is_victim
+            });
+            let violations = pods.iter().filter(|(violates, _)| *violates).count();
+            Some(Victims { pods: pods.iter().map(|(_, pod)| Arc::clone(pod)).collect(), violations })
+        })
+    }
 }
