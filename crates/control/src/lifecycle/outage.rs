@@ -71,8 +71,8 @@ impl NodeReconciler<'_> {
         match due {
             Some(due) if brake != Some(Brake::AllDown) && (has_one || may_taint_now) => {
                 if !taints.iter().any(|taint| taint.is_like(&due)) {
-                    let is_stock = !self.behaviour().timers_survive_restart;
-                    let kept = if is_stock { stock::outage_start(taints) } else { None };
+                    let keeps_start = !self.behaviour().timers_survive_restart;
+                    let kept = if keeps_start { stock::outage_start(taints) } else { None };
                     taints.push(Taint { added: kept.or(Some(now.rounded_up())), ..due.clone() });
                 }
                 taints.retain(|taint| !taint.is_for_outage() || taint.is_like(&due));
@@ -105,8 +105,8 @@ impl NodeReconciler<'_> {
         let settings = &self.context.settings;
         let taint_rate = self.lifecycle.zones.taint_rate(&ZoneKey::of(self.node), settings);
         let may_reconnect = self.node.is_unreachable() && self.behaviour().awaits_returning_nodes;
-        let (recovered_at, grace) =
-            (self.lifecycle.cluster_outage.recovered_at, settings.node_monitor_grace_period);
+        let recovered_at = self.lifecycle.cluster_outage.recovered_at;
+        let grace = settings.node_monitor_grace_period;
         let is_reconnecting = may_reconnect
             && taint_rate.brake != Some(Brake::AllDown)
             && recovered_at.is_some_and(|at| !self.is_due_else_requeue(at + grace));
@@ -123,8 +123,8 @@ impl NodeReconciler<'_> {
         let period = settings.node_monitor_period;
         if self.behaviour().taint_pacing == TaintPacing::RateLimiter {
             let resumes_at = lifecycle.cluster_outage.recovered_at.map(|at| at + interval);
-            return self
-                .is_due_else_requeue(allowed_at.max(stock::first_pass(down_since, period, resumes_at)));
+            let first_pass = stock::first_pass(down_since, period, resumes_at);
+            return self.is_due_else_requeue(allowed_at.max(first_pass));
         }
         let waits = [
             Some(lifecycle.watch_outages.reconnecting_until(settings.node_monitor_grace_period)),

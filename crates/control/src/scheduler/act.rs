@@ -181,10 +181,8 @@ impl Scheduler {
         let condition = unschedulable(message);
         if self.pending.get(pod.uid()).is_some_and(|pending| pending.condition != condition) {
             let message = format!("preemption for {} is {why_not}", pod.meta.key);
-            context
-                .output
-                .findings
-                .extend(why_not.rule().map(|rule| warning(rule, Kind::Pod, pod.meta.name(), message)));
+            let finding = why_not.rule().map(|rule| warning(rule, Kind::Pod, pod.meta.name(), message));
+            context.output.findings.extend(finding);
         }
         self.set_unschedulable(context, pod, condition, why_not.hint(diagnosis));
     }
