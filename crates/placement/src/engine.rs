@@ -63,7 +63,7 @@ impl Engine {
 
     /// Undoes `reserve`. A bound pod stays.
     pub fn release(&mut self, uid: &Uid) {
-        if self.pod_info(uid).is_some_and(|(_, pod_info)| pod_info.occupancy != Occupancy::Bound) {
+        if self.occupancy(uid).is_some_and(|occupancy| occupancy != Occupancy::Bound) {
             self.forget_pod(uid);
         }
     }
@@ -100,14 +100,15 @@ impl Engine {
         self.pods_by_priority.range(..priority).next().is_some()
     }
 
+    fn occupancy(&self, uid: &Uid) -> Option<Occupancy> {
+        self.pod_info(uid).map(|(_, pod_info)| pod_info.occupancy)
+    }
+
     fn apply(&mut self, change: &Change) {
         match change.latest() {
             Some(Object::Pod(pod)) if change.after.is_some() && self.update_in_place(pod) => {}
             Some(Object::Pod(pod)) => {
-                if self
-                    .pod_info(pod.uid())
-                    .is_some_and(|(_, pod_info)| pod_info.occupancy == Occupancy::Bound)
-                {
+                if self.occupancy(pod.uid()) == Some(Occupancy::Bound) {
                     self.forget_pod(pod.uid());
                 }
                 if change.after.is_some()
@@ -149,16 +150,8 @@ impl Engine {
         if is_counted_alike {
             let (footprint, scoring_footprint) = (pod.footprint(), scoring_footprint(pod));
             let PodInfo { count_keys, .. } = self.take_pod_info(id, index);
-            self.push_pod_info(
-                id,
-                PodInfo {
-                    pod: pod.clone(),
-                    occupancy: Occupancy::Bound,
-                    footprint,
-                    scoring_footprint,
-                    count_keys,
-                },
-            );
+            let (pod, occupancy) = (pod.clone(), Occupancy::Bound);
+            self.push_pod_info(id, PodInfo { pod, occupancy, footprint, scoring_footprint, count_keys });
         }
         is_counted_alike
     }
@@ -173,10 +166,9 @@ impl Engine {
     fn take_pod_info(&mut self, id: NodeId, index: usize) -> PodInfo {
         let node_info = &mut self.node_infos[id.0];
         let pod_info = node_info.take(index);
-        if let Some(moved) =
-            node_info.pods.get(index).and_then(|moved| self.pod_positions.get_mut(moved.pod.uid()))
-        {
-            moved.1 = index;
+        let moved = node_info.pods.get(index).map(|moved| moved.pod.uid());
+        if let Some(position) = moved.and_then(|uid| self.pod_positions.get_mut(uid)) {
+            position.1 = index;
         }
         self.summaries[id.0].update_usage(node_info);
         pod_info
@@ -256,13 +248,9 @@ impl Engine {
     }
 
     pub(crate) fn new_pod_info(&mut self, pod: &Arc<Pod>, occupancy: Occupancy) -> PodInfo {
-        PodInfo {
-            pod: pod.clone(),
-            occupancy,
-            footprint: pod.footprint(),
-            scoring_footprint: scoring_footprint(pod),
-            count_keys: self.counts.count_keys_for(pod),
-        }
+        let (footprint, scoring_footprint) = (pod.footprint(), scoring_footprint(pod));
+        let count_keys = self.counts.count_keys_for(pod);
+        PodInfo { pod: pod.clone(), occupancy, footprint, scoring_footprint, count_keys }
     }
 
     pub(crate) fn add_pod(&mut self, id: NodeId, pod_info: PodInfo) {

@@ -45,21 +45,14 @@ impl<'e> Trial<'e> {
             && spec.node_rules.affinity.is_none());
         let mut demands = [i64::MIN; 4];
         for (resource, amount) in &fit.demands {
-            match (
-                SUMMARY_RESOURCES.iter().position(|summarised| summarised == resource),
-                i64::try_from(*amount),
-            ) {
+            let index = SUMMARY_RESOURCES.iter().position(|summarised| summarised == resource);
+            match (index, i64::try_from(*amount)) {
                 (Some(index), Ok(amount)) => demands[index] = amount,
                 _ => needs_all_filters = true,
             }
         }
-        FastFilter {
-            trial: self,
-            fit,
-            demands,
-            limits: spread.chain(anti_affinity).collect(),
-            needs_all_filters,
-        }
+        let limits = spread.chain(anti_affinity).collect();
+        FastFilter { trial: self, fit, demands, limits, needs_all_filters }
     }
 }
 

@@ -46,11 +46,8 @@ impl<'e> Trial<'e> {
 
     /// How many matching pods too many the node's domain has. `None` if the node lacks the key.
     pub(crate) fn excess_skew(&self, limit: &SpreadLimit, id: NodeId) -> Option<i64> {
-        Some(
-            self.counts.in_domain_of(limit.query_id, id)?
-                - self.counts.minimum(limit.query_id, limit.min_domains)
-                - limit.allowed_skew,
-        )
+        let count = self.counts.in_domain_of(limit.query_id, id)?;
+        Some(count - self.counts.minimum(limit.query_id, limit.min_domains) - limit.allowed_skew)
     }
 
     /// Required pod affinity. The first pod of a group with affinity to itself may go anywhere.

@@ -69,8 +69,8 @@ impl<'e> Trial<'e> {
             })
             .collect();
 
-        let affinity = &spec.affinity.required;
-        let satisfies_own_affinity = affinity.iter().all(|term| {
+        let required = &spec.affinity.required;
+        let satisfies_own_affinity = required.iter().all(|term| {
             term.selector.matches(&pod.meta.labels)
                 && term.covers(pod.meta.namespace(), pod.meta.namespace(), &namespace_labels)
         });
@@ -82,9 +82,9 @@ impl<'e> Trial<'e> {
             ports: spec.host_ports().cloned().collect(),
             volumes,
             spread,
-            affinity: affinity
+            affinity: required
                 .iter()
-                .map(|term| self.term_query(pod, &term.topology_key, affinity))
+                .map(|term| self.term_query(pod, &term.topology_key, required))
                 .collect(),
             satisfies_own_affinity,
             anti_affinity: (spec.anti_affinity.required.iter())
@@ -118,25 +118,15 @@ impl<'e> Trial<'e> {
         self.node_info(id).node.as_ref().and_then(|node| fit.volumes.steps(node).ok()).unwrap_or_default()
     }
 
-    /// Counts the pods that match all of `terms`.
-    pub(crate) fn term_query(
-        &mut self,
-        pod: &Pod,
-        topology_key: &Name,
-        terms: &[PodAffinityTerm],
-    ) -> QueryId {
+    /// Counts the pods that match all of `terms`, in each domain of the topology `key`.
+    pub(crate) fn term_query(&mut self, pod: &Pod, key: &Name, terms: &[PodAffinityTerm]) -> QueryId {
         let namespaces =
             terms.iter().filter_map(|term| self.namespaces_of(pod, term)).reduce(|mut shared, listed| {
                 shared.retain(|namespace| listed.contains(namespace));
                 shared
             });
         let selector = terms.iter().flat_map(|term| term.selector.requirements()).cloned().collect();
-        self.engine.counts.query_id(PodQuery {
-            topology_key: topology_key.clone(),
-            namespaces,
-            selector,
-            scope: None,
-        })
+        self.engine.counts.query_id(PodQuery { topology_key: key.clone(), namespaces, selector, scope: None })
     }
 
     /// `None` for all.
@@ -146,27 +136,15 @@ impl<'e> Trial<'e> {
             None => Some(term.namespaces.clone()),
             Some(selector) if selector.is_empty() => None,
             Some(selector) => {
-                let selected = self
-                    .store()
-                    .all::<Namespace>()
-                    .filter(|namespace| selector.matches(&namespace.meta.labels));
-                Some(
-                    selected
-                        .map(|namespace| namespace.meta.name())
-                        .chain(&term.namespaces)
-                        .cloned()
-                        .collect(),
-                )
+                let all = self.store().all::<Namespace>().map(|namespace| &namespace.meta);
+                let selected = all.filter(|meta| selector.matches(&meta.labels)).map(|meta| meta.name());
+                Some(selected.chain(&term.namespaces).cloned().collect())
             }
         }
     }
 
-    pub(crate) fn spread_query(
-        &mut self,
-        pod: &Pod,
-        spread: &SpreadConstraint,
-        required_keys: &[Name],
-    ) -> QueryId {
+    /// Only the nodes that have all the label `keys` count.
+    pub(crate) fn spread_query(&mut self, pod: &Pod, spread: &SpreadConstraint, keys: &[Name]) -> QueryId {
         let selector = spread_selector(pod, spread);
         self.engine.counts.query_id(PodQuery {
             topology_key: spread.topology_key.clone(),
@@ -175,7 +153,7 @@ impl<'e> Trial<'e> {
             selector: if selector.is_empty() { Selector::nothing() } else { selector },
             scope: Some(SpreadScope {
                 topology_key: spread.topology_key.clone(),
-                required_keys: required_keys.to_vec(),
+                required_keys: keys.to_vec(),
                 node_rules: spread.honours_node_rules.then(|| pod.spec.node_rules.clone()),
                 tolerations: spread.honours_taints.then(|| pod.spec.tolerations.clone()),
             }),

@@ -5,6 +5,7 @@
 //!
 //! An [`Engine`] holds the cluster. Questions go through a [`Trial`], whose changes roll back.
 
+pub mod capacity;
 mod diagnosis;
 mod engine;
 mod fast_filter;

@@ -86,10 +86,8 @@ impl<'e> Trial<'e> {
             add(ObstacleKind::Spread(limit.query_id), self.excess_skew(limit, id)?.into());
         }
         for &query_id in &fit.anti_affinity {
-            add(
-                ObstacleKind::AntiAffinity(query_id),
-                self.counts.in_domain_of(query_id, id).unwrap_or(0).into(),
-            );
+            let pods = self.counts.in_domain_of(query_id, id).unwrap_or(0);
+            add(ObstacleKind::AntiAffinity(query_id), pods.into());
         }
         for (affinity_term, pods) in self.existing_anti_affinity(fit, id) {
             add(ObstacleKind::ExistingAntiAffinity(affinity_term), pods.into());
@@ -108,17 +106,17 @@ impl<'e> Trial<'e> {
                 pod.claims().filter(|claim| fit.volumes.exclusive_claims.contains(claim)).count()
             }
             // A disk with a VolumeAttachment stays attached after its pod, for no known time.
-            ObstacleKind::Attachments(driver) => disks_of(pod, self.store())
-                .filter(|disk| {
-                    disk.driver == *driver
-                        && attached_disks(self, node_info).all(|attached| attached != *disk)
-                })
-                .count(),
-            ObstacleKind::Spread(query_id) | ObstacleKind::AntiAffinity(query_id) => node_info
-                .node
-                .iter()
-                .filter(|node| self.counts.is_counted(*query_id, &pod_info.count_keys, node))
-                .count(),
+            ObstacleKind::Attachments(driver) => {
+                let is_attached =
+                    |disk: &_| attached_disks(self, node_info).any(|attached| attached == *disk);
+                disks_of(pod, self.store())
+                    .filter(|disk| disk.driver == *driver && !is_attached(disk))
+                    .count()
+            }
+            ObstacleKind::Spread(query_id) | ObstacleKind::AntiAffinity(query_id) => {
+                let is_counted = |node| self.counts.is_counted(*query_id, &pod_info.count_keys, node);
+                node_info.node.as_deref().is_some_and(is_counted).into()
+            }
             ObstacleKind::ExistingAntiAffinity(affinity_term) => {
                 pod_info.count_keys.terms.iter().filter(|carried| *carried == affinity_term).count()
             }

@@ -33,19 +33,10 @@ pub enum Rejection {
 impl Rejection {
     /// Whether removing pods from the node can resolve it.
     pub fn is_resolvable(self) -> bool {
-        use Rejection::*;
-        matches!(
-            self,
-            Ports
-                | Resources
-                | DiskConflict
-                | ExclusiveClaim
-                | AttachLimit
-                | Spread
-                | AntiAffinity
-                | OthersAntiAffinity
-                | Held
-        )
+        let is_about_room = matches!(self, Self::Ports | Self::Resources | Self::Held);
+        let is_about_volumes = matches!(self, Self::DiskConflict | Self::ExclusiveClaim | Self::AttachLimit);
+        let is_about_topology = matches!(self, Self::Spread | Self::AntiAffinity | Self::OthersAntiAffinity);
+        is_about_room || is_about_volumes || is_about_topology
     }
 
     pub(crate) fn text(self) -> &'static str {
@@ -89,28 +80,20 @@ pub(crate) fn require(condition: bool, otherwise: Rejection) -> Result<(), Rejec
 }
 
 /// Why a pod fits on no node at all, whatever runs there.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Blocked {
+    #[error("holdfast cannot schedule this pod: {0}")]
     Unsupported(Name),
+    #[error("persistentvolumeclaim {:?} not found", .0.name)]
     ClaimMissing(Key),
+    #[error("persistentvolumeclaim {:?} is being deleted", .0.name)]
     ClaimDeleted(Key),
+    #[error("persistentvolumeclaim {:?} has lost its volume", .0.name)]
     ClaimLost(Key),
+    #[error("persistentvolumeclaim {:?} was not created for this pod", .0.name)]
     ClaimOfAnother(Key),
+    #[error("pod has unbound immediate PersistentVolumeClaims")]
     ClaimUnbound,
+    #[error("persistentvolume {0:?} not found")]
     VolumeMissing(Name),
-}
-
-impl fmt::Display for Blocked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let claim = |key: &Key| format!("persistentvolumeclaim {:?}", key.name);
-        match self {
-            Self::Unsupported(need) => write!(f, "holdfast cannot schedule this pod: {need}"),
-            Self::ClaimMissing(key) => write!(f, "{} not found", claim(key)),
-            Self::ClaimDeleted(key) => write!(f, "{} is being deleted", claim(key)),
-            Self::ClaimLost(key) => write!(f, "{} has lost its volume", claim(key)),
-            Self::ClaimOfAnother(key) => write!(f, "{} was not created for this pod", claim(key)),
-            Self::ClaimUnbound => f.write_str("pod has unbound immediate PersistentVolumeClaims"),
-            Self::VolumeMissing(name) => write!(f, "persistentvolume {name:?} not found"),
-        }
-    }
 }

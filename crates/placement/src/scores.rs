@@ -1,12 +1,13 @@
 //! kube-scheduler's default scores. Each ranks the nodes from 0 to 100, and their weighted sum decides.
 
 use holdfast_model::{
-    Effect, Kind, Name, Node, Pod, PodSpec, ResourceRequirements, Selector, SpreadConstraint, well_known,
+    Effect, Kind, Name, Node, Pod, PodAffinityTerm, PodSpec, ResourceRequirements, Selector,
+    SpreadConstraint, well_known,
 };
 
 use crate::node_info::{SCORED, scoring_footprint};
 use crate::summary::{NodeSummary, to_f64};
-use crate::topology_counts::{DomainCounts, TermEffect};
+use crate::topology_counts::{DomainCounts, TermEffect, preferred_terms};
 use crate::{Fit, NodeId, Trial};
 
 const MAX_NODE_SCORE: i64 = 100;
@@ -69,11 +70,8 @@ fn node_affinity<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> 
         return Vec::new();
     }
     normalize(trial.each(nodes, |node| {
-        preferences
-            .iter()
-            .filter(|preference| preference.term.matches(node))
-            .map(|preference| preference.weight)
-            .sum()
+        let matching = preferences.iter().filter(|preference| preference.term.matches(node));
+        matching.map(|preference| preference.weight).sum()
     }))
 }
 
@@ -93,26 +91,23 @@ fn pod_topology_spread<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId
     }
     let queries: Vec<_> =
         constraints.iter().map(|spread| trial.spread_query(pod, spread, &required_keys)).collect();
-    let constraint_counts: Vec<DomainCounts<'_>> =
-        queries.iter().map(|query_id| trial.counts.per_domain(*query_id)).collect();
-    let takes_part = |id: &NodeId| {
-        constraint_counts.iter().all(|domain_counts| domain_counts.topology.domain(*id).is_some())
-    };
+    let counts: Vec<_> = queries.iter().map(|query_id| trial.counts.per_domain(*query_id)).collect();
+    let takes_part = |id: &NodeId| counts.iter().all(|counts| counts.topology.domain(*id).is_some());
     if required_keys.is_empty() {
-        return spread_scores(&constraints, &constraint_counts, nodes);
+        return spread_scores(&constraints, &counts, nodes);
     }
     let taking_part: Vec<NodeId> = nodes.iter().copied().filter(takes_part).collect();
-    let mut scores = spread_scores(&constraints, &constraint_counts, &taking_part).into_iter();
+    let mut scores = spread_scores(&constraints, &counts, &taking_part).into_iter();
     nodes.iter().map(|id| if takes_part(id) { scores.next().unwrap_or(0) } else { 0 }).collect()
 }
 
 fn spread_scores(
     constraints: &[SpreadConstraint],
-    constraint_counts: &[DomainCounts<'_>],
+    counts: &[DomainCounts<'_>],
     nodes: &[NodeId],
 ) -> Vec<i64> {
     let mut raw_scores = vec![0.0; nodes.len()];
-    for (spread, domain_counts) in constraints.iter().zip(constraint_counts) {
+    for (spread, domain_counts) in constraints.iter().zip(counts) {
         let is_by_host = spread.topology_key == well_known::HOSTNAME;
         let domains = if is_by_host { nodes.len() } else { domain_counts.topology.count_domains(nodes) };
         let (weight, base) = ((domains as f64 + 2.0).ln(), (spread.max_skew - 1) as f64);
@@ -148,29 +143,21 @@ fn default_spread(trial: &Trial<'_>, pod: &Pod) -> Vec<SpreadConstraint> {
         honours_node_rules: true,
         honours_taints: false,
     };
-    if selector.is_empty() {
-        Vec::new()
-    } else {
-        [(well_known::HOSTNAME, 3), (well_known::ZONE, 5)].map(constraint).into()
-    }
+    let defaults = [(well_known::HOSTNAME, 3), (well_known::ZONE, 5)];
+    if selector.is_empty() { Vec::new() } else { defaults.map(constraint).into() }
 }
 
 fn inter_pod_affinity<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
     let pod = &fit.pod;
-    let preferred: Vec<_> =
-        (pod.spec.affinity.preferred.iter().map(|weighted| (&weighted.term, weighted.weight)))
-            .chain(pod.spec.anti_affinity.preferred.iter().map(|weighted| (&weighted.term, -weighted.weight)))
-            .map(|(term, weight)| {
-                (trial.term_query(pod, &term.topology_key, std::slice::from_ref(term)), weight)
-            })
-            .collect();
+    let mut query =
+        |term: &PodAffinityTerm| trial.term_query(pod, &term.topology_key, std::slice::from_ref(term));
+    let preferred: Vec<_> = preferred_terms(pod).map(|(term, weight)| (query(term), weight)).collect();
     let ours = preferred.into_iter().map(|(query_id, weight)| (weight, trial.counts.per_domain(query_id)));
     let theirs = (trial.counts.terms_selecting(fit.label_group, pod.meta.namespace(), &fit.namespace_labels))
-        .filter_map(
-            |(effect, pods)| {
-                if let TermEffect::Weighs(weight) = effect { Some((weight, pods)) } else { None }
-            },
-        );
+        .filter_map(|(effect, pods)| match effect {
+            TermEffect::Weighs(weight) => Some((weight, pods)),
+            TermEffect::Forbids => None,
+        });
     let terms: Vec<(i64, DomainCounts<'_>)> = ours.chain(theirs).collect();
     if terms.is_empty() {
         return Vec::new();
@@ -178,13 +165,9 @@ fn inter_pod_affinity<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]
     let sum_at =
         |id: &NodeId| terms.iter().map(|(weight, pods)| weight * pods.in_domain_of(*id).unwrap_or(0)).sum();
     let sums: Vec<i64> = nodes.iter().map(sum_at).collect();
-    match extremes(sums.iter().copied()) {
-        (min, max) if min >= max => Vec::new(),
-        (min, max) => sums
-            .iter()
-            .map(|sum| (MAX_NODE_SCORE as f64 * ((sum - min) as f64 / (max - min) as f64)) as i64)
-            .collect(),
-    }
+    let (min, max) = extremes(sums.iter().copied());
+    let score = |sum: &i64| (MAX_NODE_SCORE as f64 * ((sum - min) as f64 / (max - min) as f64)) as i64;
+    if min < max { sums.iter().map(score).collect() } else { Vec::new() }
 }
 
 fn extremes(values: impl Iterator<Item = i64>) -> (i64, i64) {
@@ -236,10 +219,8 @@ fn image_locality<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) ->
     const MAX_BYTES_PER_CONTAINER: i64 = 1000 << 20;
     let containers = &fit.pod.spec.containers;
     let prevalence = |image| Some(*trial.nodes_with_image.get(image)? as f64 / trial.node_ids().len() as f64);
-    let images: Vec<_> = containers
-        .iter()
-        .filter_map(|container| Some((&container.image, prevalence(&container.image)?)))
-        .collect();
+    let images = containers.iter().map(|container| &container.image);
+    let images: Vec<_> = images.filter_map(|image| Some((image, prevalence(image)?))).collect();
     if images.is_empty() {
         return Vec::new();
     }

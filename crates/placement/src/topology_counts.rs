@@ -137,6 +137,12 @@ pub(crate) struct TopologyCounts {
     terms_by_label: SelectorIndex<AffinityTermId>,
 }
 
+/// The pod's preferred affinity terms, and then its preferred anti-affinity terms, whose weights are negative.
+pub(crate) fn preferred_terms(pod: &Pod) -> impl Iterator<Item = (&PodAffinityTerm, i64)> {
+    let wanted = pod.spec.affinity.preferred.iter().map(|weighted| (&weighted.term, weighted.weight));
+    wanted.chain(pod.spec.anti_affinity.preferred.iter().map(|weighted| (&weighted.term, -weighted.weight)))
+}
+
 impl TopologyCounts {
     pub(crate) fn size(&self) -> usize {
         let domains: usize = self.topologies.values().map(Topology::size).sum();
@@ -169,24 +175,10 @@ impl TopologyCounts {
         let (affinity, anti_affinity) = (&pod.spec.affinity, &pod.spec.anti_affinity);
         let terms = (anti_affinity.required.iter().map(|term| (term, TermEffect::Forbids)))
             .chain(affinity.required.iter().map(|term| (term, TermEffect::Weighs(REQUIRED_AFFINITY_WEIGHT))))
-            .chain(
-                affinity
-                    .preferred
-                    .iter()
-                    .map(|weighted| (&weighted.term, TermEffect::Weighs(weighted.weight))),
-            )
-            .chain(
-                anti_affinity
-                    .preferred
-                    .iter()
-                    .map(|weighted| (&weighted.term, TermEffect::Weighs(-weighted.weight))),
-            )
+            .chain(preferred_terms(pod).map(|(term, weight)| (term, TermEffect::Weighs(weight))))
             .map(|(term, effect)| {
-                self.affinity_term(AffinityTerm {
-                    owner_namespace: pod.meta.namespace().clone(),
-                    term: term.clone(),
-                    effect,
-                })
+                let (owner_namespace, term) = (pod.meta.namespace().clone(), term.clone());
+                self.affinity_term(AffinityTerm { owner_namespace, term, effect })
             })
             .collect();
         CountKeys { label_group: self.label_group(pod), terminating: pod.is_terminating(), terms }
@@ -224,9 +216,7 @@ impl TopologyCounts {
             self.queries.get_index(id.0).is_some_and(|(query, _)| query.selects(namespace, labels))
         };
         let is_targeted = |id: &&AffinityTermId| {
-            self.terms
-                .get_index(id.0)
-                .is_some_and(|(affinity_term, _)| affinity_term.may_select(namespace, labels))
+            self.terms.get_index(id.0).is_some_and(|(term, _)| term.may_select(namespace, labels))
         };
         let label_group = LabelGroup {
             members: Map::default(),
@@ -246,9 +236,9 @@ impl TopologyCounts {
         }
         let id = QueryId(self.queries.len());
         let mut counter = Counter::new(self.topology(&query.topology_key));
-        for label_group in
-            self.groups_where(&query.selector, |namespace, labels| query.selects(namespace, labels))
-        {
+        let selected =
+            self.groups_where(&query.selector, |namespace, labels| query.selects(namespace, labels));
+        for label_group in selected {
             let label_group = &mut self.groups[label_group.0];
             label_group.queries.push(id);
             for (&(node, terminating), &members) in &label_group.members {
@@ -268,9 +258,8 @@ impl TopologyCounts {
             return AffinityTermId(index);
         }
         let id = AffinityTermId(self.terms.len());
-        for label_group in self.groups_where(&affinity_term.term.selector, |namespace, labels| {
-            affinity_term.may_select(namespace, labels)
-        }) {
+        let may_select = |namespace: &Name, labels: &Labels| affinity_term.may_select(namespace, labels);
+        for label_group in self.groups_where(&affinity_term.term.selector, may_select) {
             self.groups[label_group.0].terms.push(id);
         }
         let counter = Counter::new(self.topology(&affinity_term.term.topology_key));
@@ -303,12 +292,10 @@ impl TopologyCounts {
 
     /// The label groups that pass `test`, which must imply `selector`.
     fn groups_where(&self, selector: &Selector, test: impl Fn(&Name, &Labels) -> bool) -> Vec<LabelGroupId> {
-        let mut ids: Vec<LabelGroupId> = match selector
-            .anchors(|label| self.groups_by_label.get(label).map_or(0, Vec::len))
+        let with_label = |label: &(Name, Name)| self.groups_by_label.get(label);
+        let mut ids: Vec<LabelGroupId> = match selector.anchors(|label| with_label(label).map_or(0, Vec::len))
         {
-            Some(labels) => {
-                labels.iter().filter_map(|label| self.groups_by_label.get(label)).flatten().copied().collect()
-            }
+            Some(labels) => labels.iter().filter_map(with_label).flatten().copied().collect(),
             None => (0..self.groups.len()).map(LabelGroupId).collect(),
         };
         ids.retain(|id| {
@@ -340,20 +327,15 @@ impl TopologyCounts {
     pub(crate) fn minimum(&self, query_id: QueryId, min_domains: usize) -> i64 {
         let QueryCounts { counter, scope } = &self.queries[query_id.0];
         let domains = scope.map_or(0, |scope| self.scopes[scope].counts.occupied_domains());
-        if domains < min_domains || counter.counts.occupied_domains() < domains {
-            0
-        } else {
-            counter.counts.least()
-        }
+        let has_empty_domain = domains < min_domains || counter.counts.occupied_domains() < domains;
+        if has_empty_domain { 0 } else { counter.counts.least() }
     }
 
     /// Whether the query counts this pod on this node.
     pub(crate) fn is_counted(&self, query_id: QueryId, count_keys: &CountKeys, node: &Node) -> bool {
-        self.groups[count_keys.label_group.0].queries.contains(&query_id)
-            && self
-                .queries
-                .get_index(query_id.0)
-                .is_some_and(|(query, _)| query.counts(node, count_keys.terminating))
+        let CountKeys { label_group, terminating, .. } = count_keys;
+        self.groups[label_group.0].queries.contains(&query_id)
+            && self.queries.get_index(query_id.0).is_some_and(|(query, _)| query.counts(node, *terminating))
     }
 
     /// Each affinity term that selects a label group, with the counts of the pods that carry it.
@@ -364,11 +346,8 @@ impl TopologyCounts {
         namespace_labels: &'a Labels,
     ) -> impl Iterator<Item = (TermEffect, DomainCounts<'a>)> + 'a {
         let terms = self.groups[label_group.0].terms.iter().filter_map(|id| self.terms.get_index(id.0));
-        terms
-            .filter(|(affinity_term, _)| {
-                affinity_term.term.covers(&affinity_term.owner_namespace, namespace, namespace_labels)
-            })
-            .map(|(affinity_term, counter)| (affinity_term.effect, self.read(counter)))
+        let covering = terms.filter(|(term, _)| term.covers(namespace, namespace_labels));
+        covering.map(|(term, counter)| (term.effect, self.read(counter)))
     }
 
     /// Each affinity term that selects a label group and is carried in the node's domain, with how many pods
@@ -383,19 +362,19 @@ impl TopologyCounts {
         self.groups[label_group.0].terms.iter().filter_map(move |id| {
             let (affinity_term, counter) = self.terms.get_index(id.0)?;
             let carriers = self.read(counter).in_domain_of(node).filter(|carriers| *carriers > 0)?;
-            affinity_term
-                .term
-                .covers(&affinity_term.owner_namespace, namespace, namespace_labels)
-                .then_some((*id, affinity_term.effect, carriers))
+            affinity_term.covers(namespace, namespace_labels).then_some((*id, affinity_term.effect, carriers))
         })
     }
 }
 
 impl AffinityTerm {
+    fn covers(&self, namespace: &Name, namespace_labels: &Labels) -> bool {
+        self.term.covers(&self.owner_namespace, namespace, namespace_labels)
+    }
+
     /// A namespace's labels can change, so a namespace selector is applied when the count is read.
     fn may_select(&self, namespace: &Name, labels: &Labels) -> bool {
-        (self.term.namespace_selector.is_some()
-            || self.term.covers(&self.owner_namespace, namespace, &Labels::default()))
+        (self.term.namespace_selector.is_some() || self.covers(namespace, &Labels::default()))
             && self.term.selector.matches(labels)
     }
 }

@@ -66,12 +66,12 @@ impl VolumeNeeds {
             }
             let Some(key) = pod.claim_of(volume).filter(|key| seen.insert(key.clone())) else { continue };
             let claim = store.get::<Claim>(&key).ok_or_else(|| Blocked::ClaimMissing(key.clone()))?;
-            let is_own = claim.meta.owner.as_ref().is_some_and(|owner| owner.uid == pod.meta.uid);
+            let is_the_pods = claim.meta.owner.as_ref().is_some_and(|owner| owner.uid == pod.meta.uid);
             if claim.lost {
                 return Err(Blocked::ClaimLost(key));
             } else if claim.meta.deletion.is_some() {
                 return Err(Blocked::ClaimDeleted(key));
-            } else if matches!(volume, PodVolume::Ephemeral { .. }) && !is_own {
+            } else if matches!(volume, PodVolume::Ephemeral { .. }) && !is_the_pods {
                 return Err(Blocked::ClaimOfAnother(key));
             }
             match &claim.volume {
@@ -116,9 +116,8 @@ impl VolumeNeeds {
     pub(crate) fn conflicts_on_disk(&self, other: &Pod) -> bool {
         other.spec.volumes.iter().any(|volume| {
             let PodVolume::Inline { disk, exclusive: theirs } = volume else { return false };
-            self.inline
-                .iter()
-                .any(|(our_disk, ours)| our_disk == disk && [ours, theirs].contains(&&Exclusive::Always))
+            let mut shared = self.inline.iter().filter(|(our_disk, _)| our_disk == disk);
+            shared.any(|(_, ours)| [ours, theirs].contains(&&Exclusive::Always))
         })
     }
 
@@ -155,31 +154,28 @@ impl VolumeNeeds {
         let mut steps = Vec::new();
         for DelayedClaim { claim, class, candidates, pools } in &self.delayed {
             let is_taken = |volume| {
-                steps
-                    .iter()
-                    .any(|step| matches!(step, VolumeStep::Reserve(taken, _) if Arc::ptr_eq(taken, volume)))
+                let reserves_it =
+                    |step: &_| matches!(step, VolumeStep::Reserve(taken, _) if Arc::ptr_eq(taken, volume));
+                steps.iter().any(reserves_it)
             };
-            let step =
-                match candidates.iter().find(|volume| volume.is_reachable_from(node) && !is_taken(volume)) {
-                    Some(volume) if volume.claim.is_some() => VolumeStep::Await(claim.clone()),
-                    Some(volume) => VolumeStep::Reserve(volume.clone(), claim.clone()),
-                    None => {
-                        let is_elsewhere =
-                            claim.selected_node.as_ref().is_some_and(|name| name != node.meta.name())
-                                || candidates.iter().any(|volume| volume.claim.is_some());
-                        require(!is_elsewhere && class.provisions_for(node), Rejection::NoVolume)?;
-                        let serves = |pool: &Arc<StorageCapacity>| pool.nodes.matches(&node.meta.labels);
-                        require(
-                            pools.as_ref().is_none_or(|pools| pools.iter().any(serves)),
-                            Rejection::NoCapacity,
-                        )?;
-                        match claim.selected_node {
-                            Some(_) => VolumeStep::Await(claim.clone()),
-                            None => VolumeStep::Provision(claim.clone()),
-                        }
+            let usable = candidates.iter().find(|volume| volume.is_reachable_from(node) && !is_taken(volume));
+            steps.push(match usable {
+                Some(volume) if volume.claim.is_some() => VolumeStep::Await(claim.clone()),
+                Some(volume) => VolumeStep::Reserve(volume.clone(), claim.clone()),
+                None => {
+                    let is_elsewhere =
+                        claim.selected_node.as_ref().is_some_and(|name| name != node.meta.name())
+                            || candidates.iter().any(|volume| volume.claim.is_some());
+                    require(!is_elsewhere && class.provisions_for(node), Rejection::NoVolume)?;
+                    let serves = |pool: &Arc<StorageCapacity>| pool.nodes.matches(&node.meta.labels);
+                    let has_capacity = pools.as_ref().is_none_or(|pools| pools.iter().any(serves));
+                    require(has_capacity, Rejection::NoCapacity)?;
+                    match claim.selected_node {
+                        Some(_) => VolumeStep::Await(claim.clone()),
+                        None => VolumeStep::Provision(claim.clone()),
                     }
-                };
-            steps.push(step);
+                }
+            });
         }
         Ok(steps)
     }
@@ -198,14 +194,10 @@ impl DelayedClaim {
         candidates.sort_by_key(|volume| volume.terms.bytes);
         let reports_capacity =
             store.named::<CsiDriver>(&class.provisioner).is_some_and(|driver| driver.reports_capacity);
-        let pools = reports_capacity.then(|| {
-            (store.all::<StorageCapacity>())
-                .filter(|pool| {
-                    pool.class == *class.meta.name() && pool.largest_volume >= Some(claim.terms.bytes)
-                })
-                .cloned()
-                .collect()
-        });
+        let is_enough = |pool: &&Arc<StorageCapacity>| {
+            pool.class == *class.meta.name() && pool.largest_volume >= Some(claim.terms.bytes)
+        };
+        let pools = reports_capacity.then(|| store.all().filter(is_enough).cloned().collect());
         Some(Self { claim: claim.clone(), class: class.clone(), candidates, pools })
     }
 }

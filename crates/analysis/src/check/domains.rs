@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Name, Node, Pod, Set, well_known};
+use holdfast_model::{Name, Node, Pod, Set};
+use holdfast_placement::capacity::{as_available, is_unavailable};
 use holdfast_placement::{Rejection, Trial};
 
-use crate::check::capacity::is_unavailable;
 use crate::check::cluster::{App, Cluster};
 
 /// A failure domain: a part of the cluster that can be lost as a whole.
@@ -51,11 +51,11 @@ pub(crate) struct Pinning<'a> {
 }
 
 /// Where each of the cluster's apps is pinned, in the order of the apps.
-pub(crate) fn pinnings<'a>(cluster: &'a Cluster, trial: &mut Trial<'_>) -> Vec<Option<Pinning<'a>>> {
-    let domains: Vec<Domain> = [Domain::Node, Domain::Zone]
-        .into_iter()
-        .filter(|domain| cluster.knows_nodes && domain.count(cluster) > 1)
-        .collect();
+pub(crate) fn pinnings(cluster: &Cluster) -> Vec<Option<Pinning<'_>>> {
+    let mut engine = cluster.engine();
+    let trial = &mut engine.trial();
+    let mut domains = vec![Domain::Node, Domain::Zone];
+    domains.retain(|domain| cluster.knows_nodes && domain.count(cluster) > 1);
     let pinning = |app: &App| {
         if !app.is_replicated() {
             return None;
@@ -92,13 +92,6 @@ fn rejections(
         fit.check_alone(restored.as_ref().unwrap_or(node)).err()
     };
     elsewhere.map(rejection).collect()
-}
-
-fn as_available(node: &Node) -> Node {
-    let mut node = Node { unschedulable: None, conditions: Vec::new(), ..node.clone() };
-    node.taints = node.reconciled_taints();
-    node.taints.retain(|taint| !taint.is_for_outage() && taint.key != well_known::SLOW_STARTS_TAINT);
-    node
 }
 
 fn is_about_volume(rejection: &Rejection) -> bool {

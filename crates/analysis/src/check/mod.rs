@@ -13,7 +13,7 @@ use holdfast_model::text::suggestion;
 use holdfast_protocol::{Assumption, Severity};
 
 use crate::check::cluster::Cluster;
-use crate::check::hazard::Hazard;
+use crate::check::hazard::{Hazard, ObjectRef};
 pub use crate::check::rules::{RULES, Rule};
 
 /// What to check, beside the input.
@@ -100,15 +100,11 @@ fn located(hazards: Vec<(&'static Rule, Hazard)>) -> Vec<Finding> {
     let origins: Vec<&Origin> =
         hazards.iter().filter_map(|(_, hazard)| hazard.about.origin.as_ref()).collect();
     let mut lines = Origin::lines(&origins).into_iter();
-    let finding = |(rule, Hazard { severity, about, message, remedy, .. })| Finding {
-        rule,
-        severity,
-        place: (about.origin)
-            .and_then(|origin| Some(Place { file: origin.file().to_owned(), line: lines.next()? })),
-        object: about.object,
-        namespace: about.namespace,
-        message,
-        remedy,
+    let finding = |(rule, Hazard { severity, about, message, remedy, .. })| {
+        let ObjectRef { object, namespace, origin } = about;
+        let place =
+            origin.and_then(|origin| Some(Place { file: origin.file().to_owned(), line: lines.next()? }));
+        Finding { rule, severity, object, namespace, place, message, remedy }
     };
     hazards.into_iter().map(finding).collect()
 }

@@ -40,11 +40,8 @@ impl CloudCache {
     }
 
     /// Returns whether the snapshot differs from the last, or was waited for.
-    pub(super) fn on_cloud_snapshot(
-        &mut self,
-        now: Time,
-        CloudSnapshot { began, groups, caveats }: CloudSnapshot,
-    ) -> bool {
+    pub(super) fn on_cloud_snapshot(&mut self, now: Time, snapshot: CloudSnapshot) -> bool {
+        let CloudSnapshot { began, groups, caveats } = snapshot;
         let outage = groups.as_ref().err().cloned();
         let mut has_news = std::mem::take(&mut self.refresh) != RefreshRequest::None || outage != self.outage;
         if let Ok(mut groups) = groups {

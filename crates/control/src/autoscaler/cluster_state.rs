@@ -42,12 +42,9 @@ impl ClusterState {
         let (now, settings, journal) = (context.now, &context.settings.autoscaler, self.records.of(group));
         let is_backed_off = backed_off(journal, now).is_some();
         let earlier = journal.backoff.as_ref().filter(|backoff| now < backoff.since + settings.backoff_reset);
-        let seconds = earlier.map_or(settings.first_backoff.as_secs(), |backoff| {
-            backoff
-                .seconds
-                .saturating_mul(if is_backed_off { 1 } else { 2 })
-                .min(settings.longest_backoff.as_secs())
-        });
+        let (factor, longest) = (if is_backed_off { 1 } else { 2 }, settings.longest_backoff.as_secs());
+        let next = earlier.map(|backoff| backoff.seconds.saturating_mul(factor).min(longest));
+        let seconds = next.unwrap_or(settings.first_backoff.as_secs());
         let length = format_duration(Duration::from_secs(seconds));
         let message = format!("group {group} could not grow, and is passed over for {length}: {why}");
         journal.backoff = Some(Backoff { since: now, seconds, why });

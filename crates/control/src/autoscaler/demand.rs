@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use holdfast_model::{Key, Name, Node, Pod, Store, Time, well_known};
-use holdfast_placement::{NodeId, Trial};
+use holdfast_placement::capacity::{EquivalenceGroup, FirstFit, equivalence_groups};
+use holdfast_placement::{Engine, NodeId, Trial};
 use holdfast_protocol::Settings;
 
-use super::first_fit::{EquivalenceGroup, FirstFit, equivalence_groups};
 use super::schedule::WakeUp;
 use super::stock;
 use super::taints::{closed, reopened};
@@ -23,6 +23,14 @@ pub(super) fn overdue_at(pod: &Pod) -> Option<Time> {
 /// Whether the pod must be evicted before its node can be removed.
 pub(super) fn is_movable(pod: &Pod) -> bool {
     pod.is_active() && !pod.goes_with_its_node()
+}
+
+/// The pods that must be evicted before the node can be removed.
+pub(super) fn movable_pods<'e>(
+    engine: &'e Engine,
+    node: &str,
+) -> impl Iterator<Item = &'e Arc<Pod>> + use<'e> {
+    engine.pods_on(node).iter().map(|pod_info| &pod_info.pod).filter(|pod| is_movable(pod))
 }
 
 fn replacement_of(store: &Store, settings: &Settings, pod: &Pod) -> Arc<Pod> {
@@ -64,12 +72,9 @@ impl Demand {
             || (check_pause(trial.store()).is_ok()
                 && pending.iter().all(|pod| pod.spec.may_preempt != Some(false)));
         remove_yielding_pods(trial, now, wake_up, settings, can_preempt);
-        let closed_ids: Vec<NodeId> = deleting_nodes
-            .iter()
-            .map(|deleting| trial.put_node(closed(&deleting.node, &settings.autoscaler)))
-            .collect();
-        let displaced: Vec<Vec<Arc<Pod>>> =
-            closed_ids.iter().map(|id| remove_movable_pods(trial, *id)).collect();
+        let close = |deleting: &DeletingNode| trial.put_node(closed(&deleting.node, &settings.autoscaler));
+        let closed_ids: Vec<NodeId> = deleting_nodes.iter().map(close).collect();
+        let displaced: Vec<_> = closed_ids.iter().map(|id| remove_movable_pods(trial, *id)).collect();
 
         let mut to_place = Vec::new();
         for pod in pending {
@@ -80,17 +85,13 @@ impl Demand {
                 None => to_place.push(pod.clone()),
             }
         }
-        let mut demand = Self {
-            first_fit: schedulable_nodes(trial, &closed_ids),
-            unplaced: equivalence_groups(to_place),
-            needed_again: Vec::new(),
-        };
+        let (first_fit, unplaced) = (schedulable_nodes(trial, &closed_ids), equivalence_groups(to_place));
+        let mut demand = Self { first_fit, unplaced, needed_again: Vec::new() };
         demand.first_fit.place(trial, &mut demand.unplaced);
         demand.unplaced.retain(|equivalent| !equivalent[0].is_daemon());
 
-        for (DeletingNode { node, is_revocable, .. }, mut pods) in
-            deleting_nodes.iter().zip(displaced).filter(|(deleting, _)| deleting.is_drained)
-        {
+        let drained = deleting_nodes.iter().zip(displaced).filter(|(deleting, _)| deleting.is_drained);
+        for (DeletingNode { node, is_revocable, .. }, mut pods) in drained {
             pods.retain(|pod| pod.is_at_work());
             let coming_back = pods.iter().filter(|pod| pod.meta.owner.is_some() && pod.release.is_none());
             let mut to_move =
@@ -118,9 +119,8 @@ impl Demand {
     /// An unplaced pod that would fit on the node that `open` adds to the trial.
     fn needed_by<'e>(&self, trial: &mut Trial<'e>, open: impl Fn(&mut Trial<'e>) -> NodeId) -> Option<Key> {
         let (id, mut heads) = (open(trial), self.unplaced.iter().map(|equivalent| &equivalent[0]));
-        heads
-            .find(|pod| trial.prepare(pod).is_ok_and(|fit| trial.fits(&fit, id)))
-            .map(|pod| pod.meta.key.clone())
+        let fitting = heads.find(|pod| trial.prepare(pod).is_ok_and(|fit| trial.fits(&fit, id)))?;
+        Some(fitting.meta.key.clone())
     }
 }
 
@@ -159,10 +159,8 @@ fn remove_yielding_pods(
     };
     let has_expendable = trial.has_pods_below(settings.autoscaler.expendable_below);
     let node_infos = trial.node_ids().iter().map(|id| trial.node_info(*id));
-    let pods = node_infos
-        .filter(|node_info| has_expendable || !node_info.is_settled())
-        .flat_map(|node_info| &node_info.pods);
-    let pods: Vec<Arc<Pod>> =
-        pods.map(|pod_info| &pod_info.pod).filter(|pod| gives_way(pod)).cloned().collect();
+    let affected = node_infos.filter(|node_info| has_expendable || !node_info.is_settled());
+    let pods = affected.flat_map(|node_info| &node_info.pods).map(|pod_info| &pod_info.pod);
+    let pods: Vec<Arc<Pod>> = pods.filter(|pod| gives_way(pod)).cloned().collect();
     pods.iter().for_each(|pod| trial.remove(pod.uid()));
 }

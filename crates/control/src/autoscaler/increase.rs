@@ -52,10 +52,8 @@ impl ClusterState {
         }
         // A lower target that is still on its way could land after this one.
         self.increases.retain(|other, again_at| *other != name || *again_at > Some(now));
-        let note = format!(
-            "Scale-up: setting group {name} size to {to} instead of {from} (max: {})",
-            group.cloud.max
-        );
+        let max = group.cloud.max;
+        let note = format!("Scale-up: setting group {name} size to {to} instead of {from} (max: {max})");
         emit_cluster_event(context, AutoscalerEvent::ScaledUpGroup, note);
         context.observe(Observation::NodesAskedFor(to - from));
         group.upcoming.extend(std::iter::repeat_n(None, nodes));

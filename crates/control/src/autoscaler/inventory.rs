@@ -3,26 +3,17 @@
 use std::sync::Arc;
 
 use holdfast_model::autoscaler::{GroupJournal, Journal};
-use holdfast_model::{ConditionStatus, Map, Name, Node, Resource, Store, Time, well_known};
+use holdfast_model::{ConditionStatus, Map, Name, Node, Resource, Store, Taint, Time};
+use holdfast_placement::capacity::is_startup_taint;
 use holdfast_protocol::cloud::{Instance, NodeGroup};
 use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
 use holdfast_protocol::{Finding, NodeCounts, Rule, Settings};
 
 use super::schedule::WakeUp;
 
-/// A node that has one of these has not finished starting.
-const STARTUP_TAINTS: [&str; 5] = [
-    "startup-taint.cluster-autoscaler.kubernetes.io/",
-    "ignore-taint.cluster-autoscaler.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/uninitialized",
-    well_known::NOT_READY,
-    well_known::NETWORK_UNAVAILABLE,
-];
-
-pub(super) fn is_startup_taint(key: &Name, settings: &AutoscalerSettings) -> bool {
-    STARTUP_TAINTS.iter().any(|start| key.starts_with(start))
-        || settings.startup_taints.contains(key)
-        || settings.ignored_taints.contains(key)
+/// Whether a flag names the taint as one that a node has until it has finished starting.
+pub(super) fn is_flagged_for_startup(key: &Name, settings: &AutoscalerSettings) -> bool {
+    settings.startup_taints.contains(key) || settings.ignored_taints.contains(key)
 }
 
 /// All groups with their instances and nodes, as one scan sees them.
@@ -95,24 +86,18 @@ impl InventoryBuilder<'_> {
                 Some(None) => {}
                 Some(Some(other)) => {
                     ungrouped.push(other);
-                    duplicates.insert(other.meta.name().clone(), node.meta.name().clone());
-                    duplicates.extend(
-                        other.is_ready().then(|| (node.meta.name().clone(), other.meta.name().clone())),
-                    );
+                    let (name, other_name) = (node.meta.name(), other.meta.name());
+                    duplicates.insert(other_name.clone(), name.clone());
+                    duplicates.extend(other.is_ready().then(|| (name.clone(), other_name.clone())));
                 }
             }
         }
         let groups = groups.map(|group| self.group(group, &mut by_instance)).collect();
         ungrouped.extend(by_instance.into_values());
-        NodeInventory {
-            groups,
-            ungrouped: ungrouped.into_iter().map(|node| (node.clone(), self.stage(node, None))).collect(),
-            duplicates,
-            without_provider_id: nodes
-                .iter()
-                .find(|node| node.provider_id.is_none())
-                .map(|node| node.meta.name().clone()),
-        }
+        let ungrouped = ungrouped.into_iter().map(|node| (node.clone(), self.stage(node, None))).collect();
+        let without_id = nodes.iter().find(|node| node.provider_id.is_none());
+        let without_provider_id = without_id.map(|node| node.meta.name().clone());
+        NodeInventory { groups, ungrouped, duplicates, without_provider_id }
     }
 
     fn group(&mut self, cloud: &Arc<NodeGroup>, nodes: &mut Map<&str, &Arc<Node>>) -> GroupState {
@@ -136,15 +121,8 @@ impl InventoryBuilder<'_> {
             };
             members.push(GroupMember { instance: instance.clone(), node, stage });
         }
-        let settings = Arc::new(settings.autoscaler);
-        GroupState {
-            cloud: cloud.clone(),
-            settings,
-            members,
-            omitted: Vec::new(),
-            upcoming: Vec::new(),
-            size: 0,
-        }
+        let (cloud, settings) = (cloud.clone(), Arc::new(settings.autoscaler));
+        GroupState { cloud, settings, members, omitted: Vec::new(), upcoming: Vec::new(), size: 0 }
     }
 
     /// A reused instance boots under its old Node, whose age says nothing of how long it has had.
@@ -158,14 +136,15 @@ impl InventoryBuilder<'_> {
     }
 
     fn stage(&mut self, node: &Node, template: Option<&Node>) -> InstanceStage {
-        let has_startup_taint =
-            node.taints.iter().any(|taint| is_startup_taint(&taint.key, &self.settings.autoscaler));
+        let settings = &self.settings.autoscaler;
+        let is_startup =
+            |taint: &Taint| is_startup_taint(taint) || is_flagged_for_startup(&taint.key, settings);
+        let has_startup_taint = node.taints.iter().any(is_startup);
         // A device plugin offers its devices some time after the node is Ready.
-        let lacks_devices = template.into_iter().flat_map(|template| template.allocatable.iter()).any(
-            |(resource, amount)| {
-                matches!(resource, Resource::Other(_)) && amount > 0 && node.allocatable.amount(resource) == 0
-            },
-        );
+        let mut expected = template.into_iter().flat_map(|template| template.allocatable.iter());
+        let lacks_devices = expected.any(|(resource, amount)| {
+            matches!(resource, Resource::Other(_)) && amount > 0 && node.allocatable.amount(resource) == 0
+        });
         let is_unfinished = match node.readiness() {
             Some(ConditionStatus::Unknown) => false,
             Some(ConditionStatus::True) => has_startup_taint || lacks_devices,
@@ -203,6 +182,10 @@ impl GroupState {
         self.members.iter().filter(|member| member.stage != InstanceStage::Leaving)
     }
 
+    pub(super) fn members_at(&self, stage: InstanceStage) -> impl Iterator<Item = &GroupMember> {
+        self.members.iter().filter(move |member| member.stage == stage)
+    }
+
     pub(super) fn is_launch_suspended(&self, settings: &Settings) -> bool {
         settings.behaviour.autoscaler.detects_launch_trouble && self.cloud.launch_suspension.is_some()
     }
@@ -226,19 +209,15 @@ impl NodeInventory {
         let ungrouped_stage = |(node, stage): &(Arc<Node>, InstanceStage)| {
             if node.removal().is_some() { InstanceStage::Leaving } else { *stage }
         };
-        counts(
-            self.groups.iter().flat_map(GroupState::stages).chain(self.ungrouped.iter().map(ungrouped_stage)),
-        )
+        let grouped = self.groups.iter().flat_map(GroupState::stages);
+        counts(grouped.chain(self.ungrouped.iter().map(ungrouped_stage)))
     }
 
     /// The nodes whose machines are not being terminated.
     pub(super) fn staying_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         let ungrouped = self.ungrouped.iter().map(|(node, _)| node).filter(|node| node.removal().is_none());
-        self.groups
-            .iter()
-            .flat_map(GroupState::staying)
-            .filter_map(|member| member.node.as_ref())
-            .chain(ungrouped)
+        let members = self.groups.iter().flat_map(GroupState::staying);
+        members.filter_map(|member| member.node.as_ref()).chain(ungrouped)
     }
 }
 

@@ -12,7 +12,6 @@ mod cloud;
 mod cluster_state;
 mod demand;
 mod down;
-mod first_fit;
 mod increase;
 mod instances;
 mod inventory;
@@ -30,13 +29,16 @@ mod up;
 
 use std::collections::BTreeSet;
 
-use holdfast_model::{Change, Map, Name, Pod, ReleasePurpose, Time, random_stream};
+use holdfast_model::autoscaler::ConfigMap;
+use holdfast_model::{Change, Map, Name, Node, Object, Pod, ReleasePurpose, Time, random_stream};
 use holdfast_protocol::telemetry::Gauges;
-use holdfast_protocol::{EvictionAnswer, Finding, Input};
+use holdfast_protocol::{Action, AutoscalerEvent, EvictionAnswer, Finding, Input, Reason, Reply};
 
 use self::cluster_state::ClusterState;
 use self::down::ScaleDown;
 use self::instances::Instances;
+use self::observe::is_status_only;
+use self::records::emit_event;
 use self::schedule::WakeUp;
 use self::up::ScaleUp;
 use crate::context::{LoopContext, Signal};
@@ -68,23 +70,99 @@ impl Autoscaler {
 
 impl ControlLoop for Autoscaler {
     fn on_change(&mut self, context: &mut LoopContext, change: &Change, settled: Option<&Write>) {
-        self.observe_change(context, change, settled);
+        let now = context.now;
+        match change.latest() {
+            Some(Object::Pod(pod)) => self.on_pod(context, pod, change.after.is_some()),
+            Some(Object::Node(node)) if change.after.is_none() => {
+                self.scale_down.on_node_gone(&mut self.cluster, context, node)
+            }
+            Some(Object::Node(node)) => {
+                self.scale_down.notes.review(node.meta.name());
+                // A machine that registers as it is terminated is tainted before it is Ready for pods.
+                if change.before.is_none() && self.cluster.is_terminated_as_unregistered(node) {
+                    self.cluster.schedule.next_scan.set(now);
+                }
+                if settled.is_some_and(|write| matches!(write.action, Action::ConfirmPods(_))) {
+                    self.scale_down.on_pods_checked(now, node.meta.name(), None);
+                }
+            }
+            Some(Object::ConfigMap(map)) if map.meta.key == records::key(&context.settings) => {
+                let had_error = self.cluster.records.error().is_some();
+                self.cluster.records.on_change(now);
+                // The termination of an instance without a node is a scan's work, and waits for this write.
+                let groups = self.cluster.records.journal.groups.values();
+                let awaits_write =
+                    groups.flat_map(|journal| &journal.terminations).any(|(id, termination)| {
+                        termination.node.is_none() && self.cluster.unsent_terminations.contains(id)
+                    });
+                if had_error || self.instances.awaits_journal() || awaits_write {
+                    self.cluster.schedule.next_scan.set(now);
+                }
+                return;
+            }
+            Some(Object::ConfigMap(map)) if map.meta.name() != ConfigMap::PRIORITIES => return,
+            Some(Object::DisruptionLimit(_))
+                if is_status_only(change) && !context.gate.is_drain_waiting() =>
+            {
+                return;
+            }
+            Some(Object::Lease(_) | Object::Checkpoint(_)) => return,
+            _ => {}
+        }
+        self.cluster.schedule.note_change(now);
     }
 
     fn on_sync_change(&mut self, context: &mut LoopContext) {
-        self.observe_sync_change(context);
+        if !context.view.is_synced() {
+            self.cluster.schedule.watch_down_at = context.now;
+            return;
+        }
+        self.cluster.schedule.synced_at = context.now;
+        self.cluster.cloud.forget_refresh();
+        self.cluster.schedule.next_scan.set(context.now);
+        for (name, state) in &mut self.scale_down.node_states {
+            if let Some(node) = context.view.store().named::<Node>(name) {
+                state.allow_for_outage(node, self.cluster.schedule.watch_down_at, context.now);
+            }
+        }
     }
 
     fn on_input(&mut self, context: &mut LoopContext, input: Input) {
         match input {
-            Input::CloudSnapshot(snapshot) => self.on_cloud_snapshot(context, snapshot),
+            Input::CloudSnapshot(snapshot) => {
+                let has_news = self.cluster.cloud.on_cloud_snapshot(context.now, snapshot);
+                if has_news {
+                    self.cluster.schedule.note_change(context.now);
+                }
+            }
             Input::CloudReply(id, reply) => self.on_cloud_reply(context, id, reply),
             _ => {}
         }
     }
 
     fn on_write_ended(&mut self, context: &mut LoopContext, ending: &WriteResult) {
-        self.observe_ending(context, ending);
+        let WriteResult { write, reply } = ending;
+        let (now, name) = (context.now, &write.target.key.name);
+        match (&write.action, reply) {
+            (Action::SetNodeNote { .. }, _) => self.scale_down.notes.on_failure(now, name),
+            (Action::ConfirmPods(_), _) => self.scale_down.on_pods_checked(now, name, Some(reply)),
+            (Action::SaveAutoscaler { .. }, _) => {
+                let had_error = self.cluster.records.error().is_some();
+                self.cluster.records.on_ending(now, ending);
+                if !had_error && self.cluster.records.error().is_some() {
+                    self.cluster.schedule.note_change(now);
+                }
+            }
+            (Action::Evict(reason, _), Reply::Refused(why)) if matches!(**reason, Reason::ScaleDown(_)) => {
+                let note = format!("failed to delete pod for ScaleDown: {why}");
+                emit_event(context, AutoscalerEvent::ScaleDownFailed, write.target.clone(), note);
+                if let Some(state) = self.scale_down.node_states.get_mut(reason.node()) {
+                    state.progress.refusal =
+                        Some(format!("pod {} could not be evicted: {why}", write.target.key));
+                }
+            }
+            _ => {}
+        }
     }
 
     fn on_limit_answer(&mut self, context: &mut LoopContext, node: &Name, answer: EvictionAnswer) {
@@ -114,11 +192,8 @@ impl ControlLoop for Autoscaler {
         self.cluster.schedule.next_poll.set(surge::hand_back(context, ReleasePurpose::ScaleDown, is_leaving));
         self.cluster.send_increases(context);
         self.cluster.records.save(context, &mut self.cluster.schedule.next_poll);
-        self.scale_down.notes.write(
-            context,
-            &self.scale_down.node_states,
-            &mut self.cluster.schedule.next_poll,
-        );
+        let ScaleDown { notes, node_states, .. } = &mut self.scale_down;
+        notes.write(context, node_states, &mut self.cluster.schedule.next_poll);
         context.output.wants_cloud_snapshot |= self.cluster.cloud.take_refresh_request();
     }
 
@@ -142,10 +217,7 @@ impl ControlLoop for Autoscaler {
 
     fn add_gauges(&self, _: Time, gauges: &mut Gauges) {
         let unschedulable = self.scale_up.pending.values().filter(|pod| pod.scheduling.unscheduled.is_some());
-        gauges.autoscaler = self
-            .cluster
-            .schedule
-            .scanned_at
-            .map(|_| (self.cluster.records.status.clone(), unschedulable.count()));
+        let ClusterState { schedule, records, .. } = &self.cluster;
+        gauges.autoscaler = schedule.scanned_at.map(|_| (records.status.clone(), unschedulable.count()));
     }
 }

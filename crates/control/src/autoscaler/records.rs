@@ -45,13 +45,8 @@ pub(super) fn emit_cluster_event(context: &mut LoopContext, event: AutoscalerEve
     emit_event(context, event, reference(context), note);
 }
 
-pub(super) fn emit_event(
-    context: &mut LoopContext,
-    event: AutoscalerEvent,
-    regarding: Reference,
-    note: String,
-) {
-    context.output.events.push(Event::new(EventKind::Autoscaler(event), regarding, note));
+pub(super) fn emit_event(context: &mut LoopContext, event: AutoscalerEvent, about: Reference, note: String) {
+    context.output.events.push(Event::new(EventKind::Autoscaler(event), about, note));
 }
 
 fn stored<'a>(store: &'a Store, settings: &Settings) -> Option<&'a Result<Journal, Name>> {
@@ -113,12 +108,8 @@ impl Records {
             _ if wake_up.has_come(now, self.retry_at) => {
                 let (journal, status) = (Arc::new(self.journal.clone()), self.status.clone());
                 self.saved = Some((status.clone(), now));
-                context.writes.send(
-                    now,
-                    Loop::Autoscaler,
-                    target,
-                    Action::SaveAutoscaler { journal, status },
-                );
+                let action = Action::SaveAutoscaler { journal, status };
+                context.writes.send(now, Loop::Autoscaler, target, action);
             }
             _ => {}
         }

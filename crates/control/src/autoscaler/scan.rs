@@ -10,11 +10,12 @@ use holdfast_protocol::{AutoscalerEvent, Finding, Rule, Severity};
 
 use super::demand::Demand;
 use super::down::{AbortReason, NodeState, ScaleDownPlanner, UnremovableReason, cluster_wide_blocker};
+use super::instances::Reconciler;
 use super::inventory::{InventoryBuilder, NodeInventory, is_healthy};
 use super::records::emit_cluster_event;
 use super::schedule::{BURST, WakeUp};
 use super::status::status;
-use super::up::{ScaleUpPlan, ScaleUpPlanner};
+use super::up::{ScaleUp, ScaleUpPlan, ScaleUpPlanner};
 use super::{Autoscaler, records};
 use crate::context::LoopContext;
 use crate::scale_up_outlook::ScaleUpOutlook;
@@ -32,27 +33,20 @@ impl Autoscaler {
             findings: &mut findings,
         };
         let mut inventory = builder.join(context.view.store(), self.cluster.cloud.groups.values());
-        let mut scale_up_outlook = ScaleUpOutlook {
-            unserved: self.scale_up.pending.keys().cloned().collect(),
-            ..ScaleUpOutlook::default()
-        };
+        let unserved = self.scale_up.pending.keys().cloned().collect();
+        let mut outlook = ScaleUpOutlook { unserved, ..ScaleUpOutlook::default() };
         if self.cluster.cloud.was_ever_read() {
             self.scale_down.sync_node_states(&mut self.cluster, context, &inventory);
             let counts = inventory.counts();
             let is_healthy = is_healthy(&counts, &context.settings.autoscaler);
-            let has_pending = !self.scale_up.pending.is_empty();
-            findings.extend(self.instances.reconcile(
-                &mut self.cluster,
-                &mut self.scale_down,
-                has_pending,
-                context,
-                &mut inventory,
-                is_healthy,
-            ));
+            let Self { cluster, instances, scale_down, .. } = self;
+            let (has_pending, findings) = (!self.scale_up.pending.is_empty(), &mut findings);
+            let mut reconciler =
+                Reconciler { instances, cluster, scale_down, context, findings, has_pending };
+            reconciler.reconcile(&mut inventory, is_healthy);
             if is_healthy {
-                let plan = self.decide(context, &inventory, &mut findings);
-                scale_up_outlook =
-                    self.scale_up.execute_plan(&mut self.cluster, context, &mut inventory, plan);
+                let plan = self.decide(context, &inventory, findings);
+                outlook = self.scale_up.execute_plan(&mut self.cluster, context, &mut inventory, plan);
             } else {
                 findings.push(self.halt_while_unhealthy(context, counts.unready));
             }
@@ -64,23 +58,18 @@ impl Autoscaler {
         let findings = BTreeSet::from_iter(findings);
         context.output.findings.extend(findings.difference(&self.findings).cloned());
         self.findings = findings;
-        scale_up_outlook
+        outlook
     }
 
     fn error_findings(&self, context: &LoopContext) -> Vec<Finding> {
         let map = records::key(&context.settings);
         let outage = self.cluster.cloud.outage.iter().map(|why| {
-            warning(
-                Rule::CloudUnreadable,
-                format!("the cloud cannot be read, so no node is added or removed: {why}"),
-            )
+            let message = format!("the cloud cannot be read, so no node is added or removed: {why}");
+            warning(Rule::CloudUnreadable, message)
         });
-        let journal = self.cluster.records.error().map(|error| Finding {
-            object: format!("ConfigMap/{}", map.name),
-            ..warning(
-                Rule::AutoscalerJournal,
-                format!("no node is removed, because of ConfigMap {map}: {error}"),
-            )
+        let journal = self.cluster.records.error().map(|error| {
+            let message = format!("no node is removed, because of ConfigMap {map}: {error}");
+            Finding { object: format!("ConfigMap/{}", map.name), ..warning(Rule::AutoscalerJournal, message) }
         });
         let caveats =
             self.cluster.cloud.caveats.iter().map(|caveat| warning(Rule::CloudCaveat, caveat.to_string()));
@@ -88,38 +77,22 @@ impl Autoscaler {
     }
 
     fn halt_while_unhealthy(&mut self, context: &mut LoopContext, unready: usize) -> Finding {
-        let must_abort = |state: &NodeState| {
-            !state.is_kept_for(&UnremovableReason::UnhealthyCluster) && state.is_revocable(&self.cluster)
-        };
-        let names: Vec<Name> = self
-            .scale_down
-            .node_states
-            .iter()
-            .filter(|(_, state)| must_abort(state))
-            .map(|(name, _)| name.clone())
-            .collect();
-        names.iter().for_each(|name| {
-            self.scale_down.abort_removal(
-                &mut self.cluster,
-                context,
-                name,
-                AbortReason::Needed(UnremovableReason::UnhealthyCluster),
-            )
-        });
+        let reason = UnremovableReason::UnhealthyCluster;
+        let must_abort = |state: &NodeState| !state.is_kept_for(&reason) && state.is_revocable(&self.cluster);
+        let aborted = self.scale_down.node_states.iter().filter(|(_, state)| must_abort(state));
+        let names: Vec<Name> = aborted.map(|(name, _)| name.clone()).collect();
+        for name in &names {
+            let needed = AbortReason::Needed(reason.clone());
+            self.scale_down.abort_removal(&mut self.cluster, context, name, needed);
+        }
         self.scale_up.awaiting_nodes.clear();
         context.gate.set_drain_waiting(context.now, false);
-        if self.cluster.schedule.scanned_at.is_none() || self.cluster.records.status.cluster.is_healthy.value
-        {
-            emit_cluster_event(
-                context,
-                AutoscalerEvent::ClusterUnhealthy,
-                format!("Cluster is unhealthy: {} not Ready", counted(unready, "node")),
-            );
+        let was_healthy = self.cluster.records.status.cluster.is_healthy.value;
+        if self.cluster.schedule.scanned_at.is_none() || was_healthy {
+            let note = format!("Cluster is unhealthy: {} not Ready", counted(unready, "node"));
+            emit_cluster_event(context, AutoscalerEvent::ClusterUnhealthy, note);
         }
-        warning(
-            Rule::ClusterUnhealthy,
-            format!("no node is added or removed, because {}", UnremovableReason::UnhealthyCluster),
-        )
+        warning(Rule::ClusterUnhealthy, format!("no node is added or removed, because {reason}"))
     }
 
     /// Gives every node its verdict, and returns the plan for scale-up.
@@ -129,27 +102,22 @@ impl Autoscaler {
         inventory: &NodeInventory,
         findings: &mut Vec<Finding>,
     ) -> ScaleUpPlan {
-        let candidates = inventory
-            .groups
-            .iter()
-            .map(|group| self.scale_up.candidate(&mut self.cluster, context, group))
-            .collect();
-        let group_sizes = inventory
-            .groups
-            .iter()
-            .map(|group| self.scale_down.group_size(&self.cluster, context, &group.cloud, None))
-            .collect();
-        let cluster_wide_blocker = cluster_wide_blocker(&self.cluster, context);
+        let Self { cluster, scale_up, scale_down, .. } = self;
+        let groups = || inventory.groups.iter();
+        let candidates: Vec<_> = groups().map(|group| scale_up.candidate(cluster, context, group)).collect();
+        let group_sizes =
+            groups().map(|group| scale_down.group_size(cluster, context, &group.cloud, None)).collect();
+        let cluster_wide_blocker = cluster_wide_blocker(cluster, context);
         let LoopContext { now, settings, view, gate, writes, .. } = context;
         let (now, settings) = (*now, &*settings);
-        let deleting_nodes = self.scale_down.deleting_nodes(&self.cluster, &view.engine);
-        let mut wake_up = self.cluster.schedule.next_scan;
+        let deleting_nodes = scale_down.deleting_nodes(cluster, &view.engine);
+        let mut wake_up = cluster.schedule.next_scan;
         let mut scale_down_planner = ScaleDownPlanner {
             now,
             settings,
             gate,
-            cluster: &self.cluster,
-            scale_down: &self.scale_down,
+            cluster,
+            scale_down,
             inventory,
             group_sizes,
             cluster_wide_blocker,
@@ -158,40 +126,28 @@ impl Autoscaler {
         let find_candidates = scale_down_planner.find_candidates(&view.engine, writes);
 
         let mut trial = view.engine.trial();
-        let Demand { mut first_fit, unplaced, needed_again } = Demand::settle(
-            &mut trial,
-            (now, &mut wake_up),
-            settings,
-            self.scale_up.pending.values(),
-            &deleting_nodes,
-        );
+        let pending = scale_up.pending.values();
+        let Demand { mut first_fit, unplaced, needed_again } =
+            Demand::settle(&mut trial, (now, &mut wake_up), settings, pending, &deleting_nodes);
         let verdicts =
             trial.with_rollback(|trial| scale_down_planner.conclude(trial, &mut first_fit, find_candidates));
         let triggers_scale_up = |pod: &Pod| {
-            let delay = pod
-                .spec
-                .hints
-                .scale_up_delay
-                .unwrap_or_default()
-                .max(settings.autoscaler.new_pod_scale_up_delay);
+            let hinted = pod.spec.hints.scale_up_delay.unwrap_or_default();
+            let delay = hinted.max(settings.autoscaler.new_pod_scale_up_delay);
             // The API rounds the time of creation down.
             let old_at = pod.meta.created.unwrap_or_default() + delay + Duration::from_secs(1);
-            match self.scale_up.pending.get(pod.uid()) {
+            match scale_up.pending.get(pod.uid()) {
                 // The first scan may have come in the middle of a burst.
-                Some(_) if self.cluster.schedule.scanned_at.is_none() => wake_up.has_come(now, now + BURST),
+                Some(_) if cluster.schedule.scanned_at.is_none() => wake_up.has_come(now, now + BURST),
                 Some(_) => is_unschedulable(pod) && (delay.is_zero() || wake_up.has_come(now, old_at)),
                 None => true,
             }
         };
-        let planner = ScaleUpPlanner {
-            settings,
-            inventory,
-            candidates,
-            no_scale_up_reasons: &self.scale_up.no_scale_up_reasons,
-            random: &mut self.scale_up.random,
-            findings,
-        };
-        let plan = match self.cluster.cloud.outage {
+        let ScaleUp { no_scale_up_reasons, random, .. } = scale_up;
+        let candidates = &candidates;
+        let planner =
+            ScaleUpPlanner { settings, inventory, candidates, no_scale_up_reasons, random, findings };
+        let plan = match cluster.cloud.outage {
             Some(_) => ScaleUpPlan {
                 unserved: unplaced.concat().iter().map(|pod| pod.uid().clone()).collect(),
                 ..ScaleUpPlan::default()
@@ -200,16 +156,12 @@ impl Autoscaler {
         };
         drop(trial);
 
-        self.cluster.schedule.next_scan = wake_up;
-        needed_again.into_iter().for_each(|(node, pod)| {
-            self.scale_down.abort_removal(
-                &mut self.cluster,
-                context,
-                &node,
-                AbortReason::Needed(UnremovableReason::NeededByPod(pod)),
-            )
-        });
-        self.scale_down.apply_verdicts(&mut self.cluster, context, verdicts);
+        cluster.schedule.next_scan = wake_up;
+        for (node, pod) in needed_again {
+            let reason = AbortReason::Needed(UnremovableReason::NeededByPod(pod));
+            scale_down.abort_removal(cluster, context, &node, reason);
+        }
+        scale_down.apply_verdicts(cluster, context, verdicts);
         plan
     }
 }

@@ -17,23 +17,17 @@ pub(super) fn status(
 ) -> AutoscalerStatus {
     let (now, before) = (context.now, &cluster.records.status);
     let vitals = |before: Option<&AutoscalerHealth>, nodes: NodeCounts, groups: &[GroupState]| {
-        let node_states = groups
-            .iter()
-            .flat_map(GroupState::nodes)
-            .filter_map(|(_, node)| scale_down.node_states.get(node.meta.name()));
-        let candidates = node_states.filter(|state| state.has_timer());
+        let nodes_in_groups = groups.iter().flat_map(GroupState::nodes);
+        let states = nodes_in_groups.filter_map(|(_, node)| scale_down.node_states.get(node.meta.name()));
+        let candidates = states.filter(|state| state.has_timer());
         let is_growing = |group: &GroupState| {
-            !group.upcoming.is_empty()
-                || group.members.iter().any(|member| member.stage == InstanceStage::Starting)
+            !group.upcoming.is_empty() || group.members_at(InstanceStage::Starting).next().is_some()
         };
+        let is_scaling_up = groups.iter().any(is_growing);
         let is_healthy = is_healthy(&nodes, &context.settings.autoscaler);
         AutoscalerHealth {
             is_healthy: lasting(now, before.map(|health| health.is_healthy), is_healthy),
-            is_scaling_up: lasting(
-                now,
-                before.map(|health| health.is_scaling_up),
-                groups.iter().any(is_growing),
-            ),
+            is_scaling_up: lasting(now, before.map(|health| health.is_scaling_up), is_scaling_up),
             candidates: lasting(now, before.map(|health| health.candidates), candidates.count()),
             nodes,
         }
@@ -51,13 +45,10 @@ pub(super) fn status(
             vitals: vitals(before, group.counts(), std::slice::from_ref(group)),
         }
     };
+    let cluster_before = cluster.schedule.scanned_at.map(|_| &before.cluster);
     AutoscalerStatus {
         message: cluster.cloud.outage.clone(),
-        cluster: vitals(
-            cluster.schedule.scanned_at.map(|_| &before.cluster),
-            inventory.counts(),
-            &inventory.groups,
-        ),
+        cluster: vitals(cluster_before, inventory.counts(), &inventory.groups),
         groups: inventory.groups.iter().map(group_status).collect(),
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use holdfast_model::{Labels, Name, Node, Resource, Taint, Variant, well_known};
+use holdfast_placement::capacity::is_state_taint;
 
 use crate::{GroupSpec, Input};
 
@@ -21,6 +22,8 @@ const POOL_LABELS: [&str; 11] = [
     "hypershift.openshift.io/nodePool",
     "machine.openshift.io/cluster-api-machineset",
 ];
+/// The prefix of Karpenter's labels and taints.
+const KARPENTER: &str = "karpenter.sh/";
 const DOKS_POOL_ID: &str = "doks.digitalocean.com/node-pool-id";
 const CONTROL_PLANE_LABELS: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
@@ -42,9 +45,8 @@ pub(super) fn pools(input: &Input) -> Vec<Pool> {
     for node in nodes.into_values() {
         let naming = |label| Some((label, node.meta.labels.get(label).filter(|name| !name.is_empty())?));
         if let Some((label, name)) = POOL_LABELS.into_iter().find_map(naming) {
-            let pool =
-                pools.entry(name).or_insert_with(|| Pool { name: name.clone(), label, nodes: Vec::new() });
-            pool.nodes.push(node.clone());
+            let empty = || Pool { name: name.clone(), label, nodes: Vec::new() };
+            pools.entry(name).or_insert_with(empty).nodes.push(node.clone());
         }
     }
     pools.into_values().collect()
@@ -52,13 +54,12 @@ pub(super) fn pools(input: &Input) -> Vec<Pool> {
 
 impl Pool {
     pub(super) fn is_karpenters(&self) -> bool {
-        self.label.starts_with("karpenter.sh/")
+        self.label.starts_with(KARPENTER)
     }
 
     pub(super) fn is_control_plane(&self) -> bool {
-        self.nodes
-            .iter()
-            .any(|node| CONTROL_PLANE_LABELS.iter().any(|label| node.meta.labels.get(label).is_some()))
+        let has_label = |label: &&str| self.nodes.iter().any(|node| node.meta.labels.get(label).is_some());
+        CONTROL_PLANE_LABELS.iter().any(has_label)
     }
 
     pub(super) fn is_on_aws(&self) -> bool {
@@ -98,7 +99,9 @@ impl Pool {
             key != well_known::HOSTNAME && nodes().all(|node| node.meta.labels.get(key) == Some(value))
         };
         let tells_zone = |key: &&Name| nodes().all(|node| node.meta.labels.get(key) == node.zone());
-        let taints = nodes().take(1).flat_map(|node| &node.taints).filter(|taint| !is_transient(taint));
+        let taints = nodes().take(1).flat_map(|node| &node.taints);
+        let lasting = taints.filter(|taint| !is_state_taint(taint, KARPENTER));
+        let zones: BTreeSet<Name> = nodes().filter_map(|node| node.zone().cloned()).collect();
         let is_on_all =
             |taint: &&Taint| nodes().all(|node| node.taints.iter().any(|other| other.is_like(taint)));
         let allocatables =
@@ -108,29 +111,12 @@ impl Pool {
         GroupSpec {
             members: self.members(),
             size: Some(self.nodes.len()),
-            zones: nodes()
-                .filter_map(|node| node.zone().cloned())
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .collect(),
+            zones: zones.into_iter().collect(),
             labels: labels().filter(is_shared).cloned().collect::<Labels>(),
             zone_labels: labels().map(|(key, _)| key).filter(tells_zone).cloned().collect(),
-            taints: taints.filter(is_on_all).map(|taint| Taint { added: None, ..taint.clone() }).collect(),
+            taints: lasting.filter(is_on_all).map(|taint| Taint { added: None, ..taint.clone() }).collect(),
             allocatable: smallest.cloned().unwrap_or_default(),
             ..GroupSpec::named(self.name.clone())
         }
     }
-}
-
-/// Whether the taint reflects a node's current state, so that a new node would not have it.
-fn is_transient(taint: &Taint) -> bool {
-    let prefixes = [
-        "node.kubernetes.io/",
-        "node.cloudprovider.kubernetes.io/",
-        "karpenter.sh/",
-        "status-taint.cluster-autoscaler.kubernetes.io/",
-    ];
-    prefixes.iter().any(|prefix| taint.key.starts_with(prefix))
-        || [well_known::DELETION_CANDIDATE, well_known::TO_BE_DELETED, well_known::SLOW_STARTS_TAINT]
-            .contains(&taint.key.as_str())
 }

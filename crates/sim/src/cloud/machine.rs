@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use holdfast_input::{GroupSpec, NeverRegister};
-use holdfast_model::{Key, Meta, Name, Node, Time, well_known};
+use holdfast_model::{Name, Node, Time};
+use holdfast_placement::capacity::new_node_meta;
 use holdfast_protocol::Attribution;
 use holdfast_protocol::cloud::{Instance, InstanceState};
 
@@ -91,11 +92,9 @@ impl Machine {
 }
 
 pub(crate) fn node(spec: &GroupSpec, name: &str, zone: Option<&Name>) -> Node {
-    let zone_keys = spec.zone_labels.iter().map(Name::as_str).chain([well_known::ZONE]);
-    let zone_labels = zone_keys.filter_map(|key| Some((key, zone?.as_str()))).collect();
-    let labels = spec.labels.with(well_known::HOSTNAME, name).merged(&zone_labels);
+    let zone_labels = spec.zone_labels.iter().filter_map(|key| Some((key.clone(), zone?.clone())));
     Node {
-        meta: Meta { labels, ..Meta::named(Key::global(name)) },
+        meta: new_node_meta(spec.labels.iter().cloned().chain(zone_labels), name, zone),
         taints: spec.taints.clone(),
         allocatable: spec.allocatable.clone(),
         capacity: spec.allocatable.clone(),

@@ -6,20 +6,23 @@ mod new_nodes;
 use std::sync::Arc;
 
 use holdfast_model::admission::quota::Quotas;
-use holdfast_model::{Change, Kind, Map, Meta, Name, Node, Object, Pod, Uid, well_known};
+use holdfast_model::{Change, Kind, Map, Meta, Name, Node, Object, Pod, Uid};
+use holdfast_placement::capacity::{is_unavailable, next_fit};
 use holdfast_placement::{Engine, Fit, NodeId, Rejection, Trial};
 
 pub(crate) use self::claims::single_node_claim;
-use self::new_nodes::NewNodes;
-use crate::check::cluster::{App, Cluster, HiddenAutoscaler};
+use self::new_nodes::Pool;
+use crate::check::cluster::{App, Cluster, Group, HiddenAutoscaler};
 
 /// A workload that can grow by this many pods is taken to reach any size.
 const MAX_NEW_PODS: usize = 2000;
 
 /// Works out how many pods of a workload the quotas and the nodes can take.
 pub(crate) struct Capacity<'s> {
-    cluster: &'s Cluster,
+    pub(crate) cluster: &'s Cluster,
     engine: Engine,
+    /// One for each node group.
+    pools: Vec<Pool>,
     /// By namespace.
     quotas: Map<Name, Quotas>,
 }
@@ -71,34 +74,24 @@ impl Shortage {
 
 impl<'s> Capacity<'s> {
     pub(crate) fn new(cluster: &'s Cluster) -> Self {
-        let mut engine = Engine::default();
-        for object in Kind::ALL.iter().flat_map(|kind| cluster.store.objects(*kind)) {
-            engine.put(object.clone());
-        }
+        let engine = cluster.engine();
+        let pool = |group: &Group| Pool::new(&engine, group.templates.iter(), group.headroom);
+        let pools = cluster.groups.iter().map(pool).collect();
         let mut quotas: Map<Name, Quotas> = Map::default();
         for quota in cluster.store.objects(Kind::ResourceQuota) {
             let tracked = quotas.entry(quota.meta().namespace().clone()).or_default();
             tracked.follow(&cluster.store, &creation(quota.clone()));
         }
-        Self { cluster, engine, quotas }
-    }
-
-    pub(crate) fn trial(&mut self) -> Trial<'_> {
-        self.engine.trial()
+        Self { cluster, engine, pools, quotas }
     }
 
     /// What keeps the workload from having this many pods, and then `surge` beside them.
-    pub(crate) fn shortage(
-        &mut self,
-        app: &App,
-        replicas: usize,
-        surge: Option<&Arc<Pod>>,
-    ) -> Option<Shortage> {
+    pub(crate) fn shortage(&mut self, app: &App, size: usize, surge: Option<&Arc<Pod>>) -> Option<Shortage> {
         let next = app.next.as_ref()?;
         let pods_from = |have: usize| {
-            let missing = replicas.saturating_sub(have);
+            let missing = size.saturating_sub(have);
             // A rollout that is under way has its extra pod already.
-            let surge = if have <= replicas && missing <= MAX_NEW_PODS { surge } else { None };
+            let surge = if have <= size && missing <= MAX_NEW_PODS { surge } else { None };
             (have..).zip(std::iter::repeat_n(next, missing.min(MAX_NEW_PODS)).chain(surge))
         };
         let by_quota = self.in_quotas(&app.key.namespace, pods_from(app.pods.len()));
@@ -126,25 +119,30 @@ impl<'s> Capacity<'s> {
         if !self.cluster.knows_nodes {
             return None;
         }
-        let (mut trial, mut new_nodes) = (self.engine.trial(), NewNodes::of_groups(self.cluster));
+        let (mut trial, mut pools) = (self.engine.trial(), self.pools.clone());
         let (mut cursor, mut shortage, hidden) = (0, None, self.cluster.hidden_autoscaler);
         for (reached, pod) in pods {
             // A pod that names its node bypasses the scheduler.
             let fit = if pod.node.is_none() { trial.prepare(pod).ok()? } else { return None };
-            let mut node = next_node(&trial, &fit, &mut cursor)
-                .or_else(|| new_nodes.add_node_for(&mut trial, &fit))
+            // Full nodes are asked again only if the pods placed since can have opened them.
+            let nodes = trial.node_ids();
+            let found = next_fit(&trial.fast_filter(&fit), nodes, cursor, fit.depends_on_other_pods());
+            cursor = found.unwrap_or(nodes.len());
+            let mut node = found
+                .map(|index| nodes[index])
+                .or_else(|| pools.iter_mut().find_map(|pool| pool.add_node_for(&mut trial, &fit)))
                 .or_else(|| preempt_for(&mut trial, &fit));
             if node.is_none() && shortage.is_none() {
                 shortage = Some(diagnosed(&trial, &fit, reached));
                 if hidden != HiddenAutoscaler::None {
-                    new_nodes = NewNodes::without_bounds(&trial, &fit);
-                    node = new_nodes.add_node_for(&mut trial, &fit);
+                    pools = vec![Pool::without_bounds(&trial, &fit)];
+                    node = pools[0].add_node_for(&mut trial, &fit);
                 }
             }
             match node {
                 Some(node) => trial.place(&numbered(pod, reached), node),
                 // Its nodes may be of a group that has none just now.
-                None if hidden != HiddenAutoscaler::None && new_nodes.is_empty() => break,
+                None if hidden != HiddenAutoscaler::None && pools[0].templates.is_empty() => break,
                 None => return shortage,
             }
         }
@@ -152,29 +150,13 @@ impl<'s> Capacity<'s> {
     }
 }
 
-/// Whether the node takes no pods for a passing reason, which says nothing of how the cluster is set up.
-pub(crate) fn is_unavailable(node: &Node) -> bool {
-    node.is_cordoned() || !node.is_ready() || node.has_taint(well_known::SLOW_STARTS_TAINT)
-}
-
 fn creation(object: Object) -> Change {
     Change { before: None, after: Some(object) }
 }
 
 fn numbered(pod: &Pod, number: usize) -> Arc<Pod> {
-    Arc::new(Pod {
-        meta: Meta { uid: format!("replica {number}").into(), ..pod.meta.clone() },
-        ..pod.clone()
-    })
-}
-
-/// Goes on from the node that took the last pod, so that full nodes are not asked again for each.
-fn next_node<'e>(trial: &Trial<'e>, fit: &Fit<'e>, cursor: &mut usize) -> Option<NodeId> {
-    let nodes = trial.node_ids();
-    let again = if fit.depends_on_other_pods() { *cursor } else { 0 };
-    let found = (*cursor..nodes.len()).chain(0..again).find(|at| trial.fits(fit, nodes[*at]));
-    *cursor = found.unwrap_or(nodes.len());
-    found.map(|at| nodes[at])
+    let meta = Meta { uid: format!("replica {number}").into(), ..pod.meta.clone() };
+    Arc::new(Pod { meta, ..pod.clone() })
 }
 
 /// Takes the pods of lower priority off a node that then has room.
@@ -185,8 +167,8 @@ fn preempt_for<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>) -> Option<NodeId> {
     }
     trial.nodes_for(fit).into_iter().find(|node| {
         let pods = trial.node_info(*node).pods.iter().map(|pod_info| &pod_info.pod);
-        let victims: Vec<Uid> =
-            pods.filter(|pod| pod.priority() < priority).map(|pod| pod.uid().clone()).collect();
+        let lower = pods.filter(|pod| pod.priority() < priority);
+        let victims: Vec<Uid> = lower.map(|pod| pod.uid().clone()).collect();
         let make_room = |trial: &mut Trial<'e>| {
             victims.iter().for_each(|victim| trial.remove(victim));
             trial.check(fit, *node)

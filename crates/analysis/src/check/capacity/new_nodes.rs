@@ -2,61 +2,44 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Key, Map, Meta, Node, Pod, daemons_for, well_known};
-use holdfast_placement::{Fit, NodeId, Trial};
-
-use crate::check::cluster::{Cluster, Group};
-
-/// The nodes that an autoscaler can still add during one trial.
-pub(super) struct NewNodes(Vec<Pool>);
+use holdfast_model::{Map, Node};
+use holdfast_placement::capacity::{Headroom, NodeTemplate, new_node_meta};
+use holdfast_placement::{Engine, Fit, NodeId, Trial};
 
 /// A node group's templates, and how many more nodes it may have.
-struct Pool {
+#[derive(Clone)]
+pub(super) struct Pool {
     /// One for each zone.
-    templates: Vec<Arc<Node>>,
-    headroom: usize,
+    pub(super) templates: Arc<[NodeTemplate]>,
+    headroom: Headroom,
 }
 
-impl NewNodes {
-    pub(super) fn of_groups(cluster: &Cluster) -> Self {
-        let pool = |group: &Group| Pool { templates: group.templates.clone(), headroom: group.headroom };
-        Self(cluster.groups.iter().map(pool).collect())
+impl Pool {
+    pub(super) fn new<'n>(engine: &Engine, samples: impl Iterator<Item = &'n Arc<Node>>, max: usize) -> Self {
+        let template = |sample: &Arc<Node>| {
+            // A DaemonSet that selects the sample by its name does not run on a new node.
+            let meta = new_node_meta(sample.meta.labels.iter().cloned(), "a new node", None);
+            NodeTemplate::new(engine, Node { meta, ..Node::clone(sample) }, Vec::new())
+        };
+        Self { templates: samples.map(template).collect(), headroom: Headroom::of_nodes(max) }
     }
 
     /// Any number of nodes like those that could take the pod if they were empty.
     pub(super) fn without_bounds<'e>(trial: &Trial<'e>, fit: &Fit<'e>) -> Self {
         let suitable = trial.store().all::<Node>().filter(|node| fit.check_alone(node).is_ok());
-        let by_zone: Map<_, _> = suitable.map(|node| (node.zone(), node.clone())).collect();
-        Self(vec![Pool { templates: by_zone.into_values().collect(), headroom: usize::MAX }])
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.iter().all(|pool| pool.templates.is_empty())
+        let by_zone: Map<_, _> = suitable.map(|node| (node.zone(), node)).collect();
+        Self::new(trial, by_zone.into_values(), usize::MAX)
     }
 
     /// Adds a node with its daemons, if the pod then fits on it.
     pub(super) fn add_node_for<'e>(&mut self, trial: &mut Trial<'e>, fit: &Fit<'e>) -> Option<NodeId> {
-        self.0.iter_mut().filter(|pool| pool.headroom > 0).find_map(|pool| {
-            let mut suitable = pool.templates.iter().filter(|template| fit.check_alone(template).is_ok());
-            let added = suitable.find_map(|template| {
-                let add = |trial: &mut Trial<'e>| {
-                    let node = add_like(trial, template);
-                    trial.check(fit, node).map(|()| node)
-                };
-                trial.attempt(add).ok()
-            })?;
-            pool.headroom -= 1;
-            Some(added)
-        })
+        let suits = |node: &Node| self.headroom.nodes > 0 && fit.check_alone(node).is_ok();
+        let mut suitable = self.templates.iter().filter(|template| suits(&template.node));
+        let (added, template) = suitable.find_map(|template| {
+            let name = format!("new node {}", trial.node_ids().len()).into();
+            Some((template.launch_for(trial, fit, &name, None).ok()?, template))
+        })?;
+        self.headroom.take(template.node.size());
+        Some(added)
     }
-}
-
-fn add_like(trial: &mut Trial<'_>, template: &Node) -> NodeId {
-    let name = format!("new node {}", trial.node_ids().len());
-    let labels = template.meta.labels.with(well_known::HOSTNAME, &name);
-    let node = Node { meta: Meta { labels, ..Meta::named(Key::global(&name)) }, ..template.clone() };
-    let daemons: Vec<Arc<Pod>> = daemons_for(trial.store(), &node).map(Arc::new).collect();
-    let id = trial.put_node(node.into());
-    daemons.iter().for_each(|daemon| trial.place(daemon, id));
-    id
 }

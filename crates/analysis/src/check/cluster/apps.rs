@@ -89,9 +89,8 @@ pub(super) fn all_in(store: &Store, settings: &Settings, sources: &Sources) -> V
         next: None,
         revised: None,
     };
-    for workload in
-        store.workloads().filter(|workload| store.owner_of(&workload.meta).is_none() && !is_over(workload))
-    {
+    let unowned = store.workloads().filter(|workload| store.owner_of(&workload.meta).is_none());
+    for workload in unowned.filter(|workload| !is_over(workload)) {
         let name = name_of(workload);
         apps.entry(name).or_insert_with_key(|name| blank(name, Some(workload))).replicas += workload.wanted();
     }
@@ -156,14 +155,12 @@ impl<'a> Admission<'a> {
 
     fn pod_of(&mut self, app: &App, hash: Option<&str>) -> Option<Arc<Pod>> {
         let workload = app.workload.as_ref()?;
-        let template = &workload.template;
+        let (template, labels) = (&workload.template, &workload.template.labels);
         let mut spec = with_defaults(self.store, &app.key.namespace, PodSpec::clone(&template.spec));
         spec.volumes.retain(|volume| is_shared(volume, workload));
         self.pods_made += 1;
         let meta = Meta {
-            labels: hash.map_or(template.labels.clone(), |hash| {
-                template.labels.with(well_known::TEMPLATE_HASH, hash)
-            }),
+            labels: hash.map_or(labels.clone(), |hash| labels.with(well_known::TEMPLATE_HASH, hash)),
             owner: Some(workload.as_owner()),
             ..Meta::named(app.key.sibling(&format!("new pod {}", self.pods_made)))
         };

@@ -15,6 +15,7 @@ use holdfast_model::{
     Budget, Key, Kind, Map, Meta, Name, Node, Object, Pod, PriorityClass, Set, Store, Time, Variant,
     well_known,
 };
+use holdfast_placement::Engine;
 use holdfast_protocol::settings::GRACE;
 use holdfast_protocol::{Assumption, Loops, Policy, Rule, Settings, Topic};
 use holdfast_sim::{Options, Simulation, new_nodes};
@@ -71,9 +72,8 @@ impl Cluster {
         let nodes = || input.objects.iter().filter_map(|object| Node::within(&object.value));
         let is_in_a_cloud = nodes().any(|node| is_cloud_node(node));
         let has_karpenter = nodes().any(|node| node.meta.labels.get(KARPENTER_POOL).is_some());
-        let own_groups = input.node_groups.iter().filter(|group| !group.is_of_other_cluster);
-        let specs: Map<Name, GroupSpec> =
-            own_groups.map(|group| (group.name.clone(), group.clone())).collect();
+        let ours = input.node_groups.iter().filter(|group| !group.is_of_other_cluster);
+        let specs: Map<Name, GroupSpec> = ours.map(|group| (group.name.clone(), group.clone())).collect();
         remove_actions(&mut input);
         add_missing_priority_classes(&mut input);
         let options = Options {
@@ -87,11 +87,8 @@ impl Cluster {
 
         let group = |spec: &GroupSpec| {
             let state = report.groups.iter().find(|group| group.name == spec.name);
-            Group {
-                spec: spec.clone(),
-                templates: new_nodes(spec).map(Arc::new).collect(),
-                headroom: state.map_or(0, |group| group.max.saturating_sub(group.target)),
-            }
+            let headroom = state.map_or(0, |group| group.max.saturating_sub(group.target));
+            Group { spec: spec.clone(), templates: new_nodes(spec).map(Arc::new).collect(), headroom }
         };
         let groups: Vec<Group> = specs.values().map(group).collect();
         let (store, settings) = (report.cluster, simulation.settings().clone());
@@ -104,19 +101,15 @@ impl Cluster {
         assumptions
             .extend(refusals.map(|finding| Topic::Input.assume_of([&finding.object], &finding.message)));
         if !knows_nodes {
-            assumptions.push(
-                Topic::MissingObject.assume("Without the cluster's nodes, no rule judges where pods fit"),
-            );
+            let text = "Without the cluster's nodes, no rule judges where pods fit";
+            assumptions.push(Topic::MissingObject.assume(text));
         }
         let has_autoscaler = has_karpenter || apps.iter().any(|app| app.runs(Program::ClusterAutoscaler));
         let knows_bounds = !has_karpenter && groups.iter().any(|group| group.spec.bounds.is_some());
+        let targets = apps.iter().map(|app| (app.key.namespace.clone(), app.target()));
         Ok(Self {
             now: report.began + report.elapsed,
-            by_target: apps
-                .iter()
-                .enumerate()
-                .map(|(at, app)| ((app.key.namespace.clone(), app.target()), at))
-                .collect(),
+            by_target: targets.zip(0..).collect(),
             budgets: budgets::all_in(&store, &apps),
             store,
             settings,
@@ -131,6 +124,15 @@ impl Cluster {
             },
             assumptions,
         })
+    }
+
+    /// A placement engine that holds the cluster's objects.
+    pub(crate) fn engine(&self) -> Engine {
+        let mut engine = Engine::default();
+        for object in Kind::ALL.iter().flat_map(|kind| self.store.objects(*kind)) {
+            engine.put(object.clone());
+        }
+        engine
     }
 
     pub(crate) fn forecaster(&self) -> Forecaster<'_> {
@@ -149,15 +151,10 @@ impl Cluster {
 
 /// The other loops would evict pods and remove nodes, and so change what is to be judged.
 fn scheduler_alone(settings: &Settings, seed: u64) -> Box<dyn Loops> {
-    let enabled_loops = EnabledLoops {
-        scheduler_names: [well_known::DEFAULT_SCHEDULER, well_known::HOLDFAST_SCHEDULER]
-            .map(Name::new_static)
-            .into(),
-        node_lifecycle: false,
-        vertical: None,
-        autoscaler: false,
-    };
-    Box::new(Control::new(settings.clone(), enabled_loops, seed))
+    let names = [well_known::DEFAULT_SCHEDULER, well_known::HOLDFAST_SCHEDULER];
+    let scheduler_names = names.map(Name::new_static).into();
+    let loops = EnabledLoops { scheduler_names, node_lifecycle: false, vertical: None, autoscaler: false };
+    Box::new(Control::new(settings.clone(), loops, seed))
 }
 
 fn is_cloud_node(node: &Node) -> bool {
@@ -168,9 +165,8 @@ fn remove_actions(input: &mut Input) {
     input.node_groups.iter_mut().for_each(|group| group.rebalances = false);
     let Some(scenario) = &mut input.scenario else { return };
     if !scenario.steps.is_empty() {
-        input
-            .assumptions
-            .push(Topic::Scenario.assume("The scenario's settings count, but its steps are not taken"));
+        let text = "The scenario's settings count, but its steps are not taken";
+        input.assumptions.push(Topic::Scenario.assume(text));
     }
     scenario.steps.clear();
     scenario.expectations.clear();

@@ -50,11 +50,8 @@ impl Sources {
             let about = ObjectRef::cluster();
             settings.insert(name.clone(), Setting { value: value.clone(), about, is_sure: true });
         }
-        Self {
-            objects: dumped.into_iter().chain(manifests).map(entry).collect(),
-            groups: input.group_origins.clone(),
-            settings,
-        }
+        let objects = dumped.into_iter().chain(manifests).map(entry).collect();
+        Self { objects, groups: input.group_origins.clone(), settings }
     }
 
     pub(crate) fn origin(&self, kind: Kind, key: &Key) -> Option<&Origin> {

@@ -24,13 +24,9 @@ impl Cluster {
         active.filter_map(|autoscaler| {
             let app = self.target_of(autoscaler)?;
             let written = PodSpec::clone(&app.workload.as_ref()?.template.spec);
-            Some(Vpa {
-                cluster: self,
-                autoscaler,
-                about: self.sources.about(Kind::VerticalPodAutoscaler, &autoscaler.meta.key),
-                app,
-                spec: with_defaults(&self.store, &app.key.namespace, written),
-            })
+            let spec = with_defaults(&self.store, &app.key.namespace, written);
+            let about = self.sources.about(Kind::VerticalPodAutoscaler, &autoscaler.meta.key);
+            Some(Vpa { cluster: self, autoscaler, about, app, spec })
         })
     }
 }
@@ -48,12 +44,8 @@ impl Vpa<'_> {
         }
         let owner = self.app.workload.as_ref().map(|workload| workload.as_owner());
         let meta = Meta { owner, ..Meta::named(self.app.key.clone()) };
-        update_holds(
-            &self.cluster.store,
-            &self.cluster.settings,
-            &autoscaler,
-            &Pod { meta, spec: self.spec.clone().into(), ..Pod::default() },
-        )
+        let pod = Pod { meta, spec: self.spec.clone().into(), ..Pod::default() };
+        update_holds(&self.cluster.store, &self.cluster.settings, &autoscaler, &pod)
     }
 }
 

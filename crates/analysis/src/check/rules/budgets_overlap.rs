@@ -27,16 +27,13 @@ fn judge(cluster: &Cluster) -> Vec<Hazard> {
         }
     }
     let hazard = |(budgets, apps): (Vec<&Key>, Set<&String>)| {
-        cluster.sources.about(Kind::PodDisruptionBudget, budgets[0]).hazard(
-            Severity::Error,
-            format!(
-                "Budgets {} select the same pods, of {}. The Eviction API refuses such a pod, which blocks \
-                 every drain of its node",
-                some_of(budgets.iter().map(|key| &key.name)),
-                some_of(apps)
-            ),
-            "Delete all but one of the budgets, or narrow their selectors",
-        )
+        let (names, apps) = (some_of(budgets.iter().map(|key| &key.name)), some_of(apps));
+        let about = cluster.sources.about(Kind::PodDisruptionBudget, budgets[0]);
+        let message = format!(
+            "Budgets {names} select the same pods, of {apps}. The Eviction API refuses such a pod, which blocks \
+                 every drain of its node"
+        );
+        about.hazard(Severity::Error, message, "Delete all but one of the budgets, or narrow their selectors")
     };
     overlaps.into_iter().map(hazard).collect()
 }

@@ -59,11 +59,8 @@ fn hazard(cluster: &Cluster, length: Duration, usage: &Usage<'_>) -> Option<Haza
         None => format!("from their manifests or else from kube-apiserver's {flags}"),
     };
     let effect = if usage.flags.contains(UNREACHABLE_TOLERATION) {
-        format!(
-            "{} after their node's last heartbeat ({}, the first term being {GRACE})",
-            format_duration(grace.saturating_add(length)),
-            sum(grace, length)
-        )
+        let (total, sum) = (format_duration(grace.saturating_add(length)), sum(grace, length));
+        format!("{total} after their node's last heartbeat ({sum}, the first term being {GRACE})")
     } else {
         format!("{} after their node is tainted as not ready", format_duration(length))
     };

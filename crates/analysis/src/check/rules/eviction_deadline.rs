@@ -22,22 +22,18 @@ const REMEDY: &str = "To change it, set tolerationSeconds for node.kubernetes.io
 fn judge(cluster: &Cluster) -> Vec<Hazard> {
     let forecaster = cluster.forecaster();
     let movable = cluster.apps.iter().filter(|app| app.replicas > 0 && !app.stays_on_its_node());
-    movable
-        .filter(|app| app.sample_pods().next().is_some())
-        .map(|app| deadline(cluster, &forecaster, app))
-        .collect()
+    let with_pods = movable.filter(|app| app.sample_pods().next().is_some());
+    with_pods.map(|app| deadline(cluster, &forecaster, app)).collect()
 }
 
 fn deadline(cluster: &Cluster, forecaster: &Forecaster<'_>, app: &App) -> Hazard {
     let Some((pod, timer)) = first_evicted(app, &UNREACHABLE) else {
-        return app.about.hazard(
-            if app.is_replicated() { Severity::Warning } else { Severity::Info },
-            format!(
-                "Its pods tolerate {UNREACHABLE} for ever, so one on a silent node is not evicted or \
+        let severity = if app.is_replicated() { Severity::Warning } else { Severity::Info };
+        let message = format!(
+            "Its pods tolerate {UNREACHABLE} for ever, so one on a silent node is not evicted or \
                  replaced until the Node is deleted"
-            ),
-            REMEDY,
         );
+        return app.about.hazard(severity, message, REMEDY);
     };
     let [grace, toleration] = forecaster.terms(pod, &timer);
     // An unusual default has one finding of its own, and not one for each workload.

@@ -29,15 +29,11 @@ fn judge(cluster: &Cluster) -> Vec<Hazard> {
         };
         // In a cloud, it is usual that the nodes for the peak do not exist yet.
         let is_usual = shortage.is_unsure && shortage.kind == ShortageKind::Resources;
-        Some(about.hazard(
-            if is_usual { Severity::Info } else { Severity::Warning },
-            format!(
-                "maxReplicas is {most}, but {target} can have only {}. The next pod {}",
-                shortage.reached,
-                shortage.why()
-            ),
-            format!("Lower maxReplicas, or {}", shortage.remedy()),
-        ))
+        let severity = if is_usual { Severity::Info } else { Severity::Warning };
+        let (reached, why) = (shortage.reached, shortage.why());
+        let message =
+            format!("maxReplicas is {most}, but {target} can have only {reached}. The next pod {why}");
+        Some(about.hazard(severity, message, format!("Lower maxReplicas, or {}", shortage.remedy())))
     };
     cluster.apps.iter().filter_map(hazard).collect()
 }

@@ -21,7 +21,7 @@ fn judge(cluster: &Cluster) -> Vec<Hazard> {
         // The strategy of a stand-in is a guess.
         match &app.workload.as_ref().filter(|workload| !workload.template.is_guessed)?.strategy {
             Strategy::Deployment(Deployment { rolling: Some(rolling), .. }) => {
-                deployment(cluster, &mut capacity, app, *rolling)
+                deployment(&mut capacity, app, *rolling)
             }
             Strategy::DaemonSet(DaemonSet { rolling: Some(rolling), .. }) => daemon_set(app, *rolling),
             _ => None,
@@ -36,13 +36,9 @@ fn must_surge(rolling: RollingUpdate, replicas: usize) -> bool {
         && rolling.max_surge.rounded_up(replicas) > 0
 }
 
-fn deployment(
-    cluster: &Cluster,
-    capacity: &mut Capacity<'_>,
-    app: &App,
-    rolling: RollingUpdate,
-) -> Option<Hazard> {
+fn deployment(capacity: &mut Capacity<'_>, app: &App, rolling: RollingUpdate) -> Option<Hazard> {
     const NEEDS: &str = "maxUnavailable comes to 0, so a rollout needs one more pod first";
+    let cluster = capacity.cluster;
     let mut surge_at = |replicas: usize| {
         let surge = if must_surge(rolling, replicas) { app.revised.as_ref()? } else { return None };
         // A workload that does not even reach that size has a finding for that.
@@ -54,20 +50,15 @@ fn deployment(
     if let Some((message, remedy, shortage)) = surge_at(app.replicas) {
         let is_sure =
             !shortage.is_unsure && matches!(shortage.kind, ShortageKind::Quota | ShortageKind::Node);
-        return Some(app.about.hazard(
-            if is_sure { Severity::Error } else { Severity::Warning },
-            message,
-            remedy,
-        ));
+        let severity = if is_sure { Severity::Error } else { Severity::Warning };
+        return Some(app.about.hazard(severity, message, remedy));
     }
     if must_surge(rolling, app.replicas)
         && let Some(claim) = single_node_claim(cluster, app)
     {
-        return Some(app.about.hazard(
-            if claim.is_for_one_pod { Severity::Error } else { Severity::Warning },
-            format!("{NEEDS}. But the old pod holds {claim}"),
-            "Set strategy.type: Recreate",
-        ));
+        let severity = if claim.is_for_one_pod { Severity::Error } else { Severity::Warning };
+        let message = format!("{NEEDS}. But the old pod holds {claim}");
+        return Some(app.about.hazard(severity, message, "Set strategy.type: Recreate"));
     }
     let most = app.horizontal.as_ref()?.max_replicas as usize;
     let (message, remedy, _) = surge_at(most).filter(|(.., shortage)| !shortage.is_unsure)?;
@@ -78,13 +69,8 @@ fn daemon_set(app: &App, rolling: RollingUpdate) -> Option<Hazard> {
     if rolling.max_surge.rounded_up(1) == 0 {
         return None;
     }
-    let port = app.next.as_ref()?.spec.host_ports().next()?;
-    Some(app.about.hazard(
-        Severity::Error,
-        format!(
-            "With maxSurge, each new pod must start beside the old one, which holds host port {}",
-            port.port
-        ),
-        "Set maxSurge: 0 and maxUnavailable: 1",
-    ))
+    let port = app.next.as_ref()?.spec.host_ports().next()?.port;
+    let message =
+        format!("With maxSurge, each new pod must start beside the old one, which holds host port {port}");
+    Some(app.about.hazard(Severity::Error, message, "Set maxSurge: 0 and maxUnavailable: 1"))
 }

@@ -27,10 +27,9 @@ fn shadowing(pod: &Pod, taint: &Taint) -> Option<String> {
     let first = matching.next()?;
     // One without a key is still of use, for all the other taints.
     let hidden = matching.find(|later| !later.key.is_empty() && later.seconds != first.seconds)?;
+    let [hidden, first] = [hidden, first].map(length);
     Some(format!(
-        "Its toleration of {taint} {} never counts, because an earlier one matches too, and tolerates it {}",
-        length(hidden),
-        length(first)
+        "Its toleration of {taint} {hidden} never counts, because an earlier one matches too, and tolerates it {first}"
     ))
 }
 

@@ -2,7 +2,6 @@ use holdfast_model::{Kind, format_duration};
 use holdfast_protocol::Severity;
 
 use super::Rule;
-use crate::check::capacity::Capacity;
 use crate::check::cluster::{App, Cluster};
 use crate::check::domains::{Domain, pinnings};
 use crate::check::hazard::{Hazard, ObjectRef};
@@ -25,9 +24,8 @@ fn judge(cluster: &Cluster) -> Vec<Hazard> {
         return cluster.apps.iter().find(is_judged).map(|_| hazard).into_iter().collect();
     }
     let has_zones = Domain::Zone.count(cluster) > 1;
-    let pinnings = pinnings(cluster, &mut Capacity::new(cluster).trial());
-    let free =
-        cluster.apps.iter().zip(pinnings).filter_map(|(app, pinning)| pinning.is_none().then_some(app));
+    let apps = cluster.apps.iter().zip(pinnings(cluster));
+    let free = apps.filter_map(|(app, pinning)| pinning.is_none().then_some(app));
     free.filter(is_judged).filter_map(|app| hazard(cluster, app, has_zones)).collect()
 }
 

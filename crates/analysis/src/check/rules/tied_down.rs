@@ -1,5 +1,4 @@
 use super::Rule;
-use crate::check::capacity::Capacity;
 use crate::check::cluster::{App, Cluster};
 use crate::check::domains::{Pinning, pinnings};
 use crate::check::hazard::Hazard;
@@ -13,24 +12,20 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(cluster: &Cluster) -> Vec<Hazard> {
-    let pinnings = pinnings(cluster, &mut Capacity::new(cluster).trial());
-    cluster.apps.iter().zip(pinnings).filter_map(|(app, pinning)| Some(hazard(app, &pinning?))).collect()
+    let apps = cluster.apps.iter().zip(pinnings(cluster));
+    apps.filter_map(|(app, pinning)| Some(hazard(app, &pinning?))).collect()
 }
 
 fn hazard(app: &App, &Pinning { domain, name, by_volume }: &Pinning<'_>) -> Hazard {
     let noun = domain.noun();
     let (why, remedy) = if by_volume {
-        (
-            format!("its volume cannot be reached from another {noun}"),
-            format!(
-                "Run replicas in other {noun}s with volumes of their own, or use storage that spans {noun}s"
-            ),
-        )
+        let remedy = format!(
+            "Run replicas in other {noun}s with volumes of their own, or use storage that spans {noun}s"
+        );
+        (format!("its volume cannot be reached from another {noun}"), remedy)
     } else {
-        (
-            format!("no other {noun} suits its node selector, affinity, tolerations and size"),
-            format!("Widen its placement rules, or let another {noun} meet them"),
-        )
+        let why = format!("no other {noun} suits its node selector, affinity, tolerations and size");
+        (why, format!("Widen its placement rules, or let another {noun} meet them"))
     };
     app.about.warning(format!("The loss of {noun} {name} takes it to zero for good: {why}"), remedy)
 }

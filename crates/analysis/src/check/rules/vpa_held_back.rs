@@ -56,17 +56,12 @@ fn above_max_allowed(vpa: &Vpa<'_>) -> Option<Hazard> {
     pairs.find_map(|(recommendation, resource)| {
         let policy = vpa.autoscaler.policy_for(&recommendation.container);
         let needed = recommendation.uncapped.amount(resource).max(recommendation.target.amount(resource));
-        let most = policy
-            .max
-            .get(resource)
-            .filter(|most| policy.controls(resource) && (1..needed).contains(most))?;
-        let message = format!(
-            "Container {} of {} needs {} of {resource}, but maxAllowed is {}",
-            recommendation.container,
-            vpa.app.about.object,
-            resource.format(needed),
-            resource.format(most)
-        );
+        let is_too_low = |most: &_| policy.controls(resource) && (1..needed).contains(most);
+        let most = policy.max.get(resource).filter(is_too_low)?;
+        let (name, target) = (&recommendation.container, &vpa.app.about.object);
+        let [needed, most] = [needed, most].map(|amount| resource.format(amount));
+        let message =
+            format!("Container {name} of {target} needs {needed} of {resource}, but maxAllowed is {most}");
         Some(vpa.about.warning(message, "Raise maxAllowed, or find out why the container needs so much"))
     })
 }

@@ -11,7 +11,6 @@ use super::ScaleDown;
 use super::drain_plan::{DrainPlan, EvictionBatch, kept_by};
 use super::node_state::LimitReservation;
 use super::removal::AbortReason;
-use super::rules::check_volumes;
 use super::step::{RETRY_AFTER, RemovalStep};
 use super::unremovable::UnremovableReason;
 use crate::autoscaler::cluster_state::ClusterState;
@@ -41,8 +40,7 @@ impl RemovalStep<'_> {
             return Ok(());
         }
         self.check_group()?;
-        check_volumes(self.context.view.store(), &self.context.settings, self.node)
-            .map_err(AbortReason::Needed)?;
+        self.check_volumes()?;
 
         let victims: Vec<Arc<Pod>> =
             batch.iter().filter(|plan| !plan.begins_surge()).map(|plan| plan.pod.clone()).collect();
@@ -121,7 +119,7 @@ impl RemovalStep<'_> {
 
 impl ScaleDown {
     /// Handles the gate's answer to a reservation.
-    pub(in crate::autoscaler) fn on_reservation(
+    pub(crate) fn on_reservation(
         &mut self,
         cluster: &mut ClusterState,
         context: &LoopContext,

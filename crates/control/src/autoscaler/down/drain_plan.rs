@@ -10,7 +10,7 @@ use crate::autoscaler::stock;
 use crate::disruption::{Assessor, MAX_BATCH, Method, Objection, Plan};
 
 /// The plans for the pods that a drain would evict.
-pub(in crate::autoscaler) struct DrainPlan {
+pub(crate) struct DrainPlan {
     plans: Map<Uid, Plan>,
     /// The pods that are evicted without regard to the other replicas of their workload.
     unpaced: Vec<Uid>,
@@ -26,7 +26,7 @@ pub(super) struct EvictionBatch {
 }
 
 pub(super) fn kept_by(pod: &Pod, objection: Objection) -> UnremovableReason {
-    UnremovableReason::BlockedByPod(pod.meta.key.clone(), BlockingPodReason::Objection(objection))
+    BlockingPodReason::Objection(objection).of(pod)
 }
 
 impl DrainPlan {
@@ -43,11 +43,8 @@ impl DrainPlan {
                 stock::eviction_plan(pod)
             } else if is_expendable {
                 // An expendable pod needs no replacement.
-                assessor.check_pod(pod).map(|()| Plan {
-                    pod: pod.clone(),
-                    replacement: None,
-                    method: Method::Direct,
-                })
+                let plan = Plan { pod: pod.clone(), replacement: None, method: Method::Direct };
+                assessor.check_pod(pod).map(|()| plan)
             } else {
                 assessor.assess(pod, None)
             };
@@ -83,11 +80,8 @@ impl DrainPlan {
             if batch.plans.len() == room {
                 break;
             }
-            let turn = if self.unpaced.contains(plan.pod.uid()) {
-                Ok(())
-            } else {
-                assessor.take_turn(&plan.pod, MAX_BATCH)
-            };
+            let is_paced = !self.unpaced.contains(plan.pod.uid());
+            let turn = if is_paced { assessor.take_turn(&plan.pod, MAX_BATCH) } else { Ok(()) };
             match turn {
                 Ok(()) => batch.plans.push(plan),
                 Err(objection) => batch.waiting.push((plan.pod, objection)),

@@ -8,8 +8,7 @@ use holdfast_model::{Pod, Time};
 use holdfast_protocol::{Cause, Drain, Reason};
 
 use super::step::{RETRY_AFTER, RemovalStep};
-use crate::autoscaler::lifecycle_hooks;
-use crate::autoscaler::lifecycle_hooks::spares_daemons;
+use crate::autoscaler::lifecycle_hooks::{deadline, has_other_hook, is_open_ended};
 use crate::disruption::{Assessor, Method, Objection};
 use crate::gate;
 
@@ -19,10 +18,7 @@ const DELETE_LEAD: Duration = Duration::from_secs(5);
 impl RemovalStep<'_> {
     /// The machine goes whatever we do, so only budgets set the pace.
     pub(super) fn evict_for_cloud(&mut self, pods: &[Arc<Pod>]) {
-        let group = self.cluster.cloud.groups.get(self.state.group());
-        if !group.is_some_and(|group| {
-            lifecycle_hooks::is_open_ended(group, &self.state.settings, self.instance.id())
-        }) {
+        if !self.group().is_some_and(|group| is_open_ended(group, &self.state.settings, self.instance.id())) {
             self.delete_the_overdue(pods);
         }
         let (mut pods, assessor) = (pods.to_vec(), Assessor::of(self.context));
@@ -46,17 +42,17 @@ impl RemovalStep<'_> {
         let by_default = if self.removal.purpose == RemovalPurpose::Empty {
             settings.evicts_daemons_of_empty
         } else {
-            let is_spared = spares_daemons(self.cluster, self.context, self.state.group());
+            // Another program's hook may be waiting for a daemon's work, such as a backup.
+            let is_spared = self.context.settings.behaviour.autoscaler.guards_terminating_instances
+                && self.group().is_some_and(|group| has_other_hook(group, &self.context.settings.autoscaler));
             settings.evicts_daemons_of_drained.unwrap_or(!is_spared)
         };
         // A pod that tolerates the taint comes straight back, so pods newer than the removal are left.
         let is_due = |pod: &&Arc<Pod>| {
-            let hints = &pod.spec.hints;
+            let may_evict = pod.spec.hints.safe_to_evict != Some(SafeToEvict::No);
             pod.is_at_work()
                 && self.context.settings.namespaces.cover(&pod.meta)
-                && hints
-                    .evicts_as_daemon
-                    .unwrap_or(by_default && hints.safe_to_evict != Some(SafeToEvict::No))
+                && pod.spec.hints.evicts_as_daemon.unwrap_or(by_default && may_evict)
                 && pod.meta.created < Some(self.removal.began)
         };
         let daemons: Vec<Arc<Pod>> = pods.iter().filter(is_due).cloned().collect();
@@ -72,10 +68,8 @@ impl RemovalStep<'_> {
     }
 
     pub(super) fn cloud_deadline(&self) -> Time {
-        let deadline = |group: &Arc<_>| {
-            lifecycle_hooks::deadline(group, &self.state.settings, self.instance.id(), self.removal.began)
-        };
-        self.cluster.cloud.groups.get(self.state.group()).map_or(self.removal.began, deadline)
+        let began = self.removal.began;
+        self.group().map_or(began, |group| deadline(group, &self.state.settings, self.instance.id(), began))
     }
 
     /// Deletes the pods that a budget still holds near the cloud's deadline, so that they get their grace period.
@@ -96,14 +90,10 @@ impl RemovalStep<'_> {
 
     pub(super) fn send_eviction(&mut self, pod: &Arc<Pod>, method: &Method) {
         let by_default = self.context.settings.behaviour.autoscaler.default_max_grace_seconds;
-        let longest = self
-            .state
-            .settings
-            .max_grace_seconds
-            .or(by_default)
-            .map(|seconds| Duration::from_secs(seconds as u64));
-        let grace = longest
-            .filter(|longest| *longest < pod.spec.grace && self.removal.purpose != RemovalPurpose::Cloud);
+        let seconds = self.state.settings.max_grace_seconds.or(by_default);
+        let longest = seconds.map(|seconds| Duration::from_secs(seconds as u64));
+        let is_ours = self.removal.purpose != RemovalPurpose::Cloud;
+        let grace = longest.filter(|longest| is_ours && *longest < pod.spec.grace);
         let reason = self.reason(method);
         gate::evict(self.context, pod, reason, grace);
     }
@@ -114,8 +104,7 @@ impl RemovalStep<'_> {
         if self.removal.purpose != RemovalPurpose::Cloud {
             return Reason::ScaleDown(drain);
         }
-        let group = self.cluster.cloud.groups.get(self.state.group());
-        let departure = group.and_then(|group| group.departure_of(self.instance.id()));
+        let departure = self.group().and_then(|group| group.departure_of(self.instance.id()));
         Reason::CloudDrain(departure.map_or(Cause::Cloud, |departure| departure.reason.cause()), drain)
     }
 }

@@ -6,7 +6,7 @@ use holdfast_model::{Map, Name, Set};
 use holdfast_protocol::cloud::{CloudSnapshot, Instance, NodeGroup};
 
 use super::ScaleDown;
-use super::unremovable::UnremovableReason;
+use super::unremovable::{UnremovableReason, require};
 use crate::autoscaler::cluster_state::ClusterState;
 use crate::autoscaler::inventory::is_leaving;
 use crate::context::LoopContext;
@@ -14,7 +14,7 @@ use crate::context::LoopContext;
 /// A group's size, in all and by zone. A removal in progress may succeed or not, so each check assumes whichever is
 /// worse.
 #[derive(Clone)]
-pub(in crate::autoscaler) struct GroupSize {
+pub(crate) struct GroupSize {
     group: Arc<NodeGroup>,
     /// The size if every removal succeeds.
     size: usize,
@@ -26,8 +26,13 @@ pub(in crate::autoscaler) struct GroupSize {
 }
 
 impl ScaleDown {
+    /// Whether the cloud's listing leaves out a Ready node of the group.
+    pub(crate) fn has_unlisted_node(&self, group: &Name) -> bool {
+        self.node_states.values().any(|state| state.group() == group && state.unlisted_since.is_some())
+    }
+
     /// `except` is an instance whose own removal is in question.
-    pub(in crate::autoscaler) fn group_size(
+    pub(crate) fn group_size(
         &self,
         cluster: &ClusterState,
         context: &LoopContext,
@@ -53,16 +58,10 @@ impl ScaleDown {
         let behaviour = &context.settings.behaviour.autoscaler;
         let balances_zones = behaviour.keeps_zones_balanced && group.is_prone_to_rebalance();
         let is_awaited = present < group.target && !journal.is_some_and(|journal| journal.is_given_up);
-        let omits = present < group.target
-            && self
-                .node_states
-                .values()
-                .any(|state| state.note.group == group.name && state.unlisted_since.is_some());
+        let omits = present < group.target && self.has_unlisted_node(&group.name);
         let is_lost = |instance: &Instance| {
-            cluster
-                .node_deleted_at
-                .get(instance.id())
-                .is_some_and(|at| context.now < *at + CloudSnapshot::MAX_LAG)
+            let deleted_at = cluster.node_deleted_at.get(instance.id());
+            deleted_at.is_some_and(|at| context.now < *at + CloudSnapshot::MAX_LAG)
                 && !is_leaving(group, journal, instance)
         };
         let has_lost_one = group.instances.iter().any(is_lost);
@@ -83,46 +82,31 @@ impl ScaleDown {
 }
 
 impl GroupSize {
-    pub(in crate::autoscaler) fn check_minimum(&self) -> Result<(), UnremovableReason> {
-        if self.size > self.group.min {
-            Ok(())
-        } else {
-            Err(UnremovableReason::NodeGroupMinSizeReached {
-                group: self.group.name.clone(),
-                size: self.group.min,
-            })
-        }
+    pub(crate) fn check_minimum(&self) -> Result<(), UnremovableReason> {
+        let (group, size) = (self.group.name.clone(), self.group.min);
+        require(self.size > size, UnremovableReason::NodeGroupMinSizeReached { group, size })
     }
 
     /// Taking from a fullest zone is the only way never to leave two zones more than one apart.
-    pub(in crate::autoscaler) fn check_zones(&self, instance: &Instance) -> Result<(), UnremovableReason> {
+    pub(crate) fn check_zones(&self, instance: &Instance) -> Result<(), UnremovableReason> {
         let staying_in_zone = self.zones.get(&instance.zone).map_or(0, |(staying, _)| *staying);
-        let is_fullest = self
-            .zones
-            .iter()
-            .all(|(zone, (_, present))| *zone == instance.zone || *present <= staying_in_zone);
+        let mut others = self.zones.iter().filter(|(zone, _)| **zone != instance.zone);
+        let is_fullest = others.all(|(_, (_, present))| *present <= staying_in_zone);
         let is_abandoned = instance.zone.as_ref().is_some_and(|zone| !self.group.zones.contains(zone));
-        if !self.balances_zones || is_fullest || is_abandoned {
-            Ok(())
-        } else {
-            Err(UnremovableReason::ZoneImbalance { group: self.group.name.clone() })
-        }
+        let may_go = !self.balances_zones || is_fullest || is_abandoned;
+        require(may_go, UnremovableReason::ZoneImbalance { group: self.group.name.clone() })
     }
 
-    pub(in crate::autoscaler) fn check_stable(&self) -> Result<(), UnremovableReason> {
-        if self.is_resizing {
-            Err(UnremovableReason::GroupSizeMismatch { group: self.group.name.clone() })
-        } else {
-            Ok(())
-        }
+    pub(crate) fn check_stable(&self) -> Result<(), UnremovableReason> {
+        require(!self.is_resizing, UnremovableReason::GroupSizeMismatch { group: self.group.name.clone() })
     }
 
-    pub(in crate::autoscaler) fn check(&self, instance: &Instance) -> Result<(), UnremovableReason> {
+    pub(crate) fn check(&self, instance: &Instance) -> Result<(), UnremovableReason> {
         self.check_stable().and(self.check_zones(instance)).and(self.check_minimum())
     }
 
     /// Counts an instance whose removal has begun.
-    pub(in crate::autoscaler) fn take(&mut self, instance: &Instance) {
+    pub(crate) fn take(&mut self, instance: &Instance) {
         self.size = self.size.saturating_sub(1);
         if let Some((staying, _)) = self.zones.get_mut(&instance.zone) {
             *staying = staying.saturating_sub(1);

@@ -20,7 +20,6 @@ mod unremovable;
 
 use holdfast_model::{Map, Name, Set};
 
-pub(super) use self::group_size::GroupSize;
 pub(super) use self::node_state::NodeState;
 use self::notes::Notes;
 pub(super) use self::planner::ScaleDownPlanner;

@@ -17,27 +17,27 @@ use crate::autoscaler::schedule::WakeUp;
 const REWORDED_EVERY: Duration = Duration::from_secs(60);
 
 /// What the autoscaler knows of one node that is or was in a group.
-pub(in crate::autoscaler) struct NodeState {
+pub(crate) struct NodeState {
     /// What its annotation should say. The timer and the removal in it are the only copies.
-    pub(in crate::autoscaler) note: NodeNote,
-    pub(in crate::autoscaler) settings: Arc<AutoscalerSettings>,
+    pub(crate) note: NodeNote,
+    pub(crate) settings: Arc<AutoscalerSettings>,
     /// `None` while the cloud does not list it.
-    pub(in crate::autoscaler) instance: Option<Instance>,
+    pub(crate) instance: Option<Instance>,
     /// Another Node that names the same machine, and may be alive.
-    pub(in crate::autoscaler) duplicate: Option<Name>,
+    pub(crate) duplicate: Option<Name>,
     /// Its machine is being terminated, or has been.
-    pub(in crate::autoscaler) is_departing: bool,
+    pub(crate) is_departing: bool,
     /// Since when it has been Ready, with no word from the cloud of its machine.
-    pub(in crate::autoscaler) unlisted_since: Option<Time>,
+    pub(crate) unlisted_since: Option<Time>,
     /// The earliest time for a removal, if the timer ran out while we were not watching.
     pub(super) not_before: Time,
     worded: Option<Time>,
-    pub(in crate::autoscaler) progress: RemovalProgress,
+    pub(crate) progress: RemovalProgress,
 }
 
 /// How far a removal has come. It is worked out again after a restart.
 #[derive(Default)]
-pub(in crate::autoscaler) struct RemovalProgress {
+pub(crate) struct RemovalProgress {
     /// The pods that were there when it was decided.
     pub(super) expected: Set<Uid>,
     /// Since when the node has been seen with its taint.
@@ -52,7 +52,7 @@ pub(in crate::autoscaler) struct RemovalProgress {
     pub(super) next_try: Time,
     pub(super) next_evictions: Time,
     /// What the API or the cloud last refused, and why.
-    pub(in crate::autoscaler) refusal: Option<String>,
+    pub(crate) refusal: Option<String>,
     pub(super) evicted_daemons: Set<Uid>,
     pub(super) emptied_at: Option<Time>,
     /// The cloud may have the machine.
@@ -74,7 +74,7 @@ pub(super) enum Recheck {
 }
 
 impl NodeState {
-    pub(in crate::autoscaler) fn new(note: NodeNote, settings: Arc<AutoscalerSettings>) -> Self {
+    pub(crate) fn new(note: NodeNote, settings: Arc<AutoscalerSettings>) -> Self {
         Self {
             note,
             settings,
@@ -102,21 +102,18 @@ impl NodeState {
     }
 
     /// Whether its note gives this reason.
-    pub(in crate::autoscaler) fn is_kept_for(&self, reason: &UnremovableReason) -> bool {
+    pub(crate) fn is_kept_for(&self, reason: &UnremovableReason) -> bool {
         self.note.code == <&str>::from(reason) && self.note.unneeded_since.is_none()
     }
 
     /// Whether its removal can still be aborted.
-    pub(in crate::autoscaler) fn is_revocable(&self, cluster: &ClusterState) -> bool {
-        !self.is_departing
-            && self
-                .instance
-                .as_ref()
-                .is_some_and(|instance| !cluster.is_terminating(self.group(), instance.id()))
+    pub(crate) fn is_revocable(&self, cluster: &ClusterState) -> bool {
+        let is_unsent = |instance: &Instance| !cluster.is_terminating(self.group(), instance.id());
+        !self.is_departing && self.instance.as_ref().is_some_and(is_unsent)
     }
 
     /// Whether it is unneeded, and its removal has not begun.
-    pub(in crate::autoscaler) fn has_timer(&self) -> bool {
+    pub(crate) fn has_timer(&self) -> bool {
         self.note.unneeded_since.is_some() && self.note.removal.is_none()
     }
 
@@ -131,35 +128,28 @@ impl NodeState {
 
     /// The node may have been needed while we were not watching. So a deadline that passed meanwhile is put off by
     /// as long as it is overdue, up to a whole period.
-    pub(in crate::autoscaler) fn allow_for_outage(&mut self, node: &Node, watch_down_at: Time, now: Time) {
+    pub(crate) fn allow_for_outage(&mut self, node: &Node, watch_down_at: Time, now: Time) {
         let (_, period) = self.period(node);
-        if let Some(due) = self
-            .note
-            .unneeded_since
-            .map(|since| since + period)
-            .filter(|due| (watch_down_at..now).contains(due))
-        {
+        let due = self.note.unneeded_since.map(|since| since + period);
+        if let Some(due) = due.filter(|due| (watch_down_at..now).contains(due)) {
             self.not_before = (now + now.since(due).min(period)).rounded_up();
         }
         self.restart_progress(now);
     }
 
-    pub(in crate::autoscaler) fn expect(&mut self, now: Time, pods: impl Iterator<Item = Uid>) {
-        self.progress = RemovalProgress {
-            expected: pods.collect(),
-            advanced: (now, usize::MAX),
-            ..RemovalProgress::default()
-        };
+    pub(crate) fn expect(&mut self, now: Time, pods: impl Iterator<Item = Uid>) {
+        let (expected, advanced) = (pods.collect(), (now, usize::MAX));
+        self.progress = RemovalProgress { expected, advanced, ..RemovalProgress::default() };
     }
 
     /// Makes the removal wait and check again, as if it had just begun.
-    pub(in crate::autoscaler) fn restart_progress(&mut self, now: Time) {
+    pub(crate) fn restart_progress(&mut self, now: Time) {
         let expected = std::mem::take(&mut self.progress.expected);
         self.expect(now, expected.into_iter());
     }
 
     /// Puts the reason in the node's note. With `is_unneeded`, the node's timer runs.
-    pub(in crate::autoscaler) fn set_unremovable(
+    pub(crate) fn set_unremovable(
         &mut self,
         now: Time,
         reason: &UnremovableReason,
@@ -168,14 +158,8 @@ impl NodeState {
     ) {
         let since = is_unneeded.then(|| self.note.unneeded_since.unwrap_or(now.rounded_up()));
         let why = if is_unneeded { format!("it is unneeded, but {reason}") } else { reason.to_string() };
-        let note = NodeNote {
-            group: self.note.group.clone(),
-            why,
-            code: Name::new_static(reason.into()),
-            until: reason.until(),
-            unneeded_since: since,
-            removal: None,
-        };
+        let (group, code) = (self.note.group.clone(), Name::new_static(reason.into()));
+        let note = NodeNote { group, why, code, until: reason.until(), unneeded_since: since, removal: None };
         wake_up.set(note.until.filter(|until| now < *until));
         let is_same_in_kind = NodeNote { why: self.note.why.clone(), ..note.clone() } == self.note;
         if note != self.note
@@ -185,7 +169,7 @@ impl NodeState {
         }
     }
 
-    pub(in crate::autoscaler) fn group(&self) -> &Name {
+    pub(crate) fn group(&self) -> &Name {
         &self.note.group
     }
 }

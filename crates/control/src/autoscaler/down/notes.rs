@@ -18,7 +18,7 @@ const MAX_RETRY: Duration = Duration::from_secs(60);
 
 /// Tracks the nodes whose note, taints or cordon may need a write.
 #[derive(Default)]
-pub(in crate::autoscaler) struct Notes {
+pub(crate) struct Notes {
     /// The nodes that may differ from what was decided.
     dirty: Set<Name>,
     /// How often a node's write has failed, and when to try again.
@@ -26,21 +26,21 @@ pub(in crate::autoscaler) struct Notes {
 }
 
 impl Notes {
-    pub(in crate::autoscaler) fn review(&mut self, node: &Name) {
+    pub(crate) fn review(&mut self, node: &Name) {
         self.dirty.insert(node.clone());
     }
 
-    pub(in crate::autoscaler) fn are_written(&self) -> bool {
+    pub(crate) fn are_written(&self) -> bool {
         self.dirty.is_empty()
     }
 
-    pub(in crate::autoscaler) fn on_failure(&mut self, now: Time, node: &Name) {
+    pub(crate) fn on_failure(&mut self, now: Time, node: &Name) {
         let (failures, at) = self.retries.entry(node.clone()).or_default();
         *failures += 1;
         *at = now + backoff(*failures, FIRST_RETRY, MAX_RETRY);
     }
 
-    pub(in crate::autoscaler) fn write(
+    pub(crate) fn write(
         &mut self,
         context: &mut LoopContext,
         node_states: &Map<Name, NodeState>,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use holdfast_model::autoscaler::{GroupJournal, RemovalPurpose};
 use holdfast_model::text::counted;
 use holdfast_model::{Amount, Key, Name, Node, Pod, Resource, Resources, Set, Time, Uid, format_duration};
+use holdfast_placement::capacity::FirstFit;
 use holdfast_placement::{Engine, Trial};
 use holdfast_protocol::Settings;
 use holdfast_protocol::cloud::Instance;
@@ -16,10 +17,9 @@ use super::group_size::GroupSize;
 use super::node_state::NodeState;
 use super::rules::{Utilization, check_volumes};
 use super::simulation::{simulate_removal, simulate_removal_with_scores};
-use super::unremovable::UnremovableReason;
+use super::unremovable::{UnremovableReason, require};
 use crate::autoscaler::cluster_state::ClusterState;
-use crate::autoscaler::demand::is_movable;
-use crate::autoscaler::first_fit::FirstFit;
+use crate::autoscaler::demand::movable_pods;
 use crate::autoscaler::inventory::{InstanceStage, NodeInventory};
 use crate::disruption::Assessor;
 use crate::gate::{Allowances, Gate};
@@ -31,29 +31,29 @@ use crate::writes::Writes;
 const CANDIDATES_PER_DRAIN: usize = 30;
 
 /// What a scan has decided for one node.
-pub(in crate::autoscaler) enum Verdict {
+pub(crate) enum Verdict {
     Needed(UnremovableReason),
     Unneeded(UnremovableReason),
     Remove { why: String, pods: Vec<Uid> },
 }
 
 /// Decides, for one scan, which nodes are unneeded and which are removed.
-pub(in crate::autoscaler) struct ScaleDownPlanner<'a> {
-    pub(in crate::autoscaler) now: Time,
-    pub(in crate::autoscaler) settings: &'a Settings,
-    pub(in crate::autoscaler) gate: &'a Gate,
-    pub(in crate::autoscaler) cluster: &'a ClusterState,
-    pub(in crate::autoscaler) scale_down: &'a ScaleDown,
-    pub(in crate::autoscaler) inventory: &'a NodeInventory,
+pub(crate) struct ScaleDownPlanner<'a> {
+    pub(crate) now: Time,
+    pub(crate) settings: &'a Settings,
+    pub(crate) gate: &'a Gate,
+    pub(crate) cluster: &'a ClusterState,
+    pub(crate) scale_down: &'a ScaleDown,
+    pub(crate) inventory: &'a NodeInventory,
     /// One for each group of the inventory.
-    pub(in crate::autoscaler) group_sizes: Vec<GroupSize>,
+    pub(crate) group_sizes: Vec<GroupSize>,
     /// What stops every removal.
-    pub(in crate::autoscaler) cluster_wide_blocker: Option<UnremovableReason>,
-    pub(in crate::autoscaler) verdicts: Vec<(Name, Verdict)>,
+    pub(crate) cluster_wide_blocker: Option<UnremovableReason>,
+    pub(crate) verdicts: Vec<(Name, Verdict)>,
 }
 
 /// An underutilized node whose pods may all be evicted.
-pub(in crate::autoscaler) struct Candidate<'a> {
+pub(crate) struct Candidate<'a> {
     node: &'a Arc<Node>,
     instance: &'a Instance,
     state: &'a NodeState,
@@ -66,7 +66,7 @@ pub(in crate::autoscaler) struct Candidate<'a> {
 
 /// What the removals in progress, and those begun in this scan, use of the limits.
 #[derive(Default)]
-pub(in crate::autoscaler) struct RemovalsInProgress {
+pub(crate) struct RemovalsInProgress {
     removals: usize,
     drains: usize,
     pods: usize,
@@ -77,7 +77,7 @@ pub(in crate::autoscaler) struct RemovalsInProgress {
 
 impl<'a> ScaleDownPlanner<'a> {
     /// Finds the candidates. This needs the cluster as it is, before any trial.
-    pub(in crate::autoscaler) fn find_candidates(
+    pub(crate) fn find_candidates(
         &mut self,
         engine: &Engine,
         writes: &Writes,
@@ -86,18 +86,17 @@ impl<'a> ScaleDownPlanner<'a> {
         let zones = LazyCell::new(|| Zones::of(engine.store()));
         let allowances = &mut Allowances::new(self.gate, self.settings.behaviour.gate.budget_counting);
         let (mut candidates, mut in_progress) = (Vec::new(), RemovalsInProgress::default());
+        let is_staying = |node: &&Arc<Node>| !self.scale_down.leaving.contains(node.meta.name());
         self.inventory
             .staying_nodes()
-            .filter(|node| !self.scale_down.leaving.contains(node.meta.name()))
+            .filter(is_staying)
             .for_each(|node| in_progress.capacity.add(node.size()));
         for (index, group) in self.inventory.groups.iter().enumerate() {
             for (member, node) in group.nodes().filter(|(member, _)| member.stage != InstanceStage::Leaving) {
                 let Some(state) = self.scale_down.node_states.get(node.meta.name()) else { continue };
                 if let Some(removal) = &state.note.removal {
                     if !self.cluster.is_terminating(group.name(), member.instance.id()) {
-                        let pods =
-                            engine.pods_on(node.meta.name()).iter().map(|pod_info| pod_info.pod.clone());
-                        let pods: Vec<_> = pods.filter(|pod| is_movable(pod)).collect();
+                        let pods: Vec<_> = movable_pods(engine, node.meta.name()).cloned().collect();
                         in_progress.add(engine, &pods, removal.purpose == RemovalPurpose::Drain);
                     }
                     continue;
@@ -106,15 +105,12 @@ impl<'a> ScaleDownPlanner<'a> {
                 let is_new =
                     journal.is_some_and(|journal| journal.unregistered.contains_key(member.instance.id()));
                 let mut examine = || {
-                    if is_new && !node.is_ready() {
-                        return Err(UnremovableReason::Starting);
-                    }
+                    require(!is_new || node.is_ready(), UnremovableReason::Starting)?;
                     state.check(node)?;
                     // Without the node the brake might lift, and node lifecycle would evict from the others.
                     if self.settings.behaviour.autoscaler.respects_eviction_brake && !node.is_ready() {
-                        zones
-                            .brake_on(node, self.settings)
-                            .map_or(Ok(()), |brake| Err(UnremovableReason::EvictionBrake(brake)))?;
+                        let brake = zones.brake_on(node, self.settings);
+                        brake.map_or(Ok(()), |brake| Err(UnremovableReason::EvictionBrake(brake)))?;
                     }
                     let utilization =
                         Utilization::of(self.now, engine, node, (&state.settings, self.settings))?;
@@ -123,15 +119,8 @@ impl<'a> ScaleDownPlanner<'a> {
                     check_volumes(engine.store(), self.settings, node)?;
                     let drain_plan = DrainPlan::of(assessor, self.settings, &utilization.pods)?;
                     let short_of_replicas = drain_plan.check_replicas(assessor).err();
-                    Ok(Candidate {
-                        node,
-                        instance: &member.instance,
-                        state,
-                        group: index,
-                        utilization,
-                        drain_plan,
-                        short_of_replicas,
-                    })
+                    let (instance, group) = (&member.instance, index);
+                    Ok(Candidate { node, instance, state, group, utilization, drain_plan, short_of_replicas })
                 };
                 match examine() {
                     Ok(candidate) => candidates.push(candidate),
@@ -147,7 +136,7 @@ impl<'a> ScaleDownPlanner<'a> {
         (candidates, in_progress)
     }
 
-    pub(in crate::autoscaler) fn conclude(
+    pub(crate) fn conclude(
         mut self,
         trial: &mut Trial<'_>,
         first_fit: &mut FirstFit,
@@ -211,18 +200,14 @@ impl<'a> ScaleDownPlanner<'a> {
     ) -> Result<(), UnremovableReason> {
         let Candidate { node, instance, state, utilization: Utilization { pods, .. }, .. } = candidate;
         let (settings, group_size) = (&state.settings, &self.group_sizes[candidate.group]);
-        let require = |holds: bool, reason: UnremovableReason| if holds { Ok(()) } else { Err(reason) };
+
         group_size.check_minimum()?;
         group_size.check_zones(instance)?;
         let left = |resource| in_progress.capacity.amount(resource) - node.size().amount(resource);
-        require(
-            left(&Resource::Cpu) >= settings.cores_total.min as Amount * 1000,
-            UnremovableReason::MinimalResourceLimitExceeded { setting: "cores-total" },
-        )?;
-        require(
-            left(&Resource::Memory) >= (settings.memory_total.min as Amount) << 30,
-            UnremovableReason::MinimalResourceLimitExceeded { setting: "memory-total" },
-        )?;
+        let too_small = |setting| UnremovableReason::MinimalResourceLimitExceeded { setting };
+        let (cores, gibibytes) = (settings.cores_total.min as Amount, settings.memory_total.min as Amount);
+        require(left(&Resource::Cpu) >= cores * 1000, too_small("cores-total"))?;
+        require(left(&Resource::Memory) >= gibibytes << 30, too_small("memory-total"))?;
         if let Some(reason) = (candidate.drain_plan.unfinished.clone())
             .or(self.cluster_wide_blocker.clone())
             .or_else(|| self.longest_wait(candidate))
@@ -231,17 +216,12 @@ impl<'a> ScaleDownPlanner<'a> {
             return Err(reason);
         }
         group_size.check_stable()?;
-        require(
-            in_progress.removals < settings.max_removals,
-            UnremovableReason::Parallelism { setting: "max-scale-down-parallelism" },
-        )?;
+        let too_many = |setting| UnremovableReason::Parallelism { setting };
+        require(in_progress.removals < settings.max_removals, too_many("max-scale-down-parallelism"))?;
         if pods.is_empty() {
             return Ok(());
         }
-        require(
-            in_progress.drains < settings.max_drains,
-            UnremovableReason::Parallelism { setting: "max-drain-parallelism" },
-        )?;
+        require(in_progress.drains < settings.max_drains, too_many("max-drain-parallelism"))?;
         let mut budgets =
             pods.iter().flat_map(|pod| engine.store().budgets_of(pod)).map(|budget| &budget.meta.key);
         if let Some(budget) = budgets.find(|key| in_progress.budgets.contains(*key)) {
@@ -277,10 +257,8 @@ impl<'a> ScaleDownPlanner<'a> {
             UnremovableReason::ExpiredUnobserved { until: state.not_before },
             UnremovableReason::NotUnneededLongEnough { setting, length, until: since + length },
         ];
-        delays
-            .chain(timers)
-            .filter(|reason| reason.until() > Some(self.now))
-            .max_by_key(UnremovableReason::until)
+        let running = delays.chain(timers).filter(|reason| reason.until() > Some(self.now));
+        running.max_by_key(UnremovableReason::until)
     }
 
     fn explain(&self, Candidate { node, state, utilization, .. }: &Candidate<'_>) -> String {
@@ -307,8 +285,7 @@ impl RemovalsInProgress {
         self.removals += 1;
         self.drains += usize::from(is_drain);
         self.pods += pods.len();
-        self.budgets.extend(
-            pods.iter().flat_map(|pod| engine.store().budgets_of(pod)).map(|budget| budget.meta.key.clone()),
-        );
+        let budgets = pods.iter().flat_map(|pod| engine.store().budgets_of(pod));
+        self.budgets.extend(budgets.map(|budget| budget.meta.key.clone()));
     }
 }

@@ -12,7 +12,7 @@ use super::node_state::NodeState;
 use super::planner::Verdict;
 use super::unremovable::UnremovableReason;
 use crate::autoscaler::cluster_state::ClusterState;
-use crate::autoscaler::demand::{DeletingNode, is_movable};
+use crate::autoscaler::demand::{DeletingNode, movable_pods};
 use crate::autoscaler::inventory::GroupState;
 use crate::autoscaler::records;
 use crate::autoscaler::records::{emit_cluster_event, emit_event};
@@ -21,7 +21,7 @@ use crate::context::LoopContext;
 use crate::gate::check_pause;
 
 /// Why a removal is aborted.
-pub(in crate::autoscaler) enum AbortReason {
+pub(crate) enum AbortReason {
     Needed(UnremovableReason),
     /// The node is still unneeded, so its timer keeps running.
     Held(UnremovableReason),
@@ -29,7 +29,7 @@ pub(in crate::autoscaler) enum AbortReason {
 }
 
 impl ScaleDown {
-    pub(in crate::autoscaler) fn begin_removal(
+    pub(crate) fn begin_removal(
         &mut self,
         context: &mut LoopContext,
         node: &Node,
@@ -40,11 +40,8 @@ impl ScaleDown {
         let (now, name) = (context.now, node.meta.name());
         let Some(state) = self.node_states.get_mut(name) else { return };
         let cordoned = state.settings.cordons && !is_cordoned_by_others(node, &state.settings);
-        let event = if purpose == RemovalPurpose::Cloud {
-            AutoscalerEvent::CloudDrain
-        } else {
-            AutoscalerEvent::ScaleDown
-        };
+        let is_for_cloud = purpose == RemovalPurpose::Cloud;
+        let event = if is_for_cloud { AutoscalerEvent::CloudDrain } else { AutoscalerEvent::ScaleDown };
         let note = format!("marked the node as toBeDeleted/unschedulable: {why}");
         emit_event(context, event, node.reference(), note);
         state.note.removal = Some(Removal { began: now.rounded_up(), purpose, cordoned });
@@ -55,7 +52,7 @@ impl ScaleDown {
     }
 
     /// Returns whether the cloud may have the machine.
-    pub(in crate::autoscaler) fn drain_for_cloud(
+    pub(crate) fn drain_for_cloud(
         &mut self,
         cluster: &mut ClusterState,
         context: &mut LoopContext,
@@ -64,7 +61,7 @@ impl ScaleDown {
         node: &Node,
     ) -> bool {
         let (name, id) = (node.meta.name(), instance.id());
-        let has_pods = context.view.engine.pods_on(name).iter().any(|pod_info| is_movable(&pod_info.pod));
+        let has_pods = movable_pods(&context.view.engine, name).next().is_some();
         if cluster.is_terminating(group.name(), id) && !has_pods {
             return true;
         }
@@ -89,7 +86,7 @@ impl ScaleDown {
     }
 
     /// Aborts the node's removal. If none has begun, this only updates its note and its timer.
-    pub(in crate::autoscaler) fn abort_removal(
+    pub(crate) fn abort_removal(
         &mut self,
         cluster: &mut ClusterState,
         context: &mut LoopContext,
@@ -104,15 +101,7 @@ impl ScaleDown {
             AbortReason::Failed(why) => {
                 cluster.records.of(&group).scale_down_failed = Some(now);
                 let until = now + state.settings.delay_after_failure;
-                (
-                    UnremovableReason::Delay {
-                        setting: "scale-down-delay-after-failure",
-                        group: group.clone(),
-                        until,
-                    },
-                    false,
-                    Some(why),
-                )
+                (UnremovableReason::after_failure(&group, until), false, Some(why))
             }
         };
         state.set_unremovable(now, &reason, is_unneeded, &mut cluster.schedule.next_scan);
@@ -122,10 +111,8 @@ impl ScaleDown {
         self.notes.review(name);
         cluster.schedule.note_change(now);
         if was_going && let Some(node) = context.view.store().named::<Node>(name).cloned() {
-            let note = format!(
-                "the removal of {name} was called off: {}",
-                failure.clone().unwrap_or_else(|| reason.to_string())
-            );
+            let why = failure.clone().unwrap_or_else(|| reason.to_string());
+            let note = format!("the removal of {name} was called off: {why}");
             if failure.is_some()
                 && let Some(cloud) = cluster.cloud.groups.get(&group)
             {
@@ -136,27 +123,19 @@ impl ScaleDown {
     }
 
     /// Aborts every removal that can still be aborted, since no process may come to finish it.
-    pub(in crate::autoscaler) fn abort_all_removals(
-        &mut self,
-        cluster: &mut ClusterState,
-        context: &mut LoopContext,
-    ) {
+    pub(crate) fn abort_all_removals(&mut self, cluster: &mut ClusterState, context: &mut LoopContext) {
         let names: Vec<Name> = self.revocable_removals(cluster).cloned().collect();
         names.iter().for_each(|name| {
             self.abort_removal(cluster, context, name, AbortReason::Held(UnremovableReason::Stopping))
         });
     }
 
-    pub(in crate::autoscaler) fn revocable_removals(
-        &self,
-        cluster: &ClusterState,
-    ) -> impl Iterator<Item = &Name> {
-        self.leaving
-            .iter()
-            .filter(|name| self.node_states.get(*name).is_some_and(|state| state.is_revocable(cluster)))
+    pub(crate) fn revocable_removals(&self, cluster: &ClusterState) -> impl Iterator<Item = &Name> {
+        let is_revocable = |state: &NodeState| state.is_revocable(cluster);
+        self.leaving.iter().filter(move |name| self.node_states.get(*name).is_some_and(is_revocable))
     }
 
-    pub(in crate::autoscaler) fn on_terminated(
+    pub(crate) fn on_terminated(
         &mut self,
         cluster: &mut ClusterState,
         context: &mut LoopContext,
@@ -174,19 +153,14 @@ impl ScaleDown {
                     termination.is_confirmed = true;
                 }
                 if let Some((name, removal)) = name.zip(node.and_then(Node::removal)) {
-                    let event = if removal.purpose == RemovalPurpose::Empty {
-                        AutoscalerEvent::ScaleDownEmpty
-                    } else {
-                        AutoscalerEvent::ScaleDown
-                    };
+                    let is_empty = removal.purpose == RemovalPurpose::Empty;
+                    let event =
+                        if is_empty { AutoscalerEvent::ScaleDownEmpty } else { AutoscalerEvent::ScaleDown };
                     emit_cluster_event(context, event, format!("Scale-down: node {name} removed"));
                     context.observe(Observation::NodeRemoved(removal.purpose));
                 } else if node.is_none() {
-                    emit_cluster_event(
-                        context,
-                        AutoscalerEvent::DeleteUnregistered,
-                        format!("Removed unregistered node {}", instance.id()),
-                    );
+                    let note = format!("Removed unregistered node {}", instance.id());
+                    emit_cluster_event(context, AutoscalerEvent::DeleteUnregistered, note);
                 }
             }
             CloudReply::Busy(why) => {
@@ -199,32 +173,21 @@ impl ScaleDown {
                 journal.terminations.remove(instance.id());
                 journal.scale_down_failed = Some(now);
                 if let Some(name) = name {
-                    self.abort_removal(
-                        cluster,
-                        context,
-                        name,
-                        AbortReason::Failed(format!("the cloud refused to terminate its machine: {why}")),
-                    );
+                    let why = format!("the cloud refused to terminate its machine: {why}");
+                    self.abort_removal(cluster, context, name, AbortReason::Failed(why));
                 }
             }
         }
         cluster.schedule.note_change(now);
     }
 
-    pub(in crate::autoscaler) fn deleting_nodes(
-        &self,
-        cluster: &ClusterState,
-        engine: &Engine,
-    ) -> Vec<DeletingNode> {
+    pub(crate) fn deleting_nodes(&self, cluster: &ClusterState, engine: &Engine) -> Vec<DeletingNode> {
         let going =
             self.node_states.iter().filter(|(_, state)| state.is_departing || state.note.removal.is_some());
         let deleting_nodes = |(name, state): (&Name, &NodeState)| {
             let node = engine.store().named::<Node>(name)?.clone();
-            Some(DeletingNode {
-                node,
-                is_drained: self.leaving.contains(name),
-                is_revocable: state.is_revocable(cluster),
-            })
+            let (is_drained, is_revocable) = (self.leaving.contains(name), state.is_revocable(cluster));
+            Some(DeletingNode { node, is_drained, is_revocable })
         };
         let mut deleting_nodes: Vec<DeletingNode> = going.filter_map(deleting_nodes).collect();
         deleting_nodes.sort_by_key(|deleting| {
@@ -233,7 +196,7 @@ impl ScaleDown {
         deleting_nodes
     }
 
-    pub(in crate::autoscaler) fn apply_verdicts(
+    pub(crate) fn apply_verdicts(
         &mut self,
         cluster: &mut ClusterState,
         context: &mut LoopContext,
@@ -243,18 +206,12 @@ impl ScaleDown {
         let waits_for_limit = |(_, verdict): &(Name, Verdict)| matches!(verdict, Verdict::Unneeded(reason @ UnremovableReason::DisruptionLimit { .. }) if reason.until().is_some());
         context.gate.set_drain_waiting(now, verdicts.iter().any(waits_for_limit));
         for (name, verdict) in verdicts {
-            let (Some(state), Some(node)) =
-                (self.node_states.get_mut(&name), context.view.store().named::<Node>(&name).cloned())
-            else {
-                continue;
-            };
+            let Some(state) = self.node_states.get_mut(&name) else { continue };
+            let Some(node) = context.view.store().named::<Node>(&name).cloned() else { continue };
+            let next_scan = &mut cluster.schedule.next_scan;
             match verdict {
-                Verdict::Needed(reason) => {
-                    state.set_unremovable(now, &reason, false, &mut cluster.schedule.next_scan)
-                }
-                Verdict::Unneeded(reason) => {
-                    state.set_unremovable(now, &reason, true, &mut cluster.schedule.next_scan)
-                }
+                Verdict::Needed(reason) => state.set_unremovable(now, &reason, false, next_scan),
+                Verdict::Unneeded(reason) => state.set_unremovable(now, &reason, true, next_scan),
                 Verdict::Remove { why, pods } => {
                     let purpose = if pods.is_empty() { RemovalPurpose::Empty } else { RemovalPurpose::Drain };
                     self.begin_removal(context, &node, purpose, why, pods);
@@ -266,20 +223,14 @@ impl ScaleDown {
 }
 
 /// What stops every termination that we would choose to make.
-pub(in crate::autoscaler) fn cluster_wide_blocker(
+pub(crate) fn cluster_wide_blocker(
     cluster: &ClusterState,
     context: &LoopContext,
 ) -> Option<UnremovableReason> {
-    let pause = if context.settings.behaviour.autoscaler.obeys_disruption_limit {
-        check_pause(context.view.store()).err()
-    } else {
-        None
-    };
-    let journal = |error: &Name| UnremovableReason::Journal {
-        map: records::key(&context.settings),
-        error: error.clone(),
-    };
+    let obeys_limit = context.settings.behaviour.autoscaler.obeys_disruption_limit;
+    let pause = if obeys_limit { check_pause(context.view.store()).err() } else { None };
+    let journal = |error| UnremovableReason::Journal { map: records::key(&context.settings), error };
     (pause.map(UnremovableReason::Gate))
         .or(cluster.cloud.outage.clone().map(UnremovableReason::CloudDown))
-        .or(cluster.records.error().map(journal))
+        .or(cluster.records.error().cloned().map(journal))
 }

@@ -18,7 +18,7 @@ use crate::gate::Allowances;
 const REPLACING: [Kind; 4] = [Kind::ReplicaSet, Kind::ReplicationController, Kind::Job, Kind::StatefulSet];
 
 /// The utilization of a node that is under its threshold, and whose pods all pass the drain rules.
-pub(in crate::autoscaler) struct Utilization {
+pub(crate) struct Utilization {
     /// The pods that would have to be evicted.
     pub(super) pods: Vec<Arc<Pod>>,
     /// The requested share of the threshold's resource, in millionths.
@@ -28,7 +28,7 @@ pub(in crate::autoscaler) struct Utilization {
 
 impl Utilization {
     /// Budgets are left out, because what they allow changes with pods on other nodes.
-    pub(in crate::autoscaler) fn of(
+    pub(crate) fn of(
         now: Time,
         engine: &Engine,
         node: &Node,
@@ -42,10 +42,8 @@ impl Utilization {
         let counts_all = !(settings.ignores_daemons
             || settings.ignores_mirror_pods
             || engine.has_pods_below(settings.expendable_below));
-        let node_info = engine
-            .node_id(name)
-            .map(|id| engine.node_info(id))
-            .filter(|node_info| counts_all && node_info.is_settled());
+        let node_info = engine.node_id(name).map(|id| engine.node_info(id));
+        let node_info = node_info.filter(|node_info| counts_all && node_info.is_settled());
         let share_of = |resource: &Resource| {
             let added_up = || share(node, pods(), resource, settings);
             // If every pod counts, the engine already has the sum.
@@ -56,12 +54,9 @@ impl Utilization {
             debug_assert_eq!(share, added_up());
             share
         };
-        let shares = thresholds(node, settings)
-            .into_iter()
-            .map(|threshold| (share_of(&threshold.resource), threshold));
-        let Some((share, threshold)) = shares.max_by_key(|(share, _)| *share) else {
-            return Err(UnremovableReason::Starting);
-        };
+        let thresholds = thresholds(node, settings).into_iter();
+        let shares = thresholds.map(|threshold| (share_of(&threshold.resource), threshold));
+        let (share, threshold) = shares.max_by_key(|(share, _)| *share).ok_or(UnremovableReason::Starting)?;
         if share > threshold.millionths.into() {
             return Err(UnremovableReason::NotUnderutilized(threshold));
         }
@@ -69,8 +64,7 @@ impl Utilization {
             pods().map(|pod_info| pod_info.pod.clone()).filter(|pod| is_movable(pod)).collect();
         pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
         for pod in &pods {
-            check_pod(now, engine.store(), pod, settings, all)
-                .map_err(|blocker| UnremovableReason::BlockedByPod(pod.meta.key.clone(), blocker))?;
+            check_pod(now, engine.store(), pod, settings, all).map_err(|blocker| blocker.of(pod))?;
         }
         Ok(Self { pods, share, threshold })
     }
@@ -86,24 +80,19 @@ impl Utilization {
                 None if store.budgets_of(pod).count() > 1 => BlockingPodReason::TwoBudgets,
                 None => continue,
             };
-            return Err(UnremovableReason::BlockedByPod(pod.meta.key.clone(), blocker));
+            return Err(blocker.of(pod));
         }
         Ok(())
     }
 }
 
 /// Fails if the node's own disk holds the data of a claim, whether or not a pod uses it just now.
-pub(super) fn check_volumes(
-    store: &Store,
-    settings: &Settings,
-    node: &Node,
-) -> Result<(), UnremovableReason> {
-    if !settings.behaviour.autoscaler.keeps_local_volumes {
+pub(super) fn check_volumes(store: &Store, all: &Settings, node: &Node) -> Result<(), UnremovableReason> {
+    if !all.behaviour.autoscaler.keeps_local_volumes {
         return Ok(());
     }
-    let local = store
-        .all::<Volume>()
-        .filter(|volume| volume.is_local_to(node, store.all::<Node>().map(|node| &**node)));
+    let nodes = || store.all::<Node>().map(|node| &**node);
+    let local = store.all::<Volume>().filter(|volume| volume.is_local_to(node, nodes()));
     let mut claims = local.filter_map(|volume| store.get::<Claim>(&volume.claim.as_ref()?.0));
     // An ephemeral volume's claim goes with its pod in any case.
     match claims.find(|claim| !claim.meta.is_owned_by(Kind::Pod)) {
@@ -115,17 +104,13 @@ pub(super) fn check_volumes(
 /// On a node with GPUs, only they count.
 fn thresholds(node: &Node, settings: &AutoscalerSettings) -> Vec<Threshold> {
     let is_gpu = |(resource, amount): &(&Resource, Amount)| resource.name().ends_with("/gpu") && *amount > 0;
-    let (resources, setting, millionths) = match node.allocatable.iter().find(is_gpu) {
-        Some((gpu, _)) => {
-            (vec![gpu.clone()], "scale-down-gpu-utilization-threshold", settings.gpu_utilization_threshold)
-        }
-        None => (
-            vec![Resource::Memory, Resource::Cpu],
-            "scale-down-utilization-threshold",
-            settings.utilization_threshold,
-        ),
-    };
-    resources.into_iter().map(|resource| Threshold { resource, setting, millionths }).collect()
+    if let Some((gpu, _)) = node.allocatable.iter().find(is_gpu) {
+        let (setting, millionths) =
+            ("scale-down-gpu-utilization-threshold", settings.gpu_utilization_threshold);
+        return vec![Threshold { resource: gpu.clone(), setting, millionths }];
+    }
+    let (setting, millionths) = ("scale-down-utilization-threshold", settings.utilization_threshold);
+    [Resource::Memory, Resource::Cpu].map(|resource| Threshold { resource, setting, millionths }).into()
 }
 
 /// An ignored pod is subtracted from the node's allocatable as well as from the requests.
@@ -175,32 +160,24 @@ fn check_pod(
     let controller = owner.and_then(|workload| workload.stands_in_for()).or(pod.meta.owner.as_ref());
     let is_replaced =
         controller.is_some_and(|controller| REPLACING.iter().any(|kind| controller.kind == kind.name()));
-    let has_replicas = |kind| matches!(kind, Kind::ReplicaSet | Kind::ReplicationController);
-    match owner {
-        None if is_replaced && settings.skips_custom_controllers => return Err(BlockingPodReason::OwnerGone),
-        Some(workload)
-            if settings.skips_custom_controllers
-                && has_replicas(workload.kind())
-                && workload.wanted() < settings.min_replica_count =>
-        {
-            return Err(BlockingPodReason::FewReplicas);
-        }
-        Some(workload)
-            if workload.template.node.is_some() && workload.template.node == pod.node && checks_return =>
-        {
-            return Err(BlockingPodReason::Pinned);
-        }
-        _ => {}
+    let has_few_replicas = owner.is_some_and(|workload| {
+        matches!(workload.kind(), Kind::ReplicaSet | Kind::ReplicationController)
+            && workload.wanted() < settings.min_replica_count
+    });
+    let pinned_to = owner.and_then(|workload| workload.template.node.as_ref());
+    if settings.skips_custom_controllers && owner.is_none() && is_replaced {
+        return Err(BlockingPodReason::OwnerGone);
+    } else if settings.skips_custom_controllers && has_few_replicas {
+        return Err(BlockingPodReason::FewReplicas);
+    } else if checks_return && pinned_to.is_some() && pinned_to == pod.node.as_ref() {
+        return Err(BlockingPodReason::Pinned);
     }
     if matches!(hints.safe_to_evict, Some(SafeToEvict::Yes | SafeToEvict::OnCompletion)) {
         return Ok(());
     }
-    match controller {
-        None => return Err(BlockingPodReason::NoController),
-        Some(controller) if !is_replaced && settings.skips_custom_controllers => {
-            return Err(BlockingPodReason::CustomController(controller.kind.clone()));
-        }
-        Some(_) => {}
+    let controller = controller.ok_or(BlockingPodReason::NoController)?;
+    if !is_replaced && settings.skips_custom_controllers {
+        return Err(BlockingPodReason::CustomController(controller.kind.clone()));
     }
     if settings.skips_system_pods
         && pod.meta.namespace() == well_known::SYSTEM_NAMESPACE

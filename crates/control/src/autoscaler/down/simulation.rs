@@ -2,12 +2,12 @@
 
 use holdfast_model::Node;
 use holdfast_placement::Trial;
+use holdfast_placement::capacity::{EquivalenceGroup, FirstFit, equivalence_groups};
 use holdfast_protocol::Settings;
 
 use super::drain_plan::DrainPlan;
 use super::unremovable::{BlockingPodReason, UnremovableReason};
 use crate::autoscaler::demand::{is_movable, remove_movable_pods};
-use crate::autoscaler::first_fit::{EquivalenceGroup, FirstFit, equivalence_groups};
 use crate::autoscaler::taints::closed;
 use crate::disruption::{Method, surge};
 
@@ -23,10 +23,9 @@ pub(super) fn simulate_removal(
         let mut to_move = close(trial, settings, node, drain_plan)?;
         first_fit.place(trial, &mut to_move);
         let Some(pod) = to_move.first().map(|equivalent| &equivalent[0]) else { return Ok(()) };
-        let why = trial
-            .prepare(pod)
-            .map_or_else(|blocked| blocked.to_string(), |fit| trial.diagnose(&fit).to_string());
-        Err(UnremovableReason::BlockedByPod(pod.meta.key.clone(), BlockingPodReason::NoRoom(why)))
+        let fit = trial.prepare(pod);
+        let why = fit.map_or_else(|blocked| blocked.to_string(), |fit| trial.diagnose(&fit).to_string());
+        Err(BlockingPodReason::NoRoom(why).of(pod))
     })
 }
 
@@ -44,12 +43,8 @@ pub(super) fn simulate_removal_with_scores(
         trial.with_rollback(|trial| first_fit.place_as_scheduler(trial, &mut smallest_first));
         first_fit.place_as_scheduler(trial, &mut largest_first);
         let unlucky = smallest_first.iter().chain(&largest_first).next();
-        unlucky.map_or(Ok(()), |equivalent| {
-            Err(UnremovableReason::BlockedByPod(
-                equivalent[0].meta.key.clone(),
-                BlockingPodReason::DependsOnPlacementOrder,
-            ))
-        })
+        unlucky
+            .map_or(Ok(()), |equivalent| Err(BlockingPodReason::DependsOnPlacementOrder.of(&equivalent[0])))
     })
 }
 
@@ -80,10 +75,7 @@ fn close(
     }
     for pod in to_move.iter().map(|equivalent| &equivalent[0]) {
         if trial.prepare(pod).is_ok_and(|fit| trial.fits(&fit, id)) {
-            return Err(UnremovableReason::BlockedByPod(
-                pod.meta.key.clone(),
-                BlockingPodReason::WouldReturn,
-            ));
+            return Err(BlockingPodReason::WouldReturn.of(pod));
         }
     }
     Ok(to_move)

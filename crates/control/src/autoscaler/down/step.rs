@@ -8,7 +8,7 @@ use std::time::Duration;
 use holdfast_model::autoscaler::{Removal, RemovalPurpose};
 use holdfast_model::{Name, Node, Pod, Set, Time, Uid, format_duration, well_known};
 use holdfast_placement::PodInfo;
-use holdfast_protocol::cloud::Instance;
+use holdfast_protocol::cloud::{Instance, NodeGroup};
 use holdfast_protocol::{Action, Loop, Reply};
 
 use super::ScaleDown;
@@ -42,7 +42,7 @@ pub(super) struct RemovalStep<'a> {
 }
 
 impl ScaleDown {
-    pub(in crate::autoscaler) fn advance_removal(
+    pub(crate) fn advance_removal(
         &mut self,
         cluster: &mut ClusterState,
         awaiting_nodes: &Set<Uid>,
@@ -53,17 +53,10 @@ impl ScaleDown {
         let Some(mut state) = self.node_states.swap_remove(name) else { return };
         let mut outcome = Ok(());
         if let (Some(instance), Some(removal)) = (&state.instance.clone(), &state.note.removal.clone()) {
-            outcome = RemovalStep {
-                cluster,
-                scale_down: self,
-                awaiting_nodes,
-                context,
-                state: &mut state,
-                node: &node,
-                instance,
-                removal,
-            }
-            .take();
+            let (scale_down, state, node) = (&*self, &mut state, &node);
+            outcome =
+                RemovalStep { cluster, scale_down, awaiting_nodes, context, state, node, instance, removal }
+                    .take();
         }
         self.node_states.insert(name.clone(), state);
         if let Err(abort_reason) = outcome {
@@ -72,12 +65,9 @@ impl ScaleDown {
     }
 
     /// Handles the end of a fresh read of the node's pods. `reply` is `None` if a change to the node ended it.
-    pub(in crate::autoscaler) fn on_pods_checked(&mut self, now: Time, node: &Name, reply: Option<&Reply>) {
-        let Some(state) =
-            self.node_states.get_mut(node).filter(|state| state.progress.check == Some(Recheck::Asked))
-        else {
-            return;
-        };
+    pub(crate) fn on_pods_checked(&mut self, now: Time, node: &Name, reply: Option<&Reply>) {
+        let is_asked = |state: &&mut NodeState| state.progress.check == Some(Recheck::Asked);
+        let Some(state) = self.node_states.get_mut(node).filter(is_asked) else { return };
         state.progress.check = (reply == Some(&Reply::Done)).then_some(Recheck::PassedAt(now));
         if let Some(reply) = reply.filter(|reply| **reply != Reply::Done) {
             // The watch will bring the pod that the read has found.
@@ -101,10 +91,8 @@ impl RemovalStep<'_> {
         // A pod that the taint does not keep out would come back after each eviction, until the cloud's deadline.
         let closed_by = self.state.progress.closed_at.map(|at| at + self.state.settings.delay_after_taint);
         let has_returned = |pod: &Pod| !is_ours && closed_by.is_some_and(|by| pod.meta.created > Some(by));
-        let pods: Vec<Arc<Pod>> = pods
-            .map(|pod_info| pod_info.pod.clone())
-            .filter(|pod| !pod.mirror && !has_returned(pod))
-            .collect();
+        let pods = pods.map(|pod_info| &pod_info.pod);
+        let pods: Vec<Arc<Pod>> = pods.filter(|pod| !pod.mirror && !has_returned(pod)).cloned().collect();
         let movable: Vec<Arc<Pod>> = pods.iter().filter(|pod| is_movable(pod)).cloned().collect();
         let is_stopping =
             pods.iter().filter_map(|pod| overdue_at(pod)).max().is_some_and(|at| !self.has_come(at));
@@ -156,28 +144,20 @@ impl RemovalStep<'_> {
         state.check(self.node).map_err(AbortReason::Needed)?;
         let rules = (&*state.settings, &context.settings);
         Utilization::of(context.now, &context.view.engine, self.node, rules).map_err(AbortReason::Needed)?;
-        let cluster_wide_blocker = cluster_wide_blocker(self.cluster, context);
-        if let Some(reason @ (UnremovableReason::Gate(_) | UnremovableReason::Journal { .. })) =
-            cluster_wide_blocker
-        {
+        let blocker = cluster_wide_blocker(self.cluster, context);
+        if let Some(reason @ (UnremovableReason::Gate(_) | UnremovableReason::Journal { .. })) = blocker {
             return Err(AbortReason::Held(reason));
         }
         let timeout = state.settings.max_eviction_time.max(MIN_STEP_TIMEOUT);
         let stops_by = |pod_info: &PodInfo| overdue_at(&pod_info.pod).map(|at| at + MIN_STEP_TIMEOUT);
         let stopped_by = context.view.engine.pods_on(self.node.meta.name()).iter().filter_map(stops_by).max();
-        if self.has_come(
-            (state.progress.advanced.0 + state.settings.delay_after_taint + timeout)
-                .max(stopped_by.unwrap_or_default())
-                .max(state.progress.waits_until),
-        ) {
-            let last =
-                cluster_wide_blocker.map(|reason| reason.to_string()).or(self.state.progress.refusal.take());
+        let (advanced_at, waits_until) = (state.progress.advanced.0, state.progress.waits_until);
+        let stalled_at = advanced_at + state.settings.delay_after_taint + timeout;
+        if self.has_come(stalled_at.max(stopped_by.unwrap_or_default()).max(waits_until)) {
+            let last = blocker.map(|reason| reason.to_string()).or(self.state.progress.refusal.take());
             let cause = last.map(|why| format!("; {why}")).unwrap_or_default();
-            let waited = timeout.max(self.state.progress.waits_until.since(self.state.progress.advanced.0));
-            return Err(AbortReason::Failed(format!(
-                "it made no progress in {}{cause}",
-                format_duration(waited)
-            )));
+            let waited = format_duration(timeout.max(waits_until.since(advanced_at)));
+            return Err(AbortReason::Failed(format!("it made no progress in {waited}{cause}")));
         }
         Ok(())
     }
@@ -213,8 +193,7 @@ impl RemovalStep<'_> {
         let has_fresh_snapshot =
             self.removal.purpose == RemovalPurpose::Cloud || self.cluster.cloud.was_read_since(since);
         if has_fresh_snapshot
-            && (self.cluster.schedule.scanned_at < Some(since)
-                || self.cluster.schedule.scanned_at < self.cluster.cloud.changed_at())
+            && self.cluster.schedule.scanned_at < self.cluster.cloud.changed_at().max(Some(since))
         {
             self.cluster.schedule.next_scan.set(now);
         } else if has_fresh_snapshot && !self.context.writes.is_open(&self.node.meta.uid) {
@@ -242,8 +221,7 @@ impl RemovalStep<'_> {
             return Ok(());
         }
         let group_size = self.check_group()?;
-        check_volumes(self.context.view.store(), &self.context.settings, self.node)
-            .map_err(AbortReason::Needed)?;
+        self.check_volumes()?;
         self.state.progress.check = None;
         self.state.progress.next_try = self.context.now + RETRY_AFTER;
         match group_size.check_stable() {
@@ -257,15 +235,20 @@ impl RemovalStep<'_> {
         Ok(())
     }
 
+    /// `None` if the cloud does not list the node's group, or it is not this cluster's.
+    pub(super) fn group(&self) -> Option<&Arc<NodeGroup>> {
+        self.cluster.cloud.groups.get(self.state.group())
+    }
+
+    pub(super) fn check_volumes(&self) -> Result<(), AbortReason> {
+        check_volumes(self.context.view.store(), &self.context.settings, self.node)
+            .map_err(AbortReason::Needed)
+    }
+
     /// Whether its group can still do without it.
     pub(super) fn check_group(&self) -> Result<GroupSize, AbortReason> {
-        let group = self.state.group();
-        let cloud = self
-            .cluster
-            .cloud
-            .groups
-            .get(group)
-            .ok_or(AbortReason::Needed(UnremovableReason::Unlisted { group: group.clone() }))?;
+        let unlisted = UnremovableReason::Unlisted { group: self.state.group().clone() };
+        let cloud = self.group().ok_or(AbortReason::Needed(unlisted))?;
         let group_size =
             self.scale_down.group_size(self.cluster, self.context, cloud, Some(self.instance.id()));
         group_size.check_minimum().and(group_size.check_zones(self.instance)).map_err(AbortReason::Held)?;

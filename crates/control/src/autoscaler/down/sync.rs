@@ -13,13 +13,13 @@ use super::node_state::NodeState;
 use super::removal::AbortReason;
 use super::unremovable::UnremovableReason;
 use crate::autoscaler::cluster_state::ClusterState;
-use crate::autoscaler::demand::is_movable;
+use crate::autoscaler::demand::movable_pods;
 use crate::autoscaler::inventory::{InstanceStage, NodeInventory};
 use crate::autoscaler::records::emit_event;
 use crate::context::LoopContext;
 
 impl ScaleDown {
-    pub(in crate::autoscaler) fn on_node_gone(
+    pub(crate) fn on_node_gone(
         &mut self,
         cluster: &mut ClusterState,
         context: &mut LoopContext,
@@ -33,18 +33,13 @@ impl ScaleDown {
             if !state.is_departing && state.duplicate.is_none() {
                 cluster.node_deleted_at.insert(instance.into(), context.now);
             }
-            let lost = context
-                .view
-                .engine
-                .pods_on(name)
-                .iter()
-                .filter(|pod_info| pod_info.pod.node.is_some() && is_movable(&pod_info.pod));
+            let lost = movable_pods(&context.view.engine, name).filter(|pod| pod.node.is_some());
             context.gate.count_lost(context.now, lost.count());
         }
     }
 
     /// Updates the node states from the inventory. A new state resumes from the note on its node.
-    pub(in crate::autoscaler) fn sync_node_states(
+    pub(crate) fn sync_node_states(
         &mut self,
         cluster: &mut ClusterState,
         context: &mut LoopContext,
@@ -61,14 +56,8 @@ impl ScaleDown {
                 let purpose = state.note.removal.as_ref().map(|removal| removal.purpose);
                 let is_for_cloud = purpose == Some(RemovalPurpose::Cloud);
                 if is_for_cloud && !is_departing {
-                    self.abort_removal(
-                        cluster,
-                        context,
-                        name,
-                        AbortReason::Needed(UnremovableReason::GroupSizeMismatch {
-                            group: group.name().clone(),
-                        }),
-                    );
+                    let reason = UnremovableReason::GroupSizeMismatch { group: group.name().clone() };
+                    self.abort_removal(cluster, context, name, AbortReason::Needed(reason));
                 } else if is_departing && !(is_for_cloud && member.instance.state == InstanceState::Hooked) {
                     self.leaving.swap_remove(name);
                     cluster.drop_intent(group.name(), member.instance.id());
@@ -81,11 +70,8 @@ impl ScaleDown {
         for (node, _) in &inventory.ungrouped {
             let (name, id) = (node.meta.name(), node.instance_id().unwrap_or_default());
             let known = self.node_states.get(name).map(|state| &state.note).or(node.note.as_deref());
-            let Some((group, purpose)) =
-                known.map(|note| (note.group.clone(), note.removal.as_ref().map(|removal| removal.purpose)))
-            else {
-                continue;
-            };
+            let Some(note) = known else { continue };
+            let (group, purpose) = (note.group.clone(), note.removal.as_ref().map(|removal| removal.purpose));
             cluster.drop_intent(&group, id);
             let is_departing = purpose == Some(RemovalPurpose::Cloud)
                 || cluster.is_terminating(&group, id)
@@ -95,10 +81,8 @@ impl ScaleDown {
             state.duplicate = inventory.duplicates.get(name).cloned();
             let is_omitted = node.is_ready() && !state.is_departing && state.duplicate.is_none();
             state.unlisted_since = is_omitted.then(|| state.unlisted_since.unwrap_or(context.now));
-            let reason = state
-                .duplicate
-                .clone()
-                .map_or(UnremovableReason::Unlisted { group }, UnremovableReason::DuplicateProviderId);
+            let duplicate = state.duplicate.clone().map(UnremovableReason::DuplicateProviderId);
+            let reason = duplicate.unwrap_or(UnremovableReason::Unlisted { group });
             if state.is_departing {
                 self.leaving.swap_remove(name);
             } else if !state.is_kept_for(&reason) {
@@ -120,9 +104,9 @@ impl ScaleDown {
                 if resumes { node.scale_down_progress().and_then(|standing| standing.note) } else { None };
             let mut state = NodeState::new(stored.cloned().unwrap_or_default(), settings.clone());
             let purpose = state.note.removal.as_ref().map(|removal| removal.purpose);
-            let pods = context.view.engine.pods_on(node.meta.name()).iter().map(|pod_info| &pod_info.pod);
-            let expected = pods.filter(|pod| is_movable(pod) && purpose == Some(RemovalPurpose::Drain));
-            state.expect(context.now, expected.map(|pod| pod.uid().clone()));
+            let is_drain = purpose == Some(RemovalPurpose::Drain);
+            let expected = is_drain.then(|| movable_pods(&context.view.engine, node.meta.name()));
+            state.expect(context.now, expected.into_iter().flatten().map(|pod| pod.uid().clone()));
             state.allow_for_outage(node, Time::default(), context.now);
             if purpose.is_none() && !is_departing && node.has_taint(well_known::TO_BE_DELETED) {
                 let note = "removed the taint of a removal that was abandoned".to_owned();

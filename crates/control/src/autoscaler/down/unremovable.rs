@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use holdfast_model::text::counted;
-use holdfast_model::{Key, Name, Resource, Time, format_duration};
+use holdfast_model::{Key, Name, Pod, Resource, Time, format_duration};
 use holdfast_protocol::settings::MILLION;
 
 use crate::disruption::Objection;
@@ -12,104 +12,135 @@ use crate::gate::{GateRefusal, LimitWait};
 use crate::lifecycle::Brake;
 
 /// Why a node is not removed. Its text and its variant's name go into the node's note.
-#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-pub(in crate::autoscaler) enum UnremovableReason {
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, thiserror::Error)]
+pub(crate) enum UnremovableReason {
     // While one of these holds, the node is needed, and has no timer.
-    Unlisted {
-        group: Name,
-    },
-    Disabled {
-        setting: &'static str,
-    },
+    #[error("the cloud does not list its machine in group {group}")]
+    Unlisted { group: Name },
+    #[error("{setting} is false")]
+    Disabled { setting: &'static str },
+    #[error("it is annotated cluster-autoscaler.kubernetes.io/scale-down-disabled")]
     ScaleDownDisabledAnnotation,
+    #[error("node {0} has the same spec.providerID")]
     DuplicateProviderId(Name),
+    #[error("more nodes are unready than max-total-unready-percentage allows")]
     UnhealthyCluster,
+    #[error("it is still starting")]
     Starting,
+    #[error("its pods request more of its {} than {}", .0.resource, .0)]
     NotUnderutilized(Threshold),
+    #[error("pod {0} {1}")]
     BlockedByPod(Key, BlockingPodReason),
     /// The key is that of the volume's claim.
+    #[error("its own disk holds the volume of PersistentVolumeClaim {0}")]
     LocalVolume(Key),
+    #[error("it may only be cut off: {0}")]
     EvictionBrake(Brake),
-    NodeGroupMinSizeReached {
-        group: Name,
-        size: usize,
-    },
+    #[error("group {group} would fall below its minimum of {size}")]
+    NodeGroupMinSizeReached { group: Name, size: usize },
+    #[error("pod {0} turned out to need it")]
     NeededByPod(Key),
+    #[error("it is underused, but enough other nodes are ahead of it to be drained")]
     Queued,
 
     // While one of these holds, the node is unneeded, and its timer runs.
-    NotUnneededLongEnough {
-        setting: &'static str,
-        length: Duration,
-        until: Time,
-    },
-    ExpiredUnobserved {
-        until: Time,
-    },
-    Delay {
-        setting: &'static str,
-        group: Name,
-        until: Time,
-    },
+    #[error("its {setting} of {} has not run out", format_duration(*.length))]
+    NotUnneededLongEnough { setting: &'static str, length: Duration, until: Time },
+    #[error("its time ran out while holdfast was not looking, so it is watched for longer")]
+    ExpiredUnobserved { until: Time },
+    #[error("{setting} is running, for group {group}")]
+    Delay { setting: &'static str, group: Name, until: Time },
+    #[error("holdfast was stopped")]
     Stopping,
-    ZoneImbalance {
-        group: Name,
-    },
-    GroupSizeMismatch {
-        group: Name,
-    },
-    MinimalResourceLimitExceeded {
-        setting: &'static str,
-    },
+    #[error(
+        "without it the zones of group {group} would be uneven, and the cloud's zone rebalancing would \
+         terminate another node"
+    )]
+    ZoneImbalance { group: Name },
+    #[error("the machines that the cloud lists in group {group} do not match its target")]
+    GroupSizeMismatch { group: Name },
+    #[error("the cluster would fall below {setting}")]
+    MinimalResourceLimitExceeded { setting: &'static str },
+    #[error("the cloud cannot be read: {0}")]
     CloudDown(Name),
-    Journal {
-        map: Key,
-        error: Name,
-    },
+    #[error("a removal must be recorded in ConfigMap {map}, and {error}")]
+    Journal { map: Key, error: Name },
+    #[error("{0}")]
     Gate(GateRefusal),
-
-    DisruptionLimit {
-        pods: usize,
-        wait: LimitWait,
-    },
-    Parallelism {
-        setting: &'static str,
-    },
+    #[error("{}", limit_wait(*.pods, .wait))]
+    DisruptionLimit { pods: usize, wait: LimitWait },
+    #[error("it waits for its turn under {setting}")]
+    Parallelism { setting: &'static str },
+    #[error("another drain is drawing on PodDisruptionBudget {0}")]
     SharedBudget(Key),
 }
 
 /// A utilization threshold, with the resource that it applies to and the setting that it comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::autoscaler) struct Threshold {
+pub(crate) struct Threshold {
     pub(super) resource: Resource,
     pub(super) setting: &'static str,
     pub(super) millionths: u32,
 }
 
 /// Why a pod cannot be moved.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::autoscaler) enum BlockingPodReason {
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum BlockingPodReason {
+    #[error("is outside the namespaces that holdfast is confined to")]
     OtherNamespace,
+    #[error("has a controller that does not exist")]
     OwnerGone,
+    #[error("has fewer replicas than min-replica-count")]
     FewReplicas,
+    #[error("has no controller to replace it")]
     NoController,
+    #[error("belongs to a {0} (skip-nodes-with-custom-controller-pods)")]
     CustomController(Name),
-    System {
-        until: Time,
-    },
+    #[error("is a young system pod with no PodDisruptionBudget (skip-nodes-with-system-pods)")]
+    System { until: Time },
+    #[error("has the local volume {0} (skip-nodes-with-local-storage)")]
     LocalVolume(Name),
+    #[error("{0}")]
     Objection(Objection),
+    #[error("is under more than one PodDisruptionBudget, so the API will not evict it")]
     TwoBudgets,
+    #[error("has this node as the nodeName of its template")]
     Pinned,
+    #[error("tolerates the taint of a node that is being removed, and could come straight back")]
     WouldReturn,
+    #[error("would have nowhere to go: {}", .0.trim_end_matches('.'))]
     NoRoom(String),
     /// It has room only if the scheduler happens to place the others well.
+    #[error("could be left with nowhere to go, depending on where the scheduler puts the others")]
     DependsOnPlacementOrder,
 }
 
+pub(super) fn require(holds: bool, otherwise: UnremovableReason) -> Result<(), UnremovableReason> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+fn limit_wait(pods: usize, wait: &LimitWait) -> String {
+    let LimitWait::Spent { allowed, per, .. } = wait else {
+        return "resizes have waited longer for the DisruptionLimit".to_owned();
+    };
+    let (allowed, per, pods) = (counted(*allowed, "pod"), format_duration(*per), counted(pods, "pod"));
+    format!("the DisruptionLimit, of {allowed} in {per}, has no room for its {pods}")
+}
+
+impl BlockingPodReason {
+    /// Why the pod's node is kept.
+    pub(super) fn of(self, pod: &Pod) -> UnremovableReason {
+        UnremovableReason::BlockedByPod(pod.meta.key.clone(), self)
+    }
+}
+
 impl UnremovableReason {
+    pub(crate) fn after_failure(group: &Name, until: Time) -> Self {
+        Self::Delay { setting: "scale-down-delay-after-failure", group: group.clone(), until }
+    }
+
     /// When the reason ends, if time alone ends it.
-    pub(in crate::autoscaler) fn until(&self) -> Option<Time> {
+    pub(crate) fn until(&self) -> Option<Time> {
         match self {
             Self::NotUnneededLongEnough { until, .. }
             | Self::ExpiredUnobserved { until }
@@ -123,114 +154,8 @@ impl UnremovableReason {
     }
 }
 
-impl fmt::Display for UnremovableReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unlisted { group } => write!(f, "the cloud does not list its machine in group {group}"),
-            Self::Disabled { setting } => write!(f, "{setting} is false"),
-            Self::ScaleDownDisabledAnnotation => {
-                f.write_str("it is annotated cluster-autoscaler.kubernetes.io/scale-down-disabled")
-            }
-            Self::UnhealthyCluster => {
-                f.write_str("more nodes are unready than max-total-unready-percentage allows")
-            }
-            Self::DuplicateProviderId(other) => write!(f, "node {other} has the same spec.providerID"),
-            Self::Starting => f.write_str("it is still starting"),
-            Self::NotUnderutilized(threshold) => {
-                write!(f, "its pods request more of its {} than {threshold}", threshold.resource)
-            }
-            Self::BlockedByPod(pod, blocker) => write!(f, "pod {pod} {blocker}"),
-            Self::NodeGroupMinSizeReached { group, size } => {
-                write!(f, "group {group} would fall below its minimum of {size}")
-            }
-            Self::NeededByPod(pod) => write!(f, "pod {pod} turned out to need it"),
-            Self::Queued => {
-                f.write_str("it is underused, but enough other nodes are ahead of it to be drained")
-            }
-            Self::NotUnneededLongEnough { setting, length, .. } => {
-                write!(f, "its {setting} of {} has not run out", format_duration(*length))
-            }
-            Self::ExpiredUnobserved { .. } => {
-                f.write_str("its time ran out while holdfast was not looking, so it is watched for longer")
-            }
-            Self::Delay { setting, group, .. } => write!(f, "{setting} is running, for group {group}"),
-            Self::Stopping => f.write_str("holdfast was stopped"),
-            Self::LocalVolume(claim) => {
-                write!(f, "its own disk holds the volume of PersistentVolumeClaim {claim}")
-            }
-            Self::EvictionBrake(brake) => write!(f, "it may only be cut off: {brake}"),
-            Self::ZoneImbalance { group } => write!(
-                f,
-                "without it the zones of group {group} would be uneven, and the cloud's zone rebalancing would \
-                 terminate another node"
-            ),
-            Self::GroupSizeMismatch { group } => {
-                write!(f, "the machines that the cloud lists in group {group} do not match its target")
-            }
-            Self::MinimalResourceLimitExceeded { setting } => {
-                write!(f, "the cluster would fall below {setting}")
-            }
-            Self::CloudDown(why) => write!(f, "the cloud cannot be read: {why}"),
-            Self::Journal { map, error } => {
-                write!(f, "a removal must be recorded in ConfigMap {map}, and {error}")
-            }
-            Self::Gate(held) => held.fmt(f),
-
-            Self::DisruptionLimit { pods, wait: LimitWait::Spent { allowed, per, .. } } => write!(
-                f,
-                "the DisruptionLimit, of {} in {}, has no room for its {}",
-                counted(*allowed, "pod"),
-                format_duration(*per),
-                counted(*pods, "pod")
-            ),
-            Self::DisruptionLimit { wait: LimitWait::BehindResizes { .. }, .. } => {
-                f.write_str("resizes have waited longer for the DisruptionLimit")
-            }
-            Self::Parallelism { setting } => write!(f, "it waits for its turn under {setting}"),
-            Self::SharedBudget(budget) => {
-                write!(f, "another drain is drawing on PodDisruptionBudget {budget}")
-            }
-        }
-    }
-}
-
 impl fmt::Display for Threshold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.setting, f64::from(self.millionths) / f64::from(MILLION))
-    }
-}
-
-impl fmt::Display for BlockingPodReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::OtherNamespace => f.write_str("is outside the namespaces that holdfast is confined to"),
-            Self::OwnerGone => f.write_str("has a controller that does not exist"),
-            Self::FewReplicas => f.write_str("has fewer replicas than min-replica-count"),
-            Self::NoController => f.write_str("has no controller to replace it"),
-            Self::CustomController(kind) => {
-                write!(f, "belongs to a {kind} (skip-nodes-with-custom-controller-pods)")
-            }
-            Self::System { .. } => {
-                f.write_str("is a young system pod with no PodDisruptionBudget (skip-nodes-with-system-pods)")
-            }
-            Self::Objection(objection) => objection.fmt(f),
-            Self::LocalVolume(volume) => {
-                write!(f, "has the local volume {volume} (skip-nodes-with-local-storage)")
-            }
-
-            Self::TwoBudgets => {
-                f.write_str("is under more than one PodDisruptionBudget, so the API will not evict it")
-            }
-            Self::Pinned => f.write_str("has this node as the nodeName of its template"),
-            Self::WouldReturn => f.write_str(
-                "tolerates the taint of a node that is being removed, and could come straight back",
-            ),
-            Self::NoRoom(diagnosis) => {
-                write!(f, "would have nowhere to go: {}", diagnosis.trim_end_matches('.'))
-            }
-            Self::DependsOnPlacementOrder => f.write_str(
-                "could be left with nowhere to go, depending on where the scheduler puts the others",
-            ),
-        }
     }
 }

@@ -19,12 +19,11 @@ use holdfast_protocol::AutoscalerEvent;
 use holdfast_protocol::behaviour::autoscaler::UnfilledTarget;
 use holdfast_protocol::cloud::{CloudAction, CloudReply, CloudSnapshot, NodeGroup};
 
-use super::Instances;
+use super::{Instances, Reconciler};
 use crate::autoscaler::cluster_state::ClusterState;
-use crate::autoscaler::down::{ScaleDown, cluster_wide_blocker};
+use crate::autoscaler::down::cluster_wide_blocker;
 use crate::autoscaler::inventory::{GroupState, InstanceStage};
 use crate::autoscaler::termination::{SENT_WITHIN, shown_by};
-use crate::context::LoopContext;
 use crate::writes::DEADLINE;
 
 /// A refusal is most likely a missing permission, which a person must fix.
@@ -34,7 +33,7 @@ const MAX_PROTECTION_REFUSALS: u32 = 3;
 
 /// The calls that this process makes for one group's `TargetDecrease`.
 #[derive(Default)]
-pub(in crate::autoscaler) struct DecreaseCalls {
+pub(crate) struct DecreaseCalls {
     /// The last call, and when it may be repeated.
     last: Option<(CloudAction, Time)>,
     /// After a refusal, the target is left as it is until this time.
@@ -49,133 +48,11 @@ pub(in crate::autoscaler) struct DecreaseCalls {
 
 impl Instances {
     /// Whether a call is due once the journal has been written.
-    pub(in crate::autoscaler) fn awaits_journal(&self) -> bool {
+    pub(crate) fn awaits_journal(&self) -> bool {
         self.decreases.values().any(|calls| calls.awaits_journal)
     }
 
-    pub(super) fn decrease_target(
-        &mut self,
-        cluster: &mut ClusterState,
-        scale_down: &ScaleDown,
-        has_pending: bool,
-        context: &mut LoopContext,
-        group: &mut GroupState,
-    ) {
-        if context.settings.behaviour.autoscaler.unfilled_target != UnfilledTarget::ProtectAndDecrease {
-            return;
-        }
-        let (name, cloud) = (group.name().clone(), group.cloud.clone());
-        self.decreases.entry(name.clone()).or_default().awaits_journal = false;
-        let wanted = self.wanted_target(cluster, scale_down, has_pending, context, group);
-        let mut decrease = match cluster.records.of(&name).target_decrease.clone() {
-            Some(decrease) => decrease,
-            None if wanted.is_some() => {
-                let calls = &mut self.decreases[&name];
-                (calls.is_unsent, calls.protection_refusals) = (true, 0);
-                begin(context.now, &cloud)
-            }
-            None => return,
-        };
-        let is_protected = cloud.scale_in_protection.is_some();
-        // A listing that shows the protection proves nothing once we have begun to undo it. A provider without
-        // protection takes a difference, which is not safe to repeat.
-        let may_go_on =
-            decrease.phase != DecreasePhase::Restoring && (is_protected || self.decreases[&name].is_unsent);
-        let has_surplus = is_protected
-            && decrease.phase == DecreasePhase::Decreasing
-            && cloud.staying().count().min(cloud.max) > cloud.target;
-
-        let action = if may_go_on && let Some(to) = wanted {
-            Some(protect(&mut decrease, &cloud).unwrap_or(CloudAction::DecreaseTarget { to }))
-        } else if has_surplus {
-            if group.size <= cloud.max {
-                cluster.grow(context, group, 0);
-            }
-            None
-        } else if decrease.phase == DecreasePhase::Restoring || is_shown(cluster, context.now, &decrease) {
-            let action = restore(&decrease, &cloud);
-            if action.is_none() && is_shown(cluster, context.now, &decrease) {
-                cluster.records.of(&name).target_decrease = None;
-                return cluster.schedule.note_change(context.now);
-            }
-            decrease.phase = DecreasePhase::Restoring;
-            action
-        } else {
-            None
-        };
-        self.record_and_send(cluster, has_pending, context, &name, decrease, action);
-    }
-
-    /// What the target should be lowered to, if at all.
-    fn wanted_target(
-        &mut self,
-        cluster: &mut ClusterState,
-        scale_down: &ScaleDown,
-        has_pending: bool,
-        context: &LoopContext,
-        group: &GroupState,
-    ) -> Option<usize> {
-        let (now, name) = (context.now, group.name());
-        let journal = cluster.records.group(name)?;
-        let (short_since, to) = (journal.short_since?, group.staying().count().max(group.cloud.min));
-        if !journal.is_given_up || journal.asked_for.is_some() || to >= group.cloud.target {
-            return None;
-        }
-        let is_launching = group.members.iter().any(|member| member.stage == InstanceStage::Unregistered);
-        // An instance that the cloud leaves out cannot be protected.
-        let has_unlisted_node = scale_down
-            .node_states
-            .values()
-            .any(|state| state.group() == name && state.unlisted_since.is_some());
-        // While pods wait, the cloud's own retries get the time that a new node is allowed.
-        let timeout = if has_pending { group.settings.max_provision_time } else { Duration::ZERO };
-        let due = (short_since + timeout).max(self.decreases.get(name)?.refused_until);
-        let is_held = is_launching || has_unlisted_node || cluster_wide_blocker(cluster, context).is_some();
-        (!is_held && cluster.schedule.next_scan.has_come(now, due)).then_some(to)
-    }
-
-    /// Makes the call if it is due, but only once the journal has been saved.
-    fn record_and_send(
-        &mut self,
-        cluster: &mut ClusterState,
-        has_pending: bool,
-        context: &mut LoopContext,
-        group: &Name,
-        mut decrease: TargetDecrease,
-        action: Option<CloudAction>,
-    ) {
-        let (now, calls) = (context.now, self.decreases.entry(group.clone()).or_default());
-        let action = action.filter(|action| {
-            calls
-                .last
-                .as_ref()
-                .is_none_or(|(last, at)| last != action || cluster.schedule.next_scan.has_come(now, *at))
-        });
-        let lowers = matches!(action, Some(CloudAction::DecreaseTarget { .. }));
-        if lowers {
-            decrease.phase = DecreasePhase::Decreasing;
-        }
-        if action.is_some() && decrease.at + SENT_WITHIN < now {
-            decrease.at = now;
-        }
-        cluster.records.of(group).target_decrease = Some(decrease);
-        let Some(action) = action else { return };
-        calls.awaits_journal =
-            !cluster.records.is_stored(context, group, |journal| journal.target_decrease.clone());
-        if calls.awaits_journal {
-            return;
-        }
-        (calls.last, calls.is_unsent) = (Some((action.clone(), now + DEADLINE)), false);
-        cluster.schedule.next_scan.set(now + DEADLINE);
-        cluster.calls.send(context, group, action);
-        // The pods that wait would otherwise raise the target again at once.
-        if lowers && has_pending {
-            let why = cluster.records.of(group).backoff.as_ref().map(|backoff| backoff.why.clone());
-            cluster.back_off(context, group, AutoscalerEvent::ScaleUpTimedOut, why.unwrap_or_default());
-        }
-    }
-
-    pub(in crate::autoscaler) fn on_decrease_reply(
+    pub(crate) fn on_decrease_reply(
         &mut self,
         now: Time,
         group: &Name,
@@ -199,6 +76,105 @@ impl Instances {
         }
         if let Some((_, again_at)) = calls.last.as_mut().filter(|(last, _)| last == action) {
             *again_at = now + CloudSnapshot::MAX_LAG;
+        }
+    }
+}
+
+impl Reconciler<'_> {
+    pub(super) fn decrease_target(&mut self, group: &mut GroupState) {
+        if self.context.settings.behaviour.autoscaler.unfilled_target != UnfilledTarget::ProtectAndDecrease {
+            return;
+        }
+        let (name, cloud) = (group.name().clone(), group.cloud.clone());
+        self.instances.decreases.entry(name.clone()).or_default().awaits_journal = false;
+        let wanted = self.wanted_target(group);
+        let Self { instances, cluster, context, .. } = self;
+        let calls = &mut instances.decreases[&name];
+        let mut decrease = match cluster.records.of(&name).target_decrease.clone() {
+            Some(decrease) => decrease,
+            None if wanted.is_some() => {
+                (calls.is_unsent, calls.protection_refusals) = (true, 0);
+                begin(context.now, &cloud)
+            }
+            None => return,
+        };
+        let is_protected = cloud.scale_in_protection.is_some();
+        // A listing that shows the protection proves nothing once we have begun to undo it. A provider without
+        // protection takes a difference, which is not safe to repeat.
+        let may_go_on = decrease.phase != DecreasePhase::Restoring && (is_protected || calls.is_unsent);
+        let has_surplus = is_protected
+            && decrease.phase == DecreasePhase::Decreasing
+            && cloud.staying().count().min(cloud.max) > cloud.target;
+
+        let action = if may_go_on && let Some(to) = wanted {
+            Some(protect(&mut decrease, &cloud).unwrap_or(CloudAction::DecreaseTarget { to }))
+        } else if has_surplus {
+            if group.size <= cloud.max {
+                cluster.grow(context, group, 0);
+            }
+            None
+        } else if decrease.phase == DecreasePhase::Restoring || is_shown(cluster, context.now, &decrease) {
+            let action = restore(&decrease, &cloud);
+            if action.is_none() && is_shown(cluster, context.now, &decrease) {
+                cluster.records.of(&name).target_decrease = None;
+                return cluster.schedule.note_change(context.now);
+            }
+            decrease.phase = DecreasePhase::Restoring;
+            action
+        } else {
+            None
+        };
+        self.record_and_send(&name, decrease, action);
+    }
+
+    /// What the target should be lowered to, if at all.
+    fn wanted_target(&mut self, group: &GroupState) -> Option<usize> {
+        let Self { instances, cluster, scale_down, context, .. } = self;
+        let (now, name) = (context.now, group.name());
+        let journal = cluster.records.group(name)?;
+        let (short_since, to) = (journal.short_since?, group.staying().count().max(group.cloud.min));
+        if !journal.is_given_up || journal.asked_for.is_some() || to >= group.cloud.target {
+            return None;
+        }
+        let is_launching = group.members.iter().any(|member| member.stage == InstanceStage::Unregistered);
+        // An instance that the cloud leaves out cannot be protected.
+        let has_unlisted_node = scale_down.has_unlisted_node(name);
+        // While pods wait, the cloud's own retries get the time that a new node is allowed.
+        let timeout = if self.has_pending { group.settings.max_provision_time } else { Duration::ZERO };
+        let due = (short_since + timeout).max(instances.decreases.get(name)?.refused_until);
+        let is_held = is_launching || has_unlisted_node || cluster_wide_blocker(cluster, context).is_some();
+        (!is_held && cluster.schedule.next_scan.has_come(now, due)).then_some(to)
+    }
+
+    /// Makes the call if it is due, but only once the journal has been saved.
+    fn record_and_send(&mut self, group: &Name, mut decrease: TargetDecrease, action: Option<CloudAction>) {
+        let Self { instances, cluster, context, .. } = self;
+        let (now, calls) = (context.now, instances.decreases.entry(group.clone()).or_default());
+        let action = action.filter(|action| {
+            let repeated = calls.last.as_ref().filter(|(last, _)| last == action);
+            repeated.is_none_or(|(_, at)| cluster.schedule.next_scan.has_come(now, *at))
+        });
+        let lowers = matches!(action, Some(CloudAction::DecreaseTarget { .. }));
+        if lowers {
+            decrease.phase = DecreasePhase::Decreasing;
+        }
+        if action.is_some() && decrease.at + SENT_WITHIN < now {
+            decrease.at = now;
+        }
+        cluster.records.of(group).target_decrease = Some(decrease);
+        let Some(action) = action else { return };
+        calls.awaits_journal =
+            !cluster.records.is_stored(context, group, |journal| journal.target_decrease.clone());
+        if calls.awaits_journal {
+            return;
+        }
+        (calls.last, calls.is_unsent) = (Some((action.clone(), now + DEADLINE)), false);
+        cluster.schedule.next_scan.set(now + DEADLINE);
+        cluster.calls.send(context, group, action);
+        // The pods that wait would otherwise raise the target again at once.
+        if lowers && self.has_pending {
+            let why = cluster.records.of(group).backoff.as_ref().map(|backoff| backoff.why.clone());
+            cluster.back_off(context, group, AutoscalerEvent::ScaleUpTimedOut, why.unwrap_or_default());
         }
     }
 }

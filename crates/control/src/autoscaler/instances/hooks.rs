@@ -4,46 +4,38 @@ use std::time::Duration;
 
 use holdfast_model::Time;
 use holdfast_model::text::some_of;
+use holdfast_protocol::Rule;
 use holdfast_protocol::cloud::{CloudAction, Hook, InstanceState};
-use holdfast_protocol::{Finding, Rule};
 
-use super::Instances;
 use super::unregistered::PossibleNode;
-use crate::autoscaler::cluster_state::ClusterState;
-use crate::autoscaler::down::ScaleDown;
+use super::{Instances, Reconciler};
 use crate::autoscaler::inventory::GroupState;
-use crate::autoscaler::lifecycle_hooks::{has_other_hook, own_hook};
-use crate::context::LoopContext;
+use crate::autoscaler::lifecycle_hooks::{has_other_hook, named_hook};
 use crate::writes::DEADLINE;
 
 const MAX_BETWEEN_HEARTBEATS: Duration = Duration::from_secs(60);
 
 /// The next call about one instance's hook.
 #[derive(Clone, Copy)]
-pub(in crate::autoscaler) enum HookCall {
+pub(crate) enum HookCall {
     Heartbeat(Time),
     Completion(Time),
     None,
 }
 
 impl Instances {
-    pub(in crate::autoscaler) fn on_hook_ended(&mut self, instance: &str) {
+    pub(crate) fn on_hook_ended(&mut self, instance: &str) {
         self.hook_calls.insert(instance.into(), HookCall::None);
     }
+}
 
-    pub(super) fn serve_hooks(
-        &mut self,
-        cluster: &mut ClusterState,
-        scale_down: &mut ScaleDown,
-        context: &mut LoopContext,
-        group: &GroupState,
-        possible_node: Option<&PossibleNode>,
-        findings: &mut Vec<Finding>,
-    ) {
+impl Reconciler<'_> {
+    pub(super) fn serve_hooks(&mut self, group: &GroupState, possible_node: Option<&PossibleNode>) {
+        let Self { instances, cluster, scale_down, context, findings, .. } = self;
         if !context.settings.behaviour.autoscaler.guards_terminating_instances {
             return;
         }
-        let (now, name, hook) = (context.now, group.name(), own_hook(&group.cloud, &group.settings));
+        let (now, name, hook) = (context.now, group.name(), named_hook(&group.cloud, &group.settings));
         if hook.is_none() && !group.cloud.has_unknown_hooks && has_other_hook(&group.cloud, &group.settings) {
             let hooks = some_of(group.cloud.hooks.iter().map(|hook| &hook.name));
             let message = format!(
@@ -59,7 +51,7 @@ impl Instances {
                 None => possible_node.is_none(),
             };
             let Some(Hook { name: hook, heartbeat_timeout, .. }) = hook.cloned() else { continue };
-            let call = self.hook_calls.entry(instance.id().into()).or_insert(HookCall::Heartbeat(now));
+            let call = instances.hook_calls.entry(instance.id().into()).or_insert(HookCall::Heartbeat(now));
             if is_done && matches!(call, HookCall::Heartbeat(_)) {
                 *call = HookCall::Completion(now);
             }

@@ -16,8 +16,7 @@ use holdfast_protocol::{AutoscalerEvent, Finding, Rule};
 
 use self::decrease::DecreaseCalls;
 use self::hooks::HookCall;
-use self::unregistered::{possible_node, remove_long_unregistered, taint_late_nodes, track_new_instances};
-use self::warm_pool::take_back_reused;
+use self::unregistered::possible_node;
 use super::cloud::GroupClaim;
 use super::cluster_state::ClusterState;
 use super::down::ScaleDown;
@@ -51,7 +50,7 @@ fn needs_operator(group: &NodeGroup) -> impl Iterator<Item = Finding> {
     }))
 }
 
-/// The calls that keep each group's instances in order. A scan updates it through `reconcile`, and the cloud's
+/// The calls that keep each group's instances in order. A scan updates it through a `Reconciler`, and the cloud's
 /// replies do between scans.
 #[derive(Default)]
 pub(super) struct Instances {
@@ -63,189 +62,165 @@ pub(super) struct Instances {
     suspensions: Map<Name, Time>,
 }
 
-impl Instances {
+/// One scan's work on the instances of all groups.
+pub(super) struct Reconciler<'a> {
+    pub(super) instances: &'a mut Instances,
+    pub(super) cluster: &'a mut ClusterState,
+    pub(super) scale_down: &'a mut ScaleDown,
+    pub(super) context: &'a mut LoopContext,
+    pub(super) findings: &'a mut Vec<Finding>,
+    /// Some pods are pending.
+    pub(super) has_pending: bool,
+}
+
+impl Reconciler<'_> {
     /// Works out each group's upcoming nodes and size, and acts on instances that are late or leaving.
-    pub(super) fn reconcile(
-        &mut self,
-        cluster: &mut ClusterState,
-        scale_down: &mut ScaleDown,
-        has_pending: bool,
-        context: &mut LoopContext,
-        inventory: &mut NodeInventory,
-        is_healthy: bool,
-    ) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        find_omissions(cluster, scale_down, context, inventory, &mut findings);
-        for node in cluster.review_terminations(context) {
-            cluster.schedule.note_change(context.now);
-            scale_down
-                .node_states
-                .get_mut(&node)
-                .into_iter()
-                .for_each(|state| state.restart_progress(context.now));
+    pub(super) fn reconcile(&mut self, inventory: &mut NodeInventory, is_healthy: bool) {
+        let now = self.context.now;
+        self.find_omissions(inventory);
+        for node in self.cluster.review_terminations(self.context) {
+            self.cluster.schedule.note_change(now);
+            if let Some(state) = self.scale_down.node_states.get_mut(&node) {
+                state.restart_progress(now);
+            }
         }
         for group in &mut inventory.groups {
-            track_new_instances(cluster, context, group);
-            track_missing_instances(cluster, context, group);
-            taint_late_nodes(cluster, scale_down, context, group);
-            take_back_reused(cluster, scale_down, context, group);
-            let possible_node =
-                possible_node(cluster, group, inventory.without_provider_id.as_ref(), &inventory.ungrouped);
-            self.serve_hooks(cluster, scale_down, context, group, possible_node.as_ref(), &mut findings);
-            if cluster.cloud.outage.is_none() {
+            self.track_new_instances(group);
+            self.track_missing_instances(group);
+            self.taint_late_nodes(group);
+            self.take_back_reused(group);
+            let without_id = inventory.without_provider_id.as_ref();
+            let possible_node = possible_node(self.cluster, group, without_id, &inventory.ungrouped);
+            self.serve_hooks(group, possible_node.as_ref());
+            if self.cluster.cloud.outage.is_none() {
                 if is_healthy {
-                    remove_long_unregistered(
-                        cluster,
-                        scale_down,
-                        context,
-                        group,
-                        possible_node.as_ref(),
-                        &mut findings,
-                    );
+                    self.remove_long_unregistered(group, possible_node.as_ref());
                 }
-                self.decrease_target(cluster, scale_down, has_pending, context, group);
-                self.suspend_rebalancing(cluster, context, group);
+                self.decrease_target(group);
+                self.suspend_rebalancing(group);
             }
-            findings.extend(needs_operator(&group.cloud));
-            if !context.settings.autoscaler.suspends_rebalancing {
-                findings.extend(group.cloud.rebalancing_finding());
+            self.findings.extend(needs_operator(&group.cloud));
+            if !self.context.settings.autoscaler.suspends_rebalancing {
+                self.findings.extend(group.cloud.rebalancing_finding());
             }
-            cluster
-                .schedule
-                .next_scan
-                .set(backed_off(cluster.records.of(group.name()), context.now).map(|(_, until)| until));
+            let backoff = backed_off(self.cluster.records.of(group.name()), now);
+            self.cluster.schedule.next_scan.set(backoff.map(|(_, until)| until));
         }
+
+        let Self { instances, cluster, context, .. } = self;
         let is_listed = |id: &Name| cluster.cloud.groups.values().any(|group| group.instance(id).is_some());
-        self.hook_calls.retain(|instance, _| is_listed(instance));
-        self.decreases.retain(|group, _| cluster.cloud.groups.contains_key(group));
+        instances.hook_calls.retain(|instance, _| is_listed(instance));
+        instances.decreases.retain(|group, _| cluster.cloud.groups.contains_key(group));
         cluster.node_deleted_at.retain(|instance, _| is_listed(instance));
         // The record of a group that the cloud leaves out for a while must not be lost with it.
         let reset = context.settings.autoscaler.backoff_reset;
         cluster.records.journal.groups.retain(|name, journal| {
             let failed = journal.backoff.as_ref().map(|backoff| backoff.since);
-            let is_recent = [journal.scaled_up, journal.scaled_down, failed]
-                .into_iter()
-                .flatten()
-                .any(|at| context.now < at + reset);
+            let latest = journal.scaled_up.max(journal.scaled_down).max(failed);
+            let is_recent = latest.is_some_and(|at| now < at + reset);
             cluster.cloud.groups.contains_key(name)
                 || !journal.terminations.is_empty()
                 || journal.ownership.is_some()
                 || is_recent
         });
-        findings
     }
 
-    fn suspend_rebalancing(
-        &mut self,
-        cluster: &mut ClusterState,
-        context: &mut LoopContext,
-        group: &GroupState,
-    ) {
+    fn suspend_rebalancing(&mut self, group: &GroupState) {
+        let Self { instances, cluster, context, .. } = self;
+        let retry_at = instances.suspensions.get(group.name());
         if context.settings.autoscaler.suspends_rebalancing
             && cluster.cloud.claim(group.name()) != Some(GroupClaim::Empty)
             && group.cloud.is_prone_to_rebalance()
-            && self
-                .suspensions
-                .get(group.name())
-                .is_none_or(|at| cluster.schedule.next_scan.has_come(context.now, *at))
+            && retry_at.is_none_or(|at| cluster.schedule.next_scan.has_come(context.now, *at))
         {
-            self.suspensions.insert(group.name().clone(), context.now + SUSPENSION_RETRY);
+            instances.suspensions.insert(group.name().clone(), context.now + SUSPENSION_RETRY);
             cluster.schedule.next_scan.set(context.now + SUSPENSION_RETRY);
             cluster.calls.send(context, group.name(), CloudAction::SuspendRebalancing);
         }
     }
-}
 
-fn track_missing_instances(cluster: &mut ClusterState, context: &mut LoopContext, group: &mut GroupState) {
-    let (now, name) = (context.now, group.name().clone());
-    let target = cluster.target_of(context, group);
-    let present = group.staying().count() + group.omitted.len();
-    let missing = target.saturating_sub(present);
-    let journal = cluster.records.of(&name);
-    // The listed target may still count those that we have terminated.
-    let is_listed_late =
-        |member: &&GroupMember| member.stage == InstanceStage::Leaving && !member.instance.is_leaving();
-    let is_short = missing > group.members.iter().filter(is_listed_late).count();
-    journal.short_since = is_short.then(|| journal.short_since.unwrap_or(now));
-    journal.is_given_up &= missing > 0;
+    fn track_missing_instances(&mut self, group: &mut GroupState) {
+        let Self { cluster, context, .. } = self;
+        let (now, name) = (context.now, group.name().clone());
+        let target = cluster.target_of(context, group);
+        let present = group.staying().count() + group.omitted.len();
+        let missing = target.saturating_sub(present);
+        let journal = cluster.records.of(&name);
+        // The listed target may still count those that we have terminated.
+        let listed_late =
+            group.members_at(InstanceStage::Leaving).filter(|member| !member.instance.is_leaving());
+        let is_short = missing > listed_late.count();
+        journal.short_since = is_short.then(|| journal.short_since.unwrap_or(now));
+        journal.is_given_up &= missing > 0;
 
-    if let Some(since) = journal.short_since
-        && !journal.is_given_up
-        && cluster.cloud.outage.is_none()
-    {
-        let known = journal.backoff.as_ref().map(|backoff| backoff.since).max(Some(since - FAILURE_LEAD));
-        let timeout = group.settings.max_provision_time;
+        if let Some(since) = journal.short_since
+            && !journal.is_given_up
+            && cluster.cloud.outage.is_none()
+        {
+            let known = journal.backoff.as_ref().map(|backoff| backoff.since).max(Some(since - FAILURE_LEAD));
+            let timeout = group.settings.max_provision_time;
 
-        let failure = match &group.cloud.launch_failure {
-            _ if group.is_launch_suspended(&context.settings) => {
-                Some((AutoscalerEvent::ScaleUpFailed, "its Launch process is suspended".into()))
+            let failure = match &group.cloud.launch_failure {
+                _ if group.is_launch_suspended(&context.settings) => {
+                    Some((AutoscalerEvent::ScaleUpFailed, "its Launch process is suspended".into()))
+                }
+                Some((at, why)) if Some(*at) > known => Some((AutoscalerEvent::ScaleUpFailed, why.clone())),
+                _ if cluster.schedule.next_scan.has_come(now, since + timeout) => {
+                    let (missing, timeout) = (counted(missing, "instance"), format_duration(timeout));
+                    let why = format!("{missing} did not launch in {timeout}");
+                    Some((AutoscalerEvent::ScaleUpTimedOut, why.into()))
+                }
+                _ => None,
+            };
+            if let Some((event, why)) = failure {
+                journal.is_given_up = true;
+                cluster.back_off(context, &name, event, why);
+                if context.settings.behaviour.autoscaler.unfilled_target == UnfilledTarget::ShrinkAtOnce {
+                    cluster.calls.send(context, &name, CloudAction::Shrink { to: present });
+                }
             }
-            Some((at, why)) if Some(*at) > known => Some((AutoscalerEvent::ScaleUpFailed, why.clone())),
-            _ if cluster.schedule.next_scan.has_come(now, since + timeout) => {
-                let why = format!(
-                    "{} did not launch in {}",
-                    counted(missing, "instance"),
-                    format_duration(timeout)
-                );
-                Some((AutoscalerEvent::ScaleUpTimedOut, why.into()))
-            }
-            _ => None,
+        }
+
+        let journal = cluster.records.of(&name);
+        let expected = if journal.is_given_up { 0 } else { missing };
+        // An instance whose Node was deleted counts as its own upcoming replacement, for as long as the cloud's listing
+        // may lag.
+        let is_coming = |member: &&GroupMember| {
+            let lost_at = cluster.node_deleted_at.get(member.instance.id());
+            lost_at.is_none_or(|at| !cluster.schedule.next_scan.has_come(now, *at + CloudSnapshot::MAX_LAG))
         };
-        if let Some((event, why)) = failure {
-            journal.is_given_up = true;
-            cluster.back_off(context, &name, event, why);
-            if context.settings.behaviour.autoscaler.unfilled_target == UnfilledTarget::ShrinkAtOnce {
-                cluster.calls.send(context, &name, CloudAction::Shrink { to: present });
+        let unregistered = group.members_at(InstanceStage::Unregistered).filter(is_coming);
+        let zones = unregistered.map(|member| member.instance.zone.clone());
+        group.upcoming = zones.chain(std::iter::repeat_n(None, expected)).collect();
+        group.size = present + expected;
+        if !context.settings.behaviour.autoscaler.expects_all_launches {
+            stock::forget_unrequested_launches(now, journal, group);
+        }
+    }
+
+    fn find_omissions(&mut self, inventory: &mut NodeInventory) {
+        let Self { cluster, scale_down, context, findings, .. } = self;
+        let mut omitted = Map::<Name, Vec<Name>>::default();
+        for (name, state) in &scale_down.node_states {
+            // A node outlives its machine until its silence is noticed.
+            let alive_at =
+                state.unlisted_since.map(|since| since + 2 * context.settings.node_monitor_grace_period);
+            if alive_at.is_some_and(|at| cluster.schedule.next_scan.has_come(context.now, at)) {
+                omitted.entry(state.group().clone()).or_default().push(name.clone());
             }
         }
-    }
-
-    let journal = cluster.records.of(&name);
-    let expected = if journal.is_given_up { 0 } else { missing };
-    // An instance whose Node was deleted counts as its own upcoming replacement, for as long as the cloud's listing
-    // may lag.
-    let is_coming = |member: &&GroupMember| {
-        let lost_at = cluster.node_deleted_at.get(member.instance.id());
-        member.stage == InstanceStage::Unregistered
-            && lost_at
-                .is_none_or(|at| !cluster.schedule.next_scan.has_come(now, *at + CloudSnapshot::MAX_LAG))
-    };
-    let unregistered = group.members.iter().filter(is_coming);
-    let zones = unregistered.map(|member| member.instance.zone.clone());
-    group.upcoming = zones.chain(std::iter::repeat_n(None, expected)).collect();
-    group.size = present + expected;
-    if !context.settings.behaviour.autoscaler.expects_all_launches {
-        stock::forget_unrequested_launches(now, journal, group);
-    }
-}
-
-fn find_omissions(
-    cluster: &mut ClusterState,
-    scale_down: &ScaleDown,
-    context: &LoopContext,
-    inventory: &mut NodeInventory,
-    findings: &mut Vec<Finding>,
-) {
-    let mut omitted = Map::<Name, Vec<Name>>::default();
-    for (name, state) in &scale_down.node_states {
-        // A node outlives its machine until its silence is noticed.
-        let alive_at =
-            state.unlisted_since.map(|since| since + 2 * context.settings.node_monitor_grace_period);
-        if alive_at.is_some_and(|at| cluster.schedule.next_scan.has_come(context.now, at)) {
-            omitted.entry(state.group().clone()).or_default().push(name.clone());
-        }
-    }
-    for (name, nodes) in omitted {
-        let message = format!(
-            "the cloud no longer lists {} in group {name}, though still Ready; no such node is removed",
-            some_of(&nodes)
-        );
-        let unlisted = NodeGroup { name: name.clone(), ..Default::default() };
-        findings.push(unlisted.finding(Rule::CloudOmission, message));
-        if let Some(group) = inventory.groups.iter_mut().find(|group| *group.name() == name) {
-            // A machine that was taken out of the group on purpose is no longer in its target.
-            let unaccounted = group.cloud.target.saturating_sub(group.staying().count());
-            group.omitted = nodes.into_iter().take(unaccounted).collect();
+        for (name, nodes) in omitted {
+            let message = format!(
+                "the cloud no longer lists {} in group {name}, though still Ready; no such node is removed",
+                some_of(&nodes)
+            );
+            let unlisted = NodeGroup { name: name.clone(), ..Default::default() };
+            findings.push(unlisted.finding(Rule::CloudOmission, message));
+            if let Some(group) = inventory.groups.iter_mut().find(|group| *group.name() == name) {
+                // A machine that was taken out of the group on purpose is no longer in its target.
+                let unaccounted = group.cloud.target.saturating_sub(group.staying().count());
+                group.omitted = nodes.into_iter().take(unaccounted).collect();
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::scale_up_outlook::ScaleUpOutlook;
 const MAX_REFUSALS: usize = 100;
 
 impl ScaleUp {
-    pub(in crate::autoscaler) fn execute_plan(
+    pub(crate) fn execute_plan(
         &mut self,
         cluster: &mut ClusterState,
         context: &mut LoopContext,
@@ -29,12 +29,9 @@ impl ScaleUp {
                 || group.is_launch_suspended(&context.settings);
             let enforces_minimum =
                 group.settings.enforces_min_size && cluster.cloud.outage.is_none() && !is_passed_over;
-            let to_minimum = if enforces_minimum {
-                group.cloud.min.saturating_sub(group.size.max(group.cloud.target))
-            } else {
-                0
-            };
-            let nodes = increase.map_or(0, |increase| increase.nodes).max(to_minimum);
+            let to_minimum = group.cloud.min.saturating_sub(group.size.max(group.cloud.target));
+            let at_least = if enforces_minimum { to_minimum } else { 0 };
+            let nodes = increase.map_or(0, |increase| increase.nodes).max(at_least);
             let (pods, size) =
                 (increase.map(|increase| increase.pods.clone()).unwrap_or_default(), group.size);
             if nodes > 0 && cluster.grow(context, group, nodes) {
@@ -45,13 +42,9 @@ impl ScaleUp {
                     emit_event(context, AutoscalerEvent::TriggeredScaleUp, pod.reference(), note.clone())
                 });
             } else if !pods.is_empty() {
-                plan.refused.push((
-                    pods,
-                    format!(
-                        "the cloud has yet to launch the machines that group {} has asked for",
-                        group.name()
-                    ),
-                ));
+                let name = group.name();
+                let why = format!("the cloud has yet to launch the machines that group {name} has asked for");
+                plan.refused.push((pods, why));
             }
         }
 
@@ -62,20 +55,14 @@ impl ScaleUp {
         };
         let news: Vec<_> = refused.filter(is_news).take(MAX_REFUSALS).collect();
         if plan.is_at_node_limit && !news.is_empty() {
-            let note = format!(
-                "Max total nodes in cluster reached: {}",
-                context.settings.autoscaler.max_nodes_total
-            );
+            let max = context.settings.autoscaler.max_nodes_total;
+            let note = format!("Max total nodes in cluster reached: {max}");
             emit_cluster_event(context, AutoscalerEvent::MaxNodesTotalReached, note);
         }
         for (pod, why) in news {
             self.no_scale_up_reasons.insert(pod.uid().clone(), why.clone());
-            emit_event(
-                context,
-                AutoscalerEvent::NotTriggerScaleUp,
-                pod.reference(),
-                format!("pod didn't trigger scale-up: {why}"),
-            );
+            let note = format!("pod didn't trigger scale-up: {why}");
+            emit_event(context, AutoscalerEvent::NotTriggerScaleUp, pod.reference(), note);
         }
 
         self.awaiting_nodes =
@@ -86,26 +73,14 @@ impl ScaleUp {
         let expendable =
             self.pending.values().filter(|pod| pod.priority() < context.settings.autoscaler.expendable_below);
         let can_grow = |group: &&GroupState| {
-            let is_backed_off = cluster
-                .records
-                .group(group.name())
-                .is_some_and(|journal| backed_off(journal, context.now).is_some());
-            group.size < group.cloud.max && !is_backed_off
+            let journal = cluster.records.group(group.name());
+            group.size < group.cloud.max
+                && journal.and_then(|journal| backed_off(journal, context.now)).is_none()
         };
-        ScaleUpOutlook {
-            has_groups: !inventory.groups.is_empty(),
-            growable_groups: inventory
-                .groups
-                .iter()
-                .filter(can_grow)
-                .map(|group| group.name().clone())
-                .collect(),
-            unserved: plan
-                .unserved
-                .into_iter()
-                .chain(too_late)
-                .chain(expendable.map(|pod| pod.uid().clone()))
-                .collect(),
-        }
+        let growable_groups =
+            inventory.groups.iter().filter(can_grow).map(|group| group.name().clone()).collect();
+        let mut unserved = plan.unserved;
+        unserved.extend(too_late.chain(expendable.map(|pod| pod.uid().clone())));
+        ScaleUpOutlook { has_groups: !inventory.groups.is_empty(), growable_groups, unserved }
     }
 }

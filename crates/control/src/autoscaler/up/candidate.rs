@@ -1,22 +1,22 @@
 //! A group as a source of new nodes.
 
-use std::fmt;
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Name, Set, Time};
-use holdfast_placement::Rejection;
+use holdfast_model::{Name, Node, Set, Taint, Time};
+use holdfast_placement::capacity::{NodeTemplate, is_passing_taint};
+use holdfast_placement::{Engine, Rejection};
 
 use super::ScaleUp;
-use super::template::NodeTemplate;
 use crate::autoscaler::cluster_state::ClusterState;
-use crate::autoscaler::inventory::{GroupState, InstanceStage, is_healthy};
+use crate::autoscaler::inventory::{GroupState, InstanceStage, is_flagged_for_startup, is_healthy};
 use crate::autoscaler::records::backed_off;
 use crate::autoscaler::stock;
 use crate::context::LoopContext;
 
 /// A group as scale-up sees it: its template, and whether it may grow.
-pub(in crate::autoscaler) struct GroupCandidate<'a> {
+pub(crate) struct GroupCandidate<'a> {
     pub(super) group: &'a GroupState,
     pub(super) template: Option<Arc<NodeTemplate>>,
     /// What keeps it from growing, whatever the pod.
@@ -30,30 +30,23 @@ pub(in crate::autoscaler) struct GroupCandidate<'a> {
 }
 
 /// Why a group gives a pod no node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum SkipReason {
+    #[error("{0}")]
     Rejected(Rejection),
+    #[error("max node group size reached")]
     Full,
+    #[error("in backoff after failed scale-up")]
     BackedOff,
+    #[error("had its Launch process suspended")]
     Suspended,
+    #[error("not ready for scale-up")]
     Unhealthy,
+    #[error("had no node and no template to tell what a new node would be")]
     NoTemplate,
     /// The value is the name of the setting.
+    #[error("would pass {0}")]
     ClusterLimit(&'static str),
-}
-
-impl fmt::Display for SkipReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Rejected(rejection) => rejection.fmt(f),
-            Self::Full => f.write_str("max node group size reached"),
-            Self::BackedOff => f.write_str("in backoff after failed scale-up"),
-            Self::Suspended => f.write_str("had its Launch process suspended"),
-            Self::Unhealthy => f.write_str("not ready for scale-up"),
-            Self::NoTemplate => f.write_str("had no node and no template to tell what a new node would be"),
-            Self::ClusterLimit(setting) => write!(f, "would pass {setting}"),
-        }
-    }
 }
 
 /// A group's size as a plan grows it.
@@ -87,8 +80,28 @@ impl PlannedSize {
     }
 }
 
+/// Whether the group's next node will have this taint of one of its nodes.
+fn is_lasting(taint: &Taint, group: &GroupState) -> bool {
+    !is_passing_taint(taint)
+        && !is_flagged_for_startup(&taint.key, &group.settings)
+        && !group.settings.status_taints.contains(&taint.key)
+}
+
+/// A real node tells more than the cloud can: what its kubelet reserves, and its labels.
+fn sampled(now: Time, engine: &Engine, group: &GroupState, stage: InstanceStage) -> Option<NodeTemplate> {
+    let nodes = group.members_at(stage).filter_map(|member| member.node.as_deref());
+    // A new node shows what the group makes today. On an older one, a taint may have been put by hand.
+    let rank = |node: &&Node| {
+        let young = node.meta.created.filter(|created| now < *created + group.settings.max_provision_time);
+        let taints = node.taints.iter().filter(|taint| is_lasting(taint, group)).count();
+        (Reverse(young), taints, Reverse(node.meta.created))
+    };
+    let sample = nodes.filter(|node| !node.is_malformed).min_by_key(rank)?;
+    Some(NodeTemplate::like(engine, sample, |taint| is_lasting(taint, group)))
+}
+
 impl ScaleUp {
-    pub(in crate::autoscaler) fn candidate<'a>(
+    pub(crate) fn candidate<'a>(
         &mut self,
         cluster: &mut ClusterState,
         context: &LoopContext,
@@ -96,15 +109,13 @@ impl ScaleUp {
     ) -> GroupCandidate<'a> {
         let (engine, name) = (&context.view.engine, group.name());
         let remembered = || self.templates.get(name).map(|template| template.renewed(engine));
-        let real = NodeTemplate::sampled(context.now, engine, group, InstanceStage::Ready)
-            .or_else(remembered)
-            .map(Arc::new);
+        let real =
+            sampled(context.now, engine, group, InstanceStage::Ready).or_else(remembered).map(Arc::new);
         self.templates.extend(real.clone().map(|template| (name.clone(), template)));
         let guessed = || {
-            let told =
-                group.cloud.template.as_ref().map(|node| NodeTemplate::like(engine, node, &group.settings));
-            told.or_else(|| NodeTemplate::sampled(context.now, engine, group, InstanceStage::Unready))
-                .map(Arc::new)
+            let like = |node| NodeTemplate::like(engine, node, |taint| is_lasting(taint, group));
+            let told = group.cloud.template.as_deref().map(like);
+            told.or_else(|| sampled(context.now, engine, group, InstanceStage::Unready)).map(Arc::new)
         };
         let journal = cluster.records.of(name);
         let skip_reason = match backed_off(journal, context.now) {
@@ -112,10 +123,8 @@ impl ScaleUp {
             Some(_) => Some(SkipReason::BackedOff),
             None => (!is_healthy(&group.counts(), &group.settings)).then_some(SkipReason::Unhealthy),
         };
-        let newest = group
-            .nodes()
-            .filter_map(|(member, node)| Some((node.meta.created?, member.instance.zone.as_ref())))
-            .max();
+        let zones = group.nodes().map(|(member, node)| (node.meta.created, member.instance.zone.as_ref()));
+        let newest = zones.filter_map(|(created, zone)| Some((created?, zone))).max();
         let last_loss = group.cloud.departures.last().map(|departure| departure.at).max(journal.scaled_down);
         let is_telling = |(created, _): &(Time, _)| {
             !cluster.schedule.next_scan.has_come(context.now, *created + group.settings.max_provision_time)
@@ -126,15 +135,9 @@ impl ScaleUp {
         let is_short = journal.is_given_up;
         let boot_time =
             if is_short { Some(Duration::MAX) } else { journal.boot_seconds.map(Duration::from_secs) };
-        GroupCandidate {
-            group,
-            template: real.or_else(guessed),
-            skip_reason,
-            is_short,
-            boot_time,
-            predicts_zones: context.settings.behaviour.autoscaler.predicts_launch_zones,
-            last_zone,
-        }
+        let template = real.or_else(guessed);
+        let predicts_zones = context.settings.behaviour.autoscaler.predicts_launch_zones;
+        GroupCandidate { group, template, skip_reason, is_short, boot_time, predicts_zones, last_zone }
     }
 }
 
@@ -148,10 +151,8 @@ impl GroupCandidate<'_> {
         let count = |zone: &Name| {
             self.group.staying().filter(|member| member.instance.zone.as_ref() == Some(zone)).count()
         };
-        let mut zones: Vec<(Name, usize)> = Set::from_iter(&self.group.cloud.zones)
-            .into_iter()
-            .map(|zone| (zone.clone(), count(zone)))
-            .collect();
+        let distinct = Set::from_iter(&self.group.cloud.zones);
+        let mut zones: Vec<_> = distinct.into_iter().map(|zone| (zone.clone(), count(zone))).collect();
         let fewest = zones.iter().map(|(_, count)| *count).min().unwrap_or(0);
         // A zone that the cloud has just passed over has no machines to give, and asking again would not end.
         if self.last_zone.is_some_and(|zone| count(zone) > fewest + 1) {

@@ -1,5 +1,7 @@
 //! Chooses among the groups that could grow. Each expander keeps the options that it likes best.
 
+use std::cmp::Reverse;
+
 use holdfast_model::autoscaler::ConfigMap;
 use holdfast_model::{Amount, Key, Resource, Store};
 use holdfast_protocol::settings::Expander;
@@ -20,26 +22,20 @@ impl ScaleUpPlanner<'_> {
             return None;
         }
         if self.settings.behaviour.autoscaler.detects_launch_trouble {
-            keep_best(&mut options, |option| {
-                !option.nodes.iter().any(|index| self.candidates[*index].is_short)
-            });
+            let is_short = |index: &usize| self.candidates[*index].is_short;
+            keep_best(&mut options, |option| !option.nodes.iter().any(is_short));
         }
         for expander in &self.settings.autoscaler.expanders {
             match expander {
                 Expander::LeastWaste => keep_best(&mut options, |option| -self.waste(option)),
                 Expander::MostPods => keep_best(&mut options, |option| option.placed.len()),
-                Expander::LeastNodes => {
-                    keep_best(&mut options, |option| std::cmp::Reverse(option.nodes.len()))
-                }
+                Expander::LeastNodes => keep_best(&mut options, |option| Reverse(option.nodes.len())),
                 Expander::Priority => {
                     let priorities = self.priorities(store);
                     let of_group = |index: &usize| {
                         let name = self.candidates[*index].group.name();
-                        priorities
-                            .iter()
-                            .filter(|(_, pattern)| pattern.is_match(name))
-                            .map(|(priority, _)| *priority)
-                            .max()
+                        let matching = priorities.iter().filter(|(_, pattern)| pattern.is_match(name));
+                        matching.map(|(priority, _)| *priority).max()
                     };
                     keep_best(&mut options, |option| option.nodes.iter().filter_map(of_group).max());
                 }
@@ -75,14 +71,10 @@ impl ScaleUpPlanner<'_> {
                 .collect(),
         };
         compiled.unwrap_or_else(|why| {
-            self.findings.push(Finding {
-                severity: Severity::Warning,
-                rule: Rule::PriorityExpander,
-                object: format!("ConfigMap/{}", key.name),
-                message: format!(
-                    "the priority expander ranks all groups alike, for want of ConfigMap {key}: {why}"
-                ),
-            });
+            let message =
+                format!("the priority expander ranks all groups alike, for want of ConfigMap {key}: {why}");
+            let (rule, object) = (Rule::PriorityExpander, format!("ConfigMap/{}", key.name));
+            self.findings.push(Finding { severity: Severity::Warning, rule, object, message });
             Vec::new()
         })
     }

@@ -5,21 +5,20 @@ mod candidate;
 mod expander;
 mod packing;
 mod similar;
-mod template;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::text::some_of;
-use holdfast_model::{Map, Name, Pod, Random, Set, Uid};
+use holdfast_model::{Amount, Map, Name, Pod, Random, Set, Uid};
+use holdfast_placement::capacity::{EquivalenceGroup, FirstFit, Headroom, NodeTemplate};
 use holdfast_placement::{NodeId, Trial};
 use holdfast_protocol::{Finding, Settings};
 
 use self::candidate::GroupCandidate;
-use self::packing::{ExpansionOption, Headroom, PlannedCluster};
-use self::template::NodeTemplate;
-use super::first_fit::{EquivalenceGroup, FirstFit};
+use self::packing::PlannedCluster;
+use self::similar::are_similar;
 use super::inventory::{InstanceStage, NodeInventory};
 
 /// There are fewer rounds where they would try more pairs of a group and a kind of pod than this.
@@ -41,13 +40,8 @@ pub(super) struct ScaleUp {
 
 impl ScaleUp {
     pub(super) fn new(pending: Map<Uid, Arc<Pod>>, random: Random) -> Self {
-        Self {
-            templates: Map::default(),
-            pending,
-            no_scale_up_reasons: Map::default(),
-            awaiting_nodes: Set::default(),
-            random,
-        }
+        let (templates, no_scale_up_reasons, awaiting_nodes) = Default::default();
+        Self { templates, pending, no_scale_up_reasons, awaiting_nodes, random }
     }
 }
 
@@ -77,7 +71,7 @@ pub(super) struct ScaleUpPlanner<'a> {
     pub(super) settings: &'a Settings,
     pub(super) inventory: &'a NodeInventory,
     /// One for each group of the inventory.
-    pub(super) candidates: Vec<GroupCandidate<'a>>,
+    pub(super) candidates: &'a [GroupCandidate<'a>],
     /// What pods have been told so far.
     pub(super) no_scale_up_reasons: &'a Map<Uid, String>,
     pub(super) random: &'a mut Random,
@@ -94,18 +88,12 @@ impl ScaleUpPlanner<'_> {
         mut triggers_scale_up: impl FnMut(&Pod) -> bool,
     ) -> ScaleUpPlan {
         debug_assert_eq!(self.candidates.len(), self.inventory.groups.len());
-        let headroom = Headroom::new(self.inventory, &self.candidates, &self.settings.autoscaler);
-        let mut planned = PlannedCluster {
-            first_fit,
-            added: Map::default(),
-            planned_sizes: self.candidates.iter().map(GroupCandidate::planned_size).collect(),
-            headroom,
-        };
+        let (candidates, headroom) = (self.candidates, self.headroom());
+        let planned_sizes = candidates.iter().map(GroupCandidate::planned_size).collect();
+        let mut planned =
+            PlannedCluster { candidates, first_fit, added: Map::default(), planned_sizes, headroom };
         self.add_upcoming(trial, &mut planned);
-        debug_assert!(
-            unplaced.iter().all(|equivalent| !equivalent.is_empty()),
-            "an equivalence group is never empty"
-        );
+        debug_assert!(!unplaced.iter().any(Vec::is_empty), "an equivalence group is never empty");
         let upcoming: Set<NodeId> = planned.added.keys().copied().collect();
         let mut placed = planned.first_fit.place(trial, &mut unplaced);
         unplaced.iter_mut().for_each(|equivalent| equivalent.retain(|pod| triggers_scale_up(pod)));
@@ -116,21 +104,16 @@ impl ScaleUpPlanner<'_> {
         let rounds = (MAX_TRIES / (sets.len() * unplaced.len()).max(1)).clamp(1, max_rounds);
         let mut is_exhausted = false;
         for _ in 0..rounds {
-            sets.retain(|set| {
-                set.iter().any(|index| planned.check_room(&self.candidates[*index], *index, 1).is_ok())
-            });
+            sets.retain(|set| set.iter().any(|index| planned.check_room(*index, 1).is_ok()));
             let pack = |set: &Vec<usize>| {
-                trial.with_rollback(|trial| {
-                    planned.clone().pack(trial, &self.candidates, set, &mut unplaced.clone())
-                })
+                trial.with_rollback(|trial| planned.clone().pack(trial, set, &mut unplaced.clone()))
             };
-            let options: Vec<ExpansionOption> =
-                sets.iter().map(pack).filter(|option| !option.nodes.is_empty()).collect();
+            let options = sets.iter().map(pack).filter(|option| !option.nodes.is_empty()).collect();
             let Some(best) = self.choose(trial.store(), options) else {
                 is_exhausted = true;
                 break;
             };
-            placed.extend(planned.pack(trial, &self.candidates, &best.set, &mut unplaced).placed);
+            placed.extend(planned.pack(trial, &best.set, &mut unplaced).placed);
             placed.extend(planned.first_fit.place(trial, &mut unplaced));
         }
 
@@ -140,8 +123,7 @@ impl ScaleUpPlanner<'_> {
         }
         for (pod, id) in placed {
             let candidate = planned.added.get(&id);
-            plan.served
-                .insert(pod.uid().clone(), candidate.and_then(|index| self.candidates[*index].boot_time));
+            plan.served.insert(pod.uid().clone(), candidate.and_then(|index| candidates[*index].boot_time));
             if !upcoming.contains(&id)
                 && let Some(increase) = candidate.and_then(|index| plan.increases.get_mut(index))
             {
@@ -150,10 +132,9 @@ impl ScaleUpPlanner<'_> {
         }
         if is_exhausted {
             plan.unserved = unplaced.iter().flatten().map(|pod| pod.uid().clone()).collect();
-            plan.is_at_node_limit = !unplaced.is_empty() && planned.headroom.is_at_node_limit();
-            unplaced.sort_by_key(|equivalent| {
-                equivalent.iter().all(|pod| self.no_scale_up_reasons.contains_key(pod.uid()))
-            });
+            plan.is_at_node_limit = !unplaced.is_empty() && planned.headroom.nodes == 0;
+            let was_told = |pod: &Arc<Pod>| self.no_scale_up_reasons.contains_key(pod.uid());
+            unplaced.sort_by_key(|equivalent| equivalent.iter().all(was_told));
             for equivalent in unplaced.into_iter().take(MAX_NO_SCALE_UP_REASONS) {
                 let why = self.no_scale_up_reason(trial, &planned, &equivalent[0]);
                 plan.refused.push((equivalent, why));
@@ -162,14 +143,28 @@ impl ScaleUpPlanner<'_> {
         plan
     }
 
+    /// What the limits on the whole cluster leave.
+    fn headroom(&self) -> Headroom {
+        let settings = &self.settings.autoscaler;
+        let nodes = if settings.max_nodes_total > 0 { settings.max_nodes_total } else { usize::MAX };
+        let (cores, gibibytes) = (settings.cores_total.max as Amount, settings.memory_total.max as Amount);
+        let mut headroom =
+            Headroom { cpu: cores * 1000, memory: gibibytes << 30, ..Headroom::of_nodes(nodes) };
+        self.inventory.staying_nodes().for_each(|node| headroom.take(node.size()));
+        for GroupCandidate { group, template, .. } in self.candidates {
+            let size = template.as_ref().map(|template| template.node.size().clone()).unwrap_or_default();
+            group.upcoming.iter().for_each(|_| headroom.take(&size));
+        }
+        Headroom { at_once: settings.max_nodes_per_scale_up, ..headroom }
+    }
+
     /// Adds the upcoming nodes. A starting node is simulated as it will be, so that it is not also an empty
     /// topology domain.
     fn add_upcoming(&self, trial: &mut Trial<'_>, planned: &mut PlannedCluster) {
         for (index, candidate) in self.candidates.iter().enumerate() {
             let Some(template) = &candidate.template else { continue };
-            for (_, node) in
-                candidate.group.nodes().filter(|(member, _)| member.stage == InstanceStage::Starting)
-            {
+            let starting = candidate.group.members_at(InstanceStage::Starting);
+            for node in starting.filter_map(|member| member.node.as_ref()) {
                 planned.admit(template.launch(trial, node.meta.name(), node.zone()), index);
             }
             for zone in &candidate.group.upcoming {
@@ -186,9 +181,7 @@ impl ScaleUpPlanner<'_> {
         let mut sets: Vec<(&NodeTemplate, Vec<usize>)> = Vec::new();
         for (index, candidate) in self.candidates.iter().enumerate() {
             let Ok(template) = candidate.ready_template() else { continue };
-            let is_alike = |other: &NodeTemplate| {
-                settings.balances_similar_groups && template.is_similar_to(other, settings)
-            };
+            let is_alike = |other| settings.balances_similar_groups && are_similar(template, other, settings);
             match sets.iter_mut().find(|(first, _)| is_alike(first)) {
                 Some((_, set)) => set.push(index),
                 None => sets.push((template, vec![index])),
@@ -204,11 +197,8 @@ impl ScaleUpPlanner<'_> {
         };
         let mut groups = Map::<String, Vec<&str>>::default();
         for (index, candidate) in self.candidates.iter().enumerate() {
-            let skip_reason = planned.launches_needed(trial, candidate, index, &fit).err();
-            groups
-                .entry(skip_reason.map(|skip_reason| skip_reason.to_string()).unwrap_or_default())
-                .or_default()
-                .push(candidate.group.name());
+            let why = planned.launches_needed(trial, index, &fit).err().map(|reason| reason.to_string());
+            groups.entry(why.unwrap_or_default()).or_default().push(candidate.group.name());
         }
         let reasons: Vec<String> =
             groups.iter().map(|(why, names)| format!("{} {why} ({})", names.len(), some_of(names))).collect();

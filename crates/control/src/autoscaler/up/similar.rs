@@ -1,9 +1,8 @@
 //! Which groups `balance-similar-node-groups` takes to be alike.
 
 use holdfast_model::{Name, Resource, Resources, well_known};
+use holdfast_placement::capacity::NodeTemplate;
 use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
-
-use super::template::NodeTemplate;
 
 /// Labels that give a node's place or its group, and say nothing of what it can run.
 const IGNORED_LABELS: [&str; 15] = [
@@ -24,31 +23,28 @@ const IGNORED_LABELS: [&str; 15] = [
     "topology.gke.io/zone",
 ];
 
-impl NodeTemplate {
-    pub(super) fn is_similar_to(&self, other: &Self, settings: &AutoscalerSettings) -> bool {
-        if let keys @ [_, ..] = settings.balancing_labels.as_slice() {
-            let (labels, others) = (&self.node.meta.labels, &other.node.meta.labels);
-            return keys.iter().all(|key| labels.get(key).is_some() && labels.get(key) == others.get(key));
-        }
-        let counts = |(key, _): &&(Name, Name)| {
-            !IGNORED_LABELS.contains(&&**key) && !settings.balancing_ignored_labels.contains(key)
-        };
-        let [labels, other_labels] =
-            [self, other].map(|template| template.node.meta.labels.iter().filter(counts));
-        // Machines of one type differ a little in memory.
-        let of_capacity =
-            |resource: &Resource| if *resource == Resource::Memory { settings.memory_difference } else { 0 };
-        labels.eq(other_labels)
-            && are_close(self.node.size(), other.node.size(), of_capacity)
-            && are_close(&self.node.allocatable, &other.node.allocatable, |_| settings.allocatable_difference)
-            && are_close(&self.free(), &other.free(), |_| settings.free_difference)
+pub(super) fn are_similar(one: &NodeTemplate, other: &NodeTemplate, settings: &AutoscalerSettings) -> bool {
+    if let keys @ [_, ..] = settings.balancing_labels.as_slice() {
+        let (labels, others) = (&one.node.meta.labels, &other.node.meta.labels);
+        return keys.iter().all(|key| labels.get(key).is_some() && labels.get(key) == others.get(key));
     }
+    let counts = |(key, _): &&(Name, Name)| {
+        !IGNORED_LABELS.contains(&&**key) && !settings.balancing_ignored_labels.contains(key)
+    };
+    let [labels, other_labels] = [one, other].map(|template| template.node.meta.labels.iter().filter(counts));
+    // Machines of one type differ a little in memory.
+    let of_capacity =
+        |resource: &Resource| if *resource == Resource::Memory { settings.memory_difference } else { 0 };
+    labels.eq(other_labels)
+        && are_close(one.node.size(), other.node.size(), of_capacity)
+        && are_close(&one.node.allocatable, &other.node.allocatable, |_| settings.allocatable_difference)
+        && are_close(&free(one), &free(other), |_| settings.free_difference)
+}
 
-    fn free(&self) -> Resources {
-        let mut free = self.node.allocatable.clone();
-        self.daemons.iter().for_each(|pod| free.subtract(&pod.footprint()));
-        free
-    }
+fn free(template: &NodeTemplate) -> Resources {
+    let mut free = template.node.allocatable.clone();
+    template.daemons.iter().for_each(|pod| free.subtract(&pod.footprint()));
+    free
 }
 
 fn are_close(a: &Resources, b: &Resources, millionths: impl Fn(&Resource) -> u32) -> bool {

@@ -4,30 +4,29 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use holdfast_model::{Amount, Map, Pod, Resource};
-use holdfast_placement::{Fit, NodeId, Trial};
+
+use crate::{FastFilter, Fit, NodeId, Trial};
 
 /// kube-scheduler scores at least this many of the nodes that fit.
 const SCORED_NODES: usize = 100;
 
 /// Pods that fit on exactly the same nodes. It is never empty.
-pub(super) type EquivalenceGroup = Vec<Arc<Pod>>;
+pub type EquivalenceGroup = Vec<Arc<Pod>>;
 
 /// Groups equivalent pods, and sorts the groups by priority and then largest first.
-pub(super) fn equivalence_groups(pods: impl IntoIterator<Item = Arc<Pod>>) -> Vec<EquivalenceGroup> {
+pub fn equivalence_groups(pods: impl IntoIterator<Item = Arc<Pod>>) -> Vec<EquivalenceGroup> {
     // Trials shuffle a node's pods, and the same cluster must get the same verdicts in each scan.
     let mut pods = Vec::from_iter(pods);
     pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
-    let mut equivalence_groups = Map::<_, EquivalenceGroup>::default();
+    let mut groups = Map::<_, EquivalenceGroup>::default();
     for pod in pods {
         let alone = pod.spec.has_ephemeral_claims().then(|| pod.uid().clone());
-        let equivalence_key =
-            (pod.meta.namespace().clone(), pod.meta.labels.clone(), pod.spec.clone(), alone);
-        equivalence_groups.entry(equivalence_key).or_default().push(pod);
+        let key = (pod.meta.namespace().clone(), pod.meta.labels.clone(), pod.spec.clone(), alone);
+        groups.entry(key).or_default().push(pod);
     }
-    let mut equivalence_groups: Vec<EquivalenceGroup> = equivalence_groups.into_values().collect();
-    equivalence_groups
-        .sort_by_cached_key(|equivalent| Reverse((equivalent[0].priority(), weight(&equivalent[0]))));
-    equivalence_groups
+    let mut groups: Vec<EquivalenceGroup> = groups.into_values().collect();
+    groups.sort_by_cached_key(|equivalent| Reverse((equivalent[0].priority(), weight(&equivalent[0]))));
+    groups
 }
 
 /// A core weighs as much as 4 GiB, as on a general-purpose machine.
@@ -36,42 +35,42 @@ fn weight(pod: &Pod) -> Amount {
     footprint.amount(&Resource::Cpu) * ((4 << 30) / 1000) + footprint.amount(&Resource::Memory)
 }
 
+/// The index of the first of `nodes` from `start` on that takes the pod. With `wraps`, the earlier ones come next.
+pub fn next_fit(filter: &FastFilter<'_, '_>, nodes: &[NodeId], start: usize, wraps: bool) -> Option<usize> {
+    let earlier = if wraps { 0..start } else { 0..0 };
+    (start..nodes.len()).chain(earlier).find(|index| filter.passes(nodes[*index]))
+}
+
 /// Nodes to put pods on. Each search goes on where the last one ended, so full nodes are passed once.
 #[derive(Clone, Default)]
-pub(super) struct FirstFit {
-    pub(super) nodes: Vec<NodeId>,
+pub struct FirstFit {
+    pub nodes: Vec<NodeId>,
     cursor: usize,
 }
 
 impl FirstFit {
-    pub(super) fn new(nodes: Vec<NodeId>) -> Self {
+    pub fn new(nodes: Vec<NodeId>) -> Self {
         Self { nodes, cursor: 0 }
     }
 
-    pub(super) fn find<'e>(&mut self, trial: &Trial<'e>, fit: &Fit<'e>) -> Option<NodeId> {
+    pub fn find<'e>(&mut self, trial: &Trial<'e>, fit: &Fit<'e>) -> Option<NodeId> {
         debug_assert!(self.cursor <= self.nodes.len(), "nodes are only ever added");
-        let mut order = (self.cursor..self.nodes.len()).chain(0..self.cursor);
-        let fast_filter = trial.fast_filter(fit);
-        self.cursor = order.find(|index| fast_filter.passes(self.nodes[*index]))?;
+        self.cursor = next_fit(&trial.fast_filter(fit), &self.nodes, self.cursor, true)?;
         Some(self.nodes[self.cursor])
     }
 
-    /// Places what fits, and leaves the rest in `equivalence_groups`.
-    pub(super) fn place(
+    /// Places what fits, and leaves the rest in `groups`.
+    pub fn place(
         &mut self,
         trial: &mut Trial<'_>,
-        equivalence_groups: &mut Vec<EquivalenceGroup>,
+        groups: &mut Vec<EquivalenceGroup>,
     ) -> Vec<(Arc<Pod>, NodeId)> {
-        place_by(trial, equivalence_groups, |trial, fit| self.find(trial, fit))
+        place_by(trial, groups, |trial, fit| self.find(trial, fit))
     }
 
     /// Places each pod on the node that scores best. This costs far more than first fit.
-    pub(super) fn place_as_scheduler(
-        &self,
-        trial: &mut Trial<'_>,
-        equivalence_groups: &mut Vec<EquivalenceGroup>,
-    ) {
-        place_by(trial, equivalence_groups, |trial, fit| {
+    pub fn place_as_scheduler(&self, trial: &mut Trial<'_>, groups: &mut Vec<EquivalenceGroup>) {
+        place_by(trial, groups, |trial, fit| {
             let fast_filter = trial.fast_filter(fit);
             let fitting = self.nodes.iter().copied().filter(|id| fast_filter.passes(*id));
             let nodes: Vec<NodeId> = fitting.take(SCORED_NODES).collect();
@@ -80,14 +79,14 @@ impl FirstFit {
     }
 }
 
-/// Places each pod where `find` says, and leaves the rest in `equivalence_groups`.
-pub(super) fn place_by<'e>(
+/// Places each pod where `find` says, and leaves the rest in `groups`.
+pub fn place_by<'e>(
     trial: &mut Trial<'e>,
-    equivalence_groups: &mut Vec<EquivalenceGroup>,
+    groups: &mut Vec<EquivalenceGroup>,
     mut find: impl FnMut(&mut Trial<'e>, &Fit<'e>) -> Option<NodeId>,
 ) -> Vec<(Arc<Pod>, NodeId)> {
     let mut placed = Vec::new();
-    equivalence_groups.retain_mut(|equivalent| {
+    groups.retain_mut(|equivalent| {
         let Ok(fit) = trial.prepare(&equivalent[0]) else { return true };
         let mut count = 0;
         while let Some(pod) = equivalent.get(count)

@@ -1,0 +1,11 @@
+//! What more nodes would give: a group's next node, how many may be added, and which pods they would take.
+
+mod first_fit;
+mod headroom;
+mod taints;
+mod template;
+
+pub use self::first_fit::{EquivalenceGroup, FirstFit, equivalence_groups, next_fit, place_by};
+pub use self::headroom::Headroom;
+pub use self::taints::{as_available, is_passing_taint, is_startup_taint, is_state_taint, is_unavailable};
+pub use self::template::{NodeTemplate, new_node_meta};

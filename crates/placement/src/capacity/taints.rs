@@ -1,0 +1,47 @@
+//! Which taints pass, and so say nothing of how a group's nodes are set up.
+
+use holdfast_model::{Node, Taint, well_known};
+
+/// Key prefixes of the taints that describe one node's current state.
+const STATE_TAINTS: [&str; 6] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    well_known::DELETION_CANDIDATE,
+    well_known::TO_BE_DELETED,
+    well_known::SLOW_STARTS_TAINT,
+];
+
+/// Key prefixes of the taints that a node has until it has finished starting.
+const STARTUP_TAINTS: [&str; 5] = [
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    well_known::NOT_READY,
+    well_known::NETWORK_UNAVAILABLE,
+];
+
+pub fn is_startup_taint(taint: &Taint) -> bool {
+    STARTUP_TAINTS.iter().any(|prefix| taint.key.starts_with(prefix))
+}
+
+/// Whether the taint describes one node's current state. All taints whose key starts with `other_prefix` do too.
+pub fn is_state_taint(taint: &Taint, other_prefix: &str) -> bool {
+    STATE_TAINTS.iter().chain([&other_prefix]).any(|prefix| taint.key.starts_with(prefix))
+}
+
+/// Whether the cluster autoscaler, with no flags, expects a new node to be without the taint once it has started.
+pub fn is_passing_taint(taint: &Taint) -> bool {
+    is_startup_taint(taint) || is_state_taint(taint, "aws-node-termination-handler/")
+}
+
+/// Whether the node takes no pods for a passing reason.
+pub fn is_unavailable(node: &Node) -> bool {
+    node.is_cordoned() || !node.is_ready() || node.has_taint(well_known::SLOW_STARTS_TAINT)
+}
+
+/// The node without its cordon, its conditions and its passing taints.
+pub fn as_available(node: &Node) -> Node {
+    let taints = node.taints.iter().filter(|taint| !is_passing_taint(taint)).cloned().collect();
+    Node { unschedulable: None, conditions: Vec::new(), taints, ..node.clone() }
+}
