@@ -112,7 +112,7 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     }
     let machine = Machine::find(Path::new("/"), &root, &node.container_runtime_endpoint)?;
     let options = Options {
-        node: node.name(&machine)?,
+        node_name: node.name(&machine)?,
         addresses,
         external_address: arguments.node_external_ip,
         port: port.port,
@@ -121,7 +121,7 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         provider_id: registration.provider_id,
         max_pods: arguments.max_pods,
         reserved: arguments.system_reserved.into_iter().collect(),
-        memory_floor: arguments.eviction_memory.units(),
+        memory_threshold: arguments.eviction_memory.units(),
         cluster_dns: arguments.cluster_dns,
         cluster_domain: arguments.cluster_domain.trim_end_matches('.').into(),
         layout: Layout { root, logs: "/var/log".into() },
@@ -154,16 +154,15 @@ fn parse_reserve(text: &str) -> Result<(Resource, Amount), String> {
 }
 
 fn parse_label(text: &str) -> Result<(Name, Name), &'static str> {
-    let (key, value) =
-        text.split_once('=').filter(|(key, _)| !key.trim().is_empty()).ok_or("expected KEY=VALUE")?;
+    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+    let (key, value) = pair.ok_or("expected KEY=VALUE")?;
     Ok((key.trim().into(), value.trim().into()))
 }
 
 fn parse_taint(text: &str) -> Result<Taint, &'static str> {
-    let parts =
-        text.rsplit_once(':').and_then(|(label, effect)| Some((label, Effect::named(effect.trim())?)));
-    let (label, effect) =
-        parts.ok_or("expected KEY[=VALUE]:EFFECT, with NoSchedule, PreferNoSchedule or NoExecute")?;
+    let usage = "expected KEY[=VALUE]:EFFECT, with NoSchedule, PreferNoSchedule or NoExecute";
+    let (label, effect) = text.rsplit_once(':').ok_or(usage)?;
+    let effect = Effect::named(effect.trim()).ok_or(usage)?;
     let (key, value) = parse_label(label).or_else(|_| parse_label(&format!("{label}=")))?;
     Ok(Taint { key, value, effect, added: None })
 }

@@ -17,7 +17,7 @@ use holdfast_model::vertical::{Checkpoint, CheckpointStatus, HistogramCheckpoint
 use holdfast_model::{
     DisruptionLimit, Key, LimitStatus, LostRooms, Node, Pod, SpendingEntry, Time, Variant, Workload,
 };
-use holdfast_node::agent::{CLASSES, Cgroup, Driver, Layout, MAKER, maker};
+use holdfast_node::agent::{AGENT_ANNOTATION, CLASSES, Cgroup, Driver, Layout, agent_annotation};
 use holdfast_protocol::{Attribution, Cause, Certainty, Disruption, Reason};
 use holdfast_sim::{Options, Simulation};
 use holdfast_testkit::objects::{Edit, converted, deployment, limit, node, object, pod, vpa};
@@ -442,7 +442,7 @@ fn the_node_agent_looks_for_its_pods_where_the_release_left_them() {
     let (stored, uid) = (sample("node-agent.json"), "0a1b-2c3d");
     for (name, driver) in [("delegated", Driver::Delegated), ("systemd", Driver::Systemd)] {
         let cgroups = CLASSES.map(|class| driver.path(&Cgroup::Pod(class, uid.into())));
-        let expected = json!({"sandboxAnnotations": {MAKER: maker(driver)}, "podCgroups": cgroups});
+        let expected = json!({"sandboxAnnotations": {AGENT_ANNOTATION: agent_annotation(driver)}, "podCgroups": cgroups});
         assert_eq!(stored["drivers"][name], expected);
     }
     let layout = Layout { root: "/var/lib/holdfast".into(), logs: "/var/log".into() };
@@ -450,7 +450,7 @@ fn the_node_agent_looks_for_its_pods_where_the_release_left_them() {
         "pod": layout.pod(uid),
         "volumes": layout.volumes(uid),
         "secrets": layout.secrets(),
-        "terminationMessage": layout.last_words(uid, "main", 3),
+        "terminationMessage": layout.termination_log(uid, "main", 3),
         "podLogs": layout.logs_of_pods(),
         "logLinks": layout.log_links(),
     });

@@ -323,8 +323,8 @@ messages! {
     }
 }
 
-impl ImageSpec {
+impl AboutImage {
     pub fn named(image: &str) -> Self {
-        Self { image: image.to_owned(), ..Self::default() }
+        Self { image: ImageSpec { image: image.to_owned(), ..ImageSpec::default() } }
     }
 }

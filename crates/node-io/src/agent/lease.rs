@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use holdfast_codec::{Call, Method, collection_path};
-use holdfast_kube::call::perform;
+use holdfast_codec::collection_path;
 use holdfast_kube::clock::now;
-use holdfast_kube::{Access, describe, status_of};
+use holdfast_kube::{Access, describe};
 use holdfast_model::{Kind, Name, Uid, well_known};
-use http::StatusCode;
 use kube::Client;
 use serde_json::json;
 use tokio::runtime::Builder;
@@ -15,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::{error, warn};
 
+use super::api::patch_or_create;
 use crate::error::Error;
 
 /// The kubelet's defaults.
@@ -22,16 +21,15 @@ const DURATION: Duration = Duration::from_secs(40);
 const INTERVAL: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 
-/// It renews while the last thing sent is the UID of the node.
+/// Starts the thread. It renews while the channel holds the UID of the node.
 pub(super) fn start(access: Access, node: Name) -> Result<watch::Sender<Option<Uid>>, Error> {
     let (sender, mut owner) = watch::channel(None::<Uid>);
     let renew_for_good = async move {
         let (client, _) = access.connect().await?;
-        while let Ok(Some(uid)) = owner.wait_for(Option::is_some).await.map(|own| own.clone()) {
-            let renewed = renew(&client, &node, &uid).await;
-            let renewed =
-                renewed.inspect_err(|error| warn!("cannot renew the node's Lease: {}", describe(error)));
-            sleep(if renewed.is_ok() { INTERVAL } else { RETRY }).await;
+        while let Ok(Some(uid)) = owner.wait_for(Option::is_some).await.map(|uid| uid.clone()) {
+            let failure = renew(&client, &node, &uid).await.err();
+            failure.iter().for_each(|error| warn!("cannot renew the node's Lease: {}", describe(error)));
+            sleep(if failure.is_none() { INTERVAL } else { RETRY }).await;
         }
         Ok(())
     };
@@ -43,22 +41,11 @@ pub(super) fn start(access: Access, node: Name) -> Result<watch::Sender<Option<U
 }
 
 async fn renew(client: &Client, node: &str, uid: &str) -> kube::Result<String> {
-    let body = Some(json!({
+    let body = json!({
         "apiVersion": Kind::Lease.api_version(),
         "kind": Kind::Lease.name(),
         "metadata": {"name": node, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid}]},
         "spec": {"holderIdentity": node, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": format!("{:.6}", now().timestamp())},
-    }));
-    let path = collection_path(Kind::Lease, well_known::NODE_LEASE_NAMESPACE);
-    match perform(
-        client,
-        Call { method: Method::MergePatch, path: format!("{path}/{node}"), body: body.clone() },
-    )
-    .await
-    {
-        Err(error) if status_of(&error) == Some(StatusCode::NOT_FOUND) => {
-            perform(client, Call { method: Method::Post, path, body }).await
-        }
-        renewed => renewed,
-    }
+    });
+    patch_or_create(client, collection_path(Kind::Lease, well_known::NODE_LEASE_NAMESPACE), node, body).await
 }

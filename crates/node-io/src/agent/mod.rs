@@ -24,11 +24,13 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::info;
 
-use self::events::Recorder;
+use self::events::EventRecorder;
 pub use self::port::Port;
+use self::port::Server;
 use crate::error::Error;
 use crate::host::{Host, Machine};
 
+/// What the agent is started with.
 pub struct Setup {
     pub machine: Machine,
     /// Without addresses, the node has the one from which it reaches the API server.
@@ -58,26 +60,27 @@ async fn drive(Setup { machine, mut options, driver, resolver, access, port }: S
     // First, so that a kubelet or a second agent on this node stops us before we touch anything.
     let listener = holdfast_kube::server::listen(SocketAddr::new(port.address, options.port)).await?;
     let host = Host::open(machine, options, driver, resolver).await?;
-    let (site, node) = (&host.site, &host.site.options.node);
-    let agent = Arc::new(Mutex::new(Agent::new(clock.now(), site.clone())));
-    port::serve(listener, port, &access, client.clone(), host.clone(), agent.clone()).await?;
-    let (lease, recorder) =
-        (lease::start(access, node.clone())?, Recorder::start(client.clone(), node.clone()));
-    let (sender, mut news) = mpsc::channel(16);
-    watches::start(&client, node, &sender);
-    info!("running node {}, with the {} cgroup driver", printable(node), site.driver.name());
+    let name = &host.node.options.node_name;
+    let agent = Arc::new(Mutex::new(Agent::new(clock.now(), host.node.clone())));
+    let server = Server::new(client.clone(), host.clone(), agent.clone());
+    server.serve(listener, port, &access).await?;
+    let lease = lease::start(access, name.clone())?;
+    let recorder = EventRecorder::start(client.clone(), name.clone());
+    let (sender, mut inputs) = mpsc::channel(16);
+    watches::start(&client, name, &sender);
+    info!("running node {}, with the {} cgroup driver", printable(name), host.node.driver.name());
 
     let (mut tasks, mut open) = (JoinSet::new(), Map::<CallId, AbortHandle>::default());
     loop {
-        let Output { calls, abandoned, notes, wake_at } = agent.lock().await.poll(clock.now());
+        let Output { calls, abandoned, events, wake_at } = agent.lock().await.poll(clock.now());
         for (id, call) in calls {
             let outcome = perform(call, client.clone(), host.clone());
             open.insert(id, tasks.spawn(async move { (id, outcome.await) }));
         }
         abandoned.iter().filter_map(|id| open.swap_remove(id)).for_each(|task| task.abort());
-        notes.into_iter().for_each(|note| recorder.record(note, clock.now()));
+        events.into_iter().for_each(|event| recorder.record(event, clock.now()));
         let input = tokio::select! {
-            Some(input) = news.recv() => input,
+            Some(input) = inputs.recv() => input,
             Some(ended) = tasks.join_next() => {
                 let Ok((id, outcome)) = ended else { continue };
                 open.swap_remove(&id);
@@ -85,8 +88,8 @@ async fn drive(Setup { machine, mut options, driver, resolver, access, port }: S
             }
             () = clock.sleep_until(wake_at) => continue,
         };
-        if let Input::Node(registration) = &input {
-            lease.send_replace(registration.as_ref().map(|own| own.node.meta.uid.clone()));
+        if let Input::Node(observed_node) = &input {
+            lease.send_replace(observed_node.as_ref().map(|seen| seen.node.meta.uid.clone()));
         }
         agent.lock().await.handle(clock.now(), input);
     }
@@ -95,27 +98,25 @@ async fn drive(Setup { machine, mut options, driver, resolver, access, port }: S
 /// Boxed, so that a small call does not take the memory of the largest.
 fn perform(call: Call, client: Client, host: Arc<Host>) -> futures::future::BoxFuture<'static, Outcome> {
     match call {
-        Call::Api(call) => Box::pin(async move { api::perform(&client, &host.site, call).await }),
+        Call::Api(call) => Box::pin(async move { api::perform(&client, &host.node, call).await }),
         Call::Runtime(call) => Box::pin(async move { host.run(call).await }),
-        Call::Host(call) => Box::pin(host.act(call)),
+        Call::Host(call) => Box::pin(host.perform(call)),
         Call::Network(check) => Box::pin(probes::check(*check)),
     }
 }
 
-/// It asks the routing table, and sends nothing.
+/// The local address from which a server is reached. It asks the routing table, and sends nothing.
 async fn address_towards(server: &http::Uri) -> Result<IpAddr, Error> {
     let failed =
-        |why: String| Error::Failed("tell this node's address".to_owned(), format!("{why}; give --node-ip"));
+        |why: &str| Error::Failed("tell this node's address".into(), format!("{why}; give --node-ip"));
     let name = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let found = tokio::net::lookup_host((name, server.port_u16().unwrap_or(443))).await;
     let source = |target: SocketAddr| {
         let any = if target.is_ipv4() { IpAddr::from([0; 4]) } else { Ipv6Addr::UNSPECIFIED.into() };
         let socket = UdpSocket::bind((any, 0)).ok()?;
-        socket.connect(target).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
+        socket.connect(target).and_then(|()| socket.local_addr()).ok().map(|local| local.ip())
     };
-    let address = found
-        .map_err(|error| failed(format!("{name}: {error}")))?
-        .filter_map(source)
-        .find(|own| !own.is_loopback());
-    address.ok_or_else(|| failed("no route leads from this machine to the API server".to_owned()))
+    let targets = found.map_err(|error| failed(&format!("{name}: {error}")))?;
+    let address = targets.filter_map(source).find(|address| !address.is_loopback());
+    address.ok_or_else(|| failed("no route leads from this machine to the API server"))
 }

@@ -18,12 +18,13 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, SignatureScheme};
+use tonic::transport::Endpoint;
 use tonic_prost::ProstCodec;
 use tower::BoxError;
 
-/// Servers know the kubelet's probes by it, and keep them out of their logs.
+/// Servers know the kubelet's probes by this user agent, and keep them out of their logs.
 const PROBER: &str = "kube-probe/1.34";
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 const NOT_IN_PATHS: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 pub(super) async fn check(check: NetworkCheck) -> Outcome {
@@ -32,10 +33,10 @@ pub(super) async fn check(check: NetworkCheck) -> Outcome {
     let attempt = async {
         match protocol {
             Protocol::Tcp => Ok(TcpStream::connect(&authority).await.map(drop)?),
-            Protocol::Grpc(service) => ask_health(&authority, service).await,
+            Protocol::Grpc { service } => ask_health(&authority, service).await,
             Protocol::Http { is_secure, path, headers, is_hook } => {
-                let (scheme, path) =
-                    (if *is_secure { "https" } else { "http" }, path.strip_prefix('/').unwrap_or(path));
+                let scheme = if *is_secure { "https" } else { "http" };
+                let path = path.strip_prefix('/').unwrap_or(path);
                 let url = format!("{scheme}://{authority}/{}", utf8_percent_encode(path, NOT_IN_PATHS));
                 match get(url.parse()?, header_map(headers)?).await? {
                     status if *is_hook || (200..400).contains(&status) => Ok(()),
@@ -47,18 +48,17 @@ pub(super) async fn check(check: NetworkCheck) -> Outcome {
     let late = |_| Err(format!("no answer within {}", format_duration(*timeout)).into());
     match tokio::time::timeout(*timeout, attempt).await.unwrap_or_else(late) {
         Err(error) if is_our_fault(&*error) => Err(root_cause(&*error).into()),
-        result => {
-            Ok(Reply::Checked(result.map_err(|error| format!("{authority}: {}", root_cause(&*error)).into())))
-        }
+        Err(error) => Ok(Reply::Checked(Err(format!("{authority}: {}", root_cause(&*error)).into()))),
+        Ok(()) => Ok(Reply::Checked(Ok(()))),
     }
 }
 
-/// The node is out of files, memory or ports, for which no container must die.
+/// Whether the node is out of files, memory or ports. That must not fail a container's probe.
 fn is_our_fault(error: &(dyn std::error::Error + 'static)) -> bool {
     const OUT_OF_FILES: [i32; 2] = [23, 24];
-    causes(error).filter_map(|own| own.downcast_ref::<io::Error>()).any(|own| {
-        matches!(own.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::AddrNotAvailable)
-            || own.raw_os_error().is_some_and(|code| OUT_OF_FILES.contains(&code))
+    causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|error| {
+        matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::AddrNotAvailable)
+            || error.raw_os_error().is_some_and(|code| OUT_OF_FILES.contains(&code))
     })
 }
 
@@ -78,37 +78,33 @@ fn header_map(given: &[(String, String)]) -> Result<HeaderMap, BoxError> {
 
 /// Returns the status. A redirect is followed only on the same host.
 async fn get(mut url: Uri, headers: HeaderMap) -> Result<u16, BoxError> {
-    for _ in 0..MOST_REDIRECTS {
-        let mut request =
-            Request::get(url.path_and_query().map_or("/", |own| own.as_str())).body(String::new())?;
+    for _ in 0..MAX_REDIRECTS {
+        let path = url.path_and_query().map_or("/", |path| path.as_str());
+        let mut request = Request::get(path).body(String::new())?;
         let (authority, is_secure) = (url.authority().ok_or("no host")?, url.scheme_str() == Some("https"));
         request.headers_mut().clone_from(&headers);
         request.headers_mut().entry(HOST).or_insert(authority.as_str().try_into()?);
         let host = authority.host().trim_matches(['[', ']']);
-        let stream =
-            TcpStream::connect((host, authority.port_u16().unwrap_or(if is_secure { 443 } else { 80 })))
-                .await?;
-        let response = match is_secure {
-            true => {
-                exchange(connector()?.connect(host.to_owned().try_into()?, stream).await?, request).await?
-            }
-            false => exchange(stream, request).await?,
+        let port = authority.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+        let stream = TcpStream::connect((host, port)).await?;
+        let response = if is_secure {
+            exchange(connector()?.connect(host.to_owned().try_into()?, stream).await?, request).await?
+        } else {
+            exchange(stream, request).await?
         };
-        let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
-        match location
-            .and_then(|own| resolve(&url, own.to_str().ok()?))
-            .filter(|next| next.host() == url.host())
-        {
-            Some(next) => url = next,
-            None => return Ok(response.status().as_u16()),
+        let next =
+            response.headers().get(LOCATION).and_then(|location| resolve(&url, location.to_str().ok()?));
+        match next {
+            Some(next) if response.status().is_redirection() && next.host() == url.host() => url = next,
+            _ => return Ok(response.status().as_u16()),
         }
     }
-    Err(format!("stopped after {MOST_REDIRECTS} redirects").into())
+    Err(format!("stopped after {MAX_REDIRECTS} redirects").into())
 }
 
 fn resolve(base: &Uri, location: &str) -> Option<Uri> {
-    let (scheme, authority, (directory, _)) =
-        (base.scheme()?, base.authority()?, base.path().rsplit_once('/')?);
+    let (scheme, authority) = (base.scheme()?, base.authority()?);
+    let (directory, _) = base.path().rsplit_once('/')?;
     let whole = match location {
         _ if location.starts_with("http://") || location.starts_with("https://") => location.to_owned(),
         _ if location.starts_with("//") => format!("{scheme}:{location}"),
@@ -131,12 +127,11 @@ pub(super) async fn exchange(
 /// The request and the response of `grpc.health.v1.Health/Check` each have one field.
 async fn ask_health(authority: &str, service: &str) -> Result<(), BoxError> {
     const SERVING: i32 = 1;
-    let endpoint =
-        tonic::transport::Endpoint::from_shared(format!("http://{authority}"))?.user_agent(PROBER)?;
+    let endpoint = Endpoint::from_shared(format!("http://{authority}"))?.user_agent(PROBER)?;
     let mut grpc = tonic::client::Grpc::new(endpoint.connect().await?);
     grpc.ready().await?;
-    let (request, path) =
-        (tonic::Request::new(service.to_owned()), "/grpc.health.v1.Health/Check".try_into()?);
+    let request = tonic::Request::new(service.to_owned());
+    let path = "/grpc.health.v1.Health/Check".try_into()?;
     match grpc.unary(request, path, ProstCodec::<String, i32>::default()).await?.into_inner() {
         SERVING => Ok(()),
         status => Err(format!("service unhealthy (responded with status {status})").into()),
@@ -145,10 +140,8 @@ async fn ask_health(authority: &str, service: &str) -> Result<(), BoxError> {
 
 fn connector() -> Result<TlsConnector, rustls::Error> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer)).with_no_client_auth(),
-    )
-    .into())
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer));
+    Ok(Arc::new(builder.with_no_client_auth()).into())
 }
 
 /// Kubernetes defines HTTPS probes to verify nothing.
@@ -194,8 +187,9 @@ mod tests {
     use tokio::net::TcpListener;
     use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
+    use holdfast_kube::server::serve_http;
+
     use super::*;
-    use holdfast_kube::server::serve_http as converse;
 
     /// Serves each connection on a port of its own, which is returned.
     async fn serving<F: Future<Output = ()> + Send + 'static>(
@@ -245,10 +239,10 @@ mod tests {
         let pair = rcgen::generate_simple_self_signed(["another".to_owned()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(pair.signing_key.serialize_der().into());
         let acceptor = holdfast_kube::tls::self_signed_acceptor(pair.cert.der(), &key).unwrap();
-        let plain = serving(|stream| converse(stream, service_fn(website))).await;
+        let plain = serving(|stream| serve_http(stream, service_fn(website))).await;
         let secure = serving(move |stream| {
             let handshake = acceptor.accept(stream);
-            async { converse(handshake.await.unwrap(), service_fn(website)).await }
+            async { serve_http(handshake.await.unwrap(), service_fn(website)).await }
         });
         for (port, is_secure) in [(plain, false), (secure.await, true)] {
             for (path, is_hook, expected) in [
@@ -282,9 +276,9 @@ mod tests {
             server.serve_connection(TokioIo::new(stream), service_fn(health)).await.ok();
         });
         let port = port.await;
-        assert_eq!(verdict(port, Protocol::Grpc("up".to_owned())).await, "ok");
+        assert_eq!(verdict(port, Protocol::Grpc { service: "up".to_owned() }).await, "ok");
         assert_eq!(
-            verdict(port, Protocol::Grpc(String::new())).await,
+            verdict(port, Protocol::Grpc { service: String::new() }).await,
             "service unhealthy (responded with status 2)"
         );
     }

@@ -6,14 +6,15 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use holdfast_codec::{Call, Method, collection_path, parse_rfc3339};
 use holdfast_kube::clock::now;
-use holdfast_kube::watch::FORBIDDEN_THRESHOLD as REFUSALS_TO_BELIEVE;
-use holdfast_kube::{call as write, describe, status_of};
-use holdfast_model::{Key, Kind, Name};
+use holdfast_kube::watch::FORBIDDEN_THRESHOLD;
+use holdfast_kube::{call, describe, status_of};
+use holdfast_model::{Key, Kind, Name, well_known};
 use holdfast_node::agent::{Data, Service, Source};
 use http::StatusCode;
 use kube::Client;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use tokio::time::sleep;
 
 use super::api::escaped;
 
@@ -22,7 +23,7 @@ const AUTHORIZER_LAG: Duration = Duration::from_millis(300);
 
 type Texts = BTreeMap<String, String>;
 
-/// What is read of any of them.
+/// The fields that are read from any of the fetched objects.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Object {
@@ -35,12 +36,14 @@ struct Object {
     status: Status,
 }
 
+/// The `metadata` of a Service.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Metadata {
     name: String,
 }
 
+/// The `spec` of a Service.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
@@ -49,6 +52,7 @@ struct Spec {
     ports: Vec<holdfast_node::agent::ServicePort>,
 }
 
+/// The `status` of a TokenRequest.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
@@ -60,31 +64,25 @@ fn call_for(source: &Source) -> Call {
     let path = |plural: &str, Key { namespace, name }: &Key| {
         format!("/api/v1/namespaces/{namespace}/{plural}/{}", escaped(name))
     };
+    // Version 0 is served from the API server's cache.
+    let services = |namespace: &str| collection_path(Kind::Service, namespace) + "?resourceVersion=0";
     let get = |path| Call { method: Method::Get, path, body: None };
     match source {
         Source::ConfigMap(key) => get(path("configmaps", key)),
         Source::Secret(key) => get(path("secrets", key)),
-        Source::RuntimeClass(name) => {
-            get(format!("{}/{}", collection_path(Kind::RuntimeClass, ""), escaped(name)))
-        }
-        Source::Services { namespace, name } => {
-            let only =
-                name.as_ref().map(|own| format!("&fieldSelector=metadata.name%3D{own}")).unwrap_or_default();
-            // From the API server's cache.
-            get(format!("{}?resourceVersion=0{only}", collection_path(Kind::Service, namespace)))
+        Source::RuntimeClass(name) => get(collection_path(Kind::RuntimeClass, "") + "/" + &escaped(name)),
+        Source::Services(namespace) => get(services(namespace)),
+        Source::ApiServerService => {
+            get(services(well_known::DEFAULT_NAMESPACE) + "&fieldSelector=metadata.name%3Dkubernetes")
         }
         Source::Token { pod, uid, account, audience, seconds } => {
-            let audiences: Value =
-                Some(audience.as_str()).filter(|own| !own.is_empty()).into_iter().collect();
+            let audiences = if audience.is_empty() { json!([]) } else { json!([audience]) };
             let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": uid});
             let spec = json!({"audiences": audiences, "expirationSeconds": seconds, "boundObjectRef": bound});
             let body =
                 json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
-            Call {
-                method: Method::Post,
-                path: path("serviceaccounts", &pod.sibling(account)) + "/token",
-                body: Some(body),
-            }
+            let path = path("serviceaccounts", &pod.sibling(account)) + "/token";
+            Call { method: Method::Post, path, body: Some(body) }
         }
     }
 }
@@ -93,19 +91,17 @@ fn call_for(source: &Source) -> Call {
 pub(super) async fn fetch(client: &Client, source: &Source) -> Result<Option<Data>, Name> {
     let mut refusals = 0;
     loop {
-        let error = match write::perform(client, call_for(source)).await {
+        let error = match call::perform(client, call_for(source)).await {
             // The parser's message could quote a secret.
             Ok(text) => {
-                return read(source, &text).map(Some).ok_or("the API server's answer cannot be read".into());
+                return Ok(Some(read(source, &text).ok_or("the API server's answer cannot be read")?));
             }
             Err(error) => error,
         };
         refusals += 1;
         match status_of(&error) {
             Some(StatusCode::NOT_FOUND) => return Ok(None),
-            Some(StatusCode::FORBIDDEN) if refusals < REFUSALS_TO_BELIEVE => {
-                tokio::time::sleep(AUTHORIZER_LAG).await
-            }
+            Some(StatusCode::FORBIDDEN) if refusals < FORBIDDEN_THRESHOLD => sleep(AUTHORIZER_LAG).await,
             _ => return Err(describe(&error).into()),
         }
     }
@@ -113,11 +109,8 @@ pub(super) async fn fetch(client: &Client, source: &Source) -> Result<Option<Dat
 
 fn read(source: &Source, text: &str) -> Option<Data> {
     let Object { data, binary_data, handler, items, status, .. } = serde_json::from_str(text).ok()?;
-    let decoded = |all: Texts| {
-        all.into_iter()
-            .map(|(key, value)| Some((key, BASE64_STANDARD.decode(value).ok()?)))
-            .collect::<Option<_>>()
-    };
+    let decode = |(key, value): (String, String)| Some((key, BASE64_STANDARD.decode(value).ok()?));
+    let decoded = |all: Texts| all.into_iter().map(decode).collect::<Option<_>>();
     Some(match source {
         Source::ConfigMap(_) => {
             let plain = data.into_iter().map(|(key, value)| (key, value.into_bytes())).collect();
@@ -125,21 +118,20 @@ fn read(source: &Source, text: &str) -> Option<Data> {
         }
         Source::Secret(_) => Data::Entries { plain: decoded(data)?, binary: BTreeMap::new() },
         Source::RuntimeClass(_) => Data::Handler(handler),
-        Source::Services { .. } => {
-            let addressed =
-                items.into_iter().filter(|own| !matches!(own.spec.cluster_ip.as_str(), "" | "None"));
-            let service = |Object { metadata, spec, .. }| Service {
-                name: metadata.name,
-                address: spec.cluster_ip,
-                ports: spec.ports,
+        Source::Services(_) | Source::ApiServerService => {
+            let service = |Object { metadata, spec: Spec { cluster_ip: address, ports }, .. }| {
+                (!matches!(address.as_str(), "" | "None")).then_some(Service {
+                    name: metadata.name,
+                    address,
+                    ports,
+                })
             };
-            Data::Services(addressed.map(service).collect())
+            Data::Services(items.into_iter().filter_map(service).collect())
         }
         Source::Token { seconds, .. } => {
             // The server may grant less than was asked for.
-            let lifetime =
-                parse_rfc3339(&status.expiration_timestamp)?.since(now()).min(Duration::from_secs(*seconds));
-            Data::Token { token: status.token, lifetime }
+            let granted = parse_rfc3339(&status.expiration_timestamp)?.since(now());
+            Data::Token { token: status.token, lifetime: granted.min(Duration::from_secs(*seconds)) }
         }
     })
 }

@@ -3,16 +3,17 @@
 use std::fmt;
 
 use holdfast_codec::{collection_path, from_api};
-use holdfast_kube::list::{ListWatchError as Break, list};
-use holdfast_kube::watch::{Change, Need, WatchHandler as Audience, follow};
+use holdfast_kube::list::{ListWatchError, list};
+use holdfast_kube::watch::{Change, Need, WatchHandler, follow};
 use holdfast_model::{Kind, Name, Object};
-use holdfast_node::agent::{Assigned, Input, NodeStatus, Registration};
+use holdfast_node::agent::{BoundPod, Input, NodeStatus, ObservedNode};
 use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::mpsc::Sender;
 
-struct Own {
+/// The watch on this node's Node object, or on its pods.
+struct NodeWatch {
     kind: Kind,
     node: Name,
     inputs: Sender<Input>,
@@ -20,33 +21,30 @@ struct Own {
 
 pub(super) fn start(client: &Client, node: &Name, inputs: &Sender<Input>) {
     for kind in [Kind::Node, Kind::Pod] {
-        tokio::spawn(follow(
-            client.clone(),
-            Own { kind, node: node.clone(), inputs: inputs.clone() },
-            Need::Required,
-        ));
+        let handler = NodeWatch { kind, node: node.clone(), inputs: inputs.clone() };
+        tokio::spawn(follow(client.clone(), handler, Need::Required));
     }
 }
 
-fn assigned(object: Value) -> Option<Assigned> {
+fn bound_pod(object: Value) -> Option<BoundPod> {
     let (Object::Pod(pod), _) = from_api(Kind::Pod, &object) else { return None };
-    Some(Assigned::new(pod, &object))
+    Some(BoundPod::new(pod, &object))
 }
 
-fn registration(object: Value) -> Option<Box<Registration>> {
+fn observed_node(object: Value) -> Option<Box<ObservedNode>> {
     let (Object::Node(node), _) = from_api(Kind::Node, &object) else { return None };
     let status = NodeStatus::deserialize(&object["status"]).unwrap_or_default();
     let pod_networks = Vec::deserialize(&object["spec"]["podCIDRs"]).unwrap_or_default();
-    Some(Registration { node, status, pod_networks }.into())
+    Some(ObservedNode { node, status, pod_networks }.into())
 }
 
-impl fmt::Display for Own {
+impl fmt::Display for NodeWatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.kind.plural())
     }
 }
 
-impl Audience for Own {
+impl WatchHandler for NodeWatch {
     type Item = Value;
 
     fn requests(&self) -> kube::core::Request {
@@ -54,20 +52,17 @@ impl Audience for Own {
     }
 
     fn field_selector(&self) -> Option<String> {
-        Some(format!(
-            "{}={}",
-            if self.kind == Kind::Pod { "spec.nodeName" } else { "metadata.name" },
-            self.node
-        ))
+        let field = if self.kind == Kind::Pod { "spec.nodeName" } else { "metadata.name" };
+        Some(format!("{field}={}", self.node))
     }
 
-    async fn list(&mut self, client: &Client) -> Result<String, Break> {
+    async fn list(&mut self, client: &Client) -> Result<String, ListWatchError> {
         let (requests, fields) = (self.requests(), self.field_selector());
         let (input, version) = if self.kind == Kind::Pod {
-            let (pods, version) = list(client, &requests, fields, assigned).await?;
+            let (pods, version) = list(client, &requests, fields, bound_pod).await?;
             (Input::Pods(pods.into_iter().flatten().collect()), version)
         } else {
-            let (mut nodes, version) = list(client, &requests, fields, registration).await?;
+            let (mut nodes, version) = list(client, &requests, fields, observed_node).await?;
             (Input::Node(nodes.pop().flatten()), version)
         };
         self.inputs.send(input).await.ok();
@@ -75,12 +70,11 @@ impl Audience for Own {
     }
 
     async fn take(&mut self, change: Change, object: Value) {
-        let input = match (self.kind, change) {
-            (Kind::Pod, Change::Deleted) => {
-                object["metadata"]["uid"].as_str().map(|uid| Input::PodGone(uid.into()))
-            }
-            (Kind::Pod, _) => assigned(object).map(|pod| Input::Pod(pod.into())),
-            _ => Some(Input::Node(registration(object).filter(|_| change != Change::Deleted))),
+        let is_deleted = change == Change::Deleted;
+        let input = match self.kind {
+            Kind::Pod if is_deleted => object["metadata"]["uid"].as_str().map(Name::from).map(Input::PodGone),
+            Kind::Pod => bound_pod(object).map(|pod| Input::Pod(pod.into())),
+            _ => Some(Input::Node(if is_deleted { None } else { observed_node(object) })),
         };
         if let Some(input) = input {
             self.inputs.send(input).await.ok();

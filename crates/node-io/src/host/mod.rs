@@ -9,7 +9,7 @@ mod observer;
 mod repairer;
 mod systemd;
 
-pub use self::agent::{Host, LogQuery, LogReader, Meter, Stream};
+pub use self::agent::{CgroupUsage, Host, LogQuery, LogReader, Stream};
 pub use self::machine::Machine;
 pub use self::observer::Observer;
 pub use self::repairer::Repairer;

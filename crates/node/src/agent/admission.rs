@@ -2,9 +2,13 @@
 
 use holdfast_model::{Condition, Node, PodSpec, QosClass, Resource, Resources, Taint, well_known};
 
-use super::spec::Assigned;
+use super::spec::BoundPod;
 use super::support;
 
+/// The reason of a resize that may fit later.
+pub(super) const DEFERRED: &str = "Deferred";
+
+/// The answer to a new pod.
 pub(super) enum Admission {
     Admitted,
     /// It fits once the pods that are stopping have stopped.
@@ -12,15 +16,16 @@ pub(super) enum Admission {
     Rejected(Condition),
 }
 
-/// The node as it stands.
-pub(super) struct Room<'a> {
+/// The node's allocatable resources, and the pods that hold a share of them.
+pub(super) struct Admitter<'a> {
     pub(super) allocatable: Resources,
-    /// With whether each is on its way out.
-    pub(super) residents: Vec<(&'a PodSpec, bool)>,
+    pub(super) all: Vec<&'a PodSpec>,
+    /// The pods that are not terminating.
+    pub(super) staying: Vec<&'a PodSpec>,
 }
 
 /// What the pod asks for that the agent does not implement.
-pub(super) fn unsupported(pod: &Assigned) -> Option<Condition> {
+pub(super) fn unsupported(pod: &BoundPod) -> Option<Condition> {
     support::check_pod(pod).err().map(|why| Condition::new("Unsupported", why))
 }
 
@@ -30,61 +35,51 @@ fn footprint(pod: &PodSpec) -> Resources {
     footprint
 }
 
-impl Room<'_> {
-    pub(super) fn admit(&self, pod: &Assigned, node: &Node, has_memory_pressure: bool) -> Admission {
-        let (spec, rejected) =
-            (&pod.model.spec, |reason, message: &str| Admission::Rejected(Condition::new(reason, message)));
-        let minds_pressure = spec.qos_class() == QosClass::BestEffort
+impl Admitter<'_> {
+    pub(super) fn admit(&self, pod: &BoundPod, node: &Node, has_memory_pressure: bool) -> Admission {
+        let spec = &pod.model.spec;
+        let rejected = |reason, message: &str| Admission::Rejected(Condition::new(reason, message));
+        let is_refused_under_pressure = spec.qos_class() == QosClass::BestEffort
             && pod.model.priority() < well_known::SYSTEM_CRITICAL_PRIORITY
             && !Taint::no_schedule(well_known::MEMORY_PRESSURE).is_tolerated(&spec.tolerations);
         if let Some(why) = unsupported(pod) {
             return Admission::Rejected(why);
-        } else if has_memory_pressure && minds_pressure {
+        } else if has_memory_pressure && is_refused_under_pressure {
             return rejected(well_known::EVICTED, "The node had condition: [MemoryPressure].");
         } else if !spec.node_rules.matches(node) {
-            return rejected(
-                "NodeAffinity",
-                "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector",
-            );
+            let why = "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector";
+            return rejected("NodeAffinity", why);
         } else if !node.keeps(&spec.tolerations) {
-            return rejected(
-                "TaintToleration",
-                "Predicate TaintToleration failed: node(s) had taints that the pod didn't tolerate",
-            );
+            let why = "Predicate TaintToleration failed: node(s) had taints that the pod didn't tolerate";
+            return rejected("TaintToleration", why);
         }
-        let staying = self.residents.iter().filter(|(_, is_leaving)| !is_leaving);
-        match (self.obstacle(spec, staying), self.obstacle(spec, self.residents.iter())) {
+        match (self.obstacle(spec, &self.staying), self.obstacle(spec, &self.all)) {
             (Some(why), _) => Admission::Rejected(why),
             (None, Some(_)) => Admission::Postponed,
             (None, None) => Admission::Admitted,
         }
     }
 
-    /// The pod itself must not be among the residents.
+    /// The pod itself must not be among the admitted pods.
     pub(super) fn admit_resize(&self, wanted: &PodSpec) -> Result<(), Condition> {
         for (resource, amount) in wanted.requests().iter() {
             let capacity = self.allocatable.amount(resource);
             if amount > capacity {
-                let message = format!(
-                    "Node didn't have enough capacity: {resource}, requested: {amount}, capacity: {capacity}"
-                );
-                return Err(Condition::new("Infeasible", message));
+                let sizes = format!("{resource}, requested: {amount}, capacity: {capacity}");
+                return Err(Condition::new(
+                    "Infeasible",
+                    format!("Node didn't have enough capacity: {sizes}"),
+                ));
             }
         }
-        self.obstacle(wanted, self.residents.iter())
-            .map_or(Ok(()), |why| Err(Condition::new("Deferred", why.message)))
+        self.obstacle(wanted, &self.all).map_or(Ok(()), |why| Err(Condition::new(DEFERRED, why.message)))
     }
 
-    fn obstacle<'r>(
-        &self,
-        pod: &PodSpec,
-        others: impl Iterator<Item = &'r (&'r PodSpec, bool)>,
-    ) -> Option<Condition> {
+    fn obstacle(&self, pod: &PodSpec, others: &[&PodSpec]) -> Option<Condition> {
         let (mut used, mut has_port_taken) = (Resources::default(), false);
-        for (other, _) in others {
+        for other in others {
             used.add(&footprint(other));
-            has_port_taken |=
-                other.host_ports().any(|theirs| pod.host_ports().any(|own| own.collides_with(theirs)));
+            has_port_taken |= other.host_ports().any(|b| pod.host_ports().any(|a| a.collides_with(b)));
         }
         let short = footprint(pod).iter().filter(|(_, amount)| *amount > 0).find_map(|(resource, amount)| {
             let (used, capacity) = (used.amount(resource), self.allocatable.amount(resource));

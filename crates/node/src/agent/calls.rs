@@ -1,20 +1,20 @@
-//! The calls that are under way. Each has a deadline, so nothing that hangs holds anything for good.
+//! The calls that are under way. Each has a deadline, so a call that hangs blocks nothing for ever.
 
 use std::time::Duration;
 
 use holdfast_model::{Map, Time, Uid, backoff, format_duration};
 
-use super::notes::Happening;
-use super::protocol::{Call, CallId, HostInventory, Outcome};
-use super::site::Site;
-use super::sources::Sources;
+use super::node::LocalNode;
+use super::protocol::{Call, CallId, EventReason, HostInventory, Outcome};
+use super::sources::SourceCache;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(15);
+const MAX_RETRY: Duration = Duration::from_secs(15);
 
 /// Who is woken by the outcome of a call: a pod or, with `None`, the node.
 pub(super) type Caller = Option<Uid>;
 
+/// The calls that await an answer, and those that the driver has yet to send or cancel.
 #[derive(Default)]
 pub(super) struct Calls {
     serial: u64,
@@ -23,9 +23,10 @@ pub(super) struct Calls {
     pub(super) abandoned: Vec<CallId>,
 }
 
+/// A call that has been sent, with its outcome once that has come.
 struct Open {
     caller: Caller,
-    patience: Duration,
+    timeout: Duration,
     deadline: Time,
     outcome: Option<Outcome>,
 }
@@ -33,24 +34,24 @@ struct Open {
 impl Calls {
     pub(super) fn send(&mut self, now: Time, caller: Caller, call: Call) -> CallId {
         self.serial += 1;
-        let (id, patience) = (CallId(self.serial), call.patience());
-        self.open.insert(id, Open { caller, patience, deadline: now + patience, outcome: None });
+        let (id, timeout) = (CallId(self.serial), call.timeout());
+        self.open.insert(id, Open { caller, timeout, deadline: now + timeout, outcome: None });
         self.to_send.push((id, call));
         id
     }
 
-    /// Returns who waits for it, if anybody still does.
+    /// Stores the outcome of a call. Returns who waits for it, if anybody still does.
     pub(super) fn settle(&mut self, id: CallId, outcome: Outcome) -> Option<Caller> {
-        let open = self.open.get_mut(&id).filter(|own| own.outcome.is_none())?;
+        let open = self.open.get_mut(&id).filter(|open| open.outcome.is_none())?;
         open.outcome = Some(outcome);
         Some(open.caller.clone())
     }
 
-    /// Fails those that are overdue, and returns who waits for them.
+    /// Fails the calls that are overdue, and returns who waits for them.
     pub(super) fn expire(&mut self, now: Time) -> Vec<Caller> {
-        let overdue = self.open.iter_mut().filter(|(_, own)| own.outcome.is_none() && own.deadline <= now);
+        let overdue = self.open.iter_mut().filter(|(_, open)| open.outcome.is_none() && open.deadline <= now);
         let fail = |(id, open): (&CallId, &mut Open)| {
-            open.outcome = Some(Err(format!("no answer within {}", format_duration(open.patience)).into()));
+            open.outcome = Some(Err(format!("no answer within {}", format_duration(open.timeout)).into()));
             self.abandoned.push(*id);
             open.caller.clone()
         };
@@ -67,55 +68,55 @@ impl Calls {
     }
 
     pub(super) fn abandon_all_of(&mut self, pod: &Uid) {
-        let own = self.open.iter().filter(|(_, open)| open.caller.as_ref() == Some(pod));
-        own.map(|(id, _)| *id).collect::<Vec<_>>().into_iter().for_each(|id| self.abandon(id));
+        let of_pod = self.open.iter().filter(|(_, open)| open.caller.as_ref() == Some(pod));
+        of_pod.map(|(id, _)| *id).collect::<Vec<_>>().into_iter().for_each(|id| self.abandon(id));
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        self.open.values().filter(|own| own.outcome.is_none()).map(|own| own.deadline).min()
+        self.open.values().filter(|open| open.outcome.is_none()).map(|open| open.deadline).min()
     }
 }
 
-/// What one step of a pod, or of the node, has to work with.
+/// What one sync of a pod, or of the node, has to work with.
 pub(super) struct Context<'a> {
     pub(super) now: Time,
-    pub(super) site: &'a Site,
-    pub(super) snapshot: &'a HostInventory,
+    pub(super) node: &'a LocalNode,
+    pub(super) inventory: &'a HostInventory,
     pub(super) caller: Caller,
     pub(super) calls: &'a mut Calls,
-    pub(super) sources: &'a mut Sources,
+    pub(super) sources: &'a mut SourceCache,
     pub(super) wake_at: Option<Time>,
-    pub(super) detail: Vec<(Happening, String)>,
+    pub(super) events: Vec<(EventReason, String)>,
 }
 
 impl Context<'_> {
-    /// If it is not, there will be another step when it is.
+    /// Whether this time has come. If it has not, another sync is scheduled for then.
     pub(super) fn is_due(&mut self, at: Time) -> bool {
         if at > self.now {
-            self.wake_at = Some(self.wake_at.map_or(at, |own| own.min(at)));
+            self.wake_at = Some(self.wake_at.map_or(at, |earliest| earliest.min(at)));
         }
         at <= self.now
     }
 
-    pub(super) fn note(&mut self, happening: Happening, message: impl Into<String>) {
-        self.detail.push((happening, message.into()));
+    pub(super) fn emit(&mut self, reason: EventReason, message: impl Into<String>) {
+        self.events.push((reason, message.into()));
     }
 }
 
-/// One call at a time, with a rest after each failure. `T` is what the call is for.
-pub(super) struct Lane<T = ()> {
+/// Makes one call at a time, and backs off after each failure. `T` says what the call is for.
+pub(super) struct CallSlot<T = ()> {
     open: Option<(CallId, T)>,
     failures: u32,
-    rests_until: Time,
+    idle_until: Time,
 }
 
-impl<T> Default for Lane<T> {
+impl<T> Default for CallSlot<T> {
     fn default() -> Self {
-        Self { open: None, failures: 0, rests_until: Time::default() }
+        Self { open: None, failures: 0, idle_until: Time::default() }
     }
 }
 
-impl<T> Lane<T> {
+impl<T> CallSlot<T> {
     pub(super) fn purpose(&self) -> Option<&T> {
         self.open.as_ref().map(|(_, purpose)| purpose)
     }
@@ -129,7 +130,7 @@ impl<T> Lane<T> {
     }
 
     pub(super) fn is_free(&self, context: &mut Context<'_>) -> bool {
-        self.open.is_none() && context.is_due(self.rests_until)
+        self.open.is_none() && context.is_due(self.idle_until)
     }
 
     pub(super) fn send(&mut self, context: &mut Context<'_>, purpose: T, call: impl Into<Call>) {
@@ -137,7 +138,7 @@ impl<T> Lane<T> {
         self.open = Some((context.calls.send(context.now, context.caller.clone(), call.into()), purpose));
     }
 
-    /// Sends the call, unless the lane is busy or resting.
+    /// Sends the call, unless the slot is busy or backing off.
     pub(super) fn offer(&mut self, context: &mut Context<'_>, purpose: T, call: impl Into<Call>) {
         if self.is_free(context) {
             self.send(context, purpose, call);
@@ -148,13 +149,24 @@ impl<T> Lane<T> {
         let outcome = context.calls.take(self.open.as_ref()?.0)?;
         self.failures = if outcome.is_ok() { 0 } else { self.failures.saturating_add(1) };
         if outcome.is_err() {
-            self.rests_until = context.now + backoff(self.failures, FIRST_RETRY, LONGEST_RETRY);
+            self.idle_until = context.now + backoff(self.failures, FIRST_RETRY, MAX_RETRY);
         }
         Some((self.open.take()?.1, outcome))
     }
 
-    pub(super) fn rest_until(&mut self, time: Time) {
-        self.rests_until = time;
+    /// Returns the purpose of a call that has succeeded. A failure becomes an Event that begins with `prefix`.
+    pub(super) fn finish(
+        &mut self,
+        context: &mut Context<'_>,
+        reason: EventReason,
+        prefix: &str,
+    ) -> Option<T> {
+        let (purpose, outcome) = self.receive(context)?;
+        outcome.map(|_| purpose).map_err(|why| context.emit(reason, format!("{prefix}{why}"))).ok()
+    }
+
+    pub(super) fn wait_until(&mut self, time: Time) {
+        self.idle_until = time;
     }
 
     pub(super) fn abandon(&mut self, context: &mut Context<'_>) {
@@ -164,7 +176,7 @@ impl<T> Lane<T> {
     }
 }
 
-impl Lane {
+impl CallSlot {
     /// Makes a call again and again, with this pause after each. Returns the outcome of each.
     pub(super) fn repeat(
         &mut self,
@@ -174,8 +186,8 @@ impl Lane {
     ) -> Option<Outcome> {
         let outcome = self.receive(context).map(|((), outcome)| outcome);
         match outcome {
-            Some(Ok(_)) => self.rests_until = context.now + pause,
-            Some(Err(_)) => self.rests_until = self.rests_until.min(context.now + pause),
+            Some(Ok(_)) => self.idle_until = context.now + pause,
+            Some(Err(_)) => self.idle_until = self.idle_until.min(context.now + pause),
             None => {}
         }
         self.offer(context, (), call);

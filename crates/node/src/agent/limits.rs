@@ -5,11 +5,12 @@ use holdfast_model::{Amount, PodSpec, QosClass, Resource, ResourceRequirements, 
 use crate::{QOS_SLICES, cri, slice_name};
 
 pub const CPU_PERIOD_MICROS: i64 = 100_000;
-const FEWEST_SHARES: i64 = 2;
-const MOST_SHARES: i64 = 262_144;
+const MIN_SHARES: i64 = 2;
+const MAX_SHARES: i64 = 262_144;
 
 /// Who makes the cgroups.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Driver {
     /// The agent and the runtime, inside one subtree that systemd has delegated.
     Delegated,
@@ -17,17 +18,12 @@ pub enum Driver {
     Systemd,
 }
 
+/// The cgroup of a QoS class or of a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cgroup {
-    /// That of the Guaranteed class holds the other two, and so all pods.
+    /// The cgroup of the Guaranteed class holds the other two, and so all pods.
     Class(QosClass),
     Pod(QosClass, Uid),
-}
-
-impl Cgroup {
-    pub(super) fn of_pod(spec: &PodSpec, uid: &Uid) -> Self {
-        Self::Pod(spec.qos_class(), uid.clone())
-    }
 }
 
 pub const CLASSES: [QosClass; 3] = [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort];
@@ -38,20 +34,16 @@ impl Driver {
     pub const SUBTREE: &str = "holdfast-pods.service";
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Delegated => "delegated",
-            Self::Systemd => "systemd",
-        }
+        self.into()
     }
 
-    /// Below the root of the cgroup tree.
+    /// The path of a cgroup, relative to the root of the tree.
     pub fn path(self, cgroup: &Cgroup) -> String {
         let (Cgroup::Class(class) | Cgroup::Pod(class, _)) = cgroup;
-        let index = CLASSES.iter().position(|own| own == class).unwrap_or_default();
+        let index = CLASSES.iter().position(|known| known == class).unwrap_or_default();
+        let suffix = ["", "/burstable", "/besteffort"][index];
         let of_class = match self {
-            Self::Delegated => {
-                format!("{}/kubepods{}", Self::SUBTREE, ["", "/burstable", "/besteffort"][index])
-            }
+            Self::Delegated => format!("{}/kubepods{suffix}", Self::SUBTREE),
             Self::Systemd => QOS_SLICES[index].to_owned(),
         };
         match (self, cgroup) {
@@ -70,7 +62,7 @@ impl Driver {
     }
 }
 
-/// `None` is no limit.
+/// The CPU and memory settings of a cgroup. `None` is no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     pub shares: i64,
@@ -88,8 +80,8 @@ impl Limits {
     pub(super) fn new(millicores: Amount, limits: &Resources) -> Self {
         let limit = |resource| limits.get(&resource).filter(|amount| *amount > 0);
         Self {
-            shares: narrowed(millicores * 1024 / 1000).clamp(FEWEST_SHARES, MOST_SHARES),
-            quota: limit(Resource::Cpu).map(|own| narrowed(own * 100).max(1000)),
+            shares: narrowed(millicores * 1024 / 1000).clamp(MIN_SHARES, MAX_SHARES),
+            quota: limit(Resource::Cpu).map(|cpu| narrowed(cpu * 100).max(1000)),
             memory: limit(Resource::Memory).map(narrowed),
         }
     }
@@ -98,37 +90,30 @@ impl Limits {
     pub(super) fn of_pod(pod: &PodSpec) -> Self {
         let is_limited = |resource: &Resource| {
             pod.pod_level.limits.amount(resource) > 0
-                || pod.containers.iter().all(|own| own.resources.limits.amount(resource) > 0)
+                || pod.containers.iter().all(|spec| spec.resources.limits.amount(resource) > 0)
         };
-        let limits = pod.limits();
-        let limits =
-            limits.iter().filter(|(own, _)| is_limited(own)).map(|(own, amount)| (own.clone(), amount));
+        let all = pod.limits();
+        let limits = all.iter().filter(|(kind, _)| is_limited(kind)).map(|(kind, max)| (kind.clone(), max));
         let is_best_effort = pod.qos_class() == QosClass::BestEffort;
         Self::new(if is_best_effort { 0 } else { pod.requests().amount(&Resource::Cpu) }, &limits.collect())
     }
 
-    pub(super) fn of_container(
-        ResourceRequirements { requests, limits }: &ResourceRequirements,
-        pod: &PodSpec,
-    ) -> Self {
-        let mut limits = limits.clone();
+    pub(super) fn of_container(size: &ResourceRequirements, pod: &PodSpec) -> Self {
+        let mut limits = size.limits.clone();
         limits.fill_from(&pod.pod_level.limits);
-        Self::new(requests.get(&Resource::Cpu).unwrap_or(limits.amount(&Resource::Cpu)), &limits)
+        Self::new(size.requests.get(&Resource::Cpu).unwrap_or(limits.amount(&Resource::Cpu)), &limits)
     }
 
-    /// Wide enough for both.
+    /// The limits that are wide enough for both.
     pub(super) fn or(self, other: Self) -> Self {
         let wider = |a: Option<i64>, b: Option<i64>| Some(a?.max(b?));
-        Self {
-            shares: self.shares.max(other.shares),
-            quota: wider(self.quota, other.quota),
-            memory: wider(self.memory, other.memory),
-        }
+        let (quota, memory) = (wider(self.quota, other.quota), wider(self.memory, other.memory));
+        Self { shares: self.shares.max(other.shares), quota, memory }
     }
 
-    /// `cpu.weight`.
+    /// The value for `cpu.weight`.
     pub fn weight(self) -> i64 {
-        1 + (self.shares - FEWEST_SHARES) * 9999 / (MOST_SHARES - FEWEST_SHARES)
+        1 + (self.shares - MIN_SHARES) * 9999 / (MAX_SHARES - MIN_SHARES)
     }
 }
 
@@ -146,12 +131,8 @@ impl From<Limits> for cri::Resources {
 }
 
 impl From<&cri::Resources> for Limits {
-    fn from(resources: &cri::Resources) -> Self {
-        let limit = |value: i64| Some(value).filter(|own| *own > 0);
-        Self {
-            shares: resources.cpu_shares,
-            quota: limit(resources.cpu_quota),
-            memory: limit(resources.memory_limit),
-        }
+    fn from(&cri::Resources { cpu_shares, cpu_quota, memory_limit, .. }: &cri::Resources) -> Self {
+        let limit = |value: i64| (value > 0).then_some(value);
+        Self { shares: cpu_shares, quota: limit(cpu_quota), memory: limit(memory_limit) }
     }
 }

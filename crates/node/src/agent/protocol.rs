@@ -1,4 +1,4 @@
-//! What passes between the agent and the world that it runs in.
+//! What passes between the agent and its driver.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,45 +9,49 @@ use holdfast_model::{Amount, Key, Map, Name, Node, Reference, Set, Time, Uid, di
 use holdfast_protocol::REQUEST_TIMEOUT;
 
 use super::limits::{Cgroup, Limits};
-use super::notes::Note;
-use super::spec::Assigned;
+use super::spec::BoundPod;
 use super::status::{NodeStatus, PodStatus};
 use crate::cri;
 
+/// What the driver tells the agent.
 #[derive(Clone, Debug)]
 pub enum Input {
     /// All pods of the node; any others are gone.
-    Pods(Vec<Assigned>),
-    Pod(Box<Assigned>),
+    Pods(Vec<BoundPod>),
+    Pod(Box<BoundPod>),
     PodGone(Uid),
     /// `None` if the API has no such node.
-    Node(Option<Box<Registration>>),
+    Node(Option<Box<ObservedNode>>),
     /// May come late, or never.
     Reply(CallId, Outcome),
 }
 
+/// The Node object as the watch last showed it.
 #[derive(Clone, Debug)]
-pub struct Registration {
+pub struct ObservedNode {
     pub node: Arc<Node>,
     pub status: NodeStatus,
     pub pod_networks: Vec<String>,
 }
 
+/// What the agent asks of the driver.
 #[derive(Debug, Default)]
 pub struct Output {
     pub calls: Vec<(CallId, Call)>,
     /// Nobody waits for these any more. They may still take effect.
     pub abandoned: Vec<CallId>,
-    pub notes: Vec<Note>,
+    pub events: Vec<Event>,
     pub wake_at: Option<Time>,
 }
 
+/// Ties a reply to its call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(pub u64);
 
 /// A call that has failed may have taken effect.
 pub type Outcome = Result<Reply, Name>;
 
+/// A request that the driver carries out.
 #[derive(Clone, Debug)]
 pub enum Call {
     Api(ApiCall),
@@ -57,13 +61,14 @@ pub enum Call {
     Network(Box<NetworkCheck>),
 }
 
+/// A request to the API server.
 #[derive(Clone, Debug)]
 pub enum ApiCall {
     /// Gives `Data`.
     Fetch(Source),
     /// Applies only to this very version of the pod. It is no failure if that has passed.
     SetPodStatus(Reference, Box<PodStatus>),
-    /// At once, if it has this UID.
+    /// Deletes the pod with no grace period, if it has this UID.
     DeletePod(Reference),
     /// Creates the node. It is no failure if it is there already.
     Register(Box<NodeStatus>),
@@ -71,7 +76,7 @@ pub enum ApiCall {
     SetNodeStatus(Box<NodeStatus>),
 }
 
-/// To stop or remove what is gone is no failure.
+/// A request to the container runtime. Stopping or removing what is already gone succeeds.
 #[derive(Clone, Debug)]
 pub enum RuntimeCall {
     /// Fails if the runtime or its network is not ready.
@@ -79,11 +84,11 @@ pub enum RuntimeCall {
     SetPodNetworks(Vec<String>),
     /// Gives `Listing`.
     List,
-    /// Gives `Found`.
+    /// Gives `RuntimeState`.
     Inspect(Uid),
     RunSandbox(Box<cri::RunSandbox>),
     StopSandbox(String),
-    /// With its containers.
+    /// Also removes its containers.
     RemoveSandbox(String),
     /// Gives `Image`.
     FindImage(String),
@@ -100,43 +105,41 @@ pub enum RuntimeCall {
     Exec(cri::ExecSync),
     Update(Box<cri::UpdateContainer>),
     Stop(cri::StopContainer),
-    /// With these files, and the older parts of each.
-    Remove {
-        id: String,
-        files: Vec<PathBuf>,
-    },
+    /// Also removes these files, and the rotated parts of each.
+    Remove(String, Vec<PathBuf>),
     /// Gives `Usage`, of one container or of all.
     Usage(Option<String>),
-    /// Of these containers, where they have grown too long.
+    /// Rotates the logs of these containers, if they have grown too long.
     RotateLogs(Vec<(String, PathBuf)>),
     /// Gives `Images`.
     Images,
     RemoveImage(String),
 }
 
-/// Each can be repeated.
+/// A request for the node's cgroups, files or kernel. Each is safe to repeat.
 #[derive(Clone, Debug)]
 pub enum HostCall {
-    /// Gives `Vitals`.
-    Vitals,
+    /// Gives `NodeStats`.
+    NodeStats,
     /// Gives `HostInventory`.
     HostInventory,
     /// Makes the cgroup if need be.
-    Shape(Cgroup, Limits),
+    EnsureCgroup(Cgroup, Limits),
     /// Gives `Bytes`: the working set of each.
-    Weigh(Vec<Cgroup>),
+    MemoryUsage(Vec<Cgroup>),
     /// Gives `Bytes`: what each directory takes on its disk.
-    Measure(Vec<PathBuf>),
+    DiskUsage(Vec<PathBuf>),
     /// Kills what is left in the pod's cgroup.
     RemoveCgroup(Uid),
     /// Makes the volumes, or brings their files up to date.
     SetUpVolumes(Uid, Arc<[Volume]>),
-    Furnish(Uid, Box<Furnishing>),
+    PrepareFiles(Uid, Box<ContainerFiles>),
     RemoveVolumes(Uid),
-    /// All that the pod has on disk, with its logs.
-    Erase(Uid),
+    /// Removes all that the pod has on disk, with its logs.
+    RemovePodFiles(Uid),
 }
 
+/// The result of a call that has succeeded.
 #[derive(Clone, Debug)]
 pub enum Reply {
     Done,
@@ -144,34 +147,33 @@ pub enum Reply {
     Data(Option<Data>),
     /// The `fingerprint` of each pod that the runtime knows.
     Listing(Map<Uid, u64>),
-    Found(Found),
+    RuntimeState(RuntimeState),
     Image(Option<cri::Image>),
     Images(Images),
-    /// With why it did not pass.
+    /// The result of a probe or a hook, with the reason if it failed.
     Checked(Result<(), Name>),
     Usage(Vec<cri::Stats>),
-    Vitals(Vitals),
+    NodeStats(NodeStats),
     HostInventory(HostInventory),
-    /// In the order of the question.
+    /// One amount for each item of the call, in order.
     Bytes(Vec<Amount>),
 }
 
 impl Call {
-    /// When the agent gives up on it.
-    pub(super) fn patience(&self) -> Duration {
-        /// As the kubelet's.
-        const USUAL: Duration = Duration::from_secs(2 * 60);
-        const SPARE: Duration = Duration::from_secs(5);
+    /// How long the agent waits for the answer.
+    pub(super) fn timeout(&self) -> Duration {
+        /// The kubelet's timeout for a request to the runtime.
+        const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2 * 60);
+        const MARGIN: Duration = Duration::from_secs(5);
+        let extended = |seconds: i64| RUNTIME_TIMEOUT + Duration::from_secs(seconds.unsigned_abs());
         match self {
-            Self::Api(_) => REQUEST_TIMEOUT + SPARE,
-            Self::Network(check) => check.timeout.saturating_add(SPARE),
-            Self::Runtime(RuntimeCall::Pull(_)) => 30 * USUAL,
-            Self::Runtime(RuntimeCall::RunSandbox(_)) => 2 * USUAL,
-            Self::Runtime(
-                RuntimeCall::Exec(cri::ExecSync { seconds, .. })
-                | RuntimeCall::Stop(cri::StopContainer { seconds, .. }),
-            ) => USUAL + Duration::from_secs(seconds.unsigned_abs()),
-            Self::Runtime(_) | Self::Host(_) => USUAL,
+            Self::Api(_) => REQUEST_TIMEOUT + MARGIN,
+            Self::Network(check) => check.timeout.saturating_add(MARGIN),
+            Self::Runtime(RuntimeCall::Pull(_)) => 30 * RUNTIME_TIMEOUT,
+            Self::Runtime(RuntimeCall::RunSandbox(_)) => 2 * RUNTIME_TIMEOUT,
+            Self::Runtime(RuntimeCall::Exec(exec)) => extended(exec.seconds),
+            Self::Runtime(RuntimeCall::Stop(stop)) => extended(stop.seconds),
+            Self::Runtime(_) | Self::Host(_) => RUNTIME_TIMEOUT,
         }
     }
 }
@@ -181,13 +183,12 @@ impl Call {
 pub enum Source {
     ConfigMap(Key),
     Secret(Key),
-    /// Those of a namespace, or only the one of this name.
-    Services {
-        namespace: Name,
-        name: Option<Name>,
-    },
+    /// The Services of a namespace.
+    Services(Name),
+    /// The Service `kubernetes` in the default namespace.
+    ApiServerService,
     RuntimeClass(Name),
-    /// It is bound to the pod.
+    /// A service account token that is bound to the pod.
     Token {
         pod: Key,
         uid: Uid,
@@ -197,22 +198,16 @@ pub enum Source {
     },
 }
 
+/// The content of a `Source`. `binary` is a ConfigMap's `binaryData`, which no variable can read.
 #[derive(Clone, Debug)]
 pub enum Data {
-    /// `binary` is a ConfigMap's `binaryData`, which no variable can have.
-    Entries {
-        plain: BTreeMap<String, Vec<u8>>,
-        binary: BTreeMap<String, Vec<u8>>,
-    },
+    Entries { plain: BTreeMap<String, Vec<u8>>, binary: BTreeMap<String, Vec<u8>> },
     Services(Vec<Service>),
     Handler(String),
-    Token {
-        token: String,
-        lifetime: Duration,
-    },
+    Token { token: String, lifetime: Duration },
 }
 
-/// One with a cluster IP.
+/// A Service that has a cluster IP.
 #[derive(Clone, Debug)]
 pub struct Service {
     pub name: String,
@@ -220,6 +215,7 @@ pub struct Service {
     pub ports: Vec<ServicePort>,
 }
 
+/// One port of a Service.
 #[derive(Clone, Debug, Default, serde::Deserialize)]
 #[serde(default)]
 pub struct ServicePort {
@@ -230,11 +226,12 @@ pub struct ServicePort {
 
 /// What the runtime has of one pod.
 #[derive(Clone, Debug, Default)]
-pub struct Found {
+pub struct RuntimeState {
     pub sandboxes: Vec<Sandbox>,
-    pub containers: Vec<FoundContainer>,
+    pub containers: Vec<RuntimeContainer>,
 }
 
+/// A pod sandbox in the runtime.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sandbox {
     pub id: String,
@@ -243,60 +240,68 @@ pub struct Sandbox {
     pub addresses: Vec<String>,
 }
 
+/// A container in the runtime.
 #[derive(Clone, Debug)]
-pub struct FoundContainer {
+pub struct RuntimeContainer {
     pub sandbox: String,
     pub status: cri::ContainerStatus,
     /// Its termination message, once it has exited.
-    pub last_words: String,
+    pub termination_log: String,
 }
 
-/// Of one sandbox or container. That of a pod is the wrapping sum of its parts'.
+/// A digest of the state of one sandbox or container. A pod's is the wrapping sum of its parts'.
 pub fn fingerprint(id: &str, state: i32) -> u64 {
     digest(format!("{state}{id}").as_bytes())
 }
 
-impl Found {
+impl RuntimeState {
     pub fn fingerprint(&self) -> u64 {
-        let sandboxes = self.sandboxes.iter().map(|own| fingerprint(&own.id, (!own.is_ready).into()));
-        let containers = self.containers.iter().map(|own| fingerprint(&own.status.id, own.status.state));
+        let sandboxes =
+            self.sandboxes.iter().map(|sandbox| fingerprint(&sandbox.id, (!sandbox.is_ready).into()));
+        let containers =
+            self.containers.iter().map(|found| fingerprint(&found.status.id, found.status.state));
         sandboxes.chain(containers).fold(0, u64::wrapping_add)
     }
 }
 
+/// The runtime's images, and the state of their disk.
 #[derive(Clone, Debug, Default)]
 pub struct Images {
     pub all: Vec<cri::Image>,
-    /// The ids and digests of those that a container or the sandboxes need.
+    /// The ids and digests of the images that a container or the sandboxes need.
     pub in_use: Set<String>,
-    pub disk: Supply,
+    pub disk: ResourceStats,
 }
 
+/// How much of a resource the node has, and how much of it is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Supply {
+pub struct ResourceStats {
     pub capacity: Amount,
     pub available: Amount,
 }
 
+/// The signals for eviction and for the node's pressure conditions.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Vitals {
-    /// With what the kernel could reclaim from its caches.
+pub struct NodeStats {
+    /// Includes what the kernel could reclaim from its caches.
     pub available_memory: Amount,
-    /// Without that.
+    /// Excludes reclaimable caches.
     pub memory_of_pods: Amount,
-    pub disk: Supply,
-    pub processes: Supply,
+    pub disk: ResourceStats,
+    pub processes: ResourceStats,
 }
 
+/// The pods that have left traces on the node, and the node's files for name resolution.
 #[derive(Clone, Debug, Default)]
 pub struct HostInventory {
-    /// Those that have a cgroup or a directory.
+    /// The pods that have a cgroup or a directory.
     pub pods: Set<Uid>,
     /// The node's `resolv.conf`.
     pub resolver: String,
     pub hosts: String,
 }
 
+/// A volume as it is to be on disk.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
     pub name: Name,
@@ -308,17 +313,19 @@ pub struct Volume {
     pub is_sticky: bool,
 }
 
+/// What backs a volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VolumeKind {
     Directory,
     /// A tmpfs of this many bytes.
     Memory(Amount),
-    /// By their paths within it. They all change at one moment.
+    /// Files by their paths within the volume. They are updated atomically.
     Files(BTreeMap<String, File>),
-    /// With the `type` that it must have.
+    /// A path of the host, with the `type` that it must have.
     HostPath(Name),
 }
 
+/// One file of a ConfigMap, Secret, downward API or projected volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
     pub content: Vec<u8>,
@@ -328,9 +335,9 @@ pub struct File {
 
 /// What must be on disk before a container is created.
 #[derive(Clone, Debug, Default)]
-pub struct Furnishing {
+pub struct ContainerFiles {
     pub log_directory: PathBuf,
-    pub last_words: Option<PathBuf>,
+    pub termination_log: Option<PathBuf>,
     pub hosts: Option<(PathBuf, String)>,
     pub sub_paths: Vec<SubPath>,
 }
@@ -345,6 +352,7 @@ pub struct SubPath {
     pub is_shared: bool,
 }
 
+/// A probe or a hook that goes over the network.
 #[derive(Clone, Debug)]
 pub struct NetworkCheck {
     pub host: String,
@@ -353,18 +361,62 @@ pub struct NetworkCheck {
     pub protocol: Protocol,
 }
 
+/// How a `NetworkCheck` talks to the container. For a hook, any HTTP status passes.
 #[derive(Clone, Debug)]
 pub enum Protocol {
     Tcp,
-    /// With the name of the service.
-    Grpc(String),
-    /// For a hook, any answer will do.
-    Http {
-        is_secure: bool,
-        path: String,
-        headers: Vec<(String, String)>,
-        is_hook: bool,
-    },
+    Grpc { service: String },
+    Http { is_secure: bool, path: String, headers: Vec<(String, String)>, is_hook: bool },
+}
+
+/// The reason of an Event, spelled as the kubelet spells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EventReason {
+    Pulling,
+    Pulled,
+    Created,
+    Started,
+    Killing,
+    SandboxChanged,
+    ResizeCompleted,
+    // The rest are warnings.
+    BackOff,
+    Failed,
+    FailedMount,
+    FailedCreatePodContainer,
+    FailedCreatePodSandBox,
+    FailedKillPod,
+    FailedPostStartHook,
+    FailedPreStopHook,
+    FailedToRetrieveImagePullSecret,
+    FailedCleanUp,
+    MissingClusterDNS,
+    Unhealthy,
+    Evicted,
+    DeadlineExceeded,
+    Rejected,
+    ResizeDeferred,
+    ResizeInfeasible,
+    ResizeError,
+    EvictionThresholdMet,
+}
+
+impl EventReason {
+    pub fn is_warning(self) -> bool {
+        self > Self::ResizeCompleted
+    }
+}
+
+/// An Event. Losing one changes no decision.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub about: Reference,
+    pub reason: EventReason,
+    pub message: String,
+    /// An id that all repeats of the Event share.
+    pub series: u64,
+    pub count: u32,
+    pub first: Time,
 }
 
 macro_rules! calls {

@@ -8,53 +8,53 @@ use holdfast_model::{Map, Name, Set, Time, Uid};
 use super::calls::{Calls, Context};
 use super::protocol::{ApiCall, CallId, Data, Reply, Source};
 
-const LONGEST_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
+const MAX_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
 
+/// Fetches each `Source` once for all the pods that use it.
 #[derive(Default)]
-pub(super) struct Sources {
+pub(super) struct SourceCache {
     entries: Map<Source, Entry>,
 }
 
+/// The cached state of one `Source`.
 #[derive(Default)]
 struct Entry {
     users: Set<Uid>,
-    /// With when it was asked for.
+    /// The fetch in progress, and when it was sent.
     open: Option<(CallId, Time)>,
-    /// When the last fetch that has ended was asked for.
+    /// When the last completed fetch was sent.
     checked: Option<Time>,
-    /// What was once known stands while the API cannot be reached.
+    /// The last content is kept while the API cannot be reached.
     known: Option<Result<Option<Arc<Data>>, Name>>,
-    /// A token serves until then.
+    /// For a token, when it must be fetched again.
     renew_at: Option<Time>,
 }
 
-/// What was asked for. What does not exist is absent.
+/// The content of the sources that a pod asked for.
 #[derive(Default)]
-pub(super) struct Gathered(Map<Source, Result<Option<Arc<Data>>, Name>>);
+pub(super) struct Fetched(Map<Source, Result<Option<Arc<Data>>, Name>>);
 
-impl Gathered {
+impl Fetched {
     pub(super) fn get(&self, source: &Source) -> Result<Option<&Data>, String> {
         match self.0.get(source) {
             Some(Err(why)) => Err(why.to_string()),
-            known => Ok(known.and_then(|own| own.as_ref().ok()?.as_deref())),
+            known => Ok(known.and_then(|known| known.as_ref().ok()?.as_deref())),
         }
     }
 }
 
-impl Sources {
-    /// Returns the pods that may have waited for what has come.
+impl SourceCache {
+    /// Stores the fetches that have ended. Returns the pods that may be waiting for them.
     pub(super) fn receive(&mut self, calls: &mut Calls) -> Vec<Uid> {
         let mut woken = Vec::new();
         for entry in self.entries.values_mut() {
-            let Some((asked, outcome)) = entry.open.and_then(|(id, asked)| Some((asked, calls.take(id)?)))
-            else {
-                continue;
-            };
+            let Some((id, asked)) = entry.open else { continue };
+            let Some(outcome) = calls.take(id) else { continue };
             (entry.open, entry.checked) = (None, Some(asked));
             match outcome {
                 Ok(Reply::Data(data)) => {
                     if let Some(Data::Token { lifetime, .. }) = &data {
-                        entry.renew_at = Some(asked + (*lifetime / 5 * 4).min(LONGEST_TOKEN_USE));
+                        entry.renew_at = Some(asked + (*lifetime / 5 * 4).min(MAX_TOKEN_USE));
                     }
                     entry.known = Some(Ok(data.map(Arc::new)));
                 }
@@ -76,22 +76,21 @@ impl Sources {
 }
 
 impl Context<'_> {
-    /// All of them as they were at `since` or later, once that is known.
-    pub(super) fn gather(&mut self, wanted: Vec<Source>, since: Time) -> Option<Gathered> {
-        let (mut gathered, mut is_whole) = (Gathered::default(), true);
+    /// Returns the sources once all have been read at `since` or later. Until then, it fetches those that have not.
+    pub(super) fn fetch_all(&mut self, wanted: Vec<Source>, since: Time) -> Option<Fetched> {
+        let (mut fetched, mut is_whole) = (Fetched::default(), true);
         for source in wanted {
             let entry = self.sources.entries.entry(source.clone()).or_default();
             entry.users.extend(self.caller.clone());
             let is_recent = entry.checked >= Some(since) || entry.renew_at > Some(self.now);
-            match entry.known.clone().filter(|_| is_recent) {
-                Some(known) => drop(gathered.0.insert(source, known)),
-                None => {
-                    is_whole = false;
-                    let fetch = || (self.calls.send(self.now, None, ApiCall::Fetch(source).into()), self.now);
-                    entry.open.get_or_insert_with(fetch);
-                }
+            if is_recent && let Some(known) = &entry.known {
+                fetched.0.insert(source, known.clone());
+            } else {
+                is_whole = false;
+                let fetch = || (self.calls.send(self.now, None, ApiCall::Fetch(source).into()), self.now);
+                entry.open.get_or_insert_with(fetch);
             }
         }
-        is_whole.then_some(gathered)
+        is_whole.then_some(fetched)
     }
 }

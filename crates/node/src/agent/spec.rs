@@ -17,18 +17,18 @@ use crate::cri::Pairs;
 pub(super) type Rest = BTreeMap<String, IgnoredAny>;
 
 /// A pod that is bound to this node.
-#[derive(Clone, Debug)]
-pub struct Assigned {
+#[derive(Clone, Debug, Default)]
+pub struct BoundPod {
     pub(super) model: Arc<Pod>,
     pub(super) generation: i64,
     pub(super) annotations: Pairs,
     pub(super) spec: Spec,
     pub(super) status: PodStatus,
-    /// What could not be read of it.
+    /// Why its spec could not be parsed.
     pub(super) problem: Option<String>,
 }
 
-impl Assigned {
+impl BoundPod {
     /// `model` is the same object, converted.
     pub fn new(model: Arc<Pod>, object: &Value) -> Self {
         let (metadata, spec) = (&object["metadata"], Spec::deserialize(&object["spec"]));
@@ -235,6 +235,7 @@ objects! {
     Token { audience: Name, expiration_seconds: Option<u64>, path: String, #[serde(flatten)] rest: Rest, }
 }
 
+/// When a container that has ended is started again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub(super) enum RestartPolicy {
     #[default]
@@ -243,6 +244,14 @@ pub(super) enum RestartPolicy {
     Never,
 }
 
+impl RestartPolicy {
+    /// Whether a container that has ended stays ended.
+    pub(super) fn is_final(self, exit_code: i32) -> bool {
+        self == Self::Never || (self == Self::OnFailure && exit_code == 0)
+    }
+}
+
+/// A container port, by number or by name.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(untagged)]
 pub(super) enum Port {
@@ -256,6 +265,7 @@ impl Default for Port {
     }
 }
 
+/// The part that a container plays in its pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Init,
@@ -273,30 +283,35 @@ impl Role {
 impl Spec {
     /// In the order in which they start. A pod's list only ever grows, at its end.
     pub(super) fn all_containers(&self) -> impl Iterator<Item = (Role, &ContainerSpec)> {
-        let first = (self.init_containers.iter())
-            .map(|own| (if own.restart_policy.is_some() { Role::Sidecar } else { Role::Init }, own));
-        first
-            .chain(self.containers.iter().map(|own| (Role::Main, own)))
-            .chain(self.ephemeral_containers.iter().map(|own| (Role::Ephemeral, own)))
+        let role =
+            |spec: &ContainerSpec| if spec.restart_policy.is_some() { Role::Sidecar } else { Role::Init };
+        (self.init_containers.iter().map(move |spec| (role(spec), spec)))
+            .chain(self.containers.iter().map(|spec| (Role::Main, spec)))
+            .chain(self.ephemeral_containers.iter().map(|spec| (Role::Ephemeral, spec)))
     }
 
-    /// Leaves out those that no container mounts.
+    /// The volumes that some container mounts.
     pub(super) fn volumes_in_use(&self) -> impl Iterator<Item = &VolumeSpec> {
-        self.volumes.iter().filter(|volume| self.all_containers().any(|(_, own)| own.mounts(volume)))
+        self.volumes.iter().filter(|volume| self.all_containers().any(|(_, spec)| spec.mounts(volume)))
+    }
+}
+
+impl Setting {
+    pub(super) fn pair(&self) -> (String, String) {
+        (self.name.clone(), self.value.clone().unwrap_or_default())
     }
 }
 
 impl ContainerSpec {
     pub(super) fn mounts(&self, volume: &VolumeSpec) -> bool {
-        self.volume_mounts.iter().any(|own| own.name == volume.name)
+        self.volume_mounts.iter().any(|mount| mount.name == volume.name)
     }
 }
 
 impl VolumeSpec {
     /// What its files are made from.
     pub(super) fn contents(&self) -> &[Content] {
-        self.projected
-            .as_ref()
-            .map_or(std::slice::from_ref(&self.content), |own| own.sources.as_deref().unwrap_or_default())
+        let Some(projected) = &self.projected else { return std::slice::from_ref(&self.content) };
+        projected.sources.as_deref().unwrap_or_default()
     }
 }

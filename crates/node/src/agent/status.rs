@@ -89,21 +89,28 @@ objects! {
     pub(super) NodeAddress { r#type: Name, address: String, }
     pub(super) Endpoints { kubelet_endpoint: Endpoint, }
     pub(super) Endpoint { #[serde(rename = "Port")] port: u16, }
-    pub(super) NodeInfo {
-        #[serde(rename = "machineID")] machine_id: Name,
-        #[serde(rename = "systemUUID")] system_uuid: Name,
-        #[serde(rename = "bootID")] boot_id: Name,
-        kernel_version: Name,
-        os_image: Name,
-        container_runtime_version: Name,
-        kubelet_version: Name,
-        operating_system: Name,
-        architecture: Name,
-    }
     pub(super) NodeImage { names: Vec<String>, size_bytes: u64, }
 }
 
-/// Compared by value, since the API server respells quantities.
+/// The `nodeInfo` of a Node's status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    #[serde(rename = "machineID")]
+    pub machine_id: Name,
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: Name,
+    #[serde(rename = "bootID")]
+    pub boot_id: Name,
+    pub kernel_version: Name,
+    pub os_image: Name,
+    pub container_runtime_version: Name,
+    pub kubelet_version: Name,
+    pub operating_system: Name,
+    pub architecture: Name,
+}
+
+/// A list of resources. It is compared by value, since the API server respells quantities.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<String, String>", into = "BTreeMap<String, String>")]
 pub(super) struct Amounts(pub(super) Resources);
@@ -131,24 +138,31 @@ impl From<ResourceRequirements> for Size {
     }
 }
 
+impl Terminated {
+    /// The kubelet's status for a container that the runtime no longer has.
+    pub(super) fn unknown() -> Self {
+        let message = "The container could not be located when the pod was terminated".into();
+        Self { exit_code: 137, reason: "ContainerStatusUnknown".into(), message, ..Self::default() }
+    }
+}
+
 impl From<Size> for ResourceRequirements {
     fn from(Size { requests, limits }: Size) -> Self {
         Self { requests: requests.0, limits: limits.0 }
     }
 }
 
-pub(super) fn truth(holds: bool) -> Name {
+pub(super) fn condition_status(holds: bool) -> Name {
     Name::new_static(if holds { "True" } else { "False" })
 }
 
 impl PodStatus {
     pub(super) fn of_container(&self, name: &str) -> Option<&ContainerStatus> {
-        let all =
-            [&self.init_container_statuses, &self.container_statuses, &self.ephemeral_container_statuses];
-        all.into_iter().flatten().find(|own| own.name == name)
+        let lasting = self.init_container_statuses.iter().chain(&self.container_statuses);
+        lasting.chain(&self.ephemeral_container_statuses).find(|status| status.name == name)
     }
 
     pub(super) fn condition(&self, kind: &str) -> Option<&PodCondition> {
-        self.conditions.iter().find(|own| own.r#type == kind)
+        self.conditions.iter().find(|condition| condition.r#type == kind)
     }
 }

@@ -196,7 +196,7 @@ fn a_resize_is_refused_deferred_or_applied_in_place_also_across_a_restart() {
     world.run_for(5);
     assert_eq!((applied(&world, "cpu"), cgroup(&world, "/burstable/podweb").1), (json!("3"), Some(300_000)));
     assert!(!world.status("web").to_string().contains("PodResize"));
-    assert_eq!(["start web", "update web"].map(|own| world.times(own).len()), [1, 1]);
+    assert_eq!(["start web", "update web"].map(|what| world.times(what).len()), [1, 1]);
 }
 
 #[test]

@@ -17,8 +17,8 @@ fn what_hangs_for_one_pod_holds_up_no_other() {
     let mut world = World::with([pod("leaving", "serve")]);
     world.run_for(5);
     world.fate = Box::new(|call| match call {
-        Call::Host(HostCall::Shape(Cgroup::Pod(_, pod), _)) if pod == "a" => Fate::Hung,
-        Call::Host(HostCall::Shape(Cgroup::Class(_), _) | HostCall::RemoveCgroup(_)) => Fate::Hung,
+        Call::Host(HostCall::EnsureCgroup(Cgroup::Pod(_, pod), _)) if pod == "a" => Fate::Hung,
+        Call::Host(HostCall::EnsureCgroup(Cgroup::Class(_), _) | HostCall::RemoveCgroup(_)) => Fate::Hung,
         Call::Runtime(RuntimeCall::RunSandbox(request)) if request.config.metadata.uid == "b" => Fate::Hung,
         Call::Runtime(RuntimeCall::Inspect(pod)) if pod == "c" => Fate::Hung,
         _ => Fate::Prompt,
@@ -33,7 +33,7 @@ fn what_hangs_for_one_pod_holds_up_no_other() {
     assert!(!world.pods.contains_key("leaving"));
     world.fate = Box::new(|_| Fate::Prompt);
     world.run_for(300);
-    assert!(world.pods.keys().all(|own| world.status(own)["phase"] == "Running"));
+    assert!(world.pods.keys().all(|pod| world.status(pod)["phase"] == "Running"));
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn play(seed: u64) {
     world.fate = Box::new(move |_| random_fate(&mut fates, share));
     for number in 0..40 {
         let names: Vec<String> =
-            world.pods.keys().filter(|own| deletions.iter().all(|(name, _)| name != *own)).cloned().collect();
+            world.pods.keys().filter(|pod| deletions.iter().all(|(name, _)| name != *pod)).cloned().collect();
         match (random.random_range(0..8), names.get(random.random_range(0..names.len().max(1)))) {
             (0, _) => world.restart(),
             (1, Some(name)) => {
@@ -184,7 +184,7 @@ fn play(seed: u64) {
             world
                 .story()
                 .iter()
-                .filter(|own| own.contains(name) && !own.starts_with("exec"))
+                .filter(|line| line.contains(name) && !line.starts_with("exec"))
                 .collect::<Vec<_>>()
         );
         let (outcome, starts) = (name.split('-').next().unwrap(), times("start", "main"));
@@ -203,7 +203,7 @@ fn play(seed: u64) {
                 .machine
                 .containers
                 .iter()
-                .find(|own| own.pod == name && own.config.metadata.name == "main")
+                .find(|container| container.pod == name && container.config.metadata.name == "main")
                 .unwrap();
             assert_eq!(
                 format!("{}m", main.status.resources.linux.as_ref().unwrap().cpu_quota / 100),

@@ -67,7 +67,7 @@ fn a_shorter_grace_period_overtakes_a_longer_one_and_a_hook_spends_it() {
     world.delete("web", 5);
     world.run_for(60);
     assert_eq!(
-        ["exit web", "signal sleeper", "exit sleeper"].map(|own| world.times(own)),
+        ["exit web", "signal sleeper", "exit sleeper"].map(|what| world.times(what)),
         [[25], [30], [32]]
     );
     world.assert_nothing_is_left();
@@ -131,7 +131,7 @@ fn a_pod_waits_for_its_config_map_and_its_token_stays_fresh_without_it() {
     world.run_for(20);
     assert!(
         world.machine.sandboxes.is_empty()
-            && world.notes.iter().any(|own| own.message.ends_with(r#"configmap "settings" not found"#))
+            && world.events.iter().any(|event| event.message.ends_with(r#"configmap "settings" not found"#))
     );
     for value in ["old", "new"] {
         world.config_maps.insert("settings", value);
@@ -162,7 +162,7 @@ fn after_a_reboot_only_what_may_run_twice_does() {
         world.run_for(20);
         assert_eq!(
             ["web/init", "web/main", "job/init", "job/main"]
-                .map(|own| world.times(&format!("start {own}")).len()),
+                .map(|name| world.times(&format!("start {name}")).len()),
             [2, 2, 1, 1]
         );
         assert_eq!([&world.status("web")["phase"], &world.status("job")["phase"]], ["Running", "Failed"]);

@@ -59,8 +59,11 @@ impl Machine {
     }
 
     pub(crate) fn reboot(&mut self, now: Time) {
-        self.sandboxes.iter_mut().for_each(|(_, own)| own.is_ready = false);
-        self.containers.iter_mut().filter(|own| own.is_running()).for_each(|own| own.exit = Some((now, 255)));
+        self.sandboxes.iter_mut().for_each(|(_, sandbox)| sandbox.is_ready = false);
+        self.containers
+            .iter_mut()
+            .filter(|container| container.is_running())
+            .for_each(|container| container.exit = Some((now, 255)));
         self.cgroups.clear();
     }
 
@@ -70,19 +73,20 @@ impl Machine {
     }
 
     fn container(&mut self, id: &str) -> Result<&mut Container, &'static str> {
-        self.containers.iter_mut().find(|own| own.status.id == id).ok_or("no such container")
+        self.containers.iter_mut().find(|container| container.status.id == id).ok_or("no such container")
     }
 
-    fn found(&self, pod: &Uid) -> Found {
-        let sandboxes = self.sandboxes.iter().filter(|(own, _)| own == pod).map(|(_, own)| own.clone());
-        let found = |own: &Container| FoundContainer {
-            sandbox: own.sandbox.clone(),
-            status: own.status.clone(),
-            last_words: String::new(),
+    fn found(&self, pod: &Uid) -> RuntimeState {
+        let sandboxes =
+            self.sandboxes.iter().filter(|(uid, _)| uid == pod).map(|(_, sandbox)| sandbox.clone());
+        let found = |container: &Container| RuntimeContainer {
+            sandbox: container.sandbox.clone(),
+            status: container.status.clone(),
+            termination_log: String::new(),
         };
-        Found {
+        RuntimeState {
             sandboxes: sandboxes.collect(),
-            containers: self.containers.iter().filter(|own| own.pod == *pod).map(found).collect(),
+            containers: self.containers.iter().filter(|container| container.pod == *pod).map(found).collect(),
         }
     }
 
@@ -96,7 +100,7 @@ impl Machine {
             RuntimeCall::List => Reply::Listing(
                 self.sandboxes.iter().map(|(pod, _)| (pod.clone(), self.found(pod).fingerprint())).collect(),
             ),
-            RuntimeCall::Inspect(pod) => Reply::Found(self.found(&pod)),
+            RuntimeCall::Inspect(pod) => Reply::RuntimeState(self.found(&pod)),
             RuntimeCall::FindImage(name) => Reply::Image(image(&name)),
             RuntimeCall::Pull(request) => {
                 self.story.push((now, format!("pull {}", request.image.image)));
@@ -112,22 +116,23 @@ impl Machine {
                 })
             }
             RuntimeCall::Usage(id) => {
-                let stats = |own: &Container| {
+                let stats = |container: &Container| {
                     let reading =
-                        cri::Uint64 { value: self.usage.get(&own.pod).copied().unwrap_or(0) as u64 };
+                        cri::Uint64 { value: self.usage.get(&container.pod).copied().unwrap_or(0) as u64 };
                     cri::Stats { memory: Some(cri::Meter { timestamp: 0, reading }), ..cri::Stats::default() }
                 };
                 Reply::Usage(
                     self.containers
                         .iter()
-                        .filter(|own| Some(&own.status.id) == id.as_ref())
+                        .filter(|container| Some(&container.status.id) == id.as_ref())
                         .map(stats)
                         .collect(),
                 )
             }
             RuntimeCall::Images => Reply::Images(self.images.clone()),
             RuntimeCall::Stop(cri::StopContainer { id, seconds }) => {
-                let Some(container) = self.container(&id).ok().filter(|own| own.is_running()) else {
+                let Some(container) = self.container(&id).ok().filter(|container| container.is_running())
+                else {
                     return Ok((now, Reply::Done));
                 };
                 let is_stubborn = container.config.command == ["stubborn"];
@@ -147,7 +152,7 @@ impl Machine {
         match call {
             RuntimeCall::RunSandbox(request) => {
                 let cri::SandboxMetadata { uid, attempt, .. } = request.config.metadata;
-                if self.sandboxes.iter().any(|(pod, own)| *pod == uid && own.attempt == attempt) {
+                if self.sandboxes.iter().any(|(pod, sandbox)| *pod == uid && sandbox.attempt == attempt) {
                     return Err("the name is reserved");
                 }
                 let id = self.new_id();
@@ -158,10 +163,12 @@ impl Machine {
             RuntimeCall::StopSandbox(id) => {
                 self.sandboxes
                     .iter_mut()
-                    .filter(|(_, own)| own.id == id)
-                    .for_each(|(_, own)| own.is_ready = false);
-                for container in
-                    self.containers.iter_mut().filter(|own| own.sandbox == id && own.is_running())
+                    .filter(|(_, sandbox)| sandbox.id == id)
+                    .for_each(|(_, sandbox)| sandbox.is_ready = false);
+                for container in self
+                    .containers
+                    .iter_mut()
+                    .filter(|container| container.sandbox == id && container.is_running())
                 {
                     self.story.push((now, format!("kill {}", container.title())));
                     container.exit = Some((now, 137));
@@ -169,18 +176,21 @@ impl Machine {
             }
             RuntimeCall::RemoveSandbox(id) => {
                 self.change(now, RuntimeCall::StopSandbox(id.clone()))?;
-                self.sandboxes.retain(|(_, own)| own.id != id);
-                self.containers.retain(|own| own.sandbox != id);
+                self.sandboxes.retain(|(_, sandbox)| sandbox.id != id);
+                self.containers.retain(|container| container.sandbox != id);
             }
             RuntimeCall::Create(request) => {
                 let cri::CreateContainer { sandbox_id: sandbox, config, .. } = *request;
                 let (pod, _) = self
                     .sandboxes
                     .iter()
-                    .find(|(_, own)| own.id == sandbox && own.is_ready)
+                    .find(|(_, found)| found.id == sandbox && found.is_ready)
                     .ok_or("no such sandbox")?
                     .clone();
-                if self.containers.iter().any(|own| own.pod == pod && own.config.metadata == config.metadata)
+                if self
+                    .containers
+                    .iter()
+                    .any(|container| container.pod == pod && container.config.metadata == config.metadata)
                 {
                     return Err("the name is reserved");
                 }
@@ -203,11 +213,11 @@ impl Machine {
                 let title = container.title();
                 self.story.push((now, format!("update {title}")));
             }
-            RuntimeCall::Remove { id, .. } => {
+            RuntimeCall::Remove(id, _) => {
                 assert!(!self.container(&id)?.is_running(), "a container was removed as it ran");
-                self.containers.retain(|own| own.status.id != id);
+                self.containers.retain(|container| container.status.id != id);
             }
-            RuntimeCall::RemoveImage(id) => self.images.all.retain(|own| own.id != id),
+            RuntimeCall::RemoveImage(id) => self.images.all.retain(|image| image.id != id),
             _ => {}
         }
         Ok(())
@@ -218,12 +228,12 @@ impl Machine {
         let container = self.container(id)?;
         let (title, sandbox) = (container.title(), container.sandbox.clone());
         if container.status.state != CONTAINER_CREATED
-            || !self.sandboxes.iter().any(|(_, own)| own.id == sandbox && own.is_ready)
+            || !self.sandboxes.iter().any(|(_, found)| found.id == sandbox && found.is_ready)
         {
             return Err("it cannot be started");
         }
         assert!(
-            !self.containers.iter().any(|own| own.is_running() && own.title() == title),
+            !self.containers.iter().any(|container| container.is_running() && container.title() == title),
             "{title} runs twice"
         );
         self.story.push((now, format!("start {title}")));
@@ -237,19 +247,20 @@ impl Machine {
     }
 
     fn memory_of(&self, pod: &Uid) -> Amount {
-        let is_running = self.containers.iter().any(|own| own.pod == *pod && own.is_running());
+        let is_running =
+            self.containers.iter().any(|container| container.pod == *pod && container.is_running());
         self.usage.get(pod).copied().filter(|_| is_running).unwrap_or(0)
     }
 
     pub(crate) fn act(&mut self, call: HostCall) -> Reply {
         let pod_of = |path: &str| Some(Uid::from(path.split_once("/pod")?.1));
         match call {
-            HostCall::Vitals => {
+            HostCall::NodeStats => {
                 let memory_of_pods = self.usage.keys().map(|pod| self.memory_of(pod)).sum();
-                return Reply::Vitals(Vitals {
+                return Reply::NodeStats(NodeStats {
                     available_memory: MEMORY - memory_of_pods,
                     memory_of_pods,
-                    ..Vitals::default()
+                    ..NodeStats::default()
                 });
             }
             HostCall::HostInventory => {
@@ -260,24 +271,24 @@ impl Machine {
                     ..HostInventory::default()
                 });
             }
-            HostCall::Weigh(all) => {
+            HostCall::MemoryUsage(all) => {
                 return Reply::Bytes(
                     all.iter()
-                        .map(|own| self.memory_of(&pod_of(&Driver::Delegated.path(own)).unwrap()))
+                        .map(|cgroup| self.memory_of(&pod_of(&Driver::Delegated.path(cgroup)).unwrap()))
                         .collect(),
                 );
             }
-            HostCall::Measure(paths) => {
+            HostCall::DiskUsage(paths) => {
                 let size = |path: &std::path::PathBuf| {
                     self.usage
                         .iter()
-                        .filter(|(pod, _)| path.iter().any(|own| own == pod.as_str()))
-                        .map(|(_, own)| own)
+                        .filter(|(pod, _)| path.iter().any(|part| part == pod.as_str()))
+                        .map(|(_, bytes)| bytes)
                         .sum()
                 };
                 return Reply::Bytes(paths.iter().map(size).collect());
             }
-            HostCall::Shape(cgroup, limits) => {
+            HostCall::EnsureCgroup(cgroup, limits) => {
                 self.cgroups.insert(Driver::Delegated.path(&cgroup), limits);
             }
             HostCall::RemoveCgroup(pod) => self.cgroups.retain(|path, _| pod_of(path).as_ref() != Some(&pod)),
@@ -285,11 +296,11 @@ impl Machine {
                 self.volumes
                     .entry(pod)
                     .or_default()
-                    .extend(all.iter().map(|own| (own.name.to_string(), own.kind.clone())));
+                    .extend(all.iter().map(|volume| (volume.name.to_string(), volume.kind.clone())));
             }
-            HostCall::Furnish(pod, _) => drop(self.volumes.entry(pod).or_default()),
+            HostCall::PrepareFiles(pod, _) => drop(self.volumes.entry(pod).or_default()),
             HostCall::RemoveVolumes(pod) => self.volumes.get_mut(&pod).into_iter().for_each(Map::clear),
-            HostCall::Erase(pod) => drop(self.volumes.swap_remove(&pod)),
+            HostCall::RemovePodFiles(pod) => drop(self.volumes.swap_remove(&pod)),
         }
         Reply::Done
     }

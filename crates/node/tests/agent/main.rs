@@ -37,6 +37,6 @@ fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
         .as_array()
         .into_iter()
         .flatten()
-        .find(|own| own["type"] == kind)
+        .find(|condition| condition["type"] == kind)
         .unwrap_or(&Value::Null)
 }

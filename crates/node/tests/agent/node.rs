@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_node::agent::{Call, Images, RuntimeCall, Supply};
+use holdfast_node::agent::{Call, Images, ResourceStats, RuntimeCall};
 use holdfast_node::cri;
 use holdfast_testkit::objects::Edit;
 use serde_json::Value;
@@ -31,7 +31,7 @@ fn pods_are_evicted_in_the_kubelets_order_and_only_as_many_as_it_takes() {
     world.restart();
     world.run_for(60);
     let evicted: Vec<&String> =
-        world.pods.keys().filter(|own| world.status(own)["phase"] != "Running").collect();
+        world.pods.keys().filter(|pod| world.status(pod)["phase"] != "Running").collect();
     assert_eq!(evicted, ["large"]);
     assert_eq!(world.status("large")["reason"], "Evicted");
     assert_eq!(condition(world.status("large"), "DisruptionTarget")["reason"], "TerminationByKubelet");
@@ -80,13 +80,13 @@ fn only_idle_images_go_and_only_from_a_full_disk() {
     let (all, in_use) =
         (["used", "pinned", "a", "b", "c"].map(image).into(), ["used".to_owned()].into_iter().collect());
     let mut world = World::with([]);
-    world.machine.images = Images { all, in_use, disk: Supply { capacity: 100, available: 16 } };
+    world.machine.images = Images { all, in_use, disk: ResourceStats { capacity: 100, available: 16 } };
     world.run_for(310);
     assert_eq!(world.node["status"]["images"].as_array().unwrap().len(), 5);
     world.machine.images.disk.available = 12;
     world.run_for(60);
     assert_eq!(
-        world.machine.images.all.iter().map(|own| &own.id).collect::<Vec<_>>(),
+        world.machine.images.all.iter().map(|image| &image.id).collect::<Vec<_>>(),
         ["used", "pinned", "c"]
     );
 }

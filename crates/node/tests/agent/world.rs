@@ -41,7 +41,7 @@ pub(crate) struct World {
     pub(crate) node: Value,
     /// The value of `key` in each ConfigMap.
     pub(crate) config_maps: Map<&'static str, &'static str>,
-    pub(crate) notes: Vec<Note>,
+    pub(crate) events: Vec<Event>,
     pub(crate) status_writes: usize,
     version: u64,
     agent: Agent,
@@ -52,7 +52,7 @@ pub(crate) struct World {
 
 fn new_agent(now: Time) -> Agent {
     let options = Options {
-        node: "n1".into(),
+        node_name: "n1".into(),
         addresses: vec![[192, 0, 2, 200].into()],
         external_address: None,
         port: 10250,
@@ -61,20 +61,23 @@ fn new_agent(now: Time) -> Agent {
         provider_id: None,
         max_pods: 110,
         reserved: Resources::default(),
-        memory_floor: 100 << 20,
+        memory_threshold: 100 << 20,
         cluster_dns: Vec::new(),
         cluster_domain: "cluster.local".into(),
         layout: Layout { root: "/root".into(), logs: "/logs".into() },
     };
     let capacity = [(Resource::Cpu, 4000), (Resource::Memory, MEMORY), (Resource::EphemeralStorage, MEMORY)];
-    let facts =
-        Facts { capacity: capacity.into_iter().collect(), runtime: "pretend".into(), ..Facts::default() };
-    Agent::new(now, Site { options, facts, driver: Driver::Delegated })
+    let machine = MachineInfo {
+        capacity: capacity.into_iter().collect(),
+        runtime: "pretend".into(),
+        ..MachineInfo::default()
+    };
+    Agent::new(now, LocalNode { options, machine, driver: Driver::Delegated })
 }
 
-fn assigned(pod: &Value) -> Assigned {
+fn bound_pod(pod: &Value) -> BoundPod {
     let (Object::Pod(model), None) = from_api(Kind::Pod, pod) else { panic!("{pod} is not understood") };
-    Assigned::new(model, pod)
+    BoundPod::new(model, pod)
 }
 
 /// As the API server stores it.
@@ -82,8 +85,8 @@ fn without_blanks(value: Value) -> Value {
     match value {
         Value::Object(fields) => fields
             .into_iter()
-            .filter(|(_, own)| !own.is_null() && own != "")
-            .map(|(key, own)| (key, without_blanks(own)))
+            .filter(|(_, value)| !value.is_null() && value != "")
+            .map(|(key, value)| (key, without_blanks(value)))
             .collect(),
         Value::Array(items) => items.into_iter().map(without_blanks).collect(),
         other => other,
@@ -121,7 +124,7 @@ impl World {
             pods: Map::default(),
             node: Value::Null,
             config_maps: Map::default(),
-            notes: Vec::new(),
+            events: Vec::new(),
             status_writes: 0,
             version: 0,
             agent: new_agent(START),
@@ -136,7 +139,7 @@ impl World {
     /// As after `kill -9`. Its calls may still take effect.
     pub(crate) fn restart(&mut self) {
         (self.agent, self.incarnation) = (new_agent(self.now), self.incarnation + 1);
-        self.tell(Input::Pods(self.pods.values().map(assigned).collect()));
+        self.tell(Input::Pods(self.pods.values().map(bound_pod).collect()));
         self.tell_of_node();
     }
 
@@ -145,16 +148,16 @@ impl World {
     }
 
     pub(crate) fn tell_of_node(&mut self) {
-        let registration = Some(&self.node).filter(|own| !own.is_null()).map(|own| {
-            let (Object::Node(node), _) = from_api(Kind::Node, own) else { unreachable!() };
-            Registration {
+        let observed_node = Some(&self.node).filter(|object| !object.is_null()).map(|object| {
+            let (Object::Node(node), _) = from_api(Kind::Node, object) else { unreachable!() };
+            ObservedNode {
                 node,
-                status: NodeStatus::deserialize(&own["status"]).unwrap(),
+                status: NodeStatus::deserialize(&object["status"]).unwrap(),
                 pod_networks: Vec::new(),
             }
             .into()
         });
-        self.tell(Input::Node(registration));
+        self.tell(Input::Node(observed_node));
     }
 
     pub(crate) fn put(&mut self, mut pod: Value) {
@@ -166,7 +169,7 @@ impl World {
         let metadata = &mut pod["metadata"];
         (metadata["uid"], metadata["generation"]) = (name.as_str().into(), generation.into());
         metadata["resourceVersion"] = self.version.to_string().into();
-        self.tell(Input::Pod(assigned(&pod).into()));
+        self.tell(Input::Pod(bound_pod(&pod).into()));
         self.pods.insert(name, pod);
     }
 
@@ -188,9 +191,9 @@ impl World {
     pub(crate) fn run_for(&mut self, seconds: u64) {
         let end = self.now + Duration::from_secs(seconds);
         loop {
-            let Output { calls, notes, wake_at, .. } = self.agent.poll(self.now);
+            let Output { calls, events, wake_at, .. } = self.agent.poll(self.now);
             assert!(wake_at > Some(self.now), "the agent would spin, or sleep for good");
-            self.notes.extend(notes);
+            self.events.extend(events);
             for (id, call) in calls {
                 let fate = (self.fate)(&call);
                 let wait = if let Fate::Late(wait) = fate { wait } else { LAG };
@@ -250,7 +253,7 @@ impl World {
                 let current = self
                     .pods
                     .get(target.uid.as_str())
-                    .filter(|own| own["metadata"]["resourceVersion"] == target.version.as_str());
+                    .filter(|pod| pod["metadata"]["resourceVersion"] == target.version.as_str());
                 if let Some(mut pod) = current.cloned() {
                     let old = std::mem::replace(&mut pod["status"], without_blanks(json!(status)));
                     assert_is_accepted(&old, &pod);
@@ -259,7 +262,11 @@ impl World {
             }
             ApiCall::DeletePod(target) => {
                 assert!(
-                    !self.machine.containers.iter().any(|own| own.pod == target.uid && own.is_running()),
+                    !self
+                        .machine
+                        .containers
+                        .iter()
+                        .any(|container| container.pod == target.uid && container.is_running()),
                     "{target:?} still runs"
                 );
                 self.delete(&target.uid, 0);
@@ -286,12 +293,12 @@ impl World {
 
     /// The whole seconds since the start at which something that begins like this has happened.
     pub(crate) fn times(&self, what: &str) -> Vec<u64> {
-        let matching = self.machine.story.iter().filter(|(_, own)| own.starts_with(what));
+        let matching = self.machine.story.iter().filter(|(_, line)| line.starts_with(what));
         matching.map(|(at, _)| at.since(START).as_secs()).collect()
     }
 
     pub(crate) fn story(&self) -> Vec<&str> {
-        self.machine.story.iter().map(|(_, own)| own.as_str()).collect()
+        self.machine.story.iter().map(|(_, line)| line.as_str()).collect()
     }
 
     #[track_caller]

@@ -6,30 +6,30 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use holdfast_kube::Error;
-use holdfast_kube::tls::{FileCertificate as Loaded, TlsFiles};
-use holdfast_node::agent::Options;
+use holdfast_kube::tls::{FileCertificate, TlsFiles};
+use holdfast_node::agent::LocalNode;
 
 use super::Port;
 
 /// `None` if there is nobody to trust. What has not been given as a file is written below the agent's root.
 pub(super) fn load(
     port: Port,
-    kubeconfig: &kube::Config,
-    options: &Options,
-) -> Result<Option<Loaded>, Error> {
-    let directory = options.layout.root.join("pki");
+    config: &kube::Config,
+    node: &LocalNode,
+) -> Result<Option<FileCertificate>, Error> {
+    let directory = node.options.layout.root.join("pki");
     let store = |name: &str, content: String| {
         let path = directory.join(name);
         let file = fs::create_dir_all(&directory)
             .and_then(|()| File::options().create(true).write(true).truncate(true).mode(0o600).open(&path));
-        let failed =
-            |error: std::io::Error| Error::Failed(format!("write {}", path.display()), error.to_string());
-        file.and_then(|mut own| own.write_all(content.as_bytes())).map_err(failed).map(|()| path.clone())
+        let written = file.and_then(|mut file| file.write_all(content.as_bytes()));
+        written.map_err(|error| Error::Failed(format!("write {}", path.display()), error.to_string()))?;
+        Ok::<_, Error>(path)
     };
     let pem = |der: &Vec<u8>| {
         format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der))
     };
-    let client_authority = match (port.client_authority, &kubeconfig.root_cert) {
+    let client_authority = match (port.client_authority, &config.root_cert) {
         (Some(given), _) => given,
         (None, Some(all)) => store("client-ca.crt", all.iter().map(pem).collect())?,
         (None, None) => return Ok(None),
@@ -37,13 +37,11 @@ pub(super) fn load(
     let (certificate, key) = match port.identity {
         Some(given) => given,
         None => {
-            let names: Vec<String> =
-                options.addresses.iter().map(ToString::to_string).chain([options.node.to_string()]).collect();
+            let names = [node.ips(), vec![node.options.node_name.to_string()]].concat();
             let pair = rcgen::generate_simple_self_signed(names);
-            let pair =
-                pair.map_err(|error| Error::Failed("make a certificate".to_owned(), error.to_string()))?;
+            let pair = pair.map_err(|why| Error::Failed("make a certificate".to_owned(), why.to_string()))?;
             (store("serving.crt", pair.cert.pem())?, store("serving.key", pair.signing_key.serialize_pem())?)
         }
     };
-    Loaded::load(TlsFiles { certificate, key, client_authority: Some(client_authority) }).map(Some)
+    FileCertificate::load(TlsFiles { certificate, key, client_authority: Some(client_authority) }).map(Some)
 }

@@ -2,13 +2,13 @@
 
 use holdfast_kube::clock::now;
 use holdfast_model::{Key, Map};
-use holdfast_node::agent::Resident;
+use holdfast_node::agent::RunningPod;
 use holdfast_node::cri;
 
 use super::Server;
-use crate::host::Meter;
+use crate::host::CgroupUsage;
 
-/// The lines of each metric.
+/// The text of a scrape, by metric.
 #[derive(Default)]
 struct Samples(Map<String, String>);
 
@@ -19,8 +19,8 @@ impl Samples {
         *lines += &format!("{name}{labels} {value} {millis}\n");
     }
 
-    fn add_cgroup(&mut self, scope: &str, labels: &str, meter: Option<Meter>) {
-        let (Some(Meter { cpu_micros, working_set }), at) = (meter, now().millis()) else { return };
+    fn add_cgroup(&mut self, scope: &str, labels: &str, usage: Option<CgroupUsage>) {
+        let (Some(CgroupUsage { cpu_micros, working_set }), at) = (usage, now().millis()) else { return };
         self.add(&format!("{scope}_cpu_usage_seconds_total"), labels, cpu_micros as f64 / 1e6, at);
         self.add(&format!("{scope}_memory_working_set_bytes"), labels, working_set as f64, at);
     }
@@ -30,29 +30,21 @@ impl Server {
     pub(super) async fn metrics(&self) -> String {
         let (mut samples, usage) = (Samples::default(), self.host.usage(None).await);
         samples.add("resource_scrape_error", "", u8::from(usage.is_err()).into(), now().millis());
-        samples.add_cgroup("node", "", self.host.meter(None));
-        let (usage, residents) = (usage.unwrap_or_default(), self.agent.lock().await.residents());
+        samples.add_cgroup("node", "", self.host.cgroup_usage(None));
+        let (usage, running_pods) = (usage.unwrap_or_default(), self.agent.lock().await.running_pods());
         // The API server allows nothing in these names that would need escaping.
-        for Resident { key: Key { namespace, name: pod }, cgroup, containers } in residents {
-            samples.add_cgroup(
-                "pod",
-                &format!("{{namespace=\"{namespace}\",pod=\"{pod}\"}}"),
-                self.host.meter(Some(&cgroup)),
-            );
+        for RunningPod { key: Key { namespace, name: pod }, cgroup, containers } in running_pods {
+            let of_pod = format!("namespace=\"{namespace}\",pod=\"{pod}\"");
+            samples.add_cgroup("pod", &format!("{{{of_pod}}}"), self.host.cgroup_usage(Some(&cgroup)));
             for (name, run) in containers {
-                let stats = usage.iter().find(|own| own.attributes.id == run.id);
+                let stats = usage.iter().find(|stats| stats.attributes.id == run.id);
                 let Some(cri::Stats { cpu: Some(cpu), memory: Some(memory), .. }) = stats else { continue };
-                let labels = format!("{{container=\"{name}\",namespace=\"{namespace}\",pod=\"{pod}\"}}");
-                let mut add = |name, value, meter: &cri::Meter| {
-                    samples.add(name, &labels, value, meter.timestamp / 1_000_000)
-                };
-                add("container_cpu_usage_seconds_total", cpu.reading.value as f64 / 1e9, cpu);
-                add("container_memory_working_set_bytes", memory.reading.value as f64, memory);
-                add(
-                    "container_start_time_seconds",
-                    run.started.unwrap_or_default().millis() as f64 / 1e3,
-                    cpu,
-                );
+                let labels = format!("{{container=\"{name}\",{of_pod}}}");
+                let mut add = |name, value, nanos: i64| samples.add(name, &labels, value, nanos / 1_000_000);
+                let started = run.started.unwrap_or_default().millis() as f64 / 1e3;
+                add("container_cpu_usage_seconds_total", cpu.reading.value as f64 / 1e9, cpu.timestamp);
+                add("container_memory_working_set_bytes", memory.reading.value as f64, memory.timestamp);
+                add("container_start_time_seconds", started, cpu.timestamp);
             }
         }
         samples.0.into_values().collect()

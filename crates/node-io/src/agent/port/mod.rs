@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_kube::Access;
-use holdfast_kube::server::{accept, response, serve_http as converse};
+use holdfast_kube::server::{accept, response, serve_http};
 use holdfast_model::{Key, Map};
 use holdfast_node::agent::Agent;
 use http::{Request, Response, StatusCode};
@@ -34,9 +34,10 @@ use crate::error::Error;
 use crate::host::Host;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// So that callers without a certificate cannot use up the agent's files.
-const MOST_HANDSHAKES: usize = 256;
+/// A bound, so that callers without a certificate cannot use up the agent's files.
+const MAX_HANDSHAKES: usize = 256;
 
+/// The address and the TLS files of the kubelet's port.
 pub struct Port {
     pub address: IpAddr,
     /// A certificate and its key. Without them the agent signs its own.
@@ -46,15 +47,17 @@ pub struct Port {
 }
 
 type Body = UnsyncBoxBody<Bytes, BoxError>;
-type Refusal = (StatusCode, String);
+type HttpError = (StatusCode, String);
+type Answer = Result<Response<Body>, HttpError>;
 
-struct Server {
+/// Answers requests on the kubelet's port.
+pub(super) struct Server {
     host: Arc<Host>,
     agent: Arc<Mutex<Agent>>,
     authorizer: Authorizer,
 }
 
-/// The values of each parameter.
+/// The query of a request, with the values of each parameter.
 struct Query(Map<String, Vec<String>>);
 
 impl Query {
@@ -71,10 +74,10 @@ impl Query {
     }
 
     fn is_set(&self, name: &str) -> bool {
-        self.all(name).first().is_some_and(|own| own == "1" || own == "true")
+        self.all(name).first().is_some_and(|value| value == "1" || value == "true")
     }
 
-    fn value<T>(&self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Refusal> {
+    fn value<T>(&self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, HttpError> {
         let invalid = |text: &str| (StatusCode::BAD_REQUEST, format!("{name} cannot be {text:?}"));
         self.all(name).first().map(|text| parse(text).ok_or_else(|| invalid(text))).transpose()
     }
@@ -84,58 +87,65 @@ fn text(status: StatusCode, text: String) -> Response<Body> {
     response(status, "text/plain; charset=utf-8", text.map_err(BoxError::from).boxed_unsync())
 }
 
-fn broken(why: impl ToString) -> Refusal {
+fn internal_error(why: impl ToString) -> HttpError {
     (StatusCode::INTERNAL_SERVER_ERROR, why.to_string())
 }
 
-pub(super) async fn serve(
-    listener: TcpListener,
-    port: Port,
-    access: &Access,
-    client: Client,
-    host: Arc<Host>,
-    agent: Arc<Mutex<Agent>>,
-) -> Result<(), Error> {
-    let Some(mut credentials) = credentials::load(port, &access.config().await?, &host.site.options)? else {
-        warn!("logs and exec are not served: the kubeconfig names no authority, so give --client-ca-file");
-        // The port stays taken, which keeps a second agent out.
+impl Server {
+    pub(super) fn new(client: Client, host: Arc<Host>, agent: Arc<Mutex<Agent>>) -> Arc<Self> {
+        Arc::new(Self {
+            authorizer: Authorizer::new(client, host.node.options.node_name.clone()),
+            host,
+            agent,
+        })
+    }
+
+    /// Starts to serve in the background.
+    pub(super) async fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        port: Port,
+        access: &Access,
+    ) -> Result<(), Error> {
+        let Some(mut credentials) = credentials::load(port, &access.config().await?, &self.host.node)? else {
+            warn!(
+                "logs and exec are not served: the kubeconfig names no authority, so give --client-ca-file"
+            );
+            // The port stays taken, which keeps a second agent out.
+            tokio::spawn(async move {
+                loop {
+                    accept(&listener).await;
+                }
+            });
+            return Ok(());
+        };
+
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         tokio::spawn(async move {
-            loop {
-                accept(&listener).await;
+            while let Ok(turn) = handshakes.clone().acquire_owned().await {
+                let stream = accept(&listener).await;
+                let (handshake, server) = (credentials.acceptor().accept(stream), self.clone());
+                tokio::spawn(async move {
+                    let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?.ok()?;
+                    drop(turn);
+                    let caller = Arc::new(Caller::of(stream.get_ref().1.peer_certificates()?.first()?)?);
+                    let service = hyper::service::service_fn(move |request| {
+                        let (server, caller) = (server.clone(), caller.clone());
+                        async move {
+                            let answer = server.answer(&caller, request).await;
+                            Ok::<_, Infallible>(answer.unwrap_or_else(|(status, why)| text(status, why)))
+                        }
+                    });
+                    serve_http(stream, service).await;
+                    Some(())
+                });
             }
         });
-        return Ok(());
-    };
-    let authorizer = Authorizer::new(client, host.site.options.node.clone());
-    let server = Arc::new(Server { host, agent, authorizer });
-    let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
-    tokio::spawn(async move {
-        while let Ok(turn) = handshakes.clone().acquire_owned().await {
-            let stream = accept(&listener).await;
-            let (handshake, server) = (credentials.acceptor().accept(stream), server.clone());
-            tokio::spawn(async move {
-                let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?.ok()?;
-                drop(turn);
-                let caller = Arc::new(Caller::of(stream.get_ref().1.peer_certificates()?.first()?)?);
-                let service = hyper::service::service_fn(move |request| {
-                    let (server, caller) = (server.clone(), caller.clone());
-                    async move {
-                        let answer = server.answer(&caller, request).await;
-                        Ok::<_, Infallible>(answer.unwrap_or_else(|(status, why)| text(status, why)))
-                    }
-                });
-                converse(stream, service).await;
-                Some(())
-            });
-        }
-    });
-    Ok(())
-}
-
-impl Server {
-    async fn answer(&self, caller: &Caller, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+        Ok(())
+    }
+    async fn answer(&self, caller: &Caller, request: Request<Incoming>) -> Answer {
         let (path, query) = (request.uri().path().to_owned(), Query::of(&request));
-        let parts: Vec<&str> = path.split('/').filter(|own| !own.is_empty()).collect();
+        let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
         // A WebSocket begins with a GET, which must not be enough to run a command.
         let (verb, subresource) = match parts[..] {
             ["metrics", ..] => ("get", "metrics"),
@@ -143,6 +153,7 @@ impl Server {
             _ => ("create", "proxy"),
         };
         self.authorizer.check(caller, verb, subresource).await?;
+        let not_found = |why| (StatusCode::NOT_FOUND, why);
         match parts[..] {
             ["healthz"] => Ok(text(StatusCode::OK, "ok".to_owned())),
             ["metrics", "resource"] => Ok(text(StatusCode::OK, self.metrics().await)),
@@ -150,10 +161,15 @@ impl Server {
                 self.logs(Key::new(namespace, pod), container, &query).await
             }
             [kind @ ("exec" | "attach"), namespace, pod, container] => {
-                self.enter(request, &Key::new(namespace, pod), container, kind == "exec", &query).await
+                let run = self.agent.lock().await.locate(&Key::new(namespace, pod), container, false);
+                let id = run.map_err(not_found)?.id;
+                self.relay(request, if kind == "exec" { query.exec(id) } else { query.attach(id) }).await
             }
-            ["portForward", namespace, pod] => self.forward(request, &Key::new(namespace, pod), &query).await,
-            _ => Err((StatusCode::NOT_FOUND, "holdfast's node agent does not serve this path".to_owned())),
+            ["portForward", namespace, pod] => {
+                let id = self.agent.lock().await.sandbox(&Key::new(namespace, pod)).map_err(not_found)?;
+                self.relay(request, query.port_forward(id)?).await
+            }
+            _ => Err(not_found("holdfast's node agent does not serve this path".to_owned())),
         }
     }
 }

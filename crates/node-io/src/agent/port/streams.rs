@@ -1,6 +1,5 @@
 //! `kubectl exec`, `attach` and `port-forward`. The runtime speaks their protocols, and the agent relays the bytes.
 
-use holdfast_model::Key;
 use holdfast_node::cri;
 use http::{Request, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
@@ -10,64 +9,48 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tower::BoxError;
 
-use super::{Body, Query, Refusal, Server, broken};
+use super::{Answer, Body, HttpError, Query, Server, internal_error};
 use crate::agent::probes::exchange;
 use crate::host::Stream;
 
-fn not_found(why: String) -> Refusal {
-    (StatusCode::NOT_FOUND, why)
+impl Query {
+    /// Whether stdin, stdout, stderr and a terminal are wanted. A terminal has only one output.
+    fn streams(&self) -> [bool; 4] {
+        let tty = self.is_set("tty");
+        [self.is_set("input"), self.is_set("output"), self.is_set("error") && !tty, tty]
+    }
+
+    pub(super) fn exec(&self, id: String) -> Stream {
+        let [stdin, stdout, stderr, tty] = self.streams();
+        Stream::Exec(cri::Exec { id, command: self.all("command").to_vec(), tty, stdin, stdout, stderr })
+    }
+
+    pub(super) fn attach(&self, id: String) -> Stream {
+        let [stdin, stdout, stderr, tty] = self.streams();
+        Stream::Attach(cri::Attach { id, stdin, tty, stdout, stderr })
+    }
+
+    pub(super) fn port_forward(&self, id: String) -> Result<Stream, HttpError> {
+        // kubectl names its ports in the stream, but a plain WebSocket cannot.
+        let parse = |all: &str| all.split(',').map(|port| port.parse::<u16>().ok().map(i32::from)).collect();
+        let ports = self.value("port", parse)?.unwrap_or_default();
+        Ok(Stream::PortForward(cri::PortForward { id, ports }))
+    }
 }
 
 impl Server {
-    /// Runs a command in a container, or else attaches to it.
-    pub(super) async fn enter(
-        &self,
-        request: Request<Incoming>,
-        pod: &Key,
-        container: &str,
-        is_exec: bool,
-        query: &Query,
-    ) -> Result<Response<Body>, Refusal> {
-        let id = self.agent.lock().await.locate(pod, container, false).map_err(not_found)?.id;
-        let [stdin, stdout, tty] = ["input", "output", "tty"].map(|own| query.is_set(own));
-        // A terminal has only one output.
-        let stderr = query.is_set("error") && !tty;
-        let stream = match is_exec {
-            true => Stream::Exec(cri::Exec {
-                id,
-                command: query.all("command").to_vec(),
-                tty,
-                stdin,
-                stdout,
-                stderr,
-            }),
-            false => Stream::Attach(cri::Attach { id, stdin, tty, stdout, stderr }),
-        };
-        relay(request, &self.host.open_stream(stream).await.map_err(broken)?).await.map_err(broken)
-    }
-
-    pub(super) async fn forward(
-        &self,
-        request: Request<Incoming>,
-        pod: &Key,
-        query: &Query,
-    ) -> Result<Response<Body>, Refusal> {
-        let id = self.agent.lock().await.sandbox(pod).map_err(not_found)?;
-        // kubectl names its ports in the stream, but a plain WebSocket cannot.
-        let parse = |list: &str| list.split(',').map(|own| own.parse::<u16>().ok().map(i32::from)).collect();
-        let stream = Stream::PortForward(cri::PortForward {
-            id,
-            ports: query.value("port", parse)?.unwrap_or_default(),
-        });
-        relay(request, &self.host.open_stream(stream).await.map_err(broken)?).await.map_err(broken)
+    pub(super) async fn relay(&self, request: Request<Incoming>, stream: Stream) -> Answer {
+        proxy(request, &self.host.open_stream(stream).await.map_err(internal_error)?)
+            .await
+            .map_err(internal_error)
     }
 }
 
-async fn relay(mut request: Request<Incoming>, url: &str) -> Result<Response<Body>, BoxError> {
+async fn proxy(mut request: Request<Incoming>, url: &str) -> Result<Response<Body>, BoxError> {
     let url: Uri = url.parse()?;
-    let authority = url.authority().filter(|_| url.scheme_str() == Some("http"));
-    let authority =
-        authority.ok_or("the runtime serves its streams with TLS, which the agent does not implement")?;
+    let (Some(authority), Some("http")) = (url.authority(), url.scheme_str()) else {
+        return Err("the runtime serves its streams with TLS, which the agent does not implement".into());
+    };
     let mut onward = Request::builder().method(request.method()).uri(url.path()).body(String::new())?;
     onward.headers_mut().clone_from(request.headers());
     let stream = TcpStream::connect(authority.as_str()).await?;

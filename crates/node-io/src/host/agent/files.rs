@@ -20,7 +20,10 @@ use crate::error::{Error, cannot, unless_gone};
 const CURRENT: &str = "..data";
 pub(super) const SET_GROUP: u32 = 0o2000;
 
-/// With its parents. The mode is for what it makes, and the umask applies.
+/// The files of a volume, by their paths within it.
+type Files = BTreeMap<String, File>;
+
+/// Makes a directory with its parents. The mode is for what it makes, and the umask applies.
 pub(super) fn make_directory(path: &Path, mode: u32) -> Result<(), Error> {
     DirBuilder::new().recursive(true).mode(mode).create(path).map_err(cannot("create", path))
 }
@@ -30,33 +33,33 @@ pub(super) fn make_parent(path: &Path) -> Result<(), Error> {
 }
 
 pub(super) fn grant(path: &Path, mode: u32, owner: Option<u32>, group: Option<u32>) -> Result<(), Error> {
-    let granted =
-        chown(path, owner, group).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)));
+    let rights = Permissions::from_mode(mode);
+    let granted = chown(path, owner, group).and_then(|()| fs::set_permissions(path, rights));
     granted.map_err(cannot("set the rights of", path))
 }
 
-/// In place, since a container may have this very file mounted.
+/// Writes in place, since a container may have this very file mounted.
 pub(super) fn write(path: &Path, content: &[u8], mode: u32) -> Result<(), Error> {
     make_parent(path)?;
-    // And may have made it larger than our memory.
-    let has_its_size = path.metadata().is_ok_and(|own| own.len() == content.len() as u64);
+    // The size is compared first, since a container may have made the file larger than our memory.
+    let has_its_size = path.metadata().is_ok_and(|old| old.len() == content.len() as u64);
     if !has_its_size || fs::read(path).ok().as_deref() != Some(content) {
         fs::write(path, content).map_err(cannot("write", path))?;
     }
     grant(path, mode, None, None)
 }
 
-/// None if there is no such directory.
+/// The names in a directory. It is empty if there is no such directory.
 pub(super) fn names_in(directory: &Path) -> Result<Vec<String>, Error> {
     let entries = unless_gone(fs::read_dir(directory)).map_err(cannot("read", directory))?;
     let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
     entries.into_iter().flatten().map(name).collect::<io::Result<_>>().map_err(cannot("read", directory))
 }
 
-/// It follows no link.
+/// Removes a file or a tree, and follows no link.
 pub(super) fn remove(path: &Path) -> Result<(), Error> {
     let removed = fs::symlink_metadata(path)
-        .and_then(|own| if own.is_dir() { remove_tree(path) } else { fs::remove_file(path) });
+        .and_then(|entry| if entry.is_dir() { remove_tree(path) } else { fs::remove_file(path) });
     unless_gone(removed).map(drop).map_err(cannot("remove", path))
 }
 
@@ -64,15 +67,16 @@ pub(super) fn remove(path: &Path) -> Result<(), Error> {
 /// the kernel moves no mount point.
 fn remove_tree(top: &Path) -> io::Result<()> {
     let mut free_names =
-        (0_u64..).map(|own| top.join(own.to_string())).filter(|own| own.symlink_metadata().is_err());
+        (0_u64..).map(|number| top.join(number.to_string())).filter(|path| path.symlink_metadata().is_err());
     let mut pending = vec![top.to_owned()];
     while let Some(directory) = pending.pop() {
         let mut children = Vec::new();
         for entry in fs::read_dir(&directory)? {
             let entry = entry?;
-            match entry.file_type()?.is_dir() {
-                true => children.push(entry.path()),
-                false => fs::remove_file(entry.path())?,
+            if entry.file_type()?.is_dir() {
+                children.push(entry.path())
+            } else {
+                fs::remove_file(entry.path())?
             }
         }
         for (child, name) in children.iter().zip(&mut free_names) {
@@ -86,68 +90,53 @@ fn remove_tree(top: &Path) -> io::Result<()> {
     fs::remove_dir(top)
 }
 
-/// What it takes on its disk. A file with several names counts once.
+/// The disk space that a directory takes. A file with several names counts once.
 pub(super) fn size(directory: &Path) -> Amount {
     let mut seen = Set::default();
-    let files = WalkDir::new(directory)
-        .same_file_system(true)
-        .into_iter()
-        .filter_map(|own| own.ok()?.path().symlink_metadata().ok());
-    files
-        .filter(|own| own.is_dir() || own.nlink() == 1 || seen.insert(own.ino()))
-        .map(|own| Amount::from(own.blocks()) * 512)
-        .sum()
+    let entries = WalkDir::new(directory).same_file_system(true).into_iter();
+    let files = entries.filter_map(|entry| entry.ok()?.path().symlink_metadata().ok());
+    let distinct = files.filter(|file| file.is_dir() || file.nlink() == 1 || seen.insert(file.ino()));
+    distinct.map(|file| Amount::from(file.blocks()) * 512).sum()
 }
 
 /// Gives a directory just these files. A reader sees all the old ones or all the new ones.
-pub(super) fn project(
-    directory: &Path,
-    files: &BTreeMap<String, File>,
-    group: Option<u32>,
-) -> Result<(), Error> {
+pub(super) fn project(directory: &Path, files: &Files, group: Option<u32>) -> Result<(), Error> {
     let (link, staged) = (directory.join(CURRENT), directory.join("..data_tmp"));
     let old = fs::read_link(&link).ok();
-    let generation = match old.filter(|own| holds(&directory.join(own), files)) {
+    let generation = match old.filter(|link| holds(&directory.join(link), files)) {
         // A container may have one of them mounted by itself.
         Some(same) => same,
         None => {
             let taken = names_in(directory)?;
             let last = taken.iter().filter_map(|name| name.strip_prefix("..")?.parse::<u64>().ok()).max();
-            let generation = PathBuf::from(format!("..{}", last.map_or(0, |own| own.wrapping_add(1))));
+            let generation = PathBuf::from(format!("..{}", last.map_or(0, |last| last.wrapping_add(1))));
             fill(&directory.join(&generation), files, group)?;
             remove(&staged)?;
-            symlink(&generation, &staged)
-                .and_then(|()| fs::rename(&staged, &link))
-                .map_err(cannot("write", &link))?;
+            let swapped = symlink(&generation, &staged).and_then(|()| fs::rename(&staged, &link));
+            swapped.map_err(cannot("write", &link))?;
             generation
         }
     };
-    let tops: Set<&Path> = files
-        .keys()
-        .filter_map(|path| Path::new(path).iter().find(|part| *part != ".").map(Path::new))
-        .collect();
+    let tops = files.keys().filter_map(|path| Path::new(path).iter().find(|part| *part != "."));
+    let tops: Set<&Path> = tops.map(Path::new).collect();
     for top in tops.iter().filter(|top| directory.join(top).symlink_metadata().is_err()) {
         symlink(Path::new(CURRENT).join(top), directory.join(top)).map_err(cannot("write", directory))?;
     }
     // What is neither a link nor a generation is the runtime's mount point for another volume.
-    let is_stale = |name: &String| match name.starts_with("..") {
-        true => name != CURRENT && Path::new(name) != generation,
-        false => !tops.contains(Path::new(name)) && directory.join(name).is_symlink(),
-    };
+    let is_old = |name: &str| name != CURRENT && Path::new(name) != generation;
+    let is_dropped = |name: &str| !tops.contains(Path::new(name)) && directory.join(name).is_symlink();
+    let is_stale = |name: &String| if name.starts_with("..") { is_old(name) } else { is_dropped(name) };
     names_in(directory)?.into_iter().filter(is_stale).try_for_each(|name| remove(&directory.join(name)))
 }
 
-fn holds(generation: &Path, files: &BTreeMap<String, File>) -> bool {
-    let count =
-        WalkDir::new(generation).into_iter().flatten().filter(|own| own.file_type().is_file()).count();
-    generation.is_dir()
-        && count == files.len()
-        && files
-            .iter()
-            .all(|(path, file)| fs::read(generation.join(path)).is_ok_and(|own| own == file.content))
+fn holds(generation: &Path, files: &Files) -> bool {
+    let present = WalkDir::new(generation).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let is_same =
+        |(path, file): (&String, &File)| fs::read(generation.join(path)).is_ok_and(|old| old == file.content);
+    present.count() == files.len() && generation.is_dir() && files.iter().all(is_same)
 }
 
-fn fill(generation: &Path, files: &BTreeMap<String, File>, group: Option<u32>) -> Result<(), Error> {
+fn fill(generation: &Path, files: &Files, group: Option<u32>) -> Result<(), Error> {
     make_directory(generation, 0o700)?;
     for (path, File { content, mode, owner }) in files {
         let path = generation.join(path);
@@ -156,18 +145,15 @@ fn fill(generation: &Path, files: &BTreeMap<String, File>, group: Option<u32>) -
         grant(&path, mode | group.map_or(0, |_| 0o440), *owner, group)?;
     }
     let mut directories =
-        WalkDir::new(generation).into_iter().flatten().filter(|own| own.file_type().is_dir());
-    directories.try_for_each(|own| grant(own.path(), 0o755 | group.map_or(0, |_| SET_GROUP), None, group))
+        WalkDir::new(generation).into_iter().flatten().filter(|entry| entry.file_type().is_dir());
+    directories.try_for_each(|entry| grant(entry.path(), 0o755 | group.map_or(0, |_| SET_GROUP), None, group))
 }
 
 /// Opens what lies `within` a volume, and makes it a directory if it is missing. A container can swap any part of the
 /// path for a link at any time, so the kernel is told to refuse a way out.
 pub(super) fn open_beneath(volume: &Path, within: &Path) -> io::Result<OwnedFd> {
-    let how = |flags| {
-        OpenHow::new()
-            .flags(flags | OFlag::O_CLOEXEC)
-            .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_MAGICLINKS)
-    };
+    let beneath = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_MAGICLINKS;
+    let how = |flags| OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(beneath);
     let root = fs::File::open(volume)?;
     let mode = Mode::from_bits_truncate(root.metadata()?.mode());
     let (mut reached, mut last) = (PathBuf::new(), root.as_fd().try_clone_to_owned()?);
@@ -223,7 +209,7 @@ mod tests {
             symlink(outside.path(), next.join("1")).and_then(|()| fs::rename(&next, &top)).unwrap();
         }
         remove(&top).unwrap();
-        assert_eq!([parent.path(), outside.path()].map(|own| names_in(own).unwrap().len()), [0, 1]);
+        assert_eq!([parent.path(), outside.path()].map(|path| names_in(path).unwrap().len()), [0, 1]);
     }
 
     #[test]

@@ -1,12 +1,10 @@
-//! The first words with the runtime: what it is, how it makes cgroups, and whose pods it runs.
+//! The checks on the runtime at start-up: what it is, how it makes cgroups, and whose pods it runs.
 
 use std::time::Duration;
 
 use holdfast_model::text::some_of;
-use holdfast_node::agent::{Driver, MAKER, maker};
-use holdfast_node::cri::{
-    self, Id, SandboxStatusResponse, Sandboxes, StatusRequest, StatusResponse, Version,
-};
+use holdfast_node::agent::{AGENT_ANNOTATION, Driver, agent_annotation};
+use holdfast_node::cri::{self, Id, SYSTEMD_CGROUPS, Sandboxes, StatusRequest, StatusResponse, Version};
 use serde_json::Value;
 use tonic::{Code, Status};
 
@@ -21,12 +19,10 @@ pub(super) async fn configuration(cri: &Cri) -> Result<Value, Status> {
     Ok(info.get("config").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default())
 }
 
-/// `None` if it does not say. containerd has had the call for this since 2.0.
+/// The runtime's cgroup driver, or `None` if it does not say. containerd has had the call for this since 2.0.
 async fn driver_of(cri: &Cri) -> Result<Option<Driver>, Status> {
     let uses_systemd = match cri.call("RuntimeConfig", ()).await {
-        Ok(cri::RuntimeConfigResponse { linux }) => {
-            linux.map(|own| own.cgroup_driver == cri::SYSTEMD_CGROUPS)
-        }
+        Ok(cri::RuntimeConfigResponse { linux }) => linux.map(|linux| linux.cgroup_driver == SYSTEMD_CGROUPS),
         Err(status) if status.code() == Code::Unimplemented => {
             let containerd = configuration(cri).await?["containerd"].take();
             let default = containerd["defaultRuntimeName"].as_str();
@@ -38,21 +34,19 @@ async fn driver_of(cri: &Cri) -> Result<Option<Driver>, Status> {
 }
 
 /// The pods that run, and that this agent would not have made as they are.
-async fn strangers(cri: &Cri, driver: Driver) -> Result<Vec<String>, Status> {
-    let (Sandboxes { items }, mut strangers) = (cri.call("ListPodSandbox", ()).await?, Vec::new());
-    for sandbox in items
-        .into_iter()
-        .filter(|own| own.state == cri::SANDBOX_READY && own.labels.contains_key(cri::POD_UID))
-    {
-        let SandboxStatusResponse { status } = cri.call("PodSandboxStatus", Id { id: sandbox.id }).await?;
-        if status.annotations.get(MAKER) != Some(&maker(driver)) {
-            strangers.push(format!("{}/{}", sandbox.metadata.namespace, sandbox.metadata.name));
+async fn foreign_pods(cri: &Cri, driver: Driver) -> Result<Vec<String>, Status> {
+    let (Sandboxes { items }, mut foreign_pods) = (cri.call("ListPodSandbox", ()).await?, Vec::new());
+    let pods = items.into_iter().filter(|sandbox| sandbox.labels.contains_key(cri::POD_UID));
+    for cri::Sandbox { id, metadata, .. } in pods.filter(|sandbox| sandbox.state == cri::SANDBOX_READY) {
+        let cri::SandboxStatusResponse { status } = cri.call("PodSandboxStatus", Id { id }).await?;
+        if status.annotations.get(AGENT_ANNOTATION) != Some(&agent_annotation(driver)) {
+            foreign_pods.push(format!("{}/{}", metadata.namespace, metadata.name));
         }
     }
-    Ok(strangers)
+    Ok(foreign_pods)
 }
 
-pub(super) async fn greet(cri: &Cri, wanted: Option<Driver>) -> Result<(Version, Driver), Error> {
+pub(super) async fn check_runtime(cri: &Cri, wanted: Option<Driver>) -> Result<(Version, Driver), Error> {
     let cri = cri.within(DEADLINE);
     let unusable = |status| Error::Runtime(cri.explain(&status));
     let version = cri.call("Version", ()).await.map_err(unusable)?;
@@ -67,12 +61,12 @@ pub(super) async fn greet(cri: &Cri, wanted: Option<Driver>) -> Result<(Version,
         }
         (wanted, needed) => wanted.or(needed).unwrap_or(Driver::Delegated),
     };
-    let strangers = strangers(&cri, driver).await.map_err(unusable)?;
-    if !strangers.is_empty() {
+    let foreign_pods = foreign_pods(&cri, driver).await.map_err(unusable)?;
+    if !foreign_pods.is_empty() {
         return Err(Error::Unfit(format!(
             "the runtime runs pods that a kubelet has started, or an agent with another cgroup driver: {}. Drain the \
              node, stop that program, and reboot",
-            some_of(strangers)
+            some_of(foreign_pods)
         )));
     }
     Ok((version, driver))

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use holdfast_model::Time;
@@ -13,12 +13,13 @@ use super::files;
 use crate::error::{Error, cannot, unless_gone};
 
 /// The kubelet's defaults: a log is rotated at this size, and has this many files at most.
-const LARGEST_FILE: u64 = 10 << 20;
-const MOST_FILES: usize = 5;
+const MAX_FILE_SIZE: u64 = 10 << 20;
+const MAX_FILES: usize = 5;
 /// The runtime splits lines that are far shorter.
-const LONGEST_LINE: u64 = 1 << 20;
+const MAX_LINE: u64 = 1 << 20;
 const CHUNK: usize = 64 << 10;
 
+/// The options of `kubectl logs`.
 #[derive(Clone, Debug, Default)]
 pub struct LogQuery {
     pub tail: Option<usize>,
@@ -27,6 +28,7 @@ pub struct LogQuery {
     pub has_timestamps: bool,
 }
 
+/// Reads a container's log, and strips the runtime's framing.
 pub struct LogReader {
     path: PathBuf,
     file: BufReader<File>,
@@ -65,8 +67,8 @@ impl LogReader {
             // Asked first, so that nothing is written to the old file after our last read of it.
             let is_drained = self.file.buffer().is_empty();
             let successor = if is_drained { self.successor()? } else { None };
-            self.file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.line)?;
-            if self.line.ends_with(b"\n") || self.line.len() as u64 >= LONGEST_LINE {
+            self.file.by_ref().take(MAX_LINE).read_until(b'\n', &mut self.line)?;
+            if self.line.ends_with(b"\n") || self.line.len() as u64 >= MAX_LINE {
                 let line = std::mem::take(&mut self.line);
                 self.append(&line, &mut text);
             } else if let Some(successor) = successor {
@@ -79,9 +81,8 @@ impl LogReader {
     }
 
     fn successor(&self) -> io::Result<Option<File>> {
-        let own = self.file.get_ref().metadata()?.ino();
-        let is_another =
-            |named: &File| named.metadata().is_ok_and(|named| named.ino() != own && named.len() > 0);
+        let inode = self.file.get_ref().metadata()?.ino();
+        let is_another = |file: &File| file.metadata().is_ok_and(|new| new.ino() != inode && new.len() > 0);
         Ok(unless_gone(File::open(&self.path))?.filter(is_another))
     }
 
@@ -95,7 +96,7 @@ impl LogReader {
         if self.query.has_timestamps && !self.is_within_line {
             text.extend(format!("{time:.9} ").bytes());
         }
-        text.extend(content.strip_suffix(b"\n").filter(|_| is_partial).unwrap_or(content));
+        text.extend(if is_partial { content.strip_suffix(b"\n").unwrap_or(content) } else { content });
         self.is_within_line = is_partial;
         let left = self.query.limit.as_mut()?;
         text.truncate(before.saturating_add(*left));
@@ -119,33 +120,42 @@ pub(super) fn last_lines(path: &Path) -> io::Result<Vec<u8>> {
 
 /// The oldest comes first.
 fn older_parts(log: &Path) -> Result<Vec<PathBuf>, Error> {
-    let (directory, stem) =
-        (log.with_file_name(""), format!("{}.", log.file_name().unwrap_or_default().display()));
+    let directory = log.with_file_name("");
+    let stem = format!("{}.", log.file_name().unwrap_or_default().display());
     let mut names = files::names_in(&directory)?;
     names.sort();
-    Ok(names.iter().filter(|own| own.starts_with(&stem)).map(|own| directory.join(own)).collect())
+    Ok(names.iter().filter(|name| name.starts_with(&stem)).map(|name| directory.join(name)).collect())
 }
 
 /// Moves a log aside if it is too long. Returns whether the runtime must open a new one.
 pub(super) fn rotate(log: &Path) -> Result<bool, Error> {
     // One that is missing was moved aside by an agent that got no further.
     let Some(found) = unless_gone(log.metadata()).map_err(cannot("read", log))? else { return Ok(true) };
-    if found.len() < LARGEST_FILE {
+    if found.len() < MAX_FILE_SIZE {
         return Ok(false);
     }
-    older_parts(log)?.iter().rev().skip(MOST_FILES - 2).try_for_each(|own| files::remove(own))?;
+    older_parts(log)?.iter().rev().skip(MAX_FILES - 2).try_for_each(|part| files::remove(part))?;
     let written = Timestamp::from_second(found.mtime()).unwrap_or_default();
-    let aside = log.with_added_extension(written.strftime("%Y%m%d-%H%M%S").to_string());
-    fs::rename(log, aside).map(|()| true).map_err(cannot("rotate", log))
+    let rotated = log.with_added_extension(written.strftime("%Y%m%d-%H%M%S").to_string());
+    fs::rename(log, rotated).map(|()| true).map_err(cannot("rotate", log))
 }
 
-pub(super) fn remove(log: &Path) -> Result<(), Error> {
-    older_parts(log)?.iter().try_for_each(|own| files::remove(own)).and_then(|()| files::remove(log))
+/// Makes the link by which log shippers find a log.
+pub(super) fn link(log: &Path, link: &Path) -> Result<(), Error> {
+    files::make_parent(link).and_then(|()| symlink(log, link).map_err(cannot("link", link)))
+}
+
+/// Removes logs with their rotated parts, and then the links in `links` that lead nowhere.
+pub(super) fn remove(logs: &[PathBuf], links: &Path) -> Result<(), Error> {
+    for log in logs {
+        older_parts(log)?.iter().chain([log]).try_for_each(|part| files::remove(part))?;
+    }
+    remove_dangling_links(links)
 }
 
 /// A log that is being rotated is missing for a moment, so a link goes only once it has no older parts either.
 pub(super) fn remove_dangling_links(directory: &Path) -> Result<(), Error> {
-    let is_gone = |log: PathBuf| !log.exists() && older_parts(&log).is_ok_and(|own| own.is_empty());
+    let is_gone = |log: PathBuf| !log.exists() && older_parts(&log).is_ok_and(|parts| parts.is_empty());
     let links = files::names_in(directory)?.into_iter().map(|name| directory.join(name));
     links.filter(|link| link.read_link().is_ok_and(is_gone)).try_for_each(|link| files::remove(&link))
 }
@@ -194,13 +204,13 @@ mod tests {
         file.write_all(b"1970-01-01T00:00:01Z stdout F o").unwrap();
         assert_eq!((text(&mut reader).as_str(), rotate(&log).unwrap()), ("", false));
         file.write_all(b"ne\n").unwrap();
-        file.set_len(LARGEST_FILE).unwrap();
+        file.set_len(MAX_FILE_SIZE).unwrap();
         (1..=4)
             .for_each(|day| fs::write(log.with_added_extension(format!("1970010{day}-000000")), "").unwrap());
         assert!(rotate(&log).unwrap());
         fs::write(&log, "1970-01-01T00:00:02Z stdout F two\n").unwrap();
         assert_eq!(text(&mut reader), "one\ntwo\n");
-        assert_eq!(files::names_in(folder.path()).unwrap().len(), MOST_FILES);
+        assert_eq!(files::names_in(folder.path()).unwrap().len(), MAX_FILES);
         assert!(!log.with_added_extension("19700101-000000").exists());
     }
 }

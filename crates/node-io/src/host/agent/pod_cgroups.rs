@@ -8,7 +8,7 @@ use holdfast_node::Occupancy;
 use holdfast_node::agent::{CLASSES, CPU_PERIOD_MICROS, Cgroup, Driver, Limits};
 use zbus::Variant;
 
-use super::{Host, Meter, aside, failure, files};
+use super::{CgroupUsage, Host, blocking, failure, files};
 use crate::error::{Error, cannot, unless_gone};
 use crate::host::cgroups;
 
@@ -16,6 +16,7 @@ use crate::host::cgroups;
 const INFINITY: u64 = u64::MAX;
 /// The child of the delegated cgroup that holds its unit's one process.
 const KEEPER: &str = "keeper";
+const DESCRIPTION: &str = "Pods of holdfast's node agent";
 
 fn write(cgroup: &Path, file: &str, value: impl AsRef<[u8]>) -> Result<(), Error> {
     let path = cgroup.join(file);
@@ -34,11 +35,8 @@ fn count(cgroup: &Path, file: &str, key: &str) -> Option<Amount> {
 /// Passes all its controllers on to its children. It can then hold no process itself.
 fn share_controllers(cgroup: &Path) -> Result<(), Error> {
     let controllers = read(cgroup, "cgroup.controllers")?;
-    write(
-        cgroup,
-        "cgroup.subtree_control",
-        controllers.split_whitespace().map(|own| format!("+{own} ")).collect::<String>(),
-    )
+    let enabled: String = controllers.split_whitespace().map(|name| format!("+{name} ")).collect();
+    write(cgroup, "cgroup.subtree_control", enabled)
 }
 
 fn make(cgroup: &Path) -> Result<(), Error> {
@@ -51,18 +49,18 @@ fn unit_of(cgroup: &Path) -> String {
 
 impl Host {
     fn path_of(&self, cgroup: &Cgroup) -> PathBuf {
-        self.machine.cgroup_root().join(self.site.driver.path(cgroup))
+        self.machine.cgroup_root().join(self.node.driver.path(cgroup))
     }
 
-    pub(super) async fn shape(&self, cgroup: &Cgroup, limits: Limits) -> Result<(), Name> {
+    pub(super) async fn ensure_cgroup(&self, cgroup: &Cgroup, limits: Limits) -> Result<(), Name> {
         let path = self.path_of(cgroup);
-        match self.site.driver {
+        match self.node.driver {
             Driver::Delegated => drop(self.classes.get_or_try_init(|| self.make_classes()).await?),
             Driver::Systemd => self.start_slice(&unit_of(&path), limits).await?,
         }
         // Also for a slice: systemd keeps a quota only in whole percent, and applies a change when it gets to it.
-        aside(move || {
-            let limit = |value: Option<i64>| value.map_or("max".to_owned(), |own| own.to_string());
+        blocking(move || {
+            let limit = |value: Option<i64>| value.map_or("max".to_owned(), |value| value.to_string());
             make(&path)?;
             write(&path, "cpu.weight", limits.weight().to_string())?;
             write(&path, "cpu.max", format!("{} {CPU_PERIOD_MICROS}", limit(limits.quota)))?;
@@ -73,17 +71,14 @@ impl Host {
 
     async fn start_slice(&self, unit: &str, limits: Limits) -> Result<(), Name> {
         const PERCENT: u64 = 10_000;
-        let per_second =
-            |quota: i64| quota.unsigned_abs().saturating_mul(1_000_000) / CPU_PERIOD_MICROS.unsigned_abs();
-        let quota = limits.quota.and_then(|own| per_second(own).checked_next_multiple_of(PERCENT));
-        let fixed = [
-            ("Description", Variant::from("Pods of holdfast's node agent")),
-            ("DefaultDependencies", false.into()),
-        ];
+        let period = CPU_PERIOD_MICROS.unsigned_abs();
+        let per_second = limits.quota.map(|quota| quota.unsigned_abs().saturating_mul(1_000_000) / period);
+        let quota = per_second.and_then(|quota| quota.checked_next_multiple_of(PERCENT));
+        let fixed = [("Description", Variant::from(DESCRIPTION)), ("DefaultDependencies", false.into())];
         let changeable = [
             ("CPUWeight", Variant::from(limits.weight().unsigned_abs())),
             ("CPUQuotaPerSecUSec", quota.unwrap_or(INFINITY).into()),
-            ("CPUQuotaPeriodUSec", CPU_PERIOD_MICROS.unsigned_abs().into()),
+            ("CPUQuotaPeriodUSec", period.into()),
             ("MemoryMax", limits.memory.map_or(INFINITY, i64::unsigned_abs).into()),
             ("MemoryAccounting", true.into()),
             ("IOAccounting", true.into()),
@@ -95,25 +90,26 @@ impl Host {
     /// systemd is asked once after each boot, and no later agent needs it.
     async fn make_classes(&self) -> Result<(), Name> {
         let subtree = self.machine.cgroup_root().join(Driver::SUBTREE);
-        if !subtree.join(KEEPER).exists() {
+        let keeper = subtree.join(KEEPER);
+        if !keeper.exists() {
             self.delegate().await?;
         }
-        let classes = CLASSES.map(|own| self.path_of(&Cgroup::Class(own)));
-        aside(move || {
-            make(&subtree.join(KEEPER))?;
+        let classes = CLASSES.map(|class| self.path_of(&Cgroup::Class(class)));
+        blocking(move || {
+            make(&keeper)?;
             read(&subtree, "cgroup.procs")?
                 .lines()
-                .try_for_each(|process| write(&subtree.join(KEEPER), "cgroup.procs", process))?;
+                .try_for_each(|pid| write(&keeper, "cgroup.procs", pid))?;
             share_controllers(&subtree)?;
             classes.iter().try_for_each(|class| make(class).and_then(|()| share_controllers(class)))
         })
         .await
     }
 
-    /// A unit of its own, so that the pods outlive the agent's. It needs a process, or systemd would remove its cgroup.
+    /// Starts a separate unit, so that the pods outlive the agent's. It needs a process, or systemd would remove its cgroup.
     async fn delegate(&self) -> Result<(), Name> {
         let fixed = [
-            ("Description", Variant::from("Pods of holdfast's node agent")),
+            ("Description", Variant::from(DESCRIPTION)),
             ("DefaultDependencies", false.into()),
             ("Type", "exec".into()),
             ("ExecStart", vec![("/bin/sleep", vec!["sleep", "infinity"], false)].into()),
@@ -123,21 +119,19 @@ impl Host {
             ("OOMPolicy", "continue".into()),
             ("OOMScoreAdjust", (-1000_i32).into()),
         ];
-        let changeable = [
-            ("CPUWeight", Variant::from(self.site.limits().weight().unsigned_abs())),
-            ("TasksMax", INFINITY.into()),
-        ];
+        let weight = self.node.limits().weight().unsigned_abs();
+        let changeable = [("CPUWeight", Variant::from(weight)), ("TasksMax", INFINITY.into())];
         let started = self.manager.start(Driver::SUBTREE, &fixed, &changeable).await;
         started.map_err(|why| format!("{}: {why}", Driver::SUBTREE).into())
     }
 
     pub(super) async fn remove_cgroup(&self, pod: &Uid) -> Result<(), Name> {
         let all = CLASSES.map(|class| self.path_of(&Cgroup::Pod(class, pod.clone())));
-        for path in all.into_iter().filter(|own| own.exists()) {
-            if self.site.driver == Driver::Systemd {
+        for path in all.into_iter().filter(|path| path.exists()) {
+            if self.node.driver == Driver::Systemd {
                 self.manager.stop(&unit_of(&path)).await.map_err(failure)?;
             }
-            aside(move || {
+            blocking(move || {
                 if cgroups::occupancy(&path)? == Some(Occupancy::HoldsProcesses) {
                     unless_gone(fs::write(path.join("cgroup.kill"), "1")).map_err(cannot("empty", &path))?;
                 }
@@ -152,19 +146,19 @@ impl Host {
         let mut pods = Set::default();
         for class in CLASSES {
             let children = files::names_in(&self.path_of(&Cgroup::Class(class)))?;
-            pods.extend(children.iter().filter_map(|child| self.site.driver.pod_of(class, child)));
+            pods.extend(children.iter().filter_map(|child| self.node.driver.pod_of(class, child)));
         }
         Ok(pods)
     }
 
-    /// With `None`, of the whole node.
-    pub fn meter(&self, cgroup: Option<&Cgroup>) -> Option<Meter> {
-        let path = cgroup.map_or(self.machine.cgroup_root(), |own| self.path_of(own));
+    /// What a cgroup uses or, with `None`, the whole node.
+    pub fn cgroup_usage(&self, cgroup: Option<&Cgroup>) -> Option<CgroupUsage> {
+        let path = cgroup.map_or(self.machine.cgroup_root(), |cgroup| self.path_of(cgroup));
         let memory = |key| count(&path, "memory.stat", key);
         // The root has no `memory.current`.
         let used = if cgroup.is_some() { current(&path)? } else { memory("anon")? + memory("file")? };
         let cpu_micros = count(&path, "cpu.stat", "usage_usec")?.try_into().ok()?;
-        Some(Meter { cpu_micros, working_set: (used - memory("inactive_file")?).max(0) })
+        Some(CgroupUsage { cpu_micros, working_set: (used - memory("inactive_file")?).max(0) })
     }
 
     pub(super) fn memory_without_caches(&self, cgroup: &Cgroup) -> Option<Amount> {

@@ -1,53 +1,54 @@
-//! A pod's life, from its admission until nothing of it runs.
+//! The pod worker, which syncs one pod from its admission until nothing of it runs.
 //!
 //! Each step starts from what the runtime has, and not from what was asked of it. So a call that fails, hangs or
 //! lands late needs no handling of its own, and a restarted agent goes on where the last one stopped.
 
 mod action;
+mod cache;
 mod container;
-mod ground;
+mod failure;
+mod gc;
 mod launch;
-mod remains;
-mod report;
+mod orphan;
+mod probes;
 mod resize;
+mod resources;
 mod run;
 mod sandboxes;
-mod sight;
+mod status_manager;
 mod stop;
 mod storage;
-mod sweep;
-mod verdict;
-mod vigil;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use holdfast_model::{Condition, PodSpec, ResourceRequirements, Time};
+use holdfast_model::{Condition, ContainerRole, PodSpec, Time, well_known};
 
-use self::container::{Container, Leave};
-use self::ground::{PodCgroup, Release, Volumes};
-pub(super) use self::remains::Remains;
-use self::report::Reporter;
+use self::cache::RuntimeCache;
+use self::container::Container;
+pub(super) use self::failure::Failure;
+use self::gc::ContainerGc;
+pub(super) use self::orphan::OrphanCleaner;
+use self::resources::{PodCgroup, Teardown, VolumeManager};
 use self::sandboxes::Sandboxes;
-use self::sight::Sight;
-use self::storage::StorageWatch;
-use self::sweep::Sweeper;
-pub(super) use self::verdict::Verdict;
-use super::admission::unsupported;
+use self::status_manager::StatusManager;
+use self::storage::StorageMonitor;
+use super::admission::{DEFERRED, unsupported};
 use super::calls::Context;
+use super::config::PodConfig;
 use super::limits::{Cgroup, Limits};
-use super::notes::Happening;
-use super::protocol::Found;
-use super::recipe::Recipe;
-use super::site::Site;
-use super::spec::{Assigned, RestartPolicy, Role};
+use super::node::LocalNode;
+use super::protocol::EventReason;
+use super::spec::{BoundPod, RestartPolicy, Role};
 
-pub(super) struct Life {
-    pub(super) brief: Brief,
-    /// The API has it no longer.
+/// Drives one pod towards its spec, from its admission until nothing of it runs.
+#[derive(Default)]
+pub(super) struct PodWorker {
+    pub(super) state: PodState,
+    /// The pod has been removed from the API.
     is_gone: bool,
-    /// Since the last step.
+    /// The pod or its granted resources have changed since the last step.
     has_changed: bool,
     started: Time,
     ending: Option<Ending>,
@@ -55,186 +56,179 @@ pub(super) struct Life {
     has_stopped: bool,
     /// Why the size in its spec has not been granted.
     resize_hold: Option<Condition>,
-    sight: Sight,
-    shape: PodCgroup,
-    volumes: Volumes,
+    cache: RuntimeCache,
+    pod_cgroup: PodCgroup,
+    volumes: VolumeManager,
     sandboxes: Sandboxes,
     /// In the order in which they start.
     containers: Vec<Container>,
-    storage: StorageWatch,
-    sweeper: Sweeper,
-    release: Release,
-    reporter: Reporter,
-    /// For the next step to tell.
-    news: Vec<(Happening, String)>,
+    storage: StorageMonitor,
+    gc: ContainerGc,
+    teardown: Teardown,
+    status_manager: StatusManager,
+    /// The Events that the next step emits.
+    queued_events: Vec<(EventReason, String)>,
 }
 
-/// What a `Recipe` is made from.
-pub(super) struct Brief {
-    pub(super) pod: Assigned,
+/// A pod, with the resources and the IPs that the node has given it.
+#[derive(Default)]
+pub(super) struct PodState {
+    pub(super) pod: BoundPod,
     pub(super) granted: PodSpec,
     addresses: Vec<String>,
 }
 
+/// The termination of a pod, once it has begun.
 struct Ending {
     /// When the grace period ends.
     by: Time,
     /// Why the agent has ended it, if that was the agent's choice.
-    verdict: Option<Verdict>,
+    failure: Option<Failure>,
 }
 
 /// One run of a container, for `kubectl logs` and `exec`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Located {
+pub struct ContainerHandle {
     pub id: String,
     pub log: PathBuf,
     pub is_running: bool,
     pub started: Option<Time>,
 }
 
-impl Brief {
-    fn recipe<'a>(&'a self, context: &Context<'a>) -> Recipe<'a> {
+impl PodState {
+    fn config<'a>(&'a self, context: &Context<'a>) -> PodConfig<'a> {
         let Self { pod, granted, addresses } = self;
-        Recipe { pod, granted, addresses, site: context.site, snapshot: context.snapshot }
+        PodConfig { pod, granted, addresses, node: context.node, inventory: context.inventory }
     }
 }
 
-impl Life {
+impl PodWorker {
     /// For a pod that an earlier agent has run, it takes up what the status says.
-    pub(super) fn new(now: Time, pod: Assigned) -> Self {
+    pub(super) fn new(now: Time, pod: BoundPod) -> Self {
         let mut granted = PodSpec::clone(&pod.model.spec);
-        for container in
-            granted.containers.iter_mut().filter(|own| own.role != holdfast_model::ContainerRole::Init)
-        {
+        // What was granted last is in the spec, unless a resize has come since or is waiting.
+        let is_pending = pod.status.condition(status_manager::RESIZE_PENDING).is_some();
+        let is_in_spec = pod.status.observed_generation == pod.generation && !is_pending;
+        for container in granted.containers.iter_mut().filter(|spec| spec.role != ContainerRole::Init) {
             let Some(status) = pod.status.of_container(&container.name) else { continue };
-            // What was granted last is in the spec, unless a resize has come since or is waiting.
-            let is_in_spec = pod.status.observed_generation == pod.generation
-                && pod.status.condition(report::RESIZE_PENDING).is_none();
-            if let Some(size) = status.resources.clone().filter(|_| !is_in_spec) {
-                container.resources = ResourceRequirements {
-                    requests: status.allocated_resources.0.clone(),
-                    limits: size.limits.0,
-                };
+            if !is_in_spec && let Some(size) = &status.resources {
+                container.resources.requests = status.allocated_resources.0.clone();
+                container.resources.limits = size.limits.0.clone();
             }
         }
-        let verdict = Verdict::recalled(&pod.status);
-        let by = if verdict == Some(Verdict::Overdue) { now + granted.grace } else { now };
-        let addresses = pod.status.pod_ips.iter().map(|own| own.ip.clone()).collect();
+        let failure = Failure::from_status(&pod.status);
+        let by = if failure == Some(Failure::DeadlineExceeded) { now + granted.grace } else { now };
+        let addresses = pod.status.pod_ips.iter().map(|address| address.ip.clone()).collect();
         Self {
-            is_gone: false,
             has_changed: true,
             started: pod.status.start_time.unwrap_or(now.whole_seconds()),
-            ending: verdict.map(|verdict| Ending { by, verdict: Some(verdict) }),
-            has_stopped: false,
-            resize_hold: None,
-            sight: Sight::default(),
-            shape: PodCgroup::default(),
-            volumes: Volumes::new(now),
-            sandboxes: Sandboxes::default(),
-            containers: Vec::new(),
-            storage: StorageWatch::default(),
-            sweeper: Sweeper::default(),
-            release: Release::default(),
-            reporter: Reporter::default(),
-            news: Vec::new(),
-            brief: Brief { pod, granted, addresses },
+            ending: failure.map(|failure| Ending { by, failure: Some(failure) }),
+            volumes: VolumeManager::new(now),
+            state: PodState { pod, granted, addresses },
+            ..Self::default()
         }
     }
 
-    pub(super) fn update(&mut self, pod: Assigned) {
+    pub(super) fn update(&mut self, pod: BoundPod) {
         if pod.problem.is_none() {
-            (self.brief.pod, self.has_changed) = (pod, true);
+            (self.state.pod, self.has_changed) = (pod, true);
         }
     }
 
-    pub(super) fn lose(&mut self) {
+    pub(super) fn mark_gone(&mut self) {
         self.is_gone = true;
     }
 
     /// Returns whether the runtime's listing calls for a step.
     pub(super) fn compare(&mut self, listed: u64) -> bool {
-        self.sight.compare(listed)
+        self.cache.compare(listed)
     }
 
-    pub(super) fn condemn(&mut self, now: Time, verdict: Verdict) {
-        let grace = if verdict == Verdict::Overdue { self.brief.granted.grace } else { Duration::ZERO };
-        self.news.push(verdict.happening());
-        self.end_by(now + grace).verdict.get_or_insert(verdict);
+    pub(super) fn fail(&mut self, now: Time, failure: Failure) {
+        let grace =
+            if failure == Failure::DeadlineExceeded { self.state.granted.grace } else { Duration::ZERO };
+        self.queued_events.push(failure.event());
+        self.end_by(now + grace).failure.get_or_insert(failure);
     }
 
     fn end_by(&mut self, by: Time) -> &mut Ending {
-        let ending = self.ending.get_or_insert(Ending { by, verdict: None });
+        let ending = self.ending.get_or_insert(Ending { by, failure: None });
         ending.by = ending.by.min(by);
         ending
     }
 
     pub(super) fn is_ending(&self) -> bool {
-        self.ending.is_some() || self.is_gone || !self.brief.pod.model.is_active()
+        self.ending.is_some() || self.is_gone || !self.state.pod.model.is_active()
     }
 
-    /// Whether it has a share of the node.
-    pub(super) fn takes_room(&self) -> bool {
-        let is_rejected = matches!(self.ending, Some(Ending { verdict: Some(Verdict::Rejected(_)), .. }));
-        !self.has_stopped && !is_rejected && !self.brief.pod.model.is_finished()
+    /// Whether its requests count against the node.
+    pub(super) fn holds_resources(&self) -> bool {
+        let is_rejected = matches!(self.failure(), Some(Failure::Rejected(_)));
+        !self.has_stopped && !is_rejected && !self.state.pod.model.is_finished()
     }
 
     /// It has been evicted, and may still hold memory.
     pub(super) fn is_being_evicted(&self) -> bool {
-        matches!(self.ending, Some(Ending { verdict: Some(Verdict::Evicted(_)), .. }))
-            && !self.release.has_freed_volumes()
+        matches!(self.failure(), Some(Failure::Evicted(_))) && !self.teardown.has_freed_volumes()
     }
 
-    /// Only its remains are left to deal with.
+    pub(super) fn is_evictable(&self) -> bool {
+        let is_critical = self.state.pod.model.priority() >= well_known::SYSTEM_CRITICAL_PRIORITY;
+        self.holds_resources() && !self.is_being_evicted() && !is_critical
+    }
+
+    fn failure(&self) -> Option<&Failure> {
+        self.ending.as_ref()?.failure.as_ref()
+    }
+
+    /// It is gone and has stopped, so only cleaning up is left.
     pub(super) fn is_over(&self) -> bool {
         self.is_gone && self.has_stopped
     }
 
     pub(super) fn wants_resize(&self) -> bool {
-        let (asked, granted) = (&self.brief.pod.model.spec.containers, &self.brief.granted.containers);
+        let (asked, granted) = (&self.state.pod.model.spec.containers, &self.state.granted.containers);
         let differs = asked.iter().zip(granted).any(|(asked, granted)| asked.resources != granted.resources);
         (differs || self.resize_hold.is_some()) && !self.is_ending()
     }
 
-    /// Grants the size in its spec, or says why not. Returns whether that is news.
+    /// Grants the size in its spec, or says why not. Returns whether anything has changed.
     pub(super) fn answer_resize(&mut self, answer: Result<(), Condition>) -> bool {
         match &answer {
-            Ok(()) => {
-                (self.brief.granted, self.has_changed) = (PodSpec::clone(&self.brief.pod.model.spec), true)
-            }
+            Ok(()) => self.state.granted = PodSpec::clone(&self.state.pod.model.spec),
             Err(hold) if self.resize_hold.as_ref() == Some(hold) => return false,
             Err(hold) => {
-                let kind = if hold.reason == "Deferred" {
-                    Happening::ResizeDeferred
-                } else {
-                    Happening::ResizeInfeasible
-                };
-                self.news.push((kind, hold.message.to_string()));
+                let is_deferred = hold.reason == DEFERRED;
+                let kind =
+                    if is_deferred { EventReason::ResizeDeferred } else { EventReason::ResizeInfeasible };
+                self.queued_events.push((kind, hold.message.to_string()));
             }
         }
+        self.has_changed |= answer.is_ok();
         self.resize_hold = answer.err();
         true
     }
 
     pub(super) fn cgroup(&self) -> Cgroup {
-        Cgroup::of_pod(&self.brief.granted, self.brief.pod.uid())
+        Cgroup::Pod(self.state.granted.qos_class(), self.state.pod.uid().clone())
     }
 
     pub(super) fn sandbox(&self) -> Option<&str> {
-        self.sandboxes.ready().map(|own| own.id.as_str())
+        self.sandboxes.ready().map(|sandbox| sandbox.id.as_str())
     }
 
     /// The latest run of each container that has had one, or with `is_previous` the one that ended last.
-    pub(super) fn runs<'a>(
-        &'a self,
-        site: &'a Site,
+    pub(super) fn runs(
+        &self,
+        node: &LocalNode,
         is_previous: bool,
-    ) -> impl Iterator<Item = (&'a str, Option<Located>)> {
-        let logs = site.options.layout.logs_of(&self.brief.pod.model.meta.key, self.brief.pod.uid());
+    ) -> impl Iterator<Item = (&str, Option<ContainerHandle>)> {
+        let logs = node.options.layout.logs_of(&self.state.pod.model.meta.key, self.state.pod.uid());
         self.containers.iter().map(move |container| {
             let name = container.spec.name.as_str();
-            let located = container.run_to_show(is_previous).map(|run| Located {
+            let located = container.run_to_show(is_previous).map(|run| ContainerHandle {
                 id: run.id.clone(),
-                log: logs.join(super::recipe::log_name(name, run.attempt)),
+                log: logs.join(super::config::log_name(name, run.attempt)),
                 is_running: run.is_alive(),
                 started: run.started,
             });
@@ -242,145 +236,149 @@ impl Life {
         })
     }
 
+    /// The containers that run, by name.
+    pub(super) fn running(&self, node: &LocalNode) -> impl Iterator<Item = (&str, ContainerHandle)> {
+        self.runs(node, false).filter_map(|(name, run)| Some((name, run.filter(|run| run.is_running)?)))
+    }
+
     pub(super) fn step(&mut self, context: &mut Context<'_>) {
         if std::mem::take(&mut self.has_changed) {
-            self.take_in_spec(context);
+            self.apply_spec(context);
         }
         self.observe(context);
-        self.consider_ending(context);
-        if self.ending.is_none() && self.sight.has_seen() {
+        self.check_ending(context);
+        if self.ending.is_none() && self.cache.has_seen() {
             self.keep_running(context);
         }
         if let Some(Ending { by, .. }) = self.ending {
-            self.wind_down(context, by);
+            self.terminate(context, by);
         }
-        if self.sight.is_fresh() {
-            self.sweeper.step(context, self.brief.recipe(context), &self.containers, &self.sandboxes);
+        if self.cache.is_fresh() {
+            self.gc.step(context, self.state.config(context), &self.containers, &self.sandboxes);
         }
-        if self.sight.has_seen() && !self.is_gone {
+        if self.cache.has_seen() && !self.is_gone {
             self.report(context);
         }
-        context.detail.append(&mut self.news);
+        context.events.append(&mut self.queued_events);
     }
 
-    fn take_in_spec(&mut self, context: &mut Context<'_>) {
-        let recipe = self.brief.recipe(context);
-        for (index, (role, spec)) in recipe.pod.spec.all_containers().enumerate() {
+    fn apply_spec(&mut self, context: &mut Context<'_>) {
+        let config = self.state.config(context);
+        for (index, (role, spec)) in config.pod.spec.all_containers().enumerate() {
             match self.containers.get_mut(index) {
                 Some(container) => container.update(context, spec),
-                None => self.containers.push(Container::new(context.now, recipe, role, spec)),
+                None => self.containers.push(Container::new(context.now, config, role, spec)),
             }
         }
-        self.volumes.reconsider();
+        self.volumes.mark_stale();
     }
 
     fn observe(&mut self, context: &mut Context<'_>) {
-        let mut has_acted = self.sandboxes.receive(context) | self.sweeper.receive(context);
+        let mut has_acted = self.sandboxes.receive(context) | self.gc.receive(context);
         for container in &mut self.containers {
             has_acted |= container.receive(context);
         }
         if has_acted {
-            self.sight.invalidate();
+            self.cache.invalidate();
         }
-        let is_first_look = !self.sight.has_seen();
-        let Some(Found { sandboxes, containers }) = self.sight.step(context, self.brief.pod.uid()) else {
-            return;
-        };
-        self.sandboxes.absorb(sandboxes);
-        if self.brief.pod.spec.host_network {
-            self.brief.addresses = context.site.options.addresses.iter().map(ToString::to_string).collect();
+        let is_first = !self.cache.has_seen();
+        let Some(mut found) = self.cache.step(context, self.state.pod.uid()) else { return };
+        self.sandboxes.observe(std::mem::take(&mut found.sandboxes));
+        if self.state.pod.spec.host_network {
+            self.state.addresses = context.node.ips();
         } else if let Some(sandbox) = self.sandboxes.ready() {
             // The API takes one of each family, and the first should be of the node's.
-            let leads = context.site.options.addresses.first().is_some_and(IpAddr::is_ipv6);
-            let first = |is_ipv6| sandbox.addresses.iter().find(|own| own.contains(':') == is_ipv6).cloned();
-            self.brief.addresses = [leads, !leads].into_iter().filter_map(first).collect();
+            let leads = context.node.options.addresses.first().is_some_and(IpAddr::is_ipv6);
+            let first = |is_ipv6| sandbox.addresses.iter().find(|ip| ip.contains(':') == is_ipv6).cloned();
+            self.state.addresses = [leads, !leads].into_iter().filter_map(first).collect();
         }
-        let recipe = self.brief.recipe(context);
-        self.containers.iter_mut().for_each(|own| own.absorb(context, recipe, &containers, is_first_look));
-        self.sweeper.absorb(&containers);
+        let config = self.state.config(context);
+        self.containers.iter_mut().for_each(|container| container.observe(context, config, &found, is_first));
+        self.gc.observe(&found.containers);
     }
 
-    fn consider_ending(&mut self, context: &mut Context<'_>) {
-        let (now, Assigned { model, spec, .. }) = (context.now, &self.brief.pod);
+    fn check_ending(&mut self, context: &mut Context<'_>) {
+        let (now, BoundPod { model, spec, .. }) = (context.now, &self.state.pod);
         let (deletion, deadline) = (model.meta.deletion, spec.active_deadline_seconds);
         // The grace period counts from when we learn of it, since the API server's clock is not ours.
-        if deletion.is_some() || self.is_gone || model.is_finished() || self.has_done_its_work() {
-            self.end_by(now + deletion.map_or(self.brief.granted.grace, |own| own.grace));
-        } else if self.ending.is_some() || !self.sight.is_fresh() {
-            // It may have ended well, or be running, unseen.
+        if deletion.is_some() || self.is_gone || model.is_finished() || self.has_completed() {
+            self.end_by(now + deletion.map_or(self.state.granted.grace, |deletion| deletion.grace));
+        } else if self.ending.is_some() || !self.cache.is_fresh() {
+            // Without a fresh status, the pod may have succeeded or may still be running.
         } else if let Some(why) =
-            self.sandboxes.ready().is_none().then(|| unsupported(&self.brief.pod)).flatten()
+            self.sandboxes.ready().is_none().then(|| unsupported(&self.state.pod)).flatten()
         {
             // It may have been a kubelet that admitted it.
-            self.condemn(now, Verdict::Rejected(why));
+            self.fail(now, Failure::Rejected(why));
         } else if let Some(seconds) = deadline
             // Its start has been rounded down.
             && context.is_due(self.started + Duration::from_secs(seconds.saturating_add(1)))
         {
-            self.condemn(now, Verdict::Overdue);
+            self.fail(now, Failure::DeadlineExceeded);
         }
     }
 
     fn of_role(&self, role: Role) -> impl Iterator<Item = &Container> {
-        self.containers.iter().filter(move |own| own.role == role)
+        self.containers.iter().filter(move |container| container.role == role)
     }
 
-    fn has_done_its_work(&self) -> bool {
+    fn has_completed(&self) -> bool {
         let has_failed = |init: &Container| init.is_finished() && !init.has_succeeded();
         // A new sandbox would run its init containers twice.
-        let is_stranded = self.brief.pod.spec.restart_policy == RestartPolicy::Never
+        let is_stranded = self.state.pod.spec.restart_policy == RestartPolicy::Never
             && self.sandboxes.ready().is_none()
             && self.containers.iter().any(Container::has_run);
-        self.sight.is_fresh()
+        self.cache.is_fresh()
             && (self.of_role(Role::Main).all(Container::is_finished)
                 || self.of_role(Role::Init).any(has_failed)
                 || is_stranded)
     }
 
     /// The first container that the later ones must wait for. `None` once the pod is initialised.
-    fn frontier(&self) -> Option<usize> {
+    fn blocking_init(&self) -> Option<usize> {
         let Some(sandbox) = self.sandboxes.ready() else {
-            return self.containers.first().filter(|own| own.role.comes_first()).map(|_| 0);
+            return self.containers.first().filter(|first| first.role.comes_first()).map(|_| 0);
         };
-        let reached =
-            self.containers.iter().rposition(|own| own.role != Role::Ephemeral && own.is_in(sandbox));
-        let has_passed = |own: &Container| match own.role {
-            Role::Init => own.is_in(sandbox) && own.has_succeeded(),
-            Role::Sidecar => own.has_started(),
+        let is_reached =
+            |container: &Container| container.role != Role::Ephemeral && container.is_in(sandbox);
+        let reached = self.containers.iter().rposition(is_reached);
+        let has_passed = |container: &Container| match container.role {
+            Role::Init => container.is_in(sandbox) && container.has_succeeded(),
+            Role::Sidecar => container.has_started(),
             Role::Main | Role::Ephemeral => true,
         };
         (reached.unwrap_or(0)..self.containers.len()).find(|index| !has_passed(&self.containers[*index]))
     }
 
     /// While containers change their size, the pod's cgroup has room for both.
-    fn limits(&self, recipe: Recipe<'_>) -> Limits {
-        let limits = Limits::of_pod(recipe.granted);
-        if self.containers.iter().all(|own| own.old_size(recipe).is_none()) {
+    fn limits(&self, config: PodConfig<'_>) -> Limits {
+        let limits = Limits::of_pod(config.granted);
+        if self.containers.iter().all(|container| container.old_size(config).is_none()) {
             return limits;
         }
-        let mut old = recipe.granted.clone();
+        let mut old = config.granted.clone();
         for (spec, container) in old.containers.iter_mut().zip(&self.containers) {
-            container.old_size(recipe).inspect(|size| spec.resources = (*size).clone());
+            container.old_size(config).inspect(|size| spec.resources = (*size).clone());
         }
         limits.or(Limits::of_pod(&old))
     }
 
     fn keep_running(&mut self, context: &mut Context<'_>) {
-        let recipe = self.brief.recipe(context);
-        let limits = self.limits(recipe);
-        let has_cgroup = self.shape.step(context, self.cgroup(), limits);
-        self.volumes.step(context, recipe);
-        let (is_fresh, frontier) = (self.sight.is_fresh(), self.frontier());
+        let config = self.state.config(context);
+        let limits = self.limits(config);
+        let has_cgroup = self.pod_cgroup.step(context, self.cgroup(), limits);
+        self.volumes.step(context, config);
+        let (is_fresh, blocking_init) = (self.cache.is_fresh(), self.blocking_init());
         let Some(sandbox) = self.sandboxes.ready().cloned() else {
-            self.containers.iter_mut().for_each(|own| own.displace(context, recipe));
-            let mut needed = self.containers.iter().filter(|own| own.role != Role::Ephemeral);
+            self.containers.iter_mut().for_each(|container| container.stop_for_new_sandbox(context, config));
+            let mut needed = self.containers.iter().filter(|container| container.role != Role::Ephemeral);
             if is_fresh
-                && self.containers.iter().all(Container::is_at_rest)
+                && self.containers.iter().all(Container::is_idle)
                 && self.sandboxes.stop_all_but(context, None)
                 && has_cgroup
-                && needed.all(|own| self.volumes.are_ready_for(&own.spec))
+                && needed.all(|spec| self.volumes.are_ready_for(&spec.spec))
             {
-                self.sandboxes.run(context, recipe);
+                self.sandboxes.run(context, config);
             }
             return;
         };
@@ -391,44 +389,44 @@ impl Life {
         for index in 0..self.containers.len() {
             let (earlier, [container, ..]) = self.containers.split_at_mut(index) else { break };
             let is_its_turn = match container.role {
-                Role::Init => frontier == Some(index),
-                Role::Sidecar => frontier.is_none_or(|own| index <= own),
-                Role::Main => frontier.is_none() && !is_held_up,
+                Role::Init => blocking_init == Some(index),
+                Role::Sidecar => blocking_init.is_none_or(|first| index <= first),
+                Role::Main => blocking_init.is_none() && !is_held_up,
                 Role::Ephemeral => true,
             };
-            let may_start =
-                is_its_turn && is_fresh && has_cgroup && self.volumes.are_ready_for(&container.spec);
-            let target = earlier.iter().find(|own| own.spec.name == container.spec.target_container_name);
-            let target = target.and_then(|own| own.latest.as_ref()).map(|run| run.id.as_str());
-            container.keep(
-                context,
-                recipe,
-                &Leave { sandbox: Some(&sandbox).filter(|_| may_start), may_resize: has_cgroup, target },
-            );
-            is_held_up |= container.holds_up_the_next();
+            let may_start = is_its_turn && is_fresh && has_cgroup;
+            if container.is_alive() {
+                container.supervise(context, config, has_cgroup);
+            } else if may_start && self.volumes.are_ready_for(&container.spec) {
+                let target =
+                    earlier.iter().find(|other| other.spec.name == container.spec.target_container_name);
+                container.start(context, config, &sandbox, target.and_then(Container::id));
+            }
+            is_held_up |= container.blocks_next();
         }
-        if let Some(message) = self.storage.step(context, recipe, &self.containers) {
-            self.condemn(context.now, Verdict::Overgrown(message));
+        if let Some(message) = self.storage.step(context, config, &self.containers) {
+            self.fail(context.now, Failure::StorageExceeded(message));
         }
     }
 
-    fn wind_down(&mut self, context: &mut Context<'_>, by: Time) {
-        let recipe = self.brief.recipe(context);
+    fn terminate(&mut self, context: &mut Context<'_>, by: Time) {
+        let config = self.state.config(context);
         // Sidecars go last, and in reverse.
         let mut is_one_alive = false;
-        for container in self.containers.iter_mut().rev().filter(|_| self.sight.has_seen()) {
-            container.stop(context, recipe, by, container.role != Role::Sidecar || !is_one_alive);
+        let known = if self.cache.has_seen() { &mut self.containers[..] } else { &mut [] };
+        for container in known.iter_mut().rev() {
+            container.stop(context, config, by, container.role != Role::Sidecar || !is_one_alive);
             is_one_alive |= container.is_alive() && container.role != Role::Ephemeral;
         }
-        let is_at_rest = self.sight.is_fresh() && self.containers.iter().all(Container::is_at_rest);
+        let is_idle = self.cache.is_fresh() && self.containers.iter().all(Container::is_idle);
         // Also when it has stopped before: a call that was given up can still bring a sandbox.
-        self.has_stopped |= is_at_rest && self.sandboxes.stop_all_but(context, None);
+        self.has_stopped |= is_idle && self.sandboxes.stop_all_but(context, None);
         if self.has_stopped {
-            self.release.step(context, recipe.uid());
-            context.sources.forget(recipe.uid(), context.calls);
+            self.teardown.step(context, config.uid());
+            context.sources.forget(config.uid(), context.calls);
         } else if is_one_alive && by > context.now {
             // A token must outlast a long grace period.
-            self.volumes.step(context, recipe);
+            self.volumes.step(context, config);
         }
     }
 }

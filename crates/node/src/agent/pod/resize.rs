@@ -4,31 +4,32 @@ use std::time::Duration;
 
 use holdfast_model::{Resource, ResourceRequirements};
 
-use crate::agent::calls::{Context, Lane};
+use crate::agent::calls::{CallSlot, Context};
+use crate::agent::config::PodConfig;
 use crate::agent::limits::Limits;
-use crate::agent::notes::Happening;
-use crate::agent::protocol::{Outcome, Reply, RuntimeCall};
-use crate::agent::recipe::Recipe;
+use crate::agent::protocol::{EventReason, Outcome, Reply, RuntimeCall};
 use crate::cri;
 
 const RETRY: Duration = Duration::from_secs(10);
 
+/// Resizes one run of a container in place.
 #[derive(Default)]
 pub(super) struct Resizer {
-    /// What the run has.
+    /// The resources that the run has.
     pub(super) applied: ResourceRequirements,
     pub(super) error: Option<String>,
-    /// What the runtime says that it has. An update can land late, or just before an agent dies.
+    /// The limits that the runtime reports. An update can land late, or just before an agent dies.
     reported: Option<Limits>,
-    /// What it said before the last update. That is not believed again until it has said something else.
+    /// The limits that it reported before the last update. They are ignored until it reports others.
     overruled: Option<Limits>,
     /// The memory limit that it has just been found to fit under.
     fits_under: Option<i64>,
-    lane: Lane<Step>,
+    slot: CallSlot<Step>,
 }
 
+/// What the call in progress is for.
 enum Step {
-    Weigh(i64),
+    MemoryUsage(i64),
     Update(ResourceRequirements),
 }
 
@@ -37,28 +38,30 @@ impl Resizer {
         Self { applied, ..Self::default() }
     }
 
-    pub(super) fn see(&mut self, reported: Option<Limits>) {
+    pub(super) fn set_reported(&mut self, reported: Option<Limits>) {
         if reported != self.overruled {
             (self.reported, self.overruled) = (reported, None);
         }
     }
 
-    pub(super) fn is_due(&self, recipe: Recipe<'_>, name: &str) -> bool {
-        self.applied != recipe.size_of(name) || self.reported.is_some_and(|own| own != recipe.limits(name))
+    pub(super) fn is_due(&self, config: PodConfig<'_>, name: &str) -> bool {
+        self.applied != config.size_of(name)
+            || self.reported.is_some_and(|limits| limits != config.limits(name))
     }
 
     /// Whether the change is to a resource whose `resizePolicy` is `RestartContainer`.
-    pub(super) fn needs_restart(&self, recipe: Recipe<'_>, name: &str) -> bool {
-        let of = |size: &ResourceRequirements, own: &Resource| (size.requests.get(own), size.limits.get(own));
-        let container = recipe.granted.containers.iter().find(|own| own.name == name);
-        container.is_some_and(|own| {
-            own.restarts_on.iter().any(|resource| of(&own.resources, resource) != of(&self.applied, resource))
-        })
+    pub(super) fn needs_restart(&self, config: PodConfig<'_>, name: &str) -> bool {
+        let of =
+            |size: &ResourceRequirements, kind: &Resource| (size.requests.get(kind), size.limits.get(kind));
+        let Some(spec) = config.granted.containers.iter().find(|spec| spec.name == name) else {
+            return false;
+        };
+        spec.restarts_on.iter().any(|resource| of(&spec.resources, resource) != of(&self.applied, resource))
     }
 
     /// Returns whether the runtime may have changed.
     pub(super) fn receive(&mut self, context: &mut Context<'_>, name: &str) -> bool {
-        let Some((step, outcome)) = self.lane.receive(context) else { return false };
+        let Some((step, outcome)) = self.slot.receive(context) else { return false };
         let was_update = matches!(step, Step::Update(_));
         self.take(context, name, step, outcome);
         was_update
@@ -66,52 +69,44 @@ impl Resizer {
 
     fn take(&mut self, context: &mut Context<'_>, name: &str, step: Step, outcome: Outcome) {
         let why = match (step, outcome) {
-            (Step::Weigh(limit), Ok(Reply::Usage(all))) => {
-                match all.first().and_then(|own| own.memory.as_ref()).map(|own| own.reading.value) {
+            (Step::MemoryUsage(limit), Ok(Reply::Usage(all))) => {
+                let refusal = "cannot decrease memory limits";
+                match all.first().and_then(|stats| stats.memory.as_ref()).map(|memory| memory.reading.value) {
                     Some(used) if used < limit.unsigned_abs() => return self.fits_under = Some(limit),
-                    Some(_) => format!(
-                        "cannot decrease memory limits: container {name} uses more than {limit} bytes"
-                    ),
-                    None => {
-                        format!("cannot decrease memory limits: the use of container {name} is not known")
-                    }
+                    Some(_) => format!("{refusal}: container {name} uses more than {limit} bytes"),
+                    None => format!("{refusal}: the use of container {name} is not known"),
                 }
             }
             (Step::Update(size), Ok(_)) => {
                 return *self = Self { overruled: self.reported.or(self.overruled), ..Self::new(size) };
             }
-            (_, outcome) => {
-                format!("cannot resize container {name}: {}", outcome.err().unwrap_or_default())
-            }
+            (_, other) => format!("cannot resize container {name}: {}", other.err().unwrap_or_default()),
         };
-        context.note(Happening::ResizeError, why.clone());
+        context.emit(EventReason::ResizeError, why.clone());
         self.error = Some(why);
-        self.lane.rest_until(context.now + RETRY);
+        self.slot.wait_until(context.now + RETRY);
     }
 
-    pub(super) fn step(&mut self, context: &mut Context<'_>, recipe: Recipe<'_>, name: &str, id: &str) {
+    pub(super) fn step(&mut self, context: &mut Context<'_>, config: PodConfig<'_>, name: &str, id: &str) {
         let fits_under = self.fits_under.take();
-        if !self.lane.is_free(context) {
+        if !self.slot.is_free(context) {
             return;
         }
-        let old = self.reported.unwrap_or(Limits::of_container(&self.applied, recipe.granted));
+        let old = self.reported.unwrap_or(Limits::of_container(&self.applied, config.granted));
         // The kernel would kill a container that uses more than its new limit.
-        match recipe.limits(name).memory.filter(|new| old.memory.is_none_or(|old| *new < old)) {
-            Some(lower) if fits_under != Some(lower) => {
-                self.lane.send(context, Step::Weigh(lower), RuntimeCall::Usage(Some(id.to_owned())));
-            }
-            _ => {
-                let update = cri::UpdateContainer { id: id.to_owned(), resources: recipe.resources(name) };
-                self.lane.send(
-                    context,
-                    Step::Update(recipe.size_of(name)),
-                    RuntimeCall::Update(update.into()),
-                );
-            }
+        let lower = config.limits(name).memory.filter(|new| old.memory.is_none_or(|old| *new < old));
+        if let Some(lower) = lower.filter(|lower| fits_under != Some(*lower)) {
+            return self.slot.send(
+                context,
+                Step::MemoryUsage(lower),
+                RuntimeCall::Usage(Some(id.to_owned())),
+            );
         }
+        let update = cri::UpdateContainer { id: id.to_owned(), resources: config.resources(name) };
+        self.slot.send(context, Step::Update(config.size_of(name)), RuntimeCall::Update(update.into()));
     }
 
     pub(super) fn end(&mut self, context: &mut Context<'_>) {
-        self.lane.abandon(context);
+        self.slot.abandon(context);
     }
 }

@@ -5,38 +5,38 @@ use std::time::Duration;
 use holdfast_model::Time;
 
 use super::action::{Hook, Subject};
-use crate::agent::calls::{Context, Lane};
-use crate::agent::notes::Happening;
-use crate::agent::protocol::RuntimeCall;
+use crate::agent::calls::{CallSlot, Context};
+use crate::agent::protocol::{EventReason, RuntimeCall};
 use crate::cri;
 
-/// Between the signal and the kill, however long the hook has taken.
-const LEAST_GRACE: Duration = Duration::from_secs(2);
+/// The least time between the signal and the kill, however long the hook has taken.
+const MIN_GRACE: Duration = Duration::from_secs(2);
 
+/// Stops one run of a container.
 pub(super) struct Stopper {
     /// When the grace period ends.
     by: Time,
-    /// Until it is over.
+    /// `None` once the hook is over.
     hook: Option<Hook>,
-    /// With the `by` that it was sent for.
-    lane: Lane<Time>,
+    /// Its purpose is the `by` that the signal was sent with.
+    slot: CallSlot<Time>,
 }
 
 impl Stopper {
     pub(super) fn new(now: Time, by: Time) -> Self {
-        Self { by, hook: (by > now).then(Hook::default), lane: Lane::default() }
+        Self { by, hook: (by > now).then(Hook::default), slot: CallSlot::default() }
     }
 
-    pub(super) fn hasten(&mut self, by: Time) {
+    pub(super) fn shorten_grace(&mut self, by: Time) {
         self.by = self.by.min(by);
     }
 
     /// Returns whether the runtime may have changed.
     pub(super) fn receive(&mut self, context: &mut Context<'_>) -> bool {
-        let Some((_, outcome)) = self.lane.receive(context) else { return false };
+        let Some((_, outcome)) = self.slot.receive(context) else { return false };
         match outcome {
-            Ok(_) => self.lane.rest_until(context.now + LEAST_GRACE),
-            Err(why) => context.note(Happening::FailedKillPod, format!("error killing container: {why}")),
+            Ok(_) => self.slot.wait_until(context.now + MIN_GRACE),
+            Err(why) => context.emit(EventReason::FailedKillPod, format!("error killing container: {why}")),
         }
         true
     }
@@ -46,21 +46,21 @@ impl Stopper {
         if let (Some(hook), Some(action)) = (&mut self.hook, &subject.container.lifecycle.pre_stop) {
             let Some(outcome) = hook.step(context, subject, action, self.by) else { return };
             outcome.unwrap_or_else(|why| {
-                context.note(Happening::FailedPreStopHook, format!("PreStopHook failed: {why}"))
+                context.emit(EventReason::FailedPreStopHook, format!("PreStopHook failed: {why}"))
             });
         }
         self.hook = None;
-        let is_too_slow =
-            self.lane.purpose().is_some_and(|sent| *sent > self.by.max(context.now + LEAST_GRACE));
-        if (is_its_turn || context.is_due(self.by)) && (is_too_slow || self.lane.is_free(context)) {
-            let seconds = self.by.since(context.now).max(LEAST_GRACE).as_millis().div_ceil(1000);
-            let (id, seconds) = (subject.id.to_owned(), seconds.try_into().unwrap_or(i64::MAX));
-            self.lane.send(context, self.by, RuntimeCall::Stop(cri::StopContainer { id, seconds }));
+        let kill_at = self.by.max(context.now + MIN_GRACE);
+        let is_too_slow = self.slot.purpose().is_some_and(|sent| *sent > kill_at);
+        if (is_its_turn || context.is_due(self.by)) && (is_too_slow || self.slot.is_free(context)) {
+            let seconds = self.by.since(context.now).max(MIN_GRACE).as_millis().div_ceil(1000);
+            let (id, seconds) = (subject.run.id.clone(), seconds.try_into().unwrap_or(i64::MAX));
+            self.slot.send(context, self.by, RuntimeCall::Stop(cri::StopContainer { id, seconds }));
         }
     }
 
     pub(super) fn end(mut self, context: &mut Context<'_>) {
-        self.lane.abandon(context);
+        self.slot.abandon(context);
         self.hook.iter_mut().for_each(|hook| hook.abandon(context));
     }
 }

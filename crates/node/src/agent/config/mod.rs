@@ -1,9 +1,9 @@
 //! What to tell the runtime and the host, given a pod. Nothing here has state.
 
+mod dns;
+mod downward_api;
 mod env;
-mod fields;
 mod images;
-mod names;
 mod security;
 mod volumes;
 
@@ -11,38 +11,39 @@ use std::path::{Path, PathBuf};
 
 use holdfast_model::{Amount, Key, Name, PodSpec, QosClass, Resource, ResourceRequirements, Uid, well_known};
 
-pub(super) use self::images::{full_name, logins};
+pub(super) use self::images::full_name;
 use super::limits::{Cgroup, Driver, Limits};
-use super::protocol::{Furnishing, HostInventory, Sandbox};
-use super::site::Site;
-use super::sources::Gathered;
-use super::spec::{Assigned, ContainerSpec};
+use super::node::{Layout, LocalNode};
+use super::protocol::{ContainerFiles, HostInventory, Sandbox};
+use super::sources::Fetched;
+use super::spec::{BoundPod, ContainerSpec, Role, Setting};
 use crate::cri::{self, Pairs};
 
-/// The annotation of each sandbox that the agent has made. See `maker`.
-pub const MAKER: &str = "holdfast.dev/agent";
+/// The annotation of each sandbox that the agent has made. See `agent_annotation`.
+pub const AGENT_ANNOTATION: &str = "holdfast.dev/agent";
 /// On a container: the image as its spec had it.
 pub(super) const IMAGE: &str = "holdfast.dev/image";
 /// On a container: how many restarts in a row came before it.
 pub(super) const STREAK: &str = "holdfast.dev/streak";
 
 /// The version of the annotations and of the files on disk, and the cgroup driver.
-pub fn maker(driver: Driver) -> String {
+pub fn agent_annotation(driver: Driver) -> String {
     format!("v1:{}", driver.name())
 }
 
+/// Builds the configuration of a pod's sandbox, containers and volumes.
 #[derive(Clone, Copy)]
-pub(super) struct Recipe<'a> {
-    pub(super) pod: &'a Assigned,
+pub(super) struct PodConfig<'a> {
+    pub(super) pod: &'a BoundPod,
     /// The pod with the sizes that the node has granted.
     pub(super) granted: &'a PodSpec,
     pub(super) addresses: &'a [String],
-    pub(super) site: &'a Site,
-    pub(super) snapshot: &'a HostInventory,
+    pub(super) node: &'a LocalNode,
+    pub(super) inventory: &'a HostInventory,
 }
 
-/// One run of a container, about to be made.
-pub(super) struct Order<'a> {
+/// One run of a container that is about to be created.
+pub(super) struct RunSpec<'a> {
     pub(super) container: &'a ContainerSpec,
     pub(super) image: &'a cri::Image,
     pub(super) sandbox: &'a Sandbox,
@@ -60,7 +61,7 @@ pub(super) fn log_name(container: &str, attempt: u32) -> String {
     format!("{container}/{attempt}.log")
 }
 
-impl<'a> Recipe<'a> {
+impl<'a> PodConfig<'a> {
     pub(super) fn key(self) -> &'a Key {
         &self.pod.model.meta.key
     }
@@ -70,12 +71,16 @@ impl<'a> Recipe<'a> {
     }
 
     pub(super) fn size_of(self, container: &str) -> ResourceRequirements {
-        let own = self.granted.containers.iter().find(|own| own.name == container);
-        own.map(|own| own.resources.clone()).unwrap_or_default()
+        let spec = self.granted.containers.iter().find(|spec| spec.name == container);
+        spec.map(|spec| spec.resources.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn layout(self) -> &'a Layout {
+        &self.node.options.layout
     }
 
     pub(super) fn logs(self) -> PathBuf {
-        self.site.options.layout.logs_of(self.key(), self.uid())
+        self.layout().logs_of(self.key(), self.uid())
     }
 
     pub(super) fn log(self, container: &str, attempt: u32) -> PathBuf {
@@ -95,39 +100,32 @@ impl<'a> Recipe<'a> {
 
     pub(super) fn sandbox(self, attempt: u32) -> cri::SandboxConfig {
         let (Key { namespace, name }, spec) = (self.key(), &self.pod.spec);
-        let own_labels =
+        let labels =
             self.pod.model.meta.labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let mut annotations = self.pod.annotations.clone();
-        annotations.insert(MAKER.to_owned(), maker(self.site.driver));
-        let ports = spec.all_containers().flat_map(|(_, own)| &own.ports).map(|port| cri::PortMapping {
-            protocol: ["TCP", "UDP", "SCTP"].iter().position(|own| port.protocol == *own).unwrap_or(0) as i32,
+        annotations.insert(AGENT_ANNOTATION.to_owned(), agent_annotation(self.node.driver));
+        let ports = spec.all_containers().flat_map(|(_, spec)| &spec.ports).map(|port| cri::PortMapping {
+            protocol: ["TCP", "UDP", "SCTP"].iter().position(|name| port.protocol == *name).unwrap_or(0)
+                as i32,
             container_port: port.container_port.into(),
             host_port: port.host_port.into(),
             host_ip: port.host_ip.clone(),
         });
-        let sysctls = spec.security_context.sysctls.iter();
+        let sysctls = spec.security_context.sysctls.iter().map(Setting::pair);
+        let (name, namespace, uid) = (name.to_string(), namespace.to_string(), self.uid().to_string());
+        let cgroup = Cgroup::Pod(self.granted.qos_class(), self.uid().clone());
         cri::SandboxConfig {
-            metadata: cri::SandboxMetadata {
-                name: name.to_string(),
-                uid: self.uid().to_string(),
-                namespace: namespace.to_string(),
-                attempt,
-            },
+            metadata: cri::SandboxMetadata { name, uid, namespace, attempt },
             hostname: if spec.host_network { String::new() } else { self.kernel_host_name() },
             log_directory: text(&self.logs()),
             dns: self.dns(),
             ports: ports.collect(),
-            labels: own_labels.chain(self.identity()).collect(),
+            labels: labels.chain(self.identity()).collect(),
             annotations,
             linux: cri::LinuxSandbox {
-                cgroup_parent: format!(
-                    "/{}",
-                    self.site.driver.path(&Cgroup::of_pod(self.granted, self.uid()))
-                ),
+                cgroup_parent: format!("/{}", self.node.driver.path(&cgroup)),
                 security: self.sandbox_security(),
-                sysctls: sysctls
-                    .map(|own| (own.name.replace('/', "."), own.value.clone().unwrap_or_default()))
-                    .collect(),
+                sysctls: sysctls.map(|(name, value)| (name.replace('/', "."), value)).collect(),
                 resources: Limits::of_pod(self.granted).into(),
             },
         }
@@ -136,12 +134,12 @@ impl<'a> Recipe<'a> {
     /// The error is the message of a `CreateContainerConfigError`.
     pub(super) fn container(
         self,
-        order: &Order<'_>,
-        gathered: &Gathered,
-    ) -> Result<(Furnishing, cri::CreateContainer), String> {
-        let Order { container, image, sandbox, attempt, streak, .. } = *order;
-        let mut environment = self.environment(container, gathered)?;
-        let (furnishing, mounts) = self.mounts(container, attempt, &mut environment)?;
+        run: &RunSpec<'_>,
+        fetched: &Fetched,
+    ) -> Result<(ContainerFiles, cri::CreateContainer), String> {
+        let RunSpec { container, image, sandbox, attempt, streak, .. } = *run;
+        let mut environment = self.env(container, fetched)?;
+        let (files, mounts) = self.mounts(container, attempt, &mut environment)?;
         let mut labels = self.identity();
         labels.insert(cri::CONTAINER_NAME.to_owned(), container.name.to_string());
         let annotations = [
@@ -165,11 +163,11 @@ impl<'a> Recipe<'a> {
             tty: container.tty,
             linux: cri::LinuxContainer {
                 resources: self.resources(&container.name),
-                security: self.container_security(order)?,
+                security: self.container_security(run)?,
             },
         };
         let (sandbox_id, sandbox) = (sandbox.id.clone(), self.sandbox(sandbox.attempt));
-        Ok((furnishing, cri::CreateContainer { sandbox_id, config, sandbox }))
+        Ok((files, cri::CreateContainer { sandbox_id, config, sandbox }))
     }
 
     pub(super) fn limits(self, container: &str) -> Limits {
@@ -179,7 +177,7 @@ impl<'a> Recipe<'a> {
     pub(super) fn resources(self, container: &str) -> cri::Resources {
         cri::Resources {
             oom_score_adj: self.oom_score(container),
-            // Its processes die together, so that none limps on.
+            // Its processes die together, so that none is left running alone.
             unified: [("memory.oom.group".to_owned(), "1".to_owned())].into(),
             ..self.limits(container).into()
         }
@@ -193,16 +191,16 @@ impl<'a> Recipe<'a> {
         let spec = &self.pod.spec;
         // A sidecar must not go before the containers that it serves.
         let is_sidecar =
-            spec.init_containers.iter().any(|own| own.name == container && own.restart_policy.is_some());
-        let served = spec.containers.iter().filter(|_| is_sidecar).map(|own| request(&own.name)).min();
-        let capacity: Amount = self.site.facts.capacity.amount(&Resource::Memory).max(1);
+            spec.all_containers().any(|(role, spec)| role == Role::Sidecar && spec.name == container);
+        let served =
+            if is_sidecar { spec.containers.iter().map(|main| request(&main.name)).min() } else { None };
+        let request = request(container).max(served.unwrap_or(0));
+        let capacity: Amount = self.node.machine.capacity.amount(&Resource::Memory).max(1);
         match self.granted.qos_class() {
             _ if is_critical => -997,
             QosClass::Guaranteed => -997,
             QosClass::BestEffort => 1000,
-            QosClass::Burstable => {
-                (1000 - 1000 * request(container).max(served.unwrap_or(0)) / capacity).clamp(3, 999) as i64
-            }
+            QosClass::Burstable => (1000 - 1000 * request / capacity).clamp(3, 999) as i64,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Security contexts. A container's setting goes before its pod's.
 
-use super::{Order, Recipe, text};
+use super::{PodConfig, RunSpec, text};
 use crate::agent::spec::Profile;
 use crate::cri::{self, Int64};
 
@@ -26,7 +26,7 @@ fn number(value: Option<i64>) -> Option<Int64> {
     value.map(|value| Int64 { value })
 }
 
-impl Recipe<'_> {
+impl PodConfig<'_> {
     fn namespaces(self, target: Option<&str>) -> cri::Namespaces {
         let spec = &self.pod.spec;
         let shared = |with_node| if with_node { cri::OF_NODE } else { cri::OF_POD };
@@ -35,7 +35,7 @@ impl Recipe<'_> {
             Some(_) => cri::OF_TARGET,
             None => cri::OF_CONTAINER,
         };
-        let target_id = target.filter(|_| pid == cri::OF_TARGET).unwrap_or_default().to_owned();
+        let target_id = if pid == cri::OF_TARGET { target } else { None }.unwrap_or_default().to_owned();
         cri::Namespaces { network: shared(spec.host_network), pid, ipc: shared(spec.host_ipc), target_id }
     }
 
@@ -49,64 +49,55 @@ impl Recipe<'_> {
         cri::SandboxSecurity {
             namespaces: self.namespaces(None),
             run_as_user: number(of_pod.run_as_user),
-            run_as_group: number(of_pod.run_as_group.filter(|_| of_pod.run_as_user.is_some())),
+            run_as_group: number(of_pod.run_as_user.and(of_pod.run_as_group)),
             supplemental_groups: self.groups(),
-            privileged: spec.all_containers().any(|(_, own)| own.security_context.privileged),
+            privileged: spec.all_containers().any(|(_, spec)| spec.security_context.privileged),
             seccomp: Some(cri::Profile { kind: RUNTIME_DEFAULT, localhost_ref: String::new() }),
         }
     }
 
-    pub(super) fn container_security(self, order: &Order<'_>) -> Result<cri::ContainerSecurity, String> {
-        let (own, of_pod) = (&order.container.security_context, &self.pod.spec.security_context);
-        let target = &order.container.target_container_name;
-        if !target.is_empty() && order.target.is_none() {
+    pub(super) fn container_security(self, run: &RunSpec<'_>) -> Result<cri::ContainerSecurity, String> {
+        let (given, of_pod) = (&run.container.security_context, &self.pod.spec.security_context);
+        let target = &run.container.target_container_name;
+        if !target.is_empty() && run.target.is_none() {
             return Err(format!("unable to find target container {target}"));
         }
-        let asked = own.run_as_user.or(of_pod.run_as_user);
-        let of_image = order.image.uid.as_ref().map(|uid| uid.value);
+        let asked = given.run_as_user.or(of_pod.run_as_user);
+        let of_image = run.image.uid.as_ref().map(|uid| uid.value);
         // An image that names no user runs as root.
-        let user = asked.or(of_image).or(order.image.username.is_empty().then_some(0));
-        if own.run_as_non_root.or(of_pod.run_as_non_root) == Some(true) {
-            let place = format!("(pod: {:?}, container: {})", self.title(), order.container.name);
-            match (asked, user) {
-                (Some(0), _) => return Err(format!("container's runAsUser breaks non-root policy {place}")),
-                (_, Some(0)) => {
-                    return Err(format!("container has runAsNonRoot and image will run as root {place}"));
-                }
-                (_, None) => {
-                    return Err(format!(
-                        "container has runAsNonRoot and image has non-numeric user ({}), cannot verify user is \
-                         non-root {place}",
-                        order.image.username
-                    ));
-                }
-                _ => {}
-            }
+        let user = asked.or(of_image).or(run.image.username.is_empty().then_some(0));
+        if given.run_as_non_root.or(of_pod.run_as_non_root) == Some(true) && user.unwrap_or(0) == 0 {
+            let why = match (asked, user) {
+                (Some(_), _) => "container's runAsUser breaks non-root policy",
+                (_, Some(_)) => "container has runAsNonRoot and image will run as root",
+                (_, None) => &format!(
+                    "container has runAsNonRoot and image has non-numeric user ({}), cannot verify user is non-root",
+                    run.image.username
+                ),
+            };
+            return Err(format!("{why} (pod: {:?}, container: {})", self.title(), run.container.name));
         }
-        let seccomp = own.seccomp_profile.as_ref().or(of_pod.seccomp_profile.as_ref());
+        let seccomp = given.seccomp_profile.as_ref().or(of_pod.seccomp_profile.as_ref());
         let seccomp =
-            seccomp.map(|own| profile(own, |name| text(&self.site.options.layout.seccomp_profile(name))));
-        let apparmor = own.app_armor_profile.as_ref().or(of_pod.app_armor_profile.as_ref());
+            seccomp.map(|wanted| profile(wanted, |name| text(&self.layout().seccomp_profile(name))));
+        let apparmor = given.app_armor_profile.as_ref().or(of_pod.app_armor_profile.as_ref());
         let paths = |list: &'static str| list.split_whitespace().map(str::to_owned);
+        let (add, drop) = (given.capabilities.add.clone(), given.capabilities.drop.clone());
+        let counters = self.node.machine.thermal_counters.iter().map(|path| text(path));
         Ok(cri::ContainerSecurity {
-            capabilities: cri::Capabilities {
-                add: own.capabilities.add.clone(),
-                drop: own.capabilities.drop.clone(),
-            },
-            privileged: own.privileged,
-            namespaces: self.namespaces(order.target),
+            capabilities: cri::Capabilities { add, drop },
+            privileged: given.privileged,
+            namespaces: self.namespaces(run.target),
             run_as_user: number(user),
-            run_as_username: if user.is_none() { order.image.username.clone() } else { String::new() },
-            run_as_group: number(own.run_as_group.or(of_pod.run_as_group)),
-            readonly_rootfs: own.read_only_root_filesystem,
+            run_as_username: if user.is_none() { run.image.username.clone() } else { String::new() },
+            run_as_group: number(given.run_as_group.or(of_pod.run_as_group)),
+            readonly_rootfs: given.read_only_root_filesystem,
             supplemental_groups: self.groups(),
-            no_new_privileges: own.allow_privilege_escalation == Some(false),
-            masked_paths: paths(MASKED)
-                .chain(self.site.facts.thermal_counters.iter().map(|own| text(own)))
-                .collect(),
+            no_new_privileges: given.allow_privilege_escalation == Some(false),
+            masked_paths: paths(MASKED).chain(counters).collect(),
             readonly_paths: paths(READ_ONLY).collect(),
             seccomp: seccomp.or(Some(cri::Profile { kind: UNCONFINED, localhost_ref: String::new() })),
-            apparmor: apparmor.map(|own| profile(own, str::to_owned)),
+            apparmor: apparmor.map(|wanted| profile(wanted, str::to_owned)),
         })
     }
 }

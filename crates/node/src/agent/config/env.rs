@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_model::{Map, Name, well_known};
+use holdfast_model::Map;
 
-use super::Recipe;
-use crate::agent::protocol::{Data, Service, Source};
-use crate::agent::sources::Gathered;
+use super::PodConfig;
+use crate::agent::protocol::{Data, Service, ServicePort, Source};
+use crate::agent::sources::Fetched;
 use crate::agent::spec::{ContainerSpec, Selection, ValueSource};
 
 /// Variables can double one another. Linux starts no program with more than 6 MiB, and what is expanded counts twice here.
-const MOST_MEBIBYTES: usize = 16;
+const MAX_MEBIBYTES: usize = 16;
 
+/// A container's variables, with a bound on their size.
 #[derive(Default)]
 pub(super) struct Environment {
     pub(super) variables: Map<String, String>,
@@ -20,26 +21,21 @@ pub(super) struct Environment {
 }
 
 /// Whether a `Selection` is of a ConfigMap or of a Secret.
-#[derive(Clone, Copy)]
-pub(super) enum Store {
+#[derive(Clone, Copy, strum::Display)]
+pub(super) enum ObjectKind {
     ConfigMap,
     Secret,
 }
 
-impl Store {
-    pub(super) fn either<'a>(
-        config_map: &'a Option<Selection>,
-        secret: &'a Option<Selection>,
-    ) -> Option<(Self, &'a Selection)> {
-        let config_map = config_map.as_ref().map(|own| (Self::ConfigMap, own));
-        config_map.or(secret.as_ref().map(|own| (Self::Secret, own)))
-    }
+/// A reference to a ConfigMap or a Secret.
+type Selected<'a> = (ObjectKind, &'a Selection);
 
-    pub(super) fn kind(self) -> &'static str {
-        match self {
-            Self::ConfigMap => "ConfigMap",
-            Self::Secret => "Secret",
-        }
+impl ObjectKind {
+    pub(super) fn either<'a>(
+        map: &'a Option<Selection>,
+        secret: &'a Option<Selection>,
+    ) -> Option<Selected<'a>> {
+        Some(Self::ConfigMap).zip(map.as_ref()).or(Some(Self::Secret).zip(secret.as_ref()))
     }
 }
 
@@ -48,10 +44,8 @@ type Entries = BTreeMap<String, Vec<u8>>;
 impl Environment {
     fn grow(&mut self, bytes: usize) -> Result<(), String> {
         self.bytes += bytes;
-        match self.bytes <= MOST_MEBIBYTES << 20 {
-            true => Ok(()),
-            false => Err(format!("its variables and arguments expand to more than {MOST_MEBIBYTES} MiB")),
-        }
+        let message = || format!("its variables and arguments expand to more than {MAX_MEBIBYTES} MiB");
+        if self.bytes <= MAX_MEBIBYTES << 20 { Ok(()) } else { Err(message()) }
     }
 
     fn set(&mut self, name: String, value: String) -> Result<(), String> {
@@ -66,21 +60,15 @@ impl Environment {
         // Beyond the last bracket nothing is closed, and looking each time would take quadratic time.
         let unclosed = text.len() - text.rfind(')').unwrap_or(0);
         while let Some((before, after)) = rest.split_once('$') {
-            let reference = after
-                .strip_prefix('(')
-                .filter(|_| after.len() > unclosed)
-                .and_then(|own| own.split_once(')'));
             expanded += before;
-            match reference {
-                Some((name, tail)) => {
-                    self.grow(self.variables.get(name).map_or(0, String::len))?;
-                    expanded += self.variables.get(name).unwrap_or(&format!("$({name})"));
-                    rest = tail;
-                }
-                None => {
-                    expanded.push('$');
-                    rest = after.strip_prefix('$').unwrap_or(after);
-                }
+            let is_reference = after.starts_with('(') && after.len() > unclosed;
+            if is_reference && let Some((name, tail)) = after[1..].split_once(')') {
+                self.grow(self.variables.get(name).map_or(0, String::len))?;
+                expanded += self.variables.get(name).unwrap_or(&format!("$({name})"));
+                rest = tail;
+            } else {
+                expanded.push('$');
+                rest = after.strip_prefix('$').unwrap_or(after);
             }
         }
         Ok(expanded + rest)
@@ -94,14 +82,15 @@ impl Environment {
 impl ContainerSpec {
     /// For the command of a probe, which sees only the variables whose values are in the spec.
     pub(in crate::agent) fn expanded(&self, words: &[String]) -> Result<Vec<String>, String> {
-        let variables = self.env.iter().map(|own| (own.name.clone(), own.value.clone())).collect();
+        let variables =
+            self.env.iter().map(|variable| (variable.name.clone(), variable.value.clone())).collect();
         Environment { variables, bytes: 0 }.expand_all(words)
     }
 }
 
 /// The variables that Docker's links would give.
 fn links(Service { name, address, ports }: &Service) -> Vec<(String, String)> {
-    let shouted = |name: &str| name.to_uppercase().replace('-', "_");
+    let upper_snake = |name: &str| name.to_uppercase().replace('-', "_");
     let Some(first) = ports.first() else { return Vec::new() };
     let host = if address.contains(':') { format!("[{address}]") } else { address.clone() };
     let url = |protocol: &str, port: u16| format!("{}://{host}:{port}", protocol.to_lowercase());
@@ -110,83 +99,77 @@ fn links(Service { name, address, ports }: &Service) -> Vec<(String, String)> {
         ("SERVICE_PORT".to_owned(), first.port.to_string()),
         ("PORT".to_owned(), url(&first.protocol, first.port)),
     ];
-    for own in ports {
-        if !own.name.is_empty() {
-            all.push((format!("SERVICE_PORT_{}", shouted(&own.name)), own.port.to_string()));
+    for ServicePort { name, protocol, port } in ports {
+        if !name.is_empty() {
+            all.push((format!("SERVICE_PORT_{}", upper_snake(name)), port.to_string()));
         }
-        let stem = format!("PORT_{}_{}", own.port, own.protocol);
-        all.extend([
-            (format!("{stem}_PROTO"), own.protocol.to_lowercase()),
-            (format!("{stem}_PORT"), own.port.to_string()),
-            (format!("{stem}_ADDR"), address.clone()),
-            (stem, url(&own.protocol, own.port)),
-        ]);
+        let stem = format!("PORT_{port}_{protocol}");
+        all.push((format!("{stem}_PROTO"), protocol.to_lowercase()));
+        all.push((format!("{stem}_PORT"), port.to_string()));
+        all.push((format!("{stem}_ADDR"), address.clone()));
+        all.push((stem, url(protocol, *port)));
     }
-    all.into_iter().map(|(key, value)| (format!("{}_{key}", shouted(name)), value)).collect()
+    all.into_iter().map(|(key, value)| (format!("{}_{key}", upper_snake(name)), value)).collect()
 }
 
 fn as_text(name: &str, value: &[u8]) -> Result<String, String> {
     String::from_utf8(value.to_vec()).map_err(|_| format!("the value for variable {name} is not UTF-8"))
 }
 
-impl Recipe<'_> {
-    pub(super) fn source(self, (store, selection): (Store, &Selection)) -> Source {
+impl PodConfig<'_> {
+    pub(super) fn source(self, (store, selection): Selected<'_>) -> Source {
         let key = self.key().sibling(&selection.name);
         match store {
-            Store::ConfigMap => Source::ConfigMap(key),
-            Store::Secret => Source::Secret(key),
+            ObjectKind::ConfigMap => Source::ConfigMap(key),
+            ObjectKind::Secret => Source::Secret(key),
         }
     }
 
     /// The plain and the binary entries. `None` if the object is optional, and missing.
     pub(super) fn entries<'g>(
         self,
-        (store, selection): (Store, &Selection),
-        gathered: &'g Gathered,
+        (store, selection): Selected<'_>,
+        fetched: &'g Fetched,
     ) -> Result<Option<[&'g Entries; 2]>, String> {
-        match gathered.get(&self.source((store, selection)))? {
+        match fetched.get(&self.source((store, selection)))? {
             Some(Data::Entries { plain, binary }) => Ok(Some([plain, binary])),
             _ if selection.optional => Ok(None),
-            _ => Err(format!("{} {:?} not found", store.kind().to_lowercase(), selection.name)),
+            _ => Err(format!("{} {:?} not found", store.to_string().to_lowercase(), selection.name)),
         }
     }
 
-    /// The later one wins.
+    /// The Services that give variables. On a clash, the later wins.
     fn services(self) -> impl Iterator<Item = Source> {
-        let namespace = Name::new_static(well_known::DEFAULT_NAMESPACE);
-        let api_server = Source::Services { namespace, name: Some(Name::new_static("kubernetes")) };
-        let own = Source::Services { namespace: self.key().namespace.clone(), name: None };
-        std::iter::once(api_server).chain((self.pod.spec.enable_service_links != Some(false)).then_some(own))
+        let has_links = self.pod.spec.enable_service_links != Some(false);
+        let linked = has_links.then(|| Source::Services(self.key().namespace.clone()));
+        std::iter::once(Source::ApiServerService).chain(linked)
     }
 
-    pub(in crate::agent) fn sources_of_environment(self, container: &ContainerSpec) -> Vec<Source> {
-        let whole = container.env_from.iter().map(|own| Store::either(&own.config_map_ref, &own.secret_ref));
-        let single = (container.env.iter().filter_map(|own| own.value_from.as_ref()))
-            .map(|own| Store::either(&own.config_map_key_ref, &own.secret_key_ref));
-        whole.chain(single).flatten().map(|own| self.source(own)).chain(self.services()).collect()
+    pub(in crate::agent) fn env_sources(self, container: &ContainerSpec) -> Vec<Source> {
+        let whole =
+            container.env_from.iter().map(|from| ObjectKind::either(&from.config_map_ref, &from.secret_ref));
+        let single = (container.env.iter().filter_map(|variable| variable.value_from.as_ref()))
+            .map(|from| ObjectKind::either(&from.config_map_key_ref, &from.secret_key_ref));
+        whole.chain(single).flatten().map(|selected| self.source(selected)).chain(self.services()).collect()
     }
 
-    pub(super) fn environment(
-        self,
-        container: &ContainerSpec,
-        gathered: &Gathered,
-    ) -> Result<Environment, String> {
+    pub(super) fn env(self, container: &ContainerSpec, fetched: &Fetched) -> Result<Environment, String> {
         let mut environment = Environment::default();
         for source in self.services() {
-            if let Some(Data::Services(services)) = gathered.get(&source)? {
+            if let Some(Data::Services(services)) = fetched.get(&source)? {
                 services.iter().flat_map(links).try_for_each(|(name, value)| environment.set(name, value))?;
             }
         }
         for all in &container.env_from {
-            let Some(selected) = Store::either(&all.config_map_ref, &all.secret_ref) else { continue };
-            for (key, value) in self.entries(selected, gathered)?.into_iter().flat_map(|[plain, _]| plain) {
+            let Some(selected) = ObjectKind::either(&all.config_map_ref, &all.secret_ref) else { continue };
+            for (key, value) in self.entries(selected, fetched)?.into_iter().flat_map(|[plain, _]| plain) {
                 let name = format!("{}{key}", all.prefix);
                 environment.set(name.clone(), as_text(&name, value)?)?;
             }
         }
         for variable in &container.env {
             let value = match &variable.value_from {
-                Some(source) => self.value(source, &variable.name, container, gathered)?,
+                Some(source) => self.value(source, &variable.name, container, fetched)?,
                 None => Some(environment.expand(&variable.value)?),
             };
             value.map_or(Ok(()), |value| environment.set(variable.name.clone(), value))?;
@@ -199,7 +182,7 @@ impl Recipe<'_> {
         source: &ValueSource,
         name: &str,
         container: &ContainerSpec,
-        gathered: &Gathered,
+        fetched: &Fetched,
     ) -> Result<Option<String>, String> {
         if let Some(field) = &source.field_ref {
             return self.field(&field.field_path).map(Some);
@@ -207,16 +190,14 @@ impl Recipe<'_> {
         if let Some(resource) = &source.resource_field_ref {
             return self.resource(resource, &container.name).map(Some);
         }
-        let Some((store, selection)) = Store::either(&source.config_map_key_ref, &source.secret_key_ref)
-        else {
-            return Ok(None);
-        };
-        match self.entries((store, selection), gathered)?.and_then(|[plain, _]| plain.get(&selection.key)) {
+        let selected = ObjectKind::either(&source.config_map_key_ref, &source.secret_key_ref);
+        let Some((store, selection)) = selected else { return Ok(None) };
+        let key = &selection.key;
+        match self.entries((store, selection), fetched)?.and_then(|[plain, _]| plain.get(key)) {
             Some(value) => as_text(name, value).map(Some),
             None if selection.optional => Ok(None),
             None => {
-                let object = self.key().sibling(&selection.name);
-                Err(format!("couldn't find key {} in {} {object}", selection.key, store.kind()))
+                Err(format!("couldn't find key {key} in {store} {}", self.key().sibling(&selection.name)))
             }
         }
     }

@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use holdfast_model::{Amount, Key, Labels, Name, Resource, Resources, Taint};
 
 use super::limits::{Driver, Limits};
+use super::status::NodeInfo;
 use crate::PodDirectories;
 
+/// The agent's settings, from its flags.
 #[derive(Clone, Debug)]
 pub struct Options {
-    pub node: Name,
+    pub node_name: Name,
     /// One, or one of each family.
     pub addresses: Vec<IpAddr>,
     pub external_address: Option<IpAddr>,
@@ -19,48 +21,49 @@ pub struct Options {
     pub taints: Vec<Taint>,
     pub provider_id: Option<Name>,
     pub max_pods: u32,
-    /// For what is not a pod.
+    /// What is kept back for the system.
     pub reserved: Resources,
     /// Pods are evicted when less memory than this is available.
-    pub memory_floor: Amount,
+    pub memory_threshold: Amount,
     pub cluster_dns: Vec<IpAddr>,
     pub cluster_domain: Name,
     pub layout: Layout,
 }
 
+/// What the agent reads of the machine when it starts.
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct MachineInfo {
     pub capacity: Resources,
-    pub machine_id: Name,
-    pub system_uuid: Name,
-    pub boot_id: Name,
-    pub kernel: Name,
-    pub system: Name,
-    /// As Go names it.
-    pub architecture: Name,
+    /// What the Node's status says of the machine. The agent adds its own version and the operating system.
+    pub info: NodeInfo,
+    /// The name of the container runtime.
     pub runtime: Name,
-    pub runtime_version: Name,
     /// Containers must not see them: they tell what the others are doing.
     pub thermal_counters: Vec<PathBuf>,
 }
 
+/// The node that the agent runs on. It does not change while the agent runs.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct LocalNode {
     pub options: Options,
-    pub facts: Facts,
+    pub machine: MachineInfo,
     pub driver: Driver,
 }
 
 /// The node has disk pressure with less than this share of its disk free.
 pub(super) const DISK_FLOOR_PERCENT: Amount = 10;
 
-impl Site {
+impl LocalNode {
+    /// The node's addresses as text.
+    pub fn ips(&self) -> Vec<String> {
+        self.options.addresses.iter().map(ToString::to_string).collect()
+    }
     /// What all pods together may use.
     pub(super) fn for_pods(&self) -> Resources {
         self.without(&self.options.reserved)
     }
 
-    /// Of the cgroup that holds all pods.
+    /// The limits of the cgroup that holds all pods.
     pub fn limits(&self) -> Limits {
         let all = self.for_pods();
         let memory = Resources::from_iter([(Resource::Memory, all.amount(&Resource::Memory))]);
@@ -68,26 +71,26 @@ impl Site {
     }
 
     pub(super) fn capacity(&self) -> Resources {
-        let mut capacity = self.facts.capacity.clone();
+        let mut capacity = self.machine.capacity.clone();
         capacity.set(&Resource::Pods, self.options.max_pods.into());
         capacity
     }
 
     pub fn allocatable(&self) -> Resources {
-        let disk_floor = self.facts.capacity.amount(&Resource::EphemeralStorage) * DISK_FLOOR_PERCENT / 100;
-        let floors =
-            [(Resource::Memory, self.options.memory_floor), (Resource::EphemeralStorage, disk_floor)];
-        let mut withheld = Resources::from_iter(floors);
+        let disk_floor = self.machine.capacity.amount(&Resource::EphemeralStorage) * DISK_FLOOR_PERCENT / 100;
+        let mut withheld = Resources::from_iter([(Resource::Memory, self.options.memory_threshold)]);
+        withheld.set(&Resource::EphemeralStorage, disk_floor);
         withheld.add(&self.options.reserved);
         self.without(&withheld)
     }
 
     fn without(&self, withheld: &Resources) -> Resources {
         let capacity = self.capacity();
-        capacity.iter().map(|(own, amount)| (own.clone(), (amount - withheld.amount(own)).max(0))).collect()
+        capacity.iter().map(|(kind, all)| (kind.clone(), (all - withheld.amount(kind)).max(0))).collect()
     }
 }
 
+/// Where the agent keeps pods' files and logs.
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub root: PathBuf,
@@ -122,7 +125,7 @@ impl Layout {
     }
 
     /// What a run of a container leaves as its termination message.
-    pub fn last_words(&self, pod: &str, container: &str, attempt: u32) -> PathBuf {
+    pub fn termination_log(&self, pod: &str, container: &str, attempt: u32) -> PathBuf {
         self.pod(pod).join("containers").join(container).join(attempt.to_string())
     }
 
@@ -143,8 +146,8 @@ impl Layout {
     }
 
     pub(super) fn log_link(&self, key: &Key, container: &str, id: &str) -> PathBuf {
-        const LONGEST_STEM: usize = 251;
+        const MAX_STEM: usize = 251;
         let stem = format!("{}_{}_{container}-{id}", key.name, key.namespace);
-        self.log_links().join(format!("{}.log", holdfast_model::text::clipped(&stem, LONGEST_STEM)))
+        self.log_links().join(format!("{}.log", holdfast_model::text::clipped(&stem, MAX_STEM)))
     }
 }

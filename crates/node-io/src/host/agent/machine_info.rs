@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use holdfast_model::{Amount, Name, Resource};
-use holdfast_node::agent::{Facts, Supply};
+use holdfast_node::agent::{MachineInfo, NodeInfo, ResourceStats};
 use holdfast_node::cri::Version;
 use nix::sys::statvfs::statvfs;
 
@@ -28,32 +28,27 @@ pub(super) fn memory(machine: &Machine, key: &str) -> Result<Amount, Error> {
     read_with(machine, "/proc/meminfo", |text| text.lines().find_map(bytes))
 }
 
-pub(super) fn disk(path: &Path) -> Result<Supply, Error> {
+pub(super) fn disk(path: &Path) -> Result<ResourceStats, Error> {
     let disk = statvfs(path).map_err(io::Error::from).map_err(cannot("read", path))?;
     let bytes = |blocks| Amount::from(blocks) * Amount::from(disk.fragment_size());
-    Ok(Supply { capacity: bytes(disk.blocks()), available: bytes(disk.blocks_available()) })
+    Ok(ResourceStats { capacity: bytes(disk.blocks()), available: bytes(disk.blocks_available()) })
 }
 
-pub(super) fn processes(machine: &Machine) -> Result<Supply, Error> {
-    let most = |name| {
-        read_with(machine, &format!("/proc/sys/kernel/{name}"), |text| text.trim().parse::<Amount>().ok())
-    };
+pub(super) fn processes(machine: &Machine) -> Result<ResourceStats, Error> {
+    let number = |text: &str| text.trim().parse::<Amount>().ok();
+    let most = |name| read_with(machine, &format!("/proc/sys/kernel/{name}"), number);
     let tasks = |text: &str| text.split_once('/')?.1.split(' ').next()?.parse::<Amount>().ok();
     let capacity = most("pid_max")?.min(most("threads-max")?);
-    Ok(Supply { capacity, available: capacity - read_with(machine, "/proc/loadavg", tasks)? })
+    Ok(ResourceStats { capacity, available: capacity - read_with(machine, "/proc/loadavg", tasks)? })
 }
 
-/// As the kubelet does. Secrets could reach the disk, and memory pressure would show too late.
+/// Fails if the node has swap, as the kubelet does. Secrets could reach the disk, and memory pressure would show too late.
 pub(super) fn refuse_swap(machine: &Machine) -> Result<(), Error> {
-    match memory(machine, "SwapTotal")? {
-        0 => Ok(()),
-        _ => Err(Error::Unfit(
-            "this node has swap, which the agent does not implement; turn it off".to_owned(),
-        )),
-    }
+    let why = "this node has swap, which the agent does not implement; turn it off";
+    if memory(machine, "SwapTotal")? == 0 { Ok(()) } else { Err(Error::Unfit(why.to_owned())) }
 }
 
-/// From a list such as `0-3,8`.
+/// Counts the CPUs in a list such as `0-3,8`.
 fn count_cpus(list: &str) -> Option<Amount> {
     let count = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -62,7 +57,7 @@ fn count_cpus(list: &str) -> Option<Amount> {
     list.trim().split(',').map(count).sum()
 }
 
-pub(super) fn read(machine: &Machine, root: &Path, runtime: Version) -> Result<Facts, Error> {
+pub(super) fn read(machine: &Machine, root: &Path, runtime: Version) -> Result<MachineInfo, Error> {
     let if_any = |file| read_with(machine, file, |text| Some(Name::from(text.trim()))).unwrap_or_default();
     let pretty_name = |text: &str| {
         Some(text.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?.trim_matches('"').into())
@@ -74,22 +69,28 @@ pub(super) fn read(machine: &Machine, root: &Path, runtime: Version) -> Result<F
     ];
     let cpus = machine.path("/sys/devices/system/cpu");
     let counters = files::names_in(&cpus)?.into_iter().map(|cpu| cpus.join(cpu).join("thermal_throttle"));
-    Ok(Facts {
-        thermal_counters: counters.filter(|own| own.exists()).collect(),
-        capacity: capacity.into_iter().collect(),
+    let thermal_counters = counters.filter(|path| path.exists()).collect();
+    let (runtime, version) = (&runtime.runtime_name, runtime.runtime_version.trim_start_matches('v'));
+    let info = NodeInfo {
         machine_id: if_any("/etc/machine-id"),
         system_uuid: if_any("/sys/class/dmi/id/product_uuid"),
         boot_id: machine.boot_id()?,
-        kernel: machine.kernel_value("osrelease")?,
-        system: read_with(machine, "/etc/os-release", pretty_name).unwrap_or_default(),
+        kernel_version: machine.kernel_value("osrelease")?,
+        os_image: read_with(machine, "/etc/os-release", pretty_name).unwrap_or_default(),
         architecture: match std::env::consts::ARCH {
             "x86_64" => "amd64".into(),
             "aarch64" => "arm64".into(),
             "powerpc64" => "ppc64le".into(),
             same => same.into(),
         },
-        runtime: runtime.runtime_name.into(),
-        runtime_version: runtime.runtime_version.trim_start_matches('v').into(),
+        container_runtime_version: format!("{runtime}://{version}").into(),
+        ..NodeInfo::default()
+    };
+    Ok(MachineInfo {
+        capacity: capacity.into_iter().collect(),
+        info,
+        runtime: runtime.into(),
+        thermal_counters,
     })
 }
 

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Recipe;
+use super::PodConfig;
 use crate::agent::protocol::{Data, Source};
+use crate::agent::sources::Fetched;
 use crate::cri::Login;
 
 /// Where a name without a registry leads, and the other names that logins have for it.
@@ -14,6 +15,7 @@ const DEFAULT_REGISTRY: [&str; 2] = ["docker.io", "index.docker.io"];
 
 type Registries = BTreeMap<String, Credentials>;
 
+/// One entry of a Docker config file.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Credentials {
@@ -22,6 +24,7 @@ struct Credentials {
     auth: String,
 }
 
+/// The content of a `.dockerconfigjson` key.
 #[derive(Deserialize)]
 struct DockerConfig {
     auths: Registries,
@@ -36,7 +39,7 @@ fn parts(image: &str) -> (&str, &str, bool) {
     (registry, repository, repository != rest)
 }
 
-/// With `:latest`, if it has neither a tag nor a digest.
+/// Validates an image's name, and adds `:latest` if it has neither a tag nor a digest.
 pub(in crate::agent) fn full_name(image: &str) -> Result<String, String> {
     let (_, repository, is_pinned) = parts(image);
     let is_word = |word: &str| {
@@ -46,19 +49,14 @@ pub(in crate::agent) fn full_name(image: &str) -> Result<String, String> {
     let is_valid = repository.split('/').all(is_word)
         && !image.ends_with([':', '@'])
         && image.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/:@[]+".contains(&byte));
-    match (is_valid, is_pinned) {
-        (true, true) => Ok(image.to_owned()),
-        (true, false) => Ok(format!("{image}:latest")),
-        (false, _) => {
-            let has_capitals = repository.contains(|own: char| own.is_ascii_uppercase());
-            let hint = has_capitals.then(|| format!(": repository name ({repository}) must be lowercase"));
-            Err(format!(
-                "Failed to apply default image tag {image:?}: couldn't parse image name {image:?}: invalid \
-                 reference format{}",
-                hint.unwrap_or_default()
-            ))
-        }
+    if is_valid {
+        return Ok(if is_pinned { image.to_owned() } else { format!("{image}:latest") });
     }
+    let mut why = format!("couldn't parse image name {image:?}: invalid reference format");
+    if repository.contains(|letter: char| letter.is_ascii_uppercase()) {
+        why += &format!(": repository name ({repository}) must be lowercase");
+    }
+    Err(format!("Failed to apply default image tag {image:?}: {why}"))
 }
 
 /// A `*` stands for any part of one label of the host.
@@ -72,34 +70,35 @@ fn covers(pattern: &str, registry: &str, repository: &str) -> bool {
     };
     let is_same_host = host.split('.').count() == registry.split('.').count()
         && host.split('.').zip(registry.split('.')).all(fits);
-    (is_same_host || [host, registry].iter().all(|own| DEFAULT_REGISTRY.contains(own)))
+    (is_same_host || [host, registry].iter().all(|name| DEFAULT_REGISTRY.contains(name)))
         && repository.starts_with(path)
 }
 
-/// Those of a pull Secret that are for this image, the most particular first.
-pub(in crate::agent) fn logins(secret: &Data, image: &str) -> Vec<Login> {
+/// The logins in a pull Secret that are for this image, the most specific first.
+fn logins(secret: &Data, image: &str) -> Vec<Login> {
     let Data::Entries { plain, .. } = secret else { return Vec::new() };
     let registries: Option<Registries> = match plain.get(".dockerconfigjson") {
         Some(json) => serde_json::from_slice(json).map(|DockerConfig { auths }| auths).ok(),
         None => plain.get(".dockercfg").and_then(|json| serde_json::from_slice(json).ok()),
     };
     let (registry, repository, _) = parts(image);
-    let mut fitting: Vec<_> = registries
-        .into_iter()
-        .flatten()
-        .filter(|(pattern, _)| covers(pattern, registry, repository))
-        .collect();
+    let mut fitting = Vec::from_iter(registries.unwrap_or_default());
+    fitting.retain(|(pattern, _)| covers(pattern, registry, repository));
     fitting.sort_by_key(|(pattern, _)| Reverse(pattern.len()));
-    fitting
-        .into_iter()
-        .map(|(_, Credentials { username, password, auth })| Login { username, password, auth })
-        .collect()
+    let login = |(_, Credentials { username, password, auth })| Login { username, password, auth };
+    fitting.into_iter().map(login).collect()
 }
 
-impl Recipe<'_> {
+impl PodConfig<'_> {
+    /// The logins for an image, and whether every pull Secret was found.
+    pub(in crate::agent) fn logins(self, image: &str, fetched: &Fetched) -> (Vec<Login>, bool) {
+        let wanted = self.pull_secrets();
+        let secrets: Vec<_> = wanted.iter().filter_map(|source| fetched.get(source).ok()?).collect();
+        (secrets.iter().flat_map(|secret| logins(secret, image)).collect(), secrets.len() == wanted.len())
+    }
     pub(in crate::agent) fn pull_secrets(self) -> Vec<Source> {
-        let named = self.pod.spec.image_pull_secrets.iter().filter(|own| !own.name.is_empty());
-        named.map(|own| Source::Secret(self.key().sibling(&own.name))).collect()
+        let named = self.pod.spec.image_pull_secrets.iter().filter(|secret| !secret.name.is_empty());
+        named.map(|secret| Source::Secret(self.key().sibling(&secret.name))).collect()
     }
 }
 
