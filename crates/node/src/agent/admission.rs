@@ -66,10 +66,8 @@ impl Admitter<'_> {
             let capacity = self.allocatable.amount(resource);
             if amount > capacity {
                 let sizes = format!("{resource}, requested: {amount}, capacity: {capacity}");
-                return Err(Condition::new(
-                    "Infeasible",
-                    format!("Node didn't have enough capacity: {sizes}"),
-                ));
+                let message = format!("Node didn't have enough capacity: {sizes}");
+                return Err(Condition::new("Infeasible", message));
             }
         }
         self.obstacle(wanted, &self.all).map_or(Ok(()), |why| Err(Condition::new(DEFERRED, why.message)))

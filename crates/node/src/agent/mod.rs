@@ -77,9 +77,7 @@ impl Agent {
             Input::Pods(pods) => self.pods.replace_all(now, pods),
             Input::Pod(pod) => self.pods.upsert(now, *pod),
             Input::PodGone(uid) => self.pods.mark_gone(now, uid),
-            Input::Node(observed_node) => {
-                self.housekeeping.node_status.set_node(observed_node.map(|seen| *seen))
-            }
+            Input::Node(seen) => self.housekeeping.node_status.set_node(seen.map(|seen| *seen)),
             Input::Reply(id, outcome) => woken = self.calls.settle(id, outcome),
         }
         woken.into_iter().for_each(|caller| self.pods.queue.add(now, caller));
@@ -136,17 +134,12 @@ impl Agent {
     pub fn locate(&self, pod: &Key, container: &str, is_previous: bool) -> Result<ContainerHandle, String> {
         let (worker, name) = (self.worker(pod)?, &pod.name);
         let found = worker.runs(&self.node, is_previous).find(|(name, _)| *name == container);
+        let status = worker.state.pod.status.of_container(container);
         let subject = format!("container {container:?} in pod {name:?}");
         match found.ok_or_else(|| format!("container {container:?} not found in pod {name:?}"))? {
             (_, Some(run)) => Ok(run),
             _ if is_previous => Err(format!("previous terminated {subject} not found")),
-            _ => match worker
-                .state
-                .pod
-                .status
-                .of_container(container)
-                .and_then(|status| status.state.waiting.as_ref())
-            {
+            _ => match status.and_then(|status| status.state.waiting.as_ref()) {
                 Some(waiting) => Err(format!("{subject} is waiting to start: {}", waiting.reason)),
                 None => Err(format!("{subject} is waiting to start")),
             },

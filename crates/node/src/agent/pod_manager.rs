@@ -80,21 +80,16 @@ impl PodManager {
     }
 
     fn admitter(&self, node: &LocalNode, without: &Uid) -> Admitter<'_> {
-        let others = self
-            .workers
-            .values()
-            .filter(|worker| worker.state.pod.uid() != without && worker.holds_resources());
+        let active = self.workers.values().filter(|worker| worker.holds_resources());
+        let others = active.filter(|worker| worker.state.pod.uid() != without);
         let staying =
             others.clone().filter(|worker| !worker.is_ending()).map(|worker| &worker.state.granted).collect();
-        Admitter {
-            allocatable: node.allocatable(),
-            all: others.map(|worker| &worker.state.granted).collect(),
-            staying,
-        }
+        let all = others.map(|worker| &worker.state.granted).collect();
+        Admitter { allocatable: node.allocatable(), all, staying }
     }
 
-    /// A pod that was admitted once is not judged again. `is_low` says that the node has memory pressure.
-    pub(super) fn admit(&mut self, now: Time, node: &LocalNode, object: Option<&Node>, is_low: bool) {
+    /// A pod that was admitted once is not judged again. `has_pressure` says that the node has memory pressure.
+    pub(super) fn admit(&mut self, now: Time, node: &LocalNode, object: Option<&Node>, has_pressure: bool) {
         let is_new = |pod: &BoundPod| pod.status.start_time.is_none() && pod.model.is_active();
         let mut waiting: Vec<BoundPod> = self.pending.drain(..).map(|(_, pod)| pod).collect();
         waiting.sort_by_key(|pod| (is_new(pod), pod.model.meta.created));
@@ -106,7 +101,7 @@ impl PodManager {
                     Admission::Admitted
                 }
                 _ if !is_new(&pod) => unsupported(&pod).map_or(Admission::Admitted, Admission::Rejected),
-                Some(object) => self.admitter(node, &uid).admit(&pod, object, is_low),
+                Some(object) => self.admitter(node, &uid).admit(&pod, object, has_pressure),
                 None => Admission::Postponed,
             };
             if let Admission::Postponed = admission {

@@ -370,7 +370,7 @@ pub enum Protocol {
 }
 
 /// The reason of an Event, spelled as the kubelet spells it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventReason {
     Pulling,
     Pulled,
@@ -379,7 +379,6 @@ pub enum EventReason {
     Killing,
     SandboxChanged,
     ResizeCompleted,
-    // The rest are warnings.
     BackOff,
     Failed,
     FailedMount,
@@ -403,7 +402,8 @@ pub enum EventReason {
 
 impl EventReason {
     pub fn is_warning(self) -> bool {
-        self > Self::ResizeCompleted
+        let is_start = matches!(self, Self::Pulling | Self::Pulled | Self::Created | Self::Started);
+        !is_start && !matches!(self, Self::Killing | Self::SandboxChanged | Self::ResizeCompleted)
     }
 }
 

@@ -82,11 +82,8 @@ impl Unsupported {
         self.unknown(&place, "seLinuxOptions", [&security.se_linux_options]);
         self.unknown(&place, "capabilities", [&security.capabilities.rest]);
         self.unknown(&place, "seccompProfile", security.seccomp_profile.iter().map(|profile| &profile.rest));
-        self.unknown(
-            &place,
-            "appArmorProfile",
-            security.app_armor_profile.iter().map(|profile| &profile.rest),
-        );
+        let app_armor = security.app_armor_profile.iter().map(|profile| &profile.rest);
+        self.unknown(&place, "appArmorProfile", app_armor);
         self.only(&format!("{place}procMount"), security.proc_mount.as_ref(), &["Default"]);
         let policy = security.supplemental_groups_policy.as_ref();
         self.only(&format!("{place}supplementalGroupsPolicy"), policy, &["Merge"]);
@@ -128,10 +125,8 @@ impl Unsupported {
     fn container(&mut self, role: Role, container: &ContainerSpec) {
         let place = format!("containers[{}].", container.name);
         self.others(&place, &container.rest, CONTAINER_FIELDS);
-        if container
-            .restart_policy
-            .is_some_and(|policy| (role, policy) != (Role::Sidecar, RestartPolicy::Always))
-        {
+        let is_supported = |policy| (role, policy) == (Role::Sidecar, RestartPolicy::Always);
+        if !container.restart_policy.is_none_or(is_supported) {
             self.0.push(format!("{place}restartPolicy"));
         }
         self.security(&place, &container.security_context);

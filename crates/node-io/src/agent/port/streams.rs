@@ -40,9 +40,8 @@ impl Query {
 
 impl Server {
     pub(super) async fn relay(&self, request: Request<Incoming>, stream: Stream) -> Answer {
-        proxy(request, &self.host.open_stream(stream).await.map_err(internal_error)?)
-            .await
-            .map_err(internal_error)
+        let url = self.host.open_stream(stream).await.map_err(internal_error)?;
+        proxy(request, &url).await.map_err(internal_error)
     }
 }
 

@@ -97,9 +97,8 @@ impl Host {
         let classes = CLASSES.map(|class| self.path_of(&Cgroup::Class(class)));
         blocking(move || {
             make(&keeper)?;
-            read(&subtree, "cgroup.procs")?
-                .lines()
-                .try_for_each(|pid| write(&keeper, "cgroup.procs", pid))?;
+            let processes = read(&subtree, "cgroup.procs")?;
+            processes.lines().try_for_each(|pid| write(&keeper, "cgroup.procs", pid))?;
             share_controllers(&subtree)?;
             classes.iter().try_for_each(|class| make(class).and_then(|()| share_controllers(class)))
         })

@@ -117,9 +117,9 @@ fn as_text(name: &str, value: &[u8]) -> Result<String, String> {
 }
 
 impl PodConfig<'_> {
-    pub(super) fn source(self, (store, selection): Selected<'_>) -> Source {
+    pub(super) fn source(self, (kind, selection): Selected<'_>) -> Source {
         let key = self.key().sibling(&selection.name);
-        match store {
+        match kind {
             ObjectKind::ConfigMap => Source::ConfigMap(key),
             ObjectKind::Secret => Source::Secret(key),
         }
@@ -128,13 +128,13 @@ impl PodConfig<'_> {
     /// The plain and the binary entries. `None` if the object is optional, and missing.
     pub(super) fn entries<'g>(
         self,
-        (store, selection): Selected<'_>,
+        (kind, selection): Selected<'_>,
         fetched: &'g Fetched,
     ) -> Result<Option<[&'g Entries; 2]>, String> {
-        match fetched.get(&self.source((store, selection)))? {
+        match fetched.get(&self.source((kind, selection)))? {
             Some(Data::Entries { plain, binary }) => Ok(Some([plain, binary])),
             _ if selection.optional => Ok(None),
-            _ => Err(format!("{} {:?} not found", store.to_string().to_lowercase(), selection.name)),
+            _ => Err(format!("{} {:?} not found", kind.to_string().to_lowercase(), selection.name)),
         }
     }
 
@@ -191,14 +191,12 @@ impl PodConfig<'_> {
             return self.resource(resource, &container.name).map(Some);
         }
         let selected = ObjectKind::either(&source.config_map_key_ref, &source.secret_key_ref);
-        let Some((store, selection)) = selected else { return Ok(None) };
+        let Some((kind, selection)) = selected else { return Ok(None) };
         let key = &selection.key;
-        match self.entries((store, selection), fetched)?.and_then(|[plain, _]| plain.get(key)) {
+        match self.entries((kind, selection), fetched)?.and_then(|[plain, _]| plain.get(key)) {
             Some(value) => as_text(name, value).map(Some),
             None if selection.optional => Ok(None),
-            None => {
-                Err(format!("couldn't find key {key} in {store} {}", self.key().sibling(&selection.name)))
-            }
+            None => Err(format!("couldn't find key {key} in {kind} {}", self.key().sibling(&selection.name))),
         }
     }
 }

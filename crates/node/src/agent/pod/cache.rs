@@ -45,8 +45,8 @@ impl RuntimeCache {
         let mut found = None;
         match self.slot.receive(context) {
             Some(((), Ok(Reply::RuntimeState(state)))) => {
-                (self.fingerprint, self.seen_at, found) =
-                    (Some(state.fingerprint()), context.now, Some(state));
+                (self.fingerprint, self.seen_at) = (Some(state.fingerprint()), context.now);
+                found = Some(state);
             }
             Some(_) => self.invalidate(),
             None => {}

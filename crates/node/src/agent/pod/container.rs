@@ -247,12 +247,10 @@ impl Container {
             }
             return;
         };
-        context.emit(
-            EventReason::Killing,
-            message + if restart_cause.is_some() { ", will be restarted" } else { "" },
-        );
-        (self.restart_cause, self.stopper) =
-            (restart_cause, Some(Stopper::new(context.now, context.now + grace)));
+        let suffix = if restart_cause.is_some() { ", will be restarted" } else { "" };
+        context.emit(EventReason::Killing, message + suffix);
+        self.restart_cause = restart_cause;
+        self.stopper = Some(Stopper::new(context.now, context.now + grace));
         self.keep_stopping(context, config, true);
     }
 

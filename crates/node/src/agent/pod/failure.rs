@@ -36,9 +36,7 @@ impl Failure {
     pub(super) fn condition(&self) -> Condition {
         match self {
             Self::Rejected(why) => Condition::new(&why.reason, format!("Pod was rejected: {}", why.message)),
-            Self::Evicted(message) | Self::StorageExceeded(message) => {
-                Condition::new(well_known::EVICTED, message)
-            }
+            Self::Evicted(why) | Self::StorageExceeded(why) => Condition::new(well_known::EVICTED, why),
             Self::DeadlineExceeded => Condition::new("DeadlineExceeded", Self::PAST_DEADLINE),
         }
     }
@@ -46,9 +44,7 @@ impl Failure {
     pub(super) fn event(&self) -> (EventReason, String) {
         match self {
             Self::Rejected(why) => (EventReason::Rejected, why.to_string()),
-            Self::Evicted(message) | Self::StorageExceeded(message) => {
-                (EventReason::Evicted, message.clone())
-            }
+            Self::Evicted(why) | Self::StorageExceeded(why) => (EventReason::Evicted, why.clone()),
             Self::DeadlineExceeded => (EventReason::DeadlineExceeded, Self::PAST_DEADLINE.to_owned()),
         }
     }

@@ -305,8 +305,8 @@ impl PodWorker {
             self.end_by(now + deletion.map_or(self.state.granted.grace, |deletion| deletion.grace));
         } else if self.ending.is_some() || !self.cache.is_fresh() {
             // Without a fresh status, the pod may have succeeded or may still be running.
-        } else if let Some(why) =
-            self.sandboxes.ready().is_none().then(|| unsupported(&self.state.pod)).flatten()
+        } else if self.sandboxes.ready().is_none()
+            && let Some(why) = unsupported(&self.state.pod)
         {
             // It may have been a kubelet that admitted it.
             self.fail(now, Failure::Rejected(why));
@@ -328,10 +328,8 @@ impl PodWorker {
         let is_stranded = self.state.pod.spec.restart_policy == RestartPolicy::Never
             && self.sandboxes.ready().is_none()
             && self.containers.iter().any(Container::has_run);
-        self.cache.is_fresh()
-            && (self.of_role(Role::Main).all(Container::is_finished)
-                || self.of_role(Role::Init).any(has_failed)
-                || is_stranded)
+        let has_finished = self.of_role(Role::Main).all(Container::is_finished);
+        self.cache.is_fresh() && (has_finished || self.of_role(Role::Init).any(has_failed) || is_stranded)
     }
 
     /// The first container that the later ones must wait for. `None` once the pod is initialised.
@@ -376,7 +374,7 @@ impl PodWorker {
                 && self.containers.iter().all(Container::is_idle)
                 && self.sandboxes.stop_all_but(context, None)
                 && has_cgroup
-                && needed.all(|spec| self.volumes.are_ready_for(&spec.spec))
+                && needed.all(|container| self.volumes.are_ready_for(&container.spec))
             {
                 self.sandboxes.run(context, config);
             }

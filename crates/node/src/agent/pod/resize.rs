@@ -96,11 +96,8 @@ impl Resizer {
         // The kernel would kill a container that uses more than its new limit.
         let lower = config.limits(name).memory.filter(|new| old.memory.is_none_or(|old| *new < old));
         if let Some(lower) = lower.filter(|lower| fits_under != Some(*lower)) {
-            return self.slot.send(
-                context,
-                Step::MemoryUsage(lower),
-                RuntimeCall::Usage(Some(id.to_owned())),
-            );
+            let call = RuntimeCall::Usage(Some(id.to_owned()));
+            return self.slot.send(context, Step::MemoryUsage(lower), call);
         }
         let update = cri::UpdateContainer { id: id.to_owned(), resources: config.resources(name) };
         self.slot.send(context, Step::Update(config.size_of(name)), RuntimeCall::Update(update.into()));

@@ -55,10 +55,8 @@ fn bare(container_id: &str) -> String {
 }
 
 impl Run {
-    pub(super) fn found(
-        RuntimeContainer { sandbox, status, termination_log }: &RuntimeContainer,
-        now: Time,
-    ) -> Self {
+    pub(super) fn found(container: &RuntimeContainer, now: Time) -> Self {
+        let RuntimeContainer { sandbox, status, termination_log } = container;
         let stage = match status.state {
             cri::CONTAINER_CREATED => Stage::Created,
             cri::CONTAINER_RUNNING => Stage::Running,

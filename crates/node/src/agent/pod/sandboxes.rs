@@ -93,8 +93,8 @@ impl Sandboxes {
             context.emit(EventReason::MissingClusterDNS, message);
         }
         if !self.all.is_empty() {
-            context
-                .emit(EventReason::SandboxChanged, "Pod sandbox changed, it will be killed and re-created.");
+            let message = "Pod sandbox changed, it will be killed and re-created.";
+            context.emit(EventReason::SandboxChanged, message);
         }
         let attempt = self.all.last().map_or(0, |last| last.attempt + 1);
         let request = cri::RunSandbox { config: config.sandbox(attempt), runtime_handler };

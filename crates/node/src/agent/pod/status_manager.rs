@@ -122,9 +122,8 @@ impl PodWorker {
         let is_complete = |container: &Container| {
             if container.role == Role::Init { container.has_succeeded() } else { container.has_started() }
         };
-        self.containers
-            .iter()
-            .filter(move |container| container.role.comes_first() && !has_begun && !is_complete(container))
+        let first = self.containers.iter().filter(|container| container.role.comes_first());
+        first.filter(move |container| !has_begun && !is_complete(container))
     }
 
     fn status(&self, config: PodConfig<'_>, now: Time) -> PodStatus {
@@ -170,7 +169,7 @@ impl PodWorker {
         if self.has_stopped && status.state.waiting.is_some() && was_due {
             status.state = State { terminated: Some(Terminated::unknown()), ..State::default() };
         }
-        // The API refuses to revive a container that has ended for good, as an init container does after a reboot.
+        // An init container runs again after a reboot, but the API refuses a status that revives it.
         let is_revived = container.role != Role::Sidecar && status.state.terminated.is_none();
         let is_final = |end: &Terminated| is_revived && spec.restart_policy.is_final(end.exit_code);
         let old = config.pod.status.of_container(&container.spec.name);
