@@ -28,9 +28,8 @@ pub(crate) struct Arguments {
     output: CheckFormat,
 }
 
-pub(crate) fn execute(
-    Arguments { source, namespace, settings, output }: Arguments,
-) -> anyhow::Result<ExitCode> {
+pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { source, namespace, settings, output } = arguments;
     let mut verdict = check(source.read()?, &Options { settings, namespace })?;
     if source.is_live() {
         // The places would be lines of a snapshot that is in no file.

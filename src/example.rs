@@ -1,7 +1,6 @@
 //! `holdfast example`.
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 
@@ -30,13 +29,9 @@ pub(crate) struct Arguments {
     name: Option<String>,
 }
 
-pub(crate) fn execute(Arguments { name }: Arguments) -> anyhow::Result<ExitCode> {
-    output::print(|out| {
-        EXAMPLES.into_iter().try_for_each(|(example, text)| match &name {
-            Some(name) if name == example => out.write_all(text.as_bytes()),
-            Some(_) => Ok(()),
-            None => writeln!(out, "{example}"),
-        })
-    })?;
-    Ok(ExitCode::SUCCESS)
+pub(crate) fn execute(Arguments { name }: Arguments) -> anyhow::Result<()> {
+    output::print(|out| match EXAMPLES.iter().find(|(example, _)| name.as_deref() == Some(example)) {
+        Some((_, text)) => out.write_all(text.as_bytes()),
+        None => EXAMPLES.iter().try_for_each(|(example, _)| writeln!(out, "{example}")),
+    })
 }

@@ -1,6 +1,5 @@
 //! The `holdfast` command line. It reads arguments and writes results, and decides nothing.
 
-mod allocator;
 mod check;
 mod example;
 mod flags;
@@ -78,6 +77,10 @@ enum Command {
     Completion { shell: clap_complete::Shell },
 }
 
+/// Reading a large dump is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// kubectl runs a program of this name for `kubectl holdfast`.
 const PLUGIN: &str = "kubectl-holdfast";
 
@@ -87,37 +90,43 @@ fn read_command_line() -> CommandLine {
     CommandLine::from_arg_matches(&syntax.get_matches()).unwrap_or_else(|error| error.exit())
 }
 
-fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut CommandLine::command(), "holdfast", &mut script);
-    output::print(|out| out.write_all(&script))?;
+    output::print(|out| out.write_all(&script))
+}
+
+/// The commands that judge something choose their exit status. The others succeed or fail.
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Simulate(arguments) => return simulate::execute(&arguments),
+        Command::Whatif(command) => return whatif::execute(*command),
+        Command::Check(arguments) => return check::execute(arguments),
+        #[cfg(target_os = "linux")]
+        Command::Node(command) => return node::execute(*command),
+        Command::Snapshot(arguments) => snapshot::execute(arguments)?,
+        Command::Watch(arguments) => watch::execute(arguments)?,
+        Command::Why(arguments) => why::execute(arguments)?,
+        Command::Run(arguments) => run::execute(*arguments)?,
+        Command::Pause(cluster) => limit::set_paused(cluster, true)?,
+        Command::Resume(cluster) => limit::set_paused(cluster, false)?,
+        Command::Crds { vpa } => limit::print_definitions(vpa)?,
+        Command::Example(arguments) => example::execute(arguments)?,
+        Command::Completion { shell } => print_completion(shell)?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
     let CommandLine { command, log_format } = read_command_line();
+    // Huge pages speed up a large simulation, but would double the memory of a small process that keeps running.
+    // The allocator takes up to two before `main`, unless MIMALLOC_ALLOW_THP=0 is set.
     #[cfg(target_os = "linux")]
     if matches!(command, Command::Run(_) | Command::Watch(_) | Command::Node(_)) {
-        allocator::restart_without_huge_pages();
+        nix::sys::prctl::set_thp_disable(true).ok();
     }
     logging::start(log_format);
-    let outcome = match command {
-        Command::Simulate(arguments) => simulate::execute(&arguments),
-        Command::Whatif(command) => whatif::execute(*command),
-        Command::Snapshot(arguments) => snapshot::execute(arguments),
-        Command::Check(arguments) => check::execute(arguments),
-        Command::Watch(arguments) => watch::execute(arguments),
-        Command::Why(arguments) => why::execute(arguments),
-        Command::Run(arguments) => run::execute(*arguments),
-        #[cfg(target_os = "linux")]
-        Command::Node(command) => node::execute(*command),
-        Command::Pause(cluster) => limit::set_paused(cluster, true),
-        Command::Resume(cluster) => limit::set_paused(cluster, false),
-        Command::Crds { vpa } => limit::print_definitions(vpa),
-        Command::Example(arguments) => example::execute(arguments),
-        Command::Completion { shell } => print_completion(shell),
-    };
-    outcome.unwrap_or_else(|error| {
+    execute(command).unwrap_or_else(|error| {
         let message = printable(format_args!("{error:#}"));
         match log_format {
             output::Format::Text => eprintln!("error: {message}"),

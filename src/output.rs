@@ -4,6 +4,8 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 
 use anyhow::Context;
 
+type Stdout = BufWriter<StdoutLock<'static>>;
+
 /// The values of `--output` and `--log-format`.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -22,14 +24,10 @@ pub(crate) enum CheckFormat {
 }
 
 /// Writes to standard output. A reader that has seen enough, as `head` has, is no error.
-pub(crate) fn print(
-    write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<()>,
-) -> anyhow::Result<()> {
+pub(crate) fn print(write: impl FnOnce(&mut Stdout) -> io::Result<()>) -> anyhow::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write the result")
-        }
-        _ => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write the result"),
     }
 }

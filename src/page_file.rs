@@ -50,12 +50,9 @@ impl PageFile {
 
     /// `command` is such as `whatif drain node/n1`. The outcome that was asked for comes first.
     pub(crate) fn write(mut self, command: &str, outcomes: &[Outcome]) -> anyhow::Result<()> {
-        let write =
-            |mut out: BufWriter<File>| html::write(&mut out, command, outcomes).and_then(|()| out.flush());
-        File::create(&self.path)
-            .map(BufWriter::new)
-            .and_then(write)
-            .with_context(|| unwritable(&self.path))?;
+        let mut out = BufWriter::new(File::create(&self.path).with_context(|| unwritable(&self.path))?);
+        let written = html::write(&mut out, command, outcomes).and_then(|()| out.flush());
+        written.with_context(|| unwritable(&self.path))?;
         self.is_placeholder = false;
         Ok(())
     }

@@ -51,49 +51,43 @@ pub(crate) struct PlayFlags {
 }
 
 /// A simulation that can be run with any seed.
-pub(crate) trait Playable: Sync {
-    fn play(&self, seed: u64) -> anyhow::Result<Report>;
-    fn settings(&self) -> &Settings;
+pub(crate) struct Playable {
+    pub(crate) settings: Settings,
+    pub(crate) run: Box<dyn Fn(u64) -> anyhow::Result<Report> + Sync>,
 }
 
 impl PlayFlags {
     /// `command` is the title of the page. `options` has the policy and the duration.
-    pub(crate) fn play<P: Playable>(
+    pub(crate) fn play(
         &self,
         command: &str,
         options: Options,
         read: impl FnOnce() -> anyhow::Result<Input>,
-        prepare: impl Fn(Input, &Options) -> anyhow::Result<P>,
+        prepare: impl Fn(Input, &Options) -> anyhow::Result<Playable>,
     ) -> anyhow::Result<ExitCode> {
         let page = self.report.open()?;
         let options = Options { settings: self.settings.clone(), records_metrics: page.is_some(), ..options };
         let input = read()?;
-        let other = self.report.other_policy(options.policy);
-        let other =
-            other.map(|policy| prepare(input.clone(), &Options { policy, ..options.clone() })).transpose()?;
+        let prepare_with = |policy| prepare(input.clone(), &Options { policy, ..options.clone() });
+        let other = self.report.other_policy(options.policy).map(prepare_with).transpose()?;
         let playable = prepare(input, &options)?;
-        let open = |path| {
-            Ledger::open_for_simulation(path).map(|ledger| (ledger, path)).with_context(|| unwritable(path))
-        };
-        let mut ledger = self.ledger.as_deref().map(open).transpose()?;
+        let open = |path| Ledger::open_for_simulation(path).with_context(|| unwritable(path));
+        let mut ledger = self.ledger.as_deref().map(open).transpose()?.zip(self.ledger.as_deref());
         let Worst { report, stats } = worst_run(&playable, self.seed, self.runs)?;
 
         if let Some((ledger, path)) = &mut ledger {
-            ledger.replace_all(&entries(playable.settings(), &report)).with_context(|| unwritable(path))?;
+            ledger.replace_all(&entries(&playable.settings, &report)).with_context(|| unwritable(path))?;
         }
         if let Some(page) = page {
             let mut outcomes = vec![outcome_of_run(&report, &stats)];
             if let Some(other) = other {
-                let run = other.play(report.seed).context("under the other policy")?;
+                let run = (other.run)(report.seed).context("under the other policy")?;
                 outcomes.push(outcome_of_run(&run, &RunStatistics::of(&run)));
             }
             page.write(command, &outcomes)?;
         }
-        let stats = if matches!(self.output, Format::Json) && !self.range {
-            RunStatistics::of(&report)
-        } else {
-            stats
-        };
+        let omits_range = matches!(self.output, Format::Json) && !self.range;
+        let stats = if omits_range { RunStatistics::of(&report) } else { stats };
         output::print(|out| match self.output {
             Format::Text => simulation::text::write(out, &report, &stats),
             Format::Json => simulation::json::write(out, &report, &stats),
@@ -128,10 +122,8 @@ fn entries(settings: &Settings, report: &Report) -> Vec<Entry> {
         let occurrence = if lives_on { index.to_string() } else { String::new() };
         Entry::Death(Record { occurrence, ..disruption.clone().into() })
     });
-    deaths
-        .chain(InventoryEntry::all_in(&report.cluster).into_iter().map(Entry::Alive))
-        .chain([Entry::Facts(facts)])
-        .collect()
+    let alive = InventoryEntry::all_in(&report.cluster).into_iter().map(Entry::Alive);
+    deaths.chain(alive).chain([Entry::Facts(facts)]).collect()
 }
 
 /// The worst of some runs, and the range of them all.
@@ -141,13 +133,13 @@ struct Worst {
 }
 
 /// Uses all cores. Of equally bad runs the one with the lowest seed counts, and of errors the first.
-fn worst_run(playable: &impl Playable, first_seed: u64, runs: u32) -> anyhow::Result<Worst> {
+fn worst_run(playable: &Playable, first_seed: u64, runs: u32) -> anyhow::Result<Worst> {
     // It draws on standard error, and only if that is a terminal.
     let bar = if runs > 1 { ProgressBar::new(runs.into()) } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} runs, {eta} left")?);
     bar.tick();
     let run = |run: u32| {
-        let report = playable.play(first_seed.wrapping_add(run.into()));
+        let report = (playable.run)(first_seed.wrapping_add(run.into()));
         bar.inc(1);
         report.map(|report| Worst { stats: RunStatistics::of(&report), report })
     };

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::ensure;
 use clap::ArgAction;
@@ -17,7 +16,7 @@ use holdfast_protocol::{Loop, WebhookMode};
 use tracing::warn;
 
 use crate::flags::{Cluster, LedgerFlags, parse_namespace};
-use crate::setting_flags::{All, SettingFlags};
+use crate::setting_flags::AllSettings;
 
 const DEFAULT_SERVICE: &str = "holdfast";
 
@@ -64,7 +63,7 @@ pub(crate) struct Arguments {
     webhook: WebhookFlags,
 
     #[command(flatten)]
-    settings: SettingFlags<All>,
+    settings: AllSettings,
 }
 
 /// The flags for the webhook's address and certificate.
@@ -114,8 +113,8 @@ impl WebhookFlags {
         namespace: impl FnOnce() -> Result<Name, holdfast_kube::Error>,
     ) -> anyhow::Result<Option<Endpoint>> {
         let Self { webhook_address: address, client_ca_file: client_authority, .. } = self;
-        let (reviews_evictions, files) =
-            (mode != WebhookMode::Off, self.tls_cert_file.zip(self.tls_private_key_file));
+        let reviews_evictions = mode != WebhookMode::Off;
+        let files = self.tls_cert_file.zip(self.tls_private_key_file);
         if !sizes_pods && !reviews_evictions {
             ensure!(
                 files.is_none() && self.webhook_service.is_none() && self.webhook_url.is_none(),
@@ -136,26 +135,23 @@ impl WebhookFlags {
     }
 }
 
-pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
+pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { controllers, scheduler_name, namespace, cluster, ledger, records, .. } = arguments;
     let (mut settings, access) = (arguments.settings.into_settings()?, Access::from(cluster));
     settings.election.check().map_err(anyhow::Error::msg)?;
     if let Some(namespace) = &namespace {
         settings.autoscaler.namespace = namespace.clone();
     }
-    let own_namespace = || namespace.clone().map_or_else(|| access.default_namespace(), Ok);
+    let our_namespace = || namespace.clone().map_or_else(|| access.default_namespace(), Ok);
     let runs = |which| controllers.contains(&which);
     let mode = match (arguments.dry_run, arguments.leader_elect) {
         (true, _) => Mode::DryRun,
         (false, true) => Mode::Elected,
         (false, false) => Mode::Alone,
     };
-    let webhook = match mode {
-        Mode::DryRun => None,
-        _ => {
-            arguments.webhook.into_endpoint(settings.eviction_webhook, runs(Loop::Vertical), own_namespace)?
-        }
-    };
+    let endpoint =
+        || arguments.webhook.into_endpoint(settings.eviction_webhook, runs(Loop::Vertical), our_namespace);
+    let webhook = if mode == Mode::DryRun { None } else { endpoint()? };
     ensure!(
         mode != Mode::DryRun || settings.eviction_webhook == WebhookMode::Off,
         "a dry run serves no webhook; leave --eviction-webhook out, or run it with `record` in a process of its own"
@@ -176,11 +172,10 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let enabled_loops = EnabledLoops {
         scheduler_names: runs(Loop::Scheduler).then_some(scheduler_name).into_iter().collect(),
         node_lifecycle: runs(Loop::NodeLifecycle),
-        vertical: runs(Loop::Vertical).then(own_namespace).transpose()?,
+        vertical: runs(Loop::Vertical).then(our_namespace).transpose()?,
         autoscaler: runs(Loop::Autoscaler),
     };
     let work = Some(Work { enabled_loops, mode, webhook, despite_stock: arguments.despite_stock });
     let recording = ledger.map(|ledger| records.kept_in(ledger));
-    holdfast_live::run(Options { access, settings, work, recording })?;
-    Ok(ExitCode::SUCCESS)
+    Ok(holdfast_live::run(Options { access, settings, work, recording })?)
 }

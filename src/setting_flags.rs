@@ -1,50 +1,30 @@
 //! Settings as command-line flags, which are read as the stock components read theirs.
 
-use std::marker::PhantomData;
-
 use anyhow::{anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches};
 use holdfast_protocol::Settings;
 use holdfast_protocol::settings::{self, Component, Setting};
 use tracing::warn;
 
-/// Which settings a command takes.
-pub(crate) trait Selection {
-    fn has(name: &str) -> bool;
-}
+/// The settings of `watch`: the cloud, its groups and the address of the metrics.
+const FOR_WATCH: [&str; 6] = [
+    "cloud-provider",
+    "cloud-config",
+    "nodes",
+    "node-group-auto-discovery",
+    "scan-interval",
+    "metrics-address",
+];
 
-/// Selects every setting.
-pub(crate) struct All;
-
-impl Selection for All {
-    fn has(_: &str) -> bool {
-        true
-    }
-}
-
-/// Selects the settings of `watch`: the cloud, its groups and the address of the metrics.
-pub(crate) struct ForWatch;
-
-impl Selection for ForWatch {
-    fn has(name: &str) -> bool {
-        [
-            "cloud-provider",
-            "cloud-config",
-            "nodes",
-            "node-group-auto-discovery",
-            "scan-interval",
-            "metrics-address",
-        ]
-        .contains(&name)
-    }
-}
+pub(crate) type AllSettings = SettingFlags<true>;
+pub(crate) type WatchSettings = SettingFlags<false>;
 
 /// One flag for each setting, with every value that was given. A setting that has one value keeps the last.
-pub(crate) struct SettingFlags<S>(Vec<(&'static Setting, String)>, PhantomData<S>);
+pub(crate) struct SettingFlags<const ALL: bool>(Vec<(&'static Setting, String)>);
 
-impl<S: Selection> SettingFlags<S> {
+impl<const ALL: bool> SettingFlags<ALL> {
     fn selected() -> impl Iterator<Item = &'static Setting> {
-        settings::all().filter(|setting| S::has(setting.name))
+        settings::all().filter(|setting| ALL || FOR_WATCH.contains(&setting.name))
     }
 
     pub(crate) fn into_settings(self) -> anyhow::Result<Settings> {
@@ -61,7 +41,7 @@ impl<S: Selection> SettingFlags<S> {
     }
 }
 
-impl<S: Selection> clap::Args for SettingFlags<S> {
+impl<const ALL: bool> clap::Args for SettingFlags<ALL> {
     fn augment_args(command: clap::Command) -> clap::Command {
         command.args(Self::selected().map(|setting| {
             Arg::new(setting.name)
@@ -83,13 +63,13 @@ impl<S: Selection> clap::Args for SettingFlags<S> {
     }
 }
 
-impl<S: Selection> clap::FromArgMatches for SettingFlags<S> {
+impl<const ALL: bool> clap::FromArgMatches for SettingFlags<ALL> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |setting: &'static Setting| {
             let values = matches.get_many::<String>(setting.name).into_iter().flatten();
             values.map(move |value| (setting, value.clone()))
         };
-        Ok(Self(Self::selected().flat_map(given).collect(), PhantomData))
+        Ok(Self(Self::selected().flat_map(given).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use holdfast_input::Input;
 use holdfast_model::parse_duration;
-use holdfast_protocol::{Policy, Settings};
-use holdfast_sim::{Options, Report, Simulation};
+use holdfast_protocol::Policy;
+use holdfast_sim::{Options, Simulation};
 
 use crate::flags::policy_parser;
 use crate::play::{PlayFlags, Playable};
@@ -31,20 +32,12 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn execute(Arguments { paths, duration, policy, play }: &Arguments) -> anyhow::Result<ExitCode> {
-    play.play(
-        "simulate",
-        Options { policy: *policy, duration: *duration, ..Options::default() },
-        || Ok(holdfast_input::read(paths)?),
-        |input, options| Ok(Simulation::new(input, options)?),
-    )
+    let options = Options { policy: *policy, duration: *duration, ..Options::default() };
+    play.play("simulate", options, || Ok(holdfast_input::read(paths)?), prepare)
 }
 
-impl Playable for Simulation {
-    fn play(&self, seed: u64) -> anyhow::Result<Report> {
-        Ok(self.run(seed)?)
-    }
-
-    fn settings(&self) -> &Settings {
-        self.settings()
-    }
+fn prepare(input: Input, options: &Options) -> anyhow::Result<Playable> {
+    let simulation = Simulation::new(input, options)?;
+    let settings = simulation.settings().clone();
+    Ok(Playable { settings, run: Box::new(move |seed| Ok(simulation.run(seed)?)) })
 }

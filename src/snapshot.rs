@@ -1,7 +1,6 @@
 //! `holdfast snapshot`.
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use holdfast_input::Gap;
 use holdfast_model::Kind;
@@ -21,12 +20,11 @@ pub(crate) struct Arguments {
     output: Format,
 }
 
-pub(crate) fn execute(Arguments { cluster, output: _ }: Arguments) -> anyhow::Result<ExitCode> {
+pub(crate) fn execute(Arguments { cluster, output: _ }: Arguments) -> anyhow::Result<()> {
     let snapshot = holdfast_live::snapshot(&cluster.into())?;
     let forbidden: Vec<_> = snapshot.lacks(Gap::Forbidden).map(Kind::plural).collect();
     if !forbidden.is_empty() {
         warn!("this account may not list {}, so the snapshot has none", forbidden.join(", "));
     }
-    output::print(|out| write!(out, "{snapshot}"))?;
-    Ok(ExitCode::SUCCESS)
+    output::print(|out| write!(out, "{snapshot}"))
 }

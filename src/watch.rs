@@ -1,12 +1,11 @@
 //! `holdfast watch`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use holdfast_live::Options;
 
 use crate::flags::{Cluster, DEFAULT_LEDGER, LedgerFlags};
-use crate::setting_flags::{ForWatch, SettingFlags};
+use crate::setting_flags::WatchSettings;
 
 /// The arguments of `watch`.
 #[derive(clap::Args)]
@@ -22,13 +21,10 @@ pub(crate) struct Arguments {
     records: LedgerFlags,
 
     #[command(flatten)]
-    settings: SettingFlags<ForWatch>,
+    settings: WatchSettings,
 }
 
-pub(crate) fn execute(
-    Arguments { ledger, cluster, records, settings }: Arguments,
-) -> anyhow::Result<ExitCode> {
+pub(crate) fn execute(Arguments { ledger, cluster, records, settings }: Arguments) -> anyhow::Result<()> {
     let (access, recording) = (cluster.into(), Some(records.kept_in(ledger)));
-    holdfast_live::run(Options { access, settings: settings.into_settings()?, work: None, recording })?;
-    Ok(ExitCode::SUCCESS)
+    Ok(holdfast_live::run(Options { access, settings: settings.into_settings()?, work: None, recording })?)
 }

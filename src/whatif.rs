@@ -8,9 +8,9 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use holdfast_model::text::some_of;
 use holdfast_model::{Name, parse_duration};
-use holdfast_protocol::{Loop, Policy, Settings};
+use holdfast_protocol::{Loop, Policy};
+use holdfast_sim::Options;
 use holdfast_sim::whatif::{Place, Question, Scalable, WhatIf};
-use holdfast_sim::{Options, Report};
 
 use crate::flags::{Source, parse_namespace, policy_parser};
 use crate::play::{PlayFlags, Playable};
@@ -146,20 +146,11 @@ pub(crate) fn execute(command: Command) -> anyhow::Result<ExitCode> {
             (format!("restart {}", only.map_or("all", Loop::name)), Question::Restart(only), common)
         }
     };
-    common.play.play(
-        &format!("whatif {title}"),
-        Options { policy: common.policy, duration: common.duration, ..Options::default() },
-        || common.source.read(),
-        |input, options| Ok(WhatIf::new(input, &question, options)?),
-    )
-}
-
-impl Playable for WhatIf {
-    fn play(&self, seed: u64) -> anyhow::Result<Report> {
-        Ok(self.run(seed)?)
-    }
-
-    fn settings(&self) -> &Settings {
-        self.simulation().settings()
-    }
+    let prepare = |input, options: &Options| {
+        let what_if = WhatIf::new(input, &question, options)?;
+        let settings = what_if.simulation().settings().clone();
+        Ok(Playable { settings, run: Box::new(move |seed| Ok(what_if.run(seed)?)) })
+    };
+    let options = Options { policy: common.policy, duration: common.duration, ..Options::default() };
+    common.play.play(&format!("whatif {title}"), options, || common.source.read(), prepare)
 }

@@ -7,20 +7,19 @@ use holdfast_node_io::guard::Examination;
 use holdfast_report::json;
 use serde_json::{Value, json};
 
-use crate::node::Checkup;
-
 pub(super) fn write(
     out: &mut impl Write,
-    Checkup { node, examination, assumptions }: &Checkup,
+    examination: &Examination,
+    assumptions: &[String],
 ) -> io::Result<()> {
-    let Examination { reading, diagnosis, repaired } = examination;
-    let finding = |own: &Symptom| {
+    let Examination { node, reading, diagnosis, repaired } = examination;
+    let finding = |symptom: &Symptom| {
         json!({
-            "rule": own.rule(),
-            "severity": own.severity().name(),
+            "rule": symptom.rule(),
+            "severity": symptom.severity().name(),
             "object": format!("Node/{node}"),
-            "message": own.message,
-            "remedy": own.remedy,
+            "message": symptom.message,
+            "remedy": symptom.remedy,
         })
     };
     let repair = |Repaired { pod, mounts, slices, trouble }: &Repaired| json!({"uid": pod.as_str(), "mounts": mounts, "slices": slices, "trouble": trouble.as_deref()});
@@ -31,16 +30,16 @@ pub(super) fn write(
         "assumptions": assumptions,
         "readings": {
             "systemdAnswerSeconds": reading.systemd.wait().map(|wait| wait.as_secs_f64()),
-            "units": load.map(|own| own.units),
-            "failedUnits": load.map(|own| own.failed_units),
-            "jobs": load.map(|own| own.jobs),
+            "units": load.map(|load| load.units),
+            "failedUnits": load.map(|load| load.failed_units),
+            "jobs": load.map(|load| load.jobs),
             "mounts": reading.mounts.total,
             "repeatedMounts": reading.mounts.repeats,
             "strayMounts": diagnosis.leaks.stray_mounts,
-            "leakedMounts": leaks.map(|own| own.mounts),
+            "leakedMounts": leaks.map(|leaks| leaks.mounts),
             "podSlices": reading.cgroups.pod_slices.as_ref().map(|all| all.len()),
-            "leakedSlices": leaks.map(|own| own.slices),
-            "leakedSlicesWithProcesses": leaks.map(|own| own.slices_with_processes),
+            "leakedSlices": leaks.map(|leaks| leaks.slices),
+            "leakedSlicesWithProcesses": leaks.map(|leaks| leaks.slices_with_processes),
             "cgroups": reading.cgroups.live,
             "dyingCgroups": reading.cgroups.dying,
         },

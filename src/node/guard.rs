@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use holdfast_model::{IntOrPercent, Name, format_duration, parse_duration, well_known};
-use holdfast_node::guard::{Level, Limits, Options};
+use holdfast_node::guard::{Limits, Options};
 use holdfast_node_io::guard::{self, Examination, Setup};
 use holdfast_node_io::host::Machine;
 
@@ -17,6 +17,7 @@ use crate::output::{self, Format};
 
 const DEFAULTS: Options = Options::DEFAULT;
 
+/// The arguments of `node guard`.
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// Print a diagnosis and exit. Without --repair this needs no kubeconfig
@@ -68,6 +69,7 @@ pub(crate) struct Arguments {
     limits: LimitFlags,
 }
 
+/// The flags for the limits at which a node is sick.
 #[derive(clap::Args)]
 #[command(next_help_heading = "The node is sick at")]
 struct LimitFlags {
@@ -92,81 +94,39 @@ struct LimitFlags {
     max_answer_time: Duration,
 }
 
-impl From<LimitFlags> for Limits {
-    fn from(flags: LimitFlags) -> Self {
-        Self {
-            mounts: flags.max_mounts.get(),
-            stray_mounts: flags.max_stray_mounts.get(),
-            repeated_mounts: flags.max_repeated_mounts.get(),
-            leaked_slices: flags.max_leaked_slices.get(),
-            answer_time: flags.max_answer_time,
-        }
-    }
-}
-
 pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { once, repair, output, interval, recovery_time, max_tainted, .. } = arguments;
-    let machine = Machine::find(
-        &arguments.host_root,
-        &arguments.kubelet_root,
-        &arguments.node.container_runtime_endpoint,
-    )?;
-    let setup = Setup {
-        node: arguments.node.name(&machine)?,
-        machine,
-        options: Options {
-            interval,
-            recovery_time,
-            max_tainted,
-            repairs: repair,
-            limits: arguments.limits.into(),
-        },
-        access: arguments.cluster.into(),
-        namespace: arguments.namespace,
+    let Arguments { once, repair, output, interval, recovery_time, max_tainted, node, .. } = arguments;
+    let limits = Limits {
+        mounts: arguments.limits.max_mounts.get(),
+        stray_mounts: arguments.limits.max_stray_mounts.get(),
+        repeated_mounts: arguments.limits.max_repeated_mounts.get(),
+        leaked_slices: arguments.limits.max_leaked_slices.get(),
+        answer_time: arguments.limits.max_answer_time,
     };
+    let options = Options { interval, recovery_time, max_tainted, repairs: repair, limits };
+    let (access, namespace) = (arguments.cluster.into(), arguments.namespace);
+    let endpoint = &node.container_runtime_endpoint;
+    let machine = Machine::find(&arguments.host_root, &arguments.kubelet_root, endpoint)?;
+    let setup = Setup { node: node.name(&machine)?, machine, options, access, namespace };
     if !once {
         guard::run(&setup, arguments.metrics_address)?;
         return Ok(ExitCode::SUCCESS);
     }
     let examination = if repair { guard::repair_once(&setup) } else { guard::examine(&setup) }?;
-    let checkup = Checkup { assumptions: assumptions(&setup, &examination), node: setup.node, examination };
+    let assumptions = assumptions(&setup, &examination);
     output::print(|out| match output {
-        Format::Text => checkup_text::write(out, &checkup),
-        Format::Json => checkup_json::write(out, &checkup),
+        Format::Text => checkup_text::write(out, &examination, &assumptions),
+        Format::Json => checkup_json::write(out, &examination, &assumptions),
     })?;
-    Ok(match checkup.health() {
-        Health::Well => ExitCode::SUCCESS,
-        Health::Sick => ExitCode::FAILURE,
-        Health::Unknown => ExitCode::from(2),
+    Ok(match examination.is_sick() {
+        Some(false) => ExitCode::SUCCESS,
+        Some(true) => ExitCode::FAILURE,
+        None => ExitCode::from(2),
     })
 }
 
-pub(crate) struct Checkup {
-    pub(crate) node: Name,
-    pub(crate) examination: Examination,
-    pub(crate) assumptions: Vec<String>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Health {
-    Well,
-    Sick,
-    /// Nothing that could be measured is past its limit.
-    Unknown,
-}
-
-impl Checkup {
-    pub(crate) fn health(&self) -> Health {
-        let Examination { reading, diagnosis, .. } = &self.examination;
-        match diagnosis.level() {
-            Some(Level::Over) => Health::Sick,
-            _ if reading.runtime.is_err() || reading.systemd.load().is_none() => Health::Unknown,
-            _ => Health::Well,
-        }
-    }
-}
-
-fn assumptions(setup: &Setup, Examination { reading, diagnosis, repaired }: &Examination) -> Vec<String> {
+fn assumptions(setup: &Setup, examination: &Examination) -> Vec<String> {
+    let Examination { reading, diagnosis, repaired, .. } = examination;
     let has_leaks = diagnosis.leaks.slices + diagnosis.leaks.mounts > 0;
     let unasked = "The API was not asked, so a pod that the runtime does not know was taken for gone. One that \
                    is just starting looks the same.";
@@ -175,15 +135,12 @@ fn assumptions(setup: &Setup, Examination { reading, diagnosis, repaired }: &Exa
     let no_directories = setup.machine.missing_pod_directories().map(|path| {
         format!("There is no {}, so no mount was taken for a pod's; see --kubelet-root.", path.display())
     });
-    [(has_leaks && repaired.is_none(), unasked), (reading.cgroups.pod_slices.is_none(), no_slices)]
-        .into_iter()
-        .filter_map(|(applies, text)| applies.then_some(text))
-        .map(str::to_owned)
-        .chain(no_directories)
-        .collect()
+    let unasked = (has_leaks && repaired.is_none()).then(|| unasked.to_owned());
+    let no_slices = reading.cgroups.pod_slices.is_none().then(|| no_slices.to_owned());
+    [unasked, no_slices, no_directories].into_iter().flatten().collect()
 }
 
 fn parse_period(text: &str) -> Result<Duration, String> {
     let period = parse_duration(text).map_err(|error| error.to_string())?;
-    Some(period).filter(|own| !own.is_zero()).ok_or("expected more than 0s".to_owned())
+    if period.is_zero() { Err("expected more than 0s".to_owned()) } else { Ok(period) }
 }

@@ -10,8 +10,7 @@ use std::process::ExitCode;
 use holdfast_model::Name;
 use holdfast_node_io::host::Machine;
 
-pub(crate) use self::guard::{Checkup, Health};
-
+/// The subcommands of `node`.
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Beside the kubelet: say when this node's systemd is choking, and keep new pods away until it is well
@@ -25,6 +24,7 @@ pub(crate) enum Command {
     Run(run::Arguments),
 }
 
+/// The flags that both subcommands of `node` take.
 #[derive(clap::Args)]
 struct NodeFlags {
     /// [default: the host name]
@@ -52,7 +52,6 @@ pub(crate) fn execute(command: Command) -> anyhow::Result<ExitCode> {
 fn parse_node_name(text: &str) -> Result<Name, &'static str> {
     let is_valid = text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    is_valid
-        .then(|| text.to_lowercase().into())
-        .ok_or("expected the name of a node: letters, digits, '-' and '.'")
+    let expected = "expected the name of a node: letters, digits, '-' and '.'";
+    if is_valid { Ok(text.to_lowercase().into()) } else { Err(expected) }
 }

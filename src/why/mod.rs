@@ -3,7 +3,6 @@
 mod sources;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -61,7 +60,7 @@ pub(crate) struct Arguments {
     cluster: Cluster,
 }
 
-pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
+pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { target, namespace, ledger, files, since, settings, policy, seed, report, .. } = arguments;
     let compared = report.other_policy(policy.unwrap_or_default());
     let is_played = policy.is_some() || seed.is_some() || compared.is_some();
@@ -96,6 +95,5 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     output::print(|out| match arguments.output {
         Format::Text => why::text::write(out, &answer),
         Format::Json => why::json::write(out, &answer),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }

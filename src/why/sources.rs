@@ -2,46 +2,43 @@
 
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use holdfast_analysis::why::AnswerBuilder;
 use holdfast_kube::{Access, clock};
-use holdfast_ledger::{Error, Ledger, LedgerMetadata, cluster_id};
-use holdfast_live::ClusterObjects;
+use holdfast_ledger::{Ledger, LedgerMetadata, cluster_id};
 use holdfast_protocol::Topic;
 
 use crate::flags::DEFAULT_LEDGER;
 
+type LedgerResult<T> = Result<T, holdfast_ledger::Error>;
+
 /// Reads the cluster, with the default ledger if that is of this cluster, or else the cluster's own.
-pub(super) fn read_cluster(builder: &mut AnswerBuilder, access: &Access) -> anyhow::Result<()> {
-    let ClusterObjects { cluster, namespace, withheld } =
-        holdfast_live::list_for_question(access, builder.question())?;
+pub(super) fn read_cluster(builder: &mut AnswerBuilder, access: &Access) -> Result<()> {
+    let objects = holdfast_live::list_for_question(access, builder.question())?;
     let (now, path) = (clock::now(), Path::new(DEFAULT_LEDGER));
     if path.exists() {
         with_ledger(path, |ledger| {
-            match ledger.facts()?.cluster {
-                Some(id) if cluster_id(&cluster) == Some(&id) => drop(read_deaths(builder, ledger, path)?),
-                _ => builder.assume(Topic::Evidence.assume(format!(
-                    "{DEFAULT_LEDGER} is not known to be of this cluster, so it is left out"
-                ))),
+            if ledger.facts()?.cluster.is_some_and(|id| cluster_id(&objects.cluster) == Some(&id)) {
+                return read_deaths(builder, ledger, path).map(drop);
             }
+            let note = format!("{DEFAULT_LEDGER} is not known to be of this cluster, so it is left out");
+            builder.assume(Topic::Evidence.assume(note));
             Ok(())
         })?;
     }
     if !builder.has_ledger() {
+        let left_out = |problem| format!("The ledger in the cluster is left out: {problem}");
         match holdfast_live::ask_ledger(access, &builder.query())? {
-            Some(Ok(excerpt)) => {
-                drop(builder.add_excerpt(excerpt, "the ledger in the cluster", clock::now()))
-            }
-            Some(Err(problem)) => builder
-                .assume(Topic::Evidence.assume(format!("The ledger in the cluster is left out: {problem}"))),
+            Some(Ok(excerpt)) => _ = builder.add_excerpt(excerpt, "the ledger in the cluster", clock::now()),
+            Some(Err(problem)) => builder.assume(Topic::Evidence.assume(left_out(problem))),
             None => {}
         }
     }
-    Ok(builder.add_cluster(now, &cluster, namespace, &withheld)?)
+    Ok(builder.add_cluster(now, &objects.cluster, objects.namespace, &objects.withheld)?)
 }
 
 /// Reads both the deaths and the live objects from a ledger.
-pub(super) fn read_ledger(builder: &mut AnswerBuilder, path: &Path) -> anyhow::Result<()> {
+pub(super) fn read_ledger(builder: &mut AnswerBuilder, path: &Path) -> Result<()> {
     let (facts, living) = with_ledger(path, |ledger| {
         let facts = read_deaths(builder, ledger, path)?;
         if builder.question().target.is_none() {
@@ -60,15 +57,12 @@ pub(super) fn read_deaths(
     builder: &mut AnswerBuilder,
     ledger: &Ledger,
     path: &Path,
-) -> Result<LedgerMetadata, Error> {
+) -> LedgerResult<LedgerMetadata> {
     let excerpt = ledger.excerpt(&builder.query(), clock::now())?;
     Ok(builder.add_excerpt(excerpt, path.display(), clock::now()))
 }
 
-pub(super) fn with_ledger<T>(
-    path: &Path,
-    read: impl FnOnce(&Ledger) -> Result<T, Error>,
-) -> anyhow::Result<T> {
+pub(super) fn with_ledger<T>(path: &Path, read: impl FnOnce(&Ledger) -> LedgerResult<T>) -> Result<T> {
     let result = Ledger::open_to_read(path).and_then(|ledger| read(&ledger));
     result.with_context(|| format!("cannot read the ledger {}", path.display()))
 }

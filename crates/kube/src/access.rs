@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use holdfast_model::Name;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use tokio::runtime::Builder;
 
 use crate::error::Error;
-use crate::runtime::run_on;
+use crate::runtime::run_to_end;
 use crate::transport;
 
 /// Which kubeconfig and context to use. What is not given is inferred.
@@ -21,7 +20,7 @@ pub struct Access {
 impl Access {
     /// The namespace of the kubeconfig's context, or of the pod that we run in.
     pub fn default_namespace(&self) -> Result<Name, Error> {
-        run_on(&mut Builder::new_multi_thread(), async { Ok(self.config().await?.default_namespace.into()) })?
+        run_to_end(async { Ok(self.config().await?.default_namespace.into()) })
     }
 
     pub async fn config(&self) -> Result<Config, Error> {
@@ -35,10 +34,8 @@ impl Access {
 
     pub async fn connect(&self) -> Result<(Client, http::Uri), Error> {
         let mut config = self.config().await?;
-        config.headers.push((
-            http::header::USER_AGENT,
-            http::HeaderValue::from_static(concat!("holdfast/", env!("CARGO_PKG_VERSION"))),
-        ));
+        let user_agent = http::HeaderValue::from_static(concat!("holdfast/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((http::header::USER_AGENT, user_agent));
         let url = config.cluster_url.clone();
         Ok((transport::client(config)?, url))
     }

@@ -11,11 +11,8 @@ pub async fn perform(client: &Client, call: Call) -> kube::Result<String> {
     perform_within(client, call, REQUEST_TIMEOUT).await
 }
 
-pub async fn perform_within(
-    client: &Client,
-    Call { method, path, body }: Call,
-    time: Duration,
-) -> kube::Result<String> {
+pub async fn perform_within(client: &Client, call: Call, time: Duration) -> kube::Result<String> {
+    let Call { method, path, body } = call;
     let (verb, content_type) = match method {
         Method::Get => (http::Method::GET, "application/json"),
         Method::Post | Method::DryRun => (http::Method::POST, "application/json"),

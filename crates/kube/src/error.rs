@@ -1,5 +1,7 @@
 //! Errors of setting up, and helpers that read the errors of API requests.
 
+use std::fmt::Display;
+
 use holdfast_model::text::{printable, root_cause};
 use http::StatusCode;
 
@@ -16,6 +18,11 @@ pub enum Error {
     Start(#[from] std::io::Error),
     #[error("cannot {0}: {1}")]
     Failed(String, String),
+}
+
+/// Reads "cannot `what`: `cause`".
+pub fn failed(what: impl Display, cause: impl Display) -> Error {
+    Error::Failed(what.to_string(), cause.to_string())
 }
 
 /// One printable line: the API server's message, or else the root cause.

@@ -34,14 +34,15 @@ impl EventRecorder {
         let recording = tokio::spawn(async move {
             let waiting = futures::stream::poll_fn(|context| backlog.poll_recv(context));
             let calls = waiting.map(|(event, at)| event_call(&event, &reporter, at));
-            let outcomes = calls.map(|call| perform(&client, call)).buffer_unordered(EVENTS_IN_FLIGHT);
-            let failures = outcomes.filter_map(|outcome| std::future::ready(outcome.err())).enumerate();
-            let report = |(earlier, error): (usize, kube::Error)| async move {
-                if (earlier + 1).is_power_of_two() {
-                    warn!("could not record an event ({} so far): {}", earlier + 1, describe(&error));
+            let mut outcomes = calls.map(|call| perform(&client, call)).buffer_unordered(EVENTS_IN_FLIGHT);
+            let mut failures = 0_usize;
+            while let Some(outcome) = outcomes.next().await {
+                let Err(error) = outcome else { continue };
+                failures += 1;
+                if failures.is_power_of_two() {
+                    warn!("could not record an event ({failures} so far): {}", describe(&error));
                 }
-            };
-            failures.for_each(report).await;
+            }
         });
         Self { clock, events, recording }
     }

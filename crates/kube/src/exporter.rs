@@ -70,14 +70,12 @@ pub async fn serve<F: Future<Output = Health> + Send>(
 }
 
 fn respond(path: &str, health: Health, registry: &Registry) -> Response<String> {
-    let (mut text, plain) =
-        (String::new(), |status, text: &str| response(status, "text/plain", format!("{text}\n")));
+    let plain = |status, text: &str| response(status, "text/plain", format!("{text}\n"));
+    let (mut text, unavailable) = (String::new(), StatusCode::SERVICE_UNAVAILABLE);
     match (path, health) {
         // Stale metrics would look like a quiet cluster, so they are not served either.
-        ("/healthz" | "/readyz" | "/metrics", Health::Stuck) => {
-            plain(StatusCode::SERVICE_UNAVAILABLE, "stuck")
-        }
-        ("/readyz", Health::Unready) => plain(StatusCode::SERVICE_UNAVAILABLE, "the cluster is not in view"),
+        ("/healthz" | "/readyz" | "/metrics", Health::Stuck) => plain(unavailable, "stuck"),
+        ("/readyz", Health::Unready) => plain(unavailable, "the cluster is not in view"),
         ("/healthz" | "/readyz", _) => plain(StatusCode::OK, "ok"),
         ("/metrics", _) if encode(&mut text, registry).is_ok() => {
             response(StatusCode::OK, OPEN_METRICS, text)

@@ -18,4 +18,4 @@ mod transport;
 pub mod watch;
 
 pub use crate::access::Access;
-pub use crate::error::{Error, describe, status_of};
+pub use crate::error::{Error, describe, failed, status_of};

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{Request, StatusCode};
 use kube::Client;
 use kube::core::params::ListParams;
+use kube::core::request;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -30,6 +31,7 @@ struct Page<'a> {
 pub struct PageMetadata {
     r#continue: Option<String>,
     resource_version: Option<String>,
+    pub remaining_item_count: Option<usize>,
 }
 
 impl PageMetadata {
@@ -44,7 +46,7 @@ pub enum ListWatchError {
     #[error("{}", describe(.0))]
     Request(#[from] kube::Error),
     #[error("{0}")]
-    BadRequest(#[from] kube::core::request::Error),
+    BadRequest(#[from] request::Error),
     #[error("the connection broke: {0}")]
     Connection(#[from] std::io::Error),
     #[error("no answer in time")]
@@ -54,6 +56,8 @@ pub enum ListWatchError {
     #[error("{0}")]
     Server(String),
 }
+
+pub type ListResult<T> = Result<T, ListWatchError>;
 
 impl ListWatchError {
     pub fn status(&self) -> Option<StatusCode> {
@@ -66,21 +70,42 @@ pub async fn list<I: DeserializeOwned, T>(
     client: &Client,
     requests: &kube::core::Request,
     field_selector: Option<String>,
+    convert: impl FnMut(I) -> T,
+) -> ListResult<(Vec<T>, String)> {
+    let selectors = ListParams { field_selector, ..ListParams::default() };
+    let (all, last_page) = list_pages(client, |params| requests.list(params), selectors, convert).await?;
+    let version = last_page.resource_version.filter(|version| !version.is_empty());
+    Ok((all, version.ok_or(ListWatchError::Server("the list has no version".to_owned()))?))
+}
+
+/// Reads every page, with the requests that `request` makes. Also returns the last page's metadata.
+pub async fn list_pages<I: DeserializeOwned, T>(
+    client: &Client,
+    request: impl Fn(&ListParams) -> Result<Request<Vec<u8>>, request::Error>,
+    selectors: ListParams,
     mut convert: impl FnMut(I) -> T,
-) -> Result<(Vec<T>, String), ListWatchError> {
-    let mut all = Vec::new();
-    let mut params = ListParams { field_selector, ..ListParams::default().limit(PAGE_SIZE) };
+) -> ListResult<(Vec<T>, PageMetadata)> {
+    let (mut all, mut params) = (Vec::new(), selectors.limit(PAGE_SIZE));
     loop {
-        let text = timeout(PAGE_TIMEOUT, client.request_text(requests.list(&params)?)).await??;
-        let Page { metadata, items } = serde_json::from_str(&text)?;
-        // Parse one item at a time, because a whole parsed page is many times the size of its text.
-        for item in items.into_iter().flatten() {
-            all.push(convert(serde_json::from_str(item.get())?));
-        }
+        let metadata = read_page(client, request(&params)?, |item| all.push(convert(item))).await?;
         params.continue_token = metadata.next_page();
         if params.continue_token.is_none() {
-            let version = metadata.resource_version.filter(|version| !version.is_empty());
-            return Ok((all, version.ok_or(ListWatchError::Server("the list has no version".to_owned()))?));
+            return Ok((all, metadata));
         }
     }
+}
+
+/// Hands each item of one page to `take`.
+pub async fn read_page<I: DeserializeOwned>(
+    client: &Client,
+    request: Request<Vec<u8>>,
+    mut take: impl FnMut(I),
+) -> ListResult<PageMetadata> {
+    let text = timeout(PAGE_TIMEOUT, client.request_text(request)).await??;
+    let Page { metadata, items } = serde_json::from_str(&text)?;
+    // Parse one item at a time, because a whole parsed page is many times the size of its text.
+    for item in items.into_iter().flatten() {
+        take(serde_json::from_str(item.get())?);
+    }
+    Ok(metadata)
 }

@@ -15,15 +15,13 @@ use tokio::time::sleep;
 use tower::BoxError;
 use tracing::warn;
 
-use crate::error::Error;
+use crate::error::{Error, failed};
 
 /// Longer than the API server keeps an idle connection, so that it never sends into one that is closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
-    TcpListener::bind(address)
-        .await
-        .map_err(|error| Error::Failed(format!("listen on {address}"), error.to_string()))
+    TcpListener::bind(address).await.map_err(|error| failed(format!("listen on {address}"), error))
 }
 
 /// Retries until it succeeds, to outlast a shortage of file descriptors.

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use holdfast_model::text::printable;
-use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
@@ -15,7 +14,7 @@ use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
 use tracing::warn;
 
-use crate::error::Error;
+use crate::error::{Error, failed};
 
 /// The paths of a serving certificate, its key, and the optional client CA.
 pub struct TlsFiles {
@@ -23,21 +22,6 @@ pub struct TlsFiles {
     pub key: PathBuf,
     /// With it, only callers with a certificate from this authority are served.
     pub client_authority: Option<PathBuf>,
-}
-
-/// Where a server gets its current certificate.
-pub enum ServingCertificate {
-    Files(FileCertificate),
-    SelfSigned(watch::Receiver<TlsAcceptor>),
-}
-
-impl ServingCertificate {
-    pub fn acceptor(&mut self) -> TlsAcceptor {
-        match self {
-            Self::Files(certificate) => certificate.acceptor(),
-            Self::SelfSigned(latest) => latest.borrow().clone(),
-        }
-    }
 }
 
 /// A serving certificate that is reloaded when its files change.
@@ -72,7 +56,7 @@ fn contents(TlsFiles { certificate, key, client_authority }: &TlsFiles) -> Vec<O
 }
 
 fn unusable<E: Display>(what: &str, path: &Path) -> impl Fn(E) -> Error {
-    move |error| Error::Failed(format!("use the {what} in {}", path.display()), error.to_string())
+    move |error| failed(format!("use the {what} in {}", path.display()), error)
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
@@ -101,7 +85,7 @@ pub fn self_signed_acceptor(
     key: &PrivateKeyDer<'_>,
 ) -> Result<TlsAcceptor, Error> {
     assemble(WebPkiClientVerifier::no_client_auth(), vec![certificate.clone()], key.clone_key())
-        .map_err(|error| Error::Failed("use the webhook's own certificate".to_owned(), error.to_string()))
+        .map_err(|error| failed("use the webhook's own certificate", error))
 }
 
 fn assemble(

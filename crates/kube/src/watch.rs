@@ -20,7 +20,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-use crate::list::ListWatchError;
+use crate::list::{ListResult, ListWatchError};
 
 /// The server ends each watch after this long. One that is silent for much longer is a dead connection.
 const WATCH_SECONDS: u32 = 60;
@@ -50,7 +50,7 @@ pub trait WatchHandler: Display + Send + Sync {
     fn requests(&self) -> kube::core::Request;
     fn field_selector(&self) -> Option<String>;
     /// Lists the collection, and passes that on. Returns the version to watch from.
-    fn list(&mut self, client: &Client) -> impl Future<Output = Result<String, ListWatchError>> + Send;
+    fn list(&mut self, client: &Client) -> impl Future<Output = ListResult<String>> + Send;
     fn take(&mut self, change: Change, item: Self::Item) -> impl Future<Output = ()> + Send;
     /// Reports that the watch went down or resumed, or that the collection is unavailable.
     fn tell(&self, news: fn(Kind) -> Input) -> impl Future<Output = ()> + Send;
@@ -74,9 +74,10 @@ struct WatchEvent<T> {
 }
 
 /// The state of a watch, as last reported to its handler.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum WatchState {
     /// Also the state before the first list.
+    #[default]
     Synced,
     Down,
     Unavailable,
@@ -89,6 +90,12 @@ struct Watcher<A> {
     need: Need,
     /// The last version seen. `None` when a list is needed.
     version: Option<String>,
+    status: WatchStatus,
+}
+
+/// How well a watch has been working.
+#[derive(Default)]
+struct WatchStatus {
     has_listed: bool,
     /// Failures since the watch last worked.
     failures: u32,
@@ -97,17 +104,7 @@ struct Watcher<A> {
 }
 
 pub async fn follow(client: Client, handler: impl WatchHandler, need: Need) {
-    let state = WatchState::Synced;
-    let mut watcher = Watcher {
-        client,
-        handler,
-        need,
-        version: None,
-        has_listed: false,
-        failures: 0,
-        forbidden_in_a_row: 0,
-        state,
-    };
+    let mut watcher = Watcher { client, handler, need, version: None, status: WatchStatus::default() };
     while !watcher.handler.has_left() {
         let outcome = match watcher.version.clone() {
             Some(version) => watcher.watch(&version).await,
@@ -129,38 +126,32 @@ fn can_resume(cause: &ListWatchError) -> bool {
 }
 
 impl<A: WatchHandler> Watcher<A> {
-    async fn list(&mut self) -> Result<(), ListWatchError> {
+    async fn list(&mut self) -> ListResult<()> {
         let version = self.handler.list(&self.client).await?;
-        (self.version, self.has_listed) = (Some(version), true);
+        (self.version, self.status.has_listed) = (Some(version), true);
         self.on_watch_synced();
         Ok(())
     }
 
     /// Returns when the server ends the watch in good order.
-    async fn watch(&mut self, version: &str) -> Result<(), ListWatchError> {
-        let params = WatchParams {
-            field_selector: self.handler.field_selector(),
-            ..WatchParams::default().timeout(WATCH_SECONDS)
-        };
-        let stream = timeout(
-            SILENCE_LIMIT,
-            self.client.request_stream(self.handler.requests().watch(&params, version)?),
-        )
-        .await??;
+    async fn watch(&mut self, version: &str) -> ListResult<()> {
+        let field_selector = self.handler.field_selector();
+        let params = WatchParams { field_selector, ..WatchParams::default().timeout(WATCH_SECONDS) };
+        let request = self.handler.requests().watch(&params, version)?;
+        let stream = timeout(SILENCE_LIMIT, self.client.request_stream(request)).await??;
         let mut lines = std::pin::pin!(stream.lines());
         let stable_at = Instant::now() + STABLE_AFTER;
         loop {
             let is_stable = Instant::now() >= stable_at;
             if is_stable {
-                self.failures = 0;
-                if self.state == WatchState::Down {
+                self.status.failures = 0;
+                if self.status.state == WatchState::Down {
                     self.on_watch_synced();
                     self.handler.tell(Input::Resumed).await;
                 }
             }
-            match timeout_at(if is_stable { Instant::now() + SILENCE_LIMIT } else { stable_at }, lines.next())
-                .await
-            {
+            let deadline = if is_stable { Instant::now() + SILENCE_LIMIT } else { stable_at };
+            match timeout_at(deadline, lines.next()).await {
                 Ok(Some(line)) => self.take(serde_json::from_str(&line?)?).await?,
                 Ok(None) if is_stable => return Ok(()),
                 Ok(None) => return Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into()),
@@ -170,15 +161,10 @@ impl<A: WatchHandler> Watcher<A> {
         }
     }
 
-    async fn take(
-        &mut self,
-        WatchEvent { r#type, object }: WatchEvent<A::Item>,
-    ) -> Result<(), ListWatchError> {
+    async fn take(&mut self, WatchEvent { r#type, object }: WatchEvent<A::Item>) -> ListResult<()> {
         let json: &Value = object.borrow();
-        let version = json["metadata"]["resourceVersion"]
-            .as_str()
-            .filter(|version| !version.is_empty())
-            .map(str::to_owned);
+        let version = json["metadata"]["resourceVersion"].as_str();
+        let version = version.filter(|version| !version.is_empty()).map(str::to_owned);
         match r#type.as_str() {
             "ADDED" => self.handler.take(Change::Added, object).await,
             "MODIFIED" => self.handler.take(Change::Modified, object).await,
@@ -191,38 +177,39 @@ impl<A: WatchHandler> Watcher<A> {
     }
 
     async fn on_failure(&mut self, cause: &ListWatchError) {
-        self.failures += 1;
-        self.forbidden_in_a_row =
-            if cause.status() == Some(StatusCode::FORBIDDEN) { self.forbidden_in_a_row + 1 } else { 0 };
+        let (status, code) = (&mut self.status, cause.status());
+        status.failures += 1;
+        status.forbidden_in_a_row =
+            if code == Some(StatusCode::FORBIDDEN) { status.forbidden_in_a_row + 1 } else { 0 };
         if !can_resume(cause) {
             self.version = None;
         }
         // A collection that was listed once is never treated as absent on a 403. Otherwise, losing the right to
         // read the DisruptionLimit would end a pause.
-        let is_forbidden = self.forbidden_in_a_row >= FORBIDDEN_THRESHOLD && !self.has_listed;
-        if self.need == Need::Optional && (is_forbidden || cause.status() == Some(StatusCode::NOT_FOUND)) {
-            if std::mem::replace(&mut self.state, WatchState::Unavailable) != WatchState::Unavailable {
+        let is_forbidden = status.forbidden_in_a_row >= FORBIDDEN_THRESHOLD && !status.has_listed;
+        if self.need == Need::Optional && (is_forbidden || code == Some(StatusCode::NOT_FOUND)) {
+            if std::mem::replace(&mut status.state, WatchState::Unavailable) != WatchState::Unavailable {
                 if is_forbidden {
                     warn!("cannot list {}, and doing without them: {cause}", self.handler);
                 } else {
                     info!("the cluster has no {}", self.handler);
                 }
-                self.has_listed = false;
+                status.has_listed = false;
                 self.handler.tell(Input::Unavailable).await;
             }
-        } else if self.state != WatchState::Unavailable {
-            if self.failures.is_power_of_two() {
+        } else if status.state != WatchState::Unavailable {
+            if status.failures.is_power_of_two() {
                 warn!("cannot watch {}, and waiting until that is back: {cause}", self.handler);
             }
-            if std::mem::replace(&mut self.state, WatchState::Down) == WatchState::Synced {
+            if std::mem::replace(&mut status.state, WatchState::Down) == WatchState::Synced {
                 self.handler.tell(Input::WatchDown).await;
             }
         }
-        sleep(backoff(self.failures, FIRST_RETRY, MAX_RETRY)).await;
+        sleep(backoff(status.failures, FIRST_RETRY, MAX_RETRY)).await;
     }
 
     fn on_watch_synced(&mut self) {
-        if std::mem::replace(&mut self.state, WatchState::Synced) != WatchState::Synced {
+        if std::mem::replace(&mut self.status.state, WatchState::Synced) != WatchState::Synced {
             info!("watching {} again", self.handler);
         }
     }

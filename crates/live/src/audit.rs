@@ -6,15 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use holdfast_kube::{Error, failed};
 use holdfast_ledger::read_audit_line;
 use holdfast_model::text::printable;
 use same_file::Handle;
 use serde::de::IgnoredAny;
-use tokio::sync::mpsc::Sender;
 use tracing::{info, warn};
 
-use crate::error::Error;
-use crate::message::Message;
+use crate::message::{Mailbox, Message};
 
 /// Twice the largest request that the API server takes, for a line that has the response too.
 const MAX_LINE: usize = 8 << 20;
@@ -61,14 +60,13 @@ impl Read for GrowingFile {
 /// Reads the audit log on its own thread, and sends each removal to the driver.
 struct AuditLogReader {
     path: PathBuf,
-    messages: Sender<Message>,
+    messages: Mailbox,
     line_number: u64,
     malformed: u64,
 }
 
-pub(crate) fn follow(path: &Path, messages: Sender<Message>) -> Result<(), Error> {
-    let unreadable =
-        |error: io::Error| Error::Failed(format!("read the audit log {}", path.display()), error.to_string());
+pub(crate) fn follow(path: &Path, messages: Mailbox) -> Result<(), Error> {
+    let unreadable = |error| failed(format!("read the audit log {}", path.display()), error);
     let file = GrowingFile::open(path).map_err(unreadable)?;
     let reader = AuditLogReader { path: path.to_owned(), messages, line_number: 0, malformed: 0 };
     std::thread::Builder::new().name("audit".to_owned()).spawn(move || reader.run(file))?;
@@ -143,14 +141,9 @@ impl AuditLogReader {
             Err(problem) => {
                 self.malformed += 1;
                 if self.malformed.is_power_of_two() {
-                    let place = format_args!("{}:{}", self.path.display(), self.line_number);
-                    warn!(
-                        "{}",
-                        printable(format_args!(
-                            "{place}: skipped a malformed line ({} so far): {problem}",
-                            self.malformed
-                        ))
-                    );
+                    let place = format!("{}:{}", self.path.display(), self.line_number);
+                    let skipped = format!("skipped a malformed line ({} so far)", self.malformed);
+                    warn!("{}", printable(format_args!("{place}: {skipped}: {problem}")));
                 }
                 Message::MalformedAuditLines(self.malformed)
             }

@@ -1,12 +1,13 @@
 //! The error type of this crate.
 
-use std::error::Error as StdError;
 use std::path::PathBuf;
 
 use holdfast_model::Kind;
 
 pub(crate) const HOW_TO_INSTALL: &str = "install it with `holdfast crds | kubectl apply -f -`";
 const HOW_TO_INSTALL_VERTICAL: &str = "install it with `holdfast crds --vpa | kubectl apply -f -`";
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a command could not start or continue against a real cluster.
 #[derive(Debug, thiserror::Error)]
@@ -17,8 +18,6 @@ pub enum Error {
     Cloud(#[from] holdfast_cloud::Error),
     #[error("cannot start")]
     Start(#[from] std::io::Error),
-    #[error("cannot {0}: {1}")]
-    Failed(String, String),
     #[error("the cluster has no definition of DisruptionLimit; {HOW_TO_INSTALL}")]
     NoDefinition,
     #[error(
@@ -36,5 +35,5 @@ pub enum Error {
     #[error("{0}")]
     Conflict(holdfast_input::ConflictingController),
     #[error("cannot use the ledger {}", .0.display())]
-    Ledger(PathBuf, #[source] Box<dyn StdError + Send + Sync>),
+    Ledger(PathBuf, #[source] Box<dyn std::error::Error + Send + Sync>),
 }

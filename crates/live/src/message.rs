@@ -1,15 +1,20 @@
-//! What the other tasks send to the driver.
+//! What the other tasks send to the driver, and how.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_input::ConflictingController;
+use holdfast_kube::clock::Clock;
 use holdfast_kube::exporter::Health;
-use holdfast_ledger::{Call, Caller, ObservedEvent, Verb};
+use holdfast_ledger::{Call, Caller, ObservedEvent};
+use holdfast_model::Pod;
 use holdfast_model::vertical::Sizing;
-use holdfast_model::{Kind, Pod, Time};
 use holdfast_protocol::{Eviction, EvictionAnswer, Input};
+use kube::Client;
 use serde_json::Value;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
+
+pub(crate) type Mailbox = mpsc::Sender<Message>;
 
 /// One item in the driver's queue.
 pub(crate) enum Message {
@@ -19,7 +24,8 @@ pub(crate) enum Message {
     /// The total so far.
     MalformedAuditLines(u64),
     EvictionReview(EvictionReview),
-    NewPod(NewPod),
+    /// A pod being created, with its request's id. The webhook holds it until the loops size it.
+    NewPod(u64, Arc<Pod>, oneshot::Sender<Option<Sizing>>),
     Conflicts(Vec<ConflictingController>),
     /// A new LedgerQuery.
     Query(Value),
@@ -34,20 +40,34 @@ pub(crate) struct EvictionReview {
     pub(crate) reply: oneshot::Sender<EvictionAnswer>,
 }
 
-impl EvictionReview {
-    pub(crate) fn as_call(&self, now: Time) -> Call {
-        let (key, caller) = (self.eviction.pod.clone(), self.caller.clone());
-        Call { kind: Kind::Pod, key, verb: Verb::Evict, from: now, to: now, caller }
+/// What a task needs to call the API server and to report to the driver.
+#[derive(Clone)]
+pub(crate) struct TaskContext {
+    pub(crate) client: Client,
+    pub(crate) clock: Clock,
+    pub(crate) messages: Mailbox,
+}
+
+impl TaskContext {
+    /// The channel closes only when its messages are no longer wanted.
+    pub(crate) async fn send(&self, message: Message) {
+        self.messages.send(message).await.ok();
     }
 
-    pub(crate) fn answer(self, answer: EvictionAnswer) {
-        self.reply.send(answer).ok();
+    /// Runs a job in the background, and sends its result to the driver.
+    pub(crate) fn spawn(&self, job: impl Future<Output = Input> + Send + 'static) {
+        let messages = self.messages.clone();
+        tokio::spawn(async move { messages.send(Message::Input(job.await)).await.ok() });
     }
 }
 
-/// A pod being created, which the webhook holds until the loops size it.
-pub(crate) struct NewPod {
-    pub(crate) id: u64,
-    pub(crate) pod: Arc<Pod>,
-    pub(crate) reply: oneshot::Sender<Option<Sizing>>,
+/// Sends a message that carries a channel for the reply. `None` if no reply comes in time.
+pub(crate) async fn ask<T>(
+    driver: &Mailbox,
+    deadline: Duration,
+    message: impl FnOnce(oneshot::Sender<T>) -> Message,
+) -> Option<T> {
+    let (reply, answer) = oneshot::channel();
+    let exchange = async { driver.send(message(reply)).await.ok().and(answer.await.ok()) };
+    tokio::time::timeout(deadline, exchange).await.ok().flatten()
 }

@@ -5,8 +5,8 @@ use holdfast_kube::metrics;
 use holdfast_ledger::Tally;
 use holdfast_model::autoscaler::RemovalPurpose;
 use holdfast_model::{Kind, Name, Time};
-use holdfast_protocol::telemetry::{Comparison, Gauges, LimitGauges, Observation, QueueGauges};
-use holdfast_protocol::{Cause, Certainty, Event, EventKind, Loop, Rule};
+use holdfast_protocol::telemetry::{Comparison, Gauges, Observation, QueueGauges};
+use holdfast_protocol::{Cause, Certainty, Event, EventKind, GroupStatus, Loop, Rule};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -85,8 +85,20 @@ fn set(gauges: &GaugeFamily, pairs: &[(&'static str, &str)], count: impl Into<us
     gauges.get_or_create(&labels(pairs)).set(count.into() as f64);
 }
 
-fn removal_reason(purpose: RemovalPurpose) -> &'static str {
-    if purpose == RemovalPurpose::Empty { "empty" } else { "underutilized" }
+fn observe(histograms: &HistogramFamily, value: f64) {
+    histograms.get_or_create(&Vec::new()).observe(value);
+}
+
+/// Leaves the family with one series that has no labels or, for `None`, with none.
+fn set_or_clear(gauges: &GaugeFamily, count: Option<impl Into<usize>>) {
+    gauges.clear();
+    count.into_iter().for_each(|count| set(gauges, &[], count));
+}
+
+/// Leaves the family with one series for each of these values of the label.
+fn set_all<'a>(gauges: &GaugeFamily, label: &'static str, rows: impl IntoIterator<Item = (&'a str, usize)>) {
+    gauges.clear();
+    rows.into_iter().for_each(|(value, count)| set(gauges, &[(label, value)], count));
 }
 
 /// The metrics of one process, and the methods that update them.
@@ -104,9 +116,9 @@ impl MetricsRecorder {
         let recorder = Self { metrics: Metrics::default(), loops, scheduler, is_dry_run };
         let all = &recorder.metrics;
         set(&all.holdfast_build_info, &[("version", env!("CARGO_PKG_VERSION"))], true);
-        [Rule::WriteFailed, Rule::CloudCallFailed]
-            .into_iter()
-            .for_each(|rule| add(&all.holdfast_findings, &[("rule", rule.name())], 0));
+        for rule in [Rule::WriteFailed, Rule::CloudCallFailed] {
+            add(&all.holdfast_findings, &[("rule", rule.name())], 0);
+        }
         recorder.on_leading(&[]);
         recorder.on_conflicts(&[]);
         for (control_loop, _) in &recorder.loops {
@@ -115,9 +127,8 @@ impl MetricsRecorder {
                     Comparison::ALL.iter().for_each(|how| recorder.count_comparison(*control_loop, *how, 0))
                 }
                 Loop::Scheduler => {
-                    ["scheduled", "unschedulable"]
-                        .into_iter()
-                        .for_each(|result| recorder.count_attempts(result, 0));
+                    recorder.count_attempts("scheduled", 0);
+                    recorder.count_attempts("unschedulable", 0);
                     add(&all.scheduler_preemption_attempts, &[], 0);
                     recorder.count_terminations(Cause::Preemption, 0);
                 }
@@ -128,9 +139,8 @@ impl MetricsRecorder {
                 }
                 Loop::Autoscaler => {
                     add(&all.cluster_autoscaler_scaled_up_nodes, &[], 0);
-                    for reason in [RemovalPurpose::Empty, RemovalPurpose::Drain].map(removal_reason) {
-                        add(&all.cluster_autoscaler_scaled_down_nodes, &[("reason", reason)], 0);
-                    }
+                    recorder.count_removals(RemovalPurpose::Empty, 0);
+                    recorder.count_removals(RemovalPurpose::Drain, 0);
                     recorder.count_terminations(Cause::ScaleDown, 0);
                 }
             }
@@ -145,9 +155,7 @@ impl MetricsRecorder {
     pub(crate) fn on_observation(&self, observation: &Observation) {
         let all = &self.metrics;
         match observation {
-            Observation::DryRunDecided(decision) => {
-                self.count_comparison(decision.by, decision.comparison, 1)
-            }
+            Observation::DryRunDecided(choice) => self.count_comparison(choice.by, choice.comparison, 1),
             // A dry run skips these: they have stock's names, and would be summed with the real ones.
             _ if self.is_dry_run => {}
             Observation::Leads(loops) => self.on_leading(loops),
@@ -158,18 +166,12 @@ impl MetricsRecorder {
             }
             Observation::Bound { waited } => {
                 self.count_attempts("scheduled", 1);
-                all.scheduler_pod_scheduling_sli_duration_seconds
-                    .get_or_create(&Vec::new())
-                    .observe(waited.as_secs_f64());
+                observe(&all.scheduler_pod_scheduling_sli_duration_seconds, waited.as_secs_f64());
             }
-            Observation::VictimsChosen(count) => {
-                all.scheduler_preemption_victims.get_or_create(&Vec::new()).observe(*count as f64)
-            }
+            Observation::VictimsChosen(count) => observe(&all.scheduler_preemption_victims, *count as f64),
             Observation::Terminated(cause) => self.count_terminations(*cause, 1),
             Observation::NodesAskedFor(count) => add(&all.cluster_autoscaler_scaled_up_nodes, &[], *count),
-            Observation::NodeRemoved(purpose) => {
-                add(&all.cluster_autoscaler_scaled_down_nodes, &[("reason", removal_reason(*purpose))], 1)
-            }
+            Observation::NodeRemoved(purpose) => self.count_removals(*purpose, 1),
         }
     }
 
@@ -184,23 +186,15 @@ impl MetricsRecorder {
     }
 
     pub(crate) fn on_conflicts(&self, conflicts: &[Loop]) {
-        if self.is_dry_run {
-            return;
-        }
-        for (control_loop, _) in &self.loops {
-            set(
-                &self.metrics.holdfast_stock_twin,
-                &[("loop", control_loop.name())],
-                conflicts.contains(control_loop),
-            );
+        for (which, _) in self.acting_loops() {
+            set(&self.metrics.holdfast_stock_twin, &[("loop", which.name())], conflicts.contains(which));
         }
     }
 
     pub(crate) fn update_ledger(&self, tally: &Tally, seen_until: Option<Time>) {
         let all = &self.metrics;
-        let classes = Cause::ALL
-            .iter()
-            .flat_map(|cause| Certainty::ALL.iter().map(|sure| ((Kind::Pod, *cause, *sure), 0)));
+        let zeros = |cause: Cause| Certainty::ALL.iter().map(move |sure| ((Kind::Pod, cause, *sure), 0));
+        let classes = Cause::ALL.iter().copied().flat_map(zeros);
         for ((kind, cause, certainty), total) in classes.chain(tally.totals()) {
             let pairs = [("kind", kind.name()), ("cause", cause.name()), ("certainty", certainty.name())];
             raise_to(&all.holdfast_terminations, &pairs, total);
@@ -218,96 +212,73 @@ impl MetricsRecorder {
         if self.is_dry_run {
             return;
         }
-        let limit = limit.map(|LimitGauges { allowed, spent, is_paused }| {
-            [allowed, allowed.saturating_sub(spent), is_paused.into()]
-        });
-        replace_series(
-            [&all.holdfast_limit_allowed, &all.holdfast_limit_remaining, &all.holdfast_paused],
-            limit.map(|values| (Vec::new(), values)),
-        );
-
+        let remaining = limit.as_ref().map(|limit| limit.allowed.saturating_sub(limit.spent));
+        set_or_clear(&all.holdfast_limit_allowed, limit.as_ref().map(|limit| limit.allowed));
+        set_or_clear(&all.holdfast_limit_remaining, remaining);
+        set_or_clear(&all.holdfast_paused, limit.map(|limit| limit.is_paused));
         let queues = queue.into_iter().flat_map(|QueueGauges { active, backing_off, unschedulable }| {
             [("active", active), ("backoff", backing_off), ("unschedulable", unschedulable)]
         });
-        replace_series(
-            [&all.scheduler_pending_pods],
-            queues.map(|(queue, pods)| (labels(&[("queue", queue)]), [pods])),
-        );
+        set_all(&all.scheduler_pending_pods, "queue", queues);
 
-        let zones = zones.iter().map(|zone| {
-            let ready = 100 * (zone.nodes - zone.not_ready) / zone.nodes.max(1);
-            (labels(&[("region", &zone.region), ("zone", &zone.zone)]), [zone.nodes, zone.not_ready, ready])
-        });
-        replace_series(
-            [
-                &all.node_collector_zone_size,
-                &all.node_collector_unhealthy_nodes_in_zone,
-                &all.node_collector_zone_health,
-            ],
-            zones,
-        );
+        let (size, health) = (&all.node_collector_zone_size, &all.node_collector_zone_health);
+        let unhealthy = &all.node_collector_unhealthy_nodes_in_zone;
+        [size, health, unhealthy].into_iter().for_each(GaugeFamily::clear);
+        for zone in zones.iter() {
+            let pairs = [("region", zone.region.as_str()), ("zone", zone.zone.as_str())];
+            set(size, &pairs, zone.nodes);
+            set(unhealthy, &pairs, zone.not_ready);
+            set(health, &pairs, 100 * (zone.nodes - zone.not_ready) / zone.nodes.max(1));
+        }
 
         let (status, unschedulable) = autoscaler.unzip();
         let cluster = status.as_ref().map(|status| &status.cluster);
-        replace_series(
-            [&all.cluster_autoscaler_cluster_safe_to_autoscale, &all.cluster_autoscaler_unneeded_nodes_count],
-            cluster.map(|cluster| (Vec::new(), [cluster.is_healthy.value.into(), cluster.candidates.value])),
-        );
+        let is_healthy = cluster.map(|cluster| cluster.is_healthy.value);
+        set_or_clear(&all.cluster_autoscaler_cluster_safe_to_autoscale, is_healthy);
+        let unneeded = cluster.map(|cluster| cluster.candidates.value);
+        set_or_clear(&all.cluster_autoscaler_unneeded_nodes_count, unneeded);
         let states = cluster.map(|cluster| cluster.nodes).into_iter().flat_map(|nodes| {
-            let registered =
-                [("ready", nodes.ready), ("unready", nodes.unready), ("notStarted", nodes.not_started)];
-            registered
-                .into_iter()
-                .chain([("unregistered", nodes.unregistered), ("longUnregistered", nodes.long_unregistered)])
+            let names = ["ready", "unready", "notStarted", "unregistered", "longUnregistered"];
+            let counts =
+                [nodes.ready, nodes.unready, nodes.not_started, nodes.unregistered, nodes.long_unregistered];
+            names.into_iter().zip(counts)
         });
-        replace_series(
-            [&all.cluster_autoscaler_nodes_count],
-            states.map(|(state, nodes)| (labels(&[("state", state)]), [nodes])),
-        );
-        let pods = unschedulable.map(|pods| (labels(&[("type", "unschedulable")]), [pods]));
-        replace_series([&all.cluster_autoscaler_unschedulable_pods_count], pods);
-        let count = status
-            .as_ref()
-            .map(|status| (labels(&[("node_group_type", "autoscaled")]), [status.groups.len()]));
-        replace_series([&all.cluster_autoscaler_node_groups_count], count);
-        let groups = status.iter().flat_map(|status| &status.groups);
-        replace_series(
-            [
-                &all.cluster_autoscaler_node_group_min_count,
-                &all.cluster_autoscaler_node_group_max_count,
-                &all.cluster_autoscaler_node_group_target_count,
-            ],
-            groups
-                .map(|group| (labels(&[("node_group", &group.name)]), [group.min, group.max, group.target])),
-        );
+        set_all(&all.cluster_autoscaler_nodes_count, "state", states);
+        let pods = unschedulable.map(|pods| ("unschedulable", pods));
+        set_all(&all.cluster_autoscaler_unschedulable_pods_count, "type", pods);
+        let count = status.as_ref().map(|status| ("autoscaled", status.groups.len()));
+        set_all(&all.cluster_autoscaler_node_groups_count, "node_group_type", count);
+        let set_by_group = |gauges, count: fn(&GroupStatus) -> usize| {
+            let groups = status.iter().flat_map(|status| &status.groups);
+            set_all(gauges, "node_group", groups.map(|group| (group.name.as_str(), count(group))));
+        };
+        set_by_group(&all.cluster_autoscaler_node_group_min_count, |group| group.min);
+        set_by_group(&all.cluster_autoscaler_node_group_max_count, |group| group.max);
+        set_by_group(&all.cluster_autoscaler_node_group_target_count, |group| group.target);
+    }
+
+    /// The loops that can lead or rest. A dry run has none.
+    fn acting_loops(&self) -> &[(Loop, Option<Name>)] {
+        if self.is_dry_run { &[] } else { &self.loops }
     }
 
     fn on_leading(&self, leading: &[Loop]) {
-        if self.is_dry_run {
-            return;
-        }
-        for (control_loop, lease) in &self.loops {
-            set(
-                &self.metrics.holdfast_leading,
-                &[("loop", control_loop.name())],
-                leading.contains(control_loop),
-            );
+        for (which, lease) in self.acting_loops() {
+            set(&self.metrics.holdfast_leading, &[("loop", which.name())], leading.contains(which));
             if let Some(lease) = lease {
-                set(
-                    &self.metrics.leader_election_master_status,
-                    &[("name", lease)],
-                    leading.contains(control_loop),
-                );
+                set(&self.metrics.leader_election_master_status, &[("name", lease)], leading.contains(which));
             }
         }
     }
 
     fn count_attempts(&self, result: &str, count: usize) {
-        add(
-            &self.metrics.scheduler_schedule_attempts,
-            &[("profile", &self.scheduler), ("result", result)],
-            count,
-        );
+        let pairs = [("profile", self.scheduler.as_str()), ("result", result)];
+        add(&self.metrics.scheduler_schedule_attempts, &pairs, count);
+    }
+
+    fn count_removals(&self, purpose: RemovalPurpose, count: usize) {
+        let reason = if purpose == RemovalPurpose::Empty { "empty" } else { "underutilized" };
+        add(&self.metrics.cluster_autoscaler_scaled_down_nodes, &[("reason", reason)], count);
     }
 
     fn count_comparison(&self, by: Loop, comparison: Comparison, count: usize) {
@@ -329,25 +300,11 @@ impl MetricsRecorder {
     }
 }
 
-/// Replaces all series of these families, with one row for each set of labels.
-fn replace_series<const N: usize>(
-    families: [&GaugeFamily; N],
-    rows: impl IntoIterator<Item = (Labels, [usize; N])>,
-) {
-    families.iter().for_each(|family| family.clear());
-    for (labels, values) in rows {
-        families
-            .iter()
-            .zip(values)
-            .for_each(|(family, value)| _ = family.get_or_create(&labels).set(value as f64));
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
-    use holdfast_protocol::{AutoscalerStatus, GroupStatus};
+    use holdfast_protocol::AutoscalerStatus;
     use prometheus_client::encoding::text::encode;
 
     use super::*;

@@ -2,13 +2,13 @@
 
 use holdfast_codec::{Call, Method, collection_path, create_limit_call};
 use holdfast_kube::call::perform;
-use holdfast_kube::{Access, describe, status_of};
+use holdfast_kube::runtime::run_to_end;
+use holdfast_kube::{Access, describe, failed, status_of};
 use holdfast_model::{DisruptionLimit, Kind};
 use http::StatusCode;
 use serde_json::json;
 
 use crate::error::Error;
-use crate::runtime::block_on;
 
 /// Creates the object if there is none, and otherwise changes nothing else in it.
 pub fn set_paused(access: &Access, paused: bool) -> Result<(), Error> {
@@ -17,16 +17,12 @@ pub fn set_paused(access: &Access, paused: bool) -> Result<(), Error> {
     let patch = Call { method: Method::MergePatch, path, body: Some(json!({"spec": spec})) };
     // The second patch covers a loop creating the object between the first two calls.
     let tries = [patch.clone(), create_limit_call(&spec), patch];
-    block_on(async {
+    run_to_end(async {
         let (client, _) = access.connect().await?;
         for call in tries {
-            match perform(&client, call).await {
-                Ok(_) => return Ok(()),
-                Err(error)
-                    if matches!(status_of(&error), Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)) => {}
-                Err(error) => {
-                    return Err(Error::Failed("change the DisruptionLimit".to_owned(), describe(&error)));
-                }
+            let Err(error) = perform(&client, call).await else { return Ok(()) };
+            if !matches!(status_of(&error), Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)) {
+                return Err(failed("change the DisruptionLimit", describe(&error)).into());
             }
         }
         Err(Error::NoDefinition)

@@ -58,37 +58,28 @@ pub(crate) async fn ask(client: &Client, query: &Query) -> Option<Result<Excerpt
     let metadata = json!({"generateName": "why-"});
     let body = json!({"apiVersion": "holdfast.dev/v1alpha1", "kind": "LedgerQuery", "metadata": metadata, "spec": query});
     // Authorisation comes before the API server looks for the kind, so a refusal would not show that it exists.
-    let kinds = read(
-        client,
-        Call { method: Method::Get, path: "/apis/holdfast.dev/v1alpha1".to_owned(), body: None },
-    )
-    .await
-    .ok()?;
+    let discovery = Call { method: Method::Get, path: "/apis/holdfast.dev/v1alpha1".to_owned(), body: None };
+    let kinds = read(client, discovery).await.ok()?;
     kinds["resources"].as_array()?.iter().find(|resource| resource["kind"] == "LedgerQuery")?;
-    let created = match read(
-        client,
-        Call { method: Method::Post, path: COLLECTION.to_owned(), body: Some(body) },
-    )
-    .await
-    {
-        Ok(created) => created,
-        Err(problem) => return Some(Err(problem)),
-    };
+    Some(create_and_await(client, body).await)
+}
+
+async fn create_and_await(client: &Client, query: Value) -> Result<Excerpt, String> {
+    let create = Call { method: Method::Post, path: COLLECTION.to_owned(), body: Some(query) };
+    let created = read(client, create).await?;
     let excerpt = timeout(ANSWER_TIMEOUT, await_answer(client, &created)).await;
     delete(client, &created).await;
-    Some(excerpt.unwrap_or(Err("nothing answered; is `holdfast watch --answer-queries` running?".to_owned())))
+    excerpt.unwrap_or(Err("nothing answered; is `holdfast watch --answer-queries` running?".to_owned()))
 }
 
 async fn await_answer(client: &Client, query: &Value) -> Result<Excerpt, String> {
     loop {
         sleep(POLL_EVERY).await;
-        match &read(client, call_on(query, Method::Get, "", None)).await?["status"] {
-            Value::Null => {}
-            status => {
-                return status["problem"]
-                    .as_str()
-                    .map_or_else(|| Excerpt::from_status(status), |why| Err(printable(why)));
-            }
+        let status = &read(client, call_on(query, Method::Get, "", None)).await?["status"];
+        if let Some(problem) = status["problem"].as_str() {
+            return Err(printable(problem));
+        } else if !status.is_null() {
+            return Excerpt::from_status(status);
         }
     }
 }

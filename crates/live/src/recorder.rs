@@ -1,6 +1,6 @@
 //! Writes the witness's entries to the ledger on a separate thread, so that a slow disk cannot delay a loop.
 
-use std::error::Error as StdError;
+use std::error::Error as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -69,7 +69,6 @@ pub(crate) struct Recorder {
     /// The `seen_until` that was last written to the file.
     seen_until: watch::Receiver<Option<Time>>,
     path: PathBuf,
-    jobs: SyncSender<Job>,
     /// Since when entries have been dropped.
     lost_since: Option<Time>,
     is_stopping: Arc<AtomicBool>,
@@ -88,33 +87,35 @@ struct LedgerWriter {
     is_stopping: Arc<AtomicBool>,
 }
 
-fn unusable(path: &Path, cause: impl StdError + Send + Sync + 'static) -> Error {
+fn unusable(path: &Path, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::Ledger(path.to_owned(), Box::new(cause))
 }
 
-pub(crate) fn with_cause(error: &Error) -> String {
-    printable(error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")))
+pub(crate) fn log_not_recording(error: &Error) {
+    let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
+    error!("NOT RECORDING: {}; everything else goes on", printable(format_args!("{error}{cause}")));
 }
 
-fn saved_state(ledger: &Ledger) -> Result<(LedgerMetadata, Vec<InventoryEntry>), holdfast_ledger::Error> {
-    Ok((ledger.facts()?, ledger.inventory()?))
+/// What an earlier process left in the ledger for the witness.
+type SavedState = (LedgerMetadata, Vec<InventoryEntry>);
+
+/// There is no ledger to write to while the disk fails, and then the saved state is read if it can be.
+fn open(path: &Path) -> Result<(SavedState, Option<Ledger>), holdfast_ledger::Error> {
+    let saved_state = |ledger: &Ledger| Ok((ledger.facts()?, ledger.inventory()?));
+    match Ledger::open_to_record(path) {
+        Ok(ledger) => Ok((saved_state(&ledger)?, Some(ledger))),
+        Err(cause) if cause.is_disk_failure() => {
+            Ok((Ledger::open_to_read(path).and_then(|ledger| saved_state(&ledger)).unwrap_or_default(), None))
+        }
+        Err(cause) => Err(cause),
+    }
 }
 
 impl Recorder {
     /// Fails on a file that is not a ledger it may write. It still starts if the disk is full.
-    pub(crate) fn start(
-        Recording { ledger: path, retention, .. }: Recording,
-        grace: Option<Duration>,
-    ) -> Result<Self, Error> {
-        let (ledger, (facts, inventory)) = match Ledger::open_to_record(&path) {
-            Ok(ledger) => saved_state(&ledger).map(|saved_state| (Some(ledger), saved_state)),
-            Err(cause) if cause.is_disk_failure() => Ok((
-                None,
-                Ledger::open_to_read(&path).and_then(|ledger| saved_state(&ledger)).unwrap_or_default(),
-            )),
-            Err(cause) => Err(cause),
-        }
-        .map_err(|cause| unusable(&path, cause))?;
+    pub(crate) fn start(recording: Recording, grace: Option<Duration>) -> Result<Self, Error> {
+        let Recording { ledger: path, retention, .. } = recording;
+        let ((facts, inventory), ledger) = open(&path).map_err(|cause| unusable(&path, cause))?;
         info!("recording in {}", printable(path.display()));
 
         let (seen_until, reported) = watch::channel(facts.seen_until);
@@ -128,20 +129,17 @@ impl Recorder {
             seen_until,
             is_stopping: is_stopping.clone(),
         };
-        let thread =
-            std::thread::Builder::new().name("ledger".to_owned()).spawn(move || writer.run(&backlog))?;
-        let witness = Witness::new(LedgerMetadata { grace, malformed_audit_lines: 0, ..facts }, inventory);
+        let thread = std::thread::Builder::new().name("ledger".to_owned());
         Ok(Self {
-            witness,
-            reader: LedgerReader { jobs: jobs.clone(), turn: Arc::default() },
+            thread: thread.spawn(move || writer.run(&backlog))?,
+            witness: Witness::new(LedgerMetadata { grace, malformed_audit_lines: 0, ..facts }, inventory),
+            reader: LedgerReader { jobs, turn: Arc::default() },
             tally: Tally::default(),
             tally_at: Time::default(),
             seen_until: reported,
             path,
-            jobs,
             lost_since: None,
             is_stopping,
-            thread,
         })
     }
 
@@ -153,7 +151,7 @@ impl Recorder {
     /// Returns whether the queue had room for them.
     fn enqueue(&mut self, now: Time, entries: Vec<Entry>) -> bool {
         self.tally.enter(now, &entries);
-        self.jobs.try_send(Job::Write(entries)).is_ok()
+        self.reader.jobs.try_send(Job::Write(entries)).is_ok()
     }
 
     pub(crate) fn flush(&mut self) -> Result<(), Error> {
@@ -180,9 +178,9 @@ impl Recorder {
     pub(crate) fn finish(mut self) {
         self.is_stopping.store(true, Ordering::Relaxed);
         if let (None, Ok(entries)) = (self.lost_since, self.witness.finish(now())) {
-            self.jobs.send(Job::Write(entries)).ok();
+            self.reader.jobs.send(Job::Write(entries)).ok();
         }
-        self.jobs.send(Job::Finish).ok();
+        self.reader.jobs.send(Job::Finish).ok();
         self.thread.join().ok();
     }
 }
@@ -204,10 +202,7 @@ impl LedgerWriter {
             let mut failures = 0;
             while let Err(cause) = self.write(&entries) {
                 if failures % LOG_FAILURE_EVERY == 0 {
-                    error!(
-                        "NOT RECORDING: {}; everything else goes on",
-                        with_cause(&unusable(&self.path, cause))
-                    );
+                    log_not_recording(&unusable(&self.path, cause));
                 }
                 if self.is_stopping.load(Ordering::Relaxed) {
                     return;

@@ -5,30 +5,30 @@ use std::time::UNIX_EPOCH;
 use futures::{StreamExt, TryStreamExt, stream};
 use holdfast_codec::TrimmedJson;
 use holdfast_input::{Gap, Snapshot, Stripped};
-use holdfast_kube::Access;
 use holdfast_kube::clock::now;
-use holdfast_kube::list::{ListWatchError, PAGE_TIMEOUT, list};
+use holdfast_kube::list::{ListResult, PAGE_TIMEOUT, list};
+use holdfast_kube::runtime::run_to_end;
+use holdfast_kube::{Access, Error, failed};
 use holdfast_model::{Kind, Name, Time};
 use http::StatusCode;
 use kube::Client;
 use kube::core::params::ListParams;
 use tokio::time::timeout;
 
-use crate::error::Error;
-use crate::feed::Feed;
-use crate::runtime::block_on;
+use crate::objects::requests_for;
 
 /// Enough to hide the round trips, and no burden on the API server.
 const LISTS_AT_ONCE: usize = 4;
 
 /// A kind to list, and optionally the one name to select.
 type Wanted = (Kind, Option<Name>);
+/// A kind, with its objects or the reason why they are missing.
+type Listed = (Kind, Result<Vec<Stripped>, Gap>);
 
 pub fn snapshot(access: &Access) -> Result<Snapshot, Error> {
-    block_on(async {
+    run_to_end(async {
         let (client, url) = access.connect().await?;
-        let unreachable =
-            |cause: ListWatchError| Error::Failed(format!("reach the cluster at {url}"), cause.to_string());
+        let unreachable = |cause| failed(format!("reach the cluster at {url}"), cause);
         let mut snapshot =
             Snapshot::new(server_time(&client).await.map_err(unreachable)?.unwrap_or_else(now));
         let kinds = Kind::ALL.iter().filter(|kind| **kind != Kind::ConfigMap).map(|kind| (*kind, None));
@@ -41,13 +41,12 @@ pub fn snapshot(access: &Access) -> Result<Snapshot, Error> {
 }
 
 /// Deadlines in the cluster use the API server's clock, and the local clock may be far from it.
-async fn server_time(client: &Client) -> Result<Option<Time>, ListWatchError> {
-    let request = Feed::Objects(Kind::Node).requests("").list(&ListParams::default().limit(1))?;
+async fn server_time(client: &Client) -> ListResult<Option<Time>> {
+    let request = requests_for(Kind::Node, "").list(&ListParams::default().limit(1))?;
     let response = timeout(PAGE_TIMEOUT, client.send(request.map(Into::into))).await??;
-    let date = response.headers().get(http::header::DATE).and_then(|date| date.to_str().ok());
-    let since_epoch =
-        date.and_then(|date| httpdate::parse_http_date(date).ok()?.duration_since(UNIX_EPOCH).ok());
-    Ok(since_epoch.map(|elapsed| Time::default() + elapsed))
+    let date = response.headers().get(http::header::DATE);
+    let date = date.and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+    Ok(date.and_then(|date| Some(Time::default() + date.duration_since(UNIX_EPOCH).ok()?)))
 }
 
 async fn add_all(snapshot: &mut Snapshot, client: &Client, wanted: Vec<Wanted>) -> Result<(), Error> {
@@ -58,12 +57,8 @@ async fn add_all(snapshot: &mut Snapshot, client: &Client, wanted: Vec<Wanted>) 
     Ok(())
 }
 
-async fn list_stripped(
-    client: &Client,
-    (kind, name): Wanted,
-) -> Result<(Kind, Result<Vec<Stripped>, Gap>), Error> {
-    let (requests, fields) =
-        (Feed::Objects(kind).requests(""), name.map(|name| format!("metadata.name={name}")));
+async fn list_stripped(client: &Client, (kind, name): Wanted) -> Result<Listed, Error> {
+    let (requests, fields) = (requests_for(kind, ""), name.map(|name| format!("metadata.name={name}")));
     let cause = match list(client, &requests, fields, |TrimmedJson(item)| Stripped::new(kind, &item)).await {
         Ok((items, _)) => return Ok((kind, Ok(items))),
         Err(cause) => cause,
@@ -72,6 +67,6 @@ async fn list_stripped(
     match cause.status() {
         Some(StatusCode::FORBIDDEN) if is_optional => Ok((kind, Err(Gap::Forbidden))),
         Some(StatusCode::NOT_FOUND) if is_optional => Ok((kind, Err(Gap::Absent))),
-        _ => Err(Error::Failed(format!("list {}", kind.plural()), cause.to_string())),
+        _ => Err(failed(format!("list {}", kind.plural()), cause)),
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_codec::{TrimmedJson, parse_rfc3339};
-use holdfast_kube::list::ListWatchError;
+use holdfast_kube::list::{ListResult, ListWatchError};
 use holdfast_model::vertical::Sample;
 use holdfast_model::{Key, Name, Quantity};
 use holdfast_protocol::Input;
@@ -13,6 +13,8 @@ use kube::core::params::ListParams;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{MissedTickBehavior, timeout};
+
+use crate::message::TaskContext;
 
 const PATH: &str = "/apis/metrics.k8s.io/v1beta1/pods";
 /// A list may take its whole interval, within these bounds.
@@ -26,28 +28,27 @@ struct PodMetricsList {
 }
 
 /// Delivers one `Input::Usage` now, and one in each interval from then on.
-pub(crate) async fn poll(client: Client, interval: Duration, deliver: impl Fn(Input) + Send + 'static) {
+pub(crate) async fn poll(context: TaskContext, interval: Duration) {
     let mut ticks = tokio::time::interval(interval.max(Duration::from_millis(1)));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        let samples = list(&client, interval.clamp(MIN_DEADLINE, MAX_DEADLINE)).await;
-        deliver(Input::Usage(samples.map(Into::into).map_err(explain)));
+        let samples = list(&context.client, interval.clamp(MIN_DEADLINE, MAX_DEADLINE)).await;
+        // In the background, so that a busy driver does not shift the next reading.
+        context.spawn(std::future::ready(Input::Usage(samples.map(Into::into).map_err(explain))));
     }
 }
 
-async fn list(client: &Client, deadline: Duration) -> Result<Vec<Sample>, ListWatchError> {
+async fn list(client: &Client, deadline: Duration) -> ListResult<Vec<Sample>> {
     let request = kube::core::Request::new(PATH).list(&ListParams::default())?;
     Ok(samples_in(&timeout(deadline, client.request_text(request)).await??)?)
 }
 
 fn explain(cause: ListWatchError) -> Name {
-    match cause.status() {
-        Some(StatusCode::NOT_FOUND) => {
-            "the cluster does not serve metrics.k8s.io; is metrics-server installed?".into()
-        }
-        _ => format!("cannot list pods.metrics.k8s.io: {cause}").into(),
+    if cause.status() == Some(StatusCode::NOT_FOUND) {
+        return "the cluster does not serve metrics.k8s.io; is metrics-server installed?".into();
     }
+    format!("cannot list pods.metrics.k8s.io: {cause}").into()
 }
 
 /// Leaves out each container that cannot be read.

@@ -2,70 +2,53 @@
 
 use holdfast_codec::{TrimmedJson, request_call};
 use holdfast_kube::call::perform_within;
-use holdfast_kube::clock::Clock;
 use holdfast_kube::list::PageMetadata;
 use holdfast_kube::{describe, status_of};
 use holdfast_model::Uid;
 use holdfast_protocol::election::Fence;
 use holdfast_protocol::{Action, Input, Reply, Request};
 use http::StatusCode;
-use kube::Client;
 use serde::Deserialize;
-use tokio::sync::mpsc::Sender;
 use tracing::warn;
 
-use crate::message::Message;
+use crate::message::TaskContext;
 use crate::webhook::has_probe_mark;
 
-/// Sends the loops' requests to the API server, and returns each reply as a message.
-pub(crate) struct Writer {
-    pub(crate) client: Client,
-    pub(crate) clock: Clock,
-    pub(crate) replies: Sender<Message>,
-}
-
-impl Writer {
-    pub(crate) fn send(&self, request: Request, fence: Fence) {
-        let (client, clock, replies) = (self.client.clone(), self.clock, self.replies.clone());
-        let call = request_call(&request, clock.now());
-        tokio::spawn(async move {
-            let reply = match fence.allowance(clock.now()) {
-                Some(allowance) => reply_to(&request, perform_within(&client, call, allowance).await),
-                // Not `Refused`, which the loops would take as information about the target.
-                None => Reply::Unknown,
-            };
-            replies.send(Message::Input(Input::Reply(request.id, reply))).await.ok();
-        });
-    }
+/// Sends a request to the API server, and returns its reply as a message.
+pub(crate) fn send(context: &TaskContext, request: Request, fence: Fence) {
+    let (client, clock) = (context.client.clone(), context.clock);
+    let call = request_call(&request, clock.now());
+    context.spawn(async move {
+        let reply = match fence.allowance(clock.now()) {
+            Some(allowance) => reply_to(&request, perform_within(&client, call, allowance).await),
+            // Not `Refused`, which the loops would take as information about the target.
+            None => Reply::Unknown,
+        };
+        Input::Reply(request.id, reply)
+    });
 }
 
 fn reply_to(request: &Request, outcome: kube::Result<String>) -> Reply {
-    match outcome {
-        _ if request.action == Action::Probe => reply_to_probe(outcome),
-        Ok(body) if request.action == Action::Verify => {
+    let Request { target, action, .. } = request;
+    match (action, outcome) {
+        (Action::Probe, outcome) => reply_to_probe(outcome),
+        (Action::Verify, Ok(body)) => {
             match serde_json::from_str::<TrimmedJson>(&body).as_ref().map(TrimmedJson::version) {
-                Ok(Some(version)) if version == request.target.version => Reply::Done,
+                Ok(Some(version)) if version == target.version => Reply::Done,
                 Ok(Some(_)) => Reply::Outdated,
                 _ => Reply::Unknown,
             }
         }
-        Ok(body) => match &request.action {
-            Action::ConfirmPods(known) => reply_to_confirmation(&body, known),
-            _ => Reply::Done,
-        },
-        Err(error) => match status_of(&error) {
+        (Action::ConfirmPods(known), Ok(body)) => reply_to_confirmation(&body, known),
+        (_, Ok(_)) => Reply::Done,
+        (_, Err(error)) => match status_of(&error) {
             Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT) => Reply::Outdated,
             // A refused resize leads to an eviction, and a busy server does not justify one.
-            Some(StatusCode::TOO_MANY_REQUESTS) if matches!(request.action, Action::Resize(_)) => {
-                Reply::Unknown
-            }
+            Some(StatusCode::TOO_MANY_REQUESTS) if matches!(action, Action::Resize(_)) => Reply::Unknown,
             Some(status) if status.is_client_error() => Reply::Refused(describe(&error).into()),
             _ => {
-                warn!(
-                    "a request about {} may or may not have gone through: {}",
-                    request.target.key,
-                    describe(&error)
-                );
+                let (key, cause) = (&target.key, describe(&error));
+                warn!("a request about {key} may or may not have gone through: {cause}");
                 Reply::Unknown
             }
         },

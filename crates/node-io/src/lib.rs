@@ -9,11 +9,10 @@ mod error;
 pub mod guard;
 pub mod host;
 
+use tokio::runtime::Builder;
+
 pub use self::error::Error;
 
-fn block_on<T>(
-    runtime: &mut tokio::runtime::Builder,
-    job: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    holdfast_kube::runtime::run_on(runtime, job).map_err(Error::Start)?
+fn block_on<T>(runtime: &mut Builder, job: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    holdfast_kube::runtime::block_on(runtime, job)
 }

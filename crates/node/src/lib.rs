@@ -9,6 +9,6 @@ mod mounts;
 mod reading;
 mod slice;
 
-pub use mounts::*;
-pub use reading::*;
-pub use slice::*;
+pub use mounts::{Entangled, Hotspot, Mount, MountTally, MountTree, PodDirectories};
+pub use reading::{Cgroups, Occupancy, Reading, Runtime, RuntimePod, SharedPath, Systemd, SystemdLoad};
+pub use slice::{QOS_SLICES, pod_of_slice, slice_name};

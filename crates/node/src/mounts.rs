@@ -17,20 +17,22 @@ pub struct Mount {
     pub follows: Option<u32>,
 }
 
+/// The counts of a mount table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MountTally {
     pub total: usize,
     /// The mounts whose mount point has an earlier one.
     pub repeats: usize,
-    pub most_repeated: Option<Spot>,
+    pub most_repeated: Option<Hotspot>,
     /// Under each pod's directory, without the repeats.
     pub by_pod: Map<Uid, usize>,
     /// The directory with the most mounts outside those of pods, without the repeats.
-    pub busiest: Option<Spot>,
+    pub busiest: Option<Hotspot>,
 }
 
+/// A path with many mounts on it or under it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Spot {
+pub struct Hotspot {
     pub path: PathBuf,
     pub mounts: usize,
     /// Whose directory it lies in.
@@ -66,7 +68,7 @@ impl PodDirectories {
             if *mounts > 1 {
                 tally.repeats += 1;
                 if tally.most_repeated.as_ref().is_none_or(|most| *mounts > most.mounts) {
-                    tally.most_repeated = Some(Spot { path: point, mounts: *mounts, pod });
+                    tally.most_repeated = Some(Hotspot { path: point, mounts: *mounts, pod });
                 }
             } else if let Some(pod) = pod {
                 *tally.by_pod.entry(pod).or_default() += 1;
@@ -75,7 +77,7 @@ impl PodDirectories {
             }
         }
         let busiest = per_area.into_iter().max_by_key(|(_, mounts)| *mounts);
-        tally.busiest = busiest.map(|(path, mounts)| Spot { path, mounts, pod: None });
+        tally.busiest = busiest.map(|(path, mounts)| Hotspot { path, mounts, pod: None });
         tally
     }
 }
@@ -115,11 +117,11 @@ impl<'a> MountTree<'a> {
     /// the pod's directory, that reaches only other views of the same directory. If it is one of the pod's
     /// own, such as a recursive bind of a host path, that reaches the source, which others may be using.
     pub fn unmount_order(&self, pod: &str) -> Result<Vec<&'a Path>, Entangled<'a>> {
-        let own = self.by_pod.get(pod).map_or(&[][..], Vec::as_slice);
-        let ids: Set<u32> = own.iter().map(|mount| mount.id).collect();
-        let parent_within = |mount: &Mount| self.by_id.get(&mount.parent).filter(|own| ids.contains(&own.id));
+        let mounts = self.by_pod.get(pod).map_or(&[][..], Vec::as_slice);
+        let ids: Set<u32> = mounts.iter().map(|mount| mount.id).collect();
+        let parent_within = |mount: &Mount| ids.get(&mount.parent).and_then(|id| self.by_id.get(id));
         let mut groups: Map<u32, &Mount> =
-            own.iter().filter_map(|mount| Some((parent_within(mount)?.shares_with?, *mount))).collect();
+            mounts.iter().filter_map(|mount| Some((parent_within(mount)?.shares_with?, *mount))).collect();
         let mut next = 0;
         while let Some((&group, &inside)) = groups.get_index(next) {
             for receiver in self.receivers.get(&group).into_iter().flatten() {
@@ -131,7 +133,7 @@ impl<'a> MountTree<'a> {
             next += 1;
         }
         // Mounts on one point are all reached by the same path, so their order is of no account.
-        let mut points: Vec<&Path> = own.iter().map(|mount| mount.point.as_path()).collect();
+        let mut points: Vec<&Path> = mounts.iter().map(|mount| mount.point.as_path()).collect();
         points.sort_by_cached_key(|point| Reverse(point.iter().count()));
         Ok(points)
     }
@@ -165,9 +167,9 @@ mod tests {
         assert_eq!(tally.by_pod, Map::from_iter([("a".into(), 1), ("ab".into(), 1)]));
         assert_eq!(
             tally.most_repeated,
-            Some(Spot { path: "/k/pods/a/x".into(), mounts: 3, pod: Some("a".into()) })
+            Some(Hotspot { path: "/k/pods/a/x".into(), mounts: 3, pod: Some("a".into()) })
         );
-        assert_eq!(tally.busiest, Some(Spot { path: "/mnt/l".into(), mounts: 2, pod: None }));
+        assert_eq!(tally.busiest, Some(Hotspot { path: "/mnt/l".into(), mounts: 2, pod: None }));
     }
 
     #[test]
@@ -188,13 +190,13 @@ mod tests {
 
     #[test]
     fn nothing_goes_if_one_unmount_would_reach_a_peer_or_a_slave() {
-        let own = [
+        let base = [
             mount(1, 0, "/", Some(1)),
             mount(2, 1, "/k/pods/dead/data", Some(7)),
             mount(3, 2, "/k/pods/dead/data/disk", Some(8)),
         ];
         let with =
-            |others: &[Mount]| order(&[&own, others].concat()).map(|all| all.len()).map_err(str::to_owned);
+            |others: &[Mount]| order(&[&base, others].concat()).map(|all| all.len()).map_err(str::to_owned);
         let slave = |point, shares_with| Mount { follows: Some(7), ..mount(4, 1, point, shares_with) };
         assert_eq!(with(&[]), Ok(2));
         assert_eq!(with(&[mount(4, 1, "/data", Some(7))]), Err("/data".into()));

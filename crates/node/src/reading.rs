@@ -7,6 +7,7 @@ use holdfast_model::{Key, Map, Name, Uid};
 
 use crate::MountTally;
 
+/// The state of a node's systemd, mounts, cgroups and container runtime at one look.
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub systemd: Systemd,
@@ -18,6 +19,7 @@ pub struct Reading {
     pub effort: Duration,
 }
 
+/// How systemd responded to the guard's question.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Systemd {
     Answered {
@@ -30,6 +32,7 @@ pub enum Systemd {
     Unreachable(Name),
 }
 
+/// The counts that systemd's manager reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SystemdLoad {
     pub units: usize,
@@ -51,6 +54,7 @@ impl Systemd {
     }
 }
 
+/// The counts of the cgroup tree, and its pod slices.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cgroups {
     pub live: usize,
@@ -60,6 +64,7 @@ pub struct Cgroups {
     pub pod_slices: Option<Map<Uid, Occupancy>>,
 }
 
+/// Whether a cgroup, or one below it, has a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occupancy {
     Empty,
@@ -79,6 +84,7 @@ impl Cgroups {
 /// Each pod that has a sandbox or a container, running or not.
 pub type Runtime = Map<Uid, RuntimePod>;
 
+/// A pod as the container runtime knows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RuntimePod {
     pub key: Key,

@@ -11,17 +11,14 @@ use holdfast_model::{Kind, Time};
 use holdfast_protocol::cloud::{CloudAction, CloudCall, CloudReply};
 use holdfast_protocol::election::Fence;
 use holdfast_protocol::{Input, REQUEST_TIMEOUT};
-use tokio::sync::mpsc::Sender;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::message::Message;
+use crate::message::TaskContext;
 
 /// Sends cloud calls, and returns each reply as a message.
 pub(crate) struct CloudCaller {
     cloud: Cloud,
-    clock: Clock,
-    replies: Sender<Message>,
     /// The kinds on which the loops' decisions rest.
     watched: Vec<Kind>,
     /// Changes whenever the watch of one of those kinds goes down.
@@ -29,17 +26,16 @@ pub(crate) struct CloudCaller {
 }
 
 impl CloudCaller {
-    pub(crate) fn new(cloud: Cloud, clock: Clock, watched: Vec<Kind>, replies: Sender<Message>) -> Self {
-        Self { cloud, clock, replies, watched, watch_down: watch::Sender::new(()) }
+    pub(crate) fn new(cloud: Cloud, watched: Vec<Kind>) -> Self {
+        Self { cloud, watched, watch_down: watch::Sender::new(()) }
     }
 
-    pub(crate) fn send(&self, call: CloudCall, decided: Time, fence: Fence) {
-        let (cloud, clock, replies) = (self.cloud.clone(), self.clock, self.replies.clone());
-        let watch_down = self.watch_down.subscribe();
-        tokio::spawn(async move {
+    pub(crate) fn send(&self, context: &TaskContext, call: CloudCall, decided: Time, fence: Fence) {
+        let (cloud, clock, watch_down) = (self.cloud.clone(), context.clock, self.watch_down.subscribe());
+        context.spawn(async move {
             let reply = while_current(cloud.call(&call), clock, decided, fence, watch_down).await;
             log(&call, &reply);
-            replies.send(Message::Input(Input::CloudReply(call.id, reply))).await.ok();
+            Input::CloudReply(call.id, reply)
         });
     }
 
@@ -70,12 +66,8 @@ async fn while_current(
     let (deadline, mut call) = (fence.send_by.min(decided + REQUEST_TIMEOUT), pin!(call));
     let too_late = || CloudReply::Unknown("no answer in time".into());
     // A suspended process may wake for its sockets before its timers, so each poll checks the clock.
-    let steps =
-        poll_fn(
-            |context| {
-                if clock.now() < deadline { call.as_mut().poll(context) } else { Poll::Ready(too_late()) }
-            },
-        );
+    let is_late = || clock.now() >= deadline;
+    let steps = poll_fn(|task| if is_late() { Poll::Ready(too_late()) } else { call.as_mut().poll(task) });
     tokio::select! {
         biased;
         _ = watch_down.changed() => CloudReply::Unknown(WATCH_DOWN.into()),

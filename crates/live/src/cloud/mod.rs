@@ -4,4 +4,4 @@ mod caller;
 mod poller;
 
 pub(crate) use self::caller::CloudCaller;
-pub(crate) use self::poller::{CloudPoller, SnapshotLogger};
+pub(crate) use self::poller::{SnapshotLogger, SnapshotRequests, start_polling};

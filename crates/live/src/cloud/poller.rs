@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use holdfast_cloud::Cloud;
-use holdfast_kube::clock::Clock;
 use holdfast_model::text::{counted, many_of, printable};
 use holdfast_model::{Name, Set, Time, backoff};
 use holdfast_protocol::Input;
 use holdfast_protocol::cloud::CloudSnapshot;
-use tokio::sync::mpsc::Sender;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::message::Message;
+use crate::message::{Message, TaskContext};
 
 /// The least time between two snapshots, however many are requested. The whole account shares the cloud's rate
 /// limit.
@@ -20,38 +18,29 @@ const MIN_PAUSE: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 const MAX_RETRY: Duration = Duration::from_secs(60);
 
-/// The handle of the task that takes cloud snapshots.
-pub(crate) struct CloudPoller {
-    /// When a snapshot was last requested.
-    wanted: watch::Sender<Option<Time>>,
-}
+/// Takes the time of a request for a snapshot. The snapshot begins soon, and no earlier than that time.
+pub(crate) type SnapshotRequests = watch::Sender<Option<Time>>;
 
-impl CloudPoller {
-    pub(crate) fn start(cloud: Cloud, interval: Duration, clock: Clock, messages: Sender<Message>) -> Self {
-        let (wanted, mut requests) = watch::channel(None);
-        tokio::spawn(async move {
-            let mut failures = 0;
-            loop {
-                let began = clock.now();
-                let snapshot = cloud.snapshot(began).await;
-                failures = if snapshot.groups.is_ok() { 0 } else { failures + 1 };
-                if messages.send(Message::Input(Input::CloudSnapshot(snapshot))).await.is_err() {
-                    return;
-                }
-                tokio::time::sleep(rest(interval, failures)).await;
-                tokio::select! {
-                    () = clock.sleep_until(Some(began + interval)) => {}
-                    _ = requests.wait_for(|wanted| *wanted >= Some(began)) => {}
-                }
+/// Starts the task that takes a snapshot in each interval, and on request.
+pub(crate) fn start_polling(context: TaskContext, cloud: Cloud, interval: Duration) -> SnapshotRequests {
+    let (TaskContext { clock, messages, .. }, (wanted, mut requests)) = (context, watch::channel(None));
+    tokio::spawn(async move {
+        let mut failures = 0;
+        loop {
+            let began = clock.now();
+            let snapshot = cloud.snapshot(began).await;
+            failures = if snapshot.groups.is_ok() { 0 } else { failures + 1 };
+            if messages.send(Message::Input(Input::CloudSnapshot(snapshot))).await.is_err() {
+                return;
             }
-        });
-        Self { wanted }
-    }
-
-    /// Requests a snapshot that begins soon, and no earlier than `now`.
-    pub(crate) fn request_snapshot(&self, now: Time) {
-        self.wanted.send_replace(Some(now));
-    }
+            tokio::time::sleep(rest(interval, failures)).await;
+            tokio::select! {
+                () = clock.sleep_until(Some(began + interval)) => {}
+                _ = requests.wait_for(|wanted| *wanted >= Some(began)) => {}
+            }
+        }
+    });
+    wanted
 }
 
 /// The least time from the end of one snapshot to the next, after this many failures in a row.
@@ -73,8 +62,7 @@ impl SnapshotLogger {
     /// Logs the node groups when they change, or when the cloud is reachable again.
     pub(crate) fn log_groups(&mut self, snapshot: &CloudSnapshot) {
         let groups = snapshot.groups.as_ref().ok();
-        let names: Option<Vec<Name>> =
-            groups.map(|groups| groups.iter().map(|group| group.name.clone()).collect());
+        let names = groups.map(|groups| Vec::from_iter(groups.iter().map(|group| group.name.clone())));
         match names.as_deref() {
             _ if names == self.groups => {}
 

@@ -11,14 +11,12 @@ use tracing::{error, info, warn};
 use crate::message::EvictionReview;
 
 pub(super) fn describe(enabled_loops: &EnabledLoops) -> String {
-    let scheduling = enabled_loops
-        .scheduler_names
-        .iter()
-        .map(|name| format!("scheduling the pods with schedulerName {name}"));
-    let lifecycle = enabled_loops.node_lifecycle.then(|| "running node lifecycle".to_owned());
-    let vertical =
-        enabled_loops.vertical.as_ref().map(|namespace| format!("sizing pods (own namespace: {namespace})"));
-    let autoscaler = enabled_loops.autoscaler.then(|| "scaling node groups".to_owned());
+    let EnabledLoops { scheduler_names, node_lifecycle, vertical, autoscaler } = enabled_loops;
+    let scheduling =
+        scheduler_names.iter().map(|name| format!("scheduling the pods with schedulerName {name}"));
+    let lifecycle = node_lifecycle.then(|| "running node lifecycle".to_owned());
+    let vertical = vertical.as_ref().map(|namespace| format!("sizing pods (own namespace: {namespace})"));
+    let autoscaler = autoscaler.then(|| "scaling node groups".to_owned());
     let all: Vec<String> = scheduling.chain(lifecycle).chain(vertical).chain(autoscaler).collect();
     if all.is_empty() { "guarding evictions".to_owned() } else { printable(all.join(" and ")) }
 }
@@ -60,23 +58,12 @@ pub(super) fn observation(observation: &Observation, is_elected: bool) {
             info!(loops, "leading {loops}");
         }
         Observation::Follows(control_loop, holder) => {
-            let holder = printable(holder);
-            info!(
-                r#loop = control_loop.name(),
-                holder,
-                "standing by: {holder} has the Lease of {}",
-                control_loop.name()
-            );
+            let (holder, name) = (printable(holder), control_loop.name());
+            info!(r#loop = name, holder, "standing by: {holder} has the Lease of {name}");
         }
         Observation::DryRunDecided(DryRunDecision { by, comparison, object, text }) => {
-            let object = printable(object);
-            info!(
-                r#loop = by.name(),
-                comparison = comparison.name(),
-                object,
-                "dry run: {object}: {}",
-                printable(text)
-            );
+            let (comparison, object) = (comparison.name(), printable(object));
+            info!(r#loop = by.name(), comparison, object, "dry run: {object}: {}", printable(text));
         }
         _ => {}
     }
@@ -86,10 +73,8 @@ pub(super) fn conflicts(earlier: &[Loop], conflicts: &[ConflictingController]) {
     for conflict in conflicts.iter().filter(|conflict| !earlier.contains(&conflict.of)) {
         error!(r#loop = conflict.of.name(), "{} rests, because {}", conflict.of.name(), printable(conflict));
     }
-    for control_loop in
-        earlier.iter().filter(|control_loop| conflicts.iter().all(|conflict| conflict.of != **control_loop))
-    {
-        info!(r#loop = control_loop.name(), "stock no longer does the work of {}", control_loop.name());
+    for freed in earlier.iter().filter(|which| conflicts.iter().all(|conflict| conflict.of != **which)) {
+        info!(r#loop = freed.name(), "stock no longer does the work of {}", freed.name());
     }
 }
 

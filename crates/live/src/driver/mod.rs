@@ -10,33 +10,28 @@ use std::time::Duration;
 
 use holdfast_control::EnabledLoops;
 use holdfast_input::ConflictingController;
-use holdfast_kube::Access;
-use holdfast_kube::clock::{Clock, now as wall_time};
 use holdfast_kube::events::EventRecorder;
 use holdfast_kube::exporter::Health;
+use holdfast_kube::runtime::run_to_end;
 use holdfast_kube::signals::stop_signal;
+use holdfast_kube::{Access, clock};
 use holdfast_model::vertical::Sizing;
 use holdfast_model::{Kind, Map, Set, Time};
 use holdfast_protocol::telemetry::Gauges;
 use holdfast_protocol::{Input, Loop, Loops, Settings};
-use kube::Client;
-use tokio::sync::mpsc::Receiver;
-use tokio::sync::oneshot;
-use tracing::{error, info, warn};
+use tokio::sync::{mpsc, oneshot};
+use tracing::{info, warn};
 
 use self::watches::Watches;
-use crate::cloud::{CloudCaller, CloudPoller, SnapshotLogger};
+use crate::cloud::{CloudCaller, SnapshotLogger, SnapshotRequests};
 use crate::conflicts::StockPodFilter;
 use crate::error::{Error, HOW_TO_INSTALL};
-use crate::leases::LeaseClient;
-use crate::message::{EvictionReview, Message, NewPod};
+use crate::message::{EvictionReview, Message, TaskContext};
 use crate::metrics::MetricsRecorder;
-use crate::queries;
-use crate::recorder::{Recorder, Recording, with_cause};
-use crate::runtime::block_on;
-use crate::vertical::UsageSources;
+use crate::prometheus::Prometheus;
+use crate::recorder::{Recorder, Recording, log_not_recording};
 use crate::webhook::Endpoint;
-use crate::write::Writer;
+use crate::{queries, usage};
 
 /// When this many messages are waiting, their senders stop reading.
 const BACKLOG: usize = 4096;
@@ -76,13 +71,12 @@ pub enum Mode {
 struct Runner {
     loops: Box<dyn Loops>,
     mode: Mode,
-    writer: Writer,
     events: EventRecorder,
-    leases: Option<LeaseClient>,
+    /// Has its own connections, so that a flood of writes cannot delay the renewal of a Lease.
+    election: Option<TaskContext>,
     /// Only with the cluster autoscaler, so nothing else can change the cloud.
     caller: Option<CloudCaller>,
-    /// Only with the vertical autoscaler.
-    usage_sources: Option<UsageSources>,
+    prometheus: Option<Prometheus>,
     stock_pod_filter: StockPodFilter,
     /// The loops that have a conflicting controller. `None` until the first scan, before which the loops are not
     /// polled.
@@ -92,16 +86,17 @@ struct Runner {
 
 /// The state of the main task.
 struct Driver {
-    clock: Clock,
-    client: Client,
-    messages: Receiver<Message>,
+    context: TaskContext,
+    messages: mpsc::Receiver<Message>,
     watches: Watches,
     runner: Option<Runner>,
     recorder: Option<Recorder>,
-    metrics_recorder: MetricsRecorder,
+    metrics: MetricsRecorder,
     /// With the cluster autoscaler, or for a ledger that was given a cloud.
-    poller: Option<CloudPoller>,
+    snapshot_requests: Option<SnapshotRequests>,
     snapshot_logger: SnapshotLogger,
+    /// How often to read the metrics API. Only with the vertical autoscaler.
+    usage_interval: Option<Duration>,
     enforces_limit: bool,
     /// Tells the webhook that every kind has been listed.
     synced: Option<oneshot::Sender<()>>,
@@ -110,7 +105,7 @@ struct Driver {
     unlisted: Set<Kind>,
     /// By `Eviction::id`.
     reviews: Map<u64, EvictionReview>,
-    /// By `NewPod::id`.
+    /// By the id in `Message::NewPod`.
     new_pods: Map<u64, oneshot::Sender<Option<Sizing>>>,
     wake_at: Option<Time>,
     record_at: Option<Time>,
@@ -118,7 +113,7 @@ struct Driver {
 
 /// Runs until the process is told to stop and has released its Leases.
 pub fn run(options: Options) -> Result<(), Error> {
-    block_on(async {
+    run_to_end(async {
         let stop = stop_signal()?;
         let mut driver = Driver::start(options).await?;
         let outcome = tokio::select! {
@@ -148,12 +143,12 @@ impl Driver {
                 biased;
                 Some(message) = self.messages.recv() => batch.push(message),
                 Some(message) = self.watches.receiver.recv() => batch.push(message),
-                () = self.clock.sleep_until(self.wake_at.into_iter().chain(self.record_at).min()) => {}
+                () = self.context.clock.sleep_until(self.wake_at.into_iter().chain(self.record_at).min()) => {}
             }
             for source in [&mut self.watches.receiver, &mut self.messages] {
                 batch.extend(std::iter::from_fn(|| source.try_recv().ok()).take(BACKLOG));
             }
-            let now = self.clock.now();
+            let now = self.context.clock.now();
             if !batch.is_empty() || self.wake_at.is_some_and(|at| at <= now) {
                 batch.drain(..).try_for_each(|message| self.take(message))?;
                 self.poll_loops();
@@ -170,7 +165,7 @@ impl Driver {
         match self.recorder.as_mut().map(Recorder::flush) {
             Some(Err(failure)) if self.runner.is_none() => return Err(failure),
             Some(Err(failure)) => {
-                error!("NOT RECORDING: {}; everything else goes on", with_cause(&failure));
+                log_not_recording(&failure);
                 (self.recorder, self.record_at) = (None, None);
             }
             _ => {}
@@ -179,7 +174,7 @@ impl Driver {
     }
 
     fn take(&mut self, message: Message) -> Result<(), Error> {
-        let now = wall_time();
+        let now = clock::now();
         match (message, &mut self.recorder) {
             (Message::Input(input), recorder) => {
                 recorder.iter_mut().for_each(|recorder| recorder.witness.handle(now, &input));
@@ -194,7 +189,7 @@ impl Driver {
                 self.reviews.insert(eviction.id, review);
                 self.send_to_loops(Input::Eviction(eviction));
             }
-            (Message::NewPod(NewPod { id, pod, reply }), _) => {
+            (Message::NewPod(id, pod, reply), _) => {
                 self.new_pods.insert(id, reply);
                 self.send_to_loops(Input::NewPod(id, pod));
             }
@@ -206,7 +201,7 @@ impl Driver {
                 recorder.witness.on_malformed_audit_lines(count)
             }
             (Message::Query(query), Some(recorder)) => {
-                tokio::spawn(queries::answer(self.client.clone(), recorder.reader.clone(), query));
+                tokio::spawn(queries::answer(self.context.client.clone(), recorder.reader.clone(), query));
             }
             (_, None) => {}
         }
@@ -214,16 +209,12 @@ impl Driver {
     }
 
     fn check(&mut self) -> Health {
-        let gauges = match (&self.runner, &self.recorder) {
-            (Some(runner), _) => runner.loops.gauges(),
-            (None, recorder) => Gauges {
-                is_synced: recorder.as_ref().is_some_and(|recorder| recorder.witness.is_synced()),
-                ..Gauges::default()
-            },
-        };
+        let is_synced = self.recorder.as_ref().is_some_and(|recorder| recorder.witness.is_synced());
+        let without_loops = Gauges { is_synced, ..Gauges::default() };
+        let gauges = self.runner.as_ref().map_or(without_loops, |runner| runner.loops.gauges());
         let is_ready = gauges.is_synced && (self.is_webhook_ready)();
-        self.metrics_recorder.update_loops(gauges);
-        self.recorder.iter_mut().for_each(|recorder| recorder.update_metrics(&self.metrics_recorder));
+        self.metrics.update_loops(gauges);
+        self.recorder.iter_mut().for_each(|recorder| recorder.update_metrics(&self.metrics));
         if is_ready { Health::Ready } else { Health::Unready }
     }
 
@@ -235,7 +226,7 @@ impl Driver {
         }
         let loops: Vec<Loop> = conflicts.iter().map(|conflict| conflict.of).collect();
         log::conflicts(&runner.conflicts.replace(loops.clone()).unwrap_or_default(), &conflicts);
-        self.metrics_recorder.on_conflicts(&loops);
+        self.metrics.on_conflicts(&loops);
         self.send_to_loops(Input::ConflictingControllers(loops));
         Ok(())
     }
@@ -243,15 +234,11 @@ impl Driver {
     fn track_sync(&mut self, input: &Input) -> Result<(), Error> {
         let (Input::Listed(kind, _) | Input::Unavailable(kind)) = input else { return Ok(()) };
         let is_first = self.unlisted.swap_remove(kind);
-        let usage_sources = self.runner.as_ref().and_then(|runner| runner.usage_sources.as_ref());
-        if matches!(input, Input::Unavailable(_))
-            && is_first
-            && usage_sources.is_some()
-            && CUSTOM.contains(kind)
-        {
+        let is_missing = matches!(input, Input::Unavailable(_));
+        if is_missing && is_first && self.usage_interval.is_some() && CUSTOM.contains(kind) {
             return Err(Error::VerticalLacks(*kind));
         }
-        if matches!(input, Input::Unavailable(Kind::DisruptionLimit)) && self.runner.is_some() {
+        if is_missing && *kind == Kind::DisruptionLimit && self.runner.is_some() {
             if is_first && self.enforces_limit {
                 return Err(Error::NoLimit);
             }
@@ -263,7 +250,7 @@ impl Driver {
         if is_first && self.unlisted.is_empty() {
             info!("the cluster is in view");
             self.synced.take().map(|webhook| webhook.send(()));
-            usage_sources.into_iter().for_each(UsageSources::start_polling);
+            self.usage_interval.map(|interval| tokio::spawn(usage::poll(self.context.clone(), interval)));
         }
         Ok(())
     }
@@ -283,7 +270,7 @@ impl Driver {
 
     fn send_to_loops(&mut self, input: Input) {
         if let Some(runner) = &mut self.runner {
-            runner.loops.handle(self.clock.now(), input);
+            runner.loops.handle(self.context.clock.now(), input);
         }
     }
 }

@@ -1,15 +1,18 @@
 //! Carries out what the loops have decided.
 
-use holdfast_kube::clock::now as wall_time;
+use holdfast_kube::clock;
+use holdfast_ledger::{Call, Verb};
+use holdfast_model::Kind;
 use holdfast_protocol::{EvictionAnswer, Output};
 
 use super::{Driver, Mode, log};
+use crate::{leases, write};
 
 impl Driver {
     pub(super) fn poll_loops(&mut self) {
         self.wake_at = None;
         let Some(runner) = self.runner.as_mut().filter(|runner| runner.conflicts.is_some()) else { return };
-        let now = self.clock.now();
+        let now = self.context.clock.now();
         let Output {
             requests,
             events,
@@ -28,36 +31,39 @@ impl Driver {
             elect_at,
             tidy_at,
         } = runner.loops.poll(now);
-        (self.wake_at, runner.has_stopped) =
-            ([wake_at, elect_at, tidy_at].into_iter().flatten().min(), has_stopped);
-        if let Some(leases) = &runner.leases {
-            lease_calls.into_iter().for_each(|call| leases.send(call));
+        self.wake_at = [wake_at, elect_at, tidy_at].into_iter().flatten().min();
+        runner.has_stopped = has_stopped;
+        if let Some(context) = &runner.election {
+            lease_calls.into_iter().for_each(|call| leases::send(context, call));
         }
-        requests.into_iter().for_each(|request| runner.writer.send(request, fence));
+        requests.into_iter().for_each(|request| write::send(&self.context, request, fence));
         if let Some(caller) = &runner.caller {
-            cloud_calls.into_iter().for_each(|call| caller.send(call, now, fence));
+            cloud_calls.into_iter().for_each(|call| caller.send(&self.context, call, now, fence));
         }
-        if wants_cloud_snapshot && let Some(poller) = &self.poller {
-            poller.request_snapshot(now);
+        if wants_cloud_snapshot && let Some(requests) = &self.snapshot_requests {
+            requests.send_replace(Some(now));
         }
-        if let Some(usage_sources) = &runner.usage_sources {
-            history_queries.into_iter().for_each(|query| usage_sources.ask(query));
+        if let Some(prometheus) = &runner.prometheus {
+            for query in history_queries {
+                let prometheus = prometheus.clone();
+                self.context.spawn(async move { prometheus.answer(query, clock::now()).await });
+            }
         }
         for finding in findings {
             log::finding(&finding);
-            self.metrics_recorder.on_finding(finding.rule);
+            self.metrics.on_finding(finding.rule);
         }
         for event in events {
             log::event(&event);
-            self.metrics_recorder.on_event(&event);
+            self.metrics.on_event(&event);
             runner.events.record(event);
         }
         for observation in observations {
             log::observation(&observation, runner.mode == Mode::Elected);
-            self.metrics_recorder.on_observation(&observation);
+            self.metrics.on_observation(&observation);
         }
-        if wants_lists && self.watches.begin() {
-            self.recorder.iter_mut().for_each(|recorder| recorder.witness.on_relist(wall_time()));
+        if wants_lists && self.watches.begin(&self.context) {
+            self.recorder.iter_mut().for_each(|recorder| recorder.witness.on_relist(clock::now()));
         }
         for (id, sizing) in sizings {
             self.new_pods.swap_remove(&id).map(|reply| reply.send(sizing));
@@ -71,10 +77,12 @@ impl Driver {
         let Some(review) = self.reviews.swap_remove(&id) else { return };
         if !matches!(answer, EvictionAnswer::Refused(_)) && !review.eviction.is_dry_run {
             log::review(&review);
-            self.recorder
-                .iter_mut()
-                .for_each(|recorder| recorder.witness.on_admitted(review.as_call(wall_time())));
+            if let Some(recorder) = &mut self.recorder {
+                let (key, caller, now) = (review.eviction.pod, review.caller, clock::now());
+                let call = Call { kind: Kind::Pod, key, verb: Verb::Evict, from: now, to: now, caller };
+                recorder.witness.on_admitted(call);
+            }
         }
-        review.answer(answer);
+        review.reply.send(answer).ok();
     }
 }

@@ -4,108 +4,82 @@ use std::time::Duration;
 
 use holdfast_cloud::Cloud;
 use holdfast_control::{DryRun, EnabledLoops, Replica};
-use holdfast_kube::Access;
 use holdfast_kube::clock::Clock;
 use holdfast_kube::events::EventRecorder;
 use holdfast_kube::exporter::{self, Health};
-use holdfast_kube::watch::{Need, follow};
+use holdfast_kube::watch::Need;
+use holdfast_kube::{Access, failed};
 use holdfast_ledger::{ObservedEvent, Witness};
 use holdfast_model::text::printable;
 use holdfast_model::{Kind, Map, Name, well_known};
 use holdfast_protocol::settings::AutoscalerSettings;
 use holdfast_protocol::{Loop, Loops, Settings, WebhookMode};
-use kube::Client;
-use tokio::sync::mpsc::{self, Sender};
-use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::sync::{mpsc, oneshot};
 use tracing::info;
 
-use super::subscription::Subscription;
+use super::subscription::{Feed, subscribe};
 use super::{BACKLOG, CUSTOM, Driver, Mode, Options, Runner, Watches, Work, log};
-use crate::cloud::{CloudCaller, CloudPoller, SnapshotLogger};
-use crate::error::Error;
-use crate::feed::Feed;
-use crate::leases::LeaseClient;
-use crate::message::Message;
+use crate::cloud::{self, CloudCaller, SnapshotLogger};
+use crate::error::Result;
+use crate::message::{Mailbox, Message, TaskContext, ask};
 use crate::metrics::MetricsRecorder;
+use crate::prometheus::Prometheus;
 use crate::recorder::{Recorder, Recording};
-use crate::vertical::UsageSources;
-use crate::write::Writer;
 use crate::{audit, conflicts, webhook};
 
 /// The driver counts as stuck if it takes longer to answer. A list of 150,000 pods occupies it for a few seconds.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The connections and the channel that the tasks are started with.
-struct Connections {
-    access: Access,
-    client: Client,
-    cloud: Option<Cloud>,
-    clock: Clock,
-    sender: Sender<Message>,
-}
-
 impl Driver {
-    pub(super) async fn start(
-        Options { access, settings, mut work, recording }: Options,
-    ) -> Result<Self, Error> {
+    pub(super) async fn start(options: Options) -> Result<Self> {
+        let Options { access, settings, mut work, recording } = options;
         let (client, url) = access.connect().await?;
-        let scales = work.as_ref().is_some_and(|work| work.enabled_loops.autoscaler);
-        let cloud = if scales || (recording.is_some() && names_a_cloud(&settings.autoscaler)) {
-            Some(Cloud::connect(&settings.autoscaler).await?)
-        } else {
-            None
-        };
-        let (clock, (sender, messages)) = (Clock::start(), mpsc::channel(BACKLOG));
-        let connections = Connections { access, client: client.clone(), cloud, clock, sender };
-
+        let loops = work.as_ref().map(|work| work.enabled_loops.clone()).unwrap_or_default();
+        let mode = work.as_ref().map(|work| work.mode);
+        let is_dry_run = mode == Some(Mode::DryRun);
+        let reads_cloud = loops.autoscaler || (recording.is_some() && names_a_cloud(&settings.autoscaler));
+        let cloud = if reads_cloud { Some(Cloud::connect(&settings.autoscaler).await?) } else { None };
+        let (sender, messages) = mpsc::channel(BACKLOG);
+        let context = TaskContext { client, clock: Clock::start(), messages: sender.clone() };
         let kinds = kinds_to_watch(&settings, work.as_ref(), recording.is_some());
-        let has_lifecycle =
-            work.as_ref().is_some_and(|work| work.enabled_loops.node_lifecycle && work.mode != Mode::DryRun);
-        let grace = has_lifecycle.then_some(settings.node_monitor_grace_period);
-        let recorder = recording.map(|recording| connections.start_recorder(recording, grace)).transpose()?;
+
+        let grace = (loops.node_lifecycle && !is_dry_run).then_some(settings.node_monitor_grace_period);
+        let recorder = recording.map(|recording| start_recorder(&context, recording, grace)).transpose()?;
+
         let (synced, on_synced) = oneshot::channel();
-        let is_webhook_ready: Box<dyn Fn() -> bool> = match work.as_mut().and_then(|work| work.webhook.take())
-        {
-            Some(endpoint) => Box::new(
-                webhook::serve(endpoint, client.clone(), connections.sender.clone(), on_synced).await?,
-            ),
+        let endpoint = work.as_mut().and_then(|work| work.webhook.take());
+        let is_webhook_ready: Box<dyn Fn() -> bool> = match endpoint {
+            Some(endpoint) => Box::new(webhook::serve(endpoint, context.clone(), on_synced).await?),
             None => Box::new(|| true),
         };
-        let metrics_recorder = metrics_recorder_for(&settings, work.as_ref());
-        if let Some(address) = settings.metrics_address {
-            let sender = connections.sender.clone();
-            exporter::serve(address, metrics_recorder.registry(), move || check(sender.clone())).await?;
-        }
-        let doing = work
-            .as_ref()
-            .map_or("watching the cluster".to_owned(), |work| log::describe(&work.enabled_loops));
-        let how =
-            if work.as_ref().is_some_and(|work| work.mode == Mode::DryRun) { ", as a dry run," } else { "" };
-        info!("{doing}{how} at {url}");
 
-        let mut watches = Watches::new(client.clone(), kinds.clone(), settings.autoscaler.namespace.clone());
-        let runner = match work {
-            Some(work) => Some(connections.start_runner(&settings, work).await?),
-            None => {
-                watches.begin();
-                None
-            }
-        };
+        let lease = |which| (mode == Some(Mode::Elected)).then(|| loops.lease_of(which, &settings).name);
+        let leases = loops.loops().into_iter().map(|which| (which, lease(which))).collect();
+        let metrics = MetricsRecorder::new(leases, scheduler_name(&loops), is_dry_run);
+        if let Some(address) = settings.metrics_address {
+            exporter::serve(address, metrics.registry(), move || check(sender.clone())).await?;
+        }
+
+        let doing = if work.is_some() { log::describe(&loops) } else { "watching the cluster".to_owned() };
+        info!("{doing}{} at {url}", if is_dry_run { ", as a dry run," } else { "" });
+        let mut watches = Watches::new(kinds.clone(), settings.autoscaler.namespace.clone());
+        let mut runner = None;
+        match work {
+            Some(work) => runner = Some(start_runner(&context, &access, &cloud, &settings, work).await?),
+            None => _ = watches.begin(&context),
+        }
+
         let interval = settings.autoscaler.scan_interval;
         Ok(Self {
-            clock,
-            client,
             messages,
             watches,
             runner,
-            record_at: recorder.as_ref().map(|_| clock.now()),
+            record_at: recorder.as_ref().map(|_| context.clock.now()),
             recorder,
-            metrics_recorder,
-            poller: connections
-                .cloud
-                .map(|cloud| CloudPoller::start(cloud, interval, clock, connections.sender)),
+            metrics,
+            snapshot_requests: cloud.map(|cloud| cloud::start_polling(context.clone(), cloud, interval)),
             snapshot_logger: SnapshotLogger::default(),
+            usage_interval: loops.vertical.is_some().then_some(settings.recommender_interval),
             enforces_limit: settings.eviction_webhook == WebhookMode::Enforce,
             synced: Some(synced),
             is_webhook_ready,
@@ -113,78 +87,58 @@ impl Driver {
             reviews: Map::default(),
             new_pods: Map::default(),
             wake_at: None,
+            context,
         })
     }
 }
 
-impl Connections {
-    fn start_recorder(&self, recording: Recording, grace: Option<Duration>) -> Result<Recorder, Error> {
-        if let Some(path) = &recording.audit_log {
-            audit::follow(path, self.sender.clone())?;
-        }
-        let queries = recording.answers_queries.then_some(Feed::Queries);
-        let recorder = Recorder::start(recording, grace)?;
-        for feed in ObservedEvent::REASONS.into_iter().map(Feed::Events).chain(queries) {
-            let subscription = Subscription::new(feed, Name::default(), self.sender.clone());
-            tokio::spawn(follow(self.client.clone(), subscription, Need::Optional));
-        }
-        Ok(recorder)
+fn start_recorder(context: &TaskContext, options: Recording, grace: Option<Duration>) -> Result<Recorder> {
+    if let Some(path) = &options.audit_log {
+        audit::follow(path, context.messages.clone())?;
     }
-
-    async fn start_runner(
-        &self,
-        settings: &Settings,
-        Work { enabled_loops, mode, despite_stock, .. }: Work,
-    ) -> Result<Runner, Error> {
-        let Self { client, clock, sender, .. } = self;
-        let usage_sources = enabled_loops
-            .vertical
-            .as_ref()
-            .map(|_| UsageSources::new(client.clone(), settings, sender.clone()));
-        let cloud = if enabled_loops.autoscaler && mode != Mode::DryRun { self.cloud.clone() } else { None };
-        let caller = cloud
-            .map(|cloud| CloudCaller::new(cloud, *clock, enabled_loops.watched(settings), sender.clone()));
-        let writer = Writer { client: client.clone(), clock: *clock, replies: sender.clone() };
-        let events = EventRecorder::start(client.clone(), *clock, scheduler_name(&enabled_loops));
-
-        let can_conflict = |control_loop: &Loop| {
-            *control_loop != Loop::Scheduler
-                || scheduler_name(&enabled_loops) == well_known::DEFAULT_SCHEDULER
-        };
-        let mut contested = enabled_loops.loops();
-        contested.retain(|control_loop| {
-            mode != Mode::DryRun && can_conflict(control_loop) && !despite_stock.contains(control_loop)
-        });
-        let stock_pod_filter = conflicts::start(client.clone(), contested, sender.clone());
-
-        let (seed, settings, mut leases) = (random_seed()?, settings.clone(), None);
-        let loops: Box<dyn Loops> = match mode {
-            Mode::DryRun => Box::new(DryRun::new(settings, enabled_loops, seed)),
-            Mode::Elected if !enabled_loops.loops().is_empty() => {
-                // In a pod, it is the pod's name.
-                let identity =
-                    format!("{}_{seed:016x}", std::env::var("HOSTNAME").unwrap_or("holdfast".to_owned()));
-                info!("standing for election as {}", printable(&identity));
-                leases =
-                    Some(LeaseClient { client: self.access.connect().await?.0, replies: sender.clone() });
-                Box::new(Replica::new(settings, enabled_loops, Some(identity.into()), seed))
-            }
-            Mode::Elected | Mode::Alone => Box::new(Replica::new(settings, enabled_loops, None, seed)),
-        };
-        let usage_sources = usage_sources.transpose()?;
-        Ok(Runner {
-            loops,
-            mode,
-            writer,
-            events,
-            leases,
-            caller,
-            usage_sources,
-            stock_pod_filter,
-            conflicts: None,
-            has_stopped: false,
-        })
+    let queries = options.answers_queries.then_some(Feed::Queries);
+    let recorder = Recorder::start(options, grace)?;
+    for feed in ObservedEvent::REASONS.into_iter().map(Feed::Events).chain(queries) {
+        tokio::spawn(subscribe(context.clone(), feed, Need::Optional));
     }
+    Ok(recorder)
+}
+
+async fn start_runner(
+    context: &TaskContext,
+    access: &Access,
+    cloud: &Option<Cloud>,
+    settings: &Settings,
+    Work { enabled_loops, mode, despite_stock, .. }: Work,
+) -> Result<Runner> {
+    let cloud = if enabled_loops.autoscaler && mode != Mode::DryRun { cloud.clone() } else { None };
+    let caller = cloud.map(|cloud| CloudCaller::new(cloud, enabled_loops.watched(settings)));
+    let address = enabled_loops.vertical.as_ref().and(settings.prometheus_address.as_deref());
+    let scheduler = scheduler_name(&enabled_loops);
+
+    let can_conflict = |which| which != Loop::Scheduler || scheduler == well_known::DEFAULT_SCHEDULER;
+    let mut contested = enabled_loops.loops();
+    contested.retain(|which| mode != Mode::DryRun && can_conflict(*which) && !despite_stock.contains(which));
+    let stock_pod_filter = conflicts::start(context.clone(), contested);
+    let events = EventRecorder::start(context.client.clone(), context.clock, scheduler);
+
+    let (seed, settings, mut election) = (random_seed()?, settings.clone(), None);
+    let loops: Box<dyn Loops> = match mode {
+        Mode::DryRun => Box::new(DryRun::new(settings, enabled_loops, seed)),
+        Mode::Elected if !enabled_loops.loops().is_empty() => {
+            // In a pod, it is the pod's name.
+            let host = std::env::var("HOSTNAME").unwrap_or("holdfast".to_owned());
+            let identity = format!("{host}_{seed:016x}");
+            info!("standing for election as {}", printable(&identity));
+            election = Some(TaskContext { client: access.connect().await?.0, ..context.clone() });
+            Box::new(Replica::new(settings, enabled_loops, Some(identity.into()), seed))
+        }
+        Mode::Elected | Mode::Alone => Box::new(Replica::new(settings, enabled_loops, None, seed)),
+    };
+    let prometheus = address.map(Prometheus::new).transpose();
+    let prometheus = prometheus.map_err(|problem| failed("use --prometheus-address", problem))?;
+    let (conflicts, has_stopped) = (None, false);
+    Ok(Runner { loops, mode, events, election, caller, prometheus, stock_pod_filter, conflicts, has_stopped })
 }
 
 fn kinds_to_watch(settings: &Settings, work: Option<&Work>, records: bool) -> Map<Kind, Need> {
@@ -198,24 +152,8 @@ fn kinds_to_watch(settings: &Settings, work: Option<&Work>, records: bool) -> Ma
     kinds
 }
 
-fn metrics_recorder_for(settings: &Settings, work: Option<&Work>) -> MetricsRecorder {
-    let Some(Work { enabled_loops, mode, .. }) = work else {
-        return MetricsRecorder::new(Vec::new(), Name::default(), false);
-    };
-    let with_lease = |control_loop| {
-        (control_loop, (*mode == Mode::Elected).then(|| enabled_loops.lease_of(control_loop, settings).name))
-    };
-    MetricsRecorder::new(
-        enabled_loops.loops().into_iter().map(with_lease).collect(),
-        scheduler_name(enabled_loops),
-        *mode == Mode::DryRun,
-    )
-}
-
-async fn check(driver: Sender<Message>) -> Health {
-    let (reply, health) = oneshot::channel();
-    let ask = async { driver.send(Message::Check(reply)).await.ok().and(health.await.ok()) };
-    timeout(CHECK_TIMEOUT, ask).await.ok().flatten().unwrap_or(Health::Stuck)
+async fn check(driver: Mailbox) -> Health {
+    ask(&driver, CHECK_TIMEOUT, Message::Check).await.unwrap_or(Health::Stuck)
 }
 
 fn scheduler_name(enabled_loops: &EnabledLoops) -> Name {
@@ -223,10 +161,10 @@ fn scheduler_name(enabled_loops: &EnabledLoops) -> Name {
 }
 
 /// Also makes this process's election identity unique.
-fn random_seed() -> Result<u64, Error> {
+fn random_seed() -> Result<u64> {
     let mut bytes = [0; 8];
-    let failed = |_| Error::Failed("start".to_owned(), "there is no source of randomness".to_owned());
-    holdfast_kube::tls::provider().secure_random.fill(&mut bytes).map_err(failed)?;
+    let filled = holdfast_kube::tls::provider().secure_random.fill(&mut bytes);
+    filled.map_err(|_| failed("start", "there is no source of randomness"))?;
     Ok(u64::from_le_bytes(bytes))
 }
 

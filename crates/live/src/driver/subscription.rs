@@ -3,39 +3,62 @@
 use std::fmt;
 
 use holdfast_codec::{Interner, TrimmedJson};
-use holdfast_kube::list::{ListWatchError, list};
-use holdfast_kube::watch::{Change, WatchHandler};
+use holdfast_kube::list::{ListResult, list};
+use holdfast_kube::watch::{Change, Need, WatchHandler, follow};
+use holdfast_ledger::ObservedEvent;
 use holdfast_model::{Kind, Name};
 use holdfast_protocol::Input;
 use kube::Client;
-use tokio::sync::mpsc::Sender;
 
-use crate::feed::{Feed, to_event, to_object};
-use crate::message::Message;
+use crate::message::{Message, TaskContext};
+use crate::objects::{requests_for, to_object};
+use crate::queries;
+
+/// A collection that is listed and watched.
+pub(super) enum Feed {
+    /// In one namespace or, with `""`, in all.
+    Objects(Kind, Name),
+    /// The Events with this reason. A field selector takes only one.
+    Events(&'static str),
+    Queries,
+}
 
 /// The watch handler for one feed.
-pub(super) struct Subscription {
+struct Subscription {
     feed: Feed,
-    namespace: Name,
-    messages: Sender<Message>,
-    sharing: Interner,
+    context: TaskContext,
+    interner: Interner,
+}
+
+/// Lists and watches the feed until the context's channel closes.
+pub(super) async fn subscribe(context: TaskContext, feed: Feed, need: Need) {
+    follow(context.client.clone(), Subscription { feed, context, interner: Interner::default() }, need).await
 }
 
 impl Subscription {
-    /// In one namespace or, with `""`, in all.
-    pub(super) fn new(feed: Feed, namespace: Name, messages: Sender<Message>) -> Self {
-        Self { feed, namespace, messages, sharing: Interner::default() }
-    }
-
-    /// The channel closes only when the process is stopping.
-    async fn send(&self, message: Message) {
-        self.messages.send(message).await.ok();
+    fn message_for(&mut self, change: Change, item: TrimmedJson) -> Option<Message> {
+        match (change, &self.feed) {
+            (_, &Feed::Objects(kind, _)) => {
+                let object = to_object(kind, item, &mut self.interner);
+                Some(Message::Input(match change {
+                    Change::Deleted => Input::Removed(kind, object.key().clone()),
+                    Change::Added | Change::Modified => Input::Changed(object),
+                }))
+            }
+            (Change::Deleted, _) | (Change::Modified, Feed::Queries) => None,
+            (_, Feed::Events(_)) => ObservedEvent::from_event(&item.0).map(Message::Event),
+            (_, Feed::Queries) => Some(Message::Query(item.0)),
+        }
     }
 }
 
 impl fmt::Display for Subscription {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.feed.fmt(f)
+        match self.feed {
+            Feed::Objects(kind, _) => f.write_str(kind.plural()),
+            Feed::Events(reason) => write!(f, "{reason} events"),
+            Feed::Queries => f.write_str("ledgerqueries"),
+        }
     }
 }
 
@@ -43,64 +66,46 @@ impl WatchHandler for Subscription {
     type Item = TrimmedJson;
 
     fn requests(&self) -> kube::core::Request {
-        self.feed.requests(&self.namespace)
+        match &self.feed {
+            Feed::Objects(kind, namespace) => requests_for(*kind, namespace),
+            Feed::Events(_) => kube::core::Request::new("/api/v1/events"),
+            Feed::Queries => kube::core::Request::new(queries::COLLECTION),
+        }
     }
 
     fn field_selector(&self) -> Option<String> {
-        self.feed.field_selector()
+        if let Feed::Events(reason) = self.feed { Some(format!("reason={reason}")) } else { None }
     }
 
-    async fn list(&mut self, client: &Client) -> Result<String, ListWatchError> {
+    async fn list(&mut self, client: &Client) -> ListResult<String> {
         let (requests, fields) = (&self.requests(), self.field_selector());
-        Ok(match self.feed {
-            Feed::Objects(kind) => {
-                let (objects, version) =
-                    list(client, requests, fields, |item| to_object(kind, item, &mut self.sharing)).await?;
-                self.send(Message::Input(Input::Listed(kind, objects))).await;
-                version
-            }
-            Feed::Events(_) => {
-                let (events, version) = list(client, requests, fields, to_event).await?;
-                for event in events.into_iter().flatten() {
-                    self.send(Message::Event(event)).await;
-                }
-                version
-            }
-            Feed::Queries => {
-                let (queries, version) = list(client, requests, fields, |TrimmedJson(query)| query).await?;
-                for query in queries {
-                    self.send(Message::Query(query)).await;
-                }
-                version
-            }
-        })
+        if let Feed::Objects(kind, _) = self.feed {
+            let convert = |item| to_object(kind, item, &mut self.interner);
+            let (objects, version) = list(client, requests, fields, convert).await?;
+            self.context.send(Message::Input(Input::Listed(kind, objects))).await;
+            return Ok(version);
+        }
+        let convert = |item| self.message_for(Change::Added, item);
+        let (messages, version) = list(client, requests, fields, convert).await?;
+        for message in messages.into_iter().flatten() {
+            self.context.send(message).await;
+        }
+        Ok(version)
     }
 
     async fn take(&mut self, change: Change, item: TrimmedJson) {
-        let message = match (change, self.feed) {
-            (Change::Deleted, Feed::Objects(kind)) => Some(Message::Input(Input::Removed(
-                kind,
-                to_object(kind, item, &mut self.sharing).key().clone(),
-            ))),
-            (_, Feed::Objects(kind)) => {
-                Some(Message::Input(Input::Changed(to_object(kind, item, &mut self.sharing))))
-            }
-            (Change::Added | Change::Modified, Feed::Events(_)) => to_event(item).map(Message::Event),
-            (Change::Added, Feed::Queries) => Some(Message::Query(item.0)),
-            _ => None,
-        };
-        if let Some(message) = message {
-            self.send(message).await;
+        if let Some(message) = self.message_for(change, item) {
+            self.context.send(message).await;
         }
     }
 
     async fn tell(&self, news: fn(Kind) -> Input) {
-        if let Feed::Objects(kind) = self.feed {
-            self.send(Message::Input(news(kind))).await;
+        if let Feed::Objects(kind, _) = self.feed {
+            self.context.send(Message::Input(news(kind))).await;
         }
     }
 
     fn has_left(&self) -> bool {
-        self.messages.is_closed()
+        self.context.messages.is_closed()
     }
 }

@@ -4,7 +4,7 @@ mod query;
 #[cfg(test)]
 mod tests;
 
-use std::error::Error as StdError;
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ pub(crate) struct Prometheus {
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("cannot be reached: {}", root_cause(.0.as_ref()))]
-    Connection(Box<dyn StdError + Send + Sync>),
+    Connection(Box<dyn Error + Send + Sync>),
     #[error("did not answer within {} s", DEADLINE.as_secs())]
     Timeout,
     #[error("sent more than {MAX_ANSWER_MIB} MiB for one query")]
@@ -102,16 +102,12 @@ impl Prometheus {
         let tls = ClientConfig::builder_with_provider(holdfast_kube::tls::provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?;
+        let no_authorities = |error| format!("cannot load this system's certificate authorities: {error}");
+        let example = "http://prometheus.monitoring:9090";
         let tls = match url.as_ref().and_then(Uri::scheme_str) {
             Some("http") => tls.with_root_certificates(RootCertStore::empty()),
-            Some("https") => tls
-                .with_platform_verifier()
-                .map_err(|error| format!("cannot load this system's certificate authorities: {error}"))?,
-            _ => {
-                return Err(format!(
-                    "expected a URL such as http://prometheus.monitoring:9090, found {address:?}"
-                ));
-            }
+            Some("https") => tls.with_platform_verifier().map_err(no_authorities)?,
+            _ => return Err(format!("expected a URL such as {example}, found {address:?}")),
         };
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth());
         Ok(Self {
@@ -150,10 +146,9 @@ impl Prometheus {
             let value = text.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0)?;
             Some((Time::from_millis((seconds * 1000.0).round() as i64), value))
         };
-        let series = serde_json::from_slice::<Answer>(&body)?.data.result.into_iter();
-        Ok(series
-            .map(|series| (series.metric, series.values.into_iter().filter_map(reading).collect()))
-            .collect())
+        let by_time =
+            |series: Series| (series.metric, series.values.into_iter().filter_map(reading).collect());
+        Ok(serde_json::from_slice::<Answer>(&body)?.data.result.into_iter().map(by_time).collect())
     }
 
     async fn get(&self, url: &str) -> Result<Bytes, Failure> {
@@ -197,6 +192,6 @@ fn error_text(body: &[u8]) -> String {
     clipped(text.trim(), MAX_QUOTE).to_owned()
 }
 
-fn root_cause(error: &(dyn StdError + 'static)) -> String {
+fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
 }

@@ -5,13 +5,12 @@
 use std::time::Duration;
 
 use holdfast_codec::{parse_rfc3339, rfc3339};
+use holdfast_kube::Error;
 use holdfast_kube::tls::self_signed_acceptor;
 use holdfast_model::Time;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-
-use crate::error::Error;
 
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const RENEW_WITH_LEFT: Duration = Duration::from_secs(10 * 24 * 3600);
@@ -27,19 +26,15 @@ const NOTE: &str = "# made by holdfast, expires ";
 const END: &str = "-----END CERTIFICATE-----";
 
 /// A self-signed certificate and its key.
-pub(super) struct Identity {
-    pub(super) certificate: CertificateDer<'static>,
-    pub(super) key: PrivateKeyDer<'static>,
+struct Identity {
+    certificate: CertificateDer<'static>,
+    key: PrivateKeyDer<'static>,
     expires: Time,
     /// Its text in the bundle.
     entry: String,
 }
 
 impl Identity {
-    pub(super) fn acceptor(&self) -> Result<TlsAcceptor, Error> {
-        Ok(self_signed_acceptor(&self.certificate, &self.key)?)
-    }
-
     /// The certificate is not a CA, so trusting it trusts nothing else.
     fn new(host: &str, now: Time) -> Result<Self, rcgen::Error> {
         let date = |time: Time| date_time_ymd(1970, 1, 1) + time.since(Time::default());
@@ -69,8 +64,8 @@ impl Keyring {
         Ok(Self { serving: Identity::new(&host, now)?, host, next: None, next_trusted_since: None })
     }
 
-    pub(super) fn serving(&self) -> &Identity {
-        &self.serving
+    pub(super) fn acceptor(&self) -> Result<TlsAcceptor, Error> {
+        self_signed_acceptor(&self.serving.certificate, &self.serving.key)
     }
 
     /// Makes a successor when one is due.
@@ -87,9 +82,7 @@ impl Keyring {
         let entries = bundle.split_inclusive(END).map(str::trim).filter(|entry| entry.ends_with(END));
         let (mut made, foreign): (Vec<_>, Vec<_>) = entries.partition(|entry| expiry(entry).is_some());
         made.retain(|entry| expiry(entry).is_some_and(|expires| now < expires + SKEW));
-        for identity in
-            std::iter::once(&self.serving).chain(&self.next).filter(|identity| now < identity.expires)
-        {
+        for identity in [&self.serving].into_iter().chain(&self.next).filter(|ours| now < ours.expires) {
             // The oldest entries are dropped first, so a running process keeps its own in the newer half.
             if !made.iter().rev().take(MAX_KEPT / 2).any(|entry| *entry == identity.entry) {
                 made.retain(|entry| *entry != identity.entry);
@@ -171,14 +164,14 @@ mod tests {
 
     #[test]
     fn a_successor_that_could_not_be_published_is_not_served_and_an_expired_one_is_replaced() {
-        let (mut own, mut bundle) = (keyring(START), String::new());
-        refresh(&mut own, &mut bundle, START);
-        own.renew(START + LIFETIME - RENEW_WITH_LEFT).unwrap();
-        assert!(is_trusted(&own, &bundle, START + LIFETIME - HOUR));
+        let (mut replica, mut bundle) = (keyring(START), String::new());
+        refresh(&mut replica, &mut bundle, START);
+        replica.renew(START + LIFETIME - RENEW_WITH_LEFT).unwrap();
+        assert!(is_trusted(&replica, &bundle, START + LIFETIME - HOUR));
 
         let late = START + LIFETIME * 3;
-        assert!(!is_trusted(&own, &bundle, late));
-        assert!(refresh(&mut own, &mut bundle, late) && is_trusted(&own, &bundle, late));
+        assert!(!is_trusted(&replica, &bundle, late));
+        assert!(refresh(&mut replica, &mut bundle, late) && is_trusted(&replica, &bundle, late));
         assert_eq!(bundle.matches(END).count(), 1);
     }
 

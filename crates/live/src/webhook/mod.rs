@@ -12,15 +12,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use holdfast_kube::Error;
 use holdfast_kube::server::{accept, listen, response, serve_http};
-use holdfast_kube::tls::{FileCertificate, ServingCertificate, TlsFiles};
+use holdfast_kube::tls::{FileCertificate, TlsFiles};
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
-use kube::Client;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc::Sender;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -29,8 +28,7 @@ use tracing::{info, warn};
 pub use self::registration::Route;
 use self::registration::{Hook, Registrar};
 pub(crate) use self::sizing::has_probe_mark;
-use crate::error::Error;
-use crate::message::Message;
+use crate::message::{Mailbox, TaskContext};
 
 /// The largest request that the API server itself takes.
 const MAX_BODY: usize = 3 << 20;
@@ -53,7 +51,7 @@ pub enum Tls {
 
 /// The state that all connections share.
 struct ServerState {
-    messages: Sender<Message>,
+    messages: Mailbox,
     reviews_evictions: bool,
     sizes_pods: bool,
     is_ready: AtomicBool,
@@ -63,17 +61,20 @@ struct ServerState {
 /// fires, so a process that refuses to start leaves nothing behind.
 pub(crate) async fn serve(
     Endpoint { address, tls, reviews_evictions, sizes_pods }: Endpoint,
-    client: Client,
-    messages: Sender<Message>,
+    TaskContext { client, messages, .. }: TaskContext,
     synced: oneshot::Receiver<()>,
 ) -> Result<impl Fn() -> bool, Error> {
     let hooks = [(Hook::Sizing, sizes_pods), (Hook::Evictions, reviews_evictions)];
     let hooks = hooks.into_iter().filter_map(|(hook, is_on)| is_on.then_some(hook)).collect();
-    let (mut credentials, registrar) = match tls {
-        Tls::Files(files) => (ServingCertificate::Files(FileCertificate::load(files)?), None),
+    let (mut current_acceptor, registrar): (Box<dyn FnMut() -> TlsAcceptor + Send>, _) = match tls {
+        Tls::Files(files) => {
+            let mut certificate = FileCertificate::load(files)?;
+            (Box::new(move || certificate.acceptor()), None)
+        }
         Tls::SelfMade(route) => {
             let registrar = Registrar::new(route, hooks)?;
-            (ServingCertificate::SelfSigned(registrar.acceptor()), Some(registrar))
+            let latest = registrar.acceptor.subscribe();
+            (Box::new(move || latest.borrow().clone()), Some(registrar))
         }
     };
     let listener = listen(address).await?;
@@ -92,7 +93,7 @@ pub(crate) async fn serve(
     tokio::spawn(async move {
         loop {
             let stream = accept(&listener).await;
-            tokio::spawn(handle_connection(stream, credentials.acceptor(), state.clone()));
+            tokio::spawn(handle_connection(stream, current_acceptor(), state.clone()));
         }
     });
     Ok(move || watched.is_ready.load(Ordering::Relaxed))
@@ -112,12 +113,12 @@ async fn handle_connection(stream: TcpStream, acceptor: TlsAcceptor, state: Arc<
 }
 
 async fn respond(request: Request<Incoming>, state: &ServerState) -> Response<String> {
+    let plain = |status, text: &str| response(status, "text/plain", format!("{text}\n"));
     if request.method() == http::Method::GET && request.uri().path() == "/readyz" {
-        return if state.is_ready.load(Ordering::Relaxed) {
-            response(StatusCode::OK, "text/plain", "ready\n".to_owned())
-        } else {
-            response(StatusCode::SERVICE_UNAVAILABLE, "text/plain", "starting\n".to_owned())
-        };
+        if state.is_ready.load(Ordering::Relaxed) {
+            return plain(StatusCode::OK, "ready");
+        }
+        return plain(StatusCode::SERVICE_UNAVAILABLE, "starting");
     }
     let body = timeout(READ_TIMEOUT, Limited::new(request.into_body(), MAX_BODY).collect()).await;
     let outcome = match body {
@@ -127,10 +128,6 @@ async fn respond(request: Request<Incoming>, state: &ServerState) -> Response<St
     };
     match outcome {
         Ok(answer) => response(StatusCode::OK, "application/json", answer.to_string()),
-        Err(problem) => response(
-            StatusCode::BAD_REQUEST,
-            "text/plain",
-            format!("expected an AdmissionReview: {problem}\n"),
-        ),
+        Err(problem) => plain(StatusCode::BAD_REQUEST, &format!("expected an AdmissionReview: {problem}")),
     }
 }

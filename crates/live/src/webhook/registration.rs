@@ -5,7 +5,7 @@ use std::time::Duration;
 use holdfast_codec::{Call, Method};
 use holdfast_kube::call::perform;
 use holdfast_kube::clock::now;
-use holdfast_kube::{describe, status_of};
+use holdfast_kube::{Error, describe, failed, status_of};
 use holdfast_model::text::printable;
 use holdfast_model::{Name, backoff};
 use http::{StatusCode, Uri};
@@ -19,19 +19,14 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
 use super::keyring::Keyring;
-use crate::error::Error;
 
 const REFRESH_EVERY: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 
-/// How the API server reaches the webhook.
+/// How the API server reaches the webhook. A Service is reached on the port that we listen on.
 #[derive(Clone, Debug)]
 pub enum Route {
-    /// On the port that we listen on.
-    Service {
-        namespace: Name,
-        name: Name,
-    },
+    Service { namespace: Name, name: Name },
     Url(Uri),
 }
 
@@ -58,16 +53,13 @@ impl Route {
             }
             Hook::Evictions => ("/evictions", "pods/eviction", json!({"sideEffects": "NoneOnDryRun"})),
         };
-        let (service, url) = match self {
-            Self::Service { namespace, name } => (
-                Some(
-                    json!({"namespace": namespace.as_str(), "name": name.as_str(), "port": port, "path": path}),
-                ),
-                None,
-            ),
-            Self::Url(url) => (None, Some(url.to_string())),
-        };
         webhook["name"] = hook.name().into();
+        let (service, url) = match self {
+            Self::Service { namespace, name } => {
+                (json!({"namespace": namespace, "name": name, "port": port, "path": path}), None)
+            }
+            Self::Url(url) => (Value::Null, Some(url.to_string())),
+        };
         webhook["clientConfig"] =
             json!({"service": service, "url": url, "caBundle": ByteString(bundle.into_bytes())});
         webhook["rules"] = json!([{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource], "scope": "Namespaced"}]);
@@ -107,17 +99,13 @@ pub(super) struct Registrar {
     route: Route,
     hooks: Vec<Hook>,
     keyring: Keyring,
-    acceptor: watch::Sender<TlsAcceptor>,
+    pub(super) acceptor: watch::Sender<TlsAcceptor>,
 }
 
 impl Registrar {
     pub(super) fn new(route: Route, hooks: Vec<Hook>) -> Result<Self, Error> {
         let keyring = Keyring::new(route.host(), now()).map_err(cannot_make)?;
-        Ok(Self { route, hooks, acceptor: watch::Sender::new(keyring.serving().acceptor()?), keyring })
-    }
-
-    pub(super) fn acceptor(&self) -> watch::Receiver<TlsAcceptor> {
-        self.acceptor.subscribe()
+        Ok(Self { route, hooks, acceptor: watch::Sender::new(keyring.acceptor()?), keyring })
     }
 
     /// Calls `on_trusted` each time that it has found or put our certificate in the configurations.
@@ -145,11 +133,11 @@ impl Registrar {
         self.keyring.renew(now()).map_err(cannot_make)?;
         for hook in &self.hooks {
             let (kind, name) = hook.configuration();
-            let failed = |error| Error::Failed(format!("register the {kind} {name}"), describe(&error));
-            self.publish(client, *hook, port).await.map_err(failed)?;
+            let published = self.publish(client, *hook, port).await;
+            published.map_err(|error| failed(format!("register the {kind} {name}"), describe(&error)))?;
         }
         if self.keyring.on_trusted(now()) {
-            self.acceptor.send_replace(self.keyring.serving().acceptor()?);
+            self.acceptor.send_replace(self.keyring.acceptor()?);
             info!("the webhook has renewed its certificate");
         }
         Ok(())
@@ -159,8 +147,8 @@ impl Registrar {
         let (kind, name) = hook.configuration();
         let collection = format!("/apis/admissionregistration.k8s.io/v1/{}s", kind.to_lowercase());
         let path = format!("{collection}/{name}");
-        let stored = match perform(client, Call { method: Method::Get, path: path.clone(), body: None }).await
-        {
+        let get = Call { method: Method::Get, path: path.clone(), body: None };
+        let stored = match perform(client, get).await {
             Ok(text) => serde_json::from_str(&text).map_err(kube::Error::SerdeError)?,
             Err(error) if status_of(&error) == Some(StatusCode::NOT_FOUND) => Value::Null,
             Err(error) => return Err(error),
@@ -191,7 +179,7 @@ impl Registrar {
 }
 
 fn cannot_make(error: rcgen::Error) -> Error {
-    Error::Failed("make a certificate for the webhook".to_owned(), error.to_string())
+    failed("make a certificate for the webhook", error)
 }
 
 fn includes(whole: &Value, part: &Value) -> bool {

@@ -9,12 +9,9 @@ use holdfast_protocol::{ANSWER_TIMEOUT, Eviction, EvictionAnswer};
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc::Sender;
-use tokio::sync::oneshot;
-use tokio::time::timeout;
 
 use super::{ServerState, sizing};
-use crate::message::{EvictionReview, Message};
+use crate::message::{EvictionReview, Mailbox, Message, ask};
 
 /// A fallback for when the loops are too busy to meet their own deadline.
 const REVIEW_TIMEOUT: Duration = ANSWER_TIMEOUT.saturating_add(Duration::from_secs(1));
@@ -80,8 +77,7 @@ pub(super) async fn answer(body: &[u8], state: &ServerState) -> serde_json::Resu
             response["patch"] = json!(ByteString(serde_json::to_vec(&patch)?));
         }
     } else if state.reviews_evictions
-        && let Ok(Some(EvictionAnswer::Refused(why))) =
-            timeout(REVIEW_TIMEOUT, ask_to_evict(&request, &state.messages)).await
+        && let Some(EvictionAnswer::Refused(why)) = ask_to_evict(&request, &state.messages).await
     {
         // With 429 callers try again. Without `retryAfterSeconds`, kubectl also prints the message.
         response["allowed"] = false.into();
@@ -90,12 +86,9 @@ pub(super) async fn answer(body: &[u8], state: &ServerState) -> serde_json::Resu
     Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
 }
 
-async fn ask_to_evict(request: &AdmissionRequest, messages: &Sender<Message>) -> Option<EvictionAnswer> {
+async fn ask_to_evict(request: &AdmissionRequest, driver: &Mailbox) -> Option<EvictionAnswer> {
     let user = request.user_info["username"].as_str().unwrap_or_default().to_owned();
-    let (caller, (reply, answer)) = (Caller { user, ..Caller::default() }, oneshot::channel());
-    messages
-        .send(Message::EvictionReview(EvictionReview { eviction: request.eviction()?, caller, reply }))
-        .await
-        .ok()?;
-    answer.await.ok()
+    let (eviction, caller) = (request.eviction()?, Caller { user, ..Caller::default() });
+    let review = |reply| Message::EvictionReview(EvictionReview { eviction, caller, reply });
+    ask(driver, REVIEW_TIMEOUT, review).await
 }

@@ -5,15 +5,12 @@ use std::sync::Arc;
 use holdfast_codec::from_api;
 use holdfast_model::text::printable;
 use holdfast_model::vertical::Sizing;
-use holdfast_model::{Kind, Object, Pod, Resource, ResourceRequirements, well_known};
+use holdfast_model::{Container, Kind, Object, Pod, well_known};
 use holdfast_protocol::ANSWER_TIMEOUT;
 use serde_json::{Value, json};
-use tokio::sync::mpsc::Sender;
-use tokio::sync::oneshot;
-use tokio::time::timeout;
 use tracing::warn;
 
-use crate::message::{Message, NewPod};
+use crate::message::{Mailbox, Message, ask};
 
 /// Stock's annotation, which dashboards read.
 const UPDATES: &str = "vpaUpdates";
@@ -25,23 +22,13 @@ pub(crate) fn has_probe_mark(pod: &Value) -> bool {
 }
 
 /// The operations of the patch. There are none if anything goes wrong.
-pub(super) async fn patch_for(
-    id: u64,
-    namespace: &str,
-    mut object: Value,
-    messages: &Sender<Message>,
-) -> Vec<Value> {
+pub(super) async fn patch_for(id: u64, namespace: &str, mut object: Value, driver: &Mailbox) -> Vec<Value> {
     let Some(pod) = understood(namespace, &mut object) else { return Vec::new() };
-    let ask = async {
-        let (reply, answer) = oneshot::channel();
-        messages.send(Message::NewPod(NewPod { id, pod: pod.clone(), reply })).await.ok()?;
-        answer.await.ok()
-    };
-    match timeout(ANSWER_TIMEOUT, ask).await {
-        Ok(Some(_)) if object["metadata"]["labels"].get(well_known::PROBE).is_some() => {
+    match ask(driver, ANSWER_TIMEOUT, |reply| Message::NewPod(id, pod.clone(), reply)).await {
+        Some(_) if object["metadata"]["labels"].get(well_known::PROBE).is_some() => {
             vec![annotate(&object, well_known::PROBE, ANSWERED)]
         }
-        Ok(Some(Some(sizing))) => resize(&object, &pod, &sizing),
+        Some(Some(sizing)) => resize(&object, &pod, &sizing),
         _ => Vec::new(),
     }
 }
@@ -62,15 +49,19 @@ fn resize(object: &Value, pod: &Pod, sizing: &Sizing) -> Vec<Value> {
     for (index, container) in object["spec"]["containers"].as_array().into_iter().flatten().enumerate() {
         let old = pod.spec.containers.iter().find(|old| container["name"] == old.name.as_str());
         let new = sizing.containers.iter().find(|(name, _)| container["name"] == name.as_str());
-        let (Some(old), Some((_, new))) = (old, new) else { continue };
+        let (Some(Container { resources: old, .. }), Some((_, new))) = (old, new) else { continue };
         let mut resources = container["resources"].as_object().cloned().unwrap_or_default();
         let mut changed = Vec::new();
-        for (side, resource, quantity) in differences(&old.resources, new) {
-            changed.push(format!("{resource} {side}"));
-            let key = format!("{side}s");
-            let mut amounts = resources.get(&key).and_then(Value::as_object).cloned().unwrap_or_default();
-            amounts.insert(resource.to_string(), quantity.into());
-            resources.insert(key, amounts.into());
+        for (side, old, new) in
+            [("request", &old.requests, &new.requests), ("limit", &old.limits, &new.limits)]
+        {
+            for (resource, amount) in new.iter().filter(|(name, amount)| old.get(name) != Some(*amount)) {
+                changed.push(format!("{resource} {side}"));
+                let key = format!("{side}s");
+                let mut amounts = resources.get(&key).and_then(Value::as_object).cloned().unwrap_or_default();
+                amounts.insert(resource.to_string(), resource.format(amount).into());
+                resources.insert(key, amounts.into());
+            }
         }
         if !changed.is_empty() {
             operations.push(add(&format!("/spec/containers/{index}/resources"), resources.into()));
@@ -82,17 +73,6 @@ fn resize(object: &Value, pod: &Pod, sizing: &Sizing) -> Vec<Value> {
         operations.push(annotate(object, UPDATES, &note));
     }
     operations
-}
-
-fn differences<'a>(
-    old: &'a ResourceRequirements,
-    new: &'a ResourceRequirements,
-) -> impl Iterator<Item = (&'static str, &'a Resource, String)> {
-    let sides = [("request", &old.requests, &new.requests), ("limit", &old.limits, &new.limits)];
-    sides.into_iter().flat_map(|(side, old, new)| {
-        let changed = new.iter().filter(|(resource, amount)| old.get(resource) != Some(*amount));
-        changed.map(move |(resource, amount)| (side, resource, resource.format(amount)))
-    })
 }
 
 fn annotate(object: &Value, key: &str, value: &str) -> Value {
@@ -110,6 +90,7 @@ fn add(path: &str, value: Value) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use holdfast_model::{Resource, ResourceRequirements};
     use tokio::sync::mpsc;
 
     use super::*;
@@ -118,9 +99,9 @@ mod tests {
     async fn patch(object: Value, answer: Option<Option<Sizing>>) -> Vec<Value> {
         let (messages, mut inbox) = mpsc::channel(1);
         tokio::spawn(async move {
-            if let (Some(Message::NewPod(new)), Some(answer)) = (inbox.recv().await, answer) {
-                assert_eq!(new.pod.meta.namespace(), "shop");
-                new.reply.send(answer).unwrap();
+            if let (Some(Message::NewPod(_, pod, reply)), Some(answer)) = (inbox.recv().await, answer) {
+                assert_eq!(pod.meta.namespace(), "shop");
+                reply.send(answer).unwrap();
             }
         });
         patch_for(0, "shop", object, &messages).await

@@ -2,57 +2,46 @@
 
 use std::collections::BTreeMap;
 
-use holdfast_codec::{Call, Method, TrimmedJson, collection_path, event_call, from_api, request_call};
+use holdfast_codec::{Call, Method, TrimmedJson, collection_path, from_api, request_call};
 use holdfast_kube::call::perform;
-use holdfast_kube::list::{ListWatchError as Break, PAGE_TIMEOUT};
+use holdfast_kube::list::{ListWatchError, list_pages, read_page};
 use holdfast_kube::{describe, status_of};
 use holdfast_model::text::printable;
 use holdfast_model::{Kind, Name, Object, Reference, Set, Time, Uid};
-use holdfast_node::guard::{Answer, Ask, Place, Places};
-use holdfast_protocol::{Event, Request, RequestId};
+use holdfast_node::guard::{Answer, Ask, TaintLease, TaintLeases};
+use holdfast_protocol::{Request, RequestId};
 use http::StatusCode;
 use kube::Client;
 use kube::core::params::ListParams;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::time::timeout;
-use tracing::warn;
 
 use super::Setup;
 use crate::error::Error;
 
-const PLACE_PREFIX: &str = "holdfast-guard-";
-const PLACE_LABEL: &str = "holdfast.dev/guard-place";
+const LEASE_PREFIX: &str = "holdfast-guard-";
+const LEASE_LABEL: &str = "holdfast.dev/guard-place";
 /// The label's value is the version of the format.
-const PLACE_VERSION: &str = "v1";
+const LEASE_VERSION: &str = "v1";
 /// On a mirror pod: the UID that the kubelet and the runtime know its static pod by.
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
+/// The guard's client for the API server.
+#[derive(Clone)]
 pub(super) struct Api {
-    client: Client,
+    pub(super) client: Client,
     node: Name,
     namespace: Name,
     boot_id: Name,
 }
 
-#[derive(Deserialize)]
-struct Page {
-    metadata: PageMetadata,
-    items: Option<Vec<Item>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMetadata {
-    r#continue: Option<String>,
-    remaining_item_count: Option<usize>,
-}
-
+/// An item of a list of metadata.
 #[derive(Deserialize)]
 struct Item {
     metadata: Metadata,
 }
 
+/// The fields of an object's metadata, or of an owner reference, that the guard reads.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
@@ -63,9 +52,8 @@ struct Metadata {
 }
 
 impl Api {
-    pub(super) async fn connect(
-        Setup { machine, node, access, namespace, .. }: &Setup,
-    ) -> Result<Self, Error> {
+    pub(super) async fn connect(setup: &Setup) -> Result<Self, Error> {
+        let Setup { machine, node, access, namespace, .. } = setup;
         let (client, _) = access.connect().await?;
         Ok(Self { client, node: node.clone(), namespace: namespace.clone(), boot_id: machine.boot_id()? })
     }
@@ -74,34 +62,26 @@ impl Api {
         match ask {
             Ask::Node => self.node().await,
             Ask::Pods => self.pods().await.map(Answer::Pods),
-            Ask::Places => self.places().await.map(Answer::Places),
+            Ask::Leases => self.leases().await.map(Answer::Leases),
             Ask::Write(target, action) => {
                 let call = request_call(&Request { id: RequestId(0), target, action }, now);
                 self.write("change the node", call).await
             }
             Ask::Claim(number, node) => self.write("create a Lease", self.claim(number, &node, now)).await,
-            Ask::Release(Place { number, uid, .. }) => {
-                let path = format!("{}/{PLACE_PREFIX}{number}", self.leases());
+            Ask::Release(TaintLease { number, uid, .. }) => {
+                let path =
+                    format!("{}/{LEASE_PREFIX}{number}", collection_path(Kind::Lease, &self.namespace));
                 let body = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid.as_str()}});
                 self.write("delete a Lease", Call { method: Method::Delete, path, body: Some(body) }).await
             }
         }
     }
 
-    pub(super) fn record(&self, event: &Event, now: Time) {
-        let (client, call) = (self.client.clone(), event_call(event, "", now));
-        tokio::spawn(async move {
-            if let Err(error) = perform(&client, call).await {
-                warn!("could not record an event: {}", describe(&error));
-            }
-        });
-    }
-
     /// Under a wrong name the guard would taint another node, and take this one's pods for gone.
     pub(super) async fn node(&self) -> Result<Answer, Name> {
-        let failed =
-            |why: String| Name::from(printable(format_args!("cannot read node {}: {why}", self.node)));
-        let path = format!("{}/{}", collection_path(Kind::Node, ""), self.node);
+        let name = &self.node;
+        let failed = |why: String| Name::from(printable(format_args!("cannot read node {name}: {why}")));
+        let path = format!("{}/{name}", collection_path(Kind::Node, ""));
         let text = perform(&self.client, Call { method: Method::Get, path, body: None }).await;
         let text = text.map_err(|error| match status_of(&error) {
             Some(StatusCode::NOT_FOUND) => failed("there is none of that name; see --node-name".to_owned()),
@@ -121,31 +101,34 @@ impl Api {
 
     pub(super) async fn pods(&self) -> Result<Set<Uid>, Name> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", self.node));
-        let pods =
-            self.list(collection_path(Kind::Pod, ""), on_node).await.map_err(cannot_list(Kind::Pod))?;
+        let pods = self.list(Kind::Pod, "", on_node).await?;
         let uids = |mut pod: Metadata| [Some(pod.uid), pod.annotations.remove(MIRROR)];
         Ok(pods.into_iter().flat_map(uids).flatten().map(Uid::from).collect())
     }
 
-    async fn places(&self) -> Result<Places, Name> {
-        let labelled = ListParams::default().labels(PLACE_LABEL);
-        let leases = self.list(self.leases(), labelled).await.map_err(cannot_list(Kind::Lease))?;
-        let place = |lease: Metadata| {
-            let number = lease.name.strip_prefix(PLACE_PREFIX)?.parse().ok()?;
+    async fn leases(&self) -> Result<TaintLeases, Name> {
+        let leases =
+            self.list(Kind::Lease, &self.namespace, ListParams::default().labels(LEASE_LABEL)).await?;
+        let lease = |lease: Metadata| {
+            let number = lease.name.strip_prefix(LEASE_PREFIX)?.parse().ok()?;
             let holder = lease.owner_references.first().map(|node| node.uid.as_str()).unwrap_or_default();
-            Some(Place { number, holder: holder.into(), uid: lease.uid.into() })
+            Some(TaintLease { number, holder: holder.into(), uid: lease.uid.into() })
         };
-        let nodes = self.count_nodes().await.map_err(cannot_list(Kind::Node))?;
-        Ok(Places { taken: leases.into_iter().filter_map(place).collect(), nodes })
+        Ok(TaintLeases {
+            taken: leases.into_iter().filter_map(lease).collect(),
+            nodes: self.count_nodes().await?,
+        })
     }
 
     /// A page of one says how many more there are, as a rule.
-    async fn count_nodes(&self) -> Result<usize, Break> {
-        let path = collection_path(Kind::Node, "");
-        let Page { metadata, items } = self.page(&path, &ListParams::default().limit(1)).await?;
-        Ok(match metadata.remaining_item_count {
-            Some(more) => items.map_or(0, |first| first.len()) + more,
-            None => self.list(path, ListParams::default()).await?.len(),
+    async fn count_nodes(&self) -> Result<usize, Name> {
+        let requests = kube::core::Request::new(collection_path(Kind::Node, ""));
+        let (first, mut count) = (ListParams::default().limit(1), 0);
+        let page =
+            async { read_page(&self.client, requests.list_metadata(&first)?, |_: Item| count += 1).await };
+        Ok(match page.await.map_err(cannot_list(Kind::Node))?.remaining_item_count {
+            Some(more) => count + more,
+            None => self.list(Kind::Node, "", ListParams::default()).await?.len(),
         })
     }
 
@@ -156,51 +139,34 @@ impl Api {
             "apiVersion": Kind::Lease.api_version(),
             "kind": Kind::Lease.name(),
             "metadata": {
-                "name": format!("{PLACE_PREFIX}{number}"),
-                "labels": {PLACE_LABEL: PLACE_VERSION},
+                "name": format!("{LEASE_PREFIX}{number}"),
+                "labels": {LEASE_LABEL: LEASE_VERSION},
                 "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid.as_str()}],
             },
             "spec": {"holderIdentity": name, "acquireTime": format!("{:.6}", now.timestamp())},
         });
-        Call { method: Method::Post, path: self.leases(), body: Some(lease) }
-    }
-
-    fn leases(&self) -> String {
-        collection_path(Kind::Lease, &self.namespace)
+        Call { method: Method::Post, path: collection_path(Kind::Lease, &self.namespace), body: Some(lease) }
     }
 
     async fn write(&self, what: &str, call: Call) -> Result<Answer, Name> {
         let is_create = call.method == Method::Post;
-        match perform(&self.client, call).await {
-            Ok(_) => Ok(Answer::Done),
-            Err(error) => match status_of(&error) {
-                Some(StatusCode::CONFLICT) => Ok(Answer::Outdated),
-                Some(StatusCode::NOT_FOUND) if !is_create => Ok(Answer::Outdated),
-                _ => Err(format!("cannot {what}: {}", describe(&error)).into()),
-            },
+        let Err(error) = perform(&self.client, call).await else { return Ok(Answer::Done) };
+        match status_of(&error) {
+            Some(StatusCode::CONFLICT) => Ok(Answer::Outdated),
+            Some(StatusCode::NOT_FOUND) if !is_create => Ok(Answer::Outdated),
+            _ => Err(format!("cannot {what}: {}", describe(&error)).into()),
         }
     }
 
-    async fn list(&self, path: String, selectors: ListParams) -> Result<Vec<Metadata>, Break> {
-        // Small pages keep the guard small.
-        let (mut all, mut params) = (Vec::new(), selectors.limit(200));
-        loop {
-            let Page { metadata, items } = self.page(&path, &params).await?;
-            all.extend(items.into_iter().flatten().map(|item| item.metadata));
-            params.continue_token = metadata.r#continue.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(all);
-            }
-        }
-    }
-
-    async fn page(&self, path: &str, params: &ListParams) -> Result<Page, Break> {
-        let request = kube::core::Request::new(path).list_metadata(params)?;
-        Ok(serde_json::from_str(&timeout(PAGE_TIMEOUT, self.client.request_text(request)).await??)?)
+    async fn list(&self, kind: Kind, namespace: &str, selectors: ListParams) -> Result<Vec<Metadata>, Name> {
+        let requests = kube::core::Request::new(collection_path(kind, namespace));
+        let request = |params: &ListParams| requests.list_metadata(params);
+        let listed = list_pages(&self.client, request, selectors, |item: Item| item.metadata).await;
+        Ok(listed.map_err(cannot_list(kind))?.0)
     }
 }
 
-fn cannot_list(kind: Kind) -> impl FnOnce(Break) -> Name {
+fn cannot_list(kind: Kind) -> impl FnOnce(ListWatchError) -> Name {
     move |cause| format!("cannot list {}: {cause}", kind.plural()).into()
 }
 
@@ -230,7 +196,7 @@ mod tests {
         let client = Client::new(server, "default");
         let api = Api { client, node: "n2".into(), namespace: "kube-system".into(), boot_id: "".into() };
 
-        let place = Place { number: 3, holder: "uid-of-n1".into(), uid: "uid-of-the-lease".into() };
-        assert_eq!(api.places().await.unwrap().taken, [place]);
+        let lease = TaintLease { number: 3, holder: "uid-of-n1".into(), uid: "uid-of-the-lease".into() };
+        assert_eq!(api.leases().await.unwrap().taken, [lease]);
     }
 }

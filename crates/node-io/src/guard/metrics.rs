@@ -2,8 +2,8 @@
 
 use holdfast_kube::exporter::Gauge;
 use holdfast_kube::metrics;
+use holdfast_node::Reading;
 use holdfast_node::guard::{Guard, Input, Level};
-use holdfast_node::{Reading, Systemd};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
@@ -62,11 +62,11 @@ impl Metrics {
 
     fn on_look(&self, Reading { systemd, mounts, cgroups, runtime, effort }: &Reading) {
         let load = systemd.load();
-        set(&self.systemd_up, Some(matches!(systemd, Systemd::Answered { .. }).into()));
+        set(&self.systemd_up, Some(load.is_some().into()));
         self.systemd_answer_seconds.set(systemd.wait().map_or(f64::NAN, |wait| wait.as_secs_f64()));
-        set(&self.systemd_units, load.map(|own| own.units));
-        set(&self.systemd_failed_units, load.map(|own| own.failed_units));
-        set(&self.systemd_jobs, load.map(|own| own.jobs));
+        set(&self.systemd_units, load.map(|load| load.units));
+        set(&self.systemd_failed_units, load.map(|load| load.failed_units));
+        set(&self.systemd_jobs, load.map(|load| load.jobs));
         set(&self.runtime_up, Some(runtime.is_ok().into()));
         set(&self.mounts, Some(mounts.total));
         set(&self.repeated_mounts, Some(mounts.repeats));
@@ -85,7 +85,7 @@ impl Metrics {
         set(&self.leaked_slices, Some(leaks.slices));
         set(&self.leaked_slices_with_processes, Some(leaks.slices_with_processes));
         self.symptom.clear();
-        for symptom in guard.diagnosis().symptoms.iter().filter(|own| own.level == Level::Over) {
+        for symptom in guard.diagnosis().symptoms.iter().filter(|symptom| symptom.level == Level::Over) {
             self.symptom.get_or_create(&[("reason", symptom.reason)]).set(1.0);
         }
     }

@@ -4,10 +4,11 @@ mod api;
 mod metrics;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
 use holdfast_kube::clock::Clock;
+use holdfast_kube::events::EventRecorder;
 use holdfast_kube::exporter::Health;
 use holdfast_kube::signals::stop_signal;
 use holdfast_kube::{Access, exporter};
@@ -16,7 +17,8 @@ use holdfast_model::{Name, Set, Uid};
 use holdfast_node::Reading;
 use holdfast_node::guard::{Diagnosis, Guard, Input, Leftovers, Level, Options, Output, Repair, Repaired};
 use prometheus_client::registry::Registry;
-use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -26,8 +28,9 @@ use crate::error::Error;
 use crate::host::{Machine, Observer, Repairer};
 
 /// New leftovers may keep coming, and a single repair must end.
-const LONGEST_SINGLE_REPAIR: Duration = Duration::from_secs(10 * 60);
+const MAX_SINGLE_REPAIR: Duration = Duration::from_secs(10 * 60);
 
+/// What a guard is started with.
 pub struct Setup {
     pub machine: Machine,
     pub node: Name,
@@ -37,32 +40,43 @@ pub struct Setup {
     pub namespace: Name,
 }
 
+/// The result of `holdfast node guard --once`.
 pub struct Examination {
+    pub node: Name,
     pub reading: Reading,
     pub diagnosis: Diagnosis,
     /// `None` if no repair was asked for.
     pub repaired: Option<Vec<Repaired>>,
 }
 
+impl Examination {
+    /// `None` if nothing that was measured is past its limit, but something could not be measured.
+    pub fn is_sick(&self) -> Option<bool> {
+        let is_sick = self.diagnosis.level() == Some(Level::Over);
+        let is_complete = self.reading.runtime.is_ok() && self.reading.systemd.load().is_some();
+        (is_sick || is_complete).then_some(is_sick)
+    }
+}
+
 /// One look, without the API.
-pub fn examine(Setup { machine, options, .. }: &Setup) -> Result<Examination, Error> {
+pub fn examine(Setup { machine, node, options, .. }: &Setup) -> Result<Examination, Error> {
     block_on(async {
         let reading = Observer::new(machine, &options.limits)?.look().await?;
         let diagnosis = Diagnosis::at_a_glance(&reading, &options.limits);
-        Ok(Examination { reading, diagnosis, repaired: None })
+        Ok(Examination { node: node.clone(), reading, diagnosis, repaired: None })
     })
 }
 
 /// Looks until each orphan is proved and has been tried, and then once more. It writes nothing to the API.
 pub fn repair_once(setup: &Setup) -> Result<Examination, Error> {
-    let Setup { machine, options, .. } = setup;
+    let Setup { machine, node, options, .. } = setup;
     let failed = |why: Name| Error::Failed("repair".to_owned(), why.into());
     block_on(async {
         let (api, clock) = (Api::connect(setup).await?, Clock::start());
         api.node().await.map_err(failed)?;
         let (mut observer, mut repairer) = (Observer::new(machine, &options.limits)?, Repairer::new(machine));
         let (mut leftovers, mut repaired) = (Leftovers::default(), Vec::new());
-        let deadline = clock.now() + LONGEST_SINGLE_REPAIR;
+        let deadline = clock.now() + MAX_SINGLE_REPAIR;
         loop {
             let reading = observer.look().await?;
             let runtime =
@@ -71,7 +85,7 @@ pub fn repair_once(setup: &Setup) -> Result<Examination, Error> {
             if leftovers.are_dealt_with() || clock.now() >= deadline {
                 let is_gone = |pod: &Uid| !runtime.contains_key(pod) && !leftovers.is_in_api(pod);
                 let diagnosis = Diagnosis::of(&reading, Some(runtime), &options.limits, is_gone);
-                return Ok(Examination { reading, diagnosis, repaired: Some(repaired) });
+                return Ok(Examination { node: node.clone(), reading, diagnosis, repaired: Some(repaired) });
             }
             if leftovers.wants_pods(clock.now(), true) {
                 info!("asking the API about pods that the runtime does not know");
@@ -100,35 +114,33 @@ async fn drive(setup: &Setup, metrics_address: SocketAddr) -> Result<(), Error> 
     let metrics = Metrics::default();
     let registry = metrics.register(Registry::with_prefix("holdfast_guard"));
     exporter::serve(metrics_address, registry, || std::future::ready(Health::Ready)).await?;
-    let (sender, mut inputs) = mpsc::unbounded_channel();
-    let looks = start_observer(Observer::new(&setup.machine, &setup.options.limits)?, sender.clone());
-    let repairs = start_repairer(Repairer::new(&setup.machine), sender.clone());
+    let observer = Arc::new(Mutex::new(Observer::new(&setup.machine, &setup.options.limits)?));
+    let repairer = Arc::new(Mutex::new(Repairer::new(&setup.machine)));
+    let recorder = EventRecorder::start(api.client.clone(), clock, Name::default());
     let doing = if setup.options.repairs { "guarding and repairing" } else { "guarding" };
     info!("{doing} node {}", printable(&setup.node));
 
-    let (mut guard, mut told, mut call) = (Guard::new(setup.options.clone()), Set::default(), None);
-    let mut looks_taken = 0;
+    let (mut guard, mut tasks) = (Guard::new(setup.options.clone()), JoinSet::new());
+    let (mut looks_taken, mut logged) = (0, Set::default());
     loop {
-        let Output { wants_look, ask, repairs: batch, events, wake_at } = guard.poll(clock.now());
+        let Output { wants_look, ask, repairs, events, wake_at } = guard.poll(clock.now());
         if wants_look {
-            looks.send(()).ok();
+            tasks.spawn(look(observer.clone()));
         }
-        if !batch.is_empty() {
-            repairs.send(batch).ok();
+        if !repairs.is_empty() {
+            tasks.spawn(repair(repairer.clone(), repairs));
         }
         if let Some(ask) = ask {
-            call = Some(Box::pin(api.ask(ask, clock.now())));
+            let (api, now) = (api.clone(), clock.now());
+            let answer = async move { api.ask(ask, now).await.inspect_err(|why| warn!("{why}")) };
+            tasks.spawn(async move { Input::Answered(answer.await) });
         }
         for event in events {
             info!("{}", printable(&event.note));
-            api.record(&event, clock.now());
+            recorder.record(event);
         }
         let input = tokio::select! {
-            Some(input) = inputs.recv() => input,
-            Some(answer) = OptionFuture::from(call.as_mut()) => {
-                call = None;
-                Input::Answered(answer.inspect_err(|why| warn!("{why}")))
-            }
+            Some(Ok(input)) = tasks.join_next() => input,
             () = clock.sleep_until(wake_at) => continue,
         };
         looks_taken += u64::from(matches!(input, Input::Looked(Some(_))));
@@ -137,47 +149,31 @@ async fn drive(setup: &Setup, metrics_address: SocketAddr) -> Result<(), Error> 
         metrics.on_judgement(&guard);
         // It takes two looks to tell what has leaked.
         if looks_taken >= 2 {
-            told = tell_news(guard.diagnosis(), &told);
+            logged = log_changes(guard.diagnosis(), &logged);
         }
     }
 }
 
 /// Logs each symptom when it appears or its level changes.
-fn tell_news(diagnosis: &Diagnosis, told: &Set<(&'static str, Level)>) -> Set<(&'static str, Level)> {
+fn log_changes(diagnosis: &Diagnosis, logged: &Set<(&'static str, Level)>) -> Set<(&'static str, Level)> {
     let symptoms = diagnosis.symptoms.iter();
-    for symptom in symptoms.clone().filter(|own| !told.contains(&(own.reason, own.level))) {
+    for symptom in symptoms.clone().filter(|symptom| !logged.contains(&(symptom.reason, symptom.level))) {
         warn!("{}", printable(&symptom.message));
     }
-    symptoms.map(|own| (own.reason, own.level)).collect()
+    symptoms.map(|symptom| (symptom.reason, symptom.level)).collect()
 }
 
-fn start_observer(mut observer: Observer, inputs: UnboundedSender<Input>) -> UnboundedSender<()> {
-    let (sender, mut wishes) = mpsc::unbounded_channel();
-    tokio::spawn(async move {
-        while wishes.recv().await.is_some() {
-            let reading = observer.look().await.inspect_err(|error| warn!("{}", printable(error)));
-            inputs.send(Input::Looked(reading.ok().map(Box::new))).ok();
-        }
-    });
-    sender
+async fn look(observer: Arc<Mutex<Observer>>) -> Input {
+    let reading = observer.lock().await.look().await;
+    Input::Looked(reading.inspect_err(|error| warn!("{}", printable(error))).ok().map(Box::new))
 }
 
-fn start_repairer(mut repairer: Repairer, inputs: UnboundedSender<Input>) -> UnboundedSender<Vec<Repair>> {
-    const TROUBLES_TO_LOG: usize = 10;
-    let (sender, mut batches) = mpsc::unbounded_channel::<Vec<Repair>>();
-    tokio::spawn(async move {
-        while let Some(batch) = batches.recv().await {
-            let repaired = repairer.repair(&batch).await.inspect_err(|error| warn!("{}", printable(error)));
-            let repaired = repaired.unwrap_or_default();
-            repaired
-                .iter()
-                .filter_map(Repaired::complaint)
-                .take(TROUBLES_TO_LOG)
-                .for_each(|own| warn!("{own}"));
-            inputs.send(Input::Repaired(repaired)).ok();
-        }
-    });
-    sender
+async fn repair(repairer: Arc<Mutex<Repairer>>, batch: Vec<Repair>) -> Input {
+    const MAX_WARNINGS: usize = 10;
+    let repaired = repairer.lock().await.repair(&batch).await;
+    let repaired = repaired.inspect_err(|error| warn!("{}", printable(error))).unwrap_or_default();
+    repaired.iter().filter_map(Repaired::warning).take(MAX_WARNINGS).for_each(|text| warn!("{text}"));
+    Input::Repaired(repaired)
 }
 
 /// One worker, however many cores the node has.

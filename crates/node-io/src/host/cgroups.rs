@@ -15,8 +15,8 @@ pub(crate) fn read(root: &Path) -> Result<Cgroups, Error> {
     let stat = root.join("cgroup.stat");
     let counts = fs::read_to_string(&stat).map_err(cannot("read", &stat))?;
     let count = |key| value(&counts, key).map_err(cannot("read", &stat));
-    let mut cgroups =
-        Cgroups { live: count("nr_descendants")?, dying: count("nr_dying_descendants")?, pod_slices: None };
+    let (live, dying) = (count("nr_descendants")?, count("nr_dying_descendants")?);
+    let mut cgroups = Cgroups { live, dying, pod_slices: None };
     for qos in QOS_SLICES {
         let parent = root.join(qos);
         let Some(children) = unless_gone(fs::read_dir(&parent)).map_err(cannot("read", &parent))? else {
@@ -36,19 +36,19 @@ pub(crate) fn read(root: &Path) -> Result<Cgroups, Error> {
     Ok(cgroups)
 }
 
-/// Of a cgroup and all below it. `None` if there is none.
+/// Covers the cgroup and all below it. `None` if the cgroup does not exist.
 pub(crate) fn occupancy(cgroup: &Path) -> Result<Option<Occupancy>, Error> {
     let path = cgroup.join("cgroup.events");
     let populated = fs::read_to_string(&path).and_then(|events| value(&events, "populated"));
     let populated = unless_gone(populated).map_err(cannot("read", &path))?;
-    Ok(populated.map(|own| if own == 0 { Occupancy::Empty } else { Occupancy::HoldsProcesses }))
+    Ok(populated.map(|flag| if flag == 0 { Occupancy::Empty } else { Occupancy::HoldsProcesses }))
 }
 
 /// Removes the cgroups below this one, leaves first.
 pub(crate) fn remove_below(cgroup: &Path) -> Result<(), Error> {
     for entry in WalkDir::new(cgroup).min_depth(1).contents_first(true) {
         let entry = unless_gone(entry.map_err(io::Error::from)).map_err(cannot("read", cgroup))?;
-        entry.filter(|own| own.file_type().is_dir()).map_or(Ok(()), |own| remove(own.path()))?;
+        entry.filter(|entry| entry.file_type().is_dir()).map_or(Ok(()), |child| remove(child.path()))?;
     }
     Ok(())
 }
@@ -63,10 +63,10 @@ pub(crate) fn remove(cgroup: &Path) -> Result<(), Error> {
 pub(crate) async fn keep_removed(cgroups: &[PathBuf]) {
     const PACE: Duration = Duration::from_millis(100);
     const QUIET: Duration = Duration::from_secs(3);
-    const LONGEST: Duration = Duration::from_secs(30);
+    const MAX_WAIT: Duration = Duration::from_secs(30);
     let began = Instant::now();
     let mut last_return = began;
-    while !cgroups.is_empty() && last_return.elapsed() < QUIET && began.elapsed() < LONGEST {
+    while !cgroups.is_empty() && last_return.elapsed() < QUIET && began.elapsed() < MAX_WAIT {
         sleep(PACE).await;
         // One that cannot be removed shows at the next look.
         if cgroups.iter().filter(|cgroup| fs::remove_dir(cgroup).is_ok()).count() > 0 {

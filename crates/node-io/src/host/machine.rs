@@ -8,6 +8,7 @@ use holdfast_node::PodDirectories;
 
 use crate::error::{Error, cannot};
 
+/// The paths at which this process finds the parts of its node.
 #[derive(Clone, Debug)]
 pub struct Machine {
     /// Where this process sees the node's `/`.
@@ -25,7 +26,7 @@ impl Machine {
             return Err(Error::Endpoint(runtime_endpoint.to_owned()));
         }
         // Seen from another root, a link would lead to the wrong place.
-        let resolved = Some(kubelet_root).filter(|_| root == "/").and_then(|own| own.canonicalize().ok());
+        let resolved = if root == "/" { kubelet_root.canonicalize().ok() } else { None };
         let machine = Self {
             root: root.to_owned(),
             pod_directories: PodDirectories(resolved.as_deref().unwrap_or(kubelet_root).join("pods")),
@@ -56,7 +57,7 @@ impl Machine {
 
     /// The kubelet's `pods` directory, if it is not where it was said to be.
     pub fn missing_pod_directories(&self) -> Option<&Path> {
-        Some(self.pod_directories.0.as_path()).filter(|own| matches!(self.path(own).try_exists(), Ok(false)))
+        Some(self.pod_directories.0.as_path()).filter(|dir| matches!(self.path(dir).try_exists(), Ok(false)))
     }
 
     pub(crate) fn path(&self, on_node: impl AsRef<Path>) -> PathBuf {

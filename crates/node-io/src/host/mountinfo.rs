@@ -12,6 +12,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::error::{Error, cannot};
 
+type Mounts<'a> = dyn Iterator<Item = Mount> + 'a;
+
+/// An open `mountinfo` file, with its last tally.
 pub(crate) struct MountTable {
     path: PathBuf,
     file: File,
@@ -26,23 +29,19 @@ impl MountTable {
     /// Reading a large table is the very work that chokes systemd, so it is done only after a change.
     pub(crate) fn tally(&mut self, directories: &PodDirectories) -> Result<MountTally, Error> {
         let has_changed = self.has_changed();
-        let tally = match self.tally.take().filter(|_| !has_changed) {
-            Some(tally) => tally,
-            None => self.read(|mounts| directories.tally(mounts))?,
+        let tally = match self.tally.take() {
+            Some(tally) if !has_changed => tally,
+            _ => self.read(|mounts| directories.tally(mounts))?,
         };
         Ok(self.tally.insert(tally).clone())
     }
 
-    pub(crate) fn read<T>(
-        &mut self,
-        take: impl FnOnce(&mut dyn Iterator<Item = Mount>) -> T,
-    ) -> Result<T, Error> {
+    pub(crate) fn read<T>(&mut self, take: impl FnOnce(&mut Mounts<'_>) -> T) -> Result<T, Error> {
         let mut outcome = self.file.rewind();
         let mut mounts = BufReader::new(&self.file).split(b'\n').zip(1..).map_while(|(line, number)| {
             let malformed = || io::Error::other(format!("line {number} does not describe a mount"));
-            line.and_then(|line| parse(&line).ok_or_else(malformed))
-                .map_err(|error| outcome = Err(error))
-                .ok()
+            let mount = line.and_then(|line| parse(&line).ok_or_else(malformed));
+            mount.map_err(|error| outcome = Err(error)).ok()
         });
         let taken = take(&mut mounts);
         outcome.map(|()| taken).map_err(cannot("read", &self.path))

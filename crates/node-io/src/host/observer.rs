@@ -8,22 +8,23 @@ use tokio::task::{JoinHandle, block_in_place};
 use tokio::time::{Instant, timeout};
 
 use crate::error::Error;
-use crate::host::cri::Census;
+use crate::host::cri::PodLister;
 use crate::host::mountinfo::MountTable;
-use crate::host::systemd::{Failure, Manager};
+use crate::host::systemd::{Manager, SystemdError};
 use crate::host::{Machine, cgroups};
 
 /// A look waits for systemd this many times as long as is allowed, and then goes on without it.
 const PATIENCE: u32 = 2;
 
-type Question = JoinHandle<(Manager, Result<(SystemdLoad, Duration), Failure>)>;
+type Question = JoinHandle<(Manager, Result<(SystemdLoad, Duration), SystemdError>)>;
 
+/// Takes the guard's readings of the node.
 pub struct Observer {
     machine: Machine,
     limits: Limits,
     mounts: MountTable,
-    census: Census,
-    /// Between questions.
+    pod_lister: PodLister,
+    /// `None` while a question has it, or after a failure.
     manager: Option<Manager>,
     /// One that outlasts its look stays open for the next, so that a slow systemd is not asked more.
     question: Option<Question>,
@@ -36,7 +37,7 @@ impl Observer {
             machine: machine.clone(),
             limits: limits.clone(),
             mounts: MountTable::open(&machine.mountinfo())?,
-            census: Census::new(&machine.runtime_socket)?,
+            pod_lister: PodLister::new(&machine.runtime_socket)?,
             manager: None,
             question: None,
             silent_since: None,
@@ -50,7 +51,7 @@ impl Observer {
         let mounts = block_in_place(|| self.mounts.tally(&self.machine.pod_directories))?;
         let cgroups = block_in_place(|| cgroups::read(&self.machine.cgroup_root()))?;
         let effort = began.elapsed();
-        let runtime = self.census.pods(mounts.repeats >= self.limits.notable_repeats()).await;
+        let runtime = self.pod_lister.pods(mounts.repeats >= self.limits.notable_repeats()).await;
         Ok(Reading { systemd, mounts, cgroups, runtime, effort })
     }
 
@@ -68,7 +69,7 @@ impl Observer {
                 self.manager = Some(manager);
                 return Systemd::Answered { after, load };
             }
-            Ok(Ok((_, Err(Failure::Silence)))) => {}
+            Ok(Ok((_, Err(SystemdError::Silence)))) => {}
             Ok(Ok((_, Err(failure)))) => return Systemd::Unreachable(failure.to_string().into()),
             Ok(Err(crash)) => return Systemd::Unreachable(crash.to_string().into()),
             Err(_) => self.question = Some(question),

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use crate::error::{Error, cannot, unless_gone};
 use crate::host::mountinfo::MountTable;
-use crate::host::systemd::{Failure, Manager};
+use crate::host::systemd::{Manager, SystemdError};
 use crate::host::{Machine, cgroups};
 
 const UNMOUNT_DEADLINE: Duration = Duration::from_secs(30);
@@ -26,8 +26,9 @@ const UNMOUNT_DEADLINE: Duration = Duration::from_secs(30);
 /// For each mount point, whether something was unmounted.
 type Unmounts = UnboundedReceiver<Result<bool, Error>>;
 
+/// Why a repair had to leave something.
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum RepairError {
     #[error("its slice holds a process")]
     Occupied,
     #[error("unmounting {} could unmount something at {} too", .0.display(), .1.display())]
@@ -35,11 +36,12 @@ enum Trouble {
     #[error("an unmount hangs, as it does if a file server is gone")]
     Hung,
     #[error(transparent)]
-    Systemd(#[from] Failure),
+    Systemd(#[from] SystemdError),
     #[error(transparent)]
     Host(#[from] Error),
 }
 
+/// Carries out the guard's repairs.
 pub struct Repairer {
     machine: Machine,
     manager: Manager,
@@ -55,12 +57,9 @@ impl Repairer {
     /// One at a time, and no further once systemd falls silent.
     pub async fn repair(&mut self, repairs: &[Repair]) -> Result<Vec<Repaired>, Error> {
         self.hung.retain(|_, unmounts| !unmounts.is_closed());
-        let table: Vec<Mount> = match repairs.iter().any(|repair| repair.mounts) {
-            true => {
-                block_in_place(|| MountTable::open(&self.machine.mountinfo())?.read(|all| all.collect()))?
-            }
-            false => Vec::new(),
-        };
+        let read = || MountTable::open(&self.machine.mountinfo())?.read(|all| all.collect::<Vec<Mount>>());
+        let table =
+            if repairs.iter().any(|repair| repair.mounts) { block_in_place(read)? } else { Vec::new() };
         let tree = MountTree::new(&table, &self.machine.pod_directories);
         // Each unmount makes systemd read the table again, so it is asked for nothing until they are over.
         let mut all = Vec::new();
@@ -75,7 +74,7 @@ impl Repairer {
         for (_, repaired) in repairs.iter().zip(&mut all).filter(|(repair, _)| repair.slice) {
             if let Err(trouble) = self.remove_slices(repaired, &mut removed).await {
                 repaired.trouble.get_or_insert(trouble.to_string().into());
-                if matches!(trouble, Trouble::Systemd(Failure::Silence)) {
+                if matches!(trouble, RepairError::Systemd(SystemdError::Silence)) {
                     break;
                 }
             }
@@ -85,13 +84,13 @@ impl Repairer {
     }
 
     /// The unit and the cgroup of each slice that the pod has.
-    fn empty_slices(&self, pod: &Uid) -> Result<Vec<(String, PathBuf)>, Trouble> {
+    fn empty_slices(&self, pod: &Uid) -> Result<Vec<(String, PathBuf)>, RepairError> {
         let mut slices = Vec::new();
         for qos in QOS_SLICES {
             let unit = slice_name(qos, pod);
             let cgroup = self.machine.cgroup_root().join(qos).join(&unit);
             match cgroups::occupancy(&cgroup)? {
-                Some(Occupancy::HoldsProcesses) => return Err(Trouble::Occupied),
+                Some(Occupancy::HoldsProcesses) => return Err(RepairError::Occupied),
                 Some(Occupancy::Empty) => slices.push((unit, cgroup)),
                 None => {}
             }
@@ -99,30 +98,25 @@ impl Repairer {
         Ok(slices)
     }
 
-    async fn remove_slices(
-        &mut self,
-        repaired: &mut Repaired,
-        removed: &mut Vec<PathBuf>,
-    ) -> Result<(), Trouble> {
-        for (unit, cgroup) in self.empty_slices(&repaired.pod)? {
+    async fn remove_slices(&self, done: &mut Repaired, gone: &mut Vec<PathBuf>) -> Result<(), RepairError> {
+        for (unit, cgroup) in self.empty_slices(&done.pod)? {
             // Stopping a slice would kill what is in it. This fails instead, if a process has come.
             block_in_place(|| cgroups::remove_below(&cgroup))?;
             self.manager.queue_stop(&unit).await?;
             cgroups::remove(&cgroup)?;
-            removed.push(cgroup);
-            repaired.slices += 1;
+            gone.push(cgroup);
+            done.slices += 1;
         }
         Ok(())
     }
 
-    async fn unmount(&mut self, tree: &MountTree<'_>, repaired: &mut Repaired) -> Result<(), Trouble> {
+    async fn unmount(&mut self, tree: &MountTree<'_>, repaired: &mut Repaired) -> Result<(), RepairError> {
         if self.hung.contains_key(&repaired.pod) {
-            return Err(Trouble::Hung);
+            return Err(RepairError::Hung);
         }
         self.empty_slices(&repaired.pod)?;
-        let points = tree.unmount_order(&repaired.pod);
-        let points = points
-            .map_err(|Entangled { inside, outside }| Trouble::Entangled(inside.into(), outside.into()))?;
+        let entangled = |Entangled { inside, outside }| RepairError::Entangled(inside.into(), outside.into());
+        let points = tree.unmount_order(&repaired.pod).map_err(entangled)?;
         let mut unmounts = start_unmounting(self.machine.path("/proc/1/ns/mnt"), &points)?;
         let mut outcome = Ok(());
         while let Ok(next) = timeout(UNMOUNT_DEADLINE, unmounts.recv()).await {
@@ -133,7 +127,7 @@ impl Repairer {
             }
         }
         self.hung.insert(repaired.pod.clone(), unmounts);
-        Err(Trouble::Hung)
+        Err(RepairError::Hung)
     }
 }
 
@@ -142,16 +136,13 @@ fn start_unmounting(namespace: PathBuf, points: &[&Path]) -> Result<Unmounts, Er
     let points: Vec<PathBuf> = points.iter().map(|point| point.to_path_buf()).collect();
     let file = File::open(&namespace).map_err(cannot("enter", &namespace))?;
     let (sender, unmounts) = mpsc::unbounded_channel();
-    let failed_to_start = cannot("start a thread for", &namespace);
-    let own_namespace = namespace.clone();
-    let work = move || match unshare(CloneFlags::CLONE_FS).and_then(|()| setns(file, CloneFlags::CLONE_NEWNS))
-    {
-        Ok(()) => points
-            .iter()
-            .for_each(|point| drop(sender.send(unmount(point).map_err(cannot("unmount", point))))),
-        Err(errno) => drop(sender.send(Err(cannot("enter", &own_namespace)(errno.into())))),
+    let (report, path) = (move |outcome| drop(sender.send(outcome)), namespace.clone());
+    let enter = move || unshare(CloneFlags::CLONE_FS).and_then(|()| setns(file, CloneFlags::CLONE_NEWNS));
+    let work = move || match enter() {
+        Ok(()) => points.iter().for_each(|point| report(unmount(point).map_err(cannot("unmount", point)))),
+        Err(errno) => report(Err(cannot("enter", &path)(errno.into()))),
     };
-    std::thread::Builder::new().spawn(work).map_err(failed_to_start)?;
+    std::thread::Builder::new().spawn(work).map_err(cannot("start a thread for", &namespace))?;
     Ok(unmounts)
 }
 

@@ -32,16 +32,18 @@ const BUS_TIMEOUTS: [&str; 2] = ["org.freedesktop.DBus.Error.NoReply", "org.free
 /// As long as the kubelet waits for a slice.
 const DEADLINE: Duration = Duration::from_secs(30);
 /// systemd does one thing at a time, and the bus allows a connection 128 calls.
-const MOST_IN_FLIGHT: usize = 8;
-/// Of those, so that a start never waits behind a heap of stops.
-const MOST_STOPS: usize = 2;
+const MAX_IN_FLIGHT: usize = 8;
+/// How many of those may be stops, so that a start never waits behind many of them.
+const MAX_STOPS: usize = 2;
 /// After this long without a job's signal, its unit is asked.
 const SIGNAL_WAIT: Duration = Duration::from_secs(2);
 
+type Result<T, E = SystemdError> = std::result::Result<T, E>;
 pub(crate) type Properties<'a> = [(&'a str, Variant<'a>)];
 
+/// Why a call on systemd failed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(crate) enum SystemdError {
     #[error("systemd did not answer in time")]
     Silence,
     #[error("no system bus at {}: {}", .0.display(), .1)]
@@ -52,12 +54,13 @@ pub(crate) enum Failure {
     Bus(#[from] zbus::Error),
 }
 
-impl Failure {
+impl SystemdError {
     fn is(&self, error: &str) -> bool {
         matches!(self, Self::Bus(zbus::Error::MethodError(name, ..)) if *name == error)
     }
 }
 
+/// A client for systemd's manager.
 pub(crate) struct Manager {
     system_bus: PathBuf,
     connection: Mutex<Option<Connection>>,
@@ -67,17 +70,16 @@ pub(crate) struct Manager {
 
 impl Manager {
     pub(crate) fn new(machine: &Machine) -> Self {
-        let system_bus = machine.path("/run/dbus/system_bus_socket");
         Self {
-            system_bus,
+            system_bus: machine.path("/run/dbus/system_bus_socket"),
             connection: Mutex::default(),
-            in_flight: Semaphore::new(MOST_IN_FLIGHT),
-            stops: Semaphore::new(MOST_STOPS),
+            in_flight: Semaphore::new(MAX_IN_FLIGHT),
+            stops: Semaphore::new(MAX_STOPS),
         }
     }
 
     /// With the longest that one answer took.
-    pub(crate) async fn load(&self) -> Result<(SystemdLoad, Duration), Failure> {
+    pub(crate) async fn load(&self) -> Result<(SystemdLoad, Duration)> {
         let (mut load, mut longest) = (SystemdLoad::default(), Duration::ZERO);
         let SystemdLoad { units, failed_units, jobs } = &mut load;
         for (property, count) in [("NNames", units), ("NFailedUnits", failed_units), ("NJobs", jobs)] {
@@ -90,14 +92,14 @@ impl Manager {
     }
 
     /// Returns once the job is queued.
-    pub(crate) async fn queue_stop(&self, unit: &str) -> Result<(), Failure> {
+    pub(crate) async fn queue_stop(&self, unit: &str) -> Result<()> {
         let queued = self.call(OBJECT, MANAGER, "StopUnit", &(unit, "replace")).await;
         queued.map(drop).or_else(|failure| if failure.is(NO_SUCH_UNIT) { Ok(()) } else { Err(failure) })
     }
 
     /// Returns once it has stopped.
-    pub(crate) async fn stop(&self, unit: &str) -> Result<(), Failure> {
-        let _turn = timeout(DEADLINE, self.stops.acquire()).await.map_err(|_| Failure::Silence)?;
+    pub(crate) async fn stop(&self, unit: &str) -> Result<()> {
+        let _turn = timeout(DEADLINE, self.stops.acquire()).await.map_err(|_| SystemdError::Silence)?;
         let stopped =
             self.job(unit, "inactive", self.call(OBJECT, MANAGER, "StopUnit", &(unit, "replace"))).await;
         stopped.or_else(|failure| if failure.is(NO_SUCH_UNIT) { Ok(()) } else { Err(failure) })
@@ -109,7 +111,7 @@ impl Manager {
         unit: &str,
         fixed: &Properties<'_>,
         changeable: &Properties<'_>,
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         let queue = async {
             let (all, auxiliary): (Vec<_>, &[(&str, &Properties<'_>)]) =
                 (fixed.iter().chain(changeable).collect(), &[]);
@@ -125,21 +127,12 @@ impl Manager {
     }
 
     /// The wait for a turn, the calls and the job share one deadline.
-    async fn job(
-        &self,
-        unit: &str,
-        goal: &str,
-        queue: impl Future<Output = Result<Message, Failure>>,
-    ) -> Result<(), Failure> {
+    async fn job(&self, unit: &str, goal: &str, queue: impl Future<Output = Result<Message>>) -> Result<()> {
         let work = async {
             let _turn = self.in_flight.acquire().await;
             // The job may end before its call returns.
-            let rule = MatchRule::builder()
-                .sender(SERVICE)
-                .interface(MANAGER)
-                .member("JobRemoved")
-                .arg(2, unit)
-                .build()?;
+            let from_manager = MatchRule::builder().sender(SERVICE).interface(MANAGER);
+            let rule = from_manager.member("JobRemoved").arg(2, unit).build()?;
             let signals = MessageStream::for_match_rule(rule, &self.connection().await?, None).await?;
             let job: OwnedObjectPath = queue.await?.body().deserialize()?;
             let result = |signal: zbus::Result<Message>| {
@@ -150,10 +143,10 @@ impl Manager {
             let results = signals.filter_map(|signal| std::future::ready(result(signal)));
             await_job(unit, results, || async { Ok(self.state(unit).await? == goal) }).await
         };
-        timeout(DEADLINE, Box::pin(work)).await.unwrap_or(Err(Failure::Silence))
+        timeout(DEADLINE, Box::pin(work)).await.unwrap_or(Err(SystemdError::Silence))
     }
 
-    async fn state(&self, unit: &str) -> Result<String, Failure> {
+    async fn state(&self, unit: &str) -> Result<String> {
         let path: OwnedObjectPath = match self.call(OBJECT, MANAGER, "GetUnit", &unit).await {
             Err(failure) if failure.is(NO_SUCH_UNIT) => return Ok("inactive".to_owned()),
             reply => reply?.body().deserialize()?,
@@ -169,22 +162,18 @@ impl Manager {
         interface: &str,
         method: &str,
         body: &(impl Serialize + DynamicType),
-    ) -> Result<Message, Failure> {
+    ) -> Result<Message> {
         let exchange = async {
-            match self
-                .connection()
-                .await?
-                .call_method(Some(SERVICE), object, Some(interface), method, body)
-                .await
-            {
+            let connection = self.connection().await?;
+            match connection.call_method(Some(SERVICE), object, Some(interface), method, body).await {
                 Err(zbus::Error::MethodError(name, ..)) if BUS_TIMEOUTS.contains(&name.as_str()) => {
-                    Err(Failure::Silence)
+                    Err(SystemdError::Silence)
                 }
                 reply => Ok(reply?),
             }
         };
-        let reply = timeout(DEADLINE, exchange).await.unwrap_or(Err(Failure::Silence));
-        if !matches!(reply, Ok(_) | Err(Failure::Bus(zbus::Error::MethodError(..))))
+        let reply = timeout(DEADLINE, exchange).await.unwrap_or(Err(SystemdError::Silence));
+        if !matches!(reply, Ok(_) | Err(SystemdError::Bus(zbus::Error::MethodError(..))))
             && let Ok(mut connection) = self.connection.try_lock()
         {
             *connection = None;
@@ -194,23 +183,23 @@ impl Manager {
 
     /// By the system bus, so that we wait where the kubelet waits. systemd's private socket is no substitute: its
     /// replies name a sender that zbus refuses.
-    async fn connection(&self) -> Result<Connection, Failure> {
+    async fn connection(&self) -> Result<Connection> {
         let mut known = self.connection.lock().await;
-        if let Some(connection) = known.as_ref().filter(|own| !own.is_closed()) {
+        if let Some(connection) = known.as_ref().filter(|connection| !connection.is_closed()) {
             return Ok(connection.clone());
         }
         let stream = UnixStream::connect(&self.system_bus).await.and_then(UnixStream::into_std);
-        let stream = stream.map_err(|error| Failure::NoBus(self.system_bus.clone(), error))?;
+        let stream = stream.map_err(|error| SystemdError::NoBus(self.system_bus.clone(), error))?;
         Ok(known.insert(Builder::unix_stream(stream).build().await?).clone())
     }
 }
 
 /// The signal can be lost, as in a reload of systemd or a restart of the bus, so the unit is asked too.
-async fn await_job<F: Future<Output = Result<bool, Failure>>>(
+async fn await_job<F: Future<Output = Result<bool>>>(
     unit: &str,
     results: impl Stream<Item = String>,
     has_arrived: impl Fn() -> F,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let ask = async {
         tokio::time::sleep(SIGNAL_WAIT).await;
         while !has_arrived().await? {
@@ -221,7 +210,7 @@ async fn await_job<F: Future<Output = Result<bool, Failure>>>(
     };
     let mut results = std::pin::pin!(results);
     tokio::select! {
-        Some(result) = results.next() => if result == "done" { Ok(()) } else { Err(Failure::Job(unit.to_owned(), result)) },
+        Some(result) = results.next() => if result == "done" { Ok(()) } else { Err(SystemdError::Job(unit.to_owned(), result)) },
         outcome = ask => outcome,
     }
 }

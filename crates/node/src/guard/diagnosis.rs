@@ -1,17 +1,17 @@
 //! What a reading means.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use holdfast_model::text::counted;
-use holdfast_model::{Name, Uid, format_duration};
+use holdfast_model::{Key, Name, Uid, format_duration};
 use holdfast_protocol::Severity;
 
 use super::Limits;
-use crate::{Occupancy, Reading, Runtime, SharedPath, Spot, Systemd};
+use crate::{Hotspot, Occupancy, Reading, Runtime, SharedPath, Systemd};
 
 /// systemd refuses every new unit at 131,072 names.
-const MOST_UNITS: usize = 100_000;
+const MAX_UNITS: usize = 100_000;
 const NOTABLE_FAILED_UNITS: usize = 100;
 const NOTABLE_JOBS: usize = 100;
 const NOTABLE_DYING_CGROUPS: usize = 5000;
@@ -22,7 +22,7 @@ const MOUNTS_OF_A_SANDBOX: usize = 5;
 const REPAIR: &str = "`holdfast node guard --repair` removes what pods that are gone have left";
 
 /// Causes come before their effects, so the first that is found is the one to name.
-const RULES: [fn(&Case) -> Option<Symptom>; 9] = [
+const RULES: [fn(&Evidence) -> Option<Symptom>; 9] = [
     multiplying_mounts,
     too_many_mounts,
     leaked_slices,
@@ -34,6 +34,7 @@ const RULES: [fn(&Case) -> Option<Symptom>; 9] = [
     unreachable_runtime,
 ];
 
+/// What is wrong with a node, according to one reading.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnosis {
     pub leaks: Leaks,
@@ -41,6 +42,7 @@ pub struct Diagnosis {
     pub symptoms: Vec<Symptom>,
 }
 
+/// The counts of mounts and slices that belong to no living pod.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Leaks {
     /// Beyond what the pods account for, the host's own included. `None` until the runtime has been seen.
@@ -51,6 +53,7 @@ pub struct Leaks {
     pub slices_with_processes: usize,
 }
 
+/// One thing that is wrong, and its remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symptom {
     /// In the form of a condition's reason.
@@ -60,6 +63,7 @@ pub struct Symptom {
     pub remedy: String,
 }
 
+/// How close a measurement is to its limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
     Notable,
@@ -70,9 +74,8 @@ pub enum Level {
 
 impl Level {
     fn of(value: usize, notable: usize, limit: usize) -> Option<Self> {
-        [(limit, Self::Over), (limit - limit / 4, Self::Near), (notable, Self::Notable)]
-            .into_iter()
-            .find_map(|(least, level)| (value >= least).then_some(level))
+        let thresholds = [(limit, Self::Over), (limit - limit / 4, Self::Near), (notable, Self::Notable)];
+        thresholds.into_iter().find_map(|(least, level)| (value >= least).then_some(level))
     }
 }
 
@@ -87,12 +90,14 @@ impl Symptom {
 
     /// `TooManyMounts` is `too-many-mounts`.
     pub fn rule(&self) -> String {
-        let spelt = |letter: char| [letter.is_uppercase().then_some('-'), Some(letter.to_ascii_lowercase())];
-        self.reason.chars().flat_map(spelt).flatten().skip(1).collect()
+        let spelled =
+            |letter: char| [letter.is_uppercase().then_some('-'), Some(letter.to_ascii_lowercase())];
+        self.reason.chars().flat_map(spelled).flatten().skip(1).collect()
     }
 }
 
-struct Case<'a> {
+/// What each rule judges.
+struct Evidence<'a> {
     reading: &'a Reading,
     runtime: Option<&'a Runtime>,
     leaks: Leaks,
@@ -106,7 +111,7 @@ impl Diagnosis {
         Self::of(reading, runtime, limits, |pod| runtime.is_some_and(|pods| !pods.contains_key(pod)))
     }
 
-    /// `runtime` is the last that was seen of it.
+    /// `runtime` is the runtime's latest answer, which may be older than the reading.
     pub fn of(
         reading: &Reading,
         runtime: Option<&Runtime>,
@@ -114,8 +119,8 @@ impl Diagnosis {
         is_gone: impl Fn(&Uid) -> bool,
     ) -> Self {
         let mounts = &reading.mounts;
-        let leaked: usize =
-            mounts.by_pod.iter().filter(|(pod, _)| is_gone(pod)).map(|(_, count)| count).sum();
+        let of_gone_pods = mounts.by_pod.iter().filter(|(pod, _)| is_gone(pod));
+        let leaked: usize = of_gone_pods.map(|(_, count)| count).sum();
         let stray = |runtime: &Runtime| {
             let in_directories = mounts.by_pod.values().sum::<usize>() - leaked;
             let elsewhere: usize = runtime.values().map(|pod| MOUNTS_OF_A_SANDBOX + pod.containers).sum();
@@ -126,10 +131,10 @@ impl Diagnosis {
             stray_mounts: runtime.map(stray),
             mounts: leaked,
             slices: slices().count(),
-            slices_with_processes: slices().filter(|(_, own)| *own == Occupancy::HoldsProcesses).count(),
+            slices_with_processes: slices().filter(|(_, slice)| *slice == Occupancy::HoldsProcesses).count(),
         };
-        let case = Case { reading, runtime, leaks, limits };
-        let mut symptoms: Vec<Symptom> = RULES.iter().filter_map(|rule| rule(&case)).collect();
+        let evidence = Evidence { reading, runtime, leaks, limits };
+        let mut symptoms: Vec<Symptom> = RULES.iter().filter_map(|rule| rule(&evidence)).collect();
         symptoms.sort_by_key(|symptom| std::cmp::Reverse(symptom.level));
         Self { leaks, symptoms }
     }
@@ -139,28 +144,21 @@ impl Diagnosis {
     }
 }
 
-fn multiplying_mounts(Case { reading, runtime, limits, .. }: &Case) -> Option<Symptom> {
+fn multiplying_mounts(Evidence { reading, runtime, limits, .. }: &Evidence) -> Option<Symptom> {
     let repeats = reading.mounts.repeats;
     let level = Level::of(repeats, limits.notable_repeats(), limits.repeated_mounts)?;
-    let spot = reading.mounts.most_repeated.as_ref()?;
-    let mut message = format!(
-        "{repeats} mounts repeat an earlier one (limit {}), and {} is mounted {} times",
-        limits.repeated_mounts,
-        spot.path.display(),
-        spot.mounts
-    );
+    let hotspot = reading.mounts.most_repeated.as_ref()?;
+    let mut message = format!("{repeats} mounts repeat an earlier one (limit {})", limits.repeated_mounts);
+    message += &format!(", and {} is mounted {} times", hotspot.path.display(), hotspot.mounts);
     let mut remedy = "find what mounts it again and again, and stop that".to_owned();
-    if let Some((pod, SharedPath { container, restarts, path })) =
-        runtime.and_then(|own| multiplier(own, spot))
-    {
-        message += &format!(
-            ". The likely cause is pod {pod}: its container {container} mounts {} with Bidirectional \
-             propagation, and has restarted {}",
-            path.display(),
-            counted(*restarts, "time")
-        );
+    let cause = runtime.and_then(|runtime| multiplier(runtime, hotspot));
+    if let Some((pod, SharedPath { container, restarts, path })) = cause {
+        let (path, restarts) = (path.display(), counted(*restarts, "time"));
+        message += &format!(". The likely cause is pod {pod}: its container {container} mounts {path}");
+        message += &format!(" with Bidirectional propagation, and has restarted {restarts}");
         remedy = "stop that pod, and give it HostToContainer propagation or a narrower path".to_owned();
-    } else if let Some(owner) = runtime.zip(spot.pod.as_ref()).and_then(|(runtime, pod)| runtime.get(pod)) {
+    } else if let Some(owner) = runtime.zip(hotspot.pod.as_ref()).and_then(|(runtime, pod)| runtime.get(pod))
+    {
         message += &format!(", in the directory of pod {}", owner.key);
     }
     let remedy = remedy
@@ -170,32 +168,27 @@ fn multiplying_mounts(Case { reading, runtime, limits, .. }: &Case) -> Option<Sy
 
 /// Each restart of such a container copies the mounts below its path. If several could be the cause, as
 /// CSI drivers all share the kubelet's directory, it is the one that has restarted most.
-fn multiplier<'a>(runtime: &'a Runtime, spot: &Spot) -> Option<(String, &'a SharedPath)> {
-    let unlinked = |path: &Path| {
-        path.strip_prefix("/var/run").map_or(path.into(), |rest| PathBuf::from("/run").join(rest))
-    };
+fn multiplier<'a>(runtime: &'a Runtime, hotspot: &Hotspot) -> Option<(&'a Key, &'a SharedPath)> {
+    let resolved =
+        |path: &Path| path.strip_prefix("/var/run").map_or(path.into(), |rest| Path::new("/run").join(rest));
     // A restart doubles the copies at most. A few may have been there before.
     let explains = |shared: &SharedPath| {
         shared.restarts > 0
-            && shared.restarts + 3 >= spot.mounts.max(1).ilog2() as usize
-            && spot.path.starts_with(unlinked(&shared.path))
+            && shared.restarts + 3 >= hotspot.mounts.max(1).ilog2() as usize
+            && hotspot.path.starts_with(resolved(&shared.path))
     };
-    let shared = runtime.values().flat_map(|pod| pod.shared_paths.iter().map(move |shared| (pod, shared)));
-    let (pod, shared) =
-        shared.filter(|(_, shared)| explains(shared)).max_by_key(|(_, shared)| shared.restarts)?;
-    Some((pod.key.to_string(), shared))
+    let paths = runtime.values().flat_map(|pod| pod.shared_paths.iter().map(|shared| (&pod.key, shared)));
+    paths.filter(|(_, shared)| explains(shared)).max_by_key(|(_, shared)| shared.restarts)
 }
 
-fn too_many_mounts(Case { reading, leaks, limits, .. }: &Case) -> Option<Symptom> {
-    let (total, stray) = (reading.mounts.total, leaks.stray_mounts);
-    let by_total = Level::of(total, limits.mounts.div_ceil(2), limits.mounts);
-    let by_strays =
-        stray.and_then(|own| Level::of(own, limits.stray_mounts.div_ceil(4), limits.stray_mounts));
-    let level = by_total.max(by_strays)?;
-    let mut message =
-        format!("systemd reads all {total} mounts again whenever one changes (limit {})", limits.mounts);
+fn too_many_mounts(Evidence { reading, leaks, limits, .. }: &Evidence) -> Option<Symptom> {
+    let (total, limit) = (reading.mounts.total, limits.mounts);
+    let (stray, stray_limit) = (leaks.stray_mounts, limits.stray_mounts);
+    let by_strays = stray.and_then(|stray| Level::of(stray, stray_limit.div_ceil(4), stray_limit));
+    let level = Level::of(total, limit.div_ceil(2), limit).max(by_strays)?;
+    let mut message = format!("systemd reads all {total} mounts again whenever one changes (limit {limit})");
     if let Some(stray) = stray {
-        message += &format!(", and no pod accounts for {stray} of them (limit {})", limits.stray_mounts);
+        message += &format!(", and no pod accounts for {stray} of them (limit {stray_limit})");
     }
     let is_much = |mounts: usize| mounts * 10 >= total;
     let mut remedies = Vec::new();
@@ -203,8 +196,8 @@ fn too_many_mounts(Case { reading, leaks, limits, .. }: &Case) -> Option<Symptom
         message += &format!(". {} are in the directories of pods that are gone", leaks.mounts);
         remedies.push(REPAIR.to_owned());
     }
-    if let Some(Spot { path, mounts, .. }) = reading.mounts.busiest.as_ref().filter(|own| is_much(own.mounts))
-    {
+    let busiest = reading.mounts.busiest.as_ref().filter(|busiest| is_much(busiest.mounts));
+    if let Some(Hotspot { path, mounts, .. }) = busiest {
         message += &format!(". {mounts} are under {}", path.display());
         remedies.push(format!("unmount what is not needed under {}", path.display()));
     }
@@ -217,7 +210,7 @@ fn too_many_mounts(Case { reading, leaks, limits, .. }: &Case) -> Option<Symptom
     Symptom::new("TooManyMounts", level, message, remedies.join("; "))
 }
 
-fn leaked_slices(Case { leaks, limits, .. }: &Case) -> Option<Symptom> {
+fn leaked_slices(Evidence { leaks, limits, .. }: &Evidence) -> Option<Symptom> {
     let limit = limits.leaked_slices;
     let level = Level::of(leaks.slices, limit.div_ceil(10), limit)?;
     let mut message = format!("{} without a pod (limit {limit})", counted(leaks.slices, "pod slice"));
@@ -229,17 +222,15 @@ fn leaked_slices(Case { leaks, limits, .. }: &Case) -> Option<Symptom> {
     Symptom::new("LeakedSlices", level, message, remedy)
 }
 
-fn too_many_units(case: &Case) -> Option<Symptom> {
-    let units = case.reading.systemd.load()?.units;
-    Symptom::new(
-        "TooManyUnits",
-        Level::of(units, MOST_UNITS / 5, MOST_UNITS)?,
-        format!("systemd has {units} units loaded (limit {MOST_UNITS}), and can start no more at 131072"),
-        "`systemctl list-units --all` shows which kind has piled up",
-    )
+fn too_many_units(evidence: &Evidence) -> Option<Symptom> {
+    let units = evidence.reading.systemd.load()?.units;
+    let message =
+        format!("systemd has {units} units loaded (limit {MAX_UNITS}), and can start no more at 131072");
+    let remedy = "`systemctl list-units --all` shows which kind has piled up";
+    Symptom::new("TooManyUnits", Level::of(units, MAX_UNITS / 5, MAX_UNITS)?, message, remedy)
 }
 
-fn slow_systemd(Case { reading, limits, .. }: &Case) -> Option<Symptom> {
+fn slow_systemd(Evidence { reading, limits, .. }: &Evidence) -> Option<Symptom> {
     let millis = |duration: Duration| usize::try_from(duration.as_millis()).unwrap_or(usize::MAX);
     let limit = millis(limits.answer_time);
     let (reason, wait, what) = match &reading.systemd {
@@ -247,45 +238,42 @@ fn slow_systemd(Case { reading, limits, .. }: &Case) -> Option<Symptom> {
         Systemd::Silent(wait) => ("SystemdSilent", *wait, "has not answered a simple question for"),
         Systemd::Unreachable(why) => return unreachable("SystemdUnreachable", "systemd", why),
     };
-    Symptom::new(
-        reason,
-        Level::of(millis(wait), limit.div_ceil(2), limit)?,
-        format!(
-            "systemd {what} {} (limit {}), and the kubelet needs it for each pod",
-            format_duration(wait),
-            format_duration(limits.answer_time)
-        ),
-        "see whether PID 1 or the D-Bus daemon is busy or stopped, and what `journalctl _PID=1` repeats",
-    )
+    let level = Level::of(millis(wait), limit.div_ceil(2), limit)?;
+    let (wait, limit) = (format_duration(wait), format_duration(limits.answer_time));
+    let message = format!("systemd {what} {wait} (limit {limit}), and the kubelet needs it for each pod");
+    let remedy =
+        "see whether PID 1 or the D-Bus daemon is busy or stopped, and what `journalctl _PID=1` repeats";
+    Symptom::new(reason, level, message, remedy)
 }
 
 // No report ties the next three to slow starts on their own, so they never make a node sick.
 
-fn failed_units(case: &Case) -> Option<Symptom> {
-    let failed =
-        Some(case.reading.systemd.load()?.failed_units).filter(|own| *own >= NOTABLE_FAILED_UNITS)?;
+fn failed_units(evidence: &Evidence) -> Option<Symptom> {
+    let failed = at_least(NOTABLE_FAILED_UNITS, evidence.reading.systemd.load()?.failed_units)?;
     let remedy = "`systemctl --failed` lists them, and `systemctl reset-failed` forgets them";
     Symptom::new("FailedUnits", Level::Notable, format!("systemd keeps {failed} failed units"), remedy)
 }
 
-fn job_backlog(case: &Case) -> Option<Symptom> {
-    let jobs = Some(case.reading.systemd.load()?.jobs).filter(|own| *own >= NOTABLE_JOBS)?;
+fn job_backlog(evidence: &Evidence) -> Option<Symptom> {
+    let jobs = at_least(NOTABLE_JOBS, evidence.reading.systemd.load()?.jobs)?;
     let remedy = "`systemctl list-jobs` shows what they wait for";
     Symptom::new("JobBacklog", Level::Notable, format!("systemd has {jobs} jobs queued"), remedy)
 }
 
-fn dying_cgroups(case: &Case) -> Option<Symptom> {
-    let dying = Some(case.reading.cgroups.dying).filter(|own| *own >= NOTABLE_DYING_CGROUPS)?;
-    Symptom::new(
-        "DyingCgroups",
-        Level::Notable,
-        format!("the kernel keeps {dying} removed cgroups, which take memory and slow its reclaim"),
-        "writing 3 to /proc/sys/vm/drop_caches frees most, at the cost of the whole node's page cache",
-    )
+fn dying_cgroups(evidence: &Evidence) -> Option<Symptom> {
+    let dying = at_least(NOTABLE_DYING_CGROUPS, evidence.reading.cgroups.dying)?;
+    let message = format!("the kernel keeps {dying} removed cgroups, which take memory and slow its reclaim");
+    let remedy =
+        "writing 3 to /proc/sys/vm/drop_caches frees most, at the cost of the whole node's page cache";
+    Symptom::new("DyingCgroups", Level::Notable, message, remedy)
 }
 
-fn unreachable_runtime(case: &Case) -> Option<Symptom> {
-    unreachable("RuntimeUnreachable", "the container runtime", case.reading.runtime.as_ref().err()?)
+fn at_least(threshold: usize, count: usize) -> Option<usize> {
+    (count >= threshold).then_some(count)
+}
+
+fn unreachable_runtime(evidence: &Evidence) -> Option<Symptom> {
+    unreachable("RuntimeUnreachable", "the container runtime", evidence.reading.runtime.as_ref().err()?)
 }
 
 fn unreachable(reason: &'static str, what: &str, why: &Name) -> Option<Symptom> {

@@ -12,18 +12,20 @@ const PROOF_INTERVAL: Duration = Duration::from_secs(30);
 /// Between calls on the API that are unlikely to change anything.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5 * 60);
 const FIRST_RETRY: Duration = Duration::from_secs(60);
-const LONGEST_RETRY: Duration = Duration::from_secs(60 * 60);
-const LARGEST_BATCH: usize = 500;
+const MAX_RETRY: Duration = Duration::from_secs(60 * 60);
+const MAX_BATCH: usize = 500;
 
+/// Tracks each pod that has a slice or mounts, but that the runtime does not know.
 #[derive(Debug, Default)]
 pub struct Leftovers {
     by_pod: Map<Uid, Leftover>,
     asked_at: Option<Time>,
-    /// There has been a look with the runtime in view since then, and none without it after that.
+    /// The last look came after `asked_at`, and the runtime answered it.
     has_fresh_look: bool,
     is_systemd_answering: bool,
 }
 
+/// What remains of one pod, and the evidence that the pod is gone.
 #[derive(Debug, Default)]
 struct Leftover {
     has_mounts: bool,
@@ -33,7 +35,7 @@ struct Leftover {
     is_asked_about: bool,
     /// At the last answer, or `None` before the first.
     is_in_api: Option<bool>,
-    /// The answers in a row at which it was empty and unknown to both.
+    /// The answers in a row at which it was empty and unknown to both the runtime and the API.
     sightings: u32,
     tries: u32,
     next_try: Time,
@@ -77,20 +79,20 @@ impl Leftovers {
 
     /// Whether, as far as is known, the pod is gone.
     pub fn is_leaked(&self, pod: &Uid) -> bool {
-        self.by_pod.get(pod).is_some_and(|own| own.has_lasted && own.is_in_api != Some(true))
+        self.by_pod.get(pod).is_some_and(|leftover| leftover.has_lasted && leftover.is_in_api != Some(true))
     }
 
     pub fn is_in_api(&self, pod: &Uid) -> bool {
-        self.by_pod.get(pod).is_some_and(|own| own.is_in_api == Some(true))
+        self.by_pod.get(pod).is_some_and(|leftover| leftover.is_in_api == Some(true))
     }
 
     /// Whether to ask the API for the node's pods now. A node without leftovers never does.
     pub fn wants_pods(&self, now: Time, repairs: bool) -> bool {
         let has_passed = |wait| self.asked_at.is_none_or(|at| now >= at + wait);
-        let is_due = |(pod, own): (&Uid, &Leftover)| {
-            let is_pressing =
-                own.is_in_api.is_none() || (repairs && own.may_be_orphan(pod) && now >= own.next_try);
-            own.has_lasted && has_passed(if is_pressing { PROOF_INTERVAL } else { IDLE_INTERVAL })
+        let is_due = |(pod, leftover): (&Uid, &Leftover)| {
+            let is_due_for_repair = repairs && leftover.may_be_orphan(pod) && now >= leftover.next_try;
+            let is_pressing = leftover.is_in_api.is_none() || is_due_for_repair;
+            leftover.has_lasted && has_passed(if is_pressing { PROOF_INTERVAL } else { IDLE_INTERVAL })
         };
         self.has_fresh_look && self.by_pod.iter().any(is_due)
     }
@@ -98,28 +100,30 @@ impl Leftovers {
     /// The answer speaks only for what was there before the question: a newer slice may be a newer pod's.
     pub fn on_asked(&mut self, now: Time) {
         (self.asked_at, self.has_fresh_look) = (Some(now), false);
-        self.by_pod.values_mut().for_each(|own| own.is_asked_about = own.has_lasted);
+        self.by_pod.values_mut().for_each(|leftover| leftover.is_asked_about = leftover.has_lasted);
     }
 
     /// `None` if the API did not answer.
     pub fn on_pods(&mut self, pods: Option<&Set<Uid>>) {
-        for (pod, own) in &mut self.by_pod {
-            let is_in_api = pods.filter(|_| own.is_asked_about).map(|pods| pods.contains(pod));
-            own.is_in_api = is_in_api.or(own.is_in_api);
-            own.sightings = if is_in_api.is_some() && own.may_be_orphan(pod) { own.sightings + 1 } else { 0 };
+        for (pod, leftover) in &mut self.by_pod {
+            let is_in_api = if leftover.is_asked_about { pods.map(|pods| pods.contains(pod)) } else { None };
+            leftover.is_in_api = is_in_api.or(leftover.is_in_api);
+            let is_sighted = is_in_api.is_some() && leftover.may_be_orphan(pod);
+            leftover.sightings = if is_sighted { leftover.sightings + 1 } else { 0 };
         }
     }
 
     /// To be called straight after `on_pods`, while the proof is fresh.
     pub fn take_repairs(&mut self, now: Time) -> Vec<Repair> {
         let mut repairs = Vec::new();
-        for (pod, own) in self.by_pod.iter_mut().filter(|(_, own)| own.sightings >= 2 && now >= own.next_try)
-        {
+        for (pod, leftover) in &mut self.by_pod {
+            let is_due = leftover.sightings >= 2 && now >= leftover.next_try;
             // Unmounting needs no systemd, and is what a choking one needs.
-            let (mounts, slice) = (own.has_mounts, own.slice.is_some() && self.is_systemd_answering);
-            if (mounts || slice) && repairs.len() < LARGEST_BATCH {
-                own.tries += 1;
-                own.next_try = now + backoff(own.tries, FIRST_RETRY, LONGEST_RETRY);
+            let mounts = leftover.has_mounts;
+            let slice = leftover.slice.is_some() && self.is_systemd_answering;
+            if is_due && (mounts || slice) && repairs.len() < MAX_BATCH {
+                leftover.tries += 1;
+                leftover.next_try = now + backoff(leftover.tries, FIRST_RETRY, MAX_RETRY);
                 repairs.push(Repair { pod: pod.clone(), mounts, slice });
             }
         }
@@ -129,6 +133,6 @@ impl Leftovers {
     /// Whether each leftover has been tried twice, or is not ours to remove. A kubelet that is just
     /// setting a slice's limits makes its cgroup again, so one try is too few.
     pub fn are_dealt_with(&self) -> bool {
-        self.by_pod.iter().all(|(pod, own)| own.tries >= 2 || !own.may_be_orphan(pod))
+        self.by_pod.iter().all(|(pod, leftover)| leftover.tries >= 2 || !leftover.may_be_orphan(pod))
     }
 }

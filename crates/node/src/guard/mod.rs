@@ -1,39 +1,41 @@
 //! The guard: says when a node's systemd is choking, keeps new pods away, and removes orphans.
 
-mod alarm;
 mod calls;
 mod diagnosis;
+mod health;
 mod leftovers;
 mod options;
 mod protocol;
-mod signpost;
+mod reconciler;
 
 use holdfast_model::text::counted;
 use holdfast_model::{Reference, Set, Time, well_known};
 use holdfast_protocol::{Action, Event, EventKind};
 
-use self::alarm::Alarm;
-use self::calls::{Calls, DOUBT};
+use self::calls::{CallBackoff, WRITE_SETTLE_TIME};
 pub use self::diagnosis::{Diagnosis, Leaks, Level, Symptom};
+use self::health::HealthTracker;
 pub use self::leftovers::Leftovers;
 pub use self::options::{Limits, Options};
-pub use self::protocol::*;
-use self::signpost::Signpost;
+pub use self::protocol::{Answer, Ask, Input, Output, Repair, Repaired, TaintLease, TaintLeases};
+use self::reconciler::TaintReconciler;
 use crate::{Reading, Runtime};
 
 /// On a node that is slow to read, looks grow rarer, so that they take a tenth of the time.
 const REST_PER_EFFORT: u32 = 9;
 /// On a node that is starved of CPU a look takes long without costing more, and is needed most.
-const MOST_INTERVALS_OF_REST: u32 = 3;
+const MAX_INTERVALS_OF_REST: u32 = 3;
 
-/// A world calls `handle` with whatever has happened, then `poll`, and again at `Output::wake_at`.
+/// The guard of one node. A driver calls `handle` with whatever has happened, then `poll`, and polls again at
+/// `Output::wake_at`.
+#[derive(Default)]
 pub struct Guard {
     options: Options,
-    alarm: Alarm,
-    signpost: Signpost,
+    health: HealthTracker,
+    reconciler: TaintReconciler,
     leftovers: Leftovers,
     diagnosis: Diagnosis,
-    /// The last that was seen of each.
+    /// The runtime's latest answer.
     runtime: Option<Runtime>,
     node: Option<Reference>,
     is_tainted: bool,
@@ -41,7 +43,7 @@ pub struct Guard {
     next_look: Option<Time>,
     asked: Option<Ask>,
     is_repairing: bool,
-    calls: Calls,
+    calls: CallBackoff,
     /// The last write of the guard before this one may land until then. `None` before the first poll.
     writes_from: Option<Time>,
     output: Output,
@@ -49,34 +51,19 @@ pub struct Guard {
 
 impl Guard {
     pub fn new(options: Options) -> Self {
-        Self {
-            alarm: Alarm::new(options.recovery_time),
-            signpost: Signpost::new(options.max_tainted),
-            options,
-            leftovers: Leftovers::default(),
-            diagnosis: Diagnosis::default(),
-            runtime: None,
-            node: None,
-            is_tainted: false,
-            next_look: Some(Time::default()),
-            asked: None,
-            is_repairing: false,
-            calls: Calls::default(),
-            writes_from: None,
-            output: Output::default(),
-        }
+        Self { options, next_look: Some(Time::default()), ..Self::default() }
     }
 
-    /// Of the last look.
+    /// The diagnosis of the last look.
     pub fn diagnosis(&self) -> &Diagnosis {
         &self.diagnosis
     }
 
     pub fn is_sick(&self) -> bool {
-        self.alarm.complaint().is_some()
+        self.health.condition().is_some()
     }
 
-    /// When the node was last read.
+    /// Whether the node had the taint when it was last read.
     pub fn is_tainted(&self) -> bool {
         self.is_tainted
     }
@@ -91,13 +78,16 @@ impl Guard {
                     self.on_answer(now, &ask, answer.ok());
                 }
             }
-            Input::Repaired(repaired) => self.on_repaired(&repaired),
+            Input::Repaired(repaired) => {
+                self.is_repairing = false;
+                summary_of(&repaired).into_iter().for_each(|note| self.emit(EventKind::RemovedOrphans, note));
+            }
         }
     }
 
     pub fn poll(&mut self, now: Time) -> Output {
         self.output.wants_look = self.next_look.take_if(|at| *at <= now).is_some();
-        let writes_from = *self.writes_from.get_or_insert(now + DOUBT);
+        let writes_from = *self.writes_from.get_or_insert(now + WRITE_SETTLE_TIME);
         if self.asked.is_none() {
             self.asked = self.next_ask(now, writes_from);
             self.output.ask.clone_from(&self.asked);
@@ -110,19 +100,18 @@ impl Guard {
 
     fn next_ask(&mut self, now: Time, writes_from: Time) -> Option<Ask> {
         // A list of pods proves something only if the node is this machine's.
-        let wants_pods = self.signpost.node().is_some()
+        let wants_pods = self.reconciler.node().is_some()
             && !self.is_repairing
             && self.leftovers.wants_pods(now, self.options.repairs);
-        let due = match now >= writes_from {
-            true => {
-                self.signpost.forget_before(writes_from);
-                self.signpost.due(now, self.alarm.complaint(), self.calls.obstacle())
-            }
-            false => Vec::from_iter(self.signpost.node().is_none().then_some(Ask::Node)),
+        let due = if now >= writes_from {
+            self.reconciler.forget_before(writes_from);
+            self.reconciler.due(now, self.health.condition(), self.calls.lasting_error())
+        } else {
+            Vec::from_iter(self.reconciler.node().is_none().then_some(Ask::Node))
         };
         let mut due = due.into_iter().chain(wants_pods.then_some(Ask::Pods));
         let ask = due.find(|ask| self.calls.allow(now, ask))?;
-        self.signpost.on_asked(&ask);
+        self.reconciler.on_asked(&ask);
         if ask == Ask::Pods {
             self.leftovers.on_asked(now);
         }
@@ -131,16 +120,16 @@ impl Guard {
 
     fn on_look(&mut self, now: Time, reading: Reading) {
         let (interval, rest) = (self.options.interval, reading.effort.saturating_mul(REST_PER_EFFORT));
-        self.next_look = Some(now + rest.clamp(interval, interval.saturating_mul(MOST_INTERVALS_OF_REST)));
+        self.next_look = Some(now + rest.clamp(interval, interval.saturating_mul(MAX_INTERVALS_OF_REST)));
         self.leftovers.on_look(&reading);
         let runtime = reading.runtime.as_ref().ok().or(self.runtime.as_ref());
-        self.diagnosis =
-            Diagnosis::of(&reading, runtime, &self.options.limits, |pod| self.leftovers.is_leaked(pod));
+        let limits = &self.options.limits;
+        self.diagnosis = Diagnosis::of(&reading, runtime, limits, |pod| self.leftovers.is_leaked(pod));
         // Until it has seen the runtime, a guard cannot tell that the leaks which another found are gone.
-        let at_worst = || Diagnosis::of(&reading, Some(&Runtime::default()), &self.options.limits, |_| true);
+        let at_worst = || Diagnosis::of(&reading, Some(&Runtime::default()), limits, |_| true);
         let is_near = |diagnosis: &Diagnosis| diagnosis.level() >= Some(Level::Near);
         if runtime.is_some() || is_near(&self.diagnosis) || !is_near(&at_worst()) {
-            self.alarm.on_look(now, &self.diagnosis);
+            self.health.on_look(now, &self.diagnosis, self.options.recovery_time);
         }
         self.runtime = reading.runtime.ok().or(self.runtime.take());
     }
@@ -148,13 +137,13 @@ impl Guard {
     fn on_answer(&mut self, now: Time, ask: &Ask, answer: Option<Answer>) {
         match answer {
             Some(Answer::Node(node)) => {
-                if let (None, Some(complaint)) = (self.node.replace(node.reference()), &node.slow_starts) {
-                    self.alarm.inherit(complaint);
+                if let (None, Some(condition)) = (self.node.replace(node.reference()), &node.slow_starts) {
+                    self.health.inherit(condition);
                 }
                 self.is_tainted = node.has_taint(well_known::SLOW_STARTS_TAINT);
-                self.signpost.on_node(now, node);
+                self.reconciler.on_node(now, node);
             }
-            Some(Answer::Places(places)) => self.signpost.on_places(now, places),
+            Some(Answer::Leases(leases)) => self.reconciler.on_leases(now, leases, self.options.max_tainted),
             Some(Answer::Pods(pods)) => {
                 self.leftovers.on_pods(Some(&pods));
                 if self.options.repairs {
@@ -163,38 +152,31 @@ impl Guard {
                 }
             }
             Some(Answer::Done) => self.on_done(now, ask),
-            Some(Answer::Outdated) if matches!(ask, Ask::Claim(..)) => self.signpost.on_lost_race(),
+            Some(Answer::Outdated) if matches!(ask, Ask::Claim(..)) => self.reconciler.on_lost_race(),
             None if *ask == Ask::Pods => self.leftovers.on_pods(None),
             Some(Answer::Outdated) | None => {}
         }
     }
 
     fn on_done(&mut self, now: Time, ask: &Ask) {
-        let Ask::Write(_, Action::SetSlowStarts(complaint)) = ask else { return };
-        match (complaint, self.signpost.on_worded(now, complaint.as_ref())) {
-            (Some(complaint), true) => self.tell(EventKind::SlowStarts, complaint.detail.message.to_string()),
+        let Ask::Write(_, Action::SetSlowStarts(condition)) = ask else { return };
+        match (condition, self.reconciler.on_written(now, condition.as_ref())) {
+            (Some(condition), true) => self.emit(EventKind::SlowStarts, condition.detail.message.to_string()),
             (Some(_), false) => {}
-            (None, _) => self.tell(EventKind::SlowStartsEnded, "The node is well again.".to_owned()),
+            (None, _) => self.emit(EventKind::SlowStartsEnded, "The node is well again.".to_owned()),
         }
     }
 
-    fn on_repaired(&mut self, repaired: &[Repaired]) {
-        self.is_repairing = false;
-        if let Some(summary) = summary_of(repaired) {
-            self.tell(EventKind::RemovedOrphans, summary);
-        }
-    }
-
-    fn tell(&mut self, kind: EventKind, note: String) {
+    fn emit(&mut self, kind: EventKind, note: String) {
         self.output.events.extend(self.node.clone().map(|node| Event::new(kind, node, note)));
     }
 }
 
 /// `None` if nothing was removed.
 pub fn summary_of(repaired: &[Repaired]) -> Option<String> {
-    let pods = repaired.iter().filter(|own| own.mounts + own.slices > 0).map(|own| &own.pod);
+    let pods = repaired.iter().filter(|done| done.mounts + done.slices > 0).map(|done| &done.pod);
     let pods = pods.collect::<Set<_>>().len();
     let total = |part: fn(&Repaired) -> usize, noun| counted(repaired.iter().map(part).sum(), noun);
-    let (mounts, slices) = (total(|own| own.mounts, "mount"), total(|own| own.slices, "slice"));
+    let (mounts, slices) = (total(|done| done.mounts, "mount"), total(|done| done.slices, "slice"));
     (pods > 0).then(|| format!("Removed {mounts} and {slices}, left behind by {}.", counted(pods, "pod")))
 }

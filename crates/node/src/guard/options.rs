@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use holdfast_model::IntOrPercent;
 
+/// The guard's settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     pub interval: Duration,
@@ -39,6 +40,12 @@ impl Options {
             answer_time: Duration::from_secs(2),
         },
     };
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
 }
 
 impl Limits {

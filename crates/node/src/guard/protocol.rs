@@ -8,6 +8,7 @@ use holdfast_protocol::{Action, Event};
 
 use crate::Reading;
 
+/// The outcome of something that the guard asked for.
 #[derive(Clone, Debug)]
 pub enum Input {
     /// Follows each `Output::wants_look`, unless the node could not be read at all.
@@ -18,7 +19,7 @@ pub enum Input {
     Repaired(Vec<Repaired>),
 }
 
-/// A guard has one look, one call on the API and one batch of repairs under way at most.
+/// What the guard asks for. It has one look, one call on the API and one batch of repairs under way at most.
 #[derive(Clone, Debug, Default)]
 pub struct Output {
     pub wants_look: bool,
@@ -31,43 +32,45 @@ pub struct Output {
 /// A call on the API. Reads go past every cache.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ask {
-    /// The guard's own. It fails if there is none, or if that is another machine's.
+    /// Reads the guard's node. It fails if there is none, or if that is another machine's.
     Node,
     /// Applies only to this very version of the node.
     Write(Reference, Action),
     /// The UIDs of the pods that are bound to the node, and of the static pods that they mirror.
     Pods,
-    Places,
-    /// Creates the place of this number for the node. It is `Outdated` if that is taken.
+    /// Lists the Leases of all guards, and counts the nodes.
+    Leases,
+    /// Creates the Lease of this number for the node. It is `Outdated` if that is taken.
     Claim(usize, Reference),
-    Release(Place),
+    Release(TaintLease),
 }
 
+/// The API server's reply to an `Ask`.
 #[derive(Clone, Debug)]
 pub enum Answer {
     Node(Arc<Node>),
     Pods(Set<Uid>),
-    Places(Places),
+    Leases(TaintLeases),
     Done,
     /// Nothing was done, because the target has changed or is gone.
     Outdated,
 }
 
-/// A guard taints its node only while it holds a place, so the number of places caps them all.
+/// A guard taints its node only while it holds a Lease, so the number of Leases caps the tainted nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Places {
-    pub taken: Vec<Place>,
+pub struct TaintLeases {
+    pub taken: Vec<TaintLease>,
     /// In the whole cluster.
     pub nodes: usize,
 }
 
-/// It lasts until it is released or its node is deleted, as a taint does.
+/// The right to taint one node, which messages call a place. It lasts until it is released or its node is deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct TaintLease {
     pub number: usize,
     /// The UID of the node.
     pub holder: Uid,
-    /// Tells it from a later place of the same number.
+    /// Tells it from a later Lease of the same number.
     pub uid: Uid,
 }
 
@@ -79,6 +82,7 @@ pub struct Repair {
     pub slice: bool,
 }
 
+/// What one `Repair` removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Repaired {
     pub pod: Uid,
@@ -89,7 +93,7 @@ pub struct Repaired {
 }
 
 impl Repaired {
-    pub fn complaint(&self) -> Option<String> {
+    pub fn warning(&self) -> Option<String> {
         let trouble = self.trouble.as_ref()?;
         Some(printable(format_args!("Something of pod {} stays: {trouble}.", self.pod)))
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_node::guard::{Diagnosis, Level, Options};
-use holdfast_node::{Occupancy, Reading, SharedPath, Spot, Systemd, SystemdLoad};
+use holdfast_node::{Hotspot, Occupancy, Reading, SharedPath, Systemd, SystemdLoad};
 
 use crate::{idle, leave, run};
 
@@ -31,13 +31,13 @@ fn leaks_are_told_apart_by_where_they_are() {
     leave(&mut of_pods, "gone", Occupancy::Empty, 2500);
     let mut elsewhere = idle();
     elsewhere.mounts.total += 2500;
-    elsewhere.mounts.busiest = Some(Spot { path: "/mnt/leak".into(), mounts: 2500, pod: None });
-    for (reading, place, is_repairable) in
+    elsewhere.mounts.busiest = Some(Hotspot { path: "/mnt/leak".into(), mounts: 2500, pod: None });
+    for (reading, lease, is_repairable) in
         [(of_pods, "2500 are in the dir", true), (elsewhere, "/mnt/leak", false)]
     {
         assert_eq!(rules(&reading), ["error too-many-mounts"]);
         let symptom = &diagnose(&reading).symptoms[0];
-        assert!(symptom.message.contains(place), "{symptom:?}");
+        assert!(symptom.message.contains(lease), "{symptom:?}");
         assert_eq!(symptom.remedy.contains("--repair"), is_repairable, "{symptom:?}");
     }
 }
@@ -69,7 +69,7 @@ fn without_the_runtime_no_pod_is_taken_for_gone() {
 fn blame(point: &str, pods: &[(&str, &str, usize)]) -> String {
     let mut reading = idle();
     (reading.mounts.total, reading.mounts.repeats) = (1100, 1023);
-    reading.mounts.most_repeated = Some(Spot { path: point.into(), mounts: 1024, pod: None });
+    reading.mounts.most_repeated = Some(Hotspot { path: point.into(), mounts: 1024, pod: None });
     for &(pod, path, restarts) in pods {
         let shared = SharedPath { container: "main".into(), restarts, path: path.into() };
         run(&mut reading, pod, 1).into_iter().for_each(|pod| pod.shared_paths.push(shared.clone()));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{Name, Node, Time, well_known};
-use holdfast_node::guard::{Answer, Ask, Guard, Input, Options, Place, Places};
+use holdfast_node::guard::{Answer, Ask, Guard, Input, Options, TaintLease, TaintLeases};
 use holdfast_node::{Cgroups, MountTally, Reading, Runtime, Systemd};
 use holdfast_protocol::Action;
 
@@ -15,7 +15,7 @@ struct Bench {
     node: Node,
     mounts: usize,
     runtime: Result<Runtime, Name>,
-    places: Vec<Place>,
+    leases: Vec<TaintLease>,
     asked: Vec<Ask>,
     /// Answers in the server's place.
     meddler: fn(&Ask) -> Option<Result<Answer, Name>>,
@@ -29,7 +29,7 @@ impl Bench {
             node: Node::default(),
             mounts: 6000,
             runtime: Ok(Runtime::default()),
-            places: Vec::new(),
+            leases: Vec::new(),
             asked: Vec::new(),
             meddler: |_| None,
         }
@@ -66,13 +66,13 @@ impl Bench {
         }
         match ask {
             Ask::Node => return Ok(Answer::Node(Arc::new(self.node.clone()))),
-            Ask::Places => return Ok(Answer::Places(Places { taken: self.places.clone(), nodes: 1 })),
-            Ask::Write(_, Action::SetSlowStarts(complaint)) => self.node.slow_starts = complaint,
+            Ask::Leases => return Ok(Answer::Leases(TaintLeases { taken: self.leases.clone(), nodes: 1 })),
+            Ask::Write(_, Action::SetSlowStarts(condition)) => self.node.slow_starts = condition,
             Ask::Write(_, Action::SetTaints(taints)) => self.node.taints = taints,
             Ask::Claim(number, node) => {
-                self.places.push(Place { number, holder: node.uid, uid: "place".into() })
+                self.leases.push(TaintLease { number, holder: node.uid, uid: "place".into() })
             }
-            Ask::Release(_) => self.places.clear(),
+            Ask::Release(_) => self.leases.clear(),
             other => unreachable!("{other:?}"),
         }
         Ok(Answer::Done)
@@ -91,7 +91,7 @@ fn forbidden() -> Result<Answer, Name> {
 fn whichever_call_is_forbidden_the_condition_says_so_and_stays_up_to_date() {
     let meddlers: [fn(&Ask) -> _; 3] = [
         |ask| matches!(ask, Ask::Write(_, Action::SetTaints(_))).then(forbidden),
-        |ask| matches!(ask, Ask::Places).then(forbidden),
+        |ask| matches!(ask, Ask::Leases).then(forbidden),
         |ask| matches!(ask, Ask::Claim(..)).then(forbidden),
     ];
     for meddler in meddlers {
@@ -135,7 +135,7 @@ fn a_node_that_cannot_be_tainted_takes_no_place() {
     bench.node.is_malformed = true;
     bench.run(300);
     assert!(
-        bench.places.is_empty() && bench.message().contains("Not tainted: the guard does not understand")
+        bench.leases.is_empty() && bench.message().contains("Not tainted: the guard does not understand")
     );
 }
 
@@ -143,18 +143,18 @@ fn a_node_that_cannot_be_tainted_takes_no_place() {
 fn a_new_guard_clears_what_the_last_writes_of_the_old_one_leave() {
     let mut bench = Bench::sick();
     bench.run(60);
-    let (taints, places) = (std::mem::take(&mut bench.node.taints), std::mem::take(&mut bench.places));
-    assert_eq!((taints.len(), places.len()), (1, 1));
+    let (taints, leases) = (std::mem::take(&mut bench.node.taints), std::mem::take(&mut bench.leases));
+    assert_eq!((taints.len(), leases.len()), (1, 1));
     (bench.guard, bench.mounts, bench.node.slow_starts) = (Guard::new(Options::DEFAULT), 20, None);
     bench.run(9);
-    (bench.node.taints, bench.places) = (taints, places);
+    (bench.node.taints, bench.leases) = (taints, leases);
     bench.run(10);
-    assert!(!bench.node.is_marked_sick() && bench.places.is_empty());
+    assert!(!bench.node.is_marked_sick() && bench.leases.is_empty());
 }
 
 #[test]
 fn on_a_healthy_node_it_calls_the_api_only_as_it_starts() {
     let mut bench = Bench { mounts: 20, ..Bench::sick() };
     bench.run(86_400);
-    assert_eq!(bench.asked, [Ask::Node, Ask::Node, Ask::Places]);
+    assert_eq!(bench.asked, [Ask::Node, Ask::Node, Ask::Leases]);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use holdfast_model::{Kind, Name, Node, Uid};
-use holdfast_node::guard::{self, Answer, Ask, Place};
+use holdfast_node::guard::{self, Answer, Ask, TaintLease};
 use holdfast_protocol::{Reply, Request, RequestId};
 
 use crate::api::Api;
@@ -11,7 +11,7 @@ use crate::api::Api;
 /// Live, each is a Lease that its node owns.
 #[derive(Default)]
 pub(super) struct Places {
-    taken: BTreeMap<usize, Place>,
+    taken: BTreeMap<usize, TaintLease>,
     made: u64,
 }
 
@@ -39,10 +39,10 @@ impl Places {
         Ok(match ask {
             Ask::Node => Answer::Node(node),
             Ask::Pods => Answer::Pods(api.pods_on(name).map(|pod| pod.uid().clone()).collect()),
-            Ask::Places => {
+            Ask::Leases => {
                 let (taken, nodes) =
                     (self.taken.values().cloned().collect(), api.store().objects(Kind::Node).len());
-                Answer::Places(guard::Places { taken, nodes })
+                Answer::Leases(guard::TaintLeases { taken, nodes })
             }
             Ask::Write(target, action) => {
                 match api.serve(&Request { id: RequestId(0), target: target.clone(), action: action.clone() })
@@ -68,6 +68,6 @@ impl Places {
     fn take(&mut self, number: usize, holder: &Uid) {
         self.made += 1;
         self.taken
-            .insert(number, Place { number, holder: holder.clone(), uid: self.made.to_string().into() });
+            .insert(number, TaintLease { number, holder: holder.clone(), uid: self.made.to_string().into() });
     }
 }

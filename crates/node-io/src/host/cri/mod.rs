@@ -1,6 +1,6 @@
 //! The container runtime, over CRI.
 
-mod census;
+mod pod_lister;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,16 +10,18 @@ use holdfast_model::text::root_cause;
 use prost::Message;
 use prost::bytes::{Buf, BufMut};
 use tokio::time::timeout;
+use tonic::client::Grpc;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 
-pub(crate) use self::census::Census;
+pub(crate) use self::pod_lister::PodLister;
 use crate::error::Error;
 
 /// As the kubelet's.
-const LARGEST_ANSWER: usize = 16 << 20;
+const MAX_ANSWER: usize = 16 << 20;
 
+/// A client for the container runtime.
 #[derive(Clone)]
 pub(crate) struct Cri {
     socket: PathBuf,
@@ -44,7 +46,7 @@ impl Cri {
         Self { deadline, ..self.clone() }
     }
 
-    /// With the socket.
+    /// Names the socket and the cause.
     pub(crate) fn explain(&self, status: &Status) -> String {
         let hint = if status.code() == Code::Unimplemented { "; is its CRI plugin turned off?" } else { "" };
         format!("{}: {}{hint}", self.socket.display(), cause(status))
@@ -56,25 +58,23 @@ impl Cri {
         request: impl Message + 'static,
     ) -> Result<A, Status> {
         let service = if method.contains("Image") { "ImageService" } else { "RuntimeService" };
-        let answer =
-            Box::pin(self.exchange(format!("/runtime.v1.{service}/{method}"), request.encode_to_vec()));
-        let late = |_| {
-            Err(Status::deadline_exceeded(format!("no answer within {}", format_duration(self.deadline))))
-        };
-        A::decode(&*timeout(self.deadline, answer).await.unwrap_or_else(late)?)
-            .map_err(|error| Status::from_error(error.into()))
+        let path = format!("/runtime.v1.{service}/{method}");
+        let answer = timeout(self.deadline, Box::pin(self.exchange(path, request.encode_to_vec()))).await;
+        let late =
+            |_| Status::deadline_exceeded(format!("no answer within {}", format_duration(self.deadline)));
+        A::decode(&*answer.map_err(late)??).map_err(|error| Status::from_error(error.into()))
     }
 
     /// On bytes, so that the binary has one copy of the gRPC machinery and not one for each method.
     async fn exchange(&self, path: String, request: Vec<u8>) -> Result<Vec<u8>, Status> {
         let path = path.try_into().map_err(|error| Status::from_error(Box::new(error)))?;
-        let mut grpc =
-            tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(LARGEST_ANSWER);
+        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER);
         grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
         Ok(grpc.unary(Request::new(request), path, Verbatim).await?.into_inner())
     }
 }
 
+/// A gRPC codec that passes bytes through unchanged.
 struct Verbatim;
 
 impl Codec for Verbatim {

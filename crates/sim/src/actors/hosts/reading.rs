@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_model::{Map, Name, Phase, Uid};
 use holdfast_node::{
-    Cgroups, MountTally, Occupancy, Reading, Runtime, RuntimePod, SharedPath, Spot, Systemd, SystemdLoad,
+    Cgroups, Hotspot, MountTally, Occupancy, Reading, Runtime, RuntimePod, SharedPath, Systemd, SystemdLoad,
 };
 
 use super::Hosts;
@@ -52,7 +52,7 @@ impl Hosts {
             let shared = SharedPath { container, restarts, path: SHARED_PATH.into() };
             runtime.entry(multiplier.pod.clone()).and_modify(|pod| pod.shared_paths.push(shared));
         }
-        let spot = |path: &str, mounts| Spot { path: path.into(), mounts, pod: None };
+        let spot = |path: &str, mounts| Hotspot { path: path.into(), mounts, pod: None };
         let load =
             SystemdLoad { units: OWN_UNITS + total - host.repeats + slices.len(), ..SystemdLoad::default() };
         Some(Reading {

@@ -15,13 +15,14 @@ use crate::error::Error;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
-pub(crate) struct Census {
+/// Lists the runtime's sandboxes and containers, by pod.
+pub(crate) struct PodLister {
     cri: Cri,
     /// By container id. A container's mounts never change, so each is asked about once.
     shared_paths: Map<String, Vec<PathBuf>>,
 }
 
-impl Census {
+impl PodLister {
     pub(crate) fn new(socket: &Path) -> Result<Self, Error> {
         Ok(Self { cri: Cri::new(socket)?.within(DEADLINE), shared_paths: Map::default() })
     }
