@@ -24,6 +24,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use holdfast_model::text::printable;
+#[cfg(target_os = "linux")]
+use nix::sys::prctl;
 
 /// The control loops that decide where Kubernetes pods run and when they die.
 ///
@@ -118,12 +120,15 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let CommandLine { command, log_format } = read_command_line();
     // Huge pages speed up a large simulation, but would double the memory of a small process that keeps running.
-    // The allocator takes up to two before `main`, unless MIMALLOC_ALLOW_THP=0 is set.
+    // Reading the command line already allocates, so they are off until the command is known. The allocator still
+    // takes two before `main`, unless MIMALLOC_ALLOW_THP=0 is set.
     #[cfg(target_os = "linux")]
-    if matches!(command, Command::Run(_) | Command::Watch(_) | Command::Node(_)) {
-        nix::sys::prctl::set_thp_disable(true).ok();
+    let is_turned_off = prctl::get_thp_disable() == Ok(false) && prctl::set_thp_disable(true).is_ok();
+    let CommandLine { command, log_format } = read_command_line();
+    #[cfg(target_os = "linux")]
+    if is_turned_off && !matches!(command, Command::Run(_) | Command::Watch(_) | Command::Node(_)) {
+        prctl::set_thp_disable(false).ok();
     }
     logging::start(log_format);
     execute(command).unwrap_or_else(|error| {

@@ -71,15 +71,13 @@ pub async fn serve<F: Future<Output = Health> + Send>(
 
 fn respond(path: &str, health: Health, registry: &Registry) -> Response<String> {
     let plain = |status, text: &str| response(status, "text/plain", format!("{text}\n"));
-    let (mut text, unavailable) = (String::new(), StatusCode::SERVICE_UNAVAILABLE);
+    let (mut text, ok, unavailable) = (String::new(), StatusCode::OK, StatusCode::SERVICE_UNAVAILABLE);
     match (path, health) {
         // Stale metrics would look like a quiet cluster, so they are not served either.
         ("/healthz" | "/readyz" | "/metrics", Health::Stuck) => plain(unavailable, "stuck"),
         ("/readyz", Health::Unready) => plain(unavailable, "the cluster is not in view"),
-        ("/healthz" | "/readyz", _) => plain(StatusCode::OK, "ok"),
-        ("/metrics", _) if encode(&mut text, registry).is_ok() => {
-            response(StatusCode::OK, OPEN_METRICS, text)
-        }
+        ("/healthz" | "/readyz", _) => plain(ok, "ok"),
+        ("/metrics", _) if encode(&mut text, registry).is_ok() => response(ok, OPEN_METRICS, text),
         _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
     }
 }

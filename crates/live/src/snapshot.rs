@@ -28,9 +28,9 @@ type Listed = (Kind, Result<Vec<Stripped>, Gap>);
 pub fn snapshot(access: &Access) -> Result<Snapshot, Error> {
     run_to_end(async {
         let (client, url) = access.connect().await?;
-        let unreachable = |cause| failed(format!("reach the cluster at {url}"), cause);
-        let mut snapshot =
-            Snapshot::new(server_time(&client).await.map_err(unreachable)?.unwrap_or_else(now));
+        let time = server_time(&client).await;
+        let time = time.map_err(|cause| failed(format!("reach the cluster at {url}"), cause))?;
+        let mut snapshot = Snapshot::new(time.unwrap_or_else(now));
         let kinds = Kind::ALL.iter().filter(|kind| **kind != Kind::ConfigMap).map(|kind| (*kind, None));
         add_all(&mut snapshot, &client, kinds.collect()).await?;
         // By name, so that no other ConfigMap is ever sent to us.

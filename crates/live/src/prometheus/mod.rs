@@ -99,9 +99,8 @@ impl Prometheus {
             |url: &Uri| url.host().is_some_and(|host| !host.is_empty()) && !address.contains(['?', '#']);
         let url = address.parse().ok().filter(is_plain);
 
-        let tls = ClientConfig::builder_with_provider(holdfast_kube::tls::provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?;
+        let tls = ClientConfig::builder_with_provider(holdfast_kube::tls::provider());
+        let tls = tls.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
         let no_authorities = |error| format!("cannot load this system's certificate authorities: {error}");
         let example = "http://prometheus.monitoring:9090";
         let tls = match url.as_ref().and_then(Uri::scheme_str) {

@@ -39,6 +39,8 @@ const MAX_STOPS: usize = 2;
 const SIGNAL_WAIT: Duration = Duration::from_secs(2);
 
 type Result<T, E = SystemdError> = std::result::Result<T, E>;
+/// The signal's arguments: the job's id and path, its unit, and its result.
+type JobRemoved = (u32, OwnedObjectPath, String, String);
 pub(crate) type Properties<'a> = [(&'a str, Variant<'a>)];
 
 /// Why a call on systemd failed.
@@ -136,8 +138,7 @@ impl Manager {
             let signals = MessageStream::for_match_rule(rule, &self.connection().await?, None).await?;
             let job: OwnedObjectPath = queue.await?.body().deserialize()?;
             let result = |signal: zbus::Result<Message>| {
-                let (_, path, _, result): (u32, OwnedObjectPath, String, String) =
-                    signal.ok()?.body().deserialize().ok()?;
+                let (_, path, _, result): JobRemoved = signal.ok()?.body().deserialize().ok()?;
                 (path == job).then_some(result)
             };
             let results = signals.filter_map(|signal| std::future::ready(result(signal)));

@@ -157,8 +157,7 @@ fn multiplying_mounts(Evidence { reading, runtime, limits, .. }: &Evidence) -> O
         message += &format!(". The likely cause is pod {pod}: its container {container} mounts {path}");
         message += &format!(" with Bidirectional propagation, and has restarted {restarts}");
         remedy = "stop that pod, and give it HostToContainer propagation or a narrower path".to_owned();
-    } else if let Some(owner) = runtime.zip(hotspot.pod.as_ref()).and_then(|(runtime, pod)| runtime.get(pod))
-    {
+    } else if let Some(owner) = runtime.and_then(|runtime| runtime.get(hotspot.pod.as_ref()?)) {
         message += &format!(", in the directory of pod {}", owner.key);
     }
     let remedy = remedy
@@ -169,8 +168,8 @@ fn multiplying_mounts(Evidence { reading, runtime, limits, .. }: &Evidence) -> O
 /// Each restart of such a container copies the mounts below its path. If several could be the cause, as
 /// CSI drivers all share the kubelet's directory, it is the one that has restarted most.
 fn multiplier<'a>(runtime: &'a Runtime, hotspot: &Hotspot) -> Option<(&'a Key, &'a SharedPath)> {
-    let resolved =
-        |path: &Path| path.strip_prefix("/var/run").map_or(path.into(), |rest| Path::new("/run").join(rest));
+    let run = Path::new("/run");
+    let resolved = |path: &Path| path.strip_prefix("/var/run").map_or(path.into(), |rest| run.join(rest));
     // A restart doubles the copies at most. A few may have been there before.
     let explains = |shared: &SharedPath| {
         shared.restarts > 0
