@@ -24,14 +24,32 @@ impl Remarks {
         }
     }
 
-    pub(crate) fn warn(&mut self, rule: Rule, object: impl ToString, message: String) {
-        self.findings.insert(Finding {
-            severity: Severity::Warning,
-            rule,
-            object: object.to_string(),
-            message,
-        });
+    /// An assumption about the whole cluster.
+    pub(crate) fn assume(&mut self, topic: Topic, message: impl Into<String>) {
+        self.add(topic.assume(message));
     }
+
+    /// An assumption about an object that the message does not name.
+    pub(crate) fn assume_about(&mut self, topic: Topic, object: impl ToString, message: impl Into<String>) {
+        self.add(topic.assume(message).about([object]));
+    }
+
+    /// An assumption whose message begins with the object's name.
+    pub(crate) fn assume_of(&mut self, topic: Topic, object: impl ToString, what: &str) {
+        self.add(topic.assume_of([object], what));
+    }
+
+    pub(crate) fn warn(&mut self, rule: Rule, object: impl ToString, message: String) {
+        self.findings.insert(warning(rule, object, message));
+    }
+}
+
+pub(crate) fn warning(rule: Rule, object: impl ToString, message: String) -> Finding {
+    Finding { severity: Severity::Warning, rule, object: object.to_string(), message }
+}
+
+pub(crate) fn error(rule: Rule, object: impl ToString, message: String) -> Finding {
+    Finding { severity: Severity::Error, ..warning(rule, object, message) }
 }
 
 /// What the input leaves open, as it was settled when the cluster was loaded.
@@ -58,8 +76,8 @@ impl Guesses {
     }
 
     pub(crate) fn add_to(self, remarks: &mut Remarks) {
-        self.0
-            .into_iter()
-            .for_each(|((guess, topic), subjects)| remarks.add(topic.assume_of(subjects, guess)));
+        for ((guess, topic), subjects) in self.0 {
+            remarks.add(topic.assume_of(subjects, guess));
+        }
     }
 }

@@ -2,11 +2,11 @@
 
 use holdfast_input::{Bounds, Expectation, Measure, Scope, Target};
 use holdfast_model::{Key, Kind, Name, Phase};
-use holdfast_protocol::Cause;
+use holdfast_protocol::{Cause, Subject};
 
 use crate::api::key_of;
 use crate::cloud::Cloud;
-use crate::{Checked, Report};
+use crate::report::{Checked, Report};
 
 pub(crate) fn check(expectation: &Expectation, report: &Report, cloud: &Cloud) -> Checked {
     let Expectation { of, measure, bounds: Bounds { least, most } } = expectation;
@@ -31,15 +31,10 @@ pub(crate) fn check(expectation: &Expectation, report: &Report, cloud: &Cloud) -
     let pods = || report.pods.iter().filter(|pod| concerns(&pod.key, &pod.owners, &pod.node));
     let in_phase = |phase| pods().filter(|pod| pod.phase == phase && !pod.terminating).count();
     let ended = |kind: Kind, cause: Option<Cause>, what: &str| {
-        let count = (report.disruptions.iter())
-            .filter(|disruption| {
-                disruption.subject.kind == kind
-                    && cause.is_none_or(|cause| disruption.attribution.cause == cause)
-            })
-            .filter(|disruption| {
-                concerns(&disruption.subject.key, &disruption.subject.owners, &disruption.subject.node)
-            })
-            .count();
+        let disruptions = report.disruptions.iter();
+        let caused = disruptions.filter(|death| cause.is_none_or(|cause| death.attribution.cause == cause));
+        let subjects = caused.map(|death| &death.subject).filter(|subject| subject.kind == kind);
+        let count = subjects.filter(|Subject { key, owners, node, .. }| concerns(key, owners, node)).count();
         (count, cause.map_or(what.to_owned(), |cause| format!("{what} by {}", cause.name())))
     };
     let (actual, what) = match measure {

@@ -19,17 +19,28 @@ const SLOW_WATCH_CHANCE: f64 = 0.02;
 const LATE_WATCH_MILLIS: RangeInclusive<u64> = 300..=LATEST_WATCH.as_secs() * 1000;
 const CLOUD_MILLIS: RangeInclusive<u64> = 20..=200;
 
+/// Calls on their way out, each with the incarnation of the loops that sent it.
+#[derive(Default)]
+pub(crate) struct Outbound {
+    pub(crate) api: TimerQueue<(u32, Request)>,
+    /// The election's traffic never ends, so it is no sign of work to come.
+    pub(crate) leases: TimerQueue<(u32, LeaseCall)>,
+    /// What passes to and from the cloud outlasts an outage of the API server.
+    pub(crate) cloud: TimerQueue<(u32, CloudCall)>,
+}
+
+/// Events and replies on their way to the loops.
+#[derive(Default)]
+struct Inbound {
+    api: TimerQueue<Input>,
+    leases: TimerQueue<Input>,
+    cloud: TimerQueue<Input>,
+}
+
 /// One process's connections to the API server and the cloud.
 pub(crate) struct Link {
-    /// The election's traffic never ends, so it is no sign of work to come.
-    pub(crate) to_leases: TimerQueue<(u32, LeaseCall)>,
-    from_leases: TimerQueue<Input>,
-    to_loops: TimerQueue<Input>,
-    /// Each with the incarnation of the loops that sent it.
-    pub(crate) to_api: TimerQueue<(u32, Request)>,
-    /// What passes to and from the cloud outlasts an outage of the API server.
-    pub(crate) to_cloud: TimerQueue<(u32, CloudCall)>,
-    from_cloud: TimerQueue<Input>,
+    pub(crate) to: Outbound,
+    from: Inbound,
     /// When the last cloud snapshot arrives. Snapshots keep their order.
     last_snapshot_at: Time,
     /// Counts restarts. A reply to an earlier incarnation goes nowhere.
@@ -45,14 +56,9 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn new(seed: u64, watched: Vec<Kind>, settings: &Settings, faults: Faults) -> Self {
-        let (to_loops, to_api) = (TimerQueue::default(), TimerQueue::default());
         Self {
-            to_leases: TimerQueue::default(),
-            from_leases: TimerQueue::default(),
-            to_loops,
-            to_api,
-            to_cloud: TimerQueue::default(),
-            from_cloud: TimerQueue::default(),
+            to: Outbound::default(),
+            from: Inbound::default(),
             last_snapshot_at: Time::default(),
             incarnation: 0,
             watches: Map::default(),
@@ -65,14 +71,14 @@ impl Link {
 
     /// What is for a process that does not listen waits for it.
     pub(crate) fn next_time(&self, is_listening: bool) -> Option<Time> {
-        let inward = [&self.to_loops, &self.from_cloud]
-            .map(|agenda| if is_listening { agenda.next_time() } else { None });
-        inward.into_iter().chain([self.to_api.next_time(), self.to_cloud.next_time()]).flatten().min()
+        let inward =
+            if is_listening { [self.from.api.next_time(), self.from.cloud.next_time()] } else { [None; 2] };
+        inward.into_iter().chain([self.to.api.next_time(), self.to.cloud.next_time()]).flatten().min()
     }
 
     pub(crate) fn next_lease_time(&self, is_listening: bool) -> Option<Time> {
-        let inward = if is_listening { self.from_leases.next_time() } else { None };
-        self.to_leases.next_time().into_iter().chain(inward).min()
+        let inward = if is_listening { self.from.leases.next_time() } else { None };
+        self.to.leases.next_time().into_iter().chain(inward).min()
     }
 
     /// A fault that is off draws nothing, so it shifts no other.
@@ -82,63 +88,59 @@ impl Link {
 
     /// The next thing that has reached the loops.
     pub(crate) fn receive(&mut self, now: Time) -> Option<Input> {
-        self.to_loops
-            .pop_due(now)
-            .or_else(|| self.from_cloud.pop_due(now))
-            .or_else(|| self.from_leases.pop_due(now))
+        let Inbound { api, cloud, leases } = &mut self.from;
+        api.pop_due(now).or_else(|| cloud.pop_due(now)).or_else(|| leases.pop_due(now))
     }
 
     /// Lists each kind, in place of what its watch has yet to deliver.
     pub(crate) fn connect(&mut self, now: Time, store: &Store) {
-        let mut earlier = std::mem::take(&mut self.to_loops);
+        let mut earlier = std::mem::take(&mut self.from.api);
         while let Some(at) = earlier.next_time()
             && let Some(input) = earlier.pop_due(at)
         {
             if !matches!(input, Input::Listed(..) | Input::Changed(_) | Input::Removed(..)) {
-                self.to_loops.add(at, input);
+                self.from.api.add(at, input);
             }
         }
         for kind in self.watched.clone() {
             let at = now + self.delay(WATCH_MILLIS);
             self.watches.insert(kind, at);
             let objects = store.objects(kind).filter(|object| self.is_watched(object)).cloned().collect();
-            self.to_loops.add(at, Input::Listed(kind, objects));
+            self.from.api.add(at, Input::Listed(kind, objects));
         }
     }
 
     /// The API server is gone, and with it all that was on its way.
     pub(crate) fn cut(&mut self, now: Time) {
-        (self.to_loops, self.to_api, self.to_leases, self.from_leases) = Default::default();
+        (self.from.api, self.to.api, self.to.leases, self.from.leases) = Default::default();
         for (kind, _) in self.watches.drain(..) {
-            self.to_loops.add(now, Input::WatchDown(kind));
+            self.from.api.add(now, Input::WatchDown(kind));
         }
     }
 
     /// The loops are gone. What they have sent still arrives.
     pub(crate) fn hang_up(&mut self) {
         self.incarnation += 1;
-        (self.to_loops, self.from_cloud, self.from_leases) = Default::default();
+        self.from = Inbound::default();
         self.watches.clear();
     }
 
     pub(crate) fn notify(&mut self, now: Time, change: &Change) {
-        let Some(object) = change.latest().filter(|object| self.is_watched(object)) else {
-            return;
-        };
+        let Some(object) = change.latest().filter(|object| self.is_watched(object)) else { return };
         let at = (now + self.watch_delay(object.kind())).max(self.watches[&object.kind()]);
         self.watches.insert(object.kind(), at);
         let removed = || Input::Removed(object.kind(), object.key().clone());
-        self.to_loops.add(at, change.after.clone().map_or_else(removed, Input::Changed));
+        self.from.api.add(at, change.after.clone().map_or_else(removed, Input::Changed));
     }
 
     pub(crate) fn send(&mut self, now: Time, request: Request, allowance: Duration) {
         let at = now + self.request_delay(WRITE_MILLIS, allowance);
         if self.happens(self.faults.repeats) {
             let again = now + self.request_delay(WRITE_MILLIS, allowance);
-            self.to_api.add(again, (self.incarnation, request.clone()));
+            self.to.api.add(again, (self.incarnation, request.clone()));
         }
         if !self.random.random_bool(self.faults.lost_requests) {
-            self.to_api.add(at, (self.incarnation, request));
+            self.to.api.add(at, (self.incarnation, request));
         }
     }
 
@@ -149,7 +151,7 @@ impl Link {
             let is_slow = self.happens(self.faults.slow_requests);
             let at = now + if is_slow { self.delay(LATE_WATCH_MILLIS) } else { together };
             if !self.happens(self.faults.lost_requests) {
-                self.to_leases.add(at, (self.incarnation, call));
+                self.to.leases.add(at, (self.incarnation, call));
             }
         }
     }
@@ -162,53 +164,53 @@ impl Link {
         reply: LeaseReply,
     ) {
         if incarnation == self.incarnation && !self.happens(self.faults.lost_replies) {
-            self.from_leases.add(now, Input::LeaseReply(id, reply));
+            self.from.leases.add(now, Input::LeaseReply(id, reply));
         }
     }
 
     pub(crate) fn call_webhook(&mut self, now: Time, eviction: Eviction) {
         let at = now + self.delay(WRITE_MILLIS);
-        self.to_loops.add(at, Input::Eviction(eviction));
+        self.from.api.add(at, Input::Eviction(eviction));
     }
 
     /// It comes after the news of the pods that it is about.
     pub(crate) fn send_usage(&mut self, now: Time, usage: Input) {
         let at = now + self.delay(WRITE_MILLIS);
-        self.to_loops.add(self.watches.values().copied().fold(at, Time::max), usage);
+        self.from.api.add(self.watches.values().copied().fold(at, Time::max), usage);
     }
 
     pub(crate) fn reply(&mut self, now: Time, incarnation: u32, reply: Input) {
         let at = now + self.delay(WRITE_MILLIS);
-        if incarnation == self.incarnation && !self.random.random_bool(self.faults.lost_replies) {
-            if self.happens(self.faults.repeats) {
-                let again = at + self.delay(LATE_WATCH_MILLIS);
-                self.to_loops.add(again, reply.clone());
-            }
-            self.to_loops.add(at, reply);
+        for at in self.arrivals(at, incarnation) {
+            self.from.api.add(at, reply.clone());
         }
+    }
+
+    /// When a reply that is due `at` arrives: never, once, or a second time later.
+    fn arrivals(&mut self, at: Time, incarnation: u32) -> impl Iterator<Item = Time> + use<> {
+        let arrives = incarnation == self.incarnation && !self.random.random_bool(self.faults.lost_replies);
+        let again =
+            (arrives && self.happens(self.faults.repeats)).then(|| at + self.delay(LATE_WATCH_MILLIS));
+        again.into_iter().chain(arrives.then_some(at))
     }
 
     pub(crate) fn call_cloud(&mut self, now: Time, call: CloudCall, allowance: Duration) {
         let at = now + self.request_delay(CLOUD_MILLIS, allowance);
         if !self.random.random_bool(self.faults.lost_requests) {
-            self.to_cloud.add(at, (self.incarnation, call));
+            self.to.cloud.add(at, (self.incarnation, call));
         }
     }
 
     pub(crate) fn reply_from_cloud(&mut self, now: Time, incarnation: u32, id: RequestId, reply: CloudReply) {
         let at = now + self.delay(CLOUD_MILLIS);
-        if incarnation == self.incarnation && !self.random.random_bool(self.faults.lost_replies) {
-            if self.happens(self.faults.repeats) {
-                let again = at + self.delay(LATE_WATCH_MILLIS);
-                self.from_cloud.add(again, Input::CloudReply(id, reply.clone()));
-            }
-            self.from_cloud.add(at, Input::CloudReply(id, reply));
+        for at in self.arrivals(at, incarnation) {
+            self.from.cloud.add(at, Input::CloudReply(id, reply.clone()));
         }
     }
 
     pub(crate) fn send_cloud_snapshot(&mut self, snapshot: CloudSnapshot) {
         self.last_snapshot_at = (snapshot.began + self.delay(CLOUD_MILLIS)).max(self.last_snapshot_at);
-        self.from_cloud.add(self.last_snapshot_at, Input::CloudSnapshot(snapshot));
+        self.from.cloud.add(self.last_snapshot_at, Input::CloudSnapshot(snapshot));
     }
 
     fn is_watched(&self, object: &Object) -> bool {

@@ -17,63 +17,37 @@ pub(crate) fn provider_id(node: &str) -> Name {
 
 pub(crate) fn ready(since: Option<Time>) -> NodeCondition {
     let detail = Condition::new("KubeletReady", "kubelet is posting ready status");
-    NodeCondition {
-        condition_type: NodeConditionType::Ready,
-        status: ConditionStatus::True,
-        detail,
-        since,
-        posted: since,
-    }
+    let (condition_type, status) = (NodeConditionType::Ready, ConditionStatus::True);
+    NodeCondition { condition_type, status, detail, since, posted: since }
 }
 
 /// Adds what a kubelet and the node controller would have, where a written node leaves it out.
 pub(crate) fn completed_node(mut node: Node, guesses: &mut Guesses) -> Node {
     let (name, labels) = (node.meta.name().clone(), &mut node.meta.labels);
-    let subject = format!("Node/{name}");
-    for (key, value, told) in
-        [(well_known::HOSTNAME, name.as_str(), "its name"), (well_known::OS, "linux", "linux")]
-    {
+    let mut say = |guess: &str| guesses.add(Topic::InitialState, format!("Node/{name}"), guess);
+    let defaults = [(well_known::HOSTNAME, name.as_str(), "its name"), (well_known::OS, "linux", "linux")];
+    for (key, value, told) in defaults {
         if labels.get(key).is_none() {
             *labels = labels.with(key, value);
-            guesses.add(
-                Topic::InitialState,
-                &subject,
-                format!("no label {key}, so it is taken to be {told}"),
-            );
+            say(&format!("no label {key}, so it is taken to be {told}"));
         }
     }
     if node.allocatable.is_empty() {
-        guesses.add(
-            Topic::InitialState,
-            &subject,
-            "no status.allocatable, so only pods that request nothing fit",
-        );
+        say("no status.allocatable, so only pods that request nothing fit");
     }
     if node.allocatable.get(&Resource::Pods).is_none() {
         node.allocatable.set(&Resource::Pods, DEFAULT_POD_SLOTS);
-        guesses.add(
-            Topic::InitialState,
-            &subject,
-            format!("no pod limit, so it is taken to be {DEFAULT_POD_SLOTS}"),
-        );
+        say(&format!("no pod limit, so it is taken to be {DEFAULT_POD_SLOTS}"));
     }
     match node.readiness() {
         None => node.set_condition(ready(None)),
         Some(ConditionStatus::True) => {}
-        Some(_) => guesses.add(
-            Topic::InitialState,
-            &subject,
-            "not Ready, and taken to stay so until it recovers: its pods neither start nor stop",
-        ),
+        Some(_) => say("not Ready, and taken to stay so until it recovers: its pods neither start nor stop"),
     }
     let taints = node.reconciled_taints();
     let is_stale = |taint: &&Taint| !taints.contains(taint) || (taint.is_for_outage() && node.is_ready());
     for taint in node.taints.iter().filter(is_stale).filter(|taint| taint.key != well_known::UNSCHEDULABLE) {
-        guesses.add(
-            Topic::InitialState,
-            &subject,
-            format!("its conditions do not call for the taint {taint}, so that is removed"),
-        );
+        say(&format!("its conditions do not call for the taint {taint}, so that is removed"));
     }
     (node.taints, node.meta.labels) = (taints, node.meta.labels.merged(&node.lagging_labels()));
     node

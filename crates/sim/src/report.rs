@@ -1,22 +1,19 @@
 //! What a run leaves behind.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::NodeNote;
-use holdfast_model::{
-    Key, Map, Name, Node, Phase, Pod, Resources, Store, Time, Uid, format_duration, well_known,
-};
+use holdfast_model::{Key, Kind, Name, Phase, Resources, Store, Time, format_duration};
 use holdfast_protocol::{Assumption, Disruption, Finding, Policy, Severity};
 
-use crate::actors::{self, Cluster, Resized};
-use crate::cloud::{Cloud, GroupState, ScaleUp};
-use crate::symptoms::{Symptoms, is_cycle};
-use crate::timeline::{Monitor, Tracker};
-use crate::whatif::Judgement;
-use crate::{Episode, Leaked, Simulation, SlowStart, Timeline, expectations};
+use crate::actors::{Leaked, Resized, SlowStart};
+use crate::cloud::{GroupState, ScaleUp};
+use crate::guards::Episode;
+use crate::judgement::Judgement;
+use crate::symptoms::is_cycle;
+use crate::timeline::Timeline;
 
 /// The outcome of one run.
 #[derive(Clone, Debug)]
@@ -120,106 +117,7 @@ impl fmt::Display for Checked {
     }
 }
 
-/// What a run gathers that the cluster at its end does not show.
-#[derive(Default)]
-pub(crate) struct History {
-    pub(crate) disruptions: Vec<Disruption>,
-    pub(crate) breaches: Vec<Finding>,
-    /// By pod, the note of its `NotTriggerScaleUp` event.
-    pub(crate) no_scale_ups: Map<Uid, String>,
-    pub(crate) workloads: Tracker,
-    pub(crate) monitor: Option<Monitor>,
-    pub(crate) symptoms: Symptoms,
-    pub(crate) episodes: Vec<Episode>,
-    pub(crate) place_holders: Vec<Name>,
-    pub(crate) terms: usize,
-}
-
-impl History {
-    /// Begins with the cluster as it is now.
-    pub(crate) fn new(simulation: &Simulation, cluster: &Cluster) -> Self {
-        let monitor = simulation.records_metrics.then(|| Monitor::new(cluster));
-        Self { workloads: Tracker::new(cluster), monitor, ..Self::default() }
-    }
-}
-
 impl Report {
-    pub(crate) fn new(
-        simulation: &Simulation,
-        seed: u64,
-        Range { start: began, end }: Range<Time>,
-        ending: Ending,
-        mut cluster: Cluster,
-        cloud: Cloud,
-        History {
-            disruptions,
-            breaches,
-            no_scale_ups,
-            workloads,
-            monitor,
-            symptoms,
-            episodes,
-            place_holders,
-            terms,
-        }: History,
-    ) -> Self {
-        let metrics = monitor.map(|monitor| monitor.finish(&cluster));
-        let mut findings = actors::drain_findings(&cluster);
-        findings.append(&mut cluster.cx.remarks.findings);
-        let has_settled = matches!(ending, Ending::Settled(_));
-        symptoms.diagnose(&cluster, end, has_settled, &mut findings);
-        let slow_starts = cluster.hosts.slow_starts(end, &mut findings);
-        let store = cluster.cx.api.store();
-        let node = |node: &Node| NodeState {
-            name: node.meta.name().clone(),
-            ready: node.is_ready(),
-            zone: node.zone().cloned(),
-            group: cloud.group_of(node.meta.name()).cloned(),
-            note: node.note.clone(),
-            is_tainted: node.has_taint(well_known::SLOW_STARTS_TAINT),
-            leaked: cluster.hosts.leaked_on(node.meta.name()),
-        };
-        let pod = |pod: &Pod| PodState {
-            key: pod.meta.key.clone(),
-            owners: cluster.cx.api.store().owner_chain(&pod.meta),
-            node: pod.node.clone(),
-            phase: pod.status.phase,
-            terminating: pod.is_terminating(),
-            why: actors::explain_status(pod, &cluster),
-            no_scale_up: if pod.node.is_none() { no_scale_ups.get(pod.uid()).cloned() } else { None },
-            requests: pod.spec.requests(),
-            limits: pod.spec.limits(),
-        };
-        let mut report = Self {
-            policy: simulation.policy,
-            seed,
-            began,
-            elapsed: end.since(began),
-            ending,
-            groups: cloud.states(),
-            nodes: store.all::<Node>().map(|object| node(object)).collect(),
-            expectations: Vec::new(),
-            pods: store.all::<Pod>().map(|object| pod(object)).collect(),
-            disruptions,
-            resizes: cluster.cx.resizes,
-            scale_ups: cloud.scale_ups.clone(),
-            slow_starts,
-            episodes,
-            place_holders,
-            terms,
-            timeline: Timeline { workloads: workloads.tracks(), metrics },
-            judgement: None,
-            breaches,
-            findings: findings.into_iter().collect(),
-            assumptions: cluster.cx.remarks.assumptions.values().cloned().collect(),
-            cluster: cluster.cx.api.into_store(),
-        };
-        let expectations = simulation.script.expectations.iter();
-        report.expectations =
-            expectations.map(|expectation| expectations::check(expectation, &report, &cloud)).collect();
-        report
-    }
-
     pub fn failed_expectations(&self) -> impl Iterator<Item = &Checked> {
         self.expectations.iter().filter(|checked| !checked.is_met)
     }
@@ -240,14 +138,22 @@ impl Report {
         self.failures() > 0 || (self.judgement.is_some() && self.errors() > 0)
     }
 
+    pub(crate) fn pods_pending(&self) -> usize {
+        self.pods.iter().filter(|pod| pod.phase == Phase::Pending).count()
+    }
+
+    /// The disruptions that ended a pod.
+    pub(crate) fn pod_deaths(&self) -> impl Iterator<Item = &Disruption> {
+        self.disruptions.iter().filter(|disruption| disruption.subject.kind == Kind::Pod)
+    }
+
     /// Orders runs, the worst last.
     pub fn badness(&self) -> impl Ord + use<> {
-        let pending = self.pods.iter().filter(|pod| pod.phase == Phase::Pending).count();
         let judgement = self.judgement.as_ref();
         (
             (self.has_failed(), self.failures(), self.errors()),
             (self.findings.iter().any(is_cycle), self.ending == Ending::Unsettled),
-            (self.breaches.len(), self.findings.len(), self.disruptions.len(), pending),
+            (self.breaches.len(), self.findings.len(), self.disruptions.len(), self.pods_pending()),
             judgement.map(|judgement| (judgement.longest_outage(), judgement.drained_after)),
         )
     }

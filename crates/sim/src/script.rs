@@ -11,7 +11,7 @@ use holdfast_model::{Key, Kind, Map, Name, Node, Object, Strategy, Workload, for
 use holdfast_protocol::Topic;
 
 use crate::actors::GENERATED_SUFFIX_LENGTH;
-use crate::api::key_of;
+use crate::api::{all_objects, key_of, kind_and_key};
 use crate::assumptions::Guesses;
 use crate::load::{Start, caveats};
 
@@ -37,10 +37,7 @@ impl Script {
     ) -> Result<Self, InputError> {
         let duration = duration.or(scenario.duration);
         let store = start.api.store();
-        let stored = Kind::ALL
-            .iter()
-            .flat_map(|kind| store.objects(*kind))
-            .map(|object| (object.kind(), object.key().clone()));
+        let stored = all_objects(store).map(kind_and_key);
         let mut names = Names {
             known: std::mem::take(&mut start.named).into_iter().chain(stored).collect(),
             stateful_sets: Map::default(),
@@ -58,7 +55,7 @@ impl Script {
             match &mut step.verb {
                 Verb::Apply(objects) => {
                     for object in objects.iter() {
-                        names.known.insert((object.kind(), object.key().clone()));
+                        names.known.insert(kind_and_key(object));
                         match object {
                             Object::Workload(workload) => names.add_members(workload),
                             Object::Node(node) => zones.extend(node.zone().cloned()),
@@ -112,14 +109,7 @@ impl Script {
                     };
                     return Err(origin.error(format!("there is no zone/{zone}; {known}")));
                 }
-                Verb::Fail(
-                    Part::Zone(_) | Part::ApiServer | Part::Cloud | Part::Metrics | Part::VpaWebhook,
-                )
-                | Verb::Recover(
-                    Part::Zone(_) | Part::ApiServer | Part::Cloud | Part::Metrics | Part::VpaWebhook,
-                )
-                | Verb::Restart(_)
-                | Verb::RestartGuards => {}
+                Verb::Fail(_) | Verb::Recover(_) | Verb::Restart(_) | Verb::RestartGuards => {}
             }
         }
         let mut expectations = Vec::new();
@@ -136,11 +126,9 @@ impl Script {
         if let Some(end) = duration
             && let late @ 1.. = steps.iter().filter(|step| step.value.at > end).count()
         {
-            start.remarks.add(Topic::Scenario.assume(format!(
-                "The run ends at {}, before {} of the scenario",
-                format_duration(end),
-                counted(late, "step")
-            )));
+            let (end, steps) = (format_duration(end), counted(late, "step"));
+            let message = format!("The run ends at {end}, before {steps} of the scenario");
+            start.remarks.assume(Topic::Scenario, message);
         }
         Ok(Self { duration, steps, expectations, action: None })
     }
@@ -149,9 +137,17 @@ impl Script {
         self.steps.iter().map(|step| &step.value.verb).chain(self.action.iter().flatten())
     }
 
+    pub(crate) fn applied(&self) -> impl Iterator<Item = &Object> {
+        self.verbs().flat_map(applied_by)
+    }
+
     pub(crate) fn last_step(&self) -> Duration {
         self.steps.last().map_or(Duration::ZERO, |step| step.value.at)
     }
+}
+
+fn applied_by(verb: &Verb) -> &[Object] {
+    if let Verb::Apply(objects) = verb { objects } else { &[] }
 }
 
 /// The objects that exist at time 0 or are applied by some point in the script.
@@ -170,15 +166,11 @@ impl Names {
         let key = &set.meta.key;
         for ordinal in (settings.first_ordinal as usize..).take(set.wanted()) {
             let pod = format!("{}-{ordinal}", key.name);
-            let claims = settings
-                .claim_templates
-                .iter()
-                .map(|claim| key.sibling(&format!("{}-{pod}", claim.meta.name())));
-            self.known.extend(
-                claims
-                    .map(|claim| (Kind::PersistentVolumeClaim, claim))
-                    .chain([(Kind::Pod, key.sibling(&pod))]),
-            );
+            for template in &settings.claim_templates {
+                let claim = key.sibling(&format!("{}-{pod}", template.meta.name()));
+                self.known.insert((Kind::PersistentVolumeClaim, claim));
+            }
+            self.known.insert((Kind::Pod, key.sibling(&pod)));
         }
         self.stateful_sets.insert(key.clone(), set.clone());
     }
@@ -191,11 +183,10 @@ impl Names {
         let has_suffix =
             target.name.rsplit_once('-').is_some_and(|(_, suffix)| suffix.len() == GENERATED_SUFFIX_LENGTH);
         let owners = Kind::ALL.iter().copied().filter(generates).flat_map(|kind| self.of_kind(kind));
-        let pods: Vec<Key> = (owners
-            .filter(|owner| has_suffix && target.name.starts_with(&format!("{}-", owner.name))))
-        .map(|owner| owner.sibling(&target.name))
-        .collect();
-        self.known.extend(pods.into_iter().map(|pod| (Kind::Pod, pod)));
+        let owners =
+            owners.filter(|owner| has_suffix && target.name.starts_with(&format!("{}-", owner.name)));
+        let pods: Vec<_> = owners.map(|owner| (Kind::Pod, owner.sibling(&target.name))).collect();
+        self.known.extend(pods);
     }
 
     fn check_group(&self, name: &Name, origin: &Origin) -> Result<(), InputError> {
@@ -216,8 +207,9 @@ impl Names {
 
     /// Without a namespace, a target is in `default` or else in the only namespace that has it.
     fn resolve(&self, target: &mut Target, origin: &Origin) -> Result<(), InputError> {
-        let wanted = target.namespace.take().filter(|_| target.kind.is_namespaced());
-        let default = if target.kind.is_namespaced() { well_known::DEFAULT_NAMESPACE } else { "" };
+        let given = target.namespace.take();
+        let (wanted, default) =
+            if target.kind.is_namespaced() { (given, well_known::DEFAULT_NAMESPACE) } else { (None, "") };
         let likeliest = Key::new(wanted.as_deref().unwrap_or(default), &target.name);
         if self.known.contains(&(target.kind, likeliest.clone())) || self.may_be_launched(target) {
             target.namespace = Some(likeliest.namespace);
@@ -230,18 +222,15 @@ impl Names {
         match namespaces.first() {
             Some(only) if namespaces.len() == 1 => target.namespace = Some((*only).clone()),
             Some(_) => {
-                return Err(origin.error(format!(
-                    "{target} is in namespaces {}; expected `namespace:` to say which",
-                    some_of(namespaces)
-                )));
+                let namespaces = some_of(namespaces);
+                let message =
+                    format!("{target} is in namespaces {namespaces}; expected `namespace:` to say which");
+                return Err(origin.error(message));
             }
             None => {
                 let place = wanted.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
-                let others = self
-                    .of_kind(target.kind)
-                    .map(|key| key.name.as_str())
-                    .filter(|name| *name != target.name);
-                let hint = suggestion(&target.name, others);
+                let names = self.of_kind(target.kind).map(|key| key.name.as_str());
+                let hint = suggestion(&target.name, names.filter(|name| *name != target.name));
                 return Err(origin.error(format!("there is no {target}{place}; expected an object from the input or from an earlier step{hint}")));
             }
         }
@@ -249,20 +238,17 @@ impl Names {
     }
 
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Key> {
-        self.known
-            .range((kind, Key::default())..)
-            .take_while(move |(other, _)| *other == kind)
-            .map(|(_, key)| key)
+        let from_first = self.known.range((kind, Key::default())..);
+        from_first.take_while(move |(other, _)| *other == kind).map(|(_, key)| key)
     }
 }
 
 /// Refuses input that asks for more pods than can be simulated, counting each workload at its largest.
 pub(crate) fn check_size(input: &Input, scenario: &Scenario) -> Result<(), InputError> {
     let initial = input.objects.iter().map(|located| (&located.value, &located.origin));
-    let applied = scenario.steps.iter().flat_map(|step| {
-        let objects = if let Verb::Apply(objects) = &step.value.verb { objects.as_slice() } else { &[] };
-        objects.iter().map(|object| (object, &step.origin))
-    });
+    let steps = scenario.steps.iter();
+    let applied =
+        steps.flat_map(|step| applied_by(&step.value.verb).iter().map(|object| (object, &step.origin)));
     let all: Vec<(&Object, &Origin)> = initial.chain(applied).collect();
     let nodes = all.iter().filter(|(object, _)| object.kind() == Kind::Node).count()
         + input.node_groups.iter().map(GroupSpec::starting_size).sum::<usize>();
@@ -272,9 +258,7 @@ pub(crate) fn check_size(input: &Input, scenario: &Scenario) -> Result<(), Input
             Object::Workload(workload) => match &workload.strategy {
                 Strategy::DaemonSet(_) => nodes,
                 // Finished pods stay.
-                Strategy::Job(job) => {
-                    job.completions.map_or(workload.wanted(), |completions| completions as usize)
-                }
+                Strategy::Job(job) => job.completions.map_or(workload.wanted(), |count| count as usize),
                 _ => workload.wanted(),
             },
             Object::HorizontalAutoscaler(autoscaler) => {
@@ -295,13 +279,10 @@ pub(crate) fn check_size(input: &Input, scenario: &Scenario) -> Result<(), Input
         };
         Some(((kind, key), pods, origin))
     });
-    let scaled = scenario.steps.iter().filter_map(|step| match &step.value.verb {
-        Verb::Scale(target, replicas) => {
-            let key =
-                Key::new(target.namespace.as_deref().unwrap_or(well_known::DEFAULT_NAMESPACE), &target.name);
-            Some(((target.kind, key), *replicas as usize, &step.origin))
-        }
-        _ => None,
+    let scaled = scenario.steps.iter().filter_map(|step| {
+        let Verb::Scale(target, replicas) = &step.value.verb else { return None };
+        let namespace = target.namespace.as_deref().unwrap_or(well_known::DEFAULT_NAMESPACE);
+        Some(((target.kind, Key::new(namespace, &target.name)), *replicas as usize, &step.origin))
     });
     let (mut largest, mut total) = (Map::<(Kind, Key), usize>::default(), 0);
     for (name, pods, origin) in written.chain(scaled) {

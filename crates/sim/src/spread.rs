@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use holdfast_model::{Kind, Phase};
 use holdfast_protocol::{Rule, Severity};
 
-use crate::{Ending, Report};
+use crate::report::{Checked, Ending, Report};
 
 /// The least and the most, among the runs that have the figure at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,20 +52,16 @@ pub struct RunStatistics {
 impl RunStatistics {
     pub fn of(report: &Report) -> Self {
         let findings = report.breaches.iter().chain(&report.findings);
-        let unmet = report
-            .failed_expectations()
-            .map(|checked| (Severity::Error, Rule::ExpectationFailed, checked.object.clone()));
-        let kinds =
-            findings.map(|finding| (finding.severity, finding.rule, finding.object.clone())).chain(unmet);
+        let unmet = |checked: &Checked| (Severity::Error, Rule::ExpectationFailed, checked.object.clone());
+        let kinds = findings.map(|finding| (finding.severity, finding.rule, finding.object.clone()));
+        let kinds = kinds.chain(report.failed_expectations().map(unmet));
         let judgement = report.judgement.as_ref();
         Self {
             runs: 1,
             failed: report.has_failed().into(),
             unsettled: (report.ending == Ending::Unsettled).into(),
-            pods_died: Range::only(
-                report.disruptions.iter().filter(|disruption| disruption.subject.kind == Kind::Pod).count(),
-            ),
-            pods_pending: Range::only(report.pods.iter().filter(|pod| pod.phase == Phase::Pending).count()),
+            pods_died: Range::only(report.pod_deaths().count()),
+            pods_pending: Range::only(report.pods_pending()),
             nodes: Range::only(report.nodes.len()),
             settled_after: if let Ending::Settled(at) = report.ending { Some(Range::only(at)) } else { None },
             drained_after: judgement.and_then(|judgement| judgement.drained_after).map(Range::only),

@@ -12,7 +12,7 @@ use holdfast_model::{
 use holdfast_protocol::{Attribution, Cause, Rule, Topic};
 
 use crate::actors::{self, Cluster, revision_of};
-use crate::api::{Refusal, check_requests, key_of};
+use crate::api::{Refusal, check_requests, key_of, kind_and_key};
 use crate::assumptions::Guesses;
 use crate::nodes::{completed_node, provider_id};
 
@@ -24,20 +24,16 @@ pub(crate) struct Kubectl {
 
 /// `None` if the target does not exist.
 pub(crate) fn find(cluster: &Cluster, target: &Target) -> Option<Object> {
-    cluster.cx.api.store().object(target.kind, &key_of(target)).cloned()
+    cluster.store().object(target.kind, &key_of(target)).cloned()
 }
 
 pub(crate) fn delete(cluster: &mut Cluster, object: &Object) {
     if Pod::within(object).is_some_and(|pod| pod.mirror) {
-        return cluster
-            .cx
-            .remarks
-            .add(Topic::Scenario.assume_of([object], "a static pod, so deleting it stops nothing"));
+        let what = "a static pod, so deleting it stops nothing";
+        return cluster.cx.remarks.assume_of(Topic::Scenario, object, what);
     }
-    cluster.cx.api.delete(
-        object,
-        &Attribution::observed(Cause::Deleted, "kubectl delete", format!("the scenario deleted {object}")),
-    );
+    let why = format!("the scenario deleted {object}");
+    cluster.cx.api.delete(object, &Attribution::observed(Cause::Deleted, "kubectl delete", why));
 }
 
 /// Fails if the step names a container that the workload or pod does not run.
@@ -73,16 +69,12 @@ impl Kubectl {
         objects.sort_by_key(|object| object.kind());
         let mut guesses = Guesses::default();
         for object in objects {
-            let name = (object.kind(), object.key().clone());
-            match apply(cluster, object.clone(), self.last_applied.get(&name), &mut guesses) {
-                Ok(()) => {
-                    self.last_applied.insert(name, object.clone());
-                }
-                Err(refusal) => cluster.cx.remarks.warn(
-                    Rule::AdmissionRefused,
-                    object,
-                    format!("applying {object} failed: {refusal}"),
-                ),
+            let name = kind_and_key(object);
+            if let Err(refusal) = apply(cluster, object.clone(), self.last_applied.get(&name), &mut guesses) {
+                let message = format!("applying {object} failed: {refusal}");
+                cluster.cx.remarks.warn(Rule::AdmissionRefused, object, message);
+            } else {
+                self.last_applied.insert(name, object.clone());
             }
         }
         guesses.add_to(&mut cluster.cx.remarks);
@@ -97,8 +89,8 @@ fn apply(
 ) -> Result<(), Refusal> {
     let (store, key) = (cluster.cx.api.store(), object.key().clone());
     if let Some(owner) = &mut object.meta_mut().owner
-        && let Some(known) =
-            Kind::named(&owner.kind).and_then(|kind| store.workload(kind, &key.sibling(&owner.name)))
+        && let Some(kind) = Kind::named(&owner.kind)
+        && let Some(known) = store.workload(kind, &key.sibling(&owner.name))
     {
         *owner = known.as_owner();
     }
@@ -116,8 +108,8 @@ fn apply(
     };
 
     let was_applied = |key: &str| last.is_some_and(|last| last.meta().labels.get(key).is_some());
-    let labels =
-        existing.meta().labels.iter().filter(|(key, _)| !was_applied(key)).cloned().collect::<Labels>();
+    let labels: Labels =
+        existing.meta().labels.iter().filter(|(key, _)| !was_applied(key)).cloned().collect();
     let mut meta = Meta { labels: labels.merged(&object.meta().labels), ..existing.meta().clone() };
     match (&mut object, &existing) {
         (Object::Workload(new), Object::Workload(old)) => {
@@ -141,9 +133,9 @@ fn apply(
         }
         (Object::Pod(new), Object::Pod(old)) => {
             *new = updated_pod(new, old)?.into();
-            let is_released =
-                store.owner_of(&meta).is_some_and(|owner| !owner.selector.matches(&meta.labels));
-            meta.owner.take_if(|_| is_released);
+            if store.owner_of(&meta).is_some_and(|owner| !owner.selector.matches(&meta.labels)) {
+                meta.owner = None;
+            }
         }
         (Object::Node(new), Object::Node(old)) => {
             if let Some(readiness) = new.readiness() {
@@ -198,28 +190,21 @@ fn update_workload(new: &mut Workload, old: &Workload) -> Result<(), Refusal> {
         _ => {}
     }
     // A dumped Job's template has labels that the API server added.
-    if old.kind() == Kind::Job && !is_same && !looks_like(&new.template, &old.template) {
-        Err(immutable("template"))
-    } else {
-        Ok(())
-    }
+    let is_other_job = old.kind() == Kind::Job && !is_same && !looks_like(&new.template, &old.template);
+    if is_other_job { Err(immutable("template")) } else { Ok(()) }
 }
 
 /// A stand-in's template was made from a pod, so only its images and requests can be compared.
 fn replace_stand_in(cluster: &mut Cluster, new: &mut Workload, old: &Workload, guesses: &mut Guesses) {
-    let subject = format!("{}/{}", new.kind(), new.meta.name());
     if !looks_like(&new.template, &old.template) {
         return;
     }
-    guesses.add(
-        Topic::Input,
-        subject,
-        "applied with the images and requests that its pods have, so its template is taken to be unchanged",
-    );
+    let guess =
+        "applied with the images and requests that its pods have, so its template is taken to be unchanged";
+    guesses.add(Topic::Input, format!("{}/{}", new.kind(), new.meta.name()), guess);
     new.template.revision = Some(revision_of(&old.template));
     let is_current = |set: &&Arc<Workload>| set.template.digest == old.template.digest;
-    let current =
-        cluster.cx.api.dependents(&old.meta.uid).filter_map(Workload::within).find(is_current).cloned();
+    let current = cluster.cx.api.workloads_of(&old.meta.uid).find(is_current).cloned();
     if let Some(set) = current {
         let template = Template { digest: new.template.digest, ..set.template.clone() };
         cluster.cx.api.put(Workload { template, ..Workload::clone(&set) });
@@ -235,10 +220,8 @@ fn looks_like(written: &Template, known: &Template) -> bool {
 
 /// Admission may have added requests that a manifest does not have.
 fn keeps_requests(new: &Container, old: &Container) -> bool {
-    new.resources
-        .requests
-        .iter()
-        .all(|(resource, amount)| old.resources.requests.get(resource) == Some(amount))
+    let (wanted, kept) = (&new.resources.requests, &old.resources.requests);
+    wanted.iter().all(|(resource, amount)| kept.get(resource) == Some(amount))
 }
 
 /// Conditions in the manifest stand for what the kubelet reports from now on.
@@ -272,20 +255,16 @@ fn updated_pod(new: &Pod, old: &Pod) -> Result<Pod, Refusal> {
     let keeps_place = new.node.as_ref().is_none_or(|node| old.node.as_ref() == Some(node))
         && (!spec.gates.is_empty() || spec.node_rules.selector.contains_all(&wanted.node_rules.selector));
     let keeps_class = wanted.priority_class.is_none() || wanted.priority_class == spec.priority_class;
-    if !(keeps_size
-        && keeps_place
-        && keeps_class
-        && wanted.gates.iter().all(|gate| spec.gates.contains(gate)))
-    {
+    let adds_no_gate = wanted.gates.iter().all(|gate| spec.gates.contains(gate));
+    if !(keeps_size && keeps_place && keeps_class && adds_no_gate) {
         return Err(Refusal("a pod's spec cannot be changed like this; delete the pod first".to_owned()));
     }
     if !spec.gates.is_empty() {
         spec.node_rules = wanted.node_rules.clone();
     }
-    spec.containers
-        .iter_mut()
-        .zip(&wanted.containers)
-        .for_each(|(container, new)| container.image.clone_from(&new.image));
+    for (container, new) in spec.containers.iter_mut().zip(&wanted.containers) {
+        container.image.clone_from(&new.image);
+    }
     spec.gates.clone_from(&wanted.gates);
     spec.hints.clone_from(&wanted.hints);
     let timeless = |toleration: &Toleration| Toleration { seconds: None, ..toleration.clone() };

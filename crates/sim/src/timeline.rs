@@ -14,7 +14,7 @@ pub(crate) use self::workloads::{Tracker, holder_of};
 pub struct Timeline {
     /// Sorted by namespace, then by `object`.
     pub workloads: Vec<Track>,
-    /// If `Options::records_vitals` asked for them.
+    /// If `Options::records_metrics` asked for them.
     pub metrics: Option<ClusterMetrics>,
 }
 

@@ -29,16 +29,15 @@ impl AttachDetachController {
     pub(super) fn attach_volumes(&mut self, cx: &Context, pod: &Pod) -> bool {
         let Some(node) = &pod.node else { return false };
         let claims: Vec<Key> = pod.claims().filter(|claim| is_for_one_node(cx, claim)).collect();
-        let AttachDetachController { attached, waiting } = self;
-        if let Some(claim) =
-            claims.iter().find(|claim| attached.get(*claim).is_some_and(|(other, _)| other != node))
-        {
-            waiting.insert(pod.meta.key.clone(), claim.clone());
+        let is_elsewhere = |claim: &&Key| self.attached.get(*claim).is_some_and(|(other, _)| other != node);
+        if let Some(claim) = claims.iter().find(is_elsewhere) {
+            self.waiting.insert(pod.meta.key.clone(), claim.clone());
             return false;
         }
-        waiting.swap_remove(&pod.meta.key);
+        self.waiting.swap_remove(&pod.meta.key);
         for claim in claims {
-            attached.entry(claim).or_insert_with(|| (node.clone(), Vec::new())).1.push(pod.uid().clone());
+            let (_, users) = self.attached.entry(claim).or_insert_with(|| (node.clone(), Vec::new()));
+            users.push(pod.uid().clone());
         }
         true
     }

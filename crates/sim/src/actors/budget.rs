@@ -30,9 +30,7 @@ impl Actor for DisruptionController {
     }
 
     fn after_pod_transition(&mut self, cx: &mut Context, change: &PodTransition<'_>) {
-        let budgets =
-            change.before.into_iter().chain(change.after).flat_map(|pod| cx.api.store().budgets_of(pod));
-        cx.wake_all(budgets.map(|budget| Task::Budget(budget.meta.key.clone())).collect());
+        change.before.into_iter().chain(change.after).for_each(|pod| wake_budgets_of(cx, pod));
     }
 
     fn sync(&mut self, cx: &mut Context, key: &Key, _: ()) -> Option<Time> {
@@ -68,11 +66,10 @@ pub(super) fn scale_of(cx: &Context, pods: &[&Arc<Pod>]) -> Option<usize> {
 
 /// A budget can depend on a workload's scale.
 pub(super) fn wake_budgets_over(cx: &mut Context, workload: &Workload) {
-    let likeness = Pod {
-        meta: Meta { labels: workload.template.labels.clone(), ..Meta::named(workload.meta.key.clone()) },
-        ..Pod::default()
-    };
-    let tasks =
-        cx.api.store().budgets_of(&likeness).map(|budget| Task::Budget(budget.meta.key.clone())).collect();
-    cx.wake_all(tasks);
+    let meta = Meta { labels: workload.template.labels.clone(), ..Meta::named(workload.meta.key.clone()) };
+    wake_budgets_of(cx, &Pod { meta, ..Pod::default() });
+}
+
+fn wake_budgets_of(cx: &mut Context, pod: &Pod) {
+    cx.wake_all(cx.api.store().budgets_of(pod).map(|budget| Task::Budget(budget.meta.key.clone())).collect());
 }

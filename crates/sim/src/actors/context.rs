@@ -50,25 +50,16 @@ impl WebhookCalls {
     /// Returns the id that its answer will have.
     pub(super) fn make(&mut self, pod: &Pod) -> u64 {
         self.made += 1;
-        self.unsent.push(Eviction {
-            id: self.made,
-            pod: pod.meta.key.clone(),
-            uid: None,
-            is_dry_run: false,
-            has_passed_gate: false,
-        });
-        self.made
+        let (id, pod) = (self.made, pod.meta.key.clone());
+        self.unsent.push(Eviction { id, pod, uid: None, is_dry_run: false, has_passed_gate: false });
+        id
     }
 }
 
 /// Something that an actor did, and that is no death.
 pub(crate) enum Incident {
-    /// `workload` is as it was before.
-    Scaled {
-        workload: Arc<Workload>,
-        by: String,
-        to: u32,
-    },
+    /// The workload as it was before, who scaled it, and to how many replicas.
+    Scaled(Arc<Workload>, String, u32),
     Overloaded(Name),
     /// By its kubelet, for this reason.
     Rejected(Arc<Pod>, String),

@@ -75,16 +75,13 @@ impl Heartbeats {
     }
 }
 
+/// The actors that have a part in a node's silence.
+pub(super) type NodePeers<'a> =
+    (&'a mut Hosts, &'a mut HpaController, &'a mut Machines, &'a mut MetricsServer);
+
 /// Cuts a node off, or brings it back. Its last heartbeat is at the moment of the cut.
-pub(super) fn set_node_silent(
-    cx: &mut Context,
-    hosts: &mut Hosts,
-    hpas: &HpaController,
-    machines: &Machines,
-    metrics: &mut MetricsServer,
-    node: &Name,
-    is_silent: bool,
-) {
+pub(super) fn set_node_silent(cx: &mut Context, peers: NodePeers<'_>, node: &Name, is_silent: bool) {
+    let (hosts, hpas, machines, metrics) = peers;
     cx.runtime.contact_changes.push(node.clone());
     hosts.on_touch(node);
 

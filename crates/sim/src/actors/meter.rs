@@ -71,17 +71,13 @@ impl Meter<'_> {
     /// `None` if the scenario says nothing of it.
     pub(super) fn read(&self, container: &Container, resource: &Resource) -> Option<Amount> {
         let applies = |demand: &Demand| {
+            let is_main = container.role == ContainerRole::Main;
             demand.resource == *resource
-                && demand
-                    .container
-                    .as_ref()
-                    .map_or(container.role == ContainerRole::Main, |name| *name == container.name)
+                && demand.container.as_ref().map_or(is_main, |name| *name == container.name)
         };
         let latest = |of_startup: bool| {
-            let demands = self
-                .demands
-                .iter()
-                .filter(|(demand, _)| applies(demand) && demand.scope.startup().is_some() == of_startup);
+            let applying = self.demands.iter().filter(|(demand, _)| applies(demand));
+            let demands = applying.filter(|(demand, _)| demand.scope.startup().is_some() == of_startup);
             let &(demand, amount) = demands.max_by_key(|(demand, _)| demand.step)?;
             let amount = amount?;
             let amount = match demand.scope {

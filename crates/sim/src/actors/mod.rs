@@ -27,7 +27,7 @@ mod workloads;
 
 use std::sync::Arc;
 
-use holdfast_model::{Change, Key, Kind, Name, Object, Phase, Pod, Time};
+use holdfast_model::{Change, Key, Kind, Name, Object, Phase, Pod, Store, Time};
 use holdfast_protocol::{Attribution, EvictionAnswer};
 
 pub use self::context::Resized;
@@ -45,6 +45,7 @@ pub(crate) use self::pod_status::explain_status;
 pub(crate) use self::storage::zone_of;
 pub(crate) use self::usage::{load_changed_at, set_usage};
 pub(crate) use self::workloads::{GENERATED_SUFFIX_LENGTH, revision_of};
+use crate::api::all_objects;
 
 /// A simulated controller or program, which owns its state and acts through the [`Context`].
 ///
@@ -115,7 +116,7 @@ macro_rules! actors {
         impl Cluster {
             pub(crate) fn new(cx: Context) -> Self {
                 let store = cx.api.store();
-                let objects: Vec<Object> = Kind::ALL.iter().flat_map(|kind| store.objects(*kind)).cloned().collect();
+                let objects: Vec<Object> = all_objects(store).cloned().collect();
                 let mut cluster = Self { cx, $($field: <$actor>::default(),)* };
                 for object in &objects {
                     $(cluster.$field.on_start(&mut cluster.cx, object);)*
@@ -166,6 +167,10 @@ impl Cluster {
         self.cx.now()
     }
 
+    pub(crate) fn store(&self) -> &Store {
+        self.cx.api.store()
+    }
+
     pub(crate) fn next_time(&self) -> Option<Time> {
         self.cx.tasks.next_time()
     }
@@ -204,15 +209,8 @@ impl Cluster {
     /// Cuts a node off, or brings it back.
     pub(crate) fn set_silent(&mut self, node: &Name, is_silent: bool) {
         self.overloads.cancel_reboot(node);
-        set_node_silent(
-            &mut self.cx,
-            &mut self.hosts,
-            &self.hpas,
-            &self.machines,
-            &mut self.metrics,
-            node,
-            is_silent,
-        );
+        let peers = (&mut self.hosts, &mut self.hpas, &mut self.machines, &mut self.metrics);
+        set_node_silent(&mut self.cx, peers, node, is_silent);
     }
 
     /// Brings a node back, and puts right whatever it had reported.
@@ -243,7 +241,7 @@ impl Cluster {
     /// The webhook has answered, or cannot. Returns the pod, if it was then evicted.
     pub(crate) fn on_answer(&mut self, id: u64, answer: EvictionAnswer) -> Option<Arc<Pod>> {
         if self.descheduler.awaits(id) {
-            self.descheduler.on_answer(&mut self.cx, id, &answer)
+            self.descheduler.on_answer(&mut self.cx, id, answer)
         } else {
             self.drains.on_answer(&mut self.cx, id, answer)
         }

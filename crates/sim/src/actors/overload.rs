@@ -7,12 +7,8 @@ use holdfast_protocol::Rule;
 use holdfast_protocol::settings::{MILLION, NODE_FAILS_AT_CPU};
 
 use super::context::Incident;
-use super::heartbeats::set_node_silent;
-use super::hosts::Hosts;
-use super::hpa::HpaController;
+use super::heartbeats::{NodePeers, set_node_silent};
 use super::kubelet::containers::is_down;
-use super::machines::Machines;
-use super::metrics_server::MetricsServer;
 use super::{Actor, Context, Task};
 
 /// How long a node bears too much load.
@@ -25,23 +21,16 @@ pub(crate) struct Overloads {
     back_at: Map<Name, Time>,
 }
 
-type Peers<'a> = (&'a mut Hosts, &'a mut HpaController, &'a mut Machines, &'a mut MetricsServer);
-
-impl Actor<Peers<'_>> for Overloads {
+impl Actor<NodePeers<'_>> for Overloads {
     type Key = Name;
 
-    fn sync(
-        &mut self,
-        cx: &mut Context,
-        name: &Name,
-        (hosts, hpas, machines, metrics): Peers<'_>,
-    ) -> Option<Time> {
+    fn sync(&mut self, cx: &mut Context, name: &Name, peers: NodePeers<'_>) -> Option<Time> {
         let (now, settings) = (cx.now(), &cx.api.settings().actors);
         let (share, reboot_time) = (settings.node_fails_at_cpu?, settings.node_reboot_time);
         if let Some(&back_at) = self.back_at.get(name) {
             return cx.at(back_at, |cx| {
                 self.cancel_reboot(name);
-                set_node_silent(cx, hosts, hpas, machines, metrics, name, false)
+                set_node_silent(cx, peers, name, false)
             });
         }
         let (used, size) = (cpu_used_on(cx, name), cx.node(name)?.size().amount(&Resource::Cpu));
@@ -52,7 +41,7 @@ impl Actor<Peers<'_>> for Overloads {
         let fails_at = *self.fails_at.entry(name.clone()).or_insert(now + FAILS_AFTER);
         cx.at(fails_at, |cx| {
             self.fails_at.swap_remove(name);
-            set_node_silent(cx, hosts, hpas, machines, metrics, name, true);
+            set_node_silent(cx, peers, name, true);
             self.back_at.insert(name.clone(), now + reboot_time);
             let percent = f64::from(share) * 100.0 / f64::from(MILLION);
             let message = format!(

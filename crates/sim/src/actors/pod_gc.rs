@@ -49,12 +49,7 @@ impl Actor for PodGc {
 }
 
 impl PodGc {
-    pub(super) fn on_pod_change(
-        &mut self,
-        cx: &mut Context,
-        before: Option<&Arc<Pod>>,
-        after: Option<&Arc<Pod>>,
-    ) {
+    fn on_pod_change(&mut self, cx: &mut Context, before: Option<&Arc<Pod>>, after: Option<&Arc<Pod>>) {
         let entry = |pod: &Arc<Pod>| {
             let was_evicted =
                 pod.status.failure.as_ref().is_some_and(|why| why.reason == well_known::EVICTED);
@@ -78,15 +73,10 @@ impl PodGc {
 
     pub(super) fn collect_orphan(&mut self, cx: &mut Context, pod: &Arc<Pod>, node: &Name) -> Option<Time> {
         let since = self.found_at(cx, pod);
-        let attribution = Attribution::observed(
-            Cause::NodeLost,
-            "pod-garbage-collector",
-            format!("its node {node} no longer exists"),
-        )
-        .after([CausalStep::new(
-            since,
-            format!("the garbage collector finds {node} missing, and waits 40s"),
-        )]);
+        let why = format!("its node {node} no longer exists");
+        let step =
+            CausalStep::new(since, format!("the garbage collector finds {node} missing, and waits 40s"));
+        let attribution = Attribution::observed(Cause::NodeLost, "pod-garbage-collector", why).after([step]);
         cx.at(since + QUARANTINE, |cx| cx.api.force_delete_pod(pod, attribution))
     }
 

@@ -7,14 +7,12 @@ use crate::assumptions::SCHEDULER_NAMES;
 
 /// Why a pod is Pending, why it failed, or what holds its eviction.
 pub(crate) fn explain_status(pod: &Pod, cluster: &Cluster) -> Option<String> {
-    let spec = &pod.spec;
+    let (spec, is_served) = (&pod.spec, SCHEDULER_NAMES.contains(&pod.spec.scheduler.as_str()));
     match (pod.status.phase, &pod.node) {
-        (Phase::Failed, _) => pod
-            .status
-            .failure
-            .as_ref()
-            .filter(|failure| !failure.reason.is_empty())
-            .map(|failure| format!("{}: {}", failure.reason, failure.message)),
+        (Phase::Failed, _) => {
+            let failure = pod.status.failure.as_ref().filter(|failure| !failure.reason.is_empty())?;
+            Some(format!("{}: {}", failure.reason, failure.message))
+        }
         (Phase::Pending, Some(node)) => Some(match cluster.attachments.attached_elsewhere(&pod.meta.key) {
             Some((claim, other)) => format!(
                 "Multi-Attach error on {node}: the ReadWriteOnce volume of claim {} is in use on {other}",
@@ -25,9 +23,7 @@ pub(crate) fn explain_status(pod: &Pod, cluster: &Cluster) -> Option<String> {
             }
             None => format!("bound to {node}, where its containers have not started"),
         }),
-        (Phase::Pending, None)
-            if spec.gates.is_empty() && !SCHEDULER_NAMES.contains(&spec.scheduler.as_str()) =>
-        {
+        (Phase::Pending, None) if spec.gates.is_empty() && !is_served => {
             Some(format!("it waits for scheduler {}, which is not simulated", spec.scheduler))
         }
         (Phase::Pending, None) => {

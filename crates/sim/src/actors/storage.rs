@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use holdfast_model::storage::{Claim, Disk, StorageClass, Volume};
 use holdfast_model::{
-    Change, Key, Kind, Map, Meta, Name, Node, NodeSelector, Object, Owner, Pod, PodVolume, Time, well_known,
+    Change, Key, Kind, Map, Meta, Name, Node, NodeSelector, Object, Owner, Pod, PodVolume, Time, Variant,
+    well_known,
 };
 use holdfast_protocol::Topic;
 
@@ -62,12 +63,8 @@ impl Actor for VolumeController {
         }
         let store = cx.api.store();
         let class = store.named::<StorageClass>(claim.terms.class_name()).cloned();
-        let node = claim
-            .selected_node
-            .as_ref()
-            .or(self.first_users.get(key))
-            .and_then(|name| cx.node(name))
-            .cloned();
+        let node_name = claim.selected_node.as_ref().or(self.first_users.get(key));
+        let node = node_name.and_then(|name| cx.node(name)).cloned();
         let may_choose = claim.volume.is_none()
             && (node.is_some() || class.as_ref().is_none_or(|class| !class.binds_late));
 
@@ -83,18 +80,11 @@ impl Actor for VolumeController {
                     && node.as_ref().is_none_or(|node| volume.is_reachable_from(node))
             }
         };
-        let existing = store
-            .volumes_open_to(key)
-            .filter(is_eligible)
-            .min_by_key(|volume| (volume.claim.is_none(), volume.terms.bytes));
-        let volume = match existing {
+        let eligible = store.volumes_open_to(key).filter(is_eligible);
+        let provisioner = class.as_ref().filter(|class| may_choose && class.provisions());
+        let volume = match eligible.min_by_key(|volume| (volume.claim.is_none(), volume.terms.bytes)) {
             Some(volume) => Volume::clone(volume),
-            None => provision(
-                cx,
-                &claim,
-                class.as_ref().filter(|class| may_choose && class.provisions())?,
-                node.as_deref(),
-            ),
+            None => provision(cx, &claim, provisioner?, node.as_deref()),
         };
         let name = volume.meta.name().clone();
         cx.api.put(Volume { claim: Some((key.clone(), claim.meta.uid.clone())), available: false, ..volume });
@@ -111,16 +101,12 @@ impl VolumeController {
 
 pub(super) fn create_claims_for(cx: &mut Context, pod: &Pod) {
     for volume in &pod.spec.volumes {
-        let Some(key) = pod.claim_of(volume).filter(|key| cx.api.store().get::<Claim>(key).is_none()) else {
-            continue;
-        };
+        let missing = pod.claim_of(volume).filter(|key| cx.api.store().get::<Claim>(key).is_none());
+        let Some(key) = missing else { continue };
         let claim = match volume {
             PodVolume::Ephemeral { template, .. } => {
-                let owner = Owner {
-                    kind: Kind::Pod.name().into(),
-                    name: pod.meta.name().clone(),
-                    uid: pod.uid().clone(),
-                };
+                let (name, uid) = (pod.meta.name().clone(), pod.uid().clone());
+                let owner = Owner { kind: Kind::Pod.name().into(), name, uid };
                 Claim { meta: Meta { owner: Some(owner), ..Meta::named(key) }, ..Claim::clone(template) }
             }
             _ if cx.premises.provisions_on_demand => Claim { meta: Meta::named(key), ..Claim::default() },
@@ -132,30 +118,18 @@ pub(super) fn create_claims_for(cx: &mut Context, pod: &Pod) {
 
 pub(super) fn remove_claims_of(cx: &mut Context, pod: &Pod) {
     cx.wake_all(pod.claims().map(Task::Claim).collect());
-    for key in cx
-        .api
-        .dependents(pod.uid())
-        .filter(|object| object.kind() == Kind::PersistentVolumeClaim)
-        .map(Object::key)
-        .cloned()
-        .collect::<Vec<_>>()
-    {
+    let owned = cx.api.dependents(pod.uid()).filter_map(Claim::within);
+    for key in owned.map(|claim| claim.meta.key.clone()).collect::<Vec<_>>() {
         cx.api.remove(Kind::PersistentVolumeClaim, &key);
     }
 }
 
 pub(super) fn wake_claims(cx: &mut Context, change: &Change) {
-    let tasks = match change.of::<Volume>().1.and_then(|volume| volume.claim.as_ref()) {
-        Some((claim, _)) => vec![Task::Claim(claim.clone())],
-        None => cx
-            .api
-            .store()
-            .all::<Claim>()
-            .filter(|claim| !claim.bound)
-            .map(|claim| Task::Claim(claim.meta.key.clone()))
-            .collect(),
-    };
-    cx.wake_all(tasks);
+    if let Some((claim, _)) = change.of::<Volume>().1.and_then(|volume| volume.claim.as_ref()) {
+        return cx.wake(Task::Claim(claim.clone()));
+    }
+    let unbound = cx.api.store().all::<Claim>().filter(|claim| !claim.bound);
+    cx.wake_all(unbound.map(|claim| Task::Claim(claim.meta.key.clone())).collect());
 }
 
 /// Gives a claim without a class the default one, or one that provisions on demand. Returns
@@ -170,14 +144,9 @@ fn give_class(cx: &mut Context, claim: &Claim) -> bool {
     let written = claim.terms.class.clone().filter(|name| !(on_demand && name.is_empty()));
     let Some(name) = written.or_else(fallback) else { return false };
     if on_demand && cx.api.store().named::<StorageClass>(&name).is_none() {
-        let meta = Meta::named(Key::global(&name));
-        cx.api.put(StorageClass {
-            meta,
-            provisioner: "holdfast.dev/simulated".into(),
-            binds_late: true,
-            ..StorageClass::default()
-        });
-        cx.remarks.add(Topic::Storage.assume(ON_DEMAND).about([subject(claim)]));
+        let (meta, provisioner) = (Meta::named(Key::global(&name)), "holdfast.dev/simulated".into());
+        cx.api.put(StorageClass { meta, provisioner, binds_late: true, ..StorageClass::default() });
+        cx.remarks.assume_about(Topic::Storage, subject(claim), ON_DEMAND);
     }
     let is_new = claim.terms.class.as_ref() != Some(&name);
     if is_new {
@@ -193,45 +162,29 @@ fn subject(claim: &Claim) -> String {
 }
 
 fn provision(cx: &mut Context, claim: &Claim, class: &StorageClass, node: Option<&Node>) -> Volume {
+    let mut say = |message: &str| cx.remarks.assume_about(Topic::Storage, subject(claim), message);
+    let driver = class.provisioner.clone();
     let affinity = match node {
-        Some(node) if LOCAL_PROVISIONERS.iter().any(|word| class.provisioner.contains(word)) => {
-            cx.remarks.add(
-                Topic::Storage
-                    .assume(format!(
-                        "Provisioner {} is taken to make volumes on the pod's own node",
-                        class.provisioner
-                    ))
-                    .about([subject(claim)]),
-            );
+        Some(node) if LOCAL_PROVISIONERS.iter().any(|word| driver.contains(word)) => {
+            say(&format!("Provisioner {driver} is taken to make volumes on the pod's own node"));
             Some(NodeSelector::only(node.meta.name()))
         }
         Some(node) => {
             if !cx.premises.provisions_on_demand {
-                cx.remarks.add(
-                    Topic::Storage
-                        .assume(format!(
-                            "Provisioner {} is taken to make volumes in the pod's zone",
-                            class.provisioner
-                        ))
-                        .about([subject(claim)]),
-                );
+                say(&format!("Provisioner {driver} is taken to make volumes in the pod's zone"));
             }
             zone_of(node)
         }
         None => {
-            cx.remarks.add(Topic::Storage.assume("A volume that is provisioned before its pod is placed can be used wherever its class allows").about([subject(claim)]));
+            say(
+                "A volume that is provisioned before its pod is placed can be used wherever its class allows",
+            );
             class.allowed_topologies.clone()
         }
     };
-    let name: Name = format!("pvc-{}", claim.meta.uid).into();
-    let disk = Some(Disk { driver: class.provisioner.clone(), handle: name.clone() });
-    Volume {
-        meta: Meta::named(Key::global(&name)),
-        terms: claim.terms.clone(),
-        affinity,
-        disk,
-        ..Volume::default()
-    }
+    let handle: Name = format!("pvc-{}", claim.meta.uid).into();
+    let (meta, disk) = (Meta::named(Key::global(&handle)), Some(Disk { driver, handle }));
+    Volume { meta, terms: claim.terms.clone(), affinity, disk, ..Volume::default() }
 }
 
 /// The affinity of a volume in the node's zone. `None` if the node has no zone.

@@ -121,13 +121,8 @@ impl Actor<Peers<'_>> for LoadGenerator {
         let was_sharer = before.is_some_and(|pod| takes_load(pod));
         let is_sharer = change.after.is_some() && takes_load(pod);
         // The owners of a pod that is going may be gone already.
-        let holders = cx
-            .demands
-            .sharers
-            .iter()
-            .take_while(|_| was_sharer)
-            .filter(|(_, pods)| pods.contains(pod.uid()))
-            .map(|(target, _)| target.clone());
+        let shared = cx.demands.sharers.iter().take_while(|_| was_sharer);
+        let holders = shared.filter(|(_, pods)| pods.contains(pod.uid())).map(|(target, _)| target.clone());
         for target in if is_sharer { targets_over(cx, pod) } else { holders.collect() } {
             let Some(sharers) = cx.demands.sharers.get_mut(&target) else { continue };
             let has_changed =
@@ -140,12 +135,19 @@ impl Actor<Peers<'_>> for LoadGenerator {
         on_usage_of(cx, hpas, pod, cx.meter(pod).and_then(|meter| meter.next_end_of_startup()));
     }
 
-    fn sync(&mut self, cx: &mut Context, change: &UsageChange, (hpas, metrics): Peers<'_>) -> Option<Time> {
-        match change {
-            UsageChange::Curve(kind, key) => follow_usage(cx, hpas, metrics, *kind, key),
-            UsageChange::Shares(kind, key) => announce_usage(cx, hpas, metrics, *kind, key),
-            UsageChange::StartupEnded(key) => announce_usage(cx, hpas, metrics, Kind::Pod, key),
-        }
+    fn sync(&mut self, cx: &mut Context, change: &UsageChange, peers: Peers<'_>) -> Option<Time> {
+        let (kind, key, next) = match change {
+            UsageChange::Curve(kind, key) => {
+                let (now, demands) = (cx.now(), cx.demands.by_target.get(&(*kind, key.clone()))?);
+                let next = demands.iter().filter_map(|demand| demand.next_row(now)).min();
+                cx.demands.last_change = now;
+                (*kind, key, next)
+            }
+            UsageChange::Shares(kind, key) => (*kind, key, None),
+            UsageChange::StartupEnded(key) => (Kind::Pod, key, None),
+        };
+        announce_usage(cx, peers, kind, key);
+        next
     }
 }
 
@@ -188,42 +190,12 @@ pub(crate) fn load_changed_at(cx: &Context, workload: &Workload) -> Time {
         part.is_some_and(|part| cx.owner_keys(part.meta()).contains(&whole))
     };
     let demands = cx.demands.by_target.iter().filter(|(target, _)| **target == whole || is_part(target));
-    demands
-        .flat_map(|(_, demand)| demand)
-        .filter_map(|demand| demand.last_row(cx.now()))
-        .max()
-        .unwrap_or_default()
-}
-
-/// The usage of a target has changed. Returns when it next does.
-pub(super) fn follow_usage(
-    cx: &mut Context,
-    hpas: &HpaController,
-    metrics: &mut MetricsServer,
-    kind: Kind,
-    key: &Key,
-) -> Option<Time> {
-    let now = cx.now();
-    let next = cx
-        .demands
-        .by_target
-        .get(&(kind, key.clone()))?
-        .iter()
-        .filter_map(|demand| demand.next_row(now))
-        .min();
-    cx.demands.last_change = now;
-    announce_usage(cx, hpas, metrics, kind, key);
-    next
+    let rows = demands.flat_map(|(_, demands)| demands).filter_map(|demand| demand.last_row(cx.now()));
+    rows.max().unwrap_or_default()
 }
 
 /// Tells the kubelets, autoscalers and metrics that the usage of a target's pods may have changed.
-pub(super) fn announce_usage(
-    cx: &mut Context,
-    hpas: &HpaController,
-    metrics: &mut MetricsServer,
-    kind: Kind,
-    key: &Key,
-) -> Option<Time> {
+fn announce_usage(cx: &mut Context, (hpas, metrics): Peers<'_>, kind: Kind, key: &Key) {
     metrics.mark_stale(kind, key);
     let mut meters = Meters::new(cx);
     let (mut concerned, mut last_owner) = (Vec::new(), None);
@@ -243,7 +215,6 @@ pub(super) fn announce_usage(
         }
         on_usage_of(cx, hpas, &pod, end_of_startup);
     }
-    None
 }
 
 fn on_usage_of(cx: &mut Context, hpas: &HpaController, pod: &Pod, end_of_startup: Option<Time>) {

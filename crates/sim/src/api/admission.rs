@@ -4,23 +4,21 @@ use std::sync::Arc;
 
 use holdfast_model::admission::{label_keys, limit_range, priority, runtime_class};
 use holdfast_model::{
-    ContainerRole, Effect, Key, Meta, Pod, PodSpec, PriorityClass, ResourceRequirements, Resources,
+    ContainerRole, Effect, Key, Meta, Pod, PodSpec, PriorityClass, Resource, ResourceRequirements, Resources,
     Toleration, well_known,
 };
 
 use super::{Api, Refusal};
 
 pub(super) fn system_priority_classes() -> [PriorityClass; 2] {
-    [
-        ("system-cluster-critical", well_known::SYSTEM_CRITICAL_PRIORITY),
-        ("system-node-critical", 2_000_001_000),
-    ]
-    .map(|(name, value)| PriorityClass {
+    let class = |name: &str, value| PriorityClass {
         meta: Meta::named(Key::global(name)),
         value,
         is_default: false,
         may_preempt: true,
-    })
+    };
+    let cluster_critical = class("system-cluster-critical", well_known::SYSTEM_CRITICAL_PRIORITY);
+    [cluster_critical, class("system-node-critical", 2_000_001_000)]
 }
 
 impl Api {
@@ -64,14 +62,16 @@ impl Api {
 fn default_pod_level_requests(spec: &mut PodSpec) {
     if !spec.pod_level.limits.is_empty() {
         let containers = spec.peak(|container| container.resources.requests.clone());
-        let shared = containers
-            .iter()
-            .filter(|(resource, _)| resource.can_be_pod_level() && !resource.is_huge_pages());
-        spec.pod_level
-            .requests
-            .fill_from(&shared.map(|(resource, amount)| (resource.clone(), amount)).collect());
+        let is_shared = |resource: &Resource| resource.can_be_pod_level() && !resource.is_huge_pages();
+        spec.pod_level.requests.fill_from(&only(&containers, is_shared));
         spec.pod_level.requests.fill_from(&spec.pod_level.limits);
     }
+}
+
+/// The part of a list that is about some resources.
+pub(super) fn only(list: &Resources, is_kept: impl Fn(&Resource) -> bool) -> Resources {
+    let kept = list.iter().filter(|(resource, _)| is_kept(resource));
+    kept.map(|(resource, amount)| (resource.clone(), amount)).collect()
 }
 
 pub(crate) fn check_requests(spec: &PodSpec) -> Result<(), Refusal> {
@@ -79,9 +79,10 @@ pub(crate) fn check_requests(spec: &PodSpec) -> Result<(), Refusal> {
         for (resource, request) in less.iter() {
             if let Some(limit) = more.get(resource).filter(|limit| request > *limit) {
                 let (request, limit) = (resource.format(request), resource.format(limit));
-                return Err(Refusal(format!(
+                let why = format!(
                     "{whose} asks for {request} of {resource}, which is more than {bound} of {limit}"
-                )));
+                );
+                return Err(Refusal(why));
             }
         }
         Ok(())
@@ -90,12 +91,8 @@ pub(crate) fn check_requests(spec: &PodSpec) -> Result<(), Refusal> {
         let ResourceRequirements { requests, limits } = &container.resources;
         check(&format!("container {}", container.name), requests, limits, "its limit")?;
         if container.role == ContainerRole::Main {
-            check(
-                &format!("the limit of container {}", container.name),
-                limits,
-                &spec.pod_level.limits,
-                "the pod-level limit",
-            )?;
+            let whose = format!("the limit of container {}", container.name);
+            check(&whose, limits, &spec.pod_level.limits, "the pod-level limit")?;
         }
     }
     check("the pod", &spec.pod_level.requests, &spec.pod_level.limits, "its limit")?;

@@ -1,25 +1,22 @@
 //! The simulated API server. A live test holds its admission and eviction to the real one.
 
 mod admission;
-mod autoscaler;
-mod kube_scheduler;
 mod leases;
 mod removal;
 mod vertical;
 mod webhook_view;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use holdfast_input::Target;
 use holdfast_model::admission::quota::Quotas;
 use holdfast_model::storage::StorageClass;
 use holdfast_model::{
-    Change, Key, Kind, Map, Meta, Name, Namespace, Object, Pod, PodSpec, PodStatus, Resources, Scheduling,
-    Set, Store, Time, Uid, Variant, digest, well_known,
+    Change, Key, Kind, Map, Meta, Name, Namespace, Node, Object, Pod, PodSpec, PodStatus, Resources,
+    Scheduling, Set, Store, Time, Uid, Variant, Workload, digest, well_known,
 };
-use holdfast_protocol::{Action, Disruption, Reply, Request, Settings};
+use holdfast_protocol::{Action, Attribution, Disruption, Reason, Reply, Request, Settings};
 
 pub(crate) use self::admission::check_requests;
 pub(crate) use self::leases::Leases;
@@ -27,21 +24,16 @@ pub use self::removal::EvictionRefusal;
 use self::webhook_view::WebhookView;
 
 /// Why an object was not created, in the real API server's words.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct Refusal(pub String);
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// Objects with the finished pods last, so that work on the others does not grow as those pile up.
 type ObjectIndex = BTreeMap<(bool, Kind, Key), Object>;
 const SHORT_INDEX: usize = 64;
 
 /// The simulated API server: a store with admission, eviction and indexes.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Api {
     pub now: Time,
     /// Whether the vertical autoscaler's webhook answers.
@@ -72,25 +64,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(now: Time, settings: &Settings) -> Self {
-        let mut api = Self {
-            now,
-            has_sizing_webhook: true,
-            webhook_view: WebhookView::default(),
-            store: Store::default(),
-            settings: settings.clone(),
-            dependents: Map::default(),
-            pods_by_node: Map::default(),
-            taken: Map::default(),
-            quotas: Quotas::default(),
-            grace_ends: Map::default(),
-            last_admitted: Arc::default(),
-            autoscaled: Set::default(),
-            resize_notes: Map::default(),
-            unseen_dead: Set::default(),
-            writes: 0,
-            changes: Vec::new(),
-            deaths: Vec::new(),
-        };
+        let mut api = Self { now, has_sizing_webhook: true, settings: settings.clone(), ..Self::default() };
         for class in admission::system_priority_classes() {
             api.put(class);
         }
@@ -118,11 +92,8 @@ impl Api {
     pub fn create(&mut self, object: impl Into<Object>) -> Result<Object, Refusal> {
         let mut object = object.into();
         if self.store.object(object.kind(), object.key()).is_some() {
-            return Err(Refusal(format!(
-                "{} {:?} already exists",
-                object.kind().plural(),
-                object.meta().name()
-            )));
+            let (kinds, name) = (object.kind().plural(), object.meta().name());
+            return Err(Refusal(format!("{kinds} {name:?} already exists")));
         }
         let meta = object.meta_mut();
         (meta.uid, meta.created, meta.deletion) = (Uid::default(), None, None);
@@ -170,15 +141,14 @@ impl Api {
 
     /// Takes an object out at once, with nothing that it owns.
     pub fn remove(&mut self, kind: Kind, key: &Key) {
-        if let Some(change) = self.store.remove(kind, key) {
-            if let Some(gone) = &change.before {
-                self.grace_ends.swap_remove(&gone.meta().uid);
-                self.autoscaled.swap_remove(&gone.meta().uid);
-                self.resize_notes.swap_remove(&gone.meta().uid);
-                self.unseen_dead.swap_remove(&gone.meta().uid);
-            }
-            self.record(change);
+        let Some(change) = self.store.remove(kind, key) else { return };
+        if let Some(uid) = change.before.as_ref().map(|gone| &gone.meta().uid) {
+            self.grace_ends.swap_remove(uid);
+            self.autoscaled.swap_remove(uid);
+            self.resize_notes.swap_remove(uid);
+            self.unseen_dead.swap_remove(uid);
         }
+        self.record(change);
     }
 
     pub(crate) fn edit_pod(&mut self, pod: &Pod, edit: impl FnOnce(&mut Pod)) {
@@ -188,14 +158,29 @@ impl Api {
     }
 
     /// Answers a request from the loops.
-    pub(crate) fn serve(&mut self, request @ Request { target, action, .. }: &Request) -> Reply {
+    pub(crate) fn serve(&mut self, request: &Request) -> Reply {
+        self.serve_attributing(request, Reason::attribution)
+    }
+
+    /// Answers a request from any program. `attribute` tells on whose account a pod then ends.
+    pub(crate) fn serve_attributing(
+        &mut self,
+        request: &Request,
+        attribute: fn(&Reason) -> Attribution,
+    ) -> Reply {
+        let Request { target, action, .. } = request;
         if let Some(object) = action.creation(&target.key)
             && target.version.is_empty()
         {
             return self.create(object).map_or(Reply::Outdated, |_| Reply::Done);
         }
         match action {
-            Action::ConfirmPods(known) => return self.confirm_pods(target, known),
+            // It lists pods, so the version of the node plays no part.
+            Action::ConfirmPods(known) => {
+                let is_confirmed =
+                    self.unfinished_pods_on(&target.key.name).all(|pod| known.contains(pod.uid()));
+                return if is_confirmed { Reply::Done } else { Reply::Outdated };
+            }
             Action::Probe if self.has_sizing_webhook => return Reply::Done,
             Action::Probe => return Reply::Refused("the webhook did not change the probe pod".into()),
             _ => {}
@@ -207,9 +192,9 @@ impl Api {
             (Action::Bind { .. }, Object::Pod(pod)) if pod.node.is_some() || !pod.spec.gates.is_empty() => {
                 return Reply::Outdated;
             }
-            (Action::Delete(reason), Object::Pod(pod)) => self.delete_pod(pod, reason.attribution()),
+            (Action::Delete(reason), Object::Pod(pod)) => self.delete_pod(pod, attribute(reason)),
             (Action::Evict(reason, grace), Object::Pod(pod)) => {
-                match self.evict_within(&pod.meta.key, *grace, reason.attribution()) {
+                match self.evict_within(&pod.meta.key, *grace, attribute(reason)) {
                     Ok(()) => {}
                     Err(EvictionRefusal::NotFound) => return Reply::Outdated,
                     Err(refusal) => return Reply::Refused(refusal.to_string().into()),
@@ -236,6 +221,10 @@ impl Api {
         })
     }
 
+    pub(crate) fn node_of(&self, pod: &Pod) -> Option<&Arc<Node>> {
+        self.store.named(pod.node.as_ref()?)
+    }
+
     pub(crate) fn dependents(&self, owner: &Uid) -> impl Iterator<Item = &Object> {
         self.dependents.get(owner).into_iter().flat_map(BTreeMap::values)
     }
@@ -243,6 +232,10 @@ impl Api {
     /// The unfinished ones come first.
     pub(crate) fn pods_of(&self, owner: &Uid) -> impl Iterator<Item = &Arc<Pod>> {
         self.dependents(owner).filter_map(Pod::within)
+    }
+
+    pub(crate) fn workloads_of(&self, owner: &Uid) -> impl Iterator<Item = &Arc<Workload>> {
+        self.dependents(owner).filter_map(Workload::within)
     }
 
     pub(crate) fn unfinished_pods_of(&self, owner: &Uid) -> impl Iterator<Item = &Arc<Pod>> {
@@ -282,14 +275,10 @@ impl Api {
         reindex(&mut self.pods_by_node, &change, |object| Pod::within(object)?.node.as_ref());
         let (before, after) = change.of::<Pod>();
         if !before.zip(after).is_some_and(|(before, after)| before.takes_the_same_room(after)) {
-            if let Some(pod) = before
-                && let Some(node) = pod.occupies()
-            {
+            if let Some((pod, node)) = before.and_then(|pod| Some((pod, pod.occupies()?))) {
                 self.taken.entry(node.clone()).or_default().subtract(&pod.footprint());
             }
-            if let Some(pod) = after
-                && let Some(node) = pod.occupies()
-            {
+            if let Some((pod, node)) = after.and_then(|pod| Some((pod, pod.occupies()?))) {
                 self.taken.entry(node.clone()).or_default().add(&pod.footprint());
             }
         }
@@ -297,6 +286,14 @@ impl Api {
         self.webhook_view.on_change(&change);
         self.changes.push(change);
     }
+}
+
+pub(crate) fn all_objects(store: &Store) -> impl Iterator<Item = &Object> {
+    Kind::ALL.iter().flat_map(|kind| store.objects(*kind))
+}
+
+pub(crate) fn kind_and_key(object: &Object) -> (Kind, Key) {
+    (object.kind(), object.key().clone())
 }
 
 /// The key of the object that a step names.

@@ -1,6 +1,5 @@
 //! Deletion, with its grace period and its cascade, and the Eviction API.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,29 +7,20 @@ use holdfast_model::text::some_of;
 use holdfast_model::{Budget, Condition, Deletion, Key, Kind, Object, Phase, Pod, Time, well_known};
 use holdfast_protocol::{Attribution, Cause, Certainty, Disruption, STOCK_AUTOSCALER, Subject};
 
-use super::Api;
+use super::{Api, all_objects};
 
 /// Why the Eviction API refused an eviction.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EvictionRefusal {
     /// 404.
+    #[error("the pod is gone")]
     NotFound,
     /// 429: worth another try.
+    #[error("the eviction would violate the pod's disruption budget {0}")]
     Budget(Key),
     /// 500: the Eviction API cannot weigh more than one budget.
+    #[error("the pod has more than one disruption budget: {}", some_of(.0))]
     SeveralBudgets(Vec<Key>),
-}
-
-impl fmt::Display for EvictionRefusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotFound => f.write_str("the pod is gone"),
-            Self::Budget(key) => write!(f, "the eviction would violate the pod's disruption budget {key}"),
-            Self::SeveralBudgets(keys) => {
-                write!(f, "the pod has more than one disruption budget: {}", some_of(keys))
-            }
-        }
-    }
 }
 
 impl Api {
@@ -64,19 +54,16 @@ impl Api {
 
     /// A real API server is not told who ends a pod or a node, and why. This one is.
     pub(crate) fn add_death(&mut self, object: &Object, mut attribution: Attribution) {
-        if !self.unseen_dead.contains(&object.meta().uid) {
-            if let Some(actor) = self.settings.behaviour.actors.translate(&attribution.actor) {
-                attribution.actor = actor.into();
-            }
-            if attribution.actor == STOCK_AUTOSCALER {
-                attribution.certainty = Certainty::Observed;
-            }
-            self.deaths.push(Disruption {
-                at: self.now,
-                subject: Subject::of(&self.store, object),
-                attribution,
-            });
+        if self.unseen_dead.contains(&object.meta().uid) {
+            return;
         }
+        if let Some(actor) = self.settings.behaviour.actors.translate(&attribution.actor) {
+            attribution.actor = actor.into();
+        }
+        if attribution.actor == STOCK_AUTOSCALER {
+            attribution.certainty = Certainty::Observed;
+        }
+        self.deaths.push(Disruption { at: self.now, subject: Subject::of(&self.store, object), attribution });
     }
 
     /// Records the death of an object whose machine has ended. Its later removal is not recorded again.
@@ -93,33 +80,25 @@ impl Api {
     pub(crate) fn delete(&mut self, object: &Object, death: &Attribution) {
         let mut doomed = vec![object.clone()];
         if object.kind() == Kind::Namespace {
-            let contents = Kind::ALL.iter().flat_map(|kind| self.store.objects(*kind));
-            doomed
-                .extend(contents.filter(|member| member.meta().namespace() == object.meta().name()).cloned());
+            let is_member = |member: &&Object| member.meta().namespace() == object.meta().name();
+            doomed.extend(all_objects(&self.store).filter(is_member).cloned());
         } else {
             let mut next = 0;
             while let Some(owner) = doomed.get(next).filter(|owner| owner.kind().is_workload()) {
-                let dependents: Vec<Object> = self
-                    .dependents(&owner.meta().uid)
-                    .filter(|dependent| dependent.kind() > owner.kind())
-                    .cloned()
-                    .collect();
+                let is_below = |dependent: &&Object| dependent.kind() > owner.kind();
+                let dependents: Vec<Object> =
+                    self.dependents(&owner.meta().uid).filter(is_below).cloned().collect();
                 doomed.extend(dependents);
                 next += 1;
             }
         }
-        let of_owner = Attribution::observed(
-            Cause::Owner,
-            "garbage-collector",
-            format!("its owner {object} was deleted"),
-        );
+        let why = format!("its owner {object} was deleted");
+        let of_owner = Attribution::observed(Cause::Owner, "garbage-collector", why);
+        let pods_death = if object.kind().is_workload() { &of_owner } else { death };
         // Pods go first, while their owners can still be named.
         for victim in doomed.iter().rev() {
             match victim {
-                Object::Pod(pod) => self.delete_pod(
-                    pod,
-                    if object.kind().is_workload() { of_owner.clone() } else { death.clone() },
-                ),
+                Object::Pod(pod) => self.delete_pod(pod, pods_death.clone()),
                 Object::Node(_) => {
                     self.add_death(victim, death.clone());
                     self.remove(Kind::Node, victim.key());
@@ -133,9 +112,8 @@ impl Api {
     }
 
     pub(crate) fn is_in_use(&self, claim: &Key) -> bool {
-        self.store
-            .in_namespace::<Pod>(&claim.namespace)
-            .any(|pod| pod.occupies().is_some() && pod.uses_claim(claim))
+        let mut pods = self.store.in_namespace::<Pod>(&claim.namespace);
+        pods.any(|pod| pod.occupies().is_some() && pod.uses_claim(claim))
     }
 
     fn mark_deleted(&mut self, object: &Object) {
@@ -173,9 +151,8 @@ impl Api {
             [budget] if budget.lets_go_freely(pod, budget.status.healthy) => return Ok(()),
             [budget] => Budget::clone(budget),
             _ => {
-                return Err(EvictionRefusal::SeveralBudgets(
-                    budgets.iter().map(|budget| budget.meta.key.clone()).collect(),
-                ));
+                let keys = budgets.iter().map(|budget| budget.meta.key.clone());
+                return Err(EvictionRefusal::SeveralBudgets(keys.collect()));
             }
         };
         if !budget.status.current || budget.status.allowed == 0 {

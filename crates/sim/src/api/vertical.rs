@@ -5,8 +5,9 @@ use std::sync::Arc;
 use holdfast_control::size_new_pod;
 use holdfast_model::admission::limit_range;
 use holdfast_model::vertical::{SIZED, Sizing};
-use holdfast_model::{ContainerRole, Kind, Object, Phase, Pod, PodSpec, ResourceRequirements, Resources};
+use holdfast_model::{ContainerRole, Kind, Object, Phase, Pod, PodSpec, ResourceRequirements};
 
+use super::admission::only;
 use super::{Api, Refusal, check_requests};
 
 impl Api {
@@ -49,20 +50,10 @@ impl Api {
 fn check_resize(pod: &Pod, new: &PodSpec) -> Result<(), &'static str> {
     let old = &pod.spec;
     let containers = || old.containers.iter().zip(&new.containers);
-    let lists = || {
-        containers().flat_map(|(old, new)| {
-            [
-                (&old.resources.requests, &new.resources.requests),
-                (&old.resources.limits, &new.resources.limits),
-            ]
-        })
-    };
-    let unsized_of = |list: &Resources| -> Resources {
-        list.iter()
-            .filter(|(resource, _)| !SIZED.contains(resource))
-            .map(|(resource, amount)| (resource.clone(), amount))
-            .collect()
-    };
+    let requests = || containers().map(|(old, new)| (&old.resources.requests, &new.resources.requests));
+    let limits = || containers().map(|(old, new)| (&old.resources.limits, &new.resources.limits));
+    let lists = || requests().chain(limits());
+    let unsized_of = |list| only(list, |resource| !SIZED.contains(resource));
     if old.pod_level != ResourceRequirements::default() {
         Err("a pod with pod-level resources cannot be resized")
     } else if pod.status.phase == Phase::Running && pod.status.applied.is_empty() {

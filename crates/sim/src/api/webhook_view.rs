@@ -3,6 +3,8 @@
 use holdfast_model::{Change, Key, Kind, Set, Store};
 use holdfast_placement::Engine;
 
+use super::{all_objects, kind_and_key};
+
 /// It costs nothing until the first call.
 #[derive(Default)]
 pub(super) struct WebhookView {
@@ -20,13 +22,12 @@ impl Clone for WebhookView {
 impl WebhookView {
     pub(super) fn on_change(&mut self, change: &Change) {
         let object = if self.engine.is_some() { change.latest() } else { None };
-        self.outdated.extend(object.map(|object| (object.kind(), object.key().clone())));
+        self.outdated.extend(object.map(kind_and_key));
     }
 
     pub(super) fn up_to_date(&mut self, store: &Store) -> &mut Engine {
         if self.engine.is_none() {
-            let objects = Kind::ALL.iter().flat_map(|kind| store.objects(*kind));
-            self.outdated.extend(objects.map(|object| (object.kind(), object.key().clone())));
+            self.outdated.extend(all_objects(store).map(kind_and_key));
         }
         let engine = self.engine.get_or_insert_default();
         for (kind, key) in self.outdated.drain(..) {

@@ -6,22 +6,18 @@ use holdfast_protocol::{AUTOSCALER, Attribution, Cause, Certainty};
 
 use super::group::Group;
 use super::machine::Stage;
-use super::{Cloud, UNAVAILABLE};
-use crate::cloud::ScaleUp;
+use super::{Cloud, ScaleUp, UNAVAILABLE};
 
 impl Cloud {
     pub(crate) fn serve(&mut self, now: Time, call: &CloudCall) -> CloudReply {
         if !self.is_up {
             return CloudReply::Busy(UNAVAILABLE);
         }
-        self.carry_out(now, call).map_or_else(|why| CloudReply::Refused(why.into()), |()| CloudReply::Done)
+        let outcome = self.carry_out(now, &call.group, &call.action);
+        outcome.map_or_else(|why| CloudReply::Refused(why.into()), |()| CloudReply::Done)
     }
 
-    fn carry_out(
-        &mut self,
-        now: Time,
-        CloudCall { group: name, action, .. }: &CloudCall,
-    ) -> Result<(), String> {
+    fn carry_out(&mut self, now: Time, name: &Name, action: &CloudAction) -> Result<(), String> {
         let group = self.group_mut(name)?;
         let before = group.target;
         match action {
@@ -37,11 +33,11 @@ impl Cloud {
             }
             CloudAction::SetInstanceProtection { instances, is_protected } => {
                 let ids: Set<&str> = instances.iter().map(Name::as_str).collect();
-                let named = group
-                    .machines
-                    .iter_mut()
-                    .filter(|machine| ids.contains(instance_id(&machine.provider_id)));
-                named.for_each(|machine| machine.is_protected = *is_protected);
+                for machine in &mut group.machines {
+                    if ids.contains(instance_id(&machine.provider_id)) {
+                        machine.is_protected = *is_protected;
+                    }
+                }
             }
             CloudAction::Terminate { instance, node } => group.remove(now, instance, node.as_deref())?,
             CloudAction::SuspendRebalancing => group.is_rebalancing_suspended = true,
@@ -60,12 +56,9 @@ impl Cloud {
 }
 
 fn attribution(node: Option<&Node>) -> Attribution {
-    node.and_then(|node| Attribution::of_scale_down(node.note.as_ref()?, node.meta.name())).unwrap_or_else(
-        || {
-            let why = "its instance was terminated as one that had not joined the cluster";
-            Attribution::new(Cause::ScaleDown, Certainty::Decided, AUTOSCALER, why)
-        },
-    )
+    let why = "its instance was terminated as one that had not joined the cluster";
+    let noted = node.and_then(|node| Attribution::of_scale_down(node.note.as_ref()?, node.meta.name()));
+    noted.unwrap_or_else(|| Attribution::new(Cause::ScaleDown, Certainty::Decided, AUTOSCALER, why))
 }
 
 impl Group {

@@ -13,12 +13,11 @@ use holdfast_protocol::cloud::{
     CloudReason, InstanceState, InstanceTermination, NodeGroup, ScaleInProtection, SelectedBy,
 };
 
-use super::CloudEvent;
 use super::listing::Listing;
 use super::machine::{self, Machine, Stage, starting_places};
 use super::zones::Zones;
+use super::{CloudEvent, GroupState};
 use crate::assumptions::Guesses;
-use crate::cloud::GroupState;
 use crate::nodes::completed_node;
 
 /// How long zones are uneven before the cloud acts.
@@ -30,27 +29,21 @@ const DEPARTURES_KEPT_FOR: Duration = Duration::from_secs(2 * 3600);
 const SUSPENDED: Name = Name::new_static("the NodeGroup has launchSuspended");
 const NO_CAPACITY: Name = Name::new_static("the cloud has no capacity for another instance");
 
-/// How far a group has come in evening out its zones.
+/// How far a group has come in evening out its zones. While that is under way, the group has one instance
+/// more than its target, until the new one has booted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Rebalancing {
     Idle,
-    Planned {
-        launch_at: Time,
-    },
-    /// The group has one instance more than its target, until the new one has booted.
-    UnderWay {
-        terminate_at: Time,
-    },
+    Planned { launch_at: Time },
+    UnderWay { terminate_at: Time },
 }
 
-/// Whether a group's launches succeed.
+/// Whether a group's launches succeed. The cloud keeps trying, but only a retry that could end differently
+/// is played.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Launching {
     Free,
-    /// The cloud keeps trying, but only a retry that could end differently is played.
-    Failing {
-        retry_at: Option<Time>,
-    },
+    Failing { retry_at: Option<Time> },
 }
 
 /// One simulated Auto Scaling group.
@@ -111,8 +104,8 @@ impl Group {
         let (members, last_number) = (spec.members.iter().cloned().collect(), spec.numbered_at_start());
         let mut group = Self { members, last_number, ..Self::empty(spec, store, cluster) };
         group.taken_numbers.retain(|number| *number > last_number);
-        for (name, zone) in spec.members.iter().map(|name| (name.clone(), None)).chain(starting_places(spec))
-        {
+        let members = spec.members.iter().map(|name| (name.clone(), None));
+        for (name, zone) in members.chain(starting_places(spec)) {
             let node = store.named::<Node>(&name);
             let zone = node.and_then(|node| node.zone()).or(zone).cloned();
             let mut machine = Machine::new(name, zone, Stage::Running);
@@ -137,10 +130,8 @@ impl Group {
     }
 
     pub(super) fn has_launched(&self, machine: &str) -> bool {
-        let number = self.spec.number_of(machine);
-        self.members.contains(machine)
-            || number
-                .is_some_and(|number| number <= self.last_number && !self.taken_numbers.contains(&number))
+        let is_used = |number| number <= self.last_number && !self.taken_numbers.contains(&number);
+        self.members.contains(machine) || self.spec.number_of(machine).is_some_and(is_used)
     }
 
     /// Applies a new spec. An unchanged `size` leaves the current target alone.
@@ -152,9 +143,8 @@ impl Group {
             *retry_at = Some(now.next_tick(*failed_at, RETRY_LAUNCH_EVERY));
         }
         self.spec = spec.clone();
-        self.set_target(
-            spec.bounds.as_ref().map_or(size, |bounds| size.clamp(*bounds.start(), *bounds.end())),
-        );
+        let bounds = spec.bounds.as_ref();
+        self.set_target(bounds.map_or(size, |bounds| size.clamp(*bounds.start(), *bounds.end())));
         self.advance(now);
     }
 
@@ -176,9 +166,8 @@ impl Group {
         self.target = target;
     }
 
-    pub(super) fn reclaim(&mut self, now: Time, machine: &str, reason: CloudReason) -> bool {
-        let found =
-            self.machines.iter().position(|candidate| candidate.name == machine && candidate.is_staying());
+    pub(super) fn reclaim(&mut self, now: Time, name: &str, reason: CloudReason) -> bool {
+        let found = self.machines.iter().position(|machine| machine.name == name && machine.is_staying());
         let Some(index) = found else { return false };
         self.terminate(now, index, reason, None);
         self.advance(now);
@@ -225,10 +214,7 @@ impl Group {
                     machine.stage = Stage::Running;
                 }
                 Stage::Hooked { until, attribution, .. } if *until <= now => {
-                    self.events.push(CloudEvent::Dead {
-                        machine: machine.name.clone(),
-                        attribution: attribution.clone(),
-                    });
+                    self.events.push(CloudEvent::Dead(machine.name.clone(), attribution.clone()));
                     machine.stage = Stage::Dead { since: now };
                 }
                 _ => {}
@@ -284,11 +270,10 @@ impl Group {
     fn rebalance(&mut self, now: Time) {
         let mut zones = self.zones();
         let can_launch = self.spare_capacity() > 0 && self.launching == Launching::Free;
+        let is_called_for = self.rebalances() && zones.skew() > self.tolerated_skew;
         self.rebalancing = match self.rebalancing {
             under_way @ Rebalancing::UnderWay { .. } => under_way,
-            _ if !(self.rebalances() && zones.skew() > self.tolerated_skew && can_launch) => {
-                Rebalancing::Idle
-            }
+            _ if !(is_called_for && can_launch) => Rebalancing::Idle,
             Rebalancing::Idle => Rebalancing::Planned { launch_at: now + REBALANCE_DELAY },
             planned @ Rebalancing::Planned { launch_at } if now < launch_at => planned,
             Rebalancing::Planned { .. } => {
@@ -320,7 +305,7 @@ impl Group {
         completed_node(machine::node(&self.spec, name, zone), &mut Guesses::default())
     }
 
-    /// Without a `attribution`, the cloud's own records tell why.
+    /// Without an `attribution`, the cloud's own records tell why.
     pub(super) fn terminate(
         &mut self,
         now: Time,
@@ -340,22 +325,16 @@ impl Group {
         self.departures.push(departure);
 
         let name = machine.name.clone();
-        self.events.push(CloudEvent::Leaving {
-            group,
-            machine: name.clone(),
-            reason,
-            attribution: attribution.clone(),
-        });
+        let leaving =
+            CloudEvent::Leaving { group, machine: name.clone(), reason, attribution: attribution.clone() };
+        self.events.push(leaving);
         machine.lingers_until = Some(now + self.spec.lingers_for).filter(|until| now < *until);
         machine.stage = match &self.spec.hook {
             _ if !self.spec.deregistration_delay.is_zero() => {
                 let at_most = (reason == CloudReason::Spot).then(|| now + SPOT_NOTICE);
                 let deregistered = now + self.spec.deregistration_delay;
-                Stage::Deregistering {
-                    until: at_most.map_or(deregistered, |end| end.min(deregistered)),
-                    at_most,
-                    attribution,
-                }
+                let until = at_most.map_or(deregistered, |end| end.min(deregistered));
+                Stage::Deregistering { until, at_most, attribution }
             }
             Some(hook) => {
                 let notice = if reason == CloudReason::Spot { SPOT_NOTICE } else { Duration::MAX };
@@ -363,7 +342,7 @@ impl Group {
                 Stage::Hooked { until: at_most.min(now + hook.heartbeat_timeout), at_most, attribution }
             }
             None => {
-                self.events.push(CloudEvent::Dead { machine: name, attribution });
+                self.events.push(CloudEvent::Dead(name, attribution));
                 Stage::Dead { since: now }
             }
         };
@@ -374,7 +353,6 @@ impl Group {
         let (selected_by, cluster_tags) = self.selection();
         let protected = self.machines.iter().filter(|machine| machine.is_protected);
         NodeGroup {
-            created: None,
             selected_by,
             cluster_tags,
             min,
@@ -385,18 +363,15 @@ impl Group {
             rebalances: self.rebalances(),
             template: Some(Arc::new(self.node(&format!("template-for-{name}"), None))),
             hooks: self.spec.hook.iter().cloned().collect(),
-            has_unknown_hooks: false,
-            overrides: Vec::new(),
             departures: self.departures.clone(),
             launch_failure: self.launch_failure.clone(),
-            cancelled_launches: Vec::new(),
             launch_suspension: self.spec.is_launch_suspended.then_some(SUSPENDED),
             scale_in_protection: Some(ScaleInProtection {
                 covers_new_instances: self.protects_new_instances,
                 instances: protected.map(|machine| instance_id(&machine.provider_id).into()).collect(),
             }),
-            reuses_instances: false,
             name,
+            ..NodeGroup::default()
         }
     }
 

@@ -24,25 +24,14 @@ pub(crate) use self::poller::CloudPoller;
 
 const UNAVAILABLE: Name = Name::new_static("the cloud's API is unavailable");
 
-/// A machine has the name of its Node.
+/// What happens to a machine, which has the name of its Node.
+///
+/// Once it has booted, its kubelet registers that Node. Once it is leaving, a hook may keep it running for a while.
 pub(crate) enum CloudEvent {
-    Launched {
-        group: Name,
-        is_to_rebalance: bool,
-    },
-    /// Its kubelet is up, and registers this Node.
+    Launched { group: Name, is_to_rebalance: bool },
     Booted(Box<Node>),
-    /// Its termination has begun. A hook may keep it running for a while.
-    Leaving {
-        group: Name,
-        machine: Name,
-        reason: CloudReason,
-        attribution: Attribution,
-    },
-    Dead {
-        machine: Name,
-        attribution: Attribution,
-    },
+    Leaving { group: Name, machine: Name, reason: CloudReason, attribution: Attribution },
+    Dead(Name, Attribution),
 }
 
 /// A node group at the end of a run.
@@ -144,9 +133,6 @@ impl Cloud {
 /// Why a machine that is in no group was taken.
 pub(crate) fn ungrouped_attribution(reason: CloudReason) -> Attribution {
     let explanation = reason.explanation().map(|words| format!(" {words}")).unwrap_or_default();
-    Attribution::observed(
-        Cause::Cloud,
-        InstanceTermination::ACTOR,
-        format!("the cloud terminated its machine{explanation}"),
-    )
+    let why = format!("the cloud terminated its machine{explanation}");
+    Attribution::observed(Cause::Cloud, InstanceTermination::ACTOR, why)
 }

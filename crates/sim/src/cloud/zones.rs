@@ -10,10 +10,8 @@ pub(super) struct Zones(Map<Name, usize>);
 impl Zones {
     pub(super) fn count(zones: &[Name], machines: &[Machine]) -> Self {
         let mut counts: Map<Name, usize> = zones.iter().map(|zone| (zone.clone(), 0)).collect();
-        for zone in
-            machines.iter().filter(|machine| machine.is_staying()).filter_map(|machine| machine.zone.as_ref())
-        {
-            if let Some(count) = counts.get_mut(zone) {
+        for machine in machines.iter().filter(|machine| machine.is_staying()) {
+            if let Some(count) = machine.zone.as_ref().and_then(|zone| counts.get_mut(zone)) {
                 *count += 1;
             }
         }

@@ -1,6 +1,8 @@
 //! What an object asks for that the simulator leaves out or lets pass.
 
-use holdfast_model::{Container, Object, PodSpec, Resource, Strategy, format_duration, well_known};
+use holdfast_model::{
+    Container, Object, PodSpec, Resource, ResourceRequirements, Strategy, format_duration, well_known,
+};
 use holdfast_protocol::settings::DESCHEDULING_INTERVAL;
 use holdfast_protocol::{Settings, Topic};
 
@@ -30,9 +32,8 @@ pub(crate) fn caveats(object: &Object, settings: &Settings, guesses: &mut Guesse
             }
         }
         Object::HorizontalAutoscaler(autoscaler) => {
-            say(
-                "it has only a scenario's usage for metrics, and without any it just keeps replicas within its bounds",
-            );
+            say("it has only a scenario's usage for metrics, \
+                 and without any it just keeps replicas within its bounds");
             if !autoscaler.other_metrics.is_empty() {
                 say("metrics other than CPU and memory are not simulated, so it never scales down");
             }
@@ -46,49 +47,41 @@ pub(crate) fn caveats(object: &Object, settings: &Settings, guesses: &mut Guesse
             map.meta.namespace(),
             settings.autoscaler.namespace
         )),
-        Object::Quota(quota) => {
-            let is_about_pods = |entry: &str| {
-                let resource =
-                    Resource::named(entry.trim_start_matches("requests.").trim_start_matches("limits."));
-                entry == "count/pods"
-                    || !matches!(resource, Resource::Other(_))
-                    || resource.is_huge_pages()
-                    || (entry.starts_with("requests.") && entry.contains('/'))
-            };
-            if !quota.hard.iter().all(|(entry, _)| is_about_pods(entry)) {
-                say("only the entries that count pods and their resources are enforced");
-            }
+        Object::Quota(quota) if !quota.hard.iter().all(|(entry, _)| is_about_pods(entry)) => {
+            say("only the entries that count pods and their resources are enforced")
         }
         _ => {}
     }
+}
+
+fn is_about_pods(quota_entry: &str) -> bool {
+    let resource = Resource::named(quota_entry.trim_start_matches("requests.").trim_start_matches("limits."));
+    let is_extended = quota_entry.starts_with("requests.") && quota_entry.contains('/');
+    quota_entry == "count/pods"
+        || !matches!(resource, Resource::Other(_))
+        || resource.is_huge_pages()
+        || is_extended
 }
 
 fn spec_caveats(spec: &PodSpec, is_manifest: bool, needs_node: bool, mut say: impl FnMut(&str)) {
     if needs_node && !SCHEDULER_NAMES.contains(&spec.scheduler.as_str()) {
         say(&format!("scheduler {} is not simulated, so its pods stay Pending", spec.scheduler));
     }
-    if let Some(need) = spec.unsupported.as_ref()
-        && needs_node
-    {
+    if needs_node && let Some(need) = &spec.unsupported {
         say(&format!("stays Pending, because {need}"));
     }
     if !is_manifest {
         return;
     }
-    match &spec.runtime_class {
-        Some(class) => say(&format!(
-            "RuntimeClass {class} is taken to exist, and to add nothing unless it is in the input"
-        )),
-        None if !spec.overhead.is_empty() => {
-            say("its overhead counts, though a real API server takes it only from a RuntimeClass")
-        }
-        None => {}
+    if let Some(class) = &spec.runtime_class {
+        say(&format!("RuntimeClass {class} is taken to exist, and to add nothing unless it is in the input"));
+    } else if !spec.overhead.is_empty() {
+        say("its overhead counts, though a real API server takes it only from a RuntimeClass");
     }
     let is_unlimited_extension = |container: &Container| {
-        let resources = &container.resources;
-        resources.requests.iter().any(|(resource, amount)| {
-            matches!(resource, Resource::Other(_)) && resources.limits.get(resource) != Some(amount)
-        })
+        let ResourceRequirements { requests, limits } = &container.resources;
+        let mut extended = requests.iter().filter(|(resource, _)| matches!(resource, Resource::Other(_)));
+        extended.any(|(resource, amount)| limits.get(resource) != Some(amount))
     };
     if spec.containers.iter().any(is_unlimited_extension) {
         say(

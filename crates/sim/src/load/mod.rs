@@ -12,7 +12,7 @@ use holdfast_model::{Key, Kind, Lease, Map, Name, Node, Object, Phase, Pod, Time
 use holdfast_protocol::{Rule, Settings, Topic};
 
 pub(crate) use self::caveats::caveats;
-use crate::api::Api;
+use crate::api::{Api, kind_and_key};
 use crate::assumptions::{Guesses, Premises, Remarks};
 use crate::cloud::{machine_node, starting_nodes};
 use crate::nodes::{completed_node, provider_id};
@@ -20,6 +20,8 @@ use crate::nodes::{completed_node, provider_id};
 /// Time 0 for input that has no times: the start of 2026.
 const DEFAULT_START: Time = Time::from_millis(1_767_225_600_000);
 const GIVEN_TWICE: &str = "given more than once, and the last counts";
+
+const FREQUENT_HEARTBEATS: &str = "Heartbeats are taken to come more often than node-monitor-grace-period; a stock kubelet sends one every 10s";
 
 /// The cluster at time 0, as it was loaded from the input.
 pub(crate) struct Start {
@@ -42,21 +44,15 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
     let group_nodes = node_groups.iter().flat_map(starting_nodes).map(Object::from);
     for object in group_nodes.chain(input.objects.into_iter().map(|located| located.value)) {
         let versions = if object.meta().uid.is_empty() { &mut manifests } else { &mut objects };
-        if versions
-            .insert((object.kind(), object.key().clone()), object.clone())
-            .is_some_and(|earlier| earlier != object)
-        {
+        if versions.insert(kind_and_key(&object), object.clone()).is_some_and(|earlier| earlier != object) {
             guesses.add(Topic::Input, object, GIVEN_TWICE);
         }
     }
     let updates: Vec<Object> =
         manifests.extract_if(.., |name, _| objects.contains_key(name)).map(|(_, object)| object).collect();
     for update in &updates {
-        guesses.add(
-            Topic::Input,
-            update,
-            "both dumped and written, so the manifest is applied to the dumped object at time 0",
-        );
+        let guess = "both dumped and written, so the manifest is applied to the dumped object at time 0";
+        guesses.add(Topic::Input, update, guess);
         caveats(update, settings, &mut guesses);
     }
     objects.extend(manifests.clone());
@@ -64,16 +60,11 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
         objects.keys().any(|(kind, _)| matches!(kind, Kind::StorageClass | Kind::PersistentVolume));
     let is_in_a_cloud = !node_groups.is_empty()
         || scenario.steps.iter().any(|step| matches!(step.value.verb, Verb::ApplyGroups(_)));
+    let assumptions =
+        input.assumptions.into_iter().map(|assumption| (assumption.message.clone(), assumption));
     let mut start = Start {
         api: Api::new(input.newest_time.unwrap_or(DEFAULT_START), settings),
-        remarks: Remarks {
-            assumptions: input
-                .assumptions
-                .into_iter()
-                .map(|assumption| (assumption.message.clone(), assumption))
-                .collect(),
-            ..Remarks::default()
-        },
+        remarks: Remarks { assumptions: assumptions.collect(), ..Remarks::default() },
         premises: Premises { provisions_on_demand: !has_storage, is_in_a_cloud, ..Premises::default() },
         node_groups,
         named: objects.keys().cloned().collect(),
@@ -86,15 +77,11 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
         caveats(&object, settings, &mut guesses);
         match object {
             Object::Pod(pod) if pod.meta.uid.is_empty() => manifest_pods.push(Arc::unwrap_or_clone(pod)),
-            Object::Pod(pod) => {
-                start.restore_pod(Arc::unwrap_or_clone(pod), &mut guesses);
-            }
+            Object::Pod(pod) => drop(start.restore_pod(Arc::unwrap_or_clone(pod), &mut guesses)),
             Object::Node(node) => {
-                start.api.put(completed_node(Arc::unwrap_or_clone(node), &mut guesses));
+                drop(start.api.put(completed_node(Arc::unwrap_or_clone(node), &mut guesses)))
             }
-            other => {
-                start.api.put(other);
-            }
+            other => drop(start.api.put(other)),
         }
     }
     stand_ins::priority_classes(&mut start, &mut guesses);
@@ -120,19 +107,17 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
     owners::link(&mut start, &mut guesses);
     guesses.add_to(&mut start.remarks);
     if start.api.store().objects(Kind::Node).len() == 0 && !is_in_a_cloud {
-        start.remarks.add(Topic::MissingObject.assume(
-            "The input has no nodes; add `kubectl get nodes -o yaml`, or a NodeGroup, to see pods placed",
-        ));
+        let message =
+            "The input has no nodes; add `kubectl get nodes -o yaml`, or a NodeGroup, to see pods placed";
+        start.remarks.assume(Topic::MissingObject, message);
     }
     if settings.node_monitor_grace_period <= Lease::RENEWED_EVERY {
-        start.remarks.add(Topic::Controller.assume("Heartbeats are taken to come more often than node-monitor-grace-period; a stock kubelet sends one every 10s"));
+        start.remarks.assume(Topic::Controller, FREQUENT_HEARTBEATS);
     }
     let is_counting = |node: &Arc<Node>| node.taints.iter().any(|taint| taint.added.is_some());
     if !settings.behaviour.runs_holdfast && start.api.store().all().any(is_counting) {
-        start.remarks.add(
-            Topic::InitialState
-                .assume("Stock's taint timers are taken to have run since each taint's timeAdded"),
-        );
+        let message = "Stock's taint timers are taken to have run since each taint's timeAdded";
+        start.remarks.assume(Topic::InitialState, message);
     }
     start.api.take_changes();
     start
@@ -142,12 +127,10 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
 pub(crate) fn found_settings(input: &mut Input, chosen: &[(Name, Name)]) -> Vec<(Name, Name)> {
     let mut settings = Vec::new();
     for Located { value: found, .. } in &input.settings {
-        if chosen.iter().any(|(name, _)| *name == found.name) {
-            input
-                .assumptions
-                .push(Topic::Setting.assume(format!("Overridden by the scenario or --set: {found}")));
-        } else {
-            input.assumptions.push(Topic::Setting.assume(format!("Setting {found}")));
+        let is_chosen = chosen.iter().any(|(name, _)| *name == found.name);
+        let opening = if is_chosen { "Overridden by the scenario or --set:" } else { "Setting" };
+        input.assumptions.push(Topic::Setting.assume(format!("{opening} {found}")));
+        if !is_chosen {
             settings.push((found.name.clone(), found.value.clone()));
         }
     }
@@ -174,40 +157,30 @@ impl Start {
 
     fn restore_pod(&mut self, mut pod: Pod, guesses: &mut Guesses) -> Object {
         let (now, subject) = (self.api.now, format!("Pod/{}", pod.meta.name()));
+        let mut say = |guess: &str| guesses.add(Topic::InitialState, &subject, guess);
         if let Some(node) = pod.spec.pinned_node()
             && pod.node.is_none()
             && pod.status.phase == Phase::Running
         {
             pod.node = Some(node.clone());
-            guesses.add(
-                Topic::InitialState,
-                &subject,
-                "Running with no nodeName, so placed on the one node that its affinity allows",
-            );
-        }
-        if pod.node.is_none() {
-            if !pod.is_finished() {
-                (pod.status.phase, pod.status.ready_since) = (Phase::Pending, None);
-            }
-        } else if pod.is_active() && !pod.is_ready() {
-            guesses.add(Topic::InitialState, &subject, "not Ready at time 0, and taken to stay so");
+            say("Running with no nodeName, so placed on the one node that its affinity allows");
         }
         if pod.node.is_some() {
+            if pod.is_active() && !pod.is_ready() {
+                say("not Ready at time 0, and taken to stay so");
+            }
             // A pod that tells no time has been there for longer than any taint.
-            let status = &mut pod.status;
-            status.bound_at =
-                Some(status.bound_at.or(pod.meta.created).or(status.started).unwrap_or_default());
-            pod.status.started = pod.status.started.or(pod.meta.created).or(Some(now));
+            let (status, created) = (&mut pod.status, pod.meta.created);
+            status.bound_at = Some(status.bound_at.or(created).or(status.started).unwrap_or_default());
+            status.started = status.started.or(created).or(Some(now));
+        } else if !pod.is_finished() {
+            (pod.status.phase, pod.status.ready_since) = (Phase::Pending, None);
         }
         let is_overdue = pod.meta.deletion.is_some_and(|deletion| deletion.due < now.whole_seconds());
         let stored = self.api.put(pod);
         if is_overdue {
             self.premises.stuck.insert(stored.meta().uid.clone());
-            guesses.add(
-                Topic::InitialState,
-                &subject,
-                "past its deletion time at time 0, and taken never to stop",
-            );
+            say("past its deletion time at time 0, and taken never to stop");
         }
         stored
     }

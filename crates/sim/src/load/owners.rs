@@ -27,20 +27,15 @@ pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
     for pod in start.api.store().all::<Pod>().filter(|pod| !pod.mirror) {
         if let Some(owner) = &pod.meta.owner {
             // An owner that we do not know may give each pod its own claims, and its replacement the same.
-            let claims =
-                if Kind::named(&owner.kind).is_none() { pod.claims().collect() } else { Default::default() };
-            families
-                .entry((owner.kind.clone(), pod.meta.key.sibling(&owner.name), claims))
-                .or_default()
-                .push(pod.clone());
+            let claims = if Kind::named(&owner.kind).is_none() { pod.claims().collect() } else { Vec::new() };
+            let family = (owner.kind.clone(), pod.meta.key.sibling(&owner.name), claims);
+            families.entry(family).or_default().push(pod.clone());
         }
     }
     for ((kind, key, _), mut pods) in families {
         pods.sort_by_key(|pod| Reverse((pod.is_active(), pod.meta.created)));
-        let known = Kind::named(&kind)
-            .filter(|kind| *kind != Kind::Deployment)
-            .and_then(|kind| start.api.store().workload(kind, &key));
-        let owner = match known.cloned() {
+        let kind = Kind::named(&kind).filter(|kind| *kind != Kind::Deployment);
+        let owner = match kind.and_then(|kind| start.api.store().workload(kind, &key)).cloned() {
             Some(owner) => taking_over(start, &owner, &pods, guesses),
             None => stand_in(start, &key, &pods, guesses),
         };
@@ -82,18 +77,13 @@ fn taking_over(start: &mut Start, owner: &Workload, pods: &[Arc<Pod>], guesses: 
 /// `pods` has the newest first.
 fn stand_in(start: &mut Start, key: &Key, pods: &[Arc<Pod>], guesses: &mut Guesses) -> Workload {
     let (newest, active) = (&pods[0], pods.iter().filter(|pod| pod.is_active()).count() as u32);
-    let named = newest.meta.owner.clone().unwrap_or(Owner {
-        kind: Name::default(),
-        name: key.name.clone(),
-        uid: Name::default(),
-    });
+    let unnamed = Owner { kind: Name::default(), name: key.name.clone(), uid: Name::default() };
+    let named = newest.meta.owner.clone().unwrap_or(unnamed);
     let shared =
         |(key, value): &&(Name, Name)| pods.iter().all(|pod| pod.meta.labels.get(key) == Some(value));
+    let created = pods.iter().filter_map(|pod| pod.meta.created).min();
     let mut workload = Workload {
-        meta: Meta {
-            created: pods.iter().filter_map(|pod| pod.meta.created).min(),
-            ..Meta::named(key.clone())
-        },
+        meta: Meta { created, ..Meta::named(key.clone()) },
         selector: Selector::of_labels(&newest.meta.labels.iter().filter(shared).cloned().collect::<Labels>()),
         template: template_like(start, newest, key),
         replicas: Some(active),
@@ -136,13 +126,10 @@ fn template_like(start: &mut Start, pod: &Pod, owner: &Key) -> Template {
     let mut spec = PodSpec::clone(&pod.spec);
     // Admission sets these from the class, so a pod that has them without one needs a class made.
     if spec.priority_class.is_none() && (pod.priority() != 0 || spec.may_preempt == Some(false)) {
-        let name = format!(
-            "priority-{}{}",
-            pod.priority(),
-            if spec.may_preempt == Some(false) { "-never" } else { "" }
-        );
-        spec.priority_class =
-            Some(start.api.put(class_like(pod, &name, pod.priority())).meta().name().clone());
+        let suffix = if spec.may_preempt == Some(false) { "-never" } else { "" };
+        let name = format!("priority-{}{suffix}", pod.priority());
+        start.api.put(class_like(pod, &name, pod.priority()));
+        spec.priority_class = Some(name.into());
     }
     (spec.priority, spec.may_preempt) = (None, None);
     Template {
@@ -162,13 +149,13 @@ fn shape_stateful_set(set: &mut Workload, pods: &[Arc<Pod>]) -> BTreeSet<Name> {
     let ordinals: BTreeSet<usize> = pods.iter().filter_map(|pod| pod.ordinal_in(set.meta.name())).collect();
     let first = ordinals.first().copied().unwrap_or(0);
     let span = ordinals.last().map_or(0, |last| last + 1 - first).min(WIDEST_SPAN);
-    let own_claim = |volume: &PodVolume| match volume {
+    let as_template = |volume: &PodVolume| match volume {
         PodVolume::Claim { volume, claim } if *claim == format!("{volume}-{}", pods[0].meta.name()) => {
             Some(Claim { meta: Meta::named(Key::global(volume)), ..Claim::default() })
         }
         _ => None,
     };
-    let claim_templates = set.template.spec.volumes.iter().filter_map(own_claim).collect();
+    let claim_templates = set.template.spec.volumes.iter().filter_map(as_template).collect();
     set.replicas = Some(span as u32);
     set.strategy = Strategy::StatefulSet(StatefulSet {
         parallel: true,
@@ -176,7 +163,11 @@ fn shape_stateful_set(set: &mut Workload, pods: &[Arc<Pod>]) -> BTreeSet<Name> {
         first_ordinal: first as u32,
         claim_templates,
     });
-    pods.iter().filter(|_| ordinals.len() < span).map(|pod| pod.meta.name().clone()).collect()
+    if ordinals.len() < span {
+        pods.iter().map(|pod| pod.meta.name().clone()).collect()
+    } else {
+        BTreeSet::new()
+    }
 }
 
 /// A Deployment names its ReplicaSets after itself and the template's hash.
@@ -196,13 +187,10 @@ fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
             deployment.meta.namespace() == set.meta.namespace()
                 && deployment.selector.matches(&set.meta.labels)
         };
+        let mut deployments = store.objects(Kind::Deployment).filter_map(Workload::within);
         let name = match &set.meta.owner {
             Some(owner) => set.meta.is_owned_by(Kind::Deployment).then_some(&owner.name),
-            None => store
-                .objects(Kind::Deployment)
-                .filter_map(Workload::within)
-                .find(adopts)
-                .map(|object| object.meta.name()),
+            None => deployments.find(adopts).map(|deployment| deployment.meta.name()),
         };
         if let Some(name) = name {
             families.entry(set.meta.key.sibling(name)).or_default().push(Workload::clone(set));
@@ -222,10 +210,8 @@ fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
                     guesses.add(Topic::MissingObject, format!("Deployment/{}", key.name), NO_ROLLOUT);
                 }
                 if deployment.replicas.is_none() {
-                    start.api.put(Workload {
-                        replicas: Some(total_replicas(&sets)),
-                        ..Workload::clone(&deployment)
-                    });
+                    let replicas = Some(total_replicas(&sets));
+                    start.api.put(Workload { replicas, ..Workload::clone(&deployment) });
                 }
                 deployment.as_owner()
             }
@@ -248,14 +234,10 @@ fn total_replicas(sets: &[Workload]) -> u32 {
 /// A rollout that is under way stays where it is, since its settings are not known.
 fn deployment_like(start: &mut Start, key: Key, sets: &[Workload]) -> Owner {
     let paused = sets.iter().filter(|set| set.wanted() > 0).count() > 1;
-    let requirements = sets[0]
-        .selector
-        .requirements()
-        .iter()
-        .filter(|requirement| requirement.key != well_known::TEMPLATE_HASH);
+    let requirements = sets[0].selector.requirements().iter();
     let mut deployment = Workload {
         meta: Meta::named(key),
-        selector: requirements.cloned().collect(),
+        selector: requirements.filter(|each| each.key != well_known::TEMPLATE_HASH).cloned().collect(),
         replicas: Some(total_replicas(sets)),
         strategy: Strategy::Deployment(Deployment { rolling: Some(RollingUpdate::DEPLOYMENT), paused }),
         ..sets[0].clone()

@@ -25,16 +25,13 @@ pub(super) fn priority_classes(start: &mut Start, guesses: &mut Guesses) {
         match (start.api.store().named::<PriorityClass>(name).cloned(), pod.spec.priority) {
             (None, Some(value)) => {
                 let class = start.api.put(class_like(&pod, name, value));
-                guesses.add(
-                    Topic::MissingObject,
-                    class,
-                    "not in the input, so its value is taken from its pods",
-                );
+                let guess = "not in the input, so its value is taken from its pods";
+                guesses.add(Topic::MissingObject, class, guess);
             }
             (Some(class), None) => start.api.edit_pod(&pod, |pod| {
                 let spec = Arc::make_mut(&mut pod.spec);
-                (spec.priority, spec.may_preempt) =
-                    (Some(class.value), spec.may_preempt.or(Some(class.may_preempt)));
+                spec.priority = Some(class.value);
+                spec.may_preempt.get_or_insert(class.may_preempt);
             }),
             _ => {}
         }
@@ -50,19 +47,15 @@ pub(super) fn nodes(start: &mut Start, guesses: &mut Guesses) {
     let mut missing: BTreeMap<Name, Vec<Arc<Pod>>> = BTreeMap::new();
     for pod in pods(start) {
         let daemon_node = if pod.meta.is_owned_by(Kind::DaemonSet) { pod.spec.pinned_node() } else { None };
-        if let Some(node) =
-            pod.node.as_ref().or(daemon_node).filter(|node| start.api.store().named::<Node>(node).is_none())
-        {
+        let is_missing = |node: &&Name| start.api.store().named::<Node>(node).is_none();
+        if let Some(node) = pod.node.as_ref().or(daemon_node).filter(is_missing) {
             missing.entry(node.clone()).or_default().push(pod.clone());
         }
     }
     start.premises.has_stand_in_nodes = !missing.is_empty();
     for (name, pods) in missing {
-        let mut labels = Labels::from_iter([
-            (well_known::HOSTNAME, name.as_str()),
-            (well_known::OS, "linux"),
-            (well_known::BETA_OS, "linux"),
-        ]);
+        let linux = [well_known::OS, well_known::BETA_OS].map(|key| (key, "linux"));
+        let mut labels = Labels::from_iter(linux).with(well_known::HOSTNAME, &name);
         let mut allocatable = Resources::default();
         for pod in &pods {
             labels = labels.merged(&labels_wanted_by(pod));
@@ -70,17 +63,11 @@ pub(super) fn nodes(start: &mut Start, guesses: &mut Guesses) {
                 allocatable.add(&pod.footprint());
             }
         }
-        let node = start.api.put(Node {
-            meta: Meta { labels, ..Meta::named(Key::global(&name)) },
-            allocatable,
-            conditions: vec![ready(None)],
-            ..Node::default()
-        });
-        guesses.add(
-            Topic::MissingObject,
-            node,
-            "not in the input, so a stand-in has just the room and the labels that its pods need",
-        );
+        let meta = Meta { labels, ..Meta::named(Key::global(&name)) };
+        let node =
+            start.api.put(Node { meta, allocatable, conditions: vec![ready(None)], ..Node::default() });
+        let guess = "not in the input, so a stand-in has just the room and the labels that its pods need";
+        guesses.add(Topic::MissingObject, node, guess);
     }
 }
 
@@ -104,31 +91,20 @@ pub(super) fn storage(start: &mut Start, guesses: &mut Guesses) {
         users.extend(pod.claims().map(|claim| (claim, pod.clone())));
     }
     if !start.premises.provisions_on_demand {
-        for key in
-            users.keys().filter(|key| start.api.store().get::<Claim>(key).is_none()).collect::<Vec<_>>()
-        {
+        let missing: Vec<_> =
+            users.keys().filter(|key| start.api.store().get::<Claim>(key).is_none()).collect();
+        for key in missing {
             let volume = Some(format!("pvc-{}-{}", key.namespace, key.name).into());
-            let claim = start.api.put(Claim {
-                meta: Meta::named(key.clone()),
-                volume,
-                bound: true,
-                ..Claim::default()
-            });
-            guesses.add(
-                Topic::MissingObject,
-                claim,
-                "not in the input, but in use, so it is taken to be bound",
-            );
+            let claim = Claim { meta: Meta::named(key.clone()), volume, bound: true, ..Claim::default() };
+            let guess = "not in the input, but in use, so it is taken to be bound";
+            guesses.add(Topic::MissingObject, start.api.put(claim), guess);
         }
     }
     for claim in start.api.store().all::<Claim>().cloned().collect::<Vec<_>>() {
         let (store, key) = (start.api.store(), &claim.meta.key);
         let is_presumed = claim.bound || start.premises.provisions_on_demand || users.contains_key(key);
-        let Some(name) =
-            claim.volume.as_ref().filter(|name| is_presumed && store.named::<Volume>(name).is_none())
-        else {
-            continue;
-        };
+        let needs_stand_in = |name: &&Name| is_presumed && store.named::<Volume>(name).is_none();
+        let Some(name) = claim.volume.as_ref().filter(needs_stand_in) else { continue };
         let node = users.get(key).and_then(|pod| store.named::<Node>(pod.node.as_ref()?));
         let volume = start.api.put(Volume {
             meta: Meta::named(Key::global(name)),
@@ -137,10 +113,7 @@ pub(super) fn storage(start: &mut Start, guesses: &mut Guesses) {
             affinity: node.and_then(|node| zone_of(node)),
             ..Volume::default()
         });
-        guesses.add(
-            Topic::MissingObject,
-            volume,
-            "not in the input, so a stand-in is in the zone of the pod that uses it, if there is one",
-        );
+        let guess = "not in the input, so a stand-in is in the zone of the pod that uses it, if there is one";
+        guesses.add(Topic::MissingObject, volume, guess);
     }
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use holdfast_model::text::counted;
 use holdfast_model::{Change, Name, Node, Owner, Pod, Resources, Uid};
-use holdfast_protocol::Preemption;
+use holdfast_protocol::{Preemption, Rule};
 
-use super::{Checker, Promise, named};
+use super::room::fits_beside;
+use super::{Checker, named};
 use crate::api::Api;
 
 /// The pods that could be seen to want a preemptor's room, as its first victim was deleted.
@@ -38,21 +39,13 @@ impl Checker {
             !others.any(|other| has_room(api, other, &[victim], |pod| self.has_changed(pod.uid())))
         };
         let victims = api.pods_on(&preemption.node).filter(|pod| is_victim(pod));
+        let stranded = victims.filter(displaces).filter(is_stranded);
+        let waiting = self.pending.values().filter(displaces).filter(has_waited);
         let foreseen = Foreseen {
             node: preemption.node.clone(),
             victims: preemption.victims.len(),
-            waiting: self
-                .pending
-                .values()
-                .filter(displaces)
-                .filter(has_waited)
-                .map(|pod| pod.uid().clone())
-                .collect(),
-            owners: victims
-                .filter(displaces)
-                .filter(is_stranded)
-                .filter_map(|pod| pod.meta.owner.clone())
-                .collect(),
+            waiting: waiting.map(|pod| pod.uid().clone()).collect(),
+            owners: stranded.filter_map(|pod| pod.meta.owner.clone()).collect(),
         };
         self.foreseen.swap_remove(preemptor.uid());
         if !(foreseen.waiting.is_empty() && foreseen.owners.is_empty()) {
@@ -74,25 +67,20 @@ impl Checker {
         });
         if let Some((preemptor, victims)) = lost {
             self.foreseen.swap_remove(preemptor.uid());
+            let (victims, scheduler) = (counted(victims, "pod"), &pod.spec.scheduler);
             let message = format!(
-                "{} died for {}, and scheduler {} gave the room to {}, as could be foreseen",
-                counted(victims, "pod"),
-                preemptor.meta.key,
-                pod.spec.scheduler,
-                pod.meta.key
+                "{victims} died for {}, and scheduler {scheduler} gave the room to {}, as could be foreseen",
+                preemptor.meta.key, pod.meta.key
             );
-            self.breach(Promise::NoNeedlessDeath, named(&preemptor), message);
+            self.breach(Rule::PromiseNoNeedlessDeath, named(&preemptor), message);
         }
     }
 }
 
 fn has_room(api: &Api, node: &Node, pods: &[&Pod], is_gone: impl Fn(&Pod) -> bool) -> bool {
     let (mut used, mut needed) = (Resources::default(), Resources::default());
-    api.unfinished_pods_on(node.meta.name())
-        .filter(|pod| !is_gone(pod))
-        .for_each(|pod| used.add(&pod.footprint()));
+    let staying = api.unfinished_pods_on(node.meta.name()).filter(|pod| !is_gone(pod));
+    staying.for_each(|pod| used.add(&pod.footprint()));
     pods.iter().for_each(|pod| needed.add(&pod.footprint()));
-    needed.iter().all(|(resource, amount)| {
-        amount == 0 || used.amount(resource) + amount <= node.allocatable.amount(resource)
-    })
+    fits_beside(node, &used, &needed)
 }

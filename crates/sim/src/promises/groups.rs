@@ -1,10 +1,10 @@
 //! Whether the loop's calls touched only what is this cluster's, and made the cloud take no more than it had chosen.
 
 use holdfast_model::{Map, Name, Node, Set, Time};
-use holdfast_protocol::REQUEST_TIMEOUT;
 use holdfast_protocol::cloud::{CloudAction, CloudCall, CloudReason, CloudSnapshot, Instance, NodeGroup};
+use holdfast_protocol::{REQUEST_TIMEOUT, Rule};
 
-use super::{Checker, Promise};
+use super::Checker;
 use crate::api::Api;
 use crate::cloud::CloudEvent;
 
@@ -20,6 +20,9 @@ pub(super) struct Groups {
     /// The groups that a call has left above their target, which only scale-in protection keeps whole.
     above_target: Set<Name>,
 }
+
+/// The truth about a group, before a call and after it.
+type Versions<'a> = (&'a NodeGroup, &'a NodeGroup);
 
 fn staying(group: &NodeGroup) -> impl Iterator<Item = &Instance> {
     group.instances.iter().filter(|instance| !instance.is_leaving())
@@ -44,17 +47,11 @@ impl Checker {
             _ => return,
         };
         let message = format!("{} was asked to {}, though {whose}", call.group, call.action.verb());
-        self.breach(Promise::NoNeedlessDeath, format!("NodeGroup/{}", call.group), message);
+        self.breach(Rule::PromiseNoNeedlessDeath, format!("NodeGroup/{}", call.group), message);
     }
 
-    /// The cloud has served a call. `before` and `after` are the truth about its group.
-    pub(crate) fn on_cloud_call(
-        &mut self,
-        api: &Api,
-        call: &CloudCall,
-        before: &NodeGroup,
-        after: &NodeGroup,
-    ) {
+    /// The cloud has served a call.
+    pub(crate) fn on_cloud_call(&mut self, api: &Api, call: &CloudCall, (before, after): Versions<'_>) {
         let is_lowered = after.target < before.target;
         let was_above_target = self.groups.above_target.swap_remove(&call.group);
         let is_ours = was_above_target || (is_lowered && staying(before).count() <= before.target);
@@ -71,7 +68,7 @@ impl Checker {
                 return self.on_scale_down(api, instance, node.is_some(), before, after);
             }
             let message = format!("the target of {} was lowered again for {}", call.group, instance.id());
-            self.breach(Promise::RestartChangesNothing, format!("NodeGroup/{}", call.group), message);
+            self.breach(Rule::PromiseRestartChangesNothing, format!("NodeGroup/{}", call.group), message);
         }
         let survivors: Set<&str> = staying(after).map(Instance::id).collect();
         for victim in staying(before).map(Instance::id).filter(|id| !survivors.contains(id)) {
@@ -79,7 +76,7 @@ impl Checker {
                 "the cloud chose to terminate {victim}, because the target of {} was lowered to {}",
                 call.group, after.target
             );
-            self.breach(Promise::NoNeedlessDeath, format!("NodeGroup/{}", call.group), message);
+            self.breach(Rule::PromiseNoNeedlessDeath, format!("NodeGroup/{}", call.group), message);
         }
     }
 
@@ -118,14 +115,14 @@ impl Checker {
             CloudEvent::Launched { group, is_to_rebalance } => (group, *is_to_rebalance),
             CloudEvent::Leaving { reason: CloudReason::Request { shrinks: true }, .. } => return,
             CloudEvent::Leaving { group, .. } => (group, false),
-            CloudEvent::Booted(_) | CloudEvent::Dead { .. } => return,
+            CloudEvent::Booted(_) | CloudEvent::Dead(..) => return,
         };
         self.groups.moved_at.insert(group.clone(), now);
         if let Some(node) = self.groups.tipped_by.swap_remove(group)
             && is_to_rebalance
         {
             let message = format!("the scale-down of {node} set off zone rebalancing in {group}");
-            self.breach(Promise::NoNeedlessDeath, format!("NodeGroup/{group}"), message);
+            self.breach(Rule::PromiseNoNeedlessDeath, format!("NodeGroup/{group}"), message);
         }
     }
 }

@@ -3,8 +3,9 @@
 use holdfast_model::text::counted;
 use holdfast_model::{IntOrPercent, Name, Node, Set, Uid, well_known};
 use holdfast_node::guard::Repair;
+use holdfast_protocol::Rule;
 
-use super::{Checker, Promise, named};
+use super::{Checker, named};
 use crate::api::Api;
 
 impl Checker {
@@ -13,19 +14,18 @@ impl Checker {
         let tainted = api.store().all::<Node>().filter(|node| node.has_taint(well_known::SLOW_STARTS_TAINT));
         let tainted: Vec<&Name> = tainted.map(|node| node.meta.name()).collect();
         // Guards learn only after a while that the cluster has shrunk.
-        let is_within_share = match self.guards_share {
+        let is_within_share = match self.guards_share.unwrap_or(IntOrPercent::Count(0)) {
             IntOrPercent::Count(most) => tainted.len() <= most as usize,
             IntOrPercent::Percent(percent) => {
                 tainted.len().saturating_sub(1) * 100 < self.most_nodes * percent as usize
             }
         };
         if tainted.contains(&node) && !is_within_share {
+            let share = format!("{} of {}", tainted.len(), counted(self.most_nodes, "node"));
             let message = format!(
-                "the guard's taint on {node} made it {} of {}, which is more than node-guard-max-tainted",
-                tainted.len(),
-                counted(self.most_nodes, "node")
+                "the guard's taint on {node} made it {share}, which is more than node-guard-max-tainted"
             );
-            self.breach(Promise::GuardsShare, format!("Node/{node}"), message);
+            self.breach(Rule::PromiseGuardsShare, format!("Node/{node}"), message);
         }
     }
 
@@ -33,7 +33,7 @@ impl Checker {
         let repaired: Set<&Uid> = repairs.iter().map(|repair| &repair.pod).collect();
         for pod in api.pods_on(node).filter(|pod| repaired.contains(pod.uid())) {
             let message = format!("the guard on {node} removed the mounts or the slice of {}", pod.meta.key);
-            self.breach(Promise::OnlyOrphans, named(pod), message);
+            self.breach(Rule::PromiseOnlyOrphans, named(pod), message);
         }
     }
 }

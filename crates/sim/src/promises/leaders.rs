@@ -2,9 +2,9 @@
 
 use holdfast_model::Name;
 use holdfast_protocol::cloud::CloudCall;
-use holdfast_protocol::{Action, Loop, Reason, Request};
+use holdfast_protocol::{Action, Loop, Reason, Request, Rule};
 
-use super::{Checker, Promise};
+use super::Checker;
 use crate::api::Leases;
 
 /// `None` for what any replica may send.
@@ -14,9 +14,8 @@ fn sender_of(action: &Action) -> Option<Loop> {
         Action::SelectNode { .. } | Action::ReserveVolume { .. } => Some(Loop::Scheduler),
         Action::SetConditions(_) | Action::ReconcileTaints { .. } => Some(Loop::NodeLifecycle),
         Action::SetOutage { .. } | Action::MarkNotReady | Action::NoteHold(_) => Some(Loop::NodeLifecycle),
-        Action::Resize(_) | Action::SetVerticalStatus(_) | Action::SaveCheckpoint { .. } => {
-            Some(Loop::Vertical)
-        }
+        Action::Resize(_) | Action::SetVerticalStatus(_) => Some(Loop::Vertical),
+        Action::SaveCheckpoint { .. } => Some(Loop::Vertical),
         Action::SetNodeNote { .. } | Action::SaveAutoscaler { .. } => Some(Loop::Autoscaler),
         Action::Delete(reason) | Action::Evict(reason, _) => Some(match **reason {
             Reason::Preemption(_) => Loop::Scheduler,
@@ -30,12 +29,8 @@ fn sender_of(action: &Action) -> Option<Loop> {
 
 impl Checker {
     /// A request of a replica has taken effect.
-    pub(crate) fn check_sender(
-        &mut self,
-        leases: &Leases,
-        sender: &Name,
-        Request { target, action, .. }: &Request,
-    ) {
+    pub(crate) fn check_sender(&mut self, leases: &Leases, sender: &Name, request: &Request) {
+        let Request { target, action, .. } = request;
         if let Some(control_loop) = sender_of(action) {
             self.check_holder(leases, sender, control_loop, format!("{}/{}", target.kind, target.key.name));
         }
@@ -50,7 +45,7 @@ impl Checker {
         if leases.holder(&lease) != Some(sender) {
             let message =
                 format!("a write of {sender} to {object} landed while it did not hold the Lease {lease}");
-            self.breach(Promise::OneLeader, object, message);
+            self.breach(Rule::PromiseOneLeader, object, message);
         }
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use holdfast_model::text::counted;
 use holdfast_model::{Change, DisruptionLimit, IntOrPercent, Phase, Pod, Store, Time, format_duration};
-use holdfast_protocol::{Action, Reason, Request};
+use holdfast_protocol::{Action, Reason, Request, Rule};
 
 use super::scale_down::goes_with_its_node;
-use super::{Checker, LAG, Promise, named};
+use super::{Checker, LAG, named};
 use crate::api::Api;
 
 /// The recent evictions that count against the limit.
+#[derive(Default)]
 pub(super) struct Grants {
     /// When each eviction took place.
     taken: Vec<Time>,
@@ -43,11 +44,10 @@ impl Grants {
 impl Checker {
     /// The pod that the request would evict, if that must stay within the limit.
     pub(crate) fn paced(&self, api: &Api, Request { target, action, .. }: &Request) -> Option<Arc<Pod>> {
-        let (Action::Evict(reason, _), true) = (action, self.settings.behaviour.gate.enforces_limit) else {
-            return None;
-        };
+        let Action::Evict(reason, _) = action else { return None };
         let victim = api.store().pod(&target.key, &target.uid).filter(|pod| pod.is_at_work())?.clone();
         match &**reason {
+            _ if !self.settings.behaviour.gate.enforces_limit => None,
             Reason::CloudDrain(..) => None,
             Reason::ScaleDown(_) if goes_with_its_node(&victim) => None,
             _ => Some(victim),
@@ -70,14 +70,13 @@ impl Checker {
         taken.push(api.now);
         let is_over = taken.len() > allowed;
         let size = |limit: &DisruptionLimit| (limit.pods, limit.at_least, limit.per);
-        let was_resized = self
-            .earlier_limits()
-            .any(|old| old.map(size).unwrap_or(size(&Default::default())) != size(&limit));
+        let default_size = size(&DisruptionLimit::default());
+        let was_resized = self.earlier_limits().any(|old| old.map_or(default_size, size) != size(&limit));
         if is_over && !was_resized {
             let (pods, per) = (counted(allowed, "pod"), format_duration(limit.per));
             let message =
                 format!("{} was evicted, though the limit of {pods} in {per} was spent", victim.meta.key);
-            self.breach(Promise::OneLimit, named(victim), message);
+            self.breach(Rule::PromiseOneLimit, named(victim), message);
         }
     }
 
@@ -90,15 +89,14 @@ impl Checker {
         if let Some(limit) = api.store().all::<DisruptionLimit>().find(|limit| limit.paused && !is_recent) {
             let message =
                 format!("{name} was terminated while DisruptionLimit {} was paused", limit.meta.key);
-            self.breach(Promise::OneLimit, object, message);
+            self.breach(Rule::PromiseOneLimit, object, message);
         }
     }
 
     /// The versions that the loop may still have been going by. `None` stands for no object.
     fn earlier_limits(&self) -> impl Iterator<Item = Option<&DisruptionLimit>> {
         let changes = self.recent.iter().map(|(_, change)| change.of::<DisruptionLimit>());
-        changes
-            .filter(|(before, after)| before.or(*after).is_some())
-            .map(|(before, _)| before.map(|limit| &**limit))
+        let of_limits = changes.filter(|(before, after)| before.or(*after).is_some());
+        of_limits.map(|(before, _)| before.map(|limit| &**limit))
     }
 }

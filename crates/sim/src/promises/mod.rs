@@ -31,7 +31,7 @@ use self::need::Needs;
 use self::nodes::History;
 use self::room::PreemptionCheck;
 use crate::api::Api;
-use crate::faults::Faults;
+use crate::simulation::Simulation;
 
 /// The longest that a change can take to reach a loop and that loop's delete to come back.
 const LAG: Duration = Duration::from_secs(2);
@@ -40,33 +40,8 @@ const BACKING_OFF: Duration = Duration::from_secs(12);
 /// Ample time for a write to land, though the network loses it several times.
 const REWRITING: Duration = Duration::from_secs(120);
 
-/// A promise that holdfast makes, and that the checker verifies.
-#[derive(Clone, Copy)]
-enum Promise {
-    NoNeedlessDeath,
-    NeverEarly,
-    RestartChangesNothing,
-    OneLimit,
-    OneLeader,
-    GuardsShare,
-    OnlyOrphans,
-}
-
-impl Promise {
-    fn rule(self) -> Rule {
-        match self {
-            Self::NoNeedlessDeath => Rule::PromiseNoNeedlessDeath,
-            Self::NeverEarly => Rule::PromiseNeverEarly,
-            Self::RestartChangesNothing => Rule::PromiseRestartChangesNothing,
-            Self::OneLimit => Rule::PromiseOneLimit,
-            Self::OneLeader => Rule::PromiseOneLeader,
-            Self::GuardsShare => Rule::PromiseGuardsShare,
-            Self::OnlyOrphans => Rule::PromiseOnlyOrphans,
-        }
-    }
-}
-
 /// Watches a run, and reports each breach of a promise.
+#[derive(Default)]
 pub(crate) struct Checker {
     settings: Settings,
     enabled_loops: EnabledLoops,
@@ -93,52 +68,35 @@ pub(crate) struct Checker {
     /// Only where the autoscaler has work.
     needs: Option<Needs>,
     groups: Groups,
-    guards_share: IntOrPercent,
+    /// `None` if the guards are off.
+    guards_share: Option<IntOrPercent>,
     /// The most nodes that the cluster has had at once.
     most_nodes: usize,
-    findings: Vec<Finding>,
+    pub(crate) findings: Vec<Finding>,
 }
 
 impl Checker {
-    pub(crate) fn new(
-        api: &Api,
-        settings: &Settings,
-        faults: &Faults,
-        enabled_loops: &EnabledLoops,
-        checks_scale_down: bool,
-        guard: Option<&guard::Options>,
-    ) -> Self {
+    pub(crate) fn new(simulation: &Simulation, loops: &EnabledLoops, guard: Option<&guard::Options>) -> Self {
+        let Simulation { start, settings, options, .. } = simulation;
+        let (api, faults) = (&start.api, options.faults);
         let delay = faults.longest_delay(settings.election.lease_duration);
         let (store, lag) = (api.store(), LAG + faults.longest_lag() + delay);
         let rewriting = if faults.spoil_writes() { REWRITING } else { Duration::ZERO };
         let notice = lag + settings.autoscaler.scan_interval * 2 + rewriting;
-        let pending =
-            store.all::<Pod>().filter(|pod| pod.node.is_none()).map(|pod| (pod.uid().clone(), pod.clone()));
+        let pending = store.all::<Pod>().filter(|pod| pod.node.is_none());
         Self {
             settings: settings.clone(),
-            enabled_loops: enabled_loops.clone(),
+            enabled_loops: loops.clone(),
             delay,
             lag,
-            recent: VecDeque::new(),
-            pending: pending.collect(),
-            heading: Map::default(),
-            decisions: Map::default(),
-            foreseen: Map::default(),
-            unreported_until: Time::default(),
-            last_restart: None,
-            last_connect: None,
+            pending: pending.map(|pod| (pod.uid().clone(), pod.clone())).collect(),
             history: History::new(api.now, store),
             grants: Grants::new(store),
-            needs: checks_scale_down.then(|| Needs::new(api, notice)),
-            groups: Groups::default(),
-            guards_share: guard.map_or(IntOrPercent::Count(0), |options| options.max_tainted),
+            needs: simulation.has_work_for_autoscaler().then(|| Needs::new(api, notice)),
+            guards_share: guard.map(|options| options.max_tainted),
             most_nodes: store.objects(Kind::Node).len(),
-            findings: Vec::new(),
+            ..Self::default()
         }
-    }
-
-    pub(crate) fn take_findings(&mut self) -> Vec<Finding> {
-        std::mem::take(&mut self.findings)
     }
 
     pub(crate) fn on_restart(&mut self, now: Time) {
@@ -174,10 +132,8 @@ impl Checker {
                 && pod.node.is_none()
             {
                 // The loop has counted it there.
-                self.recent.push_back((
-                    now,
-                    Change { before: Some(Pod { node, ..Pod::clone(pod) }.into()), after: None },
-                ));
+                let before = Some(Pod { node, ..Pod::clone(pod) }.into());
+                self.recent.push_back((now, Change { before, after: None }));
             }
             if pod.node.is_none() && change.after.is_some() {
                 self.pending.insert(pod.uid().clone(), pod.clone());
@@ -212,17 +168,13 @@ impl Checker {
         self.forget_before(api.now);
         match (&request.action, current) {
             (Action::Delete(reason), Some(Object::Pod(victim))) => self.check_delete(api, victim, reason),
-            // Something else has ended it while the eviction was on its way.
-            (Action::Evict(..), Some(Object::Pod(victim)))
-                if victim.is_terminating() && !target.is_current(&victim.meta) => {}
-            (Action::Evict(..), Some(Object::Pod(victim))) if victim.is_terminating() => {
-                self.breach_by_repeat(victim)
-            }
-            (Action::Evict(reason, _), Some(Object::Pod(victim)))
-                if matches!(**reason, Reason::ScaleDown(_)) =>
-            {
-                self.check_scale_down_eviction(api, victim)
-            }
+            (Action::Evict(reason, _), Some(Object::Pod(victim))) => match **reason {
+                // Something else has ended it while the eviction was on its way.
+                _ if victim.is_terminating() && !target.is_current(&victim.meta) => {}
+                _ if victim.is_terminating() => self.breach_by_repeat(victim),
+                Reason::ScaleDown(_) => self.check_scale_down_eviction(api, victim),
+                _ => {}
+            },
             (Action::SetConditions(_), Some(Object::Node(node))) => self.check_silence(api, node),
             (Action::ReconcileTaints { .. } | Action::SetOutage { .. }, Some(_)) => {
                 self.history.being_written = Some(target.uid.clone())
@@ -256,18 +208,17 @@ impl Checker {
 
     fn breach_by_repeat(&mut self, victim: &Pod) {
         let message = format!("{} was terminated a second time", victim.meta.key);
-        self.breach(Promise::RestartChangesNothing, named(victim), message);
+        self.breach(Rule::PromiseRestartChangesNothing, named(victim), message);
     }
 
     fn check_preemption(&mut self, api: &Api, victim: &Pod, preemption: &Preemption) {
         let (name, uid) = (&victim.meta.key, &preemption.preemptor.uid);
         let Some(preemptor) = self.pending.get(uid).cloned() else {
             if !self.has_changed(uid) {
-                let message = format!(
-                    "{name} was preempted for {}, which was not waiting for a node",
-                    preemption.preemptor.key
-                );
-                self.breach(Promise::NoNeedlessDeath, named(victim), message);
+                let beneficiary = &preemption.preemptor.key;
+                let message =
+                    format!("{name} was preempted for {beneficiary}, which was not waiting for a node");
+                self.breach(Rule::PromiseNoNeedlessDeath, named(victim), message);
             }
             return;
         };
@@ -276,47 +227,34 @@ impl Checker {
             || victim.node.as_ref() != Some(&preemption.node)
             || !preemption.victims.contains(victim.uid())
         {
-            self.breach(
-                Promise::NoNeedlessDeath,
-                named(victim),
-                format!("{name} was no rightful victim for {beneficiary}"),
-            );
-            return;
+            let message = format!("{name} was no rightful victim for {beneficiary}");
+            return self.breach(Rule::PromiseNoNeedlessDeath, named(victim), message);
         }
         let earlier = self.decisions.get(uid).map_or(&[][..], Vec::as_slice);
-        if earlier.iter().any(
-            |(_, reason)| matches!(&**reason, Reason::Preemption(known) if std::ptr::eq(known, preemption)),
-        ) {
+        let mut judged = earlier.iter().filter_map(|(_, reason)| reason.as_preemption());
+        if judged.any(|known| std::ptr::eq(known, preemption)) {
             return;
         }
 
         let check = PreemptionCheck::new(self, api, &preemptor, preemption, earlier);
+        let deaths = format!("{} died for {beneficiary}", counted(preemption.victims.len(), "pod"));
         let (promise, message) = if let Some((node, awaited)) = check.room_without_victims() {
             let promise = match awaited.and_then(|pod| pod.meta.deletion) {
-                Some(deletion) if deletion.due < api.now => Promise::NeverEarly,
+                Some(deletion) if deletion.due < api.now => Rule::PromiseNeverEarly,
                 Some(_) if earlier.last().is_some_and(|(at, _)| Some(*at) <= self.last_restart) => {
-                    Promise::RestartChangesNothing
+                    Rule::PromiseRestartChangesNothing
                 }
-                _ => Promise::NoNeedlessDeath,
+                _ => Rule::PromiseNoNeedlessDeath,
             };
             let room = match awaited {
                 Some(pod) => format!("its earlier victim {} was still in time on {node}", pod.meta.key),
                 None => format!("{node} had room, or would soon have had"),
             };
-            (
-                promise,
-                format!("{} died for {beneficiary}, though {room}", counted(preemption.victims.len(), "pod")),
-            )
+            (promise, format!("{deaths}, though {room}"))
         } else if let Some(cheaper) = check.cheaper_victims(preemption) {
-            let (taken, cheaper) =
-                (counted(preemption.victims.len(), "pod"), some_of(cheaper.iter().map(|pod| &pod.meta.key)));
-            (
-                Promise::NoNeedlessDeath,
-                format!(
-                    "{taken} died for {beneficiary} on {}, though {cheaper} would have been enough",
-                    preemption.node
-                ),
-            )
+            let (node, cheaper) = (&preemption.node, some_of(cheaper.iter().map(|pod| &pod.meta.key)));
+            let message = format!("{deaths} on {node}, though {cheaper} would have been enough");
+            (Rule::PromiseNoNeedlessDeath, message)
         } else {
             return;
         };
@@ -327,16 +265,21 @@ impl Checker {
         self.recent.iter().any(|(_, change)| change.latest().is_some_and(|object| object.meta().uid == *uid))
     }
 
+    /// The versions of pods that were replaced within the last `lag`.
+    fn past_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.recent.iter().filter_map(|(_, change)| change.of::<Pod>().0)
+    }
+
     fn forget_before(&mut self, now: Time) {
         while self.recent.front().is_some_and(|(at, _)| *at + self.lag < now) {
             self.recent.pop_front();
         }
     }
 
-    fn breach(&mut self, promise: Promise, object: String, message: String) {
+    fn breach(&mut self, rule: Rule, object: String, message: String) {
         let severity =
             if self.settings.behaviour.runs_holdfast { Severity::Error } else { Severity::Warning };
-        self.findings.push(Finding { severity, rule: promise.rule(), object, message });
+        self.findings.push(Finding { severity, rule, object, message });
     }
 }
 

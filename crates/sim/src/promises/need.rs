@@ -28,6 +28,7 @@ impl Intervals {
 }
 
 /// When one node was needed.
+#[derive(Default)]
 pub(super) struct NodeNeed {
     /// When it joined or the run began, unless the input says that it has been unneeded for longer.
     pub(super) known_since: Time,
@@ -132,10 +133,8 @@ impl Needs {
         let (settings, offered) = (&api.settings().autoscaler, &node.allocatable);
         let measure =
             |resource: &Resource, threshold| (resource.clone(), offered.amount(resource), threshold);
-        record.measures = match offered
-            .iter()
-            .find(|(resource, amount)| *amount > 0 && resource.name().ends_with("/gpu"))
-        {
+        let gpu = offered.iter().find(|(resource, amount)| *amount > 0 && resource.name().ends_with("/gpu"));
+        record.measures = match gpu {
             Some((gpu, _)) => vec![measure(gpu, settings.gpu_utilization_threshold)],
             None => SIZED.iter().map(|resource| measure(resource, settings.utilization_threshold)).collect(),
         };
@@ -147,35 +146,23 @@ impl Needs {
 
 impl NodeNeed {
     fn new(since: Time) -> Self {
-        Self {
-            known_since: since,
-            readiness_since: since,
-            removal: None,
-            needed: Intervals::default(),
-            measures: Vec::new(),
-            loads: Map::default(),
-        }
+        Self { known_since: since, readiness_since: since, ..Self::default() }
     }
 
     fn load_of(&self, api: &Api, pod: &Pod) -> Option<Load> {
         let settings = &api.settings().autoscaler;
         let is_set_aside =
             (settings.ignores_daemons && pod.is_daemon()) || (settings.ignores_mirror_pods && pod.mirror);
-        if pod.is_finished()
-            || pod.priority() < settings.expendable_below
-            || (is_set_aside && !pod.is_active())
-        {
+        let is_expendable = pod.priority() < settings.expendable_below;
+        if pod.is_finished() || is_expendable || (is_set_aside && !pod.is_active()) {
             return None;
         }
         // While a resize is under way, these two differ.
         let (wanted, held) = (pod.spec.requests(), pod.footprint());
         let request = |(resource, ..): &(Resource, _, _)| wanted.amount(resource).min(held.amount(resource));
         let requests = [0, 1].map(|index| self.measures.get(index).map_or(0, request));
-        Some(Load {
-            requests,
-            is_set_aside,
-            until: pod.meta.deletion.map_or(FOREVER, |deletion| deletion.due),
-        })
+        let until = pod.meta.deletion.map_or(FOREVER, |deletion| deletion.due);
+        Some(Load { requests, is_set_aside, until })
     }
 
     /// Until when the node is needed if nothing changes.

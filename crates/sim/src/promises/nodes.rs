@@ -6,8 +6,9 @@ use std::time::Duration;
 use holdfast_model::{
     Change, Effect, Lease, Map, Name, Node, Pod, Store, Taint, Time, Uid, format_duration, well_known,
 };
+use holdfast_protocol::Rule;
 
-use super::{Checker, LAG, Promise, named};
+use super::{Checker, LAG, named};
 use crate::api::Api;
 
 /// A stamp is chosen this long at most before its write lands.
@@ -79,13 +80,11 @@ impl History {
         }
         match change.of::<Pod>() {
             (before, Some(pod)) if pod.node.is_some() && before.is_none_or(|old| old.node.is_none()) => {
-                self.bound.insert(pod.uid().clone(), now);
+                self.bound.insert(pod.uid().clone(), now)
             }
-            (Some(pod), None) => {
-                self.bound.swap_remove(pod.uid());
-            }
-            _ => {}
-        }
+            (Some(pod), None) => self.bound.swap_remove(pod.uid()),
+            _ => None,
+        };
     }
 
     pub(super) fn bound_at(&self, pod: &Pod) -> Option<Time> {
@@ -110,12 +109,10 @@ impl History {
                     history.since.get_or_insert(now);
                     (history.taint, history.claimed) = (taint.clone(), claimed);
                 }
-                None => known.push(TaintHistory {
-                    taint: taint.clone(),
-                    earlier: Vec::new(),
-                    since: Some(now),
-                    claimed,
-                }),
+                None => {
+                    let taint = taint.clone();
+                    known.push(TaintHistory { taint, earlier: Vec::new(), since: Some(now), claimed });
+                }
             }
         }
         if !known.is_empty() {
@@ -145,24 +142,22 @@ impl Checker {
         let (name, grace) = (node.meta.name(), self.settings.node_monitor_grace_period);
         let lease = api.store().get::<Lease>(&Lease::key_for(name));
         let last_heard = lease.and_then(|lease| if lease.is_steady { Some(api.now) } else { lease.renewed });
-        let (promise, message) =
-            if lease.is_some_and(|lease| self.has_changed(&lease.meta.uid)) && grace > LAG {
-                return;
-            } else if last_heard.is_some_and(|heard| api.now < heard + grace) {
-                (Promise::NeverEarly, "before it had been silent for")
-            } else if self.last_connect.is_some_and(|end| api.now < end + grace) {
-                (Promise::RestartChangesNothing, "though the loop had not been listening for")
-            } else {
-                return;
-            };
-        let message = format!("{name} was declared unreachable {message} {}", format_duration(grace));
+        let (promise, when) = match last_heard {
+            _ if lease.is_some_and(|lease| self.has_changed(&lease.meta.uid)) && grace > LAG => return,
+            Some(heard) if api.now < heard + grace => {
+                (Rule::PromiseNeverEarly, "before it had been silent for")
+            }
+            _ if self.last_connect.is_some_and(|end| api.now < end + grace) => {
+                (Rule::PromiseRestartChangesNothing, "though the loop had not been listening for")
+            }
+            _ => return,
+        };
+        let message = format!("{name} was declared unreachable {when} {}", format_duration(grace));
         self.breach(promise, format!("Node/{name}"), message);
     }
 
     pub(super) fn check_taint_eviction(&mut self, api: &Api, victim: &Pod) {
-        let Some(node) = victim.node.as_ref().and_then(|name| api.store().named::<Node>(name)) else {
-            return;
-        };
+        let Some(node) = api.node_of(victim) else { return };
         let has_recovered = |taint: &Taint| is_outage(taint) && node.is_ready();
         let deadline = |taint: &Taint| {
             let first = victim.spec.tolerations.iter().find(|toleration| {
@@ -178,20 +173,17 @@ impl Checker {
             let early_stamps = (WRITE_TIME + self.delay) * history.earlier.len() as u32;
             Some(history.deadline(bound, Duration::from_secs(seconds))? - early_stamps)
         };
-        let name = &victim.meta.key;
-        let (promise, message) =
+        let (promise, how) =
             match evicting(node).filter(|taint| !has_recovered(taint)).filter_map(deadline).min() {
                 Some(deadline) if deadline <= api.now + WRITE_TIME + self.delay => return,
                 _ if self.has_lost_a_taint(node) => return,
                 Some(deadline) => {
                     let early = format_duration(deadline.since(api.now));
-                    (Promise::NeverEarly, format!("{name} was evicted {early} before its toleration ended"))
+                    (Rule::PromiseNeverEarly, format!(" {early} before its toleration ended"))
                 }
-                None => {
-                    (Promise::NoNeedlessDeath, format!("{name} was evicted, though no taint called for that"))
-                }
+                None => (Rule::PromiseNoNeedlessDeath, ", though no taint called for that".to_owned()),
             };
-        self.breach(promise, named(victim), message);
+        self.breach(promise, named(victim), format!("{} was evicted{how}", victim.meta.key));
     }
 
     /// Whether the node has lately recovered or had a taint lifted, which the loop may not have seen.

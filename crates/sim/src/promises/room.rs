@@ -39,26 +39,19 @@ impl<'a> PreemptionCheck<'a> {
     ) -> Self {
         let preemptions = earlier.iter().filter_map(|(_, reason)| reason.as_preemption());
         let victims = api.pods_on(&preemption.node).filter(|pod| preemption.victims.contains(pod.uid()));
+        let changed = checker.recent.iter().filter_map(|(_, change)| change.latest());
         let mut check = Self {
             checker,
             api,
             preemptor,
             earlier_victims: preemptions.flat_map(|preemption| &preemption.victims).collect(),
             victims_grace: victims.map(|victim| victim.spec.grace).max().unwrap_or_default(),
-            unsure: checker
-                .recent
-                .iter()
-                .filter_map(|(_, change)| change.latest())
-                .map(|object| &object.meta().uid)
-                .collect(),
+            unsure: changed.map(|object| &object.meta().uid).collect(),
             lately: Map::default(),
             roaming: Vec::new(),
         };
-        let past = checker.recent.iter().filter_map(|(_, change)| change.of::<Pod>().0);
-        for pod in past
-            .chain(checker.pending.values())
-            .filter(|pod| pod.uid() != preemptor.uid() && !pod.is_finished())
-        {
+        let pods = checker.past_pods().chain(checker.pending.values());
+        for pod in pods.filter(|pod| pod.uid() != preemptor.uid() && !pod.is_finished()) {
             let outranks = pod.node.is_none() && pod.priority() >= preemptor.priority();
             let heading = checker.heading.get(pod.uid());
             let nominated = if outranks { pod.scheduling.nominated_node.as_ref() } else { None };
@@ -84,12 +77,8 @@ impl<'a> PreemptionCheck<'a> {
         let has_rules = !spec.affinity.required.is_empty()
             || spec.hard_spread().next().is_some()
             || !spec.volumes.is_empty();
-        let everyone = self.api.store().all::<Pod>().chain(self.lately.values().flatten().copied());
-        if has_rules
-            || everyone
-                .into_iter()
-                .any(|other| other.uid() != self.preemptor.uid() && self.is_bound_up_with(other))
-        {
+        let mut everyone = self.api.store().all::<Pod>().chain(self.lately.values().flatten().copied());
+        if has_rules || everyone.any(|pod| pod.uid() != self.preemptor.uid() && self.is_bound_up_with(pod)) {
             return None;
         }
         let suits = |node: &&Arc<Node>| {
@@ -98,29 +87,19 @@ impl<'a> PreemptionCheck<'a> {
                 && node.admits(&spec.tolerations)
                 && spec.node_rules.matches(node)
         };
-        let node = self
-            .api
-            .store()
-            .all::<Node>()
-            .filter(suits)
-            .find(|node| self.fits(node, self.staying(node).into_iter()))?;
-        let awaited = self
-            .api
-            .pods_on(node.meta.name())
-            .find(|pod| self.earlier_victims.contains(pod.uid()) && self.is_leaving(pod));
+        let mut suitable = self.api.store().all::<Node>().filter(suits);
+        let node = suitable.find(|node| self.fits(node, self.staying(node).into_iter()))?;
+        let mut pods = self.api.pods_on(node.meta.name());
+        let awaited = pods.find(|pod| self.earlier_victims.contains(pod.uid()) && self.is_leaving(pod));
         Some((node.meta.name(), awaited))
     }
 
     /// A cheaper set on the same node. Only victims that were in the way by their size are questioned.
     pub(super) fn cheaper_victims(&self, preemption: &Preemption) -> Option<Vec<&'a Arc<Pod>>> {
-        let node = self
-            .api
-            .store()
-            .named::<Node>(&preemption.node)
-            .filter(|node| !self.unsure.contains(&node.meta.uid))?;
+        let node = self.api.store().named::<Node>(&preemption.node);
+        let node = node.filter(|node| !self.unsure.contains(&node.meta.uid))?;
         // Another scheduler could have given the room of other victims to a pod that waits.
-        let recent = self.checker.recent.iter().filter_map(|(_, change)| change.of::<Pod>().0);
-        let mut others = self.checker.pending.values().chain(recent);
+        let mut others = self.checker.pending.values().chain(self.checker.past_pods());
         if others.any(|pod| pod.node.is_none() && self.checker.is_foreign(pod)) {
             return None;
         }
@@ -156,12 +135,8 @@ impl<'a> PreemptionCheck<'a> {
                 .map(|at| (0..count).map(|index| chosen[index] && index != at).collect())
                 .collect(),
         };
-        let picked = |set: &[bool], wanted: bool| {
-            open.iter()
-                .zip(set)
-                .filter(|(_, is_chosen)| **is_chosen == wanted)
-                .map(|(pod, _)| *pod)
-                .collect::<Vec<_>>()
+        let picked = |set: &[bool], wanted: bool| -> Vec<_> {
+            open.iter().zip(set).filter(|(_, is_chosen)| **is_chosen == wanted).map(|(pod, _)| *pod).collect()
         };
         let price = |set: &[bool]| {
             let mut priorities: Vec<i32> = picked(set, true).iter().map(|pod| pod.priority()).collect();
@@ -206,39 +181,32 @@ impl<'a> PreemptionCheck<'a> {
     fn fits(&self, node: &Node, staying: impl Iterator<Item = &'a Arc<Pod>>) -> bool {
         let mut used = Resources::default();
         for pod in staying {
-            if pod
-                .spec
-                .host_ports()
-                .any(|theirs| self.preemptor.spec.host_ports().any(|ours| ours.collides_with(theirs)))
-            {
+            let collides = |theirs| self.preemptor.spec.host_ports().any(|ours| ours.collides_with(theirs));
+            if pod.spec.host_ports().any(collides) {
                 return false;
             }
             used.add(&pod.footprint());
         }
-        let needed = self.preemptor.footprint();
-        needed.iter().all(|(resource, amount)| {
-            amount == 0 || used.amount(resource) + amount <= node.allocatable.amount(resource)
-        })
+        fits_beside(node, &used, &self.preemptor.footprint())
     }
 
     /// Whether a required rule of either pod names the other.
     fn is_bound_up_with(&self, other: &Pod) -> bool {
-        let names = |a: &Pod, b: &Pod, only_to_shun: bool| {
-            let spec = &a.spec;
-            let leaning = spec
-                .affinity
-                .required
-                .iter()
-                .map(|term| &term.selector)
-                .chain(spec.hard_spread().map(|spread| &spread.selector));
-            (spec
-                .anti_affinity
-                .required
-                .iter()
-                .map(|term| &term.selector)
-                .chain(leaning.filter(|_| !only_to_shun)))
-            .any(|selector| selector.matches(&b.meta.labels))
+        let shuns = |a: &Pod, b: &Pod| {
+            a.spec.anti_affinity.required.iter().any(|term| term.selector.matches(&b.meta.labels))
         };
-        names(self.preemptor, other, false) || names(other, self.preemptor, other.node.is_some())
+        let leans_on = |a: &Pod, b: &Pod| {
+            a.spec.affinity.required.iter().any(|term| term.selector.matches(&b.meta.labels))
+                || a.spec.hard_spread().any(|spread| spread.selector.matches(&b.meta.labels))
+        };
+        let is_shunned = shuns(self.preemptor, other) || shuns(other, self.preemptor);
+        is_shunned
+            || leans_on(self.preemptor, other)
+            || (other.node.is_none() && leans_on(other, self.preemptor))
     }
+}
+
+pub(super) fn fits_beside(node: &Node, used: &Resources, needed: &Resources) -> bool {
+    let mut wanted = needed.iter().filter(|(_, amount)| *amount != 0);
+    wanted.all(|(resource, amount)| used.amount(resource) + amount <= node.allocatable.amount(resource))
 }

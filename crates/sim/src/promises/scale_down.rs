@@ -3,9 +3,10 @@
 use holdfast_model::autoscaler::SafeToEvict;
 use holdfast_model::text::some_of;
 use holdfast_model::{Name, Node, Pod, Time, format_duration};
+use holdfast_protocol::Rule;
 
 use super::need::Removal;
-use super::{Checker, LAG, Promise, named};
+use super::{Checker, LAG, named};
 use crate::api::Api;
 
 pub(super) fn goes_with_its_node(pod: &Pod) -> bool {
@@ -19,7 +20,7 @@ impl Checker {
 
     pub(super) fn check_scale_down_eviction(&mut self, api: &Api, victim: &Pod) {
         self.check_pause(api, victim);
-        if let Some(node) = victim.node.as_ref().and_then(|name| api.store().named::<Node>(name)) {
+        if let Some(node) = api.node_of(victim) {
             self.check_timer(api.now, node);
         }
         let protection = match victim.spec.hints.safe_to_evict {
@@ -29,7 +30,7 @@ impl Checker {
             Some(SafeToEvict::Yes) | None => return,
         };
         let message = format!("{} was evicted for a scale-down, though {protection}", victim.meta.key);
-        self.breach(Promise::NoNeedlessDeath, named(victim), message);
+        self.breach(Rule::PromiseNoNeedlessDeath, named(victim), message);
     }
 
     /// The cloud has accepted the loop's call to terminate the node's machine.
@@ -45,7 +46,7 @@ impl Checker {
             .collect();
         if !working.is_empty() {
             let message = format!("{name} was terminated while it ran {}", some_of(working));
-            self.breach(Promise::NoNeedlessDeath, format!("Node/{name}"), message);
+            self.breach(Rule::PromiseNoNeedlessDeath, format!("Node/{name}"), message);
         }
     }
 
@@ -62,19 +63,20 @@ impl Checker {
         };
         let Some(needs) = &self.needs else { return };
         let Some(record) = needs.nodes.get(name) else { return };
-        let (ready, unready) =
-            (self.settings.autoscaler.unneeded_time, self.settings.autoscaler.unready_time);
+        let settings = &self.settings.autoscaler;
         let due = match node.is_ready() {
-            _ if began <= record.readiness_since + needs.notice => ready.min(unready),
-            true => ready,
-            false => unready,
+            _ if began <= record.readiness_since + needs.notice => {
+                settings.unneeded_time.min(settings.unready_time)
+            }
+            true => settings.unneeded_time,
+            false => settings.unready_time,
         };
         let waited = began.since(needs.unneeded_since(record, began));
         if waited + LAG < due {
             let [waited, due] = [waited, due].map(format_duration);
             let message =
                 format!("the scale-down of {name} began when it had been unneeded for {waited} of {due}");
-            self.breach(Promise::NeverEarly, format!("Node/{name}"), message);
+            self.breach(Rule::PromiseNeverEarly, format!("Node/{name}"), message);
         }
     }
 }

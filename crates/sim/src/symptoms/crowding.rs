@@ -2,9 +2,10 @@
 
 use holdfast_model::text::counted;
 use holdfast_model::{Map, Name, Node, Pod, Uid, well_known};
-use holdfast_protocol::{Finding, Rule, Severity};
+use holdfast_protocol::{Finding, Rule};
 
 use crate::actors::Cluster;
+use crate::assumptions::warning;
 
 /// Finds workloads that lose many pods to one drain, because those shared a node.
 #[derive(Default)]
@@ -27,12 +28,9 @@ struct Fall {
 
 impl Crowding {
     pub(super) fn on_drained(&mut self, cluster: &Cluster, pod: &Pod) {
-        let store = cluster.cx.api.store();
-        let mut spreads = pod.spec.spread.iter();
-        let Some(spread) = spreads.find(|spread| !spread.hard && spread.topology_key == well_known::HOSTNAME)
-        else {
-            return;
-        };
+        let store = cluster.store();
+        let mut soft = pod.spec.spread.iter().filter(|spread| !spread.hard);
+        let Some(spread) = soft.find(|spread| spread.topology_key == well_known::HOSTNAME) else { return };
         let (Some(owner), Some(drained)) = (store.owner_of(&pod.meta), &pod.node) else { return };
         // With a budget, the workload's owner has chosen how many pods it may lose.
         if !pod.is_ready() || store.budgets_of(pod).next().is_some() {
@@ -58,15 +56,13 @@ impl Crowding {
     }
 
     pub(super) fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.falls.values().map(|Fall { owner, node, wanted, ready, share }| Finding {
-            severity: Severity::Warning,
-            rule: Rule::DrainBeyondSpread,
-            object: owner.clone(),
-            message: format!(
+        self.falls.values().map(|Fall { owner, node, wanted, ready, share }| {
+let most = counted(*share, "pod");
+            let message = format!(
                 "the drain of {node} left {owner} with {ready} of {wanted} pods ready, though its spread should cost it \
-                 {} at most: nothing evens out a soft spread again, and no PodDisruptionBudget paces the drain",
-                counted(*share, "pod")
-            ),
+                 {most} at most: nothing evens out a soft spread again, and no PodDisruptionBudget paces the drain"
+            );
+            warning(Rule::DrainBeyondSpread, owner, message)
         })
     }
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{Key, Kind, Map, Meta, Name, Node, Pod, Resources, Time, Workload};
-use holdfast_protocol::{Attribution, Finding, Rule, Severity};
+use holdfast_protocol::{Attribution, Finding, Rule};
 
 use super::streak::{Occurrence, Streak};
 use crate::actors::{self, Cluster};
+use crate::assumptions::warning;
 
 const EVICTIONS: Rule = Rule::LoopEvictReschedule;
 const CREATIONS: Rule = Rule::LoopCreateEvict;
@@ -69,7 +70,7 @@ impl Cycles {
     }
 
     pub(super) fn on_evicted(&mut self, cluster: &Cluster, pod: &Pod, evictor: &str, why: &str) {
-        let store = cluster.cx.api.store();
+        let store = cluster.store();
         let (Some(owner), Some(node)) = (store.owner_of(&pod.meta), &pod.node) else { return };
         let is_sibling = |other: &Pod| other.is_active() && other.meta.owner == pod.meta.owner;
         let level = cluster.cx.api.unfinished_pods_on(node).filter(|other| is_sibling(other)).count();
@@ -80,10 +81,8 @@ impl Cycles {
         let known = self.evictions.swap_remove(&key).filter(|known| known.requests == requests);
         let streak = self.extended(known.map(|known| known.streak), occurrence, self.disturbed_at);
         let placer = owner.template.node.as_ref().map(|_| owner.kind().controller());
-        self.evictions.insert(
-            key,
-            Evictions { streak, requests, evictor: evictor.into(), why: why.to_owned(), placer },
-        );
+        let evictions = Evictions { streak, requests, evictor: evictor.into(), why: why.to_owned(), placer };
+        self.evictions.insert(key, evictions);
     }
 
     pub(super) fn on_scaled(&mut self, cluster: &Cluster, workload: &Workload, scaler: String, to: u32) {
@@ -105,18 +104,12 @@ impl Cycles {
         self.oscillations.insert(key, oscillation);
     }
 
-    pub(super) fn on_node_removed(
-        &mut self,
-        cluster: &Cluster,
-        node: &Node,
-        group: &Name,
-        attribution: &Attribution,
-    ) {
-        let level = cluster.cx.api.store().objects(Kind::Node).len();
+    pub(super) fn on_removal(&mut self, cluster: &Cluster, node: &Node, group: &Name, why: &Attribution) {
+        let level = cluster.store().objects(Kind::Node).len();
         let occurrence = Occurrence { at: cluster.now(), level, made: node.meta.created.unwrap_or_default() };
         let known = self.removals.swap_remove(group).map(|(streak, _)| streak);
         let streak = self.extended(known, occurrence, self.disturbed_at.max(cluster.cx.last_usage_change()));
-        self.removals.insert(group.clone(), (streak, attribution.clone()));
+        self.removals.insert(group.clone(), (streak, why.clone()));
     }
 
     pub(super) fn on_overloaded(&mut self, now: Time, node: Name) {
@@ -141,23 +134,19 @@ impl Cycles {
     pub(super) fn diagnose(&self, end: Time, findings: &mut BTreeSet<Finding>) {
         let mut report = |rule, object: String, what: String| {
             // The finding of repeated failures replaces that of a single one.
-            findings.retain(|known| {
-                (known.rule, &known.object) != (Rule::NodeOverloaded, &object) || rule != FAILURES
-            });
-            let message = format!("{object} never settles: {what}");
-            findings.insert(Finding { severity: Severity::Warning, rule, object, message });
+            if rule == FAILURES {
+                findings.retain(|known| (known.rule, &known.object) != (Rule::NodeOverloaded, &object));
+            }
+            findings.insert(warning(rule, &object, format!("{object} never settles: {what}")));
         };
         let mut by_owner: BTreeMap<_, BTreeMap<&Name, &Evictions>> = BTreeMap::new();
-        for ((namespace, owner, node), evictions) in
-            self.evictions.iter().filter(|(_, evictions)| evictions.streak.is_loop_at(end))
-        {
+        let looping = self.evictions.iter().filter(|(_, evictions)| evictions.streak.is_loop_at(end));
+        for ((namespace, owner, node), evictions) in looping {
             by_owner.entry((namespace, owner)).or_default().insert(node, evictions);
         }
         for ((_, owner), by_node) in by_owner {
-            let Some(worst) = by_node.values().max_by_key(|evictions| evictions.streak.occurrences) else {
-                continue;
-            };
-            let Evictions { streak, evictor, why, placer, .. } = worst;
+            let worst = by_node.values().max_by_key(|evictions| evictions.streak.occurrences);
+            let Some(Evictions { streak, evictor, why, placer, .. }) = worst else { continue };
             let (verb, place, caveat) = match evictor.as_str() {
                 KUBELET => ("rejected", "on", " here and faster on a real cluster"),
                 _ => ("removed", "from", ""),
@@ -173,31 +162,25 @@ impl Cycles {
         }
         for ((kind, key), Oscillation { streak, range: (trough, peak), scalers, .. }) in &self.oscillations {
             let Some(streak) = streak.as_ref().filter(|streak| streak.is_loop_at(end)) else { continue };
+            let (times, period) = (counted(streak.occurrences, "time"), streak.period());
             let what = format!(
-                "with no change of load, it has been scaled up and down {} by {}, between {trough} and {peak} replicas, about every {}",
-                counted(streak.occurrences, "time"),
-                some_of(scalers),
-                streak.period()
+                "with no change of load, it has been scaled up and down {times} by {}, between {trough} and {peak} replicas, about every {period}",
+                some_of(scalers)
             );
             report(REPLICAS, format!("{kind}/{}", key.name), what);
         }
-        for (group, (streak, attribution)) in
-            self.removals.iter().filter(|(_, (streak, _))| streak.is_loop_at(end))
-        {
+        let looping = self.removals.iter().filter(|(_, (streak, _))| streak.is_loop_at(end));
+        for (group, (streak, Attribution { actor, why, .. })) in looping {
+            let (nodes, period) = (counted(streak.occurrences, "node"), streak.period());
             let what = format!(
-                "with no change of demand, {} has removed {}, about every {}, and as many were added again ({})",
-                attribution.actor,
-                counted(streak.occurrences, "node"),
-                streak.period(),
-                attribution.why
+                "with no change of demand, {actor} has removed {nodes}, about every {period}, and as many were added again ({why})"
             );
             report(NODES, format!("NodeGroup/{group}"), what);
         }
         for (node, streak) in self.failures.iter().filter(|(_, streak)| streak.is_loop_at(end)) {
+            let (times, period) = (counted(streak.occurrences, "time"), streak.period());
             let what = format!(
-                "it has failed under load {}, about every {}, since the pods that it is given use more than it can bear",
-                counted(streak.occurrences, "time"),
-                streak.period()
+                "it has failed under load {times}, about every {period}, since the pods that it is given use more than it can bear"
             );
             report(FAILURES, format!("Node/{node}"), what);
         }

@@ -34,9 +34,8 @@ impl Symptoms {
 
     pub(crate) fn on_change(&mut self, now: Time, change: &Change) {
         let (before, after) = change.of::<Pod>();
-        if before.is_some_and(|pod| pod.is_active())
-            && after.is_some_and(|pod| pod.status.phase == Phase::Succeeded)
-        {
+        let has_succeeded = after.is_some_and(|pod| pod.status.phase == Phase::Succeeded);
+        if has_succeeded && before.is_some_and(|pod| pod.is_active()) {
             self.on_disturbance(now);
         }
         if let (Some(object), None) = (&change.before, &change.after) {
@@ -48,13 +47,13 @@ impl Symptoms {
     pub(crate) fn on_deaths(&mut self, cluster: &mut Cluster, cloud: &Cloud, deaths: &[Disruption]) {
         for incident in std::mem::take(&mut cluster.cx.incidents) {
             match incident {
-                Incident::Scaled { workload, by, to } => self.cycles.on_scaled(cluster, &workload, by, to),
+                Incident::Scaled(workload, by, to) => self.cycles.on_scaled(cluster, &workload, by, to),
                 Incident::Overloaded(node) => self.cycles.on_overloaded(cluster.now(), node),
                 Incident::Rejected(pod, why) => self.cycles.on_evicted(cluster, &pod, KUBELET, &why),
             }
         }
         for Disruption { subject, attribution, .. } in deaths {
-            let stored = || cluster.cx.api.store().object(subject.kind, &subject.key);
+            let stored = || cluster.store().object(subject.kind, &subject.key);
             let Some(object) = self.removed.get(&subject.uid).or_else(stored) else { continue };
             let lives_on = matches!(object, Object::Pod(pod) if pod.is_active())
                 && !self.removed.contains_key(&subject.uid);
@@ -74,7 +73,7 @@ impl Symptoms {
                 }
                 (Object::Node(node), Cause::ScaleDown | Cause::ZoneRebalance) => {
                     if let Some(group) = cloud.group_of(node.meta.name()) {
-                        self.cycles.on_node_removed(cluster, node, group, attribution);
+                        self.cycles.on_removal(cluster, node, group, attribution);
                     }
                 }
                 _ => {}
@@ -88,18 +87,12 @@ impl Symptoms {
     }
 
     /// Adds to the findings of a run that ends at `end`.
-    pub(crate) fn diagnose(
-        &self,
-        cluster: &Cluster,
-        end: Time,
-        has_settled: bool,
-        findings: &mut BTreeSet<Finding>,
-    ) {
-        if !has_settled {
-            self.cycles.diagnose(end, findings);
+    pub(crate) fn diagnose(&self, cluster: &Cluster, end: Time, settled: bool, all: &mut BTreeSet<Finding>) {
+        if !settled {
+            self.cycles.diagnose(end, all);
         }
-        findings.extend(self.crowding.findings());
-        findings.extend(cluster.hpas.startup_findings(&cluster.cx));
-        findings.extend(unplaceable::findings(cluster, end));
+        all.extend(self.crowding.findings());
+        all.extend(cluster.hpas.startup_findings(&cluster.cx));
+        all.extend(unplaceable::findings(cluster, end));
     }
 }

@@ -22,6 +22,7 @@ pub(super) struct Occurrence {
 }
 
 /// The repetitions of one event.
+#[derive(Default)]
 pub(super) struct Streak {
     began: Time,
     /// The latest round.
@@ -36,15 +37,7 @@ pub(super) struct Streak {
 
 impl Streak {
     pub(super) fn new(Occurrence { at, level, .. }: Occurrence) -> Self {
-        Self {
-            began: at,
-            last: at,
-            occurrences: 1,
-            later_rounds: 0,
-            futile_rounds: 0,
-            longest_gap: Duration::ZERO,
-            lowest: level,
-        }
+        Self { began: at, last: at, occurrences: 1, lowest: level, ..Self::default() }
     }
 
     /// `disturbed_at` is when something from outside last gave the actor a new reason.

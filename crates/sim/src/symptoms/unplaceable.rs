@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use holdfast_model::text::counted;
 use holdfast_model::{Kind, Map, Pod, Time};
-use holdfast_protocol::{Finding, Rule, Severity};
+use holdfast_protocol::{Finding, Rule};
 
 use crate::actors::Cluster;
+use crate::assumptions::warning;
 
 /// Longer than a rollout's old pod takes to go, or a new node to come.
 const LONG_WAIT: Duration = Duration::from_secs(10 * 60);
@@ -21,10 +22,10 @@ const SHORTAGES: [&str; 5] =
     ["Insufficient", "Too many", "unschedulable", "node.kubernetes.io/", "free ports"];
 
 pub(super) fn findings(cluster: &Cluster, end: Time) -> impl Iterator<Item = Finding> {
-    let store = cluster.cx.api.store();
+    let store = cluster.store();
     let has_waited = |pod: &Pod| pod.meta.created.is_some_and(|created| created + LONG_WAIT <= end);
     // Stand-ins say nothing of the nodes that there really are.
-    let pods = store.all::<Pod>().filter(|_| !cluster.cx.premises.has_stand_in_nodes);
+    let pods = (!cluster.cx.premises.has_stand_in_nodes).then(|| store.all::<Pod>()).into_iter().flatten();
     let mut stuck: Map<_, (usize, &str)> = Map::default();
     for pod in pods.filter(|pod| pod.node.is_none() && pod.is_active() && has_waited(pod)) {
         let Some(detail) = &pod.scheduling.unscheduled else { continue };
@@ -37,13 +38,11 @@ pub(super) fn findings(cluster: &Cluster, end: Time) -> impl Iterator<Item = Fin
             stuck.entry((pod.meta.namespace(), owner)).or_insert((0, rules)).0 += 1;
         }
     }
-    stuck.into_iter().map(|((_, owner), (count, rules))| Finding {
-        severity: Severity::Warning,
-        rule: Rule::ConstraintsUnsatisfiable,
-        message: format!(
-            "{owner} has {} that can never be scheduled on these nodes: there is room, but no node satisfies its {rules}",
-            counted(count, "pod")
-        ),
-        object: owner,
-    })
+    stuck.into_iter().map(|((_, owner), (count, rules))| {
+let pods = counted(count, "pod");
+let message = format!(
+"{owner} has {pods} that can never be scheduled on these nodes: there is room, but no node satisfies its {rules}"
+);
+warning(Rule::ConstraintsUnsatisfiable, owner, message)
+})
 }

@@ -1,6 +1,7 @@
 //! What only a report draws: the nodes' states, the size of the limit, and requests against use.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::ScaleDownStage;
@@ -49,6 +50,7 @@ pub struct Allowance {
 }
 
 /// Records the [`ClusterMetrics`] during a run.
+#[derive(Default)]
 pub(crate) struct Monitor {
     metrics: ClusterMetrics,
     began: Time,
@@ -61,15 +63,9 @@ pub(crate) struct Monitor {
 impl Monitor {
     /// Begins with the cluster as it is now.
     pub(crate) fn new(cluster: &Cluster) -> Self {
-        let (store, now) = (cluster.cx.api.store(), cluster.now());
+        let (store, now) = (cluster.store(), cluster.now());
         let running = store.all::<Pod>().filter(|pod| pod.is_running()).count();
-        let mut monitor = Self {
-            metrics: ClusterMetrics::default(),
-            began: now,
-            running,
-            measured_at: now,
-            is_stale: true,
-        };
+        let mut monitor = Self { began: now, running, measured_at: now, is_stale: true, ..Self::default() };
         store.all::<Node>().for_each(|node| monitor.on_node(cluster, node.meta.name()));
         monitor
     }
@@ -79,16 +75,16 @@ impl Monitor {
             Some(object) if object.kind() == Kind::Node => self.on_node(cluster, object.meta().name()),
             Some(object) if object.kind() == Kind::Pod => {
                 let (before, after) = change.of::<Pod>();
-                let [before, after] =
-                    [before, after].map(|pod| usize::from(pod.is_some_and(|pod| pod.is_running())));
-                (self.running, self.is_stale) = ((self.running + after).saturating_sub(before), true);
+                let count = |pod: Option<&Arc<Pod>>| usize::from(pod.is_some_and(|pod| pod.is_running()));
+                self.running = (self.running + count(after)).saturating_sub(count(before));
+                self.is_stale = true;
             }
             _ => {}
         }
     }
 
     pub(crate) fn on_node(&mut self, cluster: &Cluster, name: &Name) {
-        let status = match cluster.cx.api.store().named::<Node>(name) {
+        let status = match cluster.store().named::<Node>(name) {
             None => NodeStatus::Gone,
             Some(node) if !node.is_ready() => NodeStatus::NotReady,
             Some(_) if cluster.cx.is_silent(name) => NodeStatus::Silent,
@@ -105,7 +101,7 @@ impl Monitor {
 
     /// The cluster stays as it is until `next`, or for good.
     pub(crate) fn on_idle(&mut self, cluster: &Cluster, next: Option<Time>) {
-        let (store, now) = (cluster.cx.api.store(), cluster.now());
+        let (store, now) = (cluster.store(), cluster.now());
         if next == Some(now) {
             return;
         }

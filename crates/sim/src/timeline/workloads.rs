@@ -27,7 +27,7 @@ impl Tracker {
     pub(crate) fn new(cluster: &Cluster) -> Self {
         let mut tracker = Self::default();
         let kinds = Kind::ALL.iter().filter(|kind| kind.is_workload() || **kind == Kind::Pod);
-        for object in kinds.flat_map(|kind| cluster.cx.api.store().objects(*kind)) {
+        for object in kinds.flat_map(|kind| cluster.store().objects(*kind)) {
             tracker.count(cluster, object, true);
         }
         tracker
@@ -35,9 +35,8 @@ impl Tracker {
 
     pub(crate) fn on_change(&mut self, cluster: &Cluster, change: &Change) {
         let Some(object) = change.latest() else { return };
-        let was_adopted = |before: &Object| object.meta().owner.is_some() && before.meta().owner.is_none();
-        let was_released = |before: &Object| object.meta().owner.is_none() && before.meta().owner.is_some();
-        if change.before.as_ref().is_some_and(|before| was_adopted(before) || was_released(before))
+        let has_owner = |object: &Object| object.meta().owner.is_some();
+        if change.before.as_ref().is_some_and(|before| has_owner(before) != has_owner(object))
             && let Some(old) = self.shares.swap_remove(&object.meta().uid)
         {
             self.replace(cluster.now(), old, Share { ready: 0, wanted: 0, ..old });
@@ -60,7 +59,7 @@ impl Tracker {
     }
 
     fn count(&mut self, cluster: &Cluster, object: &Object, exists: bool) {
-        let store = cluster.cx.api.store();
+        let store = cluster.store();
         let (ready, wanted) = match object {
             Object::Pod(pod) => {
                 let is_heard = pod.node.as_ref().is_some_and(|node| !cluster.cx.is_silent(node));

@@ -6,7 +6,7 @@ use std::num::NonZero;
 
 use holdfast_input::{GroupSpec, Input, Verb};
 use holdfast_model::text::{many_of, some_of, suggestion};
-use holdfast_model::{Key, Kind, Name, Node, Object, SelectorOperator, Set, Store, well_known};
+use holdfast_model::{Key, Kind, Name, Node, Object, Requirement, SelectorOperator, Set, Store, well_known};
 use holdfast_protocol::Loop;
 
 use super::{Place, Question, Scalable};
@@ -113,11 +113,9 @@ fn find_workload(store: &Store, kind: Kind, name: &Name, namespace: Option<&Name
             Err(format!("there is no {target} in namespace {wanted}, but there is one in {namespaces}"))
         }
         ([], _) => {
-            let of_other_kind = store.workloads().find(|workload| workload.meta.name() == name);
-            let hint = match of_other_kind {
-                Some(workload) => {
-                    format!("; did you mean \"{}/{name}\"?", workload.kind().name().to_lowercase())
-                }
+            let namesake = store.workloads().find(|workload| workload.meta.name() == name);
+            let hint = match namesake.map(|workload| workload.kind().name().to_lowercase()) {
+                Some(other_kind) => format!("; did you mean \"{other_kind}/{name}\"?"),
                 None => suggestion(name, store.objects(kind).map(|object| object.meta().name().as_str())),
             };
             Err(format!("there is no {target}{hint}"))
@@ -169,19 +167,17 @@ fn nothing_at(place: &Place, store: &Store) -> String {
         Place::Node(name) => {
             let names = || nodes().map(|node| node.meta.name().as_str());
             // People leave out the domain.
-            let longer = names()
-                .find(|known| known.strip_prefix(name.as_str()).is_some_and(|rest| rest.starts_with('.')));
+            let with_domain = format!("{name}.");
+            let longer = names().find(|known| known.starts_with(&with_domain));
             format!("there is no node/{name}{}", hint(longer.unwrap_or(name), names().collect(), "node"))
         }
         Place::Zone(zone) => format!("there is no zone/{zone}{}", hint(zone, zones, "zone")),
         Place::Labelled(text, selector) => {
             let labels = || nodes().flat_map(|node| node.meta.labels.iter());
-            let is_met =
-                |key, test: &SelectorOperator| nodes().any(|node| test.passes(node.meta.labels.get(key)));
-            let unmet = selector
-                .requirements()
-                .iter()
-                .find(|requirement| !is_met(&requirement.key, &requirement.test));
+            let is_met = |Requirement { key, test }: &Requirement| {
+                nodes().any(|node| test.passes(node.meta.labels.get(key)))
+            };
+            let unmet = selector.requirements().iter().find(|requirement| !is_met(requirement));
             let hint = unmet.map(|unmet| {
                 let values: BTreeSet<&str> =
                     labels().filter(|(key, _)| *key == unmet.key).map(|(_, value)| value.as_str()).collect();

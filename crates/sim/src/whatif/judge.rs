@@ -1,7 +1,6 @@
 //! Tells what an action is to blame for from what was wrong anyway.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
@@ -10,10 +9,13 @@ use holdfast_model::{Kind, Name, Pod, Set, Store, format_duration, well_known};
 use holdfast_protocol::behaviour::Behaviour;
 use holdfast_protocol::{Cause, Disruption, Finding, Loop, Rule, Severity, Topic};
 
-use super::outages::{Outage, is_down, outages};
+use super::outages::{is_down, outages};
 use super::situation::{AffectedPod, Holder, Situation, Trouble};
-use super::{Action, Grade, Judgement, verdict};
-use crate::{Ending, NodeDrain, Report};
+use super::{Action, verdict};
+use crate::actors::NodeDrain;
+use crate::assumptions::{error, warning};
+use crate::judgement::{Grade, Judgement, Outage};
+use crate::report::{Ending, Report};
 
 /// The rules of the simulated cluster whose findings mean that the action failed.
 const FATAL: [Rule; 3] = [Rule::DrainBlocked, Rule::DrainUnfinished, Rule::JobFailed];
@@ -56,18 +58,15 @@ pub(crate) fn judge(mut report: Report, trial: &Rehearsal<'_>) -> Report {
     report.disruptions.retain(|disruption| !habits.contains(&habit(disruption)));
     let known: Set<_> =
         trial.earlier_findings.iter().map(|finding| (finding.rule, &finding.object)).collect();
-    report.findings.retain(|finding| {
-        let recurs =
-            trial.before.restless_since.is_some() && known.contains(&(finding.rule, &finding.object));
-        !recurs && !trial.earlier_findings.contains(finding)
-    });
+    if trial.before.restless_since.is_some() {
+        report.findings.retain(|finding| !known.contains(&(finding.rule, &finding.object)));
+    }
+    report.findings.retain(|finding| !trial.earlier_findings.contains(finding));
 
     let harm = trial.harm();
-    let fatal: Vec<Finding> =
-        report.findings.extract_if(.., |finding| FATAL.contains(&finding.rule)).collect();
-    let mut findings: Vec<Finding> = (fatal.into_iter().chain(trial.refusals.iter().cloned()))
-        .map(|finding| Finding { severity: Severity::Error, ..finding })
-        .collect();
+    let fatal = report.findings.extract_if(.., |finding| FATAL.contains(&finding.rule));
+    let as_error = |finding| Finding { severity: Severity::Error, ..finding };
+    let mut findings: Vec<Finding> = fatal.chain(trial.refusals.iter().cloned()).map(as_error).collect();
     findings.extend(trial.findings_of(&harm, &report));
     findings.extend(trial.doubts(&report.cluster, &Behaviour::of(report.policy)));
     report.findings.extend(findings.iter().cloned());
@@ -94,9 +93,8 @@ pub(crate) fn judge(mut report: Report, trial: &Rehearsal<'_>) -> Report {
         report.assumptions.push(Topic::Controller.assume(START_TIMES));
     }
     if !trial.drains.is_empty() && report.cluster.objects(Kind::PodDisruptionBudget).len() == 0 {
-        report.assumptions.push(
-            Topic::MissingObject.assume("The input has no PodDisruptionBudget, so none holds the drain up"),
-        );
+        let message = "The input has no PodDisruptionBudget, so none holds the drain up";
+        report.assumptions.push(Topic::MissingObject.assume(message));
     }
     let is_blamed: Set<_> = harm.troubles.iter().flat_map(|(.., pods)| pods).map(|pod| &pod.key).collect();
     let waited_before = trial.before.waiting.iter().filter(|key| !is_blamed.contains(key)).cloned().collect();
@@ -113,10 +111,6 @@ fn habit(Disruption { subject, attribution, .. }: &Disruption) -> Habit {
     let bare_pod = || (subject.kind == Kind::Pod).then(|| subject.key.name.to_string());
     let holder = subject.owners.last().cloned().or_else(bare_pod);
     (subject.kind, subject.key.namespace.clone(), holder, attribution.cause, attribution.actor.clone())
-}
-
-fn finding(severity: Severity, rule: Rule, holder: &Holder, message: String) -> Finding {
-    Finding { severity, rule, object: holder.object.clone(), message }
 }
 
 impl Rehearsal<'_> {
@@ -146,12 +140,11 @@ impl Rehearsal<'_> {
             }
         }
         let explained: Set<&Holder> = troubles.iter().map(|(holder, ..)| *holder).collect();
-        let (lost, short) = (self.after.tracks.iter())
-            .filter(|(holder, track)| {
-                !track.is_batch && !explained.contains(holder) && self.is_worse_off(holder)
-            })
-            .map(|(holder, _)| holder)
-            .partition(|holder| holder.is_pod() && self.before.tracks.contains_key(*holder));
+        let services =
+            self.after.tracks.iter().filter(|(_, track)| !track.is_batch).map(|(holder, _)| holder);
+        let worse_off = services.filter(|holder| !explained.contains(holder) && self.is_worse_off(holder));
+        let (lost, short) =
+            worse_off.partition(|holder| holder.is_pod() && self.before.tracks.contains_key(*holder));
         Harm { outages: outages(&self.before, &self.after), troubles, lost, short }
     }
 
@@ -159,14 +152,14 @@ impl Rehearsal<'_> {
         let mut findings = Vec::new();
         // The longest comes first, and speaks for a workload that has several.
         let mut told = Set::default();
-        for outage in harm.outages.iter().filter(|outage| told.insert(outage.holder())) {
-            let (holder, from) = (outage.holder(), format_duration(outage.from.since(report.began)));
+        for outage in harm.outages.iter().filter(|outage| told.insert(Holder::of(outage))) {
+            let (holder, from) = (Holder::of(outage), format_duration(outage.from.since(report.began)));
             let (severity, length) = match outage.length() {
                 Some(length) => (Severity::Warning, format_duration(length)),
                 None => (Severity::Error, "good".to_owned()),
             };
             let message = format!("{holder} has no ready pod for {length}, from {from}");
-            findings.push(finding(severity, Rule::WorkloadAtZero, &holder, message));
+            findings.push(Finding { severity, rule: Rule::WorkloadAtZero, object: holder.object, message });
         }
         for (holder, trouble, pods) in &harm.troubles {
             let (names, why) = (some_of(pods.iter().map(|pod| &pod.key.name)), &pods[0].why);
@@ -181,71 +174,61 @@ impl Rehearsal<'_> {
                     format!("the rollout of {holder} stalls, with {count} of the old template left"),
                 ),
             };
-            findings.push(finding(Severity::Error, rule, holder, message));
+            findings.push(error(rule, &holder.object, message));
         }
-        findings.extend(harm.lost.iter().map(|pod| {
-            let message = format!("{pod} has no owner, so nothing brings it back");
-            let force = if self.drains.is_empty() {
-                ""
-            } else {
-                "; kubectl drain evicts such a pod only with --force"
-            };
-            finding(Severity::Warning, Rule::PodNotReplaced, pod, message + force)
-        }));
-        findings.extend(harm.short.iter().filter_map(|holder| {
-            let count = self.after.last(holder)?;
+        let force =
+            if self.drains.is_empty() { "" } else { "; kubectl drain evicts such a pod only with --force" };
+        for pod in &harm.lost {
+            let message = format!("{pod} has no owner, so nothing brings it back{force}");
+            findings.push(warning(Rule::PodNotReplaced, &pod.object, message));
+        }
+        for holder in &harm.short {
+            let Some(count) = self.after.last(holder) else { continue };
             let mut all = report.findings.iter().chain(&self.earlier_findings);
-            let cause = all
-                .find(|finding| finding.object == holder.object)
-                .map(|finding| format!(": {}", finding.message));
-            let message =
-                format!("{holder} ends with {} of {} ready", count.ready, counted(count.wanted, "pod"));
-            Some(finding(Severity::Error, Rule::WorkloadShort, holder, message + &cause.unwrap_or_default()))
-        }));
+            let cause = all.find(|finding| finding.object == holder.object);
+            let cause = cause.map(|finding| format!(": {}", finding.message)).unwrap_or_default();
+            let wanted = counted(count.wanted, "pod");
+            let message = format!("{holder} ends with {} of {wanted} ready{cause}", count.ready);
+            findings.push(error(Rule::WorkloadShort, &holder.object, message));
+        }
         findings
     }
 
     /// Warnings that the answer may not be to the question that was meant.
     fn doubts(&self, store: &Store, behaviour: &Behaviour) -> Vec<Finding> {
-        let warning =
-            |rule, object: String, message| Finding { severity: Severity::Warning, rule, object, message };
+        let has_vpas = store.objects(Kind::VerticalPodAutoscaler).len() > 0;
         let idle = |what: &str| {
             let message = format!("the input has no {what}, so that loop has nothing to act on");
-            vec![warning(Rule::NothingToRestart, "Cluster".to_owned(), message)]
+            vec![warning(Rule::NothingToRestart, "Cluster", message)]
         };
         match self.action {
-            Action::Restart(Some(Loop::Vertical))
-                if store.objects(Kind::VerticalPodAutoscaler).len() == 0 =>
-            {
-                idle("VerticalPodAutoscaler")
-            }
+            Action::Restart(Some(Loop::Vertical)) if !has_vpas => idle("VerticalPodAutoscaler"),
             // No input shows what the recommender holds in memory, and the evictions can come hours later.
             Action::Restart(None | Some(Loop::Vertical)) if !behaviour.runs_holdfast => {
-                let updates = |vpa: &&Arc<VerticalAutoscaler>| {
-                    !matches!(vpa.mode, UpdateMode::Off | UpdateMode::Initial)
-                };
-                let keys: Vec<_> =
-                    store.all::<VerticalAutoscaler>().filter(updates).map(|vpa| &vpa.meta.key).collect();
+                let vpas = store.all::<VerticalAutoscaler>();
+                let updating = vpas.filter(|vpa| !matches!(vpa.mode, UpdateMode::Off | UpdateMode::Initial));
+                let keys: Vec<_> = updating.map(|vpa| &vpa.meta.key).collect();
                 let message = format!(
                     "stock's recommender comes back without the day's memory peaks, so the targets of {} can drop. Their \
                      pods are then resized or evicted once they are 12 hours old, which this run may not show",
                     some_of(&keys)
                 );
-                Vec::from_iter(
-                    (!keys.is_empty())
-                        .then(|| warning(Rule::RestartLosesPeaks, "Cluster".to_owned(), message)),
-                )
+                if keys.is_empty() {
+                    vec![]
+                } else {
+                    vec![warning(Rule::RestartLosesPeaks, "Cluster", message)]
+                }
             }
             Action::Restart(Some(Loop::Autoscaler)) if self.was_idle => idle("node group with bounds"),
             Action::Scale(kind, key, asked) => {
-                let now = store
-                    .workload(*kind, key)
-                    .map(|workload| workload.wanted())
-                    .filter(|now| *now != *asked as usize);
+                let now = store.workload(*kind, key).map_or(*asked as usize, |workload| workload.wanted());
                 let object = format!("{kind}/{}", key.name);
-                let message =
-                    |now| format!("{object} does not stay at {asked}: its controller takes it to {now}");
-                Vec::from_iter(now.map(|now| warning(Rule::ScaleOverridden, object.clone(), message(now))))
+                let message = format!("{object} does not stay at {asked}: its controller takes it to {now}");
+                if now == *asked as usize {
+                    vec![]
+                } else {
+                    vec![warning(Rule::ScaleOverridden, object, message)]
+                }
             }
             Action::Lose(_) => (store.in_namespace::<Pod>(well_known::SYSTEM_NAMESPACE))
                 .filter(|pod| pod.mirror && pod.meta.name().starts_with("kube-apiserver"))
@@ -270,11 +253,8 @@ impl Rehearsal<'_> {
             ));
         }
         if !self.earlier_disruptions.is_empty() {
-            let causes: BTreeSet<_> = self
-                .earlier_disruptions
-                .iter()
-                .map(|disruption| disruption.attribution.cause.name())
-                .collect();
+            let causes: BTreeSet<_> =
+                self.earlier_disruptions.iter().map(|death| death.attribution.cause.name()).collect();
             let count = counted(self.earlier_disruptions.len(), "disruption");
             facts.push(format!("the cluster had {count} of its own ({})", some_of(causes)));
         }

@@ -14,16 +14,21 @@ use std::time::Duration;
 
 use holdfast_input::{Input, InputError, Located, Step, Verb};
 use holdfast_model::text::counted;
-use holdfast_model::{Key, Set};
 use holdfast_protocol::{Finding, Topic};
 
 pub(crate) use self::action::Action;
 use self::action::Nodes;
 pub(crate) use self::judge::{Rehearsal, judge};
-pub use self::outages::Outage;
 pub use self::question::{Place, Question, Scalable};
 pub(crate) use self::situation::Situation;
-use crate::{NodeDrain, Options, Report, Simulation};
+pub use crate::judgement::{Grade, Judgement, Outage};
+use crate::report::Report;
+use crate::simulation::{Options, Simulation};
+
+const LOOKS_AHEAD: &str =
+    "The verdict and its findings look past the end of the run, until the cluster has settled";
+
+pub(crate) type Answer = Result<Report, WhatIfError>;
 
 /// Why a `whatif` question has no answer.
 #[derive(Debug, thiserror::Error)]
@@ -35,55 +40,10 @@ pub enum WhatIfError {
     Question(String),
 }
 
-/// What an action comes to.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Judgement {
-    pub grade: Grade,
-    /// The whole answer in one sentence.
-    pub verdict: String,
-    /// In the order in which the nodes are drained.
-    pub drains: Vec<NodeDrain>,
-    /// `None` unless the action is a drain, and that finishes.
-    pub drained_after: Option<Duration>,
-    /// The longest first.
-    pub outages: Vec<Outage>,
-    /// What was wrong before the action, and is not blamed on it.
-    pub before: Vec<String>,
-    /// The pods that were Pending or terminating before it.
-    pub waited_before: Set<Key>,
-    /// Those of the report's findings that are about where the action ends.
-    findings: Vec<Finding>,
-}
-
-impl Judgement {
-    /// The length of the longest outage that ends.
-    pub fn longest_outage(&self) -> Duration {
-        self.outages.iter().filter_map(Outage::length).max().unwrap_or_default()
-    }
-}
-
-/// Best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Grade {
-    Ok,
-    Warning,
-    Failed,
-}
-
-impl Grade {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Ok => "OK",
-            Self::Warning => "WARNING",
-            Self::Failed => "FAILED",
-        }
-    }
-}
-
 /// A cluster and an action, ready to be run with any number of seeds.
 pub struct WhatIf {
     simulation: Simulation,
-    action: Action,
+    pub(crate) action: Action,
     /// How much of what follows the action to show.
     duration: Option<Duration>,
 }
@@ -94,10 +54,10 @@ impl WhatIf {
         let scenario = input.scenario.get_or_insert_default();
         let ignored = scenario.steps.iter().filter(|step| !is_usage(step)).count();
         if ignored > 0 || scenario.duration.is_some() || !scenario.expectations.is_empty() {
+            let others = counted(ignored, "other step");
             input.assumptions.push(Topic::Scenario.assume(format!(
-                "Of the Scenario, only the settings and usage count: its duration, its expectations and {} are left out",
-                counted(ignored, "other step")
-            )));
+"Of the Scenario, only the settings and usage count: its duration, its expectations and {others} are left out"
+)));
         }
         (scenario.duration, scenario.expectations) = (None, Vec::new());
         if let Question::Apply(change) = question {
@@ -119,9 +79,8 @@ impl WhatIf {
         &self.simulation
     }
 
-    /// The report has a [`Judgement`], and its time 0 is the action.
-    pub fn run(&self, seed: u64) -> Result<Report, WhatIfError> {
-        let play = |duration| self.simulation.in_world(seed, |world| world.rehearse(&self.action, duration));
+    /// Makes the report from one or two runs. `play` runs for a duration, or else until the cluster settles.
+    pub(crate) fn answer(&self, play: impl Fn(Option<Duration>) -> Answer) -> Answer {
         let mut whole = play(None)?;
         let Some(duration) = self.duration else { return Ok(whole) };
         let mut shown = play(Some(duration))?;
@@ -129,15 +88,13 @@ impl WhatIf {
         if duration < whole.elapsed
             && let Some((early, last)) = shown.judgement.take().zip(whole.judgement.take())
         {
-            shown
-                .findings
-                .retain(|finding| !early.findings.contains(finding) && !last.findings.contains(finding));
+            let is_judged =
+                |finding: &Finding| early.findings.contains(finding) || last.findings.contains(finding);
+            shown.findings.retain(|finding| !is_judged(finding));
             shown.findings.extend(last.findings.iter().cloned());
             shown.findings.sort();
             shown.judgement = Some(last);
-            shown.assumptions.push(Topic::Scenario.assume(
-                "The verdict and its findings look past the end of the run, until the cluster has settled",
-            ));
+            shown.assumptions.push(Topic::Scenario.assume(LOOKS_AHEAD));
         }
         Ok(shown)
     }

@@ -3,32 +3,11 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use holdfast_model::{Name, Time};
+use holdfast_model::Time;
 
 use super::situation::{Holder, Situation};
-use crate::Count;
-
-/// A period in which a workload that had a ready pod has none, though it wants some.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Outage {
-    pub namespace: Name,
-    /// `Kind/name`.
-    pub object: String,
-    pub from: Time,
-    /// `None` if it is for good.
-    pub until: Option<Time>,
-}
-
-impl Outage {
-    /// `None` if it is for good.
-    pub fn length(&self) -> Option<Duration> {
-        self.until.map(|until| until.since(self.from))
-    }
-
-    pub(super) fn holder(&self) -> Holder {
-        Holder { namespace: self.namespace.clone(), object: self.object.clone() }
-    }
-}
+use crate::judgement::Outage;
+use crate::timeline::Count;
 
 pub(super) fn is_down(count: &Count) -> bool {
     count.ready == 0 && count.wanted > 0
@@ -41,9 +20,8 @@ pub(super) fn outages(before: &Situation, after: &Situation) -> Vec<Outage> {
         let earlier = before.lately(holder);
         let mut spells = spells(earlier.iter().any(|count| count.ready > 0), &track.steps);
         // A run that does not settle may end in the middle of a short one.
-        spells.pop_if(|(from, until)| {
-            until.is_none() && after.restless_since.is_some_and(|since| since < *from)
-        });
+        let is_recent = |from: &Time| after.restless_since.is_some_and(|since| since < *from);
+        spells.pop_if(|(from, until)| until.is_none() && is_recent(from));
         if earlier.iter().any(is_down) {
             spells.retain(|(_, until)| until.is_none());
         }

@@ -59,13 +59,12 @@ impl FromStr for Place {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        const EXPECTED: &str = "expected NAME, node/NAME or zone/NAME";
         match text.split_once('/').unwrap_or(("node", text)) {
-            (_, "") => Err("expected NAME, node/NAME or zone/NAME".to_owned()),
+            (_, "") => Err(EXPECTED.to_owned()),
             ("zone" | "zones", name) => Ok(Self::Zone(name.into())),
             (kind, name) if Kind::spelled(kind) == Some(Kind::Node) => Ok(Self::Node(name.into())),
-            (kind, _) => {
-                Err(format!("expected NAME, node/NAME or zone/NAME{}", suggestion(kind, ["node", "zone"])))
-            }
+            (kind, _) => Err(format!("{EXPECTED}{}", suggestion(kind, ["node", "zone"]))),
         }
     }
 }
@@ -94,13 +93,11 @@ impl FromStr for Scalable {
             ["deployment", "statefulset", "replicaset", "replicationcontroller", "nodegroup"];
         let (word, name) = (text.split_once('/').filter(|(_, name)| !name.is_empty()))
             .ok_or("expected kind/name, such as deployment/web")?;
+        let is_scalable = |kind: Kind| KINDS.iter().any(|known| known.eq_ignore_ascii_case(kind.name()));
+        let is_group = word.trim_end_matches('s').eq_ignore_ascii_case("nodegroup");
         match Kind::spelled(word) {
-            Some(kind) if KINDS.iter().any(|known| known.eq_ignore_ascii_case(kind.name())) => {
-                Ok(Self::Workload(kind, name.into()))
-            }
-            None if word.trim_end_matches('s').eq_ignore_ascii_case("nodegroup") => {
-                Ok(Self::Group(name.into()))
-            }
+            Some(kind) if is_scalable(kind) => Ok(Self::Workload(kind, name.into())),
+            None if is_group => Ok(Self::Group(name.into())),
             Some(_) => Err(format!("expected one of {}", KINDS.join(", "))),
             None => Err(format!("expected one of {}{}", KINDS.join(", "), suggestion(word, KINDS))),
         }

@@ -9,8 +9,8 @@ use holdfast_model::{
 };
 
 use crate::actors::{self, Cluster};
-use crate::timeline::holder_of;
-use crate::{Count, Track};
+use crate::judgement::Outage;
+use crate::timeline::{Count, Track, holder_of};
 
 /// A topmost owner or a bare pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,8 +21,12 @@ pub(super) struct Holder {
 }
 
 impl Holder {
-    pub(super) fn of(track: &Track) -> Self {
-        Self { namespace: track.namespace.clone(), object: track.object.clone() }
+    pub(super) fn new(namespace: &Name, object: impl Into<String>) -> Self {
+        Self { namespace: namespace.clone(), object: object.into() }
+    }
+
+    pub(super) fn of(outage: &Outage) -> Self {
+        Self::new(&outage.namespace, &outage.object)
     }
 
     pub(super) fn is_pod(&self) -> bool {
@@ -32,11 +36,9 @@ impl Holder {
 
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.object)?;
-        if self.namespace == well_known::DEFAULT_NAMESPACE {
-            Ok(())
-        } else {
-            write!(f, " in {}", self.namespace)
+        match self.namespace.as_str() {
+            well_known::DEFAULT_NAMESPACE => f.write_str(&self.object),
+            namespace => write!(f, "{} in {namespace}", self.object),
         }
     }
 }
@@ -76,13 +78,10 @@ impl Situation {
         no_scale_ups: &Map<Uid, String>,
         restless_since: Option<Time>,
     ) -> Self {
-        let store = cluster.cx.api.store();
+        let store = cluster.store();
         let (mut troubles, mut waiting) = (BTreeMap::<_, Vec<_>>::new(), Set::default());
         let mut add = |pod: &Arc<Pod>, trouble, why| {
-            let holder = Holder {
-                namespace: pod.meta.namespace().clone(),
-                object: holder_of(store, Kind::Pod, &pod.meta),
-            };
+            let holder = Holder::new(pod.meta.namespace(), holder_of(store, Kind::Pod, &pod.meta));
             let sufferer = AffectedPod { key: pod.meta.key.clone(), uid: pod.uid().clone(), why };
             troubles.entry((holder, trouble)).or_default().push(sufferer);
         };
@@ -107,8 +106,8 @@ impl Situation {
         for deployment in store.objects(Kind::Deployment).filter_map(Workload::within) {
             outdated_pods(cluster, deployment).for_each(|pod| add(pod, Trouble::Outdated, String::new()));
         }
-        let tracks = tracks.into_iter().map(|track| (Holder::of(&track), track)).collect();
-        Self { tracks, troubles, waiting, restless_since }
+        let tracks = tracks.into_iter().map(|track| (Holder::new(&track.namespace, &track.object), track));
+        Self { tracks: tracks.collect(), troubles, waiting, restless_since }
     }
 
     /// Whether nothing has wanted a pod.
@@ -139,7 +138,7 @@ impl Situation {
 
 /// `None` if it has been replaced, or has no owner to do that.
 fn why_stranded(cluster: &Cluster, pod: &Pod, node: &Name) -> Option<String> {
-    let owner = cluster.cx.api.store().owner_of(&pod.meta)?;
+    let owner = cluster.store().owner_of(&pod.meta)?;
     if !pod.is_terminating() {
         let hold = pod.status.eviction_hold.as_ref().map(|hold| format!(" ({})", hold.message));
         return Some(format!("nothing evicts it from {node}, which is silent{}", hold.unwrap_or_default()));
@@ -149,21 +148,17 @@ fn why_stranded(cluster: &Cluster, pod: &Pod, node: &Name) -> Option<String> {
         Strategy::Job(job) => job.waits_for_terminating,
         _ => false,
     };
-    waits.then(|| {
-        format!(
-            "a {} replaces a pod only once it is gone, and {node} cannot confirm that; delete the Node, or taint it {}",
-            owner.kind(),
-            well_known::OUT_OF_SERVICE
-        )
-    })
+    let (kind, taint) = (owner.kind(), well_known::OUT_OF_SERVICE);
+    let why = format!(
+        "a {kind} replaces a pod only once it is gone, and {node} cannot confirm that; delete the Node, or taint it {taint}"
+    );
+    waits.then_some(why)
 }
 
 fn outdated_pods<'a>(cluster: &'a Cluster, deployment: &'a Workload) -> impl Iterator<Item = &'a Arc<Pod>> {
     let is_paused = matches!(&deployment.strategy, Strategy::Deployment(settings) if settings.paused);
-    let sets = cluster.cx.api.dependents(&deployment.meta.uid).filter_map(Workload::within);
-    sets.filter(move |set| {
-        !is_paused && set.wanted() > 0 && set.template.digest != deployment.template.digest
-    })
-    .flat_map(|set| cluster.cx.api.unfinished_pods_of(&set.meta.uid))
-    .filter(|pod| pod.is_active())
+    let sets = cluster.cx.api.workloads_of(&deployment.meta.uid);
+    let is_outdated = |set: &&Arc<Workload>| set.template.digest != deployment.template.digest;
+    let sets = sets.filter(move |set| !is_paused && set.wanted() > 0).filter(is_outdated);
+    sets.flat_map(|set| cluster.cx.api.unfinished_pods_of(&set.meta.uid)).filter(|pod| pod.is_active())
 }

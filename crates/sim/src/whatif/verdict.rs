@@ -3,40 +3,39 @@
 use std::time::Duration;
 
 use holdfast_model::text::{counted, some_of};
-use holdfast_model::{Kind, Set, format_duration};
+use holdfast_model::{Set, format_duration};
 use holdfast_protocol::{Cause, Disruption, Loop, Rule, Severity};
 
 use super::judge::{Harm, Rehearsal};
 use super::situation::{Holder, Trouble};
 use super::{Action, Nodes};
-use crate::{Ending, Report};
+use crate::actors::DRAINER;
+use crate::report::{Ending, Report};
 
+/// `drained` is how long a drain took, if it finished.
 pub(super) fn sentence(
     trial: &Rehearsal<'_>,
     harm: &Harm<'_>,
     report: &Report,
-    drained_after: Option<Duration>,
+    drained: Option<Duration>,
 ) -> String {
     let mut clauses = vec![match trial.action {
-        Action::Drain(nodes, _) => drain(trial, nodes, report, drained_after),
+        Action::Drain(nodes, _) => drain(trial, nodes, report, drained),
         _ => other_action(trial, harm, report),
     }];
-    let victims: Vec<_> =
-        died(report).filter(|disruption| disruption.attribution.cause == Cause::Preemption).collect();
+    let victims = report.pod_deaths().filter(|death| death.attribution.cause == Cause::Preemption);
+    let victims: Vec<Holder> = victims.map(holder_of).collect();
     if !victims.is_empty() {
-        let holders: Set<Holder> = victims.iter().map(|disruption| holder_of(disruption)).collect();
+        let holders: Set<&Holder> = victims.iter().collect();
         clauses.push(format!("it preempts {} ({})", counted(victims.len(), "pod"), some_of(holders)));
     } else if matches!(trial.action, Action::Apply(..) | Action::Scale(..)) {
         clauses.push("it preempts nothing".to_owned());
     }
     clauses.extend(outages(harm));
     clauses.extend(troubles(harm));
-    let failed_jobs = report
-        .findings
-        .iter()
-        .filter(|finding| finding.rule == Rule::JobFailed)
-        .map(|finding| &finding.object);
-    clauses.extend(subject(failed_jobs.collect(), "fails", "fail").map(|jobs| format!("{jobs} for good")));
+    let failures = report.findings.iter().filter(|finding| finding.rule == Rule::JobFailed);
+    let failed_jobs = failures.map(|finding| &finding.object).collect();
+    clauses.extend(subject(failed_jobs, "fails", "fail").map(|jobs| format!("{jobs} for good")));
     let added: usize = report.scale_ups.iter().map(|scale_up| scale_up.added).sum();
     clauses.extend((added > 0).then(|| format!("the autoscaler adds {}", counted(added, "node"))));
     if trial.before.restless_since.is_some() {
@@ -47,13 +46,9 @@ pub(super) fn sentence(
     format!("{}{}.", clauses.join("; "), already(trial))
 }
 
-fn died(report: &Report) -> impl Iterator<Item = &Disruption> {
-    report.disruptions.iter().filter(|disruption| disruption.subject.kind == Kind::Pod)
-}
-
 fn holder_of(Disruption { subject, .. }: &Disruption) -> Holder {
     let object = subject.owners.last().cloned().unwrap_or_else(|| format!("Pod/{}", subject.key.name));
-    Holder { namespace: subject.key.namespace.clone(), object }
+    Holder::new(&subject.key.namespace, object)
 }
 
 /// `a is`, or `a, b are`. `None` for nobody.
@@ -72,8 +67,7 @@ fn with_count(nodes: &Nodes, trial: &Rehearsal<'_>) -> String {
 fn drain(trial: &Rehearsal<'_>, nodes: &Nodes, report: &Report, drained_after: Option<Duration>) -> String {
     let nodes = with_count(nodes, trial);
     if let Some(time) = drained_after {
-        let evicted =
-            died(report).filter(|disruption| disruption.attribution.actor == crate::actors::DRAINER).count();
+        let evicted = report.pod_deaths().filter(|death| death.attribution.actor == DRAINER).count();
         let evicted = if evicted == 0 { "no pod".to_owned() } else { counted(evicted, "pod") };
         return format!("the drain of {nodes} finishes in {} and evicts {evicted}", format_duration(time));
     }
@@ -81,10 +75,8 @@ fn drain(trial: &Rehearsal<'_>, nodes: &Nodes, report: &Report, drained_after: O
     let budgets: Set<_> = stuck().flat_map(|drain| &drain.blockers).collect();
     let obstacle = match budgets.first() {
         Some(first) => {
-            let budget = Holder {
-                namespace: first.budget.namespace.clone(),
-                object: format!("PodDisruptionBudget/{}", first.budget.name),
-            };
+            let budget =
+                Holder::new(&first.budget.namespace, format!("PodDisruptionBudget/{}", first.budget.name));
             let more = (budgets.len() > 1).then(|| format!(" and {} more", budgets.len() - 1));
             format!("it is blocked by {budget} ({}){}", first.gist, more.unwrap_or_default())
         }
@@ -118,7 +110,7 @@ fn other_action(trial: &Rehearsal<'_>, harm: &Harm<'_>, report: &Report) -> Stri
     let mut effects = vec![match trial.action {
         // Where nothing evicts them, they are lost all the same.
         Action::Lose(_) => format!("takes down {}", counted(trial.pods_hit, "pod")),
-        _ => match died(report).count() {
+        _ => match report.pod_deaths().count() {
             0 => "ends no pod".to_owned(),
             count => format!("ends {}", counted(count, "pod")),
         },
@@ -144,10 +136,10 @@ fn recovery(trial: &Rehearsal<'_>, report: &Report) -> Option<Duration> {
 
 fn outages(harm: &Harm<'_>) -> Vec<String> {
     let (lasting, passing): (Vec<_>, Vec<_>) = harm.outages.iter().partition(|outage| outage.until.is_none());
-    let lasting: Vec<Holder> = lasting.iter().map(|outage| outage.holder()).collect();
+    let lasting: Vec<Holder> = lasting.into_iter().map(Holder::of).collect();
     let mut clauses =
         Vec::from_iter(subject(lasting, "is", "are").map(|who| format!("{who} at zero for good")));
-    let holders: Set<Holder> = passing.iter().map(|outage| outage.holder()).collect();
+    let holders: Set<Holder> = passing.iter().copied().map(Holder::of).collect();
     let bound = if passing.len() > 1 { "up to " } else { "" };
     let longest = passing.first().and_then(|outage| outage.length()).map(format_duration);
     let who = subject(holders.into_iter().collect(), "is", "are");

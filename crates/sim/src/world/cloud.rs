@@ -19,7 +19,7 @@ impl World<'_> {
 
     fn serve_calls(&mut self, index: usize) {
         let now = self.now();
-        while let Some((incarnation, call)) = self.processes[index].link.to_cloud.pop_due(now) {
+        while let Some((incarnation, call)) = self.processes[index].link.to.cloud.pop_due(now) {
             let Process { link, identities, .. } = &mut self.processes[index];
             if let Some(sender) = identities.get(&incarnation) {
                 self.checker.check_caller(&self.leases, sender, &call);
@@ -35,15 +35,14 @@ impl World<'_> {
                 }
             };
             if let Some((before, after)) = before.zip(self.cloud.actual(&call.group)) {
-                self.checker.on_cloud_call(&self.cluster.cx.api, &call, &before, &after);
+                self.checker.on_cloud_call(&self.cluster.cx.api, &call, (&before, &after));
             }
             link.reply_from_cloud(now, incarnation, call.id, reply);
             self.dispatch_cloud_events();
         }
         let Process { link, cloud_poller, stall, .. } = &mut self.processes[index];
         if stall.is_none()
-            && let Some(snapshot) =
-                cloud_poller.as_mut().and_then(|cloud_poller| cloud_poller.poll(now, &self.cloud))
+            && let Some(snapshot) = cloud_poller.as_mut().and_then(|poller| poller.poll(now, &self.cloud))
         {
             link.send_cloud_snapshot(snapshot);
         }
@@ -59,7 +58,7 @@ impl World<'_> {
                 CloudEvent::Leaving { machine, attribution, .. } => {
                     self.cluster.machines.on_leaving(&mut self.cluster.cx, &machine, attribution)
                 }
-                CloudEvent::Dead { machine, attribution } => self.cluster.on_dead(&machine, attribution),
+                CloudEvent::Dead(machine, attribution) => self.cluster.on_dead(&machine, attribution),
             }
         }
         self.dispatch_changes();
@@ -69,12 +68,8 @@ impl World<'_> {
     pub(super) fn terminate(&mut self, node: &Target, reason: CloudReason) -> bool {
         if self.cloud.group_of(&node.name).is_some() {
             if !self.cloud.reclaim(self.now(), &node.name, reason) {
-                let remark =
-                    format!("Node/{}: a step terminates it, but its group had done so before", node.name);
-                self.cluster
-                    .cx
-                    .remarks
-                    .add(Topic::Scenario.assume(remark).about([format!("Node/{}", node.name)]));
+                let what = "a step terminates it, but its group had done so before";
+                self.cluster.cx.remarks.assume_of(Topic::Scenario, format!("Node/{}", node.name), what);
             }
         } else if steps::find(&self.cluster, node).is_some() {
             self.cluster.machines.on_leaving(&mut self.cluster.cx, &node.name, ungrouped_attribution(reason));
@@ -87,18 +82,13 @@ impl World<'_> {
 
     /// Keeps the autoscaler's last word on each pod for which it adds no node.
     pub(super) fn note_event(&mut self, Event { kind, regarding, note, .. }: Event) {
+        let (uid, no_scale_ups) = (regarding.uid, &mut self.history.no_scale_ups);
         match kind {
-            _ if regarding.kind != Kind::Pod => {}
-            EventKind::ResizedInPlace => {
-                self.cluster.cx.api.resize_notes.insert(regarding.uid, note);
-            }
-            EventKind::Autoscaler(AutoscalerEvent::NotTriggerScaleUp) => {
-                self.history.no_scale_ups.insert(regarding.uid, note);
-            }
-            EventKind::Autoscaler(AutoscalerEvent::TriggeredScaleUp) => {
-                self.history.no_scale_ups.swap_remove(&regarding.uid);
-            }
-            _ => {}
-        }
+            _ if regarding.kind != Kind::Pod => None,
+            EventKind::ResizedInPlace => self.cluster.cx.api.resize_notes.insert(uid, note),
+            EventKind::Autoscaler(AutoscalerEvent::NotTriggerScaleUp) => no_scale_ups.insert(uid, note),
+            EventKind::Autoscaler(AutoscalerEvent::TriggeredScaleUp) => no_scale_ups.swap_remove(&uid),
+            _ => None,
+        };
     }
 }

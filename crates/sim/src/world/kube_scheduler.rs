@@ -8,7 +8,9 @@ use std::time::Duration;
 use holdfast_control::{Control, EnabledLoops};
 use holdfast_model::{Object, Taint, Time, digest, well_known};
 use holdfast_protocol::behaviour::Behaviour;
-use holdfast_protocol::{Input, Loops, Namespaces, Policy, Settings, WebhookMode};
+use holdfast_protocol::{
+    Attribution, Certainty, Input, Loops, Namespaces, Policy, Reason, Settings, WebhookMode,
+};
 
 use super::World;
 use crate::api::Api;
@@ -25,10 +27,8 @@ pub(super) struct KubeScheduler {
 impl KubeScheduler {
     pub(super) fn start(api: &Api, settings: &Settings, seed: u64) -> Self {
         let seed = seed ^ digest(well_known::DEFAULT_SCHEDULER.as_bytes());
-        let enabled_loops = EnabledLoops {
-            scheduler_names: vec![well_known::DEFAULT_SCHEDULER.into()],
-            ..EnabledLoops::default()
-        };
+        let scheduler_names = vec![well_known::DEFAULT_SCHEDULER.into()];
+        let enabled_loops = EnabledLoops { scheduler_names, ..EnabledLoops::default() };
         let settings = Settings {
             behaviour: Behaviour::of(Policy::Stock),
             namespaces: Namespaces::default(),
@@ -74,13 +74,19 @@ fn reveal_preemption_taint(object: &mut Object) {
     }
 }
 
+/// Its preemptions are not holdfast's decisions.
+fn attribution(reason: &Reason) -> Attribution {
+    let actor = well_known::DEFAULT_SCHEDULER.into();
+    Attribution { actor, certainty: Certainty::Observed, ..reason.attribution() }
+}
+
 impl World<'_> {
     pub(super) fn run_kube_scheduler(&mut self) {
         let now = self.now();
         while let Some(scheduler) = &mut self.kube_scheduler
-            && let Some((incarnation, request)) = scheduler.link.to_api.pop_due(now)
+            && let Some((incarnation, request)) = scheduler.link.to.api.pop_due(now)
         {
-            let reply = self.cluster.cx.api.serve_kube_scheduler(&request);
+            let reply = self.cluster.cx.api.serve_attributing(&request, attribution);
             scheduler.link.reply(now, incarnation, Input::Reply(request.id, reply));
             self.dispatch_changes();
         }

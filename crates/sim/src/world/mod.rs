@@ -1,6 +1,7 @@
 //! One run: the cluster, the cloud, the loops and the script, in the order of virtual time.
 
 mod cloud;
+mod history;
 mod kube_scheduler;
 mod process;
 mod process_faults;
@@ -11,11 +12,11 @@ use std::time::Duration;
 
 use holdfast_control::EnabledLoops;
 use holdfast_input::{InputError, Located, Step};
-use holdfast_model::text::counted;
 use holdfast_model::vertical::VerticalAutoscaler;
-use holdfast_model::{Change, DisruptionLimit, Kind, Name, Node, Store, Time, TimerQueue, well_known};
-use holdfast_protocol::{EvictionAnswer, Input, Loop, Rule};
+use holdfast_model::{Change, DisruptionLimit, Kind, Name, Object, Store, Time, TimerQueue, well_known};
+use holdfast_protocol::{EvictionAnswer, Input, Loop};
 
+use self::history::History;
 use self::kube_scheduler::KubeScheduler;
 use self::process::Process;
 use self::process_faults::ProcessFaults;
@@ -25,17 +26,30 @@ use crate::cloud::Cloud;
 use crate::guards::{self, Guards};
 use crate::link::Link;
 use crate::promises::Checker;
-use crate::report::{Ending, History, Report};
+use crate::report::{Ending, Report};
+use crate::simulation::{Options, Simulation, Starter};
 use crate::steps::Kubectl;
-use crate::{Simulation, Starter};
 
 /// The cluster has settled when nothing has changed for this long and no timer is pending.
 const QUIET_PERIOD: Duration = Duration::from_secs(30 * 60);
 /// How long after the last step a run without a duration is given to settle.
 const MAX_SETTLING_TIME: Duration = Duration::from_secs(24 * 3600);
 
+impl Simulation {
+    /// Fails only if a step names something that is gone by its time.
+    pub fn run(&self, seed: u64) -> Result<Report, InputError> {
+        let loops = self.needed_loops();
+        World::new(self, seed, &self.starter(loops.clone()), &loops).run()
+    }
+
+    /// Runs other loops than holdfast's own, such as ones that a test has broken on purpose.
+    pub fn run_with(&self, seed: u64, starter: &Starter<'_>) -> Result<Report, InputError> {
+        World::new(self, seed, starter, &self.enabled_loops()).run()
+    }
+}
+
 /// The whole state of one run.
-pub(crate) struct World<'a> {
+struct World<'a> {
     simulation: &'a Simulation,
     starter: &'a Starter<'a>,
     seed: u64,
@@ -63,13 +77,8 @@ pub(crate) struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub(crate) fn new(
-        simulation: &'a Simulation,
-        seed: u64,
-        starter: &'a Starter<'a>,
-        enabled_loops: &EnabledLoops,
-    ) -> Self {
-        let start = &simulation.start;
+    fn new(simulation: &'a Simulation, seed: u64, starter: &'a Starter<'a>, loops: &EnabledLoops) -> Self {
+        let Simulation { start, settings, options: Options { faults, replicas, .. }, .. } = simulation;
         let began = start.api.now;
         let mut steps = TimerQueue::default();
         for step in &simulation.script.steps {
@@ -82,22 +91,9 @@ impl<'a> World<'a> {
             seed,
         ));
         let history = History::new(simulation, &cluster);
-        let Simulation { settings, faults, .. } = simulation;
         let guard_options = guards::options(settings);
-        let checker = Checker::new(
-            &start.api,
-            settings,
-            faults,
-            enabled_loops,
-            simulation.has_work_for_autoscaler(),
-            guard_options.as_ref(),
-        );
-        let process = |index: usize| {
-            Process::new(
-                Link::new(seed ^ (index as u64) << 48, enabled_loops.watched(settings), settings, *faults),
-                began,
-            )
-        };
+        let link =
+            |index: usize| Link::new(seed ^ (index as u64) << 48, loops.watched(settings), settings, *faults);
         Self {
             simulation,
             starter,
@@ -107,13 +103,13 @@ impl<'a> World<'a> {
             last_step: began + simulation.script.last_step().max(faults.until.unwrap_or_default()),
             last_change: began,
             cluster,
-            cloud: Cloud::new(began, &start.node_groups, start.api.store(), &simulation.settings),
-            processes: (0..simulation.replicas.max(1)).map(process).collect(),
+            cloud: Cloud::new(began, &start.node_groups, start.api.store(), settings),
+            processes: (0..*replicas.max(&1)).map(|index| Process::new(link(index), began)).collect(),
             kube_scheduler: None,
             leases: Leases::default(),
             process_faults: ProcessFaults::new(faults, began, seed),
+            checker: Checker::new(simulation, loops, guard_options.as_ref()),
             guards: Guards::new(guard_options, start.api.store(), *faults, seed),
-            checker,
             kubectl: Kubectl { last_applied: start.manifests.clone() },
             steps,
             outage: None,
@@ -122,7 +118,7 @@ impl<'a> World<'a> {
         }
     }
 
-    pub(crate) fn run(mut self) -> Result<Report, InputError> {
+    fn run(mut self) -> Result<Report, InputError> {
         self.start_cluster();
         let (end, ending) = self.play()?;
         Ok(self.into_report(end, ending))
@@ -175,30 +171,6 @@ impl<'a> World<'a> {
         })
     }
 
-    fn into_report(mut self, end: Time, ending: Ending) -> Report {
-        if let Some(waiting) = &self.outage {
-            let message = format!(
-                "the API server is still down at the end, and {} could not be taken",
-                counted(waiting.len(), "step")
-            );
-            self.cluster.cx.remarks.warn(Rule::ApiServerDown, "Cluster", message);
-        }
-        self.history.breaches = self.checker.take_findings();
-        let nodes =
-            self.cluster.cx.api.store().all::<Node>().filter(|node| self.guards.has_place(&node.meta.uid));
-        self.history.place_holders = nodes.map(|node| node.meta.name().clone()).collect();
-        self.history.episodes = self.guards.finish(self.began, &mut self.cluster.cx.remarks.findings);
-        Report::new(
-            self.simulation,
-            self.seed,
-            self.began..end,
-            ending,
-            self.cluster,
-            self.cloud,
-            self.history,
-        )
-    }
-
     fn now(&self) -> Time {
         self.cluster.now()
     }
@@ -221,7 +193,7 @@ impl<'a> World<'a> {
             next.is_some()
                 || self.duration.is_some()
                 || *at <= self.quiet_since() + QUIET_PERIOD
-                || has_paced_rollout(self.cluster.cx.api.store())
+                || has_paced_rollout(self.cluster.store())
         };
         let routine =
             self.processes.iter().filter_map(Process::next_election_time).chain(self.next_reading()).min();
@@ -241,9 +213,9 @@ impl<'a> World<'a> {
 
     /// One that is due while the loops or the API server are down waits for them.
     fn next_reading(&self) -> Option<Time> {
-        let is_wanted = holdfast_control::has_autoscaled_pods(self.cluster.cx.api.store());
-        (is_wanted && self.processes.iter().any(Process::is_answering) && self.outage.is_none())
-            .then_some(self.reading_at)
+        let is_wanted = holdfast_control::has_autoscaled_pods(self.cluster.store());
+        let is_possible = self.processes.iter().any(Process::is_answering) && self.outage.is_none();
+        (is_wanted && is_possible).then_some(self.reading_at)
     }
 
     fn read_metrics(&mut self) {
@@ -325,14 +297,10 @@ impl<'a> World<'a> {
 
 /// A cluster has settled though heartbeats, the loops' own records and recommendations still move.
 fn is_bookkeeping(change: &Change) -> bool {
-    const BOOKKEEPING_KINDS: [Kind; 5] = [
-        Kind::ConfigMap,
-        Kind::Lease,
-        Kind::DisruptionLimit,
-        Kind::VerticalPodAutoscaler,
-        Kind::VerticalPodAutoscalerCheckpoint,
-    ];
-    change.latest().is_some_and(|object| BOOKKEEPING_KINDS.contains(&object.kind()))
+    change.latest().map(Object::kind).is_some_and(|kind| {
+        matches!(kind, Kind::ConfigMap | Kind::Lease | Kind::DisruptionLimit)
+            || matches!(kind, Kind::VerticalPodAutoscaler | Kind::VerticalPodAutoscalerCheckpoint)
+    })
 }
 
 /// Whether pods wait for their turn to be resized, which time alone will bring.

@@ -9,7 +9,7 @@ use holdfast_protocol::{Eviction, EvictionAnswer, Input, Loop, Loops, Output, Re
 use super::World;
 use crate::cloud::CloudPoller;
 use crate::link::Link;
-use crate::replica_identity;
+use crate::simulation::replica_identity;
 
 const RESTART_TIME: Duration = Duration::from_secs(1);
 
@@ -22,7 +22,7 @@ pub(super) struct Process {
     /// When the loops want to be polled or, if they are down, when they start.
     pub(super) wake_at: Option<Time>,
     elect_at: Option<Time>,
-    /// By `Link::life`, where it stands for election.
+    /// By `Link::incarnation`, where it stands for election.
     pub(super) identities: Map<u32, Name>,
     /// The loops that it says that it runs.
     leads: Vec<Loop>,
@@ -53,11 +53,8 @@ impl Process {
             Some((until, _)) => [Some(*until), None],
             None => [self.wake_at, self.cloud_poller.as_ref().and_then(CloudPoller::next_time)],
         };
-        timers
-            .into_iter()
-            .chain([self.link.next_time(self.stall.is_none()), self.cut_off_until])
-            .flatten()
-            .min()
+        let others = [self.link.next_time(self.stall.is_none()), self.cut_off_until];
+        timers.into_iter().chain(others).flatten().min()
     }
 
     pub(super) fn next_election_time(&self) -> Option<Time> {
@@ -93,7 +90,7 @@ impl World<'_> {
     pub(super) fn connect(&mut self, index: usize) {
         if self.processes[index].is_watching && self.can_reach_api(index) {
             let (now, process) = (self.now(), &mut self.processes[index]);
-            process.link.connect(now, self.cluster.cx.api.store());
+            process.link.connect(now, self.cluster.store());
             process.cloud_poller.iter_mut().for_each(|cloud_poller| cloud_poller.hurry(now));
             if process.leads.contains(&Loop::NodeLifecycle) {
                 self.checker.on_connect(now);
@@ -114,13 +111,13 @@ impl World<'_> {
 
     pub(super) fn serve_requests(&mut self, index: usize) {
         let now = self.now();
-        while let Some((incarnation, call)) = self.processes[index].link.to_leases.pop_due(now) {
+        while let Some((incarnation, call)) = self.processes[index].link.to.leases.pop_due(now) {
             self.processes[index].link.reply_from_leases(now, incarnation, call.id, self.leases.serve(call));
         }
-        while let Some((incarnation, request)) = self.processes[index].link.to_api.pop_due(now) {
+        while let Some((incarnation, request)) = self.processes[index].link.to.api.pop_due(now) {
             let (link, target) = (&mut self.processes[index].link, &request.target);
             if link.happens(link.faults.conflicts)
-                && let Some(object) = self.cluster.cx.api.store().object(target.kind, &target.key)
+                && let Some(object) = self.cluster.store().object(target.kind, &target.key)
             {
                 self.cluster.cx.api.put(object.clone());
                 self.dispatch_changes();
@@ -128,15 +125,10 @@ impl World<'_> {
             self.checker.on_arrival(&self.cluster.cx.api, &request);
             let paced = self.checker.paced(&self.cluster.cx.api, &request);
             let reply = self.cluster.cx.api.serve(&request);
-            if let Some(sender) = self.processes[index].identities.get(&incarnation)
-                && reply == Reply::Done
-            {
-                self.checker.check_sender(&self.leases, sender, &request);
-            }
-            if let Some(paced) = paced
-                && reply == Reply::Done
-            {
-                self.checker.on_granted(&self.cluster.cx.api, &paced);
+            if reply == Reply::Done {
+                let sender = self.processes[index].identities.get(&incarnation);
+                sender.inspect(|sender| self.checker.check_sender(&self.leases, sender, &request));
+                paced.inspect(|paced| self.checker.on_granted(&self.cluster.cx.api, paced));
             }
             self.processes[index].link.reply(now, incarnation, Input::Reply(request.id, reply));
             self.dispatch_changes();
@@ -159,10 +151,8 @@ impl World<'_> {
         if is_due && process.loops.is_none() {
             self.start(index);
         }
-        let Process { loops: Some(loops), link, wake_at, elect_at, leads, .. } = &mut self.processes[index]
-        else {
-            return;
-        };
+        let Process { loops, link, wake_at, elect_at, leads, .. } = &mut self.processes[index];
+        let Some(loops) = loops else { return };
         while let Some(input) = link.receive(now) {
             loops.handle(now, input);
             is_due = true;
@@ -189,13 +179,13 @@ impl World<'_> {
 
     fn start(&mut self, index: usize) {
         let (now, simulation, process) = (self.now(), self.simulation, &mut self.processes[index]);
-        let mut seed = self.seed;
-        if simulation.replicas > 0 {
+        let (mut seed, is_elected) = (self.seed, simulation.options.replicas > 0);
+        if is_elected {
             seed ^= digest(format!("{index} {}", process.link.incarnation).as_bytes());
             process.identities.insert(process.link.incarnation, replica_identity(seed));
         }
-        process.is_watching = simulation.replicas == 0;
-        process.leads = if simulation.replicas == 0 { Loop::ALL.to_vec() } else { Vec::new() };
+        process.is_watching = !is_elected;
+        process.leads = if is_elected { Vec::new() } else { Loop::ALL.to_vec() };
         process.loops = Some((self.starter)(&simulation.settings, seed));
         let interval = simulation.settings.autoscaler.scan_interval;
         process.cloud_poller = simulation.has_work_for_autoscaler().then(|| CloudPoller::new(now, interval));
@@ -229,10 +219,8 @@ impl World<'_> {
             self.processes[index].is_watching = true;
             self.connect(index);
         }
-        if let Some(cloud_poller) = self.processes[index].cloud_poller.as_mut()
-            && output.wants_cloud_snapshot
-        {
-            cloud_poller.hurry(now);
+        if output.wants_cloud_snapshot {
+            self.processes[index].cloud_poller.iter_mut().for_each(|poller| poller.hurry(now));
         }
         output.events.into_iter().for_each(|event| self.note_event(event));
         output.answers.into_iter().for_each(|(id, answer)| self.answer(id, answer));

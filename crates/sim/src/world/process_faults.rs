@@ -20,10 +20,9 @@ pub(super) struct ProcessFaults {
 impl ProcessFaults {
     pub(super) fn new(faults: &Faults, began: Time, seed: u64) -> Self {
         let (every, calm_from) = (faults.process_fault_every, faults.until.map(|until| began + until));
-        let mut process_faults =
-            Self { every, next: None, calm_from, random: random_stream(seed, "mishaps") };
-        process_faults.plan(began);
-        process_faults
+        let mut schedule = Self { every, next: None, calm_from, random: random_stream(seed, "mishaps") };
+        schedule.plan(began);
+        schedule
     }
 
     pub(super) fn next_time(&self) -> Option<Time> {

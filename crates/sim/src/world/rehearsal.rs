@@ -7,18 +7,25 @@ use std::time::Duration;
 use holdfast_model::{Name, Node, Time};
 use holdfast_protocol::Finding;
 
-use super::{QUIET_PERIOD, World};
+use super::{History, QUIET_PERIOD, World};
 use crate::actors;
-use crate::report::{Ending, History, Report};
+use crate::report::{Ending, Report};
 use crate::steps;
-use crate::whatif::{Action, Rehearsal, Situation, WhatIfError, judge};
+use crate::whatif::{Action, Rehearsal, Situation, WhatIf, WhatIfError, judge};
+
+impl WhatIf {
+    /// The report has a judgement, and its time 0 is the action.
+    pub fn run(&self, seed: u64) -> Result<Report, WhatIfError> {
+        let (simulation, loops) = (self.simulation(), self.simulation().needed_loops());
+        let starter = simulation.starter(loops.clone());
+        self.answer(|duration| {
+            World::new(simulation, seed, &starter, &loops).rehearse(&self.action, duration)
+        })
+    }
+}
 
 impl World<'_> {
-    pub(crate) fn rehearse(
-        mut self,
-        action: &Action,
-        duration: Option<Duration>,
-    ) -> Result<Report, WhatIfError> {
+    fn rehearse(mut self, action: &Action, duration: Option<Duration>) -> Result<Report, WhatIfError> {
         // The question is about these nodes and these Jobs, so waiting must not take them away.
         let spared = self.spare_from_scale_down(action)?;
         self.cluster.kubelets.hold_work();
@@ -30,13 +37,9 @@ impl World<'_> {
         let before = self.situation((ending == Ending::Unsettled).then(|| end - waited / 2));
         let (earlier_disruptions, mut earlier_findings) =
             (take(&mut self.history.disruptions), self.take_findings());
-        earlier_findings.extend(self.checker.take_findings());
-        self.history.symptoms.diagnose(
-            &self.cluster,
-            end,
-            ending != Ending::Unsettled,
-            &mut earlier_findings,
-        );
+        earlier_findings.extend(take(&mut self.checker.findings));
+        let has_settled = ending != Ending::Unsettled;
+        self.history.symptoms.diagnose(&self.cluster, end, has_settled, &mut earlier_findings);
         self.begin_anew();
         self.cluster.kubelets.release_work(&mut self.cluster.cx);
         spared.iter().for_each(|node| self.set_scale_down_disabled(node, false));
@@ -84,12 +87,12 @@ impl World<'_> {
             }
             Action::Lose(_) => nodes.iter().for_each(|node| self.cluster.set_silent(node, true)),
             Action::Apply(objects, groups) => {
-                groups.iter().for_each(|group| self.cloud.apply(now, group, self.cluster.cx.api.store()));
+                groups.iter().for_each(|group| self.cloud.apply(now, group, self.cluster.store()));
                 self.kubectl.apply(&mut self.cluster, objects);
                 return Ok(!groups.is_empty() || self.cluster.cx.api.writes() > writes);
             }
             Action::Scale(kind, key, replicas) => {
-                let workload = self.cluster.cx.api.store().workload(*kind, key).cloned();
+                let workload = self.cluster.store().workload(*kind, key).cloned();
                 let workload =
                     workload.ok_or(format!("once the cluster has settled, {kind} {key} is gone"))?;
                 steps::scale(&mut self.cluster, &workload, *replicas);
@@ -105,13 +108,13 @@ impl World<'_> {
     }
 
     fn nodes_of(&self, action: &Action) -> Result<Vec<Name>, String> {
-        action.nodes().map_or(Ok(Vec::new()), |nodes| nodes.find(self.cluster.cx.api.store()))
+        action.nodes().map_or(Ok(Vec::new()), |nodes| nodes.find(self.cluster.store()))
     }
 
     /// Returns the nodes that it has changed.
     fn spare_from_scale_down(&mut self, action: &Action) -> Result<Vec<Name>, WhatIfError> {
         let mut nodes = self.nodes_of(action).map_err(WhatIfError::Question)?;
-        let store = self.cluster.cx.api.store();
+        let store = self.cluster.store();
         let may_go = |name: &Name| store.named::<Node>(name).is_some_and(|node| !node.is_scale_down_disabled);
         nodes.retain(|name| self.simulation.has_work_for_autoscaler() && may_go(name));
         nodes.iter().for_each(|node| self.set_scale_down_disabled(node, true));
@@ -119,18 +122,14 @@ impl World<'_> {
     }
 
     fn set_scale_down_disabled(&mut self, name: &Name, is_scale_down_disabled: bool) {
-        if let Some(node) = self.cluster.cx.api.store().named::<Node>(name) {
+        if let Some(node) = self.cluster.store().named::<Node>(name) {
             self.cluster.cx.api.put(Node { is_scale_down_disabled, ..Node::clone(node) });
         }
     }
 
     fn situation(&self, restless_since: Option<Time>) -> Situation {
-        Situation::new(
-            &self.cluster,
-            self.history.workloads.tracks(),
-            &self.history.no_scale_ups,
-            restless_since,
-        )
+        let History { workloads, no_scale_ups, .. } = &self.history;
+        Situation::new(&self.cluster, workloads.tracks(), no_scale_ups, restless_since)
     }
 
     fn take_findings(&mut self) -> BTreeSet<Finding> {

@@ -11,14 +11,12 @@ use crate::steps;
 impl<'a> World<'a> {
     pub(super) fn take_step(&mut self, step: &'a Located<Step>) -> Result<(), InputError> {
         let (now, seed) = (self.now(), self.seed);
+        let error = |why: String| step.origin.error(why);
         let gone = |target: &Target| {
-            step.origin.error(format!(
-                "{target} does not exist at {}, when this step acts on it (seed {seed})",
-                format_duration(step.value.at)
-            ))
+            let at = format_duration(step.value.at);
+            error(format!("{target} does not exist at {at}, when this step acts on it (seed {seed})"))
         };
-        let find =
-            |cluster: &Cluster, target: &Target| steps::find(cluster, target).ok_or_else(|| gone(target));
+        let find = |cluster: &Cluster, target| steps::find(cluster, target).ok_or_else(|| gone(target));
         if !matches!(step.value.verb, Verb::Usage(..)) {
             self.history.symptoms.on_disturbance(now);
         }
@@ -31,10 +29,7 @@ impl<'a> World<'a> {
             (Verb::RestartGuards, _) => self.guards.restart(now),
             (Verb::Degrade(node, how), _) => {
                 find(&self.cluster, node)?;
-                self.cluster
-                    .hosts
-                    .degrade(&mut self.cluster.cx, &node.name, how)
-                    .map_err(|why| step.origin.error(why))?
+                self.cluster.hosts.degrade(&mut self.cluster.cx, &node.name, how).map_err(error)?
             }
             (Verb::Fail(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, false),
             (Verb::Recover(Part::Runtime(node)), _) => self.cluster.set_runtime(&node.name, true),
@@ -50,14 +45,13 @@ impl<'a> World<'a> {
             (Verb::Recover(Part::Zone(zone)), _) => {
                 self.nodes_in(zone).iter().for_each(|node| self.cluster.recover_node(node))
             }
-            (Verb::Fail(Part::ApiServer), outage) => {
-                if outage.is_none() {
-                    *outage = Some(Vec::new());
-                    self.processes.iter_mut().for_each(|process| process.link.cut(now));
-                    self.kube_scheduler.iter_mut().for_each(|scheduler| scheduler.link.cut(now));
-                    actors::stop_all_leases(&mut self.cluster.cx);
-                    self.cluster.drop_webhook_calls(false);
-                }
+            (Verb::Fail(Part::ApiServer), Some(_)) => {}
+            (Verb::Fail(Part::ApiServer), None) => {
+                self.outage = Some(Vec::new());
+                self.processes.iter_mut().for_each(|process| process.link.cut(now));
+                self.kube_scheduler.iter_mut().for_each(|scheduler| scheduler.link.cut(now));
+                actors::stop_all_leases(&mut self.cluster.cx);
+                self.cluster.drop_webhook_calls(false);
             }
             (Verb::Recover(Part::ApiServer), _) => self.end_outage()?,
             (Verb::Fail(Part::Metrics), _) => self.cluster.hpas.set_metrics(&mut self.cluster.cx, false),
@@ -67,11 +61,9 @@ impl<'a> World<'a> {
             (Verb::Fail(Part::Cloud), _) => self.cloud.is_up = false,
             (Verb::Recover(Part::Cloud), _) => self.cloud.is_up = true,
             (Verb::ApplyGroups(groups), _) => {
-                groups.iter().for_each(|group| self.cloud.apply(now, group, self.cluster.cx.api.store()))
+                groups.iter().for_each(|group| self.cloud.apply(now, group, self.cluster.store()))
             }
-            (Verb::ScaleGroup(group, target), _) => {
-                self.cloud.scale(now, group, *target).map_err(|why| step.origin.error(why))?
-            }
+            (Verb::ScaleGroup(group, target), _) => self.cloud.scale(now, group, *target).map_err(error)?,
             (Verb::Terminate(node, reason), _) => {
                 if !self.terminate(node, *reason) {
                     return Err(gone(node));
@@ -83,25 +75,24 @@ impl<'a> World<'a> {
                 if outage.is_none() && self.simulation.script.action.is_none() {
                     find(&self.cluster, target)?;
                 }
-                steps::set_usage(&mut self.cluster, target, usage).map_err(|why| step.origin.error(why))?
+                steps::set_usage(&mut self.cluster, target, usage).map_err(error)?
             }
             (_, Some(waiting)) => {
                 waiting.push(step);
-                self.cluster.cx.remarks.add(
-                    Topic::Scenario
-                        .assume("Steps that need the API server while it is down wait until it recovers"),
-                );
+                let message = "Steps that need the API server while it is down wait until it recovers";
+                self.cluster.cx.remarks.assume(Topic::Scenario, message);
             }
             (Verb::Apply(objects), None) => self.kubectl.apply(&mut self.cluster, objects),
             (Verb::Delete(target) | Verb::Scale(target, _) | Verb::Drain(target), None) => {
-                match (&step.value.verb, find(&self.cluster, target)?) {
-                    (Verb::Scale(_, replicas), Object::Workload(workload)) => {
-                        steps::scale(&mut self.cluster, &workload, *replicas)
+                let cluster = &mut self.cluster;
+                match (&step.value.verb, find(cluster, target)?) {
+                    (Verb::Scale(_, replicas), Object::Workload(set)) => {
+                        steps::scale(cluster, &set, *replicas)
                     }
                     (Verb::Drain(_), Object::Node(node)) => {
-                        self.cluster.drains.begin_drain(&mut self.cluster.cx, &node)
+                        cluster.drains.begin_drain(&mut cluster.cx, &node)
                     }
-                    (_, object) => steps::delete(&mut self.cluster, &object),
+                    (_, object) => steps::delete(cluster, &object),
                 }
             }
         }
@@ -126,7 +117,7 @@ impl<'a> World<'a> {
     }
 
     fn nodes_in(&self, zone: &Name) -> Vec<Name> {
-        let nodes = self.cluster.cx.api.store().all::<Node>().filter(|node| node.zone() == Some(zone));
+        let nodes = self.cluster.store().all::<Node>().filter(|node| node.zone() == Some(zone));
         nodes.map(|node| node.meta.name().clone()).collect()
     }
 

@@ -40,7 +40,7 @@ pub(super) struct Pass<'a> {
     policy: &'a DeschedulerPolicy,
     evictor: &'a Evictor,
     strategy: &'static str,
-    evicted_so_far: &'a mut EvictionCounts,
+    evicted: &'a mut EvictionCounts,
 }
 
 impl<'a> Pass<'a> {
@@ -51,7 +51,7 @@ impl<'a> Pass<'a> {
         policy: &'a DeschedulerPolicy,
         evictor: &'a Evictor,
         strategy: &'static str,
-        evicted_so_far: &'a mut EvictionCounts,
+        evicted: &'a mut EvictionCounts,
     ) -> Option<Self> {
         let info = |node: &Arc<Node>| {
             let pods: Vec<_> = cx.api.unfinished_pods_on(node.meta.name()).cloned().collect();
@@ -63,22 +63,14 @@ impl<'a> Pass<'a> {
             ready.iter().filter(|info| selector.matches(&info.node.meta.labels)).cloned().collect()
         };
         let (infos, destinations) = (selected(&policy.nodes), evictor.must_fit.as_ref().map(selected));
-        (infos.len() > 1).then_some(Self {
-            infos,
-            destinations,
-            cx,
-            at_webhook,
-            policy,
-            evictor,
-            strategy,
-            evicted_so_far,
-        })
+        let pass = Self { infos, destinations, cx, at_webhook, policy, evictor, strategy, evicted };
+        (pass.infos.len() > 1).then_some(pass)
     }
 
     /// Whether the evictor lets a strategy consider the pod at all.
     pub(super) fn may_evict(&self, pod: &Pod) -> bool {
         let (evictor, hints) = (self.evictor, pod.spec.descheduling);
-        if pod.is_terminating() || self.evicted_so_far.victims.contains(pod.uid()) {
+        if pod.is_terminating() || self.evicted.victims.contains(pod.uid()) {
             return false;
         }
         if hints.is_willing {
@@ -126,16 +118,16 @@ impl<'a> Pass<'a> {
 
     /// Whether the pod was evicted. One that waits for the webhook is taken to be.
     pub(super) fn evict(&mut self, pod: &Arc<Pod>, why: &str) -> bool {
-        let (policy, evicted_so_far, cx) = (self.policy, &mut *self.evicted_so_far, &mut *self.cx);
-        let on_node = evicted_so_far.by_node.entry(pod.node.clone().unwrap_or_default()).or_default();
-        let in_namespace = evicted_so_far.by_namespace.entry(pod.meta.namespace().clone()).or_default();
+        let (policy, evicted, cx) = (self.policy, &mut *self.evicted, &mut *self.cx);
+        let on_node = evicted.by_node.entry(pod.node.clone().unwrap_or_default()).or_default();
+        let in_namespace = evicted.by_namespace.entry(pod.meta.namespace().clone()).or_default();
         let counts = [
-            (evicted_so_far.victims.len(), policy.most_in_all),
+            (evicted.victims.len(), policy.most_in_all),
             (*on_node, policy.most_per_node),
             (*in_namespace, policy.most_per_namespace),
         ];
         if counts.iter().any(|(count, most)| most.is_some_and(|most| *count >= most))
-            || evicted_so_far.victims.contains(pod.uid())
+            || evicted.victims.contains(pod.uid())
         {
             return false;
         }
@@ -149,7 +141,7 @@ impl<'a> Pass<'a> {
             return false;
         }
         (*on_node, *in_namespace) = (*on_node + 1, *in_namespace + 1);
-        evicted_so_far.victims.insert(pod.uid().clone())
+        evicted.victims.insert(pod.uid().clone())
     }
 }
 

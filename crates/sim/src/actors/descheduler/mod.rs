@@ -54,32 +54,24 @@ impl Actor for Descheduler {
     }
 
     fn on_change(&mut self, cx: &mut Context, change: &Change, _: ()) {
-        match (change.latest(), change.after.is_some()) {
-            (Some(Object::ConfigMap(map)), true) if map.descheduler.is_some() => self.on_config_map(cx, map),
-            (Some(Object::ConfigMap(map)), _) => {
-                self.config.take_if(|config| config.source == map.meta.key);
+        match change.latest() {
+            Some(Object::ConfigMap(map)) if change.after.is_some() && map.descheduler.is_some() => {
+                self.on_config_map(cx, map)
             }
-            (Some(Object::Pod(_) | Object::Node(_) | Object::Budget(_) | Object::Namespace(_)), _) => {
-                self.wake(cx)
-            }
-            (Some(Object::DisruptionLimit(_)), _) => self.wake(cx),
+            Some(Object::ConfigMap(map)) => drop(self.config.take_if(|config| config.source == map.meta.key)),
+            Some(Object::Pod(_) | Object::Node(_) | Object::Namespace(_)) => self.wake(cx),
+            Some(Object::Budget(_) | Object::DisruptionLimit(_)) => self.wake(cx),
             _ => {}
         }
     }
 
     fn sync(&mut self, cx: &mut Context, _: &(), _: ()) -> Option<Time> {
         let (policy, ticker) = self.config.as_ref().map(|config| (config.policy.clone(), config.ticker))?;
-        let mut evicted_so_far = EvictionCounts::default();
+        let mut evicted = EvictionCounts::default();
         for profile in &policy.profiles {
             for balancer in &profile.balancers {
-                let mut pass = Pass::new(
-                    cx,
-                    &mut self.at_webhook,
-                    &policy,
-                    &profile.evictor,
-                    balancer.name(),
-                    &mut evicted_so_far,
-                )?;
+                let (evictor, strategy) = (&profile.evictor, balancer.name());
+                let mut pass = Pass::new(cx, &mut self.at_webhook, &policy, evictor, strategy, &mut evicted)?;
                 match balancer {
                     Balancer::Duplicates(args) => duplicates::balance(&mut pass, args),
                     Balancer::LowUtilisation(args) => utilisation::balance(&mut pass, args),
@@ -89,9 +81,8 @@ impl Actor for Descheduler {
         }
         // With nothing changed, a pass can differ only once a pod has come of age.
         let ages = policy.profiles.iter().map(|profile| profile.evictor.min_age).filter(|age| !age.is_zero());
-        let comings_of_age = ages.flat_map(|age| {
-            cx.api.store().all::<Pod>().filter_map(move |pod| Some(pod.status.started? + age))
-        });
+        let starts = || cx.api.store().all::<Pod>().filter_map(|pod| pod.status.started);
+        let comings_of_age = ages.flat_map(|age| starts().map(move |start| start + age));
         comings_of_age.filter(|at| cx.now() < *at).min().map(|at| ticker.after(at))
     }
 }
@@ -104,20 +95,16 @@ impl Descheduler {
     pub(super) fn on_config_map(&mut self, cx: &mut Context, map: &ConfigMap) {
         let Some(policy) = map.descheduler.clone() else { return };
         let source = map.meta.key.clone();
+        let interval = cx.api.settings().actors.descheduling_interval;
         let ticker = match self.config.take() {
             Some(old) if old.source == source => old.ticker,
-            Some(old) => {
-                cx.remarks.add(Topic::Input.assume(format!(
-                    "One descheduler runs, so the policy in {source} replaces that in {}",
-                    old.source
-                )));
-                old.ticker
+            Some(Config { source: old, ticker, .. }) => {
+                let message =
+                    format!("One descheduler runs, so the policy in {source} replaces that in {old}");
+                cx.remarks.assume(Topic::Input, message);
+                ticker
             }
-            None => Ticker::new(
-                cx.api.now,
-                cx.api.settings().actors.descheduling_interval,
-                &mut cx.ticker_offsets,
-            ),
+            None => Ticker::new(cx.api.now, interval, &mut cx.ticker_offsets),
         };
         self.config = Some(Config { source, policy, ticker });
         self.wake(cx);
@@ -134,7 +121,7 @@ impl Descheduler {
         &mut self,
         cx: &mut Context,
         id: u64,
-        answer: &EvictionAnswer,
+        answer: EvictionAnswer,
     ) -> Option<Arc<Pod>> {
         let request = self.at_webhook.shift_remove(&id)?;
         if !matches!(answer, EvictionAnswer::Refused(_)) {

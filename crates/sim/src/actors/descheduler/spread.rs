@@ -76,9 +76,8 @@ fn constraints<'a>(pods: &[Placed<'a>], args: &SpreadArgs) -> Vec<Constraint<'a>
         |spread: &&SpreadConstraint| if spread.hard { args.enforces_hard } else { args.enforces_soft };
     let mut distinct: Vec<Constraint<'a>> = Vec::new();
     for (_, pod) in pods {
-        for constraint in
-            pod.spec.spread.iter().filter(is_enforced).map(|spread| Constraint::new(spread, pod))
-        {
+        for spread in pod.spec.spread.iter().filter(is_enforced) {
+            let constraint = Constraint::new(spread, pod);
             if !distinct.iter().any(|known| known.is_like(&constraint)) {
                 distinct.push(constraint);
             }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use holdfast_model::descheduler::UtilisationArgs;
 use holdfast_model::text::some_of;
-use holdfast_model::{Amount, Pod, Resource, Resources};
+use holdfast_model::{Amount, Pod, Resource, Resources, Taint};
 use holdfast_protocol::settings::MILLION;
 
 use super::evictor::{NodeInfo, Pass};
@@ -31,17 +31,17 @@ pub(super) fn balance(pass: &mut Pass<'_>, args: &UtilisationArgs) {
         return;
     }
     overused.retain(|info| bands.iter().any(|band| share(info, band.resource) > band.high));
-    overused.sort_by_key(|info| {
-        Reverse(ALWAYS_COUNTED.iter().map(|resource| info.requested.amount(resource)).sum::<Amount>())
-    });
+    let total = |info: &NodeInfo| {
+        ALWAYS_COUNTED.iter().map(|resource| info.requested.amount(resource)).sum::<Amount>()
+    };
+    overused.sort_by_key(|info| Reverse(total(info)));
 
     let mut room = Resources::default();
     underused.iter().for_each(|info| room.add(&headroom(info, &bands)));
     let names = some_of(underused.iter().map(|info| info.node.meta.name()));
     let has_destination = |pod: &Pod| {
-        underused
-            .iter()
-            .any(|info| info.node.taints.iter().all(|taint| taint.is_tolerated(&pod.spec.tolerations)))
+        let is_tolerated = |taint: &Taint| taint.is_tolerated(&pod.spec.tolerations);
+        underused.iter().any(|info| info.node.taints.iter().all(is_tolerated))
     };
     for info in overused {
         let why =
@@ -52,17 +52,12 @@ pub(super) fn balance(pass: &mut Pass<'_>, args: &UtilisationArgs) {
         let (mut spare, mut evicted) = (headroom(info, &bands), 0);
         for pod in candidates {
             let is_relieved = spare.iter().all(|(_, amount)| amount >= 0);
-            if is_relieved
-                || room.iter().any(|(_, amount)| amount <= 0)
-                || args.most_per_node == Some(evicted)
-            {
+            let is_full = room.iter().any(|(_, amount)| amount <= 0);
+            if is_relieved || is_full || args.most_per_node == Some(evicted) {
                 break;
             }
-            if args.namespaces.covers(pod.meta.namespace())
-                && has_destination(pod)
-                && pass.confirms(pod)
-                && pass.evict(pod, &why)
-            {
+            let may_move = args.namespaces.covers(pod.meta.namespace()) && has_destination(pod);
+            if may_move && pass.confirms(pod) && pass.evict(pod, &why) {
                 let footprint = pod.footprint();
                 let moved: Resources =
                     room.iter().map(|(resource, _)| (resource.clone(), footprint.amount(resource))).collect();

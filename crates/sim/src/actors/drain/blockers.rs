@@ -33,7 +33,7 @@ pub(super) fn blocker(cluster: &Cluster, refusal: &EvictionRefusal) -> Option<Bl
         }
         EvictionRefusal::Budget(key) => key,
     };
-    let budget = cluster.cx.api.store().get::<Budget>(key)?;
+    let budget = cluster.store().get::<Budget>(key)?;
     let (gist, cause) = match budget.status {
         BudgetStatus { allowed: 1.., .. } => return None,
         BudgetStatus { healthy, desired, .. } if healthy > desired => (
@@ -50,7 +50,7 @@ pub(super) fn blocker(cluster: &Cluster, refusal: &EvictionRefusal) -> Option<Bl
 }
 
 fn why_none_to_spare(cluster: &Cluster, budget: &Budget) -> (String, Option<String>) {
-    let mut pods = cluster.cx.api.store().pods_selected(budget.meta.namespace(), &budget.selector);
+    let mut pods = cluster.store().pods_selected(budget.meta.namespace(), &budget.selector);
     pods.retain(|pod| !pod.is_finished());
     let full_strength = scale_of(&cluster.cx, &pods).unwrap_or(0).max(pods.len());
     if let Some(rule) = budget.rule

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use holdfast_model::text::some_of;
 use holdfast_model::{Change, DisruptionLimit, Kind, Map, Name, Node, Object, Pod, Set, Time};
-use holdfast_protocol::{Attribution, Cause, EvictionAnswer, Finding, Rule, Severity, WebhookMode};
+use holdfast_protocol::{Attribution, Cause, EvictionAnswer, Finding, Rule, WebhookMode};
 
 pub use self::blockers::Blocker;
 use self::blockers::blocker;
@@ -18,6 +18,7 @@ use self::turns::Turns;
 pub(crate) use self::turns::node_drains;
 use super::{Actor, Cluster, Context, PodTransition, Task};
 use crate::api::{Api, EvictionRefusal};
+use crate::assumptions::{error, warning};
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// How often kubectl looks whether the pods are gone.
@@ -45,9 +46,8 @@ struct Drain {
 enum Attempt {
     /// It has not been tried, or was accepted.
     Clear,
-    AtWebhook {
-        id: u64,
-    },
+    /// With the number of the call.
+    AtWebhook(u64),
     HeldByWebhook(String),
     Refused(EvictionRefusal),
 }
@@ -61,11 +61,7 @@ impl Attempt {
 
 impl Drain {
     fn next_try(&self, now: Time) -> Time {
-        self.next_tick(now, RETRY_AFTER)
-    }
-
-    fn next_tick(&self, now: Time, period: Duration) -> Time {
-        now.next_tick(self.began, period)
+        now.next_tick(self.began, RETRY_AFTER)
     }
 }
 
@@ -89,7 +85,7 @@ impl Actor for Drains {
         let Some(drain) = self.by_node.get(node) else { return };
         let is_gone = |pod: &Pod| cx.api.store().pod(&pod.meta.key, pod.uid()).is_none();
         if drain.left.iter().all(|(pod, attempt)| attempt.is_final_refusal() || is_gone(pod)) {
-            cx.tasks.add(drain.next_tick(cx.api.now, POLL_EVERY), Task::Drain(node.clone()));
+            cx.tasks.add(cx.api.now.next_tick(drain.began, POLL_EVERY), Task::Drain(node.clone()));
         }
         self.wake_for_retry(cx);
     }
@@ -101,9 +97,9 @@ impl Actor for Drains {
             let Some(current) = api.store().pod(&pod.meta.key, pod.uid()) else { return false };
             match attempt {
                 _ if current.is_terminating() => *attempt = Attempt::Clear,
-                Attempt::Refused(EvictionRefusal::SeveralBudgets(_)) | Attempt::AtWebhook { .. } => {}
+                Attempt::Refused(EvictionRefusal::SeveralBudgets(_)) | Attempt::AtWebhook(_) => {}
                 _ if !is_enforced => *attempt = evict(api, pod, node),
-                _ => *attempt = Attempt::AtWebhook { id: cx.webhook_calls.make(pod) },
+                _ => *attempt = Attempt::AtWebhook(cx.webhook_calls.make(pod)),
             }
             true
         });
@@ -144,12 +140,12 @@ impl Drains {
     pub(super) fn on_answer(
         &mut self,
         cx: &mut Context,
-        answered: u64,
+        id: u64,
         answer: EvictionAnswer,
     ) -> Option<Arc<Pod>> {
-        let is_it = |attempt: &Attempt| matches!(attempt, Attempt::AtWebhook { id } if *id == answered);
-        let (node, drain) =
-            self.by_node.iter_mut().find(|(_, drain)| drain.left.iter().any(|(_, drain)| is_it(drain)))?;
+        let is_it = |attempt: &Attempt| matches!(attempt, Attempt::AtWebhook(call) if *call == id);
+        let has_it = |drain: &Drain| drain.left.iter().any(|(_, attempt)| is_it(attempt));
+        let (node, drain) = self.by_node.iter_mut().find(|(_, drain)| has_it(drain))?;
         let next_try = drain.next_try(cx.api.now);
         let (pod, attempt) = drain.left.iter_mut().find(|(_, attempt)| is_it(attempt))?;
         *attempt = match answer {
@@ -168,9 +164,9 @@ impl Drains {
     /// The calls that were on their way are lost. Unless the API server is too, they fail open.
     pub(super) fn drop_webhook_calls(&mut self, cx: &mut Context, fail_open: bool) {
         for (node, drain) in &mut self.by_node {
-            for (pod, attempt) in
-                drain.left.iter_mut().filter(|(_, attempt)| matches!(attempt, Attempt::AtWebhook { .. }))
-            {
+            let waiting =
+                drain.left.iter_mut().filter(|(_, attempt)| matches!(attempt, Attempt::AtWebhook(_)));
+            for (pod, attempt) in waiting {
                 *attempt = if fail_open { evict(&mut cx.api, pod, node) } else { Attempt::Clear };
             }
         }
@@ -183,11 +179,7 @@ impl Drains {
         pods.any(|pod| cx.api.grace_end(pod) > Some(cx.now()))
     }
 
-    pub(super) fn left_to_drain<'a>(
-        &'a self,
-        cx: &'a Context,
-        node: &Name,
-    ) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+    fn left_to_drain<'a>(&self, cx: &'a Context, node: &Name) -> impl Iterator<Item = &'a Arc<Pod>> {
         self.attempts_on(node).filter_map(|(pod, _)| cx.api.store().pod(&pod.meta.key, pod.uid()))
     }
 
@@ -208,12 +200,11 @@ pub(crate) fn drain_findings(cluster: &Cluster) -> BTreeSet<Finding> {
     let mut findings = BTreeSet::new();
     for (node, drain) in &cluster.drains.by_node {
         let blockers = blockers_of(cluster, node);
-        findings.extend(blockers.iter().map(|Blocker { budget, cause, .. }| Finding {
-            severity: Severity::Error,
-            rule: Rule::DrainBlocked,
-            object: format!("PodDisruptionBudget/{}", budget.name),
-            message: format!("the drain of {node} is blocked: PodDisruptionBudget {budget} {cause}"),
-        }));
+        for Blocker { budget, cause, .. } in &blockers {
+            let message = format!("the drain of {node} is blocked: PodDisruptionBudget {budget} {cause}");
+            let object = format!("PodDisruptionBudget/{}", budget.name);
+            findings.insert(error(Rule::DrainBlocked, object, message));
+        }
         let remaining: Vec<_> =
             cluster.drains.left_to_drain(&cluster.cx, node).map(|pod| &pod.meta.key).collect();
         if blockers.is_empty() && !remaining.is_empty() {
@@ -223,19 +214,10 @@ pub(crate) fn drain_findings(cluster: &Cluster) -> BTreeSet<Finding> {
             });
             let is_down =
                 cluster.cx.is_silent(node) || cluster.cx.node(node).is_some_and(|node| !node.is_ready());
-            let hold =
-                hold.or(is_down.then(|| ", and the node is not Ready, so nothing stops them".to_owned()));
-            let message = format!(
-                "the drain of {node} has not finished: it still waits for {}{}",
-                some_of(remaining),
-                hold.unwrap_or_default()
-            );
-            findings.insert(Finding {
-                severity: Severity::Warning,
-                rule: Rule::DrainUnfinished,
-                object: format!("Node/{node}"),
-                message,
-            });
+            let otherwise = if is_down { ", and the node is not Ready, so nothing stops them" } else { "" };
+            let (pods, hold) = (some_of(remaining), hold.as_deref().unwrap_or(otherwise));
+            let message = format!("the drain of {node} has not finished: it still waits for {pods}{hold}");
+            findings.insert(warning(Rule::DrainUnfinished, format!("Node/{node}"), message));
         }
     }
     findings

@@ -105,7 +105,7 @@ impl Hosts {
     /// Fails if the step's multiplier does not run on the node.
     pub(crate) fn degrade(&mut self, cx: &mut Context, node: &Name, how: &Degradation) -> Result<(), String> {
         let now = cx.now();
-        cx.remarks.add(Topic::Controller.assume(MODEL).about([format!("Node/{node}")]));
+        cx.remarks.assume_about(Topic::Controller, format!("Node/{node}"), MODEL);
         let host = self.by_node.entry(node.clone()).or_default();
         if let Some(target) = &how.multiplier {
             let pod = cx.api.store().get::<Pod>(&key_of(target));
@@ -115,9 +115,10 @@ impl Hosts {
             })?;
             let container = pod.spec.lasting_containers().next().map(|container| container.name.clone());
             host.multiply_by(now, pod.uid().clone(), container.unwrap_or_default());
-            cx.remarks.add(Topic::InitialState.assume(format!(
+            let message = format!(
                 "A multiplier shares /run with its node and keeps restarting, though the status of {target} does not show that"
-            )).about([target]));
+            );
+            cx.remarks.assume_about(Topic::InitialState, target, message);
         }
         host.each_pod_leaves = how.each_pod_leaves.unwrap_or(host.each_pod_leaves);
         how.amounts.iter().for_each(|(leak, amount)| host.head_for(now, *leak, *amount, how.over));

@@ -82,10 +82,9 @@ impl ScaleHistory {
             (sign * (bound - i64::from(current))).clamp(0, u32::MAX.into()) as u32
         });
         match rules.select {
-            SelectPolicy::Max => allowed.max(),
-            SelectPolicy::Min => allowed.min(),
-            SelectPolicy::Disabled => None,
+            SelectPolicy::Max => allowed.max().unwrap_or(0),
+            SelectPolicy::Min => allowed.min().unwrap_or(0),
+            SelectPolicy::Disabled => 0,
         }
-        .unwrap_or(0)
     }
 }

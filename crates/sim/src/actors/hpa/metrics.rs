@@ -31,10 +31,8 @@ impl<'a> ReplicaCalculator<'a> {
         let of_metric = |metric: &ResourceMetric| {
             let mut meters = Meters::new(self.cx);
             let replica = |pod: &&'a Arc<Pod>| {
-                Some(Replica {
-                    reading: self.reading(&mut meters, pod, metric, with_startup),
-                    request: request(pod, metric)?,
-                })
+                let reading = self.reading(&mut meters, pod, metric, with_startup);
+                Some(Replica { reading, request: request(pod, metric)? })
             };
             let replicas = self.pods.iter().map(replica).collect::<Option<Vec<_>>>()?;
             propose(metric.goal, &replicas, self.current, &tolerated)
@@ -53,11 +51,10 @@ impl<'a> ReplicaCalculator<'a> {
 
     /// Whether time alone will change how some pod is counted.
     pub(super) fn has_young_pods(&self) -> bool {
-        let now = self.cx.now();
-        self.pods.iter().filter(|pod| pod.status.phase == Phase::Running).any(|pod| {
-            self.is_initialising(pod)
-                && pod.status.ready_since.is_none_or(|since| now < since + METRIC_WINDOW)
-        })
+        let is_young =
+            |pod: &Pod| pod.status.ready_since.is_none_or(|since| self.cx.now() < since + METRIC_WINDOW);
+        let mut running = self.pods.iter().filter(|pod| pod.status.phase == Phase::Running);
+        running.any(|pod| self.is_initialising(pod) && is_young(pod))
     }
 
     fn tolerated(&self) -> Tolerated {
@@ -100,15 +97,13 @@ impl<'a> ReplicaCalculator<'a> {
 
     fn is_starting(&self, pod: &Pod) -> bool {
         let status = &pod.status;
-        match status.ready_since {
-            Some(since) => self.is_initialising(pod) && self.cx.now() < since + METRIC_WINDOW,
-            None => {
-                let unready_since =
-                    status.crashes.iter().filter_map(|crash| crash.at).chain(status.last_transition).max();
-                let delay = self.cx.api.settings().actors.hpa_initial_readiness_delay;
-                self.is_initialising(pod) || unready_since.is_none_or(|since| since < started(pod) + delay)
-            }
+        if let Some(since) = status.ready_since {
+            return self.is_initialising(pod) && self.cx.now() < since + METRIC_WINDOW;
         }
+        let unready_since =
+            status.crashes.iter().filter_map(|crash| crash.at).chain(status.last_transition).max();
+        let delay = self.cx.api.settings().actors.hpa_initial_readiness_delay;
+        self.is_initialising(pod) || unready_since.is_none_or(|since| since < started(pod) + delay)
     }
 }
 

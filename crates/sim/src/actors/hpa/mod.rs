@@ -9,13 +9,14 @@ use std::sync::Arc;
 use holdfast_model::horizontal::{HorizontalAutoscaler, SelectPolicy};
 use holdfast_model::text::counted;
 use holdfast_model::{Change, Key, Kind, Map, Meta, Object, Set, Time, Workload};
-use holdfast_protocol::{Finding, Rule, Severity, Topic};
+use holdfast_protocol::{Finding, Rule, Topic};
 
 use self::history::ScaleHistory;
 use self::metrics::ReplicaCalculator;
 use super::context::Incident;
 use super::ticker::Ticker;
 use super::{Actor, Context, Task};
+use crate::assumptions::warning;
 
 /// The horizontal pod autoscaler controller.
 #[derive(Default)]
@@ -91,10 +92,8 @@ impl Actor for HpaController {
         let (kind, target) = target_of(&autoscaler)?;
         let is_known = |workload: &&Arc<Workload>| !cx.premises.stand_ins.contains_key(&workload.meta.uid);
         let Some(workload) = cx.api.store().workload(kind, &target).filter(is_known).cloned() else {
-            cx.remarks.add(
-                Topic::MissingObject
-                    .assume_of([named(key)], "it scales nothing while its target is not in the input"),
-            );
+            let what = "it scales nothing while its target is not in the input";
+            cx.remarks.assume_of(Topic::MissingObject, named(key), what);
             return None;
         };
         let (now, current) = (cx.now(), workload.wanted() as u32);
@@ -117,7 +116,7 @@ impl Actor for HpaController {
         if replicas != current {
             state.history.note_change(now, current, replicas);
             cx.api.put(Workload { replicas: Some(replicas), ..Workload::clone(&workload) });
-            cx.incidents.push(Incident::Scaled { workload, by: named(key), to: replicas });
+            cx.incidents.push(Incident::Scaled(workload, named(key), replicas));
         }
         next
     }
@@ -130,9 +129,8 @@ impl HpaController {
         }
         let (now, key) = (cx.now(), &autoscaler.meta.key);
         let Some(target) = target_of(autoscaler) else {
-            return cx.remarks.add(
-                Topic::NotModelled.assume_of([named(key)], "its target is of a kind that is not scaled here"),
-            );
+            let what = "its target is of a kind that is not scaled here";
+            return cx.remarks.assume_of(Topic::NotModelled, named(key), what);
         };
         let period = cx.api.settings().actors.hpa_sync_period;
         self.states.entry(key.clone()).or_insert_with(|| HpaState {
@@ -155,27 +153,23 @@ impl HpaController {
     /// Wakes the autoscalers of a pod's owners.
     pub(super) fn wake_for_pod(&self, cx: &mut Context, pod: &Meta) {
         if !self.states.is_empty() {
-            for (kind, key) in cx.owner_keys(pod) {
-                self.wake_for_target(cx, kind, &key);
-            }
+            cx.owner_keys(pod).iter().for_each(|(kind, key)| self.wake_for_target(cx, *kind, key));
         }
     }
 
     pub(crate) fn set_metrics(&self, cx: &mut Context, are_served: bool) {
         cx.has_metrics = are_served;
-        for (kind, key) in self.by_target.keys().cloned().collect::<Vec<_>>() {
-            self.wake_for_target(cx, kind, &key);
-        }
+        self.by_target.keys().for_each(|(kind, key)| self.wake_for_target(cx, *kind, key));
     }
 
     /// `None` if there are no metrics to go by, and time will bring none.
     fn decide(
         &mut self,
         cx: &mut Context,
-        autoscaler: &HorizontalAutoscaler,
+        hpa: &HorizontalAutoscaler,
         workload: &Workload,
     ) -> Option<Decision> {
-        let (key, current) = (&autoscaler.meta.key, workload.wanted() as u32);
+        let (key, current) = (&hpa.meta.key, workload.wanted() as u32);
         let target = (workload.kind(), workload.meta.key.clone());
         if !cx.has_metrics || cx.demands.is_empty() {
             return None;
@@ -183,7 +177,7 @@ impl HpaController {
         let mut pods = cx.api.store().pods_selected(workload.meta.namespace(), &workload.selector);
         pods.retain(|pod| pod.is_active());
         pods.iter().find(|pod| cx.meter(pod).is_some())?;
-        let calculator = ReplicaCalculator { cx, autoscaler, pods, current };
+        let calculator = ReplicaCalculator { cx, autoscaler: hpa, pods, current };
         let is_ambiguous = self.by_target.get(&target).is_some_and(|all| all.len() > 1);
         let proposed = if is_ambiguous { None } else { calculator.proposal(true) };
         let is_for_startup = proposed > Some(current)
@@ -191,17 +185,12 @@ impl HpaController {
         let has_young_pods = calculator.has_young_pods();
         let obstacle = match calculator.lacking_request() {
             _ if is_ambiguous => Some("another autoscaler has the same target".to_owned()),
-            lacking => {
-                lacking.map(|resource| format!("a container that it measures has no {resource} request"))
-            }
+            Some(resource) => Some(format!("a container that it measures has no {resource} request")),
+            None => None,
         };
         if let Some(obstacle) = obstacle {
-            let message = format!(
-                "{} cannot follow the load of {}/{}: {obstacle}",
-                named(key),
-                target.0,
-                target.1.name
-            );
+            let (kind, name) = (workload.kind(), workload.meta.name());
+            let message = format!("{} cannot follow the load of {kind}/{name}: {obstacle}", named(key));
             cx.remarks.warn(Rule::HpaCannotScale, named(key), message);
         }
         let Some(proposed) = proposed else {
@@ -211,17 +200,14 @@ impl HpaController {
         let (now, window) = (cx.now(), cx.api.settings().actors.hpa_downscale_stabilisation);
         let state = self.states.get_mut(key)?;
         state.standing = Some(proposed);
-        let replicas = state.history.follow(now, autoscaler, window, current, proposed);
+        let replicas = state.history.follow(now, hpa, window, current, proposed);
         if is_for_startup && replicas > current {
             let scale_up = self.startup_scale_ups.entry((key.clone(), target.0, target.1));
             let scale_up = scale_up.or_insert(StartupScaleUp { from: current, to: replicas });
             scale_up.to = scale_up.to.max(replicas);
         }
-        let goal = proposed.min(autoscaler.max_replicas).max(autoscaler.min_replicas);
-        let rules = autoscaler
-            .behavior
-            .as_ref()
-            .map(|behavior| if goal > current { &behavior.up } else { &behavior.down });
+        let goal = proposed.min(hpa.max_replicas).max(hpa.min_replicas);
+        let rules = hpa.behavior.as_ref().map(|rules| if goal > current { &rules.up } else { &rules.down });
         let is_on_its_way =
             goal != current && rules.is_none_or(|rules| rules.select != SelectPolicy::Disabled);
         Some(Decision { replicas, is_provisional: is_on_its_way || has_young_pods })
@@ -249,18 +235,12 @@ impl HpaController {
             let last = cx.api.store().workload(*kind, target).map(|workload| workload.wanted());
             let fall =
                 last.filter(|last| *last < *to as usize).map(|last| format!(", and then back to {last}"));
-            Finding {
-                severity: Severity::Warning,
-                rule: Rule::HpaFollowsStartup,
-                object: named(autoscaler),
-                message: format!(
-                    "{} took {kind}/{} from {from} to {to} replicas{}, though its load called for no more: \
-                     new pods are Ready while they still use more to start, so each brings on others",
-                    named(autoscaler),
-                    target.name,
-                    fall.unwrap_or_default()
-                ),
-            }
+            let (autoscaler, name, fall) = (named(autoscaler), &target.name, fall.unwrap_or_default());
+let message = format!(
+"{autoscaler} took {kind}/{name} from {from} to {to} replicas{fall}, though its load called for no more: \
+                 new pods are Ready while they still use more to start, so each brings on others"
+);
+warning(Rule::HpaFollowsStartup, autoscaler, message)
         })
     }
 }

@@ -24,12 +24,7 @@ pub(super) struct Replica {
 pub(super) type Tolerated = std::ops::RangeInclusive<f64>;
 
 /// `None` if no ready pod reports.
-pub(super) fn propose(
-    goal: MetricGoal,
-    pods: &[Replica],
-    current: u32,
-    tolerated: &Tolerated,
-) -> Option<u32> {
+pub(super) fn propose(goal: MetricGoal, pods: &[Replica], current: u32, range: &Tolerated) -> Option<u32> {
     let measured = |pod: &Replica| if let Reading::Uses(amount) = pod.reading { Some(amount) } else { None };
     let (seen, _) = ratio(goal, pods, measured)?;
     // Pods that tell nothing are taken to speak against the change.
@@ -46,7 +41,7 @@ pub(super) fn propose(
     let is_guess = counted > pods.iter().filter_map(measured).count();
     let turns_round =
         if seen > 1.0 { cautious < 1.0 || replicas < current } else { cautious > 1.0 || replicas > current };
-    Some(if tolerated.contains(&cautious) || (is_guess && turns_round) { current } else { replicas })
+    Some(if range.contains(&cautious) || (is_guess && turns_round) { current } else { replicas })
 }
 
 /// Use over goal, among the pods for which `uses` has an amount, and how many those are.
@@ -59,16 +54,12 @@ fn ratio(
     for (amount, pod) in pods.iter().filter_map(|pod| Some((uses(pod)?, pod))) {
         (used, requested, count) = (used + amount, requested + pod.request, count + 1);
     }
-    let ratio = match goal {
+    let (actual, wanted) = match goal {
         // In whole percent, rounded down.
-        MetricGoal::Utilisation(percent) => {
-            Amount::checked_div(used * 100, requested)? as f64 / f64::from(percent)
-        }
-        MetricGoal::AverageValue(amount) => {
-            Amount::checked_div(used, count as Amount)? as f64 / amount as f64
-        }
+        MetricGoal::Utilisation(percent) => (Amount::checked_div(used * 100, requested)?, f64::from(percent)),
+        MetricGoal::AverageValue(amount) => (Amount::checked_div(used, count as Amount)?, amount as f64),
     };
-    Some((ratio, count))
+    Some((actual as f64 / wanted, count))
 }
 
 #[cfg(test)]

@@ -54,13 +54,8 @@ pub(super) fn sync_containers(cx: &mut Context, pod: &Arc<Pod>, starts_at: Optio
     let restart_of = |crash: &Crash| {
         if crash.is_latest { Some(run_of(cx, pod, &crash.container)?.starts_at) } else { None }
     };
-    let restart = pod
-        .status
-        .crashes
-        .iter()
-        .enumerate()
-        .filter_map(|(index, crash)| Some((restart_of(crash)?, index)))
-        .min();
+    let crashes = pod.status.crashes.iter().enumerate();
+    let restart = crashes.filter_map(|(index, crash)| Some((restart_of(crash)?, index))).min();
     if let Some((_, index)) = restart.filter(|(at, _)| *at <= now) {
         cx.api.edit_pod(pod, |pod| pod.status.crashes[index].is_latest = false);
         return Health::Unsettled(None);
@@ -71,11 +66,8 @@ pub(super) fn sync_containers(cx: &mut Context, pod: &Arc<Pod>, starts_at: Optio
         return Health::Unsettled(None);
     }
     let killed_at = kill.map(|(at, ..)| at);
-    let Some(restarts) =
-        cx.runtime.restarts.get_mut(pod.uid()).filter(|restarts| restarts.ready_at.is_some())
-    else {
-        return Health::Up { killed_at };
-    };
+    let under_way = cx.runtime.restarts.get_mut(pod.uid()).filter(|restarts| restarts.ready_at.is_some());
+    let Some(restarts) = under_way else { return Health::Up { killed_at } };
     let next = [restarts.ready_at, restart.map(|(at, _)| at), killed_at].into_iter().flatten().min();
     if restarts.ready_at.take_if(|at| *at <= now).is_some() {
         cx.api.edit_pod(pod, |pod| set_ready(pod, now));
@@ -136,11 +128,8 @@ fn oom_kill(cx: &mut Context, pod: &Arc<Pod>, container: &Name, limit: Amount) {
     };
     let failure = pod.meta.is_owned_by(Kind::Job).then(|| Condition::new(&crash.reason, why));
     if failure.is_some() {
-        cx.remarks.add(
-            Topic::Controller
-                .assume("A Job's pod fails at its first OOM kill, as with restartPolicy: Never")
-                .about([cx.top_owner(Kind::Pod, &pod.meta)]),
-        );
+        let message = "A Job's pod fails at its first OOM kill, as with restartPolicy: Never";
+        cx.remarks.assume_about(Topic::Controller, cx.top_owner(Kind::Pod, &pod.meta), message);
     } else {
         let last = run_of(cx, pod, container).filter(|run| now < run.starts_at + BACK_OFF_RESET_AFTER);
         let kills = last.map_or(0, |run| run.kills_in_a_row).saturating_add(1);

@@ -41,8 +41,7 @@ impl Actor<Peers<'_>> for Kubelets {
 
     fn on_start(&mut self, cx: &mut Context, object: &Object) {
         let Object::Pod(pod) = object else { return };
-        let node = pod.node.as_ref().and_then(|name| cx.node(name));
-        if pod.status.is_fit && !pod.is_ready() && node.is_some_and(|node| node.is_ready()) {
+        if pod.status.is_fit && !pod.is_ready() && cx.api.node_of(pod).is_some_and(|node| node.is_ready()) {
             self.unready_at_start.insert(pod.uid().clone());
         }
         cx.wake(Task::Kubelet(pod.meta.key.clone()));
@@ -82,9 +81,7 @@ impl Actor<Peers<'_>> for Kubelets {
         if pod.is_finished() {
             return None;
         }
-        let Some(&starts_at) = cx.runtime.admitted.get(pod.uid()) else {
-            return admit_pod(cx, &pod, &node);
-        };
+        let Some(&starts_at) = cx.runtime.admitted.get(pod.uid()) else { return admit_pod(cx, &pod, &node) };
         // Each change to the pod wakes this task again.
         if self.sync_size(cx, &pod, &node) {
             return None;
@@ -122,6 +119,8 @@ impl Kubelets {
         starts_at: Option<Time>,
     ) -> Option<Time> {
         let now = cx.now();
+        let make_ready = |cx: &mut Context| cx.api.edit_pod(pod, |pod| set_ready(pod, now));
+        let succeed = |pod: &mut Pod| (pod.status.phase, pod.status.ready_since) = (Phase::Succeeded, None);
         match starts_at {
             Some(_) if pod.status.phase == Phase::Pending && !attachments.attach_volumes(cx, pod) => None,
             Some(start) if pod.status.phase == Phase::Pending => {
@@ -136,17 +135,11 @@ impl Kubelets {
                     });
                 })
             }
-            Some(start) if !pod.is_ready() => {
-                cx.at(start + pod.spec.ready_after(), |cx| cx.api.edit_pod(pod, |pod| set_ready(pod, now)))
-            }
+            Some(start) if !pod.is_ready() => cx.at(start + pod.spec.ready_after(), make_ready),
             None if pod.status.is_fit && !pod.is_ready() && !self.unready_at_start.contains(pod.uid()) => {
-                cx.at(now, |cx| cx.api.edit_pod(pod, |pod| set_ready(pod, now)))
+                cx.at(now, make_ready)
             }
-            _ => cx.at(self.end_of_work(cx, pod, starts_at)?, |cx| {
-                cx.api.edit_pod(pod, |pod| {
-                    (pod.status.phase, pod.status.ready_since) = (Phase::Succeeded, None)
-                });
-            }),
+            _ => cx.at(self.end_of_work(cx, pod, starts_at)?, |cx| cx.api.edit_pod(pod, succeed)),
         }
     }
 
@@ -156,15 +149,13 @@ impl Kubelets {
             None if self.is_work_held => return None,
             None => self.work_delay,
         };
+        let is_of_job = pod.meta.is_owned_by(Kind::Job);
         match pod.spec.runs_for {
             _ if pod.status.phase != Phase::Running => None,
             // The containers of any other owner's pods are restarted.
-            _ if pod.meta.owner.is_some() && !pod.meta.is_owned_by(Kind::Job) => None,
+            _ if pod.meta.owner.is_some() && !is_of_job => None,
             Some(time) => Some(starts_at.or(pod.status.started)? + time + delay),
-            None => pod
-                .meta
-                .is_owned_by(Kind::Job)
-                .then(|| starts_at.unwrap_or(cx.runtime.began) + DEFAULT_JOB_TIME + delay),
+            None => is_of_job.then(|| starts_at.unwrap_or(cx.runtime.began) + DEFAULT_JOB_TIME + delay),
         }
     }
 }
@@ -188,13 +179,9 @@ fn admit_pod(cx: &mut Context, pod: &Arc<Pod>, node: &Node) -> Option<Time> {
     cx.remarks.warn(Rule::KubeletRejected, &subject, finding);
     cx.incidents.push(Incident::Rejected(pod.clone(), message.clone()));
     if pod.spec.priority_class.as_ref().is_some_and(|class| class.starts_with("system-")) {
-        cx.remarks.add(
-            Topic::Controller
-                .assume(
-                    "Kubelets reject a critical pod that does not fit; a real one would evict others for it",
-                )
-                .about([&subject]),
-        );
+        let message =
+            "Kubelets reject a critical pod that does not fit; a real one would evict others for it";
+        cx.remarks.assume_about(Topic::Controller, &subject, message);
     }
     let failure = Condition::new(&reason, format!("Pod was rejected: {message}"));
     cx.api.edit_pod(pod, |pod| (pod.status.phase, pod.status.failure) = (Phase::Failed, Some(failure)));
@@ -218,18 +205,17 @@ fn admission_failure(cx: &Context, pod: &Pod, node: &Node) -> Option<(String, St
     let is_taken = |port| {
         cx.admitted_on(node).flat_map(|other| other.spec.host_ports()).any(|used| used.collides_with(port))
     };
-    let (reason, message) = match short {
-        Some((resource, _)) => {
-            return Some((format!("OutOf{resource}"), format!("the node does not have enough {resource}")));
-        }
-        None if !pod.spec.node_rules.matches(node) => {
-            ("NodeAffinity", "the node does not match its node affinity or selector")
-        }
-        None if pod.spec.host_ports().any(is_taken) => ("NodePorts", "one of its host ports is in use"),
-        None if !node.keeps(&pod.spec.tolerations) => {
-            ("TaintToleration", "it does not tolerate a NoExecute taint")
-        }
-        None => return None,
+    if let Some((resource, _)) = short {
+        return Some((format!("OutOf{resource}"), format!("the node does not have enough {resource}")));
+    }
+    let (reason, message) = if !pod.spec.node_rules.matches(node) {
+        ("NodeAffinity", "the node does not match its node affinity or selector")
+    } else if pod.spec.host_ports().any(is_taken) {
+        ("NodePorts", "one of its host ports is in use")
+    } else if !node.keeps(&pod.spec.tolerations) {
+        ("TaintToleration", "it does not tolerate a NoExecute taint")
+    } else {
+        return None;
     };
     Some((reason.to_owned(), message.to_owned()))
 }

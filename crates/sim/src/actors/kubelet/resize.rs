@@ -38,10 +38,9 @@ pub(super) fn allocated(pod: &Pod) -> Resources {
 
 /// Says in the pod's status that it runs with what its spec asks for.
 pub(super) fn report_size(Pod { spec, status, .. }: &mut Pod) {
-    status.applied = spec
-        .lasting_containers()
-        .map(|container| (container.name.clone(), container.resources.clone()))
-        .collect();
+    let containers = spec.lasting_containers();
+    status.applied =
+        containers.map(|container| (container.name.clone(), container.resources.clone())).collect();
     status.granted =
         status.applied.iter().map(|(name, applied)| (name.clone(), applied.requests.clone())).collect();
     status.resize = None;
@@ -83,10 +82,9 @@ impl Kubelets {
             self.deferred.entry(node.meta.name().clone()).or_default().insert(pod.meta.key.clone());
         }
         let mut status = pod.status.clone();
-        status.resize = status
-            .resize
-            .filter(|old| old.stage == stage)
-            .or(Some(Resize { stage, since: cx.now().whole_seconds() }));
+        if status.resize.is_none_or(|old| old.stage != stage) {
+            status.resize = Some(Resize { stage, since: cx.now().whole_seconds() });
+        }
         if stage == ResizeStage::Error {
             // The room is the pod's already.
             for (name, granted) in &mut status.granted {
@@ -109,8 +107,7 @@ pub(super) fn may_be_resized(cx: &Context, pod: &Pod) -> bool {
 }
 
 pub(super) fn ask_for_sizes(cx: &mut Context, autoscaler: &Meta) {
-    let store = cx.api.store();
-    let pods = store.in_namespace::<Pod>(autoscaler.namespace());
+    let pods = cx.api.store().in_namespace::<Pod>(autoscaler.namespace());
     let unknown = pods.filter(|pod| pod.node.is_some() && pod.status.applied.is_empty());
     cx.wake_all(unknown.map(|pod| Task::Kubelet(pod.meta.key.clone())).collect());
 }
@@ -118,14 +115,8 @@ pub(super) fn ask_for_sizes(cx: &mut Context, autoscaler: &Meta) {
 pub(super) fn note_resize(cx: &mut Context, pod: &Pod, in_place: bool) {
     if cx.api.is_autoscaled(pod) {
         let (at, owners) = (cx.now(), cx.api.store().owner_chain(&pod.meta));
-        cx.resizes.push(Resized {
-            at,
-            pod: pod.meta.key.clone(),
-            owners,
-            in_place,
-            requests: pod.spec.requests(),
-            limits: pod.spec.limits(),
-        });
+        let (requests, limits) = (pod.spec.requests(), pod.spec.limits());
+        cx.resizes.push(Resized { at, pod: pod.meta.key.clone(), owners, in_place, requests, limits });
     }
 }
 

@@ -8,9 +8,7 @@ use holdfast_model::{
     daemon_tolerations, well_known,
 };
 
-use super::pod_control::{
-    Availability, PodControl, delete_owned_pod, is_outdated, pod_from_template, revision_of,
-};
+use super::pod_control::{Availability, PodOwner, is_outdated, revision_of};
 use crate::actors::{Context, Task};
 
 /// The DaemonSet controller.
@@ -60,37 +58,37 @@ impl DaemonSetController {
     }
 
     pub(super) fn on_pod_change(&mut self, before: Option<&Arc<Pod>>, after: Option<&Arc<Pod>>) {
-        for (pod, is_there) in before.map(|pod| (pod, false)).into_iter().chain(after.map(|pod| (pod, true)))
-        {
-            if let Some(daemon_pods) =
-                pod.meta.owner.as_ref().and_then(|owner| self.by_set.get_mut(&owner.uid))
-            {
-                let (pods, name) = (daemon_pods.pods_for(pod), pod.meta.name());
-                if is_there {
-                    pods.insert(name.clone(), pod.clone())
-                } else {
-                    pods.remove(name)
-                };
-            }
+        if let Some(pod) = before {
+            self.pods_beside(pod).map(|pods| pods.remove(pod.meta.name()));
+        }
+        if let Some(pod) = after {
+            self.pods_beside(pod).map(|pods| pods.insert(pod.meta.name().clone(), pod.clone()));
         }
     }
 
-    pub(super) fn reconcile_daemon_set(
-        &mut self,
-        cx: &mut Context,
-        control: &mut PodControl,
-        set: &Workload,
-        settings: &DaemonSet,
-    ) -> Option<Time> {
+    /// The pods that the pod's DaemonSet has on its node.
+    fn pods_beside(&mut self, pod: &Pod) -> Option<&mut BTreeMap<Name, Arc<Pod>>> {
+        Some(self.by_set.get_mut(&pod.meta.owner.as_ref()?.uid)?.pods_for(pod))
+    }
+
+    pub(super) fn reconcile(&mut self, owner: &mut PodOwner<'_>, settings: &DaemonSet) -> Option<Time> {
+        let set = owner.workload;
         let mut daemon_pods =
-            self.by_set.swap_remove(&set.meta.uid).unwrap_or_else(|| daemon_pods_of(cx, set));
+            self.by_set.swap_remove(&set.meta.uid).unwrap_or_else(|| daemon_pods_of(owner.cx, set));
         let (tolerations, revision) = (daemon_tolerations(&set.template.spec), revision_of(&set.template));
         let surges = settings.rolling.is_some_and(|rolling| rolling.max_surge.rounded_up(1) > 0);
-        let mut availability = Availability::new(cx.now(), set);
+        let replace = |owner: &mut PodOwner<'_>, old: &Arc<Pod>, node: &Name| {
+            if surges {
+                create_daemon(owner, node, &tolerations)
+            } else {
+                owner.delete(old, Workload::ROLLED_OUT)
+            }
+        };
+        let mut availability = Availability::new(owner.cx.now(), set);
         let (mut unavailable, mut surging) = (0, 0);
         for node in std::mem::take(&mut daemon_pods.unsettled) {
             daemon_pods.outdated.remove(&node);
-            if !sync_node(cx, control, set, &mut daemon_pods, &node, &tolerations) {
+            if !sync_node(owner, &mut daemon_pods, &node, &tolerations) {
                 continue;
             }
             let [old, new] =
@@ -104,33 +102,26 @@ impl DaemonSetController {
                     continue;
                 }
                 (Some(_), Some(_)) if old_is_up && !new_is_up => surging += 1,
-                (Some(old), Some(_)) => delete_owned_pod(cx, set, old, Workload::ROLLED_OUT),
-                (Some(old), None) if settings.rolling.is_some() => {
-                    replace_daemon(cx, control, set, old, &node, surges, &tolerations)
-                }
+                (Some(old), Some(_)) => owner.delete(old, Workload::ROLLED_OUT),
+                (Some(old), None) if settings.rolling.is_some() => replace(owner, old, &node),
                 _ => {}
             }
             unavailable += usize::from(!old_is_up && !new_is_up);
             daemon_pods.revisit(&node);
         }
-        let room = settings.rolling.map_or(0, |rolling| {
-            if surges {
-                rolling.max_surge.rounded_up(daemon_pods.desired_nodes.len()).saturating_sub(surging)
-            } else {
-                rolling
-                    .max_unavailable
-                    .rounded_up(daemon_pods.desired_nodes.len())
-                    .max(1)
-                    .saturating_sub(unavailable)
-            }
-        });
+        let desired = daemon_pods.desired_nodes.len();
+        let room = match settings.rolling {
+            Some(rolling) if surges => rolling.max_surge.rounded_up(desired).saturating_sub(surging),
+            Some(rolling) => rolling.max_unavailable.rounded_up(desired).max(1).saturating_sub(unavailable),
+            None => 0,
+        };
         for node in daemon_pods.outdated.iter().take(room) {
             if let Some(old) = daemon_pods.pod_on(node, &revision, true) {
-                replace_daemon(cx, control, set, old, node, surges, &tolerations);
+                replace(owner, old, node);
             }
         }
         self.by_set.insert(set.meta.uid.clone(), daemon_pods);
-        availability.next.into_iter().chain(control.backing_off_until(cx, set)).min()
+        availability.next.into_iter().chain(owner.backing_off_until()).min()
     }
 }
 
@@ -145,15 +136,13 @@ fn daemon_pods_of(cx: &Context, set: &Workload) -> DaemonPods {
 
 /// Gives the node a pod or takes its pods away, as it needs. Returns whether it should have one.
 fn sync_node(
-    cx: &mut Context,
-    control: &mut PodControl,
-    set: &Workload,
+    owner: &mut PodOwner<'_>,
     daemon_pods: &mut DaemonPods,
     name: &Name,
     tolerations: &[Toleration],
 ) -> bool {
-    let node = cx.node(name).cloned();
-    let suitable = node.as_ref().filter(|node| is_daemon_node(cx, set, node));
+    let node = owner.cx.node(name).cloned();
+    let suitable = node.as_ref().filter(|node| is_daemon_node(owner.cx, owner.workload, node));
     let pods = daemon_pods.pods.get(name).into_iter().flat_map(BTreeMap::values);
     let may_stay = |pod: &Pod| match &node {
         Some(_) => !pod.is_finished() && suitable.is_some_and(|node| node.keeps(tolerations)),
@@ -161,7 +150,7 @@ fn sync_node(
         None => pod.node.is_some(),
     };
     for pod in pods.clone().filter(|pod| !may_stay(pod)) {
-        delete_owned_pod(cx, set, pod, &format!("no longer wants a pod on {name}"));
+        owner.delete(pod, &format!("no longer wants a pod on {name}"));
     }
     if !suitable.is_some_and(|node| node.admits(tolerations)) {
         daemon_pods.desired_nodes.swap_remove(name);
@@ -169,7 +158,7 @@ fn sync_node(
     }
     // The next pod comes only when the last is gone.
     if pods.count() == 0 {
-        create_daemon(cx, control, set, name, tolerations);
+        create_daemon(owner, name, tolerations);
     }
     daemon_pods.desired_nodes.insert(name.clone());
     true
@@ -182,35 +171,13 @@ fn is_daemon_node(cx: &Context, set: &Workload, node: &Node) -> bool {
     }
 }
 
-fn replace_daemon(
-    cx: &mut Context,
-    control: &mut PodControl,
-    set: &Workload,
-    old: &Arc<Pod>,
-    node: &Name,
-    surges: bool,
-    tolerations: &[Toleration],
-) {
-    if surges {
-        create_daemon(cx, control, set, node, tolerations)
-    } else {
-        delete_owned_pod(cx, set, old, Workload::ROLLED_OUT)
-    }
-}
-
-fn create_daemon(
-    cx: &mut Context,
-    control: &mut PodControl,
-    set: &Workload,
-    node: &Name,
-    tolerations: &[Toleration],
-) {
-    if control.backing_off_until(cx, set).is_some() {
+fn create_daemon(owner: &mut PodOwner<'_>, node: &Name, tolerations: &[Toleration]) {
+    if owner.backing_off_until().is_some() {
         return;
     }
-    let mut pod = pod_from_template(cx, set, None);
-    pod.meta.labels = pod.meta.labels.with(well_known::REVISION_HASH, &revision_of(&set.template));
+    let mut pod = owner.new_pod();
+    pod.meta.labels = pod.meta.labels.with(well_known::REVISION_HASH, &revision_of(&owner.workload.template));
     let spec = Arc::make_mut(&mut pod.spec);
     (spec.node_rules.affinity, spec.tolerations) = (Some(NodeSelector::only(node)), tolerations.to_vec());
-    control.create_pod(cx, set, pod);
+    owner.create(pod);
 }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use holdfast_model::{
-    Deployment, Kind, Map, Meta, Requirement, RollingUpdate, Strategy, Template, Time, Uid, Variant,
-    Workload, well_known,
+    Deployment, Kind, Map, Meta, Requirement, RollingUpdate, Strategy, Template, Time, Uid, Workload,
+    well_known,
 };
 
 use super::pod_control::{Availability, template_hash};
@@ -19,14 +19,13 @@ pub(super) struct DeploymentController {
 }
 
 impl DeploymentController {
-    pub(super) fn reconcile_deployment(
+    pub(super) fn reconcile(
         &mut self,
         cx: &mut Context,
         deployment: &Workload,
         settings: &Deployment,
     ) -> Option<Time> {
-        let mut old: Vec<Arc<Workload>> =
-            cx.api.dependents(&deployment.meta.uid).filter_map(Workload::within).cloned().collect();
+        let mut old: Vec<_> = cx.api.workloads_of(&deployment.meta.uid).cloned().collect();
         old.sort_by_key(|set| set.meta.created);
         let wanted = deployment.wanted();
         let last = self.last_scales.insert(deployment.meta.uid.clone(), wanted);
@@ -81,11 +80,8 @@ fn roll(
 
     let mut availability = Availability::new(cx.now(), deployment);
     let mut available = |set: &Workload| {
-        cx.api
-            .unfinished_pods_of(&set.meta.uid)
-            .filter(|pod| pod.release.is_none() && availability.of(pod))
-            .count()
-            .min(set.wanted())
+        let pods = cx.api.unfinished_pods_of(&set.meta.uid);
+        pods.filter(|pod| pod.release.is_none() && availability.of(pod)).count().min(set.wanted())
     };
     let new_available = available(new).min(new_size);
     let old_available: Vec<usize> = old.iter().map(|set| available(set)).collect();
@@ -115,15 +111,10 @@ fn scale_in_proportion(cx: &mut Context, sets: &[Arc<Workload>], before: usize, 
     let mut sizes = Vec::new();
     for set in &sets {
         let others = total - set.wanted();
-        let (share, room) =
-            ((set.wanted() * after + before / 2) / before.max(1), after.saturating_sub(others));
-        let size = if total == after {
-            set.wanted()
-        } else if grows {
-            share.min(room)
-        } else {
-            share.max(room)
-        };
+        let share = (set.wanted() * after + before / 2) / before.max(1);
+        let room = after.saturating_sub(others);
+        let bounded = if grows { share.min(room) } else { share.max(room) };
+        let size = if total == after { set.wanted() } else { bounded };
         total = others + size;
         sizes.push(size);
     }

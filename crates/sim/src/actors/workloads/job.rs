@@ -4,21 +4,15 @@ use holdfast_model::text::counted;
 use holdfast_model::{Job, Strategy, Time, Workload, well_known};
 use holdfast_protocol::Rule;
 
-use super::pod_control::{PodControl, delete_owned_pod, pod_from_template};
+use super::pod_control::PodOwner;
 use super::replica_set::in_deletion_order;
-use crate::actors::Context;
 
-pub(super) fn reconcile_job(
-    cx: &mut Context,
-    control: &mut PodControl,
-    workload: &Workload,
-    job: &Job,
-) -> Option<Time> {
+pub(super) fn reconcile_job(owner: &mut PodOwner<'_>, job: &Job) -> Option<Time> {
     if job.finished {
         return None;
     }
-    let record = control.record_of(workload);
-    let unfinished = cx.api.unfinished_pods_of(&workload.meta.uid);
+    let (workload, record) = (owner.workload, owner.record());
+    let unfinished = owner.cx.api.unfinished_pods_of(&workload.meta.uid);
     let (active, terminating): (Vec<_>, Vec<_>) = unfinished.cloned().partition(|pod| pod.is_active());
     let has_failed = record.failed > job.backoff_limit;
     let wanted = match job.completions {
@@ -30,34 +24,23 @@ pub(super) fn reconcile_job(
     };
 
     let (have, why) = (active.len(), if has_failed { "failed" } else { "was suspended or scaled down" });
-    for pod in in_deletion_order(cx, workload, active).iter().take(have.saturating_sub(wanted)) {
-        control.deleted_by_job.insert(pod.uid().clone());
-        delete_owned_pod(cx, workload, pod, why);
+    for pod in in_deletion_order(owner.cx, workload, active).iter().take(have.saturating_sub(wanted)) {
+        owner.control.deleted_by_job.insert(pod.uid().clone());
+        owner.delete(pod, why);
     }
     if has_failed {
-        let failures = counted(record.failed as usize, "pod");
-        let message = format!(
-            "Job {} failed for good: it lost {failures}, and its backoffLimit is {}",
-            workload.meta.key, job.backoff_limit
-        );
-        cx.remarks.warn(Rule::JobFailed, format!("Job/{}", workload.meta.name()), message);
-        cx.api.put(Workload {
-            strategy: Strategy::Job(Job { finished: true, ..job.clone() }),
-            ..workload.clone()
-        });
+        let (key, lost, limit) =
+            (&workload.meta.key, counted(record.failed as usize, "pod"), job.backoff_limit);
+        let message = format!("Job {key} failed for good: it lost {lost}, and its backoffLimit is {limit}");
+        owner.cx.remarks.warn(Rule::JobFailed, format!("Job/{}", key.name), message);
+        let strategy = Strategy::Job(Job { finished: true, ..job.clone() });
+        owner.cx.api.put(Workload { strategy, ..workload.clone() });
     }
 
     let occupied = have + if job.waits_for_terminating { terminating.len() } else { 0 };
-    for _ in occupied..wanted {
-        if let Some(until) = control.backing_off_until(cx, workload) {
-            return Some(until);
-        }
-        let (mut pod, name) = (pod_from_template(cx, workload, None), workload.meta.name());
+    let name = workload.meta.name();
+    owner.create_several(wanted.saturating_sub(occupied), |pod| {
         pod.meta.labels =
             pod.meta.labels.with(well_known::JOB_NAME, name).with(well_known::LEGACY_JOB_NAME, name);
-        if !control.create_pod(cx, workload, pod) {
-            break;
-        }
-    }
-    None
+    })
 }

@@ -13,7 +13,7 @@ use self::daemon_set::DaemonSetController;
 use self::deployment::DeploymentController;
 use self::job::reconcile_job;
 pub(crate) use self::pod_control::{GENERATED_SUFFIX_LENGTH, revision_of};
-use self::pod_control::{PodControl, offer_for_adoption};
+use self::pod_control::{PodControl, PodOwner, offer_for_adoption};
 use self::replica_set::reconcile_replica_set;
 use self::stateful_set::StatefulSetController;
 use super::{Actor, Context, PodTransition, Task};
@@ -62,9 +62,9 @@ impl Actor for WorkloadControllers {
     }
 
     fn on_pod_transition(&mut self, cx: &mut Context, change: &PodTransition<'_>) {
-        if change.before.is_some_and(|pod| pod.is_active())
-            && !change.after.is_some_and(|pod| pod.is_active())
-        {
+        let [was_active, is_active] =
+            [change.before, change.after].map(|pod| pod.is_some_and(|pod| pod.is_active()));
+        if was_active && !is_active {
             self.control.on_pod_ended(cx, change.pod);
         }
         if change.is_finished_or_gone() {
@@ -86,25 +86,18 @@ impl Actor for WorkloadControllers {
         if workload.meta.deletion.is_some() {
             return None;
         }
+        let owner = &mut PodOwner { cx, control: &mut self.control, workload };
         match &workload.strategy {
-            Strategy::Deployment(settings) => self.deployments.reconcile_deployment(cx, workload, settings),
-            Strategy::ReplicaSet | Strategy::ReplicationController => {
-                reconcile_replica_set(cx, &mut self.control, workload)
-            }
-            Strategy::StatefulSet(settings) => {
-                self.stateful_sets.reconcile_stateful_set(cx, &mut self.control, workload, settings)
-            }
-            Strategy::DaemonSet(settings) => {
-                self.daemon_sets.reconcile_daemon_set(cx, &mut self.control, workload, settings)
-            }
-            Strategy::Job(settings) => reconcile_job(cx, &mut self.control, workload, settings),
+            Strategy::Deployment(settings) => self.deployments.reconcile(owner.cx, workload, settings),
+            Strategy::ReplicaSet | Strategy::ReplicationController => reconcile_replica_set(owner),
+            Strategy::StatefulSet(settings) => self.stateful_sets.reconcile(owner, settings),
+            Strategy::DaemonSet(settings) => self.daemon_sets.reconcile(owner, settings),
+            Strategy::Job(settings) => reconcile_job(owner, settings),
         }
     }
 }
 
 /// Wakes the owner, and for a ReplicaSet's pod the Deployment too.
 fn wake_owners_of(cx: &mut Context, meta: &Meta) {
-    for owner in cx.owner_keys(meta) {
-        cx.wake(Task::Workload(owner));
-    }
+    cx.owner_keys(meta).into_iter().for_each(|owner| cx.wake(Task::Workload(owner)));
 }

@@ -16,6 +16,8 @@ use crate::actors::{Context, Task};
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 pub(crate) const GENERATED_SUFFIX_LENGTH: usize = 5;
 const MAX_NAME_PREFIX: usize = 58;
+const BACKS_OFF: &str =
+    "A ReplicaSet whose pods fail waits longer before each new one; a real one does not wait";
 
 /// Creates and deletes pods for their owners, and remembers how that has gone.
 #[derive(Default)]
@@ -83,50 +85,87 @@ impl Availability {
     }
 }
 
-impl PodControl {
-    pub(super) fn record_of(&self, workload: &Workload) -> PodOutcomes {
-        self.records.get(&workload.meta.uid).copied().unwrap_or_default()
+/// A workload whose controller is creating and deleting its pods.
+pub(super) struct PodOwner<'a> {
+    pub(super) cx: &'a mut Context,
+    pub(super) control: &'a mut PodControl,
+    pub(super) workload: &'a Workload,
+}
+
+impl PodOwner<'_> {
+    pub(super) fn record(&self) -> PodOutcomes {
+        self.control.records.get(&self.workload.meta.uid).copied().unwrap_or_default()
     }
 
     /// When the workload may next create a pod, if that is not now.
-    pub(super) fn backing_off_until(&self, cx: &Context, workload: &Workload) -> Option<Time> {
-        Some(self.record_of(workload).creates_from).filter(|from| cx.now() < *from)
+    pub(super) fn backing_off_until(&self) -> Option<Time> {
+        Some(self.record().creates_from).filter(|from| self.cx.now() < *from)
+    }
+
+    /// A pod from the workload's template, with a generated name.
+    pub(super) fn new_pod(&mut self) -> Pod {
+        let key = generate_name(self.cx, &self.workload.meta.key);
+        self.pod_from(&self.workload.template, key)
+    }
+
+    pub(super) fn pod_from(&self, template: &Template, key: Key) -> Pod {
+        let (labels, owner) = (template.labels.clone(), Some(self.workload.as_owner()));
+        let meta = Meta { labels, owner, ..Meta::named(key) };
+        Pod { meta, spec: template.spec.clone(), node: template.node.clone(), ..Pod::default() }
     }
 
     /// Returns whether the pod was admitted. If not, the owner tries again when that might change.
-    pub(super) fn create_pod(&mut self, cx: &mut Context, workload: &Workload, pod: Pod) -> bool {
-        let Err(refusal) = cx.api.create(pod) else { return true };
-        let owner = cx.top_owner(workload.kind(), &workload.meta);
-        let message =
-            format!("a pod of {owner} in namespace {} was refused: {refusal}", workload.meta.namespace());
-        cx.remarks.warn(Rule::AdmissionRefused, owner, message);
-        self.refused.insert(Task::Workload((workload.kind(), workload.meta.key.clone())));
+    pub(super) fn create(&mut self, pod: Pod) -> bool {
+        let Err(refusal) = self.cx.api.create(pod) else { return true };
+        let (kind, meta) = (self.workload.kind(), &self.workload.meta);
+        let owner = self.cx.top_owner(kind, meta);
+        let message = format!("a pod of {owner} in namespace {} was refused: {refusal}", meta.namespace());
+        self.cx.remarks.warn(Rule::AdmissionRefused, owner, message);
+        self.control.refused.insert(Task::Workload((kind, meta.key.clone())));
         false
     }
 
+    /// Stops at the first pod that is refused. During a back-off it creates none, and returns when that ends.
+    pub(super) fn create_several(&mut self, count: usize, finish: impl Fn(&mut Pod)) -> Option<Time> {
+        for _ in 0..count {
+            if let Some(until) = self.backing_off_until() {
+                return Some(until);
+            }
+            let mut pod = self.new_pod();
+            finish(&mut pod);
+            if !self.create(pod) {
+                break;
+            }
+        }
+        None
+    }
+
+    pub(super) fn delete(&mut self, pod: &Arc<Pod>, why: &str) {
+        let kind = self.workload.kind();
+        let why = format!("{} {why}", self.cx.top_owner(kind, &self.workload.meta));
+        self.cx.api.delete_pod(pod, Attribution::observed(Cause::Owner, kind.controller(), why));
+    }
+}
+
+impl PodControl {
     pub(super) fn wake_refused_owners(&mut self, cx: &mut Context) {
-        let refused = self.refused.drain(..).collect();
-        cx.wake_all(refused);
+        self.refused.drain(..).for_each(|task| cx.wake(task));
     }
 
     pub(super) fn on_new_workload(&mut self, cx: &mut Context, workload: &Arc<Workload>) {
-        let store = cx.api.store();
-        let orphans = store.pods_selected(workload.meta.namespace(), &workload.selector);
-        for pod in
-            orphans.into_iter().filter(|pod| would_adopt(cx, workload, pod)).cloned().collect::<Vec<_>>()
-        {
+        let selected = cx.api.store().pods_selected(workload.meta.namespace(), &workload.selector);
+        let orphans = selected.into_iter().filter(|pod| would_adopt(cx, workload, pod));
+        for pod in orphans.cloned().collect::<Vec<_>>() {
             cx.api.edit_pod(&pod, |pod| pod.meta.owner = Some(workload.as_owner()));
         }
         if let Strategy::Job(job) = &workload.strategy {
             let ended = |phase| {
                 cx.api.pods_of(&workload.meta.uid).filter(|pod| pod.status.phase == phase).count() as u32
             };
-            let (succeeded, failed) =
-                (job.succeeded.max(ended(Phase::Succeeded)), job.failed.max(ended(Phase::Failed)));
-            self.records.insert(
-                workload.meta.uid.clone(),
-                PodOutcomes { succeeded, failed, ..PodOutcomes::default() },
-            );
+            let succeeded = job.succeeded.max(ended(Phase::Succeeded));
+            let failed = job.failed.max(ended(Phase::Failed));
+            let record = PodOutcomes { succeeded, failed, ..PodOutcomes::default() };
+            self.records.insert(workload.meta.uid.clone(), record);
         }
         cx.wake(Task::Workload((workload.kind(), workload.meta.key.clone())));
     }
@@ -152,21 +191,11 @@ impl PodControl {
             let [first, longest] = [first_wait, longest_wait].map(Duration::from_secs);
             record.creates_from = cx.api.now + backoff(record.failures_in_a_row, first, longest);
             if matches!(owner.kind(), Kind::ReplicaSet | Kind::ReplicationController) {
-                cx.remarks.add(Topic::Controller.assume("A ReplicaSet whose pods fail waits longer before each new one; a real one does not wait").about([format!("{}/{}", owner.kind(), owner.meta.name())]));
+                let object = format!("{}/{}", owner.kind(), owner.meta.name());
+                cx.remarks.assume_about(Topic::Controller, object, BACKS_OFF);
             }
         }
     }
-}
-
-/// A pod from the template, with a generated name unless one is given.
-pub(super) fn pod_from_template(cx: &mut Context, workload: &Workload, name: Option<&str>) -> Pod {
-    let key = match name {
-        Some(name) => workload.meta.key.sibling(name),
-        None => generate_name(cx, &workload.meta.key),
-    };
-    let template = &workload.template;
-    let meta = Meta { labels: template.labels.clone(), owner: Some(workload.as_owner()), ..Meta::named(key) };
-    Pod { meta, spec: template.spec.clone(), node: template.node.clone(), ..Pod::default() }
 }
 
 fn generate_name(cx: &mut Context, owner: &Key) -> Key {
@@ -181,16 +210,9 @@ fn generate_name(cx: &mut Context, owner: &Key) -> Key {
     }
 }
 
-pub(super) fn delete_owned_pod(cx: &mut Context, workload: &Workload, pod: &Arc<Pod>, why: &str) {
-    let why = format!("{} {why}", cx.top_owner(workload.kind(), &workload.meta));
-    cx.api.delete_pod(pod, Attribution::observed(Cause::Owner, workload.kind().controller(), why));
-}
-
 pub(super) fn offer_for_adoption(cx: &mut Context, pod: &Pod) {
-    let Some(pod) = cx.api.store().get::<Pod>(&pod.meta.key).filter(|pod| pod.meta.owner.is_none()).cloned()
-    else {
-        return;
-    };
+    let orphan = cx.api.store().get::<Pod>(&pod.meta.key).filter(|pod| pod.meta.owner.is_none());
+    let Some(pod) = orphan.cloned() else { return };
     let adopter = cx.api.store().workloads().find(|workload| would_adopt(cx, workload, &pod));
     if let Some(owner) = adopter.map(|workload| workload.as_owner()) {
         cx.api.edit_pod(&pod, |pod| pod.meta.owner = Some(owner));

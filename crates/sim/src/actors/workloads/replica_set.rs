@@ -5,41 +5,26 @@ use std::sync::Arc;
 
 use holdfast_model::{Map, Name, Pod, Time, Workload};
 
-use super::pod_control::{PodControl, delete_owned_pod, pod_from_template};
+use super::pod_control::PodOwner;
 use crate::actors::Context;
 
-pub(super) fn reconcile_replica_set(
-    cx: &mut Context,
-    control: &mut PodControl,
-    set: &Workload,
-) -> Option<Time> {
+pub(super) fn reconcile_replica_set(owner: &mut PodOwner<'_>) -> Option<Time> {
+    let (cx, set) = (&*owner.cx, owner.workload);
     let active =
         || cx.api.unfinished_pods_of(&set.meta.uid).filter(|pod| pod.is_active() && pod.release.is_none());
     let (have, wanted) = (active().count(), set.wanted());
     if have > wanted {
-        let deployment = cx.api.store().owner_of(&set.meta);
-        let why = match deployment {
-            Some(deployment) if deployment.template.digest != set.template.digest => {
-                Workload::ROLLED_OUT.to_owned()
-            }
-            _ => {
-                format!("was scaled down to {}", deployment.map_or(wanted, |deployment| deployment.wanted()))
-            }
+        let top = cx.api.store().owner_of(&set.meta).map_or(set, |deployment| deployment);
+        let why = if top.template.digest == set.template.digest {
+            format!("was scaled down to {}", top.wanted())
+        } else {
+            Workload::ROLLED_OUT.to_owned()
         };
         for pod in in_deletion_order(cx, set, active().cloned().collect()).iter().take(have - wanted) {
-            delete_owned_pod(cx, set, pod, &why);
+            owner.delete(pod, &why);
         }
     }
-    for _ in have..wanted {
-        if let Some(until) = control.backing_off_until(cx, set) {
-            return Some(until);
-        }
-        let pod = pod_from_template(cx, set, None);
-        if !control.create_pod(cx, set, pod) {
-            break;
-        }
-    }
-    None
+    owner.create_several(wanted.saturating_sub(have), |_| {})
 }
 
 /// The order in which a controller deletes its surplus pods.

@@ -6,10 +6,7 @@ use std::sync::Arc;
 use holdfast_model::storage::Claim;
 use holdfast_model::{Map, Meta, Pod, PodVolume, StatefulSet, Template, Time, Uid, Workload, well_known};
 
-use super::pod_control::{
-    Availability, PodControl, delete_owned_pod, is_outdated, pod_from_template, revision_of,
-};
-use crate::actors::Context;
+use super::pod_control::{Availability, PodOwner, is_outdated, revision_of};
 
 /// The StatefulSet controller.
 #[derive(Default)]
@@ -19,13 +16,8 @@ pub(super) struct StatefulSetController {
 }
 
 impl StatefulSetController {
-    pub(super) fn reconcile_stateful_set(
-        &mut self,
-        cx: &mut Context,
-        control: &mut PodControl,
-        set: &Workload,
-        settings: &StatefulSet,
-    ) -> Option<Time> {
+    pub(super) fn reconcile(&mut self, owner: &mut PodOwner<'_>, settings: &StatefulSet) -> Option<Time> {
+        let (cx, set) = (&*owner.cx, owner.workload);
         let numbered = |pod: &Arc<Pod>| Some((pod.ordinal_in(set.meta.name())?, pod.clone()));
         let pods: BTreeMap<usize, Arc<Pod>> = cx.api.pods_of(&set.meta.uid).filter_map(numbered).collect();
         let first = settings.first_ordinal as usize;
@@ -39,21 +31,19 @@ impl StatefulSetController {
         for ordinal in wanted.clone() {
             let is_settled = match pods.get(&ordinal) {
                 Some(pod) if pod.is_finished() => {
-                    delete_owned_pod(cx, set, pod, "replaced it");
+                    owner.delete(pod, "replaced it");
                     false
                 }
                 Some(pod) => availability.of(pod),
-                None if control.backing_off_until(cx, set).is_some() => {
-                    return control.backing_off_until(cx, set);
-                }
-                None => !self.create_stateful_pod(cx, control, set, settings, ordinal),
+                None if owner.backing_off_until().is_some() => return owner.backing_off_until(),
+                None => !self.create_pod(owner, settings, ordinal),
             };
             if !is_settled && !settings.parallel {
                 return availability.next;
             }
         }
         for (_, pod) in pods.iter().rev().filter(|(ordinal, _)| !wanted.contains(ordinal)) {
-            delete_owned_pod(cx, set, pod, &format!("was scaled down to {}", set.wanted()));
+            owner.delete(pod, &format!("was scaled down to {}", set.wanted()));
             if !settings.parallel {
                 return None;
             }
@@ -61,7 +51,7 @@ impl StatefulSetController {
         for ordinal in (first + settings.partition? as usize..wanted.end).rev() {
             let pod = pods.get(&ordinal)?;
             if pod.is_active() && is_outdated(pod, &revision) {
-                delete_owned_pod(cx, set, pod, Workload::ROLLED_OUT);
+                owner.delete(pod, Workload::ROLLED_OUT);
                 return None;
             }
             if !availability.of(pod) {
@@ -72,35 +62,23 @@ impl StatefulSetController {
     }
 
     /// Returns false if a stand-in leaves this ordinal out.
-    fn create_stateful_pod(
-        &self,
-        cx: &mut Context,
-        control: &mut PodControl,
-        set: &Workload,
-        settings: &StatefulSet,
-        ordinal: usize,
-    ) -> bool {
+    fn create_pod(&self, owner: &mut PodOwner<'_>, settings: &StatefulSet, ordinal: usize) -> bool {
+        let set = owner.workload;
         let name = format!("{}-{ordinal}", set.meta.name());
-        if cx
-            .premises
-            .stand_ins
-            .get(&set.meta.uid)
-            .is_some_and(|names| !names.is_empty() && !names.contains(name.as_str()))
-        {
+        let known_names = owner.cx.premises.stand_ins.get(&set.meta.uid);
+        if known_names.is_some_and(|names| !names.is_empty() && !names.contains(name.as_str())) {
             return false;
         }
-        let is_held_back = settings
-            .partition
-            .is_some_and(|partition| ordinal < settings.first_ordinal as usize + partition as usize);
+        let first = settings.first_ordinal as usize;
+        let is_held_back = settings.partition.is_some_and(|partition| ordinal < first + partition as usize);
         let template = match self.settled_templates.get(&set.meta.uid) {
-            Some(settled) if is_held_back => settled.clone(),
-            _ => set.template.clone(),
+            Some(settled) if is_held_back => settled,
+            _ => &set.template,
         };
-        let set = &Workload { template, ..set.clone() };
-        let mut pod = pod_from_template(cx, set, Some(&name));
+        let mut pod = owner.pod_from(template, set.meta.key.sibling(&name));
         pod.meta.labels = (pod.meta.labels.with(well_known::STATEFUL_POD_NAME, &name))
             .with(well_known::POD_INDEX, &ordinal.to_string())
-            .with(well_known::REVISION_HASH, &revision_of(&set.template));
+            .with(well_known::REVISION_HASH, &revision_of(template));
         for template in &settings.claim_templates {
             let volume = template.meta.name();
             let key = set.meta.key.sibling(&format!("{volume}-{name}"));
@@ -108,9 +86,9 @@ impl StatefulSetController {
             volumes.retain(|old| !matches!(old, PodVolume::Claim { volume: old, .. } if old == volume));
             volumes.push(PodVolume::Claim { volume: volume.clone(), claim: key.name.clone() });
             // The claim outlives its pods, so it may well exist.
-            cx.api.create(Claim { meta: Meta::named(key), ..template.clone() }).ok();
+            owner.cx.api.create(Claim { meta: Meta::named(key), ..template.clone() }).ok();
         }
-        control.create_pod(cx, set, pod);
+        owner.create(pod);
         true
     }
 }
