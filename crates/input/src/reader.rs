@@ -12,10 +12,10 @@ use holdfast_protocol::Topic;
 use serde_json::Value;
 
 use crate::components::{DESCHEDULER_POLICY_KIND, Hint};
-use crate::files::documents::Document;
+use crate::files::documents::{Document, Items};
 use crate::files::entry::{Entry, Identity, identify};
 use crate::files::scenario::Batch;
-use crate::files::source::{EarlyEntries, Source, files_at, name_of};
+use crate::files::source::{Source, files_at, name_of};
 use crate::files::validation::convert_file_object;
 use crate::files::{descheduler, documents, node_group, scenario};
 use crate::inferred::Hints;
@@ -55,7 +55,7 @@ fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError>
         for file in files_at(path)? {
             let (objects, groups) = (reader.input.objects.len(), reader.input.node_groups.len());
             let earlier = reader.input.newest_time.take();
-            reader.read_file(&file)?;
+            reader.read_source(Source::open(&file)?)?;
             // Until it is known whether a step applies the file, its times are kept apart.
             let newest = if file == *path { None } else { reader.input.newest_time.take() };
             reader.input.newest_time = reader.input.newest_time.max(earlier);
@@ -83,14 +83,13 @@ fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError>
 /// Reads text as if it were a file of this name in the current directory.
 pub fn read_text(name: &str, text: &str) -> Result<Input, InputError> {
     let mut reader = Reader::default();
-    let source = Source::read(name.to_owned(), PathBuf::new(), text.as_bytes(), &mut reader.sharing)?;
-    reader.read_source(source)?;
+    reader.read_source(Source::of_text(name, text)?)?;
     reader.finish(name)
 }
 
 /// Builds an `Input` from one file after another.
 #[derive(Default)]
-pub(crate) struct Reader {
+struct Reader {
     input: Input,
     hints: Hints,
     sharing: Interner,
@@ -107,50 +106,39 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    fn read_file(&mut self, path: &Path) -> Result<(), InputError> {
-        let source = Source::open(path, &mut self.sharing)?;
-        self.read_source(source)
-    }
-
-    pub(crate) fn read_source(
-        &mut self,
-        (source, mut early): (Source, EarlyEntries),
-    ) -> Result<(), InputError> {
-        let documents = documents::parse(&source)?;
+    fn read_source(&mut self, mut source: Source) -> Result<(), InputError> {
+        let documents = documents::parse(&mut source)?;
         let source = Arc::new(source);
-        for (document, Document { head, items }) in documents {
-            let origin = Origin { source: source.clone(), document, path: Vec::new() };
-            let items = items.map(|items| items.into_iter().map(|item| early.resolve(item)).collect());
-            match items.or_else(|| snapshot::is_head(&head).then(Vec::new)) {
-                None => self.take(early.resolve(Entry::Unread(head)), origin, None)?,
-                Some(items) if snapshot::is_head(&head) => {
-                    let log = Log::default();
-                    self.input.assumptions.extend(snapshot::read_head(Field::root(&head, &log)));
-                    self.apply_log(log, "", &origin)?;
-                    self.take_all(items, &origin.child("items"), None)?;
+        for (place, document) in documents {
+            let origin = Origin { source: source.clone(), document: place, path: Vec::new() };
+            match document {
+                Document::Object(Entry::Unread(head)) if snapshot::is_head(&head) => {
+                    self.take_list(head, Items::default(), origin)
                 }
-                Some(items) if head.is_null() => self.take_all(items, &origin, None)?,
-                // Another project's kind, which happens to have a field of that name.
-                Some(_)
-                    if head["kind"].as_str().is_some_and(|kind| !kind.ends_with("List"))
-                        && head["metadata"]["name"].is_string() =>
-                {
-                    self.take(Entry::Unread(head), origin, None)?;
-                }
-                Some(items) => {
-                    let kind = head["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
-                    match kind.filter(|kind| !kind.is_empty() && Kind::named(kind).is_none()) {
-                        Some(other) => *self.skipped.entry(other.to_owned()).or_default() += items.len(),
-                        None => self.take_all(items, &origin.child("items"), kind.and_then(Kind::named))?,
-                    }
-                }
-            }
+                Document::Object(entry) => self.take(entry, origin, None),
+                Document::List(head, items) => self.take_list(head, items, origin),
+            }?;
         }
         Ok(())
     }
 
-    fn take_all(&mut self, items: Vec<Entry>, list: &Origin, kind: Option<Kind>) -> Result<(), InputError> {
-        items.into_iter().enumerate().try_for_each(|(index, item)| self.take(item, list.item(index), kind))
+    fn take_list(&mut self, head: Value, items: Items, origin: Origin) -> Result<(), InputError> {
+        let kind = head["kind"].as_str();
+        let listed_as = kind.and_then(|kind| kind.strip_suffix("List"));
+        if snapshot::is_head(&head) {
+            let log = Log::default();
+            self.input.assumptions.extend(snapshot::read_head(Field::root(&head, &log)));
+            self.apply_log(log, "", &origin)?;
+        } else if kind.is_some() && listed_as.is_none() && head["metadata"]["name"].is_string() {
+            // Another project's kind, which happens to have a field of that name.
+            return self.take(Entry::Unread(head), origin, None);
+        } else if let Some(other) = listed_as.filter(|kind| !kind.is_empty() && Kind::named(kind).is_none()) {
+            *self.skipped.entry(other.to_owned()).or_default() += items.entries.len();
+            return Ok(());
+        }
+        let list = if head.is_null() { origin } else { origin.child("items") };
+        let listed_as = listed_as.and_then(Kind::named);
+        items.located(&list).try_for_each(|(item, origin)| self.take(item, origin, listed_as))
     }
 
     fn take(&mut self, entry: Entry, origin: Origin, listed_as: Option<Kind>) -> Result<(), InputError> {
@@ -247,7 +235,7 @@ impl Reader {
                     self.count(known.len(), &origin)?;
                 }
                 None => {
-                    let read = self.applying(|reader| reader.read_file(&file))?;
+                    let read = self.applying(|reader| reader.read_source(Source::open(&file)?))?;
                     batch.append(read.clone());
                     self.applied.insert(identity, read);
                 }
@@ -311,7 +299,7 @@ impl Reader {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self, names: &str) -> Result<Input, InputError> {
+    fn finish(mut self, names: &str) -> Result<Input, InputError> {
         let (missed, idle): (Vec<_>, Vec<_>) = self
             .skipped
             .iter()

@@ -1,5 +1,6 @@
 //! Tells what one object in a file is, and converts it early where it can.
 
+use holdfast_codec::Interner;
 use holdfast_codec::field::{Field, Log};
 use holdfast_model::autoscaler::{ConfigMap, Journal};
 use holdfast_model::{Kind, Object};
@@ -7,6 +8,7 @@ use serde_json::Value;
 
 use super::validation::convert_file_object;
 use crate::components::{DESCHEDULER_POLICY_KIND, Hint, autoscaler_status, descheduler_policy_key};
+use crate::snapshot;
 
 const SCENARIO: &str = "Scenario";
 const NODE_GROUP: &str = "NodeGroup";
@@ -47,17 +49,14 @@ impl Entry {
             Some(Identity::Modelled(kind)) => {
                 Self::Converted(convert_file_object(kind, root), log, Hint::all_in(kind, &value))
             }
-            Some(Identity::Other(kind)) => Self::Skipped(kind),
+            Some(Identity::Other(kind)) if !snapshot::is_head(&value) => Self::Skipped(kind),
             _ => Self::Unread(value),
         }
     }
 
-    /// Whether its text must be kept, because a message may need a line number in it.
-    pub(super) fn needs_text(&self) -> bool {
-        match self {
-            Self::Converted(_, log, hints) => log.problem.get().is_some() || !hints.is_empty(),
-            Self::Skipped(_) => false,
-            Self::Unread(_) => true,
+    pub(super) fn intern(&mut self, interner: &mut Interner) {
+        if let Self::Converted(object, ..) = self {
+            interner.share(object);
         }
     }
 }

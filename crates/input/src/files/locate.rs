@@ -1,9 +1,24 @@
 //! Finds the lines of values, given their paths. JSON is YAML, so one parser serves both.
 
+use std::io::{BufRead, BufReader, Read};
+
 use holdfast_codec::field::Segment;
+use serde::de::IgnoredAny;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-use super::source::Place;
+use super::window::Window;
+
+/// An event of the parser, with its line.
+type Node = (Event<'static>, usize);
+
+/// Where a document, or an item of a list, is in its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    /// The index, counting only the documents that are not empty.
+    Yaml(usize),
+    /// The offset in bytes.
+    Json(usize),
+}
 
 /// A request for the line of a value. `line` is that of the last step of the path that has been found.
 pub(super) struct LineQuery<'a> {
@@ -13,39 +28,44 @@ pub(super) struct LineQuery<'a> {
 }
 
 /// Sets each line, in one pass over the text. A path that leads through an alias ends before it.
-pub(super) fn find_lines(text: &str, queries: &mut [&mut LineQuery<'_>]) {
+pub(super) fn find_lines(text: &mut dyn Read, queries: &mut [&mut LineQuery<'_>]) -> Option<()> {
     queries.sort_by_key(|query| (query.document, query.path));
-    let (mut nodes, mut documents_read) = (nodes_of(text), 0);
-    let (mut lines_before, mut counted_to) = (0, 0);
-    for queries in queries.chunk_by_mut(|a, b| a.document == b.document) {
-        match queries[0].document {
-            Place::Yaml { index } => {
-                for _ in documents_read..index {
-                    visit_document(&mut nodes, &mut []);
-                }
-                visit_document(&mut nodes, queries);
-                documents_read = index + 1;
-            }
-            Place::Json { offset } => {
-                lines_before += text[counted_to..offset].matches('\n').count();
-                counted_to = offset;
-                visit_document(&mut nodes_of(&text[offset..]), queries);
-                queries.iter_mut().for_each(|query| query.line += lines_before);
-            }
+    let is_json = matches!(queries.first()?.document, Place::Json(_));
+    let documents = queries.chunk_by_mut(|a, b| a.document == b.document).map(|queries| {
+        let (Place::Yaml(position) | Place::Json(position)) = queries[0].document;
+        (position, queries)
+    });
+    if is_json {
+        let (mut window, mut lines_before) = (Window::new(text), 0);
+        for (position, queries) in documents {
+            lines_before += window.advance_to(position)?;
+            let (IgnoredAny, length) = window.peek_value()?;
+            visit_document(&mut nodes_of(str::from_utf8(&window.ahead()[..length]).ok()?.chars()), queries);
+            queries.iter_mut().for_each(|query| query.line += lines_before);
         }
+        return Some(());
     }
+    let characters =
+        |line: String| line.trim_start_matches('\u{feff}').chars().chain(['\n']).collect::<Vec<_>>();
+    let mut nodes = nodes_of(BufReader::new(text).lines().map_while(Result::ok).flat_map(characters));
+    let mut documents_read = 0;
+    for (position, queries) in documents {
+        for _ in documents_read..position {
+            visit_document(&mut nodes, &mut []);
+        }
+        visit_document(&mut nodes, queries);
+        documents_read = position + 1;
+    }
+    Some(())
 }
 
-fn nodes_of(text: &str) -> impl Iterator<Item = (Event<'_>, usize)> {
-    let events = Parser::new_from_str(text).map_while(Result::ok);
+fn nodes_of(text: impl Iterator<Item = char>) -> impl Iterator<Item = Node> {
+    let events = Parser::new_from_iter(text).map_while(Result::ok);
     (events.map(|(event, span)| (event, span.start.line())))
         .filter(|(event, _)| event.is_node() || depth_change(event) != 0)
 }
 
-fn visit_document<'a>(
-    nodes: &mut impl Iterator<Item = (Event<'a>, usize)>,
-    queries: &mut [&mut LineQuery<'_>],
-) -> Option<()> {
+fn visit_document(nodes: &mut impl Iterator<Item = Node>, queries: &mut [&mut LineQuery<'_>]) -> Option<()> {
     let (root, line) = nodes.find(|(root, _)| {
         !matches!(root.scalar(), Some(("" | "~" | "null" | "Null" | "NULL", ScalarStyle::Plain)))
     })?;
@@ -53,8 +73,8 @@ fn visit_document<'a>(
 }
 
 /// Reads the value that begins with `first`. `queries` is sorted, and its first `depth` steps lead here.
-fn visit<'a>(
-    nodes: &mut impl Iterator<Item = (Event<'a>, usize)>,
+fn visit(
+    nodes: &mut impl Iterator<Item = Node>,
     first: &Event<'_>,
     line: usize,
     queries: &mut [&mut LineQuery<'_>],
@@ -83,7 +103,7 @@ fn visit<'a>(
 }
 
 /// Reads to the end of the value that begins with `first`.
-fn skip<'a>(nodes: &mut impl Iterator<Item = (Event<'a>, usize)>, first: &Event<'_>) -> Option<()> {
+fn skip(nodes: &mut impl Iterator<Item = Node>, first: &Event<'_>) -> Option<()> {
     let mut depth = depth_change(first);
     while depth > 0 {
         depth += depth_change(&nodes.next()?.0);

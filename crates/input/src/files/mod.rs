@@ -6,15 +6,12 @@ pub(crate) mod entry;
 mod locate;
 pub(crate) mod node_group;
 pub(crate) mod scenario;
-mod sieve;
 pub(crate) mod source;
 pub(crate) mod trace;
 pub(crate) mod validation;
+mod window;
 
 pub use self::source::{InputError, Origin};
-// For the tests of `sieve`.
-#[cfg(test)]
-use crate::reader::Reader;
 
 /// A value, with its place in the input.
 #[derive(Clone, Debug)]

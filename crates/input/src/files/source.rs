@@ -2,21 +2,20 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use holdfast_codec::Interner;
 use holdfast_codec::field::{Field, Segment};
 use holdfast_model::Map;
 use walkdir::WalkDir;
 
-use super::entry::Entry;
-use super::locate::{LineQuery, find_lines};
-use super::sieve::{Gaps, Residue, Taken, sift};
+use super::locate::{LineQuery, Place, find_lines};
 
-const MAX_BYTES: u64 = 1 << 30;
+pub(super) const MAX_BYTES: u64 = 1 << 30;
+/// A larger file is read again when a line in it is wanted.
+const MAX_BYTES_IN_MEMORY: u64 = 4 << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 const STANDARD_INPUT: &str = "-";
 
@@ -29,6 +28,10 @@ impl InputError {
     pub(crate) fn in_file(name: impl fmt::Display, message: impl fmt::Display) -> Self {
         Self(format!("{name}: {message}"))
     }
+
+    pub(super) fn at_line(name: &str, line: usize, message: impl fmt::Display) -> Self {
+        Self(format!("{name}:{line}: {message}"))
+    }
 }
 
 /// An input file, kept so that errors can name a line in it.
@@ -36,54 +39,81 @@ pub(crate) struct Source {
     pub(super) name: String,
     /// What the paths in it are relative to.
     pub(crate) folder: PathBuf,
-    /// The file's text, without the objects that were converted while it was read.
-    pub(super) text: String,
-    pub(super) gaps: Gaps,
+    content: Content,
 }
 
-/// The objects of a file that were converted while it was read, and cut out of its text.
-pub(crate) struct EarlyEntries(Taken);
+/// Where the text of a source is.
+enum Content {
+    Text(String),
+    /// A large file, or an unnamed copy of what came through a pipe.
+    File(Mutex<File>),
+}
 
-impl EarlyEntries {
-    /// Replaces a placeholder with the object that was cut out there. Any other entry is returned as it is.
-    pub(crate) fn resolve(&mut self, entry: Entry) -> Entry {
-        self.0.redeem(entry)
+impl Content {
+    fn open(path: &Path) -> io::Result<Self> {
+        if path == Path::new(STANDARD_INPUT) {
+            return Self::copy_of(io::stdin());
+        }
+        let file = File::open(path)?;
+        match file.metadata()?.len() {
+            0..=MAX_BYTES_IN_MEMORY => Self::copy_of(file),
+            bytes if bytes > MAX_BYTES => Err(too_large()),
+            _ => Ok(Self::File(file.into())),
+        }
+    }
+
+    fn copy_of(mut bytes: impl Read) -> io::Result<Self> {
+        let mut start = Vec::new();
+        let is_small =
+            bytes.by_ref().take(MAX_BYTES_IN_MEMORY).read_to_end(&mut start)? < MAX_BYTES_IN_MEMORY as usize;
+        if is_small {
+            // A terminal would wait for a second end.
+            return decode(&*start).map(Self::Text);
+        }
+        let mut all = start.chain(bytes).take(MAX_BYTES + 1);
+        let Ok(mut file) = tempfile::tempfile() else { return decode(all).map(Self::Text) };
+        if io::copy(&mut all, &mut file)? > MAX_BYTES {
+            Err(too_large())
+        } else {
+            Ok(Self::File(file.into()))
+        }
     }
 }
 
 impl Source {
-    pub(crate) fn open(path: &Path, sharing: &mut Interner) -> Result<(Self, EarlyEntries), InputError> {
+    pub(crate) fn open(path: &Path) -> Result<Self, InputError> {
         let (name, folder) = (name_of(path), path.parent().unwrap_or(path).to_owned());
-        if path == Path::new(STANDARD_INPUT) {
-            return Self::read(name, folder, io::stdin(), sharing);
+        let content = Content::open(path).map_err(|error| unreadable(&name, &error))?;
+        Ok(Self { name, folder, content })
+    }
+
+    pub(crate) fn of_text(name: &str, text: &str) -> Result<Self, InputError> {
+        let text = decode(text.as_bytes()).map_err(|error| unreadable(name, &error))?;
+        Ok(Self { name: name.to_owned(), folder: PathBuf::new(), content: Content::Text(text) })
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        matches!(self.content, Content::File(_))
+    }
+
+    /// Passes the text to `read` from its start, as UTF-8 that is not validated.
+    pub(super) fn stream<T>(&self, read: impl FnOnce(&mut dyn Read) -> Option<T>) -> Option<T> {
+        let mut file = match &self.content {
+            Content::Text(text) => return read(&mut text.as_bytes()),
+            Content::File(file) => file.lock().ok()?,
+        };
+        file.rewind().ok()?;
+        read(&mut as_utf8(&*file))
+    }
+
+    /// The whole text, which stays in memory from now on.
+    pub(super) fn load(&mut self) -> Result<&str, InputError> {
+        if let Content::File(file) = &mut self.content {
+            let file = file.get_mut().unwrap_or_else(PoisonError::into_inner);
+            let text = file.rewind().and_then(|()| decode(file));
+            self.content = Content::Text(text.map_err(|error| unreadable(&self.name, &error))?);
         }
-        let file = open_file(path).map_err(|error| unreadable(&name, &error))?;
-        Self::read(name, folder, file, sharing)
-    }
-
-    pub(crate) fn read(
-        name: String,
-        folder: PathBuf,
-        bytes: impl Read,
-        sharing: &mut Interner,
-    ) -> Result<(Self, EarlyEntries), InputError> {
-        let residue = read_decoded(bytes, |text| sift(text, sharing));
-        let residue = residue.map_err(|error| unreadable(&name, &error))?;
-        Self::of(name, folder, residue)
-    }
-
-    pub(super) fn of(
-        name: String,
-        folder: PathBuf,
-        residue: Residue,
-    ) -> Result<(Self, EarlyEntries), InputError> {
-        let text = into_text(residue.text).map_err(|error| unreadable(&name, &error))?;
-        Ok((Self { name, folder, text, gaps: residue.gaps }, EarlyEntries(residue.taken)))
-    }
-
-    fn find_lines(&self, mut queries: Vec<&mut LineQuery<'_>>) {
-        find_lines(&self.text, &mut queries);
-        queries.into_iter().for_each(|query| query.line = self.gaps.line_in_file(query.line));
+        Ok(if let Content::Text(text) = &self.content { text } else { "" })
     }
 }
 
@@ -104,27 +134,16 @@ fn too_large() -> io::Error {
     io::Error::other(format!("larger than the limit of {} GiB for one file", MAX_BYTES >> 30))
 }
 
-fn open_file(path: &Path) -> io::Result<File> {
-    let file = File::open(path)?;
-    if file.metadata()?.len() > MAX_BYTES { Err(too_large()) } else { Ok(file) }
+fn as_utf8(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(bytes)
 }
 
 pub(super) fn decode(bytes: impl Read) -> io::Result<String> {
     let mut all = Vec::new();
-    read_decoded(bytes, |text| text.read_to_end(&mut all))?;
-    into_text(all)
-}
-
-/// Passes the bytes to `read` as UTF-8. `read` must validate them.
-fn read_decoded<T>(bytes: impl Read, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
-    let decoder = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(bytes);
-    let mut limited = decoder.take(MAX_BYTES + 1);
-    let outcome = read(&mut limited)?;
-    if limited.limit() == 0 { Err(too_large()) } else { Ok(outcome) }
-}
-
-fn into_text(bytes: Vec<u8>) -> io::Result<String> {
-    let text = String::from_utf8(bytes).map_err(|_| io::ErrorKind::InvalidData)?;
+    if as_utf8(bytes).take(MAX_BYTES + 1).read_to_end(&mut all)? as u64 > MAX_BYTES {
+        return Err(too_large());
+    }
+    let text = String::from_utf8(all).map_err(|_| io::ErrorKind::InvalidData)?;
     // Files that were joined with `cat` each keep their byte-order mark.
     Ok(if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n") } else { text })
 }
@@ -151,18 +170,6 @@ pub(crate) fn files_at(path: &Path) -> Result<Vec<PathBuf>, InputError> {
         }
     }
     Ok(files)
-}
-
-/// Where a document is in its file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Place {
-    /// Counting only the documents that are not empty.
-    Yaml {
-        index: usize,
-    },
-    Json {
-        offset: usize,
-    },
 }
 
 /// A place in the input. Its line is looked up only when there is something to report.
@@ -200,24 +207,21 @@ impl Origin {
     }
 
     pub fn error(&self, message: impl fmt::Display) -> InputError {
-        let mut query = self.line_query();
-        self.source.find_lines(vec![&mut query]);
-        InputError::in_file(format_args!("{}:{}", self.source.name, query.line), message)
+        InputError::at_line(self.file(), Self::lines(&[self])[0], message)
     }
 
     /// The line number of each origin. Each file is parsed only once.
-    pub fn lines(origins: &[&Self]) -> Vec<usize> {
-        let mut queries: Vec<LineQuery<'_>> = origins.iter().map(|origin| origin.line_query()).collect();
+    pub fn lines<'a>(origins: &[&'a Self]) -> Vec<usize> {
+        let query = |origin: &&'a Self| LineQuery { document: origin.document, path: &origin.path, line: 1 };
+        let mut queries: Vec<_> = origins.iter().map(query).collect();
         let mut files: Map<*const Source, (&Source, Vec<_>)> = Map::default();
         for (Self { source, .. }, query) in origins.iter().zip(&mut queries) {
             files.entry(Arc::as_ptr(source)).or_insert((source, Vec::new())).1.push(query);
         }
-        files.into_values().for_each(|(source, queries)| source.find_lines(queries));
+        for (source, mut queries) in files.into_values() {
+            source.stream(|text| find_lines(text, &mut queries));
+        }
         queries.into_iter().map(|query| query.line).collect()
-    }
-
-    fn line_query(&self) -> LineQuery<'_> {
-        LineQuery { document: self.document, path: &self.path, line: 1 }
     }
 }
 

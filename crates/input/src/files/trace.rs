@@ -63,9 +63,7 @@ impl Traces {
 pub fn read_trace(path: &Path) -> Result<Trace, InputError> {
     let name = path.display().to_string();
     let text = unpacked(path).map_err(|error| unreadable(&name, &error))?;
-    parse(&text).map_err(|(offset, message)| {
-        InputError::in_file(format_args!("{name}:{}", line_at(&text, offset)), message)
-    })
+    parse(&text).map_err(|(offset, message)| InputError::at_line(&name, line_at(&text, offset), message))
 }
 
 fn unpacked(path: &Path) -> io::Result<String> {

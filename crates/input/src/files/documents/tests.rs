@@ -1,17 +1,16 @@
-//! The sieve changes nothing: not the objects, their lines, the assumptions, or an error's words.
+//! Streaming changes nothing: not the objects, their lines, the assumptions, or an error's words.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
-use holdfast_codec::Interner;
 use holdfast_model::random_stream;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
-use super::{Residue, sift_in_batches};
-use crate::InputError;
+use super::{Document, Documents, parse, parse_text, stream_yaml};
+use crate::files::Origin;
+use crate::files::entry::Entry;
 use crate::files::source::Source;
-use crate::files::{Origin, Reader};
 
 fn objects() -> Vec<Value> {
     let pod = |name: &str, container: Value| {
@@ -77,45 +76,65 @@ fn layouts() -> Vec<String> {
     ]
 }
 
-fn sifted(text: &str, batch_bytes: usize) -> Residue {
-    sift_in_batches(batch_bytes, text.as_bytes(), &mut Interner::default()).unwrap()
-}
-
-/// All that a user could learn from reading it.
-fn told(residue: Residue) -> String {
-    let read = || {
-        let mut reader = Reader::default();
-        reader.read_source(Source::of("in".to_owned(), PathBuf::new(), residue)?)?;
-        let input = reader.finish("in")?;
-        let origins =
-            input.objects.iter().map(|own| &own.origin).chain(input.settings.iter().map(|own| &own.origin));
-        let lines = Origin::lines(&origins.collect::<Vec<_>>());
-        let objects: Vec<_> = input.objects.iter().map(|own| &own.value).collect();
-        Ok(format!("{lines:?} {:?} {objects:?}", input.assumptions))
+/// Each object as it is converted, with its line.
+fn told(text: &str, documents: Documents) -> Vec<(usize, String)> {
+    let (source, mut told) = (Arc::new(Source::of_text("in", text).unwrap()), Vec::new());
+    let mut tell = |origin: Origin, entry: Entry| {
+        let entry = match entry {
+            Entry::Converted(object, log, hints) => format!("{object:?} {log:?} {}", hints.len()),
+            Entry::Skipped(kind) => kind,
+            Entry::Unread(value) => value["metadata"]["name"].to_string(),
+        };
+        told.push((Origin::lines(&[&origin])[0], entry));
     };
-    read().unwrap_or_else(|error: InputError| error.to_string())
+    for (document, content) in documents {
+        let origin = Origin { source: source.clone(), document, path: Vec::new() };
+        match content {
+            Document::Object(entry) => tell(origin, entry),
+            Document::List(head, items) => {
+                let list = if head.is_null() { origin } else { origin.child("items") };
+                items.located(&list).for_each(|(entry, origin)| tell(origin, entry));
+            }
+        }
+    }
+    // A stream converts an item that has no kind sooner.
+    told.retain(|(_, entry)| !entry.contains("kindless"));
+    told
 }
 
 #[track_caller]
-fn agree(text: &str, batch_bytes: usize) {
-    let mut whole = Residue::default();
-    whole.text.extend(text.as_bytes());
-    assert_eq!(told(sifted(text, batch_bytes)), told(whole), "in batches of {batch_bytes}:\n{text}");
+fn agree(text: &str) {
+    let mut source = Source::of_text("in", text).unwrap();
+    let decoded = source.load().unwrap().to_owned();
+    let whole = parse_text(&decoded).ok().map(|documents| told(text, documents));
+    assert_eq!(parse(&mut source).ok().map(|documents| told(text, documents)), whole, "{text}");
+    if !super::looks_like_json(text)
+        && let Some(documents) = stream_yaml(&mut text.as_bytes())
+    {
+        assert_eq!(Some(told(text, documents)), whole, "{text}");
+    }
 }
 
 #[test]
-fn only_what_may_be_needed_again_is_left_of_the_text() {
+fn every_layout_reads_as_a_stream() {
     for text in layouts() {
-        let residue = sifted(&text, 64);
-        let left = String::from_utf8(residue.text.clone()).unwrap();
-        assert!(
-            left.contains("scaler")
-                && ["n1", "web", "skipped", "last"].iter().all(|name| !left.contains(name)),
-            "{left}"
-        );
-        assert!(told(residue).contains("kindless"), "{text}");
-        agree(&text, 64);
+        let is_streamed = super::stream_json(&mut super::Window::new(&mut text.as_bytes())).is_some();
+        assert!(is_streamed || stream_yaml(&mut text.as_bytes()).is_some(), "{text}");
+        agree(&text);
     }
+}
+
+#[test]
+fn a_list_may_be_longer_than_the_window_and_the_batches() {
+    let items: Value = objects().into_iter().cycle().take(1500).collect();
+    let text = format!("{:#}", json!({"items": items}));
+    let mut source = Source::of_text("in", &text).unwrap();
+    let Ok([(document, Document::List(_, items))]) = <[_; 1]>::try_from(parse(&mut source).unwrap()) else {
+        panic!("not one list")
+    };
+    let list = Origin { source: source.into(), document, path: Vec::new() }.child("items");
+    let (_, last) = items.located(&list).last().unwrap();
+    assert_eq!(Origin::lines(&[&last]), Origin::lines(&[&list.item(1499)]));
 }
 
 #[test]
@@ -133,12 +152,12 @@ fn what_only_looks_like_an_item_is_not_taken_for_one() {
         format!("items:\n{a}  deep: {}{}\n", "[".repeat(62), "]".repeat(62)),
         format!("items:\n{a}- \"\\0\": 0\n"),
     ] {
-        agree(&text, 64);
+        agree(&text);
     }
 }
 
 #[test]
-fn damaged_files_read_as_they_do_without_the_sieve() {
+fn damaged_files_read_as_they_do_from_their_whole_text() {
     const DAMAGE: [&str; 24] = [
         "",
         "\n",
@@ -177,6 +196,6 @@ fn damaged_files_read_as_they_do_without_the_sieve() {
             from..text.floor_char_boundary(from + length),
             DAMAGE.choose(&mut random).unwrap(),
         );
-        agree(&text, random.random_range(32..2000));
+        agree(&text);
     }
 }

@@ -1,0 +1,261 @@
+//! Parses a file into documents. Objects are converted as they are read, so that a dump is never whole in memory.
+
+#[cfg(test)]
+mod tests;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Read;
+
+use holdfast_codec::{Interner, TrimmedJson};
+use holdfast_model::Kind;
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_saphyr::{Budget, Options, UserMessageFormatter};
+
+use self::workers::Workers;
+use super::entry::Entry;
+use super::locate::Place;
+use super::source::{InputError, MAX_BYTES, Origin, Source};
+use super::window::Window;
+
+/// For YAML; `serde_json` has its own limit of 128.
+const MAX_DEPTH: usize = 64;
+/// What aliases may add to a YAML file.
+const MAX_REPEATED_NODES: usize = 1_000_000;
+const MAX_REPEATED_BYTES: usize = 64 << 20;
+
+/// One YAML or JSON document.
+pub(crate) enum Document {
+    Object(Entry),
+    /// Everything but the items, which is null for a bare list, and the items.
+    List(Value, Items),
+}
+
+/// The items of a list.
+#[derive(Default)]
+pub(crate) struct Items {
+    pub(crate) entries: Vec<Entry>,
+    /// Where each begins, if that is known. Its line can then be found without parsing those before it.
+    places: Vec<Place>,
+}
+
+impl Items {
+    pub(crate) fn located(self, list: &Origin) -> impl Iterator<Item = (Entry, Origin)> {
+        let origin = move |index| match self.places.get(index) {
+            Some(&document) => Origin { source: list.source.clone(), document, path: Vec::new() },
+            None => list.item(index),
+        };
+        self.entries.into_iter().zip((0..).map(origin))
+    }
+}
+
+type Documents = Vec<(Place, Document)>;
+/// The line, and the parser's message.
+type SyntaxError = (usize, String);
+
+/// What cannot be read as a stream is parsed from its whole text, which also tells what is wrong with it.
+pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
+    let streamed = source.stream(|text| {
+        let mut window = Window::new(text);
+        window.peek()?;
+        looks_like_json(&String::from_utf8_lossy(window.ahead())).then(|| stream_json(&mut window))
+    });
+    let is_large = source.is_large();
+    if let Some(documents) = streamed.unwrap_or_else(|| is_large.then(|| source.stream(stream_yaml))?) {
+        return Ok(documents);
+    }
+    parse_text(source.load()?).map_err(|(line, message)| InputError::at_line(&source.name, line, message))
+}
+
+fn looks_like_json(text: &str) -> bool {
+    let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '[');
+    start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'))
+}
+
+fn stream_json(text: &mut Window<'_>) -> Option<Documents> {
+    let (mut lists, mut objects) = (Vec::new(), Workers::default());
+    while let Some(first) = text.peek() {
+        let place = Place::Json(text.offset);
+        let list = if first == b'[' {
+            Some((Value::Null, json_items(text, None)?))
+        } else {
+            let (head, items) = json_map(text)?;
+            match items {
+                Some(items) => Some((serde_json::from_str(head.get()).ok()?, items)),
+                None => {
+                    objects.add(move || json_entry(&head, None));
+                    None
+                }
+            }
+        };
+        lists.push((place, list.map(|(head, items)| Document::List(head, items))));
+    }
+    text.is_at_end.then_some(())?;
+    let mut objects = objects.finish()?.into_iter().map(Document::Object);
+    lists.into_iter().map(|(place, list)| Some((place, list.or_else(|| objects.next())?))).collect()
+}
+
+/// The text of a map without its `items`, and those.
+fn json_map(text: &mut Window<'_>) -> Option<(Box<RawValue>, Option<Items>)> {
+    let (mut head, mut items) = (BTreeMap::<String, Box<RawValue>>::new(), None);
+    text.each(*b"{}", |text| {
+        let key = text.value()?;
+        text.skip(b':')?;
+        if key == "items" {
+            let kind = head.get("kind").and_then(|kind| kind.get().trim_matches('"').strip_suffix("List"));
+            items = Some(json_items(text, kind.and_then(Kind::named))?);
+        } else {
+            head.insert(key, text.value()?);
+        }
+        Some(())
+    })?;
+    Some((to_raw_value(&head).ok()?, items))
+}
+
+fn json_items(text: &mut Window<'_>, listed_as: Option<Kind>) -> Option<Items> {
+    let (mut workers, mut places) = (Workers::default(), Vec::new());
+    text.each(*b"[]", |text| {
+        text.peek()?;
+        places.push(Place::Json(text.offset));
+        text.value().map(|item: Box<RawValue>| workers.add(move || json_entry(&item, listed_as)))
+    })?;
+    Some(Items { entries: workers.finish()?, places })
+}
+
+fn json_entry(text: &RawValue, listed_as: Option<Kind>) -> Option<Entry> {
+    serde_json::from_str(text.get()).ok().map(|TrimmedJson(value)| Entry::early(value, listed_as))
+}
+
+/// Anchors are refused, because a stream's budget is renewed for each document.
+fn stream_yaml(mut text: &mut dyn Read) -> Option<Documents> {
+    let (mut options, mut interner) = (yaml_options(MAX_BYTES as usize), Interner::default());
+    options.budget.as_mut()?.max_anchors = 0;
+    let mut documents = Vec::new();
+    for (index, document) in serde_saphyr::read_with_options(&mut text, options).enumerate() {
+        let mut document = document.ok()?;
+        if let Document::Object(entry) = &mut document {
+            entry.intern(&mut interner);
+        }
+        documents.push((Place::Yaml(index), document));
+    }
+    Some(documents)
+}
+
+fn parse_text(text: &str) -> Result<Documents, SyntaxError> {
+    if !looks_like_json(text) {
+        return parse_yaml(text);
+    }
+    // As with kubectl, text that begins like JSON may be YAML. If both fail, the later error is reported.
+    parse_json(text)
+        .or_else(|json| parse_yaml(text).map_err(|yaml| if yaml.0 > json.0 { yaml } else { json }))
+}
+
+fn parse_json(text: &str) -> Result<Documents, SyntaxError> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter();
+    let next = || {
+        let place = Place::Json(stream.byte_offset());
+        Some(stream.next()?.map(|document| (place, document)))
+    };
+    let documents: serde_json::Result<_> = std::iter::from_fn(next).collect();
+    documents.map_err(|error| (error.line(), format!("cannot be read as JSON: {error}")))
+}
+
+fn parse_yaml(text: &str) -> Result<Documents, SyntaxError> {
+    let documents =
+        serde_saphyr::from_multiple_with_options(text, yaml_options(text.len())).map_err(|error| {
+            let line = error.location().map_or(1, |location| location.line() as usize);
+            (line, format!("cannot be read as YAML: {}", error.render_with_formatter(&UserMessageFormatter)))
+        })?;
+    Ok((0..).map(Place::Yaml).zip(documents).collect())
+}
+
+/// The budget grows with the file, so that only aliases and nesting can exhaust it.
+fn yaml_options(bytes: usize) -> Options {
+    let mut budget = Budget::default();
+    budget.max_depth = MAX_DEPTH;
+    budget.max_nodes = bytes + MAX_REPEATED_NODES;
+    budget.max_events = 2 * budget.max_nodes;
+    budget.max_total_scalar_bytes = 2 * bytes + MAX_REPEATED_BYTES;
+    (budget.max_documents, budget.max_anchors, budget.max_aliases, budget.max_merge_keys) =
+        (bytes + 1, bytes, bytes, bytes);
+    budget.max_reader_input_bytes = None;
+    budget.enforce_alias_anchor_ratio = false;
+
+    let mut options = Options::default();
+    options.budget = Some(budget);
+    options.alias_limits.max_total_replayed_events = MAX_REPEATED_NODES;
+    options.with_snippet = false;
+    // A name such as `y`, `no` or `007` stays as it was typed.
+    options.strict_booleans = true;
+    options.leading_zero_numbers_as_strings = true;
+    options.underscored_numbers_as_strings = true;
+    options
+}
+
+impl<'de> Deserialize<'de> for Items {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Items {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a sequence")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
+        let mut workers = Workers::default();
+        while let Some(item) = list.next_element()? {
+            workers.add(|| Some(Entry::early(item, None)));
+        }
+        Ok(Self { entries: workers.finish().ok_or_else(|| Error::custom("an item was lost"))?, ..self })
+    }
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(DocumentVisitor)
+    }
+}
+
+/// Deserialises a `Document`.
+struct DocumentVisitor;
+
+impl<'de> Visitor<'de> for DocumentVisitor {
+    type Value = Document;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object, or a list of them")
+    }
+
+    /// The error does not quote the text, which can be a whole unrelated file.
+    fn visit_str<E: Error>(self, _: &str) -> Result<Document, E> {
+        let hint = "a key needs a colon and an ordinary space";
+        Err(E::custom(format_args!("expected a Kubernetes object, found plain text; {hint}")))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Document, A::Error> {
+        Ok(Document::List(Value::Null, Items::default().visit_seq(list)?))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {
+        let (mut head, mut items) = (serde_json::Map::new(), None);
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "items" {
+                items = Some(map.next_value::<Option<_>>()?.unwrap_or_default());
+            } else {
+                // Files that were joined with `cat` each keep their byte-order mark.
+                head.insert(key.trim_start_matches('\u{feff}').to_owned(), map.next_value()?);
+            }
+        }
+        Ok(match items {
+            Some(items) => Document::List(head.into(), items),
+            None => Document::Object(Entry::early(head.into(), None)),
+        })
+    }
+}
