@@ -34,9 +34,8 @@ impl Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, segment) in self.path.iter().enumerate() {
             match segment {
-                Segment::Key(key) => {
-                    write!(f, "{}{}", if position == 0 { "" } else { "." }, clipped(key, 80))
-                }
+                Segment::Key(key) if position == 0 => f.write_str(clipped(key, 80)),
+                Segment::Key(key) => write!(f, ".{}", clipped(key, 80)),
                 Segment::Index(index) => write!(f, "[{index}]"),
             }?;
         }
@@ -66,7 +65,7 @@ pub struct Field<'a> {
     anchor: &'a Value,
     key: &'a str,
     root: &'a Value,
-    log: &'a Log,
+    pub(crate) log: &'a Log,
 }
 
 impl<'a> Field<'a> {
@@ -79,9 +78,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn path(self) -> Vec<Segment> {
-        let mut path = path_to(self.root, self.anchor).unwrap_or_default();
-        path.reverse();
-        path
+        path_to(self.root, self.anchor).unwrap_or_default()
     }
 
     fn problem(self, message: impl Display) -> Problem {
@@ -101,16 +98,15 @@ impl<'a> Field<'a> {
 
     /// Logs what was `expected` beside what was found.
     pub fn reject<T>(self, expected: impl Display) -> Option<T> {
-        match self.value {
-            Value::Null if !std::ptr::eq(self.value, self.anchor) => {
-                self.complain(format!("{} is missing; {expected}", self.key))
-            }
-            Value::Null => self.complain(format!("{expected}, found nothing")),
-            Value::Array(_) => self.complain(format!("{expected}, found a list")),
-            Value::Object(_) => self.complain(format!("{expected}, found a map")),
-            Value::String(text) => self.complain(format!("{expected}, found {:?}", clipped(text, 80))),
-            scalar => self.complain(format!("{expected}, found {scalar}")),
-        }
+        let is_absent = !std::ptr::eq(self.value, self.anchor);
+        self.complain(match self.value {
+            Value::Null if is_absent => format!("{} is missing; {expected}", self.key),
+            Value::Null => format!("{expected}, found nothing"),
+            Value::Array(_) => format!("{expected}, found a list"),
+            Value::Object(_) => format!("{expected}, found a map"),
+            Value::String(text) => format!("{expected}, found {:?}", clipped(text, 80)),
+            scalar => format!("{expected}, found {scalar}"),
+        });
         None
     }
 
@@ -118,9 +114,7 @@ impl<'a> Field<'a> {
     pub fn apart<T>(self, read: impl FnOnce(Field<'_>) -> T) -> Result<T, Problem> {
         let log = Log::default();
         let value = read(Field { log: &log, ..self });
-        if let Some(problem) = log.problem.into_inner() {
-            return Err(problem);
-        }
+        log.problem.into_inner().map_or(Ok(()), Err)?;
         log.newest_time.get().into_iter().for_each(|time| self.witness(time));
         Ok(value)
     }
@@ -154,31 +148,30 @@ impl<'a> Field<'a> {
     }
 
     pub fn items(self) -> impl Iterator<Item = Self> {
-        let list = self
-            .present()
-            .and_then(|field| field.value.as_array().or_else(|| self.reject("expected a list")));
+        let list = self.value.as_array().or_else(|| self.present()?.reject("expected a list"));
         list.into_iter().flatten().map(move |item| self.child(self.key, Some(item)))
+    }
+
+    /// Reads each item of a list.
+    pub fn list<T>(self, read: impl FnMut(Self) -> T) -> Vec<T> {
+        self.items().map(read).collect()
     }
 
     /// Notes each key that Kubernetes does not have here. `known` is separated by spaces.
     pub fn knowing(self, known: &str) -> Self {
-        self.each_unknown(known, |field, hint| {
-            field.note(format!("this field is unknown, and is ignored{hint}"))
-        })
+        self.each_unknown(known, Self::note, "this field is unknown, and is ignored")
     }
 
     /// Refuses each key that is not `known`.
     pub fn only(self, known: &str) -> Self {
-        let all = known.replace(' ', ", ");
-        self.each_unknown(known, |field, hint| {
-            field.complain(format!("unknown field; expected one of {all}{hint}"))
-        })
+        let message = format!("unknown field; expected one of {}", known.replace(' ', ", "));
+        self.each_unknown(known, Self::complain, &message)
     }
 
-    fn each_unknown(self, known: &str, report: impl Fn(Self, String)) -> Self {
+    fn each_unknown(self, known: &str, report: fn(Self, String), message: &str) -> Self {
         let unknown = self.entries().filter(|(key, _)| !has_word(known, key));
         for (key, field) in unknown.take(MAX_NOTES) {
-            report(field, suggestion(clipped(key, 80), known.split(' ')));
+            report(field, format!("{message}{}", suggestion(clipped(key, 80), known.split(' '))));
         }
         self
     }
@@ -196,7 +189,8 @@ impl<'a> Field<'a> {
     /// Text, with the empty string taken as absent, as the API takes it.
     pub fn word(self) -> Option<Name> {
         let word = self.text().filter(|text| !text.is_empty())?;
-        if word.contains(|c: char| c.is_whitespace() || c.is_control()) {
+        let has_gaps = word.contains(|c: char| c.is_whitespace() || c.is_control());
+        if has_gaps {
             self.reject("expected a name with no spaces or control characters")
         } else {
             Some(word)
@@ -208,7 +202,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn words(self) -> Vec<Name> {
-        self.items().map(|item| item.word().unwrap_or_default()).collect()
+        self.list(|item| item.word().unwrap_or_default())
     }
 
     pub fn labels(self) -> Labels {
@@ -216,8 +210,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn flag(self) -> bool {
-        let is_one_of =
-            |text: &str, words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+        let is_one_of = |text, words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
         match self.value {
             Value::Null => false,
             Value::Bool(value) => *value,
@@ -230,13 +223,10 @@ impl<'a> Field<'a> {
 
     pub fn integer_in<T: TryFrom<i64>>(self, least: i64, most: i64) -> Option<T> {
         let value = self.present()?.value;
-        let whole = match value.as_str() {
-            // YAML 1.1 allows 1_000.
-            Some(text) => text.contains('_').then(|| text.replace('_', "").parse().ok()).flatten(),
-            None => value
-                .as_i64()
-                .or_else(|| value.as_f64().filter(|real| real.fract() == 0.0).map(|real| real as i64)),
-        };
+        // YAML 1.1 allows 1_000.
+        let grouped = || value.as_str().filter(|text| text.contains('_'))?.replace('_', "").parse().ok();
+        let real = || Some(value.as_f64().filter(|real| real.fract() == 0.0)? as i64);
+        let whole = value.as_i64().or_else(real).or_else(grouped);
         (whole.filter(|whole| (least..=most).contains(whole)).and_then(|whole| whole.try_into().ok()))
             .or_else(|| self.reject(format!("expected a whole number from {least} to {most}")))
     }
@@ -290,10 +280,9 @@ impl<'a> Field<'a> {
 
     pub fn share(self) -> Option<IntOrPercent> {
         let Some(text) = self.value.as_str() else { return self.count().map(IntOrPercent::Count) };
-        let percent = text.strip_suffix('%').and_then(|number| number.parse().ok());
-        percent
-            .map(IntOrPercent::Percent)
-            .or_else(|| self.reject("expected a whole number, or a percentage such as 25%"))
+        let percent =
+            text.strip_suffix('%').and_then(|number| number.parse().map(IntOrPercent::Percent).ok());
+        percent.or_else(|| self.reject("expected a whole number, or a percentage such as 25%"))
     }
 
     pub fn deadline(self) -> Option<Time> {
@@ -303,14 +292,6 @@ impl<'a> Field<'a> {
     /// Reads a past time, and records it as evidence of how recent the input is.
     pub fn time(self) -> Option<Time> {
         self.deadline().inspect(|time| self.witness(*time))
-    }
-
-    pub fn ask_for_name(self) {
-        self.log.needs_name.set(true);
-    }
-
-    pub fn ask_for_namespace(self) {
-        self.log.lacks_namespace.set(true);
     }
 
     pub fn witness(self, time: Time) {
@@ -323,21 +304,14 @@ fn has_word(words: &str, word: &str) -> bool {
     words.as_bytes().split(|byte| *byte == b' ').any(|known| known == word.as_bytes())
 }
 
-/// The path from `from` to `target`, in reverse order.
 fn path_to(from: &Value, target: &Value) -> Option<Vec<Segment>> {
-    let through = |child, segment: &dyn Fn() -> Segment| {
-        let mut path = path_to(child, target)?;
-        path.push(segment());
-        Some(path)
+    let from_key = |(key, child): (&String, _)| Some((path_to(child, target)?, Segment::Key(key.clone())));
+    let from_item = |(index, child)| Some((path_to(child, target)?, Segment::Index(index)));
+    let (mut path, first) = match from {
+        _ if std::ptr::eq(from, target) => return Some(Vec::new()),
+        Value::Object(map) => map.iter().find_map(from_key)?,
+        _ => from.as_array()?.iter().enumerate().find_map(from_item)?,
     };
-    match from {
-        _ if std::ptr::eq(from, target) => Some(Vec::new()),
-        Value::Object(map) => {
-            map.iter().find_map(|(key, child)| through(child, &|| Segment::Key(key.clone())))
-        }
-        Value::Array(list) => {
-            list.iter().enumerate().find_map(|(index, child)| through(child, &|| Segment::Index(index)))
-        }
-        _ => None,
-    }
+    path.insert(0, first);
+    Some(path)
 }

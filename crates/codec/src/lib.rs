@@ -2,7 +2,9 @@
 //!
 //! Internal to holdfast, with no stable interface. It does no I/O and makes no decisions.
 
+pub mod allowlist;
 pub mod convert;
+mod digest;
 pub mod field;
 mod interning;
 mod time;

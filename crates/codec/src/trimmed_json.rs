@@ -7,6 +7,9 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::allowlist::Rule::{self, Bulky};
+use crate::allowlist::table;
+
 /// An API object without the fields that conversion ignores, so it converts as the whole object would. It can be parsed
 /// out of a list page or a watch event in the same pass. Skipped fields may nest to any depth.
 #[derive(Debug, Default)]
@@ -24,12 +27,6 @@ impl Borrow<Value> for TrimmedJson {
     }
 }
 
-impl From<TrimmedJson> for Value {
-    fn from(TrimmedJson(value): TrimmedJson) -> Self {
-        value
-    }
-}
-
 impl<'de> Deserialize<'de> for TrimmedJson {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         OBJECT.deserialize(deserializer).map(Self)
@@ -39,40 +36,31 @@ impl<'de> Deserialize<'de> for TrimmedJson {
 /// What to leave out of a map, or of each map in a list.
 #[derive(Clone, Copy)]
 struct Omissions {
-    keys: &'static [&'static str],
+    /// Only the `Bulky` ones count.
+    rules: &'static [Rule],
     within: &'static [(&'static str, Omissions)],
     has_managed_fields: bool,
 }
 
-const fn without(keys: &'static [&'static str]) -> Omissions {
-    Omissions { keys, ..within(&[]) }
+const fn without(rules: &'static [Rule]) -> Omissions {
+    Omissions { rules, ..within(&[]) }
 }
 
 const fn within(within: &'static [(&'static str, Omissions)]) -> Omissions {
-    Omissions { keys: &[], within, has_managed_fields: false }
+    Omissions { rules: &[], within, has_managed_fields: false }
 }
 
-const CONTAINER: Omissions = without(&[
-    "env",
-    "envFrom",
-    "volumeMounts",
-    "livenessProbe",
-    "securityContext",
-    "lifecycle",
-    "imagePullPolicy",
-    "terminationMessagePath",
-    "terminationMessagePolicy",
-]);
-const CONTAINER_STATUS: Omissions = without(&["volumeMounts", "user", "containerID", "image", "imageID"]);
+const CONTAINER: Omissions = without(table::CONTAINER);
+const CONTAINER_STATUS: Omissions = without(table::CONTAINER_STATUS);
 /// The source itself stays, because a volume without one is an `emptyDir`.
-const VOLUME: Omissions = within(&[("projected", without(&["sources", "defaultMode"]))]);
-const LAST_APPLIED: Omissions = without(&["kubectl.kubernetes.io/last-applied-configuration"]);
+const VOLUME: Omissions = within(&[("projected", without(&[Bulky(&["sources", "defaultMode"])]))]);
+const LAST_APPLIED: Omissions = without(&[Bulky(&["kubectl.kubernetes.io/last-applied-configuration"])]);
 const METADATA: Omissions =
     Omissions { has_managed_fields: true, ..within(&[("annotations", LAST_APPLIED)]) };
 const SPEC: Omissions =
     within(&[("containers", CONTAINER), ("initContainers", CONTAINER), ("volumes", VOLUME)]);
 const STATUS: Omissions = Omissions {
-    keys: &["hostIPs", "podIPs"],
+    rules: table::POD_STATUS,
     ..within(&[("containerStatuses", CONTAINER_STATUS), ("initContainerStatuses", CONTAINER_STATUS)])
 };
 /// No path leads into a pod template, whose digest covers every field.
@@ -146,24 +134,17 @@ impl<'de> Visitor<'de> for Omissions {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         let mut kept = Map::new();
         while let Some(Text(key)) = map.next_key()? {
-            if self.keys.contains(&&*key) {
+            if self.rules.iter().any(|rule| matches!(rule, Bulky(keys) if keys.contains(&&*key))) {
                 map.next_value::<IgnoredAny>()?;
-                continue;
-            }
-            if self.has_managed_fields && key == "managedFields" {
-                let mut entries: Vec<ManagedFieldsEntry<'_>> =
-                    map.next_value::<Option<_>>()?.unwrap_or_default();
+            } else if self.has_managed_fields && key == "managedFields" {
+                let mut entries: Vec<ManagedFieldsEntry> = map.next_value::<Option<_>>()?.unwrap_or_default();
                 entries.retain(|entry| entry.fields.spec.taints.is_some());
-                if !entries.is_empty() {
-                    kept.insert(key.into_owned(), serde_json::json!(entries));
-                }
-                continue;
+                kept.extend((!entries.is_empty()).then(|| (key.into_owned(), serde_json::json!(entries))));
+            } else if let Some((_, omissions)) = self.within.iter().find(|(name, _)| *name == key) {
+                kept.insert(key.into_owned(), map.next_value_seed(*omissions)?);
+            } else {
+                kept.insert(key.into_owned(), map.next_value()?);
             }
-            let value = match self.within.iter().find(|(name, _)| *name == key) {
-                Some((_, omissions)) => map.next_value_seed(*omissions)?,
-                None => map.next_value()?,
-            };
-            kept.insert(key.into_owned(), value);
         }
         Ok(kept.into())
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use holdfast_model::{Key, Kind, Map, Name, Object, Time};
-use holdfast_protocol::Assumption;
+use holdfast_protocol::{Assumption, Topic};
 
 use crate::{GroupSpec, Located, Origin, Program, Scenario};
 
@@ -30,6 +30,13 @@ pub struct Input {
 }
 
 impl Input {
+    pub(crate) fn assume(&mut self, topic: Topic, message: impl Into<String>) {
+        self.assumptions.push(topic.assume(message.into()));
+    }
+
+    pub(crate) fn assume_of(&mut self, topic: Topic, subject: impl fmt::Display, message: &str) {
+        self.assumptions.push(topic.assume_of([subject], message));
+    }
     pub(crate) fn runs(&self, program: Program) -> bool {
         self.programs.contains(&program)
     }

@@ -1,7 +1,7 @@
 //! Reads files into an `Input`, and runs the inference on it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use holdfast_codec::Interner;
@@ -15,7 +15,7 @@ use crate::components::{DESCHEDULER_POLICY_KIND, Hint};
 use crate::files::documents::{Document, Items};
 use crate::files::entry::{Entry, Identity, identify};
 use crate::files::scenario::Batch;
-use crate::files::source::{Source, files_at, name_of};
+use crate::files::source::{Outcome, Source, files_at, name_of};
 use crate::files::validation::convert_file_object;
 use crate::files::{descheduler, documents, node_group, scenario};
 use crate::inferred::Hints;
@@ -24,20 +24,9 @@ use crate::{Input, InputError, Located, Origin, snapshot};
 const MAX_OBJECTS: usize = 1_000_000;
 
 /// Kinds that would change what happens, and that the simulator leaves out.
-const NOT_SIMULATED: [&str; 12] = [
-    "Rollout",
-    "DeploymentConfig",
-    "ScaledObject",
-    "ScaledJob",
-    "NodePool",
-    "CloneSet",
-    "CronJob",
-    "MutatingWebhookConfiguration",
-    "ValidatingWebhookConfiguration",
-    "ValidatingAdmissionPolicy",
-    "ResourceClaim",
-    "KubeSchedulerConfiguration",
-];
+const NOT_SIMULATED: &str = "Rollout DeploymentConfig ScaledObject ScaledJob NodePool CloneSet CronJob \
+    MutatingWebhookConfiguration ValidatingWebhookConfiguration ValidatingAdmissionPolicy ResourceClaim \
+    KubeSchedulerConfiguration";
 
 /// Reads files, directories, and standard input for `-`.
 pub fn read(paths: &[PathBuf]) -> Result<Input, InputError> {
@@ -49,7 +38,7 @@ pub fn read_change(paths: &[PathBuf], namespace: Option<Name>) -> Result<Input, 
     read_with(Reader { is_applying: true, namespace, ..Reader::default() }, paths)
 }
 
-fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError> {
+fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Outcome<Input> {
     let mut found_in_directories = Vec::new();
     for path in paths {
         for file in files_at(path)? {
@@ -69,10 +58,8 @@ fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Result<Input, InputError>
             reader.input.objects.drain(objects);
             reader.input.node_groups.drain(groups);
             reader.hints.forget(&name_of(&file));
-            reader.input.assumptions.push(Topic::Input.assume(format!(
-                "{}: a step applies it, so it is not there at time 0; name the file itself to have both",
-                file.display()
-            )));
+            let why = "a step applies it, so it is not there at time 0; name the file itself to have both";
+            reader.input.assume(Topic::Input, format!("{}: {why}", file.display()));
         } else {
             reader.input.newest_time = reader.input.newest_time.max(newest);
         }
@@ -92,7 +79,7 @@ pub fn read_text(name: &str, text: &str) -> Result<Input, InputError> {
 struct Reader {
     input: Input,
     hints: Hints,
-    sharing: Interner,
+    interner: Interner,
     objects_read: usize,
     names_generated: usize,
     /// Whether what is being read belongs to an `apply` step.
@@ -106,7 +93,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn read_source(&mut self, mut source: Source) -> Result<(), InputError> {
+    fn read_source(&mut self, mut source: Source) -> Outcome {
         let documents = documents::parse(&mut source)?;
         let source = Arc::new(source);
         for (place, document) in documents {
@@ -122,7 +109,7 @@ impl Reader {
         Ok(())
     }
 
-    fn take_list(&mut self, head: Value, items: Items, origin: Origin) -> Result<(), InputError> {
+    fn take_list(&mut self, head: Value, items: Items, origin: Origin) -> Outcome {
         let kind = head["kind"].as_str();
         let listed_as = kind.and_then(|kind| kind.strip_suffix("List"));
         if snapshot::is_head(&head) {
@@ -141,40 +128,32 @@ impl Reader {
         items.located(&list).try_for_each(|(item, origin)| self.take(item, origin, listed_as))
     }
 
-    fn take(&mut self, entry: Entry, origin: Origin, listed_as: Option<Kind>) -> Result<(), InputError> {
-        match entry {
-            Entry::Converted(mut object, log, hints) => {
-                if log.needs_name.get() {
-                    self.names_generated += 1;
-                    let name = &mut object.meta_mut().key.name;
-                    *name = format!("{name}{:05}", self.names_generated).into();
-                }
-                if let Some(namespace) = &self.namespace
-                    && log.lacks_namespace.get()
-                {
-                    object.meta_mut().key.namespace = namespace.clone();
-                }
-                self.sharing.share(&mut object);
-                self.apply_log(log, &object.to_string(), &origin)?;
-                if !self.is_applying {
-                    self.hints.add(hints, &object, &origin);
-                }
-                self.add(object, origin)
-            }
+    fn take(&mut self, entry: Entry, origin: Origin, listed_as: Option<Kind>) -> Outcome {
+        let (mut object, log, hints) = match entry {
+            Entry::Converted(object, log, hints) => (object, log, hints),
             Entry::Skipped(kind) => {
                 *self.skipped.entry(kind).or_default() += 1;
-                Ok(())
+                return Ok(());
             }
-            Entry::Unread(value) => self.take_unread(&value, origin, listed_as),
+            Entry::Unread(value) => return self.take_unread(&value, origin, listed_as),
+        };
+        if log.needs_name.get() {
+            self.names_generated += 1;
+            let name = &mut object.meta_mut().key.name;
+            *name = format!("{name}{:05}", self.names_generated).into();
         }
+        if let (Some(namespace), true) = (&self.namespace, log.lacks_namespace.get()) {
+            object.meta_mut().key.namespace = namespace.clone();
+        }
+        self.interner.share(&mut object);
+        self.apply_log(log, &object.to_string(), &origin)?;
+        if !self.is_applying {
+            self.hints.add(hints, &object, &origin);
+        }
+        self.add(object, origin)
     }
 
-    fn take_unread(
-        &mut self,
-        value: &Value,
-        origin: Origin,
-        listed_as: Option<Kind>,
-    ) -> Result<(), InputError> {
+    fn take_unread(&mut self, value: &Value, origin: Origin, listed_as: Option<Kind>) -> Outcome {
         let log = Log::default();
         let root = Field::root(value, &log);
         let mut subject = String::new();
@@ -201,9 +180,8 @@ impl Reader {
                 root.complain("expected one Scenario at most, found a second")
             }
             Some(Identity::Scenario) => {
-                let scenario =
-                    scenario::scenario(root, &origin, &mut |item, origin| self.read_applied(item, origin))?;
-                self.input.scenario = Some(scenario);
+                let read = scenario::scenario(root, &origin, &mut |item, at| self.read_applied(item, at))?;
+                self.input.scenario = Some(read);
             }
             Some(Identity::NodeGroup) => {
                 let group = node_group::node_group(root);
@@ -219,75 +197,58 @@ impl Reader {
         self.apply_log(log, &subject, &origin)
     }
 
-    fn read_applied(&mut self, item: Field<'_>, origin: Origin) -> Result<Batch, InputError> {
+    fn read_applied(&mut self, item: Field<'_>, origin: Origin) -> Outcome<Batch> {
         let Some(path) = item.value.as_str() else {
             return self.applying(|reader| reader.take_unread(item.value, origin, None));
         };
         let path = origin.source.folder.join(path);
-        let unreadable =
-            |path: &Path, error| origin.error(format_args!("cannot apply {}: {error}", path.display()));
+
         let (mut batch, skipped_before) = (Batch::default(), self.skipped.values().sum::<usize>());
         for file in files_at(&path)? {
-            let identity = file.canonicalize().map_err(|error| unreadable(&file, error))?;
-            match self.applied.get(&identity) {
-                Some(known) => {
-                    batch.append(known.clone());
-                    self.count(known.len(), &origin)?;
-                }
-                None => {
-                    let read = self.applying(|reader| reader.read_source(Source::open(&file)?))?;
-                    batch.append(read.clone());
-                    self.applied.insert(identity, read);
-                }
+            let unreadable = |error| origin.error(format!("cannot apply {}: {error}", file.display()));
+            let identity = file.canonicalize().map_err(unreadable)?;
+            if let Some(known) = self.applied.get(&identity) {
+                self.count(known.len(), &origin)?;
+            } else {
+                let read = self.applying(|reader| reader.read_source(Source::open(&file)?))?;
+                self.applied.insert(identity.clone(), read);
             }
+            batch.append(self.applied[&identity].clone());
         }
         if batch.len() == 0 && self.skipped.values().sum::<usize>() == skipped_before {
-            return Err(
-                origin.error(format_args!("expected objects to apply, found none in {}", path.display()))
-            );
+            return Err(origin.error(format!("expected objects to apply, found none in {}", path.display())));
         }
         Ok(batch)
     }
 
     /// Collects what `read` adds, which is not part of the cluster at time 0.
-    fn applying(
-        &mut self,
-        read: impl FnOnce(&mut Self) -> Result<(), InputError>,
-    ) -> Result<Batch, InputError> {
+    fn applying(&mut self, read: impl FnOnce(&mut Self) -> Outcome) -> Outcome<Batch> {
         let (first_object, first_group) = (self.input.objects.len(), self.input.node_groups.len());
         self.is_applying = true;
         read(self)?;
         self.is_applying = false;
-        Ok(Batch {
-            objects: self.input.objects.drain(first_object..).map(|object| object.value).collect(),
-            groups: self.input.node_groups.split_off(first_group),
-        })
+        let objects = self.input.objects.drain(first_object..).map(|object| object.value).collect();
+        Ok(Batch { objects, groups: self.input.node_groups.split_off(first_group) })
     }
 
-    fn add(&mut self, value: Object, origin: Origin) -> Result<(), InputError> {
+    fn add(&mut self, value: Object, origin: Origin) -> Outcome {
         self.count(1, &origin)?;
         self.input.objects.push(Located { value, origin });
         Ok(())
     }
 
-    fn count(&mut self, objects: usize, origin: &Origin) -> Result<(), InputError> {
+    fn count(&mut self, objects: usize, origin: &Origin) -> Outcome {
         self.objects_read += objects;
         if self.objects_read > MAX_OBJECTS {
-            return Err(
-                origin.error(format_args!("the input passes the limit of {MAX_OBJECTS} objects here"))
-            );
+            return Err(origin.error(format!("the input passes the limit of {MAX_OBJECTS} objects here")));
         }
         Ok(())
     }
 
-    fn apply_log(&mut self, log: Log, subject: &str, origin: &Origin) -> Result<(), InputError> {
+    fn apply_log(&mut self, log: Log, subject: &str, origin: &Origin) -> Outcome {
         if let Some(problem) = log.problem.into_inner() {
-            let within = if subject.is_empty() {
-                String::new()
-            } else {
-                format!("{}: ", subject.trim_end_matches('/'))
-            };
-            return Err(origin.join(problem.path.iter().cloned()).error(format_args!("{within}{problem}")));
+            let (name, colon) = (subject.trim_end_matches('/'), if subject.is_empty() { "" } else { ": " });
+            return Err(origin.join(problem.path.clone()).error(format!("{name}{colon}{problem}")));
         }
         for Problem { mut path, message } in log.notes.into_inner() {
             path.retain(|segment| matches!(segment, Segment::Key(_)));
@@ -299,36 +260,25 @@ impl Reader {
         Ok(())
     }
 
-    fn finish(mut self, names: &str) -> Result<Input, InputError> {
-        let (missed, idle): (Vec<_>, Vec<_>) = self
-            .skipped
-            .iter()
-            .partition(|(kind, _)| NOT_SIMULATED.contains(&kind.split('.').next().unwrap_or(kind)));
-        let listed = |kinds: &[(&String, &usize)]| {
-            kinds.iter().map(|(kind, count)| format!("{count} {kind}")).collect::<Vec<_>>().join(", ")
+    fn finish(mut self, names: &str) -> Outcome<Input> {
+        let matters = |kind: &str| NOT_SIMULATED.split(' ').any(|name| kind.split('.').next() == Some(name));
+        let listed = |wanted: bool| -> Vec<String> {
+            let kinds = self.skipped.iter().filter(|(kind, _)| matters(kind) == wanted);
+            kinds.map(|(kind, count)| format!("{count} {kind}")).collect()
         };
+        let (missed, idle) = (listed(true), listed(false));
         if self.objects_read == 0 {
-            let found = if self.skipped.is_empty() {
-                "none".to_owned()
-            } else {
-                format!("only {}", listed(&[missed, idle].concat()))
-            };
-            return Err(InputError::in_file(
-                names,
-                format_args!("expected Kubernetes objects such as Nodes, Pods or Deployments, found {found}"),
-            ));
+            let skipped = [missed, idle].concat().join(", ");
+            let found = if skipped.is_empty() { "none" } else { &format!("only {skipped}") };
+            let expected = "expected Kubernetes objects such as Nodes, Pods or Deployments";
+            return Err(InputError::in_file(names, format!("{expected}, found {found}")));
         }
-        let assumptions = &mut self.input.assumptions;
-        assumptions
-            .extend(self.notes.iter().map(|(note, objects)| Topic::NotModelled.assume_of(objects, note)));
-        for (heading, kinds) in [
-            ("Left out, though they could change the outcome", missed),
-            ("Skipped, and taken to play no part", idle),
-        ] {
-            assumptions.extend(
-                (!kinds.is_empty())
-                    .then(|| Topic::NotModelled.assume(format!("{heading}: {}", listed(&kinds)))),
-            );
+        let notes = self.notes.iter().map(|(note, objects)| Topic::NotModelled.assume_of(objects, note));
+        self.input.assumptions.extend(notes);
+        let headings =
+            ["Left out, though they could change the outcome", "Skipped, and taken to play no part"];
+        for (heading, kinds) in headings.iter().zip([missed, idle]).filter(|(_, kinds)| !kinds.is_empty()) {
+            self.input.assume(Topic::NotModelled, format!("{heading}: {}", kinds.join(", ")));
         }
         self.hints.infer(&mut self.input);
         Ok(self.input)

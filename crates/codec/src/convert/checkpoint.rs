@@ -12,12 +12,8 @@ const BUCKETS: usize = 176;
 
 pub(super) fn checkpoint(meta: Meta, root: Field<'_>) -> Checkpoint {
     let name = |key| root.get("spec").get(key).apart(|field| field.word()).ok().flatten().unwrap_or_default();
-    Checkpoint {
-        meta,
-        autoscaler: name("vpaObjectName"),
-        container: name("containerName"),
-        saved: root.apart(saved).map_err(|problem| problem.to_string().into()),
-    }
+    let saved = root.apart(saved).map_err(|problem| problem.to_string().into());
+    Checkpoint { meta, autoscaler: name("vpaObjectName"), container: name("containerName"), saved }
 }
 
 fn saved(root: Field<'_>) -> CheckpointStatus {
@@ -55,10 +51,7 @@ fn histogram(field: Field<'_>) -> HistogramCheckpoint {
         let weight = total.value.as_f64().filter(|weight| weight.is_finite() && *weight >= 0.0);
         weight.or_else(|| total.reject("expected a number that is not negative"))
     });
-    HistogramCheckpoint {
-        // It is rounded to a half-life, and so may lie ahead.
-        reference: field.get("referenceTimestamp").deadline().filter(is_set),
-        total_weight: total_weight.unwrap_or(0.0),
-        buckets,
-    }
+    // It is rounded to a half-life, and so may lie ahead.
+    let reference = field.get("referenceTimestamp").deadline().filter(is_set);
+    HistogramCheckpoint { reference, total_weight: total_weight.unwrap_or(0.0), buckets }
 }

@@ -12,13 +12,11 @@ use crate::field::Field;
 
 pub(super) fn config_map(meta: Meta, root: Field<'_>) -> ConfigMap {
     let entry = |key| root.get("data").get(key).present().map(|entry| text(entry.value));
-    ConfigMap {
-        priorities: entry("priorities")
-            .and_then(|text| (meta.name() == ConfigMap::PRIORITIES).then(|| priorities(text?))),
-        journal: entry(Journal::KEY).map(|text| Journal::read(text?)),
-        descheduler: None,
-        meta: Meta { labels: Labels::default(), ..meta },
-    }
+    let written = entry("priorities");
+    let priorities =
+        written.and_then(|text| (meta.name() == ConfigMap::PRIORITIES).then(|| priorities(text?)));
+    let journal = entry(Journal::KEY).map(|text| Journal::read(text?));
+    ConfigMap { priorities, journal, descheduler: None, meta: Meta { labels: Labels::default(), ..meta } }
 }
 
 fn text(value: &Value) -> Result<&str, Name> {

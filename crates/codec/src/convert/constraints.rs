@@ -19,20 +19,17 @@ pub(super) fn effect(field: Field<'_>) -> Option<Effect> {
 pub(super) fn test(expression: Field<'_>) -> SelectorOperator {
     type Make = fn(Vec<Name>) -> SelectorOperator;
     // A bound that is no number passes the API's validation, and then matches nothing.
+    const NOTHING: SelectorOperator = SelectorOperator::In(Vec::new());
     const OPERATORS: [(&str, Make); 6] = [
         ("In", SelectorOperator::In),
         ("NotIn", SelectorOperator::NotIn),
         ("Exists", |_| SelectorOperator::Exists),
         ("DoesNotExist", |_| SelectorOperator::DoesNotExist),
-        ("Gt", |values| {
-            values.concat().parse().map_or(SelectorOperator::In(Vec::new()), SelectorOperator::GreaterThan)
-        }),
-        ("Lt", |values| {
-            values.concat().parse().map_or(SelectorOperator::In(Vec::new()), SelectorOperator::LessThan)
-        }),
+        ("Gt", |values| values.concat().parse().map_or(NOTHING, SelectorOperator::GreaterThan)),
+        ("Lt", |values| values.concat().parse().map_or(NOTHING, SelectorOperator::LessThan)),
     ];
     let make = expression.get("operator").required("an operator such as In").choice(&OPERATORS);
-    make.map_or(SelectorOperator::In(Vec::new()), |make| make(expression.get("values").words()))
+    make.map_or(NOTHING, |make| make(expression.get("values").words()))
 }
 
 fn requirements(expressions: Field<'_>) -> impl Iterator<Item = Requirement> {
@@ -44,11 +41,8 @@ fn requirements(expressions: Field<'_>) -> impl Iterator<Item = Requirement> {
 
 pub(super) fn selector(field: Field<'_>) -> Option<Selector> {
     // Read as empty, a selector with a misplaced key would match every pod.
-    field.present()?.only("matchLabels matchExpressions");
-    Some(
-        Selector::of_labels(&field.get("matchLabels").labels())
-            .and(requirements(field.get("matchExpressions"))),
-    )
+    let labels = field.present()?.only("matchLabels matchExpressions").get("matchLabels").labels();
+    Some(Selector::of_labels(&labels).and(requirements(field.get("matchExpressions"))))
 }
 
 pub(super) fn selector_or_nothing(field: Field<'_>) -> Selector {
@@ -61,10 +55,8 @@ pub(super) fn node_term(term: Field<'_>) -> NodeSelectorTerm {
         expression.get("key").choice(&[("metadata.name", ())]);
         test(expression)
     };
-    NodeSelectorTerm {
-        labels: requirements(term.get("matchExpressions")).collect(),
-        name: term.get("matchFields").items().map(name_test).collect(),
-    }
+    let labels = requirements(term.get("matchExpressions")).collect();
+    NodeSelectorTerm { labels, name: term.get("matchFields").list(name_test) }
 }
 
 pub(super) fn node_selector(field: Field<'_>) -> Option<NodeSelector> {
@@ -73,19 +65,15 @@ pub(super) fn node_selector(field: Field<'_>) -> Option<NodeSelector> {
 }
 
 pub(super) fn weighted<T>(list: Field<'_>, key: &'static str, term: fn(Field<'_>) -> T) -> Vec<Weighted<T>> {
-    let read = |item: Field<'_>| Weighted {
+    list.list(|item| Weighted {
         weight: item.get("weight").required("a weight from 1 to 100").integer_in(1, 100).unwrap_or(0),
         term: term(item.get(key).required("a term")),
-    };
-    list.items().map(read).collect()
+    })
 }
 
 pub(super) fn pod_rules(field: Field<'_>) -> PodAffinity {
-    field.knowing(AFFINITY_FIELDS);
-    PodAffinity {
-        required: field.get(REQUIRED).items().map(pod_term).collect(),
-        preferred: weighted(field.get(PREFERRED), "podAffinityTerm", pod_term),
-    }
+    let required = field.knowing(AFFINITY_FIELDS).get(REQUIRED).list(pod_term);
+    PodAffinity { required, preferred: weighted(field.get(PREFERRED), "podAffinityTerm", pod_term) }
 }
 
 fn pod_term(term: Field<'_>) -> PodAffinityTerm {
@@ -119,8 +107,7 @@ pub(super) fn spread(field: Field<'_>) -> SpreadConstraint {
 }
 
 pub(super) fn toleration(field: Field<'_>) -> Toleration {
-    field.knowing("key operator value effect tolerationSeconds");
-    let operator = field.get("operator");
+    let operator = field.knowing("key operator value effect tolerationSeconds").get("operator");
     // An operator from a later Kubernetes is read in the pod's favour, so that it evicts nothing.
     let any_value =
         operator.choice(&[("Equal", false), ("Exists", true)]).unwrap_or(operator.word().is_some());

@@ -16,6 +16,17 @@ const VERSION: &str = "descheduler/v1alpha2";
 const EVICTOR: &str = "DefaultEvictor";
 const MODELLED: [&str; 3] = [Balancer::DUPLICATES, Balancer::LOW_UTILISATION, Balancer::SPREAD];
 
+const POLICY_FIELDS: &str = "apiVersion kind metadata profiles nodeSelector maxNoOfPodsToEvictPerNode \
+    maxNoOfPodsToEvictPerNamespace maxNoOfPodsToEvictTotal gracePeriodSeconds evictionFailureEventNotification \
+    metricsCollector metricsProviders";
+
+const EVICTOR_FIELDS: &str = "apiVersion kind nodeSelector labelSelector namespaceLabelSelector \
+    priorityThreshold nodeFit minReplicas minPodAge noEvictionPolicy podProtections evictLocalStoragePods \
+    evictDaemonSetPods evictSystemCriticalPods ignorePvcPods ignorePodsWithoutPDB evictFailedBarePods";
+
+const UTILISATION_FIELDS: &str = "apiVersion kind thresholds targetThresholds useDeviationThresholds \
+    numberOfNodes metricsUtilization evictableNamespaces evictionLimits";
+
 /// Each protection, with its name, its older flag, and whether it is on by default.
 const PROTECTIONS: [(Protection, &str, &str, bool); 5] = [
     (Protection::LocalStorage, "PodsWithLocalStorage", "evictLocalStoragePods", true),
@@ -44,10 +55,7 @@ pub fn policy(root: Field<'_>) -> Option<DeschedulerPolicy> {
         root.note(format!("only {VERSION} is simulated, so this descheduler is left out"));
         return None;
     }
-    root.knowing(
-        "apiVersion kind metadata profiles nodeSelector maxNoOfPodsToEvictPerNode maxNoOfPodsToEvictPerNamespace \
-         maxNoOfPodsToEvictTotal gracePeriodSeconds evictionFailureEventNotification metricsCollector metricsProviders",
-    );
+    root.knowing(POLICY_FIELDS);
     Some(DeschedulerPolicy {
         nodes: parsed_selector(root.get("nodeSelector")),
         most_per_node: root.get("maxNoOfPodsToEvictPerNode").count(),
@@ -60,22 +68,18 @@ pub fn policy(root: Field<'_>) -> Option<DeschedulerPolicy> {
 
 fn parsed_selector(field: Field<'_>) -> Selector {
     let text = field.text().filter(|text| !text.trim().is_empty());
-    text.and_then(|text| text.parse().map_or_else(|expected| field.reject(expected), Some))
-        .unwrap_or_default()
+    text.and_then(|text| text.parse().map_or_else(|why| field.reject(why), Some)).unwrap_or_default()
 }
 
 fn profile(field: Field<'_>) -> DeschedulerProfile {
     let configs = field.knowing("name pluginConfig plugins").get("pluginConfig");
     let config = |name: &str| configs.items().find(|config| config.get("name").value == name);
-    let plugins = field
-        .get("plugins")
-        .knowing("presort sort deschedule balance filter preevictionfilter preEvictionFilter");
+    let plugins = field.get("plugins");
+    plugins.knowing("presort sort deschedule balance filter preevictionfilter preEvictionFilter");
     let enabled = |point| plugins.get(point).knowing("enabled disabled").get("enabled").items();
     let mut balancers = Vec::new();
-    for (plugin, is_balance) in enabled("deschedule")
-        .map(|plugin| (plugin, false))
-        .chain(enabled("balance").map(|plugin| (plugin, true)))
-    {
+    let deschedulers = enabled("deschedule").map(|plugin| (plugin, false));
+    for (plugin, is_balance) in deschedulers.chain(enabled("balance").map(|plugin| (plugin, true))) {
         let name = plugin.required_word();
         if !MODELLED.contains(&name.as_str()) {
             field.note(format!("{name} is not simulated, and evicts nothing{}", suggestion(&name, MODELLED)));
@@ -93,22 +97,15 @@ fn profile(field: Field<'_>) -> DeschedulerProfile {
 }
 
 fn evictor(args: Field<'_>) -> Evictor {
-    args.knowing(
-        "apiVersion kind nodeSelector labelSelector namespaceLabelSelector priorityThreshold nodeFit minReplicas \
-         minPodAge noEvictionPolicy podProtections evictLocalStoragePods evictDaemonSetPods evictSystemCriticalPods \
-         ignorePvcPods ignorePodsWithoutPDB evictFailedBarePods",
-    );
+    args.knowing(EVICTOR_FIELDS);
     let listed = args.get("podProtections").knowing("defaultDisabled extraEnabled config");
     if let Some(config) = listed.get("config").present() {
         config.note("storage classes are not told apart, so every pod with a claim is protected");
     }
     let (off, on) = (listed.get("defaultDisabled").words(), listed.get("extraEnabled").words());
     let holds = |(protection, name, flag, by_default): (Protection, &str, &'static str, bool)| {
-        let is_switched = if off.is_empty() && on.is_empty() {
-            args.get(flag).flag()
-        } else {
-            if by_default { &off } else { &on }.contains(&Name::new(name))
-        };
+        let is_listed = if by_default { &off } else { &on }.contains(&Name::new(name));
+        let is_switched = if off.is_empty() && on.is_empty() { args.get(flag).flag() } else { is_listed };
         (by_default != is_switched).then_some(protection)
     };
     let threshold = args.get("priorityThreshold").knowing("name value");
@@ -130,10 +127,9 @@ fn balancer(name: &str, args: Field<'_>) -> Option<Balancer> {
     match name {
         Balancer::DUPLICATES => {
             args.knowing("apiVersion kind namespaces excludeOwnerKinds");
-            Some(Balancer::Duplicates(DuplicatesArgs {
-                namespaces: namespaces(args.get("namespaces")),
-                excluded_owner_kinds: args.get("excludeOwnerKinds").words(),
-            }))
+            let namespaces = namespaces(args.get("namespaces"));
+            let excluded_owner_kinds = args.get("excludeOwnerKinds").words();
+            Some(Balancer::Duplicates(DuplicatesArgs { namespaces, excluded_owner_kinds }))
         }
         Balancer::LOW_UTILISATION => utilisation(args).map(Balancer::LowUtilisation),
         _ => Some(Balancer::Spread(spread(args))),
@@ -148,8 +144,7 @@ fn namespaces(field: Field<'_>) -> NamespaceFilter {
 fn spread(args: Field<'_>) -> SpreadArgs {
     args.knowing("apiVersion kind namespaces labelSelector constraints topologyBalanceNodeFit");
     let kinds = [("DoNotSchedule", true), ("ScheduleAnyway", false)];
-    let are_hard: Vec<bool> =
-        args.get("constraints").items().filter_map(|constraint| constraint.choice(&kinds)).collect();
+    let are_hard: Vec<_> = args.get("constraints").items().filter_map(|kind| kind.choice(&kinds)).collect();
     SpreadArgs {
         namespaces: namespaces(args.get("namespaces")),
         pods: selector(args.get("labelSelector")).unwrap_or_default(),
@@ -160,10 +155,7 @@ fn spread(args: Field<'_>) -> SpreadArgs {
 }
 
 fn utilisation(args: Field<'_>) -> Option<UtilisationArgs> {
-    args.knowing(
-        "apiVersion kind thresholds targetThresholds useDeviationThresholds numberOfNodes metricsUtilization \
-         evictableNamespaces evictionLimits",
-    );
+    args.knowing(UTILISATION_FIELDS);
     if let Some(metrics) = args.get("metricsUtilization").present() {
         metrics.note("LowNodeUtilization by measured use is not simulated, and evicts nothing");
         return None;

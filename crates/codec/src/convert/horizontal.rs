@@ -9,8 +9,8 @@ use holdfast_model::horizontal::{
 use holdfast_model::{Meta, Name, Resource};
 use serde_json::Value;
 
-use super::annotation;
 use super::vertical::target;
+use super::{annotation_text, api_version};
 use crate::field::{Field, Log};
 
 /// Where the older versions keep, as JSON, what they have no field for.
@@ -32,11 +32,8 @@ pub(super) fn horizontal(meta: Meta, root: Field<'_>) -> HorizontalAutoscaler {
         spec.get("metrics").items().chain(Field::root(&annotated_metrics, &ignored).items()).collect();
     let cpu_percent = (spec.get("targetCPUUtilizationPercentage").integer_in(1, MAX_INT32))
         .or(written.is_empty().then_some(DEFAULT_CPU_PERCENT));
-    let cpu = cpu_percent.map(|percent| ResourceMetric {
-        resource: Resource::Cpu,
-        container: None,
-        goal: MetricGoal::Utilisation(percent),
-    });
+    let cpu_goal = cpu_percent.map(MetricGoal::Utilisation);
+    let cpu = cpu_goal.map(|goal| ResourceMetric { resource: Resource::Cpu, container: None, goal });
     let (mut metrics, mut other_metrics) = (Vec::from_iter(cpu), Vec::new());
     for metric in written {
         match metric.get("resource").present().or_else(|| metric.get("containerResource").present()) {
@@ -50,6 +47,7 @@ pub(super) fn horizontal(meta: Meta, root: Field<'_>) -> HorizontalAutoscaler {
     if max_replicas.is_none() {
         root.note("it scales nothing, because the API would refuse a maxReplicas that is missing or below minReplicas");
     }
+    let old_behavior = Field::root(&annotated_behavior, &ignored).present();
     HorizontalAutoscaler {
         meta,
         target: target(spec.get("scaleTargetRef")),
@@ -57,32 +55,29 @@ pub(super) fn horizontal(meta: Meta, root: Field<'_>) -> HorizontalAutoscaler {
         max_replicas: max_replicas.unwrap_or(0),
         metrics,
         other_metrics,
-        behavior: (spec.get("behavior").present())
-            .or(Field::root(&annotated_behavior, &ignored).present())
-            .map(behavior),
+        behavior: spec.get("behavior").present().or(old_behavior).map(behavior),
     }
 }
 
 /// Null unless the object is of one of the `versions`.
 fn annotated(root: Field<'_>, key: &str, versions: &[&str]) -> Value {
-    match annotation(root, key).value.as_str() {
-        Some(text) if versions.contains(&super::api_version(root)) => {
-            serde_json::from_str(text).map(with_lower_initials).unwrap_or_default()
-        }
-        _ => Value::Null,
+    let parsed = annotation_text(root, key).and_then(|text| serde_json::from_str(text).ok());
+    if versions.contains(&api_version(root)) {
+        parsed.map_or(Value::Null, with_lower_initials)
+    } else {
+        Value::Null
     }
 }
 
 /// The annotation for `behavior` spells its keys as Go does: `ScaleUp`.
 fn with_lower_initials(value: Value) -> Value {
+    let lowered = |(mut key, value): (String, Value)| {
+        key.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
+        (key, with_lower_initials(value))
+    };
     match value {
         Value::Array(items) => items.into_iter().map(with_lower_initials).collect(),
-        Value::Object(entries) => (entries.into_iter())
-            .map(|(mut key, value)| {
-                key.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
-                (key, with_lower_initials(value))
-            })
-            .collect(),
+        Value::Object(entries) => entries.into_iter().map(lowered).collect(),
         scalar => scalar,
     }
 }
@@ -92,9 +87,7 @@ fn resource_metric(source: Field<'_>) -> Option<ResourceMetric> {
     let either = |new, old| source.get("target").get(new).present().or(source.get(old).present());
     let goal = if let Some(value) = either("averageValue", "targetAverageValue") {
         let amount = resource.amount_of(value.quantity()?);
-        (amount > 0)
-            .then_some(MetricGoal::AverageValue(amount))
-            .or_else(|| value.reject("expected more than 0"))
+        if amount > 0 { Some(MetricGoal::AverageValue(amount)) } else { value.reject("expected more than 0") }
     } else if let Some(percent) = either("averageUtilization", "targetAverageUtilization") {
         percent.integer_in(1, MAX_INT32).map(MetricGoal::Utilisation)
     } else {
@@ -104,12 +97,9 @@ fn resource_metric(source: Field<'_>) -> Option<ResourceMetric> {
 }
 
 fn behavior(field: Field<'_>) -> Behavior {
-    let defaults = Behavior::default();
+    let Behavior { up, down } = Behavior::default();
     field.knowing("scaleUp scaleDown");
-    Behavior {
-        up: rules(field.get("scaleUp"), defaults.up),
-        down: rules(field.get("scaleDown"), defaults.down),
-    }
+    Behavior { up: rules(field.get("scaleUp"), up), down: rules(field.get("scaleDown"), down) }
 }
 
 fn rules(field: Field<'_>, defaults: ScalingRules) -> ScalingRules {
@@ -131,8 +121,6 @@ fn policy(field: Field<'_>) -> Option<ScalingPolicy> {
     let value = field.get("value").required("a whole number").integer_in(1, MAX_INT32)?;
     let steps = [("Pods", ScalingStep::Pods(value)), ("Percent", ScalingStep::Percent(value))];
     let seconds = field.get("periodSeconds").required("a number of seconds").integer_in(1, 1800)?;
-    Some(ScalingPolicy {
-        step: field.get("type").required("Pods or Percent").choice(&steps)?,
-        period: Duration::from_secs(seconds),
-    })
+    let step = field.get("type").required("Pods or Percent").choice(&steps)?;
+    Some(ScalingPolicy { step, period: Duration::from_secs(seconds) })
 }

@@ -26,11 +26,8 @@ fn status(status: Field<'_>) -> LimitStatus {
             let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| pod.get(key).required_word());
             (Key { namespace, name }, uid)
         });
-        Some(SpendingEntry {
-            at: field.get("at").required("a time").time()?,
-            pods: field.get("pods").count()?,
-            pod,
-        })
+        let at = field.get("at").required("a time").time()?;
+        Some(SpendingEntry { at, pods: field.get("pods").count()?, pod })
     };
     LimitStatus {
         spending: status.get("spending").items().filter_map(spend).collect(),

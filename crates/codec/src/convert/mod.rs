@@ -12,19 +12,23 @@ mod pod;
 mod pod_spec;
 mod policy;
 mod storage;
-pub mod template;
+
 mod vertical;
 mod workload;
 
 use std::sync::Arc;
 
 use holdfast_model::{
-    Condition, Deletion, Key, Kind, Meta, Name, Namespace, Object, Owner, Selector, Service, well_known,
+    Condition, Deletion, Key, Kind, Meta, Name, Namespace, Object, Owner, Selector, Service, Time, well_known,
 };
 use serde_json::Value;
 
 pub use self::checkpoint::CHECKPOINT_VERSION;
 use crate::field::{Field, Log, Problem};
+
+const METADATA_FIELDS: &str = "name namespace labels annotations uid resourceVersion creationTimestamp \
+    generateName ownerReferences managedFields generation finalizers deletionTimestamp \
+    deletionGracePeriodSeconds selfLink clusterName";
 
 /// Converts an object from an API server, whatever is wrong with it.
 ///
@@ -59,15 +63,7 @@ pub fn object(kind: Kind, root: Field<'_>) -> Object {
         Kind::Lease => node::lease(meta, root).into(),
         Kind::Namespace => Namespace { meta }.into(),
         Kind::ConfigMap => config_map::config_map(meta, root).into(),
-        Kind::Service => {
-            // A Service with no selector selects no pods.
-            let labels = root.get("spec").get("selector").labels();
-            Service {
-                meta,
-                selector: if labels.is_empty() { Selector::nothing() } else { Selector::of_labels(&labels) },
-            }
-            .into()
-        }
+        Kind::Service => service(meta, root).into(),
         Kind::PriorityClass => policy::priority_class(meta, root).into(),
         Kind::RuntimeClass => policy::runtime_class(meta, root).into(),
         Kind::DisruptionLimit => limit::disruption_limit(meta, root).into(),
@@ -93,33 +89,30 @@ pub fn object(kind: Kind, root: Field<'_>) -> Object {
     }
 }
 
+/// A Service with no selector selects no pods.
+fn service(meta: Meta, root: Field<'_>) -> Service {
+    let labels = root.get("spec").get("selector").labels();
+    let selector = if labels.is_empty() { Selector::nothing() } else { Selector::of_labels(&labels) };
+    Service { meta, selector }
+}
+
 fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
-    metadata.knowing(
-        "name namespace labels annotations uid resourceVersion creationTimestamp generateName ownerReferences \
-         managedFields generation finalizers deletionTimestamp deletionGracePeriodSeconds selfLink clusterName",
-    );
-    let namespace = if kind.is_namespaced() {
-        metadata.get("namespace").word().unwrap_or_else(|| {
-            metadata.ask_for_namespace();
-            Name::new_static(well_known::DEFAULT_NAMESPACE)
-        })
-    } else {
-        Name::default()
-    };
-    let name = match metadata.get("generateName").word() {
-        Some(prefix) if !metadata.get("name").is_set() => {
-            metadata.ask_for_name();
-            prefix
-        }
-        _ => metadata.get("name").required_word(),
-    };
+    metadata.knowing(METADATA_FIELDS);
+    let namespace =
+        if kind.is_namespaced() { metadata.get("namespace").word() } else { Some(Name::default()) };
+    metadata.log.lacks_namespace.set(namespace.is_none());
+    let namespace = namespace.unwrap_or(Name::new_static(well_known::DEFAULT_NAMESPACE));
+    let (prefix, name) = (metadata.get("generateName").word(), metadata.get("name"));
+    let prefix = if name.is_set() { None } else { prefix };
+    metadata.log.needs_name.set(prefix.is_some());
+    let name = prefix.unwrap_or_else(|| name.required_word());
     let deletion = metadata.get("deletionTimestamp").deadline().map(|due| {
         let grace = metadata.get("deletionGracePeriodSeconds").seconds();
         grace.inspect(|grace| metadata.witness(due - *grace));
         Deletion { due, grace: grace.unwrap_or_default() }
     });
-    let owner =
-        metadata.get("ownerReferences").items().find(|owner| owner.get("controller").flag()).map(owner);
+    let is_controller = |reference: &Field<'_>| reference.get("controller").flag();
+    let owner = metadata.get("ownerReferences").items().find(is_controller).map(owner);
     Meta {
         key: Key { namespace, name },
         uid: metadata.get("uid").word().unwrap_or_default(),
@@ -132,19 +125,22 @@ fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
 }
 
 fn owner(reference: Field<'_>) -> Owner {
-    Owner {
-        kind: reference.get("kind").required_word(),
-        name: reference.get("name").text().unwrap_or_default(),
-        uid: reference.get("uid").word().unwrap_or_default(),
-    }
+    let kind = reference.get("kind").required_word();
+    let name = reference.get("name").text().unwrap_or_default();
+    Owner { kind, name, uid: reference.get("uid").word().unwrap_or_default() }
 }
 
 pub fn annotation<'a>(object: Field<'a>, key: &'a str) -> Field<'a> {
     object.get("metadata").get("annotations").get(key)
 }
 
+/// Anyone can write an annotation, so one that is not text is ignored, as Kubernetes ignores it.
+fn annotation_text<'a>(object: Field<'a>, key: &'a str) -> Option<&'a str> {
+    annotation(object, key).value.as_str()
+}
+
 /// The condition of this type, if its status is `wanted`.
-pub fn condition<'a>(status: Field<'a>, kind: &str, wanted: bool) -> Option<Field<'a>> {
+fn condition<'a>(status: Field<'a>, kind: &str, wanted: bool) -> Option<Field<'a>> {
     let wanted = if wanted { "True" } else { "False" };
     status.get("conditions").items().find(|condition| {
         condition.get("type").value == kind
@@ -153,10 +149,12 @@ pub fn condition<'a>(status: Field<'a>, kind: &str, wanted: bool) -> Option<Fiel
 }
 
 fn reason_and_message(field: Field<'_>) -> Condition {
-    Condition {
-        reason: field.get("reason").text().unwrap_or_default(),
-        message: field.get("message").text().unwrap_or_default(),
-    }
+    let [reason, message] = ["reason", "message"].map(|key| field.get(key).text().unwrap_or_default());
+    Condition { reason, message }
+}
+
+fn last_transition(condition: Field<'_>) -> Option<Time> {
+    condition.get("lastTransitionTime").time()
 }
 
 fn observe_condition_times(status: Field<'_>) {
@@ -170,11 +168,6 @@ fn observe_condition_times(status: Field<'_>) {
 /// The kind of a pod's volume, with its settings. The API makes one that has none an `emptyDir`.
 fn volume_source(volume: Field<'_>) -> Option<(&str, Field<'_>)> {
     volume.entries().find(|(key, source)| *key != "name" && source.is_set())
-}
-
-/// A colon before the last slash is that of a registry's port.
-fn has_tag(image: &str) -> bool {
-    image.rfind(':') > image.rfind('/')
 }
 
 fn api_version<'a>(root: Field<'a>) -> &'a str {

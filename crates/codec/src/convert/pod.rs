@@ -2,40 +2,31 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{
-    Crash, Kind, Meta, Phase, Pod, PodStatus, Release, Resize, ResizeStage, Scheduling, well_known,
-};
+use holdfast_model::ResizeStage::{Deferred, Error, InProgress, Infeasible};
+use holdfast_model::{Crash, Kind, Meta, Phase, Pod, PodStatus, Release, Resize, Scheduling, well_known};
 
 use super::pod_spec::{pod_spec, requirements};
-use super::{annotation, condition, observe_condition_times, reason_and_message};
+use super::{annotation_text, condition, last_transition, observe_condition_times, reason_and_message};
 use crate::field::Field;
 
 pub(super) fn pod(mut meta: Meta, root: Field<'_>) -> Pod {
     let status = root.get("status");
-    // Anyone can write an annotation, so a bad one is ignored, as Kubernetes ignores it.
-    let text_of = |key| annotation(root, key).value.as_str();
+    let text_of = |key| annotation_text(root, key);
     let mut release = None;
     // The annotation no longer applies once a ReplicaSet has adopted the pod again.
-    if let Some(text) = text_of(Release::ANNOTATION)
-        && meta.owner.is_none()
-    {
+    if let (Some(text), None) = (text_of(Release::ANNOTATION), &meta.owner) {
         let mut owners = root.get("metadata").get("ownerReferences").items();
-        meta.owner =
-            owners.find(|owner| owner.get("kind").value == Kind::ReplicaSet.name()).map(super::owner);
-        release = meta.owner.as_ref().and(Release::read(text).ok()).map(Arc::new);
-        if release.is_none() {
-            meta.owner = None;
-        }
+        let owner = owners.find(|owner| owner.get("kind").value == Kind::ReplicaSet.name()).map(super::owner);
+        (meta.owner, release) = owner.zip(Release::read(text).ok().map(Arc::new)).unzip();
     }
+    let deletion_cost = text_of("controller.kubernetes.io/pod-deletion-cost");
     Pod {
         release,
         mirror: text_of("kubernetes.io/config.mirror").is_some() || meta.is_owned_by(Kind::Node),
         meta,
         spec: pod_spec(root).into(),
         node: root.get("spec").get("nodeName").word(),
-        deletion_cost: text_of("controller.kubernetes.io/pod-deletion-cost")
-            .and_then(|cost| cost.parse().ok())
-            .unwrap_or(0),
+        deletion_cost: deletion_cost.and_then(|cost| cost.parse().ok()).unwrap_or(0),
         scheduling: Scheduling {
             unscheduled: condition(status, "PodScheduled", false).map(reason_and_message),
             nominated_node: status.get("nominatedNodeName").word(),
@@ -47,15 +38,13 @@ pub(super) fn pod(mut meta: Meta, root: Field<'_>) -> Pod {
 
 fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
     observe_condition_times(status);
-    let transitions =
-        status.get("conditions").items().filter_map(|entry| entry.get("lastTransitionTime").time());
-    let phase =
-        status.get("phase").choice(&Phase::ALL.map(|phase| (phase.name(), phase))).unwrap_or_default();
+    let transitions = status.get("conditions").items().filter_map(last_transition);
+    let phases = Phase::ALL.map(|phase| (phase.name(), phase));
+    let phase = status.get("phase").choice(&phases).unwrap_or_default();
     let started = status.get("startTime").time();
     let (mut granted, mut applied, mut crashes) = (Vec::new(), Vec::new(), Vec::new());
-    for container in
-        status.get("containerStatuses").items().chain(status.get("initContainerStatuses").items())
-    {
+    let containers = status.get("containerStatuses").items();
+    for container in containers.chain(status.get("initContainerStatuses").items()) {
         for (_, state) in container.get("state").entries() {
             state.get("startedAt").time();
             state.get("finishedAt").time();
@@ -73,19 +62,15 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
     applied.shrink_to_fit();
     let ready = condition(status, "Ready", true);
     let holds = |kind: &str| condition(status, kind, true).is_some();
-    let gates_pass = || {
-        let mut gates = spec.get("readinessGates").items();
-        gates.all(|gate| holds(&gate.get("conditionType").text().unwrap_or_default()))
-    };
+    let passes = |gate: Field<'_>| holds(&gate.get("conditionType").text().unwrap_or_default());
     PodStatus {
         phase,
-        bound_at: condition(status, "PodScheduled", true)
-            .and_then(|bound| bound.get("lastTransitionTime").time()),
+        bound_at: condition(status, "PodScheduled", true).and_then(last_transition),
         started,
         last_transition: transitions.max(),
-        ready_since: ready
-            .map(|ready| ready.get("lastTransitionTime").time().or(started).unwrap_or_default()),
-        is_fit: ready.is_some() || (holds("ContainersReady") && gates_pass()),
+        ready_since: ready.map(|ready| last_transition(ready).or(started).unwrap_or_default()),
+        is_fit: ready.is_some()
+            || (holds("ContainersReady") && spec.get("readinessGates").items().all(passes)),
         eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
         crashes,
         disruption: condition(status, "DisruptionTarget", true).map(reason_and_message),
@@ -98,17 +83,13 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
 }
 
 fn resize(status: Field<'_>) -> Option<Resize> {
-    let from_condition = |kind, usual, (reason, unusual): (&str, ResizeStage)| {
+    let from_condition = |kind, usual, reason: &str, unusual| {
         let condition = condition(status, kind, true)?;
-        Some(Resize {
-            stage: if condition.get("reason").value == reason { unusual } else { usual },
-            since: condition.get("lastTransitionTime").time().unwrap_or_default(),
-        })
+        let stage = if condition.get("reason").value == reason { unusual } else { usual };
+        Some(Resize { stage, since: last_transition(condition).unwrap_or_default() })
     };
-    from_condition("PodResizePending", ResizeStage::Deferred, ("Infeasible", ResizeStage::Infeasible))
-        .or_else(|| {
-            from_condition("PodResizeInProgress", ResizeStage::InProgress, ("Error", ResizeStage::Error))
-        })
+    let pending = from_condition("PodResizePending", Deferred, "Infeasible", Infeasible);
+    pending.or_else(|| from_condition("PodResizeInProgress", InProgress, "Error", Error))
 }
 
 fn crashes_of(container: Field<'_>) -> impl Iterator<Item = Crash> {

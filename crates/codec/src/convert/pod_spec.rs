@@ -1,68 +1,53 @@
 //! The spec of a pod or of a pod template.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use holdfast_model::ContainerRole::{Init, Main, Sidecar};
 use holdfast_model::{
     Container, ContainerRole, Exclusive, HostPort, Meta, Name, PodSpec, PodVolume, RequiredNodeAffinity,
     Resource, ResourceRequirements, parse_duration, well_known,
 };
 
-use super::constraints::{self, AFFINITY_FIELDS, PREFERRED, REQUIRED};
+use super::constraints::{self, AFFINITY_FIELDS, PREFERRED, REQUIRED, node_term, weighted};
 use super::hints::pod_hints;
 use super::policy::may_preempt;
-use super::{annotation, has_tag, storage};
+use super::{annotation_text, storage};
+use crate::allowlist::{keys, table};
+use crate::digest::has_tag;
 use crate::field::Field;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
-const SPEC_FIELDS: &str = "containers volumes nodeName tolerations priority priorityClassName preemptionPolicy \
-    schedulerName restartPolicy dnsPolicy serviceAccount serviceAccountName securityContext enableServiceLinks \
-    terminationGracePeriodSeconds affinity nodeSelector initContainers hostNetwork topologySpreadConstraints \
-    activeDeadlineSeconds automountServiceAccountToken dnsConfig ephemeralContainers hostAliases hostIPC hostPID \
-    hostUsers hostname hostnameOverride imagePullSecrets os overhead readinessGates resourceClaims resources \
-    runtimeClassName schedulingGates schedulingGroup setHostnameAsFQDN shareProcessNamespace subdomain workloadRef";
-
-const CONTAINER_FIELDS: &str = "name image resources imagePullPolicy terminationMessagePath terminationMessagePolicy \
-    volumeMounts env ports args command securityContext livenessProbe readinessProbe startupProbe envFrom lifecycle \
-    resizePolicy restartPolicy restartPolicyRules stdin stdinOnce tty volumeDevices workingDir";
+static SPEC_FIELDS: LazyLock<String> = LazyLock::new(|| keys(table::POD_SPEC));
+static CONTAINER_FIELDS: LazyLock<String> = LazyLock::new(|| keys(table::CONTAINER));
+const DEFAULT_SCHEDULER: Name = Name::new_static(well_known::DEFAULT_SCHEDULER);
 
 /// Reads the `spec` of `holder`, with the annotations beside it.
 pub(super) fn pod_spec(holder: Field<'_>) -> PodSpec {
-    let spec = holder.get("spec").required("a pod spec").knowing(SPEC_FIELDS);
+    let spec = holder.get("spec").required("a pod spec").knowing(&SPEC_FIELDS);
     let host_network = spec.get("hostNetwork").flag();
     let init = spec.get("initContainers").items().map(|init| {
-        let is_sidecar =
-            init.get("restartPolicy").choice(&[("Always", true), ("Never", false), ("OnFailure", false)]);
-        container(
-            init,
-            if is_sidecar == Some(true) { ContainerRole::Sidecar } else { ContainerRole::Init },
-            host_network,
-        )
+        let roles = [("Always", Sidecar), ("Never", Init), ("OnFailure", Init)];
+        container(init, init.get("restartPolicy").choice(&roles).unwrap_or(Init), host_network)
     });
     let main = spec.get("containers").required("a list of containers").items();
     let affinity = spec.get("affinity").knowing("nodeAffinity podAffinity podAntiAffinity");
     let node_affinity = affinity.get("nodeAffinity").knowing(AFFINITY_FIELDS);
     let mut read = PodSpec {
-        scheduler: spec
-            .get("schedulerName")
-            .word()
-            .unwrap_or(Name::new_static(well_known::DEFAULT_SCHEDULER)),
+        scheduler: spec.get("schedulerName").word().unwrap_or(DEFAULT_SCHEDULER),
         priority_class: spec.get("priorityClassName").word(),
         priority: spec.get("priority").int32(),
         may_preempt: may_preempt(spec),
         runtime_class: spec.get("runtimeClassName").word(),
-        containers: init.chain(main.map(|main| container(main, ContainerRole::Main, host_network))).collect(),
+        containers: init.chain(main.map(|main| container(main, Main, host_network))).collect(),
         pod_level: requirements(spec.get("resources")),
         overhead: spec.get("overhead").resources(),
         node_rules: RequiredNodeAffinity {
             selector: spec.get("nodeSelector").labels(),
             affinity: constraints::node_selector(node_affinity.get(REQUIRED)),
         },
-        preferred_nodes: constraints::weighted(
-            node_affinity.get(PREFERRED),
-            "preference",
-            constraints::node_term,
-        ),
+        preferred_nodes: weighted(node_affinity.get(PREFERRED), "preference", node_term),
         tolerations: spec.get("tolerations").items().map(constraints::toleration).collect(),
         affinity: constraints::pod_rules(affinity.get("podAffinity")),
         anti_affinity: constraints::pod_rules(affinity.get("podAntiAffinity")),
@@ -72,10 +57,7 @@ pub(super) fn pod_spec(holder: Field<'_>) -> PodSpec {
         host_network,
         grace: spec.get("terminationGracePeriodSeconds").seconds().unwrap_or(DEFAULT_GRACE),
         has_deadline: spec.get("activeDeadlineSeconds").is_set(),
-        runs_for: annotation(holder, well_known::RUNS_FOR)
-            .value
-            .as_str()
-            .and_then(|text| parse_duration(text).ok()),
+        runs_for: annotation_text(holder, well_known::RUNS_FOR).and_then(|text| parse_duration(text).ok()),
         hints: pod_hints(holder),
         descheduling: super::descheduler::hints(holder),
         unsupported: unsupported(spec).map(Name::new_static),
@@ -95,7 +77,7 @@ fn unsupported(spec: Field<'_>) -> Option<&'static str> {
 }
 
 fn container(field: Field<'_>, role: ContainerRole, host_network: bool) -> Container {
-    field.knowing(CONTAINER_FIELDS);
+    field.knowing(&CONTAINER_FIELDS);
     let image = field.get("image").text().unwrap_or_default();
     let delay = |probe| field.get(probe).get("initialDelaySeconds").seconds().unwrap_or_default();
     Container {
@@ -116,21 +98,16 @@ fn restarting_resource(policy: Field<'_>) -> Option<Resource> {
 
 pub(super) fn requirements(field: Field<'_>) -> ResourceRequirements {
     field.knowing("requests limits claims");
-    ResourceRequirements {
-        requests: field.get("requests").resources(),
-        limits: field.get("limits").resources(),
-    }
+    let [requests, limits] = ["requests", "limits"].map(|key| field.get(key).resources());
+    ResourceRequirements { requests, limits }
 }
 
 fn host_port(field: Field<'_>, host_network: bool) -> Option<HostPort> {
     let number = |key| field.get(key).integer_in(0, u16::MAX.into()).filter(|port| *port > 0);
     let port = number("hostPort").or_else(|| host_network.then(|| number("containerPort"))?)?;
     let protocol = field.get("protocol").choice(&["TCP", "UDP", "SCTP"].map(|name| (name, name)));
-    Some(HostPort {
-        address: field.get("hostIP").word().filter(|address| address != "0.0.0.0"),
-        protocol: Name::new_static(protocol.unwrap_or("TCP")),
-        port,
-    })
+    let address = field.get("hostIP").word().filter(|address| address != "0.0.0.0");
+    Some(HostPort { address, protocol: Name::new_static(protocol.unwrap_or("TCP")), port })
 }
 
 fn volume(field: Field<'_>) -> Option<PodVolume> {

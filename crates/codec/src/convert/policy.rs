@@ -15,46 +15,38 @@ pub(super) fn may_preempt(holder: Field<'_>) -> Option<bool> {
 
 pub(super) fn priority_class(meta: Meta, root: Field<'_>) -> PriorityClass {
     root.knowing("apiVersion kind metadata value globalDefault description preemptionPolicy");
-    PriorityClass {
-        meta,
-        value: root.get("value").int32().unwrap_or(0),
-        is_default: root.get("globalDefault").flag(),
-        may_preempt: may_preempt(root).unwrap_or(true),
-    }
+    let (value, is_default) = (root.get("value").int32().unwrap_or(0), root.get("globalDefault").flag());
+    PriorityClass { meta, value, is_default, may_preempt: may_preempt(root).unwrap_or(true) }
 }
 
 pub(super) fn runtime_class(meta: Meta, root: Field<'_>) -> RuntimeClass {
-    let scheduling = root.get("scheduling");
+    let (scheduling, overhead) = (root.get("scheduling"), root.get("overhead").get("podFixed").resources());
+    let node_selector = scheduling.get("nodeSelector").labels();
     RuntimeClass {
         meta,
-        overhead: root.get("overhead").get("podFixed").resources(),
-        node_selector: scheduling.get("nodeSelector").labels(),
-        tolerations: scheduling.get("tolerations").items().map(toleration).collect(),
+        overhead,
+        node_selector,
+        tolerations: scheduling.get("tolerations").list(toleration),
     }
 }
 
 pub(super) fn budget(meta: Meta, root: Field<'_>) -> Budget {
     let spec = root.get("spec").knowing("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy");
     let status = root.get("status");
-    let rule = match (spec.get("minAvailable").share(), spec.get("maxUnavailable").share()) {
-        (Some(_), Some(_)) => {
-            spec.get("maxUnavailable").complain("expected minAvailable or maxUnavailable, not both");
-            None
-        }
-        (least, most) => least.map(BudgetRule::MinAvailable).or(most.map(BudgetRule::MaxUnavailable)),
-    };
+    let (least, most) = (spec.get("minAvailable").share(), spec.get("maxUnavailable").share());
+    if least.is_some() && most.is_some() {
+        spec.get("maxUnavailable").complain("expected minAvailable or maxUnavailable, not both");
+    }
+    let rule = least.map(BudgetRule::MinAvailable).xor(most.map(BudgetRule::MaxUnavailable));
     let selector = selector_or_nothing(spec.get("selector"));
     let unhealthy =
         spec.get("unhealthyPodEvictionPolicy").choice(&[("IfHealthyBudget", false), ("AlwaysAllow", true)]);
     let count = |key| status.get(key).count().unwrap_or(0);
+    // An empty selector has meant every pod only since policy/v1.
+    let selects_none = selector.is_empty() && api_version(root) == "policy/v1beta1";
     Budget {
         meta,
-        // An empty selector has meant every pod only since policy/v1.
-        selector: if selector.is_empty() && api_version(root) == "policy/v1beta1" {
-            Selector::nothing()
-        } else {
-            selector
-        },
+        selector: if selects_none { Selector::nothing() } else { selector },
         rule,
         always_evicts_unready: unhealthy.unwrap_or(false),
         status: BudgetStatus {
@@ -100,13 +92,9 @@ pub(super) fn quota(meta: Meta, root: Field<'_>) -> Quota {
     };
     let plain = spec.get("scopes").items().filter_map(|name| scope(name, SelectorOperator::Exists));
     let selected = spec.get("scopeSelector").get("matchExpressions").items();
-    Quota {
-        meta,
-        hard: spec.get("hard").entries().filter_map(hard).collect(),
-        scopes: plain
-            .chain(selected.filter_map(|expression| scope(expression.get("scopeName"), test(expression))))
-            .collect(),
-    }
+    let selected = selected.filter_map(|expression| scope(expression.get("scopeName"), test(expression)));
+    let hard = spec.get("hard").entries().filter_map(hard).collect();
+    Quota { meta, hard, scopes: plain.chain(selected).collect() }
 }
 
 fn scope(name: Field<'_>, test: SelectorOperator) -> Option<QuotaScope> {

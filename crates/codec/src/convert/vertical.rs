@@ -6,7 +6,7 @@ use holdfast_model::vertical::{
 };
 use holdfast_model::{Meta, Resource};
 
-use super::reason_and_message;
+use super::{last_transition, reason_and_message};
 use crate::field::Field;
 
 const MODES: [(&str, UpdateMode); 6] = [
@@ -22,23 +22,16 @@ const POLICY_FIELDS: &str = "containerName mode minAllowed maxAllowed controlled
 const POLICY_ALPHA_FIELDS: &str = "startupBoost oomBumpUpRatio oomMinBumpUp memoryAggregationIntervalSeconds memoryAggregationIntervalCount";
 
 pub(super) fn vertical(meta: Meta, root: Field<'_>) -> VerticalAutoscaler {
-    let spec =
-        check_fields(root.get("spec"), "targetRef recommenders updatePolicy resourcePolicy", "startupBoost");
-    let update = check_fields(
-        spec.get("updatePolicy"),
-        "updateMode minReplicas evictionRequirements",
-        "evictAfterOOMSeconds",
-    );
+    let spec = root.get("spec");
+    check_fields(spec, "targetRef recommenders updatePolicy resourcePolicy", "startupBoost");
+    let update = spec.get("updatePolicy");
+    check_fields(update, "updateMode minReplicas evictionRequirements", "evictAfterOOMSeconds");
     let policies = spec.get("resourcePolicy").knowing("containerPolicies").get("containerPolicies");
     VerticalAutoscaler {
         meta,
         generation: root.get("metadata").get("generation").int64().unwrap_or(0),
         target: target(spec.get("targetRef")),
-        recommenders: spec
-            .get("recommenders")
-            .items()
-            .map(|recommender| recommender.get("name").required_word())
-            .collect(),
+        recommenders: spec.get("recommenders").list(|recommender| recommender.get("name").required_word()),
         mode: update.get("updateMode").choice(&MODES).unwrap_or_default(),
         min_replicas: update.get("minReplicas").count(),
         eviction_requirements: update.get("evictionRequirements").items().filter_map(requirement).collect(),
@@ -49,11 +42,11 @@ pub(super) fn vertical(meta: Meta, root: Field<'_>) -> VerticalAutoscaler {
 }
 
 /// Notes the `unimplemented` fields of a map, and those that are unknown. Both lists are separated by spaces.
-fn check_fields<'a>(map: Field<'a>, fields: &str, unimplemented: &'a str) -> Field<'a> {
+fn check_fields<'a>(map: Field<'a>, fields: &str, unimplemented: &'a str) {
     for field in unimplemented.split(' ').filter_map(|key| map.get(key).present()) {
         field.note("this is not implemented, and is ignored");
     }
-    map.knowing(&format!("{fields} {unimplemented}"))
+    map.knowing(&format!("{fields} {unimplemented}"));
 }
 
 pub(super) fn target(reference: Field<'_>) -> Option<TargetRef> {
@@ -99,16 +92,17 @@ fn status(root: Field<'_>) -> VerticalStatus {
         kind: field.get("type").required_word(),
         is_true: field.get("status").text().is_some_and(|status| status.eq_ignore_ascii_case("True")),
         detail: reason_and_message(field),
-        since: field.get("lastTransitionTime").time(),
+        since: last_transition(field),
     };
     let read = root.get("status").apart(|status| {
         let recommendations = status.get("recommendation").get("containerRecommendations");
+        let observed_generation = status.get("observedGeneration").int64().unwrap_or(0);
+        let recommendations = recommendations.list(recommendation);
         VerticalStatus {
-            observed_generation: status.get("observedGeneration").int64().unwrap_or(0),
-            recommendations: recommendations.items().map(recommendation).collect(),
-            conditions: status.get("conditions").items().map(condition).collect(),
+            observed_generation,
+            recommendations,
+            conditions: status.get("conditions").list(condition),
         }
     });
-    read.inspect_err(|problem| root.note(format!("the status is ignored, because of {problem}")))
-        .unwrap_or_default()
+    read.inspect_err(|why| root.note(format!("the status is ignored, because of {why}"))).unwrap_or_default()
 }

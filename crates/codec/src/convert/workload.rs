@@ -2,12 +2,13 @@
 
 use holdfast_model::{
     DaemonSet, Deployment, IntOrPercent, Job, Key, Kind, Meta, RollingUpdate, Selector, StatefulSet,
-    Strategy, Workload,
+    Strategy, Template, Workload, digest, well_known,
 };
 
 use super::constraints::selector;
-use super::template::template;
-use super::{annotation, api_version, condition, observe_condition_times, storage};
+use super::pod_spec::pod_spec;
+use super::{annotation_text, api_version, condition, observe_condition_times, storage};
+use crate::digest::{OMITTED, digest_of};
 use crate::field::Field;
 
 const SPEC_FIELDS: &str = "replicas selector template minReadySeconds strategy revisionHistoryLimit paused \
@@ -23,14 +24,13 @@ pub(super) fn workload(kind: Kind, meta: Meta, root: Field<'_>) -> Workload {
     observe_condition_times(root.get("status"));
     let mut template = template(spec.get("template").required("a pod template"));
     template.revision = root.get("status").get("updateRevision").word();
+    let field = spec.get("selector");
     let written = match kind {
-        Kind::ReplicationController => {
-            spec.get("selector").present().map(|labels| Selector::of_labels(&labels.labels()))
-        }
-        _ => selector(spec.get("selector")),
+        Kind::ReplicationController => field.present().map(|labels| Selector::of_labels(&labels.labels())),
+        _ => selector(field),
     };
     if written.as_ref().is_some_and(|selector| !selector.matches(&template.labels)) {
-        spec.get("selector").complain("expected a selector that matches the labels of spec.template");
+        field.complain("expected a selector that matches the labels of spec.template");
     }
     Workload {
         meta,
@@ -42,10 +42,7 @@ pub(super) fn workload(kind: Kind, meta: Meta, root: Field<'_>) -> Workload {
             Kind::Deployment => Strategy::Deployment(deployment(root)),
             Kind::StatefulSet => Strategy::StatefulSet(stateful_set(root)),
             Kind::DaemonSet => Strategy::DaemonSet(DaemonSet {
-                generation: annotation(root, "deprecated.daemonset.template.generation")
-                    .value
-                    .as_str()
-                    .map(Into::into),
+                generation: annotation_text(root, "deprecated.daemonset.template.generation").map(Into::into),
                 rolling: rolling_update(root).map(|settings| rolling(settings, RollingUpdate::DAEMON_SET)),
             }),
             Kind::Job => Strategy::Job(job(root)),
@@ -55,36 +52,44 @@ pub(super) fn workload(kind: Kind, meta: Meta, root: Field<'_>) -> Workload {
     }
 }
 
+fn template(field: Field<'_>) -> Template {
+    let omitted = field.get(OMITTED).text().and_then(|text| {
+        u64::from_str_radix(&text, 16).ok().or_else(|| field.get(OMITTED).reject("expected a digest"))
+    });
+    let restarted_at = annotation_text(field, well_known::RESTARTED_AT);
+    Template {
+        labels: field.get("metadata").get("labels").labels(),
+        spec: pod_spec(field).into(),
+        node: field.get("spec").get("nodeName").word(),
+        digest: digest_of(field.value) ^ omitted.unwrap_or(0),
+        ..Template::default()
+    }
+    .restarted(restarted_at.map(|time| digest(time.as_bytes())))
+}
+
 fn rolling(settings: Field<'_>, default: RollingUpdate) -> RollingUpdate {
     settings.knowing("maxSurge maxUnavailable");
-    RollingUpdate {
-        max_surge: settings.get("maxSurge").share().unwrap_or(default.max_surge),
-        max_unavailable: settings.get("maxUnavailable").share().unwrap_or(default.max_unavailable),
-    }
+    let max_surge = settings.get("maxSurge").share().unwrap_or(default.max_surge);
+    let max_unavailable = settings.get("maxUnavailable").share().unwrap_or(default.max_unavailable);
+    RollingUpdate { max_surge, max_unavailable }
 }
 
 fn deployment(root: Field<'_>) -> Deployment {
     let strategy = root.get("spec").get("strategy");
     let rolls = strategy.get("type").choice(&[("RollingUpdate", true), ("Recreate", false)]).unwrap_or(true);
-    let default = match api_version(root) {
-        EXTENSIONS => {
-            RollingUpdate { max_surge: IntOrPercent::Count(1), max_unavailable: IntOrPercent::Count(1) }
-        }
-        _ => RollingUpdate::DEPLOYMENT,
-    };
-    Deployment {
-        rolling: rolls.then(|| rolling(strategy.get("rollingUpdate"), default)),
-        paused: root.get("spec").get("paused").flag(),
-    }
+    let one = IntOrPercent::Count(1);
+    let old_default = RollingUpdate { max_surge: one, max_unavailable: one };
+    let default = if api_version(root) == EXTENSIONS { old_default } else { RollingUpdate::DEPLOYMENT };
+    let rolling = rolls.then(|| rolling(strategy.get("rollingUpdate"), default));
+    Deployment { rolling, paused: root.get("spec").get("paused").flag() }
 }
 
 /// The settings under `updateStrategy`, or `None` for `OnDelete`, which was once the default.
 fn rolling_update(root: Field<'_>) -> Option<Field<'_>> {
     let strategy = root.get("spec").get("updateStrategy");
     let rolls = strategy.get("type").choice(&[("RollingUpdate", true), ("OnDelete", false)]);
-    rolls
-        .unwrap_or(![EXTENSIONS, "apps/v1beta1"].contains(&api_version(root)))
-        .then(|| strategy.get("rollingUpdate"))
+    let is_old = [EXTENSIONS, "apps/v1beta1"].contains(&api_version(root));
+    rolls.unwrap_or(!is_old).then(|| strategy.get("rollingUpdate"))
 }
 
 fn stateful_set(root: Field<'_>) -> StatefulSet {
@@ -92,11 +97,9 @@ fn stateful_set(root: Field<'_>) -> StatefulSet {
     let claim = |claim: Field<'_>| {
         storage::claim(Meta::named(Key::global(&claim.get("metadata").get("name").required_word())), claim)
     };
+    let policies = [("OrderedReady", false), ("Parallel", true)];
     StatefulSet {
-        parallel: spec
-            .get("podManagementPolicy")
-            .choice(&[("OrderedReady", false), ("Parallel", true)])
-            .unwrap_or(false),
+        parallel: spec.get("podManagementPolicy").choice(&policies).unwrap_or(false),
         partition: rolling_update(root).map(|settings| settings.get("partition").count().unwrap_or(0)),
         first_ordinal: spec.get("ordinals").get("start").count().unwrap_or(0),
         claim_templates: spec.get("volumeClaimTemplates").items().map(claim).collect(),
@@ -110,16 +113,13 @@ fn job(root: Field<'_>) -> Job {
     let is_on_disruption = |rule: &Field<'_>| {
         rule.get("onPodConditions").items().any(|on| on.get("type").value == "DisruptionTarget")
     };
-    let fails_at_once =
-        |rule: &Field<'_>| rule.get("action").value == "FailJob" || rule.get("action").value == "FailIndex";
-    let mut rules = policy.get("rules").items();
-    let deciding = rules
-        .find(|rule| is_on_disruption(rule) || (fails_at_once(rule) && rule.get("onExitCodes").is_set()));
-    let ignores_disruptions = policy
-        .get("rules")
-        .items()
-        .any(|rule| rule.get("action").value == "Ignore" && is_on_disruption(&rule));
-    let may_fail_sooner = deciding.is_some_and(|rule| fails_at_once(&rule))
+    let does = |rule: &Field<'_>, action: &str| rule.get("action").value == action;
+    let fails = |rule: &Field<'_>| does(rule, "FailJob") || does(rule, "FailIndex");
+    let rules = || policy.get("rules").items();
+    let deciding =
+        rules().find(|rule| is_on_disruption(rule) || (fails(rule) && rule.get("onExitCodes").is_set()));
+    let ignores_disruptions = rules().any(|rule| does(&rule, "Ignore") && is_on_disruption(&rule));
+    let may_fail_sooner = deciding.is_some_and(|rule| fails(&rule))
         || (spec.get("backoffLimitPerIndex").is_set() && !ignores_disruptions);
     let waits = spec.get("podReplacementPolicy").choice(&[("TerminatingOrFailed", false), ("Failed", true)]);
     let holds_one_of = |kinds: [&str; 2]| kinds.iter().any(|kind| condition(status, kind, true).is_some());

@@ -19,24 +19,17 @@ pub(super) fn unfinished_pods_path(node: &str) -> String {
     format!("{}?fieldSelector={selector}", collection_path(Kind::Pod, ""))
 }
 
-/// The status ConfigMap, to be created or merged into the version that `target` names.
-pub(super) fn config_map(
-    target: &Reference,
-    journal: &Journal,
-    status: &AutoscalerStatus,
-    now: Time,
-) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {
-            "namespace": target.key.namespace.as_str(),
-            "name": target.key.name.as_str(),
-            "resourceVersion": target.version.as_str(),
-            "annotations": {LAST_UPDATED: go_time(now), REPLACES: target.version.as_str()},
-        },
-        "data": {"status": status_yaml(status, now), Journal::KEY: journal.text()},
-    })
+/// The status ConfigMap, to be created or merged into the version that `map` names.
+pub(super) fn config_map(map: &Reference, journal: &Journal, status: &AutoscalerStatus, now: Time) -> Value {
+    let Reference { key, version, .. } = map;
+    let metadata = json!({
+        "namespace": key.namespace.as_str(),
+        "name": key.name.as_str(),
+        "resourceVersion": version.as_str(),
+        "annotations": {LAST_UPDATED: go_time(now), REPLACES: version.as_str()},
+    });
+    let data = json!({"status": status_yaml(status, now), Journal::KEY: journal.text()});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
 }
 
 /// As Go prints a time.
@@ -56,10 +49,8 @@ fn status_yaml(AutoscalerStatus { message, cluster, groups }: &AutoscalerStatus,
     serde_saphyr::to_string(&status).unwrap_or_else(|_| status.to_string())
 }
 
-fn group_status(
-    GroupStatus { name, min, max, target, backoff, vitals: health }: &GroupStatus,
-    now: Time,
-) -> Value {
+fn group_status(status: &GroupStatus, now: Time) -> Value {
+    let GroupStatus { name, min, max, target, backoff, vitals: health } = status;
     let mut group = health_status(health, now);
     group["name"] = name.as_str().into();
     for (key, size) in [("cloudProviderTarget", target), ("minSize", min), ("maxSize", max)] {
@@ -75,10 +66,8 @@ fn group_status(
     group
 }
 
-fn health_status(
-    AutoscalerHealth { is_healthy, is_scaling_up, candidates, nodes }: &AutoscalerHealth,
-    now: Time,
-) -> Value {
+fn health_status(health: &AutoscalerHealth, now: Time) -> Value {
+    let AutoscalerHealth { is_healthy, is_scaling_up, candidates, nodes } = health;
     let condition = |state: &Timestamped<bool>, if_so, if_not| {
         json!({
             "status": if state.value { if_so } else { if_not },
@@ -110,9 +99,5 @@ fn node_counts(nodes: &NodeCounts) -> Value {
     if nodes.being_deleted > 0 {
         registered["beingDeleted"] = nodes.being_deleted.into();
     }
-    json!({
-        "registered": registered,
-        "unregistered": nodes.unregistered,
-        "longUnregistered": nodes.long_unregistered,
-    })
+    json!({"registered": registered, "unregistered": nodes.unregistered, "longUnregistered": nodes.long_unregistered})
 }

@@ -6,6 +6,7 @@ use holdfast_model::{Kind, Time, Version};
 use holdfast_protocol::election::{LeaseAction, LeaseCall, LeaseSpec};
 use serde_json::{Value, json};
 
+use super::parts::of_kind;
 use super::{Call, Method, collection_path};
 use crate::parse_rfc3339;
 
@@ -15,9 +16,8 @@ pub fn lease_call(LeaseCall { lease, action, .. }: &LeaseCall) -> Call {
     match action {
         LeaseAction::Read => Call { method: Method::Get, path, body: None },
         LeaseAction::Create(lease_spec) => {
-            let (version, metadata) = (Kind::Lease.api_version(), json!({"name": lease.name.as_str()}));
-            let body = json!({"apiVersion": version, "kind": "Lease", "metadata": metadata, "spec": spec(lease_spec)});
-            Call { method: Method::Post, path: collection, body: Some(body) }
+            let body = json!({"metadata": {"name": lease.name.as_str()}, "spec": spec(lease_spec)});
+            Call::post(collection, of_kind(Kind::Lease, body))
         }
         // A PUT would create a Lease that is gone, whatever version it names.
         LeaseAction::Replace(version, lease_spec) => {
@@ -41,15 +41,13 @@ fn spec(LeaseSpec { holder, duration, acquired, renewed, transitions }: &LeaseSp
 pub fn read_lease(lease: &Value) -> Option<(Version, LeaseSpec)> {
     let spec = &lease["spec"];
     let time = |key: &str| spec[key].as_str().and_then(parse_rfc3339);
+    let number = |key: &str| spec[key].as_u64().unwrap_or_default();
     let lease_spec = LeaseSpec {
         holder: spec["holderIdentity"].as_str().unwrap_or_default().into(),
-        duration: Duration::from_secs(spec["leaseDurationSeconds"].as_u64().unwrap_or_default()),
+        duration: Duration::from_secs(number("leaseDurationSeconds")),
         acquired: time("acquireTime"),
         renewed: time("renewTime"),
-        transitions: spec["leaseTransitions"]
-            .as_u64()
-            .and_then(|count| count.try_into().ok())
-            .unwrap_or_default(),
+        transitions: number("leaseTransitions").try_into().unwrap_or_default(),
     };
     Some((lease["metadata"]["resourceVersion"].as_str()?.into(), lease_spec))
 }

@@ -9,15 +9,15 @@ mod vertical;
 use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::text::clipped;
 use holdfast_model::{
-    DisruptionLimit, Kind, OutageHistory, PodOwnership, Reference, Release, SlowStartCondition, Taint, Time,
-    well_known,
+    DisruptionLimit, Kind, OutageHistory, PodOwnership, Reference, Release, Taint, Time, well_known,
 };
 use holdfast_protocol::{Action, Event, EventKind, Request};
 use serde_json::{Value, json};
 
+use self::autoscaler::unfinished_pods_path;
 pub use self::lease::{lease_call, read_lease};
 pub use self::outline::outline;
-use self::parts::{condition, labels, limit_status, node_condition, reference, taint};
+use self::parts::{condition, identity, labels, limit_status, node_condition, of_kind, reference};
 
 /// The name under which the vertical autoscaler reports its events.
 pub const VPA_REPORTER: &str = "holdfast.dev/vpa";
@@ -49,6 +49,12 @@ pub struct Call {
     pub body: Option<Value>,
 }
 
+impl Call {
+    fn post(path: String, body: Value) -> Self {
+        Self { method: Method::Post, path, body: Some(body) }
+    }
+}
+
 /// The path of all objects of a kind, in one namespace or, with `""`, in all.
 pub fn collection_path(kind: Kind, namespace: &str) -> String {
     let root = if kind.api_version().contains('/') { "apis" } else { "api" };
@@ -58,22 +64,15 @@ pub fn collection_path(kind: Kind, namespace: &str) -> String {
 
 /// Creates the default `DisruptionLimit`. Its definition fills in what `spec` leaves out.
 pub fn create_limit_call(spec: &Value) -> Call {
-    let kind = Kind::DisruptionLimit;
-    let metadata = json!({"name": DisruptionLimit::NAME});
-    let body =
-        json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec});
-    Call { method: Method::Post, path: collection_path(kind, ""), body: Some(body) }
+    let limit = json!({"metadata": {"name": DisruptionLimit::NAME}, "spec": spec});
+    Call::post(collection_path(Kind::DisruptionLimit, ""), of_kind(Kind::DisruptionLimit, limit))
 }
 
 pub fn request_call(request: &Request, now: Time) -> Call {
     let Reference { kind, key, uid, version } = &request.target;
     let collection = collection_path(*kind, &key.namespace);
     let path = format!("{collection}/{}", key.name);
-    let call = |method, subresource: &str, body| Call {
-        method,
-        path: format!("{path}{subresource}"),
-        body: Some(body),
-    };
+    let call = |method, end: &str, body| Call { method, path: format!("{path}{end}"), body: Some(body) };
     let patch = |subresource: &str, body| call(Method::StrategicMergePatch, subresource, body);
     let preconditions = json!({"uid": uid.as_str(), "resourceVersion": version.as_str()});
     let mut metadata = preconditions.clone();
@@ -82,8 +81,10 @@ pub fn request_call(request: &Request, now: Time) -> Call {
     };
     let remove_condition = |kind: &str| set_conditions(vec![json!({"type": kind, "$patch": "delete"})]);
     let set_taints = |query: &str, metadata: Value, taints: &[Taint]| {
-        let taints: Value = taints.iter().map(taint).collect();
-        patch(query, json!({"metadata": metadata, "spec": {"taints": taints}}))
+        patch(query, json!({"metadata": metadata, "spec": {"taints": parts::taints(taints)}}))
+    };
+    let merge_status = |status: Value| {
+        call(Method::MergePatch, "/status", json!({"metadata": preconditions, "status": status}))
     };
     let as_lifecycle = || format!("?fieldManager={}", well_known::LIFECYCLE_MANAGER);
     let since = Some(now.whole_seconds());
@@ -92,9 +93,8 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         Action::Bind { node } => {
             metadata["name"] = key.name.as_str().into();
             let target = json!({"kind": "Node", "name": node.as_str()});
-            let binding =
-                json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
-            call(Method::Post, "/binding", binding)
+            let body = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
+            call(Method::Post, "/binding", body)
         }
         Action::SetScheduling { scheduling, newly_unscheduled } => {
             let since = if *newly_unscheduled { since } else { None };
@@ -111,9 +111,8 @@ pub fn request_call(request: &Request, now: Time) -> Call {
             set_conditions(vec![condition("DisruptionTarget", status, mark.as_ref(), since)])
         }
         Action::Delete(_) | Action::DeleteCheckpoint => {
-            let options =
-                json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
-            call(Method::Delete, "", options)
+            let body = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
+            call(Method::Delete, "", body)
         }
         Action::SelectNode { node } => {
             metadata["annotations"] = json!({well_known::SELECTED_NODE: node.as_str()});
@@ -121,12 +120,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         }
         Action::ReserveVolume { claim, uid } => {
             metadata["annotations"] = json!({well_known::BOUND_BY_CONTROLLER: "yes"});
-            let claim = reference(&Reference {
-                kind: Kind::PersistentVolumeClaim,
-                key: claim.clone(),
-                uid: uid.clone(),
-                version: "".into(),
-            });
+            let claim = of_kind(Kind::PersistentVolumeClaim, identity(claim, uid));
             patch("", json!({"metadata": metadata, "spec": {"claimRef": claim}}))
         }
         Action::SetConditions(conditions) => set_conditions(conditions.iter().map(node_condition).collect()),
@@ -145,14 +139,10 @@ pub fn request_call(request: &Request, now: Time) -> Call {
             set_conditions(vec![condition(well_known::EVICTION_HELD, "True", hold.as_ref(), since)])
         }
         Action::NoteHold(None) => remove_condition(well_known::EVICTION_HELD),
-        Action::SetSlowStarts(Some(SlowStartCondition { detail, since })) => {
-            set_conditions(vec![condition(well_known::SLOW_STARTS, "True", Some(detail), *since)])
-        }
+        Action::SetSlowStarts(Some(slow)) => set_conditions(vec![parts::slow_start_condition(slow)]),
         Action::SetSlowStarts(None) => remove_condition(well_known::SLOW_STARTS),
         Action::CreateLimit => create_limit_call(&json!({})),
-        Action::SetLimitStatus(status) => {
-            call(Method::MergePatch, "/status", json!({"metadata": metadata, "status": limit_status(status)}))
-        }
+        Action::SetLimitStatus(status) => merge_status(limit_status(status)),
         Action::SetOwnership(PodOwnership { replica_set, release, is_released }) => {
             let hash = (!is_released).then_some(release.template_hash.as_str());
             metadata["labels"] = json!({well_known::TEMPLATE_HASH: hash});
@@ -178,15 +168,11 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         Action::Resize(sizing) => {
             patch("/resize", json!({"metadata": metadata, "spec": vertical::resized_spec(sizing)}))
         }
-        Action::SetVerticalStatus(status) => call(
-            Method::MergePatch,
-            "/status",
-            json!({"metadata": metadata, "status": vertical::status(status)}),
-        ),
+        Action::SetVerticalStatus(status) => merge_status(vertical::status(status)),
         Action::SaveCheckpoint { autoscaler, container, saved } => {
             let checkpoint = vertical::checkpoint(key, autoscaler, container, saved);
             if version.is_empty() {
-                Call { method: Method::Post, path: collection, body: Some(checkpoint) }
+                Call::post(collection, checkpoint)
             } else {
                 call(Method::JsonPatch, "", vertical::checkpoint_patch(checkpoint, version))
             }
@@ -194,22 +180,15 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         Action::Probe => Call { method: Method::DryRun, path: collection, body: Some(vertical::probe(key)) },
         Action::SetNodeNote { note, taints, unschedulable } => {
             metadata["annotations"] = json!({NodeNote::ANNOTATION: note.as_deref().map(NodeNote::text)});
-            let taints: Value = taints.iter().map(taint).collect();
-            patch(
-                "",
-                json!({"metadata": metadata, "spec": {"taints": taints, "unschedulable": unschedulable}}),
-            )
+            let spec = json!({"taints": parts::taints(taints), "unschedulable": unschedulable});
+            patch("", json!({"metadata": metadata, "spec": spec}))
         }
         Action::ConfirmPods(_) => {
-            Call { method: Method::Get, path: autoscaler::unfinished_pods_path(&key.name), body: None }
+            Call { method: Method::Get, path: unfinished_pods_path(&key.name), body: None }
         }
         Action::SaveAutoscaler { journal, status } => {
             let config_map = autoscaler::config_map(&request.target, journal, status, now);
-            if version.is_empty() {
-                Call { method: Method::Post, path: collection, body: Some(config_map) }
-            } else {
-                patch("", config_map)
-            }
+            if version.is_empty() { Call::post(collection, config_map) } else { patch("", config_map) }
         }
     }
 }
@@ -236,12 +215,10 @@ fn event_fields(kind: EventKind, scheduler: &str) -> [&str; 4] {
         EventKind::SlowStarts => (GUARD, "Warning", "SlowStarts", "Monitoring"),
         EventKind::SlowStartsEnded => (GUARD, "Normal", "SlowStartsEnded", "Monitoring"),
         EventKind::RemovedOrphans => (GUARD, "Normal", "RemovedOrphans", "Repairing"),
-        EventKind::Autoscaler(event) => (
-            AUTOSCALER_REPORTER,
-            if event.is_warning() { "Warning" } else { "Normal" },
-            event.name(),
-            "Scaling",
-        ),
+        EventKind::Autoscaler(event) if event.is_warning() => {
+            (AUTOSCALER_REPORTER, "Warning", event.name(), "Scaling")
+        }
+        EventKind::Autoscaler(event) => (AUTOSCALER_REPORTER, "Normal", event.name(), "Scaling"),
     };
     fields.into()
 }
@@ -265,9 +242,5 @@ pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
         "reportingInstance": reporter,
     });
     let namespace = if key.namespace.is_empty() { well_known::DEFAULT_NAMESPACE } else { &key.namespace };
-    Call {
-        method: Method::Post,
-        path: format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"),
-        body: Some(body),
-    }
+    Call::post(format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"), body)
 }

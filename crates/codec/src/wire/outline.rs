@@ -7,7 +7,7 @@ use holdfast_model::{
 };
 use serde_json::{Value, json};
 
-use super::parts::{condition, labels, node_condition, taint, with_time};
+use super::parts::{condition, identity, labels, node_condition, slow_start_condition, taints, with_time};
 
 /// The labels that decide in which zone node lifecycle counts a node.
 const ZONE_LABELS: [&str; 5] = [
@@ -44,8 +44,7 @@ fn drop_nulls(value: &mut Value) {
 }
 
 fn metadata(meta: &Meta) -> Value {
-    let names = json!({"namespace": meta.namespace().as_str(), "name": meta.name().as_str(), "uid": meta.uid.as_str()});
-    let mut metadata = with_time(names, "creationTimestamp", meta.created);
+    let mut metadata = with_time(identity(&meta.key, &meta.uid), "creationTimestamp", meta.created);
     if let Some(deletion) = meta.deletion {
         metadata = with_time(metadata, "deletionTimestamp", Some(deletion.due));
         metadata["deletionGracePeriodSeconds"] = deletion.grace.as_secs().into();
@@ -98,10 +97,7 @@ fn node_outline(node: &Node) -> Value {
     let ready = node.condition(NodeConditionType::Ready).cloned();
     let ready = ready.map(|ready| node_condition(&NodeCondition { posted: None, ..ready }));
     let conditions = ready.into_iter().chain(detail(well_known::EVICTION_HELD, "True", &node.eviction_hold));
-    let slow_starts = node.slow_starts.as_ref();
-    let conditions = conditions.chain(
-        slow_starts.map(|slow| condition(well_known::SLOW_STARTS, "True", Some(&slow.detail), slow.since)),
-    );
+    let slow_starts = node.slow_starts.as_ref().map(slow_start_condition);
     let mut metadata = metadata(&node.meta);
     let kept = node.meta.labels.iter().filter(|(key, _)| ZONE_LABELS.contains(&key.as_str()));
     metadata["labels"] = labels(&kept.cloned().collect());
@@ -112,10 +108,7 @@ fn node_outline(node: &Node) -> Value {
     });
     json!({
         "metadata": metadata,
-        "spec": {
-            "providerID": node.provider_id.as_deref(),
-            "taints": node.taints.iter().map(taint).collect::<Value>(),
-        },
-        "status": {"conditions": conditions.collect::<Value>()},
+        "spec": {"providerID": node.provider_id.as_deref(), "taints": taints(&node.taints)},
+        "status": {"conditions": conditions.chain(slow_starts).collect::<Value>()},
     })
 }

@@ -1,8 +1,8 @@
 //! Pieces of API objects, as JSON.
 
 use holdfast_model::{
-    Condition, DisruptionLimit, Labels, LimitStatus, NodeCondition, Reference, SpendingEntry, Taint, Time,
-    total_spent,
+    Condition, DisruptionLimit, Key, Kind, Labels, LimitStatus, NodeCondition, Reference, SlowStartCondition,
+    SpendingEntry, Taint, Time, total_spent, well_known,
 };
 use serde_json::{Value, json};
 
@@ -22,22 +22,27 @@ pub(super) fn condition(kind: &str, status: &str, detail: Option<&Condition>, si
     with_time(condition, "lastTransitionTime", since)
 }
 
-pub(super) fn node_condition(
-    NodeCondition { condition_type, status, detail, since, posted }: &NodeCondition,
-) -> Value {
-    with_time(
-        condition(condition_type.name(), status.name(), Some(detail), *since),
-        "lastHeartbeatTime",
-        *posted,
-    )
+pub(super) fn node_condition(of_node: &NodeCondition) -> Value {
+    let NodeCondition { condition_type, status, detail, since, posted } = of_node;
+    let condition = condition(condition_type.name(), status.name(), Some(detail), *since);
+    with_time(condition, "lastHeartbeatTime", *posted)
 }
 
-pub(super) fn taint(Taint { key, value, effect, added }: &Taint) -> Value {
-    with_time(
-        json!({"key": key.as_str(), "value": value.as_str(), "effect": effect.name()}),
-        "timeAdded",
-        *added,
-    )
+pub(super) fn slow_start_condition(SlowStartCondition { detail, since }: &SlowStartCondition) -> Value {
+    condition(well_known::SLOW_STARTS, "True", Some(detail), *since)
+}
+
+pub(super) fn taints(taints: &[Taint]) -> Value {
+    let taint = |Taint { key, value, effect, added }: &Taint| {
+        let taint = json!({"key": key.as_str(), "value": value.as_str(), "effect": effect.name()});
+        with_time(taint, "timeAdded", *added)
+    };
+    taints.iter().map(taint).collect()
+}
+
+/// The fields that identify an object.
+pub(super) fn identity(key: &Key, uid: &str) -> Value {
+    json!({"namespace": key.namespace.as_str(), "name": key.name.as_str(), "uid": uid})
 }
 
 pub(super) fn labels(labels: &Labels) -> Value {
@@ -45,21 +50,19 @@ pub(super) fn labels(labels: &Labels) -> Value {
 }
 
 pub(super) fn reference(Reference { kind, key, uid, .. }: &Reference) -> Value {
-    json!({
-        "apiVersion": kind.api_version(),
-        "kind": kind.name(),
-        "namespace": key.namespace.as_str(),
-        "name": key.name.as_str(),
-        "uid": uid.as_str(),
-    })
+    of_kind(*kind, identity(key, uid))
+}
+
+pub(super) fn of_kind(kind: Kind, mut object: Value) -> Value {
+    (object["apiVersion"], object["kind"]) = (kind.api_version().into(), kind.name().into());
+    object
 }
 
 pub(super) fn limit_status(status: &LimitStatus) -> Value {
     let spend = |SpendingEntry { at, pods, pod }: &SpendingEntry| {
         let mut spend = json!({"at": rfc3339(*at), "pods": pods});
         if let Some((key, uid)) = pod {
-            spend["pod"] =
-                json!({"namespace": key.namespace.as_str(), "name": key.name.as_str(), "uid": uid.as_str()});
+            spend["pod"] = identity(key, uid);
         }
         spend
     };

@@ -1,7 +1,7 @@
 //! The cluster autoscaler's status ConfigMap, which has the bounds of its groups.
 
 use holdfast_model::Name;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub(crate) const DEFAULT_NAME: &str = "cluster-autoscaler-status";
@@ -18,12 +18,10 @@ pub(crate) struct ListedGroup {
 }
 
 /// The minimum and maximum size of a node group.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Bounds {
-    #[serde(default)]
     pub(crate) min_size: usize,
-    #[serde(default)]
     pub(crate) max_size: usize,
 }
 
@@ -56,6 +54,6 @@ fn read_old(text: &str) -> Vec<ListedGroup> {
 
 /// A status with only what [`read`] takes from one.
 pub(crate) fn write(groups: &[ListedGroup]) -> String {
-    let group = |ListedGroup { name, bounds }: &ListedGroup| json!({"name": name.as_str(), "health": {"minSize": bounds.min_size, "maxSize": bounds.max_size}});
+    let group = |group: &ListedGroup| json!({"name": group.name.as_str(), "health": group.bounds});
     json!({"autoscalerStatus": null, "nodeGroups": groups.iter().map(group).collect::<Value>()}).to_string()
 }

@@ -52,18 +52,13 @@ impl Word {
 impl CommandLine {
     pub(crate) fn of(container: &Value) -> Option<Self> {
         let in_image = container["image"].as_str().and_then(Program::in_image);
-        let words: Vec<Word> =
-            ["command", "args"].into_iter().flat_map(|list| words_of(container, list)).collect();
+        let words: Vec<Word> = words_of(container, "command").chain(words_of(container, "args")).collect();
         let named = match script(&words) {
             Some(script) => commands(script).iter().find_map(|command| Self::from_command(command, in_image)),
             None => Self::from_command(&words, in_image),
         };
         let runs_entrypoint = container["command"].as_array().is_none_or(Vec::is_empty);
-        if named.is_none() && runs_entrypoint {
-            in_image.map(|program| Self::new(program, &words))
-        } else {
-            named
-        }
+        named.or_else(|| if runs_entrypoint { Some(Self::new(in_image?, &words)) } else { None })
     }
 
     pub(crate) fn last(&self, name: &str) -> Option<&Name> {
@@ -82,17 +77,16 @@ impl CommandLine {
         let file = command[start].file_name();
         // The vertical autoscaler's files are called just `recommender` and `updater`.
         let is_its_file = |program: &Program| program.name().strip_prefix("vpa-") == Some(file);
-        let program = Program::named(file).or(in_image.filter(is_its_file))?;
+        let program = file.parse().ok().or(in_image.filter(is_its_file))?;
         Some(Self::new(program, &command[start + 1..]))
     }
 
     fn new(program: Program, arguments: &[Word]) -> Self {
         let flag = |(index, word): (usize, &Word)| {
             let text = word.text.strip_prefix('-')?.trim_start_matches('-');
-            let (name, value) =
-                text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-            let name =
-                Some(name.replace('_', "-")).filter(|name| program.takes(name) || name == CONTROLLERS)?;
+            let (name, value) = text.split_once('=').unzip();
+            let name = name.unwrap_or(text).replace('_', "-");
+            (program.takes(&name) || name == CONTROLLERS).then_some(())?;
             let next = || arguments.get(index + 1).filter(|next| !next.is_flag() && !is_switch(&name));
             let value = value.or_else(|| Some(&next()?.text)).unwrap_or("true").into();
             let path = [Segment::Key(word.place.0.to_owned()), Segment::Index(word.place.1)];

@@ -87,20 +87,19 @@ impl ConflictingControllers {
     /// `default-scheduler`.
     pub fn of(&self, control_loop: Loop, now: Time) -> Option<ConflictingController> {
         // One in another namespace belongs to a hosted control plane.
-        let mut controller_managers = (self.pods.iter())
-            .filter(|pod| pod.command_line.program == Program::ControllerManager)
-            .filter(|pod| pod.key.namespace == well_known::SYSTEM_NAMESPACE)
-            .peekable();
+        let system = self.pods.iter().filter(|pod| pod.key.namespace == well_known::SYSTEM_NAMESPACE);
+        let mut managers =
+            system.filter(|pod| pod.command_line.program == Program::ControllerManager).peekable();
         let programs = Self::autoscaler_programs(control_loop);
         let autoscaler = self.pods.iter().find(|pod| programs.contains(&pod.command_line.program));
         let by_pod = |pod: &StockPod| format!("the pod {} runs {}", pod.key, pod.command_line.program);
         let evidence = match control_loop {
             Loop::Scheduler => self.live_lease(control_loop, now),
-            Loop::NodeLifecycle if controller_managers.peek().is_none() => {
+            Loop::NodeLifecycle if managers.peek().is_none() => {
                 let unseen = "and its flags cannot be seen, so it is taken to run its node controllers";
                 self.live_lease(control_loop, now).map(|lease| format!("{lease}, {unseen}"))
             }
-            Loop::NodeLifecycle => controller_managers.find_map(|pod| {
+            Loop::NodeLifecycle => managers.find_map(|pod| {
                 let names = NODE_CONTROLLERS.into_iter().find(|names| pod.runs_controller(names))?;
                 Some(format!("{} with its {}", by_pod(pod), names[0]))
             }),
@@ -113,32 +112,24 @@ impl ConflictingControllers {
     }
 
     fn live_lease(&self, control_loop: Loop, now: Time) -> Option<String> {
-        let mut leases = self
-            .leases
-            .iter()
-            .filter(|(key, _)| Self::lease_names(control_loop).contains(&key.name.as_str()));
+        let names = Self::lease_names(control_loop);
+        let mut leases = self.leases.iter().filter(|(key, _)| names.contains(&key.name.as_str()));
         leases.find_map(|(key, LeaseSpec { holder, duration, renewed, .. })| {
             let lasts = if key.name == ADMISSION_LEASE { ADMISSION_LEASE_LASTS } else { *duration };
-            let left = Some((*renewed)? + lasts)
-                .filter(|end| now < *end && !holder.is_empty())?
-                .since(now.whole_seconds());
-            Some(format!(
-                "{holder} holds the Lease {key}, for another {}",
-                format_duration(Duration::from_secs(left.as_secs()))
-            ))
+            let end = Some((*renewed)? + lasts).filter(|end| now < *end && !holder.is_empty())?;
+            let left = Duration::from_secs(end.since(now.whole_seconds()).as_secs());
+            Some(format!("{holder} holds the Lease {key}, for another {}", format_duration(left)))
         })
     }
 }
 
 impl fmt::Display for ConflictingController {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let turn_off = |deployments| {
-            format!(
-                "Turn it off with `kubectl -n {} scale --replicas=0 deployment {deployments}`",
-                self.namespace
-            )
+        let Self { of, evidence, namespace } = self;
+        let turn_off = |names| {
+            format!("Turn it off with `kubectl -n {namespace} scale --replicas=0 deployment {names}`")
         };
-        let remedy = match self.of {
+        let remedy = match of {
             Loop::Scheduler => {
                 "Stop kube-scheduler, which has no flag for that, or run beside it with --scheduler-name=holdfast"
             }
@@ -149,12 +140,9 @@ impl fmt::Display for ConflictingController {
             Loop::Vertical => &turn_off("vpa-updater vpa-recommender vpa-admission-controller"),
             Loop::Autoscaler => &turn_off("cluster-autoscaler"),
         };
-        let name = self.of.name();
-        write!(
-            f,
-            "stock is doing the work of {name}: {}. {remedy}. If it is not in the way, give --despite-stock={name}",
-            self.evidence
-        )
+        let name = of.name();
+        write!(f, "stock is doing the work of {name}: {evidence}. {remedy}. ")?;
+        write!(f, "If it is not in the way, give --despite-stock={name}")
     }
 }
 

@@ -26,17 +26,15 @@ impl Hint {
     pub(crate) fn all_in(kind: Kind, object: &Value) -> Vec<Self> {
         let keys: &[&str] = match kind {
             Kind::ConfigMap => {
-                return autoscaler_status::read(object).map(Self::AutoscalerStatus).into_iter().collect();
+                return Vec::from_iter(autoscaler_status::read(object).map(Self::AutoscalerStatus));
             }
-            Kind::Pod => &["spec", "containers"],
-            Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => {
-                &["spec", "template", "spec", "containers"]
-            }
+            Kind::Pod => &["spec"],
+            Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => &["spec", "template", "spec"],
             _ => return Vec::new(),
         };
-        let containers = keys.iter().fold(object, |value, key| &value[key]).as_array().into_iter().flatten();
-        let path =
-            |index| keys.iter().map(|key| Segment::Key((*key).to_owned())).chain([Segment::Index(index)]);
+        let keys = || keys.iter().chain(&["containers"]);
+        let containers = keys().fold(object, |value, key| &value[key]).as_array().into_iter().flatten();
+        let path = |index| keys().map(|&key| Segment::Key(key.into())).chain([Segment::Index(index)]);
         let hint = |(index, container)| Some(Self::Runs(CommandLine::of(container)?, path(index).collect()));
         containers.enumerate().filter_map(hint).collect()
     }
@@ -49,9 +47,8 @@ pub(crate) fn config_maps_of(pod: &Value) -> Vec<Name> {
     for command_line in list("containers").filter_map(CommandLine::of) {
         names.extend(command_line.last("status-config-map-name").cloned());
         if command_line.program == Program::Descheduler && !command_line.is_dry_run() {
-            names.extend(
-                list("volumes").filter_map(|volume| volume["configMap"]["name"].as_str()).map(Name::from),
-            );
+            let mounted = list("volumes").filter_map(|volume| volume["configMap"]["name"].as_str());
+            names.extend(mounted.map(Name::from));
         }
     }
     names

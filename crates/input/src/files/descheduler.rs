@@ -16,11 +16,8 @@ use crate::components::descheduler_policy_key;
 
 /// Wraps a policy in a ConfigMap, with the name that the descheduler's own manifests use.
 pub(crate) fn wrapped(root: Field<'_>) -> ConfigMap {
-    ConfigMap {
-        meta: Meta::named(Key::new(well_known::SYSTEM_NAMESPACE, "descheduler-policy-configmap")),
-        descheduler: policy(root).map(Arc::new),
-        ..ConfigMap::default()
-    }
+    let meta = Meta::named(Key::new(well_known::SYSTEM_NAMESPACE, "descheduler-policy-configmap"));
+    ConfigMap { meta, descheduler: policy(root).map(Arc::new), ..ConfigMap::default() }
 }
 
 /// A faulty policy in a dump is left out, as its descheduler would not start. In a manifest it is refused.
@@ -33,9 +30,7 @@ pub(super) fn embedded(root: Field<'_>, is_dumped: bool) -> Option<Arc<Deschedul
     });
     match &read {
         Ok(_) => log.notes.take().into_iter().for_each(|note| root.note(note)),
-        Err(problem) if is_dumped => {
-            entry.note(format!("this descheduler is left out, because of {problem}"))
-        }
+        Err(why) if is_dumped => entry.note(format!("this descheduler is left out, because of {why}")),
         Err(problem) => entry.complain(problem),
     }
     read.ok()?.map(Arc::new)

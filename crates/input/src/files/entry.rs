@@ -66,14 +66,11 @@ pub(crate) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
     let field = root.get("kind");
     let Some(name) = field.text() else {
         let guess = || {
-            DISTINCTIVE_FIELDS
-                .iter()
-                .find(|(path, _)| root.value.pointer(path).is_some())
-                .map(|(_, kind)| *kind)
+            let (_, kind) = DISTINCTIVE_FIELDS.iter().find(|(path, _)| root.value.pointer(path).is_some())?;
+            root.note("it has no kind, which is told from its fields");
+            Some(*kind)
         };
-        return match listed_as
-            .or_else(|| guess().inspect(|_| root.note("it has no kind, which is told from its fields")))
-        {
+        return match listed_as.or_else(guess) {
             _ if root.get("items").is_set() => Some(Identity::List(None)),
             Some(kind) => Some(modelled(kind, root)),
             None => field.reject("expected a Kubernetes object"),
@@ -95,13 +92,11 @@ pub(crate) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
         (SCENARIO, _) => Identity::Scenario,
         (DESCHEDULER_POLICY_KIND, _) => Identity::DeschedulerPolicy,
         (NODE_GROUP, _) => Identity::NodeGroup,
-        (name, _) if name.ends_with("List") => {
-            Identity::List(name.strip_suffix("List").and_then(Kind::named))
+        (name, _) if let Some(listed) = name.strip_suffix("List") => Identity::List(Kind::named(listed)),
+        (name, _) if let Some(meant) = misspelt_kind(name) => {
+            return field.reject(format!("expected {meant}"));
         }
-        (name, _) => match misspelt_kind(name) {
-            Some(meant) => return field.reject(format!("expected {meant}")),
-            None => Identity::Other(name.to_owned()),
-        },
+        (name, _) => Identity::Other(name.to_owned()),
     })
 }
 
@@ -110,23 +105,15 @@ fn modelled(kind: Kind, root: Field<'_>) -> Identity {
     let (name, data) = (&root.value["metadata"]["name"], &root.value["data"]);
     let has_journal = data.get(autoscaler_status::KEY).and(data.get(Journal::KEY)).is_some();
     let is_status = || has_journal || autoscaler_status::read(root.value).is_some();
-    match kind {
-        Kind::ConfigMap
-            if name != ConfigMap::PRIORITIES
-                && !is_status()
-                && descheduler_policy_key(root.value).is_none() =>
-        {
-            Identity::Other(kind.name().into())
-        }
-        _ => Identity::Modelled(kind),
-    }
+    let is_policy = || descheduler_policy_key(root.value).is_some();
+    let plays_a_part = kind != Kind::ConfigMap || name == ConfigMap::PRIORITIES || is_status() || is_policy();
+    if plays_a_part { Identity::Modelled(kind) } else { Identity::Other(kind.name().into()) }
 }
 
 /// The known kind that `name` is a typo of. Such an object must be refused, and not skipped.
 fn misspelt_kind(name: &str) -> Option<&'static str> {
-    let mut known =
-        Kind::ALL.iter().map(|kind| kind.name()).chain([SCENARIO, NODE_GROUP, DESCHEDULER_POLICY_KIND]);
-    known.find(|kind| {
+    let of_files = [SCENARIO, NODE_GROUP, DESCHEDULER_POLICY_KIND];
+    Kind::ALL.iter().map(|kind| kind.name()).chain(of_files).find(|kind| {
         let tolerance = if kind.len() > 5 { 2 } else { 1 };
         kind.len().abs_diff(name.len()) <= tolerance
             && strsim::damerau_levenshtein(&name.to_lowercase(), &kind.to_lowercase()) <= tolerance

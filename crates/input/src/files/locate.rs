@@ -8,8 +8,10 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
 use super::window::Window;
 
-/// An event of the parser, with its line.
-type Node = (Event<'static>, usize);
+/// The parser's events for values, each with its line.
+type Nodes<'a> = dyn Iterator<Item = (Event<'static>, usize)> + 'a;
+/// Sorted by document and path.
+type Queries<'a, 'path> = [&'a mut LineQuery<'path>];
 
 /// Where a document, or an item of a list, is in its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,27 +61,21 @@ pub(super) fn find_lines(text: &mut dyn Read, queries: &mut [&mut LineQuery<'_>]
     Some(())
 }
 
-fn nodes_of(text: impl Iterator<Item = char>) -> impl Iterator<Item = Node> {
+fn nodes_of(text: impl Iterator<Item = char>) -> impl Iterator<Item = (Event<'static>, usize)> {
     let events = Parser::new_from_iter(text).map_while(Result::ok);
     (events.map(|(event, span)| (event, span.start.line())))
         .filter(|(event, _)| event.is_node() || depth_change(event) != 0)
 }
 
-fn visit_document(nodes: &mut impl Iterator<Item = Node>, queries: &mut [&mut LineQuery<'_>]) -> Option<()> {
-    let (root, line) = nodes.find(|(root, _)| {
+fn visit_document(mut nodes: &mut Nodes, queries: &mut Queries) -> Option<()> {
+    let (root, line) = (&mut nodes).find(|(root, _)| {
         !matches!(root.scalar(), Some(("" | "~" | "null" | "Null" | "NULL", ScalarStyle::Plain)))
     })?;
     visit(nodes, &root, line, queries, 0)
 }
 
 /// Reads the value that begins with `first`. `queries` is sorted, and its first `depth` steps lead here.
-fn visit(
-    nodes: &mut impl Iterator<Item = Node>,
-    first: &Event<'_>,
-    line: usize,
-    queries: &mut [&mut LineQuery<'_>],
-    depth: usize,
-) -> Option<()> {
+fn visit(nodes: &mut Nodes, first: &Event, line: usize, queries: &mut Queries, depth: usize) -> Option<()> {
     queries.iter_mut().for_each(|query| query.line = line);
     if depth_change(first) == 0 || queries.last().is_none_or(|query| query.path.len() == depth) {
         return skip(nodes, first);
@@ -103,7 +99,7 @@ fn visit(
 }
 
 /// Reads to the end of the value that begins with `first`.
-fn skip(nodes: &mut impl Iterator<Item = Node>, first: &Event<'_>) -> Option<()> {
+fn skip(nodes: &mut Nodes, first: &Event) -> Option<()> {
     let mut depth = depth_change(first);
     while depth > 0 {
         depth += depth_change(&nodes.next()?.0);

@@ -16,8 +16,11 @@ const DEFAULT_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(3600);
 const MAX_HOOK: Duration = Duration::from_secs(48 * 3600);
 const MAX_HEARTBEATS: u32 = 100;
 
+const SPEC_FIELDS: &str = "minSize maxSize size zones zoneRebalance bootTime template capacity neverRegister \
+    staleFor lingersFor terminationHook deregistrationDelay launchSuspended otherCluster clusterTag";
+
 /// The spec of a node group in the simulated cloud.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupSpec {
     pub name: Name,
     /// `None` for a group that keeps its size.
@@ -58,31 +61,17 @@ pub enum NeverRegister {
     Launched,
 }
 
+impl Default for NeverRegister {
+    fn default() -> Self {
+        Self::Named(Vec::new())
+    }
+}
+
 impl GroupSpec {
     /// An empty group that keeps its size, in a cloud that has no faults.
     pub(crate) fn named(name: Name) -> Self {
-        Self {
-            name,
-            bounds: None,
-            size: None,
-            members: Vec::new(),
-            zones: Vec::new(),
-            rebalances: false,
-            boot_time: DEFAULT_BOOT_TIME,
-            labels: Labels::default(),
-            zone_labels: Vec::new(),
-            taints: Vec::new(),
-            allocatable: Resources::default(),
-            capacity: MAX_GROUP as usize,
-            never_register: NeverRegister::Named(Vec::new()),
-            stale_for: Duration::ZERO,
-            lingers_for: Duration::ZERO,
-            hook: None,
-            deregistration_delay: Duration::ZERO,
-            is_launch_suspended: false,
-            is_of_other_cluster: false,
-            has_cluster_tag: true,
-        }
+        let (boot_time, capacity) = (DEFAULT_BOOT_TIME, MAX_GROUP as usize);
+        Self { name, boot_time, capacity, has_cluster_tag: true, ..Self::default() }
     }
 
     pub fn starting_size(&self) -> usize {
@@ -107,11 +96,7 @@ impl GroupSpec {
 }
 
 pub(crate) fn node_group(root: Field<'_>) -> GroupSpec {
-    let spec = root.get("spec").required("a spec").only(
-        "minSize maxSize size zones zoneRebalance bootTime template \
-         capacity neverRegister staleFor lingersFor terminationHook deregistrationDelay \
-         launchSuspended otherCluster clusterTag",
-    );
+    let spec = root.get("spec").required("a spec").only(SPEC_FIELDS);
     let template = spec.get("template").required("a template").only("allocatable labels taints");
     let (min, max) = (spec.get("minSize"), spec.get("maxSize"));
     let least: i64 = min.integer_in(0, MAX_GROUP).unwrap_or(0);
@@ -151,27 +136,20 @@ fn never_register(field: Field<'_>, group: &GroupSpec) -> NeverRegister {
         let name = item.word().filter(|name| group.number_of(name).is_some());
         name.or_else(|| item.reject(format!("expected an instance such as {}", group.instance_name(1))))
     };
-    if field.value.is_array() {
-        NeverRegister::Named(field.items().filter_map(instance).collect())
-    } else if field.flag() {
-        NeverRegister::Launched
-    } else {
-        NeverRegister::Named(Vec::new())
+    match field.value.as_array() {
+        Some(_) => NeverRegister::Named(field.items().filter_map(instance).collect()),
+        None if field.flag() => NeverRegister::Launched,
+        None => NeverRegister::default(),
     }
 }
 
 fn hook(field: Field<'_>) -> Hook {
     field.only("name heartbeatTimeout totalTimeout");
     let timeout = |key| {
-        let field = field.get(key);
-        field
-            .duration()
-            .and_then(|time| if time.is_zero() { field.reject("expected more than 0s") } else { Some(time) })
+        let time = field.get(key).duration()?;
+        if time.is_zero() { field.get(key).reject("expected more than 0s") } else { Some(time) }
     };
-    let heartbeat_timeout = timeout("heartbeatTimeout").unwrap_or(DEFAULT_HEARTBEAT_TIMEOUT);
-    Hook::new(
-        field.get("name").word().unwrap_or(Name::new_static("drain")),
-        heartbeat_timeout,
-        timeout("totalTimeout").unwrap_or(MAX_HOOK.min(heartbeat_timeout * MAX_HEARTBEATS)),
-    )
+    let heartbeat = timeout("heartbeatTimeout").unwrap_or(DEFAULT_HEARTBEAT_TIMEOUT);
+    let name = field.get("name").word().unwrap_or(Name::new_static("drain"));
+    Hook::new(name, heartbeat, timeout("totalTimeout").unwrap_or(MAX_HOOK.min(heartbeat * MAX_HEARTBEATS)))
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use holdfast_codec::field::{Field, Segment};
+use holdfast_codec::field::Segment;
 use holdfast_model::Map;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::locate::{LineQuery, Place, find_lines};
 
@@ -23,6 +23,8 @@ const STANDARD_INPUT: &str = "-";
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct InputError(pub(super) String);
+
+pub(crate) type Outcome<T = ()> = Result<T, InputError>;
 
 impl InputError {
     pub(crate) fn in_file(name: impl fmt::Display, message: impl fmt::Display) -> Self {
@@ -55,28 +57,20 @@ impl Content {
             return Self::copy_of(io::stdin());
         }
         let file = File::open(path)?;
-        match file.metadata()?.len() {
-            0..=MAX_BYTES_IN_MEMORY => Self::copy_of(file),
-            bytes if bytes > MAX_BYTES => Err(too_large()),
-            _ => Ok(Self::File(file.into())),
-        }
+        let is_large = check_size(file.metadata()?.len())? > MAX_BYTES_IN_MEMORY;
+        if is_large { Ok(Self::File(file.into())) } else { Self::copy_of(file) }
     }
 
     fn copy_of(mut bytes: impl Read) -> io::Result<Self> {
         let mut start = Vec::new();
-        let is_small =
-            bytes.by_ref().take(MAX_BYTES_IN_MEMORY).read_to_end(&mut start)? < MAX_BYTES_IN_MEMORY as usize;
-        if is_small {
+        if (bytes.by_ref().take(MAX_BYTES_IN_MEMORY).read_to_end(&mut start)? as u64) < MAX_BYTES_IN_MEMORY {
             // A terminal would wait for a second end.
             return decode(&*start).map(Self::Text);
         }
         let mut all = start.chain(bytes).take(MAX_BYTES + 1);
         let Ok(mut file) = tempfile::tempfile() else { return decode(all).map(Self::Text) };
-        if io::copy(&mut all, &mut file)? > MAX_BYTES {
-            Err(too_large())
-        } else {
-            Ok(Self::File(file.into()))
-        }
+        check_size(io::copy(&mut all, &mut file)?)?;
+        Ok(Self::File(file.into()))
     }
 }
 
@@ -118,20 +112,18 @@ impl Source {
 }
 
 pub(super) fn unreadable(name: &str, error: &io::Error) -> InputError {
-    match error.kind() {
-        io::ErrorKind::InvalidData => {
-            InputError::in_file(name, "expected text in UTF-8, or in UTF-16 with a byte-order mark")
-        }
-        _ => InputError::in_file(name, error),
-    }
+    let not_text = "expected text in UTF-8, or in UTF-16 with a byte-order mark";
+    let is_not_text = error.kind() == io::ErrorKind::InvalidData;
+    if is_not_text { InputError::in_file(name, not_text) } else { InputError::in_file(name, error) }
 }
 
 pub(crate) fn name_of(path: &Path) -> String {
     if path == Path::new(STANDARD_INPUT) { "standard input".to_owned() } else { path.display().to_string() }
 }
 
-fn too_large() -> io::Error {
-    io::Error::other(format!("larger than the limit of {} GiB for one file", MAX_BYTES >> 30))
+fn check_size(bytes: u64) -> io::Result<u64> {
+    let too_large = || format!("larger than the limit of {} GiB for one file", MAX_BYTES >> 30);
+    if bytes > MAX_BYTES { Err(io::Error::other(too_large())) } else { Ok(bytes) }
 }
 
 fn as_utf8(bytes: impl Read) -> impl Read {
@@ -140,9 +132,7 @@ fn as_utf8(bytes: impl Read) -> impl Read {
 
 pub(super) fn decode(bytes: impl Read) -> io::Result<String> {
     let mut all = Vec::new();
-    if as_utf8(bytes).take(MAX_BYTES + 1).read_to_end(&mut all)? as u64 > MAX_BYTES {
-        return Err(too_large());
-    }
+    check_size(as_utf8(bytes).take(MAX_BYTES + 1).read_to_end(&mut all)? as u64)?;
     let text = String::from_utf8(all).map_err(|_| io::ErrorKind::InvalidData)?;
     // Files that were joined with `cat` each keep their byte-order mark.
     Ok(if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n") } else { text })
@@ -155,17 +145,14 @@ pub(crate) fn files_at(path: &Path) -> Result<Vec<PathBuf>, InputError> {
     }
     let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
     let mut files = Vec::new();
-    for entry in walk
-        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
-    {
+    let is_hidden = |entry: &DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
+    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry)) {
         let entry = entry.map_err(|error| InputError::in_file(path.display(), error))?;
         let extension = entry.path().extension().unwrap_or_default();
         // A kustomization lists other files, and need not have a kind.
         let is_kustomization = entry.path().file_stem().is_some_and(|stem| stem == "kustomization");
-        if !is_kustomization
-            && entry.file_type().is_file()
-            && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
-        {
+        let is_manifest = EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known));
+        if is_manifest && !is_kustomization && entry.file_type().is_file() {
             files.push(entry.into_path());
         }
     }
@@ -182,9 +169,8 @@ pub struct Origin {
 
 impl Origin {
     pub(crate) fn join(&self, path: impl IntoIterator<Item = Segment>) -> Self {
-        let mut origin = self.clone();
-        origin.path.extend(path);
-        origin
+        let path = self.path.iter().cloned().chain(path).collect();
+        Self { source: self.source.clone(), document: self.document, path }
     }
 
     pub(crate) fn child(&self, key: &str) -> Self {
@@ -198,12 +184,6 @@ impl Origin {
     /// The file's name, as the user gave it.
     pub fn file(&self) -> &str {
         &self.source.name
-    }
-
-    /// The places of the items of a list within the object that begins here.
-    pub(super) fn of_items(&self, list: Field<'_>) -> impl Iterator<Item = Self> + use<> {
-        let list = self.join(list.path());
-        (0..).map(move |index| list.item(index))
     }
 
     pub fn error(&self, message: impl fmt::Display) -> InputError {

@@ -48,14 +48,11 @@ impl Traces {
         if !self.0.contains_key(&identity) {
             self.0.insert(identity.clone(), read_trace(&path)?);
         }
-        let trace = &self.0[&identity];
+        let (trace, path) = (&self.0[&identity], path.display());
         trace.get(name).cloned().ok_or_else(|| {
-            step.child("series").error(format_args!(
-                "{} has no series {name:?}; expected one of {}{}",
-                path.display(),
-                some_of(trace.keys()),
-                suggestion(name, trace.keys().map(Name::as_str))
-            ))
+            let (known, hint) = (some_of(trace.keys()), suggestion(name, trace.keys().map(Name::as_str)));
+            let message = format!("{path} has no series {name:?}; expected one of {known}{hint}");
+            step.child("series").error(message)
         })
     }
 }
@@ -84,9 +81,8 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)
     builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
     // Text in memory, with rows of any length, leaves nothing to fail.
     let records = builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok);
-    records
-        .filter(|record| record.iter().any(|cell| !cell.is_empty()))
-        .map(|record| (record.position().map_or(0, |position| position.byte() as usize), record))
+    let rows = records.filter(|record| record.iter().any(|cell| !cell.is_empty()));
+    rows.map(|row| (row.position().map_or(0, |position| position.byte() as usize), row))
 }
 
 /// The layout of a trace's CSV columns.
@@ -117,17 +113,15 @@ impl Header {
         let number = |column: usize, most: f64| {
             // Where semicolons separate the values, a point may well separate thousands.
             let must_be_whole = self.separator == b';';
-            let number = cell(column).parse().ok().filter(|number| (0.0..=most).contains(number));
-            let is_ambiguous = must_be_whole && cell(column).contains('.');
-            let number = if is_ambiguous { None } else { number };
-            number.ok_or_else(|| {
-                let whole = if must_be_whole { "whole " } else { "" };
-                let found = clipped(cell(column), 80);
-                format!(
-                    "{}: expected a plain {whole}number from 0 to {most}, found {found:?}",
-                    COLUMNS[column]
-                )
-            })
+            let (text, name) = (cell(column), COLUMNS[column]);
+            let is_ambiguous = must_be_whole && text.contains('.');
+            let (whole, found) = (if must_be_whole { "whole " } else { "" }, clipped(text, 80));
+            let expected =
+                || format!("{name}: expected a plain {whole}number from 0 to {most}, found {found:?}");
+            text.parse()
+                .ok()
+                .filter(|number| (0.0..=most).contains(number) && !is_ambiguous)
+                .ok_or_else(expected)
         };
         if cell(0).is_empty() || cell(0).contains(char::is_control) {
             return Err(format!("series: expected a name, found {:?}", clipped(cell(0), 80)));
@@ -152,19 +146,16 @@ fn parse(text: &str) -> Result<Trace, (usize, String)> {
         let (series, after, amounts) = header.read(&row).map_err(|message| (offset, message))?;
         if all.entry(series.into()).or_default().insert(after, amounts).is_some_and(|old| old != amounts) {
             let (series, seconds) = (clipped(series, 80), after.as_secs_f64());
-            return Err((
-                offset,
-                format!("an earlier row has other values for {series:?} at second {seconds}"),
-            ));
+            let message = format!("an earlier row has other values for {series:?} at second {seconds}");
+            return Err((offset, message));
         }
     }
     if all.is_empty() {
         return Err((0, "expected rows below the header, found none".to_owned()));
     }
     let series = |rows: BTreeMap<Duration, [Amount; 2]>| {
-        let [cpu, memory] =
-            [0, 1].map(|index| rows.iter().map(|(after, amounts)| (*after, amounts[index])).collect());
-        Series { cpu, memory }
+        let curve = |index: usize| rows.iter().map(|(after, amounts)| (*after, amounts[index])).collect();
+        Series { cpu: curve(0), memory: curve(1) }
     };
     Ok(all.into_iter().map(|(name, rows)| (name, series(rows))).collect())
 }

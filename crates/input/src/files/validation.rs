@@ -5,52 +5,41 @@ use std::sync::Arc;
 use holdfast_codec::convert::{self, annotation};
 use holdfast_codec::field::Field;
 use holdfast_model::{
-    Budget, BudgetRule, IntOrPercent, Kind, Object, Phase, Pod, Strategy, Workload, well_known,
+    Budget, BudgetRule, IntOrPercent, Kind, Object, Phase, Pod, RollingUpdate, Strategy, Workload, well_known,
 };
 
-use super::descheduler;
+use super::descheduler::embedded;
 
-const HIGHEST_USER_PRIORITY: i32 = 1_000_000_000;
+/// Of a class that is not the system's.
+const MAX_PRIORITY: i32 = 1_000_000_000;
 const NOT_SIMULATED: &str = "this is not simulated";
 
 pub(crate) fn convert_file_object(kind: Kind, root: Field<'_>) -> Object {
     let mut object = convert::object(kind, root);
-    let version = root.get("apiVersion");
-    let is_served = |written: &str| {
-        written == kind.api_version() || (kind, written) == (Kind::HorizontalPodAutoscaler, "autoscaling/v1")
-    };
-    if version.word().is_some_and(|written| !is_served(&written)) {
-        version.note(format!(
-            "Kubernetes 1.34 does not serve this version; it is read as {}",
-            kind.api_version()
-        ));
+    let (version, served) = (root.get("apiVersion"), kind.api_version());
+    let is_first_hpa = |written: &str| kind == Kind::HorizontalPodAutoscaler && written == "autoscaling/v1";
+    if version.word().is_some_and(|written| written != served && !is_first_hpa(&written)) {
+        version.note(format!("Kubernetes 1.34 does not serve this version; it is read as {served}"));
     }
     let is_valid = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte);
     if object.meta().uid.is_empty() && !object.meta().name().bytes().all(is_valid) {
-        root.get("metadata")
-            .get("name")
-            .note("accepted, though a real API server takes only a-z, 0-9, '-' and '.'");
+        let name = root.get("metadata").get("name");
+        name.note("accepted, though a real API server takes only a-z, 0-9, '-' and '.'");
     }
     match &mut object {
         Object::Pod(pod) => complete_pod(Arc::make_mut(pod), root),
         Object::Workload(workload) => complete_workload(Arc::make_mut(workload), root),
-        Object::ConfigMap(map) => {
-            let policy = descheduler::embedded(root, !map.meta.uid.is_empty());
-            Arc::make_mut(map).descheduler = policy;
-        }
+        Object::ConfigMap(map) => Arc::make_mut(map).descheduler = embedded(root, !map.meta.uid.is_empty()),
         Object::Budget(budget) => check_budget(budget, root),
         Object::PriorityClass(class)
-            if class.value > HIGHEST_USER_PRIORITY && !class.meta.name().starts_with("system-") =>
+            if class.value > MAX_PRIORITY && !class.meta.name().starts_with("system-") =>
         {
             root.get("value")
-                .note(format!("accepted, though a real API server takes at most {HIGHEST_USER_PRIORITY}"));
+                .note(format!("accepted, though a real API server takes at most {MAX_PRIORITY}"));
         }
         Object::LimitRange(_) => {
-            let for_claims = root
-                .get("spec")
-                .get("limits")
-                .items()
-                .filter(|item| item.get("type").value == "PersistentVolumeClaim");
+            let limits = root.get("spec").get("limits").items();
+            let for_claims = limits.filter(|item| item.get("type").value == "PersistentVolumeClaim");
             for_claims.for_each(|item| item.note("limits on claims are not simulated"));
         }
         _ => {}
@@ -67,11 +56,14 @@ fn check_pod_spec(holder: Field<'_>) {
     annotation(holder, well_known::RUNS_FOR).duration();
     let finalizers = holder.get("metadata").get("finalizers");
     let has_finalizer = finalizers.items().any(|name| name.value != "batch.kubernetes.io/job-tracking");
-    for field in
-        spec.get("activeDeadlineSeconds").present().into_iter().chain(has_finalizer.then_some(finalizers))
-    {
-        field.note(NOT_SIMULATED);
+    note_if_set(spec.get("activeDeadlineSeconds"));
+    if has_finalizer {
+        finalizers.note(NOT_SIMULATED);
     }
+}
+
+fn note_if_set(unsimulated: Field<'_>) {
+    unsimulated.present().inspect(|field| field.note(NOT_SIMULATED));
 }
 
 /// A pod with a node is running there, unless its status says otherwise.
@@ -81,8 +73,7 @@ fn complete_pod(pod: &mut Pod, root: Field<'_>) {
     if pod.node.is_some() && !written.get("phase").is_set() {
         status.phase = Phase::Running;
     }
-    let tells_readiness =
-        written.get("conditions").items().any(|condition| condition.get("type").value == "Ready");
+    let tells_readiness = written.get("conditions").items().any(|entry| entry.get("type").value == "Ready");
     if status.phase == Phase::Running && !tells_readiness {
         (status.ready_since, status.is_fit) = (Some(status.started.unwrap_or_default()), true);
     }
@@ -92,26 +83,18 @@ fn complete_workload(workload: &mut Workload, root: Field<'_>) {
     let spec = root.knowing("apiVersion kind metadata spec status").get("spec");
     check_pod_spec(spec.get("template"));
     let is_none = |share| matches!(share, IntOrPercent::Count(0) | IntOrPercent::Percent(0));
+    let is_stuck = |rolling: RollingUpdate| is_none(rolling.max_surge) && is_none(rolling.max_unavailable);
     match &workload.strategy {
         Strategy::Job(_) => {
-            let runs_for =
-                workload.template.spec.runs_for.or(annotation(root, well_known::RUNS_FOR).duration());
-            Arc::make_mut(&mut workload.template.spec).runs_for = runs_for;
-            let unsimulated =
-                ["activeDeadlineSeconds", "backoffLimitPerIndex", "successPolicy", "ttlSecondsAfterFinished"];
-            unsimulated
-                .iter()
-                .filter_map(|key| spec.get(key).present())
-                .for_each(|field| field.note(NOT_SIMULATED));
+            let pod = Arc::make_mut(&mut workload.template.spec);
+            pod.runs_for = pod.runs_for.or(annotation(root, well_known::RUNS_FOR).duration());
+            let keys = "activeDeadlineSeconds backoffLimitPerIndex successPolicy ttlSecondsAfterFinished";
+            keys.split(' ').for_each(|key| note_if_set(spec.get(key)));
         }
         _ if workload.selector.is_empty() => {
             spec.get("selector").complain("expected a selector, and labels in spec.template for it to match")
         }
-        Strategy::Deployment(deployment)
-            if deployment
-                .rolling
-                .is_some_and(|rolling| is_none(rolling.max_surge) && is_none(rolling.max_unavailable)) =>
-        {
+        Strategy::Deployment(deployment) if deployment.rolling.is_some_and(is_stuck) => {
             spec.get("strategy").complain("expected maxSurge or maxUnavailable to be more than 0");
         }
         Strategy::StatefulSet(_) => {
@@ -125,10 +108,8 @@ fn complete_workload(workload: &mut Workload, root: Field<'_>) {
 }
 
 fn check_budget(budget: &Budget, root: Field<'_>) {
-    if let Some(
-        BudgetRule::MinAvailable(IntOrPercent::Percent(101..))
-        | BudgetRule::MaxUnavailable(IntOrPercent::Percent(101..)),
-    ) = budget.rule
+    if let Some(BudgetRule::MinAvailable(share) | BudgetRule::MaxUnavailable(share)) = budget.rule
+        && matches!(share, IntOrPercent::Percent(101..))
     {
         root.get("spec").complain("expected a percentage of at most 100%");
     }

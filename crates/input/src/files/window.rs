@@ -93,16 +93,16 @@ impl<'a> Window<'a> {
     /// Reads each member of the map or the list that these brackets enclose.
     pub(super) fn each(
         &mut self,
-        brackets: [u8; 2],
+        ends: [u8; 2],
         mut read: impl FnMut(&mut Self) -> Option<()>,
     ) -> Option<()> {
-        self.skip(brackets[0])?;
-        if self.peek()? != brackets[1] {
+        self.skip(ends[0])?;
+        if self.peek()? != ends[1] {
             read(self)?;
             while self.skip(b',').is_some() {
                 read(self)?;
             }
         }
-        self.skip(brackets[1])
+        self.skip(ends[1])
     }
 }

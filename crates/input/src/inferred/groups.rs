@@ -53,18 +53,12 @@ pub(super) fn infer(status: Option<Vec<ListedGroup>>, input: &mut Input) {
             }
         };
         let (subject, nodes) = (format!("NodeGroup/{}", pool.name), counted(size, "node"));
-        input.assumptions.push(
-            Topic::NodeGroup.assume_of(
-                [&subject],
-                format!("inferred from the label {} of {nodes}; {scaled}", pool.label),
-            ),
-        );
+        let message = format!("inferred from the label {} of {nodes}; {scaled}", pool.label);
+        input.assume_of(Topic::NodeGroup, &subject, &message);
         group.rebalances = group.bounds.is_some() && group.zones.len() > 1 && pool.is_on_aws();
         if group.rebalances {
-            input.assumptions.push(Topic::NodeGroup.assume_of(
-                [&subject],
-                "it spans zones, and is taken to have AZRebalance on, as is AWS's default",
-            ));
+            let message = "it spans zones, and is taken to have AZRebalance on, as is AWS's default";
+            input.assume_of(Topic::NodeGroup, &subject, message);
         }
         input.node_groups.push(group);
     }
@@ -89,14 +83,13 @@ fn autoscaler(status: Option<Vec<ListedGroup>>, input: &Input) -> Option<Autosca
 }
 
 fn scaling(pool: &Pool, autoscaler: Option<&AutoscalerGroups>, is_paired: bool) -> Scaling {
-    let autoscaler = match autoscaler {
-        _ if pool.is_karpenters() => return Scaling::Fixed("Karpenter is not simulated"),
-        None => return Scaling::Fixed("the input shows no cluster autoscaler"),
-        Some(autoscaler) => autoscaler,
-    };
+    if pool.is_karpenters() {
+        return Scaling::Fixed("Karpenter is not simulated");
+    }
+    let Some(autoscaler) = autoscaler else { return Scaling::Fixed("the input shows no cluster autoscaler") };
     let is_it = |listed: &&ListedGroup| pool.is_called(&listed.name) || is_paired;
     let parts =
-        autoscaler.groups.iter().filter(is_it).map(|listed| (listed.bounds.min_size, listed.bounds.max_size));
+        autoscaler.groups.iter().filter(is_it).map(|part| (part.bounds.min_size, part.bounds.max_size));
     match parts.reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1))) {
         Some((min, max)) => Scaling::Within(min..=max),
         None if autoscaler.is_complete => Scaling::Fixed("none of the autoscaler's groups is known to be it"),
@@ -106,22 +99,18 @@ fn scaling(pool: &Pool, autoscaler: Option<&AutoscalerGroups>, is_paired: bool) 
 }
 
 fn note_what_is_missing(autoscaler: &AutoscalerGroups, pools: &[Pool], is_paired: bool, input: &mut Input) {
-    let is_known = |name: &str| {
-        pools.iter().any(|pool| pool.is_called(name))
-            || input.node_groups.iter().any(|group| group.name == name)
-    };
-    let unmatched =
-        autoscaler.groups.iter().map(|listed| &listed.name).filter(|name| !is_paired && !is_known(name));
-    let unmatched = many_of(unmatched);
+    let is_written = |name: &str| input.node_groups.iter().any(|group| group.name == name);
+    let is_known =
+        |name: &str| is_paired || pools.iter().any(|pool| pool.is_called(name)) || is_written(name);
+    let unmatched = many_of(autoscaler.groups.iter().map(|group| &group.name).filter(|name| !is_known(name)));
     if !unmatched.is_empty() {
-        input.assumptions.push(Topic::NodeGroup.assume(format!(
-            "No node is known to be in these groups of the autoscaler, so they never grow; a NodeGroup would add one: {unmatched}"
-        )));
+        let message = "No node is known to be in these groups of the autoscaler, so they never grow";
+        input.assume(Topic::NodeGroup, format!("{message}; a NodeGroup would add one: {unmatched}"));
     } else if pools.is_empty() && input.node_groups.is_empty() {
-        input.assumptions.push(Topic::NodeGroup.assume("No node has a label that names its group, so the cluster autoscaler has nothing to scale; add a NodeGroup"));
+        input.assume(Topic::NodeGroup, "No node has a label that names its group, so the cluster autoscaler has nothing to scale; add a NodeGroup");
     }
     if !input.runs(Program::ClusterAutoscaler) {
-        input.assumptions.push(Topic::Setting.assume("The cluster autoscaler's command line is not in the input, so it is taken to have its default settings"));
+        input.assume(Topic::Setting, "The cluster autoscaler's command line is not in the input, so it is taken to have its default settings");
     }
 }
 
@@ -135,15 +124,9 @@ fn join_written_group(pool: &Pool, input: &mut Input) -> bool {
     let mut written: Vec<_> = input.node_groups.iter_mut().filter(|group| group.name == pool.name).collect();
     written.iter_mut().for_each(|group| group.members = pool.members());
     if !written.is_empty() {
-        let nodes = counted(pool.nodes.len(), "node");
-        input.assumptions.push(
-            Topic::NodeGroup
-                .assume(format!(
-                    "NodeGroup/{}: by the label {}, it has {nodes} of the input",
-                    pool.name, pool.label
-                ))
-                .about([format!("NodeGroup/{}", pool.name)]),
-        );
+        let (subject, nodes) = (format!("NodeGroup/{}", pool.name), counted(pool.nodes.len(), "node"));
+        let message = format!("{subject}: by the label {}, it has {nodes} of the input", pool.label);
+        input.assumptions.push(Topic::NodeGroup.assume(message).about([subject]));
     }
     !written.is_empty()
 }

@@ -35,9 +35,8 @@ impl Hints {
                     self.replicas.push(ProgramReplica { object: object.clone(), command_line, container });
                 }
                 Hint::AutoscalerStatus(groups) => {
-                    let status = self
-                        .status
-                        .get_or_insert_with(|| Located { value: Vec::new(), origin: origin.clone() });
+                    let status =
+                        self.status.get_or_insert(Located { value: Vec::new(), origin: origin.clone() });
                     status.value.retain(|known| groups.iter().all(|group| group.name != known.name));
                     status.value.extend(groups);
                 }

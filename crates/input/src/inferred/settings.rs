@@ -23,10 +23,9 @@ pub(super) fn infer(replicas: Vec<ProgramReplica>, input: &mut Input) {
         }
     }
     if !hosted.is_empty() {
-        input.assumptions.push(Topic::Setting.assume(format!(
-            "{}: not in kube-system, so taken for a part of another control plane, whose flags do not count",
-            some_of(&hosted)
-        )).about(&hosted));
+        let why =
+            "not in kube-system, so taken for a part of another control plane, whose flags do not count";
+        input.assumptions.push(Topic::Setting.assume(format!("{}: {why}", some_of(&hosted))).about(&hosted));
     }
     for (program, mut replicas) in by_program {
         replicas.sort_by_key(|replica| Reverse(replica.precedence()));
@@ -41,41 +40,28 @@ pub(super) fn infer(replicas: Vec<ProgramReplica>, input: &mut Input) {
 
 fn apply_flag(replica: &ProgramReplica, Flag { name, value, path }: &Flag, input: &mut Input) {
     let ProgramReplica { object, command_line, container } = replica;
+    let mut assume = |message: &str| input.assume_of(Topic::Setting, object, message);
     match (name.as_str(), Settings::default().set(name, value)) {
         (NAMESPACE, _) if value.contains('$') => {
-            input.autoscaler_namespace = Some(object.meta().namespace().clone())
+            input.autoscaler_namespace = Some(object.key().namespace.clone())
         }
         (NAMESPACE, _) => input.autoscaler_namespace = Some(value.clone()),
-        (CONFIG, _) => input.assumptions.push(Topic::Setting.assume_of(
-            [object],
-            "its --config file is not read, so the scheduler is taken to have the default profile",
-        )),
-        (DRY_RUN, _) => input.assumptions.extend(command_line.is_dry_run().then(|| {
-            Topic::Setting.assume_of([object], "it has --dry-run, but any policy in the input is played")
-        })),
-        // The simulated cloud stands in for any provider.
-        ("cloud-provider", Err(_)) => {}
-        (_, Err(problem)) => {
-            input.assumptions.push(
-                Topic::Setting
-                    .assume_of([object], format!("a flag is ignored, because of {}", clipped(&problem, 300))),
-            );
+        (CONFIG, _) => {
+            assume("its --config file is not read, so the scheduler is taken to have the default profile")
         }
+        (DRY_RUN, _) if command_line.is_dry_run() => {
+            assume("it has --dry-run, but any policy in the input is played")
+        }
+        // The simulated cloud stands in for any provider.
+        (DRY_RUN, _) | ("cloud-provider", Err(_)) => {}
+        (_, Err(problem)) => assume(&format!("a flag is ignored, because of {}", clipped(&problem, 300))),
         (_, Ok(_)) => {
-            let (kind, key) = (object.kind(), object.key().clone());
             if !replica.repeats(name) {
                 input.settings.retain(|earlier| earlier.value.name != *name);
             }
-            input.settings.push(Located {
-                value: FoundSetting {
-                    name: name.clone(),
-                    value: value.clone(),
-                    basis: Basis::CommandLine,
-                    kind,
-                    key,
-                },
-                origin: container.join(path.clone()),
-            });
+            let (name, value, key) = (name.clone(), value.clone(), object.key().clone());
+            let value = FoundSetting { name, value, basis: Basis::CommandLine, kind: object.kind(), key };
+            input.settings.push(Located { value, origin: container.join(path.clone()) });
         }
     }
 }
@@ -89,22 +75,19 @@ fn disagreements(chosen: &ProgramReplica, others: &[ProgramReplica]) -> Vec<Stri
     };
     let disagreement = |name| {
         let differing = others.iter().filter(|other| other.values(name) != chosen.values(name));
-        let rest =
-            Some(some_of(differing.map(|other| describe(other, name)))).filter(|rest| !rest.is_empty())?;
+        let rest = some_of(differing.map(|other| describe(other, name)));
         let (program, counted) = (chosen.command_line.program, describe(chosen, name));
-        Some(format!("The replicas of {program} disagree on {name}: {counted}, which counts, but {rest}"))
+        let message =
+            format!("The replicas of {program} disagree on {name}: {counted}, which counts, but {rest}");
+        (!rest.is_empty()).then_some(message)
     };
     names.into_iter().map(Name::as_str).filter_map(disagreement).collect()
 }
 
 impl ProgramReplica {
     fn values(&self, name: &str) -> Vec<&str> {
-        self.command_line
-            .flags
-            .iter()
-            .filter(|flag| flag.name == name)
-            .map(|flag| flag.value.as_str())
-            .collect()
+        let flags = self.command_line.flags.iter().filter(|flag| flag.name == name);
+        flags.map(|flag| flag.value.as_str()).collect()
     }
 
     /// Whether each use of the flag adds to a list. Of any other flag, the last counts.
@@ -128,10 +111,10 @@ impl ProgramReplica {
     /// Clusters host each other's control planes, as with vcluster, Gardener and HyperShift.
     fn serves_another_cluster(&self) -> bool {
         let namespace = self.object.meta().namespace();
-        let is_ours = [well_known::SYSTEM_NAMESPACE, well_known::DEFAULT_NAMESPACE]
-            .contains(&namespace.as_str())
-            || namespace.starts_with("openshift-kube-")
-            || matches!(&self.object, Object::Pod(pod) if pod.mirror);
+        let is_ours =
+            matches!(namespace.as_str(), well_known::SYSTEM_NAMESPACE | well_known::DEFAULT_NAMESPACE)
+                || namespace.starts_with("openshift-kube-")
+                || matches!(&self.object, Object::Pod(pod) if pod.mirror);
         self.command_line.program.is_control_plane() && !is_ours
     }
 
@@ -139,8 +122,7 @@ impl ProgramReplica {
     /// workload outranks its pods, since they come to match it.
     fn precedence(&self) -> impl Ord + use<> {
         let meta = self.object.meta();
-        let is_default_recommender =
-            self.values("recommender-name").last().is_none_or(|name| *name == "default");
-        (is_default_recommender, meta.uid.is_empty(), self.object.kind().is_workload(), meta.created)
+        let is_default = self.command_line.last("recommender-name").is_none_or(|name| name == "default");
+        (is_default, meta.uid.is_empty(), self.object.kind().is_workload(), meta.created)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_model::text::some_of;
-use holdfast_model::{Effect, Key, Kind, Pod, Toleration, Variant, Workload, well_known};
+use holdfast_model::{Effect, Key, Kind, Owner, Pod, Toleration, Variant, Workload, well_known};
 use holdfast_protocol::Topic;
 use holdfast_protocol::settings::{NOT_READY_TOLERATION, UNREACHABLE_TOLERATION};
 
@@ -23,10 +23,8 @@ struct FoundToleration<'a> {
 
 pub(super) fn infer(input: &mut Input) {
     let workloads = input.objects.iter().filter_map(|object| Workload::within(&object.value));
-    let owners: BTreeMap<(&str, &Key), &Workload> = workloads
-        .filter(|workload| !workload.meta.uid.is_empty())
-        .map(|workload| ((workload.kind().name(), &workload.meta.key), &**workload))
-        .collect();
+    let dumped = workloads.filter(|workload| !workload.meta.uid.is_empty());
+    let owners = dumped.map(|workload| ((workload.kind().name(), &workload.meta.key), &**workload)).collect();
     let knows_flags = input.runs(Program::ApiServer);
     for (setting, taint) in DEFAULTS {
         if input.settings.iter().any(|found| found.value.name == setting) {
@@ -42,25 +40,17 @@ pub(super) fn infer(input: &mut Input) {
         let candidates = if sure.is_empty() && agree && !knows_flags { likely } else { sure };
         // The flag may have changed since the older pods were made.
         let Some(newest) = candidates.iter().max_by_key(|found| found.pod.meta.created) else { continue };
-        let others: BTreeSet<u32> = candidates
-            .iter()
-            .map(|found| found.seconds)
-            .filter(|seconds| *seconds != newest.seconds)
-            .collect();
+        let seconds = newest.seconds;
+        let mut others: BTreeSet<u32> = candidates.iter().map(|found| found.seconds).collect();
+        others.remove(&seconds);
         if !others.is_empty() {
-            input.assumptions.push(Topic::Setting.assume(format!(
-                "Pods disagree on {setting}: the newest has {}, which counts, but others have {}",
-                newest.seconds,
-                some_of(others)
-            )));
+            let counts = format!("Pods disagree on {setting}: the newest has {seconds}, which counts");
+            input
+                .assumptions
+                .push(Topic::Setting.assume(format!("{counts}, but others have {}", some_of(others))));
         }
-        let value = FoundSetting {
-            name: setting.into(),
-            value: newest.seconds.to_string().into(),
-            basis: newest.basis,
-            kind: Kind::Pod,
-            key: newest.pod.meta.key.clone(),
-        };
+        let (name, value, key) = (setting.into(), seconds.to_string().into(), newest.pod.meta.key.clone());
+        let value = FoundSetting { name, value, basis: newest.basis, kind: Kind::Pod, key };
         input.settings.push(Located { value, origin: newest.origin.clone() });
     }
 }
@@ -74,25 +64,13 @@ fn as_added(toleration: &Toleration, taint: &str) -> Option<u32> {
 
 /// `None` if the toleration is the pod's own.
 fn basis(pod: &Pod, taint: &str, owners: &BTreeMap<(&str, &Key), &Workload>) -> Option<Basis> {
-    let owner = pod.meta.owner.as_ref();
-    match owner
-        .and_then(|owner| owners.get(&(owner.kind.as_str(), &pod.meta.key.sibling(&owner.name))).copied())
-    {
-        Some(Workload { template, .. }) => {
-            let is_own = template
-                .spec
-                .tolerations
-                .iter()
-                .any(|toleration| toleration.concerns(taint, Effect::NoExecute));
-            (!is_own).then_some(Basis::Toleration)
-        }
-        None => {
-            let is_pair = |pair: &[Toleration]| {
-                pair.iter()
-                    .zip(DEFAULTS)
-                    .all(|(toleration, (_, taint))| as_added(toleration, taint).is_some())
-            };
-            pod.spec.tolerations.windows(2).any(is_pair).then_some(Basis::LikelyToleration)
-        }
+    let workload =
+        |owner: &Owner| owners.get(&(owner.kind.as_str(), &pod.meta.key.sibling(&owner.name))).copied();
+    if let Some(Workload { template, .. }) = pod.meta.owner.as_ref().and_then(workload) {
+        let concerns = |toleration: &Toleration| toleration.concerns(taint, Effect::NoExecute);
+        return (!template.spec.tolerations.iter().any(concerns)).then_some(Basis::Toleration);
     }
+    let is_default = |(toleration, (_, taint))| as_added(toleration, taint).is_some();
+    let mut pairs = pod.spec.tolerations.windows(2);
+    pairs.any(|pair| pair.iter().zip(DEFAULTS).all(is_default)).then_some(Basis::LikelyToleration)
 }

@@ -1,20 +1,19 @@
 //! The snapshot: one JSON file with what the simulator needs of a cluster, and nothing else.
 
-mod fields;
-mod rule;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use holdfast_codec::allowlist::{self, Rule, table};
+use holdfast_codec::convert::config_map::from_yaml;
 use holdfast_codec::field::Field;
 use holdfast_codec::rfc3339;
-use holdfast_model::autoscaler::ConfigMap;
+use holdfast_model::autoscaler::{ConfigMap, Journal};
 use holdfast_model::{Kind, Name, Time};
 use holdfast_protocol::{Assumption, Topic};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use self::rule::keep;
-use crate::components::{autoscaler_status, config_maps_of};
+use crate::components::command_line::CommandLine;
+use crate::components::{autoscaler_status, config_maps_of, descheduler_policy_key};
 
 const KIND: &str = "Snapshot";
 /// Goes up when an older holdfast would misread the file, as it would after any change to templates' digests.
@@ -44,10 +43,13 @@ pub struct Stripped {
 impl Stripped {
     pub fn new(kind: Kind, original: &Value) -> Self {
         let mut object = json!({"apiVersion": kind.api_version(), "kind": kind.name()});
-        for rules in [fields::EVERY_KIND, fields::of(kind)] {
+        for rules in [table::EVERY_KIND, table::of(kind)] {
             if let (Some(object), Value::Object(kept)) = (object.as_object_mut(), keep(rules, original)) {
                 object.extend(kept);
             }
+        }
+        if kind == Kind::ConfigMap && original.is_object() {
+            object["data"] = config_map_data(original);
         }
         Self { json: object.to_string(), config_maps: config_maps_of(original) }
     }
@@ -89,16 +91,43 @@ impl fmt::Display for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kinds = |gap| self.lacks(gap).map(Kind::name).collect::<Value>();
         let taken = rfc3339(self.taken.whole_seconds());
-        writeln!(
-            f,
-            r#"{{"apiVersion":"holdfast.dev/v1alpha1","kind":"{KIND}","version":{VERSION},"takenAt":"{taken}","#
-        )?;
+        write!(f, r#"{{"apiVersion":"holdfast.dev/v1alpha1","kind":"{KIND}","#)?;
+        writeln!(f, r#""version":{VERSION},"takenAt":"{taken}","#)?;
         write!(f, r#""forbidden":{},"absent":{},"items":["#, kinds(Gap::Forbidden), kinds(Gap::Absent))?;
         for (index, item) in self.items.iter().enumerate() {
             write!(f, "{}\n{item}", if index == 0 { "" } else { "," })?;
         }
         writeln!(f, "\n]}}")
     }
+}
+
+fn keep(rules: &[Rule], original: &Value) -> Value {
+    allowlist::keep(rules, original, known_flags)
+}
+
+/// Rebuilds a container's command line from the known flags, so that no other argument is copied.
+fn known_flags(container: &Value) -> Option<Value> {
+    let CommandLine { program, flags, .. } = CommandLine::of(container)?;
+    let flags = flags.iter().map(|flag| format!("--{}={}", flag.name, flag.value));
+    Some([program.to_string()].into_iter().chain(flags).collect())
+}
+
+fn config_map_data(config_map: &Value) -> Value {
+    let entry = |key: &str| Some((key.to_owned(), config_map["data"].get(key)?.clone()));
+    let mut data = Map::new();
+    if config_map["metadata"]["name"] == ConfigMap::PRIORITIES {
+        data.extend(entry("priorities"));
+    }
+    if let Some(groups) = autoscaler_status::read(config_map) {
+        data.insert(autoscaler_status::KEY.into(), autoscaler_status::write(&groups).into());
+        data.extend(entry(Journal::KEY));
+    }
+    if let Some(key) = descheduler_policy_key(config_map) {
+        let policy = config_map["data"][key].as_str().and_then(|text| from_yaml(text).ok());
+        let kept = policy.map(|policy| keep(table::DESCHEDULER_POLICY, &policy).to_string());
+        data.extend(kept.map(|text| (key.into(), text.into())));
+    }
+    data.into()
 }
 
 pub(crate) fn is_head(document: &Value) -> bool {

@@ -79,19 +79,17 @@ fn stream_json(text: &mut Window<'_>) -> Option<Documents> {
     let (mut lists, mut objects) = (Vec::new(), Workers::default());
     while let Some(first) = text.peek() {
         let place = Place::Json(text.offset);
-        let list = if first == b'[' {
-            Some((Value::Null, json_items(text, None)?))
+        if first == b'[' {
+            lists.push((place, Some(Document::List(Value::Null, json_items(text, None)?))));
+            continue;
+        }
+        let (head, items) = json_map(text)?;
+        if let Some(items) = items {
+            lists.push((place, Some(Document::List(serde_json::from_str(head.get()).ok()?, items))));
         } else {
-            let (head, items) = json_map(text)?;
-            match items {
-                Some(items) => Some((serde_json::from_str(head.get()).ok()?, items)),
-                None => {
-                    objects.add(move || json_entry(&head, None));
-                    None
-                }
-            }
-        };
-        lists.push((place, list.map(|(head, items)| Document::List(head, items))));
+            lists.push((place, None));
+            objects.add(move || json_entry(&head, None));
+        }
     }
     text.is_at_end.then_some(())?;
     let mut objects = objects.finish()?.into_iter().map(Document::Object);
@@ -155,21 +153,21 @@ fn parse_text(text: &str) -> Result<Documents, SyntaxError> {
 
 fn parse_json(text: &str) -> Result<Documents, SyntaxError> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter();
-    let next = || {
-        let place = Place::Json(stream.byte_offset());
-        Some(stream.next()?.map(|document| (place, document)))
-    };
-    let documents: serde_json::Result<_> = std::iter::from_fn(next).collect();
-    documents.map_err(|error| (error.line(), format!("cannot be read as JSON: {error}")))
+    let mut documents = Vec::new();
+    while let (offset, Some(document)) = (stream.byte_offset(), stream.next()) {
+        let document =
+            document.map_err(|error| (error.line(), format!("cannot be read as JSON: {error}")))?;
+        documents.push((Place::Json(offset), document));
+    }
+    Ok(documents)
 }
 
 fn parse_yaml(text: &str) -> Result<Documents, SyntaxError> {
-    let documents =
-        serde_saphyr::from_multiple_with_options(text, yaml_options(text.len())).map_err(|error| {
-            let line = error.location().map_or(1, |location| location.line() as usize);
-            (line, format!("cannot be read as YAML: {}", error.render_with_formatter(&UserMessageFormatter)))
-        })?;
-    Ok((0..).map(Place::Yaml).zip(documents).collect())
+    let documents = serde_saphyr::from_multiple_with_options(text, yaml_options(text.len()));
+    documents.map(|documents| (0..).map(Place::Yaml).zip(documents).collect()).map_err(|error| {
+        let line = error.location().map_or(1, |location| location.line() as usize);
+        (line, format!("cannot be read as YAML: {}", error.render_with_formatter(&UserMessageFormatter)))
+    })
 }
 
 /// The budget grows with the file, so that only aliases and nesting can exhaust it.

@@ -26,7 +26,8 @@ pub(super) struct Workers {
 impl Workers {
     pub(super) fn add(&mut self, job: impl FnOnce() -> Option<Entry> + Send + 'static) {
         self.batch.push(Box::new(job));
-        if self.batch.len() == JOBS_PER_BATCH {
+        // A thread of the pool must not wait for the pool.
+        if self.batch.len() == JOBS_PER_BATCH && rayon::current_thread_index().is_none() {
             let (batch, (sender, receiver)) = (std::mem::take(&mut self.batch), mpsc::channel());
             rayon::spawn(move || drop(sender.send(batch.into_iter().map(|job| job()).collect())));
             self.under_way.push_back(receiver);

@@ -59,14 +59,12 @@ pub(super) fn degradation(step: Field<'_>) -> Degradation {
         multiplier: target(step.get("multiplier"), step, "a Pod", |kind| kind == Kind::Pod),
     };
     let has = |key| step.get(key).is_set();
-    if !leaks.iter().any(|(key, ..)| has(key)) {
-        if has("over") {
-            step.complain("expected mounts, strayMounts, slices or busySlices to go with over");
-        } else if !has("eachPodLeaves") && !has("multiplier") {
-            step.complain(
-                "expected at least one of mounts, strayMounts, slices, busySlices, eachPodLeaves, multiplier",
-            );
-        }
+    let has_amount = leaks.iter().any(|(key, ..)| has(key));
+    if !has_amount && has("over") {
+        step.complain("expected mounts, strayMounts, slices or busySlices to go with over");
+    } else if !has_amount && !has("eachPodLeaves") && !has("multiplier") {
+        let keys = "mounts, strayMounts, slices, busySlices, eachPodLeaves, multiplier";
+        step.complain(format!("expected at least one of {keys}"));
     }
     degradation
 }

@@ -56,14 +56,12 @@ pub struct Bounds {
 
 pub(super) fn expectations(field: Field<'_>) -> Vec<Expectation> {
     field.only(&format!("of namespace cause {COUNTS}"));
-    let has_pods =
-        |kind: Kind| kind.is_workload() || matches!(kind, Kind::Pod | Kind::Node | Kind::Namespace);
+    let has_pods = |of: Kind| of.is_workload() || matches!(of, Kind::Pod | Kind::Node | Kind::Namespace);
     let object = || target(field.get("of"), field, "a workload, Pod, Node, NodeGroup or Namespace", has_pods);
-    let of = (group_name(field.get("of")).map(Scope::Group))
-        .or_else(|| object().map(Scope::Object))
-        .unwrap_or(Scope::Cluster);
-    let cause =
-        field.get("cause").choice(&Cause::ALL.iter().map(|cause| (cause.name(), *cause)).collect::<Vec<_>>());
+    let of = group_name(field.get("of")).map(Scope::Group).or_else(|| object().map(Scope::Object));
+    let of = of.unwrap_or(Scope::Cluster);
+    let causes: Vec<_> = Cause::ALL.iter().map(|cause| (cause.name(), *cause)).collect();
+    let cause = field.get("cause").choice(&causes);
     if cause.is_some() && !field.get("nodesRemoved").is_set() {
         field.get("disruptions").required("a count to go with cause");
     }
@@ -80,9 +78,14 @@ pub(super) fn expectations(field: Field<'_>) -> Vec<Expectation> {
         ("nodesAdded", Measure::NodesAdded),
         ("nodesRemoved", Measure::NodesRemoved(cause)),
     ];
+    let refuse = |counts: &[(&'static str, Measure)], message: &str| {
+        counts
+            .iter()
+            .filter_map(|(key, _)| field.get(key).present())
+            .for_each(|count| count.complain(message));
+    };
     if let Scope::Object(_) = of {
-        let given = of_nodes.iter().filter_map(|(key, _)| field.get(key).present());
-        given.for_each(|count| count.complain("expected this of a NodeGroup, or of the whole cluster"));
+        refuse(&of_nodes, "expected this of a NodeGroup, or of the whole cluster");
     }
     let of_hosts = [
         ("tainted", Measure::Tainted),
@@ -91,14 +94,12 @@ pub(super) fn expectations(field: Field<'_>) -> Vec<Expectation> {
         ("leakedSlices", Measure::LeakedSlices),
     ];
     if matches!(&of, Scope::Object(target) if target.kind != Kind::Node) {
-        let given = of_hosts.iter().filter_map(|(key, _)| field.get(key).present());
-        given.for_each(|count| count.complain("expected this of a Node, a NodeGroup, or the whole cluster"));
+        refuse(&of_hosts, "expected this of a Node, a NodeGroup, or the whole cluster");
     }
-    let expectations: Vec<_> = (of_pods.into_iter().chain(of_nodes).chain(of_hosts))
-        .filter_map(|(key, measure)| {
-            Some(Expectation { of: of.clone(), measure, bounds: bounds(field.get(key))? })
-        })
-        .collect();
+    let counts = of_pods.into_iter().chain(of_nodes).chain(of_hosts);
+    let expect =
+        |key, measure| Some(Expectation { of: of.clone(), measure, bounds: bounds(field.get(key))? });
+    let expectations: Vec<_> = counts.filter_map(|(key, measure)| expect(key, measure)).collect();
     if expectations.is_empty() {
         field.complain(format!("expected at least one of {}", COUNTS.replace(' ', ", ")));
     }

@@ -20,11 +20,20 @@ pub use self::expectation::{Bounds, Expectation, Measure, Scope};
 pub use self::usage::{Startup, Usage};
 use self::usage::{USAGE_FIELDS, usage};
 use super::node_group::{GroupSpec, MAX_GROUP};
+use super::source::Outcome;
 use super::trace::Traces;
-use super::{InputError, Located, Origin};
+use super::{Located, Origin};
 
 const VERBS: [&str; 10] =
     ["apply", "delete", "scale", "drain", "fail", "recover", "restart", "usage", "terminate", "degrade"];
+const RESTARTS: [(&str, &Verb); 6] = [
+    ("scheduler", &Verb::Restart(Some(Loop::Scheduler))),
+    ("node-lifecycle", &Verb::Restart(Some(Loop::NodeLifecycle))),
+    ("vpa", &Verb::Restart(Some(Loop::Vertical))),
+    ("autoscaler", &Verb::Restart(Some(Loop::Autoscaler))),
+    ("node-guard", &Verb::RestartGuards),
+    ("all", &Verb::Restart(None)),
+];
 const CLOUD_REASONS: [(&str, CloudReason); 4] = [
     ("spot", CloudReason::Spot),
     ("health-check", CloudReason::HealthCheck),
@@ -131,19 +140,12 @@ impl fmt::Display for Target {
 }
 
 /// Reads what an `apply` step names: a path, or an object written in place.
-pub(crate) type Applier<'r> = dyn FnMut(Field<'_>, Origin) -> Result<Batch, InputError> + 'r;
+pub(crate) type Applier<'r> = dyn FnMut(Field<'_>, Origin) -> Outcome<Batch> + 'r;
 
-pub(crate) fn scenario(
-    root: Field<'_>,
-    origin: &Origin,
-    apply: &mut Applier<'_>,
-) -> Result<Scenario, InputError> {
+pub(crate) fn scenario(root: Field<'_>, origin: &Origin, apply: &mut Applier<'_>) -> Outcome<Scenario> {
     let spec = root.only("apiVersion kind metadata spec").get("spec").only("duration settings steps expect");
-    let mut scenario = Scenario {
-        name: root.get("metadata").get("name").text().unwrap_or_default(),
-        duration: spec.get("duration").duration(),
-        ..Scenario::default()
-    };
+    let name = root.get("metadata").get("name").text().unwrap_or_default();
+    let mut scenario = Scenario { name, duration: spec.get("duration").duration(), ..Scenario::default() };
     for (name, field) in spec.get("settings").entries() {
         let value = field.required("a value").scalar().unwrap_or_default();
         scenario.setting_origins.insert(name.into(), origin.join(field.path()));
@@ -152,151 +154,118 @@ pub(crate) fn scenario(
             Err(problem) => field.complain(problem),
         }
     }
-    let (steps, expect) = (spec.get("steps"), spec.get("expect"));
     let mut traces = Traces::default();
-    for (field, origin) in steps.items().zip(origin.of_items(steps)) {
-        let at = field.get("at").required("a time such as 30s").duration().unwrap_or_default();
+    for (index, step) in spec.get("steps").items().enumerate() {
+        let origin = origin.child("spec").child("steps").item(index);
+        let at = step.get("at").required("a time such as 30s").duration().unwrap_or_default();
         if scenario.duration.is_some_and(|duration| at > duration) {
-            field.get("at").reject::<()>("expected a time within the scenario's duration");
+            step.get("at").reject::<()>("expected a time within the scenario's duration");
         }
-        for verb in verbs(field, &origin, apply, &mut traces)? {
-            scenario.steps.push(Located { value: Step { at, verb }, origin: origin.clone() });
-        }
+        let verbs = match verb_name(step) {
+            Some("apply") => applied(step, &origin.child("apply"), apply)?.into_verbs(),
+            Some(name) => Vec::from_iter(verb(name, step, &origin, &mut traces)?),
+            None => continue,
+        };
+        let located = |verb| Located { value: Step { at, verb }, origin: origin.clone() };
+        scenario.steps.extend(verbs.into_iter().map(located));
     }
     scenario.steps.sort_by_key(|step| step.value.at);
-    for (field, origin) in expect.items().zip(origin.of_items(expect)) {
-        scenario
-            .expectations
-            .extend(expectations(field).into_iter().map(|value| Located { value, origin: origin.clone() }));
+    for (index, field) in spec.get("expect").items().enumerate() {
+        let located = |value| Located { value, origin: origin.child("spec").child("expect").item(index) };
+        scenario.expectations.extend(expectations(field).into_iter().map(located));
     }
     Ok(scenario)
 }
 
-fn verbs(
-    step: Field<'_>,
-    origin: &Origin,
-    apply: &mut Applier<'_>,
-    traces: &mut Traces,
-) -> Result<Vec<Verb>, InputError> {
-    let verbs: Vec<&str> = VERBS.into_iter().filter(|verb| step.value.get(verb).is_some()).collect();
-    let [name] = verbs[..] else {
-        step.only(&format!(
-            "at namespace replicas reason {USAGE_FIELDS} {DEGRADE_FIELDS} {}",
-            VERBS.join(" ")
-        ));
+fn verb_name(step: Field<'_>) -> Option<&'static str> {
+    let names: Vec<&str> = VERBS.into_iter().filter(|verb| step.value.get(verb).is_some()).collect();
+    let [name] = names[..] else {
+        let verbs = VERBS.join(" ");
+        step.only(&format!("at namespace replicas reason {USAGE_FIELDS} {DEGRADE_FIELDS} {verbs}"));
         step.complain(format!("expected exactly one of {}", VERBS.join(", ")));
-        return Ok(Vec::new());
+        return None;
     };
-    let field = step.get(name).required("something to act on");
-    let verb = match name {
-        "apply" => {
-            let origin = origin.child(name);
-            let mut batch = Batch::default();
-            if field.value.is_array() {
-                for (index, item) in field.items().enumerate() {
-                    batch.append(apply(item, origin.item(index))?);
-                }
-            } else if field.is_set() {
-                batch = apply(field, origin)?;
-            }
-            if field.value.as_array().is_some_and(Vec::is_empty) {
-                field.complain("expected a file or an object to apply");
-            }
-            step.only("at apply");
-            return Ok(batch.into_verbs());
+    step.get(name).required("something to act on");
+    Some(name)
+}
+
+fn applied(step: Field<'_>, origin: &Origin, apply: &mut Applier<'_>) -> Outcome<Batch> {
+    let (field, mut batch) = (step.get("apply"), Batch::default());
+    if field.value.as_array().is_some_and(Vec::is_empty) {
+        field.complain("expected a file or an object to apply");
+    } else if field.value.is_array() {
+        for (index, item) in field.items().enumerate() {
+            batch.append(apply(item, origin.item(index))?);
         }
+    } else if field.is_set() {
+        batch = apply(field, origin.clone())?;
+    }
+    step.only("at apply");
+    Ok(batch)
+}
+
+fn verb(name: &str, step: Field<'_>, origin: &Origin, traces: &mut Traces) -> Outcome<Option<Verb>> {
+    let field = step.get(name);
+    let node = || target(field, step, "a Node", |kind| kind == Kind::Node);
+    let known = match name {
+        "scale" => "at scale replicas namespace",
+        "degrade" => &format!("at degrade namespace {DEGRADE_FIELDS}"),
+        "usage" => &format!("at usage namespace {USAGE_FIELDS}"),
+        "delete" => "at delete namespace",
+        "terminate" => "at terminate reason",
+        _ => &format!("at {name}"),
+    };
+    let verb = match name {
         "delete" => target(field, step, "any kind", |_| true).map(Verb::Delete),
-        "scale" if group_name(field).is_some() => {
+        "scale" if let Some(group) = group_name(field) => {
             let size = step.get("replicas").required("a number of instances").integer_in(0, MAX_GROUP);
-            group_name(field).zip(size).map(|(group, size)| Verb::ScaleGroup(group, size))
+            size.map(|size| Verb::ScaleGroup(group, size))
         }
         "scale" => {
-            let target = target(
-                field,
-                step,
-                "a Deployment, ReplicaSet, StatefulSet, ReplicationController or NodeGroup",
-                Kind::has_replicas,
-            );
-            target
-                .zip(step.get("replicas").required("a number of pods").count())
-                .map(|(target, count)| Verb::Scale(target, count))
+            let allowed = "a Deployment, ReplicaSet, StatefulSet, ReplicationController or NodeGroup";
+            let target = target(field, step, allowed, Kind::has_replicas);
+            let count = step.get("replicas").required("a number of pods").count();
+            target.zip(count).map(|(target, count)| Verb::Scale(target, count))
         }
-        "drain" => target(field, step, "a Node", |kind| kind == Kind::Node).map(Verb::Drain),
+        "drain" => node().map(Verb::Drain),
         "fail" => part(field).map(Verb::Fail),
         "recover" => part(field).map(Verb::Recover),
-        "restart" => {
-            let of = |control_loop| Verb::Restart(Some(control_loop));
-            let choices = [
-                ("scheduler", &of(Loop::Scheduler)),
-                ("node-lifecycle", &of(Loop::NodeLifecycle)),
-                ("vpa", &of(Loop::Vertical)),
-                ("autoscaler", &of(Loop::Autoscaler)),
-                ("node-guard", &Verb::RestartGuards),
-                ("all", &Verb::Restart(None)),
-            ];
-            field.choice(&choices).cloned()
-        }
-        "degrade" => target(field, step, "a Node", |kind| kind == Kind::Node)
-            .map(|node| Verb::Degrade(node, degradation(step))),
+        "restart" => field.choice(&RESTARTS).cloned(),
+        "degrade" => node().map(|node| Verb::Degrade(node, degradation(step))),
         "usage" => {
-            step.only(&format!("at usage namespace {USAGE_FIELDS}"));
-            let target =
-                target(field, step, "a workload or a Pod", |kind| kind.is_workload() || kind == Kind::Pod);
+            let has_usage = |kind: Kind| kind.is_workload() || kind == Kind::Pod;
+            let target = target(field, step.only(known), "a workload or a Pod", has_usage);
             let usage = usage(step, origin, traces)?;
-            return Ok(target
-                .or_else(|| field.reject("expected something to act on"))
-                .map(|target| Verb::Usage(target, usage))
-                .into_iter()
-                .collect());
+            target.map(|target| Verb::Usage(target, usage))
         }
         _ => {
             let reason = step.get("reason").choice(&CLOUD_REASONS).unwrap_or(CloudReason::Spot);
-            target(field, step, "a Node", |kind| kind == Kind::Node).map(|node| Verb::Terminate(node, reason))
+            node().map(|node| Verb::Terminate(node, reason))
         }
     };
-    if verb.is_none() {
-        field.reject::<()>("expected something to act on");
-    }
-    step.only(&match name {
-        "scale" => "at scale replicas namespace".to_owned(),
-        "degrade" => format!("at degrade namespace {DEGRADE_FIELDS}"),
-        "delete" => "at delete namespace".to_owned(),
-        "terminate" => "at terminate reason".to_owned(),
-        _ => format!("at {name}"),
-    });
-    Ok(Vec::from_iter(verb))
+    let verb = verb.or_else(|| field.reject("expected something to act on"));
+    step.only(known);
+    Ok(verb)
 }
 
-fn target(
-    field: Field<'_>,
-    holder: Field<'_>,
-    allowed: &str,
-    is_allowed: impl Fn(Kind) -> bool,
-) -> Option<Target> {
+fn target(field: Field<'_>, holder: Field<'_>, allowed: &str, allows: fn(Kind) -> bool) -> Option<Target> {
     let text = field.word()?;
     let Some((word, name)) = text.split_once('/').filter(|(_, name)| !name.is_empty()) else {
         return field.reject("expected kind/name, such as deployment/web");
     };
-    match Kind::spelled(word) {
-        Some(kind) if is_allowed(kind) => {
-            Some(Target { kind, name: name.into(), namespace: holder.get("namespace").word() })
-        }
-        Some(_) => field.reject(format!("expected {allowed}")),
-        None => {
-            let kinds = Kind::ALL.iter().map(|kind| kind.name());
-            field.complain(format!("the simulator has no kind {word:?}{}", suggestion(word, kinds)));
-            None
-        }
-    }
+    let Some(kind) = Kind::spelled(word) else {
+        let kinds = Kind::ALL.iter().map(|kind| kind.name());
+        field.complain(format!("the simulator has no kind {word:?}{}", suggestion(word, kinds)));
+        return None;
+    };
+    let target = || Target { kind, name: name.into(), namespace: holder.get("namespace").word() };
+    if allows(kind) { Some(target()) } else { field.reject(format!("expected {allowed}")) }
 }
 
 /// `None` unless the field is `nodegroup/NAME`.
 fn group_name(field: Field<'_>) -> Option<Name> {
     let (kind, name) = field.value.as_str()?.split_once('/')?;
-    ["nodegroup", "nodegroups"]
-        .iter()
-        .any(|spelling| spelling.eq_ignore_ascii_case(kind))
-        .then(|| name.into())
+    matches!(kind.to_ascii_lowercase().as_str(), "nodegroup" | "nodegroups").then(|| name.into())
 }
 
 fn part(field: Field<'_>) -> Option<Part> {

@@ -57,10 +57,6 @@ pub(super) fn usage(step: Field<'_>, origin: &Origin, traces: &mut Traces) -> Re
         let Series { cpu, memory } = traces.series(&file, &name, origin)?;
         curves = vec![(Resource::Cpu, cpu), (Resource::Memory, memory)];
     }
-    Ok(Usage {
-        container: step.get("container").word(),
-        curves,
-        is_total: step.get("total").flag(),
-        startup: startup(step.get("startup")),
-    })
+    let (container, is_total) = (step.get("container").word(), step.get("total").flag());
+    Ok(Usage { container, curves, is_total, startup: startup(step.get("startup")) })
 }

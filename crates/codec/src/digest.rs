@@ -1,11 +1,7 @@
-//! Pod templates, and the digest that says whether two of them differ.
+//! The digest that says whether two pod templates differ.
 
-use holdfast_model::{Quantity, Template, digest, well_known};
+use holdfast_model::{Quantity, digest, well_known};
 use serde_json::{Map, Value};
-
-use super::pod_spec::pod_spec;
-use super::{annotation, has_tag};
-use crate::field::Field;
 
 /// What the API server fills in, as JSON. A manifest and its dump differ in these, and are the same.
 const DEFAULTS: [(&str, &str); 16] = [
@@ -29,26 +25,9 @@ const DEFAULTS: [(&str, &str); 16] = [
 
 /// The snapshot field that holds the XOR of a template's digests with and without the omitted fields. It is a
 /// difference, and not the digest itself, so that an edit of the remaining fields still counts as a change.
-pub const OMITTED: &str = "omittedDigest";
+pub(crate) const OMITTED: &str = "omittedDigest";
 
-pub(super) fn template(field: Field<'_>) -> Template {
-    let omitted = field.get(OMITTED).text().and_then(|text| {
-        u64::from_str_radix(&text, 16).ok().or_else(|| field.get(OMITTED).reject("expected a digest"))
-    });
-    let restarted_at = annotation(field, well_known::RESTARTED_AT).value.as_str();
-    Template {
-        labels: field.get("metadata").get("labels").labels(),
-        spec: pod_spec(field).into(),
-        node: field.get("spec").get("nodeName").word(),
-        digest: digest_of(field.value) ^ omitted.unwrap_or(0),
-        revision: None,
-        is_guessed: false,
-        restart: None,
-    }
-    .restarted(restarted_at.map(|time| digest(time.as_bytes())))
-}
-
-pub fn digest_of(template: &Value) -> u64 {
+pub(crate) fn digest_of(template: &Value) -> u64 {
     let mut normalised = template.clone();
     normalised.as_object_mut().map(|fields| fields.remove(OMITTED));
     normalise(&mut normalised);
@@ -62,24 +41,13 @@ fn normalise(value: &mut Value) {
         Value::Object(map) => {
             drop_derived(map);
             for (key, child) in map.iter_mut() {
+                let has_amounts = key == "requests" || key == "limits";
                 match child.as_object_mut() {
-                    Some(amounts) if key == "requests" || key == "limits" => {
-                        amounts.values_mut().for_each(normalise_quantity)
-                    }
+                    Some(amounts) if has_amounts => amounts.values_mut().for_each(normalise_quantity),
                     _ => normalise(child),
                 }
             }
-            let is_default = |key: &str, child: &Value| {
-                DEFAULTS
-                    .iter()
-                    .find(|(name, _)| *name == key)
-                    .is_some_and(|(_, default)| *default == child.to_string().as_str())
-            };
-            // An empty label selector matches everything, and an absent one nothing.
-            let is_selector = |key: &str, child: &Value| {
-                matches!(key, "labelSelector" | "namespaceSelector") && child.is_object()
-            };
-            map.retain(|key, child| is_selector(key, child) || !(is_empty(child) || is_default(key, child)));
+            map.retain(|key, child| is_significant(key, child));
         }
         _ => {}
     }
@@ -95,14 +63,11 @@ fn drop_derived(map: &mut Map<String, Value>) {
     if map.contains_key("containers") && map.get("restartPolicy").is_some_and(|policy| policy == "Always") {
         map.remove("restartPolicy");
     }
-    if let Some(image) = map.get("image").and_then(Value::as_str) {
-        let is_latest = image.ends_with(":latest") || !has_tag(image);
-        if map
-            .get("imagePullPolicy")
-            .is_some_and(|policy| policy == if is_latest { "Always" } else { "IfNotPresent" })
-        {
-            map.remove("imagePullPolicy");
-        }
+    let is_latest = |image: &str| image.ends_with(":latest") || !has_tag(image);
+    let image = map.get("image").and_then(Value::as_str);
+    let default = image.map(|image| if is_latest(image) { "Always" } else { "IfNotPresent" });
+    if map.get("imagePullPolicy").zip(default).is_some_and(|(policy, default)| policy == default) {
+        map.remove("imagePullPolicy");
     }
 }
 
@@ -113,12 +78,18 @@ fn normalise_quantity(value: &mut Value) {
     }
 }
 
-fn is_empty(value: &Value) -> bool {
+fn is_significant(key: &str, value: &Value) -> bool {
     match value {
-        Value::Null => true,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(map) => map.is_empty(),
-        _ => false,
+        Value::Null => false,
+        Value::String(text) if text.is_empty() => false,
+        Value::Array(items) => !items.is_empty(),
+        // An empty label selector matches everything, and an absent one nothing.
+        Value::Object(map) => !map.is_empty() || matches!(key, "labelSelector" | "namespaceSelector"),
+        _ => !DEFAULTS.iter().any(|(name, default)| *name == key && *default == value.to_string().as_str()),
     }
+}
+
+/// A colon before the last slash is that of a registry's port.
+pub(crate) fn has_tag(image: &str) -> bool {
+    image.rfind(':') > image.rfind('/')
 }

@@ -1,18 +1,14 @@
-//! The fields that a snapshot keeps of each kind: those that `convert` reads.
+//! Which fields matter. A snapshot keeps those that `convert` reads. Of a pod's spec and its containers all fields are
+//! listed, in the order in which they are tried as a correction for an unknown one.
 
-use holdfast_codec::convert::config_map::from_yaml;
-use holdfast_codec::convert::template::{OMITTED, digest_of};
-use holdfast_model::autoscaler::{ConfigMap, Journal, NodeNote};
+use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::{Kind, OutageHistory, Release, well_known};
 use serde_json::{Map, Value, json};
 
-use super::rule::Rule::{self, Also, Derived, OfType, Prefixed, Whole, Within};
-use super::rule::keep;
-use crate::components::autoscaler_status;
-use crate::components::command_line::CommandLine;
-use crate::components::descheduler_policy_key;
+use super::Rule::{self, Also, Bulky, CommandLine, Derived, OfType, Prefixed, Unread, Whole, Within};
+use crate::digest::{OMITTED, digest_of};
 
-pub(super) const EVERY_KIND: &[Rule] = &[Whole("apiVersion"), Within("metadata", METADATA)];
+pub const EVERY_KIND: &[Rule] = &[Whole("apiVersion"), Within("metadata", METADATA)];
 
 const METADATA: &[Rule] = &[
     Whole("name namespace uid resourceVersion generation creationTimestamp labels"),
@@ -44,10 +40,10 @@ const ANNOTATIONS: &[Rule] = &[
     Whole(OutageHistory::ANNOTATION),
 ];
 
-pub(super) fn of(kind: Kind) -> &'static [Rule] {
+/// What matters of a ConfigMap depends on the program that it is for.
+pub fn of(kind: Kind) -> &'static [Rule] {
     match kind {
-        Kind::Namespace => &[],
-        Kind::ConfigMap => &[Derived(config_map_data)],
+        Kind::Namespace | Kind::ConfigMap => &[],
         Kind::Pod => &[Within("spec", POD_SPEC), Within("status", POD_STATUS)],
         Kind::Node => {
             &[Within("spec", &[Whole("taints unschedulable providerID")]), Within("status", NODE_STATUS)]
@@ -62,13 +58,7 @@ pub(super) fn of(kind: Kind) -> &'static [Rule] {
         ],
         Kind::LimitRange => &[Within("spec", &[Whole("limits")])],
         Kind::ResourceQuota => &[Within("spec", &[Whole("hard scopes scopeSelector")])],
-        Kind::PodDisruptionBudget => &[
-            Within("spec", &[Whole("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy")]),
-            Within(
-                "status",
-                &[Whole("observedGeneration disruptionsAllowed currentHealthy desiredHealthy disruptedPods")],
-            ),
-        ],
+        Kind::PodDisruptionBudget => &[Within("spec", BUDGET_SPEC), Within("status", BUDGET_STATUS)],
         Kind::VerticalPodAutoscaler => &[
             Within("spec", &[Whole("targetRef recommenders updatePolicy resourcePolicy startupBoost")]),
             Within("status", &[Whole("observedGeneration recommendation conditions")]),
@@ -95,6 +85,10 @@ pub(super) fn of(kind: Kind) -> &'static [Rule] {
     }
 }
 
+const BUDGET_SPEC: &[Rule] = &[Whole("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy")];
+const BUDGET_STATUS: &[Rule] =
+    &[Whole("observedGeneration disruptionsAllowed currentHealthy desiredHealthy disruptedPods")];
+
 const CONDITION: &[Rule] = &[Whole("type status lastTransitionTime lastHeartbeatTime")];
 /// Anyone can add a condition, with any text, so only those of known types keep theirs.
 const EXPLANATION: &[Rule] = &[Whole("reason message")];
@@ -108,20 +102,34 @@ const NODE_CONDITION: &[Rule] = &[
     OfType(well_known::EVICTION_HELD, EXPLANATION),
 ];
 
-const POD_SPEC: &[Rule] = &[
-    Whole("nodeName schedulerName priority priorityClassName preemptionPolicy runtimeClassName"),
-    Whole("resources overhead nodeSelector affinity tolerations topologySpreadConstraints hostNetwork"),
-    Whole("schedulingGates readinessGates terminationGracePeriodSeconds activeDeadlineSeconds"),
-    Within("resourceClaims workloadRef schedulingGroup", &[]),
-    Within("containers initContainers", CONTAINER),
+pub(crate) const POD_SPEC: &[Rule] = &[
+    Within("containers", CONTAINER),
     Within("volumes", POD_VOLUME),
+    Whole("nodeName tolerations priority priorityClassName preemptionPolicy schedulerName"),
+    Unread("restartPolicy dnsPolicy serviceAccount serviceAccountName securityContext enableServiceLinks"),
+    Whole("terminationGracePeriodSeconds affinity nodeSelector"),
+    Within("initContainers", CONTAINER),
+    Whole("hostNetwork topologySpreadConstraints activeDeadlineSeconds"),
+    Unread("automountServiceAccountToken dnsConfig ephemeralContainers hostAliases hostIPC hostPID"),
+    Unread("hostUsers hostname hostnameOverride imagePullSecrets os"),
+    Whole("overhead readinessGates"),
+    Within("resourceClaims", &[]),
+    Whole("resources runtimeClassName schedulingGates"),
+    Within("schedulingGroup", &[]),
+    Unread("setHostnameAsFQDN shareProcessNamespace subdomain"),
+    Within("workloadRef", &[]),
 ];
 
-const CONTAINER: &[Rule] = &[
-    Whole("name image resources resizePolicy restartPolicy"),
-    Derived(settings_flags),
+pub(crate) const CONTAINER: &[Rule] = &[
+    Whole("name image resources"),
+    Bulky(&["imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy", "volumeMounts", "env"]),
     Within("ports", &[Whole("containerPort hostPort hostIP protocol")]),
-    Within("startupProbe readinessProbe", &[Whole("initialDelaySeconds")]),
+    CommandLine,
+    Bulky(&["securityContext", "livenessProbe"]),
+    Within("readinessProbe startupProbe", &[Whole("initialDelaySeconds")]),
+    Bulky(&["envFrom", "lifecycle"]),
+    Whole("resizePolicy restartPolicy"),
+    Unread("restartPolicyRules stdin stdinOnce tty volumeDevices workingDir"),
 ];
 
 const POD_VOLUME: &[Rule] = &[
@@ -138,7 +146,8 @@ const IN_TREE_DISK: Rule = Within(
     &[Whole("volumeID pdName diskURI iqn image pool readOnly")],
 );
 
-const POD_STATUS: &[Rule] = &[
+pub(crate) const POD_STATUS: &[Rule] = &[
+    Bulky(&["hostIPs", "podIPs"]),
     Whole("phase reason message startTime nominatedNodeName"),
     Within("conditions", POD_CONDITION),
     Within("containerStatuses initContainerStatuses", CONTAINER_STATUS),
@@ -151,19 +160,18 @@ const POD_CONDITION: &[Rule] = &[
     OfType("PodResizePending PodResizeInProgress", &[Whole("reason")]),
 ];
 
-const CONTAINER_STATUS: &[Rule] = &[
+pub(crate) const CONTAINER_STATUS: &[Rule] = &[
+    Bulky(&["volumeMounts", "user", "containerID", "image", "imageID"]),
     Whole("name restartCount resources allocatedResources"),
-    Within(
-        "state lastState",
-        &[Within("waiting running terminated", &[Whole("reason exitCode startedAt finishedAt")])],
-    ),
+    Within("state lastState", &[Within("waiting running terminated", CONTAINER_STATE)]),
 ];
+
+const CONTAINER_STATE: &[Rule] = &[Whole("reason exitCode startedAt finishedAt")];
 
 const WORKLOAD_SPEC: &[Rule] = &[
     Whole("replicas selector minReadySeconds strategy paused updateStrategy podManagementPolicy ordinals"),
-    Whole(
-        "parallelism completions backoffLimit backoffLimitPerIndex suspend podFailurePolicy podReplacementPolicy",
-    ),
+    Whole("parallelism completions backoffLimit backoffLimitPerIndex suspend"),
+    Whole("podFailurePolicy podReplacementPolicy"),
     Within("volumeClaimTemplates", CLAIM_TEMPLATE),
     Within("template", &[Within("metadata", METADATA), Within("spec", POD_SPEC), Derived(omitted_digest)]),
 ];
@@ -197,7 +205,7 @@ const CHECKPOINT_STATUS: &[Rule] = &[
     Whole("cpuHistogram memoryHistogram"),
 ];
 
-const DESCHEDULER_POLICY: &[Rule] = &[
+pub const DESCHEDULER_POLICY: &[Rule] = &[
     Whole("apiVersion kind profiles nodeSelector gracePeriodSeconds"),
     Whole("maxNoOfPodsToEvictPerNode maxNoOfPodsToEvictPerNamespace maxNoOfPodsToEvictTotal"),
 ];
@@ -206,31 +214,6 @@ const DESCHEDULER_POLICY: &[Rule] = &[
 fn kind_of_source(volume: &Value, kept: &mut Map<String, Value>) {
     let sources = volume.as_object().into_iter().flatten().filter(|(_, source)| source.is_object());
     kept.extend(sources.map(|(key, _)| (key.clone(), json!({}))));
-}
-
-/// Rebuilds the command line from the known flags, so that no other argument is copied.
-fn settings_flags(container: &Value, kept: &mut Map<String, Value>) {
-    if let Some(CommandLine { program, flags, .. }) = CommandLine::of(container) {
-        let flags = flags.iter().map(|flag| format!("--{}={}", flag.name, flag.value));
-        kept.insert("command".into(), [program.to_string()].into_iter().chain(flags).collect());
-    }
-}
-
-fn config_map_data(config_map: &Value, kept: &mut Map<String, Value>) {
-    let entry = |key: &str| Some((key.to_owned(), config_map["data"].get(key)?.clone()));
-    let mut data = Map::new();
-    if config_map["metadata"]["name"] == ConfigMap::PRIORITIES {
-        data.extend(entry("priorities"));
-    }
-    if let Some(groups) = autoscaler_status::read(config_map) {
-        data.insert(autoscaler_status::KEY.into(), autoscaler_status::write(&groups).into());
-        data.extend(entry(Journal::KEY));
-    }
-    if let Some(key) = descheduler_policy_key(config_map) {
-        let policy = config_map["data"][key].as_str().and_then(|text| from_yaml(text).ok());
-        data.extend(policy.map(|policy| (key.into(), keep(DESCHEDULER_POLICY, &policy).to_string().into())));
-    }
-    kept.insert("data".into(), data.into());
 }
 
 fn omitted_digest(template: &Value, kept: &mut Map<String, Value>) {
