@@ -190,11 +190,8 @@ impl<'a> Field<'a> {
     pub fn word(self) -> Option<Name> {
         let word = self.text().filter(|text| !text.is_empty())?;
         let has_gaps = word.contains(|c: char| c.is_whitespace() || c.is_control());
-        if has_gaps {
-            self.reject("expected a name with no spaces or control characters")
-        } else {
-            Some(word)
-        }
+        let expected = "expected a name with no spaces or control characters";
+        if has_gaps { self.reject(expected) } else { Some(word) }
     }
 
     pub fn required_word(self) -> Name {

@@ -45,9 +45,7 @@ pub fn of(kind: Kind) -> &'static [Rule] {
     match kind {
         Kind::Namespace | Kind::ConfigMap => &[],
         Kind::Pod => &[Within("spec", POD_SPEC), Within("status", POD_STATUS)],
-        Kind::Node => {
-            &[Within("spec", &[Whole("taints unschedulable providerID")]), Within("status", NODE_STATUS)]
-        }
+        Kind::Node => &[Within("spec", NODE_SPEC), Within("status", NODE_STATUS)],
         Kind::Lease => &[Within("spec", &[Whole("renewTime")])],
         Kind::Service => &[Within("spec", &[Whole("selector")])],
         Kind::PriorityClass => &[Whole("value globalDefault preemptionPolicy")],
@@ -73,9 +71,7 @@ pub fn of(kind: Kind) -> &'static [Rule] {
         Kind::CSINode => &[Within("spec", &[Within("drivers", &[Whole("name allocatable")])])],
         Kind::CSIDriver => &[Within("spec", &[Whole("storageCapacity attachRequired")])],
         Kind::CSIStorageCapacity => &[Whole("storageClassName nodeTopology capacity maximumVolumeSize")],
-        Kind::VolumeAttachment => {
-            &[Within("spec", &[Whole("nodeName"), Within("source", &[Whole("persistentVolumeName")])])]
-        }
+        Kind::VolumeAttachment => &[Within("spec", ATTACHMENT_SPEC)],
         Kind::Deployment
         | Kind::ReplicaSet
         | Kind::ReplicationController
@@ -93,6 +89,7 @@ const CONDITION: &[Rule] = &[Whole("type status lastTransitionTime lastHeartbeat
 /// Anyone can add a condition, with any text, so only those of known types keep theirs.
 const EXPLANATION: &[Rule] = &[Whole("reason message")];
 
+const NODE_SPEC: &[Rule] = &[Whole("taints unschedulable providerID")];
 const NODE_STATUS: &[Rule] = &[Whole("allocatable capacity images"), Within("conditions", NODE_CONDITION)];
 
 const NODE_CONDITION: &[Rule] = &[
@@ -194,6 +191,8 @@ const VOLUME_SPEC: &[Rule] = &[
     Within("csi", &[Whole("driver volumeHandle")]),
     IN_TREE_DISK,
 ];
+
+const ATTACHMENT_SPEC: &[Rule] = &[Whole("nodeName"), Within("source", &[Whole("persistentVolumeName")])];
 
 const HORIZONTAL_SPEC: &[Rule] = &[
     Whole("scaleTargetRef minReplicas maxReplicas behavior targetCPUUtilizationPercentage"),

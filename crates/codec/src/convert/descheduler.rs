@@ -39,9 +39,7 @@ const PROTECTIONS: [(Protection, &str, &str, bool); 5] = [
 /// Reads the hints of a pod, or of a pod template.
 pub(super) fn hints(holder: Field<'_>) -> DeschedulerHints {
     let has = |key| holder.value["metadata"]["annotations"].get(key).is_some();
-    let is_local = |volume: Field<'_>| {
-        volume_source(volume).is_none_or(|(kind, _)| kind == "emptyDir" || kind == "hostPath")
-    };
+    let is_local = |volume| matches!(volume_source(volume), None | Some(("emptyDir" | "hostPath", _)));
     DeschedulerHints {
         has_local_storage: holder.get("spec").get("volumes").items().any(is_local),
         is_willing: has("descheduler.alpha.kubernetes.io/evict"),

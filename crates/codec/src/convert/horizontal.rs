@@ -61,12 +61,9 @@ pub(super) fn horizontal(meta: Meta, root: Field<'_>) -> HorizontalAutoscaler {
 
 /// Null unless the object is of one of the `versions`.
 fn annotated(root: Field<'_>, key: &str, versions: &[&str]) -> Value {
-    let parsed = annotation_text(root, key).and_then(|text| serde_json::from_str(text).ok());
-    if versions.contains(&api_version(root)) {
-        parsed.map_or(Value::Null, with_lower_initials)
-    } else {
-        Value::Null
-    }
+    let (text, applies) = (annotation_text(root, key), versions.contains(&api_version(root)));
+    let parsed = if applies { text.and_then(|text| serde_json::from_str(text).ok()) } else { None };
+    parsed.map_or(Value::Null, with_lower_initials)
 }
 
 /// The annotation for `behavior` spells its keys as Go does: `ScaleUp`.

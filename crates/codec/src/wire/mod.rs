@@ -9,7 +9,7 @@ mod vertical;
 use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::text::clipped;
 use holdfast_model::{
-    DisruptionLimit, Kind, OutageHistory, PodOwnership, Reference, Release, Taint, Time, well_known,
+    DisruptionLimit, Kind, OutageHistory, PodOwnership, Reference, Release, Time, well_known,
 };
 use holdfast_protocol::{Action, Event, EventKind, Request};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use self::autoscaler::unfinished_pods_path;
 pub use self::lease::{lease_call, read_lease};
 pub use self::outline::outline;
-use self::parts::{condition, identity, labels, limit_status, node_condition, of_kind, reference};
+use self::parts::{condition, identity, labels, limit_status, node_condition, of_kind, reference, taints};
 
 /// The name under which the vertical autoscaler reports its events.
 pub const VPA_REPORTER: &str = "holdfast.dev/vpa";
@@ -76,16 +76,15 @@ pub fn request_call(request: &Request, now: Time) -> Call {
     let patch = |subresource: &str, body| call(Method::StrategicMergePatch, subresource, body);
     let preconditions = json!({"uid": uid.as_str(), "resourceVersion": version.as_str()});
     let mut metadata = preconditions.clone();
-    let set_conditions = |conditions: Vec<Value>| {
-        patch("/status", json!({"metadata": preconditions, "status": {"conditions": conditions}}))
-    };
+    let with_status = |status: Value| json!({"metadata": preconditions, "status": status});
+    let set_conditions = |list: Vec<Value>| patch("/status", with_status(json!({"conditions": list})));
     let remove_condition = |kind: &str| set_conditions(vec![json!({"type": kind, "$patch": "delete"})]);
-    let set_taints = |query: &str, metadata: Value, taints: &[Taint]| {
-        patch(query, json!({"metadata": metadata, "spec": {"taints": parts::taints(taints)}}))
-    };
-    let merge_status = |status: Value| {
-        call(Method::MergePatch, "/status", json!({"metadata": preconditions, "status": status}))
-    };
+    let patch_spec =
+        |end: &str, metadata: Value, spec: Value| patch(end, json!({"metadata": metadata, "spec": spec}));
+    let set_taints =
+        |query: &str, metadata, list| patch_spec(query, metadata, json!({"taints": taints(list)}));
+    let merge_status = |status| call(Method::MergePatch, "/status", with_status(status));
+
     let as_lifecycle = || format!("?fieldManager={}", well_known::LIFECYCLE_MANAGER);
     let since = Some(now.whole_seconds());
     match &request.action {
@@ -121,7 +120,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         Action::ReserveVolume { claim, uid } => {
             metadata["annotations"] = json!({well_known::BOUND_BY_CONTROLLER: "yes"});
             let claim = of_kind(Kind::PersistentVolumeClaim, identity(claim, uid));
-            patch("", json!({"metadata": metadata, "spec": {"claimRef": claim}}))
+            patch_spec("", metadata, json!({"claimRef": claim}))
         }
         Action::SetConditions(conditions) => set_conditions(conditions.iter().map(node_condition).collect()),
         Action::SetTaints(taints) => set_taints("", metadata, taints),
@@ -165,9 +164,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
             }
             call(Method::Post, "/eviction", eviction)
         }
-        Action::Resize(sizing) => {
-            patch("/resize", json!({"metadata": metadata, "spec": vertical::resized_spec(sizing)}))
-        }
+        Action::Resize(sizing) => patch_spec("/resize", metadata, vertical::resized_spec(sizing)),
         Action::SetVerticalStatus(status) => merge_status(vertical::status(status)),
         Action::SaveCheckpoint { autoscaler, container, saved } => {
             let checkpoint = vertical::checkpoint(key, autoscaler, container, saved);
@@ -180,8 +177,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
         Action::Probe => Call { method: Method::DryRun, path: collection, body: Some(vertical::probe(key)) },
         Action::SetNodeNote { note, taints, unschedulable } => {
             metadata["annotations"] = json!({NodeNote::ANNOTATION: note.as_deref().map(NodeNote::text)});
-            let spec = json!({"taints": parts::taints(taints), "unschedulable": unschedulable});
-            patch("", json!({"metadata": metadata, "spec": spec}))
+            patch_spec("", metadata, json!({"taints": parts::taints(taints), "unschedulable": unschedulable}))
         }
         Action::ConfirmPods(_) => {
             Call { method: Method::Get, path: unfinished_pods_path(&key.name), body: None }
@@ -201,26 +197,25 @@ pub fn event_reason(kind: EventKind) -> &'static str {
 fn event_fields(kind: EventKind, scheduler: &str) -> [&str; 4] {
     const LIFECYCLE: &str = "holdfast.dev/node-lifecycle";
     const GUARD: &str = "holdfast.dev/node-guard";
-    let fields = match kind {
-        EventKind::Scheduled => (scheduler, "Normal", "Scheduled", "Binding"),
-        EventKind::FailedScheduling => (scheduler, "Warning", "FailedScheduling", "Scheduling"),
-        EventKind::Preempted => (scheduler, "Normal", "Preempted", "Preempting"),
-        EventKind::NodeNotReady => (LIFECYCLE, "Warning", "NodeNotReady", "Monitoring"),
-        EventKind::RemovingNode => (LIFECYCLE, "Normal", "RemovingNode", "Monitoring"),
-        EventKind::TaintManagerEviction => (LIFECYCLE, "Normal", "TaintManagerEviction", "Evicting"),
-        EventKind::EvictionHeld => (LIFECYCLE, "Warning", "EvictionHeld", "Evicting"),
-        EventKind::ReadinessNotRestored => (LIFECYCLE, "Warning", "ReadinessNotRestored", "Monitoring"),
-        EventKind::EvictedForResize => (VPA_REPORTER, "Normal", "EvictedByVPA", "Evicting"),
-        EventKind::ResizedInPlace => (VPA_REPORTER, "Normal", "InPlaceResizedByVPA", "Resizing"),
-        EventKind::SlowStarts => (GUARD, "Warning", "SlowStarts", "Monitoring"),
-        EventKind::SlowStartsEnded => (GUARD, "Normal", "SlowStartsEnded", "Monitoring"),
-        EventKind::RemovedOrphans => (GUARD, "Normal", "RemovedOrphans", "Repairing"),
-        EventKind::Autoscaler(event) if event.is_warning() => {
-            (AUTOSCALER_REPORTER, "Warning", event.name(), "Scaling")
+    match kind {
+        EventKind::Scheduled => [scheduler, "Normal", "Scheduled", "Binding"],
+        EventKind::FailedScheduling => [scheduler, "Warning", "FailedScheduling", "Scheduling"],
+        EventKind::Preempted => [scheduler, "Normal", "Preempted", "Preempting"],
+        EventKind::NodeNotReady => [LIFECYCLE, "Warning", "NodeNotReady", "Monitoring"],
+        EventKind::RemovingNode => [LIFECYCLE, "Normal", "RemovingNode", "Monitoring"],
+        EventKind::TaintManagerEviction => [LIFECYCLE, "Normal", "TaintManagerEviction", "Evicting"],
+        EventKind::EvictionHeld => [LIFECYCLE, "Warning", "EvictionHeld", "Evicting"],
+        EventKind::ReadinessNotRestored => [LIFECYCLE, "Warning", "ReadinessNotRestored", "Monitoring"],
+        EventKind::EvictedForResize => [VPA_REPORTER, "Normal", "EvictedByVPA", "Evicting"],
+        EventKind::ResizedInPlace => [VPA_REPORTER, "Normal", "InPlaceResizedByVPA", "Resizing"],
+        EventKind::SlowStarts => [GUARD, "Warning", "SlowStarts", "Monitoring"],
+        EventKind::SlowStartsEnded => [GUARD, "Normal", "SlowStartsEnded", "Monitoring"],
+        EventKind::RemovedOrphans => [GUARD, "Normal", "RemovedOrphans", "Repairing"],
+        EventKind::Autoscaler(of) if of.is_warning() => {
+            [AUTOSCALER_REPORTER, "Warning", of.name(), "Scaling"]
         }
-        EventKind::Autoscaler(event) => (AUTOSCALER_REPORTER, "Normal", event.name(), "Scaling"),
-    };
-    fields.into()
+        EventKind::Autoscaler(of) => [AUTOSCALER_REPORTER, "Normal", of.name(), "Scaling"],
+    }
 }
 
 /// The scheduler's events are reported under its name, as kube-scheduler's are.

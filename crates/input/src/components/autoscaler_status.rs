@@ -10,7 +10,7 @@ pub(crate) const KEY: &str = "status";
 const OLD_HEADING: &str = "Cluster-autoscaler status";
 
 /// A node group in the autoscaler's status, under its name in the cloud.
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 pub(crate) struct ListedGroup {
     pub(crate) name: Name,
     #[serde(rename = "health")]
@@ -54,6 +54,5 @@ fn read_old(text: &str) -> Vec<ListedGroup> {
 
 /// A status with only what [`read`] takes from one.
 pub(crate) fn write(groups: &[ListedGroup]) -> String {
-    let group = |group: &ListedGroup| json!({"name": group.name.as_str(), "health": group.bounds});
-    json!({"autoscalerStatus": null, "nodeGroups": groups.iter().map(group).collect::<Value>()}).to_string()
+    json!({"autoscalerStatus": null, "nodeGroups": groups}).to_string()
 }

@@ -93,19 +93,18 @@ impl ConflictingControllers {
         let programs = Self::autoscaler_programs(control_loop);
         let autoscaler = self.pods.iter().find(|pod| programs.contains(&pod.command_line.program));
         let by_pod = |pod: &StockPod| format!("the pod {} runs {}", pod.key, pod.command_line.program);
+        let by_lease = || self.live_lease(control_loop, now);
         let evidence = match control_loop {
-            Loop::Scheduler => self.live_lease(control_loop, now),
+            Loop::Scheduler => by_lease(),
             Loop::NodeLifecycle if managers.peek().is_none() => {
                 let unseen = "and its flags cannot be seen, so it is taken to run its node controllers";
-                self.live_lease(control_loop, now).map(|lease| format!("{lease}, {unseen}"))
+                by_lease().map(|lease| format!("{lease}, {unseen}"))
             }
             Loop::NodeLifecycle => managers.find_map(|pod| {
                 let names = NODE_CONTROLLERS.into_iter().find(|names| pod.runs_controller(names))?;
                 Some(format!("{} with its {}", by_pod(pod), names[0]))
             }),
-            Loop::Vertical | Loop::Autoscaler => {
-                autoscaler.map(by_pod).or_else(|| self.live_lease(control_loop, now))
-            }
+            Loop::Vertical | Loop::Autoscaler => autoscaler.map(by_pod).or_else(by_lease),
         };
         let namespace = autoscaler.map_or(well_known::SYSTEM_NAMESPACE, |pod| &pod.key.namespace).into();
         evidence.map(|evidence| ConflictingController { of: control_loop, evidence, namespace })

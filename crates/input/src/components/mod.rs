@@ -24,10 +24,9 @@ pub(crate) enum Hint {
 
 impl Hint {
     pub(crate) fn all_in(kind: Kind, object: &Value) -> Vec<Self> {
+        let status = || autoscaler_status::read(object).map(Self::AutoscalerStatus);
         let keys: &[&str] = match kind {
-            Kind::ConfigMap => {
-                return Vec::from_iter(autoscaler_status::read(object).map(Self::AutoscalerStatus));
-            }
+            Kind::ConfigMap => return Vec::from_iter(status()),
             Kind::Pod => &["spec"],
             Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet => &["spec", "template", "spec"],
             _ => return Vec::new(),

@@ -10,6 +10,7 @@ pub(crate) const CONFIG: &str = "config";
 pub(crate) const NAMESPACE: &str = "namespace";
 pub(crate) const DRY_RUN: &str = "dry-run";
 
+const HPA_FLAG_PREFIX: &str = "horizontal-pod-autoscaler-";
 const CONTROLLER_MANAGER_FLAGS: &str = "node-monitor-period node-eviction-rate secondary-node-eviction-rate \
     large-cluster-size-threshold unhealthy-zone-threshold terminated-pod-gc-threshold pod-eviction-timeout";
 
@@ -62,12 +63,9 @@ impl Program {
         let is_among = |flags: &str| flags.split(' ').any(|name| name == flag);
         match self {
             Self::ApiServer => [NOT_READY_TOLERATION, UNREACHABLE_TOLERATION].contains(&flag),
-            Self::ControllerManager if flag.starts_with("horizontal-pod-autoscaler-") => {
-                settings::all().any(is_it)
-            }
-            Self::ControllerManager => {
-                [GRACE, STARTUP_GRACE].contains(&flag) || is_among(CONTROLLER_MANAGER_FLAGS)
-            }
+            Self::ControllerManager if flag.starts_with(HPA_FLAG_PREFIX) => settings::all().any(is_it),
+            Self::ControllerManager if [GRACE, STARTUP_GRACE].contains(&flag) => true,
+            Self::ControllerManager => is_among(CONTROLLER_MANAGER_FLAGS),
             Self::Scheduler => flag == CONFIG,
             Self::ClusterAutoscaler if flag == NAMESPACE => true,
             Self::ClusterAutoscaler => settings::of_autoscaler().any(is_it) && !is_among(DEPLOYMENT_FLAGS),

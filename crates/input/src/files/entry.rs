@@ -83,19 +83,16 @@ pub(crate) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
     let version = root.get("apiVersion").word().unwrap_or_default();
     let group = version.split_once('/').map_or("", |(group, _)| group);
     let is_ours = !group.contains('.') || group.ends_with(".k8s.io") || group == "holdfast.dev";
+    let is_mistyped = !is_ours && group.starts_with("holdfast");
     Some(match (name.as_str(), Kind::named(&name)) {
-        _ if !is_ours && group.starts_with("holdfast") => {
-            return root.get("apiVersion").reject("expected holdfast.dev/v1alpha1");
-        }
+        _ if is_mistyped => root.get("apiVersion").reject("expected holdfast.dev/v1alpha1")?,
         _ if !is_ours => Identity::Other(format!("{name}.{group}")),
         (_, Some(kind)) => modelled(kind, root),
         (SCENARIO, _) => Identity::Scenario,
         (DESCHEDULER_POLICY_KIND, _) => Identity::DeschedulerPolicy,
         (NODE_GROUP, _) => Identity::NodeGroup,
         (name, _) if let Some(listed) = name.strip_suffix("List") => Identity::List(Kind::named(listed)),
-        (name, _) if let Some(meant) = misspelt_kind(name) => {
-            return field.reject(format!("expected {meant}"));
-        }
+        (name, _) if let Some(meant) = misspelt_kind(name) => field.reject(format!("expected {meant}"))?,
         (name, _) => Identity::Other(name.to_owned()),
     })
 }

@@ -42,10 +42,10 @@ fn apply_flag(replica: &ProgramReplica, Flag { name, value, path }: &Flag, input
     let ProgramReplica { object, command_line, container } = replica;
     let mut assume = |message: &str| input.assume_of(Topic::Setting, object, message);
     match (name.as_str(), Settings::default().set(name, value)) {
-        (NAMESPACE, _) if value.contains('$') => {
-            input.autoscaler_namespace = Some(object.key().namespace.clone())
+        (NAMESPACE, _) => {
+            let namespace = if value.contains('$') { object.meta().namespace() } else { value };
+            input.autoscaler_namespace = Some(namespace.clone());
         }
-        (NAMESPACE, _) => input.autoscaler_namespace = Some(value.clone()),
         (CONFIG, _) => {
             assume("its --config file is not read, so the scheduler is taken to have the default profile")
         }

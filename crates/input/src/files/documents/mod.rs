@@ -133,7 +133,7 @@ fn stream_yaml(mut text: &mut dyn Read) -> Option<Documents> {
     options.budget.as_mut()?.max_anchors = 0;
     let mut documents = Vec::new();
     for (index, document) in serde_saphyr::read_with_options(&mut text, options).enumerate() {
-        let mut document = document.ok()?;
+        let Parsed::<false>(mut document) = document.ok()?;
         if let Document::Object(entry) = &mut document {
             entry.intern(&mut interner);
         }
@@ -152,11 +152,10 @@ fn parse_text(text: &str) -> Result<Documents, SyntaxError> {
 }
 
 fn parse_json(text: &str) -> Result<Documents, SyntaxError> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter();
-    let mut documents = Vec::new();
+    let syntax_error = |error: serde_json::Error| (error.line(), format!("cannot be read as JSON: {error}"));
+    let (mut stream, mut documents) = (serde_json::Deserializer::from_str(text).into_iter(), Vec::new());
     while let (offset, Some(document)) = (stream.byte_offset(), stream.next()) {
-        let document =
-            document.map_err(|error| (error.line(), format!("cannot be read as JSON: {error}")))?;
+        let Parsed::<true>(document) = document.map_err(syntax_error)?;
         documents.push((Place::Json(offset), document));
     }
     Ok(documents)
@@ -164,7 +163,8 @@ fn parse_json(text: &str) -> Result<Documents, SyntaxError> {
 
 fn parse_yaml(text: &str) -> Result<Documents, SyntaxError> {
     let documents = serde_saphyr::from_multiple_with_options(text, yaml_options(text.len()));
-    documents.map(|documents| (0..).map(Place::Yaml).zip(documents).collect()).map_err(|error| {
+    let placed = |(index, Parsed::<false>(document))| (Place::Yaml(index), document);
+    documents.map(|documents| documents.into_iter().enumerate().map(placed).collect()).map_err(|error| {
         let line = error.location().map_or(1, |location| location.line() as usize);
         (line, format!("cannot be read as YAML: {}", error.render_with_formatter(&UserMessageFormatter)))
     })
@@ -193,13 +193,23 @@ fn yaml_options(bytes: usize) -> Options {
     options
 }
 
-impl<'de> Deserialize<'de> for Items {
+/// A document from a parser. If it is JSON, the bulk of each item is skipped.
+struct Parsed<const IS_JSON: bool>(Document);
+
+/// Deserialises the items of a list, and converts them meanwhile.
+#[derive(Default)]
+struct ParsedItems<const IS_JSON: bool>(Items);
+
+/// Deserialises a `Document`.
+struct DocumentVisitor<const IS_JSON: bool>;
+
+impl<'de, const IS_JSON: bool> Deserialize<'de> for ParsedItems<IS_JSON> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_seq(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for Items {
+impl<'de, const IS_JSON: bool> Visitor<'de> for ParsedItems<IS_JSON> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -208,23 +218,23 @@ impl<'de> Visitor<'de> for Items {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
         let mut workers = Workers::default();
-        while let Some(item) = list.next_element()? {
+        while let Some(TrimmedJson(item)) =
+            if IS_JSON { list.next_element()? } else { list.next_element()?.map(TrimmedJson) }
+        {
             workers.add(|| Some(Entry::early(item, None)));
         }
-        Ok(Self { entries: workers.finish().ok_or_else(|| Error::custom("an item was lost"))?, ..self })
+        let entries = workers.finish().ok_or_else(|| Error::custom("an item was lost"))?;
+        Ok(Self(Items { entries, places: Vec::new() }))
     }
 }
 
-impl<'de> Deserialize<'de> for Document {
+impl<'de, const IS_JSON: bool> Deserialize<'de> for Parsed<IS_JSON> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(DocumentVisitor)
+        deserializer.deserialize_any(DocumentVisitor::<IS_JSON>).map(Self)
     }
 }
 
-/// Deserialises a `Document`.
-struct DocumentVisitor;
-
-impl<'de> Visitor<'de> for DocumentVisitor {
+impl<'de, const IS_JSON: bool> Visitor<'de> for DocumentVisitor<IS_JSON> {
     type Value = Document;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -238,7 +248,7 @@ impl<'de> Visitor<'de> for DocumentVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Document, A::Error> {
-        Ok(Document::List(Value::Null, Items::default().visit_seq(list)?))
+        Ok(Document::List(Value::Null, ParsedItems::<IS_JSON>::default().visit_seq(list)?.0))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {
@@ -252,7 +262,7 @@ impl<'de> Visitor<'de> for DocumentVisitor {
             }
         }
         Ok(match items {
-            Some(items) => Document::List(head.into(), items),
+            Some(ParsedItems::<IS_JSON>(items)) => Document::List(head.into(), items),
             None => Document::Object(Entry::early(head.into(), None)),
         })
     }
