@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use holdfast_codec::field::Segment;
-use serde::de::IgnoredAny;
+
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
 use super::window::Window;
@@ -41,8 +41,7 @@ pub(super) fn find_lines(text: &mut dyn Read, queries: &mut [&mut LineQuery<'_>]
         let (mut window, mut lines_before) = (Window::new(text), 0);
         for (position, queries) in documents {
             lines_before += window.advance_to(position)?;
-            let (IgnoredAny, length) = window.peek_value()?;
-            visit_document(&mut nodes_of(str::from_utf8(&window.ahead()[..length]).ok()?.chars()), queries);
+            visit_document(&mut nodes_of(window.peek_value()?.chars()), queries);
             queries.iter_mut().for_each(|query| query.line += lines_before);
         }
         return Some(());

@@ -1,9 +1,9 @@
-//! Reads JSON value by value, with `serde_json`'s parser for slices, which is several times as fast as that for readers.
+//! Reads JSON value by value. `serde_json` finds where each ends in a slice, because its reader goes byte by byte.
 
 use std::io::Read;
 
 use memchr::memchr_iter;
-use serde::de::DeserializeOwned;
+use serde::de::IgnoredAny;
 
 const MIN_READ: usize = 256 << 10;
 
@@ -69,25 +69,25 @@ impl<'a> Window<'a> {
         (self.peek()? == wanted).then(|| self.advance(1))
     }
 
-    /// The next value, and how far ahead it ends.
-    pub(super) fn peek_value<T: DeserializeOwned>(&mut self) -> Option<(T, usize)> {
-        loop {
+    /// The text from the cursor to the end of the next value.
+    pub(super) fn peek_value(&mut self) -> Option<&str> {
+        let length = loop {
             let mut values = serde_json::Deserializer::from_slice(self.ahead()).into_iter();
-            let (value, length, ahead) = (values.next()?, values.byte_offset(), self.ahead().len());
+            let (value, length, ahead) = (values.next(), values.byte_offset(), self.ahead().len());
             match value {
                 // A number may go on beyond what has been read.
-                Ok(value) if length < ahead || self.read_on().is_none() => return Some((value, length)),
-                Ok(_) => {}
-                Err(error) if error.is_eof() => self.read_on()?,
-                Err(_) => return None,
+                Some(Ok(IgnoredAny)) if length < ahead || self.read_on().is_none() => break length,
+                Some(Err(error)) if !error.is_eof() => return None,
+                Some(Ok(IgnoredAny)) => {}
+                _ => self.read_on()?,
             }
-        }
+        };
+        str::from_utf8(&self.ahead()[..length]).ok()
     }
 
-    pub(super) fn value<T: DeserializeOwned>(&mut self) -> Option<T> {
-        let (value, length) = self.peek_value()?;
-        self.advance(length);
-        Some(value)
+    pub(super) fn value(&mut self) -> Option<String> {
+        self.peek()?;
+        self.peek_value().map(str::to_owned).inspect(|text| self.advance(text.len()))
     }
 
     /// Reads each member of the map or the list that these brackets enclose.

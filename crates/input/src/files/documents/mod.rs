@@ -4,7 +4,6 @@
 mod tests;
 mod workers;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 
@@ -12,7 +11,7 @@ use holdfast_codec::{Interner, TrimmedJson};
 use holdfast_model::Kind;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
+
 use serde_saphyr::{Budget, Options, UserMessageFormatter};
 
 use self::workers::Workers;
@@ -85,7 +84,7 @@ fn stream_json(text: &mut Window<'_>) -> Option<Documents> {
         }
         let (head, items) = json_map(text)?;
         if let Some(items) = items {
-            lists.push((place, Some(Document::List(serde_json::from_str(head.get()).ok()?, items))));
+            lists.push((place, Some(Document::List(serde_json::from_str(&head).ok()?, items))));
         } else {
             lists.push((place, None));
             objects.add(move || json_entry(&head, None));
@@ -97,20 +96,23 @@ fn stream_json(text: &mut Window<'_>) -> Option<Documents> {
 }
 
 /// The text of a map without its `items`, and those.
-fn json_map(text: &mut Window<'_>) -> Option<(Box<RawValue>, Option<Items>)> {
-    let (mut head, mut items) = (BTreeMap::<String, Box<RawValue>>::new(), None);
+fn json_map(text: &mut Window<'_>) -> Option<(String, Option<Items>)> {
+    let (mut members, mut items, mut listed_as) = (Vec::new(), None, None);
     text.each(*b"{}", |text| {
         let key = text.value()?;
         text.skip(b':')?;
-        if key == "items" {
-            let kind = head.get("kind").and_then(|kind| kind.get().trim_matches('"').strip_suffix("List"));
-            items = Some(json_items(text, kind.and_then(Kind::named))?);
-        } else {
-            head.insert(key, text.value()?);
+        let name: String = serde_json::from_str(&key).ok()?;
+        if name == "items" {
+            return json_items(text, listed_as).map(|read| items = Some(read));
         }
+        let value = text.value()?;
+        if name == "kind" {
+            listed_as = value.trim_matches('"').strip_suffix("List").and_then(Kind::named);
+        }
+        members.push(format!("{key}:{value}"));
         Some(())
     })?;
-    Some((to_raw_value(&head).ok()?, items))
+    Some((format!("{{{}}}", members.join(",")), items))
 }
 
 fn json_items(text: &mut Window<'_>, listed_as: Option<Kind>) -> Option<Items> {
@@ -118,13 +120,13 @@ fn json_items(text: &mut Window<'_>, listed_as: Option<Kind>) -> Option<Items> {
     text.each(*b"[]", |text| {
         text.peek()?;
         places.push(Place::Json(text.offset));
-        text.value().map(|item: Box<RawValue>| workers.add(move || json_entry(&item, listed_as)))
+        text.value().map(|item| workers.add(move || json_entry(&item, listed_as)))
     })?;
     Some(Items { entries: workers.finish()?, places })
 }
 
-fn json_entry(text: &RawValue, listed_as: Option<Kind>) -> Option<Entry> {
-    serde_json::from_str(text.get()).ok().map(|TrimmedJson(value)| Entry::early(value, listed_as))
+fn json_entry(text: &str, listed_as: Option<Kind>) -> Option<Entry> {
+    serde_json::from_str(text).ok().map(|TrimmedJson(value)| Entry::early(value, listed_as))
 }
 
 /// Anchors are refused, because a stream's budget is renewed for each document.
