@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use memchr::memchr_iter;
+use memchr::memchr2_iter;
 use serde::de::IgnoredAny;
 
 const MIN_READ: usize = 256 << 10;
@@ -44,10 +44,12 @@ impl<'a> Window<'a> {
     pub(super) fn advance_to(&mut self, offset: usize) -> Option<usize> {
         let mut lines = 0;
         loop {
-            let bytes = offset.checked_sub(self.offset)?.min(self.ahead().len());
-            lines += memchr_iter(b'\n', &self.ahead()[..bytes]).count();
+            // The last byte waits for the next, since a CR ends a line unless an LF follows.
+            let bytes = offset.checked_sub(self.offset)?.min(self.ahead().len().saturating_sub(1));
+            let breaks = memchr2_iter(b'\r', b'\n', &self.ahead()[..bytes]);
+            lines += breaks.filter(|at| !self.ahead()[*at..].starts_with(b"\r\n")).count();
             self.advance(bytes);
-            if !self.ahead().is_empty() {
+            if self.offset == offset {
                 return Some(lines);
             }
             self.read_on()?;
