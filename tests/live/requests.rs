@@ -10,8 +10,8 @@ use holdfast_model::vertical::{
     VerticalCondition, VerticalStatus,
 };
 use holdfast_model::{
-    Amount, Condition, Effect, Key, Kind, Node, Pod, Reference, Resource, ResourceRequirements, Resources,
-    Taint, Time, Variant, well_known,
+    Amount, ConditionDetail, Effect, Key, Kind, Node, Pod, Reference, Resource, ResourceRequirements,
+    Resources, Taint, Time, Variant, well_known,
 };
 use holdfast_protocol::{
     Action, AutoscalerEvent, Drain, Event, EventKind, Reason, Request, RequestId, ResizeEviction,
@@ -87,7 +87,7 @@ fn our_definition_keeps_stocks_fields_and_a_status_is_replaced_whole() {
     let provided = VerticalCondition {
         kind: "RecommendationProvided".into(),
         is_true: true,
-        detail: Condition::default(),
+        detail: ConditionDetail::default(),
         since: Some(Time::from_millis(1000)),
     };
     let full = VerticalStatus {

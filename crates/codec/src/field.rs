@@ -85,7 +85,7 @@ impl<'a> Field<'a> {
         Problem { path: self.path(), message: message.to_string() }
     }
 
-    pub fn complain(self, message: impl Display) {
+    pub fn fail(self, message: impl Display) {
         self.log.problem.get_or_init(|| self.problem(message));
     }
 
@@ -99,7 +99,7 @@ impl<'a> Field<'a> {
     /// Logs what was `expected` beside what was found.
     pub fn reject<T>(self, expected: impl Display) -> Option<T> {
         let is_absent = !std::ptr::eq(self.value, self.anchor);
-        self.complain(match self.value {
+        self.fail(match self.value {
             Value::Null if is_absent => format!("{} is missing; {expected}", self.key),
             Value::Null => format!("{expected}, found nothing"),
             Value::Array(_) => format!("{expected}, found a list"),
@@ -158,14 +158,14 @@ impl<'a> Field<'a> {
     }
 
     /// Notes each key that Kubernetes does not have here. `known` is separated by spaces.
-    pub fn knowing(self, known: &str) -> Self {
+    pub fn with_known_keys(self, known: &str) -> Self {
         self.each_unknown(known, Self::note, "this field is unknown, and is ignored")
     }
 
     /// Refuses each key that is not `known`.
     pub fn only(self, known: &str) -> Self {
         let message = format!("unknown field; expected one of {}", known.replace(' ', ", "));
-        self.each_unknown(known, Self::complain, &message)
+        self.each_unknown(known, Self::fail, &message)
     }
 
     fn each_unknown(self, known: &str, report: fn(Self, String), message: &str) -> Self {

@@ -177,7 +177,7 @@ impl Reader {
                 root.get("kind").reject::<()>("expected a kind that a step can apply");
             }
             Some(Identity::Scenario) if self.input.scenario.is_some() => {
-                root.complain("expected one Scenario at most, found a second")
+                root.fail("expected one Scenario at most, found a second")
             }
             Some(Identity::Scenario) => {
                 let read = scenario::scenario(root, &origin, &mut |item, at| self.read_applied(item, at))?;

@@ -12,7 +12,7 @@ use holdfast_model::vertical::{
     Sizing, UpdateMode, VerticalAutoscaler, VerticalCondition, VerticalStatus,
 };
 use holdfast_model::{
-    Amount, Condition, Key, Kind, Pod, Reference, Resize, ResizeStage, Resource, ResourceRequirements,
+    Amount, ConditionDetail, Key, Kind, Pod, Reference, Resize, ResizeStage, Resource, ResourceRequirements,
     Resources, Time, Variant,
 };
 use holdfast_protocol::{Action, Request, RequestId};
@@ -134,8 +134,8 @@ fn a_status_reads_back_as_it_was_written() {
         observed_generation: 7,
         recommendations: awkward_sizes().map(recommendation).collect(),
         conditions: vec![
-            condition("RecommendationProvided", true, Condition::new("", ""), Some(NOON)),
-            condition("UpdateHeld", false, Condition::new("Quota", "it would \"not\" fit"), None),
+            condition("RecommendationProvided", true, ConditionDetail::new("", ""), Some(NOON)),
+            condition("UpdateHeld", false, ConditionDetail::new("Quota", "it would \"not\" fit"), None),
         ],
     };
     for status in [full, VerticalStatus::default()] {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cap::Cap;
 use holdfast_ledger::{Call, Caller, Entry, LedgerMetadata, ObservedEvent, Verb, Witness};
-use holdfast_model::{Condition, Key, Kind, Object, Owner, Time, well_known};
+use holdfast_model::{ConditionDetail, Key, Kind, Object, Owner, Time, well_known};
 use holdfast_protocol::Input;
 use holdfast_testkit::objects::{Edit, converted, node, object, pod, workload};
 
@@ -85,7 +85,7 @@ impl Churn {
         self.witness.on_audited(call);
         let marked = Arc::make_mut(&mut pod);
         marked.meta.version = "marked".into();
-        marked.status.disruption = Some(Condition::new(well_known::EVICTION_BY_API, ""));
+        marked.status.disruption = Some(ConditionDetail::new(well_known::EVICTION_BY_API, ""));
         let notice = ObservedEvent {
             reason: ObservedEvent::SCALE_DOWN.into(),
             reporter: "".into(),

@@ -49,7 +49,7 @@ pub use self::disruption_limit::{DisruptionLimit, LimitStatus, SpendingEntry, to
 pub use self::kind::Kind;
 pub use self::labels::{Labels, Requirement, Selector, SelectorOperator};
 pub use self::meta::{
-    Condition, Deletion, Key, Meta, Owner, Reference, Uid, Version, owner_chain, owners_of,
+    ConditionDetail, Deletion, Key, Meta, Owner, Reference, Uid, Version, owner_chain, owners_of,
 };
 pub use self::node::{
     ConditionStatus, Lease, Node, NodeCondition, NodeConditionType, SlowStartCondition, instance_id,

@@ -137,18 +137,18 @@ impl Reference {
 
 /// The reason and message of a status condition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Condition {
+pub struct ConditionDetail {
     pub reason: Name,
     pub message: Name,
 }
 
-impl Condition {
+impl ConditionDetail {
     pub fn new(reason: &str, message: impl Into<Name>) -> Self {
         Self { reason: reason.into(), message: message.into() }
     }
 }
 
-impl fmt::Display for Condition {
+impl fmt::Display for ConditionDetail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}{}", self.reason, if self.message.is_empty() { "" } else { ": " }, self.message)
     }

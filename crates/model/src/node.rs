@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::autoscaler::{NodeNote, Removal, ScaleDownProgress, ScaleDownStage};
 use crate::{
-    Condition, Effect, Key, Kind, Labels, Meta, Name, OutageHistory, Reference, Resources, Taint, Time,
+    ConditionDetail, Effect, Key, Kind, Labels, Meta, Name, OutageHistory, Reference, Resources, Taint, Time,
     Toleration, well_known,
 };
 
@@ -27,7 +27,7 @@ pub struct Node {
     pub provider_id: Option<Name>,
     pub conditions: Vec<NodeCondition>,
     /// Why its pods are not being evicted, and what would change that.
-    pub eviction_hold: Option<Condition>,
+    pub eviction_hold: Option<ConditionDetail>,
     /// The guard's condition, while the guard finds the node degraded.
     pub slow_starts: Option<SlowStartCondition>,
     /// The annotation `cluster-autoscaler.kubernetes.io/scale-down-disabled`.
@@ -45,7 +45,7 @@ pub struct Node {
 /// The `SlowStarts` condition, which the node guard sets on a degraded node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SlowStartCondition {
-    pub detail: Condition,
+    pub detail: ConditionDetail,
     pub since: Option<Time>,
 }
 
@@ -90,7 +90,7 @@ impl ConditionStatus {
 pub struct NodeCondition {
     pub condition_type: NodeConditionType,
     pub status: ConditionStatus,
-    pub detail: Condition,
+    pub detail: ConditionDetail,
     /// `lastTransitionTime`.
     pub since: Option<Time>,
     /// `lastHeartbeatTime`, by the node's own clock.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::text::some_of;
 use crate::{
-    Condition, Container, ContainerRole, Key, Kind, Meta, Name, PodSpec, PodVolume, Reference, Release,
+    ConditionDetail, Container, ContainerRole, Key, Kind, Meta, Name, PodSpec, PodVolume, Reference, Release,
     ResourceRequirements, Resources, Time, Uid, well_known,
 };
 
@@ -31,7 +31,7 @@ pub struct Pod {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scheduling {
     /// The `PodScheduled` condition, while it is false.
-    pub unscheduled: Option<Condition>,
+    pub unscheduled: Option<ConditionDetail>,
     pub nominated_node: Option<Name>,
     pub lost_rooms: Option<LostRooms>,
 }
@@ -72,15 +72,15 @@ pub struct PodStatus {
     /// Since when the `Ready` condition has been true.
     pub ready_since: Option<Time>,
     /// Its containers are ready and its readiness gates pass, so its kubelet would call it Ready.
-    pub is_fit: bool,
+    pub would_be_ready: bool,
     /// The `DisruptionTarget` condition, while it is true.
-    pub disruption: Option<Condition>,
+    pub disruption: Option<ConditionDetail>,
     /// Why it is not being evicted from its node, and what would change that.
-    pub eviction_hold: Option<Condition>,
+    pub eviction_hold: Option<ConditionDetail>,
     /// The last one or two ends of each container, where they were failures.
     pub crashes: Vec<Crash>,
     /// Why the pod failed, or why its kubelet stopped it.
-    pub failure: Option<Condition>,
+    pub failure: Option<ConditionDetail>,
     /// By container, the most that the kubelet says it has allocated or applied.
     pub granted: Vec<(Name, Resources)>,
     /// By container, what it runs with. Empty where the kubelet cannot resize.
@@ -184,7 +184,7 @@ impl Pod {
     }
 
     /// Whether its end would be a disruption.
-    pub fn is_at_work(&self) -> bool {
+    pub fn is_active_on_node(&self) -> bool {
         self.is_active() && self.node.is_some()
     }
 
@@ -248,7 +248,7 @@ impl Pod {
     }
 
     /// The node whose room it takes up. A terminating pod still does; a finished one does not.
-    pub fn occupies(&self) -> Option<&Name> {
+    pub fn occupied_node(&self) -> Option<&Name> {
         if self.is_finished() { None } else { self.node.as_ref() }
     }
 

@@ -98,7 +98,7 @@ impl Pod {
     /// Whether a later version of the pod has the same footprints on the same node. It can give a false negative.
     pub fn takes_the_same_room(&self, later: &Self) -> bool {
         Arc::ptr_eq(&self.spec, &later.spec)
-            && self.occupies() == later.occupies()
+            && self.occupied_node() == later.occupied_node()
             && (&self.status.granted, self.status.resize) == (&later.status.granted, later.status.resize)
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 
 use holdfast_model::Resource;
 
-use crate::{Fit, NodeId, Rejection, Trial};
+use crate::{NodeId, PreparedPod, Rejection, Trial};
 
 /// How many nodes gave each reason. It displays as `0/3 nodes are available: 3 Insufficient cpu.`
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,17 +45,17 @@ impl fmt::Display for Diagnosis {
 
 impl<'e> Trial<'e> {
     /// Explains why a pod was not placed. A node that would take it counts as [`Rejection::Held`].
-    pub fn diagnose(&self, fit: &Fit<'e>) -> Diagnosis {
+    pub fn diagnose(&self, prepared: &PreparedPod<'e>) -> Diagnosis {
         let mut diagnosis = Diagnosis { nodes: self.node_ids().len(), ..Diagnosis::default() };
-        let asked: Vec<NodeId> = self.nodes_for(fit);
+        let asked: Vec<NodeId> = self.nodes_for(prepared);
         if asked.len() < diagnosis.nodes {
             diagnosis.add(Rejection::NodeRules, None, diagnosis.nodes - asked.len());
         }
         for node in asked {
-            let rejection = self.check(fit, node).err().unwrap_or(Rejection::Held);
+            let rejection = self.check(prepared, node).err().unwrap_or(Rejection::Held);
             diagnosis.resolvable += usize::from(rejection.is_resolvable());
             match rejection {
-                Rejection::Resources | Rejection::TooBig => fit
+                Rejection::Resources | Rejection::TooBig => prepared
                     .shortfalls(self.node_info(node))
                     .for_each(|(resource, _)| diagnosis.add(Rejection::Resources, Some(resource), 1)),
                 _ => diagnosis.add(rejection, None, 1),

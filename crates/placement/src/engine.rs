@@ -112,7 +112,7 @@ impl Engine {
                     self.forget_pod(pod.uid());
                 }
                 if change.after.is_some()
-                    && let Some(node) = pod.occupies()
+                    && let Some(node) = pod.occupied_node()
                 {
                     self.reserve(pod, node, Occupancy::Bound);
                 }
@@ -143,7 +143,7 @@ impl Engine {
         let Some(&(id, index)) = self.pod_positions.get(pod.uid()) else { return false };
         let node_info = &mut self.node_infos[id.0];
         let old = &node_info.pods[index].pod;
-        let is_counted_alike = pod.occupies() == Some(&node_info.name)
+        let is_counted_alike = pod.occupied_node() == Some(&node_info.name)
             && Arc::ptr_eq(&old.spec, &pod.spec)
             && (&old.meta.key, &old.meta.labels, old.is_terminating())
                 == (&pod.meta.key, &pod.meta.labels, pod.is_terminating());

@@ -2,12 +2,12 @@
 
 use crate::summary::SUMMARY_RESOURCES;
 use crate::topology_counts::{DomainCounts, TermEffect};
-use crate::{Fit, NodeId, Trial};
+use crate::{NodeId, PreparedPod, Trial};
 
 /// Gives the same answers as `Trial::fits` for one pod, and is faster over many nodes.
 pub struct FastFilter<'a, 'e> {
     trial: &'a Trial<'e>,
-    fit: &'a Fit<'e>,
+    prepared: &'a PreparedPod<'e>,
     /// What must be free, in the order of `SUMMARY_RESOURCES`.
     demands: [i64; 4],
     limits: Vec<DomainLimit<'a>>,
@@ -23,28 +23,31 @@ struct DomainLimit<'a> {
 }
 
 impl<'e> Trial<'e> {
-    pub fn fast_filter<'a>(&'a self, fit: &'a Fit<'e>) -> FastFilter<'a, 'e> {
-        let (topology, spec) = (&self.counts, &fit.pod.spec);
-        let spread = fit.spread.iter().map(|limit| DomainLimit {
+    pub fn fast_filter<'a>(&'a self, prepared: &'a PreparedPod<'e>) -> FastFilter<'a, 'e> {
+        let (topology, spec) = (&self.counts, &prepared.pod.spec);
+        let spread = prepared.spread.iter().map(|limit| DomainLimit {
             counts: topology.per_domain(limit.query_id),
             max: topology.minimum(limit.query_id, limit.min_domains).saturating_add(limit.allowed_skew),
             needs_a_domain: true,
         });
-        let ours = fit.anti_affinity.iter().map(|query_id| topology.per_domain(*query_id));
-        let affinity_terms =
-            topology.terms_selecting(fit.label_group, fit.pod.meta.namespace(), &fit.namespace_labels);
+        let ours = prepared.anti_affinity.iter().map(|query_id| topology.per_domain(*query_id));
+        let affinity_terms = topology.terms_selecting(
+            prepared.label_group,
+            prepared.pod.meta.namespace(),
+            &prepared.namespace_labels,
+        );
         let theirs =
             affinity_terms.filter(|(effect, _)| *effect == TermEffect::Forbids).map(|(_, counts)| counts);
         let anti_affinity =
             ours.chain(theirs).map(|counts| DomainLimit { counts, max: 0, needs_a_domain: false });
 
-        let mut needs_all_filters = !(fit.ports.is_empty()
-            && fit.affinity.is_empty()
+        let mut needs_all_filters = !(prepared.ports.is_empty()
+            && prepared.affinity.is_empty()
             && spec.volumes.is_empty()
             && spec.node_rules.selector.is_empty()
             && spec.node_rules.affinity.is_none());
         let mut demands = [i64::MIN; 4];
-        for (resource, amount) in &fit.demands {
+        for (resource, amount) in &prepared.demands {
             let index = SUMMARY_RESOURCES.iter().position(|summarised| summarised == resource);
             match (index, i64::try_from(*amount)) {
                 (Some(index), Ok(amount)) => demands[index] = amount,
@@ -52,7 +55,7 @@ impl<'e> Trial<'e> {
             }
         }
         let limits = spread.chain(anti_affinity).collect();
-        FastFilter { trial: self, fit, demands, limits, needs_all_filters }
+        FastFilter { trial: self, prepared, demands, limits, needs_all_filters }
     }
 }
 
@@ -65,6 +68,6 @@ impl FastFilter<'_, '_> {
         };
         self.demands.iter().zip(&summary.free).all(|(demand, free)| demand <= free)
             && self.limits.iter().all(is_below)
-            && ((summary.is_open && !self.needs_all_filters) || self.trial.fits(self.fit, id))
+            && ((summary.is_open && !self.needs_all_filters) || self.trial.fits(self.prepared, id))
     }
 }

@@ -2,45 +2,48 @@
 
 use holdfast_model::{Amount, HostPort, Node, Resource, Taint, well_known};
 
-use crate::fit::SpreadLimit;
+use crate::prepared::SpreadLimit;
 use crate::rejection::require;
 use crate::topology_counts::{AffinityTermId, TermEffect};
-use crate::{Fit, NodeId, NodeInfo, Rejection, Trial};
+use crate::{NodeId, NodeInfo, PreparedPod, Rejection, Trial};
 
 static CORDON: Taint = Taint::no_schedule(well_known::UNSCHEDULABLE);
 
 impl<'e> Trial<'e> {
-    pub fn check(&self, fit: &Fit<'e>, id: NodeId) -> Result<(), Rejection> {
+    pub fn check(&self, prepared: &PreparedPod<'e>, id: NodeId) -> Result<(), Rejection> {
         let node_info = self.node_info(id);
         let node = node_info.node.as_deref().ok_or(Rejection::NodeRules)?;
-        fit.check_node(node)?;
-        require(fit.ports.is_empty() || fit.collisions(node_info.ports.iter()) == 0, Rejection::Ports)?;
-        if fit.shortfalls(node_info).next().is_some() {
-            return Err(if fit.exceeds(node) { Rejection::TooBig } else { Rejection::Resources });
+        prepared.check_node(node)?;
+        require(
+            prepared.ports.is_empty() || prepared.collisions(node_info.ports.iter()) == 0,
+            Rejection::Ports,
+        )?;
+        if prepared.shortfalls(node_info).next().is_some() {
+            return Err(if prepared.exceeds(node) { Rejection::TooBig } else { Rejection::Resources });
         }
-        if !fit.pod.spec.volumes.is_empty() {
-            fit.volumes.check_sharing(self, node_info)?;
-            fit.volumes.check_reach(node)?;
+        if !prepared.pod.spec.volumes.is_empty() {
+            prepared.volumes.check_sharing(self, node_info)?;
+            prepared.volumes.check_reach(node)?;
         }
-        for limit in &fit.spread {
+        for limit in &prepared.spread {
             require(self.excess_skew(limit, id).ok_or(Rejection::SpreadLabel)? <= 0, Rejection::Spread)?;
         }
-        require(self.satisfies_affinity(fit, id), Rejection::Affinity)?;
+        require(self.satisfies_affinity(prepared, id), Rejection::Affinity)?;
         let is_clear = |query_id| self.counts.in_domain_of(query_id, id).unwrap_or(0) == 0;
-        require(fit.anti_affinity.iter().copied().all(is_clear), Rejection::AntiAffinity)?;
-        require(self.existing_anti_affinity(fit, id).next().is_none(), Rejection::OthersAntiAffinity)
+        require(prepared.anti_affinity.iter().copied().all(is_clear), Rejection::AntiAffinity)?;
+        require(self.existing_anti_affinity(prepared, id).next().is_none(), Rejection::OthersAntiAffinity)
     }
 
-    pub fn fits(&self, fit: &Fit<'e>, id: NodeId) -> bool {
-        self.check(fit, id).is_ok()
+    pub fn fits(&self, prepared: &PreparedPod<'e>, id: NodeId) -> bool {
+        self.check(prepared, id).is_ok()
     }
 
     /// Whether the node would reject the pod whichever of its pods were taken away.
-    pub fn is_unresolvable(&self, fit: &Fit<'e>, id: NodeId) -> bool {
+    pub fn is_unresolvable(&self, prepared: &PreparedPod<'e>, id: NodeId) -> bool {
         self.node_info(id).node.as_deref().is_none_or(|node| {
-            fit.check_alone(node).is_err()
-                || fit.spread.iter().any(|limit| self.excess_skew(limit, id).is_none())
-                || !self.satisfies_affinity(fit, id)
+            prepared.check_alone(node).is_err()
+                || prepared.spread.iter().any(|limit| self.excess_skew(limit, id).is_none())
+                || !self.satisfies_affinity(prepared, id)
         })
     }
 
@@ -51,27 +54,32 @@ impl<'e> Trial<'e> {
     }
 
     /// Required pod affinity. The first pod of a group with affinity to itself may go anywhere.
-    fn satisfies_affinity(&self, fit: &Fit<'e>, id: NodeId) -> bool {
-        let counts = || fit.affinity.iter().map(|query_id| self.counts.in_domain_of(*query_id, id));
-        let is_first = || fit.affinity.iter().all(|query_id| self.counts.is_zero_everywhere(*query_id));
+    fn satisfies_affinity(&self, prepared: &PreparedPod<'e>, id: NodeId) -> bool {
+        let counts = || prepared.affinity.iter().map(|query_id| self.counts.in_domain_of(*query_id, id));
+        let is_first = || prepared.affinity.iter().all(|query_id| self.counts.is_zero_everywhere(*query_id));
         counts().all(|count| count > Some(0))
-            || (fit.satisfies_own_affinity && counts().all(|count| count.is_some()) && is_first())
+            || (prepared.satisfies_own_affinity && counts().all(|count| count.is_some()) && is_first())
     }
 
     /// Other pods' required anti-affinity terms that select this pod, each with the number of pods that carry
     /// it.
     pub(crate) fn existing_anti_affinity<'a>(
         &'a self,
-        fit: &'a Fit<'e>,
+        prepared: &'a PreparedPod<'e>,
         id: NodeId,
     ) -> impl Iterator<Item = (AffinityTermId, i64)> + 'a {
-        (self.counts.terms_selecting_at(fit.label_group, fit.pod.meta.namespace(), &fit.namespace_labels, id))
-            .filter(|(_, effect, _)| *effect == TermEffect::Forbids)
-            .map(|(affinity_term, _, pods)| (affinity_term, pods))
+        (self.counts.terms_selecting_at(
+            prepared.label_group,
+            prepared.pod.meta.namespace(),
+            &prepared.namespace_labels,
+            id,
+        ))
+        .filter(|(_, effect, _)| *effect == TermEffect::Forbids)
+        .map(|(affinity_term, _, pods)| (affinity_term, pods))
     }
 }
 
-impl Fit<'_> {
+impl PreparedPod<'_> {
     /// The filters that do not depend on other pods. The node need not be in the cluster.
     pub fn check_alone(&self, node: &Node) -> Result<(), Rejection> {
         self.check_node(node)?;

@@ -10,7 +10,7 @@ use holdfast_model::{Amount, Name, Resource};
 
 use crate::topology_counts::{AffinityTermId, QueryId};
 use crate::volumes::{attached_disks, disks_of};
-use crate::{Fit, NodeId, PodInfo, Trial};
+use crate::{NodeId, PodInfo, PreparedPod, Trial};
 
 /// One reason why a pod does not fit on a node, as an amount in excess.
 #[derive(Debug)]
@@ -65,45 +65,51 @@ impl fmt::Display for Obstacle {
 
 impl<'e> Trial<'e> {
     /// Empty if the pod fits; `None` if the node is hopeless.
-    pub fn obstacles(&self, fit: &Fit<'e>, id: NodeId) -> Option<Vec<Obstacle>> {
-        if self.is_unresolvable(fit, id) {
+    pub fn obstacles(&self, prepared: &PreparedPod<'e>, id: NodeId) -> Option<Vec<Obstacle>> {
+        if self.is_unresolvable(prepared, id) {
             return None;
         }
-        let (node_info, volumes) = (self.node_info(id), &fit.volumes);
+        let (node_info, volumes) = (self.node_info(id), &prepared.volumes);
         let mut obstacles = Vec::new();
         let mut add =
             |kind, excess: Amount| obstacles.extend((excess > 0).then_some(Obstacle { kind, excess }));
-        for (resource, missing) in fit.shortfalls(node_info) {
+        for (resource, missing) in prepared.shortfalls(node_info) {
             add(ObstacleKind::Resource(resource.clone()), missing);
         }
-        add(ObstacleKind::Ports, fit.collisions(node_info.ports.iter()) as Amount);
+        add(ObstacleKind::Ports, prepared.collisions(node_info.ports.iter()) as Amount);
         add(ObstacleKind::Disks, volumes.disk_conflicts(node_info) as Amount);
         add(ObstacleKind::ExclusiveClaims, volumes.claim_conflicts(self) as Amount);
         for (driver, excess) in volumes.excess_attachments(self, node_info) {
             add(ObstacleKind::Attachments(driver), excess as Amount);
         }
-        for limit in &fit.spread {
+        for limit in &prepared.spread {
             add(ObstacleKind::Spread(limit.query_id), self.excess_skew(limit, id)?.into());
         }
-        for &query_id in &fit.anti_affinity {
+        for &query_id in &prepared.anti_affinity {
             let pods = self.counts.in_domain_of(query_id, id).unwrap_or(0);
             add(ObstacleKind::AntiAffinity(query_id), pods.into());
         }
-        for (affinity_term, pods) in self.existing_anti_affinity(fit, id) {
+        for (affinity_term, pods) in self.existing_anti_affinity(prepared, id) {
             add(ObstacleKind::ExistingAntiAffinity(affinity_term), pods.into());
         }
         Some(obstacles)
     }
 
     /// By how much the obstacle shrinks if this pod leaves the node.
-    pub fn relief(&self, fit: &Fit<'e>, id: NodeId, obstacle: &Obstacle, pod_info: &PodInfo) -> Amount {
+    pub fn relief(
+        &self,
+        prepared: &PreparedPod<'e>,
+        id: NodeId,
+        obstacle: &Obstacle,
+        pod_info: &PodInfo,
+    ) -> Amount {
         let (node_info, pod) = (self.node_info(id), &*pod_info.pod);
         let count = match &obstacle.kind {
             ObstacleKind::Resource(resource) => return pod_info.footprint.amount(resource),
-            ObstacleKind::Ports => fit.collisions(pod.spec.host_ports()),
-            ObstacleKind::Disks => fit.volumes.conflicts_on_disk(pod).into(),
+            ObstacleKind::Ports => prepared.collisions(pod.spec.host_ports()),
+            ObstacleKind::Disks => prepared.volumes.conflicts_on_disk(pod).into(),
             ObstacleKind::ExclusiveClaims => {
-                pod.claims().filter(|claim| fit.volumes.exclusive_claims.contains(claim)).count()
+                pod.claims().filter(|claim| prepared.volumes.exclusive_claims.contains(claim)).count()
             }
             // A disk with a VolumeAttachment stays attached after its pod, for no known time.
             ObstacleKind::Attachments(driver) => {

@@ -8,12 +8,12 @@ use holdfast_model::{
 use crate::node_info::{SCORED, scoring_footprint};
 use crate::summary::{NodeSummary, to_f64};
 use crate::topology_counts::{DomainCounts, TermEffect, preferred_terms};
-use crate::{Fit, NodeId, Trial};
+use crate::{NodeId, PreparedPod, Trial};
 
 const MAX_NODE_SCORE: i64 = 100;
 
 /// Returns nothing when it would give every node the same.
-type Score = for<'e> fn(&mut Trial<'e>, &Fit<'e>, &[NodeId]) -> Vec<i64>;
+type Score = for<'e> fn(&mut Trial<'e>, &PreparedPod<'e>, &[NodeId]) -> Vec<i64>;
 
 const SCORES: [(i64, Score); 7] = [
     (3, taint_toleration),
@@ -27,10 +27,10 @@ const SCORES: [(i64, Score); 7] = [
 
 impl<'e> Trial<'e> {
     /// A score for each of `nodes`, which must all fit the pod. Only the differences mean anything.
-    pub fn scores(&mut self, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    pub fn scores(&mut self, prepared: &PreparedPod<'e>, nodes: &[NodeId]) -> Vec<i64> {
         let mut totals = vec![0; nodes.len()];
         for (weight, score) in SCORES {
-            for (total, score) in totals.iter_mut().zip(score(self, fit, nodes)) {
+            for (total, score) in totals.iter_mut().zip(score(self, prepared, nodes)) {
                 *total += weight * score;
             }
         }
@@ -53,19 +53,19 @@ fn normalize(mut scores: Vec<i64>) -> Vec<i64> {
     scores
 }
 
-fn taint_toleration<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+fn taint_toleration<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>, nodes: &[NodeId]) -> Vec<i64> {
     if !nodes.iter().any(|id| trial.summary(*id).has_soft_taints) {
         return Vec::new();
     }
     let unwanted = trial.each(nodes, |node| {
         let soft = node.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule);
-        soft.filter(|taint| !taint.is_tolerated(&fit.pod.spec.tolerations)).count() as i64
+        soft.filter(|taint| !taint.is_tolerated(&prepared.pod.spec.tolerations)).count() as i64
     });
     normalize(unwanted).into_iter().map(|share| MAX_NODE_SCORE - share).collect()
 }
 
-fn node_affinity<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
-    let preferences = &fit.pod.spec.preferred_nodes;
+fn node_affinity<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let preferences = &prepared.pod.spec.preferred_nodes;
     if preferences.is_empty() {
         return Vec::new();
     }
@@ -75,8 +75,8 @@ fn node_affinity<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> 
     }))
 }
 
-fn pod_topology_spread<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
-    let pod = &fit.pod;
+fn pod_topology_spread<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let pod = &prepared.pod;
     // With the default constraints, a node that has no zone is still spread over by hostname.
     let (constraints, required_keys): (Vec<SpreadConstraint>, Vec<Name>) = match pod.spec.spread.as_slice() {
         [] => (default_spread(trial, pod), Vec::new()),
@@ -147,17 +147,21 @@ fn default_spread(trial: &Trial<'_>, pod: &Pod) -> Vec<SpreadConstraint> {
     if selector.is_empty() { Vec::new() } else { defaults.map(constraint).into() }
 }
 
-fn inter_pod_affinity<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
-    let pod = &fit.pod;
+fn inter_pod_affinity<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let pod = &prepared.pod;
     let mut query =
         |term: &PodAffinityTerm| trial.term_query(pod, &term.topology_key, std::slice::from_ref(term));
     let preferred: Vec<_> = preferred_terms(pod).map(|(term, weight)| (query(term), weight)).collect();
     let ours = preferred.into_iter().map(|(query_id, weight)| (weight, trial.counts.per_domain(query_id)));
-    let theirs = (trial.counts.terms_selecting(fit.label_group, pod.meta.namespace(), &fit.namespace_labels))
-        .filter_map(|(effect, pods)| match effect {
-            TermEffect::Weighs(weight) => Some((weight, pods)),
-            TermEffect::Forbids => None,
-        });
+    let theirs = (trial.counts.terms_selecting(
+        prepared.label_group,
+        pod.meta.namespace(),
+        &prepared.namespace_labels,
+    ))
+    .filter_map(|(effect, pods)| match effect {
+        TermEffect::Weighs(weight) => Some((weight, pods)),
+        TermEffect::Forbids => None,
+    });
     let terms: Vec<(i64, DomainCounts<'_>)> = ours.chain(theirs).collect();
     if terms.is_empty() {
         return Vec::new();
@@ -174,12 +178,13 @@ fn extremes(values: impl Iterator<Item = i64>) -> (i64, i64) {
     values.fold((i64::MAX, i64::MIN), |(min, max), value| (min.min(value), max.max(value)))
 }
 
-fn least_allocated<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+fn least_allocated<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>, nodes: &[NodeId]) -> Vec<i64> {
     // For the incoming pod, kube-scheduler 1.34 overlooks pod-level requests in this score.
-    let requests = if fit.pod.spec.pod_level.requests.is_empty() {
-        scoring_footprint(&fit.pod)
+    let requests = if prepared.pod.spec.pod_level.requests.is_empty() {
+        scoring_footprint(&prepared.pod)
     } else {
-        let spec = PodSpec { pod_level: ResourceRequirements::default(), ..PodSpec::clone(&fit.pod.spec) };
+        let spec =
+            PodSpec { pod_level: ResourceRequirements::default(), ..PodSpec::clone(&prepared.pod.spec) };
         scoring_footprint(&Pod { spec: spec.into(), ..Pod::default() })
     };
     let requests = requests.map(to_f64);
@@ -196,8 +201,8 @@ fn least_allocated<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -
     })
 }
 
-fn balanced_allocation<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
-    let requests = SCORED.map(|resource| fit.footprint.amount(&resource));
+fn balanced_allocation<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>, nodes: &[NodeId]) -> Vec<i64> {
+    let requests = SCORED.map(|resource| prepared.footprint.amount(&resource));
     if requests == [0, 0] {
         return Vec::new();
     }
@@ -214,10 +219,10 @@ fn balanced_allocation<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId
 }
 
 /// An image counts by its size, and less if few nodes have it, so that those do not draw every pod.
-fn image_locality<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>, nodes: &[NodeId]) -> Vec<i64> {
+fn image_locality<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>, nodes: &[NodeId]) -> Vec<i64> {
     const MIN_BYTES: i64 = 23 << 20;
     const MAX_BYTES_PER_CONTAINER: i64 = 1000 << 20;
-    let containers = &fit.pod.spec.containers;
+    let containers = &prepared.pod.spec.containers;
     let prevalence = |image| Some(*trial.nodes_with_image.get(image)? as f64 / trial.node_ids().len() as f64);
     let images = containers.iter().map(|container| &container.image);
     let images: Vec<_> = images.filter_map(|image| Some((image, prevalence(image)?))).collect();

@@ -28,16 +28,16 @@ fn fresh_twin(engine: &Engine) -> Engine {
 
 /// By node, the pod's score there or why it does not fit.
 fn answers(trial: &mut Trial<'_>, pod: &Arc<Pod>) -> BTreeMap<String, Result<i64, Rejection>> {
-    let fit = trial.prepare(pod).unwrap();
+    let prepared = trial.prepare(pod).unwrap();
     let (fitting, others): (Vec<_>, Vec<_>) =
-        trial.node_ids().iter().partition(|node| trial.fits(&fit, **node));
-    let fast_filter = trial.fast_filter(&fit);
+        trial.node_ids().iter().partition(|node| trial.fits(&prepared, **node));
+    let fast_filter = trial.fast_filter(&prepared);
     assert!(
         fitting.iter().all(|node| fast_filter.passes(*node))
             && !others.iter().any(|node| fast_filter.passes(*node))
     );
-    let scores = trial.scores(&fit, &fitting).into_iter().map(Ok);
-    let rejections = others.iter().map(|node| trial.check(&fit, *node).map(|()| 0));
+    let scores = trial.scores(&prepared, &fitting).into_iter().map(Ok);
+    let rejections = others.iter().map(|node| trial.check(&prepared, *node).map(|()| 0));
     let names = fitting.iter().chain(&others).map(|node| trial.node_info(*node).name.to_string());
     names.zip(scores.chain(rejections)).collect()
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use holdfast_model::autoscaler::{Journal, NodeNote};
 use holdfast_model::vertical::{CheckpointStatus, HistoryQuery, Sample, Sizing, VerticalStatus};
 use holdfast_model::{
-    Condition, Key, Kind, Labels, LimitStatus, Name, NodeCondition, Object, OutageHistory, Pod, PodOwnership,
-    Reference, Scheduling, SlowStartCondition, Taint, Time, Uid,
+    ConditionDetail, Key, Kind, Labels, LimitStatus, Name, NodeCondition, Object, OutageHistory, Pod,
+    PodOwnership, Reference, Scheduling, SlowStartCondition, Taint, Time, Uid,
 };
 
 use crate::cloud::{CloudCall, CloudReply, CloudSnapshot};
@@ -156,7 +156,7 @@ pub enum Action {
         newly_unscheduled: bool,
     },
     /// Sets a pod's `DisruptionTarget` condition, or with `None` turns it false.
-    Mark(Option<Condition>),
+    Mark(Option<ConditionDetail>),
     Delete(Arc<Reason>),
     /// Asks for a claim's volume to be provisioned where this node can use it.
     SelectNode {
@@ -183,7 +183,7 @@ pub enum Action {
     },
     MarkNotReady,
     /// Says on a pod or a node that evictions are held, or with `None` no longer does.
-    NoteHold(Option<Condition>),
+    NoteHold(Option<ConditionDetail>),
     /// Sets the guard's condition on a node, or with `None` removes it.
     SetSlowStarts(Option<SlowStartCondition>),
     /// Creates the default `DisruptionLimit`. The reply is `Outdated` if it is there already.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use holdfast_model::text::{counted, some_of};
-use holdfast_model::{Condition, Key, Name, Reference, Uid, well_known};
+use holdfast_model::{ConditionDetail, Key, Name, Reference, Uid, well_known};
 
 use crate::behaviour::actors::ActorNames;
 use crate::{AUTOSCALER, Attribution, Cause, Certainty, Countdown, Loop};
@@ -194,14 +194,14 @@ impl Reason {
     }
 
     /// The `DisruptionTarget` condition, in which the reason reaches whoever watches the pod.
-    pub fn mark(&self) -> Condition {
+    pub fn mark(&self) -> ConditionDetail {
         let MarkFormat { reason, stock_message, .. } = self.mark_format();
         let scheduler = self.as_preemption().map_or("", |preemption| &preemption.scheduler);
-        Condition::new(reason, format!("{scheduler}{stock_message}; {self}"))
+        ConditionDetail::new(reason, format!("{scheduler}{stock_message}; {self}"))
     }
 
     /// The attribution in a `DisruptionTarget` condition, if one of holdfast's loops wrote it.
-    pub fn read_mark(mark: &Condition) -> Option<Attribution> {
+    pub fn read_mark(mark: &ConditionDetail) -> Option<Attribution> {
         let formats = [&PREEMPTION, &TAINT, &CLOUD_DRAIN, &REBALANCE_DRAIN];
         let format = formats.into_iter().find(|format| format.reason == mark.reason)?;
         let why = mark.message.split_once(format.stock_message)?.1.strip_prefix("; ")?;

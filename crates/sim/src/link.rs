@@ -69,7 +69,7 @@ impl Link {
         }
     }
 
-    /// What is for a process that does not listen waits for it.
+    /// When the next message is due. Those for the process wait while it is not listening.
     pub(crate) fn next_time(&self, is_listening: bool) -> Option<Time> {
         let inward =
             if is_listening { [self.from.api.next_time(), self.from.cloud.next_time()] } else { [None; 2] };

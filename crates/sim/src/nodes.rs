@@ -1,8 +1,8 @@
 //! What a simulated Node has from its kubelet and its cloud.
 
 use holdfast_model::{
-    Amount, Condition, ConditionStatus, Name, Node, NodeCondition, NodeConditionType, Resource, Taint, Time,
-    well_known,
+    Amount, ConditionDetail, ConditionStatus, Name, Node, NodeCondition, NodeConditionType, Resource, Taint,
+    Time, well_known,
 };
 use holdfast_protocol::Topic;
 
@@ -16,7 +16,7 @@ pub(crate) fn provider_id(node: &str) -> Name {
 }
 
 pub(crate) fn ready(since: Option<Time>) -> NodeCondition {
-    let detail = Condition::new("KubeletReady", "kubelet is posting ready status");
+    let detail = ConditionDetail::new("KubeletReady", "kubelet is posting ready status");
     let (condition_type, status) = (NodeConditionType::Ready, ConditionStatus::True);
     NodeCondition { condition_type, status, detail, since, posted: since }
 }

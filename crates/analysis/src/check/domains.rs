@@ -83,13 +83,13 @@ fn rejections(
     domain: Domain,
     lost: &Name,
 ) -> Option<Vec<Rejection>> {
-    let fit = trial.prepare(pod).ok()?;
+    let prepared = trial.prepare(pod).ok()?;
     // A group replaces a node that it has lost.
     let nodes = cluster.store.all::<Node>().chain(cluster.groups.iter().flat_map(|group| &group.templates));
     let elsewhere = nodes.filter(|node| domain.of(node) != Some(lost));
     let rejection = |node: &Arc<Node>| {
         let restored = is_unavailable(node).then(|| as_available(node));
-        fit.check_alone(restored.as_ref().unwrap_or(node)).err()
+        prepared.check_alone(restored.as_ref().unwrap_or(node)).err()
     };
     elsewhere.map(rejection).collect()
 }

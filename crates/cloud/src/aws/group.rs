@@ -9,13 +9,10 @@ use holdfast_protocol::cloud::{Instance, InstanceState, NodeGroup, ScaleInProtec
 use super::errors::required;
 use super::listing::Selection;
 use super::tags;
+use super::tags::name_of;
 use crate::failure::Failure;
 
 pub(super) const REBALANCING: &str = "AZRebalance";
-
-pub(super) fn name_of(group: &AutoScalingGroup) -> Name {
-    group.auto_scaling_group_name().unwrap_or_default().into()
-}
 
 /// The instance types of its mixed instances policy, if it has one.
 pub(super) fn choices_of(group: &AutoScalingGroup) -> &[LaunchTemplateOverrides] {

@@ -9,8 +9,8 @@ use holdfast_protocol::cloud::SelectedBy;
 use holdfast_protocol::settings::{AutoscalerSettings, Bounds, TagFilter};
 
 use super::errors::failed;
-use super::group::name_of;
 use super::tags;
+use super::tags::name_of;
 use crate::failure::Failure;
 use crate::provider::Error;
 

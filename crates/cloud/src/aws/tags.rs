@@ -4,8 +4,6 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 use holdfast_model::text::suggestion;
 use holdfast_model::{Effect, Name, Node, Resource, Taint};
 
-use super::group::name_of;
-
 pub(super) const PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
 
 /// A tag has the flag's name without the hyphens.
@@ -72,4 +70,8 @@ pub(super) fn apply_to(node: &mut Node, group: &AutoScalingGroup, caveats: &mut 
         node.capacity.set(&resource, resource.amount_of(quantity));
         Ok(())
     });
+}
+
+pub(super) fn name_of(group: &AutoScalingGroup) -> Name {
+    group.auto_scaling_group_name().unwrap_or_default().into()
 }

@@ -9,8 +9,9 @@ use holdfast_model::{Key, Meta, Name, Node, Resource, Time, well_known};
 
 use super::ec2::{Ec2, InstanceType, LaunchTemplate, Session};
 use super::errors::failed;
-use super::group::{choices_of, name_of};
+use super::group::choices_of;
 use super::tags;
+use super::tags::name_of;
 use crate::cache::Cache;
 use crate::failure::Failure;
 

@@ -40,7 +40,7 @@ fn is_set(time: &Time) -> bool {
 fn histogram(field: Field<'_>) -> HistogramCheckpoint {
     let bucket = |(index, weight): (&str, Field<'_>)| {
         let Some(index) = index.parse().ok().filter(|index| *index < BUCKETS) else {
-            weight.complain(format!("expected the index of a bucket, from 0 to {}", BUCKETS - 1));
+            weight.fail(format!("expected the index of a bucket, from 0 to {}", BUCKETS - 1));
             return None;
         };
         Some((index, weight.integer_in(0, u32::MAX.into())?))

@@ -34,7 +34,7 @@ pub(super) fn test(expression: Field<'_>) -> SelectorOperator {
 
 fn requirements(expressions: Field<'_>) -> impl Iterator<Item = Requirement> {
     expressions.items().map(|expression| {
-        expression.knowing("key operator values");
+        expression.with_known_keys("key operator values");
         Requirement { key: expression.get("key").required_word(), test: test(expression) }
     })
 }
@@ -50,7 +50,7 @@ pub(super) fn selector_or_nothing(field: Field<'_>) -> Selector {
 }
 
 pub(super) fn node_term(term: Field<'_>) -> NodeSelectorTerm {
-    term.knowing("matchExpressions matchFields");
+    term.with_known_keys("matchExpressions matchFields");
     let name_test = |expression: Field<'_>| {
         expression.get("key").choice(&[("metadata.name", ())]);
         test(expression)
@@ -72,12 +72,14 @@ pub(super) fn weighted<T>(list: Field<'_>, key: &'static str, term: fn(Field<'_>
 }
 
 pub(super) fn pod_rules(field: Field<'_>) -> PodAffinity {
-    let required = field.knowing(AFFINITY_FIELDS).get(REQUIRED).list(pod_term);
+    let required = field.with_known_keys(AFFINITY_FIELDS).get(REQUIRED).list(pod_term);
     PodAffinity { required, preferred: weighted(field.get(PREFERRED), "podAffinityTerm", pod_term) }
 }
 
 fn pod_term(term: Field<'_>) -> PodAffinityTerm {
-    term.knowing("labelSelector topologyKey namespaces namespaceSelector matchLabelKeys mismatchLabelKeys");
+    term.with_known_keys(
+        "labelSelector topologyKey namespaces namespaceSelector matchLabelKeys mismatchLabelKeys",
+    );
     PodAffinityTerm {
         selector: selector_or_nothing(term.get("labelSelector")),
         namespaces: term.get("namespaces").words(),
@@ -89,7 +91,7 @@ fn pod_term(term: Field<'_>) -> PodAffinityTerm {
 }
 
 pub(super) fn spread(field: Field<'_>) -> SpreadConstraint {
-    field.knowing(
+    field.with_known_keys(
         "maxSkew topologyKey whenUnsatisfiable labelSelector minDomains matchLabelKeys nodeAffinityPolicy nodeTaintsPolicy",
     );
     let honours = |key| field.get(key).choice(&[("Honor", true), ("Ignore", false)]);
@@ -107,7 +109,7 @@ pub(super) fn spread(field: Field<'_>) -> SpreadConstraint {
 }
 
 pub(super) fn toleration(field: Field<'_>) -> Toleration {
-    let operator = field.knowing("key operator value effect tolerationSeconds").get("operator");
+    let operator = field.with_known_keys("key operator value effect tolerationSeconds").get("operator");
     // An operator from a later Kubernetes is read in the pod's favour, so that it evicts nothing.
     let any_value =
         operator.choice(&[("Equal", false), ("Exists", true)]).unwrap_or(operator.word().is_some());

@@ -53,7 +53,7 @@ pub fn policy(root: Field<'_>) -> Option<DeschedulerPolicy> {
         root.note(format!("only {VERSION} is simulated, so this descheduler is left out"));
         return None;
     }
-    root.knowing(POLICY_FIELDS);
+    root.with_known_keys(POLICY_FIELDS);
     Some(DeschedulerPolicy {
         nodes: parsed_selector(root.get("nodeSelector")),
         most_per_node: root.get("maxNoOfPodsToEvictPerNode").count(),
@@ -70,11 +70,11 @@ fn parsed_selector(field: Field<'_>) -> Selector {
 }
 
 fn profile(field: Field<'_>) -> DeschedulerProfile {
-    let configs = field.knowing("name pluginConfig plugins").get("pluginConfig");
+    let configs = field.with_known_keys("name pluginConfig plugins").get("pluginConfig");
     let config = |name: &str| configs.items().find(|config| config.get("name").value == name);
     let plugins = field.get("plugins");
-    plugins.knowing("presort sort deschedule balance filter preevictionfilter preEvictionFilter");
-    let enabled = |point| plugins.get(point).knowing("enabled disabled").get("enabled").items();
+    plugins.with_known_keys("presort sort deschedule balance filter preevictionfilter preEvictionFilter");
+    let enabled = |point| plugins.get(point).with_known_keys("enabled disabled").get("enabled").items();
     let mut balancers = Vec::new();
     let deschedulers = enabled("deschedule").map(|plugin| (plugin, false));
     for (plugin, is_balance) in deschedulers.chain(enabled("balance").map(|plugin| (plugin, true))) {
@@ -82,11 +82,11 @@ fn profile(field: Field<'_>) -> DeschedulerProfile {
         if !MODELLED.contains(&name.as_str()) {
             field.note(format!("{name} is not simulated, and evicts nothing{}", suggestion(&name, MODELLED)));
         } else if !is_balance {
-            plugin.complain(format!("expected {name} under plugins.balance"));
+            plugin.fail(format!("expected {name} under plugins.balance"));
         } else if let Some(config) = config(&name) {
             balancers.extend(balancer(&name, config.get("args")));
         } else {
-            plugin.complain(format!("expected an entry for {name} in pluginConfig"));
+            plugin.fail(format!("expected an entry for {name} in pluginConfig"));
         }
     }
     // An absent field reads as one that has no arguments.
@@ -95,8 +95,8 @@ fn profile(field: Field<'_>) -> DeschedulerProfile {
 }
 
 fn evictor(args: Field<'_>) -> Evictor {
-    args.knowing(EVICTOR_FIELDS);
-    let listed = args.get("podProtections").knowing("defaultDisabled extraEnabled config");
+    args.with_known_keys(EVICTOR_FIELDS);
+    let listed = args.get("podProtections").with_known_keys("defaultDisabled extraEnabled config");
     if let Some(config) = listed.get("config").present() {
         config.note("storage classes are not told apart, so every pod with a claim is protected");
     }
@@ -106,7 +106,7 @@ fn evictor(args: Field<'_>) -> Evictor {
         let is_switched = if off.is_empty() && on.is_empty() { args.get(flag).flag() } else { is_listed };
         (by_default != is_switched).then_some(protection)
     };
-    let threshold = args.get("priorityThreshold").knowing("name value");
+    let threshold = args.get("priorityThreshold").with_known_keys("name value");
     let policies = [("Preferred", false), ("Mandatory", true)];
     Evictor {
         protections: PROTECTIONS.into_iter().filter_map(holds).collect(),
@@ -124,7 +124,7 @@ fn evictor(args: Field<'_>) -> Evictor {
 fn balancer(name: &str, args: Field<'_>) -> Option<Balancer> {
     match name {
         Balancer::DUPLICATES => {
-            args.knowing("apiVersion kind namespaces excludeOwnerKinds");
+            args.with_known_keys("apiVersion kind namespaces excludeOwnerKinds");
             let namespaces = namespaces(args.get("namespaces"));
             let excluded_owner_kinds = args.get("excludeOwnerKinds").words();
             Some(Balancer::Duplicates(DuplicatesArgs { namespaces, excluded_owner_kinds }))
@@ -140,7 +140,7 @@ fn namespaces(field: Field<'_>) -> NamespaceFilter {
 }
 
 fn spread(args: Field<'_>) -> SpreadArgs {
-    args.knowing("apiVersion kind namespaces labelSelector constraints topologyBalanceNodeFit");
+    args.with_known_keys("apiVersion kind namespaces labelSelector constraints topologyBalanceNodeFit");
     let kinds = [("DoNotSchedule", true), ("ScheduleAnyway", false)];
     let are_hard: Vec<_> = args.get("constraints").items().filter_map(|kind| kind.choice(&kinds)).collect();
     SpreadArgs {
@@ -153,7 +153,7 @@ fn spread(args: Field<'_>) -> SpreadArgs {
 }
 
 fn utilisation(args: Field<'_>) -> Option<UtilisationArgs> {
-    args.knowing(UTILISATION_FIELDS);
+    args.with_known_keys(UTILISATION_FIELDS);
     if let Some(metrics) = args.get("metricsUtilization").present() {
         metrics.note("LowNodeUtilization by measured use is not simulated, and evicts nothing");
         return None;
@@ -161,7 +161,7 @@ fn utilisation(args: Field<'_>) -> Option<UtilisationArgs> {
     let is_relative = args.get("useDeviationThresholds").flag();
     let (lows, highs) = (args.get("thresholds"), args.get("targetThresholds"));
     if lows.entries().count() == 0 || lows.entries().count() != highs.entries().count() {
-        args.complain("expected thresholds and targetThresholds, for the same resources");
+        args.fail("expected thresholds and targetThresholds, for the same resources");
     }
     let pair = |(name, field)| {
         let (low, high) = (percentage(field)?, percentage(highs.get(name))?);

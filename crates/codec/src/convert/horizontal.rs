@@ -22,7 +22,9 @@ const MAX_INT32: i64 = i32::MAX as i64;
 
 pub(super) fn horizontal(meta: Meta, root: Field<'_>) -> HorizontalAutoscaler {
     let spec = root.get("spec");
-    spec.knowing("scaleTargetRef minReplicas maxReplicas metrics behavior targetCPUUtilizationPercentage");
+    spec.with_known_keys(
+        "scaleTargetRef minReplicas maxReplicas metrics behavior targetCPUUtilizationPercentage",
+    );
     // The API server ignores an annotation that it cannot read.
     let ignored = Log::default();
     let annotated_metrics = annotated(root, OTHER_METRICS, &["autoscaling/v1"]);
@@ -95,12 +97,12 @@ fn resource_metric(source: Field<'_>) -> Option<ResourceMetric> {
 
 fn behavior(field: Field<'_>) -> Behavior {
     let Behavior { up, down } = Behavior::default();
-    field.knowing("scaleUp scaleDown");
+    field.with_known_keys("scaleUp scaleDown");
     Behavior { up: rules(field.get("scaleUp"), up), down: rules(field.get("scaleDown"), down) }
 }
 
 fn rules(field: Field<'_>, defaults: ScalingRules) -> ScalingRules {
-    field.knowing("stabilizationWindowSeconds selectPolicy policies tolerance");
+    field.with_known_keys("stabilizationWindowSeconds selectPolicy policies tolerance");
     let choices =
         [("Max", SelectPolicy::Max), ("Min", SelectPolicy::Min), ("Disabled", SelectPolicy::Disabled)];
     let window = field.get("stabilizationWindowSeconds").integer_in(0, 3600).map(Duration::from_secs);
@@ -114,7 +116,7 @@ fn rules(field: Field<'_>, defaults: ScalingRules) -> ScalingRules {
 }
 
 fn policy(field: Field<'_>) -> Option<ScalingPolicy> {
-    field.knowing("type value periodSeconds");
+    field.with_known_keys("type value periodSeconds");
     let value = field.get("value").required("a whole number").integer_in(1, MAX_INT32)?;
     let steps = [("Pods", ScalingStep::Pods(value)), ("Percent", ScalingStep::Percent(value))];
     let seconds = field.get("periodSeconds").required("a number of seconds").integer_in(1, 1800)?;

@@ -19,7 +19,8 @@ mod workload;
 use std::sync::Arc;
 
 use holdfast_model::{
-    Condition, Deletion, Key, Kind, Meta, Name, Namespace, Object, Owner, Selector, Service, Time, well_known,
+    ConditionDetail, Deletion, Key, Kind, Meta, Name, Namespace, Object, Owner, Selector, Service, Time,
+    well_known,
 };
 use serde_json::Value;
 
@@ -97,7 +98,7 @@ fn service(meta: Meta, root: Field<'_>) -> Service {
 }
 
 fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
-    metadata.knowing(METADATA_FIELDS);
+    metadata.with_known_keys(METADATA_FIELDS);
     let namespace =
         if kind.is_namespaced() { metadata.get("namespace").word() } else { Some(Name::default()) };
     metadata.log.lacks_namespace.set(namespace.is_none());
@@ -148,9 +149,9 @@ fn condition<'a>(status: Field<'a>, kind: &str, wanted: bool) -> Option<Field<'a
     })
 }
 
-fn reason_and_message(field: Field<'_>) -> Condition {
+fn reason_and_message(field: Field<'_>) -> ConditionDetail {
     let [reason, message] = ["reason", "message"].map(|key| field.get(key).text().unwrap_or_default());
-    Condition { reason, message }
+    ConditionDetail { reason, message }
 }
 
 fn last_transition(condition: Field<'_>) -> Option<Time> {

@@ -12,7 +12,7 @@ use crate::field::Field;
 
 pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
     let (spec, status) = (root.get("spec"), root.get("status"));
-    spec.knowing("taints unschedulable providerID podCIDR podCIDRs externalID configSource");
+    spec.with_known_keys("taints unschedulable providerID podCIDR podCIDRs externalID configSource");
     observe_condition_times(status);
     let mut images: Vec<(Name, i64)> = Vec::new();
     for image in status.get("images").items() {
@@ -71,7 +71,7 @@ fn node_condition(node_status: Field<'_>, condition_type: NodeConditionType) -> 
 
 pub fn taints(list: Field<'_>) -> Vec<Taint> {
     list.list(|taint| Taint {
-        key: taint.knowing("key value effect timeAdded").get("key").required_word(),
+        key: taint.with_known_keys("key value effect timeAdded").get("key").required_word(),
         value: taint.get("value").word().unwrap_or_default(),
         effect: effect(taint.get("effect").required("an effect such as NoSchedule"))
             .unwrap_or(Effect::NoSchedule),

@@ -69,7 +69,7 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
         started,
         last_transition: transitions.max(),
         ready_since: ready.map(|ready| last_transition(ready).or(started).unwrap_or_default()),
-        is_fit: ready.is_some()
+        would_be_ready: ready.is_some()
             || (holds("ContainersReady") && spec.get("readinessGates").items().all(passes)),
         eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
         crashes,

@@ -25,15 +25,15 @@ const DEFAULT_SCHEDULER: Name = Name::new_static(well_known::DEFAULT_SCHEDULER);
 
 /// Reads the `spec` of `holder`, with the annotations beside it.
 pub(super) fn pod_spec(holder: Field<'_>) -> PodSpec {
-    let spec = holder.get("spec").required("a pod spec").knowing(&SPEC_FIELDS);
+    let spec = holder.get("spec").required("a pod spec").with_known_keys(&SPEC_FIELDS);
     let host_network = spec.get("hostNetwork").flag();
     let init = spec.get("initContainers").items().map(|init| {
         let roles = [("Always", Sidecar), ("Never", Init), ("OnFailure", Init)];
         container(init, init.get("restartPolicy").choice(&roles).unwrap_or(Init), host_network)
     });
     let main = spec.get("containers").required("a list of containers").items();
-    let affinity = spec.get("affinity").knowing("nodeAffinity podAffinity podAntiAffinity");
-    let node_affinity = affinity.get("nodeAffinity").knowing(AFFINITY_FIELDS);
+    let affinity = spec.get("affinity").with_known_keys("nodeAffinity podAffinity podAntiAffinity");
+    let node_affinity = affinity.get("nodeAffinity").with_known_keys(AFFINITY_FIELDS);
     let mut read = PodSpec {
         scheduler: spec.get("schedulerName").word().unwrap_or(DEFAULT_SCHEDULER),
         priority_class: spec.get("priorityClassName").word(),
@@ -77,7 +77,7 @@ fn unsupported(spec: Field<'_>) -> Option<&'static str> {
 }
 
 fn container(field: Field<'_>, role: ContainerRole, host_network: bool) -> Container {
-    field.knowing(&CONTAINER_FIELDS);
+    field.with_known_keys(&CONTAINER_FIELDS);
     let image = field.get("image").text().unwrap_or_default();
     let delay = |probe| field.get(probe).get("initialDelaySeconds").seconds().unwrap_or_default();
     Container {
@@ -97,7 +97,7 @@ fn restarting_resource(policy: Field<'_>) -> Option<Resource> {
 }
 
 pub(super) fn requirements(field: Field<'_>) -> ResourceRequirements {
-    field.knowing("requests limits claims");
+    field.with_known_keys("requests limits claims");
     let [requests, limits] = ["requests", "limits"].map(|key| field.get(key).resources());
     ResourceRequirements { requests, limits }
 }

@@ -14,7 +14,7 @@ pub(super) fn may_preempt(holder: Field<'_>) -> Option<bool> {
 }
 
 pub(super) fn priority_class(meta: Meta, root: Field<'_>) -> PriorityClass {
-    root.knowing("apiVersion kind metadata value globalDefault description preemptionPolicy");
+    root.with_known_keys("apiVersion kind metadata value globalDefault description preemptionPolicy");
     let (value, is_default) = (root.get("value").int32().unwrap_or(0), root.get("globalDefault").flag());
     PriorityClass { meta, value, is_default, may_preempt: may_preempt(root).unwrap_or(true) }
 }
@@ -31,11 +31,12 @@ pub(super) fn runtime_class(meta: Meta, root: Field<'_>) -> RuntimeClass {
 }
 
 pub(super) fn budget(meta: Meta, root: Field<'_>) -> Budget {
-    let spec = root.get("spec").knowing("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy");
+    let spec =
+        root.get("spec").with_known_keys("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy");
     let status = root.get("status");
     let (least, most) = (spec.get("minAvailable").share(), spec.get("maxUnavailable").share());
     if least.is_some() && most.is_some() {
-        spec.get("maxUnavailable").complain("expected minAvailable or maxUnavailable, not both");
+        spec.get("maxUnavailable").fail("expected minAvailable or maxUnavailable, not both");
     }
     let rule = least.map(BudgetRule::MinAvailable).xor(most.map(BudgetRule::MaxUnavailable));
     let selector = selector_or_nothing(spec.get("selector"));
@@ -69,7 +70,7 @@ pub(super) fn limit_range(meta: Meta, root: Field<'_>) -> LimitRange {
 }
 
 fn limits(item: Field<'_>) -> LimitRangeItem {
-    item.knowing("type min max default defaultRequest maxLimitRequestRatio");
+    item.with_known_keys("type min max default defaultRequest maxLimitRequestRatio");
     let ratio = |(name, ratio): (&str, Field<'_>)| Some((Resource::named(name), ratio.quantity()?.millis()));
     let mut limits = LimitRangeItem {
         min: item.get("min").resources(),
@@ -85,7 +86,7 @@ fn limits(item: Field<'_>) -> LimitRangeItem {
 }
 
 pub(super) fn quota(meta: Meta, root: Field<'_>) -> Quota {
-    let spec = root.get("spec").knowing("hard scopes scopeSelector");
+    let spec = root.get("spec").with_known_keys("hard scopes scopeSelector");
     let hard = |(name, field): (&str, Field<'_>)| {
         let resource = Resource::named(name.trim_start_matches("requests.").trim_start_matches("limits."));
         Some((Name::from(name), resource.amount_of(field.quantity()?)))

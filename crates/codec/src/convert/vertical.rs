@@ -26,7 +26,7 @@ pub(super) fn vertical(meta: Meta, root: Field<'_>) -> VerticalAutoscaler {
     check_fields(spec, "targetRef recommenders updatePolicy resourcePolicy", "startupBoost");
     let update = spec.get("updatePolicy");
     check_fields(update, "updateMode minReplicas evictionRequirements", "evictAfterOOMSeconds");
-    let policies = spec.get("resourcePolicy").knowing("containerPolicies").get("containerPolicies");
+    let policies = spec.get("resourcePolicy").with_known_keys("containerPolicies").get("containerPolicies");
     VerticalAutoscaler {
         meta,
         generation: root.get("metadata").get("generation").int64().unwrap_or(0),
@@ -46,11 +46,11 @@ fn check_fields<'a>(map: Field<'a>, fields: &str, unimplemented: &'a str) {
     for field in unimplemented.split(' ').filter_map(|key| map.get(key).present()) {
         field.note("this is not implemented, and is ignored");
     }
-    map.knowing(&format!("{fields} {unimplemented}"));
+    map.with_known_keys(&format!("{fields} {unimplemented}"));
 }
 
 pub(super) fn target(reference: Field<'_>) -> Option<TargetRef> {
-    reference.knowing("apiVersion kind name");
+    reference.with_known_keys("apiVersion kind name");
     Some(TargetRef { kind: reference.get("kind").word()?, name: reference.get("name").word()? })
 }
 
@@ -59,7 +59,7 @@ fn resource_names(list: Field<'_>) -> Vec<Resource> {
 }
 
 fn requirement(field: Field<'_>) -> Option<EvictionRequirement> {
-    let change = field.knowing("resources changeRequirement").get("changeRequirement");
+    let change = field.with_known_keys("resources changeRequirement").get("changeRequirement");
     let is_growth = change
         .choice(&[("TargetHigherThanRequests", true), ("TargetLowerThanRequests", false)])
         .or_else(|| change.reject("expected TargetHigherThanRequests or TargetLowerThanRequests"))?;

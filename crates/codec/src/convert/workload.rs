@@ -20,7 +20,7 @@ const SPEC_FIELDS: &str = "replicas selector template minReadySeconds strategy r
 const EXTENSIONS: &str = "extensions/v1beta1";
 
 pub(super) fn workload(kind: Kind, meta: Meta, root: Field<'_>) -> Workload {
-    let spec = root.get("spec").required("a spec").knowing(SPEC_FIELDS);
+    let spec = root.get("spec").required("a spec").with_known_keys(SPEC_FIELDS);
     observe_condition_times(root.get("status"));
     let mut template = template(spec.get("template").required("a pod template"));
     template.revision = root.get("status").get("updateRevision").word();
@@ -30,7 +30,7 @@ pub(super) fn workload(kind: Kind, meta: Meta, root: Field<'_>) -> Workload {
         _ => selector(field),
     };
     if written.as_ref().is_some_and(|selector| !selector.matches(&template.labels)) {
-        field.complain("expected a selector that matches the labels of spec.template");
+        field.fail("expected a selector that matches the labels of spec.template");
     }
     Workload {
         meta,
@@ -68,7 +68,7 @@ fn template(field: Field<'_>) -> Template {
 }
 
 fn rolling(settings: Field<'_>, default: RollingUpdate) -> RollingUpdate {
-    settings.knowing("maxSurge maxUnavailable");
+    settings.with_known_keys("maxSurge maxUnavailable");
     let max_surge = settings.get("maxSurge").share().unwrap_or(default.max_surge);
     let max_unavailable = settings.get("maxUnavailable").share().unwrap_or(default.max_unavailable);
     RollingUpdate { max_surge, max_unavailable }

@@ -2,8 +2,8 @@
 
 use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::{
-    Condition, Effect, Meta, Node, NodeCondition, NodeConditionType, Object, OutageHistory, Pod, Toleration,
-    well_known,
+    ConditionDetail, Effect, Meta, Node, NodeCondition, NodeConditionType, Object, OutageHistory, Pod,
+    Toleration, well_known,
 };
 use serde_json::{Value, json};
 
@@ -56,7 +56,7 @@ fn metadata(meta: &Meta) -> Value {
     metadata
 }
 
-fn detail(kind: &str, status: &str, detail: &Option<Condition>) -> Option<Value> {
+fn detail(kind: &str, status: &str, detail: &Option<ConditionDetail>) -> Option<Value> {
     detail.as_ref().map(|detail| condition(kind, status, Some(detail), None))
 }
 

@@ -1,8 +1,8 @@
 //! Pieces of API objects, as JSON.
 
 use holdfast_model::{
-    Condition, DisruptionLimit, Key, Kind, Labels, LimitStatus, NodeCondition, Reference, SlowStartCondition,
-    SpendingEntry, Taint, Time, total_spent, well_known,
+    ConditionDetail, DisruptionLimit, Key, Kind, Labels, LimitStatus, NodeCondition, Reference,
+    SlowStartCondition, SpendingEntry, Taint, Time, total_spent, well_known,
 };
 use serde_json::{Value, json};
 
@@ -16,7 +16,12 @@ pub(super) fn with_time(mut object: Value, key: &str, time: Option<Time>) -> Val
     object
 }
 
-pub(super) fn condition(kind: &str, status: &str, detail: Option<&Condition>, since: Option<Time>) -> Value {
+pub(super) fn condition(
+    kind: &str,
+    status: &str,
+    detail: Option<&ConditionDetail>,
+    since: Option<Time>,
+) -> Value {
     let (reason, message) = detail.map(|detail| (detail.reason.as_str(), detail.message.as_str())).unzip();
     let condition = json!({"type": kind, "status": status, "reason": reason, "message": message});
     with_time(condition, "lastTransitionTime", since)

@@ -92,7 +92,7 @@ impl Demand {
 
         let drained = deleting_nodes.iter().zip(displaced).filter(|(deleting, _)| deleting.is_drained);
         for (DeletingNode { node, is_revocable, .. }, mut pods) in drained {
-            pods.retain(|pod| pod.is_at_work());
+            pods.retain(|pod| pod.is_active_on_node());
             let coming_back = pods.iter().filter(|pod| pod.meta.owner.is_some() && pod.release.is_none());
             let mut to_move =
                 equivalence_groups(coming_back.map(|pod| replacement_of(trial.store(), settings, pod)));
@@ -119,7 +119,7 @@ impl Demand {
     /// An unplaced pod that would fit on the node that `open` adds to the trial.
     fn needed_by<'e>(&self, trial: &mut Trial<'e>, open: impl Fn(&mut Trial<'e>) -> NodeId) -> Option<Key> {
         let (id, mut heads) = (open(trial), self.unplaced.iter().map(|equivalent| &equivalent[0]));
-        let fitting = heads.find(|pod| trial.prepare(pod).is_ok_and(|fit| trial.fits(&fit, id)))?;
+        let fitting = heads.find(|pod| trial.prepare(pod).is_ok_and(|prepared| trial.fits(&prepared, id)))?;
         Some(fitting.meta.key.clone())
     }
 }

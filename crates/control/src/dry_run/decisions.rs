@@ -168,7 +168,7 @@ impl Scope {
                 Some(node) if before.node.is_none() => {
                     self.scheduler_names.contains(&after.spec.scheduler).then(|| Decision::Bind(node.clone()))
                 }
-                _ if before.is_at_work() && after.is_terminating() => self.end_of(after),
+                _ if before.is_active_on_node() && after.is_terminating() => self.end_of(after),
                 _ => is_resized(before, after).then_some(Decision::Resize),
             },
             (Object::VerticalAutoscaler(before), Object::VerticalAutoscaler(after)) => {
@@ -181,7 +181,7 @@ impl Scope {
     /// A pod without a grace period is never seen terminating.
     pub(super) fn stock_decision_on_removal(&self, gone: &Object) -> Option<Decision> {
         let Object::Pod(pod) = gone else { return None };
-        if pod.is_at_work() && self.namespaces.cover(&pod.meta) { self.end_of(pod) } else { None }
+        if pod.is_active_on_node() && self.namespaces.cover(&pod.meta) { self.end_of(pod) } else { None }
     }
 
     fn end_of(&self, pod: &Pod) -> Option<Decision> {

@@ -17,9 +17,9 @@ pub(crate) fn check_pause(store: &Store) -> Result<(), GateRefusal> {
     DisruptionLimit::pausing(store).map_or(Ok(()), |limit| Err(GateRefusal::Paused(limit.meta.key.clone())))
 }
 
-/// The limit's rate is not reviewed here: resizes and drains are recorded beforehand, and the others afterwards.
+/// The limit's rate is charged elsewhere: before resizes and drains, and after other terminations.
 pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Result<(), GateRefusal> {
-    // No pause stops the cloud, and a pod is better off drained than lost.
+    // The cloud takes the node even during a pause, and a pod is better off drained than lost.
     if !settings.behaviour.gate.reviews_terminations || matches!(reason, Reason::CloudDrain(..)) {
         return Ok(());
     }

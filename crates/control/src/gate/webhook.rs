@@ -13,7 +13,7 @@ impl GateContext<'_> {
         let (now, store) = (self.now, self.view.store());
         let is_enforcing = self.settings.eviction_webhook == WebhookMode::Enforce && self.view.is_synced();
         let would_die =
-            |pod: &Pod| pod.is_at_work() && !pod.mirror && uid.is_none_or(|uid| uid == *pod.uid());
+            |pod: &Pod| pod.is_active_on_node() && !pod.mirror && uid.is_none_or(|uid| uid == *pod.uid());
         match store.get::<Pod>(&pod) {
             Some(pod) if would_die(pod) && is_enforcing && !has_passed_gate => {
                 let is_recorded = !is_dry_run && !budget_would_refuse(store, pod);
@@ -28,7 +28,7 @@ impl GateContext<'_> {
         let (Some(before), after) = change.of::<Pod>() else { return };
         let mark = &after.unwrap_or(before).status.disruption;
         if self.settings.eviction_webhook != WebhookMode::Off
-            && before.is_at_work()
+            && before.is_active_on_node()
             && after.is_none_or(|pod| pod.is_terminating())
             && mark.as_ref().is_some_and(|mark| mark.reason == well_known::EVICTION_BY_API)
         {

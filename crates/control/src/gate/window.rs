@@ -65,7 +65,7 @@ impl<'a> LimitWindow<'a> {
     pub(super) fn refund(&mut self, store: &Store) -> Option<Time> {
         let refund_at = |spend: &SpendingEntry| {
             let (key, uid) = spend.pod.as_ref()?;
-            let survivor = store.pod(key, uid).filter(|pod| pod.is_at_work());
+            let survivor = store.pod(key, uid).filter(|pod| pod.is_active_on_node());
             survivor.map(|_| spend.at + REFUND_AFTER)
         };
         self.spending.retain(|spend| refund_at(spend).is_none_or(|at| self.now < at));

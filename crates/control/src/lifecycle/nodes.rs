@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holdfast_model::well_known::{NODE_STATUS_NEVER_UPDATED, NODE_STATUS_UNKNOWN};
 use holdfast_model::{
-    Condition, ConditionStatus, Node, NodeCondition, NodeConditionType, OutageHistory, Taint, Time,
+    ConditionDetail, ConditionStatus, Node, NodeCondition, NodeConditionType, OutageHistory, Taint, Time,
 };
 use holdfast_protocol::Action;
 
@@ -26,7 +26,7 @@ pub(super) struct DesiredNode {
     pub(super) taints: Vec<Taint>,
     outage_history: Option<Arc<OutageHistory>>,
     /// What keeps it from getting its NoExecute taint.
-    pub(super) hold: Option<Condition>,
+    pub(super) hold: Option<ConditionDetail>,
 }
 
 impl NodeReconciler<'_> {
@@ -48,7 +48,7 @@ impl NodeReconciler<'_> {
     }
 
     /// Sends only the first write that is needed, because an object has one write open at most.
-    pub(super) fn update_node(&mut self, desired: DesiredNode, pause: Option<Condition>) {
+    pub(super) fn update_node(&mut self, desired: DesiredNode, pause: Option<ConditionDetail>) {
         let (node, labels, hold) = (self.node, self.node.lagging_labels(), desired.hold.or(pause));
         let action = if desired.has_gone_silent {
             Action::SetConditions(unknown_conditions(self.context.now, node))
@@ -73,7 +73,13 @@ fn unknown_conditions(now: Time, node: &Node) -> Vec<NodeCondition> {
             Some(known) => (NODE_STATUS_UNKNOWN, "Kubelet stopped posting node status.", known.posted),
             None => (NODE_STATUS_NEVER_UPDATED, "Kubelet never posted node status.", node.meta.created),
         };
-        Some(NodeCondition { condition_type, status, detail: Condition::new(reason, message), since, posted })
+        Some(NodeCondition {
+            condition_type,
+            status,
+            detail: ConditionDetail::new(reason, message),
+            since,
+            posted,
+        })
     };
     KUBELET_CONDITIONS.into_iter().filter_map(unknown).collect()
 }

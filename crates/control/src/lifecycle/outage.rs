@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Condition, ConditionStatus, Name, Node, OutageHistory, Taint, Time, well_known};
+use holdfast_model::{ConditionDetail, ConditionStatus, Name, Node, OutageHistory, Taint, Time, well_known};
 use holdfast_protocol::behaviour::lifecycle::TaintPacing;
 
 use super::zones::{Brake, TaintRate, ZoneKey};
@@ -47,7 +47,7 @@ impl Lifecycle {
 
 impl NodeReconciler<'_> {
     /// Adds, swaps or removes the not-ready or unreachable NoExecute taint. Returns what holds it back.
-    pub(super) fn settle_outage_taint(&mut self, taints: &mut Vec<Taint>) -> Option<Condition> {
+    pub(super) fn settle_outage_taint(&mut self, taints: &mut Vec<Taint>) -> Option<ConditionDetail> {
         let (now, node) = (self.context.now, self.node);
         let (due, has_one) = (node.outage_taint(), taints.iter().any(Taint::is_for_outage));
         if self.lifecycle.stock.must_lift_taint(node.meta.name(), has_one) {
@@ -159,7 +159,7 @@ impl NodeReconciler<'_> {
         coming
     }
 
-    fn hold_condition(&mut self, brake: Brake) -> Option<Condition> {
+    fn hold_condition(&mut self, brake: Brake) -> Option<ConditionDetail> {
         if !self.behaviour().reports_brakes {
             return None;
         }
@@ -173,6 +173,6 @@ impl NodeReconciler<'_> {
              kubectl taint node {name} {}=nodeshutdown:NoExecute",
             well_known::OUT_OF_SERVICE
         );
-        Some(Condition::new(brake.reason(), message))
+        Some(ConditionDetail::new(brake.reason(), message))
     }
 }

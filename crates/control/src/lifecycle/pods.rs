@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Condition, Kind, Map, Pod, Taint, Time, Uid};
+use holdfast_model::{ConditionDetail, Kind, Map, Pod, Taint, Time, Uid};
 use holdfast_placement::Occupancy::Bound;
 use holdfast_protocol::{
     Action, Countdown, Delay, Event, EventKind, Reason, Rule, TaintEviction, TaintTimer,
@@ -43,12 +43,12 @@ impl UnreadyPods {
 }
 
 fn is_unrestored(pod: &Pod) -> bool {
-    pod.is_running() && pod.status.is_fit && !pod.is_ready()
+    pod.is_running() && pod.status.would_be_ready && !pod.is_ready()
 }
 
 impl NodeReconciler<'_> {
     /// Returns the pause condition, if the pause holds the eviction of any pod.
-    pub(super) fn reconcile_pods(&mut self, desired: &DesiredNode) -> Option<Condition> {
+    pub(super) fn reconcile_pods(&mut self, desired: &DesiredNode) -> Option<ConditionDetail> {
         let (node, engine) = (self.node, &self.context.view.engine);
         let pods = pods_where(engine.node_info(engine.node_id(node.meta.name())?), |pod_info| {
             pod_info.occupancy == Bound && self.context.settings.namespaces.cover(&pod_info.pod.meta)
@@ -89,7 +89,7 @@ impl NodeReconciler<'_> {
     }
 
     /// Returns the pause condition, if only the pause keeps the pod alive.
-    fn evict_if_due(&mut self, pod: &Arc<Pod>, taints: &[Taint]) -> Option<Condition> {
+    fn evict_if_due(&mut self, pod: &Arc<Pod>, taints: &[Taint]) -> Option<ConditionDetail> {
         let uid = pod.uid();
         let due_eviction = pod.is_active().then(|| self.due_eviction(pod, taints)).flatten();
         let Some(DueEviction { timer, delay, .. }) =
@@ -116,7 +116,7 @@ impl NodeReconciler<'_> {
         let reason = Reason::Taint(TaintEviction { countdown, delay });
         if let Err(held) = gate::review(store, settings, &reason) {
             let message = format!("evictions from {} are held, because {held}", reason.node());
-            return Some(Condition::new(PAUSED, message));
+            return Some(ConditionDetail::new(PAUSED, message));
         }
         if !self.context.gate.has_room() {
             self.lifecycle.waiting_for_gate.insert(reason.node().clone());

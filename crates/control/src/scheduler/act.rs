@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::well_known::POD_UNSCHEDULABLE;
-use holdfast_model::{Condition, Kind, Name, Pod, Scheduling, Uid};
+use holdfast_model::{ConditionDetail, Kind, Name, Pod, Scheduling, Uid};
 use holdfast_placement::{Diagnosis, Occupancy, VolumeStep};
 use holdfast_protocol::telemetry::Observation;
 use holdfast_protocol::{Action, Event, EventKind, Loop};
@@ -24,8 +24,8 @@ const MAX_FAILURES_WITH_ROOM: u32 = 3;
 
 const MAX_NOMINATIONS_AT_ONCE: u32 = 3;
 
-fn unschedulable(message: String) -> Option<Condition> {
-    Some(Condition::new(POD_UNSCHEDULABLE, message))
+fn unschedulable(message: String) -> Option<ConditionDetail> {
+    Some(ConditionDetail::new(POD_UNSCHEDULABLE, message))
 }
 
 impl Scheduler {
@@ -86,7 +86,7 @@ impl Scheduler {
         }
         let message = format!("it has room on {node}, and waits for a volume for {}", claims.join(", "));
         self.move_to_own_class(uid);
-        let condition = (!claims.is_empty()).then(|| Condition::new(WAITING_FOR_VOLUMES, message));
+        let condition = (!claims.is_empty()).then(|| ConditionDetail::new(WAITING_FOR_VOLUMES, message));
         self.set_unschedulable(context, pod, condition, QueueingHint::Nothing);
     }
 
@@ -258,7 +258,7 @@ impl Scheduler {
         &mut self,
         context: &mut LoopContext,
         pod: &Pod,
-        condition: Option<Condition>,
+        condition: Option<ConditionDetail>,
         hint: QueueingHint,
     ) {
         let result = AttemptResult { condition: condition.clone(), footprint: pod.footprint(), hint };
@@ -268,7 +268,7 @@ impl Scheduler {
         self.report(context, pod.uid());
     }
 
-    pub(super) fn set_condition(&mut self, uid: &Uid, condition: Option<Condition>) {
+    pub(super) fn set_condition(&mut self, uid: &Uid, condition: Option<ConditionDetail>) {
         if let Some(pending) = self.pending.get_mut(uid) {
             pending.condition = condition;
         }

@@ -7,13 +7,13 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use holdfast_model::{Kind, Map, Pod, Time, Uid};
-use holdfast_placement::{Fit, NodeId, Occupancy, PodInfo, Trial};
+use holdfast_placement::{NodeId, Occupancy, PodInfo, PreparedPod, Trial};
 use holdfast_protocol::behaviour::scheduler::SchedulerBehaviour;
 use holdfast_protocol::{Setback, Settings};
 
 use super::Scheduler;
-use super::competitors::OtherSchedulers;
 use super::nominee_guard::{NomineeGuard, depends_on};
+use super::other_schedulers::OtherSchedulers;
 use super::outcome::{NoPreemptionReason, Outcome, PostFilterResult};
 use super::pending_pod::PendingPod;
 use super::reservations::{Reservation, Reservations};
@@ -35,7 +35,7 @@ pub(super) struct Attempt<'a, 'e> {
     pub(super) others: &'a OtherSchedulers,
     pub(super) scale_up_outlook: Option<&'a ScaleUpOutlook>,
     pub(super) pending: &'a PendingPod,
-    pub(super) fit: &'a Fit<'e>,
+    pub(super) prepared: &'a PreparedPod<'e>,
     /// Worked out when it is first needed. Most pods find free room without it.
     forecast: OnceCell<TerminationForecast>,
 }
@@ -81,7 +81,7 @@ impl Scheduler {
             reservations.nominees_besides(pod).for_each(|nominee| trial.remove(nominee.uid()));
         }
         let outcome = match &trial.prepare(pod) {
-            Ok(fit) => Attempt {
+            Ok(prepared) => Attempt {
                 now: context.now,
                 settings: &context.settings,
                 gate: &context.gate,
@@ -91,7 +91,7 @@ impl Scheduler {
                 others: &self.others,
                 scale_up_outlook: context.scale_up_outlook.as_ref(),
                 pending,
-                fit,
+                prepared,
                 forecast: OnceCell::new(),
             }
             .run(trial, &mut self.sampler),
@@ -106,14 +106,14 @@ impl<'e> Attempt<'_, 'e> {
         let pod = self.pod();
         let place = |trial: &Trial<'_>, id| Outcome::Place {
             node: trial.node_info(id).name.clone(),
-            volume_steps: trial.volume_steps(self.fit, id),
+            volume_steps: trial.volume_steps(self.prepared, id),
         };
         let mut choice = self.free_room(trial, sampler);
         if let NodeChoice::Found(id) = choice {
             return place(trial, id);
         }
 
-        let diagnosis = trial.without(self.reservations.uids(), |trial| trial.diagnose(self.fit));
+        let diagnosis = trial.without(self.reservations.uids(), |trial| trial.diagnose(self.prepared));
         if let Some(post_filter) = self.valid_nomination(trial) {
             return Outcome::NoRoom { diagnosis, post_filter, setback: None };
         }
@@ -169,8 +169,8 @@ impl<'e> Attempt<'_, 'e> {
 
     fn could_find_room(&self, trial: &Trial<'e>) -> bool {
         let could_go = |other: &PodInfo| could_make_way(other, self.pod(), self.reservations, self.gate);
-        let has_room = |id| trial.node_info(id).has_room_without(&self.fit.footprint, could_go);
-        trial.nodes_for(self.fit).into_iter().any(has_room)
+        let has_room = |id| trial.node_info(id).has_room_without(&self.prepared.footprint, could_go);
+        trial.nodes_for(self.prepared).into_iter().any(has_room)
     }
 
     fn reservation(&self) -> Option<&Reservation> {
@@ -225,14 +225,15 @@ impl<'e> Attempt<'_, 'e> {
         if !self.behaviour().nominees_count_on_all_nodes {
             nodes.retain(|id| self.fits_with_nominated_pods(trial, *id));
         } else if self.may_depend_on_reservations() {
-            trial.without(self.reservations.uids(), |trial| nodes.retain(|id| trial.fits(self.fit, *id)));
+            trial
+                .without(self.reservations.uids(), |trial| nodes.retain(|id| trial.fits(self.prepared, *id)));
         }
         guard.retain_allowed(trial, self.pod(), &mut nodes);
         nodes
     }
 
     fn may_depend_on_reservations(&self) -> bool {
-        self.fit.depends_on_other_pods() && self.reservations.uids().next().is_some()
+        self.prepared.depends_on_other_pods() && self.reservations.uids().next().is_some()
     }
 
     /// Tries the node that is reserved for the pod, and then any with free room.
@@ -258,14 +259,14 @@ impl<'e> Attempt<'_, 'e> {
         let can_sample = guard.is_empty() && !self.may_depend_on_reservations() && !has_unseen_nominees;
         let percentage = if can_sample { self.settings.percentage_of_nodes_to_score } else { 100 };
         let nodes = match only {
-            Some(id) => Vec::from_iter(trial.fits(self.fit, id).then_some(id)),
-            None => sampler.feasible(trial, self.fit, percentage),
+            Some(id) => Vec::from_iter(trial.fits(self.prepared, id).then_some(id)),
+            None => sampler.feasible(trial, self.prepared, percentage),
         };
         if nodes.is_empty() {
             return NodeChoice::None;
         }
         let nodes = self.clear_of_nominees(trial, &guard, nodes);
-        match sampler.best(trial, self.fit, &nodes) {
+        match sampler.best(trial, self.prepared, &nodes) {
             Some(id) => NodeChoice::Found(id),
             None if counts_nominees => NodeChoice::AfterNominee,
             None => NodeChoice::None,
@@ -279,8 +280,8 @@ impl<'e> Attempt<'_, 'e> {
         trial: &mut Trial<'e>,
         forecast: &TerminationForecast,
     ) -> Option<NodeId> {
-        let mut nodes = trial.nodes_for(self.fit);
-        nodes.retain(|node| trial.fits(self.fit, *node));
+        let mut nodes = trial.nodes_for(self.prepared);
+        nodes.retain(|node| trial.fits(self.prepared, *node));
         if nodes.is_empty() {
             return None;
         }
@@ -304,16 +305,16 @@ impl<'e> Attempt<'_, 'e> {
         };
         let has_victims = trial.node_info(id).pods.iter().any(is_victim);
         let stands = if self.behaviour().revalidates_nominations {
-            let depends_on_other_nodes = trial.depends_on_other_nodes(self.fit, id);
+            let depends_on_other_nodes = trial.depends_on_other_nodes(self.prepared, id);
             let matters =
                 |pod: &Pod| depends_on_other_nodes || pod.node.as_ref().is_none_or(|name| name == node);
-            let fits = |trial: &mut Trial<'e>| trial.fits(self.fit, id);
+            let fits = |trial: &mut Trial<'e>| trial.fits(self.prepared, id);
             trial.without(self.awaited_where(matters), |trial| {
                 (fits(trial) || trial.without(&self.yielding_reservations(), fits))
                     && !self.clear_of_nominees(trial, &NomineeGuard::default(), vec![id]).is_empty()
             }) && !self.is_newly_contested(trial, id)
         } else {
-            has_victims && !trial.is_unresolvable(self.fit, id)
+            has_victims && !trial.is_unresolvable(self.prepared, id)
         };
         stands.then(|| PostFilterResult::KeepWaiting { node: node.clone(), has_victims })
     }
@@ -347,7 +348,7 @@ impl<'e> Attempt<'_, 'e> {
         let nomination = reservation.nomination().filter(|lost| lost.has_victims && !lost.is_interrupted)?;
         let node = reservation.node.clone();
         let stuck = self.forecast().stuck_victim_on(&node);
-        let is_still_open = trial.node_id(&node).is_some_and(|id| !trial.is_unresolvable(self.fit, id));
+        let is_still_open = trial.node_id(&node).is_some_and(|id| !trial.is_unresolvable(self.prepared, id));
         Some(match (nomination.taken_by.clone(), stuck) {
             (Some(scheduler), _) if is_still_open => Setback::TakenBy { node, scheduler },
             (_, Some(pod)) => Setback::Stuck { node, pod: pod.meta.key.clone() },

@@ -4,95 +4,20 @@
 //! keeps most of its pods out, but it may be refused, lifted or tolerated. So room is taken to be safe only if no known
 //! pod of the other scheduler wants it.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{Kind, Map, Name, Pod, Store, Time, Uid};
-use holdfast_placement::{NodeId, NodeInfo, PodInfo, Trial};
+use holdfast_placement::{NodeId, PodInfo, Trial};
 
 use super::attempt::Attempt;
+use super::other_schedulers::{CompetingPod, is_open_to};
 use super::sampler::NodesWithRoom;
 use super::terminating::TerminationForecast;
-use crate::disruption::replacement::at_present_size;
-use crate::disruption::surge::successor;
 use crate::view::pods_where;
 
 /// A pod that no scheduler has tried by this age is assumed to have no scheduler.
 const TRIED_WITHIN: Duration = Duration::from_secs(60);
-
-/// Tells other schedulers' pods from ours, and tracks those that are pending.
-#[derive(Default)]
-pub(super) struct OtherSchedulers {
-    our_names: Vec<Name>,
-    pending: Map<Uid, Arc<Pod>>,
-    /// A pod of another scheduler has been seen.
-    pub(super) exist: bool,
-}
-
-impl OtherSchedulers {
-    pub(super) fn new(our_names: Vec<Name>) -> Self {
-        Self { our_names, ..Self::default() }
-    }
-
-    /// Their pods that have found no node, and may use this one.
-    pub(super) fn waiting_for<'a>(&'a self, node_info: &'a NodeInfo) -> impl Iterator<Item = &'a Arc<Pod>> {
-        self.pending.values().filter(|pod| {
-            pod.scheduling.unscheduled.is_some()
-                && pod.scheduling.nominated_node.is_none()
-                && is_open_to(node_info, pod)
-        })
-    }
-
-    pub(super) fn serve(&self, pod: &Pod) -> bool {
-        !self.our_names.contains(&pod.spec.scheduler)
-    }
-
-    /// Whether deleting the pod gives another scheduler a replacement to place.
-    pub(super) fn replace(&self, pod: &Pod) -> bool {
-        self.serve(pod) && pod.meta.owner.is_some()
-    }
-
-    /// Returns whether the pod is, or just was, pending for another scheduler.
-    pub(super) fn observe(&mut self, uid: &Uid, pod: Option<&Arc<Pod>>) -> bool {
-        self.exist |= pod.is_some_and(|pod| !pod.mirror && self.serve(pod));
-        let waits = |pod: &&Arc<Pod>| pod.node.is_none() && pod.is_active() && pod.spec.gates.is_empty();
-        let Some(pod) = pod.filter(|pod| waits(pod) && self.serve(pod)) else {
-            return self.pending.swap_remove(uid).is_some();
-        };
-        self.pending.insert(uid.clone(), pod.clone());
-        true
-    }
-}
-
-/// A pending or expected pod of another scheduler, which could take the victims' room.
-#[derive(Clone, Debug)]
-pub(super) struct CompetingPod {
-    pub(super) pod: Arc<Pod>,
-    /// If it does not exist yet, the node of the pod that it will replace, whose name it has.
-    replaces_on: Option<Name>,
-    /// Its scheduler will try it before the victims are gone.
-    comes_at_once: bool,
-}
-
-impl CompetingPod {
-    fn replacing(store: &Store, pod: &Pod, comes_at_once: bool) -> Self {
-        Self { pod: successor(&at_present_size(store, pod)), replaces_on: pod.node.clone(), comes_at_once }
-    }
-
-    /// Other controllers may wait until the pod is gone.
-    fn replacing_running(store: &Store, pod: &Pod) -> Self {
-        let kinds = [Kind::ReplicaSet, Kind::ReplicationController];
-        Self::replacing(store, pod, kinds.into_iter().any(|kind| pod.meta.is_owned_by(kind)))
-    }
-}
-
-impl fmt::Display for CompetingPod {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = if self.replaces_on.is_some() { "the replacement of " } else { "" };
-        write!(f, "{prefix}{}", self.pod.meta.key)
-    }
-}
 
 /// The competing pods of one search for victims.
 pub(super) struct CompetingPods<'a, 'e> {
@@ -141,7 +66,7 @@ impl<'e> CompetingPods<'_, 'e> {
         node: NodeId,
         victims: &[Arc<Pod>],
     ) -> Option<CompetingPod> {
-        let Attempt { others, gate, reservations, fit, .. } = *self.attempt;
+        let Attempt { others, gate, reservations, prepared, .. } = *self.attempt;
         // The replacements of the condemned are expected already.
         let replaced = victims.iter().filter(|pod| others.replace(pod) && !gate.is_condemned(pod.uid()));
         let mut competitors: Vec<_> =
@@ -162,7 +87,7 @@ impl<'e> CompetingPods<'_, 'e> {
             });
             competitors.into_iter().find(|competitor| {
                 trial.place(&competitor.pod, node);
-                !trial.fits(fit, node)
+                !trial.fits(prepared, node)
             })
         })
     }
@@ -179,12 +104,12 @@ impl<'e> CompetingPods<'_, 'e> {
         if trial.without(reservations.uids(), |trial| wanted.iter().any(|id| could_take(trial, *id))) {
             return false;
         }
-        let Ok(fit) = trial.prepare(pod) else { return false };
+        let Ok(prepared) = trial.prepare(pod) else { return false };
         let target = self.nodes_with_room.get(trial, pod).iter().copied().find(|id| {
             let leaving = self.leaving.get(&trial.node_info(*id).name).into_iter().flatten();
             trial.with_rollback(|trial| {
                 leaving.for_each(|pod| trial.place(pod, *id));
-                trial.fits(&fit, *id)
+                trial.fits(&prepared, *id)
             })
         });
         target.inspect(|id| trial.place(pod, *id)).is_some()
@@ -211,11 +136,6 @@ fn missing_replicas(store: &Store, pod: &Pod) -> usize {
     owner.wanted().saturating_sub(active.count())
 }
 
-fn is_open_to(node_info: &NodeInfo, pod: &Pod) -> bool {
-    let node = node_info.node.as_ref();
-    node.is_some_and(|node| pod.spec.node_rules.matches(node) && node.admits(&pod.spec.tolerations))
-}
-
 /// Whether it could take room on the node by the time that the victims are gone. Spread and affinity may be met by
 /// then, and a replacement that is blocked may only lack the claims that will be made for it.
 fn could_go_to(trial: &mut Trial<'_>, competitor: &CompetingPod, node: NodeId) -> bool {
@@ -234,6 +154,8 @@ fn could_go_to(trial: &mut Trial<'_>, competitor: &CompetingPod, node: NodeId) -
     }
     replaces_on.is_some()
         || trial.without(pods_where(node_info, makes_way).iter().map(|pod| pod.uid()), |trial| {
-            trial.prepare(pod).is_ok_and(|fit| fit.depends_on_other_pods() || trial.fits(&fit, node))
+            trial
+                .prepare(pod)
+                .is_ok_and(|prepared| prepared.depends_on_other_pods() || trial.fits(&prepared, node))
         })
 }

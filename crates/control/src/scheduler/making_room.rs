@@ -176,7 +176,7 @@ impl<'e> Planner<'_, 'e> {
         if let Some(node) = attempt.soonest_free(trial, self.forecast) {
             return Ok(PreemptionPlan::waiting_on(node));
         }
-        if trial.nodes_for(attempt.fit).iter().any(|node| trial.fits(attempt.fit, *node)) {
+        if trial.nodes_for(attempt.prepared).iter().any(|node| trial.fits(attempt.prepared, *node)) {
             return Err(NoPreemptionReason::Nominee);
         }
         let plan = self.cheapest(trial)?;

@@ -10,6 +10,7 @@ mod making_room;
 mod node_taints;
 mod nominee_guard;
 mod observe;
+mod other_schedulers;
 mod outcome;
 mod pending_pod;
 mod preemption;
@@ -25,8 +26,8 @@ use std::collections::BTreeSet;
 
 use holdfast_model::{Map, Name, Time, Uid};
 
-use self::competitors::OtherSchedulers;
 use self::node_taints::PreemptionTaints;
+use self::other_schedulers::OtherSchedulers;
 use self::pending_pod::PendingPod;
 use self::queue::{Queue, QueueOrder, QueueingHint};
 use self::reservations::Reservations;

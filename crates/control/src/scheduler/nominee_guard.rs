@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use holdfast_model::{Labels, Pod, Uid};
-use holdfast_placement::{Fit, NodeId, Trial};
+use holdfast_placement::{NodeId, PreparedPod, Trial};
 
 use super::reservations::Reservations;
 
 /// The nominees that must still fit on their nodes after a placement.
 #[derive(Default)]
 pub(super) struct NomineeGuard<'e> {
-    protected: Vec<(Fit<'e>, NodeId)>,
+    protected: Vec<(PreparedPod<'e>, NodeId)>,
     /// The pods that will be gone when the protected nominees are bound.
     awaited: Vec<Uid>,
     /// The pods with reservations. A nominee must fit with and without them, as must any pod that is bound.
@@ -42,9 +42,10 @@ impl<'e> NomineeGuard<'e> {
         }
         let (awaited, reserved): (Vec<Uid>, Vec<Uid>) = (awaited(), reservations.uids().cloned().collect());
         let protect = |trial: &mut Trial<'e>, pod, node| {
-            let fit = trial.prepare(pod).ok()?;
-            let fits = trial.fits(&fit, node) && trial.without(&reserved, |trial| trial.fits(&fit, node));
-            fits.then_some((fit, node))
+            let prepared = trial.prepare(pod).ok()?;
+            let fits =
+                trial.fits(&prepared, node) && trial.without(&reserved, |trial| trial.fits(&prepared, node));
+            fits.then_some((prepared, node))
         };
         let protected = trial.without(&awaited, |trial| {
             let nominees = nominees.into_iter();
@@ -81,6 +82,7 @@ impl<'e> NomineeGuard<'e> {
 
     fn all_fit(&self, trial: &mut Trial<'e>) -> bool {
         let mut nominees = self.protected.iter();
-        nominees.all(|(fit, node)| trial.without([fit.pod.uid()], |trial| trial.fits(fit, *node)))
+        nominees
+            .all(|(prepared, node)| trial.without([prepared.pod.uid()], |trial| trial.fits(prepared, *node)))
     }
 }

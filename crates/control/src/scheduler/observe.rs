@@ -288,7 +288,7 @@ impl Scheduler {
             context.observe(Observation::Bound { waited: context.now.since(since) });
         }
         // It may be gone, bound elsewhere or, after a relist, finished already.
-        if pod.occupies() != Some(node) {
+        if pod.occupied_node() != Some(node) {
             context.view.engine.release(uid);
             self.activate_for_room(context, pod, Some(node));
         }
@@ -296,7 +296,7 @@ impl Scheduler {
 
     fn on_occupancy(&mut self, context: &mut LoopContext, change: &Change) {
         let (before, after) = change.of::<Pod>();
-        let on_node = |pod: &Arc<Pod>| Some((pod.clone(), pod.occupies()?.clone()));
+        let on_node = |pod: &Arc<Pod>| Some((pod.clone(), pod.occupied_node()?.clone()));
         match (before.and_then(on_node), after.and_then(on_node)) {
             (None, Some((pod, node))) => {
                 if self.others.serve(&pod) {

@@ -6,7 +6,7 @@ use holdfast_model::{Key, LostRooms, Name, Pod, Time, Uid};
 use holdfast_placement::{Diagnosis, VolumeStep};
 use holdfast_protocol::{Reason, Rule, Setback};
 
-use super::competitors::CompetingPod;
+use super::other_schedulers::CompetingPod;
 use super::queue::QueueingHint;
 use crate::gate::GateRefusal;
 

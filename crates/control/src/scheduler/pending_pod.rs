@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Condition, LostRooms, Pod, Time, Uid};
+use holdfast_model::{ConditionDetail, LostRooms, Pod, Time, Uid};
 use holdfast_protocol::Setback;
 
 use super::queue::QueueOrder;
@@ -15,7 +15,7 @@ pub(super) struct PendingPod {
     pub(super) since: Time,
     pub(super) order: QueueOrder,
     /// What its `PodScheduled` condition should say.
-    pub(super) condition: Option<Condition>,
+    pub(super) condition: Option<ConditionDetail>,
     pub(super) lost_rooms: Option<LostRooms>,
     /// Every victim chosen for it, also under nominations that it has lost.
     pub(super) victims: Vec<Uid>,

@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use holdfast_model::{Condition, Labels, Map, Name, Owner, Pod, PodSpec, Resources, Set, Time, Uid};
+use holdfast_model::{ConditionDetail, Labels, Map, Name, Owner, Pod, PodSpec, Resources, Set, Time, Uid};
 
 /// A pod's position in the queue: by priority, then pods that can run on only one node, then the oldest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ pub(super) struct QueueOrder {
 /// The result of the last attempt for an equivalence class.
 #[derive(Debug)]
 pub(super) struct AttemptResult {
-    pub(super) condition: Option<Condition>,
+    pub(super) condition: Option<ConditionDetail>,
     pub(super) footprint: Resources,
     pub(super) hint: QueueingHint,
 }

@@ -1,7 +1,7 @@
 //! Chooses among the nodes that fit, looking at as few as kube-scheduler does.
 
 use holdfast_model::{Map, Pod, Random, Resources, random_stream};
-use holdfast_placement::{Fit, NodeId, Trial};
+use holdfast_placement::{NodeId, PreparedPod, Trial};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -27,15 +27,20 @@ impl NodeSampler {
     }
 
     /// Nodes that fit, until they make up `percentage` of the cluster; 0 chooses by its size.
-    pub(super) fn feasible<'e>(&mut self, trial: &Trial<'e>, fit: &Fit<'e>, percentage: u32) -> Vec<NodeId> {
-        if fit.pod.spec.pinned_node().is_some() {
-            return trial.nodes_for(fit).into_iter().filter(|id| trial.fits(fit, *id)).collect();
+    pub(super) fn feasible<'e>(
+        &mut self,
+        trial: &Trial<'e>,
+        prepared: &PreparedPod<'e>,
+        percentage: u32,
+    ) -> Vec<NodeId> {
+        if prepared.pod.spec.pinned_node().is_some() {
+            return trial.nodes_for(prepared).into_iter().filter(|id| trial.fits(prepared, *id)).collect();
         }
         let all = trial.node_ids();
         let adaptive = 50usize.saturating_sub(all.len() / 125).max(5);
         let percentage = if percentage == 0 { adaptive } else { percentage as usize };
         let (scanned_last, scanned_first) = all.split_at(self.cursor.checked_rem(all.len()).unwrap_or(0));
-        let filter = trial.fast_filter(fit);
+        let filter = trial.fast_filter(prepared);
         let wanted = (all.len() * percentage / 100).max(MIN_FEASIBLE_NODES);
         let mut nodes = Vec::with_capacity(wanted.min(all.len()));
         self.cursor = scanned_last.len();
@@ -55,13 +60,13 @@ impl NodeSampler {
     pub(super) fn best<'e>(
         &mut self,
         trial: &mut Trial<'e>,
-        fit: &Fit<'e>,
+        prepared: &PreparedPod<'e>,
         ids: &[NodeId],
     ) -> Option<NodeId> {
         if ids.len() < 2 {
             return ids.first().copied();
         }
-        let scores = trial.scores(fit, ids);
+        let scores = trial.scores(prepared, ids);
         let highest = scores.iter().max()?;
         let best: Vec<NodeId> =
             ids.iter().zip(&scores).filter(|(_, score)| *score == highest).map(|(id, _)| *id).collect();

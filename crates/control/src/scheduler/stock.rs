@@ -24,11 +24,11 @@ impl<'e> Attempt<'_, 'e> {
         let (node, priority) = (trial.node_info(id).name.clone(), self.pod().priority());
         let mut seen =
             self.nominees().filter(|room| room.node == node && room.priority() >= priority).peekable();
-        trial.fits(self.fit, id)
+        trial.fits(self.prepared, id)
             && (seen.peek().is_none()
                 || trial.with_rollback(|trial| {
                     seen.for_each(|reservation| trial.place(&reservation.pod, id));
-                    trial.fits(self.fit, id)
+                    trial.fits(self.prepared, id)
                 }))
     }
 }
@@ -41,10 +41,10 @@ impl<'e> Planner<'_, 'e> {
         sampler: &mut NodeSampler,
     ) -> Option<PreemptionPlan> {
         let Self { attempt, ref mut allowances, .. } = *self;
-        let mut nodes = trial.nodes_for(attempt.fit);
+        let mut nodes = trial.nodes_for(attempt.prepared);
         sampler.rotate(&mut nodes);
         // If the pod fits a node in this trial, only that node's nominees keep it off.
-        nodes.retain(|node| trial.check(attempt.fit, *node).err().is_none_or(Rejection::is_resolvable));
+        nodes.retain(|node| trial.check(attempt.prepared, *node).err().is_none_or(Rejection::is_resolvable));
         let enough = (nodes.len() / 10).max(MIN_CANDIDATE_NODES);
         let mut found = Vec::new();
         for node in nodes {

@@ -58,7 +58,7 @@ impl TerminationForecast {
 
 impl TerminatingPods {
     pub(super) fn observe(&mut self, now: Time, uid: &Uid, pod: Option<&Arc<Pod>>, settings: &Settings) {
-        match pod.filter(|pod| pod.is_terminating() && pod.occupies().is_some()) {
+        match pod.filter(|pod| pod.is_terminating() && pod.occupied_node().is_some()) {
             Some(pod) => {
                 self.terminating.insert(uid.clone(), pod.clone());
                 // Look only at this pod's times, since a lost zone leaves thousands terminating.

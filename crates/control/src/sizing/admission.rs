@@ -159,7 +159,7 @@ fn missing_replicas(
 ) -> (usize, Vec<Uid>) {
     let controller = controller_of(engine.store(), autoscaler, &created.meta);
     let pods = controller.map(|controller| controller.pods(engine.store())).unwrap_or_default();
-    let placed = pods.iter().filter(|pod| pod.is_at_work() && pod.release.is_none()).count();
+    let placed = pods.iter().filter(|pod| pod.is_active_on_node() && pod.release.is_none()).count();
     // The watch may not yet show the eviction that this pod answers, but only the mark that comes before it.
     let is_leaving = |pod: &Pod| pod.is_terminating() || pod.status.disruption.is_some();
     let predecessors = pods.iter().filter(|pod| is_leaving(pod) && inherits_room(engine, settings, pod));
@@ -183,9 +183,9 @@ fn free_room(
         claim.is_none_or(|claim| claim.is_some_and(|claim| claim.bound))
     });
     pod.spec = Arc::new(ungrown);
-    let Ok(fit) = trial.prepare(&Arc::new(pod)) else { return Vec::new() };
-    let (fast_filter, mut nodes, mut found) = (trial.fast_filter(&fit), Vec::new(), 0);
-    for id in trial.nodes_for(&fit) {
+    let Ok(prepared) = trial.prepare(&Arc::new(pod)) else { return Vec::new() };
+    let (fast_filter, mut nodes, mut found) = (trial.fast_filter(&prepared), Vec::new(), 0);
+    for id in trial.nodes_for(&prepared) {
         let node_info = trial.node_info(id);
         if created.node.as_ref().is_none_or(|only| *only == node_info.name) && fast_filter.passes(id) {
             found += replicas_in(node_info.free(), wanted);

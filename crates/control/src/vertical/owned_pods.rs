@@ -33,7 +33,10 @@ pub(super) struct OwnedPod {
 /// Whether both run undisturbed with the same size, so that only their nodes could call for different updates.
 fn are_alike(a: &Pod, b: &Pod) -> bool {
     let is_steady = |pod: &Pod| {
-        pod.is_at_work() && pod.is_ready() && pod.status.resize.is_none() && pod.status.crashes.is_empty()
+        pod.is_active_on_node()
+            && pod.is_ready()
+            && pod.status.resize.is_none()
+            && pod.status.crashes.is_empty()
     };
     is_steady(a) && is_steady(b) && a.status.applied == b.status.applied && a.spec == b.spec
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_model::vertical::{HistoryQuery, UpdateMode, VerticalAutoscaler, VerticalStatus};
-use holdfast_model::{Condition, Map, Name, Pod, Resources, Set, Time, Uid, well_known};
+use holdfast_model::{ConditionDetail, Map, Name, Pod, Resources, Set, Time, Uid, well_known};
 use holdfast_protocol::behaviour::vertical::UpdaterStrategy;
 use holdfast_protocol::{Finding, Rule};
 
@@ -156,11 +156,12 @@ impl Round<'_> {
 
         let confidence = recommender.confidence(vpa, metrics);
         let is_provided = !draft.status.recommendations.is_empty();
-        let no_pods = vpa.pods.is_empty().then(|| Condition::new(status::NO_PODS, "its target has no pods"));
+        let no_pods =
+            vpa.pods.is_empty().then(|| ConditionDetail::new(status::NO_PODS, "its target has no pods"));
         let reason = if is_provided { None } else { no_pods.clone() };
         draft.set(status::PROVIDED, Some((is_provided, reason.unwrap_or_default())));
         draft.set(status::NO_PODS, no_pods.map(|detail| (true, detail)));
-        draft.set(status::FETCHING, is_fetching.then(|| (true, Condition::default())));
+        draft.set(status::FETCHING, is_fetching.then(|| (true, ConditionDetail::default())));
         draft.note(status::UNSUPPORTED, checked.clone().err().as_slice());
         loaded.and(checked)?;
         if settings.behaviour.vertical.reports_low_confidence {

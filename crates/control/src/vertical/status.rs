@@ -1,7 +1,7 @@
 //! The conditions of an autoscaler.
 
 use holdfast_model::vertical::{VerticalAutoscaler, VerticalCondition, VerticalStatus};
-use holdfast_model::{Condition, Time};
+use holdfast_model::{ConditionDetail, Time};
 
 use crate::sizing::hold::UpdateHold;
 
@@ -30,7 +30,7 @@ impl<'a> StatusBuilder<'a> {
     }
 
     /// `None` takes the condition away.
-    pub(super) fn set(&mut self, kind: &str, state: Option<(bool, Condition)>) {
+    pub(super) fn set(&mut self, kind: &str, state: Option<(bool, ConditionDetail)>) {
         let conditions = &mut self.status.conditions;
         conditions.retain(|condition| condition.kind != kind);
         if let Some((is_true, detail)) = state {
@@ -46,7 +46,7 @@ impl<'a> StatusBuilder<'a> {
     pub(super) fn note(&mut self, kind: &str, holds: &[UpdateHold]) {
         let detail = holds.first().map(|first| {
             let messages: Vec<String> = holds.iter().map(UpdateHold::to_string).collect();
-            (true, Condition::new(first.names().0, messages.join("; ")))
+            (true, ConditionDetail::new(first.names().0, messages.join("; ")))
         });
         self.set(kind, detail);
     }

@@ -108,10 +108,10 @@ impl Oracle {
     /// `None` if these victims do not make room.
     fn cost(&mut self, node: NodeId, victims: &[Arc<Pod>]) -> Option<Cost> {
         let (trial, preemptor) = (&mut self.engine.trial(), &self.preemptor);
-        let fit = trial.prepare(preemptor).unwrap();
+        let prepared = trial.prepare(preemptor).unwrap();
         // As with kube-scheduler, a node is not won by killing the only pods that match an affinity.
-        if trial.is_unresolvable(&fit, node)
-            || !trial.without(victims.iter().map(|pod| pod.uid()), |trial| trial.fits(&fit, node))
+        if trial.is_unresolvable(&prepared, node)
+            || !trial.without(victims.iter().map(|pod| pod.uid()), |trial| trial.fits(&prepared, node))
         {
             return None;
         }
@@ -154,8 +154,8 @@ impl Oracle {
 fn can_move(trial: &mut Trial<'_>, victim: &Arc<Pod>, from: NodeId) -> bool {
     victim.meta.is_owned_by(Kind::ReplicaSet)
         && trial.without([victim.uid()], |trial| {
-            let fit = trial.prepare(victim).unwrap();
-            trial.node_ids().iter().any(|node| *node != from && trial.fits(&fit, *node))
+            let prepared = trial.prepare(victim).unwrap();
+            trial.node_ids().iter().any(|node| *node != from && trial.fits(&prepared, *node))
         })
 }
 

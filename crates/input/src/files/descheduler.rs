@@ -31,7 +31,7 @@ pub(super) fn embedded(root: Field<'_>, is_dumped: bool) -> Option<Arc<Deschedul
     match &read {
         Ok(_) => log.notes.take().into_iter().for_each(|note| root.note(note)),
         Err(why) if is_dumped => entry.note(format!("this descheduler is left out, because of {why}")),
-        Err(problem) => entry.complain(problem),
+        Err(problem) => entry.fail(problem),
     }
     read.ok()?.map(Arc::new)
 }

@@ -10,15 +10,15 @@ use holdfast_model::{
 
 use super::descheduler::embedded;
 
-/// Of a class that is not the system's.
+/// The highest value of a PriorityClass that a user defines.
 const MAX_PRIORITY: i32 = 1_000_000_000;
 const NOT_SIMULATED: &str = "this is not simulated";
 
 pub(crate) fn convert_file_object(kind: Kind, root: Field<'_>) -> Object {
     let mut object = convert::object(kind, root);
     let (version, served) = (root.get("apiVersion"), kind.api_version());
-    let is_first_hpa = |written: &str| kind == Kind::HorizontalPodAutoscaler && written == "autoscaling/v1";
-    if version.word().is_some_and(|written| written != served && !is_first_hpa(&written)) {
+    let is_hpa_v1 = |written: &str| kind == Kind::HorizontalPodAutoscaler && written == "autoscaling/v1";
+    if version.word().is_some_and(|written| written != served && !is_hpa_v1(&written)) {
         version.note(format!("Kubernetes 1.34 does not serve this version; it is read as {served}"));
     }
     let is_valid = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte);
@@ -51,8 +51,9 @@ pub(crate) fn convert_file_object(kind: Kind, root: Field<'_>) -> Object {
 fn check_pod_spec(holder: Field<'_>) {
     let spec = holder.get("spec");
     if spec.get("containers").items().next().is_none() {
-        spec.get("containers").complain("expected at least one container");
+        spec.get("containers").fail("expected at least one container");
     }
+    // It is parsed here only to report a mistake.
     annotation(holder, well_known::RUNS_FOR).duration();
     let finalizers = holder.get("metadata").get("finalizers");
     let has_finalizer = finalizers.items().any(|name| name.value != "batch.kubernetes.io/job-tracking");
@@ -68,19 +69,19 @@ fn note_if_set(unsimulated: Field<'_>) {
 
 /// A pod with a node is running there, unless its status says otherwise.
 fn complete_pod(pod: &mut Pod, root: Field<'_>) {
-    check_pod_spec(root.knowing("apiVersion kind metadata spec status"));
+    check_pod_spec(root.with_known_keys("apiVersion kind metadata spec status"));
     let (written, status) = (root.get("status"), &mut pod.status);
     if pod.node.is_some() && !written.get("phase").is_set() {
         status.phase = Phase::Running;
     }
     let tells_readiness = written.get("conditions").items().any(|entry| entry.get("type").value == "Ready");
     if status.phase == Phase::Running && !tells_readiness {
-        (status.ready_since, status.is_fit) = (Some(status.started.unwrap_or_default()), true);
+        (status.ready_since, status.would_be_ready) = (Some(status.started.unwrap_or_default()), true);
     }
 }
 
 fn complete_workload(workload: &mut Workload, root: Field<'_>) {
-    let spec = root.knowing("apiVersion kind metadata spec status").get("spec");
+    let spec = root.with_known_keys("apiVersion kind metadata spec status").get("spec");
     check_pod_spec(spec.get("template"));
     let is_none = |share| matches!(share, IntOrPercent::Count(0) | IntOrPercent::Percent(0));
     let is_stuck = |rolling: RollingUpdate| is_none(rolling.max_surge) && is_none(rolling.max_unavailable);
@@ -92,10 +93,10 @@ fn complete_workload(workload: &mut Workload, root: Field<'_>) {
             keys.split(' ').for_each(|key| note_if_set(spec.get(key)));
         }
         _ if workload.selector.is_empty() => {
-            spec.get("selector").complain("expected a selector, and labels in spec.template for it to match")
+            spec.get("selector").fail("expected a selector, and labels in spec.template for it to match")
         }
         Strategy::Deployment(deployment) if deployment.rolling.is_some_and(is_stuck) => {
-            spec.get("strategy").complain("expected maxSurge or maxUnavailable to be more than 0");
+            spec.get("strategy").fail("expected maxSurge or maxUnavailable to be more than 0");
         }
         Strategy::StatefulSet(_) => {
             let retention = spec.get("persistentVolumeClaimRetentionPolicy");
@@ -111,6 +112,6 @@ fn check_budget(budget: &Budget, root: Field<'_>) {
     if let Some(BudgetRule::MinAvailable(share) | BudgetRule::MaxUnavailable(share)) = budget.rule
         && matches!(share, IntOrPercent::Percent(101..))
     {
-        root.get("spec").complain("expected a percentage of at most 100%");
+        root.get("spec").fail("expected a percentage of at most 100%");
     }
 }

@@ -139,7 +139,7 @@ pub(crate) fn is_head(document: &Value) -> bool {
 pub(crate) fn read_head(head: Field<'_>) -> Vec<Assumption> {
     let version = head.get("version").required("the version of the format");
     if let Some(later) = version.integer_in::<i64>(1, i64::MAX).filter(|version| *version > VERSION) {
-        version.complain(format!(
+        version.fail(format!(
             "this snapshot has format {later}, and this holdfast reads only format {VERSION}; upgrade holdfast, \
              or take the snapshot again with this one"
         ));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_codec::VPA_REPORTER;
-use holdfast_model::{Condition, Crash, Namespace, Node, Pod, Resource, format_duration, well_known};
+use holdfast_model::{ConditionDetail, Crash, Namespace, Node, Pod, Resource, format_duration, well_known};
 use holdfast_protocol::behaviour::actors::ActorNames;
 use holdfast_protocol::{
     Attribution, CausalStep, Cause, Certainty, Countdown, Delay, Reason, TaintTimer, VERTICAL_AUTOSCALER,
@@ -50,7 +50,7 @@ pub(super) fn attribution(death: PodDeath) -> Attribution {
     }
 }
 
-fn by_mark(death: PodDeath, mark: &Condition) -> Attribution {
+fn by_mark(death: PodDeath, mark: &ConditionDetail) -> Attribution {
     let PodDeath { case, pod, evidence } = death;
     let node = node_name(pod);
     match (mark.reason.as_str(), Reason::read_mark(mark)) {
@@ -117,7 +117,7 @@ fn taint_eviction(PodDeath { case, pod, evidence }: PodDeath, decided: Option<At
 }
 
 /// Why its kubelet stopped or rejected it, if it did.
-pub(super) fn kubelet_reason(pod: &Pod) -> Option<&Condition> {
+pub(super) fn kubelet_reason(pod: &Pod) -> Option<&ConditionDetail> {
     let mark =
         pod.status.disruption.as_ref().filter(|mark| mark.reason == well_known::TERMINATION_BY_KUBELET);
     pod.status.failure.as_ref().filter(|detail| !detail.reason.is_empty()).or(mark)

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    Condition, Kind, Meta, Name, PodSpec, Reference, Resource, ResourceRequirements, Resources, Time,
+    ConditionDetail, Kind, Meta, Name, PodSpec, Reference, Resource, ResourceRequirements, Resources, Time,
 };
 
 /// The resources that can be autoscaled.
@@ -123,7 +123,7 @@ pub struct Recommendation {
 pub struct VerticalCondition {
     pub kind: Name,
     pub is_true: bool,
-    pub detail: Condition,
+    pub detail: ConditionDetail,
     /// In whole seconds.
     pub since: Option<Time>,
 }

@@ -1,6 +1,6 @@
 //! Whether the node takes a pod, or a pod's new size. The reasons are the kubelet's.
 
-use holdfast_model::{Condition, Node, PodSpec, QosClass, Resource, Resources, Taint, well_known};
+use holdfast_model::{ConditionDetail, Node, PodSpec, QosClass, Resource, Resources, Taint, well_known};
 
 use super::spec::BoundPod;
 use super::support;
@@ -13,7 +13,7 @@ pub(super) enum Admission {
     Admitted,
     /// It fits once the pods that are stopping have stopped.
     Postponed,
-    Rejected(Condition),
+    Rejected(ConditionDetail),
 }
 
 /// The node's allocatable resources, and the pods that hold a share of them.
@@ -25,8 +25,8 @@ pub(super) struct Admitter<'a> {
 }
 
 /// What the pod asks for that the agent does not implement.
-pub(super) fn unsupported(pod: &BoundPod) -> Option<Condition> {
-    support::check_pod(pod).err().map(|why| Condition::new("Unsupported", why))
+pub(super) fn unsupported(pod: &BoundPod) -> Option<ConditionDetail> {
+    support::check_pod(pod).err().map(|why| ConditionDetail::new("Unsupported", why))
 }
 
 fn footprint(pod: &PodSpec) -> Resources {
@@ -38,7 +38,7 @@ fn footprint(pod: &PodSpec) -> Resources {
 impl Admitter<'_> {
     pub(super) fn admit(&self, pod: &BoundPod, node: &Node, has_memory_pressure: bool) -> Admission {
         let spec = &pod.model.spec;
-        let rejected = |reason, message: &str| Admission::Rejected(Condition::new(reason, message));
+        let rejected = |reason, message: &str| Admission::Rejected(ConditionDetail::new(reason, message));
         let is_refused_under_pressure = spec.qos_class() == QosClass::BestEffort
             && pod.model.priority() < well_known::SYSTEM_CRITICAL_PRIORITY
             && !Taint::no_schedule(well_known::MEMORY_PRESSURE).is_tolerated(&spec.tolerations);
@@ -61,19 +61,20 @@ impl Admitter<'_> {
     }
 
     /// The pod itself must not be among the admitted pods.
-    pub(super) fn admit_resize(&self, wanted: &PodSpec) -> Result<(), Condition> {
+    pub(super) fn admit_resize(&self, wanted: &PodSpec) -> Result<(), ConditionDetail> {
         for (resource, amount) in wanted.requests().iter() {
             let capacity = self.allocatable.amount(resource);
             if amount > capacity {
                 let sizes = format!("{resource}, requested: {amount}, capacity: {capacity}");
                 let message = format!("Node didn't have enough capacity: {sizes}");
-                return Err(Condition::new("Infeasible", message));
+                return Err(ConditionDetail::new("Infeasible", message));
             }
         }
-        self.obstacle(wanted, &self.all).map_or(Ok(()), |why| Err(Condition::new(DEFERRED, why.message)))
+        self.obstacle(wanted, &self.all)
+            .map_or(Ok(()), |why| Err(ConditionDetail::new(DEFERRED, why.message)))
     }
 
-    fn obstacle(&self, pod: &PodSpec, others: &[&PodSpec]) -> Option<Condition> {
+    fn obstacle(&self, pod: &PodSpec, others: &[&PodSpec]) -> Option<ConditionDetail> {
         let (mut used, mut has_port_taken) = (Resources::default(), false);
         for other in others {
             used.add(&footprint(other));
@@ -82,9 +83,9 @@ impl Admitter<'_> {
         let short = footprint(pod).iter().filter(|(_, amount)| *amount > 0).find_map(|(resource, amount)| {
             let (used, capacity) = (used.amount(resource), self.allocatable.amount(resource));
             let message = || format!("Node didn't have enough resource: {resource}, requested: {amount}, used: {used}, capacity: {capacity}");
-            (used + amount > capacity).then(|| Condition::new(&format!("OutOf{resource}"), message()))
+            (used + amount > capacity).then(|| ConditionDetail::new(&format!("OutOf{resource}"), message()))
         });
         let ports = "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports";
-        has_port_taken.then(|| Condition::new("NodePorts", ports)).or(short)
+        has_port_taken.then(|| ConditionDetail::new("NodePorts", ports)).or(short)
     }
 }

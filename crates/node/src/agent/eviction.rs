@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::{Amount, Map, Resource, Time, Uid};
 
-use super::calls::{CallSlot, Context};
+use super::context::{CallSlot, Context};
 use super::pod::PodWorker;
 use super::protocol::{EventReason, HostCall, NodeStats, Reply};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_model::Time;
 
-use super::calls::{CallSlot, Context};
+use super::context::{CallSlot, Context};
 use super::eviction::EvictionManager;
 use super::images::ImageManager;
 use super::node_status::NodeStatusManager;
@@ -48,7 +48,7 @@ impl Housekeeping {
             pods.compare(now, &listing);
         }
         if let Some((pod, message)) = self.eviction.step(context, &pods.workers) {
-            pods.fail(now, pod, Failure::Evicted(message));
+            pods.fail(now, pod, Failure::MemoryPressure(message));
         }
         self.images.step(context);
         self.node_status.step(context, self.eviction.latest.as_ref(), &self.images.listed);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::{Amount, Map, Time};
 
-use super::calls::{CallSlot, Context};
+use super::context::{CallSlot, Context};
 use super::protocol::{Images, Reply, RuntimeCall};
 use super::status::NodeImage;
 

@@ -6,6 +6,7 @@
 mod admission;
 mod calls;
 mod config;
+mod context;
 mod events;
 mod eviction;
 mod housekeeping;
@@ -24,8 +25,9 @@ mod support;
 
 use holdfast_model::{Key, Map, Time};
 
-use self::calls::{Caller, Calls, Context};
+use self::calls::{Caller, Calls};
 pub use self::config::{AGENT_ANNOTATION, agent_annotation};
+use self::context::Context;
 use self::events::EventCorrelator;
 use self::housekeeping::Housekeeping;
 pub use self::limits::{CLASSES, CPU_PERIOD_MICROS, Cgroup, Driver, Limits};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Condition, Name, NodeConditionType, Time, Version};
+use holdfast_model::{ConditionDetail, Name, NodeConditionType, Time, Version};
 
-use super::calls::{CallSlot, Context};
+use super::context::{CallSlot, Context};
 use super::eviction::available_memory;
 use super::node::{DISK_FLOOR_PERCENT, LocalNode};
 use super::protocol::{ApiCall, NodeStats, ObservedNode, ResourceStats, RuntimeCall};
@@ -124,12 +124,12 @@ impl NodeStatusManager {
             return;
         };
         let ready = match &not_ready_reason {
-            None => Condition::new("KubeletReady", "holdfast's node agent is posting ready status"),
-            Some(why) => Condition::new("KubeletNotReady", why.clone()),
+            None => ConditionDetail::new("KubeletReady", "holdfast's node agent is posting ready status"),
+            Some(why) => ConditionDetail::new("KubeletNotReady", why.clone()),
         };
         let old = view.as_ref().map(|seen| &seen.status);
         let (mut has_changed, mut conditions, now) = (false, Vec::new(), Some(context.now.whole_seconds()));
-        let mut add = |kind: NodeConditionType, holds: bool, Condition { reason, message }| {
+        let mut add = |kind: NodeConditionType, holds: bool, ConditionDetail { reason, message }| {
             let (r#type, status) = (Name::from(kind.name()), condition_status(holds));
             let mut before = old.iter().flat_map(|status| &status.conditions);
             let old = before.find(|old| old.r#type == r#type && old.status == status);
@@ -147,7 +147,7 @@ impl NodeStatusManager {
         };
         for ((kind, if_so, if_not), until) in PRESSURES.into_iter().zip(self.pressure_until) {
             let holds = context.now < until;
-            add(kind, holds, Condition::new(if holds { if_so } else { if_not }, ""));
+            add(kind, holds, ConditionDetail::new(if holds { if_so } else { if_not }, ""));
         }
         add(NodeConditionType::Ready, not_ready_reason.is_none(), ready);
         let status = NodeStatus { images: images.to_vec(), ..description(context.node) };

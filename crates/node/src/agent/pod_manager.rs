@@ -3,7 +3,8 @@
 use holdfast_model::{Map, Node, Set, Tasks, Time, Uid};
 
 use super::admission::{Admission, Admitter, unsupported};
-use super::calls::{Caller, Context};
+use super::calls::Caller;
+use super::context::Context;
 use super::node::LocalNode;
 use super::pod::{Failure, OrphanCleaner, PodWorker};
 use super::spec::BoundPod;

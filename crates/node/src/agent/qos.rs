@@ -2,7 +2,7 @@
 
 use holdfast_model::{Amount, PodSpec, QosClass, Resource, Resources};
 
-use super::calls::{CallSlot, Context};
+use super::context::{CallSlot, Context};
 use super::limits::{CLASSES, Cgroup, Limits};
 use super::protocol::HostCall;
 

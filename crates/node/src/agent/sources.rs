@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::{Map, Name, Set, Time, Uid};
 
-use super::calls::{Calls, Context};
+use super::calls::Calls;
 use super::protocol::{ApiCall, CallId, Data, Reply, Source};
 
 const MAX_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
@@ -73,21 +73,25 @@ impl SourceCache {
             !entry.users.is_empty()
         });
     }
-}
 
-impl Context<'_> {
     /// Returns the sources once all have been read at `since` or later. Until then, it fetches those that have not.
-    pub(super) fn fetch_all(&mut self, wanted: Vec<Source>, since: Time) -> Option<Fetched> {
+    pub(super) fn fetch_all(
+        &mut self,
+        calls: &mut Calls,
+        (now, user): (Time, Option<&Uid>),
+        wanted: Vec<Source>,
+        since: Time,
+    ) -> Option<Fetched> {
         let (mut fetched, mut is_whole) = (Fetched::default(), true);
         for source in wanted {
-            let entry = self.sources.entries.entry(source.clone()).or_default();
-            entry.users.extend(self.caller.clone());
-            let is_recent = entry.checked >= Some(since) || entry.renew_at > Some(self.now);
+            let entry = self.entries.entry(source.clone()).or_default();
+            entry.users.extend(user.cloned());
+            let is_recent = entry.checked >= Some(since) || entry.renew_at > Some(now);
             if is_recent && let Some(known) = &entry.known {
                 fetched.0.insert(source, known.clone());
             } else {
                 is_whole = false;
-                let fetch = || (self.calls.send(self.now, None, ApiCall::Fetch(source).into()), self.now);
+                let fetch = || (calls.send(now, None, ApiCall::Fetch(source).into()), now);
                 entry.open.get_or_insert_with(fetch);
             }
         }

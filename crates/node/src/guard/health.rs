@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use holdfast_model::text::{clipped, printable};
-use holdfast_model::{Condition, SlowStartCondition, Time, backoff, format_duration};
+use holdfast_model::{ConditionDetail, SlowStartCondition, Time, backoff, format_duration};
 
 use super::{Diagnosis, Level};
 
@@ -73,7 +73,7 @@ impl HealthTracker {
                     let message = format!(
                         "The node is within its limits again, and counts as well once that has lasted {hold}."
                     );
-                    episode.condition.detail = Condition::new("Recovering", message);
+                    episode.condition.detail = ConditionDetail::new("Recovering", message);
                 }
             }
             // One look that is unlike the others changes nothing.
@@ -83,7 +83,7 @@ impl HealthTracker {
 }
 
 /// `None` if nothing is near its limit.
-fn condition_for(diagnosis: &Diagnosis) -> Option<Condition> {
+fn condition_for(diagnosis: &Diagnosis) -> Option<ConditionDetail> {
     let gravest = diagnosis.symptoms.first().filter(|symptom| symptom.level >= Level::Near)?;
     let alike = diagnosis.symptoms.iter().filter(|symptom| symptom.level == gravest.level);
     let causes: Vec<&str> = alike.map(|symptom| symptom.message.as_str()).collect();
@@ -93,5 +93,5 @@ fn condition_for(diagnosis: &Diagnosis) -> Option<Condition> {
         _ => "",
     };
     let (causes, remedy) = (clipped(&causes, MAX_CAUSES), clipped(&remedy, MAX_REMEDY));
-    Some(Condition::new(gravest.reason, format!("{causes}.{margin} Remedy: {remedy}.")))
+    Some(ConditionDetail::new(gravest.reason, format!("{causes}.{margin} Remedy: {remedy}.")))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use holdfast_model::{Amount, Map, Pod, Resource};
 
-use crate::{FastFilter, Fit, NodeId, Trial};
+use crate::{FastFilter, NodeId, PreparedPod, Trial};
 
 /// kube-scheduler scores at least this many of the nodes that fit.
 const SCORED_NODES: usize = 100;
@@ -53,9 +53,9 @@ impl FirstFit {
         Self { nodes, cursor: 0 }
     }
 
-    pub fn find<'e>(&mut self, trial: &Trial<'e>, fit: &Fit<'e>) -> Option<NodeId> {
+    pub fn find<'e>(&mut self, trial: &Trial<'e>, prepared: &PreparedPod<'e>) -> Option<NodeId> {
         debug_assert!(self.cursor <= self.nodes.len(), "nodes are only ever added");
-        self.cursor = next_fit(&trial.fast_filter(fit), &self.nodes, self.cursor, true)?;
+        self.cursor = next_fit(&trial.fast_filter(prepared), &self.nodes, self.cursor, true)?;
         Some(self.nodes[self.cursor])
     }
 
@@ -65,16 +65,16 @@ impl FirstFit {
         trial: &mut Trial<'_>,
         groups: &mut Vec<EquivalenceGroup>,
     ) -> Vec<(Arc<Pod>, NodeId)> {
-        place_by(trial, groups, |trial, fit| self.find(trial, fit))
+        place_by(trial, groups, |trial, prepared| self.find(trial, prepared))
     }
 
     /// Places each pod on the node that scores best. This costs far more than first fit.
     pub fn place_as_scheduler(&self, trial: &mut Trial<'_>, groups: &mut Vec<EquivalenceGroup>) {
-        place_by(trial, groups, |trial, fit| {
-            let fast_filter = trial.fast_filter(fit);
+        place_by(trial, groups, |trial, prepared| {
+            let fast_filter = trial.fast_filter(prepared);
             let fitting = self.nodes.iter().copied().filter(|id| fast_filter.passes(*id));
             let nodes: Vec<NodeId> = fitting.take(SCORED_NODES).collect();
-            trial.scores(fit, &nodes).into_iter().zip(&nodes).max().map(|(_, id)| *id)
+            trial.scores(prepared, &nodes).into_iter().zip(&nodes).max().map(|(_, id)| *id)
         });
     }
 }
@@ -83,14 +83,14 @@ impl FirstFit {
 pub fn place_by<'e>(
     trial: &mut Trial<'e>,
     groups: &mut Vec<EquivalenceGroup>,
-    mut find: impl FnMut(&mut Trial<'e>, &Fit<'e>) -> Option<NodeId>,
+    mut find: impl FnMut(&mut Trial<'e>, &PreparedPod<'e>) -> Option<NodeId>,
 ) -> Vec<(Arc<Pod>, NodeId)> {
     let mut placed = Vec::new();
     groups.retain_mut(|equivalent| {
-        let Ok(fit) = trial.prepare(&equivalent[0]) else { return true };
+        let Ok(prepared) = trial.prepare(&equivalent[0]) else { return true };
         let mut count = 0;
         while let Some(pod) = equivalent.get(count)
-            && let Some(node) = find(trial, &fit)
+            && let Some(node) = find(trial, &prepared)
         {
             trial.place(pod, node);
             placed.push((pod.clone(), node));

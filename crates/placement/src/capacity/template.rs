@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holdfast_model::{Key, Kind, Meta, Name, Node, Pod, Taint, daemons_for, well_known};
 
-use crate::{Engine, Fit, NodeId, Rejection, Trial};
+use crate::{Engine, NodeId, PreparedPod, Rejection, Trial};
 
 /// A group's next node, with the DaemonSet and mirror pods that it will run.
 pub struct NodeTemplate {
@@ -36,7 +36,7 @@ impl NodeTemplate {
             ..Node::default()
         };
         let pods = engine.pods_on(sample.meta.name()).iter().map(|pod_info| &pod_info.pod);
-        let daemons = pods.filter(|pod| pod.is_at_work() && pod.goes_with_its_node());
+        let daemons = pods.filter(|pod| pod.is_active_on_node() && pod.goes_with_its_node());
         Self::new(engine, node, daemons.cloned().collect())
     }
 
@@ -67,13 +67,13 @@ impl NodeTemplate {
     pub fn launch_for<'e>(
         &self,
         trial: &mut Trial<'e>,
-        fit: &Fit<'e>,
+        prepared: &PreparedPod<'e>,
         name: &Name,
         zone: Option<&Name>,
     ) -> Result<NodeId, Rejection> {
         trial.attempt(|trial| {
             let id = self.launch(trial, name, zone);
-            trial.check(fit, id).map(|()| id)
+            trial.check(prepared, id).map(|()| id)
         })
     }
 

@@ -8,14 +8,14 @@ use holdfast_sim::{Allowance, ClusterMetrics, Report, Steps, Track};
 use crate::html::legend::State;
 use crate::layout::group_by;
 
-/// Manifests have no pods at time 0. Those that are ready within this time were never missed.
+/// Manifests have no pods at time 0. Pods that are Ready within this time count as starting, and not as missing.
 const START_UP: Duration = Duration::from_secs(15);
 
 /// How the cluster fared from time 0 to the end.
 pub struct History {
     pub(crate) began: Time,
     pub(crate) end: Time,
-    pub(crate) workloads: Map<String, Workload>,
+    pub(crate) workloads: Map<String, WorkloadHistory>,
     /// The sum over all workloads, once they have started. One's surplus does not offset another's shortfall.
     pub(crate) total: Steps<PodCount>,
     pub(crate) metrics: ClusterMetrics,
@@ -26,9 +26,9 @@ pub struct History {
 }
 
 /// One workload's states over a run.
-pub(crate) struct Workload {
+pub(crate) struct WorkloadHistory {
     pub(crate) states: Steps<State>,
-    /// When it had the smallest share of the pods that it wanted, if it was ever short.
+    /// Its counts at the lowest share of ready pods, if it was ever short.
     pub(crate) fewest: Option<PodCount>,
 }
 
@@ -51,14 +51,14 @@ impl History {
                 steps.iter().map(|step| (step.at, PodCount { ready: step.ready, wanted: step.wanted }));
             let counts: Steps<PodCount> = counts.collect();
             let first_death = deaths.get(&name).and_then(|all| all.first()).map(|death| death.at);
-            let workload = Workload::new(began, &counts, *is_batch, first_death);
+            let workload = WorkloadHistory::new(began, &counts, *is_batch, first_death);
             if workload.states.iter().any(|(_, state)| *state != State::Absent) {
                 workloads.insert(name, workload);
             }
             all_counts.push(counts);
         }
         let calm_until = report.disruptions.iter().map(|death| death.at).fold(began + START_UP, Time::min);
-        let start_ups = workloads.values().filter_map(Workload::started).filter(|at| *at < calm_until);
+        let start_ups = workloads.values().filter_map(WorkloadHistory::started).filter(|at| *at < calm_until);
         let ClusterMetrics { nodes, limit, footprint } = report.timeline.metrics.clone().unwrap_or_default();
         Self {
             began,
@@ -97,7 +97,7 @@ impl History {
     }
 }
 
-impl Workload {
+impl WorkloadHistory {
     fn new(began: Time, counts: &Steps<PodCount>, is_batch: bool, first_death: Option<Time>) -> Self {
         let started = start_up(counts).filter(|at| first_death.is_none_or(|death| *at < death));
         let state = |&(at, PodCount { ready, wanted }): &(Time, PodCount)| match (ready, wanted) {

@@ -16,7 +16,7 @@ use crate::html::collapse::{Collapsible, Overflow};
 use crate::html::deaths::Anchors;
 use crate::html::legend::{Badge, State};
 use crate::html::outcome::Outcome;
-use crate::html::run::{History, PodCount, Workload, workload_of};
+use crate::html::run::{History, PodCount, WorkloadHistory, workload_of};
 use crate::html::text::Text;
 use crate::layout::group_by;
 
@@ -309,7 +309,7 @@ impl TimelineBuilder<'_> {
 
 /// The histories of the workloads, and those of the nodes.
 fn histories(history: &History) -> (Map<String, ObjectHistory>, Map<String, ObjectHistory>) {
-    let of_workload = |Workload { states, fewest }: &Workload| ObjectHistory {
+    let of_workload = |WorkloadHistory { states, fewest }: &WorkloadHistory| ObjectHistory {
         states: states.clone(),
         fewest: *fewest,
         deaths: Vec::new(),

@@ -10,9 +10,8 @@ use holdfast_protocol::Eviction;
 use rand::RngExt;
 
 use super::Task;
-use super::meter::{Meter, Meters};
+use super::demands::Demands;
 use super::runtime::NodeRuntime;
-use super::usage::Demands;
 use crate::api::Api;
 use crate::assumptions::{Premises, Remarks};
 
@@ -129,6 +128,12 @@ impl Context {
         std::mem::take(&mut self.runtime.contact_changes)
     }
 
+    pub(super) fn wake_overload(&mut self, node: &Name) {
+        if self.api.settings().actors.node_fails_at_cpu.is_some() {
+            self.tasks.add(self.now(), Task::Overload(node.clone()));
+        }
+    }
+
     pub(super) fn wake_kubelet(&mut self, node: &Name) {
         self.wake_all(self.api.pods_on(node).map(|pod| Task::Kubelet(pod.meta.key.clone())).collect());
     }
@@ -144,11 +149,6 @@ impl Context {
 
     pub(super) fn admitted_on(&self, node: &Node) -> impl Iterator<Item = &Arc<Pod>> {
         self.api.unfinished_pods_on(node.meta.name()).filter(|pod| self.runtime.has_admitted(pod))
-    }
-
-    /// `None` if the scenario says nothing of the pod.
-    pub(super) fn meter<'a>(&'a self, pod: &'a Pod) -> Option<Meter<'a>> {
-        Meters::new(self).of(pod)
     }
 
     /// The topmost owner or else the object itself, as `Kind/name`.

@@ -9,7 +9,6 @@ use super::hosts::Hosts;
 use super::hpa::HpaController;
 use super::machines::Machines;
 use super::metrics_server::MetricsServer;
-use super::overload::wake_overload;
 use super::{Actor, Context, Task};
 use crate::nodes::ready;
 
@@ -85,7 +84,7 @@ pub(super) fn set_node_silent(cx: &mut Context, peers: NodePeers<'_>, node: &Nam
     cx.runtime.contact_changes.push(node.clone());
     hosts.on_touch(node);
 
-    wake_overload(cx, node);
+    cx.wake_overload(node);
     for pod in cx.api.unfinished_pods_on(node).cloned().collect::<Vec<_>>() {
         hpas.wake_for_pod(cx, &pod.meta);
     }

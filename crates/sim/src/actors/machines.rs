@@ -76,7 +76,7 @@ pub(super) fn record_node_loss(cx: &mut Context, machine: &Name, termination: At
     let attribution = Attribution::observed(Cause::NodeLost, &termination.actor, why)
         .after(termination.chain)
         .after([CausalStep::new(now, format!("the machine of {machine} stops"))]);
-    for pod in cx.api.pods_on(machine).filter(|pod| pod.is_at_work()).cloned().collect::<Vec<_>>() {
+    for pod in cx.api.pods_on(machine).filter(|pod| pod.is_active_on_node()).cloned().collect::<Vec<_>>() {
         cx.api.add_unseen_death(&Object::Pod(pod), attribution.clone());
     }
     attribution

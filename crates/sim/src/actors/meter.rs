@@ -5,8 +5,8 @@ use std::rc::Rc;
 use holdfast_model::{Amount, Container, ContainerRole, Kind, Meta, Pod, PodSpec, Resource, Time};
 
 use super::Context;
-use super::kubelet::resize::applied_limit;
-use super::usage::{Demand, Scope, takes_load};
+use super::demands::{Demand, Scope, takes_load};
+use super::runtime::applied_limit;
 
 /// Each with its amount just now.
 type Demands<'a> = Rc<[(&'a Demand, Option<Amount>)]>;
@@ -115,5 +115,12 @@ impl Meter<'_> {
             0 => amount / mains().count().max(1) as Amount,
             total => amount * weight(container) / total,
         }
+    }
+}
+
+impl Context {
+    /// `None` if the scenario says nothing of the pod.
+    pub(super) fn meter<'a>(&'a self, pod: &'a Pod) -> Option<Meter<'a>> {
+        Meters::new(self).of(pod)
     }
 }

@@ -6,8 +6,8 @@ use holdfast_model::vertical::{SIZED, Sample};
 use holdfast_model::{Amount, Change, Key, Kind, Object, Pod, Set, Time};
 
 use super::kubelet::containers::is_down;
-use super::kubelet::resize::applied;
 use super::meter::Meters;
+use super::runtime::applied;
 use super::{Actor, Context};
 
 /// Up to this many pods are always updated one by one, so that a debug build checks that path in every scenario.

@@ -7,6 +7,7 @@
 mod attachments;
 mod budget;
 mod context;
+mod demands;
 mod descheduler;
 mod drain;
 mod heartbeats;

@@ -9,7 +9,7 @@ use holdfast_protocol::settings::{MILLION, NODE_FAILS_AT_CPU};
 use super::context::Incident;
 use super::heartbeats::{NodePeers, set_node_silent};
 use super::kubelet::containers::is_down;
-use super::{Actor, Context, Task};
+use super::{Actor, Context};
 
 /// How long a node bears too much load.
 const FAILS_AFTER: Duration = Duration::from_secs(30);
@@ -56,12 +56,6 @@ impl Actor<NodePeers<'_>> for Overloads {
 impl Overloads {
     pub(super) fn cancel_reboot(&mut self, node: &Name) {
         self.back_at.swap_remove(node);
-    }
-}
-
-pub(super) fn wake_overload(cx: &mut Context, node: &Name) {
-    if cx.api.settings().actors.node_fails_at_cpu.is_some() {
-        cx.tasks.add(cx.now(), Task::Overload(node.clone()));
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Map, Name, Node, Pod, Random, Set, Time, Uid, random_stream};
+use holdfast_model::{
+    Amount, Container, Map, Name, Node, Pod, Random, Resource, ResourceRequirements, Set, Time, Uid,
+    random_stream,
+};
 use rand::RngExt;
 
-use super::kubelet::containers::Restarts;
 use crate::api::Api;
 
 const START_MILLIS: std::ops::RangeInclusive<u64> = 1000..=2000;
@@ -60,4 +62,33 @@ impl NodeRuntime {
     pub(super) fn start_delay(&mut self) -> Duration {
         Duration::from_millis(self.random.random_range(START_MILLIS))
     }
+}
+
+/// What a container runs with.
+pub(super) fn applied<'a>(pod: &'a Pod, container: &'a Container) -> &'a ResourceRequirements {
+    let reported = pod.status.applied.iter().find(|(name, _)| *name == container.name);
+    reported.map_or(&container.resources, |(_, applied)| applied)
+}
+
+/// A limit of zero is none.
+pub(super) fn applied_limit(pod: &Pod, container: &Container, resource: &Resource) -> Option<Amount> {
+    let limit = applied(pod, container).limits.get(resource);
+    limit.or_else(|| pod.spec.pod_level.limits.get(resource)).filter(|limit| *limit > 0)
+}
+
+/// What a kubelet remembers of a pod in which it has restarted containers.
+#[derive(Default)]
+pub(super) struct Restarts {
+    pub(super) runs: Map<Name, ContainerRun>,
+    /// While a restart keeps the pod from being Ready.
+    pub(super) ready_at: Option<Time>,
+}
+
+/// The latest run of a container that has been restarted.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ContainerRun {
+    /// In the future during a back-off.
+    pub(super) starts_at: Time,
+    pub(super) restarts: u32,
+    pub(super) kills_in_a_row: u32,
 }

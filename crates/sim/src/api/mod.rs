@@ -275,10 +275,10 @@ impl Api {
         reindex(&mut self.pods_by_node, &change, |object| Pod::within(object)?.node.as_ref());
         let (before, after) = change.of::<Pod>();
         if !before.zip(after).is_some_and(|(before, after)| before.takes_the_same_room(after)) {
-            if let Some((pod, node)) = before.and_then(|pod| Some((pod, pod.occupies()?))) {
+            if let Some((pod, node)) = before.and_then(|pod| Some((pod, pod.occupied_node()?))) {
                 self.taken.entry(node.clone()).or_default().subtract(&pod.footprint());
             }
-            if let Some((pod, node)) = after.and_then(|pod| Some((pod, pod.occupies()?))) {
+            if let Some((pod, node)) = after.and_then(|pod| Some((pod, pod.occupied_node()?))) {
                 self.taken.entry(node.clone()).or_default().add(&pod.footprint());
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::text::some_of;
-use holdfast_model::{Budget, Condition, Deletion, Key, Kind, Object, Phase, Pod, Time, well_known};
+use holdfast_model::{Budget, ConditionDetail, Deletion, Key, Kind, Object, Phase, Pod, Time, well_known};
 use holdfast_protocol::{Attribution, Cause, Certainty, Disruption, STOCK_AUTOSCALER, Subject};
 
 use super::{Api, all_objects};
@@ -31,7 +31,7 @@ impl Api {
 
     fn delete_pod_within(&mut self, pod: &Arc<Pod>, grace: Duration, death: Attribution) {
         self.note_death(pod, death);
-        if pod.occupies().is_none() || (grace.is_zero() && !pod.is_terminating()) {
+        if pod.occupied_node().is_none() || (grace.is_zero() && !pod.is_terminating()) {
             self.remove(Kind::Pod, &pod.meta.key);
         } else if !pod.is_terminating() {
             let end = self.now + grace;
@@ -47,7 +47,7 @@ impl Api {
     }
 
     fn note_death(&mut self, pod: &Arc<Pod>, death: Attribution) {
-        if pod.is_at_work() {
+        if pod.is_active_on_node() {
             self.add_death(&Object::Pod(pod.clone()), death);
         }
     }
@@ -113,7 +113,7 @@ impl Api {
 
     pub(crate) fn is_in_use(&self, claim: &Key) -> bool {
         let mut pods = self.store.in_namespace::<Pod>(&claim.namespace);
-        pods.any(|pod| pod.occupies().is_some() && pod.uses_claim(claim))
+        pods.any(|pod| pod.occupied_node().is_some() && pod.uses_claim(claim))
     }
 
     fn mark_deleted(&mut self, object: &Object) {
@@ -137,7 +137,7 @@ impl Api {
         if pod.is_active() && pod.status.phase != Phase::Pending {
             self.spend_budget(&pod)?;
         }
-        let mark = Condition::new(well_known::EVICTION_BY_API, "Eviction API: evicting");
+        let mark = ConditionDetail::new(well_known::EVICTION_BY_API, "Eviction API: evicting");
         self.edit_pod(&pod, |pod| pod.status.disruption = Some(mark));
         let marked = self.store.get::<Pod>(key).ok_or(EvictionRefusal::NotFound)?.clone();
         self.delete_pod_within(&marked, grace.unwrap_or(pod.spec.grace), death);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use holdfast_model::text::counted;
-use holdfast_model::{Condition, Map, Name, Node, SlowStartCondition, Time, format_duration};
+use holdfast_model::{ConditionDetail, Map, Name, Node, SlowStartCondition, Time, format_duration};
 use holdfast_node::guard::{Repaired, summary_of};
 use holdfast_protocol::{Finding, Rule, Severity};
 
@@ -16,7 +16,7 @@ pub struct Episode {
     pub node: Name,
     pub from: Time,
     /// What the guard said at first.
-    pub detail: Condition,
+    pub detail: ConditionDetail,
     /// When the taint went on, each time.
     pub taintings: Vec<Time>,
     pub until: Option<Time>,

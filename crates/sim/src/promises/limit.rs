@@ -45,7 +45,7 @@ impl Checker {
     /// The pod that the request would evict, if that must stay within the limit.
     pub(crate) fn paced(&self, api: &Api, Request { target, action, .. }: &Request) -> Option<Arc<Pod>> {
         let Action::Evict(reason, _) = action else { return None };
-        let victim = api.store().pod(&target.key, &target.uid).filter(|pod| pod.is_at_work())?.clone();
+        let victim = api.store().pod(&target.key, &target.uid).filter(|pod| pod.is_active_on_node())?.clone();
         match &**reason {
             _ if !self.settings.behaviour.gate.enforces_limit => None,
             Reason::CloudDrain(..) => None,

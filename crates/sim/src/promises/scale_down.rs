@@ -24,7 +24,7 @@ impl Checker {
             self.check_timer(api.now, node);
         }
         let protection = match victim.spec.hints.safe_to_evict {
-            _ if goes_with_its_node(victim) || !victim.is_at_work() => return,
+            _ if goes_with_its_node(victim) || !victim.is_active_on_node() => return,
             Some(SafeToEvict::No | SafeToEvict::OnCompletion) => "it is not safe to evict",
             None if victim.meta.owner.is_none() => "it has no controller",
             Some(SafeToEvict::Yes) | None => return,
@@ -41,7 +41,7 @@ impl Checker {
         // No read can show a pod that is bound after it.
         let is_recent = |pod: &Pod| self.history.bound_at(pod).is_some_and(|at| api.now <= at + LAG);
         let working: Vec<_> = (api.unfinished_pods_on(name))
-            .filter(|pod| pod.is_at_work() && !goes_with_its_node(pod) && !is_recent(pod))
+            .filter(|pod| pod.is_active_on_node() && !goes_with_its_node(pod) && !is_recent(pod))
             .map(|pod| &pod.meta.key)
             .collect();
         if !working.is_empty() {

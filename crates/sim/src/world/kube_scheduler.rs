@@ -1,4 +1,4 @@
-//! kube-scheduler as a program of its own, beside a holdfast that serves only its own name.
+//! kube-scheduler as a program of its own, beside a holdfast that schedules only the pods with its own `schedulerName`.
 //!
 //! It has its own view and its own delays. The faults and restarts of a run are holdfast's, and spare it.
 
@@ -17,7 +17,7 @@ use crate::api::Api;
 use crate::faults::Faults;
 use crate::link::Link;
 
-/// A kube-scheduler process that runs beside holdfast.
+/// Stands in for a kube-scheduler beside holdfast, with a second `Control` that behaves as stock does.
 pub(super) struct KubeScheduler {
     pub(super) link: Link,
     control: Control,

@@ -48,7 +48,7 @@ impl World<'_> {
         let nodes = self.nodes_of(action).map_err(|why| format!("once the cluster has settled, {why}"));
         let nodes = nodes.map_err(WhatIfError::Question)?;
         let on_nodes = nodes.iter().flat_map(|node| self.cluster.cx.api.pods_on(node));
-        let pods_hit = on_nodes.filter(|pod| pod.is_at_work()).count();
+        let pods_hit = on_nodes.filter(|pod| pod.is_active_on_node()).count();
         let was_idle = !self.act(action, &nodes).map_err(WhatIfError::Question)?;
         let refusals = self.take_findings().into_iter().collect();
         self.dispatch_cloud_events();

@@ -9,8 +9,8 @@ use holdfast_model::vertical::{
     Checkpoint, CheckpointStatus, Sample, Sizing, VerticalAutoscaler, VerticalCondition, VerticalStatus,
 };
 use holdfast_model::{
-    Amount, Condition, Key, Kind, Meta, Name, Pod, Reference, ResizeStage, Resource, ResourceRequirements,
-    Resources, Store, Time, well_known,
+    Amount, ConditionDetail, Key, Kind, Meta, Name, Pod, Reference, ResizeStage, Resource,
+    ResourceRequirements, Resources, Store, Time, well_known,
 };
 use holdfast_protocol::{Action, Input, Loops, Output, Reason, Reply, Request, RequestId, ResizeEviction};
 use holdfast_sim::{Ending, Report, real_loops};
@@ -227,7 +227,7 @@ fn without_an_autoscaler_nothing_is_read_and_no_size_is_reported() {
 }
 
 fn held_by_the_limit() -> Move {
-    let detail = Condition::new(well_known::HELD_BY_LIMIT, "");
+    let detail = ConditionDetail::new(well_known::HELD_BY_LIMIT, "");
     let hold = VerticalCondition { kind: well_known::UPDATE_HELD.into(), is_true: true, detail, since: None };
     let status = VerticalStatus { conditions: vec![hold], ..VerticalStatus::default() };
     (600, Kind::VerticalPodAutoscaler, "idle", Action::SetVerticalStatus(status))

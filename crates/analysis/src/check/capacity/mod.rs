@@ -8,7 +8,7 @@ use std::sync::Arc;
 use holdfast_model::admission::quota::Quotas;
 use holdfast_model::{Change, Kind, Map, Meta, Name, Node, Object, Pod, Uid};
 use holdfast_placement::capacity::{is_unavailable, next_fit};
-use holdfast_placement::{Engine, Fit, NodeId, Rejection, Trial};
+use holdfast_placement::{Engine, NodeId, PreparedPod, Rejection, Trial};
 
 pub(crate) use self::claims::single_node_claim;
 use self::new_nodes::Pool;
@@ -18,7 +18,7 @@ use crate::check::cluster::{App, Cluster, Group, HiddenAutoscaler};
 const MAX_NEW_PODS: usize = 2000;
 
 /// Works out how many pods of a workload the quotas and the nodes can take.
-pub(crate) struct Capacity<'s> {
+pub(crate) struct CapacityChecker<'s> {
     pub(crate) cluster: &'s Cluster,
     engine: Engine,
     /// One for each node group.
@@ -47,7 +47,7 @@ pub(crate) enum ShortageKind {
     /// A node that would suit is cordoned or not Ready.
     Unavailable,
     /// A node that the pod's rules allow.
-    Node,
+    NoMatchingNode,
 }
 
 impl Shortage {
@@ -67,12 +67,14 @@ impl Shortage {
             ShortageKind::Unavailable => {
                 "bring back the nodes that are cordoned or not Ready, or that their guard has tainted"
             }
-            ShortageKind::Node => "relax the rule that keeps the pod out, or add nodes that meet it",
+            ShortageKind::NoMatchingNode => {
+                "relax the rule that keeps the pod out, or add nodes that meet it"
+            }
         }
     }
 }
 
-impl<'s> Capacity<'s> {
+impl<'s> CapacityChecker<'s> {
     pub(crate) fn new(cluster: &'s Cluster) -> Self {
         let engine = cluster.engine();
         let pool = |group: &Group| Pool::new(&engine, group.templates.iter(), group.headroom);
@@ -123,25 +125,26 @@ impl<'s> Capacity<'s> {
         let (mut cursor, mut shortage, hidden) = (0, None, self.cluster.hidden_autoscaler);
         for (reached, pod) in pods {
             // A pod that names its node bypasses the scheduler.
-            let fit = if pod.node.is_none() { trial.prepare(pod).ok()? } else { return None };
+            let prepared = if pod.node.is_none() { trial.prepare(pod).ok()? } else { return None };
             // Full nodes are asked again only if the pods placed since can have opened them.
             let nodes = trial.node_ids();
-            let found = next_fit(&trial.fast_filter(&fit), nodes, cursor, fit.depends_on_other_pods());
+            let found =
+                next_fit(&trial.fast_filter(&prepared), nodes, cursor, prepared.depends_on_other_pods());
             cursor = found.unwrap_or(nodes.len());
             let mut node = found
                 .map(|index| nodes[index])
-                .or_else(|| pools.iter_mut().find_map(|pool| pool.add_node_for(&mut trial, &fit)))
-                .or_else(|| preempt_for(&mut trial, &fit));
+                .or_else(|| pools.iter_mut().find_map(|pool| pool.add_node_for(&mut trial, &prepared)))
+                .or_else(|| preempt_for(&mut trial, &prepared));
             if node.is_none() && shortage.is_none() {
-                shortage = Some(diagnosed(&trial, &fit, reached));
+                shortage = Some(diagnosed(&trial, &prepared, reached));
                 if hidden != HiddenAutoscaler::None {
-                    pools = vec![Pool::without_bounds(&trial, &fit)];
-                    node = pools[0].add_node_for(&mut trial, &fit);
+                    pools = vec![Pool::without_bounds(&trial, &prepared)];
+                    node = pools[0].add_node_for(&mut trial, &prepared);
                 }
             }
             match node {
                 Some(node) => trial.place(&numbered(pod, reached), node),
-                // Its nodes may be of a group that has none just now.
+                // The pod may need a node group that is scaled to zero.
                 None if hidden != HiddenAutoscaler::None && pools[0].templates.is_empty() => break,
                 None => return shortage,
             }
@@ -160,32 +163,32 @@ fn numbered(pod: &Pod, number: usize) -> Arc<Pod> {
 }
 
 /// Takes the pods of lower priority off a node that then has room.
-fn preempt_for<'e>(trial: &mut Trial<'e>, fit: &Fit<'e>) -> Option<NodeId> {
-    let priority = fit.pod.priority();
-    if fit.pod.spec.may_preempt == Some(false) || !trial.has_pods_below(priority) {
+fn preempt_for<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>) -> Option<NodeId> {
+    let priority = prepared.pod.priority();
+    if prepared.pod.spec.may_preempt == Some(false) || !trial.has_pods_below(priority) {
         return None;
     }
-    trial.nodes_for(fit).into_iter().find(|node| {
+    trial.nodes_for(prepared).into_iter().find(|node| {
         let pods = trial.node_info(*node).pods.iter().map(|pod_info| &pod_info.pod);
         let lower = pods.filter(|pod| pod.priority() < priority);
         let victims: Vec<Uid> = lower.map(|pod| pod.uid().clone()).collect();
         let make_room = |trial: &mut Trial<'e>| {
             victims.iter().for_each(|victim| trial.remove(victim));
-            trial.check(fit, *node)
+            trial.check(prepared, *node)
         };
         trial.attempt(make_room).is_ok()
     })
 }
 
-fn diagnosed<'e>(trial: &Trial<'e>, fit: &Fit<'e>, reached: usize) -> Shortage {
-    let is_full = |node: &NodeId| trial.check(fit, *node) == Err(Rejection::Resources);
-    let is_out = |node: &Arc<Node>| is_unavailable(node) && fit.pod.spec.node_rules.matches(node);
+fn diagnosed<'e>(trial: &Trial<'e>, prepared: &PreparedPod<'e>, reached: usize) -> Shortage {
+    let is_full = |node: &NodeId| trial.check(prepared, *node) == Err(Rejection::Resources);
+    let is_out = |node: &Arc<Node>| is_unavailable(node) && prepared.pod.spec.node_rules.matches(node);
     let kind = if trial.node_ids().iter().any(is_full) {
         ShortageKind::Resources
     } else if trial.store().all::<Node>().any(is_out) {
         ShortageKind::Unavailable
     } else {
-        ShortageKind::Node
+        ShortageKind::NoMatchingNode
     };
-    Shortage { reached, kind, message: trial.diagnose(fit).to_string(), is_unsure: false }
+    Shortage { reached, kind, message: trial.diagnose(prepared).to_string(), is_unsure: false }
 }

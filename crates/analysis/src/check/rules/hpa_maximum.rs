@@ -2,7 +2,7 @@ use holdfast_model::Kind;
 use holdfast_protocol::Severity;
 
 use super::Rule;
-use crate::check::capacity::{Capacity, ShortageKind, single_node_claim};
+use crate::check::capacity::{CapacityChecker, ShortageKind, single_node_claim};
 use crate::check::cluster::{App, Cluster};
 use crate::check::hazard::Hazard;
 
@@ -15,7 +15,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(cluster: &Cluster) -> Vec<Hazard> {
-    let mut capacity = Capacity::new(cluster);
+    let mut capacity = CapacityChecker::new(cluster);
     let hazard = |app: &App| {
         let autoscaler = app.horizontal.as_ref()?;
         let about = cluster.sources.about(Kind::HorizontalPodAutoscaler, &autoscaler.meta.key);

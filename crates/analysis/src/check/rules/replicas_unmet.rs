@@ -1,7 +1,7 @@
 use holdfast_model::text::counted;
 
 use super::Rule;
-use crate::check::capacity::Capacity;
+use crate::check::capacity::CapacityChecker;
 use crate::check::cluster::{App, Cluster};
 use crate::check::hazard::Hazard;
 
@@ -14,7 +14,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(cluster: &Cluster) -> Vec<Hazard> {
-    let mut capacity = Capacity::new(cluster);
+    let mut capacity = CapacityChecker::new(cluster);
     let hazard = |app: &App| {
         let shortage = capacity.shortage(app, app.replicas, None)?;
         let wanted = counted(app.replicas, "replica");

@@ -2,7 +2,7 @@ use holdfast_model::{DaemonSet, Deployment, RollingUpdate, Strategy};
 use holdfast_protocol::Severity;
 
 use super::Rule;
-use crate::check::capacity::{Capacity, ShortageKind, single_node_claim};
+use crate::check::capacity::{CapacityChecker, ShortageKind, single_node_claim};
 use crate::check::cluster::{App, Cluster};
 use crate::check::hazard::Hazard;
 
@@ -16,7 +16,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(cluster: &Cluster) -> Vec<Hazard> {
-    let mut capacity = Capacity::new(cluster);
+    let mut capacity = CapacityChecker::new(cluster);
     let hazard = |app: &App| {
         // The strategy of a stand-in is a guess.
         match &app.workload.as_ref().filter(|workload| !workload.template.is_guessed)?.strategy {
@@ -36,7 +36,7 @@ fn must_surge(rolling: RollingUpdate, replicas: usize) -> bool {
         && rolling.max_surge.rounded_up(replicas) > 0
 }
 
-fn deployment(capacity: &mut Capacity<'_>, app: &App, rolling: RollingUpdate) -> Option<Hazard> {
+fn deployment(capacity: &mut CapacityChecker<'_>, app: &App, rolling: RollingUpdate) -> Option<Hazard> {
     const NEEDS: &str = "maxUnavailable comes to 0, so a rollout needs one more pod first";
     let cluster = capacity.cluster;
     let mut surge_at = |replicas: usize| {
@@ -48,8 +48,8 @@ fn deployment(capacity: &mut Capacity<'_>, app: &App, rolling: RollingUpdate) ->
         Some((format!("{NEEDS}. That pod {}", shortage.why()), remedy, shortage))
     };
     if let Some((message, remedy, shortage)) = surge_at(app.replicas) {
-        let is_sure =
-            !shortage.is_unsure && matches!(shortage.kind, ShortageKind::Quota | ShortageKind::Node);
+        let is_sure = !shortage.is_unsure
+            && matches!(shortage.kind, ShortageKind::Quota | ShortageKind::NoMatchingNode);
         let severity = if is_sure { Severity::Error } else { Severity::Warning };
         return Some(app.about.hazard(severity, message, remedy));
     }

@@ -50,7 +50,7 @@ impl RemovalStep<'_> {
         // A pod that tolerates the taint comes straight back, so pods newer than the removal are left.
         let is_due = |pod: &&Arc<Pod>| {
             let may_evict = pod.spec.hints.safe_to_evict != Some(SafeToEvict::No);
-            pod.is_at_work()
+            pod.is_active_on_node()
                 && self.context.settings.namespaces.cover(&pod.meta)
                 && pod.spec.hints.evicts_as_daemon.unwrap_or(by_default && may_evict)
                 && pod.meta.created < Some(self.removal.began)

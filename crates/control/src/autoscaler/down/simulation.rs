@@ -23,8 +23,9 @@ pub(super) fn simulate_removal(
         let mut to_move = close(trial, settings, node, drain_plan)?;
         first_fit.place(trial, &mut to_move);
         let Some(pod) = to_move.first().map(|equivalent| &equivalent[0]) else { return Ok(()) };
-        let fit = trial.prepare(pod);
-        let why = fit.map_or_else(|blocked| blocked.to_string(), |fit| trial.diagnose(&fit).to_string());
+        let prepared = trial.prepare(pod);
+        let why = prepared
+            .map_or_else(|blocked| blocked.to_string(), |prepared| trial.diagnose(&prepared).to_string());
         Err(BlockingPodReason::NoRoom(why).of(pod))
     })
 }
@@ -74,7 +75,7 @@ fn close(
         return Ok(to_move);
     }
     for pod in to_move.iter().map(|equivalent| &equivalent[0]) {
-        if trial.prepare(pod).is_ok_and(|fit| trial.fits(&fit, id)) {
+        if trial.prepare(pod).is_ok_and(|prepared| trial.fits(&prepared, id)) {
             return Err(BlockingPodReason::WouldReturn.of(pod));
         }
     }

@@ -191,13 +191,13 @@ impl ScaleUpPlanner<'_> {
     }
 
     fn no_scale_up_reason(&self, trial: &mut Trial<'_>, planned: &PlannedCluster, pod: &Arc<Pod>) -> String {
-        let fit = match trial.prepare(pod) {
-            Ok(fit) => fit,
+        let prepared = match trial.prepare(pod) {
+            Ok(prepared) => prepared,
             Err(blocked) => return blocked.to_string(),
         };
         let mut groups = Map::<String, Vec<&str>>::default();
         for (index, candidate) in self.candidates.iter().enumerate() {
-            let why = planned.launches_needed(trial, index, &fit).err().map(|reason| reason.to_string());
+            let why = planned.launches_needed(trial, index, &prepared).err().map(|reason| reason.to_string());
             groups.entry(why.unwrap_or_default()).or_default().push(candidate.group.name());
         }
         let reasons: Vec<String> =

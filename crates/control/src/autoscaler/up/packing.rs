@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holdfast_model::{Map, Name, Pod};
 use holdfast_placement::capacity::{EquivalenceGroup, FirstFit, Headroom, place_by};
-use holdfast_placement::{Fit, NodeId, Rejection, Trial};
+use holdfast_placement::{NodeId, PreparedPod, Rejection, Trial};
 
 use super::candidate::{GroupCandidate, PlannedSize, SkipReason};
 
@@ -50,19 +50,20 @@ impl PlannedCluster<'_> {
         unplaced: &mut Vec<EquivalenceGroup>,
     ) -> ExpansionOption {
         let (mut fresh, mut nodes, mut order) = (FirstFit::default(), Vec::new(), set.to_vec());
-        let placed = place_by(trial, unplaced, |trial, fit| {
+        let placed = place_by(trial, unplaced, |trial, prepared| {
             // A pod on a new node can open an old one to the next, under a rule that ties them together.
-            let found = if fit.depends_on_other_pods() && !nodes.is_empty() {
-                self.first_fit.find(trial, fit)
+            let found = if prepared.depends_on_other_pods() && !nodes.is_empty() {
+                self.first_fit.find(trial, prepared)
             } else {
-                fresh.find(trial, fit)
+                fresh.find(trial, prepared)
             };
             found.or_else(|| {
                 order.retain(|index| self.check_room(*index, 1).is_ok());
                 order.sort_by_key(|&index| {
                     (self.candidates[index].is_short, self.planned_sizes[index].size, index)
                 });
-                let needed = |index: &usize| Some((*index, self.launches_needed(trial, *index, fit).ok()?));
+                let needed =
+                    |index: &usize| Some((*index, self.launches_needed(trial, *index, prepared).ok()?));
                 let (index, launches) = order.iter().find_map(needed)?;
                 let template = self.candidates[index].template.as_ref()?;
                 for _ in 0..launches {
@@ -96,15 +97,15 @@ impl PlannedCluster<'_> {
         &self,
         trial: &mut Trial<'e>,
         index: usize,
-        fit: &Fit<'e>,
+        prepared: &PreparedPod<'e>,
     ) -> Result<usize, SkipReason> {
         let template = self.candidates[index].template.as_ref().ok_or(SkipReason::NoTemplate)?;
         let name = self.next_name();
         let mut rejection = Rejection::NodeRules;
         for (launches, zone) in self.planned_sizes[index].first_launches() {
             let launch =
-                |()| trial.with_rollback(|trial| template.launch_for(trial, fit, &name, zone.as_ref()));
-            match fit.check_alone(&template.node_named(&name, zone.as_ref())).and_then(launch) {
+                |()| trial.with_rollback(|trial| template.launch_for(trial, prepared, &name, zone.as_ref()));
+            match prepared.check_alone(&template.node_named(&name, zone.as_ref())).and_then(launch) {
                 Err(rejected) => rejection = rejected,
                 Ok(_) => return self.check_room(index, launches).map(|()| launches),
             }

@@ -15,7 +15,8 @@ use holdfast_protocol::behaviour::gate::BudgetCounting;
 use self::cost::Cost;
 use self::problem::{Candidate, FilterResult, NodeProblem};
 use super::attempt::Attempt;
-use super::competitors::{CompetingPod, CompetingPods};
+use super::competitors::CompetingPods;
+use super::other_schedulers::CompetingPod;
 use super::outcome::NoPreemptionReason;
 use super::sampler::NodesWithRoom;
 use super::terminating::TerminationForecast;
@@ -49,7 +50,7 @@ impl<'e> Attempt<'_, 'e> {
         victims: Vec<Arc<Pod>>,
         search: Search,
     ) -> PreemptionPlan {
-        let needs = trial.obstacles(self.fit, node).iter().flatten().map(ToString::to_string).collect();
+        let needs = trial.obstacles(self.prepared, node).iter().flatten().map(ToString::to_string).collect();
         PreemptionPlan { node, victims, needs, search, waits_until: None }
     }
 }
@@ -71,7 +72,7 @@ impl<'e> Planner<'_, 'e> {
         }
         let stuck_victim = |node: &NodeId| forecast.stuck_victim_on(&trial.node_info(*node).name);
         let (stuck_nodes, nodes): (Vec<NodeId>, Vec<NodeId>) =
-            trial.nodes_for(attempt.fit).iter().partition(|node| stuck_victim(node).is_some());
+            trial.nodes_for(attempt.prepared).iter().partition(|node| stuck_victim(node).is_some());
         let competitors = attempt.competitors(trial.store(), forecast);
         let (nodes_with_room, contested_by, best) = Default::default();
         let mut victim_search =
@@ -176,8 +177,8 @@ impl<'e> VictimSearch<'_, '_, 'e> {
     }
 
     fn problem(&mut self, trial: &Trial<'e>, node: NodeId) -> Option<NodeProblem> {
-        let fit = self.attempt.fit;
-        let obstacles = trial.obstacles(fit, node)?;
+        let prepared = self.attempt.prepared;
+        let obstacles = trial.obstacles(prepared, node)?;
         let mut allowances: Map<usize, usize> = Map::default();
         let mut candidates = Vec::new();
         for pod_info in &trial.node_info(node).pods {
@@ -185,7 +186,7 @@ impl<'e> VictimSearch<'_, '_, 'e> {
                 continue;
             }
             let relief: Vec<_> =
-                obstacles.iter().map(|each| trial.relief(fit, node, each, pod_info)).collect();
+                obstacles.iter().map(|each| trial.relief(prepared, node, each, pod_info)).collect();
             if relief.iter().any(|relief| *relief > 0) {
                 let pod = pod_info.pod.clone();
                 let drawn_on = self.allowances.drawn_on_by(trial.store(), &pod).into_iter();
@@ -196,7 +197,7 @@ impl<'e> VictimSearch<'_, '_, 'e> {
             }
         }
         let is_additive = obstacles.iter().all(|obstacle| obstacle.is_additive())
-            && fit.pod.spec.affinity.required.is_empty();
+            && prepared.pod.spec.affinity.required.is_empty();
         let excess = obstacles.iter().map(|obstacle| obstacle.excess).collect();
         Some(NodeProblem::new(excess, allowances.into_values().collect(), candidates, is_additive))
     }
@@ -204,9 +205,9 @@ impl<'e> VictimSearch<'_, '_, 'e> {
     /// The filters confirm every set of victims that the arithmetic finds.
     fn run_filters(&self, trial: &mut Trial<'e>, node: NodeId, victims: &[Arc<Pod>]) -> FilterResult {
         trial.without(victims.iter().map(|victim| victim.uid()), |trial| {
-            if trial.is_unresolvable(self.attempt.fit, node) {
+            if trial.is_unresolvable(self.attempt.prepared, node) {
                 FilterResult::DeadEnd
-            } else if trial.fits(self.attempt.fit, node) {
+            } else if trial.fits(self.attempt.prepared, node) {
                 FilterResult::Enough
             } else {
                 FilterResult::NotEnough

@@ -20,8 +20,10 @@ impl<'e> VictimSearch<'_, '_, 'e> {
         nodes.is_empty()
             || trial.without([victim.uid()], |trial| {
                 trial.place(self.attempt.pod(), node);
-                let fit = trial.prepare(&Arc::new(replacement));
-                !fit.is_ok_and(|fit| nodes.iter().any(|other| *other != node && trial.fits(&fit, *other)))
+                let prepared = trial.prepare(&Arc::new(replacement));
+                !prepared.is_ok_and(|prepared| {
+                    nodes.iter().any(|other| *other != node && trial.fits(&prepared, *other))
+                })
             })
     }
 }

@@ -48,7 +48,7 @@ impl<'e> Attempt<'_, 'e> {
 
         let fits = |trial: &mut Trial<'e>| {
             if self.behaviour().nominees_count_on_all_nodes {
-                trial.fits(self.fit, node)
+                trial.fits(self.prepared, node)
             } else {
                 self.fits_with_nominated_pods(trial, node)
             }

@@ -124,7 +124,7 @@ fn claim_room(engine: &mut Engine, pod: &Pod, sizing: &Sizing) -> bool {
 /// Undoes `claim_room` for a resize that has failed.
 pub(crate) fn return_room(engine: &mut Engine, target: &Reference) {
     if let Some(pod) = engine.store().pod(&target.key, &target.uid).cloned()
-        && let Some(node) = pod.occupies()
+        && let Some(node) = pod.occupied_node()
     {
         engine.reserve(&pod, node, Occupancy::Bound);
     }

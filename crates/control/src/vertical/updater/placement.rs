@@ -119,7 +119,7 @@ fn fits_when_empty(trial: &mut Trial<'_>, node: &Node, pod: &Arc<Pod>) -> bool {
     let pods = trial.node_info(id).pods.iter().map(|pod_info| &pod_info.pod);
     let movable: Vec<Uid> =
         pods.filter(|pod| !pod.goes_with_its_node()).map(|pod| pod.uid().clone()).collect();
-    trial.without(&movable, |trial| trial.prepare(pod).is_ok_and(|fit| trial.fits(&fit, id)))
+    trial.without(&movable, |trial| trial.prepare(pod).is_ok_and(|prepared| trial.fits(&prepared, id)))
 }
 
 /// Nodes on which a replacement fits, and how many are left if each of the replacements `under_way`, and
@@ -136,18 +136,19 @@ fn candidate_nodes(
     let replacement = if inherits { replacement.clone() } else { successor(replacement) };
     let plenty = under_way + pending.len() + SCARCE_NODES + 1;
     trial.without(inherits.then(|| plan.pod.uid()), |trial| {
-        let fit = trial.prepare(&replacement).map_err(|blocked| blocked.to_string())?;
-        let is_open = |id: &NodeId| trial.fits(&fit, *id);
+        let prepared = trial.prepare(&replacement).map_err(|blocked| blocked.to_string())?;
+        let is_open = |id: &NodeId| trial.fits(&prepared, *id);
         let nodes: Vec<NodeId> = trial.node_ids().iter().copied().filter(is_open).take(plenty).collect();
         if nodes.is_empty() {
-            return Err(trial.diagnose(&fit).to_string());
+            return Err(trial.diagnose(&prepared).to_string());
         }
         let mut left = nodes.len();
         // The old pod's room comes free only after its grace period, so priority is no protection.
         let competitors = if nodes.len() < plenty { pending } else { &[] };
         for competitor in competitors {
-            let fit = trial.prepare(competitor);
-            left -= usize::from(fit.is_ok_and(|fit| nodes.iter().any(|id| trial.fits(&fit, *id))));
+            let prepared = trial.prepare(competitor);
+            left -=
+                usize::from(prepared.is_ok_and(|prepared| nodes.iter().any(|id| trial.fits(&prepared, *id))));
             if left == 0 {
                 return Err(format!("pending pod {} could take its room", competitor.meta.key));
             }

@@ -130,7 +130,7 @@ pub(crate) fn growth_is_in_the_way(
 /// Whether the pod is to have lower requests, and its kubelet has yet to free the room.
 pub(crate) fn is_shrinking(pod: &Pod, now: Time) -> bool {
     let (held, wanted) = (pod.footprint(), pod.spec.requests());
-    pod.is_at_work()
+    pod.is_active_on_node()
         && (pod.status.resize.is_none() || is_resizing(pod, now))
         && SIZED.iter().any(|resource| wanted.amount(resource) < held.amount(resource))
 }
@@ -163,9 +163,9 @@ impl Reclaim<'_> {
     fn on_nodes(&self, trial: &mut Trial<'_>, waiting: &[&Arc<Pod>]) -> Vec<Update> {
         let (mut updates, mut by_node) = (Vec::new(), Map::default());
         for pod in waiting {
-            let Ok(fit) = trial.prepare(pod) else { continue };
+            let Ok(prepared) = trial.prepare(pod) else { continue };
             let (nodes, needed) = (trial.node_ids().to_vec(), pod.footprint());
-            if let Some(id) = nodes.iter().find(|id| trial.fits(&fit, **id)) {
+            if let Some(id) = nodes.iter().find(|id| trial.fits(&prepared, **id)) {
                 trial.place(pod, *id);
                 continue;
             }
@@ -179,7 +179,7 @@ impl Reclaim<'_> {
                     let makes_room = |GrownPod { shrunk, .. }: &GrownPod| {
                         trial.remove(shrunk.uid());
                         trial.place(shrunk, id);
-                        trial.fits(&fit, id)
+                        trial.fits(&prepared, id)
                     };
                     grown.iter().position(makes_room).ok_or(())
                 });
@@ -221,7 +221,7 @@ impl Reclaim<'_> {
     fn grown_among<'a>(&self, store: &Store, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Vec<GrownPod> {
         let grown = |pod: &Arc<Pod>| {
             let can_resize =
-                pod.is_at_work() && !pod.status.applied.is_empty() && !is_resizing(pod, self.now);
+                pod.is_active_on_node() && !pod.status.applied.is_empty() && !is_resizing(pod, self.now);
             if !can_resize || self.resize_failures.given_up(pod.uid()).is_some() {
                 return None;
             }

@@ -61,10 +61,10 @@ pub(super) fn degradation(step: Field<'_>) -> Degradation {
     let has = |key| step.get(key).is_set();
     let has_amount = leaks.iter().any(|(key, ..)| has(key));
     if !has_amount && has("over") {
-        step.complain("expected mounts, strayMounts, slices or busySlices to go with over");
+        step.fail("expected mounts, strayMounts, slices or busySlices to go with over");
     } else if !has_amount && !has("eachPodLeaves") && !has("multiplier") {
         let keys = "mounts, strayMounts, slices, busySlices, eachPodLeaves, multiplier";
-        step.complain(format!("expected at least one of {keys}"));
+        step.fail(format!("expected at least one of {keys}"));
     }
     degradation
 }

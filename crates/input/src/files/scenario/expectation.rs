@@ -79,10 +79,7 @@ pub(super) fn expectations(field: Field<'_>) -> Vec<Expectation> {
         ("nodesRemoved", Measure::NodesRemoved(cause)),
     ];
     let refuse = |counts: &[(&'static str, Measure)], message: &str| {
-        counts
-            .iter()
-            .filter_map(|(key, _)| field.get(key).present())
-            .for_each(|count| count.complain(message));
+        counts.iter().filter_map(|(key, _)| field.get(key).present()).for_each(|count| count.fail(message));
     };
     if let Scope::Object(_) = of {
         refuse(&of_nodes, "expected this of a NodeGroup, or of the whole cluster");
@@ -101,7 +98,7 @@ pub(super) fn expectations(field: Field<'_>) -> Vec<Expectation> {
         |key, measure| Some(Expectation { of: of.clone(), measure, bounds: bounds(field.get(key))? });
     let expectations: Vec<_> = counts.filter_map(|(key, measure)| expect(key, measure)).collect();
     if expectations.is_empty() {
-        field.complain(format!("expected at least one of {}", COUNTS.replace(' ', ", ")));
+        field.fail(format!("expected at least one of {}", COUNTS.replace(' ', ", ")));
     }
     expectations
 }

@@ -151,7 +151,7 @@ pub(crate) fn scenario(root: Field<'_>, origin: &Origin, apply: &mut Applier<'_>
         scenario.setting_origins.insert(name.into(), origin.join(field.path()));
         match Settings::default().set(name, &value) {
             Ok(_) => scenario.settings.push((name.into(), value)),
-            Err(problem) => field.complain(problem),
+            Err(problem) => field.fail(problem),
         }
     }
     let mut traces = Traces::default();
@@ -182,7 +182,7 @@ fn verb_name(step: Field<'_>) -> Option<&'static str> {
     let [name] = names[..] else {
         let verbs = VERBS.join(" ");
         step.only(&format!("at namespace replicas reason {USAGE_FIELDS} {DEGRADE_FIELDS} {verbs}"));
-        step.complain(format!("expected exactly one of {}", VERBS.join(", ")));
+        step.fail(format!("expected exactly one of {}", VERBS.join(", ")));
         return None;
     };
     step.get(name).required("something to act on");
@@ -192,7 +192,7 @@ fn verb_name(step: Field<'_>) -> Option<&'static str> {
 fn applied(step: Field<'_>, origin: &Origin, apply: &mut Applier<'_>) -> Outcome<Batch> {
     let (field, mut batch) = (step.get("apply"), Batch::default());
     if field.value.as_array().is_some_and(Vec::is_empty) {
-        field.complain("expected a file or an object to apply");
+        field.fail("expected a file or an object to apply");
     } else if field.value.is_array() {
         for (index, item) in field.items().enumerate() {
             batch.append(apply(item, origin.item(index))?);
@@ -255,7 +255,7 @@ fn target(field: Field<'_>, holder: Field<'_>, allowed: &str, allows: fn(Kind) -
     };
     let Some(kind) = Kind::spelled(word) else {
         let kinds = Kind::ALL.iter().map(|kind| kind.name());
-        field.complain(format!("the simulator has no kind {word:?}{}", suggestion(word, kinds)));
+        field.fail(format!("the simulator has no kind {word:?}{}", suggestion(word, kinds)));
         return None;
     };
     let target = || Target { kind, name: name.into(), namespace: holder.get("namespace").word() };

@@ -40,7 +40,7 @@ fn steady_curves(holder: Field<'_>) -> Vec<(Resource, Curve)> {
 fn startup(field: Field<'_>) -> Option<Startup> {
     let curves = steady_curves(field.present()?.only("cpu memory for"));
     if curves.is_empty() {
-        field.complain("expected cpu or memory or both");
+        field.fail("expected cpu or memory or both");
     }
     Some(Startup { lasts: field.get("for").required("a time such as 5m").duration()?, curves })
 }
@@ -49,7 +49,7 @@ pub(super) fn usage(step: Field<'_>, origin: &Origin, traces: &mut Traces) -> Re
     let mut curves = steady_curves(step);
     let (trace, series) = (step.get("trace"), step.get("series"));
     if curves.is_empty() != (trace.is_set() || series.is_set()) {
-        step.complain("expected either cpu or memory or both, or else trace and series");
+        step.fail("expected either cpu or memory or both, or else trace and series");
     } else if curves.is_empty()
         && let Some(file) = trace.required("the path of a CSV file").text()
         && let Some(name) = series.required("the name of a series in the trace").text()

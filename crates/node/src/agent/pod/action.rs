@@ -5,8 +5,8 @@ use std::time::Duration;
 use holdfast_model::{Name, Time};
 
 use super::run::Run;
-use crate::agent::calls::{CallSlot, Context};
 use crate::agent::config::PodConfig;
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{Call, NetworkCheck, Protocol, Reply, RuntimeCall};
 use crate::agent::spec::{Action, ContainerSpec, Port, Setting};
 use crate::cri;

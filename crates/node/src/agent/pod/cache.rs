@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_model::{Time, Uid};
 
-use crate::agent::calls::{CallSlot, Context};
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{Reply, RuntimeCall, RuntimeState};
 
 /// Not every change shows in the runtime's listing.

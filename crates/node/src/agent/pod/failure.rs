@@ -1,6 +1,6 @@
 //! Why the agent itself ends a pod, or does not let it begin.
 
-use holdfast_model::{Condition, well_known};
+use holdfast_model::{ConditionDetail, well_known};
 
 use crate::agent::protocol::EventReason;
 use crate::agent::status::PodStatus;
@@ -10,9 +10,9 @@ pub(super) const DISRUPTION_TARGET: &str = "DisruptionTarget";
 /// Why the agent itself has failed a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::agent) enum Failure {
-    Rejected(Condition),
+    Rejected(ConditionDetail),
     /// The node is short of memory.
-    Evicted(String),
+    MemoryPressure(String),
     /// It has passed a limit of its own on local storage.
     StorageExceeded(String),
     DeadlineExceeded,
@@ -26,25 +26,29 @@ impl Failure {
         let mark = status.condition(DISRUPTION_TARGET);
         let is_marked = mark.is_some_and(|mark| mark.reason == well_known::TERMINATION_BY_KUBELET);
         match status.reason.as_str() {
-            well_known::EVICTED if is_marked => Some(Self::Evicted(status.message.to_string())),
+            well_known::EVICTED if is_marked => Some(Self::MemoryPressure(status.message.to_string())),
             well_known::EVICTED => Some(Self::StorageExceeded(status.message.to_string())),
             "DeadlineExceeded" => Some(Self::DeadlineExceeded),
             _ => None,
         }
     }
 
-    pub(super) fn condition(&self) -> Condition {
+    pub(super) fn condition(&self) -> ConditionDetail {
         match self {
-            Self::Rejected(why) => Condition::new(&why.reason, format!("Pod was rejected: {}", why.message)),
-            Self::Evicted(why) | Self::StorageExceeded(why) => Condition::new(well_known::EVICTED, why),
-            Self::DeadlineExceeded => Condition::new("DeadlineExceeded", Self::PAST_DEADLINE),
+            Self::Rejected(why) => {
+                ConditionDetail::new(&why.reason, format!("Pod was rejected: {}", why.message))
+            }
+            Self::MemoryPressure(why) | Self::StorageExceeded(why) => {
+                ConditionDetail::new(well_known::EVICTED, why)
+            }
+            Self::DeadlineExceeded => ConditionDetail::new("DeadlineExceeded", Self::PAST_DEADLINE),
         }
     }
 
     pub(super) fn event(&self) -> (EventReason, String) {
         match self {
             Self::Rejected(why) => (EventReason::Rejected, why.to_string()),
-            Self::Evicted(why) | Self::StorageExceeded(why) => (EventReason::Evicted, why.clone()),
+            Self::MemoryPressure(why) | Self::StorageExceeded(why) => (EventReason::Evicted, why.clone()),
             Self::DeadlineExceeded => (EventReason::DeadlineExceeded, Self::PAST_DEADLINE.to_owned()),
         }
     }

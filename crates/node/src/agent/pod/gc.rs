@@ -2,8 +2,8 @@
 
 use super::container::Container;
 use super::sandboxes::Sandboxes;
-use crate::agent::calls::{CallSlot, Context};
 use crate::agent::config::PodConfig;
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{RuntimeCall, RuntimeContainer};
 use crate::cri::ContainerMetadata;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use holdfast_model::{Time, backoff, format_duration};
 
 use super::run::{FIRST_BACK_OFF, MAX_BACK_OFF, Run};
-use crate::agent::calls::{CallSlot, Context};
 use crate::agent::config::{PodConfig, RunSpec, full_name};
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{EventReason, HostCall, Reply, RuntimeCall, Sandbox};
 use crate::agent::spec::{ContainerSpec, Role};
 use crate::agent::status::Waiting;

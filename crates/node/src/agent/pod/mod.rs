@@ -23,7 +23,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use holdfast_model::{Condition, ContainerRole, PodSpec, Time, well_known};
+use holdfast_model::{ConditionDetail, ContainerRole, PodSpec, Time, well_known};
 
 use self::cache::RuntimeCache;
 use self::container::Container;
@@ -35,8 +35,8 @@ use self::sandboxes::Sandboxes;
 use self::status_manager::StatusManager;
 use self::storage::StorageMonitor;
 use super::admission::{DEFERRED, unsupported};
-use super::calls::Context;
 use super::config::PodConfig;
+use super::context::Context;
 use super::limits::{Cgroup, Limits};
 use super::node::LocalNode;
 use super::protocol::EventReason;
@@ -55,7 +55,7 @@ pub(super) struct PodWorker {
     /// It has ended, and nothing of it runs.
     has_stopped: bool,
     /// Why the size in its spec has not been granted.
-    resize_hold: Option<Condition>,
+    resize_hold: Option<ConditionDetail>,
     cache: RuntimeCache,
     pod_cgroup: PodCgroup,
     volumes: VolumeManager,
@@ -169,7 +169,7 @@ impl PodWorker {
 
     /// It has been evicted, and may still hold memory.
     pub(super) fn is_being_evicted(&self) -> bool {
-        matches!(self.failure(), Some(Failure::Evicted(_))) && !self.teardown.has_freed_volumes()
+        matches!(self.failure(), Some(Failure::MemoryPressure(_))) && !self.teardown.has_freed_volumes()
     }
 
     pub(super) fn is_evictable(&self) -> bool {
@@ -193,7 +193,7 @@ impl PodWorker {
     }
 
     /// Grants the size in its spec, or says why not. Returns whether anything has changed.
-    pub(super) fn answer_resize(&mut self, answer: Result<(), Condition>) -> bool {
+    pub(super) fn answer_resize(&mut self, answer: Result<(), ConditionDetail>) -> bool {
         match &answer {
             Ok(()) => self.state.granted = PodSpec::clone(&self.state.pod.model.spec),
             Err(hold) if self.resize_hold.as_ref() == Some(hold) => return false,

@@ -4,7 +4,7 @@ use holdfast_model::Uid;
 
 use super::cache::RuntimeCache;
 use super::resources::Teardown;
-use crate::agent::calls::{CallSlot, Context};
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{Call, HostCall, RuntimeCall, RuntimeState};
 use crate::cri;
 

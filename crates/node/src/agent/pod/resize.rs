@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use holdfast_model::{Resource, ResourceRequirements};
 
-use crate::agent::calls::{CallSlot, Context};
 use crate::agent::config::PodConfig;
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::limits::Limits;
 use crate::agent::protocol::{EventReason, Outcome, Reply, RuntimeCall};
 use crate::cri;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use holdfast_model::{Map, Name, Time};
 
-use crate::agent::calls::{CallSlot, Context};
 use crate::agent::config::PodConfig;
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::limits::{Cgroup, Limits};
 use crate::agent::protocol::{EventReason, HostCall, Volume};
 use crate::agent::spec::ContainerSpec;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use holdfast_model::{Set, Time};
 
-use crate::agent::calls::{CallSlot, Context};
 use crate::agent::config::PodConfig;
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{Data, EventReason, RuntimeCall, Sandbox, Source};
 use crate::cri;
 

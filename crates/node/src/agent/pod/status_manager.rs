@@ -1,12 +1,12 @@
 //! A pod's status, and its removal from the API once that status is final.
 
-use holdfast_model::{Condition, Name, Phase, Time, Version, well_known};
+use holdfast_model::{ConditionDetail, Name, Phase, Time, Version, well_known};
 
 use super::container::Container;
 use super::failure::DISRUPTION_TARGET;
 use super::{Failure, PodWorker};
-use crate::agent::calls::{CallSlot, Context};
 use crate::agent::config::PodConfig;
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{ApiCall, EventReason};
 use crate::agent::spec::Role;
 use crate::agent::status::{
@@ -33,7 +33,7 @@ struct Conditions {
 }
 
 impl Conditions {
-    fn set(&mut self, kind: &str, holds: bool, Condition { reason, message }: Condition) {
+    fn set(&mut self, kind: &str, holds: bool, ConditionDetail { reason, message }: ConditionDetail) {
         let old = self.all.iter().position(|old| old.r#type == kind);
         let since = old.map(|index| &self.all[index]).filter(|old| old.status == condition_status(holds));
         let new = PodCondition {
@@ -52,12 +52,12 @@ impl Conditions {
     }
 
     /// Sets a condition to true, unless there is a reason why not.
-    fn set_unless(&mut self, kind: &str, why_not: Option<Condition>) {
+    fn set_unless(&mut self, kind: &str, why_not: Option<ConditionDetail>) {
         self.set(kind, why_not.is_none(), why_not.unwrap_or_default());
     }
 
     /// Sets a condition that is present only while it is true.
-    fn raise(&mut self, kind: &str, said: Option<Condition>) {
+    fn raise(&mut self, kind: &str, said: Option<ConditionDetail>) {
         match said {
             Some(said) => self.set(kind, true, said),
             None => self.all.retain(|old| old.r#type != kind),
@@ -65,10 +65,14 @@ impl Conditions {
     }
 }
 
-fn lacking<'a>(reason: &str, what: &str, all: impl Iterator<Item = &'a Container>) -> Option<Condition> {
+fn lacking<'a>(
+    reason: &str,
+    what: &str,
+    all: impl Iterator<Item = &'a Container>,
+) -> Option<ConditionDetail> {
     let names: Vec<&str> = all.map(|container| container.spec.name.as_str()).collect();
     let message = || format!("containers with {what} status: [{}]", names.join(" "));
-    (!names.is_empty()).then(|| Condition::new(reason, message()))
+    (!names.is_empty()).then(|| ConditionDetail::new(reason, message()))
 }
 
 impl PodWorker {
@@ -110,10 +114,10 @@ impl PodWorker {
         }
     }
 
-    fn resizing(&self, config: PodConfig<'_>) -> Option<Condition> {
+    fn resizing(&self, config: PodConfig<'_>) -> Option<ConditionDetail> {
         let resizing = || self.containers.iter().filter(|container| container.old_size(config).is_some());
         let error = resizing().find_map(Container::resize_error);
-        resizing().next().map(|_| error.map(|why| Condition::new("Error", why)).unwrap_or_default())
+        resizing().next().map(|_| error.map(|why| ConditionDetail::new("Error", why)).unwrap_or_default())
     }
 
     /// The init containers and sidecars that the main containers still wait for.
@@ -127,7 +131,7 @@ impl PodWorker {
     }
 
     fn status(&self, config: PodConfig<'_>, now: Time) -> PodStatus {
-        let Condition { reason, message } = self.failure().map(Failure::condition).unwrap_or_default();
+        let ConditionDetail { reason, message } = self.failure().map(Failure::condition).unwrap_or_default();
         // The next agent would take a new size for granted.
         let is_unanswered = self.wants_resize() && self.resize_hold.is_none();
         let old = &config.pod.status;
@@ -179,15 +183,19 @@ impl PodWorker {
     fn conditions(&self, config: PodConfig<'_>, now: Time) -> Vec<PodCondition> {
         let (all, generation) = (config.pod.status.conditions.clone(), config.pod.generation);
         let mut conditions = Conditions { all, now: now.whole_seconds(), generation };
-        let (phase, completed) = (self.phase(), Condition::new("PodCompleted", ""));
+        let (phase, completed) = (self.phase(), ConditionDetail::new("PodCompleted", ""));
         let lasting =
             self.containers.iter().filter(|container| matches!(container.role, Role::Sidecar | Role::Main));
         let unready = match phase {
             Phase::Succeeded => Some(completed.clone()),
-            Phase::Failed => Some(Condition::new("PodFailed", "")),
+            Phase::Failed => Some(ConditionDetail::new("PodFailed", "")),
             _ => lacking("ContainersNotReady", "unready", lasting.filter(|container| !container.is_ready())),
         };
-        conditions.set("PodReadyToStartContainers", self.sandboxes.ready().is_some(), Condition::default());
+        conditions.set(
+            "PodReadyToStartContainers",
+            self.sandboxes.ready().is_some(),
+            ConditionDetail::default(),
+        );
         match lacking("ContainersNotInitialized", "incomplete", self.incomplete()) {
             None if phase == Phase::Succeeded => conditions.set("Initialized", true, completed),
             why_not => conditions.set_unless("Initialized", why_not),
@@ -197,14 +205,14 @@ impl PodWorker {
         conditions.set_unless("PodScheduled", None);
         conditions.raise(RESIZE_PENDING, if self.has_stopped { None } else { self.resize_hold.clone() });
         conditions.raise(RESIZING, self.resizing(config));
-        if let Some(Failure::Evicted(message)) = self.failure() {
-            let why = Condition::new(well_known::TERMINATION_BY_KUBELET, message);
+        if let Some(Failure::MemoryPressure(message)) = self.failure() {
+            let why = ConditionDetail::new(well_known::TERMINATION_BY_KUBELET, message);
             conditions.set(DISRUPTION_TARGET, true, why);
         }
         conditions.all
     }
 
-    fn closed_gates(&self) -> Option<Condition> {
+    fn closed_gates(&self) -> Option<ConditionDetail> {
         let pod = &self.state.pod;
         let why_closed = |kind: &Name| match pod.status.condition(kind).map(|gate| gate.status.as_str()) {
             None => Some(format!("corresponding condition of pod readiness gate {kind:?} does not exist.")),
@@ -213,6 +221,6 @@ impl PodWorker {
         };
         let gates = pod.spec.readiness_gates.iter();
         let closed: Vec<String> = gates.filter_map(|gate| why_closed(&gate.condition_type)).collect();
-        (!closed.is_empty()).then(|| Condition::new("ReadinessGatesNotReady", closed.join(", ")))
+        (!closed.is_empty()).then(|| ConditionDetail::new("ReadinessGatesNotReady", closed.join(", ")))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use holdfast_model::Time;
 
 use super::action::{Hook, Subject};
-use crate::agent::calls::{CallSlot, Context};
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{EventReason, RuntimeCall};
 use crate::cri;
 

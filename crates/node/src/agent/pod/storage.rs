@@ -5,8 +5,8 @@ use std::time::Duration;
 use holdfast_model::{Amount, Resource};
 
 use super::container::Container;
-use crate::agent::calls::{CallSlot, Context};
 use crate::agent::config::PodConfig;
+use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{HostCall, Reply, RuntimeCall};
 use crate::agent::spec::{EmptyDir, VolumeSpec};
 use crate::cri;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Amount, Condition, Container, Crash, Kind, Map, Name, Object, Phase, Pod, Resource, Time, backoff,
+    Amount, ConditionDetail, Container, Crash, Kind, Name, Object, Phase, Pod, Resource, Time, backoff,
 };
 use holdfast_protocol::{Attribution, Cause, Topic};
 
-use super::resize::applied_limit;
 use super::set_ready;
 use crate::actors::Context;
+use crate::actors::runtime::{ContainerRun, applied_limit};
 
 /// How long a new container takes to reach its usage.
 const TIME_TO_FILL: Duration = Duration::from_secs(5);
@@ -19,23 +19,6 @@ pub(crate) const MAX_BACK_OFF: Duration = Duration::from_secs(5 * 60);
 /// A container that has run for this long starts its back-off afresh.
 const BACK_OFF_RESET_AFTER: Duration = Duration::from_secs(10 * 60);
 const KILLED: i32 = 137;
-
-/// What a kubelet remembers of a pod in which it has restarted containers.
-#[derive(Default)]
-pub(crate) struct Restarts {
-    runs: Map<Name, ContainerRun>,
-    /// While a restart keeps the pod from being Ready.
-    ready_at: Option<Time>,
-}
-
-/// The latest run of a container that has been restarted.
-#[derive(Clone, Copy, Default)]
-struct ContainerRun {
-    /// In the future during a back-off.
-    starts_at: Time,
-    restarts: u32,
-    kills_in_a_row: u32,
-}
 
 /// Whether a pod's containers are running undisturbed.
 pub(super) enum Health {
@@ -126,7 +109,7 @@ fn oom_kill(cx: &mut Context, pod: &Arc<Pod>, container: &Name, limit: Amount) {
         run: restarts_so_far(cx, pod, container),
         is_latest: true,
     };
-    let failure = pod.meta.is_owned_by(Kind::Job).then(|| Condition::new(&crash.reason, why));
+    let failure = pod.meta.is_owned_by(Kind::Job).then(|| ConditionDetail::new(&crash.reason, why));
     if failure.is_some() {
         let message = "A Job's pod fails at its first OOM kill, as with restartPolicy: Never";
         cx.remarks.assume_about(Topic::Controller, cx.top_owner(Kind::Pod, &pod.meta), message);
@@ -138,7 +121,7 @@ fn oom_kill(cx: &mut Context, pod: &Arc<Pod>, container: &Name, limit: Amount) {
     cx.api.edit_pod(pod, |Pod { status, .. }| {
         status.crashes.retain(|old| old.container != *container);
         status.crashes.push(crash);
-        (status.ready_since, status.is_fit) = (None, false);
+        (status.ready_since, status.would_be_ready) = (None, false);
         if failure.is_some() {
             (status.phase, status.failure) = (Phase::Failed, failure);
         }

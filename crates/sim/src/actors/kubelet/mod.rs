@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, Condition, Key, Kind, Map, Name, Node, Object, Phase, Pod, Resources, Set, Time, Uid,
+    Change, ConditionDetail, Key, Kind, Map, Name, Node, Object, Phase, Pod, Resources, Set, Time, Uid,
 };
 use holdfast_protocol::{Rule, Topic};
 
@@ -41,7 +41,10 @@ impl Actor<Peers<'_>> for Kubelets {
 
     fn on_start(&mut self, cx: &mut Context, object: &Object) {
         let Object::Pod(pod) = object else { return };
-        if pod.status.is_fit && !pod.is_ready() && cx.api.node_of(pod).is_some_and(|node| node.is_ready()) {
+        if pod.status.would_be_ready
+            && !pod.is_ready()
+            && cx.api.node_of(pod).is_some_and(|node| node.is_ready())
+        {
             self.unready_at_start.insert(pod.uid().clone());
         }
         cx.wake(Task::Kubelet(pod.meta.key.clone()));
@@ -136,7 +139,10 @@ impl Kubelets {
                 })
             }
             Some(start) if !pod.is_ready() => cx.at(start + pod.spec.ready_after(), make_ready),
-            None if pod.status.is_fit && !pod.is_ready() && !self.unready_at_start.contains(pod.uid()) => {
+            None if pod.status.would_be_ready
+                && !pod.is_ready()
+                && !self.unready_at_start.contains(pod.uid()) =>
+            {
                 cx.at(now, make_ready)
             }
             _ => cx.at(self.end_of_work(cx, pod, starts_at)?, |cx| cx.api.edit_pod(pod, succeed)),
@@ -183,7 +189,7 @@ fn admit_pod(cx: &mut Context, pod: &Arc<Pod>, node: &Node) -> Option<Time> {
             "Kubelets reject a critical pod that does not fit; a real one would evict others for it";
         cx.remarks.assume_about(Topic::Controller, &subject, message);
     }
-    let failure = Condition::new(&reason, format!("Pod was rejected: {message}"));
+    let failure = ConditionDetail::new(&reason, format!("Pod was rejected: {message}"));
     cx.api.edit_pod(pod, |pod| (pod.status.phase, pod.status.failure) = (Phase::Failed, Some(failure)));
     None
 }
@@ -221,5 +227,5 @@ fn admission_failure(cx: &Context, pod: &Pod, node: &Node) -> Option<(String, St
 }
 
 pub(super) fn set_ready(pod: &mut Pod, now: Time) {
-    (pod.status.ready_since, pod.status.is_fit) = (Some(now), true);
+    (pod.status.ready_since, pod.status.would_be_ready) = (Some(now), true);
 }

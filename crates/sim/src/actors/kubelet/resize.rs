@@ -4,27 +4,15 @@ use std::sync::Arc;
 
 use holdfast_model::vertical::{SIZED, VerticalAutoscaler};
 use holdfast_model::{
-    Amount, Container, Meta, Name, Node, Object, Phase, Pod, Resize, ResizeStage, Resource,
-    ResourceRequirements, Resources,
+    Amount, Container, Meta, Name, Node, Object, Phase, Pod, Resize, ResizeStage, Resource, Resources,
 };
 use holdfast_protocol::{Attribution, Certainty, VERTICAL_AUTOSCALER};
 
 use super::Kubelets;
 use super::containers::{is_down, restart};
 use crate::actors::context::Resized;
+use crate::actors::runtime::{applied, applied_limit};
 use crate::actors::{Context, Task};
-
-/// What a container runs with.
-pub(crate) fn applied<'a>(pod: &'a Pod, container: &'a Container) -> &'a ResourceRequirements {
-    let reported = pod.status.applied.iter().find(|(name, _)| *name == container.name);
-    reported.map_or(&container.resources, |(_, applied)| applied)
-}
-
-/// A limit of zero is none.
-pub(crate) fn applied_limit(pod: &Pod, container: &Container, resource: &Resource) -> Option<Amount> {
-    let limit = applied(pod, container).limits.get(resource);
-    limit.or_else(|| pod.spec.pod_level.limits.get(resource)).filter(|limit| *limit > 0)
-}
 
 /// The room that the kubelet has given a pod. Unlike the scheduler, it keeps none for a resize to come.
 pub(super) fn allocated(pod: &Pod) -> Resources {
@@ -167,7 +155,7 @@ fn apply_size(cx: &mut Context, pod: &Pod) {
         for container in &restarted {
             let delay = cx.runtime.start_delay();
             restart(cx, pod, container, delay, 0);
-            (resized.status.ready_since, resized.status.is_fit) = (None, false);
+            (resized.status.ready_since, resized.status.would_be_ready) = (None, false);
         }
         if !restarted.is_empty() {
             let mut attribution = Attribution::restart(&restarted);

@@ -15,7 +15,7 @@ use crate::{Blocked, Engine, NodeId, Trial, VolumeStep};
 
 /// A pod's demands, resolved against the cluster. It follows the changes of its trial, and cannot
 /// outlive it.
-pub struct Fit<'e> {
+pub struct PreparedPod<'e> {
     pub pod: Arc<Pod>,
     pub footprint: Resources,
     /// The footprint without its zeros, which are not checked even on an overcommitted node.
@@ -40,7 +40,7 @@ pub(crate) struct SpreadLimit {
     pub(crate) min_domains: usize,
 }
 
-impl Fit<'_> {
+impl PreparedPod<'_> {
     /// Whether taking other pods away can stop this one from fitting.
     pub fn depends_on_other_pods(&self) -> bool {
         !self.affinity.is_empty() || !self.spread.is_empty()
@@ -49,7 +49,7 @@ impl Fit<'_> {
 
 impl<'e> Trial<'e> {
     /// If the pod has room reserved, remove it from the trial, or it will be in its own way.
-    pub fn prepare(&mut self, pod: &Arc<Pod>) -> Result<Fit<'e>, Blocked> {
+    pub fn prepare(&mut self, pod: &Arc<Pod>) -> Result<PreparedPod<'e>, Blocked> {
         let spec = &pod.spec;
         if let Some(need) = &spec.unsupported {
             return Err(Blocked::Unsupported(need.clone()));
@@ -74,7 +74,7 @@ impl<'e> Trial<'e> {
             term.selector.matches(&pod.meta.labels)
                 && term.covers(pod.meta.namespace(), pod.meta.namespace(), &namespace_labels)
         });
-        Ok(Fit {
+        Ok(PreparedPod {
             demands: (footprint.iter().filter(|(_, amount)| *amount > 0))
                 .map(|(resource, amount)| (resource.clone(), amount))
                 .collect(),
@@ -98,24 +98,28 @@ impl<'e> Trial<'e> {
     }
 
     /// Whether pods on other nodes can decide if it fits on this one.
-    pub fn depends_on_other_nodes(&self, fit: &Fit<'e>, id: NodeId) -> bool {
-        fit.depends_on_other_pods()
-            || !fit.anti_affinity.is_empty()
-            || !fit.volumes.exclusive_claims.is_empty()
-            || self.existing_anti_affinity(fit, id).next().is_some()
+    pub fn depends_on_other_nodes(&self, prepared: &PreparedPod<'e>, id: NodeId) -> bool {
+        prepared.depends_on_other_pods()
+            || !prepared.anti_affinity.is_empty()
+            || !prepared.volumes.exclusive_claims.is_empty()
+            || self.existing_anti_affinity(prepared, id).next().is_some()
     }
 
     /// The nodes to filter: one for a pinned pod, otherwise all.
-    pub fn nodes_for(&self, fit: &Fit<'e>) -> Vec<NodeId> {
-        match fit.pod.spec.pinned_node() {
+    pub fn nodes_for(&self, prepared: &PreparedPod<'e>) -> Vec<NodeId> {
+        match prepared.pod.spec.pinned_node() {
             Some(name) => self.node_id(name).into_iter().collect(),
             None => self.node_ids().to_vec(),
         }
     }
 
     /// What is still to do for the pod's claims on a node that it fits. Empty when all are bound.
-    pub fn volume_steps(&self, fit: &Fit<'e>, id: NodeId) -> Vec<VolumeStep> {
-        self.node_info(id).node.as_ref().and_then(|node| fit.volumes.steps(node).ok()).unwrap_or_default()
+    pub fn volume_steps(&self, prepared: &PreparedPod<'e>, id: NodeId) -> Vec<VolumeStep> {
+        self.node_info(id)
+            .node
+            .as_ref()
+            .and_then(|node| prepared.volumes.steps(node).ok())
+            .unwrap_or_default()
     }
 
     /// Counts the pods that match all of `terms`, in each domain of the topology `key`.
