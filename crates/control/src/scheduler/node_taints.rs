@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::well_known::{DEFAULT_SCHEDULER, PREEMPTION_TAINT};
-use holdfast_model::{Change, Map, Name, Node, Pod, Set, Taint, Time, Uid};
+use holdfast_model::{Change, Map, Name, Node, Pod, Resources, Set, Taint, Time, Uid};
 use holdfast_placement::PodInfo;
 use holdfast_protocol::{Action, Loop};
 
@@ -124,8 +124,11 @@ impl Scheduler {
         let Some(node) = view.engine.node_id(name).map(|id| view.engine.node_info(id)) else { return false };
         let is_leaving = |other: &PodInfo| other.pod.is_terminating() || gate.is_condemned(other.pod.uid());
 
-        // What the leaving pods still hold, nobody can take. The rest of the preemptor's room is free already.
-        let mut exposed = preemptor.footprint();
+        // What the leaving pods still hold, nobody can take. The rest of the preemptors' room is free already.
+        let mut exposed = Resources::default();
+        let preemptors =
+            node.pods.iter().filter(|other| self.taints.preemptors.contains_key(other.pod.uid()));
+        preemptors.for_each(|other| exposed.add(&other.footprint));
         let leaving = node.pods.iter().filter(|other| is_leaving(other));
         leaving.for_each(|other| exposed.subtract(&other.footprint));
         let is_exposed = exposed.iter().any(|(_, amount)| amount > 0);

@@ -6,6 +6,7 @@ use std::cell::OnceCell;
 
 use holdfast_model::admission::limit_range::template_with_defaults;
 use holdfast_model::autoscaler::SafeToEvict;
+use holdfast_model::horizontal::HorizontalAutoscaler;
 use holdfast_model::storage::{Claim, Volume};
 use holdfast_model::vertical::SIZED;
 use holdfast_model::{Amount, Container, Kind, Pod, PodSpec, QosClass, Resource};
@@ -148,7 +149,10 @@ impl<'a> LimitRules<'a> {
     ) -> Result<(), TiedLimit> {
         let (Sizer { store, autoscaler, quotas, .. }, pod) = (*self.sizer, self.created);
         let volume_of = |claim| store.named::<Volume>(store.get::<Claim>(&claim)?.volume.as_ref()?);
-        let replicas = workload_of(store, autoscaler).map_or(1, |workload| workload.wanted().max(1));
+        // A budget is judged at the fewest replicas, so that the limit does not follow each scaling.
+        let mut hpas = store.in_namespace::<HorizontalAutoscaler>(pod.meta.namespace());
+        let fewest = hpas.find(|hpa| hpa.target == autoscaler.target).map(|hpa| hpa.min_replicas as usize);
+        let replicas = fewest.or_else(|| Some(workload_of(store, autoscaler)?.wanted())).unwrap_or(1).max(1);
         let (hints, mut rules) = (&pod.spec.hints, store.budgets_of(pod).filter_map(|budget| budget.rule));
         let is_immovable = !autoscaler.mode.evicts()
             || pod.is_daemon()

@@ -7,13 +7,11 @@
 use std::sync::Arc;
 
 use holdfast_model::vertical::{Checkpoint, ContainerPolicy, SIZED, UpdateMode, VerticalAutoscaler};
-use holdfast_model::{Kind, Meta, Pod, Resource, Store};
-use holdfast_protocol::Settings;
+use holdfast_model::{Kind, Meta, Name, Reference, Resource, Store, digest};
+use holdfast_protocol::{Action, Settings};
 
-use super::vpa_index::VpaWithPods;
 use crate::sizing::target::{check_spec, workload_of};
-use crate::usage_history::{LoweredLimits, is_history_of};
-use crate::workload::template::as_created;
+use crate::usage_history::{LoweredLimits, checkpoint_key, is_history_of};
 
 /// Whether the autoscaler would give this limit back if the container needed it.
 pub(super) fn watches_limit(autoscaler: &VerticalAutoscaler, container: &str, resource: &Resource) -> bool {
@@ -59,18 +57,19 @@ fn placeholder(store: &Store, checkpoint: &Checkpoint) -> Option<VerticalAutosca
     (is_needed && is_same_workload).then_some(placeholder)
 }
 
-/// Whether the placeholder's autoscaler has another target now, and some pod has yet to get its template's limit back.
-pub(super) fn is_left_behind(store: &Store, placeholder: &VpaWithPods<'_>) -> bool {
-    let is_lowered = |pod: &Arc<Pod>| {
-        as_created(store, pod).spec.containers.iter().any(|container| {
-            let Some(running) = pod.running_size(&container.name) else { return false };
-            let written = &container.resources.limits;
-            SIZED.iter().any(|resource| running.limits.amount(resource) < written.amount(resource))
-        })
-    };
-    let autoscaler = store.get::<VerticalAutoscaler>(placeholder.key());
-    autoscaler.is_some_and(|autoscaler| autoscaler.target != placeholder.autoscaler.target)
-        && placeholder.active_pods().any(is_lowered)
+/// An autoscaler that has another target now is about to overwrite the only record of the limits to restore. So that is
+/// first copied, as the checkpoint of an autoscaler that does not exist.
+pub(super) fn missing_copy(store: &Store, placeholder: &VerticalAutoscaler) -> Option<(Reference, Action)> {
+    store.get::<VerticalAutoscaler>(&placeholder.meta.key).filter(|now| now.target != placeholder.target)?;
+    let container = placeholder.policies.first()?.container.clone();
+    let saved = store.get::<Checkpoint>(&checkpoint_key(placeholder, &container))?.saved.clone().ok()?;
+    let workload = digest(workload_of(store, placeholder)?.meta.uid.as_bytes()) as u32;
+    let autoscaler = Name::from(format!("{}-{workload:08x}", placeholder.meta.name()));
+    let key = placeholder.meta.key.sibling(&format!("{autoscaler}-{container}"));
+    let is_missing = store.get::<Checkpoint>(&key).is_none();
+    let copy = Meta { uid: format!("new checkpoint {key}").into(), ..Meta::named(key) };
+    let action = Action::SaveCheckpoint { autoscaler, container, saved: Arc::new(saved) };
+    is_missing.then(|| (Reference::new(Kind::VerticalPodAutoscalerCheckpoint, &copy), action))
 }
 
 /// Whether any pod is autoscaled, or may have been.

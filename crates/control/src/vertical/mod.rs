@@ -165,9 +165,11 @@ impl Vertical {
                 reports.insert(vpa.key().clone(), round.visit(Visit::new(vpa, metrics, state, now)));
             }
         }
-        // The checkpoint of an autoscaler that has turned to another target is the only record of the limits to restore.
-        for vpa in vpas.all.iter().filter(|vpa| vpa.is_placeholder && abandoned::is_left_behind(store, vpa)) {
-            round.plan.checkpoints.retain(|(target, _)| target.uid != vpa.autoscaler.meta.uid);
+        for placeholder in &placeholders {
+            if let Some(copy) = abandoned::missing_copy(store, placeholder) {
+                round.plan.checkpoints.retain(|(target, _)| target.uid != placeholder.meta.uid);
+                round.plan.checkpoints.push(copy);
+            }
         }
         round.resize_failures.end_round(now);
         self.states.retain(|_, state| now < state.last_seen + REMEMBERED_FOR);

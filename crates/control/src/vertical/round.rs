@@ -195,7 +195,7 @@ impl Round<'_> {
                 return None;
             }
             let past = recommender.past_use(container)?;
-            Some(if recommender.is_unmeasured(container, now) { past.without_cpu() } else { past })
+            Some(if recommender.is_unmeasured(vpa, container, now) { past.without_cpu() } else { past })
         };
         let quotas = Quotas::of(store, autoscaler.meta.namespace());
         let overuse = is_recommender.then_some(&recommender.overuse);

@@ -140,7 +140,9 @@ async fn drive(setup: &Setup, metrics_address: SocketAddr) -> Result<(), Error> 
             recorder.record(event);
         }
         let input = tokio::select! {
-            Some(Ok(input)) = tasks.join_next() => input,
+            Some(ended) = tasks.join_next() => {
+                ended.map_err(|error| Error::Failed("go on guarding".into(), error.to_string()))?
+            }
             () = clock.sleep_until(wake_at) => continue,
         };
         looks_taken += u64::from(matches!(input, Input::Looked(Some(_))));

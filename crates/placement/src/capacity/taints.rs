@@ -40,8 +40,10 @@ pub fn is_unavailable(node: &Node) -> bool {
     node.is_cordoned() || !node.is_ready() || node.has_taint(well_known::SLOW_STARTS_TAINT)
 }
 
-/// The node without its cordon, its conditions and its passing taints.
+/// The node without its cordon, its conditions, and the taints that stand for those.
 pub fn as_available(node: &Node) -> Node {
-    let taints = node.taints.iter().filter(|taint| !is_passing_taint(taint)).cloned().collect();
-    Node { unschedulable: None, conditions: Vec::new(), taints, ..node.clone() }
+    let mut node = Node { unschedulable: None, conditions: Vec::new(), ..node.clone() };
+    node.taints = node.reconciled_taints();
+    node.taints.retain(|taint| !taint.is_for_outage() && taint.key != well_known::SLOW_STARTS_TAINT);
+    node
 }

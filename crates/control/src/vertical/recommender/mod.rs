@@ -26,6 +26,8 @@ use crate::usage_history::{
 };
 
 const MAX_UNMEASURED: Duration = Duration::from_secs(15 * 60);
+/// It is longer where lowering the limit again afterwards costs an eviction.
+const MAX_UNMEASURED_IF_EVICTING: Duration = Duration::from_secs(3 * 3600);
 const SAVE_EVERY: Duration = Duration::from_secs(10 * 60);
 /// An autoscaler and its checkpoints may be created in any order within this time, as by a restore.
 const CREATED_TOGETHER: Duration = Duration::from_secs(60);
@@ -242,9 +244,12 @@ impl Recommender {
     }
 
     /// Whether the container has gone unmeasured for so long that it could be throttled unseen.
-    pub(super) fn is_unmeasured(&self, container: &Name, now: Time) -> bool {
+    pub(super) fn is_unmeasured(&self, vpa: &VpaWithPods<'_>, container: &Name, now: Time) -> bool {
+        let patience =
+            if vpa.autoscaler.mode.resizes_in_place() { MAX_UNMEASURED } else { MAX_UNMEASURED_IF_EVICTING };
         let last_sample = self.containers.get(container).and_then(|state| state.history.last_sample);
-        last_sample.is_some_and(|at| at + MAX_UNMEASURED < now)
+        last_sample.is_some_and(|at| at + patience < now)
+            && vpa.active_pods().any(|pod| pod.arrival() + patience < now)
     }
 
     fn histories<'a>(&'a self, names: &'a [Name]) -> impl Iterator<Item = (&'a Name, &'a ContainerHistory)> {
