@@ -5,11 +5,11 @@ mod tests;
 mod workers;
 
 use std::fmt;
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read};
 
 use holdfast_codec::{Interner, TrimmedJson};
 use holdfast_model::Kind;
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use serde_saphyr::{Budget, Options, UserMessageFormatter};
@@ -22,6 +22,8 @@ use super::window::Window;
 
 /// For YAML; `serde_json` has its own limit of 128.
 const MAX_DEPTH: usize = 64;
+/// What a list has besides its items is short.
+const MAX_HEAD_BYTES: usize = 64 << 10;
 /// What aliases may add to a YAML file.
 const MAX_REPEATED_NODES: usize = 1_000_000;
 const MAX_REPEATED_BYTES: usize = 64 << 20;
@@ -62,8 +64,8 @@ pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
         window.peek()?;
         looks_like_json(&String::from_utf8_lossy(window.ahead())).then(|| stream_json(&mut window))
     });
-    let is_large = source.is_large();
-    if let Some(documents) = streamed.unwrap_or_else(|| is_large.then(|| source.stream(stream_yaml))?) {
+    let as_yaml = || source.stream(stream_yaml_list).or_else(|| source.stream(stream_yaml));
+if let Some(documents) = streamed.unwrap_or_else(|| source.is_large().then(as_yaml)?) {
         return Ok(documents);
     }
     parse_text(source.load()?).map_err(|(line, message)| InputError::at_line(&source.name, line, message))
@@ -127,6 +129,45 @@ fn json_items(text: &mut Window<'_>, listed_as: Option<Kind>) -> Option<Items> {
 
 fn json_entry(text: &str, listed_as: Option<Kind>) -> Option<Entry> {
     serde_json::from_str(text).ok().map(|TrimmedJson(value)| Entry::early(value, listed_as))
+}
+
+/// Reads one list as kubectl prints it, with its items parsed on all cores. Each begins at a dash in the first column.
+/// If that dash is really within a quoted text, the item before it fails to parse.
+fn stream_yaml_list(text: &mut dyn Read) -> Option<Documents> {
+let (mut lines, mut workers) = (BufReader::new(text).lines().peekable(), Workers::default());
+    let mut head = String::new();
+    let add_to_head = |head: &mut String, line: io::Result<String>| {
+        head.extend([line.ok()?.as_str(), "\n"]);
+        (head.len() < MAX_HEAD_BYTES).then_some(())
+    };
+    while head.lines().next_back() != Some("items:") {
+        add_to_head(&mut head, lines.next()?)?;
+    }
+    let starts_with = |line: &io::Result<String>, start| line.as_ref().is_ok_and(|line| line.starts_with(start));
+    let is_within_item = |line: &io::Result<String>| starts_with(line, " ") || line.as_ref().is_ok_and(String::is_empty);
+    while let Some(first) = lines.next_if(|line| starts_with(line, "- ")) {
+        let mut item = first.ok()? + "\n";
+        while let Some(line) = lines.next_if(is_within_item) {
+            item.extend([line.ok()?.as_str(), "\n"]);
+        }
+        workers.add(move || parse_yaml_part(&item).map(|[value]: [Value; 1]| Entry::early(value, None)));
+    }
+    head += "- null\n";
+    for line in lines {
+        add_to_head(&mut head, line)?;
+    }
+    let mut head: serde_json::Map<String, Value> = parse_yaml_part(&head)?;
+    let is_list = head.remove("items")? == serde_json::json!([null]);
+    let items = Items { entries: workers.finish()?, places: Vec::new() };
+    is_list.then(|| vec![(Place::Yaml(0), Document::List(head.into(), items))])
+}
+
+/// A part is one level less deep than in its file, and cannot see the file's anchors.
+fn parse_yaml_part<T: DeserializeOwned>(text: &str) -> Option<T> {
+    let mut options = yaml_options(text.len());
+    let budget = options.budget.as_mut()?;
+    (budget.max_depth, budget.max_anchors) = (MAX_DEPTH - 1, 0);
+    serde_saphyr::from_str_with_options(text, options).ok()
 }
 
 /// Anchors are refused, because a stream's budget is renewed for each document.

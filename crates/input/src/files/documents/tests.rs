@@ -108,11 +108,10 @@ fn agree(text: &str) {
     let decoded = source.load().unwrap().to_owned();
     let whole = parse_text(&decoded).ok().map(|documents| told(text, documents));
     assert_eq!(parse(&mut source).ok().map(|documents| told(text, documents)), whole, "{text}");
-    if !super::looks_like_json(text)
-        && let Some(documents) = stream_yaml(&mut text.as_bytes())
-    {
+    for stream in [stream_yaml, super::stream_yaml_list] {
+    if !super::looks_like_json(text) && let Some(documents) = stream(&mut text.as_bytes()) {
         assert_eq!(Some(told(text, documents)), whole, "{text}");
-    }
+    }}
 }
 
 #[test]
@@ -122,6 +121,8 @@ fn every_layout_reads_as_a_stream() {
         assert!(is_streamed || stream_yaml(&mut text.as_bytes()).is_some(), "{text}");
         agree(&text);
     }
+    let as_kubectl_prints = block_style(&json!({"apiVersion": "v1", "items": objects(), "kind": "List"}));
+    assert!(super::stream_yaml_list(&mut as_kubectl_prints.as_bytes()).is_some());
 }
 
 #[test]
@@ -185,7 +186,7 @@ fn damaged_files_read_as_they_do_from_their_whole_text() {
         "\n- ",
     ];
     let (layouts, mut random) = (layouts(), random_stream(8, "sieve"));
-    for _ in 0..400 {
+    for _ in 0..1500 {
         let mut text = layouts.choose(&mut random).unwrap().clone();
         let mut from = text.floor_char_boundary(random.random_range(0..=text.len()));
         if random.random() {
