@@ -65,7 +65,7 @@ pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
         looks_like_json(&String::from_utf8_lossy(window.ahead())).then(|| stream_json(&mut window))
     });
     let as_yaml = || source.stream(stream_yaml_list).or_else(|| source.stream(stream_yaml));
-if let Some(documents) = streamed.unwrap_or_else(|| source.is_large().then(as_yaml)?) {
+    if let Some(documents) = streamed.unwrap_or_else(|| source.is_large().then(as_yaml)?) {
         return Ok(documents);
     }
     parse_text(source.load()?).map_err(|(line, message)| InputError::at_line(&source.name, line, message))
@@ -134,7 +134,7 @@ fn json_entry(text: &str, listed_as: Option<Kind>) -> Option<Entry> {
 /// Reads one list as kubectl prints it, with its items parsed on all cores. Each begins at a dash in the first column.
 /// If that dash is really within a quoted text, the item before it fails to parse.
 fn stream_yaml_list(text: &mut dyn Read) -> Option<Documents> {
-let (mut lines, mut workers) = (BufReader::new(text).lines().peekable(), Workers::default());
+    let (mut lines, mut workers) = (BufReader::new(text).lines().peekable(), Workers::default());
     let mut head = String::new();
     let add_to_head = |head: &mut String, line: io::Result<String>| {
         head.extend([line.ok()?.as_str(), "\n"]);
@@ -143,8 +143,10 @@ let (mut lines, mut workers) = (BufReader::new(text).lines().peekable(), Workers
     while head.lines().next_back() != Some("items:") {
         add_to_head(&mut head, lines.next()?)?;
     }
-    let starts_with = |line: &io::Result<String>, start| line.as_ref().is_ok_and(|line| line.starts_with(start));
-    let is_within_item = |line: &io::Result<String>| starts_with(line, " ") || line.as_ref().is_ok_and(String::is_empty);
+    let starts_with =
+        |line: &io::Result<String>, start| line.as_ref().is_ok_and(|line| line.starts_with(start));
+    let is_within_item =
+        |line: &io::Result<String>| starts_with(line, " ") || line.as_ref().is_ok_and(String::is_empty);
     while let Some(first) = lines.next_if(|line| starts_with(line, "- ")) {
         let mut item = first.ok()? + "\n";
         while let Some(line) = lines.next_if(is_within_item) {

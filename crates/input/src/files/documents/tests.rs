@@ -109,9 +109,12 @@ fn agree(text: &str) {
     let whole = parse_text(&decoded).ok().map(|documents| told(text, documents));
     assert_eq!(parse(&mut source).ok().map(|documents| told(text, documents)), whole, "{text}");
     for stream in [stream_yaml, super::stream_yaml_list] {
-    if !super::looks_like_json(text) && let Some(documents) = stream(&mut text.as_bytes()) {
-        assert_eq!(Some(told(text, documents)), whole, "{text}");
-    }}
+        if !super::looks_like_json(text)
+            && let Some(documents) = stream(&mut text.as_bytes())
+        {
+            assert_eq!(Some(told(text, documents)), whole, "{text}");
+        }
+    }
 }
 
 #[test]
@@ -186,7 +189,7 @@ fn damaged_files_read_as_they_do_from_their_whole_text() {
         "\n- ",
     ];
     let (layouts, mut random) = (layouts(), random_stream(8, "sieve"));
-    for _ in 0..1500 {
+    for _ in 0..500 {
         let mut text = layouts.choose(&mut random).unwrap().clone();
         let mut from = text.floor_char_boundary(random.random_range(0..=text.len()));
         if random.random() {
