@@ -76,7 +76,7 @@ pub(crate) fn run(bench: &mut Bench) {
     let tides = [
         json!({"cause": "resize", "disruptions": {"atLeast": 100}}),
         json!({"nodesAdded": {"atLeast": 10}}),
-        json!({"cause": "scale-down", "nodesRemoved": {"atLeast": 10}}),
+        json!({"cause": "scale-down", "nodesRemoved": {"atLeast": 5}}),
     ];
     measure(bench, "Steady use", DAY_SECONDS, &upkeep);
     measure(bench, "Each app's use changes every 5 minutes", 300, &[&upkeep[..], &tides].concat());
