@@ -66,7 +66,10 @@ fn play(node: &Node) -> Outcomes {
             let status = pod["status"].to_string().replace(pod["metadata"]["uid"].as_str().unwrap(), "UID");
             let status = comparable("", &serde_json::from_str(&status).unwrap());
             let text = status.to_string().replace('"', "");
-            if !texts.split_whitespace().all(|own| text.contains(own)) {
+            // The kubelet can report a pod as finished before it has stopped the sandbox.
+            let is_stopping = (status["phase"] == "Failed" || status["phase"] == "Succeeded")
+                && status["conditions"]["PodReadyToStartContainers"]["status"] == "True";
+            if is_stopping || !texts.split_whitespace().all(|wanted| text.contains(wanted)) {
                 waiting.push(name);
                 continue;
             }

@@ -1,19 +1,20 @@
 //! Parses a file into documents. Objects are converted as they are read, so that a dump is never whole in memory.
 
+mod parallel_yaml;
 #[cfg(test)]
 mod tests;
 mod workers;
 
 use std::fmt;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::Read;
 
 use holdfast_codec::{Interner, TrimmedJson};
 use holdfast_model::Kind;
-use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-
 use serde_saphyr::{Budget, Options, UserMessageFormatter};
 
+use self::parallel_yaml::{stream_yaml_list, stream_yaml_objects};
 use self::workers::Workers;
 use super::entry::Entry;
 use super::locate::Place;
@@ -22,8 +23,6 @@ use super::window::Window;
 
 /// For YAML; `serde_json` has its own limit of 128.
 const MAX_DEPTH: usize = 64;
-/// What a list has besides its items is short.
-const MAX_HEAD_BYTES: usize = 64 << 10;
 /// What aliases may add to a YAML file.
 const MAX_REPEATED_NODES: usize = 1_000_000;
 const MAX_REPEATED_BYTES: usize = 64 << 20;
@@ -57,6 +56,10 @@ type Documents = Vec<(Place, Document)>;
 /// The line, and the parser's message.
 type SyntaxError = (usize, String);
 
+/// The quickest first. Each gives `None` for a file that is not of its form.
+const YAML_READERS: [fn(&mut dyn Read) -> Option<Documents>; 3] =
+    [stream_yaml_list, stream_yaml_objects, stream_yaml];
+
 /// What cannot be read as a stream is parsed from its whole text, which also tells what is wrong with it.
 pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
     let streamed = source.stream(|text| {
@@ -64,7 +67,7 @@ pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
         window.peek()?;
         looks_like_json(&String::from_utf8_lossy(window.ahead())).then(|| stream_json(&mut window))
     });
-    let as_yaml = || source.stream(stream_yaml_list).or_else(|| source.stream(stream_yaml));
+    let as_yaml = || YAML_READERS.into_iter().find_map(|read| source.stream(read));
     if let Some(documents) = streamed.unwrap_or_else(|| source.is_large().then(as_yaml)?) {
         return Ok(documents);
     }
@@ -129,47 +132,6 @@ fn json_items(text: &mut Window<'_>, listed_as: Option<Kind>) -> Option<Items> {
 
 fn json_entry(text: &str, listed_as: Option<Kind>) -> Option<Entry> {
     serde_json::from_str(text).ok().map(|TrimmedJson(value)| Entry::early(value, listed_as))
-}
-
-/// Reads one list as kubectl prints it, with its items parsed on all cores. Each begins at a dash in the first column.
-/// If that dash is really within a quoted text, the item before it fails to parse.
-fn stream_yaml_list(text: &mut dyn Read) -> Option<Documents> {
-    let (mut lines, mut workers) = (BufReader::new(text).lines().peekable(), Workers::default());
-    let mut head = String::new();
-    let add_to_head = |head: &mut String, line: io::Result<String>| {
-        head.extend([line.ok()?.as_str(), "\n"]);
-        (head.len() < MAX_HEAD_BYTES).then_some(())
-    };
-    while head.lines().next_back() != Some("items:") {
-        add_to_head(&mut head, lines.next()?)?;
-    }
-    let starts_with =
-        |line: &io::Result<String>, start| line.as_ref().is_ok_and(|line| line.starts_with(start));
-    let is_within_item =
-        |line: &io::Result<String>| starts_with(line, " ") || line.as_ref().is_ok_and(String::is_empty);
-    while let Some(first) = lines.next_if(|line| starts_with(line, "- ")) {
-        let mut item = first.ok()? + "\n";
-        while let Some(line) = lines.next_if(is_within_item) {
-            item.extend([line.ok()?.as_str(), "\n"]);
-        }
-        workers.add(move || parse_yaml_part(&item).map(|[value]: [Value; 1]| Entry::early(value, None)));
-    }
-    head += "- null\n";
-    for line in lines {
-        add_to_head(&mut head, line)?;
-    }
-    let mut head: serde_json::Map<String, Value> = parse_yaml_part(&head)?;
-    let is_list = head.remove("items")? == serde_json::json!([null]);
-    let items = Items { entries: workers.finish()?, places: Vec::new() };
-    is_list.then(|| vec![(Place::Yaml(0), Document::List(head.into(), items))])
-}
-
-/// A part is one level less deep than in its file, and cannot see the file's anchors.
-fn parse_yaml_part<T: DeserializeOwned>(text: &str) -> Option<T> {
-    let mut options = yaml_options(text.len());
-    let budget = options.budget.as_mut()?;
-    (budget.max_depth, budget.max_anchors) = (MAX_DEPTH - 1, 0);
-    serde_saphyr::from_str_with_options(text, options).ok()
 }
 
 /// Anchors are refused, because a stream's budget is renewed for each document.
