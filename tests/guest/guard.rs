@@ -15,7 +15,10 @@ pub(crate) struct Guard<'a> {
 
 impl<'a> Guard<'a> {
     pub(crate) fn start(node: &'a Node, flags: &str) -> Self {
-        let process = node.guest.spawn(&format!("holdfast node guard --kubeconfig {KUBECONFIG} {flags}"));
+        // With the environment that the image has.
+        let command =
+            format!("env MIMALLOC_ALLOW_THP=0 holdfast node guard --kubeconfig {KUBECONFIG} {flags}");
+        let process = node.guest.spawn(&command);
         wait_until("the guard is up", || {
             assert!(process.is_running(), "the guard has exited");
             process.log().contains("guarding")
