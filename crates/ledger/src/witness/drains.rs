@@ -26,8 +26,11 @@ pub(super) fn by_event(death: PodDeath, known: &Attribution) -> Option<Attributi
     let steps = removing.into_iter().flat_map(|node| removals::steps(node));
     match (event.reporter.as_str(), event.reason.as_str()) {
         (AUTOSCALER_REPORTER, reason) => {
-            let cause =
-                if reason == ObservedEvent::SCALE_DOWN { Cause::ScaleDown } else { cloud_cause(death) };
+            let cause = if reason == ObservedEvent::SCALE_DOWN {
+                Cause::ScaleDown
+            } else {
+                cloud_cause(death, &event.message)
+            };
             Some(Attribution::new(cause, Certainty::Decided, AUTOSCALER, &event.message).after(steps))
         }
         _ if removals::is_from_stock(event) => {
@@ -53,7 +56,7 @@ pub(super) fn by_node(death: PodDeath, known: &Attribution) -> Option<Attributio
     };
     let drain = Drain { node: name.clone(), why: note.why.clone() };
     let mut attribution = match removal.purpose {
-        RemovalPurpose::Cloud => Reason::CloudDrain(cloud_cause(death), drain),
+        RemovalPurpose::Cloud => Reason::CloudDrain(cloud_cause(death, &note.why), drain),
         RemovalPurpose::Empty | RemovalPurpose::Drain => Reason::ScaleDown(drain),
     }
     .attribution();
@@ -95,12 +98,12 @@ pub(super) fn with_machine(death: PodDeath, mut attribution: Attribution) -> Att
     attribution
 }
 
-fn cloud_cause(death: PodDeath) -> Cause {
+fn cloud_cause(death: PodDeath, why: &str) -> Cause {
     match end_of_machine(death) {
         Some(MachineTermination { cause: Cause::ZoneRebalance, .. }) => Cause::ZoneRebalance,
         _ => versions(death)
             .find_map(|node| removals::cloud_drain_note(node, death.case.at))
-            .map_or(Cause::Cloud, removals::cloud_cause),
+            .map_or_else(|| removals::cloud_cause_in(why), removals::cloud_cause),
     }
 }
 

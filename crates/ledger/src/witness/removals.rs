@@ -34,10 +34,13 @@ pub(super) fn cloud_drain_note(node: &Node, at: Time) -> Option<&NodeNote> {
     (note.removal.as_ref()?.purpose == RemovalPurpose::Cloud).then_some(note)
 }
 
-/// A note of release 9dac840 has the cause only in its text.
 pub(super) fn cloud_cause(note: &NodeNote) -> Cause {
-    let in_text = if note.why.contains("AZRebalance") { Cause::ZoneRebalance } else { Cause::Cloud };
-    Cause::named(&note.code).unwrap_or(in_text)
+    Cause::named(&note.code).unwrap_or_else(|| cloud_cause_in(&note.why))
+}
+
+/// An Event, or a note of release 9dac840, has the cause only in its text, as the name of AWS's process.
+pub(super) fn cloud_cause_in(text: &str) -> Cause {
+    if text.contains("AZRebalance") { Cause::ZoneRebalance } else { Cause::Cloud }
 }
 
 /// Whether stock's autoscaler had tainted it for removal by then.
