@@ -7,9 +7,10 @@
 use std::sync::Arc;
 
 use holdfast_model::vertical::{Checkpoint, ContainerPolicy, SIZED, UpdateMode, VerticalAutoscaler};
-use holdfast_model::{Kind, Meta, Name, Reference, Resource, Store, digest};
+use holdfast_model::{Kind, Meta, Name, Reference, Resource, Store, Time, digest};
 use holdfast_protocol::{Action, Settings};
 
+use super::recommender::{checkpoint_target, has_expired};
 use crate::sizing::target::{check_spec, workload_of};
 use crate::usage_history::{LoweredLimits, checkpoint_key, is_history_of};
 
@@ -59,17 +60,27 @@ fn placeholder(store: &Store, checkpoint: &Checkpoint) -> Option<VerticalAutosca
 
 /// An autoscaler that has another target now is about to overwrite the only record of the limits to restore. So that is
 /// first copied, as the checkpoint of an autoscaler that does not exist.
-pub(super) fn missing_copy(store: &Store, placeholder: &VerticalAutoscaler) -> Option<(Reference, Action)> {
-    store.get::<VerticalAutoscaler>(&placeholder.meta.key).filter(|now| now.target != placeholder.target)?;
+pub(super) fn missing_copy(
+    store: &Store,
+    placeholder: &VerticalAutoscaler,
+    now: Time,
+) -> Option<(Reference, Action)> {
+    store
+        .get::<VerticalAutoscaler>(&placeholder.meta.key)
+        .filter(|current| current.target != placeholder.target)?;
     let container = placeholder.policies.first()?.container.clone();
     let saved = store.get::<Checkpoint>(&checkpoint_key(placeholder, &container))?.saved.clone().ok()?;
     let workload = digest(workload_of(store, placeholder)?.meta.uid.as_bytes()) as u32;
     let autoscaler = Name::from(format!("{}-{workload:08x}", placeholder.meta.name()));
     let key = placeholder.meta.key.sibling(&format!("{autoscaler}-{container}"));
-    let is_missing = store.get::<Checkpoint>(&key).is_none();
-    let copy = Meta { uid: format!("new checkpoint {key}").into(), ..Meta::named(key) };
+    let copy = store.get::<Checkpoint>(&key);
+    let copied = copy.and_then(|copy| copy.saved.as_ref().ok()?.updated);
+    // An expired copy would be deleted again at once.
+    if copied >= saved.updated || has_expired(&saved, now) {
+        return None;
+    }
     let action = Action::SaveCheckpoint { autoscaler, container, saved: Arc::new(saved) };
-    is_missing.then(|| (Reference::new(Kind::VerticalPodAutoscalerCheckpoint, &copy), action))
+    Some((checkpoint_target(copy, key), action))
 }
 
 /// Whether any pod is autoscaled, or may have been.

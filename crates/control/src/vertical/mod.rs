@@ -166,7 +166,7 @@ impl Vertical {
             }
         }
         for placeholder in &placeholders {
-            if let Some(copy) = abandoned::missing_copy(store, placeholder) {
+            if let Some(copy) = abandoned::missing_copy(store, placeholder, now) {
                 round.plan.checkpoints.retain(|(target, _)| target.uid != placeholder.meta.uid);
                 round.plan.checkpoints.push(copy);
             }

@@ -9,8 +9,10 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::vertical::{Checkpoint, Recommendation, SIZED, Sample, VerticalAutoscaler};
-use holdfast_model::{Kind, Map, Meta, Name, Pod, QosClass, Reference, Resource, Set, Store, Time};
+use holdfast_model::vertical::{
+    Checkpoint, CheckpointStatus, Recommendation, SIZED, Sample, VerticalAutoscaler,
+};
+use holdfast_model::{Key, Kind, Map, Meta, Name, Pod, QosClass, Reference, Resource, Set, Store, Time};
 use holdfast_protocol::{Action, Settings};
 
 use self::estimate::Estimator;
@@ -74,12 +76,22 @@ pub(super) struct Confidence {
 pub(super) fn orphans(store: &Store, settings: &Settings, now: Time) -> Vec<CheckpointWrite> {
     let is_orphan = |checkpoint: &&Arc<Checkpoint>| {
         let ours = checkpoint.saved.as_ref().ok().filter(|saved| saved.exact.is_some());
-        ours.and_then(|saved| saved.updated).is_some_and(|at| at + HOUR * HOURS_KEPT as u32 <= now)
+        ours.is_some_and(|saved| has_expired(saved, now))
             && settings.namespaces.cover(&checkpoint.meta)
             && store.get::<VerticalAutoscaler>(&checkpoint.meta.key.sibling(&checkpoint.autoscaler)).is_none()
     };
     let orphans = store.all::<Checkpoint>().filter(is_orphan);
     orphans.map(|orphan| (checkpoint_reference(&orphan.meta), Action::DeleteCheckpoint)).collect()
+}
+
+pub(super) fn has_expired(saved: &CheckpointStatus, now: Time) -> bool {
+    saved.updated.is_some_and(|at| at + HOUR * HOURS_KEPT as u32 <= now)
+}
+
+/// The stored checkpoint, or else one to create under this key.
+pub(super) fn checkpoint_target(stored: Option<&Arc<Checkpoint>>, key: Key) -> Reference {
+    let new = Meta { uid: format!("new checkpoint {key}").into(), ..Meta::named(key) };
+    checkpoint_reference(stored.map_or(&new, |checkpoint| &checkpoint.meta))
 }
 
 fn checkpoint_reference(meta: &Meta) -> Reference {
@@ -317,8 +329,7 @@ impl Recommender {
             }
             let saved = Arc::new(state.history.save(behaviour, now));
             state.known = stored.map(|_| updated).into_iter().chain([saved.updated]).collect();
-            let new = Meta { uid: format!("new checkpoint {key}").into(), ..Meta::named(key) };
-            let target = checkpoint_reference(stored.map_or(&new, |checkpoint| &checkpoint.meta));
+            let target = checkpoint_target(stored, key);
             let autoscaler = vpa.autoscaler.meta.name().clone();
             writes.push((target, Action::SaveCheckpoint { autoscaler, container: container.clone(), saved }));
         }
