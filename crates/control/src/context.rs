@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::Time;
+use holdfast_model::{Name, Time};
 use holdfast_protocol::telemetry::Observation;
 use holdfast_protocol::{Output, Reason, Settings};
 
@@ -24,6 +24,8 @@ pub(crate) struct LoopContext {
     pub(crate) is_stopping: bool,
     /// `None` where no cluster autoscaler runs.
     pub(crate) scale_up_outlook: Option<ScaleUpOutlook>,
+    /// No other process binds pods of the default scheduler, or removes nodes.
+    pub(crate) gives_out_all_room: bool,
     /// What the loops have yet to hear from each other.
     pub(crate) signals: Vec<Signal>,
     pub(crate) output: Output,
@@ -52,4 +54,6 @@ pub(crate) enum Signal {
     EvictionCalledOff(Arc<Reason>),
     /// `LoopContext::scale_up_outlook` has changed.
     ScaleUpOutlookChanged,
+    /// A pod waits to take memory on this node that lowered limits have freed.
+    FreedMemoryWanted(Name),
 }

@@ -56,6 +56,7 @@ impl Control {
             released: Released::default(),
             is_stopping: false,
             scale_up_outlook: enabled_loops.autoscaler.then(ScaleUpOutlook::default),
+            gives_out_all_room: enabled_loops.give_out_all_room(&enabled_loops.loops()),
             signals: Vec::new(),
             output: Output::default(),
         };
@@ -67,6 +68,7 @@ impl Control {
     /// The other loops stop where they are. With none left, the gate only accounts for what it has sent.
     pub(crate) fn keep_only(&mut self, loops: &[Loop]) {
         self.running.retain(|(name, _)| loops.contains(name));
+        self.context.gives_out_all_room &= self.enabled_loops.give_out_all_room(loops);
         if !loops.contains(&Loop::Autoscaler) {
             self.context.scale_up_outlook = None;
         }

@@ -46,6 +46,8 @@ pub struct EnabledLoops {
     pub vertical: Option<Name>,
     /// It needs the ConfigMaps of its own namespace only.
     pub autoscaler: bool,
+    /// No other program removes nodes, even where the autoscaler does not run. Only a simulation knows that.
+    pub is_only_autoscaler: bool,
 }
 
 impl EnabledLoops {
@@ -60,6 +62,13 @@ impl EnabledLoops {
             Loop::Vertical => self.vertical.is_some(),
             Loop::Autoscaler => self.autoscaler,
         }
+    }
+
+    /// Whether these loops decide where pods go, and which nodes can be spared for the room on others.
+    pub(crate) fn give_out_all_room(&self, running: &[Loop]) -> bool {
+        running.contains(&Loop::Scheduler)
+            && self.scheduler_names.iter().any(|name| name == well_known::DEFAULT_SCHEDULER)
+            && (self.is_only_autoscaler || running.contains(&Loop::Autoscaler))
     }
 
     /// Schedulers of different names serve different pods, so each has a Lease of its own.

@@ -153,5 +153,6 @@ pub fn all_loops() -> EnabledLoops {
         node_lifecycle: true,
         vertical: Some(Name::new_static(OWN_NAMESPACE)),
         autoscaler: true,
+        is_only_autoscaler: true,
     }
 }

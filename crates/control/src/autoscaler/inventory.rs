@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::autoscaler::{GroupJournal, Journal};
-use holdfast_model::{ConditionStatus, Map, Name, Node, Resource, Store, Taint, Time};
+use holdfast_model::{ConditionStatus, Map, Name, Node, Resource, Set, Store, Taint, Time};
 use holdfast_placement::capacity::is_startup_taint;
 use holdfast_protocol::cloud::{Instance, NodeGroup};
 use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
@@ -211,6 +211,16 @@ impl NodeInventory {
         };
         let grouped = self.groups.iter().flat_map(GroupState::stages);
         counts(grouped.chain(self.ungrouped.iter().map(ungrouped_stage)))
+    }
+
+    /// The nodes beside which no other can be added.
+    pub(super) fn fixed_nodes(&self) -> Set<Name> {
+        let full = self.groups.iter().filter(|group| group.size >= group.cloud.max);
+        let members = full.flat_map(|group| &group.members).filter_map(|member| member.node.as_ref());
+        members
+            .chain(self.ungrouped.iter().map(|(node, _)| node))
+            .map(|node| node.meta.name().clone())
+            .collect()
     }
 
     /// The nodes whose machines are not being terminated.

@@ -50,6 +50,8 @@ impl Autoscaler {
             } else {
                 findings.push(self.halt_while_unhealthy(context, counts.unready));
             }
+            outlook.fixed_nodes = Some(inventory.fixed_nodes());
+            outlook.is_static = inventory.groups.iter().all(|group| group.cloud.min >= group.cloud.max);
         }
         let status = status(&self.cluster, &self.scale_down, context, &inventory);
         self.cluster.records.status = Arc::new(status);

@@ -134,6 +134,7 @@ impl ControlLoop for Scheduler {
                 self.on_abandoned(context, reason)
             }
             Signal::ScaleUpOutlookChanged => self.queue.activate_hinted(QueueingHint::NewNode),
+            Signal::FreedMemoryWanted(_) => {}
         }
     }
 

@@ -8,7 +8,7 @@ use holdfast_model::admission::limit_range::template_with_defaults;
 use holdfast_model::autoscaler::SafeToEvict;
 use holdfast_model::horizontal::HorizontalAutoscaler;
 use holdfast_model::storage::{Claim, Volume};
-use holdfast_model::vertical::SIZED;
+use holdfast_model::vertical::{SIZED, VerticalAutoscaler};
 use holdfast_model::{Amount, Container, Kind, Pod, PodSpec, QosClass, Resource};
 
 use super::target::workload_of;
@@ -35,6 +35,17 @@ pub enum TiedLimit {
     RestartsOnResize,
     #[error("a ResourceQuota might not allow it back")]
     Quota,
+    #[error(
+        "other pods could take that memory, and no node could be added for it (see the condition ClusterCanGrow)"
+    )]
+    NoNodeToAdd,
+}
+
+/// The condition of an autoscaler whose pods could get a new node.
+pub(crate) const CLUSTER_CAN_GROW: &str = "ClusterCanGrow";
+
+pub(crate) fn can_get_node(autoscaler: &VerticalAutoscaler) -> bool {
+    autoscaler.status.condition(CLUSTER_CAN_GROW).is_some()
 }
 
 /// How one limit of one container is set.
@@ -103,6 +114,11 @@ impl<'a> LimitRules<'a> {
             let needed =
                 past.and_then(|past| past.safe_limit(resource, written)).ok_or(TiedLimit::ShortHistory);
             let needed = self.check_reversible(container, resource, is_from_template).and(needed);
+            let has_way_back = *resource != Resource::Memory
+                || self.sizer.keeps_freed_memory
+                || can_get_node(self.sizer.autoscaler);
+            let needed =
+                needed.and_then(|needed| has_way_back.then_some(needed).ok_or(TiedLimit::NoNodeToAdd));
             floor = needed.map_or(limit, |needed| needed.min(limit));
             tie = Some(needed.err().unwrap_or(TiedLimit::PastUse));
         }

@@ -16,7 +16,7 @@ use holdfast_model::{Amount, Container, Name, Pod, PodSpec, Resource, ResourceRe
 pub(crate) use self::approach::approach;
 pub(crate) use self::bounds::{Room, SizeBounds};
 use self::hold::{LOW_CONFIDENCE, UpdateHold};
-pub(crate) use self::limits::{LimitRule, LimitRules, TiedLimit};
+pub(crate) use self::limits::{CLUSTER_CAN_GROW, LimitRule, LimitRules, TiedLimit, can_get_node};
 use crate::usage_history::PastUse;
 use crate::workload::quota::Quotas;
 
@@ -31,6 +31,8 @@ pub(crate) struct Sizer<'a> {
     pub(crate) quotas: &'a Quotas<'a>,
     /// By container.
     pub(crate) past_use: &'a dyn Fn(&Name) -> Option<PastUse>,
+    /// What a lower memory limit frees on the pod's node is given to no other pod.
+    pub(crate) keeps_freed_memory: bool,
 }
 
 /// Which way a request may move.
@@ -69,7 +71,8 @@ impl Sizer<'_> {
             _ => AllowedDirection::Both,
         };
         let bounds = SizeBounds::new(self, &created.meta, leaving, Room::EmptyNode);
-        self.size(&created.spec, created, &bounds, direction)
+        // A new pod may be put on a node that has no room for its template's size.
+        Sizer { keeps_freed_memory: false, ..*self }.size(&created.spec, created, &bounds, direction)
     }
 
     /// The size that the autoscaler's own rules give.

@@ -4,6 +4,7 @@
 //! in checkpoints, and the current targets in each autoscaler's status.
 
 mod abandoned;
+mod freed_memory;
 mod owned_pods;
 mod recommender;
 mod round;
@@ -20,6 +21,8 @@ use holdfast_model::{Change, Key, Map, Name, Pod, Reference, ReleasePurpose, Set
 use holdfast_protocol::{Action, EvictionAnswer, Input, Loop, Reason, Reply};
 
 pub use self::abandoned::has_autoscaled_pods;
+use self::freed_memory::WantedNodes;
+pub(crate) use self::freed_memory::takes_freed_memory;
 use self::owned_pods::PodsByOwner;
 use self::recommender::{OomInfo, RoundMetrics, SampleValidator};
 use self::round::{Round, RoundPlan, Visit, VpaReport, VpaState};
@@ -62,6 +65,7 @@ pub(crate) struct Vertical {
     urgent_rounds: Vec<Time>,
     ooms: Vec<OomInfo>,
     reclaimer: GrowthReclaimer,
+    wanted_nodes: WantedNodes,
     /// The released pods that the last round still meant to evict. `None` before the first round.
     released: Option<Set<Uid>>,
     hand_back_at: Option<Time>,
@@ -152,8 +156,15 @@ impl Vertical {
             vpas.of_pod(&oom.pod).iter().for_each(|index| metrics[*index].ooms.push(oom));
         }
 
-        let resize_failures = &mut self.resize_failures;
-        let mut round = Round { context, resize_failures, taken: Map::default(), plan: RoundPlan::default() };
+        self.wanted_nodes.expire(now);
+        let (resize_failures, wanted_nodes) = (&mut self.resize_failures, &self.wanted_nodes);
+        let mut round = Round {
+            context,
+            resize_failures,
+            wanted_nodes,
+            taken: Map::default(),
+            plan: RoundPlan::default(),
+        };
         let mut reports = Map::default();
         for (vpa, metrics) in vpas.all.iter().zip(&metrics) {
             let new = || VpaState::new(vpa.autoscaler);
@@ -211,6 +222,15 @@ impl ControlLoop for Vertical {
             }
             Input::History(autoscaler, answer) => self.on_history(&autoscaler, answer),
             _ => {}
+        }
+    }
+
+    fn on_signal(&mut self, context: &mut LoopContext, signal: &Signal) {
+        if let Signal::FreedMemoryWanted(node) = signal {
+            self.wanted_nodes.insert(node, context.now);
+            if self.urgent_rounds.is_empty() {
+                self.urgent_rounds.push(context.now + RECLAIM_DELAY);
+            }
         }
     }
 

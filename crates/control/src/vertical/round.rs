@@ -7,6 +7,7 @@ use holdfast_model::{ConditionDetail, Map, Name, Pod, Resources, Set, Time, Uid,
 use holdfast_protocol::behaviour::vertical::UpdaterStrategy;
 use holdfast_protocol::{Finding, Rule};
 
+use super::freed_memory::{WantedNodes, report_growth};
 use super::recommender::{CheckpointWrite, Confidence, Recommender, RoundMetrics};
 use super::status::{self, StatusBuilder};
 use super::updater::{
@@ -15,8 +16,8 @@ use super::updater::{
 };
 use super::vpa_index::VpaWithPods;
 use crate::context::LoopContext;
-use crate::sizing::Sizer;
 use crate::sizing::hold::{LOW_CONFIDENCE, UpdateHold};
+use crate::sizing::{Sizer, can_get_node};
 use crate::usage_history::PastUse;
 use crate::workload::quota::Quotas;
 
@@ -47,6 +48,7 @@ impl VpaState {
 pub(super) struct Round<'a> {
     pub(super) context: &'a LoopContext,
     pub(super) resize_failures: &'a mut ResizeFailures,
+    pub(super) wanted_nodes: &'a WantedNodes,
     pub(super) taken: Map<Name, Resources>,
     pub(super) plan: RoundPlan,
 }
@@ -109,6 +111,9 @@ impl Round<'_> {
             });
             vpa.check().map(|()| Confidence::default())
         };
+        if settings.behaviour.vertical.restores_lowered_limits {
+            report_growth(self.context, vpa, &mut visit.draft);
+        }
         match (confidence, &vpa.older_autoscaler) {
             (Err(hold), _) => visit.holds.push(hold),
             _ if vpa.autoscaler.mode == UpdateMode::Off => {}
@@ -199,10 +204,15 @@ impl Round<'_> {
         };
         let quotas = Quotas::of(store, autoscaler.meta.namespace());
         let overuse = is_recommender.then_some(&recommender.overuse);
+        // A scale-down would count on the freed memory.
+        let keeps_freed_memory = context.gives_out_all_room
+            && context.scale_up_outlook.as_ref().is_none_or(|outlook| outlook.is_static)
+            && autoscaler.mode.resizes_in_place()
+            && !self.wanted_nodes.run_any_of(vpa);
         let mut planner = UpdatePlanner {
             engine: &context.view.engine,
             criteria: DisruptionCriteria { store, autoscaler, confidence, overuse },
-            sizer: Sizer { store, autoscaler, quotas: &quotas, past_use: &past_use },
+            sizer: Sizer { store, autoscaler, quotas: &quotas, past_use: &past_use, keeps_freed_memory },
             now,
             resize_failures: self.resize_failures,
             taken: &mut self.taken,
@@ -239,6 +249,7 @@ impl Round<'_> {
             |container| PastUse::stored(store, autoscaler, container) == recommender.past_use(container);
         let is_on_record = have_the_same_targets(stored, &draft.status)
             && stored.condition(LOW_CONFIDENCE) == draft.status.condition(LOW_CONFIDENCE)
+            && can_get_node(vpa.autoscaler) == can_get_node(autoscaler)
             && (!has_limits(&costly[0].pod) || !is_recommender || vpa.containers.iter().all(is_saved));
         costly.retain(|update| is_on_record || !update.is_eviction() || update.pod.release.is_some());
         let (kept, released) = restrict(context, vpa, replacement_check.is_verified, costly, holds);

@@ -11,7 +11,7 @@ use tracing::{error, info, warn};
 use crate::message::EvictionReview;
 
 pub(super) fn describe(enabled_loops: &EnabledLoops) -> String {
-    let EnabledLoops { scheduler_names, node_lifecycle, vertical, autoscaler } = enabled_loops;
+    let EnabledLoops { scheduler_names, node_lifecycle, vertical, autoscaler, .. } = enabled_loops;
     let scheduling =
         scheduler_names.iter().map(|name| format!("scheduling the pods with schedulerName {name}"));
     let lifecycle = node_lifecycle.then(|| "running node lifecycle".to_owned());

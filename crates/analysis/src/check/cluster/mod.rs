@@ -153,7 +153,7 @@ impl Cluster {
 fn scheduler_alone(settings: &Settings, seed: u64) -> Box<dyn Loops> {
     let names = [well_known::DEFAULT_SCHEDULER, well_known::HOLDFAST_SCHEDULER];
     let scheduler_names = names.map(Name::new_static).into();
-    let loops = EnabledLoops { scheduler_names, node_lifecycle: false, vertical: None, autoscaler: false };
+    let loops = EnabledLoops { scheduler_names, ..EnabledLoops::default() };
     Box::new(Control::new(settings.clone(), loops, seed))
 }
 

@@ -81,6 +81,7 @@ impl ScaleUp {
             inventory.groups.iter().filter(can_grow).map(|group| group.name().clone()).collect();
         let mut unserved = plan.unserved;
         unserved.extend(too_late.chain(expendable.map(|pod| pod.uid().clone())));
-        ScaleUpOutlook { has_groups: !inventory.groups.is_empty(), growable_groups, unserved }
+        let has_groups = !inventory.groups.is_empty();
+        ScaleUpOutlook { has_groups, growable_groups, unserved, ..ScaleUpOutlook::default() }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn guaranteed(cpu: &str, memory: &str) -> Value {
+pub(super) fn guaranteed(cpu: &str, memory: &str) -> Value {
     pod("web", cpu).uses("cpu", cpu).uses("memory", memory)
 }
 
@@ -11,7 +11,7 @@ fn running(replicas: u32, template: &Value, autoscaler: Value) -> Play {
 }
 
 /// The millicores and MiB that each pod is limited to.
-fn limits(report: &Report) -> Vec<[Amount; 2]> {
+pub(super) fn limits(report: &Report) -> Vec<[Amount; 2]> {
     let of = |pod: &holdfast_sim::PodState| {
         [pod.limits.amount(&Resource::Cpu), pod.limits.amount(&Resource::Memory) / MIB]
     };
@@ -50,11 +50,9 @@ fn a_guaranteed_pod_is_not_shrunk_on_a_weekends_history_and_keeps_what_a_weekday
 #[test]
 fn a_kill_or_throttling_under_a_lowered_limit_restores_the_templates_for_good() {
     for autoscaler in [in_place(), recreating().with("spec.updatePolicy.minReplicas", 1)] {
-        let play = running(1, &guaranteed("2", "2Gi"), autoscaler).usage(
-            "0s",
-            "deployment/web",
-            using("100m", "400Mi"),
-        );
+        let play = running(1, &guaranteed("2", "2Gi"), autoscaler)
+            .set("assume-cluster-can-grow", "true")
+            .usage("0s", "deployment/web", using("100m", "400Mi"));
         assert!(matches!(limits(&play.clone().until("79h").run())[..], [[120..=130, 480]]));
         let busy = play.usage("80h", "deployment/web", using("1500m", "1800Mi"));
         let report = busy.clone().until("80h5m").run();
@@ -375,6 +373,42 @@ fn a_lowered_cpu_limit_comes_back_while_no_metrics_could_show_throttling() {
         running(2, &guaranteed("2", "2Gi"), in_place()).usage("0s", "deployment/web", using("100m", "400Mi"));
     let report = play.at("80h", "fail", "metrics").until("80h20m").run();
     assert_eq!((limits(&report), report.times()), (vec![[2000, 480]; 2], vec![]));
+}
+
+#[test]
+fn in_a_mode_that_evicts_to_lower_it_a_cpu_limit_outlasts_a_short_outage_of_the_metrics() {
+    let play = running(2, &guaranteed("2", "2Gi"), recreating())
+        .usage("0s", "deployment/web", using("100m", "400Mi"))
+        .at("80h", "fail", "metrics");
+    assert!(limits(&play.clone().until("82h50m").run()).iter().all(|[cpu, _]| *cpu < 200));
+    assert!(limits(&play.until("83h10m").run()).iter().all(|[cpu, _]| *cpu == 2000));
+}
+
+#[test]
+fn a_budget_is_judged_at_the_fewest_replicas_that_a_horizontal_autoscaler_allows() {
+    let template = guaranteed("1", "2Gi");
+    for (fewest, memory) in [(1, 2048), (2, 480)] {
+        let horizontal = hpa("web", "web", "cpu").with("spec.minReplicas", fewest);
+        let play = running(2, &template, in_place())
+            .at("0s", "apply", [horizontal, budget("web", "minAvailable", 1)])
+            .usage("0s", "deployment/web", using("700m", "400Mi"));
+        let report = play.until("80h").run();
+        assert!(report.pods.len() >= 2 && limits(&report).iter().all(|limit| limit[1] == memory), "{fewest}");
+    }
+}
+
+#[test]
+fn the_copy_of_a_retargeted_autoscalers_checkpoint_lasts_eight_days_and_is_not_made_again() {
+    let play = running(2, &guaranteed("2", "2Gi"), in_place())
+        .set("recommender-interval", "15m")
+        .usage("0s", "deployment/web", using("100m", "400Mi"))
+        .at("80h", "apply", vpa("web", "mistyped", "InPlaceOrRecreate"));
+    let copies = |until| {
+        let report = play.clone().until(until).run();
+        let checkpoints = report.cluster.all::<holdfast_model::vertical::Checkpoint>();
+        checkpoints.filter(|checkpoint| checkpoint.autoscaler != "web").count()
+    };
+    assert_eq!(["81h", "280h5m", "280h20m"].map(copies), [1, 0, 0]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The vertical autoscaler's rules, and what its tests share.
 
 mod faults;
+mod freed_memory;
 mod harm;
 mod history;
 mod reports;
