@@ -127,7 +127,7 @@ impl<'a> Field<'a> {
         self.is_set().then_some(self)
     }
 
-    /// Complains if the field is absent.
+    /// Fails if the field is absent.
     pub fn required(self, what: &str) -> Self {
         if !self.is_set() {
             self.reject::<()>(format!("expected {what}"));

@@ -75,11 +75,11 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 #[serde(default)]
 struct ManagedFieldsEntry<'a> {
     #[serde(borrow)]
-    manager: Cow<'a, str>,
+    manager: Option<Text<'a>>,
     #[serde(borrow)]
     time: Option<Text<'a>>,
     #[serde(rename = "fieldsV1")]
-    fields: ManagedFields,
+    fields: Option<ManagedFields>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -138,7 +138,8 @@ impl<'de> Visitor<'de> for Omissions {
                 map.next_value::<IgnoredAny>()?;
             } else if self.has_managed_fields && key == "managedFields" {
                 let mut entries: Vec<ManagedFieldsEntry> = map.next_value::<Option<_>>()?.unwrap_or_default();
-                entries.retain(|entry| entry.fields.spec.taints.is_some());
+                entries
+                    .retain(|entry| entry.fields.as_ref().is_some_and(|fields| fields.spec.taints.is_some()));
                 kept.extend((!entries.is_empty()).then(|| (key.into_owned(), serde_json::json!(entries))));
             } else if let Some((_, omissions)) = self.within.iter().find(|(name, _)| *name == key) {
                 kept.insert(key.into_owned(), map.next_value_seed(*omissions)?);

@@ -1,9 +1,9 @@
 //! The findings that the loops report.
 
 use holdfast_model::Kind;
-use holdfast_protocol::{Finding, Rule, Severity};
+use holdfast_protocol::{Finding, Rule};
 
 /// A warning about the object of this kind and name.
 pub(crate) fn warning(rule: Rule, kind: Kind, name: &str, message: String) -> Finding {
-    Finding { severity: Severity::Warning, rule, object: format!("{kind}/{name}"), message }
+    Finding::warning(rule, format!("{kind}/{name}"), message)
 }

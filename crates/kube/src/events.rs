@@ -1,5 +1,6 @@
 //! Records Events in the background.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -13,28 +14,40 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use crate::call::perform;
-use crate::clock::Clock;
 use crate::error::describe;
 
-const EVENTS_IN_FLIGHT: usize = 16;
-/// Events beyond these are dropped, so that they never hold up a decision.
-const EVENT_BACKLOG: usize = 16_384;
+const LOOPS_IN_FLIGHT: usize = 16;
+const LOOPS_BACKLOG: usize = 16_384;
+
 const LAST_EVENTS_WAIT: Duration = Duration::from_secs(2);
 
 /// Queues Events and sends them to the API server, without making its caller wait.
-pub struct EventRecorder {
-    clock: Clock,
-    events: Sender<(Event, Time)>,
+pub struct EventRecorder<E> {
+    events: Sender<E>,
     recording: JoinHandle<()>,
+    dropped: AtomicUsize,
 }
 
-impl EventRecorder {
-    pub fn start(client: Client, clock: Clock, reporter: Name) -> Self {
-        let (events, mut backlog) = mpsc::channel(EVENT_BACKLOG);
+impl EventRecorder<(Event, Time)> {
+    /// Records the Events of the control loops and the guard, each with its time.
+    pub fn of_loops(client: Client, reporter: Name) -> Self {
+        Self::start(LOOPS_BACKLOG, LOOPS_IN_FLIGHT, move |(event, at)| {
+            let (client, call) = (client.clone(), event_call(&event, &reporter, at));
+            async move { perform(&client, call).await }
+        })
+    }
+}
+
+impl<E: Send + 'static> EventRecorder<E> {
+    /// Events beyond the `backlog` are dropped, so that they never hold up a decision.
+    pub fn start<F>(backlog: usize, in_flight: usize, send: impl Fn(E) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = kube::Result<String>> + Send + 'static,
+    {
+        let (events, mut waiting) = mpsc::channel(backlog);
+        let waiting = futures::stream::poll_fn(move |context| waiting.poll_recv(context));
+        let mut outcomes = waiting.map(send).buffer_unordered(in_flight);
         let recording = tokio::spawn(async move {
-            let waiting = futures::stream::poll_fn(|context| backlog.poll_recv(context));
-            let calls = waiting.map(|(event, at)| event_call(&event, &reporter, at));
-            let mut outcomes = calls.map(|call| perform(&client, call)).buffer_unordered(EVENTS_IN_FLIGHT);
             let mut failures = 0_usize;
             while let Some(outcome) = outcomes.next().await {
                 let Err(error) = outcome else { continue };
@@ -44,13 +57,15 @@ impl EventRecorder {
                 }
             }
         });
-        Self { clock, events, recording }
+        Self { events, recording, dropped: AtomicUsize::new(0) }
     }
 
-    pub fn record(&self, event: Event) {
-        let was_dropped = self.events.try_send((event, self.clock.now())).is_err();
-        if !was_dropped && self.events.capacity() == 0 {
-            warn!("events are coming faster than the API server takes them; dropping some");
+    pub fn record(&self, event: E) {
+        if self.events.try_send(event).is_err() {
+            let dropped = self.dropped.fetch_add(1, Ordering::Relaxed) + 1;
+            if dropped.is_power_of_two() {
+                warn!("events are coming faster than the API server takes them ({dropped} dropped so far)");
+            }
         }
     }
 

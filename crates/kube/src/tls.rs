@@ -97,7 +97,7 @@ fn assemble(
     Ok(Arc::new(builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)?).into())
 }
 
-#[expect(deprecated, reason = "it has no post-quantum key exchange, but kube's client is built on it too")]
+#[expect(deprecated, reason = "it has no post-quantum key exchange, but kube-rs's client is built on it too")]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }

@@ -1,6 +1,6 @@
 //! The connections to the API server.
 //!
-//! kube's own client speaks HTTP/1.1, which takes a connection and a TLS handshake for each watch and each
+//! kube-rs's client speaks HTTP/1.1, which takes a connection and a TLS handshake for each watch and each
 //! write in flight. This one offers HTTP/2 as well, as kubectl does.
 
 use std::sync::Arc;

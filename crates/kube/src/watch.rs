@@ -1,6 +1,6 @@
 //! Lists one collection, then watches it until its handler is closed.
 //!
-//! kube's own watcher does not report when a broken watch has recovered. Callers need to know, because they must
+//! kube-rs's watcher does not report when a broken watch has recovered. Callers need to know, because they must
 //! decide nothing while a watch is down.
 
 use std::borrow::Borrow;
@@ -55,7 +55,7 @@ pub trait WatchHandler: Display + Send + Sync {
     /// Reports that the watch went down or resumed, or that the collection is unavailable.
     fn tell(&self, news: fn(Kind) -> Input) -> impl Future<Output = ()> + Send;
     /// True once the receiver is gone, which ends the watch.
-    fn has_left(&self) -> bool;
+    fn is_closed(&self) -> bool;
 }
 
 /// The type of a watch event that carries an object.
@@ -105,7 +105,7 @@ struct WatchStatus {
 
 pub async fn follow(client: Client, handler: impl WatchHandler, need: Need) {
     let mut watcher = Watcher { client, handler, need, version: None, status: WatchStatus::default() };
-    while !watcher.handler.has_left() {
+    while !watcher.handler.is_closed() {
         let outcome = match watcher.version.clone() {
             Some(version) => watcher.watch(&version).await,
             None => watcher.list().await,

@@ -27,7 +27,7 @@ pub enum Entry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub disruption: Disruption,
-    /// Tells the OOM kills of one pod apart. Empty for the end of the pod or node itself.
+    /// Tells the OOM kills and restarts of one pod apart. Empty for the end of the pod or node itself.
     pub occurrence: String,
     /// If the moment was not seen, it lies between this and `at`.
     pub not_before: Option<Time>,

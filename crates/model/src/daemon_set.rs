@@ -33,7 +33,7 @@ impl Template {
 
     /// Whether such a DaemonSet would create a pod for it now.
     pub fn runs_as_daemon_on(&self, node: &Node) -> bool {
-        self.selects(node) && node.admits(&daemon_tolerations(&self.spec))
+        self.selects(node) && node.admits_for_holdfast(&daemon_tolerations(&self.spec))
     }
 }
 

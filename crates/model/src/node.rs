@@ -18,7 +18,7 @@ pub struct Node {
     /// Part of the object was not understood, so it gets no new pods.
     pub is_malformed: bool,
     pub taints: Vec<Taint>,
-    /// By `managedFields`, a second by which the taints were written. `None` if node lifecycle wrote them last, or
+    /// By `managedFields`, when the taints were last written, at the latest. `None` if node lifecycle wrote them last, or
     /// nothing says.
     pub taints_written: Option<Time>,
     pub allocatable: Resources,
@@ -244,13 +244,20 @@ impl Node {
             == (&other.meta.labels, other.is_cordoned(), &other.taints, &other.allocatable)
     }
 
-    /// Whether the taints let a new pod with these tolerations in. The preemption taint is for other schedulers only.
+    /// Whether the taints let a new pod with these tolerations in.
     pub fn admits(&self, tolerations: &[Toleration]) -> bool {
-        self.taints.iter().all(|taint| {
-            taint.effect == Effect::PreferNoSchedule
-                || taint.is_tolerated(tolerations)
-                || taint.key == well_known::PREEMPTION_TAINT
-        })
+        self.barring_taints(tolerations).next().is_none()
+    }
+
+    /// Like `admits`, but for the preemption taint, which holdfast sets against other schedulers.
+    pub fn admits_for_holdfast(&self, tolerations: &[Toleration]) -> bool {
+        self.barring_taints(tolerations).all(|taint| taint.key == well_known::PREEMPTION_TAINT)
+    }
+
+    fn barring_taints(&self, tolerations: &[Toleration]) -> impl Iterator<Item = &Taint> {
+        self.taints
+            .iter()
+            .filter(|taint| taint.effect != Effect::PreferNoSchedule && !taint.is_tolerated(tolerations))
     }
 
     /// Whether the taints let a pod with these tolerations stay, for now.

@@ -90,7 +90,7 @@ impl PreparedPod<'_> {
     fn check_node(&self, node: &Node) -> Result<(), Rejection> {
         let spec = &self.pod.spec;
         require(!node.is_cordoned() || CORDON.is_tolerated(&spec.tolerations), Rejection::Cordoned)?;
-        require(node.admits(&spec.tolerations), Rejection::Taint)?;
+        require(node.admits_for_holdfast(&spec.tolerations), Rejection::Taint)?;
         require(spec.node_rules.matches(node), Rejection::NodeRules)
     }
 

@@ -36,7 +36,7 @@ impl NodeSummary {
     pub(crate) fn of(node_info: &NodeInfo) -> Self {
         let of_node = |node: &Node| Self {
             capacity: SCORED.map(|resource| to_f64(node.allocatable.amount(&resource))),
-            is_open: !node.is_cordoned() && node.admits(&[]),
+            is_open: !node.is_cordoned() && node.admits_for_holdfast(&[]),
             has_soft_taints: node.taints.iter().any(|taint| taint.effect == Effect::PreferNoSchedule),
             ..Self::default()
         };

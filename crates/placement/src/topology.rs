@@ -109,7 +109,7 @@ impl SpreadScope {
     pub(crate) fn includes(&self, node: &Node) -> bool {
         self.required_keys.iter().all(|key| node.meta.labels.get(key).is_some())
             && self.node_rules.as_ref().is_none_or(|rules| rules.matches(node))
-            && self.tolerations.as_ref().is_none_or(|tolerations| node.admits(tolerations))
+            && self.tolerations.as_ref().is_none_or(|tolerations| node.admits_for_holdfast(tolerations))
     }
 }
 

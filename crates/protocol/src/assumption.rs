@@ -34,6 +34,8 @@ pub enum Topic {
     NodeGroup,
     /// What a node or a pod goes on doing from the state in which the input shows it.
     InitialState,
+    /// What was wrong before the action that is judged.
+    EarlierProblem,
     Storage,
     /// Where a simulated controller or kubelet is simpler than the real one.
     Controller,

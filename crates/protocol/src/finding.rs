@@ -23,3 +23,13 @@ pub struct Finding {
     pub object: String,
     pub message: String,
 }
+
+impl Finding {
+    pub fn warning(rule: Rule, object: impl ToString, message: String) -> Self {
+        Self { severity: Severity::Warning, rule, object: object.to_string(), message }
+    }
+
+    pub fn error(rule: Rule, object: impl ToString, message: String) -> Self {
+        Self { severity: Severity::Error, ..Self::warning(rule, object, message) }
+    }
+}

@@ -12,7 +12,7 @@ fn listing(heading: &'static str, entries: impl Iterator<Item = Entry>) -> Listi
     Listing { heading, notes }
 }
 
-/// The run must have been made with `Options::records_vitals`.
+/// The run must have been made with `Options::records_metrics`.
 pub fn outcome_of_run(report: &Report, stats: &RunStatistics) -> Outcome {
     let drains = report.judgement.iter().flat_map(|judged| simulation::whatif::drains(report.began, judged));
     let details = vec![

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use holdfast_model::{Map, Name, Set, Uid, well_known};
-use holdfast_protocol::{Assumption, Finding, Rule, Severity, Topic};
+use holdfast_protocol::{Assumption, Finding, Rule, Topic};
 
 /// The scheduler names that are served.
 pub(crate) const SCHEDULER_NAMES: [&str; 2] = [well_known::DEFAULT_SCHEDULER, well_known::HOLDFAST_SCHEDULER];
@@ -40,16 +40,8 @@ impl Remarks {
     }
 
     pub(crate) fn warn(&mut self, rule: Rule, object: impl ToString, message: String) {
-        self.findings.insert(warning(rule, object, message));
+        self.findings.insert(Finding::warning(rule, object, message));
     }
-}
-
-pub(crate) fn warning(rule: Rule, object: impl ToString, message: String) -> Finding {
-    Finding { severity: Severity::Warning, rule, object: object.to_string(), message }
-}
-
-pub(crate) fn error(rule: Rule, object: impl ToString, message: String) -> Finding {
-    Finding { severity: Severity::Error, ..warning(rule, object, message) }
 }
 
 /// What the input leaves open, as it was settled when the cluster was loaded.

@@ -1,8 +1,10 @@
 //! What a simulated Node has from its kubelet and its cloud.
 
+use std::sync::Arc;
+
 use holdfast_model::{
-    Amount, ConditionDetail, ConditionStatus, Name, Node, NodeCondition, NodeConditionType, Resource, Taint,
-    Time, well_known,
+    Amount, ConditionDetail, ConditionStatus, Name, Node, NodeCondition, NodeConditionType, Object, Resource,
+    Taint, Time, well_known,
 };
 use holdfast_protocol::Topic;
 
@@ -51,4 +53,13 @@ pub(crate) fn completed_node(mut node: Node, guesses: &mut Guesses) -> Node {
     }
     (node.taints, node.meta.labels) = (taints, node.meta.labels.merged(&node.lagging_labels()));
     node
+}
+
+/// The placement engine ignores holdfast's preemption taint. Under another key it counts, as it does for kube-scheduler.
+pub(crate) fn reveal_preemption_taint(object: &mut Object) {
+    if let Object::Node(node) = object
+        && node.has_taint(well_known::PREEMPTION_TAINT)
+    {
+        Arc::make_mut(node).taints.push(Taint::no_schedule("holdfast-preemption"));
+    }
 }

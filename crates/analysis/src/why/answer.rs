@@ -31,7 +31,7 @@ pub struct Alive {
     pub subject: Subject,
     /// What node lifecycle will do to it.
     pub forecast: EvictionForecast,
-    /// What an autoscaler will do to it, or for its node.
+    /// What an autoscaler will do to it or to its node.
     pub scale_down: Option<ScaleDownStatus>,
     /// What a guard says of it, or of its node.
     pub guard: Option<GuardStatus>,

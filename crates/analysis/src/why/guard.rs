@@ -18,7 +18,7 @@ impl GuardStatus {
         match object {
             Object::Node(node) => Self::of_node(node, "it"),
             Object::Pod(pod) if pod.status.phase == Phase::Pending => {
-                let node = store.named::<Node>(pod.node.as_ref()?)?;
+                let node = store.node_of(pod)?;
                 Self::of_node(node, &format!("its node {}", node.meta.name()))
             }
             _ => None,

@@ -36,7 +36,7 @@ impl<'a> ClusterState<'a> {
         match object {
             Object::Node(node) => self.of_node(node, "it"),
             Object::Pod(pod) => {
-                let node = self.store.named::<Node>(pod.node.as_ref()?)?;
+                let node = self.store.node_of(pod)?;
                 let subject = format!("its node {}", node.meta.name());
                 self.of_node(node, &subject).filter(|scale_down| scale_down.stage != ScaleDownStage::Kept)
             }

@@ -21,9 +21,9 @@ pub(super) async fn prepare<'a>(
     writer: &'a Client,
     call: &'a CloudCall,
 ) -> Result<Option<Change<'a>>, Failure> {
-    let group = call.group.as_str();
+    let (group, began) = (call.group.as_str(), tokio::time::Instant::now());
     Ok(match &call.action {
-        CloudAction::Grow { to } => scale_in::is_a_raise(reader, &describe(reader, group).await?, *to)
+        CloudAction::Grow { to } => scale_in::is_a_raise(reader, &describe(reader, group).await?, *to, began)
             .await?
             .then(|| set_target(writer, group, *to).boxed()),
         CloudAction::DecreaseTarget { to } => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::{self, Filter, ScalingActivityStatusCode as Status};
 use holdfast_model::text::printable;
-use holdfast_model::{Map, Name, Set, Time};
+use holdfast_model::{Map, Name, Time};
 use holdfast_protocol::cloud::{CloudSnapshot, Instance, InstanceState, InstanceTermination, NodeGroup};
 
 use super::cause::{instances_in, reason_for};
@@ -136,24 +136,27 @@ impl Launches {
 pub(super) async fn launches(client: &Client, group: &NodeGroup) -> Result<Launches, Failure> {
     let request = client.describe_scaling_activities().auto_scaling_group_name(group.name.as_str());
     let page = request.max_records(PAGE).send().await.map_err(failed("DescribeScalingActivities"))?;
-    let activities: Vec<Activity> =
-        page.activities().iter().filter_map(|raw| Some(convert(raw)?.1)).collect();
-    let newest = activities.iter().map(|activity| activity.began).max().unwrap_or_default();
+    let with_description = |raw| Some((convert(raw)?.1, raw.description().unwrap_or_default()));
+    let described: Vec<(Activity, &str)> = page.activities().iter().filter_map(with_description).collect();
+    let activities = || described.iter().map(|(activity, _)| activity);
+    let newest = activities().map(|activity| activity.began).max().unwrap_or_default();
     // An instance that was terminated, detached or put on standby is named by another activity.
-    let descriptions = page.activities().iter().filter_map(types::Activity::description);
-    let others = descriptions.filter(|text| !text.starts_with("Launching"));
-    let left: Set<&str> = others.flat_map(instances_in).collect();
-    let is_accounted_for = |id: &Name| {
-        let mut departures = activities.iter().flat_map(|activity| &activity.departures);
-        group.instance(id).is_some()
-            || left.contains(id.as_str())
-            || departures.any(|departure| departure.instance == *id)
+    let has_left_since = |id: &Name, launch: Time| {
+        let names_it =
+            |text: &str| !text.starts_with("Launching") && instances_in(text).contains(&id.as_str());
+        // An instance can come back from the warm pool, so only what followed the launch counts.
+        described.iter().filter(|(activity, _)| activity.began >= launch).any(|(activity, description)| {
+            names_it(description) || activity.departures.iter().any(|departure| departure.instance == *id)
+        })
     };
-    let recent = activities.iter().filter(|activity| newest <= activity.began + CloudSnapshot::MAX_LAG);
-    let launched = recent.filter_map(|activity| activity.launched.as_ref()).flatten();
+    let recent = activities().filter(|activity| newest <= activity.began + CloudSnapshot::MAX_LAG);
+    let launched =
+        recent.flat_map(|activity| activity.launched.iter().flatten().map(|id| (id, activity.began)));
     Ok(Launches {
-        has_open: activities.iter().any(|activity| activity.is_open && activity.launched.is_some()),
-        unlisted: launched.filter(|id| !is_accounted_for(id)).count(),
+        has_open: activities().any(|activity| activity.is_open && activity.launched.is_some()),
+        unlisted: launched
+            .filter(|(id, at)| group.instance(id).is_none() && !has_left_since(id, *at))
+            .count(),
     })
 }
 
@@ -179,7 +182,7 @@ fn convert(activity: &types::Activity) -> Option<(Name, Activity)> {
         departures.extend(instances.into_iter().map(departure));
     }
     let is_launch = description.starts_with("Launching") && !description.contains("into warm pool");
-    // A launch is cancelled as long after its start as a launch hook may wait.
+    // The end time counts, because a launch hook can delay a cancellation.
     let ended = activity.end_time().and_then(|time| time.to_millis().ok()).map_or(began, Time::from_millis);
     let message = activity.status_message().unwrap_or(description);
     let launched = || instances_in(description).into_iter().map(Name::new).collect();

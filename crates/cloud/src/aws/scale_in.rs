@@ -6,14 +6,17 @@ use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Instance, LifecycleState};
 use holdfast_model::{Name, Set};
 
+use tokio::time::{Instant, timeout_at};
+
 use super::errors::failed;
 use super::group::membership;
 use super::history;
+use crate::MAX_PREPARATION;
 use crate::failure::Failure;
 
 /// The most that AWS allows in one request.
 const MAX_INSTANCE_IDS: usize = 50;
-const ACTIVITIES_TIMEOUT: Duration = Duration::from_secs(2);
+const ACTIVITIES_WITHIN: Duration = MAX_PREPARATION.saturating_sub(Duration::from_secs(1));
 
 /// Protection can be set only on such an instance, and holds only for one.
 fn is_in_service(instance: &Instance) -> bool {
@@ -47,13 +50,14 @@ pub(super) async fn is_a_raise(
     client: &Client,
     described: &AutoScalingGroup,
     to: usize,
+    began: Instant,
 ) -> Result<bool, Failure> {
     let group = membership(described)?;
     if to <= group.target {
         return Ok(false);
     }
     // Pending pods need their nodes also where the activities cannot be read.
-    let launches = tokio::time::timeout(ACTIVITIES_TIMEOUT, history::launches(client, &group)).await;
+    let launches = timeout_at(began + ACTIVITIES_WITHIN, history::launches(client, &group)).await;
     let unlisted = if let Ok(Ok(launches)) = launches { launches.unlisted } else { 0 };
     if unlisted > 0 && group.staying().count() + unlisted > to {
         return Err(Failure::Busy(format!("{} has launched more instances than it lists", group.name)));

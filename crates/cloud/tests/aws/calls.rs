@@ -210,3 +210,20 @@ async fn a_cloud_that_is_down_is_busy() {
         matches!(cloud.call(&call(SuspendRebalancing)).await, Busy(why) if why.starts_with("cannot reach AWS"))
     );
 }
+
+#[tokio::test]
+async fn an_instance_that_is_back_from_the_warm_pool_has_not_left() {
+    let (rig, now) = (Rig::workers(2).await, jiff::Timestamp::now());
+    for id in ["i-0aaaaaaaa", "i-0bbbbbbbb"] {
+        let earlier = now - std::time::Duration::from_secs(5);
+        rig.aws.record(WORKERS, earlier, &format!("Terminating EC2 instance: {id}"), "", "Successful");
+        rig.aws.record(
+            WORKERS,
+            now,
+            &format!("Launching a new EC2 instance from warm pool: {id}"),
+            "",
+            "Successful",
+        );
+    }
+    assert!(matches!(rig.call(Grow { to: 3 }).await, Busy(_)));
+}

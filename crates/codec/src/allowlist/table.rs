@@ -1,4 +1,5 @@
-//! Which fields matter. A snapshot keeps those that `convert` reads. Of a pod's spec and its containers all fields are
+//! Which fields matter. A snapshot keeps those that `convert` reads, but for `managedFields`, which only tells a
+//! restarted process what it has missed. Of a pod's spec and its containers all fields are
 //! listed, in the order in which they are tried as a correction for an unknown one.
 
 use holdfast_model::autoscaler::NodeNote;

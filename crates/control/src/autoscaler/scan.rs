@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use holdfast_model::text::counted;
 use holdfast_model::{Name, Pod, well_known};
-use holdfast_protocol::{AutoscalerEvent, Finding, Rule, Severity};
+use holdfast_protocol::{AutoscalerEvent, Finding, Rule};
 
 use super::demand::Demand;
 use super::down::{AbortReason, NodeState, ScaleDownPlanner, UnremovableReason, cluster_wide_blocker};
@@ -67,14 +67,18 @@ impl Autoscaler {
         let map = records::key(&context.settings);
         let outage = self.cluster.cloud.outage.iter().map(|why| {
             let message = format!("the cloud cannot be read, so no node is added or removed: {why}");
-            warning(Rule::CloudUnreadable, message)
+            Finding::warning(Rule::CloudUnreadable, "Cluster", message)
         });
         let journal = self.cluster.records.error().map(|error| {
             let message = format!("no node is removed, because of ConfigMap {map}: {error}");
-            Finding { object: format!("ConfigMap/{}", map.name), ..warning(Rule::AutoscalerJournal, message) }
+            Finding::warning(Rule::AutoscalerJournal, format!("ConfigMap/{}", map.name), message)
         });
-        let caveats =
-            self.cluster.cloud.caveats.iter().map(|caveat| warning(Rule::CloudCaveat, caveat.to_string()));
+        let caveats = self
+            .cluster
+            .cloud
+            .caveats
+            .iter()
+            .map(|caveat| Finding::warning(Rule::CloudCaveat, "Cluster", caveat.to_string()));
         outage.chain(journal).chain(caveats).collect()
     }
 
@@ -94,7 +98,11 @@ impl Autoscaler {
             let note = format!("Cluster is unhealthy: {} not Ready", counted(unready, "node"));
             emit_cluster_event(context, AutoscalerEvent::ClusterUnhealthy, note);
         }
-        warning(Rule::ClusterUnhealthy, format!("no node is added or removed, because {reason}"))
+        Finding::warning(
+            Rule::ClusterUnhealthy,
+            "Cluster",
+            format!("no node is added or removed, because {reason}"),
+        )
     }
 
     /// Gives every node its verdict, and returns the plan for scale-up.
@@ -170,8 +178,4 @@ impl Autoscaler {
 
 fn is_unschedulable(pod: &Pod) -> bool {
     pod.scheduling.unscheduled.as_ref().is_some_and(|detail| detail.reason == well_known::POD_UNSCHEDULABLE)
-}
-
-fn warning(rule: Rule, message: String) -> Finding {
-    Finding { severity: Severity::Warning, rule, object: "Cluster".to_owned(), message }
 }

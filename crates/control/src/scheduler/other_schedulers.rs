@@ -84,5 +84,7 @@ impl fmt::Display for CompetingPod {
 
 pub(super) fn is_open_to(node_info: &NodeInfo, pod: &Pod) -> bool {
     let node = node_info.node.as_ref();
-    node.is_some_and(|node| pod.spec.node_rules.matches(node) && node.admits(&pod.spec.tolerations))
+    node.is_some_and(|node| {
+        pod.spec.node_rules.matches(node) && node.admits_for_holdfast(&pod.spec.tolerations)
+    })
 }

@@ -70,7 +70,8 @@ impl<'a> SizeBounds<'a> {
             }
             Room::EmptyNode => {
                 let mut lacking = None;
-                let can_use = |node: &Node| to.node_rules.matches(node) && node.admits(&to.tolerations);
+                let can_use =
+                    |node: &Node| to.node_rules.matches(node) && node.admits_for_holdfast(&to.tolerations);
                 for node in store.all::<Node>().filter(|node| can_use(node)) {
                     lacking = shortfall(&self.room_beside_daemons(node));
                     if lacking.is_none() {

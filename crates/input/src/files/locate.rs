@@ -1,5 +1,6 @@
 //! Finds the lines of values, given their paths. JSON is YAML, so one parser serves both.
 
+use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
 
 use holdfast_codec::field::Segment;
@@ -20,6 +21,8 @@ pub(crate) enum Place {
     Yaml(usize),
     /// The offset in bytes.
     Json(usize),
+    /// The indices of its lines of YAML.
+    Lines { first: usize, end: usize, is_item: bool },
 }
 
 /// A request for the line of a value. `line` is that of the last step of the path that has been found.
@@ -32,25 +35,61 @@ pub(super) struct LineQuery<'a> {
 /// Sets each line, in one pass over the text. A path that leads through an alias ends before it.
 pub(super) fn find_lines(text: &mut dyn Read, queries: &mut [&mut LineQuery<'_>]) -> Option<()> {
     queries.sort_by_key(|query| (query.document, query.path));
-    let is_json = matches!(queries.first()?.document, Place::Json(_));
-    let documents = queries.chunk_by_mut(|a, b| a.document == b.document).map(|queries| {
-        let (Place::Yaml(position) | Place::Json(position)) = queries[0].document;
-        (position, queries)
-    });
-    if is_json {
-        let (mut window, mut lines_before) = (Window::new(text), 0);
-        for (position, queries) in documents {
-            lines_before += window.advance_to(position)?;
-            visit_document(&mut nodes_of(window.peek_value()?.chars()), queries);
-            queries.iter_mut().for_each(|query| query.line += lines_before);
-        }
-        return Some(());
+    let first = queries.first()?.document;
+    let documents = queries.chunk_by_mut(|a, b| a.document == b.document);
+    match first {
+        Place::Json(_) => find_by_offsets(text, documents),
+        Place::Lines { .. } => find_by_lines(text, documents),
+        Place::Yaml(_) => find_by_indices(text, documents),
     }
+}
+
+fn find_by_offsets<'a, 'b: 'a, 'c: 'b>(
+    text: &mut dyn Read,
+    documents: impl Iterator<Item = &'a mut Queries<'b, 'c>>,
+) -> Option<()> {
+    let (mut window, mut lines_before) = (Window::new(text), 0);
+    for queries in documents {
+        let Place::Json(offset) = queries[0].document else { return None };
+        lines_before += window.advance_to(offset)?;
+        visit_document(&mut nodes_of(window.peek_value()?.chars()), queries);
+        queries.iter_mut().for_each(|query| query.line += lines_before);
+    }
+    Some(())
+}
+
+fn find_by_lines<'a, 'b: 'a, 'c: 'b>(
+    text: &mut dyn Read,
+    documents: impl Iterator<Item = &'a mut Queries<'b, 'c>>,
+) -> Option<()> {
+    let mut lines = BufReader::new(text).lines().map_while(Result::ok).enumerate().peekable();
+    // A list's lines include those of its items, so they are kept until the next part begins after them.
+    let mut kept = VecDeque::new();
+    for queries in documents {
+        let Place::Lines { first, end, is_item } = queries[0].document else { return None };
+        kept.drain(..kept.partition_point(|(index, _)| *index < first));
+        kept.extend(
+            std::iter::from_fn(|| lines.next_if(|(index, _)| *index < end))
+                .filter(|(index, _)| *index >= first),
+        );
+        let part = kept.iter().take(end - first).flat_map(|(_, line)| line.chars().chain(['\n']));
+        let mut nodes = nodes_of(part).skip(usize::from(is_item));
+        visit_document(&mut nodes, queries);
+        queries.iter_mut().for_each(|query| query.line += first);
+    }
+    Some(())
+}
+
+fn find_by_indices<'a, 'b: 'a, 'c: 'b>(
+    text: &mut dyn Read,
+    documents: impl Iterator<Item = &'a mut Queries<'b, 'c>>,
+) -> Option<()> {
     let characters =
         |line: String| line.trim_start_matches('\u{feff}').chars().chain(['\n']).collect::<Vec<_>>();
     let mut nodes = nodes_of(BufReader::new(text).lines().map_while(Result::ok).flat_map(characters));
     let mut documents_read = 0;
-    for (position, queries) in documents {
+    for queries in documents {
+        let Place::Yaml(position) = queries[0].document else { return None };
         for _ in documents_read..position {
             visit_document(&mut nodes, &mut []);
         }

@@ -47,8 +47,10 @@ pub(crate) struct Source {
 /// Where the text of a source is.
 enum Content {
     Text(String),
-    /// A large file, or an unnamed copy of what came through a pipe.
+    /// A large file.
     File(Mutex<File>),
+    /// A large input from a pipe. It can hold Secrets, so it stays off the disk.
+    Compressed(Vec<u8>),
 }
 
 impl Content {
@@ -67,10 +69,22 @@ impl Content {
             // A terminal would wait for a second end.
             return decode(&*start).map(Self::Text);
         }
-        let mut all = start.chain(bytes).take(MAX_BYTES + 1);
-        let Ok(mut file) = tempfile::tempfile() else { return decode(all).map(Self::Text) };
-        check_size(io::copy(&mut all, &mut file)?)?;
-        Ok(Self::File(file.into()))
+        let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
+        check_size(io::copy(&mut start.chain(bytes).take(MAX_BYTES + 1), &mut encoder)?)?;
+        encoder.finish().map(Self::Compressed)
+    }
+
+    /// Passes the bytes to `read` from their start.
+    fn reread<T>(&self, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
+        match self {
+            Self::Text(text) => read(&mut text.as_bytes()),
+            Self::Compressed(bytes) => read(&mut zstd::Decoder::with_buffer(&**bytes)?),
+            Self::File(file) => {
+                let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+                file.rewind()?;
+                read(&mut *file)
+            }
+        }
     }
 }
 
@@ -87,24 +101,18 @@ impl Source {
     }
 
     pub(super) fn is_large(&self) -> bool {
-        matches!(self.content, Content::File(_))
+        !matches!(self.content, Content::Text(_))
     }
 
     /// Passes the text to `read` from its start, as UTF-8 that is not validated.
     pub(super) fn stream<T>(&self, read: impl FnOnce(&mut dyn Read) -> Option<T>) -> Option<T> {
-        let mut file = match &self.content {
-            Content::Text(text) => return read(&mut text.as_bytes()),
-            Content::File(file) => file.lock().ok()?,
-        };
-        file.rewind().ok()?;
-        read(&mut as_utf8(&*file))
+        self.content.reread(|bytes| Ok(read(&mut as_utf8(bytes)))).ok()?
     }
 
     /// The whole text, which stays in memory from now on.
     pub(super) fn load(&mut self) -> Result<&str, InputError> {
-        if let Content::File(file) = &mut self.content {
-            let file = file.get_mut().unwrap_or_else(PoisonError::into_inner);
-            let text = file.rewind().and_then(|()| decode(file));
+        if self.is_large() {
+            let text = self.content.reread(|bytes| decode(bytes));
             self.content = Content::Text(text.map_err(|error| unreadable(&self.name, &error))?);
         }
         Ok(if let Content::Text(text) = &self.content { text } else { "" })

@@ -79,12 +79,17 @@ impl<'a> Window<'a> {
             match value {
                 // A number may go on beyond what has been read.
                 Some(Ok(IgnoredAny)) if length < ahead || self.read_on().is_none() => break length,
-                Some(Err(error)) if !error.is_eof() => return None,
+                Some(Err(error)) if !error.is_eof() && !self.ends_in_number() => return None,
                 Some(Ok(IgnoredAny)) => {}
                 _ => self.read_on()?,
             }
         };
         str::from_utf8(&self.ahead()[..length]).ok()
+    }
+
+    /// `serde_json` takes a number that is cut off after its sign, point or `e` for a wrong one.
+    fn ends_in_number(&self) -> bool {
+        self.buffer.last().is_some_and(|byte| b"-+.eE".contains(byte))
     }
 
     pub(super) fn value(&mut self) -> Option<String> {

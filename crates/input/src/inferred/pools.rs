@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use holdfast_model::{Labels, Name, Node, Resource, Taint, Variant, well_known};
-use holdfast_placement::capacity::is_state_taint;
+use holdfast_placement::capacity::is_transient_taint;
 
 use crate::{GroupSpec, Input};
 
@@ -100,7 +100,7 @@ impl Pool {
         };
         let tells_zone = |key: &&Name| nodes().all(|node| node.meta.labels.get(key) == node.zone());
         let taints = nodes().take(1).flat_map(|node| &node.taints);
-        let lasting = taints.filter(|taint| !is_state_taint(taint, KARPENTER));
+        let lasting = taints.filter(|taint| !is_transient_taint(taint));
         let zones: BTreeSet<Name> = nodes().filter_map(|node| node.zone().cloned()).collect();
         let is_on_all =
             |taint: &&Taint| nodes().all(|node| node.taints.iter().any(|other| other.is_like(taint)));

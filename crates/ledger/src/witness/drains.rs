@@ -99,12 +99,13 @@ pub(super) fn with_machine(death: PodDeath, mut attribution: Attribution) -> Att
 }
 
 fn cloud_cause(death: PodDeath, why: &str) -> Cause {
-    match end_of_machine(death) {
-        Some(MachineTermination { cause: Cause::ZoneRebalance, .. }) => Cause::ZoneRebalance,
-        _ => versions(death)
-            .find_map(|node| removals::cloud_drain_note(node, death.case.at))
-            .map_or_else(|| removals::cloud_cause_in(why), removals::cloud_cause),
-    }
+    let notes = versions(death).filter_map(|node| removals::cloud_drain_note(node, death.case.at));
+    // A note can be older than the cloud's word on the reason, so any witness of a rebalance counts.
+    let mut causes = notes
+        .map(removals::cloud_cause)
+        .chain([removals::cloud_cause_in(why)])
+        .chain(end_of_machine(death).map(|end| end.cause));
+    causes.find(|cause| *cause == Cause::ZoneRebalance).unwrap_or(Cause::Cloud)
 }
 
 /// The termination of the pod's machine, if it came before the pod's death.

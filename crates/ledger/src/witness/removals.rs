@@ -5,6 +5,7 @@ use std::time::Duration;
 use holdfast_model::autoscaler::{NodeNote, RemovalPurpose, ScaleDownProgress, ScaleDownStage};
 use holdfast_model::well_known::{DELETION_CANDIDATE, TO_BE_DELETED};
 use holdfast_model::{Node, Time, format_duration};
+use holdfast_protocol::cloud::CloudReason;
 use holdfast_protocol::cloud::InstanceTermination;
 use holdfast_protocol::{Attribution, CausalStep, Cause, STOCK_AUTOSCALER};
 
@@ -35,12 +36,13 @@ pub(super) fn cloud_drain_note(node: &Node, at: Time) -> Option<&NodeNote> {
 }
 
 pub(super) fn cloud_cause(note: &NodeNote) -> Cause {
-    Cause::named(&note.code).unwrap_or_else(|| cloud_cause_in(&note.why))
+    if note.code == Cause::ZoneRebalance.name() { Cause::ZoneRebalance } else { cloud_cause_in(&note.why) }
 }
 
-/// An Event, or a note of release 9dac840, has the cause only in its text, as the name of AWS's process.
+/// An Event, or a note of release 9dac840, has the cause only in its text.
 pub(super) fn cloud_cause_in(text: &str) -> Cause {
-    if text.contains("AZRebalance") { Cause::ZoneRebalance } else { Cause::Cloud }
+    let is_rebalance = CloudReason::ZoneRebalance.explanation().is_some_and(|words| text.contains(words));
+    if is_rebalance { Cause::ZoneRebalance } else { Cause::Cloud }
 }
 
 /// Whether stock's autoscaler had tainted it for removal by then.

@@ -56,7 +56,7 @@ async fn while_current(
     fence: Fence,
     mut watch_down: watch::Receiver<()>,
 ) -> CloudReply {
-    const WATCH_DOWN: &str = "sight of the cluster was lost";
+    const WATCH_DOWN: &str = "a watch went down";
     if watch_down.has_changed().unwrap_or(true) {
         return CloudReply::Busy(WATCH_DOWN.into());
     }

@@ -18,7 +18,7 @@ use holdfast_kube::{Access, clock};
 use holdfast_model::vertical::Sizing;
 use holdfast_model::{Kind, Map, Set, Time};
 use holdfast_protocol::telemetry::Gauges;
-use holdfast_protocol::{Input, Loop, Loops, Settings};
+use holdfast_protocol::{Event, Input, Loop, Loops, Settings};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
@@ -71,7 +71,7 @@ pub enum Mode {
 struct Runner {
     loops: Box<dyn Loops>,
     mode: Mode,
-    events: EventRecorder,
+    events: EventRecorder<(Event, Time)>,
     /// Has its own connections, so that a flood of writes cannot delay the renewal of a Lease.
     election: Option<TaskContext>,
     /// Only with the cluster autoscaler, so nothing else can change the cloud.

@@ -56,7 +56,7 @@ impl Driver {
         for event in events {
             log::event(&event);
             self.metrics.on_event(&event);
-            runner.events.record(event);
+            runner.events.record((event, self.context.clock.now()));
         }
         for observation in observations {
             log::observation(&observation, runner.mode == Mode::Elected);

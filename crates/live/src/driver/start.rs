@@ -120,7 +120,7 @@ async fn start_runner(
     let mut contested = enabled_loops.loops();
     contested.retain(|which| mode != Mode::DryRun && can_conflict(*which) && !despite_stock.contains(which));
     let stock_pod_filter = conflicts::start(context.clone(), contested);
-    let events = EventRecorder::start(context.client.clone(), context.clock, scheduler);
+    let events = EventRecorder::of_loops(context.client.clone(), scheduler);
 
     let (seed, settings, mut election) = (random_seed()?, settings.clone(), None);
     let loops: Box<dyn Loops> = match mode {

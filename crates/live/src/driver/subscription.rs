@@ -105,7 +105,7 @@ impl WatchHandler for Subscription {
         }
     }
 
-    fn has_left(&self) -> bool {
+    fn is_closed(&self) -> bool {
         self.context.messages.is_closed()
     }
 }

@@ -1,6 +1,6 @@
 //! The LimitRanger admission plugin.
 
-use super::Verdict;
+use super::AdmissionResult;
 use crate::{LimitRange, LimitRangeItem, PodSpec, ResourceRequirements, Resources, Store, Workload};
 
 /// The workload's template, with its sizes filled in.
@@ -27,7 +27,7 @@ pub fn apply_defaults(store: &Store, namespace: &str, spec: &mut PodSpec) {
     }
 }
 
-pub fn check(store: &Store, namespace: &str, spec: &PodSpec) -> Verdict {
+pub fn check(store: &Store, namespace: &str, spec: &PodSpec) -> AdmissionResult {
     for range in store.in_namespace::<LimitRange>(namespace) {
         let refusal = |problem| format!("LimitRange {}: {problem}", range.meta.name());
         for limits in &range.containers {
@@ -44,7 +44,7 @@ pub fn check(store: &Store, namespace: &str, spec: &PodSpec) -> Verdict {
     Ok(())
 }
 
-fn within(bounds: &LimitRangeItem, size: &ResourceRequirements, scope: &str) -> Verdict {
+fn within(bounds: &LimitRangeItem, size: &ResourceRequirements, scope: &str) -> AdmissionResult {
     let ResourceRequirements { requests, limits } = size;
     for (resource, least) in bounds.min.iter() {
         let rule = || format!("minimum {resource} usage per {scope} is {}", resource.format(least));

@@ -7,4 +7,4 @@ pub mod quota;
 pub mod runtime_class;
 
 /// Whether a pod is admitted. A refusal has the API server's message.
-pub type Verdict = Result<(), String>;
+pub type AdmissionResult = Result<(), String>;

@@ -1,10 +1,10 @@
 //! The Priority admission plugin.
 
-use super::Verdict;
+use super::AdmissionResult;
 use crate::{PodSpec, PriorityClass, Store};
 
 /// Gives the pod the priority and the preemption policy of its class, or of the default class.
-pub fn resolve(store: &Store, spec: &mut PodSpec) -> Verdict {
+pub fn resolve(store: &Store, spec: &mut PodSpec) -> AdmissionResult {
     let missing = |name| format!("no PriorityClass with name {name} was found");
     let class = match &spec.priority_class {
         Some(name) => Some(store.named::<PriorityClass>(name).ok_or_else(|| missing(name))?),

@@ -1,6 +1,6 @@
 //! The ResourceQuota admission plugin, for what pods use.
 
-use super::Verdict;
+use super::AdmissionResult;
 use crate::{
     Amount, Change, Key, Map, Name, Pod, PodAffinityTerm, PodSpec, QosClass, Quota, QuotaScope, Resource,
     Store,
@@ -52,16 +52,28 @@ impl Quotas {
         }
     }
 
-    pub fn check(&self, store: &Store, namespace: &Name, spec: &PodSpec) -> Verdict {
+    pub fn check(&self, store: &Store, namespace: &Name, spec: &PodSpec) -> AdmissionResult {
         self.check_growth(store, namespace, None, spec)
     }
 
     /// For a pod that is counted already, with the spec `old`.
-    pub fn check_resize(&self, store: &Store, namespace: &Name, old: &PodSpec, new: &PodSpec) -> Verdict {
+    pub fn check_resize(
+        &self,
+        store: &Store,
+        namespace: &Name,
+        old: &PodSpec,
+        new: &PodSpec,
+    ) -> AdmissionResult {
         self.check_growth(store, namespace, Some(old), new)
     }
 
-    fn check_growth(&self, store: &Store, namespace: &str, old: Option<&PodSpec>, spec: &PodSpec) -> Verdict {
+    fn check_growth(
+        &self,
+        store: &Store,
+        namespace: &str,
+        old: Option<&PodSpec>,
+        spec: &PodSpec,
+    ) -> AdmissionResult {
         for quota in store.in_namespace::<Quota>(namespace).filter(|quota| is_in_scope(quota, spec)) {
             let name = quota.meta.name();
             check_stated(quota, spec)?;
@@ -100,7 +112,7 @@ pub fn usage(quota: &Quota, spec: &PodSpec, is_finished: bool) -> impl Iterator<
 }
 
 /// A quota on CPU or memory obliges every container to state its own, unless the pod as a whole does.
-pub fn check_stated(quota: &Quota, spec: &PodSpec) -> Verdict {
+pub fn check_stated(quota: &Quota, spec: &PodSpec) -> AdmissionResult {
     let refusal =
         |entry| format!("failed quota: {}: every container must specify {entry}", quota.meta.name());
     let unstated =

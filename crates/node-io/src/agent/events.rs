@@ -2,13 +2,13 @@
 
 use holdfast_codec::{Call, Method, rfc3339};
 use holdfast_kube::call::perform;
-use holdfast_kube::describe;
+use holdfast_kube::events::EventRecorder;
 use holdfast_model::text::{clipped, printable};
 use holdfast_model::{Name, Time, well_known};
 use holdfast_node::agent::Event;
 use kube::Client;
 use serde_json::json;
-use tokio::sync::mpsc::{self, Sender};
+
 use tracing::{info, warn};
 
 use super::api::patch_or_create;
@@ -19,22 +19,15 @@ const MAX_MESSAGE: usize = 1024;
 const REPORTER: &str = "holdfast.dev/node-agent";
 
 /// Logs Events, and sends them to the API server in the background.
-pub(super) struct EventRecorder(Sender<(Event, Time)>);
+pub(super) struct EventLog(EventRecorder<(Event, Time)>);
 
-impl EventRecorder {
+impl EventLog {
     pub(super) fn start(client: Client, node: Name) -> Self {
-        let (sender, mut backlog) = mpsc::channel(BACKLOG);
-        tokio::spawn(async move {
-            let mut failures = 0_u64;
-            while let Some((event, at)) = backlog.recv().await {
-                let Err(error) = record(&client, &node, &event, at).await else { continue };
-                failures += 1;
-                if failures.is_power_of_two() {
-                    warn!("could not record an event ({failures} so far): {}", describe(&error));
-                }
-            }
-        });
-        Self(sender)
+        // One at a time, so that a repeat finds the Event whose count it raises.
+        Self(EventRecorder::start(BACKLOG, 1, move |(event, at)| {
+            let (client, node) = (client.clone(), node.clone());
+            async move { record(&client, &node, &event, at).await }
+        }))
     }
 
     pub(super) fn record(&self, event: Event, now: Time) {
@@ -45,7 +38,7 @@ impl EventRecorder {
         } else {
             info!("{line}")
         }
-        self.0.try_send((event, now)).ok();
+        self.0.record((event, now));
     }
 }
 

@@ -24,7 +24,7 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::info;
 
-use self::events::EventRecorder;
+use self::events::EventLog;
 pub use self::port::Port;
 use self::port::Server;
 use crate::error::Error;
@@ -65,7 +65,7 @@ async fn drive(Setup { machine, mut options, driver, resolver, access, port }: S
     let server = Server::new(client.clone(), host.clone(), agent.clone());
     server.serve(listener, port, &access).await?;
     let lease = lease::start(access, name.clone())?;
-    let recorder = EventRecorder::start(client.clone(), name.clone());
+    let recorder = EventLog::start(client.clone(), name.clone());
     let (sender, mut inputs) = mpsc::channel(16);
     watches::start(&client, name, &sender);
     info!("running node {}, with the {} cgroup driver", printable(name), host.node.driver.name());

@@ -84,7 +84,7 @@ impl WatchHandler for NodeWatch {
     /// Pods go on as they are while the API cannot be seen.
     async fn tell(&self, _: fn(Kind) -> holdfast_protocol::Input) {}
 
-    fn has_left(&self) -> bool {
+    fn is_closed(&self) -> bool {
         self.inputs.is_closed()
     }
 }

@@ -116,7 +116,7 @@ async fn drive(setup: &Setup, metrics_address: SocketAddr) -> Result<(), Error> 
     exporter::serve(metrics_address, registry, || std::future::ready(Health::Ready)).await?;
     let observer = Arc::new(Mutex::new(Observer::new(&setup.machine, &setup.options.limits)?));
     let repairer = Arc::new(Mutex::new(Repairer::new(&setup.machine)));
-    let recorder = EventRecorder::start(api.client.clone(), clock, Name::default());
+    let recorder = EventRecorder::of_loops(api.client.clone(), Name::default());
     let doing = if setup.options.repairs { "guarding and repairing" } else { "guarding" };
     info!("{doing} node {}", printable(&setup.node));
 
@@ -137,7 +137,7 @@ async fn drive(setup: &Setup, metrics_address: SocketAddr) -> Result<(), Error> 
         }
         for event in events {
             info!("{}", printable(&event.note));
-            recorder.record(event);
+            recorder.record((event, clock.now()));
         }
         let input = tokio::select! {
             Some(ended) = tasks.join_next() => {

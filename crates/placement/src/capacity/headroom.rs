@@ -25,7 +25,7 @@ impl Headroom {
         self.memory -= size.amount(&Resource::Memory);
     }
 
-    /// The first limit that so many nodes of this size would pass, by the name of cluster-autoscaler's flag.
+    /// The first limit that so many nodes of this size would exceed, by the name of cluster-autoscaler's flag.
     pub fn exceeded_by(&self, size: &Resources, nodes: usize) -> Option<&'static str> {
         let needs = |resource| size.amount(resource) * nodes as Amount;
         let limits = [

@@ -7,5 +7,5 @@ mod template;
 
 pub use self::first_fit::{EquivalenceGroup, FirstFit, equivalence_groups, next_fit, place_by};
 pub use self::headroom::Headroom;
-pub use self::taints::{as_available, is_passing_taint, is_startup_taint, is_state_taint, is_unavailable};
+pub use self::taints::{as_available, is_startup_taint, is_transient_taint, is_unavailable};
 pub use self::template::{NodeTemplate, new_node_meta};

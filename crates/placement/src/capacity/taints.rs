@@ -1,9 +1,11 @@
-//! Which taints pass, and so say nothing of how a group's nodes are set up.
+//! Which taints are transient, and so say nothing of how a group's nodes are set up.
 
 use holdfast_model::{Node, Taint, well_known};
 
 /// Key prefixes of the taints that describe one node's current state.
-const STATE_TAINTS: [&str; 6] = [
+const STATE_TAINTS: [&str; 8] = [
+    "aws-node-termination-handler/",
+    "karpenter.sh/",
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "status-taint.cluster-autoscaler.kubernetes.io/",
@@ -25,17 +27,12 @@ pub fn is_startup_taint(taint: &Taint) -> bool {
     STARTUP_TAINTS.iter().any(|prefix| taint.key.starts_with(prefix))
 }
 
-/// Whether the taint describes one node's current state. All taints whose key starts with `other_prefix` do too.
-pub fn is_state_taint(taint: &Taint, other_prefix: &str) -> bool {
-    STATE_TAINTS.iter().chain([&other_prefix]).any(|prefix| taint.key.starts_with(prefix))
+/// Whether a new node of the same group would be without the taint, once it has started.
+pub fn is_transient_taint(taint: &Taint) -> bool {
+    is_startup_taint(taint) || STATE_TAINTS.iter().any(|prefix| taint.key.starts_with(prefix))
 }
 
-/// Whether the cluster autoscaler, with no flags, expects a new node to be without the taint once it has started.
-pub fn is_passing_taint(taint: &Taint) -> bool {
-    is_startup_taint(taint) || is_state_taint(taint, "aws-node-termination-handler/")
-}
-
-/// Whether the node takes no pods for a passing reason.
+/// Whether the node takes no pods for a transient reason.
 pub fn is_unavailable(node: &Node) -> bool {
     node.is_cordoned() || !node.is_ready() || node.has_taint(well_known::SLOW_STARTS_TAINT)
 }

@@ -77,7 +77,7 @@ impl NodeTemplate {
         })
     }
 
-    /// If a node of that name is there, it becomes what it will be, and gets the daemons that it lacks.
+    /// It replaces a node of the same name, and places the daemons that are missing.
     pub fn launch(&self, trial: &mut Trial<'_>, name: &Name, zone: Option<&Name>) -> NodeId {
         let id = trial.put_node(Arc::new(self.node_named(name, zone)));
         let pods = trial.node_info(id).pods.iter().map(|pod_info| &pod_info.pod);

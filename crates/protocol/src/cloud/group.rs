@@ -9,7 +9,7 @@ use holdfast_model::text::many_of;
 use holdfast_model::{Name, Node, Time};
 
 use crate::cloud::InstanceTermination;
-use crate::{Finding, Rule, Severity};
+use crate::{Finding, Rule};
 
 /// One reading of all groups. It may lag behind the cloud, by less than `MAX_LAG`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl NodeGroup {
     }
 
     pub fn finding(&self, rule: Rule, message: String) -> Finding {
-        Finding { severity: Severity::Warning, rule, object: format!("NodeGroup/{}", self.name), message }
+        Finding::warning(rule, format!("NodeGroup/{}", self.name), message)
     }
 
     pub fn rebalancing_finding(&self) -> Option<Finding> {

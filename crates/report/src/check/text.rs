@@ -6,6 +6,7 @@ use holdfast_analysis::check::{Finding, Place, Verdict};
 use holdfast_model::Key;
 use holdfast_model::text::counted;
 use holdfast_protocol::Severity;
+use holdfast_sim::whatif::Grade;
 
 use crate::layout::{Entry, grouped, place, plain, section};
 
@@ -14,12 +15,12 @@ const MAX_OBJECTS: usize = 7;
 
 pub fn write(out: &mut impl Write, verdict: &Verdict) -> io::Result<()> {
     let (errors, warnings) = (verdict.count(Severity::Error), verdict.count(Severity::Warning));
-    let found = match (errors, warnings) {
-        (0, 0) => "OK: no hazard".to_owned(),
-        (0, _) => format!("WARNING: no error, but {}", counted(warnings, "warning")),
-        _ => format!("FAILED: {} and {}", counted(errors, "error"), counted(warnings, "warning")),
+    let (grade, found) = match (errors, warnings) {
+        (0, 0) => (Grade::Ok, "no hazard".to_owned()),
+        (0, _) => (Grade::Warning, format!("no error, but {}", counted(warnings, "warning"))),
+        _ => (Grade::Failed, format!("{} and {}", counted(errors, "error"), counted(warnings, "warning"))),
     };
-    writeln!(out, "{found} in {}", counted(verdict.workloads, "workload"))?;
+    writeln!(out, "{}: {found} in {}", grade.word(), counted(verdict.workloads, "workload"))?;
     for findings in grouped(&verdict.findings, |finding| (finding.severity.name(), finding.rule.id)) {
         let Finding { severity, rule, .. } = findings[0];
         let heading = format!("{}: {} [{}]", severity.name(), rule.title, rule.id);

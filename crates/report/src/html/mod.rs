@@ -17,6 +17,6 @@ mod run;
 mod text;
 mod timeline;
 
-pub use outcome::{Listing, Note, Outcome, Tone, Verdict};
+pub use outcome::{Headline, Listing, Note, Outcome, Tone};
 pub use page::write;
 pub use run::History;

@@ -15,7 +15,7 @@ use crate::layout::group_by;
 /// All that the page shows of one run, or of one answer of `why`.
 #[derive(Default)]
 pub struct Outcome {
-    pub verdict: Verdict,
+    pub verdict: Headline,
     /// How the run was made, or where the answer comes from.
     pub circumstances: String,
     pub policy: Option<Policy>,
@@ -35,14 +35,14 @@ pub struct Outcome {
 
 /// The headline of an outcome.
 #[derive(Clone, Debug, Default)]
-pub struct Verdict {
+pub struct Headline {
     pub tone: Tone,
     /// Such as `FAILED`, or what was asked about.
     pub word: String,
     pub sentence: String,
 }
 
-impl Verdict {
+impl Headline {
     pub(crate) fn graded(grade: Grade, sentence: String) -> Self {
         let tone = match grade {
             Grade::Ok => Tone::Good,
@@ -53,7 +53,7 @@ impl Verdict {
     }
 }
 
-impl std::fmt::Display for Verdict {
+impl std::fmt::Display for Headline {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.word, self.sentence)
     }
@@ -112,7 +112,7 @@ impl Outcome {
         self.history.is_none()
     }
 
-    pub fn of_run(report: &Report, verdict: Verdict, circumstances: String) -> Self {
+    pub fn of_run(report: &Report, verdict: Headline, circumstances: String) -> Self {
         let failed = |checked| Note { tone: Tone::Bad, title: format!("{checked}"), ..Note::default() };
         let failures = report.failed_expectations().map(failed);
         let stuck = |is_stuck: fn(&PodState) -> bool| stuck(report.pods.iter().filter(|pod| is_stuck(pod)));

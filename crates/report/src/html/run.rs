@@ -8,7 +8,7 @@ use holdfast_sim::{Allowance, ClusterMetrics, Report, Steps, Track};
 use crate::html::legend::State;
 use crate::layout::group_by;
 
-/// Manifests have no pods at time 0. Pods that are Ready within this time count as starting, and not as missing.
+/// Manifests have no pods at time 0. The chart of all pods leaves out this much of their start.
 const START_UP: Duration = Duration::from_secs(15);
 
 /// How the cluster fared from time 0 to the end.

@@ -37,7 +37,7 @@ struct ObjectHistory {
     states: Vec<(Time, State)>,
     /// When it had the smallest share of the pods that it wanted.
     fewest: Option<PodCount>,
-    /// As indices into the outcome's.
+    /// As indices into the outcome's deaths.
     deaths: Vec<usize>,
 }
 

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use holdfast_model::text::{counted, printable, some_of};
 use holdfast_model::vertical::SIZED;
 use holdfast_model::{Kind, Map, Phase, Resource, Time, format_duration};
-use holdfast_protocol::{Attribution, Cause, Disruption, Finding};
+use holdfast_protocol::{Attribution, Cause, Disruption, Finding, Topic};
 use holdfast_sim::whatif::Grade;
 use holdfast_sim::{Ending, GroupState, PodState, Report, Resized, RunStatistics, ScaleUp};
 
 use super::{runs, whatif};
-use crate::html::Verdict;
+use crate::html::Headline;
 use crate::layout::{Entry, by_owner, count_by_cause, grouped, noun, place, plain, section};
 
 pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io::Result<()> {
@@ -38,7 +38,8 @@ pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io
     section(out, "Findings", findings(judgement.is_none()))?;
     let before = judgement.map_or(&[][..], |judged| &judged.before);
     section(out, "Not the action's doing", before.iter().map(plain))?;
-    let assumptions = report.assumptions.iter().filter(|assumption| !before.contains(&assumption.message));
+    let assumptions =
+        report.assumptions.iter().filter(|assumption| assumption.topic != Topic::EarlierProblem);
     section(out, "Assumptions", assumptions.map(plain))
 }
 
@@ -60,11 +61,11 @@ pub(crate) fn node_groups(report: &Report) -> impl Iterator<Item = Entry> {
     report.groups.iter().filter(is_notable).map(|group| node_group(report, group))
 }
 
-pub(crate) fn verdict(report: &Report) -> Verdict {
+pub(crate) fn verdict(report: &Report) -> Headline {
     report.judgement.as_ref().map_or_else(|| summary(report), whatif::verdict)
 }
 
-fn summary(report: &Report) -> Verdict {
+fn summary(report: &Report) -> Headline {
     let pending = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).count();
     let (kills, dead): (Vec<_>, Vec<_>) = (report.disruptions.iter())
         .filter(|death| death.subject.kind == Kind::Pod)
@@ -103,7 +104,7 @@ fn summary(report: &Report) -> Verdict {
     } else {
         Grade::Ok
     };
-    Verdict::graded(grade, format!("{}.", parts.join(", ")))
+    Headline::graded(grade, format!("{}.", parts.join(", ")))
 }
 
 pub(crate) fn circumstances(report: &Report, stats: &RunStatistics) -> String {

@@ -7,12 +7,12 @@ use holdfast_sim::whatif::{Judgement, Outage};
 use serde::Serialize;
 use serde_json::Number;
 
-use crate::html::Verdict;
+use crate::html::Headline;
 use crate::json::seconds;
 use crate::layout::{Entry, plain};
 
-pub(crate) fn verdict(judgement: &Judgement) -> Verdict {
-    Verdict::graded(judgement.grade, judgement.verdict.clone())
+pub(crate) fn verdict(judgement: &Judgement) -> Headline {
+    Headline::graded(judgement.grade, judgement.verdict.clone())
 }
 
 /// A line for each drained node. Empty for a single node, which the verdict covers.

@@ -12,7 +12,7 @@ use holdfast_model::{Kind, format_duration};
 use holdfast_protocol::{Attribution, CausalStep, Disruption};
 
 use crate::chain::{death_step, gaps, with_death};
-use crate::html::{Tone, Verdict};
+use crate::html::{Headline, Tone};
 use crate::layout::{Entry, by_owner, count_by_cause, grouped, node_of_pod, noun, plain, section};
 
 pub fn write(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
@@ -50,7 +50,7 @@ fn by_cause(answer: &Answer) -> Vec<Vec<&Disruption>> {
     groups
 }
 
-pub(crate) fn verdict(answer: &Answer) -> Verdict {
+pub(crate) fn verdict(answer: &Answer) -> Headline {
     let mut parts = vec![match answer.deaths.len() {
         0 => "no death is known".to_owned(),
         count => format!("{} ({})", counted(count, "death"), count_by_cause(&by_cause(answer))),
@@ -59,7 +59,7 @@ pub(crate) fn verdict(answer: &Answer) -> Verdict {
         parts.push(format!("{} {}", counted(group.len(), &noun(&group[0].subject)), state(group[0])));
     }
     let word = answer.target.as_ref().map_or("All".to_owned(), ToString::to_string);
-    Verdict { tone: Tone::Plain, word, sentence: format!("{}.", parts.join(", ")) }
+    Headline { tone: Tone::Plain, word, sentence: format!("{}.", parts.join(", ")) }
 }
 
 fn state(Alive { subject, forecast, scale_down, guard }: &Alive) -> String {

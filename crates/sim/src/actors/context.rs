@@ -1,4 +1,4 @@
-//! What all actors share: the API server, the agenda, and the facts of the nodes.
+//! What all actors share: the API server, the task queue, and the facts of the nodes.
 
 use std::sync::Arc;
 use std::time::Duration;

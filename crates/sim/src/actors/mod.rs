@@ -102,7 +102,7 @@ macro_rules! peers {
 /// Makes [`Task`], [`Cluster`] and the calls to each actor from lines of `field: Type, [peers] => Task(Key)`.
 macro_rules! actors {
     ($($field:ident: $actor:ty, $peers:tt $(=> $task:ident($key:ty))?;)*) => {
-        /// An entry of the agenda: an actor, and what it is to look at.
+        /// An entry of the task queue: an actor, and what it is to look at.
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
         enum Task {
             $($($task($key),)?)*

@@ -162,7 +162,7 @@ impl Api {
         self.serve_attributing(request, Reason::attribution)
     }
 
-    /// Answers a request from any program. `attribute` tells on whose account a pod then ends.
+    /// Answers a request from any program. `attribute` gives the attribution of any pod that it ends.
     pub(crate) fn serve_attributing(
         &mut self,
         request: &Request,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::text::some_of;
 use holdfast_model::{Budget, ConditionDetail, Deletion, Key, Kind, Object, Phase, Pod, Time, well_known};
-use holdfast_protocol::{Attribution, Cause, Certainty, Disruption, STOCK_AUTOSCALER, Subject};
+use holdfast_protocol::{Attribution, Cause, Certainty, Disruption, Subject};
 
 use super::{Api, all_objects};
 
@@ -57,11 +57,10 @@ impl Api {
         if self.unseen_dead.contains(&object.meta().uid) {
             return;
         }
-        if let Some(actor) = self.settings.behaviour.actors.translate(&attribution.actor) {
-            attribution.actor = actor.into();
-        }
-        if attribution.actor == STOCK_AUTOSCALER {
-            attribution.certainty = Certainty::Observed;
+        let translated = self.settings.behaviour.actors.translate(&attribution.actor);
+        // Only holdfast's own loops have `decided` a death.
+        if let Some(actor) = translated.filter(|actor| attribution.actor != *actor) {
+            (attribution.actor, attribution.certainty) = (actor.into(), Certainty::Observed);
         }
         self.deaths.push(Disruption { at: self.now, subject: Subject::of(&self.store, object), attribution });
     }

@@ -25,12 +25,14 @@ pub(crate) use self::poller::CloudPoller;
 const UNAVAILABLE: Name = Name::new_static("the cloud's API is unavailable");
 
 /// What happens to a machine, which has the name of its Node.
-///
-/// Once it has booted, its kubelet registers that Node. Once it is leaving, a hook may keep it running for a while.
 pub(crate) enum CloudEvent {
+    /// The group has started it.
     Launched { group: Name, is_to_rebalance: bool },
+    /// Its kubelet is about to register this Node.
     Booted(Box<Node>),
+    /// The group has chosen to end it. A hook may keep it running for a while.
     Leaving { group: Name, machine: Name, reason: CloudReason, attribution: Attribution },
+    /// It has stopped, for this reason.
     Dead(Name, Attribution),
 }
 

@@ -1,4 +1,4 @@
-//! When the cloud is read. Of the readings on each beat, only those that differ are played.
+//! When the cloud is read. Of the readings at each interval, only those that differ are played.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ const SHORTEST_GAP: Duration = Duration::from_secs(1);
 /// Takes the cloud snapshots for one process.
 pub(crate) struct CloudPoller {
     interval: Duration,
-    /// The beat counts from this time.
+    /// The intervals count from this time.
     began: Time,
     last_at: Time,
     last: Option<Result<Vec<Arc<NodeGroup>>, Name>>,

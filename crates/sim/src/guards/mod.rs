@@ -3,7 +3,7 @@
 //! A real guard polls for ever. One here goes idle once nothing has happened for longer than any of its timers,
 //! and whatever it could notice wakes it.
 
-mod places;
+mod leases;
 mod record;
 mod wire;
 
@@ -17,7 +17,7 @@ use holdfast_protocol::settings::GuardMode;
 use holdfast_protocol::{Action, Finding, Settings};
 use rand::RngExt;
 
-use self::places::Places;
+use self::leases::Leases;
 pub use self::record::Episode;
 use self::record::Record;
 use self::wire::{Address, Call, Wire};
@@ -26,7 +26,7 @@ use crate::faults::Faults;
 use crate::promises::Checker;
 
 const RESTART_TIME: Duration = Duration::from_secs(1);
-/// Longer than a guard goes without reading the node, the places or the pods. To this come a few looks.
+/// Longer than a guard goes without reading the node, the leases or the pods. To this come a few looks.
 const ACTIVE_PERIOD: Duration = Duration::from_secs(6 * 60);
 const ACTIVE_POLLS: u32 = 10;
 
@@ -37,7 +37,7 @@ pub(crate) struct Guards {
     processes: Map<Name, GuardProcess>,
     polls: Tasks<Name>,
     wire: Wire,
-    places: Places,
+    leases: Leases,
     record: Record,
     incarnations: u64,
     phases: Random,
@@ -74,15 +74,15 @@ fn is_tainted(node: &Node) -> bool {
 
 impl Guards {
     pub(crate) fn new(options: Option<Options>, store: &Store, faults: Faults, seed: u64) -> Self {
-        let mut places = Places::default();
+        let mut leases = Leases::default();
         let nodes = store.all::<Node>();
-        nodes.filter(|node| is_tainted(node)).for_each(|node| places.grant(&node.meta.uid));
+        nodes.filter(|node| is_tainted(node)).for_each(|node| leases.grant(&node.meta.uid));
         Self {
             options,
             processes: Map::default(),
             polls: Tasks::default(),
             wire: Wire::new(seed, faults),
-            places,
+            leases,
             record: Record::default(),
             incarnations: 0,
             phases: random_stream(seed, "guards"),
@@ -94,7 +94,7 @@ impl Guards {
     }
 
     pub(crate) fn has_place(&self, node: &Uid) -> bool {
-        self.places.are_held_by(node)
+        self.leases.are_held_by(node)
     }
 
     /// `began` is time 0.
@@ -122,14 +122,14 @@ impl Guards {
         match after {
             None => {
                 self.processes.swap_remove(name);
-                self.places.collect(uid);
+                self.leases.collect(uid);
             }
             // The guard that is not simulated is taken to keep to the protocol.
             Some(node) if !is_guarded && is_tainted(node) != was_tainted => {
                 if was_tainted {
-                    self.places.collect(uid)
+                    self.leases.collect(uid)
                 } else {
-                    self.places.grant(uid)
+                    self.leases.grant(uid)
                 }
             }
             Some(_) if before.is_some() => return,
@@ -186,7 +186,7 @@ impl Guards {
 
     fn serve(&mut self, cluster: &mut Cluster, checker: &mut Checker, call: &Call) -> Result<Answer, Name> {
         let Call { from: Address { node, .. }, ask, .. } = call;
-        let answer = self.places.serve(&mut cluster.cx.api, node, ask)?;
+        let answer = self.leases.serve(&mut cluster.cx.api, node, ask)?;
         match (ask, &answer) {
             (Ask::Write(_, Action::SetTaints(_)), Answer::Done) => {
                 checker.on_guards_taints(&cluster.cx.api, node)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use holdfast_model::text::counted;
 use holdfast_model::{ConditionDetail, Map, Name, Node, SlowStartCondition, Time, format_duration};
 use holdfast_node::guard::{Repaired, summary_of};
-use holdfast_protocol::{Finding, Rule, Severity};
+use holdfast_protocol::{Finding, Rule};
 
 use super::is_tainted;
 
@@ -56,16 +56,11 @@ impl Record {
     /// `began` is time 0.
     pub(super) fn finish(self, began: Time, findings: &mut BTreeSet<Finding>) -> Vec<Episode> {
         let mut tell = |rule, node: &Name, message| {
-            findings.insert(Finding {
-                severity: Severity::Warning,
-                rule,
-                object: format!("Node/{node}"),
-                message,
-            });
+            findings.insert(Finding::warning(rule, format!("Node/{node}"), message));
         };
         for (node, episodes) in &self.episodes {
-            if let Some(describe_episodes) = describe_episodes(began, episodes) {
-                tell(Rule::NodeSick, node, describe_episodes);
+            if let Some(message) = describe_episodes(began, episodes) {
+                tell(Rule::NodeSick, node, message);
             }
         }
         for (node, repaired) in &self.repaired {

@@ -12,7 +12,7 @@ use crate::faults::Faults;
 
 const LATENCY_MILLIS: RangeInclusive<u64> = 2..=30;
 
-/// One life of one node's guard. What is meant for an earlier life goes nowhere.
+/// One process of one node's guard. Replies to an earlier process are dropped.
 #[derive(Clone)]
 pub(super) struct Address {
     pub(super) node: Name,

@@ -15,7 +15,7 @@ pub(crate) use self::caveats::caveats;
 use crate::api::{Api, kind_and_key};
 use crate::assumptions::{Guesses, Premises, Remarks};
 use crate::cloud::{machine_node, starting_nodes};
-use crate::nodes::{completed_node, provider_id};
+use crate::nodes::{completed_node, provider_id, reveal_preemption_taint};
 
 /// Time 0 for input that has no times: the start of 2026.
 const DEFAULT_START: Time = Time::from_millis(1_767_225_600_000);
@@ -60,11 +60,11 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
         objects.keys().any(|(kind, _)| matches!(kind, Kind::StorageClass | Kind::PersistentVolume));
     let is_in_a_cloud = !node_groups.is_empty()
         || scenario.steps.iter().any(|step| matches!(step.value.verb, Verb::ApplyGroups(_)));
-    let assumptions =
-        input.assumptions.into_iter().map(|assumption| (assumption.message.clone(), assumption));
+    let mut remarks = Remarks::default();
+    input.assumptions.into_iter().for_each(|assumption| remarks.add(assumption));
     let mut start = Start {
         api: Api::new(input.newest_time.unwrap_or(DEFAULT_START), settings),
-        remarks: Remarks { assumptions: assumptions.collect(), ..Remarks::default() },
+        remarks,
         premises: Premises { provisions_on_demand: !has_storage, is_in_a_cloud, ..Premises::default() },
         node_groups,
         named: objects.keys().cloned().collect(),
@@ -73,7 +73,10 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
     };
 
     let mut manifest_pods = Vec::new();
-    for object in objects.into_values() {
+    for mut object in objects.into_values() {
+        if !settings.behaviour.runs_holdfast {
+            reveal_preemption_taint(&mut object);
+        }
         caveats(&object, settings, &mut guesses);
         match object {
             Object::Pod(pod) if pod.meta.uid.is_empty() => manifest_pods.push(Arc::unwrap_or_clone(pod)),

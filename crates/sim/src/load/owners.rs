@@ -64,7 +64,7 @@ fn taking_over(start: &mut Start, owner: &Workload, pods: &[Arc<Pod>], guesses: 
         && owner.template.revision.is_none()
     {
         owner.template.revision = Some(revision.clone());
-        guesses.add(Topic::MissingObject, format!("{}/{}", owner.kind(), owner.meta.name()), NO_ROLLOUT);
+        guesses.add(Topic::InitialState, format!("{}/{}", owner.kind(), owner.meta.name()), NO_ROLLOUT);
     }
     if !matches!(owner.kind(), Kind::Job | Kind::DaemonSet) {
         owner.replicas =

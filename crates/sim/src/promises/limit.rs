@@ -47,7 +47,7 @@ impl Checker {
         let Action::Evict(reason, _) = action else { return None };
         let victim = api.store().pod(&target.key, &target.uid).filter(|pod| pod.is_active_on_node())?.clone();
         match &**reason {
-            _ if !self.settings.behaviour.gate.enforces_limit => None,
+            _ if !self.settings.behaviour.runs_holdfast => None,
             Reason::CloudDrain(..) => None,
             Reason::ScaleDown(_) if goes_with_its_node(&victim) => None,
             _ => Some(victim),

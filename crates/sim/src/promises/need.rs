@@ -116,7 +116,7 @@ impl Needs {
         }
     }
 
-    /// Since when the node had been unneeded at this time, leaving out the spells that the loop could have
+    /// Since when the node had been unneeded at this time, leaving out the periods that the loop could have
     /// missed.
     pub(super) fn unneeded_since(&self, record: &NodeNeed, time: Time) -> Time {
         let was_plain = |interval: &&Range<Time>| {

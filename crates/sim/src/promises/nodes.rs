@@ -169,7 +169,7 @@ impl Checker {
             let mut known = self.history.tainted.get(node.meta.name())?.iter();
             let history = known.find(|history| history.taint.is_like(taint))?;
             let bound = self.history.bound_at(victim).unwrap_or_default();
-            // Each earlier spell was stamped before its write landed, too.
+            // Each earlier period was stamped before its write landed, too.
             let early_stamps = (WRITE_TIME + self.delay) * history.earlier.len() as u32;
             Some(history.deadline(bound, Duration::from_secs(seconds))? - early_stamps)
         };

@@ -84,7 +84,7 @@ impl<'a> PreemptionCheck<'a> {
         let suits = |node: &&Arc<Node>| {
             !self.unsure.contains(&node.meta.uid)
                 && !node.is_cordoned()
-                && node.admits(&spec.tolerations)
+                && node.admits_for_holdfast(&spec.tolerations)
                 && spec.node_rules.matches(node)
         };
         let mut suitable = self.api.store().all::<Node>().filter(suits);

@@ -5,7 +5,6 @@ use holdfast_model::{Map, Name, Node, Pod, Uid, well_known};
 use holdfast_protocol::{Finding, Rule};
 
 use crate::actors::Cluster;
-use crate::assumptions::warning;
 
 /// Finds workloads that lose many pods to one drain, because those shared a node.
 #[derive(Default)]
@@ -62,7 +61,7 @@ let most = counted(*share, "pod");
                 "the drain of {node} left {owner} with {ready} of {wanted} pods ready, though its spread should cost it \
                  {most} at most: nothing evens out a soft spread again, and no PodDisruptionBudget paces the drain"
             );
-            warning(Rule::DrainBeyondSpread, owner, message)
+            Finding::warning(Rule::DrainBeyondSpread, owner, message)
         })
     }
 }

@@ -9,7 +9,6 @@ use holdfast_protocol::{Attribution, Finding, Rule};
 
 use super::streak::{Occurrence, Streak};
 use crate::actors::{self, Cluster};
-use crate::assumptions::warning;
 
 const EVICTIONS: Rule = Rule::LoopEvictReschedule;
 const CREATIONS: Rule = Rule::LoopCreateEvict;
@@ -137,7 +136,7 @@ impl Cycles {
             if rule == FAILURES {
                 findings.retain(|known| (known.rule, &known.object) != (Rule::NodeOverloaded, &object));
             }
-            findings.insert(warning(rule, &object, format!("{object} never settles: {what}")));
+            findings.insert(Finding::warning(rule, &object, format!("{object} never settles: {what}")));
         };
         let mut by_owner: BTreeMap<_, BTreeMap<&Name, &Evictions>> = BTreeMap::new();
         let looping = self.evictions.iter().filter(|(_, evictions)| evictions.streak.is_loop_at(end));

@@ -7,7 +7,6 @@ use holdfast_model::{Kind, Map, Pod, Time};
 use holdfast_protocol::{Finding, Rule};
 
 use crate::actors::Cluster;
-use crate::assumptions::warning;
 
 /// Longer than a rollout's old pod takes to go, or a new node to come.
 const LONG_WAIT: Duration = Duration::from_secs(10 * 60);
@@ -43,6 +42,6 @@ let pods = counted(count, "pod");
 let message = format!(
 "{owner} has {pods} that can never be scheduled on these nodes: there is room, but no node satisfies its {rules}"
 );
-warning(Rule::ConstraintsUnsatisfiable, owner, message)
+Finding::warning(Rule::ConstraintsUnsatisfiable, owner, message)
 })
 }

@@ -13,7 +13,6 @@ use super::outages::{is_down, outages};
 use super::situation::{AffectedPod, Holder, Situation, Trouble};
 use super::{Action, verdict};
 use crate::actors::NodeDrain;
-use crate::assumptions::{error, warning};
 use crate::judgement::{Grade, Judgement, Outage};
 use crate::report::{Ending, Report};
 
@@ -53,22 +52,22 @@ pub(super) struct Harm<'a> {
 }
 
 /// Takes out of the report what would have happened anyway, and adds the judgement and its findings.
-pub(crate) fn judge(mut report: Report, trial: &Rehearsal<'_>) -> Report {
-    let habits = trial.habits();
+pub(crate) fn judge(mut report: Report, rehearsal: &Rehearsal<'_>) -> Report {
+    let habits = rehearsal.habits();
     report.disruptions.retain(|disruption| !habits.contains(&habit(disruption)));
     let known: Set<_> =
-        trial.earlier_findings.iter().map(|finding| (finding.rule, &finding.object)).collect();
-    if trial.before.restless_since.is_some() {
+        rehearsal.earlier_findings.iter().map(|finding| (finding.rule, &finding.object)).collect();
+    if rehearsal.before.restless_since.is_some() {
         report.findings.retain(|finding| !known.contains(&(finding.rule, &finding.object)));
     }
-    report.findings.retain(|finding| !trial.earlier_findings.contains(finding));
+    report.findings.retain(|finding| !rehearsal.earlier_findings.contains(finding));
 
-    let harm = trial.harm();
+    let harm = rehearsal.harm();
     let fatal = report.findings.extract_if(.., |finding| FATAL.contains(&finding.rule));
     let as_error = |finding| Finding { severity: Severity::Error, ..finding };
-    let mut findings: Vec<Finding> = fatal.chain(trial.refusals.iter().cloned()).map(as_error).collect();
-    findings.extend(trial.findings_of(&harm, &report));
-    findings.extend(trial.doubts(&report.cluster, &Behaviour::of(report.policy)));
+    let mut findings: Vec<Finding> = fatal.chain(rehearsal.refusals.iter().cloned()).map(as_error).collect();
+    findings.extend(rehearsal.findings_of(&harm, &report));
+    findings.extend(rehearsal.doubts(&report.cluster, &Behaviour::of(report.policy)));
     report.findings.extend(findings.iter().cloned());
     report.findings.sort();
 
@@ -77,28 +76,29 @@ pub(crate) fn judge(mut report: Report, trial: &Rehearsal<'_>) -> Report {
         || !report.breaches.is_empty()
         || report.disruptions.iter().any(is_preempted)
         || report.ending == Ending::Unsettled
-        || trial.before.restless_since.is_some();
+        || rehearsal.before.restless_since.is_some();
     let grade = match report.errors() + report.failures() {
         0 if needs_a_look => Grade::Warning,
         0 => Grade::Ok,
         _ => Grade::Failed,
     };
-    let ends: Option<Vec<_>> = trial.drains.iter().map(|drain| drain.finished).collect();
+    let ends: Option<Vec<_>> = rehearsal.drains.iter().map(|drain| drain.finished).collect();
     let drained_after = ends.and_then(|ends| ends.into_iter().max()).map(|end| end.since(report.began));
-    let verdict = verdict::sentence(trial, &harm, &report, drained_after);
+    let verdict = verdict::sentence(rehearsal, &harm, &report, drained_after);
 
-    let before = trial.what_was_wrong();
-    report.assumptions.splice(..0, before.iter().map(|problem| Topic::InitialState.assume(problem)));
+    let before = rehearsal.what_was_wrong();
+    report.assumptions.splice(..0, before.iter().map(|problem| Topic::EarlierProblem.assume(problem)));
     if !report.disruptions.is_empty() || report.timeline.workloads.iter().any(|track| track.steps.len() > 1) {
         report.assumptions.push(Topic::Controller.assume(START_TIMES));
     }
-    if !trial.drains.is_empty() && report.cluster.objects(Kind::PodDisruptionBudget).len() == 0 {
+    if !rehearsal.drains.is_empty() && report.cluster.objects(Kind::PodDisruptionBudget).len() == 0 {
         let message = "The input has no PodDisruptionBudget, so none holds the drain up";
         report.assumptions.push(Topic::MissingObject.assume(message));
     }
     let is_blamed: Set<_> = harm.troubles.iter().flat_map(|(.., pods)| pods).map(|pod| &pod.key).collect();
-    let waited_before = trial.before.waiting.iter().filter(|key| !is_blamed.contains(key)).cloned().collect();
-    let (drains, outages) = (trial.drains.clone(), harm.outages);
+    let waited_before =
+        rehearsal.before.waiting.iter().filter(|key| !is_blamed.contains(key)).cloned().collect();
+    let (drains, outages) = (rehearsal.drains.clone(), harm.outages);
     let judgement =
         Judgement { grade, verdict, drains, drained_after, outages, before, waited_before, findings };
     Report { judgement: Some(judgement), ..report }
@@ -130,7 +130,7 @@ impl Rehearsal<'_> {
         let mut troubles = Vec::new();
         for ((holder, trouble), pods) in &self.after.troubles {
             let earlier: Set<_> =
-                self.before.sufferers(holder, *trouble).iter().map(|pod| &pod.uid).collect();
+                self.before.affected_pods(holder, *trouble).iter().map(|pod| &pod.uid).collect();
             let new: Vec<_> = pods.iter().filter(|pod| !earlier.contains(&pod.uid)).collect();
             let has_grown =
                 pods.len() > earlier.len() || self.action.changes(&holder.namespace, &holder.object);
@@ -174,13 +174,13 @@ impl Rehearsal<'_> {
                     format!("the rollout of {holder} stalls, with {count} of the old template left"),
                 ),
             };
-            findings.push(error(rule, &holder.object, message));
+            findings.push(Finding::error(rule, &holder.object, message));
         }
         let force =
             if self.drains.is_empty() { "" } else { "; kubectl drain evicts such a pod only with --force" };
         for pod in &harm.lost {
             let message = format!("{pod} has no owner, so nothing brings it back{force}");
-            findings.push(warning(Rule::PodNotReplaced, &pod.object, message));
+            findings.push(Finding::warning(Rule::PodNotReplaced, &pod.object, message));
         }
         for holder in &harm.short {
             let Some(count) = self.after.last(holder) else { continue };
@@ -189,7 +189,7 @@ impl Rehearsal<'_> {
             let cause = cause.map(|finding| format!(": {}", finding.message)).unwrap_or_default();
             let wanted = counted(count.wanted, "pod");
             let message = format!("{holder} ends with {} of {wanted} ready{cause}", count.ready);
-            findings.push(error(Rule::WorkloadShort, &holder.object, message));
+            findings.push(Finding::error(Rule::WorkloadShort, &holder.object, message));
         }
         findings
     }
@@ -199,7 +199,7 @@ impl Rehearsal<'_> {
         let has_vpas = store.objects(Kind::VerticalPodAutoscaler).len() > 0;
         let idle = |what: &str| {
             let message = format!("the input has no {what}, so that loop has nothing to act on");
-            vec![warning(Rule::NothingToRestart, "Cluster", message)]
+            vec![Finding::warning(Rule::NothingToRestart, "Cluster", message)]
         };
         match self.action {
             Action::Restart(Some(Loop::Vertical)) if !has_vpas => idle("VerticalPodAutoscaler"),
@@ -216,7 +216,7 @@ impl Rehearsal<'_> {
                 if keys.is_empty() {
                     vec![]
                 } else {
-                    vec![warning(Rule::RestartLosesPeaks, "Cluster", message)]
+                    vec![Finding::warning(Rule::RestartLosesPeaks, "Cluster", message)]
                 }
             }
             Action::Restart(Some(Loop::Autoscaler)) if self.was_idle => idle("node group with bounds"),
@@ -227,7 +227,7 @@ impl Rehearsal<'_> {
                 if now == *asked as usize {
                     vec![]
                 } else {
-                    vec![warning(Rule::ScaleOverridden, object, message)]
+                    vec![Finding::warning(Rule::ScaleOverridden, object, message)]
                 }
             }
             Action::Lose(_) => (store.in_namespace::<Pod>(well_known::SYSTEM_NAMESPACE))
@@ -237,7 +237,7 @@ impl Rehearsal<'_> {
                     let message = format!(
                         "{node} runs an API server; the answer holds only if the control plane outlives it"
                     );
-                    warning(Rule::ControlPlaneLost, format!("Node/{node}"), message)
+                    Finding::warning(Rule::ControlPlaneLost, format!("Node/{node}"), message)
                 })
                 .collect(),
             _ => Vec::new(),

@@ -18,31 +18,31 @@ pub(super) fn outages(before: &Situation, after: &Situation) -> Vec<Outage> {
     let mut outages = Vec::new();
     for (holder, track) in after.tracks.iter().filter(|(holder, track)| !track.is_batch && !holder.is_pod()) {
         let earlier = before.lately(holder);
-        let mut spells = spells(earlier.iter().any(|count| count.ready > 0), &track.steps);
+        let mut periods = periods(earlier.iter().any(|count| count.ready > 0), &track.steps);
         // A run that does not settle may end in the middle of a short one.
         let is_recent = |from: &Time| after.restless_since.is_some_and(|since| since < *from);
-        spells.pop_if(|(from, until)| until.is_none() && is_recent(from));
+        periods.pop_if(|(from, until)| until.is_none() && is_recent(from));
         if earlier.iter().any(is_down) {
-            spells.retain(|(_, until)| until.is_none());
+            periods.retain(|(_, until)| until.is_none());
         }
         let Holder { namespace, object } = holder;
         let outage =
             |(from, until)| Outage { namespace: namespace.clone(), object: object.clone(), from, until };
-        outages.extend(spells.into_iter().map(outage));
+        outages.extend(periods.into_iter().map(outage));
     }
     outages.sort_by_key(|outage| Reverse(outage.length().unwrap_or(Duration::MAX)));
     outages
 }
 
-fn spells(mut was_up: bool, steps: &[Count]) -> Vec<(Time, Option<Time>)> {
-    let mut spells: Vec<(Time, Option<Time>)> = Vec::new();
+fn periods(mut was_up: bool, steps: &[Count]) -> Vec<(Time, Option<Time>)> {
+    let mut periods: Vec<(Time, Option<Time>)> = Vec::new();
     for step in steps {
-        match spells.last_mut() {
+        match periods.last_mut() {
             Some((_, until @ None)) if !is_down(step) => *until = Some(step.at),
-            _ if was_up && is_down(step) => spells.push((step.at, None)),
+            _ if was_up && is_down(step) => periods.push((step.at, None)),
             _ => {}
         }
         was_up = step.ready > 0;
     }
-    spells
+    periods
 }

@@ -82,8 +82,8 @@ impl Situation {
         let (mut troubles, mut waiting) = (BTreeMap::<_, Vec<_>>::new(), Set::default());
         let mut add = |pod: &Arc<Pod>, trouble, why| {
             let holder = Holder::new(pod.meta.namespace(), holder_of(store, Kind::Pod, &pod.meta));
-            let sufferer = AffectedPod { key: pod.meta.key.clone(), uid: pod.uid().clone(), why };
-            troubles.entry((holder, trouble)).or_default().push(sufferer);
+            let affected_pod = AffectedPod { key: pod.meta.key.clone(), uid: pod.uid().clone(), why };
+            troubles.entry((holder, trouble)).or_default().push(affected_pod);
         };
         for pod in store.all::<Pod>().filter(|pod| !pod.is_finished()) {
             let is_pending = pod.status.phase == Phase::Pending;
@@ -131,7 +131,7 @@ impl Situation {
         self.lately(holder).iter().map(|count| count.wanted.saturating_sub(count.ready))
     }
 
-    pub(super) fn sufferers(&self, holder: &Holder, trouble: Trouble) -> &[AffectedPod] {
+    pub(super) fn affected_pods(&self, holder: &Holder, trouble: Trouble) -> &[AffectedPod] {
         self.troubles.get(&(holder.clone(), trouble)).map_or(&[], Vec::as_slice)
     }
 }

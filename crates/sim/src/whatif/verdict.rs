@@ -14,21 +14,21 @@ use crate::report::{Ending, Report};
 
 /// `drained` is how long a drain took, if it finished.
 pub(super) fn sentence(
-    trial: &Rehearsal<'_>,
+    rehearsal: &Rehearsal<'_>,
     harm: &Harm<'_>,
     report: &Report,
     drained: Option<Duration>,
 ) -> String {
-    let mut clauses = vec![match trial.action {
-        Action::Drain(nodes, _) => drain(trial, nodes, report, drained),
-        _ => other_action(trial, harm, report),
+    let mut clauses = vec![match rehearsal.action {
+        Action::Drain(nodes, _) => drain(rehearsal, nodes, report, drained),
+        _ => other_action(rehearsal, harm, report),
     }];
     let victims = report.pod_deaths().filter(|death| death.attribution.cause == Cause::Preemption);
     let victims: Vec<Holder> = victims.map(holder_of).collect();
     if !victims.is_empty() {
         let holders: Set<&Holder> = victims.iter().collect();
         clauses.push(format!("it preempts {} ({})", counted(victims.len(), "pod"), some_of(holders)));
-    } else if matches!(trial.action, Action::Apply(..) | Action::Scale(..)) {
+    } else if matches!(rehearsal.action, Action::Apply(..) | Action::Scale(..)) {
         clauses.push("it preempts nothing".to_owned());
     }
     clauses.extend(outages(harm));
@@ -38,12 +38,12 @@ pub(super) fn sentence(
     clauses.extend(subject(failed_jobs, "fails", "fail").map(|jobs| format!("{jobs} for good")));
     let added: usize = report.scale_ups.iter().map(|scale_up| scale_up.added).sum();
     clauses.extend((added > 0).then(|| format!("the autoscaler adds {}", counted(added, "node"))));
-    if trial.before.restless_since.is_some() {
+    if rehearsal.before.restless_since.is_some() {
         clauses.push("the cluster did not settle before the action either".to_owned());
     } else if report.ending == Ending::Unsettled {
         clauses.push("the cluster never settles again".to_owned());
     }
-    format!("{}{}.", clauses.join("; "), already(trial))
+    format!("{}{}.", clauses.join("; "), already(rehearsal))
 }
 
 fn holder_of(Disruption { subject, .. }: &Disruption) -> Holder {
@@ -57,21 +57,26 @@ fn subject<T: std::fmt::Display>(names: Vec<T>, singular: &str, plural: &str) ->
     (!names.is_empty()).then(|| format!("{} {verb}", some_of(names)))
 }
 
-fn with_count(nodes: &Nodes, trial: &Rehearsal<'_>) -> String {
-    match (nodes.to_string(), trial.nodes.as_slice()) {
+fn with_count(nodes: &Nodes, rehearsal: &Rehearsal<'_>) -> String {
+    match (nodes.to_string(), rehearsal.nodes.as_slice()) {
         (named, found) if named == some_of(found) => named,
         (named, found) => format!("{named} ({})", counted(found.len(), "node")),
     }
 }
 
-fn drain(trial: &Rehearsal<'_>, nodes: &Nodes, report: &Report, drained_after: Option<Duration>) -> String {
-    let nodes = with_count(nodes, trial);
+fn drain(
+    rehearsal: &Rehearsal<'_>,
+    nodes: &Nodes,
+    report: &Report,
+    drained_after: Option<Duration>,
+) -> String {
+    let nodes = with_count(nodes, rehearsal);
     if let Some(time) = drained_after {
         let evicted = report.pod_deaths().filter(|death| death.attribution.actor == DRAINER).count();
         let evicted = if evicted == 0 { "no pod".to_owned() } else { counted(evicted, "pod") };
         return format!("the drain of {nodes} finishes in {} and evicts {evicted}", format_duration(time));
     }
-    let stuck = || trial.drains.iter().filter(|drain| drain.began.is_some() && drain.finished.is_none());
+    let stuck = || rehearsal.drains.iter().filter(|drain| drain.began.is_some() && drain.finished.is_none());
     let budgets: Set<_> = stuck().flat_map(|drain| &drain.blockers).collect();
     let obstacle = match budgets.first() {
         Some(first) => {
@@ -82,16 +87,16 @@ fn drain(trial: &Rehearsal<'_>, nodes: &Nodes, report: &Report, drained_after: O
         }
         None => format!("it waits for ever for {}", some_of(stuck().flat_map(|drain| &drain.left))),
     };
-    let place = (trial.drains.len() > 1).then(|| {
-        let done = trial.drains.iter().filter(|drain| drain.finished.is_some()).count();
+    let place = (rehearsal.drains.len() > 1).then(|| {
+        let done = rehearsal.drains.iter().filter(|drain| drain.finished.is_some()).count();
         format!("on {}, with {} drained, ", some_of(stuck().map(|drain| &drain.node)), counted(done, "node"))
     });
     format!("the drain of {nodes} never finishes: {}{obstacle}", place.unwrap_or_default())
 }
 
-fn other_action(trial: &Rehearsal<'_>, harm: &Harm<'_>, report: &Report) -> String {
-    let action = match trial.action {
-        Action::Drain(nodes, _) | Action::Lose(nodes) => format!("losing {}", with_count(nodes, trial)),
+fn other_action(rehearsal: &Rehearsal<'_>, harm: &Harm<'_>, report: &Report) -> String {
+    let action = match rehearsal.action {
+        Action::Drain(nodes, _) | Action::Lose(nodes) => format!("losing {}", with_count(nodes, rehearsal)),
         Action::Apply(objects, groups) => match (objects.as_slice(), groups.len()) {
             ([only], 0) => format!("applying {only}"),
             (all, groups) => format!("applying {}", counted(all.len() + groups, "object")),
@@ -100,16 +105,16 @@ fn other_action(trial: &Rehearsal<'_>, harm: &Harm<'_>, report: &Report) -> Stri
         Action::ScaleGroup(name, size) => format!("scaling NodeGroup/{name} to {size}"),
         Action::Restart(only) => format!("restarting {}", only.map_or("every loop", Loop::name)),
     };
-    if !trial.refusals.is_empty() {
-        let refused = some_of(trial.refusals.iter().map(|finding| &finding.object));
+    if !rehearsal.refusals.is_empty() {
+        let refused = some_of(rehearsal.refusals.iter().map(|finding| &finding.object));
         return format!("{action} fails: the API server refuses {refused}");
     }
-    if trial.was_idle && matches!(trial.action, Action::Apply(..) | Action::Scale(..)) {
+    if rehearsal.was_idle && matches!(rehearsal.action, Action::Apply(..) | Action::Scale(..)) {
         return format!("{action} changes nothing, as the cluster is so already");
     }
-    let mut effects = vec![match trial.action {
+    let mut effects = vec![match rehearsal.action {
         // Where nothing evicts them, they are lost all the same.
-        Action::Lose(_) => format!("takes down {}", counted(trial.pods_hit, "pod")),
+        Action::Lose(_) => format!("takes down {}", counted(rehearsal.pods_hit, "pod")),
         _ => match report.pod_deaths().count() {
             0 => "ends no pod".to_owned(),
             count => format!("ends {}", counted(count, "pod")),
@@ -118,7 +123,7 @@ fn other_action(trial: &Rehearsal<'_>, harm: &Harm<'_>, report: &Report) -> Stri
     let resized = report.resizes.iter().filter(|resize| resize.in_place).count();
     effects.extend((resized > 0).then(|| format!("resizes {} in place", counted(resized, "pod"))));
     let has_failed = report.findings.iter().any(|finding| finding.severity == Severity::Error);
-    if let Some(time) = recovery(trial, report)
+    if let Some(time) = recovery(rehearsal, report)
         && !has_failed
     {
         let who = if harm.lost.is_empty() { "the last new pod" } else { "the last replacement" };
@@ -128,8 +133,9 @@ fn other_action(trial: &Rehearsal<'_>, harm: &Harm<'_>, report: &Report) -> Stri
 }
 
 /// When the last workload that comes to rest gains a ready pod.
-fn recovery(trial: &Rehearsal<'_>, report: &Report) -> Option<Duration> {
-    let at_rest = trial.after.tracks.iter().filter(|(holder, _)| trial.after.lately(holder).len() <= 1);
+fn recovery(rehearsal: &Rehearsal<'_>, report: &Report) -> Option<Duration> {
+    let at_rest =
+        rehearsal.after.tracks.iter().filter(|(holder, _)| rehearsal.after.lately(holder).len() <= 1);
     let steps = at_rest.filter(|(_, track)| !track.is_batch).flat_map(|(_, track)| track.steps.windows(2));
     steps.filter(|pair| pair[1].ready > pair[0].ready).map(|pair| pair[1].at.since(report.began)).max()
 }
@@ -170,11 +176,11 @@ fn troubles(harm: &Harm<'_>) -> impl Iterator<Item = String> {
 }
 
 /// ` (already before: 2 pods Pending)`, or nothing.
-fn already(trial: &Rehearsal<'_>) -> String {
-    let pending = trial.before.troubles.iter().filter(|((_, trouble), _)| *trouble == Trouble::Unplaced);
+fn already(rehearsal: &Rehearsal<'_>) -> String {
+    let pending = rehearsal.before.troubles.iter().filter(|((_, trouble), _)| *trouble == Trouble::Unplaced);
     let counts = [
         (pending.map(|(_, pods)| pods.len()).sum(), "pod", "Pending"),
-        (trial.down_before().len(), "workload", "down"),
+        (rehearsal.down_before().len(), "workload", "down"),
     ];
     let facts = counts.iter().filter(|(count, ..)| *count > 0);
     let facts: Vec<_> =

@@ -2,11 +2,10 @@
 //!
 //! It has its own view and its own delays. The faults and restarts of a run are holdfast's, and spare it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_control::{Control, EnabledLoops};
-use holdfast_model::{Object, Taint, Time, digest, well_known};
+use holdfast_model::{Time, digest, well_known};
 use holdfast_protocol::behaviour::Behaviour;
 use holdfast_protocol::{
     Attribution, Certainty, Input, Loops, Namespaces, Policy, Reason, Settings, WebhookMode,
@@ -16,6 +15,7 @@ use super::World;
 use crate::api::Api;
 use crate::faults::Faults;
 use crate::link::Link;
+use crate::nodes::reveal_preemption_taint;
 
 /// Stands in for a kube-scheduler beside holdfast, with a second `Control` that behaves as stock does.
 pub(super) struct KubeScheduler {
@@ -62,15 +62,6 @@ impl KubeScheduler {
                 output.requests.into_iter().for_each(|request| self.link.send(now, request, Duration::ZERO));
             }
         }
-    }
-}
-
-/// The placement engine ignores holdfast's preemption taint. Under another key it counts, as it does for kube-scheduler.
-fn reveal_preemption_taint(object: &mut Object) {
-    if let Object::Node(node) = object
-        && node.has_taint(well_known::PREEMPTION_TAINT)
-    {
-        Arc::make_mut(node).taints.push(Taint::no_schedule("holdfast-preemption"));
     }
 }
 

@@ -62,7 +62,7 @@ impl World<'_> {
             return Err(WhatIfError::Question(why.to_owned()));
         }
         let drains = actors::node_drains(&self.cluster);
-        let trial = Rehearsal {
+        let rehearsal = Rehearsal {
             action,
             nodes,
             pods_hit,
@@ -75,7 +75,7 @@ impl World<'_> {
             earlier_disruptions,
             earlier_findings,
         };
-        Ok(judge(self.into_report(end, ending), &trial))
+        Ok(judge(self.into_report(end, ending), &rehearsal))
     }
 
     /// Returns whether there was anything to do.

@@ -165,6 +165,29 @@ fn status_of(groups: &[(&str, u32, u32)]) -> Value {
 }
 
 #[test]
+fn a_new_node_lacks_the_transient_taints_of_its_group() {
+    for (key, running) in [
+        ("aws-node-termination-handler/spot-itn", "web"),
+        ("startup-taint.cluster-autoscaler.kubernetes.io/cni", "web"),
+        ("status-taint.cluster-autoscaler.kubernetes.io/disk", "web"),
+        ("karpenter.sh/disrupted", "web"),
+        ("dedicated", ""),
+    ] {
+        let tainted =
+            workers("a").remove(0).with("spec.taints.0", json!({"key": key, "effect": "NoSchedule"}));
+        let play = Play::of([tainted, deployment(1, &pod("web", "1"))]).at("1m", "terminate", "node/ip-0");
+        assert_eq!(play.run().running(), running, "{key}");
+    }
+}
+
+#[test]
+fn a_leftover_preemption_taint_keeps_out_the_pods_of_stocks_scheduler() {
+    let taint = json!({"key": holdfast_model::well_known::PREEMPTION_TAINT, "effect": "NoSchedule"});
+    let play = Play::of([node("n1", "4").with("spec.taints.0", taint), pod("web", "1")]);
+    assert_eq!((play.run().running(), play.under_stock().run().pending()), ("web".into(), "web".into()));
+}
+
+#[test]
 fn without_an_autoscaler_a_group_keeps_its_size_and_replaces_a_node_with_its_like() {
     let play = Play::of(workers("a b").into_iter().chain([pod("big", "9")]));
     let report = play.run();

@@ -46,7 +46,7 @@ pub(crate) enum ShortageKind {
     Resources,
     /// A node that would suit is cordoned or not Ready.
     Unavailable,
-    /// A node that the pod's rules allow.
+    /// No node meets the pod's rules.
     NoMatchingNode,
 }
 

@@ -145,7 +145,7 @@ impl Cluster {
     }
 
     pub(crate) fn node_of(&self, pod: &Pod) -> Option<&Node> {
-        self.store.named::<Node>(pod.node.as_ref()?).map(AsRef::as_ref)
+        self.store.node_of(pod).map(AsRef::as_ref)
     }
 }
 

@@ -1,6 +1,6 @@
 use holdfast_control::UpdateHold;
+use holdfast_model::Resource;
 use holdfast_model::vertical::SIZED;
-use holdfast_model::{ContainerRole, Resource};
 
 use super::Rule;
 use crate::check::cluster::{Cluster, Vpa};
@@ -72,7 +72,7 @@ fn fixed_memory(vpa: &Vpa<'_>) -> Option<Hazard> {
         return None;
     }
     let memory = &Resource::Memory;
-    let mut containers = vpa.spec.containers.iter().filter(|container| container.role == ContainerRole::Main);
+    let mut containers = vpa.spec.main_containers();
     containers.find_map(|container| {
         let (policy, limit) =
             (vpa.autoscaler.policy_for(&container.name), container.resources.limits.get(memory)?);

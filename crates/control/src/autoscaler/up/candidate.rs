@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{Name, Node, Set, Taint, Time};
-use holdfast_placement::capacity::{NodeTemplate, is_passing_taint};
+use holdfast_placement::capacity::{NodeTemplate, is_transient_taint};
 use holdfast_placement::{Engine, Rejection};
 
 use super::ScaleUp;
@@ -82,7 +82,7 @@ impl PlannedSize {
 
 /// Whether the group's next node will have this taint of one of its nodes.
 fn is_lasting(taint: &Taint, group: &GroupState) -> bool {
-    !is_passing_taint(taint)
+    !is_transient_taint(taint)
         && !is_flagged_for_startup(&taint.key, &group.settings)
         && !group.settings.status_taints.contains(&taint.key)
 }

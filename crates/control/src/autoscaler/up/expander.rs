@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use holdfast_model::autoscaler::ConfigMap;
 use holdfast_model::{Amount, Key, Resource, Store};
 use holdfast_protocol::settings::Expander;
-use holdfast_protocol::{Finding, Rule, Severity};
+use holdfast_protocol::{Finding, Rule};
 use rand::RngExt;
 use regex::Regex;
 
@@ -74,7 +74,7 @@ impl ScaleUpPlanner<'_> {
             let message =
                 format!("the priority expander ranks all groups alike, for want of ConfigMap {key}: {why}");
             let (rule, object) = (Rule::PriorityExpander, format!("ConfigMap/{}", key.name));
-            self.findings.push(Finding { severity: Severity::Warning, rule, object, message });
+            self.findings.push(Finding::warning(rule, object, message));
             Vec::new()
         })
     }

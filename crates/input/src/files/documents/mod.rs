@@ -14,7 +14,7 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor}
 use serde_json::Value;
 use serde_saphyr::{Budget, Options, UserMessageFormatter};
 
-use self::parallel_yaml::{stream_yaml_list, stream_yaml_objects};
+use self::parallel_yaml::stream_yaml_parts;
 use self::workers::Workers;
 use super::entry::Entry;
 use super::locate::Place;
@@ -56,10 +56,6 @@ type Documents = Vec<(Place, Document)>;
 /// The line, and the parser's message.
 type SyntaxError = (usize, String);
 
-/// The quickest first. Each gives `None` for a file that is not of its form.
-const YAML_READERS: [fn(&mut dyn Read) -> Option<Documents>; 3] =
-    [stream_yaml_list, stream_yaml_objects, stream_yaml];
-
 /// What cannot be read as a stream is parsed from its whole text, which also tells what is wrong with it.
 pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
     let streamed = source.stream(|text| {
@@ -67,8 +63,10 @@ pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
         window.peek()?;
         looks_like_json(&String::from_utf8_lossy(window.ahead())).then(|| stream_json(&mut window))
     });
-    let as_yaml = || YAML_READERS.into_iter().find_map(|read| source.stream(read));
-    if let Some(documents) = streamed.unwrap_or_else(|| source.is_large().then(as_yaml)?) {
+    let as_yaml = || {
+        source.stream(stream_yaml_parts).or_else(|| source.is_large().then(|| source.stream(stream_yaml))?)
+    };
+    if let Some(documents) = streamed.unwrap_or_else(as_yaml) {
         return Ok(documents);
     }
     parse_text(source.load()?).map_err(|(line, message)| InputError::at_line(&source.name, line, message))
@@ -96,6 +94,11 @@ fn stream_json(text: &mut Window<'_>) -> Option<Documents> {
         }
     }
     text.is_at_end.then_some(())?;
+    in_order(lists, objects)
+}
+
+/// Puts the objects in the places that have no list.
+fn in_order(lists: Vec<(Place, Option<Document>)>, objects: Workers) -> Option<Documents> {
     let mut objects = objects.finish()?.into_iter().map(Document::Object);
     lists.into_iter().map(|(place, list)| Some((place, list.or_else(|| objects.next())?))).collect()
 }

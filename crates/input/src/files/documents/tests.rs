@@ -108,7 +108,7 @@ fn agree(text: &str) {
     let decoded = source.load().unwrap().to_owned();
     let whole = parse_text(&decoded).ok().map(|documents| told(text, documents));
     assert_eq!(parse(&mut source).ok().map(|documents| told(text, documents)), whole, "{text}");
-    for stream in super::YAML_READERS {
+    for stream in [super::stream_yaml_parts, stream_yaml] {
         if !super::looks_like_json(text)
             && let Some(documents) = stream(&mut text.as_bytes())
         {
@@ -125,8 +125,12 @@ fn every_layout_reads_as_a_stream() {
         agree(&text);
     }
     let as_kubectl_prints = block_style(&json!({"apiVersion": "v1", "items": objects(), "kind": "List"}));
-    assert!(super::stream_yaml_list(&mut as_kubectl_prints.as_bytes()).is_some());
-    assert!(super::stream_yaml_objects(&mut layouts().last().unwrap().as_bytes()).is_some());
+    let indented = format!("items:\n  {}\n", block_style(&objects().into()).replace('\n', "\n  "));
+    let two_lists = format!("{as_kubectl_prints}\n---\n{indented}");
+    for text in [&as_kubectl_prints, &two_lists, layouts().last().unwrap()] {
+        assert!(super::stream_yaml_parts(&mut text.as_bytes()).is_some(), "{text}");
+        agree(text);
+    }
 }
 
 #[test]
@@ -190,7 +194,7 @@ fn damaged_files_read_as_they_do_from_their_whole_text() {
         "\n- ",
     ];
     let (layouts, mut random) = (layouts(), random_stream(8, "sieve"));
-    for _ in 0..400 {
+    for _ in 0..1500 {
         let mut text = layouts.choose(&mut random).unwrap().clone();
         let mut from = text.floor_char_boundary(random.random_range(0..=text.len()));
         if random.random() {

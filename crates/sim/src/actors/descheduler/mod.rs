@@ -116,7 +116,7 @@ impl Descheduler {
         }
     }
 
-    /// Returns the pod, if the call was the descheduler's and the pod was then evicted.
+    /// Returns the pod, if it was evicted.
     pub(super) fn on_answer(
         &mut self,
         cx: &mut Context,

@@ -18,7 +18,6 @@ use self::turns::Turns;
 pub(crate) use self::turns::node_drains;
 use super::{Actor, Cluster, Context, PodTransition, Task};
 use crate::api::{Api, EvictionRefusal};
-use crate::assumptions::{error, warning};
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// How often kubectl looks whether the pods are gone.
@@ -203,7 +202,7 @@ pub(crate) fn drain_findings(cluster: &Cluster) -> BTreeSet<Finding> {
         for Blocker { budget, cause, .. } in &blockers {
             let message = format!("the drain of {node} is blocked: PodDisruptionBudget {budget} {cause}");
             let object = format!("PodDisruptionBudget/{}", budget.name);
-            findings.insert(error(Rule::DrainBlocked, object, message));
+            findings.insert(Finding::error(Rule::DrainBlocked, object, message));
         }
         let remaining: Vec<_> =
             cluster.drains.left_to_drain(&cluster.cx, node).map(|pod| &pod.meta.key).collect();
@@ -217,7 +216,7 @@ pub(crate) fn drain_findings(cluster: &Cluster) -> BTreeSet<Finding> {
             let otherwise = if is_down { ", and the node is not Ready, so nothing stops them" } else { "" };
             let (pods, hold) = (some_of(remaining), hold.as_deref().unwrap_or(otherwise));
             let message = format!("the drain of {node} has not finished: it still waits for {pods}{hold}");
-            findings.insert(warning(Rule::DrainUnfinished, format!("Node/{node}"), message));
+            findings.insert(Finding::warning(Rule::DrainUnfinished, format!("Node/{node}"), message));
         }
     }
     findings

@@ -20,7 +20,7 @@ use crate::api::key_of;
 /// The kubelet gives up on systemd after this long, and tries again.
 const SLOW_START: Duration = Duration::from_secs(30);
 
-/// The degraded machines, which have an agenda of their own.
+/// The degraded machines, which have a task queue of their own.
 #[derive(Default)]
 pub(crate) struct Hosts {
     by_node: Map<Name, Host>,
@@ -141,7 +141,7 @@ impl Hosts {
         repaired
     }
 
-    /// Returns whether any had something to do.
+    /// Runs the hosts' due tasks, and returns whether there were any.
     pub(crate) fn advance_hosts(&mut self, cx: &mut Context) -> bool {
         let mut is_busy = false;
         while let Some(node) = self.tasks.pop_due(cx.now()) {

@@ -16,7 +16,6 @@ use self::metrics::ReplicaCalculator;
 use super::context::Incident;
 use super::ticker::Ticker;
 use super::{Actor, Context, Task};
-use crate::assumptions::warning;
 
 /// The horizontal pod autoscaler controller.
 #[derive(Default)]
@@ -240,7 +239,7 @@ let message = format!(
 "{autoscaler} took {kind}/{name} from {from} to {to} replicas{fall}, though its load called for no more: \
                  new pods are Ready while they still use more to start, so each brings on others"
 );
-warning(Rule::HpaFollowsStartup, autoscaler, message)
+Finding::warning(Rule::HpaFollowsStartup, autoscaler, message)
         })
     }
 }

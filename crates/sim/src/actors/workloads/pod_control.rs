@@ -191,7 +191,7 @@ impl PodControl {
             let [first, longest] = [first_wait, longest_wait].map(Duration::from_secs);
             record.creates_from = cx.api.now + backoff(record.failures_in_a_row, first, longest);
             if matches!(owner.kind(), Kind::ReplicaSet | Kind::ReplicationController) {
-                let object = format!("{}/{}", owner.kind(), owner.meta.name());
+                let object = cx.top_owner(owner.kind(), &owner.meta);
                 cx.remarks.assume_about(Topic::Controller, object, BACKS_OFF);
             }
         }

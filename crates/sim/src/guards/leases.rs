@@ -1,4 +1,4 @@
-//! The guards' places, and what else the API server does for them.
+//! The guards' leases, and what else the API server does for them.
 
 use std::collections::BTreeMap;
 
@@ -8,16 +8,16 @@ use holdfast_protocol::{Reply, Request, RequestId};
 
 use crate::api::Api;
 
-/// Live, each is a Lease that its node owns.
+/// The Leases that allow nodes to taint themselves, each owned by its node.
 #[derive(Default)]
-pub(super) struct Places {
+pub(super) struct Leases {
     taken: BTreeMap<usize, TaintLease>,
     made: u64,
 }
 
-impl Places {
+impl Leases {
     pub(super) fn are_held_by(&self, node: &Uid) -> bool {
-        self.taken.values().any(|place| place.holder == *node)
+        self.taken.values().any(|lease| lease.holder == *node)
     }
 
     /// For a node that comes with the taint.
@@ -30,7 +30,7 @@ impl Places {
     }
 
     pub(super) fn collect(&mut self, node: &Uid) {
-        self.taken.retain(|_, place| place.holder != *node);
+        self.taken.retain(|_, lease| lease.holder != *node);
     }
 
     pub(super) fn serve(&mut self, api: &mut Api, name: &Name, ask: &Ask) -> Result<Answer, Name> {
@@ -57,8 +57,8 @@ impl Places {
                 self.take(*number, &holder.uid);
                 Answer::Done
             }
-            Ask::Release(place) if self.taken.get(&place.number) == Some(place) => {
-                self.taken.remove(&place.number);
+            Ask::Release(lease) if self.taken.get(&lease.number) == Some(lease) => {
+                self.taken.remove(&lease.number);
                 Answer::Done
             }
             Ask::Claim(..) | Ask::Release(_) => Answer::Outdated,
