@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Name, Time};
+use holdfast_model::Time;
 use holdfast_protocol::telemetry::Observation;
 use holdfast_protocol::{Output, Reason, Settings};
 
@@ -54,6 +54,6 @@ pub(crate) enum Signal {
     EvictionCalledOff(Arc<Reason>),
     /// `LoopContext::scale_up_outlook` has changed.
     ScaleUpOutlookChanged,
-    /// A pod waits to take memory on this node that lowered limits have freed.
-    FreedMemoryWanted(Name),
+    /// Room that was kept for a lowered limit may now be given to other pods.
+    RoomReleased,
 }

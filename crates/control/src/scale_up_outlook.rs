@@ -9,10 +9,9 @@ pub(crate) struct ScaleUpOutlook {
     pub(crate) unserved: Set<Uid>,
     /// The groups that could be asked for another node.
     pub(crate) growable_groups: Set<Name>,
-    /// The nodes that are in no group, or in one at its maximum size. `None` until the cloud has been read.
+    /// The nodes that are in no group, or in one that could not double in size. `None` until the cloud has been read.
     pub(crate) fixed_nodes: Option<Set<Name>>,
-    /// The cloud has been read, and has no group whose size could change.
-    pub(crate) is_static: bool,
+
     /// A scan has found groups of this cluster.
     pub(crate) has_groups: bool,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use holdfast_model::storage::Attachment;
-use holdfast_model::{Change, Key, Kind, Map, Name, Node, Object, Pod, Store, Uid};
+use holdfast_model::{Change, Key, Kind, Map, Name, Node, Object, Pod, Resources, Store, Uid};
 
 use crate::node_info::scoring_footprint;
 use crate::summary::NodeSummary;
@@ -27,6 +27,8 @@ pub struct Engine {
     node_ids: Vec<NodeId>,
     /// Each pod's node, and its index among that node's pods.
     pod_positions: Map<Uid, (NodeId, usize)>,
+    /// The least that each of these pods counts as on its node.
+    kept_rooms: Map<Uid, Resources>,
     pods_by_priority: BTreeMap<i32, usize>,
     pub(crate) counts: TopologyCounts,
     fresh_counts_size: usize,
@@ -51,6 +53,7 @@ impl Engine {
     pub fn remove(&mut self, kind: Kind, key: &Key) -> Option<Change> {
         let change = self.store.remove(kind, key)?;
         self.apply(&change);
+        change.before.iter().for_each(|gone| drop(self.kept_rooms.swap_remove(&gone.meta().uid)));
         Some(change)
     }
 
@@ -66,6 +69,39 @@ impl Engine {
         if self.occupancy(uid).is_some_and(|occupancy| occupancy != Occupancy::Bound) {
             self.forget_pod(uid);
         }
+    }
+
+    /// Counts a bound pod as at least this large, so that nothing else is put where it may grow.
+    pub fn keep_room(&mut self, uid: &Uid, room: Option<Resources>) {
+        match room {
+            Some(room) => self.kept_rooms.insert(uid.clone(), room),
+            None => self.kept_rooms.swap_remove(uid),
+        };
+        if let Some(pod) = self.pod_info(uid).map(|(_, pod_info)| pod_info.pod.clone()) {
+            self.update_in_place(&pod);
+        }
+    }
+
+    pub fn kept_room(&self, uid: &Uid) -> Option<&Resources> {
+        self.kept_rooms.get(uid)
+    }
+
+    /// What the kubelet sees as free on the node, which includes the room that is kept.
+    pub fn unrequested_on(&self, id: NodeId) -> Resources {
+        let node_info = self.node_info(id);
+        let mut free = node_info.free().clone();
+        let keeping =
+            node_info.pods.iter().filter(|pod_info| self.kept_rooms.contains_key(pod_info.pod.uid()));
+        keeping.for_each(|pod_info| {
+            free.add(&pod_info.footprint.clone().excess_over(&pod_info.pod.footprint()))
+        });
+        free
+    }
+
+    fn footprint_of(&self, pod: &Pod) -> Resources {
+        let mut footprint = pod.footprint();
+        self.kept_room(pod.uid()).into_iter().for_each(|kept| footprint.raise_to(kept));
+        footprint
     }
 
     pub fn node_ids(&self) -> &[NodeId] {
@@ -148,7 +184,7 @@ impl Engine {
             && (&old.meta.key, &old.meta.labels, old.is_terminating())
                 == (&pod.meta.key, &pod.meta.labels, pod.is_terminating());
         if is_counted_alike {
-            let (footprint, scoring_footprint) = (pod.footprint(), scoring_footprint(pod));
+            let (footprint, scoring_footprint) = (self.footprint_of(pod), scoring_footprint(pod));
             let PodInfo { count_keys, .. } = self.take_pod_info(id, index);
             let (pod, occupancy) = (pod.clone(), Occupancy::Bound);
             self.push_pod_info(id, PodInfo { pod, occupancy, footprint, scoring_footprint, count_keys });
@@ -248,7 +284,7 @@ impl Engine {
     }
 
     pub(crate) fn new_pod_info(&mut self, pod: &Arc<Pod>, occupancy: Occupancy) -> PodInfo {
-        let (footprint, scoring_footprint) = (pod.footprint(), scoring_footprint(pod));
+        let (footprint, scoring_footprint) = (self.footprint_of(pod), scoring_footprint(pod));
         let count_keys = self.counts.count_keys_for(pod);
         PodInfo { pod: pod.clone(), occupancy, footprint, scoring_footprint, count_keys }
     }

@@ -1,10 +1,9 @@
 //! Carries out what an attempt decided: reserves room, sends writes, and marks the pod unschedulable.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use holdfast_model::well_known::POD_UNSCHEDULABLE;
-use holdfast_model::{ConditionDetail, Kind, Name, Pod, Resource, Scheduling, Uid};
+use holdfast_model::{ConditionDetail, Kind, Name, Pod, Scheduling, Uid};
 use holdfast_placement::{Diagnosis, Occupancy, VolumeStep};
 use holdfast_protocol::telemetry::Observation;
 use holdfast_protocol::{Action, Event, EventKind, Loop};
@@ -15,8 +14,7 @@ use super::pending_pod::PendingPod;
 use super::queue::{AttemptResult, QueueingHint};
 use super::reservations::{Nomination, Reservation, ReservationKind};
 use super::volumes::take_volume_step;
-use crate::context::{LoopContext, Signal};
-use crate::vertical::takes_freed_memory;
+use crate::context::LoopContext;
 use crate::warning::warning;
 
 const WAITING_FOR_VOLUMES: &str = "WaitingForVolumes";
@@ -26,20 +24,12 @@ const MAX_FAILURES_WITH_ROOM: u32 = 3;
 
 const MAX_NOMINATIONS_AT_ONCE: u32 = 3;
 
-/// A pod waits no longer for limits that cannot be resized, or for which the node has no room.
-const LIMITS_RESTORED_WITHIN: Duration = Duration::from_secs(30);
-
 fn unschedulable(message: String) -> Option<ConditionDetail> {
     Some(ConditionDetail::new(POD_UNSCHEDULABLE, message))
 }
 
 impl Scheduler {
     pub(super) fn act(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, outcome: Outcome) {
-        if let Some(node) = self.awaited_limits(context, pod, &outcome) {
-            context.signals.push(Signal::FreedMemoryWanted(node));
-            self.back_off(context, pod.uid());
-            return self.wait_for_backoff(context, pod);
-        }
         match outcome {
             Outcome::Place { node, volume_steps } => self.place(context, pod, node, volume_steps),
             Outcome::SpareFirst(_) if self.is_backing_off(context, pod.uid()) => {
@@ -65,29 +55,6 @@ impl Scheduler {
                 self.apply_post_filter(context, pod, &diagnosis, post_filter);
             }
         }
-    }
-
-    /// The node on which the pod would take memory that lowered limits must get back first.
-    fn awaited_limits(&mut self, context: &LoopContext, pod: &Pod, outcome: &Outcome) -> Option<Name> {
-        let (Outcome::Place { node, .. }
-        | Outcome::NoRoom {
-            post_filter: PostFilterResult::Await { node, .. } | PostFilterResult::Preempt { node, .. },
-            ..
-        }) = outcome
-        else {
-            return None;
-        };
-        let engine = &context.view.engine;
-        let is_counted = self.reservations.get(pod.uid()).is_some_and(|reserved| reserved.node == *node);
-        let needed = || pod.footprint().amount(&Resource::Memory);
-        let node_info = engine.node_info(engine.node_id(node)?);
-        if is_counted || !takes_freed_memory(engine.store(), &context.settings, node_info, needed) {
-            return None;
-        }
-        let wait = &mut self.pending.get_mut(pod.uid())?.awaits_limits;
-        wait.take_if(|(awaited, _)| awaited != node);
-        let (_, until) = wait.get_or_insert_with(|| (node.clone(), context.now + LIMITS_RESTORED_WITHIN));
-        (context.now < *until).then(|| node.clone())
     }
 
     fn place(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, node: Name, steps: Vec<VolumeStep>) {

@@ -129,12 +129,11 @@ impl ControlLoop for Scheduler {
     fn on_signal(&mut self, context: &mut LoopContext, signal: &Signal) {
         match signal {
             // The pod's larger size had counted on its node, so room may have come free.
-            Signal::ResizeFailed => self.queue.activate_all(),
+            Signal::ResizeFailed | Signal::RoomReleased => self.queue.activate_all(),
             Signal::TerminationAbandoned(Abandoned { reason, .. }) | Signal::EvictionCalledOff(reason) => {
                 self.on_abandoned(context, reason)
             }
             Signal::ScaleUpOutlookChanged => self.queue.activate_hinted(QueueingHint::NewNode),
-            Signal::FreedMemoryWanted(_) => {}
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{ConditionDetail, LostRooms, Name, Pod, Time, Uid};
+use holdfast_model::{ConditionDetail, LostRooms, Pod, Time, Uid};
 use holdfast_protocol::Setback;
 
 use super::queue::QueueOrder;
@@ -24,8 +24,6 @@ pub(super) struct PendingPod {
     pub(super) nominations: (Time, u32),
     /// The end of its latest wait for other pods to shrink.
     pub(super) awaits_resizes_until: Option<Time>,
-    /// The node for whose lowered limits it last waited, and the end of that wait.
-    pub(super) awaits_limits: Option<(Name, Time)>,
     /// Nothing is written for it while it backs off.
     pub(super) retry: Retry,
 }

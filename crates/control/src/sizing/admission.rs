@@ -77,7 +77,7 @@ fn with_stored_sizer<T>(
     let is_recommender = autoscaler.asks_for(&settings.recommender_name);
     let past_use =
         |container: &Name| if is_recommender { PastUse::stored(store, autoscaler, container) } else { None };
-    ask(&Sizer { store, autoscaler, quotas, past_use: &past_use, keeps_freed_memory: false })
+    ask(&Sizer { store, autoscaler, quotas, past_use: &past_use, keeps_freed_room: false })
 }
 
 /// A smaller size than `full`, if that would wait or preempt where the template's size would run.

@@ -36,7 +36,7 @@ pub enum TiedLimit {
     #[error("a ResourceQuota might not allow it back")]
     Quota,
     #[error(
-        "other pods could take that memory, and no node could be added for it (see the condition ClusterCanGrow)"
+        "other pods could take that room, and too few nodes could be added (see the condition ClusterCanGrow)"
     )]
     NoNodeToAdd,
 }
@@ -114,9 +114,7 @@ impl<'a> LimitRules<'a> {
             let needed =
                 past.and_then(|past| past.safe_limit(resource, written)).ok_or(TiedLimit::ShortHistory);
             let needed = self.check_reversible(container, resource, is_from_template).and(needed);
-            let has_way_back = *resource != Resource::Memory
-                || self.sizer.keeps_freed_memory
-                || can_get_node(self.sizer.autoscaler);
+            let has_way_back = self.sizer.keeps_freed_room || can_get_node(self.sizer.autoscaler);
             let needed =
                 needed.and_then(|needed| has_way_back.then_some(needed).ok_or(TiedLimit::NoNodeToAdd));
             floor = needed.map_or(limit, |needed| needed.min(limit));

@@ -31,8 +31,8 @@ pub(crate) struct Sizer<'a> {
     pub(crate) quotas: &'a Quotas<'a>,
     /// By container.
     pub(crate) past_use: &'a dyn Fn(&Name) -> Option<PastUse>,
-    /// What a lower memory limit frees on the pod's node is given to no other pod.
-    pub(crate) keeps_freed_memory: bool,
+    /// What a lower limit frees on the pod's node is given to no other pod.
+    pub(crate) keeps_freed_room: bool,
 }
 
 /// Which way a request may move.
@@ -72,7 +72,7 @@ impl Sizer<'_> {
         };
         let bounds = SizeBounds::new(self, &created.meta, leaving, Room::EmptyNode);
         // A new pod may be put on a node that has no room for its template's size.
-        Sizer { keeps_freed_memory: false, ..*self }.size(&created.spec, created, &bounds, direction)
+        Sizer { keeps_freed_room: false, ..*self }.size(&created.spec, created, &bounds, direction)
     }
 
     /// The size that the autoscaler's own rules give.

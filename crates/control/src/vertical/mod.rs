@@ -4,7 +4,7 @@
 //! in checkpoints, and the current targets in each autoscaler's status.
 
 mod abandoned;
-mod freed_memory;
+mod freed_room;
 mod owned_pods;
 mod recommender;
 mod round;
@@ -21,8 +21,7 @@ use holdfast_model::{Change, Key, Map, Name, Pod, Reference, ReleasePurpose, Set
 use holdfast_protocol::{Action, EvictionAnswer, Input, Loop, Reason, Reply};
 
 pub use self::abandoned::has_autoscaled_pods;
-use self::freed_memory::WantedNodes;
-pub(crate) use self::freed_memory::takes_freed_memory;
+
 use self::owned_pods::PodsByOwner;
 use self::recommender::{OomInfo, RoundMetrics, SampleValidator};
 use self::round::{Round, RoundPlan, Visit, VpaReport, VpaState};
@@ -47,6 +46,9 @@ const URGENT_ROUNDS: [u64; 5] = [0, 2, 5, 10, 20];
 /// Pods come in bursts, so the round for one that is too large to be placed waits a moment for the rest.
 const RECLAIM_DELAY: Duration = Duration::from_secs(1);
 
+/// While pods lack room, and for this long afterwards, requests show the room that is kept for lowered limits.
+const CROWDED_FOR: Duration = Duration::from_secs(24 * 3600);
+
 type Usage = Result<Arc<Vec<Sample>>, Name>;
 
 /// The vertical pod autoscaler's control loop.
@@ -65,7 +67,8 @@ pub(crate) struct Vertical {
     urgent_rounds: Vec<Time>,
     ooms: Vec<OomInfo>,
     reclaimer: GrowthReclaimer,
-    wanted_nodes: WantedNodes,
+    /// When a round last saw a pod that no node had room for.
+    crowded_at: Option<Time>,
     /// The released pods that the last round still meant to evict. `None` before the first round.
     released: Option<Set<Uid>>,
     hand_back_at: Option<Time>,
@@ -88,7 +91,22 @@ impl Vertical {
             answer.map(|samples| state.recommender.backfill(samples)).err();
     }
 
+    fn keep_freed_room(&self, context: &mut LoopContext) {
+        let (settings, store) = (&context.settings, context.view.store());
+        if !settings.behaviour.vertical.restores_lowered_limits {
+            return;
+        }
+        let placeholders = abandoned::placeholders(store, settings);
+        let vpas = VpaIndex::in_view(store, &self.owned_pods, &settings.namespaces, &placeholders);
+        let changes = freed_room::changes_of_kept_room(&context.view.engine, &vpas);
+        context
+            .signals
+            .extend(changes.iter().any(|(_, room)| room.is_none()).then_some(Signal::RoomReleased));
+        changes.into_iter().for_each(|(pod, room)| context.view.engine.keep_room(pod.uid(), room));
+    }
+
     fn run_round(&mut self, context: &mut LoopContext, usage: Usage) {
+        self.keep_freed_room(context);
         let (plan, mut reports) = self.visit_all(context, usage);
         let RoundPlan { mut updates, mut disruptions, mut released, .. } = plan;
         context.output.history_queries.extend(plan.queries);
@@ -156,15 +174,11 @@ impl Vertical {
             vpas.of_pod(&oom.pod).iter().for_each(|index| metrics[*index].ooms.push(oom));
         }
 
-        self.wanted_nodes.expire(now);
-        let (resize_failures, wanted_nodes) = (&mut self.resize_failures, &self.wanted_nodes);
-        let mut round = Round {
-            context,
-            resize_failures,
-            wanted_nodes,
-            taken: Map::default(),
-            plan: RoundPlan::default(),
-        };
+        self.crowded_at = self.reclaimer.has_unschedulable_pods().then_some(now).or(self.crowded_at);
+        let is_crowded = self.crowded_at.is_some_and(|at| now < at + CROWDED_FOR);
+        let resize_failures = &mut self.resize_failures;
+        let mut round =
+            Round { context, resize_failures, is_crowded, taken: Map::default(), plan: RoundPlan::default() };
         let mut reports = Map::default();
         for (vpa, metrics) in vpas.all.iter().zip(&metrics) {
             let new = || VpaState::new(vpa.autoscaler);
@@ -225,12 +239,10 @@ impl ControlLoop for Vertical {
         }
     }
 
-    fn on_signal(&mut self, context: &mut LoopContext, signal: &Signal) {
-        if let Signal::FreedMemoryWanted(node) = signal {
-            self.wanted_nodes.insert(node, context.now);
-            if self.urgent_rounds.is_empty() {
-                self.urgent_rounds.push(context.now + RECLAIM_DELAY);
-            }
+    fn on_sync_change(&mut self, context: &mut LoopContext) {
+        // The scheduler's first pass comes before the first round.
+        if context.view.is_synced() {
+            self.keep_freed_room(context);
         }
     }
 

@@ -7,7 +7,7 @@ use holdfast_model::{ConditionDetail, Map, Name, Pod, Resources, Set, Time, Uid,
 use holdfast_protocol::behaviour::vertical::UpdaterStrategy;
 use holdfast_protocol::{Finding, Rule};
 
-use super::freed_memory::{WantedNodes, report_growth};
+use super::freed_room::report_growth;
 use super::recommender::{CheckpointWrite, Confidence, Recommender, RoundMetrics};
 use super::status::{self, StatusBuilder};
 use super::updater::{
@@ -48,7 +48,8 @@ impl VpaState {
 pub(super) struct Round<'a> {
     pub(super) context: &'a LoopContext,
     pub(super) resize_failures: &'a mut ResizeFailures,
-    pub(super) wanted_nodes: &'a WantedNodes,
+    /// Some pod has lately been unschedulable.
+    pub(super) is_crowded: bool,
     pub(super) taken: Map<Name, Resources>,
     pub(super) plan: RoundPlan,
 }
@@ -204,15 +205,12 @@ impl Round<'_> {
         };
         let quotas = Quotas::of(store, autoscaler.meta.namespace());
         let overuse = is_recommender.then_some(&recommender.overuse);
-        // A scale-down would count on the freed memory.
-        let keeps_freed_memory = context.gives_out_all_room
-            && context.scale_up_outlook.as_ref().is_none_or(|outlook| outlook.is_static)
-            && autoscaler.mode.resizes_in_place()
-            && !self.wanted_nodes.run_any_of(vpa);
+        let keeps_freed_room =
+            context.gives_out_all_room && autoscaler.mode.resizes_in_place() && !self.is_crowded;
         let mut planner = UpdatePlanner {
             engine: &context.view.engine,
             criteria: DisruptionCriteria { store, autoscaler, confidence, overuse },
-            sizer: Sizer { store, autoscaler, quotas: &quotas, past_use: &past_use, keeps_freed_memory },
+            sizer: Sizer { store, autoscaler, quotas: &quotas, past_use: &past_use, keeps_freed_room },
             now,
             resize_failures: self.resize_failures,
             taken: &mut self.taken,

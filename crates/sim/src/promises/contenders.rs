@@ -80,7 +80,7 @@ impl Checker {
 fn has_room(api: &Api, node: &Node, pods: &[&Pod], is_gone: impl Fn(&Pod) -> bool) -> bool {
     let (mut used, mut needed) = (Resources::default(), Resources::default());
     let staying = api.unfinished_pods_on(node.meta.name()).filter(|pod| !is_gone(pod));
-    staying.for_each(|pod| used.add(&pod.footprint()));
+    staying.for_each(|pod| used.add(&super::room::room_taken(api.store(), pod)));
     pods.iter().for_each(|pod| needed.add(&pod.footprint()));
     fits_beside(node, &used, &needed)
 }

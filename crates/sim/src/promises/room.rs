@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Kind, Map, Name, Node, Pod, Resources, Set, Time, Uid};
+use holdfast_model::vertical::VerticalAutoscaler;
+use holdfast_model::{Kind, Map, Name, Node, Pod, QosClass, Resources, Set, Store, Time, Uid};
 use holdfast_protocol::{Preemption, Reason};
 
 use super::{Checker, LAG};
@@ -185,7 +186,7 @@ impl<'a> PreemptionCheck<'a> {
             if pod.spec.host_ports().any(collides) {
                 return false;
             }
-            used.add(&pod.footprint());
+            used.add(&room_taken(self.api.store(), pod));
         }
         fits_beside(node, &used, &self.preemptor.footprint())
     }
@@ -209,4 +210,22 @@ impl<'a> PreemptionCheck<'a> {
 pub(super) fn fits_beside(node: &Node, used: &Resources, needed: &Resources) -> bool {
     let mut wanted = needed.iter().filter(|(_, amount)| *amount != 0);
     wanted.all(|(resource, amount)| used.amount(resource) + amount <= node.allocatable.amount(resource))
+}
+
+/// An autoscaled Guaranteed pod keeps its template's room, unless its autoscaler says that the cluster can grow.
+pub(super) fn room_taken(store: &Store, pod: &Pod) -> Resources {
+    let mut room = pod.footprint();
+    let Some(owner) = store.owner_of(&pod.meta).filter(|_| pod.spec.qos_class() == QosClass::Guaranteed)
+    else {
+        return room;
+    };
+    let top = store.owner_of(&owner.meta).unwrap_or(owner);
+    let lends = |vpa: &Arc<VerticalAutoscaler>| {
+        vpa.target.as_ref().is_some_and(|target| target.name == *top.meta.name())
+            && vpa.status.condition("ClusterCanGrow").is_some()
+    };
+    if !store.in_namespace::<VerticalAutoscaler>(pod.meta.namespace()).any(lends) {
+        room.raise_to(&owner.template.spec.requests());
+    }
+    room
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::text::some_of;
-use holdfast_model::{Amount, Map, Name, Pod, Random, Set, Uid};
+use holdfast_model::{Map, Name, Pod, Random, Set, Uid};
 use holdfast_placement::capacity::{EquivalenceGroup, FirstFit, Headroom, NodeTemplate};
 use holdfast_placement::{NodeId, Trial};
 use holdfast_protocol::{Finding, Settings};
@@ -146,11 +146,7 @@ impl ScaleUpPlanner<'_> {
     /// What the limits on the whole cluster leave.
     fn headroom(&self) -> Headroom {
         let settings = &self.settings.autoscaler;
-        let nodes = if settings.max_nodes_total > 0 { settings.max_nodes_total } else { usize::MAX };
-        let (cores, gibibytes) = (settings.cores_total.max as Amount, settings.memory_total.max as Amount);
-        let mut headroom =
-            Headroom { cpu: cores * 1000, memory: gibibytes << 30, ..Headroom::of_nodes(nodes) };
-        self.inventory.staying_nodes().for_each(|node| headroom.take(node.size()));
+        let mut headroom = self.inventory.headroom(settings);
         for GroupCandidate { group, template, .. } in self.candidates {
             let size = template.as_ref().map(|template| template.node.size().clone()).unwrap_or_default();
             group.upcoming.iter().for_each(|_| headroom.take(&size));

@@ -4,19 +4,15 @@ use std::sync::Arc;
 
 use holdfast_model::text::some_of;
 use holdfast_model::vertical::Sizing;
-use holdfast_model::{
-    Key, Kind, Map, Meta, Name, Pod, PodSpec, QosClass, Reference, ReleasePurpose, Resource, Store, Uid,
-};
+use holdfast_model::{Key, Kind, Map, Meta, Name, Pod, Reference, ReleasePurpose, Store, Uid};
 use holdfast_placement::{Engine, Occupancy};
 use holdfast_protocol::{Action, Event, EventKind, EvictionAnswer, Loop, Reason, Reply, ResizeEviction};
 
 use super::{Disruption, Update, UpdateAction};
-use crate::context::{LoopContext, Signal};
+use crate::context::LoopContext;
 use crate::disruption::{Assessor, Method, surge};
 use crate::gate;
 use crate::sizing::hold::UpdateHold;
-use crate::vertical::takes_freed_memory;
-use crate::workload::template::as_created;
 
 /// The disruptions that wait for the webhook probe or for their turn at the gate.
 #[derive(Default)]
@@ -118,23 +114,15 @@ fn claim_room(engine: &mut Engine, pod: &Pod, sizing: &Sizing) -> bool {
     let growth = resized.footprint().excess_over(&pod.footprint());
     let Some(node) = &pod.node else { return true };
     let Some(id) = engine.node_id(node) else { return true };
-    let has_room = engine.node_info(id).has_room_for(&growth);
+    let has_room = growth
+        .clone()
+        .excess_over(&engine.unrequested_on(id))
+        .iter()
+        .all(|(resource, lacking)| lacking <= 0 || growth.amount(resource) <= 0);
     if has_room && growth.iter().any(|(_, amount)| amount > 0) {
         engine.reserve(&Arc::new(resized), node, Occupancy::Bound);
     }
     has_room
-}
-
-/// The pod's node, if it would grow past its template into memory that other pods' lowered limits have freed.
-/// A Guaranteed pod could not give that back.
-fn outgrows_into_freed_memory(context: &LoopContext, pod: &Pod, sizing: &Sizing) -> Option<Name> {
-    let node = pod.node.as_ref().filter(|_| pod.spec.qos_class() == QosClass::Guaranteed)?;
-    let (engine, mut resized) = (&context.view.engine, PodSpec::clone(&pod.spec));
-    sizing.apply_to(&mut resized);
-    let memory = |spec: &PodSpec| spec.requests().amount(&Resource::Memory);
-    let growth = || memory(&resized) - memory(&pod.spec).max(memory(&as_created(engine.store(), pod).spec));
-    let node_info = engine.node_info(engine.node_id(node)?);
-    takes_freed_memory(engine.store(), &context.settings, node_info, growth).then(|| node.clone())
 }
 
 /// Undoes `claim_room` for a resize that has failed.
@@ -158,10 +146,6 @@ pub(crate) fn execute(context: &mut LoopContext, update: &Update, method: &Metho
     let Some(pod) = current.filter(|pod| !context.writes.is_open(pod.uid())).cloned() else { return false };
     match action {
         UpdateAction::Resize(sizing) | UpdateAction::Restart(sizing) => {
-            if let Some(node) = outgrows_into_freed_memory(context, &pod, sizing) {
-                context.signals.push(Signal::FreedMemoryWanted(node));
-                return false;
-            }
             let reserves_room = context.settings.behaviour.vertical.reserves_room_for_resizes;
             if reserves_room && !claim_room(&mut context.view.engine, &pod, sizing) {
                 return false;

@@ -81,8 +81,9 @@ impl UpdatePlanner<'_> {
         unable.or_else(|| self.resize_failures.given_up(pod.uid()))
     }
 
+    /// With the room that is kept for lowered limits.
     pub(super) fn free_on(&self, node: &Name) -> Resources {
-        self.engine.node_id(node).map(|id| self.engine.node_info(id).free().clone()).unwrap_or_default()
+        self.engine.node_id(node).map(|id| self.engine.unrequested_on(id)).unwrap_or_default()
     }
 
     /// What the resizes of this round leave free.
@@ -90,6 +91,17 @@ impl UpdatePlanner<'_> {
         let mut free = self.free_on(node);
         self.taken.get(node).into_iter().for_each(|taken| free.subtract(taken));
         free
+    }
+
+    /// What the pod may grow into, without the room that is kept for others.
+    fn room_to_grow(&self, pod: &Pod, node: &Name) -> Resources {
+        let mut room = self.left_on(node);
+        for other in self.engine.pods_on(node).iter().filter(|other| other.pod.uid() != pod.uid()) {
+            if self.engine.kept_room(other.pod.uid()).is_some() {
+                room.subtract(&other.footprint.clone().excess_over(&other.pod.footprint()));
+            }
+        }
+        room
     }
 
     fn sized_in_place(&self, pod: &Pod, node: &Name, may_restart: bool) -> CappedSize {
@@ -106,7 +118,8 @@ impl UpdatePlanner<'_> {
                 AllowedDirection::Both
             }
         };
-        let bounds = SizeBounds::new(sizer, &pod.meta, Some(pod), Room::OwnNode(self.left_on(node)));
+        let bounds =
+            SizeBounds::new(sizer, &pod.meta, Some(pod), Room::OwnNode(self.room_to_grow(pod, node)));
         sizer.size(&running_spec(pod), &as_created(sizer.store, pod), &bounds, direction)
     }
 

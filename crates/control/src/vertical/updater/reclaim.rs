@@ -68,6 +68,10 @@ impl GrowthReclaimer {
         if before.is_none() { after } else { None }
     }
 
+    pub(crate) fn has_unschedulable_pods(&self) -> bool {
+        !self.unschedulable.is_empty()
+    }
+
     /// Resizes in place, and evictions of pods that have no node and cannot be resized.
     pub(crate) fn plan(
         &self,
@@ -98,7 +102,8 @@ impl GrowthReclaimer {
         for NodeShortage { node, needed } in shortages {
             let Some(node_info) = trial.node_id(node).map(|id| trial.node_info(id)) else { continue };
             let grown = reclaim.grown_on(trial.store(), node_info);
-            let enough = (0..=grown.len()).find(|count| has_room(node_info, &grown[..*count], needed));
+            let free = trial.node_id(node).map(|id| trial.unrequested_on(id)).unwrap_or_default();
+            let enough = (0..=grown.len()).find(|count| has_room(&free, &grown[..*count], needed));
             updates.extend(grown.into_iter().take(enough.unwrap_or(0)).map(|neighbour| neighbour.update));
         }
         updates.extend(reclaim.under_quotas(trial.store()));
@@ -124,7 +129,8 @@ pub(crate) fn growth_is_in_the_way(
     needed: &Resources,
 ) -> bool {
     let reclaim = Reclaim { settings, resize_failures: &ResizeFailures::default(), now };
-    !has_room(node_info, &[], needed) && has_room(node_info, &reclaim.grown_on(store, node_info), needed)
+    !has_room(node_info.free(), &[], needed)
+        && has_room(node_info.free(), &reclaim.grown_on(store, node_info), needed)
 }
 
 /// Whether the pod is to have lower requests, and its kubelet has yet to free the room.
@@ -136,8 +142,8 @@ pub(crate) fn is_shrinking(pod: &Pod, now: Time) -> bool {
 }
 
 /// Whether the node has room for `needed` once the `grown` pods have shrunk.
-fn has_room(node_info: &NodeInfo, grown: &[GrownPod], needed: &Resources) -> bool {
-    let mut room = node_info.free().clone();
+fn has_room(free: &Resources, grown: &[GrownPod], needed: &Resources) -> bool {
+    let mut room = free.clone();
     grown.iter().for_each(|neighbour| room.add(&neighbour.growth));
     SIZED.iter().all(|resource| needed.amount(resource) <= room.amount(resource))
 }
@@ -172,7 +178,7 @@ impl Reclaim<'_> {
             for id in nodes {
                 let grown =
                     by_node.entry(id).or_insert_with(|| self.grown_on(trial.store(), trial.node_info(id)));
-                if !has_room(trial.node_info(id), grown, &needed) {
+                if !has_room(trial.node_info(id).free(), grown, &needed) {
                     continue;
                 }
                 let last_to_shrink = trial.attempt(|trial| {

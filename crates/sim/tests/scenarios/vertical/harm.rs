@@ -378,6 +378,7 @@ fn a_lowered_cpu_limit_comes_back_while_no_metrics_could_show_throttling() {
 #[test]
 fn in_a_mode_that_evicts_to_lower_it_a_cpu_limit_outlasts_a_short_outage_of_the_metrics() {
     let play = running(2, &guaranteed("2", "2Gi"), recreating())
+        .set("assume-cluster-can-grow", "true")
         .usage("0s", "deployment/web", using("100m", "400Mi"))
         .at("80h", "fail", "metrics");
     assert!(limits(&play.clone().until("82h50m").run()).iter().all(|[cpu, _]| *cpu < 200));
@@ -417,6 +418,7 @@ fn a_neighbour_gives_its_growth_back_to_a_starved_pod() {
         [deployment(1, &sized("other", "500m", "460Mi")), vpa("other", "other", "InPlaceOrRecreate")];
     let objects = [node("n1", "4"), deployment(1, &guaranteed("3", "2Gi")), in_place()];
     let play = Play::of(objects.into_iter().chain(neighbour))
+        .set("assume-cluster-can-grow", "true")
         .usage("0s", "deployment/web", using("100m", "400Mi"))
         .usage("79h", "deployment/other", using("3", "400Mi"))
         .usage("80h", "deployment/web", using("2", "400Mi"));

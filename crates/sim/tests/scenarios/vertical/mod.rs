@@ -1,7 +1,7 @@
 //! The vertical autoscaler's rules, and what its tests share.
 
 mod faults;
-mod freed_memory;
+mod freed_room;
 mod harm;
 mod history;
 mod reports;

@@ -1,4 +1,4 @@
-//! Memory that a lowered limit frees goes to other pods only where a node can be added.
+//! Room that a lowered limit frees goes to other pods only where nodes can be added.
 
 use super::harm::{guaranteed, limits};
 use super::*;
@@ -21,14 +21,33 @@ fn memory_limits(report: &Report) -> Vec<Amount> {
 }
 
 #[test]
-fn in_a_cluster_that_cannot_grow_the_limit_comes_back_before_its_memory_is_taken() {
+fn in_a_cluster_that_cannot_grow_no_pod_gets_the_room() {
     let play = lowered(small_nodes(), in_place());
     assert_eq!(memory_limits(&play.clone().until("78h").run()), [480; 2]);
-    let play = play.at("79h", "apply", deployment(2, &sized("large", "100m", "7Gi")));
-    for play in [play.clone(), play.at("79h", "restart", "vpa")] {
-        let report = play.until("83h").run();
-        assert_eq!((report.running().as_str(), report.pending().as_str()), ("web web", "large large"));
-        assert_eq!(report.times(), [0; 0]);
+    for large in [sized("large", "100m", "7Gi"), sized("large", "3500m", "100Mi")] {
+        let play = play.clone().at("79h", "apply", deployment(2, &large));
+        for play in [
+            play.clone(),
+            play.clone().at("79h", "restart", "all"),
+            play.clone().at("79h", "fail", "api-server").at("79h40s", "recover", "api-server"),
+            play.clone().at("78h59m50s", "apply", vpa("web", "web", "Off")),
+            play.clone().at("78h59m50s", "delete", "vpa/web").at("78h59m55s", "restart", "all"),
+        ] {
+            let report = play.until("110h").run();
+            assert_eq!((report.running().as_str(), report.pending().as_str()), ("web web", "large large"));
+            assert_eq!((report.times(), memory_limits(&report)), (vec![], vec![6144; 2]));
+        }
+    }
+}
+
+#[test]
+fn a_group_that_could_not_double_lends_no_room() {
+    let group = |max| node_group("w", 1, max, 2).with("spec.template.allocatable.memory", "8Gi");
+    let capped = lowered([group(20)], in_place()).set("max-nodes-total", "3");
+    for play in [lowered([group(3)], in_place()), capped] {
+        let report =
+            play.at("79h", "apply", deployment(3, &sized("large", "100m", "7Gi"))).until("83h").run();
+        assert_eq!((report.running().as_str(), report.times()), ("large web web", vec![]));
     }
 }
 
@@ -58,15 +77,15 @@ fn a_guaranteed_neighbour_does_not_grow_into_freed_memory() {
         .usage("0s", "deployment/other", using("10m", "800Mi"))
         .usage("78h", "deployment/other", using("10m", "5Gi"));
     let report = play.until("83h").run();
-    assert!(!report.died_of("oom").contains("web"), "{}", report.died_of("oom"));
+    assert_eq!(report.died_of("oom").matches("web").count(), 2);
+    assert_eq!(memory_limits(&report).iter().filter(|memory| **memory >= 6144).count(), 2);
 }
 
 #[test]
-fn memory_is_not_lowered_where_nothing_could_keep_it_free_or_add_a_node() {
+fn limits_are_not_lowered_where_nothing_could_keep_it_free_or_add_a_node() {
     let of_ours = deployment(1, &sized("other", "100m", "100Mi").with("spec.schedulerName", "holdfast"));
     let beside_kube_scheduler = lowered(small_nodes().into_iter().chain([of_ours]), in_place());
-    let at_maximum = lowered([node_group("w", 1, 1, 1), node_group("other", 0, 1, 0)], in_place());
-    for play in [beside_kube_scheduler, at_maximum, lowered(small_nodes(), recreating())] {
+    for play in [beside_kube_scheduler, lowered(small_nodes(), recreating())] {
         let report = play.clone().until("80h").run();
         assert_eq!((memory_limits(&report), held(&report, "web")), (vec![6144; 2], "GuaranteedLimit"));
         let assuming = play.set("assume-cluster-can-grow", "true").until("80h").run();
