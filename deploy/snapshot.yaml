@@ -10,7 +10,13 @@ rules:
     [namespaces, services, replicationcontrollers, limitranges, resourcequotas, persistentvolumes, persistentvolumeclaims]
   verbs: [list]
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list]}
-- {apiGroups: [batch], resources: [jobs], verbs: [list]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list]}
+- {apiGroups: [apps.kruise.io], resources: [clonesets], verbs: [list]}
+- {apiGroups: [apps.openshift.io], resources: [deploymentconfigs], verbs: [list]}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list]}
+- {apiGroups: [monitoring.coreos.com], resources: [prometheuses, alertmanagers, thanosrulers], verbs: [list]}
+- {apiGroups: [postgresql.cnpg.io], resources: [clusters], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers, verticalpodautoscalercheckpoints], verbs: [list]}

@@ -10,6 +10,7 @@ use holdfast_ledger::{Entry, InventoryEntry, Ledger, LedgerMetadata, Record};
 use holdfast_model::{DisruptionLimit, Name, Set};
 use holdfast_protocol::{Cause, Settings};
 use holdfast_report::{outcome_of_run, simulation};
+use holdfast_sim::whatif::Grade;
 use holdfast_sim::{Options, Report, RunStatistics};
 use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
@@ -92,7 +93,11 @@ impl PlayFlags {
             Format::Text => simulation::text::write(out, &report, &stats),
             Format::Json => simulation::json::write(out, &report, &stats),
         })?;
-        let status = if report.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        let status = match report.grade() {
+            Grade::Ok | Grade::Warning => ExitCode::SUCCESS,
+            Grade::Failed => ExitCode::FAILURE,
+            Grade::Unknown => ExitCode::from(3),
+        };
         // The process ends here, and taking a large cluster apart first would only make the user wait.
         std::mem::forget((report, playable));
         Ok(status)

@@ -23,6 +23,12 @@ pub struct Input {
     pub settings: Vec<Located<FoundSetting>>,
     /// The cluster autoscaler's `--namespace`, where its ConfigMaps are.
     pub autoscaler_namespace: Option<Name>,
+    /// The kinds that a snapshot's account may not list.
+    pub forbidden: Vec<Kind>,
+    /// The kinds that were skipped, other projects' as `Kind.group`.
+    pub skipped_kinds: Vec<String>,
+    /// The inferred groups that are autoscaled within bounds that the input does not tell.
+    pub unbounded_groups: Vec<Name>,
     /// The newest creation or status time.
     pub newest_time: Option<Time>,
     /// What was guessed, and what is not modelled.
@@ -37,6 +43,16 @@ impl Input {
     pub(crate) fn assume_of(&mut self, topic: Topic, subject: impl fmt::Display, message: &str) {
         self.assumptions.push(topic.assume_of([subject], message));
     }
+    /// Whether Karpenter has launched a node of the input, or has a NodePool in it.
+    pub fn has_karpenter(&self) -> bool {
+        let is_karpenters = |object: &Located<Object>| {
+            object.value.kind() == Kind::Node
+                && object.value.meta().labels.iter().any(|(key, _)| key.starts_with("karpenter.sh/"))
+        };
+        self.skipped_kinds.iter().any(|kind| kind.ends_with(".karpenter.sh"))
+            || self.objects.iter().any(is_karpenters)
+    }
+
     pub(crate) fn runs(&self, program: Program) -> bool {
         self.programs.contains(&program)
     }

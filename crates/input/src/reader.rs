@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use holdfast_codec::Interner;
 use holdfast_codec::field::{Field, Log, Problem, Segment};
+use holdfast_model::custom::CustomKind;
 use holdfast_model::text::some_of;
 use holdfast_model::{Kind, Map, Name, Object};
 use holdfast_protocol::Topic;
@@ -24,7 +25,7 @@ use crate::{Input, InputError, Located, Origin, snapshot};
 const MAX_OBJECTS: usize = 1_000_000;
 
 /// Kinds that would change what happens, and that the simulator leaves out.
-const NOT_SIMULATED: &str = "Rollout DeploymentConfig ScaledObject ScaledJob NodePool CloneSet CronJob \
+const NOT_SIMULATED: &str = "Rollout ScaledJob NodePool \
     MutatingWebhookConfiguration ValidatingWebhookConfiguration ValidatingAdmissionPolicy ResourceClaim \
     KubeSchedulerConfiguration";
 
@@ -114,12 +115,15 @@ impl Reader {
         let listed_as = kind.and_then(|kind| kind.strip_suffix("List"));
         if snapshot::is_head(&head) {
             let log = Log::default();
+            self.input.forbidden.extend(snapshot::forbidden_kinds(&head));
             self.input.assumptions.extend(snapshot::read_head(Field::root(&head, &log)));
             self.apply_log(log, "", &origin)?;
         } else if kind.is_some() && listed_as.is_none() && head["metadata"]["name"].is_string() {
             // Another project's kind, which happens to have a field of that name.
             return self.take(Entry::Unread(head), origin, None);
-        } else if let Some(other) = listed_as.filter(|kind| !kind.is_empty() && Kind::named(kind).is_none()) {
+        } else if let Some(other) = listed_as.filter(|kind| {
+            !kind.is_empty() && Kind::named(kind).is_none() && CustomKind::named(kind).is_none()
+        }) {
             *self.skipped.entry(other.to_owned()).or_default() += items.entries.len();
             return Ok(());
         }
@@ -161,6 +165,9 @@ impl Reader {
             Some(Identity::Modelled(kind)) => {
                 let (object, hints) = (convert_file_object(kind, root), Hint::all_in(kind, value));
                 return self.take(Entry::Converted(object, log, hints), origin, None);
+            }
+            Some(Identity::Custom(equivalent)) => {
+                return self.take(Entry::of_custom(&equivalent), origin, None);
             }
             Some(Identity::DeschedulerPolicy) => {
                 let config_map = descheduler::wrapped(root);
@@ -280,6 +287,7 @@ impl Reader {
         for (heading, kinds) in headings.iter().zip([missed, idle]).filter(|(_, kinds)| !kinds.is_empty()) {
             self.input.assume(Topic::NotModelled, format!("{heading}: {}", kinds.join(", ")));
         }
+        self.input.skipped_kinds = self.skipped.into_keys().collect();
         self.hints.infer(&mut self.input);
         Ok(self.input)
     }

@@ -9,6 +9,7 @@ use holdfast_kube::clock::now;
 use holdfast_kube::list::{ListResult, PAGE_TIMEOUT, list};
 use holdfast_kube::runtime::run_to_end;
 use holdfast_kube::{Access, Error, failed};
+use holdfast_model::custom::{CUSTOM_KINDS, CustomKind, Shape};
 use holdfast_model::{Kind, Name, Time};
 use http::StatusCode;
 use kube::Client;
@@ -33,6 +34,9 @@ pub fn snapshot(access: &Access) -> Result<Snapshot, Error> {
         let mut snapshot = Snapshot::new(time.unwrap_or_else(now));
         let kinds = Kind::ALL.iter().filter(|kind| **kind != Kind::ConfigMap).map(|kind| (*kind, None));
         add_all(&mut snapshot, &client, kinds.collect()).await?;
+        let custom = CUSTOM_KINDS.iter().filter(|kind| kind.shape != Shape::Opaque);
+        let lists = stream::iter(custom).map(|kind| list_custom(&client, kind)).buffered(LISTS_AT_ONCE);
+        snapshot.add_custom(lists.try_concat().await?);
         // By name, so that no other ConfigMap is ever sent to us.
         let config_maps = snapshot.config_map_names().into_iter().map(|name| (Kind::ConfigMap, Some(name)));
         add_all(&mut snapshot, &client, config_maps.collect()).await?;
@@ -55,6 +59,18 @@ async fn add_all(snapshot: &mut Snapshot, client: &Client, wanted: Vec<Wanted>) 
         snapshot.add(kind, listed);
     }
     Ok(())
+}
+
+/// Most clusters lack most of these kinds, and without the right to list one, its pods tell enough.
+async fn list_custom(client: &Client, kind: &'static CustomKind) -> Result<Vec<Stripped>, Error> {
+    let requests = kube::core::Request::new(format!("/apis/{}/{}", kind.api_version, kind.plural));
+    match list(client, &requests, None, |TrimmedJson(item)| Stripped::of_custom(kind, &item)).await {
+        Ok((items, _)) => Ok(items),
+        Err(cause) if matches!(cause.status(), Some(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)) => {
+            Ok(Vec::new())
+        }
+        Err(cause) => Err(failed(format!("list {}", kind.plural), cause)),
+    }
 }
 
 async fn list_stripped(client: &Client, (kind, name): Wanted) -> Result<Listed, Error> {

@@ -68,6 +68,7 @@ kinds! {
     ReplicationController: "v1", "replicationcontrollers", "rc", NAMESPACED;
     StatefulSet: "apps/v1", "statefulsets", "sts", NAMESPACED;
     DaemonSet: "apps/v1", "daemonsets", "ds", NAMESPACED;
+    CronJob: "batch/v1", "cronjobs", "cj", NAMESPACED;
     Job: "batch/v1", "jobs", "job", NAMESPACED;
     Pod: "v1", "pods", "po", NAMESPACED;
 }
@@ -95,7 +96,7 @@ impl Kind {
 
     /// Whether it is a workload that says how many pods it wants.
     pub fn has_replicas(self) -> bool {
-        self.is_workload() && !matches!(self, Self::DaemonSet | Self::Job)
+        self.is_workload() && !matches!(self, Self::DaemonSet | Self::CronJob | Self::Job)
     }
 
     pub fn is_workload(self) -> bool {

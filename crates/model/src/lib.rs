@@ -5,6 +5,7 @@
 pub mod admission;
 pub mod autoscaler;
 mod constraints;
+pub mod custom;
 mod daemon_set;
 mod decimal;
 pub mod descheduler;
@@ -75,8 +76,8 @@ pub use self::taint::{Effect, Taint, Toleration};
 pub use self::time::{DurationError, Time, backoff, format_duration, parse_duration};
 pub use self::timer_queue::{Slot, Tasks, TimerQueue};
 pub use self::workload::{
-    DaemonSet, Deployment, IntOrPercent, Job, RollingUpdate, Service, StatefulSet, Strategy, Template,
-    Workload,
+    ConcurrencyPolicy, CronJob, DaemonSet, Deployment, IntOrPercent, Job, RollingUpdate, Service,
+    StatefulSet, Strategy, Template, Workload,
 };
 
 /// An immutable string that is cheap to clone.

@@ -114,7 +114,7 @@ impl Object {
 /// `Kind/name`, as findings name their object.
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind(), self.meta().name())
+        f.write_str(&crate::custom::display_name(self.kind(), self.meta().name()))
     }
 }
 

@@ -118,6 +118,13 @@ pub struct Crash {
     pub is_latest: bool,
 }
 
+impl Pod {
+    /// Whether it is not Ready, and a container of it has failed again and again.
+    pub fn is_crash_looping(&self) -> bool {
+        !self.is_ready() && self.status.crashes.iter().any(|crash| crash.run >= 2)
+    }
+}
+
 impl Crash {
     pub fn is_oom(&self) -> bool {
         self.reason == "OOMKilled"

@@ -39,6 +39,8 @@ pub struct PodSpec {
     pub has_deadline: bool,
     /// How long the pod works before it succeeds, in the simulator.
     pub runs_for: Option<Duration>,
+    /// The first finalizer that Kubernetes does not remove by itself.
+    pub finalizer: Option<Name>,
     pub hints: PodHints,
     pub descheduling: DeschedulerHints,
     /// Something that the pod needs and holdfast does not implement. Such a pod is never bound.

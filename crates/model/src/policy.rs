@@ -64,11 +64,19 @@ pub struct BudgetStatus {
     pub allowed: usize,
     pub healthy: usize,
     pub desired: usize,
+    /// `expectedPods`.
+    pub expected: usize,
+    /// The message of `SyncFailed`. The budget then allows nothing.
+    pub failure: Option<Name>,
     /// Pods whose eviction has been granted, and already taken from `allowed`.
     pub disrupted: Vec<Name>,
 }
 
 impl Budget {
+    /// Whether its controller needs the replicas of the pods' owners.
+    pub fn needs_scale(&self) -> bool {
+        !matches!(self.rule, None | Some(BudgetRule::MinAvailable(IntOrPercent::Count(_))))
+    }
     /// Whether the pod can be evicted without using the budget, while `healthy` pods are Ready.
     pub fn lets_go_freely(&self, pod: &Pod, healthy: usize) -> bool {
         let is_met = healthy >= self.status.desired && self.status.desired > 0;

@@ -7,7 +7,7 @@ use crate::storage::Volume;
 use crate::table::Table;
 use crate::{
     Budget, Change, DisruptionLimit, Key, Kind, Labels, Map, Meta, Name, Node, Object, OneKind, Pod,
-    Selector, SelectorIndex, Service, Set, Uid, Variant, Workload, owner_chain,
+    Selector, SelectorIndex, Service, Set, Uid, Variant, Workload,
 };
 
 /// An in-memory cache of API objects, with indexes.
@@ -92,7 +92,11 @@ impl Store {
     }
 
     pub fn owner_chain(&self, meta: &Meta) -> Vec<String> {
-        owner_chain(meta, |meta| self.owner_of(meta).map(|owner| &owner.meta))
+        let owners = crate::owners_of(meta, |meta| self.owner_of(meta).map(|owner| &owner.meta));
+        // The Deployment that a custom resource is read as is nobody's object.
+        let real =
+            owners.filter(|owner| crate::custom::as_written(Kind::Deployment, &owner.name).1 == owner.name);
+        real.map(|owner| format!("{}/{}", owner.kind, owner.name)).collect()
     }
 
     /// The pod with this UID, and not a later one of the same name.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::storage::Claim;
-use crate::{Kind, Labels, Meta, Name, Owner, PodSpec, Selector};
+use crate::{Kind, Labels, Meta, Name, Owner, PodSpec, Selector, Time};
 
-/// A Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet or Job.
+/// A Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, CronJob or Job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Workload {
     pub meta: Meta,
@@ -30,6 +30,7 @@ impl Workload {
             Strategy::ReplicationController => Kind::ReplicationController,
             Strategy::StatefulSet(_) => Kind::StatefulSet,
             Strategy::DaemonSet(_) => Kind::DaemonSet,
+            Strategy::CronJob(_) => Kind::CronJob,
             Strategy::Job(_) => Kind::Job,
         }
     }
@@ -52,7 +53,9 @@ impl Workload {
     /// The custom controller that this workload represents, if the workload was synthesised for one.
     pub fn stands_in_for(&self) -> Option<&Owner> {
         let owner = self.meta.owner.as_ref()?;
-        (self.template.is_guessed && Kind::named(&owner.kind).is_none()).then_some(owner)
+        // An owner that a reading of a custom resource has been given has no UID.
+        ((self.template.is_guessed || owner.uid.is_empty()) && Kind::named(&owner.kind).is_none())
+            .then_some(owner)
     }
 
     pub fn as_owner(&self) -> Owner {
@@ -91,6 +94,7 @@ pub enum Strategy {
     ReplicationController,
     StatefulSet(StatefulSet),
     DaemonSet(DaemonSet),
+    CronJob(CronJob),
     Job(Job),
 }
 
@@ -146,11 +150,34 @@ impl RollingUpdate {
 }
 
 /// The fields that only a Deployment has.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Deployment {
     /// `None` for `Recreate`.
     pub rolling: Option<RollingUpdate>,
     pub paused: bool,
+    /// For a blue-green Rollout, or a canary with traffic routing: no old pod goes until all new ones are available.
+    pub keeps_old_pods: bool,
+    /// The Deployment that a Rollout's `workloadRef` names.
+    pub template_from: Option<Name>,
+}
+
+/// The fields that only a CronJob has. Its template and replicas are those of its Jobs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CronJob {
+    pub schedule: Name,
+    pub time_zone: Option<Name>,
+    pub concurrency: ConcurrencyPolicy,
+    pub is_suspended: bool,
+    pub job: Job,
+}
+
+/// What a CronJob does when its last Job is still running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ConcurrencyPolicy {
+    #[default]
+    Allow,
+    Forbid,
+    Replace,
 }
 
 /// The fields that only a StatefulSet has.
@@ -184,6 +211,11 @@ pub struct Job {
     pub ignores_disruptions: bool,
     /// Whether its failure policy or `backoffLimitPerIndex` could fail it for an eviction within `backoffLimit`.
     pub may_fail_sooner: bool,
+    /// Whether one eviction is sure to fail it, with a pod that ends on SIGTERM or SIGKILL.
+    pub fails_when_evicted: bool,
+    /// `activeDeadlineSeconds`.
+    pub deadline: Option<Duration>,
+    pub started: Option<Time>,
     pub succeeded: u32,
     pub failed: u32,
     /// It has `FailureTarget` or `SuccessCriteriaMet`, and waits for its pods to stop.

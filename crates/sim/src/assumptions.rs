@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdfast_model::{Map, Name, Set, Uid, well_known};
+use std::sync::Arc;
+
+use crate::load::injected::Injection;
+use holdfast_model::custom::{CustomKind, Replacement};
+use holdfast_model::{Kind, Map, Name, Set, Uid, Workload, well_known};
 use holdfast_protocol::{Assumption, Finding, Rule, Topic};
 
 /// The scheduler names that are served.
@@ -56,6 +60,57 @@ pub(crate) struct Premises {
     pub(crate) has_stand_in_nodes: bool,
     /// There are node groups, so every node has a providerID.
     pub(crate) is_in_a_cloud: bool,
+    pub(crate) has_karpenter: bool,
+    /// The groups that are taken to have no maximum, because none is known.
+    pub(crate) unbounded_groups: Vec<Name>,
+    /// The kinds that a snapshot's account may not list.
+    pub(crate) forbidden: Vec<Kind>,
+    pub(crate) stand_in_volumes: Set<Name>,
+    /// The schedulers that have bound pods of the dump. They are taken to place pods as the default one does.
+    pub(crate) other_schedulers: Set<Name>,
+    /// By workload.
+    pub(crate) injections: Map<Uid, Arc<Injection>>,
+    /// By custom kind, whether it has the scale subresource, where the input shows that.
+    pub(crate) scales: Map<Name, bool>,
+    /// Unknown kinds that are taken to replace a pod only once it is gone.
+    pub(crate) name_keepers: Set<Name>,
+    /// The workloads whose new pods never become Ready.
+    pub(crate) crashing: Set<Uid>,
+    /// The input's Jobs that tell no duration never end.
+    pub(crate) jobs_go_on: bool,
+    pub(crate) cron_runs: CronRuns,
+}
+
+/// When CronJobs make their Jobs. A run that waits for the cluster to settle cannot follow their schedules.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum CronRuns {
+    #[default]
+    OnSchedule,
+    /// At the start, and for each new template.
+    Once,
+    /// For each new template.
+    WhenApplied,
+}
+
+impl Premises {
+    pub(crate) fn serves(&self, scheduler: &Name) -> bool {
+        SCHEDULER_NAMES.contains(&scheduler.as_str()) || self.other_schedulers.contains(scheduler)
+    }
+
+    /// Whether the workload stands in for an owner that replaces a pod only once it is gone.
+    pub(crate) fn keeps_pod_names(&self, workload: &Workload) -> bool {
+        workload.stands_in_for().is_some_and(|owner| match CustomKind::named(&owner.kind) {
+            Some(kind) => kind.replacement == Replacement::OnceGone,
+            None => self.name_keepers.contains(&owner.kind),
+        })
+    }
+
+    /// Whether a budget's controller could learn the workload's replicas.
+    pub(crate) fn has_scale(&self, workload: &Workload) -> bool {
+        let Some(owner) = workload.stands_in_for() else { return workload.kind().has_replicas() };
+        let known = self.scales.get(&owner.kind).copied();
+        known.or(CustomKind::named(&owner.kind).map(|kind| kind.has_scale)).unwrap_or(true)
+    }
 }
 
 /// Assumptions, each with the objects that it is about.

@@ -23,6 +23,8 @@ pub struct Judgement {
     pub before: Vec<String>,
     /// The pods that were Pending or terminating before it.
     pub waited_before: Set<Key>,
+    /// The pods that it leaves Pending.
+    pub(crate) unplaced: Set<Key>,
     /// Those of the report's findings that are about where the action ends.
     pub(crate) findings: Vec<Finding>,
 }
@@ -39,6 +41,8 @@ impl Judgement {
 pub enum Grade {
     Ok,
     Warning,
+    /// A guess or a gap in the input could change the answer.
+    Unknown,
     Failed,
 }
 
@@ -47,6 +51,7 @@ impl Grade {
         match self {
             Self::Ok => "OK",
             Self::Warning => "WARNING",
+            Self::Unknown => "UNKNOWN",
             Self::Failed => "FAILED",
         }
     }

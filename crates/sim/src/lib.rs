@@ -7,6 +7,7 @@ mod actors;
 pub mod api;
 mod assumptions;
 mod cloud;
+mod doubt;
 mod expectations;
 mod faults;
 mod guards;
@@ -27,6 +28,7 @@ mod world;
 
 pub use crate::actors::{Blocker, Footprint, Leaked, NodeDrain, Resized, SlowStart};
 pub use crate::cloud::{GroupState, ScaleUp};
+pub use crate::doubt::Doubt;
 pub use crate::faults::Faults;
 pub use crate::guards::Episode;
 pub use crate::load::new_nodes;

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::{Key, Kind, Name, Phase, Resources, Store, Time, format_duration};
-use holdfast_protocol::{Assumption, Disruption, Finding, Policy, Severity};
+use holdfast_protocol::{Assumption, Cause, Disruption, Finding, Policy, Severity};
 
 use crate::actors::{Leaked, Resized, SlowStart};
 use crate::cloud::{GroupState, ScaleUp};
+use crate::doubt::Doubt;
 use crate::guards::Episode;
-use crate::judgement::Judgement;
+use crate::judgement::{Grade, Judgement};
 use crate::symptoms::is_cycle;
 use crate::timeline::Timeline;
 
@@ -43,6 +44,8 @@ pub struct Report {
     pub timeline: Timeline,
     /// For `whatif`, what its action comes to.
     pub judgement: Option<Judgement>,
+    /// The guesses that could change the answer.
+    pub doubts: Vec<Doubt>,
     pub expectations: Vec<Checked>,
     /// Broken promises. Under the `stock` policy they are warnings.
     pub breaches: Vec<Finding>,
@@ -138,6 +141,26 @@ impl Report {
         self.failures() > 0 || (self.judgement.is_some() && self.errors() > 0)
     }
 
+    pub fn grade(&self) -> Grade {
+        let is_unwell = || {
+            self.pods.iter().any(|pod| pod.phase == Phase::Pending || pod.terminating)
+                || self.disruptions.iter().any(|death| death.attribution.cause == Cause::Oom)
+        };
+        match &self.judgement {
+            Some(judgement) => judgement.grade,
+            None if self.failures() > 0 => Grade::Failed,
+            None if !self.doubts.is_empty() => Grade::Unknown,
+            None if !self.findings.is_empty()
+                || !self.breaches.is_empty()
+                || self.ending == Ending::Unsettled =>
+            {
+                Grade::Warning
+            }
+            None if self.expectations.is_empty() && is_unwell() => Grade::Warning,
+            None => Grade::Ok,
+        }
+    }
+
     pub(crate) fn pods_pending(&self) -> usize {
         self.pods.iter().filter(|pod| pod.phase == Phase::Pending).count()
     }
@@ -151,7 +174,7 @@ impl Report {
     pub fn badness(&self) -> impl Ord + use<> {
         let judgement = self.judgement.as_ref();
         (
-            (self.has_failed(), self.failures(), self.errors()),
+            (self.has_failed(), self.failures(), self.errors(), !self.doubts.is_empty()),
             (self.findings.iter().any(is_cycle), self.ending == Ending::Unsettled),
             (self.breaches.len(), self.findings.len(), self.disruptions.len(), self.pods_pending()),
             judgement.map(|judgement| (judgement.longest_outage(), judgement.drained_after)),

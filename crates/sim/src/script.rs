@@ -61,7 +61,7 @@ impl Script {
                             Object::Node(node) => zones.extend(node.zone().cloned()),
                             _ => {}
                         }
-                        caveats(object, start.api.settings(), &mut guesses);
+                        caveats(object, start.api.settings(), &start.premises, &mut guesses);
                     }
                 }
                 Verb::ApplyGroups(groups) => {
@@ -259,6 +259,7 @@ pub(crate) fn check_size(input: &Input, scenario: &Scenario) -> Result<(), Input
                 Strategy::DaemonSet(_) => nodes,
                 // Finished pods stay.
                 Strategy::Job(job) => job.completions.map_or(workload.wanted(), |count| count as usize),
+                Strategy::CronJob(cron) => cron.job.completions.map_or(workload.wanted(), |count| count as usize),
                 _ => workload.wanted(),
             },
             Object::HorizontalAutoscaler(autoscaler) => {

@@ -92,6 +92,7 @@ impl Simulation {
         if self.has_two_schedulers() {
             enabled_loops.scheduler_names = vec![well_known::HOLDFAST_SCHEDULER.into()];
         }
+        enabled_loops.scheduler_names.extend(self.start.premises.other_schedulers.iter().cloned());
         enabled_loops
     }
 

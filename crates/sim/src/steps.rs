@@ -14,6 +14,7 @@ use holdfast_protocol::{Attribution, Cause, Rule, Topic};
 use crate::actors::{self, Cluster, revision_of};
 use crate::api::{Refusal, check_requests, key_of, kind_and_key};
 use crate::assumptions::Guesses;
+use crate::load::{follow_template_references, is_derived};
 use crate::nodes::{completed_node, provider_id};
 
 /// `kubectl apply`, which remembers the manifests that it last applied.
@@ -70,6 +71,10 @@ impl Kubectl {
         let mut guesses = Guesses::default();
         for object in objects {
             let name = kind_and_key(object);
+            // What an operator has made is not replaced by our reading of its resource.
+            if is_derived(object) && object.kind().is_workload() && is_operated(cluster, object) {
+                continue;
+            }
             if let Err(refusal) = apply(cluster, object.clone(), self.last_applied.get(&name), &mut guesses) {
                 let message = format!("applying {object} failed: {refusal}");
                 cluster.cx.remarks.warn(Rule::AdmissionRefused, object, message);
@@ -77,8 +82,17 @@ impl Kubectl {
                 self.last_applied.insert(name, object.clone());
             }
         }
+        follow_template_references(&mut cluster.cx.api);
         guesses.add_to(&mut cluster.cx.remarks);
     }
+}
+
+fn is_operated(cluster: &Cluster, derived: &Object) -> bool {
+    let name_of =
+        |meta: &Meta| meta.owner.as_ref().map(|owner| (owner.kind.clone(), meta.key.sibling(&owner.name)));
+    let mut real =
+        cluster.store().workloads().filter(|workload| !is_derived(&Object::Workload((*workload).clone())));
+    real.any(|workload| name_of(&workload.meta) == name_of(derived.meta()))
 }
 
 fn apply(
@@ -180,7 +194,10 @@ fn update_workload(new: &mut Workload, old: &Workload) -> Result<(), Refusal> {
     new.template.revision = if is_same { old.template.revision.clone() } else { None };
     match (&mut new.strategy, &old.strategy) {
         (Strategy::Job(new), Strategy::Job(old)) => new.finished = old.finished,
-        (Strategy::ReplicationController, _) => {}
+        (Strategy::ReplicationController | Strategy::CronJob(_), _) => {}
+        (Strategy::Deployment(settings), _) if settings.template_from.is_some() => {
+            (new.template, new.selector) = (old.template.clone(), old.selector.clone());
+        }
         _ if new.selector != old.selector => return Err(immutable("selector")),
         (Strategy::StatefulSet(new), Strategy::StatefulSet(old))
             if (new.parallel, &new.claim_templates) != (old.parallel, &old.claim_templates) =>

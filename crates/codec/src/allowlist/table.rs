@@ -3,6 +3,7 @@
 //! listed, in the order in which they are tried as a correction for an unknown one.
 
 use holdfast_model::autoscaler::NodeNote;
+use holdfast_model::custom::Shape;
 use holdfast_model::{Kind, OutageHistory, Release, well_known};
 use serde_json::{Map, Value, json};
 
@@ -13,7 +14,7 @@ pub const EVERY_KIND: &[Rule] = &[Whole("apiVersion"), Within("metadata", METADA
 
 const METADATA: &[Rule] = &[
     Whole("name namespace uid resourceVersion generation creationTimestamp labels"),
-    Whole("deletionTimestamp deletionGracePeriodSeconds"),
+    Whole("deletionTimestamp deletionGracePeriodSeconds finalizers"),
     Within("ownerReferences", &[Whole("apiVersion kind name uid controller")]),
     Within("annotations", ANNOTATIONS),
 ];
@@ -73,6 +74,7 @@ pub fn of(kind: Kind) -> &'static [Rule] {
         Kind::CSIDriver => &[Within("spec", &[Whole("storageCapacity attachRequired")])],
         Kind::CSIStorageCapacity => &[Whole("storageClassName nodeTopology capacity maximumVolumeSize")],
         Kind::VolumeAttachment => &[Within("spec", ATTACHMENT_SPEC)],
+        Kind::CronJob => &[Within("spec", CRON_JOB_SPEC)],
         Kind::Deployment
         | Kind::ReplicaSet
         | Kind::ReplicationController
@@ -83,8 +85,10 @@ pub fn of(kind: Kind) -> &'static [Rule] {
 }
 
 const BUDGET_SPEC: &[Rule] = &[Whole("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy")];
-const BUDGET_STATUS: &[Rule] =
-    &[Whole("observedGeneration disruptionsAllowed currentHealthy desiredHealthy disruptedPods")];
+const BUDGET_STATUS: &[Rule] = &[
+    Whole("observedGeneration disruptionsAllowed currentHealthy desiredHealthy expectedPods disruptedPods"),
+    Within("conditions", &[Also(CONDITION), OfType("DisruptionAllowed", EXPLANATION)]),
+];
 
 const CONDITION: &[Rule] = &[Whole("type status lastTransitionTime lastHeartbeatTime")];
 /// Anyone can add a condition, with any text, so only those of known types keep theirs.
@@ -169,12 +173,68 @@ const CONTAINER_STATE: &[Rule] = &[Whole("reason exitCode startedAt finishedAt")
 const WORKLOAD_SPEC: &[Rule] = &[
     Whole("replicas selector minReadySeconds strategy paused updateStrategy podManagementPolicy ordinals"),
     Whole("parallelism completions backoffLimit backoffLimitPerIndex suspend"),
-    Whole("podFailurePolicy podReplacementPolicy"),
+    Whole("podFailurePolicy podReplacementPolicy activeDeadlineSeconds"),
     Within("volumeClaimTemplates", CLAIM_TEMPLATE),
-    Within("template", &[Within("metadata", METADATA), Within("spec", POD_SPEC), Derived(omitted_digest)]),
+    TEMPLATE,
+];
+const TEMPLATE: Rule =
+    Within("template", &[Within("metadata", METADATA), Within("spec", POD_SPEC), Derived(omitted_digest)]);
+const CRON_JOB_SPEC: &[Rule] = &[
+    Whole("schedule timeZone concurrencyPolicy suspend"),
+    Within("jobTemplate", &[Within("metadata", METADATA), Within("spec", WORKLOAD_SPEC)]),
 ];
 
-const WORKLOAD_STATUS: &[Rule] = &[Whole("updateRevision succeeded failed"), Within("conditions", CONDITION)];
+/// Analysis arguments, hooks and triggers can hold credentials, so nothing of a custom resource's strategy is kept whole.
+pub fn of_custom(shape: &Shape) -> &'static [Rule] {
+    const PACE: &[Rule] =
+        &[Whole("maxSurge maxUnavailable dynamicStableScale"), Within("trafficRouting", &[])];
+    match shape {
+        Shape::Template => &[Within(
+            "spec",
+            &[
+                Whole("replicas selector minReadySeconds paused"),
+                Within("workloadRef", &[Whole("kind name")]),
+                Within(
+                    "strategy",
+                    &[
+                        Whole("type"),
+                        Within("blueGreen", &[]),
+                        Within("canary rollingUpdate rollingParams", PACE),
+                    ],
+                ),
+                Within("updateStrategy", PACE),
+                TEMPLATE,
+            ],
+        )],
+        Shape::ScaledObject => &[Within(
+            "spec",
+            &[
+                Whole("minReplicaCount maxReplicaCount"),
+                Within("scaleTargetRef", &[Whole("kind name")]),
+                Within(
+                    "triggers",
+                    &[
+                        Whole("type metricType"),
+                        OfType("cpu memory", &[Within("metadata", &[Whole("value")])]),
+                    ],
+                ),
+                Within("advanced", &[Within("horizontalPodAutoscalerConfig", &[Whole("behavior")])]),
+            ],
+        )],
+        Shape::Operator(_) => &[Within(
+            "spec",
+            &[
+                Whole("replicas instances resources nodeSelector tolerations affinity"),
+                Whole("topologySpreadConstraints priorityClassName schedulerName"),
+                Within("podMetadata", &[Whole("labels")]),
+            ],
+        )],
+        Shape::Opaque => &[],
+    }
+}
+
+const WORKLOAD_STATUS: &[Rule] =
+    &[Whole("updateRevision succeeded failed startTime"), Within("conditions", CONDITION)];
 
 const STORAGE_TERMS: Rule = Whole("storageClassName accessModes volumeMode volumeAttributesClassName");
 

@@ -3,6 +3,7 @@
 mod checkpoint;
 pub mod config_map;
 mod constraints;
+pub mod custom;
 pub mod descheduler;
 mod hints;
 mod horizontal;
@@ -81,6 +82,7 @@ pub fn object(kind: Kind, root: Field<'_>) -> Object {
         Kind::CSIDriver => storage::csi_driver(meta, root).into(),
         Kind::CSIStorageCapacity => storage::capacity(meta, root).into(),
         Kind::VolumeAttachment => storage::attachment(meta, root).into(),
+        Kind::CronJob => workload::cron_job(meta, root).into(),
         Kind::Deployment
         | Kind::ReplicaSet
         | Kind::ReplicationController

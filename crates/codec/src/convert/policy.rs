@@ -56,6 +56,9 @@ pub(super) fn budget(meta: Meta, root: Field<'_>) -> Budget {
             allowed: count("disruptionsAllowed"),
             healthy: count("currentHealthy"),
             desired: count("desiredHealthy"),
+            expected: count("expectedPods"),
+            failure: (super::condition(status, "DisruptionAllowed", false).map(super::reason_and_message))
+                .and_then(|detail| (detail.reason == "SyncFailed").then_some(detail.message)),
             disrupted: status.get("disruptedPods").entries().map(|(name, _)| name.into()).collect(),
         },
     }

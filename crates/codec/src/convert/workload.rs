@@ -1,8 +1,8 @@
 //! Deployments and the other owners of pods, in their old API versions too.
 
 use holdfast_model::{
-    DaemonSet, Deployment, IntOrPercent, Job, Key, Kind, Meta, RollingUpdate, Selector, StatefulSet,
-    Strategy, Template, Workload, digest, well_known,
+    ConcurrencyPolicy, CronJob, DaemonSet, Deployment, IntOrPercent, Job, Key, Kind, Meta, RollingUpdate,
+    Selector, StatefulSet, Strategy, Template, Workload, digest, well_known,
 };
 
 use super::constraints::selector;
@@ -16,6 +16,9 @@ const SPEC_FIELDS: &str = "replicas selector template minReadySeconds strategy r
     persistentVolumeClaimRetentionPolicy templateGeneration parallelism completions backoffLimit suspend \
     activeDeadlineSeconds backoffLimitPerIndex completionMode managedBy manualSelector maxFailedIndexes \
     podFailurePolicy podReplacementPolicy successPolicy ttlSecondsAfterFinished";
+
+/// Those of SIGKILL and SIGTERM.
+const SIGNAL_EXIT_CODES: [i32; 2] = [137, 143];
 
 const EXTENSIONS: &str = "extensions/v1beta1";
 
@@ -52,6 +55,23 @@ pub(super) fn workload(kind: Kind, meta: Meta, root: Field<'_>) -> Workload {
     }
 }
 
+pub(super) fn cron_job(meta: Meta, root: Field<'_>) -> Workload {
+    use ConcurrencyPolicy::{Allow, Forbid, Replace};
+    let spec = root.get("spec").required("a spec");
+    let (job_template, policies) = (
+        spec.get("jobTemplate").required("a Job template"),
+        [("Allow", Allow), ("Forbid", Forbid), ("Replace", Replace)],
+    );
+    let cron = CronJob {
+        schedule: spec.get("schedule").required("a schedule").text().unwrap_or_default(),
+        time_zone: spec.get("timeZone").word(),
+        concurrency: spec.get("concurrencyPolicy").choice(&policies).unwrap_or_default(),
+        is_suspended: spec.get("suspend").flag(),
+        job: job(job_template),
+    };
+    Workload { strategy: Strategy::CronJob(cron), ..workload(Kind::Job, meta, job_template) }
+}
+
 fn template(field: Field<'_>) -> Template {
     let omitted = field.get(OMITTED).text().and_then(|text| {
         u64::from_str_radix(&text, 16).ok().or_else(|| field.get(OMITTED).reject("expected a digest"))
@@ -81,7 +101,7 @@ fn deployment(root: Field<'_>) -> Deployment {
     let old_default = RollingUpdate { max_surge: one, max_unavailable: one };
     let default = if api_version(root) == EXTENSIONS { old_default } else { RollingUpdate::DEPLOYMENT };
     let rolling = rolls.then(|| rolling(strategy.get("rollingUpdate"), default));
-    Deployment { rolling, paused: root.get("spec").get("paused").flag() }
+    Deployment { rolling, paused: root.get("spec").get("paused").flag(), ..Deployment::default() }
 }
 
 /// The settings under `updateStrategy`, or `None` for `OnDelete`, which was once the default.
@@ -121,11 +141,30 @@ fn job(root: Field<'_>) -> Job {
     let ignores_disruptions = rules().any(|rule| does(&rule, "Ignore") && is_on_disruption(&rule));
     let may_fail_sooner = deciding.is_some_and(|rule| fails(&rule))
         || (spec.get("backoffLimitPerIndex").is_set() && !ignores_disruptions);
+    let matches_eviction = |rule: &Field<'_>| {
+        let codes = rule.get("onExitCodes");
+        let is_listed = |code: &i32| codes.get("values").items().any(|value| value.value == code);
+        let is_in = codes.get("operator").value == "In";
+        is_on_disruption(rule)
+            || (codes.is_set() && SIGNAL_EXIT_CODES.iter().all(|code| is_listed(code) == is_in))
+    };
+    let per_index = spec.get("backoffLimitPerIndex").count::<u32>();
+    let fails_when_evicted = match rules().find(matches_eviction) {
+        Some(rule) if !does(&rule, "Count") => fails(&rule),
+        _ => per_index == Some(0),
+    };
     let waits = spec.get("podReplacementPolicy").choice(&[("TerminatingOrFailed", false), ("Failed", true)]);
     let holds_one_of = |kinds: [&str; 2]| kinds.iter().any(|kind| condition(status, kind, true).is_some());
     Job {
         completions: spec.get("completions").count().or((!spec.get("parallelism").is_set()).then_some(1)),
-        backoff_limit: spec.get("backoffLimit").count().unwrap_or(6),
+        backoff_limit: spec.get("backoffLimit").count().unwrap_or(if per_index.is_some() {
+            i32::MAX as u32
+        } else {
+            6
+        }),
+        fails_when_evicted,
+        deadline: spec.get("activeDeadlineSeconds").seconds(),
+        started: status.get("startTime").time(),
         suspended: spec.get("suspend").flag(),
         waits_for_terminating: waits.unwrap_or(policy.is_set()),
         ignores_disruptions,

@@ -1,6 +1,7 @@
 //! Tells what one object in a file is, and converts it early where it can.
 
 use holdfast_codec::Interner;
+use holdfast_codec::convert::custom::Equivalent;
 use holdfast_codec::field::{Field, Log};
 use holdfast_model::autoscaler::{ConfigMap, Journal};
 use holdfast_model::{Kind, Object};
@@ -32,6 +33,7 @@ pub(crate) enum Entry {
 /// What kind of thing a document or list item is.
 pub(crate) enum Identity {
     Modelled(Kind),
+    Custom(Box<Equivalent>),
     Scenario,
     NodeGroup,
     DeschedulerPolicy,
@@ -49,9 +51,21 @@ impl Entry {
             Some(Identity::Modelled(kind)) => {
                 Self::Converted(convert_file_object(kind, root), log, Hint::all_in(kind, &value))
             }
+            Some(Identity::Custom(equivalent)) => Self::of_custom(&equivalent),
             Some(Identity::Other(kind)) if !snapshot::is_head(&value) => Self::Skipped(kind),
             _ => Self::Unread(value),
         }
+    }
+
+    pub(crate) fn of_custom(equivalent: &Equivalent) -> Self {
+        let (log, mut value) = (Log::default(), equivalent.value.clone());
+        // It is checked under a name that the API would take.
+        let name = value["metadata"]["name"].take();
+        value["metadata"]["name"] = "custom".into();
+        let mut object = convert_file_object(equivalent.kind, Field::root(&value, &log));
+        object.meta_mut().key.name = name.as_str().unwrap_or_default().into();
+        equivalent.finish(&mut object);
+        Self::Converted(object, log, Vec::new())
     }
 
     pub(super) fn intern(&mut self, interner: &mut Interner) {
@@ -86,6 +100,9 @@ pub(crate) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
     let is_mistyped = !is_ours && group.starts_with("holdfast");
     Some(match (name.as_str(), Kind::named(&name)) {
         _ if is_mistyped => root.get("apiVersion").reject("expected holdfast.dev/v1alpha1")?,
+        _ if !is_ours && let Some(equivalent) = Equivalent::of(&name, root) => {
+            Identity::Custom(equivalent.into())
+        }
         _ if !is_ours => Identity::Other(format!("{name}.{group}")),
         (_, Some(kind)) => modelled(kind, root),
         (SCENARIO, _) => Identity::Scenario,

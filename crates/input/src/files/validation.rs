@@ -55,12 +55,7 @@ fn check_pod_spec(holder: Field<'_>) {
     }
     // It is parsed here only to report a mistake.
     annotation(holder, well_known::RUNS_FOR).duration();
-    let finalizers = holder.get("metadata").get("finalizers");
-    let has_finalizer = finalizers.items().any(|name| name.value != "batch.kubernetes.io/job-tracking");
     note_if_set(spec.get("activeDeadlineSeconds"));
-    if has_finalizer {
-        finalizers.note(NOT_SIMULATED);
-    }
 }
 
 fn note_if_set(unsimulated: Field<'_>) {
@@ -81,15 +76,17 @@ fn complete_pod(pod: &mut Pod, root: Field<'_>) {
 }
 
 fn complete_workload(workload: &mut Workload, root: Field<'_>) {
-    let spec = root.with_known_keys("apiVersion kind metadata spec status").get("spec");
+    let root = root.with_known_keys("apiVersion kind metadata spec status");
+    let root = if workload.kind() == Kind::CronJob { root.get("spec").get("jobTemplate") } else { root };
+    let spec = root.get("spec");
     check_pod_spec(spec.get("template"));
     let is_none = |share| matches!(share, IntOrPercent::Count(0) | IntOrPercent::Percent(0));
     let is_stuck = |rolling: RollingUpdate| is_none(rolling.max_surge) && is_none(rolling.max_unavailable);
     match &workload.strategy {
-        Strategy::Job(_) => {
+        Strategy::CronJob(_) | Strategy::Job(_) => {
             let pod = Arc::make_mut(&mut workload.template.spec);
             pod.runs_for = pod.runs_for.or(annotation(root, well_known::RUNS_FOR).duration());
-            let keys = "activeDeadlineSeconds backoffLimitPerIndex successPolicy ttlSecondsAfterFinished";
+            let keys = "successPolicy ttlSecondsAfterFinished";
             keys.split(' ').for_each(|key| note_if_set(spec.get(key)));
         }
         _ if workload.selector.is_empty() => {

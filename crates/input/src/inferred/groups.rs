@@ -46,6 +46,7 @@ pub(super) fn infer(status: Option<Vec<ListedGroup>>, input: &mut Input) {
                 format!("it is autoscaled from {} to {}", bounds.start(), bounds.end())
             }
             Scaling::UnknownBounds => {
+                input.unbounded_groups.push(pool.name.clone());
                 group.bounds = Some(size..=size.max(MAX_GROUP as usize));
                 "it is taken to be autoscaled, with no maximum and its present size as its minimum; the ConfigMap \
                  cluster-autoscaler-status or a NodeGroup of this name would give its bounds"

@@ -8,6 +8,7 @@ use holdfast_codec::convert::config_map::from_yaml;
 use holdfast_codec::field::Field;
 use holdfast_codec::rfc3339;
 use holdfast_model::autoscaler::{ConfigMap, Journal};
+use holdfast_model::custom::CustomKind;
 use holdfast_model::{Kind, Name, Time};
 use holdfast_protocol::{Assumption, Topic};
 use serde_json::{Map, Value, json};
@@ -42,17 +43,27 @@ pub struct Stripped {
 
 impl Stripped {
     pub fn new(kind: Kind, original: &Value) -> Self {
-        let mut object = json!({"apiVersion": kind.api_version(), "kind": kind.name()});
-        for rules in [table::EVERY_KIND, table::of(kind)] {
-            if let (Some(object), Value::Object(kept)) = (object.as_object_mut(), keep(rules, original)) {
-                object.extend(kept);
-            }
-        }
+        let mut object = stripped(kind.api_version(), kind.name(), table::of(kind), original);
         if kind == Kind::ConfigMap && original.is_object() {
             object["data"] = config_map_data(original);
         }
         Self { json: object.to_string(), config_maps: config_maps_of(original) }
     }
+
+    pub fn of_custom(kind: &CustomKind, original: &Value) -> Self {
+        let object = stripped(kind.api_version, kind.name, table::of_custom(&kind.shape), original);
+        Self { json: object.to_string(), config_maps: Vec::new() }
+    }
+}
+
+fn stripped(api_version: &str, kind: &str, rules: &[Rule], original: &Value) -> Value {
+    let mut object = json!({"apiVersion": api_version, "kind": kind});
+    for rules in [table::EVERY_KIND, rules] {
+        if let (Some(object), Value::Object(kept)) = (object.as_object_mut(), keep(rules, original)) {
+            object.extend(kept);
+        }
+    }
+    object
 }
 
 impl fmt::Display for Stripped {
@@ -71,6 +82,10 @@ impl Snapshot {
             Ok(items) => self.items.extend(items),
             Err(gap) => self.gaps.extend([(kind, gap)]),
         }
+    }
+
+    pub fn add_custom(&mut self, items: Vec<Stripped>) {
+        self.items.extend(items);
     }
 
     /// The only ConfigMaps that matter, as far as the objects so far tell.
@@ -133,6 +148,10 @@ fn config_map_data(config_map: &Value) -> Value {
 pub(crate) fn is_head(document: &Value) -> bool {
     document["kind"] == KIND
         && document["apiVersion"].as_str().is_some_and(|version| version.starts_with("holdfast.dev/"))
+}
+
+pub(crate) fn forbidden_kinds(head: &Value) -> impl Iterator<Item = Kind> {
+    head["forbidden"].as_array().into_iter().flatten().filter_map(|kind| Kind::named(kind.as_str()?))
 }
 
 /// Reads a snapshot's header, and returns the assumptions that follow from it.

@@ -46,7 +46,7 @@ impl Headline {
     pub(crate) fn graded(grade: Grade, sentence: String) -> Self {
         let tone = match grade {
             Grade::Ok => Tone::Good,
-            Grade::Warning => Tone::Doubtful,
+            Grade::Warning | Grade::Unknown => Tone::Doubtful,
             Grade::Failed => Tone::Bad,
         };
         Self { tone, word: grade.word().to_owned(), sentence }

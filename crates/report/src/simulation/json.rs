@@ -20,6 +20,7 @@ struct Document<'a> {
     policy: &'a str,
     seed: u64,
     seconds: Number,
+    grade: &'static str,
     settled_at: Option<Number>,
     #[serde(flatten)]
     answer: Option<whatif::Answer<'a>>,
@@ -135,6 +136,7 @@ pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io
         policy: report.policy.name(),
         seed: report.seed,
         seconds: seconds(report.elapsed),
+        grade: report.grade().word(),
         settled_at: if let Ending::Settled(at) = report.ending { Some(seconds(at)) } else { None },
         answer: report.judgement.as_ref().map(|judgement| whatif::json(report.began, judgement)),
         runs: runs::json(stats),

@@ -6,7 +6,7 @@ use holdfast_model::text::{counted, printable, some_of};
 use holdfast_model::vertical::SIZED;
 use holdfast_model::{Kind, Map, Phase, Resource, Time, format_duration};
 use holdfast_protocol::{Attribution, Cause, Disruption, Finding, Topic};
-use holdfast_sim::whatif::Grade;
+use holdfast_sim::Doubt;
 use holdfast_sim::{Ending, GroupState, PodState, Report, Resized, RunStatistics, ScaleUp};
 
 use super::{runs, whatif};
@@ -95,16 +95,8 @@ fn summary(report: &Report) -> Headline {
     for (count, noun) in [(errors, "error"), (report.findings.len() - errors, "warning")] {
         parts.extend((count > 0).then(|| counted(count, noun)));
     }
-    let needs_a_look =
-        !report.findings.is_empty() || !report.breaches.is_empty() || report.ending == Ending::Unsettled;
-    let grade = if report.failures() > 0 {
-        Grade::Failed
-    } else if needs_a_look || (pending + terminating + kills.len() > 0 && report.expectations.is_empty()) {
-        Grade::Warning
-    } else {
-        Grade::Ok
-    };
-    Headline::graded(grade, format!("{}.", parts.join(", ")))
+    let doubt = Doubt::summary(&report.doubts).map(|summary| format!("{summary}. As it was played, "));
+    Headline::graded(report.grade(), format!("{}{}.", doubt.unwrap_or_default(), parts.join(", ")))
 }
 
 pub(crate) fn circumstances(report: &Report, stats: &RunStatistics) -> String {

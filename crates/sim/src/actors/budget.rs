@@ -37,13 +37,23 @@ impl Actor for DisruptionController {
         let budget = cx.api.store().get::<Budget>(key)?;
         let pods = cx.api.store().pods_selected(&key.namespace, &budget.selector);
         let healthy = pods.iter().filter(|pod| pod.is_ready() && !pod.is_terminating()).count();
+        let failure = budget.status.failure.clone();
         let (expected, desired) = match budget.rule {
+            _ if failure.is_some() => (0, 0),
             None => (0, 0),
             Some(BudgetRule::MinAvailable(IntOrPercent::Count(count))) => (pods.len(), count as usize),
             Some(rule) => scale_of(cx, &pods).map_or((0, 0), |scale| (scale, rule.desired(scale))),
         };
         let allowed = if expected == 0 { 0 } else { healthy.saturating_sub(desired) };
-        let status = BudgetStatus { current: true, allowed, healthy, desired, disrupted: Vec::new() };
+        let status = BudgetStatus {
+            current: true,
+            allowed,
+            healthy,
+            desired,
+            expected,
+            failure,
+            disrupted: Vec::new(),
+        };
         if status != budget.status {
             cx.api.put(Budget { status, ..Budget::clone(budget) });
         }
@@ -57,8 +67,12 @@ pub(super) fn scale_of(cx: &Context, pods: &[&Arc<Pod>]) -> Option<usize> {
     let store = cx.api.store();
     let mut scales = Map::default();
     for pod in pods.iter().filter(|pod| pod.meta.owner.is_some()) {
-        let owner = store.owner_of(&pod.meta).filter(|owner| owner.kind().has_replicas())?;
-        let owner = store.owner_of(&owner.meta).unwrap_or(owner);
+        let nearest = store.owner_of(&pod.meta).filter(|owner| owner.kind().has_replicas())?;
+        let owner = store.owner_of(&nearest.meta).unwrap_or(nearest);
+        // The controller knows a real ReplicaSet's or StatefulSet's replicas, whoever owns that.
+        if nearest.template.is_guessed && !cx.premises.has_scale(owner) {
+            return None;
+        }
         scales.insert(&owner.meta.uid, owner.wanted());
     }
     Some(scales.values().sum())

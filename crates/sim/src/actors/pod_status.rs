@@ -3,11 +3,10 @@
 use holdfast_model::{Phase, Pod};
 
 use super::Cluster;
-use crate::assumptions::SCHEDULER_NAMES;
 
 /// Why a pod is Pending, why it failed, or what holds its eviction.
 pub(crate) fn explain_status(pod: &Pod, cluster: &Cluster) -> Option<String> {
-    let (spec, is_served) = (&pod.spec, SCHEDULER_NAMES.contains(&pod.spec.scheduler.as_str()));
+    let (spec, is_served) = (&pod.spec, cluster.cx.premises.serves(&pod.spec.scheduler));
     match (pod.status.phase, &pod.node) {
         (Phase::Failed, _) => {
             let failure = pod.status.failure.as_ref().filter(|failure| !failure.reason.is_empty())?;

@@ -6,20 +6,22 @@ use holdfast_model::{
 use holdfast_protocol::settings::DESCHEDULING_INTERVAL;
 use holdfast_protocol::{Settings, Topic};
 
-use crate::assumptions::{Guesses, SCHEDULER_NAMES};
+use crate::assumptions::{Guesses, Premises};
 
-pub(crate) fn caveats(object: &Object, settings: &Settings, guesses: &mut Guesses) {
+pub(crate) fn caveats(object: &Object, settings: &Settings, premises: &Premises, guesses: &mut Guesses) {
     let mut say = |caveat: &str| guesses.add(Topic::NotModelled, object, caveat);
     let is_manifest = object.meta().uid.is_empty();
     match object {
         Object::Pod(pod) if pod.node.is_none() || is_manifest => {
-            spec_caveats(&pod.spec, is_manifest, pod.node.is_none(), say)
+            spec_caveats(&pod.spec, is_manifest, pod.node.is_none(), premises, say)
         }
         Object::Workload(workload) => {
-            if matches!(workload.strategy, Strategy::Job(_)) && workload.template.spec.runs_for.is_none() {
+            if matches!(workload.strategy, Strategy::CronJob(_) | Strategy::Job(_))
+                && workload.template.spec.runs_for.is_none()
+            {
                 say("no annotation holdfast.dev/runs-for, so each pod runs for 10 minutes");
             }
-            spec_caveats(&workload.template.spec, is_manifest, true, say);
+            spec_caveats(&workload.template.spec, is_manifest, true, premises, say);
         }
         Object::Node(node) if node.is_marked_sick() => {
             say("its guard has marked it as sick, and is taken to keep it so until it recovers; \
@@ -63,8 +65,16 @@ fn is_about_pods(quota_entry: &str) -> bool {
         || is_extended
 }
 
-fn spec_caveats(spec: &PodSpec, is_manifest: bool, needs_node: bool, mut say: impl FnMut(&str)) {
-    if needs_node && !SCHEDULER_NAMES.contains(&spec.scheduler.as_str()) {
+fn spec_caveats(
+    spec: &PodSpec,
+    is_manifest: bool,
+    needs_node: bool,
+    premises: &Premises,
+    mut say: impl FnMut(&str),
+) {
+    if premises.other_schedulers.contains(&spec.scheduler) {
+        say(&format!("scheduler {} is taken to place pods as the default one does", spec.scheduler));
+    } else if needs_node && !premises.serves(&spec.scheduler) {
         say(&format!("scheduler {} is not simulated, so its pods stay Pending", spec.scheduler));
     }
     if needs_node && let Some(need) = &spec.unsupported {

@@ -1,6 +1,8 @@
 //! Turns the input into the cluster at time 0, and says what had to be guessed.
 
 mod caveats;
+mod custom;
+pub(crate) mod injected;
 mod owners;
 mod stand_ins;
 
@@ -12,10 +14,14 @@ use holdfast_model::{Key, Kind, Lease, Map, Name, Node, Object, Phase, Pod, Time
 use holdfast_protocol::{Rule, Settings, Topic};
 
 pub(crate) use self::caveats::caveats;
+pub(crate) use self::custom::{follow_template_references, is_derived};
 use crate::api::{Api, kind_and_key};
+use crate::assumptions::SCHEDULER_NAMES;
 use crate::assumptions::{Guesses, Premises, Remarks};
 use crate::cloud::{machine_node, starting_nodes};
 use crate::nodes::{completed_node, provider_id, reveal_preemption_taint};
+use crate::timeline::holder_of;
+use holdfast_model::{Owner, Set, Uid, Variant};
 
 /// Time 0 for input that has no times: the start of 2026.
 const DEFAULT_START: Time = Time::from_millis(1_767_225_600_000);
@@ -35,14 +41,19 @@ pub(crate) struct Start {
     pub(crate) manifests: BTreeMap<(Kind, Key), Object>,
     /// Manifests of objects that are also in a dump. They are applied to those at time 0.
     pub(crate) updates: Vec<Object>,
+    /// No pod or workload is a manifest that would have to be placed first.
+    pub(crate) is_dump: bool,
+    pub(crate) dumped_nodes: Vec<Name>,
 }
 
 pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> Start {
-    let mut guesses = Guesses::default();
+    let (mut guesses, has_karpenter) = (Guesses::default(), input.has_karpenter());
+    let mut given: Vec<Object> = input.objects.into_iter().map(|located| located.value).collect();
+    custom::drop_superseded(&mut given);
     let (mut objects, mut manifests) = (BTreeMap::new(), BTreeMap::new());
     let node_groups = distinct(input.node_groups, &mut guesses);
     let group_nodes = node_groups.iter().flat_map(starting_nodes).map(Object::from);
-    for object in group_nodes.chain(input.objects.into_iter().map(|located| located.value)) {
+    for object in group_nodes.chain(given) {
         let versions = if object.meta().uid.is_empty() { &mut manifests } else { &mut objects };
         if versions.insert(kind_and_key(&object), object.clone()).is_some_and(|earlier| earlier != object) {
             guesses.add(Topic::Input, object, GIVEN_TWICE);
@@ -53,8 +64,21 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
     for update in &updates {
         let guess = "both dumped and written, so the manifest is applied to the dumped object at time 0";
         guesses.add(Topic::Input, update, guess);
-        caveats(update, settings, &mut guesses);
     }
+    let needs_placing = |object: &Object| {
+        object.kind().is_workload() || Pod::within(object).is_some_and(|pod| pod.node.is_none())
+    };
+    let dumped_pods: Set<Uid> =
+        objects.values().filter_map(Pod::within).map(|pod| pod.uid().clone()).collect();
+    let is_dump = !dumped_pods.is_empty() && updates.is_empty() && !manifests.values().any(needs_placing);
+    let dumped_nodes =
+        objects.values().filter_map(Node::within).map(|node| node.meta.name().clone()).collect();
+    let bound = objects.values().filter_map(Pod::within).filter(|pod| pod.node.is_some());
+    let other_schedulers = bound
+        .map(|pod| &pod.spec.scheduler)
+        .filter(|name| !SCHEDULER_NAMES.contains(&name.as_str()))
+        .cloned()
+        .collect();
     objects.extend(manifests.clone());
     let has_storage =
         objects.keys().any(|(kind, _)| matches!(kind, Kind::StorageClass | Kind::PersistentVolume));
@@ -65,19 +89,30 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
     let mut start = Start {
         api: Api::new(input.newest_time.unwrap_or(DEFAULT_START), settings),
         remarks,
-        premises: Premises { provisions_on_demand: !has_storage, is_in_a_cloud, ..Premises::default() },
+        premises: Premises {
+            provisions_on_demand: !has_storage,
+            is_in_a_cloud,
+            has_karpenter,
+            other_schedulers,
+            unbounded_groups: input.unbounded_groups,
+            forbidden: input.forbidden,
+            ..Premises::default()
+        },
+        is_dump,
+        dumped_nodes,
         node_groups,
         named: objects.keys().cloned().collect(),
         manifests,
         updates,
     };
 
+    start.updates.iter().for_each(|update| caveats(update, settings, &start.premises, &mut guesses));
     let mut manifest_pods = Vec::new();
     for mut object in objects.into_values() {
         if !settings.behaviour.runs_holdfast {
             reveal_preemption_taint(&mut object);
         }
-        caveats(&object, settings, &mut guesses);
+        caveats(&object, settings, &start.premises, &mut guesses);
         match object {
             Object::Pod(pod) if pod.meta.uid.is_empty() => manifest_pods.push(Arc::unwrap_or_clone(pod)),
             Object::Pod(pod) => drop(start.restore_pod(Arc::unwrap_or_clone(pod), &mut guesses)),
@@ -107,7 +142,23 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
         start.give_provider_ids();
     }
     stand_ins::storage(&mut start, &mut guesses);
+    follow_template_references(&mut start.api);
     owners::link(&mut start, &mut guesses);
+    start.premises.scales = custom::scales_shown_by_budgets(&start.api);
+    start.premises.injections = injected::all_in(&start.api, |pod| dumped_pods.contains(pod.uid()));
+    let injected = start
+        .api
+        .store()
+        .workloads()
+        .filter(|workload| start.premises.injections.contains_key(&workload.meta.uid));
+    for workload in injected {
+        let guess = "its pods have more than its template, as from a webhook, and so will new ones";
+        guesses.add(
+            Topic::InitialState,
+            holder_of(start.api.store(), workload.kind(), &workload.meta),
+            guess,
+        );
+    }
     guesses.add_to(&mut start.remarks);
     if start.api.store().objects(Kind::Node).len() == 0 && !is_in_a_cloud {
         let message =
@@ -151,6 +202,15 @@ fn distinct(groups: Vec<GroupSpec>, guesses: &mut Guesses) -> Vec<GroupSpec> {
 }
 
 impl Start {
+    pub(crate) fn runs_pods_of(&self, namespace: &Name, owner: &Owner) -> bool {
+        let (store, name) = (self.api.store(), format!("{}/{}", owner.kind, owner.name));
+        let is_made_by_it = |pod: &Arc<Pod>| {
+            store.owner_of(&pod.meta).is_none_or(|set| !is_derived(&Object::Workload(set.clone())))
+        };
+        store
+            .in_namespace::<Pod>(namespace)
+            .any(|pod| is_made_by_it(pod) && store.owner_chain(&pod.meta).contains(&name))
+    }
     fn give_provider_ids(&mut self) {
         let lacking = self.api.store().all::<Node>().filter(|node| node.provider_id.is_none());
         for node in lacking.cloned().collect::<Vec<_>>() {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use holdfast_model::custom::{ROLLOUT, deployment_name, display_name};
 use holdfast_model::storage::Claim;
 use holdfast_model::{
     DaemonSet, Deployment, Job, Key, Kind, Labels, Meta, Name, Owner, Phase, Pod, PodSpec, PodVolume,
@@ -20,6 +21,7 @@ use crate::assumptions::Guesses;
 
 const STAND_IN: &str = "not in the input, so a stand-in keeps as many pods as it has now, like its newest";
 
+const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 const NO_ROLLOUT: &str = "its newest pods are taken to match its template, so no rollout begins";
 
 pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
@@ -27,7 +29,8 @@ pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
     for pod in start.api.store().all::<Pod>().filter(|pod| !pod.mirror) {
         if let Some(owner) = &pod.meta.owner {
             // An owner that we do not know may give each pod its own claims, and its replacement the same.
-            let claims = if Kind::named(&owner.kind).is_none() { pod.claims().collect() } else { Vec::new() };
+            let is_unknown = Kind::named(&owner.kind).is_none() && reading_of(start, &pod.meta).is_none();
+            let claims = if is_unknown { pod.claims().collect() } else { Vec::new() };
             let family = (owner.kind.clone(), pod.meta.key.sibling(&owner.name), claims);
             families.entry(family).or_default().push(pod.clone());
         }
@@ -35,7 +38,8 @@ pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
     for ((kind, key, _), mut pods) in families {
         pods.sort_by_key(|pod| Reverse((pod.is_active(), pod.meta.created)));
         let kind = Kind::named(&kind).filter(|kind| *kind != Kind::Deployment);
-        let owner = match kind.and_then(|kind| start.api.store().workload(kind, &key)).cloned() {
+        let reading = reading_of(start, &pods[0].meta).filter(|owner| owner.kind() != Kind::Deployment);
+        let owner = match kind.and_then(|kind| start.api.store().workload(kind, &key)).or(reading).cloned() {
             Some(owner) => taking_over(start, &owner, &pods, guesses),
             None => stand_in(start, &key, &pods, guesses),
         };
@@ -54,6 +58,23 @@ pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
         }
     }
     link_replica_sets(start, guesses);
+}
+
+/// The workload that the object's owner is read as, if that is a custom resource of the input.
+fn reading_of<'a>(start: &'a Start, meta: &Meta) -> Option<&'a Arc<Workload>> {
+    let owner = meta.owner.as_ref().filter(|owner| Kind::named(&owner.kind).is_none())?;
+    let names = [
+        (Kind::Deployment, deployment_name(&owner.kind, &owner.name)),
+        (Kind::StatefulSet, owner.name.clone()),
+        (Kind::DaemonSet, owner.name.clone()),
+    ];
+    let mut found = names
+        .into_iter()
+        .filter_map(|(kind, name)| start.api.store().workload(kind, &meta.key.sibling(&name)));
+    found.find(|workload| {
+        !workload.template.is_guessed
+            && workload.stands_in_for().is_some_and(|custom| custom.kind == owner.kind)
+    })
 }
 
 /// Fills in what an owner must agree on with the pods that it already has. The hash that a real
@@ -173,6 +194,9 @@ fn shape_stateful_set(set: &mut Workload, pods: &[Arc<Pod>]) -> BTreeSet<Name> {
 /// A Deployment names its ReplicaSets after itself and the template's hash.
 fn deployment_over(start: &Start, set: &Key, pod: &Pod) -> Option<Owner> {
     let (name, suffix) = set.name.rsplit_once('-')?;
+    if pod.meta.labels.get(ROLLOUT_HASH).is_some_and(|hash| hash == suffix) {
+        return Some(Owner { kind: ROLLOUT.into(), name: name.into(), uid: Name::default() });
+    }
     let selects_it = |deployment: &Arc<Workload>| deployment.selector.matches(&pod.meta.labels);
     let is_sure = pod.meta.labels.get(well_known::TEMPLATE_HASH).is_some_and(|hash| hash == suffix)
         || start.api.store().workload(Kind::Deployment, &set.sibling(name)).is_some_and(selects_it);
@@ -189,7 +213,8 @@ fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
         };
         let mut deployments = store.objects(Kind::Deployment).filter_map(Workload::within);
         let name = match &set.meta.owner {
-            Some(owner) => set.meta.is_owned_by(Kind::Deployment).then_some(&owner.name),
+            Some(owner) if set.meta.is_owned_by(Kind::Deployment) => Some(&owner.name),
+            Some(_) => reading_of(start, &set.meta).map(|deployment| deployment.meta.name()),
             None => deployments.find(adopts).map(|deployment| deployment.meta.name()),
         };
         if let Some(name) = name {
@@ -202,12 +227,18 @@ fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
             Some(deployment) => {
                 let has_current = sets.iter().any(|set| set.template.digest == deployment.template.digest);
                 let is_stand_in = |set: &&mut Workload| start.premises.stand_ins.contains_key(&set.meta.uid);
-                if let Some(newest) = sets.iter_mut().find(is_stand_in)
+                // Another project's controller adds labels of its own to the template.
+                if !has_current
+                    && deployment.stands_in_for().is_some()
+                    && !start.manifests.contains_key(&(Kind::Deployment, key.clone()))
+                {
+                    sets[0].template.digest = deployment.template.digest;
+                } else if let Some(newest) = sets.iter_mut().find(is_stand_in)
                     && !has_current
                 {
                     let labels = newest.template.labels.merged(&deployment.template.labels);
                     newest.template = Template { labels, ..deployment.template.clone() };
-                    guesses.add(Topic::MissingObject, format!("Deployment/{}", key.name), NO_ROLLOUT);
+                    guesses.add(Topic::MissingObject, display_name(Kind::Deployment, &key.name), NO_ROLLOUT);
                 }
                 if deployment.replicas.is_none() {
                     let replicas = Some(total_replicas(&sets));
@@ -239,7 +270,11 @@ fn deployment_like(start: &mut Start, key: Key, sets: &[Workload]) -> Owner {
         meta: Meta::named(key),
         selector: requirements.filter(|each| each.key != well_known::TEMPLATE_HASH).cloned().collect(),
         replicas: Some(total_replicas(sets)),
-        strategy: Strategy::Deployment(Deployment { rolling: Some(RollingUpdate::DEPLOYMENT), paused }),
+        strategy: Strategy::Deployment(Deployment {
+            rolling: Some(RollingUpdate::DEPLOYMENT),
+            paused,
+            ..Deployment::default()
+        }),
         ..sets[0].clone()
     };
     deployment.meta = start.api.put(deployment.clone()).meta().clone();

@@ -113,6 +113,7 @@ pub(super) fn storage(start: &mut Start, guesses: &mut Guesses) {
             affinity: node.and_then(|node| zone_of(node)),
             ..Volume::default()
         });
+        start.premises.stand_in_volumes.insert(name.clone());
         let guess = "not in the input, so a stand-in is in the zone of the pod that uses it, if there is one";
         guesses.add(Topic::MissingObject, volume, guess);
     }

@@ -92,7 +92,7 @@ impl Tracker {
         let index = entry.index();
         let track =
             entry.or_insert_with(|| Track { namespace, object: name, is_batch: false, steps: Vec::new() });
-        track.is_batch |= object.kind() == Kind::Job;
+        track.is_batch |= matches!(object.kind(), Kind::CronJob | Kind::Job);
         index
     }
 

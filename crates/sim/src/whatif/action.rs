@@ -5,6 +5,7 @@ use std::fmt;
 use std::num::NonZero;
 
 use holdfast_input::{GroupSpec, Input, Verb};
+use holdfast_model::custom::as_written;
 use holdfast_model::text::{many_of, some_of, suggestion};
 use holdfast_model::{Key, Kind, Name, Node, Object, Requirement, SelectorOperator, Set, Store, well_known};
 use holdfast_protocol::Loop;
@@ -72,7 +73,7 @@ impl Action {
     /// Whether it is done to this very workload or pod, given as `Kind/name`.
     pub(super) fn changes(&self, namespace: &Name, object: &str) -> bool {
         let is_it = |kind: Kind, key: &Key| {
-            key.namespace == *namespace && object.split_once('/') == Some((kind.name(), &key.name))
+            key.namespace == *namespace && object.split_once('/') == Some(as_written(kind, &key.name))
         };
         match self {
             Self::Apply(objects, _) => objects.iter().any(|object| is_it(object.kind(), object.key())),
@@ -104,7 +105,7 @@ fn find_workload(store: &Store, kind: Kind, name: &Name, namespace: Option<&Name
     let likeliest = Key::new(namespace.map_or(well_known::DEFAULT_NAMESPACE, Name::as_str), name);
     let namesakes: Vec<&Key> = store.objects(kind).map(Object::key).filter(|key| key.name == *name).collect();
     let namespaces = some_of(namesakes.iter().map(|key| &key.namespace));
-    let target = format!("{}/{name}", kind.name().to_lowercase());
+    let target = Scalable::Workload(kind, name.clone());
     match (namesakes.as_slice(), namespace) {
         (all, _) if all.contains(&&likeliest) => Ok(likeliest),
         ([only], None) => Ok((*only).clone()),

@@ -1,7 +1,11 @@
 //! Tells what an action is to blame for from what was wrong anyway.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::sync::Arc;
+
+use crate::timeline::holder_of;
+use holdfast_model::autoscaler::SafeToEvict;
+use holdfast_model::custom::display_name;
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::vertical::{UpdateMode, VerticalAutoscaler};
@@ -11,7 +15,7 @@ use holdfast_protocol::{Cause, Disruption, Finding, Loop, Rule, Severity, Topic}
 
 use super::outages::{is_down, outages};
 use super::situation::{AffectedPod, Holder, Situation, Trouble};
-use super::{Action, verdict};
+use super::{Action, Baseline, verdict};
 use crate::actors::NodeDrain;
 use crate::judgement::{Grade, Judgement, Outage};
 use crate::report::{Ending, Report};
@@ -26,19 +30,15 @@ pub(crate) struct Rehearsal<'a> {
     pub(crate) action: &'a Action,
     /// The nodes that the action was about.
     pub(crate) nodes: Vec<Name>,
-    /// How many pods were at work on them.
-    pub(crate) pods_hit: usize,
+    /// The pods that were at work on them.
+    pub(crate) pods_hit: Vec<Arc<Pod>>,
     /// Whether the action left every object as it was.
     pub(crate) was_idle: bool,
     /// What the API server refused of the action.
     pub(crate) refusals: Vec<Finding>,
     pub(crate) drains: Vec<NodeDrain>,
-    pub(crate) before: Situation,
+    pub(crate) baseline: Baseline,
     pub(crate) after: Situation,
-    /// How long the cluster was given before the action.
-    pub(crate) waited: Duration,
-    pub(crate) earlier_disruptions: Vec<Disruption>,
-    pub(crate) earlier_findings: BTreeSet<Finding>,
 }
 
 /// What the action is to blame for.
@@ -53,21 +53,15 @@ pub(super) struct Harm<'a> {
 
 /// Takes out of the report what would have happened anyway, and adds the judgement and its findings.
 pub(crate) fn judge(mut report: Report, rehearsal: &Rehearsal<'_>) -> Report {
-    let habits = rehearsal.habits();
-    report.disruptions.retain(|disruption| !habits.contains(&habit(disruption)));
-    let known: Set<_> =
-        rehearsal.earlier_findings.iter().map(|finding| (finding.rule, &finding.object)).collect();
-    if rehearsal.before.restless_since.is_some() {
-        report.findings.retain(|finding| !known.contains(&(finding.rule, &finding.object)));
-    }
-    report.findings.retain(|finding| !rehearsal.earlier_findings.contains(finding));
+    rehearsal.baseline.subtract_from(&mut report);
 
     let harm = rehearsal.harm();
     let fatal = report.findings.extract_if(.., |finding| FATAL.contains(&finding.rule));
     let as_error = |finding| Finding { severity: Severity::Error, ..finding };
     let mut findings: Vec<Finding> = fatal.chain(rehearsal.refusals.iter().cloned()).map(as_error).collect();
     findings.extend(rehearsal.findings_of(&harm, &report));
-    findings.extend(rehearsal.doubts(&report.cluster, &Behaviour::of(report.policy)));
+    findings.extend(rehearsal.leftovers_of_drain(&report.cluster));
+    findings.extend(rehearsal.caveats(&report.cluster, &Behaviour::of(report.policy)));
     report.findings.extend(findings.iter().cloned());
     report.findings.sort();
 
@@ -76,7 +70,7 @@ pub(crate) fn judge(mut report: Report, rehearsal: &Rehearsal<'_>) -> Report {
         || !report.breaches.is_empty()
         || report.disruptions.iter().any(is_preempted)
         || report.ending == Ending::Unsettled
-        || rehearsal.before.restless_since.is_some();
+        || rehearsal.baseline.situation.restless_since.is_some();
     let grade = match report.errors() + report.failures() {
         0 if needs_a_look => Grade::Warning,
         0 => Grade::Ok,
@@ -97,40 +91,35 @@ pub(crate) fn judge(mut report: Report, rehearsal: &Rehearsal<'_>) -> Report {
     }
     let is_blamed: Set<_> = harm.troubles.iter().flat_map(|(.., pods)| pods).map(|pod| &pod.key).collect();
     let waited_before =
-        rehearsal.before.waiting.iter().filter(|key| !is_blamed.contains(key)).cloned().collect();
+        rehearsal.baseline.situation.waiting.iter().filter(|key| !is_blamed.contains(key)).cloned().collect();
+    let unplaced = is_blamed.into_iter().cloned().collect();
     let (drains, outages) = (rehearsal.drains.clone(), harm.outages);
-    let judgement =
-        Judgement { grade, verdict, drains, drained_after, outages, before, waited_before, findings };
+    let judgement = Judgement {
+        grade,
+        verdict,
+        drains,
+        drained_after,
+        outages,
+        before,
+        waited_before,
+        unplaced,
+        findings,
+    };
     Report { judgement: Some(judgement), ..report }
 }
 
-/// A recurring kind of death: who ends whose pods, and why.
-type Habit = (Kind, Name, Option<String>, Cause, Name);
-
-fn habit(Disruption { subject, attribution, .. }: &Disruption) -> Habit {
-    let bare_pod = || (subject.kind == Kind::Pod).then(|| subject.key.name.to_string());
-    let holder = subject.owners.last().cloned().or_else(bare_pod);
-    (subject.kind, subject.key.namespace.clone(), holder, attribution.cause, attribution.actor.clone())
-}
-
 impl Rehearsal<'_> {
-    /// The deaths that a cluster which does not settle has again and again.
-    fn habits(&self) -> Set<Habit> {
-        let is_recent =
-            |disruption: &&Disruption| self.before.restless_since.is_some_and(|since| since <= disruption.at);
-        self.earlier_disruptions.iter().filter(is_recent).map(habit).collect()
-    }
-
     /// Whether it is shorter of pods, at its best, than it was before at its worst.
     fn is_worse_off(&self, holder: &Holder) -> bool {
-        self.after.shortfalls(holder).min().unwrap_or(0) > self.before.shortfalls(holder).max().unwrap_or(0)
+        self.after.shortfalls(holder).min().unwrap_or(0)
+            > self.baseline.situation.shortfalls(holder).max().unwrap_or(0)
     }
 
     fn harm(&self) -> Harm<'_> {
         let mut troubles = Vec::new();
         for ((holder, trouble), pods) in &self.after.troubles {
             let earlier: Set<_> =
-                self.before.affected_pods(holder, *trouble).iter().map(|pod| &pod.uid).collect();
+                self.baseline.situation.affected_pods(holder, *trouble).iter().map(|pod| &pod.uid).collect();
             let new: Vec<_> = pods.iter().filter(|pod| !earlier.contains(&pod.uid)).collect();
             let has_grown =
                 pods.len() > earlier.len() || self.action.changes(&holder.namespace, &holder.object);
@@ -143,9 +132,9 @@ impl Rehearsal<'_> {
         let services =
             self.after.tracks.iter().filter(|(_, track)| !track.is_batch).map(|(holder, _)| holder);
         let worse_off = services.filter(|holder| !explained.contains(holder) && self.is_worse_off(holder));
-        let (lost, short) =
-            worse_off.partition(|holder| holder.is_pod() && self.before.tracks.contains_key(*holder));
-        Harm { outages: outages(&self.before, &self.after), troubles, lost, short }
+        let (lost, short) = worse_off
+            .partition(|holder| holder.is_pod() && self.baseline.situation.tracks.contains_key(*holder));
+        Harm { outages: outages(&self.baseline, &self.after), troubles, lost, short }
     }
 
     fn findings_of(&self, harm: &Harm<'_>, report: &Report) -> Vec<Finding> {
@@ -184,7 +173,7 @@ impl Rehearsal<'_> {
         }
         for holder in &harm.short {
             let Some(count) = self.after.last(holder) else { continue };
-            let mut all = report.findings.iter().chain(&self.earlier_findings);
+            let mut all = report.findings.iter().chain(&self.baseline.findings);
             let cause = all.find(|finding| finding.object == holder.object);
             let cause = cause.map(|finding| format!(": {}", finding.message)).unwrap_or_default();
             let wanted = counted(count.wanted, "pod");
@@ -194,8 +183,41 @@ impl Rehearsal<'_> {
         findings
     }
 
+    /// The data that evicted pods leave on the drained nodes, and the pods that come back to them.
+    fn leftovers_of_drain(&self, store: &Store) -> BTreeSet<Finding> {
+        let mut findings = BTreeSet::new();
+        if self.drains.is_empty() {
+            return findings;
+        }
+        let holder = |pod: &Pod| Holder::new(pod.meta.namespace(), holder_of(store, Kind::Pod, &pod.meta));
+        let evicted = self.pods_hit.iter().filter(|pod| store.pod(&pod.meta.key, pod.uid()).is_none());
+        for pod in evicted
+            .filter(|pod| !pod.goes_with_its_node() && pod.spec.hints.safe_to_evict != Some(SafeToEvict::Yes))
+        {
+            let Some(volume) = &pod.spec.hints.local_volume else { continue };
+            let holder = holder(pod);
+            let message =
+                format!("{holder} leaves the data of its emptyDir or hostPath volume {volume} behind");
+            findings.insert(Finding::warning(Rule::DataLeftBehind, holder.object, message));
+        }
+        let is_new =
+            |pod: &&Arc<Pod>| pod.is_active() && self.pods_hit.iter().all(|old| old.uid() != pod.uid());
+        for pod in store.all::<Pod>().filter(|pod| !pod.goes_with_its_node()) {
+            let Some(node) = pod.node.as_ref().filter(|node| self.nodes.contains(node) && is_new(&pod))
+            else {
+                continue;
+            };
+            let holder = holder(pod);
+            let message = format!(
+                "a new pod of {holder} is back on {node}, because it tolerates the cordon, so the node is not empty"
+            );
+            findings.insert(Finding::warning(Rule::PodReturns, holder.object, message));
+        }
+        findings
+    }
+
     /// Warnings that the answer may not be to the question that was meant.
-    fn doubts(&self, store: &Store, behaviour: &Behaviour) -> Vec<Finding> {
+    fn caveats(&self, store: &Store, behaviour: &Behaviour) -> Vec<Finding> {
         let has_vpas = store.objects(Kind::VerticalPodAutoscaler).len() > 0;
         let idle = |what: &str| {
             let message = format!("the input has no {what}, so that loop has nothing to act on");
@@ -222,7 +244,7 @@ impl Rehearsal<'_> {
             Action::Restart(Some(Loop::Autoscaler)) if self.was_idle => idle("node group with bounds"),
             Action::Scale(kind, key, asked) => {
                 let now = store.workload(*kind, key).map_or(*asked as usize, |workload| workload.wanted());
-                let object = format!("{kind}/{}", key.name);
+                let object = display_name(*kind, &key.name);
                 let message = format!("{object} does not stay at {asked}: its controller takes it to {now}");
                 if now == *asked as usize {
                     vec![]
@@ -246,23 +268,26 @@ impl Rehearsal<'_> {
 
     fn what_was_wrong(&self) -> Vec<String> {
         let mut facts = Vec::new();
-        if self.before.restless_since.is_some() {
+        if self.baseline.situation.restless_since.is_some() {
             facts.push(format!(
                 "the cluster had not settled after {}; the deaths and short outages that it kept having are left out",
-                format_duration(self.waited)
+                format_duration(self.baseline.waited)
             ));
         }
-        if !self.earlier_disruptions.is_empty() {
+        if !self.baseline.disruptions.is_empty() {
             let causes: BTreeSet<_> =
-                self.earlier_disruptions.iter().map(|death| death.attribution.cause.name()).collect();
-            let count = counted(self.earlier_disruptions.len(), "disruption");
+                self.baseline.disruptions.iter().map(|death| death.attribution.cause.name()).collect();
+            let count = counted(self.baseline.disruptions.len(), "disruption");
             facts.push(format!("the cluster had {count} of its own ({})", some_of(causes)));
+        }
+        if self.baseline.would_scale_down {
+            facts.push("the autoscaler had nodes to remove, so all scale-downs are left out".to_owned());
         }
         let down = self.down_before();
         if !down.is_empty() {
             facts.push(format!("{} had no ready pod: {}", counted(down.len(), "workload"), some_of(down)));
         }
-        for ((holder, trouble), pods) in &self.before.troubles {
+        for ((holder, trouble), pods) in &self.baseline.situation.troubles {
             let (count, why) = (counted(pods.len(), "pod"), &pods[0].why);
             facts.push(match trouble {
                 Trouble::Unplaced if holder.is_pod() => format!("{holder} was Pending: {why}"),
@@ -271,13 +296,17 @@ impl Rehearsal<'_> {
                 Trouble::Outdated => format!("the rollout of {holder} had not finished"),
             });
         }
-        facts.extend(self.earlier_findings.iter().map(|finding| finding.message.clone()));
+        facts.extend(self.baseline.findings.iter().map(|finding| finding.message.clone()));
         facts.into_iter().map(|fact| format!("Before the action, {fact}")).collect()
     }
 
     pub(super) fn down_before(&self) -> Vec<&Holder> {
-        let services =
-            self.before.tracks.iter().filter(|(holder, track)| !track.is_batch && !holder.is_pod());
+        let services = self
+            .baseline
+            .situation
+            .tracks
+            .iter()
+            .filter(|(holder, track)| !track.is_batch && !holder.is_pod());
         services.filter(|(_, track)| track.last().is_some_and(is_down)).map(|(holder, _)| holder).collect()
     }
 }

@@ -1,9 +1,11 @@
-//! One action on a cluster that has settled, and what follows from it.
+//! One action on a cluster, and what follows from it.
 //!
-//! A [`Question`] is checked against the input and becomes an `Action`. The world settles, takes stock
-//! of the `Situation`, acts and settles again; the two situations give the [`Judgement`].
+//! A [`Question`] is checked against the input and becomes an `Action`. The `Situation` after it is compared with a
+//! `Baseline`, which gives the [`Judgement`]. Where that leans on a guess, the run is repeated with the opposite one.
 
 mod action;
+mod baseline;
+pub(crate) mod doubts;
 mod judge;
 mod outages;
 mod question;
@@ -18,9 +20,11 @@ use holdfast_protocol::{Finding, Topic};
 
 pub(crate) use self::action::Action;
 use self::action::Nodes;
+pub(crate) use self::baseline::Baseline;
 pub(crate) use self::judge::{Rehearsal, judge};
 pub use self::question::{Place, Question, Scalable};
 pub(crate) use self::situation::Situation;
+use crate::doubt::Doubt;
 pub use crate::judgement::{Grade, Judgement, Outage};
 use crate::report::Report;
 use crate::simulation::{Options, Simulation};
@@ -79,13 +83,13 @@ impl WhatIf {
         &self.simulation
     }
 
-    /// Makes the report from one or two runs. `play` runs for a duration, or else until the cluster settles.
-    pub(crate) fn answer(&self, play: impl Fn(Option<Duration>) -> Answer) -> Answer {
-        let mut whole = play(None)?;
+    /// `play` runs for a duration, or else until the cluster settles, with the opposite guess for each doubt.
+    pub(crate) fn answer(&self, play: impl Fn(Option<Duration>, &[Doubt]) -> Answer) -> Answer {
+        let mut whole = doubts::settle(play(None, &[])?, |reversed| play(None, reversed))?;
         let Some(duration) = self.duration else { return Ok(whole) };
-        let mut shown = play(Some(duration))?;
+        let mut shown = Report { doubts: whole.doubts.clone(), ..play(Some(duration), &[])? };
         // Whether something lasts for good cannot be told from a run that is cut short.
-        if duration < whole.elapsed
+        if (duration < whole.elapsed || !whole.doubts.is_empty())
             && let Some((early, last)) = shown.judgement.take().zip(whole.judgement.take())
         {
             let is_judged =

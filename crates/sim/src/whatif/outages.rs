@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::Time;
 
+use super::Baseline;
 use super::situation::{Holder, Situation};
 use crate::judgement::Outage;
 use crate::timeline::Count;
@@ -14,15 +15,17 @@ pub(super) fn is_down(count: &Count) -> bool {
 }
 
 /// Those that the action is to blame for, the longest first. Jobs and bare pods have none.
-pub(super) fn outages(before: &Situation, after: &Situation) -> Vec<Outage> {
-    let mut outages = Vec::new();
+pub(super) fn outages(baseline: &Baseline, after: &Situation) -> Vec<Outage> {
+    let (before, mut outages) = (&baseline.situation, Vec::new());
     for (holder, track) in after.tracks.iter().filter(|(holder, track)| !track.is_batch && !holder.is_pod()) {
         let earlier = before.lately(holder);
         let mut periods = periods(earlier.iter().any(|count| count.ready > 0), &track.steps);
         // A run that does not settle may end in the middle of a short one.
         let is_recent = |from: &Time| after.restless_since.is_some_and(|since| since < *from);
         periods.pop_if(|(from, until)| until.is_none() && is_recent(from));
-        if earlier.iter().any(is_down) {
+        let whole_run =
+            before.tracks.get(holder).filter(|_| baseline.is_parallel).map(|track| &track.steps[..]);
+        if whole_run.unwrap_or(earlier).iter().any(is_down) {
             periods.retain(|(_, until)| until.is_none());
         }
         let Holder { namespace, object } = holder;

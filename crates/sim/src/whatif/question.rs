@@ -5,6 +5,7 @@ use std::num::NonZero;
 use std::str::FromStr;
 
 use holdfast_input::Input;
+use holdfast_model::custom::{CustomKind, Shape, as_written, deployment_name};
 use holdfast_model::text::suggestion;
 use holdfast_model::{Kind, Name, Selector};
 use holdfast_protocol::Loop;
@@ -79,7 +80,10 @@ pub enum Scalable {
 impl fmt::Display for Scalable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Workload(kind, name) => write!(f, "{}/{name}", kind.name().to_lowercase()),
+            Self::Workload(kind, name) => {
+                let (kind, name) = as_written(*kind, name);
+                write!(f, "{}/{name}", kind.to_lowercase())
+            }
             Self::Group(name) => write!(f, "nodegroup/{name}"),
         }
     }
@@ -97,6 +101,11 @@ impl FromStr for Scalable {
         let is_group = word.trim_end_matches('s').eq_ignore_ascii_case("nodegroup");
         match Kind::spelled(word) {
             Some(kind) if is_scalable(kind) => Ok(Self::Workload(kind, name.into())),
+            None if let Some(custom) =
+                CustomKind::spelled(word).filter(|custom| custom.shape == Shape::Template) =>
+            {
+                Ok(Self::Workload(Kind::Deployment, deployment_name(custom.name, name)))
+            }
             None if is_group => Ok(Self::Group(name.into())),
             Some(_) => Err(format!("expected one of {}", KINDS.join(", "))),
             None => Err(format!("expected one of {}{}", KINDS.join(", "), suggestion(word, KINDS))),

@@ -55,6 +55,7 @@ pub(super) enum Trouble {
 }
 
 /// A pod that has a [`Trouble`], and why.
+#[derive(Clone)]
 pub(super) struct AffectedPod {
     pub(super) key: Key,
     pub(super) uid: Uid,
@@ -62,6 +63,7 @@ pub(super) struct AffectedPod {
 }
 
 /// The state of the workloads before or after an action.
+#[derive(Clone)]
 pub(crate) struct Situation {
     pub(super) tracks: Map<Holder, Track>,
     pub(super) troubles: BTreeMap<(Holder, Trouble), Vec<AffectedPod>>,
@@ -146,9 +148,10 @@ fn why_stranded(cluster: &Cluster, pod: &Pod, node: &Name) -> Option<String> {
     let waits = match &owner.strategy {
         Strategy::StatefulSet(_) => true,
         Strategy::Job(job) => job.waits_for_terminating,
-        _ => false,
+        _ => cluster.cx.premises.keeps_pod_names(owner),
     };
-    let (kind, taint) = (owner.kind(), well_known::OUT_OF_SERVICE);
+    let kind = owner.stands_in_for().map_or(owner.kind().name(), |custom| &custom.kind);
+    let taint = well_known::OUT_OF_SERVICE;
     let why = format!(
         "a {kind} replaces a pod only once it is gone, and {node} cannot confirm that; delete the Node, or taint it {taint}"
     );

@@ -38,7 +38,7 @@ pub(super) fn sentence(
     clauses.extend(subject(failed_jobs, "fails", "fail").map(|jobs| format!("{jobs} for good")));
     let added: usize = report.scale_ups.iter().map(|scale_up| scale_up.added).sum();
     clauses.extend((added > 0).then(|| format!("the autoscaler adds {}", counted(added, "node"))));
-    if rehearsal.before.restless_since.is_some() {
+    if rehearsal.baseline.situation.restless_since.is_some() {
         clauses.push("the cluster did not settle before the action either".to_owned());
     } else if report.ending == Ending::Unsettled {
         clauses.push("the cluster never settles again".to_owned());
@@ -101,7 +101,9 @@ fn other_action(rehearsal: &Rehearsal<'_>, harm: &Harm<'_>, report: &Report) -> 
             ([only], 0) => format!("applying {only}"),
             (all, groups) => format!("applying {}", counted(all.len() + groups, "object")),
         },
-        Action::Scale(kind, key, replicas) => format!("scaling {kind}/{} to {replicas}", key.name),
+        Action::Scale(kind, key, replicas) => {
+            format!("scaling {} to {replicas}", holdfast_model::custom::display_name(*kind, &key.name))
+        }
         Action::ScaleGroup(name, size) => format!("scaling NodeGroup/{name} to {size}"),
         Action::Restart(only) => format!("restarting {}", only.map_or("every loop", Loop::name)),
     };
@@ -114,7 +116,7 @@ fn other_action(rehearsal: &Rehearsal<'_>, harm: &Harm<'_>, report: &Report) -> 
     }
     let mut effects = vec![match rehearsal.action {
         // Where nothing evicts them, they are lost all the same.
-        Action::Lose(_) => format!("takes down {}", counted(rehearsal.pods_hit, "pod")),
+        Action::Lose(_) => format!("takes down {}", counted(rehearsal.pods_hit.len(), "pod")),
         _ => match report.pod_deaths().count() {
             0 => "ends no pod".to_owned(),
             count => format!("ends {}", counted(count, "pod")),
@@ -177,7 +179,12 @@ fn troubles(harm: &Harm<'_>) -> impl Iterator<Item = String> {
 
 /// ` (already before: 2 pods Pending)`, or nothing.
 fn already(rehearsal: &Rehearsal<'_>) -> String {
-    let pending = rehearsal.before.troubles.iter().filter(|((_, trouble), _)| *trouble == Trouble::Unplaced);
+    let pending = rehearsal
+        .baseline
+        .situation
+        .troubles
+        .iter()
+        .filter(|((_, trouble), _)| *trouble == Trouble::Unplaced);
     let counts = [
         (pending.map(|(_, pods)| pods.len()).sum(), "pod", "Pending"),
         (rehearsal.down_before().len(), "workload", "down"),

@@ -88,6 +88,7 @@ impl World<'_> {
             terms: history.terms,
             timeline: Timeline { workloads: history.workloads.tracks(), metrics },
             judgement: None,
+            doubts: Vec::new(),
             breaches: self.checker.findings,
             findings: findings.into_iter().collect(),
             assumptions: cluster.cx.remarks.assumptions.into_values().collect(),

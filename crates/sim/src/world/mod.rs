@@ -22,13 +22,16 @@ use self::process::Process;
 use self::process_faults::ProcessFaults;
 use crate::actors::{Cluster, Context};
 use crate::api::Leases;
+use crate::assumptions::{CronRuns, Premises};
 use crate::cloud::Cloud;
+use crate::doubt::Doubt;
 use crate::guards::{self, Guards};
 use crate::link::Link;
 use crate::promises::Checker;
 use crate::report::{Ending, Report};
 use crate::simulation::{Options, Simulation, Starter};
 use crate::steps::Kubectl;
+use crate::whatif::doubts;
 
 /// The cluster has settled when nothing has changed for this long and no timer is pending.
 const QUIET_PERIOD: Duration = Duration::from_secs(30 * 60);
@@ -39,7 +42,13 @@ impl Simulation {
     /// Fails only if a step names something that is gone by its time.
     pub fn run(&self, seed: u64) -> Result<Report, InputError> {
         let loops = self.needed_loops();
-        World::new(self, seed, &self.starter(loops.clone()), &loops).run()
+        let report = World::new(self, seed, &self.starter(loops.clone()), &loops).run()?;
+        let mut doubts = doubts::of_capacity(&self.start.premises, &report, |_| true);
+        // A pod that nothing here could place says so itself.
+        doubts.retain(|doubt| {
+            report.failures() == 0 && matches!(doubt, Doubt::GroupBounds(_) | Doubt::Karpenter(_))
+        });
+        Ok(doubts::with_doubts(report, doubts))
     }
 
     /// Runs other loops than holdfast's own, such as ones that a test has broken on purpose.
@@ -74,6 +83,8 @@ struct World<'a> {
     /// When metrics are next read.
     reading_at: Time,
     history: History,
+    /// The run is only to tell whether the autoscaler removes a node.
+    stops_at_scale_down: bool,
 }
 
 impl<'a> World<'a> {
@@ -84,10 +95,15 @@ impl<'a> World<'a> {
         for step in &simulation.script.steps {
             steps.add(began + step.value.at, step);
         }
+        let cron_runs = match (&simulation.script.action, simulation.script.duration) {
+            (Some(_), _) => CronRuns::WhenApplied,
+            (None, Some(_)) => CronRuns::OnSchedule,
+            (None, None) => CronRuns::Once,
+        };
         let cluster = Cluster::new(Context::new(
             start.api.clone(),
             start.remarks.clone(),
-            start.premises.clone(),
+            Premises { cron_runs, ..start.premises.clone() },
             seed,
         ));
         let history = History::new(simulation, &cluster);
@@ -115,6 +131,7 @@ impl<'a> World<'a> {
             outage: None,
             reading_at: began,
             history,
+            stops_at_scale_down: false,
         }
     }
 
@@ -156,6 +173,9 @@ impl<'a> World<'a> {
             self.read_metrics();
             let is_scaling = self.processes.iter().any(|process| process.is_running(Loop::Autoscaler));
             self.checker.set_synced(now, is_scaling && self.outage.is_none() && self.cloud.is_up);
+            if self.stops_at_scale_down && self.has_scaled_down() {
+                limit = now;
+            }
             if self.duration.is_none()
                 && let Some(at) = self.give_up_at()
             {
@@ -169,6 +189,13 @@ impl<'a> World<'a> {
             None if self.next_time().is_some() => (limit, Ending::Unsettled),
             None => (limit.min(settled_at + QUIET_PERIOD), Ending::Settled(settled_at.since(self.began))),
         })
+    }
+
+    fn has_scaled_down(&self) -> bool {
+        self.history
+            .disruptions
+            .iter()
+            .any(|death| death.attribution.cause == holdfast_protocol::Cause::ScaleDown)
     }
 
     fn now(&self) -> Time {

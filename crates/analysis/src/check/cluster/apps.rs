@@ -47,7 +47,7 @@ impl App {
 
     /// Whether it keeps a number of pods running, on whichever nodes will have them.
     pub(crate) fn is_replicated(&self) -> bool {
-        self.workload.is_some() && !self.is(Kind::DaemonSet) && !self.is(Kind::Job)
+        self.workload.as_ref().is_some_and(|workload| workload.kind().has_replicas())
     }
 
     /// Whether its pods belong to their nodes, so that neither a drain nor an outage moves them.
@@ -80,7 +80,12 @@ pub(super) fn all_in(store: &Store, settings: &Settings, sources: &Sources) -> V
         about: ObjectRef {
             object: format!("{kind}/{}", key.name),
             namespace: Some(key.namespace.clone()),
-            origin: Kind::named(kind).and_then(|kind| sources.origin(kind, key)).cloned(),
+            origin: workload
+                .map_or_else(
+                    || sources.origin(Kind::Pod, key),
+                    |workload| sources.origin(workload.kind(), &workload.meta.key),
+                )
+                .cloned(),
         },
         workload: workload.cloned(),
         pods: Vec::new(),
@@ -119,7 +124,8 @@ pub(super) fn all_in(store: &Store, settings: &Settings, sources: &Sources) -> V
     for app in apps.values_mut() {
         let hash = app.pods.iter().find_map(|pod| pod.meta.labels.get(well_known::TEMPLATE_HASH));
         app.next = admission.pod_of(app, hash.map(Name::as_str));
-        app.revised = app.is(Kind::Deployment).then(|| admission.pod_of(app, Some("revised"))).flatten();
+        let rolls_out = app.workload.as_ref().is_some_and(|workload| workload.kind() == Kind::Deployment);
+        app.revised = rolls_out.then(|| admission.pod_of(app, Some("revised"))).flatten();
     }
     apps.sort_by(|_, a, _, b| a.key.cmp(&b.key));
     apps.into_values().collect()
@@ -180,6 +186,6 @@ fn is_shared(volume: &PodVolume, workload: &Workload) -> bool {
         (PodVolume::Claim { volume, .. }, Strategy::StatefulSet(set)) => {
             !set.claim_templates.iter().any(|claim| claim.meta.name() == volume)
         }
-        _ => workload.stands_in_for().is_none(),
+        _ => workload.stands_in_for().is_none() || !workload.template.is_guessed,
     }
 }

@@ -29,7 +29,8 @@ pub(crate) use self::vertical::Vpa;
 const SETTLING_TIME: Duration = Duration::from_secs(5 * 60);
 /// The schemes of provider IDs that no cloud is behind.
 const LOCAL_PROVIDERS: [&str; 2] = ["kind://", "k3s://"];
-const KARPENTER_POOL: &str = "karpenter.sh/nodepool";
+/// The ends of the names of custom kinds that only configure something, and have no pods.
+const PODLESS_KINDS: &str = "Monitor Rule Rules Probe Certificate Issuer Route Policy Secret SecretStore Config Class Gateway VirtualService Middleware NodePool Constraints Template Dashboard";
 
 /// The input once its pods have been created and scheduled, as the rules see it.
 pub(crate) struct Cluster {
@@ -43,6 +44,8 @@ pub(crate) struct Cluster {
     /// Whether the input has nodes, and among them those of all its pods.
     pub(crate) knows_nodes: bool,
     pub(crate) hidden_autoscaler: HiddenAutoscaler,
+    /// The custom kinds in the input that could make pods which holdfast knows nothing of.
+    pub(crate) unknown_kinds: Vec<String>,
     pub(crate) assumptions: Vec<Assumption>,
     /// Indices into `apps`.
     by_target: Map<(Name, TargetRef), usize>,
@@ -71,7 +74,8 @@ impl Cluster {
         let sources = Sources::new(&input, settings);
         let nodes = || input.objects.iter().filter_map(|object| Node::within(&object.value));
         let is_in_a_cloud = nodes().any(|node| is_cloud_node(node));
-        let has_karpenter = nodes().any(|node| node.meta.labels.get(KARPENTER_POOL).is_some());
+        let has_karpenter = input.has_karpenter();
+        let unknown_kinds = input.skipped_kinds.iter().filter(|kind| may_own_pods(kind)).cloned().collect();
         let ours = input.node_groups.iter().filter(|group| !group.is_of_other_cluster);
         let specs: Map<Name, GroupSpec> = ours.map(|group| (group.name.clone(), group.clone())).collect();
         remove_actions(&mut input);
@@ -117,6 +121,7 @@ impl Cluster {
             groups,
             apps,
             knows_nodes,
+            unknown_kinds,
             hidden_autoscaler: match (knows_bounds, has_autoscaler, is_in_a_cloud) {
                 (false, true, _) => HiddenAutoscaler::Certain,
                 (false, _, true) => HiddenAutoscaler::Possible,
@@ -155,6 +160,10 @@ fn scheduler_alone(settings: &Settings, seed: u64) -> Box<dyn Loops> {
     let scheduler_names = names.map(Name::new_static).into();
     let loops = EnabledLoops { scheduler_names, ..EnabledLoops::default() };
     Box::new(Control::new(settings.clone(), loops, seed))
+}
+
+fn may_own_pods(kind: &str) -> bool {
+    kind.split_once('.').is_some_and(|(name, _)| !PODLESS_KINDS.split(' ').any(|end| name.ends_with(end)))
 }
 
 fn is_cloud_node(node: &Node) -> bool {

@@ -44,9 +44,19 @@ fn hazard(cluster: &Cluster, budget: &Budget, covered: &[CoveredApp]) -> Option<
     apps().find(|(app, _)| !app.stays_on_its_node())?;
     let names = some_of(apps().map(|(app, _)| &app.about.object));
 
+    if let Some(failure) = &budget.status.failure {
+        let message = format!(
+            "Its status says SyncFailed, so it blocks every drain while it covers {names}: {failure}"
+        );
+        return Some(about.hazard(
+            Severity::Error,
+            message,
+            "Use a whole number in minAvailable, or narrow the selector",
+        ));
+    }
     let counts_pods = matches!(rule, BudgetRule::MinAvailable(IntOrPercent::Count(_)));
     let has_scale = apps().any(|(app, _)| app.is_replicated())
-        && !apps().any(|(app, _)| app.is(Kind::DaemonSet) || app.is(Kind::Job));
+        && !apps().any(|(app, _)| app.is(Kind::DaemonSet) || app.is(Kind::Job) || app.is(Kind::CronJob));
     if !counts_pods && !has_scale {
         return Some(about.warning(
             format!(

@@ -1,7 +1,7 @@
-use holdfast_model::Kind;
+use holdfast_model::{Budget, Kind};
 
 use super::Rule;
-use crate::check::cluster::Cluster;
+use crate::check::cluster::{App, Cluster};
 use crate::check::hazard::Hazard;
 
 pub(super) const RULE: Rule = Rule {
@@ -12,9 +12,25 @@ pub(super) const RULE: Rule = Rule {
     judge,
 };
 
+pub(super) fn idle_budgets(cluster: &Cluster) -> impl Iterator<Item = &Budget> {
+    cluster.budgets.iter().filter(|(_, covered)| covered.is_empty()).map(|(budget, _)| &**budget)
+}
+
+/// An operator's pods can have labels that its resource does not show. A dump would have those pods.
+pub(super) fn may_select_unseen_pods(cluster: &Cluster, budget: &Budget) -> bool {
+    let is_operated = |app: &App| {
+        let custom = app.workload.as_ref().and_then(|workload| workload.stands_in_for());
+        app.key.namespace == *budget.meta.namespace()
+            && custom.is_some_and(|owner| owner.uid.is_empty())
+            && app.workload.iter().all(|workload| workload.kind() != Kind::Deployment)
+    };
+    budget.status.expected == 0 && (!cluster.unknown_kinds.is_empty() || cluster.apps.iter().any(is_operated))
+}
+
 fn judge(cluster: &Cluster) -> Vec<Hazard> {
-    let idle = cluster.budgets.iter().filter(|(_, covered)| covered.is_empty() && !cluster.apps.is_empty());
-    idle.map(|(budget, _)| {
+    let idle = idle_budgets(cluster)
+        .filter(|budget| !cluster.apps.is_empty() && !may_select_unseen_pods(cluster, budget));
+    idle.map(|budget| {
         cluster.sources.about(Kind::PodDisruptionBudget, &budget.meta.key).warning(
             "It selects no pod and no pod template in the input, so it protects nothing",
             "Match its selector and namespace to the workload's pods, or delete it",

@@ -3,6 +3,7 @@
 mod budget_blocks_drain;
 mod budget_selects_nothing;
 mod budgets_overlap;
+mod cannot_tell;
 mod dead_setting;
 mod default_toleration;
 mod eviction_deadline;
@@ -44,6 +45,7 @@ pub static RULES: &[Rule] = &[
     budget_blocks_drain::RULE,
     budgets_overlap::RULE,
     budget_selects_nothing::RULE,
+    cannot_tell::RULE,
     default_toleration::RULE,
     dead_setting::RULE,
     short_grace::RULE,

@@ -18,6 +18,8 @@ pub struct Blocker {
     pub gist: String,
     /// The cause in full, to follow the budget's name.
     pub cause: String,
+    /// It would refuse even if every pod had a node and were Ready.
+    pub is_inherent: bool,
 }
 
 /// `None` if the next try would pass.
@@ -29,13 +31,16 @@ pub(super) fn blocker(cluster: &Cluster, refusal: &EvictionRefusal) -> Option<Bl
             let gist = format!("it shares a pod with {}", some_of(others.iter().map(|key| &key.name)));
             let cause =
                 format!("shares a pod with another budget, and the Eviction API refuses such pods: {gist}");
-            return Some(Blocker { budget: first.clone(), gist, cause });
+            return Some(Blocker { budget: first.clone(), gist, cause, is_inherent: true });
         }
         EvictionRefusal::Budget(key) => key,
     };
     let budget = cluster.store().get::<Budget>(key)?;
     let (gist, cause) = match budget.status {
         BudgetStatus { allowed: 1.., .. } => return None,
+        BudgetStatus { failure: Some(ref message), .. } => {
+            ("its status says SyncFailed".to_owned(), format!("its status says SyncFailed: {message}"))
+        }
         BudgetStatus { healthy, desired, .. } if healthy > desired => (
             "it cannot count its pods".to_owned(),
             "unless it gives minAvailable as a number, its pods need an owner that has replicas".to_owned(),
@@ -46,7 +51,8 @@ pub(super) fn blocker(cluster: &Cluster, refusal: &EvictionRefusal) -> Option<Bl
             (gist, cause + &detail.map(|detail| format!(": {detail}")).unwrap_or_default())
         }
     };
-    Some(Blocker { budget: key.clone(), gist, cause: format!("allows no disruption: {cause}") })
+    let is_inherent = budget.status.desired >= budget.status.expected;
+    Some(Blocker { budget: key.clone(), gist, cause: format!("allows no disruption: {cause}"), is_inherent })
 }
 
 fn why_none_to_spare(cluster: &Cluster, budget: &Budget) -> (String, Option<String>) {

@@ -52,8 +52,11 @@ fn target_of(autoscaler: &HorizontalAutoscaler) -> Option<(Kind, Key)> {
         return None;
     }
     let target = autoscaler.target.as_ref()?;
-    let scales = |kind: &Kind| kind.has_replicas();
-    Some((Kind::named(&target.kind).filter(scales)?, autoscaler.meta.key.sibling(&target.name)))
+    let (kind, name) = match Kind::named(&target.kind) {
+        Some(kind) => (kind, target.name.clone()),
+        None => (Kind::Deployment, holdfast_model::custom::deployment_name(&target.kind, &target.name)),
+    };
+    kind.has_replicas().then(|| (kind, autoscaler.meta.key.sibling(&name)))
 }
 
 fn named(autoscaler: &Key) -> String {

@@ -124,7 +124,9 @@ impl Kubelets {
         let now = cx.now();
         let make_ready = |cx: &mut Context| cx.api.edit_pod(pod, |pod| set_ready(pod, now));
         let succeed = |pod: &mut Pod| (pod.status.phase, pod.status.ready_since) = (Phase::Succeeded, None);
+        let crashes = pod.meta.owner.as_ref().is_some_and(|owner| cx.premises.crashing.contains(&owner.uid));
         match starts_at {
+            Some(_) if crashes && pod.status.phase == Phase::Running => None,
             Some(_) if pod.status.phase == Phase::Pending && !attachments.attach_volumes(cx, pod) => None,
             Some(start) if pod.status.phase == Phase::Pending => {
                 let start = hosts.delayed_start(cx, pod, start)?;
@@ -132,7 +134,7 @@ impl Kubelets {
                     note_resize(cx, pod, false);
                     cx.api.edit_pod(pod, |pod| {
                         pod.status.phase = Phase::Running;
-                        if pod.spec.ready_after().is_zero() {
+                        if pod.spec.ready_after().is_zero() && !crashes {
                             set_ready(pod, now);
                         }
                     });
@@ -152,7 +154,9 @@ impl Kubelets {
     fn end_of_work(&self, cx: &Context, pod: &Pod, starts_at: Option<Time>) -> Option<Time> {
         let delay = match starts_at {
             Some(_) => Duration::ZERO,
-            None if self.is_work_held => return None,
+            None if self.is_work_held || (cx.premises.jobs_go_on && pod.spec.runs_for.is_none()) => {
+                return None;
+            }
             None => self.work_delay,
         };
         let is_of_job = pod.meta.is_owned_by(Kind::Job);

@@ -48,6 +48,16 @@ impl DeploymentController {
         let current = old.iter().rposition(|set| set.template.digest == deployment.template.digest);
         let new = current.map_or_else(|| create_replica_set(cx, deployment), |index| old.remove(index));
         match settings.rolling {
+            Some(_) if settings.keeps_old_pods => {
+                resize(cx, &new, wanted);
+                let mut availability = Availability::new(cx.now(), deployment);
+                if cx.api.unfinished_pods_of(&new.meta.uid).filter(|pod| availability.of(pod)).count()
+                    >= wanted
+                {
+                    old.iter().for_each(|set| resize(cx, set, 0));
+                }
+                return availability.next;
+            }
             Some(rolling) if old.iter().any(|set| set.wanted() > 0) => {
                 return roll(cx, deployment, rolling, &new, &old);
             }
@@ -131,7 +141,8 @@ fn resize(cx: &mut Context, set: &Workload, replicas: usize) {
 }
 
 fn create_replica_set(cx: &mut Context, deployment: &Workload) -> Arc<Workload> {
-    let (mut hash, key) = (template_hash(&deployment.template), &deployment.meta.key);
+    let (_, name) = holdfast_model::custom::as_written(Kind::Deployment, deployment.meta.name());
+    let (mut hash, key) = (template_hash(&deployment.template), deployment.meta.key.sibling(name));
     while cx.api.store().workload(Kind::ReplicaSet, &key.sibling(&format!("{}-{hash}", key.name))).is_some() {
         hash.push('b');
     }

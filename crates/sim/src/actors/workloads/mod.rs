@@ -1,5 +1,6 @@
 //! The workload controllers. They share one task for each workload, and one way to create and delete pods.
 
+mod cron_job;
 mod daemon_set;
 mod deployment;
 mod job;
@@ -9,6 +10,7 @@ mod stateful_set;
 
 use holdfast_model::{Change, Key, Kind, Meta, Object, Pod, Strategy, Time};
 
+use self::cron_job::CronJobController;
 use self::daemon_set::DaemonSetController;
 use self::deployment::DeploymentController;
 use self::job::reconcile_job;
@@ -18,13 +20,14 @@ use self::replica_set::reconcile_replica_set;
 use self::stateful_set::StatefulSetController;
 use super::{Actor, Context, PodTransition, Task};
 
-/// The controllers of Deployments, ReplicaSets, StatefulSets, DaemonSets and Jobs.
+/// The controllers of Deployments, ReplicaSets, StatefulSets, DaemonSets, CronJobs and Jobs.
 #[derive(Default)]
 pub(crate) struct WorkloadControllers {
     control: PodControl,
     deployments: DeploymentController,
     stateful_sets: StatefulSetController,
     daemon_sets: DaemonSetController,
+    cron_jobs: CronJobController,
 }
 
 impl Actor for WorkloadControllers {
@@ -92,6 +95,7 @@ impl Actor for WorkloadControllers {
             Strategy::ReplicaSet | Strategy::ReplicationController => reconcile_replica_set(owner),
             Strategy::StatefulSet(settings) => self.stateful_sets.reconcile(owner, settings),
             Strategy::DaemonSet(settings) => self.daemon_sets.reconcile(owner, settings),
+            Strategy::CronJob(settings) => self.cron_jobs.reconcile(owner.cx, workload, settings),
             Strategy::Job(settings) => reconcile_job(owner, settings),
         }
     }

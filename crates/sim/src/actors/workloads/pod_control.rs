@@ -34,6 +34,7 @@ pub(super) struct PodControl {
 pub(super) struct PodOutcomes {
     pub(super) succeeded: u32,
     pub(super) failed: u32,
+    pub(super) was_evicted: bool,
     failures_in_a_row: u32,
     creates_from: Time,
 }
@@ -111,7 +112,10 @@ impl PodOwner<'_> {
     pub(super) fn pod_from(&self, template: &Template, key: Key) -> Pod {
         let (labels, owner) = (template.labels.clone(), Some(self.workload.as_owner()));
         let meta = Meta { labels, owner, ..Meta::named(key) };
-        Pod { meta, spec: template.spec.clone(), node: template.node.clone(), ..Pod::default() }
+        let (mut spec, injections) = (template.spec.clone(), &self.cx.premises.injections);
+        let above = self.workload.meta.owner.as_ref().and_then(|owner| injections.get(&owner.uid));
+        injections.get(&self.workload.meta.uid).or(above).inspect(|injection| injection.apply_to(&mut spec));
+        Pod { meta, spec, node: template.node.clone(), ..Pod::default() }
     }
 
     /// Returns whether the pod was admitted. If not, the owner tries again when that might change.
@@ -183,6 +187,7 @@ impl PodControl {
             _ => (pod.status.phase == Phase::Failed || is_lost, 1, 15 * 60),
         };
         let record = self.records.entry(owner.meta.uid.clone()).or_default();
+        record.was_evicted |= pod.status.disruption.is_some() && pod.status.phase != Phase::Succeeded;
         if pod.status.phase == Phase::Succeeded {
             (record.succeeded, record.failures_in_a_row) = (record.succeeded.saturating_add(1), 0);
         } else if has_failed {
@@ -221,7 +226,7 @@ pub(super) fn offer_for_adoption(cx: &mut Context, pod: &Pod) {
 
 fn would_adopt(cx: &Context, workload: &Workload, pod: &Pod) -> bool {
     let takes_such = match &workload.strategy {
-        Strategy::Deployment(_) | Strategy::Job(_) => false,
+        Strategy::Deployment(_) | Strategy::CronJob(_) | Strategy::Job(_) => false,
         Strategy::StatefulSet(_) => pod.ordinal_in(workload.meta.name()).is_some(),
         _ => true,
     };

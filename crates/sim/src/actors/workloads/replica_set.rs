@@ -13,6 +13,8 @@ pub(super) fn reconcile_replica_set(owner: &mut PodOwner<'_>) -> Option<Time> {
     let active =
         || cx.api.unfinished_pods_of(&set.meta.uid).filter(|pod| pod.is_active() && pod.release.is_none());
     let (have, wanted) = (active().count(), set.wanted());
+    let holds_its_name = |pod: &&Arc<Pod>| pod.is_terminating() && cx.premises.keeps_pod_names(set);
+    let awaited = cx.api.unfinished_pods_of(&set.meta.uid).filter(holds_its_name).count();
     if have > wanted {
         let top = cx.api.store().owner_of(&set.meta).map_or(set, |deployment| deployment);
         let why = if top.template.digest == set.template.digest {
@@ -24,7 +26,7 @@ pub(super) fn reconcile_replica_set(owner: &mut PodOwner<'_>) -> Option<Time> {
             owner.delete(pod, &why);
         }
     }
-    owner.create_several(wanted.saturating_sub(have), |_| {})
+    owner.create_several(wanted.saturating_sub(have + awaited), |_| {})
 }
 
 /// The order in which a controller deletes its surplus pods.
