@@ -155,6 +155,9 @@
 - kind: DaemonSet
   metadata: {name: agent, annotations: {deprecated.daemonset.template.generation: "3"}}
   spec: {template: *template, updateStrategy: {type: OnDelete}}
+- kind: CronJob
+  metadata: {name: nightly}
+  spec: {schedule: "0 3 * * *", timeZone: Etc/UTC, concurrencyPolicy: Forbid, jobTemplate: {spec: {template: *template, activeDeadlineSeconds: 60}}}
 - kind: Job
   metadata: {name: batch}
   spec: {template: *template, parallelism: 2, completions: 5, backoffLimit: 1, suspend: true, podReplacementPolicy: Failed}

@@ -58,6 +58,31 @@ fn every_kind_reads_back_as_its_original_does() {
 }
 
 #[test]
+fn a_custom_resource_reads_back_as_its_original_does_without_its_secrets() {
+    let template = originals().into_iter().find(|object| kind_of(object) == Kind::Deployment).unwrap()["spec"]["template"].take();
+    let canary = json!({"maxSurge": 2, "trafficRouting": {"plugins": "SECRET"}, "analysis": {"args": [{"value": "SECRET"}]}});
+    let triggers = json!([{"type": "cpu", "metadata": {"value": "60"}}, {"type": "redis", "metadata": {"value": "SECRET"}}]);
+    for (name, spec) in [
+        ("Rollout", json!({"replicas": 2, "template": template, "strategy": {"canary": canary}})),
+        (
+            "ScaledObject",
+            json!({"scaleTargetRef": {"name": "web"}, "minReplicaCount": 2, "triggers": triggers}),
+        ),
+        (
+            "Prometheus",
+            json!({"replicas": 2, "nodeSelector": {"a": "b"}, "remoteWrite": [{"url": "SECRET"}]}),
+        ),
+        ("Cluster", json!({"instances": 3, "bootstrap": {"password": "SECRET"}})),
+    ] {
+        let kind = holdfast_model::custom::CustomKind::named(name).unwrap();
+        let original = json!({"apiVersion": kind.api_version, "kind": name, "metadata": {"name": "x", "uid": "u"}, "spec": spec});
+        let kept = Stripped::of_custom(kind, &original).to_string();
+        assert!(!kept.contains("SECRET"), "{kept}");
+        assert_eq!(read(kept).objects[0].value, read(original).objects[0].value);
+    }
+}
+
+#[test]
 fn a_template_differs_by_what_was_left_out_and_by_an_edit_of_what_was_kept() {
     let web = originals().into_iter().find(|object| kind_of(object) == Kind::Deployment).unwrap();
     let mut changed = web.clone();

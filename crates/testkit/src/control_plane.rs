@@ -26,6 +26,7 @@ pub struct ControlPlane {
     server: Option<Process>,
     etcd: Option<Process>,
     site: Site,
+    server_flags: &'static str,
 }
 
 struct Site {
@@ -37,13 +38,19 @@ struct Site {
 
 impl ControlPlane {
     pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// With more flags for the API server.
+    pub fn start_with(server_flags: &'static str) -> Self {
         let [api_port, etcd_port, peer_port] = free_ports();
         let folder = TempDir::with_prefix("holdfast-").expect("a temporary folder");
         let [etcd_url, peer_url] = [etcd_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
         let site = Site { folder, api_port, etcd_url, peer_url };
         site.write_credentials();
         site.write_audit_policy();
-        let mut plane = Self { api: Client::new(&site.path("kubeconfig")), server: None, etcd: None, site };
+        let mut plane =
+            Self { api: Client::new(&site.path("kubeconfig")), server: None, etcd: None, site, server_flags };
         plane.start_etcd();
         plane.start_api_server();
         plane
@@ -77,7 +84,8 @@ impl ControlPlane {
              --service-account-issuer=https://127.0.0.1 --service-account-key-file=server.crt \
              --service-account-signing-key-file=server.key --disable-admission-plugins=ServiceAccount,TaintNodesByCondition \
              --kubelet-client-certificate=api-server.crt --kubelet-client-key=api-server.key \
-             --kubelet-preferred-address-types=ExternalIP --audit-policy-file=audit-policy.json --audit-log-path=audit.log"
+             --kubelet-preferred-address-types=ExternalIP --audit-policy-file=audit-policy.json --audit-log-path=audit.log {}",
+            self.server_flags
         );
         let server = self.server.insert(self.site.start("kube-apiserver", &flags));
         wait_until("the API server is ready", || {

@@ -4,6 +4,7 @@
 mod drain;
 mod nodes;
 mod preemption;
+mod random_drains;
 mod workloads;
 
 use std::time::Duration;

@@ -5,6 +5,7 @@
 mod budgets;
 mod domains;
 mod input;
+mod kinds;
 mod room;
 mod timers;
 mod vertical;

@@ -142,8 +142,15 @@ impl Situation {
 fn why_stranded(cluster: &Cluster, pod: &Pod, node: &Name) -> Option<String> {
     let owner = cluster.store().owner_of(&pod.meta)?;
     if !pod.is_terminating() {
-        let hold = pod.status.eviction_hold.as_ref().map(|hold| format!(" ({})", hold.message));
-        return Some(format!("nothing evicts it from {node}, which is silent{}", hold.unwrap_or_default()));
+        let is_tainted = cluster.store().node_of(pod).is_some_and(|node| !node.keeps(&[]));
+        let cause = match &pod.status.eviction_hold {
+            Some(hold) => &hold.message,
+            None if is_tainted => "it tolerates the node's taints for good",
+            None => {
+                "too many of the zone's nodes are down, so the brake for an unhealthy zone keeps the NoExecute taint off"
+            }
+        };
+        return Some(format!("nothing evicts it from {node}, which is silent ({cause})"));
     }
     let waits = match &owner.strategy {
         Strategy::StatefulSet(_) => true,

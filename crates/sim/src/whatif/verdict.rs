@@ -33,9 +33,19 @@ pub(super) fn sentence(
     }
     clauses.extend(outages(harm));
     clauses.extend(troubles(harm));
-    let failures = report.findings.iter().filter(|finding| finding.rule == Rule::JobFailed);
-    let failed_jobs = failures.map(|finding| &finding.object).collect();
-    clauses.extend(subject(failed_jobs, "fails", "fail").map(|jobs| format!("{jobs} for good")));
+    for (rule, singular, plural) in [
+        (Rule::JobFailed, "fails for good", "fail for good"),
+        (Rule::PodReturns, "comes back to the node", "come back to the node"),
+        (Rule::DataLeftBehind, "leaves local data behind", "leave local data behind"),
+    ] {
+        let objects: Set<_> = report
+            .findings
+            .iter()
+            .filter(|finding| finding.rule == rule)
+            .map(|finding| &finding.object)
+            .collect();
+        clauses.extend(subject(objects.into_iter().collect(), singular, plural));
+    }
     let added: usize = report.scale_ups.iter().map(|scale_up| scale_up.added).sum();
     clauses.extend((added > 0).then(|| format!("the autoscaler adds {}", counted(added, "node"))));
     if rehearsal.baseline.situation.restless_since.is_some() {

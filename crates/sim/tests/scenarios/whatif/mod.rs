@@ -3,8 +3,11 @@
 mod blame;
 mod changes;
 mod drains;
+mod dumps;
+mod kinds;
 mod losses;
 mod questions;
+mod unknown;
 
 use std::num::NonZero;
 
