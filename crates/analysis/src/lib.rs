@@ -3,4 +3,5 @@
 //! Internal to holdfast, with no stable interface. It reads no file and prints nothing.
 
 pub mod check;
+mod unmet_label;
 pub mod why;

@@ -1,9 +1,10 @@
 //! A HorizontalPodAutoscaler, whichever version of the API it was written in.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::vertical::TargetRef;
-use crate::{Amount, Meta, Name, Resource};
+use crate::{Amount, Kind, Meta, Name, Pod, Resource, Store, owners_of};
 
 /// A HorizontalPodAutoscaler.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +24,34 @@ pub struct HorizontalAutoscaler {
 impl HorizontalAutoscaler {
     pub fn has_bounds(&self) -> bool {
         self.max_replicas > 0
+    }
+
+    /// Whether its target owns the pod.
+    pub fn scales(&self, store: &Store, pod: &Pod) -> bool {
+        let mut owners = owners_of(&pod.meta, |meta| store.owner_of(meta).map(|owner| &owner.meta));
+        self.target.as_ref().is_some_and(|target| {
+            owners.any(|owner| (&owner.kind, &owner.name) == (&target.kind, &target.name))
+        })
+    }
+
+    /// The other workloads and lone pods, as `Kind/name`, that it measures because its target's selector takes them in.
+    pub fn others_measured(&self, store: &Store) -> BTreeSet<String> {
+        let measures_pods = !self.metrics.is_empty() || self.other_metrics.iter().any(|kind| kind == "Pods");
+        let target = self.target.as_ref().filter(|_| measures_pods && self.has_bounds());
+        let workload = target.and_then(|target| {
+            store.workload(Kind::named(&target.kind)?, &self.meta.key.sibling(&target.name))
+        });
+        // The selector of a stand-in is a guess.
+        let workload = workload.filter(|workload| !workload.template.is_guessed && workload.wanted() > 0);
+        let pods = workload
+            .into_iter()
+            .flat_map(|workload| store.pods_selected(self.meta.namespace(), &workload.selector));
+        let others = pods.filter(|pod| pod.is_active() && !self.scales(store, pod));
+        others
+            .map(|pod| {
+                store.owner_chain(&pod.meta).pop().unwrap_or_else(|| format!("Pod/{}", pod.meta.name()))
+            })
+            .collect()
     }
 
     /// The metrics whose target is a percentage of requests.

@@ -21,6 +21,11 @@ impl Diagnosis {
         self.resolvable
     }
 
+    /// Whether some node gave this reason. A node that is too small counts as [`Rejection::Resources`].
+    pub fn has(&self, rejection: Rejection) -> bool {
+        self.reasons.keys().any(|(given, _)| *given == rejection)
+    }
+
     fn add(&mut self, rejection: Rejection, resource: Option<&Resource>, nodes: usize) {
         *self.reasons.entry((rejection, resource.cloned())).or_default() += nodes;
     }

@@ -8,6 +8,7 @@ use holdfast_model::{
 };
 use holdfast_protocol::Topic;
 
+use crate::actors::pressures_of;
 use crate::assumptions::Guesses;
 
 const DEFAULT_POD_SLOTS: Amount = 110;
@@ -45,6 +46,9 @@ pub(crate) fn completed_node(mut node: Node, guesses: &mut Guesses) -> Node {
         None => node.set_condition(ready(None)),
         Some(ConditionStatus::True) => {}
         Some(_) => say("not Ready, and taken to stay so until it recovers: its pods neither start nor stop"),
+    }
+    for pressure in pressures_of(&node) {
+        say(&format!("has {pressure}, and is taken to keep it until it recovers; that alone evicts no pod"));
     }
     let taints = node.reconciled_taints();
     let is_stale = |taint: &&Taint| !taints.contains(taint) || (taint.is_for_outage() && node.is_ready());

@@ -40,6 +40,10 @@ pub struct Track {
 }
 
 impl Track {
+    pub(crate) fn is_of_bare_pod(&self) -> bool {
+        self.object.starts_with("Pod/")
+    }
+
     pub fn last(&self) -> Option<&Count> {
         self.steps.last()
     }
@@ -55,4 +59,10 @@ pub struct Count {
     /// Its replicas. For a Job the pods that it has, and for a DaemonSet those on nodes that are not
     /// silent. For a bare pod 1, unless it has run to its end.
     pub wanted: usize,
+}
+
+impl Count {
+    pub(crate) fn is_down(&self) -> bool {
+        self.ready == 0 && self.wanted > 0
+    }
 }

@@ -8,13 +8,14 @@ use holdfast_control::Forecaster;
 use holdfast_input::{Input, InputError};
 use holdfast_ledger::{Excerpt, InventoryEntry, LedgerMetadata, Query, Question, Record, Target, Witness};
 use holdfast_model::text::{counted, some_of, suggestion};
-use holdfast_model::{Kind, Name, Object, Pod, Store, Time, Variant, format_duration, well_known};
+use holdfast_model::{Kind, Name, Node, Object, Pod, Store, Time, Variant, format_duration, well_known};
 use holdfast_protocol::settings::GRACE;
 use holdfast_protocol::{Assumption, Cause, Policy, Settings, Subject, Topic};
 use holdfast_sim::{Options, Simulation};
 
 use super::scale_down::ClusterState;
 use super::{Alive, Answer, Epoch, GuardStatus};
+use crate::unmet_label::UnmetLabel;
 
 /// A ledger that has been silent this long has no writer, which would update it every few seconds.
 const STALE_AFTER: Duration = Duration::from_secs(15);
@@ -49,6 +50,8 @@ pub struct AnswerBuilder {
     /// The namespace to prefer if several have the target.
     home: Name,
     has_ledger: bool,
+    /// Some nodes are stand-ins, whose labels say nothing.
+    lacks_nodes: bool,
     /// The names that a target of this kind could have had.
     names: BTreeSet<String>,
     answer: Answer,
@@ -134,6 +137,7 @@ impl AnswerBuilder {
         let awaits_autoscaler =
             !input.node_groups.is_empty() && self.question.target.as_ref().is_some_and(Target::is_of_nodes);
         let simulation = Simulation::new(input, &options)?;
+        self.lacks_nodes = simulation.lacks_nodes();
         let (began, start, assumptions) = simulation.start();
         if self.has_ledger
             || (play.is_none() && !simulation.has_steps() && !awaits_autoscaler && self.is_scheduled(start))
@@ -305,11 +309,16 @@ impl AnswerBuilder {
         if self.question.target.is_none() {
             return;
         }
+        let nodes: Vec<_> = cluster.store.all::<Node>().collect();
         for InventoryEntry { subject, object, .. } in living {
             self.note_name(&subject);
             if self.question.concerns(&subject)
-                && let Some(forecast) = forecaster.of(&object)
+                && let Some(mut forecast) = forecaster.of(&object)
             {
+                let unbound = Pod::within(&object).filter(|pod| pod.node.is_none() && !self.lacks_nodes);
+                if let Some(label) = unbound.and_then(|pod| UnmetLabel::of(&pod.spec, &nodes)) {
+                    forecast.why = format!("{} {label}.", forecast.why);
+                }
                 let (scale_down, guard) =
                     (cluster.scale_down(&object), GuardStatus::of(cluster.store, &object));
                 self.answer.alive.push(Alive { subject, forecast, scale_down, guard });

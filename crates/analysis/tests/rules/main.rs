@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod agreement;
 mod budgets;
 mod domains;
 mod input;

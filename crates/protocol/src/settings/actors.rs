@@ -11,6 +11,7 @@ pub const NODE_FAILS_AT_CPU: &str = "node-fails-at-cpu";
 
 const HORIZONTAL: Program = Some("kube-controller-manager's horizontal pod autoscaler");
 const DESCHEDULER: Program = Some("the descheduler");
+const KUBELET: Program = Some("the kubelet");
 
 settings! {
     /// The settings of the simulated horizontal autoscaler, descheduler and node failures.
@@ -25,6 +26,9 @@ settings! {
     }
     of DESCHEDULER {
         descheduling_interval: Duration = period("2m"), DESCHEDULING_INTERVAL, "How often the descheduler makes a pass";
+    }
+    of KUBELET {
+        pressure_transition_period: Duration = duration("5m"), "eviction-pressure-transition-period", "How long a node keeps MemoryPressure or DiskPressure after the shortage has ended";
     }
     of SIMULATOR {
         /// In millionths of a node's CPU.

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Key, Kind, Meta, Name, Node, Phase, Pod, Random, Resources, Tasks, Time, Variant, Workload, random_stream,
+    Key, Kind, Meta, Name, Node, Phase, Pod, Random, Resource, Resources, Tasks, Time, Variant, Workload,
+    random_stream,
 };
 use holdfast_protocol::Eviction;
 use rand::RngExt;
 
 use super::Task;
 use super::demands::Demands;
+use super::kubelet::eviction::wake_eviction_manager;
 use super::runtime::NodeRuntime;
 use crate::api::Api;
 use crate::assumptions::{Premises, Remarks};
@@ -62,6 +64,28 @@ pub(crate) enum Incident {
     Overloaded(Name),
     /// By its kubelet, for this reason.
     Rejected(Arc<Pod>, String),
+    FutileProposal(Proposal),
+}
+
+/// A HorizontalPodAutoscaler's call for more replicas, which those will not answer.
+pub(crate) struct Proposal {
+    pub(crate) autoscaler: Key,
+    /// `Kind/name`.
+    pub(crate) target: String,
+    pub(crate) from: u32,
+    /// What its bounds and its policies allow.
+    pub(crate) to: u32,
+    pub(crate) is_at_maximum: bool,
+    pub(crate) cause: Futility,
+}
+
+/// Why more replicas do not bring a metric to its target.
+#[derive(Clone)]
+pub(crate) enum Futility {
+    /// The load is on pods that the target does not own.
+    OtherPods,
+    /// Each pod uses too much of this, however many there are.
+    FixedUse(Resource),
 }
 
 /// A pod that started with autoscaled requests, or was changed to them.
@@ -135,6 +159,9 @@ impl Context {
     }
 
     pub(super) fn wake_kubelet(&mut self, node: &Name) {
+        if self.runtime.monitored.contains(node) {
+            wake_eviction_manager(self, node);
+        }
         self.wake_all(self.api.pods_on(node).map(|pod| Task::Kubelet(pod.meta.key.clone())).collect());
     }
 
@@ -169,7 +196,7 @@ impl Context {
         owners.map(|owner| (owner.kind(), owner.meta.key.clone())).collect()
     }
 
-    pub(super) fn pods_under(&self, kind: Kind, key: &Key) -> impl Iterator<Item = &Arc<Pod>> {
+    pub(crate) fn pods_under(&self, kind: Kind, key: &Key) -> impl Iterator<Item = &Arc<Pod>> {
         let target = self.api.store().object(kind, key);
         let children = move || target.into_iter().flat_map(|object| self.api.dependents(&object.meta().uid));
         let grandchildren = children().flat_map(|object| self.api.dependents(&object.meta().uid));

@@ -49,7 +49,14 @@ impl<'a> Meters<'a> {
         let has_startup = demands.iter().any(|(demand, _)| demand.scope.startup().is_some());
         let started = if has_startup { cx.runtime.start_of(pod) } else { None };
         let template = inherited.template.unwrap_or(&pod.spec);
-        (!demands.is_empty()).then_some(Meter { now, demands, template, pod, started })
+        (!demands.is_empty()).then_some(Meter {
+            now,
+            demands,
+            template,
+            pod,
+            started,
+            takes_load: takes_load(pod),
+        })
     }
 }
 
@@ -61,11 +68,18 @@ pub(super) struct Meter<'a> {
     pod: &'a Pod,
     /// `None` for a pod that was running at time 0, and is past its start-up.
     started: Option<Time>,
+    /// Whether it has a share of a total load.
+    takes_load: bool,
 }
 
 impl Meter<'_> {
     pub(super) fn without_startup(self) -> Self {
         Self { started: None, ..self }
+    }
+
+    /// What is left however many pods share the load.
+    pub(super) fn without_shared_load(self) -> Self {
+        Self { takes_load: false, ..self }
     }
 
     /// `None` if the scenario says nothing of it.
@@ -82,7 +96,7 @@ impl Meter<'_> {
             let amount = amount?;
             let amount = match demand.scope {
                 Scope::EachPod => amount,
-                Scope::AllReadyPods if takes_load(self.pod) => amount,
+                Scope::AllReadyPods if self.takes_load => amount,
                 Scope::AllReadyPods => 0,
                 Scope::Startup(lasts) => (self.now < self.started? + lasts).then_some(amount)?,
             };

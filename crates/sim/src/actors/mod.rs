@@ -32,13 +32,15 @@ use holdfast_model::{Change, Key, Kind, Name, Object, Phase, Pod, Store, Time};
 use holdfast_protocol::{Attribution, EvictionAnswer};
 
 pub use self::context::Resized;
-pub(crate) use self::context::{Context, Incident};
+pub(crate) use self::context::{Context, Futility, Incident, Proposal};
 pub(crate) use self::descheduler::DESCHEDULER;
 pub use self::drain::{Blocker, NodeDrain};
 pub(crate) use self::drain::{DRAINER, drain_findings, node_drains};
 pub(crate) use self::heartbeats::stop_all_leases;
 use self::heartbeats::{reconnect_kubelets, set_node_silent};
 pub use self::hosts::{Leaked, SlowStart};
+pub(crate) use self::kubelet::eviction::pressures_of;
+use self::kubelet::eviction::relieve_pressure;
 use self::machines::record_node_loss;
 pub use self::metrics_server::Footprint;
 pub(crate) use self::metrics_server::footprint;
@@ -157,6 +159,7 @@ actors! {
     hosts: hosts::Hosts, [];
     pod_gc: pod_gc::PodGc, [] => PodGc(());
     kubelets: kubelet::Kubelets, [attachments, pod_gc, hosts] => Kubelet(Key);
+    evictions: kubelet::eviction::EvictionManagers, [] => Eviction(Name);
     heartbeats: heartbeats::Heartbeats, [] => Heartbeat(Name);
     machines: machines::Machines, [] => Machine(Name);
     drains: drain::Drains, [] => Drain(Name);
@@ -219,6 +222,7 @@ impl Cluster {
         self.set_silent(node, false);
         self.hosts.clean_host(&mut self.cx, node);
         self.heartbeats.recover_ready(&mut self.cx, node);
+        relieve_pressure(&mut self.cx, node);
     }
 
     pub(crate) fn set_runtime(&mut self, node: &Name, works: bool) {

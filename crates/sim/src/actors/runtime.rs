@@ -22,6 +22,8 @@ pub(super) struct NodeRuntime {
     pub(super) silent: Set<Name>,
     pub(super) contact_changes: Vec<Name>,
     pub(super) hung_runtimes: Set<Name>,
+    /// The nodes on which a pod may use more than it requests, or that are under pressure.
+    pub(super) monitored: Set<Name>,
     pub(super) began: Time,
     random: Random,
 }
@@ -36,6 +38,7 @@ impl NodeRuntime {
             silent: silent.map(|node| node.meta.name().clone()).collect(),
             contact_changes: Vec::new(),
             hung_runtimes: Set::default(),
+            monitored: Set::default(),
             began: api.now,
             random: random_stream(seed, "kubelets"),
         }

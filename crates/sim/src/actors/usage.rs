@@ -1,10 +1,11 @@
 //! What containers use, as the scenario has it.
 
 use holdfast_input::Usage;
-use holdfast_model::{Change, Key, Kind, Pod, Resource, Time, Workload};
+use holdfast_model::{Change, Key, Kind, Pod, Resource, Set, Time, Workload};
 
 use super::demands::{Demand, Scope, takes_load};
 use super::hpa::HpaController;
+use super::kubelet::eviction::{concerns_eviction, wake_eviction_manager};
 use super::meter::{Meter, Meters};
 use super::metrics_server::MetricsServer;
 
@@ -50,7 +51,11 @@ impl Actor<Peers<'_>> for LoadGenerator {
                 cx.wake(Task::Usage(UsageChange::Shares(target.0, target.1)));
             }
         }
-        on_usage_of(cx, hpas, pod, cx.meter(pod).and_then(|meter| meter.next_end_of_startup()));
+        let meter = cx.meter(pod);
+        let node_to_monitor = pod.node.as_ref().filter(|_| concerns_eviction(cx, pod, meter.as_ref()));
+        let end_of_startup = meter.and_then(|meter| meter.next_end_of_startup());
+        node_to_monitor.into_iter().for_each(|node| wake_eviction_manager(cx, node));
+        on_usage_of(cx, hpas, pod, end_of_startup);
     }
 
     fn sync(&mut self, cx: &mut Context, change: &UsageChange, peers: Peers<'_>) -> Option<Time> {
@@ -117,9 +122,12 @@ fn announce_usage(cx: &mut Context, (hpas, metrics): Peers<'_>, kind: Kind, key:
     metrics.mark_stale(kind, key);
     let mut meters = Meters::new(cx);
     let (mut concerned, mut last_owner) = (Vec::new(), None);
+    let mut nodes_to_monitor = Set::default();
     let can_overload = cx.api.settings().actors.node_fails_at_cpu.is_some();
     for pod in cx.pods_under(kind, key) {
         let meter = meters.of(pod);
+        nodes_to_monitor
+            .extend(pod.node.iter().filter(|_| concerns_eviction(cx, pod, meter.as_ref())).cloned());
         let (needs_kubelet, end_of_startup) =
             (needs_its_kubelet(pod, meter.as_ref()), meter.and_then(|meter| meter.next_end_of_startup()));
         let has_new_owner = last_owner.replace(&pod.meta.owner) != Some(&pod.meta.owner);
@@ -127,6 +135,7 @@ fn announce_usage(cx: &mut Context, (hpas, metrics): Peers<'_>, kind: Kind, key:
             concerned.push((pod.clone(), needs_kubelet, end_of_startup));
         }
     }
+    nodes_to_monitor.iter().for_each(|node| wake_eviction_manager(cx, node));
     for (pod, needs_kubelet, end_of_startup) in concerned {
         if needs_kubelet {
             cx.wake(Task::Kubelet(pod.meta.key.clone()));

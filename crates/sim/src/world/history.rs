@@ -47,6 +47,15 @@ impl World<'_> {
         let mut findings = actors::drain_findings(&cluster);
         findings.append(&mut cluster.cx.remarks.findings);
         history.symptoms.diagnose(&cluster, end, matches!(ending, Ending::Settled(_)), &mut findings);
+        let tracks = history.workloads.tracks();
+        if simulation.script.action.is_none() {
+            findings.extend(history.symptoms.outages.findings(
+                &cluster,
+                began,
+                &tracks,
+                &history.disruptions,
+            ));
+        }
         let slow_starts = cluster.hosts.slow_starts(end, &mut findings);
         let store = cluster.cx.api.store();
         let node = |node: &Node| NodeState {
@@ -86,7 +95,7 @@ impl World<'_> {
             episodes,
             place_holders,
             terms: history.terms,
-            timeline: Timeline { workloads: history.workloads.tracks(), metrics },
+            timeline: Timeline { workloads: tracks, metrics },
             judgement: None,
             breaches: self.checker.findings,
             findings: findings.into_iter().collect(),

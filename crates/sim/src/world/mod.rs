@@ -286,6 +286,7 @@ impl<'a> World<'a> {
         }
         for node in self.cluster.cx.take_contact_changes() {
             self.history.workloads.on_contact(&self.cluster, &node);
+            self.history.symptoms.outages.on_contact(&self.cluster, &node);
             self.history.monitor.iter_mut().for_each(|monitor| monitor.on_node(&self.cluster, &node));
         }
         self.guards.notice_hosts(&mut self.cluster);

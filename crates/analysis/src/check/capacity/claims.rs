@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use holdfast_model::storage::{AccessMode, Claim, Volume};
+use holdfast_model::storage::{AccessMode, Claim, CsiDriver, Disk, Volume};
 use holdfast_model::{Name, Node, well_known};
 
 use crate::check::cluster::{App, Cluster};
@@ -36,6 +36,22 @@ pub(crate) fn single_node_claim(cluster: &Cluster, app: &App) -> Option<SingleNo
         let is_for_one_node = claim.terms.modes == [AccessMode::ReadWriteOnce]
             && volume.is_none_or(|volume| volume.is_for_one_node());
         (is_for_one_pod || (is_for_one_node && may_part()))
+            .then(|| SingleNodeClaim { name: claim.meta.name().clone(), is_for_one_pod })
+    })
+}
+
+/// A claim in the template that stays with a silent node for as long as the old pod is there.
+pub(crate) fn attached_claim(cluster: &Cluster, app: &App) -> Option<SingleNodeClaim> {
+    let store = &cluster.store;
+    app.next.as_ref()?.claims().filter_map(|key| store.get::<Claim>(&key)).find_map(|claim| {
+        let is_for_one_pod = claim.terms.modes.contains(&AccessMode::ReadWriteOncePod);
+        let attaches =
+            |disk: &Disk| store.named::<CsiDriver>(&disk.driver).is_none_or(|driver| driver.attaches);
+        let is_attached = match claim.volume.as_ref().and_then(|name| store.named::<Volume>(name)) {
+            Some(volume) => volume.is_for_one_node() && volume.disk.as_ref().is_some_and(attaches),
+            None => claim.terms.modes == [AccessMode::ReadWriteOnce],
+        };
+        (is_for_one_pod || is_attached)
             .then(|| SingleNodeClaim { name: claim.meta.name().clone(), is_for_one_pod })
     })
 }

@@ -1,5 +1,7 @@
+use std::collections::BTreeSet;
+
 use holdfast_model::text::{counted, some_of};
-use holdfast_model::{Budget, BudgetRule, IntOrPercent, Kind};
+use holdfast_model::{Budget, BudgetRule, BudgetStatus, IntOrPercent, Kind, Phase, Pod};
 use holdfast_protocol::Severity;
 
 use super::Rule;
@@ -18,7 +20,49 @@ pub(super) const RULE: Rule = Rule {
 const ALLOW_ONE: &str = "Set maxUnavailable: 1 in its place, or run more replicas than the budget needs";
 
 fn judge(cluster: &Cluster) -> Vec<Hazard> {
-    cluster.budgets.iter().filter_map(|(budget, covered)| hazard(cluster, budget, covered)).collect()
+    let gravest = cluster.budgets.iter().filter_map(|(budget, covered)| {
+        let hazards =
+            hazard(cluster, budget, covered).into_iter().chain(spent_on_unready_pods(cluster, budget));
+        hazards.min_by_key(|hazard| hazard.severity)
+    });
+    gravest.collect()
+}
+
+/// The budget would allow an eviction, but for pods that the input shows as not Ready.
+fn spent_on_unready_pods(cluster: &Cluster, budget: &Budget) -> Option<Hazard> {
+    let BudgetStatus { healthy, desired, .. } = budget.status;
+    if healthy > desired {
+        return None;
+    }
+    let mut pods = cluster.store.pods_selected(budget.meta.namespace(), &budget.selector);
+    pods.retain(|pod| pod.is_active());
+    let is_seen = |pod: &Pod| cluster.sources.origin(Kind::Pod, &pod.meta.key).is_some();
+    let unready: Vec<_> = pods.iter().filter(|pod| !pod.is_ready() && is_seen(pod)).collect();
+    let is_refused = |pod: &Pod| {
+        pod.status.phase == Phase::Running
+            && !pod.goes_with_its_node()
+            && !budget.lets_go_freely(pod, healthy)
+    };
+    let nodes: BTreeSet<_> =
+        pods.iter().filter(|pod| is_refused(pod)).filter_map(|pod| pod.node.as_ref()).collect();
+    if nodes.is_empty() || healthy + unready.len() <= desired {
+        return None;
+    }
+    let remedy = if unready.iter().any(|pod| is_refused(pod)) {
+        "Set unhealthyPodEvictionPolicy: AlwaysAllow, so that pods which are not Ready may go, and mend those pods"
+    } else {
+        "Mend the pods that are not Ready, or run more replicas"
+    };
+    let message = format!(
+        "It needs {} and has {healthy}, so it blocks the drain of {} now. Not Ready: {}",
+        counted(desired, "healthy pod"),
+        some_of(nodes),
+        some_of(unready.iter().map(|pod| pod.meta.name()))
+    );
+    // A pod that has not crashed may only be starting.
+    let may_recover = unready.iter().filter(|pod| pod.status.crashes.is_empty()).count();
+    let severity = if healthy + may_recover > desired { Severity::Warning } else { Severity::Error };
+    Some(cluster.sources.about(Kind::PodDisruptionBudget, &budget.meta.key).hazard(severity, message, remedy))
 }
 
 fn hazard(cluster: &Cluster, budget: &Budget, covered: &[CoveredApp]) -> Option<Hazard> {

@@ -7,6 +7,8 @@ mod dead_setting;
 mod default_toleration;
 mod eviction_deadline;
 mod hpa_maximum;
+mod hpa_shared_selector;
+mod pod_unplaced;
 mod replicas_unmet;
 mod rollout_stuck;
 mod shadowed_toleration;
@@ -55,7 +57,9 @@ pub static RULES: &[Rule] = &[
     vpa_sizes_itself::RULE,
     vpa_hpa_conflict::RULE,
     replicas_unmet::RULE,
+    pod_unplaced::RULE,
     hpa_maximum::RULE,
+    hpa_shared_selector::RULE,
     rollout_stuck::RULE,
     tied_down::RULE,
     single_point::RULE,

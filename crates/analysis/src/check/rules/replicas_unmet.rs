@@ -15,13 +15,22 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(cluster: &Cluster) -> Vec<Hazard> {
     let mut capacity = CapacityChecker::new(cluster);
-    let hazard = |app: &App| {
-        let shortage = capacity.shortage(app, app.replicas, None)?;
+    let apps: Vec<&App> = cluster.apps.iter().filter(|app| app.is_replicated()).collect();
+    let mut crowded_out = capacity.shortages_together(&apps);
+    let hazard = |(index, app): (usize, &&App)| {
+        let (shortage, beside) = match capacity.shortage(app, app.replicas, None) {
+            Some(shortage) => (shortage, ""),
+            None => (crowded_out.swap_remove(&index)?, " beside the other workloads"),
+        };
         let wanted = counted(app.replicas, "replica");
         Some(app.about.warning(
-            format!("It can have {} of its {wanted}. The next pod {}", shortage.reached, shortage.why()),
+            format!(
+                "It can have {} of its {wanted}{beside}. The next pod {}",
+                shortage.reached,
+                shortage.why()
+            ),
             format!("Lower replicas, or {}", shortage.remedy()),
         ))
     };
-    cluster.apps.iter().filter(|app| app.is_replicated()).filter_map(hazard).collect()
+    apps.iter().enumerate().filter_map(hazard).collect()
 }

@@ -2,6 +2,7 @@ use holdfast_model::{Kind, format_duration};
 use holdfast_protocol::Severity;
 
 use super::Rule;
+use crate::check::capacity::attached_claim;
 use crate::check::cluster::{App, Cluster};
 use crate::check::domains::{Domain, pinnings};
 use crate::check::hazard::{Hazard, ObjectRef};
@@ -51,6 +52,11 @@ fn hazard(cluster: &Cluster, app: &App, has_zones: bool) -> Option<Hazard> {
 
 /// How long it takes for a replacement to be created.
 fn outage(cluster: &Cluster, app: &App) -> String {
+    if let Some(claim) = attached_claim(cluster, app) {
+        return format!(
+            "until the Node is deleted or tainted out-of-service, since the old pod holds {claim}"
+        );
+    }
     // A StatefulSet waits until the old pod is gone, which a silent kubelet never confirms.
     match first_evicted(app, &UNREACHABLE) {
         Some((_, timer)) if !app.is(Kind::StatefulSet) => {

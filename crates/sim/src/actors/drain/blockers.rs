@@ -5,9 +5,9 @@ use std::sync::Arc;
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{Budget, BudgetRule, BudgetStatus, IntOrPercent, Key, Phase, Pod};
 
-use crate::actors::Cluster;
 use crate::actors::budget::scale_of;
 use crate::actors::pod_status::explain_status;
+use crate::actors::{Cluster, Context};
 use crate::api::EvictionRefusal;
 
 /// A budget that stands in the way of a drain.
@@ -41,7 +41,8 @@ pub(super) fn blocker(cluster: &Cluster, refusal: &EvictionRefusal) -> Option<Bl
             "unless it gives minAvailable as a number, its pods need an owner that has replicas".to_owned(),
         ),
         BudgetStatus { healthy, desired, .. } => {
-            let (gist, detail) = why_none_to_spare(cluster, budget);
+            let (gist, awaited) = why_none_to_spare(&cluster.cx, budget);
+            let detail = awaited.and_then(|pod| explain_status(pod, cluster));
             let cause = format!("it needs {} and has {healthy}; {gist}", counted(desired, "healthy pod"));
             (gist, cause + &detail.map(|detail| format!(": {detail}")).unwrap_or_default())
         }
@@ -49,10 +50,11 @@ pub(super) fn blocker(cluster: &Cluster, refusal: &EvictionRefusal) -> Option<Bl
     Some(Blocker { budget: key.clone(), gist, cause: format!("allows no disruption: {cause}") })
 }
 
-fn why_none_to_spare(cluster: &Cluster, budget: &Budget) -> (String, Option<String>) {
-    let mut pods = cluster.store().pods_selected(budget.meta.namespace(), &budget.selector);
+/// The cause in a few words, and the pod that the budget waits for.
+pub(super) fn why_none_to_spare<'a>(cx: &'a Context, budget: &Budget) -> (String, Option<&'a Arc<Pod>>) {
+    let mut pods = cx.api.store().pods_selected(budget.meta.namespace(), &budget.selector);
     pods.retain(|pod| !pod.is_finished());
-    let full_strength = scale_of(&cluster.cx, &pods).unwrap_or(0).max(pods.len());
+    let full_strength = scale_of(cx, &pods).unwrap_or(0).max(pods.len());
     if let Some(rule) = budget.rule
         && budget.status.desired >= full_strength
     {
@@ -61,7 +63,7 @@ fn why_none_to_spare(cluster: &Cluster, budget: &Budget) -> (String, Option<Stri
     let unhealthy = pods.iter().filter(|pod| !pod.is_ready() || pod.is_terminating());
     // A replacement that cannot start says more than the pod that it replaces.
     match unhealthy.min_by_key(|pod| pod.status.phase != Phase::Pending) {
-        Some(pod) => (format!("{} {}", pod.meta.name(), pod_problem(pod)), explain_status(pod, cluster)),
+        Some(pod) => (format!("{} {}", pod.meta.name(), pod_problem(pod)), Some(*pod)),
         None => (format!("only {} of {} exist", pods.len(), counted(full_strength, "pod")), None),
     }
 }

@@ -1,6 +1,7 @@
 //! `kubectl drain --ignore-daemonsets --delete-emptydir-data --force`.
 
 mod blockers;
+mod holds;
 mod turns;
 
 use std::collections::BTreeSet;
@@ -8,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::text::some_of;
-use holdfast_model::{Change, DisruptionLimit, Kind, Map, Name, Node, Object, Pod, Set, Time};
+use holdfast_model::{Change, DisruptionLimit, Key, Kind, Map, Name, Node, Object, Pod, Set, Time};
 use holdfast_protocol::{Attribution, Cause, EvictionAnswer, Finding, Rule, WebhookMode};
 
 pub use self::blockers::Blocker;
 use self::blockers::blocker;
+use self::holds::BudgetHold;
 pub use self::turns::NodeDrain;
 use self::turns::Turns;
 pub(crate) use self::turns::node_drains;
@@ -30,6 +32,7 @@ pub(crate) const DRAINER: &str = "kubectl drain";
 pub(crate) struct Drains {
     by_node: Map<Name, Drain>,
     turns: Turns,
+    holds: Map<Key, BudgetHold>,
 }
 
 /// The drain of one node, while it is under way.
@@ -108,6 +111,7 @@ impl Actor for Drains {
             self.by_node.shift_remove(node);
             self.note_drained(cx, node);
         }
+        self.note_holds(cx);
         if is_just_over {
             self.begin_next_turn(cx);
         }
@@ -157,7 +161,9 @@ impl Drains {
             }
             EvictionAnswer::Granted | EvictionAnswer::LetThrough => evict(&mut cx.api, pod, node),
         };
-        matches!(attempt, Attempt::Clear).then(|| pod.clone())
+        let evicted = matches!(attempt, Attempt::Clear).then(|| pod.clone());
+        self.note_holds(cx);
+        evicted
     }
 
     /// The calls that were on their way are lost. Unless the API server is too, they fail open.

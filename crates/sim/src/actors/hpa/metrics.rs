@@ -8,12 +8,21 @@ use holdfast_model::{Amount, Phase, Pod, Resource, Time};
 use holdfast_protocol::settings::MILLION;
 
 use super::proposal::{Reading, Replica, Tolerated, propose};
-use crate::actors::Context;
 use crate::actors::kubelet::containers::is_down;
 use crate::actors::meter::{Meter, Meters};
+use crate::actors::{Context, Futility};
 
 /// The time over which metrics-server averages CPU. A sample counts if its pod was Ready throughout.
 const METRIC_WINDOW: Duration = Duration::from_secs(15);
+
+/// The part of the pods' use that is counted.
+#[derive(Clone, Copy)]
+pub(super) enum Load {
+    All,
+    WithoutStartup,
+    /// Neither a start-up nor a share of a total.
+    Fixed,
+}
 
 /// Works out the replicas that an autoscaler's metrics call for.
 pub(super) struct ReplicaCalculator<'a> {
@@ -26,21 +35,36 @@ pub(super) struct ReplicaCalculator<'a> {
 
 impl<'a> ReplicaCalculator<'a> {
     /// The most that any metric calls for. `None` if the metrics do not tell.
-    pub(super) fn proposal(&self, with_startup: bool) -> Option<u32> {
-        let tolerated = self.tolerated();
-        let of_metric = |metric: &ResourceMetric| {
-            let mut meters = Meters::new(self.cx);
-            let replica = |pod: &&'a Arc<Pod>| {
-                let reading = self.reading(&mut meters, pod, metric, with_startup);
-                Some(Replica { reading, request: request(pod, metric)? })
-            };
-            let replicas = self.pods.iter().map(replica).collect::<Option<Vec<_>>>()?;
-            propose(metric.goal, &replicas, self.current, &tolerated)
-        };
-        let proposals: Vec<_> = self.autoscaler.metrics.iter().map(of_metric).collect();
+    pub(super) fn proposal(&self, load: Load) -> Option<u32> {
+        let proposals: Vec<_> =
+            self.autoscaler.metrics.iter().map(|metric| self.proposal_of(metric, load)).collect();
         let is_complete = self.autoscaler.other_metrics.is_empty() && !proposals.contains(&None);
         // A metric that cannot be read might call for more.
         proposals.into_iter().flatten().max().filter(|most| is_complete || *most >= self.current)
+    }
+
+    fn proposal_of(&self, metric: &ResourceMetric, load: Load) -> Option<u32> {
+        let mut meters = Meters::new(self.cx);
+        let replica = |pod: &&'a Arc<Pod>| {
+            let reading = self.reading(&mut meters, pod, metric, load);
+            Some(Replica { reading, request: request(pod, metric)? })
+        };
+        let replicas = self.pods.iter().map(replica).collect::<Option<Vec<_>>>()?;
+        propose(metric.goal, &replicas, self.current, &self.tolerated())
+    }
+
+    /// Why the replicas that the metrics call for will not help, if they will not.
+    pub(super) fn futility(&self) -> Option<Futility> {
+        let is_own = |pod: &&Arc<Pod>| self.autoscaler.scales(self.cx.api.store(), pod);
+        let own = Self { pods: self.pods.iter().copied().filter(is_own).collect(), ..*self };
+        if own.pods.len() < self.pods.len()
+            && own.proposal(Load::All).is_some_and(|replicas| replicas <= self.current)
+        {
+            return Some(Futility::OtherPods);
+        }
+        let mut metrics = self.autoscaler.metrics.iter();
+        let unmet = metrics.find(|metric| own.proposal_of(metric, Load::Fixed) > Some(self.current))?;
+        Some(Futility::FixedUse(unmet.resource.clone()))
     }
 
     /// A resource whose utilisation cannot be worked out.
@@ -66,18 +90,16 @@ impl<'a> ReplicaCalculator<'a> {
         1.0 - of(behavior.map(|behavior| &behavior.down))..=1.0 + of(behavior.map(|behavior| &behavior.up))
     }
 
-    fn reading(
-        &self,
-        meters: &mut Meters<'a>,
-        pod: &'a Pod,
-        metric: &ResourceMetric,
-        with_startup: bool,
-    ) -> Reading {
+    fn reading(&self, meters: &mut Meters<'a>, pod: &'a Pod, metric: &ResourceMetric, load: Load) -> Reading {
         if pod.status.phase == Phase::Pending {
             return Reading::Unready;
         }
         let meter = if self.cx.is_measured(pod) { meters.of(pod) } else { None };
-        let meter = meter.map(|meter| if with_startup { meter } else { meter.without_startup() });
+        let meter = meter.map(|meter| match load {
+            Load::All => meter,
+            Load::WithoutStartup => meter.without_startup(),
+            Load::Fixed => meter.without_startup().without_shared_load(),
+        });
         match meter.and_then(|meter| self.used(&meter, pod, metric)) {
             None => Reading::Missing,
             Some(_) if metric.resource == Resource::Cpu && self.is_starting(pod) => Reading::Unready,

@@ -3,6 +3,7 @@
 mod history;
 mod metrics;
 mod proposal;
+mod selectors;
 
 use std::sync::Arc;
 
@@ -12,8 +13,9 @@ use holdfast_model::{Change, Key, Kind, Map, Meta, Object, Set, Time, Workload};
 use holdfast_protocol::{Finding, Rule, Topic};
 
 use self::history::ScaleHistory;
-use self::metrics::ReplicaCalculator;
-use super::context::Incident;
+use self::metrics::{Load, ReplicaCalculator};
+use self::selectors::Selectors;
+use super::context::{Incident, Proposal};
 use super::ticker::Ticker;
 use super::{Actor, Context, Task};
 
@@ -22,6 +24,7 @@ use super::{Actor, Context, Task};
 pub(crate) struct HpaController {
     states: Map<Key, HpaState>,
     by_target: Map<(Kind, Key), Set<Key>>,
+    selectors: Selectors,
     /// By autoscaler and target.
     startup_scale_ups: Map<(Key, Kind, Key), StartupScaleUp>,
 }
@@ -71,10 +74,12 @@ impl Actor for HpaController {
 
     fn on_change(&mut self, cx: &mut Context, change: &Change, _: ()) {
         if let Some(Object::Workload(workload)) = change.latest() {
+            self.index_selector(cx, workload.kind(), &workload.meta.key);
             return self.wake_for_target(cx, workload.kind(), &workload.meta.key);
         }
         let (before, after) = change.of::<HorizontalAutoscaler>();
         if let Some(old) = before {
+            self.selectors.set(&old.meta.key, None);
             if let Some(target) = target_of(old) {
                 self.by_target.entry(target.clone()).or_default().shift_remove(&old.meta.key);
                 self.wake_for_target(cx, target.0, &target.1);
@@ -138,21 +143,32 @@ impl HpaController {
             standing: None,
         });
         self.by_target.entry(target.clone()).or_default().insert(key.clone());
+        self.index_selector(cx, target.0, &target.1);
         self.wake_for_target(cx, target.0, &target.1);
     }
 
-    pub(super) fn wake_for_target(&self, cx: &mut Context, kind: Kind, target: &Key) {
+    fn index_selector(&mut self, cx: &Context, kind: Kind, target: &Key) {
+        let workload = cx.api.store().workload(kind, target).filter(|workload| !workload.template.is_guessed);
         for key in self.by_target.get(&(kind, target.clone())).into_iter().flatten() {
-            if let Some(state) = self.states.get(key) {
-                cx.tasks.add(state.ticker.after(cx.api.now), Task::Hpa(key.clone()));
-            }
+            self.selectors.set(key, workload.map(|workload| &workload.selector));
         }
     }
 
-    /// Wakes the autoscalers of a pod's owners.
+    fn wake(&self, cx: &mut Context, key: &Key) {
+        if let Some(state) = self.states.get(key) {
+            cx.tasks.add(state.ticker.after(cx.api.now), Task::Hpa(key.clone()));
+        }
+    }
+
+    pub(super) fn wake_for_target(&self, cx: &mut Context, kind: Kind, target: &Key) {
+        self.by_target.get(&(kind, target.clone())).into_iter().flatten().for_each(|key| self.wake(cx, key));
+    }
+
+    /// Wakes the autoscalers of a pod's owners, and any other that measures it.
     pub(super) fn wake_for_pod(&self, cx: &mut Context, pod: &Meta) {
         if !self.states.is_empty() {
             cx.owner_keys(pod).iter().for_each(|(kind, key)| self.wake_for_target(cx, *kind, key));
+            self.selectors.selecting(pod).for_each(|key| self.wake(cx, key));
         }
     }
 
@@ -176,16 +192,24 @@ impl HpaController {
         let mut pods = cx.api.store().pods_selected(workload.meta.namespace(), &workload.selector);
         pods.retain(|pod| pod.is_active());
         pods.iter().find(|pod| cx.meter(pod).is_some())?;
+        let rival = pods
+            .iter()
+            .find_map(|pod| self.selectors.selecting(&pod.meta).find(|other| *other != key))
+            .cloned();
         let calculator = ReplicaCalculator { cx, autoscaler: hpa, pods, current };
-        let is_ambiguous = self.by_target.get(&target).is_some_and(|all| all.len() > 1);
-        let proposed = if is_ambiguous { None } else { calculator.proposal(true) };
+        let shares_target = self.by_target.get(&target).is_some_and(|all| all.len() > 1);
+        let proposed = if shares_target || rival.is_some() { None } else { calculator.proposal(Load::All) };
         let is_for_startup = proposed > Some(current)
-            && calculator.proposal(false).is_some_and(|replicas| replicas <= current);
+            && calculator.proposal(Load::WithoutStartup).is_some_and(|replicas| replicas <= current);
+        let futility = if proposed > Some(current) { calculator.futility() } else { None };
         let has_young_pods = calculator.has_young_pods();
-        let obstacle = match calculator.lacking_request() {
-            _ if is_ambiguous => Some("another autoscaler has the same target".to_owned()),
-            Some(resource) => Some(format!("a container that it measures has no {resource} request")),
-            None => None,
+        let obstacle = match (rival, calculator.lacking_request()) {
+            _ if shares_target => Some("another autoscaler has the same target".to_owned()),
+            (Some(rival), _) => {
+                Some(format!("{} selects some of the same pods (AmbiguousSelector)", named(&rival)))
+            }
+            (None, Some(resource)) => Some(format!("a container that it measures has no {resource} request")),
+            (None, None) => None,
         };
         if let Some(obstacle) = obstacle {
             let (kind, name) = (workload.kind(), workload.meta.name());
@@ -200,6 +224,16 @@ impl HpaController {
         let state = self.states.get_mut(key)?;
         state.standing = Some(proposed);
         let replicas = state.history.follow(now, hpa, window, current, proposed);
+        if let Some(cause) = futility {
+            cx.incidents.push(Incident::FutileProposal(Proposal {
+                autoscaler: key.clone(),
+                target: format!("{}/{}", target.0, target.1.name),
+                from: current,
+                to: replicas,
+                is_at_maximum: current == hpa.max_replicas,
+                cause,
+            }));
+        }
         if is_for_startup && replicas > current {
             let scale_up = self.startup_scale_ups.entry((key.clone(), target.0, target.1));
             let scale_up = scale_up.or_insert(StartupScaleUp { from: current, to: replicas });

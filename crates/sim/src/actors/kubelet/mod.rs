@@ -1,6 +1,7 @@
 //! The kubelets, which admit, start and stop pods.
 
 pub(super) mod containers;
+pub(super) mod eviction;
 pub(super) mod resize;
 
 use std::sync::Arc;
@@ -8,10 +9,12 @@ use std::time::Duration;
 
 use holdfast_model::{
     Change, ConditionDetail, Key, Kind, Map, Name, Node, Object, Phase, Pod, Resources, Set, Time, Uid,
+    well_known,
 };
 use holdfast_protocol::{Rule, Topic};
 
 use self::containers::{Health, sync_containers};
+use self::eviction::pressure_refusal;
 use self::resize::{allocated, ask_for_sizes, may_be_resized, note_resize, report_size};
 use super::attachments::AttachDetachController;
 use super::context::Incident;
@@ -196,6 +199,9 @@ fn admit_pod(cx: &mut Context, pod: &Arc<Pod>, node: &Node) -> Option<Time> {
 
 /// The kubelet's own check, which owes nothing to the placement engine.
 fn admission_failure(cx: &Context, pod: &Pod, node: &Node) -> Option<(String, String)> {
+    if let Some(message) = pressure_refusal(pod, node) {
+        return Some((well_known::EVICTED.to_owned(), message));
+    }
     let footprint = pod.footprint();
     // The others are added up only if the node could not hold all its pods.
     let taken = cx.api.taken_on(node.meta.name());

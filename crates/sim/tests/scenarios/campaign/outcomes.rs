@@ -27,6 +27,7 @@ pub(super) enum Harm {
     Outage,
     LostWork,
     OomKill,
+    NodePressure,
     Throttling,
     MissingReplica,
     Preemption,
@@ -95,6 +96,7 @@ impl Pair<'_> {
                 note(Harm::MissingReplica, object, self.missing_replica(track));
             }
             note(Harm::OomKill, object, self.oom_kill(object, &app));
+            note(Harm::NodePressure, object, self.pressure_eviction(object, &app));
             note(Harm::Throttling, object, self.throttling(&app));
             note(Harm::Preemption, object, self.preemption(&app));
         }
@@ -196,6 +198,13 @@ impl Pair<'_> {
         let is_excess =
             |kill: &&Disruption| !(app.may_be_killed_once && killed.insert(kill.subject.uid.clone()));
         kills(self.with).find(is_excess).filter(|_| kills(self.without).next().is_none()).map(|kill| kill.at)
+    }
+
+    /// A kubelet evicted a pod that its template's memory request would have covered.
+    fn pressure_eviction(&self, object: &str, app: &App) -> Option<Time> {
+        let was_covered = !app.load.is_empty() && app.load.iter().all(|(_, used)| used[1] <= app.requests[1]);
+        let eviction = deaths(self.with, object).find(|death| death.attribution.cause == Cause::NodePressure);
+        eviction.filter(|_| was_covered).map(|death| death.at)
     }
 
     fn sizes<'a>(&'a self, app: &'a App) -> impl Iterator<Item = &'a Resized> {
