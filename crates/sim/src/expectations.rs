@@ -7,6 +7,18 @@ use holdfast_protocol::{Cause, Subject};
 use crate::api::key_of;
 use crate::cloud::Cloud;
 use crate::report::{Checked, Report};
+use crate::timeline::Track;
+
+/// Whether it says that the workload ends with Pending pods, or with none running.
+pub(crate) fn foresees_outage(Expectation { of, measure, bounds }: &Expectation, track: &Track) -> bool {
+    let Scope::Object(Target { kind, name, namespace }) = of else { return false };
+    let is_down = match measure {
+        Measure::Running => bounds.most == Some(0),
+        Measure::Pending => bounds.least > 0,
+        _ => false,
+    };
+    is_down && namespace.as_ref() == Some(&track.namespace) && track.object == format!("{kind}/{name}")
+}
 
 pub(crate) fn check(expectation: &Expectation, report: &Report, cloud: &Cloud) -> Checked {
     let Expectation { of, measure, bounds: Bounds { least, most } } = expectation;

@@ -1,4 +1,4 @@
-//! The settings of what holdfast only simulates: the horizontal autoscaler, the descheduler and failing nodes.
+//! The settings of what holdfast only simulates: the horizontal autoscaler, the descheduler, kubelets and failing nodes.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ const DESCHEDULER: Program = Some("the descheduler");
 const KUBELET: Program = Some("the kubelet");
 
 settings! {
-    /// The settings of the simulated horizontal autoscaler, descheduler and node failures.
+    /// The settings of the simulated horizontal autoscaler, descheduler, kubelets and node failures.
     ActorSettings at |all| &mut all.actors => {}
     of HORIZONTAL {
         hpa_sync_period: Duration = period("15s"), "horizontal-pod-autoscaler-sync-period", "How often each HorizontalPodAutoscaler is worked out";

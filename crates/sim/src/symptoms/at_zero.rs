@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use holdfast_model::text::counted;
 use holdfast_model::{Kind, Map, Name, Phase, Pod, Time, format_duration, well_known};
 use holdfast_protocol::{Disruption, Finding, Rule};
 
 use crate::actors::{Cluster, explain_status};
 use crate::timeline::{Track, holder_of};
 
-/// An outage that ends sooner is an ordinary replacement.
+/// Outages that end, and come to less than this, are ordinary replacements.
 const LONG_OUTAGE: Duration = Duration::from_secs(60);
 
 /// A namespace, and a topmost owner as `Kind/name`.
@@ -36,17 +37,17 @@ impl Outages {
         self.silences.extend(pods.map(|pod| ((holder(cluster, pod), cluster.now()), node.clone())));
     }
 
-    pub(crate) fn findings(
+    pub(crate) fn findings<'t>(
         &self,
         cluster: &Cluster,
         began: Time,
-        tracks: &[Track],
+        tracks: impl Iterator<Item = &'t Track>,
         deaths: &[Disruption],
     ) -> Vec<Finding> {
-        let services = tracks.iter().filter(|track| !track.is_batch && !track.is_of_bare_pod());
-        let outages: Vec<_> = services.filter_map(|track| Some((track, worst_outage(track)?))).collect();
+        let services = tracks.filter(|track| !track.is_batch && !track.is_of_bare_pod());
+        let outages: Vec<_> = services.filter_map(|track| Some((track, Downtime::of(track)?))).collect();
         let mut waiting: Map<Holder, &Pod> = Map::default();
-        if outages.iter().any(|(_, (_, length))| length.is_none()) {
+        if outages.iter().any(|(_, downtime)| downtime.length.is_none()) {
             for pod in cluster.store().all::<Pod>().filter(|pod| !pod.is_finished()) {
                 // A replacement that cannot start says more than the pod that it replaces.
                 let known = waiting.entry(holder(cluster, pod)).or_insert(pod);
@@ -55,17 +56,24 @@ impl Outages {
                 }
             }
         }
-        let finding = |(track, (from, length)): (&Track, (Time, Option<Duration>))| {
+        let finding = |(track, Downtime { from, length, others, others_length }): (&Track, Downtime)| {
             let holder = (track.namespace.clone(), track.object.clone());
             let place = match track.namespace.as_str() {
                 well_known::DEFAULT_NAMESPACE => String::new(),
                 namespace => format!(" in {namespace}"),
             };
             let since = format_duration(from.since(began));
-            let span = match length {
+            let mut span = match length {
                 Some(length) => format!("for {}, from {since}", format_duration(length)),
                 None => format!("from {since} to the end"),
             };
+            if others > 0 {
+                span += &format!(
+                    ", and for {} in {}",
+                    format_duration(others_length),
+                    counted(others, "other outage")
+                );
+            }
             let obstacle =
                 waiting.get(&holder).filter(|_| length.is_none()).and_then(|pod| obstacle(cluster, pod));
             let causes: Vec<String> = self.cause(holder, from, deaths).into_iter().chain(obstacle).collect();
@@ -86,7 +94,7 @@ impl Outages {
         });
         match own.next() {
             Some(Disruption { attribution, .. }) => {
-                Some(format!("it lost the last to {} ({})", attribution.actor, attribution.why))
+                Some(format!("{} ended the last ({})", attribution.actor, attribution.why))
             }
             None => self
                 .silences
@@ -96,15 +104,30 @@ impl Outages {
     }
 }
 
-/// When it began and, unless it lasts to the end, how long it took.
-fn worst_outage(track: &Track) -> Option<(Time, Option<Duration>)> {
-    let falls = track.steps.windows(2).enumerate().filter(|(_, pair)| pair[0].ready > 0 && pair[1].is_down());
-    let outages = falls.map(|(index, pair)| {
-        let end = track.steps[index + 1..].iter().find(|step| !step.is_down());
-        (pair[1].at, end.map(|end| end.at.since(pair[1].at)))
-    });
-    let length = |(_, length): &(Time, Option<Duration>)| length.unwrap_or(Duration::MAX);
-    outages.filter(|outage| length(outage) >= LONG_OUTAGE).max_by_key(length)
+/// The longest period in which a workload has no Ready pod, and the sum of the others.
+struct Downtime {
+    from: Time,
+    /// `None` if it lasts to the end.
+    length: Option<Duration>,
+    others: usize,
+    others_length: Duration,
+}
+
+impl Downtime {
+    fn of(track: &Track) -> Option<Self> {
+        let falls =
+            track.steps.windows(2).enumerate().filter(|(_, pair)| pair[0].ready > 0 && pair[1].is_down());
+        let outages = falls.map(|(index, pair)| {
+            let end = track.steps[index + 1..].iter().find(|step| !step.is_down());
+            (pair[1].at, end.map(|end| end.at.since(pair[1].at)))
+        });
+        let mut outages: Vec<_> = outages.collect();
+        outages.sort_by_key(|(_, length)| length.unwrap_or(Duration::MAX));
+        let (from, length) = outages.pop()?;
+        let others_length = outages.iter().filter_map(|(_, length)| *length).sum();
+        let is_long = length.is_none_or(|length| length + others_length >= LONG_OUTAGE);
+        is_long.then_some(Self { from, length, others: outages.len(), others_length })
+    }
 }
 
 /// Why no pod is Ready again.

@@ -49,10 +49,14 @@ impl World<'_> {
         history.symptoms.diagnose(&cluster, end, matches!(ending, Ending::Settled(_)), &mut findings);
         let tracks = history.workloads.tracks();
         if simulation.script.action.is_none() {
+            let expected = &simulation.script.expectations;
+            let unforeseen = tracks
+                .iter()
+                .filter(|track| !expected.iter().any(|own| expectations::foresees_outage(own, track)));
             findings.extend(history.symptoms.outages.findings(
                 &cluster,
                 began,
-                &tracks,
+                unforeseen,
                 &history.disruptions,
             ));
         }

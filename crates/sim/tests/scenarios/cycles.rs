@@ -101,7 +101,10 @@ fn a_node_that_fails_once_is_reported_once() {
     let play = Play::of(nodes(2).chain([deployment(1, &pod("web", "1"))])).set("node-fails-at-cpu", "0.9");
     let usage = json!({"cpu": "1", "startup": {"cpu": "4", "for": "2m"}});
     let report = play.set("node-reboot-time", "3m").usage("0s", "deploy/web", usage).run();
-    assert_eq!(report.findings.iter().map(|own| own.rule.name()).collect::<Vec<_>>(), ["node-overloaded"]);
+    assert_eq!(
+        report.findings.iter().map(|own| own.rule.name()).collect::<Vec<_>>(),
+        ["node-overloaded", "workload-at-zero"]
+    );
     assert!(report.nodes.iter().all(|node| node.ready) && report.disruptions.is_empty());
 }
 

@@ -75,6 +75,7 @@ fn a_workload_that_fits_no_node_is_evicted_again_and_again_whatever_its_budget()
     for report in [play.run(), play.under_stock().run()] {
         assert!(report.finds("loop-evict-reschedule", "n1 was low on memory"), "{:?}", report.findings);
         assert!(report.finds("workload-at-zero", "n1 was low on memory"), "{:?}", report.findings);
+        assert!(report.finds("workload-at-zero", "other outages"));
         assert!(report.times().windows(2).all(|pair| pair[1] - pair[0] >= 300));
     }
 }

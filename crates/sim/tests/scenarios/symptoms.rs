@@ -115,6 +115,19 @@ fn a_budget_that_held_a_drain_for_long_is_named() {
 }
 
 #[test]
+fn an_outage_that_the_scenario_expects_is_no_finding() {
+    let run = |expect: Value| {
+        let spec =
+            json!({"steps": [{"at": "1m", "drain": "node/n1"}], "expect": [expect.with("of", "deploy/web")]});
+        let scenario = object("holdfast.dev/v1alpha1", "Scenario", "test").with("spec", spec);
+        let text = json!([node("n1", "4"), deployment(1, &pod("web", "1")), scenario]).to_string();
+        Simulation::new(read_text("test.json", &text).unwrap(), &Options::default()).unwrap().run(0).unwrap()
+    };
+    let expectations = [json!({"running": 0}), json!({"pending": 1}), json!({"disruptions": 1})];
+    assert_eq!(expectations.map(|expect| has(&run(expect), "workload-at-zero")), [false, false, true]);
+}
+
+#[test]
 fn a_workload_at_zero_is_told_with_its_cause() {
     let play = |kind| {
         Play::of([node("n1", "4"), workload(kind, &pod("web", "1"))]).at("30s", "apply", node("n2", "4"))

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use holdfast_model::text::some_of;
@@ -52,7 +53,7 @@ fn daemons(capacity: &mut CapacityChecker<'_>, app: &App) -> Option<Hazard> {
         waiting(app).filter_map(|pod| Some((pod, store.named::<Node>(pod.spec.pinned_node()?)?)));
     let stuck: Vec<_> = with_nodes.filter(|(_, node)| !is_unavailable(node)).collect();
     let why = capacity.diagnose(stuck.first()?.0)?.to_string();
-    let nodes = some_of(stuck.iter().map(|(_, node)| node.meta.name()));
+    let nodes = some_of(stuck.iter().map(|(_, node)| node.meta.name()).collect::<BTreeSet<_>>());
     Some(app.about.warning(
         format!(
             "Its pod does not fit on {nodes}, and no autoscaler helps a pod that can run on only one node: {}",

@@ -128,3 +128,13 @@ fn a_short_run_shows_less_but_has_the_same_verdict() {
     assert_eq!((short.judged(), &short.findings), (whole.judged(), &whole.findings));
     assert_eq!((short.disruptions.len(), whole.disruptions.len(), short.has_failed()), (1, 2, false));
 }
+
+#[test]
+fn a_budget_that_makes_it_last_for_hours_is_a_warning() {
+    let slow = pod("web", "100m").with("spec.containers.0.readinessProbe.initialDelaySeconds", 3600);
+    let objects = [deployment(6, &slow), budget("web", "maxUnavailable", 1)];
+    let report = Play::of(nodes(2).chain(objects)).ask(&drain("n1"));
+    assert!(
+        report.finds("drain-held", "held the drain of n1 for 2h") && report.judged().grade == Grade::Warning
+    );
+}
