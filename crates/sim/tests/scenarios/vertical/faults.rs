@@ -88,11 +88,12 @@ fn check(seed: u64) -> usize {
     let wanted: usize =
         report.cluster.workloads().filter(|own| own.meta.owner.is_none()).map(|own| own.wanted()).sum();
     assert_eq!(
-        report.pods.iter().filter(|pod| pod.node.is_some()).count(),
+        report.pods.iter().filter(|pod| pod.node.is_some() && pod.phase != Phase::Failed).count(),
         wanted,
         "seed {seed}: a pod is missing or Pending"
     );
-    for pod in report.cluster.all::<Pod>() {
+    // A pod that its kubelet has evicted stays, as Failed.
+    for pod in report.cluster.all::<Pod>().filter(|pod| !pod.is_finished()) {
         let name = pod.meta.labels.get("app").unwrap();
         let advice = &report.vertical_status(name).recommendations[0];
         let is_short =
