@@ -1,4 +1,4 @@
-//! The settings of what holdfast only simulates: the horizontal autoscaler, the descheduler and failing nodes.
+//! The settings of what holdfast only simulates: the horizontal autoscaler, the descheduler, kubelets and failing nodes.
 
 use std::time::Duration;
 
@@ -11,9 +11,10 @@ pub const NODE_FAILS_AT_CPU: &str = "node-fails-at-cpu";
 
 const HORIZONTAL: Program = Some("kube-controller-manager's horizontal pod autoscaler");
 const DESCHEDULER: Program = Some("the descheduler");
+const KUBELET: Program = Some("the kubelet");
 
 settings! {
-    /// The settings of the simulated horizontal autoscaler, descheduler and node failures.
+    /// The settings of the simulated horizontal autoscaler, descheduler, kubelets and node failures.
     ActorSettings at |all| &mut all.actors => {}
     of HORIZONTAL {
         hpa_sync_period: Duration = period("15s"), "horizontal-pod-autoscaler-sync-period", "How often each HorizontalPodAutoscaler is worked out";
@@ -25,6 +26,9 @@ settings! {
     }
     of DESCHEDULER {
         descheduling_interval: Duration = period("2m"), DESCHEDULING_INTERVAL, "How often the descheduler makes a pass";
+    }
+    of KUBELET {
+        pressure_transition_period: Duration = duration("5m"), "eviction-pressure-transition-period", "How long a node keeps MemoryPressure or DiskPressure after the shortage has ended";
     }
     of SIMULATOR {
         /// In millionths of a node's CPU.

@@ -47,6 +47,19 @@ impl World<'_> {
         let mut findings = actors::drain_findings(&cluster);
         findings.append(&mut cluster.cx.remarks.findings);
         history.symptoms.diagnose(&cluster, end, matches!(ending, Ending::Settled(_)), &mut findings);
+        let tracks = history.workloads.tracks();
+        if simulation.script.action.is_none() {
+            let expected = &simulation.script.expectations;
+            let unforeseen = tracks
+                .iter()
+                .filter(|track| !expected.iter().any(|own| expectations::foresees_outage(own, track)));
+            findings.extend(history.symptoms.outages.findings(
+                &cluster,
+                began,
+                unforeseen,
+                &history.disruptions,
+            ));
+        }
         let slow_starts = cluster.hosts.slow_starts(end, &mut findings);
         let store = cluster.cx.api.store();
         let node = |node: &Node| NodeState {
@@ -86,7 +99,7 @@ impl World<'_> {
             episodes,
             place_holders,
             terms: history.terms,
-            timeline: Timeline { workloads: history.workloads.tracks(), metrics },
+            timeline: Timeline { workloads: tracks, metrics },
             judgement: None,
             doubts: Vec::new(),
             breaches: self.checker.findings,
