@@ -14,7 +14,7 @@ use holdfast_protocol::{Attribution, Cause, Rule, Topic};
 use crate::actors::{self, Cluster, revision_of};
 use crate::api::{Refusal, check_requests, key_of, kind_and_key};
 use crate::assumptions::Guesses;
-use crate::load::{follow_template_references, is_derived};
+use crate::load::{follow_template_references, is_superseded};
 use crate::nodes::{completed_node, provider_id};
 
 /// `kubectl apply`, which remembers the manifests that it last applied.
@@ -72,7 +72,7 @@ impl Kubectl {
         for object in objects {
             let name = kind_and_key(object);
             // What an operator has made is not replaced by our reading of its resource.
-            if is_derived(object) && object.kind().is_workload() && is_operated(cluster, object) {
+            if is_superseded(cluster.store(), object) {
                 continue;
             }
             if let Err(refusal) = apply(cluster, object.clone(), self.last_applied.get(&name), &mut guesses) {
@@ -85,14 +85,6 @@ impl Kubectl {
         follow_template_references(&mut cluster.cx.api);
         guesses.add_to(&mut cluster.cx.remarks);
     }
-}
-
-fn is_operated(cluster: &Cluster, derived: &Object) -> bool {
-    let name_of =
-        |meta: &Meta| meta.owner.as_ref().map(|owner| (owner.kind.clone(), meta.key.sibling(&owner.name)));
-    let mut real =
-        cluster.store().workloads().filter(|workload| !is_derived(&Object::Workload((*workload).clone())));
-    real.any(|workload| name_of(&workload.meta) == name_of(derived.meta()))
 }
 
 fn apply(

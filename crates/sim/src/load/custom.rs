@@ -1,32 +1,45 @@
 //! The objects that stand for custom resources, beside what those resources have already made.
 
 use holdfast_model::custom::{CustomKind, Shape};
-use holdfast_model::{Budget, Kind, Map, Name, Object, Set, Strategy, Variant, Workload};
+use holdfast_model::{Budget, Key, Kind, Map, Name, Object, Set, Store, Strategy, Variant, Workload};
 
-use crate::api::Api;
+use crate::api::{Api, all_objects};
 
 /// Whether the object is only our reading of a resource from which an operator makes the real one.
-pub(crate) fn is_derived(object: &Object) -> bool {
+fn is_derived(object: &Object) -> bool {
     let owner = object.meta().owner.as_ref().filter(|owner| owner.uid.is_empty());
     owner.and_then(|owner| CustomKind::named(&owner.kind)).is_some_and(|kind| kind.shape != Shape::Template)
 }
 
-/// Leaves out each derived object whose resource owns a real one.
-pub(super) fn drop_superseded(objects: &mut Vec<Object>) {
-    let resource_of = |object: &Object| {
-        let owner = object.meta().owner.as_ref()?;
-        Some((owner.kind.clone(), object.key().sibling(&owner.name)))
+fn resource_of(object: &Object) -> Option<(Name, Key)> {
+    let owner = object.meta().owner.as_ref()?;
+    Some((owner.kind.clone(), object.key().sibling(&owner.name)))
+}
+
+/// The resources that own one of these objects for real.
+fn served_by<'a>(objects: impl Iterator<Item = &'a Object>) -> Set<(Name, Key)> {
+    let is_real = |object: &&Object| {
+        !is_derived(object)
+            && matches!(object, Object::Pod(_) | Object::Workload(_) | Object::HorizontalAutoscaler(_))
     };
-    if objects.iter().any(is_derived) {
-        let can_supersede = |object: &&Object| {
-            !is_derived(object)
-                && matches!(object, Object::Pod(_) | Object::Workload(_) | Object::HorizontalAutoscaler(_))
-        };
-        let served: Set<_> = objects.iter().filter(can_supersede).filter_map(resource_of).collect();
-        objects.retain(|object| {
-            !is_derived(object) || resource_of(object).is_none_or(|resource| !served.contains(&resource))
-        });
-    }
+    objects.filter(is_real).filter_map(resource_of).collect()
+}
+
+/// Takes out each derived object whose resource owns a real one.
+pub(super) fn take_superseded(objects: &mut Vec<Object>) -> Vec<Object> {
+    let served = if objects.iter().any(is_derived) { served_by(objects.iter()) } else { Set::default() };
+    let is_served = |object: &mut Object| {
+        is_derived(object) && resource_of(object).is_some_and(|resource| served.contains(&resource))
+    };
+    objects.extract_if(.., is_served).collect()
+}
+
+/// Whether this is our reading of a resource for which an operator runs real pods.
+pub(crate) fn is_superseded(store: &Store, object: &Object) -> bool {
+    let served = || served_by(all_objects(store).filter(|other| other.kind().is_workload()));
+    object.kind().is_workload()
+        && is_derived(object)
+        && resource_of(object).is_some_and(|resource| served().contains(&resource))
 }
 
 /// Gives each Rollout with a `workloadRef` the template of the Deployment that it names.

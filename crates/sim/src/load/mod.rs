@@ -10,18 +10,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use holdfast_input::{GroupSpec, Input, Located, Scenario, Verb};
-use holdfast_model::{Key, Kind, Lease, Map, Name, Node, Object, Phase, Pod, Time};
+use holdfast_model::{Key, Kind, Lease, Map, Name, Node, Object, Phase, Pod, Set, Time, Uid, Variant};
 use holdfast_protocol::{Rule, Settings, Topic};
 
 pub(crate) use self::caveats::caveats;
-pub(crate) use self::custom::{follow_template_references, is_derived};
+pub(crate) use self::custom::{follow_template_references, is_superseded};
 use crate::api::{Api, kind_and_key};
-use crate::assumptions::SCHEDULER_NAMES;
-use crate::assumptions::{Guesses, Premises, Remarks};
+use crate::assumptions::{Guesses, Premises, Remarks, SCHEDULER_NAMES};
 use crate::cloud::{machine_node, starting_nodes};
 use crate::nodes::{completed_node, provider_id, reveal_preemption_taint};
 use crate::timeline::holder_of;
-use holdfast_model::{Owner, Set, Uid, Variant};
 
 /// Time 0 for input that has no times: the start of 2026.
 const DEFAULT_START: Time = Time::from_millis(1_767_225_600_000);
@@ -44,12 +42,14 @@ pub(crate) struct Start {
     /// No pod or workload is a manifest that would have to be placed first.
     pub(crate) is_dump: bool,
     pub(crate) dumped_nodes: Vec<Name>,
+    /// Our readings of the custom resources whose operators have made the real objects.
+    pub(crate) superseded: Vec<Object>,
 }
 
 pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> Start {
     let (mut guesses, has_karpenter) = (Guesses::default(), input.has_karpenter());
     let mut given: Vec<Object> = input.objects.into_iter().map(|located| located.value).collect();
-    custom::drop_superseded(&mut given);
+    let superseded = custom::take_superseded(&mut given);
     let (mut objects, mut manifests) = (BTreeMap::new(), BTreeMap::new());
     let node_groups = distinct(input.node_groups, &mut guesses);
     let group_nodes = node_groups.iter().flat_map(starting_nodes).map(Object::from);
@@ -100,6 +100,7 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
         },
         is_dump,
         dumped_nodes,
+        superseded,
         node_groups,
         named: objects.keys().cloned().collect(),
         manifests,
@@ -202,15 +203,6 @@ fn distinct(groups: Vec<GroupSpec>, guesses: &mut Guesses) -> Vec<GroupSpec> {
 }
 
 impl Start {
-    pub(crate) fn runs_pods_of(&self, namespace: &Name, owner: &Owner) -> bool {
-        let (store, name) = (self.api.store(), format!("{}/{}", owner.kind, owner.name));
-        let is_made_by_it = |pod: &Arc<Pod>| {
-            store.owner_of(&pod.meta).is_none_or(|set| !is_derived(&Object::Workload(set.clone())))
-        };
-        store
-            .in_namespace::<Pod>(namespace)
-            .any(|pod| is_made_by_it(pod) && store.owner_chain(&pod.meta).contains(&name))
-    }
     fn give_provider_ids(&mut self) {
         let lacking = self.api.store().all::<Node>().filter(|node| node.provider_id.is_none());
         for node in lacking.cloned().collect::<Vec<_>>() {

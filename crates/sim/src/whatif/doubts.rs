@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use holdfast_model::custom::CustomKind;
 use holdfast_model::storage::{Claim, StorageClass, Volume};
-use holdfast_model::{Budget, Kind, Node, Pod, Set, Store, Workload};
+use holdfast_model::{Budget, Kind, Node, Pod, Set, Store, Variant, Workload};
 use holdfast_protocol::{Rule, Severity};
 
 use super::{Action, Answer, Rehearsal};
 use crate::assumptions::Premises;
 use crate::doubt::Doubt;
 use crate::judgement::Grade;
-use crate::load::{Start, is_derived};
+use crate::load::{Start, is_superseded};
 use crate::report::Report;
 use crate::timeline::holder_of;
 
@@ -57,13 +57,17 @@ pub(crate) fn in_play(start: &Start, rehearsal: &Rehearsal<'_>, report: &Report)
     };
     doubts.extend(premises.forbidden.iter().filter(bears_on).map(|kind| Doubt::Forbidden(kind.plural())));
     if let Action::Apply(objects, _) = rehearsal.action {
-        let workloads = objects.iter().filter(|object| object.kind().is_workload() && is_derived(object));
-        let owners =
-            workloads.filter_map(|object| Some((object.meta().namespace(), object.meta().owner.as_ref()?)));
-        let running = owners.filter(|(namespace, owner)| start.runs_pods_of(namespace, owner));
-        doubts.extend(
-            running.map(|(_, owner)| Doubt::OperatorRollout(format!("{}/{}", owner.kind, owner.name))),
-        );
+        let is_unchanged = |new: &Workload| {
+            let mut known = start.superseded.iter().filter_map(Workload::within);
+            known.any(|old| {
+                (&old.meta.key, old.replicas, old.template.digest)
+                    == (&new.meta.key, new.replicas, new.template.digest)
+            })
+        };
+        let operated =
+            objects.iter().filter(|object| is_superseded(store, object)).filter_map(Workload::within);
+        let changed = operated.filter(|new| !is_unchanged(new)).filter_map(|new| new.meta.owner.as_ref());
+        doubts.extend(changed.map(|owner| Doubt::OperatorRollout(format!("{}/{}", owner.kind, owner.name))));
     }
     let mut known = Set::default();
     doubts.retain(|doubt| known.insert(doubt.to_string()));

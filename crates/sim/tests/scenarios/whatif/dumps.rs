@@ -86,9 +86,10 @@ fn a_budget_whose_status_says_sync_failed_blocks_until_it_is_changed() {
     let broken = budget("vm", "maxUnavailable", 1).stored().with("status.conditions.0", failure);
     let play = on_nodes(3, guests.into_iter().chain([broken]));
     assert!(play.ask(&drain("n1")).says("SyncFailed"));
-    for (mended, grade) in
-        [(budget("vm", "minAvailable", 1), Grade::Ok), (budget("vm", "maxUnavailable", 2), Grade::Failed)]
-    {
+    for (mended, grade) in [
+        (budget("vm", "minAvailable", 1), Grade::Warning),
+        (budget("vm", "maxUnavailable", 2), Grade::Failed),
+    ] {
         let mut play = play.clone();
         play.objects.push(mended);
         assert_eq!(play.ask(&drain("n1")).grade(), grade);

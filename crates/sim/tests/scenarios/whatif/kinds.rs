@@ -80,7 +80,11 @@ fn an_operators_resource_gives_pods_only_where_the_input_lacks_its_own() {
     let made = workload("StatefulSet", &pod("prometheus-main", "1")).stored().owned_by("Prometheus", "main");
     let play = on_nodes(1, [prometheus.clone(), made]);
     assert_eq!(names(play.clone()), ["prometheus-main-0"]);
-    assert_eq!(play.ask(&apply([prometheus])).grade(), Grade::Unknown);
+    assert_eq!(play.ask(&apply([prometheus.clone()])).grade(), Grade::Ok);
+    assert_eq!(
+        play.ask(&apply([prometheus.with("spec.resources.requests.cpu", "9")])).grade(),
+        Grade::Unknown
+    );
 }
 
 #[test]
