@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Name, Resource, Selector};
+use crate::{Name, Pod, Resource, Selector};
 
 /// The simulated parts of the descheduler's configuration.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,11 +18,12 @@ pub struct DeschedulerPolicy {
     pub profiles: Vec<DeschedulerProfile>,
 }
 
-/// A set of balance plugins that share one evictor.
+/// A set of plugins that share one evictor.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DeschedulerProfile {
     pub evictor: Evictor,
-    /// In the order in which they run.
+    /// In the order in which they run, as are the balancers.
+    pub deschedule_plugins: Vec<(DeschedulePlugin, PodFilter)>,
     pub balancers: Vec<Balancer>,
 }
 
@@ -57,6 +58,76 @@ pub enum Protection {
 pub enum PriorityThreshold {
     Value(i32),
     Class(Name),
+}
+
+/// A plugin that judges each pod by itself, with its arguments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DeschedulePlugin {
+    Restarts(RestartsArgs),
+    Taints(TaintsArgs),
+    NodeAffinity(Vec<NodeAffinityType>),
+    AntiAffinity,
+}
+
+impl DeschedulePlugin {
+    pub const RESTARTS: &str = "RemovePodsHavingTooManyRestarts";
+    pub const TAINTS: &str = "RemovePodsViolatingNodeTaints";
+    pub const NODE_AFFINITY: &str = "RemovePodsViolatingNodeAffinity";
+    pub const ANTI_AFFINITY: &str = "RemovePodsViolatingInterPodAntiAffinity";
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Restarts(_) => Self::RESTARTS,
+            Self::Taints(_) => Self::TAINTS,
+            Self::NodeAffinity(_) => Self::NODE_AFFINITY,
+            Self::AntiAffinity => Self::ANTI_AFFINITY,
+        }
+    }
+}
+
+/// The pods that a plugin looks at, by its `namespaces` and `labelSelector`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodFilter {
+    pub namespaces: NamespaceFilter,
+    pub labels: Selector,
+}
+
+impl PodFilter {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.namespaces.covers(pod.meta.namespace()) && self.labels.matches(&pod.meta.labels)
+    }
+}
+
+/// The arguments of `RemovePodsHavingTooManyRestarts`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RestartsArgs {
+    pub threshold: u32,
+    pub includes_init_containers: bool,
+    /// Empty for any.
+    pub states: Vec<PodState>,
+}
+
+/// A pod's phase, or the reason for which one of its containers waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodState {
+    Running,
+    CrashLoopBackOff,
+}
+
+/// The arguments of `RemovePodsViolatingNodeTaints`, which name a taint as `key` or `key=value`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaintsArgs {
+    pub includes_prefer_no_schedule: bool,
+    /// `None` for all.
+    pub included: Option<Vec<Name>>,
+    pub excluded: Vec<Name>,
+}
+
+/// An entry of `nodeAffinityType`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeAffinityType {
+    Required,
+    Preferred,
 }
 
 /// A balance plugin, with its arguments.

@@ -56,7 +56,9 @@ pub use self::node::{
 };
 pub use self::object::{Change, Object, OneKind, Variant};
 pub use self::outage::{OutageHistory, TimeTainted};
-pub use self::pod::{Crash, LostRooms, Phase, Pod, PodStatus, Resize, ResizeStage, Scheduling};
+pub use self::pod::{
+    ContainerRestarts, Crash, LostRooms, Phase, Pod, PodStatus, Resize, ResizeStage, Scheduling,
+};
 pub use self::pod_resources::QosClass;
 pub use self::pod_spec::{
     Container, ContainerRole, Exclusive, HostPort, PodSpec, PodVolume, ResourceRequirements,

@@ -86,6 +86,17 @@ pub struct PodStatus {
     /// By container, what it runs with. Empty where the kubelet cannot resize.
     pub applied: Vec<(Name, ResourceRequirements)>,
     pub resize: Option<Resize>,
+    /// Of the containers that have had any.
+    pub restarts: Vec<ContainerRestarts>,
+}
+
+/// A container's `restartCount`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ContainerRestarts {
+    pub container: Name,
+    pub count: u32,
+    /// It waits with the reason `CrashLoopBackOff`.
+    pub is_backing_off: bool,
 }
 
 /// An in-place resize that the kubelet has seen and not finished. `PodResizePending` takes precedence over

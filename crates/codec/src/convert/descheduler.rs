@@ -1,8 +1,9 @@
 //! The descheduler's `DeschedulerPolicy`, and what it reads of pods.
 
 use holdfast_model::descheduler::{
-    Balancer, DeschedulerHints, DeschedulerPolicy, DeschedulerProfile, DuplicatesArgs, Evictor,
-    NamespaceFilter, PriorityThreshold, Protection, SpreadArgs, Thresholds, UtilisationArgs,
+    Balancer, DeschedulePlugin, DeschedulerHints, DeschedulerPolicy, DeschedulerProfile, DuplicatesArgs,
+    Evictor, NamespaceFilter, NodeAffinityType, PodFilter, PodState, PriorityThreshold, Protection,
+    RestartsArgs, SpreadArgs, TaintsArgs, Thresholds, UtilisationArgs,
 };
 use holdfast_model::text::suggestion;
 use holdfast_model::{Name, Resource, Selector};
@@ -14,7 +15,22 @@ use crate::field::Field;
 
 const VERSION: &str = "descheduler/v1alpha2";
 const EVICTOR: &str = "DefaultEvictor";
-const MODELLED: [&str; 3] = [Balancer::DUPLICATES, Balancer::LOW_UTILISATION, Balancer::SPREAD];
+const DESCHEDULE: &str = "deschedule";
+const BALANCE: &str = "balance";
+
+/// Each strategy of descheduler 0.36, with its extension point.
+const STRATEGIES: [(&str, &str); 10] = [
+    (DeschedulePlugin::RESTARTS, DESCHEDULE),
+    (DeschedulePlugin::TAINTS, DESCHEDULE),
+    (DeschedulePlugin::NODE_AFFINITY, DESCHEDULE),
+    (DeschedulePlugin::ANTI_AFFINITY, DESCHEDULE),
+    ("PodLifeTime", DESCHEDULE),
+    ("RemoveFailedPods", DESCHEDULE),
+    (Balancer::DUPLICATES, BALANCE),
+    (Balancer::LOW_UTILISATION, BALANCE),
+    (Balancer::SPREAD, BALANCE),
+    ("HighNodeUtilization", BALANCE),
+];
 
 const POLICY_FIELDS: &str = "apiVersion kind metadata profiles nodeSelector maxNoOfPodsToEvictPerNode \
     maxNoOfPodsToEvictPerNamespace maxNoOfPodsToEvictTotal gracePeriodSeconds evictionFailureEventNotification \
@@ -75,23 +91,50 @@ fn profile(field: Field<'_>) -> DeschedulerProfile {
     let plugins = field.get("plugins");
     plugins.with_known_keys("presort sort deschedule balance filter preevictionfilter preEvictionFilter");
     let enabled = |point| plugins.get(point).with_known_keys("enabled disabled").get("enabled").items();
-    let mut balancers = Vec::new();
-    let deschedulers = enabled("deschedule").map(|plugin| (plugin, false));
-    for (plugin, is_balance) in deschedulers.chain(enabled("balance").map(|plugin| (plugin, true))) {
-        let name = plugin.required_word();
-        if !MODELLED.contains(&name.as_str()) {
-            field.note(format!("{name} is not simulated, and evicts nothing{}", suggestion(&name, MODELLED)));
-        } else if !is_balance {
-            plugin.fail(format!("expected {name} under plugins.balance"));
-        } else if let Some(config) = config(&name) {
-            balancers.extend(balancer(&name, config.get("args")));
-        } else {
-            plugin.fail(format!("expected an entry for {name} in pluginConfig"));
+    let mut profile = DeschedulerProfile::default();
+    for point in [DESCHEDULE, BALANCE] {
+        for plugin in enabled(point) {
+            let name = plugin.required_word();
+            match (STRATEGIES.iter().find(|(known, _)| name == *known), config(&name)) {
+                // A custom build may have it.
+                (None, _) => {
+                    let hint = suggestion(&name, STRATEGIES.map(|(known, _)| known));
+                    field.note(format!("{name} is no strategy of descheduler 0.36, and is left out{hint}"));
+                }
+                (Some((_, home)), _) if *home != point => {
+                    plugin.fail(format!("expected {name} under plugins.{home}"))
+                }
+                (Some(_), None) => plugin.fail(format!("expected an entry for {name} in pluginConfig")),
+                (Some(_), Some(config)) => add_strategy(&mut profile, &name, config),
+            }
         }
     }
     // An absent field reads as one that has no arguments.
-    let arguments = config(EVICTOR).unwrap_or(field).get("args");
-    DeschedulerProfile { evictor: evictor(arguments), balancers }
+    DeschedulerProfile { evictor: evictor(config(EVICTOR).unwrap_or(field).get("args")), ..profile }
+}
+
+fn add_strategy(profile: &mut DeschedulerProfile, name: &str, config: Field<'_>) {
+    let (args, DeschedulerProfile { deschedule_plugins, balancers, .. }) = (config.get("args"), profile);
+    let mut deschedule = |plugin, own_keys: &str| {
+        args.with_known_keys(format!("apiVersion kind namespaces labelSelector {own_keys}").trim_end());
+        let labels = selector(args.get("labelSelector")).unwrap_or_default();
+        deschedule_plugins
+            .push((plugin, PodFilter { namespaces: namespaces(args.get("namespaces")), labels }));
+    };
+    match name {
+        DeschedulePlugin::RESTARTS => {
+            deschedule(restarts(args), "podRestartThreshold includingInitContainers states")
+        }
+        DeschedulePlugin::TAINTS => {
+            deschedule(taints(args), "includePreferNoSchedule includedTaints excludedTaints")
+        }
+        DeschedulePlugin::NODE_AFFINITY => deschedule(node_affinity(args), "nodeAffinityType"),
+        DeschedulePlugin::ANTI_AFFINITY => deschedule(DeschedulePlugin::AntiAffinity, ""),
+        Balancer::DUPLICATES => balancers.push(Balancer::Duplicates(duplicates(args))),
+        Balancer::LOW_UTILISATION => balancers.extend(utilisation(args).map(Balancer::LowUtilisation)),
+        Balancer::SPREAD => balancers.push(Balancer::Spread(spread(args))),
+        _ => config.note(format!("{name} is not simulated, and evicts nothing")),
+    }
 }
 
 fn evictor(args: Field<'_>) -> Evictor {
@@ -121,17 +164,54 @@ fn evictor(args: Field<'_>) -> Evictor {
     }
 }
 
-fn balancer(name: &str, args: Field<'_>) -> Option<Balancer> {
-    match name {
-        Balancer::DUPLICATES => {
-            args.with_known_keys("apiVersion kind namespaces excludeOwnerKinds");
-            let namespaces = namespaces(args.get("namespaces"));
-            let excluded_owner_kinds = args.get("excludeOwnerKinds").words();
-            Some(Balancer::Duplicates(DuplicatesArgs { namespaces, excluded_owner_kinds }))
-        }
-        Balancer::LOW_UTILISATION => utilisation(args).map(Balancer::LowUtilisation),
-        _ => Some(Balancer::Spread(spread(args))),
+fn restarts(args: Field<'_>) -> DeschedulePlugin {
+    let threshold = args.get("podRestartThreshold").required("a number of restarts");
+    let states = [("Running", PodState::Running), ("CrashLoopBackOff", PodState::CrashLoopBackOff)];
+    DeschedulePlugin::Restarts(RestartsArgs {
+        threshold: threshold.integer_in(1, i32::MAX.into()).unwrap_or(u32::MAX),
+        includes_init_containers: args.get("includingInitContainers").flag(),
+        states: args.get("states").items().filter_map(|state| state.choice(&states)).collect(),
+    })
+}
+
+fn taints(args: Field<'_>) -> DeschedulePlugin {
+    let included = args.get("includedTaints").present().map(Field::words);
+    let excluded = args.get("excludedTaints").words();
+    if included.as_ref().is_some_and(|included| !included.is_empty()) && !excluded.is_empty() {
+        args.fail("expected includedTaints or excludedTaints, and not both");
     }
+    let includes_prefer_no_schedule = args.get("includePreferNoSchedule").flag();
+    DeschedulePlugin::Taints(TaintsArgs { includes_prefer_no_schedule, included, excluded })
+}
+
+fn node_affinity(args: Field<'_>) -> DeschedulePlugin {
+    let types = [
+        ("requiredDuringSchedulingIgnoredDuringExecution", NodeAffinityType::Required),
+        ("preferredDuringSchedulingIgnoredDuringExecution", NodeAffinityType::Preferred),
+    ];
+    let listed = args.get("nodeAffinityType");
+    if listed.items().next().is_none() {
+        listed.reject::<()>("expected a list of at least one type of node affinity");
+    }
+    // The descheduler starts with a type that it does not know, and passes over it.
+    let known = |entry: Field<'_>| {
+        let name = entry.required_word();
+        let found = types.iter().find(|(known, _)| name == *known).map(|(_, affinity_type)| *affinity_type);
+        if found.is_none() {
+            entry.note(format!(
+                "{name} is unknown, and is ignored{}",
+                suggestion(&name, types.map(|(known, _)| known))
+            ));
+        }
+        found
+    };
+    DeschedulePlugin::NodeAffinity(listed.items().filter_map(known).collect())
+}
+
+fn duplicates(args: Field<'_>) -> DuplicatesArgs {
+    args.with_known_keys("apiVersion kind namespaces excludeOwnerKinds");
+    let excluded_owner_kinds = args.get("excludeOwnerKinds").words();
+    DuplicatesArgs { namespaces: namespaces(args.get("namespaces")), excluded_owner_kinds }
 }
 
 fn namespaces(field: Field<'_>) -> NamespaceFilter {

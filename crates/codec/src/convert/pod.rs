@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use holdfast_model::ResizeStage::{Deferred, Error, InProgress, Infeasible};
-use holdfast_model::{Crash, Kind, Meta, Phase, Pod, PodStatus, Release, Resize, Scheduling, well_known};
+use holdfast_model::{
+    ContainerRestarts, Crash, Kind, Meta, Phase, Pod, PodStatus, Release, Resize, Scheduling, well_known,
+};
 
 use super::pod_spec::{pod_spec, requirements};
 use super::{annotation_text, condition, last_transition, observe_condition_times, reason_and_message};
@@ -43,6 +45,7 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
     let phase = status.get("phase").choice(&phases).unwrap_or_default();
     let started = status.get("startTime").time();
     let (mut granted, mut applied, mut crashes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut restarts = Vec::new();
     let containers = status.get("containerStatuses").items();
     for container in containers.chain(status.get("initContainerStatuses").items()) {
         for (_, state) in container.get("state").entries() {
@@ -50,6 +53,7 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
             state.get("finishedAt").time();
         }
         crashes.extend(crashes_of(container));
+        restarts.extend(restarts_of(container));
         if let Some(in_force) = container.get("resources").present().map(requirements) {
             let name = container.get("name").text().unwrap_or_default();
             let mut most = in_force.requests.clone();
@@ -79,7 +83,16 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
         granted,
         applied,
         resize: resize(status),
+        restarts,
     }
+}
+
+fn restarts_of(container: Field<'_>) -> Option<ContainerRestarts> {
+    Some(ContainerRestarts {
+        count: container.get("restartCount").count().filter(|count| *count > 0)?,
+        container: container.get("name").text().unwrap_or_default(),
+        is_backing_off: container.get("state").get("waiting").get("reason").value == "CrashLoopBackOff",
+    })
 }
 
 fn resize(status: Field<'_>) -> Option<Resize> {

@@ -54,6 +54,7 @@ pub(crate) struct Autoscaler {
     scale_down: ScaleDown,
     /// What the last scan found, so that each finding is reported once while it lasts.
     findings: BTreeSet<Finding>,
+    seed: u64,
 }
 
 impl Autoscaler {
@@ -64,6 +65,7 @@ impl Autoscaler {
             scale_up: ScaleUp::new(Map::default(), random_stream(seed, "expander")),
             scale_down: ScaleDown::default(),
             findings: BTreeSet::new(),
+            seed,
         }
     }
 }
@@ -204,7 +206,7 @@ impl ControlLoop for Autoscaler {
     }
 
     fn restart(&mut self, context: &LoopContext) {
-        let Self { cluster, scale_up, .. } = std::mem::replace(self, Self::new(0));
+        let Self { cluster, scale_up, .. } = std::mem::replace(self, Self::new(self.seed));
         (self.cluster.cloud, self.cluster.schedule.synced_at) = (cluster.cloud, context.now);
         self.scale_up = ScaleUp::new(scale_up.pending, scale_up.random);
     }

@@ -112,7 +112,7 @@ impl Autoscaler {
         inventory: &NodeInventory,
         findings: &mut Vec<Finding>,
     ) -> ScaleUpPlan {
-        let Self { cluster, scale_up, scale_down, .. } = self;
+        let Self { cluster, scale_up, scale_down, seed, .. } = self;
         let groups = || inventory.groups.iter();
         let candidates: Vec<_> = groups().map(|group| scale_up.candidate(cluster, context, group)).collect();
         let group_sizes =
@@ -131,6 +131,7 @@ impl Autoscaler {
             inventory,
             group_sizes,
             cluster_wide_blocker,
+            seed: *seed,
             verdicts: Vec::new(),
         };
         let find_candidates = scale_down_planner.find_candidates(&view.engine, writes);
@@ -166,6 +167,7 @@ impl Autoscaler {
         };
         drop(trial);
 
+        wake_up.set(plan.needs_another_draw.then(|| now + settings.autoscaler.scan_interval));
         cluster.schedule.next_scan = wake_up;
         for (node, pod) in needed_again {
             let reason = AbortReason::Needed(UnremovableReason::NeededByPod(pod));

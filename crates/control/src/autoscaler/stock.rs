@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::autoscaler::{GroupJournal, SafeToEvict};
-use holdfast_model::{Map, Name, Node, Pod, Time};
+use holdfast_model::{Map, Name, Pod, Time};
 use holdfast_protocol::cloud::NodeGroup;
 
 use super::cloud::GroupClaim;
@@ -35,11 +35,4 @@ pub(super) fn forget_unrequested_launches(now: Time, journal: &GroupJournal, gro
     if !has_asked || backed_off(journal, now).is_some() {
         group.upcoming.clear();
     }
-}
-
-/// Takes every new node to be in its template's zone.
-pub(super) fn keep_template_zone(zones: &mut Vec<(Name, usize)>, template: Option<&Node>) {
-    let sampled = template.and_then(|node| node.zone());
-    zones.retain(|(zone, _)| sampled.is_none_or(|sampled| sampled == zone));
-    zones.truncate(1);
 }

@@ -38,6 +38,19 @@ switches! {
         rechecks_before_acting: bool { holdfast: true, stock: false },
         /// Whether the `scale-down-delay-after-*` settings apply to each group alone, if no setting says.
         has_delays_per_group: bool { holdfast: true, stock: false },
+        /// A node that a pod has kept is left alone for `unremovable-node-recheck-timeout`. If not, each scan judges it.
+        remembers_unremovable_nodes: bool { holdfast: false, stock: true },
+        /// The nodes that have waited longest go first, and then the least used. If not, chance decides.
+        ranks_unneeded_nodes: bool { holdfast: true, stock: false },
+        /// A node stays if the Eviction API would refuse one of its pods. If not, unneeded nodes share out what the
+        /// budgets' statuses allow, and a pod that is annotated as safe is not checked.
+        foresees_refused_evictions: bool { holdfast: true, stock: false },
+        /// `max-pod-eviction-time` counts from a drain's last progress. If not, from its first eviction.
+        extends_advancing_drains: bool { holdfast: true, stock: false },
+        /// A drain that fails starts `scale-down-delay-after-failure`.
+        delays_after_failed_drain: bool { holdfast: true, stock: false },
+        /// A pod that is already terminating is evicted too, which can cut its grace period.
+        evicts_terminating_pods: bool { holdfast: false, stock: true },
         /// The default of `max-graceful-termination-sec`.
         default_max_grace_seconds: Option<usize> { holdfast: None, stock: Some(600) },
         /// Lifecycle hooks are served, and a node whose instance is being terminated is closed to pods.
@@ -46,7 +59,7 @@ switches! {
         detects_launch_trouble: bool { holdfast: true, stock: false },
         /// Every instance on its way counts as an upcoming node. If not, only those of our own recent scale-up do.
         expects_all_launches: bool { holdfast: true, stock: false },
-        /// A new node is expected in the zone that the cloud fills next. If not, in its template's zone.
+        /// A new node is expected in the zone that the cloud fills next. If not, in that of any of the group's nodes.
         predicts_launch_zones: bool { holdfast: true, stock: false },
         /// Each round of a scan gives pods to one group, or to one set of similar groups. Other pods wait for the
         /// next scan.

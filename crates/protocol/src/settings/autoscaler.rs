@@ -7,13 +7,15 @@ use holdfast_model::{Name, named, well_known};
 
 use super::table::settings;
 use super::values::{boolean, duration, millionths, period, whole, word};
-use super::{HOLDFAST, NO_RATE_LIMIT, Setting, no_effect};
+use super::{Component, HOLDFAST, NO_RATE_LIMIT, Setting, no_effect};
 
 settings! {
     /// The values of the cluster autoscaler's flags.
     AutoscalerSettings at |all| &mut all.autoscaler => {
         /// Where its ConfigMaps are.
         namespace: Name = Name::new_static(well_known::SYSTEM_NAMESPACE),
+        /// Only the stock policy reads it.
+        unremovable_recheck_timeout: Duration = Duration::from_secs(5 * 60),
     }
     repeatable {
         named_groups: NamedGroup = named_group(), "nodes", "A node group, as MIN:MAX:NAME";
@@ -91,7 +93,13 @@ const NO_KLOG: &str = "holdfast's log has one level, and goes to standard error"
 
 pub(super) const IGNORED: &[Setting] = &[
     no_effect("max-empty-bulk-delete", "the cluster autoscaler dropped it; max-scale-down-parallelism rules"),
-    no_effect("unremovable-node-recheck-timeout", "a node is judged again whenever the cluster has changed"),
+    Setting {
+        name: "unremovable-node-recheck-timeout",
+        help: "a node is judged again whenever the cluster has changed",
+        home: Component::Stock(|all, text| {
+            duration(text).map(|timeout| all.autoscaler.unremovable_recheck_timeout = timeout)
+        }),
+    },
     no_effect("node-deletion-candidate-ttl", "timers always survive a restart"),
     no_effect(
         "write-status-configmap",

@@ -133,6 +133,8 @@ pub enum Component {
     Holdfast(Assign),
     /// Simulated, but live it must be given to this program.
     Elsewhere(&'static str, Assign),
+    /// Simulated under the stock policy, and otherwise as `NoEffect`.
+    Stock(Assign),
     /// Accepted with a warning, for which `help` gives the reason.
     NoEffect,
 }
@@ -201,11 +203,17 @@ impl Settings {
         let names = all().map(|setting| setting.name);
         let setting = (all().find(|setting| setting.name == name))
             .ok_or_else(|| format!("there is no setting {name:?}{}", suggestion(name, names)))?;
-        let (Component::Holdfast(assign) | Component::Elsewhere(_, assign)) = setting.home else {
-            let warning = Topic::DeadSetting.assume(format!("{name} has no effect: {}", setting.help));
-            return Ok(Some(warning.about([format!("Setting/{name}")])));
+        if let Component::Holdfast(assign) | Component::Elsewhere(_, assign) | Component::Stock(assign) =
+            setting.home
+        {
+            assign(self, value.trim()).map_err(|problem| format!("{name}: {problem}, found {value:?}"))?;
+        }
+        let is_dead = match setting.home {
+            Component::Holdfast(_) | Component::Elsewhere(..) => false,
+            Component::Stock(_) => self.behaviour.runs_holdfast,
+            Component::NoEffect => true,
         };
-        assign(self, value.trim()).map_err(|problem| format!("{name}: {problem}, found {value:?}"))?;
-        Ok(None)
+        let warning = || Topic::DeadSetting.assume(format!("{name} has no effect: {}", setting.help));
+        Ok(is_dead.then(|| warning().about([format!("Setting/{name}")])))
     }
 }

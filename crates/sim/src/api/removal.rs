@@ -139,8 +139,20 @@ impl Api {
         let mark = ConditionDetail::new(well_known::EVICTION_BY_API, "Eviction API: evicting");
         self.edit_pod(&pod, |pod| pod.status.disruption = Some(mark));
         let marked = self.store.get::<Pod>(key).ok_or(EvictionRefusal::NotFound)?.clone();
-        self.delete_pod_within(&marked, grace.unwrap_or(pod.spec.grace), death);
+        match (marked.meta.deletion, grace) {
+            (Some(deletion), Some(grace)) => self.shorten_grace(&marked, deletion, grace),
+            _ => self.delete_pod_within(&marked, grace.unwrap_or(pod.spec.grace), death),
+        }
         Ok(())
+    }
+
+    /// A later delete can only shorten a grace period, which still counts from the first.
+    fn shorten_grace(&mut self, pod: &Pod, deletion: Deletion, grace: Duration) {
+        if grace < deletion.grace {
+            let end = (self.grace_end(pod).unwrap_or(deletion.due) - (deletion.grace - grace)).max(self.now);
+            self.grace_ends.insert(pod.uid().clone(), end);
+            self.edit_pod(pod, |pod| pod.meta.deletion = Some(Deletion { due: end.whole_seconds(), grace }));
+        }
     }
 
     fn spend_budget(&mut self, pod: &Pod) -> Result<(), EvictionRefusal> {

@@ -168,7 +168,10 @@ impl Checker {
         self.forget_before(api.now);
         match (&request.action, current) {
             (Action::Delete(reason), Some(Object::Pod(victim))) => self.check_delete(api, victim, reason),
-            (Action::Evict(reason, _), Some(Object::Pod(victim))) => match **reason {
+            (Action::Evict(reason, grace), Some(Object::Pod(victim))) => match **reason {
+                // Stock does this to cut the grace period, and not because it has forgotten an earlier one.
+                _ if victim.is_terminating() && grace.is_some() && !self.settings.behaviour.runs_holdfast => {
+                }
                 // Something else has ended it while the eviction was on its way.
                 _ if victim.is_terminating() && !target.is_current(&victim.meta) => {}
                 _ if victim.is_terminating() => self.breach_by_repeat(victim),

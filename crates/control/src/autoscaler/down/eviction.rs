@@ -88,12 +88,15 @@ impl RemovalStep<'_> {
         !self.context.gate.is_condemned(pod.uid()) && !self.context.writes.is_open(pod.uid())
     }
 
-    pub(super) fn send_eviction(&mut self, pod: &Arc<Pod>, method: &Method) {
+    pub(super) fn longest_grace(&self) -> Option<Duration> {
         let by_default = self.context.settings.behaviour.autoscaler.default_max_grace_seconds;
         let seconds = self.state.settings.max_grace_seconds.or(by_default);
-        let longest = seconds.map(|seconds| Duration::from_secs(seconds as u64));
+        seconds.map(|seconds| Duration::from_secs(seconds as u64))
+    }
+
+    pub(super) fn send_eviction(&mut self, pod: &Arc<Pod>, method: &Method) {
         let is_ours = self.removal.purpose != RemovalPurpose::Cloud;
-        let grace = longest.filter(|longest| is_ours && *longest < pod.spec.grace);
+        let grace = self.longest_grace().filter(|longest| is_ours && *longest < pod.spec.grace);
         let reason = self.reason(method);
         gate::evict(self.context, pod, reason, grace);
     }

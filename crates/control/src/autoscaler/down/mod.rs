@@ -15,6 +15,7 @@ mod removal;
 mod rules;
 mod simulation;
 mod step;
+mod stock;
 mod sync;
 mod unremovable;
 

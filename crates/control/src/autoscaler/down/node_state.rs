@@ -8,6 +8,7 @@ use holdfast_model::{Name, Node, Set, Time, Uid};
 use holdfast_protocol::cloud::Instance;
 use holdfast_protocol::settings::AutoscalerSettings;
 
+use super::stock::UnremovableTimeout;
 use super::unremovable::UnremovableReason;
 use crate::autoscaler::cluster_state::ClusterState;
 use crate::autoscaler::schedule::WakeUp;
@@ -31,6 +32,7 @@ pub(crate) struct NodeState {
     pub(crate) unlisted_since: Option<Time>,
     /// The earliest time for a removal, if the timer ran out while we were not watching.
     pub(super) not_before: Time,
+    pub(super) unremovable_timeout: UnremovableTimeout,
     worded: Option<Time>,
     pub(crate) progress: RemovalProgress,
 }
@@ -51,6 +53,7 @@ pub(crate) struct RemovalProgress {
     /// When the cluster or the cloud may be asked again, after a refusal.
     pub(super) next_try: Time,
     pub(super) next_evictions: Time,
+    pub(super) next_terminating_evictions: Time,
     /// What the API or the cloud last refused, and why.
     pub(crate) refusal: Option<String>,
     pub(super) evicted_daemons: Set<Uid>,
@@ -83,6 +86,7 @@ impl NodeState {
             is_departing: false,
             unlisted_since: None,
             not_before: Time::default(),
+            unremovable_timeout: UnremovableTimeout::default(),
             worded: None,
             progress: RemovalProgress::default(),
         }

@@ -17,6 +17,7 @@ use super::group_size::GroupSize;
 use super::node_state::NodeState;
 use super::rules::{Utilization, check_volumes};
 use super::simulation::{simulate_removal, simulate_removal_with_scores};
+use super::stock::{RemainingBudgets, map_order};
 use super::unremovable::{UnremovableReason, require};
 use crate::autoscaler::cluster_state::ClusterState;
 use crate::autoscaler::demand::movable_pods;
@@ -49,6 +50,7 @@ pub(crate) struct ScaleDownPlanner<'a> {
     pub(crate) group_sizes: Vec<GroupSize>,
     /// What stops every removal.
     pub(crate) cluster_wide_blocker: Option<UnremovableReason>,
+    pub(crate) seed: u64,
     pub(crate) verdicts: Vec<(Name, Verdict)>,
 }
 
@@ -62,6 +64,8 @@ pub(crate) struct Candidate<'a> {
     drain_plan: DrainPlan,
     /// A workload that could not spare a pod just now.
     short_of_replicas: Option<UnremovableReason>,
+    /// A budget does not let all its pods go at once. Known only where refused evictions are not foreseen.
+    is_risky: bool,
 }
 
 /// What the removals in progress, and those begun in this scan, use of the limits.
@@ -114,13 +118,24 @@ impl<'a> ScaleDownPlanner<'a> {
                     }
                     let utilization =
                         Utilization::of(self.now, engine, node, (&state.settings, self.settings))?;
-                    utilization.check_budgets(engine.store(), allowances)?;
+                    if self.settings.behaviour.autoscaler.foresees_refused_evictions {
+                        utilization.check_budgets(engine.store(), allowances)?;
+                    }
                     self.group_sizes[index].check_minimum()?;
                     check_volumes(engine.store(), self.settings, node)?;
                     let drain_plan = DrainPlan::of(assessor, self.settings, &utilization.pods)?;
                     let short_of_replicas = drain_plan.check_replicas(assessor).err();
                     let (instance, group) = (&member.instance, index);
-                    Ok(Candidate { node, instance, state, group, utilization, drain_plan, short_of_replicas })
+                    Ok(Candidate {
+                        node,
+                        instance,
+                        state,
+                        group,
+                        utilization,
+                        drain_plan,
+                        short_of_replicas,
+                        is_risky: false,
+                    })
                 };
                 match examine() {
                     Ok(candidate) => candidates.push(candidate),
@@ -129,10 +144,17 @@ impl<'a> ScaleDownPlanner<'a> {
             }
         }
         // Nodes with running timers come first, so that a new candidate does not take the room that they count on.
-        candidates.sort_by_key(|candidate| {
-            let since = candidate.state.note.unneeded_since;
-            (!candidate.utilization.pods.is_empty(), since.is_none(), since, candidate.utilization.share)
-        });
+        if self.settings.behaviour.autoscaler.ranks_unneeded_nodes {
+            candidates.sort_by_key(|candidate| {
+                let since = candidate.state.note.unneeded_since;
+                (!candidate.utilization.pods.is_empty(), since.is_none(), since, candidate.utilization.share)
+            });
+        } else {
+            candidates.sort_by_cached_key(|Candidate { node, state, utilization, .. }| {
+                let place = map_order(self.seed, "nodes", node.meta.name());
+                (!utilization.pods.is_empty(), state.note.unneeded_since.is_none(), place)
+            });
+        }
         (candidates, in_progress)
     }
 
@@ -143,7 +165,17 @@ impl<'a> ScaleDownPlanner<'a> {
         (candidates, mut in_progress): (Vec<Candidate<'a>>, RemovalsInProgress),
     ) -> Vec<(Name, Verdict)> {
         debug_assert_eq!(self.group_sizes.len(), self.inventory.groups.len());
-        for candidate in trial.with_rollback(|trial| self.unneeded(trial, first_fit, candidates)) {
+        let mut unneeded = trial.with_rollback(|trial| self.unneeded(trial, first_fit, candidates));
+        if !self.settings.behaviour.autoscaler.ranks_unneeded_nodes {
+            unneeded.sort_by_cached_key(|Candidate { node, utilization, is_risky, .. }| {
+                (
+                    !utilization.pods.is_empty(),
+                    *is_risky,
+                    map_order(self.seed, "unneeded nodes", node.meta.name()),
+                )
+            });
+        }
+        for candidate in unneeded {
             let Candidate { node, instance, group, utilization, drain_plan, .. } = &candidate;
             let leave = self.check_holds(trial, &candidate, &in_progress).and_then(|()| {
                 if self.settings.behaviour.autoscaler.simulates_scheduler_scores {
@@ -173,20 +205,40 @@ impl<'a> ScaleDownPlanner<'a> {
     ) -> Vec<Candidate<'a>> {
         let (settings, mut group_sizes) = (self.settings, self.group_sizes.clone());
         let mut places = settings.autoscaler.max_drains.max(1).saturating_mul(CANDIDATES_PER_DRAIN);
-        candidates.retain(|Candidate { node, instance, group, utilization, drain_plan, .. }| {
-            let (group_size, has_pods) = (&mut group_sizes[*group], !utilization.pods.is_empty());
-            let fate = match group_size.check_minimum().and(group_size.check_zones(instance)) {
-                _ if has_pods && places == 0 => Err(UnremovableReason::Queued),
-                Ok(()) => simulate_removal(trial, settings, first_fit, node, drain_plan).map(|()| {
-                    group_size.forget(instance);
-                    places -= usize::from(has_pods);
-                }),
-                // A node that its group cannot spare must not take room that another could use.
-                Err(_) => trial
-                    .with_rollback(|trial| simulate_removal(trial, settings, first_fit, node, drain_plan)),
-            };
-            fate.map_err(|reason| self.record(node, Verdict::Needed(reason))).is_ok()
-        });
+        let mut budgets =
+            (!settings.behaviour.autoscaler.foresees_refused_evictions).then(RemainingBudgets::default);
+        candidates.retain_mut(
+            |Candidate { node, instance, state, group, utilization, drain_plan, is_risky, .. }| {
+                let (group_size, pods) = (&mut group_sizes[*group], &utilization.pods);
+                let has_pods = !pods.is_empty();
+                let skipped_until =
+                    state.unremovable_timeout.until(self.now, state.settings.unremovable_recheck_timeout);
+                let mut simulate = |trial: &mut Trial<'_>| {
+                    budgets
+                        .iter()
+                        .try_for_each(|budgets| budgets.check(trial.store(), &state.settings, pods))?;
+                    simulate_removal(trial, settings, first_fit, node, drain_plan)
+                };
+                let fate =
+                    match (group_size.check_minimum().and(group_size.check_zones(instance)), skipped_until) {
+                        _ if has_pods && places == 0 => Err(UnremovableReason::Queued),
+                        // A pod that still keeps the node is the better reason, and needs no scan when the time is up.
+                        (_, Some(until)) => trial
+                            .with_rollback(simulate)
+                            .and(Err(UnremovableReason::RecentlyUnremovable { until })),
+                        (Ok(()), None) => simulate(trial).map(|()| {
+                            group_size.forget(instance);
+                            places -= usize::from(has_pods);
+                            *is_risky = budgets
+                                .as_mut()
+                                .is_some_and(|budgets| budgets.take(trial.store(), &state.settings, pods));
+                        }),
+                        // A node that its group cannot spare must not take room that another could use.
+                        (Err(_), None) => trial.with_rollback(simulate),
+                    };
+                fate.map_err(|reason| self.record(node, Verdict::Needed(reason))).is_ok()
+            },
+        );
         candidates
     }
 
@@ -224,7 +276,9 @@ impl<'a> ScaleDownPlanner<'a> {
         require(in_progress.drains < settings.max_drains, too_many("max-drain-parallelism"))?;
         let mut budgets =
             pods.iter().flat_map(|pod| engine.store().budgets_of(pod)).map(|budget| &budget.meta.key);
-        if let Some(budget) = budgets.find(|key| in_progress.budgets.contains(*key)) {
+        if self.settings.behaviour.autoscaler.foresees_refused_evictions
+            && let Some(budget) = budgets.find(|key| in_progress.budgets.contains(*key))
+        {
             return Err(UnremovableReason::SharedBudget(budget.clone()));
         }
         if !self.settings.behaviour.autoscaler.obeys_disruption_limit {

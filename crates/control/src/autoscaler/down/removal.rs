@@ -98,6 +98,9 @@ impl ScaleDown {
         let (reason, is_unneeded, failure) = match abort_reason {
             AbortReason::Needed(reason) => (reason, false, None),
             AbortReason::Held(reason) => (reason, true, None),
+            AbortReason::Failed(why) if !context.settings.behaviour.autoscaler.delays_after_failed_drain => {
+                (UnremovableReason::RemovalFailed, false, Some(why))
+            }
             AbortReason::Failed(why) => {
                 cluster.records.of(&group).scale_down_failed = Some(now);
                 let until = now + state.settings.delay_after_failure;
@@ -208,6 +211,13 @@ impl ScaleDown {
         for (name, verdict) in verdicts {
             let Some(state) = self.node_states.get_mut(&name) else { continue };
             let Some(node) = context.view.store().named::<Node>(&name).cloned() else { continue };
+            if context.settings.behaviour.autoscaler.remembers_unremovable_nodes {
+                state.unremovable_timeout.on_verdict(
+                    now,
+                    state.settings.unremovable_recheck_timeout,
+                    &verdict,
+                );
+            }
             let next_scan = &mut cluster.schedule.next_scan;
             match verdict {
                 Verdict::Needed(reason) => state.set_unremovable(now, &reason, false, next_scan),

@@ -110,7 +110,14 @@ impl RemovalStep<'_> {
         if !self.is_closed() {
             return Ok(());
         }
+        let behaviour = self.context.settings.behaviour.autoscaler;
+        if is_ours && behaviour.evicts_terminating_pods {
+            self.evict_terminating(&pods);
+        }
         if !movable.is_empty() {
+            if is_ours && !behaviour.extends_advancing_drains {
+                self.check_eviction_time()?;
+            }
             if is_ours {
                 return self.drain(&movable);
             }

@@ -42,6 +42,10 @@ pub(crate) enum UnremovableReason {
     NeededByPod(Key),
     #[error("it is underused, but enough other nodes are ahead of it to be drained")]
     Queued,
+    #[error("a pod kept it at the last look, and unremovable-node-recheck-timeout has not run out")]
+    RecentlyUnremovable { until: Time },
+    #[error("its removal has just failed")]
+    RemovalFailed,
 
     // While one of these holds, the node is unneeded, and its timer runs.
     #[error("its {setting} of {} has not run out", format_duration(*.length))]
@@ -144,6 +148,7 @@ impl UnremovableReason {
         match self {
             Self::NotUnneededLongEnough { until, .. }
             | Self::ExpiredUnobserved { until }
+            | Self::RecentlyUnremovable { until }
             | Self::Delay { until, .. }
             | Self::BlockedByPod(_, BlockingPodReason::System { until })
             | Self::DisruptionLimit { wait: LimitWait::BehindResizes { until }, .. } => Some(*until),

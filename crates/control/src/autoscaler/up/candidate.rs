@@ -9,10 +9,11 @@ use holdfast_placement::capacity::{NodeTemplate, is_transient_taint};
 use holdfast_placement::{Engine, Rejection};
 
 use super::ScaleUp;
+use super::stock::TemplateZone;
 use crate::autoscaler::cluster_state::ClusterState;
 use crate::autoscaler::inventory::{GroupState, InstanceStage, is_flagged_for_startup, is_healthy};
 use crate::autoscaler::records::backed_off;
-use crate::autoscaler::stock;
+
 use crate::context::LoopContext;
 
 /// A group as scale-up sees it: its template, and whether it may grow.
@@ -26,7 +27,8 @@ pub(crate) struct GroupCandidate<'a> {
     pub(super) boot_time: Option<Duration>,
     /// The zone of a node that we have just asked for, if the group has lost none since.
     last_zone: Option<&'a Name>,
-    predicts_zones: bool,
+    /// `None` where the zones of launches are predicted.
+    pub(super) template_zone: Option<TemplateZone>,
 }
 
 /// Why a group gives a pod no node.
@@ -136,8 +138,11 @@ impl ScaleUp {
         let boot_time =
             if is_short { Some(Duration::MAX) } else { journal.boot_seconds.map(Duration::from_secs) };
         let template = real.or_else(guessed);
-        let predicts_zones = context.settings.behaviour.autoscaler.predicts_launch_zones;
-        GroupCandidate { group, template, skip_reason, is_short, boot_time, predicts_zones, last_zone }
+        let template_zone = (!context.settings.behaviour.autoscaler.predicts_launch_zones).then(|| {
+            let node = template.as_ref().map(|template| &template.node);
+            TemplateZone::draw(context.now, &mut cluster.schedule, &mut self.random, group, node)
+        });
+        GroupCandidate { group, template, skip_reason, is_short, boot_time, template_zone, last_zone }
     }
 }
 
@@ -158,8 +163,8 @@ impl GroupCandidate<'_> {
         if self.last_zone.is_some_and(|zone| count(zone) > fewest + 1) {
             zones.retain(|(_, count)| *count > fewest);
         }
-        if !self.predicts_zones {
-            stock::keep_template_zone(&mut zones, self.template.as_ref().map(|template| &template.node));
+        if let Some(template_zone) = &self.template_zone {
+            template_zone.narrow(&mut zones);
         }
         PlannedSize { size: self.group.size, zones }
     }

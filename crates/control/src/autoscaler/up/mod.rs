@@ -5,6 +5,7 @@ mod candidate;
 mod expander;
 mod packing;
 mod similar;
+mod stock;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -57,6 +58,8 @@ pub(super) struct ScaleUpPlan {
     /// The pods that no group can take, and why.
     pub(super) refused: Vec<(EquivalenceGroup, String)>,
     pub(super) is_at_node_limit: bool,
+    /// A refused pod would fit a template that the next scan may draw.
+    pub(super) needs_another_draw: bool,
 }
 
 /// The nodes to add to one group, and the pods that triggered them.
@@ -137,6 +140,8 @@ impl ScaleUpPlanner<'_> {
             unplaced.sort_by_key(|equivalent| equivalent.iter().all(was_told));
             for equivalent in unplaced.into_iter().take(MAX_NO_SCALE_UP_REASONS) {
                 let why = self.no_scale_up_reason(trial, &planned, &equivalent[0]);
+                plan.needs_another_draw =
+                    plan.needs_another_draw || planned.another_draw_could_help(trial, &equivalent[0]);
                 plan.refused.push((equivalent, why));
             }
         }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use holdfast_model::descheduler::{DeschedulerPolicy, Evictor, PriorityThreshold, Protection};
+use holdfast_model::descheduler::{DeschedulerPolicy, Evictor, PodFilter, PriorityThreshold, Protection};
 use holdfast_model::well_known::SYSTEM_CRITICAL_PRIORITY;
 use holdfast_model::{
     Kind, Map, Name, Namespace, Node, Pod, PodAffinityTerm, PriorityClass, Resources, Selector, Set, Uid,
@@ -65,6 +65,15 @@ impl<'a> Pass<'a> {
         let (infos, destinations) = (selected(&policy.nodes), evictor.must_fit.as_ref().map(selected));
         let pass = Self { infos, destinations, cx, at_webhook, policy, evictor, strategy, evicted };
         (pass.infos.len() > 1).then_some(pass)
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        self.cx
+    }
+
+    /// Whether a strategy's own filter and both checks of the evictor let the pod go.
+    pub(super) fn accepts(&self, filter: &PodFilter, pod: &Pod) -> bool {
+        filter.covers(pod) && self.may_evict(pod) && self.confirms(pod)
     }
 
     /// Whether the evictor lets a strategy consider the pod at all.
@@ -145,24 +154,38 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// The descheduler's own test, which knows less than the scheduler: nothing of spread, ports or volumes.
+/// Pods with a lower key are evicted first.
+pub(super) fn eviction_order(pod: &Pod) -> impl Ord + use<> {
+    (pod.priority(), pod.spec.qos_class(), pod.spec.descheduling.is_reluctant)
+}
+
 pub(super) fn fits_another(pod: &Pod, infos: &[Rc<NodeInfo>]) -> bool {
+    infos.iter().any(|info| pod.node.as_ref() != Some(info.node.meta.name()) && fits(pod, info))
+}
+
+/// The descheduler's own test, which knows less than the scheduler: nothing of spread, ports or volumes.
+pub(super) fn fits(pod: &Pod, NodeInfo { node, pods, requested }: &NodeInfo) -> bool {
+    let has_room =
+        |(resource, amount)| requested.amount(resource) + amount <= node.allocatable.amount(resource);
+    let is_violated = |term: &PodAffinityTerm| {
+        node.meta.labels.get(&term.topology_key).is_some()
+            && pods.iter().any(|other| repels(term, pod, other))
+    };
     let footprint = pod.footprint();
-    infos.iter().filter(|info| pod.node.as_ref() != Some(info.node.meta.name())).any(|info| {
-        let NodeInfo { node, pods, requested } = &**info;
-        let has_room =
-            |(resource, amount)| requested.amount(resource) + amount <= node.allocatable.amount(resource);
-        let repels = |term: &PodAffinityTerm| {
-            let is_meant = |other: &Arc<Pod>| {
-                term.covers(pod.meta.namespace(), other.meta.namespace(), &Default::default())
-                    && term.selector.matches(&other.meta.labels)
-            };
-            node.meta.labels.get(&term.topology_key).is_some() && pods.iter().any(is_meant)
-        };
-        !node.is_cordoned()
-            && pod.spec.node_rules.matches(node)
-            && node.admits(&pod.spec.tolerations)
-            && footprint.iter().all(has_room)
-            && !pod.spec.anti_affinity.required.iter().any(repels)
-    })
+    !node.is_cordoned()
+        && pod.spec.node_rules.matches(node)
+        && node.admits(&pod.spec.tolerations)
+        && (pod.node.as_ref() == Some(node.meta.name()) || footprint.iter().all(has_room))
+        && !pod.spec.anti_affinity.required.iter().any(is_violated)
+}
+
+/// Whether this term of the pod's anti-affinity means the other pod. The descheduler reads no `namespaceSelector`.
+pub(super) fn repels(term: &PodAffinityTerm, pod: &Pod, other: &Pod) -> bool {
+    let namespace = other.meta.namespace();
+    let is_covered = if term.namespaces.is_empty() {
+        namespace == pod.meta.namespace()
+    } else {
+        term.namespaces.contains(namespace)
+    };
+    is_covered && other.meta.name() != pod.meta.name() && term.selector.matches(&other.meta.labels)
 }

@@ -1,15 +1,19 @@
 //! The descheduler: a pass over the nodes at an interval, which evicts through the Eviction API.
 
+mod anti_affinity;
 mod duplicates;
 mod evictor;
+mod node_affinity;
+mod restarts;
 mod spread;
+mod taints;
 mod utilisation;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::ConfigMap;
-use holdfast_model::descheduler::{Balancer, DeschedulerPolicy};
+use holdfast_model::descheduler::{Balancer, DeschedulePlugin, DeschedulerPolicy};
 use holdfast_model::{Change, DisruptionLimit, Key, Map, Object, Pod, Time};
 use holdfast_protocol::{Attribution, EvictionAnswer, Topic};
 
@@ -68,6 +72,21 @@ impl Actor for Descheduler {
     fn sync(&mut self, cx: &mut Context, _: &(), _: ()) -> Option<Time> {
         let (policy, ticker) = self.config.as_ref().map(|config| (config.policy.clone(), config.ticker))?;
         let mut evicted = EvictionCounts::default();
+        for profile in &policy.profiles {
+            for (plugin, filter) in &profile.deschedule_plugins {
+                let (evictor, strategy) = (&profile.evictor, plugin.name());
+                let mut pass = Pass::new(cx, &mut self.at_webhook, &policy, evictor, strategy, &mut evicted)?;
+                match plugin {
+                    DeschedulePlugin::Restarts(args) => restarts::deschedule(&mut pass, filter, args),
+                    DeschedulePlugin::Taints(args) => taints::deschedule(&mut pass, filter, args),
+                    DeschedulePlugin::NodeAffinity(types) => {
+                        node_affinity::deschedule(&mut pass, filter, types)
+                    }
+                    DeschedulePlugin::AntiAffinity => anti_affinity::deschedule(&mut pass, filter),
+                }
+            }
+        }
+        // No profile balances before all have descheduled.
         for profile in &policy.profiles {
             for balancer in &profile.balancers {
                 let (evictor, strategy) = (&profile.evictor, balancer.name());

@@ -7,7 +7,7 @@ use holdfast_model::text::some_of;
 use holdfast_model::{Amount, Pod, Resource, Resources, Taint};
 use holdfast_protocol::settings::MILLION;
 
-use super::evictor::{NodeInfo, Pass};
+use super::evictor::{NodeInfo, Pass, eviction_order};
 
 const ALWAYS_COUNTED: [Resource; 3] = [Resource::Cpu, Resource::Memory, Resource::Pods];
 
@@ -47,8 +47,7 @@ pub(super) fn balance(pass: &mut Pass<'_>, args: &UtilisationArgs) {
         let why =
             format!("{} was above its target thresholds, with {names} underused", info.node.meta.name());
         let mut candidates: Vec<_> = info.pods.iter().filter(|pod| pass.may_evict(pod)).collect();
-        candidates
-            .sort_by_key(|pod| (pod.priority(), pod.spec.qos_class(), pod.spec.descheduling.is_reluctant));
+        candidates.sort_by_key(|pod| eviction_order(pod));
         let (mut spare, mut evicted) = (headroom(info, &bands), 0);
         for pod in candidates {
             let is_relieved = spare.iter().all(|(_, amount)| amount >= 0);

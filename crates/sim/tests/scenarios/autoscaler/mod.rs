@@ -8,6 +8,7 @@ mod ownership;
 mod reports;
 mod resizes;
 mod restarts;
+mod stock;
 mod targets;
 mod up;
 
