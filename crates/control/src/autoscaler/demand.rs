@@ -65,6 +65,7 @@ impl Demand {
         settings: &Settings,
         pending: impl Iterator<Item = &'a Arc<Pod>>,
         deleting_nodes: &[DeletingNode],
+        seed: u64,
     ) -> Self {
         let pending: Vec<&Arc<Pod>> =
             pending.filter(|pod| pod.priority() >= settings.autoscaler.expendable_below).collect();
@@ -103,7 +104,11 @@ impl Demand {
             };
             // It is better to keep a node than to remove it and add another.
             let needed_by = trial.with_rollback(|trial| demand.needed_by(trial, reopen));
-            demand.first_fit.place_as_scheduler(trial, &mut to_move);
+            if settings.behaviour.autoscaler.counts_displaced_pods {
+                stock::deal(trial, seed, &demand.first_fit, node.meta.name(), &mut to_move);
+            } else {
+                demand.first_fit.place_as_scheduler(trial, &mut to_move);
+            }
             let needed_by = if node.is_ready() { needed_by } else { None };
             match needed_by.or(to_move.first().map(|equivalent| equivalent[0].meta.key.clone())) {
                 Some(pod) if *is_revocable => {

@@ -139,7 +139,7 @@ impl Autoscaler {
         let mut trial = view.engine.trial();
         let pending = scale_up.pending.values();
         let Demand { mut first_fit, unplaced, needed_again } =
-            Demand::settle(&mut trial, (now, &mut wake_up), settings, pending, &deleting_nodes);
+            Demand::settle(&mut trial, (now, &mut wake_up), settings, pending, &deleting_nodes, *seed);
         let verdicts =
             trial.with_rollback(|trial| scale_down_planner.conclude(trial, &mut first_fit, find_candidates));
         let triggers_scale_up = |pod: &Pod| {

@@ -51,6 +51,11 @@ switches! {
         delays_after_failed_drain: bool { holdfast: true, stock: false },
         /// A pod that is already terminating is evicted too, which can cut its grace period.
         evicts_terminating_pods: bool { holdfast: false, stock: true },
+        /// A scan follows the start of a drain at once. It deals the drain's pods round the other nodes, in whose
+        /// utilization they then count.
+        counts_displaced_pods: bool { holdfast: false, stock: true },
+        /// The watch tells when a drain's pods are gone. If not, they are read every few seconds.
+        watches_evicted_pods: bool { holdfast: true, stock: false },
         /// The default of `max-graceful-termination-sec`.
         default_max_grace_seconds: Option<usize> { holdfast: None, stock: Some(600) },
         /// Lifecycle hooks are served, and a node whose instance is being terminated is closed to pods.

@@ -15,13 +15,14 @@ use super::ScaleDown;
 use super::drain_plan::DrainPlan;
 use super::group_size::GroupSize;
 use super::node_state::NodeState;
-use super::rules::{Utilization, check_volumes};
+use super::rules::{Utilization, check_volumes, check_with_placed_pods};
 use super::simulation::{simulate_removal, simulate_removal_with_scores};
-use super::stock::{RemainingBudgets, map_order};
+use super::stock::RemainingBudgets;
 use super::unremovable::{UnremovableReason, require};
 use crate::autoscaler::cluster_state::ClusterState;
 use crate::autoscaler::demand::movable_pods;
 use crate::autoscaler::inventory::{InstanceStage, NodeInventory};
+use crate::autoscaler::stock::map_order;
 use crate::disruption::Assessor;
 use crate::gate::{Allowances, Gate};
 use crate::lifecycle::Zones;
@@ -205,6 +206,12 @@ impl<'a> ScaleDownPlanner<'a> {
     ) -> Vec<Candidate<'a>> {
         let (settings, mut group_sizes) = (self.settings, self.group_sizes.clone());
         let mut places = settings.autoscaler.max_drains.max(1).saturating_mul(CANDIDATES_PER_DRAIN);
+        if settings.behaviour.autoscaler.counts_displaced_pods {
+            candidates.retain(|Candidate { node, state, .. }| {
+                let fate = check_with_placed_pods(trial, node, &state.settings);
+                fate.map_err(|reason| self.record(node, Verdict::Needed(reason))).is_ok()
+            });
+        }
         let mut budgets =
             (!settings.behaviour.autoscaler.foresees_refused_evictions).then(RemainingBudgets::default);
         candidates.retain_mut(

@@ -224,6 +224,9 @@ impl ScaleDown {
                 Verdict::Unneeded(reason) => state.set_unremovable(now, &reason, true, next_scan),
                 Verdict::Remove { why, pods } => {
                     let purpose = if pods.is_empty() { RemovalPurpose::Empty } else { RemovalPurpose::Drain };
+                    if !pods.is_empty() && context.settings.behaviour.autoscaler.counts_displaced_pods {
+                        next_scan.set(now);
+                    }
                     self.begin_removal(context, &node, purpose, why, pods);
                 }
             }

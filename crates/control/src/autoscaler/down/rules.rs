@@ -86,6 +86,23 @@ impl Utilization {
     }
 }
 
+/// Fails if the pods that a trial has put on the node take it past its threshold.
+pub(super) fn check_with_placed_pods(
+    engine: &Engine,
+    node: &Node,
+    settings: &AutoscalerSettings,
+) -> Result<(), UnremovableReason> {
+    let (name, pods) = (node.meta.name(), engine.pods_on(node.meta.name()));
+    if pods.iter().all(|pod_info| pod_info.lives_on(name)) {
+        return Ok(());
+    }
+    let is_passed = |threshold: &Threshold| {
+        share(node, pods.iter(), &threshold.resource, settings) > threshold.millionths.into()
+    };
+    let passed = thresholds(node, settings).into_iter().find(is_passed);
+    passed.map_or(Ok(()), |threshold| Err(UnremovableReason::NotUnderutilized(threshold)))
+}
+
 /// Fails if the node's own disk holds the data of a claim, whether or not a pod uses it just now.
 pub(super) fn check_volumes(store: &Store, all: &Settings, node: &Node) -> Result<(), UnremovableReason> {
     if !all.behaviour.autoscaler.keeps_local_volumes {

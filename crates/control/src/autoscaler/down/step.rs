@@ -129,6 +129,10 @@ impl RemovalStep<'_> {
             return Ok(());
         }
         let emptied_at = *self.state.progress.emptied_at.get_or_insert(now);
+        let is_drain = self.removal.purpose == RemovalPurpose::Drain;
+        if is_drain && !behaviour.watches_evicted_pods && !self.has_polled_since(emptied_at) {
+            return Ok(());
+        }
         if is_ours && self.node.delays_deletion && !self.has_come(emptied_at + MAX_DELETION_DELAY) {
             self.state.progress.advanced.0 = emptied_at + MAX_DELETION_DELAY;
             return Ok(());

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::SafeToEvict;
-use holdfast_model::{Key, Map, Name, Pod, Store, Time, random_stream};
+use holdfast_model::{Key, Map, Pod, Store, Time};
 use holdfast_protocol::settings::AutoscalerSettings;
-use rand::RngExt;
 
 use super::drain_plan::kept_by;
 use super::planner::Verdict;
@@ -15,10 +14,8 @@ use super::step::{RETRY_AFTER, RemovalStep};
 use super::unremovable::UnremovableReason;
 use crate::disruption::{Method, Objection};
 
-/// The node's place in one of the Go maps that upstream walks. It holds for a whole run.
-pub(super) fn map_order(seed: u64, map: &str, node: &Name) -> u64 {
-    random_stream(seed, &format!("{map} {node}")).random()
-}
+/// How often upstream reads the pods that it has evicted.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// When a node that a pod has kept is looked at again.
 #[derive(Clone, Copy, Default)]
@@ -32,11 +29,9 @@ impl UnremovableTimeout {
     /// `None` if the node may be looked at now.
     pub(super) fn until(self, now: Time, timeout: Duration) -> Option<Time> {
         // Only a change brings a scan, so each look since the last scan would have started the timeout again.
-        let looks = match now.since(self.ends_at).as_millis() {
-            overdue if self.is_blocked && !timeout.is_zero() => overdue.div_ceil(timeout.as_millis().max(1)),
-            _ => 0,
-        };
-        let until = self.ends_at + timeout.saturating_mul(looks.try_into().unwrap_or(u32::MAX));
+        let renewals =
+            if self.is_blocked { rounded_up(now.since(self.ends_at), timeout) } else { Duration::ZERO };
+        let until = self.ends_at + renewals;
         (now < until).then_some(until)
     }
 
@@ -93,14 +88,25 @@ fn counted<'a>(settings: &AutoscalerSettings, pods: &'a [Arc<Pod>]) -> impl Iter
     pods.iter().filter(move |pod| pod.priority() >= cutoff)
 }
 
+/// The least multiple of `step` that is as long as `length`, or zero if the step is.
+fn rounded_up(length: Duration, step: Duration) -> Duration {
+    let steps = length.as_nanos().div_ceil(step.as_nanos().max(1));
+    step.saturating_mul(steps.try_into().unwrap_or(u32::MAX))
+}
+
 impl RemovalStep<'_> {
+    /// Whether a read of the evicted pods has come since they were gone.
+    pub(super) fn has_polled_since(&mut self, emptied_at: Time) -> bool {
+        let first =
+            self.state.progress.closed_at.unwrap_or(emptied_at) + self.state.settings.delay_after_taint;
+        self.has_come(first + rounded_up(emptied_at.since(first), POLL_INTERVAL))
+    }
     /// Fails once `max-pod-eviction-time` is over, however many pods have gone. Each try is followed by its pause.
     pub(super) fn check_eviction_time(&mut self) -> Result<(), AbortReason> {
         let (settings, Some(closed_at)) = (&self.state.settings, self.state.progress.closed_at) else {
             return Ok(());
         };
-        let tries = settings.max_eviction_time.as_millis().div_ceil(RETRY_AFTER.as_millis()).max(1);
-        let length = RETRY_AFTER.saturating_mul(tries.try_into().unwrap_or(u32::MAX));
+        let length = rounded_up(settings.max_eviction_time, RETRY_AFTER).max(RETRY_AFTER);
         if !self.has_come(closed_at + settings.delay_after_taint + length) {
             return Ok(());
         }

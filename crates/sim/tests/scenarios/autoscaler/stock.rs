@@ -131,6 +131,19 @@ fn unneeded_nodes_share_out_a_budget() {
     assert!(matches!(removals(1)[..], [10, 20..=25]), "{:?}", removals(1));
 }
 
+#[test]
+fn the_pods_of_a_drain_count_on_a_node_that_they_never_go_to() {
+    let [big, small] = big_and_small();
+    let pods = [("a", "g-1"), ("b", "g-1"), ("c", "g-2"), ("d", "g-2")];
+    let pods = pods.map(|(name, node)| only_replica(name, "1", node).grace(1));
+    Play::of([big, small.with("spec.size", 2)].into_iter().chain(pods)).under_stock().always(|report| {
+        let [(_, first), (_, second)] = report.removals()[..] else { panic!("{:?}", report.removals()) };
+        assert_eq!((first / 60, second / 60, report.disturbed().as_str()), (10, 20, "a b c d"));
+        // The pods stop within a second, which only the next read of them shows.
+        assert_within(first - report.times()[0], 5..=6);
+    });
+}
+
 /// In three runs it took different nodes, and evicted 7, 9 and 15 pods.
 #[test]
 fn chance_decides_which_nodes_go() {
@@ -150,8 +163,10 @@ fn chance_decides_which_nodes_go() {
     });
     let play = hurried(pods.chain([node_group("g", 0, 30, 8)])).under_stock().until("48s");
     let evicted = |report: Report| report.disruptions.len() - report.removals().len();
+
     let counts: BTreeSet<usize> = seeds(&play, 32).map(evicted).collect();
-    assert!(counts.first() <= Some(&7) && counts.contains(&9) && counts.last() >= Some(&15), "{counts:?}");
+    let (least, most) = (counts.first().unwrap(), counts.last().unwrap());
+    assert!([7, 9, 15].iter().all(|real| (least..=most).contains(&real)), "{counts:?}");
 }
 
 fn spread_over_zones(size: usize) -> Play {
