@@ -111,7 +111,7 @@ impl Autoscaler {
         inventory: &NodeInventory,
         findings: &mut Vec<Finding>,
     ) -> ScaleUpPlan {
-        let Self { cluster, scale_up, scale_down, .. } = self;
+        let Self { cluster, scale_up, scale_down, seed, .. } = self;
         let groups = || inventory.groups.iter();
         let candidates: Vec<_> = groups().map(|group| scale_up.candidate(cluster, context, group)).collect();
         let group_sizes =
@@ -130,6 +130,7 @@ impl Autoscaler {
             inventory,
             group_sizes,
             cluster_wide_blocker,
+            seed: *seed,
             verdicts: Vec::new(),
         };
         let find_candidates = scale_down_planner.find_candidates(&view.engine, writes);
@@ -137,7 +138,7 @@ impl Autoscaler {
         let mut trial = view.engine.trial();
         let pending = scale_up.pending.values();
         let Demand { mut first_fit, unplaced, needed_again } =
-            Demand::settle(&mut trial, (now, &mut wake_up), settings, pending, &deleting_nodes);
+            Demand::settle(&mut trial, (now, &mut wake_up), settings, pending, &deleting_nodes, *seed);
         let verdicts =
             trial.with_rollback(|trial| scale_down_planner.conclude(trial, &mut first_fit, find_candidates));
         let triggers_scale_up = |pod: &Pod| {
@@ -165,6 +166,7 @@ impl Autoscaler {
         };
         drop(trial);
 
+        wake_up.set(plan.needs_another_draw.then(|| now + settings.autoscaler.scan_interval));
         cluster.schedule.next_scan = wake_up;
         for (node, pod) in needed_again {
             let reason = AbortReason::Needed(UnremovableReason::NeededByPod(pod));

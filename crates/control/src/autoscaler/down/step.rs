@@ -110,7 +110,14 @@ impl RemovalStep<'_> {
         if !self.is_closed() {
             return Ok(());
         }
+        let behaviour = self.context.settings.behaviour.autoscaler;
+        if is_ours && behaviour.evicts_terminating_pods {
+            self.evict_terminating(&pods);
+        }
         if !movable.is_empty() {
+            if is_ours && !behaviour.extends_advancing_drains {
+                self.check_eviction_time()?;
+            }
             if is_ours {
                 return self.drain(&movable);
             }
@@ -122,6 +129,10 @@ impl RemovalStep<'_> {
             return Ok(());
         }
         let emptied_at = *self.state.progress.emptied_at.get_or_insert(now);
+        let is_drain = self.removal.purpose == RemovalPurpose::Drain;
+        if is_drain && !behaviour.watches_evicted_pods && !self.has_polled_since(emptied_at) {
+            return Ok(());
+        }
         if is_ours && self.node.delays_deletion && !self.has_come(emptied_at + MAX_DELETION_DELAY) {
             self.state.progress.advanced.0 = emptied_at + MAX_DELETION_DELAY;
             return Ok(());
