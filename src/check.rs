@@ -16,7 +16,7 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     source: Source,
 
-    /// Leave out the findings about other namespaces [default: all namespaces]
+    /// Put objects that name no namespace in this one, and leave out the findings about others [default: all namespaces]
     #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<Name>,
 
@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { source, namespace, settings, output } = arguments;
-    let mut verdict = check(source.read()?, &Options { settings, namespace })?;
+    let mut verdict = check(source.read(namespace.clone())?, &Options { settings, namespace })?;
     if source.is_live() {
         // The places would be lines of a snapshot that is in no file.
         verdict.findings.iter_mut().for_each(|finding| finding.place = None);

@@ -36,7 +36,7 @@ impl From<Cluster> for Access {
 /// The cluster that a question is about: files or, without any, the current context.
 #[derive(clap::Args)]
 pub(crate) struct Source {
-    /// Read these manifests, dumps or snapshots, and not the cluster; a directory, or - for standard input
+    /// Read these manifests, dumps or snapshots, and not the cluster; a directory, an archive, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     files: Vec<PathBuf>,
 
@@ -49,10 +49,10 @@ impl Source {
         self.files.is_empty()
     }
 
-    /// With files, it opens no kubeconfig and no socket.
-    pub(crate) fn read(&self) -> anyhow::Result<Input> {
+    /// With files, it opens no kubeconfig and no socket. `namespace` is for their objects that name none.
+    pub(crate) fn read(&self, namespace: Option<Name>) -> anyhow::Result<Input> {
         if !self.is_live() {
-            return Ok(holdfast_input::read(&self.files)?);
+            return Ok(holdfast_input::read_in(&self.files, namespace)?);
         }
         let snapshot = holdfast_live::snapshot(&self.cluster.clone().into())?;
         Ok(holdfast_input::read_text("the cluster", &snapshot.to_string())?)

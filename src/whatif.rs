@@ -89,7 +89,7 @@ pub(crate) struct Common {
     #[command(flatten)]
     source: Source,
 
-    /// The namespace of the target, or of applied objects that name none [default: the context's]
+    /// The namespace of the target, and of objects in files that name none [default: the context's]
     #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<Name>,
 
@@ -152,5 +152,10 @@ pub(crate) fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Ok(Playable { settings, run: Box::new(move |seed| Ok(what_if.run(seed)?)) })
     };
     let options = Options { policy: common.policy, duration: common.duration, ..Options::default() };
-    common.play.play(&format!("whatif {title}"), options, || common.source.read(), prepare)
+    common.play.play(
+        &format!("whatif {title}"),
+        options,
+        || common.source.read(common.namespace.clone()),
+        prepare,
+    )
 }

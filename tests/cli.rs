@@ -83,6 +83,38 @@ fn check_fails_only_for_an_error_and_never_passes_nothing() {
 }
 
 #[test]
+fn a_later_manifest_of_the_same_object_hides_no_error_from_check() {
+    let relaxed =
+        format!("---\n{}\n---\n{}", deployment(2, &pod("web", "1")), budget("web", "maxUnavailable", 1));
+    let Outcome { code, out, .. } = holdfast("check -f -", &format!("{}\n{relaxed}", blocking_budget()));
+    assert!(code == 1 && out.contains("PodDisruptionBudget/web (standard input:4)"), "{out}");
+}
+
+#[test]
+fn objects_without_a_namespace_land_in_the_one_given() {
+    assert_eq!(holdfast("check -n shop -f -", &blocking_budget()).code, 1);
+    let namesake = deployment(1, &pod("web", "100m")).with("metadata.namespace", "default");
+    let steps = json!([{"at": "1s", "scale": "deployment/web", "replicas": 2}]);
+    let scenario = object("holdfast.dev/v1alpha1", "Scenario", "test").with("spec.steps", steps);
+    let cluster = [node("n1", "4"), namesake, deployment(1, &pod("web", "100m"))];
+    for (command, more) in [("simulate -", Some(scenario)), ("whatif scale deployment/web 2 -f -", None)] {
+        let input = Value::from_iter(cluster.iter().cloned().chain(more)).to_string();
+        let report: Value =
+            serde_json::from_str(&holdfast(&format!("{command} -n shop -o json"), &input).out).unwrap();
+        let pods = report["pods"].as_array().unwrap();
+        assert_eq!((pods.len(), pods.iter().filter(|pod| pod["namespace"] == "shop").count()), (3, 2));
+    }
+}
+
+#[test]
+fn only_a_written_job_is_refused_for_its_completions() {
+    let job =
+        workload("Job", &pod("batch", "1")).with("spec.parallelism", 2).with("spec.completions", 1_000_000);
+    let code = |job: Value| holdfast("simulate - --for 1m", &json!([node("n1", "4"), job]).to_string()).code;
+    assert_eq!((code(job.clone().with("metadata.uid", "u")), code(job)), (0, 2));
+}
+
+#[test]
 fn check_prints_json_with_the_agreed_names() {
     let out = holdfast("check -f - -o json --set pod-eviction-timeout=1m", &blocking_budget()).out;
     let document: Value = serde_json::from_str(&out).unwrap();
@@ -281,7 +313,9 @@ fn the_worst_of_many_runs_is_replayed_by_its_seed() {
 fn guarded_database() -> String {
     let db = workload("StatefulSet", &pod("db", "3")).with("spec.replicas", 3);
     let nodes = ["n1", "n2", "n3"].map(|name| node(name, "4").label("pool", "data"));
-    Value::from_iter(nodes.into_iter().chain([db, budget("db", "minAvailable", "67%")])).to_string()
+    let placed =
+        [db, budget("db", "minAvailable", "67%")].map(|own| own.with("metadata.namespace", "default"));
+    Value::from_iter(nodes.into_iter().chain(placed)).to_string()
 }
 
 #[test]

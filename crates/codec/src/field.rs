@@ -15,6 +15,11 @@ use crate::parse_rfc3339;
 
 /// Finding a place costs a walk of the object, so only the first few notes are kept.
 const MAX_NOTES: usize = 8;
+/// In bytes, and above any limit of the API server's. A name may be copied for each pod.
+const MAX_WORD: usize = 1024;
+/// The advice for text that has `{{`.
+pub const RENDER_TEMPLATE: &str =
+    "this looks like a Go template; render it first with Helm (`helm template`)";
 
 /// One step of a path into a JSON value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +59,8 @@ pub struct Log {
     /// Whether the object has only the `generateName` prefix for a name.
     pub needs_name: Cell<bool>,
     pub lacks_namespace: Cell<bool>,
+    /// Whether the object is from a dump, and so is read as nearly as can be in spite of a problem.
+    pub is_dumped: Cell<bool>,
 }
 
 /// A value in a JSON object, with its place in the object and the log for its problems.
@@ -65,7 +72,7 @@ pub struct Field<'a> {
     anchor: &'a Value,
     key: &'a str,
     root: &'a Value,
-    pub(crate) log: &'a Log,
+    pub log: &'a Log,
 }
 
 impl<'a> Field<'a> {
@@ -100,6 +107,11 @@ impl<'a> Field<'a> {
     pub fn reject<T>(self, expected: impl Display) -> Option<T> {
         let is_absent = !std::ptr::eq(self.value, self.anchor);
         self.fail(match self.value {
+            // Rancher's support bundles have this text for each null.
+            Value::String(text) if text == "null" && self.log.is_dumped.get() => return None,
+            Value::String(text) if text.contains("{{") && !self.log.is_dumped.get() => {
+                format!("{expected}, found {:?}; {RENDER_TEMPLATE}", clipped(text, 80))
+            }
             Value::Null if is_absent => format!("{} is missing; {expected}", self.key),
             Value::Null => format!("{expected}, found nothing"),
             Value::Array(_) => format!("{expected}, found a list"),
@@ -112,7 +124,7 @@ impl<'a> Field<'a> {
 
     /// Reads with a separate log. The first problem is returned, and does not invalidate the whole object.
     pub fn apart<T>(self, read: impl FnOnce(Field<'_>) -> T) -> Result<T, Problem> {
-        let log = Log::default();
+        let log = Log { is_dumped: self.log.is_dumped.clone(), ..Log::default() };
         let value = read(Field { log: &log, ..self });
         log.problem.into_inner().map_or(Ok(()), Err)?;
         log.newest_time.get().into_iter().for_each(|time| self.witness(time));
@@ -186,12 +198,26 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// Text that is no longer than a name may be.
+    pub fn short_text(self) -> Option<Name> {
+        self.text().map(|text| if text.len() > MAX_WORD { self.bounded(&text).into() } else { text })
+    }
+
+    fn bounded<'t>(self, text: &'t str) -> &'t str {
+        if text.len() > MAX_WORD {
+            self.fail(format!("expected at most {MAX_WORD} characters, found {}", text.len()));
+        }
+        clipped(text, MAX_WORD)
+    }
+
     /// Text, with the empty string taken as absent, as the API takes it.
     pub fn word(self) -> Option<Name> {
-        let word = self.text().filter(|text| !text.is_empty())?;
-        let has_gaps = word.contains(|c: char| c.is_whitespace() || c.is_control());
-        let expected = "expected a name with no spaces or control characters";
-        if has_gaps { self.reject(expected) } else { Some(word) }
+        let word = self.short_text().filter(|text| !text.is_empty())?;
+        if word.contains(|c: char| c.is_whitespace() || c.is_control()) {
+            self.reject::<()>("expected a name with no spaces or control characters");
+            return self.log.is_dumped.get().then_some(word);
+        }
+        Some(word)
     }
 
     pub fn required_word(self) -> Name {
@@ -203,7 +229,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn labels(self) -> Labels {
-        self.entries().map(|(key, value)| (key, value.word().unwrap_or_default())).collect()
+        self.entries().map(|(key, value)| (value.bounded(key), value.word().unwrap_or_default())).collect()
     }
 
     pub fn flag(self) -> bool {
@@ -264,7 +290,7 @@ impl<'a> Field<'a> {
 
     pub fn resources(self) -> Resources {
         let amount = |(name, field): (&str, Self)| {
-            let resource = Resource::named(name);
+            let resource = Resource::named(field.bounded(name));
             let amount = resource.amount_of(field.quantity()?);
             Some((resource, amount))
         };

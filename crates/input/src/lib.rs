@@ -2,10 +2,12 @@
 //!
 //! Internal to holdfast, with no stable interface. It makes no decisions.
 
+mod alternatives;
 mod components;
 mod files;
 mod inferred;
 mod input;
+mod limits;
 mod reader;
 mod snapshot;
 
@@ -19,5 +21,5 @@ pub use files::scenario::{
 pub use files::trace::{Curve, Series, Trace, read_trace};
 pub use files::{InputError, Located, Origin};
 pub use input::{Basis, FoundSetting, Input};
-pub use reader::{read, read_change, read_text};
+pub use reader::{read, read_change, read_in, read_text};
 pub use snapshot::{Gap, Snapshot, Stripped};

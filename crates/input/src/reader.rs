@@ -1,12 +1,12 @@
 //! Reads files into an `Input`, and runs the inference on it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use holdfast_codec::Interner;
 use holdfast_codec::field::{Field, Log, Problem, Segment};
-use holdfast_model::text::some_of;
+use holdfast_model::text::{clipped, some_of};
 use holdfast_model::{Kind, Map, Name, Object};
 use holdfast_protocol::Topic;
 use serde_json::Value;
@@ -14,14 +14,18 @@ use serde_json::Value;
 use crate::components::{DESCHEDULER_POLICY_KIND, Hint};
 use crate::files::documents::{Document, Items};
 use crate::files::entry::{Entry, Identity, identify};
+use crate::files::ignored::Ignored;
+use crate::files::listing::{self, Opened, files_at};
 use crate::files::scenario::Batch;
-use crate::files::source::{Outcome, Source, files_at, name_of};
-use crate::files::validation::convert_file_object;
-use crate::files::{descheduler, documents, node_group, scenario};
+use crate::files::source::{Outcome, Source, name_of};
+use crate::files::validation::{approximate, convert_file_object};
+use crate::files::{bundle, descheduler, documents, kustomization, lists, node_group, scenario};
 use crate::inferred::Hints;
-use crate::{Input, InputError, Located, Origin, snapshot};
+use crate::{Input, InputError, Located, Origin, Scenario, limits, snapshot};
 
 const MAX_OBJECTS: usize = 1_000_000;
+const PARTIAL_DUMP: &str = "`kubectl cluster-info dump` leaves out PodDisruptionBudgets, StatefulSets, Jobs and \
+    volumes, and without --all-namespaces most pods; its logs are skipped";
 
 /// Kinds that would change what happens, and that the simulator leaves out.
 const NOT_SIMULATED: &str = "Rollout DeploymentConfig ScaledObject ScaledJob NodePool CloneSet CronJob \
@@ -30,21 +34,26 @@ const NOT_SIMULATED: &str = "Rollout DeploymentConfig ScaledObject ScaledJob Nod
 
 /// Reads files, directories, and standard input for `-`.
 pub fn read(paths: &[PathBuf]) -> Result<Input, InputError> {
-    read_with(Reader::default(), paths)
+    read_in(paths, None)
+}
+
+/// As `read`. Objects that name no namespace get this one, as with `kubectl apply -n`.
+pub fn read_in(paths: &[PathBuf], namespace: Option<Name>) -> Result<Input, InputError> {
+    read_with(Reader { namespace, ..Reader::default() }, paths)
 }
 
 /// Reads what is to be applied to a cluster. Objects that name no namespace get this one.
 pub fn read_change(paths: &[PathBuf], namespace: Option<Name>) -> Result<Input, InputError> {
-    read_with(Reader { is_applying: true, namespace, ..Reader::default() }, paths)
+    read_with(Reader { is_applying: true, is_change: true, namespace, ..Reader::default() }, paths)
 }
 
 fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Outcome<Input> {
     let mut found_in_directories = Vec::new();
     for path in paths {
-        for file in files_at(path)? {
+        for file in files_at(path, &mut reader.ignored)? {
             let (objects, groups) = (reader.input.objects.len(), reader.input.node_groups.len());
             let earlier = reader.input.newest_time.take();
-            reader.read_source(Source::open(&file)?)?;
+            reader.read_file(&file, path)?;
             // Until it is known whether a step applies the file, its times are kept apart.
             let newest = if file == *path { None } else { reader.input.newest_time.take() };
             reader.input.newest_time = reader.input.newest_time.max(earlier);
@@ -70,7 +79,7 @@ fn read_with(mut reader: Reader, paths: &[PathBuf]) -> Outcome<Input> {
 /// Reads text as if it were a file of this name in the current directory.
 pub fn read_text(name: &str, text: &str) -> Result<Input, InputError> {
     let mut reader = Reader::default();
-    reader.read_source(Source::of_text(name, text)?)?;
+    reader.read_source(Source::of_text(name, text)?, None)?;
     reader.finish(name)
 }
 
@@ -84,20 +93,52 @@ struct Reader {
     names_generated: usize,
     /// Whether what is being read belongs to an `apply` step.
     is_applying: bool,
+    /// Whether all of it is to be applied to a cluster that is read apart.
+    is_change: bool,
     /// For objects that name none, if not `default`.
     namespace: Option<Name>,
     applied: Map<PathBuf, Batch>,
     skipped: BTreeMap<String, usize>,
+    ignored: Ignored,
     /// Each note, with the objects that it is about.
     notes: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Reader {
-    fn read_source(&mut self, mut source: Source) -> Outcome {
-        let documents = documents::parse(&mut source)?;
+    /// `given` is the path that the user gave: the file, or a directory that it is in.
+    fn read_file(&mut self, file: &Path, given: &Path) -> Outcome {
+        match listing::open(file, &mut self.ignored)? {
+            Opened::File(source) => self.read_source(source, (file != given).then_some(given)),
+            Opened::Archive(members) => {
+                let root = PathBuf::from(name_of(file));
+                members.into_iter().try_for_each(|source| self.read_source(source, Some(&root)))
+            }
+        }
+    }
+
+    /// `root` is the directory or archive in which it was found, unless it was named itself.
+    fn read_source(&mut self, mut source: Source, root: Option<&Path>) -> Outcome {
+        if kustomization::is_only_a_list(&mut source, root)? {
+            self.ignored.document(&source.name);
+            return Ok(());
+        }
+        let documents = match documents::parse(&mut source) {
+            Err(_) if root.is_some() && !documents::may_hold_objects(&mut source) => {
+                self.ignored.document(&source.name);
+                return Ok(());
+            }
+            parsed => parsed?,
+        };
+        if source.had_logs {
+            self.input.assume_of(Topic::Input, &source.name, PARTIAL_DUMP);
+        }
         let source = Arc::new(source);
         for (place, document) in documents {
             let origin = Origin { source: source.clone(), document: place, path: Vec::new() };
+            if document.holds_no_object() {
+                self.ignored.document(&source.name);
+                continue;
+            }
             match document {
                 Document::Object(Entry::Unread(head)) if snapshot::is_head(&head) => {
                     self.take_list(head, Items::default(), origin)
@@ -110,6 +151,7 @@ impl Reader {
     }
 
     fn take_list(&mut self, head: Value, items: Items, origin: Origin) -> Outcome {
+        lists::check_end(&head, &origin)?;
         let kind = head["kind"].as_str();
         let listed_as = kind.and_then(|kind| kind.strip_suffix("List"));
         if snapshot::is_head(&head) {
@@ -120,8 +162,13 @@ impl Reader {
             // Another project's kind, which happens to have a field of that name.
             return self.take(Entry::Unread(head), origin, None);
         } else if let Some(other) = listed_as.filter(|kind| !kind.is_empty() && Kind::named(kind).is_none()) {
-            *self.skipped.entry(other.to_owned()).or_default() += items.entries.len();
+            if !items.entries.is_empty() {
+                *self.skipped.entry(other.to_owned()).or_default() += items.entries.len();
+            }
             return Ok(());
+        }
+        if !items.entries.iter().all(|item| matches!(item, Entry::Skipped(_))) {
+            lists::check_last_page(&head, &origin)?;
         }
         let list = if head.is_null() { origin } else { origin.child("items") };
         let listed_as = listed_as.and_then(Kind::named);
@@ -129,7 +176,7 @@ impl Reader {
     }
 
     fn take(&mut self, entry: Entry, origin: Origin, listed_as: Option<Kind>) -> Outcome {
-        let (mut object, log, hints) = match entry {
+        let (mut object, mut log, hints) = match entry {
             Entry::Converted(object, log, hints) => (object, log, hints),
             Entry::Skipped(kind) => {
                 *self.skipped.entry(kind).or_default() += 1;
@@ -137,12 +184,14 @@ impl Reader {
             }
             Entry::Unread(value) => return self.take_unread(&value, origin, listed_as),
         };
+        approximate(&object, &mut log);
         if log.needs_name.get() {
             self.names_generated += 1;
             let name = &mut object.meta_mut().key.name;
             *name = format!("{name}{:05}", self.names_generated).into();
         }
-        if let (Some(namespace), true) = (&self.namespace, log.lacks_namespace.get()) {
+        let namespace = origin.source.namespace.as_ref().or(self.namespace.as_ref());
+        if let (Some(namespace), true) = (namespace, log.lacks_namespace.get()) {
             object.meta_mut().key.namespace = namespace.clone();
         }
         self.interner.share(&mut object);
@@ -153,7 +202,14 @@ impl Reader {
         self.add(object, origin)
     }
 
-    fn take_unread(&mut self, value: &Value, origin: Origin, listed_as: Option<Kind>) -> Outcome {
+    fn take_unread(&mut self, value: &Value, origin: Origin, mut listed_as: Option<Kind>) -> Outcome {
+        let lacks_kind = listed_as.is_none() && value["kind"].is_null() && value["apiVersion"].is_null();
+        if lacks_kind && let Some(resource) = bundle::resource_of(origin.file()) {
+            listed_as = bundle::kind_of(&resource);
+            if listed_as.is_none() {
+                return self.take(Entry::Skipped(resource), origin, None);
+            }
+        }
         let log = Log::default();
         let root = Field::root(value, &log);
         let mut subject = String::new();
@@ -181,13 +237,13 @@ impl Reader {
             }
             Some(Identity::Scenario) => {
                 let read = scenario::scenario(root, &origin, &mut |item, at| self.read_applied(item, at))?;
-                self.input.scenario = Some(read);
+                self.input.scenario = Some(Scenario { namespace: self.namespace.clone(), ..read });
             }
             Some(Identity::NodeGroup) => {
                 let group = node_group::node_group(root);
                 subject = format!("NodeGroup/{}", group.name);
                 self.count(1 + group.starting_size(), &origin)?;
-                if !self.is_applying {
+                if !self.is_applying || self.is_change {
                     self.input.group_origins.insert(group.name.clone(), origin.clone());
                 }
                 self.input.node_groups.push(group);
@@ -204,13 +260,13 @@ impl Reader {
         let path = origin.source.folder.join(path);
 
         let (mut batch, skipped_before) = (Batch::default(), self.skipped.values().sum::<usize>());
-        for file in files_at(&path)? {
+        for file in files_at(&path, &mut self.ignored)? {
             let unreadable = |error| origin.error(format!("cannot apply {}: {error}", file.display()));
             let identity = file.canonicalize().map_err(unreadable)?;
             if let Some(known) = self.applied.get(&identity) {
                 self.count(known.len(), &origin)?;
             } else {
-                let read = self.applying(|reader| reader.read_source(Source::open(&file)?))?;
+                let read = self.applying(|reader| reader.read_file(&file, &path))?;
                 self.applied.insert(identity.clone(), read);
             }
             batch.append(self.applied[&identity].clone());
@@ -247,7 +303,8 @@ impl Reader {
 
     fn apply_log(&mut self, log: Log, subject: &str, origin: &Origin) -> Outcome {
         if let Some(problem) = log.problem.into_inner() {
-            let (name, colon) = (subject.trim_end_matches('/'), if subject.is_empty() { "" } else { ": " });
+            let (name, colon) =
+                (clipped(subject, 300).trim_end_matches('/'), if subject.is_empty() { "" } else { ": " });
             return Err(origin.join(problem.path.clone()).error(format!("{name}{colon}{problem}")));
         }
         for Problem { mut path, message } in log.notes.into_inner() {
@@ -268,11 +325,13 @@ impl Reader {
         };
         let (missed, idle) = (listed(true), listed(false));
         if self.objects_read == 0 {
-            let skipped = [missed, idle].concat().join(", ");
+            let skipped = [missed, idle, self.ignored.counts().collect()].concat().join(", ");
             let found = if skipped.is_empty() { "none" } else { &format!("only {skipped}") };
             let expected = "expected Kubernetes objects such as Nodes, Pods or Deployments";
             return Err(InputError::in_file(names, format!("{expected}, found {found}")));
         }
+        limits::check_nodes(&self.input)?;
+        self.input.assumptions.extend(self.ignored.assumptions());
         let notes = self.notes.iter().map(|(note, objects)| Topic::NotModelled.assume_of(objects, note));
         self.input.assumptions.extend(notes);
         let headings =

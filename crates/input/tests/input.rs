@@ -145,7 +145,7 @@ fn errors_give_the_line_and_what_was_expected() {
         (format!("{}\n{bad_json}", of_kind("Node", NODE)), 5, "expected text, found a list"),
         (bad_json.replace("[1]", "[1"), 4, "cannot be read as JSON"),
         ("just some words".to_owned(), 1, "expected a Kubernetes object"),
-        ("replicaCount: 3".to_owned(), 1, "kind is missing"),
+        ("spec: {replicas: 3}".to_owned(), 1, "kind is missing"),
         (scenario("duration: 30"), 18, "expected a duration such as 30s"),
         (scenario("settings: {preemption-wiat: 1m}"), 18, "did you mean \"preemption-wait\"?"),
         (scenario("steps:\n  - {at: 1m, restart: all}\n  - {at: 1m}"), 20, "expected exactly one of apply"),

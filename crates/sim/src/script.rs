@@ -40,6 +40,7 @@ impl Script {
         let stored = all_objects(store).map(kind_and_key);
         let mut names = Names {
             known: std::mem::take(&mut start.named).into_iter().chain(stored).collect(),
+            namespace: scenario.namespace.unwrap_or(Name::new_static(well_known::DEFAULT_NAMESPACE)),
             stateful_sets: Map::default(),
             groups: start.node_groups.clone(),
             may_launch: start.node_groups.iter().any(|group| group.bounds.is_some() || group.rebalances),
@@ -152,6 +153,8 @@ fn applied_by(verb: &Verb) -> &[Object] {
 
 /// The objects that exist at time 0 or are applied by some point in the script.
 struct Names {
+    /// That of `-n`, or `default`.
+    namespace: Name,
     known: BTreeSet<(Kind, Key)>,
     stateful_sets: Map<Key, Workload>,
     groups: Vec<GroupSpec>,
@@ -205,11 +208,11 @@ impl Names {
         target.kind == Kind::Node && self.may_launch && self.groups.iter().any(is_named_so)
     }
 
-    /// Without a namespace, a target is in `default` or else in the only namespace that has it.
+    /// Without a namespace, a target is in the scenario's or else in the only namespace that has it.
     fn resolve(&self, target: &mut Target, origin: &Origin) -> Result<(), InputError> {
         let given = target.namespace.take();
         let (wanted, default) =
-            if target.kind.is_namespaced() { (given, well_known::DEFAULT_NAMESPACE) } else { (None, "") };
+            if target.kind.is_namespaced() { (given, self.namespace.as_str()) } else { (None, "") };
         let likeliest = Key::new(wanted.as_deref().unwrap_or(default), &target.name);
         if self.known.contains(&(target.kind, likeliest.clone())) || self.may_be_launched(target) {
             target.namespace = Some(likeliest.namespace);
@@ -257,6 +260,8 @@ pub(crate) fn check_size(input: &Input, scenario: &Scenario) -> Result<(), Input
             Object::Pod(pod) if pod.meta.owner.is_none() => 1,
             Object::Workload(workload) => match &workload.strategy {
                 Strategy::DaemonSet(_) => nodes,
+                // A dumped Job may have any number of completions, and makes only so many pods at a time.
+                Strategy::Job(_) if !workload.meta.uid.is_empty() => workload.wanted(),
                 // Finished pods stay.
                 Strategy::Job(job) => job.completions.map_or(workload.wanted(), |count| count as usize),
                 _ => workload.wanted(),
@@ -281,7 +286,8 @@ pub(crate) fn check_size(input: &Input, scenario: &Scenario) -> Result<(), Input
     });
     let scaled = scenario.steps.iter().filter_map(|step| {
         let Verb::Scale(target, replicas) = &step.value.verb else { return None };
-        let namespace = target.namespace.as_deref().unwrap_or(well_known::DEFAULT_NAMESPACE);
+        let namespace = target.namespace.as_ref().or(scenario.namespace.as_ref());
+        let namespace = namespace.map_or(well_known::DEFAULT_NAMESPACE, Name::as_str);
         Some(((target.kind, Key::new(namespace, &target.name)), *replicas as usize, &step.origin))
     });
     let (mut largest, mut total) = (Map::<(Kind, Key), usize>::default(), 0);

@@ -8,8 +8,8 @@ mod rules;
 mod timers;
 
 use holdfast_input::{Input, InputError, Origin};
-use holdfast_model::Name;
 use holdfast_model::text::suggestion;
+use holdfast_model::{Name, Set};
 use holdfast_protocol::{Assumption, Severity};
 
 use crate::check::cluster::Cluster;
@@ -69,12 +69,32 @@ pub enum Error {
 }
 
 impl Verdict {
+    /// Adds what is new in the verdict on another version of the same input.
+    fn joined(mut self, mut other: Self) -> Self {
+        let identity = |own: &Finding| {
+            let place = own.place.clone().map(|place| (place.file, place.line));
+            (own.rule.id, own.object.clone(), own.namespace.clone(), place, own.message.clone())
+        };
+        let known: Set<_> = self.findings.iter().map(identity).collect();
+        self.findings.extend(other.findings.into_iter().filter(|own| !known.contains(&identity(own))));
+        self.findings.sort_by_key(|own| (own.severity, RULES.iter().position(|rule| rule.id == own.rule.id)));
+        other.assumptions.retain(|own| !self.assumptions.contains(own));
+        self.assumptions.extend(other.assumptions);
+        self.workloads = self.workloads.max(other.workloads);
+        self
+    }
     pub fn count(&self, severity: Severity) -> usize {
         self.findings.iter().filter(|finding| finding.severity == severity).count()
     }
 }
 
+/// Where the input has different manifests of one object, each is judged.
 pub fn check(input: Input, options: &Options) -> Result<Verdict, Error> {
+    let verdicts = input.alternatives()?.into_iter().map(|input| check_one(input, options));
+    verdicts.reduce(|all, next| Ok(all?.joined(next?))).unwrap_or(Err(Error::NothingToJudge))
+}
+
+fn check_one(input: Input, options: &Options) -> Result<Verdict, Error> {
     let cluster = Cluster::new(input, &options.settings)?;
     let is_wanted = |namespace: &Name| options.namespace.as_ref().is_none_or(|only| only == namespace);
     let mut hazards: Vec<(&Rule, Hazard)> = (RULES.iter())

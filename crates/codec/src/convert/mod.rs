@@ -127,7 +127,7 @@ fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
 
 fn owner(reference: Field<'_>) -> Owner {
     let kind = reference.get("kind").required_word();
-    let name = reference.get("name").text().unwrap_or_default();
+    let name = reference.get("name").short_text().unwrap_or_default();
     Owner { kind, name, uid: reference.get("uid").word().unwrap_or_default() }
 }
 

@@ -1,10 +1,17 @@
 //! Parses manifests, dumps and scenarios from files.
 
+pub(crate) mod bundle;
 pub(crate) mod descheduler;
 pub(crate) mod documents;
 pub(crate) mod entry;
+pub(crate) mod ignored;
+pub(crate) mod kustomization;
+pub(crate) mod listing;
+pub(crate) mod lists;
 mod locate;
 pub(crate) mod node_group;
+mod packed;
+mod printed;
 pub(crate) mod scenario;
 pub(crate) mod source;
 pub(crate) mod trace;

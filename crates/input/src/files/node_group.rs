@@ -8,6 +8,8 @@ use holdfast_codec::field::Field;
 use holdfast_model::{Labels, Name, Resource, Resources, Taint, format_duration};
 use holdfast_protocol::cloud::{CloudSnapshot, Hook};
 
+use super::validation::{MAX_NAME, check_length};
+
 pub(crate) const MAX_GROUP: i64 = 20_000;
 const POD_SLOTS: i128 = 110;
 const DEFAULT_BOOT_TIME: Duration = Duration::from_secs(60);
@@ -103,7 +105,7 @@ pub(crate) fn node_group(root: Field<'_>) -> GroupSpec {
     let most: i64 = max.integer_in(least, i32::MAX.into()).unwrap_or(MAX_GROUP);
     let mut allocatable = template.get("allocatable").required("the resources of a node").resources();
     allocatable.fill_from(&[(Resource::Pods, POD_SLOTS)].into_iter().collect());
-    let name = root.get("metadata").get("name").required_word();
+    let name = check_length(root.get("metadata").get("name"), MAX_NAME).required_word();
     let mut group = GroupSpec {
         bounds: (min.is_set() || max.is_set()).then_some(least as usize..=most as usize),
         size: spec.get("size").integer_in(least, most.min(MAX_GROUP)),

@@ -1,4 +1,4 @@
-//! Finds files, reads their text, and names a place in one.
+//! Reads the text of a file, and names a place in it.
 
 use std::fmt;
 use std::fs::File;
@@ -8,15 +8,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use holdfast_codec::field::Segment;
-use holdfast_model::Map;
-use walkdir::{DirEntry, WalkDir};
+use holdfast_model::{Map, Name};
 
 use super::locate::{LineQuery, Place, find_lines};
+use super::printed;
 
 pub(super) const MAX_BYTES: u64 = 1 << 30;
 /// A larger file is read again when a line in it is wanted.
 const MAX_BYTES_IN_MEMORY: u64 = 4 << 20;
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
 const STANDARD_INPUT: &str = "-";
 
 /// Why the input cannot be used, beginning with the file and line where there is one.
@@ -38,9 +38,13 @@ impl InputError {
 
 /// An input file, kept so that errors can name a line in it.
 pub(crate) struct Source {
-    pub(super) name: String,
+    pub(crate) name: String,
     /// What the paths in it are relative to.
     pub(crate) folder: PathBuf,
+    /// The namespace of the Helm release that it describes.
+    pub(crate) namespace: Option<Name>,
+    /// Whether it had the logs that `kubectl cluster-info dump` prints.
+    pub(crate) had_logs: bool,
     content: Content,
 }
 
@@ -55,9 +59,6 @@ enum Content {
 
 impl Content {
     fn open(path: &Path) -> io::Result<Self> {
-        if path == Path::new(STANDARD_INPUT) {
-            return Self::copy_of(io::stdin());
-        }
         let file = File::open(path)?;
         let is_large = check_size(file.metadata()?.len())? > MAX_BYTES_IN_MEMORY;
         if is_large { Ok(Self::File(file.into())) } else { Self::copy_of(file) }
@@ -65,12 +66,16 @@ impl Content {
 
     fn copy_of(mut bytes: impl Read) -> io::Result<Self> {
         let mut start = Vec::new();
-        if (bytes.by_ref().take(MAX_BYTES_IN_MEMORY).read_to_end(&mut start)? as u64) < MAX_BYTES_IN_MEMORY {
-            // A terminal would wait for a second end.
-            return decode(&*start).map(Self::Text);
+        let is_small =
+            (bytes.by_ref().take(MAX_BYTES_IN_MEMORY).read_to_end(&mut start)? as u64) < MAX_BYTES_IN_MEMORY;
+        // What is not text may lie in logs, which are yet to be taken out.
+        if is_small && let Ok(text) = decode(&*start) {
+            return Ok(Self::Text(text));
         }
+        // A terminal would wait for a second end.
+        let rest = bytes.take(if is_small { 0 } else { MAX_BYTES });
         let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
-        check_size(io::copy(&mut start.chain(bytes).take(MAX_BYTES + 1), &mut encoder)?)?;
+        check_size(io::copy(&mut start.chain(rest), &mut encoder)?)?;
         encoder.finish().map(Self::Compressed)
     }
 
@@ -89,15 +94,69 @@ impl Content {
 }
 
 impl Source {
-    pub(crate) fn open(path: &Path) -> Result<Self, InputError> {
+    fn new(path: &Path, content: Content) -> Self {
         let (name, folder) = (name_of(path), path.parent().unwrap_or(path).to_owned());
-        let content = Content::open(path).map_err(|error| unreadable(&name, &error))?;
-        Ok(Self { name, folder, content })
+        Self { name, folder, namespace: None, had_logs: false, content }
+    }
+
+    pub(super) fn bytes_at(path: &Path) -> io::Result<Box<dyn Read>> {
+        Ok(if is_standard_input(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+    }
+
+    /// For a plain file, which can be read again.
+    pub(super) fn of_file(path: &Path) -> io::Result<Self> {
+        Ok(Self::new(path, Content::open(path)?))
+    }
+
+    pub(super) fn of_stream(path: &Path, bytes: impl Read) -> io::Result<Self> {
+        Ok(Self::new(path, Content::copy_of(bytes)?))
     }
 
     pub(crate) fn of_text(name: &str, text: &str) -> Result<Self, InputError> {
         let text = decode(text.as_bytes()).map_err(|error| unreadable(name, &error))?;
-        Ok(Self { name: name.to_owned(), folder: PathBuf::new(), content: Content::Text(text) })
+        Ok(Self { name: name.to_owned(), ..Self::new(Path::new(""), Content::Text(text)) })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        Path::new(&self.name)
+    }
+
+    /// Keeps only the manifests, if this is what Helm prints of a release.
+    pub(super) fn unwrap_release(&mut self) -> Outcome {
+        if !printed::is_release(&self.bytes(printed::RELEASE_HEAD_BYTES)?) {
+            return Ok(());
+        }
+        let (manifests, mut namespaces) = printed::manifests_of_release(&self.bytes(MAX_BYTES)?);
+        self.namespace = namespaces.pop_first().filter(|namespace| !namespace.is_empty());
+        if !namespaces.is_empty() {
+            let message = "expected Helm releases of one namespace; give each in a file of its own";
+            return Err(InputError::in_file(&self.name, message));
+        }
+        self.replace(&manifests)
+    }
+
+    /// Takes out the logs that `kubectl cluster-info dump` prints among its lists.
+    pub(super) fn remove_logs(&mut self) -> Outcome {
+        let text = self.bytes(MAX_BYTES)?;
+        if !printed::has_logs(&text) {
+            return Ok(());
+        }
+        let cut_short = || InputError::in_file(&self.name, "this dump is cut short: its last log has no end");
+        let lists = printed::without_logs(&text).ok_or_else(cut_short)?;
+        self.had_logs = true;
+        self.replace(&lists)
+    }
+
+    /// The start of the text, as UTF-8 that is not validated.
+    fn bytes(&self, most: u64) -> Outcome<Vec<u8>> {
+        let mut start = Vec::new();
+        let read = self.content.reread(|bytes| as_utf8(bytes).take(most).read_to_end(&mut start));
+        read.map(|_| start).map_err(|error| unreadable(&self.name, &error))
+    }
+
+    fn replace(&mut self, text: &[u8]) -> Outcome {
+        self.content = Content::copy_of(text).map_err(|error| unreadable(&self.name, &error))?;
+        Ok(())
     }
 
     pub(super) fn is_large(&self) -> bool {
@@ -121,15 +180,22 @@ impl Source {
 
 pub(super) fn unreadable(name: &str, error: &io::Error) -> InputError {
     let not_text = "expected text in UTF-8, or in UTF-16 with a byte-order mark";
-    let is_not_text = error.kind() == io::ErrorKind::InvalidData;
-    if is_not_text { InputError::in_file(name, not_text) } else { InputError::in_file(name, error) }
+    match error.kind() {
+        io::ErrorKind::InvalidData => InputError::in_file(name, not_text),
+        io::ErrorKind::UnexpectedEof => InputError::in_file(name, "this file is cut short"),
+        _ => InputError::in_file(name, error),
+    }
+}
+
+pub(super) fn is_standard_input(path: &Path) -> bool {
+    path == Path::new(STANDARD_INPUT)
 }
 
 pub(crate) fn name_of(path: &Path) -> String {
-    if path == Path::new(STANDARD_INPUT) { "standard input".to_owned() } else { path.display().to_string() }
+    if is_standard_input(path) { "standard input".to_owned() } else { path.display().to_string() }
 }
 
-fn check_size(bytes: u64) -> io::Result<u64> {
+pub(super) fn check_size(bytes: u64) -> io::Result<u64> {
     let too_large = || format!("larger than the limit of {} GiB for one file", MAX_BYTES >> 30);
     if bytes > MAX_BYTES { Err(io::Error::other(too_large())) } else { Ok(bytes) }
 }
@@ -144,27 +210,6 @@ pub(super) fn decode(bytes: impl Read) -> io::Result<String> {
     let text = String::from_utf8(all).map_err(|_| io::ErrorKind::InvalidData)?;
     // Files that were joined with `cat` each keep their byte-order mark.
     Ok(if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n") } else { text })
-}
-
-/// The path itself or, for a directory, the YAML and JSON files at any depth in it that are not hidden.
-pub(crate) fn files_at(path: &Path) -> Result<Vec<PathBuf>, InputError> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-    let mut files = Vec::new();
-    let is_hidden = |entry: &DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
-    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry)) {
-        let entry = entry.map_err(|error| InputError::in_file(path.display(), error))?;
-        let extension = entry.path().extension().unwrap_or_default();
-        // A kustomization lists other files, and need not have a kind.
-        let is_kustomization = entry.path().file_stem().is_some_and(|stem| stem == "kustomization");
-        let is_manifest = EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known));
-        if is_manifest && !is_kustomization && entry.file_type().is_file() {
-            files.push(entry.into_path());
-        }
-    }
-    Ok(files)
 }
 
 /// A place in the input. Its line is looked up only when there is something to report.

@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
-use flate2::bufread::MultiGzDecoder;
+
 use holdfast_model::text::{clipped, some_of, suggestion};
 use holdfast_model::{Amount, Map, Name};
 
+use super::packed::unpacked;
 use super::source::{decode, unreadable};
 use super::{InputError, Origin};
 
 const COLUMNS: [&str; 4] = ["series", "seconds", "cpu_millicores", "memory_bytes"];
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
 const MAX_ROWS: usize = 5_000_000;
 /// 3650 days, as for any duration.
 const MAX_SECONDS: f64 = 315_360_000.0;
@@ -59,13 +60,9 @@ impl Traces {
 
 pub fn read_trace(path: &Path) -> Result<Trace, InputError> {
     let name = path.display().to_string();
-    let text = unpacked(path).map_err(|error| unreadable(&name, &error))?;
+    let text = File::open(path).and_then(|file| decode(unpacked(file)?.1));
+    let text = text.map_err(|error| unreadable(&name, &error))?;
     parse(&text).map_err(|(offset, message)| InputError::at_line(&name, line_at(&text, offset), message))
-}
-
-fn unpacked(path: &Path) -> io::Result<String> {
-    let mut file = BufReader::new(File::open(path)?);
-    if file.fill_buf()?.starts_with(&GZIP_MAGIC) { decode(MultiGzDecoder::new(file)) } else { decode(file) }
 }
 
 /// A record's offset is where the one before it ended, which may be before some line ends.

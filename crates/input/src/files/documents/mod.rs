@@ -1,8 +1,10 @@
 //! Parses a file into documents. Objects are converted as they are read, so that a dump is never whole in memory.
 
 mod parallel_yaml;
+mod repeated_keys;
 #[cfg(test)]
 mod tests;
+mod unparsed;
 mod workers;
 
 use std::fmt;
@@ -12,9 +14,10 @@ use holdfast_codec::{Interner, TrimmedJson};
 use holdfast_model::Kind;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{Budget, Options, UserMessageFormatter};
+use serde_saphyr::{Budget, DuplicateKeyPolicy, Options, UserMessageFormatter};
 
 use self::parallel_yaml::stream_yaml_parts;
+pub(crate) use self::unparsed::may_hold_objects;
 use self::workers::Workers;
 use super::entry::Entry;
 use super::locate::Place;
@@ -32,6 +35,20 @@ pub(crate) enum Document {
     Object(Entry),
     /// Everything but the items, which is null for a bare list, and the items.
     List(Value, Items),
+}
+
+impl Document {
+    /// Whether it is something else, such as a chart's values or a list of errors.
+    pub(crate) fn holds_no_object(&self) -> bool {
+        match self {
+            Self::Object(entry) => entry.is_no_object(),
+            Self::List(head, Items { entries, .. }) => {
+                let is_of_objects = head["apiVersion"].is_string()
+                    || head["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+                !is_of_objects && !entries.is_empty() && entries.iter().all(Entry::is_no_object)
+            }
+        }
+    }
 }
 
 /// The items of a list.
@@ -58,6 +75,20 @@ type SyntaxError = (usize, String);
 
 /// What cannot be read as a stream is parsed from its whole text, which also tells what is wrong with it.
 pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
+    source.unwrap_release()?;
+    if let Some(documents) = stream(source) {
+        return Ok(documents);
+    }
+    source.remove_logs()?;
+    if let Some(documents) = source.had_logs.then(|| stream(source)).flatten() {
+        return Ok(documents);
+    }
+    let text = source.load()?;
+    let parsed = parse_text(text).map_err(|error| unparsed::explained(text, error));
+    parsed.map_err(|(line, message)| InputError::at_line(&source.name, line, message))
+}
+
+fn stream(source: &Source) -> Option<Documents> {
     let streamed = source.stream(|text| {
         let mut window = Window::new(text);
         window.peek()?;
@@ -66,10 +97,7 @@ pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
     let as_yaml = || {
         source.stream(stream_yaml_parts).or_else(|| source.is_large().then(|| source.stream(stream_yaml))?)
     };
-    if let Some(documents) = streamed.unwrap_or_else(as_yaml) {
-        return Ok(documents);
-    }
-    parse_text(source.load()?).map_err(|(line, message)| InputError::at_line(&source.name, line, message))
+    streamed.unwrap_or_else(as_yaml)
 }
 
 fn looks_like_json(text: &str) -> bool {
@@ -162,7 +190,10 @@ fn parse_text(text: &str) -> Result<Documents, SyntaxError> {
 }
 
 fn parse_json(text: &str) -> Result<Documents, SyntaxError> {
-    let syntax_error = |error: serde_json::Error| (error.line(), format!("cannot be read as JSON: {error}"));
+    let syntax_error = |error: serde_json::Error| {
+        let cause = if error.is_eof() { ", since it is cut short" } else { "" };
+        (error.line(), format!("cannot be read as JSON{cause}: {error}"))
+    };
     let (mut stream, mut documents) = (serde_json::Deserializer::from_str(text).into_iter(), Vec::new());
     while let (offset, Some(document)) = (stream.byte_offset(), stream.next()) {
         let Parsed::<true>(document) = document.map_err(syntax_error)?;
@@ -172,12 +203,20 @@ fn parse_json(text: &str) -> Result<Documents, SyntaxError> {
 }
 
 fn parse_yaml(text: &str) -> Result<Documents, SyntaxError> {
-    let documents = serde_saphyr::from_multiple_with_options(text, yaml_options(text.len()));
+    let mut options = yaml_options(text.len());
+    let mut documents = serde_saphyr::from_multiple_with_options(text, options.clone());
+    if matches!(documents, Err(serde_saphyr::Error::DuplicateMappingKey { .. })) {
+        repeated_keys::check(text, options.clone())?;
+        options.duplicate_keys = DuplicateKeyPolicy::FirstWins;
+        documents = serde_saphyr::from_multiple_with_options(text, options);
+    }
     let placed = |(index, Parsed::<false>(document))| (Place::Yaml(index), document);
-    documents.map(|documents| documents.into_iter().enumerate().map(placed).collect()).map_err(|error| {
-        let line = error.location().map_or(1, |location| location.line() as usize);
-        (line, format!("cannot be read as YAML: {}", error.render_with_formatter(&UserMessageFormatter)))
-    })
+    Ok(documents.map_err(|error| yaml_error(&error))?.into_iter().enumerate().map(placed).collect())
+}
+
+fn yaml_error(error: &serde_saphyr::Error) -> SyntaxError {
+    let line = error.location().map_or(1, |location| location.line() as usize);
+    (line, format!("cannot be read as YAML: {}", error.render_with_formatter(&UserMessageFormatter)))
 }
 
 /// The budget grows with the file, so that only aliases and nesting can exhaust it.

@@ -45,6 +45,8 @@ const CLOUD_REASONS: [(&str, CloudReason); 4] = [
 #[derive(Clone, Debug, Default)]
 pub struct Scenario {
     pub name: Name,
+    /// Where a target that names no namespace is looked for first, if not in `default`.
+    pub namespace: Option<Name>,
     pub duration: Option<Duration>,
     /// Names and values that `Settings::set` accepts.
     pub settings: Vec<(Name, Name)>,
