@@ -129,6 +129,9 @@ impl Reader {
             }
             parsed => parsed?,
         };
+        if documents.is_empty() {
+            self.ignored.empty_file(&source.name);
+        }
         if source.had_logs {
             self.input.assume_of(Topic::Input, &source.name, PARTIAL_DUMP);
         }

@@ -111,6 +111,11 @@ fn a_support_bundle_reads_the_same_as_a_folder_and_as_an_archive() {
             "b/cluster-resources/cronjobs/shop.json",
             br#"{"kind": "CronJobList", "apiVersion": "batch/v1", "items": []}"#,
         ),
+        (
+            "b/cluster-resources/custom-resources/a.example.test/shop.yaml",
+            b"- kind: Disk\n  spec:\n    ip: ***HIDDEN***:80\n    ***HIDDEN***: 1\n    ***HIDDEN***: 2",
+        ),
+        ("b/cluster-resources/deployments-errors.json", b""),
         ("b/cluster-resources/events/jobs.json", events.as_bytes()),
         (
             "b/cluster-resources/nodes.json",
@@ -130,8 +135,9 @@ fn a_support_bundle_reads_the_same_as_a_folder_and_as_an_archive() {
         assumes(&input, Topic::Input, "Skipped 3 documents without a Kubernetes object");
         assumes(&input, Topic::Input, "Skipped 1 file not named as YAML or JSON");
         assumes(&input, Topic::MissingObject, "could change the outcome: PersistentVolume");
-        assumes(&input, Topic::NotModelled, "play no part: 1 events");
-        assert_eq!(input.assumptions.len(), 4, "{:#?}", input.assumptions);
+        assumes(&input, Topic::NotModelled, "play no part: 1 Disk, 1 events");
+        assumes(&input, Topic::Input, "Skipped 1 empty file");
+        assert_eq!(input.assumptions.len(), 5, "{:#?}", input.assumptions);
     }
     let packed = gzip(&archive);
     refuses(read_file(&packed[..packed.len() - 4]), "cut short");
@@ -235,6 +241,7 @@ fn what_is_no_object_is_counted_but_a_damaged_manifest_is_refused() {
     ] {
         refuses(beside("b.yaml", &text), words);
     }
+    refuses(beside("kustomization.yaml", "patches: ["), "cannot be read as YAML");
     refuses(read_text("values.yaml", "replicaCount: 3"), "found only 1 document without a Kubernetes object");
 }
 

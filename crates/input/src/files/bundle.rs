@@ -1,8 +1,26 @@
-//! What the path of a file in one of Troubleshoot's support bundles tells, since its objects may have no `kind`.
+//! Troubleshoot's support bundles, where an object may have no `kind` and redaction may break YAML.
 
 use holdfast_model::Kind;
+use memchr::memmem;
 
 const FOLDER: &str = "cluster-resources";
+const REDACTED: &[u8] = b" ***HIDDEN***";
+
+/// Keys that differed can be the same once they are redacted.
+pub(super) fn is_redacted(key: &str) -> bool {
+    key.contains("HIDDEN")
+}
+
+/// YAML takes a leading star for an alias, so each mark loses its stars. `None` if there is no mark.
+pub(super) fn with_plain_redactions(text: &[u8]) -> Option<Vec<u8>> {
+    let (mut plain, mut from) = (Vec::new(), 0);
+    for at in memmem::find_iter(text, REDACTED) {
+        plain.extend_from_slice(&text[from..at]);
+        plain.extend_from_slice(b" HIDDEN");
+        from = at + REDACTED.len();
+    }
+    (from > 0).then(|| [&plain, &text[from..]].concat())
+}
 
 /// `pods` for `cluster-resources/pods/shop.json`, and `nodes` for `cluster-resources/nodes.json`.
 pub(crate) fn resource_of(file: &str) -> Option<String> {

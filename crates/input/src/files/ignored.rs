@@ -16,6 +16,8 @@ pub(crate) struct Ignored {
     files: BTreeSet<String>,
     /// How many documents of each file are no objects.
     documents: BTreeMap<String, usize>,
+    /// Those with no document, as a failed export leaves.
+    empty: BTreeSet<String>,
     /// The kinds that a support bundle says that it could not list.
     unlisted: BTreeSet<Kind>,
 }
@@ -23,6 +25,10 @@ pub(crate) struct Ignored {
 impl Ignored {
     pub(super) fn file(&mut self, path: &Path) {
         self.files.insert(path.display().to_string());
+    }
+
+    pub(crate) fn empty_file(&mut self, file: &str) {
+        self.empty.insert(file.to_owned());
     }
 
     pub(crate) fn document(&mut self, file: &str) {
@@ -53,7 +59,9 @@ impl Ignored {
             let kinds = many_of(&self.unlisted);
             format!("The support bundle could not list all of these, which could change the outcome: {kinds}")
         });
-        let skipped = self.counts().map(|count| Topic::Input.assume(format!("Skipped {count}")));
+        let empty = (!self.empty.is_empty())
+            .then(|| format!("{} ({})", counted(self.empty.len(), "empty file"), some_of(&self.empty)));
+        let skipped = self.counts().chain(empty).map(|count| Topic::Input.assume(format!("Skipped {count}")));
         gap.map(|gap| Topic::MissingObject.assume(gap)).into_iter().chain(skipped)
     }
 }

@@ -11,7 +11,7 @@ use holdfast_codec::field::Segment;
 use holdfast_model::{Map, Name};
 
 use super::locate::{LineQuery, Place, find_lines};
-use super::printed;
+use super::{bundle, printed};
 
 pub(super) const MAX_BYTES: u64 = 1 << 30;
 /// A larger file is read again when a line in it is wanted.
@@ -135,16 +135,18 @@ impl Source {
         self.replace(&manifests)
     }
 
-    /// Takes out the logs that `kubectl cluster-info dump` prints among its lists.
-    pub(super) fn remove_logs(&mut self) -> Outcome {
+    /// Takes out the logs of `kubectl cluster-info dump`, or mends a support bundle's redactions. True if it did.
+    pub(super) fn mend(&mut self) -> Outcome<bool> {
         let text = self.bytes(MAX_BYTES)?;
-        if !printed::has_logs(&text) {
-            return Ok(());
-        }
-        let cut_short = || InputError::in_file(&self.name, "this dump is cut short: its last log has no end");
-        let lists = printed::without_logs(&text).ok_or_else(cut_short)?;
-        self.had_logs = true;
-        self.replace(&lists)
+        self.had_logs = printed::has_logs(&text);
+        let mended = if self.had_logs {
+            let cut_short =
+                || InputError::in_file(&self.name, "this dump is cut short: its last log has no end");
+            Some(printed::without_logs(&text).ok_or_else(cut_short)?)
+        } else {
+            bundle::with_plain_redactions(&text)
+        };
+        mended.map_or(Ok(false), |text| self.replace(&text).map(|()| true))
     }
 
     /// The start of the text, as UTF-8 that is not validated.

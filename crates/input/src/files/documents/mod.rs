@@ -79,8 +79,9 @@ pub(crate) fn parse(source: &mut Source) -> Result<Documents, InputError> {
     if let Some(documents) = stream(source) {
         return Ok(documents);
     }
-    source.remove_logs()?;
-    if let Some(documents) = source.had_logs.then(|| stream(source)).flatten() {
+    if source.mend()?
+        && let Some(documents) = stream(source)
+    {
         return Ok(documents);
     }
     let text = source.load()?;

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::{DuplicateKeyPolicy, Options, Spanned};
 
 use super::{SyntaxError, yaml_error};
+use crate::files::bundle::is_redacted;
 
 pub(super) fn check(text: &str, mut options: Options) -> Result<(), SyntaxError> {
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
@@ -77,7 +78,7 @@ impl<'de> Visitor<'de> for ConflictFinder<'_> {
         let mut entries = Map::new();
         while let Some(key) = map.next_key::<Spanned<String>>()? {
             let value = map.next_value_seed(self)?;
-            if entries.get(&key.value).is_some_and(|earlier| *earlier != value) {
+            if entries.get(&key.value).is_some_and(|earlier| *earlier != value) && !is_redacted(&key.value) {
                 self.0.get_or_init(|| key);
             } else {
                 entries.insert(key.value, value);

@@ -3,6 +3,7 @@
 use holdfast_codec::field::RENDER_TEMPLATE;
 
 use super::SyntaxError;
+use crate::files::kustomization;
 use crate::files::lists::LACKS_KIND;
 use crate::files::source::Source;
 
@@ -24,6 +25,9 @@ pub(super) fn explained(text: &str, (line, message): SyntaxError) -> SyntaxError
 
 /// Whether a file that does not parse was meant to hold objects, and so must not be skipped.
 pub(crate) fn may_hold_objects(source: &mut Source) -> bool {
+    if kustomization::is_named_so(source.path()) {
+        return true;
+    }
     let is_in_chart = source.folder.iter().any(|folder| folder == "templates");
     let Ok(text) = source.load() else { return true };
     let is_key = |key: &str| {
