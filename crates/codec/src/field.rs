@@ -203,7 +203,7 @@ impl<'a> Field<'a> {
         self.text().map(|text| if text.len() > MAX_WORD { self.bounded(&text).into() } else { text })
     }
 
-    fn bounded<'t>(self, text: &'t str) -> &'t str {
+    fn bounded(self, text: &str) -> &str {
         if text.len() > MAX_WORD {
             self.fail(format!("expected at most {MAX_WORD} characters, found {}", text.len()));
         }
