@@ -23,7 +23,7 @@ pub struct Input {
     pub settings: Vec<Located<FoundSetting>>,
     /// The cluster autoscaler's `--namespace`, where its ConfigMaps are.
     pub autoscaler_namespace: Option<Name>,
-    /// The kinds that a snapshot's account may not list.
+    /// The kinds that whatever made the input could not list.
     pub forbidden: Vec<Kind>,
     /// The kinds that were skipped, other projects' as `Kind.group`.
     pub skipped_kinds: Vec<String>,

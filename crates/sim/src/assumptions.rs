@@ -63,7 +63,7 @@ pub(crate) struct Premises {
     pub(crate) has_karpenter: bool,
     /// The groups that are taken to have no maximum, because none is known.
     pub(crate) unbounded_groups: Vec<Name>,
-    /// The kinds that a snapshot's account may not list.
+    /// The kinds that whatever made the input could not list.
     pub(crate) forbidden: Vec<Kind>,
     pub(crate) stand_in_volumes: Set<Name>,
     /// The schedulers that have bound pods of the dump. They are taken to place pods as the default one does.

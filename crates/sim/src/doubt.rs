@@ -26,7 +26,9 @@ pub enum Doubt {
         "volume {volume} of {object} is not in the input, and may be tied to its node; add the PersistentVolumes, or grant `list` on persistentvolumes"
     )]
     MissingVolume { object: String, volume: Name },
-    #[error("the snapshot's account may not list {0}; grant it `list` on them, and take the snapshot again")]
+    #[error(
+        "whatever made the input did not or may not list {0}; grant it `list` on them, or add `kubectl get {0} -A -o json`"
+    )]
     Forbidden(&'static str),
     #[error("the newest pod of {object} keeps crashing, and its replacements may too; mend that first")]
     CrashLoop { object: String, owner: Uid },

@@ -48,8 +48,9 @@ pub(crate) fn in_play(start: &Start, rehearsal: &Rehearsal<'_>, report: &Report)
             });
         }
     }
+    let is_replicated = |pod: &Arc<Pod>| pod.meta.owner.is_some() && !pod.goes_with_its_node();
     let bears_on = |kind: &&Kind| match kind {
-        Kind::PodDisruptionBudget => is_drain && !seen.is_empty(),
+        Kind::PodDisruptionBudget => is_drain && rehearsal.pods_hit.iter().any(is_replicated),
         Kind::ResourceQuota | Kind::LimitRange => {
             matches!(rehearsal.action, Action::Apply(..) | Action::Scale(..))
         }
