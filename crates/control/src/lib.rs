@@ -32,4 +32,5 @@ pub use crate::lifecycle::{EvictionForecast, ForecastTerm, Forecaster};
 pub use crate::replica::Replica;
 pub use crate::sizing::admission::{size_new_pod, size_with_room, update_holds};
 pub use crate::sizing::hold::UpdateHold;
+pub use crate::sizing::target::autoscaler_of;
 pub use crate::vertical::has_autoscaled_pods;

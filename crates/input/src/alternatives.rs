@@ -1,5 +1,7 @@
 //! Splits input that has different manifests of one object, as a folder with several environments has.
 
+use std::path::Path;
+
 use holdfast_model::{Key, Kind, Map, Object, Set};
 use holdfast_protocol::Topic;
 
@@ -48,13 +50,34 @@ impl Input {
             contests.iter().map(|contest| self.objects[contest[0].index].value.to_string()).collect();
         self.assumptions.push(Topic::Input.assume_of(names, JUDGED_APART));
         let objects = std::mem::take(&mut self.objects);
+        let folders_of = |indices: &Set<usize>| -> Set<&Path> {
+            indices.iter().map(|at| folder_of(&objects[*at])).collect()
+        };
+        let all_folders = folders_of(&contested);
         let alternative = |choice: Set<usize>| {
-            let kept =
-                objects.iter().enumerate().filter(|(at, _)| choice.contains(at) || !contested.contains(at));
+            let chosen_folders = folders_of(&choice);
+            // An object that lies nearer to a manifest that was passed over belongs to that environment.
+            let belongs = |object: &Located<Object>| {
+                let shared = |other: &&Path| {
+                    folder_of(object).iter().zip(other.iter()).take_while(|(a, b)| a == b).count()
+                };
+                let is_of_cluster =
+                    !object.value.kind().is_namespaced() || !object.value.meta().uid.is_empty();
+                is_of_cluster
+                    || chosen_folders.iter().map(shared).max() == all_folders.iter().map(shared).max()
+            };
+            let kept = objects
+                .iter()
+                .enumerate()
+                .filter(|(at, object)| choice.contains(at) || (!contested.contains(at) && belongs(object)));
             Self { objects: kept.map(|(_, object)| object.clone()).collect(), ..self.clone() }
         };
         Ok(choices.into_iter().map(alternative).collect())
     }
+}
+
+fn folder_of(object: &Located<Object>) -> &Path {
+    &object.origin.source.folder
 }
 
 /// The manifests of each object whose manifests are not all the same.

@@ -8,7 +8,7 @@ use holdfast_codec::Interner;
 use holdfast_codec::field::{Field, Log, Problem, Segment};
 use holdfast_model::custom::CustomKind;
 use holdfast_model::text::{clipped, some_of};
-use holdfast_model::{Kind, Map, Name, Object};
+use holdfast_model::{Kind, Map, Name, Object, well_known};
 use holdfast_protocol::Topic;
 use serde_json::Value;
 
@@ -84,6 +84,11 @@ pub fn read_text(name: &str, text: &str) -> Result<Input, InputError> {
     reader.finish(name)
 }
 
+fn is_from_helm(object: &Object) -> bool {
+    object.meta().uid.is_empty()
+        && object.meta().labels.get("app.kubernetes.io/managed-by").is_some_and(|tool| tool == "Helm")
+}
+
 /// Builds an `Input` from one file after another.
 #[derive(Default)]
 struct Reader {
@@ -98,6 +103,8 @@ struct Reader {
     is_change: bool,
     /// For objects that name none, if not `default`.
     namespace: Option<Name>,
+    /// The indices of the objects of the present file that a chart made, and that name no namespace.
+    unplaced_by_helm: BTreeSet<usize>,
     applied: Map<PathBuf, Batch>,
     skipped: BTreeMap<String, usize>,
     ignored: Ignored,
@@ -112,6 +119,13 @@ impl Reader {
     fn read_file(&mut self, file: &Path, given: &Path) -> Outcome {
         match listing::open(file, &mut self.ignored)? {
             Opened::File(source) => self.read_source(source, (file != given).then_some(given)),
+            // A chart in a repository is a dependency, and is not applied as it is.
+            Opened::Archive(members)
+                if file != given && members.iter().any(|member| member.name.ends_with("/Chart.yaml")) =>
+            {
+                self.ignored.document(&name_of(file));
+                Ok(())
+            }
             Opened::Archive(members) => {
                 let root = PathBuf::from(name_of(file));
                 members.into_iter().try_for_each(|source| self.read_source(source, Some(&root)))
@@ -135,11 +149,13 @@ impl Reader {
         if documents.is_empty() {
             self.ignored.empty_file(&source.name);
         }
-        if source.had_logs {
+        let is_dumped_to_folder = source.name.ends_with("/replication-controllers.json")
+            && bundle::resource_of(&source.name).is_none();
+        if source.had_logs || is_dumped_to_folder {
             self.input.assume_of(Topic::Input, &source.name, PARTIAL_DUMP);
             self.lacks_budgets = true;
         }
-        let source = Arc::new(source);
+        let (source, first) = (Arc::new(source), self.input.objects.len());
         for (place, document) in documents {
             let origin = Origin { source: source.clone(), document: place, path: Vec::new() };
             if document.holds_no_object() {
@@ -154,7 +170,33 @@ impl Reader {
                 Document::List(head, items) => self.take_list(head, items, origin),
             }?;
         }
+        self.follow_release(first, &source.name);
         Ok(())
+    }
+
+    /// `helm template -n` writes the namespace only where the chart asks for it, and an install puts the rest there too.
+    fn follow_release(&mut self, first: usize, file: &str) {
+        let unplaced = std::mem::take(&mut self.unplaced_by_helm);
+        let objects = &mut self.input.objects;
+        let named = (first..objects.len())
+            .filter(|index| !unplaced.contains(index))
+            .map(|index| &objects[index].value);
+        let namespaces = named
+            .filter(|object| is_from_helm(object) && object.kind().is_workload())
+            .map(|object| object.meta().namespace().clone());
+        let Ok([namespace]) = <[Name; 1]>::try_from(Vec::from_iter(namespaces.collect::<BTreeSet<_>>()))
+        else {
+            return;
+        };
+        if !unplaced.is_empty() && namespace != well_known::DEFAULT_NAMESPACE {
+            unplaced
+                .range(first..objects.len())
+                .for_each(|index| objects[*index].value.meta_mut().key.namespace = namespace.clone());
+            let what = format!(
+                "Helm's objects without a namespace are taken to be in {namespace}, like its workloads"
+            );
+            self.input.assume_of(Topic::Input, file, &what);
+        }
     }
 
     fn take_list(&mut self, head: Value, items: Items, origin: Origin) -> Outcome {
@@ -203,6 +245,8 @@ impl Reader {
         let namespace = origin.source.namespace.as_ref().or(self.namespace.as_ref());
         if let (Some(namespace), true) = (namespace, log.lacks_namespace.get()) {
             object.meta_mut().key.namespace = namespace.clone();
+        } else if log.lacks_namespace.get() && is_from_helm(&object) {
+            self.unplaced_by_helm.insert(self.input.objects.len());
         }
         self.interner.share(&mut object);
         self.apply_log(log, &object.to_string(), &origin)?;

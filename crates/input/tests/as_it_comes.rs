@@ -399,3 +399,54 @@ fn each_environment_is_an_alternative_with_its_own_manifests() {
     assert_eq!(environments(read_text("in", &texts[1..].concat()).unwrap()), ["prod prod", "test test"]);
     assert_eq!(environments(read_text("in", &texts[0].repeat(2)).unwrap()), ["dev dev"]);
 }
+
+const WEB: &str = "{apiVersion: v1, kind: Namespace, metadata: {name: web}}";
+
+#[test]
+fn an_object_of_one_environment_stays_out_of_the_others() {
+    let service = |port: u32| {
+        format!("{{apiVersion: v1, kind: Service, metadata: {{name: web, labels: {{port: p{port}}}}}}}")
+    };
+    let (ours, theirs) = (service(1), service(2));
+    let budget =
+        "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, spec: {minAvailable: 2}}";
+    let files = [
+        ("prod/web.yaml", ours.as_bytes()),
+        ("prod/budget.yaml", budget.as_bytes()),
+        ("staging/web.yaml", theirs.as_bytes()),
+    ];
+    let alternatives = read_among(&files, "").unwrap().alternatives().unwrap();
+    assert_eq!(alternatives.iter().map(|input| input.objects.len()).collect::<Vec<_>>(), [2, 1]);
+}
+
+#[test]
+fn a_kustomization_must_list_just_the_manifests_beside_it() {
+    let with = |list: &str| {
+        read_among(
+            &[
+                ("kustomization.yaml", list.as_bytes()),
+                ("a.yaml", WEB.as_bytes()),
+                ("b.yaml", WEB.as_bytes()),
+            ],
+            "",
+        )
+    };
+    assert!(with("resources: [./a.yaml, b.yaml]").is_ok());
+    refuses(with("resources: [a.yaml]"), "leaves out");
+    refuses(with("resources: [a.yaml, b.yaml, gitlab.test/org/repo]"), "is not there");
+}
+
+#[test]
+fn a_packaged_chart_in_a_folder_is_skipped_and_a_dump_in_a_folder_lacks_budgets() {
+    let chart = gzip(tar(&[
+        ("redis/Chart.yaml", b"name: redis"),
+        ("redis/templates/a.yaml", b"kind: {{ .Values.kind }}\nmetadata: {}"),
+    ]));
+    let empty = br#"{"apiVersion": "v1", "kind": "ReplicationControllerList", "items": []}"#;
+    let files = [
+        ("charts/redis-1.0.tgz", &chart[..]),
+        ("web.yaml", WEB.as_bytes()),
+        ("default/replication-controllers.json", empty),
+    ];
+    assert_eq!(read_among(&files, "").unwrap().forbidden, [holdfast_model::Kind::PodDisruptionBudget]);
+}

@@ -2,7 +2,7 @@
 //!
 //! Such a resource is read as the built-in object that behaves most like it, with the resource as that object's owner.
 
-use crate::{Kind, Name};
+use crate::{Kind, Labels, Name};
 
 /// What is known of one custom kind.
 #[derive(Debug, PartialEq, Eq)]
@@ -49,6 +49,8 @@ pub enum Replacement {
     AtOnce,
     /// The replacement has the same name.
     OnceGone,
+    /// Its pods run once, to completion.
+    Never,
 }
 
 const fn kind(
@@ -104,6 +106,14 @@ const POSTGRES: Shape = Shape::Operator(Operated {
     scheduling: "/spec/affinity",
 });
 
+const fn batch(name: &'static str, api_version: &'static str, plural: &'static str) -> CustomKind {
+    CustomKind {
+        replacement: Replacement::Never,
+        has_scale: false,
+        ..kind(name, api_version, plural, Shape::Opaque)
+    }
+}
+
 pub const ROLLOUT: &str = "Rollout";
 
 pub const CUSTOM_KINDS: &[CustomKind] = &[
@@ -119,6 +129,9 @@ pub const CUSTOM_KINDS: &[CustomKind] = &[
         has_scale: false,
         ..kind("StrimziPodSet", "core.strimzi.io/v1beta2", "strimzipodsets", Shape::Opaque)
     },
+    batch("Workflow", "argoproj.io/v1alpha1", "workflows"),
+    batch("TaskRun", "tekton.dev/v1", "taskruns"),
+    batch("SparkApplication", "sparkoperator.k8s.io/v1beta2", "sparkapplications"),
 ];
 
 impl CustomKind {
@@ -130,9 +143,19 @@ impl CustomKind {
         CUSTOM_KINDS.iter().find(|kind| kind.name == name && kind.group() == group)
     }
 
-    /// By the kind alone, as owners are known.
+    /// By the kind alone.
     pub fn named(name: &str) -> Option<&'static Self> {
         CUSTOM_KINDS.iter().find(|kind| kind.name == name)
+    }
+
+    /// The kind of a pod's owner. Many operators have a `Cluster`, so the pod must also have the operator's first label.
+    pub fn owning(name: &str, pod_labels: &Labels) -> Option<&'static Self> {
+        Self::named(name).filter(|kind| match &kind.shape {
+            Shape::Operator(operated) => {
+                operated.labels.iter().take(1).all(|(key, _)| pod_labels.get(key).is_some())
+            }
+            _ => true,
+        })
     }
 
     /// Reads a kind as kubectl does: `rollout`, `Rollouts` or `rollout.argoproj.io`.

@@ -79,6 +79,8 @@ pub struct PodStatus {
     pub eviction_hold: Option<ConditionDetail>,
     /// The last one or two ends of each container, where they were failures.
     pub crashes: Vec<Crash>,
+    /// A container waits for an image that cannot be pulled, or the like.
+    pub cannot_start: bool,
     /// Why the pod failed, or why its kubelet stopped it.
     pub failure: Option<ConditionDetail>,
     /// By container, the most that the kubelet says it has allocated or applied.
@@ -130,9 +132,10 @@ pub struct Crash {
 }
 
 impl Pod {
-    /// Whether it is not Ready, and a container of it has failed again and again.
+    /// Whether it is not Ready, and a container of it has failed again and again or cannot be started.
     pub fn is_crash_looping(&self) -> bool {
-        !self.is_ready() && self.status.crashes.iter().any(|crash| crash.run >= 2)
+        !self.is_ready()
+            && (self.status.cannot_start || self.status.crashes.iter().any(|crash| crash.run >= 2))
     }
 }
 

@@ -56,6 +56,8 @@ pub(crate) struct Premises {
     pub(crate) stand_ins: Map<Uid, BTreeSet<Name>>,
     /// Pods that were past their deletion time at the start, and never stop.
     pub(crate) stuck: Set<Uid>,
+    /// Pods that had only just been bound at the start, and go on to become Ready.
+    pub(crate) starting: Set<Uid>,
     pub(crate) provisions_on_demand: bool,
     pub(crate) has_stand_in_nodes: bool,
     /// There are node groups, so every node has a providerID.
@@ -99,9 +101,11 @@ impl Premises {
 
     /// Whether the workload stands in for an owner that replaces a pod only once it is gone.
     pub(crate) fn keeps_pod_names(&self, workload: &Workload) -> bool {
-        workload.stands_in_for().is_some_and(|owner| match CustomKind::named(&owner.kind) {
-            Some(kind) => kind.replacement == Replacement::OnceGone,
-            None => self.name_keepers.contains(&owner.kind),
+        workload.stands_in_for().is_some_and(|owner| {
+            match CustomKind::owning(&owner.kind, &workload.template.labels) {
+                Some(kind) => kind.replacement == Replacement::OnceGone,
+                None => self.name_keepers.contains(&owner.kind),
+            }
         })
     }
 
@@ -109,7 +113,9 @@ impl Premises {
     pub(crate) fn has_scale(&self, workload: &Workload) -> bool {
         let Some(owner) = workload.stands_in_for() else { return workload.kind().has_replicas() };
         let known = self.scales.get(&owner.kind).copied();
-        known.or(CustomKind::named(&owner.kind).map(|kind| kind.has_scale)).unwrap_or(true)
+        known
+            .or(CustomKind::owning(&owner.kind, &workload.template.labels).map(|kind| kind.has_scale))
+            .unwrap_or(true)
     }
 }
 

@@ -16,6 +16,10 @@ pub enum Doubt {
     Karpenter(String),
     #[error("some nodes are not in the input, and may have room for {0}; add `kubectl get nodes -o json`")]
     MissingNodes(String),
+    #[error(
+        "claim {claim} of {object} is not in the input, and may not be tied to a zone; add `kubectl get pvc,pv -A -o json`"
+    )]
+    MissingClaim { object: String, claim: Name },
     #[error("the placement of {object} is not simulated: {why}; try it on a test cluster")]
     Placement { object: String, why: String },
     #[error(
@@ -30,7 +34,9 @@ pub enum Doubt {
         "whatever made the input did not or may not list {0}; grant it `list` on them, or add `kubectl get {0} -A -o json`"
     )]
     Forbidden(&'static str),
-    #[error("the newest pod of {object} keeps crashing, and its replacements may too; mend that first")]
+    #[error(
+        "the newest pod of {object} keeps crashing or cannot start, and its replacements may fare the same; mend that first"
+    )]
     CrashLoop { object: String, owner: Uid },
     #[error(
         "the drain waits for {object} under PodDisruptionBudget/{budget}, and nothing tells when that Job ends; annotate it with holdfast.dev/runs-for"
@@ -55,7 +61,11 @@ impl Doubt {
     pub(crate) fn could_help(&self) -> bool {
         matches!(
             self,
-            Self::Karpenter(_) | Self::MissingNodes(_) | Self::Placement { .. } | Self::OperatorBudget { .. }
+            Self::Karpenter(_)
+                | Self::MissingNodes(_)
+                | Self::MissingClaim { .. }
+                | Self::Placement { .. }
+                | Self::OperatorBudget { .. }
         )
     }
 
@@ -82,6 +92,7 @@ impl Doubt {
             Self::Placement { object, .. }
             | Self::Finalizer { object, .. }
             | Self::MissingVolume { object, .. }
+            | Self::MissingClaim { object, .. }
             | Self::CrashLoop { object, .. }
             | Self::JobDuration { object, .. } => object.clone(),
             Self::Forbidden(_) | Self::Replacement(_) | Self::Scale(_) => "Cluster".to_owned(),

@@ -1,5 +1,10 @@
 //! The grade of `whatif drain` against `kubectl drain`, on random pools with what real clusters have.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the operator polls, and a drain is timed to check the timeout"
+)]
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 

@@ -29,6 +29,34 @@ fn a_budget_is_judged_by_the_pods_of_a_rollout_or_an_operator() {
 }
 
 #[test]
+fn what_charts_really_render_gives_no_false_finding() {
+    let sharded = object("monitoring.coreos.com/v1", "Prometheus", "web")
+        .with("spec", json!({"shards": 2, "podMetadata": {"labels": {"app": "web"}}}));
+    judged(json!([sharded, budget("web", "minAvailable", 1)])).lacks("budget-blocks-drain");
+
+    let of_chart = |object: Value| object.label("app.kubernetes.io/managed-by", "Helm");
+    let web = workload("Deployment", &pod("web", "1"));
+    let scaled = [
+        web.clone().with("metadata.namespace", "shop"),
+        hpa("web", "web", "cpu").with("spec.minReplicas", 2),
+    ];
+    judged(json!(scaled.map(of_chart))).lacks("single-point-of-failure");
+
+    let scaler = deployment(
+        2,
+        &pod("scaler", "1").with("spec.containers.0.image", "cluster-proportional-autoscaler:1"),
+    );
+    judged(json!([web, scaler])).lacks("single-point-of-failure");
+    let aimless = object("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "web").with("spec", json!({}));
+    assert!(
+        judged(json!([scaler, aimless]))
+            .findings
+            .iter()
+            .all(|finding| !finding.message.contains("may evict"))
+    );
+}
+
+#[test]
 fn a_scaled_object_sets_the_fewest_replicas() {
     let scaled = |fewest| {
         object("keda.sh/v1alpha1", "ScaledObject", "web")

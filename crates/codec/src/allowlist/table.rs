@@ -32,6 +32,7 @@ const ANNOTATIONS: &[Rule] = &[
     Whole("cluster-autoscaler.kubernetes.io/scale-down-disabled"),
     Prefixed("delay-deletion.cluster-autoscaler.kubernetes.io/"),
     Whole("descheduler.alpha.kubernetes.io/evict descheduler.alpha.kubernetes.io/prefer-no-eviction"),
+    Whole("autoscaling.keda.sh/paused autoscaling.keda.sh/paused-replicas cnpg.io/hibernation"),
     Whole(well_known::SELECTED_NODE),
     Whole(well_known::RESTARTED_AT),
     Whole(well_known::RUNS_FOR),
@@ -224,7 +225,10 @@ pub fn of_custom(shape: &Shape) -> &'static [Rule] {
         Shape::Operator(_) => &[Within(
             "spec",
             &[
-                Whole("replicas instances resources nodeSelector tolerations affinity"),
+                Derived(|spec, kept| {
+                    drop(kept.insert(OMITTED.into(), crate::convert::custom::spec_digest(spec)))
+                }),
+                Whole("replicas instances shards resources nodeSelector tolerations affinity"),
                 Whole("topologySpreadConstraints priorityClassName schedulerName"),
                 Within("podMetadata", &[Whole("labels")]),
             ],

@@ -7,6 +7,7 @@ use holdfast_model::{Kind, Name, Object, Owner, Strategy};
 use serde_json::{Map, Value, json};
 
 use super::api_version;
+use crate::digest::{OMITTED, digest_of};
 use crate::field::Field;
 
 /// KEDA's `maxReplicaCount`.
@@ -27,12 +28,17 @@ impl Equivalent {
     pub fn of(kind: &str, root: Field<'_>) -> Option<Self> {
         let (group, resource) = (api_version(root).split('/').next()?, root.value);
         let (spec, name) = (&resource["spec"], resource["metadata"]["name"].as_str()?);
+        let annotations = &resource["metadata"]["annotations"];
+        let is_dormant = annotations["autoscaling.keda.sh/paused"] == "true"
+            || annotations["autoscaling.keda.sh/paused-replicas"].is_string()
+            || annotations["cnpg.io/hibernation"] == "on";
         let has_template = spec["template"]["spec"]["containers"].is_array();
         let template_from = Some(&spec["workloadRef"])
             .filter(|to| kind == ROLLOUT && to["kind"] == "Deployment" && !has_template);
         let (built_in, built_in_name, built_in_spec) = match CustomKind::of(group, kind)
             .map(|known| &known.shape)
         {
+            _ if is_dormant => return None,
             Some(Shape::Operator(operated)) => (
                 Kind::StatefulSet,
                 operated.set_name.replace("{}", name),
@@ -122,8 +128,21 @@ fn stateful_set(operated: &Operated, resource: &Value, name: &str) -> Value {
         pod[key] = resource["spec"][key].clone();
     }
     pod["containers"] = json!([{"name": "main", "resources": at(operated.resources)}]);
-    let template = json!({"metadata": {"labels": labels}, "spec": pod});
-    json!({"replicas": at(operated.replicas), "podManagementPolicy": "Parallel", "template": template})
+    // Any field of the spec may change the pods. A snapshot has the digest of all that it left out.
+    let digest = resource["spec"].get(OMITTED).cloned().unwrap_or_else(|| spec_digest(&resource["spec"]));
+    let template = json!({"metadata": {"labels": labels}, "spec": pod, OMITTED: digest});
+    let replicas =
+        at(operated.replicas).as_u64().unwrap_or(1).saturating_mul(at("/spec/shards").as_u64().unwrap_or(1));
+    json!({"replicas": replicas, "podManagementPolicy": "Parallel", "template": template})
+}
+
+/// Of an operator's resource, without the fields that only scale it.
+pub(crate) fn spec_digest(spec: &Value) -> Value {
+    let mut spec = spec.clone();
+    spec.as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|key, _| !["replicas", "instances"].contains(&key.as_str())));
+    format!("{:016x}", digest_of(&spec)).into()
 }
 
 /// The autoscaler keeps one replica at least. KEDA itself scales to zero, on metrics that no input has.

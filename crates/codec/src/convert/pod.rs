@@ -46,13 +46,17 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
     let started = status.get("startTime").time();
     let (mut granted, mut applied, mut crashes) = (Vec::new(), Vec::new(), Vec::new());
     let mut restarts = Vec::new();
-    let containers = status.get("containerStatuses").items();
+    let (containers, mut cannot_start) = (status.get("containerStatuses").items(), false);
     for container in containers.chain(status.get("initContainerStatuses").items()) {
         for (_, state) in container.get("state").entries() {
             state.get("startedAt").time();
             state.get("finishedAt").time();
         }
         crashes.extend(crashes_of(container));
+        let waits_for = container.get("state").get("waiting").get("reason").value.as_str();
+        cannot_start |= waits_for.is_some_and(|reason| {
+            !["ContainerCreating", "PodInitializing", "CrashLoopBackOff"].contains(&reason)
+        });
         restarts.extend(restarts_of(container));
         if let Some(in_force) = container.get("resources").present().map(requirements) {
             let name = container.get("name").text().unwrap_or_default();
@@ -77,6 +81,7 @@ fn pod_status(status: Field<'_>, spec: Field<'_>) -> PodStatus {
             || (holds("ContainersReady") && spec.get("readinessGates").items().all(passes)),
         eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
         crashes,
+        cannot_start,
         disruption: condition(status, "DisruptionTarget", true).map(reason_and_message),
         failure: (phase == Phase::Failed || (phase == Phase::Succeeded && status.get("reason").is_set()))
             .then(|| reason_and_message(status)),

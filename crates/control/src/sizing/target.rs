@@ -31,7 +31,7 @@ pub(crate) fn precedence(autoscaler: &VerticalAutoscaler) -> impl Ord + '_ {
     (autoscaler.mode == UpdateMode::Off, autoscaler.meta.created, autoscaler.meta.name())
 }
 
-pub(crate) fn autoscaler_of<'a>(store: &'a Store, pod: &Meta) -> Option<&'a Arc<VerticalAutoscaler>> {
+pub fn autoscaler_of<'a>(store: &'a Store, pod: &Meta) -> Option<&'a Arc<VerticalAutoscaler>> {
     let mut autoscalers = store.in_namespace::<VerticalAutoscaler>(pod.namespace()).peekable();
     autoscalers.peek()?;
     let owners = owners(store, pod);

@@ -37,5 +37,7 @@ pub(crate) fn kind_of(resource: &str) -> Option<Kind> {
 
 /// The kind whose errors a file such as `cluster-resources/pods-errors.json` holds.
 pub(super) fn failed_kind(file: &str) -> Option<Kind> {
-    kind_of(resource_of(file)?.strip_suffix("-errors")?)
+    let resource = resource_of(file)?;
+    // Some versions have this name for the errors of budgets.
+    kind_of(resource.strip_suffix("-errors").or(resource.strip_suffix("-budgets-info").and(Some("pdb")))?)
 }

@@ -1,11 +1,13 @@
 //! Refuses a kustomization whose objects are not simply those of the files around it.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use holdfast_codec::convert::config_map::from_yaml;
 use holdfast_model::text::clipped;
 use serde_json::Value;
 
+use super::documents::may_hold_objects;
+use super::listing::is_manifest;
 use super::source::{InputError, Outcome, Source};
 
 pub(super) const GROUP: &str = "kustomize.config.k8s.io";
@@ -45,17 +47,42 @@ pub(crate) fn is_only_a_list(source: &mut Source, root: Option<&Path>) -> Outcom
     let Some(folder) = root.and_then(|root| source.folder.strip_prefix(root).ok()) else {
         return refuse("holds no objects itself");
     };
+    let mut listed = Vec::new();
     for (key, value) in &fields {
         if INCLUDING.contains(&key.as_str()) {
             let mut paths = value.as_array().into_iter().flatten().filter_map(Value::as_str);
             if let Some(path) = paths.find(|path| !stays_within(folder, path)) {
                 return refuse(&format!("takes objects from {}", clipped(path, 200)));
             }
+            listed.extend(
+                value
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(Value::as_str)
+                    .map(|path| source.folder.join(path)),
+            );
         } else if !HARMLESS.contains(&key.as_str()) && !is_empty(value) {
             return refuse(&format!("changes its objects with `{}`", clipped(key, 80)));
         }
     }
-    Ok(true)
+    // The members of an archive are not on the disk.
+    let Ok(siblings) = source.folder.read_dir() else { return Ok(true) };
+    if let Some(missing) = listed.iter().find(|path| !path.exists()) {
+        return refuse(&format!("takes objects from {}, which is not there", missing.display()));
+    }
+    let is_left_out = |file: &PathBuf| {
+        let has_objects = |mut other: Source| may_hold_objects(&mut other);
+        file.is_file()
+            && is_manifest(file)
+            && !is_named_so(file)
+            && !listed.contains(file)
+            && Source::of_file(file).is_ok_and(has_objects)
+    };
+    match siblings.filter_map(|entry| Some(entry.ok()?.path())).filter(is_left_out).min() {
+        Some(file) => refuse(&format!("leaves out {}", file.display())),
+        None => Ok(true),
+    }
 }
 
 fn is_empty(value: &Value) -> bool {

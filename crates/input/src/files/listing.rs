@@ -9,7 +9,8 @@ use super::ignored::Ignored;
 use super::kustomization;
 use super::packed::{Format, unpacked};
 use super::source::{
-    InputError, MAX_BYTES, Outcome, Source, check_size, is_standard_input, name_of, unreadable,
+    InputError, MAX_BYTES, MAX_BYTES_IN_MEMORY, Outcome, Source, check_size, is_standard_input, name_of,
+    unreadable,
 };
 
 const MANIFESTS: [&str; 3] = ["yaml", "yml", "json"];
@@ -95,8 +96,12 @@ fn read_members(
             continue;
         }
         let mut text = unpacked(member)?.1.take(MAX_BYTES + 1);
-        sources.push(Source::of_stream(&name, &mut text)?);
+        let mut source = Source::of_stream(&name, &mut text)?;
         total = check_size(total + MAX_BYTES + 1 - text.limit())?;
+        if total > MAX_BYTES_IN_MEMORY {
+            source.compress()?;
+        }
+        sources.push(source);
     }
     Ok(sources)
 }
@@ -106,7 +111,7 @@ fn reading_order(file: &Path) -> bool {
     !kustomization::is_named_so(file)
 }
 
-fn is_manifest(file: &Path) -> bool {
+pub(super) fn is_manifest(file: &Path) -> bool {
     has_extension(file, &MANIFESTS) || kustomization::is_named_so(file)
 }
 

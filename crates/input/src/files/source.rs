@@ -15,7 +15,7 @@ use super::{bundle, printed};
 
 pub(super) const MAX_BYTES: u64 = 1 << 30;
 /// A larger file is read again when a line in it is wanted.
-const MAX_BYTES_IN_MEMORY: u64 = 4 << 20;
+pub(super) const MAX_BYTES_IN_MEMORY: u64 = 4 << 20;
 
 const STANDARD_INPUT: &str = "-";
 
@@ -115,6 +115,14 @@ impl Source {
     pub(crate) fn of_text(name: &str, text: &str) -> Result<Self, InputError> {
         let text = decode(text.as_bytes()).map_err(|error| unreadable(name, &error))?;
         Ok(Self { name: name.to_owned(), ..Self::new(Path::new(""), Content::Text(text)) })
+    }
+
+    /// For a source that has to wait its turn among many.
+    pub(super) fn compress(&mut self) -> io::Result<()> {
+        if let Content::Text(text) = &self.content {
+            self.content = Content::Compressed(zstd::encode_all(text.as_bytes(), 1)?);
+        }
+        Ok(())
     }
 
     pub(super) fn path(&self) -> &Path {

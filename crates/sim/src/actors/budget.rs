@@ -73,6 +73,8 @@ pub(super) fn scale_of(cx: &Context, pods: &[&Arc<Pod>]) -> Option<usize> {
         if nearest.template.is_guessed && !cx.premises.has_scale(owner) {
             return None;
         }
+        // It looks past a ReplicaSet only to a real Deployment.
+        let owner = if owner.stands_in_for().is_some() { nearest } else { owner };
         scales.insert(&owner.meta.uid, owner.wanted());
     }
     Some(scales.values().sum())

@@ -102,8 +102,11 @@ pub struct Resized {
 
 impl Context {
     pub(crate) fn new(api: Api, remarks: Remarks, premises: Premises, seed: u64) -> Self {
+        let mut runtime = NodeRuntime::new(&api, seed);
+        // Their kubelets then admit and start them like new pods.
+        premises.starting.iter().for_each(|uid| drop(runtime.admitted.swap_remove(uid)));
         Self {
-            runtime: NodeRuntime::new(&api, seed),
+            runtime,
             api,
             remarks,
             premises,

@@ -5,10 +5,24 @@ use holdfast_model::{Budget, Key, Kind, Map, Name, Object, Set, Store, Strategy,
 
 use crate::api::{Api, all_objects};
 
-/// Whether the object is only our reading of a resource from which an operator makes the real one.
-fn is_derived(object: &Object) -> bool {
-    let owner = object.meta().owner.as_ref().filter(|owner| owner.uid.is_empty());
-    owner.and_then(|owner| CustomKind::named(&owner.kind)).is_some_and(|kind| kind.shape != Shape::Template)
+/// Whether the object is our reading of a custom resource.
+fn is_reading(object: &Object) -> bool {
+    object
+        .meta()
+        .owner
+        .as_ref()
+        .is_some_and(|owner| owner.uid.is_empty() && Kind::named(&owner.kind).is_none())
+}
+
+/// Whether a real object that its resource owns takes the reading's place. A reading with the resource's own template
+/// takes over its pods and ReplicaSets.
+fn takes_place_of_reading(object: &Object) -> bool {
+    let kind = object.meta().owner.as_ref().and_then(|owner| CustomKind::named(&owner.kind));
+    match object.kind() {
+        _ if is_reading(object) => false,
+        Kind::Pod | Kind::ReplicaSet => kind.is_some_and(|kind| kind.shape != Shape::Template),
+        other => other.is_workload() || other == Kind::HorizontalPodAutoscaler,
+    }
 }
 
 fn resource_of(object: &Object) -> Option<(Name, Key)> {
@@ -18,18 +32,14 @@ fn resource_of(object: &Object) -> Option<(Name, Key)> {
 
 /// The resources that own one of these objects for real.
 fn served_by<'a>(objects: impl Iterator<Item = &'a Object>) -> Set<(Name, Key)> {
-    let is_real = |object: &&Object| {
-        !is_derived(object)
-            && matches!(object, Object::Pod(_) | Object::Workload(_) | Object::HorizontalAutoscaler(_))
-    };
-    objects.filter(is_real).filter_map(resource_of).collect()
+    objects.filter(|object| takes_place_of_reading(object)).filter_map(resource_of).collect()
 }
 
-/// Takes out each derived object whose resource owns a real one.
+/// Takes out each reading whose resource owns a real one.
 pub(super) fn take_superseded(objects: &mut Vec<Object>) -> Vec<Object> {
-    let served = if objects.iter().any(is_derived) { served_by(objects.iter()) } else { Set::default() };
+    let served = if objects.iter().any(is_reading) { served_by(objects.iter()) } else { Set::default() };
     let is_served = |object: &mut Object| {
-        is_derived(object) && resource_of(object).is_some_and(|resource| served.contains(&resource))
+        is_reading(object) && resource_of(object).is_some_and(|resource| served.contains(&resource))
     };
     objects.extract_if(.., is_served).collect()
 }
@@ -38,7 +48,7 @@ pub(super) fn take_superseded(objects: &mut Vec<Object>) -> Vec<Object> {
 pub(crate) fn is_superseded(store: &Store, object: &Object) -> bool {
     let served = || served_by(all_objects(store).filter(|other| other.kind().is_workload()));
     object.kind().is_workload()
-        && is_derived(object)
+        && is_reading(object)
         && resource_of(object).is_some_and(|resource| served().contains(&resource))
 }
 

@@ -2,16 +2,24 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Container, ContainerRole, Kind, Map, Pod, PodSpec, Store, Uid, Workload, well_known};
+use holdfast_model::admission::limit_range::template_with_defaults;
+use holdfast_model::{
+    Container, ContainerRole, Kind, Map, Name, Pod, PodSpec, ResourceRequirements, Store, Uid, Workload,
+    well_known,
+};
 
 use crate::api::Api;
 
 /// What a pod has beyond its template, and what its successors will get too.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Injection(PodSpec);
+pub(crate) struct Injection {
+    added: PodSpec,
+    /// By container, the size in the template and the size that it was given.
+    sizes: Vec<(Name, ResourceRequirements, ResourceRequirements)>,
+}
 
 impl Injection {
-    fn between(owner: &Workload, pod: &Pod) -> Self {
+    fn between(store: &Store, owner: &Workload, pod: &Pod) -> Self {
         let (written, living) = (&*owner.template.spec, &*pod.spec);
         let mut added = PodSpec::default();
         let is_injected = |container: &&Container| written.container(&container.name).is_none();
@@ -44,12 +52,31 @@ impl Injection {
                 added.anti_affinity.required = living.anti_affinity.required.clone();
             }
         }
-        Self(added)
+        // The simulator plays a VerticalPodAutoscaler's webhook itself.
+        let has_vpa = holdfast_control::autoscaler_of(store, &pod.meta).is_some();
+        let defaulted = template_with_defaults(store, owner);
+        let resized = |old: &Container| {
+            let given = &living.container(&old.name)?.resources;
+            let is_raised = given
+                .requests
+                .iter()
+                .any(|(resource, amount)| amount > old.resources.requests.amount(resource));
+            let written = &written.container(&old.name)?.resources;
+            (is_raised && !has_vpa).then(|| (old.name.clone(), written.clone(), given.clone()))
+        };
+        Self { added, sizes: defaulted.containers.iter().filter_map(resized).collect() }
     }
 
     /// Whatever the template says itself stands.
     pub(crate) fn apply_to(&self, spec: &mut Arc<PodSpec>) {
-        let (added, spec) = (&self.0, Arc::make_mut(spec));
+        let (added, spec) = (&self.added, Arc::make_mut(spec));
+        for container in &mut spec.containers {
+            let size = self
+                .sizes
+                .iter()
+                .find(|(name, written, _)| (name, written) == (&container.name, &container.resources));
+            size.inspect(|(.., given)| container.resources = given.clone());
+        }
         let missing: Vec<_> =
             added.containers.iter().filter(|new| spec.container(&new.name).is_none()).cloned().collect();
         spec.containers.extend(missing);
@@ -93,7 +120,7 @@ pub(super) fn all_in(api: &Api, is_dumped: impl Fn(&Pod) -> bool) -> Map<Uid, Ar
         let pods = api.pods_of(&owner.meta.uid).filter(|pod| is_dumped(pod) && is_current(pod));
         if let Some(pod) = pods.max_by_key(|pod| pod.meta.created) {
             let owners = [Some(owner), store.owner_of(&owner.meta)].into_iter().flatten();
-            let injection = Arc::new(Injection::between(owner, pod));
+            let injection = Arc::new(Injection::between(store, owner, pod));
             found.extend(owners.map(|owner| (pod.meta.created, owner.meta.uid.clone(), injection.clone())));
         }
     }

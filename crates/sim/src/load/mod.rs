@@ -8,6 +8,7 @@ mod stand_ins;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_input::{GroupSpec, Input, Located, Scenario, Verb};
 use holdfast_model::{Key, Kind, Lease, Map, Name, Node, Object, Phase, Pod, Set, Time, Uid, Variant};
@@ -23,6 +24,10 @@ use crate::timeline::holder_of;
 
 /// Time 0 for input that has no times: the start of 2026.
 const DEFAULT_START: Time = Time::from_millis(1_767_225_600_000);
+/// How long a sound pod takes to pull its images and start, and to be removed after its grace period.
+const STARTS_WITHIN: Duration = Duration::from_secs(3 * 60);
+const STOPS_WITHIN: Duration = Duration::from_secs(30);
+
 const GIVEN_TWICE: &str = "given more than once, and the last counts";
 
 const FREQUENT_HEARTBEATS: &str = "Heartbeats are taken to come more often than node-monitor-grace-period; a stock kubelet sends one every 10s";
@@ -42,6 +47,8 @@ pub(crate) struct Start {
     /// No pod or workload is a manifest that would have to be placed first.
     pub(crate) is_dump: bool,
     pub(crate) dumped_nodes: Vec<Name>,
+    /// When the oldest pod was created.
+    oldest_pod: Option<Time>,
     /// Our readings of the custom resources whose operators have made the real objects.
     pub(crate) superseded: Vec<Object>,
 }
@@ -100,6 +107,7 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
         },
         is_dump,
         dumped_nodes,
+        oldest_pod: objects.values().filter_map(Pod::within).filter_map(|pod| pod.meta.created).min(),
         superseded,
         node_groups,
         named: objects.keys().cloned().collect(),
@@ -210,6 +218,20 @@ impl Start {
         }
     }
 
+    /// In a file whose pods are all of one age, youth says nothing.
+    fn is_starting(&self, pod: &Pod) -> bool {
+        let Some(since) = pod.status.bound_at.or(pod.status.started).or(pod.meta.created) else {
+            return false;
+        };
+        let has_elders = self.oldest_pod.is_some_and(|oldest| oldest + STARTS_WITHIN < since);
+        let has_failed = pod.status.cannot_start || !pod.status.crashes.is_empty();
+        pod.is_active()
+            && !pod.is_ready()
+            && !has_failed
+            && (has_elders || pod.status.phase == Phase::Pending)
+            && self.api.now < since + STARTS_WITHIN + pod.spec.ready_after()
+    }
+
     fn restore_pod(&mut self, mut pod: Pod, guesses: &mut Guesses) -> Object {
         let (now, subject) = (self.api.now, format!("Pod/{}", pod.meta.name()));
         let mut say = |guess: &str| guesses.add(Topic::InitialState, &subject, guess);
@@ -220,8 +242,11 @@ impl Start {
             pod.node = Some(node.clone());
             say("Running with no nodeName, so placed on the one node that its affinity allows");
         }
+        let is_starting = pod.node.is_some() && self.is_starting(&pod);
         if pod.node.is_some() {
-            if pod.is_active() && !pod.is_ready() {
+            if is_starting {
+                say("bound just before time 0, and taken to become Ready");
+            } else if pod.is_active() && !pod.is_ready() {
                 say("not Ready at time 0, and taken to stay so");
             }
             // A pod that tells no time has been there for longer than any taint.
@@ -231,8 +256,10 @@ impl Start {
         } else if !pod.is_finished() {
             (pod.status.phase, pod.status.ready_since) = (Phase::Pending, None);
         }
-        let is_overdue = pod.meta.deletion.is_some_and(|deletion| deletion.due < now.whole_seconds());
+        let is_overdue =
+            pod.meta.deletion.is_some_and(|deletion| deletion.due + STOPS_WITHIN < now.whole_seconds());
         let stored = self.api.put(pod);
+        self.premises.starting.extend(is_starting.then(|| stored.meta().uid.clone()));
         if is_overdue {
             self.premises.stuck.insert(stored.meta().uid.clone());
             say("past its deletion time at time 0, and taken never to stop");

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::custom::{ROLLOUT, deployment_name, display_name};
+use holdfast_model::custom::{CustomKind, ROLLOUT, Replacement, deployment_name, display_name};
 use holdfast_model::storage::Claim;
 use holdfast_model::{
     DaemonSet, Deployment, Job, Key, Kind, Labels, Meta, Name, Owner, Phase, Pod, PodSpec, PodVolume,
@@ -27,7 +27,10 @@ const NO_ROLLOUT: &str = "its newest pods are taken to match its template, so no
 pub(super) fn link(start: &mut Start, guesses: &mut Guesses) {
     let mut families: BTreeMap<(Name, Key, Vec<Key>), Vec<Arc<Pod>>> = BTreeMap::new();
     for pod in start.api.store().all::<Pod>().filter(|pod| !pod.mirror) {
-        if let Some(owner) = &pod.meta.owner {
+        let is_replaced = |owner: &&Owner| {
+            CustomKind::named(&owner.kind).is_none_or(|kind| kind.replacement != Replacement::Never)
+        };
+        if let Some(owner) = pod.meta.owner.as_ref().filter(is_replaced) {
             // An owner that we do not know may give each pod its own claims, and its replacement the same.
             let is_unknown = Kind::named(&owner.kind).is_none() && reading_of(start, &pod.meta).is_none();
             let claims = if is_unknown { pod.claims().collect() } else { Vec::new() };
@@ -240,9 +243,16 @@ fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {
                     newest.template = Template { labels, ..deployment.template.clone() };
                     guesses.add(Topic::MissingObject, display_name(Kind::Deployment, &key.name), NO_ROLLOUT);
                 }
-                if deployment.replicas.is_none() {
-                    let replicas = Some(total_replicas(&sets));
-                    start.api.put(Workload { replicas, ..Workload::clone(&deployment) });
+                let mut completed = Workload::clone(&deployment);
+                completed.replicas.get_or_insert(total_replicas(&sets));
+                // A Rollout between two revisions may wait for a person, and for any time.
+                if let (Strategy::Deployment(settings), Some(_)) =
+                    (&mut completed.strategy, deployment.stands_in_for())
+                {
+                    settings.paused |= sets.iter().filter(|set| set.wanted() > 0).count() > 1;
+                }
+                if completed != *deployment {
+                    start.api.put(completed);
                 }
                 deployment.as_owner()
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use holdfast_model::{Kind, Map, Name, Set};
-use holdfast_protocol::{Cause, Disruption, Finding};
+use holdfast_protocol::{Cause, Disruption, Finding, Rule};
 
 use super::Situation;
 use crate::actors::Resized;
@@ -45,7 +45,12 @@ impl Baseline {
         report.disruptions.retain(|disruption| !habits.contains(&habit(disruption)));
         let known: Set<_> = self.findings.iter().map(|finding| (finding.rule, &finding.object)).collect();
         if restless_since.is_some() || self.is_parallel {
-            report.findings.retain(|finding| !known.contains(&(finding.rule, &finding.object)));
+            // The object has no namespace. These messages have one, and no times, so they are compared whole.
+            let is_exact =
+                |rule| matches!(rule, Rule::JobFailed | Rule::DrainBlocked | Rule::DrainUnfinished);
+            report.findings.retain(|finding| {
+                is_exact(finding.rule) || !known.contains(&(finding.rule, &finding.object))
+            });
         }
         report.findings.retain(|finding| !self.findings.contains(finding));
         if self.is_parallel {

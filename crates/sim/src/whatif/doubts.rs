@@ -35,13 +35,24 @@ pub(crate) fn in_play(start: &Start, rehearsal: &Rehearsal<'_>, report: &Report)
     for pod in hit.chain(died).filter(|pod| seen.insert(pod.uid())) {
         doubts.extend(of_pod(start, pod, is_drain));
     }
+    let stuck = || report.cluster.all::<Pod>().filter(|pod| pod.node.is_none() && is_blamed(pod));
+    let has_zones = store.all::<Node>().filter_map(|node| node.zone()).collect::<Set<_>>().len() > 1;
+    for pod in stuck().filter(|_| has_zones && start.is_dump) {
+        let missing =
+            pod.claims().find(|claim| store.get::<Claim>(claim).is_none() && start.api.is_in_use(claim));
+        let object = holder_of(&report.cluster, Kind::Pod, &pod.meta);
+        doubts.extend(missing.map(|claim| Doubt::MissingClaim { object, claim: claim.name }));
+    }
     for blocker in
         rehearsal.drains.iter().flat_map(|drain| &drain.blockers).filter(|blocker| blocker.is_inherent)
     {
-        let owner = store.get::<Budget>(&blocker.budget).and_then(|budget| budget.meta.owner.as_ref());
-        if let Some(owner) = owner
-            .filter(|owner| Kind::named(&owner.kind).is_none() && CustomKind::named(&owner.kind).is_none())
-        {
+        let Some(budget) = store.get::<Budget>(&blocker.budget) else { continue };
+        let pods = store.pods_selected(budget.meta.namespace(), &budget.selector);
+        let is_known = |kind: &str| {
+            Kind::named(kind).is_some()
+                || pods.iter().any(|pod| CustomKind::owning(kind, &pod.meta.labels).is_some())
+        };
+        if let Some(owner) = budget.meta.owner.as_ref().filter(|owner| !is_known(&owner.kind)) {
             doubts.push(Doubt::OperatorBudget {
                 owner: format!("{}/{}", owner.kind, owner.name),
                 budget: blocker.budget.clone(),
@@ -51,6 +62,7 @@ pub(crate) fn in_play(start: &Start, rehearsal: &Rehearsal<'_>, report: &Report)
     let is_replicated = |pod: &Arc<Pod>| pod.meta.owner.is_some() && !pod.goes_with_its_node();
     let bears_on = |kind: &&Kind| match kind {
         Kind::PodDisruptionBudget => is_drain && rehearsal.pods_hit.iter().any(is_replicated),
+        Kind::Pod | Kind::Node => true,
         Kind::ResourceQuota | Kind::LimitRange => {
             matches!(rehearsal.action, Action::Apply(..) | Action::Scale(..))
         }
@@ -149,8 +161,10 @@ fn of_pod(start: &Start, pod: &Pod, is_drain: bool) -> Vec<Doubt> {
         doubts.push(Doubt::JobDuration { object, budget: budget.meta.name().clone() });
     }
     let top = store.owner_of(&owner.meta).unwrap_or(owner);
-    if let Some(kind) =
-        top.stands_in_for().map(|custom| &custom.kind).filter(|kind| CustomKind::named(kind).is_none())
+    if let Some(kind) = top
+        .stands_in_for()
+        .map(|custom| &custom.kind)
+        .filter(|kind| CustomKind::owning(kind, &pod.meta.labels).is_none())
     {
         if top.template.is_guessed {
             doubts.push(Doubt::Replacement(kind.clone()));
@@ -176,7 +190,12 @@ pub(super) fn settle(mut report: Report, play: impl Fn(&[Doubt]) -> Answer) -> A
     let doubts = std::mem::take(&mut report.doubts).into_iter();
     let (playable, mut open): (Vec<_>, Vec<_>) =
         doubts.filter(|doubt| doubt.could_help() == has_failed).partition(Doubt::is_playable);
-    let flips = |doubts: &[Doubt]| Ok::<_, super::WhatIfError>(play(doubts)?.has_failed() != has_failed);
+    let flips = |doubts: &[Doubt]| {
+        let other = play(doubts)?;
+        let is_open = |doubt: &Doubt| doubt.could_help() && !doubt.is_playable();
+        let may_pass = other.doubts.iter().any(is_open) && !fails_wherever_pods_go(&other);
+        Ok::<_, super::WhatIfError>(other.has_failed() != has_failed || (has_failed && may_pass))
+    };
     if has_failed && fails_wherever_pods_go(&report) {
         open.clear();
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use crate::timeline::holder_of;
 use holdfast_model::autoscaler::SafeToEvict;
-use holdfast_model::custom::display_name;
+use holdfast_model::custom::{CustomKind, Replacement, display_name};
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::vertical::{UpdateMode, VerticalAutoscaler};
-use holdfast_model::{Kind, Name, Pod, Set, Store, format_duration, well_known};
+use holdfast_model::{Kind, Name, Owner, Pod, Set, Store, format_duration, well_known};
 use holdfast_protocol::behaviour::Behaviour;
 use holdfast_protocol::{Cause, Disruption, Finding, Loop, Rule, Severity, Topic};
 
@@ -192,6 +192,7 @@ impl Rehearsal<'_> {
         let holder = |pod: &Pod| Holder::new(pod.meta.namespace(), holder_of(store, Kind::Pod, &pod.meta));
         let evicted = self.pods_hit.iter().filter(|pod| store.pod(&pod.meta.key, pod.uid()).is_none());
         for pod in evicted
+            .clone()
             .filter(|pod| !pod.goes_with_its_node() && pod.spec.hints.safe_to_evict != Some(SafeToEvict::Yes))
         {
             let Some(volume) = &pod.spec.hints.local_volume else { continue };
@@ -199,6 +200,14 @@ impl Rehearsal<'_> {
             let message =
                 format!("{holder} leaves the data of its emptyDir or hostPath volume {volume} behind");
             findings.insert(Finding::warning(Rule::DataLeftBehind, holder.object, message));
+        }
+        let runs_once = |owner: &Owner| {
+            CustomKind::named(&owner.kind).is_some_and(|kind| kind.replacement == Replacement::Never)
+        };
+        for pod in evicted.filter(|pod| pod.meta.owner.as_ref().is_some_and(runs_once)) {
+            let holder = holder(pod);
+            let message = format!("{holder} loses a pod that is at work, and may fail");
+            findings.insert(Finding::warning(Rule::PodNotReplaced, holder.object, message));
         }
         let is_new =
             |pod: &&Arc<Pod>| pod.is_active() && self.pods_hit.iter().all(|old| old.uid() != pod.uid());

@@ -200,8 +200,10 @@ impl World<'_> {
             let guarded = store.pods_selected(budget.meta.namespace(), &budget.selector);
             let database = format!("{}/{}", owner.kind, owner.name);
             let mut replicas = store.in_namespace::<Pod>(budget.meta.namespace());
-            CustomKind::named(&owner.kind).is_some_and(|kind| kind.switches_over)
-                && matches!(guarded[..], [primary] if is_cordoned(primary))
+            let switches_over = |primary: &Pod| {
+                CustomKind::owning(&owner.kind, &primary.meta.labels).is_some_and(|kind| kind.switches_over)
+            };
+            matches!(guarded[..], [primary] if is_cordoned(primary) && switches_over(primary))
                 && replicas.any(|pod| {
                     pod.is_ready() && !is_cordoned(pod) && store.owner_chain(&pod.meta).contains(&database)
                 })

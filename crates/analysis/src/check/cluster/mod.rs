@@ -46,6 +46,8 @@ pub(crate) struct Cluster {
     pub(crate) hidden_autoscaler: HiddenAutoscaler,
     /// The custom kinds in the input that could make pods which holdfast knows nothing of.
     pub(crate) unknown_kinds: Vec<String>,
+    /// The kinds that whatever made the input could not list.
+    pub(crate) forbidden: Vec<Kind>,
     pub(crate) assumptions: Vec<Assumption>,
     /// Indices into `apps`.
     by_target: Map<(Name, TargetRef), usize>,
@@ -75,6 +77,7 @@ impl Cluster {
         let nodes = || input.objects.iter().filter_map(|object| Node::within(&object.value));
         let is_in_a_cloud = nodes().any(|node| is_cloud_node(node));
         let has_karpenter = input.has_karpenter();
+        let forbidden = input.forbidden.clone();
         let unknown_kinds = input.skipped_kinds.iter().filter(|kind| may_own_pods(kind)).cloned().collect();
         let ours = input.node_groups.iter().filter(|group| !group.is_of_other_cluster);
         let specs: Map<Name, GroupSpec> = ours.map(|group| (group.name.clone(), group.clone())).collect();
@@ -122,6 +125,7 @@ impl Cluster {
             apps,
             knows_nodes,
             unknown_kinds,
+            forbidden,
             hidden_autoscaler: match (knows_bounds, has_autoscaler, is_in_a_cloud) {
                 (false, true, _) => HiddenAutoscaler::Certain,
                 (false, _, true) => HiddenAutoscaler::Possible,

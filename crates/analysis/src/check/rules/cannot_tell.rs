@@ -4,7 +4,7 @@ use holdfast_model::text::some_of;
 use super::Rule;
 use super::budget_selects_nothing::{idle_budgets, may_select_unseen_pods};
 use crate::check::cluster::Cluster;
-use crate::check::hazard::Hazard;
+use crate::check::hazard::{Hazard, ObjectRef};
 
 pub(super) const RULE: Rule = Rule {
     id: "cannot-tell",
@@ -27,5 +27,17 @@ fn judge(cluster: &Cluster) -> Vec<Hazard> {
             "Check a snapshot of the running cluster, or add the pods",
         )
     };
-    unjudged.map(|budget| hazard(&budget.meta.key)).collect()
+    let unlisted = [Kind::Pod, Kind::Node, Kind::PodDisruptionBudget]
+        .into_iter()
+        .filter(|kind| cluster.forbidden.contains(kind));
+    let gap = |kind: Kind| {
+        let message = format!(
+            "Whatever made the input did not or may not list {}, so their hazards are not found",
+            kind.plural()
+        );
+        ObjectRef::cluster()
+            .warning(message, format!("Add `kubectl get {} -A -o json`", kind.plural()))
+            .cluster_wide()
+    };
+    unjudged.map(|budget| hazard(&budget.meta.key)).chain(unlisted.map(gap)).collect()
 }

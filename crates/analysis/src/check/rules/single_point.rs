@@ -30,8 +30,23 @@ fn judge(cluster: &Cluster) -> Vec<Hazard> {
     free.filter(is_judged).filter_map(|app| hazard(cluster, app, has_zones)).collect()
 }
 
+/// cluster-proportional-autoscaler sets the replicas of a workload whose manifest leaves them out.
+fn may_be_scaled_with_the_cluster(cluster: &Cluster, app: &App) -> bool {
+    let is_scaler = |other: &App| {
+        let mut containers = other.sample_pods().take(1).flat_map(|pod| &pod.spec.containers);
+        other.key.namespace == app.key.namespace
+            && containers.any(|container| container.image.contains("cluster-proportional-autoscaler"))
+    };
+    app.workload.as_ref().is_some_and(|workload| workload.replicas.is_none())
+        && !is_scaler(app)
+        && cluster.apps.iter().any(is_scaler)
+}
+
 fn hazard(cluster: &Cluster, app: &App, has_zones: bool) -> Option<Hazard> {
     let outage = outage(cluster, app);
+    if app.replicas == 1 && may_be_scaled_with_the_cluster(cluster, app) {
+        return None;
+    }
     if app.replicas == 1 {
         let field = if app.horizontal.is_some() { "minReplicas" } else { "replicas" };
         return Some(app.about.warning(

@@ -21,8 +21,11 @@ pub(super) const RULE: Rule = Rule {
 const RATE_LIMIT: &str = "eviction-rate-limit";
 
 fn judge(cluster: &Cluster) -> Vec<Hazard> {
-    let evicting: Vec<_> =
-        cluster.store.all::<VerticalAutoscaler>().filter(|vpa| vpa.mode.evicts()).collect();
+    let evicting: Vec<_> = cluster
+        .store
+        .all::<VerticalAutoscaler>()
+        .filter(|vpa| vpa.mode.evicts() && vpa.target.is_some())
+        .collect();
     let updater = cluster.apps.iter().find(|app| app.replicas > 0 && app.runs(Program::VpaUpdater));
     let given = cluster.sources.setting(RATE_LIMIT);
     // Stock takes 0 and -1 for no limit.
@@ -34,7 +37,10 @@ fn judge(cluster: &Cluster) -> Vec<Hazard> {
     let Some(first) = evicting.first() else { return Vec::new() };
 
     let targets = evicting.iter().filter_map(|vpa| cluster.target_of(vpa));
-    let exposed = match targets.map(|app| app.replicas.max(app.pods.len())).sum() {
+    let exposed = match targets
+        .map(|app| if app.is_replicated() { app.replicas.max(app.pods.len()) } else { app.pods.len() })
+        .sum()
+    {
         0 => "pods".to_owned(),
         pods => counted(pods, "pod"),
     };

@@ -85,7 +85,7 @@ fn describe(rule: BudgetRule, pods: usize) -> String {
     }
 }
 
-fn pod_problem(pod: &Arc<Pod>) -> &'static str {
+pub(super) fn pod_problem(pod: &Arc<Pod>) -> &'static str {
     match pod.status.phase {
         _ if pod.is_terminating() => "does not stop",
         Phase::Pending if pod.node.is_none() => "has nowhere to go",

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast_model::{Budget, Key, Map, Name, Set, Time};
 
-use super::blockers::why_none_to_spare;
+use super::blockers::{pod_problem, why_none_to_spare};
 use super::{Attempt, Drains};
 use crate::actors::Context;
 use crate::api::EvictionRefusal;
@@ -17,6 +17,14 @@ pub(crate) struct BudgetHold {
     pub(crate) waits: Map<String, Duration>,
     /// Since when and why it refuses, while it does.
     current: Option<(Time, String)>,
+}
+
+/// It names no pod, so that the waits for one replacement after another add up.
+fn cause_of_hold(cx: &Context, budget: &Budget) -> String {
+    match why_none_to_spare(cx, budget) {
+        (_, Some(pod)) => format!("each eviction waits while a pod {}", pod_problem(pod)),
+        (gist, None) => gist,
+    }
 }
 
 impl Drains {
@@ -33,7 +41,7 @@ impl Drains {
                 let Some(budget) = cx.api.store().get::<Budget>(key) else { continue };
                 let hold = self.holds.entry(key.clone()).or_default();
                 hold.nodes.insert(node.clone());
-                hold.current.get_or_insert_with(|| (cx.now(), why_none_to_spare(cx, budget).0));
+                hold.current.get_or_insert_with(|| (cx.now(), cause_of_hold(cx, budget)));
             }
         }
     }

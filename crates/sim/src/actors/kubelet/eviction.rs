@@ -141,6 +141,11 @@ pub(crate) fn relieve_pressure(cx: &mut Context, name: &Name) {
     for signal in &SIGNALS {
         post_condition(cx, name, signal, false);
     }
+    if let Some(node) = cx.node(name).filter(|node| has_condition(node, NodeConditionType::PidPressure)) {
+        let mut node = Node::clone(node);
+        node.conditions.retain(|condition| condition.condition_type != NodeConditionType::PidPressure);
+        cx.api.put(node);
+    }
 }
 
 /// Returns whether that changed the node. Node lifecycle adds and removes the taint.
@@ -243,6 +248,13 @@ fn total_used(consumers: &[Consumer]) -> Amount {
 fn is_threshold_met(cx: &mut Context, node: &Node, resource: &Resource, consumers: &[Consumer]) -> bool {
     let (used, allocatable) = (total_used(consumers), node.allocatable.amount(resource));
     if used <= allocatable {
+        let unmeasured = consumers.iter().filter(|consumer| consumer.used == 0);
+        if used + unmeasured.map(|consumer| consumer.request).sum::<Amount>() > allocatable {
+            let message = format!(
+                "Pods without a usage step use no {resource}; at their requests, their node would run short"
+            );
+            cx.remarks.assume_about(Topic::NotModelled, format!("Node/{}", node.meta.name()), message);
+        }
         return false;
     }
     let is_known = allocatable > 0 && !cx.premises.has_stand_in_nodes;

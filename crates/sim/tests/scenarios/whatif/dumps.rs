@@ -46,6 +46,32 @@ fn a_replacement_gets_the_sidecar_selector_and_tolerations_of_its_siblings() {
 }
 
 #[test]
+fn a_replacement_gets_the_requests_that_a_webhook_gave_its_siblings() {
+    let raised = replicas("web", "100m", &["n1", "n2"], |pod| {
+        pod.with("spec.containers.0.resources.requests.cpu", "3")
+    });
+    assert_eq!(on_nodes(2, raised).ask(&drain("n1")).faults(), "pod-unplaced ReplicaSet/web");
+}
+
+#[test]
+fn a_pod_that_is_just_starting_or_stopping_does_not_block_a_drain() {
+    let play = |created| {
+        let mut pods = replicas("web", "1", &["n2", "n1"], |pod| pod);
+        pods[0] = pods[0]
+            .take()
+            .ready("False")
+            .with("status.phase", "Pending")
+            .with("metadata.creationTimestamp", created);
+        let leaving =
+            dumped("old", "old", "n1", "0").with("metadata.deletionTimestamp", "2026-01-01T00:59:58Z");
+        let clock = node("n3", "4").with("metadata.creationTimestamp", "2026-01-01T01:00:00Z");
+        on_nodes(2, pods.into_iter().chain([leaving, clock, budget("web", "maxUnavailable", 1)]))
+    };
+    assert_eq!(play("2026-01-01T00:59:57Z").ask(&drain("n1")).faults(), "");
+    assert!(play("2026-01-01T00:10:00Z").ask(&drain("n1")).faults().contains("drain-blocked"));
+}
+
+#[test]
 fn a_scheduler_that_has_bound_pods_is_taken_to_work_and_any_other_is_in_doubt() {
     let with_name = |pod: Value| pod.with("spec.schedulerName", "packer");
     let play = on_nodes(2, replicas("web", "1", &["n1"], with_name));

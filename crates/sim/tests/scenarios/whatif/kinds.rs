@@ -51,6 +51,45 @@ fn a_dumped_rollout_keeps_its_pods_until_its_template_changes() {
 }
 
 #[test]
+fn a_dumped_rollout_between_two_revisions_stays_there_and_its_budget_counts_both() {
+    let colour = |name: &str, node: &str| {
+        let set = workload("ReplicaSet", &pod("web", "1").label("colour", name))
+            .with("metadata.name", name)
+            .stored();
+        [
+            set.owned_by("Rollout", "web"),
+            dumped(&format!("{name}-0"), "web", node, "1").owned_by("ReplicaSet", name),
+        ]
+    };
+    let objects = [rollout(1, "1", json!({"blueGreen": {}})).stored(), budget("web", "maxUnavailable", 0)];
+    let report = on_nodes(3, objects.into_iter().chain(colour("blue", "n1")).chain(colour("green", "n2")))
+        .ask(&drain("n1"));
+    assert_eq!((report.faults().as_str(), report.pods.len()), ("drain-blocked PodDisruptionBudget/web", 2));
+}
+
+#[test]
+fn a_resource_that_owns_a_real_workload_or_is_dormant_adds_no_pods() {
+    let made = deployment(2, &pod("web", "1")).stored().owned_by("Fleet", "web");
+    assert_eq!(
+        on_nodes(2, [custom("example.test/v1", "Fleet", 2, &pod("web", "2")).stored(), made])
+            .run()
+            .pods
+            .len(),
+        2
+    );
+    let database = object("postgresql.cnpg.io/v1", "Cluster", "db").with("spec.instances", 3);
+    let asleep = database.clone().with("metadata.annotations", json!({"cnpg.io/hibernation": "on"}));
+    assert_eq!([database, asleep].map(|database| on_nodes(2, [database]).run().pods.len()), [3, 0]);
+}
+
+#[test]
+fn nothing_replaces_the_pod_of_a_workflow() {
+    let step = dumped("step", "build", "n1", "3").owned_by("TaskRun", "build");
+    let report = on_nodes(1, [step, dumped("other", "other", "n2", "0"), node("n2", "1")]).ask(&drain("n1"));
+    assert!(report.grade() == Grade::Warning && report.finds("pod-not-replaced", "TaskRun/build"));
+}
+
+#[test]
 fn a_rollout_can_take_its_template_from_a_deployment_of_its_own_name() {
     let reference =
         json!({"replicas": 3, "selector": app("web"), "workloadRef": {"kind": "Deployment", "name": "web"}});
@@ -81,10 +120,7 @@ fn an_operators_resource_gives_pods_only_where_the_input_lacks_its_own() {
     let play = on_nodes(1, [prometheus.clone(), made]);
     assert_eq!(names(play.clone()), ["prometheus-main-0"]);
     assert_eq!(play.ask(&apply([prometheus.clone()])).grade(), Grade::Ok);
-    assert_eq!(
-        play.ask(&apply([prometheus.with("spec.resources.requests.cpu", "9")])).grade(),
-        Grade::Unknown
-    );
+    assert_eq!(play.ask(&apply([prometheus.with("spec.version", "v4")])).grade(), Grade::Unknown);
 }
 
 #[test]

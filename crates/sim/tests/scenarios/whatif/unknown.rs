@@ -96,21 +96,66 @@ fn an_unknown_owner_matters_when_its_node_is_lost_or_its_budget_needs_a_scale() 
 
 #[test]
 fn an_operators_budget_is_lifted_where_the_operator_is_known_to_switch_over() {
-    let play = |kind, nodes: &[&str]| {
+    let kind = "Cluster";
+    let play = |is_labelled, nodes: &[&str]| {
         let member = |node: &&str| {
             dumped(&format!("db-{node}"), if *node == "n1" { "primary" } else { "replica" }, node, "1")
                 .owned_by(kind, "db")
         };
+        let of_operator = |pod: Value| if is_labelled { pod.label("cnpg.io/cluster", "db") } else { pod };
         on_nodes(
             3,
-            nodes.iter().map(member).chain([budget("primary", "minAvailable", 1).owned_by(kind, "db")]),
+            nodes
+                .iter()
+                .map(member)
+                .map(of_operator)
+                .chain([budget("primary", "minAvailable", 1).owned_by(kind, "db")]),
         )
     };
-    assert_eq!(play("Cluster", &["n1", "n2"]).ask(&drain("n1")).grade(), Grade::Ok);
-    assert_eq!(play("Cluster", &["n1"]).ask(&drain("n1")).grade(), Grade::Failed);
+    assert_eq!(play(true, &["n1", "n2"]).ask(&drain("n1")).grade(), Grade::Ok);
+    assert_eq!(play(true, &["n1"]).ask(&drain("n1")).grade(), Grade::Failed);
     assert_unknown(
-        &play("Herd", &["n1", "n2"]).ask(&drain("n1")),
-        "Herd/db keeps PodDisruptionBudget/primary",
+        &play(false, &["n1", "n2"]).ask(&drain("n1")),
+        "Cluster/db keeps PodDisruptionBudget/primary",
+    );
+}
+
+#[test]
+fn two_guesses_that_must_both_go_well_leave_the_answer_unknown() {
+    let pods = replicas("db", "3", &["n1", "n2"], |pod| pod);
+    let objects =
+        pool("karpenter.sh/nodepool")
+            .into_iter()
+            .chain(pods)
+            .chain([budget("db", "minAvailable", 2).owned_by("Herd", "db")]);
+    assert_unknown(&Play::of(objects).ask(&drain("n1")), "Herd/db keeps");
+}
+
+#[test]
+fn an_image_that_cannot_be_pulled_and_a_zone_that_is_guessed_are_doubts() {
+    let mut pods = replicas("web", "1", &["n2", "n1", "n1"], |pod| pod);
+    let waiting = json!({"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}});
+    pods[0] = pods[0]
+        .take()
+        .ready("False")
+        .with("status.phase", "Pending")
+        .with("status.containerStatuses.0", waiting);
+    assert_unknown(&on_nodes(3, pods).ask(&drain("n1")), "cannot start");
+
+    let pods = replicas("wiki", "1", &["n1"], |pod| pod.claiming("data")).into_iter();
+    let pods = pods.map(|object| {
+        if object["kind"] == "Pod" {
+            object
+        } else {
+            object.with(
+                "spec.template.spec.volumes.0",
+                json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}}),
+            )
+        }
+    });
+    assert_unknown(
+        &Play::of(pods.chain([zoned("n1", "4", "a"), zoned("n2", "4", "b")])).ask(&drain("n1")),
+        "claim data",
     );
 }
 
