@@ -11,7 +11,7 @@
     deletionTimestamp: "2026-01-02T00:00:30Z"
     deletionGracePeriodSeconds: 30
     labels: {app: web}
-    finalizers: [example.com/SECRET]
+    finalizers: [example.com/keep]
     managedFields: [{manager: SECRET, fieldsV1: {"f:SECRET": {}}}]
     ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web-abc, uid: u2, controller: true}]
     annotations: &annotations

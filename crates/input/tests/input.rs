@@ -84,7 +84,7 @@ fn encodings_and_directories_read_the_same() {
         ("sub/b.yml", pod),
         (".git/c.yaml", "["),
         ("README.md", "["),
-        ("kustomization.yaml", "resources: []"),
+        ("kustomization.yaml", "resources: [a.YAML, sub]"),
     ] {
         write(&format!("tree/{name}"), text.as_bytes());
     }
@@ -218,7 +218,7 @@ fn bombs_are_refused() {
 
 #[test]
 fn what_is_skipped_or_doubtful_is_listed() {
-    let others = "---\nkind: Secret\n---\nkind: Secret\n---\nkind: CronJob\n---\n{apiVersion: serving.knative.dev/v1, kind: Service}";
+    let others = "---\nkind: Secret\n---\nkind: Secret\n---\nkind: ResourceClaim\n---\n{apiVersion: serving.knative.dev/v1, kind: Service}";
     let input =
         read_text("in.yaml", &format!("{}{others}", CLEAN.replace("    resources:", "    resource:")))
             .unwrap();
@@ -226,7 +226,7 @@ fn what_is_skipped_or_doubtful_is_listed() {
         input.assumptions.iter().map(ToString::to_string).collect::<Vec<_>>(),
         [
             "Pod/web: spec.containers.resource: this field is unknown, and is ignored; did you mean \"resources\"?",
-            "Left out, though they could change the outcome: 1 CronJob",
+            "Left out, though they could change the outcome: 1 ResourceClaim",
             "Skipped, and taken to play no part: 2 Secret, 1 Service.serving.knative.dev",
         ]
     );

@@ -14,7 +14,8 @@ pub const EVERY_KIND: &[Rule] = &[Whole("apiVersion"), Within("metadata", METADA
 
 const METADATA: &[Rule] = &[
     Whole("name namespace uid resourceVersion generation creationTimestamp labels"),
-    Whole("deletionTimestamp deletionGracePeriodSeconds finalizers"),
+    Whole("deletionTimestamp deletionGracePeriodSeconds"),
+    Derived(qualified_finalizers),
     Within("ownerReferences", &[Whole("apiVersion kind name uid controller")]),
     Within("annotations", ANNOTATIONS),
 ];
@@ -278,6 +279,13 @@ pub const DESCHEDULER_POLICY: &[Rule] = &[
 fn kind_of_source(volume: &Value, kept: &mut Map<String, Value>) {
     let sources = volume.as_object().into_iter().flatten().filter(|(_, source)| source.is_object());
     kept.extend(sources.map(|(key, _)| (key.clone(), json!({}))));
+}
+
+fn qualified_finalizers(metadata: &Value, kept: &mut Map<String, Value>) {
+    let names = metadata["finalizers"].as_array().into_iter().flatten();
+    let qualified: Vec<Value> =
+        names.filter(|name| name.as_str().is_some_and(|name| name.contains('/'))).cloned().collect();
+    kept.extend((!qualified.is_empty()).then(|| ("finalizers".into(), qualified.into())));
 }
 
 fn omitted_digest(template: &Value, kept: &mut Map<String, Value>) {

@@ -19,7 +19,8 @@ use crate::field::Field;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
-const BUILT_IN_FINALIZERS: [&str; 3] = ["batch.kubernetes.io/job-tracking", "foregroundDeletion", "orphan"];
+/// Kubernetes's other finalizers have no slash, which all others must have.
+const JOB_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
 static SPEC_FIELDS: LazyLock<String> = LazyLock::new(|| keys(table::POD_SPEC));
 static CONTAINER_FIELDS: LazyLock<String> = LazyLock::new(|| keys(table::CONTAINER));
@@ -60,7 +61,7 @@ pub(super) fn pod_spec(holder: Field<'_>) -> PodSpec {
         grace: spec.get("terminationGracePeriodSeconds").seconds().unwrap_or(DEFAULT_GRACE),
         has_deadline: spec.get("activeDeadlineSeconds").is_set(),
         finalizer: (holder.get("metadata").get("finalizers").items().filter_map(Field::text))
-            .find(|name| !BUILT_IN_FINALIZERS.contains(&name.as_str())),
+            .find(|name| name.contains('/') && name != JOB_FINALIZER),
         runs_for: annotation_text(holder, well_known::RUNS_FOR).and_then(|text| parse_duration(text).ok()),
         hints: pod_hints(holder),
         descheduling: super::descheduler::hints(holder),

@@ -104,7 +104,7 @@ impl Context {
     pub(crate) fn new(api: Api, remarks: Remarks, premises: Premises, seed: u64) -> Self {
         let mut runtime = NodeRuntime::new(&api, seed);
         // Their kubelets then admit and start them like new pods.
-        premises.starting.iter().for_each(|uid| drop(runtime.admitted.swap_remove(uid)));
+        runtime.admitted.retain(|uid, _| !premises.starting.contains(uid));
         Self {
             runtime,
             api,

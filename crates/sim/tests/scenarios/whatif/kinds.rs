@@ -69,7 +69,7 @@ fn a_dumped_rollout_between_two_revisions_stays_there_and_its_budget_counts_both
 
 #[test]
 fn a_resource_that_owns_a_real_workload_or_is_dormant_adds_no_pods() {
-    let made = deployment(2, &pod("web", "1")).stored().owned_by("Fleet", "web");
+    let made = deployment(2, &pod("web", "1")).with("metadata.uid", "made").owned_by("Fleet", "web");
     assert_eq!(
         on_nodes(2, [custom("example.test/v1", "Fleet", 2, &pod("web", "2")).stored(), made])
             .run()
