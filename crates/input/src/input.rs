@@ -27,6 +27,10 @@ pub struct Input {
     pub forbidden: Vec<Kind>,
     /// The kinds that were skipped, other projects' as `Kind.group`.
     pub skipped_kinds: Vec<String>,
+    /// Some of it is a snapshot, which would have the autoscaler's status if there were one.
+    pub(crate) has_snapshot: bool,
+    /// Its cloud runs the autoscaler outside the cluster, and nothing tells whether that is on.
+    pub may_hide_autoscaler: bool,
     /// The inferred groups that are autoscaled within bounds that the input does not tell.
     pub unbounded_groups: Vec<Name>,
     /// The newest creation or status time.

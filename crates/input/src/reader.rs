@@ -205,6 +205,7 @@ impl Reader {
         let listed_as = kind.and_then(|kind| kind.strip_suffix("List"));
         if snapshot::is_head(&head) {
             let log = Log::default();
+            self.input.has_snapshot = true;
             self.input.forbidden.extend(snapshot::forbidden_kinds(&head));
             self.input.assumptions.extend(snapshot::read_head(Field::root(&head, &log)));
             self.apply_log(log, "", &origin)?;

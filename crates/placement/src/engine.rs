@@ -82,6 +82,10 @@ impl Engine {
         }
     }
 
+    pub fn pods_with_kept_room(&self) -> impl Iterator<Item = &Uid> {
+        self.kept_rooms.keys()
+    }
+
     pub fn kept_room(&self, uid: &Uid) -> Option<&Resources> {
         self.kept_rooms.get(uid)
     }

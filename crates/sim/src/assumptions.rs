@@ -63,6 +63,7 @@ pub(crate) struct Premises {
     /// There are node groups, so every node has a providerID.
     pub(crate) is_in_a_cloud: bool,
     pub(crate) has_karpenter: bool,
+    pub(crate) may_hide_autoscaler: bool,
     /// The groups that are taken to have no maximum, because none is known.
     pub(crate) unbounded_groups: Vec<Name>,
     /// The kinds that whatever made the input could not list.

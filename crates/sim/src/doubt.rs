@@ -20,6 +20,14 @@ pub enum Doubt {
         "claim {claim} of {object} is not in the input, and may not be tied to a zone; add `kubectl get pvc,pv -A -o json`"
     )]
     MissingClaim { object: String, claim: Name },
+    #[error(
+        "the cloud may run an autoscaler that would add a node for {0}; add the ConfigMap cluster-autoscaler-status, or a NodeGroup"
+    )]
+    HiddenAutoscaler(String),
+    #[error(
+        "{0} has no replica to promote, so a budget that its operator makes would block the drain; judge a snapshot of the cluster"
+    )]
+    UnseenBudget(String),
     #[error("the placement of {object} is not simulated: {why}; try it on a test cluster")]
     Placement { object: String, why: String },
     #[error(
@@ -62,6 +70,7 @@ impl Doubt {
         matches!(
             self,
             Self::Karpenter(_)
+                | Self::HiddenAutoscaler(_)
                 | Self::MissingNodes(_)
                 | Self::MissingClaim { .. }
                 | Self::Placement { .. }
@@ -86,9 +95,11 @@ impl Doubt {
         let object = match self {
             Self::GroupBounds(group) => format!("NodeGroup/{group}"),
             Self::OperatorBudget { budget, .. } => format!("PodDisruptionBudget/{}", budget.name),
-            Self::Karpenter(object) | Self::MissingNodes(object) | Self::OperatorRollout(object) => {
-                object.clone()
-            }
+            Self::Karpenter(object)
+            | Self::HiddenAutoscaler(object)
+            | Self::UnseenBudget(object)
+            | Self::MissingNodes(object)
+            | Self::OperatorRollout(object) => object.clone(),
             Self::Placement { object, .. }
             | Self::Finalizer { object, .. }
             | Self::MissingVolume { object, .. }

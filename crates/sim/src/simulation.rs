@@ -29,6 +29,8 @@ pub struct Options {
     pub replicas: usize,
     /// Whether the timeline is to have all that a report draws. It changes nothing else.
     pub records_metrics: bool,
+    /// Each CronJob runs at the start, and not by its schedule.
+    pub runs_cron_jobs_once: bool,
 }
 
 /// Starts the loops, at time 0 and after each restart, from the settings and a seed.

@@ -6,11 +6,14 @@ use super::*;
 fn a_cron_job_is_a_workload() {
     let spec =
         json!({"schedule": "@daily", "jobTemplate": {"spec": workload("Job", &pod("report", "1"))["spec"]}});
-    let verdict = judged(json!([object("batch/v1", "CronJob", "report").with("spec", spec)]));
+    let verdict = judged(json!([object("batch/v1", "CronJob", "report").with("spec", spec.clone())]));
     assert_eq!(
         (verdict.workloads, verdict.count(Severity::Error) + verdict.count(Severity::Warning)),
         (1, 0)
     );
+    let verdict =
+        judged(json!([object("batch/v1", "CronJob", "report").with("spec", spec), node("n1", "500m")]));
+    assert_eq!(verdict.of("pod-unplaced").len(), 1);
 }
 
 #[test]

@@ -189,7 +189,7 @@ const CRON_JOB_SPEC: &[Rule] = &[
 /// Analysis arguments, hooks and triggers can hold credentials, so nothing of a custom resource's strategy is kept whole.
 pub fn of_custom(shape: &Shape) -> &'static [Rule] {
     const PACE: &[Rule] =
-        &[Whole("maxSurge maxUnavailable dynamicStableScale"), Within("trafficRouting", &[])];
+        &[Whole("maxSurge maxUnavailable dynamicStableScale antiAffinity"), Within("trafficRouting", &[])];
     match shape {
         Shape::Template => &[Within(
             "spec",
@@ -200,7 +200,7 @@ pub fn of_custom(shape: &Shape) -> &'static [Rule] {
                     "strategy",
                     &[
                         Whole("type"),
-                        Within("blueGreen", &[]),
+                        Within("blueGreen", &[Whole("antiAffinity")]),
                         Within("canary rollingUpdate rollingParams", PACE),
                     ],
                 ),

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use holdfast_model::custom::{CustomKind, Operated, ROLLOUT, Shape, deployment_name};
-use holdfast_model::{Kind, Name, Object, Owner, Strategy};
+use holdfast_model::{Kind, Name, Object, Owner, Strategy, well_known};
 use serde_json::{Map, Value, json};
 
 use super::api_version;
 use crate::digest::{OMITTED, digest_of};
 use crate::field::Field;
 
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 /// KEDA's `maxReplicaCount`.
 const DEFAULT_MAX_REPLICAS: u32 = 100;
 
@@ -100,6 +101,10 @@ fn templated(kind: &str, name: &str, spec: &Value) -> (Kind, String, Value) {
         return (Kind::DaemonSet, name.to_owned(), kept);
     }
     let strategy = &spec["strategy"];
+    let is_required = |style: &&str| strategy[*style]["antiAffinity"][REQUIRED].is_object();
+    if ["canary", "blueGreen"].iter().any(is_required) {
+        keep_revisions_apart(&mut kept["template"]);
+    }
     let paces = [
         &strategy["canary"],
         &strategy["rollingUpdate"],
@@ -116,6 +121,20 @@ fn templated(kind: &str, name: &str, spec: &Value) -> (Kind, String, Value) {
         json!({"rollingUpdate": pace})
     };
     (Kind::Deployment, deployment_name(kind, name).into(), kept)
+}
+
+/// A Rollout's `antiAffinity` keeps its new pods off the nodes of its stable ones.
+fn keep_revisions_apart(template: &mut Value) {
+    let selector = json!({"matchLabels": template["metadata"]["labels"]});
+    let term = json!({"topologyKey": well_known::HOSTNAME, "labelSelector": selector, "mismatchLabelKeys": [well_known::TEMPLATE_HASH]});
+    let mut place = template;
+    for key in ["spec", "affinity", "podAntiAffinity", REQUIRED] {
+        if !place.is_object() && !place.is_null() {
+            return;
+        }
+        place = &mut place[key];
+    }
+    *place = place.as_array().into_iter().flatten().cloned().chain([term]).collect();
 }
 
 fn stateful_set(operated: &Operated, resource: &Value, name: &str) -> Value {

@@ -17,7 +17,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::vertical::{Sample, VerticalAutoscaler};
-use holdfast_model::{Change, Key, Map, Name, Pod, Reference, ReleasePurpose, Set, Store, Time, Uid};
+use holdfast_model::{
+    Change, Key, Map, Name, Pod, Reference, ReleasePurpose, Resources, Set, Store, Time, Uid,
+};
 use holdfast_protocol::{Action, EvictionAnswer, Input, Loop, Reason, Reply};
 
 pub use self::abandoned::has_autoscaled_pods;
@@ -91,23 +93,9 @@ impl Vertical {
             answer.map(|samples| state.recommender.backfill(samples)).err();
     }
 
-    fn keep_freed_room(&self, context: &mut LoopContext) {
-        let (settings, store) = (&context.settings, context.view.store());
-        if !settings.behaviour.vertical.restores_lowered_limits {
-            return;
-        }
-        let placeholders = abandoned::placeholders(store, settings);
-        let vpas = VpaIndex::in_view(store, &self.owned_pods, &settings.namespaces, &placeholders);
-        let changes = freed_room::changes_of_kept_room(&context.view.engine, &vpas);
-        context
-            .signals
-            .extend(changes.iter().any(|(_, room)| room.is_none()).then_some(Signal::RoomReleased));
-        changes.into_iter().for_each(|(pod, room)| context.view.engine.keep_room(pod.uid(), room));
-    }
-
     fn run_round(&mut self, context: &mut LoopContext, usage: Usage) {
-        self.keep_freed_room(context);
-        let (plan, mut reports) = self.visit_all(context, usage);
+        let (mut plan, mut reports) = self.visit_all(context, usage);
+        keep_rooms(context, std::mem::take(&mut plan.kept_rooms));
         let RoundPlan { mut updates, mut disruptions, mut released, .. } = plan;
         context.output.history_queries.extend(plan.queries);
         let mut holds = std::mem::take(&mut self.dispatcher.holds);
@@ -196,11 +184,19 @@ impl Vertical {
                 round.plan.checkpoints.push(copy);
             }
         }
+        if restores {
+            round.plan.kept_rooms = freed_room::changes_of_kept_room(&context.view.engine, &vpas);
+        }
         round.resize_failures.end_round(now);
         self.states.retain(|_, state| now < state.last_seen + REMEMBERED_FOR);
         self.placeholders.retain(|_, state| state.last_seen == now);
         (round.plan, reports)
     }
+}
+
+fn keep_rooms(context: &mut LoopContext, changes: Vec<(Uid, Option<Resources>)>) {
+    context.signals.extend(changes.iter().any(|(_, room)| room.is_none()).then_some(Signal::RoomReleased));
+    changes.into_iter().for_each(|(pod, room)| context.view.engine.keep_room(&pod, room));
 }
 
 impl ControlLoop for Vertical {
@@ -241,8 +237,12 @@ impl ControlLoop for Vertical {
 
     fn on_sync_change(&mut self, context: &mut LoopContext) {
         // The scheduler's first pass comes before the first round.
-        if context.view.is_synced() {
-            self.keep_freed_room(context);
+        let (settings, store) = (&context.settings, context.view.store());
+        if context.view.is_synced() && settings.behaviour.vertical.restores_lowered_limits {
+            let placeholders = abandoned::placeholders(store, settings);
+            let vpas = VpaIndex::in_view(store, &self.owned_pods, &settings.namespaces, &placeholders);
+            let changes = freed_room::changes_of_kept_room(&context.view.engine, &vpas);
+            keep_rooms(context, changes);
         }
     }
 

@@ -62,6 +62,7 @@ pub(super) struct RoundPlan {
     /// The updates that need no turn at the gate.
     pub(super) updates: Vec<Update>,
     pub(super) shortages: Vec<NodeShortage>,
+    pub(super) kept_rooms: Vec<(Uid, Option<Resources>)>,
     /// Each disruption with its rank among those of its workload.
     pub(super) disruptions: Vec<(usize, Disruption)>,
     /// The released pods that are still to be evicted.

@@ -79,7 +79,7 @@ impl Entry {
         let mut object = convert_file_object(equivalent.kind, Field::root(&value, &log));
         object.meta_mut().key.name = name.into();
         equivalent.finish(&mut object);
-        Self::Converted(object, log, Vec::new())
+        Self::Converted(object, log, Hint::all_in(equivalent.kind, &value))
     }
 
     /// Whether it is something else, such as a chart's values or a tool's settings.

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use holdfast_model::Kind;
 use holdfast_model::text::{counted, many_of};
 use holdfast_protocol::settings::NamedGroup;
 use holdfast_protocol::{Settings, Topic};
@@ -36,6 +37,9 @@ pub(super) fn infer(status: Option<Vec<ListedGroup>>, input: &mut Input) {
         note_what_is_missing(autoscaler, &pools, is_paired, input);
     }
     pools.retain(|pool| !join_written_group(pool, input));
+    let would_show_status = input.has_snapshot && !input.forbidden.contains(&Kind::ConfigMap);
+    input.may_hide_autoscaler =
+        autoscaler.is_none() && !would_show_status && pools.iter().any(Pool::has_managed_autoscaler);
     for pool in pools {
         let (mut group, size) = (pool.as_group(), pool.nodes.len());
         let scaled = match scaling(&pool, autoscaler.as_ref(), is_paired) {

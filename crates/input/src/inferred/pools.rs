@@ -57,6 +57,13 @@ impl Pool {
         self.label.starts_with(KARPENTER)
     }
 
+    /// GKE, AKS and DOKS run theirs with the control plane.
+    pub(super) fn has_managed_autoscaler(&self) -> bool {
+        ["gke-nodepool", "agentpool", "digitalocean.com/node-pool"]
+            .iter()
+            .any(|end| self.label.ends_with(end))
+    }
+
     pub(super) fn is_control_plane(&self) -> bool {
         let has_label = |label: &&str| self.nodes.iter().any(|node| node.meta.labels.get(label).is_some());
         CONTROL_PLANE_LABELS.iter().any(has_label)

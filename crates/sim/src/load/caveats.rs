@@ -1,7 +1,8 @@
 //! What an object asks for that the simulator leaves out or lets pass.
 
 use holdfast_model::{
-    Container, Object, PodSpec, Resource, ResourceRequirements, Strategy, format_duration, well_known,
+    Container, Object, Pod, PodSpec, Resource, ResourceRequirements, Strategy, Variant, Workload,
+    format_duration, well_known,
 };
 use holdfast_protocol::settings::DESCHEDULING_INTERVAL;
 use holdfast_protocol::{Settings, Topic};
@@ -11,6 +12,14 @@ use crate::assumptions::{Guesses, Premises};
 pub(crate) fn caveats(object: &Object, settings: &Settings, premises: &Premises, guesses: &mut Guesses) {
     let mut say = |caveat: &str| guesses.add(Topic::NotModelled, object, caveat);
     let is_manifest = object.meta().uid.is_empty();
+    let spec = Pod::within(object)
+        .map(|pod| &pod.spec)
+        .or(Workload::within(object).map(|owner| &owner.template.spec));
+    if let Some(finalizer) = spec.and_then(|spec| spec.finalizer.as_ref()) {
+        say(&format!(
+            "the finalizer {finalizer} is taken to be removed at once; until it is, a pod stays and a drain waits"
+        ));
+    }
     match object {
         Object::Pod(pod) if pod.node.is_none() || is_manifest => {
             spec_caveats(&pod.spec, is_manifest, pod.node.is_none(), premises, say)

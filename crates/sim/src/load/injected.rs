@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use holdfast_model::admission::limit_range::template_with_defaults;
 use holdfast_model::{
-    Container, ContainerRole, Kind, Map, Name, Pod, PodSpec, ResourceRequirements, Store, Uid, Workload,
-    well_known,
+    Container, ContainerRole, Kind, Labels, Map, Name, Pod, PodSpec, ResourceRequirements, Store, Uid,
+    Workload, well_known,
 };
 
 use crate::api::Api;
@@ -14,6 +14,7 @@ use crate::api::Api;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Injection {
     added: PodSpec,
+    labels: Labels,
     /// By container, the size in the template and the size that it was given.
     sizes: Vec<(Name, ResourceRequirements, ResourceRequirements)>,
 }
@@ -64,11 +65,16 @@ impl Injection {
             let written = &written.container(&old.name)?.resources;
             (is_raised && !has_vpa).then(|| (old.name.clone(), written.clone(), given.clone()))
         };
-        Self { added, sizes: defaulted.containers.iter().filter_map(resized).collect() }
+        Self {
+            added,
+            labels: Labels::default(),
+            sizes: defaulted.containers.iter().filter_map(resized).collect(),
+        }
     }
 
     /// Whatever the template says itself stands.
-    pub(crate) fn apply_to(&self, spec: &mut Arc<PodSpec>) {
+    pub(crate) fn apply_to(&self, labels: &mut Labels, spec: &mut Arc<PodSpec>) {
+        *labels = self.labels.merged(labels);
         let (added, spec) = (&self.added, Arc::make_mut(spec));
         for container in &mut spec.containers {
             let size = self
@@ -102,6 +108,30 @@ impl Injection {
     }
 }
 
+/// The labels that all siblings have been given. Where their values are roles, a new pod comes back as a replica.
+fn added_labels(owner: &Workload, pods: &[&Arc<Pod>]) -> Labels {
+    const PRIMARY: [&str; 3] = ["master", "primary", "leader"];
+    let is_of_kubernetes = |key: &str| {
+        key.contains("kubernetes.io/")
+            || key.starts_with("controller-")
+            || key.starts_with("pod-template-")
+            || key == well_known::LEGACY_JOB_NAME
+    };
+    let keys = pods.iter().take(1).flat_map(|pod| pod.meta.labels.iter()).map(|(key, _)| key);
+    let common_value = |key: &Name| {
+        let mut values: Vec<&Name> =
+            pods.iter().map(|pod| pod.meta.labels.get(key)).collect::<Option<_>>()?;
+        if values.iter().any(|value| *value != values[0]) {
+            values.retain(|value| !PRIMARY.contains(&value.as_str()));
+        }
+        let first = *values.first()?;
+        values.iter().all(|value| *value == first).then(|| (key.clone(), first.clone()))
+    };
+    keys.filter(|key| owner.template.labels.get(key).is_none() && !is_of_kubernetes(key))
+        .filter_map(common_value)
+        .collect()
+}
+
 /// By the UID of each workload. A Deployment or a CronJob has that of its newest pod, for the owners that it will make.
 pub(super) fn all_in(api: &Api, is_dumped: impl Fn(&Pod) -> bool) -> Map<Uid, Arc<Injection>> {
     let store: &Store = api.store();
@@ -118,9 +148,13 @@ pub(super) fn all_in(api: &Api, is_dumped: impl Fn(&Pod) -> bool) -> Map<Uid, Ar
                 .is_none_or(|(current, revision)| current == revision)
         };
         let pods = api.pods_of(&owner.meta.uid).filter(|pod| is_dumped(pod) && is_current(pod));
-        if let Some(pod) = pods.max_by_key(|pod| pod.meta.created) {
+        let pods: Vec<_> = pods.collect();
+        if let Some(pod) = pods.iter().max_by_key(|pod| pod.meta.created) {
             let owners = [Some(owner), store.owner_of(&owner.meta)].into_iter().flatten();
-            let injection = Arc::new(Injection::between(store, owner, pod));
+            let injection = Arc::new(Injection {
+                labels: added_labels(owner, &pods),
+                ..Injection::between(store, owner, pod)
+            });
             found.extend(owners.map(|owner| (pod.meta.created, owner.meta.uid.clone(), injection.clone())));
         }
     }

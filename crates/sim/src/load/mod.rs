@@ -103,6 +103,7 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
             other_schedulers,
             unbounded_groups: input.unbounded_groups,
             forbidden: input.forbidden,
+            may_hide_autoscaler: input.may_hide_autoscaler,
             ..Premises::default()
         },
         is_dump,
@@ -216,6 +217,11 @@ impl Start {
         for node in lacking.cloned().collect::<Vec<_>>() {
             self.api.put(Node { provider_id: Some(provider_id(node.meta.name())), ..Node::clone(&node) });
         }
+    }
+
+    /// Whether the pod was there at time 0.
+    pub(crate) fn is_given(&self, pod: &Pod) -> bool {
+        self.api.store().pod(&pod.meta.key, pod.uid()).is_some()
     }
 
     /// In a file whose pods are all of one age, youth says nothing.

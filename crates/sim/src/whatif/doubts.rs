@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holdfast_model::custom::CustomKind;
 use holdfast_model::storage::{Claim, StorageClass, Volume};
-use holdfast_model::{Budget, Kind, Node, Pod, Set, Store, Variant, Workload};
+use holdfast_model::{Budget, Kind, Node, Pod, Set, Store, Variant, Workload, well_known};
 use holdfast_protocol::{Rule, Severity};
 
 use super::{Action, Answer, Rehearsal};
@@ -26,11 +26,9 @@ pub(crate) fn in_play(start: &Start, rehearsal: &Rehearsal<'_>, report: &Report)
     let mut doubts = of_capacity(premises, report, is_blamed);
     let is_drain = matches!(rehearsal.action, Action::Drain(..));
     let died = report.pod_deaths().filter_map(|death| store.pod(&death.subject.key, &death.subject.uid));
-    let hit = rehearsal
-        .nodes
-        .iter()
-        .flat_map(|node| start.api.pods_on(node))
-        .filter(|pod| !pod.goes_with_its_node());
+    // A pod that was made from a manifest is not in the input, and a finished one was not hit.
+    let given = rehearsal.nodes.iter().flat_map(|node| start.api.pods_on(node));
+    let hit = given.chain(&rehearsal.pods_hit).filter(|pod| !pod.goes_with_its_node());
     let mut seen = Set::default();
     for pod in hit.chain(died).filter(|pod| seen.insert(pod.uid())) {
         doubts.extend(of_pod(start, pod, is_drain));
@@ -115,6 +113,8 @@ pub(crate) fn of_capacity(
             // No other node would help it.
         } else if premises.has_karpenter {
             doubts.push(Doubt::Karpenter(object));
+        } else if premises.may_hide_autoscaler {
+            doubts.push(Doubt::HiddenAutoscaler(object));
         } else if premises.has_stand_in_nodes {
             doubts.push(Doubt::MissingNodes(object));
         }
@@ -127,7 +127,8 @@ fn is_tied_to_a_node(store: &Store, pod: &Pod) -> bool {
     let is_local = |volume: &Arc<Volume>| {
         store.all::<Node>().any(|node| volume.is_local_to(node, store.all().map(Arc::as_ref)))
     };
-    pod.spec.pinned_node().is_some() || pod.claims().filter_map(volume_of).any(is_local)
+    pod.spec.pinned_node().or(pod.spec.node_rules.selector.get(well_known::HOSTNAME)).is_some()
+        || pod.claims().filter_map(volume_of).any(is_local)
 }
 
 /// The guesses about a pod of the input that the action ends.
@@ -154,7 +155,13 @@ fn of_pod(start: &Start, pod: &Pod, is_drain: bool) -> Vec<Doubt> {
         doubts.push(Doubt::CrashLoop { object: object.clone(), owner: owner.meta.uid.clone() });
     }
     let budget = store.budgets_of(pod).next().filter(|_| is_drain);
-    if let Some(budget) = budget
+    let custom = owner.stands_in_for().and_then(|custom| CustomKind::owning(&custom.kind, &pod.meta.labels));
+    let is_lone_primary =
+        custom.is_some_and(|kind| kind.switches_over) && !owner.template.is_guessed && owner.wanted() == 1;
+    if is_drain && is_lone_primary && budget.is_none() {
+        doubts.push(Doubt::UnseenBudget(object.clone()));
+    }
+    if let Some(budget) = budget.filter(|_| start.is_given(pod))
         && owner.kind() == Kind::Job
         && pod.spec.runs_for.is_none()
     {

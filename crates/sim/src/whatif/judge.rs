@@ -9,7 +9,9 @@ use holdfast_model::custom::{CustomKind, Replacement, display_name};
 
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::vertical::{UpdateMode, VerticalAutoscaler};
-use holdfast_model::{Kind, Name, Owner, Pod, Set, Store, format_duration, well_known};
+use holdfast_model::{
+    Kind, Map, Name, Owner, Pod, PodSpec, Set, Store, Strategy, Uid, Workload, format_duration, well_known,
+};
 use holdfast_protocol::behaviour::Behaviour;
 use holdfast_protocol::{Cause, Disruption, Finding, Loop, Rule, Severity, Topic};
 
@@ -61,6 +63,7 @@ pub(crate) fn judge(mut report: Report, rehearsal: &Rehearsal<'_>) -> Report {
     let mut findings: Vec<Finding> = fatal.chain(rehearsal.refusals.iter().cloned()).map(as_error).collect();
     findings.extend(rehearsal.findings_of(&harm, &report));
     findings.extend(rehearsal.leftovers_of_drain(&report.cluster));
+    findings.extend(rehearsal.revisions_at_zero(&report.cluster));
     findings.extend(rehearsal.caveats(&report.cluster, &Behaviour::of(report.policy)));
     report.findings.extend(findings.iter().cloned());
     report.findings.sort();
@@ -183,6 +186,28 @@ impl Rehearsal<'_> {
         findings
     }
 
+    /// Only one revision of a blue-green Rollout serves, so the pods of the other are no cover for it.
+    fn revisions_at_zero(&self, store: &Store) -> BTreeSet<Finding> {
+        let mut hit: Map<&Uid, (&Arc<Workload>, usize)> = Map::default();
+        for set in self.pods_hit.iter().filter_map(|pod| store.owner_of(&pod.meta)) {
+            hit.entry(&set.meta.uid).or_insert((set, 0)).1 += 1;
+        }
+        let awaits_promotion = |set: &Workload| {
+            let strategy = store.owner_of(&set.meta).map(|rollout| &rollout.strategy);
+            matches!(strategy, Some(Strategy::Deployment(settings)) if settings.keeps_old_pods && settings.paused)
+        };
+        let lost = hit.into_values().filter(|(set, count)| *count >= set.wanted() && awaits_promotion(set));
+        let finding = |(set, _): (&Arc<Workload>, usize)| {
+            let holder = Holder::new(set.meta.namespace(), holder_of(store, set.kind(), &set.meta));
+            let message = format!(
+                "{holder} is between two revisions, and all pods of {} are on those nodes; if that one is active, it can be at zero meanwhile",
+                set.meta.name()
+            );
+            Finding::warning(Rule::WorkloadAtZero, holder.object, message)
+        };
+        lost.map(finding).collect()
+    }
+
     /// The data that evicted pods leave on the drained nodes, and the pods that come back to them.
     fn leftovers_of_drain(&self, store: &Store) -> BTreeSet<Finding> {
         let mut findings = BTreeSet::new();
@@ -195,7 +220,17 @@ impl Rehearsal<'_> {
             .clone()
             .filter(|pod| !pod.goes_with_its_node() && pod.spec.hints.safe_to_evict != Some(SafeToEvict::Yes))
         {
-            let Some(volume) = &pod.spec.hints.local_volume else { continue };
+            // What a webhook adds is scratch space for its sidecar.
+            let written = store
+                .owner_of(&pod.meta)
+                .map(|owner| &owner.template.spec)
+                .filter(|spec| spec.containers.len() < pod.spec.containers.len());
+            let is_injected = |spec: &&Arc<PodSpec>| spec.hints.local_volume.is_none();
+            let Some(volume) =
+                pod.spec.hints.local_volume.as_ref().filter(|_| written.filter(is_injected).is_none())
+            else {
+                continue;
+            };
             let holder = holder(pod);
             let message =
                 format!("{holder} leaves the data of its emptyDir or hostPath volume {volume} behind");

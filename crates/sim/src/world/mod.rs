@@ -97,8 +97,8 @@ impl<'a> World<'a> {
         }
         let cron_runs = match (&simulation.script.action, simulation.script.duration) {
             (Some(_), _) => CronRuns::WhenApplied,
-            (None, Some(_)) => CronRuns::OnSchedule,
-            (None, None) => CronRuns::Once,
+            (None, Some(_)) if !simulation.options.runs_cron_jobs_once => CronRuns::OnSchedule,
+            (None, _) => CronRuns::Once,
         };
         let cluster = Cluster::new(Context::new(
             start.api.clone(),

@@ -11,7 +11,7 @@ use std::time::Duration;
 use holdfast_input::GroupSpec;
 use holdfast_model::custom::CustomKind;
 use holdfast_model::{Budget, BudgetStatus, Kind, Name, Node, Pod, Time};
-use holdfast_protocol::{Finding, Topic};
+use holdfast_protocol::{Finding, Rule, Topic};
 
 use super::{History, QUIET_PERIOD, World};
 use crate::actors;
@@ -117,7 +117,13 @@ impl World<'_> {
         let pods_hit: Vec<_> = on_nodes.filter(|pod| pod.is_active_on_node()).cloned().collect();
         self.take_findings();
         let was_idle = !self.act(action, &nodes).map_err(WhatIfError::Question)?;
-        let refusals = self.take_findings().into_iter().collect();
+        let refusals = self
+            .cluster
+            .cx
+            .remarks
+            .findings
+            .extract_if(.., |finding| finding.rule == Rule::AdmissionRefused)
+            .collect();
         self.dispatch_changes();
         self.dispatch_cloud_events();
 
@@ -125,7 +131,7 @@ impl World<'_> {
         let (end, ending) = self.play()?;
         let is_at_rest = self.next_time().is_none() || matches!(ending, Ending::Settled(_));
         let after = self.situation((!is_at_rest).then(|| end - QUIET_PERIOD.min(end.since(self.began) / 2)));
-        if baseline.situation.is_empty() && after.is_empty() {
+        if baseline.situation.is_empty() && after.is_empty() && pods_hit.is_empty() {
             let why = "there is nothing to judge: no workload of the input wants a pod";
             return Err(WhatIfError::Question(why.to_owned()));
         }

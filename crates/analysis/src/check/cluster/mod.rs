@@ -86,6 +86,7 @@ impl Cluster {
         let options = Options {
             policy: Policy::Stock,
             duration: Some(SETTLING_TIME),
+            runs_cron_jobs_once: true,
             settings: settings.to_vec(),
             ..Options::default()
         };

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use holdfast_model::custom::CustomKind;
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{Budget, BudgetRule, BudgetStatus, IntOrPercent, Kind, Phase, Pod};
 use holdfast_protocol::Severity;
@@ -125,6 +126,16 @@ fn hazard(cluster: &Cluster, budget: &Budget, covered: &[CoveredApp]) -> Option<
     if let Some(sum) = blocks(tally(|app| app.replicas)) {
         let message = format!("{sum}, so it blocks every drain of their nodes");
         return Some(match &budget.meta.owner {
+            Some(owner)
+                if CustomKind::named(&owner.kind).is_some_and(|kind| kind.switches_over)
+                    && apps().all(|(app, _)| app.replicas == 1) =>
+            {
+                about.hazard(
+                    Severity::Error,
+                    message,
+                    "Run a second instance, which the operator can promote",
+                )
+            }
             // Operators of databases do this on purpose, and move the pod when its node is cordoned.
             Some(owner) => about.warning(
                 format!("{message}, unless {}/{} moves them first", owner.kind, owner.name),

@@ -60,7 +60,16 @@ pub(super) fn blocker(cluster: &Cluster, refusal: &EvictionRefusal) -> Option<Bl
 pub(super) fn why_none_to_spare<'a>(cx: &'a Context, budget: &Budget) -> (String, Option<&'a Arc<Pod>>) {
     let mut pods = cx.api.store().pods_selected(budget.meta.namespace(), &budget.selector);
     pods.retain(|pod| !pod.is_finished());
-    let full_strength = scale_of(cx, &pods).unwrap_or(0).max(pods.len());
+    // A budget may pick among a workload's pods, as by a label for the primary.
+    let is_whole = |pod: &&Arc<Pod>| {
+        let owner = cx.api.store().owner_of(&pod.meta);
+        owner.is_none_or(|owner| {
+            cx.api.unfinished_pods_of(&owner.meta.uid).nth(owner.wanted().saturating_sub(1)).is_some()
+        })
+    };
+    let is_picky =
+        pods.first().is_some_and(is_whole) && pods.iter().all(|pod| pod.is_ready() && pod.is_active());
+    let full_strength = if is_picky { pods.len() } else { scale_of(cx, &pods).unwrap_or(0).max(pods.len()) };
     if let Some(rule) = budget.rule
         && budget.status.desired >= full_strength
     {

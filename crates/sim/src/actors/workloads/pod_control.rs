@@ -111,10 +111,13 @@ impl PodOwner<'_> {
 
     pub(super) fn pod_from(&self, template: &Template, key: Key) -> Pod {
         let (labels, owner) = (template.labels.clone(), Some(self.workload.as_owner()));
-        let meta = Meta { labels, owner, ..Meta::named(key) };
+        let mut meta = Meta { labels, owner, ..Meta::named(key) };
         let (mut spec, injections) = (template.spec.clone(), &self.cx.premises.injections);
         let above = self.workload.meta.owner.as_ref().and_then(|owner| injections.get(&owner.uid));
-        injections.get(&self.workload.meta.uid).or(above).inspect(|injection| injection.apply_to(&mut spec));
+        injections
+            .get(&self.workload.meta.uid)
+            .or(above)
+            .inspect(|injection| injection.apply_to(&mut meta.labels, &mut spec));
         Pod { meta, spec, node: template.node.clone(), ..Pod::default() }
     }
 

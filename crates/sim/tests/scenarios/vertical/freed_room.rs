@@ -52,6 +52,22 @@ fn a_group_that_could_not_double_lends_no_room() {
 }
 
 #[test]
+fn a_template_that_is_raised_and_not_rolled_out_takes_no_room() {
+    let set = |memory| {
+        workload("StatefulSet", &guaranteed("1", memory)).with("spec.updateStrategy.type", "OnDelete")
+    };
+    let play = Play::of([
+        small_nodes()[0].clone(),
+        set("2Gi"),
+        in_place().with("spec.targetRef.kind", "StatefulSet"),
+    ])
+    .at("1m", "apply", set("7Gi"))
+    .at("3m", "restart", "all")
+    .at("5m", "apply", sized("other", "100m", "5Gi"));
+    assert_eq!(play.until("6m").run().running(), "other web");
+}
+
+#[test]
 fn a_pod_that_fits_beside_the_templates_size_leaves_the_limit_lowered() {
     let play =
         lowered(small_nodes(), in_place()).at("79h", "apply", deployment(2, &sized("small", "100m", "1Gi")));

@@ -259,6 +259,16 @@ fn pods_that_are_killed_together_are_killed_once_whatever_their_budget_says() {
 }
 
 #[test]
+fn pods_whose_room_was_lent_are_moved_when_their_group_can_no_longer_double() {
+    let play = packed(&guaranteed("1", "9Gi"))
+        .at("80h", "apply", deployment(3, &sized("large", "100m", "15Gi")))
+        .at("90h", "apply", deployment(9, &sized("large", "100m", "15Gi")))
+        .usage("91h", "statefulset/web", using("100m", "7Gi"));
+    let report = play.until("92h").run();
+    assert_eq!((report.died_of("oom").as_str(), report.running().matches("web").count()), ("", 3));
+}
+
+#[test]
 fn pods_that_were_shrunk_and_packed_get_nodes_when_their_load_returns() {
     let play = packed(&sized("web", "3", "3Gi")).usage("30h", "statefulset/web", using("2500m", "2Gi"));
     assert_eq!(play.clone().until("29h").run().nodes.len(), 1);

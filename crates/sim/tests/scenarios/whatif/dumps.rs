@@ -54,6 +54,23 @@ fn a_replacement_gets_the_requests_that_a_webhook_gave_its_siblings() {
 }
 
 #[test]
+fn a_replacement_gets_the_label_that_its_budget_selects() {
+    let mut pods = replicas("db", "1", &["n2", "n1", "n1"], |pod| pod.label("role", "replica"));
+    pods[0] = pods[0].take().label("role", "master");
+    let over = |role, least| budget("db", "minAvailable", least).with("spec.selector.matchLabels.role", role);
+    let drained = |node, budget| on_nodes(3, pods.iter().cloned().chain([budget])).ask(&drain(node));
+    assert_eq!(drained("n1", over("replica", 1)).faults(), "");
+    assert!(drained("n2", over("master", 1)).says("minAvailable 1 of 1 pod leaves none"));
+}
+
+#[test]
+fn scaling_below_an_autoscalers_minimum_is_no_refusal() {
+    let play =
+        on_nodes(2, [deployment(3, &pod("web", "1")), hpa("web", "web", "cpu").with("spec.minReplicas", 3)]);
+    assert_eq!(play.ask(&scale("deploy/web", 1)).grade(), Grade::Warning);
+}
+
+#[test]
 fn a_pod_that_is_just_starting_or_stopping_does_not_block_a_drain() {
     let play = |created| {
         let mut pods = replicas("web", "1", &["n2", "n1"], |pod| pod);

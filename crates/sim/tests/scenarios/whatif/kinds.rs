@@ -36,6 +36,16 @@ fn a_blue_green_rollout_needs_room_for_both_colours_and_a_canary_only_for_its_su
 }
 
 #[test]
+fn a_rollouts_anti_affinity_needs_a_node_without_stable_pods() {
+    let strategy =
+        json!({"canary": {"antiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {}}}});
+    let next = rollout(2, "1", strategy.clone()).with("spec.template.spec.containers.0.image", "app:2");
+    let grade =
+        |nodes| on_nodes(nodes, [rollout(2, "1", strategy.clone())]).ask(&apply([next.clone()])).grade();
+    assert_eq!([grade(2), grade(3)], [Grade::Failed, Grade::Ok]);
+}
+
+#[test]
 fn a_dumped_rollout_keeps_its_pods_until_its_template_changes() {
     let written = rollout(2, "1", json!({"canary": {}}));
     let labelled = pod("web", "1").label("rollouts-pod-template-hash", "abc");
@@ -65,6 +75,7 @@ fn a_dumped_rollout_between_two_revisions_stays_there_and_its_budget_counts_both
     let report = on_nodes(3, objects.into_iter().chain(colour("blue", "n1")).chain(colour("green", "n2")))
         .ask(&drain("n1"));
     assert_eq!((report.faults().as_str(), report.pods.len()), ("drain-blocked PodDisruptionBudget/web", 2));
+    assert!(report.finds("workload-at-zero", "all pods of blue"));
 }
 
 #[test]
@@ -85,7 +96,7 @@ fn a_resource_that_owns_a_real_workload_or_is_dormant_adds_no_pods() {
 #[test]
 fn nothing_replaces_the_pod_of_a_workflow() {
     let step = dumped("step", "build", "n1", "3").owned_by("TaskRun", "build");
-    let report = on_nodes(1, [step, dumped("other", "other", "n2", "0"), node("n2", "1")]).ask(&drain("n1"));
+    let report = on_nodes(1, [step, node("n2", "1")]).ask(&drain("n1"));
     assert!(report.grade() == Grade::Warning && report.finds("pod-not-replaced", "TaskRun/build"));
 }
 

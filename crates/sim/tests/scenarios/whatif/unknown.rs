@@ -54,6 +54,19 @@ fn karpenter_matters_to_a_pod_without_room_and_not_to_a_budget_that_spares_none(
 }
 
 #[test]
+fn a_managed_autoscaler_may_be_unseen_and_so_may_the_budget_of_a_lone_database() {
+    let pods = replicas("web", "3", &["n1", "n2"], |pod| pod);
+    let on = |label| Play::of(pool(label).into_iter().chain(pods.clone())).ask(&drain("n1"));
+    assert_unknown(&on("cloud.google.com/gke-nodepool"), "the cloud may run an autoscaler");
+    assert_eq!(on("eks.amazonaws.com/nodegroup").grade(), Grade::Failed);
+
+    let database = object("postgresql.cnpg.io/v1", "Cluster", "db").with("spec.instances", 1);
+    let play = on_nodes(2, [database]);
+    let node = play.run().pods[0].node.clone().unwrap();
+    assert_unknown(&play.ask(&drain(&node)), "no replica to promote");
+}
+
+#[test]
 fn a_crash_loop_of_the_newest_pod_puts_its_replacements_in_doubt() {
     let state = json!({"name": "main", "restartCount": 50, "lastState": {"terminated": {"exitCode": 1}}});
     let play = |created| {
