@@ -60,6 +60,19 @@ fn what_charts_really_render_gives_no_false_finding() {
 }
 
 #[test]
+fn a_database_without_a_replica_cannot_lift_its_budget() {
+    let primary = pod("db-1", "1")
+        .label("app", "db")
+        .label("cnpg.io/cluster", "db")
+        .on("n1")
+        .stored()
+        .owned_by("Cluster", "db");
+    let verdict =
+        judged(json!([node("n1", "4"), primary, budget("db", "minAvailable", 1).owned_by("Cluster", "db")]));
+    verdict.has("budget-blocks-drain", Severity::Error, "PodDisruptionBudget/db", "blocks every drain");
+}
+
+#[test]
 fn a_scaled_object_sets_the_fewest_replicas() {
     let scaled = |fewest| {
         object("keda.sh/v1alpha1", "ScaledObject", "web")

@@ -13,7 +13,7 @@ use super::status::StatusBuilder;
 use super::vpa_index::{VpaIndex, VpaWithPods};
 use crate::context::LoopContext;
 use crate::sizing::{CLUSTER_CAN_GROW, can_get_node};
-use crate::workload::template::{as_created, may_be_outdated};
+use crate::workload::template::as_created;
 
 /// A group that nears its maximum once may do so every week, and lowering a limit again can cost an eviction.
 const FULL_FOR: Duration = Duration::from_secs(8 * 24 * 3600);
@@ -34,19 +34,18 @@ pub(super) fn changes_of_kept_room(engine: &Engine, vpas: &VpaIndex<'_>) -> Vec<
     for pod in pods.into_values().filter(|pod| engine.kept_room(pod.uid()).is_none()) {
         let Some((node, _)) = engine.pod_info(pod.uid()) else { continue };
         let (store, mut room) = (engine.store(), pod.footprint());
-        if store.owner_of(&pod.meta).is_some_and(|owner| !may_be_outdated(owner, pod)) {
-            // Room that was lent before is not taken back, since pods would be preempted for it.
-            let free: &mut Resources =
-                free_by_node.entry(node).or_insert_with(|| engine.node_info(node).free().clone());
-            let freed = as_created(store, pod).footprint().excess_over(&room);
-            let kept = SIZED.map(|resource| {
-                let amount = freed.amount(&resource).min(free.amount(&resource)).max(0);
-                (resource, amount)
-            });
-            let kept = Resources::from_iter(kept);
-            free.subtract(&kept);
-            room.add(&kept);
-        }
+
+        // Room that was lent before is not taken back, since pods would be preempted for it.
+        let free: &mut Resources =
+            free_by_node.entry(node).or_insert_with(|| engine.node_info(node).free().clone());
+        let freed = as_created(store, pod).footprint().excess_over(&room);
+        let kept = SIZED.map(|resource| {
+            let amount = freed.amount(&resource).min(free.amount(&resource)).max(0);
+            (resource, amount)
+        });
+        let kept = Resources::from_iter(kept);
+        free.subtract(&kept);
+        room.add(&kept);
         changes.push((pod.uid().clone(), Some(room)));
     }
     changes

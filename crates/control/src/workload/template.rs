@@ -48,7 +48,7 @@ fn is_below_partition(owner: &Workload, pod: &Pod) -> bool {
     pod.ordinal_in(owner.meta.name()).zip(first_updated).is_some_and(|(ordinal, first)| ordinal < first)
 }
 
-pub(crate) fn may_be_outdated(owner: &Workload, pod: &Pod) -> bool {
+fn may_be_outdated(owner: &Workload, pod: &Pod) -> bool {
     let revision = owner.template.revision.as_ref();
     match owner.kind() {
         _ if owner.template.is_guessed => false,

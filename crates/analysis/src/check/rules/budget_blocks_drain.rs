@@ -126,16 +126,11 @@ fn hazard(cluster: &Cluster, budget: &Budget, covered: &[CoveredApp]) -> Option<
     if let Some(sum) = blocks(tally(|app| app.replicas)) {
         let message = format!("{sum}, so it blocks every drain of their nodes");
         return Some(match &budget.meta.owner {
-            Some(owner)
-                if CustomKind::named(&owner.kind).is_some_and(|kind| kind.switches_over)
-                    && apps().all(|(app, _)| app.replicas == 1) =>
-            {
-                about.hazard(
-                    Severity::Error,
-                    message,
-                    "Run a second instance, which the operator can promote",
-                )
-            }
+            Some(owner) if apps().all(|(app, _)| is_lone_primary(app, &owner.kind)) => about.hazard(
+                Severity::Error,
+                message,
+                "Run a second instance, which the operator can promote",
+            ),
             // Operators of databases do this on purpose, and move the pod when its node is cordoned.
             Some(owner) => about.warning(
                 format!("{message}, unless {}/{} moves them first", owner.kind, owner.name),
@@ -152,6 +147,11 @@ fn hazard(cluster: &Cluster, budget: &Budget, covered: &[CoveredApp]) -> Option<
         format!("At the HorizontalPodAutoscaler's minReplicas, {sum}, so it then blocks every drain"),
         "Set maxUnavailable: 1 in its place, or raise minReplicas",
     ))
+}
+
+fn is_lone_primary(app: &App, kind: &str) -> bool {
+    let operator = app.sample_pods().find_map(|pod| CustomKind::owning(kind, &pod.meta.labels));
+    app.replicas == 1 && operator.is_some_and(|kind| kind.switches_over)
 }
 
 fn rounds_up(rule: BudgetRule) -> bool {

@@ -52,14 +52,14 @@ fn a_group_that_could_not_double_lends_no_room() {
 }
 
 #[test]
-fn a_template_that_is_raised_and_not_rolled_out_takes_no_room() {
+fn no_room_is_kept_under_an_autoscaler_that_is_off() {
     let set = |memory| {
         workload("StatefulSet", &guaranteed("1", memory)).with("spec.updateStrategy.type", "OnDelete")
     };
     let play = Play::of([
         small_nodes()[0].clone(),
         set("2Gi"),
-        in_place().with("spec.targetRef.kind", "StatefulSet"),
+        vpa("web", "web", "Off").with("spec.targetRef.kind", "StatefulSet"),
     ])
     .at("1m", "apply", set("7Gi"))
     .at("3m", "restart", "all")
