@@ -9,9 +9,6 @@ pub(crate) struct ScaleUpOutlook {
     pub(crate) unserved: Set<Uid>,
     /// The groups that could be asked for another node.
     pub(crate) growable_groups: Set<Name>,
-    /// The nodes that are in no group, or in one that could not double in size. `None` until the cloud has been read.
-    pub(crate) fixed_nodes: Option<Set<Name>>,
-
     /// A scan has found groups of this cluster.
     pub(crate) has_groups: bool,
 }

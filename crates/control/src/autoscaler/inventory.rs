@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::autoscaler::{GroupJournal, Journal};
-use holdfast_model::{Amount, ConditionStatus, Map, Name, Node, Resource, Set, Store, Taint, Time};
+use holdfast_model::{Amount, ConditionStatus, Map, Name, Node, Resource, Store, Taint, Time};
 use holdfast_placement::capacity::Headroom;
 use holdfast_placement::capacity::is_startup_taint;
 use holdfast_protocol::cloud::{Instance, NodeGroup};
@@ -222,22 +222,6 @@ impl NodeInventory {
             Headroom { cpu: cores * 1000, memory: gibibytes << 30, ..Headroom::of_nodes(nodes) };
         self.staying_nodes().for_each(|node| headroom.take(node.size()));
         headroom
-    }
-
-    /// The nodes that are in no group, or in one that could not double. A burst could use up a smaller margin.
-    pub(super) fn fixed_nodes(&self, settings: &AutoscalerSettings) -> Set<Name> {
-        let headroom = self.headroom(settings);
-        let is_full = |group: &&GroupState| {
-            let sample = group.members.iter().find_map(|member| member.node.as_ref());
-            2 * group.size > group.cloud.max
-                || sample.is_some_and(|node| headroom.exceeded_by(node.size(), group.size).is_some())
-        };
-        let full = self.groups.iter().filter(is_full);
-        let members = full.flat_map(|group| &group.members).filter_map(|member| member.node.as_ref());
-        members
-            .chain(self.ungrouped.iter().map(|(node, _)| node))
-            .map(|node| node.meta.name().clone())
-            .collect()
     }
 
     /// The nodes whose machines are not being terminated.

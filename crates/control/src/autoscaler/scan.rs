@@ -50,7 +50,6 @@ impl Autoscaler {
             } else {
                 findings.push(self.halt_while_unhealthy(context, counts.unready));
             }
-            outlook.fixed_nodes = Some(inventory.fixed_nodes(&context.settings.autoscaler));
         }
         let status = status(&self.cluster, &self.scale_down, context, &inventory);
         self.cluster.records.status = Arc::new(status);

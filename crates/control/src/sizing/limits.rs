@@ -35,13 +35,11 @@ pub enum TiedLimit {
     RestartsOnResize,
     #[error("a ResourceQuota might not allow it back")]
     Quota,
-    #[error(
-        "other pods could take that room, and too few nodes could be added (see the condition ClusterCanGrow)"
-    )]
+    #[error("other pods could take that room (see the setting assume-cluster-can-grow)")]
     NoNodeToAdd,
 }
 
-/// The condition of an autoscaler whose pods could get a new node.
+/// The condition of an autoscaler whose pods are assumed to get a new node whenever they need one.
 pub(crate) const CLUSTER_CAN_GROW: &str = "ClusterCanGrow";
 
 pub(crate) fn can_get_node(autoscaler: &VerticalAutoscaler) -> bool {

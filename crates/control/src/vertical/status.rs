@@ -43,12 +43,6 @@ impl<'a> StatusBuilder<'a> {
         conditions.sort_by(|a, b| (a.kind != PROVIDED, &a.kind).cmp(&(b.kind != PROVIDED, &b.kind)));
     }
 
-    /// Dates the condition from now, though its status has not changed.
-    pub(super) fn restamp(&mut self, kind: &str) {
-        let conditions = self.status.conditions.iter_mut().filter(|condition| condition.kind == kind);
-        conditions.for_each(|condition| condition.since = Some(self.now.whole_seconds()));
-    }
-
     pub(super) fn note(&mut self, kind: &str, holds: &[UpdateHold]) {
         let detail = holds.first().map(|first| {
             let messages: Vec<String> = holds.iter().map(UpdateHold::to_string).collect();

@@ -81,7 +81,7 @@ settings! {
         eviction_webhook: WebhookMode = webhook("off"), "eviction-webhook", "What to do with other programs' evictions: off, record, or enforce the DisruptionLimit";
         node_monitor_period: Duration = period("5s"), "node-monitor-period", "How long a node that reports not ready waits for others to do so, before it is tainted";
         recommender_interval: Duration = sampling_period("1m"), "recommender-interval", "How often metrics are read, and pods are sized by them";
-        assume_cluster_can_grow: bool = boolean("false"), "assume-cluster-can-grow", "Lower the limits of Guaranteed pods, because another autoscaler can always add a node for them";
+        assume_cluster_can_grow: bool = boolean("false"), "assume-cluster-can-grow", "Let other pods take the room that a Guaranteed pod's lowered limit frees, because a node can always be added";
         recommender_name: Name = word("default"), "recommender-name", "Recommend for the VerticalPodAutoscalers that name this recommender";
         /// In millionths.
         recommendation_margin: u32 = millionths("0.15"), "recommendation-margin-fraction", "The share that a recommendation adds to what is used";

@@ -82,6 +82,6 @@ impl ScaleUp {
         let mut unserved = plan.unserved;
         unserved.extend(too_late.chain(expendable.map(|pod| pod.uid().clone())));
         let has_groups = !inventory.groups.is_empty();
-        ScaleUpOutlook { has_groups, growable_groups, unserved, ..ScaleUpOutlook::default() }
+        ScaleUpOutlook { has_groups, growable_groups, unserved }
     }
 }

@@ -10,7 +10,6 @@ use super::{
 };
 use crate::sizing::hold::UpdateHold;
 use crate::sizing::{LimitRules, Room, SizeBounds, approach, difference};
-use crate::vertical::freed_room::has_stopped_lending;
 use crate::vertical::recommender::UsageBound;
 use crate::workload::template::as_created;
 
@@ -41,8 +40,6 @@ impl UpdatePlanner<'_> {
         let update =
             |action, changes| Update { is_starved, ..Update::new(sizer.autoscaler, pod, action, changes) };
 
-        // Its room was lent while nodes were plentiful, so it moves while some can still be added.
-        let lacks_way_back = is_tied && mode.evicts() && has_stopped_lending(sizer.autoscaler);
         let obstacle = match (self.why_not_in_place(pod), pod.status.resize) {
             (Some(why), _) => why,
             (None, _) if is_resizing(pod, self.now) => return None,
@@ -82,16 +79,13 @@ impl UpdatePlanner<'_> {
                 caps.first().map(UpdateHold::to_string)?
             }
         };
-        if !(is_starved || lacks_way_back) || !mode.evicts() {
+        if !is_starved || !mode.evicts() {
             return None;
         }
         let (to, _) = &*self.predict_replacement(pod)?;
         let mut gains = SizeChange::of_limits(&from, to);
-        gains.retain(|gain| {
-            gain.exceeds_percent(WORTH_A_RESIZE_PERCENT) && (!is_starved || self.starves(pod, gain))
-        });
-        let eviction = |gains| update(UpdateAction::Evict(obstacle), [gains, changes(pod, to)].concat());
-        (!gains.is_empty()).then(|| Update { is_short: !is_starved, ..eviction(gains) })
+        gains.retain(|gain| gain.exceeds_percent(WORTH_A_RESIZE_PERCENT) && self.starves(pod, gain));
+        (!gains.is_empty()).then(|| update(UpdateAction::Evict(obstacle), [gains, changes(pod, to)].concat()))
     }
 
     /// Whether the limit that this would raise has killed the container, or has throttled it for minutes.

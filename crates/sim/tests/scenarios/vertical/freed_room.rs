@@ -1,4 +1,4 @@
-//! Room that a lowered limit frees goes to other pods only where nodes can be added.
+//! Room that a lowered limit frees goes to other pods only under `assume-cluster-can-grow`.
 
 use super::harm::{guaranteed, limits};
 use super::*;
@@ -41,7 +41,7 @@ fn in_a_cluster_that_cannot_grow_no_pod_gets_the_room() {
 }
 
 #[test]
-fn a_group_that_could_not_double_lends_no_room() {
+fn a_group_at_its_limit_lends_no_room() {
     let group = |max| node_group("w", 1, max, 2).with("spec.template.allocatable.memory", "8Gi");
     let capped = lowered([group(20)], in_place()).set("max-nodes-total", "3");
     for play in [lowered([group(3)], in_place()), capped] {

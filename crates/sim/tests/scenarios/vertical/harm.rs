@@ -251,7 +251,11 @@ fn packed(template: &Value) -> Play {
 
 #[test]
 fn pods_that_are_killed_together_are_killed_once_whatever_their_budget_says() {
-    let play = packed(&guaranteed("1", "9Gi")).usage("80h", "statefulset/web", using("100m", "7Gi"));
+    let play = packed(&guaranteed("1", "9Gi")).set("assume-cluster-can-grow", "true").usage(
+        "80h",
+        "statefulset/web",
+        using("100m", "7Gi"),
+    );
     assert_eq!(play.clone().until("79h").run().nodes.len(), 1);
     let report = play.until("80h20m").run();
     assert_eq!((report.died_of("oom").as_str(), report.running().as_str()), ("web web web", "web web web"));
@@ -259,13 +263,16 @@ fn pods_that_are_killed_together_are_killed_once_whatever_their_budget_says() {
 }
 
 #[test]
-fn pods_whose_room_was_lent_are_moved_when_their_group_can_no_longer_double() {
-    let play = packed(&guaranteed("1", "9Gi"))
-        .at("80h", "apply", deployment(3, &sized("large", "100m", "15Gi")))
-        .at("90h", "apply", deployment(9, &sized("large", "100m", "15Gi")))
-        .usage("91h", "statefulset/web", using("100m", "7Gi"));
-    let report = play.until("92h").run();
-    assert_eq!((report.died_of("oom").as_str(), report.running().matches("web").count()), ("", 3));
+fn a_killed_pod_needs_no_new_node_when_the_group_fills_up_or_the_cloud_fails() {
+    let large = |replicas| deployment(replicas, &sized("large", "100m", "15Gi"));
+    let play = packed(&guaranteed("1", "9Gi")).usage("80h", "statefulset/web", using("100m", "7Gi"));
+    let burst = play.clone().at("79h55m", "apply", large(9));
+    for play in [burst, play.at("79h", "fail", "cloud").at("79h55m", "apply", large(3))] {
+        let report = play.until("80h20m").run();
+        assert!(report.died_of("oom").matches("web").count() <= 3, "{}", report.died_of("oom"));
+        assert_eq!(report.running().matches("web").count(), 3);
+        assert_eq!(limits(&report).iter().filter(|[_, memory]| *memory >= 9216).count(), 3);
+    }
 }
 
 #[test]
