@@ -36,7 +36,7 @@ pub enum TiedLimit {
     #[error("a ResourceQuota might not allow it back")]
     Quota,
     #[error("other pods could take that room (see the setting assume-cluster-can-grow)")]
-    NoNodeToAdd,
+    RoomNotKept,
 }
 
 /// The condition of an autoscaler whose pods are assumed to get a new node whenever they need one.
@@ -114,7 +114,7 @@ impl<'a> LimitRules<'a> {
             let needed = self.check_reversible(container, resource, is_from_template).and(needed);
             let has_way_back = self.sizer.keeps_freed_room || can_get_node(self.sizer.autoscaler);
             let needed =
-                needed.and_then(|needed| has_way_back.then_some(needed).ok_or(TiedLimit::NoNodeToAdd));
+                needed.and_then(|needed| has_way_back.then_some(needed).ok_or(TiedLimit::RoomNotKept));
             floor = needed.map_or(limit, |needed| needed.min(limit));
             tie = Some(needed.err().unwrap_or(TiedLimit::PastUse));
         }

@@ -17,7 +17,7 @@ use crate::workload::template::as_created;
 
 /// The room that the engine is to begin to keep, and `None` for each pod whose room it is to release.
 ///
-/// A pod's room is fixed when it is first seen, before its limits are lowered, so no later edit of its template counts.
+/// A pod's room is fixed when this process first sees it, so a later edit of its template does not count.
 pub(super) fn changes_of_kept_room(engine: &Engine, vpas: &VpaIndex<'_>) -> Vec<(Uid, Option<Resources>)> {
     let keeps =
         |vpa: &&VpaWithPods<'_>| vpa.autoscaler.mode != UpdateMode::Off && !can_get_node(vpa.autoscaler);
@@ -28,22 +28,30 @@ pub(super) fn changes_of_kept_room(engine: &Engine, vpas: &VpaIndex<'_>) -> Vec<
     let mut free_by_node = Map::default();
     for pod in pods.into_values().filter(|pod| engine.kept_room(pod.uid()).is_none()) {
         let Some((node, _)) = engine.pod_info(pod.uid()) else { continue };
-        let (store, mut room) = (engine.store(), pod.footprint());
+        let (footprint, template) = (pod.footprint(), as_created(engine.store(), pod).footprint());
 
         // Room that was lent before is not taken back, since pods would be preempted for it.
         let free: &mut Resources =
             free_by_node.entry(node).or_insert_with(|| engine.node_info(node).free().clone());
-        let freed = as_created(store, pod).footprint().excess_over(&room);
-        let kept = SIZED.map(|resource| {
-            let amount = freed.amount(&resource).min(free.amount(&resource)).max(0);
+        let room = Resources::from_iter(SIZED.map(|resource| {
+            let available = footprint.amount(&resource) + free.amount(&resource).max(0);
+            let amount = template.amount(&resource).min(available);
             (resource, amount)
-        });
-        let kept = Resources::from_iter(kept);
-        free.subtract(&kept);
-        room.add(&kept);
+        }));
+        free.subtract(&room.clone().excess_over(&footprint));
         changes.push((pod.uid().clone(), Some(room)));
     }
     changes
+}
+
+/// Whether less than its template's size is kept for one of the pods, as when its room was lent before.
+pub(super) fn lacks_kept_room(engine: &Engine, vpa: &VpaWithPods) -> bool {
+    guaranteed_pods(vpa).any(|pod| {
+        engine.kept_room(pod.uid()).is_some_and(|kept| {
+            let template = as_created(engine.store(), pod).footprint();
+            SIZED.iter().any(|resource| kept.amount(resource) < template.amount(resource))
+        })
+    })
 }
 
 /// Copies `assume-cluster-can-grow` into the status, since any replica may answer the webhook.

@@ -7,7 +7,7 @@ use holdfast_model::{ConditionDetail, Map, Name, Pod, Resources, Set, Time, Uid,
 use holdfast_protocol::behaviour::vertical::UpdaterStrategy;
 use holdfast_protocol::{Finding, Rule};
 
-use super::freed_room::report_growth;
+use super::freed_room::{lacks_kept_room, report_growth};
 use super::recommender::{CheckpointWrite, Confidence, Recommender, RoundMetrics};
 use super::status::{self, StatusBuilder};
 use super::updater::{
@@ -206,8 +206,10 @@ impl Round<'_> {
         };
         let quotas = Quotas::of(store, autoscaler.meta.namespace());
         let overuse = is_recommender.then_some(&recommender.overuse);
-        let keeps_freed_room =
-            context.gives_out_all_room && autoscaler.mode.resizes_in_place() && !self.is_crowded;
+        let keeps_freed_room = context.gives_out_all_room
+            && autoscaler.mode.resizes_in_place()
+            && !self.is_crowded
+            && !lacks_kept_room(&context.view.engine, vpa);
         let mut planner = UpdatePlanner {
             engine: &context.view.engine,
             criteria: DisruptionCriteria { store, autoscaler, confidence, overuse },

@@ -94,7 +94,7 @@ impl UpdatePlanner<'_> {
     }
 
     /// What the pod may grow into, without the room that is kept for others.
-    fn room_to_grow(&self, pod: &Pod, node: &Name) -> Resources {
+    pub(super) fn room_to_grow(&self, pod: &Pod, node: &Name) -> Resources {
         let mut room = self.left_on(node);
         for other in self.engine.pods_on(node).iter().filter(|other| other.pod.uid() != pod.uid()) {
             if self.engine.kept_room(other.pod.uid()).is_some() {

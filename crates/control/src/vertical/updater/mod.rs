@@ -45,7 +45,7 @@ pub(super) struct Update {
     pub(super) changes: Vec<SizeChange>,
     /// A limit below its template's has killed or throttled the pod.
     pub(super) is_starved: bool,
-    /// For minutes it has used more than a request that is below its template's, or its node has no room left for the template's limit.
+    /// For minutes it has used more than a request that is below its template's.
     pub(super) is_short: bool,
 }
 

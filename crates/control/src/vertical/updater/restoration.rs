@@ -46,7 +46,7 @@ impl UpdatePlanner<'_> {
             (None, Some(resize)) => super::stuck_at(resize),
             (None, None) => {
                 // No other pod on its node is resized in the same round as a starved one.
-                let free = if is_starved { self.free_on(node) } else { self.left_on(node) };
+                let free = if is_starved { self.free_on(node) } else { self.room_to_grow(pod, node) };
                 let bounds = SizeBounds::new(&sizer, &pod.meta, Some(pod), Room::OwnNode(free));
                 let bounds = if is_starved { bounds.for_this_pod_alone() } else { bounds };
                 let (to, caps) = approach(&from, &goal, &bounds);

@@ -108,3 +108,43 @@ fn limits_are_not_lowered_where_nothing_could_keep_it_free_or_add_a_node() {
         assert!(memory_limits(&assuming).iter().all(|memory| *memory < 600), "{:?}", assuming.pods);
     }
 }
+
+#[test]
+fn growth_past_the_template_is_not_kept_against_a_preemptor() {
+    let cluster = [small_nodes()[0].clone(), deployment(1, &guaranteed("1", "1Gi")), in_place()];
+    let play = Play::of(cluster).usage("0s", "deployment/web", using("2500m", "400Mi"));
+    assert!(limits(&play.clone().until("9h").run())[0][0] > 2000);
+    let play = play.at("9h", "restart", "all").at("10h", "apply", sized("high", "2", "100Mi").priority(100));
+    let report = play.until("10h10m").run();
+    assert_eq!((report.running().as_str(), report.times()), ("high web", vec![]));
+}
+
+#[test]
+fn a_limit_whose_room_was_taken_before_a_restart_comes_back_when_there_is_room() {
+    let squatter = |node| sized(&format!("on-{node}"), "100m", "7Gi").on(node);
+    let play = lowered(small_nodes(), in_place())
+        .at("78h", "apply", [squatter("n1"), squatter("n2")])
+        .at("78h10m", "restart", "all")
+        .at("79h", "delete", "pod/on-n1")
+        .at("79h", "delete", "pod/on-n2");
+    let report = play.until("80h").run();
+    assert_eq!((memory_limits(&report), report.died_of("oom").as_str()), (vec![6144; 2], ""));
+}
+
+#[test]
+fn a_raised_template_takes_no_room_that_is_kept_for_a_neighbour() {
+    let set = |memory| {
+        let template = sized("db", "100m", memory).uses("cpu", "100m").uses("memory", memory);
+        workload("StatefulSet", &template).with("spec.updateStrategy.type", "OnDelete")
+    };
+    let db = [set("1Gi"), vpa("db", "db", "InPlaceOrRecreate").with("spec.targetRef.kind", "StatefulSet")];
+    let play = lowered(small_nodes().into_iter().chain(db), in_place())
+        .usage("0s", "statefulset/db", using("10m", "400Mi"))
+        .at("79h", "apply", set("7Gi"));
+    let report = play.until("83h").run();
+    assert_eq!(report.died_of("oom"), "web web");
+    assert_eq!(
+        (report.times().len(), memory_limits(&report).iter().filter(|memory| **memory >= 6144).count()),
+        (2, 2)
+    );
+}
