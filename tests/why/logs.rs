@@ -315,6 +315,18 @@ fn two_pods_of_a_name_that_die_within_seconds_each_keep_their_own_call() {
 }
 
 #[test]
+fn a_call_that_may_be_for_either_of_two_pods_of_a_name_is_no_proof() {
+    let tainted = |pod| delete(10, "system:serviceaccount:kube-system:taint-eviction-controller", pod);
+    let records = |pod: &'static str| {
+        let preempted =
+            event(10, "default-scheduler", &format!("Pod/{pod}"), "Preempted", "Preempted on node n1");
+        logged(&[tainted(pod), delete(11, "system:kube-scheduler", pod), preempted])
+    };
+    records("db-0").tells("-f log", &["db-0 taint inferred"]);
+    records("web-5d9c7b6f4-x2x2x").tells("-f log", &["web-5d9c7b6f4-x2x2x taint observed"]);
+}
+
+#[test]
 fn an_event_that_comes_after_the_pod_was_stopped_is_no_proof() {
     let stopped = event(10, "kubelet", "Pod/a", "Killing", "Stopping container main");
     let preempted =

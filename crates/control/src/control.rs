@@ -169,6 +169,9 @@ impl Control {
 
     fn decide(&mut self) {
         let now = self.context.now;
+        let unconfirmed =
+            self.context.writes.announcements.take_overdue(now, self.context.view.engine.store());
+        self.context.output.events.extend(unconfirmed);
         for ending in self.context.writes.verify_overdue(now) {
             self.on_write_ended(&ending);
         }
@@ -213,7 +216,7 @@ impl Loops for Control {
             Input::WatchDown(kind) => view.on_watch_down(kind),
             Input::Restarted(name) => self.tell(name, |control_loop, context| control_loop.restart(context)),
             Input::Reply(id, reply) => {
-                self.context.output.events.extend(self.context.writes.take_announcement(id, &reply));
+                self.context.output.events.extend(self.context.writes.announcements.on_reply(id, &reply));
                 if let Some(ending) = self.context.writes.take_reply(id, reply) {
                     self.on_write_ended(&ending);
                 }

@@ -3,6 +3,7 @@
 //! Internal to holdfast, with no stable interface. It does no I/O, reads no clock, and does not know
 //! whether the cluster is real.
 
+mod announcements;
 mod autoscaler;
 mod context;
 mod control;

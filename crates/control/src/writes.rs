@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use holdfast_model::{Change, Kind, Map, Pod, Reference, Time, Uid};
-use holdfast_protocol::{Action, Event, Finding, Loop, REQUEST_TIMEOUT, Reply, Request, RequestId, Rule};
+use holdfast_protocol::{Action, Finding, Loop, REQUEST_TIMEOUT, Reply, Request, RequestId, Rule};
 
+use crate::announcements::Announcements;
 use crate::warning::warning;
 
 /// Loops start nothing new while this many requests await a reply.
@@ -97,8 +98,7 @@ pub(crate) struct Writes {
     open: Map<Uid, Write>,
     in_flight: Map<RequestId, Uid>,
     deadlines: BTreeSet<(Time, Uid)>,
-    /// The Event of each delete and eviction that awaits its reply, and until when.
-    announcements: Map<RequestId, (Time, Event)>,
+    pub(crate) announcements: Announcements,
     outbox: Vec<Request>,
     requests_made: u64,
 }
@@ -150,15 +150,9 @@ impl Writes {
         debug_assert!(!self.is_open(&target.uid), "a second write to {}", target.key);
         let (sender, latest) = (sender.into(), self.request(&target, action.clone()));
         if let Action::Delete(reason) | Action::Evict(reason, _) = &action {
-            self.announcements.retain(|_, (until, _)| now < *until);
-            self.announcements.insert(latest, (now + DEADLINE, reason.event(target.clone())));
+            self.announcements.add(latest, now + DEADLINE, reason.event(target.clone()));
         }
         self.track(Write { sender, target, action, latest, is_verifying: false, deadline: now + DEADLINE });
-    }
-
-    /// The Event for a pod that this request has ended. The watch cannot tell that from someone else's delete.
-    pub(crate) fn take_announcement(&mut self, id: RequestId, reply: &Reply) -> Option<Event> {
-        self.announcements.swap_remove(&id).filter(|_| *reply == Reply::Done).map(|(_, event)| event)
     }
 
     /// The write that this change confirms or refutes.
@@ -200,7 +194,12 @@ impl Writes {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.deadlines.first().map(|(deadline, _)| *deadline)
+        self.deadlines
+            .first()
+            .map(|(deadline, _)| *deadline)
+            .into_iter()
+            .chain(self.announcements.next_deadline())
+            .min()
     }
 
     pub(crate) fn take_requests(&mut self) -> Vec<Request> {

@@ -19,6 +19,8 @@ const SLACK: Duration = Duration::from_secs(2);
 /// So many other callers of one death are listed.
 const MAX_RIVALS: usize = 4;
 
+pub(crate) const ALREADY_TERMINATING: &str = "its termination had already begun";
+
 impl Record {
     /// The times at which a call could have begun this death.
     pub(crate) fn call_window(&self) -> [Time; 2] {
@@ -31,10 +33,9 @@ impl Record {
             return;
         }
         let (at, was_seen) = (self.disruption.at, self.not_before.is_none());
-        let calls = Vec::from_iter(calls);
-        if self.was_deleted_first(&calls) {
-            self.disruption.attribution.doubt("its termination had already begun");
-        }
+        let calls: Vec<&Call> = calls.into_iter().filter(|call| !call.is_cleanup()).collect();
+        let since_then = calls.iter().copied().filter(|call| call.to >= at);
+        doubt_if_late(&mut self.disruption.attribution, since_then);
         let mut calls = self.candidates(calls);
         // The audit log and the deletionTimestamp go by one clock, which tells two pods of one name apart.
         let is_in_that_second = |call: &&Call| (call.from.whole_seconds()..=call.to).contains(&at);
@@ -42,26 +43,19 @@ impl Record {
             calls.retain(is_in_that_second);
         }
         let has_taken_effect = was_seen && !is_unexplained(&self.disruption.attribution);
-        let Disruption { subject, attribution, .. } = &mut self.disruption;
-        let certainty = attribution.certainty;
-        add_calls(attribution, &calls, has_taken_effect);
-        // In a blind spot, the call may have been for another pod of this name.
-        if !was_seen && !is_generated(&subject.key.name) {
-            attribution.certainty = attribution.certainty.max(certainty.min(Certainty::Inferred));
-        }
+        // In a blind spot, any call may have been for another pod of this name.
+        let is_this_pods = was_seen && !is_contested(&calls, &calls);
+        self.add_calls(&calls, has_taken_effect, is_this_pods);
     }
 
-    /// Whether a delete in that second was answered before the eviction came, which then only marked the pod.
-    fn was_deleted_first(&self, calls: &[&Call]) -> bool {
-        let Disruption { at, subject, attribution } = &self.disruption;
-        let mut calls = calls.iter().filter(|call| !call.is_cleanup() && call.to >= *at);
-        attribution.certainty == Certainty::Observed
-            && attribution.cause == Cause::Eviction
-            && is_generated(&subject.key.name)
-            && calls.next().is_some_and(|first| {
-                first.verb == Verb::Delete
-                    && calls.any(|call| call.verb == Verb::Evict && first.to <= call.from)
-            })
+    /// `is_this_pods` if the first call cannot have been for an earlier or a later pod of the same name.
+    pub(crate) fn add_calls(&mut self, calls: &[&Call], has_taken_effect: bool, is_this_pods: bool) {
+        let Disruption { subject, attribution, .. } = &mut self.disruption;
+        let was_settled = is_settled(attribution);
+        add_calls(attribution, calls, has_taken_effect);
+        if !was_settled && is_settled(attribution) && !is_this_pods && !is_generated(&subject.key.name) {
+            attribution.doubt("that request may have been for another pod of this name");
+        }
     }
 
     /// Those that can have caused such a death, with the deletes of whole collections last.
@@ -79,6 +73,28 @@ impl Record {
         calls.sort_by_key(|call| call.key.name.is_empty());
         calls
     }
+}
+
+/// Doubts an account that tells of a request which came only after another had been answered.
+pub(crate) fn doubt_if_late<'a>(told: &mut Attribution, calls: impl IntoIterator<Item = &'a Call>) {
+    let is_own = |call: &Call| match is_anonymous(told) {
+        true => (call.verb == Verb::Evict) == (told.cause == Cause::Eviction),
+        false => is_by(call, &told.actor),
+    };
+    let mut calls = calls.into_iter();
+    if told.certainty <= Certainty::Observed
+        && calls.next().is_some_and(|first| !is_own(first))
+        && calls.any(is_own)
+    {
+        told.doubt(ALREADY_TERMINATING);
+    }
+}
+
+/// Whether someone else asked for that name at about the time of the first call, which may then have been for
+/// either of two pods.
+pub(crate) fn is_contested(calls: &[&Call], nearby: &[&Call]) -> bool {
+    let is_other = |first: &Call, other: &Call| !other.is_cleanup() && is_rival(first, other);
+    calls.first().is_some_and(|first| nearby.iter().any(|other| is_other(first, other)))
 }
 
 /// `has_taken_effect` if one of the calls is known to have ended something that was running.
@@ -155,7 +171,7 @@ fn name_caller(known: &mut Attribution, call @ Call { kind, verb, .. }: &Call, c
     let says_only_how = matches!(cause, Cause::Eviction | Cause::Deleted | Cause::Unknown);
     let is_confirmation = program.is_some_and(|program| program.is(&known.actor));
     let is_by_cloud = *kind == Kind::Node && cause == Cause::Cloud;
-    let is_settled = known.certainty <= Certainty::Observed && !is_anonymous(known);
+
     if is_confirmation
         && !is_by_cloud
         && (cause == known.cause || (says_only_how && !known.actor.contains('/')))
@@ -164,12 +180,16 @@ fn name_caller(known: &mut Attribution, call @ Call { kind, verb, .. }: &Call, c
         return;
     }
     // The cloud controller removes the Node of any machine that is gone, whoever ended that.
-    if is_settled || (is_confirmation && says_only_how) || (is_by_cloud && !is_anonymous(known)) {
+    if is_settled(known) || (is_confirmation && says_only_how) || (is_by_cloud && !is_anonymous(known)) {
         return;
     }
     let certainty = if is_by_cloud || cause == Cause::Unknown { Certainty::Inferred } else { certainty };
     let chain = std::mem::take(&mut known.chain);
     *known = Attribution::new(cause, certainty, actor(call), describe(call)).after(chain);
+}
+
+fn is_settled(attribution: &Attribution) -> bool {
+    attribution.certainty <= Certainty::Observed && !is_anonymous(attribution)
 }
 
 fn is_anonymous(attribution: &Attribution) -> bool {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::{Journal, NodeNote};
+use holdfast_model::text::clipped;
 use holdfast_model::vertical::{CheckpointStatus, HistoryQuery, Sample, Sizing, VerticalStatus};
 use holdfast_model::{
     ConditionDetail, Key, Kind, Labels, LimitStatus, Name, NodeCondition, Object, OutageHistory, Pod,
@@ -252,8 +253,20 @@ pub struct Event {
 }
 
 impl Event {
+    /// The API refuses a note of more bytes.
+    pub const MAX_NOTE: usize = 1024;
+    /// Ends the note about a pod that went after a request of holdfast's to which no reply came.
+    pub const UNCONFIRMED: &str =
+        "; but the API server's reply was lost, so someone else may have come first";
+
     pub fn new(kind: EventKind, regarding: Reference, note: String) -> Self {
         Self { kind, regarding, related: None, note }
+    }
+
+    pub fn unconfirmed(self) -> Self {
+        let note =
+            clipped(&self.note, Self::MAX_NOTE - Self::UNCONFIRMED.len()).to_owned() + Self::UNCONFIRMED;
+        Self { note, ..self }
     }
 }
 

@@ -25,8 +25,6 @@ pub const VPA_REPORTER: &str = "holdfast.dev/vpa";
 pub const LIFECYCLE_REPORTER: &str = "holdfast.dev/node-lifecycle";
 /// The name under which the cluster autoscaler reports its events.
 pub const AUTOSCALER_REPORTER: &str = "holdfast.dev/autoscaler";
-/// The API refuses an Event with a longer note.
-const MAX_NOTE: usize = 1024;
 
 /// The kind of HTTP request that a `Call` makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -236,7 +234,7 @@ pub fn event_call(event: &Event, scheduler: &str, now: Time) -> Call {
         "type": severity,
         "reason": reason,
         "action": action,
-        "note": clipped(&event.note, MAX_NOTE),
+        "note": clipped(&event.note, Event::MAX_NOTE),
         "regarding": reference(&event.regarding),
         "related": event.related.as_ref().map(reference),
         "reportingController": reporter,

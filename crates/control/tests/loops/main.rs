@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use holdfast_control::{Control, EnabledLoops};
 use holdfast_model::{Deletion, Kind, Map, Name, Object, Pod, Time, Variant};
-use holdfast_protocol::{Action, Input, Loops, Reply, Request, Settings};
+use holdfast_protocol::{Action, Event, Input, Loops, Reply, Request, Settings};
 use holdfast_testkit::objects::converted;
 use serde_json::Value;
 
@@ -27,6 +27,7 @@ struct Bench {
     now: Time,
     wake_at: Option<Time>,
     pods: Map<Name, Pod>,
+    events: Vec<Event>,
 }
 
 impl Bench {
@@ -47,8 +48,13 @@ impl Bench {
             .filter_map(Pod::within)
             .map(|pod| (pod.meta.name().clone(), Pod::clone(pod)))
             .collect();
-        let mut bench =
-            Self { control: Control::new(settings, enabled_loops, seed), now: START, wake_at: None, pods };
+        let mut bench = Self {
+            control: Control::new(settings, enabled_loops, seed),
+            now: START,
+            wake_at: None,
+            pods,
+            events: Vec::new(),
+        };
         for kind in watched {
             bench.tell(Input::Listed(
                 kind,
@@ -65,6 +71,7 @@ impl Bench {
     fn poll(&mut self) -> Vec<Request> {
         let output = self.control.poll(self.now);
         self.wake_at = output.wake_at;
+        self.events.extend(output.events);
         output.requests
     }
 

@@ -1,7 +1,7 @@
 //! Late, lost and refused writes, and watches that lag or break.
 
 use holdfast_model::{Kind, Phase};
-use holdfast_protocol::{Action, Input, Reply, Request, Settings};
+use holdfast_protocol::{Action, Event, EventKind, Input, Reply, Request, Settings};
 use holdfast_testkit::objects::*;
 use serde_json::Value;
 
@@ -181,6 +181,27 @@ fn a_victim_that_cannot_be_deleted_is_passed_over_after_five_tries() {
         }
     }
     assert_eq!(deletes, ["guarded", "guarded", "guarded", "guarded", "guarded", "other"]);
+}
+
+#[test]
+fn a_delete_with_no_reply_gets_an_event_only_if_the_pod_went_and_the_event_says_so() {
+    for has_landed in [false, true] {
+        let bench = &mut bench(vec![node("n1", "1"), ranked("v", "1", 0).on("n1"), ranked("p", "1", 100)]);
+        let delete = loop {
+            match bench.poll().remove(0) {
+                delete @ Request { action: Action::Delete(_), .. } => break delete,
+                request => bench.grant(&request),
+            }
+        };
+        bench.tell(Input::Reply(delete.id, Reply::Unknown));
+        if has_landed {
+            bench.remove("v");
+        }
+        bench.after(60);
+        let told = bench.events.iter().filter(|event| event.kind == EventKind::Preempted);
+        let doubts: Vec<bool> = told.map(|event| event.note.ends_with(Event::UNCONFIRMED)).collect();
+        assert_eq!(doubts, vec![true; usize::from(has_landed)]);
+    }
 }
 
 /// Kubernetes issue 130429, from the side whose pod is the victim.

@@ -14,6 +14,7 @@ mod nodes;
 mod owners;
 mod pods;
 mod removals;
+mod rivals;
 mod visibility;
 
 use std::time::Duration;

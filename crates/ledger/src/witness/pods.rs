@@ -9,11 +9,12 @@ use holdfast_model::{ConditionDetail, Crash, Namespace, Node, Pod, Resource, for
 use holdfast_protocol::behaviour::actors::ActorNames;
 use holdfast_protocol::evidence::ObservedEvent;
 use holdfast_protocol::{
-    Attribution, CausalStep, Cause, Certainty, Countdown, Delay, Reason, TaintTimer, VERTICAL_AUTOSCALER,
+    Attribution, CausalStep, Cause, Certainty, Countdown, Delay, Event, Reason, TaintTimer,
+    VERTICAL_AUTOSCALER,
 };
 
 use super::case::{Case, Ending, PodDeath};
-use super::{SKEW, announcements, drains, motives, node_name, nodes, owners, unknown};
+use super::{announcements, drains, motives, node_name, nodes, owners, rivals, unknown};
 use crate::programs::{KUBELET, POD_COLLECTOR};
 
 /// A mark (the `DisruptionTarget` condition) is only an intent. Its writer deletes the pod at once, or else has
@@ -33,7 +34,7 @@ pub(super) fn attribution(death: PodDeath) -> Attribution {
         (Ending::Restarted(containers), _) => Attribution::restart(containers),
         (Ending::Failed, Some(mark)) if mark.reason == well_known::DELETION_BY_POD_GC => by_mark(death, mark),
         (Ending::Failed, _) => failure(pod),
-        (Ending::Deleted, Some(mark)) if came_after_delete(death, mark) => unmarked(death),
+        (Ending::Deleted, Some(mark)) if rivals::was_marked_after_delete(death, mark) => unmarked(death),
         (Ending::Deleted, Some(mark)) if case.mark_age <= MARK_IS_FRESH_FOR => by_mark(death, mark),
         (Ending::Deleted | Ending::Vanished, Some(mark)) => {
             let mut attribution = by_mark(death, mark);
@@ -47,13 +48,6 @@ pub(super) fn attribution(death: PodDeath) -> Attribution {
             nodes::vanished().after(lost_node.map(|node| step(node.meta.name())))
         }
     }
-}
-
-/// A pod that is already terminating can still be marked, and a list does not show which came first.
-fn came_after_delete(PodDeath { case, pod, .. }: PodDeath, mark: &ConditionDetail) -> bool {
-    // The API server stamps both the delete and its own mark.
-    let skew = if mark.reason == well_known::EVICTION_BY_API { Duration::ZERO } else { SKEW };
-    !case.visibility.saw_every_version() && pod.status.disruption_since > Some(case.at + skew)
 }
 
 fn by_mark(death: PodDeath, mark: &ConditionDetail) -> Attribution {
@@ -202,7 +196,7 @@ fn unmarked(death: PodDeath) -> Attribution {
 }
 
 /// Adds what the Events say.
-pub(super) fn with_events(death: PodDeath, attribution: Attribution) -> Attribution {
+pub(super) fn with_events(death: PodDeath, mut attribution: Attribution) -> Attribution {
     let case = death.case;
     if let Ending::Restarted(_) = case.ending {
         return match death.last_event(ObservedEvent::RESIZE_IN_PLACE) {
@@ -216,8 +210,10 @@ pub(super) fn with_events(death: PodDeath, attribution: Attribution) -> Attribut
     if !matches!(case.ending, Ending::Deleted | Ending::Vanished) {
         return attribution;
     }
+    let by_mark = attribution.cause;
     if attribution.certainty == Certainty::Decided {
-        return unless_contested(death, attribution);
+        rivals::doubt_if_contested(death, by_mark, &mut attribution);
+        return attribution;
     }
     let known = &attribution;
     let told = by_preemption_event(death, known)
@@ -228,37 +224,12 @@ pub(super) fn with_events(death: PodDeath, attribution: Attribution) -> Attribut
         .or_else(|| owners::by_event(death, known))
         .or_else(|| drains::by_node(death, known))
         .or_else(|| announcements::on_node_of(death, known));
-    let has_reason = attribution.cause == Cause::Owner;
-    let is_listed_eviction = attribution.cause == Cause::Eviction && !case.visibility.saw_every_version();
-    let mut attribution = unless_contested(death, told.unwrap_or(attribution));
-    if is_listed_eviction && attribution.certainty == Certainty::Observed && had_other_end(death) {
-        attribution.doubt("someone else wanted it gone too, and may have come first");
+    let mut attribution = told.unwrap_or(attribution);
+    if attribution.why.ends_with(Event::UNCONFIRMED) {
+        attribution.certainty = Certainty::Inferred;
     }
-    motives::explained(death, announcements::with_requester(death, attribution), has_reason)
-}
-
-/// The Eviction API also marks a pod that is already terminating, and writes over any other mark.
-fn had_other_end(death: PodDeath) -> bool {
-    let is_told = |reason| death.last_event(reason).is_some_and(|event| death.case.coincides_with(event.at));
-    owners::was_unwanted(death)
-        || owners::delete_event(death).is_some()
-        || [ObservedEvent::PREEMPTED, ObservedEvent::TAINT_EVICTION].into_iter().any(is_told)
-}
-
-/// A mark and its delete are two requests, and an owner's delete can come between them.
-fn unless_contested(death: PodDeath, mut attribution: Attribution) -> Attribution {
-    let reason = match attribution.cause {
-        Cause::Preemption if attribution.actor != KUBELET => ObservedEvent::PREEMPTED,
-        Cause::Taint => ObservedEvent::TAINT_EVICTION,
-        _ => return attribution,
-    };
-    // holdfast deletes only the version that it has marked, and tells of it afterwards.
-    let is_confirmed = attribution.certainty == Certainty::Decided && death.last_event(reason).is_some();
-    let is_contested = owners::was_unwanted(death) || owners::delete_event(death).is_some();
-    if is_contested && !is_confirmed && attribution.certainty <= Certainty::Observed {
-        attribution.doubt("its owner wanted it gone too, and may have deleted it first");
-    }
-    attribution
+    rivals::doubt_if_contested(death, by_mark, &mut attribution);
+    motives::explained(death, announcements::with_requester(death, attribution), by_mark == Cause::Owner)
 }
 
 /// The Event with this reason, if it can tell more of a death that has this cause by its mark.

@@ -83,9 +83,11 @@ fn the_caller_is_matched_by_name_and_time_and_can_correct_a_guess() {
 #[test]
 fn of_two_who_evict_at_once_neither_is_named_since_one_may_be_a_dry_run() {
     let mut watch = Watch::of(&[app("a"), app("b")]);
-    for line in [evict("ann", "a"), evict("bob", "a"), evict("ann", "b"), delete("bob", "b")] {
+    for line in [evict("ann", "a"), evict("bob", "a"), evict("ann", "b")] {
         audit(&mut watch, line);
     }
+    watch.now = watch.now + Duration::from_millis(1);
+    audit(&mut watch, delete("bob", "b"));
     ["a", "b"].iter().for_each(|name| watch.delete(&marked(&app(name), "EvictionByEvictionAPI", "")));
     watch.tells(&["a eviction observed unknown", "b eviction observed ann"]);
     assert_eq!(watch.deaths()[0].disruption.attribution.chain.len(), 2);

@@ -1,7 +1,7 @@
 //! Evictions by a vertical autoscaler, ours or stock's.
 
-use holdfast_model::Key;
-use holdfast_protocol::{EventKind, Reason, ResizeEviction};
+use holdfast_model::{Key, Kind, Reference};
+use holdfast_protocol::{Event, EventKind, Reason, ResizeEviction};
 use holdfast_testkit::objects::*;
 use serde_json::Value;
 
@@ -22,6 +22,17 @@ fn our_eviction_is_on_record_as_it_was_decided() {
     watch.delete(&evicted("a"));
     watch.own_event(EventKind::EvictedForResize, &app("a"), reason.to_string());
     assert_eq!(watch.deaths()[0].disruption.attribution, reason.attribution());
+}
+
+#[test]
+fn an_eviction_whose_reply_was_lost_is_ours_only_by_inference_however_long_its_reason() {
+    let mut watch = Watch::of(&[app("a")]);
+    watch.delete(&evicted("a"));
+    let regarding = Reference::new(Kind::Pod, converted(&app("a").stored()).meta());
+    let event = Event::new(EventKind::EvictedForResize, regarding, "words ".repeat(300)).unconfirmed();
+    watch.wait(35);
+    watch.own_event(event.kind, &app("a"), event.note);
+    watch.tells(&["a resize inferred holdfast/vpa"]);
 }
 
 #[test]

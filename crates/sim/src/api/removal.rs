@@ -34,11 +34,11 @@ impl Api {
     }
 
     fn transcribe_request(&mut self, object: &Object, verb: Verb, death: &Attribution, is_accepted: bool) {
-        let actor = self.settings.behaviour.actors.translate(&death.actor).unwrap_or(&death.actor);
+        let actors = self.settings.behaviour.actors;
         let request = || RemovalRequest {
             object: object.clone(),
             verb,
-            actor: actor.into(),
+            actor: actors.translate(&death.actor).unwrap_or(&death.actor).into(),
             cause: death.cause,
             is_accepted,
         };

@@ -15,6 +15,9 @@ pub(super) const TERMINATES_WITHIN: Duration = Duration::from_secs(5 * 60);
 /// Hardly any pod has a longer grace period.
 pub(super) const LONGEST_GRACE: Duration = Duration::from_secs(3600);
 
+/// An Event comes within this time of the request that it tells of, by whole seconds.
+const PROMPTLY: Duration = Duration::from_secs(1);
+
 /// The traces of one pod. Its Events and its calls are each in the order of time.
 #[derive(Default)]
 pub(super) struct Lifetime<'a> {
@@ -80,6 +83,15 @@ impl<'a> Lifetime<'a> {
     /// When its kubelet began to stop it.
     pub(super) fn stopped(&self) -> Option<Time> {
         self.with_reason(ObservedEvent::KILLING).next().map(|event| event.at)
+    }
+
+    /// Whether the first Event of someone who ended it came only after its kubelet had begun to stop it.
+    pub(super) fn was_told_after_stop(&self) -> bool {
+        let is_actors = |event: &&&ObservedEvent| {
+            event.reason != ObservedEvent::KILLING && proof_in(event) == Some(Proof::Outcome)
+        };
+        let told = self.events.iter().find(is_actors).map(|event| event.at.whole_seconds());
+        self.stopped().zip(told).is_some_and(|(stopped, told)| stopped + PROMPTLY < told)
     }
 
     /// The last time at which it is known to have been there.

@@ -1,35 +1,30 @@
 //! The deaths of the pods that have had one name.
 
-use std::time::Duration;
-
-use holdfast_model::{Key, Kind, Meta, Name, Object, Pod, Time};
+use holdfast_model::{Key, Kind, Meta, Name, Object, Pod};
 use holdfast_protocol::evidence::{Call, ObservedEvent};
-use holdfast_protocol::{Attribution, Cause, Certainty, Disruption, Subject};
+use holdfast_protocol::{Cause, Certainty, Disruption, Subject};
 
-use super::lifetime::{Lifetime, TERMINATES_WITHIN, proof_in};
+use super::lifetime::{Lifetime, TERMINATES_WITHIN};
 use super::{Inquiry, Traces, circumstances, lineage, partition, survivors, under_way};
 use crate::Record;
-use crate::callers::{add_calls, is_by};
-use crate::programs::{KUBELET, Proof};
+use crate::callers::{ALREADY_TERMINATING, doubt_if_late, is_by, is_contested};
+use crate::programs::KUBELET;
 use crate::witness::case::{Case, Ending, PodDeath};
 use crate::witness::{SKEW, motives, unknown};
-
-/// An Event comes within this time of the request that it tells of, by whole seconds.
-const PROMPTLY: Duration = Duration::from_secs(1);
 
 pub(super) fn deaths(inquiry: &Inquiry, key: &Key, traces: Traces) -> Vec<Record> {
     let calls = traces.calls.clone();
     let (lifetimes, of_containers) = partition::lifetimes(inquiry, key, traces);
     let of_pod = |mut lifetime: Lifetime| match lifetime.known.take() {
         Some(known) => Some(inquiry.revise(known, &calls)),
-        None => reconstruct(inquiry, key, &lifetime).filter(|record| !inquiry.was_watched(record)),
+        None => reconstruct(inquiry, key, &lifetime, &calls).filter(|record| !inquiry.was_watched(record)),
     };
     let of_containers = of_containers.into_iter().map(|known| inquiry.revise(known, &[]));
     of_containers.chain(lifetimes.into_iter().filter_map(of_pod)).collect()
 }
 
-/// The death of a pod that only Events and calls tell of.
-fn reconstruct(inquiry: &Inquiry, key: &Key, lifetime: &Lifetime) -> Option<Record> {
+/// The death of a pod that only Events and calls tell of. `of_name` has the calls for all pods of its name.
+fn reconstruct(inquiry: &Inquiry, key: &Key, lifetime: &Lifetime, of_name: &[&Call]) -> Option<Record> {
     let mut calls = lifetime.effective_requests();
     calls.extend(sweep(inquiry, key, lifetime).filter(|_| calls.is_empty()));
     let began = calls.first().map(|call| call.from).or(lifetime.outcome().map(|event| event.at));
@@ -48,13 +43,17 @@ fn reconstruct(inquiry: &Inquiry, key: &Key, lifetime: &Lifetime) -> Option<Reco
     let mut first =
         Disruption { at, subject, attribution: unknown("it is gone, and nothing tells who ended it") };
     first.attribution = case.with_events(&first, evidence);
-    if came_late(&first.attribution, lifetime, &calls) {
-        first.attribution.doubt("its termination had already begun");
+    match calls.iter().any(|call| is_by(call, &first.attribution.actor)) {
+        true => doubt_if_late(&mut first.attribution, calls.iter().copied()),
+        false if first.attribution.certainty <= Certainty::Observed && lifetime.was_told_after_stop() => {
+            first.attribution.doubt(ALREADY_TERMINATING);
+        }
+        false => {}
     }
 
     let mut record = Record { disruption: first, occurrence: String::new(), not_before };
     let (calls, cause) = (record.candidates(calls), record.disruption.attribution.cause);
-    add_calls(&mut record.disruption.attribution, &calls, lifetime.was_running_at(at));
+    record.add_calls(&calls, lifetime.was_running_at(at), is_first_call_its_own(lifetime, &calls, of_name));
     explain_owner(inquiry, &case, cause, &mut record);
     let Disruption { subject, attribution, .. } = &mut record.disruption;
     if calls.is_empty() && attribution.cause == Cause::Unknown {
@@ -79,19 +78,12 @@ fn sweep<'a>(inquiry: &'a Inquiry, key: &Key, lifetime: &Lifetime) -> Option<&'a
     under_way(inquiry.sweeps(Kind::Pod, key), from, end + SKEW).next()
 }
 
-/// Whether the actor whom an Event names came only after someone else.
-fn came_late(told: &Attribution, lifetime: &Lifetime, calls: &[&Call]) -> bool {
-    let is_own = |event: &&&ObservedEvent| {
-        event.reason != ObservedEvent::KILLING && proof_in(event) == Some(Proof::Outcome)
-    };
-    let told_at: Option<Time> = lifetime.events.iter().find(is_own).map(|event| event.at.whole_seconds());
-    let is_after_stop =
-        lifetime.stopped().zip(told_at).is_some_and(|(stopped, told)| stopped + PROMPTLY < told);
-    told.certainty <= Certainty::Observed
-        && match calls.iter().position(|call| is_by(call, &told.actor)) {
-            Some(own) => own > 0,
-            None => is_after_stop,
-        }
+/// A call is matched to a UID by time, which fails when two pods of a name end within the clocks' skew.
+fn is_first_call_its_own(lifetime: &Lifetime, calls: &[&Call], of_name: &[&Call]) -> bool {
+    calls.first().is_none_or(|first| {
+        let nearby = Vec::from_iter(under_way(of_name, first.from - SKEW, first.to + SKEW));
+        lifetime.uid.is_empty() || first.pod.is_some() || !is_contested(calls, &nearby)
+    })
 }
 
 /// A pod with all that its traces tell of it.

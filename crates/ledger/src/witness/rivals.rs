@@ -1,0 +1,48 @@
+//! Doubts an account where someone else may have begun the termination first.
+//!
+//! A pod that is already terminating can still be marked, evicted and told of in an Event.
+
+use std::time::Duration;
+
+use holdfast_model::{ConditionDetail, well_known};
+use holdfast_protocol::evidence::ObservedEvent;
+use holdfast_protocol::{Attribution, Cause, Certainty, Event};
+
+use super::case::PodDeath;
+use super::{SKEW, owners};
+use crate::programs::KUBELET;
+
+/// Only a list leaves that open. A watch shows which came first.
+pub(super) fn was_marked_after_delete(PodDeath { case, pod, .. }: PodDeath, mark: &ConditionDetail) -> bool {
+    // The API server stamps both the delete and its own mark.
+    let skew = if mark.reason == well_known::EVICTION_BY_API { Duration::ZERO } else { SKEW };
+    !case.visibility.saw_every_version() && pod.status.disruption_since > Some(case.at + skew)
+}
+
+/// `by_mark` is the cause that the pod itself shows, before the Events.
+pub(super) fn doubt_if_contested(death: PodDeath, by_mark: Cause, attribution: &mut Attribution) {
+    let is_by_owner = || owners::was_unwanted(death) || owners::delete_event(death).is_some();
+    let is_told = |reason| death.last_event(reason).is_some_and(|event| death.case.coincides_with(event.at));
+    // holdfast deletes only the version that it has marked, and tells of it afterwards.
+    let is_confirmed = |reason| {
+        let event = death.last_event(reason).filter(|event| !event.message.ends_with(Event::UNCONFIRMED));
+        attribution.certainty == Certainty::Decided && event.is_some()
+    };
+    let rival = match attribution.cause {
+        _ if attribution.certainty > Certainty::Observed || attribution.actor == KUBELET => None,
+        // A mark and its delete are two requests, and an owner's delete can come between them.
+        Cause::Preemption if !is_confirmed(ObservedEvent::PREEMPTED) => is_by_owner().then_some("its owner"),
+        Cause::Taint if !is_confirmed(ObservedEvent::TAINT_EVICTION) => is_by_owner().then_some("its owner"),
+        _ if attribution.certainty == Certainty::Decided => None,
+        // The Eviction API writes over any other mark.
+        _ if by_mark == Cause::Eviction && !death.case.visibility.saw_every_version() => {
+            let is_by_other =
+                [ObservedEvent::PREEMPTED, ObservedEvent::TAINT_EVICTION].into_iter().any(is_told);
+            (is_by_owner() || is_by_other).then_some("someone else")
+        }
+        _ => None,
+    };
+    if let Some(rival) = rival {
+        attribution.doubt(&format!("{rival} wanted it gone too, and may have deleted it first"));
+    }
+}
