@@ -68,6 +68,29 @@ fn a_mark_that_is_older_than_the_delete_is_only_a_hint() {
 }
 
 #[test]
+fn an_owner_that_the_dump_lacks_is_known_by_its_event_alone() {
+    let going = member("hub-a", "hub")
+        .with("metadata.deletionTimestamp", at(90))
+        .with("metadata.deletionGracePeriodSeconds", 30);
+    let deleted =
+        event(60, "replicaset-controller", "ReplicaSet/hub", "SuccessfulDelete", "Deleted pod: hub-a");
+    dump([going.clone()]).tells("-f cluster.json", &["hub-a deleted inferred unknown"]);
+    dump([going, deleted])
+        .tells("-f cluster.json", &["hub-a owner observed replicaset-controller: ReplicaSet/hub deleted it"]);
+}
+
+#[test]
+fn the_webhooks_caller_is_not_blamed_for_a_pod_that_its_owner_deleted() {
+    let going = leaving(member("hub-a", "hub"), "EvictionByEvictionAPI", [60, 60]);
+    let requested =
+        event(60, "holdfast", "Pod/hub-a", "EvictionRequested", "The eviction was requested by ann");
+    let deleted =
+        event(60, "replicaset-controller", "ReplicaSet/hub", "SuccessfulDelete", "Deleted pod: hub-a");
+    dump([going.clone(), requested.clone()]).tells("-f cluster.json", &["hub-a eviction observed ann"]);
+    dump([going, requested, deleted]).tells("-f cluster.json", &["hub-a eviction inferred ann"]);
+}
+
+#[test]
 fn a_drain_is_not_blamed_for_a_pod_that_was_already_going() {
     let evicted = |name, times| leaving(running(name), "EvictionByEvictionAPI", times);
     let preempted = event(100, "default-scheduler", "Pod/c", "Preempted", "Preempted by pod 7f3a on node n1")

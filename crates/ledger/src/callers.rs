@@ -34,7 +34,7 @@ impl Record {
         }
         let (at, was_seen) = (self.disruption.at, self.not_before.is_none());
         let calls: Vec<&Call> = calls.into_iter().filter(|call| !call.is_cleanup()).collect();
-        let since_then = calls.iter().copied().filter(|call| call.to >= at);
+        let since_then = calls.iter().copied().filter(|call| call.to >= at && !call.key.name.is_empty());
         doubt_if_late(&mut self.disruption.attribution, since_then);
         let mut calls = self.candidates(calls);
         // The audit log and the deletionTimestamp go by one clock, which tells two pods of one name apart.
@@ -83,8 +83,8 @@ pub(crate) fn doubt_if_late<'a>(told: &mut Attribution, calls: impl IntoIterator
     };
     let mut calls = calls.into_iter();
     if told.certainty <= Certainty::Observed
-        && calls.next().is_some_and(|first| !is_own(first))
-        && calls.any(is_own)
+        && let Some(first) = calls.next().filter(|first| !is_own(first))
+        && calls.any(|call| is_own(call) && first.to <= call.from)
     {
         told.doubt(ALREADY_TERMINATING);
     }

@@ -19,6 +19,9 @@ use crate::{BlindSpot, Hindsight, InventoryEntry, LedgerMetadata, NodeTerminatio
 /// A cheap filter that skips rows which cannot match. [`Question::concerns`] decides about the rest.
 const MENTIONS_NAME: &str = "instr(concat_ws(' ', name, namespace, node, zone, owners), ?1)";
 
+/// Hardly any pod takes longer to terminate.
+const TERMINATES_WITHIN_MILLIS: i64 = 3_600_000;
+
 impl Ledger {
     pub fn facts(&self) -> Result<LedgerMetadata, Error> {
         Ok(self.connection.query_row("SELECT * FROM facts", [], |row| {
@@ -66,7 +69,9 @@ impl Ledger {
         let (began, mut logs) = (self.facts()?.since.unwrap_or_default(), Logs::default());
         let mut statement =
             self.connection.prepare("SELECT * FROM calls WHERE received >= ? AND received < ?")?;
-        for call in statement.query_map([start_of(question), began.millis()], call)? {
+        // An earlier request may have begun a termination that later ones only repeat.
+        let from = start_of(question).saturating_sub(TERMINATES_WITHIN_MILLIS);
+        for call in statement.query_map([from, began.millis()], call)? {
             logs.add(LogEntry::Call(call?));
         }
         if logs.is_empty() {
@@ -77,7 +82,9 @@ impl Ledger {
         let earlier = Hindsight { recorded, watched: &[], listing: None, logs: &logs, target }.deaths();
         Ok(earlier
             .into_iter()
-            .filter(|record| question.concerns(&record.disruption.subject))
+            .filter(|Record { disruption, .. }| {
+                disruption.at.millis() >= start_of(question) && question.concerns(&disruption.subject)
+            })
             .chain(later)
             .collect())
     }

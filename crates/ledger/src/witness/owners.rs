@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Key, Kind, Owner, Pod, Strategy, Workload, well_known};
+use holdfast_model::{Key, Kind, Owner, Pod, Strategy, Uid, Workload, well_known};
 use holdfast_protocol::evidence::ObservedEvent;
 use holdfast_protocol::{Attribution, CausalStep, Cause, Certainty};
 
@@ -77,13 +77,13 @@ pub(super) fn was_unwanted(death @ PodDeath { case, pod, evidence, .. }: PodDeat
     }
     pod.is_terminating()
         && case.siblings_left.is_some()
-        && owner.is_some_and(|owner| !owner.template.is_guessed)
         && !evidence.is_replaced(pod)
         && is_unwanted(pod, Some(evidence.active_siblings(pod)), evidence)
 }
 
 fn reason_to_delete(pod: &Pod, siblings_left: usize, evidence: &Evidence) -> Option<String> {
-    let owner = evidence.owner_of(&pod.meta)?;
+    // A stand-in wants just the pods that it has, which says nothing of the real owner.
+    let owner = evidence.owner_of(&pod.meta).filter(|owner| !owner.template.is_guessed)?;
     let above = evidence.owner_of(&owner.meta);
     let (rolled_out, wanted) = (Some(Workload::ROLLED_OUT.to_owned()), owner.wanted());
     match &owner.strategy {
@@ -139,9 +139,12 @@ pub(super) fn by_event(death: PodDeath, known: &Attribution) -> Option<Attributi
 }
 
 pub(super) fn delete_event(death: PodDeath<'_>) -> Option<&ObservedEvent> {
-    let owner = death.pod.meta.owner.as_ref()?;
+    let mut owner = death.pod.meta.owner.clone()?;
+    if death.evidence.owner_of(&death.pod.meta).is_some_and(|stand_in| stand_in.template.is_guessed) {
+        owner.uid = Uid::default();
+    }
     // A StatefulSet's next pod has the same name, and may be the one that is meant.
-    let is_about_it = |event: &&ObservedEvent| is_about(event, owner) && death.case.coincides_with(event.at);
+    let is_about_it = |event: &&ObservedEvent| is_about(event, &owner) && death.case.coincides_with(event.at);
     death.events(ObservedEvent::OWNER_DELETED).find(is_about_it)
 }
 

@@ -227,9 +227,11 @@ pub(super) fn with_events(death: PodDeath, mut attribution: Attribution) -> Attr
     let mut attribution = told.unwrap_or(attribution);
     if attribution.why.ends_with(Event::UNCONFIRMED) {
         attribution.certainty = Certainty::Inferred;
+    } else if matches!(by_mark, Cause::Eviction | Cause::Unknown) {
+        attribution = announcements::with_requester(death, attribution);
     }
     rivals::doubt_if_contested(death, by_mark, &mut attribution);
-    motives::explained(death, announcements::with_requester(death, attribution), by_mark == Cause::Owner)
+    motives::explained(death, attribution, by_mark == Cause::Owner)
 }
 
 /// The Event with this reason, if it can tell more of a death that has this cause by its mark.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use holdfast_codec::logs::{LogError, read_line};
 use holdfast_codec::rfc3339;
+use holdfast_ledger::{Ledger, Question};
 use holdfast_protocol::evidence::{Call, LogEntry};
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
@@ -120,4 +121,19 @@ fn an_audit_log_gives_a_fresh_ledger_the_deaths_from_before_its_start() {
     }
     watch.now = START + Duration::from_secs(5);
     watch.tells(&["db-0 deleted observed ann", "db-0 deleted observed bob"]);
+}
+
+#[test]
+fn since_does_not_hide_the_request_that_began_a_death() {
+    let mut watch = Watch::of(&[]);
+    watch.now = START - Duration::from_secs(600);
+    let owner = delete("system:serviceaccount:kube-system:replicaset-controller", "a");
+    for line in [owner, evict("bob", "a"), delete("system:node:n1", "a")] {
+        audit(&mut watch, line);
+        watch.now = watch.now + Duration::from_secs(15);
+    }
+    watch.now = START + Duration::from_secs(5);
+    watch.tells(&["a owner observed replicaset-controller"]);
+    let question = Question { since: Some(START - Duration::from_secs(590)), ..Question::default() };
+    assert_eq!(Ledger::open_to_read(&watch.path()).unwrap().deaths(&question).unwrap(), []);
 }

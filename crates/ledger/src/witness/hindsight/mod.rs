@@ -24,6 +24,7 @@ use super::evidence::Evidence;
 use super::owners::named_in;
 use super::visibility::Visibility;
 use super::{SKEW, Witness};
+use crate::callers::ALREADY_TERMINATING;
 use crate::logs::Logs;
 use crate::{Record, Target};
 
@@ -225,7 +226,8 @@ impl Inquiry<'_> {
 
     /// Adds the Events and the calls to a known death.
     fn revise(&self, Known { case, mut first, occurrence }: Known, calls: &[&Call]) -> Record {
-        if occurrence.is_empty() {
+        // No Event lifts a doubt that the ledger's own audit log has raised.
+        if occurrence.is_empty() && !first.attribution.why.contains(ALREADY_TERMINATING) {
             first.attribution = case.with_events(&first, &self.evidence);
             let mut seen = Set::default();
             first.attribution.chain.retain(|step| seen.insert((step.at, step.what.clone())));

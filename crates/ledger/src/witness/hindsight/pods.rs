@@ -64,6 +64,12 @@ fn reconstruct(inquiry: &Inquiry, key: &Key, lifetime: &Lifetime, of_name: &[&Ca
             evidence,
         });
     }
+    if let [first, second, ..] = calls[..]
+        && second.from < first.to
+        && is_contested(&[first], &[second])
+    {
+        attribution.doubt("two requests were being served at once");
+    }
     if lifetime.may_have_been_terminating && lifetime.stopped().is_none() {
         attribution.doubt("its termination may have begun earlier");
     }
