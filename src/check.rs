@@ -9,6 +9,7 @@ use holdfast_report::check::{json, sarif, text};
 
 use crate::flags::{Source, parse_namespace, parse_setting};
 use crate::output::{self, CheckFormat};
+use crate::progress;
 
 /// The arguments of `check`.
 #[derive(clap::Args)]
@@ -30,7 +31,10 @@ pub(crate) struct Arguments {
 
 pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { source, namespace, settings, output } = arguments;
-    let mut verdict = check(source.read(namespace.clone())?, &Options { settings, namespace })?;
+    progress::stage("Reading the cluster");
+    let input = source.read(namespace.clone())?;
+    progress::stage("Checking");
+    let mut verdict = check(input, &Options { settings, namespace })?;
     if source.is_live() {
         // The places would be lines of a snapshot that is in no file.
         verdict.findings.iter_mut().for_each(|finding| finding.place = None);

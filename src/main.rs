@@ -10,6 +10,7 @@ mod node;
 mod output;
 mod page_file;
 mod play;
+mod progress;
 mod run;
 mod setting_flags;
 mod simulate;
@@ -131,7 +132,9 @@ fn main() -> ExitCode {
         prctl::set_thp_disable(false).ok();
     }
     logging::start(log_format);
-    execute(command).unwrap_or_else(|error| {
+    let outcome = execute(command);
+    progress::finish();
+    outcome.unwrap_or_else(|error| {
         let message = printable(format_args!("{error:#}"));
         match log_format {
             output::Format::Text => eprintln!("error: {message}"),

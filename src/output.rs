@@ -25,6 +25,7 @@ pub(crate) enum CheckFormat {
 
 /// Writes to standard output. A reader that has seen enough, as `head` has, is no error.
 pub(crate) fn print(write: impl FnOnce(&mut Stdout) -> io::Result<()>) -> anyhow::Result<()> {
+    crate::progress::finish();
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

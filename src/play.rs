@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::Context;
 use holdfast_input::Input;
@@ -12,12 +13,13 @@ use holdfast_protocol::{Cause, Settings};
 use holdfast_report::{outcome_of_run, simulation};
 use holdfast_sim::whatif::Grade;
 use holdfast_sim::{Options, Report, RunStatistics};
-use indicatif::{ProgressBar, ProgressStyle};
+
 use rayon::prelude::*;
 
 use crate::flags::parse_setting;
 use crate::output::{self, Format};
 use crate::page_file::ReportFlags;
+use crate::progress;
 
 const MAX_RUNS: i64 = 1_000_000;
 
@@ -68,6 +70,7 @@ impl PlayFlags {
     ) -> anyhow::Result<ExitCode> {
         let page = self.report.open()?;
         let options = Options { settings: self.settings.clone(), records_metrics: page.is_some(), ..options };
+        progress::stage("Reading the cluster");
         let input = read()?;
         let prepare_with = |policy| prepare(input.clone(), &Options { policy, ..options.clone() });
         let other = self.report.other_policy(options.policy).map(prepare_with).transpose()?;
@@ -139,13 +142,14 @@ struct Worst {
 
 /// Uses all cores. Of equally bad runs the one with the lowest seed counts, and of errors the first.
 fn worst_run(playable: &Playable, first_seed: u64, runs: u32) -> anyhow::Result<Worst> {
-    // It draws on standard error, and only if that is a terminal.
-    let bar = if runs > 1 { ProgressBar::new(runs.into()) } else { ProgressBar::hidden() };
-    bar.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} runs, {eta} left")?);
-    bar.tick();
+    let done = AtomicU32::new(0);
+    progress::stage("Playing");
     let run = |run: u32| {
         let report = (playable.run)(first_seed.wrapping_add(run.into()));
-        bar.inc(1);
+        progress::stage(format!(
+            "Playing: {} of {runs} runs are done",
+            done.fetch_add(1, Ordering::Relaxed) + 1
+        ));
         report.map(|report| Worst { stats: RunStatistics::of(&report), report })
     };
     let worse = |a: Worst, b: Worst| Worst {
@@ -153,6 +157,6 @@ fn worst_run(playable: &Playable, first_seed: u64, runs: u32) -> anyhow::Result<
         stats: a.stats.join(b.stats),
     };
     let worst = (0..runs).into_par_iter().map(run).reduce_with(|a, b| Ok(worse(a?, b?)));
-    bar.finish_and_clear();
+
     worst.context("no run was made")?
 }

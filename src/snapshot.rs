@@ -8,6 +8,7 @@ use tracing::warn;
 
 use crate::flags::Cluster;
 use crate::output::{self, Format};
+use crate::progress;
 
 /// The arguments of `snapshot`.
 #[derive(clap::Args)]
@@ -21,7 +22,9 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn execute(Arguments { cluster, output: _ }: Arguments) -> anyhow::Result<()> {
+    progress::stage("Reading the cluster");
     let snapshot = holdfast_live::snapshot(&cluster.into())?;
+    progress::finish();
     let forbidden: Vec<_> = snapshot.lacks(Gap::Forbidden).map(Kind::plural).collect();
     if !forbidden.is_empty() {
         warn!("this account may not list {}, so the snapshot has none", forbidden.join(", "));

@@ -15,6 +15,7 @@ use holdfast_report::{outcome_of_answer, why};
 use crate::flags::{Cluster, parse_namespace, parse_setting, policy_parser};
 use crate::output::{self, Format};
 use crate::page_file::ReportFlags;
+use crate::progress;
 
 /// The arguments of `why`.
 #[derive(clap::Args)]
@@ -84,6 +85,7 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<()> {
     let new_builder = || {
         AnswerBuilder::new(target.clone(), namespace.clone(), period, settings.clone(), arguments.deadlines)
     };
+    progress::stage("Reading the evidence");
     let (mut builder, mut other) = (new_builder(), None);
     match (ledger, files.as_slice()) {
         (None, []) => sources::read_cluster(&mut builder, &arguments.cluster.into())?,

@@ -8,6 +8,7 @@
 mod autoscaler;
 mod cost;
 mod dump;
+mod fleet;
 mod live;
 mod node;
 mod simulator;
@@ -35,6 +36,7 @@ const ROWS: &[(&str, Row)] = &[
     ("autoscaler", autoscaler::run),
     ("whatif", dump::whatif),
     ("dump", dump::large),
+    ("fleet", fleet::run),
     ("watch", live::watch::run),
 ];
 
@@ -52,6 +54,14 @@ struct Arguments {
     #[arg(long, value_name = "FILE")]
     holdfast: Option<PathBuf>,
 
+    /// An earlier release's binary, to compare the row `fleet` with
+    #[arg(long, value_name = "FILE")]
+    release: Option<PathBuf>,
+
+    /// Decides the clusters of the row `fleet` [default: a new one each time]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+
     /// Leave out kube-scheduler, the kubelet and the client that decides nothing, as while profiling
     #[arg(long)]
     alone: bool,
@@ -59,6 +69,8 @@ struct Arguments {
 
 struct Bench {
     holdfast: PathBuf,
+    release: Option<PathBuf>,
+    seed: u64,
     is_alone: bool,
     table: Table,
     /// kube-scheduler's, live at 5,000 nodes, if that row has run.
@@ -66,10 +78,12 @@ struct Bench {
 }
 
 fn main() -> ExitCode {
-    let Arguments { rows, holdfast, alone } = Arguments::parse();
+    let Arguments { rows, holdfast, release, seed, alone } = Arguments::parse();
     let beside = || std::env::current_exe().expect("this program's path").with_file_name("holdfast");
     let mut bench = Bench {
         holdfast: holdfast.unwrap_or_else(beside).canonicalize().expect("the holdfast binary"),
+        release: release.map(|path| path.canonicalize().expect("the release's binary")),
+        seed: seed.unwrap_or(std::process::id().into()),
         is_alone: alone,
         table: Table::begin(),
         stock_pods_per_cpu_second: None,

@@ -137,6 +137,10 @@ impl Writes {
         resized.any(|(container, size)| container.restarts_between(&container.resources, size))
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
     pub(crate) fn has_room(&self) -> bool {
         self.in_flight.len() < MAX_IN_FLIGHT
     }

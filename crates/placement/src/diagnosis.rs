@@ -1,18 +1,17 @@
 //! Sums up why the nodes rejected a pod.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use holdfast_model::Resource;
+use holdfast_model::{Resource, Resources};
 
-use crate::{NodeId, PreparedPod, Rejection, Trial};
+use crate::{NodeId, NodeInfo, PreparedPod, Rejection, Trial};
 
 /// How many nodes gave each reason. It displays as `0/3 nodes are available: 3 Insufficient cpu.`
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Diagnosis {
     nodes: usize,
     resolvable: usize,
-    reasons: BTreeMap<(Rejection, Option<Resource>), usize>,
+    reasons: Vec<((Rejection, Option<Resource>), usize)>,
 }
 
 impl Diagnosis {
@@ -23,11 +22,15 @@ impl Diagnosis {
 
     /// Whether some node gave this reason. A node that is too small counts as [`Rejection::Resources`].
     pub fn has(&self, rejection: Rejection) -> bool {
-        self.reasons.keys().any(|(given, _)| *given == rejection)
+        self.reasons.iter().any(|((given, _), _)| *given == rejection)
     }
 
     fn add(&mut self, rejection: Rejection, resource: Option<&Resource>, nodes: usize) {
-        *self.reasons.entry((rejection, resource.cloned())).or_default() += nodes;
+        match self.reasons.iter_mut().find(|((given, of), _)| *given == rejection && of.as_ref() == resource)
+        {
+            Some((_, count)) => *count += nodes,
+            None => self.reasons.push(((rejection, resource.cloned()), nodes)),
+        }
     }
 }
 
@@ -51,17 +54,27 @@ impl fmt::Display for Diagnosis {
 impl<'e> Trial<'e> {
     /// Explains why a pod was not placed. A node that would take it counts as [`Rejection::Held`].
     pub fn diagnose(&self, prepared: &PreparedPod<'e>) -> Diagnosis {
+        self.diagnose_by(prepared, |node_info| &node_info.free)
+    }
+
+    /// The same, as if the pods for which room is held requested nothing.
+    pub fn diagnose_despite_held_room(&self, prepared: &PreparedPod<'e>) -> Diagnosis {
+        self.diagnose_by(prepared, |node_info| &node_info.unbound)
+    }
+
+    fn diagnose_by(&self, prepared: &PreparedPod<'e>, free: impl Fn(&NodeInfo) -> &Resources) -> Diagnosis {
         let mut diagnosis = Diagnosis { nodes: self.node_ids().len(), ..Diagnosis::default() };
         let asked: Vec<NodeId> = self.nodes_for(prepared);
         if asked.len() < diagnosis.nodes {
             diagnosis.add(Rejection::NodeRules, None, diagnosis.nodes - asked.len());
         }
         for node in asked {
-            let rejection = self.check(prepared, node).err().unwrap_or(Rejection::Held);
+            let free = free(self.node_info(node));
+            let rejection = self.check_given(prepared, node, Some(free)).err().unwrap_or(Rejection::Held);
             diagnosis.resolvable += usize::from(rejection.is_resolvable());
             match rejection {
                 Rejection::Resources | Rejection::TooBig => prepared
-                    .shortfalls(self.node_info(node))
+                    .shortfalls(free)
                     .for_each(|(resource, _)| diagnosis.add(Rejection::Resources, Some(resource), 1)),
                 _ => diagnosis.add(rejection, None, 1),
             }

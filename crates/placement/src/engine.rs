@@ -6,10 +6,11 @@ use std::sync::Arc;
 use holdfast_model::storage::Attachment;
 use holdfast_model::{Change, Key, Kind, Map, Name, Node, Object, Pod, Resources, Store, Uid};
 
+use crate::node_filters::NodeFilters;
 use crate::node_info::scoring_footprint;
 use crate::summary::NodeSummary;
 use crate::topology_counts::TopologyCounts;
-use crate::{NodeId, NodeInfo, Occupancy, PodInfo};
+use crate::{Amounts, NodeId, NodeInfo, Occupancy, PodInfo};
 
 /// The topology counts are never rebuilt while they have no more entries than this.
 const MIN_STALE_ENTRIES: usize = 4096;
@@ -21,6 +22,11 @@ pub struct Engine {
     node_infos: Vec<NodeInfo>,
     /// One for each of `node_infos`.
     summaries: Vec<NodeSummary>,
+    /// For each of `node_infos`, the value of `revision` at its last change.
+    revisions: Vec<u64>,
+    /// Counts the changes that are not a trial's.
+    revision: u64,
+    pub(crate) node_filters: NodeFilters,
     ids_by_name: Map<Name, NodeId>,
     free_ids: Vec<NodeId>,
     /// The entries of `node_infos` whose Node exists.
@@ -62,6 +68,7 @@ impl Engine {
         self.forget_pod(pod.uid());
         let (id, pod_info) = (self.id_for(node), self.new_pod_info(pod, occupancy));
         self.add_pod(id, pod_info);
+        self.touch(id);
     }
 
     /// Undoes `reserve`. A bound pod stays.
@@ -126,6 +133,27 @@ impl Engine {
         &self.summaries[id.0]
     }
 
+    #[inline]
+    pub fn free_on(&self, id: NodeId) -> Amounts {
+        self.summaries[id.0].free
+    }
+
+    /// It differs after any change to the node or its pods that is not a trial's, and is never zero.
+    #[inline]
+    pub fn revision_of(&self, id: NodeId) -> u64 {
+        self.revisions[id.0]
+    }
+
+    fn touch(&mut self, id: NodeId) {
+        self.revision += 1;
+        self.revisions[id.0] = self.revision;
+    }
+
+    /// The priorities of the pods that count on some node, lowest first.
+    pub fn priorities(&self) -> impl DoubleEndedIterator<Item = i32> {
+        self.pods_by_priority.keys().copied()
+    }
+
     /// The pods that count on a node, even if the Node is gone.
     pub fn pods_on(&self, node: &str) -> &[PodInfo] {
         self.ids_by_name.get(node).map_or(&[], |id| &self.node_info(*id).pods)
@@ -158,7 +186,8 @@ impl Engine {
                 }
             }
             Some(Object::Node(node)) => {
-                self.replace_node(node.meta.name(), change.of().1);
+                let id = self.replace_node(node.meta.name(), change.of().1);
+                self.touch(id);
             }
             Some(Object::Attachment(_)) => {
                 let (before, after) = change.of::<Attachment>();
@@ -192,6 +221,7 @@ impl Engine {
             let PodInfo { count_keys, .. } = self.take_pod_info(id, index);
             let (pod, occupancy) = (pod.clone(), Occupancy::Bound);
             self.push_pod_info(id, PodInfo { pod, occupancy, footprint, scoring_footprint, count_keys });
+            self.touch(id);
         }
         is_counted_alike
     }
@@ -231,7 +261,11 @@ impl Engine {
         let node_info = &mut self.node_infos[id.0];
         node_info.replace_node(new.cloned());
         self.summaries[id.0] = NodeSummary::of(node_info);
-        if !old.zip(new).is_some_and(|(old, new)| old.offers_the_same(new)) {
+        let offers_the_same = old.zip(new).is_some_and(|(old, new)| old.offers_the_same(new));
+        if !offers_the_same {
+            self.node_filters.forget_node(id);
+        }
+        if !offers_the_same && !new.is_some_and(|node| self.counts.update_node(id, node)) {
             node_info.pods.iter().for_each(|pod_info| self.counts.count(&pod_info.count_keys, id, -1));
             self.counts.remove_node(id);
             if let Some(node) = new {
@@ -266,6 +300,8 @@ impl Engine {
             let id = self.free_ids.pop().unwrap_or_else(|| {
                 self.node_infos.push(NodeInfo::default());
                 self.summaries.push(NodeSummary::default());
+                self.revisions.push(0);
+                self.node_filters.forget_node(NodeId(self.node_infos.len() - 1));
                 NodeId(self.node_infos.len() - 1)
             });
             self.node_infos[id.0] = NodeInfo { name: name.clone(), ..NodeInfo::default() };
@@ -275,6 +311,7 @@ impl Engine {
 
     fn forget_pod(&mut self, uid: &Uid) {
         if let Some((id, _)) = self.remove_pod(uid) {
+            self.touch(id);
             self.drop_node_info_if_empty(id);
         }
     }

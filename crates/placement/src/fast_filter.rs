@@ -1,15 +1,13 @@
 //! `Trial::fits` for one pod and many nodes, with all that is the same for each node looked up once.
 
-use crate::summary::SUMMARY_RESOURCES;
 use crate::topology_counts::{DomainCounts, TermEffect};
-use crate::{NodeId, PreparedPod, Trial};
+use crate::{Amounts, NodeId, PreparedPod, Trial};
 
 /// Gives the same answers as `Trial::fits` for one pod, and is faster over many nodes.
 pub struct FastFilter<'a, 'e> {
     trial: &'a Trial<'e>,
     prepared: &'a PreparedPod<'e>,
-    /// What must be free, in the order of `SUMMARY_RESOURCES`.
-    demands: [i64; 4],
+
     limits: Vec<DomainLimit<'a>>,
     /// The pod has requirements that only the full filters check.
     needs_all_filters: bool,
@@ -37,37 +35,28 @@ impl<'e> Trial<'e> {
             &prepared.namespace_labels,
         );
         let theirs =
-            affinity_terms.filter(|(effect, _)| *effect == TermEffect::Forbids).map(|(_, counts)| counts);
+            affinity_terms.filter(|(_, effect, _)| *effect == TermEffect::Forbids).map(|(.., counts)| counts);
         let anti_affinity =
             ours.chain(theirs).map(|counts| DomainLimit { counts, max: 0, needs_a_domain: false });
 
-        let mut needs_all_filters = !(prepared.ports.is_empty()
+        let needs_all_filters = !(prepared.ports.is_empty()
             && prepared.affinity.is_empty()
             && spec.volumes.is_empty()
-            && spec.node_rules.selector.is_empty()
-            && spec.node_rules.affinity.is_none());
-        let mut demands = [i64::MIN; 4];
-        for (resource, amount) in &prepared.demands {
-            let index = SUMMARY_RESOURCES.iter().position(|summarised| summarised == resource);
-            match (index, i64::try_from(*amount)) {
-                (Some(index), Ok(amount)) => demands[index] = amount,
-                _ => needs_all_filters = true,
-            }
-        }
+            && Amounts::can_hold(&prepared.footprint));
         let limits = spread.chain(anti_affinity).collect();
-        FastFilter { trial: self, prepared, demands, limits, needs_all_filters }
+        FastFilter { trial: self, prepared, limits, needs_all_filters }
     }
 }
 
 impl FastFilter<'_, '_> {
     #[inline]
     pub fn passes(&self, id: NodeId) -> bool {
-        let summary = self.trial.summary(id);
         let is_below = |limit: &DomainLimit<'_>| {
             limit.counts.in_domain_of(id).map_or(!limit.needs_a_domain, |count| count <= limit.max)
         };
-        self.demands.iter().zip(&summary.free).all(|(demand, free)| demand <= free)
+        self.trial.free_on(id).covers(self.prepared.demand)
             && self.limits.iter().all(is_below)
-            && ((summary.is_open && !self.needs_all_filters) || self.trial.fits(self.prepared, id))
+            && self.trial.check_node(self.prepared, id).is_ok()
+            && (!self.needs_all_filters || self.trial.fits(self.prepared, id))
     }
 }

@@ -1,24 +1,47 @@
 //! The filters, in kube-scheduler's order. A node reports the first that rejects the pod.
 
-use holdfast_model::{Amount, HostPort, Node, Resource, Taint, well_known};
+use holdfast_model::{Amount, HostPort, Node, Resource, Resources};
 
+use crate::node_filters::check_node;
 use crate::prepared::SpreadLimit;
 use crate::rejection::require;
 use crate::topology_counts::{AffinityTermId, TermEffect};
-use crate::{NodeId, NodeInfo, PreparedPod, Rejection, Trial};
-
-static CORDON: Taint = Taint::no_schedule(well_known::UNSCHEDULABLE);
+use crate::{NodeId, PreparedPod, Rejection, Trial};
 
 impl<'e> Trial<'e> {
     pub fn check(&self, prepared: &PreparedPod<'e>, id: NodeId) -> Result<(), Rejection> {
+        self.check_given(prepared, id, Some(&self.node_info(id).free))
+    }
+
+    /// As `check`, if the node's pods requested nothing.
+    pub fn check_all_but_room(&self, prepared: &PreparedPod<'e>, id: NodeId) -> Result<(), Rejection> {
+        self.check_given(prepared, id, None)
+    }
+
+    /// The filters that read nothing but the Node object.
+    #[inline]
+    pub(crate) fn check_node(&self, prepared: &PreparedPod<'e>, id: NodeId) -> Result<(), Rejection> {
+        let check = || {
+            check_node(&prepared.pod.spec, self.node_info(id).node.as_deref().ok_or(Rejection::NodeRules)?)
+        };
+        prepared.node_filter.map_or_else(check, |filter| self.node_filters.verdict(filter, id, check))
+    }
+
+    /// `free` is `None` for all that the node offers.
+    pub(crate) fn check_given(
+        &self,
+        prepared: &PreparedPod<'e>,
+        id: NodeId,
+        free: Option<&Resources>,
+    ) -> Result<(), Rejection> {
+        self.check_node(prepared, id)?;
         let node_info = self.node_info(id);
         let node = node_info.node.as_deref().ok_or(Rejection::NodeRules)?;
-        prepared.check_node(node)?;
         require(
             prepared.ports.is_empty() || prepared.collisions(node_info.ports.iter()) == 0,
             Rejection::Ports,
         )?;
-        if prepared.shortfalls(node_info).next().is_some() {
+        if prepared.shortfalls(free.unwrap_or(&node.allocatable)).next().is_some() {
             return Err(if prepared.exceeds(node) { Rejection::TooBig } else { Rejection::Resources });
         }
         if !prepared.pod.spec.volumes.is_empty() {
@@ -41,7 +64,7 @@ impl<'e> Trial<'e> {
     /// Whether the node would reject the pod whichever of its pods were taken away.
     pub fn is_unresolvable(&self, prepared: &PreparedPod<'e>, id: NodeId) -> bool {
         self.node_info(id).node.as_deref().is_none_or(|node| {
-            prepared.check_alone(node).is_err()
+            self.check_node(prepared, id).and_then(|()| prepared.check_offer(node)).is_err()
                 || prepared.spread.iter().any(|limit| self.excess_skew(limit, id).is_none())
                 || !self.satisfies_affinity(prepared, id)
         })
@@ -82,16 +105,13 @@ impl<'e> Trial<'e> {
 impl PreparedPod<'_> {
     /// The filters that do not depend on other pods. The node need not be in the cluster.
     pub fn check_alone(&self, node: &Node) -> Result<(), Rejection> {
-        self.check_node(node)?;
-        require(!self.exceeds(node), Rejection::TooBig)?;
-        self.volumes.check_reach(node)
+        check_node(&self.pod.spec, node)?;
+        self.check_offer(node)
     }
 
-    fn check_node(&self, node: &Node) -> Result<(), Rejection> {
-        let spec = &self.pod.spec;
-        require(!node.is_cordoned() || CORDON.is_tolerated(&spec.tolerations), Rejection::Cordoned)?;
-        require(node.admits_for_holdfast(&spec.tolerations), Rejection::Taint)?;
-        require(spec.node_rules.matches(node), Rejection::NodeRules)
+    fn check_offer(&self, node: &Node) -> Result<(), Rejection> {
+        require(!self.exceeds(node), Rejection::TooBig)?;
+        self.volumes.check_reach(node)
     }
 
     fn exceeds(&self, node: &Node) -> bool {
@@ -99,8 +119,8 @@ impl PreparedPod<'_> {
     }
 
     /// Each resource that the node has too little of, and by how much.
-    pub(crate) fn shortfalls(&self, node_info: &NodeInfo) -> impl Iterator<Item = (&Resource, Amount)> {
-        (self.demands.iter().map(|(resource, amount)| (resource, amount - node_info.free.amount(resource))))
+    pub(crate) fn shortfalls(&self, free: &Resources) -> impl Iterator<Item = (&Resource, Amount)> {
+        (self.demands.iter().map(|(resource, amount)| (resource, amount - free.amount(resource))))
             .filter(|(_, missing)| *missing > 0)
     }
 

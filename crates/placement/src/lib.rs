@@ -5,16 +5,19 @@
 //!
 //! An [`Engine`] holds the cluster. Questions go through a [`Trial`], whose changes roll back.
 
+mod amounts;
 pub mod capacity;
 mod diagnosis;
 mod engine;
 mod fast_filter;
 mod filters;
+mod node_filters;
 mod node_id;
 mod node_info;
 mod obstacles;
 mod prepared;
 mod rejection;
+mod related;
 mod scores;
 mod summary;
 mod topology;
@@ -22,6 +25,7 @@ mod topology_counts;
 mod trial;
 mod volumes;
 
+pub use amounts::Amounts;
 pub use diagnosis::Diagnosis;
 pub use engine::Engine;
 pub use fast_filter::FastFilter;

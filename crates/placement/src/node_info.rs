@@ -54,6 +54,8 @@ pub struct NodeInfo {
     pub pods: Vec<PodInfo>,
     /// Allocatable less the pods' footprints; negative on an overcommitted node.
     pub(crate) free: Resources,
+    /// What is free or only held.
+    pub(crate) unbound: Resources,
     pub(crate) scoring_used: [Amount; 2],
     pub(crate) ports: Vec<HostPort>,
     pub(crate) volume_count: usize,
@@ -92,15 +94,20 @@ impl NodeInfo {
     pub(crate) fn replace_node(&mut self, node: Option<Arc<Node>>) {
         if let Some(old) = &self.node {
             self.free.subtract(&old.allocatable);
+            self.unbound.subtract(&old.allocatable);
         }
         if let Some(new) = &node {
             self.free.add(&new.allocatable);
+            self.unbound.add(&new.allocatable);
         }
         self.node = node;
     }
 
     pub(crate) fn add(&mut self, pod_info: PodInfo) {
         self.free.subtract(&pod_info.footprint);
+        if pod_info.occupancy != Occupancy::Held {
+            self.unbound.subtract(&pod_info.footprint);
+        }
         for (used, amount) in self.scoring_used.iter_mut().zip(pod_info.scoring_footprint) {
             *used += amount;
         }
@@ -114,6 +121,9 @@ impl NodeInfo {
     pub(crate) fn take(&mut self, index: usize) -> PodInfo {
         let pod_info = self.pods.swap_remove(index);
         self.free.add(&pod_info.footprint);
+        if pod_info.occupancy != Occupancy::Held {
+            self.unbound.add(&pod_info.footprint);
+        }
         for (used, amount) in self.scoring_used.iter_mut().zip(pod_info.scoring_footprint) {
             *used -= amount;
         }

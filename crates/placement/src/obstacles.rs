@@ -73,7 +73,7 @@ impl<'e> Trial<'e> {
         let mut obstacles = Vec::new();
         let mut add =
             |kind, excess: Amount| obstacles.extend((excess > 0).then_some(Obstacle { kind, excess }));
-        for (resource, missing) in prepared.shortfalls(node_info) {
+        for (resource, missing) in prepared.shortfalls(&node_info.free) {
             add(ObstacleKind::Resource(resource.clone()), missing);
         }
         add(ObstacleKind::Ports, prepared.collisions(node_info.ports.iter()) as Amount);

@@ -8,16 +8,19 @@ use holdfast_model::{
     SelectorOperator, SpreadConstraint, label_requirements,
 };
 
+use crate::node_filters::NodeFilterId;
 use crate::topology::SpreadScope;
 use crate::topology_counts::{LabelGroupId, PodQuery, QueryId};
 use crate::volumes::VolumeNeeds;
-use crate::{Blocked, Engine, NodeId, Trial, VolumeStep};
+use crate::{Amounts, Blocked, Engine, NodeId, Trial, VolumeStep};
 
 /// A pod's demands, resolved against the cluster. It follows the changes of its trial, and cannot
 /// outlive it.
 pub struct PreparedPod<'e> {
     pub pod: Arc<Pod>,
     pub footprint: Resources,
+    pub demand: Amounts,
+    pub(crate) node_filter: Option<NodeFilterId>,
     /// The footprint without its zeros, which are not checked even on an overcommitted node.
     pub(crate) demands: Vec<(Resource, Amount)>,
     pub(crate) ports: Vec<HostPort>,
@@ -78,6 +81,8 @@ impl<'e> Trial<'e> {
             demands: (footprint.iter().filter(|(_, amount)| *amount > 0))
                 .map(|(resource, amount)| (resource.clone(), amount))
                 .collect(),
+            demand: Amounts::of(&footprint),
+            node_filter: self.engine.node_filters.id_for(spec),
             footprint,
             ports: spec.host_ports().cloned().collect(),
             volumes,
@@ -95,14 +100,6 @@ impl<'e> Trial<'e> {
             pod: pod.clone(),
             trial: PhantomData,
         })
-    }
-
-    /// Whether pods on other nodes can decide if it fits on this one.
-    pub fn depends_on_other_nodes(&self, prepared: &PreparedPod<'e>, id: NodeId) -> bool {
-        prepared.depends_on_other_pods()
-            || !prepared.anti_affinity.is_empty()
-            || !prepared.volumes.exclusive_claims.is_empty()
-            || self.existing_anti_affinity(prepared, id).next().is_some()
     }
 
     /// The nodes to filter: one for a pinned pod, otherwise all.

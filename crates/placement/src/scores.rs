@@ -158,7 +158,7 @@ fn inter_pod_affinity<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>, nod
         pod.meta.namespace(),
         &prepared.namespace_labels,
     ))
-    .filter_map(|(effect, pods)| match effect {
+    .filter_map(|(_, effect, pods)| match effect {
         TermEffect::Weighs(weight) => Some((weight, pods)),
         TermEffect::Forbids => None,
     });
@@ -210,7 +210,7 @@ fn balanced_allocation<'e>(trial: &mut Trial<'e>, prepared: &PreparedPod<'e>, no
     trial.each_summary(nodes, |summary| {
         let share = |index: usize| {
             let capacity = summary.capacity[index];
-            let used = capacity - summary.free[index] as f64 + requests[index];
+            let used = capacity - summary.free.0[index] as f64 + requests[index];
             (capacity > 0.0).then(|| if used < capacity { used / capacity } else { 1.0 })
         };
         let deviation = share(0).zip(share(1)).map_or(0.0, |(cpu, memory)| (cpu - memory).abs() / 2.0);

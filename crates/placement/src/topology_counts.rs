@@ -14,7 +14,7 @@ use crate::NodeId;
 use crate::topology::{Counts, SpreadScope, Topology};
 
 /// The index of a [`LabelGroup`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct LabelGroupId(usize);
 /// The index of a [`PodQuery`] and its counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub(crate) struct AffinityTermId(usize);
 /// The keys under which a pod is counted.
 #[derive(Debug)]
 pub(crate) struct CountKeys {
-    label_group: LabelGroupId,
+    pub(crate) label_group: LabelGroupId,
     terminating: bool,
     pub(crate) terms: Vec<AffinityTermId>,
 }
@@ -68,6 +68,7 @@ impl PodQuery {
 struct QueryCounts {
     counter: Counter,
     scope: Option<usize>,
+    groups: Vec<LabelGroupId>,
 }
 
 /// An affinity term as the pods of one namespace carry it.
@@ -165,6 +166,18 @@ impl TopologyCounts {
         }
     }
 
+    /// Takes a node whose labels are the same, if that changes no count. Returns whether it did.
+    pub(crate) fn update_node(&mut self, id: NodeId, node: &Arc<Node>) -> bool {
+        let Some(old) = self.nodes.get_mut(&id) else { return false };
+        let mut by_taints = self.scopes.keys().filter(|scope| scope.tolerations.is_some());
+        let is_counted_alike = old.meta.labels == node.meta.labels
+            && by_taints.all(|scope| scope.includes(old) == scope.includes(node));
+        if is_counted_alike {
+            *old = node.clone();
+        }
+        is_counted_alike
+    }
+
     fn count_node(&mut self, id: NodeId, node: &Node, delta: i64) {
         for (_, nodes) in self.scopes.iter_mut().filter(|(scope, _)| scope.includes(node)) {
             nodes.add(&self.topologies, id, delta);
@@ -223,6 +236,7 @@ impl TopologyCounts {
             queries: self.queries_by_label.candidates(labels).filter(is_selected).copied().collect(),
             terms: self.terms_by_label.candidates(labels).filter(is_targeted).copied().collect(),
         };
+        label_group.queries.iter().for_each(|query_id| self.queries[query_id.0].groups.push(id));
         for label in labels.iter() {
             self.groups_by_label.entry(label.clone()).or_default().push(id);
         }
@@ -236,9 +250,8 @@ impl TopologyCounts {
         }
         let id = QueryId(self.queries.len());
         let mut counter = Counter::new(self.topology(&query.topology_key));
-        let selected =
-            self.groups_where(&query.selector, |namespace, labels| query.selects(namespace, labels));
-        for label_group in selected {
+        let groups = self.groups_where(&query.selector, |namespace, labels| query.selects(namespace, labels));
+        for label_group in &groups {
             let label_group = &mut self.groups[label_group.0];
             label_group.queries.push(id);
             for (&(node, terminating), &members) in &label_group.members {
@@ -249,7 +262,7 @@ impl TopologyCounts {
         }
         let scope = query.scope.as_ref().map(|scope| self.scope(scope));
         self.queries_by_label.insert(&query.selector, id);
-        self.queries.insert(query, QueryCounts { counter, scope });
+        self.queries.insert(query, QueryCounts { counter, scope, groups });
         id
     }
 
@@ -319,13 +332,21 @@ impl TopologyCounts {
         DomainCounts { topology: &self.topologies[counter.topology], counts: &counter.counts }
     }
 
+    pub(crate) fn groups_of(&self, query_id: QueryId) -> &[LabelGroupId] {
+        &self.queries[query_id.0].groups
+    }
+
+    pub(crate) fn nodes_with(&self, label_group: LabelGroupId) -> impl Iterator<Item = NodeId> {
+        self.groups[label_group.0].members.keys().map(|(node, _)| *node)
+    }
+
     pub(crate) fn is_zero_everywhere(&self, query_id: QueryId) -> bool {
         self.queries[query_id.0].counter.counts.occupied_domains() == 0
     }
 
     /// The global minimum of a spread constraint, which is zero with fewer than `min_domains`.
     pub(crate) fn minimum(&self, query_id: QueryId, min_domains: usize) -> i64 {
-        let QueryCounts { counter, scope } = &self.queries[query_id.0];
+        let QueryCounts { counter, scope, .. } = &self.queries[query_id.0];
         let domains = scope.map_or(0, |scope| self.scopes[scope].counts.occupied_domains());
         let has_empty_domain = domains < min_domains || counter.counts.occupied_domains() < domains;
         if has_empty_domain { 0 } else { counter.counts.least() }
@@ -344,10 +365,11 @@ impl TopologyCounts {
         label_group: LabelGroupId,
         namespace: &'a Name,
         namespace_labels: &'a Labels,
-    ) -> impl Iterator<Item = (TermEffect, DomainCounts<'a>)> + 'a {
-        let terms = self.groups[label_group.0].terms.iter().filter_map(|id| self.terms.get_index(id.0));
-        let covering = terms.filter(|(term, _)| term.covers(namespace, namespace_labels));
-        covering.map(|(term, counter)| (term.effect, self.read(counter)))
+    ) -> impl Iterator<Item = (AffinityTermId, TermEffect, DomainCounts<'a>)> + 'a {
+        self.groups[label_group.0].terms.iter().filter_map(|id| {
+            let (term, counter) = self.terms.get_index(id.0)?;
+            term.covers(namespace, namespace_labels).then(|| (*id, term.effect, self.read(counter)))
+        })
     }
 
     /// Each affinity term that selects a label group and is carried in the node's domain, with how many pods

@@ -25,6 +25,7 @@ enum Undo {
 impl Engine {
     pub fn trial(&mut self) -> Trial<'_> {
         self.rebuild_counts_if_stale();
+        self.node_filters.forget_all_if_full();
         Trial { engine: self, undo: Vec::new() }
     }
 }

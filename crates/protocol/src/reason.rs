@@ -129,6 +129,10 @@ pub enum Search {
     Exact,
     /// The work bound was reached, so a cheaper set may exist.
     CutShort,
+    /// They are part of a plan for this many pods that waited together.
+    Together {
+        pods: usize,
+    },
     /// Chosen as kube-scheduler chooses.
     Stock,
 }
@@ -255,6 +259,12 @@ impl fmt::Display for Preemption {
             Search::Exact => write!(f, "the cheapest way on any node takes {victims}"),
             Search::CutShort => {
                 write!(f, "the best way found before the search reached its work bound takes {victims}")
+            }
+            Search::Together { pods } => {
+                write!(
+                    f,
+                    "the cheapest way found for the {pods} pods that waited together takes {victims} for this one"
+                )
             }
             Search::Stock => write!(f, "kube-scheduler's rules take {victims}"),
         }?;

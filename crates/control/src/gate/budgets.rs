@@ -20,6 +20,13 @@ struct Allowance {
     healthy: usize,
 }
 
+/// Whether kube-scheduler overlooks that the budget selects the pod.
+pub(crate) fn is_ignored_by_scheduler(budget: &Budget, pod: &Pod) -> bool {
+    let is_disrupted =
+        !budget.status.disrupted.is_empty() && budget.status.disrupted.contains(pod.meta.name());
+    is_disrupted || budget.selector.is_empty() || pod.meta.labels.is_empty()
+}
+
 impl<'a> Allowances<'a> {
     pub(crate) fn new(gate: &'a Gate, counting: BudgetCounting) -> Self {
         Self { gate, counting, known: Map::default() }
@@ -27,20 +34,23 @@ impl<'a> Allowances<'a> {
 
     /// The budgets that terminating the pod would count against, as indices for `left`.
     pub(crate) fn drawn_on_by(&mut self, store: &Store, pod: &Pod) -> Vec<usize> {
-        let mut drawn_on = Vec::new();
-        for budget in store.budgets_of(pod) {
-            let index = self.known.get_index_of(&budget.meta.key).unwrap_or_else(|| {
-                let allowance = self.compute(store, budget);
-                self.known.insert_full(budget.meta.key.clone(), allowance).0
-            });
-            let is_exempt = budget.status.disrupted.contains(pod.meta.name())
-                || match self.counting {
-                    BudgetCounting::Live => budget.lets_go_freely(pod, self.known[index].healthy),
-                    BudgetCounting::Status => budget.selector.is_empty() || pod.meta.labels.is_empty(),
-                };
-            drawn_on.extend((!is_exempt).then_some(index));
-        }
-        drawn_on
+        store.budgets_of(pod).filter_map(|budget| self.drawn_on(store, budget, pod)).collect()
+    }
+
+    /// The same for one budget that selects the pod.
+    pub(crate) fn drawn_on(&mut self, store: &Store, budget: &Budget, pod: &Pod) -> Option<usize> {
+        let index = self.known.get_index_of(&budget.meta.key).unwrap_or_else(|| {
+            let allowance = self.compute(store, budget);
+            self.known.insert_full(budget.meta.key.clone(), allowance).0
+        });
+        let is_exempt = match self.counting {
+            BudgetCounting::Live => {
+                budget.status.disrupted.contains(pod.meta.name())
+                    || budget.lets_go_freely(pod, self.known[index].healthy)
+            }
+            BudgetCounting::Status => is_ignored_by_scheduler(budget, pod),
+        };
+        (!is_exempt).then_some(index)
     }
 
     pub(crate) fn left(&self, budget: usize) -> usize {

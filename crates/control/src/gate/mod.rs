@@ -18,7 +18,7 @@ use holdfast_model::{Change, Key, Map, Name, Pod, Store, Time, Uid};
 use holdfast_protocol::telemetry::Observation;
 use holdfast_protocol::{Action, EvictionAnswer, Namespaces, Output, Reason, Settings};
 
-pub(crate) use self::budgets::Allowances;
+pub(crate) use self::budgets::{Allowances, is_ignored_by_scheduler};
 pub(crate) use self::rules::{GateRefusal, check_pause, review};
 pub(crate) use self::spending::Requester;
 use self::spending::Spending;
@@ -177,7 +177,14 @@ impl Gate {
         self.terminations.get(uid).map(|termination| &termination.reason)
     }
 
-    pub(crate) fn condemned(&self) -> impl Iterator<Item = &Arc<Pod>> {
+    /// The preemptor of each victim that is condemned.
+    pub(crate) fn preemptors(&self) -> impl Iterator<Item = &Uid> {
+        let preemptions =
+            self.terminations.values().filter_map(|termination| termination.reason.as_preemption());
+        preemptions.map(|preemption| &preemption.preemptor.uid)
+    }
+
+    pub(crate) fn condemned(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
         self.terminations.values().map(|termination| &termination.pod)
     }
 
@@ -269,10 +276,10 @@ impl GateContext<'_> {
         }
         let mut given_up = Vec::new();
         for (uid, termination) in &mut gate.terminations {
-            let Some(pod) = current(uid, &termination.pod.meta.key) else { continue };
             if writes.is_open(uid) {
                 continue;
             }
+            let Some(pod) = current(uid, &termination.pod.meta.key) else { continue };
             if let Stage::EvictionSent { until } = termination.stage {
                 given_up.extend((until <= *now).then(|| uid.clone()));
                 continue;

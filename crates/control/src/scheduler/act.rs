@@ -1,10 +1,11 @@
 //! Carries out what an attempt decided: reserves room, sends writes, and marks the pod unschedulable.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_model::well_known::POD_UNSCHEDULABLE;
 use holdfast_model::{ConditionDetail, Kind, Name, Pod, Scheduling, Uid};
-use holdfast_placement::{Diagnosis, Occupancy, VolumeStep};
+use holdfast_placement::{Amounts, Diagnosis, Occupancy, VolumeStep};
 use holdfast_protocol::telemetry::Observation;
 use holdfast_protocol::{Action, Event, EventKind, Loop};
 
@@ -24,13 +25,21 @@ const MAX_FAILURES_WITH_ROOM: u32 = 3;
 
 const MAX_NOMINATIONS_AT_ONCE: u32 = 3;
 
+/// The first victim of a preemption is usually deleted well within this time.
+const CARRIED_OUT_WITHIN: Duration = Duration::from_secs(2);
+
 fn unschedulable(message: String) -> Option<ConditionDetail> {
     Some(ConditionDetail::new(POD_UNSCHEDULABLE, message))
 }
 
 impl Scheduler {
     pub(super) fn act(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, outcome: Outcome) {
+        let is_held_back = self.gathering.as_ref().is_some_and(|gathering| gathering.holds_back(pod));
         match outcome {
+            _ if is_held_back && outcome.takes_room() && self.reservations.get(pod.uid()).is_none() => {
+                self.set_unschedulable(context, pod, None, QueueingHint::AfterBatch)
+            }
+            Outcome::Gather => self.gather(context, pod),
             Outcome::Place { node, volume_steps } => self.place(context, pod, node, volume_steps),
             Outcome::SpareFirst(_) if self.is_backing_off(context, pod.uid()) => {
                 self.wait_for_backoff(context, pod)
@@ -141,10 +150,13 @@ impl Scheduler {
                 node
             }
         };
+        if let Some(nomination) = self.reservations.nomination_mut(uid) {
+            nomination.diagnosis.get_or_insert_with(|| diagnosis.clone());
+        }
         let message = format!(
             "{diagnosis} preemption: nominated for {node}, where it waits for pods to finish terminating."
         );
-        self.set_unschedulable(context, pod, unschedulable(message), QueueingHint::Room);
+        self.set_unschedulable(context, pod, unschedulable(message), QueueingHint::FreeRoom);
     }
 
     /// A pod that is backing off starts no preemption, and keeps its reservation.
@@ -190,7 +202,9 @@ impl Scheduler {
     fn nominate(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, node: &Name, nomination: Nomination) {
         self.reserve(context, Reservation::new(pod, node, ReservationKind::Nomination(nomination)));
         self.move_to_own_class(pod.uid());
-        if let Some(PendingPod { nominations: (at, count), .. }) = self.pending.get_mut(pod.uid()) {
+        if let Some(PendingPod { nominations: (at, count), assignment, .. }) = self.pending.get_mut(pod.uid())
+        {
+            *assignment = None;
             (*count, *at) = (if *at == context.now { *count + 1 } else { 1 }, context.now);
         }
     }
@@ -232,6 +246,20 @@ impl Scheduler {
         }
     }
 
+    /// A preemption can be held up, as by a lost write, until other pods are so near their end that it is needless.
+    pub(super) fn reconsider_delayed_preemptions(&mut self, context: &mut LoopContext) {
+        let is_delayed = |uid: &&Uid| {
+            let reason = self.reservations.get(uid).and_then(|room| room.nomination()?.reason.as_ref());
+            let victims = reason.and_then(|reason| reason.as_preemption()).map(|own| own.victims.len());
+            self.pending
+                .get(*uid)
+                .is_some_and(|pending| pending.nominations.0 + CARRIED_OUT_WITHIN < context.now)
+                && reason.is_some_and(|reason| Some(context.gate.revocable(reason).count()) == victims)
+        };
+        let delayed: Vec<Uid> = context.gate.preemptors().filter(is_delayed).cloned().collect();
+        delayed.iter().for_each(|uid| self.withdraw_victims(context, uid));
+    }
+
     /// Takes a pod out of its equivalence class, whose result no longer applies to it.
     pub(super) fn move_to_own_class(&mut self, uid: &Uid) {
         if let Some(pending) = self.pending.get(uid) {
@@ -254,14 +282,15 @@ impl Scheduler {
     }
 
     /// With no `condition`, the pod's status is left as it is.
-    fn set_unschedulable(
+    pub(super) fn set_unschedulable(
         &mut self,
         context: &mut LoopContext,
         pod: &Pod,
         condition: Option<ConditionDetail>,
         hint: QueueingHint,
     ) {
-        let result = AttemptResult { condition: condition.clone(), footprint: pod.footprint(), hint };
+        let result =
+            AttemptResult { condition: condition.clone(), demand: Amounts::of(&pod.footprint()), hint };
         for uid in self.queue.set_unschedulable(pod.uid(), result) {
             self.set_condition(&uid, condition.clone());
         }

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use holdfast_model::{Kind, Map, Pod, Time, Uid};
-use holdfast_placement::{NodeId, Occupancy, PodInfo, PreparedPod, Trial};
+use holdfast_placement::{Amounts, Blocked, Diagnosis, NodeId, Occupancy, PodInfo, PreparedPod, Trial};
 use holdfast_protocol::behaviour::scheduler::SchedulerBehaviour;
 use holdfast_protocol::{Setback, Settings};
 
@@ -16,8 +16,11 @@ use super::nominee_guard::{NomineeGuard, depends_on};
 use super::other_schedulers::OtherSchedulers;
 use super::outcome::{NoPreemptionReason, Outcome, PostFilterResult};
 use super::pending_pod::PendingPod;
+use super::preemption::candidate_index::{CandidateIndex, NodeCandidates};
 use super::reservations::{Reservation, Reservations};
 use super::sampler::NodeSampler;
+use super::scope::Scope;
+use super::stock::hide_related_nominees;
 use super::terminating::{TerminatingPods, TerminationForecast, due};
 use crate::context::LoopContext;
 use crate::gate::Gate;
@@ -31,13 +34,19 @@ pub(super) struct Attempt<'a, 'e> {
     pub(super) gate: &'a Gate,
     pub(super) writes: &'a Writes,
     pub(super) reservations: &'a Reservations,
-    terminating: &'a TerminatingPods,
+    pub(super) terminating: &'a TerminatingPods,
+    /// Up to date only once the pod has found no free room.
+    pub(super) candidates: &'a CandidateIndex,
     pub(super) others: &'a OtherSchedulers,
     pub(super) scale_up_outlook: Option<&'a ScaleUpOutlook>,
     pub(super) pending: &'a PendingPod,
     pub(super) prepared: &'a PreparedPod<'e>,
+    /// The nominees that were taken out of the trial, where they count only on their own nodes.
+    pub(super) unseen_nominees: &'a [Uid],
+    /// `None` for the whole cluster.
+    pub(super) scope: Option<Scope>,
     /// Worked out when it is first needed. Most pods find free room without it.
-    forecast: OnceCell<TerminationForecast>,
+    pub(super) forecast: OnceCell<TerminationForecast>,
 }
 
 /// The result of looking for a node that takes the pod as things are.
@@ -69,84 +78,181 @@ pub(super) fn keeps_its_room(pod: &Pod, preemptor: &Pod) -> bool {
 impl Scheduler {
     /// Decides about the first pod in the queue, if one is active.
     pub(super) fn attempt_next(&mut self, context: &mut LoopContext) -> Option<(Arc<Pod>, Outcome)> {
-        let pending = self.pending.get(self.queue.next()?)?;
+        let pod = self.pending.get(self.queue.next()?)?.pod.clone();
+        let quick = self.with_attempt(context, pod.uid(), |attempt, trial, sampler| {
+            attempt.without_victims(trial, sampler)
+        });
+        let outcome = match quick? {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(choice)) => {
+                self.refresh_candidates(context);
+                self.with_attempt(context, pod.uid(), |attempt, trial, sampler| {
+                    attempt.post_filter(trial, sampler, choice)
+                })?
+                .ok()?
+            }
+            Err(why) => Outcome::Blocked(format!(
+                "0/{} nodes are available: {why}.",
+                context.view.engine.node_ids().len()
+            )),
+        };
+        Some((pod, outcome))
+    }
+
+    pub(super) fn refresh_candidates(&mut self, context: &LoopContext) {
+        let engine = &context.view.engine;
+        self.candidates.refresh(engine.node_ids(), engine, &context.gate, &self.reservations);
+    }
+
+    /// `None` if the pod is not pending.
+    pub(super) fn with_attempt<T>(
+        &mut self,
+        context: &mut LoopContext,
+        uid: &Uid,
+        question: impl for<'e> FnOnce(&Attempt<'_, 'e>, &mut Trial<'e>, &mut NodeSampler) -> T,
+    ) -> Option<Result<T, Blocked>> {
+        let pending = self.pending.get(uid)?;
         let (pod, reservations, trial) = (&pending.pod, &self.reservations, &mut context.view.engine.trial());
-        trial.remove(pod.uid());
+        trial.remove(uid);
         if let Some(predecessor) =
             pod.spec.pinned_node().and_then(|node| reservations.inherited_by(pod, node))
         {
             trial.remove(&predecessor);
         }
-        if !context.settings.behaviour.scheduler.nominees_count_on_all_nodes {
-            reservations.nominees_besides(pod).for_each(|nominee| trial.remove(nominee.uid()));
-        }
-        let outcome = match &trial.prepare(pod) {
-            Ok(prepared) => Attempt {
+        Some(trial.prepare(pod).map(|prepared| {
+            let unseen_nominees = &match context.settings.behaviour.scheduler.nominees_count_on_all_nodes {
+                true => Vec::new(),
+                false => hide_related_nominees(trial, &prepared, reservations),
+            };
+            let attempt = Attempt {
                 now: context.now,
                 settings: &context.settings,
                 gate: &context.gate,
                 writes: &context.writes,
                 reservations,
                 terminating: &self.terminating,
+                candidates: &self.candidates,
                 others: &self.others,
                 scale_up_outlook: context.scale_up_outlook.as_ref(),
                 pending,
-                prepared,
+                prepared: &prepared,
+                unseen_nominees,
+                scope: None,
                 forecast: OnceCell::new(),
-            }
-            .run(trial, &mut self.sampler),
-            Err(why) => Outcome::Blocked(format!("0/{} nodes are available: {why}.", trial.node_ids().len())),
-        };
-        Some((pod.clone(), outcome))
+            };
+            question(&attempt, trial, &mut self.sampler)
+        }))
     }
 }
 
 impl<'e> Attempt<'_, 'e> {
-    fn run(&self, trial: &mut Trial<'e>, sampler: &mut NodeSampler) -> Outcome {
-        let pod = self.pod();
-        let place = |trial: &Trial<'_>, id| Outcome::Place {
-            node: trial.node_info(id).name.clone(),
-            volume_steps: trial.volume_steps(self.prepared, id),
-        };
-        let mut choice = self.free_room(trial, sampler);
-        if let NodeChoice::Found(id) = choice {
-            return place(trial, id);
-        }
-
-        let diagnosis = trial.without(self.reservations.uids(), |trial| trial.diagnose(self.prepared));
-        if let Some(post_filter) = self.valid_nomination(trial) {
-            return Outcome::NoRoom { diagnosis, post_filter, setback: None };
-        }
-        if self.revocable_victims(pod.uid()).next().is_some() {
-            return Outcome::SpareFirst(vec![pod.uid().clone()]);
-        }
-        let (setback, forecast) = (self.setback(trial), self.forecast());
-        let may_preempt = pod.spec.may_preempt != Some(false);
-        let is_worth_planning =
-            may_preempt && diagnosis.resolvable_nodes() > 0 && self.could_find_room(trial);
-        if is_worth_planning
-            && self.behaviour().waits_for_terminating_pods
-            && let Some(id) =
-                trial.without(&self.assumed_gone(forecast), |trial| self.soonest_free(trial, forecast))
+    /// The outcome for a pod that has free room or a valid nomination, as nearly all do.
+    fn without_victims(
+        &self,
+        trial: &mut Trial<'e>,
+        sampler: &mut NodeSampler,
+    ) -> Result<Outcome, NodeChoice> {
+        let reserved = self.reservation().and_then(|reservation| trial.node_id(&reservation.node));
+        let there = reserved.map(|id| (self.within(trial, vec![id]), id));
+        if let Some((there, id)) = &there
+            && let NodeChoice::Found(id) =
+                trial.without(&there.yielding_reservations(), |trial| there.choose(trial, sampler, Some(*id)))
         {
-            let node = trial.node_info(id).name.clone();
-            let post_filter = PostFilterResult::Await { node, waits_until: None };
-            return Outcome::NoRoom { diagnosis, post_filter, setback };
+            return Ok(self.place(trial, id));
         }
-        if let lower_priority @ [_, ..] = self.yielding_reservations().as_slice() {
+        let ignored = if self.behaviour().avoids_room_of_nominees {
+            Vec::new()
+        } else {
+            self.useful_yielding_reservations(trial)
+        };
+        let choice = trial.without(&ignored, |trial| self.choose(trial, sampler, None));
+        if let NodeChoice::Found(id) = choice {
+            return Ok(self.place(trial, id));
+        }
+        if let Some(post_filter) = there.and_then(|(there, _)| there.valid_nomination(trial)) {
+            let known = self.reservation().and_then(|room| room.nomination()?.diagnosis.clone());
+            let diagnosis = known.unwrap_or_else(|| self.diagnose(trial));
+            return Ok(Outcome::NoRoom { diagnosis, post_filter, setback: None });
+        }
+        match self.revocable_victims(self.pod().uid()).next() {
+            Some(_) => Ok(Outcome::SpareFirst(vec![self.pod().uid().clone()])),
+            None => Err(choice),
+        }
+    }
+
+    fn post_filter(
+        &self,
+        trial: &mut Trial<'e>,
+        sampler: &mut NodeSampler,
+        mut choice: NodeChoice,
+    ) -> Outcome {
+        let (pod, diagnosis, setback) = (self.pod(), self.diagnose(trial), self.setback(trial));
+        let may_preempt = pod.spec.may_preempt != Some(false);
+        let is_worth_planning = may_preempt && diagnosis.resolvable_nodes() > 0 && {
+            let nodes = self.large_enough(trial, |node| node.within_reach_of(pod.priority()));
+            !self.promising(trial, nodes, 1).is_empty()
+        };
+        let may_wait = is_worth_planning && self.behaviour().waits_for_terminating_pods;
+        let emptying = may_wait.then(|| self.large_enough(trial, NodeCandidates::leaving));
+        let mut emptying = emptying.unwrap_or_default();
+        emptying.retain(|node| self.assignment().is_none_or(|own| !own.leaves_to_others(trial, *node)));
+        let emptying = self.promising(trial, emptying, usize::MAX);
+        if !emptying.is_empty() {
+            let there = self.within(trial, emptying.clone());
+            let forecast = there.forecast();
+            if let Some(id) =
+                trial.without(&there.assumed_gone(forecast), |trial| there.soonest_free(trial, forecast))
+            {
+                let node = trial.node_info(id).name.clone();
+                let post_filter = PostFilterResult::Await { node, waits_until: None };
+                return Outcome::NoRoom { diagnosis, post_filter, setback };
+            }
+        }
+        if let lower_priority @ [_, ..] = self.useful_yielding_reservations(trial).as_slice() {
             choice = choice.max(trial.without(lower_priority, |trial| self.choose(trial, sampler, None)));
         }
         let post_filter = match choice {
-            NodeChoice::Found(id) => return place(trial, id),
+            NodeChoice::Found(id) => return self.place(trial, id),
             _ if !may_preempt => PostFilterResult::None(NoPreemptionReason::PolicyNever),
             NodeChoice::AfterNominee => PostFilterResult::None(NoPreemptionReason::Nominee),
             NodeChoice::None if !is_worth_planning => PostFilterResult::None(NoPreemptionReason::NoVictims),
-            NodeChoice::None => match self.make_room(trial, sampler, setback.as_ref()) {
+            NodeChoice::None if self.can_join_batch(trial) => return Outcome::Gather,
+            NodeChoice::None => match self.make_room(trial, sampler, emptying, setback.as_ref()) {
                 Ok(post_filter) => post_filter,
                 Err(nominees) => return Outcome::SpareFirst(nominees),
             },
         };
         Outcome::NoRoom { diagnosis, post_filter, setback }
+    }
+
+    fn place(&self, trial: &Trial<'e>, id: NodeId) -> Outcome {
+        Outcome::Place {
+            node: trial.node_info(id).name.clone(),
+            volume_steps: trial.volume_steps(self.prepared, id),
+        }
+    }
+
+    /// As if no room were held for other pods.
+    fn diagnose(&self, trial: &mut Trial<'e>) -> Diagnosis {
+        let shares = |pod: &Pod| pod.spec.host_ports().next().is_some() || !pod.spec.volumes.is_empty();
+        let mut reserved = self.related_reservations(trial);
+        if shares(self.pod()) {
+            reserved.extend(
+                self.reservations.iter().filter(|room| shares(&room.pod)).map(|room| room.uid().clone()),
+            );
+        }
+        trial.without(&reserved, |trial| trial.diagnose_despite_held_room(self.prepared))
+    }
+
+    /// The nodes that would have room for the pod if they had `more` free. A pinned pod's own node always counts.
+    fn large_enough(&self, trial: &Trial<'e>, more: impl Fn(&NodeCandidates) -> Amounts) -> Vec<NodeId> {
+        let mut nodes = trial.nodes_for(self.prepared);
+        if self.pod().spec.pinned_node().is_none() {
+            nodes.retain(|id| {
+                (trial.free_on(*id) + more(self.candidates.node(*id))).covers(self.prepared.demand)
+            });
+        }
+        nodes
     }
 
     pub(super) fn pod(&self) -> &Arc<Pod> {
@@ -157,61 +263,25 @@ impl<'e> Attempt<'_, 'e> {
         &self.settings.behaviour.scheduler
     }
 
-    pub(super) fn yielding_reservations(&self) -> Vec<Uid> {
-        self.reservations.yielding_to(self.pod(), self.behaviour().pinned_pods_go_first)
-    }
-
     /// The nominee's victims that can still be spared.
     pub(super) fn revocable_victims(&self, nominee: &Uid) -> impl Iterator<Item = &Uid> {
         let reason = self.reservations.get(nominee).and_then(|room| room.nomination()?.reason.as_ref());
         reason.into_iter().flat_map(|reason| self.gate.revocable(reason))
     }
 
-    fn could_find_room(&self, trial: &Trial<'e>) -> bool {
-        let could_go = |other: &PodInfo| could_make_way(other, self.pod(), self.reservations, self.gate);
-        let has_room = |id| trial.node_info(id).has_room_without(&self.prepared.footprint, could_go);
-        trial.nodes_for(self.prepared).into_iter().any(has_room)
-    }
-
-    fn reservation(&self) -> Option<&Reservation> {
+    pub(super) fn reservation(&self) -> Option<&Reservation> {
         self.reservations.get(self.pod().uid())
-    }
-
-    pub(super) fn forecast(&self) -> &TerminationForecast {
-        self.forecast.get_or_init(|| self.new_forecast())
-    }
-
-    fn new_forecast(&self) -> TerminationForecast {
-        let mut forecast = self.terminating.forecast(self.now, self.settings, self.gate);
-        let is_awaited = |pod: &mut Arc<Pod>| {
-            self.reservations.iter().any(|reservation| {
-                reservation.nomination().is_some_and(|nomination| nomination.waits_for(due(self.now, pod)))
-                    && (reservation.is_beside(pod) || reservation.uid() == self.pod().uid())
-                    && !keeps_its_room(pod, &reservation.pod)
-            })
-        };
-        forecast.slow.extend(forecast.unawaited.extract_if(.., is_awaited));
-        forecast
     }
 
     /// The pods that a plan may assume are gone. A nominee and the slow pods that it waits for never need the
     /// room at the same time, so where the nominee is counted they are not.
     pub(super) fn assumed_gone(&self, forecast: &TerminationForecast) -> Vec<Uid> {
-        let counted = || self.reservations.iter().filter(|room| room.priority() >= self.pod().priority());
         let is_awaited = |victim: &&Arc<Pod>| {
-            self.pending.victims.contains(victim.uid()) || counted().any(|room| room.is_beside(victim))
+            self.pending.victims.contains(victim.uid())
+                || self.reservations.beside(victim).any(|room| room.priority() >= self.pod().priority())
         };
         let gone = forecast.leaving.iter().chain(forecast.slow.iter().filter(is_awaited));
-        gone.map(|pod| pod.uid()).chain(self.reservations.predecessors()).cloned().collect()
-    }
-
-    pub(super) fn guard(&self, trial: &mut Trial<'e>, at_risk: impl Fn(&Pod) -> bool) -> NomineeGuard<'e> {
-        let awaited = || self.forecast().awaited().map(|pod| pod.uid().clone()).collect();
-        if self.behaviour().nominees_count_on_all_nodes {
-            NomineeGuard::new(trial, self.reservations, at_risk, awaited)
-        } else {
-            NomineeGuard::default()
-        }
+        gone.map(|pod| pod.uid().clone()).chain(self.predecessors()).collect()
     }
 
     /// Keeps the nodes where the pod neither depends on a pod with a reservation, which may never be bound,
@@ -224,39 +294,21 @@ impl<'e> Attempt<'_, 'e> {
     ) -> Vec<NodeId> {
         if !self.behaviour().nominees_count_on_all_nodes {
             nodes.retain(|id| self.fits_with_nominated_pods(trial, *id));
-        } else if self.may_depend_on_reservations() {
-            trial
-                .without(self.reservations.uids(), |trial| nodes.retain(|id| trial.fits(self.prepared, *id)));
+        } else if self.prepared.depends_on_other_pods() {
+            let related = self.related_reservations(trial);
+            trial.without(&related, |trial| nodes.retain(|id| trial.fits(self.prepared, *id)));
         }
         guard.retain_allowed(trial, self.pod(), &mut nodes);
         nodes
     }
 
-    fn may_depend_on_reservations(&self) -> bool {
-        self.prepared.depends_on_other_pods() && self.reservations.uids().next().is_some()
-    }
-
-    /// Tries the node that is reserved for the pod, and then any with free room.
-    fn free_room(&self, trial: &mut Trial<'e>, sampler: &mut NodeSampler) -> NodeChoice {
-        let reserved = self.reservation().and_then(|reservation| trial.node_id(&reservation.node));
-        let mut choose_without =
-            |ignored: &[Uid], only| trial.without(ignored, |trial| self.choose(trial, sampler, only));
-        if reserved.is_some()
-            && let found @ NodeChoice::Found(_) = choose_without(&self.yielding_reservations(), reserved)
-        {
-            return found;
-        }
-        let ignored =
-            if self.behaviour().avoids_room_of_nominees { Vec::new() } else { self.yielding_reservations() };
-        choose_without(&ignored, None)
-    }
-
     fn choose(&self, trial: &mut Trial<'e>, sampler: &mut NodeSampler, only: Option<NodeId>) -> NodeChoice {
-        let guard = self.guard(trial, |nominee| depends_on(nominee, &self.pod().meta.labels));
         // Nominees could rule out every node of a sample, while other nodes would fit.
-        let counts_nominees = self.behaviour().nominees_count_on_all_nodes;
-        let has_unseen_nominees = !counts_nominees && self.nominees().next().is_some();
-        let can_sample = guard.is_empty() && !self.may_depend_on_reservations() && !has_unseen_nominees;
+        let (counts_nominees, labels) =
+            (self.behaviour().nominees_count_on_all_nodes, &self.pod().meta.labels);
+        let can_sample = self.unseen_nominees.is_empty()
+            && !self.reservations.dependent().any(|room| depends_on(&room.pod, labels))
+            && (!self.prepared.depends_on_other_pods() || self.reservations.is_empty());
         let percentage = if can_sample { self.settings.percentage_of_nodes_to_score } else { 100 };
         let nodes = match only {
             Some(id) => Vec::from_iter(trial.fits(self.prepared, id).then_some(id)),
@@ -265,8 +317,10 @@ impl<'e> Attempt<'_, 'e> {
         if nodes.is_empty() {
             return NodeChoice::None;
         }
+        let guard = self.guard(trial, &[self.pod()]);
         let nodes = self.clear_of_nominees(trial, &guard, nodes);
-        match sampler.best(trial, self.prepared, &nodes) {
+        let unscored = self.nominees_in_scores(trial, &nodes);
+        match trial.without(&unscored, |trial| sampler.best(trial, self.prepared, &nodes)) {
             Some(id) => NodeChoice::Found(id),
             None if counts_nominees => NodeChoice::AfterNominee,
             None => NodeChoice::None,
@@ -280,12 +334,12 @@ impl<'e> Attempt<'_, 'e> {
         trial: &mut Trial<'e>,
         forecast: &TerminationForecast,
     ) -> Option<NodeId> {
-        let mut nodes = trial.nodes_for(self.prepared);
+        let mut nodes = self.nodes(trial);
         nodes.retain(|node| trial.fits(self.prepared, *node));
         if nodes.is_empty() {
             return None;
         }
-        let guard = self.guard(trial, |nominee| depends_on(nominee, &self.pod().meta.labels));
+        let guard = self.guard(trial, &[self.pod()]);
         let mut last_due: Map<Option<&str>, Time> = Map::default();
         let also_gone = forecast.unawaited.iter().filter(|pod| trial.pod_info(pod.uid()).is_none());
         for pod in forecast.awaited().chain(also_gone) {
@@ -305,11 +359,8 @@ impl<'e> Attempt<'_, 'e> {
         };
         let has_victims = trial.node_info(id).pods.iter().any(is_victim);
         let stands = if self.behaviour().revalidates_nominations {
-            let depends_on_other_nodes = trial.depends_on_other_nodes(self.prepared, id);
-            let matters =
-                |pod: &Pod| depends_on_other_nodes || pod.node.as_ref().is_none_or(|name| name == node);
             let fits = |trial: &mut Trial<'e>| trial.fits(self.prepared, id);
-            trial.without(self.awaited_where(matters), |trial| {
+            trial.without(&self.awaited_where(|_| true), |trial| {
                 (fits(trial) || trial.without(&self.yielding_reservations(), fits))
                     && !self.clear_of_nominees(trial, &NomineeGuard::default(), vec![id]).is_empty()
             }) && !self.is_newly_contested(trial, id)
@@ -320,9 +371,9 @@ impl<'e> Attempt<'_, 'e> {
     }
 
     /// The awaited pods that matter, and the pods whose room is kept for a successor.
-    fn awaited_where(&self, matters: impl Fn(&Pod) -> bool) -> impl Iterator<Item = &Uid> {
-        let awaited = self.forecast().awaited().filter(move |pod| matters(pod));
-        awaited.map(|pod| pod.uid()).chain(self.reservations.predecessors())
+    fn awaited_where(&self, matters: impl Fn(&Pod) -> bool) -> Vec<Uid> {
+        let awaited = self.forecast().awaited().filter(|pod| matters(pod));
+        awaited.map(|pod| pod.uid().clone()).chain(self.predecessors()).collect()
     }
 
     /// Whether another scheduler could now give away the room of victims that can all still be spared.
@@ -337,7 +388,7 @@ impl<'e> Attempt<'_, 'e> {
             return false;
         }
         let awaited = self.awaited_where(|pod| !victims.iter().any(|victim| victim.uid() == pod.uid()));
-        trial.without(awaited.chain(&self.yielding_reservations()), |trial| {
+        trial.without(awaited.iter().chain(&self.yielding_reservations()), |trial| {
             self.competitors(trial.store(), self.forecast()).against(trial, id, &victims).is_some()
         })
     }
@@ -347,7 +398,8 @@ impl<'e> Attempt<'_, 'e> {
         let reservation = self.reservation()?;
         let nomination = reservation.nomination().filter(|lost| lost.has_victims && !lost.is_interrupted)?;
         let node = reservation.node.clone();
-        let stuck = self.forecast().stuck_victim_on(&node);
+        let there = self.within(trial, Vec::from_iter(trial.node_id(&node)));
+        let stuck = there.forecast().stuck_victim_on(&node);
         let is_still_open = trial.node_id(&node).is_some_and(|id| !trial.is_unresolvable(self.prepared, id));
         Some(match (nomination.taken_by.clone(), stuck) {
             (Some(scheduler), _) if is_still_open => Setback::TakenBy { node, scheduler },

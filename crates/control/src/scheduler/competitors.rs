@@ -40,7 +40,7 @@ impl<'e> Attempt<'_, 'e> {
             others.pending.values().filter_map(|pod| as_competitor(now, pod)).collect();
         let mut leaving: Map<&Name, Vec<&Arc<Pod>>> = Map::default();
         let mut missing: Map<Option<&Uid>, usize> = Map::default();
-        for pod in forecast.awaited().chain(&forecast.unawaited) {
+        for pod in forecast.awaited().chain(&forecast.unawaited).take_while(|_| others.exist) {
             pod.node.iter().for_each(|node| leaving.entry(node).or_default().push(pod));
             if !others.replace(pod) {
                 continue;

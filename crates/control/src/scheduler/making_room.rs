@@ -10,6 +10,7 @@ use holdfast_protocol::{Preemption, Reason, Setback};
 
 use super::attempt::{Attempt, keeps_its_room};
 use super::outcome::{NoPreemptionReason, PostFilterResult};
+use super::preemption::batch::Assignment;
 use super::preemption::{Planner, PreemptionPlan};
 use super::sampler::NodeSampler;
 use super::terminating::{TerminationForecast, due};
@@ -27,19 +28,65 @@ const GROWTH_CUT_WITHIN: Duration = Duration::from_secs(10 * 60);
 const OWNER_SEEN_WITHIN: Duration = Duration::from_secs(5);
 
 impl<'e> Attempt<'_, 'e> {
-    /// Fails with the lower-priority nominees on the chosen node, if they must first spare their victims.
+    /// Whether the pod is to wait for others that need victims. A plan goes by size, and must be carried out at once.
+    pub(super) fn can_join_batch(&self, trial: &Trial<'e>) -> bool {
+        let Self { now, pending, prepared, .. } = *self;
+        self.behaviour().plans_preemptors_together
+            && pending.planned_until.max(pending.retry.at) <= now
+            && self.reservation().is_none()
+            && prepared.pod.spec.affinity.required.is_empty()
+            && prepared.pod.spec.pinned_node().is_none()
+            && trial.has_pods_below(prepared.pod.priority())
+            && self.reason_of_its_own_to_postpone(trial.store(), None).is_none()
+    }
+
+    pub(super) fn assignment(&self) -> Option<&Assignment> {
+        self.pending.assignment.as_ref().filter(|_| self.now < self.pending.planned_until)
+    }
+
+    /// `emptying` are the nodes that may come to have room with no victim. Fails with the lower-priority nominees on the
+    /// chosen node, if they must first spare their victims.
     pub(super) fn make_room(
         &self,
         trial: &mut Trial<'e>,
         sampler: &mut NodeSampler,
+        mut emptying: Vec<NodeId>,
+        setback: Option<&Setback>,
+    ) -> Result<PostFilterResult, Vec<Uid>> {
+        if let Some(assignment) = self.assignment()
+            && let Some(node) = trial.node_id(&assignment.node)
+        {
+            emptying.extend((!emptying.contains(&node)).then_some(node));
+            match self.within(trial, emptying).make_room_by(trial, sampler, Some(assignment), setback) {
+                // The cluster has changed since the plan was made, or a filter says more than sizes did.
+                Ok(PostFilterResult::None(
+                    NoPreemptionReason::NoVictims | NoPreemptionReason::Contested(_),
+                )) => {}
+                result => return result,
+            }
+        }
+        self.make_room_by(trial, sampler, None, setback)
+    }
+
+    fn make_room_by(
+        &self,
+        trial: &mut Trial<'e>,
+        sampler: &mut NodeSampler,
+        assignment: Option<&Assignment>,
         setback: Option<&Setback>,
     ) -> Result<PostFilterResult, Vec<Uid>> {
         let allowances = Allowances::new(self.gate, self.settings.behaviour.gate.budget_counting);
         let mut lower_priority = self.yielding_reservations();
         // A nominee that loses its room spares its victims, so the plan cannot count on those going.
         let revocable = lower_priority.iter().flat_map(|nominee| self.revocable_victims(nominee));
-        let forecast = &self.forecast().clone().with_spared(revocable.cloned().collect());
-        let mut planner = Planner { attempt: self, forecast, allowances };
+        let revocable = revocable.cloned().collect();
+        let forecast = &match self.behaviour().victim_selection {
+            VictimSelection::Reprieve if !self.behaviour().postpones_preemption => {
+                TerminationForecast::default()
+            }
+            _ => self.forecast().clone().with_spared(revocable),
+        };
+        let mut planner = Planner { attempt: self, forecast, allowances, assignment };
         let plan = trial.without(&lower_priority, |trial| match self.behaviour().victim_selection {
             VictimSelection::Reprieve => {
                 planner.default_preemption(trial, sampler).ok_or(NoPreemptionReason::NoVictims)
@@ -119,24 +166,19 @@ impl<'e> Attempt<'_, 'e> {
         (self.now < until).then_some(until)
     }
 
-    fn reason_to_postpone(
+    /// One that holds whichever node the victims are on.
+    fn reason_of_its_own_to_postpone(
         &self,
-        trial: &Trial<'_>,
-        id: NodeId,
-        forecast: &TerminationForecast,
+        store: &Store,
         setback: Option<&Setback>,
     ) -> Option<NoPreemptionReason> {
-        let node_info = trial.node_info(id);
         let lost_rooms = self.pending.lost_rooms_after(setback);
         if let Some(lost) = lost_rooms.filter(|lost| lost.count >= MAX_LOST_ROOMS) {
             return Some(NoPreemptionReason::LostRooms(lost));
         }
         let created = self.pod().meta.created.unwrap_or_default();
-        if self.now < created + GROWTH_CUT_WITHIN && has_grown(trial.store(), self.settings, self.pod()) {
+        if self.now < created + GROWTH_CUT_WITHIN && has_grown(store, self.settings, self.pod()) {
             return Some(NoPreemptionReason::Grown(created + GROWTH_CUT_WITHIN));
-        }
-        if let Some(until) = self.wait_for_resizes(trial.store(), node_info) {
-            return Some(NoPreemptionReason::Resizes(until));
         }
         // The autoscaler's outlook counts only if a new node could serve this pod.
         let outlook = self.scale_up_outlook.filter(|outlook| {
@@ -146,10 +188,21 @@ impl<'e> Attempt<'_, 'e> {
         if outlook.is_some() && !wait.is_zero() && self.now < created + wait {
             return Some(NoPreemptionReason::NewNode(created + wait));
         }
-        if outlook.is_some_and(|outlook| outlook.has_groups)
-            && let Some(until) = self.wait_for_rollouts_node(trial.store())
-        {
-            return Some(NoPreemptionReason::Rollout(until));
+        outlook.filter(|outlook| outlook.has_groups)?;
+        self.wait_for_rollouts_node(store).map(NoPreemptionReason::Rollout)
+    }
+
+    fn reason_to_postpone(
+        &self,
+        trial: &Trial<'_>,
+        id: NodeId,
+        forecast: &TerminationForecast,
+        setback: Option<&Setback>,
+    ) -> Option<NoPreemptionReason> {
+        let node_info = trial.node_info(id);
+        let resizes = || self.wait_for_resizes(trial.store(), node_info).map(NoPreemptionReason::Resizes);
+        if let Some(reason) = self.reason_of_its_own_to_postpone(trial.store(), setback).or_else(resizes) {
+            return Some(reason);
         }
         if let Some(pod) = forecast.maybe_stuck.iter().find(|pod| pod.node.as_ref() == Some(&node_info.name))
         {
@@ -176,15 +229,13 @@ impl<'e> Planner<'_, 'e> {
         if let Some(node) = attempt.soonest_free(trial, self.forecast) {
             return Ok(PreemptionPlan::waiting_on(node));
         }
-        if trial.nodes_for(attempt.prepared).iter().any(|node| trial.fits(attempt.prepared, *node)) {
+        if attempt.nodes(trial).iter().any(|node| trial.fits(attempt.prepared, *node)) {
             return Err(NoPreemptionReason::Nominee);
         }
         let plan = self.cheapest(trial)?;
         trial.with_rollback(|trial| {
             let plan = self.count_on_sooner_room(trial, plan);
-            let guard = attempt.guard(trial, |nominee| {
-                nominee.spec.hard_spread().next().is_some() || !nominee.spec.affinity.required.is_empty()
-            });
+            let guard = attempt.guard(trial, &Vec::from_iter(plan.victims.iter().chain([attempt.pod()])));
             let is_clear = plan.victims.is_empty()
                 || trial.without(plan.victims.iter().map(|victim| victim.uid()), |trial| {
                     !attempt.clear_of_nominees(trial, &guard, vec![plan.node]).is_empty()

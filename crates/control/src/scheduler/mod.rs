@@ -6,6 +6,7 @@
 mod act;
 mod attempt;
 mod competitors;
+mod gathering;
 mod making_room;
 mod node_taints;
 mod nominee_guard;
@@ -18,6 +19,7 @@ mod queue;
 mod queueing_hints;
 mod reservations;
 mod sampler;
+mod scope;
 mod stock;
 mod terminating;
 mod volumes;
@@ -26,10 +28,13 @@ use std::collections::BTreeSet;
 
 use holdfast_model::{Map, Name, Time, Uid};
 
+use self::gathering::Gathering;
 use self::node_taints::PreemptionTaints;
 use self::other_schedulers::OtherSchedulers;
 use self::pending_pod::PendingPod;
+use self::preemption::candidate_index::CandidateIndex;
 use self::queue::{Queue, QueueOrder, QueueingHint};
+use self::queueing_hints::Offer;
 use self::reservations::Reservations;
 use self::sampler::NodeSampler;
 use self::terminating::TerminatingPods;
@@ -42,6 +47,10 @@ pub(crate) struct Scheduler {
     /// Our pods that are not yet seen bound.
     pending: Map<Uid, PendingPod>,
     queue: Queue,
+    /// By node.
+    offers: Map<Name, Offer>,
+    gathering: Option<Gathering>,
+    candidates: CandidateIndex,
     reservations: Reservations,
     taints: PreemptionTaints,
     terminating: TerminatingPods,
@@ -73,8 +82,9 @@ impl Scheduler {
         for uid in self.reservations.expired(now) {
             self.release(context, &uid);
         }
-        for pod in self.terminating.take_changed(now, &context.settings) {
+        for pod in self.terminating.take_changed(now) {
             self.activate_for_room(context, &pod, pod.node.as_ref());
+            self.reconsider_delayed_preemptions(context);
         }
         if self.recheck_at.take_if(|at| *at <= now).is_some() {
             self.queue.activate_hinted(QueueingHint::CompetingPods);

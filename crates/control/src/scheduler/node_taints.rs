@@ -107,8 +107,11 @@ impl Scheduler {
 
     /// A preemptor has no reservation while its binding is on its way, but it still counts on its node.
     fn track_preemptors(&mut self, context: &LoopContext) {
+        if !self.others.exist {
+            return;
+        }
         for reservation in self.reservations.iter() {
-            if self.others.exist && reservation.nomination().is_some_and(Nomination::may_have_victims) {
+            if reservation.nomination().is_some_and(Nomination::may_have_victims) {
                 self.taints.preemptors.insert(reservation.uid().clone(), reservation.node.clone());
             }
         }

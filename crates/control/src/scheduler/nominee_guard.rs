@@ -8,7 +8,8 @@ use std::sync::Arc;
 use holdfast_model::{Labels, Pod, Uid};
 use holdfast_placement::{NodeId, PreparedPod, Trial};
 
-use super::reservations::Reservations;
+use super::attempt::Attempt;
+use super::scope::Unsettled;
 
 /// The nominees that must still fit on their nodes after a placement.
 #[derive(Default)]
@@ -26,36 +27,37 @@ pub(super) fn depends_on(pod: &Pod, labels: &Labels) -> bool {
         || pod.spec.affinity.required.iter().any(|term| term.selector.matches(labels))
 }
 
-impl<'e> NomineeGuard<'e> {
-    /// Guards each nominee that is in the trial, is `at_risk`, and would fit once `awaited` are gone.
-    pub(super) fn new(
-        trial: &mut Trial<'e>,
-        reservations: &Reservations,
-        at_risk: impl Fn(&Pod) -> bool,
-        awaited: impl FnOnce() -> Vec<Uid>,
-    ) -> Self {
-        let nominees = reservations.iter().filter(|room| room.expiry().is_none() && at_risk(&room.pod));
-        let nominees: Vec<_> =
-            nominees.filter_map(|room| Some((&room.pod, trial.pod_info(room.uid())?.0))).collect();
-        if nominees.is_empty() {
-            return Self::default();
+impl<'e> Attempt<'_, 'e> {
+    /// Guards each nominee that is in the trial, whose rules count one of these pods, and that would fit once the
+    /// awaited pods are gone.
+    pub(super) fn guard(&self, trial: &mut Trial<'e>, pods: &[&Arc<Pod>]) -> NomineeGuard<'e> {
+        if !self.behaviour().nominees_count_on_all_nodes {
+            return NomineeGuard::default();
         }
-        let (awaited, reserved): (Vec<Uid>, Vec<Uid>) = (awaited(), reservations.uids().cloned().collect());
-        let protect = |trial: &mut Trial<'e>, pod, node| {
-            let prepared = trial.prepare(pod).ok()?;
-            let fits =
-                trial.fits(&prepared, node) && trial.without(&reserved, |trial| trial.fits(&prepared, node));
-            fits.then_some((prepared, node))
-        };
-        let protected = trial.without(&awaited, |trial| {
-            let nominees = nominees.into_iter();
-            nominees
-                .filter_map(|(pod, node)| trial.without([pod.uid()], |trial| protect(trial, pod, node)))
-                .collect()
+        let at_risk = self
+            .reservations
+            .dependent()
+            .filter(|room| pods.iter().any(|pod| depends_on(&room.pod, &pod.meta.labels)));
+        let mut protected: Vec<_> = at_risk
+            .filter_map(|room| Some((trial.pod_info(room.uid())?.0, trial.prepare(&room.pod).ok()?)))
+            .map(|(node, prepared)| (prepared, node))
+            .collect();
+        let places = protected.iter().map(|(prepared, node)| (prepared, std::slice::from_ref(node)));
+        let Unsettled { reserved, going } = self.unsettled(trial, places);
+        let awaited: Vec<Uid> = self.forecast_of(&going).awaited().map(|pod| pod.uid().clone()).collect();
+        trial.without(&awaited, |trial| {
+            protected.retain(|nominee| fits(trial, nominee));
+            trial.without(&reserved, |trial| protected.retain(|nominee| fits(trial, nominee)));
         });
-        Self { protected, awaited, reserved }
+        NomineeGuard { protected, awaited, reserved }
     }
+}
 
+fn fits<'e>(trial: &mut Trial<'e>, (prepared, node): &(PreparedPod<'e>, NodeId)) -> bool {
+    trial.without([prepared.pod.uid()], |trial| trial.fits(prepared, *node))
+}
+
+impl<'e> NomineeGuard<'e> {
     pub(super) fn is_empty(&self) -> bool {
         self.protected.is_empty()
     }
@@ -81,8 +83,6 @@ impl<'e> NomineeGuard<'e> {
     }
 
     fn all_fit(&self, trial: &mut Trial<'e>) -> bool {
-        let mut nominees = self.protected.iter();
-        nominees
-            .all(|(prepared, node)| trial.without([prepared.pod.uid()], |trial| trial.fits(prepared, *node)))
+        self.protected.iter().all(|nominee| fits(trial, nominee))
     }
 }

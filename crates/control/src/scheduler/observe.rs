@@ -6,14 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::storage::Claim;
-use holdfast_model::{Change, DisruptionLimit, Key, Kind, Name, Node, Object, Pod, Time, Uid, daemons_for};
+use holdfast_model::{
+    Budget, Change, DisruptionLimit, Key, Kind, Name, Node, Object, Pod, Time, Uid, Variant, daemons_for,
+};
 use holdfast_placement::PodInfo;
 use holdfast_protocol::telemetry::{Gauges, Observation, QueueGauges};
 use holdfast_protocol::{Action, Event, EventKind, Reason};
 
 use super::Scheduler;
+use super::gathering::Gathering;
 use super::pending_pod::PendingPod;
-use super::queue::QueueingHint;
+use super::preemption::candidate_index::CandidateIndex;
+use super::queue::{AttemptResult, QueueingHint};
 use super::reservations::{Reservation, ReservationKind};
 use super::volumes::undo_volume_step;
 use crate::context::{LoopContext, Signal};
@@ -31,6 +35,14 @@ const FLUSH_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// A long pass pauses, so that the view does not fall behind.
 const MAX_ATTEMPTS_PER_PASS: usize = 256;
+
+/// Each poll looks at every termination, so in a surge the gate is given time to catch up.
+const MAX_CONDEMNED: usize = 96;
+
+/// Whether another attempt could be carried out.
+fn has_room(context: &LoopContext) -> bool {
+    context.writes.has_room() && (context.gate.condemned().len() < MAX_CONDEMNED || context.writes.is_idle())
+}
 
 impl ControlLoop for Scheduler {
     fn on_change(&mut self, context: &mut LoopContext, change: &Change, settled: Option<&Write>) {
@@ -62,7 +74,7 @@ impl ControlLoop for Scheduler {
                 (Some(before), Some(after)) if before.offers_the_same(after) => return,
                 (before, after) => {
                     after.inspect(|node| self.keep_for_daemons(context, before, node));
-                    self.queue.activate_all()
+                    self.activate_for_node(context, before.map(Arc::as_ref), after.map(Arc::as_ref))
                 }
             },
             Some(Object::Namespace(_)) if change.before.is_some() && change.after.is_some() => {
@@ -70,6 +82,7 @@ impl ControlLoop for Scheduler {
             }
             Some(Object::DisruptionLimit(_)) if !DisruptionLimit::is_switched_by(change) => return,
             Some(Object::Budget(_) | Object::DisruptionLimit(_)) => {
+                change.latest().and_then(Budget::within).inspect(|_| self.candidates.on_budget(change));
                 self.queue.activate_hinted(QueueingHint::Gate)
             }
             Some(Object::Claim(claim)) => {
@@ -80,7 +93,7 @@ impl ControlLoop for Scheduler {
                 {
                     self.on_provisioning_failed(context, &claim.meta.key);
                 }
-                self.queue.activate(|pod, _| pod.uses_claim(&claim.meta.key))
+                self.queue.activate_using(&claim.meta.key)
             }
             Some(
                 Object::Volume(_)
@@ -89,7 +102,7 @@ impl ControlLoop for Scheduler {
                 | Object::CsiDriver(_)
                 | Object::StorageCapacity(_)
                 | Object::Attachment(_),
-            ) => self.queue.activate(|pod, _| !pod.spec.volumes.is_empty()),
+            ) => self.queue.activate(|pod| !pod.spec.volumes.is_empty()),
             _ => return,
         }
         if self.queue.has_unschedulable() {
@@ -104,7 +117,7 @@ impl ControlLoop for Scheduler {
                 if let Some(claim) = undo_volume_step(context, target) {
                     self.reservations.using(&claim).iter().for_each(|uid| self.back_off(context, uid));
                 }
-                self.queue.activate(|pod, _| !pod.spec.volumes.is_empty());
+                self.queue.activate(|pod| !pod.spec.volumes.is_empty());
             }
             Action::Bind { node } => {
                 let event = |note| Event::new(EventKind::FailedScheduling, target.clone(), note);
@@ -141,11 +154,16 @@ impl ControlLoop for Scheduler {
     fn pass(&mut self, context: &mut LoopContext) {
         self.fire_timers(context);
         for _ in 0..MAX_ATTEMPTS_PER_PASS {
-            if !context.writes.has_room() {
+            if !has_room(context) {
                 break;
             }
+            self.advance_offers(context);
+            self.finish_gathering(context);
             let Some((pod, outcome)) = self.attempt_next(context) else { break };
             self.act(context, &pod, outcome);
+        }
+        if self.pending.is_empty() {
+            self.candidates = CandidateIndex::default();
         }
         self.reconcile_taints(context);
         while context.writes.has_room()
@@ -167,16 +185,17 @@ impl ControlLoop for Scheduler {
     }
 
     fn next_deadline(&mut self, context: &LoopContext) -> Option<Time> {
-        let can_go_on = self.queue.next().is_some() && context.writes.has_room();
+        let has_work = self.queue.next().is_some() || !self.offers.is_empty();
+        let go_on_at = has_work.then_some(context.now).or(self.gathering.as_ref().map(Gathering::ends_at));
         let mut retries = [None; 4];
         if !self.pending.is_empty() {
             let expiry = self.reservations.next_expiry();
-            retries = [self.flush_at, self.recheck_at, self.terminating.next_transition, expiry];
+            retries = [self.flush_at, self.recheck_at, self.terminating.next_transition(), expiry];
         }
         (retries.into_iter().flatten())
             .chain(self.backoffs.first().map(|(until, _)| *until))
             .chain(self.taints.next_write(context.now))
-            .chain(can_go_on.then_some(context.now))
+            .chain(go_on_at.filter(|_| has_room(context)))
             .min()
     }
 
@@ -262,7 +281,12 @@ impl Scheduler {
         }
         if recorded.nominated_node.is_some() || recorded.lost_rooms.is_some() {
             self.queue.join_alone(pod, order);
-        } else if let Some(condition) = self.queue.join(pod, order).map(|result| result.condition.clone()) {
+        } else if let Some(AttemptResult { condition, hint, .. }) = self.queue.join(pod, order) {
+            let (condition, gathering) = (condition.clone(), self.gathering.as_mut());
+            gathering
+                .filter(|_| *hint == QueueingHint::Batch)
+                .into_iter()
+                .for_each(|own| own.add(&self.pending[pod.uid()]));
             self.set_condition(pod.uid(), condition);
         }
     }

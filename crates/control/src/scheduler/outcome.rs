@@ -19,8 +19,17 @@ pub(super) enum Outcome {
     /// These nominees are about to lose their room, and so must first spare the victims that are
     /// not yet deleted. The pod is then tried again, and does not count on those going.
     SpareFirst(Vec<Uid>),
+    /// It needs victims, and waits for other pods that do.
+    Gather,
     /// It fits on no node now.
     NoRoom { diagnosis: Diagnosis, post_filter: PostFilterResult, setback: Option<Setback> },
+}
+
+impl Outcome {
+    pub(super) fn takes_room(&self) -> bool {
+        use PostFilterResult::{Await, Preempt};
+        matches!(self, Self::Place { .. } | Self::NoRoom { post_filter: Await { .. } | Preempt { .. }, .. })
+    }
 }
 
 /// What is done for a pod that fits on no node now.

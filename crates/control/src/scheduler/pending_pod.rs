@@ -5,6 +5,7 @@ use std::sync::Arc;
 use holdfast_model::{ConditionDetail, LostRooms, Pod, Time, Uid};
 use holdfast_protocol::Setback;
 
+use super::preemption::batch::Assignment;
 use super::queue::QueueOrder;
 use crate::retry::Retry;
 
@@ -24,6 +25,9 @@ pub(super) struct PendingPod {
     pub(super) nominations: (Time, u32),
     /// The end of its latest wait for other pods to shrink.
     pub(super) awaits_resizes_until: Option<Time>,
+    /// It has been in a batch, and joins no other before this time.
+    pub(super) planned_until: Time,
+    pub(super) assignment: Option<Assignment>,
     /// Nothing is written for it while it backs off.
     pub(super) retry: Retry,
 }

@@ -1,20 +1,33 @@
 //! Activates only the pods that a change on some node might help.
+//!
+//! Room that comes free is offered to the unschedulable pods in queue order, one at a time. Once it is taken, the
+//! rest are passed over by their size alone.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Kind, Name, Pod, Time};
-use holdfast_placement::PodInfo;
+use holdfast_model::{Kind, Name, Node, Pod, Time};
+use holdfast_placement::{Amounts, Engine, NodeId, PodInfo};
 
 use super::Scheduler;
 use super::attempt::could_make_way;
 use super::nominee_guard::depends_on;
-use super::queue::QueueingHint;
-use super::reservations::Reservation;
+use super::queue::{QueueOrder, QueueingHint};
+use super::scope::promising;
 use crate::context::LoopContext;
 
 /// Any pod that comes or goes may end the competition for room, but a search for victims costs too much to
 /// run after each.
 const RECHECK_AFTER: Duration = Duration::from_secs(1);
+
+/// A node that may have room for an unschedulable pod.
+#[derive(Default)]
+pub(super) struct Offer {
+    /// The classes up to this one have had their turn.
+    after: Option<QueueOrder>,
+    /// The Node itself has changed, which can help a pod that no removal of pods would.
+    is_new_node: bool,
+}
 
 impl Scheduler {
     /// A pod has taken up room on a node, which can satisfy another's affinity or invalidate a nomination.
@@ -22,12 +35,16 @@ impl Scheduler {
         if let Some(predecessor) = self.reservations.inherited_by(other, node) {
             self.release(context, &predecessor);
         }
+        if !self.queue.has_unschedulable() {
+            return;
+        }
         self.plan_recheck(context.now);
-        let reservations = &self.reservations;
-        let is_daemon = other.meta.is_owned_by(Kind::DaemonSet);
-        self.queue.activate(|pod, result| match reservations.get(pod.uid()) {
-            Some(reservation) => affects_reservation(reservation, other, Some(node)),
-            None if is_daemon && result.hint == QueueingHint::OtherPods => true,
+        self.activate_reserved_on(node);
+        if other.meta.is_owned_by(Kind::DaemonSet) {
+            self.queue.activate_hinted(QueueingHint::OtherPods);
+        }
+        self.queue.activate_related(other, |pod| match self.reservations.get(pod.uid()) {
+            Some(_) => affects_reservation(pod, other),
             None => depends_on(pod, &other.meta.labels),
         });
     }
@@ -38,7 +55,7 @@ impl Scheduler {
         // A nominee can still spare the victims that are not yet deleted.
         if context.gate.condemned().next().is_some() {
             self.reservations.note_competitor();
-            self.queue.activate(|pod, _| self.reservations.nominated_node(pod.uid()).is_some());
+            context.gate.preemptors().for_each(|uid| self.queue.activate_pod(uid));
         }
     }
 
@@ -48,30 +65,121 @@ impl Scheduler {
         }
     }
 
+    fn activate_reserved_on(&mut self, node: &Name) {
+        self.reservations.on(node).for_each(|room| self.queue.activate_pod(room.uid()));
+    }
+
     /// A pod has left a node, or is about to, or has changed there.
     pub(super) fn activate_for_room(&mut self, context: &LoopContext, other: &Pod, node: Option<&Name>) {
+        node.and_then(|name| context.view.engine.node_id(name)).inspect(|id| self.candidates.forget(*id));
+        if !self.queue.has_unschedulable() {
+            return;
+        }
         self.plan_recheck(context.now);
-        let (engine, reservations) = (&context.view.engine, &self.reservations);
-        let node_info = node.and_then(|name| engine.node_id(name)).map(|id| engine.node_info(id));
-        self.queue.activate(|pod, result| {
-            let could_go = |pod_info: &PodInfo| could_make_way(pod_info, pod, reservations, &context.gate);
-            let may_fit = || {
-                pod.spec.pinned_node().is_none_or(|pinned| Some(pinned) == node)
-                    && node_info.is_some_and(|node| node.has_room_without(&result.footprint, could_go))
+        self.queue.activate_hinted(QueueingHint::OtherPods);
+        self.queue.activate_related(other, |pod| match self.reservations.get(pod.uid()) {
+            Some(_) => affects_reservation(pod, other),
+            None => are_related(pod, other),
+        });
+        node.inspect(|name| self.offer(context, name, false));
+    }
+
+    /// A node has come or gone, or offers something else.
+    pub(super) fn activate_for_node(
+        &mut self,
+        context: &LoopContext,
+        before: Option<&Node>,
+        after: Option<&Node>,
+    ) {
+        let Some(node) = after.or(before).filter(|_| self.queue.has_unschedulable()) else { return };
+        self.offer(context, node.meta.name(), true);
+        self.queue.activate_hinted(QueueingHint::OtherPods);
+        self.queue.activate_hinted(QueueingHint::CompetingPods);
+        // What its pods count for on other nodes goes by its labels, and in some spreads by its taints.
+        let pods = context.view.engine.pods_on(node.meta.name());
+        let has_moved = before.map(|node| &node.meta.labels) != after.map(|node| &node.meta.labels);
+        if has_moved {
+            pods.iter().for_each(|other| {
+                self.queue.activate_related(&other.pod, |pod| are_related(pod, &other.pod))
+            });
+        }
+        let store = context.view.store();
+        let is_alone_in = |node: &Node, key: &str, pod: &Pod| {
+            let is_peer = |other: &&Arc<Node>| {
+                other.meta.key != node.meta.key
+                    && other.meta.labels.get(key) == node.meta.labels.get(key)
+                    && pod.spec.node_rules.matches(other)
+                    && pod
+                        .spec
+                        .hard_spread()
+                        .all(|spread| other.meta.labels.get(&spread.topology_key).is_some())
             };
-            result.hint == QueueingHint::OtherPods
-                || reservations.get(pod.uid()).is_some_and(|room| affects_reservation(room, other, node))
-                || are_related(pod, other)
-                || (result.hint != QueueingHint::Nothing && may_fit())
+            pod.spec.node_rules.matches(node) && !store.all::<Node>().any(|other| is_peer(&other))
+        };
+        self.queue.activate_spreading(|pod| {
+            pod.spec.hard_spread().any(|spread| {
+                let is_alone = |node: &Node| is_alone_in(node, &spread.topology_key, pod);
+                spread.honours_taints || (has_moved && before.into_iter().chain(after).any(is_alone))
+            })
+        });
+    }
+
+    fn offer(&mut self, context: &LoopContext, name: &Name, is_new_node: bool) {
+        self.activate_reserved_on(name);
+        let engine = &context.view.engine;
+        let Some(id) = engine.node_id(name) else { return };
+        let offer = self.offers.entry(name.clone()).or_default();
+        *offer = Offer { after: None, is_new_node: offer.is_new_node || is_new_node };
+        // A nominee whose victims can still be spared does not wait for its turn.
+        for uid in context.gate.preemptors() {
+            let free = engine.free_on(id);
+            self.queue.activate_pod_if(uid, |pod, demand| free.covers(demand) && is_open_to(engine, id, pod));
+        }
+    }
+
+    /// For each offer, activates the next class that could use it, unless a class before that is still active.
+    pub(super) fn advance_offers(&mut self, context: &mut LoopContext) {
+        let Self { offers, queue, candidates, reservations, .. } = self;
+        let LoopContext { view, gate, .. } = context;
+        offers.retain(|name, offer| {
+            if queue.next_order().is_some_and(|next| Some(next) <= offer.after) {
+                return true;
+            }
+            let Some(id) = view.engine.node_id(name).filter(|_| queue.has_unschedulable()) else {
+                return false;
+            };
+            candidates.refresh(&[id], &view.engine, gate, reservations);
+            let (free, node) = (view.engine.free_on(id), candidates.node(id));
+            let is_small_enough = |priority, demand: Amounts, hint| match hint {
+                QueueingHint::Batch | QueueingHint::AfterBatch => false,
+                QueueingHint::Nothing if !offer.is_new_node => false,
+                QueueingHint::FreeRoom => free.covers(demand),
+                _ => (free + node.within_reach_of(priority)).covers(demand),
+            };
+            let may_fit = |pod: &Arc<Pod>| {
+                if !is_open_to(&view.engine, id, pod) {
+                    return false;
+                }
+                let trial = &mut view.engine.trial();
+                trial.remove(pod.uid());
+                let could_go = |other: &PodInfo| could_make_way(other, pod, reservations, gate);
+                let prepared = trial.prepare(pod);
+                prepared.is_ok_and(|prepared| !promising(trial, &prepared, could_go, vec![id], 1).is_empty())
+            };
+            offer.after = queue.activate_next(offer.after, is_small_enough, may_fit);
+            offer.after.is_some()
         });
     }
 }
 
+/// A quick part of the filters.
+fn is_open_to(engine: &Engine, id: NodeId, pod: &Pod) -> bool {
+    super::other_schedulers::is_open_to(engine.node_info(id), pod)
+}
+
 /// A pod with a reservation may also be waiting so as not to break the rules of `other`.
-fn affects_reservation(reservation: &Reservation, other: &Pod, node: Option<&Name>) -> bool {
-    Some(&reservation.node) == node
-        || are_related(&reservation.pod, other)
-        || depends_on(other, &reservation.pod.meta.labels)
+fn affects_reservation(reserved: &Pod, other: &Pod) -> bool {
+    are_related(reserved, other) || depends_on(other, &reserved.meta.labels)
 }
 
 /// Whether `other` can affect where `pod` fits, even from another node.

@@ -2,9 +2,11 @@
 //!
 //! A pod with a reservation counts in the engine like any other, so every filter on every node respects it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use holdfast_model::{Key, Map, Name, Pod, Time, Uid};
+use holdfast_model::{Key, Map, Name, Pod, Set, Time, Uid};
+use holdfast_placement::Diagnosis;
 use holdfast_protocol::Reason;
 
 /// Room on a node that is kept for one pod.
@@ -35,6 +37,8 @@ pub(super) struct Nomination {
     /// `None` if there were no victims, or if the decision was made before a restart.
     pub(super) reason: Option<Arc<Reason>>,
     pub(super) has_victims: bool,
+    /// Why the pod did not fit when it was nominated.
+    pub(super) diagnosis: Option<Diagnosis>,
     /// It counts on terminating pods that are due by this time, though that is past `preemption-wait`.
     pub(super) waits_until: Option<Time>,
     /// It was read back from the pod, which does not tell whether there were victims.
@@ -69,11 +73,6 @@ impl Reservation {
         Self { pod: pod.clone(), node: node.clone(), kind }
     }
 
-    /// Whether `other` is bound to the same node.
-    pub(super) fn is_beside(&self, other: &Pod) -> bool {
-        other.node.as_ref() == Some(&self.node)
-    }
-
     pub(super) fn has_victims(&self) -> bool {
         self.nomination().is_some_and(|nomination| nomination.has_victims)
     }
@@ -105,7 +104,7 @@ impl Reservation {
     }
 
     /// Whether `pod` may take this room when it finds no other.
-    fn yields_to(&self, pod: &Pod, pinned_pods_go_first: bool) -> bool {
+    pub(super) fn yields_to(&self, pod: &Pod, pinned_pods_go_first: bool) -> bool {
         let had_no_victims = || self.nomination().is_some_and(|nomination| !nomination.may_have_victims());
         let has_less_choice = || pod.spec.pinned_node().is_some() && self.pod.spec.pinned_node().is_none();
         let is_peer = self.priority() == pod.priority();
@@ -116,91 +115,132 @@ impl Reservation {
 
 /// All reservations, by the UID of their pod.
 #[derive(Default)]
-pub(super) struct Reservations(Map<Uid, Reservation>);
+pub(super) struct Reservations {
+    all: Map<Uid, Reservation>,
+    by_node: Map<Name, Vec<Uid>>,
+    by_priority: BTreeSet<(i32, Uid)>,
+    expiries: BTreeSet<(Time, Uid)>,
+    /// The pending pods that have a hard topology spread or a required affinity.
+    dependent: Set<Uid>,
+}
 
 impl Reservations {
     pub(super) fn get(&self, uid: &Uid) -> Option<&Reservation> {
-        self.0.get(uid)
+        self.all.get(uid)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Reservation> {
-        self.0.values()
+        self.all.values()
     }
 
     pub(super) fn uids(&self) -> impl Iterator<Item = &Uid> {
-        self.0.keys()
+        self.all.keys()
+    }
+
+    pub(super) fn on(&self, node: &str) -> impl Iterator<Item = &Reservation> + use<'_> {
+        self.each(self.by_node.get(node).into_iter().flatten())
+    }
+
+    /// Those on the node that the pod is bound to.
+    pub(super) fn beside(&self, pod: &Pod) -> impl Iterator<Item = &Reservation> + use<'_> {
+        self.on(pod.node.as_deref().unwrap_or_default())
+    }
+
+    /// Those whose pod can stop fitting when other pods come or go on other nodes.
+    pub(super) fn dependent(&self) -> impl Iterator<Item = &Reservation> {
+        self.each(self.dependent.iter())
+    }
+
+    pub(super) fn for_successors(&self) -> impl Iterator<Item = &Reservation> {
+        self.each(self.expiries.iter().map(|(_, uid)| uid))
+    }
+
+    /// All that yield to the pod, and some more.
+    pub(super) fn that_may_yield_to(&self, pod: &Pod) -> impl Iterator<Item = &Reservation> + use<'_> {
+        let end = i64::from(pod.priority()) + i64::from(pod.spec.pinned_node().is_some());
+        let lower = self.by_priority.iter().take_while(move |(priority, _)| i64::from(*priority) < end);
+        self.each(lower.map(|(_, uid)| uid))
+    }
+
+    fn each<'a>(&'a self, uids: impl Iterator<Item = &'a Uid>) -> impl Iterator<Item = &'a Reservation> {
+        uids.filter_map(|uid| self.get(uid))
     }
 
     pub(super) fn insert(&mut self, reservation: Reservation) {
-        self.0.insert(reservation.uid().clone(), reservation);
+        let (uid, spec) = (reservation.uid().clone(), &reservation.pod.spec);
+        self.remove(&uid);
+        self.by_node.entry(reservation.node.clone()).or_default().push(uid.clone());
+        self.by_priority.insert((reservation.priority(), uid.clone()));
+        if let Some(at) = reservation.expiry() {
+            self.expiries.insert((at, uid.clone()));
+        } else if spec.hard_spread().next().is_some() || !spec.affinity.required.is_empty() {
+            self.dependent.insert(uid.clone());
+        }
+        self.all.insert(uid, reservation);
     }
 
     pub(super) fn remove(&mut self, uid: &Uid) -> Option<Reservation> {
-        self.0.swap_remove(uid)
+        let reservation = self.all.swap_remove(uid)?;
+        let on_node = self.by_node.entry(reservation.node.clone()).or_default();
+        on_node.retain(|other| other != uid);
+        if on_node.is_empty() {
+            self.by_node.swap_remove(&reservation.node);
+        }
+        self.by_priority.remove(&(reservation.priority(), uid.clone()));
+        reservation.expiry().inspect(|at| _ = self.expiries.remove(&(*at, uid.clone())));
+        self.dependent.swap_remove(uid);
+        Some(reservation)
     }
 
     pub(super) fn nominated_node(&self, uid: &Uid) -> Option<&Name> {
         self.get(uid).and_then(|reservation| reservation.nomination().and(Some(&reservation.node)))
     }
 
-    /// The nominations of our other pods.
-    pub(super) fn nominees_besides(&self, pod: &Pod) -> impl Iterator<Item = &Reservation> {
-        self.iter().filter(|other| other.nomination().is_some() && other.uid() != pod.uid())
-    }
-
     /// The pods that other schedulers have nominated for the node.
     pub(super) fn foreign_nominees(&self, node: &Name) -> impl Iterator<Item = &Arc<Pod>> {
-        let foreign = self.iter().filter(|other| matches!(other.kind, ReservationKind::Foreign));
-        foreign.filter(move |other| other.node == *node).map(|other| &other.pod)
+        self.on(node).filter(|other| matches!(other.kind, ReservationKind::Foreign)).map(|other| &other.pod)
     }
 
     pub(super) fn nomination_mut(&mut self, uid: &Uid) -> Option<&mut Nomination> {
-        self.0.get_mut(uid)?.nomination_mut()
+        self.all.get_mut(uid)?.nomination_mut()
     }
 
     /// Notes that another scheduler has bound `pod` where pods of at least its priority are nominated.
     pub(super) fn note_foreign_binding(&mut self, pod: &Pod, node: &Name) {
-        let on_node =
-            self.0.values_mut().filter(|other| other.node == *node && other.priority() >= pod.priority());
-        for nomination in on_node.filter_map(Reservation::nomination_mut) {
-            nomination.taken_by = Some(pod.spec.scheduler.clone());
+        for uid in self.by_node.get(node).into_iter().flatten() {
+            let outranking = self.all.get_mut(uid).filter(|other| other.priority() >= pod.priority());
+            if let Some(nomination) = outranking.and_then(Reservation::nomination_mut) {
+                nomination.taken_by = Some(pod.spec.scheduler.clone());
+            }
         }
     }
 
     pub(super) fn note_competitor(&mut self) {
-        for nomination in self.0.values_mut().filter_map(Reservation::nomination_mut) {
+        for nomination in self.all.values_mut().filter_map(Reservation::nomination_mut) {
             nomination.has_new_competitors = true;
         }
     }
 
     pub(super) fn using(&self, claim: &Key) -> Vec<Uid> {
-        self.uids_where(|reservation| reservation.pod.uses_claim(claim)).cloned().collect()
-    }
-
-    pub(super) fn yielding_to(&self, pod: &Pod, pinned_pods_go_first: bool) -> Vec<Uid> {
-        self.uids_where(|reservation| reservation.yields_to(pod, pinned_pods_go_first)).cloned().collect()
-    }
-
-    /// The pods whose room is kept for a successor.
-    pub(super) fn predecessors(&self) -> impl Iterator<Item = &Uid> {
-        self.uids_where(|reservation| reservation.expiry().is_some())
+        self.iter().filter(|room| room.pod.uses_claim(claim)).map(|room| room.uid().clone()).collect()
     }
 
     /// The reservation that is meant for this DaemonSet pod, by the UID of its predecessor.
     pub(super) fn inherited_by(&self, pod: &Pod, node: &Name) -> Option<Uid> {
-        let is_like = |other: &Reservation| other.node == *node && other.pod.meta.owner == pod.meta.owner;
-        self.uids_where(|other| other.expiry().is_some() && is_like(other)).next().cloned()
+        let is_like =
+            |other: &&Reservation| other.expiry().is_some() && other.pod.meta.owner == pod.meta.owner;
+        self.on(node).find(is_like).map(|other| other.uid().clone())
     }
 
     pub(super) fn expired(&self, now: Time) -> Vec<Uid> {
-        self.uids_where(|reservation| reservation.expiry().is_some_and(|at| at <= now)).cloned().collect()
+        self.expiries.iter().take_while(|(at, _)| *at <= now).map(|(_, uid)| uid.clone()).collect()
     }
 
     pub(super) fn next_expiry(&self) -> Option<Time> {
-        self.iter().filter_map(Reservation::expiry).min()
-    }
-
-    fn uids_where(&self, is_wanted: impl Fn(&Reservation) -> bool) -> impl Iterator<Item = &Uid> {
-        self.iter().filter(move |reservation| is_wanted(reservation)).map(Reservation::uid)
+        self.expiries.first().map(|(at, _)| *at)
     }
 }

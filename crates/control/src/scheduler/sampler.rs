@@ -1,7 +1,7 @@
 //! Chooses among the nodes that fit, looking at as few as kube-scheduler does.
 
 use holdfast_model::{Map, Pod, Random, Resources, random_stream};
-use holdfast_placement::{NodeId, PreparedPod, Trial};
+use holdfast_placement::{Amounts, NodeId, PreparedPod, Trial};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -88,7 +88,8 @@ pub(super) struct NodesWithRoom(Map<Resources, Vec<NodeId>>);
 impl NodesWithRoom {
     pub(super) fn get(&mut self, trial: &Trial<'_>, pod: &Pod) -> &[NodeId] {
         self.0.entry(pod.footprint()).or_insert_with_key(|footprint| {
-            let nodes = trial.node_ids().iter().copied();
+            let demand = Amounts::of(footprint);
+            let nodes = trial.node_ids().iter().copied().filter(|id| trial.free_on(*id).covers(demand));
             nodes.filter(|id| trial.node_info(*id).has_room_for(footprint)).collect()
         })
     }

@@ -1,65 +1,52 @@
-//! What only the emulation of kube-scheduler 1.34 does.
+//! How kube-scheduler 1.34 treats nominees.
 
-use std::cmp::Reverse;
-
-use holdfast_placement::{NodeId, Rejection, Trial};
-use holdfast_protocol::Search;
+use holdfast_model::Uid;
+use holdfast_placement::{NodeId, Occupancy, PreparedPod, Trial};
 
 use super::attempt::Attempt;
-use super::preemption::reprieve::{Victims, importance};
-use super::preemption::{Planner, PreemptionPlan};
-use super::reservations::Reservation;
-use super::sampler::NodeSampler;
+use super::reservations::Reservations;
 
-/// kube-scheduler stops at this many candidate nodes, or at a tenth of the nodes if that is more.
-const MIN_CANDIDATE_NODES: usize = 100;
+/// Takes out of the trial, and returns, the nominees that would count on other nodes than their own.
+pub(super) fn hide_related_nominees<'e>(
+    trial: &mut Trial<'e>,
+    prepared: &PreparedPod<'e>,
+    reservations: &Reservations,
+) -> Vec<Uid> {
+    if reservations.is_empty() {
+        return Vec::new();
+    }
+    let held = trial.related_pods(prepared).filter(|(_, other)| other.occupancy == Occupancy::Held);
+    let nominees =
+        held.map(|(_, other)| other.pod.uid()).filter(|uid| reservations.nominated_node(uid).is_some());
+    let nominees: Vec<Uid> = nominees.cloned().collect();
+    nominees.iter().for_each(|uid| trial.remove(uid));
+    nominees
+}
 
 impl<'e> Attempt<'_, 'e> {
-    pub(super) fn nominees(&self) -> impl Iterator<Item = &Reservation> {
-        self.reservations.nominees_besides(self.pod())
-    }
-
     /// kube-scheduler counts only the nominees of this node, and a pod must fit both with and without them.
     pub(super) fn fits_with_nominated_pods(&self, trial: &mut Trial<'e>, id: NodeId) -> bool {
-        let (node, priority) = (trial.node_info(id).name.clone(), self.pod().priority());
-        let mut seen =
-            self.nominees().filter(|room| room.node == node && room.priority() >= priority).peekable();
+        let node = &trial.node_info(id).name;
+        let unseen = self.unseen_nominees.iter().filter_map(|uid| self.reservations.get(uid));
+        let seen: Vec<_> =
+            unseen.filter(|room| room.node == *node && room.priority() >= self.pod().priority()).collect();
         trial.fits(self.prepared, id)
-            && (seen.peek().is_none()
+            && (seen.is_empty()
                 || trial.with_rollback(|trial| {
-                    seen.for_each(|reservation| trial.place(&reservation.pod, id));
+                    seen.iter().for_each(|reservation| trial.place(&reservation.pod, id));
                     trial.fits(self.prepared, id)
                 }))
     }
-}
 
-impl<'e> Planner<'_, 'e> {
-    /// Chooses a node and its victims as the DefaultPreemption plugin does.
-    pub(super) fn default_preemption(
-        &mut self,
-        trial: &mut Trial<'e>,
-        sampler: &mut NodeSampler,
-    ) -> Option<PreemptionPlan> {
-        let Self { attempt, ref mut allowances, .. } = *self;
-        let mut nodes = trial.nodes_for(attempt.prepared);
-        sampler.rotate(&mut nodes);
-        // If the pod fits a node in this trial, only that node's nominees keep it off.
-        nodes.retain(|node| trial.check(attempt.prepared, *node).err().is_none_or(Rejection::is_resolvable));
-        let enough = (nodes.len() / 10).max(MIN_CANDIDATE_NODES);
-        let mut found = Vec::new();
-        for node in nodes {
-            let victims = attempt.reprieve(trial, node, attempt.lower_priority_pods(trial, node), allowances);
-            found.extend(victims.filter(|victims| !victims.pods.is_empty()).map(|victims| (victims, node)));
-            if found.len() >= enough && found.iter().any(|(victims, _)| victims.violations == 0) {
-                break;
-            }
+    /// Its scores count no nominee. These are the ones that would change the scores of the nodes.
+    pub(super) fn nominees_in_scores(&self, trial: &Trial<'e>, nodes: &[NodeId]) -> Vec<Uid> {
+        if self.behaviour().nominees_count_on_all_nodes || self.reservations.is_empty() || nodes.len() < 2 {
+            return Vec::new();
         }
-        let (victims, node) = found.into_iter().min_by_key(|(Victims { pods, violations }, _)| {
-            let most_important = pods.iter().map(|victim| importance(victim)).min();
-            let priority_sum: i64 = pods.iter().map(|victim| i64::from(victim.priority()) + (1 << 31)).sum();
-            let (top_priority, start) = most_important.map(|(priority, start)| (priority.0, start)).unzip();
-            (*violations, top_priority, priority_sum, pods.len(), Reverse(start))
-        })?;
-        Some(attempt.plan(trial, node, victims.pods, Search::Stock))
+        let on_nodes = nodes.iter().flat_map(|id| self.reservations.on(&trial.node_info(*id).name));
+        let namespace = self.pod().meta.namespace();
+        let in_namespace = self.reservations.iter().filter(|room| room.pod.meta.namespace() == namespace);
+        let nominees = on_nodes.chain(in_namespace).filter(|room| room.nomination().is_some());
+        nominees.map(|room| room.uid().clone()).collect()
     }
 }

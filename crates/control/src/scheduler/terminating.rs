@@ -1,5 +1,6 @@
 //! Terminating pods, and which of them are worth waiting for.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use holdfast_model::{Map, Name, Pod, Set, Time, Uid};
@@ -16,9 +17,8 @@ pub(super) struct TerminatingPods {
     synced_since: Time,
     /// Pods that were already overdue when a watch went down.
     known_stuck: Set<Uid>,
-    /// No pod becomes due or overdue before this.
-    pub(super) next_transition: Option<Time>,
-    checked_until: Time,
+    /// When pods become due or overdue.
+    transitions: BTreeSet<(Time, Uid)>,
 }
 
 /// The terminating and condemned pods at one moment, grouped by how soon their room will be free.
@@ -33,7 +33,8 @@ pub(super) struct TerminationForecast {
     pub(super) slow: Vec<Arc<Pod>>,
     /// The others that are due later.
     pub(super) unawaited: Vec<Arc<Pod>>,
-    pub(super) stuck: Vec<Arc<Pod>>,
+    /// By node, a victim that never stopped.
+    stuck_victims: Map<Name, Arc<Pod>>,
     /// Condemned pods that the plan assumes will keep running.
     pub(super) spared: Vec<Uid>,
 }
@@ -47,7 +48,7 @@ impl TerminationForecast {
 
     /// A victim that never stopped. More victims on its node would most likely not stop either.
     pub(super) fn stuck_victim_on(&self, node: &Name) -> Option<&Arc<Pod>> {
-        self.stuck.iter().find(|pod| pod.node.as_ref() == Some(node) && pod.is_preempted())
+        self.stuck_victims.get(node)
     }
 
     /// The pods that nominees wait for.
@@ -58,50 +59,70 @@ impl TerminationForecast {
 
 impl TerminatingPods {
     pub(super) fn observe(&mut self, now: Time, uid: &Uid, pod: Option<&Arc<Pod>>, settings: &Settings) {
+        if let Some(old) = self.terminating.swap_remove(uid) {
+            self.window(now, &old, settings)
+                .iter()
+                .for_each(|at| _ = self.transitions.remove(&(*at, uid.clone())));
+        }
         match pod.filter(|pod| pod.is_terminating() && pod.occupied_node().is_some()) {
             Some(pod) => {
                 self.terminating.insert(uid.clone(), pod.clone());
-                // Look only at this pod's times, since a lost zone leaves thousands terminating.
-                let transitions = self.window(now, pod, settings).into_iter().filter(|at| now < *at);
-                self.next_transition = transitions.chain(self.next_transition).min();
+                let coming = self.window(now, pod, settings).into_iter().filter(|at| now < *at);
+                self.transitions.extend(coming.map(|at| (at, uid.clone())));
             }
-            None => {
-                self.terminating.swap_remove(uid);
-                self.known_stuck.swap_remove(uid);
-            }
+            None => _ = self.known_stuck.swap_remove(uid),
         }
     }
 
     pub(super) fn on_sync_change(&mut self, now: Time, is_synced: bool, settings: &Settings) {
         if is_synced {
-            (self.synced_since, self.next_transition) = (now, Some(now));
+            self.synced_since = now;
         } else {
             let stuck = self.terminating.values().filter(|pod| self.window(now, pod, settings)[1] <= now);
             self.known_stuck = stuck.map(|pod| pod.uid().clone()).collect();
         }
+        let all = self
+            .terminating
+            .iter()
+            .flat_map(|(uid, pod)| self.window(now, pod, settings).map(|at| (at, uid)));
+        self.transitions = all.filter(|(at, _)| now < *at).map(|(at, uid)| (at, uid.clone())).collect();
+    }
+
+    pub(super) fn next_transition(&self) -> Option<Time> {
+        self.transitions.first().map(|(at, _)| *at)
     }
 
     /// The pods that have become due or overdue since the last call.
-    pub(super) fn take_changed(&mut self, now: Time, settings: &Settings) -> Vec<Arc<Pod>> {
-        if self.next_transition.is_none_or(|transition| now < transition) {
-            return Vec::new();
+    pub(super) fn take_changed(&mut self, now: Time) -> Vec<Arc<Pod>> {
+        let mut changed = Vec::new();
+        while self.next_transition().is_some_and(|at| at <= now)
+            && let Some((_, uid)) = self.transitions.pop_first()
+        {
+            changed.extend(self.terminating.get(&uid).cloned());
         }
-        let since = std::mem::replace(&mut self.checked_until, now);
-        let transitions = |pod: &Pod| self.window(now, pod, settings).into_iter();
-        let has_changed = |pod: &&Arc<Pod>| transitions(pod).any(|at| since < at && at <= now);
-        let changed = self.terminating.values().filter(has_changed).cloned().collect();
-        let all = self.terminating.values().flat_map(|pod| transitions(pod));
-        self.next_transition = all.filter(|at| now < *at).min();
         changed
     }
 
-    pub(super) fn forecast(&self, now: Time, settings: &Settings, gate: &Gate) -> TerminationForecast {
+    pub(super) fn with_condemned<'a>(&'a self, gate: &'a Gate) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.terminating
+            .values()
+            .chain(gate.condemned().filter(|pod| !self.terminating.contains_key(pod.uid())))
+    }
+
+    /// Each of the pods is terminating or condemned.
+    pub(super) fn forecast<'p>(
+        &self,
+        now: Time,
+        settings: &Settings,
+        pods: impl IntoIterator<Item = &'p Arc<Pod>>,
+    ) -> TerminationForecast {
         let mut forecast = TerminationForecast::default();
-        let condemned = gate.condemned().filter(|pod| !self.terminating.contains_key(pod.uid()));
-        for pod in self.terminating.values().chain(condemned) {
+        for pod in pods {
             let [from, until] = self.window(now, pod, settings);
             if until <= now {
-                forecast.stuck.push(pod.clone());
+                if let Some(node) = pod.node.as_ref().filter(|_| pod.is_preempted()) {
+                    forecast.stuck_victims.entry(node.clone()).or_insert_with(|| pod.clone());
+                }
             } else if from <= now {
                 forecast.leaving.push(pod.clone());
                 forecast.maybe_stuck.extend((due(now, pod) + OVERDUE_AFTER <= now).then(|| pod.clone()));

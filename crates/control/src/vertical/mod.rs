@@ -67,6 +67,8 @@ pub(crate) struct Vertical {
     metrics_failure: Option<Name>,
     /// The times of extra rounds that do not wait for new metrics, the latest first.
     urgent_rounds: Vec<Time>,
+    /// Pods that have just become unschedulable, and when to see whether a round could help them.
+    unplaced: Option<(Time, Vec<Uid>)>,
     ooms: Vec<OomInfo>,
     reclaimer: GrowthReclaimer,
     /// When a round last saw a pod that no node had room for.
@@ -209,8 +211,8 @@ impl ControlLoop for Vertical {
                 || has_grown(context.view.store(), &context.settings, pod)
         };
         let may_reclaim = behaviour.reclaims_growth && is_synced;
-        if may_reclaim && self.urgent_rounds.is_empty() && unschedulable.is_some_and(is_urgent) {
-            self.urgent_rounds.push(context.now + RECLAIM_DELAY);
+        if let Some(pod) = unschedulable.filter(|pod| may_reclaim && is_urgent(pod)) {
+            self.unplaced.get_or_insert((context.now + RECLAIM_DELAY, Vec::new())).1.push(pod.uid().clone());
         }
         // Only a round drains the OOM kills, and no round runs without an autoscaler, so none are collected then.
         if !is_synced || has_autoscaled_pods(context.view.store()) {
@@ -285,7 +287,10 @@ impl ControlLoop for Vertical {
     }
 
     fn pass(&mut self, context: &mut LoopContext) {
-        let is_urgent = self.urgent_rounds.last().is_some_and(|at| *at <= context.now);
+        let unplaced = self.unplaced.take_if(|(at, _)| *at <= context.now);
+        let is_urgent = self.urgent_rounds.last().is_some_and(|at| *at <= context.now)
+            || unplaced
+                .is_some_and(|(_, pods)| self.reclaimer.can_help(context, &self.resize_failures, &pods));
         self.urgent_rounds.retain(|at| context.now < *at);
         let no_samples = || self.metrics_failure.clone().map_or(Ok(Arc::default()), Err);
         if let Some(usage) = self.usage.take().or_else(|| is_urgent.then(no_samples))
@@ -315,7 +320,8 @@ impl ControlLoop for Vertical {
     }
 
     fn next_deadline(&mut self, _: &LoopContext) -> Option<Time> {
-        self.urgent_rounds.last().copied().into_iter().chain(self.hand_back_at).min()
+        let unplaced = self.unplaced.as_ref().map(|(at, _)| *at);
+        [self.urgent_rounds.last().copied(), unplaced, self.hand_back_at].into_iter().flatten().min()
     }
 
     fn restart(&mut self, _: &LoopContext) {

@@ -1,8 +1,10 @@
 //! The unfinished pods of each owner, kept up to date so that a round need not look at every pod.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use holdfast_model::{Change, Map, Name, Owner, Pod};
+use holdfast_model::vertical::VerticalAutoscaler;
+use holdfast_model::{Change, Map, Name, Owner, Pod, Workload};
 
 /// An index of the unfinished pods by their owner.
 #[derive(Default)]
@@ -10,6 +12,8 @@ pub(super) struct PodsByOwner {
     /// By namespace and owner.
     all: Map<(Name, Owner), OwnedPods>,
     changes: u64,
+    /// Changes whenever an autoscaler may have come to select other owners' pods.
+    targets_generation: u64,
 }
 
 /// The unfinished pods of one owner. It is never empty.
@@ -21,6 +25,8 @@ pub(super) struct OwnedPods {
     containers: Map<Name, usize>,
     /// Changes whenever a pod joins or leaves. No two owners share a value.
     pub(super) pods_generation: u64,
+    /// The generations of the targets and of the pods, when it was last found that no autoscaler selects these.
+    unselected_at: Cell<(u64, u64)>,
 }
 
 /// One pod in `OwnedPods`.
@@ -50,7 +56,20 @@ impl PodsByOwner {
         self.all.iter().map(|((namespace, _), owned)| (namespace, owned))
     }
 
+    pub(super) fn is_unselected(&self, owned: &OwnedPods) -> bool {
+        owned.unselected_at.get() == (self.targets_generation, owned.pods_generation)
+    }
+
+    pub(super) fn set_unselected(&self, owned: &OwnedPods) {
+        owned.unselected_at.set((self.targets_generation, owned.pods_generation));
+    }
+
     pub(super) fn on_change(&mut self, change: &Change) {
+        let (old, new) = change.of::<VerticalAutoscaler>();
+        let is_retargeted = old.map(|own| &own.target) != new.map(|own| &own.target);
+        let (old, new) = change.of::<Workload>();
+        let is_reowned = old.map(|own| &own.meta.owner) != new.map(|own| &own.meta.owner);
+        self.targets_generation += u64::from(is_retargeted || is_reowned);
         let (before, after) = change.of::<Pod>();
         let [old_key, new_key] = [before, after].map(|pod| owner_key(pod.filter(|pod| !pod.is_finished())?));
         let moves = old_key != new_key;

@@ -73,10 +73,16 @@ impl<'a> VpaIndex<'a> {
         }
         let namespaces: Set<&Name> =
             autoscalers.iter().map(|autoscaler| autoscaler.meta.namespace()).collect();
-        for (_, owned) in owned_pods.iter().filter(|(namespace, _)| namespaces.contains(namespace)) {
+        let unsure = owned_pods
+            .iter()
+            .filter(|(_, owned)| !placeholders.is_empty() || !owned_pods.is_unselected(owned));
+        for (_, owned) in unsure.filter(|(namespace, _)| namespaces.contains(namespace)) {
             let Some(entry) = vpas.entry_for(&owned.members[0].pod) else { continue };
             let (known, claimants) = &mut vpas.by_owner[entry];
             *known = Some(owned);
+            if claimants.is_empty() {
+                owned_pods.set_unselected(owned);
+            }
             for index in claimants.iter() {
                 vpas.all[*index].owned_pods.push(owned);
                 if *index != claimants[0] {

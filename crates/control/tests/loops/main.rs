@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod batches;
 mod cloud;
 mod election;
 mod limit;

@@ -119,8 +119,10 @@ fn one_decision_and_one_delete_however_late_the_removal_is_seen() {
     assert_eq!(told(&delete), ["delete v"]);
     bench.tell(Input::Reply(delete[0].id, Reply::Done));
     // Something wakes the preemptor while the view still has its victim.
-    bench.tell(Input::Changed(converted(&node("n2", "1").stored())));
-    assert_eq!(told(&bench.settle()), ["nominate p n1"], "only its message changes");
+    bench.tell(Input::Changed(converted(
+        &node("n1", "2").label("new", "label").stored().with("metadata.resourceVersion", "2"),
+    )));
+    assert_eq!(told(&bench.settle()), NOTHING);
 
     let check = bench.after(20);
     bench.tell(Input::Reply(check[0].id, Reply::Outdated));

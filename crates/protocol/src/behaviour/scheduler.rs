@@ -8,6 +8,8 @@ switches! {
         victim_selection: VictimSelection {
             holdfast: VictimSelection::Cheapest, stock: VictimSelection::Reprieve
         },
+        /// The pods that need victims wait a moment for each other, and get the victims that are cheapest for all.
+        plans_preemptors_together: bool { holdfast: true, stock: false },
         /// A nominee counts in every filter on every node, and no placement may break its spread or affinity.
         /// Otherwise it counts only while its own node is filtered, for a pod of no higher priority.
         nominees_count_on_all_nodes: bool { holdfast: true, stock: false },

@@ -3,14 +3,45 @@
 use std::sync::Arc;
 
 use holdfast_model::{
-    Budget, BudgetRule, BudgetStatus, Change, IntOrPercent, Key, Map, Meta, Object, Pod, Time, Workload,
+    Budget, BudgetRule, BudgetStatus, Change, IntOrPercent, Key, Map, Meta, Object, Owner, Pod, Time,
+    Workload,
 };
 
 use super::{Actor, Context, PodTransition, Task};
 
 /// The disruption controller, which keeps the status of each budget up to date.
 #[derive(Default)]
-pub(crate) struct DisruptionController {}
+pub(crate) struct DisruptionController {
+    /// By budget, from its first sync.
+    tallies: Map<Key, Tally>,
+}
+
+/// The pods that a budget selects, kept so that a change to one costs no pass over the others.
+#[derive(Default)]
+struct Tally {
+    pods: usize,
+    healthy: usize,
+    /// For each of their owners, one of its pods and their number.
+    owners: Map<Owner, (Arc<Pod>, usize)>,
+}
+
+fn is_healthy(pod: &Pod) -> bool {
+    pod.is_ready() && !pod.is_terminating()
+}
+
+impl Tally {
+    fn count(&mut self, pod: &Arc<Pod>, delta: isize) {
+        self.pods = self.pods.saturating_add_signed(delta);
+        self.healthy = self.healthy.saturating_add_signed(if is_healthy(pod) { delta } else { 0 });
+        if let Some(owner) = &pod.meta.owner {
+            let (_, count) = self.owners.entry(owner.clone()).or_insert_with(|| (pod.clone(), 0));
+            *count = count.saturating_add_signed(delta);
+            if *count == 0 {
+                self.owners.swap_remove(owner);
+            }
+        }
+    }
+}
 
 impl Actor for DisruptionController {
     type Key = Key;
@@ -24,7 +55,27 @@ impl Actor for DisruptionController {
     fn on_change(&mut self, cx: &mut Context, change: &Change, _: ()) {
         match change.latest() {
             Some(Object::Workload(workload)) => wake_budgets_over(cx, workload),
-            Some(Object::Budget(budget)) => cx.wake(Task::Budget(budget.meta.key.clone())),
+            Some(Object::Budget(budget)) => {
+                let (before, after) = change.of::<Budget>();
+                if before.map(|old| &old.selector) != after.map(|new| &new.selector) {
+                    self.tallies.swap_remove(&budget.meta.key);
+                }
+                cx.wake(Task::Budget(budget.meta.key.clone()));
+            }
+            Some(Object::Pod(_)) if !self.tallies.is_empty() => {
+                let (before, after) = change.of::<Pod>();
+                let [old, new] = [before, after]
+                    .map(|pod| pod.map(|pod| (is_healthy(pod), &pod.meta.labels, &pod.meta.owner)));
+                let counted = before.map(|pod| (pod, -1)).into_iter().chain(after.map(|pod| (pod, 1)));
+                for (pod, delta) in counted.filter(|_| old != new) {
+                    for budget in cx.api.store().budgets_of(pod) {
+                        self.tallies
+                            .get_mut(&budget.meta.key)
+                            .into_iter()
+                            .for_each(|tally| tally.count(pod, delta));
+                    }
+                }
+            }
             _ => {}
         }
     }
@@ -35,14 +86,23 @@ impl Actor for DisruptionController {
 
     fn sync(&mut self, cx: &mut Context, key: &Key, _: ()) -> Option<Time> {
         let budget = cx.api.store().get::<Budget>(key)?;
-        let pods = cx.api.store().pods_selected(&key.namespace, &budget.selector);
-        let healthy = pods.iter().filter(|pod| pod.is_ready() && !pod.is_terminating()).count();
+        let selected = || cx.api.store().pods_selected(&key.namespace, &budget.selector);
+        let Tally { pods, healthy, ref owners } = *self.tallies.entry(key.clone()).or_insert_with(|| {
+            let mut tally = Tally::default();
+            selected().into_iter().for_each(|pod| tally.count(pod, 1));
+            tally
+        });
+        debug_assert_eq!(
+            [pods, healthy],
+            [selected().len(), selected().iter().filter(|pod| is_healthy(pod)).count()]
+        );
+        let one_of_each: Vec<&Arc<Pod>> = owners.values().map(|(pod, _)| pod).collect();
         let failure = budget.status.failure.clone();
         let (expected, desired) = match budget.rule {
             _ if failure.is_some() => (0, 0),
             None => (0, 0),
-            Some(BudgetRule::MinAvailable(IntOrPercent::Count(count))) => (pods.len(), count as usize),
-            Some(rule) => scale_of(cx, &pods).map_or((0, 0), |scale| (scale, rule.desired(scale))),
+            Some(BudgetRule::MinAvailable(IntOrPercent::Count(count))) => (pods, count as usize),
+            Some(rule) => scale_of(cx, &one_of_each).map_or((0, 0), |scale| (scale, rule.desired(scale))),
         };
         let allowed = if expected == 0 { 0 } else { healthy.saturating_sub(desired) };
         let status = BudgetStatus {

@@ -41,6 +41,7 @@ use self::heartbeats::{reconnect_kubelets, set_node_silent};
 pub use self::hosts::{Leaked, SlowStart};
 pub(crate) use self::kubelet::eviction::pressures_of;
 use self::kubelet::eviction::relieve_pressure;
+pub(crate) use self::kubelet::resize::report_size;
 use self::machines::record_node_loss;
 pub use self::metrics_server::Footprint;
 pub(crate) use self::metrics_server::footprint;

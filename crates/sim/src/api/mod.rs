@@ -44,6 +44,8 @@ pub struct Api {
     settings: Settings,
     /// By owner's UID.
     dependents: Map<Uid, ObjectIndex>,
+    /// By owner's UID, how many of its pods are active and not released.
+    active_pods: Map<Uid, usize>,
     pods_by_node: Map<Name, ObjectIndex>,
     /// By node, the footprints of its unfinished pods.
     taken: Map<Name, Resources>,
@@ -243,6 +245,11 @@ impl Api {
         self.dependents(owner).filter_map(Pod::within)
     }
 
+    /// How many are active and not released.
+    pub(crate) fn active_pods_of(&self, owner: &Uid) -> usize {
+        self.active_pods.get(owner).copied().unwrap_or(0)
+    }
+
     pub(crate) fn workloads_of(&self, owner: &Uid) -> impl Iterator<Item = &Arc<Workload>> {
         self.dependents(owner).filter_map(Workload::within)
     }
@@ -284,6 +291,13 @@ impl Api {
         reindex(&mut self.dependents, &change, |object| Some(&object.meta().owner.as_ref()?.uid));
         reindex(&mut self.pods_by_node, &change, |object| Pod::within(object)?.node.as_ref());
         let (before, after) = change.of::<Pod>();
+        let [left, joined] = [before, after].map(|pod| {
+            Some(&pod.filter(|pod| pod.is_active() && pod.release.is_none())?.meta.owner.as_ref()?.uid)
+        });
+        if left != joined {
+            left.and_then(|owner| self.active_pods.get_mut(owner)).into_iter().for_each(|count| *count -= 1);
+            joined.into_iter().for_each(|owner| *self.active_pods.entry(owner.clone()).or_default() += 1);
+        }
         if !before.zip(after).is_some_and(|(before, after)| before.takes_the_same_room(after)) {
             if let Some((pod, node)) = before.and_then(|pod| Some((pod, pod.occupied_node()?))) {
                 self.taken.entry(node.clone()).or_default().subtract(&pod.footprint());

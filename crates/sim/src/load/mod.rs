@@ -16,6 +16,7 @@ use holdfast_protocol::{Rule, Settings, Topic};
 
 pub(crate) use self::caveats::caveats;
 pub(crate) use self::custom::{follow_template_references, is_superseded};
+use crate::actors::report_size;
 use crate::api::{Api, kind_and_key};
 use crate::assumptions::{Guesses, Premises, Remarks, SCHEDULER_NAMES};
 use crate::cloud::{machine_node, starting_nodes};
@@ -49,6 +50,8 @@ pub(crate) struct Start {
     pub(crate) dumped_nodes: Vec<Name>,
     /// When the oldest pod was created.
     oldest_pod: Option<Time>,
+    /// Those that have a VerticalPodAutoscaler.
+    autoscaled_namespaces: Set<Name>,
     /// Our readings of the custom resources whose operators have made the real objects.
     pub(crate) superseded: Vec<Object>,
 }
@@ -110,6 +113,9 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
         is_dump,
         dumped_nodes,
         oldest_pod: objects.values().filter_map(Pod::within).filter_map(|pod| pod.meta.created).min(),
+        autoscaled_namespaces: (objects.keys().filter(|(kind, _)| *kind == Kind::VerticalPodAutoscaler))
+            .map(|(_, key)| key.namespace.clone())
+            .collect(),
         superseded,
         node_groups,
         named: objects.keys().cloned().collect(),
@@ -262,6 +268,17 @@ impl Start {
             status.started = status.started.or(created).or(Some(now));
         } else if !pod.is_finished() {
             (pod.status.phase, pod.status.ready_since) = (Phase::Pending, None);
+        }
+        // Each run's kubelets would otherwise do this for every pod.
+        if self.autoscaled_namespaces.contains(pod.meta.namespace())
+            && pod.is_running()
+            && pod.is_ready()
+            && pod.node.is_some()
+            && pod.status.applied.is_empty()
+            && pod.status.granted.is_empty()
+            && pod.status.resize.is_none()
+        {
+            report_size(&mut pod);
         }
         let is_overdue =
             pod.meta.deletion.is_some_and(|deletion| deletion.due + STOPS_WITHIN < now.whole_seconds());

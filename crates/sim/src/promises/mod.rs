@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use holdfast_control::EnabledLoops;
 use holdfast_model::text::{counted, some_of};
-use holdfast_model::{Change, IntOrPercent, Kind, Map, Name, Object, Pod, Time, Uid};
+use holdfast_model::{Change, IntOrPercent, Kind, Map, Name, Node, Object, Pod, Resources, Time, Uid};
 use holdfast_node::guard;
 use holdfast_protocol::{Action, Finding, Preemption, Reason, Request, Rule, Settings, Severity};
 
@@ -40,6 +40,11 @@ const BACKING_OFF: Duration = Duration::from_secs(12);
 /// Ample time for a write to land, though the network loses it several times.
 const REWRITING: Duration = Duration::from_secs(120);
 
+/// To judge a preemption takes a look at each node, pending pod and recent change. A run starts with this many such
+/// looks, and earns more with each change, so that the cost of a surge grows no faster than the surge.
+const FIRST_LOOKS: usize = 1_000_000;
+const LOOKS_PER_CHANGE: usize = 10;
+
 /// Watches a run, and reports each breach of a promise.
 #[derive(Default)]
 pub(crate) struct Checker {
@@ -52,6 +57,11 @@ pub(crate) struct Checker {
     /// The changes of the last `lag`.
     recent: VecDeque<(Time, Change)>,
     pending: Map<Uid, Arc<Pod>>,
+    /// The footprints of the active pods, for each node whose pods are as they were at the last preemption.
+    running: Map<Name, Resources>,
+    looks_left: usize,
+    /// The preemptions that were not searched for a cheaper way.
+    pub(crate) unjudged: usize,
     /// Pending pods with a write on the wire, and the node that it names, if any.
     heading: Map<Uid, Option<Name>>,
     /// By preemptor, the decisions that have claimed a victim, and when they did.
@@ -85,6 +95,7 @@ impl Checker {
         let notice = lag + settings.autoscaler.scan_interval * 2 + rewriting;
         let pending = store.all::<Pod>().filter(|pod| pod.node.is_none());
         Self {
+            looks_left: FIRST_LOOKS,
             settings: settings.clone(),
             enabled_loops: loops.clone(),
             delay,
@@ -127,7 +138,14 @@ impl Checker {
             self.most_nodes = self.most_nodes.max(api.store().objects(Kind::Node).len());
         }
         self.forget_before(now);
+        self.looks_left += LOOKS_PER_CHANGE;
         if let Some(Object::Pod(pod)) = change.latest() {
+            let (before, after) = change.of::<Pod>();
+            before
+                .into_iter()
+                .chain(after)
+                .filter_map(|pod| pod.node.as_ref())
+                .for_each(|node| _ = self.running.swap_remove(node));
             if let Some(node @ Some(_)) = self.heading.swap_remove(pod.uid())
                 && pod.node.is_none()
             {
@@ -239,6 +257,16 @@ impl Checker {
             return;
         }
 
+        let looks = self.recent.len() + self.pending.len() + api.store().objects(Kind::Node).len();
+        let Some(left) = self.looks_left.checked_sub(looks) else { return self.unjudged += 1 };
+        self.looks_left = left;
+        for name in api.store().all::<Node>().map(|node| node.meta.name()) {
+            if !self.running.contains_key(name) {
+                let mut used = Resources::default();
+                api.pods_on(name).filter(|pod| pod.is_active()).for_each(|pod| used.add(&pod.footprint()));
+                self.running.insert(name.clone(), used);
+            }
+        }
         let check = PreemptionCheck::new(self, api, &preemptor, preemption, earlier);
         let deaths = format!("{} died for {beneficiary}", counted(preemption.victims.len(), "pod"));
         let (promise, message) = if let Some((node, awaited)) = check.room_without_victims() {

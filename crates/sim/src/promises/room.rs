@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdfast_model::vertical::VerticalAutoscaler;
 use holdfast_model::{Kind, Map, Name, Node, Pod, QosClass, Resources, Set, Store, Time, Uid};
-use holdfast_protocol::{Preemption, Reason};
+use holdfast_protocol::{Preemption, Reason, Search};
 
 use super::{Checker, LAG};
 use crate::api::Api;
@@ -20,6 +20,7 @@ pub(super) struct PreemptionCheck<'a> {
     api: &'a Api,
     preemptor: &'a Pod,
     earlier_victims: Set<&'a Uid>,
+    is_in_batch: bool,
     /// The longest grace period among the victims.
     victims_grace: Duration,
     /// Objects that changed too lately to be relied on.
@@ -46,6 +47,7 @@ impl<'a> PreemptionCheck<'a> {
             api,
             preemptor,
             earlier_victims: preemptions.flat_map(|preemption| &preemption.victims).collect(),
+            is_in_batch: matches!(preemption.search, Search::Together { .. }),
             victims_grace: victims.map(|victim| victim.spec.grace).max().unwrap_or_default(),
             unsure: changed.map(|object| &object.meta().uid).collect(),
             lately: Map::default(),
@@ -78,8 +80,7 @@ impl<'a> PreemptionCheck<'a> {
         let has_rules = !spec.affinity.required.is_empty()
             || spec.hard_spread().next().is_some()
             || !spec.volumes.is_empty();
-        let mut everyone = self.api.store().all::<Pod>().chain(self.lately.values().flatten().copied());
-        if has_rules || everyone.any(|pod| pod.uid() != self.preemptor.uid() && self.is_bound_up_with(pod)) {
+        if has_rules {
             return None;
         }
         let suits = |node: &&Arc<Node>| {
@@ -89,7 +90,21 @@ impl<'a> PreemptionCheck<'a> {
                 && spec.node_rules.matches(node)
         };
         let mut suitable = self.api.store().all::<Node>().filter(suits);
-        let node = suitable.find(|node| self.fits(node, self.staying(node).into_iter()))?;
+        // In a batch, what other victims free may be meant for pods that are yet to be nominated.
+        let is_shared_out = |node: &Node| {
+            let lately = self.lately.get(node.meta.name()).into_iter().flatten().copied();
+            self.is_in_batch && self.api.pods_on(node.meta.name()).chain(lately).any(|pod| pod.is_preempted())
+        };
+        let has_room = |node: &&Arc<Node>| {
+            self.may_have_room(node)
+                && !is_shared_out(node)
+                && self.fits(node, self.staying(node).into_iter())
+        };
+        let node = suitable.find(has_room)?;
+        let mut everyone = self.api.store().all::<Pod>().chain(self.lately.values().flatten().copied());
+        if everyone.any(|pod| pod.uid() != self.preemptor.uid() && self.is_bound_up_with(pod)) {
+            return None;
+        }
         let mut pods = self.api.pods_on(node.meta.name());
         let awaited = pods.find(|pod| self.earlier_victims.contains(pod.uid()) && self.is_leaving(pod));
         Some((node.meta.name(), awaited))
@@ -128,7 +143,8 @@ impl<'a> PreemptionCheck<'a> {
         }
         let chosen: Vec<bool> = open.iter().map(|pod| is_victim(pod)).collect();
         let others: Vec<Vec<bool>> = match open.len() {
-            count @ ..=MAX_TO_ENUMERATE => {
+            // The victims of a batch need only be cheapest for all of it, but none may be one too many.
+            count @ ..=MAX_TO_ENUMERATE if !self.is_in_batch => {
                 (0..1 << count).map(|set: u32| (0..count).map(|bit| set >> bit & 1 == 1).collect()).collect()
             }
             count => (0..count)
@@ -144,12 +160,22 @@ impl<'a> PreemptionCheck<'a> {
             priorities.sort_by(|a, b| b.cmp(a));
             priorities
         };
+        let paid = price(&chosen);
         let works = |set: &&Vec<bool>| {
-            price(set) < price(&chosen)
-                && self.fits(node, picked(set, false).into_iter().chain(fixed.iter().copied()))
+            price(set) < paid && self.fits(node, picked(set, false).into_iter().chain(fixed.iter().copied()))
         };
         let best = others.iter().filter(works).min_by_key(|set| price(set))?;
         Some([picked(best, true), forced].concat())
+    }
+
+    /// A quick test by the pods that run there and those that are nominated for it.
+    fn may_have_room(&self, node: &Node) -> bool {
+        let name = node.meta.name();
+        let mut used = self.checker.running.get(name).cloned().unwrap_or_default();
+        let expected = self.lately.get(name).into_iter().flatten().map(|pod| pod.uid());
+        let nominees: Set<&Uid> = expected.filter(|uid| self.checker.pending.contains_key(*uid)).collect();
+        nominees.into_iter().for_each(|uid| used.add(&self.checker.pending[uid].footprint()));
+        fits_beside(node, &used, &self.preemptor.footprint())
     }
 
     /// Everything that the loop may have counted on the node, each pod at its worst.

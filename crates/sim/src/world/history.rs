@@ -2,7 +2,7 @@
 
 use holdfast_model::text::counted;
 use holdfast_model::{Map, Node, Pod, Time, Uid, well_known};
-use holdfast_protocol::{Disruption, Rule};
+use holdfast_protocol::{Disruption, Rule, Topic};
 
 use super::World;
 use crate::actors::{self, Cluster};
@@ -39,6 +39,13 @@ impl World<'_> {
             let steps = counted(waiting.len(), "step");
             let message = format!("the API server is still down at the end, and {steps} could not be taken");
             cluster.cx.remarks.warn(Rule::ApiServerDown, "Cluster", message);
+        }
+        if self.checker.unjudged > 0 {
+            let preemptions = counted(self.checker.unjudged, "preemption");
+            let message = format!(
+                "There were too many preemptions to search each for a cheaper way, and {preemptions} were not"
+            );
+            cluster.cx.remarks.assume(Topic::Controller, message);
         }
         let holders = cluster.store().all::<Node>().filter(|node| guards.has_place(&node.meta.uid));
         let place_holders = holders.map(|node| node.meta.name().clone()).collect();

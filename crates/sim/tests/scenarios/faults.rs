@@ -186,8 +186,12 @@ fn check(play: Play, seed: u64, cause: Cause) -> usize {
 
     let nodes_are_well =
         report.cluster.all::<Node>().all(|node| node.is_ready() && node.eviction_hold.is_none());
-    let is_well = |pod: &Pod| pod.is_ready() == pod.is_running() && pod.status.eviction_hold.is_none();
-    assert!(nodes_are_well && report.cluster.all::<Pod>().all(|pod| is_well(pod)), "seed {seed}");
+    // Nothing writes to a pod that has finished, so it keeps the conditions that it had then.
+    let is_well = |pod: &Pod| {
+        pod.is_ready() == pod.is_running() && (pod.is_finished() || pod.status.eviction_hold.is_none())
+    };
+    assert!(nodes_are_well, "seed {seed}");
+    assert_eq!(report.cluster.all::<Pod>().find(|pod| !is_well(pod)), None, "seed {seed}");
 
     play.under_stock().until("3m").simulation().unwrap().run_with(seed, &watched).unwrap();
     report.disruptions.iter().filter(|own| own.attribution.cause == cause).count()

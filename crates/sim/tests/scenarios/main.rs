@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod autoscaler;
+mod batches;
 mod campaign;
 mod cloud;
 mod cloud_promises;

@@ -15,7 +15,7 @@ use super::ScaleDown;
 use super::drain_plan::DrainPlan;
 use super::group_size::GroupSize;
 use super::node_state::NodeState;
-use super::rules::{Utilization, check_volumes, check_with_placed_pods};
+use super::rules::{Utilization, check_volumes, check_with_placed_pods, local_volumes};
 use super::simulation::{simulate_removal, simulate_removal_with_scores};
 use super::stock::RemainingBudgets;
 use super::unremovable::{UnremovableReason, require};
@@ -88,6 +88,7 @@ impl<'a> ScaleDownPlanner<'a> {
         writes: &Writes,
     ) -> (Vec<Candidate<'a>>, RemovalsInProgress) {
         let assessor = &mut Assessor::new(self.now, self.settings, engine.store(), self.gate, writes);
+        let volumes = LazyCell::new(|| local_volumes(engine.store(), self.settings));
         let zones = LazyCell::new(|| Zones::of(engine.store()));
         let allowances = &mut Allowances::new(self.gate, self.settings.behaviour.gate.budget_counting);
         let (mut candidates, mut in_progress) = (Vec::new(), RemovalsInProgress::default());
@@ -123,7 +124,7 @@ impl<'a> ScaleDownPlanner<'a> {
                         utilization.check_budgets(engine.store(), allowances)?;
                     }
                     self.group_sizes[index].check_minimum()?;
-                    check_volumes(engine.store(), self.settings, node)?;
+                    check_volumes(engine.store(), &volumes, node)?;
                     let drain_plan = DrainPlan::of(assessor, self.settings, &utilization.pods)?;
                     let short_of_replicas = drain_plan.check_replicas(assessor).err();
                     let (instance, group) = (&member.instance, index);

@@ -103,13 +103,21 @@ pub(super) fn check_with_placed_pods(
     passed.map_or(Ok(()), |threshold| Err(UnremovableReason::NotUnderutilized(threshold)))
 }
 
+/// The volumes that could keep a node.
+pub(super) fn local_volumes<'a>(store: &'a Store, all: &Settings) -> Vec<&'a Arc<Volume>> {
+    let volumes = store.all::<Volume>().take_while(|_| all.behaviour.autoscaler.keeps_local_volumes);
+    volumes.filter(|volume| volume.claim.is_some() && volume.may_be_local()).collect()
+}
+
 /// Fails if the node's own disk holds the data of a claim, whether or not a pod uses it just now.
-pub(super) fn check_volumes(store: &Store, all: &Settings, node: &Node) -> Result<(), UnremovableReason> {
-    if !all.behaviour.autoscaler.keeps_local_volumes {
-        return Ok(());
-    }
+pub(super) fn check_volumes(
+    store: &Store,
+    volumes: &[&Arc<Volume>],
+    node: &Node,
+) -> Result<(), UnremovableReason> {
     let nodes = || store.all::<Node>().map(|node| &**node);
-    let local = store.all::<Volume>().filter(|volume| volume.is_local_to(node, nodes()));
+    let local =
+        volumes.iter().filter(|volume| volume.is_reachable_from(node) && volume.is_local_to(node, nodes()));
     let mut claims = local.filter_map(|volume| store.get::<Claim>(&volume.claim.as_ref()?.0));
     // An ephemeral volume's claim goes with its pod in any case.
     match claims.find(|claim| !claim.meta.is_owned_by(Kind::Pod)) {

@@ -15,7 +15,7 @@ use super::ScaleDown;
 use super::group_size::GroupSize;
 use super::node_state::{NodeState, Recheck};
 use super::removal::{AbortReason, cluster_wide_blocker};
-use super::rules::{Utilization, check_volumes};
+use super::rules::{Utilization, check_volumes, local_volumes};
 use super::unremovable::UnremovableReason;
 use crate::autoscaler::cluster_state::ClusterState;
 use crate::autoscaler::demand::{is_movable, overdue_at};
@@ -252,7 +252,8 @@ impl RemovalStep<'_> {
     }
 
     pub(super) fn check_volumes(&self) -> Result<(), AbortReason> {
-        check_volumes(self.context.view.store(), &self.context.settings, self.node)
+        let store = self.context.view.store();
+        check_volumes(store, &local_volumes(store, &self.context.settings), self.node)
             .map_err(AbortReason::Needed)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{Name, Node, NodeConditionType, Pod, Random, Set, Time, well_known};
-use holdfast_placement::Trial;
+use holdfast_placement::{Rejection, Trial};
 use rand::seq::IndexedRandom;
 
 use super::packing::PlannedCluster;
@@ -79,7 +79,9 @@ impl PlannedCluster<'_> {
         });
         with_choice.any(|(index, template, zones)| {
             let (name, Ok(prepared)) = (self.next_name(), trial.prepare(pod)) else { return false };
-            self.launches_needed(trial, index, &prepared).is_err()
+            // No zone changes a node's taints or its size.
+            !matches!(prepared.check_alone(&template.node), Err(Rejection::Taint | Rejection::TooBig))
+                && self.launches_needed(trial, index, &prepared).is_err()
                 && zones.iter().any(|zone| {
                     trial.with_rollback(|trial| {
                         template.launch_for(trial, &prepared, &name, Some(zone)).is_ok()

@@ -17,6 +17,13 @@ pub(super) struct Cost {
 }
 
 impl Cost {
+    pub(super) fn add(&mut self, other: &Self) {
+        self.violations += other.violations;
+        other.priorities.iter().for_each(|priority| self.add_victim(*priority, false, Duration::ZERO));
+        self.stranded += other.stranded;
+        self.running_time = self.running_time.saturating_add(other.running_time);
+    }
+
     pub(super) fn add_victim(&mut self, priority: i32, is_stranded: bool, running_time: Duration) {
         self.priorities.insert(self.priorities.partition_point(|other| *other >= priority), priority);
         self.stranded += usize::from(is_stranded);

@@ -1,10 +1,15 @@
 //! Finds the cheapest way to make room for a pod, over all nodes.
 
+pub(super) mod batch;
+pub(super) mod candidate_index;
 mod cost;
 mod problem;
 mod replacements;
-pub(super) mod reprieve;
+mod reprieve;
+mod stock;
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use holdfast_model::{Map, Pod, Time};
@@ -12,6 +17,8 @@ use holdfast_placement::{NodeId, PodInfo, Trial};
 use holdfast_protocol::Search;
 use holdfast_protocol::behaviour::gate::BudgetCounting;
 
+use self::batch::Assignment;
+use self::candidate_index::{Entry, cost_floor};
 use self::cost::Cost;
 use self::problem::{Candidate, FilterResult, NodeProblem};
 use super::attempt::Attempt;
@@ -61,22 +68,34 @@ pub(super) struct Planner<'a, 'e> {
     /// It does not count on the victims of nominees that would lose their room.
     pub(super) forecast: &'a TerminationForecast,
     pub(super) allowances: Allowances<'a>,
+    /// The node and the victims to choose from, where a batch has been planned.
+    pub(super) assignment: Option<&'a Assignment>,
 }
 
 impl<'e> Planner<'_, 'e> {
     /// The cheapest victims by [`Cost`]. The trial must be without the leaving pods.
     pub(super) fn cheapest(&mut self, trial: &mut Trial<'e>) -> Result<PreemptionPlan, NoPreemptionReason> {
-        let Self { attempt, forecast, ref mut allowances } = *self;
+        let Self { attempt, forecast, ref mut allowances, assignment } = *self;
         if !trial.has_pods_below(attempt.pod().priority()) {
             return Err(NoPreemptionReason::NoVictims);
         }
         let stuck_victim = |node: &NodeId| forecast.stuck_victim_on(&trial.node_info(*node).name);
+        let nodes =
+            assignment.map_or_else(|| attempt.nodes(trial), |own| Vec::from_iter(trial.node_id(&own.node)));
         let (stuck_nodes, nodes): (Vec<NodeId>, Vec<NodeId>) =
-            trial.nodes_for(attempt.prepared).iter().partition(|node| stuck_victim(node).is_some());
+            nodes.iter().partition(|node| stuck_victim(node).is_some());
         let competitors = attempt.competitors(trial.store(), forecast);
         let (nodes_with_room, contested_by, best) = Default::default();
-        let mut victim_search =
-            VictimSearch { attempt, forecast, allowances, nodes_with_room, competitors, contested_by, best };
+        let mut victim_search = VictimSearch {
+            attempt,
+            forecast,
+            allowances,
+            assignment,
+            nodes_with_room,
+            competitors,
+            contested_by,
+            best,
+        };
         let has_victims = |node: &&NodeId| {
             victim_search.problem(trial, **node).is_some_and(|problem| problem.lower_bound().is_some())
         };
@@ -86,7 +105,10 @@ impl<'e> Planner<'_, 'e> {
         if search == Search::CutShort {
             victim_search.try_stock_choices(trial, &nodes);
         }
-        match (victim_search.best, victim_search.contested_by, in_the_way) {
+        let search = assignment.map_or(search, |own| Search::Together { pods: own.pods });
+        let is_as_planned =
+            |best: &BestVictims| best.cost.violations == 0 || assignment.is_none_or(|own| own.breaks_budgets);
+        match (victim_search.best.filter(is_as_planned), victim_search.contested_by, in_the_way) {
             (Some(best), ..) => Ok(attempt.plan(trial, best.node, best.victims, search)),
             (_, Some(competitor), _) => Err(NoPreemptionReason::Contested(competitor)),
             _ if search == Search::CutShort => Err(NoPreemptionReason::CutShort),
@@ -101,6 +123,7 @@ struct VictimSearch<'a, 'g, 'e> {
     attempt: &'a Attempt<'a, 'e>,
     forecast: &'a TerminationForecast,
     allowances: &'a mut Allowances<'g>,
+    assignment: Option<&'a Assignment>,
     nodes_with_room: NodesWithRoom,
     competitors: CompetingPods<'a, 'e>,
     /// The first competing pod that caused a set of victims to be rejected.
@@ -118,18 +141,38 @@ struct BestVictims {
 impl<'e> VictimSearch<'_, '_, 'e> {
     /// Takes the nodes in the order of their lower bounds, and stops at the first that cannot win.
     fn search_exactly(&mut self, trial: &mut Trial<'e>, nodes: &[NodeId]) -> Search {
-        let problems = nodes.iter().filter_map(|&node| Some((node, self.problem(trial, node)?)));
-        let mut problems: Vec<_> =
-            problems.filter_map(|(node, problem)| Some((problem.lower_bound()?, node, problem))).collect();
-        problems.sort_by(|a, b| a.0.cmp(&b.0));
+        let Attempt { prepared, candidates, .. } = *self.attempt;
+        let floor = |node: NodeId| {
+            let (entries, lack) = (&candidates.node(node).entries, trial.free_on(node).lack(prepared.demand));
+            let violates = |entry: &Entry| entry.overdraws(|budget| candidates.allowed[budget] == 0);
+            let floor = cost_floor(entries, lack, prepared.pod.priority(), violates)?;
+            Some(Reverse((Cost::from(floor), node)))
+        };
+        let may_serve = |node: &NodeId| !trial.is_unresolvable(prepared, *node);
+        let mut bounds: BinaryHeap<_> = nodes.iter().copied().filter(may_serve).filter_map(floor).collect();
+        let mut problems: Map<NodeId, NodeProblem> = Map::default();
 
         let all_steps = self.attempt.settings.preemption_search_steps;
         let (mut steps_left, mut search) = (all_steps, Search::Exact);
-        for (bound, node, problem) in problems {
+        while let Some(Reverse((bound, node))) = bounds.pop() {
             if self.best.as_ref().is_some_and(|best| best.cost <= bound) {
                 break;
             }
-            let mut problem = problem.with_stranded(|victim| self.is_stranded(trial, node, victim));
+            // A node comes up twice: by its floor, and then by the closer bound of its problem.
+            let Some(mut problem) = problems.swap_remove(&node) else {
+                let problem = self.problem(trial, node);
+                bounds.extend(
+                    problem.as_ref().and_then(NodeProblem::lower_bound).map(|bound| Reverse((bound, node))),
+                );
+                problems.extend(problem.map(|problem| (node, problem)));
+                continue;
+            };
+            if let Some(best) = self.best.as_ref().filter(|best| best.cost.violations == bound.violations) {
+                problem = problem.sparing(|other| Some(&other.pod.priority()) > best.cost.priorities.first());
+            }
+            if self.assignment.is_none() {
+                problem = problem.with_stranded(|victim| self.is_stranded(trial, node, victim));
+            }
             loop {
                 let steps = steps_left.min(all_steps / NODE_SHARE_OF_STEPS);
                 let to_beat = self.best.as_ref().map(|best| &best.cost);
@@ -172,6 +215,7 @@ impl<'e> VictimSearch<'_, '_, 'e> {
 
     fn may_be_victim(&self, pod_info: &PodInfo) -> bool {
         self.attempt.outranks(pod_info)
+            && self.assignment.is_none_or(|own| own.victims.contains(pod_info.pod.uid()))
             && (self.attempt.gate.can_terminate(self.attempt.now, &pod_info.pod)
                 || self.forecast.spared.contains(pod_info.pod.uid()))
     }

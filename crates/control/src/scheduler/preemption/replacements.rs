@@ -8,11 +8,15 @@ use holdfast_placement::{NodeId, Trial};
 use super::VictimSearch;
 use crate::disruption::replacement;
 
+pub(super) fn is_replaced_elsewhere(pod: &Pod) -> bool {
+    pod.meta.owner.is_some() && !pod.meta.is_owned_by(Kind::DaemonSet)
+}
+
 impl<'e> VictimSearch<'_, '_, 'e> {
     /// Each victim is judged alone, so two may count on the same room. A pod that nothing would
     /// replace is stranded too.
     pub(super) fn is_stranded(&mut self, trial: &mut Trial<'e>, node: NodeId, victim: &Pod) -> bool {
-        if victim.meta.owner.is_none() || victim.meta.is_owned_by(Kind::DaemonSet) {
+        if !is_replaced_elsewhere(victim) {
             return true;
         }
         let replacement = replacement::at_present_size(trial.store(), victim);

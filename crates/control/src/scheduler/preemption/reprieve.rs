@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use holdfast_model::{Pod, Time};
+use holdfast_model::{Key, Pod, Time};
 use holdfast_placement::{NodeId, Occupancy, PodInfo, Trial};
 
 use crate::gate::Allowances;
@@ -17,9 +17,9 @@ pub(in crate::scheduler) struct Victims {
     pub(in crate::scheduler) violations: usize,
 }
 
-/// Sorts the most important pod first: by priority, then the oldest.
-pub(in crate::scheduler) fn importance(pod: &Pod) -> (Reverse<i32>, Time) {
-    (Reverse(pod.priority()), pod.status.started.unwrap_or(Time::from_millis(i64::MAX)))
+/// Sorts the most important pod first: by priority, then the oldest, then by name.
+pub(super) fn importance(pod: &Pod) -> (Reverse<i32>, Time, &Key) {
+    (Reverse(pod.priority()), pod.status.started.unwrap_or(Time::from_millis(i64::MAX)), &pod.meta.key)
 }
 
 impl<'e> Attempt<'_, 'e> {
@@ -41,7 +41,7 @@ impl<'e> Attempt<'_, 'e> {
         mut lower_priority: Vec<Arc<Pod>>,
         allowances: &mut Allowances<'_>,
     ) -> Option<Victims> {
-        lower_priority.sort_by_key(|pod| (importance(pod), pod.meta.key.clone()));
+        lower_priority.sort_by(|a, b| importance(a).cmp(&importance(b)));
         let overdrafts = allowances.overdrafts(trial.store(), &lower_priority);
         let mut pods: Vec<_> = overdrafts.iter().map(|keys| !keys.is_empty()).zip(&lower_priority).collect();
         pods.sort_by_key(|(violates, _)| !violates);

@@ -72,12 +72,43 @@ impl GrowthReclaimer {
         !self.unschedulable.is_empty()
     }
 
+    /// Whether a plan would do anything for one of these pods.
+    pub(crate) fn can_help(
+        &self,
+        context: &mut LoopContext,
+        resize_failures: &ResizeFailures,
+        pods: &[Uid],
+    ) -> bool {
+        let pods = pods.iter().filter_map(|uid| self.unschedulable.get(uid));
+        !Self::plan_for(pods, context, resize_failures).is_empty()
+    }
+
     /// Resizes in place, and evictions of pods that have no node and cannot be resized.
     pub(crate) fn plan(
         &self,
         context: &mut LoopContext,
         resize_failures: &ResizeFailures,
         shortages: &[NodeShortage],
+    ) -> Vec<Update> {
+        let mut updates = Self::plan_for(self.unschedulable.values(), context, resize_failures);
+        let (engine, LoopContext { now, settings, .. }) = (&context.view.engine, &*context);
+        let reclaim = Reclaim { settings, resize_failures, now: *now };
+        for NodeShortage { node, needed } in shortages {
+            let Some(id) = engine.node_id(node) else { continue };
+            let mut grown = reclaim.grown_on(engine.store(), engine.node_info(id));
+            grown.retain(|other| updates.iter().all(|update| update.pod.uid() != other.update.pod.uid()));
+            let free = engine.unrequested_on(id);
+            let enough = (0..=grown.len()).find(|count| has_room(&free, &grown[..*count], needed));
+            updates.extend(grown.into_iter().take(enough.unwrap_or(0)).map(|neighbour| neighbour.update));
+        }
+        updates.extend(reclaim.under_quotas(engine.store()));
+        updates
+    }
+
+    fn plan_for<'a>(
+        unschedulable: impl Iterator<Item = &'a Arc<Pod>>,
+        context: &mut LoopContext,
+        resize_failures: &ResizeFailures,
     ) -> Vec<Update> {
         let LoopContext { now, settings, view, scale_up_outlook, .. } = context;
         let reclaim = Reclaim { settings, resize_failures, now: *now };
@@ -87,7 +118,7 @@ impl GrowthReclaimer {
         };
         let (mut trial, mut updates, mut waiting) = (view.engine.trial(), Vec::new(), Vec::new());
         let is_stuck = |pod: &&Arc<Pod>| pod.scheduling.nominated_node.is_none() && pod.spec.gates.is_empty();
-        for pod in self.unschedulable.values().filter(is_stuck) {
+        for pod in unschedulable.filter(is_stuck) {
             let has_timed_out = has_waited(pod, settings.autoscaler.max_provision_time);
             let may_shrink = updates.len() < MAX_PENDING_SHRINKS && has_grown(trial.store(), settings, pod);
             if may_shrink && let Some(update) = reclaim.pending(&mut trial, pod, has_timed_out) {
@@ -99,14 +130,6 @@ impl GrowthReclaimer {
         waiting.sort_by_key(|pod| (Reverse(pod.priority()), Reverse(pod.meta.created), &pod.meta.key));
         waiting.truncate(MAX_SEARCHES);
         updates.extend(reclaim.on_nodes(&mut trial, &waiting));
-        for NodeShortage { node, needed } in shortages {
-            let Some(node_info) = trial.node_id(node).map(|id| trial.node_info(id)) else { continue };
-            let grown = reclaim.grown_on(trial.store(), node_info);
-            let free = trial.node_id(node).map(|id| trial.unrequested_on(id)).unwrap_or_default();
-            let enough = (0..=grown.len()).find(|count| has_room(&free, &grown[..*count], needed));
-            updates.extend(grown.into_iter().take(enough.unwrap_or(0)).map(|neighbour| neighbour.update));
-        }
-        updates.extend(reclaim.under_quotas(trial.store()));
         updates
     }
 }
@@ -115,9 +138,10 @@ impl GrowthReclaimer {
 pub(crate) fn has_grown(store: &Store, settings: &Settings, pod: &Pod) -> bool {
     // A new ReplicaSet's first pods can come before the watch shows their template.
     let is_unknown = || pod.meta.is_owned_by(Kind::ReplicaSet) && store.owner_of(&pod.meta).is_none();
-    sizing_autoscaler(store, settings, &pod.meta).is_some_and(|autoscaler| {
-        is_unknown() || capped(autoscaler, pod, &as_created(store, pod).spec) != *pod.spec
-    })
+    may_exceed_template(store, pod)
+        && sizing_autoscaler(store, settings, &pod.meta).is_some_and(|autoscaler| {
+            is_unknown() || capped(autoscaler, pod, &as_created(store, pod).spec) != *pod.spec
+        })
 }
 
 /// Whether the node lacks room for these requests, and would have it if its pods gave their growth back.
@@ -139,6 +163,17 @@ pub(crate) fn is_shrinking(pod: &Pod, now: Time) -> bool {
     pod.is_active_on_node()
         && (pod.status.resize.is_none() || is_resizing(pod, now))
         && SIZED.iter().any(|resource| wanted.amount(resource) < held.amount(resource))
+}
+
+/// A quick test, which errs towards yes.
+fn may_exceed_template(store: &Store, pod: &Pod) -> bool {
+    let Some(owner) = store.owner_of(&pod.meta) else { return true };
+    pod.spec.main_containers().any(|container| {
+        owner.template.spec.container(&container.name).is_none_or(|written| {
+            let [has, asks] = [container, written].map(|own| &own.resources.requests);
+            SIZED.iter().any(|resource| has.amount(resource) > asks.amount(resource))
+        })
+    })
 }
 
 /// Whether the node has room for `needed` once the `grown` pods have shrunk.
@@ -170,7 +205,8 @@ impl Reclaim<'_> {
         let (mut updates, mut by_node) = (Vec::new(), Map::default());
         for pod in waiting {
             let Ok(prepared) = trial.prepare(pod) else { continue };
-            let (nodes, needed) = (trial.node_ids().to_vec(), pod.footprint());
+            let (mut nodes, needed) = (trial.nodes_for(&prepared), pod.footprint());
+            nodes.retain(|id| trial.check_all_but_room(&prepared, *id).is_ok());
             if let Some(id) = nodes.iter().find(|id| trial.fits(&prepared, **id)) {
                 trial.place(pod, *id);
                 continue;
@@ -228,7 +264,10 @@ impl Reclaim<'_> {
         let grown = |pod: &Arc<Pod>| {
             let can_resize =
                 pod.is_active_on_node() && !pod.status.applied.is_empty() && !is_resizing(pod, self.now);
-            if !can_resize || self.resize_failures.given_up(pod.uid()).is_some() {
+            if !can_resize
+                || !may_exceed_template(store, pod)
+                || self.resize_failures.given_up(pod.uid()).is_some()
+            {
                 return None;
             }
             let autoscaler = sizing_autoscaler(store, self.settings, &pod.meta)?;

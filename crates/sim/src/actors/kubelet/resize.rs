@@ -25,7 +25,7 @@ pub(super) fn allocated(pod: &Pod) -> Resources {
 }
 
 /// Says in the pod's status that it runs with what its spec asks for.
-pub(super) fn report_size(Pod { spec, status, .. }: &mut Pod) {
+pub(crate) fn report_size(Pod { spec, status, .. }: &mut Pod) {
     let containers = spec.lasting_containers();
     status.applied =
         containers.map(|container| (container.name.clone(), container.resources.clone())).collect();

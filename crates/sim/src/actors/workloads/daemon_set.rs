@@ -23,10 +23,12 @@ pub(super) struct DaemonPods {
     pods: Map<Name, BTreeMap<Name, Arc<Pod>>>,
     /// The nodes that should run the daemon.
     desired_nodes: Set<Name>,
-    /// The nodes to look at again: those that have changed, or have not just one available pod.
+    /// The nodes to look at again: those that have changed, or that time alone can change.
     unsettled: BTreeSet<Name>,
     /// The desired nodes that have an available pod of an old template, and no other.
     outdated: BTreeSet<Name>,
+    /// Those whose only pod is of the current template and not Ready, as on a lost node.
+    unready: Set<Name>,
 }
 
 impl DaemonPods {
@@ -88,6 +90,7 @@ impl DaemonSetController {
         let (mut unavailable, mut surging) = (0, 0);
         for node in std::mem::take(&mut daemon_pods.unsettled) {
             daemon_pods.outdated.remove(&node);
+            daemon_pods.unready.swap_remove(&node);
             if !sync_node(owner, &mut daemon_pods, &node, &tolerations) {
                 continue;
             }
@@ -97,6 +100,10 @@ impl DaemonSetController {
                 [&old, &new].map(|pod| pod.as_ref().is_some_and(|pod| availability.of(pod)));
             match (&old, &new) {
                 (None, _) if new_is_up => continue,
+                (None, Some(new)) if !new.is_ready() => {
+                    daemon_pods.unready.insert(node);
+                    continue;
+                }
                 (Some(_), None) if old_is_up => {
                     daemon_pods.outdated.insert(node);
                     continue;
@@ -109,7 +116,8 @@ impl DaemonSetController {
             unavailable += usize::from(!old_is_up && !new_is_up);
             daemon_pods.revisit(&node);
         }
-        let desired = daemon_pods.desired_nodes.len();
+        let (desired, unavailable) =
+            (daemon_pods.desired_nodes.len(), unavailable + daemon_pods.unready.len());
         let room = match settings.rolling {
             Some(rolling) if surges => rolling.max_surge.rounded_up(desired).saturating_sub(surging),
             Some(rolling) => rolling.max_unavailable.rounded_up(desired).max(1).saturating_sub(unavailable),

@@ -12,9 +12,10 @@ pub(super) fn reconcile_replica_set(owner: &mut PodOwner<'_>) -> Option<Time> {
     let (cx, set) = (&*owner.cx, owner.workload);
     let active =
         || cx.api.unfinished_pods_of(&set.meta.uid).filter(|pod| pod.is_active() && pod.release.is_none());
-    let (have, wanted) = (active().count(), set.wanted());
-    let holds_its_name = |pod: &&Arc<Pod>| pod.is_terminating() && cx.premises.keeps_pod_names(set);
-    let awaited = cx.api.unfinished_pods_of(&set.meta.uid).filter(holds_its_name).count();
+    let (have, wanted) = (cx.api.active_pods_of(&set.meta.uid), set.wanted());
+    debug_assert_eq!(have, active().count());
+    let holding_names = cx.premises.keeps_pod_names(set).then(|| cx.api.unfinished_pods_of(&set.meta.uid));
+    let awaited = holding_names.into_iter().flatten().filter(|pod| pod.is_terminating()).count();
     if have > wanted {
         let top = cx.api.store().owner_of(&set.meta).map_or(set, |deployment| deployment);
         let why = if top.template.digest == set.template.digest {

@@ -1,0 +1,82 @@
+//! Lets the pods that need victims wait a moment for each other, so that they are planned together.
+//!
+//! Pods of lower priority wait too. They could take room that the plan needs, only to be preempted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdfast_model::{Pod, Time};
+
+use super::Scheduler;
+use super::pending_pod::PendingPod;
+use super::queue::QueueingHint;
+use crate::context::LoopContext;
+
+/// The pods of one surge arrive less than this apart.
+const QUIET_PERIOD: Duration = Duration::from_millis(400);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// A pod that is this old when it is first seen has not just been created.
+const FRESH_FOR: Duration = Duration::from_secs(10);
+/// A pod that has had no turn by then is planned again.
+const PLAN_LASTS: Duration = Duration::from_secs(30);
+
+/// The wait for more pods that need victims.
+pub(super) struct Gathering {
+    since: Time,
+    quiet_at: Time,
+    /// The highest among those that wait.
+    priority: i32,
+}
+
+impl Gathering {
+    pub(super) fn ends_at(&self) -> Time {
+        self.quiet_at.min(self.since + LONGEST_WAIT)
+    }
+
+    pub(super) fn add(&mut self, PendingPod { pod, since, .. }: &PendingPod) {
+        self.priority = self.priority.max(pod.priority());
+        if pod.meta.created.is_some_and(|created| *since < created + FRESH_FOR) {
+            self.quiet_at = self.quiet_at.max(*since + QUIET_PERIOD);
+        }
+    }
+
+    pub(super) fn holds_back(&self, pod: &Pod) -> bool {
+        pod.priority() < self.priority
+    }
+}
+
+impl Scheduler {
+    pub(super) fn gather(&mut self, context: &mut LoopContext, pod: &Arc<Pod>) {
+        let now = context.now;
+        let gathering =
+            self.gathering.get_or_insert(Gathering { since: now, quiet_at: now, priority: i32::MIN });
+        let members = self.queue.class_of(pod.uid());
+        members.filter_map(|pod| self.pending.get(pod.uid())).for_each(|pending| gathering.add(pending));
+        self.set_unschedulable(context, pod, None, QueueingHint::Batch);
+    }
+
+    /// Plans for the pods that have gathered, once no more are expected.
+    pub(super) fn finish_gathering(&mut self, context: &mut LoopContext) {
+        let (now, has_active) = (context.now, self.queue.next().is_some());
+        let is_over = |gathering: &mut Gathering| {
+            gathering.since + LONGEST_WAIT <= now || (gathering.quiet_at <= now && !has_active)
+        };
+        if self.gathering.take_if(is_over).is_none() {
+            return;
+        }
+        let mut classes = self.queue.classes_hinted(QueueingHint::Batch);
+        // Where one pod of a topology spread may go depends on where the one before has gone.
+        let is_spread =
+            |pods: &&mut Vec<Arc<Pod>>| pods.iter().any(|pod| pod.spec.hard_spread().next().is_some());
+        classes.iter_mut().filter(is_spread).for_each(|pods| pods.truncate(1));
+        let mut assignments = self.plan_batch(context, &classes);
+        for pod in classes.iter().flatten() {
+            if let Some(pending) = self.pending.get_mut(pod.uid()) {
+                pending.planned_until = now + PLAN_LASTS;
+                pending.assignment = assignments.swap_remove(pod.uid());
+            }
+        }
+        self.queue.activate_hinted(QueueingHint::Batch);
+        self.queue.activate_hinted(QueueingHint::AfterBatch);
+    }
+}

@@ -1,0 +1,105 @@
+//! Tries every way to put the pods of a small batch on the most promising nodes.
+
+use holdfast_model::Map;
+use holdfast_placement::NodeId;
+
+use super::BatchPlanner;
+use super::plan::{Plan, Victims};
+use crate::scheduler::preemption::cost::Cost;
+
+const MAX_PODS: usize = 4;
+/// For each class.
+const MAX_NODES: usize = 8;
+const SEARCH_STEPS: u32 = 2000;
+
+/// A node with the class of each pod on it.
+type Part = (NodeId, Vec<usize>);
+
+struct Search {
+    /// It has no guests, and keeps what is known of the nodes.
+    empty: Plan,
+    /// The class of each pod, and the nodes to try for it.
+    pods: Vec<(usize, Vec<NodeId>)>,
+    /// What each part costs if it is the only one.
+    alone: Map<Part, Option<(Cost, Victims)>>,
+    to_beat: Cost,
+    best: Option<(Vec<Part>, Victims)>,
+}
+
+impl BatchPlanner<'_, '_, '_> {
+    /// A plan for all the pods, or else one for the same pods that costs no more.
+    pub(super) fn search_exhaustively(&mut self, plan: Plan) -> Plan {
+        let counts = self.classes.iter().map(|class| class.count);
+        let all: Vec<usize> =
+            counts.enumerate().flat_map(|(class, count)| std::iter::repeat_n(class, count)).collect();
+        if all.len() > MAX_PODS {
+            return plan;
+        }
+        let any_cost = Cost { violations: usize::MAX, ..Cost::default() };
+        let mut placed: Vec<usize> = plan.guests().collect();
+        placed.sort_unstable();
+        let complete = (placed != all).then(|| self.improve(&plan, all, any_cost)).flatten();
+        complete.or_else(|| self.improve(&plan, placed, plan.cost())).unwrap_or(plan)
+    }
+
+    /// `classes` has the class of each pod, in order.
+    fn improve(&mut self, plan: &Plan, classes: Vec<usize>, to_beat: Cost) -> Option<Plan> {
+        let empty = Plan::new(plan.terms, self.left.len());
+        let promising = |class: usize| {
+            let nodes = self.trial.node_ids().iter().filter(|node| self.suits(class, **node));
+            let mut floors: Vec<_> =
+                nodes.filter_map(|&node| Some((self.floor(&empty, node, class, 1)?, node))).collect();
+            floors.sort_by_key(|(floor, node)| (plan.guests_on(*node).is_empty(), *floor, *node));
+            (class, floors.into_iter().take(MAX_NODES).map(|(_, node)| node).collect())
+        };
+        let pods = classes.into_iter().map(promising).collect();
+        let mut search = Search { empty, pods, alone: Map::default(), to_beat, best: None };
+        self.try_nodes(&mut search, &mut Vec::new());
+
+        let (mut better, (parts, victims)) = (search.empty, search.best?);
+        parts.into_iter().for_each(|(node, guests)| self.commit(&mut better, node, guests, &victims));
+        Some(better)
+    }
+
+    /// `chosen` has a node for each of the first pods.
+    fn try_nodes(&mut self, search: &mut Search, chosen: &mut Vec<NodeId>) {
+        let mut parts: Map<NodeId, Vec<usize>> = Map::default();
+        chosen
+            .iter()
+            .zip(&search.pods)
+            .for_each(|(node, (class, _))| parts.entry(*node).or_default().push(*class));
+        let parts: Vec<Part> = parts.into_iter().collect();
+        // Sharing the budgets can only add to what the parts cost alone, and so can more pods.
+        let (mut floor, mut victims) = (Cost::default(), Victims::new());
+        for part in &parts {
+            let solve = || self.solve(&mut search.empty, std::slice::from_ref(part), None, SEARCH_STEPS);
+            let Some((cost, own)) = search.alone.entry(part.clone()).or_insert_with(solve) else { return };
+            floor.add(cost);
+            victims.extend_from_slice(own);
+        }
+        if search.to_beat <= floor {
+            return;
+        }
+        let Some((class, nodes)) = search.pods.get(chosen.len()).cloned() else {
+            let together = match self.cost_in_place_of(&search.empty, &[], &victims) {
+                cost if cost == floor => Some((cost, victims)),
+                _ => self.solve(&mut search.empty, &parts, Some(&search.to_beat), SEARCH_STEPS),
+            };
+            if let Some((cost, victims)) = together {
+                (search.to_beat, search.best) = (cost, Some((parts, victims)));
+            }
+            return;
+        };
+        // The order of two pods of one class makes no difference.
+        let previous = chosen.last().copied().filter(|_| search.pods[chosen.len() - 1].0 == class);
+        for node in nodes {
+            if previous
+                .is_none_or(|other| other < node || (other == node && !self.classes[class].is_solitary))
+            {
+                chosen.push(node);
+                self.try_nodes(search, chosen);
+                chosen.pop();
+            }
+        }
+    }
+}

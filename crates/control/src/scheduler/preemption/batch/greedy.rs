@@ -1,0 +1,129 @@
+//! Adds pods to a plan where each adds the least to its cost.
+//!
+//! A node's victims are chosen afresh whenever it gets another pod, so one large victim can take the place of many
+//! small ones. Several pods can be added in one step, which finds the victims that make room for more than one.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::BinaryHeap;
+
+use holdfast_model::Map;
+use holdfast_placement::NodeId;
+use smallvec::SmallVec;
+
+use super::BatchPlanner;
+use super::plan::{Plan, Victims};
+use crate::scheduler::preemption::cost::Cost;
+
+const MAX_PODS_PER_STEP: usize = 4;
+/// Each number of pods up to `MAX_PODS_PER_STEP` divides this.
+const SHARES: i64 = 12;
+/// How many steps are worked out for each pod. The others are judged by their floors.
+const TRIES_PER_POD: usize = 12;
+const SEARCH_STEPS: u32 = 30;
+const POLISH_STEPS: u32 = 400;
+
+/// What a step adds to the cost for each of its pods, in the order of `Cost`. A part can be negative.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Marginal {
+    violations: i64,
+    /// The victims at each priority, highest first.
+    victims: SmallVec<[i64; 8]>,
+    stranded: i64,
+    seconds: i64,
+}
+
+/// More pods on a node that has so many already.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Step {
+    /// Of two steps that cost the same for each pod, the larger is taken.
+    pods: Reverse<usize>,
+    node: NodeId,
+    guests: usize,
+}
+
+type Steps = BinaryHeap<Reverse<(Marginal, Step)>>;
+
+impl BatchPlanner<'_, '_, '_> {
+    /// Adds `left` pods of the class, but for those that fit nowhere.
+    pub(super) fn add_greedily(&mut self, plan: &mut Plan, class: usize, mut left: usize) {
+        let (mut floors, mut solved, mut victims) =
+            (Steps::new(), Steps::new(), Map::<Step, Victims>::default());
+        for &node in self.trial.node_ids().iter().filter(|node| left > 0 && self.suits(class, **node)) {
+            self.add_floors(plan, node, class, left, &mut floors);
+        }
+        let mut tries = left * TRIES_PER_POD;
+        while left > 0 {
+            let is_open = |step: &Step| step.pods.0 <= left && step.guests == plan.guests_on(step.node).len();
+            let is_floor_next = match (floors.peek(), solved.peek()) {
+                (Some(floor), Some(best)) => tries > 0 && floor.cmp(best) == Ordering::Greater,
+                (floor, _) => floor.is_some(),
+            };
+            let steps = if is_floor_next { &mut floors } else { &mut solved };
+            let Some(Reverse((marginal, step))) = steps.pop() else {
+                break;
+            };
+            if !is_open(&step) {
+                continue;
+            }
+            let guests = [plan.guests_on(step.node), &vec![class; step.pods.0]].concat();
+            // Steps on other nodes may have spent the budgets that these victims draw on.
+            if let Some(chosen) = victims.swap_remove(&step).filter(|_| !is_floor_next)
+                && self.marginal_of(plan, step, &chosen) <= marginal
+            {
+                self.commit(plan, step.node, guests, &chosen);
+                left -= step.pods.0;
+                self.add_floors(plan, step.node, class, left, &mut floors);
+                continue;
+            }
+            tries = tries.saturating_sub(usize::from(is_floor_next));
+            if let Some((_, chosen)) = self.solve(plan, &[(step.node, guests)], None, SEARCH_STEPS) {
+                solved.push(Reverse((self.marginal_of(plan, step, &chosen), step)));
+                victims.insert(step, chosen);
+            }
+        }
+    }
+
+    /// Searches each node for longer, now that its guests and the other nodes' victims are known.
+    pub(super) fn polish(&mut self, plan: &mut Plan) {
+        let parts: Vec<_> = plan.nodes_in_use().map(|(id, node)| (id, node.guests.clone())).collect();
+        for part in parts {
+            let cost = self.cost_in_place_of(plan, &[part.0], &plan.victims_on(part.0));
+            if let Some((_, victims)) =
+                self.solve(plan, std::slice::from_ref(&part), Some(&cost), POLISH_STEPS)
+            {
+                self.commit(plan, part.0, part.1, &victims);
+            }
+        }
+    }
+
+    fn add_floors(&self, plan: &Plan, node: NodeId, class: usize, left: usize, floors: &mut Steps) {
+        let guests = plan.guests_on(node);
+        let most = match self.classes[class].is_solitary {
+            true => usize::from(!guests.contains(&class)),
+            false => MAX_PODS_PER_STEP,
+        };
+        for pods in 1..=left.min(most) {
+            let Some(floor) = self.floor(plan, node, class, pods) else { break };
+            let step = Step { pods: Reverse(pods), node, guests: guests.len() };
+            floors.push(Reverse((self.marginal(&Cost::default(), &floor.into(), pods), step)));
+        }
+    }
+
+    fn marginal_of(&self, plan: &Plan, Step { node, pods, .. }: Step, victims: &Victims) -> Marginal {
+        let [before, after] =
+            [&plan.victims_on(node), victims].map(|victims| self.cost_in_place_of(plan, &[node], victims));
+        self.marginal(&before, &after, pods.0)
+    }
+
+    fn marginal(&self, before: &Cost, after: &Cost, pods: usize) -> Marginal {
+        let share =
+            |of: &dyn Fn(&Cost) -> usize| (of(after) as i64 - of(before) as i64) * (SHARES / pods as i64);
+        let at = |level| share(&|cost| cost.priorities.iter().filter(|priority| **priority == level).count());
+        Marginal {
+            violations: share(&|cost| cost.violations),
+            victims: self.trial.priorities().rev().map(at).collect(),
+            stranded: share(&|cost| cost.stranded),
+            seconds: share(&|cost| cost.running_time.as_secs().min(u32::MAX.into()) as usize),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Plans the victims of the pods that wait together.
+//!
+//! The plan gives each pod a node, and each node a set of victims. It goes by the pods' sizes, and kills nobody: each
+//! pod's own attempt then takes what it needs of that set, and passes the filters and the gate as any other does.
+
+mod cascade;
+mod exhaustive;
+mod greedy;
+mod plan;
+
+use std::sync::Arc;
+
+use holdfast_model::{Map, Name, Pod, Set, Uid};
+use holdfast_placement::{NodeId, PreparedPod, Trial};
+
+use self::plan::{Plan, Terms, Victims};
+use super::candidate_index::CandidateIndex;
+use crate::context::LoopContext;
+use crate::gate::Allowances;
+use crate::scheduler::Scheduler;
+use crate::scheduler::attempt::Attempt;
+
+/// One pod's part in a plan.
+pub(in crate::scheduler) struct Assignment {
+    pub(in crate::scheduler) node: Name,
+    /// For all the pods that the plan puts on that node.
+    pub(super) victims: Arc<[Uid]>,
+    /// All that the plan uses. What its victims free on the others is meant for other pods.
+    nodes: Arc<Set<NodeId>>,
+    /// The plan found no way to keep every budget.
+    pub(super) breaks_budgets: bool,
+    /// How many pods the plan is for.
+    pub(super) pods: usize,
+}
+
+impl Assignment {
+    pub(in crate::scheduler) fn leaves_to_others(&self, trial: &Trial<'_>, node: NodeId) -> bool {
+        self.nodes.contains(&node) && trial.node_info(node).name != self.node
+    }
+}
+
+/// Pods that are alike.
+struct Class<'e> {
+    prepared: PreparedPod<'e>,
+    count: usize,
+    /// No two of them can share a node.
+    is_solitary: bool,
+}
+
+/// What all plans for one batch share.
+struct BatchPlanner<'a, 't, 'e> {
+    attempt: &'a Attempt<'a, 'e>,
+    trial: &'t mut Trial<'e>,
+    index: &'a CandidateIndex,
+    allowances: Allowances<'a>,
+    /// For each of the index's budgets, no fewer disruptions than it allows. It is exact once a victim draws on it.
+    left: Vec<usize>,
+    classes: Vec<Class<'e>>,
+    /// The pods that could be victims, for each node that has been looked at.
+    candidates: Map<NodeId, Victims>,
+    /// By owner, whether a pod's replacement would find no room.
+    stranded: Map<Uid, bool>,
+}
+
+impl Scheduler {
+    /// `waiting` has the pods of each class, all in queue order. A pod that gets no assignment is planned alone.
+    pub(in crate::scheduler) fn plan_batch(
+        &mut self,
+        context: &mut LoopContext,
+        waiting: &[Vec<Arc<Pod>>],
+    ) -> Map<Uid, Assignment> {
+        let pods = || waiting.iter().flatten();
+        let Some(last) = pods().last().filter(|_| pods().count() > 1) else { return Map::default() };
+        self.refresh_candidates(context);
+        let plan = self.with_attempt(context, last.uid(), |attempt, trial, _| {
+            let gone = attempt.assumed_gone(attempt.forecast());
+            trial.without(gone.iter().chain(&attempt.yielding_reservations()), |trial| {
+                let (index, counting) = (attempt.candidates, attempt.settings.behaviour.gate.budget_counting);
+                let (allowances, left) = (Allowances::new(attempt.gate, counting), index.allowed.clone());
+                let (classes, candidates, stranded) = Default::default();
+                BatchPlanner { attempt, trial, index, allowances, left, classes, candidates, stranded }
+                    .assign(waiting)
+            })
+        });
+        plan.and_then(Result::ok).unwrap_or_default()
+    }
+}
+
+impl<'e> BatchPlanner<'_, '_, 'e> {
+    fn assign(&mut self, classes: &[Vec<Arc<Pod>>]) -> Map<Uid, Assignment> {
+        let members: Vec<&Vec<Arc<Pod>>> = classes.iter().filter(|pods| self.add_waiting(pods)).collect();
+        if members.iter().map(|pods| pods.len()).sum::<usize>() < 2 {
+            return Map::default();
+        }
+        let Some(plan) = self.cheapest_with_cascades() else { return Map::default() };
+        let (pods, breaks_budgets) = (plan.placed(), plan.cost().violations > 0);
+        let mut waiting: Vec<_> = members.iter().map(|pods| pods.iter()).collect();
+        let nodes: Arc<Set<NodeId>> = Arc::new(plan.nodes_in_use().map(|(id, _)| id).collect());
+        let mut assignments = Map::default();
+        for (id, node) in plan.nodes_in_use().filter(|_| pods > 1) {
+            let victims: Arc<[Uid]> =
+                node.victims.iter().map(|victim| victim.entry.pod.uid().clone()).collect();
+            for pod in node.guests.iter().filter_map(|class| waiting[*class].next()) {
+                let (node, victims, nodes) =
+                    (self.trial.node_info(id).name.clone(), victims.clone(), nodes.clone());
+                assignments
+                    .insert(pod.uid().clone(), Assignment { node, victims, nodes, breaks_budgets, pods });
+            }
+        }
+        assignments
+    }
+
+    /// Returns whether the pods take part. Those do not whose cheapest victims may be in their way by more than size.
+    fn add_waiting(&mut self, pods: &[Arc<Pod>]) -> bool {
+        let Some(Ok(prepared)) = pods.first().map(|pod| self.trial.prepare(pod)) else { return false };
+        let is_lower = |pod: &Pod| pod.priority() < prepared.pod.priority() && !pod.is_terminating();
+        let takes_part = !self.trial.related_pods(&prepared).any(|(_, other)| is_lower(&other.pod))
+            && prepared.pod.spec.host_ports().next().is_none();
+        if takes_part {
+            self.add_class(prepared, pods.len());
+        }
+        takes_part
+    }
+
+    fn add_class(&mut self, prepared: PreparedPod<'e>, count: usize) -> usize {
+        let Pod { meta, spec, .. } = &*prepared.pod;
+        let is_solitary = spec.anti_affinity.required.iter().any(|term| term.selector.matches(&meta.labels));
+        self.classes.push(Class { prepared, count, is_solitary });
+        self.classes.len() - 1
+    }
+
+    /// The best plan that is found on these terms, at its true cost. The ceiling is lifted for the pods that do not fit
+    /// below it, unless those are most.
+    fn cheapest(&mut self, terms: Terms) -> Option<Plan> {
+        let mut plan = Plan::new(terms, self.left.len());
+        let mut left_out: Vec<usize> = self.classes.iter().map(|class| class.count).collect();
+        left_out.iter().enumerate().for_each(|(class, count)| self.add_greedily(&mut plan, class, *count));
+        self.polish(&mut plan);
+        let mut plan = self.search_exhaustively(plan);
+        if terms.ceiling < i32::MAX {
+            plan.guests().for_each(|class| left_out[class] -= 1);
+            if left_out.iter().sum::<usize>() > plan.placed() {
+                return None;
+            }
+            plan.terms.ceiling = i32::MAX;
+            left_out
+                .into_iter()
+                .enumerate()
+                .for_each(|(class, count)| self.add_greedily(&mut plan, class, count));
+        }
+        Some(self.without_terms(&plan))
+    }
+
+    fn suits(&self, class: usize, node: NodeId) -> bool {
+        self.trial.check_all_but_room(&self.classes[class].prepared, node).is_ok()
+    }
+}

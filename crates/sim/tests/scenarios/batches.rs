@@ -1,0 +1,37 @@
+//! Pods that need victims at the same time.
+
+use holdfast_testkit::objects::*;
+
+use crate::{Outcome, Play};
+
+fn ranked(name: &str, cpu: &str, priority: i32) -> serde_json::Value {
+    pod(name, cpu).priority(priority)
+}
+
+#[test]
+fn one_large_victim_serves_two_pods_in_place_of_twenty_small_ones() {
+    Play::of([
+        node("n1", "6"),
+        deployment(20, &ranked("small", "100m", 1)),
+        deployment(1, &ranked("big", "4", 2)),
+    ])
+    .at("1m", "apply", deployment(2, &ranked("top", "2", 3)))
+    .always(|report| assert_eq!(report.victims(), "big"));
+}
+
+#[test]
+fn a_victim_is_spared_whose_replacement_would_only_preempt_in_turn() {
+    // No budget covers `high`, but its replacement would break the one that its death was to keep.
+    let residents = [deployment(2, &ranked("high", "1", 3)), deployment(4, &ranked("low", "1", 1))];
+    Play::of([node("n1", "6"), budget("low", "minAvailable", 4)].into_iter().chain(residents))
+        .at("1m", "apply", deployment(2, &ranked("top", "1", 5)))
+        .always(|report| assert_eq!(report.victims(), "low low"));
+}
+
+#[test]
+fn a_lesser_pod_does_not_take_room_while_preemptors_gather() {
+    Play::of([node("n1", "3"), ranked("old", "2", 1).on("n1")])
+        .at("1m", "apply", ranked("top", "3", 5))
+        .at("60200ms", "apply", ranked("lesser", "1", 1))
+        .always(|report| assert_eq!((report.victims(), report.running()), ("old".into(), "top".into())));
+}
