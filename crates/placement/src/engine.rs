@@ -138,6 +138,12 @@ impl Engine {
         self.summaries[id.0].free
     }
 
+    /// The nodes that hold room for some pod, and would otherwise have this much free. It can yield others too.
+    pub fn nodes_holding(&self, demand: Amounts) -> impl Iterator<Item = &NodeInfo> {
+        let unsettled = self.node_ids.iter().filter(|id| !self.summary(**id).is_settled);
+        unsettled.map(|id| self.node_info(*id)).filter(move |node| Amounts::of(&node.unbound).covers(demand))
+    }
+
     /// It differs after any change to the node or its pods that is not a trial's, and is never zero.
     #[inline]
     pub fn revision_of(&self, id: NodeId) -> u64 {

@@ -10,6 +10,7 @@ use crate::{Amounts, NodeInfo};
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct NodeSummary {
     pub(crate) free: Amounts,
+    pub(crate) is_settled: bool,
     /// This and the next are in the order of `SCORED`.
     pub(crate) capacity: [f64; 2],
     /// Capacity less the pods' scoring footprints.
@@ -38,6 +39,7 @@ impl NodeSummary {
 
     pub(crate) fn update_usage(&mut self, node_info: &NodeInfo) {
         self.free = Amounts::of(&node_info.free);
+        self.is_settled = node_info.is_settled();
         self.spare = std::array::from_fn(|at| self.capacity[at] - to_f64(node_info.scoring_used[at]));
     }
 }

@@ -81,6 +81,8 @@ impl NodeReconciler<'_> {
                 } else if hold != pod.status.eviction_hold.as_ref() {
                     self.write(pod.reference(), Action::NoteHold(hold.cloned()));
                 }
+            } else if hold != pod.status.eviction_hold.as_ref() {
+                self.requeue_at(Some(self.context.now + RECHECK_AFTER));
             }
             self.check_readiness(pod);
             node_pause = node_pause.or(pause);

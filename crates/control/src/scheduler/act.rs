@@ -196,7 +196,7 @@ impl Scheduler {
             let finding = why_not.rule().map(|rule| warning(rule, Kind::Pod, pod.meta.name(), message));
             context.output.findings.extend(finding);
         }
-        self.set_unschedulable(context, pod, condition, why_not.hint(diagnosis));
+        self.set_unschedulable(context, pod, condition, why_not.hint());
     }
 
     fn nominate(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, node: &Name, nomination: Nomination) {

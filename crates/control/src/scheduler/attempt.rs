@@ -294,9 +294,10 @@ impl<'e> Attempt<'_, 'e> {
     ) -> Vec<NodeId> {
         if !self.behaviour().nominees_count_on_all_nodes {
             nodes.retain(|id| self.fits_with_nominated_pods(trial, *id));
-        } else if self.prepared.depends_on_other_pods() {
-            let related = self.related_reservations(trial);
-            trial.without(&related, |trial| nodes.retain(|id| trial.fits(self.prepared, *id)));
+        } else if self.prepared.depends_on_other_pods()
+            && let related @ [_, ..] = self.related_reservations(trial).as_slice()
+        {
+            trial.without(related, |trial| nodes.retain(|id| trial.fits(self.prepared, *id)));
         }
         guard.retain_allowed(trial, self.pod(), &mut nodes);
         nodes

@@ -34,7 +34,7 @@ use self::other_schedulers::OtherSchedulers;
 use self::pending_pod::PendingPod;
 use self::preemption::candidate_index::CandidateIndex;
 use self::queue::{Queue, QueueOrder, QueueingHint};
-use self::queueing_hints::Offer;
+
 use self::reservations::Reservations;
 use self::sampler::NodeSampler;
 use self::terminating::TerminatingPods;
@@ -47,8 +47,8 @@ pub(crate) struct Scheduler {
     /// Our pods that are not yet seen bound.
     pending: Map<Uid, PendingPod>,
     queue: Queue,
-    /// By node.
-    offers: Map<Name, Offer>,
+    /// The nodes that may have room for an unschedulable pod, each with the last class that has had its turn.
+    offers: Map<Name, Option<QueueOrder>>,
     gathering: Option<Gathering>,
     candidates: CandidateIndex,
     reservations: Reservations,

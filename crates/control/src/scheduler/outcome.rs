@@ -107,13 +107,13 @@ impl NoPreemptionReason {
         }
     }
 
-    pub(super) fn hint(&self, diagnosis: &Diagnosis) -> QueueingHint {
+    pub(super) fn hint(&self) -> QueueingHint {
         match self {
             Self::Nominee | Self::DaemonSet { .. } | Self::MaybeStuck(_) => QueueingHint::OtherPods,
             Self::Contested(_) => QueueingHint::CompetingPods,
             Self::Held(_) => QueueingHint::Gate,
             Self::NewNode(_) | Self::Rollout(_) => QueueingHint::NewNode,
-            _ if diagnosis.resolvable_nodes() == 0 => QueueingHint::Nothing,
+
             _ => QueueingHint::Room,
         }
     }

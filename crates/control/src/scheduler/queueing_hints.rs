@@ -12,22 +12,13 @@ use holdfast_placement::{Amounts, Engine, NodeId, PodInfo};
 use super::Scheduler;
 use super::attempt::could_make_way;
 use super::nominee_guard::depends_on;
-use super::queue::{QueueOrder, QueueingHint};
+use super::queue::QueueingHint;
 use super::scope::promising;
 use crate::context::LoopContext;
 
 /// Any pod that comes or goes may end the competition for room, but a search for victims costs too much to
 /// run after each.
 const RECHECK_AFTER: Duration = Duration::from_secs(1);
-
-/// A node that may have room for an unschedulable pod.
-#[derive(Default)]
-pub(super) struct Offer {
-    /// The classes up to this one have had their turn.
-    after: Option<QueueOrder>,
-    /// The Node itself has changed, which can help a pod that no removal of pods would.
-    is_new_node: bool,
-}
 
 impl Scheduler {
     /// A pod has taken up room on a node, which can satisfy another's affinity or invalidate a nomination.
@@ -81,7 +72,7 @@ impl Scheduler {
             Some(_) => affects_reservation(pod, other),
             None => are_related(pod, other),
         });
-        node.inspect(|name| self.offer(context, name, false));
+        node.inspect(|name| self.offer(context, name));
     }
 
     /// A node has come or gone, or offers something else.
@@ -92,7 +83,7 @@ impl Scheduler {
         after: Option<&Node>,
     ) {
         let Some(node) = after.or(before).filter(|_| self.queue.has_unschedulable()) else { return };
-        self.offer(context, node.meta.name(), true);
+        self.offer(context, node.meta.name());
         self.queue.activate_hinted(QueueingHint::OtherPods);
         self.queue.activate_hinted(QueueingHint::CompetingPods);
         // What its pods count for on other nodes goes by its labels, and in some spreads by its taints.
@@ -124,12 +115,11 @@ impl Scheduler {
         });
     }
 
-    fn offer(&mut self, context: &LoopContext, name: &Name, is_new_node: bool) {
+    fn offer(&mut self, context: &LoopContext, name: &Name) {
         self.activate_reserved_on(name);
         let engine = &context.view.engine;
         let Some(id) = engine.node_id(name) else { return };
-        let offer = self.offers.entry(name.clone()).or_default();
-        *offer = Offer { after: None, is_new_node: offer.is_new_node || is_new_node };
+        self.offers.insert(name.clone(), None);
         // A nominee whose victims can still be spared does not wait for its turn.
         for uid in context.gate.preemptors() {
             let free = engine.free_on(id);
@@ -141,8 +131,8 @@ impl Scheduler {
     pub(super) fn advance_offers(&mut self, context: &mut LoopContext) {
         let Self { offers, queue, candidates, reservations, .. } = self;
         let LoopContext { view, gate, .. } = context;
-        offers.retain(|name, offer| {
-            if queue.next_order().is_some_and(|next| Some(next) <= offer.after) {
+        offers.retain(|name, after| {
+            if queue.next_order().is_some_and(|next| Some(next) <= *after) {
                 return true;
             }
             let Some(id) = view.engine.node_id(name).filter(|_| queue.has_unschedulable()) else {
@@ -151,8 +141,7 @@ impl Scheduler {
             candidates.refresh(&[id], &view.engine, gate, reservations);
             let (free, node) = (view.engine.free_on(id), candidates.node(id));
             let is_small_enough = |priority, demand: Amounts, hint| match hint {
-                QueueingHint::Batch | QueueingHint::AfterBatch => false,
-                QueueingHint::Nothing if !offer.is_new_node => false,
+                QueueingHint::Nothing | QueueingHint::Batch | QueueingHint::AfterBatch => false,
                 QueueingHint::FreeRoom => free.covers(demand),
                 _ => (free + node.within_reach_of(priority)).covers(demand),
             };
@@ -166,8 +155,8 @@ impl Scheduler {
                 let prepared = trial.prepare(pod);
                 prepared.is_ok_and(|prepared| !promising(trial, &prepared, could_go, vec![id], 1).is_empty())
             };
-            offer.after = queue.activate_next(offer.after, is_small_enough, may_fit);
-            offer.after.is_some()
+            *after = queue.activate_next(*after, is_small_enough, may_fit);
+            after.is_some()
         });
     }
 }

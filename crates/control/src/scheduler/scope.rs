@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use holdfast_model::{Map, Pod, Uid};
-use holdfast_placement::{Amounts, NodeId, Occupancy, PodInfo, PreparedPod, Rejection, Trial};
+use holdfast_placement::{NodeId, Occupancy, PodInfo, PreparedPod, Rejection, Trial};
 
 use super::attempt::{Attempt, could_make_way, keeps_its_room};
 use super::reservations::Reservation;
@@ -125,17 +125,15 @@ impl<'a, 'e> Attempt<'a, 'e> {
 
     /// Those of them whose room can make a difference.
     pub(super) fn useful_yielding_reservations(&self, trial: &Trial<'e>) -> Vec<Uid> {
-        let mut yielding = self.yielding_reservations();
-        let mut room: Map<NodeId, Amounts> = Map::default();
-        for (id, other) in yielding.iter().filter_map(|uid| trial.pod_info(uid)) {
-            *room.entry(id).or_insert(trial.free_on(id)) += Amounts::of(&other.footprint);
+        let (pod, is_first) = (self.pod(), self.behaviour().pinned_pods_go_first);
+        if self.reservations.that_may_yield_to(pod).next().is_none() {
+            return Vec::new();
         }
-        room.retain(|_, free| free.covers(self.prepared.demand));
-        let related = if yielding.is_empty() { Vec::new() } else { self.related_reservations(trial) };
-        yielding.retain(|uid| {
-            related.contains(uid) || trial.pod_info(uid).is_some_and(|(id, _)| room.contains_key(&id))
-        });
-        yielding
+        let related = self.related_reservations(trial);
+        let on_nodes =
+            trial.nodes_holding(self.prepared.demand).flat_map(|node| self.reservations.on(&node.name));
+        let useful = on_nodes.chain(related.iter().filter_map(|uid| self.reservations.get(uid)));
+        useful.filter(|room| room.yields_to(pod, is_first)).map(|room| room.uid().clone()).collect()
     }
 
     /// The pods whose room is kept for a successor.

@@ -269,7 +269,7 @@ impl Checker {
         }
         let check = PreemptionCheck::new(self, api, &preemptor, preemption, earlier);
         let deaths = format!("{} died for {beneficiary}", counted(preemption.victims.len(), "pod"));
-        let (promise, message) = if let Some((node, awaited)) = check.room_without_victims() {
+        let breach = if let Some((node, awaited)) = check.room_without_victims() {
             let promise = match awaited.and_then(|pod| pod.meta.deletion) {
                 Some(deletion) if deletion.due < api.now => Rule::PromiseNeverEarly,
                 Some(_) if earlier.last().is_some_and(|(at, _)| Some(*at) <= self.last_restart) => {
@@ -281,15 +281,18 @@ impl Checker {
                 Some(pod) => format!("its earlier victim {} was still in time on {node}", pod.meta.key),
                 None => format!("{node} had room, or would soon have had"),
             };
-            (promise, format!("{deaths}, though {room}"))
-        } else if let Some(cheaper) = check.cheaper_victims(preemption) {
-            let (node, cheaper) = (&preemption.node, some_of(cheaper.iter().map(|pod| &pod.meta.key)));
-            let message = format!("{deaths} on {node}, though {cheaper} would have been enough");
-            (Rule::PromiseNoNeedlessDeath, message)
+            Some((promise, format!("{deaths}, though {room}")))
         } else {
-            return;
+            check.cheaper_victims(preemption).map(|cheaper| {
+                let (node, cheaper) = (&preemption.node, some_of(cheaper.iter().map(|pod| &pod.meta.key)));
+                (
+                    Rule::PromiseNoNeedlessDeath,
+                    format!("{deaths} on {node}, though {cheaper} would have been enough"),
+                )
+            })
         };
-        self.breach(promise, named(&preemptor), message);
+        self.looks_left = self.looks_left.saturating_sub(check.looks.get());
+        breach.into_iter().for_each(|(promise, message)| self.breach(promise, named(&preemptor), message));
     }
 
     fn has_changed(&self, uid: &Uid) -> bool {

@@ -1,5 +1,6 @@
 //! Whether a preemptor could have had room for less, worked out the slow and simple way.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ pub(super) struct PreemptionCheck<'a> {
     preemptor: &'a Pod,
     earlier_victims: Set<&'a Uid>,
     is_in_batch: bool,
+    /// How many pods have been looked at on their nodes.
+    pub(super) looks: Cell<usize>,
     /// The longest grace period among the victims.
     victims_grace: Duration,
     /// Objects that changed too lately to be relied on.
@@ -48,6 +51,7 @@ impl<'a> PreemptionCheck<'a> {
             preemptor,
             earlier_victims: preemptions.flat_map(|preemption| &preemption.victims).collect(),
             is_in_batch: matches!(preemption.search, Search::Together { .. }),
+            looks: Cell::default(),
             victims_grace: victims.map(|victim| victim.spec.grace).max().unwrap_or_default(),
             unsure: changed.map(|object| &object.meta().uid).collect(),
             lately: Map::default(),
@@ -182,6 +186,7 @@ impl<'a> PreemptionCheck<'a> {
     fn staying(&self, node: &Node) -> Vec<&'a Arc<Pod>> {
         let name = node.meta.name();
         let present = self.api.unfinished_pods_on(name);
+        self.looks.update(|looks| looks + self.roaming.len() + self.api.pods_on(name).count());
         let roaming = self.roaming.iter().copied().filter(|pod| pod.spec.node_rules.matches(node));
         let pods = self.lately.get(name).into_iter().flatten().copied().chain(roaming).chain(present);
         let staying: Map<&Uid, &Arc<Pod>> =

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::cost::Cost;
 use super::reprieve::importance;
-use crate::gate::Gate;
+use crate::gate::{Gate, is_ignored_by_scheduler};
 use crate::scheduler::reservations::Reservations;
 
 /// A pod that is bound, or whose binding is on its way.
@@ -21,6 +21,7 @@ pub(super) struct Entry {
     pub(super) priority: i32,
     pub(super) is_terminating: bool,
     is_ready: bool,
+    has_labels: bool,
     /// Indices into the index's budgets.
     pub(super) budgets: SmallVec<[usize; 2]>,
 }
@@ -69,8 +70,12 @@ impl From<CostFloor> for Cost {
 }
 
 fn most_allowed_by(budget: &Budget) -> usize {
-    // The pods that its status lists as disrupted go for free.
-    if budget.status.disrupted.is_empty() { budget.status.allowed } else { usize::MAX }
+    // The pods that its status lists as disrupted go for free, and kube-scheduler overlooks an empty selector.
+    if budget.status.disrupted.is_empty() && !budget.selector.is_empty() {
+        budget.status.allowed
+    } else {
+        usize::MAX
+    }
 }
 
 impl CandidateIndex {
@@ -133,13 +138,14 @@ impl CandidateIndex {
                     Some(known) => known.budgets.clone(),
                     None => engine.store().budgets_of(pod).map(|budget| self.intern(budget)).collect(),
                 };
-                let (is_terminating, is_ready) = (pod.is_terminating(), pod.is_ready());
+
                 node.entries.push(Entry {
                     pod: pod.clone(),
                     size,
                     priority,
-                    is_terminating,
-                    is_ready,
+                    is_terminating: pod.is_terminating(),
+                    is_ready: pod.is_ready(),
+                    has_labels: !pod.meta.labels.is_empty(),
                     budgets,
                 });
             }
@@ -163,6 +169,15 @@ impl CandidateIndex {
     /// The node must have been refreshed.
     pub(in crate::scheduler) fn node(&self, id: NodeId) -> &NodeCandidates {
         &self.nodes[id.index()]
+    }
+
+    /// What the budget allows by its status. `None` if kube-scheduler does not count this pod against it.
+    pub(super) fn allowed_by_status(&self, index: usize, entry: &Entry) -> Option<usize> {
+        match self.allowed[index] {
+            allowed if allowed < usize::MAX && entry.has_labels => Some(allowed),
+            _ => (!is_ignored_by_scheduler(self.budget(index), &entry.pod))
+                .then(|| self.budget(index).status.allowed),
+        }
     }
 
     pub(super) fn budget(&self, index: usize) -> &Budget {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::candidate_index::Entry;
 use super::reprieve::{Victims, importance};
 use super::{Planner, PreemptionPlan};
-use crate::gate::is_ignored_by_scheduler;
+
 use crate::scheduler::sampler::NodeSampler;
 
 /// kube-scheduler stops at this many candidate nodes, or at a tenth of the nodes if that is more.
@@ -134,12 +134,9 @@ impl<'a, 'e> Planner<'a, 'e> {
         let mut spent: SmallVec<[usize; 32]> = SmallVec::new();
         let mut overdraws = |entry: &Entry| {
             entry.budgets.iter().fold(false, |overdraws, &at| {
-                let budget = index.budget(at);
-                if is_ignored_by_scheduler(budget, &entry.pod) {
-                    return overdraws;
-                }
+                let Some(allowed) = index.allowed_by_status(at, entry) else { return overdraws };
                 spent.push(at);
-                overdraws || spent.iter().filter(|other| **other == at).count() > budget.status.allowed
+                overdraws || allowed == 0 || spent.iter().filter(|other| **other == at).count() > allowed
             })
         };
         let overdrafts: SmallVec<[bool; 64]> = lower.iter().map(&mut overdraws).collect();

@@ -3,7 +3,7 @@
 use holdfast_model::Pod;
 use holdfast_protocol::Cause;
 use holdfast_sim::Ending;
-use holdfast_testkit::random::{Dice, clusters};
+use holdfast_testkit::random::{Dice, clusters, seeds};
 
 use super::*;
 
@@ -174,9 +174,10 @@ fn the_promises_hold_when_the_cloud_takes_nodes_and_operators_pause_too() {
         }
         let report = play.simulation().unwrap().run(seed).unwrap();
         assert_in_order(&report, &format!("seed {seed}: {}", play.text()));
-        assert!(!report.disruptions.iter().any(|own| own.attribution.why.contains("lowered")), "seed {seed}");
+        let lowered = report.disruptions.iter().find(|own| own.attribution.why.contains("lowered"));
+        assert_eq!(lowered, None, "seed {seed}: {}", play.text());
         report.removed().matches("cloud").count()
     };
-    let runs = clusters(100);
-    assert!((0..runs).map(taken).sum::<usize>() as u64 > runs / 2);
+    let seeds = seeds(100);
+    assert!(seeds.clone().map(taken).sum::<usize>() >= seeds.count() / 2);
 }

@@ -18,7 +18,7 @@ const MAX_PODS_PER_STEP: usize = 4;
 /// Each number of pods up to `MAX_PODS_PER_STEP` divides this.
 const SHARES: i64 = 12;
 /// How many steps are worked out for each pod. The others are judged by their floors.
-const TRIES_PER_POD: usize = 12;
+const TRIES_PER_POD: usize = 20;
 const SEARCH_STEPS: u32 = 30;
 const POLISH_STEPS: u32 = 400;
 

@@ -135,6 +135,7 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
         let mut plan = Plan::new(terms, self.left.len());
         let mut left_out: Vec<usize> = self.classes.iter().map(|class| class.count).collect();
         left_out.iter().enumerate().for_each(|(class, count)| self.add_greedily(&mut plan, class, *count));
+
         self.polish(&mut plan);
         let mut plan = self.search_exhaustively(plan);
         if terms.ceiling < i32::MAX {
