@@ -137,8 +137,11 @@ impl Writes {
         resized.any(|(container, size)| container.restarts_between(&container.resources, size))
     }
 
-    pub(crate) fn is_idle(&self) -> bool {
-        self.in_flight.is_empty()
+    /// Whether the gate has so many writes open that a few lost ones cannot account for it.
+    pub(crate) fn is_gate_busy(&self) -> bool {
+        let of_gate =
+            self.open.values().filter(|write| matches!(write.sender, Sender::Gate) && !write.is_verifying);
+        of_gate.count() >= GATE_RESERVE
     }
 
     pub(crate) fn has_room(&self) -> bool {

@@ -167,7 +167,7 @@ impl Builder<'_> {
         }
         self.add(owner);
         if self.fleet.is_dump {
-            self.add_pods(kind, &in_namespace(template), priority, &homes);
+            self.add_pods(kind, &template, &namespace, priority, &homes);
         }
         if replicas > 1 && self.dice.chance(80) {
             let (rule, amount) = self.dice.pick(&[
@@ -236,20 +236,26 @@ impl Builder<'_> {
         homes
     }
 
-    fn add_pods(&mut self, kind: &str, template: &Value, priority: i32, homes: &[(String, &str)]) {
-        let (name, namespace) = (name_of(template), &template["metadata"]["namespace"]);
+    fn add_pods(
+        &mut self,
+        kind: &str,
+        template: &Value,
+        namespace: &str,
+        priority: i32,
+        homes: &[(String, &str)],
+    ) {
+        let (name, in_namespace) =
+            (name_of(template), |object: Value| object.with("metadata.namespace", namespace));
         if kind == "Deployment" {
             let (set, pod) =
                 (format!("{name}-7d9f8b6c5"), template.clone().label("pod-template-hash", "7d9f8b6c5"));
             let replica_set =
                 workload("ReplicaSet", &pod).with("metadata.name", set.as_str()).owned_by(kind, name);
             let replica_set = replica_set.with("metadata.ownerReferences.0.uid", format!("{kind}-{name}"));
-            self.add(
-                replica_set.with("metadata.namespace", namespace.clone()).with("spec.replicas", homes.len()),
-            );
+            self.add(in_namespace(replica_set).with("spec.replicas", homes.len()));
             for (number, (node, _)) in homes.iter().enumerate() {
                 self.add_pod(
-                    pod.clone(),
+                    in_namespace(pod.clone()),
                     &format!("{set}-{number:05}"),
                     ("ReplicaSet", &set),
                     priority,
@@ -260,7 +266,7 @@ impl Builder<'_> {
         }
         for (ordinal, (node, zone)) in homes.iter().enumerate() {
             let (pod, disk) = (format!("{name}-{ordinal}"), format!("data-{name}-{ordinal}"));
-            let claim = claim(&disk, "zonal", "10Gi").with("metadata.namespace", namespace.clone());
+            let claim = in_namespace(claim(&disk, "zonal", "10Gi"));
             let claim = claim.with("metadata.annotations", json!({"pv.kubernetes.io/bind-completed": "yes"}));
             self.add(claim.with("spec.volumeName", disk.as_str()).with("status.phase", "Bound"));
             let volume =
@@ -270,7 +276,7 @@ impl Builder<'_> {
                     .with("spec.claimRef", json!({"name": disk, "namespace": namespace}))
                     .with("status.phase", "Bound"),
             );
-            self.add_pod(template.clone().claiming(&disk), &pod, (kind, name), priority, node);
+            self.add_pod(in_namespace(template.clone().claiming(&disk)), &pod, (kind, name), priority, node);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use holdfast_model::text::clipped;
 use holdfast_testkit::objects::{Edit, deployment, pod};
 use tempfile::TempDir;
 
@@ -18,7 +19,7 @@ use crate::table::{Goal, Unit};
 const SIZES: [u32; 2] = [100, 1000];
 const MAX_GROWTH: f64 = 15.0;
 /// A run is cut off after so many seconds of CPU time.
-const CUT_OFF: u32 = 120;
+const CUT_OFF: u32 = 60;
 /// The release is not tried on the large cluster if it takes longer than this on the small one.
 const RELEASE_IS_TOO_SLOW: f64 = 1.0;
 
@@ -57,6 +58,13 @@ const SIX_DRAINS: Goal = Goal::AtMost(6.0);
 pub(crate) fn run(bench: &mut Bench) {
     bench.table.figure("Seed", Unit::Plain, bench.seed as f64, Goal::None);
     let [small, large] = SIZES.map(|nodes| write_inputs(nodes, bench.seed));
+    let idle = Command::new(&bench.holdfast).args(["simulate", "dump.json"]).current_dir(&small).output();
+    let idle = String::from_utf8(idle.expect("a run").stdout).expect("text");
+    assert!(
+        idle.contains("no pod died, none is Pending"),
+        "the cluster is not at rest: {}",
+        clipped(&idle, 2000)
+    );
     let mut plain_drain = None;
     for (title, arguments, beside_drain, beside_release) in QUESTIONS {
         let [tenth, whole] = [&small, &large].map(|folder| cpu_seconds(&bench.holdfast, folder, arguments));

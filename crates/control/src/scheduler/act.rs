@@ -173,6 +173,7 @@ impl Scheduler {
         why_not: &NoPreemptionReason,
     ) {
         self.release(context, pod.uid());
+        self.pending.get_mut(pod.uid()).into_iter().for_each(|pending| pending.assignment = None);
         if let Some(until) = why_not.ends() {
             self.backoffs.insert((until, pod.uid().clone()));
             // The deadline is this pod's alone. The others of its class would miss theirs if they waited with

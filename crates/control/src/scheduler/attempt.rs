@@ -12,7 +12,7 @@ use holdfast_protocol::behaviour::scheduler::SchedulerBehaviour;
 use holdfast_protocol::{Setback, Settings};
 
 use super::Scheduler;
-use super::nominee_guard::{NomineeGuard, depends_on};
+use super::nominee_guard::NomineeGuard;
 use super::other_schedulers::OtherSchedulers;
 use super::outcome::{NoPreemptionReason, Outcome, PostFilterResult};
 use super::pending_pod::PendingPod;
@@ -59,12 +59,20 @@ enum NodeChoice {
 }
 
 /// Whether any plan for `pod` could count on the room of this other pod. It is quick, and errs towards yes.
-pub(super) fn could_make_way(other: &PodInfo, pod: &Pod, reservations: &Reservations, gate: &Gate) -> bool {
+pub(super) fn could_make_way(
+    other: &PodInfo,
+    pod: &Pod,
+    reservations: &Reservations,
+    gate: &Gate,
+    behaviour: &SchedulerBehaviour,
+) -> bool {
     let uid = other.pod.uid();
     other.pod.priority() < pod.priority()
         || match other.occupancy {
             Occupancy::Held => reservations.get(uid).is_some_and(|room| room.may_give_way_to(pod)),
-            _ => other.pod.is_terminating() || gate.is_condemned(uid),
+            _ => {
+                behaviour.waits_for_terminating_pods && (other.pod.is_terminating() || gate.is_condemned(uid))
+            }
         }
 }
 
@@ -101,7 +109,8 @@ impl Scheduler {
 
     pub(super) fn refresh_candidates(&mut self, context: &LoopContext) {
         let engine = &context.view.engine;
-        self.candidates.refresh(engine.node_ids(), engine, &context.gate, &self.reservations);
+        self.candidates_read_at = Some(context.now);
+        self.candidates.refresh(engine.node_ids(), context, &self.reservations);
     }
 
     /// `None` if the pod is not pending.
@@ -160,7 +169,8 @@ impl<'e> Attempt<'_, 'e> {
         {
             return Ok(self.place(trial, id));
         }
-        let ignored = if self.behaviour().avoids_room_of_nominees {
+        // A nominee looks at the room of others only once it has lost its own.
+        let ignored = if self.behaviour().avoids_room_of_nominees || there.is_some() {
             Vec::new()
         } else {
             self.useful_yielding_reservations(trial)
@@ -305,10 +315,9 @@ impl<'e> Attempt<'_, 'e> {
 
     fn choose(&self, trial: &mut Trial<'e>, sampler: &mut NodeSampler, only: Option<NodeId>) -> NodeChoice {
         // Nominees could rule out every node of a sample, while other nodes would fit.
-        let (counts_nominees, labels) =
-            (self.behaviour().nominees_count_on_all_nodes, &self.pod().meta.labels);
+        let counts_nominees = self.behaviour().nominees_count_on_all_nodes;
         let can_sample = self.unseen_nominees.is_empty()
-            && !self.reservations.dependent().any(|room| depends_on(&room.pod, labels))
+            && self.dependent_on_it().next().is_none()
             && (!self.prepared.depends_on_other_pods() || self.reservations.is_empty());
         let percentage = if can_sample { self.settings.percentage_of_nodes_to_score } else { 100 };
         let nodes = match only {

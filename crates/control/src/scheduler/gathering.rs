@@ -64,11 +64,7 @@ impl Scheduler {
         if self.gathering.take_if(is_over).is_none() {
             return;
         }
-        let mut classes = self.queue.classes_hinted(QueueingHint::Batch);
-        // Where one pod of a topology spread may go depends on where the one before has gone.
-        let is_spread =
-            |pods: &&mut Vec<Arc<Pod>>| pods.iter().any(|pod| pod.spec.hard_spread().next().is_some());
-        classes.iter_mut().filter(is_spread).for_each(|pods| pods.truncate(1));
+        let classes = self.queue.classes_hinted(QueueingHint::Batch);
         let mut assignments = self.plan_batch(context, &classes);
         for pod in classes.iter().flatten() {
             if let Some(pending) = self.pending.get_mut(pod.uid()) {

@@ -51,6 +51,8 @@ pub(crate) struct Scheduler {
     offers: Map<Name, Option<QueueOrder>>,
     gathering: Option<Gathering>,
     candidates: CandidateIndex,
+    /// The index keeps old pods in memory, so it is dropped once it has long been unused.
+    candidates_read_at: Option<Time>,
     reservations: Reservations,
     taints: PreemptionTaints,
     terminating: TerminatingPods,

@@ -41,7 +41,8 @@ const MAX_CONDEMNED: usize = 96;
 
 /// Whether another attempt could be carried out.
 fn has_room(context: &LoopContext) -> bool {
-    context.writes.has_room() && (context.gate.condemned().len() < MAX_CONDEMNED || context.writes.is_idle())
+    context.writes.has_room()
+        && (context.gate.condemned().len() < MAX_CONDEMNED || !context.writes.is_gate_busy())
 }
 
 impl ControlLoop for Scheduler {
@@ -162,7 +163,9 @@ impl ControlLoop for Scheduler {
             let Some((pod, outcome)) = self.attempt_next(context) else { break };
             self.act(context, &pod, outcome);
         }
-        if self.pending.is_empty() {
+        if self.pending.is_empty()
+            && self.candidates_read_at.take_if(|at| *at + FLUSH_AFTER < context.now).is_some()
+        {
             self.candidates = CandidateIndex::default();
         }
         self.reconcile_taints(context);

@@ -6,13 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Kind, Name, Node, Pod, Time};
+use holdfast_model::{Kind, Name, Node, Pod, SpreadConstraint, Time};
 use holdfast_placement::{Amounts, Engine, NodeId, PodInfo};
 
 use super::Scheduler;
 use super::attempt::could_make_way;
 use super::nominee_guard::depends_on;
-use super::queue::QueueingHint;
+use super::queue::{QueueOrder, QueueingHint};
 use super::scope::promising;
 use crate::context::LoopContext;
 
@@ -95,21 +95,23 @@ impl Scheduler {
             });
         }
         let store = context.view.store();
-        let is_alone_in = |node: &Node, key: &str, pod: &Pod| {
+        let is_alone_in = |node: &Node, spread: &SpreadConstraint, pod: &Pod| {
+            let key = &spread.topology_key;
+            let takes_part = |node: &Node| !spread.honours_node_rules || pod.spec.node_rules.matches(node);
             let is_peer = |other: &&Arc<Node>| {
                 other.meta.key != node.meta.key
                     && other.meta.labels.get(key) == node.meta.labels.get(key)
-                    && pod.spec.node_rules.matches(other)
+                    && takes_part(other)
                     && pod
                         .spec
                         .hard_spread()
                         .all(|spread| other.meta.labels.get(&spread.topology_key).is_some())
             };
-            pod.spec.node_rules.matches(node) && !store.all::<Node>().any(|other| is_peer(&other))
+            takes_part(node) && !store.all::<Node>().any(|other| is_peer(&other))
         };
         self.queue.activate_spreading(|pod| {
             pod.spec.hard_spread().any(|spread| {
-                let is_alone = |node: &Node| is_alone_in(node, &spread.topology_key, pod);
+                let is_alone = |node: &Node| is_alone_in(node, spread, pod);
                 spread.honours_taints || (has_moved && before.into_iter().chain(after).any(is_alone))
             })
         });
@@ -130,20 +132,21 @@ impl Scheduler {
     /// For each offer, activates the next class that could use it, unless a class before that is still active.
     pub(super) fn advance_offers(&mut self, context: &mut LoopContext) {
         let Self { offers, queue, candidates, reservations, .. } = self;
-        let LoopContext { view, gate, .. } = context;
+
         offers.retain(|name, after| {
             if queue.next_order().is_some_and(|next| Some(next) <= *after) {
                 return true;
             }
-            let Some(id) = view.engine.node_id(name).filter(|_| queue.has_unschedulable()) else {
+            let Some(id) = context.view.engine.node_id(name).filter(|_| queue.has_unschedulable()) else {
                 return false;
             };
-            candidates.refresh(&[id], &view.engine, gate, reservations);
+            candidates.refresh(&[id], context, reservations);
+            let LoopContext { view, gate, settings, .. } = &mut *context;
             let (free, node) = (view.engine.free_on(id), candidates.node(id));
-            let is_small_enough = |priority, demand: Amounts, hint| match hint {
+            let is_small_enough = |order: QueueOrder, demand: Amounts, hint| match hint {
                 QueueingHint::Nothing | QueueingHint::Batch | QueueingHint::AfterBatch => false,
                 QueueingHint::FreeRoom => free.covers(demand),
-                _ => (free + node.within_reach_of(priority)).covers(demand),
+                _ => (free + node.within_reach_of(order.displaces_below())).covers(demand),
             };
             let may_fit = |pod: &Arc<Pod>| {
                 if !is_open_to(&view.engine, id, pod) {
@@ -151,7 +154,9 @@ impl Scheduler {
                 }
                 let trial = &mut view.engine.trial();
                 trial.remove(pod.uid());
-                let could_go = |other: &PodInfo| could_make_way(other, pod, reservations, gate);
+                let could_go = |other: &PodInfo| {
+                    could_make_way(other, pod, reservations, gate, &settings.behaviour.scheduler)
+                };
                 let prepared = trial.prepare(pod);
                 prepared.is_ok_and(|prepared| !promising(trial, &prepared, could_go, vec![id], 1).is_empty())
             };

@@ -10,6 +10,7 @@ use holdfast_model::{Map, Pod, Uid};
 use holdfast_placement::{NodeId, Occupancy, PodInfo, PreparedPod, Rejection, Trial};
 
 use super::attempt::{Attempt, could_make_way, keeps_its_room};
+use super::nominee_guard::depends_on;
 use super::reservations::Reservation;
 use super::terminating::{TerminationForecast, due};
 
@@ -30,10 +31,16 @@ pub(super) struct Unsettled {
 impl<'a, 'e> Attempt<'a, 'e> {
     /// The same attempt, which looks at no other nodes.
     pub(super) fn within(&self, trial: &Trial<'e>, nodes: Vec<NodeId>) -> Self {
-        let Unsettled { reserved, going } = self.unsettled(trial, [(self.prepared, nodes.as_slice())]);
+        let Unsettled { mut reserved, going } = self.unsettled(trial, [(self.prepared, nodes.as_slice())]);
+        reserved.extend(self.dependent_on_it().map(|room| room.uid().clone()));
         // Another scheduler can bring the replacement of a pod from any node.
         let forecast = if self.others.exist { OnceCell::new() } else { self.forecast_of(&going).into() };
         Self { scope: Some(Scope { nodes, reserved }), forecast, ..*self }
+    }
+
+    /// The reservations whose pod's spread or affinity counts this one.
+    pub(super) fn dependent_on_it(&self) -> impl Iterator<Item = &'a Reservation> {
+        self.reservations.dependent().filter(|room| depends_on(&room.pod, &self.pod().meta.labels))
     }
 
     pub(super) fn nodes(&self, trial: &Trial<'e>) -> Vec<NodeId> {
@@ -132,7 +139,9 @@ impl<'a, 'e> Attempt<'a, 'e> {
         let related = self.related_reservations(trial);
         let on_nodes =
             trial.nodes_holding(self.prepared.demand).flat_map(|node| self.reservations.on(&node.name));
-        let useful = on_nodes.chain(related.iter().filter_map(|uid| self.reservations.get(uid)));
+        let useful = on_nodes
+            .chain(related.iter().filter_map(|uid| self.reservations.get(uid)))
+            .chain(self.dependent_on_it());
         useful.filter(|room| room.yields_to(pod, is_first)).map(|room| room.uid().clone()).collect()
     }
 
@@ -143,7 +152,9 @@ impl<'a, 'e> Attempt<'a, 'e> {
 
     /// Those of the nodes on which some plan could place the pod, up to `most` of them. It errs towards yes.
     pub(super) fn promising(&self, trial: &mut Trial<'e>, nodes: Vec<NodeId>, most: usize) -> Vec<NodeId> {
-        let could_go = |other: &PodInfo| could_make_way(other, self.pod(), self.reservations, self.gate);
+        let could_go = |other: &PodInfo| {
+            could_make_way(other, self.pod(), self.reservations, self.gate, self.behaviour())
+        };
         promising(trial, self.prepared, could_go, nodes, most)
     }
 }

@@ -59,7 +59,8 @@ pub(crate) struct Checker {
     pending: Map<Uid, Arc<Pod>>,
     /// The footprints of the active pods, for each node whose pods are as they were at the last preemption.
     running: Map<Name, Resources>,
-    looks_left: usize,
+    looks_earned: usize,
+    looks_spent: usize,
     /// The preemptions that were not searched for a cheaper way.
     pub(crate) unjudged: usize,
     /// Pending pods with a write on the wire, and the node that it names, if any.
@@ -95,7 +96,7 @@ impl Checker {
         let notice = lag + settings.autoscaler.scan_interval * 2 + rewriting;
         let pending = store.all::<Pod>().filter(|pod| pod.node.is_none());
         Self {
-            looks_left: FIRST_LOOKS,
+            looks_earned: FIRST_LOOKS,
             settings: settings.clone(),
             enabled_loops: loops.clone(),
             delay,
@@ -138,7 +139,7 @@ impl Checker {
             self.most_nodes = self.most_nodes.max(api.store().objects(Kind::Node).len());
         }
         self.forget_before(now);
-        self.looks_left += LOOKS_PER_CHANGE;
+        self.looks_earned += LOOKS_PER_CHANGE;
         if let Some(Object::Pod(pod)) = change.latest() {
             let (before, after) = change.of::<Pod>();
             before
@@ -257,9 +258,11 @@ impl Checker {
             return;
         }
 
-        let looks = self.recent.len() + self.pending.len() + api.store().objects(Kind::Node).len();
-        let Some(left) = self.looks_left.checked_sub(looks) else { return self.unjudged += 1 };
-        self.looks_left = left;
+        if self.looks_spent > self.looks_earned {
+            self.unjudged += 1;
+            return;
+        }
+        self.looks_spent += self.recent.len() + self.pending.len() + api.store().objects(Kind::Node).len();
         for name in api.store().all::<Node>().map(|node| node.meta.name()) {
             if !self.running.contains_key(name) {
                 let mut used = Resources::default();
@@ -291,7 +294,7 @@ impl Checker {
                 )
             })
         };
-        self.looks_left = self.looks_left.saturating_sub(check.looks.get());
+        self.looks_spent += check.looks.get();
         breach.into_iter().for_each(|(promise, message)| self.breach(promise, named(&preemptor), message));
     }
 

@@ -29,6 +29,18 @@ fn a_victim_is_spared_whose_replacement_would_only_preempt_in_turn() {
 }
 
 #[test]
+fn no_pod_takes_a_dearer_victim_so_that_a_lesser_one_can_have_its_node() {
+    Play::of([
+        node("n1", "1"),
+        node("n2", "1"),
+        ranked("cheap", "1", 1).on("n1"),
+        ranked("dear", "1", 5).on("n2"),
+    ])
+    .at("1m", "apply", [ranked("high", "1", 9), ranked("lesser", "1", 3)])
+    .always(|report| assert_eq!(report.victims(), "cheap"));
+}
+
+#[test]
 fn a_lesser_pod_does_not_take_room_while_preemptors_gather() {
     Play::of([node("n1", "3"), ranked("old", "2", 1).on("n1")])
         .at("1m", "apply", ranked("top", "3", 5))

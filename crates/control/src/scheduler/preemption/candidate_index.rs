@@ -5,12 +5,13 @@
 use std::sync::Arc;
 
 use holdfast_model::{Budget, Change, Key, Map, Pod};
-use holdfast_placement::{Amounts, Engine, NodeId, Occupancy};
+use holdfast_placement::{Amounts, NodeId, Occupancy};
 use smallvec::SmallVec;
 
 use super::cost::Cost;
 use super::reprieve::importance;
-use crate::gate::{Gate, is_ignored_by_scheduler};
+use crate::context::LoopContext;
+use crate::gate::is_ignored_by_scheduler;
 use crate::scheduler::reservations::Reservations;
 
 /// A pod that is bound, or whose binding is on its way.
@@ -40,7 +41,7 @@ pub(in crate::scheduler) struct NodeCandidates {
     revision: u64,
     /// The most important first.
     pub(super) entries: Vec<Entry>,
-    /// What pods have that are on their way out.
+    /// What pods have that are on their way out, where a pod of any priority can wait for that.
     leaving: Amounts,
     /// For each priority, lowest first, what the other pods and the reservations up to that one have.
     by_priority: Vec<(i32, Amounts)>,
@@ -98,27 +99,22 @@ impl CandidateIndex {
     pub(in crate::scheduler) fn refresh(
         &mut self,
         nodes: &[NodeId],
-        engine: &Engine,
-        gate: &Gate,
+        context: &LoopContext,
         reservations: &Reservations,
     ) {
         for &id in nodes {
             if self.nodes.len() <= id.index() {
                 self.nodes.resize_with(id.index() + 1, NodeCandidates::default);
             }
-            if self.nodes[id.index()].revision != engine.revision_of(id) {
-                self.nodes[id.index()] = self.read(id, engine, gate, reservations);
+            if self.nodes[id.index()].revision != context.view.engine.revision_of(id) {
+                self.nodes[id.index()] = self.read(id, context, reservations);
             }
         }
     }
 
-    fn read(
-        &mut self,
-        id: NodeId,
-        engine: &Engine,
-        gate: &Gate,
-        reservations: &Reservations,
-    ) -> NodeCandidates {
+    fn read(&mut self, id: NodeId, context: &LoopContext, reservations: &Reservations) -> NodeCandidates {
+        let (engine, waits) =
+            (&context.view.engine, context.settings.behaviour.scheduler.waits_for_terminating_pods);
         let mut node = NodeCandidates { revision: engine.revision_of(id), ..NodeCandidates::default() };
         // A pod's budgets go by its labels, so most can be taken over.
         let old = std::mem::take(&mut self.nodes[id.index()].entries);
@@ -126,7 +122,7 @@ impl CandidateIndex {
             let (pod, size, priority) = (&other.pod, Amounts::of(&other.footprint), other.pod.priority());
             let is_leaving = match other.occupancy {
                 Occupancy::Held => reservations.get(pod.uid()).is_some_and(|room| room.expiry().is_some()),
-                _ => pod.is_terminating() || gate.is_condemned(pod.uid()),
+                _ => waits && (pod.is_terminating() || context.gate.is_condemned(pod.uid())),
             };
             match node.by_priority.binary_search_by_key(&priority, |(level, _)| *level) {
                 _ if is_leaving => node.leaving += size,

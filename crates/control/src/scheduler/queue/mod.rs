@@ -27,6 +27,13 @@ pub(super) struct QueueOrder {
     arrival: u64,
 }
 
+impl QueueOrder {
+    /// A pod that is pinned to its node can also take the room of a nominee of its own priority.
+    pub(super) fn displaces_below(self) -> i32 {
+        self.priority.0.saturating_add((!self.has_choice).into())
+    }
+}
+
 /// The result of the last attempt for an equivalence class.
 #[derive(Debug)]
 pub(super) struct AttemptResult {
@@ -229,17 +236,17 @@ impl Queue {
     }
 
     /// Activates the first class after this position that passes both tests, and returns its position. The first test is
-    /// given its priority, its demand and its hint.
+    /// given its position, its demand and its hint.
     pub(super) fn activate_next(
         &mut self,
         after: Option<QueueOrder>,
-        is_small_enough: impl Fn(i32, Amounts, QueueingHint) -> bool,
+        is_small_enough: impl Fn(QueueOrder, Amounts, QueueingHint) -> bool,
         mut may_fit: impl FnMut(&Arc<Pod>) -> bool,
     ) -> Option<QueueOrder> {
         let mut rest =
             self.unschedulable.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         let (&order, &Unschedulable { id, .. }) = rest.find(|(order, class)| {
-            is_small_enough(order.priority.0, class.demand, class.hint)
+            is_small_enough(**order, class.demand, class.hint)
                 && self
                     .classes
                     .get(&class.id)

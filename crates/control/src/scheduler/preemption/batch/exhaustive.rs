@@ -3,8 +3,8 @@
 use holdfast_model::Map;
 use holdfast_placement::NodeId;
 
-use super::BatchPlanner;
-use super::plan::{Plan, Victims};
+use super::plan::{Plan, Terms, Victims};
+use super::{BatchPlanner, Class};
 use crate::scheduler::preemption::cost::Cost;
 
 const MAX_PODS: usize = 4;
@@ -38,13 +38,19 @@ impl BatchPlanner<'_, '_, '_> {
         let any_cost = Cost { violations: usize::MAX, ..Cost::default() };
         let mut placed: Vec<usize> = plan.guests().collect();
         placed.sort_unstable();
-        let complete = (placed != all).then(|| self.improve(&plan, all, any_cost)).flatten();
+        // A pod must not take dearer victims so that one of lower priority can have its node.
+        let priority = |class: &Class<'_>| class.prepared.pod.priority();
+        let are_peers = self.classes.first().map(priority) == self.classes.last().map(priority);
+        let complete = (are_peers && placed != all).then(|| self.improve(&plan, all, any_cost)).flatten();
         complete.or_else(|| self.improve(&plan, placed, plan.cost())).unwrap_or(plan)
     }
 
     /// `classes` has the class of each pod, in order.
     fn improve(&mut self, plan: &Plan, classes: Vec<usize>, to_beat: Cost) -> Option<Plan> {
-        let empty = Plan::new(plan.terms, self.left.len());
+        let lowest = classes.last().map(|class| self.classes[*class].prepared.pod.priority());
+        let above_victims = plan.cost().priorities.first().map(|top| top + 1);
+        let ceiling = plan.terms.ceiling.min(lowest.max(above_victims)?);
+        let empty = Plan::new(Terms { ceiling, ..plan.terms }, self.left.len());
         let promising = |class: usize| {
             let nodes = self.trial.node_ids().iter().filter(|node| self.suits(class, **node));
             let mut floors: Vec<_> =

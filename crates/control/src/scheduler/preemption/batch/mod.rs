@@ -88,7 +88,11 @@ impl Scheduler {
 
 impl<'e> BatchPlanner<'_, '_, 'e> {
     fn assign(&mut self, classes: &[Vec<Arc<Pod>>]) -> Map<Uid, Assignment> {
-        let members: Vec<&Vec<Arc<Pod>>> = classes.iter().filter(|pods| self.add_waiting(pods)).collect();
+        // Where one pod of a topology spread may go depends on where the one before has gone.
+        let is_spread = |pod: &Arc<Pod>| pod.spec.hard_spread().next().is_some();
+        let classes =
+            classes.iter().map(|pods| if pods.first().is_some_and(is_spread) { &pods[..1] } else { pods });
+        let members: Vec<&[Arc<Pod>]> = classes.filter(|pods| self.add_waiting(pods)).collect();
         if members.iter().map(|pods| pods.len()).sum::<usize>() < 2 {
             return Map::default();
         }
