@@ -1,5 +1,7 @@
 //! Tells a person who waits at a terminal what a command is doing, once it has taken a while.
 
+#![allow(clippy::disallowed_methods, reason = "a person waits in real time")]
+
 use std::io::IsTerminal;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
