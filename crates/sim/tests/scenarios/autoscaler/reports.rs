@@ -66,6 +66,21 @@ fn only_one_each(name: &str) -> Value {
     pod(name, "3").with("spec.containers.0.ports.0", json!({"containerPort": 80, "hostPort": 80}))
 }
 
+#[test]
+fn no_node_of_a_group_goes_while_it_lists_an_instance_that_the_cloud_has_replaced() {
+    let group = node_group("w", 0, 9, 4)
+        .with("spec.lingersFor", "2m")
+        .with("spec.terminationHook", json!({"heartbeatTimeout": "5m"}));
+    for second in (590..610).step_by(2) {
+        let mut play = Play::of([group.clone()]);
+        play.steps
+            .push(json!({"at": format!("{second}s"), "terminate": "node/w-2", "reason": "health-check"}));
+        play.always(|report| {
+            assert_eq!(report.disruptions.iter().find(|own| own.attribution.why.contains("lowered")), None)
+        });
+    }
+}
+
 /// kubernetes/autoscaler #4095
 #[test]
 fn an_unregistered_instance_lowers_the_target_once() {
