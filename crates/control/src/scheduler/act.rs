@@ -34,10 +34,10 @@ fn unschedulable(message: String) -> Option<ConditionDetail> {
 
 impl Scheduler {
     pub(super) fn act(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, outcome: Outcome) {
-        let is_held_back = self.gathering.as_ref().is_some_and(|gathering| gathering.holds_back(pod));
+        self.end_postponement(pod.uid());
         match outcome {
-            _ if is_held_back && outcome.takes_room() && self.reservations.get(pod.uid()).is_none() => {
-                self.set_unschedulable(context, pod, None, QueueingHint::AfterBatch)
+            _ if outcome.node().is_some_and(|node| self.is_held_back(pod, node)) => {
+                self.set_unschedulable(context, pod, None, QueueingHint::AfterPreemptors)
             }
             Outcome::Gather => self.gather(context, pod),
             Outcome::Place { node, volume_steps } => self.place(context, pod, node, volume_steps),
@@ -109,6 +109,10 @@ impl Scheduler {
         let uid = pod.uid();
         let node = match post_filter {
             PostFilterResult::None(why_not) => return self.give_up(context, pod, diagnosis, &why_not),
+            PostFilterResult::Postpone { node, why_not } => {
+                self.postponed.insert(uid.clone(), (node, pod.priority()));
+                return self.give_up(context, pod, diagnosis, &why_not);
+            }
             PostFilterResult::Preempt { .. } if self.is_backing_off(context, uid) => {
                 return self.wait_for_backoff(context, pod);
             }

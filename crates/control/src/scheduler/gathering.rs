@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Pod, Time};
+use holdfast_model::{Name, Pod, Time, Uid};
 
 use super::Scheduler;
 use super::pending_pod::PendingPod;
@@ -39,13 +39,23 @@ impl Gathering {
             self.quiet_at = self.quiet_at.max(*since + QUIET_PERIOD);
         }
     }
-
-    pub(super) fn holds_back(&self, pod: &Pod) -> bool {
-        pod.priority() < self.priority
-    }
 }
 
 impl Scheduler {
+    /// Whether a pod of higher priority may be about to need the room that this one would take.
+    pub(super) fn is_held_back(&self, pod: &Pod, node: &Name) -> bool {
+        let there =
+            self.postponed.values().filter(|(wanted, _)| wanted == node).map(|(_, priority)| *priority);
+        let highest = there.chain(self.gathering.as_ref().map(|gathering| gathering.priority)).max();
+        highest > Some(pod.priority()) && self.reservations.get(pod.uid()).is_none()
+    }
+
+    pub(super) fn end_postponement(&mut self, uid: &Uid) {
+        if self.postponed.swap_remove(uid).is_some() {
+            self.queue.activate_hinted(QueueingHint::AfterPreemptors);
+        }
+    }
+
     pub(super) fn gather(&mut self, context: &mut LoopContext, pod: &Arc<Pod>) {
         let now = context.now;
         let gathering =
@@ -73,6 +83,6 @@ impl Scheduler {
             }
         }
         self.queue.activate_hinted(QueueingHint::Batch);
-        self.queue.activate_hinted(QueueingHint::AfterBatch);
+        self.queue.activate_hinted(QueueingHint::AfterPreemptors);
     }
 }

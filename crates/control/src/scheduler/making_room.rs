@@ -112,10 +112,13 @@ impl<'e> Attempt<'_, 'e> {
             return Ok(PostFilterResult::Await { node, waits_until });
         }
         debug_assert!(victims.iter().all(|victim| victim.priority() < self.pod().priority()));
-        if self.behaviour().postpones_preemption
-            && let Some(why_not) = self.reason_to_postpone(trial, id, forecast, setback)
-        {
-            return Ok(PostFilterResult::None(why_not));
+        if self.behaviour().postpones_preemption {
+            if let Some(why_not) = self.reason_of_its_own_to_postpone(trial.store(), setback) {
+                return Ok(PostFilterResult::None(why_not));
+            }
+            if let Some(why_not) = self.reason_to_postpone_on(trial, id, forecast) {
+                return Ok(PostFilterResult::Postpone { node, why_not });
+            }
         }
 
         let mut broken_budgets = planner.allowances.overdrafts(trial.store(), &victims).concat();
@@ -192,17 +195,15 @@ impl<'e> Attempt<'_, 'e> {
         self.wait_for_rollouts_node(store).map(NoPreemptionReason::Rollout)
     }
 
-    fn reason_to_postpone(
+    fn reason_to_postpone_on(
         &self,
         trial: &Trial<'_>,
         id: NodeId,
         forecast: &TerminationForecast,
-        setback: Option<&Setback>,
     ) -> Option<NoPreemptionReason> {
         let node_info = trial.node_info(id);
-        let resizes = || self.wait_for_resizes(trial.store(), node_info).map(NoPreemptionReason::Resizes);
-        if let Some(reason) = self.reason_of_its_own_to_postpone(trial.store(), setback).or_else(resizes) {
-            return Some(reason);
+        if let Some(until) = self.wait_for_resizes(trial.store(), node_info) {
+            return Some(NoPreemptionReason::Resizes(until));
         }
         if let Some(pod) = forecast.maybe_stuck.iter().find(|pod| pod.node.as_ref() == Some(&node_info.name))
         {

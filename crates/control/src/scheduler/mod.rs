@@ -50,6 +50,8 @@ pub(crate) struct Scheduler {
     /// The nodes that may have room for an unschedulable pod, each with the last class that has had its turn.
     offers: Map<Name, Option<QueueOrder>>,
     gathering: Option<Gathering>,
+    /// The pods whose preemption is put off for a moment, each with the node that it wants and its priority.
+    postponed: Map<Uid, (Name, i32)>,
     candidates: CandidateIndex,
     /// The index keeps old pods in memory, so it is dropped once it has long been unused.
     candidates_read_at: Option<Time>,
@@ -84,8 +86,9 @@ impl Scheduler {
         for uid in self.reservations.expired(now) {
             self.release(context, &uid);
         }
-        for pod in self.terminating.take_changed(now) {
-            self.activate_for_room(context, &pod, pod.node.as_ref());
+        let changed = self.terminating.take_changed(now);
+        changed.iter().for_each(|pod| self.activate_for_room(context, pod, pod.node.as_ref()));
+        if !changed.is_empty() {
             self.reconsider_delayed_preemptions(context);
         }
         if self.recheck_at.take_if(|at| *at <= now).is_some() {

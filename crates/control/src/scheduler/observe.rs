@@ -306,6 +306,7 @@ impl Scheduler {
     fn on_no_longer_pending(&mut self, context: &mut LoopContext, pod: &Arc<Pod>, settled: Option<&Write>) {
         let uid = pod.uid();
         self.queue.leave(uid);
+        self.end_postponement(uid);
         let since = self.pending.swap_remove(uid).map_or(context.now, |pending| pending.since);
         self.release(context, uid);
         let Some(Action::Bind { node }) = settled.map(|write| &write.action) else { return };

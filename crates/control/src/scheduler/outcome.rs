@@ -26,9 +26,14 @@ pub(super) enum Outcome {
 }
 
 impl Outcome {
-    pub(super) fn takes_room(&self) -> bool {
+    /// The node on which it takes room.
+    pub(super) fn node(&self) -> Option<&Name> {
         use PostFilterResult::{Await, Preempt};
-        matches!(self, Self::Place { .. } | Self::NoRoom { post_filter: Await { .. } | Preempt { .. }, .. })
+        match self {
+            Self::Place { node, .. }
+            | Self::NoRoom { post_filter: Await { node, .. } | Preempt { node, .. }, .. } => Some(node),
+            _ => None,
+        }
     }
 }
 
@@ -40,6 +45,8 @@ pub(super) enum PostFilterResult {
     Await { node: Name, waits_until: Option<Time> },
     /// These victims are to make room.
     Preempt { node: Name, victims: Vec<Arc<Pod>>, reason: Arc<Reason>, waits_until: Option<Time> },
+    /// It will take victims on this node, unless a short wait shows that it need not.
+    Postpone { node: Name, why_not: NoPreemptionReason },
     /// It gets no nomination.
     None(NoPreemptionReason),
 }
@@ -113,7 +120,6 @@ impl NoPreemptionReason {
             Self::Contested(_) => QueueingHint::CompetingPods,
             Self::Held(_) => QueueingHint::Gate,
             Self::NewNode(_) | Self::Rollout(_) => QueueingHint::NewNode,
-
             _ => QueueingHint::Room,
         }
     }

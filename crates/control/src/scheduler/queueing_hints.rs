@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{Kind, Name, Node, Pod, SpreadConstraint, Time};
-use holdfast_placement::{Amounts, Engine, NodeId, PodInfo};
+use holdfast_placement::{Amounts, PodInfo};
 
 use super::Scheduler;
 use super::attempt::could_make_way;
 use super::nominee_guard::depends_on;
+use super::other_schedulers::is_open_to;
 use super::queue::{QueueOrder, QueueingHint};
 use super::scope::promising;
 use crate::context::LoopContext;
@@ -125,7 +126,9 @@ impl Scheduler {
         // A nominee whose victims can still be spared does not wait for its turn.
         for uid in context.gate.preemptors() {
             let free = engine.free_on(id);
-            self.queue.activate_pod_if(uid, |pod, demand| free.covers(demand) && is_open_to(engine, id, pod));
+            self.queue.activate_pod_if(uid, |pod, demand| {
+                free.covers(demand) && is_open_to(engine.node_info(id), pod)
+            });
         }
     }
 
@@ -144,12 +147,12 @@ impl Scheduler {
             let LoopContext { view, gate, settings, .. } = &mut *context;
             let (free, node) = (view.engine.free_on(id), candidates.node(id));
             let is_small_enough = |order: QueueOrder, demand: Amounts, hint| match hint {
-                QueueingHint::Nothing | QueueingHint::Batch | QueueingHint::AfterBatch => false,
+                QueueingHint::Nothing | QueueingHint::Batch | QueueingHint::AfterPreemptors => false,
                 QueueingHint::FreeRoom => free.covers(demand),
                 _ => (free + node.within_reach_of(order.displaces_below())).covers(demand),
             };
             let may_fit = |pod: &Arc<Pod>| {
-                if !is_open_to(&view.engine, id, pod) {
+                if !is_open_to(view.engine.node_info(id), pod) {
                     return false;
                 }
                 let trial = &mut view.engine.trial();
@@ -164,11 +167,6 @@ impl Scheduler {
             after.is_some()
         });
     }
-}
-
-/// A quick part of the filters.
-fn is_open_to(engine: &Engine, id: NodeId, pod: &Pod) -> bool {
-    super::other_schedulers::is_open_to(engine.node_info(id), pod)
 }
 
 /// A pod with a reservation may also be waiting so as not to break the rules of `other`.

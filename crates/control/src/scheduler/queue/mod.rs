@@ -51,8 +51,8 @@ pub(super) enum QueueingHint {
     FreeRoom,
     /// It waits to be planned together with others.
     Batch,
-    /// It waits until pods of higher priority have been planned.
-    AfterBatch,
+    /// It waits until pods of higher priority have chosen their victims.
+    AfterPreemptors,
     /// More room, or a change to a budget or to the limit.
     Gate,
     /// More room, or news from the cluster autoscaler.

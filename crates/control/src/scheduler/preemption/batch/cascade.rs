@@ -28,7 +28,10 @@ impl BatchPlanner<'_, '_, '_> {
         let has_cascade = least.priorities != own;
         let levels = self.trial.priorities().rev().filter(|level| has_cascade && Some(level) <= own.first());
         for level in Vec::from_iter(levels.take(MAX_LEVELS)) {
-            let Some(plan) = self.cheapest(Terms { ceiling: level + 1, lost_below: level }) else { break };
+            let Some(plan) = self.cheapest(Terms { ceiling: level.saturating_add(1), lost_below: level })
+            else {
+                break;
+            };
             let cost = self.cost_with_cascade(&plan);
             if cost < least && plan.placed() >= best.placed() {
                 (best, least) = (plan, cost);

@@ -48,7 +48,7 @@ impl BatchPlanner<'_, '_, '_> {
     /// `classes` has the class of each pod, in order.
     fn improve(&mut self, plan: &Plan, classes: Vec<usize>, to_beat: Cost) -> Option<Plan> {
         let lowest = classes.last().map(|class| self.classes[*class].prepared.pod.priority());
-        let above_victims = plan.cost().priorities.first().map(|top| top + 1);
+        let above_victims = plan.cost().priorities.first().map(|top| top.saturating_add(1));
         let ceiling = plan.terms.ceiling.min(lowest.max(above_victims)?);
         let empty = Plan::new(Terms { ceiling, ..plan.terms }, self.left.len());
         let promising = |class: usize| {
