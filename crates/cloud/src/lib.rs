@@ -14,7 +14,7 @@ use std::time::Duration;
 use holdfast_model::Time;
 use holdfast_model::text::printable;
 use holdfast_protocol::REQUEST_TIMEOUT;
-use holdfast_protocol::cloud::{CloudCall, CloudReply, CloudSnapshot};
+use holdfast_protocol::cloud::{CloudAction, CloudCall, CloudReply, CloudSnapshot};
 use holdfast_protocol::settings::{self, AutoscalerSettings};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -64,14 +64,18 @@ impl Cloud {
 
     /// Sends the call at most once, and ends within `REQUEST_TIMEOUT`.
     pub async fn call(&self, call: &CloudCall) -> CloudReply {
-        self.carry_out(call).await.map_or_else(CloudReply::from, |()| CloudReply::Done)
+        self.carry_out(call).await.unwrap_or_else(CloudReply::from)
     }
 
-    async fn carry_out(&self, call: &CloudCall) -> Result<(), Failure> {
+    async fn carry_out(&self, call: &CloudCall) -> Result<CloudReply, Failure> {
         let deadline = Instant::now() + MAX_CALL;
         let prepared = timeout(MAX_PREPARATION, self.0.prepare(call)).await;
         let prepared = prepared.unwrap_or_else(|_| Err(Failure::timed_out(MAX_PREPARATION)));
-        let Some(change) = prepared.map_err(Failure::of_a_read)? else { return Ok(()) };
-        timeout_at(deadline, change).await.unwrap_or_else(|_| Err(Failure::timed_out(MAX_CALL)))
+        let Some(change) = prepared.map_err(Failure::of_a_read)? else {
+            let is_termination = matches!(call.action, CloudAction::Terminate { .. });
+            return Ok(if is_termination { CloudReply::AlreadyLeaving } else { CloudReply::Done });
+        };
+        timeout_at(deadline, change).await.unwrap_or_else(|_| Err(Failure::timed_out(MAX_CALL)))?;
+        Ok(CloudReply::Done)
     }
 }

@@ -146,9 +146,9 @@ async fn asking_again_after_a_lost_reply_shrinks_the_group_once() {
     let terminate = terminate_first(&rig).await;
     rig.aws.fail(TERMINATE, Fault::DropReply, 1);
     assert!(matches!(rig.call(terminate.clone()).await, Unknown(_)));
-    assert_eq!(rig.call(terminate.clone()).await, Done);
+    assert_eq!(rig.call(terminate.clone()).await, AlreadyLeaving);
     rig.aws.finish(&rig.id(0));
-    assert_eq!(rig.call(terminate).await, Done);
+    assert_eq!(rig.call(terminate).await, AlreadyLeaving);
     assert_eq!((rig.count(TERMINATE), rig.aws.desired(WORKERS)), (1, 2));
 }
 
@@ -165,10 +165,10 @@ async fn only_an_instance_that_is_seen_to_serve_in_the_group_is_terminated() {
         rig.aws.heal();
     }
     rig.aws.omit(&rig.id(0));
-    assert_eq!(rig.call(terminate.clone()).await, Done);
+    assert_eq!(rig.call(terminate.clone()).await, AlreadyLeaving);
     rig.aws.heal();
     rig.aws.set_state(&rig.id(0), "Terminating:Retained");
-    assert_eq!(rig.call(terminate.clone()).await, Done);
+    assert_eq!(rig.call(terminate.clone()).await, AlreadyLeaving);
     rig.aws.set_state(&rig.id(0), "Standby");
     assert!(matches!(rig.call(terminate).await, Refused(why) if why.ends_with("but Standby")));
     assert_eq!(rig.count(TERMINATE), 0);

@@ -235,11 +235,13 @@ async fn only_an_instance_that_is_staying_is_deleted() {
         group(&cloud, minute(0)).await.instances.clone().try_into().unwrap();
     let meta = Meta { labels: [("a", "b")].into_iter().collect(), ..Meta::named(Key::global("n1")) };
     let node = Arc::new(Node { meta, ..Node::default() });
-    for (instance, node) in [(running, Some(node)), (failed, None), (leaving, None)] {
-        assert_eq!(call(&cloud, Terminate { instance, node }).await, Done);
+    for (instance, node, reply) in
+        [(running, Some(node), Done), (failed, None, Done), (leaving, None, AlreadyLeaving)]
+    {
+        assert_eq!(call(&cloud, Terminate { instance, node }).await, reply);
     }
     provider.answer("NodeGroupNodes", &[]);
-    assert_eq!(call(&cloud, Terminate { instance: booting, node: None }).await, Done);
+    assert_eq!(call(&cloud, Terminate { instance: booting, node: None }).await, AlreadyLeaving);
 
     let stand_in = [text(1, "k8s.io/cluster-autoscaler/fake-node-reason"), text(2, "create-error")];
     let nodes = [

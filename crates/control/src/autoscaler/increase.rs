@@ -91,7 +91,7 @@ impl ClusterState {
             _ if journal.asked_for != Some(to) => {
                 self.increases.swap_remove(group);
             }
-            CloudReply::Done => {
+            CloudReply::Done | CloudReply::AlreadyLeaving => {
                 self.increases.insert(group.clone(), None);
             }
             CloudReply::Refused(why) => {

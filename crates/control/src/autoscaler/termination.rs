@@ -48,8 +48,10 @@ impl ClusterState {
     ) -> bool {
         let (now, terminations) = (context.now, &mut self.records.of(group).terminations);
         if terminations.get(instance).is_none_or(|termination| termination.at + SENT_WITHIN < now) {
-            terminations
-                .insert(instance.into(), Termination { at: now, node: node.cloned(), is_confirmed: false });
+            terminations.insert(
+                instance.into(),
+                Termination { at: now, node: node.cloned(), ..Termination::default() },
+            );
             self.unsent_terminations.insert(instance.into());
         }
         self.records.is_stored(context, group, |journal| journal.terminations.get(instance).cloned())

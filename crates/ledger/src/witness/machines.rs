@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::autoscaler::Journal;
+use holdfast_model::autoscaler::{Journal, Termination};
 use holdfast_model::{Map, Name, Node, Time, TimerQueue, Uid, instance_id};
 use holdfast_protocol::cloud::{CloudReason, InstanceTermination, NodeGroup};
 use holdfast_protocol::evidence::ObservedEvent;
@@ -26,8 +26,8 @@ pub(super) struct Machines {
     expiries: TimerQueue<Uid>,
     /// By instance, the group that reports its departure in the last cloud snapshot.
     departures: Map<Name, Arc<NodeGroup>>,
-    /// By instance, when our autoscaler asked for a termination that the cloud has confirmed.
-    terminations: Map<Name, Time>,
+    /// By instance, the terminations in our autoscaler's journal that the cloud has confirmed.
+    terminations: Map<Name, Termination>,
     /// When to match those with the nodes.
     due: Option<Time>,
 }
@@ -97,7 +97,7 @@ impl Machines {
     pub(super) fn on_journal(&mut self, now: Time, journal: &Journal) {
         let terminations = journal.groups.values().flat_map(|group| &group.terminations);
         for (instance, termination) in terminations.filter(|(_, termination)| termination.is_confirmed) {
-            self.terminations.insert(instance_id(instance).into(), termination.at);
+            self.terminations.insert(instance_id(instance).into(), termination.clone());
             self.due.get_or_insert(now + Witness::DELAY);
         }
     }
@@ -160,8 +160,12 @@ impl Machines {
             }
             None if machine.termination.end.is_some() => return None,
             None => {
-                let at = *self.terminations.get(node.instance_id()?)?;
-                (at, removals::ours(&node, at)?, false)
+                let Termination { at, is_accepted, .. } = *self.terminations.get(node.instance_id()?)?;
+                let mut attribution = removals::ours(&node, at)?;
+                if !is_accepted {
+                    attribution.doubt("something else may have ended its machine first");
+                }
+                (at, attribution, false)
             }
         };
         let end = MachineTermination { at, cause: attribution.cause, why: attribution.why.clone(), is_final };

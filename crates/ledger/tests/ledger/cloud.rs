@@ -56,8 +56,8 @@ impl Watch {
         self.witness.handle(self.now, &Input::CloudSnapshot(snapshot));
     }
 
-    fn journal(&mut self, node: &str, is_confirmed: bool) {
-        let termination = Termination { at: self.now, node: Some(node.into()), is_confirmed };
+    fn journal(&mut self, node: &str, is_confirmed: bool, is_accepted: bool) {
+        let termination = Termination { at: self.now, node: Some(node.into()), is_confirmed, is_accepted };
         let terminations = [(format!("i-{node}").into(), termination)].into();
         let groups = [("workers".into(), GroupJournal { terminations, ..GroupJournal::default() })].into();
         let status = object("v1", "ConfigMap", "cluster-autoscaler-status");
@@ -223,14 +223,23 @@ fn what_ends_a_machine_long_after_its_node_was_deleted_is_not_why_the_node_went(
 fn with_a_cloud_that_keeps_no_record_our_journal_times_the_scale_down() {
     let node = removing(&machine("n1"), START, RemovalPurpose::Empty, IDLE);
     let mut watch = Watch::of(std::slice::from_ref(&node));
-    watch.journal("n1", false);
+    watch.journal("n1", false, false);
     watch.tells(&[]);
     let asked = watch.now;
-    watch.journal("n1", true);
+    watch.journal("n1", true, true);
     watch.tells(&["n1 scale-down decided holdfast/autoscaler"]);
     watch.restart(std::slice::from_ref(&node));
     watch.remove(&node);
     assert_eq!(watch.deaths().iter().map(|own| own.disruption.at).collect::<Vec<_>>(), [asked]);
+}
+
+#[test]
+fn a_machine_that_left_without_a_yes_to_our_call_is_only_inferred_to_be_scaled_down() {
+    let mut watch = Watch::of(&[removing(&machine("n1"), START, RemovalPurpose::Empty, IDLE)]);
+    watch.journal("n1", true, false);
+    watch.tells(&["n1 scale-down inferred holdfast/autoscaler"]);
+    watch.snapshot(&[&watch.departure("n1", SHRINKS)]);
+    watch.tells(&["n1 scale-down decided holdfast/autoscaler"]);
 }
 
 #[test]

@@ -98,6 +98,7 @@ fn log(CloudCall { group, action, .. }: &CloudCall, reply: &CloudReply) {
     let asked = printable(format_args!("asked the group {group} to {asked}"));
     match reply {
         CloudReply::Done => info!("{asked}: done"),
+        CloudReply::AlreadyLeaving => info!("{asked}: it was leaving already"),
         CloudReply::Busy(why) => warn!("{asked}: not done for now: {}", printable(why)),
         CloudReply::Refused(why) => warn!("{asked}: refused: {}", printable(why)),
         CloudReply::Unknown(why) => warn!("{asked}: it may or may not have been done: {}", printable(why)),

@@ -124,11 +124,14 @@ pub struct Backoff {
 }
 
 /// A termination of an instance that the autoscaler has requested, or is about to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Termination {
     pub at: Time,
     pub node: Option<Name>,
-    /// The cloud has said that it is done.
+    /// The cloud has shown that the instance is leaving, whoever ended it.
     pub is_confirmed: bool,
+    /// The cloud has answered our own call with yes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_accepted: bool,
 }

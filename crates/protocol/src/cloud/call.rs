@@ -63,6 +63,8 @@ pub enum CloudAction {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CloudReply {
     Done,
+    /// No termination was sent, because the instance was leaving or gone.
+    AlreadyLeaving,
     /// Nothing was done, and the same call may succeed soon: the cloud is throttling, or was not reached.
     Busy(Name),
     /// Nothing was done, for this reason.
@@ -95,7 +97,7 @@ fn protection(instances: &str, is_protected: bool) -> String {
 impl CloudReply {
     pub fn problem(&self) -> Option<&Name> {
         match self {
-            Self::Done => None,
+            Self::Done | Self::AlreadyLeaving => None,
             Self::Busy(why) | Self::Refused(why) | Self::Unknown(why) => Some(why),
         }
     }

@@ -5,7 +5,7 @@ use holdfast_protocol::cloud::{CloudAction, CloudCall, CloudReason, CloudReply, 
 use holdfast_protocol::{AUTOSCALER, Attribution, Cause, Certainty};
 
 use super::group::Group;
-use super::machine::Stage;
+use super::machine::{Machine, Stage};
 use super::{Cloud, ScaleUp, UNAVAILABLE};
 
 impl Cloud {
@@ -14,10 +14,10 @@ impl Cloud {
             return CloudReply::Busy(UNAVAILABLE);
         }
         let outcome = self.carry_out(now, &call.group, &call.action);
-        outcome.map_or_else(|why| CloudReply::Refused(why.into()), |()| CloudReply::Done)
+        outcome.unwrap_or_else(|why| CloudReply::Refused(why.into()))
     }
 
-    fn carry_out(&mut self, now: Time, name: &Name, action: &CloudAction) -> Result<(), String> {
+    fn carry_out(&mut self, now: Time, name: &Name, action: &CloudAction) -> Result<CloudReply, String> {
         let group = self.group_mut(name)?;
         let before = group.target;
         match action {
@@ -39,6 +39,10 @@ impl Cloud {
                     }
                 }
             }
+            // The provider looks at the listing first.
+            CloudAction::Terminate { instance, .. } if !group.lists_as_staying(instance) => {
+                return Ok(CloudReply::AlreadyLeaving);
+            }
             CloudAction::Terminate { instance, node } => group.remove(now, instance, node.as_deref())?,
             CloudAction::SuspendRebalancing => group.is_rebalancing_suspended = true,
             CloudAction::KeepHookAlive { hook, instance } => {
@@ -51,7 +55,7 @@ impl Cloud {
         if let added @ 1.. = group.target.saturating_sub(before) {
             self.scale_ups.push(ScaleUp { at: now, group: name.clone(), added });
         }
-        Ok(())
+        Ok(CloudReply::Done)
     }
 }
 
@@ -74,17 +78,19 @@ impl Group {
         Ok(())
     }
 
-    /// The provider looks at the listing first. If that is stale, the call goes through again, and the
-    /// cloud lowers the target again.
+    fn lists_as_staying(&self, instance: &Instance) -> bool {
+        let listed = self.listing.shown().and_then(|group| group.instance(instance.id()));
+        listed.is_some_and(|listed| !listed.is_leaving())
+    }
+
+    /// The target is lowered even for an instance that is leaving already.
     fn remove(&mut self, now: Time, instance: &Instance, node: Option<&Node>) -> Result<(), String> {
-        let is_it = |listed: &Instance| listed.id() == instance.id() && !listed.is_leaving();
-        if !self.listing.shown().is_some_and(|listed| listed.instances.iter().any(is_it)) {
-            return Ok(());
-        }
+        let is_it =
+            |machine: &Machine| machine.is_staying() && instance_id(&machine.provider_id) == instance.id();
         let lower =
             self.target.checked_sub(1).ok_or_else(|| format!("{} has a target of 0", self.spec.name))?;
         self.resize(lower)?;
-        if let Some(index) = self.machines.iter().position(|machine| is_it(&machine.actual())) {
+        if let Some(index) = self.machines.iter().position(is_it) {
             self.scaled_down.extend(node.map(|node| (instance.id().into(), node.meta.name().clone())));
             self.terminate(now, index, CloudReason::Request { shrinks: true }, Some(attribution(node)));
         }

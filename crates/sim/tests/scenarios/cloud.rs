@@ -119,7 +119,10 @@ fn a_termination_lowers_the_target_once_and_is_refused_at_the_minimum() {
         ("12m", Move::Terminate("workers-1")),
     ];
     let (report, heard) = play.with_puppet(&moves);
-    assert!(matches!(heard.cloud_replies[..], [CloudReply::Done, CloudReply::Done, CloudReply::Refused(_)]));
+    assert!(matches!(
+        heard.cloud_replies[..],
+        [CloudReply::Done, CloudReply::AlreadyLeaving, CloudReply::Refused(_)]
+    ));
     assert_eq!((report.groups[0].target, losses(&report)), (1, vec![(660, "workers-2", "scale-down")]));
 
     let signed = |report: Report| report.disruptions[0].attribution.clone();

@@ -151,9 +151,14 @@ impl ScaleDown {
         let name = node.map(|node| node.meta.name());
         match reply {
             CloudReply::Unknown(_) => {}
-            CloudReply::Done => {
+            CloudReply::AlreadyLeaving => {
                 if let Some(termination) = journal.terminations.get_mut(instance.id()) {
                     termination.is_confirmed = true;
+                }
+            }
+            CloudReply::Done => {
+                if let Some(termination) = journal.terminations.get_mut(instance.id()) {
+                    (termination.is_confirmed, termination.is_accepted) = (true, true);
                 }
                 if let Some((name, removal)) = name.zip(node.and_then(Node::removal)) {
                     let is_empty = removal.purpose == RemovalPurpose::Empty;

@@ -72,7 +72,7 @@ impl Instances {
             }
             CloudReply::Refused(_) => calls.refused_until = now + RETRY_AFTER_REFUSAL,
             CloudReply::Done if protects => calls.protection_refusals = 0,
-            CloudReply::Done => {}
+            CloudReply::Done | CloudReply::AlreadyLeaving => {}
         }
         if let Some((_, again_at)) = calls.last.as_mut().filter(|(last, _)| last == action) {
             *again_at = now + CloudSnapshot::MAX_LAG;
