@@ -307,6 +307,7 @@ fn the_journal_has_scale_ups_backoffs_and_terminations() {
         at: at(clock),
         node: node.map(Into::into),
         is_confirmed,
+        is_accepted: false,
     };
     let raised = GroupJournal {
         scaled_up: Some(at("00:01:02.012")),

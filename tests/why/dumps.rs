@@ -109,6 +109,24 @@ fn an_audit_log_shows_a_delete_in_the_second_of_an_eviction() {
 }
 
 #[test]
+fn an_eviction_of_a_pod_that_was_already_evicted_is_not_its_cause() {
+    let name = "web-246cs748w-ft2qc";
+    let evicted = leaving(running(name), "EvictionByEvictionAPI", [100, 100]);
+    for second in 101..115 {
+        let resized =
+            event(second, "holdfast.dev/vpa", &format!("Pod/{name}"), "EvictedByVPA", "to resize it")
+                .with("involvedObject.uid", evicted["metadata"]["uid"].clone());
+        let ours =
+            evict(second, "system:serviceaccount:holdfast:holdfast", name).with("userAgent", "holdfast/0.1");
+        let files = dump([evicted.clone(), resized]).with("log", lines(&[evict(100, "ann", name), ours]));
+        files.tells("-f cluster.json -f log", &[&format!("{name} eviction observed ann")]);
+        if second > 105 {
+            files.tells("-f cluster.json", &[&format!("{name} resize inferred")]);
+        }
+    }
+}
+
+#[test]
 fn a_crash_loop_is_told_with_its_exit_code_its_probe_and_its_limit() {
     let status = json!({
         "restartCount": 14, "state": {"waiting": {"reason": "CrashLoopBackOff"}},

@@ -16,15 +16,18 @@ use crate::programs::Program;
 /// The API keeps the start of a termination in whole seconds.
 const SLACK: Duration = Duration::from_secs(2);
 
+/// A request that comes later than this is known to be late by its Event alone.
+const LATE_WITHIN: Duration = Duration::from_secs(7);
+
 /// So many other callers of one death are listed.
 const MAX_RIVALS: usize = 4;
 
 pub(crate) const ALREADY_TERMINATING: &str = "its termination had already begun";
 
 impl Record {
-    /// The times at which a call could have begun this death.
+    /// The times at which a call could have begun this death, or be taken for its beginning.
     pub(crate) fn call_window(&self) -> [Time; 2] {
-        [self.not_before.unwrap_or(self.disruption.at) - SLACK, self.disruption.at + SLACK]
+        [self.not_before.unwrap_or(self.disruption.at) - SLACK, self.disruption.at + LATE_WITHIN]
     }
 
     /// `calls` are those for its name in its window, oldest first.
@@ -36,7 +39,7 @@ impl Record {
         let calls: Vec<&Call> = calls.into_iter().filter(|call| !call.is_cleanup()).collect();
         let since_then = calls.iter().copied().filter(|call| call.to >= at && !call.key.name.is_empty());
         doubt_if_late(&mut self.disruption.attribution, since_then);
-        let mut calls = self.candidates(calls);
+        let mut calls = self.candidates(calls.into_iter().filter(|call| call.from <= at + SLACK));
         // The audit log and the deletionTimestamp go by one clock, which tells two pods of one name apart.
         let is_in_that_second = |call: &&Call| (call.from.whole_seconds()..=call.to).contains(&at);
         if was_seen && calls.iter().any(is_in_that_second) {
@@ -84,10 +87,17 @@ pub(crate) fn doubt_if_late<'a>(told: &mut Attribution, calls: impl IntoIterator
     let mut calls = calls.into_iter();
     if told.certainty <= Certainty::Observed
         && let Some(first) = calls.next().filter(|first| !is_own(first))
-        && calls.any(|call| is_own(call) && first.to <= call.from)
+        && let Some(late) = calls.find(|call| is_own(call) && first.to <= call.from)
     {
         told.doubt(ALREADY_TERMINATING);
+        let CausalStep { at, what } = step(late);
+        told.chain.push(CausalStep::new(at, format!("{what}, but {ALREADY_TERMINATING}")));
     }
+}
+
+/// Whether an audit log has shown that a request came too late. The step outlasts the account that it has refuted.
+pub(crate) fn has_late_call(attribution: &Attribution) -> bool {
+    attribution.chain.iter().any(|step| step.what.ends_with(ALREADY_TERMINATING))
 }
 
 /// Whether someone else asked for that name at about the time of the first call, which may then have been for
@@ -113,7 +123,8 @@ pub(crate) fn add_calls(attribution: &mut Attribution, calls: &[&Call], has_take
     if attribution.chain.contains(&steps[0]) {
         return;
     }
-    attribution.chain.extend(steps);
+    let place = attribution.chain.len() - usize::from(has_late_call(attribution));
+    attribution.chain.splice(place..place, steps);
     // Forcing out a pod that is stuck is far more common than a dry run.
     let only_finishes = |call: &&Call| {
         actor(call) == actor(first) || Program::of_call(call).is_some_and(|program| program.clears_away)

@@ -24,3 +24,6 @@ pub use storage::{Error, Ledger, Retention};
 pub use tally::{Class, Tally};
 pub use termination::{MachineTermination, NodeTermination};
 pub use witness::{Hindsight, Listing, OtherCluster, Witness, cluster_id};
+
+/// Hardly any pod has a longer grace period.
+const LONGEST_GRACE: std::time::Duration = std::time::Duration::from_secs(3600);

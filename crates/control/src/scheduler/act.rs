@@ -110,7 +110,9 @@ impl Scheduler {
         let node = match post_filter {
             PostFilterResult::None(why_not) => return self.give_up(context, pod, diagnosis, &why_not),
             PostFilterResult::Postpone { node, why_not } => {
-                self.postponed.insert(uid.clone(), (node, pod.priority()));
+                self.postponed.0.insert(uid.clone(), (node, pod.priority()));
+                // Only a class's first pod is tried, and this one must be, to end its postponement.
+                self.move_to_own_class(uid);
                 return self.give_up(context, pod, diagnosis, &why_not);
             }
             PostFilterResult::Preempt { .. } if self.is_backing_off(context, uid) => {

@@ -12,6 +12,7 @@ use holdfast_protocol::behaviour::scheduler::SchedulerBehaviour;
 use holdfast_protocol::{Setback, Settings};
 
 use super::Scheduler;
+use super::gathering::Postponed;
 use super::nominee_guard::NomineeGuard;
 use super::other_schedulers::OtherSchedulers;
 use super::outcome::{NoPreemptionReason, Outcome, PostFilterResult};
@@ -35,6 +36,7 @@ pub(super) struct Attempt<'a, 'e> {
     pub(super) writes: &'a Writes,
     pub(super) reservations: &'a Reservations,
     pub(super) terminating: &'a TerminatingPods,
+    pub(super) postponed: &'a Postponed,
     /// Up to date only once the pod has found no free room.
     pub(super) candidates: &'a CandidateIndex,
     pub(super) others: &'a OtherSchedulers,
@@ -140,6 +142,7 @@ impl Scheduler {
                 writes: &context.writes,
                 reservations,
                 terminating: &self.terminating,
+                postponed: &self.postponed,
                 candidates: &self.candidates,
                 others: &self.others,
                 scale_up_outlook: context.scale_up_outlook.as_ref(),
@@ -328,7 +331,11 @@ impl<'e> Attempt<'_, 'e> {
             return NodeChoice::None;
         }
         let guard = self.guard(trial, &[self.pod()]);
-        let nodes = self.clear_of_nominees(trial, &guard, nodes);
+        let mut nodes = self.clear_of_nominees(trial, &guard, nodes);
+        let is_open = |id: &NodeId| !self.postponed.closes(&trial.node_info(*id).name, self.pod());
+        if !self.postponed.0.is_empty() && nodes.iter().any(is_open) {
+            nodes.retain(is_open);
+        }
         let unscored = self.nominees_in_scores(trial, &nodes);
         match trial.without(&unscored, |trial| sampler.best(trial, self.prepared, &nodes)) {
             Some(id) => NodeChoice::Found(id),

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Name, Pod, Time, Uid};
+use holdfast_model::{Map, Name, Pod, Time, Uid};
 
 use super::Scheduler;
 use super::pending_pod::PendingPod;
@@ -41,17 +41,26 @@ impl Gathering {
     }
 }
 
+/// The pods whose preemption is put off for a moment, each with the node that it wants and its priority.
+#[derive(Default)]
+pub(super) struct Postponed(pub(super) Map<Uid, (Name, i32)>);
+
+impl Postponed {
+    pub(super) fn closes(&self, node: &Name, to: &Pod) -> bool {
+        self.0.values().any(|(wanted, priority)| to.priority() < *priority && wanted == node)
+    }
+}
+
 impl Scheduler {
     /// Whether a pod of higher priority may be about to need the room that this one would take.
     pub(super) fn is_held_back(&self, pod: &Pod, node: &Name) -> bool {
-        let there =
-            self.postponed.values().filter(|(wanted, _)| wanted == node).map(|(_, priority)| *priority);
-        let highest = there.chain(self.gathering.as_ref().map(|gathering| gathering.priority)).max();
-        highest > Some(pod.priority()) && self.reservations.get(pod.uid()).is_none()
+        let is_outranked =
+            self.gathering.as_ref().is_some_and(|gathering| pod.priority() < gathering.priority);
+        (is_outranked || self.postponed.closes(node, pod)) && self.reservations.get(pod.uid()).is_none()
     }
 
     pub(super) fn end_postponement(&mut self, uid: &Uid) {
-        if self.postponed.swap_remove(uid).is_some() {
+        if self.postponed.0.swap_remove(uid).is_some() {
             self.queue.activate_hinted(QueueingHint::AfterPreemptors);
         }
     }

@@ -28,7 +28,7 @@ use std::collections::BTreeSet;
 
 use holdfast_model::{Map, Name, Time, Uid};
 
-use self::gathering::Gathering;
+use self::gathering::{Gathering, Postponed};
 use self::node_taints::PreemptionTaints;
 use self::other_schedulers::OtherSchedulers;
 use self::pending_pod::PendingPod;
@@ -50,8 +50,7 @@ pub(crate) struct Scheduler {
     /// The nodes that may have room for an unschedulable pod, each with the last class that has had its turn.
     offers: Map<Name, Option<QueueOrder>>,
     gathering: Option<Gathering>,
-    /// The pods whose preemption is put off for a moment, each with the node that it wants and its priority.
-    postponed: Map<Uid, (Name, i32)>,
+    postponed: Postponed,
     candidates: CandidateIndex,
     /// The index keeps old pods in memory, so it is dropped once it has long been unused.
     candidates_read_at: Option<Time>,

@@ -147,8 +147,8 @@ impl Scheduler {
             let LoopContext { view, gate, settings, .. } = &mut *context;
             let (free, node) = (view.engine.free_on(id), candidates.node(id));
             let is_small_enough = |order: QueueOrder, demand: Amounts, hint| match hint {
-                QueueingHint::Nothing | QueueingHint::Batch | QueueingHint::AfterPreemptors => false,
-                QueueingHint::FreeRoom => free.covers(demand),
+                QueueingHint::Nothing | QueueingHint::Batch => false,
+                QueueingHint::FreeRoom | QueueingHint::AfterPreemptors => free.covers(demand),
                 _ => (free + node.within_reach_of(order.displaces_below())).covers(demand),
             };
             let may_fit = |pod: &Arc<Pod>| {

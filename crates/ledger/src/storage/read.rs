@@ -14,13 +14,12 @@ use serde_json::Value;
 
 use super::{Error, Ledger};
 use crate::logs::Logs;
-use crate::{BlindSpot, Hindsight, InventoryEntry, LedgerMetadata, NodeTermination, Question, Record};
+use crate::{
+    BlindSpot, Hindsight, InventoryEntry, LONGEST_GRACE, LedgerMetadata, NodeTermination, Question, Record,
+};
 
 /// A cheap filter that skips rows which cannot match. [`Question::concerns`] decides about the rest.
 const MENTIONS_NAME: &str = "instr(concat_ws(' ', name, namespace, node, zone, owners), ?1)";
-
-/// Hardly any pod takes longer to terminate.
-const TERMINATES_WITHIN_MILLIS: i64 = 3_600_000;
 
 impl Ledger {
     pub fn facts(&self) -> Result<LedgerMetadata, Error> {
@@ -70,7 +69,7 @@ impl Ledger {
         let mut statement =
             self.connection.prepare("SELECT * FROM calls WHERE received >= ? AND received < ?")?;
         // An earlier request may have begun a termination that later ones only repeat.
-        let from = start_of(question).saturating_sub(TERMINATES_WITHIN_MILLIS);
+        let from = start_of(question).saturating_sub(LONGEST_GRACE.as_millis() as i64);
         for call in statement.query_map([from, began.millis()], call)? {
             logs.add(LogEntry::Call(call?));
         }

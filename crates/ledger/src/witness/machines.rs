@@ -158,12 +158,20 @@ impl Machines {
             Some((group, departure)) => {
                 (departure.at, self.attribution(machine, group, departure, history(&node))?, true)
             }
-            None if machine.termination.end.is_some() => return None,
             None => {
                 let Termination { at, is_accepted, .. } = *self.terminations.get(node.instance_id()?)?;
                 let mut attribution = removals::ours(&node, at)?;
                 if !is_accepted {
                     attribution.doubt("something else may have ended its machine first");
+                }
+                // The reply to our call can come after the listing has shown its effect.
+                if machine
+                    .termination
+                    .end
+                    .as_ref()
+                    .is_some_and(|end| !is_accepted || end.why == attribution.why)
+                {
+                    return None;
                 }
                 (at, attribution, false)
             }

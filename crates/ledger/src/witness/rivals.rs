@@ -9,14 +9,25 @@ use holdfast_protocol::evidence::ObservedEvent;
 use holdfast_protocol::{Attribution, Cause, Certainty, Event};
 
 use super::case::PodDeath;
+use super::hindsight::lifetime::proof_in;
 use super::{SKEW, owners};
-use crate::programs::KUBELET;
+use crate::programs::{KUBELET, Proof};
 
 /// Only a list leaves that open. A watch shows which came first.
 pub(super) fn was_marked_after_delete(PodDeath { case, pod, .. }: PodDeath, mark: &ConditionDetail) -> bool {
     // The API server stamps both the delete and its own mark.
     let skew = if mark.reason == well_known::EVICTION_BY_API { Duration::ZERO } else { SKEW };
     !case.visibility.saw_every_version() && pod.status.disruption_since > Some(case.at + skew)
+}
+
+/// Whether all who tell of evicting it do so well after its termination began.
+pub(super) fn is_told_late(death: PodDeath) -> bool {
+    let is_by_actor = |event: &&ObservedEvent| {
+        ![ObservedEvent::KILLING, ObservedEvent::EVICTION_REQUESTED].contains(&event.reason.as_str())
+            && proof_in(event).is_some_and(|proof| proof != Proof::Context)
+    };
+    let mut told = death.all_events().filter(is_by_actor).filter(|event| death.is_meant_by(event));
+    told.next().is_some_and(|first| first.at > death.case.at + SKEW)
 }
 
 /// `by_mark` is the cause that the pod itself shows, before the Events.

@@ -238,7 +238,7 @@ fn a_machine_that_left_without_a_yes_to_our_call_is_only_inferred_to_be_scaled_d
     let mut watch = Watch::of(&[removing(&machine("n1"), START, RemovalPurpose::Empty, IDLE)]);
     watch.journal("n1", true, false);
     watch.tells(&["n1 scale-down inferred holdfast/autoscaler"]);
-    watch.snapshot(&[&watch.departure("n1", SHRINKS)]);
+    watch.journal("n1", true, true);
     watch.tells(&["n1 scale-down decided holdfast/autoscaler"]);
 }
 

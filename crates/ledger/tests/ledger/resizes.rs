@@ -1,12 +1,16 @@
 //! Evictions by a vertical autoscaler, ours or stock's.
 
+use holdfast_codec::logs::read_line;
+use holdfast_codec::{VPA_REPORTER, rfc3339};
+use holdfast_ledger::Hindsight;
+use holdfast_ledger::logs::Logs;
 use holdfast_model::{Key, Kind, Reference};
 use holdfast_protocol::{Event, EventKind, Reason, ResizeEviction};
 use holdfast_testkit::objects::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::callers::{audit, evict};
-use crate::{Watch, app, evicted};
+use crate::{START, Watch, app, evicted};
 
 const STOCK_SAYS: &str = "the updater's own words";
 
@@ -33,6 +37,29 @@ fn an_eviction_whose_reply_was_lost_is_ours_only_by_inference_however_long_its_r
     watch.wait(35);
     watch.own_event(event.kind, &app("a"), event.note);
     watch.tells(&["a resize inferred holdfast/vpa"]);
+}
+
+#[test]
+fn our_event_does_not_undo_what_the_ledgers_audit_log_has_shown() {
+    let mut watch = Watch::of(&[app("a")]);
+    audit(&mut watch, evict("ann", "a"));
+    watch.delete(&evicted("a"));
+    watch.wait(1);
+    audit(&mut watch, evict("holdfast", "a").with("userAgent", "holdfast/0.1"));
+    watch.own_event(EventKind::EvictedForResize, &app("a"), "to resize it".to_owned());
+    watch.tells(&["a eviction observed ann"]);
+
+    let event = json!({
+        "apiVersion": "v1", "kind": "Event", "reason": "EvictedByVPA", "message": "to resize it",
+        "involvedObject": {"kind": "Pod", "namespace": "default", "name": "a", "uid": app("a").stored()["metadata"]["uid"]},
+        "source": {"component": VPA_REPORTER}, "lastTimestamp": rfc3339(START),
+    });
+    let mut logs = Logs::default();
+    read_line(event.to_string().as_bytes(), &mut |entry| logs.add(entry)).unwrap();
+    assert!(!logs.is_empty());
+    let recorded = watch.deaths();
+    let revised = Hindsight { recorded, watched: &[], listing: None, logs: &logs, target: None }.deaths();
+    assert_eq!(Vec::from_iter(revised.iter().map(|own| own.disruption.attribution.actor.as_str())), ["ann"]);
 }
 
 #[test]

@@ -185,13 +185,17 @@ fn nobody_dies_for_room_that_a_daemons_successor_will_take() {
 #[test]
 fn no_lesser_pod_is_put_where_a_preemption_is_put_off() {
     let daemon = pod("d-1", "1").priority(1000).on("n1").pinned_to("n1").owned_by("DaemonSet", "d");
-    Play::of([node("n1", "4"), daemon, pod("a", "2").on("n1")])
+    let play = Play::of([node("n1", "4"), daemon, pod("a", "2").on("n1")])
         .at("10s", "delete", "pod/d-1")
         .at("15s", "apply", pod("p", "3500m").priority(100))
         .at("20s", "apply", pod("lesser", "1"))
         .at("25s", "delete", "daemonset/d")
-        .until("3m")
-        .always(|report| assert_eq!((report.victims(), report.running()), ("a".into(), "p".into())));
+        .until("3m");
+    play.always(|report| assert_eq!((report.victims(), report.running()), ("a".into(), "p".into())));
+    for added_at in ["16s", "21s"] {
+        let play = play.clone().at(added_at, "apply", node("n2", "1")).until("24s");
+        play.always(|report| assert_eq!(report.on("n2"), "lesser"));
+    }
 }
 
 #[test]

@@ -6,14 +6,13 @@ use holdfast_model::{Kind, Time, Uid};
 use holdfast_protocol::evidence::{Call, ObservedEvent, Verb};
 
 use super::Known;
+use crate::LONGEST_GRACE;
 use crate::programs::{Announced, Program, Proof};
 use crate::witness::pods::is_taint_eviction;
 use crate::witness::{SKEW, removals};
 
 /// Most pods are gone within this time of their delete.
 pub(super) const TERMINATES_WITHIN: Duration = Duration::from_secs(5 * 60);
-/// Hardly any pod has a longer grace period.
-pub(super) const LONGEST_GRACE: Duration = Duration::from_secs(3600);
 
 /// An Event comes within this time of the request that it tells of, by whole seconds.
 const PROMPTLY: Duration = Duration::from_secs(1);
@@ -35,7 +34,7 @@ pub(super) struct Lifetime<'a> {
 }
 
 /// What the Event shows of the death of the pod that it tells of.
-pub(super) fn proof_in(event: &ObservedEvent) -> Option<Proof> {
+pub(in crate::witness) fn proof_in(event: &ObservedEvent) -> Option<Proof> {
     match event.reason.as_str() {
         ObservedEvent::SCALE_DOWN if removals::is_from_stock(event) => Some(Proof::Intent),
         // Stock's has no UID, and comes before the delete.

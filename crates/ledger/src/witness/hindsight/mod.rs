@@ -4,7 +4,7 @@
 //! the case that a witness would have opened, and is attributed in the same way.
 
 mod circumstances;
-mod lifetime;
+pub(super) mod lifetime;
 mod lineage;
 mod machines;
 mod nodes;
@@ -24,7 +24,7 @@ use super::evidence::Evidence;
 use super::owners::named_in;
 use super::visibility::Visibility;
 use super::{SKEW, Witness};
-use crate::callers::ALREADY_TERMINATING;
+use crate::callers::has_late_call;
 use crate::logs::Logs;
 use crate::{Record, Target};
 
@@ -227,7 +227,7 @@ impl Inquiry<'_> {
     /// Adds the Events and the calls to a known death.
     fn revise(&self, Known { case, mut first, occurrence }: Known, calls: &[&Call]) -> Record {
         // No Event lifts a doubt that the ledger's own audit log has raised.
-        if occurrence.is_empty() && !first.attribution.why.contains(ALREADY_TERMINATING) {
+        if occurrence.is_empty() && !has_late_call(&first.attribution) {
             first.attribution = case.with_events(&first, &self.evidence);
             let mut seen = Set::default();
             first.attribution.chain.retain(|step| seen.insert((step.at, step.what.clone())));

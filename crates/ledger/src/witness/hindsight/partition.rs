@@ -5,8 +5,9 @@ use std::time::Duration;
 use holdfast_model::{Key, Kind, Map, Object, Pod, Time, Uid};
 use holdfast_protocol::evidence::{Call, ObservedEvent, Verb};
 
-use super::lifetime::{LONGEST_GRACE, Lifetime, TERMINATES_WITHIN, proof_in};
+use super::lifetime::{Lifetime, TERMINATES_WITHIN, proof_in};
 use super::{Inquiry, Known, Traces};
+use crate::LONGEST_GRACE;
 use crate::names::is_generated;
 use crate::programs::{POD_COLLECTOR, Program};
 use crate::witness::SKEW;
