@@ -1,30 +1,48 @@
 //! Labels, and the selectors that match them.
 
-use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
+
+use foldhash::fast::FixedState;
 
 use crate::Name;
 
 /// An object's labels, sorted by key. Clones share their data.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Labels(Arc<[(Name, Name)]>);
+#[derive(Clone, Debug, Default, Eq, PartialOrd, Ord)]
+pub struct Labels {
+    pairs: Arc<[(Name, Name)]>,
+    /// Labels are the key of several indexes, so they are hashed once. It is zero if there are none.
+    hash: u64,
+}
+
+impl PartialEq for Labels {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash && (Arc::ptr_eq(&self.pairs, &other.pairs) || self.pairs == other.pairs)
+    }
+}
+
+impl Hash for Labels {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
         // Lengths mostly differ, so on a few dozen labels this beats a binary search.
-        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+        self.pairs.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
-        self.0.iter()
+        self.pairs.iter()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.pairs.is_empty()
     }
 
     pub fn has_clones(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+        Arc::strong_count(&self.pairs) > 1
     }
 
     #[must_use]
@@ -50,9 +68,16 @@ impl Labels {
 
 impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let sorted: BTreeMap<Name, Name> =
+        let mut pairs: Vec<(Name, Name)> =
             pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        Self(sorted.into_iter().collect())
+        if !pairs.is_sorted_by(|a, b| a.0 < b.0) {
+            // Of two values for one key, the later wins.
+            pairs.reverse();
+            pairs.sort_by(|a, b| a.0.cmp(&b.0));
+            pairs.dedup_by(|a, b| a.0 == b.0);
+        }
+        let hash = if pairs.is_empty() { 0 } else { FixedState::default().hash_one(&pairs) };
+        Self { pairs: pairs.into(), hash }
     }
 }
 

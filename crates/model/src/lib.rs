@@ -12,6 +12,7 @@ pub mod descheduler;
 mod disruption_limit;
 pub mod horizontal;
 mod kind;
+mod label_index;
 mod labels;
 mod meta;
 mod named;

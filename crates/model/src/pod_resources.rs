@@ -64,12 +64,12 @@ impl PodSpec {
 
     pub fn qos_class(&self) -> QosClass {
         let has_pod_level = !(self.pod_level.requests.is_empty() && self.pod_level.limits.is_empty());
-        let parts: Vec<_> = if has_pod_level {
-            vec![&self.pod_level]
-        } else {
-            self.containers.iter().map(|container| &container.resources).collect()
-        };
-        let mut pairs = parts.iter().flat_map(|part| [part.of(&Resource::Cpu), part.of(&Resource::Memory)]);
+        let containers = if has_pod_level { &[][..] } else { &self.containers };
+        let parts = containers
+            .iter()
+            .map(|container| &container.resources)
+            .chain(has_pod_level.then_some(&self.pod_level));
+        let mut pairs = parts.flat_map(|part| [part.of(&Resource::Cpu), part.of(&Resource::Memory)]);
         if pairs.clone().all(|pair| pair == (0, 0)) {
             QosClass::BestEffort
         } else if pairs.all(|(request, limit)| limit > 0 && request == limit) {

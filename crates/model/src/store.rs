@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::label_index::LabelIndex;
 use crate::storage::Volume;
 use crate::table::Table;
 use crate::{
@@ -28,7 +29,7 @@ pub enum Edit {
 /// The pods of a namespace by label, and the budgets and Services that select them.
 #[derive(Clone, Debug, Default)]
 struct NamespaceIndex {
-    pods_by_label: Map<(Name, Name), BTreeSet<Name>>,
+    pods: LabelIndex,
     selecting: SelectorIndex<(Kind, Name)>,
 }
 
@@ -128,17 +129,10 @@ impl Store {
         edits
     }
 
+    /// Sorted by name.
     pub fn pods_selected(&self, namespace: &Name, selector: &Selector) -> Vec<&Arc<Pod>> {
-        let index = self.namespaces.get(namespace);
-        let pods_with = |label: &(Name, Name)| index?.pods_by_label.get(label);
-        let pod_named = |name: &Name| self.named_in(namespace, name);
-        let anchors = selector.anchors(|label| pods_with(label).map_or(0, BTreeSet::len));
-        let mut pods: Vec<&Arc<Pod>> = match anchors {
-            Some(labels) => labels.iter().filter_map(pods_with).flatten().filter_map(pod_named).collect(),
-            None => self.in_namespace(namespace).collect(),
-        };
-        pods.retain(|pod| selector.matches(&pod.meta.labels));
-        pods
+        let names = self.namespaces.get(namespace).map(|index| index.pods.selected(selector));
+        names.into_iter().flatten().filter_map(|name| self.named_in(namespace, name)).collect()
     }
 
     /// The volumes that are reserved for a claim of this name, then those that are free.
@@ -181,34 +175,20 @@ impl Store {
             let index = self.namespaces.entry(object.meta().namespace().clone()).or_default();
             let (kind, name) = (object.kind(), object.meta().name());
             match before {
-                Some(Indexed::Labels(labels)) => index.forget_pod(labels, name),
+                Some(Indexed::Labels(labels)) => index.pods.remove(labels, name),
                 Some(Indexed::Selector(selector)) => index.selecting.remove(selector, &(kind, name.clone())),
                 None => {}
             }
             match after {
-                Some(Indexed::Labels(labels)) => labels.iter().for_each(|label| {
-                    index.pods_by_label.entry(label.clone()).or_default().insert(name.clone());
-                }),
+                Some(Indexed::Labels(labels)) => index.pods.insert(labels, name),
                 Some(Indexed::Selector(selector)) => index.selecting.insert(selector, (kind, name.clone())),
                 None => {}
             }
-            if index.pods_by_label.is_empty() && index.selecting.is_empty() {
+            if index.pods.is_empty() && index.selecting.is_empty() {
                 self.namespaces.swap_remove(object.meta().namespace());
             }
         }
         change
-    }
-}
-
-impl NamespaceIndex {
-    fn forget_pod(&mut self, labels: &Labels, pod: &Name) {
-        for label in labels.iter() {
-            let Some(pods) = self.pods_by_label.get_mut(label) else { continue };
-            pods.remove(pod);
-            if pods.is_empty() {
-                self.pods_by_label.swap_remove(label);
-            }
-        }
     }
 }
 

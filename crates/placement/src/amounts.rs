@@ -43,6 +43,11 @@ impl Amounts {
         self.zip(demand, |have, need| if need > 0 { need.saturating_sub(have).max(0) } else { 0 })
     }
 
+    /// Each resource that it has some of.
+    pub(crate) fn resources(self) -> impl Iterator<Item = &'static Resource> {
+        COMMON.iter().zip(self.0).filter(|(_, amount)| *amount > 0).map(|(resource, _)| resource)
+    }
+
     #[inline]
     #[must_use]
     pub fn max(self, other: Self) -> Self {

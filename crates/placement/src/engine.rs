@@ -8,7 +8,7 @@ use holdfast_model::{Change, Key, Kind, Map, Name, Node, Object, Pod, Resources,
 
 use crate::node_filters::NodeFilters;
 use crate::node_info::scoring_footprint;
-use crate::summary::NodeSummary;
+use crate::summary::{NodeRoom, NodeSummary};
 use crate::topology_counts::TopologyCounts;
 use crate::{Amounts, NodeId, NodeInfo, Occupancy, PodInfo};
 
@@ -20,8 +20,9 @@ const MIN_STALE_ENTRIES: usize = 4096;
 pub struct Engine {
     store: Store,
     node_infos: Vec<NodeInfo>,
-    /// One for each of `node_infos`.
+    /// This and the next have one for each of `node_infos`.
     summaries: Vec<NodeSummary>,
+    pub(crate) rooms: Vec<NodeRoom>,
     /// For each of `node_infos`, the value of `revision` at its last change.
     revisions: Vec<u64>,
     /// Counts the changes that are not a trial's.
@@ -140,8 +141,9 @@ impl Engine {
 
     /// The nodes that hold room for some pod, and would otherwise have this much free. It can yield others too.
     pub fn nodes_holding(&self, demand: Amounts) -> impl Iterator<Item = &NodeInfo> {
-        let unsettled = self.node_ids.iter().filter(|id| !self.summary(**id).is_settled);
-        unsettled.map(|id| self.node_info(*id)).filter(move |node| Amounts::of(&node.unbound).covers(demand))
+        let holds =
+            move |id: &&NodeId| !self.summary(**id).is_settled && self.rooms[id.0].unbound.covers(demand);
+        self.node_ids.iter().filter(holds).map(|id| self.node_info(*id))
     }
 
     /// It differs after any change to the node or its pods that is not a trial's, and is never zero.
@@ -236,7 +238,7 @@ impl Engine {
         let node_info = &mut self.node_infos[id.0];
         self.pod_positions.insert(pod_info.pod.uid().clone(), (id, node_info.pods.len()));
         node_info.add(pod_info);
-        self.summaries[id.0].update_usage(node_info);
+        self.update_usage(id);
     }
 
     fn take_pod_info(&mut self, id: NodeId, index: usize) -> PodInfo {
@@ -246,8 +248,14 @@ impl Engine {
         if let Some(position) = moved.and_then(|uid| self.pod_positions.get_mut(uid)) {
             position.1 = index;
         }
-        self.summaries[id.0].update_usage(node_info);
+        self.update_usage(id);
         pod_info
+    }
+
+    fn update_usage(&mut self, id: NodeId) {
+        let node_info = &self.node_infos[id.0];
+        self.summaries[id.0].update_usage(node_info);
+        self.rooms[id.0].unbound = Amounts::of(&node_info.unbound);
     }
 
     pub(crate) fn replace_node(&mut self, name: &Name, new: Option<&Arc<Node>>) -> NodeId {
@@ -267,6 +275,7 @@ impl Engine {
         let node_info = &mut self.node_infos[id.0];
         node_info.replace_node(new.cloned());
         self.summaries[id.0] = NodeSummary::of(node_info);
+        self.rooms[id.0] = NodeRoom::of(node_info);
         let offers_the_same = old.zip(new).is_some_and(|(old, new)| old.offers_the_same(new));
         if !offers_the_same {
             self.node_filters.forget_node(id);
@@ -306,6 +315,7 @@ impl Engine {
             let id = self.free_ids.pop().unwrap_or_else(|| {
                 self.node_infos.push(NodeInfo::default());
                 self.summaries.push(NodeSummary::default());
+                self.rooms.push(NodeRoom::default());
                 self.revisions.push(0);
                 self.node_filters.forget_node(NodeId(self.node_infos.len() - 1));
                 NodeId(self.node_infos.len() - 1)

@@ -1,13 +1,12 @@
 //! `Trial::fits` for one pod and many nodes, with all that is the same for each node looked up once.
 
 use crate::topology_counts::{DomainCounts, TermEffect};
-use crate::{Amounts, NodeId, PreparedPod, Trial};
+use crate::{NodeId, PreparedPod, Trial};
 
 /// Gives the same answers as `Trial::fits` for one pod, and is faster over many nodes.
 pub struct FastFilter<'a, 'e> {
     trial: &'a Trial<'e>,
     prepared: &'a PreparedPod<'e>,
-
     limits: Vec<DomainLimit<'a>>,
     /// The pod has requirements that only the full filters check.
     needs_all_filters: bool,
@@ -39,10 +38,8 @@ impl<'e> Trial<'e> {
         let anti_affinity =
             ours.chain(theirs).map(|counts| DomainLimit { counts, max: 0, needs_a_domain: false });
 
-        let needs_all_filters = !(prepared.ports.is_empty()
-            && prepared.affinity.is_empty()
-            && spec.volumes.is_empty()
-            && Amounts::can_hold(&prepared.footprint));
+        let needs_all_filters =
+            !(prepared.is_plain && prepared.affinity.is_empty() && spec.volumes.is_empty());
         let limits = spread.chain(anti_affinity).collect();
         FastFilter { trial: self, prepared, limits, needs_all_filters }
     }

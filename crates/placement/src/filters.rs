@@ -6,11 +6,29 @@ use crate::node_filters::check_node;
 use crate::prepared::SpreadLimit;
 use crate::rejection::require;
 use crate::topology_counts::{AffinityTermId, TermEffect};
-use crate::{NodeId, PreparedPod, Rejection, Trial};
+use crate::{Amounts, NodeId, PreparedPod, Rejection, Trial};
 
 impl<'e> Trial<'e> {
     pub fn check(&self, prepared: &PreparedPod<'e>, id: NodeId) -> Result<(), Rejection> {
-        self.check_given(prepared, id, Some(&self.node_info(id).free))
+        let plain = || self.check_given(prepared, id, Some(&self.node_info(id).free));
+        let Some(rejection) = self.rejection_by_size(prepared, id, self.free_on(id)) else { return plain() };
+        debug_assert_eq!(Err(rejection), plain());
+        Err(rejection)
+    }
+
+    /// What the filters say of a node that is too full, from its packed amounts alone. Most nodes are, when a pod does not fit.
+    #[inline]
+    pub(crate) fn rejection_by_size(
+        &self,
+        prepared: &PreparedPod<'e>,
+        id: NodeId,
+        free: Amounts,
+    ) -> Option<Rejection> {
+        (prepared.is_plain && !free.covers(prepared.demand)).then(|| match self.check_node(prepared, id) {
+            Err(rejection) => rejection,
+            Ok(()) if self.rooms[id.0].allocatable.covers(prepared.demand) => Rejection::Resources,
+            Ok(()) => Rejection::TooBig,
+        })
     }
 
     /// As `check`, if the node's pods requested nothing.

@@ -120,8 +120,7 @@ impl<'e> Trial<'e> {
                     .count()
             }
             ObstacleKind::Spread(query_id) | ObstacleKind::AntiAffinity(query_id) => {
-                let is_counted = |node| self.counts.is_counted(*query_id, &pod_info.count_keys, node);
-                node_info.node.as_deref().is_some_and(is_counted).into()
+                self.counts.is_counted(*query_id, &pod_info.count_keys, id).into()
             }
             ObstacleKind::ExistingAntiAffinity(affinity_term) => {
                 pod_info.count_keys.terms.iter().filter(|carried| *carried == affinity_term).count()

@@ -20,6 +20,8 @@ pub struct PreparedPod<'e> {
     pub pod: Arc<Pod>,
     pub footprint: Resources,
     pub demand: Amounts,
+    /// It has no host ports, and `demand` is all that it asks for.
+    pub(crate) is_plain: bool,
     pub(crate) node_filter: Option<NodeFilterId>,
     /// The footprint without its zeros, which are not checked even on an overcommitted node.
     pub(crate) demands: Vec<(Resource, Amount)>,
@@ -82,6 +84,7 @@ impl<'e> Trial<'e> {
                 .map(|(resource, amount)| (resource.clone(), amount))
                 .collect(),
             demand: Amounts::of(&footprint),
+            is_plain: Amounts::can_hold(&footprint) && spec.host_ports().next().is_none(),
             node_filter: self.engine.node_filters.id_for(spec),
             footprint,
             ports: spec.host_ports().cloned().collect(),

@@ -15,7 +15,6 @@ pub(crate) struct NodeSummary {
     pub(crate) capacity: [f64; 2],
     /// Capacity less the pods' scoring footprints.
     pub(crate) spare: [f64; 2],
-
     pub(crate) has_soft_taints: bool,
 }
 
@@ -28,7 +27,6 @@ impl NodeSummary {
     pub(crate) fn of(node_info: &NodeInfo) -> Self {
         let of_node = |node: &Node| Self {
             capacity: SCORED.map(|resource| to_f64(node.allocatable.amount(&resource))),
-
             has_soft_taints: node.taints.iter().any(|taint| taint.effect == Effect::PreferNoSchedule),
             ..Self::default()
         };
@@ -41,5 +39,20 @@ impl NodeSummary {
         self.free = Amounts::of(&node_info.free);
         self.is_settled = node_info.is_settled();
         self.spare = std::array::from_fn(|at| self.capacity[at] - to_f64(node_info.scoring_used[at]));
+    }
+}
+
+/// What tells why a node has no room. It is apart from the summary, which the scores read far more often.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct NodeRoom {
+    pub(crate) allocatable: Amounts,
+    /// What is free or only held.
+    pub(crate) unbound: Amounts,
+}
+
+impl NodeRoom {
+    pub(crate) fn of(node_info: &NodeInfo) -> Self {
+        let allocatable = node_info.node.as_ref().map(|node| Amounts::of(&node.allocatable));
+        Self { allocatable: allocatable.unwrap_or_default(), unbound: Amounts::of(&node_info.unbound) }
     }
 }

@@ -43,15 +43,19 @@ impl Topology {
 
 const WORDS: usize = 16;
 
+/// Zones are few, so they have the first numbers.
+const FIRST: usize = 4;
+
 /// Positive counts by domain, with the least of them at hand.
 #[derive(Debug, Default)]
 pub(crate) struct Counts {
-    by_domain: Map<Domain, i64>,
-    domains_by_count: BTreeMap<i64, usize>,
-    /// This field and the next spare most reads a map look-up. Zones are few, so they have the first numbers.
-    /// Hosts are many, so most have no count. Each domain has the bit of its number, wrapped round, and only
-    /// a rebuild of the topology counts clears it.
-    first: [i64; 4],
+    first: [i64; FIRST],
+    /// The other domains.
+    rest: Map<Domain, i64>,
+    /// How many of those have each count.
+    rest_by_count: BTreeMap<i64, usize>,
+    /// Hosts are many, so most have no count, and this spares them a look-up. Each domain has the bit of its number,
+    /// wrapped round, and only a rebuild of the topology counts clears it.
     ever_occupied: [u64; WORDS],
 }
 
@@ -61,36 +65,41 @@ impl Counts {
         match self.first.get(domain) {
             Some(count) => *count,
             None if self.ever_occupied[domain / 64 % WORDS] & (1 << (domain % 64)) == 0 => 0,
-            None => self.by_domain.get(&domain).copied().unwrap_or(0),
+            None => self.rest.get(&domain).copied().unwrap_or(0),
         }
     }
 
+    fn occupied_first(&self) -> impl Iterator<Item = i64> {
+        self.first.into_iter().filter(|count| *count > 0)
+    }
+
     pub(crate) fn occupied_domains(&self) -> usize {
-        self.by_domain.len()
+        self.occupied_first().count() + self.rest.len()
     }
 
     /// The least count among the occupied domains.
     pub(crate) fn least(&self) -> i64 {
-        self.domains_by_count.first_key_value().map_or(0, |(count, _)| *count)
+        self.occupied_first().chain(self.rest_by_count.keys().next().copied()).min().unwrap_or(0)
     }
 
     pub(crate) fn add(&mut self, domain: Domain, delta: i64) {
-        let old = self.get(domain);
         if let Some(count) = self.first.get_mut(domain) {
-            *count = (old + delta).max(0);
+            *count = (*count + delta).max(0);
+            return;
         }
         self.ever_occupied[domain / 64 % WORDS] |= 1 << (domain % 64);
-        if let Some(domains) = self.domains_by_count.get_mut(&old) {
+        let count = self.rest.entry(domain).or_default();
+        let old = std::mem::replace(count, *count + delta);
+        if old + delta > 0 {
+            *self.rest_by_count.entry(old + delta).or_default() += 1;
+        } else {
+            self.rest.swap_remove(&domain);
+        }
+        if let Some(domains) = self.rest_by_count.get_mut(&old) {
             *domains -= 1;
             if *domains == 0 {
-                self.domains_by_count.remove(&old);
+                self.rest_by_count.remove(&old);
             }
-        }
-        if old + delta > 0 {
-            self.by_domain.insert(domain, old + delta);
-            *self.domains_by_count.entry(old + delta).or_default() += 1;
-        } else {
-            self.by_domain.swap_remove(&domain);
         }
     }
 }
@@ -130,6 +139,11 @@ mod tests {
             counts.add(domain, delta);
             let mut sample = (0..8).chain((domain % 64..plain.len()).step_by(64));
             assert!(sample.all(|other| counts.get(other) == plain[other]));
+            let occupied = || plain.iter().copied().filter(|count| *count > 0);
+            assert_eq!(
+                (counts.occupied_domains(), counts.least()),
+                (occupied().count(), occupied().min().unwrap_or(0))
+            );
         }
     }
 }

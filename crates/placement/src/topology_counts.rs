@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Labels, Map, Name, Node, Pod, PodAffinityTerm, Selector, SelectorIndex};
+use holdfast_model::{Labels, Map, Name, Node, Pod, PodAffinityTerm, PodSpec, Selector, SelectorIndex};
 
 use crate::NodeId;
 use crate::topology::{Counts, SpreadScope, Topology};
@@ -39,6 +39,8 @@ struct LabelGroup {
     queries: Vec<QueryId>,
     /// The affinity terms that may select this group.
     terms: Vec<AffinityTermId>,
+    /// The spec of its last pod that had affinity terms, and those terms. The next pod is likely to share it.
+    last_carried: Option<(Arc<PodSpec>, Vec<AffinityTermId>)>,
 }
 
 /// Which pods to count, and by which topology key.
@@ -57,10 +59,6 @@ impl PodQuery {
         self.namespaces.as_ref().is_none_or(|namespaces| namespaces.contains(namespace))
             && self.selector.matches(labels)
     }
-
-    fn counts(&self, node: &Node, terminating: bool) -> bool {
-        self.scope.as_ref().is_none_or(|scope| !terminating && scope.includes(node))
-    }
 }
 
 /// The pods that a query selects, per domain, and the index of its scope.
@@ -69,6 +67,33 @@ struct QueryCounts {
     counter: Counter,
     scope: Option<usize>,
     groups: Vec<LabelGroupId>,
+}
+
+impl QueryCounts {
+    fn counts(&self, scopes: &Map<SpreadScope, ScopeNodes>, node: NodeId, terminating: bool) -> bool {
+        self.scope.is_none_or(|scope| !terminating && scopes[scope].includes(node))
+    }
+}
+
+/// The nodes of a spread scope.
+#[derive(Debug)]
+struct ScopeNodes {
+    per_domain: Counter,
+    is_included: Vec<bool>,
+}
+
+impl ScopeNodes {
+    fn includes(&self, node: NodeId) -> bool {
+        self.is_included.get(node.0) == Some(&true)
+    }
+
+    fn set(&mut self, topologies: &Map<Name, Topology>, node: NodeId, is_included: bool) {
+        if self.includes(node) != is_included {
+            self.is_included.resize(self.is_included.len().max(node.0 + 1), false);
+            self.is_included[node.0] = is_included;
+            self.per_domain.add(topologies, node, if is_included { 1 } else { -1 });
+        }
+    }
 }
 
 /// An affinity term as the pods of one namespace carry it.
@@ -128,8 +153,7 @@ impl DomainCounts<'_> {
 pub(crate) struct TopologyCounts {
     nodes: Map<NodeId, Arc<Node>>,
     topologies: Map<Name, Topology>,
-    /// Each with its number of nodes per domain.
-    scopes: Map<SpreadScope, Counter>,
+    scopes: Map<SpreadScope, ScopeNodes>,
     groups: Map<(Name, Labels), LabelGroup>,
     queries: Map<PodQuery, QueryCounts>,
     terms: Map<AffinityTerm, Counter>,
@@ -155,51 +179,60 @@ impl TopologyCounts {
         for (key, topology) in &mut self.topologies {
             topology.assign(id, node.meta.labels.get(key));
         }
-        self.count_node(id, node, 1);
+        for (scope, nodes) in &mut self.scopes {
+            nodes.set(&self.topologies, id, scope.includes(node));
+        }
         self.nodes.insert(id, node.clone());
     }
 
     /// Pods on the node must be discounted before this.
     pub(crate) fn remove_node(&mut self, id: NodeId) {
-        if let Some(node) = self.nodes.swap_remove(&id) {
-            self.count_node(id, &node, -1);
-        }
+        self.nodes.swap_remove(&id);
+        self.scopes.values_mut().for_each(|nodes| nodes.set(&self.topologies, id, false));
     }
 
     /// Takes a node whose labels are the same, if that changes no count. Returns whether it did.
     pub(crate) fn update_node(&mut self, id: NodeId, node: &Arc<Node>) -> bool {
         let Some(old) = self.nodes.get_mut(&id) else { return false };
-        let mut by_taints = self.scopes.keys().filter(|scope| scope.tolerations.is_some());
+        let mut by_taints = self.scopes.iter().filter(|(scope, _)| scope.tolerations.is_some());
         let is_counted_alike = old.meta.labels == node.meta.labels
-            && by_taints.all(|scope| scope.includes(old) == scope.includes(node));
+            && by_taints.all(|(scope, nodes)| nodes.includes(id) == scope.includes(node));
         if is_counted_alike {
             *old = node.clone();
         }
         is_counted_alike
     }
 
-    fn count_node(&mut self, id: NodeId, node: &Node, delta: i64) {
-        for (_, nodes) in self.scopes.iter_mut().filter(|(scope, _)| scope.includes(node)) {
-            nodes.add(&self.topologies, id, delta);
-        }
+    pub(crate) fn count_keys_for(&mut self, pod: &Pod) -> CountKeys {
+        let label_group = self.label_group(pod);
+        let known =
+            self.groups[label_group.0].last_carried.as_ref().filter(|(spec, _)| Arc::ptr_eq(spec, &pod.spec));
+        let terms = known.map(|(_, terms)| terms.clone()).unwrap_or_else(|| {
+            let terms = self.terms_of(pod);
+            self.groups[label_group.0].last_carried =
+                (!terms.is_empty()).then(|| (pod.spec.clone(), terms.clone()));
+            terms
+        });
+        CountKeys { label_group, terminating: pod.is_terminating(), terms }
     }
 
-    pub(crate) fn count_keys_for(&mut self, pod: &Pod) -> CountKeys {
+    fn terms_of(&mut self, pod: &Pod) -> Vec<AffinityTermId> {
         let (affinity, anti_affinity) = (&pod.spec.affinity, &pod.spec.anti_affinity);
-        let terms = (anti_affinity.required.iter().map(|term| (term, TermEffect::Forbids)))
+        (anti_affinity.required.iter().map(|term| (term, TermEffect::Forbids)))
             .chain(affinity.required.iter().map(|term| (term, TermEffect::Weighs(REQUIRED_AFFINITY_WEIGHT))))
             .chain(preferred_terms(pod).map(|(term, weight)| (term, TermEffect::Weighs(weight))))
             .map(|(term, effect)| {
                 let (owner_namespace, term) = (pod.meta.namespace().clone(), term.clone());
                 self.affinity_term(AffinityTerm { owner_namespace, term, effect })
             })
-            .collect();
-        CountKeys { label_group: self.label_group(pod), terminating: pod.is_terminating(), terms }
+            .collect()
     }
 
     /// Counts a pod onto a node, or with a `delta` of -1 off it. On an unknown node it counts nowhere.
     pub(crate) fn count(&mut self, count_keys: &CountKeys, id: NodeId, delta: i64) {
-        let Some(node) = self.nodes.get(&id) else { return };
+        if !self.nodes.contains_key(&id) {
+            return;
+        }
         let label_group = &mut self.groups[count_keys.label_group.0];
         let members = label_group.members.entry((id, count_keys.terminating)).or_default();
         *members += delta;
@@ -208,10 +241,9 @@ impl TopologyCounts {
             label_group.members.swap_remove(&(id, count_keys.terminating));
         }
         for query_id in &label_group.queries {
-            if let Some((query, counts)) = self.queries.get_index_mut(query_id.0)
-                && query.counts(node, count_keys.terminating)
-            {
-                counts.counter.add(&self.topologies, id, delta);
+            let query = &mut self.queries[query_id.0];
+            if query.counts(&self.scopes, id, count_keys.terminating) {
+                query.counter.add(&self.topologies, id, delta);
             }
         }
         for affinity_term in &count_keys.terms {
@@ -233,6 +265,7 @@ impl TopologyCounts {
         };
         let label_group = LabelGroup {
             members: Map::default(),
+            last_carried: None,
             queries: self.queries_by_label.candidates(labels).filter(is_selected).copied().collect(),
             terms: self.terms_by_label.candidates(labels).filter(is_targeted).copied().collect(),
         };
@@ -249,20 +282,21 @@ impl TopologyCounts {
             return QueryId(index);
         }
         let id = QueryId(self.queries.len());
-        let mut counter = Counter::new(self.topology(&query.topology_key));
+        let counter = Counter::new(self.topology(&query.topology_key));
         let groups = self.groups_where(&query.selector, |namespace, labels| query.selects(namespace, labels));
-        for label_group in &groups {
+        let scope = query.scope.as_ref().map(|scope| self.scope(scope));
+        let mut counts = QueryCounts { counter, scope, groups };
+        for label_group in &counts.groups {
             let label_group = &mut self.groups[label_group.0];
             label_group.queries.push(id);
             for (&(node, terminating), &members) in &label_group.members {
-                if self.nodes.get(&node).is_some_and(|node| query.counts(node, terminating)) {
-                    counter.add(&self.topologies, node, members);
+                if counts.counts(&self.scopes, node, terminating) {
+                    counts.counter.add(&self.topologies, node, members);
                 }
             }
         }
-        let scope = query.scope.as_ref().map(|scope| self.scope(scope));
         self.queries_by_label.insert(&query.selector, id);
-        self.queries.insert(query, QueryCounts { counter, scope, groups });
+        self.queries.insert(query, counts);
         id
     }
 
@@ -285,10 +319,9 @@ impl TopologyCounts {
         if let Some(index) = self.scopes.get_index_of(scope) {
             return index;
         }
-        let mut nodes = Counter::new(self.topology(&scope.topology_key));
-        for (id, _) in self.nodes.iter().filter(|(_, node)| scope.includes(node)) {
-            nodes.add(&self.topologies, *id, 1);
-        }
+        let per_domain = Counter::new(self.topology(&scope.topology_key));
+        let mut nodes = ScopeNodes { per_domain, is_included: Vec::new() };
+        self.nodes.iter().for_each(|(id, node)| nodes.set(&self.topologies, *id, scope.includes(node)));
         self.scopes.insert_full(scope.clone(), nodes).0
     }
 
@@ -347,16 +380,16 @@ impl TopologyCounts {
     /// The global minimum of a spread constraint, which is zero with fewer than `min_domains`.
     pub(crate) fn minimum(&self, query_id: QueryId, min_domains: usize) -> i64 {
         let QueryCounts { counter, scope, .. } = &self.queries[query_id.0];
-        let domains = scope.map_or(0, |scope| self.scopes[scope].counts.occupied_domains());
+        let domains = scope.map_or(0, |scope| self.scopes[scope].per_domain.counts.occupied_domains());
         let has_empty_domain = domains < min_domains || counter.counts.occupied_domains() < domains;
         if has_empty_domain { 0 } else { counter.counts.least() }
     }
 
     /// Whether the query counts this pod on this node.
-    pub(crate) fn is_counted(&self, query_id: QueryId, count_keys: &CountKeys, node: &Node) -> bool {
+    pub(crate) fn is_counted(&self, query_id: QueryId, count_keys: &CountKeys, node: NodeId) -> bool {
         let CountKeys { label_group, terminating, .. } = count_keys;
         self.groups[label_group.0].queries.contains(&query_id)
-            && self.queries.get_index(query_id.0).is_some_and(|(query, _)| query.counts(node, *terminating))
+            && self.queries[query_id.0].counts(&self.scopes, node, *terminating)
     }
 
     /// Each affinity term that selects a label group, with the counts of the pods that carry it.

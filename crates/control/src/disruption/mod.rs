@@ -72,6 +72,8 @@ pub(crate) struct Assessor<'a> {
     quotas: Map<Name, Quotas<'a>>,
     /// By controller.
     replicas: Map<Uid, Replicas>,
+    /// By ReplicaSet, the last pod that was admitted again, with its replacement.
+    admitted: Map<Uid, (Arc<Pod>, Arc<Pod>)>,
     allowances: Allowances<'a>,
     /// The pods whose disruption was allowed and counts against a PodDisruptionBudget.
     budgeted: Vec<Arc<Pod>>,
@@ -86,8 +88,8 @@ impl<'a> Assessor<'a> {
         writes: &'a Writes,
     ) -> Self {
         let allowances = Allowances::new(gate, settings.behaviour.gate.budget_counting);
-        let (quotas, replicas, budgeted) = Default::default();
-        Self { now, settings, store, gate, writes, quotas, replicas, allowances, budgeted }
+        let (quotas, replicas, admitted, budgeted) = Default::default();
+        Self { now, settings, store, gate, writes, quotas, replicas, admitted, allowances, budgeted }
     }
 
     pub(crate) fn of(context: &'a crate::context::LoopContext) -> Self {
@@ -107,7 +109,22 @@ impl<'a> Assessor<'a> {
         let (store, is_only_replica) = (self.store, self.is_only_replica(pod));
         let namespace = pod.meta.namespace();
         let quotas = self.quotas.entry(namespace.clone()).or_insert_with(|| Quotas::of(store, namespace));
-        let replacement = replacement::admitted(store, self.settings, quotas, pod)?;
+        let admit = || replacement::admitted(store, self.settings, quotas, pod);
+        let owner = pod.meta.owner.as_ref().filter(|_| pod.meta.is_owned_by(Kind::ReplicaSet));
+        let known = owner.and_then(|owner| self.admitted.get(&owner.uid));
+        let replacement = match known.and_then(|(sibling, its)| replacement::like_that_of(sibling, its, pod))
+        {
+            Some(replacement) => {
+                debug_assert_eq!(admit().ok().as_ref(), Some(&replacement));
+                replacement
+            }
+            None => {
+                let replacement = admit()?;
+                self.admitted
+                    .extend(owner.map(|owner| (owner.uid.clone(), (pod.clone(), replacement.clone()))));
+                replacement
+            }
+        };
         let method =
             match is_only_replica.then(|| surge::check(store, quotas, &controller, pod, &replacement)) {
                 None => Method::Direct,

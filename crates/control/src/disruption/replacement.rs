@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::admission::{limit_range, priority};
-use holdfast_model::{Pod, PodSpec, PriorityClass, Store};
+use holdfast_model::{Meta, Pod, PodSpec, PriorityClass, Store};
 use holdfast_protocol::Settings;
 
 use crate::sizing::admission::size_at_target;
@@ -39,6 +39,19 @@ pub(super) fn admitted(
         replacement.spec = Arc::new(spec);
     }
     Ok(Arc::new(replacement))
+}
+
+/// The replacement, if the pod is like another of its ReplicaSet, whose replacement is known.
+pub(super) fn like_that_of(sibling: &Pod, replacement: &Pod, pod: &Pod) -> Option<Arc<Pod>> {
+    let is_steady = |pod: &Pod| pod.is_active() && pod.status.resize.is_none();
+    let is_like = is_steady(pod)
+        && is_steady(sibling)
+        && (&pod.meta.labels, &pod.spec, &pod.status.granted)
+            == (&sibling.meta.labels, &sibling.spec, &sibling.status.granted);
+    is_like.then(|| {
+        let meta = Meta { labels: replacement.meta.labels.clone(), ..pod.meta.clone() };
+        Arc::new(Pod { meta, spec: replacement.spec.clone(), ..Pod::default() })
+    })
 }
 
 /// The replacement at the size that it will get, whether or not it is admitted.

@@ -285,18 +285,21 @@ impl GateContext<'_> {
                 continue;
             }
             let reason = &termination.reason;
+            let is_behind =
+                reason.as_preemption().is_some() && oldest_on_node[reason.node()] < termination.decision;
             // If the pod's own binding has failed, or has taken it elsewhere, it is in nobody's way.
             if termination.is_withdrawn
                 || pod.node.as_ref() != Some(reason.node())
                 || review(store, settings, reason).is_err()
             {
                 given_up.push(uid.clone());
+            } else if is_behind && matches!(termination.stage, Stage::MarkSent) && pod.is_preempted() {
+                continue;
             } else if writes.has_room_for_gate() && is_confirmed(reason) && is_on_record(store, reason) {
                 let mark = Some(reason.mark());
-                let is_behind = oldest_on_node[reason.node()] < termination.decision;
                 let (stage, action) = if pod.status.disruption != mark {
                     (Stage::MarkSent, Action::Mark(mark))
-                } else if reason.as_preemption().is_some() && is_behind {
+                } else if is_behind {
                     continue;
                 } else {
                     (Stage::DeleteSent, Action::Delete(reason.clone()))

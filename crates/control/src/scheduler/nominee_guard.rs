@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Labels, Pod, Uid};
+use holdfast_model::{Labels, Pod, Selector, Uid};
 use holdfast_placement::{NodeId, PreparedPod, Trial};
 
 use super::attempt::Attempt;
@@ -23,8 +23,13 @@ pub(super) struct NomineeGuard<'e> {
 
 /// Whether the pod's hard spread or required affinity counts pods with such labels.
 pub(super) fn depends_on(pod: &Pod, labels: &Labels) -> bool {
-    pod.spec.hard_spread().any(|spread| spread.selector.matches(labels))
-        || pod.spec.affinity.required.iter().any(|term| term.selector.matches(labels))
+    counting_selectors(pod).any(|selector| selector.matches(labels))
+}
+
+/// Those of the pod's hard spread and required affinity.
+pub(super) fn counting_selectors(pod: &Pod) -> impl Iterator<Item = &Selector> {
+    let spread = pod.spec.hard_spread().map(|spread| &spread.selector);
+    spread.chain(pod.spec.affinity.required.iter().map(|term| &term.selector))
 }
 
 impl<'e> Attempt<'_, 'e> {
@@ -34,10 +39,7 @@ impl<'e> Attempt<'_, 'e> {
         if !self.behaviour().nominees_count_on_all_nodes {
             return NomineeGuard::default();
         }
-        let at_risk = self
-            .reservations
-            .dependent()
-            .filter(|room| pods.iter().any(|pod| depends_on(&room.pod, &pod.meta.labels)));
+        let at_risk = self.reservations.depending_on(pods.iter().map(|pod| &pod.meta.labels));
         let mut protected: Vec<_> = at_risk
             .filter_map(|room| Some((trial.pod_info(room.uid())?.0, trial.prepare(&room.pod).ok()?)))
             .map(|(node, prepared)| (prepared, node))

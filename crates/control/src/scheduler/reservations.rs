@@ -5,9 +5,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use holdfast_model::{Key, Map, Name, Pod, Set, Time, Uid};
+use holdfast_model::{Key, Labels, Map, Name, Pod, SelectorIndex, Time, Uid};
 use holdfast_placement::Diagnosis;
 use holdfast_protocol::Reason;
+
+use super::nominee_guard::{counting_selectors, depends_on};
 
 /// Room on a node that is kept for one pod.
 #[derive(Debug)]
@@ -121,7 +123,7 @@ pub(super) struct Reservations {
     by_priority: BTreeSet<(i32, Uid)>,
     expiries: BTreeSet<(Time, Uid)>,
     /// The pending pods that have a hard topology spread or a required affinity.
-    dependent: Set<Uid>,
+    dependent: SelectorIndex<Uid>,
 }
 
 impl Reservations {
@@ -150,9 +152,17 @@ impl Reservations {
         self.on(pod.node.as_deref().unwrap_or_default())
     }
 
-    /// Those whose pod can stop fitting when other pods come or go on other nodes.
-    pub(super) fn dependent(&self) -> impl Iterator<Item = &Reservation> {
-        self.each(self.dependent.iter())
+    /// Those whose pod can stop fitting when a pod with one of these sets of labels comes or goes on any node.
+    pub(super) fn depending_on<'a>(
+        &'a self,
+        labels: impl IntoIterator<Item = &'a Labels>,
+    ) -> impl Iterator<Item = &'a Reservation> {
+        let mut found = Map::default();
+        for labels in labels.into_iter().filter(|_| !self.dependent.is_empty()) {
+            let rooms = self.each(self.dependent.candidates(labels));
+            found.extend(rooms.filter(|room| depends_on(&room.pod, labels)).map(|room| (room.uid(), room)));
+        }
+        found.into_values()
     }
 
     pub(super) fn for_successors(&self) -> impl Iterator<Item = &Reservation> {
@@ -171,14 +181,15 @@ impl Reservations {
     }
 
     pub(super) fn insert(&mut self, reservation: Reservation) {
-        let (uid, spec) = (reservation.uid().clone(), &reservation.pod.spec);
+        let uid = reservation.uid().clone();
         self.remove(&uid);
         self.by_node.entry(reservation.node.clone()).or_default().push(uid.clone());
         self.by_priority.insert((reservation.priority(), uid.clone()));
         if let Some(at) = reservation.expiry() {
             self.expiries.insert((at, uid.clone()));
-        } else if spec.hard_spread().next().is_some() || !spec.affinity.required.is_empty() {
-            self.dependent.insert(uid.clone());
+        } else {
+            counting_selectors(&reservation.pod)
+                .for_each(|selector| self.dependent.insert(selector, uid.clone()));
         }
         self.all.insert(uid, reservation);
     }
@@ -192,7 +203,7 @@ impl Reservations {
         }
         self.by_priority.remove(&(reservation.priority(), uid.clone()));
         reservation.expiry().inspect(|at| _ = self.expiries.remove(&(*at, uid.clone())));
-        self.dependent.swap_remove(uid);
+        counting_selectors(&reservation.pod).for_each(|selector| self.dependent.remove(selector, uid));
         Some(reservation)
     }
 

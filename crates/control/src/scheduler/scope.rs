@@ -10,7 +10,6 @@ use holdfast_model::{Map, Pod, Uid};
 use holdfast_placement::{NodeId, Occupancy, PodInfo, PreparedPod, Rejection, Trial};
 
 use super::attempt::{Attempt, could_make_way, keeps_its_room};
-use super::nominee_guard::depends_on;
 use super::reservations::Reservation;
 use super::terminating::{TerminationForecast, due};
 
@@ -40,7 +39,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
 
     /// The reservations whose pod's spread or affinity counts this one.
     pub(super) fn dependent_on_it(&self) -> impl Iterator<Item = &'a Reservation> {
-        self.reservations.dependent().filter(|room| depends_on(&room.pod, &self.pod().meta.labels))
+        self.reservations.depending_on([&self.pending.pod.meta.labels])
     }
 
     pub(super) fn nodes(&self, trial: &Trial<'e>) -> Vec<NodeId> {

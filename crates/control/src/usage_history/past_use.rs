@@ -66,7 +66,13 @@ pub(crate) struct LoweredLimits {
 }
 
 impl LoweredLimits {
+    /// `None` if there are none.
     pub(crate) fn stored(checkpoint: &Checkpoint) -> Option<Self> {
+        // Most have none, and parsing the history takes far longer than this.
+        let exact = checkpoint.saved.as_ref().ok()?.exact.as_ref()?;
+        if exact.contains(r#""lowersLimits":[false,false]"#) {
+            return None;
+        }
         let history = stored_history(checkpoint)?;
         let lowered = SIZED.into_iter().zip(history.lowers_limits).filter(|(_, is_lowered)| *is_lowered);
         let subject = history.subject?;

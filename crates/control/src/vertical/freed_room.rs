@@ -65,8 +65,11 @@ pub(super) fn report_growth(context: &LoopContext, vpa: &VpaWithPods, draft: &mu
 }
 
 fn guaranteed_pods<'a>(vpa: &VpaWithPods<'a>) -> impl Iterator<Item = &'a Arc<Pod>> {
-    vpa.pods
-        .iter()
-        .copied()
-        .filter(|pod| pod.is_active_on_node() && pod.spec.qos_class() == QosClass::Guaranteed)
+    let mut is_guaranteed = false;
+    vpa.pods.iter().zip(&vpa.is_like_previous).filter_map(move |(pod, is_like_previous)| {
+        if !is_like_previous {
+            is_guaranteed = pod.is_active_on_node() && pod.spec.qos_class() == QosClass::Guaranteed;
+        }
+        is_guaranteed.then_some(*pod)
+    })
 }

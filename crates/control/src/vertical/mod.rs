@@ -30,7 +30,7 @@ use self::round::{Round, RoundPlan, Visit, VpaReport, VpaState};
 use self::updater::dispatcher::{Dispatcher, execute, return_room};
 use self::updater::{Disruption, GrowthReclaimer, ReplacementPlacer, ResizeFailures, Update, UpdateAction};
 pub(crate) use self::updater::{growth_is_in_the_way, has_grown, is_shrinking};
-use self::vpa_index::VpaIndex;
+use self::vpa_index::{SampledPod, VpaIndex};
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;
 use crate::disruption::{Method, Plan, surge};
@@ -155,9 +155,9 @@ impl Vertical {
         let mut metrics = vec![RoundMetrics::new(settings, now, usage.as_ref().err()); vpas.all.len()];
         let validator = SampleValidator::new(store, now);
         for sample in usage.iter().flat_map(|samples| samples.iter()) {
-            if let Some((pod, claimants @ [_, ..])) = vpas.of_key(&sample.pod) {
+            if let Some((SampledPod { pod, like }, claimants @ [_, ..])) = vpas.of_key(&sample.pod) {
                 let is_valid = validator.is_valid(sample, pod);
-                claimants.iter().for_each(|index| metrics[*index].add(sample, pod, is_valid));
+                claimants.iter().for_each(|index| metrics[*index].add(sample, pod, like, is_valid));
             }
         }
         for oom in &ooms {

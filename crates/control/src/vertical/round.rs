@@ -221,6 +221,7 @@ impl Round<'_> {
             holds,
             replacements: Map::default(),
             is_pod_specific: false,
+            growth: Resources::NONE,
         };
         if !autoscaler.mode.resizes_in_place()
             && let Some(pod) = vpa.active_pods().next()

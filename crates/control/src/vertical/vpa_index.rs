@@ -38,8 +38,25 @@ pub(super) struct VpaIndex<'a> {
     by_target: Map<(&'a Name, &'a TargetRef), Vec<usize>>,
     /// By namespace and owner's UID.
     by_owner: Map<(&'a Name, &'a Name), OwnerEntry<'a>>,
-    /// Where the last pod was found: its namespace, the members from it on, and the index in `by_owner`.
-    cursor: Option<(&'a Name, &'a [OwnedPod], usize)>,
+    cursor: Option<Cursor<'a>>,
+}
+
+/// Where the last pod was found.
+struct Cursor<'a> {
+    namespace: &'a Name,
+    /// From that pod on.
+    members: &'a [OwnedPod],
+    /// The index in `by_owner`.
+    entry: usize,
+    /// The first of the pods before it that are like it.
+    like: &'a Pod,
+}
+
+/// A pod that a sample names.
+pub(super) struct SampledPod<'a> {
+    pub(super) pod: &'a Pod,
+    /// A pod that runs with the same sizes, and has mostly just been read. Reading each pod's own would miss the cache.
+    pub(super) like: &'a Pod,
 }
 
 impl<'a> VpaIndex<'a> {
@@ -117,21 +134,24 @@ impl<'a> VpaIndex<'a> {
 
     /// The pod with this key, and its autoscalers as in `of_pod`. Samples come sorted by key, so the cursor usually
     /// saves a search.
-    pub(super) fn of_key(&mut self, key: &Key) -> Option<(&'a Pod, &[usize])> {
-        if let Some((namespace, members, entry)) = &mut self.cursor
+    pub(super) fn of_key(&mut self, key: &Key) -> Option<(SampledPod<'a>, &[usize])> {
+        if let Some(Cursor { namespace, members, entry, like }) = &mut self.cursor
             && **namespace == key.namespace
             && let Some(index) = members.iter().take(2).position(|member| member.name == key.name)
         {
             *members = &members[index..];
-            return Some((&members[0].pod, &self.by_owner[*entry].1));
+            let OwnedPod { pod, is_like_previous, .. } = &members[0];
+            *like = if *is_like_previous { like } else { pod };
+            return Some((SampledPod { pod, like }, &self.by_owner[*entry].1));
         }
         let pod = self.store.get::<Pod>(key)?;
         let entry = self.entry_for(pod)?;
         let (owned, claimants) = &self.by_owner[entry];
         self.cursor = owned.and_then(|owned| {
-            Some((pod.meta.namespace(), &owned.members[owned.position(&key.name).ok()?..], entry))
+            let members = &owned.members[owned.position(&key.name).ok()?..];
+            Some(Cursor { namespace: pod.meta.namespace(), members, entry, like: pod })
         });
-        Some((pod, claimants))
+        Some((SampledPod { pod, like: pod }, claimants))
     }
 }
 

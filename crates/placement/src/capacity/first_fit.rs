@@ -18,13 +18,22 @@ pub fn equivalence_groups(pods: impl IntoIterator<Item = Arc<Pod>>) -> Vec<Equiv
     // Trials shuffle a node's pods, and the same cluster must get the same verdicts in each scan.
     let mut pods = Vec::from_iter(pods);
     pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
-    let mut groups = Map::<_, EquivalenceGroup>::default();
+    // A spec is slow to hash, and pods with the same labels and size have few.
+    let (mut groups, mut by_labels) = (Vec::<EquivalenceGroup>::new(), Map::<_, Vec<usize>>::default());
     for pod in pods {
         let alone = pod.spec.has_ephemeral_claims().then(|| pod.uid().clone());
-        let key = (pod.meta.namespace().clone(), pod.meta.labels.clone(), pod.spec.clone(), alone);
-        groups.entry(key).or_default().push(pod);
+        let size = pod.spec.requests();
+        let similar = by_labels
+            .entry((pod.meta.namespace().clone(), pod.meta.labels.clone(), size, alone))
+            .or_default();
+        match similar.iter().find(|index| groups[**index][0].spec == pod.spec) {
+            Some(index) => groups[*index].push(pod),
+            None => {
+                similar.push(groups.len());
+                groups.push(vec![pod]);
+            }
+        }
     }
-    let mut groups: Vec<EquivalenceGroup> = groups.into_values().collect();
     groups.sort_by_cached_key(|equivalent| Reverse((equivalent[0].priority(), weight(&equivalent[0]))));
     groups
 }

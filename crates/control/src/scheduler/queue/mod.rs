@@ -10,6 +10,7 @@ mod related_classes;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -64,10 +65,21 @@ pub(super) enum QueueingHint {
 }
 
 /// What the pods of an equivalence class have in common.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq)]
 enum ClassKey {
     Shared { namespace: Name, labels: Labels, owner: Option<Owner>, spec: Arc<PodSpec> },
     Alone(Uid),
+}
+
+/// A spec is slow to hash, and the pods of one owner have few.
+impl Hash for ClassKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Shared { labels, owner: Some(owner), .. } => (labels, &owner.uid).hash(state),
+            Self::Shared { labels, spec, .. } => (labels, spec).hash(state),
+            Self::Alone(uid) => uid.hash(state),
+        }
+    }
 }
 
 type ClassId = u64;

@@ -121,7 +121,8 @@ impl<'a> RoundMetrics<'a> {
         }
     }
 
-    pub(crate) fn add(&mut self, sample: &'a Sample, pod: &'a Pod, is_valid: bool) {
+    /// `like` runs with the same sizes as `pod`.
+    pub(crate) fn add(&mut self, sample: &'a Sample, pod: &'a Pod, like: &Pod, is_valid: bool) {
         if !is_valid {
             let Sample { pod, container, .. } = sample;
             self.fault.get_or_insert_with(|| {
@@ -129,7 +130,7 @@ impl<'a> RoundMetrics<'a> {
             });
         } else if sample.at >= self.fresh_since {
             self.samples.push(sample);
-            let Some(size) = pod.running_size(&sample.container) else { return };
+            let Some(size) = like.running_size(&sample.container) else { return };
             for bound in [UsageBound::CpuRequest, UsageBound::MemoryRequest, UsageBound::CpuLimit] {
                 let used = if bound == UsageBound::MemoryRequest { sample.memory } else { sample.cpu };
                 if let Some(threshold) = bound.threshold(size).filter(|threshold| used > *threshold) {

@@ -43,13 +43,14 @@ impl UpdatePlanner<'_> {
         }
 
         let (mut to, mut caps) = self.sized_in_place(pod, node, false);
-        // If only the autoscaler's own rules cap the pod, the result does not depend on its node.
+        // If only the autoscaler's own rules cap the pod, the result holds on any node with room for its growth.
         let is_own_rule = |cap: &UpdateHold| {
             use UpdateHold::{ContainerLimit, Horizontal, ThinHistory, TiedLimit};
             matches!(cap, ThinHistory | ContainerLimit(..) | Horizontal(..) | TiedLimit(..))
         };
         let may_differ = has_restarts || self.resize_failures.has_refusals();
-        self.is_pod_specific = may_differ || !caps.iter().all(is_own_rule) || to != *pod.spec;
+        self.is_pod_specific = may_differ || !caps.iter().all(is_own_rule);
+        self.growth = to.requests().excess_over(&pod.spec.requests());
         let free_changes = changes(&Pod { spec: pod.spec.clone(), ..Pod::default() }, &to);
         let is_significant = |change: &SizeChange| {
             change.exceeds_percent(WORTH_A_RESIZE_PERCENT) || self.criteria.corrects_policy(change)
@@ -86,20 +87,19 @@ impl UpdatePlanner<'_> {
         self.engine.node_id(node).map(|id| self.engine.unrequested_on(id)).unwrap_or_default()
     }
 
-    /// What the resizes of this round leave free.
-    pub(super) fn left_on(&self, node: &Name) -> Resources {
-        let mut free = self.free_on(node);
+    /// What the resizes of this round leave free, without the room that is kept for any pod.
+    pub(super) fn unkept_on(&self, node: &Name) -> Resources {
+        let free = self.engine.node_id(node).map(|id| self.engine.node_info(id).free().clone());
+        let mut free = free.unwrap_or_default();
         self.taken.get(node).into_iter().for_each(|taken| free.subtract(taken));
         free
     }
 
     /// What the pod may grow into, without the room that is kept for others.
     pub(super) fn room_to_grow(&self, pod: &Pod, node: &Name) -> Resources {
-        let mut room = self.left_on(node);
-        for other in self.engine.pods_on(node).iter().filter(|other| other.pod.uid() != pod.uid()) {
-            if self.engine.kept_room(other.pod.uid()).is_some() {
-                room.subtract(&other.footprint.clone().excess_over(&other.pod.footprint()));
-            }
+        let mut room = self.unkept_on(node);
+        if let Some((_, own)) = self.engine.kept_room(pod.uid()).and(self.engine.pod_info(pod.uid())) {
+            room.add(&own.footprint.clone().excess_over(&pod.footprint()));
         }
         room
     }

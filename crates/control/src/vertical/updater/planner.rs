@@ -31,6 +31,8 @@ pub(crate) struct UpdatePlanner<'a> {
     pub(crate) replacements: Map<Uid, Arc<CappedSize>>,
     /// The result for the last pod may not apply to otherwise identical pods.
     pub(crate) is_pod_specific: bool,
+    /// That result applies only where the node has this much room.
+    pub(crate) growth: Resources,
 }
 
 impl UpdatePlanner<'_> {
@@ -40,16 +42,22 @@ impl UpdatePlanner<'_> {
         for (pod, is_like_previous) in vpa.pods.iter().zip(&vpa.is_like_previous) {
             let is_overusing = self.criteria.is_overusing(pod);
             can_skip &= *is_like_previous && !is_overusing;
-            if can_skip {
+            if can_skip && self.has_room_for_growth(pod) {
                 debug_assert!(self.adds_nothing(pod), "{} differs from its like", pod.meta.key);
             } else if may_change(pod) {
-                self.is_pod_specific = false;
+                (self.is_pod_specific, self.growth) = (false, Resources::NONE);
                 let update = self.plan_pod(pod);
                 can_skip = update.is_none() && !self.is_pod_specific && !is_overusing;
                 updates.extend(update);
             }
         }
         updates
+    }
+
+    fn has_room_for_growth(&self, pod: &Pod) -> bool {
+        self.growth.iter().filter(|(_, amount)| *amount > 0).all(|(resource, amount)| {
+            pod.node.as_ref().is_some_and(|node| amount <= self.unkept_on(node).amount(resource))
+        })
     }
 
     fn adds_nothing(&mut self, pod: &Arc<Pod>) -> bool {
