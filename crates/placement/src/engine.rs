@@ -10,7 +10,7 @@ use crate::node_filters::NodeFilters;
 use crate::node_info::scoring_footprint;
 use crate::summary::{NodeRoom, NodeSummary};
 use crate::topology_counts::TopologyCounts;
-use crate::{Amounts, NodeId, NodeInfo, Occupancy, PodInfo};
+use crate::{Amounts, NodeId, NodeInfo, Occupancy, PodInfo, Standing};
 
 /// The topology counts are never rebuilt while they have no more entries than this.
 const MIN_STALE_ENTRIES: usize = 4096;
@@ -219,11 +219,11 @@ impl Engine {
     fn update_in_place(&mut self, pod: &Arc<Pod>) -> bool {
         let Some(&(id, index)) = self.pod_positions.get(pod.uid()) else { return false };
         let node_info = &mut self.node_infos[id.0];
-        let old = &node_info.pods[index].pod;
+        let PodInfo { pod: old, count_keys, .. } = &node_info.pods[index];
         let is_counted_alike = pod.occupied_node() == Some(&node_info.name)
             && Arc::ptr_eq(&old.spec, &pod.spec)
-            && (&old.meta.key, &old.meta.labels, old.is_terminating())
-                == (&pod.meta.key, &pod.meta.labels, pod.is_terminating());
+            && (&old.meta.key, &old.meta.labels) == (&pod.meta.key, &pod.meta.labels)
+            && count_keys.standing == Standing::of(pod, Occupancy::Bound);
         if is_counted_alike {
             let (footprint, scoring_footprint) = (self.footprint_of(pod), scoring_footprint(pod));
             let PodInfo { count_keys, .. } = self.take_pod_info(id, index);
@@ -303,7 +303,7 @@ impl Engine {
                 self.counts.add_node(NodeId(index), node);
             }
             for pod_info in &mut node_info.pods {
-                pod_info.count_keys = self.counts.count_keys_for(&pod_info.pod);
+                pod_info.count_keys = self.counts.count_keys_for(&pod_info.pod, pod_info.occupancy);
                 self.counts.count(&pod_info.count_keys, NodeId(index), 1);
             }
         }
@@ -342,7 +342,7 @@ impl Engine {
 
     pub(crate) fn new_pod_info(&mut self, pod: &Arc<Pod>, occupancy: Occupancy) -> PodInfo {
         let (footprint, scoring_footprint) = (self.footprint_of(pod), scoring_footprint(pod));
-        let count_keys = self.counts.count_keys_for(pod);
+        let count_keys = self.counts.count_keys_for(pod, occupancy);
         PodInfo { pod: pod.clone(), occupancy, footprint, scoring_footprint, count_keys }
     }
 

@@ -34,5 +34,6 @@ pub use node_info::{NodeInfo, Occupancy, PodInfo};
 pub use obstacles::Obstacle;
 pub use prepared::PreparedPod;
 pub use rejection::{Blocked, Rejection};
+pub use related::{RelatedPods, Standing};
 pub use trial::Trial;
 pub use volumes::VolumeStep;

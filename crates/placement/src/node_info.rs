@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use holdfast_model::{Amount, HostPort, Name, Node, Pod, Resource, Resources};
 
+use crate::Standing;
 use crate::topology_counts::CountKeys;
 
 /// Why a pod takes up room on a node. The filters treat all cases alike.
@@ -28,6 +29,11 @@ pub struct PodInfo {
 }
 
 impl PodInfo {
+    #[inline]
+    pub fn standing(&self) -> Standing {
+        self.count_keys.standing
+    }
+
     /// Whether it is on the node, or has been sent there. Others only have their room there in a plan.
     pub fn lives_on(&self, node: &Name) -> bool {
         match self.occupancy {

@@ -1,41 +1,79 @@
 //! The pods that bear on where another fits by more than their size.
 
-use holdfast_model::Set;
+use holdfast_model::{Key, Pod, Set};
 
-use crate::topology_counts::TermEffect;
-use crate::{NodeId, PodInfo, PreparedPod, Trial};
+use crate::topology_counts::{AffinityTermId, LabelGroupId, TermEffect};
+use crate::{NodeId, Occupancy, PodInfo, PreparedPod, Trial};
+
+/// What tells whether a pod could make way for another. Pods can be picked by it without being read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Standing {
+    pub priority: i32,
+    pub is_terminating: bool,
+    /// It is not there, and room is only kept for it.
+    pub is_held: bool,
+}
+
+impl Standing {
+    pub(crate) fn of(pod: &Pod, occupancy: Occupancy) -> Self {
+        Self {
+            priority: pod.priority(),
+            is_terminating: pod.is_terminating(),
+            is_held: occupancy == Occupancy::Held,
+        }
+    }
+}
+
+/// The pods that one pod's required rules count, those whose required anti-affinity selects it, and the users of its
+/// exclusive claims. Any other pod matters only on its own node.
+pub struct RelatedPods<'a, 'e> {
+    trial: &'a Trial<'e>,
+    counted: Set<LabelGroupId>,
+    repelling: Vec<AffinityTermId>,
+    /// Empty if no other pod uses any.
+    claims: &'a [Key],
+}
 
 impl<'e> Trial<'e> {
-    /// Those that its required rules count, those whose required anti-affinity selects it, and the users of its
-    /// exclusive claims. Any other pod matters only on its own node.
-    pub fn related_pods<'a>(
-        &'a self,
-        prepared: &'a PreparedPod<'e>,
-    ) -> impl Iterator<Item = (NodeId, &'a PodInfo)> + 'a {
+    pub fn related_pods<'a>(&'a self, prepared: &'a PreparedPod<'e>) -> RelatedPods<'a, 'e> {
         let spread = prepared.spread.iter().map(|limit| &limit.query_id);
         let queries = spread.chain(&prepared.affinity).chain(&prepared.anti_affinity);
-        let groups: Set<_> = queries.flat_map(|query_id| self.counts.groups_of(*query_id)).copied().collect();
-        let mut nodes: Set<NodeId> = groups.iter().flat_map(|group| self.counts.nodes_with(*group)).collect();
+        let counted = queries.flat_map(|query_id| self.counts.groups_of(*query_id)).copied().collect();
+        let namespace = prepared.pod.meta.namespace();
+        let terms = self.counts.terms_selecting(prepared.label_group, namespace, &prepared.namespace_labels);
+        let repelling =
+            terms.filter(|(_, effect, _)| *effect == TermEffect::Forbids).map(|(term, ..)| term).collect();
+        let is_shared = prepared.volumes.claim_conflicts(self) > 0;
+        let claims = if is_shared { &prepared.volumes.exclusive_claims[..] } else { &[] };
+        RelatedPods { trial: self, counted, repelling, claims }
+    }
+}
 
-        let (namespace, claims) = (prepared.pod.meta.namespace(), &prepared.volumes.exclusive_claims);
-        let mut terms = Vec::new();
-        for (term, effect, carriers) in
-            self.counts.terms_selecting(prepared.label_group, namespace, &prepared.namespace_labels)
-        {
-            if effect == TermEffect::Forbids {
-                terms.push(term);
-                nodes.extend(self.node_ids().iter().filter(|id| carriers.in_domain_of(**id) > Some(0)));
-            }
-        }
-        if prepared.volumes.claim_conflicts(self) > 0 {
-            nodes.extend(self.node_ids());
+impl<'a> RelatedPods<'a, '_> {
+    pub fn is_empty(&self) -> bool {
+        self.counted.is_empty() && self.repelling.is_empty() && self.claims.is_empty()
+    }
+
+    pub fn includes(&self, PodInfo { pod, count_keys, .. }: &PodInfo) -> bool {
+        self.counted.contains(&count_keys.label_group)
+            || (!self.repelling.is_empty()
+                && count_keys.terms.iter().any(|term| self.repelling.contains(term)))
+            || self.claims.iter().any(|claim| pod.uses_claim(claim))
+    }
+
+    /// Those whose standing is wanted.
+    pub fn with(&self, is_wanted: impl Fn(Standing) -> bool) -> Vec<(NodeId, &'a PodInfo)> {
+        let (trial, counts) = (self.trial, &self.trial.counts);
+        let carriers = self.repelling.iter().flat_map(|term| counts.carriers_of(*term));
+        let groups = self.counted.iter().chain(carriers.filter(|group| !self.counted.contains(*group)));
+        let members = groups.flat_map(|group| counts.members_of(*group));
+        let mut nodes: Set<NodeId> =
+            members.filter(|(_, standing)| is_wanted(*standing)).map(|(id, _)| id).collect();
+        if !self.claims.is_empty() {
+            nodes.extend(trial.node_ids());
         }
         let pods =
-            nodes.into_iter().flat_map(|id| self.node_info(id).pods.iter().map(move |other| (id, other)));
-        pods.filter(move |(_, PodInfo { pod, count_keys, .. })| {
-            groups.contains(&count_keys.label_group)
-                || count_keys.terms.iter().any(|term| terms.contains(term))
-                || claims.iter().any(|claim| pod.uses_claim(claim))
-        })
+            nodes.into_iter().flat_map(|id| trial.node_info(id).pods.iter().map(move |other| (id, other)));
+        pods.filter(|(_, other)| is_wanted(other.count_keys.standing) && self.includes(other)).collect()
     }
 }

@@ -8,10 +8,10 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Labels, Map, Name, Node, Pod, PodAffinityTerm, PodSpec, Selector, SelectorIndex};
+use holdfast_model::{Labels, Map, Name, Node, Pod, PodAffinityTerm, PodSpec, Selector, SelectorIndex, Set};
 
-use crate::NodeId;
 use crate::topology::{Counts, SpreadScope, Topology};
+use crate::{NodeId, Occupancy, Standing};
 
 /// The index of a [`LabelGroup`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,15 +27,14 @@ pub(crate) struct AffinityTermId(usize);
 #[derive(Debug)]
 pub(crate) struct CountKeys {
     pub(crate) label_group: LabelGroupId,
-    terminating: bool,
+    pub(crate) standing: Standing,
     pub(crate) terms: Vec<AffinityTermId>,
 }
 
 /// The pods that have the same namespace and labels.
 #[derive(Debug, Default)]
 struct LabelGroup {
-    /// By node and whether terminating.
-    members: Map<(NodeId, bool), i64>,
+    members: Map<(NodeId, Standing), i64>,
     queries: Vec<QueryId>,
     /// The affinity terms that may select this group.
     terms: Vec<AffinityTermId>,
@@ -70,8 +69,8 @@ struct QueryCounts {
 }
 
 impl QueryCounts {
-    fn counts(&self, scopes: &Map<SpreadScope, ScopeNodes>, node: NodeId, terminating: bool) -> bool {
-        self.scope.is_none_or(|scope| !terminating && scopes[scope].includes(node))
+    fn counts(&self, scopes: &Map<SpreadScope, ScopeNodes>, node: NodeId, standing: Standing) -> bool {
+        self.scope.is_none_or(|scope| !standing.is_terminating && scopes[scope].includes(node))
     }
 }
 
@@ -157,6 +156,8 @@ pub(crate) struct TopologyCounts {
     groups: Map<(Name, Labels), LabelGroup>,
     queries: Map<PodQuery, QueryCounts>,
     terms: Map<AffinityTerm, Counter>,
+    /// For each of `terms`, the label groups in which some pod has carried it.
+    carriers: Vec<Set<LabelGroupId>>,
     groups_by_label: Map<(Name, Name), Vec<LabelGroupId>>,
     queries_by_label: SelectorIndex<QueryId>,
     terms_by_label: SelectorIndex<AffinityTermId>,
@@ -203,17 +204,18 @@ impl TopologyCounts {
         is_counted_alike
     }
 
-    pub(crate) fn count_keys_for(&mut self, pod: &Pod) -> CountKeys {
+    pub(crate) fn count_keys_for(&mut self, pod: &Pod, occupancy: Occupancy) -> CountKeys {
         let label_group = self.label_group(pod);
         let known =
             self.groups[label_group.0].last_carried.as_ref().filter(|(spec, _)| Arc::ptr_eq(spec, &pod.spec));
         let terms = known.map(|(_, terms)| terms.clone()).unwrap_or_else(|| {
             let terms = self.terms_of(pod);
+            terms.iter().for_each(|term| _ = self.carriers[term.0].insert(label_group));
             self.groups[label_group.0].last_carried =
                 (!terms.is_empty()).then(|| (pod.spec.clone(), terms.clone()));
             terms
         });
-        CountKeys { label_group, terminating: pod.is_terminating(), terms }
+        CountKeys { label_group, standing: Standing::of(pod, occupancy), terms }
     }
 
     fn terms_of(&mut self, pod: &Pod) -> Vec<AffinityTermId> {
@@ -234,15 +236,15 @@ impl TopologyCounts {
             return;
         }
         let label_group = &mut self.groups[count_keys.label_group.0];
-        let members = label_group.members.entry((id, count_keys.terminating)).or_default();
+        let members = label_group.members.entry((id, count_keys.standing)).or_default();
         *members += delta;
         debug_assert!(*members >= 0, "only a pod that was counted is discounted");
         if *members == 0 {
-            label_group.members.swap_remove(&(id, count_keys.terminating));
+            label_group.members.swap_remove(&(id, count_keys.standing));
         }
         for query_id in &label_group.queries {
             let query = &mut self.queries[query_id.0];
-            if query.counts(&self.scopes, id, count_keys.terminating) {
+            if query.counts(&self.scopes, id, count_keys.standing) {
                 query.counter.add(&self.topologies, id, delta);
             }
         }
@@ -289,8 +291,8 @@ impl TopologyCounts {
         for label_group in &counts.groups {
             let label_group = &mut self.groups[label_group.0];
             label_group.queries.push(id);
-            for (&(node, terminating), &members) in &label_group.members {
-                if counts.counts(&self.scopes, node, terminating) {
+            for (&(node, standing), &members) in &label_group.members {
+                if counts.counts(&self.scopes, node, standing) {
                     counts.counter.add(&self.topologies, node, members);
                 }
             }
@@ -312,6 +314,7 @@ impl TopologyCounts {
         let counter = Counter::new(self.topology(&affinity_term.term.topology_key));
         self.terms_by_label.insert(&affinity_term.term.selector, id);
         self.terms.insert(affinity_term, counter);
+        self.carriers.push(Set::default());
         id
     }
 
@@ -369,8 +372,12 @@ impl TopologyCounts {
         &self.queries[query_id.0].groups
     }
 
-    pub(crate) fn nodes_with(&self, label_group: LabelGroupId) -> impl Iterator<Item = NodeId> {
-        self.groups[label_group.0].members.keys().map(|(node, _)| *node)
+    pub(crate) fn carriers_of(&self, term: AffinityTermId) -> &Set<LabelGroupId> {
+        &self.carriers[term.0]
+    }
+
+    pub(crate) fn members_of(&self, label_group: LabelGroupId) -> impl Iterator<Item = (NodeId, Standing)> {
+        self.groups[label_group.0].members.keys().copied()
     }
 
     pub(crate) fn is_zero_everywhere(&self, query_id: QueryId) -> bool {
@@ -387,9 +394,9 @@ impl TopologyCounts {
 
     /// Whether the query counts this pod on this node.
     pub(crate) fn is_counted(&self, query_id: QueryId, count_keys: &CountKeys, node: NodeId) -> bool {
-        let CountKeys { label_group, terminating, .. } = count_keys;
+        let CountKeys { label_group, standing, .. } = count_keys;
         self.groups[label_group.0].queries.contains(&query_id)
-            && self.queries[query_id.0].counts(&self.scopes, node, *terminating)
+            && self.queries[query_id.0].counts(&self.scopes, node, *standing)
     }
 
     /// Each affinity term that selects a label group, with the counts of the pods that carry it.

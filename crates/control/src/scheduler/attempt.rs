@@ -69,11 +69,12 @@ pub(super) fn could_make_way(
     behaviour: &SchedulerBehaviour,
 ) -> bool {
     let uid = other.pod.uid();
-    other.pod.priority() < pod.priority()
+    other.standing().priority < pod.priority()
         || match other.occupancy {
             Occupancy::Held => reservations.get(uid).is_some_and(|room| room.may_give_way_to(pod)),
             _ => {
-                behaviour.waits_for_terminating_pods && (other.pod.is_terminating() || gate.is_condemned(uid))
+                behaviour.waits_for_terminating_pods
+                    && (other.standing().is_terminating || gate.is_condemned(uid))
             }
         }
 }

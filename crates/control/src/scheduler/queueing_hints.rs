@@ -161,7 +161,9 @@ impl Scheduler {
                     could_make_way(other, pod, reservations, gate, &settings.behaviour.scheduler)
                 };
                 let prepared = trial.prepare(pod);
-                prepared.is_ok_and(|prepared| !promising(trial, &prepared, could_go, vec![id], 1).is_empty())
+                prepared.is_ok_and(|prepared| {
+                    !promising(trial, &prepared, gate, could_go, vec![id], 1).is_empty()
+                })
             };
             *after = queue.activate_next(*after, is_small_enough, may_fit);
             after.is_some()

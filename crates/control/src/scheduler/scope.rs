@@ -7,11 +7,12 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use holdfast_model::{Map, Pod, Uid};
-use holdfast_placement::{NodeId, Occupancy, PodInfo, PreparedPod, Rejection, Trial};
+use holdfast_placement::{NodeId, Occupancy, PodInfo, PreparedPod, Rejection, Standing, Trial};
 
 use super::attempt::{Attempt, could_make_way, keeps_its_room};
-use super::reservations::Reservation;
+use super::reservations::{Reservation, Reservations};
 use super::terminating::{TerminationForecast, due};
+use crate::gate::Gate;
 
 /// Some nodes, and the reservations that bear on the pod's fit there.
 pub(super) struct Scope {
@@ -55,8 +56,8 @@ impl<'a, 'e> Attempt<'a, 'e> {
         'e: 'p,
     {
         let is_unsettled = |other: &&PodInfo| {
-            other.occupancy == Occupancy::Held
-                || other.pod.is_terminating()
+            other.standing().is_held
+                || other.standing().is_terminating
                 || self.gate.is_condemned(other.pod.uid())
         };
         let (mut found, mut seen_labels) = (Map::default(), Vec::new());
@@ -66,9 +67,11 @@ impl<'a, 'e> Attempt<'a, 'e> {
             let kind = (meta.namespace(), &meta.labels, spec);
             let is_new = !seen_labels.contains(&kind);
             seen_labels.extend(is_new.then_some(kind));
-            let related = is_new.then(|| trial.related_pods(prepared)).into_iter().flatten();
-            let near =
-                nodes.iter().flat_map(|id| &trial.node_info(*id).pods).chain(related.map(|(_, other)| other));
+            let related = is_new
+                .then(|| related_that_could_go(trial, prepared, self.gate, i32::MIN))
+                .into_iter()
+                .flatten();
+            let near = nodes.iter().flat_map(|id| &trial.node_info(*id).pods).chain(related);
             found.extend(near.filter(is_unsettled).map(|other| (other.pod.uid(), other)));
         }
         let mut unsettled = Unsettled::default();
@@ -83,11 +86,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
 
     /// The pods with reservations that are related to this one.
     pub(super) fn related_reservations(&self, trial: &Trial<'e>) -> Vec<Uid> {
-        if self.reservations.is_empty() {
-            return Vec::new();
-        }
-        let held = trial.related_pods(self.prepared).filter(|(_, other)| other.occupancy == Occupancy::Held);
-        held.map(|(_, other)| other.pod.uid().clone()).collect()
+        related_reservations(trial, self.prepared, self.reservations)
     }
 
     pub(super) fn forecast(&self) -> &TerminationForecast {
@@ -154,14 +153,45 @@ impl<'a, 'e> Attempt<'a, 'e> {
         let could_go = |other: &PodInfo| {
             could_make_way(other, self.pod(), self.reservations, self.gate, self.behaviour())
         };
-        promising(trial, self.prepared, could_go, nodes, most)
+        promising(trial, self.prepared, self.gate, could_go, nodes, most)
     }
+}
+
+/// The pods with reservations that are related to this one.
+pub(super) fn related_reservations<'e>(
+    trial: &Trial<'e>,
+    prepared: &PreparedPod<'e>,
+    reservations: &Reservations,
+) -> Vec<Uid> {
+    if reservations.is_empty() {
+        return Vec::new();
+    }
+    let held = trial.related_pods(prepared).with(|other| other.is_held);
+    held.iter().map(|(_, other)| other.pod.uid().clone()).collect()
+}
+
+/// The related pods that have a reservation, are terminating or condemned, or rank below this priority.
+fn related_that_could_go<'a, 'e>(
+    trial: &'a Trial<'e>,
+    prepared: &'a PreparedPod<'e>,
+    gate: &Gate,
+    below: i32,
+) -> Vec<&'a PodInfo> {
+    let related = trial.related_pods(prepared);
+    if related.is_empty() {
+        return Vec::new();
+    }
+    let could_go = |other: Standing| other.is_held || other.is_terminating || other.priority < below;
+    let condemned = gate.condemned().filter_map(|pod| trial.pod_info(pod.uid()));
+    let condemned = condemned.filter(|(_, other)| related.includes(other) && !could_go(other.standing()));
+    related.with(could_go).into_iter().chain(condemned).map(|(_, other)| other).collect()
 }
 
 /// Those of the nodes on which the pod might fit without the pods that `could_go`, up to `most` of them.
 pub(super) fn promising<'e>(
     trial: &mut Trial<'e>,
     prepared: &PreparedPod<'e>,
+    gate: &Gate,
     could_go: impl Fn(&PodInfo) -> bool,
     nodes: Vec<NodeId>,
     most: usize,
@@ -169,8 +199,9 @@ pub(super) fn promising<'e>(
     if nodes.is_empty() {
         return nodes;
     }
-    let related = trial.related_pods(prepared).filter(|(_, other)| could_go(other));
-    let movable: Vec<Arc<Pod>> = related.map(|(_, other)| other.pod.clone()).collect();
+    let related = related_that_could_go(trial, prepared, gate, prepared.pod.priority()).into_iter();
+    let movable: Vec<Arc<Pod>> =
+        related.filter(|other| could_go(other)).map(|other| other.pod.clone()).collect();
     // Spread and affinity can be met without some of these pods, and yet not without all.
     let may_ease_spread = movable.iter().any(|pod| !pod.is_terminating());
     trial.without(movable.iter().map(|pod| pod.uid()), |trial| {

@@ -1,10 +1,11 @@
 //! How kube-scheduler 1.34 treats nominees.
 
 use holdfast_model::Uid;
-use holdfast_placement::{NodeId, Occupancy, PreparedPod, Trial};
+use holdfast_placement::{NodeId, PreparedPod, Trial};
 
 use super::attempt::Attempt;
 use super::reservations::Reservations;
+use super::scope::related_reservations;
 
 /// Takes out of the trial, and returns, the nominees that would count on other nodes than their own.
 pub(super) fn hide_related_nominees<'e>(
@@ -12,13 +13,8 @@ pub(super) fn hide_related_nominees<'e>(
     prepared: &PreparedPod<'e>,
     reservations: &Reservations,
 ) -> Vec<Uid> {
-    if reservations.is_empty() {
-        return Vec::new();
-    }
-    let held = trial.related_pods(prepared).filter(|(_, other)| other.occupancy == Occupancy::Held);
-    let nominees =
-        held.map(|(_, other)| other.pod.uid()).filter(|uid| reservations.nominated_node(uid).is_some());
-    let nominees: Vec<Uid> = nominees.cloned().collect();
+    let mut nominees = related_reservations(trial, prepared, reservations);
+    nominees.retain(|uid| reservations.nominated_node(uid).is_some());
     nominees.iter().for_each(|uid| trial.remove(uid));
     nominees
 }

@@ -56,6 +56,10 @@ impl PodsByOwner {
         self.all.iter().map(|((namespace, _), owned)| (namespace, owned))
     }
 
+    pub(super) fn beside(&self, pod: &Pod) -> Option<&OwnedPods> {
+        self.all.get(&owner_key(pod)?)
+    }
+
     pub(super) fn is_unselected(&self, owned: &OwnedPods) -> bool {
         owned.unselected_at.get() == (self.targets_generation, owned.pods_generation)
     }

@@ -28,16 +28,14 @@ pub(super) struct VpaWithPods<'a> {
     pub(super) is_placeholder: bool,
 }
 
-/// An owner's pods, and the indices of the autoscalers that select them.
-type OwnerEntry<'a> = (Option<&'a OwnedPods>, Vec<usize>);
-
 /// Every autoscaler with its pods, and an index from a pod to its autoscalers.
 pub(super) struct VpaIndex<'a> {
     store: &'a Store,
+    owned_pods: &'a PodsByOwner,
     pub(super) all: Vec<VpaWithPods<'a>>,
     by_target: Map<(&'a Name, &'a TargetRef), Vec<usize>>,
-    /// By namespace and owner's UID.
-    by_owner: Map<(&'a Name, &'a Name), OwnerEntry<'a>>,
+    /// By namespace and owner's UID, the indices of the autoscalers that select its pods.
+    by_owner: Map<(&'a Name, &'a Name), Vec<usize>>,
     cursor: Option<Cursor<'a>>,
 }
 
@@ -72,7 +70,7 @@ impl<'a> VpaIndex<'a> {
         let first_placeholder = autoscalers.len();
         autoscalers.extend(placeholders);
         let (all, by_target, by_owner) = Default::default();
-        let mut vpas = Self { store, all, by_target, by_owner, cursor: None };
+        let mut vpas = Self { store, owned_pods, all, by_target, by_owner, cursor: None };
         for (index, autoscaler) in autoscalers.iter().enumerate() {
             if let Some(target) = &autoscaler.target {
                 vpas.by_target.entry((autoscaler.meta.namespace(), target)).or_default().push(index);
@@ -95,8 +93,7 @@ impl<'a> VpaIndex<'a> {
             .filter(|(_, owned)| !placeholders.is_empty() || !owned_pods.is_unselected(owned));
         for (_, owned) in unsure.filter(|(namespace, _)| namespaces.contains(namespace)) {
             let Some(entry) = vpas.entry_for(&owned.members[0].pod) else { continue };
-            let (known, claimants) = &mut vpas.by_owner[entry];
-            *known = Some(owned);
+            let claimants = &vpas.by_owner[entry];
             if claimants.is_empty() {
                 owned_pods.set_unselected(owned);
             }
@@ -122,14 +119,14 @@ impl<'a> VpaIndex<'a> {
             let claims = owners.iter().filter_map(|owner| self.by_target.get(&(pod.meta.namespace(), owner)));
             let mut claimants: Vec<usize> = claims.flatten().copied().collect();
             claimants.sort_unstable();
-            (None, claimants)
+            claimants
         });
         Some(index)
     }
 
     /// Indices into `all`, in order of precedence.
     pub(super) fn of_pod(&mut self, pod: &'a Pod) -> &[usize] {
-        self.entry_for(pod).map_or(&[], |entry| &self.by_owner[entry].1)
+        self.entry_for(pod).map_or(&[], |entry| &self.by_owner[entry])
     }
 
     /// The pod with this key, and its autoscalers as in `of_pod`. Samples come sorted by key, so the cursor usually
@@ -142,16 +139,15 @@ impl<'a> VpaIndex<'a> {
             *members = &members[index..];
             let OwnedPod { pod, is_like_previous, .. } = &members[0];
             *like = if *is_like_previous { like } else { pod };
-            return Some((SampledPod { pod, like }, &self.by_owner[*entry].1));
+            return Some((SampledPod { pod, like }, &self.by_owner[*entry]));
         }
         let pod = self.store.get::<Pod>(key)?;
         let entry = self.entry_for(pod)?;
-        let (owned, claimants) = &self.by_owner[entry];
-        self.cursor = owned.and_then(|owned| {
+        self.cursor = self.owned_pods.beside(pod).and_then(|owned| {
             let members = &owned.members[owned.position(&key.name).ok()?..];
             Some(Cursor { namespace: pod.meta.namespace(), members, entry, like: pod })
         });
-        Some((SampledPod { pod, like: pod }, claimants))
+        Some((SampledPod { pod, like: pod }, &self.by_owner[entry]))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use holdfast_control::size_new_pod;
+use holdfast_control::{size_new_pod, size_with_room};
 use holdfast_model::admission::limit_range;
 use holdfast_model::vertical::{SIZED, Sizing};
 use holdfast_model::{ContainerRole, Kind, Object, Phase, Pod, PodSpec, ResourceRequirements};
@@ -26,10 +26,14 @@ impl Api {
         let is_called = self.has_sizing_webhook
             && pod.status.phase == Phase::Pending
             && self.store.objects(Kind::VerticalPodAutoscaler).len() > 0;
-        let defaulted = || Pod { spec: Arc::new(spec.clone()), ..pod.clone() };
-        let sizing = is_called
-            .then(|| size_new_pod(self.webhook_view.up_to_date(&self.store), &self.settings, &defaulted()))
-            .flatten();
+        let defaulted = is_called.then(|| Pod { spec: Arc::new(spec.clone()), ..pod.clone() });
+        // The webhook's view is costly to bring up to date, and most pods keep their size.
+        let is_changed = |pod: &Pod| {
+            size_with_room(&self.store, &self.settings, pod).is_some_and(|sized| sized != *pod.spec)
+        };
+        let sizing = defaulted
+            .filter(is_changed)
+            .and_then(|pod| size_new_pod(self.webhook_view.up_to_date(&self.store), &self.settings, &pod));
         sizing.inspect(|sizing| sizing.apply_to(spec)).is_some()
     }
 

@@ -103,7 +103,9 @@ impl<'a, 'e> Planner<'a, 'e> {
         let attempt = self.attempt;
         let is_plain = Amounts::can_hold(&attempt.prepared.footprint)
             && attempt.settings.behaviour.gate.budget_counting == BudgetCounting::Status;
-        let lower = trial.related_pods(attempt.prepared).filter(|(_, other)| attempt.outranks(other));
+        let lower =
+            trial.related_pods(attempt.prepared).with(|other| other.priority < attempt.pod().priority());
+        let lower = lower.into_iter().filter(|(_, other)| attempt.outranks(other));
         let unseen = attempt.unseen_nominees.iter().filter_map(|uid| attempt.reservations.get(uid));
         is_plain.then(|| {
             lower.map(|(id, _)| id).chain(unseen.filter_map(|room| trial.node_id(&room.node))).collect()

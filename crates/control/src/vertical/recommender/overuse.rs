@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Amount, Map, Name, Pod, Set, Time, Uid};
+use holdfast_model::{Amount, Map, Name, Pod, Time, Uid};
 
 use super::metrics::{OveruseSample, UsageBound};
 
@@ -14,19 +14,26 @@ const LASTING: Duration = Duration::from_secs(5 * 60);
 /// The containers that use more than they request, or all the CPU of their limit.
 #[derive(Default)]
 pub(crate) struct SustainedOveruse {
-    streaks: Map<(Uid, Name, UsageBound), Streak>,
-    /// The pods that have a streak.
-    pods: Set<Uid>,
+    /// By pod. No list is empty.
+    streaks: Map<Uid, Vec<Streak>>,
 }
 
 /// An unbroken run of samples above one threshold.
 struct Streak {
+    container: Name,
+    bound: UsageBound,
+    /// The round that is being recorded has continued it.
+    goes_on: bool,
     threshold: Amount,
     since: Time,
     last: Time,
 }
 
 impl Streak {
+    fn is_of(&self, container: &Name, bound: UsageBound) -> bool {
+        self.bound == bound && self.container == *container
+    }
+
     fn has_lasted(&self) -> bool {
         self.since + LASTING <= self.last
     }
@@ -35,25 +42,31 @@ impl Streak {
 impl SustainedOveruse {
     /// Records a round's samples. A streak that has lasted long enough is kept for as long as its pod exists.
     pub(super) fn ingest(&mut self, overuse_samples: &[OveruseSample<'_>], is_alive: impl Fn(&Uid) -> bool) {
-        let mut earlier = std::mem::take(&mut self.streaks);
-        for OveruseSample { pod, sample, bound, threshold } in overuse_samples {
-            let key = (pod.uid().clone(), sample.container.clone(), *bound);
-            let streak = earlier.swap_remove(&key).filter(|streak| streak.threshold == *threshold);
-            let since = streak.map_or(sample.at, |streak| streak.since);
-            self.streaks.insert(key, Streak { threshold: *threshold, since, last: sample.at });
+        for &OveruseSample { pod, sample, bound, threshold } in overuse_samples {
+            let (streaks, container) =
+                (self.streaks.entry(pod.uid().clone()).or_default(), sample.container.clone());
+            let known = streaks.iter().position(|streak| streak.is_of(&container, bound));
+            let earlier =
+                known.map(|index| streaks.swap_remove(index)).filter(|streak| streak.threshold == threshold);
+            let since = earlier.map_or(sample.at, |streak| streak.since);
+            streaks.push(Streak { container, bound, goes_on: true, threshold, since, last: sample.at });
         }
-        self.streaks
-            .extend(earlier.into_iter().filter(|((uid, ..), streak)| streak.has_lasted() && is_alive(uid)));
-        self.pods = self.streaks.keys().map(|(uid, ..)| uid.clone()).collect();
+        self.streaks.retain(|pod, streaks| {
+            streaks.retain_mut(|streak| {
+                std::mem::take(&mut streak.goes_on) || (streak.has_lasted() && is_alive(pod))
+            });
+            !streaks.is_empty()
+        });
     }
 
     pub(crate) fn concerns(&self, pod: &Pod) -> bool {
-        self.pods.contains(pod.uid())
+        self.streaks.contains_key(pod.uid())
     }
 
     /// Whether the container has been up against the bound for some minutes, at the size that it has now.
     pub(crate) fn has_lasted(&self, pod: &Pod, container: &Name, bound: UsageBound) -> bool {
-        let streak = self.streaks.get(&(pod.uid().clone(), container.clone(), bound));
+        let streak =
+            self.streaks.get(pod.uid()).into_iter().flatten().find(|streak| streak.is_of(container, bound));
         let present = pod.running_size(container).and_then(|size| bound.threshold(size));
         streak.is_some_and(|streak| streak.has_lasted() && Some(streak.threshold) == present)
     }

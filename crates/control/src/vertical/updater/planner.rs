@@ -39,8 +39,10 @@ impl UpdatePlanner<'_> {
     /// Plans the updates of all pods. It skips a pod that is identical to the previous one, if that needed nothing.
     pub(crate) fn plan_all(&mut self, vpa: &VpaWithPods, may_change: impl Fn(&Pod) -> bool) -> Vec<Update> {
         let (mut updates, mut can_skip) = (Vec::new(), false);
+        // A resize in place needs no cause, and whatever else looks at a pod's use makes the result its own.
+        let goes_by_use = !self.criteria.autoscaler.mode.resizes_in_place();
         for (pod, is_like_previous) in vpa.pods.iter().zip(&vpa.is_like_previous) {
-            let is_overusing = self.criteria.is_overusing(pod);
+            let is_overusing = goes_by_use && self.criteria.is_overusing(pod);
             can_skip &= *is_like_previous && !is_overusing;
             if can_skip && self.has_room_for_growth(pod) {
                 debug_assert!(self.adds_nothing(pod), "{} differs from its like", pod.meta.key);

@@ -2,24 +2,39 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{Name, Pod, Resource};
+use holdfast_model::vertical::SIZED;
+use holdfast_model::{Container, Name, Pod, Resource, Store};
 
 use super::in_place::WORTH_A_RESIZE_PERCENT;
-use super::{
-    NodeShortage, SizeChange, Update, UpdateAction, UpdatePlanner, changes, has_limits, is_resizing,
-};
+use super::{NodeShortage, SizeChange, Update, UpdateAction, UpdatePlanner, changes, is_resizing};
 use crate::sizing::hold::UpdateHold;
 use crate::sizing::{LimitRules, Room, SizeBounds, approach, difference};
 use crate::vertical::recommender::UsageBound;
 use crate::workload::template::as_created;
 
+/// Whether a limit may be below its template's, above which no floor lies. It is quick, and errs towards yes.
+fn may_be_below_template(store: &Store, pod: &Pod) -> bool {
+    let template = store.owner_of(&pod.meta).map(|owner| &owner.template.spec);
+    let is_below = |container: &Container, resource| {
+        let limit = container.resources.limits.amount(resource);
+        let written =
+            template.and_then(|spec| spec.container(&container.name)?.resources.limits.get(resource));
+        limit > 0 && written.is_none_or(|written| limit < written)
+    };
+    pod.status.resize.is_some()
+        || pod
+            .spec
+            .main_containers()
+            .any(|container| SIZED.iter().any(|resource| is_below(container, resource)))
+}
+
 impl UpdatePlanner<'_> {
     /// `None` if no limit of the pod is below its floor, or nothing can be done about that now.
     pub(super) fn restoration(&mut self, pod: &Arc<Pod>, node: &Name) -> Option<Update> {
-        if !has_limits(pod) {
+        let (sizer, mode) = (self.sizer, self.sizer.autoscaler.mode);
+        if !may_be_below_template(sizer.store, pod) {
             return None;
         }
-        let (sizer, mode) = (self.sizer, self.sizer.autoscaler.mode);
         let created = as_created(sizer.store, pod);
         let from = super::running_spec(pod);
         let goal = LimitRules::new(&sizer, &created).restore(&from);

@@ -11,7 +11,7 @@ mod plan;
 use std::sync::Arc;
 
 use holdfast_model::{Map, Name, Pod, Set, Uid};
-use holdfast_placement::{NodeId, PreparedPod, Trial};
+use holdfast_placement::{NodeId, PreparedPod, Standing, Trial};
 
 use self::plan::{Plan, Terms, Victims};
 use super::candidate_index::CandidateIndex;
@@ -117,8 +117,8 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
     /// Returns whether the pods take part. Those do not whose cheapest victims may be in their way by more than size.
     fn add_waiting(&mut self, pods: &[Arc<Pod>]) -> bool {
         let Some(Ok(prepared)) = pods.first().map(|pod| self.trial.prepare(pod)) else { return false };
-        let is_lower = |pod: &Pod| pod.priority() < prepared.pod.priority() && !pod.is_terminating();
-        let takes_part = !self.trial.related_pods(&prepared).any(|(_, other)| is_lower(&other.pod))
+        let is_lower = |other: Standing| other.priority < prepared.pod.priority() && !other.is_terminating;
+        let takes_part = self.trial.related_pods(&prepared).with(is_lower).is_empty()
             && prepared.pod.spec.host_ports().next().is_none();
         if takes_part {
             self.add_class(prepared, pods.len());
