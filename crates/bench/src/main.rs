@@ -37,6 +37,9 @@ const ROWS: &[(&str, Row)] = &[
     ("whatif", dump::whatif),
     ("dump", dump::large),
     ("fleet", fleet::run),
+    ("fleet-live", live::fleet::questions),
+    ("zone-live", live::fleet::lost_zone),
+    ("autoscaler-live", live::autoscaler::run),
     ("watch", live::watch::run),
 ];
 
@@ -54,11 +57,11 @@ struct Arguments {
     #[arg(long, value_name = "FILE")]
     holdfast: Option<PathBuf>,
 
-    /// An earlier release's binary, to compare the row `fleet` with
+    /// An earlier release's binary, for the rows `fleet`, `fleet-live` and `autoscaler-live`
     #[arg(long, value_name = "FILE")]
     release: Option<PathBuf>,
 
-    /// Decides the clusters of the row `fleet` [default: a new one each time]
+    /// Decides the clusters of the rows `fleet`, `fleet-live` and `zone-live` [default: a new one each time]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 

@@ -6,8 +6,8 @@ use holdfast_testkit::objects::*;
 use holdfast_testkit::random::Dice;
 use serde_json::{Value, json};
 
-pub(super) const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
-pub(super) const URGENT: i32 = 100_000;
+pub(crate) const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
+pub(crate) const URGENT: i32 = 100_000;
 const PODS_PER_NODE: u32 = 26;
 const DAEMONS: [&str; 4] = ["proxy", "network", "disks", "exporter"];
 const DAEMON_MILLICORES: u32 = 50;
@@ -19,15 +19,15 @@ const SINCE: &str = "2026-01-01T00:00:00Z";
 const POOLS: [(&str, u32); 3] = [("general", 70), ("data", 15), ("spot", 15)];
 
 #[derive(Clone, Copy)]
-pub(super) struct Fleet {
-    pub(super) nodes: u32,
-    pub(super) seed: u64,
+pub(crate) struct Fleet {
+    pub(crate) nodes: u32,
+    pub(crate) seed: u64,
     /// How much of each pool's CPU is requested, in percent.
-    pub(super) fill: u32,
+    pub(crate) fill: u32,
     /// Whether its node groups can grow and shrink.
-    pub(super) is_autoscaled: bool,
+    pub(crate) is_autoscaled: bool,
     /// Whether it has the pods, as a dump does, or only what people write.
-    pub(super) is_dump: bool,
+    pub(crate) is_dump: bool,
 }
 
 struct Machine {
@@ -54,7 +54,11 @@ struct Builder<'a> {
 }
 
 impl Fleet {
-    pub(super) fn each_object(self, out: &mut dyn FnMut(Value)) {
+    pub(crate) fn usual(nodes: u32, seed: u64) -> Self {
+        Self { nodes, seed, fill: 65, is_autoscaled: false, is_dump: true }
+    }
+
+    pub(crate) fn each_object(self, out: &mut dyn FnMut(Value)) {
         let mut builder = Builder { fleet: self, dice: Dice::new(self.seed), out, apps: 0 };
         let priorities = [10, 100, 1000, URGENT, DAEMON_PRIORITY];
         priorities.into_iter().for_each(|value| builder.add(priority_class(value)));

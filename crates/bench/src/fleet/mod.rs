@@ -1,6 +1,6 @@
 //! Each command on uneven clusters of 100 and 1,000 nodes: how its cost grows, and how it compares with a release's.
 
-mod cluster;
+pub(crate) mod cluster;
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -16,8 +16,8 @@ use crate::Bench;
 use crate::cost::Cost;
 use crate::table::{Goal, Unit};
 
-const SIZES: [u32; 2] = [100, 1000];
-const MAX_GROWTH: f64 = 15.0;
+pub(crate) const SIZES: [u32; 2] = [100, 1000];
+pub(crate) const MAX_GROWTH: f64 = 15.0;
 /// A run is cut off after so many seconds of CPU time.
 const CUT_OFF: u32 = 60;
 /// The release is not tried on the large cluster if it takes longer than this on the small one.
@@ -109,7 +109,7 @@ fn cpu_seconds(holdfast: &Path, folder: &TempDir, arguments: &str) -> Option<f64
 fn write_inputs(nodes: u32, seed: u64) -> TempDir {
     let folder = TempDir::new().expect("a folder");
     let file = |name: &str| BufWriter::new(File::create(folder.path().join(name)).expect("a file"));
-    let usual = Fleet { nodes, seed, fill: 65, is_autoscaled: false, is_dump: true };
+    let usual = Fleet::usual(nodes, seed);
     for (name, fleet) in [
         ("dump.json", usual),
         ("full.json", Fleet { fill: 97, ..usual }),

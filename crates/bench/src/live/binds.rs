@@ -45,11 +45,7 @@ struct Run {
 }
 
 pub(crate) fn small(bench: &mut Bench) {
-    compare(
-        bench,
-        Size { nodes: 500, pods: 1000 },
-        Goals { cpu: 1.0 / 5.0, binds: 1.0, of_ceiling: Goal::None },
-    );
+    compare(bench, Size { nodes: 500, pods: 1000 }, Goals { cpu: 0.12, binds: 1.0, of_ceiling: Goal::None });
 }
 
 pub(crate) fn large(bench: &mut Bench) {
@@ -101,9 +97,9 @@ fn fill(bench: &Bench, Size { nodes, pods }: Size) -> Stage {
 
 fn schedule(bench: &Bench, size: Size, scheduler: Scheduler) -> Run {
     let stage = fill(bench, size);
-    let binds = stage.follow_binds(size.pods);
+    let binds = stage.follow_binds();
     let process = scheduler.start(bench, &stage.plane);
-    let pace = pace(&stage, &stage.wait(binds));
+    let pace = pace(&stage, &binds.next(size.pods));
     Run {
         pace,
         cost: Cost::so_far(&process),
@@ -113,9 +109,9 @@ fn schedule(bench: &Bench, size: Size, scheduler: Scheduler) -> Run {
 
 fn decide_nothing(bench: &Bench, size: Size) -> Pace {
     let stage = fill(bench, size);
-    let binds = stage.follow_binds(size.pods);
+    let binds = stage.follow_binds();
     let client = ceiling::start(&stage, size.nodes);
-    let pace = pace(&stage, &stage.wait(binds));
+    let pace = pace(&stage, &binds.next(size.pods));
     stage.wait(client);
     pace
 }

@@ -1,7 +1,9 @@
 //! The rows that run against a real API server. Each contestant gets a fresh one.
 
+pub(crate) mod autoscaler;
 pub(crate) mod binds;
 mod ceiling;
+pub(crate) mod fleet;
 pub(crate) mod preemption;
 mod quality;
 mod stage;

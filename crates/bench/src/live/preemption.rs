@@ -55,16 +55,16 @@ fn preempt(bench: &Bench, scheduler: Scheduler) -> Run {
     });
 
     // A pod that needs no room shows that the scheduler has started.
-    let (process, started) = (scheduler.start(bench, &stage.plane), stage.follow_binds(1));
+    let (process, started) = (scheduler.start(bench, &stage.plane), stage.follow_binds());
     stage.plane.api.create(&pod("first", "0").priority(URGENT));
-    stage.wait(started);
+    started.next(1);
 
-    let (binds, began, before) = (stage.follow_binds(PREEMPTORS), Instant::now(), Cost::so_far(&process));
+    let (binds, began, before) = (stage.follow_binds(), Instant::now(), Cost::so_far(&process));
     stage.create(PREEMPTORS, |number| {
         let cores = PREEMPTOR_CORES[number % PREEMPTOR_CORES.len()];
         pod(&format!("preemptor-{number}"), &cores.to_string()).priority(URGENT)
     });
-    let seconds = (stage.wait(binds)[PREEMPTORS - 1] - began).as_secs_f64();
+    let seconds = (binds.next(PREEMPTORS)[PREEMPTORS - 1] - began).as_secs_f64();
     let cpu_seconds = Cost::so_far(&process).cpu_seconds - before.cpu_seconds;
     Run { seconds, cpu_seconds, victims: residents + 1 + PREEMPTORS - stage.plane.api.list(Kind::Pod).len() }
 }

@@ -1,6 +1,7 @@
 //! A control plane that is filled quickly, and on which binds and events are counted.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use futures::{AsyncBufReadExt, StreamExt};
@@ -9,16 +10,40 @@ use kube::core::Request;
 use kube::core::params::WatchParams;
 use serde_json::Value;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
 
 use crate::Bench;
 
 pub(super) const PODS: &str = "/api/v1/namespaces/default/pods";
+const ALL_PODS: &str = "/api/v1/pods";
 const WRITERS: usize = 8;
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 
 pub(super) struct Stage {
     pub(super) plane: ControlPlane,
+}
+
+/// The times at which pods are seen bound.
+pub(super) struct Binds {
+    times: Receiver<Instant>,
+    watch: JoinHandle<()>,
+}
+
+impl Binds {
+    pub(super) fn next(self, count: usize) -> Vec<Instant> {
+        (0..count).map(|_| self.next_within(MAX_SILENCE).expect("another bind")).collect()
+    }
+
+    pub(super) fn next_within(&self, silence: Duration) -> Option<Instant> {
+        let next = self.times.recv_timeout(silence);
+        assert_ne!(next, Err(RecvTimeoutError::Disconnected), "the watch broke");
+        next.ok()
+    }
+}
+
+impl Drop for Binds {
+    fn drop(&mut self) {
+        self.watch.abort();
+    }
 }
 
 impl Stage {
@@ -48,28 +73,27 @@ impl Stage {
         list["metadata"]["resourceVersion"].as_str().expect("a version").to_owned()
     }
 
-    /// When each of the next `count` binds is seen. The watch is on metadata, to cost the server little.
-    pub(super) fn follow_binds(&self, count: usize) -> JoinHandle<Vec<Instant>> {
-        let (client, requests) = (self.plane.api.asynchronous(), Request::new(PODS));
-        let mut version = self.pods_version();
+    /// The binds from now on. The watch is on metadata, to cost the server little.
+    pub(super) fn follow_binds(&self) -> Binds {
+        let (client, requests) = (self.plane.api.asynchronous(), Request::new(ALL_PODS));
+        let (mut version, (sender, times)) = (self.pods_version(), mpsc::channel());
         let bound = WatchParams::default().fields("spec.nodeName!=").disable_bookmarks().timeout(290);
-        self.plane.api.runtime().spawn(async move {
-            let mut times = Vec::new();
-            while times.len() < count {
+        let watch = self.plane.api.runtime().spawn(async move {
+            loop {
                 let request = requests.watch_metadata(&bound, &version).expect("a request");
                 let mut lines =
                     std::pin::pin!(client.request_stream(request).await.expect("a watch").lines());
-                while times.len() < count
-                    && let Some(line) = timeout(MAX_SILENCE, lines.next()).await.expect("another bind")
-                {
+                while let Some(line) = lines.next().await {
                     let change: Value = serde_json::from_str(&line.expect("a line")).expect("a change");
                     let seen = change["object"]["metadata"]["resourceVersion"].as_str();
                     version = seen.unwrap_or_else(|| panic!("the watch broke: {change}")).to_owned();
-                    times.extend((change["type"] == "ADDED").then(Instant::now));
+                    if change["type"] == "ADDED" && sender.send(Instant::now()).is_err() {
+                        return;
+                    }
                 }
             }
-            times
-        })
+        });
+        Binds { times, watch }
     }
 
     pub(super) fn wait<T>(&self, task: JoinHandle<T>) -> T {
