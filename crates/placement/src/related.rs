@@ -72,8 +72,12 @@ impl<'a> RelatedPods<'a, '_> {
         if !self.claims.is_empty() {
             nodes.extend(trial.node_ids());
         }
-        let pods =
-            nodes.into_iter().flat_map(|id| trial.node_info(id).pods.iter().map(move |other| (id, other)));
-        pods.filter(|(_, other)| is_wanted(other.count_keys.standing) && self.includes(other)).collect()
+        let on = |id: NodeId| {
+            let pods = trial.node_info(id).pods.iter();
+            pods.filter(|other| is_wanted(other.standing()) && self.includes(other))
+                .map(move |other| (id, other))
+        };
+        debug_assert!(trial.node_ids().iter().all(|id| nodes.contains(id) || on(*id).next().is_none()));
+        nodes.into_iter().flat_map(on).collect()
     }
 }

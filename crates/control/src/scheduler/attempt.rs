@@ -173,8 +173,7 @@ impl<'e> Attempt<'_, 'e> {
         {
             return Ok(self.place(trial, id));
         }
-        // A nominee looks at the room of others only once it has lost its own.
-        let ignored = if self.behaviour().avoids_room_of_nominees || there.is_some() {
+        let ignored = if self.behaviour().avoids_room_of_nominees {
             Vec::new()
         } else {
             self.useful_yielding_reservations(trial)

@@ -134,8 +134,7 @@ impl Scheduler {
 
     /// For each offer, activates the next class that could use it, unless a class before that is still active.
     pub(super) fn advance_offers(&mut self, context: &mut LoopContext) {
-        let Self { offers, queue, candidates, reservations, .. } = self;
-
+        let Self { offers, queue, candidates, candidates_read_at, reservations, .. } = self;
         offers.retain(|name, after| {
             if queue.next_order().is_some_and(|next| Some(next) <= *after) {
                 return true;
@@ -143,12 +142,22 @@ impl Scheduler {
             let Some(id) = context.view.engine.node_id(name).filter(|_| queue.has_unschedulable()) else {
                 return false;
             };
+            *candidates_read_at = Some(context.now);
             candidates.refresh(&[id], context, reservations);
             let LoopContext { view, gate, settings, .. } = &mut *context;
             let (free, node) = (view.engine.free_on(id), candidates.node(id));
+            let nominated: Vec<(i32, Amounts)> = reservations
+                .on(name)
+                .filter(|_| !settings.behaviour.scheduler.avoids_room_of_nominees)
+                .map(|room| (room.priority(), Amounts::of(&room.pod.footprint())))
+                .collect();
+            let free_for = |order: QueueOrder| {
+                let lesser = nominated.iter().filter(|(priority, _)| *priority < order.displaces_below());
+                lesser.fold(free, |sum, (_, room)| sum + *room)
+            };
             let is_small_enough = |order: QueueOrder, demand: Amounts, hint| match hint {
                 QueueingHint::Nothing | QueueingHint::Batch => false,
-                QueueingHint::FreeRoom | QueueingHint::AfterPreemptors => free.covers(demand),
+                QueueingHint::FreeRoom | QueueingHint::AfterPreemptors => free_for(order).covers(demand),
                 _ => (free + node.within_reach_of(order.displaces_below())).covers(demand),
             };
             let may_fit = |pod: &Arc<Pod>| {

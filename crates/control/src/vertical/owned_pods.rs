@@ -56,7 +56,7 @@ impl PodsByOwner {
         self.all.iter().map(|((namespace, _), owned)| (namespace, owned))
     }
 
-    pub(super) fn beside(&self, pod: &Pod) -> Option<&OwnedPods> {
+    pub(super) fn of_owner(&self, pod: &Pod) -> Option<&OwnedPods> {
         self.all.get(&owner_key(pod)?)
     }
 

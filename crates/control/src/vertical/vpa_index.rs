@@ -143,7 +143,7 @@ impl<'a> VpaIndex<'a> {
         }
         let pod = self.store.get::<Pod>(key)?;
         let entry = self.entry_for(pod)?;
-        self.cursor = self.owned_pods.beside(pod).and_then(|owned| {
+        self.cursor = self.owned_pods.of_owner(pod).and_then(|owned| {
             let members = &owned.members[owned.position(&key.name).ok()?..];
             Some(Cursor { namespace: pod.meta.namespace(), members, entry, like: pod })
         });

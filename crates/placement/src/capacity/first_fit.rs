@@ -18,13 +18,13 @@ pub fn equivalence_groups(pods: impl IntoIterator<Item = Arc<Pod>>) -> Vec<Equiv
     // Trials shuffle a node's pods, and the same cluster must get the same verdicts in each scan.
     let mut pods = Vec::from_iter(pods);
     pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
-    // A spec is slow to hash, and pods with the same labels and size have few.
+    // A spec is slow to hash, and pods with the same labels, size and pinned node have few.
     let (mut groups, mut by_labels) = (Vec::<EquivalenceGroup>::new(), Map::<_, Vec<usize>>::default());
     for pod in pods {
         let alone = pod.spec.has_ephemeral_claims().then(|| pod.uid().clone());
-        let size = pod.spec.requests();
+        let (size, pinned_to) = (pod.spec.requests(), pod.spec.pinned_node().cloned());
         let similar = by_labels
-            .entry((pod.meta.namespace().clone(), pod.meta.labels.clone(), size, alone))
+            .entry((pod.meta.namespace().clone(), pod.meta.labels.clone(), size, pinned_to, alone))
             .or_default();
         match similar.iter().find(|index| groups[**index][0].spec == pod.spec) {
             Some(index) => groups[*index].push(pod),

@@ -2,7 +2,7 @@
 
 use holdfast_testkit::objects::*;
 
-use crate::{Outcome, Play};
+use crate::{Outcome, Play, only_on};
 
 fn ranked(name: &str, cpu: &str, priority: i32) -> serde_json::Value {
     pod(name, cpu).priority(priority)
@@ -36,8 +36,24 @@ fn no_pod_takes_a_dearer_victim_so_that_a_lesser_one_can_have_its_node() {
         ranked("cheap", "1", 1).on("n1"),
         ranked("dear", "1", 5).on("n2"),
     ])
-    .at("1m", "apply", [ranked("high", "1", 9), ranked("lesser", "1", 3)])
-    .always(|report| assert_eq!(report.victims(), "cheap"));
+    .at("1m", "apply", [ranked("high", "1", 50), ranked("lesser", "1", 3)])
+    .always(|report| assert_eq!((report.victims(), report.running()), ("cheap".into(), "dear high".into())));
+}
+
+#[test]
+fn a_lesser_pod_in_the_batch_keeps_no_urgent_pod_from_its_only_node() {
+    Play::of([
+        node("n1", "1"),
+        node("n2", "1"),
+        ranked("cheap", "1", 1).on("n1"),
+        ranked("dear", "1", 2).on("n2"),
+    ])
+    .at(
+        "1m",
+        "apply",
+        [ranked("any", "1", 50), only_on("n1", ranked("picky", "1", 50)), ranked("lesser", "1", 3)],
+    )
+    .always(|report| assert_eq!(report.running(), "any picky"));
 }
 
 #[test]

@@ -45,7 +45,7 @@ use serde_json::{Value, json};
 /// How many orders of events a scenario is tried in.
 const SEEDS: u64 = 20;
 
-/// A cluster and what happens to it. The classes `p1` and so on are there for each priority used.
+/// A cluster and what happens to it. It has classes such as `p1`; a pod of any other priority is refused.
 #[derive(Clone)]
 struct Play {
     objects: Vec<Value>,
@@ -55,7 +55,7 @@ struct Play {
 
 impl Play {
     fn of(objects: impl IntoIterator<Item = Value>) -> Self {
-        let classes = [1, 2, 3, 4, 5, 50, 100, 1000].map(priority_class);
+        let classes = [-20, -5, 1, 2, 3, 4, 5, 50, 100, 1000].map(priority_class);
         Self {
             objects: classes.into_iter().chain(objects).collect(),
             steps: Vec::new(),

@@ -305,3 +305,12 @@ fn a_preemption_that_a_budget_holds_goes_on_as_soon_as_a_replica_is_ready() {
         .until("25s")
         .always(|report| assert_eq!(report.victims(), "web"));
 }
+
+#[test]
+fn under_stock_a_nominee_takes_the_room_that_a_lesser_nominee_has_made() {
+    let residents = [pod("slow", "1").on("n1").grace(300), pod("quick", "1").priority(5).on("n2").grace(30)];
+    let play = Play::of([node("n1", "1"), node("n2", "1")].into_iter().chain(residents))
+        .at("10s", "apply", pod("high", "1").priority(100))
+        .at("20s", "apply", pod("lesser", "1").priority(50));
+    assert_eq!(play.under_stock().until("2m").run().on("n2"), "high");
+}

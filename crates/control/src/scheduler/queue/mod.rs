@@ -71,11 +71,13 @@ enum ClassKey {
     Alone(Uid),
 }
 
-/// A spec is slow to hash, and the pods of one owner have few.
+/// A spec is slow to hash, and the pods of one owner have few, but for the node that a daemon is pinned to.
 impl Hash for ClassKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Self::Shared { labels, owner: Some(owner), .. } => (labels, &owner.uid).hash(state),
+            Self::Shared { labels, owner: Some(owner), spec, .. } => {
+                (labels, &owner.uid, spec.pinned_node()).hash(state)
+            }
             Self::Shared { labels, spec, .. } => (labels, spec).hash(state),
             Self::Alone(uid) => uid.hash(state),
         }

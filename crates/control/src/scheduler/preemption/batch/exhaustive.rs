@@ -27,22 +27,32 @@ struct Search {
 }
 
 impl BatchPlanner<'_, '_, '_> {
-    /// A plan for all the pods, or else one for the same pods that costs no more.
+    /// A plan that has all the most urgent pods, or else one for the same pods that costs no more.
     pub(super) fn search_exhaustively(&mut self, plan: Plan) -> Plan {
-        let counts = self.classes.iter().map(|class| class.count);
-        let all: Vec<usize> =
-            counts.enumerate().flat_map(|(class, count)| std::iter::repeat_n(class, count)).collect();
-        if all.len() > MAX_PODS {
+        let plan = self.complete_most_urgent(&plan).unwrap_or(plan);
+        if self.classes.iter().map(|class| class.count).sum::<usize>() > MAX_PODS {
             return plan;
         }
-        let any_cost = Cost { violations: usize::MAX, ..Cost::default() };
         let mut placed: Vec<usize> = plan.guests().collect();
         placed.sort_unstable();
-        // A pod must not take dearer victims so that one of lower priority can have its node.
+        self.improve(&plan, placed, plan.cost()).unwrap_or(plan)
+    }
+
+    /// Only peers are searched together, as no pod may take dearer victims so that a lesser one can have its node.
+    fn complete_most_urgent(&mut self, plan: &Plan) -> Option<Plan> {
         let priority = |class: &Class<'_>| class.prepared.pod.priority();
-        let are_peers = self.classes.first().map(priority) == self.classes.last().map(priority);
-        let complete = (are_peers && placed != all).then(|| self.improve(&plan, all, any_cost)).flatten();
-        complete.or_else(|| self.improve(&plan, placed, plan.cost())).unwrap_or(plan)
+        let peers = self.classes.chunk_by(|a, b| priority(a) == priority(b)).next()?;
+        let (pods, lesser): (Vec<usize>, _) = (
+            peers.iter().enumerate().flat_map(|(class, own)| std::iter::repeat_n(class, own.count)).collect(),
+            peers.len()..self.classes.len(),
+        );
+        if pods.len() > MAX_PODS || plan.guests().filter(|class| *class < lesser.start).count() == pods.len()
+        {
+            return None;
+        }
+        let mut complete = self.improve(plan, pods, Cost { violations: usize::MAX, ..Cost::default() })?;
+        lesser.for_each(|class| self.add_greedily(&mut complete, class, self.classes[class].count));
+        Some(complete)
     }
 
     /// `classes` has the class of each pod, in order.
