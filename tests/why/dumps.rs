@@ -1,5 +1,6 @@
 //! A dump is read as it is: its marks, its Events, and what is wrong with the living.
 
+use holdfast_protocol::evidence::ObservedEvent;
 use holdfast_testkit::objects::*;
 use serde_json::{Value, json};
 
@@ -123,6 +124,25 @@ fn an_eviction_of_a_pod_that_was_already_evicted_is_not_its_cause() {
         if second > 105 {
             files.tells("-f cluster.json", &[&format!("{name} resize inferred")]);
         }
+    }
+}
+
+#[test]
+fn of_two_who_tell_of_evicting_a_pod_neither_is_sure_to_have_been_first() {
+    let evicted = leaving(running("web"), "EvictionByEvictionAPI", [100, 100]);
+    let requested = format!("{}ann", ObservedEvent::REQUESTED_BY);
+    let told = |second, reporter, reason, message| {
+        event(second, reporter, "Pod/web", reason, message)
+            .with("involvedObject.uid", evicted["metadata"]["uid"].clone())
+    };
+    let ours = |second| told(second, "holdfast.dev/vpa", "EvictedByVPA", "to resize it");
+    let descheduler =
+        told(100, "sigs.k8s.io.descheduler", "Descheduled", "pod evicted by sigs.k8s.io/descheduler");
+    let ann = told(100, "holdfast.dev/eviction-webhook", "EvictionRequested", &requested);
+    dump([evicted.clone(), ours(102)]).tells("-f cluster.json", &["web resize decided"]);
+    for (first, second) in [(&descheduler, 102), (&descheduler, 110), (&ann, 102)] {
+        dump([evicted.clone(), first.clone(), ours(second)])
+            .tells("-f cluster.json", &["web resize inferred"]);
     }
 }
 

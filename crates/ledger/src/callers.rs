@@ -199,7 +199,7 @@ fn name_caller(known: &mut Attribution, call @ Call { kind, verb, .. }: &Call, c
     *known = Attribution::new(cause, certainty, actor(call), describe(call)).after(chain);
 }
 
-fn is_settled(attribution: &Attribution) -> bool {
+pub(crate) fn is_settled(attribution: &Attribution) -> bool {
     attribution.certainty <= Certainty::Observed && !is_anonymous(attribution)
 }
 

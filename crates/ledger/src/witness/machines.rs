@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::{Journal, Termination};
-use holdfast_model::{Map, Name, Node, Time, TimerQueue, Uid, instance_id};
+use holdfast_model::{Map, Name, Node, Set, Time, TimerQueue, Uid, instance_id};
 use holdfast_protocol::cloud::{CloudReason, InstanceTermination, NodeGroup};
 use holdfast_protocol::evidence::ObservedEvent;
-use holdfast_protocol::{Attribution, CausalStep, Cause};
+use holdfast_protocol::{Attribution, CausalStep, Cause, Certainty};
 
 use super::{SKEW, Witness, removals};
 use crate::{MachineTermination, NodeTermination};
@@ -17,6 +17,7 @@ use crate::{MachineTermination, NodeTermination};
 const REMEMBERED_FOR: Duration = Duration::from_secs(6 * 3600);
 /// A group can take this long to notice that a machine has died.
 const NOTICED_WITHIN: Duration = Duration::from_secs(5 * 60);
+const MAY_BE_ANOTHERS: &str = "something else may have ended its machine first";
 
 /// Matches nodes with the terminations that the cloud and the autoscaler's journal report.
 #[derive(Default)]
@@ -28,7 +29,9 @@ pub(super) struct Machines {
     departures: Map<Name, Arc<NodeGroup>>,
     /// By instance, the terminations in our autoscaler's journal that the cloud has confirmed.
     terminations: Map<Name, Termination>,
-    /// When to match those with the nodes.
+    /// The instances that our autoscaler may have terminated, if its journal is in sight. It writes there before it calls.
+    asked_for: Option<Set<Name>>,
+    /// When to match all that with the nodes.
     due: Option<Time>,
 }
 
@@ -96,9 +99,18 @@ impl Machines {
     /// Some clouds keep no record, and then nothing else tells when the call was made.
     pub(super) fn on_journal(&mut self, now: Time, journal: &Journal) {
         let terminations = journal.groups.values().flat_map(|group| &group.terminations);
-        for (instance, termination) in terminations.filter(|(_, termination)| termination.is_confirmed) {
-            self.terminations.insert(instance_id(instance).into(), termination.clone());
-            self.due.get_or_insert(now + Witness::DELAY);
+        let asked_for = self.asked_for.get_or_insert_default();
+        for (instance, termination) in terminations.filter(|(_, termination)| termination.node.is_some()) {
+            let instance = Name::from(instance_id(instance));
+            if termination.is_confirmed && !termination.is_accepted {
+                asked_for.swap_remove(&instance);
+            } else {
+                asked_for.insert(instance.clone());
+            }
+            if termination.is_confirmed {
+                self.terminations.insert(instance, termination.clone());
+                self.due.get_or_insert(now + Witness::DELAY);
+            }
         }
     }
 
@@ -147,7 +159,11 @@ impl Machines {
             self.machines.get(node).is_some_and(|machine| machine.termination.gone_since.is_some())
         };
         let forgotten: Vec<Uid> = due.filter(is_gone).collect();
-        forgotten.iter().for_each(|node| drop(self.machines.swap_remove(node)));
+        for machine in forgotten.iter().filter_map(|node| self.machines.swap_remove(node)) {
+            if let Some((asked_for, instance)) = self.asked_for.as_mut().zip(machine.node.instance_id()) {
+                asked_for.swap_remove(instance);
+            }
+        }
         forgotten
     }
 
@@ -162,7 +178,7 @@ impl Machines {
                 let Termination { at, is_accepted, .. } = *self.terminations.get(node.instance_id()?)?;
                 let mut attribution = removals::ours(&node, at)?;
                 if !is_accepted {
-                    attribution.doubt("something else may have ended its machine first");
+                    attribution.doubt(MAY_BE_ANOTHERS);
                 }
                 // The reply to our call can come after the listing has shown its effect.
                 if machine
@@ -201,7 +217,13 @@ impl Machines {
         history: Vec<CausalStep>,
     ) -> Option<Attribution> {
         if departure.reason == (CloudReason::Request { shrinks: true }) {
-            let scale_down = removals::requested(node, departure, announcement.as_ref());
+            let mut scale_down = removals::requested(node, departure, announcement.as_ref());
+            if let Some(ours) = scale_down.as_mut().filter(|told| told.certainty == Certainty::Decided)
+                && self.asked_for.as_ref().is_some_and(|asked_for| !asked_for.contains(&departure.instance))
+                && termination.end.as_ref().is_none_or(|end| end.why != ours.why)
+            {
+                ours.doubt(MAY_BE_ANOTHERS);
+            }
             if scale_down.is_some() || termination.end.is_some() {
                 return scale_down;
             }

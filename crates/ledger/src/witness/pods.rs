@@ -15,7 +15,6 @@ use holdfast_protocol::{
 
 use super::case::{Case, Ending, PodDeath};
 use super::{announcements, drains, motives, node_name, nodes, owners, rivals, unknown};
-use crate::callers::ALREADY_TERMINATING;
 use crate::programs::{KUBELET, POD_COLLECTOR};
 
 /// A mark (the `DisruptionTarget` condition) is only an intent. Its writer deletes the pod at once, or else has
@@ -225,12 +224,14 @@ pub(super) fn with_events(death: PodDeath, mut attribution: Attribution) -> Attr
         .or_else(|| owners::by_event(death, known))
         .or_else(|| drains::by_node(death, known))
         .or_else(|| announcements::on_node_of(death, known));
-    let is_late = by_mark == Cause::Eviction && told.is_some() && rivals::is_told_late(death);
+    let eviction =
+        told.as_ref().filter(|told| by_mark == Cause::Eviction && told.certainty <= Certainty::Observed);
+    let doubt = eviction.and_then(|told| rivals::doubt_of_eviction(death, told));
     let mut attribution = told.unwrap_or(attribution);
     if attribution.why.ends_with(Event::UNCONFIRMED) {
         attribution.certainty = Certainty::Inferred;
-    } else if is_late && attribution.certainty <= Certainty::Observed {
-        attribution.doubt(ALREADY_TERMINATING);
+    } else if let Some(doubt) = doubt {
+        attribution.doubt(doubt);
     } else if matches!(by_mark, Cause::Eviction | Cause::Unknown) {
         attribution = announcements::with_requester(death, attribution);
     }

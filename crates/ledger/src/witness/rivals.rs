@@ -4,13 +4,14 @@
 
 use std::time::Duration;
 
-use holdfast_model::{ConditionDetail, well_known};
+use holdfast_model::{ConditionDetail, Set, well_known};
 use holdfast_protocol::evidence::ObservedEvent;
 use holdfast_protocol::{Attribution, Cause, Certainty, Event};
 
 use super::case::PodDeath;
 use super::hindsight::lifetime::proof_in;
 use super::{SKEW, owners};
+use crate::callers::ALREADY_TERMINATING;
 use crate::programs::{KUBELET, Proof};
 
 /// Only a list leaves that open. A watch shows which came first.
@@ -20,14 +21,29 @@ pub(super) fn was_marked_after_delete(PodDeath { case, pod, .. }: PodDeath, mark
     !case.visibility.saw_every_version() && pod.status.disruption_since > Some(case.at + skew)
 }
 
-/// Whether all who tell of evicting it do so well after its termination began.
-pub(super) fn is_told_late(death: PodDeath) -> bool {
-    let is_by_actor = |event: &&ObservedEvent| {
-        ![ObservedEvent::KILLING, ObservedEvent::EVICTION_REQUESTED].contains(&event.reason.as_str())
+/// Why the Event that `told` rests on may be of an eviction that came second, if it may.
+pub(super) fn doubt_of_eviction(death: PodDeath, told: &Attribution) -> Option<&'static str> {
+    let is_claim = |event: &&ObservedEvent| {
+        event.reason != ObservedEvent::KILLING
             && proof_in(event).is_some_and(|proof| proof != Proof::Context)
+            && death.is_meant_by(event)
     };
-    let mut told = death.all_events().filter(is_by_actor).filter(|event| death.is_meant_by(event));
-    told.next().is_some_and(|first| first.at > death.case.at + SKEW)
+    let (requests, claims): (Vec<_>, Vec<_>) = death
+        .all_events()
+        .filter(is_claim)
+        .partition(|event| event.reason == ObservedEvent::EVICTION_REQUESTED);
+    if claims.first()?.at > death.case.at + SKEW {
+        return Some(ALREADY_TERMINATING);
+    }
+    let deletes = [ObservedEvent::OWNER_DELETED, ObservedEvent::PREEMPTED, ObservedEvent::TAINT_EVICTION];
+    let evictions = claims
+        .iter()
+        .filter(|event| death.case.at - SKEW <= event.at && !deletes.contains(&event.reason.as_str()));
+    let programs: Set<_> = evictions.map(|event| &event.reporter).collect();
+    // The webhook tells of every eviction but holdfast's own.
+    let is_by_other = told.certainty == Certainty::Decided
+        && requests.iter().any(|event| death.case.coincides_with(event.at));
+    (programs.len() > 1 || is_by_other).then_some("someone else evicted it too, and may have been first")
 }
 
 /// `by_mark` is the cause that the pod itself shows, before the Events.

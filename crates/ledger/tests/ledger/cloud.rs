@@ -243,6 +243,18 @@ fn a_machine_that_left_without_a_yes_to_our_call_is_only_inferred_to_be_scaled_d
 }
 
 #[test]
+fn a_request_that_our_journal_does_not_have_is_only_inferred_to_be_our_scale_down() {
+    let names = ["asked", "beaten", "unasked"];
+    let mut watch =
+        Watch::of(&names.map(|name| removing(&machine(name), START, RemovalPurpose::Drain, IDLE)));
+    watch.journal("asked", false, false);
+    watch.journal("beaten", false, false);
+    watch.journal("beaten", true, false);
+    watch.snapshot(&names.map(|name| watch.departure(name, SHRINKS)).each_ref());
+    watch.tells(&["asked scale-down decided", "beaten scale-down inferred", "unasked scale-down inferred"]);
+}
+
+#[test]
 fn a_request_waits_for_the_taint_while_the_nodes_are_out_of_sight() {
     let mut watch = Watch::of(&[machine("n1")]);
     watch.witness.handle(watch.now, &Input::WatchDown(Kind::Node));

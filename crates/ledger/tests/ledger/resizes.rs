@@ -1,5 +1,7 @@
 //! Evictions by a vertical autoscaler, ours or stock's.
 
+use std::time::Duration;
+
 use holdfast_codec::logs::read_line;
 use holdfast_codec::{VPA_REPORTER, rfc3339};
 use holdfast_ledger::Hindsight;
@@ -41,25 +43,30 @@ fn an_eviction_whose_reply_was_lost_is_ours_only_by_inference_however_long_its_r
 
 #[test]
 fn our_event_does_not_undo_what_the_ledgers_audit_log_has_shown() {
-    let mut watch = Watch::of(&[app("a")]);
-    audit(&mut watch, evict("ann", "a"));
-    watch.delete(&evicted("a"));
-    watch.wait(1);
-    audit(&mut watch, evict("holdfast", "a").with("userAgent", "holdfast/0.1"));
-    watch.own_event(EventKind::EvictedForResize, &app("a"), "to resize it".to_owned());
-    watch.tells(&["a eviction observed ann"]);
+    for delay in [1, 8] {
+        let mut watch = Watch::of(&[app("a")]);
+        audit(&mut watch, evict("ann", "a"));
+        watch.delete(&evicted("a"));
+        watch.wait(delay);
+        audit(&mut watch, evict("holdfast", "a").with("userAgent", "holdfast/0.1"));
+        watch.own_event(EventKind::EvictedForResize, &app("a"), "to resize it".to_owned());
+        watch.tells(&["a eviction observed ann"]);
 
-    let event = json!({
-        "apiVersion": "v1", "kind": "Event", "reason": "EvictedByVPA", "message": "to resize it",
-        "involvedObject": {"kind": "Pod", "namespace": "default", "name": "a", "uid": app("a").stored()["metadata"]["uid"]},
-        "source": {"component": VPA_REPORTER}, "lastTimestamp": rfc3339(START),
-    });
-    let mut logs = Logs::default();
-    read_line(event.to_string().as_bytes(), &mut |entry| logs.add(entry)).unwrap();
-    assert!(!logs.is_empty());
-    let recorded = watch.deaths();
-    let revised = Hindsight { recorded, watched: &[], listing: None, logs: &logs, target: None }.deaths();
-    assert_eq!(Vec::from_iter(revised.iter().map(|own| own.disruption.attribution.actor.as_str())), ["ann"]);
+        let event = json!({
+            "apiVersion": "v1", "kind": "Event", "reason": "EvictedByVPA", "message": "to resize it",
+            "involvedObject": {"kind": "Pod", "namespace": "default", "name": "a", "uid": app("a").stored()["metadata"]["uid"]},
+            "source": {"component": VPA_REPORTER}, "lastTimestamp": rfc3339(START + Duration::from_secs(delay)),
+        });
+        let mut logs = Logs::default();
+        read_line(event.to_string().as_bytes(), &mut |entry| logs.add(entry)).unwrap();
+        assert!(!logs.is_empty());
+        let recorded = watch.deaths();
+        let revised = Hindsight { recorded, watched: &[], listing: None, logs: &logs, target: None }.deaths();
+        assert_eq!(
+            Vec::from_iter(revised.iter().map(|own| own.disruption.attribution.actor.as_str())),
+            ["ann"]
+        );
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ use super::evidence::Evidence;
 use super::owners::named_in;
 use super::visibility::Visibility;
 use super::{SKEW, Witness};
-use crate::callers::has_late_call;
+use crate::callers::{has_late_call, is_settled};
 use crate::logs::Logs;
 use crate::{Record, Target};
 
@@ -228,7 +228,11 @@ impl Inquiry<'_> {
     fn revise(&self, Known { case, mut first, occurrence }: Known, calls: &[&Call]) -> Record {
         // No Event lifts a doubt that the ledger's own audit log has raised.
         if occurrence.is_empty() && !has_late_call(&first.attribution) {
-            first.attribution = case.with_events(&first, &self.evidence);
+            let (told, known) = (case.with_events(&first, &self.evidence), &mut first.attribution);
+            // An Event that is itself in doubt does not unseat a caller who has been seen.
+            if !is_settled(known) || is_settled(&told) || told.actor == known.actor {
+                *known = told;
+            }
             let mut seen = Set::default();
             first.attribution.chain.retain(|step| seen.insert((step.at, step.what.clone())));
         }
