@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use crate::text::some_of;
 use crate::{
-    ConditionDetail, Container, ContainerRole, Key, Kind, Meta, Name, PodSpec, PodVolume, Reference, Release,
-    ResourceRequirements, Resources, Time, Uid, well_known,
+    Amount, ConditionDetail, Container, ContainerRole, Key, Kind, Meta, Name, PodSpec, PodVolume, Reference,
+    Release, Resource, ResourceRequirements, Resources, Time, Uid, well_known,
 };
 
 /// A Pod, with the fields that scheduling and eviction need.
@@ -218,6 +218,16 @@ impl Pod {
         let is_fatal =
             |crash: &&Crash| crash.is_latest && !sidecars().any(|sidecar| sidecar.name == crash.container);
         self.status.crashes.iter().filter(is_fatal).min_by_key(|crash| crash.at)
+    }
+
+    /// The containers that were over their memory request when the kubelet evicted it, with what each was using.
+    pub fn evicted_for_memory(&self) -> impl Iterator<Item = (&str, Amount)> {
+        let eviction = self.status.failure.iter().filter(|failure| failure.reason == well_known::EVICTED);
+        eviction.flat_map(|failure| failure.message.split("Container ")).filter_map(|sentence| {
+            let (container, rest) = sentence.split_once(" was using ")?;
+            let (used, _) = rest.split_once(',').filter(|_| rest.contains("consumption of memory"))?;
+            Some((container, Resource::Memory.amount_of(used.parse().ok()?)))
+        })
     }
 
     /// What a container runs with, which during a resize is not what its spec says.

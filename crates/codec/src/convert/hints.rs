@@ -22,10 +22,15 @@ pub(super) fn pod_hints(holder: Field<'_>) -> PodHints {
         _ => (hint(holder, "safe-to-evict").and_then(lenient_bool) == Some(false)).then_some(SafeToEvict::No),
     };
     let safe_volumes = text("safe-to-evict-local-volumes").unwrap_or_default();
-    let mut local_volumes = holder.get("spec").get("volumes").items().filter_map(local_volume);
+    let first_unsafe = |is_local: fn(Field<'_>) -> bool| {
+        let volumes = holder.get("spec").get("volumes").items().filter(|volume| is_local(*volume));
+        let mut names = volumes.map(|volume| volume.value["name"].as_str().unwrap_or_default());
+        names.find(|name| !safe_volumes.split(',').any(|safe| safe == *name)).map(Name::from)
+    };
     PodHints {
         safe_to_evict,
-        local_volume: local_volumes.find(|name| !safe_volumes.split(',').any(|safe| safe == name)),
+        local_volume: first_unsafe(|volume| is_host_path(volume) || is_empty_dir_on_disk(volume)),
+        empty_dir: first_unsafe(is_empty_dir_on_disk),
         is_daemon: text("daemonset-pod") == Some("true"),
         evicts_as_daemon: hint(holder, "enable-ds-eviction").map(|value| value == "true"),
         scale_up_delay: text("pod-scale-up-delay").and_then(|delay| parse_duration(delay).ok()),
@@ -58,12 +63,11 @@ fn lenient_bool(value: &Value) -> Option<bool> {
     }
 }
 
-/// The name of a volume whose content would be lost with the node.
-fn local_volume(volume: Field<'_>) -> Option<Name> {
-    let is_local = match volume_source(volume) {
-        Some(("emptyDir", source)) => source.value["medium"] != "Memory",
-        Some((kind, _)) => kind == "hostPath",
-        None => true,
-    };
-    is_local.then(|| volume.value["name"].as_str().unwrap_or_default().into())
+fn is_host_path(volume: Field<'_>) -> bool {
+    matches!(volume_source(volume), Some(("hostPath", _)))
+}
+
+fn is_empty_dir_on_disk(volume: Field<'_>) -> bool {
+    volume_source(volume)
+        .is_none_or(|(kind, source)| kind == "emptyDir" && source.value["medium"] != "Memory")
 }

@@ -13,6 +13,8 @@ pub struct PodHints {
     pub safe_to_evict: Option<SafeToEvict>,
     /// Its first hostPath or disk-backed emptyDir that `safe-to-evict-local-volumes` does not list.
     pub local_volume: Option<Name>,
+    /// The first such emptyDir, which is lost even if the pod's replacement gets the same node.
+    pub empty_dir: Option<Name>,
     /// `daemonset-pod`: it belongs to its node, though no DaemonSet owns it.
     pub is_daemon: bool,
     /// `enable-ds-eviction`.

@@ -29,8 +29,8 @@ switches! {
         checks_for_returning_pods: bool { holdfast: true, stock: false },
         /// A node stays if its own disk holds the volume of a PersistentVolumeClaim.
         keeps_local_volumes: bool { holdfast: true, stock: false },
-        /// Nothing overrules `safe-to-evict=false`. An expendable pod needs an owner to skip the other drain rules,
-        /// and an old system pod does not skip them.
+        /// Nothing overrules `safe-to-evict=false`. An expendable pod needs an owner and no local data to skip the
+        /// other drain rules, and an old system pod does not skip them.
         has_strict_drain_rules: bool { holdfast: true, stock: false },
         /// A node's timer starts again however briefly it is needed. If not, only what lasts until a scan counts.
         resets_timers_between_scans: bool { holdfast: true, stock: false },

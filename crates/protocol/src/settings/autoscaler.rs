@@ -43,7 +43,7 @@ settings! {
         allocatable_difference: u32 = millionths("0.05"), "max-allocatable-difference-ratio", "The same for what is allocatable";
         free_difference: u32 = millionths("0.05"), "max-free-difference-ratio", "The same for what the daemons leave free";
         new_pod_scale_up_delay: Duration = duration("0s"), "new-pod-scale-up-delay", "A younger pod causes no scale-up";
-        expendable_below: i32 = integer("-10"), "expendable-pods-priority-cutoff", "A pod of a lower priority causes no scale-up, and keeps no node";
+        expendable_below: i32 = integer("-10"), "expendable-pods-priority-cutoff", "A pod of a lower priority causes no scale-up, and needs no room elsewhere when its node goes";
         max_provision_time: Duration = period("15m"), "max-node-provision-time", "How long a new node is waited for";
         max_nodes_per_scale_up: usize = count("1000"), "max-nodes-per-scaleup", "The most nodes that one scan adds";
         max_nodes_total: usize = count("0"), "max-nodes-total", "The most nodes in the cluster; 0 for no limit";

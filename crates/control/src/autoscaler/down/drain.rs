@@ -39,8 +39,10 @@ impl RemovalStep<'_> {
         if !self.is_checked() {
             return Ok(());
         }
-        self.check_group()?;
         self.check_volumes()?;
+        if !self.is_group_stable()? {
+            return Ok(());
+        }
 
         let victims: Vec<Arc<Pod>> =
             batch.iter().filter(|plan| !plan.begins_surge()).map(|plan| plan.pod.clone()).collect();

@@ -43,18 +43,14 @@ impl ScaleDown {
         let removals =
             self.leaving.iter().filter_map(|node| Some(self.node_states.get(node)?.instance.as_ref()?.id()));
         let sent = journal.into_iter().flat_map(|journal| journal.terminations.keys()).map(Name::as_str);
-        let sent: Set<&str> = sent.filter(|id| !cluster.unsent_terminations.contains(*id)).collect();
-        let going: Set<&str> =
-            removals.chain(sent.iter().copied()).filter(|id| Some(*id) != except).collect();
+        let sent = sent.filter(|id| !cluster.unsent_terminations.contains(*id));
+        let going: Set<&str> = removals.chain(sent).filter(|id| Some(*id) != except).collect();
 
         let mut zones = Map::<Option<Name>, (usize, usize)>::default();
-        // A removal lowers the target only once its call is sent.
-        let mut within_target = 0;
         for instance in group.instances.iter().filter(|instance| !is_leaving(group, journal, instance)) {
             let (staying, present) = zones.entry(instance.zone.clone()).or_default();
             *staying += usize::from(!going.contains(instance.id()));
             *present += 1;
-            within_target += usize::from(!sent.contains(instance.id()));
         }
         let (staying, present) = zones.values().fold((0, 0), |sum, zone| (sum.0 + zone.0, sum.1 + zone.1));
         let behaviour = &context.settings.behaviour.autoscaler;
@@ -67,8 +63,9 @@ impl ScaleDown {
                 && !is_leaving(group, journal, instance)
         };
         let has_lost_one = group.instances.iter().any(is_lost);
+        // A call that has no reply may have been lost, so it excuses no instance beyond the target.
         let is_resizing = behaviour.waits_for_stable_group
-            && (within_target > group.target
+            && (present > group.target
                 || journal.is_some_and(|journal| journal.asked_for.is_some())
                 || omits
                 || has_lost_one

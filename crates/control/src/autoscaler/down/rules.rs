@@ -178,8 +178,12 @@ fn check_pod(
     if hints.safe_to_evict == Some(SafeToEvict::No) && is_strict {
         return Err(BlockingPodReason::Objection(Objection::NotSafeToEvict));
     }
+    let is_safe_to_evict = matches!(hints.safe_to_evict, Some(SafeToEvict::Yes | SafeToEvict::OnCompletion));
+    let local_volume =
+        hints.local_volume.clone().filter(|_| settings.skips_local_storage && !is_safe_to_evict);
+    let check_data = || local_volume.map_or(Ok(()), |volume| Err(BlockingPodReason::LocalVolume(volume)));
     if pod.priority() < settings.expendable_below && (!is_strict || pod.meta.owner.is_some()) {
-        return Ok(());
+        return if is_strict { check_data() } else { Ok(()) };
     }
     let owner = store.owner_of(&pod.meta);
     let controller = owner.and_then(|workload| workload.stands_in_for()).or(pod.meta.owner.as_ref());
@@ -197,7 +201,7 @@ fn check_pod(
     } else if checks_return && pinned_to.is_some() && pinned_to == pod.node.as_ref() {
         return Err(BlockingPodReason::Pinned);
     }
-    if matches!(hints.safe_to_evict, Some(SafeToEvict::Yes | SafeToEvict::OnCompletion)) {
+    if is_safe_to_evict {
         return Ok(());
     }
     let controller = controller.ok_or(BlockingPodReason::NoController)?;
@@ -217,11 +221,8 @@ fn check_pod(
             return Ok(());
         }
     }
-    match &hints.local_volume {
-        _ if hints.safe_to_evict == Some(SafeToEvict::No) => {
-            Err(BlockingPodReason::Objection(Objection::NotSafeToEvict))
-        }
-        Some(volume) if settings.skips_local_storage => Err(BlockingPodReason::LocalVolume(volume.clone())),
-        _ => Ok(()),
+    if hints.safe_to_evict == Some(SafeToEvict::No) {
+        return Err(BlockingPodReason::Objection(Objection::NotSafeToEvict));
     }
+    check_data()
 }

@@ -12,7 +12,6 @@ use holdfast_protocol::cloud::{Instance, NodeGroup};
 use holdfast_protocol::{Action, Loop, Reply};
 
 use super::ScaleDown;
-use super::group_size::GroupSize;
 use super::node_state::{NodeState, Recheck};
 use super::removal::{AbortReason, cluster_wide_blocker};
 use super::rules::{Utilization, check_volumes, local_volumes};
@@ -231,17 +230,13 @@ impl RemovalStep<'_> {
         {
             return Ok(());
         }
-        let group_size = self.check_group()?;
         self.check_volumes()?;
-        self.state.progress.check = None;
-        self.state.progress.next_try = self.context.now + RETRY_AFTER;
-        match group_size.check_stable() {
-            Ok(()) => self.cluster.terminate(self.context, &group, self.instance, Some(self.node.clone())),
-            Err(mismatch) => {
-                self.state.progress.refusal = Some(mismatch.to_string());
-                self.cluster.drop_intent(&group, id);
-                self.cluster.schedule.next_poll.set(self.state.progress.next_try);
-            }
+        if self.is_group_stable()? {
+            (self.state.progress.check, self.state.progress.next_try) =
+                (None, self.context.now + RETRY_AFTER);
+            self.cluster.terminate(self.context, &group, self.instance, Some(self.node.clone()));
+        } else {
+            self.cluster.drop_intent(&group, id);
         }
         Ok(())
     }
@@ -257,14 +252,19 @@ impl RemovalStep<'_> {
             .map_err(AbortReason::Needed)
     }
 
-    /// Whether its group can still do without it.
-    pub(super) fn check_group(&self) -> Result<GroupSize, AbortReason> {
+    /// Fails if its group can no longer do without it. While the cloud is resizing the group, the step is put off.
+    pub(super) fn is_group_stable(&mut self) -> Result<bool, AbortReason> {
         let unlisted = UnremovableReason::Unlisted { group: self.state.group().clone() };
         let cloud = self.group().ok_or(AbortReason::Needed(unlisted))?;
         let group_size =
             self.scale_down.group_size(self.cluster, self.context, cloud, Some(self.instance.id()));
         group_size.check_minimum().and(group_size.check_zones(self.instance)).map_err(AbortReason::Held)?;
-        Ok(group_size)
+        let Err(mismatch) = group_size.check_stable() else { return Ok(true) };
+        let progress = &mut self.state.progress;
+        (progress.check, progress.next_try) = (None, self.context.now + RETRY_AFTER);
+        progress.refusal = Some(mismatch.to_string());
+        self.cluster.schedule.next_poll.set(progress.next_try);
+        Ok(false)
     }
 
     fn release_to_cloud(&mut self) {

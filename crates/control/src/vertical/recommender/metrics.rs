@@ -65,7 +65,7 @@ impl UsageBound {
     }
 }
 
-/// One OOM kill of a container. It holds the pod, which may be deleted before the next round.
+/// One OOM kill of a container, or its eviction for memory. It holds the pod, which may be deleted before the next round.
 #[derive(Clone)]
 pub(crate) struct OomInfo {
     pub(crate) pod: Arc<Pod>,
@@ -151,6 +151,7 @@ impl OomInfo {
     pub(crate) fn denied_limit(&self, store: &Store) -> Option<Amount> {
         template_limit(store, &self.pod, &self.container, &Resource::Memory).filter(|limit| *limit > self.had)
     }
+
     pub(crate) fn all_in(change: &Change, behaviour: &VerticalBehaviour, now: Time) -> Vec<Self> {
         let (before, Some(pod)) = change.of::<Pod>() else { return Vec::new() };
         let mut ooms = Vec::new();
@@ -170,6 +171,16 @@ impl OomInfo {
             let had = if behaviour.bumps_oom_from_limit { request.max(limit) } else { request };
             let had = had.clamp(0, MAX_BYTES);
             ooms.push(Self { pod: pod.clone(), container: crash.container.clone(), at, had, is_new });
+        }
+        let at = if is_new { now } else { pod.status.last_transition.unwrap_or_default().min(now) };
+        if counts && now < at + DAY && before.is_none_or(|pod| pod.evicted_for_memory().next().is_none()) {
+            ooms.extend(pod.evicted_for_memory().map(|(container, used)| Self {
+                pod: pod.clone(),
+                container: container.into(),
+                at,
+                had: used.clamp(0, MAX_BYTES),
+                is_new,
+            }));
         }
         ooms
     }

@@ -24,7 +24,7 @@ pub(super) enum InPlace {
 
 impl UpdatePlanner<'_> {
     pub(super) fn in_place(&mut self, pod: &Arc<Pod>, node: &Name) -> InPlace {
-        self.is_pod_specific = true;
+        let was_pod_specific = std::mem::replace(&mut self.is_pod_specific, true);
         let (autoscaler, lacks_resize_support) = (self.criteria.autoscaler, pod.status.applied.is_empty());
         let has_run = pod.is_ready() || was_oom_killed(pod);
         if is_resizing(pod, self.now) || (lacks_resize_support && !has_run) || !pod.is_running() {
@@ -48,7 +48,7 @@ impl UpdatePlanner<'_> {
             use UpdateHold::{ContainerLimit, Horizontal, ThinHistory, TiedLimit};
             matches!(cap, ThinHistory | ContainerLimit(..) | Horizontal(..) | TiedLimit(..))
         };
-        let may_differ = has_restarts || self.resize_failures.has_refusals();
+        let may_differ = was_pod_specific || has_restarts || self.resize_failures.has_refusals();
         self.is_pod_specific = may_differ || !caps.iter().all(is_own_rule);
         self.growth = to.requests().excess_over(&pod.spec.requests());
         let free_changes = changes(&Pod { spec: pod.spec.clone(), ..Pod::default() }, &to);
@@ -124,6 +124,7 @@ impl UpdatePlanner<'_> {
     }
 
     pub(super) fn take_room(&mut self, pod: &Pod, node: &Name, to: &PodSpec) {
+        self.is_pod_specific = true;
         self.taken.entry(node.clone()).or_default().add(&to.requests().excess_over(&pod.footprint()));
     }
 }

@@ -32,12 +32,17 @@ impl UpdatePlanner<'_> {
     /// `None` if no limit of the pod is below its floor, or nothing can be done about that now.
     pub(super) fn restoration(&mut self, pod: &Arc<Pod>, node: &Name) -> Option<Update> {
         let (sizer, mode) = (self.sizer, self.sizer.autoscaler.mode);
+        let restored = || {
+            let from = super::running_spec(pod);
+            (LimitRules::new(&sizer, &as_created(sizer.store, pod)).restore(&from), from)
+        };
         if !may_be_below_template(sizer.store, pod) {
+            debug_assert!(
+                matches!(restored(), (goal, from) if SizeChange::of_limits(&from, &goal).is_empty())
+            );
             return None;
         }
-        let created = as_created(sizer.store, pod);
-        let from = super::running_spec(pod);
-        let goal = LimitRules::new(&sizer, &created).restore(&from);
+        let (goal, from) = restored();
         let mut raises = SizeChange::of_limits(&from, &goal);
         if raises.is_empty() {
             return None;

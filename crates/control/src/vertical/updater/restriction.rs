@@ -46,9 +46,12 @@ pub(crate) fn restrict(
         let is_down = !pod.is_ready() && was_oom_killed(pod);
         let is_undersized = update.is_undersized();
         // A DaemonSet's replacement finds a hostPath as it was.
-        let is_safe_to_evict = pod.spec.hints.safe_to_evict == Some(SafeToEvict::Yes);
-        let loses_local_data = update.is_eviction() && !pod.is_daemon() && !is_safe_to_evict;
-        if loses_local_data && let Some(volume) = &pod.spec.hints.local_volume {
+        let hints = &pod.spec.hints;
+        let at_risk = if pod.is_daemon() { &hints.empty_dir } else { &hints.local_volume };
+        if update.is_eviction()
+            && hints.safe_to_evict != Some(SafeToEvict::Yes)
+            && let Some(volume) = at_risk
+        {
             return Err(UpdateHold::objection(Objection::LocalData(volume.clone()), pod));
         } else if !is_undersized && vpa.wanted().max(live) < least {
             return Err(UpdateHold::TooFewReplicas(least));

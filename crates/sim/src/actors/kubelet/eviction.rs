@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Amount, Change, ConditionDetail, ConditionStatus, Kind, Map, Name, Node, NodeCondition,
+    Amount, Change, ConditionDetail, ConditionStatus, Container, Kind, Map, Name, Node, NodeCondition,
     NodeConditionType, Object, Phase, Pod, QosClass, Resource, Taint, Time, well_known,
 };
 use holdfast_protocol::{Attribution, Cause, Rule, Topic};
@@ -227,17 +227,27 @@ fn consumers(cx: &Context, node: &Node, resource: &Resource) -> Vec<Consumer> {
     let mut consumers = Vec::new();
     for pod in running_on(cx, node) {
         let used = meters.of(pod).map_or(0, |meter| {
-            let amounts = pod.spec.lasting_containers().filter_map(|container| match resource {
-                Resource::Memory if is_down(cx, pod, container) => None,
-                Resource::Memory => meter.used(container, resource),
-                // No limit stops a write to the disk.
-                _ => meter.read(container, resource),
-            });
-            amounts.sum()
+            let containers = pod.spec.lasting_containers();
+            containers.filter_map(|container| used_by(cx, pod, &meter, container, resource)).sum()
         });
         consumers.push(Consumer { pod: pod.clone(), used, request: allocated(pod).amount(resource) });
     }
     consumers
+}
+
+fn used_by(
+    cx: &Context,
+    pod: &Pod,
+    meter: &Meter<'_>,
+    container: &Container,
+    resource: &Resource,
+) -> Option<Amount> {
+    match resource {
+        Resource::Memory if is_down(cx, pod, container) => None,
+        Resource::Memory => meter.used(container, resource),
+        // No limit stops a write to the disk.
+        _ => meter.read(container, resource),
+    }
 }
 
 fn total_used(consumers: &[Consumer]) -> Amount {
@@ -299,7 +309,18 @@ fn reclaim(cx: &mut Context, node: &Node, resource: &Resource, consumers: &[Cons
          request of {request}",
         node.meta.name()
     );
-    let message = format!("The node was low on resource: {resource}.");
+    let mut message = format!("The node was low on resource: {resource}.");
+    for container in pod.spec.main_containers() {
+        let used = cx.meter(pod).and_then(|meter| used_by(cx, pod, &meter, container, resource)).unwrap_or(0);
+        let request = applied(pod, container).requests.amount(resource);
+        if used > request {
+            let ([used, request], name) =
+                ([used, request].map(|amount| resource.format(amount)), &container.name);
+            message += &format!(
+                " Container {name} was using {used}, request is {request}, has larger consumption of {resource}."
+            );
+        }
+    }
     let mark = ConditionDetail::new(well_known::TERMINATION_BY_KUBELET, message.as_str());
     evict(cx, pod, why, message, Some(mark));
     true

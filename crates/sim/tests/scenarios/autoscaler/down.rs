@@ -51,6 +51,7 @@ fn each_blocking_rule_keeps_the_node_and_says_so() {
         (plain().owned_by("Workflow", "flow"), "belongs to a Workflow"),
         (local(json!({"emptyDir": {}})), "local volume work"),
         (local(json!({"hostPath": {"path": "/work"}})), "local volume work"),
+        (local(json!({"hostPath": {"path": "/work"}})).priority(-20), "local volume work"),
         (in_system, "young system pod"),
         (replica("light", "1600m", "w-2"), "nowhere to go: 0/2 nodes are available: 1 Insufficient cpu"),
         (replica("light", "2001m", "w-2"), "more of its cpu"),

@@ -44,6 +44,22 @@ fn replicas_move_one_at_a_time_each_ready_before_the_next() {
 }
 
 #[test]
+fn a_drain_waits_while_its_group_lists_more_instances_than_its_target() {
+    let mut play = moving(deployment(3, &slow("web", "300m", 150)));
+    play.objects.retain(|own| own["kind"] != "NodeGroup");
+    let group = node_group("w", 0, 3, 3).with("spec.lingersFor", "4m");
+    play.objects.extend([group, protected(replica("other", "4", "w-3"))]);
+    let evicted_meanwhile = |play: &Play| {
+        let report = play.run();
+        let evictions = report.disruptions.iter().filter(|own| own.attribution.cause.name() == "scale-down");
+        evictions.filter(|own| (720..900).contains(&own.at.since(report.began).as_secs())).count()
+    };
+    assert_eq!(evicted_meanwhile(&play), 1);
+    play.steps.push(json!({"at": "660s", "terminate": "node/w-3", "reason": "health-check"}));
+    assert_eq!(evicted_meanwhile(&play), 0);
+}
+
+#[test]
 fn a_deployments_only_replica_goes_once_its_successor_is_ready_through_any_restart() {
     let play = moving(deployment(1, &slow("web", "500m", 200)));
     for restart in ["604s", "607s", "700s", "811s", "2h"] {

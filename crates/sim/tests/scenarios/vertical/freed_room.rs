@@ -82,7 +82,8 @@ fn no_victim_is_chosen_on_the_strength_of_freed_memory() {
         .at("78h", "apply", [low("a").on("n1"), low("b").on("n2")])
         .at("79h", "apply", sized("large", "100m", "7Gi"));
     let report = play.until("83h").run();
-    assert_eq!((report.pending().as_str(), report.times()), ("large", vec![]));
+    assert_eq!((report.running(), report.pending()), ("a b web web".into(), "large".into()));
+    assert_eq!(report.times(), [0u64; 0]);
 }
 
 #[test]

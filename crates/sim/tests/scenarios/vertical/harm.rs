@@ -339,6 +339,34 @@ fn a_pod_with_data_on_its_nodes_disk_is_not_evicted_for_its_size() {
 }
 
 #[test]
+fn a_daemon_is_evicted_for_its_size_only_if_its_successor_finds_its_data() {
+    for (volume, is_evicted) in
+        [(json!({"hostPath": {"path": "/work"}}), true), (json!({"emptyDir": {}}), false)]
+    {
+        let template = sized("web", "100m", "460Mi").with("spec.volumes.0", volume.with("name", "work"));
+        let autoscaler = recreating().with("spec.targetRef.kind", "DaemonSet");
+        let play = Play::of(nodes(2).chain([workload("DaemonSet", &template), autoscaler]));
+        let report = play.usage("0s", "daemonset/web", using("500m", "400Mi")).until("1h").run();
+        assert_eq!(report.died_of("resize").is_empty(), !is_evicted);
+    }
+}
+
+#[test]
+fn a_pod_that_its_kubelet_evicts_between_two_samples_raises_the_target() {
+    let small = node("n1", "4").with("status.allocatable.memory", "4Gi");
+    let steady = sized("steady", "100m", "3Gi").on("n1");
+    let play =
+        Play::of([small, steady, deployment(1, &sized("web", "100m", "500Mi")), vpa("web", "web", "Off")])
+            .usage("0s", "pod/steady", using("100m", "3Gi"))
+            .usage("0s", "deployment/web", using("100m", "400Mi"))
+            .usage("30m15s", "deployment/web", using("100m", "1500Mi"))
+            .usage("30m21s", "deployment/web", using("100m", "400Mi"))
+            .until("35m");
+    let report = play.run();
+    assert!(report.died_of("node-pressure") == "web" && target(&report, "web").1 >= 1800);
+}
+
+#[test]
 fn a_pod_keeps_its_data_even_while_kills_under_its_templates_limit_keep_it_down() {
     let template = guaranteed("1", "512Mi").with("spec.volumes.0", json!({"name": "work", "emptyDir": {}}));
     let play = running(2, &template, recreating()).usage("0s", "deployment/web", using("100m", "900Mi"));
