@@ -221,7 +221,9 @@ impl<'e> Attempt<'_, 'e> {
                 return Outcome::NoRoom { diagnosis, post_filter, setback };
             }
         }
-        if let lower_priority @ [_, ..] = self.useful_yielding_reservations(trial).as_slice() {
+        if self.behaviour().avoids_room_of_nominees
+            && let lower_priority @ [_, ..] = self.useful_yielding_reservations(trial).as_slice()
+        {
             choice = choice.max(trial.without(lower_priority, |trial| self.choose(trial, sampler, None)));
         }
         let post_filter = match choice {

@@ -169,10 +169,15 @@ impl Reservations {
         self.each(self.expiries.iter().map(|(_, uid)| uid))
     }
 
+    /// None of this priority or more yields to the pod.
+    pub(super) fn yield_below(pod: &Pod) -> i32 {
+        pod.priority().saturating_add(pod.spec.pinned_node().is_some().into())
+    }
+
     /// All that yield to the pod, and some more.
     pub(super) fn that_may_yield_to(&self, pod: &Pod) -> impl Iterator<Item = &Reservation> + use<'_> {
-        let end = i64::from(pod.priority()) + i64::from(pod.spec.pinned_node().is_some());
-        let lower = self.by_priority.iter().take_while(move |(priority, _)| i64::from(*priority) < end);
+        let end = Self::yield_below(pod);
+        let lower = self.by_priority.iter().take_while(move |(priority, _)| *priority < end);
         self.each(lower.map(|(_, uid)| uid))
     }
 

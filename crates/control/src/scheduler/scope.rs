@@ -135,8 +135,11 @@ impl<'a, 'e> Attempt<'a, 'e> {
             return Vec::new();
         }
         let related = self.related_reservations(trial);
-        let on_nodes =
-            trial.nodes_holding(self.prepared.demand).flat_map(|node| self.reservations.on(&node.name));
+        let below = Reservations::yield_below(pod);
+        let may_yield = |other: &PodInfo| other.standing().is_held && other.standing().priority < below;
+        let nodes = trial.nodes_holding(self.prepared.demand);
+        let nodes = nodes.filter(|node| node.has_room_without(&self.prepared.footprint, &may_yield));
+        let on_nodes = nodes.flat_map(|node| self.reservations.on(&node.name));
         let useful = on_nodes
             .chain(related.iter().filter_map(|uid| self.reservations.get(uid)))
             .chain(self.dependent_on_it());

@@ -7,7 +7,7 @@ use holdfast_protocol::Settings;
 
 use super::drain_plan::DrainPlan;
 use super::unremovable::{BlockingPodReason, UnremovableReason};
-use crate::autoscaler::demand::{is_movable, remove_movable_pods};
+use crate::autoscaler::demand::{is_movable, movable_pods, remove_movable_pods};
 use crate::autoscaler::taints::closed;
 use crate::disruption::{Method, surge};
 
@@ -58,6 +58,10 @@ fn close(
     drain_plan: &DrainPlan,
 ) -> Result<Vec<EquivalenceGroup>, UnremovableReason> {
     let id = trial.put_node(closed(node, &settings.autoscaler));
+    // A lost zone has thousands of terminating pods, which stay for as long as their nodes do.
+    if !node.is_ready() && movable_pods(trial, node.meta.name()).next().is_none() {
+        return Ok(Vec::new());
+    }
     let mut to_move = Vec::new();
     for pod in remove_movable_pods(trial, id).into_iter().filter(|pod| is_movable(pod)) {
         match pod.node.as_ref().and(drain_plan.plan_for(&pod)) {
