@@ -77,6 +77,7 @@ impl Scheduler {
             self.queue.leave(uid);
             if self.reservations.remove(uid).is_some() {
                 self.queue.activate_hinted(QueueingHint::OtherPods);
+                self.on_reservation_ended(pod);
             }
             context.view.engine.reserve(pod, &node, Occupancy::Binding);
             self.on_arrival(context, pod, &node);
@@ -160,7 +161,7 @@ impl Scheduler {
             nomination.diagnosis.get_or_insert_with(|| diagnosis.clone());
         }
         let message = format!(
-            "{diagnosis} preemption: nominated for {node}, where it waits for pods to finish terminating."
+            "{diagnosis} preemption: nominated for {node}, and waits for pods to finish terminating."
         );
         self.set_unschedulable(context, pod, unschedulable(message), QueueingHint::FreeRoom);
     }
@@ -238,6 +239,7 @@ impl Scheduler {
                 pending.victims.extend(pods.filter(|pod| pod.is_preempted()).map(|pod| pod.uid().clone()));
             }
             context.view.engine.release(uid);
+            self.on_reservation_ended(&reservation.pod);
             self.activate_for_room(context, &reservation.pod, Some(&reservation.node));
         }
     }

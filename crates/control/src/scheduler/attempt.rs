@@ -57,6 +57,8 @@ enum NodeChoice {
     None,
     /// A node will fit once a nominee has been bound.
     AfterNominee,
+    /// It can be bound there after some of its replicas that are nominated.
+    InTurn(NodeId),
     Found(NodeId),
 }
 
@@ -201,11 +203,16 @@ impl<'e> Attempt<'_, 'e> {
     ) -> Outcome {
         let (pod, diagnosis, setback) = (self.pod(), self.diagnose(trial), self.setback(trial));
         let may_preempt = pod.spec.may_preempt != Some(false);
+        if self.has_too_many_ahead(trial) {
+            let post_filter = PostFilterResult::None(NoPreemptionReason::Nominee);
+            return Outcome::NoRoom { diagnosis, post_filter, setback };
+        }
         let is_worth_planning = may_preempt && diagnosis.resolvable_nodes() > 0 && {
             let nodes = self.large_enough(trial, |node| node.within_reach_of(pod.priority()));
             !self.promising(trial, nodes, 1).is_empty()
         };
-        let may_wait = is_worth_planning && self.behaviour().waits_for_terminating_pods;
+        let has_free_room = matches!(choice, NodeChoice::InTurn(_));
+        let may_wait = is_worth_planning && !has_free_room && self.behaviour().waits_for_terminating_pods;
         let emptying = may_wait.then(|| self.large_enough(trial, NodeCandidates::leaving));
         let mut emptying = emptying.unwrap_or_default();
         emptying.retain(|node| self.assignment().is_none_or(|own| !own.leaves_to_others(trial, *node)));
@@ -229,6 +236,9 @@ impl<'e> Attempt<'_, 'e> {
         let post_filter = match choice {
             NodeChoice::Found(id) => return self.place(trial, id),
             _ if !may_preempt => PostFilterResult::None(NoPreemptionReason::PolicyNever),
+            NodeChoice::InTurn(id) => {
+                PostFilterResult::Await { node: trial.node_info(id).name.clone(), waits_until: None }
+            }
             NodeChoice::AfterNominee => PostFilterResult::None(NoPreemptionReason::Nominee),
             NodeChoice::None if !is_worth_planning => PostFilterResult::None(NoPreemptionReason::NoVictims),
             NodeChoice::None if self.can_join_batch(trial) => return Outcome::Gather,
@@ -300,7 +310,8 @@ impl<'e> Attempt<'_, 'e> {
     }
 
     /// Keeps the nodes where the pod neither depends on a pod with a reservation, which may never be bound,
-    /// nor breaks such a pod's rules. The pod must fit on all of `nodes`.
+    /// nor breaks such a pod's rules. It may depend on those that it takes turns with. The pod must fit on all of
+    /// `nodes`.
     pub(super) fn clear_of_nominees(
         &self,
         trial: &mut Trial<'e>,
@@ -309,13 +320,33 @@ impl<'e> Attempt<'_, 'e> {
     ) -> Vec<NodeId> {
         if !self.behaviour().nominees_count_on_all_nodes {
             nodes.retain(|id| self.fits_with_nominated_pods(trial, *id));
-        } else if self.prepared.depends_on_other_pods()
-            && let related @ [_, ..] = self.related_reservations(trial).as_slice()
-        {
-            trial.without(related, |trial| nodes.retain(|id| trial.fits(self.prepared, *id)));
+        } else {
+            let is_deadlocked = self.is_deadlocked(trial);
+            self.retain_fitting_without(
+                trial,
+                |room| is_deadlocked || !self.takes_turns_with(room),
+                &mut nodes,
+            );
         }
         guard.retain_allowed(trial, self.pod(), &mut nodes);
         nodes
+    }
+
+    /// Keeps the nodes where the pod's rules are met without these reservations.
+    fn retain_fitting_without(
+        &self,
+        trial: &mut Trial<'e>,
+        is_left_out: impl Fn(&Reservation) -> bool,
+        nodes: &mut Vec<NodeId>,
+    ) {
+        if !self.prepared.depends_on_other_pods() {
+            return;
+        }
+        let mut related = self.related_reservations(trial);
+        related.retain(|uid| self.reservations.get(uid).is_none_or(&is_left_out));
+        if !related.is_empty() {
+            trial.without(&related, |trial| nodes.retain(|id| trial.fits(self.prepared, *id)));
+        }
     }
 
     fn choose(&self, trial: &mut Trial<'e>, sampler: &mut NodeSampler, only: Option<NodeId>) -> NodeChoice {
@@ -334,13 +365,23 @@ impl<'e> Attempt<'_, 'e> {
         }
         let guard = self.guard(trial, &[self.pod()]);
         let mut nodes = self.clear_of_nominees(trial, &guard, nodes);
+        let mut kind: fn(NodeId) -> NodeChoice = NodeChoice::Found;
+        if counts_nominees && self.nominated_replicas().next().is_some() {
+            let mut at_once = nodes.clone();
+            self.retain_fitting_without(trial, |_| true, &mut at_once);
+            if at_once.is_empty() {
+                kind = NodeChoice::InTurn;
+            } else {
+                nodes = at_once;
+            }
+        }
         let is_open = |id: &NodeId| !self.postponed.closes(&trial.node_info(*id).name, self.pod());
         if !self.postponed.0.is_empty() && nodes.iter().any(is_open) {
             nodes.retain(is_open);
         }
         let unscored = self.nominees_in_scores(trial, &nodes);
         match trial.without(&unscored, |trial| sampler.best(trial, self.prepared, &nodes)) {
-            Some(id) => NodeChoice::Found(id),
+            Some(id) => kind(id),
             None if counts_nominees => NodeChoice::AfterNominee,
             None => NodeChoice::None,
         }

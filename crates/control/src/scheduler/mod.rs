@@ -22,6 +22,7 @@ mod sampler;
 mod scope;
 mod stock;
 mod terminating;
+mod turns;
 mod volumes;
 
 use std::collections::BTreeSet;

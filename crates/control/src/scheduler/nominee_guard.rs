@@ -10,11 +10,16 @@ use holdfast_placement::{NodeId, PreparedPod, Trial};
 
 use super::attempt::Attempt;
 use super::scope::Unsettled;
+use super::turns::can_take_turns;
+
+type Nominee<'e> = (PreparedPod<'e>, NodeId);
 
 /// The nominees that must still fit on their nodes after a placement.
 #[derive(Default)]
 pub(super) struct NomineeGuard<'e> {
-    protected: Vec<(PreparedPod<'e>, NodeId)>,
+    protected: Vec<Nominee<'e>>,
+    /// Those that fit only while the replicas that they take turns with are counted.
+    in_turn: Vec<Nominee<'e>>,
     /// The pods that will be gone when the protected nominees are bound.
     awaited: Vec<Uid>,
     /// The pods with reservations. A nominee must fit with and without them, as must any pod that is bound.
@@ -40,28 +45,35 @@ impl<'e> Attempt<'_, 'e> {
             return NomineeGuard::default();
         }
         let at_risk = self.reservations.depending_on(pods.iter().map(|pod| &pod.meta.labels));
+        let others = || pods.iter().filter(|pod| pod.uid() != self.pod().uid());
         let mut protected: Vec<_> = at_risk
+            .filter(|room| {
+                !self.takes_turns_with(room) || others().any(|pod| depends_on(&room.pod, &pod.meta.labels))
+            })
             .filter_map(|room| Some((trial.pod_info(room.uid())?.0, trial.prepare(&room.pod).ok()?)))
             .map(|(node, prepared)| (prepared, node))
             .collect();
         let places = protected.iter().map(|(prepared, node)| (prepared, std::slice::from_ref(node)));
         let Unsettled { reserved, going } = self.unsettled(trial, places);
         let awaited: Vec<Uid> = self.forecast_of(&going).awaited().map(|pod| pod.uid().clone()).collect();
-        trial.without(&awaited, |trial| {
+        let mut in_turn: Vec<_> = trial.without(&awaited, |trial| {
             protected.retain(|nominee| fits(trial, nominee));
-            trial.without(&reserved, |trial| protected.retain(|nominee| fits(trial, nominee)));
+            trial.without(&reserved, |trial| {
+                protected.extract_if(.., |nominee| !fits(trial, nominee)).collect()
+            })
         });
-        NomineeGuard { protected, awaited, reserved }
+        in_turn.retain(|(prepared, _)| can_take_turns(&prepared.pod));
+        NomineeGuard { protected, in_turn, awaited, reserved }
     }
 }
 
-fn fits<'e>(trial: &mut Trial<'e>, (prepared, node): &(PreparedPod<'e>, NodeId)) -> bool {
+fn fits<'e>(trial: &mut Trial<'e>, (prepared, node): &Nominee<'e>) -> bool {
     trial.without([prepared.pod.uid()], |trial| trial.fits(prepared, *node))
 }
 
 impl<'e> NomineeGuard<'e> {
     pub(super) fn is_empty(&self) -> bool {
-        self.protected.is_empty()
+        self.protected.is_empty() && self.in_turn.is_empty()
     }
 
     /// Keeps the nodes on which `pod` would leave every protected nominee fitting. A nominee must not come to
@@ -69,22 +81,28 @@ impl<'e> NomineeGuard<'e> {
     pub(super) fn retain_allowed(&self, trial: &mut Trial<'e>, pod: &Arc<Pod>, nodes: &mut Vec<NodeId>) {
         if !self.is_empty() {
             trial.without(&self.awaited, |trial| {
-                self.retain_harmless(trial, pod, nodes);
-                trial.without(&self.reserved, |trial| self.retain_harmless(trial, pod, nodes));
+                retain_harmless(trial, &self.protected, pod, nodes);
+                retain_harmless(trial, &self.in_turn, pod, nodes);
+                trial.without(&self.reserved, |trial| retain_harmless(trial, &self.protected, pod, nodes));
             });
         }
     }
+}
 
-    fn retain_harmless(&self, trial: &mut Trial<'e>, pod: &Arc<Pod>, nodes: &mut Vec<NodeId>) {
-        let fit_without_it = self.all_fit(trial);
-        let fit_with_it = |trial: &mut Trial<'e>, node| {
-            trial.place(pod, node);
-            self.all_fit(trial)
-        };
-        nodes.retain(|node| fit_without_it && trial.with_rollback(|trial| fit_with_it(trial, *node)));
+fn retain_harmless<'e>(
+    trial: &mut Trial<'e>,
+    nominees: &[Nominee<'e>],
+    pod: &Arc<Pod>,
+    nodes: &mut Vec<NodeId>,
+) {
+    if nominees.is_empty() {
+        return;
     }
-
-    fn all_fit(&self, trial: &mut Trial<'e>) -> bool {
-        self.protected.iter().all(|nominee| fits(trial, nominee))
-    }
+    let all_fit = |trial: &mut Trial<'e>| nominees.iter().all(|nominee| fits(trial, nominee));
+    let fit_without_it = all_fit(trial);
+    let fit_with_it = |trial: &mut Trial<'e>, node| {
+        trial.place(pod, node);
+        all_fit(trial)
+    };
+    nodes.retain(|node| fit_without_it && trial.with_rollback(|trial| fit_with_it(trial, *node)));
 }

@@ -116,7 +116,8 @@ impl NoPreemptionReason {
 
     pub(super) fn hint(&self) -> QueueingHint {
         match self {
-            Self::Nominee | Self::DaemonSet { .. } | Self::MaybeStuck(_) => QueueingHint::OtherPods,
+            Self::Nominee => QueueingHint::Nominee,
+            Self::DaemonSet { .. } | Self::MaybeStuck(_) => QueueingHint::OtherPods,
             Self::Contested(_) => QueueingHint::CompetingPods,
             Self::Held(_) => QueueingHint::Gate,
             Self::NewNode(_) | Self::Rollout(_) => QueueingHint::NewNode,

@@ -11,10 +11,11 @@ use holdfast_placement::{Amounts, PodInfo};
 
 use super::Scheduler;
 use super::attempt::could_make_way;
-use super::nominee_guard::depends_on;
+use super::nominee_guard::{counting_selectors, depends_on};
 use super::other_schedulers::is_open_to;
 use super::queue::{QueueOrder, QueueingHint};
 use super::scope::promising;
+use super::turns::{take_turns, waits_for_room};
 use crate::context::LoopContext;
 
 /// Any pod that comes or goes may end the competition for room, but a search for victims costs too much to
@@ -35,10 +36,23 @@ impl Scheduler {
         if other.meta.is_owned_by(Kind::DaemonSet) {
             self.queue.activate_hinted(QueueingHint::OtherPods);
         }
+        // A replica that we have placed fits beside the nominees that it takes turns with.
+        let is_ours =
+            context.settings.behaviour.scheduler.nominees_count_on_all_nodes && !self.others.serve(other);
+        let engine = &context.view.engine;
+        let is_bound = engine.pod_info(other.uid()).is_none_or(|(_, own)| !own.standing().is_held);
         self.queue.activate_related(other, |pod| match self.reservations.get(pod.uid()) {
+            Some(_) if is_ours && take_turns(pod, other) => is_bound && !waits_for_room(engine, pod),
             Some(_) => affects_reservation(pod, other),
             None => depends_on(pod, &other.meta.labels),
         });
+    }
+
+    /// The pods that waited so as not to break this one's rules need wait no longer.
+    pub(super) fn on_reservation_ended(&mut self, pod: &Pod) {
+        if counting_selectors(pod).next().is_some() {
+            self.queue.activate_hinted(QueueingHint::Nominee);
+        }
     }
 
     /// A pod has begun or ceased to wait for another scheduler, or has changed meanwhile.
@@ -86,6 +100,7 @@ impl Scheduler {
         let Some(node) = after.or(before).filter(|_| self.queue.has_unschedulable()) else { return };
         self.offer(context, node.meta.name());
         self.queue.activate_hinted(QueueingHint::OtherPods);
+        self.queue.activate_hinted(QueueingHint::Nominee);
         self.queue.activate_hinted(QueueingHint::CompetingPods);
         // What its pods count for on other nodes goes by its labels, and in some spreads by its taints.
         let pods = context.view.engine.pods_on(node.meta.name());
@@ -157,7 +172,9 @@ impl Scheduler {
             };
             let is_small_enough = |order: QueueOrder, demand: Amounts, hint| match hint {
                 QueueingHint::Nothing | QueueingHint::Batch => false,
-                QueueingHint::FreeRoom | QueueingHint::AfterPreemptors => free_for(order).covers(demand),
+                QueueingHint::FreeRoom | QueueingHint::AfterPreemptors | QueueingHint::Nominee => {
+                    free_for(order).covers(demand)
+                }
                 _ => (free + node.within_reach_of(order.displaces_below())).covers(demand),
             };
             let may_fit = |pod: &Arc<Pod>| {

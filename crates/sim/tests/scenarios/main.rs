@@ -24,6 +24,7 @@ mod pressure;
 mod promises;
 mod puppet;
 mod reports;
+mod spread_surges;
 mod steps;
 mod stock;
 mod storage;

@@ -171,6 +171,14 @@ impl<'e> VictimSearch<'_, '_, 'e> {
                 problem = problem.sparing(|other| Some(&other.pod.priority()) > best.cost.priorities.first());
             }
             if self.assignment.is_none() {
+                // It is costly to find which victims would be stranded, and that can only add to their cost.
+                let (steps, best) = (all_steps / NODE_SHARE_OF_STEPS, self.best.as_ref());
+                let hope = best.map(|best| {
+                    problem.solve(Some(&best.cost), steps.min(steps_left), |_| FilterResult::Enough)
+                });
+                if hope.is_some_and(|hope| hope.best.is_none() && hope.is_exact) {
+                    continue;
+                }
                 problem = problem.with_stranded(|victim| self.is_stranded(trial, node, victim));
             }
             loop {

@@ -58,6 +58,8 @@ pub(super) enum QueueingHint {
     Gate,
     /// More room, or news from the cluster autoscaler.
     NewNode,
+    /// Free room, or the end of a reservation that a topology rule may tie it to.
+    Nominee,
     /// It waits for another pod to be bound or gone, on any node.
     OtherPods,
     /// More room on any node, or news of a pod that waits for another scheduler.

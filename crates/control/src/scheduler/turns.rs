@@ -1,0 +1,72 @@
+//! Lets the replicas of a hard topology spread preempt at the same time.
+//!
+//! A pod is bound only where it fits with the nominees and without them. If it were nominated only there too, each
+//! domain would gain one replica in a grace period. But replicas that fit together can be bound in turn, the emptiest
+//! domain first, so their nominations may count on each other.
+
+use holdfast_model::Pod;
+use holdfast_model::well_known::HOSTNAME;
+use holdfast_placement::{Engine, Trial};
+
+use super::attempt::Attempt;
+use super::nominee_guard::depends_on;
+use super::reservations::Reservation;
+
+/// Each binding has the nominees that wait for their turn tried again, so their number is kept down.
+const MAX_NOMINEES: usize = 100;
+
+pub(super) fn can_take_turns(pod: &Pod) -> bool {
+    pod.meta.owner.is_some() && pod.spec.affinity.required.is_empty() && depends_on(pod, &pod.meta.labels)
+}
+
+/// Whether these are replicas with the same hard spread, which counts them both.
+pub(super) fn take_turns(a: &Pod, b: &Pod) -> bool {
+    let are_alike = || {
+        a.priority() == b.priority()
+            && a.spec.hard_spread().eq(b.spec.hard_spread())
+            && (&a.spec.node_rules, &a.spec.tolerations) == (&b.spec.node_rules, &b.spec.tolerations)
+    };
+    a.meta.owner == b.meta.owner && can_take_turns(a) && can_take_turns(b) && are_alike()
+}
+
+/// Whether the nominee's node has yet to make room for it.
+pub(super) fn waits_for_room(engine: &Engine, nominee: &Pod) -> bool {
+    engine.pod_info(nominee.uid()).is_some_and(|(id, own)| {
+        !engine.node_info(id).has_room_without(&own.footprint, |other| other.standing().is_held)
+    })
+}
+
+impl<'e> Attempt<'_, 'e> {
+    pub(super) fn takes_turns_with(&self, room: &Reservation) -> bool {
+        room.nomination().is_some() && room.uid() != self.pod().uid() && take_turns(self.pod(), &room.pod)
+    }
+
+    pub(super) fn nominated_replicas(&self) -> impl Iterator<Item = &Reservation> {
+        self.dependent_on_it().filter(|room| self.takes_turns_with(room))
+    }
+
+    /// Whether so many of its replicas are nominated that it must wait for one to be bound.
+    pub(super) fn has_too_many_ahead(&self, trial: &Trial<'e>) -> bool {
+        let is_by_node = self.pod().spec.hard_spread().all(|spread| spread.topology_key == HOSTNAME);
+        let most = if is_by_node { MAX_NOMINEES.max(trial.node_ids().len()) } else { MAX_NOMINEES };
+        self.behaviour().nominees_count_on_all_nodes
+            && self.reservation().is_none()
+            && self.nominated_replicas().count() >= most
+    }
+
+    /// Under one constraint it is always some replica's turn. Two can each want another replica to go first.
+    pub(super) fn is_deadlocked(&self, trial: &mut Trial<'e>) -> bool {
+        let may_go_on = |room: &Reservation| waits_for_room(trial, &room.pod);
+        if self.pod().spec.hard_spread().count() < 2 || self.nominated_replicas().any(may_go_on) {
+            return false;
+        }
+        let places =
+            self.nominated_replicas().filter_map(|room| Some((&room.pod, trial.node_id(&room.node)?)));
+        let places: Vec<_> = places.collect();
+        trial.without(&self.related_reservations(trial), |trial| {
+            !places
+                .iter()
+                .any(|(pod, id)| trial.prepare(pod).is_ok_and(|prepared| trial.fits(&prepared, *id)))
+        })
+    }
+}
