@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::Context;
 use holdfast_input::Input;
 use holdfast_ledger::{Entry, InventoryEntry, Ledger, LedgerMetadata, Record};
-use holdfast_model::{DisruptionLimit, Name, Set};
+use holdfast_model::{DisruptionLimit, Name, Set, format_duration};
 use holdfast_protocol::{Cause, Settings};
 use holdfast_report::{outcome_of_run, simulation};
 use holdfast_sim::whatif::Grade;
@@ -69,7 +69,10 @@ impl PlayFlags {
         prepare: impl Fn(Input, &Options) -> anyhow::Result<Playable>,
     ) -> anyhow::Result<ExitCode> {
         let page = self.report.open()?;
-        let options = Options { settings: self.settings.clone(), records_metrics: page.is_some(), ..options };
+        let tell: fn(_) =
+            |played| progress::stage(format!("Playing: {} of cluster time", format_duration(played)));
+        let (settings, on_progress) = (self.settings.clone(), (self.runs == 1).then_some(tell));
+        let options = Options { settings, on_progress, records_metrics: page.is_some(), ..options };
         progress::stage("Reading the cluster");
         let input = read()?;
         let prepare_with = |policy| prepare(input.clone(), &Options { policy, ..options.clone() });

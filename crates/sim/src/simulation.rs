@@ -33,6 +33,8 @@ pub struct Options {
     pub records_transcript: bool,
     /// Each CronJob runs at the start, and not by its schedule.
     pub runs_cron_jobs_once: bool,
+    /// Is told, every few simulated seconds, how long the run has lasted.
+    pub on_progress: Option<fn(Duration)>,
 }
 
 /// Starts the loops, at time 0 and after each restart, from the settings and a seed.

@@ -35,6 +35,7 @@ use crate::whatif::doubts;
 
 /// The cluster has settled when nothing has changed for this long and no timer is pending.
 const QUIET_PERIOD: Duration = Duration::from_secs(30 * 60);
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// How long after the last step a run without a duration is given to settle.
 const MAX_SETTLING_TIME: Duration = Duration::from_secs(24 * 3600);
 
@@ -65,6 +66,7 @@ struct World<'a> {
     began: Time,
     /// `None` to run until the cluster settles.
     duration: Option<Duration>,
+    on_progress: Option<fn(Duration)>,
     last_step: Time,
     last_change: Time,
     cluster: Cluster,
@@ -118,6 +120,7 @@ impl<'a> World<'a> {
             seed,
             began,
             duration: simulation.script.duration,
+            on_progress: simulation.options.on_progress,
             last_step: began + simulation.script.last_step().max(faults.until.unwrap_or_default()),
             last_change: began,
             cluster,
@@ -159,7 +162,12 @@ impl<'a> World<'a> {
     fn play(&mut self) -> Result<(Time, Ending), InputError> {
         let mut limit =
             self.duration.map_or(self.last_step + MAX_SETTLING_TIME, |duration| self.began + duration);
+        let mut told_at = self.began;
         while let Some(now) = self.next_time().filter(|now| *now <= limit) {
+            if let Some(tell) = self.on_progress.filter(|_| told_at + PROGRESS_EVERY <= now) {
+                told_at = now;
+                tell(Duration::from_secs(now.since(self.began).as_secs()));
+            }
             self.history.monitor.iter_mut().for_each(|monitor| monitor.on_idle(&self.cluster, Some(now)));
             self.cluster.cx.api.now = now;
             while let Some(step) = self.steps.pop_due(now) {
