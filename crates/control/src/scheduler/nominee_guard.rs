@@ -10,7 +10,6 @@ use holdfast_placement::{NodeId, PreparedPod, Trial};
 
 use super::attempt::Attempt;
 use super::scope::Unsettled;
-use super::turns::can_take_turns;
 
 type Nominee<'e> = (PreparedPod<'e>, NodeId);
 
@@ -18,8 +17,10 @@ type Nominee<'e> = (PreparedPod<'e>, NodeId);
 #[derive(Default)]
 pub(super) struct NomineeGuard<'e> {
     protected: Vec<Nominee<'e>>,
-    /// Those that fit only while the replicas that they take turns with are counted.
-    in_turn: Vec<Nominee<'e>>,
+    /// Which of them fit while the pods with reservations are counted, and which while they are not. One that waits for
+    /// its turn is only among the first, and one that is to displace a lesser nominee only among the second.
+    with_reserved: Vec<usize>,
+    without_reserved: Vec<usize>,
     /// The pods that will be gone when the protected nominees are bound.
     awaited: Vec<Uid>,
     /// The pods with reservations. A nominee must fit with and without them, as must any pod that is bound.
@@ -46,7 +47,7 @@ impl<'e> Attempt<'_, 'e> {
         }
         let at_risk = self.reservations.depending_on(pods.iter().map(|pod| &pod.meta.labels));
         let others = || pods.iter().filter(|pod| pod.uid() != self.pod().uid());
-        let mut protected: Vec<_> = at_risk
+        let protected: Vec<_> = at_risk
             .filter(|room| {
                 !self.takes_turns_with(room) || others().any(|pod| depends_on(&room.pod, &pod.meta.labels))
             })
@@ -56,14 +57,11 @@ impl<'e> Attempt<'_, 'e> {
         let places = protected.iter().map(|(prepared, node)| (prepared, std::slice::from_ref(node)));
         let Unsettled { reserved, going } = self.unsettled(trial, places);
         let awaited: Vec<Uid> = self.forecast_of(&going).awaited().map(|pod| pod.uid().clone()).collect();
-        let mut in_turn: Vec<_> = trial.without(&awaited, |trial| {
-            protected.retain(|nominee| fits(trial, nominee));
-            trial.without(&reserved, |trial| {
-                protected.extract_if(.., |nominee| !fits(trial, nominee)).collect()
-            })
-        });
-        in_turn.retain(|(prepared, _)| can_take_turns(&prepared.pod));
-        NomineeGuard { protected, in_turn, awaited, reserved }
+        let fitting =
+            |trial: &mut Trial<'e>| (0..protected.len()).filter(|at| fits(trial, &protected[*at])).collect();
+        let (with_reserved, without_reserved) =
+            trial.without(&awaited, |trial| (fitting(trial), trial.without(&reserved, fitting)));
+        NomineeGuard { protected, with_reserved, without_reserved, awaited, reserved }
     }
 }
 
@@ -73,7 +71,7 @@ fn fits<'e>(trial: &mut Trial<'e>, (prepared, node): &Nominee<'e>) -> bool {
 
 impl<'e> NomineeGuard<'e> {
     pub(super) fn is_empty(&self) -> bool {
-        self.protected.is_empty() && self.in_turn.is_empty()
+        self.with_reserved.is_empty() && self.without_reserved.is_empty()
     }
 
     /// Keeps the nodes on which `pod` would leave every protected nominee fitting. A nominee must not come to
@@ -81,28 +79,27 @@ impl<'e> NomineeGuard<'e> {
     pub(super) fn retain_allowed(&self, trial: &mut Trial<'e>, pod: &Arc<Pod>, nodes: &mut Vec<NodeId>) {
         if !self.is_empty() {
             trial.without(&self.awaited, |trial| {
-                retain_harmless(trial, &self.protected, pod, nodes);
-                retain_harmless(trial, &self.in_turn, pod, nodes);
-                trial.without(&self.reserved, |trial| retain_harmless(trial, &self.protected, pod, nodes));
+                self.retain_harmless(trial, &self.with_reserved, pod, nodes);
+                trial.without(&self.reserved, |trial| {
+                    self.retain_harmless(trial, &self.without_reserved, pod, nodes)
+                });
             });
         }
     }
-}
 
-fn retain_harmless<'e>(
-    trial: &mut Trial<'e>,
-    nominees: &[Nominee<'e>],
-    pod: &Arc<Pod>,
-    nodes: &mut Vec<NodeId>,
-) {
-    if nominees.is_empty() {
-        return;
+    fn retain_harmless(
+        &self,
+        trial: &mut Trial<'e>,
+        which: &[usize],
+        pod: &Arc<Pod>,
+        nodes: &mut Vec<NodeId>,
+    ) {
+        let all_fit = |trial: &mut Trial<'e>| which.iter().all(|at| fits(trial, &self.protected[*at]));
+        let fit_without_it = all_fit(trial);
+        let fit_with_it = |trial: &mut Trial<'e>, node| {
+            trial.place(pod, node);
+            all_fit(trial)
+        };
+        nodes.retain(|node| fit_without_it && trial.with_rollback(|trial| fit_with_it(trial, *node)));
     }
-    let all_fit = |trial: &mut Trial<'e>| nominees.iter().all(|nominee| fits(trial, nominee));
-    let fit_without_it = all_fit(trial);
-    let fit_with_it = |trial: &mut Trial<'e>, node| {
-        trial.place(pod, node);
-        all_fit(trial)
-    };
-    nodes.retain(|node| fit_without_it && trial.with_rollback(|trial| fit_with_it(trial, *node)));
 }

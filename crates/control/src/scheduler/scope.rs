@@ -18,6 +18,8 @@ use crate::gate::Gate;
 pub(super) struct Scope {
     nodes: Vec<NodeId>,
     reserved: Vec<Uid>,
+    /// It has only the node that the pod is nominated for.
+    pub(super) is_nominated_node: bool,
 }
 
 /// The pods that may come or go, of those that bear on some pod's fit on some nodes.
@@ -35,7 +37,10 @@ impl<'a, 'e> Attempt<'a, 'e> {
         reserved.extend(self.dependent_on_it().map(|room| room.uid().clone()));
         // Another scheduler can bring the replacement of a pod from any node.
         let forecast = if self.others.exist { OnceCell::new() } else { self.forecast_of(&going).into() };
-        Self { scope: Some(Scope { nodes, reserved }), forecast, ..*self }
+        let nominated =
+            self.reservations.nominated_node(self.pod().uid()).and_then(|name| trial.node_id(name));
+        let is_nominated_node = nominated.is_some_and(|id| nodes == [id]);
+        Self { scope: Some(Scope { nodes, reserved, is_nominated_node }), forecast, ..*self }
     }
 
     /// The reservations whose pod's spread or affinity counts this one.

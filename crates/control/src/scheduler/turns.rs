@@ -15,18 +15,21 @@ use super::reservations::Reservation;
 /// Each binding has the nominees that wait for their turn tried again, so their number is kept down.
 const MAX_NOMINEES: usize = 100;
 
-pub(super) fn can_take_turns(pod: &Pod) -> bool {
-    pod.meta.owner.is_some() && pod.spec.affinity.required.is_empty() && depends_on(pod, &pod.meta.labels)
+fn can_take_turns(pod: &Pod) -> bool {
+    let mut spread = pod.spec.hard_spread().peekable();
+    spread.peek().is_some()
+        && spread.all(|spread| spread.selector.matches(&pod.meta.labels))
+        && pod.spec.affinity.required.is_empty()
 }
 
-/// Whether these are replicas with the same hard spread, which counts them both.
+/// Whether they have the same hard spread, which counts them both. They need not have the same owner.
 pub(super) fn take_turns(a: &Pod, b: &Pod) -> bool {
     let are_alike = || {
         a.priority() == b.priority()
             && a.spec.hard_spread().eq(b.spec.hard_spread())
             && (&a.spec.node_rules, &a.spec.tolerations) == (&b.spec.node_rules, &b.spec.tolerations)
     };
-    a.meta.owner == b.meta.owner && can_take_turns(a) && can_take_turns(b) && are_alike()
+    a.meta.namespace() == b.meta.namespace() && can_take_turns(a) && can_take_turns(b) && are_alike()
 }
 
 /// Whether the nominee's node has yet to make room for it.
@@ -37,8 +40,19 @@ pub(super) fn waits_for_room(engine: &Engine, nominee: &Pod) -> bool {
 }
 
 impl<'e> Attempt<'_, 'e> {
+    /// Once it is nominated, it also takes turns with its peers of other spreads, or each could wait so as to spare the other.
     pub(super) fn takes_turns_with(&self, room: &Reservation) -> bool {
-        room.nomination().is_some() && room.uid() != self.pod().uid() && take_turns(self.pod(), &room.pod)
+        let (pod, other) = (self.pod(), &room.pod);
+        let are_both_nominated = || {
+            self.scope.as_ref().is_some_and(|scope| scope.is_nominated_node)
+                && pod.priority() == other.priority()
+                && can_take_turns(pod)
+                && can_take_turns(other)
+                && depends_on(other, &pod.meta.labels)
+        };
+        room.nomination().is_some()
+            && other.uid() != pod.uid()
+            && (take_turns(pod, other) || are_both_nominated())
     }
 
     pub(super) fn nominated_replicas(&self) -> impl Iterator<Item = &Reservation> {
@@ -54,10 +68,12 @@ impl<'e> Attempt<'_, 'e> {
             && self.nominated_replicas().count() >= most
     }
 
-    /// Under one constraint it is always some replica's turn. Two can each want another replica to go first.
+    /// Under one constraint it is always some replica's turn. Several can each want another replica to go first.
     pub(super) fn is_deadlocked(&self, trial: &mut Trial<'e>) -> bool {
         let may_go_on = |room: &Reservation| waits_for_room(trial, &room.pod);
-        if self.pod().spec.hard_spread().count() < 2 || self.nominated_replicas().any(may_go_on) {
+        let has_one_constraint = self.pod().spec.hard_spread().count() < 2
+            && self.nominated_replicas().all(|room| take_turns(self.pod(), &room.pod));
+        if has_one_constraint || self.nominated_replicas().any(may_go_on) {
             return false;
         }
         let places =

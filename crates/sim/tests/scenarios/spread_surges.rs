@@ -5,14 +5,18 @@ use holdfast_testkit::objects::*;
 use holdfast_testkit::random::{Dice, seeds};
 use serde_json::{Value, json};
 
-use crate::{Outcome, Play, zoned};
+use crate::{Outcome, Play, only_on, zoned};
 
 const ZONES: [&str; 3] = ["a", "b", "c"];
 
-fn urgent(replicas: u32, keys: &[&str]) -> Value {
+fn replica(name: &str, keys: &[&str]) -> Value {
     let spread = |key| json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": app("web")});
     let constraints = Value::from_iter(keys.iter().map(spread));
-    deployment(replicas, &pod("web", "1").priority(100).with("spec.topologySpreadConstraints", constraints))
+    pod(name, "1").label("app", "web").priority(100).with("spec.topologySpreadConstraints", constraints)
+}
+
+fn urgent(replicas: u32, keys: &[&str]) -> Value {
+    deployment(replicas, &replica("web", keys))
 }
 
 /// Nodes of one CPU, in the zones in turn. Those of the zones named have a resident.
@@ -62,8 +66,24 @@ fn more_replicas_than_may_be_nominated_at_once_all_run() {
 }
 
 #[test]
+fn replicas_that_each_need_the_other_to_go_first_keep_no_room() {
+    let nodes =
+        [("a1", "a"), ("a2", "a"), ("a3", "a"), ("b1", "b")].map(|(name, zone)| zoned(name, "2", zone));
+    let on = |node: &str| replica(&format!("web-{node}"), &[ZONE, HOSTNAME]).on(node);
+    let nominated = |node: &str| {
+        replica(&format!("next-{node}"), &[ZONE, HOSTNAME]).with("status.nominatedNodeName", node)
+    };
+    let pods = [on("a1"), on("a2"), on("b1"), nominated("a3"), nominated("b1")];
+    let small = only_on("b1", pod("small", "1"));
+    Play::of(nodes.into_iter().chain(pods))
+        .at("10s", "apply", small)
+        .always(|report| assert_eq!(report.pending(), "next-a3 next-b1"));
+}
+
+#[test]
 fn in_uneven_zones_no_replica_stays_nominated_and_the_spread_holds() {
-    for seed in seeds(150) {
+    // In the last, lesser nominees could undo a pod's spread each time that it had preempted.
+    for seed in seeds(150).chain([1856]) {
         let (dice, mut objects, mut zones) = (&mut Dice::new(seed), Vec::new(), Vec::new());
         for number in 0..dice.between(3, 9) {
             let (name, zone, cpus) = (format!("n{number}"), dice.pick(&ZONES), dice.between(1, 4));
@@ -73,9 +93,26 @@ fn in_uneven_zones_no_replica_stays_nominated_and_the_spread_holds() {
             }));
             zones.push((name, zone));
         }
-        let web = urgent(dice.between(2, 20), dice.pick(&[&[ZONE][..], &[HOSTNAME], &[ZONE, HOSTNAME]]));
+        let keys = [&[ZONE][..], &[HOSTNAME], &[ZONE, HOSTNAME]];
+        let web = urgent(dice.between(2, 20), dice.pick(&keys));
+        // Other pods that the spread counts, with rules or a priority of their own.
+        let other = replica("other", dice.pick(&keys))
+            .priority(dice.pick(&[50, 100, 1000]))
+            .with("spec.topologySpreadConstraints.0.maxSkew", dice.between(1, 2));
+        let other = if dice.chance(50) { other } else { other.with("spec.tolerations.0.operator", "Exists") };
+        let others = (0..dice.pick(&[0, 0, 1, 4, 9]))
+            .map(|own| other.clone().with("metadata.name", format!("other-{own}")));
+        let others: Vec<Value> = others.collect();
         let by_zone = web.to_string().contains(ZONE);
-        let report = Play::of(objects).at("10s", "apply", web).run();
+        let mut play = Play::of(objects).at("10s", "apply", web);
+        for (number, other) in others.iter().enumerate() {
+            play = play.at(
+                &format!("{}ms", 10_000 + number as u32 * dice.pick(&[0, 3, 4000])),
+                "apply",
+                other.clone(),
+            );
+        }
+        let report = play.run();
 
         assert!(
             report.pods.iter().all(|pod| !pod.why.as_deref().unwrap_or_default().contains("nominated")),
@@ -88,6 +125,9 @@ fn in_uneven_zones_no_replica_stays_nominated_and_the_spread_holds() {
             .iter()
             .map(|(node, zone)| if by_zone { replicas_in(*zone) } else { replicas_on(node) })
             .collect();
-        assert!(counts.iter().max().unwrap() - counts.iter().min().unwrap() <= 1, "seed {seed}");
+        assert!(
+            !others.is_empty() || counts.iter().max().unwrap() - counts.iter().min().unwrap() <= 1,
+            "seed {seed}"
+        );
     }
 }
