@@ -99,12 +99,10 @@ impl Machines {
     /// Some clouds keep no record, and then nothing else tells when the call was made.
     pub(super) fn on_journal(&mut self, now: Time, journal: &Journal) {
         let terminations = journal.groups.values().flat_map(|group| &group.terminations);
-        let asked_for = self.asked_for.get_or_insert_default();
+        let asked_for = self.asked_for.insert(Set::default());
         for (instance, termination) in terminations.filter(|(_, termination)| termination.node.is_some()) {
             let instance = Name::from(instance_id(instance));
-            if termination.is_confirmed && !termination.is_accepted {
-                asked_for.swap_remove(&instance);
-            } else {
+            if termination.is_accepted || !termination.is_confirmed {
                 asked_for.insert(instance.clone());
             }
             if termination.is_confirmed {
@@ -159,11 +157,7 @@ impl Machines {
             self.machines.get(node).is_some_and(|machine| machine.termination.gone_since.is_some())
         };
         let forgotten: Vec<Uid> = due.filter(is_gone).collect();
-        for machine in forgotten.iter().filter_map(|node| self.machines.swap_remove(node)) {
-            if let Some((asked_for, instance)) = self.asked_for.as_mut().zip(machine.node.instance_id()) {
-                asked_for.swap_remove(instance);
-            }
-        }
+        forgotten.iter().for_each(|node| drop(self.machines.swap_remove(node)));
         forgotten
     }
 

@@ -244,14 +244,17 @@ fn a_machine_that_left_without_a_yes_to_our_call_is_only_inferred_to_be_scaled_d
 
 #[test]
 fn a_request_that_our_journal_does_not_have_is_only_inferred_to_be_our_scale_down() {
-    let names = ["asked", "beaten", "unasked"];
-    let mut watch =
-        Watch::of(&names.map(|name| removing(&machine(name), START, RemovalPurpose::Drain, IDLE)));
-    watch.journal("asked", false, false);
-    watch.journal("beaten", false, false);
-    watch.journal("beaten", true, false);
-    watch.snapshot(&names.map(|name| watch.departure(name, SHRINKS)).each_ref());
-    watch.tells(&["asked scale-down decided", "beaten scale-down inferred", "unasked scale-down inferred"]);
+    for (journals, certainty) in [
+        (&[("n1", false)][..], "decided"),
+        (&[("n1", false), ("n1", true)], "inferred"),
+        (&[("n1", false), ("other", false)], "inferred"),
+        (&[("other", false)], "inferred"),
+    ] {
+        let mut watch = Watch::of(&[removing(&machine("n1"), START, RemovalPurpose::Drain, IDLE)]);
+        journals.iter().for_each(|(node, is_confirmed)| watch.journal(node, *is_confirmed, false));
+        watch.snapshot(&[&watch.departure("n1", SHRINKS)]);
+        watch.tells(&[&format!("n1 scale-down {certainty}")]);
+    }
 }
 
 #[test]
