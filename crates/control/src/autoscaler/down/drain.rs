@@ -40,7 +40,7 @@ impl RemovalStep<'_> {
             return Ok(());
         }
         self.check_volumes()?;
-        if !self.is_group_stable()? {
+        if self.waits_for_its_group()? {
             return Ok(());
         }
 

@@ -7,6 +7,7 @@ use holdfast_model::autoscaler::{RemovalPurpose, SafeToEvict};
 use holdfast_model::{Pod, Time};
 use holdfast_protocol::{Cause, Drain, Reason};
 
+use super::removal::AbortReason;
 use super::step::{RETRY_AFTER, RemovalStep};
 use crate::autoscaler::lifecycle_hooks::{deadline, has_other_hook, is_open_ended};
 use crate::disruption::{Assessor, Method, Objection};
@@ -37,7 +38,7 @@ impl RemovalStep<'_> {
     }
 
     /// Each DaemonSet pod is evicted once, only to give it a clean stop. A refusal does not hold the node.
-    pub(super) fn has_evicted_daemons(&mut self, pods: &[Arc<Pod>]) -> bool {
+    pub(super) fn has_evicted_daemons(&mut self, pods: &[Arc<Pod>]) -> Result<bool, AbortReason> {
         let settings = &self.state.settings;
         let by_default = if self.removal.purpose == RemovalPurpose::Empty {
             settings.evicts_daemons_of_empty
@@ -58,13 +59,19 @@ impl RemovalStep<'_> {
         let daemons: Vec<Arc<Pod>> = pods.iter().filter(is_due).cloned().collect();
         let is_untried = |pod: &&Arc<Pod>| !self.state.progress.evicted_daemons.contains(pod.uid());
         let untried: Vec<Arc<Pod>> = daemons.iter().filter(is_untried).cloned().collect();
-        if !untried.is_empty() && untried.iter().all(|pod| self.is_free_to_evict(pod)) && self.is_checked() {
+        let may_wait = self.removal.purpose != RemovalPurpose::Cloud
+            && self.context.settings.behaviour.autoscaler.waits_for_stable_group;
+        if !untried.is_empty()
+            && untried.iter().all(|pod| self.is_free_to_evict(pod))
+            && self.is_checked()
+            && !(may_wait && self.waits_for_its_group()?)
+        {
             for pod in &untried {
                 self.state.progress.evicted_daemons.insert(pod.uid().clone());
                 self.send_eviction(pod, &Method::Direct);
             }
         }
-        untried.is_empty() && !daemons.iter().any(|pod| self.context.gate.is_condemned(pod.uid()))
+        Ok(untried.is_empty() && !daemons.iter().any(|pod| self.context.gate.is_condemned(pod.uid())))
     }
 
     pub(super) fn cloud_deadline(&self) -> Time {

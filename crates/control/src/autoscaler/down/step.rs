@@ -124,7 +124,7 @@ impl RemovalStep<'_> {
             return Ok(());
         }
         // DaemonSet pods are evicted last, because the other pods may need them.
-        if is_stopping || !self.has_evicted_daemons(&pods) {
+        if is_stopping || !self.has_evicted_daemons(&pods)? {
             return Ok(());
         }
         let emptied_at = *self.state.progress.emptied_at.get_or_insert(now);
@@ -231,12 +231,12 @@ impl RemovalStep<'_> {
             return Ok(());
         }
         self.check_volumes()?;
-        if self.is_group_stable()? {
+        if self.waits_for_its_group()? {
+            self.cluster.drop_intent(&group, id);
+        } else {
             (self.state.progress.check, self.state.progress.next_try) =
                 (None, self.context.now + RETRY_AFTER);
             self.cluster.terminate(self.context, &group, self.instance, Some(self.node.clone()));
-        } else {
-            self.cluster.drop_intent(&group, id);
         }
         Ok(())
     }
@@ -252,19 +252,19 @@ impl RemovalStep<'_> {
             .map_err(AbortReason::Needed)
     }
 
-    /// Fails if its group can no longer do without it. While the cloud is resizing the group, the step is put off.
-    pub(super) fn is_group_stable(&mut self) -> Result<bool, AbortReason> {
+    /// Puts the step off while the cloud is resizing the group. Fails if the group can no longer do without the node.
+    pub(super) fn waits_for_its_group(&mut self) -> Result<bool, AbortReason> {
         let unlisted = UnremovableReason::Unlisted { group: self.state.group().clone() };
         let cloud = self.group().ok_or(AbortReason::Needed(unlisted))?;
         let group_size =
             self.scale_down.group_size(self.cluster, self.context, cloud, Some(self.instance.id()));
         group_size.check_minimum().and(group_size.check_zones(self.instance)).map_err(AbortReason::Held)?;
-        let Err(mismatch) = group_size.check_stable() else { return Ok(true) };
+        let Err(mismatch) = group_size.check_stable() else { return Ok(false) };
         let progress = &mut self.state.progress;
         (progress.check, progress.next_try) = (None, self.context.now + RETRY_AFTER);
         progress.refusal = Some(mismatch.to_string());
         self.cluster.schedule.next_poll.set(progress.next_try);
-        Ok(false)
+        Ok(true)
     }
 
     fn release_to_cloud(&mut self) {
