@@ -1,7 +1,7 @@
 //! Decides what to do about one pod, and changes nothing.
 //!
-//! It tries these in order: take free room; keep its nomination; wait for room that terminating pods will
-//! free; take room that is reserved for a lower-priority pod; preempt.
+//! It tries these in order: take free room; keep its nomination; wait on free room for its turn in a spread; wait
+//! for room that terminating pods will free; take room that is reserved for a lower-priority pod; preempt.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -229,6 +229,7 @@ impl<'e> Attempt<'_, 'e> {
             }
         }
         if self.behaviour().avoids_room_of_nominees
+            && !has_free_room
             && let lower_priority @ [_, ..] = self.useful_yielding_reservations(trial).as_slice()
         {
             choice = choice.max(trial.without(lower_priority, |trial| self.choose(trial, sampler, None)));

@@ -265,6 +265,7 @@ impl Scheduler {
         if is_changed {
             self.withdraw_victims(context, uid);
             if let Some(reservation) = self.reservations.remove(uid) {
+                self.on_reservation_ended(&reservation.pod);
                 self.activate_for_room(context, &reservation.pod, Some(&reservation.node));
                 self.reserve(context, Reservation { pod: pod.clone(), ..reservation });
             }

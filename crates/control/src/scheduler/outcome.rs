@@ -41,7 +41,7 @@ impl Outcome {
 pub(super) enum PostFilterResult {
     /// Its nomination is still valid.
     KeepWaiting { node: Name, has_victims: bool },
-    /// Pods that are leaving anyway will make room.
+    /// Pods that are leaving anyway will make room, for it or for the replicas whose turn comes first.
     Await { node: Name, waits_until: Option<Time> },
     /// These victims are to make room.
     Preempt { node: Name, victims: Vec<Arc<Pod>>, reason: Arc<Reason>, waits_until: Option<Time> },

@@ -36,7 +36,7 @@ impl Scheduler {
         if other.meta.is_owned_by(Kind::DaemonSet) {
             self.queue.activate_hinted(QueueingHint::OtherPods);
         }
-        // A replica that we have placed fits beside the nominees that it takes turns with.
+        // This scheduler puts a replica only where it fits beside the nominees that it takes turns with.
         let is_ours =
             context.settings.behaviour.scheduler.nominees_count_on_all_nodes && !self.others.serve(other);
         let engine = &context.view.engine;

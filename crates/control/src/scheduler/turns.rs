@@ -6,11 +6,11 @@
 
 use holdfast_model::Pod;
 use holdfast_model::well_known::HOSTNAME;
-use holdfast_placement::{Engine, Trial};
+use holdfast_placement::{Engine, Rejection, Trial};
 
 use super::attempt::Attempt;
 use super::nominee_guard::depends_on;
-use super::reservations::Reservation;
+use super::reservations::{Reservation, ReservationKind};
 
 /// Each binding has the nominees that wait for their turn tried again, so their number is kept down.
 const MAX_NOMINEES: usize = 100;
@@ -25,7 +25,9 @@ fn can_take_turns(pod: &Pod) -> bool {
 /// Whether they have the same hard spread, which counts them both. They need not have the same owner.
 pub(super) fn take_turns(a: &Pod, b: &Pod) -> bool {
     let are_alike = || {
+        let mut keys = a.spec.hard_spread().flat_map(|spread| &spread.match_label_keys);
         a.priority() == b.priority()
+            && keys.all(|key| a.meta.labels.get(key) == b.meta.labels.get(key))
             && a.spec.hard_spread().eq(b.spec.hard_spread())
             && (&a.spec.node_rules, &a.spec.tolerations) == (&b.spec.node_rules, &b.spec.tolerations)
     };
@@ -45,14 +47,18 @@ impl<'e> Attempt<'_, 'e> {
         let (pod, other) = (self.pod(), &room.pod);
         let are_both_nominated = || {
             self.scope.as_ref().is_some_and(|scope| scope.is_nominated_node)
-                && pod.priority() == other.priority()
+                && (pod.meta.namespace(), pod.priority()) == (other.meta.namespace(), other.priority())
                 && can_take_turns(pod)
                 && can_take_turns(other)
                 && depends_on(other, &pod.meta.labels)
         };
-        room.nomination().is_some()
-            && other.uid() != pod.uid()
-            && (take_turns(pod, other) || are_both_nominated())
+        let is_coming = match room.kind {
+            ReservationKind::Nomination(_) => true,
+            // No pod preempts on the strength of a volume, but one that has done so keeps its room.
+            ReservationKind::Binding => self.reservation().is_some(),
+            ReservationKind::Foreign | ReservationKind::Successor { .. } => false,
+        };
+        is_coming && other.uid() != pod.uid() && (take_turns(pod, other) || are_both_nominated())
     }
 
     pub(super) fn nominated_replicas(&self) -> impl Iterator<Item = &Reservation> {
@@ -80,9 +86,11 @@ impl<'e> Attempt<'_, 'e> {
             self.nominated_replicas().filter_map(|room| Some((&room.pod, trial.node_id(&room.node)?)));
         let places: Vec<_> = places.collect();
         trial.without(&self.related_reservations(trial), |trial| {
-            !places
-                .iter()
-                .any(|(pod, id)| trial.prepare(pod).is_ok_and(|prepared| trial.fits(&prepared, *id)))
+            places.iter().all(|(pod, id)| {
+                trial
+                    .prepare(pod)
+                    .is_ok_and(|own| trial.check_all_but_room(&own, *id) == Err(Rejection::Spread))
+            })
         })
     }
 }

@@ -60,6 +60,31 @@ fn no_victim_dies_for_a_replica_that_a_zone_without_room_holds_back() {
 }
 
 #[test]
+fn a_zone_whose_victims_never_stop_costs_no_more_deaths_than_under_stock() {
+    let failing = (2..9)
+        .step_by(3)
+        .fold(cluster(9, &ZONES), |play, number| play.at("0s", "fail", format!("runtime/n{number}")));
+    let play = failing.at("10s", "apply", urgent(9, &[ZONE])).until("20m");
+    let (ours, stocks) = (play.run(), play.under_stock().simulation().unwrap().run(0).unwrap());
+    assert_eq!(running(&ours), 2);
+    assert!(ours.disruptions.len() <= stocks.disruptions.len());
+}
+
+#[test]
+fn a_replica_keeps_its_room_while_the_one_before_it_waits_for_a_host_port() {
+    let with_port =
+        |pod: Value| pod.with("spec.containers.0.ports.0", json!({"containerPort": 80, "hostPort": 80}));
+    let nodes = [("a1", "a", "1"), ("a2", "a", "1"), ("b1", "b", "2")]
+        .map(|(name, zone, cpu)| zoned(name, cpu, zone));
+    let residents = [pod("quick", "1").on("a2").grace(0), with_port(pod("slow", "1")).on("b1").grace(300)];
+    let web = deployment(3, &with_port(replica("web", &[ZONE, HOSTNAME])));
+    let play = Play::of(nodes.into_iter().chain(residents)).at("10s", "apply", web);
+    play.at("1m", "apply", pod("small", "1")).always(|report| {
+        assert_eq!((report.victims(), running(report)), ("quick slow".into(), 3));
+    });
+}
+
+#[test]
 fn more_replicas_than_may_be_nominated_at_once_all_run() {
     let report = cluster(150, &ZONES).at("10s", "apply", urgent(150, &[ZONE])).until("90s").run();
     assert_eq!(running(&report), 150);

@@ -176,7 +176,8 @@ impl<'e> VictimSearch<'_, '_, 'e> {
                 let hope = best.map(|best| {
                     problem.solve(Some(&best.cost), steps.min(steps_left), |_| FilterResult::Enough)
                 });
-                if hope.is_some_and(|hope| hope.best.is_none() && hope.is_exact) {
+                if let Some(hope) = hope.filter(|hope| hope.best.is_none() && hope.is_exact) {
+                    steps_left = steps_left.saturating_sub(hope.steps);
                     continue;
                 }
                 problem = problem.with_stranded(|victim| self.is_stranded(trial, node, victim));
