@@ -138,6 +138,7 @@ impl Control {
     }
 
     fn on_change(&mut self, change: &Change) {
+        self.context.output.events.extend(self.context.writes.announcements.on_change(change));
         let settled = self.context.writes.settle(change);
         self.context.gate_context().on_change(change, settled.as_ref());
         self.context.released.on_change(change);
@@ -216,7 +217,8 @@ impl Loops for Control {
             Input::WatchDown(kind) => view.on_watch_down(kind),
             Input::Restarted(name) => self.tell(name, |control_loop, context| control_loop.restart(context)),
             Input::Reply(id, reply) => {
-                self.context.output.events.extend(self.context.writes.announcements.on_reply(id, &reply));
+                let LoopContext { now, writes, output, .. } = &mut self.context;
+                output.events.extend(writes.announcements.on_reply(*now, id, &reply));
                 if let Some(ending) = self.context.writes.take_reply(id, reply) {
                     self.on_write_ended(&ending);
                 }

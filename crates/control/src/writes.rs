@@ -157,7 +157,8 @@ impl Writes {
         debug_assert!(!self.is_open(&target.uid), "a second write to {}", target.key);
         let (sender, latest) = (sender.into(), self.request(&target, action.clone()));
         if let Action::Delete(reason) | Action::Evict(reason, _) = &action {
-            self.announcements.add(latest, now + DEADLINE, reason.event(target.clone()));
+            let is_eviction = matches!(action, Action::Evict(..));
+            self.announcements.add(latest, now + DEADLINE, reason.event(target.clone()), is_eviction);
         }
         self.track(Write { sender, target, action, latest, is_verifying: false, deadline: now + DEADLINE });
     }
