@@ -8,7 +8,7 @@ use holdfast_model::{ConditionDetail, Set, well_known};
 use holdfast_protocol::evidence::ObservedEvent;
 use holdfast_protocol::{Attribution, Cause, Certainty, Event};
 
-use super::case::PodDeath;
+use super::case::{Ending, PodDeath};
 use super::hindsight::lifetime::proof_in;
 use super::{SKEW, owners};
 use crate::callers::ALREADY_TERMINATING;
@@ -56,7 +56,12 @@ pub(super) fn doubt_if_contested(death: PodDeath, by_mark: Cause, attribution: &
         attribution.certainty == Certainty::Decided && event.is_some()
     };
     let rival = match attribution.cause {
-        _ if attribution.certainty > Certainty::Observed || attribution.actor == KUBELET => None,
+        _ if attribution.certainty > Certainty::Observed => None,
+        // A kubelet evicts terminating pods too. It writes over their mark, whose time stays that of the first.
+        _ if attribution.actor == KUBELET => {
+            let is_deleted = death.case.ending == Ending::Deleted && death.pod.status.disruption.is_some();
+            (is_deleted && !death.case.visibility.saw_every_version()).then_some("someone else")
+        }
         // A mark and its delete are two requests, and an owner's delete can come between them.
         Cause::Preemption if !is_confirmed(ObservedEvent::PREEMPTED) => is_by_owner().then_some("its owner"),
         Cause::Taint if !is_confirmed(ObservedEvent::TAINT_EVICTION) => is_by_owner().then_some("its owner"),

@@ -179,5 +179,7 @@ fn distance(lifetime: &Lifetime, at: Time) -> Option<Duration> {
     let is_unborn = lifetime.born.is_some_and(|born| at < born || is_in_first_second(born));
     let end = last_call.map_or(to, |call| call.to.max(to));
     let is_near = (from - SKEW..=end + TERMINATES_WITHIN).contains(&at);
-    (is_near && !is_over && !is_unborn).then(|| from.since(at).max(at.since(to)))
+    // A death that was seen at that moment goes before one whose time is not known.
+    let least = if from < to { SECOND } else { Duration::ZERO };
+    (is_near && !is_over && !is_unborn).then(|| from.since(at).max(at.since(to)).max(least))
 }

@@ -59,6 +59,9 @@ const MIXES: [Evidence; 9] = [
     Evidence { name: "both logs, lossy", has_events: true, has_audit: true, is_lossy: true, ..NONE },
 ];
 
+/// Seeds in which two programs end one pod at nearly the same moment, or two pods of one name are hard to tell apart.
+const RARE_RACES: [u64; 4] = [500_456, 500_966, 502_405, 504_627];
+
 /// A run with its cluster at the start.
 struct Run {
     start: Store,
@@ -328,7 +331,7 @@ fn no_confident_account_is_wrong_whatever_the_evidence() {
         };
         MIXES.map(judged)
     };
-    let outcomes: Vec<_> = seeds(SLICE).into_par_iter().flat_map_iter(of_seed).collect();
+    let outcomes: Vec<_> = seeds(SLICE).into_par_iter().chain(RARE_RACES).flat_map_iter(of_seed).collect();
     let wrong: Vec<&str> = outcomes.iter().filter_map(|own| Some(own.as_ref().err()?.as_str())).collect();
     assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong.join("\n"));
 
