@@ -143,7 +143,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
         let below = Reservations::yield_below(pod);
         let may_yield = |other: &PodInfo| other.standing().is_held && other.standing().priority < below;
         let nodes = trial.nodes_holding(self.prepared.demand);
-        let nodes = nodes.filter(|node| node.has_room_without(&self.prepared.footprint, &may_yield));
+        let nodes = nodes.filter(|node| node.has_room_without(&self.prepared.footprint, may_yield));
         let on_nodes = nodes.flat_map(|node| self.reservations.on(&node.name));
         let useful = on_nodes
             .chain(related.iter().filter_map(|uid| self.reservations.get(uid)))
