@@ -60,9 +60,9 @@ fn groups_are_found_grown_and_shrunk_by_instance() {
         assert_eq!((call(CloudAction::Grow { to }), moto.desired("workers")), (CloudReply::Done, 4));
     }
     let instance = &groups[2].instances[0];
-    for _ in 0..2 {
+    for reply in [CloudReply::Done, CloudReply::AlreadyLeaving] {
         let terminate = CloudAction::Terminate { instance: instance.clone(), node: None };
-        assert_eq!((call(terminate), moto.desired("workers")), (CloudReply::Done, 3));
+        assert_eq!((call(terminate), moto.desired("workers")), (reply, 3));
     }
     assert_eq!(call(CloudAction::SuspendRebalancing), CloudReply::Done);
 
