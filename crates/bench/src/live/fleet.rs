@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use holdfast_model::well_known::ZONE;
 use holdfast_model::{Kind, Map, Set};
-use holdfast_testkit::objects::{Edit, UNREACHABLE, kind_of, name_of, object, pod};
+use holdfast_testkit::objects::{Edit, UNREACHABLE, kind_of, name_of, object};
 use serde_json::{Value, json};
 
 use super::stage::Stage;
@@ -91,11 +91,7 @@ fn recover(bench: &Bench, scheduler: Scheduler) -> Recovery {
     });
     stage.create(staying.len(), |number| staying[number].clone());
 
-    // A pod that needs no room shows that the scheduler has started.
-    let (process, started) = (scheduler.start(bench, &stage.plane), stage.follow_binds());
-    stage.plane.api.create(&pod("first", "0").priority(URGENT));
-    started.next(1);
-
+    let process = scheduler.start_and_wait(bench, &stage, URGENT);
     let (binds, began, before) = (stage.follow_binds(), Instant::now(), Cost::so_far(&process));
     let (mut last, mut bound) = ((began, before), 0);
     std::thread::scope(|scope| {

@@ -9,8 +9,10 @@ mod quality;
 mod stage;
 pub(crate) mod watch;
 
+use holdfast_testkit::objects::{Edit, pod};
 use holdfast_testkit::{ControlPlane, Process};
 
+use self::stage::Stage;
 use crate::Bench;
 
 const STOCK: &str = "kube-scheduler";
@@ -31,5 +33,13 @@ impl Scheduler {
                 "run --controllers scheduler --scheduler-name default-scheduler --leader-elect=false",
             ),
         }
+    }
+
+    /// One pod of this priority, which needs no room, shows that the scheduler has started.
+    fn start_and_wait(self, bench: &Bench, stage: &Stage, priority: i32) -> Process {
+        let (process, started) = (self.start(bench, &stage.plane), stage.follow_binds());
+        stage.plane.api.create(&pod("first", "0").priority(priority));
+        started.next(1);
+        process
     }
 }

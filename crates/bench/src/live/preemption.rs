@@ -54,11 +54,7 @@ fn preempt(bench: &Bench, scheduler: Scheduler) -> Run {
         resident.on(&node_name(home)).with("status.phase", "Running")
     });
 
-    // A pod that needs no room shows that the scheduler has started.
-    let (process, started) = (scheduler.start(bench, &stage.plane), stage.follow_binds());
-    stage.plane.api.create(&pod("first", "0").priority(URGENT));
-    started.next(1);
-
+    let process = scheduler.start_and_wait(bench, &stage, URGENT);
     let (binds, began, before) = (stage.follow_binds(), Instant::now(), Cost::so_far(&process));
     stage.create(PREEMPTORS, |number| {
         let cores = PREEMPTOR_CORES[number % PREEMPTOR_CORES.len()];
