@@ -76,15 +76,14 @@ impl<'e> Attempt<'_, 'e> {
 
     /// Under one constraint it is always some replica's turn. Several can each want another replica to go first.
     pub(super) fn is_deadlocked(&self, trial: &mut Trial<'e>) -> bool {
-        let may_go_on = |room: &Reservation| waits_for_room(trial, &room.pod);
+        let replicas: Vec<&Reservation> = self.nominated_replicas().collect();
         let has_one_constraint = self.pod().spec.hard_spread().count() < 2
-            && self.nominated_replicas().all(|room| take_turns(self.pod(), &room.pod));
-        if has_one_constraint || self.nominated_replicas().any(may_go_on) {
+            && replicas.iter().all(|room| take_turns(self.pod(), &room.pod));
+        if has_one_constraint || replicas.iter().any(|room| waits_for_room(trial, &room.pod)) {
             return false;
         }
-        let places =
-            self.nominated_replicas().filter_map(|room| Some((&room.pod, trial.node_id(&room.node)?)));
-        let places: Vec<_> = places.collect();
+        let places: Vec<_> =
+            replicas.iter().filter_map(|room| Some((&room.pod, trial.node_id(&room.node)?))).collect();
         trial.without(&self.related_reservations(trial), |trial| {
             places.iter().all(|(pod, id)| {
                 trial
