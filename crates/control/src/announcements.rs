@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use holdfast_model::well_known::EVICTION_BY_API;
 use holdfast_model::{Change, Map, Pod, Set, Store, Time, Uid};
 use holdfast_protocol::{Event, Reply, RequestId};
 
@@ -51,10 +50,7 @@ impl Announcements {
     pub(crate) fn on_change(&mut self, change: &Change) -> Option<Event> {
         let (before, after) = change.of::<Pod>();
         let uid = before.filter(|_| after.is_none_or(|pod| pod.is_terminating()))?.uid();
-        // The Eviction API marks a pod before it deletes it.
-        let is_marked =
-            |pod: &Pod| pod.status.disruption.as_ref().is_some_and(|mark| mark.reason == EVICTION_BY_API);
-        let is_beaten = after.is_some_and(|pod| !is_marked(pod));
+        let is_beaten = after.is_some_and(|pod| !pod.is_evicted_by_api());
         if self.unseen.swap_remove(uid) && is_beaten {
             self.remove(*self.by_pod.get(uid)?);
         }

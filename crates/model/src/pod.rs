@@ -280,6 +280,11 @@ impl Pod {
         self.status.disruption.as_ref().is_some_and(|mark| mark.reason == well_known::PREEMPTION_BY_SCHEDULER)
     }
 
+    /// Whether the Eviction API has marked it, which that does before it deletes a pod.
+    pub fn is_evicted_by_api(&self) -> bool {
+        self.status.disruption.as_ref().is_some_and(|mark| mark.reason == well_known::EVICTION_BY_API)
+    }
+
     /// The node whose room it takes up. A terminating pod still does; a finished one does not.
     pub fn occupied_node(&self) -> Option<&Name> {
         if self.is_finished() { None } else { self.node.as_ref() }

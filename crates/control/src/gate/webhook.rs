@@ -1,6 +1,6 @@
 //! Other programs' evictions, which reach the gate through the admission webhook.
 
-use holdfast_model::{Change, Phase, Pod, Store, well_known};
+use holdfast_model::{Change, Phase, Pod, Store};
 use holdfast_protocol::{Eviction, EvictionAnswer, WebhookMode};
 
 use super::GateContext;
@@ -26,11 +26,10 @@ impl GateContext<'_> {
     /// Counts each eviction that takes place. One that was recorded beforehand names its pod, so it counts once.
     pub(super) fn count_eviction(&mut self, change: &Change) {
         let (Some(before), after) = change.of::<Pod>() else { return };
-        let mark = &after.unwrap_or(before).status.disruption;
         if self.settings.eviction_webhook != WebhookMode::Off
             && before.is_active_on_node()
             && after.is_none_or(|pod| pod.is_terminating())
-            && mark.as_ref().is_some_and(|mark| mark.reason == well_known::EVICTION_BY_API)
+            && after.unwrap_or(before).is_evicted_by_api()
         {
             self.gate.spending.record_later(self.now, named_spend(self.now, before));
         }
