@@ -39,7 +39,7 @@ pub(crate) trait Provider: Send + Sync {
     /// All groups, or none.
     async fn read(&self, now: Time) -> Result<GroupList, Failure>;
 
-    /// Reads what the call depends on, and changes nothing. `None` if there is nothing left to do.
+    /// Finds out what the call depends on, by requests that are safe to repeat. `None` if there is nothing left to do.
     async fn prepare<'a>(&'a self, call: &'a CloudCall) -> Result<Option<Change<'a>>, Failure>;
 }
 

@@ -1,20 +1,17 @@
 //! The calls that change something.
 
 use aws_sdk_autoscaling::Client;
-use aws_sdk_autoscaling::error::ProvideErrorMetadata;
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use futures::FutureExt;
-use holdfast_protocol::cloud::{CloudAction, CloudCall, InstanceState};
+use holdfast_protocol::cloud::{CloudAction, CloudCall};
 
-use super::errors::{failed, required};
-use super::group::{REBALANCING, counts_instances, state_of};
+use super::errors::{NO_LIFECYCLE_ACTION, failed, says};
+use super::group::{REBALANCING, counts_instances};
 use super::listing::by_names;
 use super::scale_in;
+use super::termination::{is_staying, terminate};
 use crate::failure::Failure;
 use crate::provider::Change;
-
-/// The message for a hook that has been completed or has timed out. It has no code of its own.
-const HOOK_IS_OVER: &str = "No active Lifecycle Action found";
 
 pub(super) async fn prepare<'a>(
     reader: &Client,
@@ -61,47 +58,10 @@ async fn describe(client: &Client, group: &str) -> Result<AutoScalingGroup, Fail
     Err(Failure::Refused(problem))
 }
 
-/// `false` if it is leaving or gone. An error unless it is otherwise in service or pending, in this group.
-async fn is_staying(client: &Client, group: &str, id: &str) -> Result<bool, Failure> {
-    let request = client.describe_auto_scaling_instances().instance_ids(id);
-    let found = request.into_paginator().items().send().try_collect().await;
-    let found = found.map_err(failed("DescribeAutoScalingInstances"))?;
-    let Some(instance) = found.iter().find(|instance| instance.instance_id() == Some(id)) else {
-        return confirm_gone(client, group, id).await.map(|()| false);
-    };
-    let owner = required(instance.auto_scaling_group_name(), "an instance's AutoScalingGroupName")?;
-    let lifecycle = required(instance.lifecycle_state(), "an instance's LifecycleState")?;
-    match state_of(lifecycle) {
-        _ if owner != group => Err(Failure::Refused(format!("{id} belongs to {owner}, not to {group}"))),
-        Some(InstanceState::Hooked | InstanceState::Terminating | InstanceState::Retained) => Ok(false),
-        _ if lifecycle == "InService" || lifecycle.starts_with("Pending") => Ok(true),
-        _ => Err(Failure::Refused(format!("{id} is neither in service nor pending, but {lifecycle}"))),
-    }
-}
-
-/// An instance that one list leaves out would otherwise be taken for terminated, and run on.
-async fn confirm_gone(client: &Client, group: &str, id: &str) -> Result<(), Failure> {
-    let groups = by_names(client, &[group.to_owned()]).await?;
-    let listed =
-        groups.iter().flat_map(|group| group.instances()).find(|instance| instance.instance_id() == Some(id));
-    match listed.and_then(|instance| state_of(instance.lifecycle_state()?.as_str())) {
-        Some(InstanceState::Running) => {
-            Err(Failure::Busy(format!("AWS lists {id} in {group}, but does not describe it")))
-        }
-        _ => Ok(()),
-    }
-}
-
 async fn set_target(client: &Client, group: &str, to: usize) -> Result<(), Failure> {
     let to = to.try_into().map_err(|_| Failure::Refused(format!("no group can have {to} instances")))?;
     let request = client.set_desired_capacity().auto_scaling_group_name(group).desired_capacity(to);
     request.honor_cooldown(false).send().await.map(drop).map_err(failed("SetDesiredCapacity"))
-}
-
-async fn terminate(client: &Client, id: &str) -> Result<(), Failure> {
-    let request = client.terminate_instance_in_auto_scaling_group().instance_id(id);
-    let answer = request.should_decrement_desired_capacity(true).send().await;
-    answer.map(drop).map_err(failed("TerminateInstanceInAutoScalingGroup"))
 }
 
 async fn suspend_rebalancing(client: &Client, group: &str) -> Result<(), Failure> {
@@ -119,7 +79,7 @@ async fn keep_alive(client: &Client, group: &str, hook: &str, id: &str) -> Resul
 async fn complete(client: &Client, group: &str, hook: &str, id: &str) -> Result<(), Failure> {
     let request = client.complete_lifecycle_action().auto_scaling_group_name(group).lifecycle_hook_name(hook);
     match request.instance_id(id).lifecycle_action_result("CONTINUE").send().await {
-        Err(error) if error.message().is_some_and(|message| message.starts_with(HOOK_IS_OVER)) => Ok(()),
+        Err(error) if says(&error, NO_LIFECYCLE_ACTION) => Ok(()),
         answer => answer.map(drop).map_err(failed("CompleteLifecycleAction")),
     }
 }

@@ -16,6 +16,13 @@ const RETRY_LATER: [&str; 5] = [
     "ScalingActivityInProgress",
 ];
 const DENIED: [&str; 3] = ["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
+/// The message for a hook that has been completed or has timed out.
+pub(super) const NO_LIFECYCLE_ACTION: &str = "No active Lifecycle Action found";
+
+/// Many errors share the code `ValidationError`, and differ only in their messages.
+pub(super) fn says(error: &impl ProvideErrorMetadata, words: &str) -> bool {
+    error.message().is_some_and(|message| message.contains(words))
+}
 
 /// For `map_err`. `action` is the name in IAM policies, without `autoscaling:`.
 pub(super) fn failed<E>(action: &'static str) -> impl Fn(SdkError<E>) -> Failure

@@ -1,4 +1,4 @@
-//! The groups' termination hooks.
+//! The groups' lifecycle hooks.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::cache::Cache;
 use crate::failure::Failure;
 
 const LIFETIME: Duration = Duration::from_secs(10 * 60);
+const LAUNCHING: &str = "autoscaling:EC2_INSTANCE_LAUNCHING";
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 
 // What AWS gives a hook that does not say.
@@ -60,15 +61,23 @@ impl Hooks {
 }
 
 async fn read(client: &Client, group: Name) -> Result<Vec<Hook>, Failure> {
+    Ok(describe(client, &group, TERMINATING).await?.iter().filter_map(convert).collect())
+}
+
+/// The names of the hooks that hold a new instance back.
+pub(super) async fn launch_hooks(client: &Client, group: &str) -> Result<Vec<String>, Failure> {
+    let hooks = describe(client, group, LAUNCHING).await?;
+    Ok(hooks.into_iter().filter_map(|hook| hook.lifecycle_hook_name).collect())
+}
+
+async fn describe(client: &Client, group: &str, transition: &str) -> Result<Vec<LifecycleHook>, Failure> {
     let answer = client.describe_lifecycle_hooks().auto_scaling_group_name(group).send().await;
-    let answer = answer.map_err(failed("DescribeLifecycleHooks"))?;
-    Ok(answer.lifecycle_hooks().iter().filter_map(convert).collect())
+    let mut hooks = answer.map_err(failed("DescribeLifecycleHooks"))?.lifecycle_hooks.unwrap_or_default();
+    hooks.retain(|hook| hook.lifecycle_transition() == Some(transition));
+    Ok(hooks)
 }
 
 fn convert(hook: &LifecycleHook) -> Option<Hook> {
-    if hook.lifecycle_transition() != Some(TERMINATING) {
-        return None;
-    }
     let name = hook.lifecycle_hook_name()?;
     let seconds = |count: Option<i32>| Some(Duration::from_secs(count?.try_into().ok()?));
     let heartbeat_timeout = seconds(hook.heartbeat_timeout()).unwrap_or(HEARTBEAT_TIMEOUT);

@@ -11,6 +11,7 @@ mod listing;
 mod scale_in;
 mod tags;
 mod template;
+mod termination;
 
 use async_trait::async_trait;
 use aws_sdk_autoscaling::Client;

@@ -175,6 +175,54 @@ async fn only_an_instance_that_is_seen_to_serve_in_the_group_is_terminated() {
 }
 
 #[tokio::test]
+async fn an_instance_that_aws_replaces_unseen_costs_no_other() {
+    for is_launching in [false, true] {
+        let rig = Rig::workers(3).await;
+        let (id, terminate) = (rig.id(0), terminate_first(&rig).await);
+        if is_launching {
+            rig.aws.hold_at_launch(&id);
+        }
+        rig.aws.freeze(&id);
+        rig.aws.take(&id, Loss::HealthCheck);
+        let reply = rig.call(terminate).await;
+        assert!(if is_launching { matches!(reply, Busy(_)) } else { reply == AlreadyLeaving }, "{reply:?}");
+        assert_eq!((rig.count(TERMINATE), rig.aws.desired(WORKERS)), (0, 3));
+    }
+}
+
+#[tokio::test]
+async fn an_instance_that_a_launch_hook_holds_is_terminated() {
+    let rig = Rig::workers(2).await;
+    let terminate = terminate_first(&rig).await;
+    rig.aws.set_state(&rig.id(0), "Pending");
+    assert!(matches!(rig.call(terminate.clone()).await, Busy(_)));
+    rig.aws.hold_at_launch(&rig.id(0));
+    assert_eq!((rig.call(terminate).await, rig.aws.desired(WORKERS)), (Done, 1));
+}
+
+#[tokio::test]
+async fn a_termination_that_fails_leaves_the_protection_as_it_was() {
+    for is_protected in [false, true] {
+        let rig = Rig::workers(2).await;
+        assert_eq!(rig.call(protection(&rig, is_protected)).await, Done);
+        rig.aws.fail(TERMINATE, Fault::Deny, 1);
+        assert!(matches!(rig.call(terminate_first(&rig).await).await, Refused(_)));
+        assert_eq!(rig.aws.machines(WORKERS)[0].is_protected, is_protected);
+    }
+}
+
+#[tokio::test]
+async fn a_termination_waits_for_its_confirmation_unless_the_policy_denies_that() {
+    let rig = Rig::workers(2).await;
+    let terminate = terminate_first(&rig).await;
+    rig.aws.fail("SetInstanceProtection", Fault::DropReply, ALWAYS);
+    assert!(matches!(rig.call(terminate.clone()).await, Busy(_)));
+    rig.aws.heal();
+    rig.aws.fail("SetInstanceProtection", Fault::Deny, ALWAYS);
+    assert_eq!((rig.call(terminate).await, rig.count(TERMINATE)), (Done, 1));
+}
+
+#[tokio::test]
 async fn a_hook_is_kept_alive_and_completed() {
     let rig = Rig::workers(1).await;
     rig.aws.add_hook(WORKERS, "drain", 3600);

@@ -42,8 +42,8 @@ pub enum CloudAction {
         instances: Vec<Name>,
         is_protected: bool,
     },
-    /// Terminates this instance and lowers the target by one. If a fresh read shows that it is leaving or
-    /// gone, nothing is asked, and the reply is `Done`. The node's note has the reason.
+    /// Terminates this instance and lowers the target by one. If the cloud says that it is leaving or
+    /// gone, the reply is `AlreadyLeaving`. The node's note has the reason.
     Terminate {
         instance: Instance,
         node: Option<Arc<Node>>,

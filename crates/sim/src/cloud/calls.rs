@@ -39,8 +39,7 @@ impl Cloud {
                     }
                 }
             }
-            // The provider looks at the listing first.
-            CloudAction::Terminate { instance, .. } if !group.lists_as_staying(instance) => {
+            CloudAction::Terminate { instance, .. } if group.is_known_to_leave(instance) => {
                 return Ok(CloudReply::AlreadyLeaving);
             }
             CloudAction::Terminate { instance, node } => group.remove(now, instance, node.as_deref())?,
@@ -78,9 +77,14 @@ impl Group {
         Ok(())
     }
 
-    fn lists_as_staying(&self, instance: &Instance) -> bool {
+    /// What a provider finds out before a termination. On AWS that includes what the listing does not show yet.
+    /// An earlier call of the autoscaler's stays hidden, because its journal must also serve the other providers.
+    fn is_known_to_leave(&self, instance: &Instance) -> bool {
         let listed = self.listing.shown().and_then(|group| group.instance(instance.id()));
-        listed.is_some_and(|listed| !listed.is_leaving())
+        listed.is_none_or(Instance::is_leaving)
+            || self
+                .departure_of(instance.id())
+                .is_some_and(|reason| reason != CloudReason::Request { shrinks: true })
     }
 
     /// The target is lowered even for an instance that is leaving already.

@@ -348,6 +348,13 @@ impl Group {
         };
     }
 
+    pub(super) fn departure_of(&self, instance: &str) -> Option<CloudReason> {
+        self.departures
+            .iter()
+            .find(|departure| departure.instance == instance)
+            .map(|departure| departure.reason)
+    }
+
     pub(super) fn actual(&self) -> NodeGroup {
         let (name, (min, max)) = (self.spec.name.clone(), self.bounds().into_inner());
         let (selected_by, cluster_tags) = self.selection();

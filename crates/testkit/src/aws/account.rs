@@ -18,6 +18,7 @@ pub(super) struct Fleet {
     pub(super) created: Timestamp,
     pub(super) machines: Vec<Machine>,
     pub(super) hooks: Vec<Hook>,
+    pub(super) launch_hook: Option<Hook>,
     pub(super) waits: Vec<Wait>,
     /// In the order of their recording.
     pub(super) activities: Vec<Activity>,
@@ -27,6 +28,17 @@ pub(super) struct Fleet {
 pub(super) struct Hook {
     pub(super) name: String,
     pub(super) heartbeat: SignedDuration,
+}
+
+impl Hook {
+    pub(super) fn hold(&self, id: &str) -> Wait {
+        Wait {
+            id: id.to_owned(),
+            hook: self.name.clone(),
+            heartbeat: self.heartbeat,
+            since: Timestamp::now(),
+        }
+    }
 }
 
 /// A hook that holds an instance back.
@@ -59,6 +71,7 @@ impl Account {
             created: Timestamp::now(),
             machines,
             hooks,
+            launch_hook: None,
             waits,
             activities,
             launch_error: None,
@@ -238,20 +251,14 @@ impl Fleet {
     }
 
     fn terminate(&mut self, id: &str, cause: String) {
-        let since = Timestamp::now();
-        let wait = |hook: &Hook| Wait {
-            id: id.to_owned(),
-            hook: hook.name.clone(),
-            heartbeat: hook.heartbeat,
-            since,
-        };
-        self.waits.extend(self.hooks.iter().map(wait));
+        self.waits.retain(|wait| wait.id != id);
+        self.waits.extend(self.hooks.iter().map(|hook| hook.hold(id)));
         let (state, status) = if self.hooks.is_empty() {
             ("Terminating", "InProgress")
         } else {
             (HOOKED, "MidTerminatingLifecycleAction")
         };
         self.set_state(id, state);
-        self.record(since, format!("Terminating EC2 instance: {id}"), cause, status);
+        self.record(Timestamp::now(), format!("Terminating EC2 instance: {id}"), cause, status);
     }
 }

@@ -14,6 +14,8 @@ type Answer = Result<Value, Rejection>;
 #[derive(Default)]
 pub(super) struct Listing {
     pub(super) omitted: Vec<String>,
+    /// Instances as they were, which lists show in place of what they are.
+    pub(super) stale: Vec<Machine>,
     pub(super) short_pages: Option<usize>,
 }
 
@@ -92,6 +94,10 @@ impl Request<'_> {
         !self.listing.omitted.contains(id_or_name)
     }
 
+    fn as_listed<'a>(&'a self, machine: &'a Machine) -> &'a Machine {
+        self.listing.stale.iter().find(|stale| stale.id == machine.id).unwrap_or(machine)
+    }
+
     fn page(&self, [list, token]: [&str; 2], items: Vec<Value>) -> Answer {
         let asked = self.get("MaxRecords").parse().unwrap_or(50);
         if asked > 100 {
@@ -132,7 +138,7 @@ impl Request<'_> {
             _ => None,
         };
         let instances = machines.iter().filter(|own| self.shows(&own.id)).map(|machine| {
-            let mut instance = instance(machine, &group.name);
+            let mut instance = instance(self.as_listed(machine), &group.name);
             instance["WeightedCapacity"] = json!(weight);
             instance
         });
@@ -169,7 +175,7 @@ impl Request<'_> {
         let ids = self.list("InstanceIds.member");
         let instances = account.fleets.iter().flat_map(|fleet| {
             let wanted = fleet.machines.iter().filter(|own| ids.contains(&own.id) && self.shows(&own.id));
-            wanted.map(|machine| instance(machine, &fleet.group.name))
+            wanted.map(|machine| instance(self.as_listed(machine), &fleet.group.name))
         });
         self.page(["AutoScalingInstances", "NextToken"], instances.collect())
     }
@@ -206,10 +212,16 @@ impl Request<'_> {
 
     fn set_protection(&self, fleet: &mut Fleet) -> Answer {
         let ids = self.list("InstanceIds.member");
-        let is_in_service =
-            |id: &String| fleet.machines.iter().any(|own| own.id == *id && own.is_in_service());
-        if ids.len() > 50 || !ids.iter().all(is_in_service) {
-            return Err(invalid("At most 50 instances, all in service, can be named.".to_owned()));
+        if ids.len() > 50 {
+            return Err(invalid("At most 50 instances can be named.".to_owned()));
+        }
+        for id in &ids {
+            let problem = match fleet.machines.iter().find(|own| own.id == *id) {
+                Some(machine) if machine.is_in_service() => continue,
+                Some(_) => "in InService or EnteringStandby or Standby".to_owned(),
+                None => format!("part of Auto Scaling group {}", fleet.group.name),
+            };
+            return Err(invalid(format!("The instance {id} is not {problem}.")));
         }
         for machine in fleet.machines.iter_mut().filter(|own| ids.contains(&own.id)) {
             machine.is_protected = self.get("ProtectedFromScaleIn") == "true";
@@ -285,10 +297,12 @@ fn activity((id, activity): (usize, &Activity)) -> Value {
 }
 
 fn hooks(fleet: &Fleet) -> Value {
-    let hooks = fleet.hooks.iter().map(|hook| {
+    let terminating = fleet.hooks.iter().map(|hook| (hook, "TERMINATING"));
+    let launching = fleet.launch_hook.iter().map(|hook| (hook, "LAUNCHING"));
+    let hooks = terminating.chain(launching).map(|(hook, transition)| {
         json!({
             "LifecycleHookName": hook.name,
-            "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING",
+            "LifecycleTransition": format!("autoscaling:EC2_INSTANCE_{transition}"),
             "HeartbeatTimeout": hook.heartbeat.as_secs(),
             "GlobalTimeout": (100 * hook.heartbeat.as_secs()).min(48 * 3600),
         })

@@ -218,6 +218,24 @@ impl Aws {
         self.state().listing.omitted.push(id_or_name.to_owned());
     }
 
+    /// Lists show this instance as it is now, until `heal`.
+    pub fn freeze(&self, id: &str) {
+        let mut state = self.state();
+        let machines = &state.account.fleet_of(id).expect("the instance").machines;
+        let machine = machines.iter().find(|own| own.id == id).cloned();
+        state.listing.stale.extend(machine);
+    }
+
+    /// Gives the instance's group a launch hook, which holds the instance back.
+    pub fn hold_at_launch(&self, id: &str) {
+        let hook = Hook { name: "bootstrap".to_owned(), heartbeat: SignedDuration::from_hours(1) };
+        let mut state = self.state();
+        let fleet = state.account.fleet_of(id).expect("the instance");
+        fleet.set_state(id, "Pending:Wait");
+        fleet.waits.push(hook.hold(id));
+        fleet.launch_hook = Some(hook);
+    }
+
     /// No page has more items than this, and the first of each list has none.
     pub fn shorten_pages(&self, items: usize) {
         self.state().listing.short_pages = Some(items);
@@ -232,6 +250,7 @@ impl Aws {
         let mut state = self.state();
         state.faults.clear();
         state.listing.omitted.clear();
+        state.listing.stale.clear();
     }
 
     /// The calls of this action, or of any for `*`, that have arrived, also those that went wrong.

@@ -178,6 +178,7 @@ fn the_promises_hold_when_the_cloud_takes_nodes_and_operators_pause_too() {
         assert_eq!(lowered, None, "seed {seed}: {}", play.text());
         report.removed().matches("cloud").count()
     };
-    let seeds = seeds(100);
+    // In these two the cloud takes the very instance that is about to be terminated, and its listing lags.
+    let seeds = seeds(100).chain([100_149, 100_401]);
     assert!(seeds.clone().map(taken).sum::<usize>() >= seeds.count() / 2);
 }
