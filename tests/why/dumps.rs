@@ -101,6 +101,23 @@ fn a_drain_is_not_blamed_for_a_pod_that_was_already_going() {
 }
 
 #[test]
+fn a_drain_that_was_held_up_is_sure_only_of_the_pods_that_it_marked_first() {
+    let cordon =
+        json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": at(10)});
+    let evicted = |name, times| leaving(running(name), "EvictionByEvictionAPI", times);
+    Files::of(&[
+        node("n1", "8").with("spec.unschedulable", true).with("spec.taints.0", cordon).stored(),
+        evicted("prompt", [11, 11]),
+        evicted("late", [200, 200]),
+        evicted("marked", [299, 300]),
+    ])
+    .tells(
+        "-f cluster.json",
+        &["prompt eviction observed", "late eviction inferred", "marked eviction observed"],
+    );
+}
+
+#[test]
 fn an_audit_log_shows_a_delete_in_the_second_of_an_eviction() {
     let name = "web-246cs748w-ft2qc";
     let owner = delete(100, "system:serviceaccount:kube-system:replicaset-controller", name);

@@ -279,6 +279,30 @@ fn a_drain_that_is_held_up_is_no_death_of_its_node_until_that_goes() {
 }
 
 #[test]
+fn only_a_request_shows_that_a_drain_which_was_held_up_ended_the_pod() {
+    let evicted =
+        |seconds, pod| karpenter(seconds, &format!("Pod/{pod}"), "Evicted", "Evicted pod: Underutilized");
+    let events = [
+        scheduled("prompt", "n1"),
+        scheduled("late", "n1"),
+        karpenter(10, "Node/n1", "DisruptionTerminating", "Disrupting Node: Underutilized"),
+        evicted(11, "prompt"),
+        evicted(300, "late"),
+    ];
+    let told = |calls: &[Value], pod| {
+        logged(&[&events, calls].concat()).deaths(&format!("pod/{pod} -f log")).concat()
+    };
+    let sure = "scale-down observed karpenter: Karpenter consolidated the node, as it was Underutilized";
+    assert_eq!(told(&[], "prompt"), format!("prompt {sure}"));
+    assert!(told(&[], "late").starts_with("late scale-down inferred karpenter"), "{}", told(&[], "late"));
+
+    let retry = evict(300, "system:serviceaccount:kube-system:karpenter", "late");
+    assert_eq!(told(std::slice::from_ref(&retry), "late"), format!("late {sure}"));
+    let told = told(&[delete(299, "ann", "late"), retry], "late");
+    assert!(told.contains(" inferred ") && told.contains("more than one caller asked"), "{told}");
+}
+
+#[test]
 fn a_pod_that_is_removed_twice_dies_once_and_by_the_first() {
     let controller =
         |seconds, name: &str, pod| delete(seconds, &format!("system:serviceaccount:kube-system:{name}"), pod);

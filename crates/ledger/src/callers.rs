@@ -187,7 +187,7 @@ fn name_caller(known: &mut Attribution, call @ Call { kind, verb, .. }: &Call, c
         && !is_by_cloud
         && (cause == known.cause || (says_only_how && !known.actor.contains('/')))
     {
-        known.certainty = known.certainty.min(certainty);
+        known.confirm(certainty);
         return;
     }
     // The cloud controller removes the Node of any machine that is gone, whoever ended that.

@@ -12,6 +12,9 @@ use crate::behaviour::actors::ActorNames;
 pub const AUTOSCALER: &str = ActorNames::HOLDFAST.autoscaler;
 pub const STOCK_AUTOSCALER: &str = ActorNames::STOCK.autoscaler;
 
+/// What comes before each doubt in an account.
+const BUT: &str = "; but ";
+
 named! {
     /// The class of a disruption's cause. Users' scripts depend on these names.
     Cause {
@@ -87,7 +90,15 @@ impl Attribution {
     /// Makes it `inferred` at most, and says why.
     pub fn doubt(&mut self, because: &str) {
         self.certainty = self.certainty.max(Certainty::Inferred);
-        self.why += &format!("; but {because}");
+        self.why += &format!("{BUT}{because}");
+    }
+
+    /// Makes it as sure as other evidence is, and takes back the doubts which that lifts.
+    pub fn confirm(&mut self, certainty: Certainty) {
+        if certainty <= Certainty::Observed && self.certainty > Certainty::Observed {
+            self.why.truncate(self.why.find(BUT).unwrap_or(self.why.len()));
+        }
+        self.certainty = self.certainty.min(certainty);
     }
 
     /// Whether the cause or the actor is not known.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_codec::AUTOSCALER_REPORTER;
-use holdfast_model::{Kind, Node, NodeConditionType, Store};
+use holdfast_model::{Deletion, Kind, Node, NodeConditionType, Store, Time, well_known};
 use holdfast_protocol::cloud::InstanceTermination;
 use holdfast_protocol::evidence::ObservedEvent;
 use holdfast_protocol::{
@@ -13,7 +13,7 @@ use holdfast_protocol::{
 use super::case::{Case, Ending, PodDeath};
 use super::evidence::Evidence;
 use super::{announcements, removals, unknown};
-use crate::programs::{CLOUD_CONTROLLER, Program};
+use crate::programs::{Announced, CLOUD_CONTROLLER, Program, Proof};
 
 /// An Event about a node that is older than this explains nothing that happens there.
 pub(super) const RELEVANT_FOR: Duration = Duration::from_secs(6 * 3600);
@@ -72,6 +72,26 @@ pub(super) fn signs_of_removal(node: &Node) -> impl Iterator<Item = CausalStep> 
         Some(CausalStep::new(taint.added, format!("{remover} taints {name} with {}", taint.key)))
     });
     removals::steps(node).chain(cordon).chain(announcements)
+}
+
+/// The first sign that the pod's node was being drained, among those that still stood at its death.
+pub(super) fn drain_began(death: PodDeath) -> Option<Time> {
+    let (case, born) = (death.case, death.pod.meta.created.unwrap_or_default());
+    let by_node = case.node.iter().flat_map(|node| {
+        let cordon = node.taints.iter().find(|taint| taint.key == well_known::UNSCHEDULABLE);
+        let times = [cordon.and_then(|taint| taint.added), node.meta.deletion.map(Deletion::began)];
+        signs_of_removal(node).map(|step| step.at).chain(times).flatten()
+    });
+    let events = death.node_events(born..=case.at.max(born));
+    let standing = of_last_node(&events, case)
+        .iter()
+        .rev()
+        .take_while(|event| event.reason != ObservedEvent::UNCORDONED);
+    let signs = standing.filter(|event| {
+        [ObservedEvent::CORDONED, ObservedEvent::FAILED_DRAINING].contains(&event.reason.as_str())
+            || Announced::in_event(event).is_some_and(|told| told.what.proof != Proof::Context)
+    });
+    by_node.chain(signs.map(|event| event.at)).min()
 }
 
 pub(super) fn with_events(attribution: Attribution, case: &Case, evidence: &Evidence) -> Attribution {

@@ -210,7 +210,7 @@ pub(super) fn with_events(death: PodDeath, mut attribution: Attribution) -> Attr
     if !matches!(case.ending, Ending::Deleted | Ending::Vanished) {
         return attribution;
     }
-    let by_mark = attribution.cause;
+    let (by_mark, certainty) = (attribution.cause, attribution.certainty);
     if attribution.certainty == Certainty::Decided {
         rivals::doubt_if_contested(death, by_mark, &mut attribution);
         return attribution;
@@ -236,6 +236,7 @@ pub(super) fn with_events(death: PodDeath, mut attribution: Attribution) -> Attr
         attribution = announcements::with_requester(death, attribution);
     }
     rivals::doubt_if_contested(death, by_mark, &mut attribution);
+    rivals::doubt_if_held_up(death, certainty, &mut attribution);
     motives::explained(death, attribution, by_mark == Cause::Owner)
 }
 

@@ -10,9 +10,12 @@ use holdfast_protocol::{Attribution, Cause, Certainty, Event};
 
 use super::case::{Ending, PodDeath};
 use super::hindsight::lifetime::proof_in;
-use super::{SKEW, owners};
+use super::{SKEW, nodes, owners};
 use crate::callers::ALREADY_TERMINATING;
 use crate::programs::{KUBELET, Proof};
+
+/// Nobody deletes a pod by hand because of a drain that is younger than this.
+const HELD_UP_AFTER: Duration = Duration::from_secs(30);
 
 /// Only a list leaves that open. A watch shows which came first.
 pub(super) fn was_marked_after_delete(PodDeath { case, pod, .. }: PodDeath, mark: &ConditionDetail) -> bool {
@@ -44,6 +47,22 @@ pub(super) fn doubt_of_eviction(death: PodDeath, told: &Attribution) -> Option<&
     let is_by_other = told.certainty == Certainty::Decided
         && requests.iter().any(|event| death.case.coincides_with(event.at));
     (programs.len() > 1 || is_by_other).then_some("someone else evicted it too, and may have been first")
+}
+
+/// A drain asks again and again for a pod that a budget keeps, and is granted its eviction as soon as someone has
+/// deleted it. `by_mark` is how sure the pod itself makes its account.
+pub(super) fn doubt_if_held_up(death: PodDeath, by_mark: Certainty, attribution: &mut Attribution) {
+    let PodDeath { case, pod, .. } = death;
+    let is_eviction = matches!(attribution.cause, Cause::Eviction | Cause::ScaleDown | Cause::Cloud);
+    let may_be_second = by_mark > Certainty::Observed
+        || (!case.visibility.saw_every_version() && pod.status.disruption_since >= Some(case.at));
+    if is_eviction
+        && may_be_second
+        && attribution.certainty == Certainty::Observed
+        && nodes::drain_began(death).is_some_and(|began| began + HELD_UP_AFTER < case.at)
+    {
+        attribution.doubt("the drain had been held up, and someone may have deleted it just before");
+    }
 }
 
 /// `by_mark` is the cause that the pod itself shows, before the Events.
