@@ -108,12 +108,19 @@ fn a_drain_that_was_held_up_is_sure_only_of_the_pods_that_it_marked_first() {
     Files::of(&[
         node("n1", "8").with("spec.unschedulable", true).with("spec.taints.0", cordon).stored(),
         evicted("prompt", [11, 11]),
-        evicted("late", [200, 200]),
+        evicted("late", [200, 200]).label("app", "late"),
+        budget("late", "maxUnavailable", 0).stored(),
+        evicted("free", [250, 250]),
         evicted("marked", [299, 300]),
     ])
     .tells(
         "-f cluster.json",
-        &["prompt eviction observed", "late eviction inferred", "marked eviction observed"],
+        &[
+            "prompt eviction observed",
+            "late eviction inferred",
+            "free eviction observed",
+            "marked eviction observed",
+        ],
     );
 }
 

@@ -303,6 +303,20 @@ fn only_a_request_shows_that_a_drain_which_was_held_up_ended_the_pod() {
 }
 
 #[test]
+fn a_drain_that_was_never_announced_is_dated_by_its_first_failure() {
+    let failed = |seconds, why| {
+        karpenter(seconds, "Node/n1", "FailedDraining", &format!("Failed to drain node, {why}"))
+    };
+    logged(&[
+        scheduled("late", "n1"),
+        failed(10, "2 pods are waiting to be evicted"),
+        karpenter(300, "Pod/late", "Evicted", "Evicted pod: Forceful Termination"),
+        failed(400, "1 pods are waiting to be evicted"),
+    ])
+    .tells("pod/late -f log", &["late eviction inferred karpenter"]);
+}
+
+#[test]
 fn a_pod_that_is_removed_twice_dies_once_and_by_the_first() {
     let controller =
         |seconds, name: &str, pod| delete(seconds, &format!("system:serviceaccount:kube-system:{name}"), pod);

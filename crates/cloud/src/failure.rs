@@ -9,7 +9,7 @@ use holdfast_protocol::cloud::CloudReply;
 /// How much of the cloud's own words is repeated.
 const MAX_TEXT: usize = 1200;
 
-/// A failed request. The variants mean the same as those of `CloudReply`.
+/// A failed request. The variants that `CloudReply` has too mean the same.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("{}", clipped(.0, MAX_TEXT))]
@@ -18,6 +18,9 @@ pub(crate) enum Failure {
     Refused(String),
     #[error("{}", clipped(.0, MAX_TEXT))]
     Unknown(String),
+    /// A refusal for lack of a permission.
+    #[error("{}", clipped(.0, MAX_TEXT))]
+    Denied(String),
 }
 
 impl Failure {
@@ -29,13 +32,13 @@ impl Failure {
         Self::Refused("lowering a target would let the cloud choose which instance to terminate".to_owned())
     }
 
-    /// A read has changed nothing, however it ended.
+    /// What prepares a change can be repeated, however it ended.
     pub(crate) fn of_a_read(self) -> Self {
         if let Self::Unknown(text) = self { Self::Busy(text) } else { self }
     }
 
     pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self, Self::Refused(_))
+        matches!(self, Self::Refused(_) | Self::Denied(_))
     }
 
     pub(crate) fn words(&self) -> Name {
@@ -47,7 +50,7 @@ impl From<Failure> for CloudReply {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Busy(_) => Self::Busy(failure.words()),
-            Failure::Refused(_) => Self::Refused(failure.words()),
+            Failure::Refused(_) | Failure::Denied(_) => Self::Refused(failure.words()),
             Failure::Unknown(_) => Self::Unknown(failure.words()),
         }
     }

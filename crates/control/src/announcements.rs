@@ -71,6 +71,10 @@ impl Announcements {
         events
     }
 
+    pub(crate) fn awaits_watch(&self) -> bool {
+        !self.granted.is_empty()
+    }
+
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         let firsts = self.waiting.values().next().into_iter().chain(self.granted.values().next());
         firsts.map(|(deadline, _)| *deadline).min()

@@ -23,6 +23,7 @@ const LATE_WITHIN: Duration = Duration::from_secs(7);
 const MAX_RIVALS: usize = 4;
 
 pub(crate) const ALREADY_TERMINATING: &str = "its termination had already begun";
+pub(crate) const HELD_UP: &str = "a budget may have kept it until someone deleted it";
 
 impl Record {
     /// The times at which a call could have begun this death, or be taken for its beginning.
@@ -187,7 +188,10 @@ fn name_caller(known: &mut Attribution, call @ Call { kind, verb, .. }: &Call, c
         && !is_by_cloud
         && (cause == known.cause || (says_only_how && !known.actor.contains('/')))
     {
-        known.confirm(certainty);
+        known.certainty = known.certainty.min(certainty);
+        if certainty <= Certainty::Observed {
+            known.withdraw(HELD_UP);
+        }
         return;
     }
     // The cloud controller removes the Node of any machine that is gone, whoever ended that.

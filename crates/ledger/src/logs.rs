@@ -181,6 +181,11 @@ impl Logs {
             false => (event.reason.clone(), None),
         };
         match known.iter_mut().find(|other| topic(other) == topic(&event)) {
+            Some(other) if event.reason == ObservedEvent::FAILED_DRAINING && other.uid == event.uid => {
+                // Each of a drain's messages is an Event of its own, and the first tells when it began.
+                let first = Some(other.began().min(event.began()));
+                *other = ObservedEvent { first, ..std::cmp::max_by_key(other.clone(), event, |own| own.at) };
+            }
             Some(other) if other.at <= event.at => *other = event,
             Some(_) => {}
             None => known.push(event),

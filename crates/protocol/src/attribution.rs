@@ -93,12 +93,9 @@ impl Attribution {
         self.why += &format!("{BUT}{because}");
     }
 
-    /// Makes it as sure as other evidence is, and takes back the doubts which that lifts.
-    pub fn confirm(&mut self, certainty: Certainty) {
-        if certainty <= Certainty::Observed && self.certainty > Certainty::Observed {
-            self.why.truncate(self.why.find(BUT).unwrap_or(self.why.len()));
-        }
-        self.certainty = self.certainty.min(certainty);
+    /// Takes back the words of a doubt that other evidence has lifted.
+    pub fn withdraw(&mut self, because: &str) {
+        self.why = self.why.replace(&format!("{BUT}{because}"), "");
     }
 
     /// Whether the cause or the actor is not known.

@@ -83,6 +83,11 @@ impl ObservedEvent {
         CausalStep::new(self.at, format!("{}/{}: {}", self.kind, self.key.name, self.message))
     }
 
+    /// When it was first told.
+    pub fn began(&self) -> Time {
+        self.first.unwrap_or(self.at)
+    }
+
     pub fn is_about(&self, kind: Kind) -> bool {
         self.kind == kind.name()
     }

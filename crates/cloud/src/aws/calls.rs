@@ -9,7 +9,7 @@ use super::errors::{NO_LIFECYCLE_ACTION, failed, says};
 use super::group::{REBALANCING, counts_instances};
 use super::listing::by_names;
 use super::scale_in;
-use super::termination::{is_staying, terminate};
+use super::termination::{Denial, is_staying, terminate};
 use crate::failure::Failure;
 use crate::provider::Change;
 
@@ -17,6 +17,7 @@ pub(super) async fn prepare<'a>(
     reader: &Client,
     writer: &'a Client,
     call: &'a CloudCall,
+    denial: &Denial,
 ) -> Result<Option<Change<'a>>, Failure> {
     let (group, began) = (call.group.as_str(), tokio::time::Instant::now());
     Ok(match &call.action {
@@ -35,9 +36,9 @@ pub(super) async fn prepare<'a>(
             (!ids.is_empty()).then(|| scale_in::protect_instances(writer, group, ids, *is_protected).boxed())
         }
         CloudAction::Shrink { .. } => return Err(Failure::shrinking()),
-        CloudAction::Terminate { instance, .. } => {
-            is_staying(reader, group, instance.id()).await?.then(|| terminate(writer, instance.id()).boxed())
-        }
+        CloudAction::Terminate { instance, .. } => is_staying(reader, group, instance.id(), denial)
+            .await?
+            .then(|| terminate(writer, instance.id()).boxed()),
         CloudAction::SuspendRebalancing => Some(suspend_rebalancing(writer, group).boxed()),
         CloudAction::KeepHookAlive { hook, instance } => {
             Some(keep_alive(writer, group, hook, instance.id()).boxed())

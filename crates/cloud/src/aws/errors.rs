@@ -52,7 +52,7 @@ pub(super) fn rejection(action: &str, status: u16, code: Option<&str>, message: 
         _ if status == 429 || RETRY_LATER.contains(&code.as_str()) => Failure::Busy(text),
         // Its message differs from call to call, and would make one caveat into many.
         _ if DENIED.contains(&code.as_str()) => {
-            Failure::Refused(format!("AWS denies {action}; allow it in holdfast's IAM policy"))
+            Failure::Denied(format!("AWS denies {action}; allow it in holdfast's IAM policy"))
         }
         400..500 if status != 408 => Failure::Refused(text),
         _ => Failure::Unknown(text),

@@ -28,6 +28,7 @@ use self::history::Histories;
 use self::hooks::Hooks;
 use self::listing::Selection;
 use self::template::Templates;
+use self::termination::Denial;
 use crate::failure::Failure;
 use crate::provider::{Change, Error, GroupList, Provider};
 
@@ -39,6 +40,7 @@ pub(crate) struct Aws {
     writer: Client,
     ec2: Ec2,
     caches: Mutex<Caches>,
+    denial: Denial,
 }
 
 /// What is kept from one snapshot to the next.
@@ -68,6 +70,7 @@ impl Aws {
             writer: access.client(RetryConfig::disabled()),
             ec2: Ec2::new(&access).await?,
             caches: Mutex::default(),
+            denial: Denial::default(),
         })
     }
 }
@@ -93,10 +96,11 @@ impl Provider for Aws {
             group.template = templates.of(described, self.ec2.region(), &mut caveats);
         }
         caveats.extend([histories.caveats(), hooks.caveats(), templates.caveats()].concat());
+        caveats.extend(self.denial.caveat().await);
         Ok(GroupList { groups, caveats })
     }
 
     async fn prepare<'a>(&'a self, call: &'a CloudCall) -> Result<Option<Change<'a>>, Failure> {
-        calls::prepare(&self.reader, &self.writer, call).await
+        calls::prepare(&self.reader, &self.writer, call, &self.denial).await
     }
 }

@@ -1,11 +1,12 @@
 //! Terminates an instance that still counts towards its group's desired capacity.
 //!
 //! AWS lowers the capacity also for an instance that it is replacing already, and then ends another. Its lists lag,
-//! so the last word goes to a write that it accepts only for an instance in the listed state.
+//! so the last word goes to a write that it refuses for an instance that is terminating.
 
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::AutoScalingInstanceDetails;
 use holdfast_protocol::cloud::InstanceState;
+use tokio::sync::Mutex;
 
 use super::errors::{NO_LIFECYCLE_ACTION, failed, required, says};
 use super::group::state_of;
@@ -16,9 +17,25 @@ use crate::failure::Failure;
 /// The messages for an instance that has left service, and for one that has left its group.
 const HAS_LEFT: [&str; 2] = ["is not in InService", "is not part of Auto Scaling group"];
 
+/// Why the last termination could not be confirmed, if it could not.
+#[derive(Default)]
+pub(super) struct Denial(Mutex<Option<Failure>>);
+
+impl Denial {
+    pub(super) async fn caveat(&self) -> Option<String> {
+        let risk = "terminating an instance that AWS has begun to replace could cost a second one";
+        self.0.lock().await.as_ref().map(|failure| format!("{risk}: {failure}"))
+    }
+}
+
 /// `false` if it is leaving or gone. An error unless it is otherwise in service or waits for a launch hook, in this
 /// group.
-pub(super) async fn is_staying(client: &Client, group: &str, id: &str) -> Result<bool, Failure> {
+pub(super) async fn is_staying(
+    client: &Client,
+    group: &str,
+    id: &str,
+    denial: &Denial,
+) -> Result<bool, Failure> {
     let Some(instance) = describe(client, id).await? else {
         return confirm_gone(client, group, id).await.map(|()| false);
     };
@@ -38,7 +55,9 @@ pub(super) async fn is_staying(client: &Client, group: &str, id: &str) -> Result
         }
     };
     // The stock autoscaler's policy allows neither write, and under it the list is all that there is.
-    confirmed.or_else(|failure| if failure.is_refusal() { Ok(true) } else { Err(failure) })
+    let denied = confirmed.as_ref().err().filter(|failure| matches!(failure, Failure::Denied(_)));
+    *denial.0.lock().await = denied.cloned();
+    if denied.is_some() { Ok(true) } else { confirmed }
 }
 
 pub(super) async fn terminate(client: &Client, id: &str) -> Result<(), Failure> {

@@ -220,6 +220,8 @@ async fn a_termination_waits_for_its_confirmation_unless_the_policy_denies_that(
     rig.aws.heal();
     rig.aws.fail("SetInstanceProtection", Fault::Deny, ALWAYS);
     assert_eq!((rig.call(terminate).await, rig.count(TERMINATE)), (Done, 1));
+    let caveats = rig.cloud.snapshot(Time::default()).await.caveats.concat();
+    assert!(caveats.contains("AWS denies autoscaling:SetInstanceProtection"), "{caveats}");
 }
 
 #[tokio::test]

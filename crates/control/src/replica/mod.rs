@@ -14,6 +14,7 @@ use holdfast_protocol::telemetry::{Gauges, Observation};
 use holdfast_protocol::{Input, Loop, Loops, Output, Reply, RequestId, Settings};
 
 use self::election::Election;
+use crate::context::LoopContext;
 use crate::control::Control;
 use crate::enabled_loops::EnabledLoops;
 use crate::writes::DEADLINE;
@@ -119,9 +120,10 @@ impl Replica {
 
     /// The Leases are not renewed while the last requests land, since the fence has bounded those.
     fn hand_over(&mut self, now: Time) {
+        let LoopContext { gate, writes, .. } = &self.control.context;
         if let Phase::Finishing { until } = self.phase
             && self.in_flight.is_empty()
-            && (until <= now || self.control.context.gate.is_at_rest())
+            && (until <= now || (gate.is_at_rest() && !writes.announcements.awaits_watch()))
         {
             self.phase = Phase::Resigning { until: now + STOP_PHASE_TIMEOUT };
             self.election.iter_mut().for_each(|election| election.resign(now));

@@ -82,16 +82,19 @@ pub(super) fn drain_began(death: PodDeath) -> Option<Time> {
         let times = [cordon.and_then(|taint| taint.added), node.meta.deletion.map(Deletion::began)];
         signs_of_removal(node).map(|step| step.at).chain(times).flatten()
     });
-    let events = death.node_events(born..=case.at.max(born));
-    let standing = of_last_node(&events, case)
-        .iter()
-        .rev()
-        .take_while(|event| event.reason != ObservedEvent::UNCORDONED);
-    let signs = standing.filter(|event| {
-        [ObservedEvent::CORDONED, ObservedEvent::FAILED_DRAINING].contains(&event.reason.as_str())
-            || Announced::in_event(event).is_some_and(|told| told.what.proof != Proof::Context)
-    });
-    by_node.chain(signs.map(|event| event.at)).min()
+    let events = death.node_events(born..=case.at + RELEVANT_FOR);
+    let earlier = of_last_node(&events, case).iter().filter(|event| event.began() <= case.at);
+    let signs =
+        earlier.rev().take_while(|event| event.reason != ObservedEvent::UNCORDONED).filter_map(|event| {
+            match event.reason.as_str() {
+                ObservedEvent::FAILED_DRAINING => Some(event.began()),
+                ObservedEvent::CORDONED => Some(event.at),
+                _ => Announced::in_event(event)
+                    .filter(|told| told.what.proof != Proof::Context)
+                    .map(|_| event.at),
+            }
+        });
+    by_node.chain(signs).min()
 }
 
 pub(super) fn with_events(attribution: Attribution, case: &Case, evidence: &Evidence) -> Attribution {

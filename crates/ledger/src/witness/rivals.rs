@@ -4,14 +4,15 @@
 
 use std::time::Duration;
 
-use holdfast_model::{ConditionDetail, Set, well_known};
+use holdfast_model::{ConditionDetail, Kind, Set, well_known};
 use holdfast_protocol::evidence::ObservedEvent;
 use holdfast_protocol::{Attribution, Cause, Certainty, Event};
 
 use super::case::{Ending, PodDeath};
+use super::evidence::Evidence;
 use super::hindsight::lifetime::proof_in;
 use super::{SKEW, nodes, owners};
-use crate::callers::ALREADY_TERMINATING;
+use crate::callers::{ALREADY_TERMINATING, HELD_UP};
 use crate::programs::{KUBELET, Proof};
 
 /// Nobody deletes a pod by hand because of a drain that is younger than this.
@@ -52,16 +53,19 @@ pub(super) fn doubt_of_eviction(death: PodDeath, told: &Attribution) -> Option<&
 /// A drain asks again and again for a pod that a budget keeps, and is granted its eviction as soon as someone has
 /// deleted it. `by_mark` is how sure the pod itself makes its account.
 pub(super) fn doubt_if_held_up(death: PodDeath, by_mark: Certainty, attribution: &mut Attribution) {
-    let PodDeath { case, pod, .. } = death;
+    let PodDeath { case, pod, evidence: Evidence { store, .. }, .. } = death;
+    let has_no_budget = store.objects(Kind::PodDisruptionBudget).len() > 0
+        && store.pod(&pod.meta.key, pod.uid()).is_some_and(|pod| store.budgets_of(pod).next().is_none());
     let is_eviction = matches!(attribution.cause, Cause::Eviction | Cause::ScaleDown | Cause::Cloud);
     let may_be_second = by_mark > Certainty::Observed
         || (!case.visibility.saw_every_version() && pod.status.disruption_since >= Some(case.at));
     if is_eviction
         && may_be_second
+        && !has_no_budget
         && attribution.certainty == Certainty::Observed
         && nodes::drain_began(death).is_some_and(|began| began + HELD_UP_AFTER < case.at)
     {
-        attribution.doubt("the drain had been held up, and someone may have deleted it just before");
+        attribution.doubt(HELD_UP);
     }
 }
 

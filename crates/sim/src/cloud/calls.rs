@@ -18,6 +18,7 @@ impl Cloud {
     }
 
     fn carry_out(&mut self, now: Time, name: &Name, action: &CloudAction) -> Result<CloudReply, String> {
+        let confirms = self.confirms_terminations;
         let group = self.group_mut(name)?;
         let before = group.target;
         match action {
@@ -39,7 +40,10 @@ impl Cloud {
                     }
                 }
             }
-            CloudAction::Terminate { instance, .. } if group.is_known_to_leave(instance) => {
+            // The provider looks first.
+            CloudAction::Terminate { instance, .. }
+                if !group.lists_as_staying(instance) || (confirms && group.has_taken(instance)) =>
+            {
                 return Ok(CloudReply::AlreadyLeaving);
             }
             CloudAction::Terminate { instance, node } => group.remove(now, instance, node.as_deref())?,
@@ -77,14 +81,16 @@ impl Group {
         Ok(())
     }
 
-    /// What a provider finds out before a termination. On AWS that includes what the listing does not show yet.
-    /// An earlier call of the autoscaler's stays hidden, because its journal must also serve the other providers.
-    fn is_known_to_leave(&self, instance: &Instance) -> bool {
+    fn lists_as_staying(&self, instance: &Instance) -> bool {
         let listed = self.listing.shown().and_then(|group| group.instance(instance.id()));
-        listed.is_none_or(Instance::is_leaving)
-            || self
-                .departure_of(instance.id())
-                .is_some_and(|reason| reason != CloudReason::Request { shrinks: true })
+        listed.is_some_and(|listed| !listed.is_leaving())
+    }
+
+    /// AWS also tells of an earlier call of the autoscaler's. That is not played, because the journal must prevent a
+    /// second call to the other providers too.
+    fn has_taken(&self, instance: &Instance) -> bool {
+        self.departure_of(instance.id())
+            .is_some_and(|reason| reason != CloudReason::Request { shrinks: true })
     }
 
     /// The target is lowered even for an instance that is leaving already.

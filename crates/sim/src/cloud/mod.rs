@@ -61,6 +61,8 @@ pub(crate) struct Cloud {
     groups: BTreeMap<Name, Group>,
     /// The name that tags give the simulated cluster.
     cluster: Name,
+    /// Whether the autoscaler has the cloud confirm that an instance is staying. Stock's does not.
+    confirms_terminations: bool,
     /// Whether its API answers. The groups go on regardless.
     pub(crate) is_up: bool,
     pub(crate) scale_ups: Vec<ScaleUp>,
@@ -70,7 +72,13 @@ impl Cloud {
     pub(crate) fn new(now: Time, specs: &[GroupSpec], store: &Store, settings: &Settings) -> Self {
         let cluster = settings.autoscaler.cluster_name.clone().unwrap_or_default();
         let groups = specs.iter().map(|spec| (spec.name.clone(), Group::running(now, spec, store, &cluster)));
-        Self { groups: groups.collect(), cluster, is_up: true, scale_ups: Vec::new() }
+        Self {
+            groups: groups.collect(),
+            cluster,
+            confirms_terminations: settings.behaviour.runs_holdfast,
+            is_up: true,
+            scale_ups: Vec::new(),
+        }
     }
 
     pub(crate) fn next_time(&self) -> Option<Time> {

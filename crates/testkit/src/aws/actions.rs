@@ -217,7 +217,7 @@ impl Request<'_> {
         }
         for id in &ids {
             let problem = match fleet.machines.iter().find(|own| own.id == *id) {
-                Some(machine) if machine.is_in_service() => continue,
+                Some(machine) if machine.is_in_service() || machine.state.ends_with("Standby") => continue,
                 Some(_) => "in InService or EnteringStandby or Standby".to_owned(),
                 None => format!("part of Auto Scaling group {}", fleet.group.name),
             };

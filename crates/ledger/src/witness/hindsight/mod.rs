@@ -103,7 +103,9 @@ impl Hindsight<'_> {
         calls.sort_by_key(|call| call.from);
         let has_cleanups = calls.iter().any(|call| call.is_cleanup());
         let cleanups_logged_until = logs.audit_covers.filter(|_| has_cleanups).map(|coverage| coverage.to);
-        let evidence = evidence_of(listing, &events);
+        let held_drains =
+            logs.all_complaints().filter(|event| event.reason == ObservedEvent::FAILED_DRAINING);
+        let evidence = evidence_of(listing, events.iter().copied().chain(held_drains));
         let (owners_of_chosen_names, sweeps) =
             (lineage::owners_of_chosen_names(&evidence.store), Map::default());
         let mut inquiry = Inquiry {
@@ -166,15 +168,18 @@ fn under_way<'a>(calls: &[&'a Call], from: Time, to: Time) -> impl Iterator<Item
     calls.iter().copied().take_while(move |call| call.from <= to).filter(move |call| from <= call.to)
 }
 
-fn evidence_of(listing: Option<Listing>, events: &[&ObservedEvent]) -> Evidence {
+fn evidence_of<'a>(listing: Option<Listing>, events: impl Iterator<Item = &'a ObservedEvent>) -> Evidence {
     let mut evidence = Evidence::default();
     if let Some(Listing { at, store, .. }) = listing {
         let kinds = Witness::OPTIONAL_KINDS.into_iter().chain(Witness::REQUIRED_KINDS);
-        for object in kinds.chain([Kind::HorizontalPodAutoscaler]).flat_map(|kind| store.objects(kind)) {
+        for object in kinds
+            .chain([Kind::HorizontalPodAutoscaler, Kind::PodDisruptionBudget])
+            .flat_map(|kind| store.objects(kind))
+        {
             evidence.put(at, object.clone());
         }
     }
-    events.iter().for_each(|event| evidence.add_event(event.at, ObservedEvent::clone(event)));
+    events.for_each(|event| evidence.add_event(event.at, event.clone()));
     evidence
 }
 
