@@ -54,7 +54,6 @@ impl Interner {
         self.share_labels(&mut meta.labels);
         if let Some(owner) = &mut meta.owner {
             self.share_name(&mut owner.name);
-            self.share_name(&mut owner.uid);
         }
     }
 

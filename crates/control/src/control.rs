@@ -159,11 +159,13 @@ impl Control {
 
     fn hand_out_answers(&mut self) {
         for (requester, answer) in self.context.gate.take_answers() {
+            let tell = |asker: &mut dyn ControlLoop, context: &mut LoopContext| {
+                asker.on_limit_answer(context, &requester, answer.clone())
+            };
             match requester {
                 Requester::Webhook(id) => self.context.output.answers.push((id, answer)),
-                Requester::Loop(name, subject) => {
-                    self.tell(name, |asker, context| asker.on_limit_answer(context, &subject, answer))
-                }
+                Requester::Resize(_) => self.tell(Loop::Vertical, tell),
+                Requester::Drain(_) => self.tell(Loop::Autoscaler, tell),
             }
         }
     }

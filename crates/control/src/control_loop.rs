@@ -1,10 +1,11 @@
 //! What every control loop implements.
 
-use holdfast_model::{Change, Name, Time};
+use holdfast_model::{Change, Time};
 use holdfast_protocol::telemetry::Gauges;
 use holdfast_protocol::{EvictionAnswer, Input, Reason};
 
 use crate::context::{LoopContext, Signal};
+use crate::gate::Requester;
 use crate::writes::{Write, WriteResult};
 
 /// One control loop. It takes news in through the `on_` methods, and decides in `pass`.
@@ -25,7 +26,7 @@ pub(crate) trait ControlLoop: Send {
     fn on_write_ended(&mut self, context: &mut LoopContext, ending: &WriteResult);
 
     /// The gate has answered this loop's request to disrupt a pod or drain a node.
-    fn on_limit_answer(&mut self, _: &mut LoopContext, _subject: &Name, _: EvictionAnswer) {}
+    fn on_limit_answer(&mut self, _: &mut LoopContext, _: &Requester, _: EvictionAnswer) {}
 
     fn on_signal(&mut self, _: &mut LoopContext, _: &Signal) {}
 

@@ -87,7 +87,8 @@ pub enum Basis {
 
 impl fmt::Display for FoundSetting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, value, kind, key: Key { name: object, .. }, .. } = self;
+        let Self { name, value, kind, key, .. } = self;
+        let object = &key.name;
         write!(f, "{name}={value}, from ")?;
         match self.basis {
             Basis::CommandLine => write!(f, "the command line of {kind}/{object}"),

@@ -223,7 +223,7 @@ impl Reader<'_> {
         if !unplaced.is_empty() && namespace != well_known::DEFAULT_NAMESPACE {
             unplaced
                 .range(first..objects.len())
-                .for_each(|index| objects[*index].value.meta_mut().key.namespace = namespace.clone());
+                .for_each(|index| objects[*index].value.meta_mut().set_namespace(&namespace));
             let what = format!(
                 "Helm's objects without a namespace are taken to be in {namespace}, like its workloads"
             );
@@ -277,12 +277,13 @@ impl Reader<'_> {
         approximate(&object, &mut log);
         if log.needs_name.get() {
             self.names_generated += 1;
-            let name = &mut object.meta_mut().key.name;
-            *name = format!("{name}{:05}", self.names_generated).into();
+            let name = object.meta().name();
+            let name = format!("{name}{:05}", self.names_generated);
+            object.meta_mut().set_name(&name);
         }
         let namespace = origin.source.namespace.as_ref().or(self.namespace.as_ref());
         if let (Some(namespace), true) = (namespace, log.lacks_namespace.get()) {
-            object.meta_mut().key.namespace = namespace.clone();
+            object.meta_mut().set_namespace(namespace);
         } else if log.lacks_namespace.get() && is_from_helm(&object) {
             self.unplaced_by_helm.insert(self.input.objects.len());
         }

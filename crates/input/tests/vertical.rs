@@ -45,7 +45,7 @@ fn awkward_sizes() -> impl Iterator<Item = Resources> {
 }
 
 fn body_of(kind: Kind, version: &str, action: Action) -> (Method, Value) {
-    let key = Key { namespace: "shop".into(), name: "web".into() };
+    let key = Key::of("shop".into(), "web".into());
     let target = Reference { kind, key, uid: "u".into(), version: version.into() };
     let call = request_call(&Request { id: RequestId(1), target, action }, NOON);
     (call.method, serde_json::from_str(&call.body.unwrap().to_string()).unwrap())

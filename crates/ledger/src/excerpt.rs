@@ -184,8 +184,8 @@ impl From<Record> for Death {
         let Disruption { at, subject, attribution } = disruption;
         Self {
             kind: subject.kind.name().to_owned(),
-            namespace: subject.key.namespace.into(),
-            name: subject.key.name.into(),
+            namespace: subject.key.namespace.to_string(),
+            name: subject.key.name.to_string(),
             uid: subject.uid.into(),
             owners: subject.owners,
             node: subject.node.map(Into::into),

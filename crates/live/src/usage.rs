@@ -68,7 +68,7 @@ fn sample(pod: &Value, container: &Value) -> Option<Sample> {
         other => other.to_string().parse().ok(),
     };
     Some(Sample {
-        pod: Key { namespace: name(&pod["metadata"]["namespace"])?, name: name(&pod["metadata"]["name"])? },
+        pod: Key::of(name(&pod["metadata"]["namespace"])?, name(&pod["metadata"]["name"])?),
         container: name(&container["name"])?,
         at: parse_rfc3339(pod["timestamp"].as_str()?)?,
         cpu: used("cpu")?.millis(),

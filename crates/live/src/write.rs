@@ -62,8 +62,9 @@ fn reply_to_confirmation(body: &str, known: &[Uid]) -> Reply {
         metadata: PageMetadata,
         items: Vec<TrimmedJson>,
     }
-    let is_known =
-        |TrimmedJson(pod): &TrimmedJson| known.iter().any(|uid| pod["metadata"]["uid"] == uid.as_str());
+    let is_known = |TrimmedJson(pod): &TrimmedJson| {
+        pod["metadata"]["uid"].as_str().is_some_and(|uid| known.contains(&uid.into()))
+    };
     match serde_json::from_str::<List>(body) {
         Ok(list) if !list.items.iter().all(is_known) => Reply::Outdated,
         Ok(list) if list.metadata.next_page().is_none() => Reply::Done,

@@ -11,6 +11,7 @@ mod decimal;
 pub mod descheduler;
 mod disruption_limit;
 pub mod horizontal;
+mod key;
 mod kind;
 mod label_index;
 mod labels;
@@ -35,6 +36,7 @@ mod taint;
 pub mod text;
 mod time;
 mod timer_queue;
+mod uid;
 mod versioned_json;
 pub mod vertical;
 pub mod well_known;
@@ -48,11 +50,10 @@ pub use self::constraints::{
 };
 pub use self::daemon_set::{daemon_tolerations, daemons_for};
 pub use self::disruption_limit::{DisruptionLimit, LimitStatus, SpendingEntry, total_spent};
+pub use self::key::{Key, NamespacedName};
 pub use self::kind::Kind;
 pub use self::labels::{Labels, Requirement, Selector, SelectorOperator};
-pub use self::meta::{
-    ConditionDetail, Deletion, Key, Meta, Owner, Reference, Uid, Version, owner_chain, owners_of,
-};
+pub use self::meta::{ConditionDetail, Deletion, Meta, Owner, Reference, Version, owner_chain, owners_of};
 pub use self::node::{
     ConditionStatus, Lease, Node, NodeCondition, NodeConditionType, SlowStartCondition, instance_id,
 };
@@ -78,6 +79,7 @@ pub use self::store::{Edit, Store};
 pub use self::taint::{Effect, Taint, Toleration};
 pub use self::time::{DurationError, Time, backoff, format_duration, parse_duration};
 pub use self::timer_queue::{Slot, Tasks, TimerQueue};
+pub use self::uid::Uid;
 pub use self::workload::{
     ConcurrencyPolicy, CronJob, DaemonSet, Deployment, IntOrPercent, Job, RollingUpdate, Service,
     StatefulSet, Strategy, Template, Workload,

@@ -3,45 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Kind, Labels, Name, Time};
-
-/// An object's `metadata.uid`.
-pub type Uid = Name;
+use crate::{Key, Kind, Labels, Name, Time, Uid};
 
 /// A `resourceVersion`. Only ever compared for equality.
 pub type Version = Name;
-
-/// Names an object within its kind. The namespace is empty for cluster-scoped kinds.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: Name,
-    pub name: Name,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-
-    pub fn global(name: &str) -> Self {
-        Self::new("", name)
-    }
-
-    /// Another object in the same namespace.
-    #[must_use]
-    pub fn sibling(&self, name: &str) -> Self {
-        Self { namespace: self.namespace.clone(), name: name.into() }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.namespace.is_empty() {
-            write!(f, "{}/", self.namespace)?;
-        }
-        f.write_str(&self.name)
-    }
-}
 
 /// An object's `metadata`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,6 +33,14 @@ impl Meta {
 
     pub fn namespace(&self) -> &Name {
         &self.key.namespace
+    }
+
+    pub fn set_name(&mut self, name: &str) {
+        self.key = self.key.sibling(name);
+    }
+
+    pub fn set_namespace(&mut self, namespace: &str) {
+        self.key = Key::new(namespace, self.name());
     }
 
     pub fn is_owned_by(&self, kind: Kind) -> bool {

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use indexmap::Equivalent;
-
+use crate::key::BorrowedKey;
 use crate::{Key, Map, Object};
 
 /// The objects of one kind, with look-up by key and iteration in key order.
@@ -12,16 +11,6 @@ pub(crate) struct Table {
     objects: Map<Key, Object>,
     /// Indices into `objects`. A new version of an object leaves this alone.
     order: BTreeMap<Key, usize>,
-}
-
-/// Hashes as a `Key` does, and costs nothing to make.
-#[derive(Hash)]
-struct BorrowedKey<'a>(&'a str, &'a str);
-
-impl Equivalent<Key> for BorrowedKey<'_> {
-    fn equivalent(&self, key: &Key) -> bool {
-        key.name == self.1 && key.namespace == self.0
-    }
 }
 
 impl Table {

@@ -12,3 +12,6 @@ mod slice;
 pub use mounts::{Entangled, Hotspot, Mount, MountTally, MountTree, PodDirectories};
 pub use reading::{Cgroups, Occupancy, Reading, Runtime, RuntimePod, SharedPath, Systemd, SystemdLoad};
 pub use slice::{QOS_SLICES, pod_of_slice, slice_name};
+
+/// A pod's UID as text, which is how a node has it: in the names of directories, cgroups and sandboxes.
+pub type PodUid = holdfast_model::Name;

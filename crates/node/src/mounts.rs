@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::path::{Component, Path, PathBuf};
 
-use holdfast_model::{Map, Set, Uid, digest};
+use holdfast_model::{Map, Set, digest};
+
+use crate::PodUid;
 
 /// A line of `mountinfo`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +27,7 @@ pub struct MountTally {
     pub repeats: usize,
     pub most_repeated: Option<Hotspot>,
     /// Under each pod's directory, without the repeats.
-    pub by_pod: Map<Uid, usize>,
+    pub by_pod: Map<PodUid, usize>,
     /// The directory with the most mounts outside those of pods, without the repeats.
     pub busiest: Option<Hotspot>,
 }
@@ -36,7 +38,7 @@ pub struct Hotspot {
     pub path: PathBuf,
     pub mounts: usize,
     /// Whose directory it lies in.
-    pub pod: Option<Uid>,
+    pub pod: Option<PodUid>,
 }
 
 /// The kubelet's `pods` directory, which has a directory for each UID.
@@ -64,7 +66,7 @@ impl PodDirectories {
             tally.total += 1;
             let mounts = per_point.entry(digest(point.as_os_str().as_encoded_bytes())).or_default();
             *mounts += 1;
-            let pod = self.pod_of(&point).map(Uid::from);
+            let pod = self.pod_of(&point).map(PodUid::from);
             if *mounts > 1 {
                 tally.repeats += 1;
                 if tally.most_repeated.as_ref().is_none_or(|most| *mounts > most.mounts) {

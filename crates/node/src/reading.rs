@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use holdfast_model::{Key, Map, Name, Uid};
+use holdfast_model::{Key, Map, Name};
 
 use crate::MountTally;
+use crate::PodUid;
 
 /// The state of a node's systemd, mounts, cgroups and container runtime at one look.
 #[derive(Clone, Debug)]
@@ -61,7 +62,7 @@ pub struct Cgroups {
     /// Removed, and kept by the kernel for the memory that is still charged to them.
     pub dying: usize,
     /// `None` without `kubepods.slice`, as under the cgroupfs driver.
-    pub pod_slices: Option<Map<Uid, Occupancy>>,
+    pub pod_slices: Option<Map<PodUid, Occupancy>>,
 }
 
 /// Whether a cgroup, or one below it, has a process.
@@ -72,17 +73,17 @@ pub enum Occupancy {
 }
 
 impl Cgroups {
-    pub fn slices(&self) -> impl Iterator<Item = (&Uid, Occupancy)> {
+    pub fn slices(&self) -> impl Iterator<Item = (&PodUid, Occupancy)> {
         self.pod_slices.iter().flatten().map(|(pod, occupancy)| (pod, *occupancy))
     }
 
-    pub fn slice_of(&self, pod: &Uid) -> Option<Occupancy> {
+    pub fn slice_of(&self, pod: &PodUid) -> Option<Occupancy> {
         self.pod_slices.as_ref()?.get(pod).copied()
     }
 }
 
 /// Each pod that has a sandbox or a container, running or not.
-pub type Runtime = Map<Uid, RuntimePod>;
+pub type Runtime = Map<PodUid, RuntimePod>;
 
 /// A pod as the container runtime knows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

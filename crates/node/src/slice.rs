@@ -1,6 +1,6 @@
 //! The names of the kubelet's systemd slices.
 
-use holdfast_model::Uid;
+use crate::PodUid;
 
 /// The slices that hold pods, below the root of the cgroup tree: Guaranteed, Burstable and BestEffort.
 pub const QOS_SLICES: [&str; 3] =
@@ -12,7 +12,7 @@ pub fn slice_name(qos_slice: &str, pod: &str) -> String {
 }
 
 /// The pod that a child of one of `QOS_SLICES` is for, if it is for one.
-pub fn pod_of_slice(qos_slice: &str, name: &str) -> Option<Uid> {
+pub fn pod_of_slice(qos_slice: &str, name: &str) -> Option<PodUid> {
     let escaped = name.strip_prefix(stem(qos_slice))?.strip_prefix("-pod")?.strip_suffix(".slice")?;
     (!escaped.is_empty() && !escaped.contains('-')).then(|| escaped.replace('_', "-").into())
 }

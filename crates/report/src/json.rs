@@ -6,7 +6,7 @@ use std::time::Duration;
 use holdfast_analysis::why::Epoch;
 use holdfast_codec::rfc3339;
 use holdfast_model::text::drives_terminal;
-use holdfast_model::{Kind, Time};
+use holdfast_model::{Kind, Time, Uid};
 use holdfast_protocol::{Attribution, CausalStep, Disruption, Subject};
 use serde::Serialize;
 use serde_json::{Number, Value};
@@ -19,7 +19,7 @@ pub(crate) struct Identity<'a> {
     kind: &'a str,
     namespace: Option<&'a str>,
     name: &'a str,
-    uid: &'a str,
+    uid: &'a Uid,
     owner: Option<&'a String>,
     node: Option<&'a str>,
 }

@@ -215,7 +215,7 @@ impl Names {
             if target.kind.is_namespaced() { (given, self.namespace.as_str()) } else { (None, "") };
         let likeliest = Key::new(wanted.as_deref().unwrap_or(default), &target.name);
         if self.known.contains(&(target.kind, likeliest.clone())) || self.may_be_launched(target) {
-            target.namespace = Some(likeliest.namespace);
+            target.namespace = Some(likeliest.namespace.clone());
             return Ok(());
         }
         let namespaces: BTreeSet<_> = (self.of_kind(target.kind).filter(|key| key.name == target.name))

@@ -39,7 +39,9 @@ impl Examiner<'_> {
         let meta = object.meta();
         // A kubelet gives a node's name for its UID.
         let is_about_it = |event: &&ObservedEvent| {
-            [&meta.uid, meta.name()].contains(&&event.uid) || event.uid.is_empty() || meta.uid.is_empty()
+            [meta.uid.clone(), meta.name().as_str().into()].contains(&event.uid)
+                || event.uid.is_empty()
+                || meta.uid.is_empty()
         };
         let events: Vec<_> =
             self.logs.complaints(object.kind(), &meta.key).iter().filter(is_about_it).collect();

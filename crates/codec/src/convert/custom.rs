@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::custom::{CustomKind, Operated, ROLLOUT, Shape, deployment_name};
-use holdfast_model::{Kind, Name, Object, Owner, Strategy, well_known};
+use holdfast_model::{Kind, Name, Object, Owner, Strategy, Uid, well_known};
 use serde_json::{Map, Value, json};
 
 use super::api_version;
@@ -60,7 +60,7 @@ impl Equivalent {
         Some(Self {
             kind: built_in,
             value: json!({"apiVersion": built_in.api_version(), "metadata": metadata, "spec": built_in_spec}),
-            owner: Owner { kind: kind.into(), name: name.into(), uid: Name::default() },
+            owner: Owner { kind: kind.into(), name: name.into(), uid: Uid::default() },
             keeps_old_pods: spec["strategy"]["blueGreen"].is_object()
                 || (canary["trafficRouting"].is_object() && canary["dynamicStableScale"] != true),
             template_from: template_from.and_then(|to| to["name"].as_str()).map(Name::new),

@@ -24,7 +24,7 @@ fn status(status: Field<'_>) -> LimitStatus {
     let spend = |field: Field<'_>| {
         let pod = field.get("pod").present().map(|pod| {
             let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| pod.get(key).required_word());
-            (Key { namespace, name }, uid)
+            (Key::of(namespace, name), uid.into())
         });
         let at = field.get("at").required("a time").time()?;
         Some(SpendingEntry { at, pods: field.get("pods").count()?, pod })

@@ -117,8 +117,8 @@ fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
     let is_controller = |reference: &Field<'_>| reference.get("controller").flag();
     let owner = metadata.get("ownerReferences").items().find(is_controller).map(owner);
     Meta {
-        key: Key { namespace, name },
-        uid: metadata.get("uid").word().unwrap_or_default(),
+        key: Key::of(namespace, name),
+        uid: metadata.get("uid").word().unwrap_or_default().into(),
         version: metadata.get("resourceVersion").word().unwrap_or_default(),
         created: metadata.get("creationTimestamp").time(),
         deletion,
@@ -130,7 +130,7 @@ fn meta(kind: Kind, metadata: Field<'_>) -> Meta {
 fn owner(reference: Field<'_>) -> Owner {
     let kind = reference.get("kind").required_word();
     let name = reference.get("name").short_text().unwrap_or_default();
-    Owner { kind, name, uid: reference.get("uid").word().unwrap_or_default() }
+    Owner { kind, name, uid: reference.get("uid").word().unwrap_or_default().into() }
 }
 
 pub fn annotation<'a>(object: Field<'a>, key: &'a str) -> Field<'a> {

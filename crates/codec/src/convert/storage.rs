@@ -71,11 +71,11 @@ pub(super) fn volume(meta: Meta, root: Field<'_>) -> Volume {
     let text = |field: Field<'_>, key| field.get(key).text().unwrap_or_default();
     let disk = |csi| Disk { driver: text(csi, "driver"), handle: text(csi, "volumeHandle") };
     let csi_disk = spec.get("csi").present().map(disk);
-    let key = |claim| Key { namespace: text(claim, "namespace"), name: text(claim, "name") };
+    let key = |claim| Key::of(text(claim, "namespace"), text(claim, "name"));
     Volume {
         meta,
         terms: terms(root, spec.get("capacity")),
-        claim: spec.get("claimRef").present().map(|claim| (key(claim), text(claim, "uid"))),
+        claim: spec.get("claimRef").present().map(|claim| (key(claim), text(claim, "uid").into())),
         available: root.get("status").get("phase").text().is_none_or(|phase| phase == "Available"),
         affinity: node_selector(spec.get("nodeAffinity").get("required")),
         disk: csi_disk.or_else(|| Some(in_tree_disk(spec)?.2)),

@@ -31,7 +31,7 @@ pub fn read_event(event: &Value, logged_at: Option<Time>) -> Option<ObservedEven
     let time =
         |paths| fields(paths).find_map(|at| parse_rfc3339(at.as_str()?).filter(|at| *at > Time::default()));
     let name = |object: &Value, key: &str| Name::from(object[key].as_str().unwrap_or_default());
-    let key = |object: &Value| Key { namespace: name(object, "namespace"), name: name(object, "name") };
+    let key = |object: &Value| Key::of(name(object, "namespace"), name(object, "name"));
 
     let at = time("/series/lastObservedTime /lastTimestamp /deprecatedLastTimestamp /eventTime")
         .or(logged_at)
@@ -43,7 +43,7 @@ pub fn read_event(event: &Value, logged_at: Option<Time>) -> Option<ObservedEven
     let mut about = key(object);
     // Some reporters give a node the namespace of its Events.
     if object["kind"] == "Node" {
-        about.namespace = Name::default();
+        about = Key::global(&about.name);
     }
     Some(ObservedEvent {
         reason: name(event, "reason"),
@@ -54,7 +54,7 @@ pub fn read_event(event: &Value, logged_at: Option<Time>) -> Option<ObservedEven
         host: text("/source/host /deprecatedSource/host /reportingInstance").into(),
         kind: name(object, "kind"),
         key: about,
-        uid: name(object, "uid"),
+        uid: name(object, "uid").into(),
         related: event.get("related").filter(|related| related.is_object()).map(key),
         message: clipped(last_of_many.unwrap_or(message), MAX_MESSAGE).to_owned(),
         at,

@@ -74,7 +74,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
     let path = format!("{collection}/{}", key.name);
     let call = |method, end: &str, body| Call { method, path: format!("{path}{end}"), body: Some(body) };
     let patch = |subresource: &str, body| call(Method::StrategicMergePatch, subresource, body);
-    let preconditions = json!({"uid": uid.as_str(), "resourceVersion": version.as_str()});
+    let preconditions = json!({"uid": uid, "resourceVersion": version.as_str()});
     let mut metadata = preconditions.clone();
     let with_status = |status: Value| json!({"metadata": preconditions, "status": status});
     let set_conditions = |list: Vec<Value>| patch("/status", with_status(json!({"conditions": list})));
@@ -146,8 +146,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
             let hash = (!is_released).then_some(release.template_hash.as_str());
             metadata["labels"] = json!({well_known::TEMPLATE_HASH: hash});
             metadata["annotations"] = json!({Release::ANNOTATION: is_released.then(|| release.text())});
-            metadata["ownerReferences"] =
-                json!([{"uid": replica_set.uid.as_str(), "controller": !is_released}]);
+            metadata["ownerReferences"] = json!([{"uid": replica_set.uid, "controller": !is_released}]);
             patch("", json!({"metadata": metadata}))
         }
         Action::Evict(_, grace) => {
@@ -157,7 +156,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
                 "apiVersion": "policy/v1",
                 "kind": "Eviction",
                 "metadata": {"namespace": key.namespace.as_str(), "name": key.name.as_str(), "annotations": annotations},
-                "deleteOptions": {"preconditions": {"uid": uid.as_str()}},
+                "deleteOptions": {"preconditions": {"uid": uid}},
             });
             if let Some(grace) = grace {
                 eviction["deleteOptions"]["gracePeriodSeconds"] = grace.as_secs().into();

@@ -50,7 +50,7 @@ fn metadata(meta: &Meta) -> Value {
         metadata["deletionGracePeriodSeconds"] = deletion.grace.as_secs().into();
     }
     if let Some(owner) = &meta.owner {
-        let (kind, name, uid) = (owner.kind.as_str(), owner.name.as_str(), owner.uid.as_str());
+        let (kind, name, uid) = (owner.kind.as_str(), owner.name.as_str(), &owner.uid);
         metadata["ownerReferences"] = json!([{"kind": kind, "name": name, "uid": uid, "controller": true}]);
     }
     metadata

@@ -2,7 +2,7 @@
 
 use holdfast_model::{
     ConditionDetail, DisruptionLimit, Key, Kind, Labels, LimitStatus, NodeCondition, Reference,
-    SlowStartCondition, SpendingEntry, Taint, Time, total_spent, well_known,
+    SlowStartCondition, SpendingEntry, Taint, Time, Uid, total_spent, well_known,
 };
 use serde_json::{Value, json};
 
@@ -46,7 +46,7 @@ pub(super) fn taints(taints: &[Taint]) -> Value {
 }
 
 /// The fields that identify an object.
-pub(super) fn identity(key: &Key, uid: &str) -> Value {
+pub(super) fn identity(key: &Key, uid: &Uid) -> Value {
     json!({"namespace": key.namespace.as_str(), "name": key.name.as_str(), "uid": uid})
 }
 

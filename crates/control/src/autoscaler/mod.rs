@@ -30,7 +30,7 @@ mod up;
 use std::collections::BTreeSet;
 
 use holdfast_model::autoscaler::ConfigMap;
-use holdfast_model::{Change, Map, Name, Node, Object, Pod, ReleasePurpose, Time, random_stream};
+use holdfast_model::{Change, Map, Node, Object, Pod, ReleasePurpose, Time, random_stream};
 use holdfast_protocol::telemetry::Gauges;
 use holdfast_protocol::{Action, AutoscalerEvent, EvictionAnswer, Finding, Input, Reason, Reply};
 
@@ -44,6 +44,7 @@ use self::up::ScaleUp;
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;
 use crate::disruption::surge;
+use crate::gate::Requester;
 use crate::writes::{Write, WriteResult};
 
 /// The cluster autoscaler's loop. It routes events to its parts, and runs the scans that join them.
@@ -167,7 +168,8 @@ impl ControlLoop for Autoscaler {
         }
     }
 
-    fn on_limit_answer(&mut self, context: &mut LoopContext, node: &Name, answer: EvictionAnswer) {
+    fn on_limit_answer(&mut self, context: &mut LoopContext, requester: &Requester, answer: EvictionAnswer) {
+        let Requester::Drain(node) = requester else { return };
         self.scale_down.on_reservation(&mut self.cluster, context, node, answer);
     }
 

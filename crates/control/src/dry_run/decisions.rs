@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use holdfast_model::text::some_of;
 use holdfast_model::vertical::{SIZED, VerticalStatus};
-use holdfast_model::{Amount, Name, Node, Object, Pod, Resources, well_known};
+use holdfast_model::{Amount, Name, Node, Object, Pod, Resources, Uid, well_known};
 use holdfast_protocol::{Action, Cause, Loop, Namespaces, Reason};
 
 /// Two targets are the same within this share of the larger. The recommenders weigh history differently.
@@ -15,7 +15,7 @@ const TARGET_TOLERANCE_PERCENT: Amount = 15;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Subject {
     pub(super) name: String,
-    uid: Name,
+    uid: Uid,
 }
 
 impl Subject {
@@ -24,7 +24,7 @@ impl Subject {
     }
 
     pub(super) fn group(name: &str) -> Self {
-        Self { name: format!("NodeGroup {name}"), uid: Name::default() }
+        Self { name: format!("NodeGroup {name}"), uid: Uid::default() }
     }
 }
 

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Reference, SpendingEntry, Time, total_spent,
+    Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Reference, SpendingEntry, Time, Uid, total_spent,
 };
 use holdfast_protocol::telemetry::LimitGauges;
-use holdfast_protocol::{ANSWER_TIMEOUT, Action, EvictionAnswer, Loop};
+use holdfast_protocol::{ANSWER_TIMEOUT, Action, EvictionAnswer};
 
 use super::queue::LimitQueue;
 use super::rules::check_pause;
@@ -30,8 +30,10 @@ const TIDY_EVERY: Duration = Duration::from_secs(5);
 pub(crate) enum Requester {
     /// By `Eviction::id`.
     Webhook(u64),
-    /// A loop asks about this pod, by its UID, or about the pods of this node. Only `Granted` lets it go ahead.
-    Loop(Loop, Name),
+    /// The vertical autoscaler asks about this pod. Only `Granted` lets a loop go ahead.
+    Resize(Uid),
+    /// The cluster autoscaler asks about the pods of this node.
+    Drain(Name),
 }
 
 /// A request for room under the limit. It gets exactly one answer.
@@ -214,7 +216,7 @@ impl GateContext<'_> {
 
         let is_drain_first = spending.queue.is_drain_first(now);
         spending.waiting.retain(|request| {
-            let is_resize = matches!(request.requester, Requester::Loop(Loop::Vertical, _));
+            let is_resize = matches!(request.requester, Requester::Resize(_));
             let verdict = check_pause(store).map_err(|held| held.to_string()).and_then(|()| {
                 window.check(&request.cost).map_err(|spent| spent.why)?;
                 if is_resize && is_drain_first {

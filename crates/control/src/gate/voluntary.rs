@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{DisruptionLimit, Kind, Name, Pod, SpendingEntry, Store, Time};
-use holdfast_protocol::{Action, EvictionAnswer, Loop, REQUEST_TIMEOUT, Reason};
+use holdfast_protocol::{Action, EvictionAnswer, REQUEST_TIMEOUT, Reason};
 
 use super::spending::Requester;
 use super::window::{named_spend, unnamed_spend};
@@ -73,13 +73,13 @@ impl Gate {
 pub(crate) fn request_disruption(context: &mut impl AsGateContext, pod: &Pod, ends_pod: bool) {
     let GateContext { now, gate, .. } = context.gate_context();
     let cost = if ends_pod { named_spend(now, pod) } else { unnamed_spend(now, 1) };
-    gate.spending.ask(now, Requester::Loop(Loop::Vertical, pod.uid().clone()), vec![cost], true);
+    gate.spending.ask(now, Requester::Resize(pod.uid().clone()), vec![cost], true);
 }
 
 /// For all these pods or none. The answer comes from `Gate::take_answers`.
 pub(crate) fn ask_for_drain(context: &mut impl AsGateContext, node: &Name, pods: &[Arc<Pod>]) {
     let GateContext { now, view, gate, .. } = context.gate_context();
-    let requester = Requester::Loop(Loop::Autoscaler, node.clone());
+    let requester = Requester::Drain(node.clone());
     let cost = pods.iter().map(|pod| named_spend(now, pod));
     if view.is_available(Kind::DisruptionLimit) {
         return gate.spending.ask(now, requester, cost.collect(), true);

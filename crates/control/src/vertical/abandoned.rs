@@ -70,7 +70,7 @@ pub(super) fn missing_copy(
         .filter(|current| current.target != placeholder.target)?;
     let container = placeholder.policies.first()?.container.clone();
     let saved = store.get::<Checkpoint>(&checkpoint_key(placeholder, &container))?.saved.clone().ok()?;
-    let workload = digest(workload_of(store, placeholder)?.meta.uid.as_bytes()) as u32;
+    let workload = digest(workload_of(store, placeholder)?.meta.uid.to_string().as_bytes()) as u32;
     let autoscaler = Name::from(format!("{}-{workload:08x}", placeholder.meta.name()));
     let key = placeholder.meta.key.sibling(&format!("{autoscaler}-{container}"));
     let copy = store.get::<Checkpoint>(&key);

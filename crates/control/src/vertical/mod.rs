@@ -34,6 +34,7 @@ use self::vpa_index::{SampledPod, VpaIndex};
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;
 use crate::disruption::{Method, Plan, surge};
+use crate::gate::Requester;
 use crate::sizing::admission::may_preempt;
 use crate::sizing::hold::UpdateHold;
 use crate::sizing::target::autoscaler_of;
@@ -268,7 +269,8 @@ impl ControlLoop for Vertical {
         }
     }
 
-    fn on_limit_answer(&mut self, context: &mut LoopContext, pod: &Uid, answer: EvictionAnswer) {
+    fn on_limit_answer(&mut self, context: &mut LoopContext, requester: &Requester, answer: EvictionAnswer) {
+        let Requester::Resize(pod) = requester else { return };
         // The autoscaler may have been changed or turned off since the round. A starved pod is updated regardless.
         let still_holds = |store: &Store, update: &Update| {
             update.is_starved

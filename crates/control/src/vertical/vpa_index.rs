@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::vertical::{TargetRef, VerticalAutoscaler};
-use holdfast_model::{Key, Kind, Map, Name, Pod, Set, Store, Workload};
+use holdfast_model::{Key, Kind, Map, Name, Pod, Set, Store, Uid, Workload};
 use holdfast_protocol::Namespaces;
 
 use super::owned_pods::{OwnedPod, OwnedPods, PodsByOwner};
@@ -35,7 +35,7 @@ pub(super) struct VpaIndex<'a> {
     pub(super) all: Vec<VpaWithPods<'a>>,
     by_target: Map<(&'a Name, &'a TargetRef), Vec<usize>>,
     /// By namespace and owner's UID, the indices of the autoscalers that select its pods.
-    by_owner: Map<(&'a Name, &'a Name), Vec<usize>>,
+    by_owner: Map<(&'a Name, &'a Uid), Vec<usize>>,
     cursor: Option<Cursor<'a>>,
 }
 

@@ -70,7 +70,7 @@ impl Rig {
                 return output;
             }
             for call in output.lease_calls {
-                let (stored, name) = (self.leases.get(&call.lease.name).cloned(), call.lease.name);
+                let (stored, name) = (self.leases.get(&call.lease.name).cloned(), call.lease.name.clone());
                 let reply = match (call.action, stored) {
                     (LeaseAction::Read, Some((version, holding))) => LeaseReply::Is(version, holding),
                     (LeaseAction::Read | LeaseAction::Replace(..), None) => LeaseReply::Absent,

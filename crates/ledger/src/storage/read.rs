@@ -27,7 +27,7 @@ impl Ledger {
             let grace: Option<i64> = row.get("grace")?;
             Ok(LedgerMetadata {
                 is_simulated: row.get("is_simulated")?,
-                cluster: name(row, "cluster")?,
+                cluster: name(row, "cluster")?.map(Into::into),
                 since: time(row, "since")?,
                 seen_until: time(row, "seen_until")?,
                 grace: grace.map(|millis| Duration::from_millis(millis.unsigned_abs())),
@@ -186,8 +186,8 @@ fn subject(row: &Row<'_>) -> rusqlite::Result<Subject> {
     let required = |column| name(row, column).map(Option::unwrap_or_default);
     Ok(Subject {
         kind: named(row, "kind", Kind::named)?,
-        key: Key { namespace: required("namespace")?, name: required("name")? },
-        uid: required("uid")?,
+        key: Key::of(required("namespace")?, required("name")?),
+        uid: required("uid")?.into(),
         owners: json(row, "owners")?,
         node: name(row, "node")?,
         zone: name(row, "zone")?,

@@ -89,7 +89,7 @@ fn write_entry(connection: &Connection, entry: &Entry) -> Result<()> {
         Entry::BlindSpot(spot) => write_blind_spot(connection, spot),
         Entry::Alive(living) => write_living(connection, living),
         Entry::Gone(uid) => {
-            connection.prepare_cached("DELETE FROM living WHERE uid = ?")?.execute([uid.as_str()])
+            connection.prepare_cached("DELETE FROM living WHERE uid = ?")?.execute([uid.to_string()])
         }
         Entry::ResetInventory => connection.execute("DELETE FROM living", []),
         Entry::Facts(facts) => write_facts(connection, facts),
@@ -105,7 +105,7 @@ fn is_known_better(connection: &Connection, record: &Record) -> Result<bool> {
     let Record { disruption: Disruption { subject, attribution, .. }, occurrence, .. } = record;
     let known: Option<String> = connection
         .prepare_cached("SELECT certainty FROM disruptions WHERE uid = ? AND occurrence = ?")?
-        .query_row([subject.uid.as_str(), occurrence], |row| row.get(0))
+        .query_row([&subject.uid.to_string(), occurrence], |row| row.get(0))
         .optional()?;
     // The first record of an OOM kill stands: it is seen again after each restart, when the memory limit may have
     // changed.
@@ -120,7 +120,7 @@ fn write_death(connection: &Connection, record: &Record) -> Result<usize> {
     let chain: Value = attribution.chain.iter().map(step).collect();
     let replace = "REPLACE INTO disruptions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
     connection.prepare_cached(replace)?.execute(params![
-        uid.as_str(),
+        uid.to_string(),
         kind.name(),
         key.namespace.as_str(),
         key.name.as_str(),
@@ -176,7 +176,7 @@ fn write_living(connection: &Connection, living: &InventoryEntry) -> Result<usiz
         ON CONFLICT DO UPDATE SET (owners, node, zone, outline) = (?5, ?6, ?7, ?8)
         WHERE (owners, zone, outline) IS NOT (?5, ?7, ?8)";
     connection.prepare_cached(upsert)?.execute(params![
-        uid.as_str(),
+        uid.to_string(),
         kind.name(),
         key.namespace.as_str(),
         key.name.as_str(),
@@ -190,7 +190,7 @@ fn write_living(connection: &Connection, living: &InventoryEntry) -> Result<usiz
 fn write_facts(connection: &Connection, facts: &LedgerMetadata) -> Result<usize> {
     let update = "UPDATE facts SET (cluster, since, seen_until, grace, is_paused, malformed_audit_lines) = (?, ?, ?, ?, ?, ?)";
     connection.prepare_cached(update)?.execute(params![
-        facts.cluster.as_deref(),
+        facts.cluster.as_ref().map(ToString::to_string),
         facts.since.map(Time::millis),
         facts.seen_until.map(Time::millis),
         facts.grace.map(|grace| (Time::default() + grace).millis()),

@@ -131,7 +131,7 @@ impl Watch {
     /// Each death as `name cause certainty actor: why`.
     fn told(&mut self) -> Vec<String> {
         let line = |Record { disruption, .. }: Record| {
-            let (name, attribution) = (disruption.subject.key.name, disruption.attribution);
+            let (name, attribution) = (disruption.subject.key.name.clone(), disruption.attribution);
             format!(
                 "{name} {} {} {}: {}",
                 attribution.cause.name(),

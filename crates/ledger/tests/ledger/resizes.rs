@@ -19,7 +19,7 @@ const STOCK_SAYS: &str = "the updater's own words";
 #[test]
 fn our_eviction_is_on_record_as_it_was_decided() {
     let reason = Reason::Resize(ResizeEviction {
-        autoscaler: Key { namespace: "default".into(), name: "web".into() },
+        autoscaler: Key::of("default".into(), "web".into()),
         node: "n1".into(),
         changes: vec!["cpu of main from 1 to 2".to_owned()],
         obstacle: "its mode is Recreate".to_owned(),

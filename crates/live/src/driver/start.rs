@@ -54,7 +54,8 @@ impl Driver {
             None => Box::new(|| true),
         };
 
-        let lease = |which| (mode == Some(Mode::Elected)).then(|| loops.lease_of(which, &settings).name);
+        let lease =
+            |which| (mode == Some(Mode::Elected)).then(|| loops.lease_of(which, &settings).name.clone());
         let leases = loops.loops().into_iter().map(|which| (which, lease(which))).collect();
         let metrics = MetricsRecorder::new(leases, scheduler_name(&loops), is_dry_run);
         if let Some(address) = settings.metrics_address {

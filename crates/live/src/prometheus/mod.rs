@@ -168,7 +168,7 @@ fn paired(namespace: &Name, cpu: &Readings, memory: &Readings) -> Vec<Sample> {
     let mut samples = Vec::new();
     for (of, cores) in cpu {
         let Some(bytes) = memory.get(of) else { continue };
-        let pod = Key { namespace: namespace.clone(), name: of.pod.as_str().into() };
+        let pod = Key::of(namespace.clone(), of.pod.as_str().into());
         let container = Name::from(&of.container);
         let whole = |value: f64| Amount::from(value.round() as i64);
         samples.extend(cores.iter().filter_map(|(at, cores)| {

@@ -27,7 +27,7 @@ async fn history_from(status: u16, body: String) -> Result<Vec<Sample>, Name> {
                 .ok();
         }
     });
-    let autoscaler = Key { namespace: "shop".into(), name: "web".into() };
+    let autoscaler = Key::of("shop".into(), "web".into());
     let query =
         HistoryQuery { autoscaler, target: TargetRef { kind: "Deployment".into(), name: "web".into() } };
     match prometheus.answer(query, Time::default()).await {

@@ -40,7 +40,7 @@ pub(super) fn start(access: Access, node: Name) -> Result<watch::Sender<Option<U
     Ok(sender)
 }
 
-async fn renew(client: &Client, node: &str, uid: &str) -> kube::Result<String> {
+async fn renew(client: &Client, node: &str, uid: &Uid) -> kube::Result<String> {
     let body = json!({
         "apiVersion": Kind::Lease.api_version(),
         "kind": Kind::Lease.name(),

@@ -8,7 +8,7 @@ use holdfast_codec::{Call, Method, collection_path, parse_rfc3339};
 use holdfast_kube::clock::now;
 use holdfast_kube::watch::FORBIDDEN_THRESHOLD;
 use holdfast_kube::{call, describe, status_of};
-use holdfast_model::{Key, Kind, Name, well_known};
+use holdfast_model::{Kind, Name, NamespacedName, well_known};
 use holdfast_node::agent::{Data, Service, Source};
 use http::StatusCode;
 use kube::Client;
@@ -61,7 +61,7 @@ struct Status {
 }
 
 fn call_for(source: &Source) -> Call {
-    let path = |plural: &str, Key { namespace, name }: &Key| {
+    let path = |plural: &str, NamespacedName { namespace, name }: &NamespacedName| {
         format!("/api/v1/namespaces/{namespace}/{plural}/{}", escaped(name))
     };
     // Version 0 is served from the API server's cache.

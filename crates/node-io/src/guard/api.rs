@@ -7,7 +7,8 @@ use holdfast_kube::call::perform;
 use holdfast_kube::list::{ListWatchError, list_pages, read_page};
 use holdfast_kube::{describe, status_of};
 use holdfast_model::text::printable;
-use holdfast_model::{Kind, Name, Object, Reference, Set, Time, Uid};
+use holdfast_model::{Kind, Name, Object, Reference, Set, Time};
+use holdfast_node::PodUid;
 use holdfast_node::guard::{Answer, Ask, TaintLease, TaintLeases};
 use holdfast_protocol::{Request, RequestId};
 use http::StatusCode;
@@ -71,7 +72,8 @@ impl Api {
             Ask::Release(TaintLease { number, uid, .. }) => {
                 let path =
                     format!("{}/{LEASE_PREFIX}{number}", collection_path(Kind::Lease, &self.namespace));
-                let body = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid.as_str()}});
+                let body =
+                    json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
                 self.write("delete a Lease", Call { method: Method::Delete, path, body: Some(body) }).await
             }
         }
@@ -99,11 +101,11 @@ impl Api {
         }
     }
 
-    pub(super) async fn pods(&self) -> Result<Set<Uid>, Name> {
+    pub(super) async fn pods(&self) -> Result<Set<PodUid>, Name> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", self.node));
         let pods = self.list(Kind::Pod, "", on_node).await?;
         let uids = |mut pod: Metadata| [Some(pod.uid), pod.annotations.remove(MIRROR)];
-        Ok(pods.into_iter().flat_map(uids).flatten().map(Uid::from).collect())
+        Ok(pods.into_iter().flat_map(uids).flatten().map(PodUid::from).collect())
     }
 
     async fn leases(&self) -> Result<TaintLeases, Name> {
@@ -141,7 +143,7 @@ impl Api {
             "metadata": {
                 "name": format!("{LEASE_PREFIX}{number}"),
                 "labels": {LEASE_LABEL: LEASE_VERSION},
-                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid.as_str()}],
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid}],
             },
             "spec": {"holderIdentity": name, "acquireTime": format!("{:.6}", now.timestamp())},
         });

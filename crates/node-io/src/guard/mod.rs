@@ -13,7 +13,8 @@ use holdfast_kube::exporter::Health;
 use holdfast_kube::signals::stop_signal;
 use holdfast_kube::{Access, exporter};
 use holdfast_model::text::printable;
-use holdfast_model::{Name, Set, Uid};
+use holdfast_model::{Name, Set};
+use holdfast_node::PodUid;
 use holdfast_node::Reading;
 use holdfast_node::guard::{Diagnosis, Guard, Input, Leftovers, Level, Options, Output, Repair, Repaired};
 use prometheus_client::registry::Registry;
@@ -83,7 +84,7 @@ pub fn repair_once(setup: &Setup) -> Result<Examination, Error> {
                 reading.runtime.as_ref().map_err(|why| failed(format!("no runtime at {why}").into()))?;
             leftovers.on_look(&reading);
             if leftovers.are_dealt_with() || clock.now() >= deadline {
-                let is_gone = |pod: &Uid| !runtime.contains_key(pod) && !leftovers.is_in_api(pod);
+                let is_gone = |pod: &PodUid| !runtime.contains_key(pod) && !leftovers.is_in_api(pod);
                 let diagnosis = Diagnosis::of(&reading, Some(runtime), &options.limits, is_gone);
                 return Ok(Examination { node: node.clone(), reading, diagnosis, repaired: Some(repaired) });
             }

@@ -6,7 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use holdfast_model::{Map, Uid};
+use holdfast_model::Map;
+use holdfast_node::PodUid;
 use holdfast_node::guard::{Repair, Repaired};
 use holdfast_node::{Entangled, Mount, MountTree, Occupancy, QOS_SLICES, slice_name};
 use nix::errno::Errno;
@@ -46,7 +47,7 @@ pub struct Repairer {
     machine: Machine,
     manager: Manager,
     /// An unmount cannot be cancelled, so a pod gets no second thread while its first is stuck.
-    hung: Map<Uid, Unmounts>,
+    hung: Map<PodUid, Unmounts>,
 }
 
 impl Repairer {
@@ -84,7 +85,7 @@ impl Repairer {
     }
 
     /// The unit and the cgroup of each slice that the pod has.
-    fn empty_slices(&self, pod: &Uid) -> Result<Vec<(String, PathBuf)>, RepairError> {
+    fn empty_slices(&self, pod: &PodUid) -> Result<Vec<(String, PathBuf)>, RepairError> {
         let mut slices = Vec::new();
         for qos in QOS_SLICES {
             let unit = slice_name(qos, pod);

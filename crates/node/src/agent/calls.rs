@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Map, Time, Uid, format_duration};
+use holdfast_model::{Map, Time, format_duration};
 
 use super::protocol::{Call, CallId, Outcome};
+use crate::PodUid;
 
 /// Who is woken by the outcome of a call: a pod or, with `None`, the node.
-pub(super) type Caller = Option<Uid>;
+pub(super) type Caller = Option<PodUid>;
 
 /// The calls that await an answer, and those that the driver has yet to send or cancel.
 #[derive(Default)]
@@ -62,7 +63,7 @@ impl Calls {
         self.abandoned.extend(self.open.swap_remove(&id).map(|_| id));
     }
 
-    pub(super) fn abandon_all_of(&mut self, pod: &Uid) {
+    pub(super) fn abandon_all_of(&mut self, pod: &PodUid) {
         let of_pod = self.open.iter().filter(|(_, open)| open.caller.as_ref() == Some(pod));
         of_pod.map(|(id, _)| *id).collect::<Vec<_>>().into_iter().for_each(|id| self.abandon(id));
     }

@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use holdfast_model::{Amount, Map, Resource, Time, Uid};
+use holdfast_model::{Amount, Map, Resource, Time};
 
 use super::context::{CallSlot, Context};
 use super::pod::PodWorker;
 use super::protocol::{EventReason, HostCall, NodeStats, Reply};
+use crate::PodUid;
 
 /// A pod to evict, and the message for its status.
-type Victim = (Uid, String);
+type Victim = (PodUid, String);
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// The next pod is evicted after this long, even if the last has not freed its memory.
@@ -22,7 +23,7 @@ pub(super) struct EvictionManager {
     /// Its purpose says whether the stats were requested while no evicted pod was still stopping.
     stats: CallSlot<bool>,
     /// Its purpose holds the pods that are measured, and how much memory was available.
-    usages: CallSlot<(Vec<Uid>, Amount)>,
+    usages: CallSlot<(Vec<PodUid>, Amount)>,
     last_eviction: Time,
     pub(super) latest: Option<NodeStats>,
 }
@@ -37,7 +38,7 @@ impl EvictionManager {
     pub(super) fn step(
         &mut self,
         context: &mut Context<'_>,
-        workers: &Map<Uid, PodWorker>,
+        workers: &Map<PodUid, PodWorker>,
     ) -> Option<Victim> {
         if let Some((is_settled, Ok(Reply::NodeStats(stats)))) = self.stats.receive(context) {
             self.latest = Some(stats);
@@ -71,8 +72,8 @@ impl EvictionManager {
 /// Ranks as the kubelet does: a pod that uses more than it requests, then the lowest priority, then the largest excess.
 fn choose(
     context: &Context<'_>,
-    workers: &Map<Uid, PodWorker>,
-    usages: impl Iterator<Item = (Uid, Amount)>,
+    workers: &Map<PodUid, PodWorker>,
+    usages: impl Iterator<Item = (PodUid, Amount)>,
     available: Amount,
 ) -> Option<Victim> {
     // Evicting a pod that uses nothing would free nothing.

@@ -1,7 +1,8 @@
 //! The cgroups of pods, and the values that the kubelet would give them.
 
-use holdfast_model::{Amount, PodSpec, QosClass, Resource, ResourceRequirements, Resources, Uid};
+use holdfast_model::{Amount, PodSpec, QosClass, Resource, ResourceRequirements, Resources};
 
+use crate::PodUid;
 use crate::{QOS_SLICES, cri, slice_name};
 
 pub const CPU_PERIOD_MICROS: i64 = 100_000;
@@ -23,7 +24,7 @@ pub enum Driver {
 pub enum Cgroup {
     /// The cgroup of the Guaranteed class holds the other two, and so all pods.
     Class(QosClass),
-    Pod(QosClass, Uid),
+    Pod(QosClass, PodUid),
 }
 
 pub const CLASSES: [QosClass; 3] = [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort];
@@ -54,9 +55,9 @@ impl Driver {
     }
 
     /// The pod that a child of a class's cgroup is for, if it is for one.
-    pub fn pod_of(self, class: QosClass, child: &str) -> Option<Uid> {
+    pub fn pod_of(self, class: QosClass, child: &str) -> Option<PodUid> {
         match self {
-            Self::Delegated => child.strip_prefix("pod").filter(|uid| !uid.is_empty()).map(Uid::from),
+            Self::Delegated => child.strip_prefix("pod").filter(|uid| !uid.is_empty()).map(PodUid::from),
             Self::Systemd => crate::pod_of_slice(&self.path(&Cgroup::Class(class)), child),
         }
     }

@@ -1,6 +1,6 @@
 //! The pods of the node: those that wait for admission, those that are admitted, and orphans.
 
-use holdfast_model::{Map, Node, Set, Tasks, Time, Uid};
+use holdfast_model::{Map, Node, Set, Tasks, Time};
 
 use super::admission::{Admission, Admitter, unsupported};
 use super::calls::Caller;
@@ -8,6 +8,7 @@ use super::context::Context;
 use super::node::LocalNode;
 use super::pod::{Failure, OrphanCleaner, PodWorker};
 use super::spec::BoundPod;
+use crate::PodUid;
 
 /// A node can have thousands of orphans, and their removal must leave time for pods that are starting.
 const MAX_CLEANERS: usize = 8;
@@ -17,20 +18,20 @@ const MAX_CLEANERS: usize = 8;
 pub(super) struct PodManager {
     /// Until the API has listed the node's pods, nothing is taken for an orphan.
     pub(super) is_listed: bool,
-    pending: Map<Uid, BoundPod>,
-    pub(super) workers: Map<Uid, PodWorker>,
-    cleaners: Map<Uid, OrphanCleaner>,
+    pending: Map<PodUid, BoundPod>,
+    pub(super) workers: Map<PodUid, PodWorker>,
+    cleaners: Map<PodUid, OrphanCleaner>,
     /// The orphans that wait for a cleaner, in order. One whose cleaner is stuck goes to the back.
-    orphans: Set<Uid>,
+    orphans: Set<PodUid>,
     /// Who is to be synced, and when.
     pub(super) queue: Tasks<Caller>,
 }
 
 impl PodManager {
     pub(super) fn replace_all(&mut self, now: Time, pods: Vec<BoundPod>) {
-        let listed: Set<&Uid> = pods.iter().map(BoundPod::uid).collect();
+        let listed: Set<&PodUid> = pods.iter().map(BoundPod::uid).collect();
         let known = self.workers.keys().chain(self.pending.keys());
-        let gone: Vec<Uid> = known.filter(|uid| !listed.contains(uid)).cloned().collect();
+        let gone: Vec<PodUid> = known.filter(|uid| !listed.contains(uid)).cloned().collect();
         gone.into_iter().for_each(|uid| self.mark_gone(now, uid));
         pods.into_iter().for_each(|pod| self.upsert(now, pod));
         self.is_listed = true;
@@ -45,19 +46,19 @@ impl PodManager {
         self.queue.add(now, Some(uid));
     }
 
-    pub(super) fn mark_gone(&mut self, now: Time, uid: Uid) {
+    pub(super) fn mark_gone(&mut self, now: Time, uid: PodUid) {
         self.pending.swap_remove(&uid);
         self.workers.get_mut(&uid).into_iter().for_each(PodWorker::mark_gone);
         self.queue.add(now, Some(uid));
     }
 
-    pub(super) fn fail(&mut self, now: Time, uid: Uid, failure: Failure) {
+    pub(super) fn fail(&mut self, now: Time, uid: PodUid, failure: Failure) {
         self.workers.get_mut(&uid).into_iter().for_each(|worker| worker.fail(now, failure.clone()));
         self.queue.add(now, Some(uid));
     }
 
     /// Wakes the pods whose state in the runtime has changed, as the kubelet's PLEG does.
-    pub(super) fn compare(&mut self, now: Time, listing: &Map<Uid, u64>) {
+    pub(super) fn compare(&mut self, now: Time, listing: &Map<PodUid, u64>) {
         for (uid, worker) in &mut self.workers {
             if worker.compare(listing.get(uid).copied().unwrap_or(0)) {
                 self.queue.add(now, Some(uid.clone()));
@@ -66,11 +67,11 @@ impl PodManager {
         self.find_orphans(now, listing.keys());
     }
 
-    pub(super) fn find_orphans<'a>(&mut self, now: Time, on_node: impl Iterator<Item = &'a Uid>) {
+    pub(super) fn find_orphans<'a>(&mut self, now: Time, on_node: impl Iterator<Item = &'a PodUid>) {
         if self.is_listed {
             self.orphans.extend(on_node.cloned());
         }
-        let is_known = |uid: &Uid| self.workers.contains_key(uid) || self.pending.contains_key(uid);
+        let is_known = |uid: &PodUid| self.workers.contains_key(uid) || self.pending.contains_key(uid);
         self.orphans.retain(|uid| !is_known(uid) && !self.cleaners.contains_key(uid));
         while self.cleaners.len() < MAX_CLEANERS
             && let Some(uid) = self.orphans.shift_remove_index(0)
@@ -80,7 +81,7 @@ impl PodManager {
         }
     }
 
-    fn admitter(&self, node: &LocalNode, without: &Uid) -> Admitter<'_> {
+    fn admitter(&self, node: &LocalNode, without: &PodUid) -> Admitter<'_> {
         let active = self.workers.values().filter(|worker| worker.holds_resources());
         let others = active.filter(|worker| worker.state.pod.uid() != without);
         let staying =
@@ -120,17 +121,18 @@ impl PodManager {
     /// The highest priority has the first claim on the room.
     pub(super) fn admit_resizes(&mut self, now: Time, node: &LocalNode) {
         let resizing = self.workers.values().filter(|worker| worker.wants_resize());
-        let mut pods: Vec<_> = resizing.map(|worker| worker.state.pod.model.clone()).collect();
-        pods.sort_by_key(|pod| std::cmp::Reverse(pod.priority()));
-        for pod in pods {
-            let answer = self.admitter(node, pod.uid()).admit_resize(&pod.spec);
-            if self.workers.get_mut(pod.uid()).is_some_and(|worker| worker.answer_resize(answer)) {
-                self.queue.add(now, Some(pod.uid().clone()));
+        let mut pods: Vec<_> =
+            resizing.map(|worker| (worker.state.pod.uid().clone(), worker.state.pod.model.clone())).collect();
+        pods.sort_by_key(|(_, pod)| std::cmp::Reverse(pod.priority()));
+        for (uid, pod) in pods {
+            let answer = self.admitter(node, &uid).admit_resize(&pod.spec);
+            if self.workers.get_mut(&uid).is_some_and(|worker| worker.answer_resize(answer)) {
+                self.queue.add(now, Some(uid));
             }
         }
     }
 
-    pub(super) fn step(&mut self, context: &mut Context<'_>, uid: &Uid) {
+    pub(super) fn step(&mut self, context: &mut Context<'_>, uid: &PodUid) {
         if let Some(worker) = self.workers.get_mut(uid) {
             worker.step(context);
             if !worker.is_over() {

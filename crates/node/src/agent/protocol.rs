@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Amount, Key, Map, Name, Node, Reference, Set, Time, Uid, digest};
+use holdfast_model::{Amount, Key, Map, Name, Node, Reference, Set, Time, digest};
 use holdfast_protocol::REQUEST_TIMEOUT;
 
 use super::limits::{Cgroup, Limits};
 use super::spec::BoundPod;
 use super::status::{NodeStatus, PodStatus};
+use crate::PodUid;
 use crate::cri;
 
 /// What the driver tells the agent.
@@ -19,7 +20,7 @@ pub enum Input {
     /// All pods of the node; any others are gone.
     Pods(Vec<BoundPod>),
     Pod(Box<BoundPod>),
-    PodGone(Uid),
+    PodGone(PodUid),
     /// `None` if the API has no such node.
     Node(Option<Box<ObservedNode>>),
     /// May come late, or never.
@@ -85,7 +86,7 @@ pub enum RuntimeCall {
     /// Gives `Listing`.
     List,
     /// Gives `RuntimeState`.
-    Inspect(Uid),
+    Inspect(PodUid),
     RunSandbox(Box<cri::RunSandbox>),
     StopSandbox(String),
     /// Also removes its containers.
@@ -130,13 +131,13 @@ pub enum HostCall {
     /// Gives `Bytes`: what each directory takes on its disk.
     DiskUsage(Vec<PathBuf>),
     /// Kills what is left in the pod's cgroup.
-    RemoveCgroup(Uid),
+    RemoveCgroup(PodUid),
     /// Makes the volumes, or brings their files up to date.
-    SetUpVolumes(Uid, Arc<[Volume]>),
-    PrepareFiles(Uid, Box<ContainerFiles>),
-    RemoveVolumes(Uid),
+    SetUpVolumes(PodUid, Arc<[Volume]>),
+    PrepareFiles(PodUid, Box<ContainerFiles>),
+    RemoveVolumes(PodUid),
     /// Removes all that the pod has on disk, with its logs.
-    RemovePodFiles(Uid),
+    RemovePodFiles(PodUid),
 }
 
 /// The result of a call that has succeeded.
@@ -146,7 +147,7 @@ pub enum Reply {
     /// `None` if there is no such object.
     Data(Option<Data>),
     /// The `fingerprint` of each pod that the runtime knows.
-    Listing(Map<Uid, u64>),
+    Listing(Map<PodUid, u64>),
     RuntimeState(RuntimeState),
     Image(Option<cri::Image>),
     Images(Images),
@@ -191,7 +192,7 @@ pub enum Source {
     /// A service account token that is bound to the pod.
     Token {
         pod: Key,
-        uid: Uid,
+        uid: PodUid,
         account: Name,
         audience: Name,
         seconds: u64,
@@ -295,7 +296,7 @@ pub struct NodeStats {
 #[derive(Clone, Debug, Default)]
 pub struct HostInventory {
     /// The pods that have a cgroup or a directory.
-    pub pods: Set<Uid>,
+    pub pods: Set<PodUid>,
     /// The node's `resolv.conf`.
     pub resolver: String,
     pub hosts: String,

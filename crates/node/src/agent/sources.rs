@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Map, Name, Set, Time, Uid};
+use holdfast_model::{Map, Name, Set, Time};
 
 use super::calls::Calls;
 use super::protocol::{ApiCall, CallId, Data, Reply, Source};
+use crate::PodUid;
 
 const MAX_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
 
@@ -19,7 +20,7 @@ pub(super) struct SourceCache {
 /// The cached state of one `Source`.
 #[derive(Default)]
 struct Entry {
-    users: Set<Uid>,
+    users: Set<PodUid>,
     /// The fetch in progress, and when it was sent.
     open: Option<(CallId, Time)>,
     /// When the last completed fetch was sent.
@@ -45,7 +46,7 @@ impl Fetched {
 
 impl SourceCache {
     /// Stores the fetches that have ended. Returns the pods that may be waiting for them.
-    pub(super) fn receive(&mut self, calls: &mut Calls) -> Vec<Uid> {
+    pub(super) fn receive(&mut self, calls: &mut Calls) -> Vec<PodUid> {
         let mut woken = Vec::new();
         for entry in self.entries.values_mut() {
             let Some((id, asked)) = entry.open else { continue };
@@ -66,7 +67,7 @@ impl SourceCache {
         woken
     }
 
-    pub(super) fn forget(&mut self, pod: &Uid, calls: &mut Calls) {
+    pub(super) fn forget(&mut self, pod: &PodUid, calls: &mut Calls) {
         self.entries.retain(|_, entry| {
             entry.users.swap_remove(pod);
             entry.open.take_if(|_| entry.users.is_empty()).into_iter().for_each(|(id, _)| calls.abandon(id));
@@ -78,7 +79,7 @@ impl SourceCache {
     pub(super) fn fetch_all(
         &mut self,
         calls: &mut Calls,
-        (now, user): (Time, Option<&Uid>),
+        (now, user): (Time, Option<&PodUid>),
         wanted: Vec<Source>,
         since: Time,
     ) -> Option<Fetched> {

@@ -6,12 +6,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use holdfast_model::{Name, Pod, Uid};
+use holdfast_model::{Name, Pod};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::status::PodStatus;
+use crate::PodUid;
 use crate::cri::Pairs;
 
 pub(super) type Rest = BTreeMap<String, IgnoredAny>;
@@ -22,6 +23,7 @@ pub struct BoundPod {
     pub(super) model: Arc<Pod>,
     pub(super) generation: i64,
     pub(super) annotations: Pairs,
+    uid: PodUid,
     pub(super) spec: Spec,
     pub(super) status: PodStatus,
     /// Why its spec could not be parsed.
@@ -33,6 +35,7 @@ impl BoundPod {
     pub fn new(model: Arc<Pod>, object: &Value) -> Self {
         let (metadata, spec) = (&object["metadata"], Spec::deserialize(&object["spec"]));
         Self {
+            uid: model.uid().into(),
             model,
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             annotations: Pairs::deserialize(&metadata["annotations"]).unwrap_or_default(),
@@ -42,8 +45,8 @@ impl BoundPod {
         }
     }
 
-    pub fn uid(&self) -> &Uid {
-        self.model.uid()
+    pub fn uid(&self) -> &PodUid {
+        &self.uid
     }
 }
 

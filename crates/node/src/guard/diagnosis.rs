@@ -4,10 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use holdfast_model::text::counted;
-use holdfast_model::{Key, Name, Uid, format_duration};
+use holdfast_model::{Key, Name, format_duration};
 use holdfast_protocol::Severity;
 
 use super::Limits;
+use crate::PodUid;
 use crate::{Hotspot, Occupancy, Reading, Runtime, SharedPath, Systemd};
 
 /// systemd refuses every new unit at 131,072 names.
@@ -116,7 +117,7 @@ impl Diagnosis {
         reading: &Reading,
         runtime: Option<&Runtime>,
         limits: &Limits,
-        is_gone: impl Fn(&Uid) -> bool,
+        is_gone: impl Fn(&PodUid) -> bool,
     ) -> Self {
         let mounts = &reading.mounts;
         let of_gone_pods = mounts.by_pod.iter().filter(|(pod, _)| is_gone(pod));

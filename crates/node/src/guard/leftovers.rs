@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Map, Set, Time, Uid, backoff};
+use holdfast_model::{Map, Set, Time, backoff};
 
 use super::Repair;
+use crate::PodUid;
 use crate::{Occupancy, Reading};
 
 /// Between the two looks that prove an orphan.
@@ -18,7 +19,7 @@ const MAX_BATCH: usize = 500;
 /// Tracks each pod that has a slice or mounts, but that the runtime does not know.
 #[derive(Debug, Default)]
 pub struct Leftovers {
-    by_pod: Map<Uid, Leftover>,
+    by_pod: Map<PodUid, Leftover>,
     asked_at: Option<Time>,
     /// The last look came after `asked_at`, and the runtime answered it.
     has_fresh_look: bool,
@@ -43,12 +44,12 @@ struct Leftover {
 
 /// The kubelet makes a static pod's UID from a hash, and the API server makes none without dashes. Such a
 /// pod can be alive with neither a sandbox nor a mirror pod.
-fn is_static(pod: &Uid) -> bool {
+fn is_static(pod: &PodUid) -> bool {
     pod.len() == 32 && pod.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl Leftover {
-    fn may_be_orphan(&self, pod: &Uid) -> bool {
+    fn may_be_orphan(&self, pod: &PodUid) -> bool {
         self.is_in_api != Some(true) && self.slice != Some(Occupancy::HoldsProcesses) && !is_static(pod)
     }
 }
@@ -78,18 +79,18 @@ impl Leftovers {
     }
 
     /// Whether, as far as is known, the pod is gone.
-    pub fn is_leaked(&self, pod: &Uid) -> bool {
+    pub fn is_leaked(&self, pod: &PodUid) -> bool {
         self.by_pod.get(pod).is_some_and(|leftover| leftover.has_lasted && leftover.is_in_api != Some(true))
     }
 
-    pub fn is_in_api(&self, pod: &Uid) -> bool {
+    pub fn is_in_api(&self, pod: &PodUid) -> bool {
         self.by_pod.get(pod).is_some_and(|leftover| leftover.is_in_api == Some(true))
     }
 
     /// Whether to ask the API for the node's pods now. A node without leftovers never does.
     pub fn wants_pods(&self, now: Time, repairs: bool) -> bool {
         let has_passed = |wait| self.asked_at.is_none_or(|at| now >= at + wait);
-        let is_due = |(pod, leftover): (&Uid, &Leftover)| {
+        let is_due = |(pod, leftover): (&PodUid, &Leftover)| {
             let is_due_for_repair = repairs && leftover.may_be_orphan(pod) && now >= leftover.next_try;
             let is_pressing = leftover.is_in_api.is_none() || is_due_for_repair;
             leftover.has_lasted && has_passed(if is_pressing { PROOF_INTERVAL } else { IDLE_INTERVAL })
@@ -104,7 +105,7 @@ impl Leftovers {
     }
 
     /// `None` if the API did not answer.
-    pub fn on_pods(&mut self, pods: Option<&Set<Uid>>) {
+    pub fn on_pods(&mut self, pods: Option<&Set<PodUid>>) {
         for (pod, leftover) in &mut self.by_pod {
             let is_in_api = if leftover.is_asked_about { pods.map(|pods| pods.contains(pod)) } else { None };
             leftover.is_in_api = is_in_api.or(leftover.is_in_api);

@@ -6,6 +6,7 @@ use holdfast_model::text::printable;
 use holdfast_model::{Name, Node, Reference, Set, Time, Uid};
 use holdfast_protocol::{Action, Event};
 
+use crate::PodUid;
 use crate::Reading;
 
 /// The outcome of something that the guard asked for.
@@ -49,7 +50,7 @@ pub enum Ask {
 #[derive(Clone, Debug)]
 pub enum Answer {
     Node(Arc<Node>),
-    Pods(Set<Uid>),
+    Pods(Set<PodUid>),
     Leases(TaintLeases),
     Done,
     /// Nothing was done, because the target has changed or is gone.
@@ -77,7 +78,7 @@ pub struct TaintLease {
 /// Removes what is left of a pod that is gone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Repair {
-    pub pod: Uid,
+    pub pod: PodUid,
     pub mounts: bool,
     pub slice: bool,
 }
@@ -85,7 +86,7 @@ pub struct Repair {
 /// What one `Repair` removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Repaired {
-    pub pod: Uid,
+    pub pod: PodUid,
     pub mounts: usize,
     pub slices: usize,
     /// Why something was left.

@@ -77,7 +77,7 @@ fn what_has_happened_unreported_is_not_held_against_a_pod() {
         pod("job", "exit 0 5").with("spec.restartPolicy", "Never").with("spec.activeDeadlineSeconds", 20),
     ]);
     world.fate = Box::new(|call| match call {
-        Call::Api(ApiCall::SetPodStatus(pod, _)) if pod.uid == "web" => Fate::Hung,
+        Call::Api(ApiCall::SetPodStatus(pod, _)) if pod.uid == "web".into() => Fate::Hung,
         _ => Fate::Prompt,
     });
     world.run_for(3);

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Amount, Map, Set, Time, Uid};
+use holdfast_model::{Amount, Map, Set, Time};
+use holdfast_node::PodUid;
 use holdfast_node::agent::*;
 use holdfast_node::cri::{self, CONTAINER_CREATED, CONTAINER_EXITED, CONTAINER_RUNNING};
 
 pub(crate) struct Container {
-    pub(crate) pod: Uid,
+    pub(crate) pod: PodUid,
     sandbox: String,
     pub(crate) config: cri::ContainerConfig,
     pub(crate) status: cri::ContainerStatus,
@@ -18,14 +19,14 @@ pub(crate) struct Container {
 #[derive(Default)]
 pub(crate) struct Machine {
     serial: u64,
-    pub(crate) sandboxes: Vec<(Uid, Sandbox)>,
+    pub(crate) sandboxes: Vec<(PodUid, Sandbox)>,
     pub(crate) containers: Vec<Container>,
     pub(crate) cgroups: Map<String, Limits>,
-    pub(crate) volumes: Map<Uid, Map<String, VolumeKind>>,
+    pub(crate) volumes: Map<PodUid, Map<String, VolumeKind>>,
     /// The commands of probes and hooks that fail.
     pub(crate) failing: Set<&'static str>,
     /// By pod, of memory and of disk.
-    pub(crate) usage: Map<Uid, Amount>,
+    pub(crate) usage: Map<PodUid, Amount>,
     pub(crate) images: Images,
     /// What has happened to containers, and when.
     pub(crate) story: Vec<(Time, String)>,
@@ -76,7 +77,7 @@ impl Machine {
         self.containers.iter_mut().find(|container| container.status.id == id).ok_or("no such container")
     }
 
-    fn found(&self, pod: &Uid) -> RuntimeState {
+    fn found(&self, pod: &PodUid) -> RuntimeState {
         let sandboxes =
             self.sandboxes.iter().filter(|(uid, _)| uid == pod).map(|(_, sandbox)| sandbox.clone());
         let found = |container: &Container| RuntimeContainer {
@@ -246,14 +247,14 @@ impl Machine {
         Ok(())
     }
 
-    fn memory_of(&self, pod: &Uid) -> Amount {
+    fn memory_of(&self, pod: &PodUid) -> Amount {
         let is_running =
             self.containers.iter().any(|container| container.pod == *pod && container.is_running());
         self.usage.get(pod).copied().filter(|_| is_running).unwrap_or(0)
     }
 
     pub(crate) fn act(&mut self, call: HostCall) -> Reply {
-        let pod_of = |path: &str| Some(Uid::from(path.split_once("/pod")?.1));
+        let pod_of = |path: &str| Some(PodUid::from(path.split_once("/pod")?.1));
         match call {
             HostCall::NodeStats => {
                 let memory_of_pods = self.usage.keys().map(|pod| self.memory_of(pod)).sum();

@@ -252,7 +252,7 @@ impl World {
                 self.status_writes += 1;
                 let current = self
                     .pods
-                    .get(target.uid.as_str())
+                    .get(target.uid.to_string().as_str())
                     .filter(|pod| pod["metadata"]["resourceVersion"] == target.version.as_str());
                 if let Some(mut pod) = current.cloned() {
                     let old = std::mem::replace(&mut pod["status"], without_blanks(json!(status)));
@@ -266,10 +266,10 @@ impl World {
                         .machine
                         .containers
                         .iter()
-                        .any(|container| container.pod == target.uid && container.is_running()),
+                        .any(|container| container.pod == target.uid.to_string() && container.is_running()),
                     "{target:?} still runs"
                 );
-                self.delete(&target.uid, 0);
+                self.delete(&target.uid.to_string(), 0);
             }
             ApiCall::Register(status) | ApiCall::SetNodeStatus(status) => {
                 self.version += 1;

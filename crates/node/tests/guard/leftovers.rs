@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Set, Time, Uid};
+use holdfast_model::{Set, Time};
+use holdfast_node::PodUid;
 use holdfast_node::guard::{Leftovers, Repair};
 use holdfast_node::{Occupancy, Reading, Systemd};
 
@@ -23,7 +24,7 @@ impl Bench {
 
     /// Each repair with its second. `api` is `None` while that is down.
     fn play(&mut self, seconds: u64, reading: &Reading, api: Option<&[&str]>) -> Vec<(u64, Repair)> {
-        let api: Option<Set<Uid>> = api.map(|pods| pods.iter().map(Uid::new).collect());
+        let api: Option<Set<PodUid>> = api.map(|pods| pods.iter().map(PodUid::new).collect());
         let mut repairs = Vec::new();
         for _ in 0..seconds / 10 {
             self.leftovers.on_look(reading);

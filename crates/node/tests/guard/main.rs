@@ -8,7 +8,8 @@ mod marks;
 
 use std::time::Duration;
 
-use holdfast_model::{Key, Map, Uid};
+use holdfast_model::{Key, Map};
+use holdfast_node::PodUid;
 use holdfast_node::{Cgroups, MountTally, Occupancy, Reading, Runtime, RuntimePod, Systemd, SystemdLoad};
 
 const MOUNTS_OF_THE_HOST: usize = 30;
@@ -27,7 +28,7 @@ fn idle() -> Reading {
 fn leave(reading: &mut Reading, pod: &str, occupancy: Occupancy, mounts: usize) {
     reading.cgroups.pod_slices.get_or_insert_default().insert(pod.into(), occupancy);
     reading.mounts.total += mounts;
-    reading.mounts.by_pod.extend((mounts > 0).then(|| (Uid::from(pod), mounts)));
+    reading.mounts.by_pod.extend((mounts > 0).then(|| (PodUid::from(pod), mounts)));
 }
 
 /// Adds a pod with two containers, whose name is its UID.

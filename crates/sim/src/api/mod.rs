@@ -7,6 +7,7 @@ mod vertical;
 mod webhook_view;
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use holdfast_input::Target;
@@ -322,10 +323,14 @@ pub(crate) fn kind_and_key(object: &Object) -> (Kind, Key) {
 
 /// The key of the object that a step names.
 pub(crate) fn key_of(target: &Target) -> Key {
-    Key { namespace: target.namespace.clone().unwrap_or_default(), name: target.name.clone() }
+    Key::of(target.namespace.clone().unwrap_or_default(), target.name.clone())
 }
 
-fn reindex(indexes: &mut Map<Name, ObjectIndex>, change: &Change, index_key: fn(&Object) -> Option<&Name>) {
+fn reindex<K: Clone + Eq + Hash>(
+    indexes: &mut Map<K, ObjectIndex>,
+    change: &Change,
+    index_key: fn(&Object) -> Option<&K>,
+) {
     let is_finished = |object: &Object| Pod::within(object).is_some_and(|pod| pod.is_finished());
     let place = |object: &Object| (is_finished(object), object.kind(), object.key().clone());
     // Most changes move nothing, and on a short index addresses are compared sooner than names.
@@ -356,6 +361,5 @@ fn reindex(indexes: &mut Map<Name, ObjectIndex>, change: &Change, index_key: fn(
 /// Looks like a UUID, and is unique through its last part.
 fn new_uid(key: &Key, serial: u64) -> Uid {
     let hash = digest(key.to_string().as_bytes());
-    format!("{:08x}-{:04x}-4{:03x}-8000-{serial:012x}", hash >> 32, (hash >> 16) & 0xffff, hash & 0xfff)
-        .into()
+    (u128::from(hash & !0xf000 | 0x4000) << 64 | 0x8000 << 48 | u128::from(serial)).into()
 }

@@ -38,7 +38,7 @@ impl Leases {
             api.store().named::<Node>(name).cloned().ok_or_else(|| format!("there is no node {name}"))?;
         Ok(match ask {
             Ask::Node => Answer::Node(node),
-            Ask::Pods => Answer::Pods(api.pods_on(name).map(|pod| pod.uid().clone()).collect()),
+            Ask::Pods => Answer::Pods(api.pods_on(name).map(|pod| pod.uid().into()).collect()),
             Ask::Leases => {
                 let (taken, nodes) =
                     (self.taken.values().cloned().collect(), api.store().objects(Kind::Node).len());

@@ -10,7 +10,7 @@ use holdfast_model::custom::{CustomKind, ROLLOUT, Replacement, deployment_name, 
 use holdfast_model::storage::Claim;
 use holdfast_model::{
     DaemonSet, Deployment, Job, Key, Kind, Labels, Meta, Name, Owner, Phase, Pod, PodSpec, PodVolume,
-    RollingUpdate, Selector, StatefulSet, Strategy, Template, Variant, Workload, digest, well_known,
+    RollingUpdate, Selector, StatefulSet, Strategy, Template, Uid, Variant, Workload, digest, well_known,
 };
 use holdfast_protocol::Topic;
 
@@ -101,7 +101,7 @@ fn taking_over(start: &mut Start, owner: &Workload, pods: &[Arc<Pod>], guesses: 
 /// `pods` has the newest first.
 fn stand_in(start: &mut Start, key: &Key, pods: &[Arc<Pod>], guesses: &mut Guesses) -> Workload {
     let (newest, active) = (&pods[0], pods.iter().filter(|pod| pod.is_active()).count() as u32);
-    let unnamed = Owner { kind: Name::default(), name: key.name.clone(), uid: Name::default() };
+    let unnamed = Owner { kind: Name::default(), name: key.name.clone(), uid: Uid::default() };
     let named = newest.meta.owner.clone().unwrap_or(unnamed);
     let shared =
         |(key, value): &&(Name, Name)| pods.iter().all(|pod| pod.meta.labels.get(key) == Some(value));
@@ -198,12 +198,12 @@ fn shape_stateful_set(set: &mut Workload, pods: &[Arc<Pod>]) -> BTreeSet<Name> {
 fn deployment_over(start: &Start, set: &Key, pod: &Pod) -> Option<Owner> {
     let (name, suffix) = set.name.rsplit_once('-')?;
     if pod.meta.labels.get(ROLLOUT_HASH).is_some_and(|hash| hash == suffix) {
-        return Some(Owner { kind: ROLLOUT.into(), name: name.into(), uid: Name::default() });
+        return Some(Owner { kind: ROLLOUT.into(), name: name.into(), uid: Uid::default() });
     }
     let selects_it = |deployment: &Arc<Workload>| deployment.selector.matches(&pod.meta.labels);
     let is_sure = pod.meta.labels.get(well_known::TEMPLATE_HASH).is_some_and(|hash| hash == suffix)
         || start.api.store().workload(Kind::Deployment, &set.sibling(name)).is_some_and(selects_it);
-    is_sure.then(|| Owner { kind: Kind::Deployment.name().into(), name: name.into(), uid: Name::default() })
+    is_sure.then(|| Owner { kind: Kind::Deployment.name().into(), name: name.into(), uid: Uid::default() })
 }
 
 fn link_replica_sets(start: &mut Start, guesses: &mut Guesses) {

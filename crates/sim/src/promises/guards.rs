@@ -30,7 +30,7 @@ impl Checker {
     }
 
     pub(crate) fn on_repairs(&mut self, api: &Api, node: &Name, repairs: &[Repair]) {
-        let repaired: Set<&Uid> = repairs.iter().map(|repair| &repair.pod).collect();
+        let repaired: Set<Uid> = repairs.iter().map(|repair| repair.pod.as_str().into()).collect();
         for pod in api.pods_on(node).filter(|pod| repaired.contains(pod.uid())) {
             let message = format!("the guard on {node} removed the mounts or the slice of {}", pod.meta.key);
             self.breach(Rule::PromiseOnlyOrphans, named(pod), message);

@@ -44,7 +44,7 @@ pub(crate) fn in_play(start: &Start, rehearsal: &Rehearsal<'_>, report: &Report)
         let missing =
             pod.claims().find(|claim| store.get::<Claim>(claim).is_none() && start.api.is_in_use(claim));
         let object = holder_of(&report.cluster, Kind::Pod, &pod.meta);
-        doubts.extend(missing.map(|claim| Doubt::MissingClaim { object, claim: claim.name }));
+        doubts.extend(missing.map(|claim| Doubt::MissingClaim { object, claim: claim.name.clone() }));
     }
     for blocker in
         rehearsal.drains.iter().flat_map(|drain| &drain.blockers).filter(|blocker| blocker.is_inherent)

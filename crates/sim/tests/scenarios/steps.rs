@@ -104,7 +104,7 @@ fn nothing_moves_while_the_api_server_is_down() {
 
 #[test]
 fn a_generated_name_from_an_earlier_run_can_be_deleted() {
-    let name = web_on_n1().run().pods.pop().unwrap().key.name;
+    let name = web_on_n1().run().pods.pop().unwrap().key.name.clone();
     assert_eq!(web_on_n1().at("1m", "delete", format!("pod/{name}")).run().died_of("deleted"), "web");
     let error = web_on_n1().at("1m", "delete", "pod/web-zzzzz").simulation().unwrap().run(0).unwrap_err();
     assert!(

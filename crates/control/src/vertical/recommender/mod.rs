@@ -174,7 +174,7 @@ impl Recommender {
                     state.known = vec![saved.updated];
                 }),
             };
-            outcome = outcome.and(loaded.map_err(|why| UpdateHold::Checkpoint(key.name, why)));
+            outcome = outcome.and(loaded.map_err(|why| UpdateHold::Checkpoint(key.name.clone(), why)));
         }
         outcome
     }

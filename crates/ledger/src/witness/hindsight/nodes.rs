@@ -107,7 +107,9 @@ fn reconstruct(inquiry: &Inquiry, key: &Key, signs: &[Sign]) -> Option<Record> {
         .collect();
     let listed = evidence.store.get::<Node>(key).filter(|node| node.meta.created <= Some(at));
     let uid = signs.iter().find_map(|sign| match sign {
-        Sign::Event(event) if event.uid != key.name && !event.uid.is_empty() => Some(event.uid.clone()),
+        Sign::Event(event) if event.uid != key.name.as_str().into() && !event.uid.is_empty() => {
+            Some(event.uid.clone())
+        }
         _ => None,
     });
     let stand_in = || {

@@ -1,7 +1,7 @@
 //! `/metrics/resource`, which metrics-server reads. It needs a time on each sample, which our metrics library cannot write.
 
 use holdfast_kube::clock::now;
-use holdfast_model::{Key, Map};
+use holdfast_model::Map;
 use holdfast_node::agent::RunningPod;
 use holdfast_node::cri;
 
@@ -33,7 +33,8 @@ impl Server {
         samples.add_cgroup("node", "", self.host.cgroup_usage(None));
         let (usage, running_pods) = (usage.unwrap_or_default(), self.agent.lock().await.running_pods());
         // The API server allows nothing in these names that would need escaping.
-        for RunningPod { key: Key { namespace, name: pod }, cgroup, containers } in running_pods {
+        for RunningPod { key, cgroup, containers } in running_pods {
+            let (namespace, pod) = (&key.namespace, &key.name);
             let of_pod = format!("namespace=\"{namespace}\",pod=\"{pod}\"");
             samples.add_cgroup("pod", &format!("{{{of_pod}}}"), self.host.cgroup_usage(Some(&cgroup)));
             for (name, run) in containers {

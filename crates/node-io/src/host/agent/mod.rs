@@ -12,7 +12,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use holdfast_model::{Amount, Map, Name, QosClass, Uid};
+use holdfast_model::{Amount, Map, Name, QosClass};
+use holdfast_node::PodUid;
 use holdfast_node::agent::{
     Cgroup, Driver, HostCall, HostInventory, Layout, LocalNode, NodeStats, Options, Outcome, Reply,
 };
@@ -38,7 +39,7 @@ pub struct Host {
     /// Set once the cgroups of the QoS classes exist.
     classes: OnceCell<()>,
     /// Work on files cannot be cancelled, so each pod's waits for the last to end.
-    busy_pods: Mutex<Map<Uid, Weak<Mutex<()>>>>,
+    busy_pods: Mutex<Map<PodUid, Weak<Mutex<()>>>>,
 }
 
 /// What a cgroup and its descendants use.
@@ -117,7 +118,7 @@ impl Host {
     /// Runs work on a pod's files, after any earlier work on them has ended.
     async fn on_files(
         self: Arc<Self>,
-        pod: Uid,
+        pod: PodUid,
         work: impl FnOnce(&Layout, &str) -> Result<(), Error> + Send + 'static,
     ) -> Outcome {
         if !is_uid(&pod) {
@@ -151,7 +152,7 @@ impl Host {
         let layout = &self.node.options.layout;
         let mut pods = self.pods_with_cgroups()?;
         for directory in [layout.pods().0, layout.secrets()] {
-            pods.extend(files::names_in(&directory)?.into_iter().map(Uid::from));
+            pods.extend(files::names_in(&directory)?.into_iter().map(PodUid::from));
         }
         pods.retain(|uid| is_uid(uid));
         let text = |path: &PathBuf| {

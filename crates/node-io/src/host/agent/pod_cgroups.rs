@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use holdfast_model::{Amount, Name, Set, Uid};
+use holdfast_model::{Amount, Name, Set};
 use holdfast_node::Occupancy;
+use holdfast_node::PodUid;
 use holdfast_node::agent::{CLASSES, CPU_PERIOD_MICROS, Cgroup, Driver, Limits};
 use zbus::Variant;
 
@@ -124,7 +125,7 @@ impl Host {
         started.map_err(|why| format!("{}: {why}", Driver::SUBTREE).into())
     }
 
-    pub(super) async fn remove_cgroup(&self, pod: &Uid) -> Result<(), Name> {
+    pub(super) async fn remove_cgroup(&self, pod: &PodUid) -> Result<(), Name> {
         let all = CLASSES.map(|class| self.path_of(&Cgroup::Pod(class, pod.clone())));
         for path in all.into_iter().filter(|path| path.exists()) {
             if self.node.driver == Driver::Systemd {
@@ -141,7 +142,7 @@ impl Host {
         Ok(())
     }
 
-    pub(super) fn pods_with_cgroups(&self) -> Result<Set<Uid>, Error> {
+    pub(super) fn pods_with_cgroups(&self) -> Result<Set<PodUid>, Error> {
         let mut pods = Set::default();
         for class in CLASSES {
             let children = files::names_in(&self.path_of(&Cgroup::Class(class)))?;

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use holdfast_model::text::clipped;
-use holdfast_model::{Map, Name, Set, Uid};
+use holdfast_model::{Map, Name, Set};
+use holdfast_node::PodUid;
 use holdfast_node::agent::{
     Images, Outcome, Reply, ResourceStats, RuntimeCall, RuntimeContainer, RuntimeState, Sandbox, fingerprint,
 };
@@ -128,7 +129,7 @@ impl Host {
         Ok(Reply::Done)
     }
 
-    async fn list(&self) -> Result<Map<Uid, u64>, Name> {
+    async fn list(&self) -> Result<Map<PodUid, u64>, Name> {
         let cri::Sandboxes { items: sandboxes } = self.ask("ListPodSandbox", ()).await?;
         let cri::Containers { items: containers } = self.ask("ListContainers", ()).await?;
         // A sandbox without the label is not Kubernetes's.
@@ -138,7 +139,7 @@ impl Host {
         let parts = (sandboxes.iter().map(|sandbox| (&sandbox.id, &sandbox.id, sandbox.state))).chain(
             containers.iter().map(|container| (&container.sandbox_id, &container.id, container.state)),
         );
-        let mut listing = Map::<Uid, u64>::default();
+        let mut listing = Map::<PodUid, u64>::default();
         for (sandbox, id, state) in parts {
             let Some(pod) = owners.get(sandbox) else { continue };
             let sum = listing.entry(pod.as_str().into()).or_default();
@@ -147,7 +148,7 @@ impl Host {
         Ok(listing)
     }
 
-    async fn inspect(&self, pod: &Uid) -> Result<RuntimeState, Name> {
+    async fn inspect(&self, pod: &PodUid) -> Result<RuntimeState, Name> {
         let labels = Pairs::from([(cri::POD_UID.to_owned(), pod.to_string())]);
         let filter = cri::SandboxFilter { labels: labels.clone() };
         let cri::Sandboxes { items } = self.ask("ListPodSandbox", cri::ListSandboxes { filter }).await?;
@@ -174,7 +175,7 @@ impl Host {
     }
 
     /// Empty until the container has exited.
-    async fn termination_log(&self, pod: &Uid, status: &cri::ContainerStatus) -> Result<String, Name> {
+    async fn termination_log(&self, pod: &PodUid, status: &cri::ContainerStatus) -> Result<String, Name> {
         if status.state != cri::CONTAINER_EXITED {
             return Ok(String::new());
         }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use holdfast_model::{Key, Map, Name, Uid};
+use holdfast_model::{Key, Map, Name};
+use holdfast_node::PodUid;
 use holdfast_node::cri::{
     BIDIRECTIONAL, Container, ContainerStatusResponse, Containers, Id, Sandbox, Sandboxes,
 };
@@ -35,7 +36,7 @@ impl PodLister {
     async fn list(&mut self, with_shared_paths: bool) -> Result<Runtime, Status> {
         let sandboxes: Sandboxes = self.cri.call("ListPodSandbox", ()).await?;
         let containers: Containers = self.cri.call("ListContainers", ()).await?;
-        let (mut pods, mut owners) = (Runtime::default(), Map::<String, Uid>::default());
+        let (mut pods, mut owners) = (Runtime::default(), Map::<String, PodUid>::default());
         for Sandbox { id, metadata, .. } in sandboxes.items {
             pods.entry(metadata.uid.as_str().into()).or_default().key =
                 Key::new(&metadata.namespace, &metadata.name);

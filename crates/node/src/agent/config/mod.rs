@@ -9,7 +9,9 @@ mod volumes;
 
 use std::path::{Path, PathBuf};
 
-use holdfast_model::{Amount, Key, Name, PodSpec, QosClass, Resource, ResourceRequirements, Uid, well_known};
+use holdfast_model::{
+    Amount, Key, Name, NamespacedName, PodSpec, QosClass, Resource, ResourceRequirements, well_known,
+};
 
 pub(super) use self::images::full_name;
 use super::limits::{Cgroup, Driver, Limits};
@@ -17,6 +19,7 @@ use super::node::{Layout, LocalNode};
 use super::protocol::{ContainerFiles, HostInventory, Sandbox};
 use super::sources::Fetched;
 use super::spec::{BoundPod, ContainerSpec, Role, Setting};
+use crate::PodUid;
 use crate::cri::{self, Pairs};
 
 /// The annotation of each sandbox that the agent has made. See `agent_annotation`.
@@ -66,7 +69,7 @@ impl<'a> PodConfig<'a> {
         &self.pod.model.meta.key
     }
 
-    pub(super) fn uid(self) -> &'a Uid {
+    pub(super) fn uid(self) -> &'a PodUid {
         self.pod.uid()
     }
 
@@ -93,13 +96,13 @@ impl<'a> PodConfig<'a> {
     }
 
     fn identity(self) -> Pairs {
-        let Key { namespace, name } = self.key();
+        let NamespacedName { namespace, name } = &**self.key();
         let labels = [(cri::POD_NAME, name), (cri::POD_NAMESPACE, namespace), (cri::POD_UID, self.uid())];
         labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_string())).collect()
     }
 
     pub(super) fn sandbox(self, attempt: u32) -> cri::SandboxConfig {
-        let (Key { namespace, name }, spec) = (self.key(), &self.pod.spec);
+        let (NamespacedName { namespace, name }, spec) = (&**self.key(), &self.pod.spec);
         let labels =
             self.pod.model.meta.labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let mut annotations = self.pod.annotations.clone();

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Time, Uid};
+use holdfast_model::Time;
 
+use crate::PodUid;
 use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{Reply, RuntimeCall, RuntimeState};
 
@@ -41,7 +42,7 @@ impl RuntimeCache {
     }
 
     /// Returns what has just been found.
-    pub(super) fn step(&mut self, context: &mut Context<'_>, pod: &Uid) -> Option<RuntimeState> {
+    pub(super) fn step(&mut self, context: &mut Context<'_>, pod: &PodUid) -> Option<RuntimeState> {
         let mut found = None;
         match self.slot.receive(context) {
             Some(((), Ok(Reply::RuntimeState(state)))) => {

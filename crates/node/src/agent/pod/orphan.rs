@@ -1,9 +1,8 @@
 //! Removes all that is left of a pod that the API does not have.
 
-use holdfast_model::Uid;
-
 use super::cache::RuntimeCache;
 use super::resources::Teardown;
+use crate::PodUid;
 use crate::agent::context::{CallSlot, Context};
 use crate::agent::protocol::{Call, HostCall, RuntimeCall, RuntimeState};
 use crate::cri;
@@ -35,7 +34,7 @@ impl OrphanCleaner {
     }
 
     /// Returns whether nothing is left.
-    pub(in crate::agent) fn step(&mut self, context: &mut Context<'_>, pod: &Uid) -> bool {
+    pub(in crate::agent) fn step(&mut self, context: &mut Context<'_>, pod: &PodUid) -> bool {
         if let Some((step, outcome)) = self.slot.receive(context) {
             match (step, outcome) {
                 (Step::RemovePodFiles, Ok(_)) => return true,

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use holdfast_input::{Leak, Leaks, MAX_MOUNTS};
-use holdfast_model::{Map, Name, Set, Time, Uid, backoff};
+use holdfast_model::{Map, Name, Set, Time, backoff};
+use holdfast_node::PodUid;
 use holdfast_node::guard::{Repair, Repaired};
 
 use crate::actors::kubelet::containers::{FIRST_BACK_OFF, MAX_BACK_OFF};
@@ -29,9 +30,9 @@ const MAX_GROWTH_STEPS: u32 = 1000;
 #[derive(Default)]
 pub(super) struct Host {
     /// By the pod that left them.
-    pub(super) mounts: Map<Uid, usize>,
-    pub(super) slices: Set<Uid>,
-    pub(super) busy_slices: Set<Uid>,
+    pub(super) mounts: Map<PodUid, usize>,
+    pub(super) slices: Set<PodUid>,
+    pub(super) busy_slices: Set<PodUid>,
     pub(super) stray_mounts: usize,
     /// Further mounts on one mount point.
     pub(super) repeats: usize,
@@ -43,7 +44,7 @@ pub(super) struct Host {
 
 /// A container that doubles a node's repeated mounts each time that it restarts.
 pub(super) struct Multiplier {
-    pub(super) pod: Uid,
+    pub(super) pod: PodUid,
     pub(super) container: Name,
     pub(super) restarts: u32,
     restarts_at: Time,
@@ -103,7 +104,7 @@ impl Host {
         self.growths.insert(leak, Growth { from: now, over, total, so_far: 0 });
     }
 
-    pub(super) fn multiply_by(&mut self, now: Time, pod: Uid, container: Name) {
+    pub(super) fn multiply_by(&mut self, now: Time, pod: PodUid, container: Name) {
         self.multiplier = Some(Multiplier { pod, container, restarts: 0, restarts_at: now + FIRST_BACK_OFF });
     }
 
@@ -132,7 +133,7 @@ impl Host {
         self.growths.values().map(step).chain(restart).min()
     }
 
-    pub(super) fn on_pod_end(&mut self, pod: &Uid) {
+    pub(super) fn on_pod_end(&mut self, pod: &PodUid) {
         self.multiplier.take_if(|multiplier| multiplier.pod == *pod);
         if let mounts @ 1.. = self.each_pod_leaves.mounts.min(self.room()) {
             self.mounts.insert(pod.clone(), mounts);
@@ -157,7 +158,7 @@ impl Host {
         let serial = &mut self.pods_made_up;
         let mut gone_pod = || {
             *serial += 1;
-            Uid::from(format!("gone-{serial}"))
+            PodUid::from(format!("gone-{serial}"))
         };
         match leak {
             Leak::StrayMounts => self.stray_mounts = amount,

@@ -114,7 +114,7 @@ impl Hosts {
                 format!("{target} does not run on {node}, so it cannot multiply mounts there")
             })?;
             let container = pod.spec.lasting_containers().next().map(|container| container.name.clone());
-            host.multiply_by(now, pod.uid().clone(), container.unwrap_or_default());
+            host.multiply_by(now, pod.uid().into(), container.unwrap_or_default());
             let message = format!(
                 "A multiplier shares /run with its node and keeps restarting, though the status of {target} does not show that"
             );
@@ -194,7 +194,7 @@ impl Hosts {
             && has_ended
             && cx.runtime.has_admitted(before)
         {
-            host.on_pod_end(before.uid());
+            host.on_pod_end(&before.uid().into());
             self.advance_host(cx, node);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_model::{Map, Name, Phase, Uid};
+use holdfast_model::{Map, Name, Phase};
 use holdfast_node::{
     Cgroups, Hotspot, MountTally, Occupancy, Reading, Runtime, RuntimePod, SharedPath, Systemd, SystemdLoad,
 };
@@ -26,7 +26,7 @@ impl Hosts {
     pub(crate) fn look_at(&self, cx: &Context, name: &Name) -> Option<Reading> {
         let (host, node) = (self.by_node.get(name)?, cx.node(name)?);
         let mut by_pod = host.mounts.clone();
-        let mut slices: Map<Uid, Occupancy> = (host.slices.iter().map(|pod| (pod.clone(), Occupancy::Empty)))
+        let mut slices: Map<_, Occupancy> = (host.slices.iter().map(|pod| (pod.clone(), Occupancy::Empty)))
             .chain(host.busy_slices.iter().map(|pod| (pod.clone(), Occupancy::HoldsProcesses)))
             .collect();
         let (mut runtime, mut total) = (Runtime::default(), OWN_MOUNTS + host.leaked_mounts());
@@ -35,16 +35,16 @@ impl Hosts {
             let is_running = pod.status.phase == Phase::Running;
             let volumes = pod.spec.volumes.len().max(1);
             total += volumes;
-            by_pod.insert(pod.uid().clone(), volumes);
+            by_pod.insert(pod.uid().into(), volumes);
             slices.insert(
-                pod.uid().clone(),
+                pod.uid().into(),
                 if is_running { Occupancy::HoldsProcesses } else { Occupancy::Empty },
             );
             if is_running {
                 let containers = pod.spec.lasting_containers().count();
                 total += MOUNTS_OF_A_SANDBOX + containers;
                 let known = RuntimePod { key: pod.meta.key.clone(), containers, shared_paths: Vec::new() };
-                runtime.insert(pod.uid().clone(), known);
+                runtime.insert(pod.uid().into(), known);
             }
         }
         if let Some(multiplier) = &host.multiplier {

@@ -87,7 +87,7 @@ fn credentials(sender: &str) -> [String; 2] {
 
 fn reference(object: &Object) -> Value {
     let meta = object.meta();
-    json!({"kind": object.kind().name(), "namespace": meta.namespace().as_str(), "name": meta.name().as_str(), "uid": meta.uid.as_str()})
+    json!({"kind": object.kind().name(), "namespace": meta.namespace().as_str(), "name": meta.name().as_str(), "uid": meta.uid.to_string()})
 }
 
 fn owner_reference(object: &Object) -> Option<Value> {
@@ -96,7 +96,7 @@ fn owner_reference(object: &Object) -> Option<Value> {
         reference
             .with("kind", owner.kind.as_str())
             .with("name", owner.name.as_str())
-            .with("uid", owner.uid.as_str()),
+            .with("uid", owner.uid.to_string()),
     )
 }
 
