@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use crate::quantity::format_units;
 use crate::{Amount, Name, Quantity};
 
@@ -62,14 +64,17 @@ impl fmt::Display for Resource {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Resources {
     /// In the order of `COMMON`, and zero where absent, so that the hot path needs no search.
-    common: [Amount; 4],
+    common: [i64; 4],
     present: [bool; 4],
-    /// Sorted by resource.
-    others: Vec<(Resource, Amount)>,
+    /// Sorted by resource. A common one is here instead while its amount is too large for `common`.
+    others: Option<Box<Others>>,
 }
 
+/// It is boxed because few lists have any, and never empty.
+type Others = SmallVec<[(Resource, Amount); 1]>;
+
 impl Resources {
-    pub const NONE: Self = Self { common: [0; 4], present: [false; 4], others: Vec::new() };
+    pub const NONE: Self = Self { common: [0; 4], present: [false; 4], others: None };
 
     #[inline]
     fn common_index(resource: &Resource) -> Option<usize> {
@@ -83,49 +88,71 @@ impl Resources {
     }
 
     #[inline]
+    fn others(&self) -> &[(Resource, Amount)] {
+        self.others.as_deref().map_or(&[], Others::as_slice)
+    }
+
+    #[inline]
     pub fn get(&self, resource: &Resource) -> Option<Amount> {
         match Self::common_index(resource) {
-            Some(index) => self.present[index].then_some(self.common[index]),
-            None => self.others.iter().find(|(other, _)| other == resource).map(|(_, amount)| *amount),
+            Some(index) if self.present[index] => Some(self.common[index].into()),
+            _ => self.others().iter().find(|(other, _)| other == resource).map(|(_, amount)| *amount),
         }
     }
 
     /// The amount, or zero if the resource is absent.
     #[inline]
     pub fn amount(&self, resource: &Resource) -> Amount {
-        match Self::common_index(resource) {
-            Some(index) => self.common[index],
-            None => self.get(resource).unwrap_or(0),
+        self.get(resource).unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn set(&mut self, resource: &Resource, amount: Amount) {
+        match (Self::common_index(resource), i64::try_from(amount)) {
+            (Some(index), Ok(amount)) if self.others.is_none() => {
+                (self.common[index], self.present[index]) = (amount, true)
+            }
+            _ => self.set_among_others(resource, amount),
         }
     }
 
-    pub fn set(&mut self, resource: &Resource, amount: Amount) {
-        if let Some(index) = Self::common_index(resource) {
-            (self.common[index], self.present[index]) = (amount, true);
-            return;
+    fn set_among_others(&mut self, resource: &Resource, amount: Amount) {
+        let mut others = self.others.take().unwrap_or_default();
+        others.retain(|(other, _)| other != resource);
+        let (index, narrow) = (Self::common_index(resource), i64::try_from(amount).ok());
+        if let Some(index) = index {
+            (self.common[index], self.present[index]) = (narrow.unwrap_or(0), narrow.is_some());
         }
-        match self.others.binary_search_by(|(other, _)| other.cmp(resource)) {
-            Ok(index) => self.others[index].1 = amount,
-            Err(index) => self.others.insert(index, (resource.clone(), amount)),
+        if index.zip(narrow).is_none() {
+            others.insert(others.partition_point(|(other, _)| other < resource), (resource.clone(), amount));
         }
+        self.others = Some(others).filter(|others| !others.is_empty());
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Resource, Amount)> {
-        let common =
-            (0..4).filter(|&index| self.present[index]).map(|index| (&COMMON[index], self.common[index]));
-        common.chain(self.others.iter().map(|(resource, amount)| (resource, *amount)))
+        let common = (0..4)
+            .filter(|&index| self.present[index])
+            .map(|index| (&COMMON[index], self.common[index].into()));
+        common.chain(self.others().iter().map(|(resource, amount)| (resource, *amount)))
     }
 
     pub fn is_empty(&self) -> bool {
         self.iter().next().is_none()
     }
 
+    #[inline]
     fn combine(&mut self, other: &Self, operation: impl Fn(Amount, Amount) -> Amount) {
-        for index in (0..COMMON.len()).filter(|index| other.present[*index]) {
-            (self.common[index], self.present[index]) =
-                (operation(self.common[index], other.common[index]), true);
+        for (index, resource) in COMMON.iter().enumerate().filter(|(index, _)| other.present[*index]) {
+            let amount = operation(self.common[index].into(), other.common[index].into());
+            match i64::try_from(amount) {
+                Ok(amount) if self.others.is_none() => {
+                    (self.common[index], self.present[index]) = (amount, true)
+                }
+                _ => self
+                    .set_among_others(resource, operation(self.amount(resource), other.common[index].into())),
+            }
         }
-        for (resource, amount) in &other.others {
+        for (resource, amount) in other.others() {
             self.set(resource, operation(self.amount(resource), *amount));
         }
     }
@@ -165,5 +192,26 @@ impl FromIterator<(Resource, Amount)> for Resources {
         let mut resources = Self::default();
         amounts.into_iter().for_each(|(resource, amount)| resources.set(&resource, amount));
         resources
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_that_outgrows_a_word_is_exact_and_can_be_undone() {
+        let most = Amount::from(i64::MAX);
+        for other in [Resource::Cpu, Resource::named("example.com/gpu")] {
+            let one = Resources::from_iter([(Resource::Memory, most), (other.clone(), 1)]);
+            let mut sum = one.clone();
+            (0..2).for_each(|_| sum.add(&one));
+            assert_eq!(
+                (sum.get(&Resource::Memory), sum.get(&other), sum.iter().count()),
+                (Some(3 * most), Some(3), 2)
+            );
+            (0..2).for_each(|_| sum.subtract(&one));
+            assert_eq!(sum, one);
+        }
     }
 }

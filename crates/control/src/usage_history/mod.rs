@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use holdfast_model::vertical::{SIZED, Sample, VerticalAutoscaler};
-use holdfast_model::{Amount, Key, Map, Name, Resource, Resources, Time, Uid};
+use holdfast_model::{Amount, Key, Map, Resource, Resources, Time, Uid};
 use serde::{Deserialize, Serialize};
 
 use self::histogram::Histogram;
@@ -32,7 +32,7 @@ pub(crate) struct ContainerHistory {
     /// The peaks of the windows that have closed.
     pub(crate) closed_memory: Histogram,
     /// By pod.
-    pub(crate) windows: Map<Name, MemoryWindow>,
+    pub(crate) windows: Map<Key, MemoryWindow>,
     pub(crate) first_sample: Option<Time>,
     pub(crate) last_sample: Option<Time>,
     pub(crate) samples: u64,
@@ -131,7 +131,7 @@ impl ContainerHistory {
     }
 
     fn add_to_window(&mut self, Sample { pod, at, memory, .. }: &Sample) -> bool {
-        let window = self.window(&pod.name, *at);
+        let window = self.window(pod, *at);
         if window.last_sample >= Some(*at) {
             return false;
         }
@@ -154,7 +154,7 @@ impl ContainerHistory {
     }
 
     /// The container needed more than `had`, and nobody knows how much more.
-    pub(crate) fn add_oom(&mut self, pod: &Name, had: Amount, at: Time) {
+    pub(crate) fn add_oom(&mut self, pod: &Key, had: Amount, at: Time) {
         let window = self.window(pod, at);
         let used = had.max(window.measured);
         let needed = (used + MIN_OOM_BUMP).max(used * 6 / 5);
@@ -172,7 +172,7 @@ impl ContainerHistory {
         debug_assert!(self.hours.len() <= HOURS_KEPT);
     }
 
-    fn window(&mut self, pod: &Name, at: Time) -> &mut MemoryWindow {
+    fn window(&mut self, pod: &Key, at: Time) -> &mut MemoryWindow {
         let open = || MemoryWindow { end: at + DAY, measured: 0, peak: 0, last_sample: None };
         let index =
             self.windows.get_index_of(pod).unwrap_or_else(|| self.windows.insert_full(pod.clone(), open()).0);
@@ -185,7 +185,7 @@ impl ContainerHistory {
         window
     }
 
-    pub(crate) fn close_windows(&mut self, is_live: impl Fn(&Name) -> bool) {
+    pub(crate) fn close_windows(&mut self, is_live: impl Fn(&Key) -> bool) {
         for (_, window) in self.windows.extract_if(.., |pod, _| !is_live(pod)) {
             self.closed_memory.add(&Resource::Memory, window.peak, 1.0, window.end, 1);
         }

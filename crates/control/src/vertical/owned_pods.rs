@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use holdfast_model::vertical::VerticalAutoscaler;
-use holdfast_model::{Change, Map, Name, Owner, Pod, Workload};
+use holdfast_model::{Change, Key, Map, Name, Owner, Pod, Workload};
 
 /// An index of the unfinished pods by their owner.
 #[derive(Default)]
@@ -31,7 +31,7 @@ pub(super) struct OwnedPods {
 
 /// One pod in `OwnedPods`.
 pub(super) struct OwnedPod {
-    pub(super) name: Name,
+    pub(super) key: Key,
     pub(super) pod: Arc<Pod>,
     pub(super) is_like_previous: bool,
 }
@@ -82,7 +82,7 @@ impl PodsByOwner {
             && let Some((pod, key)) = before.zip(old_key)
             && let Some(owned) = self.all.get_mut(&key)
         {
-            owned.remove(pod.meta.name());
+            owned.remove(&pod.meta.key);
             owned.pods_generation = self.changes;
             if owned.members.is_empty() {
                 self.all.swap_remove(&key);
@@ -104,32 +104,36 @@ impl OwnedPods {
         self.containers.iter().filter(|(_, pods)| **pods > 0).map(|(name, _)| name)
     }
 
-    pub(super) fn position(&self, name: &Name) -> Result<usize, usize> {
-        self.members.binary_search_by(|member| member.name.cmp(name))
+    pub(super) fn position(&self, key: &Key) -> Result<usize, usize> {
+        // Samples come in order, so it is mostly the first that is sought, and that reads no name.
+        match self.members.first() {
+            Some(first) if first.key == *key => Ok(0),
+            _ => self.members.binary_search_by(|member| member.key.name.cmp(&key.name)),
+        }
     }
 
     fn put(&mut self, pod: &Arc<Pod>) {
-        let name = pod.meta.name();
-        let index = match self.position(name) {
+        let key = &pod.meta.key;
+        let index = match self.position(key) {
             Ok(index) => {
                 let old = std::mem::replace(&mut self.members[index].pod, pod.clone());
                 self.count_containers(&old, -1);
                 index
             }
             Err(index) => {
-                let member = OwnedPod { name: name.clone(), pod: pod.clone(), is_like_previous: false };
+                let member = OwnedPod { key: key.clone(), pod: pod.clone(), is_like_previous: false };
                 self.members.insert(index, member);
                 index
             }
         };
-        debug_assert!(index == 0 || self.members[index - 1].name < *name, "members are sorted by name");
+        debug_assert!(index == 0 || self.members[index - 1].key < *key, "members are sorted by name");
         self.count_containers(pod, 1);
         self.compare_with_previous(index);
         self.compare_with_previous(index + 1);
     }
 
-    fn remove(&mut self, name: &Name) {
-        if let Ok(index) = self.position(name) {
+    fn remove(&mut self, key: &Key) {
+        if let Ok(index) = self.position(key) {
             let old = self.members.remove(index);
             self.count_containers(&old.pod, -1);
             self.compare_with_previous(index);

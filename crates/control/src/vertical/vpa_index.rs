@@ -41,7 +41,6 @@ pub(super) struct VpaIndex<'a> {
 
 /// Where the last pod was found.
 struct Cursor<'a> {
-    namespace: &'a Name,
     /// From that pod on.
     members: &'a [OwnedPod],
     /// The index in `by_owner`.
@@ -132,9 +131,8 @@ impl<'a> VpaIndex<'a> {
     /// The pod with this key, and its autoscalers as in `of_pod`. Samples come sorted by key, so the cursor usually
     /// saves a search.
     pub(super) fn of_key(&mut self, key: &Key) -> Option<(SampledPod<'a>, &[usize])> {
-        if let Some(Cursor { namespace, members, entry, like }) = &mut self.cursor
-            && **namespace == key.namespace
-            && let Some(index) = members.iter().take(2).position(|member| member.name == key.name)
+        if let Some(Cursor { members, entry, like }) = &mut self.cursor
+            && let Some(index) = members.iter().take(2).position(|member| member.key == *key)
         {
             *members = &members[index..];
             let OwnedPod { pod, is_like_previous, .. } = &members[0];
@@ -144,8 +142,8 @@ impl<'a> VpaIndex<'a> {
         let pod = self.store.get::<Pod>(key)?;
         let entry = self.entry_for(pod)?;
         self.cursor = self.owned_pods.of_owner(pod).and_then(|owned| {
-            let members = &owned.members[owned.position(&key.name).ok()?..];
-            Some(Cursor { namespace: pod.meta.namespace(), members, entry, like: pod })
+            let members = &owned.members[owned.position(key).ok()?..];
+            Some(Cursor { members, entry, like: pod })
         });
         Some((SampledPod { pod, like: pod }, &self.by_owner[entry]))
     }

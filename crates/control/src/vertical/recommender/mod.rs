@@ -220,7 +220,7 @@ impl Recommender {
             let counted_until = history.last_oom;
             for oom in metrics.ooms.iter().filter(|oom| oom.container == *container) {
                 if oom.is_new || counted_until < Some(oom.at) {
-                    history.add_oom(oom.pod.meta.name(), oom.had, oom.at);
+                    history.add_oom(&oom.pod.meta.key, oom.had, oom.at);
                     // The real need is unknown, so the container keeps the template's limit from now on.
                     history.all_time.raise_to(Peaks(None, oom.denied_limit(store).unwrap_or(0) as u64));
                 }
@@ -240,7 +240,7 @@ impl Recommender {
             history.idle_at = if vpa.pods.is_empty() { Some(now) } else { history.idle_at };
             let (generations, windows) = last_window_gc;
             if !vpa.pods_generation().eq(generations.iter().copied()) || history.windows.len() != *windows {
-                let live: Set<&Name> = vpa.pods.iter().map(|pod| pod.meta.name()).collect();
+                let live: Set<&Key> = vpa.pods.iter().map(|pod| &pod.meta.key).collect();
                 history.close_windows(|pod| live.contains(pod));
                 *last_window_gc = (vpa.pods_generation().collect(), history.windows.len());
             }
