@@ -35,7 +35,11 @@ impl<'e> Attempt<'_, 'e> {
             && pending.planned_until.max(pending.retry.at) <= now
             && self.reservation().is_none()
             && prepared.pod.spec.affinity.required.is_empty()
-            && prepared.pod.spec.pinned_node().is_none()
+            && prepared
+                .pod
+                .spec
+                .pinned_node()
+                .is_none_or(|node| self.reservations.inherited_by(self.pod(), node).is_none())
             && trial.has_pods_below(prepared.pod.priority())
             && self.reason_of_its_own_to_postpone(trial.store(), None).is_none()
     }

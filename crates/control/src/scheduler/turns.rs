@@ -13,7 +13,7 @@ use super::nominee_guard::depends_on;
 use super::reservations::{Reservation, ReservationKind};
 
 /// Each binding has the nominees that wait for their turn tried again, so their number is kept down.
-const MAX_NOMINEES: usize = 100;
+pub(super) const MAX_NOMINEES: usize = 100;
 
 fn can_take_turns(pod: &Pod) -> bool {
     let mut spread = pod.spec.hard_spread().peekable();

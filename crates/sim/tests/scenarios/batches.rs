@@ -1,8 +1,9 @@
 //! Pods that need victims at the same time.
 
 use holdfast_testkit::objects::*;
+use serde_json::json;
 
-use crate::{Outcome, Play, only_on};
+use crate::{Outcome, Play, only_on, zoned};
 
 fn ranked(name: &str, cpu: &str, priority: i32) -> serde_json::Value {
     pod(name, cpu).priority(priority)
@@ -17,6 +18,40 @@ fn one_large_victim_serves_two_pods_in_place_of_twenty_small_ones() {
     ])
     .at("1m", "apply", deployment(2, &ranked("top", "2", 3)))
     .always(|report| assert_eq!(report.victims(), "big"));
+}
+
+#[test]
+fn so_it_does_for_pods_that_are_pinned_or_spread() {
+    let pin = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]});
+    let terms =
+        "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms.0";
+    for (field, rule) in [(terms, pin), ("spec.topologySpreadConstraints.0", hard_spread(ZONE, app("top")))] {
+        Play::of([
+            zoned("n1", "6", "a"),
+            deployment(20, &ranked("small", "100m", 1)),
+            deployment(1, &ranked("big", "4", 2)),
+        ])
+        .at("1m", "apply", deployment(2, &ranked("top", "2", 3).with(field, rule)))
+        .always(|report| {
+            assert_eq!((report.victims(), report.running().matches("top").count()), ("big".into(), 2))
+        });
+    }
+}
+
+#[test]
+fn the_replicas_of_a_spread_share_one_large_victim_in_each_zone() {
+    let mut objects = Vec::new();
+    for zone in ["a", "b", "c"] {
+        objects.extend([zoned(zone, "6", zone), ranked(&format!("big-{zone}"), "4", 2).on(zone)]);
+        objects.extend((0..20).map(|number| ranked(&format!("small-{zone}{number}"), "100m", 1).on(zone)));
+    }
+    let top = ranked("top", "2", 3).with("spec.topologySpreadConstraints.0", hard_spread(ZONE, app("top")));
+    Play::of(objects).at("1m", "apply", deployment(6, &top)).always(|report| {
+        assert_eq!(
+            (report.victims(), report.running().matches("top").count()),
+            ("big-a big-b big-c".into(), 6)
+        );
+    });
 }
 
 #[test]

@@ -50,7 +50,7 @@ impl BatchPlanner<'_, '_, '_> {
             for (victim, count) in owners.into_values() {
                 let replacement = Arc::new(replacement::at_present_size(self.trial.store(), &victim));
                 if let Ok(prepared) = self.trial.prepare(&replacement) {
-                    let class = self.add_class(prepared, count);
+                    let class = self.add_class(prepared, count, Vec::new());
                     self.add_greedily(&mut plan, class, count);
                 }
             }

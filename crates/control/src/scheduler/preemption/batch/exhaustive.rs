@@ -33,7 +33,7 @@ impl BatchPlanner<'_, '_, '_> {
         if self.classes.iter().map(|class| class.count).sum::<usize>() > MAX_PODS {
             return plan;
         }
-        let mut placed: Vec<usize> = plan.guests().collect();
+        let mut placed: Vec<usize> = plan.guests().map(|(_, class)| class).collect();
         placed.sort_unstable();
         self.improve(&plan, placed, plan.cost()).unwrap_or(plan)
     }
@@ -46,7 +46,8 @@ impl BatchPlanner<'_, '_, '_> {
             peers.iter().enumerate().flat_map(|(class, own)| std::iter::repeat_n(class, own.count)).collect(),
             peers.len()..self.classes.len(),
         );
-        if pods.len() > MAX_PODS || plan.guests().filter(|class| *class < lesser.start).count() == pods.len()
+        if pods.len() > MAX_PODS
+            || plan.guests().filter(|(_, class)| *class < lesser.start).count() == pods.len()
         {
             return None;
         }
@@ -62,9 +63,11 @@ impl BatchPlanner<'_, '_, '_> {
         let ceiling = plan.terms.ceiling.min(lowest.max(above_victims)?);
         let empty = Plan::new(Terms { ceiling, ..plan.terms }, self.left.len());
         let promising = |class: usize| {
-            let nodes = self.trial.node_ids().iter().filter(|node| self.suits(class, **node));
-            let mut floors: Vec<_> =
-                nodes.filter_map(|&node| Some((self.floor(&empty, node, class, 1)?, node))).collect();
+            let nodes = self.nodes_for(class);
+            let mut floors: Vec<_> = nodes
+                .into_iter()
+                .filter_map(|node| Some((self.floor(&empty, node, class, 1)?, node)))
+                .collect();
             floors.sort_by_key(|(floor, node)| (plan.guests_on(*node).is_empty(), *floor, *node));
             (class, floors.into_iter().take(MAX_NODES).map(|(_, node)| node).collect())
         };
@@ -97,6 +100,10 @@ impl BatchPlanner<'_, '_, '_> {
             return;
         }
         let Some((class, nodes)) = search.pods.get(chosen.len()).cloned() else {
+            let guests = chosen.iter().zip(&search.pods).map(|(node, (class, _))| (*node, *class));
+            if self.in_turn(guests.collect()).len() < chosen.len() {
+                return;
+            }
             let together = match self.cost_in_place_of(&search.empty, &[], &victims) {
                 cost if cost == floor => Some((cost, victims)),
                 _ => self.solve(&mut search.empty, &parts, Some(&search.to_beat), SEARCH_STEPS),

@@ -48,7 +48,14 @@ impl BatchPlanner<'_, '_, '_> {
     pub(super) fn add_greedily(&mut self, plan: &mut Plan, class: usize, mut left: usize) {
         let (mut floors, mut solved, mut victims) =
             (Steps::new(), Steps::new(), Map::<Step, Victims>::default());
-        for &node in self.trial.node_ids().iter().filter(|node| left > 0 && self.suits(class, **node)) {
+        if left == 0 {
+            return;
+        }
+        let has_spread = !self.classes[class].replicas.is_empty();
+        let mut replicas = if has_spread { self.place_replicas(plan.guests().collect()) } else { Vec::new() };
+        // The steps that the spread rules out until another has been taken.
+        let mut waiting = Vec::new();
+        for node in self.nodes_for(class) {
             self.add_floors(plan, node, class, left, &mut floors);
         }
         let mut tries = left * TRIES_PER_POD;
@@ -65,6 +72,11 @@ impl BatchPlanner<'_, '_, '_> {
             if !is_open(&step) {
                 continue;
             }
+            let arrivals = vec![(step.node, class); step.pods.0];
+            if has_spread && self.in_turn(arrivals.clone()).len() < arrivals.len() {
+                waiting.push((is_floor_next, Reverse((marginal, step))));
+                continue;
+            }
             let guests = [plan.guests_on(step.node), &vec![class; step.pods.0]].concat();
             // Steps on other nodes may have spent the budgets that these victims draw on.
             if let Some(chosen) = victims.swap_remove(&step).filter(|_| !is_floor_next)
@@ -72,6 +84,10 @@ impl BatchPlanner<'_, '_, '_> {
             {
                 self.commit(plan, step.node, guests, &chosen);
                 left -= step.pods.0;
+                replicas.extend(self.place_replicas(arrivals));
+                for (is_floor, step) in waiting.drain(..) {
+                    if is_floor { &mut floors } else { &mut solved }.push(step);
+                }
                 self.add_floors(plan, step.node, class, left, &mut floors);
                 continue;
             }
@@ -81,6 +97,7 @@ impl BatchPlanner<'_, '_, '_> {
                 victims.insert(step, chosen);
             }
         }
+        self.remove_replicas(&replicas);
     }
 
     /// Searches each node for longer, now that its guests and the other nodes' victims are known.

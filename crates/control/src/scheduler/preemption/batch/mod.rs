@@ -7,18 +7,20 @@ mod cascade;
 mod exhaustive;
 mod greedy;
 mod plan;
+mod spread;
 
 use std::sync::Arc;
 
 use holdfast_model::{Map, Name, Pod, Set, Uid};
 use holdfast_placement::{NodeId, PreparedPod, Standing, Trial};
 
-use self::plan::{Plan, Terms, Victims};
+use self::plan::{NodePlan, Plan, Terms, Victims};
 use super::candidate_index::CandidateIndex;
 use crate::context::LoopContext;
 use crate::gate::Allowances;
 use crate::scheduler::Scheduler;
 use crate::scheduler::attempt::Attempt;
+use crate::scheduler::turns::MAX_NOMINEES;
 
 /// One pod's part in a plan.
 pub(in crate::scheduler) struct Assignment {
@@ -45,6 +47,10 @@ struct Class<'e> {
     count: usize,
     /// No two of them can share a node.
     is_solitary: bool,
+    /// The pods themselves, if they wait and have a hard spread.
+    replicas: Vec<Arc<Pod>>,
+    /// How many of those are in the trial just now.
+    in_trial: usize,
 }
 
 /// What all plans for one batch share.
@@ -88,10 +94,11 @@ impl Scheduler {
 
 impl<'e> BatchPlanner<'_, '_, 'e> {
     fn assign(&mut self, classes: &[Vec<Arc<Pod>>]) -> Map<Uid, Assignment> {
-        // Where one pod of a topology spread may go depends on where the one before has gone.
-        let is_spread = |pod: &Arc<Pod>| pod.spec.hard_spread().next().is_some();
-        let classes =
-            classes.iter().map(|pods| if pods.first().is_some_and(is_spread) { &pods[..1] } else { pods });
+        let may_preempt_at_once = |pods: &[Arc<Pod>]| match pods.first().is_some_and(|pod| has_spread(pod)) {
+            true => pods.len().min(MAX_NOMINEES),
+            false => pods.len(),
+        };
+        let classes = classes.iter().map(|pods| &pods[..may_preempt_at_once(pods)]);
         let members: Vec<&[Arc<Pod>]> = classes.filter(|pods| self.add_waiting(pods)).collect();
         if members.iter().map(|pods| pods.len()).sum::<usize>() < 2 {
             return Map::default();
@@ -100,16 +107,17 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
         let (pods, breaks_budgets) = (plan.placed(), plan.cost().violations > 0);
         let mut waiting: Vec<_> = members.iter().map(|pods| pods.iter()).collect();
         let nodes: Arc<Set<NodeId>> = Arc::new(plan.nodes_in_use().map(|(id, _)| id).collect());
+        let uids =
+            |node: &NodePlan| node.victims.iter().map(|victim| victim.entry.pod.uid().clone()).collect();
+        let victims: Map<NodeId, Arc<[Uid]>> =
+            plan.nodes_in_use().map(|(id, node)| (id, uids(node))).collect();
         let mut assignments = Map::default();
-        for (id, node) in plan.nodes_in_use().filter(|_| pods > 1) {
-            let victims: Arc<[Uid]> =
-                node.victims.iter().map(|victim| victim.entry.pod.uid().clone()).collect();
-            for pod in node.guests.iter().filter_map(|class| waiting[*class].next()) {
-                let (node, victims, nodes) =
-                    (self.trial.node_info(id).name.clone(), victims.clone(), nodes.clone());
-                assignments
-                    .insert(pod.uid().clone(), Assignment { node, victims, nodes, breaks_budgets, pods });
-            }
+        // The pods are tried in the order of the queue, so that must be the order of their turns.
+        for (id, class) in self.in_turn(plan.guests().filter(|_| pods > 1).collect()) {
+            let Some(pod) = waiting[class].next() else { continue };
+            let (node, victims, nodes) =
+                (self.trial.node_info(id).name.clone(), victims[&id].clone(), nodes.clone());
+            assignments.insert(pod.uid().clone(), Assignment { node, victims, nodes, breaks_budgets, pods });
         }
         assignments
     }
@@ -121,15 +129,16 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
         let takes_part = self.trial.related_pods(&prepared).with(is_lower).is_empty()
             && prepared.pod.spec.host_ports().next().is_none();
         if takes_part {
-            self.add_class(prepared, pods.len());
+            let replicas = if has_spread(&prepared.pod) { pods.to_vec() } else { Vec::new() };
+            self.add_class(prepared, pods.len(), replicas);
         }
         takes_part
     }
 
-    fn add_class(&mut self, prepared: PreparedPod<'e>, count: usize) -> usize {
+    fn add_class(&mut self, prepared: PreparedPod<'e>, count: usize, replicas: Vec<Arc<Pod>>) -> usize {
         let Pod { meta, spec, .. } = &*prepared.pod;
         let is_solitary = spec.anti_affinity.required.iter().any(|term| term.selector.matches(&meta.labels));
-        self.classes.push(Class { prepared, count, is_solitary });
+        self.classes.push(Class { prepared, count, is_solitary, replicas, in_trial: 0 });
         self.classes.len() - 1
     }
 
@@ -143,7 +152,7 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
         self.polish(&mut plan);
         let mut plan = self.search_exhaustively(plan);
         if terms.ceiling < i32::MAX {
-            plan.guests().for_each(|class| left_out[class] -= 1);
+            plan.guests().for_each(|(_, class)| left_out[class] -= 1);
             if left_out.iter().sum::<usize>() > plan.placed() {
                 return None;
             }
@@ -155,8 +164,8 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
         }
         Some(self.without_terms(&plan))
     }
+}
 
-    fn suits(&self, class: usize, node: NodeId) -> bool {
-        self.trial.check_all_but_room(&self.classes[class].prepared, node).is_ok()
-    }
+fn has_spread(pod: &Pod) -> bool {
+    pod.spec.hard_spread().next().is_some()
 }

@@ -9,6 +9,7 @@ use holdfast_model::{Amount, Map, Pod, Resource, Resources};
 use holdfast_placement::{Amounts, NodeId};
 
 use super::BatchPlanner;
+use super::spread::Guest;
 use crate::disruption::replacement;
 use crate::scheduler::preemption::candidate_index::{CostFloor, Entry, cost_floor};
 use crate::scheduler::preemption::cost::{Cost, running_time};
@@ -85,9 +86,9 @@ impl Plan {
         self.nodes.get(&id).map(|node| node.victims.clone()).unwrap_or_default()
     }
 
-    /// The class of each pod that it has a node for.
-    pub(super) fn guests(&self) -> impl Iterator<Item = usize> {
-        self.nodes.values().flat_map(|node| node.guests.iter().copied())
+    /// The pods that it has a node for.
+    pub(super) fn guests(&self) -> impl Iterator<Item = Guest> {
+        self.nodes.iter().flat_map(|(id, node)| node.guests.iter().map(|class| (*id, *class)))
     }
 
     pub(super) fn placed(&self) -> usize {

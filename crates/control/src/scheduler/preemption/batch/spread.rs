@@ -1,0 +1,64 @@
+//! Holds a plan to the hard topology spreads of its pods.
+//!
+//! Where a replica may go depends on where the others have gone, so those are put into the trial for a while.
+
+use holdfast_placement::{NodeId, Rejection};
+
+use super::{BatchPlanner, Class};
+
+/// A node, and the class of a pod that a plan puts there.
+pub(super) type Guest = (NodeId, usize);
+
+impl BatchPlanner<'_, '_, '_> {
+    /// The nodes that could take a pod of the class, given room and its turn.
+    pub(super) fn nodes_for(&self, class: usize) -> Vec<NodeId> {
+        let Class { prepared, replicas, .. } = &self.classes[class];
+        let mut nodes = self.trial.nodes_for(prepared);
+        nodes.retain(|node| match self.trial.check_all_but_room(prepared, *node) {
+            Err(Rejection::Spread) => replicas.len() > 1,
+            verdict => verdict.is_ok(),
+        });
+        nodes
+    }
+
+    /// As many of the guests as can be bound one after the other, in that order.
+    pub(super) fn in_turn(&mut self, guests: Vec<Guest>) -> Vec<Guest> {
+        let ordered = self.place_replicas(guests);
+        self.remove_replicas(&ordered);
+        ordered
+    }
+
+    /// The same, and the replicas among them stay in the trial.
+    pub(super) fn place_replicas(&mut self, mut guests: Vec<Guest>) -> Vec<Guest> {
+        let mut ordered = Vec::with_capacity(guests.len());
+        loop {
+            let before = ordered.len();
+            ordered.extend(guests.extract_if(.., |guest| self.place_replica(*guest)));
+            if ordered.len() == before {
+                return ordered;
+            }
+        }
+    }
+
+    pub(super) fn remove_replicas(&mut self, guests: &[Guest]) {
+        for (_, class) in guests {
+            let Class { replicas, in_trial, .. } = &mut self.classes[*class];
+            if !replicas.is_empty() {
+                *in_trial -= 1;
+                self.trial.remove(replicas[*in_trial].uid());
+            }
+        }
+    }
+
+    /// Returns whether it is this guest's turn, as it always is without a spread.
+    fn place_replica(&mut self, (node, class): Guest) -> bool {
+        let Class { prepared, replicas, in_trial, .. } = &mut self.classes[class];
+        let Some(replica) = replicas.get(*in_trial) else { return replicas.is_empty() };
+        let fits = self.trial.check_all_but_room(prepared, node).is_ok();
+        if fits {
+            self.trial.place(replica, node);
+            *in_trial += 1;
+        }
+        fits
+    }
+}
