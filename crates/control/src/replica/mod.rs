@@ -14,7 +14,6 @@ use holdfast_protocol::telemetry::{Gauges, Observation};
 use holdfast_protocol::{Input, Loop, Loops, Output, Reply, RequestId, Settings};
 
 use self::election::Election;
-use crate::context::LoopContext;
 use crate::control::Control;
 use crate::enabled_loops::EnabledLoops;
 use crate::writes::DEADLINE;
@@ -118,12 +117,16 @@ impl Replica {
         }
     }
 
+    fn is_at_rest(&self) -> bool {
+        let context = &self.control.context;
+        context.gate.is_at_rest() && !context.writes.announcements.awaits_watch()
+    }
+
     /// The Leases are not renewed while the last requests land, since the fence has bounded those.
     fn hand_over(&mut self, now: Time) {
-        let LoopContext { gate, writes, .. } = &self.control.context;
         if let Phase::Finishing { until } = self.phase
             && self.in_flight.is_empty()
-            && (until <= now || (gate.is_at_rest() && !writes.announcements.awaits_watch()))
+            && (until <= now || self.is_at_rest())
         {
             self.phase = Phase::Resigning { until: now + STOP_PHASE_TIMEOUT };
             self.election.iter_mut().for_each(|election| election.resign(now));
@@ -177,7 +180,7 @@ impl Loops for Replica {
 
         let mut output = self.control.poll(now);
         if self.running().is_empty() {
-            let is_at_rest = self.in_flight.is_empty() && self.control.context.gate.is_at_rest();
+            let is_at_rest = self.in_flight.is_empty() && self.is_at_rest();
             let stop = match self.phase {
                 Phase::Serving => None,
                 Phase::Unwinding { .. } => Some(now),

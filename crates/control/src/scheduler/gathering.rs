@@ -26,6 +26,8 @@ pub(super) struct Gathering {
     quiet_at: Time,
     /// The highest among those that wait.
     priority: i32,
+    /// The same for each node that some are pinned to.
+    pinned: Map<Name, i32>,
 }
 
 impl Gathering {
@@ -33,8 +35,18 @@ impl Gathering {
         self.quiet_at.min(self.since + LONGEST_WAIT)
     }
 
+    /// Of two peers, one that is pinned to the node goes first.
+    fn goes_before(&self, pod: &Pod, node: &Name) -> bool {
+        pod.priority() < self.priority
+            || (pod.spec.pinned_node().is_none() && self.pinned.get(node) == Some(&pod.priority()))
+    }
+
     pub(super) fn add(&mut self, PendingPod { pod, since, .. }: &PendingPod) {
         self.priority = self.priority.max(pod.priority());
+        if let Some(node) = pod.spec.pinned_node() {
+            let priority = self.pinned.entry(node.clone()).or_insert(i32::MIN);
+            *priority = pod.priority().max(*priority);
+        }
         if pod.meta.created.is_some_and(|created| *since < created + FRESH_FOR) {
             self.quiet_at = self.quiet_at.max(*since + QUIET_PERIOD);
         }
@@ -52,10 +64,9 @@ impl Postponed {
 }
 
 impl Scheduler {
-    /// Whether a pod of higher priority may be about to need the room that this one would take.
+    /// Whether a pod that goes first may be about to need the room that this one would take.
     pub(super) fn is_held_back(&self, pod: &Pod, node: &Name) -> bool {
-        let is_outranked =
-            self.gathering.as_ref().is_some_and(|gathering| pod.priority() < gathering.priority);
+        let is_outranked = self.gathering.as_ref().is_some_and(|gathering| gathering.goes_before(pod, node));
         (is_outranked || self.postponed.closes(node, pod)) && self.reservations.get(pod.uid()).is_none()
     }
 
@@ -67,8 +78,12 @@ impl Scheduler {
 
     pub(super) fn gather(&mut self, context: &mut LoopContext, pod: &Arc<Pod>) {
         let now = context.now;
-        let gathering =
-            self.gathering.get_or_insert(Gathering { since: now, quiet_at: now, priority: i32::MIN });
+        let gathering = self.gathering.get_or_insert(Gathering {
+            since: now,
+            quiet_at: now,
+            priority: i32::MIN,
+            pinned: Map::default(),
+        });
         let members = self.queue.class_of(pod.uid());
         members.filter_map(|pod| self.pending.get(pod.uid())).for_each(|pending| gathering.add(pending));
         self.set_unschedulable(context, pod, None, QueueingHint::Batch);

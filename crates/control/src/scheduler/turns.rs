@@ -13,7 +13,13 @@ use super::nominee_guard::depends_on;
 use super::reservations::{Reservation, ReservationKind};
 
 /// Each binding has the nominees that wait for their turn tried again, so their number is kept down.
-pub(super) const MAX_NOMINEES: usize = 100;
+const MAX_NOMINEES: usize = 100;
+
+/// How many replicas of a pod with a hard spread may be nominated at once.
+pub(super) fn most_nominees(pod: &Pod, engine: &Engine) -> usize {
+    let is_by_node = pod.spec.hard_spread().all(|spread| spread.topology_key == HOSTNAME);
+    if is_by_node { MAX_NOMINEES.max(engine.node_ids().len()) } else { MAX_NOMINEES }
+}
 
 fn can_take_turns(pod: &Pod) -> bool {
     let mut spread = pod.spec.hard_spread().peekable();
@@ -67,11 +73,9 @@ impl<'e> Attempt<'_, 'e> {
 
     /// Whether so many of its replicas are nominated that it must wait for one to be bound.
     pub(super) fn has_too_many_ahead(&self, trial: &Trial<'e>) -> bool {
-        let is_by_node = self.pod().spec.hard_spread().all(|spread| spread.topology_key == HOSTNAME);
-        let most = if is_by_node { MAX_NOMINEES.max(trial.node_ids().len()) } else { MAX_NOMINEES };
         self.behaviour().nominees_count_on_all_nodes
             && self.reservation().is_none()
-            && self.nominated_replicas().count() >= most
+            && self.nominated_replicas().count() >= most_nominees(self.pod(), trial)
     }
 
     /// Under one constraint it is always some replica's turn. Several can each want another replica to go first.

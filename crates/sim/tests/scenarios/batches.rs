@@ -20,12 +20,43 @@ fn one_large_victim_serves_two_pods_in_place_of_twenty_small_ones() {
     .always(|report| assert_eq!(report.victims(), "big"));
 }
 
+const TERM: &str =
+    "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms.0";
+
+fn pin(node: &str) -> serde_json::Value {
+    json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]})
+}
+
 #[test]
-fn so_it_does_for_pods_that_are_pinned_or_spread() {
-    let pin = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]});
-    let terms =
-        "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms.0";
-    for (field, rule) in [(terms, pin), ("spec.topologySpreadConstraints.0", hard_spread(ZONE, app("top")))] {
+fn a_peer_does_not_take_the_only_node_of_a_pod_that_waits_for_its_batch() {
+    Play::of([
+        node("n1", "2"),
+        node("n2", "1"),
+        ranked("low-1", "1", 1).on("n1"),
+        ranked("low-2", "1", 1).on("n2"),
+    ])
+    .at("1m", "apply", [ranked("pinned", "2", 3).with(TERM, pin("n1")), ranked("roaming", "1", 3)])
+    .always(|report| assert_eq!(report.running(), "pinned roaming"));
+}
+
+#[test]
+fn the_replicas_of_a_spread_each_take_the_one_victim_that_suffices() {
+    let mut objects = Vec::new();
+    for name in ["n1", "n2", "n3", "n4", "n5"] {
+        objects.extend([zoned(name, "2", "a"), ranked(&format!("big-{name}"), "1", 1).on(name)]);
+        objects.extend((0..10).map(|number| ranked(&format!("small-{name}-{number}"), "100m", 1).on(name)));
+    }
+    let top = ranked("top", "1", 3).with("spec.topologySpreadConstraints.0", hard_spread(ZONE, app("top")));
+    Play::of(objects)
+        .at("1m", "apply", deployment(5, &top))
+        .always(|report| assert_eq!(report.disruptions.len(), 5));
+}
+
+#[test]
+fn one_large_victim_also_serves_pods_that_are_pinned_or_spread() {
+    for (field, rule) in
+        [(TERM, pin("n1")), ("spec.topologySpreadConstraints.0", hard_spread(ZONE, app("top")))]
+    {
         Play::of([
             zoned("n1", "6", "a"),
             deployment(20, &ranked("small", "100m", 1)),
@@ -89,6 +120,19 @@ fn a_lesser_pod_in_the_batch_keeps_no_urgent_pod_from_its_only_node() {
         [ranked("any", "1", 50), only_on("n1", ranked("picky", "1", 50)), ranked("lesser", "1", 3)],
     )
     .always(|report| assert_eq!(report.running(), "any picky"));
+}
+
+#[test]
+fn small_pods_leave_the_large_nodes_to_their_large_peers() {
+    let mut objects = Vec::new();
+    for number in 1..=3 {
+        for (size, cpu, priority) in [("large", "2", 1), ("small", "1", 2)] {
+            let name = format!("{size}-{number}");
+            objects.extend([node(&name, cpu), ranked(&format!("on-{name}"), cpu, priority).on(&name)]);
+        }
+    }
+    let urgent = [deployment(3, &ranked("a-slim", "1", 50)), deployment(3, &ranked("b-wide", "2", 50))];
+    Play::of(objects).at("1m", "apply", urgent).always(|report| assert_eq!(report.pending(), ""));
 }
 
 #[test]

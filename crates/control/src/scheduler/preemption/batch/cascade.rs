@@ -26,7 +26,7 @@ impl BatchPlanner<'_, '_, '_> {
         let mut best = self.cheapest(Terms::NONE)?;
         let (own, mut least) = (best.cost().priorities, self.cost_with_cascade(&best));
         let has_cascade = least.priorities != own;
-        let levels = self.trial.priorities().rev().filter(|level| has_cascade && Some(level) <= own.first());
+        let levels = self.levels.iter().copied().filter(|level| has_cascade && Some(level) <= own.first());
         for level in Vec::from_iter(levels.take(MAX_LEVELS)) {
             let Some(plan) = self.cheapest(Terms { ceiling: level.saturating_add(1), lost_below: level })
             else {

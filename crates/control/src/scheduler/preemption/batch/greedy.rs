@@ -2,6 +2,7 @@
 //!
 //! A node's victims are chosen afresh whenever it gets another pod, so one large victim can take the place of many
 //! small ones. Several pods can be added in one step, which finds the victims that make room for more than one.
+//! The replicas of a hard spread are added one at a time, each in its turn.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
@@ -11,7 +12,7 @@ use holdfast_placement::NodeId;
 use smallvec::SmallVec;
 
 use super::BatchPlanner;
-use super::plan::{Plan, Victims};
+use super::plan::{Plan, Terms, Victims};
 use crate::scheduler::preemption::cost::Cost;
 
 const MAX_PODS_PER_STEP: usize = 4;
@@ -44,6 +45,40 @@ struct Step {
 type Steps = BinaryHeap<Reverse<(Marginal, Step)>>;
 
 impl BatchPlanner<'_, '_, '_> {
+    /// Takes the classes in the order of the queue. If that leaves pods out, peers with fewer places are tried first.
+    pub(super) fn first_plan(&mut self, terms: Terms) -> Plan {
+        let (empty, mut order) = (Plan::new(terms, self.left.len()), Vec::from_iter(0..self.classes.len()));
+        let plan = self.with_classes(empty.clone(), &order);
+        if order.len() < 2 || plan.placed() == self.classes.iter().map(|class| class.count).sum::<usize>() {
+            return plan;
+        }
+        order.sort_by_cached_key(|&class| {
+            let mut places = Steps::new();
+            self.nodes_for(class)
+                .into_iter()
+                .for_each(|node| self.add_floors(&empty, node, class, usize::MAX, &mut places));
+            (Reverse(self.classes[class].prepared.pod.priority()), places.len())
+        });
+        if order.is_sorted() {
+            return plan;
+        }
+        let other = self.with_classes(empty, &order);
+        if self.priorities_placed(&other) > self.priorities_placed(&plan) { other } else { plan }
+    }
+
+    fn with_classes(&mut self, mut plan: Plan, order: &[usize]) -> Plan {
+        order.iter().for_each(|&class| self.add_greedily(&mut plan, class, self.classes[class].count));
+        plan
+    }
+
+    /// The priority of each guest, highest first.
+    fn priorities_placed(&self, plan: &Plan) -> Vec<i32> {
+        let mut priorities =
+            Vec::from_iter(plan.guests().map(|(_, class)| self.classes[class].prepared.pod.priority()));
+        priorities.sort_unstable_by_key(|priority| Reverse(*priority));
+        priorities
+    }
+
     /// Adds `left` pods of the class, but for those that fit nowhere.
     pub(super) fn add_greedily(&mut self, plan: &mut Plan, class: usize, mut left: usize) {
         let (mut floors, mut solved, mut victims) =
@@ -51,8 +86,7 @@ impl BatchPlanner<'_, '_, '_> {
         if left == 0 {
             return;
         }
-        let has_spread = !self.classes[class].replicas.is_empty();
-        let mut replicas = if has_spread { self.place_replicas(plan.guests().collect()) } else { Vec::new() };
+        let mut replicas = self.place_replicas(self.counted_by(class, plan));
         // The steps that the spread rules out until another has been taken.
         let mut waiting = Vec::new();
         for node in self.nodes_for(class) {
@@ -72,8 +106,7 @@ impl BatchPlanner<'_, '_, '_> {
             if !is_open(&step) {
                 continue;
             }
-            let arrivals = vec![(step.node, class); step.pods.0];
-            if has_spread && self.in_turn(arrivals.clone()).len() < arrivals.len() {
+            if !self.is_turn_of((step.node, class)) {
                 waiting.push((is_floor_next, Reverse((marginal, step))));
                 continue;
             }
@@ -84,7 +117,7 @@ impl BatchPlanner<'_, '_, '_> {
             {
                 self.commit(plan, step.node, guests, &chosen);
                 left -= step.pods.0;
-                replicas.extend(self.place_replicas(arrivals));
+                replicas.extend(self.place_replicas(vec![(step.node, class)]));
                 for (is_floor, step) in waiting.drain(..) {
                     if is_floor { &mut floors } else { &mut solved }.push(step);
                 }
@@ -117,7 +150,8 @@ impl BatchPlanner<'_, '_, '_> {
         let guests = plan.guests_on(node);
         let most = match self.classes[class].is_solitary {
             true => usize::from(!guests.contains(&class)),
-            false => MAX_PODS_PER_STEP,
+            false if self.classes[class].replicas.is_empty() => MAX_PODS_PER_STEP,
+            false => 1,
         };
         for pods in 1..=left.min(most) {
             let Some(floor) = self.floor(plan, node, class, pods) else { break };
@@ -138,7 +172,7 @@ impl BatchPlanner<'_, '_, '_> {
         let at = |level| share(&|cost| cost.priorities.iter().filter(|priority| **priority == level).count());
         Marginal {
             violations: share(&|cost| cost.violations),
-            victims: self.trial.priorities().rev().map(at).collect(),
+            victims: self.levels.iter().copied().map(at).collect(),
             stranded: share(&|cost| cost.stranded),
             seconds: share(&|cost| cost.running_time.as_secs().min(u32::MAX.into()) as usize),
         }

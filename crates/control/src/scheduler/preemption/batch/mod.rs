@@ -20,7 +20,7 @@ use crate::context::LoopContext;
 use crate::gate::Allowances;
 use crate::scheduler::Scheduler;
 use crate::scheduler::attempt::Attempt;
-use crate::scheduler::turns::MAX_NOMINEES;
+use crate::scheduler::turns::most_nominees;
 
 /// One pod's part in a plan.
 pub(in crate::scheduler) struct Assignment {
@@ -61,6 +61,8 @@ struct BatchPlanner<'a, 't, 'e> {
     allowances: Allowances<'a>,
     /// For each of the index's budgets, no fewer disruptions than it allows. It is exact once a victim draws on it.
     left: Vec<usize>,
+    /// The priorities that pods had before the plan, highest first.
+    levels: Vec<i32>,
     classes: Vec<Class<'e>>,
     /// The pods that could be victims, for each node that has been looked at.
     candidates: Map<NodeId, Victims>,
@@ -76,7 +78,10 @@ impl Scheduler {
         waiting: &[Vec<Arc<Pod>>],
     ) -> Map<Uid, Assignment> {
         let pods = || waiting.iter().flatten();
-        let Some(last) = pods().last().filter(|_| pods().count() > 1) else { return Map::default() };
+        // Pods that each have a node of their own, as a DaemonSet's do, can share no victim.
+        let pinned: Option<Set<&Name>> = pods().map(|pod| pod.spec.pinned_node()).collect();
+        let can_share = pods().count() > pinned.map_or(1, |nodes| nodes.len());
+        let Some(last) = pods().last().filter(|_| can_share) else { return Map::default() };
         self.refresh_candidates(context);
         let plan = self.with_attempt(context, last.uid(), |attempt, trial, _| {
             let gone = attempt.assumed_gone(attempt.forecast());
@@ -84,8 +89,19 @@ impl Scheduler {
                 let (index, counting) = (attempt.candidates, attempt.settings.behaviour.gate.budget_counting);
                 let (allowances, left) = (Allowances::new(attempt.gate, counting), index.allowed.clone());
                 let (classes, candidates, stranded) = Default::default();
-                BatchPlanner { attempt, trial, index, allowances, left, classes, candidates, stranded }
-                    .assign(waiting)
+                let levels = trial.priorities().rev().collect();
+                BatchPlanner {
+                    attempt,
+                    trial,
+                    index,
+                    allowances,
+                    left,
+                    levels,
+                    classes,
+                    candidates,
+                    stranded,
+                }
+                .assign(waiting)
             })
         });
         plan.and_then(Result::ok).unwrap_or_default()
@@ -94,12 +110,12 @@ impl Scheduler {
 
 impl<'e> BatchPlanner<'_, '_, 'e> {
     fn assign(&mut self, classes: &[Vec<Arc<Pod>>]) -> Map<Uid, Assignment> {
-        let may_preempt_at_once = |pods: &[Arc<Pod>]| match pods.first().is_some_and(|pod| has_spread(pod)) {
-            true => pods.len().min(MAX_NOMINEES),
-            false => pods.len(),
+        let may_preempt_at_once = |pods: &[Arc<Pod>]| match pods.first().filter(|pod| has_spread(pod)) {
+            Some(replica) => pods.len().min(most_nominees(replica, self.trial)),
+            None => pods.len(),
         };
-        let classes = classes.iter().map(|pods| &pods[..may_preempt_at_once(pods)]);
-        let members: Vec<&[Arc<Pod>]> = classes.filter(|pods| self.add_waiting(pods)).collect();
+        let mut members: Vec<_> = classes.iter().map(|pods| &pods[..may_preempt_at_once(pods)]).collect();
+        members.retain(|pods| self.add_waiting(pods));
         if members.iter().map(|pods| pods.len()).sum::<usize>() < 2 {
             return Map::default();
         }
@@ -145,13 +161,11 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
     /// The best plan that is found on these terms, at its true cost. The ceiling is lifted for the pods that do not fit
     /// below it, unless those are most.
     fn cheapest(&mut self, terms: Terms) -> Option<Plan> {
-        let mut plan = Plan::new(terms, self.left.len());
-        let mut left_out: Vec<usize> = self.classes.iter().map(|class| class.count).collect();
-        left_out.iter().enumerate().for_each(|(class, count)| self.add_greedily(&mut plan, class, *count));
-
+        let mut plan = self.first_plan(terms);
         self.polish(&mut plan);
         let mut plan = self.search_exhaustively(plan);
         if terms.ceiling < i32::MAX {
+            let mut left_out: Vec<usize> = self.classes.iter().map(|class| class.count).collect();
             plan.guests().for_each(|(_, class)| left_out[class] -= 1);
             if left_out.iter().sum::<usize>() > plan.placed() {
                 return None;

@@ -288,7 +288,7 @@ impl BatchPlanner<'_, '_, '_> {
         Some(Victim { entry: entry.clone(), footprint, budgets, is_stranded, running_time })
     }
 
-    /// It goes by the cluster before the plan, and one pod answers for all of its owner's.
+    /// It goes by the cluster with all its victims, and one pod answers for all of its owner's.
     fn is_stranded(&mut self, pod: &Pod) -> bool {
         let Some(owner) = pod.meta.owner.as_ref().filter(|_| is_replaced_elsewhere(pod)) else { return true };
         *self.stranded.entry(owner.uid.clone()).or_insert_with(|| {

@@ -4,7 +4,9 @@
 
 use holdfast_placement::{NodeId, Rejection};
 
+use super::plan::Plan;
 use super::{BatchPlanner, Class};
+use crate::scheduler::nominee_guard::depends_on;
 
 /// A node, and the class of a pod that a plan puts there.
 pub(super) type Guest = (NodeId, usize);
@@ -43,22 +45,35 @@ impl BatchPlanner<'_, '_, '_> {
     pub(super) fn remove_replicas(&mut self, guests: &[Guest]) {
         for (_, class) in guests {
             let Class { replicas, in_trial, .. } = &mut self.classes[*class];
-            if !replicas.is_empty() {
-                *in_trial -= 1;
-                self.trial.remove(replicas[*in_trial].uid());
+            if let Some(last) = in_trial.checked_sub(1) {
+                *in_trial = last;
+                self.trial.remove(replicas[last].uid());
             }
         }
     }
 
-    /// Returns whether it is this guest's turn, as it always is without a spread.
-    fn place_replica(&mut self, (node, class): Guest) -> bool {
-        let Class { prepared, replicas, in_trial, .. } = &mut self.classes[class];
-        let Some(replica) = replicas.get(*in_trial) else { return replicas.is_empty() };
-        let fits = self.trial.check_all_but_room(prepared, node).is_ok();
-        if fits {
+    /// The plan's guests that the class's hard spread counts.
+    pub(super) fn counted_by(&self, class: usize, plan: &Plan) -> Vec<Guest> {
+        let Some(replica) = self.classes[class].replicas.first() else { return Vec::new() };
+        let is_counted =
+            |(_, other): &Guest| depends_on(replica, &self.classes[*other].prepared.pod.meta.labels);
+        plan.guests().filter(is_counted).collect()
+    }
+
+    /// Without a spread it always is.
+    pub(super) fn is_turn_of(&self, (node, class): Guest) -> bool {
+        let Class { prepared, replicas, .. } = &self.classes[class];
+        replicas.is_empty() || self.trial.check_all_but_room(prepared, node).is_ok()
+    }
+
+    /// Returns whether it was this guest's turn.
+    fn place_replica(&mut self, guest @ (node, class): Guest) -> bool {
+        let is_its_turn = self.is_turn_of(guest);
+        let Class { replicas, in_trial, .. } = &mut self.classes[class];
+        if let Some(replica) = replicas.get(*in_trial).filter(|_| is_its_turn) {
             self.trial.place(replica, node);
             *in_trial += 1;
         }
-        fits
+        is_its_turn
     }
 }
