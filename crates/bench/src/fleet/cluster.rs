@@ -2,6 +2,7 @@
 //! small ones, each with its own requests, priority, rules, budget and autoscaler.
 
 use holdfast_model::well_known::{HOSTNAME, ZONE};
+use holdfast_model::{Uid, digest};
 use holdfast_testkit::objects::*;
 use holdfast_testkit::random::Dice;
 use serde_json::{Value, json};
@@ -76,6 +77,11 @@ impl Fleet {
     }
 }
 
+/// A UUID, as an API server gives.
+fn uid_of(kind: &str, name: &str) -> String {
+    Uid::from(u128::from(digest(name.as_bytes())) << 64 | u128::from(digest(kind.as_bytes()))).to_string()
+}
+
 fn daemon(name: &str) -> Value {
     let pod = pod(name, &format!("{DAEMON_MILLICORES}m")).priority(DAEMON_PRIORITY);
     pod.with("spec.tolerations.0.operator", "Exists").label("app", name)
@@ -83,7 +89,7 @@ fn daemon(name: &str) -> Value {
 
 impl Builder<'_> {
     fn add(&mut self, object: Value) {
-        let uid = format!("{}-{}", kind_of(&object), name_of(&object));
+        let uid = uid_of(kind_of(&object).name(), name_of(&object));
         let object = object.with("metadata.creationTimestamp", SINCE);
         (self.out)(if self.fleet.is_dump { object.with("metadata.uid", uid) } else { object });
     }
@@ -94,7 +100,7 @@ impl Builder<'_> {
         let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": started});
         let pod =
             pod.with("metadata.name", name).on(node).with("spec.priority", priority).owned_by(kind, owner);
-        let mut pod = pod.with("metadata.ownerReferences.0.uid", format!("{kind}-{owner}"));
+        let mut pod = pod.with("metadata.ownerReferences.0.uid", uid_of(kind, owner));
         if kind != "DaemonSet" {
             pod = pod.tolerating(NOT_READY, Some(300)).tolerating(UNREACHABLE, Some(300));
         }
@@ -255,7 +261,7 @@ impl Builder<'_> {
                 (format!("{name}-7d9f8b6c5"), template.clone().label("pod-template-hash", "7d9f8b6c5"));
             let replica_set =
                 workload("ReplicaSet", &pod).with("metadata.name", set.as_str()).owned_by(kind, name);
-            let replica_set = replica_set.with("metadata.ownerReferences.0.uid", format!("{kind}-{name}"));
+            let replica_set = replica_set.with("metadata.ownerReferences.0.uid", uid_of(kind, name));
             self.add(in_namespace(replica_set).with("spec.replicas", homes.len()));
             for (number, (node, _)) in homes.iter().enumerate() {
                 self.add_pod(
