@@ -12,7 +12,7 @@ pub type Transcript = Vec<(Time, Traffic)>;
 pub enum Traffic {
     Change(Change),
     /// An Event from the loops.
-    Event(Event),
+    Event(Box<Event>),
     Removal(RemovalRequest),
 }
 

@@ -20,6 +20,8 @@ pub(crate) const SIZES: [u32; 2] = [100, 1000];
 pub(crate) const MAX_GROWTH: f64 = 15.0;
 /// A run is cut off after so many seconds of CPU time.
 const CUT_OFF: u32 = 60;
+/// A run of fewer seconds than this is too noisy to stand alone.
+const REPEATED_BELOW: f64 = 3.0;
 /// The release is not tried on the large cluster if it takes longer than this on the small one.
 const RELEASE_IS_TOO_SLOW: f64 = 1.0;
 
@@ -91,8 +93,19 @@ pub(crate) fn run(bench: &mut Bench) {
     }
 }
 
-/// `None` if it was cut off.
+/// The median of three, unless one run is long. `None` if it was cut off.
 fn cpu_seconds(holdfast: &Path, folder: &TempDir, arguments: &str) -> Option<f64> {
+    let run = || cpu_seconds_once(holdfast, folder, arguments);
+    let first = run()?;
+    if first > REPEATED_BELOW {
+        return Some(first);
+    }
+    let mut runs = [first, run()?, run()?];
+    runs.sort_by(f64::total_cmp);
+    Some(runs[1])
+}
+
+fn cpu_seconds_once(holdfast: &Path, folder: &TempDir, arguments: &str) -> Option<f64> {
     let mut command = Command::new("sh");
     command.args(["-c", &format!(r#"ulimit -t {CUT_OFF} && exec "$0" "$@""#)]).arg(holdfast);
     let (status, cost) =

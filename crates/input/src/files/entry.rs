@@ -87,7 +87,7 @@ impl Entry {
         let name = equivalent.value["metadata"]["name"].as_str().unwrap_or_default();
         value["metadata"]["name"] = as_written(equivalent.kind, name).1.into();
         let mut object = convert_file_object(equivalent.kind, Field::root(&value, &log));
-        object.meta_mut().set_name(&name);
+        object.meta_mut().set_name(name);
         equivalent.finish(&mut object);
         Self::Converted(object, log, Hint::all_in(equivalent.kind, &value))
     }

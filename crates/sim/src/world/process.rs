@@ -224,7 +224,7 @@ impl World<'_> {
             self.processes[index].cloud_poller.iter_mut().for_each(|poller| poller.hurry(now));
         }
         for event in output.events {
-            self.cluster.cx.api.transcribe(|| Traffic::Event(event.clone()));
+            self.cluster.cx.api.transcribe(|| Traffic::Event(event.clone().into()));
             self.note_event(event);
         }
         output.answers.into_iter().for_each(|(id, answer)| self.answer(id, answer));
