@@ -178,9 +178,7 @@ mod tests {
     fn an_oom_kill_adds_a_fifth_or_100_mib_to_the_most_that_the_container_had() {
         for (measured, had, needed) in [(0, 1000, 1200), (0, 1, 101), (3000, 1000, 3600)] {
             let mut history = history(0, |_| (1, measured));
-            (0..2).for_each(|minute| {
-                history.add_oom(&holdfast_model::Key::global("web"), had * MIB, at(minute))
-            });
+            (0..2).for_each(|minute| history.add_oom(&Key::new("default", "web"), had * MIB, at(minute)));
             assert_eq!(history.peak(&Resource::Memory, 1), Some(needed * MIB));
         }
     }
