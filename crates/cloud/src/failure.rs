@@ -9,7 +9,7 @@ use holdfast_protocol::cloud::CloudReply;
 /// How much of the cloud's own words is repeated.
 const MAX_TEXT: usize = 1200;
 
-/// A failed request. The variants that `CloudReply` has too mean the same.
+/// A failed request. The variants mean what those of `CloudReply` do.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("{}", clipped(.0, MAX_TEXT))]
@@ -18,9 +18,6 @@ pub(crate) enum Failure {
     Refused(String),
     #[error("{}", clipped(.0, MAX_TEXT))]
     Unknown(String),
-    /// A refusal for lack of a permission.
-    #[error("{}", clipped(.0, MAX_TEXT))]
-    Denied(String),
 }
 
 impl Failure {
@@ -38,7 +35,12 @@ impl Failure {
     }
 
     pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::Denied(_))
+        matches!(self, Self::Refused(_))
+    }
+
+    /// Many of AWS's refusals share the code `ValidationError`, and differ only in their messages.
+    pub(crate) fn says(&self, words: &str) -> bool {
+        matches!(self, Self::Refused(text) if text.contains(words))
     }
 
     pub(crate) fn words(&self) -> Name {
@@ -50,7 +52,7 @@ impl From<Failure> for CloudReply {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Busy(_) => Self::Busy(failure.words()),
-            Failure::Refused(_) | Failure::Denied(_) => Self::Refused(failure.words()),
+            Failure::Refused(_) => Self::Refused(failure.words()),
             Failure::Unknown(_) => Self::Unknown(failure.words()),
         }
     }

@@ -5,11 +5,11 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 use futures::FutureExt;
 use holdfast_protocol::cloud::{CloudAction, CloudCall};
 
-use super::errors::{NO_LIFECYCLE_ACTION, failed, says};
+use super::errors::{NO_LIFECYCLE_ACTION, failed};
 use super::group::{REBALANCING, counts_instances};
 use super::listing::by_names;
-use super::scale_in;
-use super::termination::{Denial, is_staying, terminate};
+use super::termination::{Heartbeats, is_staying, terminate};
+use super::{hooks, scale_in};
 use crate::failure::Failure;
 use crate::provider::Change;
 
@@ -17,7 +17,7 @@ pub(super) async fn prepare<'a>(
     reader: &Client,
     writer: &'a Client,
     call: &'a CloudCall,
-    denial: &Denial,
+    heartbeats: &Heartbeats,
 ) -> Result<Option<Change<'a>>, Failure> {
     let (group, began) = (call.group.as_str(), tokio::time::Instant::now());
     Ok(match &call.action {
@@ -36,12 +36,12 @@ pub(super) async fn prepare<'a>(
             (!ids.is_empty()).then(|| scale_in::protect_instances(writer, group, ids, *is_protected).boxed())
         }
         CloudAction::Shrink { .. } => return Err(Failure::shrinking()),
-        CloudAction::Terminate { instance, .. } => is_staying(reader, group, instance.id(), denial)
+        CloudAction::Terminate { instance, .. } => is_staying(reader, group, instance.id(), heartbeats)
             .await?
             .then(|| terminate(writer, instance.id()).boxed()),
         CloudAction::SuspendRebalancing => Some(suspend_rebalancing(writer, group).boxed()),
         CloudAction::KeepHookAlive { hook, instance } => {
-            Some(keep_alive(writer, group, hook, instance.id()).boxed())
+            Some(hooks::keep_alive(writer, group, hook, instance.id()).boxed())
         }
         CloudAction::CompleteHook { hook, instance } => {
             Some(complete(writer, group, hook, instance.id()).boxed())
@@ -70,17 +70,12 @@ async fn suspend_rebalancing(client: &Client, group: &str) -> Result<(), Failure
     request.send().await.map(drop).map_err(failed("SuspendProcesses"))
 }
 
-async fn keep_alive(client: &Client, group: &str, hook: &str, id: &str) -> Result<(), Failure> {
-    let request = client.record_lifecycle_action_heartbeat().auto_scaling_group_name(group);
-    let answer = request.lifecycle_hook_name(hook).instance_id(id).send().await;
-    answer.map(drop).map_err(failed("RecordLifecycleActionHeartbeat"))
-}
-
 /// With CONTINUE, because ABANDON would cut the group's other hooks short.
 async fn complete(client: &Client, group: &str, hook: &str, id: &str) -> Result<(), Failure> {
     let request = client.complete_lifecycle_action().auto_scaling_group_name(group).lifecycle_hook_name(hook);
-    match request.instance_id(id).lifecycle_action_result("CONTINUE").send().await {
-        Err(error) if says(&error, NO_LIFECYCLE_ACTION) => Ok(()),
-        answer => answer.map(drop).map_err(failed("CompleteLifecycleAction")),
+    let answer = request.instance_id(id).lifecycle_action_result("CONTINUE").send().await;
+    match answer.map_err(failed("CompleteLifecycleAction")) {
+        Err(failure) if failure.says(NO_LIFECYCLE_ACTION) => Ok(()),
+        answer => answer.map(drop),
     }
 }

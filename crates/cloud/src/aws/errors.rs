@@ -19,11 +19,6 @@ const DENIED: [&str; 3] = ["AccessDenied", "AccessDeniedException", "Unauthorize
 /// The message for a hook that has been completed or has timed out.
 pub(super) const NO_LIFECYCLE_ACTION: &str = "No active Lifecycle Action found";
 
-/// Many errors share the code `ValidationError`, and differ only in their messages.
-pub(super) fn says(error: &impl ProvideErrorMetadata, words: &str) -> bool {
-    error.message().is_some_and(|message| message.contains(words))
-}
-
 /// For `map_err`. `action` is the name in IAM policies, without `autoscaling:`.
 pub(super) fn failed<E>(action: &'static str) -> impl Fn(SdkError<E>) -> Failure
 where
@@ -52,7 +47,7 @@ pub(super) fn rejection(action: &str, status: u16, code: Option<&str>, message: 
         _ if status == 429 || RETRY_LATER.contains(&code.as_str()) => Failure::Busy(text),
         // Its message differs from call to call, and would make one caveat into many.
         _ if DENIED.contains(&code.as_str()) => {
-            Failure::Denied(format!("AWS denies {action}; allow it in holdfast's IAM policy"))
+            Failure::Refused(format!("AWS denies {action}; allow it in holdfast's IAM policy"))
         }
         400..500 if status != 408 => Failure::Refused(text),
         _ => Failure::Unknown(text),

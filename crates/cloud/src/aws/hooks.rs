@@ -70,6 +70,12 @@ pub(super) async fn launch_hooks(client: &Client, group: &str) -> Result<Vec<Str
     Ok(hooks.into_iter().filter_map(|hook| hook.lifecycle_hook_name).collect())
 }
 
+pub(super) async fn keep_alive(client: &Client, group: &str, hook: &str, id: &str) -> Result<(), Failure> {
+    let request = client.record_lifecycle_action_heartbeat().auto_scaling_group_name(group);
+    let answer = request.lifecycle_hook_name(hook).instance_id(id).send().await;
+    answer.map(drop).map_err(failed("RecordLifecycleActionHeartbeat"))
+}
+
 async fn describe(client: &Client, group: &str, transition: &str) -> Result<Vec<LifecycleHook>, Failure> {
     let answer = client.describe_lifecycle_hooks().auto_scaling_group_name(group).send().await;
     let mut hooks = answer.map_err(failed("DescribeLifecycleHooks"))?.lifecycle_hooks.unwrap_or_default();

@@ -28,7 +28,7 @@ use self::history::Histories;
 use self::hooks::Hooks;
 use self::listing::Selection;
 use self::template::Templates;
-use self::termination::Denial;
+use self::termination::Heartbeats;
 use crate::failure::Failure;
 use crate::provider::{Change, Error, GroupList, Provider};
 
@@ -40,7 +40,7 @@ pub(crate) struct Aws {
     writer: Client,
     ec2: Ec2,
     caches: Mutex<Caches>,
-    denial: Denial,
+    heartbeats: Heartbeats,
 }
 
 /// What is kept from one snapshot to the next.
@@ -70,7 +70,7 @@ impl Aws {
             writer: access.client(RetryConfig::disabled()),
             ec2: Ec2::new(&access).await?,
             caches: Mutex::default(),
-            denial: Denial::default(),
+            heartbeats: Heartbeats::default(),
         })
     }
 }
@@ -96,11 +96,11 @@ impl Provider for Aws {
             group.template = templates.of(described, self.ec2.region(), &mut caveats);
         }
         caveats.extend([histories.caveats(), hooks.caveats(), templates.caveats()].concat());
-        caveats.extend(self.denial.caveat().await);
+        self.heartbeats.forget_all_but(&groups).await;
         Ok(GroupList { groups, caveats })
     }
 
     async fn prepare<'a>(&'a self, call: &'a CloudCall) -> Result<Option<Change<'a>>, Failure> {
-        calls::prepare(&self.reader, &self.writer, call, &self.denial).await
+        calls::prepare(&self.reader, &self.writer, call, &self.heartbeats).await
     }
 }

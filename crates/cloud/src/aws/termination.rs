@@ -5,26 +5,31 @@
 
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::AutoScalingInstanceDetails;
-use holdfast_protocol::cloud::InstanceState;
+use holdfast_model::Map;
+use holdfast_protocol::cloud::{InstanceState, NodeGroup};
 use tokio::sync::Mutex;
 
-use super::errors::{NO_LIFECYCLE_ACTION, failed, required, says};
+use super::errors::{NO_LIFECYCLE_ACTION, failed, required};
 use super::group::state_of;
 use super::hooks;
 use super::listing::by_names;
+use super::scale_in::protect_instances;
 use crate::failure::Failure;
 
 /// The messages for an instance that has left service, and for one that has left its group.
 const HAS_LEFT: [&str; 2] = ["is not in InService", "is not part of Auto Scaling group"];
 
-/// Why the last termination could not be confirmed, if it could not.
-#[derive(Default)]
-pub(super) struct Denial(Mutex<Option<Failure>>);
+/// A heartbeat puts off the hook's timeout, so an instance whose termination keeps failing gets no more than these.
+const MAX_HEARTBEATS: u32 = 3;
 
-impl Denial {
-    pub(super) async fn caveat(&self) -> Option<String> {
-        let risk = "terminating an instance that AWS has begun to replace could cost a second one";
-        self.0.lock().await.as_ref().map(|failure| format!("{risk}: {failure}"))
+/// How many heartbeats have gone to each instance that a launch hook holds.
+#[derive(Default)]
+pub(super) struct Heartbeats(Mutex<Map<String, u32>>);
+
+impl Heartbeats {
+    pub(super) async fn forget_all_but(&self, groups: &[NodeGroup]) {
+        let instances = || groups.iter().flat_map(|group| &group.instances);
+        self.0.lock().await.retain(|id, _| instances().any(|instance| instance.id() == id));
     }
 }
 
@@ -34,7 +39,7 @@ pub(super) async fn is_staying(
     client: &Client,
     group: &str,
     id: &str,
-    denial: &Denial,
+    heartbeats: &Heartbeats,
 ) -> Result<bool, Failure> {
     let Some(instance) = describe(client, id).await? else {
         return confirm_gone(client, group, id).await.map(|()| false);
@@ -42,22 +47,18 @@ pub(super) async fn is_staying(
     let owner = required(instance.auto_scaling_group_name(), "an instance's AutoScalingGroupName")?;
     let lifecycle = required(instance.lifecycle_state(), "an instance's LifecycleState")?;
     let is_protected = instance.protected_from_scale_in().unwrap_or(false);
-    let confirmed = match (lifecycle, state_of(lifecycle)) {
+    match (lifecycle, state_of(lifecycle)) {
         _ if owner != group => {
             return Err(Failure::Refused(format!("{id} belongs to {owner}, not to {group}")));
         }
         (_, Some(InstanceState::Hooked | InstanceState::Terminating | InstanceState::Retained)) => Ok(false),
         ("InService", _) => is_in_service(client, group, id, is_protected).await,
-        ("Pending:Wait", _) => confirm_launch_hook(client, group, id).await.map(|()| true),
+        ("Pending:Wait", _) => confirm_launch_hook(client, group, id, heartbeats).await.map(|()| true),
         ("Pending" | "Pending:Proceed", _) => Err(Failure::Busy(format!("{id} is about to enter service"))),
         _ => {
             return Err(Failure::Refused(format!("{id} is neither in service nor pending, but {lifecycle}")));
         }
-    };
-    // The stock autoscaler's policy allows neither write, and under it the list is all that there is.
-    let denied = confirmed.as_ref().err().filter(|failure| matches!(failure, Failure::Denied(_)));
-    *denial.0.lock().await = denied.cloned();
-    if denied.is_some() { Ok(true) } else { confirmed }
+    }
 }
 
 pub(super) async fn terminate(client: &Client, id: &str) -> Result<(), Failure> {
@@ -88,23 +89,35 @@ async fn confirm_gone(client: &Client, group: &str, id: &str) -> Result<(), Fail
 
 /// Sets the instance's scale-in protection to what it is.
 async fn is_in_service(client: &Client, group: &str, id: &str, is_protected: bool) -> Result<bool, Failure> {
-    let request = client.set_instance_protection().auto_scaling_group_name(group).instance_ids(id);
-    match request.protected_from_scale_in(is_protected).send().await {
-        Err(error) if HAS_LEFT.iter().any(|words| says(&error, words)) => Ok(false),
-        answer => answer.map(|_| true).map_err(failed("SetInstanceProtection")),
+    match protect_instances(client, group, vec![id.to_owned()], is_protected).await {
+        Err(failure) if HAS_LEFT.iter().any(|words| failure.says(words)) => Ok(false),
+        answer => answer.map(|()| true),
     }
 }
 
 /// Sends a heartbeat, which also keeps the hook from abandoning the instance before the termination arrives.
-async fn confirm_launch_hook(client: &Client, group: &str, id: &str) -> Result<(), Failure> {
-    let mut is_held = false;
+async fn confirm_launch_hook(
+    client: &Client,
+    group: &str,
+    id: &str,
+    heartbeats: &Heartbeats,
+) -> Result<(), Failure> {
+    if heartbeats.0.lock().await.get(id).is_some_and(|sent| *sent >= MAX_HEARTBEATS) {
+        return Err(Failure::Refused(format!(
+            "{id} is left to its launch hook, after {MAX_HEARTBEATS} failed tries"
+        )));
+    }
+    let (mut is_held, mut failure) = (false, None);
     for hook in hooks::launch_hooks(client, group).await? {
-        let request = client.record_lifecycle_action_heartbeat().auto_scaling_group_name(group);
-        match request.lifecycle_hook_name(hook).instance_id(id).send().await {
-            Ok(_) => is_held = true,
-            Err(error) if says(&error, NO_LIFECYCLE_ACTION) => {}
-            Err(error) => return Err(failed("RecordLifecycleActionHeartbeat")(error)),
+        match hooks::keep_alive(client, group, &hook, id).await {
+            Ok(()) => is_held = true,
+            Err(ended) if ended.says(NO_LIFECYCLE_ACTION) => {}
+            Err(other) => failure = Some(other),
         }
     }
-    is_held.then_some(()).ok_or_else(|| Failure::Busy(format!("the launch hooks of {id} have just ended")))
+    if is_held || matches!(failure, Some(Failure::Unknown(_))) {
+        *heartbeats.0.lock().await.entry(id.to_owned()).or_default() += 1;
+    }
+    let ended = || Failure::Busy(format!("the launch hooks of {id} have just ended"));
+    is_held.then_some(()).ok_or_else(|| failure.unwrap_or_else(ended))
 }

@@ -212,16 +212,32 @@ async fn a_termination_that_fails_leaves_the_protection_as_it_was() {
 }
 
 #[tokio::test]
-async fn a_termination_waits_for_its_confirmation_unless_the_policy_denies_that() {
+async fn a_termination_waits_for_its_confirmation() {
     let rig = Rig::workers(2).await;
     let terminate = terminate_first(&rig).await;
     rig.aws.fail("SetInstanceProtection", Fault::DropReply, ALWAYS);
     assert!(matches!(rig.call(terminate.clone()).await, Busy(_)));
     rig.aws.heal();
     rig.aws.fail("SetInstanceProtection", Fault::Deny, ALWAYS);
-    assert_eq!((rig.call(terminate).await, rig.count(TERMINATE)), (Done, 1));
-    let caveats = rig.cloud.snapshot(Time::default()).await.caveats.concat();
-    assert!(caveats.contains("AWS denies autoscaling:SetInstanceProtection"), "{caveats}");
+    let reply = rig.call(terminate).await;
+    assert!(
+        matches!(&reply, Refused(why) if why.contains("denies autoscaling:SetInstanceProtection")),
+        "{reply:?}"
+    );
+    assert_eq!(rig.count(TERMINATE), 0);
+}
+
+#[tokio::test]
+async fn a_termination_that_keeps_failing_does_not_keep_a_launch_hook_alive() {
+    let rig = Rig::workers(2).await;
+    let terminate = terminate_first(&rig).await;
+    rig.aws.hold_at_launch(&rig.id(0));
+    rig.aws.fail(TERMINATE, Fault::Deny, ALWAYS);
+    for _ in 0..6 {
+        rig.group().await;
+        assert!(matches!(rig.call(terminate.clone()).await, Refused(_)));
+    }
+    assert_eq!((rig.count("RecordLifecycleActionHeartbeat"), rig.count(TERMINATE)), (3, 3));
 }
 
 #[tokio::test]
