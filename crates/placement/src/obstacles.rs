@@ -34,6 +34,10 @@ enum ObstacleKind {
 }
 
 impl Obstacle {
+    pub fn is_resource(&self) -> bool {
+        matches!(self.kind, ObstacleKind::Resource(_))
+    }
+
     /// Whether the reliefs of several pods add up. Pods can share a disk, so for attachments the sum is only
     /// an upper bound.
     pub fn is_additive(&self) -> bool {

@@ -28,13 +28,12 @@ const GROWTH_CUT_WITHIN: Duration = Duration::from_secs(10 * 60);
 const OWNER_SEEN_WITHIN: Duration = Duration::from_secs(5);
 
 impl<'e> Attempt<'_, 'e> {
-    /// Whether the pod is to wait for others that need victims. A plan goes by size, and must be carried out at once.
+    /// Whether the pod is to wait for others that need victims. A plan must be carried out at once.
     pub(super) fn can_join_batch(&self, trial: &Trial<'e>) -> bool {
         let Self { now, pending, prepared, .. } = *self;
         self.behaviour().plans_preemptors_together
             && pending.planned_until.max(pending.retry.at) <= now
             && self.reservation().is_none()
-            && prepared.pod.spec.affinity.required.is_empty()
             && prepared
                 .pod
                 .spec

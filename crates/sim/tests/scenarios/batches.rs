@@ -69,6 +69,55 @@ fn one_large_victim_also_serves_pods_that_are_pinned_or_spread() {
     }
 }
 
+const PORT: &str = "spec.containers.0.ports.0";
+const NEAR: &str = "spec.affinity.podAffinity.requiredDuringSchedulingIgnoredDuringExecution.0";
+const APART: &str = "spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution.0";
+
+fn port(number: u16) -> serde_json::Value {
+    json!({"containerPort": 80, "hostPort": number})
+}
+
+fn term(of: &str) -> serde_json::Value {
+    json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": app(of)})
+}
+
+#[test]
+fn one_large_victim_also_serves_pods_with_host_ports_or_affinity() {
+    let top = |name| ranked(name, "2", 3);
+    let one_each = |one, other| vec![deployment(1, &one), deployment(1, &other)];
+    for (preemptors, victims) in [
+        (one_each(top("top-a").with(PORT, port(1)), top("top-b").with(PORT, port(2))), "big"),
+        (one_each(top("top-a").with(PORT, port(1)), top("top-b").with(PORT, port(9))), "big tiny"),
+        (vec![deployment(2, &top("top").with(NEAR, term("tiny")))], "big"),
+        (vec![deployment(2, &top("top").with(NEAR, term("top")))], "big"),
+        (vec![deployment(2, &top("top").with(APART, term("tiny")))], "big tiny"),
+    ] {
+        Play::of([
+            zoned("n1", "6", "a"),
+            deployment(20, &ranked("small", "100m", 1)),
+            deployment(1, &ranked("big", "4", 2)),
+            ranked("tiny", "0", 1).label("app", "tiny").with(PORT, port(9)).on("n1"),
+        ])
+        .at("1m", "apply", preemptors)
+        .always(|report| {
+            assert_eq!((report.victims(), report.running().matches("top").count()), (victims.into(), 2))
+        });
+    }
+}
+
+#[test]
+fn pods_with_one_host_port_take_the_least_of_its_holders() {
+    let mut objects = Vec::new();
+    for number in 0..60 {
+        let (name, priority) = (format!("n{number}"), if number % 29 == 28 { 1 } else { 2 });
+        let holder = ranked(&format!("holder-{number}"), "1", priority).with(PORT, port(9));
+        objects.extend([node(&name, "8"), holder.on(&name)]);
+    }
+    Play::of(objects)
+        .at("1m", "apply", deployment(2, &ranked("top", "1", 3).with(PORT, port(9))))
+        .always(|report| assert_eq!(report.victims(), "holder-28 holder-57"));
+}
+
 #[test]
 fn the_replicas_of_a_spread_share_one_large_victim_in_each_zone() {
     let mut objects = Vec::new();

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use holdfast_model::{Map, Pod, Uid};
 
-use super::BatchPlanner;
 use super::plan::{Plan, Terms, Victims};
+use super::{BatchPlanner, Class};
 use crate::disruption::replacement;
 use crate::scheduler::preemption::cost::Cost;
 use crate::scheduler::preemption::replacements::is_replaced_elsewhere;
@@ -50,8 +50,8 @@ impl BatchPlanner<'_, '_, '_> {
             for (victim, count) in owners.into_values() {
                 let replacement = Arc::new(replacement::at_present_size(self.trial.store(), &victim));
                 if let Ok(prepared) = self.trial.prepare(&replacement) {
-                    let class = self.add_class(prepared, count, Vec::new());
-                    self.add_greedily(&mut plan, class, count);
+                    self.classes.push(Class::new(prepared, count));
+                    self.add_greedily(&mut plan, self.classes.len() - 1, count);
                 }
             }
             note_replaced(&mut replaced, self.settle(&mut plan));

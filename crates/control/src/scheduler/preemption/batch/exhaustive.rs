@@ -116,8 +116,9 @@ impl BatchPlanner<'_, '_, '_> {
         // The order of two pods of one class makes no difference.
         let previous = chosen.last().copied().filter(|_| search.pods[chosen.len() - 1].0 == class);
         for node in nodes {
-            if previous
-                .is_none_or(|other| other < node || (other == node && !self.classes[class].is_solitary))
+            let mut others = chosen.iter().zip(&search.pods).filter(|(other, _)| **other == node);
+            if previous.is_none_or(|other| other <= node)
+                && others.all(|(_, (other, _))| self.can_share(class, *other))
             {
                 chosen.push(node);
                 self.try_nodes(search, chosen);

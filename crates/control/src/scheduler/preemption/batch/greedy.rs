@@ -148,11 +148,11 @@ impl BatchPlanner<'_, '_, '_> {
 
     fn add_floors(&self, plan: &Plan, node: NodeId, class: usize, left: usize, floors: &mut Steps) {
         let guests = plan.guests_on(node);
-        let most = match self.classes[class].is_solitary {
-            true => usize::from(!guests.contains(&class)),
-            false if self.classes[class].replicas.is_empty() => MAX_PODS_PER_STEP,
-            false => 1,
-        };
+        if !guests.iter().all(|other| self.can_share(class, *other)) {
+            return;
+        }
+        let comes_in_groups = self.classes[class].replicas.is_empty() && self.can_share(class, class);
+        let most = if comes_in_groups { MAX_PODS_PER_STEP } else { 1 };
         for pods in 1..=left.min(most) {
             let Some(floor) = self.floor(plan, node, class, pods) else { break };
             let step = Step { pods: Reverse(pods), node, guests: guests.len() };

@@ -1,25 +1,28 @@
 //! Plans the victims of the pods that wait together.
 //!
-//! The plan gives each pod a node, and each node a set of victims. It goes by the pods' sizes, and kills nobody: each
+//! The plan gives each pod a node, and each node a set of victims. It kills nobody: each
 //! pod's own attempt then takes what it needs of that set, and passes the filters and the gate as any other does.
 
 mod cascade;
 mod exhaustive;
 mod greedy;
 mod plan;
+mod rules;
 mod spread;
 
 use std::sync::Arc;
 
 use holdfast_model::{Map, Name, Pod, Set, Uid};
-use holdfast_placement::{NodeId, PreparedPod, Standing, Trial};
+use holdfast_placement::{NodeId, PodInfo, PreparedPod, Standing, Trial};
 
 use self::plan::{NodePlan, Plan, Terms, Victims};
+use self::rules::Conflict;
 use super::candidate_index::CandidateIndex;
 use crate::context::LoopContext;
 use crate::gate::Allowances;
 use crate::scheduler::Scheduler;
 use crate::scheduler::attempt::Attempt;
+use crate::scheduler::nominee_guard::depends_on;
 use crate::scheduler::turns::most_nominees;
 
 /// One pod's part in a plan.
@@ -45,12 +48,21 @@ impl Assignment {
 struct Class<'e> {
     prepared: PreparedPod<'e>,
     count: usize,
-    /// No two of them can share a node.
-    is_solitary: bool,
-    /// The pods themselves, if they wait and have a hard spread.
+    conflicts: Map<NodeId, Vec<Conflict>>,
+    /// The pods themselves, if they wait and where one may go depends on where the others have gone.
     replicas: Vec<Arc<Pod>>,
     /// How many of those are in the trial just now.
     in_trial: usize,
+}
+
+impl<'e> Class<'e> {
+    fn new(prepared: PreparedPod<'e>, count: usize) -> Self {
+        Self { prepared, count, conflicts: Map::default(), replicas: Vec::new(), in_trial: 0 }
+    }
+
+    fn conflicts_on(&self, node: NodeId) -> &[Conflict] {
+        self.conflicts.get(&node).map_or(&[], Vec::as_slice)
+    }
 }
 
 /// What all plans for one batch share.
@@ -138,24 +150,25 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
         assignments
     }
 
-    /// Returns whether the pods take part. Those do not whose cheapest victims may be in their way by more than size.
+    /// Returns whether the pods take part. Replicas do not if their victims could change whose turn it is.
     fn add_waiting(&mut self, pods: &[Arc<Pod>]) -> bool {
         let Some(Ok(prepared)) = pods.first().map(|pod| self.trial.prepare(pod)) else { return false };
-        let is_lower = |other: Standing| other.priority < prepared.pod.priority() && !other.is_terminating;
-        let takes_part = self.trial.related_pods(&prepared).with(is_lower).is_empty()
-            && prepared.pod.spec.host_ports().next().is_none();
-        if takes_part {
-            let replicas = if has_spread(&prepared.pod) { pods.to_vec() } else { Vec::new() };
-            self.add_class(prepared, pods.len(), replicas);
+        let pod = prepared.pod.clone();
+        let is_lower = |other: Standing| other.priority < pod.priority() && !other.is_terminating;
+        let related = self.trial.related_pods(&prepared).with(is_lower);
+        let is_counted = |other: &PodInfo| {
+            pod.spec.hard_spread().any(|spread| spread.selector.matches(&other.pod.meta.labels))
+        };
+        let spreads_over_victims = related.iter().any(|(_, other)| is_counted(other));
+        if spreads_over_victims && pods.len() > 1 {
+            return false;
         }
-        takes_part
-    }
-
-    fn add_class(&mut self, prepared: PreparedPod<'e>, count: usize, replicas: Vec<Arc<Pod>>) -> usize {
-        let Pod { meta, spec, .. } = &*prepared.pod;
-        let is_solitary = spec.anti_affinity.required.iter().any(|term| term.selector.matches(&meta.labels));
-        self.classes.push(Class { prepared, count, is_solitary, replicas, in_trial: 0 });
-        self.classes.len() - 1
+        let may_conflict = !related.is_empty() || pod.spec.host_ports().next().is_some();
+        let conflicts = if may_conflict { self.conflicts_of(&prepared) } else { Map::default() };
+        let takes_turns = has_spread(&pod) || depends_on(&pod, &pod.meta.labels);
+        let replicas = if takes_turns { pods.to_vec() } else { Vec::new() };
+        self.classes.push(Class { conflicts, replicas, ..Class::new(prepared, pods.len()) });
+        true
     }
 
     /// The best plan that is found on these terms, at its true cost. The ceiling is lifted for the pods that do not fit

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{Amount, Map, Pod, Resource, Resources};
+use holdfast_model::{Amount, Map, Pod, Resource, Resources, Set};
 use holdfast_placement::{Amounts, NodeId};
 
 use super::BatchPlanner;
@@ -118,7 +118,16 @@ impl BatchPlanner<'_, '_, '_> {
             entry.priority >= plan.terms.lost_below
                 && entry.overdraws(|budget| self.left[budget] <= plan.spent[budget])
         };
-        cost_floor(entries, free.lack(demand), prepared.pod.priority().min(plan.terms.ceiling), violates)
+        let below = prepared.pod.priority().min(plan.terms.ceiling);
+        let mut floor = cost_floor(entries, free.lack(demand), below, violates)?;
+        // Other guests' victims may have ended a conflict already.
+        if plan.guests_on(id).is_empty() {
+            let alone = |entry: &Entry| cost_floor(std::slice::from_ref(entry), entry.size, below, violates);
+            for conflict in self.classes[class].conflicts_on(id) {
+                floor = floor.max(conflict.with.iter().filter_map(alone).min()?);
+            }
+        }
+        Some(floor)
     }
 
     /// What the victims cost, if they took the place of those that the plan has on these nodes.
@@ -162,7 +171,14 @@ impl BatchPlanner<'_, '_, '_> {
                 short.map(|(resource, amount)| (*id, resource.clone(), amount - free.amount(resource))),
             );
         }
-        if lacks.is_empty() {
+        let mut conflicts = Vec::new();
+        for (id, guests) in parts {
+            for class in guests.iter().collect::<Set<_>>().into_iter().map(|class| &self.classes[*class]) {
+                conflicts
+                    .extend(class.conflicts_on(*id).iter().map(|own| (*id, &class.prepared, &own.obstacle)));
+            }
+        }
+        if lacks.is_empty() && conflicts.is_empty() {
             return Some((Cost::default(), Vec::new()))
                 .filter(|(cost, _)| to_beat.is_none_or(|other| cost < other));
         }
@@ -178,12 +194,16 @@ impl BatchPlanner<'_, '_, '_> {
                 let Victim { entry, footprint, is_stranded, running_time, .. } = &**victim;
                 let relieves =
                     |(node, resource, _): &(_, _, _)| if node == id { footprint.amount(resource) } else { 0 };
+                let eases = |(node, prepared, obstacle): &(_, &_, &_)| {
+                    let found = self.trial.pod_info(entry.pod.uid()).filter(|_| node == id);
+                    found.map_or(0, |(_, pod)| self.trial.relief(prepared, *id, obstacle, pod))
+                };
                 let mut index_of = |budget: &usize| {
                     allowances.insert_full(*budget, self.left_beside(plan, &nodes, *budget)).0
                 };
                 candidates.push(Candidate {
                     pod: entry.pod.clone(),
-                    relief: lacks.iter().map(relieves).collect(),
+                    relief: lacks.iter().map(relieves).chain(conflicts.iter().map(eases)).collect(),
                     budgets: plan.terms.budgets_of(victim).iter().map(&mut index_of).collect(),
                     is_stranded: *is_stranded,
                     running_time: *running_time,
@@ -193,7 +213,8 @@ impl BatchPlanner<'_, '_, '_> {
         }
         // One pass through the candidates mostly finds a first solution.
         let steps = steps.saturating_add(2 * candidates.len() as u32);
-        let excess = lacks.iter().map(|(.., amount)| *amount).collect();
+        let excess = lacks.iter().map(|(.., amount)| *amount);
+        let excess = excess.chain(conflicts.iter().map(|(.., obstacle)| obstacle.excess)).collect();
         let problem = NodeProblem::new(excess, allowances.into_values().collect(), candidates, true);
         let solve = |steps| problem.solve(to_beat, steps, |_| FilterResult::Enough);
         let (cost, pods) = match solve(steps) {

@@ -1,4 +1,4 @@
-//! Holds a plan to the hard topology spreads of its pods.
+//! Holds a plan to the hard topology spreads of its pods, and to their affinity to each other.
 //!
 //! Where a replica may go depends on where the others have gone, so those are put into the trial for a while.
 
@@ -14,11 +14,12 @@ pub(super) type Guest = (NodeId, usize);
 impl BatchPlanner<'_, '_, '_> {
     /// The nodes that could take a pod of the class, given room and its turn.
     pub(super) fn nodes_for(&self, class: usize) -> Vec<NodeId> {
-        let Class { prepared, replicas, .. } = &self.classes[class];
+        let Class { prepared, replicas, conflicts, .. } = &self.classes[class];
         let mut nodes = self.trial.nodes_for(prepared);
         nodes.retain(|node| match self.trial.check_all_but_room(prepared, *node) {
-            Err(Rejection::Spread) => replicas.len() > 1,
-            verdict => verdict.is_ok(),
+            Ok(()) => true,
+            Err(Rejection::Spread) if replicas.len() > 1 => true,
+            Err(_) => conflicts.contains_key(node),
         });
         nodes
     }
@@ -52,7 +53,7 @@ impl BatchPlanner<'_, '_, '_> {
         }
     }
 
-    /// The plan's guests that the class's hard spread counts.
+    /// The plan's guests that the class's hard spread or affinity counts.
     pub(super) fn counted_by(&self, class: usize, plan: &Plan) -> Vec<Guest> {
         let Some(replica) = self.classes[class].replicas.first() else { return Vec::new() };
         let is_counted =
@@ -60,10 +61,9 @@ impl BatchPlanner<'_, '_, '_> {
         plan.guests().filter(is_counted).collect()
     }
 
-    /// Without a spread it always is.
+    /// For a pod that takes no turns it always is.
     pub(super) fn is_turn_of(&self, (node, class): Guest) -> bool {
-        let Class { prepared, replicas, .. } = &self.classes[class];
-        replicas.is_empty() || self.trial.check_all_but_room(prepared, node).is_ok()
+        self.classes[class].replicas.is_empty() || self.admits(node, class)
     }
 
     /// Returns whether it was this guest's turn.
