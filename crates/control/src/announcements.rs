@@ -57,16 +57,19 @@ impl Announcements {
         self.granted.shift_remove(uid).filter(|_| !is_beaten).map(|(_, event)| event)
     }
 
-    /// The Events that have waited long enough. Those for pods that have ended although no reply came say so.
+    /// The Events that have waited long enough. Each says what it has waited for in vain.
     pub(crate) fn take_overdue(&mut self, now: Time, store: &Store) -> Vec<Event> {
         let due = self.granted.partition_point(|_, (deadline, _)| *deadline <= now);
-        let mut events: Vec<Event> = self.granted.drain(..due).map(|(_, (_, event))| event).collect();
+        let mut events: Vec<Event> =
+            self.granted.drain(..due).map(|(_, (_, event))| event.with_doubt(Event::WATCH_LAGGED)).collect();
         while let Some((&id, _)) =
             self.waiting.first_key_value().filter(|(_, (deadline, _))| *deadline <= now)
             && let Some(event) = self.remove(id)
         {
             let pod = store.pod(&event.regarding.key, &event.regarding.uid);
-            events.extend(pod.is_none_or(|pod| pod.is_terminating()).then(|| event.unconfirmed()));
+            events.extend(
+                pod.is_none_or(|pod| pod.is_terminating()).then(|| event.with_doubt(Event::REPLY_LOST)),
+            );
         }
         events
     }

@@ -13,7 +13,7 @@ pub const AUTOSCALER: &str = ActorNames::HOLDFAST.autoscaler;
 pub const STOCK_AUTOSCALER: &str = ActorNames::STOCK.autoscaler;
 
 /// What comes before each doubt in an account.
-const BUT: &str = "; but ";
+pub(crate) const BUT: &str = "; but ";
 
 named! {
     /// The class of a disruption's cause. Users' scripts depend on these names.

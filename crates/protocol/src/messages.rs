@@ -11,6 +11,7 @@ use holdfast_model::{
     PodOwnership, Reference, Scheduling, SlowStartCondition, Taint, Time, Uid,
 };
 
+use crate::attribution::BUT;
 use crate::cloud::{CloudCall, CloudReply, CloudSnapshot};
 use crate::election::{Fence, LeaseCall, LeaseReply};
 use crate::telemetry::{Gauges, Observation};
@@ -256,16 +257,17 @@ impl Event {
     /// The API refuses a note of more bytes.
     pub const MAX_NOTE: usize = 1024;
     /// Ends the note about a pod that went after a request of holdfast's to which no reply came.
-    pub const UNCONFIRMED: &str =
-        "; but the API server's reply was lost, so someone else may have come first";
+    pub const REPLY_LOST: &str = "the API server's reply was lost, so someone else may have come first";
+    /// Ends the note about a pod whose eviction was granted, and of which the watch has not shown what came first.
+    pub const WATCH_LAGGED: &str = "holdfast's watch lagged, so someone may have deleted it first";
 
     pub fn new(kind: EventKind, regarding: Reference, note: String) -> Self {
         Self { kind, regarding, related: None, note }
     }
 
-    pub fn unconfirmed(self) -> Self {
-        let note =
-            clipped(&self.note, Self::MAX_NOTE - Self::UNCONFIRMED.len()).to_owned() + Self::UNCONFIRMED;
+    pub fn with_doubt(self, doubt: &str) -> Self {
+        let ending = format!("{BUT}{doubt}");
+        let note = clipped(&self.note, Self::MAX_NOTE - ending.len()).to_owned() + &ending;
         Self { note, ..self }
     }
 }

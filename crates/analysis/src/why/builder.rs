@@ -328,11 +328,7 @@ impl AnswerBuilder {
                         .namespace
                         .as_ref()
                         .is_none_or(|own| [own.as_str(), ""].contains(&event.key.namespace.as_str()))
-                    && self.period.overlaps(
-                        self.end.unwrap_or_default(),
-                        event.first.unwrap_or(event.at),
-                        event.at,
-                    )
+                    && self.period.overlaps(self.end.unwrap_or_default(), event.began(), event.at)
             };
             let events = logs.all_complaints().filter(is_asked).filter(|event| !is_listed(event));
             let report = |event: &ObservedEvent| {

@@ -201,7 +201,7 @@ fn a_delete_with_no_reply_gets_an_event_only_if_the_pod_went_and_the_event_says_
         }
         bench.after(60);
         let told = bench.events.iter().filter(|event| event.kind == EventKind::Preempted);
-        let doubts: Vec<bool> = told.map(|event| event.note.ends_with(Event::UNCONFIRMED)).collect();
+        let doubts: Vec<bool> = told.map(|event| event.note.ends_with(Event::REPLY_LOST)).collect();
         assert_eq!(doubts, vec![true; usize::from(has_landed)]);
     }
 }

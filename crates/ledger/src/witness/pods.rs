@@ -228,7 +228,10 @@ pub(super) fn with_events(death: PodDeath, mut attribution: Attribution) -> Attr
         told.as_ref().filter(|told| by_mark == Cause::Eviction && told.certainty <= Certainty::Observed);
     let doubt = eviction.and_then(|told| rivals::doubt_of_eviction(death, told));
     let mut attribution = told.unwrap_or(attribution);
-    if attribution.why.ends_with(Event::UNCONFIRMED) {
+    if by_mark == Cause::Eviction && case.visibility.saw_every_version() {
+        attribution.withdraw(Event::WATCH_LAGGED);
+    }
+    if [Event::REPLY_LOST, Event::WATCH_LAGGED].iter().any(|doubt| attribution.why.ends_with(doubt)) {
         attribution.certainty = Certainty::Inferred;
     } else if let Some(doubt) = doubt {
         attribution.doubt(doubt);

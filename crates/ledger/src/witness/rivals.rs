@@ -54,15 +54,17 @@ pub(super) fn doubt_of_eviction(death: PodDeath, told: &Attribution) -> Option<&
 /// deleted it. `by_mark` is how sure the pod itself makes its account.
 pub(super) fn doubt_if_held_up(death: PodDeath, by_mark: Certainty, attribution: &mut Attribution) {
     let PodDeath { case, pod, evidence: Evidence { store, .. }, .. } = death;
-    let has_no_budget = store.objects(Kind::PodDisruptionBudget).len() > 0
-        && store.pod(&pod.meta.key, pod.uid()).is_some_and(|pod| store.budgets_of(pod).next().is_none());
+    let has_no_budget = || {
+        store.objects(Kind::PodDisruptionBudget).len() > 0
+            && store.pod(&pod.meta.key, pod.uid()).is_some_and(|pod| store.budgets_of(pod).next().is_none())
+    };
     let is_eviction = matches!(attribution.cause, Cause::Eviction | Cause::ScaleDown | Cause::Cloud);
     let may_be_second = by_mark > Certainty::Observed
         || (!case.visibility.saw_every_version() && pod.status.disruption_since >= Some(case.at));
     if is_eviction
         && may_be_second
-        && !has_no_budget
         && attribution.certainty == Certainty::Observed
+        && !has_no_budget()
         && nodes::drain_began(death).is_some_and(|began| began + HELD_UP_AFTER < case.at)
     {
         attribution.doubt(HELD_UP);
@@ -75,7 +77,7 @@ pub(super) fn doubt_if_contested(death: PodDeath, by_mark: Cause, attribution: &
     let is_told = |reason| death.last_event(reason).is_some_and(|event| death.case.coincides_with(event.at));
     // holdfast deletes only the version that it has marked, and tells of it afterwards.
     let is_confirmed = |reason| {
-        let event = death.last_event(reason).filter(|event| !event.message.ends_with(Event::UNCONFIRMED));
+        let event = death.last_event(reason).filter(|event| !event.message.ends_with(Event::REPLY_LOST));
         attribution.certainty == Certainty::Decided && event.is_some()
     };
     let rival = match attribution.cause {

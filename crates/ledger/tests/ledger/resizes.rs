@@ -35,10 +35,27 @@ fn an_eviction_whose_reply_was_lost_is_ours_only_by_inference_however_long_its_r
     let mut watch = Watch::of(&[app("a")]);
     watch.delete(&evicted("a"));
     let regarding = Reference::new(Kind::Pod, converted(&app("a").stored()).meta());
-    let event = Event::new(EventKind::EvictedForResize, regarding, "words ".repeat(300)).unconfirmed();
+    let event = Event::new(EventKind::EvictedForResize, regarding, "words ".repeat(300))
+        .with_doubt(Event::REPLY_LOST);
     watch.wait(35);
     watch.own_event(event.kind, &app("a"), event.note);
     watch.tells(&["a resize inferred holdfast/vpa"]);
+}
+
+#[test]
+fn an_eviction_that_holdfast_did_not_see_come_first_is_sure_only_for_a_watch_that_did() {
+    let regarding = Reference::new(Kind::Pod, converted(&app("a").stored()).meta());
+    let event = Event::new(EventKind::EvictedForResize, regarding, "to resize it".into());
+    let event = event.with_doubt(Event::WATCH_LAGGED);
+    let mut watch = Watch::of(&[app("a")]);
+    watch.delete(&evicted("a"));
+    watch.own_event(event.kind, &app("a"), event.note.clone());
+    watch.tells(&["a resize decided holdfast/vpa"]);
+
+    let mut watch = Watch::of(&[app("a")]);
+    watch.delete(&app("a"));
+    watch.own_event(event.kind, &app("a"), event.note);
+    assert_ne!(watch.deaths()[0].disruption.attribution.actor, "holdfast/vpa");
 }
 
 #[test]
