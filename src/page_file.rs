@@ -15,8 +15,8 @@ pub(crate) struct ReportFlags {
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
 
-    /// In the report, set the other policy beside this one, with the same seed
-    #[arg(long, requires = "report")]
+    /// Set the other policy beside this one, with the same seed: its bill and its evictions, and all of it in the report
+    #[arg(long)]
     compare: bool,
 }
 

@@ -85,19 +85,17 @@ impl PlayFlags {
         if let Some((ledger, path)) = &mut ledger {
             ledger.replace_all(&entries(&playable.settings, &report)).with_context(|| unwritable(path))?;
         }
+        let other = other.map(|other| (other.run)(report.seed)).transpose().context("under the other policy")?;
         if let Some(page) = page {
             let mut outcomes = vec![outcome_of_run(&report, &stats)];
-            if let Some(other) = other {
-                let run = (other.run)(report.seed).context("under the other policy")?;
-                outcomes.push(outcome_of_run(&run, &RunStatistics::of(&run)));
-            }
+            outcomes.extend(other.iter().map(|run| outcome_of_run(run, &RunStatistics::of(run))));
             page.write(command, &outcomes)?;
         }
         let omits_range = matches!(self.output, Format::Json) && !self.range;
         let stats = if omits_range { RunStatistics::of(&report) } else { stats };
         output::print(|out| match self.output {
-            Format::Text => simulation::text::write(out, &report, &stats),
-            Format::Json => simulation::json::write(out, &report, &stats),
+            Format::Text => simulation::text::write(out, &report, &stats, other.as_ref()),
+            Format::Json => simulation::json::write(out, &report, &stats, other.as_ref()),
         })?;
         let status = match report.grade() {
             Grade::Ok | Grade::Warning => ExitCode::SUCCESS,

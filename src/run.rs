@@ -174,7 +174,8 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<()> {
         node_lifecycle: runs(Loop::NodeLifecycle),
         vertical: runs(Loop::Vertical).then(our_namespace).transpose()?,
         autoscaler: runs(Loop::Autoscaler),
-        is_only_autoscaler: false,
+        consolidation: runs(Loop::Consolidation),
+        ..EnabledLoops::default()
     };
     let work = Some(Work { enabled_loops, mode, webhook, despite_stock: arguments.despite_stock });
     let recording = ledger.map(|ledger| records.kept_in(ledger));

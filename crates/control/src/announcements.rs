@@ -47,14 +47,16 @@ impl Announcements {
     }
 
     /// The Event for a pod that this change shows to have been ended by our eviction.
-    pub(crate) fn on_change(&mut self, change: &Change) -> Option<Event> {
+    pub(crate) fn on_change(&mut self, change: &Change, is_from_a_list: bool) -> Option<Event> {
         let (before, after) = change.of::<Pod>();
         let uid = before.filter(|_| after.is_none_or(|pod| pod.is_terminating()))?.uid();
         let is_beaten = after.is_some_and(|pod| !pod.is_evicted_by_api());
+        // A list shows the mark whether it came before a delete or after.
+        let told = |event: Event| if is_from_a_list { event.with_doubt(Event::WATCH_LAGGED) } else { event };
         if self.unseen.swap_remove(uid) && is_beaten {
             self.remove(*self.by_pod.get(uid)?);
         }
-        self.granted.shift_remove(uid).filter(|_| !is_beaten).map(|(_, event)| event)
+        self.granted.shift_remove(uid).filter(|_| !is_beaten).map(|(_, event)| told(event))
     }
 
     /// The Events that have waited long enough. Each says what it has waited for in vain.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use holdfast_model::Time;
+use holdfast_model::{Name, Pod, Time};
 use holdfast_protocol::telemetry::Observation;
 use holdfast_protocol::{Output, Reason, Settings};
 
 use crate::gate::{Abandoned, AsGateContext, Gate, GateContext};
+use crate::node_plan::NodePlan;
 use crate::released::Released;
 use crate::scale_up_outlook::ScaleUpOutlook;
 use crate::view::View;
@@ -26,12 +27,20 @@ pub(crate) struct LoopContext {
     pub(crate) scale_up_outlook: Option<ScaleUpOutlook>,
     /// No other process binds pods of the default scheduler, or removes nodes.
     pub(crate) gives_out_all_room: bool,
+    pub(crate) node_plan: NodePlan,
+    /// The names that this process's scheduler serves, while it runs.
+    pub(crate) scheduler_names: Vec<Name>,
     /// What the loops have yet to hear from each other.
     pub(crate) signals: Vec<Signal>,
     pub(crate) output: Output,
 }
 
 impl LoopContext {
+    /// Whether the pod's replacement would be placed by this process, which follows `node_plan`.
+    pub(crate) fn schedules(&self, pod: &Pod) -> bool {
+        self.scheduler_names.contains(&pod.spec.scheduler)
+    }
+
     pub(crate) fn observe(&mut self, observation: Observation) {
         self.output.observations.push(observation);
     }
@@ -54,6 +63,8 @@ pub(crate) enum Signal {
     EvictionCalledOff(Arc<Reason>),
     /// `LoopContext::scale_up_outlook` has changed.
     ScaleUpOutlookChanged,
+    /// `LoopContext::node_plan` has changed.
+    NodePlanChanged,
     /// Room that was kept for a lowered limit may now be given to other pods.
     RoomReleased,
 }

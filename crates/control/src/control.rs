@@ -7,11 +7,13 @@ use holdfast_protocol::telemetry::Gauges;
 use holdfast_protocol::{Action, Input, Loop, Loops, Output, Reason, Settings};
 
 use crate::autoscaler::Autoscaler;
+use crate::consolidation::Consolidation;
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;
 use crate::enabled_loops::EnabledLoops;
 use crate::gate::{AsGateContext, Gate, Requester};
 use crate::lifecycle::Lifecycle;
+use crate::node_plan::NodePlan;
 use crate::released::Released;
 use crate::scale_up_outlook::ScaleUpOutlook;
 use crate::scheduler::Scheduler;
@@ -26,9 +28,10 @@ const STOCK_RENEW_DEADLINE: Duration = Duration::from_secs(10);
 type Start = fn(&EnabledLoops, u64) -> Box<dyn ControlLoop>;
 
 /// In the order in which they run. Node lifecycle is first, so that a flood of pending pods does not hold up the
-/// news of a dead node.
+/// news of a dead node. Consolidation tells the scheduler what a new node is for before that fills it.
 const LOOPS: &[(Loop, Start)] = &[
     (Loop::NodeLifecycle, |_, _| Box::<Lifecycle>::default()),
+    (Loop::Consolidation, |enabled, seed| Box::new(Consolidation::new(enabled.takes_over_node_pools, seed))),
     (Loop::Scheduler, |enabled, seed| Box::new(Scheduler::new(enabled.scheduler_names.clone(), seed))),
     (Loop::Vertical, |enabled, _| Box::new(Vertical::new(enabled.vertical.clone().unwrap_or_default()))),
     (Loop::Autoscaler, |_, seed| Box::new(Autoscaler::new(seed))),
@@ -57,6 +60,8 @@ impl Control {
             is_stopping: false,
             scale_up_outlook: enabled_loops.autoscaler.then(ScaleUpOutlook::default),
             gives_out_all_room: enabled_loops.give_out_all_room(&enabled_loops.loops()),
+            node_plan: NodePlan::default(),
+            scheduler_names: enabled_loops.scheduler_names.clone(),
             signals: Vec::new(),
             output: Output::default(),
         };
@@ -71,6 +76,13 @@ impl Control {
         self.context.gives_out_all_room &= self.enabled_loops.give_out_all_room(loops);
         if !loops.contains(&Loop::Autoscaler) {
             self.context.scale_up_outlook = None;
+        }
+        if !loops.contains(&Loop::Scheduler) {
+            self.context.scheduler_names.clear();
+        }
+        if !loops.contains(&Loop::Consolidation) && self.context.node_plan != NodePlan::default() {
+            self.context.node_plan = NodePlan::default();
+            self.signal(&Signal::NodePlanChanged);
         }
         if loops.is_empty() {
             self.context.gate.stand_down();
@@ -138,7 +150,8 @@ impl Control {
     }
 
     fn on_change(&mut self, change: &Change) {
-        self.context.output.events.extend(self.context.writes.announcements.on_change(change));
+        let is_from_a_list = !self.context.view.is_synced();
+        self.context.output.events.extend(self.context.writes.announcements.on_change(change, is_from_a_list));
         let settled = self.context.writes.settle(change);
         self.context.gate_context().on_change(change, settled.as_ref());
         self.context.released.on_change(change);
@@ -166,6 +179,7 @@ impl Control {
                 Requester::Webhook(id) => self.context.output.answers.push((id, answer)),
                 Requester::Resize(_) => self.tell(Loop::Vertical, tell),
                 Requester::Drain(_) => self.tell(Loop::Autoscaler, tell),
+                Requester::Consolidation(_) => self.tell(Loop::Consolidation, tell),
             }
         }
     }

@@ -8,7 +8,8 @@ const FOR_WEBHOOK: &[Kind] = &[Kind::PodDisruptionBudget];
 const FOR_LIFECYCLE: &[Kind] = &[Kind::Node, Kind::Lease];
 const FOR_VERTICAL: &[Kind] =
     &[Kind::VerticalPodAutoscaler, Kind::VerticalPodAutoscalerCheckpoint, Kind::HorizontalPodAutoscaler];
-const FOR_AUTOSCALER: &[Kind] = &[Kind::ConfigMap];
+const FOR_AUTOSCALER: &[Kind] = &[Kind::ConfigMap, Kind::InstanceCatalog];
+const FOR_CONSOLIDATION: &[Kind] = &[Kind::InstanceCatalog, Kind::NodePool, Kind::NodeClaim];
 /// What decides whether a pod is replaced, and by what.
 const FOR_DISRUPTION: &[Kind] = &[
     Kind::Deployment,
@@ -48,6 +49,9 @@ pub struct EnabledLoops {
     pub autoscaler: bool,
     /// No other program removes nodes, even where the autoscaler does not run. Only a simulation knows that.
     pub is_only_autoscaler: bool,
+    pub consolidation: bool,
+    /// The NodePools that Karpenter consolidates are taken to have opted in. Only a simulation does that.
+    pub takes_over_node_pools: bool,
 }
 
 impl EnabledLoops {
@@ -61,6 +65,7 @@ impl EnabledLoops {
             Loop::NodeLifecycle => self.node_lifecycle,
             Loop::Vertical => self.vertical.is_some(),
             Loop::Autoscaler => self.autoscaler,
+            Loop::Consolidation => self.consolidation,
         }
     }
 
@@ -82,14 +87,16 @@ impl EnabledLoops {
 
     /// The kinds that a world must list and watch. Nothing is decided until all are in view.
     pub fn watched(&self, settings: &Settings) -> Vec<Kind> {
+        let moves_pods = self.vertical.is_some() || self.autoscaler || self.consolidation;
         let needs = [
             (true, FOR_GATE),
             (settings.eviction_webhook != WebhookMode::Off, FOR_WEBHOOK),
             (self.node_lifecycle, FOR_LIFECYCLE),
             // The autoscalers ask where a replacement would fit.
-            (!self.scheduler_names.is_empty() || self.vertical.is_some() || self.autoscaler, FOR_PLACEMENT),
-            (self.vertical.is_some() || self.autoscaler, FOR_DISRUPTION),
+            (!self.scheduler_names.is_empty() || moves_pods, FOR_PLACEMENT),
+            (moves_pods, FOR_DISRUPTION),
             (self.autoscaler, FOR_AUTOSCALER),
+            (self.consolidation, FOR_CONSOLIDATION),
             (self.vertical.is_some(), FOR_VERTICAL),
         ];
         let is_needed = |kind: &Kind| needs.iter().any(|(runs, kinds)| *runs && kinds.contains(kind));

@@ -5,6 +5,7 @@
 
 mod announcements;
 mod autoscaler;
+mod consolidation;
 mod context;
 mod control;
 mod control_loop;
@@ -13,6 +14,8 @@ mod dry_run;
 mod enabled_loops;
 mod gate;
 mod lifecycle;
+mod node_plan;
+mod planner;
 mod released;
 mod replica;
 mod retry;
@@ -22,6 +25,7 @@ mod sizing;
 mod usage_history;
 mod vertical;
 mod view;
+mod wake_up;
 mod warning;
 mod workload;
 mod writes;

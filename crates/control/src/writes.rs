@@ -67,9 +67,9 @@ impl WriteResult {
         };
         let verb = match action {
             Action::Bind { .. } => "bind",
-            Action::Delete(_) | Action::DeleteCheckpoint => "delete",
+            Action::Delete(_) | Action::DeleteCheckpoint | Action::DeleteNodeClaim(_) => "delete",
             Action::Verify | Action::ConfirmPods(_) => "read",
-            Action::CreateLimit => "create",
+            Action::CreateLimit | Action::Launch { .. } => "create",
             Action::Resize(_) => "resize",
             // The autoscaler that wanted it reports these.
             Action::Evict(..) | Action::Probe => return None,
@@ -86,6 +86,7 @@ impl Write {
     fn ends_with_reply(&self) -> bool {
         match self.action {
             Action::Verify | Action::ConfirmPods(_) | Action::CreateLimit | Action::Probe => true,
+            Action::Launch { .. } => true,
             Action::SaveCheckpoint { .. } | Action::SaveAutoscaler { .. } => self.target.version.is_empty(),
             _ => false,
         }

@@ -52,11 +52,16 @@ impl Input {
     /// Whether Karpenter has launched a node of the input, or has a NodePool in it.
     pub fn has_karpenter(&self) -> bool {
         let is_karpenters = |object: &Located<Object>| {
-            object.value.kind() == Kind::Node
-                && object.value.meta().labels.iter().any(|(key, _)| key.starts_with("karpenter.sh/"))
+            let has_label = || object.value.meta().labels.iter().any(|(key, _)| key.starts_with("karpenter.sh/"));
+            object.value.kind() == Kind::NodePool || (object.value.kind() == Kind::Node && has_label())
         };
         self.skipped_kinds.iter().any(|kind| kind.ends_with(".karpenter.sh"))
             || self.objects.iter().any(is_karpenters)
+    }
+
+    pub fn has_node_pool(&self, name: &str) -> bool {
+        let mut objects = self.objects.iter().map(|object| &object.value);
+        objects.any(|object| object.kind() == Kind::NodePool && object.meta().name() == name)
     }
 
     pub(crate) fn runs(&self, program: Program) -> bool {

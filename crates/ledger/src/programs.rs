@@ -2,6 +2,7 @@
 //! for a cloud's own, from that cloud's manual.
 
 use holdfast_model::{Kind, Taint};
+pub use holdfast_model::karpenter::KARPENTER;
 use holdfast_protocol::behaviour::actors::ActorNames;
 use holdfast_protocol::evidence::{Call, Caller, ObservedEvent};
 use holdfast_protocol::{Attribution, Cause, Certainty};
@@ -101,7 +102,6 @@ macro_rules! controller {
     };
 }
 
-pub const KARPENTER: &str = "karpenter";
 pub(crate) const HOLDFAST: &str = "holdfast";
 pub(crate) const KUBELET: &str = "kubelet";
 pub(crate) const GARBAGE_COLLECTOR: &str = "garbage-collector";
@@ -197,6 +197,11 @@ const PROGRAMS: &[Program] = &[
         ],
         evicts_for: Cause::Resize,
         ..program(ActorNames::STOCK.vertical)
+    },
+    Program {
+        reporters: &[holdfast_codec::AUTOSCALER_REPORTER],
+        announcements: &[on_node(holdfast_protocol::AutoscalerEvent::Consolidated.name(), "*", Outcome, Cause::ScaleDown)],
+        ..program(holdfast_protocol::AUTOSCALER)
     },
     // All of holdfast's loops share one client.
     Program { agents: &["holdfast/*"], deletes_for: Cause::Unknown, ..program(HOLDFAST) },

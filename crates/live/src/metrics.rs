@@ -137,6 +137,7 @@ impl MetricsRecorder {
                     add(&all.vpa_updater_in_place_updated_pods, &[], 0);
                     recorder.count_terminations(Cause::Resize, 0);
                 }
+                Loop::Consolidation => recorder.count_terminations(Cause::ScaleDown, 0),
                 Loop::Autoscaler => {
                     add(&all.cluster_autoscaler_scaled_up_nodes, &[], 0);
                     recorder.count_removals(RemovalPurpose::Empty, 0);

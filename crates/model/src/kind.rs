@@ -48,6 +48,9 @@ kinds! {
     DisruptionLimit: "holdfast.dev/v1alpha1", "disruptionlimits", "disruptionlimit", CLUSTER;
     LimitRange: "v1", "limitranges", "limits", NAMESPACED;
     ResourceQuota: "v1", "resourcequotas", "quota", NAMESPACED;
+    InstanceCatalog: "holdfast.dev/v1alpha1", "instancecatalogs", "instancecatalog", CLUSTER;
+    NodePool: "karpenter.sh/v1", "nodepools", "nodepool", CLUSTER;
+    NodeClaim: "karpenter.sh/v1", "nodeclaims", "nodeclaim", CLUSTER;
     Node: "v1", "nodes", "no", CLUSTER;
     Lease: "coordination.k8s.io/v1", "leases", "lease", NAMESPACED;
     CSINode: "storage.k8s.io/v1", "csinodes", "csinode", CLUSTER;

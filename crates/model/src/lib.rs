@@ -4,6 +4,7 @@
 
 pub mod admission;
 pub mod autoscaler;
+pub mod catalog;
 mod constraints;
 pub mod custom;
 mod daemon_set;
@@ -11,6 +12,7 @@ mod decimal;
 pub mod descheduler;
 mod disruption_limit;
 pub mod horizontal;
+pub mod karpenter;
 mod key;
 mod kind;
 mod label_index;
@@ -27,6 +29,7 @@ mod policy;
 mod quantity;
 mod release;
 mod resources;
+mod schedule;
 mod selector_index;
 mod selector_syntax;
 pub mod storage;
@@ -73,6 +76,7 @@ pub use self::policy::{
 pub use self::quantity::{Amount, Quantity, QuantityError};
 pub use self::release::{PodOwnership, Release, ReleasePurpose};
 pub use self::resources::{Resource, Resources};
+pub use self::schedule::Schedule;
 pub use self::selector_index::SelectorIndex;
 pub use self::selector_syntax::SelectorError;
 pub use self::store::{Edit, Store};

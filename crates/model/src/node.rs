@@ -32,6 +32,8 @@ pub struct Node {
     pub slow_starts: Option<SlowStartCondition>,
     /// The annotation `cluster-autoscaler.kubernetes.io/scale-down-disabled`.
     pub is_scale_down_disabled: bool,
+    /// The annotation `karpenter.sh/do-not-disrupt`.
+    pub do_not_disrupt: bool,
     /// It has an annotation under `delay-deletion.cluster-autoscaler.kubernetes.io/`.
     pub delays_deletion: bool,
     /// `None` also if the annotation cannot be read.

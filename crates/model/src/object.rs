@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::autoscaler::ConfigMap;
+use crate::catalog::InstanceCatalog;
 use crate::horizontal::HorizontalAutoscaler;
+use crate::karpenter::{NodeClaim, NodePool};
 use crate::storage::{Attachment, Claim, CsiDriver, CsiNode, StorageCapacity, StorageClass, Volume};
 use crate::vertical::{Checkpoint, VerticalAutoscaler};
 use crate::{
@@ -83,6 +85,9 @@ objects! {
     DisruptionLimit = DisruptionLimit,
     LimitRange = LimitRange,
     Quota = ResourceQuota,
+    InstanceCatalog = InstanceCatalog,
+    NodePool = NodePool,
+    NodeClaim = NodeClaim,
     Node = Node,
     Lease = Lease,
     CsiNode = CSINode,

@@ -179,6 +179,16 @@ impl Pod {
         self.spec.priority.unwrap_or(0)
     }
 
+    /// Whether it is what autoscalers look for: unschedulable, and with no nomination.
+    pub fn needs_a_new_node(&self) -> bool {
+        let Scheduling { unscheduled, nominated_node, .. } = &self.scheduling;
+        unscheduled.as_ref().is_some_and(|detail| detail.reason == well_known::POD_UNSCHEDULABLE)
+            && self.node.is_none()
+            && nominated_node.is_none()
+            && self.is_active()
+            && !self.goes_with_its_node()
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
     }

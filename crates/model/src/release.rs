@@ -23,6 +23,7 @@ pub struct Release {
 pub enum ReleasePurpose {
     ScaleDown,
     Resize,
+    Consolidation,
 }
 
 /// A write that releases a pod from its ReplicaSet, or hands it back.

@@ -9,7 +9,7 @@ pub const HOLDFAST_SCHEDULER: &str = "holdfast";
 pub const SYSTEM_CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
-pub const KARPENTER_POOL: &str = "karpenter.sh/nodepool";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const OS: &str = "kubernetes.io/os";
 pub const ARCH: &str = "kubernetes.io/arch";
 pub const BETA_OS: &str = "beta.kubernetes.io/os";

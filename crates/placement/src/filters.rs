@@ -1,6 +1,6 @@
 //! The filters, in kube-scheduler's order. A node reports the first that rejects the pod.
 
-use holdfast_model::{Amount, HostPort, Node, Resource, Resources};
+use holdfast_model::{PodAffinityTerm, Amount, HostPort, Node, Resource, Resources};
 
 use crate::node_filters::check_node;
 use crate::prepared::SpreadLimit;
@@ -125,6 +125,20 @@ impl PreparedPod<'_> {
     pub fn check_alone(&self, node: &Node) -> Result<(), Rejection> {
         check_node(&self.pod.spec, node)?;
         self.check_offer(node)
+    }
+
+    /// As `check_alone`, whatever the node's size.
+    pub fn accepts(&self, node: &Node) -> bool {
+        check_node(&self.pod.spec, node).is_ok() && self.volumes.check_reach(node).is_ok()
+    }
+
+    /// Whether its host ports or its anti-affinity keep the other pod off its node.
+    pub fn excludes(&self, other: &Self) -> bool {
+        let (home, theirs) = (self.pod.meta.namespace(), &other.pod.meta);
+        let selects = |term: &PodAffinityTerm| {
+            term.covers(home, theirs.namespace(), &other.namespace_labels) && term.selector.matches(&theirs.labels)
+        };
+        self.pod.spec.anti_affinity.required.iter().any(selects) || self.collisions(other.ports.iter()) > 0
     }
 
     fn check_offer(&self, node: &Node) -> Result<(), Rejection> {

@@ -1,10 +1,11 @@
 //! Applies an action to an object, for the simulated API server and for a dry run.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_model::autoscaler::{ConfigMap, Journal};
 use holdfast_model::vertical::{Checkpoint, CheckpointStatus};
-use holdfast_model::{DisruptionLimit, Key, Meta, Object, PodOwnership, Time, well_known};
+use holdfast_model::{Deletion, DisruptionLimit, Key, Meta, Object, PodOwnership, Time, well_known};
 
 use crate::Action;
 
@@ -14,6 +15,7 @@ impl Action {
         let meta = Meta::named(key.clone());
         let blank = match self {
             Self::CreateLimit => return Some(DisruptionLimit::default().into()),
+            Self::Launch { claim, .. } => return Some(Object::NodeClaim(claim.clone())),
             Self::SaveAutoscaler { .. } => ConfigMap { meta, ..ConfigMap::default() }.into(),
             Self::SaveCheckpoint { autoscaler, container, .. } => {
                 let (autoscaler, container) = (autoscaler.clone(), container.clone());
@@ -45,6 +47,11 @@ impl Action {
                     pod.meta.labels.with(well_known::TEMPLATE_HASH, &release.template_hash)
                 };
                 pod.release = is_released.then(|| Arc::new(release));
+            }
+            // Karpenter's finalizer keeps it until its machine is gone.
+            (Self::DeleteNodeClaim(_), Object::NodeClaim(claim)) => {
+                let deletion = Deletion { due: now.whole_seconds(), grace: Duration::ZERO };
+                Arc::make_mut(claim).meta.deletion.get_or_insert(deletion);
             }
             (Self::MarkNotReady, Object::Pod(pod)) => Arc::make_mut(pod).status.ready_since = None,
             (Self::NoteHold(hold), Object::Pod(pod)) => Arc::make_mut(pod).status.eviction_hold = hold,

@@ -76,6 +76,10 @@ named! {
         Cleanup = "ClusterAutoscalerCleanup",
         /// Ours alone: on a node that the cloud is taking, and on each pod drained from it.
         CloudDrain = "CloudDrain",
+        /// Ours alone: on a node whose NodeClaim is being deleted. Its note says what that saves.
+        Consolidated = "Consolidated",
+        /// Ours alone: on a node of a NodePool, with what keeps it.
+        Unconsolidatable = "Unconsolidatable",
     }
 }
 

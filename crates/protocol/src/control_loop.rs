@@ -7,10 +7,11 @@ pub enum Loop {
     NodeLifecycle,
     Vertical,
     Autoscaler,
+    Consolidation,
 }
 
 impl Loop {
-    pub const ALL: [Self; 4] = [Self::Scheduler, Self::NodeLifecycle, Self::Vertical, Self::Autoscaler];
+    pub const ALL: [Self; 5] = [Self::Scheduler, Self::NodeLifecycle, Self::Vertical, Self::Autoscaler, Self::Consolidation];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -18,6 +19,7 @@ impl Loop {
             Self::NodeLifecycle => "node-lifecycle",
             Self::Vertical => "vpa",
             Self::Autoscaler => "autoscaler",
+            Self::Consolidation => "consolidation",
         }
     }
 }

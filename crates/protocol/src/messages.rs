@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::{Journal, NodeNote};
+use holdfast_model::karpenter::NodeClaim;
 use holdfast_model::text::clipped;
 use holdfast_model::vertical::{CheckpointStatus, HistoryQuery, Sample, Sizing, VerticalStatus};
 use holdfast_model::{
     ConditionDetail, Key, Kind, Labels, LimitStatus, Name, NodeCondition, Object, OutageHistory, Pod,
-    PodOwnership, Reference, Scheduling, SlowStartCondition, Taint, Time, Uid,
+    PodOwnership, Reference, Resources, Scheduling, SlowStartCondition, Taint, Time, Uid,
 };
 
 use crate::attribution::BUT;
@@ -223,6 +224,13 @@ pub enum Action {
         journal: Arc<Journal>,
         status: Arc<AutoscalerStatus>,
     },
+    /// Creates the target, a NodeClaim, for pods that request this much.
+    Launch {
+        claim: Arc<NodeClaim>,
+        requests: Resources,
+    },
+    /// Deletes the target, a NodeClaim, for this reason. Karpenter then terminates its machine.
+    DeleteNodeClaim(Name),
 }
 
 impl Action {

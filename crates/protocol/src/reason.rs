@@ -18,6 +18,8 @@ pub enum Reason {
     Taint(TaintEviction),
     Resize(ResizeEviction),
     ScaleDown(Drain),
+    /// The node is a NodePool's, and its pods cost less elsewhere.
+    Consolidation(Drain),
     /// The cloud is taking the node, for a reason of this class.
     CloudDrain(Cause, Drain),
 }
@@ -154,7 +156,7 @@ impl Reason {
             Self::Preemption(_) => &PREEMPTION,
             Self::Taint(_) => &TAINT,
             Self::Resize(_) => &RESIZE,
-            Self::ScaleDown(_) => &SCALE_DOWN,
+            Self::ScaleDown(_) | Self::Consolidation(_) => &SCALE_DOWN,
             Self::CloudDrain(Cause::ZoneRebalance, _) => &REBALANCE_DRAIN,
             Self::CloudDrain(..) => &CLOUD_DRAIN,
         }
@@ -171,6 +173,7 @@ impl Reason {
             Self::Taint(_) => Loop::NodeLifecycle,
             Self::Resize(_) => Loop::Vertical,
             Self::ScaleDown(_) | Self::CloudDrain(..) => Loop::Autoscaler,
+            Self::Consolidation(_) => Loop::Consolidation,
         }
     }
 
@@ -184,7 +187,7 @@ impl Reason {
             Self::Preemption(preemption) => &preemption.node,
             Self::Taint(eviction) => &eviction.countdown.node,
             Self::Resize(eviction) => &eviction.node,
-            Self::ScaleDown(drain) | Self::CloudDrain(_, drain) => &drain.node,
+            Self::ScaleDown(drain) | Self::Consolidation(drain) | Self::CloudDrain(_, drain) => &drain.node,
         }
     }
 
@@ -211,7 +214,7 @@ impl Reason {
                 (EventKind::Preempted, format!("Preempted by pod {} on node {node}: {self}", preemptor.uid))
             }
             Self::Resize(_) => (EventKind::EvictedForResize, self.to_string()),
-            Self::ScaleDown(_) => (EventKind::Autoscaler(AutoscalerEvent::ScaleDown), self.to_string()),
+            Self::ScaleDown(_) | Self::Consolidation(_) => (EventKind::Autoscaler(AutoscalerEvent::ScaleDown), self.to_string()),
             Self::CloudDrain(..) => (EventKind::Autoscaler(AutoscalerEvent::CloudDrain), self.to_string()),
             Self::Taint(_) => {
                 (EventKind::TaintManagerEviction, format!("Marking for deletion Pod {}: {self}", pod.key))
@@ -237,6 +240,7 @@ impl fmt::Display for Reason {
             Self::Taint(TaintEviction { countdown, delay: None }) => countdown.fmt(f),
             Self::Taint(TaintEviction { countdown, delay: Some(delay) }) => write!(f, "{countdown}; {delay}"),
             Self::ScaleDown(Drain { node, why }) => write!(f, "evicted to scale down {node}: {why}"),
+            Self::Consolidation(Drain { node, why }) => write!(f, "evicted to consolidate {node}: {why}"),
             Self::CloudDrain(_, Drain { node, why }) => {
                 write!(f, "drained from {node} before it goes: {why}")
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::load::injected::Injection;
 use holdfast_model::custom::{CustomKind, Replacement};
-use holdfast_model::{Kind, Map, Name, Set, Uid, Workload, well_known};
+use holdfast_model::{Time, Kind, Map, Name, Set, Uid, Workload, well_known};
 use holdfast_protocol::{Assumption, Finding, Rule, Topic};
 
 /// The scheduler names that are served.
@@ -62,6 +62,7 @@ pub(crate) struct Premises {
     pub(crate) has_stand_in_nodes: bool,
     /// There are node groups, so every node has a providerID.
     pub(crate) is_in_a_cloud: bool,
+    /// Karpenter could launch nodes that the input does not tell of.
     pub(crate) has_karpenter: bool,
     pub(crate) may_hide_autoscaler: bool,
     /// The groups that are taken to have no maximum, because none is known.
@@ -84,6 +85,8 @@ pub(crate) struct Premises {
     /// The input's Jobs that tell no duration never end.
     pub(crate) jobs_go_on: bool,
     pub(crate) cron_runs: CronRuns,
+    /// What Karpenter would do later than this by time alone is not waited for.
+    pub(crate) horizon: Time,
 }
 
 /// When CronJobs make their Jobs. A run that waits for the cluster to settle cannot follow their schedules.

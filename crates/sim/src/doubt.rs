@@ -15,7 +15,7 @@ pub enum Doubt {
     )]
     ZoneRebalance(Name),
     #[error(
-        "Karpenter may launch a node for {0}, and is not simulated; add a NodeGroup with the size and bounds of its nodes"
+        "Karpenter may launch a node for {0}, of a type that the input does not tell of; add its NodePools and an InstanceCatalog"
     )]
     Karpenter(String),
     #[error("some nodes are not in the input, and may have room for {0}; add `kubectl get nodes -o json`")]

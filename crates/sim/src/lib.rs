@@ -6,6 +6,7 @@
 mod actors;
 pub mod api;
 mod assumptions;
+mod bill;
 mod cloud;
 mod doubt;
 mod expectations;
@@ -28,6 +29,7 @@ pub mod whatif;
 mod world;
 
 pub use crate::actors::{Blocker, Footprint, Leaked, NodeDrain, Resized, SlowStart};
+pub use crate::bill::Bill;
 pub use crate::cloud::{GroupState, ScaleUp};
 pub use crate::doubt::Doubt;
 pub use crate::faults::Faults;

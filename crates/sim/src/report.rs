@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::NodeNote;
+use holdfast_model::catalog::Price;
 use holdfast_model::{Key, Kind, Name, Phase, Resources, Store, Time, format_duration};
 use holdfast_protocol::{Assumption, Cause, Disruption, Finding, Policy, Severity};
 
 use crate::actors::{Leaked, Resized, SlowStart};
+use crate::bill::Bill;
 use crate::cloud::{GroupState, ScaleUp};
 use crate::doubt::Doubt;
 use crate::guards::Episode;
@@ -35,6 +37,7 @@ pub struct Report {
     pub resizes: Vec<Resized>,
     /// In order of time.
     pub scale_ups: Vec<ScaleUp>,
+    pub bill: Bill,
     pub slow_starts: Vec<SlowStart>,
     /// Node by node, in order of time.
     pub episodes: Vec<Episode>,
@@ -74,7 +77,11 @@ pub struct NodeState {
     pub ready: bool,
     pub zone: Option<Name>,
     pub group: Option<Name>,
+    pub instance_type: Option<Name>,
+    pub price: Option<Price>,
     pub note: Option<Arc<NodeNote>>,
+    /// What was last said to keep it from being consolidated.
+    pub kept: Option<String>,
     /// Whether its guard has tainted it.
     pub is_tainted: bool,
     pub leaked: Leaked,
@@ -83,7 +90,7 @@ pub struct NodeState {
 impl NodeState {
     /// What keeps it and until when, or why it goes, if the autoscaler has said. `began` is time 0.
     pub fn why(&self, began: Time) -> Option<String> {
-        let note = self.note.as_ref()?;
+        let Some(note) = &self.note else { return self.kept.clone() };
         let until = note.until.map(|until| format!(", until {}", format_duration(until.since(began))));
         Some(format!("{}{}", note.why, until.unwrap_or_default()))
     }

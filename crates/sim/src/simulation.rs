@@ -100,6 +100,7 @@ impl Simulation {
 
     pub fn enabled_loops(&self) -> EnabledLoops {
         let mut enabled_loops = all_loops();
+        enabled_loops.consolidation = self.settings.behaviour.runs_holdfast;
         if self.has_two_schedulers() {
             enabled_loops.scheduler_names = vec![well_known::HOLDFAST_SCHEDULER.into()];
         }
@@ -110,8 +111,8 @@ impl Simulation {
     /// Leaves out the loops that have nothing to do, because they and their watches would only cost time.
     pub(crate) fn needed_loops(&self) -> EnabledLoops {
         let loops = self.enabled_loops();
-        let vertical = if self.has_vertical_autoscalers() { loops.vertical } else { None };
-        EnabledLoops { vertical, autoscaler: self.has_work_for_autoscaler(), ..loops }
+        let vertical = if self.has(Kind::VerticalPodAutoscaler) { loops.vertical } else { None };
+        EnabledLoops { vertical, autoscaler: self.has_work_for_autoscaler(), consolidation: loops.consolidation && self.has(Kind::NodePool), ..loops }
     }
 
     /// Starts holdfast's own loops, with an election if there are replicas.
@@ -144,8 +145,7 @@ impl Simulation {
         self.start.node_groups.iter().chain(applied).any(is_work)
     }
 
-    fn has_vertical_autoscalers(&self) -> bool {
-        let kind = Kind::VerticalPodAutoscaler;
+    fn has(&self, kind: Kind) -> bool {
         self.start.api.store().objects(kind).chain(self.script.applied()).any(|object| object.kind() == kind)
     }
 }
@@ -166,5 +166,7 @@ pub fn all_loops() -> EnabledLoops {
         vertical: Some(Name::new_static(OWN_NAMESPACE)),
         autoscaler: true,
         is_only_autoscaler: true,
+        consolidation: true,
+        takes_over_node_pools: true,
     }
 }

@@ -1,6 +1,6 @@
 //! All that passed through the API server in a run. The traces that a real cluster would keep follow from it.
 
-use holdfast_model::{Change, Name, Object, Time};
+use holdfast_model::{Change, Name, Object, Reference, Time};
 use holdfast_protocol::evidence::Verb;
 use holdfast_protocol::{Cause, Event};
 
@@ -13,6 +13,7 @@ pub enum Traffic {
     Change(Change),
     /// An Event from the loops.
     Event(Box<Event>),
+    KarpenterEvent { regarding: Reference, reason: &'static str, message: String },
     Removal(RemovalRequest),
 }
 

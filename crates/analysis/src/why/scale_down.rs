@@ -6,7 +6,7 @@ use holdfast_control::Forecaster;
 use holdfast_ledger::KARPENTER;
 use holdfast_ledger::logs::Logs;
 use holdfast_model::autoscaler::{NodeNote, RemovalPurpose, ScaleDownProgress, ScaleDownStage};
-use holdfast_model::{Kind, Name, Node, Object, Store, Time, format_duration, well_known};
+use holdfast_model::{Kind, Name, Node, Object, Store, Time, format_duration};
 use holdfast_protocol::{REQUEST_TIMEOUT, Settings};
 
 use super::trouble::keeps_node;
@@ -70,7 +70,7 @@ impl<'a> ClusterState<'a> {
     }
 
     fn by_karpenter(&self, node: &Node, subject: &str) -> Option<ScaleDownStatus> {
-        let group = node.meta.labels.get(well_known::KARPENTER_POOL).cloned();
+        let group = node.meta.labels.get(holdfast_model::karpenter::NODE_POOL).cloned();
         let status = |stage, why| ScaleDownStatus { stage, group, why, since: None, until: None };
         if let Some(taint) = node.taints.iter().find(|taint| taint.key.starts_with("karpenter.sh/disrupt")) {
             let why = format!("by its taint {}, Karpenter is removing {subject}", taint.key);

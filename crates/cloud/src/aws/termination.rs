@@ -103,7 +103,7 @@ async fn confirm_launch_hook(
     heartbeats: &Heartbeats,
 ) -> Result<(), Failure> {
     if heartbeats.0.lock().await.get(id).is_some_and(|sent| *sent >= MAX_HEARTBEATS) {
-        return Err(Failure::Refused(format!(
+        return Err(Failure::Busy(format!(
             "{id} is left to its launch hook, after {MAX_HEARTBEATS} failed tries"
         )));
     }

@@ -235,7 +235,7 @@ async fn a_termination_that_keeps_failing_does_not_keep_a_launch_hook_alive() {
     rig.aws.fail(TERMINATE, Fault::Deny, ALWAYS);
     for _ in 0..6 {
         rig.group().await;
-        assert!(matches!(rig.call(terminate.clone()).await, Refused(_)));
+        assert!(matches!(rig.call(terminate.clone()).await, Refused(_) | Busy(_)));
     }
     assert_eq!((rig.count("RecordLifecycleActionHeartbeat"), rig.count(TERMINATE)), (3, 3));
 }

@@ -4,7 +4,7 @@
 
 use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::custom::Shape;
-use holdfast_model::{Kind, OutageHistory, Release, well_known};
+use holdfast_model::{Kind, OutageHistory, Release, karpenter, well_known};
 use serde_json::{Map, Value, json};
 
 use super::Rule::{self, Also, Bulky, CommandLine, Derived, OfType, Prefixed, Unread, Whole, Within};
@@ -34,6 +34,11 @@ const ANNOTATIONS: &[Rule] = &[
     Prefixed("delay-deletion.cluster-autoscaler.kubernetes.io/"),
     Whole("descheduler.alpha.kubernetes.io/evict descheduler.alpha.kubernetes.io/prefer-no-eviction"),
     Whole("autoscaling.keda.sh/paused autoscaling.keda.sh/paused-replicas cnpg.io/hibernation"),
+    Whole(karpenter::DO_NOT_DISRUPT),
+    Whole(karpenter::TEMPLATE_HASH[0]),
+    Whole(karpenter::TEMPLATE_HASH[1]),
+    Whole(karpenter::OPT_IN),
+    Whole(karpenter::OPT_IN_AFTER),
     Whole(well_known::SELECTED_NODE),
     Whole(well_known::RESTARTED_AT),
     Whole(well_known::RUNS_FOR),
@@ -50,6 +55,9 @@ pub fn of(kind: Kind) -> &'static [Rule] {
         Kind::Namespace | Kind::ConfigMap => &[],
         Kind::Pod => &[Within("spec", POD_SPEC), Within("status", POD_STATUS)],
         Kind::Node => &[Within("spec", NODE_SPEC), Within("status", NODE_STATUS)],
+        Kind::InstanceCatalog => &[Within("spec", &[Whole("bootTime types")])],
+        Kind::NodePool => &[Within("spec", NODE_POOL_SPEC), Within("status", &[Within("conditions", KARPENTER_CONDITION)])],
+        Kind::NodeClaim => &[Within("spec", NODE_CLAIM_SPEC), Within("status", NODE_CLAIM_STATUS)],
         Kind::Lease => &[Within("spec", &[Whole("renewTime")])],
         Kind::Service => &[Within("spec", &[Whole("selector")])],
         Kind::PriorityClass => &[Whole("value globalDefault preemptionPolicy")],
@@ -257,6 +265,19 @@ const VOLUME_SPEC: &[Rule] = &[
     Within("csi", &[Whole("driver volumeHandle")]),
     IN_TREE_DISK,
 ];
+
+const NODE_POOL_SPEC: &[Rule] = &[
+    Whole("disruption limits weight replicas"),
+    Within("template", &[Within("metadata", METADATA), Within("spec", NODE_CLAIM_SPEC)]),
+];
+
+const NODE_CLAIM_SPEC: &[Rule] =
+    &[Whole("requirements taints startupTaints nodeClassRef expireAfter terminationGracePeriod")];
+
+const NODE_CLAIM_STATUS: &[Rule] =
+    &[Whole("providerID capacity allocatable"), Within("conditions", KARPENTER_CONDITION)];
+
+const KARPENTER_CONDITION: &[Rule] = &[Whole("type status reason lastTransitionTime")];
 
 const ATTACHMENT_SPEC: &[Rule] = &[Whole("nodeName"), Within("source", &[Whole("persistentVolumeName")])];
 

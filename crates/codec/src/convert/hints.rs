@@ -1,9 +1,10 @@
-//! The annotations by which owners steer the cluster autoscaler.
+//! The annotations by which owners steer the cluster autoscaler and Karpenter.
 //!
 //! Anyone can write an annotation, so a bad value is ignored. Only stock's exact spelling lets a pod or a
 //! node go; whatever was clearly meant to keep one keeps it.
 
 use holdfast_model::autoscaler::{PodHints, SafeToEvict};
+use holdfast_model::karpenter::{DO_NOT_DISRUPT, DoNotDisrupt};
 use holdfast_model::{Name, parse_duration};
 use serde_json::Value;
 
@@ -34,6 +35,16 @@ pub(super) fn pod_hints(holder: Field<'_>) -> PodHints {
         is_daemon: text("daemonset-pod") == Some("true"),
         evicts_as_daemon: hint(holder, "enable-ds-eviction").map(|value| value == "true"),
         scale_up_delay: text("pod-scale-up-delay").and_then(|delay| parse_duration(delay).ok()),
+        do_not_disrupt: do_not_disrupt(holder),
+    }
+}
+
+pub(super) fn do_not_disrupt(holder: Field<'_>) -> Option<DoNotDisrupt> {
+    let (_, value) = annotations(holder).find(|(key, _)| *key == DO_NOT_DISRUPT)?;
+    let lasts = || parse_duration(value.as_str()?).ok().map(|time| time.as_secs().try_into().unwrap_or(u32::MAX));
+    match lenient_bool(value) {
+        Some(is_set) => is_set.then_some(DoNotDisrupt::Always),
+        None => lasts().map(DoNotDisrupt::ForSeconds),
     }
 }
 

@@ -1,5 +1,6 @@
 //! API objects to model types. Each object is converted once, here, for live and simulated clusters.
 
+mod catalog;
 mod checkpoint;
 pub mod config_map;
 mod constraints;
@@ -7,6 +8,7 @@ pub mod custom;
 pub mod descheduler;
 mod hints;
 mod horizontal;
+mod karpenter;
 mod limit;
 pub mod node;
 mod pod;
@@ -35,7 +37,7 @@ const METADATA_FIELDS: &str = "name namespace labels annotations uid resourceVer
 /// Converts an object from an API server, whatever is wrong with it.
 ///
 /// A pod that was not wholly understood is never bound, though it still takes up room; such a node
-/// takes no new pods, and such an autoscaler changes none.
+/// takes no new pods, such an autoscaler or NodePool changes none, and such a catalog offers nothing.
 pub fn from_api(kind: Kind, value: &Value) -> (Object, Option<Problem>) {
     let log = Log::default();
     let mut object = object(kind, Field::root(value, &log));
@@ -49,6 +51,10 @@ pub fn from_api(kind: Kind, value: &Value) -> (Object, Option<Problem>) {
         (Object::VerticalAutoscaler(autoscaler), Some(problem)) => {
             Arc::make_mut(autoscaler).problem = Some(problem.to_string().into());
         }
+        (Object::NodePool(pool), Some(problem)) => {
+            Arc::make_mut(pool).unsupported = Some(format!("holdfast does not understand {problem}").into());
+        }
+        (Object::InstanceCatalog(catalog), Some(_)) => Arc::make_mut(catalog).types.clear(),
         _ => {}
     }
     (object, problem)
@@ -62,6 +68,9 @@ pub fn object(kind: Kind, root: Field<'_>) -> Object {
     match kind {
         Kind::Pod => pod::pod(meta, root).into(),
         Kind::Node => node::node(meta, root).into(),
+        Kind::InstanceCatalog => catalog::catalog(meta, root).into(),
+        Kind::NodePool => karpenter::node_pool(meta, root).into(),
+        Kind::NodeClaim => karpenter::node_claim(meta, root).into(),
         Kind::Lease => node::lease(meta, root).into(),
         Kind::Namespace => Namespace { meta }.into(),
         Kind::ConfigMap => config_map::config_map(meta, root).into(),

@@ -1,6 +1,7 @@
 //! Nodes, and the leases that are their heartbeats.
 
 use holdfast_model::autoscaler::NodeNote;
+use holdfast_model::karpenter::DoNotDisrupt;
 use holdfast_model::{
     ConditionStatus, Effect, Lease, Meta, Name, Node, NodeCondition, NodeConditionType, OutageHistory,
     SlowStartCondition, Taint, Time, well_known,
@@ -39,6 +40,7 @@ pub(super) fn node(meta: Meta, root: Field<'_>) -> Node {
         eviction_hold: condition(status, well_known::EVICTION_HELD, true).map(reason_and_message),
         slow_starts: condition(status, well_known::SLOW_STARTS, true).map(slow_starts),
         is_scale_down_disabled: hints::is_scale_down_disabled(root),
+        do_not_disrupt: hints::do_not_disrupt(root) == Some(DoNotDisrupt::Always),
         delays_deletion: hints::delays_deletion(root),
         note: note.and_then(|text| NodeNote::read(text).ok()).map(Into::into),
         outage_history: outage.and_then(|text| OutageHistory::read(text).ok()).map(Into::into),

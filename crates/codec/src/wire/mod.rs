@@ -1,6 +1,7 @@
 //! Requests and events as calls on the Kubernetes API.
 
 mod autoscaler;
+mod karpenter;
 mod lease;
 mod outline;
 mod parts;
@@ -109,7 +110,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
             let status = if mark.is_some() { "True" } else { "False" };
             set_conditions(vec![condition("DisruptionTarget", status, mark.as_ref(), since)])
         }
-        Action::Delete(_) | Action::DeleteCheckpoint => {
+        Action::Delete(_) | Action::DeleteCheckpoint | Action::DeleteNodeClaim(_) => {
             let body = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
             call(Method::Delete, "", body)
         }
@@ -173,6 +174,7 @@ pub fn request_call(request: &Request, now: Time) -> Call {
                 call(Method::JsonPatch, "", vertical::checkpoint_patch(checkpoint, version))
             }
         }
+        Action::Launch { claim, requests } => Call::post(collection, karpenter::node_claim(claim, requests)),
         Action::Probe => Call { method: Method::DryRun, path: collection, body: Some(vertical::probe(key)) },
         Action::SetNodeNote { note, taints, unschedulable } => {
             metadata["annotations"] = json!({NodeNote::ANNOTATION: note.as_deref().map(NodeNote::text)});

@@ -8,7 +8,7 @@ use holdfast_placement::capacity::{EquivalenceGroup, FirstFit, equivalence_group
 use holdfast_placement::{Engine, NodeId, Trial};
 use holdfast_protocol::Settings;
 
-use super::schedule::WakeUp;
+use crate::wake_up::WakeUp;
 use super::stock;
 use super::taints::{closed, reopened};
 use crate::disruption::quota::Quotas;

@@ -10,7 +10,7 @@ use holdfast_protocol::cloud::{Instance, NodeGroup};
 use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
 use holdfast_protocol::{Finding, NodeCounts, Rule, Settings};
 
-use super::schedule::WakeUp;
+use crate::wake_up::WakeUp;
 
 /// Whether a flag names the taint as one that a node has until it has finished starting.
 pub(super) fn is_flagged_for_startup(key: &Name, settings: &AutoscalerSettings) -> bool {

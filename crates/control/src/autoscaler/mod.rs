@@ -36,10 +36,11 @@ use holdfast_protocol::{Action, AutoscalerEvent, EvictionAnswer, Finding, Input,
 
 use self::cluster_state::ClusterState;
 use self::down::ScaleDown;
+pub(crate) use self::down::{UnremovableReason, check_drain_rules};
 use self::instances::Instances;
 use self::observe::is_status_only;
 use self::records::emit_event;
-use self::schedule::WakeUp;
+use crate::wake_up::WakeUp;
 use self::up::ScaleUp;
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;

@@ -7,7 +7,7 @@ use holdfast_model::autoscaler::{Backoff, ConfigMap, GroupJournal, Journal};
 use holdfast_model::{Key, Kind, Meta, Name, Reference, Store, Time, backoff};
 use holdfast_protocol::{Action, AutoscalerEvent, AutoscalerStatus, Event, EventKind, Loop, Reply, Settings};
 
-use super::schedule::WakeUp;
+use crate::wake_up::WakeUp;
 use crate::context::LoopContext;
 use crate::writes::WriteResult;
 

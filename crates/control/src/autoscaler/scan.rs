@@ -9,19 +9,23 @@ use holdfast_model::{Name, Pod, well_known};
 use holdfast_protocol::{AutoscalerEvent, Finding, Rule};
 
 use super::demand::Demand;
-use super::down::{AbortReason, NodeState, ScaleDownPlanner, UnremovableReason, cluster_wide_blocker};
+use super::down::{AbortReason, NodeState, ScaleDownPlanner, UnremovableReason, Verdict, cluster_wide_blocker};
 use super::instances::Reconciler;
-use super::inventory::{InventoryBuilder, NodeInventory, is_healthy};
+use super::inventory::{InstanceStage, InventoryBuilder, NodeInventory, is_healthy};
 use super::records::emit_cluster_event;
-use super::schedule::{BURST, WakeUp};
+use super::schedule::BURST;
 use super::status::status;
 use super::up::{ScaleUp, ScaleUpPlan, ScaleUpPlanner};
 use super::{Autoscaler, records};
 use crate::context::LoopContext;
 use crate::scale_up_outlook::ScaleUpOutlook;
+use crate::wake_up::WakeUp;
 
 impl Autoscaler {
     pub(super) fn scan(&mut self, context: &mut LoopContext) -> ScaleUpOutlook {
+        if self.cluster.schedule.changed_at.is_some() || self.cluster.schedule.scanned_at.is_none() {
+            self.scale_up.replacement.rounds.note_change();
+        }
         (self.cluster.schedule.changed_at, self.cluster.schedule.next_scan) = (None, WakeUp::default());
         let mut findings = self.error_findings(context);
         self.cluster.claim_groups(context, &mut findings);
@@ -129,6 +133,7 @@ impl Autoscaler {
             inventory,
             group_sizes,
             cluster_wide_blocker,
+            dear: &scale_up.replacement.dear,
             seed: *seed,
             verdicts: Vec::new(),
         };
@@ -156,7 +161,12 @@ impl Autoscaler {
         let candidates = &candidates;
         let planner =
             ScaleUpPlanner { settings, inventory, candidates, no_scale_up_reasons, random, findings };
-        let plan = match cluster.cloud.outage {
+        let headroom = planner.headroom();
+        let is_steady = cluster.cloud.outage.is_none()
+            && unplaced.is_empty()
+            && deleting_nodes.is_empty()
+            && groups().all(|group| group.upcoming.is_empty() && group.nodes().all(|(member, _)| member.stage != InstanceStage::Starting));
+        let mut plan = match cluster.cloud.outage {
             Some(_) => ScaleUpPlan {
                 unserved: unplaced.concat().iter().map(|pod| pod.uid().clone()).collect(),
                 ..ScaleUpPlan::default()
@@ -164,8 +174,14 @@ impl Autoscaler {
             None => planner.plan(&mut trial, first_fit, unplaced, triggers_scale_up),
         };
         drop(trial);
+        if is_steady && !verdicts.iter().any(|(_, verdict)| matches!(verdict, Verdict::Remove { .. })) {
+            let dear = scale_up.replacement.dear.clone();
+            plan.increases = scale_up.plan_replacement(context, candidates, &headroom);
+            wake_up.set(scale_up.replacement.rounds.next_time(now));
+            wake_up.set((scale_up.replacement.dear != dear).then_some(now + BURST));
+        }
 
-        wake_up.set(plan.needs_another_draw.then(|| now + settings.autoscaler.scan_interval));
+        wake_up.set(plan.needs_another_draw.then(|| now + context.settings.autoscaler.scan_interval));
         cluster.schedule.next_scan = wake_up;
         for (node, pod) in needed_again {
             let reason = AbortReason::Needed(UnremovableReason::NeededByPod(pod));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use holdfast_model::Time;
 
 use crate::context::LoopContext;
+use crate::wake_up::WakeUp;
 
 /// Pods come in bursts, so a scan waits this long for the rest.
 pub(super) const BURST: Duration = Duration::from_secs(2);
@@ -38,22 +39,3 @@ impl Schedule {
     }
 }
 
-/// The earliest of the times that some work has asked to be woken at.
-#[derive(Clone, Copy, Default)]
-pub(super) struct WakeUp(Option<Time>);
-
-impl WakeUp {
-    pub(super) fn time(self) -> Option<Time> {
-        self.0
-    }
-
-    pub(super) fn set(&mut self, time: impl Into<Option<Time>>) {
-        self.0 = self.0.into_iter().chain(time.into()).min();
-    }
-
-    /// Whether `time` has come. If not, the alarm is set for it.
-    pub(super) fn has_come(&mut self, now: Time, time: Time) -> bool {
-        self.set((now < time).then_some(time));
-        time <= now
-    }
-}

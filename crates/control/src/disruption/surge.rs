@@ -100,6 +100,7 @@ fn sender_for(purpose: ReleasePurpose) -> Loop {
     match purpose {
         ReleasePurpose::Resize => Loop::Vertical,
         ReleasePurpose::ScaleDown => Loop::Autoscaler,
+        ReleasePurpose::Consolidation => Loop::Consolidation,
     }
 }
 

@@ -34,6 +34,8 @@ pub(crate) enum Requester {
     Resize(Uid),
     /// The cluster autoscaler asks about the pods of this node.
     Drain(Name),
+    /// Consolidation does.
+    Consolidation(Name),
 }
 
 /// A request for room under the limit. It gets exactly one answer.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::{DisruptionLimit, Kind, Name, Pod, SpendingEntry, Store, Time};
+use holdfast_model::{DisruptionLimit, Kind, Pod, SpendingEntry, Store, Time};
 use holdfast_protocol::{Action, EvictionAnswer, REQUEST_TIMEOUT, Reason};
 
 use super::spending::Requester;
@@ -77,9 +77,8 @@ pub(crate) fn request_disruption(context: &mut impl AsGateContext, pod: &Pod, en
 }
 
 /// For all these pods or none. The answer comes from `Gate::take_answers`.
-pub(crate) fn ask_for_drain(context: &mut impl AsGateContext, node: &Name, pods: &[Arc<Pod>]) {
+pub(crate) fn ask_for_drain(context: &mut impl AsGateContext, requester: Requester, pods: &[Arc<Pod>]) {
     let GateContext { now, view, gate, .. } = context.gate_context();
-    let requester = Requester::Drain(node.clone());
     let cost = pods.iter().map(|pod| named_spend(now, pod));
     if view.is_available(Kind::DisruptionLimit) {
         return gate.spending.ask(now, requester, cost.collect(), true);

@@ -1,6 +1,6 @@
 //! Decides what to do about one pod, and changes nothing.
 //!
-//! It tries these in order: take free room; keep its nomination; wait on free room for its turn in a spread; wait
+//! It tries these in order: go where consolidation has planned; take free room; keep its nomination; wait on free room for its turn in a spread; wait
 //! for room that terminating pods will free; take room that is reserved for a lower-priority pod; preempt.
 
 use std::cell::OnceCell;
@@ -25,6 +25,7 @@ use super::stock::hide_related_nominees;
 use super::terminating::{TerminatingPods, TerminationForecast, due};
 use crate::context::LoopContext;
 use crate::gate::Gate;
+use crate::node_plan::NodePlan;
 use crate::scale_up_outlook::ScaleUpOutlook;
 use crate::writes::Writes;
 
@@ -41,6 +42,7 @@ pub(super) struct Attempt<'a, 'e> {
     pub(super) candidates: &'a CandidateIndex,
     pub(super) others: &'a OtherSchedulers,
     pub(super) scale_up_outlook: Option<&'a ScaleUpOutlook>,
+    pub(super) node_plan: &'a NodePlan,
     pub(super) pending: &'a PendingPod,
     pub(super) prepared: &'a PreparedPod<'e>,
     /// The nominees that were taken out of the trial, where they count only on their own nodes.
@@ -149,6 +151,7 @@ impl Scheduler {
                 candidates: &self.candidates,
                 others: &self.others,
                 scale_up_outlook: context.scale_up_outlook.as_ref(),
+                node_plan: &context.node_plan,
                 pending,
                 prepared: &prepared,
                 unseen_nominees,
@@ -175,6 +178,9 @@ impl<'e> Attempt<'_, 'e> {
         {
             return Ok(self.place(trial, id));
         }
+        if let Some(outcome) = reserved.is_none().then(|| self.follow_node_plan(trial, sampler)).flatten() {
+            return Ok(outcome);
+        }
         let ignored = if self.behaviour().avoids_room_of_nominees {
             Vec::new()
         } else {
@@ -193,6 +199,19 @@ impl<'e> Attempt<'_, 'e> {
             Some(_) => Ok(Outcome::SpareFirst(vec![self.pod().uid().clone()])),
             None => Err(choice),
         }
+    }
+
+    /// `None` if no plan has a place for the pod that it could take now or soon.
+    fn follow_node_plan(&self, trial: &mut Trial<'e>, sampler: &mut NodeSampler) -> Option<Outcome> {
+        let places = self.node_plan.placements.open_to(trial, self.pod());
+        let places = Vec::from_iter(places.map(|(name, id)| (self.node_plan.awaited.contains(name), id)));
+        for id in places.iter().filter_map(|(_, id)| *id) {
+            if let NodeChoice::Found(id) = self.choose(trial, sampler, Some(id)) {
+                return Some(self.place(trial, id));
+            }
+        }
+        let why = "it waits for the new node that was launched for it.";
+        places.iter().any(|(is_awaited, _)| *is_awaited).then(|| Outcome::Blocked(why.to_owned()))
     }
 
     fn post_filter(

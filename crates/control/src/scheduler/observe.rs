@@ -144,6 +144,7 @@ impl ControlLoop for Scheduler {
         match signal {
             // The pod's larger size had counted on its node, so room may have come free.
             Signal::ResizeFailed | Signal::RoomReleased => self.queue.activate_all(),
+            Signal::NodePlanChanged => self.queue.activate_all(),
             Signal::TerminationAbandoned(Abandoned { reason, .. }) | Signal::EvictionCalledOff(reason) => {
                 self.on_abandoned(context, reason)
             }

@@ -66,13 +66,15 @@ impl ConflictingControllers {
             Loop::NodeLifecycle => &[CONTROLLER_MANAGER_LEASE],
             Loop::Vertical => &[ADMISSION_LEASE, "vpa-updater", "vpa-recommender-lease"],
             Loop::Autoscaler => &["cluster-autoscaler"],
+            // Each NodePool says whether Karpenter consolidates it.
+            Loop::Consolidation => &[],
         }
     }
 
     /// The programs that do an autoscaler's work from any namespace, and need no Lease for it.
     pub fn autoscaler_programs(control_loop: Loop) -> &'static [Program] {
         match control_loop {
-            Loop::Scheduler | Loop::NodeLifecycle => &[],
+            Loop::Scheduler | Loop::NodeLifecycle | Loop::Consolidation => &[],
             Loop::Vertical => &[Program::VpaRecommender, Program::VpaUpdater],
             Loop::Autoscaler => &[Program::ClusterAutoscaler],
         }
@@ -95,7 +97,7 @@ impl ConflictingControllers {
         let by_pod = |pod: &StockPod| format!("the pod {} runs {}", pod.key, pod.command_line.program);
         let by_lease = || self.live_lease(control_loop, now);
         let evidence = match control_loop {
-            Loop::Scheduler => by_lease(),
+            Loop::Scheduler | Loop::Consolidation => by_lease(),
             Loop::NodeLifecycle if managers.peek().is_none() => {
                 let unseen = "and its flags cannot be seen, so it is taken to run its node controllers";
                 by_lease().map(|lease| format!("{lease}, {unseen}"))
@@ -138,6 +140,7 @@ impl fmt::Display for ConflictingController {
             }
             Loop::Vertical => &turn_off("vpa-updater vpa-recommender vpa-admission-controller"),
             Loop::Autoscaler => &turn_off("cluster-autoscaler"),
+            Loop::Consolidation => "Set consolidateAfter to Never in the NodePools",
         };
         let name = of.name();
         write!(f, "stock is doing the work of {name}: {evidence}. {remedy}. ")?;
@@ -225,7 +228,7 @@ mod tests {
         };
         assert_eq!(
             Loop::ALL.map(|control_loop| controllers.of(control_loop, NOW).is_some()),
-            [false, false, false, true]
+            [false, false, false, true, false]
         );
     }
 }

@@ -28,6 +28,7 @@ enum Scaling {
 
 pub(super) fn infer(status: Option<Vec<ListedGroup>>, input: &mut Input) {
     let mut pools = pools(input);
+    pools.retain(|pool| !(pool.is_karpenters() && input.has_node_pool(&pool.name)));
     let autoscaler = autoscaler(status, input);
     // If there is one autoscaler group and one pool, they are taken to be the same, whatever their names.
     let is_paired = pools.len() == 1
@@ -90,7 +91,7 @@ fn autoscaler(status: Option<Vec<ListedGroup>>, input: &Input) -> Option<Autosca
 
 fn scaling(pool: &Pool, autoscaler: Option<&AutoscalerGroups>, is_paired: bool) -> Scaling {
     if pool.is_karpenters() {
-        return Scaling::Fixed("Karpenter is not simulated");
+        return Scaling::Fixed("its NodePool is not in the input");
     }
     let Some(autoscaler) = autoscaler else { return Scaling::Fixed("the input shows no cluster autoscaler") };
     let is_it = |listed: &&ListedGroup| pool.is_called(&listed.name) || is_paired;

@@ -10,7 +10,7 @@ use crate::{GroupSpec, Input};
 
 /// Labels that name a node's pool. The first that a node has counts, since eksctl's is on EKS's managed nodes too.
 const POOL_LABELS: [&str; 11] = [
-    well_known::KARPENTER_POOL,
+    holdfast_model::karpenter::NODE_POOL,
     "karpenter.sh/provisioner-name",
     "eks.amazonaws.com/nodegroup",
     "alpha.eksctl.io/nodegroup-name",

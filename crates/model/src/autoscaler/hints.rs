@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use crate::autoscaler::Journal;
 use crate::descheduler::DeschedulerPolicy;
+use crate::karpenter::DoNotDisrupt;
 use crate::{Meta, Name};
 
-/// A pod's annotations under `cluster-autoscaler.kubernetes.io/`.
+/// A pod's annotations under `cluster-autoscaler.kubernetes.io/`, and Karpenter's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodHints {
     pub safe_to_evict: Option<SafeToEvict>,
@@ -20,6 +21,7 @@ pub struct PodHints {
     /// `enable-ds-eviction`.
     pub evicts_as_daemon: Option<bool>,
     pub scale_up_delay: Option<Duration>,
+    pub do_not_disrupt: Option<DoNotDisrupt>,
 }
 
 /// The value of a pod's `safe-to-evict` annotation.

@@ -39,6 +39,9 @@ pub struct GroupJournal {
     pub scaled_down: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
     pub scale_down_failed: Option<Time>,
+    /// When the cloud last refused a termination, unless it has accepted one since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub termination_refused: Option<Time>,
     /// The target that was requested at `scaled_up`, until a cloud snapshot has shown it.
     #[serde(skip_serializing_if = "is_default")]
     pub asked_for: Option<usize>,

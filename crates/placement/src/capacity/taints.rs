@@ -1,14 +1,15 @@
 //! Which taints are transient, and so say nothing of how a group's nodes are set up.
 
-use holdfast_model::{Node, Taint, well_known};
+use holdfast_model::{Node, Taint, karpenter, well_known};
 
 /// Key prefixes of the taints that describe one node's current state.
-const STATE_TAINTS: [&str; 8] = [
+const STATE_TAINTS: [&str; 9] = [
     "aws-node-termination-handler/",
     "karpenter.sh/",
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "status-taint.cluster-autoscaler.kubernetes.io/",
+    karpenter::CONSOLIDATING,
     well_known::DELETION_CANDIDATE,
     well_known::TO_BE_DELETED,
     well_known::SLOW_STARTS_TAINT,

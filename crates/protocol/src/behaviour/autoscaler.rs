@@ -42,6 +42,8 @@ switches! {
         remembers_unremovable_nodes: bool { holdfast: false, stock: true },
         /// The nodes that have waited longest go first, and then the least used. If not, chance decides.
         ranks_unneeded_nodes: bool { holdfast: true, stock: false },
+        /// Where prices are known, a group is grown so that dearer nodes can go.
+        replaces_dear_nodes: bool { holdfast: true, stock: false },
         /// A node stays if the Eviction API would refuse one of its pods. If not, unneeded nodes share out what the
         /// budgets' statuses allow, and a pod that is annotated as safe is not checked.
         foresees_refused_evictions: bool { holdfast: true, stock: false },

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::table::settings;
-use super::values::{duration, millionths, period};
+use super::values::{boolean, duration, millionths, period};
 use super::{MILLION, Program, SIMULATOR, Setting};
 
 pub const DESCHEDULING_INTERVAL: &str = "descheduling-interval";
@@ -11,6 +11,7 @@ pub const NODE_FAILS_AT_CPU: &str = "node-fails-at-cpu";
 
 const HORIZONTAL: Program = Some("kube-controller-manager's horizontal pod autoscaler");
 const DESCHEDULER: Program = Some("the descheduler");
+const KARPENTER: Program = Some("the simulated Karpenter");
 const KUBELET: Program = Some("the kubelet");
 
 settings! {
@@ -26,6 +27,9 @@ settings! {
     }
     of DESCHEDULER {
         descheduling_interval: Duration = period("2m"), DESCHEDULING_INTERVAL, "How often the descheduler makes a pass";
+    }
+    of KARPENTER {
+        karpenter_ranks_by_price: bool = boolean("true"), "karpenter-ranks-by-price", "Karpenter tries first the nodes that cost most for their pods, as since 1.14, and not those with the fewest pods";
     }
     of KUBELET {
         pressure_transition_period: Duration = duration("5m"), "eviction-pressure-transition-period", "How long a node keeps MemoryPressure or DiskPressure after the shortage has ended";

@@ -135,6 +135,7 @@ named! {
         Priority = "priority",
         MostPods = "most-pods",
         LeastNodes = "least-nodes",
+        Price = "price",
         Random = "random",
     }
 }

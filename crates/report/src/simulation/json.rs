@@ -9,6 +9,7 @@ use holdfast_sim::{Checked, Ending, GroupState, NodeState, PodState, Report, Res
 use serde::Serialize;
 use serde_json::Number;
 
+use super::costs::Costs;
 use super::{runs, whatif};
 use crate::json::{self, Death, SCHEMA, seconds};
 
@@ -26,6 +27,8 @@ struct Document<'a> {
     answer: Option<whatif::Answer<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     runs: Option<runs::Runs<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    costs: Vec<Costs>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     node_groups: Vec<Group<'a>>,
     nodes: Vec<Node<'a>>,
@@ -59,11 +62,14 @@ struct ScaleUp<'a> {
 
 /// A node at the end of the run.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Node<'a> {
     name: &'a str,
     ready: bool,
     zone: Option<&'a str>,
     group: Option<&'a str>,
+    instance_type: Option<&'a str>,
+    price_per_hour: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     why: Option<String>,
 }
@@ -123,7 +129,8 @@ struct FindingEntry {
     message: String,
 }
 
-pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io::Result<()> {
+/// `other` is the same run under the other policy.
+pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics, other: Option<&Report>) -> io::Result<()> {
     let failed = report.failed_expectations().map(|checked| Finding {
         severity: Severity::Error,
         rule: Rule::ExpectationFailed,
@@ -140,6 +147,7 @@ pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io
         settled_at: if let Ending::Settled(at) = report.ending { Some(seconds(at)) } else { None },
         answer: report.judgement.as_ref().map(|judgement| whatif::json(report.began, judgement)),
         runs: runs::json(stats),
+        costs: Costs::all(report, other),
         node_groups: report.groups.iter().map(group).collect(),
         nodes: report.nodes.iter().map(|state| node(report.began, state)).collect(),
         pods: report.pods.iter().map(pod).collect(),
@@ -164,7 +172,8 @@ fn scale_up(began: Time, step: &holdfast_sim::ScaleUp) -> ScaleUp<'_> {
 
 fn node(began: Time, node: &NodeState) -> Node<'_> {
     let (zone, group) = (node.zone.as_deref(), node.group.as_deref());
-    Node { name: &node.name, ready: node.ready, zone, group, why: node.why(began) }
+    let (instance_type, price_per_hour) = (node.instance_type.as_deref(), node.price.map(|price| price.per_hour()));
+    Node { name: &node.name, ready: node.ready, zone, group, instance_type, price_per_hour, why: node.why(began) }
 }
 
 fn pod(pod: &PodState) -> Pod<'_> {

@@ -9,11 +9,13 @@ use holdfast_protocol::{Attribution, Cause, Disruption, Finding, Topic};
 use holdfast_sim::Doubt;
 use holdfast_sim::{Ending, GroupState, PodState, Report, Resized, RunStatistics, ScaleUp};
 
+use super::costs::{Costs, node_pools};
 use super::{runs, whatif};
 use crate::html::Headline;
 use crate::layout::{Entry, by_owner, count_by_cause, grouped, noun, place, plain, section};
 
-pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io::Result<()> {
+/// `other` is the same run under the other policy.
+pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics, other: Option<&Report>) -> io::Result<()> {
     let judgement = report.judgement.as_ref();
     let is_news = |pod: &&PodState| judgement.is_none_or(|judged| !judged.waited_before.contains(&pod.key));
     let pending = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).filter(is_news);
@@ -23,6 +25,7 @@ pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io
     writeln!(out, "{}", printable(verdict(report)))?;
     writeln!(out, "{}", circumstances(report, stats))?;
     section(out, "All runs", runs::entries(stats))?;
+    section(out, "Costs", Costs::all(report, other).iter().map(Costs::entry))?;
     section(out, "Findings", findings(judgement.is_some()))?;
     section(out, "Failed expectations", report.failed_expectations().map(plain))?;
     section(out, "Broken promises", report.breaches.iter().map(finding))?;
@@ -35,6 +38,7 @@ pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics) -> io
     section(out, "Resized", resizes(report))?;
     section(out, "Scaled up", scale_ups(report))?;
     section(out, "Node groups", node_groups(report))?;
+    section(out, "NodePools", node_pools(report))?;
     section(out, "Findings", findings(judgement.is_none()))?;
     let before = judgement.map_or(&[][..], |judged| &judged.before);
     section(out, "Not the action's doing", before.iter().map(plain))?;

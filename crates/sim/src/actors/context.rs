@@ -27,6 +27,8 @@ pub(crate) struct Context {
     pub(crate) webhook_calls: WebhookCalls,
     pub(crate) incidents: Vec<Incident>,
     pub(crate) resizes: Vec<Resized>,
+    /// When each NodeClaim was launched, and in which pool.
+    pub(crate) launches: Vec<(Time, Name)>,
     /// Whether metrics.k8s.io answers.
     pub(crate) has_metrics: bool,
     pub(super) runtime: NodeRuntime,
@@ -37,6 +39,7 @@ pub(crate) struct Context {
     pub(super) delays: Random,
     pub(super) names: Random,
     pub(super) ticker_offsets: Random,
+    pub(super) karpenter_choices: Random,
 }
 
 /// The calls that evictions make to the eviction webhook.
@@ -113,6 +116,8 @@ impl Context {
             webhook_calls: WebhookCalls::default(),
             incidents: Vec::new(),
             resizes: Vec::new(),
+            launches: Vec::new(),
+            karpenter_choices: random_stream(seed, "karpenter"),
             has_metrics: true,
             demands: Demands::default(),
             tasks: Tasks::default(),

@@ -1,5 +1,5 @@
 //! Everything in the simulated cluster but holdfast: the API server, the stock controllers, the
-//! kubelets, the descheduler and `kubectl drain`.
+//! kubelets, the descheduler, Karpenter and `kubectl drain`.
 //!
 //! Each of them is an [`Actor`] that compares what is with what should be. To add one, write its
 //! module and give it a line in the table below.
@@ -13,6 +13,7 @@ mod drain;
 mod heartbeats;
 mod hosts;
 mod hpa;
+mod karpenter;
 mod kubelet;
 mod machines;
 mod meter;
@@ -165,6 +166,7 @@ actors! {
     machines: machines::Machines, [] => Machine(Name);
     drains: drain::Drains, [] => Drain(Name);
     overloads: overload::Overloads, [hosts, hpas, machines, metrics] => Overload(Name);
+    karpenter: karpenter::Karpenter, [machines] => Karpenter(karpenter::Work);
 }
 
 impl Cluster {
@@ -248,6 +250,8 @@ impl Cluster {
     pub(crate) fn on_answer(&mut self, id: u64, answer: EvictionAnswer) -> Option<Arc<Pod>> {
         if self.descheduler.awaits(id) {
             self.descheduler.on_answer(&mut self.cx, id, answer)
+        } else if self.karpenter.awaits(id) {
+            self.karpenter.on_answer(&mut self.cx, id, &answer)
         } else {
             self.drains.on_answer(&mut self.cx, id, answer)
         }
@@ -256,6 +260,7 @@ impl Cluster {
     /// The calls that were on their way are lost. Unless the API server is too, they fail open.
     pub(crate) fn drop_webhook_calls(&mut self, fail_open: bool) {
         self.descheduler.drop_webhook_calls(&mut self.cx, fail_open);
+        self.karpenter.drop_webhook_calls(&mut self.cx, fail_open);
         self.drains.drop_webhook_calls(&mut self.cx, fail_open);
     }
 }

@@ -59,6 +59,8 @@ pub struct Api {
     autoscaled: Set<Uid>,
     /// By pod, the note of the last Event that announced a resize in place.
     pub(crate) resize_notes: Map<Uid, String>,
+    /// By NodeClaim, why holdfast has deleted it.
+    pub(crate) claim_notes: Map<Uid, Name>,
     /// Pods and nodes whose end is on record, though their objects do not show it yet.
     unseen_dead: Set<Uid>,
     writes: u64,
@@ -158,6 +160,7 @@ impl Api {
             self.grace_ends.swap_remove(uid);
             self.autoscaled.swap_remove(uid);
             self.resize_notes.swap_remove(uid);
+            self.claim_notes.swap_remove(uid);
             self.unseen_dead.swap_remove(uid);
         }
         self.record(change);
@@ -198,6 +201,9 @@ impl Api {
             _ => {}
         }
         let Some(object) = self.object_of(request).cloned() else { return Reply::Outdated };
+        if let Action::DeleteNodeClaim(why) = action {
+            self.claim_notes.insert(target.uid.clone(), why.clone());
+        }
         match (action, &object) {
             (Action::Verify, _) => {}
             (Action::DeleteCheckpoint, _) => self.remove(target.kind, &target.key),

@@ -120,9 +120,10 @@ impl Api {
                     self.add_death(victim, death.clone());
                     self.remove(Kind::Node, victim.key());
                 }
-                // Finalizers keep a claim that a pod uses, and a volume that a claim does.
+                // Finalizers keep a claim that a pod uses, a volume that a claim does, and a NodeClaim whose machine runs.
                 Object::Claim(claim) if self.is_in_use(&claim.meta.key) => self.mark_deleted(victim),
                 Object::Volume(volume) if volume.claim.is_some() => self.mark_deleted(victim),
+                Object::NodeClaim(_) => self.mark_deleted(victim),
                 _ => self.remove(victim.kind(), victim.key()),
             }
         }

@@ -3,6 +3,7 @@
 mod caveats;
 mod custom;
 pub(crate) mod injected;
+mod node_pools;
 mod owners;
 mod stand_ins;
 
@@ -158,6 +159,7 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
     if is_in_a_cloud {
         start.give_provider_ids();
     }
+    node_pools::complete(&mut start, &mut guesses);
     stand_ins::storage(&mut start, &mut guesses);
     follow_template_references(&mut start.api);
     owners::link(&mut start, &mut guesses);
@@ -177,7 +179,7 @@ pub(crate) fn load(input: Input, scenario: &Scenario, settings: &Settings) -> St
         );
     }
     guesses.add_to(&mut start.remarks);
-    if start.api.store().objects(Kind::Node).len() == 0 && !is_in_a_cloud {
+    if start.api.store().objects(Kind::Node).len() == 0 && !is_in_a_cloud && !has_karpenter {
         let message =
             "The input has no nodes; add `kubectl get nodes -o yaml`, or a NodeGroup, to see pods placed";
         start.remarks.assume(Topic::MissingObject, message);

@@ -7,10 +7,11 @@ use holdfast_protocol::{Action, Loop, Reason, Request, Rule};
 use super::Checker;
 use crate::api::Leases;
 
-/// `None` for what any replica may send.
+/// `None` for what any replica, or more than one loop, may send.
 fn sender_of(action: &Action) -> Option<Loop> {
     match action {
-        Action::Bind { .. } | Action::SetScheduling { .. } | Action::SetTaints(_) => Some(Loop::Scheduler),
+        Action::Bind { .. } | Action::SetScheduling { .. } => Some(Loop::Scheduler),
+        Action::Launch { .. } | Action::DeleteNodeClaim(_) => Some(Loop::Consolidation),
         Action::SelectNode { .. } | Action::ReserveVolume { .. } => Some(Loop::Scheduler),
         Action::SetConditions(_) | Action::ReconcileTaints { .. } => Some(Loop::NodeLifecycle),
         Action::SetOutage { .. } | Action::MarkNotReady | Action::NoteHold(_) => Some(Loop::NodeLifecycle),
@@ -22,6 +23,7 @@ fn sender_of(action: &Action) -> Option<Loop> {
             Reason::Taint(_) => Loop::NodeLifecycle,
             Reason::Resize(_) => Loop::Vertical,
             Reason::ScaleDown(_) | Reason::CloudDrain(..) => Loop::Autoscaler,
+            Reason::Consolidation(_) => Loop::Consolidation,
         }),
         _ => None,
     }

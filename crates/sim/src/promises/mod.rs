@@ -4,6 +4,7 @@
 //! placement engine. A loop acts on a view that lags, so whatever changed in the last moments is
 //! read in the loop's favour: a breach that is reported is a real one.
 
+mod consolidation;
 mod contenders;
 mod groups;
 mod guards;
@@ -195,8 +196,10 @@ impl Checker {
                 _ if victim.is_terminating() && !target.is_current(&victim.meta) => {}
                 _ if victim.is_terminating() => self.breach_by_repeat(victim),
                 Reason::ScaleDown(_) => self.check_scale_down_eviction(api, victim),
+                Reason::Consolidation(_) => self.check_consolidation(api, victim),
                 _ => {}
             },
+            (Action::DeleteNodeClaim(_), Some(Object::NodeClaim(claim))) => self.check_claim_deletion(api, claim),
             (Action::SetConditions(_), Some(Object::Node(node))) => self.check_silence(api, node),
             (Action::ReconcileTaints { .. } | Action::SetOutage { .. }, Some(_)) => {
                 self.history.being_written = Some(target.uid.clone())
@@ -216,7 +219,7 @@ impl Checker {
             Reason::Preemption(preemption) => preemption,
             Reason::Taint(_) => return self.check_taint_eviction(api, victim),
             Reason::ScaleDown(_) => return self.check_scale_down_eviction(api, victim),
-            Reason::Resize(_) | Reason::CloudDrain(..) => return,
+            Reason::Resize(_) | Reason::Consolidation(_) | Reason::CloudDrain(..) => return,
         };
         self.check_preemption(api, victim, preemption);
         let decisions = self.decisions.entry(preemption.preemptor.uid.clone()).or_default();

@@ -23,6 +23,10 @@ impl Checker {
         if let Some(node) = api.node_of(victim) {
             self.check_timer(api.now, node);
         }
+        self.check_protection(victim);
+    }
+
+    pub(super) fn check_protection(&mut self, victim: &Pod) {
         let protection = match victim.spec.hints.safe_to_evict {
             _ if goes_with_its_node(victim) || !victim.is_active_on_node() => return,
             Some(SafeToEvict::No | SafeToEvict::OnCompletion) => "it is not safe to evict",
@@ -38,6 +42,10 @@ impl Checker {
         let name = node.meta.name();
         self.check_pause_for(api, format!("Node/{name}"), name);
         self.check_timer(api.now, node);
+        self.check_is_empty(api, name);
+    }
+
+    pub(super) fn check_is_empty(&mut self, api: &Api, name: &Name) {
         // No read can show a pod that is bound after it.
         let is_recent = |pod: &Pod| self.history.bound_at(pod).is_some_and(|at| api.now <= at + LAG);
         let working: Vec<_> = (api.unfinished_pods_on(name))

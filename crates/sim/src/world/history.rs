@@ -1,11 +1,14 @@
 //! What a run gathers as it goes, and the report that is made of it.
 
+use holdfast_model::karpenter::NODE_POOL;
 use holdfast_model::text::counted;
 use holdfast_model::{Map, Node, Pod, Time, Uid, well_known};
 use holdfast_protocol::{Disruption, Rule, Topic};
 
 use super::World;
 use crate::actors::{self, Cluster};
+use crate::bill::{Bill, price_of};
+use crate::cloud::ScaleUp;
 use crate::expectations;
 use crate::report::{Ending, NodeState, PodState, Report};
 use crate::simulation::Simulation;
@@ -18,17 +21,22 @@ pub(super) struct History {
     pub(super) disruptions: Vec<Disruption>,
     /// By pod, the note of its `NotTriggerScaleUp` event.
     pub(super) no_scale_ups: Map<Uid, String>,
+    /// By node, the note of its last `Unconsolidatable` event.
+    pub(super) kept: Map<holdfast_model::Name, String>,
     pub(super) workloads: Tracker,
     pub(super) monitor: Option<Monitor>,
     pub(super) symptoms: Symptoms,
     pub(super) terms: usize,
+    pub(super) bill: Bill,
 }
 
 impl History {
     /// Begins with the cluster as it is now.
     pub(super) fn new(simulation: &Simulation, cluster: &Cluster) -> Self {
         let monitor = simulation.options.records_metrics.then(|| Monitor::new(cluster));
-        Self { workloads: Tracker::new(cluster), monitor, ..Self::default() }
+        let mut bill = Bill::default();
+        bill.read(cluster.now(), cluster.store());
+        Self { workloads: Tracker::new(cluster), monitor, bill, ..Self::default() }
     }
 }
 
@@ -73,7 +81,10 @@ impl World<'_> {
             name: node.meta.name().clone(),
             ready: node.is_ready(),
             zone: node.zone().cloned(),
-            group: cloud.group_of(node.meta.name()).cloned(),
+            group: cloud.group_of(node.meta.name()).or(node.meta.labels.get(NODE_POOL)).cloned(),
+            instance_type: node.meta.labels.get(well_known::INSTANCE_TYPE).cloned(),
+            price: price_of(store, node),
+            kept: cluster.karpenter.kept.get(node.meta.name()).or(history.kept.get(node.meta.name())).cloned(),
             note: node.note.clone(),
             is_tainted: node.has_taint(well_known::SLOW_STARTS_TAINT),
             leaked: cluster.hosts.leaked_on(node.meta.name()),
@@ -89,6 +100,12 @@ impl World<'_> {
             requests: pod.spec.requests(),
             limits: pod.spec.limits(),
         };
+        let mut scale_ups = cloud.scale_ups.clone();
+        // NodeClaims that were asked for together are launched within a moment.
+        for launches in cluster.cx.launches.chunk_by(|a, b| a.1 == b.1 && b.0.since(a.0).as_secs() == 0) {
+            scale_ups.push(ScaleUp { at: launches[0].0, group: launches[0].1.clone(), added: launches.len() });
+        }
+        scale_ups.sort_by_key(|scale_up| scale_up.at);
         let mut report = Report {
             policy: simulation.options.policy,
             seed: self.seed,
@@ -101,7 +118,8 @@ impl World<'_> {
             pods: store.all::<Pod>().map(|object| pod(object)).collect(),
             disruptions: history.disruptions,
             resizes: cluster.cx.resizes,
-            scale_ups: cloud.scale_ups.clone(),
+            scale_ups,
+            bill: history.bill,
             slow_starts,
             episodes,
             place_holders,

@@ -102,12 +102,14 @@ impl<'a> World<'a> {
             (None, Some(_)) if !simulation.options.runs_cron_jobs_once => CronRuns::OnSchedule,
             (None, _) => CronRuns::Once,
         };
+        let open_ended = if simulation.script.action.is_some() { QUIET_PERIOD } else { MAX_SETTLING_TIME - QUIET_PERIOD * 2 };
+        let horizon = began + simulation.script.duration.unwrap_or(simulation.script.last_step() + open_ended);
         let mut api = start.api.clone();
         api.transcript = simulation.options.records_transcript.then(Vec::new);
         let cluster = Cluster::new(Context::new(
             api,
             start.remarks.clone(),
-            Premises { cron_runs, ..start.premises.clone() },
+            Premises { cron_runs, horizon, ..start.premises.clone() },
             seed,
         ));
         let history = History::new(simulation, &cluster);
@@ -316,6 +318,7 @@ impl<'a> World<'a> {
                 self.kube_scheduler.iter_mut().for_each(|scheduler| scheduler.link.notify(now, change));
                 self.cluster.on_change(change);
                 self.guards.on_change(now, change);
+                self.history.bill.on_change(now, self.cluster.store(), change);
                 self.history.symptoms.on_change(now, change);
                 self.history.workloads.on_change(&self.cluster, change);
                 self.history.monitor.iter_mut().for_each(|monitor| monitor.on_change(&self.cluster, change));

@@ -40,9 +40,11 @@ impl<'a> World<'a> {
                 self.cluster.recover_node(find(&self.cluster, node)?.meta().name())
             }
             (Verb::Fail(Part::Zone(zone)), _) => {
+                self.cluster.karpenter.failed_zones.insert(zone.clone());
                 self.nodes_in(zone).iter().for_each(|node| self.cluster.set_silent(node, true))
             }
             (Verb::Recover(Part::Zone(zone)), _) => {
+                self.cluster.karpenter.recover_zone(&mut self.cluster.cx, zone);
                 self.nodes_in(zone).iter().for_each(|node| self.cluster.recover_node(node))
             }
             (Verb::Fail(Part::ApiServer), Some(_)) => {}

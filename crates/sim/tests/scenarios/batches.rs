@@ -88,7 +88,7 @@ fn one_large_victim_also_serves_pods_with_host_ports_or_affinity() {
     for (preemptors, victims) in [
         (one_each(top("top-a").with(PORT, port(1)), top("top-b").with(PORT, port(2))), "big"),
         (one_each(top("top-a").with(PORT, port(1)), top("top-b").with(PORT, port(9))), "big tiny"),
-        (vec![deployment(2, &top("top").with(NEAR, term("tiny")))], "big"),
+        (vec![deployment(2, &top("top").with(NEAR, term("anchor")))], "big"),
         (vec![deployment(2, &top("top").with(NEAR, term("top")))], "big"),
         (vec![deployment(2, &top("top").with(APART, term("tiny")))], "big tiny"),
     ] {
@@ -97,12 +97,27 @@ fn one_large_victim_also_serves_pods_with_host_ports_or_affinity() {
             deployment(20, &ranked("small", "100m", 1)),
             deployment(1, &ranked("big", "4", 2)),
             ranked("tiny", "0", 1).label("app", "tiny").with(PORT, port(9)).on("n1"),
+            ranked("anchor", "0", 9).label("app", "anchor").on("n1"),
         ])
         .at("1m", "apply", preemptors)
         .always(|report| {
             assert_eq!((report.victims(), report.running().matches("top").count()), (victims.into(), 2))
         });
     }
+}
+
+#[test]
+fn a_victim_whose_end_opens_a_whole_zone_is_enough_for_two() {
+    let apart = json!({"topologyKey": ZONE, "labelSelector": app("tiny")});
+    Play::of([
+        zoned("n1", "6", "a"),
+        zoned("n2", "2", "a"),
+        ranked("tiny", "0", 1).label("app", "tiny").on("n1"),
+        ranked("small", "2", 1).on("n1"),
+        ranked("big", "4", 2).on("n1"),
+    ])
+    .at("1m", "apply", deployment(2, &ranked("top", "2", 3).with(APART, apart)))
+    .always(|report| assert_eq!(report.victims(), "small tiny"));
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::autoscaler::cluster_state::ClusterState;
 use crate::context::LoopContext;
 use crate::disruption::{Assessor, Objection, Plan, start_timeout, surge};
 use crate::gate;
-use crate::gate::LimitWait;
+use crate::gate::{LimitWait, Requester};
 
 /// A reservation is used within this time, or made again. The gate refunds one that is much older.
 const RESERVATION_LASTS: Duration = Duration::from_secs(15);
@@ -52,7 +52,7 @@ impl RemovalStep<'_> {
         {
             self.state.progress.reservation =
                 Some(LimitReservation::Asked(victims.iter().map(|pod| pod.uid().clone()).collect()));
-            gate::ask_for_drain(self.context, self.node.meta.name(), &victims);
+            gate::ask_for_drain(self.context, Requester::Drain(self.node.meta.name().clone()), &victims);
             return Ok(());
         }
         for plan in batch {

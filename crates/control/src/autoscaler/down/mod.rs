@@ -23,10 +23,11 @@ use holdfast_model::{Map, Name, Set};
 
 pub(super) use self::node_state::NodeState;
 use self::notes::Notes;
-pub(super) use self::planner::ScaleDownPlanner;
+pub(super) use self::planner::{ScaleDownPlanner, Verdict};
 pub(super) use self::removal::{AbortReason, cluster_wide_blocker};
 pub(super) use self::rules::Utilization;
-pub(super) use self::unremovable::UnremovableReason;
+pub(crate) use self::rules::check_drain_rules;
+pub(crate) use self::unremovable::UnremovableReason;
 
 /// The state of scale-down. Scans and watch events update it, and each pass advances its removals.
 #[derive(Default)]

@@ -11,7 +11,7 @@ use holdfast_protocol::settings::AutoscalerSettings;
 use super::stock::UnremovableTimeout;
 use super::unremovable::UnremovableReason;
 use crate::autoscaler::cluster_state::ClusterState;
-use crate::autoscaler::schedule::WakeUp;
+use crate::wake_up::WakeUp;
 
 /// A reason that changes only in its details is rewritten this often at most, because each write reaches every
 /// program that watches nodes.

@@ -9,7 +9,7 @@ use holdfast_protocol::settings::AutoscalerSettings;
 use holdfast_protocol::{Action, Loop};
 
 use super::node_state::NodeState;
-use crate::autoscaler::schedule::WakeUp;
+use crate::wake_up::WakeUp;
 use crate::autoscaler::taints::is_cordoned_by_others;
 use crate::context::LoopContext;
 

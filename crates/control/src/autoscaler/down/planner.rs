@@ -8,6 +8,7 @@ use holdfast_model::text::counted;
 use holdfast_model::{Amount, Key, Name, Node, Pod, Resource, Resources, Set, Time, Uid, format_duration};
 use holdfast_placement::capacity::FirstFit;
 use holdfast_placement::{Engine, Trial};
+use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
 use holdfast_protocol::Settings;
 use holdfast_protocol::cloud::Instance;
 
@@ -31,6 +32,8 @@ use crate::writes::Writes;
 /// How many drains a scan simulates for each that may run at once. Simulation is the costly part of a scan, and one
 /// drain at a time gets through fewer nodes than this in `scale-down-unneeded-time`.
 const CANDIDATES_PER_DRAIN: usize = 30;
+/// An empty node of the group is still tried, and its termination ends this wait.
+const NO_DRAINS_AFTER_REFUSAL: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
 
 /// What a scan has decided for one node.
 pub(crate) enum Verdict {
@@ -51,6 +54,8 @@ pub(crate) struct ScaleDownPlanner<'a> {
     pub(crate) group_sizes: Vec<GroupSize>,
     /// What stops every removal.
     pub(crate) cluster_wide_blocker: Option<UnremovableReason>,
+    /// The nodes that go whatever their utilization, each with what that saves.
+    pub(crate) dear: &'a holdfast_model::Map<Name, String>,
     pub(crate) seed: u64,
     pub(crate) verdicts: Vec<(Name, Verdict)>,
 }
@@ -118,8 +123,10 @@ impl<'a> ScaleDownPlanner<'a> {
                         let brake = zones.brake_on(node, self.settings);
                         brake.map_or(Ok(()), |brake| Err(UnremovableReason::EvictionBrake(brake)))?;
                     }
-                    let utilization =
-                        Utilization::of(self.now, engine, node, (&state.settings, self.settings))?;
+                    let whatever = || AutoscalerSettings { utilization_threshold: MILLION, gpu_utilization_threshold: MILLION, ..AutoscalerSettings::clone(&state.settings) };
+                    let of_dear = self.dear.contains_key(node.meta.name()).then(whatever);
+                    let own = of_dear.as_ref().unwrap_or(&state.settings);
+                    let utilization = Utilization::of(self.now, engine, node, (own, self.settings))?;
                     if self.settings.behaviour.autoscaler.foresees_refused_evictions {
                         utilization.check_budgets(engine.store(), allowances)?;
                     }
@@ -149,7 +156,8 @@ impl<'a> ScaleDownPlanner<'a> {
         if self.settings.behaviour.autoscaler.ranks_unneeded_nodes {
             candidates.sort_by_key(|candidate| {
                 let since = candidate.state.note.unneeded_since;
-                (!candidate.utilization.pods.is_empty(), since.is_none(), since, candidate.utilization.share)
+                let is_dear = self.dear.contains_key(candidate.node.meta.name());
+                (!is_dear, !candidate.utilization.pods.is_empty(), since.is_none(), since, candidate.utilization.share)
             });
         } else {
             candidates.sort_by_cached_key(|Candidate { node, state, utilization, .. }| {
@@ -281,6 +289,12 @@ impl<'a> ScaleDownPlanner<'a> {
         if pods.is_empty() {
             return Ok(());
         }
+        let refused = self.cluster.records.group(state.group()).and_then(|journal| journal.termination_refused);
+        if let Some(until) = refused.map(|at| at + NO_DRAINS_AFTER_REFUSAL).filter(|until| self.now < *until)
+            && self.settings.behaviour.autoscaler.foresees_refused_evictions
+        {
+            return Err(UnremovableReason::TerminationRefused { group: state.group().clone(), until });
+        }
         require(in_progress.drains < settings.max_drains, too_many("max-drain-parallelism"))?;
         let mut budgets =
             pods.iter().flat_map(|pod| engine.store().budgets_of(pod)).map(|budget| &budget.meta.key);
@@ -324,6 +338,9 @@ impl<'a> ScaleDownPlanner<'a> {
     }
 
     fn explain(&self, Candidate { node, state, utilization, .. }: &Candidate<'_>) -> String {
+        if let Some(saving) = self.dear.get(node.meta.name()) {
+            return saving.clone();
+        }
         let Utilization { pods, share, threshold } = utilization;
         let ((setting, length), percent) = (state.period(node), *share as f64 / 10_000.0);
         let rest = match pods.len() {

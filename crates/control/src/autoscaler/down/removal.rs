@@ -157,6 +157,7 @@ impl ScaleDown {
                 }
             }
             CloudReply::Done => {
+                journal.termination_refused = None;
                 if let Some(termination) = journal.terminations.get_mut(instance.id()) {
                     (termination.is_confirmed, termination.is_accepted) = (true, true);
                 }
@@ -179,7 +180,7 @@ impl ScaleDown {
             }
             CloudReply::Refused(why) => {
                 journal.terminations.remove(instance.id());
-                journal.scale_down_failed = Some(now);
+                (journal.scale_down_failed, journal.termination_refused) = (Some(now), Some(now));
                 if let Some(name) = name {
                     let why = format!("the cloud refused to terminate its machine: {why}");
                     self.abort_removal(cluster, context, name, AbortReason::Failed(why));

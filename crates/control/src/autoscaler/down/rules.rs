@@ -86,6 +86,12 @@ impl Utilization {
     }
 }
 
+/// Whether these pods of the node may be evicted, and its disk be lost, under the settings for all groups.
+pub(crate) fn check_drain_rules(now: Time, store: &Store, all: &Settings, node: &Node, pods: &[Arc<Pod>]) -> Result<(), UnremovableReason> {
+    pods.iter().try_for_each(|pod| check_pod(now, store, pod, &all.autoscaler, all).map_err(|blocker| blocker.of(pod)))?;
+    check_volumes(store, &local_volumes(store, all), node)
+}
+
 /// Fails if the pods that a trial has put on the node take it past its threshold.
 pub(super) fn check_with_placed_pods(
     engine: &Engine,

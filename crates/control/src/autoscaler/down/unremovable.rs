@@ -54,6 +54,8 @@ pub(crate) enum UnremovableReason {
     ExpiredUnobserved { until: Time },
     #[error("{setting} is running, for group {group}")]
     Delay { setting: &'static str, group: Name, until: Time },
+    #[error("the cloud has refused to terminate a machine of group {group}, so a drain could be in vain")]
+    TerminationRefused { group: Name, until: Time },
     #[error("holdfast was stopped")]
     Stopping,
     #[error(
@@ -150,6 +152,7 @@ impl UnremovableReason {
             | Self::ExpiredUnobserved { until }
             | Self::RecentlyUnremovable { until }
             | Self::Delay { until, .. }
+            | Self::TerminationRefused { until, .. }
             | Self::BlockedByPod(_, BlockingPodReason::System { until })
             | Self::DisruptionLimit { wait: LimitWait::BehindResizes { until }, .. } => Some(*until),
             Self::DisruptionLimit { wait: LimitWait::Spent { until, .. }, .. } => *until,

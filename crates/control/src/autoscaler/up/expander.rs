@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use holdfast_model::autoscaler::ConfigMap;
-use holdfast_model::{Amount, Key, Resource, Store};
+use holdfast_model::catalog::{InstanceCatalog, Price};
+use holdfast_model::{Amount, Key, Node, Resource, Store};
 use holdfast_protocol::settings::Expander;
 use holdfast_protocol::{Finding, Rule};
 use rand::RngExt;
@@ -25,6 +26,11 @@ impl ScaleUpPlanner<'_> {
             let is_short = |index: &usize| self.candidates[*index].is_short;
             keep_best(&mut options, |option| !option.nodes.iter().any(is_short));
         }
+        let has_prices = InstanceCatalog::in_force(store).is_some_and(|catalog| catalog.has_prices());
+        if !has_prices && self.settings.autoscaler.expanders.contains(&Expander::Price) {
+            let message = "no InstanceCatalog gives prices, so the price expander minimises CPU and memory";
+            self.findings.push(Finding::warning(Rule::NoPrices, "Cluster", message.to_owned()));
+        }
         for expander in &self.settings.autoscaler.expanders {
             match expander {
                 Expander::LeastWaste => keep_best(&mut options, |option| -self.waste(option)),
@@ -39,6 +45,7 @@ impl ScaleUpPlanner<'_> {
                     };
                     keep_best(&mut options, |option| option.nodes.iter().filter_map(of_group).max());
                 }
+                Expander::Price => keep_best(&mut options, |option| self.price(store, option).map(|price| -price)),
                 Expander::Random => break,
             }
         }
@@ -54,6 +61,17 @@ impl ScaleUpPlanner<'_> {
             (offered - used).max(0) as f64 / offered.max(1) as f64
         };
         unused(&Resource::Cpu) + unused(&Resource::Memory)
+    }
+
+    /// What the new nodes cost for each unit of what their pods ask for. `None`, which ranks last, if other groups have a
+    /// price and these have none.
+    fn price(&self, store: &Store, option: &ExpansionOption) -> Option<f64> {
+        let catalog = InstanceCatalog::in_force(store).filter(|catalog| catalog.has_prices());
+        let templates = option.nodes.iter().filter_map(|index| self.candidates[*index].template.as_ref());
+        let price_of = |node: &Node| catalog.map_or(Some(Price::estimate(node.size())), |catalog| catalog.price_of(&node.meta.labels));
+        let price: Price = templates.map(|template| price_of(&template.node)).sum::<Option<_>>()?;
+        let asked: Price = option.placed.iter().map(|(pod, _)| Price::estimate(&pod.scoring_footprint())).sum();
+        Some(price.per_hour() / asked.per_hour().max(f64::MIN_POSITIVE))
     }
 
     /// Without usable priorities all groups rank alike, because pods need a node more than the right one.

@@ -4,6 +4,7 @@ mod act;
 mod candidate;
 mod expander;
 mod packing;
+mod replacement;
 mod similar;
 mod stock;
 
@@ -19,6 +20,7 @@ use holdfast_protocol::{Finding, Settings};
 
 use self::candidate::GroupCandidate;
 use self::packing::PlannedCluster;
+use self::replacement::Replacement;
 use self::similar::are_similar;
 use super::inventory::{InstanceStage, NodeInventory};
 
@@ -36,13 +38,14 @@ pub(super) struct ScaleUp {
     pub(super) no_scale_up_reasons: Map<Uid, String>,
     /// The pods of nodes under removal whose new node is still booting.
     pub(super) awaiting_nodes: Set<Uid>,
+    pub(super) replacement: Replacement,
     pub(super) random: Random,
 }
 
 impl ScaleUp {
     pub(super) fn new(pending: Map<Uid, Arc<Pod>>, random: Random) -> Self {
-        let (templates, no_scale_up_reasons, awaiting_nodes) = Default::default();
-        Self { templates, pending, no_scale_up_reasons, awaiting_nodes, random }
+        let (templates, no_scale_up_reasons, awaiting_nodes, replacement) = Default::default();
+        Self { templates, pending, no_scale_up_reasons, awaiting_nodes, replacement, random }
     }
 }
 
@@ -149,7 +152,7 @@ impl ScaleUpPlanner<'_> {
     }
 
     /// What the limits on the whole cluster leave.
-    fn headroom(&self) -> Headroom {
+    pub(super) fn headroom(&self) -> Headroom {
         let settings = &self.settings.autoscaler;
         let mut headroom = self.inventory.headroom(settings);
         for GroupCandidate { group, template, .. } in self.candidates {

@@ -26,11 +26,12 @@ use super::{Located, Origin};
 
 const VERBS: [&str; 10] =
     ["apply", "delete", "scale", "drain", "fail", "recover", "restart", "usage", "terminate", "degrade"];
-const RESTARTS: [(&str, &Verb); 6] = [
+const RESTARTS: [(&str, &Verb); 7] = [
     ("scheduler", &Verb::Restart(Some(Loop::Scheduler))),
     ("node-lifecycle", &Verb::Restart(Some(Loop::NodeLifecycle))),
     ("vpa", &Verb::Restart(Some(Loop::Vertical))),
     ("autoscaler", &Verb::Restart(Some(Loop::Autoscaler))),
+    ("consolidation", &Verb::Restart(Some(Loop::Consolidation))),
     ("node-guard", &Verb::RestartGuards),
     ("all", &Verb::Restart(None)),
 ];

@@ -2,22 +2,11 @@
 
 use std::sync::Arc;
 
-use cronexpr::{Crontab, MakeTimestamp};
-use holdfast_model::{ConcurrencyPolicy, CronJob, Map, Meta, Object, Strategy, Time, Uid, Workload};
+use holdfast_model::{ConcurrencyPolicy, CronJob, Map, Meta, Object, Schedule, Strategy, Time, Uid, Workload};
 use holdfast_protocol::{Attribution, Cause, Topic};
 
 use crate::actors::Context;
 use crate::assumptions::CronRuns;
-
-const MACROS: [(&str, &str); 7] = [
-    ("@yearly", "0 0 1 1 *"),
-    ("@annually", "0 0 1 1 *"),
-    ("@monthly", "0 0 1 * *"),
-    ("@weekly", "0 0 * * 0"),
-    ("@daily", "0 0 * * *"),
-    ("@midnight", "0 0 * * *"),
-    ("@hourly", "0 * * * *"),
-];
 
 /// The CronJob controller.
 #[derive(Default)]
@@ -75,15 +64,10 @@ fn create_job(cx: &mut Context, workload: &Workload, cron: &CronJob) {
 }
 
 fn next_time(cx: &mut Context, workload: &Workload, cron: &CronJob, after: Time) -> Option<Time> {
-    let fields = MACROS
-        .iter()
-        .find(|(name, _)| *name == cron.schedule)
-        .map_or(cron.schedule.as_str(), |(_, fields)| fields);
-    let line = format!("{} {}", fields.replace('?', "*"), cron.time_zone.as_deref().unwrap_or("UTC"));
-    let next = line.parse().and_then(|table: Crontab| table.find_next(MakeTimestamp(after.timestamp())));
-    if next.is_err() {
+    let next = Schedule::new(&cron.schedule, cron.time_zone.as_deref()).after(after);
+    if next.is_none() {
         let object = format!("CronJob/{}", workload.meta.name());
         cx.remarks.assume_of(Topic::NotModelled, object, "its schedule is not understood, so it never runs");
     }
-    Some(Time::from_millis(next.ok()?.timestamp().as_millisecond()))
+    next
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use holdfast_codec::logs::read_line;
 use holdfast_codec::{event_call, rfc3339};
-use holdfast_model::{
+use holdfast_model::{Reference, 
     Change, ConditionDetail, Kind, Node, Object, Pod, Set, Time, Uid, Workload, well_known,
 };
 use holdfast_protocol::evidence::{LogEntry, Verb};
@@ -47,6 +47,10 @@ pub(super) fn of(report: &Report) -> Vec<(Time, Trace)> {
                 tracer.log(&event_call(event, well_known::DEFAULT_SCHEDULER, *at).body.unwrap());
             }
             Traffic::Event(_) => {}
+            Traffic::KarpenterEvent { regarding: Reference { kind, key, uid, .. }, reason, message } => {
+                let about = json!({"kind": kind.name(), "namespace": key.namespace, "name": key.name, "uid": uid});
+                tracer.event(["karpenter", ""], about, reason, message);
+            }
         }
     }
     tracer.traces

@@ -55,7 +55,7 @@ fn scaling_fails_only_where_pods_do_not_fit() {
 #[test]
 fn a_restart_of_a_loop_with_nothing_to_act_on_is_no_clean_pass() {
     let grade = |only| with_web(1, "1").ask(&Question::Restart(Some(only))).judged().grade;
-    assert_eq!(Loop::ALL.map(grade), [Grade::Ok, Grade::Ok, Grade::Warning, Grade::Warning]);
+    assert_eq!(Loop::ALL.map(grade), [Grade::Ok, Grade::Ok, Grade::Warning, Grade::Warning, Grade::Warning]);
 }
 
 #[test]

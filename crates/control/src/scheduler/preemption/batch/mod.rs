@@ -13,10 +13,10 @@ mod spread;
 use std::sync::Arc;
 
 use holdfast_model::{Map, Name, Pod, Set, Uid};
-use holdfast_placement::{NodeId, PodInfo, PreparedPod, Standing, Trial};
+use holdfast_placement::{NodeId, PreparedPod, Standing, Trial};
 
 use self::plan::{NodePlan, Plan, Terms, Victims};
-use self::rules::Conflict;
+use self::rules::{Conflict, reaches_beyond_node};
 use super::candidate_index::CandidateIndex;
 use crate::context::LoopContext;
 use crate::gate::Allowances;
@@ -150,17 +150,13 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
         assignments
     }
 
-    /// Returns whether the pods take part. Replicas do not if their victims could change whose turn it is.
+    /// Returns whether the pods take part. A plan weighs each node's victims by what they free on that node alone.
     fn add_waiting(&mut self, pods: &[Arc<Pod>]) -> bool {
         let Some(Ok(prepared)) = pods.first().map(|pod| self.trial.prepare(pod)) else { return false };
         let pod = prepared.pod.clone();
         let is_lower = |other: Standing| other.priority < pod.priority() && !other.is_terminating;
         let related = self.trial.related_pods(&prepared).with(is_lower);
-        let is_counted = |other: &PodInfo| {
-            pod.spec.hard_spread().any(|spread| spread.selector.matches(&other.pod.meta.labels))
-        };
-        let spreads_over_victims = related.iter().any(|(_, other)| is_counted(other));
-        if spreads_over_victims && pods.len() > 1 {
+        if related.iter().any(|(_, other)| reaches_beyond_node(&pod, &other.pod)) {
             return false;
         }
         let may_conflict = !related.is_empty() || pod.spec.host_ports().next().is_some();

@@ -1,9 +1,10 @@
 //! Holds a plan to its pods' host ports and anti-affinity, and to whatever else but size can make a pod a victim.
 
-use holdfast_model::{Amount, Map, Pod};
+use holdfast_model::{Amount, Map, Pod, well_known};
 use holdfast_placement::{NodeId, Obstacle, PreparedPod};
 
 use super::BatchPlanner;
+use crate::scheduler::nominee_guard::depends_on;
 use crate::scheduler::preemption::candidate_index::Entry;
 
 /// An obstacle other than a lack of resources.
@@ -46,8 +47,8 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
 
     /// Whether pods of these two classes, which may be the same, can be on one node.
     pub(super) fn can_share(&self, one: usize, other: usize) -> bool {
-        let [one, other] = [one, other].map(|class| &*self.classes[class].prepared.pod);
-        !repels(one, other) && !repels(other, one)
+        let [one, other] = [one, other].map(|class| &self.classes[class].prepared);
+        !one.excludes(other) && !other.excludes(one)
     }
 
     fn obstacles_but_room(
@@ -59,9 +60,11 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
     }
 }
 
-fn repels(pod: &Pod, other: &Pod) -> bool {
-    let mut terms = pod.spec.anti_affinity.required.iter();
-    let is_near = pod.meta.namespace() == other.meta.namespace();
-    (is_near && terms.any(|term| term.selector.matches(&other.meta.labels)))
-        || pod.spec.host_ports().any(|port| other.spec.host_ports().any(|used| port.collides_with(used)))
+/// Whether the other pod's end could matter to the pod on more than that one's node, or could harm it.
+pub(super) fn reaches_beyond_node(pod: &Pod, other: &Pod) -> bool {
+    let repels_widely = |pod: &Pod, other: &Pod| {
+        let mut terms = pod.spec.anti_affinity.required.iter();
+        terms.any(|term| term.topology_key != well_known::HOSTNAME && term.selector.matches(&other.meta.labels))
+    };
+    depends_on(pod, &other.meta.labels) || repels_widely(pod, other) || repels_widely(other, pod)
 }
