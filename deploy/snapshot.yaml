@@ -21,6 +21,8 @@ rules:
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers, verticalpodautoscalercheckpoints], verbs: [list]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+- {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list]}
+- {apiGroups: [holdfast.dev], resources: [instancecatalogs], verbs: [list]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
 - {apiGroups: [holdfast.dev], resources: [disruptionlimits], verbs: [list]}

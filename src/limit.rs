@@ -18,7 +18,10 @@ pub(crate) fn set_paused(cluster: Cluster, paused: bool) -> anyhow::Result<()> {
 
 /// The VPA CRDs come only on request, since applying them would replace a cluster's stock ones.
 pub(crate) fn print_definitions(with_vpa: bool) -> anyhow::Result<()> {
-    let mut definitions = vec![include_str!("../deploy/chart/crds/disruptionlimit.yaml")];
+    let mut definitions = vec![
+        include_str!("../deploy/chart/crds/disruptionlimit.yaml"),
+        include_str!("../deploy/chart/crds/instancecatalog.yaml"),
+    ];
     if with_vpa {
         definitions.push(include_str!("../deploy/crds/verticalpodautoscaler.yaml"));
         definitions.push(include_str!("../deploy/crds/verticalpodautoscalercheckpoint.yaml"));

@@ -85,7 +85,8 @@ impl PlayFlags {
         if let Some((ledger, path)) = &mut ledger {
             ledger.replace_all(&entries(&playable.settings, &report)).with_context(|| unwritable(path))?;
         }
-        let other = other.map(|other| (other.run)(report.seed)).transpose().context("under the other policy")?;
+        let other =
+            other.map(|other| (other.run)(report.seed)).transpose().context("under the other policy")?;
         if let Some(page) = page {
             let mut outcomes = vec![outcome_of_run(&report, &stats)];
             outcomes.extend(other.iter().map(|run| outcome_of_run(run, &RunStatistics::of(run))));

@@ -3,7 +3,7 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The loops that holdfast runs: scheduler, node-lifecycle, vpa, autoscaler.
+# The loops that holdfast runs: scheduler, node-lifecycle, vpa, autoscaler, consolidation.
 loops: []
 # The loops that it only shadows, in a pod that can write nothing.
 dryRun: []

@@ -7,6 +7,7 @@ mod admission;
 mod autoscaler;
 mod chart;
 mod cloud_watch;
+mod consolidation;
 mod cri;
 mod docs;
 mod dry_run;

@@ -6,6 +6,7 @@
 #![allow(clippy::disallowed_methods, reason = "it measures real time")]
 
 mod autoscaler;
+mod consolidation;
 mod cost;
 mod dump;
 mod fleet;
@@ -34,6 +35,8 @@ const ROWS: &[(&str, Row)] = &[
     ("simulate-runs", simulator::placing::many_runs),
     ("simulate-day", simulator::day::run),
     ("autoscaler", autoscaler::run),
+    ("consolidation", consolidation::workloads),
+    ("consolidation-plans", consolidation::plans),
     ("whatif", dump::whatif),
     ("dump", dump::large),
     ("fleet", fleet::run),
@@ -65,6 +68,10 @@ struct Arguments {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 
+    /// The folder of workloads for the row `consolidation`
+    #[arg(long, value_name = "FOLDER")]
+    workloads: Option<PathBuf>,
+
     /// Leave out kube-scheduler, the kubelet and the client that decides nothing, as while profiling
     #[arg(long)]
     alone: bool,
@@ -73,6 +80,7 @@ struct Arguments {
 struct Bench {
     holdfast: PathBuf,
     release: Option<PathBuf>,
+    workloads: Option<PathBuf>,
     seed: u64,
     is_alone: bool,
     table: Table,
@@ -81,12 +89,13 @@ struct Bench {
 }
 
 fn main() -> ExitCode {
-    let Arguments { rows, holdfast, release, seed, alone } = Arguments::parse();
+    let Arguments { rows, holdfast, release, seed, workloads, alone } = Arguments::parse();
     let beside = || std::env::current_exe().expect("this program's path").with_file_name("holdfast");
     let mut bench = Bench {
         holdfast: holdfast.unwrap_or_else(beside).canonicalize().expect("the holdfast binary"),
         release: release.map(|path| path.canonicalize().expect("the release's binary")),
         seed: seed.unwrap_or(std::process::id().into()),
+        workloads,
         is_alone: alone,
         table: Table::begin(),
         stock_pods_per_cpu_second: None,

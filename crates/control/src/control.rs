@@ -31,7 +31,7 @@ type Start = fn(&EnabledLoops, u64) -> Box<dyn ControlLoop>;
 /// news of a dead node. Consolidation tells the scheduler what a new node is for before that fills it.
 const LOOPS: &[(Loop, Start)] = &[
     (Loop::NodeLifecycle, |_, _| Box::<Lifecycle>::default()),
-    (Loop::Consolidation, |enabled, seed| Box::new(Consolidation::new(enabled.takes_over_node_pools, seed))),
+    (Loop::Consolidation, |enabled, seed| Box::new(Consolidation::new(enabled.node_pools, seed))),
     (Loop::Scheduler, |enabled, seed| Box::new(Scheduler::new(enabled.scheduler_names.clone(), seed))),
     (Loop::Vertical, |enabled, _| Box::new(Vertical::new(enabled.vertical.clone().unwrap_or_default()))),
     (Loop::Autoscaler, |_, seed| Box::new(Autoscaler::new(seed))),
@@ -151,7 +151,10 @@ impl Control {
 
     fn on_change(&mut self, change: &Change) {
         let is_from_a_list = !self.context.view.is_synced();
-        self.context.output.events.extend(self.context.writes.announcements.on_change(change, is_from_a_list));
+        self.context
+            .output
+            .events
+            .extend(self.context.writes.announcements.on_change(change, is_from_a_list));
         let settled = self.context.writes.settle(change);
         self.context.gate_context().on_change(change, settled.as_ref());
         self.context.released.on_change(change);

@@ -50,8 +50,18 @@ pub struct EnabledLoops {
     /// No other program removes nodes, even where the autoscaler does not run. Only a simulation knows that.
     pub is_only_autoscaler: bool,
     pub consolidation: bool,
-    /// The NodePools that Karpenter consolidates are taken to have opted in. Only a simulation does that.
-    pub takes_over_node_pools: bool,
+    pub node_pools: PoolScope,
+}
+
+/// Which NodePools consolidation plans.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PoolScope {
+    #[default]
+    OptedIn,
+    /// Also those that Karpenter consolidates, which only a simulation can take over.
+    All,
+    /// The same pools, and it only tells what it would do.
+    DryRun,
 }
 
 impl EnabledLoops {

@@ -32,7 +32,7 @@ mod writes;
 
 pub use crate::control::Control;
 pub use crate::dry_run::DryRun;
-pub use crate::enabled_loops::EnabledLoops;
+pub use crate::enabled_loops::{EnabledLoops, PoolScope};
 pub use crate::lifecycle::{EvictionForecast, ForecastTerm, Forecaster};
 pub use crate::replica::Replica;
 pub use crate::sizing::admission::{size_new_pod, size_with_room, update_holds};

@@ -52,7 +52,8 @@ impl Input {
     /// Whether Karpenter has launched a node of the input, or has a NodePool in it.
     pub fn has_karpenter(&self) -> bool {
         let is_karpenters = |object: &Located<Object>| {
-            let has_label = || object.value.meta().labels.iter().any(|(key, _)| key.starts_with("karpenter.sh/"));
+            let has_label =
+                || object.value.meta().labels.iter().any(|(key, _)| key.starts_with("karpenter.sh/"));
             object.value.kind() == Kind::NodePool || (object.value.kind() == Kind::Node && has_label())
         };
         self.skipped_kinds.iter().any(|kind| kind.ends_with(".karpenter.sh"))

@@ -185,6 +185,19 @@
 - {kind: Service, metadata: {name: web}, spec: {selector: {app: web}, externalName: SECRET}}
 - {kind: PriorityClass, metadata: {name: high}, value: 5, globalDefault: true, preemptionPolicy: Never, description: SECRET}
 - {kind: RuntimeClass, metadata: {name: box}, handler: SECRET, overhead: {podFixed: {cpu: 1}}, scheduling: {nodeSelector: {a: b}}}
+- {kind: InstanceCatalog, metadata: {name: default}, spec: {types: [{name: m, allocatable: {cpu: 2}, zones: [a], pricePerHour: 0.1}]}}
+- kind: NodePool
+  metadata: {name: general, annotations: {holdfast.dev/consolidation-policy: WhenEmpty, karpenter.sh/nodepool-hash: "1"}}
+  spec:
+    limits: {cpu: 100}
+    disruption: {consolidateAfter: Never, budgets: [{nodes: "0", schedule: "@daily", duration: 2h, reasons: [Drifted]}]}
+    template:
+      metadata: {labels: {team: a}}
+      spec: {expireAfter: 24h, requirements: [{key: kubernetes.io/arch, operator: In, values: [arm64]}], nodeClassRef: {group: g, kind: K, name: c}}
+- kind: NodeClaim
+  metadata: {name: general-1, labels: {karpenter.sh/nodepool: general}}
+  spec: {expireAfter: Never, terminationGracePeriod: 1h}
+  status: {providerID: i-1, imageID: SECRET, capacity: {cpu: 2}, conditions: [{type: Drifted, status: "True", reason: AMIDrift, message: SECRET}]}
 - kind: DisruptionLimit
   metadata: {name: default}
   spec: {pods: 3, atLeast: 1, per: 1m, paused: true}

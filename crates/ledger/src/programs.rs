@@ -1,8 +1,8 @@
 //! The programs that end pods and nodes, and the traces that each leaves. The traces are taken from its source or,
 //! for a cloud's own, from that cloud's manual.
 
-use holdfast_model::{Kind, Taint};
 pub use holdfast_model::karpenter::KARPENTER;
+use holdfast_model::{Kind, Taint};
 use holdfast_protocol::behaviour::actors::ActorNames;
 use holdfast_protocol::evidence::{Call, Caller, ObservedEvent};
 use holdfast_protocol::{Attribution, Cause, Certainty};
@@ -200,7 +200,12 @@ const PROGRAMS: &[Program] = &[
     },
     Program {
         reporters: &[holdfast_codec::AUTOSCALER_REPORTER],
-        announcements: &[on_node(holdfast_protocol::AutoscalerEvent::Consolidated.name(), "*", Outcome, Cause::ScaleDown)],
+        announcements: &[on_node(
+            holdfast_protocol::AutoscalerEvent::Consolidated.name(),
+            "*",
+            Outcome,
+            Cause::ScaleDown,
+        )],
         ..program(holdfast_protocol::AUTOSCALER)
     },
     // All of holdfast's loops share one client.

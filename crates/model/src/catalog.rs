@@ -40,7 +40,10 @@ impl Price {
 
     /// What stands for a price where none is known. The ratios are about those of the large clouds.
     pub fn estimate(size: &Resources) -> Self {
-        let (cores, gibibytes) = (size.amount(&Resource::Cpu) as f64 / 1e3, size.amount(&Resource::Memory) as f64 / f64::from(1 << 30));
+        let (cores, gibibytes) = (
+            size.amount(&Resource::Cpu) as f64 / 1e3,
+            size.amount(&Resource::Memory) as f64 / f64::from(1 << 30),
+        );
         let gpus = size.iter().filter(|(resource, _)| resource.name().ends_with("/gpu"));
         Self::new(0.035 * cores + 0.004 * gibibytes + 0.7 * gpus.map(|(_, count)| count as f64).sum::<f64>())
     }
@@ -87,9 +90,12 @@ impl InstanceType {
         let defaults = Labels::from_iter([(OS, "linux"), (ARCH, "amd64")]);
         let labels = defaults.merged(&self.labels).with(INSTANCE_TYPE, &self.name);
         let zones = self.zones.iter().map(Some).chain(self.zones.is_empty().then_some(None));
-        let zoned = zones.map(move |zone| zone.map_or_else(|| labels.clone(), |zone| labels.with(ZONE, zone)));
+        let zoned =
+            zones.map(move |zone| zone.map_or_else(|| labels.clone(), |zone| labels.with(ZONE, zone)));
         let is_offered = |kind: &&str| self.labels.get(CAPACITY_TYPE).is_none_or(|only| only == kind);
-        zoned.flat_map(move |own| [SPOT, ON_DEMAND].into_iter().filter(is_offered).map(move |kind| own.with(CAPACITY_TYPE, kind)))
+        zoned.flat_map(move |own| {
+            [SPOT, ON_DEMAND].into_iter().filter(is_offered).map(move |kind| own.with(CAPACITY_TYPE, kind))
+        })
     }
 
     /// The price of its machine with these labels.
@@ -115,10 +121,12 @@ impl InstanceCatalog {
         let mut types = BTreeMap::new();
         for node in nodes().filter(|node| !node.allocatable.is_empty()) {
             let name = node.meta.labels.get(INSTANCE_TYPE).cloned().unwrap_or_else(|| {
-                let [cpu, memory] = [Resource::Cpu, Resource::Memory].map(|own| own.format(node.size().amount(&own)));
+                let [cpu, memory] =
+                    [Resource::Cpu, Resource::Memory].map(|own| own.format(node.size().amount(&own)));
                 format!("{cpu}-{memory}").into()
             });
-            let is_of_type = |(key, _): &&(Name, Name)| TYPE_LABELS.iter().any(|prefix| key.starts_with(prefix));
+            let is_of_type =
+                |(key, _): &&(Name, Name)| TYPE_LABELS.iter().any(|prefix| key.starts_with(prefix));
             types.entry(name.clone()).or_insert_with(|| InstanceType {
                 name,
                 allocatable: node.allocatable.clone(),

@@ -181,8 +181,17 @@ impl Pod {
 
     /// Whether it is what autoscalers look for: unschedulable, and with no nomination.
     pub fn needs_a_new_node(&self) -> bool {
+        self.is_unscheduled_for(well_known::POD_UNSCHEDULABLE)
+    }
+
+    /// The same, or the scheduler has been told of a node that is coming for such pods.
+    pub fn needs_or_awaits_a_new_node(&self) -> bool {
+        self.needs_a_new_node() || self.is_unscheduled_for(well_known::POD_AWAITS_NODE)
+    }
+
+    fn is_unscheduled_for(&self, reason: &str) -> bool {
         let Scheduling { unscheduled, nominated_node, .. } = &self.scheduling;
-        unscheduled.as_ref().is_some_and(|detail| detail.reason == well_known::POD_UNSCHEDULABLE)
+        unscheduled.as_ref().is_some_and(|detail| detail.reason == reason)
             && self.node.is_none()
             && nominated_node.is_none()
             && self.is_active()

@@ -67,6 +67,9 @@ pub const SLOW_STARTS_TAINT: &str = "holdfast.dev/slow-starts";
 /// The reason of the `PodScheduled` condition that autoscalers look for.
 pub const POD_UNSCHEDULABLE: &str = "Unschedulable";
 
+/// Its reason while a node is on its way for the pod, so that no autoscaler launches another.
+pub const POD_AWAITS_NODE: &str = "WaitingForNode";
+
 // Reasons of the `DisruptionTarget` condition.
 pub const PREEMPTION_BY_SCHEDULER: &str = "PreemptionByScheduler";
 pub const EVICTION_BY_API: &str = "EvictionByEvictionAPI";

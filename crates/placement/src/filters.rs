@@ -1,6 +1,6 @@
 //! The filters, in kube-scheduler's order. A node reports the first that rejects the pod.
 
-use holdfast_model::{PodAffinityTerm, Amount, HostPort, Node, Resource, Resources};
+use holdfast_model::{Amount, HostPort, Node, PodAffinityTerm, Resource, Resources};
 
 use crate::node_filters::check_node;
 use crate::prepared::SpreadLimit;
@@ -136,7 +136,8 @@ impl PreparedPod<'_> {
     pub fn excludes(&self, other: &Self) -> bool {
         let (home, theirs) = (self.pod.meta.namespace(), &other.pod.meta);
         let selects = |term: &PodAffinityTerm| {
-            term.covers(home, theirs.namespace(), &other.namespace_labels) && term.selector.matches(&theirs.labels)
+            term.covers(home, theirs.namespace(), &other.namespace_labels)
+                && term.selector.matches(&theirs.labels)
         };
         self.pod.spec.anti_affinity.required.iter().any(selects) || self.collisions(other.ports.iter()) > 0
     }

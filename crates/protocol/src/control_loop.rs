@@ -11,7 +11,8 @@ pub enum Loop {
 }
 
 impl Loop {
-    pub const ALL: [Self; 5] = [Self::Scheduler, Self::NodeLifecycle, Self::Vertical, Self::Autoscaler, Self::Consolidation];
+    pub const ALL: [Self; 5] =
+        [Self::Scheduler, Self::NodeLifecycle, Self::Vertical, Self::Autoscaler, Self::Consolidation];
 
     pub fn name(self) -> &'static str {
         match self {

@@ -214,7 +214,9 @@ impl Reason {
                 (EventKind::Preempted, format!("Preempted by pod {} on node {node}: {self}", preemptor.uid))
             }
             Self::Resize(_) => (EventKind::EvictedForResize, self.to_string()),
-            Self::ScaleDown(_) | Self::Consolidation(_) => (EventKind::Autoscaler(AutoscalerEvent::ScaleDown), self.to_string()),
+            Self::ScaleDown(_) | Self::Consolidation(_) => {
+                (EventKind::Autoscaler(AutoscalerEvent::ScaleDown), self.to_string())
+            }
             Self::CloudDrain(..) => (EventKind::Autoscaler(AutoscalerEvent::CloudDrain), self.to_string()),
             Self::Taint(_) => {
                 (EventKind::TaintManagerEviction, format!("Marking for deletion Pod {}: {self}", pod.key))

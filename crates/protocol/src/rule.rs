@@ -17,6 +17,7 @@ named! {
         CloudOmission = "cloud-omission",
         CloudUnreadable = "cloud-unreadable",
         ClusterUnhealthy = "cluster-unhealthy",
+        ConsolidationPlan = "consolidation-plan",
         ConstraintsUnsatisfiable = "constraints-unsatisfiable",
         ControlPlaneLost = "control-plane-lost",
         DataLeftBehind = "data-left-behind",

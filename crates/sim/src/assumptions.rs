@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::load::injected::Injection;
 use holdfast_model::custom::{CustomKind, Replacement};
-use holdfast_model::{Time, Kind, Map, Name, Set, Uid, Workload, well_known};
+use holdfast_model::{Kind, Map, Name, Set, Time, Uid, Workload, well_known};
 use holdfast_protocol::{Assumption, Finding, Rule, Topic};
 
 /// The scheduler names that are served.
@@ -87,6 +87,10 @@ pub(crate) struct Premises {
     pub(crate) cron_runs: CronRuns,
     /// What Karpenter would do later than this by time alone is not waited for.
     pub(crate) horizon: Time,
+    /// Karpenter only launches nodes.
+    pub(crate) keeps_nodes: bool,
+    /// It does not consolidate a node that has pods, because that would rest on guessed prices.
+    pub(crate) spares_underutilized: bool,
 }
 
 /// When CronJobs make their Jobs. A run that waits for the cluster to settle cannot follow their schedules.

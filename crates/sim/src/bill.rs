@@ -14,7 +14,9 @@ pub(crate) fn price_of(store: &Store, node: &Node) -> Option<Price> {
 impl Bill {
     pub(crate) fn on_change(&mut self, now: Time, store: &Store, change: &Change) {
         let kind = change.latest().map(|object| object.kind());
-        if kind == Some(Kind::InstanceCatalog) || (kind == Some(Kind::Node) && change.before.is_some() != change.after.is_some()) {
+        if kind == Some(Kind::InstanceCatalog)
+            || (kind == Some(Kind::Node) && change.before.is_some() != change.after.is_some())
+        {
             self.read(now, store);
         }
     }
@@ -33,7 +35,13 @@ impl Bill {
     /// What has been paid by this time.
     pub fn total(&self, end: Time) -> f64 {
         let ends = self.0.iter().skip(1).map(|(next, _)| *next).chain([end]);
-        self.0.iter().zip(ends).map(|((since, price), until)| price.per_hour() * until.min(end).since(*since).as_secs_f64() / 3600.0).sum()
+        self.0
+            .iter()
+            .zip(ends)
+            .map(|((since, price), until)| {
+                price.per_hour() * until.min(end).since(*since).as_secs_f64() / 3600.0
+            })
+            .sum()
     }
 
     pub fn last_change(&self) -> Option<Time> {

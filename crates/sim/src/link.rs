@@ -103,7 +103,8 @@ impl Link {
             }
         }
         for kind in self.watched.clone() {
-            let at = now + self.delay(WATCH_MILLIS);
+            // No race depends on when the catalog comes.
+            let at = if kind == Kind::InstanceCatalog { now } else { now + self.delay(WATCH_MILLIS) };
             self.watches.insert(kind, at);
             let objects = store.objects(kind).filter(|object| self.is_watched(object)).cloned().collect();
             self.from.api.add(at, Input::Listed(kind, objects));

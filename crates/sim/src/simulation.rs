@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdfast_control::{Control, EnabledLoops, Replica};
+use holdfast_control::{Control, EnabledLoops, PoolScope, Replica};
 use holdfast_input::{GroupSpec, Input, InputError, Verb};
 use holdfast_model::{Kind, Name, Object, Store, Time, well_known};
 use holdfast_protocol::{Assumption, Loops, Policy, Settings};
@@ -33,6 +33,8 @@ pub struct Options {
     pub records_transcript: bool,
     /// Each CronJob runs at the start, and not by its schedule.
     pub runs_cron_jobs_once: bool,
+    /// Karpenter only launches nodes.
+    pub keeps_nodes: bool,
     /// Is told, every few simulated seconds, how long the run has lasted.
     pub on_progress: Option<fn(Duration)>,
 }
@@ -100,7 +102,7 @@ impl Simulation {
 
     pub fn enabled_loops(&self) -> EnabledLoops {
         let mut enabled_loops = all_loops();
-        enabled_loops.consolidation = self.settings.behaviour.runs_holdfast;
+        enabled_loops.consolidation = self.settings.behaviour.runs_holdfast && self.has(Kind::NodePool);
         if self.has_two_schedulers() {
             enabled_loops.scheduler_names = vec![well_known::HOLDFAST_SCHEDULER.into()];
         }
@@ -112,7 +114,7 @@ impl Simulation {
     pub(crate) fn needed_loops(&self) -> EnabledLoops {
         let loops = self.enabled_loops();
         let vertical = if self.has(Kind::VerticalPodAutoscaler) { loops.vertical } else { None };
-        EnabledLoops { vertical, autoscaler: self.has_work_for_autoscaler(), consolidation: loops.consolidation && self.has(Kind::NodePool), ..loops }
+        EnabledLoops { vertical, autoscaler: self.has_work_for_autoscaler(), ..loops }
     }
 
     /// Starts holdfast's own loops, with an election if there are replicas.
@@ -125,14 +127,16 @@ impl Simulation {
 
     /// A real holdfast serves one name, so where the input has both, the other is kube-scheduler's.
     pub(crate) fn has_two_schedulers(&self) -> bool {
-        SCHEDULER_NAMES.iter().all(|name| {
-            let given = all_objects(self.start.api.store()).chain(&self.start.updates);
-            given.chain(self.script.applied()).any(|object| match object {
-                Object::Pod(pod) => pod.spec.scheduler == *name,
-                Object::Workload(workload) => workload.template.spec.scheduler == *name,
-                _ => false,
+        let keeps_stock = self.settings.actors.keeps_kube_scheduler && self.settings.behaviour.runs_holdfast;
+        keeps_stock
+            || SCHEDULER_NAMES.iter().all(|name| {
+                let given = all_objects(self.start.api.store()).chain(&self.start.updates);
+                given.chain(self.script.applied()).any(|object| match object {
+                    Object::Pod(pod) => pod.spec.scheduler == *name,
+                    Object::Workload(workload) => workload.template.spec.scheduler == *name,
+                    _ => false,
+                })
             })
-        })
     }
 
     /// A group that only stands for a number of nodes gives it none.
@@ -159,6 +163,7 @@ pub fn replica_identity(seed: u64) -> Name {
     format!("replica-{seed:x}").into()
 }
 
+/// Consolidation is left to a simulation that has NodePools.
 pub fn all_loops() -> EnabledLoops {
     EnabledLoops {
         scheduler_names: SCHEDULER_NAMES.map(Name::new_static).into(),
@@ -166,7 +171,7 @@ pub fn all_loops() -> EnabledLoops {
         vertical: Some(Name::new_static(OWN_NAMESPACE)),
         autoscaler: true,
         is_only_autoscaler: true,
-        consolidation: true,
-        takes_over_node_pools: true,
+        consolidation: false,
+        node_pools: PoolScope::All,
     }
 }

@@ -13,7 +13,11 @@ pub enum Traffic {
     Change(Change),
     /// An Event from the loops.
     Event(Box<Event>),
-    KarpenterEvent { regarding: Reference, reason: &'static str, message: String },
+    KarpenterEvent {
+        regarding: Reference,
+        reason: &'static str,
+        message: String,
+    },
     Removal(RemovalRequest),
 }
 

@@ -10,6 +10,7 @@ pub mod aws;
 mod client;
 mod control_plane;
 pub mod guest;
+pub mod karpenter;
 mod kubelet;
 pub mod leak;
 mod metrics;

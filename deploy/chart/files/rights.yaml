@@ -36,7 +36,7 @@ placement:
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
 
-# For both autoscalers, to tell what would replace a pod. They patch a pod to release it from its ReplicaSet.
+# For both autoscalers and consolidation, to tell what would replace a pod. They patch a pod to release it from its ReplicaSet.
 disruption:
   reads:
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
@@ -85,9 +85,18 @@ vpa:
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
 
 autoscaler:
+  reads:
+  - {apiGroups: [holdfast.dev], resources: [instancecatalogs], verbs: [list, watch]}
   writes:
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
-  
+
+consolidation:
+  reads:
+  - {apiGroups: [holdfast.dev], resources: [instancecatalogs], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list, watch]}
+  writes:
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, create, delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
 
 eviction-webhook:
   reads:

@@ -7,7 +7,7 @@
   {{- $jobs := $loops }}
   {{- if $loops }}{{ $jobs = append $jobs "loop" }}{{ end }}
   {{- if without $loops "node-lifecycle" }}{{ $jobs = append $jobs "placement" }}{{ end }}
-  {{- if or (has "vpa" $loops) (has "autoscaler" $loops) }}{{ $jobs = append $jobs "disruption" }}{{ end }}
+  {{- if or (has "vpa" $loops) (has "autoscaler" $loops) (has "consolidation" $loops) }}{{ $jobs = append $jobs "disruption" }}{{ end }}
   {{- if and (eq $account "holdfast") (ne (include "holdfast.evictionWebhook" $) "off") }}{{ $jobs = append $jobs "eviction-webhook" }}{{ end }}
   {{- if $jobs }}{{ $_ := set $accounts $account (append $jobs "gate") }}{{ end }}
 {{- end }}

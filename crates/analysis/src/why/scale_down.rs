@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use holdfast_codec::AUTOSCALER_REPORTER;
 use holdfast_control::Forecaster;
 use holdfast_ledger::KARPENTER;
 use holdfast_ledger::logs::Logs;
@@ -76,12 +77,23 @@ impl<'a> ClusterState<'a> {
             let why = format!("by its taint {}, Karpenter is removing {subject}", taint.key);
             return Some(status(ScaleDownStage::Removing, why));
         }
+        if node.has_taint(holdfast_model::karpenter::CONSOLIDATING) {
+            return Some(status(
+                ScaleDownStage::Removing,
+                format!("by its taint, holdfast is consolidating {subject}"),
+            ));
+        }
         let events = self.logs.complaints(Kind::Node, &node.meta.key).iter();
         let event = events
-            .filter(|event| event.reporter == KARPENTER && keeps_node(event))
+            .filter(|event| {
+                [KARPENTER, AUTOSCALER_REPORTER].contains(&event.reporter.as_str()) && keeps_node(event)
+            })
             .max_by_key(|event| event.at)?;
         let (age, reason) = (self.now.since(event.at), format!("{}: {}", event.reason, event.message));
         let why = match age <= REPEATED_WITHIN {
+            _ if event.reporter != KARPENTER => {
+                format!("{} ago, holdfast kept {subject}: {}", in_seconds(age), event.message)
+            }
             true => format!("Karpenter keeps {subject} ({reason})"),
             false => format!(
                 "Karpenter kept {subject} {} ago, and has said nothing since ({reason})",

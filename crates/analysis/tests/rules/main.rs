@@ -7,6 +7,7 @@ mod budgets;
 mod domains;
 mod input;
 mod kinds;
+mod node_pools;
 mod room;
 mod timers;
 mod vertical;

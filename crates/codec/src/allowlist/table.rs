@@ -56,7 +56,9 @@ pub fn of(kind: Kind) -> &'static [Rule] {
         Kind::Pod => &[Within("spec", POD_SPEC), Within("status", POD_STATUS)],
         Kind::Node => &[Within("spec", NODE_SPEC), Within("status", NODE_STATUS)],
         Kind::InstanceCatalog => &[Within("spec", &[Whole("bootTime types")])],
-        Kind::NodePool => &[Within("spec", NODE_POOL_SPEC), Within("status", &[Within("conditions", KARPENTER_CONDITION)])],
+        Kind::NodePool => {
+            &[Within("spec", NODE_POOL_SPEC), Within("status", &[Within("conditions", KARPENTER_CONDITION)])]
+        }
         Kind::NodeClaim => &[Within("spec", NODE_CLAIM_SPEC), Within("status", NODE_CLAIM_STATUS)],
         Kind::Lease => &[Within("spec", &[Whole("renewTime")])],
         Kind::Service => &[Within("spec", &[Whole("selector")])],

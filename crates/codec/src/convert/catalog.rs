@@ -31,7 +31,8 @@ pub(super) fn catalog(meta: Meta, root: Field<'_>) -> InstanceCatalog {
 }
 
 fn instance_type(item: Field<'_>) -> InstanceType {
-    let mut allocatable = item.only(TYPE_FIELDS).get("allocatable").required("the resources of a node").resources();
+    let mut allocatable =
+        item.only(TYPE_FIELDS).get("allocatable").required("the resources of a node").resources();
     allocatable.fill_from(&[(Resource::Pods, POD_SLOTS)].into_iter().collect());
     let (mut capacity, zones) = (item.get("capacity").resources(), item.get("zones").words());
     // Limits count capacity, and no machine has a part of a core.

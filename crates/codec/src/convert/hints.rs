@@ -41,7 +41,8 @@ pub(super) fn pod_hints(holder: Field<'_>) -> PodHints {
 
 pub(super) fn do_not_disrupt(holder: Field<'_>) -> Option<DoNotDisrupt> {
     let (_, value) = annotations(holder).find(|(key, _)| *key == DO_NOT_DISRUPT)?;
-    let lasts = || parse_duration(value.as_str()?).ok().map(|time| time.as_secs().try_into().unwrap_or(u32::MAX));
+    let lasts =
+        || parse_duration(value.as_str()?).ok().map(|time| time.as_secs().try_into().unwrap_or(u32::MAX));
     match lenient_bool(value) {
         Some(is_set) => is_set.then_some(DoNotDisrupt::Always),
         None => lasts().map(DoNotDisrupt::ForSeconds),

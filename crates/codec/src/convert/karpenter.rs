@@ -15,16 +15,21 @@ use crate::field::Field;
 
 const NEVER: &str = "Never";
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(720 * 3600);
-const CLAIM_FIELDS: &str = "requirements taints startupTaints nodeClassRef expireAfter terminationGracePeriod";
+const CLAIM_FIELDS: &str =
+    "requirements taints startupTaints nodeClassRef expireAfter terminationGracePeriod";
 const BUDGET_FIELDS: &str = "nodes reasons schedule duration";
 
 pub(super) fn node_pool(meta: Meta, root: Field<'_>) -> NodePool {
-    let spec = root.get("spec").required("a spec").with_known_keys("template disruption limits weight replicas");
+    let spec =
+        root.get("spec").required("a spec").with_known_keys("template disruption limits weight replicas");
     let (template, disruption) = (spec.get("template"), spec.get("disruption"));
     disruption.with_known_keys("consolidationPolicy consolidateAfter budgets");
     let (policy_field, budgets) = (disruption.get("consolidationPolicy"), disruption.get("budgets"));
     let own = policy(policy_field).unwrap_or(ConsolidationPolicy::WhenEmptyOrUnderutilized);
-    let opt_in = |policy| Consolidation { policy, after: annotation(root, OPT_IN_AFTER).duration().unwrap_or_default() };
+    let opt_in = |policy| Consolidation {
+        policy,
+        after: annotation(root, OPT_IN_AFTER).duration().unwrap_or_default(),
+    };
     NodePool {
         meta,
         labels: template.get("metadata").get("labels").labels(),
@@ -50,7 +55,8 @@ fn unsupported(spec: Field<'_>) -> Option<Name> {
     if template.get("requirements").items().any(wants_variety) {
         return Some(Name::new_static("it has minValues, and holdfast asks for one instance type at a time"));
     }
-    let (unknown, _) = template.entries().find(|(key, _)| CLAIM_FIELDS.split(' ').all(|known| known != *key))?;
+    let (unknown, _) =
+        template.entries().find(|(key, _)| CLAIM_FIELDS.split(' ').all(|known| known != *key))?;
     Some(format!("holdfast does not know its field spec.template.spec.{unknown}").into())
 }
 

@@ -7,11 +7,15 @@ use serde_json::{Value, json};
 use super::parts::{labels, of_kind, taints};
 
 /// `requests` are what the node is to hold.
-pub(super) fn node_claim(NodeClaim { meta, annotations, spec, .. }: &NodeClaim, requests: &Resources) -> Value {
+pub(super) fn node_claim(
+    NodeClaim { meta, annotations, spec, .. }: &NodeClaim,
+    requests: &Resources,
+) -> Value {
     let ClaimSpec { requirements, node_class, expire_after, termination_grace, .. } = &**spec;
-    let owners = meta.owner.iter().map(|pool| {
-        of_kind(Kind::NodePool, json!({"name": pool.name.as_str(), "uid": pool.uid, "blockOwnerDeletion": true}))
-    });
+    let owners = meta
+        .owner
+        .iter()
+        .map(|pool| of_kind(Kind::NodePool, json!({"name": pool.name.as_str(), "uid": pool.uid})));
     let seconds = |duration: std::time::Duration| format!("{}s", duration.as_secs());
     let requests = requests.iter().map(|(resource, amount)| (resource.name(), resource.format(amount)));
     let mut spec = json!({

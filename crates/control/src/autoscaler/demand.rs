@@ -8,13 +8,13 @@ use holdfast_placement::capacity::{EquivalenceGroup, FirstFit, equivalence_group
 use holdfast_placement::{Engine, NodeId, Trial};
 use holdfast_protocol::Settings;
 
-use crate::wake_up::WakeUp;
 use super::stock;
 use super::taints::{closed, reopened};
 use crate::disruption::quota::Quotas;
 use crate::disruption::replacement;
 use crate::gate::check_pause;
 use crate::view::OVERDUE_AFTER;
+use crate::wake_up::WakeUp;
 
 pub(super) fn overdue_at(pod: &Pod) -> Option<Time> {
     pod.meta.deletion.map(|deletion| deletion.due + OVERDUE_AFTER)

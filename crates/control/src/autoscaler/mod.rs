@@ -40,12 +40,12 @@ pub(crate) use self::down::{UnremovableReason, check_drain_rules};
 use self::instances::Instances;
 use self::observe::is_status_only;
 use self::records::emit_event;
-use crate::wake_up::WakeUp;
 use self::up::ScaleUp;
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;
 use crate::disruption::surge;
 use crate::gate::Requester;
+use crate::wake_up::WakeUp;
 use crate::writes::{Write, WriteResult};
 
 /// The cluster autoscaler's loop. It routes events to its parts, and runs the scans that join them.

@@ -7,8 +7,8 @@ use holdfast_model::autoscaler::{Backoff, ConfigMap, GroupJournal, Journal};
 use holdfast_model::{Key, Kind, Meta, Name, Reference, Store, Time, backoff};
 use holdfast_protocol::{Action, AutoscalerEvent, AutoscalerStatus, Event, EventKind, Loop, Reply, Settings};
 
-use crate::wake_up::WakeUp;
 use crate::context::LoopContext;
+use crate::wake_up::WakeUp;
 use crate::writes::WriteResult;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);

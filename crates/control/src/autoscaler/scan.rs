@@ -9,7 +9,9 @@ use holdfast_model::{Name, Pod, well_known};
 use holdfast_protocol::{AutoscalerEvent, Finding, Rule};
 
 use super::demand::Demand;
-use super::down::{AbortReason, NodeState, ScaleDownPlanner, UnremovableReason, Verdict, cluster_wide_blocker};
+use super::down::{
+    AbortReason, NodeState, ScaleDownPlanner, UnremovableReason, Verdict, cluster_wide_blocker,
+};
 use super::instances::Reconciler;
 use super::inventory::{InstanceStage, InventoryBuilder, NodeInventory, is_healthy};
 use super::records::emit_cluster_event;
@@ -165,7 +167,10 @@ impl Autoscaler {
         let is_steady = cluster.cloud.outage.is_none()
             && unplaced.is_empty()
             && deleting_nodes.is_empty()
-            && groups().all(|group| group.upcoming.is_empty() && group.nodes().all(|(member, _)| member.stage != InstanceStage::Starting));
+            && groups().all(|group| {
+                group.upcoming.is_empty()
+                    && group.nodes().all(|(member, _)| member.stage != InstanceStage::Starting)
+            });
         let mut plan = match cluster.cloud.outage {
             Some(_) => ScaleUpPlan {
                 unserved: unplaced.concat().iter().map(|pod| pod.uid().clone()).collect(),

@@ -38,4 +38,3 @@ impl Schedule {
         self.changed_at.get_or_insert(now);
     }
 }
-

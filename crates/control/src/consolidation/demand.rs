@@ -22,10 +22,13 @@ pub(super) struct Demand {
 impl Consolidation {
     pub(super) fn settle(&self, trial: &mut Trial<'_>, placements: &Placements) -> Demand {
         let machines = || self.fleet.machines();
-        let is_unsettled = |machine: &&holdfast_placement::capacity::Machine| machine.is_leaving() || !machine.is_initialized();
+        let is_unsettled = |machine: &&holdfast_placement::capacity::Machine| {
+            machine.is_leaving() || !machine.is_initialized()
+        };
         let unsettled: Set<_> = machines().filter(is_unsettled).map(|machine| machine.name()).collect();
         let is_open = |node: &Arc<Node>| {
-            let is_going = node.meta.deletion.is_some() || [CONSOLIDATING, DISRUPTED].iter().any(|key| node.has_taint(key));
+            let is_going = node.meta.deletion.is_some()
+                || [CONSOLIDATING, DISRUPTED].iter().any(|key| node.has_taint(key));
             let is_planned_to_go = self.moves.iter().any(|active| active.drains(node.meta.name()));
             !(is_going || is_planned_to_go || is_unavailable(node) || unsettled.contains(node.meta.name()))
         };
@@ -57,8 +60,11 @@ impl Consolidation {
         // Karpenter launches nodes for these pods itself, but counts on the room that is there.
         let leaving = machines().filter(|machine| machine.is_leaving());
         let pods = leaving.flat_map(|machine| trial.pods_on(machine.name())).map(|pod_info| &pod_info.pod);
-        let returning = pods.filter(|pod| pod.is_active_on_node() && !pod.goes_with_its_node() && pod.meta.owner.is_some());
-        let mut displaced = equivalence_groups(returning.map(|pod| Arc::new(replacement::at_present_size(trial.store(), pod))));
+        let returning = pods
+            .filter(|pod| pod.is_active_on_node() && !pod.goes_with_its_node() && pod.meta.owner.is_some());
+        let mut displaced = equivalence_groups(
+            returning.map(|pod| Arc::new(replacement::at_present_size(trial.store(), pod))),
+        );
         first_fit.place(trial, &mut displaced);
         Demand { open, unplaced: unplaced.concat() }
     }

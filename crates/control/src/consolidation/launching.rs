@@ -41,12 +41,23 @@ pub(super) struct Launches {
 
 impl Launches {
     /// Returns the name of the NodeClaim.
-    pub(super) fn begin(&mut self, now: Time, pool: &NodePool, offering: &Offering, mut requests: Resources, random: &mut Random) -> Name {
+    pub(super) fn begin(
+        &mut self,
+        now: Time,
+        pool: &NodePool,
+        offering: &Offering,
+        mut requests: Resources,
+        random: &mut Random,
+    ) -> Name {
         let name = pool.claim_name(random);
         offering.template.daemons.iter().for_each(|daemon| requests.add(&daemon.footprint()));
         let unsent = Some((Arc::new(pool.claim(&name, offering.labels())), requests));
-        let template = NodeTemplate { node: offering.template.node.clone(), daemons: offering.template.daemons.clone() };
-        self.launches.insert(name.clone(), Launch { pool: offering.pool.clone(), template, unsent, since: now, is_seen: false });
+        let template =
+            NodeTemplate { node: offering.template.node.clone(), daemons: offering.template.daemons.clone() };
+        self.launches.insert(
+            name.clone(),
+            Launch { pool: offering.pool.clone(), template, unsent, since: now, is_seen: false },
+        );
         name
     }
 
@@ -55,21 +66,36 @@ impl Launches {
     }
 
     pub(super) fn is_in_stock(&self, offering: &Offering) -> bool {
-        self.shortages.is_empty() || self.shortages.get(&Offering::machine_of(offering.labels())).is_none_or(|(_, until)| until.is_none())
+        self.shortages.is_empty()
+            || self
+                .shortages
+                .get(&Offering::machine_of(offering.labels()))
+                .is_none_or(|(_, until)| until.is_none())
     }
 
     /// Those whose NodeClaims do not tell their size yet, with the nodes that they will be.
-    pub(super) fn unlaunched<'a>(&'a self, fleet: &'a Fleet) -> impl Iterator<Item = (&'a Name, &'a NodeTemplate)> {
+    pub(super) fn unlaunched<'a>(
+        &'a self,
+        fleet: &'a Fleet,
+    ) -> impl Iterator<Item = (&'a Name, &'a NodeTemplate)> {
         self.waiting(fleet).map(|(name, launch)| (name, &launch.template))
     }
 
     /// The capacities of those in one pool.
-    pub(super) fn unsized_in<'a>(&'a self, fleet: &'a Fleet, pool: &'a Name) -> impl Iterator<Item = &'a Resources> {
-        self.waiting(fleet).filter(move |(_, launch)| launch.pool == *pool).map(|(_, launch)| launch.template.node.size())
+    pub(super) fn unsized_in<'a>(
+        &'a self,
+        fleet: &'a Fleet,
+        pool: &'a Name,
+    ) -> impl Iterator<Item = &'a Resources> {
+        self.waiting(fleet)
+            .filter(move |(_, launch)| launch.pool == *pool)
+            .map(|(_, launch)| launch.template.node.size())
     }
 
     fn waiting<'a>(&'a self, fleet: &'a Fleet) -> impl Iterator<Item = (&'a Name, &'a Launch)> {
-        self.launches.iter().filter(|(name, _)| fleet.0.get(*name).is_none_or(|machine| machine.claim.stage == ClaimStage::Created))
+        self.launches.iter().filter(|(name, _)| {
+            fleet.0.get(*name).is_none_or(|machine| machine.claim.stage == ClaimStage::Created)
+        })
     }
 
     /// Karpenter deletes a NodeClaim whose machine is out of stock, or does not register.
@@ -78,7 +104,9 @@ impl Launches {
         let Some(launch) = self.launches.get_mut(name) else { return };
         launch.is_seen = true;
         if claim.stage == ClaimStage::Initialized {
-            self.shortages.swap_remove(&Offering::machine_of(&launch.template.node.meta.labels));
+            // Another machine of this kind may just have failed.
+            let machine = Offering::machine_of(&launch.template.node.meta.labels);
+            self.shortages.retain(|other, (_, until)| *other != machine || until.is_some());
             self.launches.shift_remove(name);
         } else if is_gone || claim.meta.deletion.is_some() {
             self.give_up(context, name);
@@ -97,9 +125,14 @@ impl Launches {
         self.shortages.values_mut().for_each(|(_, until)| _ = until.take_if(|until| *until <= now));
         self.launches.retain(|_, launch| {
             let is_dropped = launch.unsent.is_some() && context.is_stopping;
-            !is_dropped && (launch.is_seen || launch.unsent.is_some() || !wake_up.has_come(now, launch.since + DEADLINE))
+            !is_dropped
+                && (launch.is_seen
+                    || launch.unsent.is_some()
+                    || !wake_up.has_come(now, launch.since + DEADLINE))
         });
-        let is_late = |(name, launch): &(&Name, &Launch)| fleet.0.contains_key(*name) && wake_up.has_come(now, launch.since + STARTS_WITHIN);
+        let is_late = |(name, launch): &(&Name, &Launch)| {
+            fleet.0.contains_key(*name) && wake_up.has_come(now, launch.since + STARTS_WITHIN)
+        };
         for name in Vec::from_iter(self.launches.iter().filter(is_late).map(|(name, _)| name.clone())) {
             self.give_up(context, &name);
         }
@@ -112,7 +145,12 @@ impl Launches {
                 let target = Reference { uid: format!("new NodeClaim {name}").into(), ..claim.reference() };
                 launch.since = context.now;
                 wake_up.set(context.now + DEADLINE);
-                context.writes.send(context.now, Loop::Consolidation, target, Action::Launch { claim, requests });
+                context.writes.send(
+                    context.now,
+                    Loop::Consolidation,
+                    target,
+                    Action::Launch { claim, requests },
+                );
             }
         }
     }
@@ -125,7 +163,10 @@ impl Launches {
         *failures += u32::from(until.is_none());
         let pause = backoff(*failures, FIRST_BACKOFF, MAX_BACKOFF);
         *until = Some(context.now + pause);
-        let message = format!("NodePool {pool} got no node of the kind {what}, which is not asked for again for {}", format_duration(pause));
+        let message = format!(
+            "NodePool {pool} got no node of the kind {what}, which is not asked for again for {}",
+            format_duration(pause)
+        );
         context.output.findings.push(warning(Rule::ScaleUpFailed, Kind::NodePool, &pool, message));
     }
 }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use holdfast_model::karpenter::NodePool;
 use holdfast_model::{Change, Map, Object, Pod, Random, ReleasePurpose, Time, Uid, random_stream};
 use holdfast_placement::capacity::Fleet;
-use holdfast_protocol::{Action, EvictionAnswer};
+use holdfast_protocol::{Action, EvictionAnswer, Finding, Rule, Severity};
 
 use self::launching::Launches;
 use self::moving::ActiveMove;
@@ -27,14 +27,20 @@ use self::taints::Taints;
 use crate::context::{LoopContext, Signal};
 use crate::control_loop::ControlLoop;
 use crate::disruption::surge;
+use crate::enabled_loops::PoolScope;
 use crate::gate::Requester;
 use crate::node_plan::NodePlan;
 use crate::planner::Rounds;
 use crate::wake_up::WakeUp;
 use crate::writes::{Write, WriteResult};
 
+const MAX_ADVICE: usize = 256;
+
 /// The consolidation loop.
 pub(crate) struct Consolidation {
+    scope: PoolScope,
+    /// What a dry run has last said that it would do.
+    advice: std::collections::VecDeque<String>,
     pools: Pools,
     fleet: Fleet,
     /// A node or a NodeClaim has changed since `fleet` was read.
@@ -55,12 +61,29 @@ pub(crate) struct Consolidation {
 }
 
 impl Consolidation {
-    pub(crate) fn new(takes_over: bool, seed: u64) -> Self {
-        let pools = Pools::new(takes_over);
-        let (fleet, pending, launches, provisioning, rounds, kept, moves, taints, wake_up) = Default::default();
+    pub(crate) fn new(scope: PoolScope, seed: u64) -> Self {
+        let pools = Pools::new(scope != PoolScope::OptedIn);
+        let (fleet, pending, launches, provisioning, rounds, kept, moves, taints, wake_up) =
+            Default::default();
         let random = random_stream(seed, "consolidation");
         let (is_fleet_stale, is_plan_stale) = (true, false);
-        Self { pools, fleet, is_fleet_stale, is_plan_stale, pending, launches, provisioning, rounds, kept, moves, taints, wake_up, random }
+        Self {
+            scope,
+            advice: Default::default(),
+            pools,
+            fleet,
+            is_fleet_stale,
+            is_plan_stale,
+            pending,
+            launches,
+            provisioning,
+            rounds,
+            kept,
+            moves,
+            taints,
+            wake_up,
+            random,
+        }
     }
 
     fn on_pod(&mut self, now: Time, before: Option<&Arc<Pod>>, after: Option<&Arc<Pod>>) {
@@ -77,10 +100,19 @@ impl Consolidation {
         }
     }
 
+    fn advise(&mut self, context: &mut LoopContext, advice: Option<String>) {
+        if let Some(advice) = advice.filter(|advice| !self.advice.contains(advice)) {
+            let finding = Finding::warning(Rule::ConsolidationPlan, "Cluster", format!("dry run: {advice}"));
+            context.output.findings.push(Finding { severity: Severity::Info, ..finding });
+            self.advice.push_front(advice);
+            self.advice.truncate(MAX_ADVICE);
+        }
+    }
+
     fn tell_scheduler(&mut self, context: &mut LoopContext) {
         let mut plan = NodePlan::default();
         self.moves.iter().for_each(|active| plan.placements.merge(&active.placements));
-        self.provisioning.add_to(&mut plan, &self.fleet);
+        self.provisioning.add_to(&mut plan, &self.fleet, &self.launches);
         plan.placements = plan.placements.renamed(|name| Some(self.node_name(name)));
         if context.node_plan != plan {
             context.node_plan = plan;
@@ -105,10 +137,15 @@ impl ControlLoop for Consolidation {
             Some(Object::Node(_)) => {
                 let (before, after) = change.of::<holdfast_model::Node>();
                 self.taints.on_node(before, after);
-                before.filter(|_| after.is_none()).into_iter().for_each(|gone| _ = self.kept.swap_remove(gone.meta.name()));
+                before
+                    .filter(|_| after.is_none())
+                    .into_iter()
+                    .for_each(|gone| _ = self.kept.swap_remove(gone.meta.name()));
                 // Most changes of a node are heartbeats.
                 self.is_fleet_stale = true;
-                if before.zip(after).is_some_and(|(before, after)| before.offers_the_same(after) && before.do_not_disrupt == after.do_not_disrupt) {
+                if before.zip(after).is_some_and(|(before, after)| {
+                    before.offers_the_same(after) && before.do_not_disrupt == after.do_not_disrupt
+                }) {
                     return;
                 }
                 self.pools.on_node(before, after);
@@ -122,7 +159,9 @@ impl ControlLoop for Consolidation {
             Some(Object::NodePool(_) | Object::InstanceCatalog(_)) => {
                 let (before, after) = change.of::<NodePool>();
                 // Karpenter rewrites a pool's status whenever its nodes change.
-                if before.zip(after).is_some_and(|(before, after)| NodePool { meta: after.meta.clone(), ..NodePool::clone(before) } == **after) {
+                if before.zip(after).is_some_and(|(before, after)| {
+                    NodePool { meta: after.meta.clone(), ..NodePool::clone(before) } == **after
+                }) {
                     return;
                 }
                 self.pools.mark_stale();
@@ -138,6 +177,7 @@ impl ControlLoop for Consolidation {
     /// Nothing that was decided before a watch went down is carried out after it is back.
     fn on_sync_change(&mut self, context: &mut LoopContext) {
         self.moves.iter_mut().for_each(|active| active.forget_checks(context.now));
+        self.pools.mark_stale();
         self.provisioning.on_capacity(context.now);
         self.rounds.note_change();
     }
@@ -172,8 +212,12 @@ impl ControlLoop for Consolidation {
             self.look_for_moves(context);
             self.advance_moves(context);
         }
-        self.taints.write(context, &self.moves, &mut self.wake_up);
-        let is_moving = |pod: &Pod| pod.node.as_ref().is_some_and(|node| self.moves.iter().any(|active| active.drains(node)));
+        if self.scope != PoolScope::DryRun {
+            self.taints.write(context, &self.moves, &mut self.wake_up);
+        }
+        let is_moving = |pod: &Pod| {
+            pod.node.as_ref().is_some_and(|node| self.moves.iter().any(|active| active.drains(node)))
+        };
         self.wake_up.set(surge::hand_back(context, ReleasePurpose::Consolidation, is_moving));
         if std::mem::take(&mut self.is_plan_stale) {
             self.tell_scheduler(context);
@@ -185,6 +229,6 @@ impl ControlLoop for Consolidation {
     }
 
     fn is_unwound(&self, context: &LoopContext) -> bool {
-        self.taints.are_lifted() && context.released.is_empty()
+        (self.scope == PoolScope::DryRun || self.taints.are_lifted()) && context.released.is_empty()
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use holdfast_model::karpenter::{DisruptionReason, NODE_POOL};
 use holdfast_model::{Effect, Key, Kind, Name, Node, ReleasePurpose, Time, Uid};
 use holdfast_placement::Engine;
-use holdfast_protocol::{Action, AutoscalerEvent, Drain, Event, EventKind, EvictionAnswer, Loop, Reason, Reply, Rule};
+use holdfast_protocol::{
+    Action, AutoscalerEvent, Drain, Event, EventKind, EvictionAnswer, Loop, Reason, Reply, Rule,
+};
 
 use super::Consolidation;
 use super::taints::effect_on;
@@ -78,14 +80,27 @@ enum Abandoned {
 }
 
 impl ActiveMove {
-    pub(super) fn new(now: Time, sources: &[Source], claims: Vec<Name>, placements: Placements, why: String) -> Self {
+    pub(super) fn new(
+        now: Time,
+        sources: &[Source],
+        claims: Vec<Name>,
+        placements: Placements,
+        why: String,
+    ) -> Self {
         let old = |Source { node, plans, .. }: &Source| OldNode {
             name: node.meta.name().clone(),
             pool: node.meta.labels.get(NODE_POOL).cloned().unwrap_or_default(),
             stage: Stage::AwaitsTurn,
             pods: plans.len(),
         };
-        Self { nodes: sources.iter().map(old).collect(), claims, placements, why, next_step: now, advanced_at: now }
+        Self {
+            nodes: sources.iter().map(old).collect(),
+            claims,
+            placements,
+            why,
+            next_step: now,
+            advanced_at: now,
+        }
     }
 
     pub(super) fn drains(&self, node: &Name) -> bool {
@@ -102,7 +117,9 @@ impl ActiveMove {
     }
 
     pub(super) fn taints(&self) -> impl Iterator<Item = (&Name, Option<Effect>)> {
-        let effect = |old: &OldNode| if old.stage == Stage::AwaitsTurn { Effect::PreferNoSchedule } else { Effect::NoSchedule };
+        let effect = |old: &OldNode| {
+            if old.stage == Stage::AwaitsTurn { Effect::PreferNoSchedule } else { Effect::NoSchedule }
+        };
         self.nodes.iter().map(move |old| (&old.name, Some(effect(old))))
     }
 
@@ -123,9 +140,14 @@ impl ActiveMove {
     }
 
     pub(super) fn on_write_ended(&mut self, now: Time, WriteResult { write, reply }: &WriteResult) {
-        let confirmed = self.nodes.iter_mut().find(|old| old.name == write.target.key.name && old.stage == Stage::Draining);
+        let confirmed = self
+            .nodes
+            .iter_mut()
+            .find(|old| old.name == write.target.key.name && old.stage == Stage::Draining);
         match (&write.action, confirmed) {
-            (Action::ConfirmPods(_), Some(old)) if *reply == Reply::Done => (old.stage, self.next_step) = (Stage::Confirmed(now), now),
+            (Action::ConfirmPods(_), Some(old)) if *reply == Reply::Done => {
+                (old.stage, self.next_step) = (Stage::Confirmed(now), now)
+            }
             _ if matches!(reply, Reply::Refused(_)) => self.next_step = now + RETRY_AFTER,
             _ => {}
         }
@@ -154,8 +176,11 @@ impl Consolidation {
     }
 
     fn give_up(&mut self, context: &mut LoopContext, index: usize, why: &Abandoned) {
-        let is_a_failure = !matches!(why, Abandoned::Gate(_) | Abandoned::BudgetClosed(_) | Abandoned::NotPlanned(_));
-        for OldNode { name, .. } in self.moves[index].nodes.iter().filter(|old| is_a_failure && old.stage != Stage::Leaving) {
+        let is_a_failure =
+            !matches!(why, Abandoned::Gate(_) | Abandoned::BudgetClosed(_) | Abandoned::NotPlanned(_));
+        for OldNode { name, .. } in
+            self.moves[index].nodes.iter().filter(|old| is_a_failure && old.stage != Stage::Leaving)
+        {
             self.rounds.back_off(context.now, name);
             let message = format!("the consolidation of {name} was given up, because {why}");
             context.output.findings.push(warning(Rule::ScaleDownFailed, Kind::Node, name, message));
@@ -167,11 +192,17 @@ impl Consolidation {
         let active = &mut self.moves[index];
         active.nodes.retain(|old| store.named::<Node>(&old.name).is_some());
         for machine in self.fleet.machines().filter(|machine| machine.is_leaving()) {
-            active.nodes.iter_mut().filter(|old| old.name == *machine.name()).for_each(|old| (old.stage, old.pods) = (Stage::Leaving, 0));
+            active
+                .nodes
+                .iter_mut()
+                .filter(|old| old.name == *machine.name())
+                .for_each(|old| (old.stage, old.pods) = (Stage::Leaving, 0));
         }
         if active.nodes.iter().all(|old| old.stage == Stage::Leaving) {
             // The taint stays until Karpenter's own is there.
-            active.nodes.retain(|old| store.named::<Node>(&old.name).is_some_and(|node| node.meta.deletion.is_none()));
+            active.nodes.retain(|old| {
+                store.named::<Node>(&old.name).is_some_and(|node| node.meta.deletion.is_none())
+            });
             return if now < active.advanced_at + STALLS_AFTER { Ok(()) } else { Err(Abandoned::Stalled) };
         }
         check_pause(store).map_err(Abandoned::Gate)?;
@@ -190,14 +221,23 @@ impl Consolidation {
 
     fn step_node(&mut self, context: &mut LoopContext, index: usize, at: usize) -> Result<(), Abandoned> {
         let (now, old) = (context.now, &self.moves[index].nodes[at]);
-        let Some(node) = context.view.store().named::<Node>(&old.name).cloned().filter(|_| old.stage != Stage::Leaving) else { return Ok(()) };
-        let (pool, _) = self.pools.planned.get(&old.pool).ok_or_else(|| Abandoned::NotPlanned(old.pool.clone()))?;
+        let Some(node) =
+            context.view.store().named::<Node>(&old.name).cloned().filter(|_| old.stage != Stage::Leaving)
+        else {
+            return Ok(());
+        };
+        let (pool, _) =
+            self.pools.planned.get(&old.pool).ok_or_else(|| Abandoned::NotPlanned(old.pool.clone()))?;
         if old.stage == Stage::AwaitsTurn {
-            let reason = if old.pods == 0 { DisruptionReason::Empty } else { DisruptionReason::Underutilized };
+            let reason =
+                if old.pods == 0 { DisruptionReason::Empty } else { DisruptionReason::Underutilized };
             let all = self.moves.iter().flat_map(|active| &active.nodes);
-            let in_turn = all.filter(|other| other.pool == old.pool && !matches!(other.stage, Stage::AwaitsTurn | Stage::Leaving));
+            let in_turn = all.filter(|other| {
+                other.pool == old.pool && !matches!(other.stage, Stage::AwaitsTurn | Stage::Leaving)
+            });
             // One node at a time is drained, so that each goes as soon as it can.
-            let is_behind = old.pods > 0 && self.moves[index].nodes[..at].iter().any(|earlier| earlier.pods > 0);
+            let is_behind =
+                old.pods > 0 && self.moves[index].nodes[..at].iter().any(|earlier| earlier.pods > 0);
             if pool.allowed_disruptions(now, reason, self.fleet.members(pool).count()) == 0 {
                 return Err(Abandoned::BudgetClosed(old.pool.clone()));
             } else if !is_behind && in_turn.count() < self.fleet.disruptions_left(now, pool, reason) {
@@ -229,28 +269,42 @@ impl Consolidation {
     }
 
     /// Evicts the pods whose turn has come, once the limit has room for them and all the move's pods still fit.
-    fn evict(&mut self, context: &mut LoopContext, index: usize, at: usize, mut plans: Vec<Plan>) -> Result<(), Abandoned> {
+    fn evict(
+        &mut self,
+        context: &mut LoopContext,
+        index: usize,
+        at: usize,
+        mut plans: Vec<Plan>,
+    ) -> Result<(), Abandoned> {
         let now = context.now;
-        plans.retain(|plan| plan.pod.node.is_some() && !context.gate.is_condemned(plan.pod.uid()) && !context.writes.is_open(plan.pod.uid()));
+        plans.retain(|plan| {
+            plan.pod.node.is_some()
+                && !context.gate.is_condemned(plan.pod.uid())
+                && !context.writes.is_open(plan.pod.uid())
+        });
         let pods = Vec::from_iter(plans.iter().map(|plan| plan.pod.clone()));
         let room = match context.gate.room_for(now, context.view.store(), &pods) {
             Ok(room) => room,
             Err(LimitWait::Spent { until: Some(until), .. }) if !pods.is_empty() => {
                 let active = &mut self.moves[index];
-                (active.advanced_at, active.next_step) = (now, until.min(now + FRESH_FOR).max(active.next_step));
+                (active.advanced_at, active.next_step) =
+                    (now, until.min(now + FRESH_FOR).max(active.next_step));
                 return Ok(());
             }
             Err(_) => return Ok(()),
         };
         let mut assessor = Assessor::of(context);
-        let batch = Vec::from_iter(plans.into_iter().filter(|plan| assessor.take_turn(&plan.pod, MAX_BATCH).is_ok()).take(room));
+        let batch = Vec::from_iter(
+            plans.into_iter().filter(|plan| assessor.take_turn(&plan.pod, MAX_BATCH).is_ok()).take(room),
+        );
         if batch.is_empty() {
             return Ok(());
         }
         self.check_room(context, index)?;
         let active = &mut self.moves[index];
         let OldNode { name, stage, .. } = &mut active.nodes[at];
-        let victims = Vec::from_iter(batch.iter().filter(|plan| !plan.begins_surge()).map(|plan| plan.pod.clone()));
+        let victims =
+            Vec::from_iter(batch.iter().filter(|plan| !plan.begins_surge()).map(|plan| plan.pod.clone()));
         let is_reserved = |uid: &Uid| matches!(&*stage, Stage::Reserved(pods, at) if pods.contains(uid) && now < *at + FRESH_FOR);
         if !victims.iter().all(|pod| is_reserved(pod.uid())) {
             *stage = Stage::Asked(victims.iter().map(|pod| pod.uid().clone()).collect());
@@ -277,12 +331,17 @@ impl Consolidation {
             let Some(node) = engine.store().named::<Node>(&old.name) else { continue };
             let mut plans = finder.plans_for(node).map_err(Abandoned::Blocked)?;
             // A StatefulSet's pod is replaced only once it is gone.
-            let stopping = engine.pods_on(&old.name).iter().map(|pod_info| &pod_info.pod).filter(|pod| pod.is_terminating());
+            let stopping = engine
+                .pods_on(&old.name)
+                .iter()
+                .map(|pod_info| &pod_info.pod)
+                .filter(|pod| pod.is_terminating());
             let returning = stopping.filter(|pod| pod.meta.is_owned_by(Kind::StatefulSet));
             plans.splice(..0, returning.filter_map(|pod| finder.assessor.assess(pod, None).ok()));
             sources.push(Source { node: node.clone(), price: Default::default(), plans, was_chosen: true });
         }
-        let is_followed = sources.iter().flat_map(|source| &source.plans).all(|plan| context.schedules(&plan.pod));
+        let is_followed =
+            sources.iter().flat_map(|source| &source.plans).all(|plan| context.schedules(&plan.pod));
         let mut trial = context.view.engine.trial();
         let open = self.settle(&mut trial, &self.placements()).open;
         let mut placements = self.moves[index].placements.renamed(|name| Some(self.node_name(name)));
@@ -309,8 +368,18 @@ impl Consolidation {
                 context.output.events.push(Event::new(kind, node.reference(), active.why.clone()));
             }
             _ => {
-                let known = context.view.engine.pods_on(node.meta.name()).iter().map(|pod_info| pod_info.pod.uid().clone());
-                context.writes.send(now, Loop::Consolidation, node.reference(), Action::ConfirmPods(known.collect()));
+                let known = context
+                    .view
+                    .engine
+                    .pods_on(node.meta.name())
+                    .iter()
+                    .map(|pod_info| pod_info.pod.uid().clone());
+                context.writes.send(
+                    now,
+                    Loop::Consolidation,
+                    node.reference(),
+                    Action::ConfirmPods(known.collect()),
+                );
             }
         }
     }
@@ -318,5 +387,8 @@ impl Consolidation {
 
 fn is_stopping_pods(now: Time, engine: &Engine, node: &Node) -> bool {
     let mut pods = engine.pods_on(node.meta.name()).iter().map(|pod_info| &pod_info.pod);
-    pods.any(|pod| !pod.goes_with_its_node() && pod.meta.deletion.is_some_and(|deletion| now < deletion.due + OVERDUE_AFTER))
+    pods.any(|pod| {
+        !pod.goes_with_its_node()
+            && pod.meta.deletion.is_some_and(|deletion| now < deletion.due + OVERDUE_AFTER)
+    })
 }

@@ -39,10 +39,17 @@ impl Pools {
 
     /// The first Ready node of a type tells its size.
     pub(super) fn on_node(&mut self, before: Option<&Arc<Node>>, after: Option<&Arc<Node>>) {
-        let Some(node) = after.filter(|node| node.is_ready() && !before.is_some_and(|before| before.is_ready())) else { return };
+        let Some(node) =
+            after.filter(|node| node.is_ready() && !before.is_some_and(|before| before.is_ready()))
+        else {
+            return;
+        };
         let [pool, name] = [NODE_POOL, well_known::INSTANCE_TYPE].map(|key| node.meta.labels.get(key));
-        let is_its_type = |offering: &&Offering| Some(&offering.pool) == pool && offering.labels().get(well_known::INSTANCE_TYPE) == name;
-        let known = self.offerings.iter().find(is_its_type).map(|offering| &offering.template.node.allocatable);
+        let is_its_type = |offering: &&Offering| {
+            Some(&offering.pool) == pool && offering.labels().get(well_known::INSTANCE_TYPE) == name
+        };
+        let known =
+            self.offerings.iter().find(is_its_type).map(|offering| &offering.template.node.allocatable);
         self.is_current &= pool.is_none() || known == Some(&node.allocatable);
     }
 
@@ -51,7 +58,9 @@ impl Pools {
             return;
         }
         let store = context.view.store();
-        self.catalog = InstanceCatalog::in_force(store).cloned().unwrap_or_else(|| Arc::new(InstanceCatalog::of_nodes(store)));
+        self.catalog = InstanceCatalog::in_force(store)
+            .cloned()
+            .unwrap_or_else(|| Arc::new(InstanceCatalog::of_nodes(store)));
         self.planned.clear();
         let mut findings = BTreeSet::new();
         for pool in store.all::<NodePool>() {
@@ -59,13 +68,24 @@ impl Pools {
             let mut warn = |rule, message| findings.insert(warning(rule, Kind::NodePool, name, message));
             match pool.planned_by_holdfast(&self.catalog, self.takes_over) {
                 Err(LeftAlone::NotAsked) => {}
-                Err(why) => _ = warn(Rule::NodePoolLeftAlone, format!("holdfast leaves NodePool {name} alone, because {why}")),
+                Ok(_) if !context.view.is_available(Kind::NodeClaim) => {
+                    warn(
+                        Rule::NodePoolLeftAlone,
+                        format!("holdfast leaves NodePool {name} alone, because it cannot read NodeClaims"),
+                    );
+                }
+                Err(why) => {
+                    _ = warn(
+                        Rule::NodePoolLeftAlone,
+                        format!("holdfast leaves NodePool {name} alone, because {why}"),
+                    )
+                }
                 Ok(wanted) => _ = self.planned.insert(name.clone(), (pool.clone(), wanted)),
             }
         }
-        // A simulation says that among its assumptions.
-        if !self.catalog.has_prices() && !self.planned.is_empty() && !self.takes_over {
-            let message = "no InstanceCatalog gives prices, so consolidation minimises CPU and memory".to_owned();
+        if !self.catalog.has_prices() && !self.planned.is_empty() {
+            let message =
+                "no InstanceCatalog gives prices, so consolidation minimises CPU and memory".to_owned();
             findings.insert(Finding::warning(Rule::NoPrices, "Cluster", message));
         }
         self.offerings = match self.planned.is_empty() {
@@ -79,22 +99,36 @@ impl Pools {
     /// `None` if other nodes have a price, and this one's is not known.
     pub(super) fn price_of(&self, node: &Node) -> Option<Price> {
         let estimate = || {
-            let known = node.meta.labels.get(well_known::INSTANCE_TYPE).and_then(|name| self.catalog.types.get(name));
+            let known =
+                node.meta.labels.get(well_known::INSTANCE_TYPE).and_then(|name| self.catalog.types.get(name));
             Price::estimate(known.map_or(node.size(), |instance_type| &instance_type.capacity))
         };
         if self.catalog.has_prices() { self.catalog.price_of(&node.meta.labels) } else { Some(estimate()) }
     }
 
-    pub(super) fn market<'a>(&self, offerings: &'a [Offering], store: &Store, fleet: &Fleet, launches: &Launches) -> Market<'a> {
+    pub(super) fn market<'a>(
+        &self,
+        offerings: &'a [Offering],
+        store: &Store,
+        fleet: &Fleet,
+        launches: &Launches,
+    ) -> Market<'a> {
         let limits = |pool: &Arc<NodePool>| {
             let mut limits = fleet.limits_of(pool);
             launches.unsized_in(fleet, pool.meta.name()).for_each(|capacity| limits.take(capacity));
             (pool.meta.name().clone(), limits)
         };
-        let closed = store.all::<NodePool>().map(|pool| pool.meta.name()).filter(|name| !self.planned.contains_key(*name));
+        let closed = store
+            .all::<NodePool>()
+            .map(|pool| pool.meta.name())
+            .filter(|name| !self.planned.contains_key(*name));
         let limits = store.all().map(limits).collect();
-        let mut market = Market::new(offerings, limits, closed.cloned().collect(), |offering| launches.is_in_stock(offering));
-        store.all::<Node>().for_each(|node| market.count(node, self.price_of(node).unwrap_or_default().per_hour()));
+        let mut market = Market::new(offerings, limits, closed.cloned().collect(), |offering| {
+            launches.is_in_stock(offering)
+        });
+        store
+            .all::<Node>()
+            .for_each(|node| market.count(node, self.price_of(node).unwrap_or_default().per_hour()));
         market
     }
 }

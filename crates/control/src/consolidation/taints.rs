@@ -42,7 +42,8 @@ impl Taints {
     }
 
     pub(super) fn write(&mut self, context: &mut LoopContext, moves: &[ActiveMove], wake_up: &mut WakeUp) {
-        let mut wanted: holdfast_model::Map<&Name, Option<Effect>> = self.tainted.iter().map(|name| (name, None)).collect();
+        let mut wanted: holdfast_model::Map<&Name, Option<Effect>> =
+            self.tainted.iter().map(|name| (name, None)).collect();
         wanted.extend(moves.iter().flat_map(ActiveMove::taints));
         self.is_writing = false;
         for (name, effect) in wanted {
@@ -51,7 +52,12 @@ impl Taints {
             if effect_on(&node) != effect && !is_open && wake_up.has_come(context.now, self.retry_at) {
                 let others = node.taints.iter().filter(|taint| taint.key != CONSOLIDATING).cloned();
                 let taints = others.chain(effect.map(|effect| Taint::new(CONSOLIDATING, effect))).collect();
-                context.writes.send(context.now, Loop::Consolidation, node.reference(), Action::SetTaints(taints));
+                context.writes.send(
+                    context.now,
+                    Loop::Consolidation,
+                    node.reference(),
+                    Action::SetTaints(taints),
+                );
             }
             self.is_writing |= context.writes.is_open(&node.meta.uid);
         }

@@ -33,6 +33,7 @@ impl DryRun {
     pub fn new(settings: Settings, enabled_loops: EnabledLoops, seed: u64) -> Self {
         let (scheduler_names, namespaces) =
             (enabled_loops.scheduler_names.clone(), settings.namespaces.clone());
+        let enabled_loops = EnabledLoops { node_pools: crate::PoolScope::DryRun, ..enabled_loops };
         let replica = Replica::new(settings, enabled_loops, None, seed);
         let (overlay, comparisons, output) = Default::default();
         Self { replica, overlay, comparisons, scope: Scope { scheduler_names, namespaces }, output }

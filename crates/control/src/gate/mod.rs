@@ -330,7 +330,11 @@ fn is_on_record(store: &Store, reason: &Reason) -> bool {
         Reason::Preemption(preemption) => (store.get::<Pod>(&preemption.preemptor.key))
             .is_some_and(|preemptor| preemptor.scheduling.nominated_node.as_ref() == Some(&preemption.node)),
         // For a taint eviction, the taint and its `timeAdded` are on the node already.
-        Reason::Taint(_) | Reason::Resize(_) | Reason::ScaleDown(_) | Reason::Consolidation(_) | Reason::CloudDrain(..) => true,
+        Reason::Taint(_)
+        | Reason::Resize(_)
+        | Reason::ScaleDown(_)
+        | Reason::Consolidation(_)
+        | Reason::CloudDrain(..) => true,
     }
 }
 

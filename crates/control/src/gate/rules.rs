@@ -32,6 +32,8 @@ pub(crate) fn review(store: &Store, settings: &Settings, reason: &Reason) -> Res
         // No budget can keep a pod alive on a dead node.
         Reason::Taint(_) => Ok(()),
         // The Eviction API holds it to its budgets.
-        Reason::Resize(_) | Reason::ScaleDown(_) | Reason::Consolidation(_) | Reason::CloudDrain(..) => Ok(()),
+        Reason::Resize(_) | Reason::ScaleDown(_) | Reason::Consolidation(_) | Reason::CloudDrain(..) => {
+            Ok(())
+        }
     }
 }

@@ -34,7 +34,9 @@ pub(crate) fn plan_launches(
             let problem = Problem::new(trial, market, &groups, &[], size);
             let counts = trial.with_rollback(|trial| deal(trial, &problem, &groups));
             let purchase = cheapest(&problem.packer, &counts, rounds, random);
-            if Problem::keeps_replicas_apart(size) || !Problem::keeps_replicas_apart(size + purchase.nodes.len()) {
+            if Problem::keeps_replicas_apart(size)
+                || !Problem::keeps_replicas_apart(size + purchase.nodes.len())
+            {
                 break (problem, purchase);
             }
             size += purchase.nodes.len();
@@ -42,13 +44,15 @@ pub(crate) fn plan_launches(
         let mut wanted: Vec<(usize, NodeId)> = Vec::new();
         let first = nodes.len();
         for bought in &purchase.nodes {
-            let (node, id) = problem.launch(trial, market, bought, format!("new node {}", nodes.len() + 1).into());
+            let (node, id) =
+                problem.launch(trial, market, bought, format!("new node {}", nodes.len() + 1).into());
             market.take(node.offering);
             wanted.extend(bought.1.iter().map(|item| (problem.class_of(*item), id)));
             nodes.push(node);
         }
         confirm(trial, &problem, groups, wanted, &mut placements);
-        let is_unused = |node: &mut NewNode| trial.pods_on(&node.name).iter().all(|own| own.pod.goes_with_its_node());
+        let is_unused =
+            |node: &mut NewNode| trial.pods_on(&node.name).iter().all(|own| own.pod.goes_with_its_node());
         // Its name stays taken, so it is only marked.
         nodes[first..].iter_mut().for_each(|node| {
             if is_unused(node) {
@@ -67,7 +71,11 @@ fn batches(groups: Vec<EquivalenceGroup>) -> Vec<Vec<EquivalenceGroup>> {
     let mut batches = vec![Vec::new(); count];
     for (index, part) in groups.iter().flat_map(|group| group.chunks(MAX_PODS / 4)).enumerate() {
         let batch: &mut Vec<EquivalenceGroup> = &mut batches[index % count];
-        match batch.last_mut().filter(|last| last[0].spec == part[0].spec && last[0].meta.labels == part[0].meta.labels && last[0].meta.owner == part[0].meta.owner) {
+        match batch.last_mut().filter(|last| {
+            last[0].spec == part[0].spec
+                && last[0].meta.labels == part[0].meta.labels
+                && last[0].meta.owner == part[0].meta.owner
+        }) {
             Some(last) => last.extend_from_slice(part),
             None => batch.push(part.to_vec()),
         }
@@ -79,7 +87,10 @@ fn batches(groups: Vec<EquivalenceGroup>) -> Vec<Vec<EquivalenceGroup>> {
 fn deal<'e>(trial: &mut Trial<'e>, problem: &Problem<'_, 'e>, groups: &[EquivalenceGroup]) -> Vec<u32> {
     let mut counts = vec![0; problem.packer.items.len()];
     for (class, group) in groups.iter().enumerate() {
-        group.iter().filter_map(|pod| problem.deal(trial, class, pod, None)).for_each(|item| counts[item] += 1);
+        group
+            .iter()
+            .filter_map(|pod| problem.deal(trial, class, pod, None))
+            .for_each(|item| counts[item] += 1);
     }
     counts
 }
@@ -94,12 +105,15 @@ fn cheapest(packer: &Packer<'_>, counts: &[u32], rounds: usize, random: &mut Ran
         for (offering, load) in &purchase.nodes {
             let held: f64 = load.iter().map(|item| packer.items[*item].value).sum();
             let markup = packer.offerings[*offering].price.per_hour().max(LEAST_PRICE) / held;
-            load.iter().for_each(|item| paid[*item] += packer.items[*item].value * markup / f64::from(counts[*item]));
+            load.iter().for_each(|item| {
+                paid[*item] += packer.items[*item].value * markup / f64::from(counts[*item])
+            });
         }
         for (value, paid) in values.iter_mut().zip(paid).filter(|(_, paid)| *paid > 0.0) {
             *value = (0.7 * *value + 0.3 * paid) * random.random_range(0.96..1.04);
         }
-        if best.as_ref().is_none_or(|best| (purchase.left_out, purchase.price) < (best.left_out, best.price)) {
+        if best.as_ref().is_none_or(|best| (purchase.left_out, purchase.price) < (best.left_out, best.price))
+        {
             best = Some(purchase);
         }
     }
@@ -117,7 +131,8 @@ fn confirm<'e>(
     loop {
         let before = wanted.len();
         wanted.retain(|(class, node)| {
-            let fits = problem.classes[*class].as_ref().is_some_and(|class| trial.fits(&class.prepared, *node));
+            let fits =
+                problem.classes[*class].as_ref().is_some_and(|class| trial.fits(&class.prepared, *node));
             let Some(pod) = groups[*class].pop_if(|_| fits) else { return true };
             trial.place(&pod, *node);
             placements.add(trial, &pod, *node);

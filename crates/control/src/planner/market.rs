@@ -37,7 +37,8 @@ impl<'a> Market<'a> {
         let is_allowed = |offering: &Offering| {
             limits.get(&offering.pool).is_some_and(|limits| limits.allow(offering.template.node.size()))
         };
-        let in_stock = offerings.iter().map(|offering| is_allowed(offering) && is_in_stock(offering)).collect();
+        let in_stock =
+            offerings.iter().map(|offering| is_allowed(offering) && is_in_stock(offering)).collect();
         let (zones, accepted, masks, domains, by_weight) = Default::default();
         Self { offerings, limits, closed, in_stock, zones, accepted, masks, domains, by_weight }
     }
@@ -62,15 +63,22 @@ impl<'a> Market<'a> {
     pub(super) fn mask_for(&mut self, prepared: &PreparedPod<'_>) -> usize {
         let offerings = self.offerings;
         let accepted = *self.accepted.entry(prepared.node_rules()).or_insert_with(|| {
-            let accepts = |(offering, is_in_stock): (&Offering, &bool)| *is_in_stock && prepared.accepts(&offering.template.node);
+            let accepts = |(offering, is_in_stock): (&Offering, &bool)| {
+                *is_in_stock && prepared.accepts(&offering.template.node)
+            };
             self.masks.insert_full(offerings.iter().zip(&self.in_stock).map(accepts).collect()).0
         });
         let mask = self.masks[accepted].clone();
-        let first = offerings.iter().zip(&*mask).find(|(offering, is_accepted)| **is_accepted && offering.holds(&prepared.footprint));
+        let first = offerings
+            .iter()
+            .zip(&*mask)
+            .find(|(offering, is_accepted)| **is_accepted && offering.holds(&prepared.footprint));
         let weight = first.map_or(u32::MAX, |(offering, _)| offering.weight);
         *self.by_weight.entry((accepted, weight)).or_insert_with(|| {
-            let is_open = |offering: &Offering| offering.weight == weight && !self.closed.contains(&offering.pool);
-            let narrowed = offerings.iter().zip(&*mask).map(|(offering, is_accepted)| *is_accepted && is_open(offering));
+            let is_open =
+                |offering: &Offering| offering.weight == weight && !self.closed.contains(&offering.pool);
+            let narrowed =
+                offerings.iter().zip(&*mask).map(|(offering, is_accepted)| *is_accepted && is_open(offering));
             self.masks.insert_full(narrowed.collect()).0
         })
     }
@@ -79,7 +87,9 @@ impl<'a> Market<'a> {
     pub(super) fn domains_of(&mut self, mask: usize, keys: &[Name]) -> Vec<(Labels, usize)> {
         let find = || {
             let mut domains = Map::<Labels, Vec<bool>>::default();
-            for (index, offering) in self.offerings.iter().enumerate().filter(|(index, _)| self.masks[mask][*index]) {
+            for (index, offering) in
+                self.offerings.iter().enumerate().filter(|(index, _)| self.masks[mask][*index])
+            {
                 let domain = domains.entry(domain_of(&offering.template.node, keys));
                 domain.or_insert_with(|| vec![false; self.offerings.len()])[index] = true;
             }

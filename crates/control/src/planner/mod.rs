@@ -16,9 +16,9 @@ mod vector;
 pub(crate) use self::launches::plan_launches;
 pub(crate) use self::market::Market;
 pub(crate) use self::moves::{Move, Neighbourhood, rehearse};
+pub(crate) use self::placements::Placements;
 pub(crate) use self::rounds::Rounds;
 pub(crate) use self::sources::{Blocker, Source, SourceFinder};
-pub(crate) use self::placements::Placements;
 
 use holdfast_model::{Name, Resources};
 

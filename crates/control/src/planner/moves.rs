@@ -24,6 +24,8 @@ use crate::disruption::{Method, Plan, surge};
 const TRIES_PER_NODE: usize = 60;
 /// An eviction that leaves its workload with no replica for a moment costs as much as this many others.
 const COST_OF_A_GAP: f64 = 5.0;
+/// A new node counts as this much dearer, so that none is launched where one that runs would do.
+const NEW_NODE_MARKUP: f64 = 1.02;
 /// A scheduler that does not follow the plan needs up to this share of the room to spare.
 const MAX_SLACK: f64 = 0.2;
 
@@ -73,17 +75,38 @@ struct Search<'s, 'a, 'e> {
 
 impl<'a> Neighbourhood<'a> {
     /// The nodes with these names, of the cluster's `open` ones. A source that pods are on their way to is left out.
-    pub(crate) fn new(trial: &Trial<'_>, settings: &Settings, (names, open): (&[Name], &'a [NodeId]), mut sources: Vec<Source>, is_followed: bool) -> Self {
-        let nodes = names.iter().filter_map(|name| trial.node_id(name)).filter(|id| open.contains(id)).collect();
+    pub(crate) fn new(
+        trial: &Trial<'_>,
+        settings: &Settings,
+        (names, open): (&[Name], &'a [NodeId]),
+        mut sources: Vec<Source>,
+        is_followed: bool,
+    ) -> Self {
+        let nodes =
+            names.iter().filter_map(|name| trial.node_id(name)).filter(|id| open.contains(id)).collect();
         sources.retain(|Source { node, .. }| {
-            trial.pods_on(node.meta.name()).iter().all(|own| own.lives_on(node.meta.name()) || own.pod.goes_with_its_node())
+            trial
+                .pods_on(node.meta.name())
+                .iter()
+                .all(|own| own.lives_on(node.meta.name()) || own.pod.goes_with_its_node())
         });
         let eviction_cost = f64::from(settings.eviction_cost) / f64::from(MILLION);
-        Self { sources, nodes, unplanned: (!is_followed).then_some(open), eviction_cost, cluster_size: open.len() }
+        Self {
+            sources,
+            nodes,
+            unplanned: (!is_followed).then_some(open),
+            eviction_cost,
+            cluster_size: open.len(),
+        }
     }
 
     /// The moves of the best plan that is found. Each pays for itself, and needs no other.
-    pub(crate) fn plan(&self, trial: &mut Trial<'_>, market: &mut Market<'_>, random: &mut Random) -> Vec<Move> {
+    pub(crate) fn plan(
+        &self,
+        trial: &mut Trial<'_>,
+        market: &mut Market<'_>,
+        random: &mut Random,
+    ) -> Vec<Move> {
         trial.with_rollback(|trial| {
             let search = Search::new(self, trial, market);
             search.anneal(trial, market, random)
@@ -102,13 +125,19 @@ fn mover(plan: &Plan) -> Option<(Arc<Pod>, Option<Uid>)> {
 
 impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
     fn new(of: &'s Neighbourhood<'s>, trial: &mut Trial<'e>, market: &mut Market<'a>) -> Self {
-        let movers = Vec::from_iter(of.sources.iter().map(|source| Vec::from_iter(source.plans.iter().filter_map(mover))));
+        let movers = Vec::from_iter(
+            of.sources.iter().map(|source| Vec::from_iter(source.plans.iter().filter_map(mover))),
+        );
         let groups = equivalence_groups(movers.iter().flatten().map(|(pod, _)| pod.clone()));
-        let classes: Map<&Uid, usize> =
-            groups.iter().enumerate().flat_map(|(class, group)| group.iter().map(move |pod| (pod.uid(), class))).collect();
+        let classes: Map<&Uid, usize> = groups
+            .iter()
+            .enumerate()
+            .flat_map(|(class, group)| group.iter().map(move |pod| (pod.uid(), class)))
+            .collect();
         let problem = Problem::new(trial, market, &groups, &of.nodes, of.cluster_size);
         let with_class = |(pod, gone): (Arc<Pod>, _)| (classes[pod.uid()], pod, gone);
-        let movers = Vec::from_iter(movers.into_iter().map(|own| Vec::from_iter(own.into_iter().map(with_class))));
+        let movers =
+            Vec::from_iter(movers.into_iter().map(|own| Vec::from_iter(own.into_iter().map(with_class))));
         // It goes by what the pods ask for, which no move changes. So no chain of moves leads back to its start.
         let values = movers.iter().flatten().map(|(class, ..)| problem.value_of(*class));
         let mean = values.sum::<f64>() / classes.len().max(1) as f64;
@@ -116,8 +145,11 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
         let worth = |source: &Source| {
             source.price.per_hour() - source.plans.iter().map(cost).sum::<f64>() * mean * of.eviction_cost
         };
-        let source_at = |id: &NodeId| of.sources.iter().position(|source| *source.node.meta.name() == trial.node_info(*id).name);
-        let (worth, source_at) = (of.sources.iter().map(worth).collect(), of.nodes.iter().map(source_at).collect());
+        let source_at = |id: &NodeId| {
+            of.sources.iter().position(|source| *source.node.meta.name() == trial.node_info(*id).name)
+        };
+        let (worth, source_at) =
+            (of.sources.iter().map(worth).collect(), of.nodes.iter().map(source_at).collect());
         Self { of, problem, movers, worth, source_at }
     }
 
@@ -126,21 +158,27 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
         let able = Vec::from_iter((0..sources.len()).filter(|source| self.worth[*source] > 0.0));
         let mut current = Solution { goes: vec![false; sources.len()], ..Solution::default() };
         let (mut best, mut to_beat) = (Vec::new(), 0.0);
-        let hottest = 0.03 * able.iter().map(|source| sources[*source].price.per_hour()).sum::<f64>() / able.len().max(1) as f64;
+        let hottest = 0.03 * able.iter().map(|source| sources[*source].price.per_hour()).sum::<f64>()
+            / able.len().max(1) as f64;
         let tries = able.len() * TRIES_PER_NODE;
         for attempt in 0..tries {
             let mut goes = current.goes.clone();
             // The last plan comes first, and is tried often enough to be found again.
             if attempt < able.len() {
-                able.iter().for_each(|source| goes[*source] = sources[*source].was_chosen || sources[*source].plans.is_empty());
+                able.iter().for_each(|source| {
+                    goes[*source] = sources[*source].was_chosen || sources[*source].plans.is_empty()
+                });
             } else {
-                (0..random.random_range(0..=3)).for_each(|_| goes[able[random.random_range(0..able.len())]] ^= true);
+                (0..random.random_range(0..=3))
+                    .for_each(|_| goes[able[random.random_range(0..able.len())]] ^= true);
             }
             let heat = hottest * (1.0 - attempt as f64 / tries as f64);
             let least = current.gain + heat * random.random::<f64>().max(f64::MIN_POSITIVE).ln();
             let Some(solution) = self.solve(trial, goes, least, random) else { continue };
             if solution.gain > to_beat + 1e-9 {
-                let Some(moves) = trial.with_rollback(|trial| self.confirm(trial, market, &solution)) else { continue };
+                let Some(moves) = trial.with_rollback(|trial| self.confirm(trial, market, &solution)) else {
+                    continue;
+                };
                 (best, to_beat) = (moves, solution.gain);
             }
             current = solution;
@@ -149,7 +187,13 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
     }
 
     /// `None` unless it gains more than `least`.
-    fn solve(&self, trial: &mut Trial<'e>, goes: Vec<bool>, least: f64, random: &mut Random) -> Option<Solution> {
+    fn solve(
+        &self,
+        trial: &mut Trial<'e>,
+        goes: Vec<bool>,
+        least: f64,
+        random: &mut Random,
+    ) -> Option<Solution> {
         let (packer, bins) = (&self.problem.packer, &self.problem.bins);
         let going = || (0..goes.len()).filter(|source| goes[*source]);
         let worth: f64 = going().map(|source| self.worth[source]).sum();
@@ -157,7 +201,8 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
             return None;
         }
         let pods = trial.with_rollback(|trial| {
-            let movers = going().flat_map(|source| self.movers[source].iter().map(move |mover| (source, mover)));
+            let movers =
+                going().flat_map(|source| self.movers[source].iter().map(move |mover| (source, mover)));
             let deal = |(source, (class, pod, gone)): (usize, &(usize, Arc<Pod>, Option<Uid>))| {
                 gone.iter().filter(|_| self.problem.has_domains(*class)).for_each(|uid| trial.remove(uid));
                 Some((source, self.problem.deal(trial, *class, pod, Some(&self.of.sources[source].node))?))
@@ -168,17 +213,26 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
         pods.iter().for_each(|(_, item)| left[*item] += 1);
         // Large pods have the fewest places, so it mostly pays to rate them above their value.
         let exponent = random.random_range(1.0..1.8);
-        let values = Vec::from_iter(packer.items.iter().map(|item| item.value.powf(exponent) * random.random_range(0.8..1.25)));
+        let values = Vec::from_iter(
+            packer.items.iter().map(|item| item.value.powf(exponent) * random.random_range(0.8..1.25)),
+        );
         let usable = 1.0 - self.of.unplanned.map_or(0.0, |_| random.random_range(0.0..MAX_SLACK));
         let (mut loads, first) = (vec![Load::new(); bins.len()], random.random_range(0..bins.len().max(1)));
-        for index in (first..bins.len()).chain(0..first).filter(|index| !self.source_at[*index].is_some_and(|source| goes[source])) {
+        for index in (first..bins.len())
+            .chain(0..first)
+            .filter(|index| !self.source_at[*index].is_some_and(|source| goes[source]))
+        {
             let bin = &bins[index];
-            loads[index] = packer.fill(bin.room.map(|amount| amount * usable), |item| bin.most[item], &left, &values);
+            loads[index] =
+                packer.fill(bin.room.map(|amount| amount * usable), |item| bin.most[item], &left, &values);
             loads[index].iter().for_each(|item| left[*item] -= 1);
         }
-        let values = Vec::from_iter(packer.items.iter().map(|item| item.value * random.random_range(0.95..1.05)));
-        let purchase = packer.buy(left, &values, worth - least).filter(|purchase| purchase.left_out == 0)?;
-        Some(Solution { gain: worth - purchase.price, goes, pods, loads, purchase })
+        let values =
+            Vec::from_iter(packer.items.iter().map(|item| item.value * random.random_range(0.95..1.05)));
+        let purchase = packer
+            .buy(left, &values, (worth - least) / NEW_NODE_MARKUP)
+            .filter(|purchase| purchase.left_out == 0)?;
+        Some(Solution { gain: worth - purchase.price * NEW_NODE_MARKUP, goes, pods, loads, purchase })
     }
 
     /// The sources that share a new node, or all of them where nobody follows the plan, with the places of their pods.
@@ -186,12 +240,19 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
     fn split(&self, solution: &Solution) -> Vec<(Vec<usize>, Vec<(usize, usize)>)> {
         let loads = solution.loads.iter().chain(solution.purchase.nodes.iter().map(|(_, load)| load));
         let mut places = Map::<usize, Vec<usize>>::default();
-        loads.enumerate().for_each(|(place, load)| load.iter().for_each(|item| places.entry(*item).or_default().push(place)));
+        loads.enumerate().for_each(|(place, load)| {
+            load.iter().for_each(|item| places.entry(*item).or_default().push(place))
+        });
         let mut parts = Vec::<(Vec<usize>, Vec<(usize, usize)>)>::new();
         for source in (0..solution.goes.len()).filter(|source| solution.goes[*source]) {
             let items = solution.pods.iter().filter(|(own, _)| *own == source).map(|(_, item)| *item);
-            let mut part = (vec![source], Vec::from_iter(items.filter_map(|item| Some((item, places.get_mut(&item)?.pop()?)))));
-            let new = Vec::from_iter(part.1.iter().map(|(_, place)| *place).filter(|place| *place >= self.of.nodes.len()));
+            let mut part = (
+                vec![source],
+                Vec::from_iter(items.filter_map(|item| Some((item, places.get_mut(&item)?.pop()?)))),
+            );
+            let new = Vec::from_iter(
+                part.1.iter().map(|(_, place)| *place).filter(|place| *place >= self.of.nodes.len()),
+            );
             let is_tied = |(_, others): &mut (Vec<usize>, Vec<(usize, usize)>)| {
                 (self.of.unplanned.is_some() && !others.is_empty() && !self.movers[source].is_empty())
                     || others.iter().any(|(_, place)| new.contains(place))
@@ -207,7 +268,12 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
     }
 
     /// The moves, if each pays and the filters agree with it.
-    fn confirm(&self, trial: &mut Trial<'e>, market: &mut Market<'a>, solution: &Solution) -> Option<Vec<Move>> {
+    fn confirm(
+        &self,
+        trial: &mut Trial<'e>,
+        market: &mut Market<'a>,
+        solution: &Solution,
+    ) -> Option<Vec<Move>> {
         let mut moves = Vec::new();
         for (sources, places) in self.split(solution) {
             let (mut nodes, mut new_nodes, mut price) = (Map::default(), Vec::new(), 0.0);
@@ -216,14 +282,19 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
                     None => self.of.nodes[*place],
                     Some(index) => {
                         let bought = &solution.purchase.nodes[index];
-                        let (node, id) = self.problem.launch(trial, market, bought, format!("new node {}", index + 1).into());
+                        let (node, id) = self.problem.launch(
+                            trial,
+                            market,
+                            bought,
+                            format!("new node {}", index + 1).into(),
+                        );
                         price += market.offerings[node.offering].price.per_hour();
                         new_nodes.push(node);
                         id
                     }
                 });
             }
-            if sources.iter().map(|source| self.worth[*source]).sum::<f64>() <= price {
+            if sources.iter().map(|source| self.worth[*source]).sum::<f64>() <= price * NEW_NODE_MARKUP {
                 return None;
             }
             let mut placements = Placements::default();
@@ -237,10 +308,13 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
                 }
             });
             let sources = Vec::from_iter(sources.iter().map(|source| self.of.sources[*source].clone()));
-            let is_staying = |index: &usize| !self.source_at[*index].is_some_and(|source| solution.goes[source]);
+            let is_staying =
+                |index: &usize| !self.source_at[*index].is_some_and(|source| solution.goes[source]);
             let staying = (0..self.of.nodes.len()).filter(is_staying).map(|index| self.of.nodes[index]);
             let added = new_nodes.iter().filter_map(|node| trial.node_id(&node.name));
-            let open = Vec::from_iter(added.chain(self.of.unplanned.map_or_else(|| staying.collect(), <[_]>::to_vec)));
+            let open = Vec::from_iter(
+                added.chain(self.of.unplanned.map_or_else(|| staying.collect(), <[_]>::to_vec)),
+            );
             rehearse(trial, &sources, self.of.unplanned.is_none().then_some(&mut placements), &open).ok()?;
             moves.push(Move { sources, new_nodes, placements });
         }
@@ -296,7 +370,10 @@ impl Move {
         let before = self.sources.iter().map(|source| source.price).sum::<Price>().per_hour();
         let saved = before - offerings().map(|offering| offering.price).sum::<Price>().per_hour();
         let names = some_of(self.sources.iter().map(|source| source.node.meta.name()));
-        let types = some_of(offerings().map(|offering| offering.labels().get(well_known::INSTANCE_TYPE).unwrap_or(&offering.pool)));
+        let types = some_of(
+            offerings()
+                .map(|offering| offering.labels().get(well_known::INSTANCE_TYPE).unwrap_or(&offering.pool)),
+        );
         let what = match self.new_nodes.len() {
             0 => format!("removing {names}"),
             count => format!("replacing {names} with {} ({types})", counted(count, "new node")),

@@ -70,7 +70,13 @@ pub(super) struct Packer<'a> {
 impl Packer<'_> {
     /// Takes, time and again, the pod that has the most value for the share that it uses of what is still free. That
     /// keeps the resources in step. `left` has the number of pods of each item.
-    pub(super) fn fill(&self, mut room: Vector, most: impl Fn(usize) -> u32, left: &[u32], values: &[f64]) -> Load {
+    pub(super) fn fill(
+        &self,
+        mut room: Vector,
+        most: impl Fn(usize) -> u32,
+        left: &[u32],
+        values: &[f64],
+    ) -> Load {
         let wanted = left.iter().enumerate().filter(|(_, count)| **count > 0);
         let mut open = Vec::from_iter(wanted.map(|(item, count)| (item, most(item).min(*count))));
         let mut load = Load::new();
@@ -78,7 +84,8 @@ impl Packer<'_> {
             open.retain(|(item, count)| *count > 0 && room.covers(&self.items[*item].demand));
             let scarcity = room.map(|amount| 1.0 / amount.max(1.0));
             let worth = |item: usize| values[item] / self.items[item].demand.dot(&scarcity);
-            let best = open.iter_mut().map(|entry| (worth(entry.0), entry)).max_by(|a, b| a.0.total_cmp(&b.0));
+            let best =
+                open.iter_mut().map(|entry| (worth(entry.0), entry)).max_by(|a, b| a.0.total_cmp(&b.0));
             let Some((_, (item, count))) = best else { return load };
             let Item { demand, excludes, .. } = &self.items[*item];
             *count -= 1;
@@ -92,7 +99,8 @@ impl Packer<'_> {
 
     /// New nodes for the pods. It gives up once they would cost `to_beat`.
     pub(super) fn buy(&self, mut left: Vec<u32>, values: &[f64], to_beat: f64) -> Option<Purchase> {
-        let (mut purchase, mut limits, mut best) = (Purchase::default(), self.limits.clone(), None::<Purchase>);
+        let (mut purchase, mut limits, mut best) =
+            (Purchase::default(), self.limits.clone(), None::<Purchase>);
         loop {
             purchase.left_out = left.iter().sum();
             let bound = best.as_ref().map_or(to_beat, |best| best.price);
@@ -102,7 +110,9 @@ impl Packer<'_> {
                 return Some(purchase);
             }
             // The node with the most value for its price may leave a few pods that then need another.
-            if let Some((shape, load)) = self.for_all(&left, values, &limits).filter(|(shape, _)| purchase.price + shape.price < bound) {
+            if let Some((shape, load)) =
+                self.for_all(&left, values, &limits).filter(|(shape, _)| purchase.price + shape.price < bound)
+            {
                 let nodes = purchase.nodes.iter().cloned().chain([(shape.offering, load)]).collect();
                 best = Some(Purchase { nodes, price: purchase.price + shape.price, left_out: 0 });
             }
@@ -118,7 +128,8 @@ impl Packer<'_> {
 
     fn total(&self, left: &[u32], is_counted: impl Fn(usize) -> bool) -> Vector {
         let mut total = Vector::default();
-        for (item, count) in left.iter().enumerate().filter(|(item, count)| **count > 0 && is_counted(*item)) {
+        for (item, count) in left.iter().enumerate().filter(|(item, count)| **count > 0 && is_counted(*item))
+        {
             total += self.items[item].demand.map(|amount| amount * f64::from(*count));
         }
         total
@@ -135,9 +146,16 @@ impl Packer<'_> {
     /// The cheapest node that takes all the pods.
     fn for_all(&self, left: &[u32], values: &[f64], limits: &[Limits]) -> Option<(&Shape, Load)> {
         let total = self.total(left, |_| true);
-        let takes_all = |family: &&Family| left.iter().zip(&family.takes).all(|(count, takes)| *count == 0 || *takes);
+        let takes_all =
+            |family: &&Family| left.iter().zip(&family.takes).all(|(count, takes)| *count == 0 || *takes);
         let fitting = self.families.iter().filter(takes_all).filter_map(|family| {
-            Some((family, family.shapes.iter().find(|shape| shape.room.covers(&total) && self.is_allowed(shape, limits))?))
+            Some((
+                family,
+                family
+                    .shapes
+                    .iter()
+                    .find(|shape| shape.room.covers(&total) && self.is_allowed(shape, limits))?,
+            ))
         });
         let (family, shape) = fitting.min_by(|a, b| a.1.price.total_cmp(&b.1.price))?;
         let load = self.fill_new(family, shape.room, left, values);
@@ -151,7 +169,8 @@ impl Packer<'_> {
             let total = self.total(&most, |item| family.takes[item]);
             let wanted = || (0..left.len()).filter(|item| left[*item] > 0 && family.takes[*item]);
             let is_useful = |shape: &&Shape| wanted().any(|item| shape.room.covers(&self.items[item].demand));
-            for shape in family.shapes.iter().filter(is_useful).filter(|shape| self.is_allowed(shape, limits)) {
+            for shape in family.shapes.iter().filter(is_useful).filter(|shape| self.is_allowed(shape, limits))
+            {
                 // The pods may be picked to suit the shape, but those that are left must suit some shape too.
                 let picked = shape.room.min(&total).dot(&self.unit_prices);
                 let mixed = (shape.room.share_of(&all) * all.dot(&self.unit_prices)).min(picked);
@@ -165,7 +184,8 @@ impl Packer<'_> {
             let load = self.fill_new(family, shape.room, left, values);
             let mut used = Vector::default();
             load.iter().for_each(|item| used += self.items[*item].demand);
-            let smaller = family.shapes.iter().find(|other| other.room.covers(&used) && self.is_allowed(other, limits));
+            let smaller =
+                family.shapes.iter().find(|other| other.room.covers(&used) && self.is_allowed(other, limits));
             let shape = smaller.unwrap_or(shape);
             (load.iter().map(|item| values[*item]).sum::<f64>() / shape.price.max(LEAST_PRICE), shape, load)
         });

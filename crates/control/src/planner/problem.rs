@@ -6,14 +6,16 @@
 use std::sync::Arc;
 
 use holdfast_model::{Labels, Map, Name, Node, Pod, PodSpec, Resources, well_known};
-use holdfast_placement::capacity::{EquivalenceGroup, domain_keys, domain_of, has_preferences, relaxations, stand_in};
+use holdfast_placement::capacity::{
+    EquivalenceGroup, domain_keys, domain_of, has_preferences, relaxations, stand_in,
+};
 use holdfast_placement::{NodeId, PreparedPod, Trial};
 
+use super::NewNode;
 use super::market::Market;
 use super::packing::{Bin, Family, Item, LEAST_PRICE, Load, Packer, Shape};
 use super::placements::replicas_on;
 use super::vector::{Axes, CPU, EXTENDED, MEMORY, Vector};
-use super::NewNode;
 
 /// In a cluster of more nodes, none gets more than half of a workload.
 const SMALL_CLUSTER: usize = 3;
@@ -57,10 +59,17 @@ impl<'a, 'e> Problem<'a, 'e> {
     ) -> Self {
         let classes = Vec::from_iter(groups.iter().map(|group| Class::new(trial, market, &group[0], nodes)));
         let axes = Axes::of(classes.iter().flatten().map(|class| &class.prepared.footprint));
-        let bins = nodes.iter().map(|id| Bin { room: axes.vector(trial.node_info(*id).free()), most: Vec::new() }).collect();
-        let packer = Packer { offerings: market.offerings, limits: market.limits.values().cloned().collect(), ..Packer::default() };
+        let bins = nodes
+            .iter()
+            .map(|id| Bin { room: axes.vector(trial.node_info(*id).free()), most: Vec::new() })
+            .collect();
+        let packer = Packer {
+            offerings: market.offerings,
+            limits: market.limits.values().cloned().collect(),
+            ..Packer::default()
+        };
         let mut problem = Self { classes, packer, bins, origins: Vec::new(), axes };
-        (0..groups.len()).for_each(|class| problem.add_items(trial, class, nodes, Self::keeps_replicas_apart(cluster_size)));
+        (0..groups.len()).for_each(|class| problem.add_items(trial, class, nodes, cluster_size));
         problem.add_exclusions();
         problem.add_shapes(market);
         let mut total = Vector::default();
@@ -72,27 +81,37 @@ impl<'a, 'e> Problem<'a, 'e> {
         problem
     }
 
-    fn add_items(&mut self, trial: &mut Trial<'e>, index: usize, nodes: &[NodeId], keeps_apart: bool) {
+    fn add_items(&mut self, trial: &mut Trial<'e>, index: usize, nodes: &[NodeId], cluster_size: usize) {
         let Some(class) = &mut self.classes[index] else { return };
         let pod = class.prepared.pod.clone();
         let replicas = trial.store().owner_of(&pod.meta).and_then(|owner| owner.wanted_replicas());
-        let half = replicas.filter(|_| keeps_apart).map_or(u32::MAX, |replicas| replicas.div_ceil(2).max(1) as u32);
+        // A ReplicaSet scales down on its most crowded nodes first, so a spread lasts only where none is crowded.
+        let shares = if pod.spec.hard_spread().next().is_some() { (cluster_size / 2).max(2) } else { 2 };
+        let replicas = replicas.filter(|_| Self::keeps_replicas_apart(cluster_size));
+        let half = replicas.map_or(u32::MAX, |replicas| replicas.div_ceil(shares).max(1) as u32);
         let spreads = pod.spec.hard_spread().filter(|spread| spread.topology_key == well_known::HOSTNAME);
         let skew = spreads.map(|spread| spread.max_skew.clamp(1, u32::MAX.into()) as u32).min();
         let by_rules = if class.prepared.excludes(&class.prepared) { Some(1) } else { skew };
         let local = trial.prepare(&with_local_rules(&pod)).ok();
         let more_on = Vec::from_iter(nodes.iter().map(|id| {
             let is_open = local.as_ref().is_some_and(|local| trial.check_all_but_room(local, *id).is_ok());
-            let most = half.saturating_sub(replicas_on(trial, &pod, *id) as u32).min(by_rules.map_or(u32::MAX, |_| 1));
+            let most = half
+                .saturating_sub(replicas_on(trial, &pod, *id) as u32)
+                .min(by_rules.map_or(u32::MAX, |_| 1));
             if is_open { most } else { 0 }
         }));
         for Domain { labels, mask, .. } in &class.domains {
             class.items.push(self.origins.len());
             self.origins.push((index, *mask));
-            let (demand, most) = (self.axes.vector(&class.prepared.footprint), by_rules.unwrap_or(u32::MAX).min(half));
+            let (demand, most) =
+                (self.axes.vector(&class.prepared.footprint), by_rules.unwrap_or(u32::MAX).min(half));
             self.packer.items.push(Item { demand, value: 0.0, most, excludes: Vec::new() });
             for ((bin, id), more) in self.bins.iter_mut().zip(nodes).zip(&more_on) {
-                let is_within = trial.node_info(*id).node.as_ref().is_some_and(|node| node.meta.labels.contains_all(labels));
+                let is_within = trial
+                    .node_info(*id)
+                    .node
+                    .as_ref()
+                    .is_some_and(|node| node.meta.labels.contains_all(labels));
                 bin.most.push(if is_within { *more } else { 0 });
             }
         }
@@ -105,7 +124,9 @@ impl<'a, 'e> Problem<'a, 'e> {
             !spec.anti_affinity.required.is_empty() || spec.host_ports().next().is_some()
         };
         for class in classes().filter(has_rules) {
-            for other in classes().filter(|other| other.items != class.items && class.prepared.excludes(&other.prepared)) {
+            for other in classes()
+                .filter(|other| other.items != class.items && class.prepared.excludes(&other.prepared))
+            {
                 class.items.iter().for_each(|item| self.packer.items[*item].excludes.extend(&other.items));
                 other.items.iter().for_each(|item| self.packer.items[*item].excludes.extend(&class.items));
             }
@@ -119,7 +140,10 @@ impl<'a, 'e> Problem<'a, 'e> {
         for (index, offering) in market.offerings.iter().enumerate() {
             takes.clear();
             takes.extend(masks.iter().map(|mask| market.mask(*mask)[index]));
-            let Some(pool) = market.limits.get_index_of(&offering.pool).filter(|_| takes.contains(&true)) else { continue };
+            let Some(pool) = market.limits.get_index_of(&offering.pool).filter(|_| takes.contains(&true))
+            else {
+                continue;
+            };
             if !families.contains_key(&takes) {
                 families.insert(takes.clone(), Vec::new());
             }
@@ -130,7 +154,11 @@ impl<'a, 'e> Problem<'a, 'e> {
         }
         for (takes, mut shapes) in families {
             shapes.sort_by(|a, b| a.price.total_cmp(&b.price));
-            let takes = self.origins.iter().map(|(_, mask)| masks.get_index_of(mask).is_some_and(|at| takes[at])).collect();
+            let takes = self
+                .origins
+                .iter()
+                .map(|(_, mask)| masks.get_index_of(mask).is_some_and(|at| takes[at]))
+                .collect();
             self.packer.families.push(Family { takes, shapes });
         }
     }
@@ -150,7 +178,9 @@ impl<'a, 'e> Problem<'a, 'e> {
         let mut units = best.unwrap_or_default();
         for axis in EXTENDED..units.0.len() {
             let offering = shapes().filter(|shape| shape.room.0[axis] > 0.0);
-            let least = offering.map(|shape| (shape.price - shape.room.dot(&units)) / shape.room.0[axis]).reduce(f64::min);
+            let least = offering
+                .map(|shape| (shape.price - shape.room.dot(&units)) / shape.room.0[axis])
+                .reduce(f64::min);
             units.0[axis] = least.unwrap_or(0.0).max(0.0);
         }
         self.packer.unit_prices = units;
@@ -158,11 +188,22 @@ impl<'a, 'e> Problem<'a, 'e> {
     }
 
     /// The item of the pod, which is put into that item's domain. `home` is the node whose domain it would rather keep.
-    pub(super) fn deal(&self, trial: &mut Trial<'e>, class: usize, pod: &Arc<Pod>, home: Option<&Node>) -> Option<usize> {
+    pub(super) fn deal(
+        &self,
+        trial: &mut Trial<'e>,
+        class: usize,
+        pod: &Arc<Pod>,
+        home: Option<&Node>,
+    ) -> Option<usize> {
         let class = self.classes[class].as_ref()?;
         let load = |domain: &Domain| domain.nodes.map_or(0, |(_, holder)| trial.node_info(holder).pods.len());
-        let open = class.domains.iter().zip(&class.items).filter(|(domain, _)| domain.admits(trial, &class.prepared));
-        let is_away = |domain: &Domain| !home.is_some_and(|node| node.meta.labels.contains_all(&domain.labels));
+        let open = class
+            .domains
+            .iter()
+            .zip(&class.items)
+            .filter(|(domain, _)| domain.admits(trial, &class.prepared));
+        let is_away =
+            |domain: &Domain| !home.is_some_and(|node| node.meta.labels.contains_all(&domain.labels));
         let (domain, item) = open.min_by_key(|(domain, _)| (is_away(domain), load(domain)))?;
         if let Some((_, holder)) = domain.nodes {
             trial.place(&class.like(pod), holder);
@@ -172,7 +213,9 @@ impl<'a, 'e> Problem<'a, 'e> {
 
     /// Whether its pods must be in the trial to be dealt.
     pub(super) fn has_domains(&self, class: usize) -> bool {
-        self.classes[class].as_ref().is_some_and(|class| class.domains.iter().any(|domain| domain.nodes.is_some()))
+        self.classes[class]
+            .as_ref()
+            .is_some_and(|class| class.domains.iter().any(|domain| domain.nodes.is_some()))
     }
 
     pub(super) fn keeps_replicas_apart(cluster_size: usize) -> bool {
@@ -181,7 +224,9 @@ impl<'a, 'e> Problem<'a, 'e> {
 
     /// About what one of its pods costs.
     pub(super) fn value_of(&self, class: usize) -> f64 {
-        self.classes[class].as_ref().map_or(0.0, |class| self.axes.vector(&class.prepared.footprint).dot(&self.packer.unit_prices))
+        self.classes[class]
+            .as_ref()
+            .map_or(0.0, |class| self.axes.vector(&class.prepared.footprint).dot(&self.packer.unit_prices))
     }
 
     pub(super) fn class_of(&self, item: usize) -> usize {
@@ -189,14 +234,25 @@ impl<'a, 'e> Problem<'a, 'e> {
     }
 
     /// Adds a node for the load to the trial. Of the offerings that would do as well, it takes that in the emptiest zone.
-    pub(super) fn launch(&self, trial: &mut Trial<'e>, market: &mut Market<'a>, (chosen, load): &(usize, Load), name: Name) -> (NewNode, NodeId) {
+    pub(super) fn launch(
+        &self,
+        trial: &mut Trial<'e>,
+        market: &mut Market<'a>,
+        (chosen, load): &(usize, Load),
+        name: Name,
+    ) -> (NewNode, NodeId) {
         let (offerings, own) = (market.offerings, &market.offerings[*chosen]);
-        let is_peer = |index: &usize| (&offerings[*index].pool, offerings[*index].price) == (&own.pool, own.price);
-        let peers = (0..*chosen).rev().take_while(is_peer).chain((*chosen..offerings.len()).take_while(is_peer));
+        let is_peer =
+            |index: &usize| (&offerings[*index].pool, offerings[*index].price) == (&own.pool, own.price);
+        let peers =
+            (0..*chosen).rev().take_while(is_peer).chain((*chosen..offerings.len()).take_while(is_peer));
         let twins = peers.filter(|index| {
-            offerings[*index].room == own.room && load.iter().all(|item| market.mask(self.origins[*item].1)[*index])
+            offerings[*index].room == own.room
+                && load.iter().all(|item| market.mask(self.origins[*item].1)[*index])
         });
-        let spent = |index: &usize| market.zones.get(&offerings[*index].template.node.zone().cloned()).copied().unwrap_or(0.0);
+        let spent = |index: &usize| {
+            market.zones.get(&offerings[*index].template.node.zone().cloned()).copied().unwrap_or(0.0)
+        };
         let offering = twins.min_by(|a, b| spent(a).total_cmp(&spent(b)).then(a.cmp(b))).unwrap_or(*chosen);
         let mut requests = Resources::default();
         let classes = load.iter().filter_map(|item| self.classes[self.class_of(*item)].as_ref());
@@ -212,7 +268,8 @@ impl<'e> Class<'e> {
         for form in if has_preferences(&pod.spec) { relaxations(pod) } else { vec![pod.clone()] } {
             let prepared = trial.prepare(&form).ok()?;
             let domains = domains_for(trial, market, &prepared, nodes);
-            let is_met = |domain: &Domain| market.mask(domain.mask).contains(&true) && domain.admits(trial, &prepared);
+            let is_met =
+                |domain: &Domain| market.mask(domain.mask).contains(&true) && domain.admits(trial, &prepared);
             let can_be_met = domains.iter().any(is_met);
             last = Some(Self { prepared, items: Vec::new(), domains });
             if can_be_met {
@@ -237,7 +294,12 @@ impl Domain {
     }
 }
 
-fn domains_for<'e>(trial: &mut Trial<'e>, market: &mut Market<'_>, prepared: &PreparedPod<'e>, nodes: &[NodeId]) -> Vec<Domain> {
+fn domains_for<'e>(
+    trial: &mut Trial<'e>,
+    market: &mut Market<'_>,
+    prepared: &PreparedPod<'e>,
+    nodes: &[NodeId],
+) -> Vec<Domain> {
     let spec = &prepared.pod.spec;
     let (mask, keys) = (market.mask_for(prepared), domain_keys(spec));
     // A new node has no pod that it could join.
@@ -251,7 +313,9 @@ fn domains_for<'e>(trial: &mut Trial<'e>, market: &mut Market<'_>, prepared: &Pr
         let first = market.mask(mask).iter().position(|is_in| *is_in);
         samples.extend(first.map(|first| (domain, (mask, market.offerings[first].template.node.clone()))));
     }
-    for node in nodes.iter().filter_map(|id| trial.node_info(*id).node.as_ref()).filter(|node| prepared.accepts(node)) {
+    for node in
+        nodes.iter().filter_map(|id| trial.node_info(*id).node.as_ref()).filter(|node| prepared.accepts(node))
+    {
         samples.entry(domain_of(node, &keys)).or_insert_with(|| (market.nothing(), Node::clone(node)));
     }
     let domain = |(labels, (mask, sample)): (Labels, (usize, Node))| {

@@ -6,11 +6,12 @@ use holdfast_model::karpenter::NODE_POOL;
 use holdfast_model::{Map, Name, Node, Set, Store, Time, backoff, digest};
 
 use super::Move;
+use crate::context::LoopContext;
 
 /// The most nodes that are planned together. That keeps the cost linear.
 const NEIGHBOURHOOD: usize = 32;
-/// The least time from one round over all nodes to the next.
-const ROUND_EVERY: Duration = Duration::from_secs(60);
+/// The bounds on the time from one round over all nodes to the next, which is a fifth of `consolidate-after`.
+const ROUND_EVERY: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(60);
 /// The other loops get this much time between two neighbourhoods.
 const STEP_EVERY: Duration = Duration::from_millis(200);
 /// How many ways of mixing a large cluster's nodes are tried before it is left until its next change.
@@ -23,7 +24,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(24 * 3600);
 pub(crate) struct Rounds {
     /// The neighbourhoods that this round has yet to look at.
     queue: Vec<Vec<Name>>,
-    last_round: Option<Time>,
+    next_round: Time,
     next_step: Time,
     /// When time alone calls for another round.
     due_at: Option<Time>,
@@ -49,36 +50,49 @@ impl Rounds {
             return Some(self.next_step);
         }
         let wanted = (self.mixes_left > 0).then_some(now).or(self.due_at)?;
-        Some(self.last_round.map_or(wanted, |last| wanted.max(last + ROUND_EVERY)))
+        Some(wanted.max(self.next_round))
     }
 
     /// The names of the next neighbourhood's nodes, if it is due.
-    pub(crate) fn next(&mut self, now: Time, store: &Store) -> Option<Vec<Name>> {
+    pub(crate) fn next(&mut self, context: &LoopContext) -> Option<Vec<Name>> {
+        let now = context.now;
         self.next_time(now).filter(|at| *at <= now)?;
         if self.queue.is_empty() {
-            self.begin(now, store);
+            self.begin(context.view.store());
+            self.next_round = now
+                + (context.settings.consolidate_after / 5).clamp(*ROUND_EVERY.start(), *ROUND_EVERY.end());
         }
         self.next_step = now + STEP_EVERY;
         self.queue.pop()
     }
 
-    fn begin(&mut self, now: Time, store: &Store) {
+    fn begin(&mut self, store: &Store) {
         self.unneeded_since.retain(|name, _| store.named::<Node>(name).is_some());
         self.failures.retain(|name, _| store.named::<Node>(name).is_some());
         // A node's time runs only while it stays among the same neighbours.
         self.mix += u64::from(self.unneeded_since.is_empty());
         let mut nodes = Vec::from_iter(store.all::<Node>().map(|node| &node.meta));
-        nodes.sort_by_cached_key(|meta| (meta.labels.get(NODE_POOL), digest(format!("{} {}", self.mix, meta.name()).as_bytes()).swap_bytes()));
+        nodes.sort_by_cached_key(|meta| {
+            (
+                meta.labels.get(NODE_POOL),
+                digest(format!("{} {}", self.mix, meta.name()).as_bytes()).swap_bytes(),
+            )
+        });
         let size = nodes.len().div_ceil(nodes.len().div_ceil(NEIGHBOURHOOD).max(1)).max(1);
-        self.queue = nodes.chunks(size).map(|nodes| nodes.iter().map(|meta| meta.name().clone()).collect()).collect();
+        self.queue =
+            nodes.chunks(size).map(|nodes| nodes.iter().map(|meta| meta.name().clone()).collect()).collect();
         self.mixes_left = if self.queue.len() > 1 { self.mixes_left.saturating_sub(1) } else { 0 };
-        (self.last_round, self.due_at) = (Some(now), None);
+        self.due_at = None;
     }
 
     /// Takes note of the plan for these nodes.
     pub(crate) fn record(&mut self, now: Time, names: &[Name], moves: &[Move]) {
-        let chosen: Set<&Name> = moves.iter().flat_map(|planned| &planned.sources).map(|source| source.node.meta.name()).collect();
-        names.iter().filter(|name| !chosen.contains(name)).for_each(|name| _ = self.unneeded_since.swap_remove(name));
+        let chosen: Set<&Name> =
+            moves.iter().flat_map(|planned| &planned.sources).map(|source| source.node.meta.name()).collect();
+        names
+            .iter()
+            .filter(|name| !chosen.contains(name))
+            .for_each(|name| _ = self.unneeded_since.swap_remove(name));
         chosen.into_iter().for_each(|name| _ = self.unneeded_since.entry(name.clone()).or_insert(now));
     }
 

@@ -75,7 +75,12 @@ impl<'a> SourceFinder<'a> {
     }
 
     /// The node as a source, if its drain could begin now and would not have to stand and wait.
-    pub(crate) fn source(&mut self, node: &Arc<Node>, price: Price, rounds: &Rounds) -> Result<Source, Blocker> {
+    pub(crate) fn source(
+        &mut self,
+        node: &Arc<Node>,
+        price: Price,
+        rounds: &Rounds,
+    ) -> Result<Source, Blocker> {
         if node.is_cordoned() || !node.is_ready() {
             return Err(Blocker::Unavailable);
         }
@@ -84,12 +89,19 @@ impl<'a> SourceFinder<'a> {
             let objection = |objection| Blocker::Objection(pod.meta.key.clone(), objection);
             self.assessor.check_replicas(pod, MAX_BATCH).map_err(objection)?;
             match self.allowances.overdrafts(store, std::slice::from_ref(pod)).concat() {
-                _ if store.budgets_of(pod).count() > 1 => return Err(Blocker::TwoBudgets(pod.meta.key.clone())),
+                _ if store.budgets_of(pod).count() > 1 => {
+                    return Err(Blocker::TwoBudgets(pod.meta.key.clone()));
+                }
                 spent if !spent.is_empty() => return Err(objection(Objection::Budgets(spent))),
                 _ => {}
             }
         }
-        Ok(Source { node: node.clone(), price, plans, was_chosen: rounds.unneeded_since(node.meta.name()).is_some() })
+        Ok(Source {
+            node: node.clone(),
+            price,
+            plans,
+            was_chosen: rounds.unneeded_since(node.meta.name()).is_some(),
+        })
     }
 
     /// A plan for each pod that is still to be evicted.
@@ -98,18 +110,25 @@ impl<'a> SourceFinder<'a> {
         if node.do_not_disrupt || node.is_scale_down_disabled {
             return Err(Blocker::Annotated);
         }
-        let on_node = view.engine.pods_on(node.meta.name()).iter().filter(|own| own.lives_on(node.meta.name()));
+        let on_node =
+            view.engine.pods_on(node.meta.name()).iter().filter(|own| own.lives_on(node.meta.name()));
         let mut pods = Vec::from_iter(on_node.map(|pod_info| pod_info.pod.clone()));
         pods.sort_by(|a, b| a.meta.key.cmp(&b.meta.key));
         if let Some(pod) = pods.iter().find(|pod| pod.blocks_disruption(*now)) {
             return Err(Blocker::DoNotDisrupt(pod.meta.key.clone(), pod.disruptable_from()));
         }
         pods.retain(|pod| pod.is_active() && !pod.goes_with_its_node());
-        if let Some(pod) = pods.iter().find(|pod| Taint::no_schedule(CONSOLIDATING).is_tolerated(&pod.spec.tolerations)) {
+        if let Some(pod) =
+            pods.iter().find(|pod| Taint::no_schedule(CONSOLIDATING).is_tolerated(&pod.spec.tolerations))
+        {
             return Err(Blocker::WouldReturn(pod.meta.key.clone()));
         }
         check_drain_rules(*now, view.store(), settings, node, &pods).map_err(Blocker::DrainRules)?;
-        let assess = |pod: &_| self.assessor.assess(pod, None).map_err(|objection| Blocker::Objection(pod.meta.key.clone(), objection));
+        let assess = |pod: &_| {
+            self.assessor
+                .assess(pod, None)
+                .map_err(|objection| Blocker::Objection(pod.meta.key.clone(), objection))
+        };
         pods.iter().map(assess).collect()
     }
 }

@@ -21,14 +21,17 @@ impl Axes {
     pub(super) fn of<'a>(demands: impl Iterator<Item = &'a Resources>) -> Self {
         let common = [Resource::Cpu, Resource::Memory, Resource::Pods, Resource::EphemeralStorage];
         let asked = demands.flat_map(Resources::iter).filter(|(_, amount)| *amount > 0);
-        let mut all: Set<Resource> = common.into_iter().chain(asked.map(|(resource, _)| resource.clone())).collect();
+        let mut all: Set<Resource> =
+            common.into_iter().chain(asked.map(|(resource, _)| resource.clone())).collect();
         all.truncate(AXES);
         Self(all)
     }
 
     /// What is overdrawn counts as nothing.
     pub(super) fn vector(&self, resources: &Resources) -> Vector {
-        Vector(std::array::from_fn(|axis| self.0.get_index(axis).map_or(0.0, |own| resources.amount(own).max(0) as f64)))
+        Vector(std::array::from_fn(|axis| {
+            self.0.get_index(axis).map_or(0.0, |own| resources.amount(own).max(0) as f64)
+        }))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdfast_model::well_known::POD_UNSCHEDULABLE;
+use holdfast_model::well_known::{POD_AWAITS_NODE, POD_UNSCHEDULABLE};
 use holdfast_model::{ConditionDetail, Kind, Name, Pod, Scheduling, Uid};
 use holdfast_placement::{Amounts, Diagnosis, Occupancy, VolumeStep};
 use holdfast_protocol::telemetry::Observation;
@@ -295,9 +295,14 @@ impl Scheduler {
         &mut self,
         context: &mut LoopContext,
         pod: &Pod,
-        condition: Option<ConditionDetail>,
+        mut condition: Option<ConditionDetail>,
         hint: QueueingHint,
     ) {
+        if let Some(condition) = condition.as_mut().filter(|condition| condition.reason == POD_UNSCHEDULABLE)
+            && context.node_plan.serves(&context.view.engine, pod)
+        {
+            *condition = ConditionDetail::new(POD_AWAITS_NODE, "a node has been launched for it");
+        }
         let result =
             AttemptResult { condition: condition.clone(), demand: Amounts::of(&pod.footprint()), hint };
         for uid in self.queue.set_unschedulable(pod.uid(), result) {

@@ -262,8 +262,16 @@ fn a_termination_is_repeated_only_once_the_machine_has_outlived_any_lag() {
 
 #[test]
 fn no_node_is_drained_while_the_cloud_refuses_terminations() {
-    let web = |name: &str, node| pod(name, "1").with("metadata.annotations", json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"})).on(node).stored();
-    let mut rig = Rig::new(&[machine("a"), machine("b"), machine("c"), web("p", "b"), anchor("c")], group_of(&["a", "b", "c"]));
+    let web = |name: &str, node| {
+        pod(name, "1")
+            .with("metadata.annotations", json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}))
+            .on(node)
+            .stored()
+    };
+    let mut rig = Rig::new(
+        &[machine("a"), machine("b"), machine("c"), web("p", "b"), anchor("c")],
+        group_of(&["a", "b", "c"]),
+    );
     rig.reply = Some(CloudReply::Refused("not allowed".into()));
     rig.restart(&[("max-scale-down-parallelism", "1")], &[web("p", "b"), anchor("c")]);
     assert_eq!(rig.run(60).evictions, [0; 0]);

@@ -143,7 +143,8 @@ pub(crate) fn identify(root: Field<'_>, listed_as: Option<Kind>) -> Option<Ident
     let version = root.get("apiVersion").word().unwrap_or_default();
     let group = version.split_once('/').map_or("", |(group, _)| group);
     let is_karpenters = Kind::named(&name).is_some_and(|kind| kind.api_version() == version);
-    let is_ours = is_karpenters || !group.contains('.') || group.ends_with(".k8s.io") || group == "holdfast.dev";
+    let is_ours =
+        is_karpenters || !group.contains('.') || group.ends_with(".k8s.io") || group == "holdfast.dev";
     let is_mistyped = !is_dumped && !is_ours && group.starts_with("holdfast");
     // Kubernetes's newer groups have kinds whose names are close to ours, such as PodGroup.
     let is_of_other_group = |kind: &str| {

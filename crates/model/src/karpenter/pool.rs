@@ -8,7 +8,10 @@ use rand::RngExt;
 use super::{CAPACITY_TYPE, ClaimSpec, DisruptionReason, NODE_POOL, NodeBudget, NodeClaim};
 use crate::catalog::{InstanceCatalog, InstanceType};
 use crate::text::clipped;
-use crate::{Random, Key, Kind, Labels, Meta, Name, Owner, Requirement, Resources, SelectorOperator, Time, named, well_known};
+use crate::{
+    Key, Kind, Labels, Meta, Name, Owner, Random, Requirement, Resources, SelectorOperator, Time, named,
+    well_known,
+};
 
 /// The domains of the labels that only a cloud can give a node.
 const RESERVED_DOMAINS: [&str; 7] = [
@@ -85,7 +88,11 @@ pub enum LeftAlone<'a> {
 
 impl NodePool {
     /// How holdfast is to consolidate it. With `takes_over`, a pool that Karpenter consolidates is taken to have opted in.
-    pub fn planned_by_holdfast(&self, catalog: &InstanceCatalog, takes_over: bool) -> Result<Consolidation, LeftAlone<'_>> {
+    pub fn planned_by_holdfast(
+        &self,
+        catalog: &InstanceCatalog,
+        takes_over: bool,
+    ) -> Result<Consolidation, LeftAlone<'_>> {
         let wanted = self.opt_in.or(self.consolidation.filter(|_| takes_over)).ok_or(LeftAlone::NotAsked)?;
         match (&self.unsupported, self.opaque_requirement(catalog)) {
             (Some(why), _) => Err(LeftAlone::Unsupported(why)),
@@ -121,7 +128,9 @@ impl NodePool {
         for Requirement { key, test } in self.spec.requirements.requirements() {
             let is_open = labels.get(key).is_none() && !catalog.has_label(key);
             match test {
-                SelectorOperator::In(values) if is_open && choices.iter().all(|own| own.get(key).is_none()) => {
+                SelectorOperator::In(values)
+                    if is_open && choices.iter().all(|own| own.get(key).is_none()) =>
+                {
                     let values = if is_reserved(key) { &values[..values.len().min(1)] } else { values };
                     let each = |own: &Labels| Vec::from_iter(values.iter().map(|value| own.with(key, value)));
                     choices = choices.iter().flat_map(each).take(MAX_CHOICES).collect();
@@ -143,12 +152,14 @@ impl NodePool {
     /// A name for a new NodeClaim. It is short enough to be a label's value, and too long to be drawn twice.
     pub fn claim_name(&self, random: &mut Random) -> Name {
         let letters = (0..8).map(|_| char::from(NAME_LETTERS[random.random_range(0..NAME_LETTERS.len())]));
-        format!("{}-{}", clipped(self.meta.name(), 54).trim_end_matches('.'), String::from_iter(letters)).into()
+        format!("{}-{}", clipped(self.meta.name(), 54).trim_end_matches('.'), String::from_iter(letters))
+            .into()
     }
 
     /// The NodeClaim for a node with these labels, as Karpenter would write it.
     pub fn claim(&self, name: &str, node: &Labels) -> NodeClaim {
-        let is_pinned = |key: &str| [well_known::INSTANCE_TYPE, well_known::ZONE, CAPACITY_TYPE].contains(&key);
+        let is_pinned =
+            |key: &str| [well_known::INSTANCE_TYPE, well_known::ZONE, CAPACITY_TYPE].contains(&key);
         let pins = node.iter().filter(|(key, _)| is_pinned(key));
         let required = self.spec.requirements.requirements().iter();
         let chosen = required.clone().filter(|own| !is_reserved(&own.key));
@@ -162,8 +173,13 @@ impl NodePool {
         let rest = required.filter(|own| {
             labels.get(&own.key).is_none() && !(is_pinned(&own.key) && node.get(&own.key).is_some())
         });
-        let spec = ClaimSpec { requirements: pins.chain(rest.cloned()).collect(), ..ClaimSpec::clone(&self.spec) };
-        let owner = Owner { kind: Kind::NodePool.name().into(), name: self.meta.name().clone(), uid: self.meta.uid.clone() };
+        let spec =
+            ClaimSpec { requirements: pins.chain(rest.cloned()).collect(), ..ClaimSpec::clone(&self.spec) };
+        let owner = Owner {
+            kind: Kind::NodePool.name().into(),
+            name: self.meta.name().clone(),
+            uid: self.meta.uid.clone(),
+        };
         NodeClaim {
             meta: Meta { labels, owner: Some(owner), ..Meta::named(Key::global(name)) },
             annotations: self.annotations.merged(&self.template_hash),

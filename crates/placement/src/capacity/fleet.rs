@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::karpenter::{ClaimStage, DISRUPTED, DisruptionReason, NodeClaim, NodePool};
-use holdfast_model::{Map, Name, Node, Resource, Resources, Store, Time};
+use holdfast_model::{Amount, Map, Name, Node, Resource, Resources, Store, Time};
 
 use super::{NodeTemplate, as_available, is_startup_taint};
 use crate::Engine;
@@ -64,17 +64,27 @@ impl Limits {
     }
 
     pub fn take(&mut self, capacity: &Resources) {
-        self.0 = self.0.iter().map(|(resource, left)| (resource.clone(), left - charge(capacity, resource))).collect();
+        self.0 = self
+            .0
+            .iter()
+            .map(|(resource, left)| (resource.clone(), left - charge(capacity, resource)))
+            .collect();
+    }
+
+    /// `None` if nothing limits it.
+    pub fn left(&self, resource: &Resource) -> Option<Amount> {
+        let is_full = self.0.get(&Resource::named(NODES)).is_some_and(|nodes| nodes <= 0);
+        if is_full { Some(0) } else { self.0.get(resource).map(|left| left.max(0)) }
     }
 
     pub fn of_nodes(nodes: usize) -> Self {
-        Self([(Resource::named(NODES), nodes as i128)].into_iter().collect())
+        Self([(Resource::named(NODES), nodes as Amount)].into_iter().collect())
     }
 }
 
 const NODES: &str = "nodes";
 
-fn charge(capacity: &Resources, resource: &Resource) -> i128 {
+fn charge(capacity: &Resources, resource: &Resource) -> Amount {
     if resource.name() == NODES { 1 } else { capacity.amount(resource) }
 }
 
@@ -104,14 +114,19 @@ impl Fleet {
 
     pub fn limits_without(&self, pool: &NodePool, nodes: &[&Name]) -> Limits {
         let mut limits = Limits(pool.limits.clone());
-        self.members(pool).filter(|machine| !machine.is_leaving() && !nodes.contains(&machine.name())).for_each(|machine| limits.take(&machine.claim.capacity));
+        self.members(pool)
+            .filter(|machine| !machine.is_leaving() && !nodes.contains(&machine.name()))
+            .for_each(|machine| limits.take(&machine.claim.capacity));
         limits
     }
 
     /// How many more of the pool's nodes may be disrupted now. Those that are not Ready or are leaving count as disrupted.
     pub fn disruptions_left(&self, now: Time, pool: &NodePool, reason: DisruptionReason) -> usize {
         let members = || self.members(pool).filter(|machine| machine.is_initialized());
-        let is_down = |machine: &&Machine| machine.is_leaving() || !machine.node.as_ref().is_some_and(|node| node.is_ready());
-        pool.allowed_disruptions(now, reason, members().count()).saturating_sub(members().filter(is_down).count())
+        let is_down = |machine: &&Machine| {
+            machine.is_leaving() || !machine.node.as_ref().is_some_and(|node| node.is_ready())
+        };
+        pool.allowed_disruptions(now, reason, members().count())
+            .saturating_sub(members().filter(is_down).count())
     }
 }

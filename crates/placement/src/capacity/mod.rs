@@ -9,8 +9,8 @@ mod preferences;
 mod taints;
 mod template;
 
-pub use self::first_fit::{EquivalenceGroup, FirstFit, equivalence_groups, next_fit, place_by};
 pub use self::domains::{domain_keys, domain_of, stand_in};
+pub use self::first_fit::{EquivalenceGroup, FirstFit, equivalence_groups, next_fit, place_by};
 pub use self::fleet::{Fleet, Limits, Machine};
 pub use self::headroom::Headroom;
 pub use self::offerings::{NodeRules, Offering};

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use holdfast_model::catalog::{InstanceCatalog, Price};
 use holdfast_model::karpenter::{CAPACITY_TYPE, DO_NOT_DISRUPT, NODE_POOL, NodePool};
 use holdfast_model::well_known::{INSTANCE_TYPE, ZONE};
-use holdfast_model::{Labels, Map, Meta, Name, Node, Pod, PodVolume, RequiredNodeAffinity, Resources, Set, Toleration};
+use holdfast_model::{
+    Labels, Map, Meta, Name, Node, Pod, PodVolume, RequiredNodeAffinity, Resources, Set, Toleration,
+};
 
 use super::NodeTemplate;
 use crate::{Engine, PreparedPod};
@@ -51,12 +53,17 @@ impl Offering {
 
     /// The labels that tell one of a cloud's machines from another.
     pub fn machine_of(labels: &Labels) -> Labels {
-        labels.iter().filter(|(key, _)| [INSTANCE_TYPE, ZONE, CAPACITY_TYPE].contains(&key.as_str())).cloned().collect()
+        labels
+            .iter()
+            .filter(|(key, _)| [INSTANCE_TYPE, ZONE, CAPACITY_TYPE].contains(&key.as_str()))
+            .cloned()
+            .collect()
     }
 
     /// Those of all NodePools that launch nodes for pods. The pools are in Karpenter's order, and each one's cheapest first.
     pub fn of_pools(engine: &Engine, catalog: &InstanceCatalog) -> Vec<Self> {
-        let launches = |pool: &&Arc<NodePool>| !pool.is_unready && !pool.is_static && pool.meta.deletion.is_none();
+        let launches =
+            |pool: &&Arc<NodePool>| !pool.is_unready && !pool.is_static && pool.meta.deletion.is_none();
         let mut pools = Vec::from_iter(engine.store().all::<NodePool>().filter(launches));
         pools.sort_by_key(|pool| Reverse((pool.weight, pool.meta.name())));
         pools.into_iter().flat_map(|pool| Self::of_pool(engine, catalog, pool)).collect()
@@ -77,8 +84,11 @@ impl Offering {
             let mut allocatable = sample.map(|node| node.allocatable.clone()).unwrap_or_default();
             allocatable.fill_from(&instance_type.allocatable);
             for labels in instance_type.machines().flat_map(|machine| pool.label_choices(catalog, &machine)) {
-                let zones = zone_keys.iter().filter_map(|key| Some(((*key).clone(), labels.get(ZONE)?.clone())));
-                let price = instance_type.price_of(&labels).unwrap_or_else(|| Price::estimate(&instance_type.capacity));
+                let zones =
+                    zone_keys.iter().filter_map(|key| Some(((*key).clone(), labels.get(ZONE)?.clone())));
+                let price = instance_type
+                    .price_of(&labels)
+                    .unwrap_or_else(|| Price::estimate(&instance_type.capacity));
                 let node = Node {
                     meta: Meta { labels: labels.merged(&zones.collect()), ..Meta::default() },
                     taints: pool.spec.taints.clone(),

@@ -29,7 +29,9 @@ pub fn relaxations(pod: &Arc<Pod>) -> Vec<Arc<Pod>> {
 }
 
 pub fn has_preferences(spec: &PodSpec) -> bool {
-    !(spec.affinity.preferred.is_empty() && spec.anti_affinity.preferred.is_empty() && spec.preferred_nodes.is_empty())
+    !(spec.affinity.preferred.is_empty()
+        && spec.anti_affinity.preferred.is_empty()
+        && spec.preferred_nodes.is_empty())
         || spec.spread.iter().any(|spread| !spread.hard)
 }
 

@@ -35,6 +35,7 @@ settings! {
         pressure_transition_period: Duration = duration("5m"), "eviction-pressure-transition-period", "How long a node keeps MemoryPressure or DiskPressure after the shortage has ended";
     }
     of SIMULATOR {
+        keeps_kube_scheduler: bool = boolean("false"), "keeps-kube-scheduler", "Under the holdfast policy, kube-scheduler still places the pods of default-scheduler";
         /// In millionths of a node's CPU.
         node_fails_at_cpu: Option<u32> = fatal_share("0"), NODE_FAILS_AT_CPU, "A node fails when its pods use this share of its CPU; 0 for never";
         node_reboot_time: Duration = period("10m"), "node-reboot-time", "How long a node that failed under load stays silent";

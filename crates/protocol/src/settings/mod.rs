@@ -81,7 +81,7 @@ settings! {
         eviction_webhook: WebhookMode = webhook("off"), "eviction-webhook", "What to do with other programs' evictions: off, record, or enforce the DisruptionLimit";
         node_monitor_period: Duration = period("5s"), "node-monitor-period", "How long a node that reports not ready waits for others to do so, before it is tainted";
         /// In millionths.
-        eviction_cost: u32 = millionths("0.3"), "eviction-cost", "What consolidation must save for each eviction, as a share of what the mean pod costs";
+        eviction_cost: u32 = millionths("0.6"), "eviction-cost", "What consolidation must save for each eviction, as a share of what the mean pod costs";
         consolidate_after: Duration = duration("5m"), "consolidate-after", "A node is consolidated once every plan for this long has had it go";
         recommender_interval: Duration = sampling_period("1m"), "recommender-interval", "How often metrics are read, and pods are sized by them";
         assume_cluster_can_grow: bool = boolean("false"), "assume-cluster-can-grow", "Let other pods take the room that a Guaranteed pod's lowered limit frees, because a node can always be added";

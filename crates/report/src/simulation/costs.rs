@@ -31,7 +31,8 @@ impl Costs {
         let price_per_hour = report.bill.price_at(end).map(Price::per_hour);
         let pods = || report.disruptions.iter().filter(|death| death.subject.kind == Kind::Pod);
         let is_moved = |death: &&Disruption| {
-            death.attribution.cause == Cause::ScaleDown && !death.subject.owners.iter().any(|owner| owner.starts_with("DaemonSet/"))
+            death.attribution.cause == Cause::ScaleDown
+                && !death.subject.owners.iter().any(|owner| owner.starts_with("DaemonSet/"))
         };
         Self {
             policy: report.policy.name(),
@@ -51,9 +52,17 @@ impl Costs {
     }
 
     pub(crate) fn entry(&self) -> Entry {
-        let price = self.price_per_hour.zip(self.bill).map(|(price, bill)| format!(" at {} an hour, {bill:.2} for the whole run", Price::new(price)));
+        let price = self
+            .price_per_hour
+            .zip(self.bill)
+            .map(|(price, bill)| format!(" at {} an hour, {bill:.2} for the whole run", Price::new(price)));
         let (nodes, evicted) = (counted(self.nodes, "node"), counted(self.evictions, "pod"));
-        plain(format!("{}: ends with {nodes}{}; {evicted} evicted to save nodes, of {} that died", self.policy, price.unwrap_or_default(), self.deaths))
+        plain(format!(
+            "{}: ends with {nodes}{}; {evicted} evicted to save nodes, of {} that died",
+            self.policy,
+            price.unwrap_or_default(),
+            self.deaths
+        ))
     }
 }
 
@@ -63,9 +72,24 @@ pub(crate) fn node_pools(report: &Report) -> impl Iterator<Item = Entry> {
     let members = report.nodes.iter().filter(move |node| node.group.as_deref().is_some_and(is_pool));
     grouped(members, |node| &node.group).map(|nodes| {
         let types = grouped(&nodes, |node| &node.instance_type);
-        let types = types.map(|alike| format!("{} {}", alike.len(), alike[0].instance_type.as_deref().unwrap_or("of no known type")));
+        let types = types.map(|alike| {
+            format!("{} {}", alike.len(), alike[0].instance_type.as_deref().unwrap_or("of no known type"))
+        });
         let kept = grouped(nodes.iter().filter(|node| node.kept.is_some()), |node| &node.kept);
-        let lines = kept.map(|alike| format!("{}: {}", holdfast_model::text::some_of(alike.iter().map(|node| &node.name)), alike[0].kept.as_deref().unwrap_or_default()));
-        Entry(format!("{}: {}", nodes[0].group.as_deref().unwrap_or_default(), holdfast_model::text::many_of(types)), lines.collect())
+        let lines = kept.map(|alike| {
+            format!(
+                "{}: {}",
+                holdfast_model::text::some_of(alike.iter().map(|node| &node.name)),
+                alike[0].kept.as_deref().unwrap_or_default()
+            )
+        });
+        Entry(
+            format!(
+                "{}: {}",
+                nodes[0].group.as_deref().unwrap_or_default(),
+                holdfast_model::text::many_of(types)
+            ),
+            lines.collect(),
+        )
     })
 }

@@ -130,7 +130,12 @@ struct FindingEntry {
 }
 
 /// `other` is the same run under the other policy.
-pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics, other: Option<&Report>) -> io::Result<()> {
+pub fn write(
+    out: &mut impl Write,
+    report: &Report,
+    stats: &RunStatistics,
+    other: Option<&Report>,
+) -> io::Result<()> {
     let failed = report.failed_expectations().map(|checked| Finding {
         severity: Severity::Error,
         rule: Rule::ExpectationFailed,
@@ -172,8 +177,17 @@ fn scale_up(began: Time, step: &holdfast_sim::ScaleUp) -> ScaleUp<'_> {
 
 fn node(began: Time, node: &NodeState) -> Node<'_> {
     let (zone, group) = (node.zone.as_deref(), node.group.as_deref());
-    let (instance_type, price_per_hour) = (node.instance_type.as_deref(), node.price.map(|price| price.per_hour()));
-    Node { name: &node.name, ready: node.ready, zone, group, instance_type, price_per_hour, why: node.why(began) }
+    let (instance_type, price_per_hour) =
+        (node.instance_type.as_deref(), node.price.map(|price| price.per_hour()));
+    Node {
+        name: &node.name,
+        ready: node.ready,
+        zone,
+        group,
+        instance_type,
+        price_per_hour,
+        why: node.why(began),
+    }
 }
 
 fn pod(pod: &PodState) -> Pod<'_> {

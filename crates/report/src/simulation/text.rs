@@ -15,7 +15,12 @@ use crate::html::Headline;
 use crate::layout::{Entry, by_owner, count_by_cause, grouped, noun, place, plain, section};
 
 /// `other` is the same run under the other policy.
-pub fn write(out: &mut impl Write, report: &Report, stats: &RunStatistics, other: Option<&Report>) -> io::Result<()> {
+pub fn write(
+    out: &mut impl Write,
+    report: &Report,
+    stats: &RunStatistics,
+    other: Option<&Report>,
+) -> io::Result<()> {
     let judgement = report.judgement.as_ref();
     let is_news = |pod: &&PodState| judgement.is_none_or(|judged| !judged.waited_before.contains(&pod.key));
     let pending = report.pods.iter().filter(|pod| pod.phase == Phase::Pending).filter(is_news);

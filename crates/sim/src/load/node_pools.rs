@@ -35,12 +35,19 @@ pub(super) fn complete(start: &mut Start, guesses: &mut Guesses) {
     }
     let catalog = InstanceCatalog::in_force(start.api.store()).cloned().unwrap_or_default();
     if !catalog.has_prices() && !catalog.types.is_empty() {
-        start.remarks.assume(Topic::MissingObject, "No InstanceCatalog gives prices, so the NodePools minimise CPU and memory");
+        start.remarks.assume(
+            Topic::MissingObject,
+            "No InstanceCatalog gives prices, so the NodePools minimise CPU and memory",
+        );
     }
     for pool in pools {
-        let mut say = |topic, guess: &str| guesses.add(topic, format!("NodePool/{}", pool.meta.name()), guess);
+        let mut say =
+            |topic, guess: &str| guesses.add(topic, format!("NodePool/{}", pool.meta.name()), guess);
         if let Some(key) = pool.opaque_requirement(&catalog) {
-            say(Topic::NotModelled, &format!("no instance type has the label {key}, so all are taken to meet that requirement"));
+            say(
+                Topic::NotModelled,
+                &format!("no instance type has the label {key}, so all are taken to meet that requirement"),
+            );
         }
         if pool.is_static {
             say(Topic::NotModelled, "it has replicas, and is taken to keep the nodes that it has");
@@ -50,8 +57,13 @@ pub(super) fn complete(start: &mut Start, guesses: &mut Guesses) {
         }
         match (pool.opt_in, pool.consolidation) {
             _ if !start.api.settings().behaviour.runs_holdfast => {}
-            (None, None) => say(Topic::Controller, "its consolidateAfter is Never, and it does not opt in, so holdfast leaves it alone"),
-            (None, _) if pool.planned_by_holdfast(&catalog, true).is_ok() => say(Topic::Controller, "taken to have opted in, with Karpenter's own consolidation off"),
+            (None, None) => say(
+                Topic::Controller,
+                "its consolidateAfter is Never, and it does not opt in, so holdfast leaves it alone",
+            ),
+            (None, _) if pool.planned_by_holdfast(&catalog, true).is_ok() => {
+                say(Topic::Controller, "taken to have opted in, with Karpenter's own consolidation off")
+            }
             _ => {}
         }
     }
@@ -61,16 +73,32 @@ pub(super) fn complete(start: &mut Start, guesses: &mut Guesses) {
 fn add_claims(start: &mut Start, guesses: &mut Guesses) -> bool {
     let store = start.api.store();
     let claimed: Set<_> = store.all::<NodeClaim>().filter_map(|claim| claim.provider_id.clone()).collect();
-    let pool_of = |node: &Arc<Node>| Some((node.clone(), store.named::<NodePool>(node.meta.labels.get(NODE_POOL)?).cloned()));
+    let pool_of = |node: &Arc<Node>| {
+        Some((node.clone(), store.named::<NodePool>(node.meta.labels.get(NODE_POOL)?).cloned()))
+    };
     let nodes = Vec::from_iter(store.all::<Node>().filter_map(pool_of));
     for (node, pool) in &nodes {
-        let Some(pool) = pool.as_ref().filter(|_| node.provider_id.as_ref().is_none_or(|id| !claimed.contains(id))) else { continue };
+        let Some(pool) =
+            pool.as_ref().filter(|_| node.provider_id.as_ref().is_none_or(|id| !claimed.contains(id)))
+        else {
+            continue;
+        };
         let (name, mut node) = (node.meta.name(), Node::clone(node));
         let provider_id = Some(node.provider_id.get_or_insert_with(|| provider_id(name)).clone());
         let (capacity, allocatable) = (node.size().clone(), node.allocatable.clone());
-        let mut claim = NodeClaim { stage: ClaimStage::Initialized, provider_id, capacity, allocatable, ..pool.claim(name, &node.meta.labels) };
+        let mut claim = NodeClaim {
+            stage: ClaimStage::Initialized,
+            provider_id,
+            capacity,
+            allocatable,
+            ..pool.claim(name, &node.meta.labels)
+        };
         (claim.meta.labels, claim.meta.created) = (node.meta.labels.clone(), node.meta.created);
-        guesses.add(Topic::MissingObject, format!("{}/{name}", Kind::Node), "its NodeClaim is not in the input, and is taken to be as its NodePool asks");
+        guesses.add(
+            Topic::MissingObject,
+            format!("{}/{name}", Kind::Node),
+            "its NodeClaim is not in the input, and is taken to be as its NodePool asks",
+        );
         start.api.put(node);
         start.api.put(claim);
     }

@@ -199,7 +199,9 @@ impl Checker {
                 Reason::Consolidation(_) => self.check_consolidation(api, victim),
                 _ => {}
             },
-            (Action::DeleteNodeClaim(_), Some(Object::NodeClaim(claim))) => self.check_claim_deletion(api, claim),
+            (Action::DeleteNodeClaim(_), Some(Object::NodeClaim(claim))) => {
+                self.check_claim_deletion(api, claim)
+            }
             (Action::SetConditions(_), Some(Object::Node(node))) => self.check_silence(api, node),
             (Action::ReconcileTaints { .. } | Action::SetOutage { .. }, Some(_)) => {
                 self.history.being_written = Some(target.uid.clone())

@@ -286,7 +286,9 @@ impl Rehearsal<'_> {
                 }
             }
             Action::Restart(Some(Loop::Autoscaler)) if self.was_idle => idle("node group with bounds"),
-            Action::Restart(Some(Loop::Consolidation)) if store.objects(Kind::NodePool).len() == 0 => idle("NodePool"),
+            Action::Restart(Some(Loop::Consolidation)) if store.objects(Kind::NodePool).len() == 0 => {
+                idle("NodePool")
+            }
             Action::Scale(kind, key, asked) => {
                 let now = store.workload(*kind, key).map_or(*asked as usize, |workload| workload.wanted());
                 let object = display_name(*kind, &key.name);

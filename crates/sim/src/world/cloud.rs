@@ -84,7 +84,9 @@ impl World<'_> {
     pub(super) fn note_event(&mut self, Event { kind, regarding, note, .. }: Event) {
         let (uid, no_scale_ups) = (regarding.uid, &mut self.history.no_scale_ups);
         match kind {
-            EventKind::Autoscaler(AutoscalerEvent::Unconsolidatable) => self.history.kept.insert(regarding.key.name.clone(), note),
+            EventKind::Autoscaler(AutoscalerEvent::Unconsolidatable) => {
+                self.history.kept.insert(regarding.key.name.clone(), note)
+            }
             _ if regarding.kind != Kind::Pod => None,
             EventKind::ResizedInPlace => self.cluster.cx.api.resize_notes.insert(uid, note),
             EventKind::Autoscaler(AutoscalerEvent::NotTriggerScaleUp) => no_scale_ups.insert(uid, note),

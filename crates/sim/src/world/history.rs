@@ -84,7 +84,12 @@ impl World<'_> {
             group: cloud.group_of(node.meta.name()).or(node.meta.labels.get(NODE_POOL)).cloned(),
             instance_type: node.meta.labels.get(well_known::INSTANCE_TYPE).cloned(),
             price: price_of(store, node),
-            kept: cluster.karpenter.kept.get(node.meta.name()).or(history.kept.get(node.meta.name())).cloned(),
+            kept: cluster
+                .karpenter
+                .kept
+                .get(node.meta.name())
+                .or(history.kept.get(node.meta.name()))
+                .cloned(),
             note: node.note.clone(),
             is_tainted: node.has_taint(well_known::SLOW_STARTS_TAINT),
             leaked: cluster.hosts.leaked_on(node.meta.name()),
@@ -103,7 +108,11 @@ impl World<'_> {
         let mut scale_ups = cloud.scale_ups.clone();
         // NodeClaims that were asked for together are launched within a moment.
         for launches in cluster.cx.launches.chunk_by(|a, b| a.1 == b.1 && b.0.since(a.0).as_secs() == 0) {
-            scale_ups.push(ScaleUp { at: launches[0].0, group: launches[0].1.clone(), added: launches.len() });
+            scale_ups.push(ScaleUp {
+                at: launches[0].0,
+                group: launches[0].1.clone(),
+                added: launches.len(),
+            });
         }
         scale_ups.sort_by_key(|scale_up| scale_up.at);
         let mut report = Report {

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use holdfast_control::EnabledLoops;
 use holdfast_input::{InputError, Located, Step};
+use holdfast_model::catalog::InstanceCatalog;
 use holdfast_model::vertical::VerticalAutoscaler;
 use holdfast_model::{Change, DisruptionLimit, Kind, Name, Object, Store, Time, TimerQueue, well_known};
 use holdfast_protocol::{EvictionAnswer, Input, Loop};
@@ -102,14 +103,28 @@ impl<'a> World<'a> {
             (None, Some(_)) if !simulation.options.runs_cron_jobs_once => CronRuns::OnSchedule,
             (None, _) => CronRuns::Once,
         };
-        let open_ended = if simulation.script.action.is_some() { QUIET_PERIOD } else { MAX_SETTLING_TIME - QUIET_PERIOD * 2 };
-        let horizon = began + simulation.script.duration.unwrap_or(simulation.script.last_step() + open_ended);
+        let open_ended = if simulation.script.action.is_some() {
+            QUIET_PERIOD
+        } else {
+            MAX_SETTLING_TIME - QUIET_PERIOD * 2
+        };
+        let horizon =
+            began + simulation.script.duration.unwrap_or(simulation.script.last_step() + open_ended);
+        let catalog = InstanceCatalog::in_force(start.api.store());
+        let spares_underutilized =
+            simulation.script.action.is_some() && !catalog.is_some_and(|catalog| catalog.has_prices());
         let mut api = start.api.clone();
         api.transcript = simulation.options.records_transcript.then(Vec::new);
         let cluster = Cluster::new(Context::new(
             api,
             start.remarks.clone(),
-            Premises { cron_runs, horizon, ..start.premises.clone() },
+            Premises {
+                cron_runs,
+                horizon,
+                keeps_nodes: simulation.options.keeps_nodes,
+                spares_underutilized,
+                ..start.premises.clone()
+            },
             seed,
         ));
         let history = History::new(simulation, &cluster);

@@ -97,7 +97,7 @@ fn one_large_victim_also_serves_pods_with_host_ports_or_affinity() {
             deployment(20, &ranked("small", "100m", 1)),
             deployment(1, &ranked("big", "4", 2)),
             ranked("tiny", "0", 1).label("app", "tiny").with(PORT, port(9)).on("n1"),
-            ranked("anchor", "0", 9).label("app", "anchor").on("n1"),
+            ranked("anchor", "0", 50).label("app", "anchor").on("n1"),
         ])
         .at("1m", "apply", preemptors)
         .always(|report| {

@@ -34,7 +34,7 @@ const PODLESS_KINDS: &str = "Monitor Rule Rules Probe Certificate Issuer Route P
 
 /// The input once its pods have been created and scheduled, as the rules see it.
 pub(crate) struct Cluster {
-    now: Time,
+    pub(crate) now: Time,
     pub(crate) store: Store,
     pub(crate) settings: Settings,
     pub(crate) sources: Sources,
@@ -87,6 +87,7 @@ impl Cluster {
             policy: Policy::Stock,
             duration: Some(SETTLING_TIME),
             runs_cron_jobs_once: true,
+            keeps_nodes: true,
             settings: settings.to_vec(),
             ..Options::default()
         };

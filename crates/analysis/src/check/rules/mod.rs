@@ -9,7 +9,10 @@ mod default_toleration;
 mod eviction_deadline;
 mod hpa_maximum;
 mod hpa_shared_selector;
+mod node_pinned;
+mod nodes_expire_together;
 mod pod_unplaced;
+mod pool_limits;
 mod replicas_unmet;
 mod rollout_stuck;
 mod shadowed_toleration;
@@ -54,6 +57,9 @@ pub static RULES: &[Rule] = &[
     shadowed_toleration::RULE,
     eviction_deadline::RULE,
     zone_rebalancing::RULE,
+    node_pinned::RULE,
+    nodes_expire_together::RULE,
+    pool_limits::RULE,
     vpa_rate_limit::RULE,
     vpa_held_back::RULE,
     vpa_sizes_itself::RULE,

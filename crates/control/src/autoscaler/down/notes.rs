@@ -9,9 +9,9 @@ use holdfast_protocol::settings::AutoscalerSettings;
 use holdfast_protocol::{Action, Loop};
 
 use super::node_state::NodeState;
-use crate::wake_up::WakeUp;
 use crate::autoscaler::taints::is_cordoned_by_others;
 use crate::context::LoopContext;
+use crate::wake_up::WakeUp;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(60);

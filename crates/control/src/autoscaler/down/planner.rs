@@ -8,9 +8,9 @@ use holdfast_model::text::counted;
 use holdfast_model::{Amount, Key, Name, Node, Pod, Resource, Resources, Set, Time, Uid, format_duration};
 use holdfast_placement::capacity::FirstFit;
 use holdfast_placement::{Engine, Trial};
-use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
 use holdfast_protocol::Settings;
 use holdfast_protocol::cloud::Instance;
+use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
 
 use super::ScaleDown;
 use super::drain_plan::DrainPlan;
@@ -123,7 +123,11 @@ impl<'a> ScaleDownPlanner<'a> {
                         let brake = zones.brake_on(node, self.settings);
                         brake.map_or(Ok(()), |brake| Err(UnremovableReason::EvictionBrake(brake)))?;
                     }
-                    let whatever = || AutoscalerSettings { utilization_threshold: MILLION, gpu_utilization_threshold: MILLION, ..AutoscalerSettings::clone(&state.settings) };
+                    let whatever = || AutoscalerSettings {
+                        utilization_threshold: MILLION,
+                        gpu_utilization_threshold: MILLION,
+                        ..AutoscalerSettings::clone(&state.settings)
+                    };
                     let of_dear = self.dear.contains_key(node.meta.name()).then(whatever);
                     let own = of_dear.as_ref().unwrap_or(&state.settings);
                     let utilization = Utilization::of(self.now, engine, node, (own, self.settings))?;
@@ -157,7 +161,13 @@ impl<'a> ScaleDownPlanner<'a> {
             candidates.sort_by_key(|candidate| {
                 let since = candidate.state.note.unneeded_since;
                 let is_dear = self.dear.contains_key(candidate.node.meta.name());
-                (!is_dear, !candidate.utilization.pods.is_empty(), since.is_none(), since, candidate.utilization.share)
+                (
+                    !is_dear,
+                    !candidate.utilization.pods.is_empty(),
+                    since.is_none(),
+                    since,
+                    candidate.utilization.share,
+                )
             });
         } else {
             candidates.sort_by_cached_key(|Candidate { node, state, utilization, .. }| {
@@ -289,7 +299,8 @@ impl<'a> ScaleDownPlanner<'a> {
         if pods.is_empty() {
             return Ok(());
         }
-        let refused = self.cluster.records.group(state.group()).and_then(|journal| journal.termination_refused);
+        let refused =
+            self.cluster.records.group(state.group()).and_then(|journal| journal.termination_refused);
         if let Some(until) = refused.map(|at| at + NO_DRAINS_AFTER_REFUSAL).filter(|until| self.now < *until)
             && self.settings.behaviour.autoscaler.foresees_refused_evictions
         {

@@ -87,8 +87,16 @@ impl Utilization {
 }
 
 /// Whether these pods of the node may be evicted, and its disk be lost, under the settings for all groups.
-pub(crate) fn check_drain_rules(now: Time, store: &Store, all: &Settings, node: &Node, pods: &[Arc<Pod>]) -> Result<(), UnremovableReason> {
-    pods.iter().try_for_each(|pod| check_pod(now, store, pod, &all.autoscaler, all).map_err(|blocker| blocker.of(pod)))?;
+pub(crate) fn check_drain_rules(
+    now: Time,
+    store: &Store,
+    all: &Settings,
+    node: &Node,
+    pods: &[Arc<Pod>],
+) -> Result<(), UnremovableReason> {
+    pods.iter().try_for_each(|pod| {
+        check_pod(now, store, pod, &all.autoscaler, all).map_err(|blocker| blocker.of(pod))
+    })?;
     check_volumes(store, &local_volumes(store, all), node)
 }
 

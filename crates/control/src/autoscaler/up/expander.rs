@@ -45,7 +45,9 @@ impl ScaleUpPlanner<'_> {
                     };
                     keep_best(&mut options, |option| option.nodes.iter().filter_map(of_group).max());
                 }
-                Expander::Price => keep_best(&mut options, |option| self.price(store, option).map(|price| -price)),
+                Expander::Price => {
+                    keep_best(&mut options, |option| self.price(store, option).map(|price| -price))
+                }
                 Expander::Random => break,
             }
         }
@@ -68,9 +70,12 @@ impl ScaleUpPlanner<'_> {
     fn price(&self, store: &Store, option: &ExpansionOption) -> Option<f64> {
         let catalog = InstanceCatalog::in_force(store).filter(|catalog| catalog.has_prices());
         let templates = option.nodes.iter().filter_map(|index| self.candidates[*index].template.as_ref());
-        let price_of = |node: &Node| catalog.map_or(Some(Price::estimate(node.size())), |catalog| catalog.price_of(&node.meta.labels));
+        let price_of = |node: &Node| {
+            catalog.map_or(Some(Price::estimate(node.size())), |catalog| catalog.price_of(&node.meta.labels))
+        };
         let price: Price = templates.map(|template| price_of(&template.node)).sum::<Option<_>>()?;
-        let asked: Price = option.placed.iter().map(|(pod, _)| Price::estimate(&pod.scoring_footprint())).sum();
+        let asked: Price =
+            option.placed.iter().map(|(pod, _)| Price::estimate(&pod.scoring_footprint())).sum();
         Some(price.per_hour() / asked.per_hour().max(f64::MIN_POSITIVE))
     }
 

@@ -37,19 +37,22 @@ impl ScaleUp {
         let Replacement { rounds, dear } = &mut self.replacement;
         dear.retain(|name, _| store.named::<holdfast_model::Node>(name).is_some());
         // Priorities tell of a preference that prices do not show.
-        let is_wanted = settings.behaviour.autoscaler.replaces_dear_nodes && !settings.autoscaler.expanders.contains(&Expander::Priority);
-        let catalog = InstanceCatalog::in_force(store).filter(|catalog| is_wanted && catalog.has_prices()).cloned();
+        let is_wanted = settings.behaviour.autoscaler.replaces_dear_nodes
+            && !settings.autoscaler.expanders.contains(&Expander::Priority);
+        let catalog =
+            InstanceCatalog::in_force(store).filter(|catalog| is_wanted && catalog.has_prices()).cloned();
         let Some(catalog) = catalog else {
             self.replacement = Replacement::default();
             return BTreeMap::new();
         };
-        let Some(names) = rounds.next(now, store) else { return BTreeMap::new() };
+        let Some(names) = rounds.next(context) else { return BTreeMap::new() };
         let sources = sources(context, &catalog, candidates, &names, rounds);
         let offers = Vec::from_iter(candidates.iter().filter_map(|candidate| offer(&catalog, candidate)));
         let (offerings, limits): (Vec<Offering>, Map<Name, Limits>) = offers.into_iter().unzip();
         let mut market = Market::new(&offerings, limits, Set::default(), |_| true);
         let mut trial = context.view.engine.trial();
-        let is_open = |id: &NodeId| trial.node_info(*id).node.as_ref().is_some_and(|node| !is_unavailable(node));
+        let is_open =
+            |id: &NodeId| trial.node_info(*id).node.as_ref().is_some_and(|node| !is_unavailable(node));
         let open = Vec::from_iter(trial.node_ids().iter().copied().filter(is_open));
         let neighbourhood = Neighbourhood::new(&trial, &context.settings, (&names, &open), sources, false);
         let moves = neighbourhood.plan(&mut trial, &mut market, &mut self.random);
@@ -93,13 +96,24 @@ fn take(headroom: &mut Headroom, planned: &Move, offerings: &[Offering]) -> bool
     })
 }
 
-fn sources(context: &LoopContext, catalog: &InstanceCatalog, candidates: &[GroupCandidate<'_>], names: &[Name], rounds: &mut Rounds) -> Vec<Source> {
+fn sources(
+    context: &LoopContext,
+    catalog: &InstanceCatalog,
+    candidates: &[GroupCandidate<'_>],
+    names: &[Name],
+    rounds: &mut Rounds,
+) -> Vec<Source> {
     let (mut finder, mut sources) = (SourceFinder::new(context), Vec::new());
-    for group in candidates.iter().map(|candidate| candidate.group).filter(|group| group.settings.scales_down) {
+    for group in candidates.iter().map(|candidate| candidate.group).filter(|group| group.settings.scales_down)
+    {
         let nodes = group.nodes().map(|(_, node)| node).filter(|node| names.contains(node.meta.name()));
-        let priced = nodes.filter_map(|node| Some(finder.source(node, catalog.price_of(&node.meta.labels)?, rounds)));
+        let priced =
+            nodes.filter_map(|node| Some(finder.source(node, catalog.price_of(&node.meta.labels)?, rounds)));
         let found = Vec::from_iter(priced);
-        found.iter().filter_map(|found| found.as_ref().err()).for_each(|blocker| rounds.look_again(blocker.until()));
+        found
+            .iter()
+            .filter_map(|found| found.as_ref().err())
+            .for_each(|blocker| rounds.look_again(blocker.until()));
         sources.extend(found.into_iter().flatten().take(group.size.saturating_sub(group.cloud.min)));
     }
     sources
@@ -107,10 +121,22 @@ fn sources(context: &LoopContext, catalog: &InstanceCatalog, candidates: &[Group
 
 /// The zone of only the next launch is known, so a group that spans zones offers one node.
 fn offer(catalog: &InstanceCatalog, candidate: &GroupCandidate<'_>) -> Option<(Offering, (Name, Limits))> {
-    let (template, group, mut planned) = (candidate.ready_template().ok().filter(|_| !candidate.is_short)?, candidate.group, candidate.planned_size());
+    let (template, group, mut planned) = (
+        candidate.ready_template().ok().filter(|_| !candidate.is_short)?,
+        candidate.group,
+        candidate.planned_size(),
+    );
     let most = if planned.first_launches().len() > 1 { 1 } else { usize::MAX };
     let node = template.node_named(group.name(), planned.claim_zone().as_ref());
     let price = catalog.price_of(&node.meta.labels)?;
-    let offering = Offering::new(group.name().clone(), 0, price, NodeTemplate { node, daemons: template.daemons.clone() });
-    Some((offering, (group.name().clone(), Limits::of_nodes(group.cloud.max.saturating_sub(group.size).min(most)))))
+    let offering = Offering::new(
+        group.name().clone(),
+        0,
+        price,
+        NodeTemplate { node, daemons: template.daemons.clone() },
+    );
+    Some((
+        offering,
+        (group.name().clone(), Limits::of_nodes(group.cloud.max.saturating_sub(group.size).min(most))),
+    ))
 }

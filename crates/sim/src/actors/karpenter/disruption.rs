@@ -26,11 +26,14 @@ pub(super) struct Disruption {
 
 impl Karpenter {
     pub(super) fn disrupt(&mut self, cx: &mut Context) -> Option<Time> {
-        let now = cx.now();
+        let now = Some(cx.now()).filter(|_| !cx.premises.keeps_nodes)?;
         if !std::mem::replace(&mut self.disruption.has_started, true) {
             // The queue is only in memory, so a start lifts the taints that it had set.
             let fleet = Fleet::of(cx.api.store());
-            fleet.machines().filter(|machine| machine.claim.meta.deletion.is_none()).for_each(|machine| set_tainted(cx, machine.name(), false));
+            fleet
+                .machines()
+                .filter(|machine| machine.claim.meta.deletion.is_none())
+                .for_each(|machine| set_tainted(cx, machine.name(), false));
             return Some(now + POLL_EVERY);
         }
         if self.advance_queue(cx) {
@@ -42,7 +45,8 @@ impl Karpenter {
         let fleet = Fleet::of(cx.api.store());
         let expected = self.simulate(cx, &fleet, &[]);
         self.nominate(now, &expected);
-        let ((candidates, next), validating) = (self.candidates(cx, &fleet), self.disruption.validating.take());
+        let ((candidates, next), validating) =
+            (self.candidates(cx, &fleet), self.disruption.validating.take());
         let mut methods = Methods { karpenter: self, cx, fleet: &fleet, candidates: &candidates };
         if let Some((command, _)) = validating {
             let Some(command) = methods.validate(command) else { return Some(now + POLL_EVERY) };
@@ -56,7 +60,11 @@ impl Karpenter {
             }
             Some(command) => Some(self.disruption.validating.insert((command, now + VALIDATED_AFTER)).1),
             // A node stays nominated for as long as its pod waits, and that wait ends with a change.
-            None if !expected.nominated.is_empty() && next == Some(self.nominated[&expected.nominated[0]]) => None,
+            None if !expected.nominated.is_empty()
+                && next == Some(self.nominated[&expected.nominated[0]]) =>
+            {
+                None
+            }
             None => next.filter(|at| *at <= cx.premises.horizon).map(|at| at.rounded_up_to(POLL_EVERY)),
         }
     }
@@ -72,10 +80,15 @@ impl Karpenter {
         let queue = std::mem::take(&mut self.disruption.queue);
         let before = queue.len();
         for (command, claims) in queue {
-            let stages = claims.iter().map(|name| cx.api.store().named::<NodeClaim>(name).map(|claim| claim.stage));
+            let stages =
+                claims.iter().map(|name| cx.api.store().named::<NodeClaim>(name).map(|claim| claim.stage));
             match stages.min().unwrap_or(Some(ClaimStage::Initialized)) {
-                None => command.candidates.iter().for_each(|candidate| set_tainted(cx, candidate.name(), false)),
-                Some(ClaimStage::Initialized) => command.candidates.iter().for_each(|candidate| self.remove(cx, candidate, command.reason)),
+                None => {
+                    command.candidates.iter().for_each(|candidate| set_tainted(cx, candidate.name(), false))
+                }
+                Some(ClaimStage::Initialized) => {
+                    command.candidates.iter().for_each(|candidate| self.remove(cx, candidate, command.reason))
+                }
                 Some(_) => self.disruption.queue.push((command, claims)),
             }
         }
@@ -83,12 +96,21 @@ impl Karpenter {
     }
 
     fn remove(&mut self, cx: &mut Context, candidate: &Candidate, reason: DisruptionReason) {
-        let Some(claim) = cx.api.store().named::<NodeClaim>(candidate.claim.meta.name()).cloned() else { return };
+        let Some(claim) = cx.api.store().named::<NodeClaim>(candidate.claim.meta.name()).cloned() else {
+            return;
+        };
         let (cause, why) = match &claim.drift {
-            Some(drift) if reason == DisruptionReason::Drifted => (Cause::Eviction, format!("Karpenter replaced the node, as it had Drifted ({drift})")),
+            Some(drift) if reason == DisruptionReason::Drifted => {
+                (Cause::Eviction, format!("Karpenter replaced the node, as it had Drifted ({drift})"))
+            }
             _ => (Cause::ScaleDown, format!("Karpenter consolidated the node, as it was {}", reason.name())),
         };
-        emit_event(cx, candidate.node.reference(), "DisruptionTerminating", &format!("Disrupting Node: {}", reason.name()));
+        emit_event(
+            cx,
+            candidate.node.reference(),
+            "DisruptionTerminating",
+            &format!("Disrupting Node: {}", reason.name()),
+        );
         self.delete_claim(cx, &claim, cause, reason.name(), why);
     }
 }
@@ -101,10 +123,17 @@ impl Methods<'_> {
                 && candidate.is_empty() == (command.reason == DisruptionReason::Empty)
                 && command.candidates.iter().any(|chosen| chosen.name() == candidate.name())
         };
-        let candidates = within_budgets(self.cx.now(), self.fleet, command.reason, self.candidates.iter().filter(is_chosen));
+        let candidates = within_budgets(
+            self.cx.now(),
+            self.fleet,
+            command.reason,
+            self.candidates.iter().filter(is_chosen),
+        );
         match command.reason {
             _ if candidates.len() < command.candidates.len() => None,
-            DisruptionReason::Underutilized => self.consolidate(&candidates).filter(|again| again.replacements.len() == command.replacements.len()),
+            DisruptionReason::Underutilized => self
+                .consolidate(&candidates)
+                .filter(|again| again.replacements.len() == command.replacements.len()),
             _ => Some(command),
         }
     }

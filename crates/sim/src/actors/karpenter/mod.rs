@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::catalog::InstanceCatalog;
-use holdfast_model::karpenter::NodeClaim;
+use holdfast_model::karpenter::{DISRUPTED, NodeClaim};
 use holdfast_model::{Change, Edit, Kind, Map, Name, Node, Object, Pod, Reference, Set, Time, Uid};
 use holdfast_placement::Engine;
 use holdfast_placement::capacity::Offering;
@@ -27,12 +27,14 @@ use super::{Actor, Context, Task, machines};
 use crate::api::all_objects;
 use crate::transcript::Traffic;
 
-/// The disruption controller looks this often.
+/// The disruption controller looks this often, and so does the one for pending pods.
 const POLL_EVERY: Duration = Duration::from_secs(10);
 
 /// What one of Karpenter's tasks is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Work {
+    /// Pods that still wait are looked at again.
+    Requeue,
     Provision,
     Disrupt,
     Claim(Name),
@@ -85,8 +87,17 @@ impl Actor<(&mut machines::Machines,)> for Karpenter {
         self.notice(cx, change);
     }
 
-    fn sync(&mut self, cx: &mut Context, work: &Work, (machines,): (&mut machines::Machines,)) -> Option<Time> {
+    fn sync(
+        &mut self,
+        cx: &mut Context,
+        work: &Work,
+        (machines,): (&mut machines::Machines,),
+    ) -> Option<Time> {
         match work {
+            Work::Requeue => {
+                self.trigger(cx);
+                None
+            }
             Work::Provision => self.provision(cx),
             Work::Disrupt => self.disrupt(cx),
             Work::Claim(name) => self.sync_claim(cx, machines, name),
@@ -131,20 +142,25 @@ impl Karpenter {
             Some(Object::Pod(_)) => self.on_pod(cx, change),
             Some(Object::Node(node)) => {
                 let (before, after) = change.of::<Node>();
-                if before.zip(after).is_some_and(|(before, after)| before.offers_the_same(after) && before.do_not_disrupt == after.do_not_disrupt) {
+                if before.zip(after).is_some_and(|(before, after)| {
+                    before.offers_the_same(after) && before.do_not_disrupt == after.do_not_disrupt
+                }) {
                     return;
                 }
                 self.wake_claim_of(cx, node.meta.name());
-                self.trigger(cx);
+                if node.has_taint(DISRUPTED) { self.trigger(cx) } else { self.requeue(cx) }
             }
             Some(Object::NodeClaim(claim)) => {
                 cx.wake(Task::Karpenter(Work::Claim(claim.meta.name().clone())));
-                self.trigger(cx);
+                self.requeue(cx);
             }
             Some(Object::Budget(_) | Object::DisruptionLimit(_)) => self.wake_terminations(cx),
-            Some(object) if matches!(object.kind(), Kind::NodePool | Kind::InstanceCatalog | Kind::DaemonSet) => {
+            Some(object)
+                if matches!(object.kind(), Kind::NodePool | Kind::InstanceCatalog | Kind::DaemonSet) =>
+            {
                 self.offerings = None;
-                let claims = cx.api.store().all::<NodeClaim>().map(|claim| Work::Claim(claim.meta.name().clone()));
+                let claims =
+                    cx.api.store().all::<NodeClaim>().map(|claim| Work::Claim(claim.meta.name().clone()));
                 cx.wake_all(claims.map(Task::Karpenter).collect());
                 self.trigger(cx);
             }
@@ -166,13 +182,26 @@ impl Karpenter {
         if is_there(before) != is_there(after) && !pod.goes_with_its_node() {
             self.last_pod_event.insert(node.clone(), cx.now());
         }
-        if self.claim_of.get(node).and_then(|claim| self.claims.get(claim)).is_some_and(|state| state.end.is_some()) {
+        if self
+            .claim_of
+            .get(node)
+            .and_then(|claim| self.claims.get(claim))
+            .is_some_and(|state| state.end.is_some())
+        {
             self.wake_claim_of(cx, node);
         }
     }
 
+    /// Only the rounds that could end differently are played.
+    fn requeue(&self, cx: &mut Context) {
+        cx.tasks.add(cx.now() + POLL_EVERY, Task::Karpenter(Work::Requeue));
+    }
+
     fn wake_claim_of(&self, cx: &mut Context, node: &Name) {
-        self.claim_of.get(node).into_iter().for_each(|claim| cx.wake(Task::Karpenter(Work::Claim(claim.clone()))));
+        self.claim_of
+            .get(node)
+            .into_iter()
+            .for_each(|claim| cx.wake(Task::Karpenter(Work::Claim(claim.clone()))));
     }
 
     fn offerings(&mut self) -> Arc<[Offering]> {

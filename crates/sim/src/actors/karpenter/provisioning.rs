@@ -52,20 +52,33 @@ impl Karpenter {
     /// Schedules the pods that need a node, and those of the `candidates`.
     pub(super) fn simulate(&mut self, cx: &mut Context, fleet: &Fleet, candidates: &[&Name]) -> Results {
         let leaving = fleet.machines().filter(|machine| machine.is_leaving()).map(|machine| machine.name());
-        let on_nodes = leaving.chain(candidates.iter().copied()).flat_map(|node| cx.api.unfinished_pods_on(node));
-        let pods: Vec<Arc<Pod>> = on_nodes.filter(|pod| is_reschedulable(pod)).chain(self.pending.values()).cloned().collect();
+        let on_nodes =
+            leaving.chain(candidates.iter().copied()).flat_map(|node| cx.api.unfinished_pods_on(node));
+        let pods: Vec<Arc<Pod>> =
+            on_nodes.filter(|pod| is_reschedulable(pod)).chain(self.pending.values()).cloned().collect();
         if pods.is_empty() {
             return Results::default();
         }
         let (offerings, stock) = (self.offerings(), Stock::of(cx.api.store(), &self.failed_zones));
         let is_in_stock = |offering: &Offering| stock.has(offering.labels());
-        Scheduler::new(self.engine.trial(), (fleet, candidates), (&offerings, &is_in_stock), &mut cx.karpenter_choices).solve(pods)
+        Scheduler::new(
+            self.engine.trial(),
+            (fleet, candidates),
+            (&offerings, &is_in_stock),
+            &mut cx.karpenter_choices,
+        )
+        .solve(pods)
     }
 
     /// The cloud launches one of the cheapest options.
     pub(super) fn create_claim(&mut self, cx: &mut Context, claim: &NewClaim) -> Option<Name> {
         let offerings = self.offerings();
-        let rank = |index: &usize| (offerings[*index].price, offerings[*index].labels().get(holdfast_model::karpenter::CAPACITY_TYPE));
+        let rank = |index: &usize| {
+            (
+                offerings[*index].price,
+                offerings[*index].labels().get(holdfast_model::karpenter::CAPACITY_TYPE),
+            )
+        };
         let best = claim.options.iter().map(rank).min_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)))?;
         let cheapest = Vec::from_iter(claim.options.iter().filter(|index| rank(index) == best));
         let offering = &offerings[**cheapest.choose(&mut cx.karpenter_choices)?];

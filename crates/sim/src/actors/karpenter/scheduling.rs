@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use holdfast_model::karpenter::NodePool;
 use holdfast_model::{Labels, Map, Name, Node, Pod, Random, Resource, Resources, Set};
-use holdfast_placement::capacity::{Fleet, Limits, NodeRules, Offering, domain_keys, domain_of, has_preferences, relaxations, stand_in};
+use holdfast_placement::capacity::{
+    Fleet, Limits, NodeRules, Offering, domain_keys, domain_of, has_preferences, relaxations, stand_in,
+};
 use holdfast_placement::{NodeId, PreparedPod, Trial};
 use rand::seq::SliceRandom;
 
@@ -61,19 +63,35 @@ impl<'a, 'e> Scheduler<'a, 'e> {
         random: &'a mut Random,
     ) -> Self {
         let unready = fleet.machines().filter(|machine| machine.is_leaving() || !machine.is_initialized());
-        let closed: Set<&Name> = unready.map(|machine| machine.name()).chain(candidates.iter().copied()).collect();
+        let closed: Set<&Name> =
+            unready.map(|machine| machine.name()).chain(candidates.iter().copied()).collect();
         let mut existing = trial.node_ids().to_vec();
         existing.retain(|id| !closed.contains(&trial.node_info(*id).name));
         existing.sort_by(|a, b| trial.node_info(*a).name.cmp(&trial.node_info(*b).name));
         let started = existing.len();
         for machine in fleet.machines() {
-            existing.extend(machine.template(&trial).map(|template| template.launch(&mut trial, machine.name(), None)));
+            existing.extend(
+                machine.template(&trial).map(|template| template.launch(&mut trial, machine.name(), None)),
+            );
         }
-        let limits = |pool: &Arc<NodePool>| (pool.meta.name().clone(), fleet.limits_without(pool, candidates));
+        let limits =
+            |pool: &Arc<NodePool>| (pool.meta.name().clone(), fleet.limits_without(pool, candidates));
         let (limits, mut largest) = (trial.store().all().map(limits).collect(), Resources::default());
         offerings.iter().for_each(|offering| largest.raise_to(&offering.template.node.allocatable));
         let (accepted, known_domains, results) = Default::default();
-        Self { trial, offerings, existing, started, limits, is_in_stock, accepted, known_domains, largest, random, results }
+        Self {
+            trial,
+            offerings,
+            existing,
+            started,
+            limits,
+            is_in_stock,
+            accepted,
+            known_domains,
+            largest,
+            random,
+            results,
+        }
     }
 
     pub(super) fn solve(mut self, mut pods: Vec<Arc<Pod>>) -> Results {
@@ -98,10 +116,17 @@ impl<'a, 'e> Scheduler<'a, 'e> {
     fn add(&mut self, pod: &Arc<Pod>) -> bool {
         let Ok(prepared) = self.trial.prepare(pod) else { return false };
         let (accepted, keys) = (self.accepted_by(&prepared), domain_keys(&pod.spec));
-        if pod.spec.hard_spread().next().is_some() && self.known_domains.insert((prepared.node_rules(), keys.clone())) {
+        if pod.spec.hard_spread().next().is_some()
+            && self.known_domains.insert((prepared.node_rules(), keys.clone()))
+        {
             // It spreads over the domains that it could launch in, and a new node is always one more host.
             for (_, options) in self.by_domain((0..accepted.len()).filter(|index| accepted[*index]), &keys) {
-                stand_in(&mut self.trial, &self.offerings[options[0]].template.node, "empty", &Resources::NONE);
+                stand_in(
+                    &mut self.trial,
+                    &self.offerings[options[0]].template.node,
+                    "empty",
+                    &Resources::NONE,
+                );
             }
         }
         let filter = self.trial.fast_filter(&prepared);
@@ -114,28 +139,44 @@ impl<'a, 'e> Scheduler<'a, 'e> {
         let mut claims = std::mem::take(&mut self.results.claims);
         claims.sort_by_key(|claim| claim.pods);
         let is_added = claims.iter_mut().any(|claim| self.add_to(claim, &prepared, &accepted, &keys))
-            || self.new_claim(claims.len(), &prepared, &accepted, &keys).map(|claim| claims.push(claim)).is_some();
+            || self
+                .new_claim(claims.len(), &prepared, &accepted, &keys)
+                .map(|claim| claims.push(claim))
+                .is_some();
         self.results.claims = claims;
         is_added
     }
 
     fn accepted_by(&mut self, prepared: &PreparedPod<'e>) -> Rc<[bool]> {
-        let accepts = |offering: &Offering| (self.is_in_stock)(offering) && prepared.accepts(&offering.template.node);
-        self.accepted.entry(prepared.node_rules()).or_insert_with(|| self.offerings.iter().map(accepts).collect()).clone()
+        let accepts =
+            |offering: &Offering| (self.is_in_stock)(offering) && prepared.accepts(&offering.template.node);
+        self.accepted
+            .entry(prepared.node_rules())
+            .or_insert_with(|| self.offerings.iter().map(accepts).collect())
+            .clone()
     }
 
     fn by_domain(&self, options: impl Iterator<Item = usize>, keys: &[Name]) -> Map<Labels, Vec<usize>> {
         let mut domains = Map::<Labels, Vec<usize>>::default();
-        options.for_each(|index| domains.entry(domain_of(&self.offerings[index].template.node, keys)).or_default().push(index));
+        options.for_each(|index| {
+            domains.entry(domain_of(&self.offerings[index].template.node, keys)).or_default().push(index)
+        });
         domains
     }
 
     /// From the first pool that works. Prices are not compared between pools.
-    fn new_claim(&mut self, number: usize, prepared: &PreparedPod<'e>, accepted: &[bool], keys: &[Name]) -> Option<NewClaim> {
+    fn new_claim(
+        &mut self,
+        number: usize,
+        prepared: &PreparedPod<'e>,
+        accepted: &[bool],
+        keys: &[Name],
+    ) -> Option<NewClaim> {
         let offerings = self.offerings;
         let all = Vec::from_iter(0..offerings.len());
         all.chunk_by(|a, b| offerings[*a].pool == offerings[*b].pool).find_map(|of_pool| {
-            let (pool, size) = (&offerings[of_pool[0]].pool, |index: &usize| offerings[*index].template.node.size());
+            let (pool, size) =
+                (&offerings[of_pool[0]].pool, |index: &usize| offerings[*index].template.node.size());
             let limits = self.limits.get(pool)?;
             let options = of_pool.iter().copied().filter(|index| limits.allow(size(index))).collect();
             let name = format!("new claim {number}").into();
@@ -149,25 +190,42 @@ impl<'a, 'e> Scheduler<'a, 'e> {
         })
     }
 
-    fn add_to(&mut self, claim: &mut NewClaim, prepared: &PreparedPod<'e>, accepted: &[bool], keys: &[Name]) -> bool {
+    fn add_to(
+        &mut self,
+        claim: &mut NewClaim,
+        prepared: &PreparedPod<'e>,
+        accepted: &[bool],
+        keys: &[Name],
+    ) -> bool {
         let mut requests = claim.requests.clone();
         requests.add(&prepared.footprint);
-        let options = claim.options.iter().copied().filter(|index| accepted[*index] && self.offerings[*index].holds(&requests));
+        let options = claim
+            .options
+            .iter()
+            .copied()
+            .filter(|index| accepted[*index] && self.offerings[*index].holds(&requests));
         let mut domains = match keys {
             [] => vec![options.collect::<Vec<_>>()],
             _ => self.by_domain(options, keys).into_values().collect(),
         };
         domains.shuffle(self.random);
         for options in domains.into_iter().filter(|options| !options.is_empty()) {
-            let sample = claim.sample.filter(|sample| options.binary_search(sample).is_ok()).unwrap_or(options[options.len() - 1]);
-            let node = || Node { allocatable: self.largest.clone(), ..self.offerings[sample].template.node_named(&claim.name, None) };
+            let sample = claim
+                .sample
+                .filter(|sample| options.binary_search(sample).is_ok())
+                .unwrap_or(options[options.len() - 1]);
+            let node = || Node {
+                allocatable: self.largest.clone(),
+                ..self.offerings[sample].template.node_named(&claim.name, None)
+            };
             let placed = self.trial.attempt(|trial| {
                 let known = trial.node_id(&claim.name).filter(|_| claim.sample == Some(sample));
                 let id = known.unwrap_or_else(|| trial.put_node(Arc::new(node())));
                 trial.check_all_but_room(prepared, id).map(|()| trial.place(&prepared.pod, id))
             });
             if placed.is_ok() {
-                (claim.options, claim.requests, claim.sample, claim.pods) = (options, requests, Some(sample), claim.pods + 1);
+                (claim.options, claim.requests, claim.sample, claim.pods) =
+                    (options, requests, Some(sample), claim.pods + 1);
                 return true;
             }
         }

@@ -31,22 +31,45 @@ fn wave(pod: &Pod) -> (bool, bool) {
 }
 
 impl Karpenter {
-    pub(super) fn terminate(&mut self, cx: &mut Context, machines: &mut Machines, claim: &NodeClaim, node: &Node) -> Option<Time> {
+    pub(super) fn terminate(
+        &mut self,
+        cx: &mut Context,
+        machines: &mut Machines,
+        claim: &NodeClaim,
+        node: &Node,
+    ) -> Option<Time> {
         let (now, name) = (cx.now(), node.meta.name());
         let by_others = || match cx.api.claim_notes.get(&claim.meta.uid) {
-            Some(why) => (Attribution::new(Cause::ScaleDown, Certainty::Decided, AUTOSCALER, why.as_str()), FORCEFUL),
-            None => (Attribution::observed(Cause::Eviction, KARPENTER, "Karpenter removed the node, as its NodeClaim was deleted"), FORCEFUL),
+            Some(why) => {
+                (Attribution::new(Cause::ScaleDown, Certainty::Decided, AUTOSCALER, why.as_str()), FORCEFUL)
+            }
+            None => (
+                Attribution::observed(
+                    Cause::Eviction,
+                    KARPENTER,
+                    "Karpenter removed the node, as its NodeClaim was deleted",
+                ),
+                FORCEFUL,
+            ),
         };
         let (attribution, _) = self.claims[claim.meta.name()].end.get_or_insert_with(by_others).clone();
         set_tainted(cx, name, true);
 
         let stuck_at = |pod: &Pod| pod.meta.deletion.map(|deletion| deletion.due + STUCK_AFTER);
         let is_drained = |pod: &&Arc<Pod>| {
-            !pod.mirror && !Taint::no_schedule(DISRUPTED).is_tolerated(&pod.spec.tolerations) && stuck_at(pod).is_none_or(|at| now < at)
+            !pod.mirror
+                && !Taint::no_schedule(DISRUPTED).is_tolerated(&pod.spec.tolerations)
+                && stuck_at(pod).is_none_or(|at| now < at)
         };
         let pods: Vec<Arc<Pod>> = cx.api.unfinished_pods_on(name).filter(is_drained).cloned().collect();
-        let deadline = claim.meta.deletion.zip(claim.spec.termination_grace).map(|(deletion, grace)| deletion.began() + grace);
-        let Some(first) = pods.iter().map(|pod| wave(pod)).min().filter(|_| deadline.is_none_or(|at| now < at)) else {
+        let deadline = claim
+            .meta
+            .deletion
+            .zip(claim.spec.termination_grace)
+            .map(|(deletion, grace)| deletion.began() + grace);
+        let Some(first) =
+            pods.iter().map(|pod| wave(pod)).min().filter(|_| deadline.is_none_or(|at| now < at))
+        else {
             machines.on_leaving(cx, name, attribution.clone());
             let attribution = record_node_loss(cx, name, attribution);
             cx.api.remove(Kind::Node, &node.meta.key);
@@ -58,13 +81,19 @@ impl Karpenter {
         for pod in pods.iter().filter(|pod| !pod.is_terminating()) {
             if deleted_at(pod).is_some_and(|at| at <= now) {
                 let why = "Karpenter deleted it despite any budget, as the node's terminationGracePeriod was running out";
-                emit_event(cx, pod.reference(), "Disrupted", "Deleting the pod to accommodate the terminationTime of the node");
+                emit_event(
+                    cx,
+                    pod.reference(),
+                    "Disrupted",
+                    "Deleting the pod to accommodate the terminationTime of the node",
+                );
                 cx.api.delete_pod(pod, Attribution::observed(Cause::Deleted, KARPENTER, why));
             } else if wave(pod) == first && !pod.blocks_disruption(now) {
                 self.request_eviction(cx, claim.meta.name(), pod);
             }
         }
-        let timers = pods.iter().flat_map(|pod| [stuck_at(pod), deleted_at(pod), pod.disruptable_from(), deadline]);
+        let timers =
+            pods.iter().flat_map(|pod| [stuck_at(pod), deleted_at(pod), pod.disruptable_from(), deadline]);
         timers.flatten().filter(|at| now < *at).min()
     }
 
@@ -79,7 +108,8 @@ impl Karpenter {
     fn evict(&self, cx: &mut Context, claim: &Name, pod: &Pod) -> Option<Arc<Pod>> {
         let (attribution, reason) = self.claims.get(claim)?.end.clone()?;
         let pod = cx.api.store().pod(&pod.meta.key, pod.uid()).filter(|pod| !pod.is_terminating())?.clone();
-        let attribution = Attribution { actor: KARPENTER.into(), certainty: Certainty::Observed, ..attribution };
+        let attribution =
+            Attribution { actor: KARPENTER.into(), certainty: Certainty::Observed, ..attribution };
         cx.api.evict(&pod.meta.key, attribution).ok()?;
         emit_event(cx, pod.reference(), "Evicted", &format!("Evicted pod: {reason}"));
         Some(pod)
@@ -97,7 +127,12 @@ impl Karpenter {
     }
 
     /// Returns the pod, if it was evicted.
-    pub(in crate::actors) fn on_answer(&mut self, cx: &mut Context, id: u64, answer: &EvictionAnswer) -> Option<Arc<Pod>> {
+    pub(in crate::actors) fn on_answer(
+        &mut self,
+        cx: &mut Context,
+        id: u64,
+        answer: &EvictionAnswer,
+    ) -> Option<Arc<Pod>> {
         let (claim, pod) = self.at_webhook.shift_remove(&id)?;
         if !matches!(answer, EvictionAnswer::Refused(_)) {
             return self.evict(cx, &claim, &pod);

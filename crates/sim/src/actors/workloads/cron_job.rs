@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use holdfast_model::{ConcurrencyPolicy, CronJob, Map, Meta, Object, Schedule, Strategy, Time, Uid, Workload};
+use holdfast_model::{
+    ConcurrencyPolicy, CronJob, Map, Meta, Object, Schedule, Strategy, Time, Uid, Workload,
+};
 use holdfast_protocol::{Attribution, Cause, Topic};
 
 use crate::actors::Context;

@@ -9,7 +9,7 @@ use super::CALM_FROM;
 use super::cluster::{FIXED, moment};
 use crate::Play;
 
-pub(super) fn add_to(mut play: Play, dice: &mut Dice) -> Play {
+pub(super) fn in_the_loops(mut play: Play, dice: &mut Dice) -> Play {
     let mut chance = |usual: f64| usual * dice.pick(&[0.0, 0.0, 0.5, 2.0]);
     play.options.faults = Faults {
         lost_requests: chance(0.04),
@@ -26,6 +26,12 @@ pub(super) fn add_to(mut play: Play, dice: &mut Dice) -> Play {
         ..Faults::default()
     };
     play.options.replicas = dice.pick(&[1, 2, 2, 3]);
+    play
+}
+
+/// Those, and parts of the cluster that fail for a while.
+pub(super) fn add_to(play: Play, dice: &mut Dice) -> Play {
+    let mut play = in_the_loops(play, dice);
     for _ in 0..dice.between(1, 5) {
         let node = format!("node/{}", dice.pick(&FIXED));
         let part = dice.pick(&[

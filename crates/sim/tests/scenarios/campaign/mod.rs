@@ -10,6 +10,7 @@ mod cluster;
 mod faults;
 mod foreign;
 mod mutants;
+mod node_pools;
 mod outcomes;
 mod traces;
 
@@ -169,7 +170,8 @@ fn judge(seed: u64) -> Result<(Tally, [Cost; 2]), String> {
     }
     if let Some(folder) = std::env::var_os("HOLDFAST_TEST_REPORTS") {
         let mut json = Vec::new();
-        holdfast_report::simulation::json::write(&mut json, &report, &RunStatistics::of(&report)).unwrap();
+        holdfast_report::simulation::json::write(&mut json, &report, &RunStatistics::of(&report), None)
+            .unwrap();
         std::fs::write(Path::new(&folder).join(format!("{seed}.json")), json).unwrap();
     }
     let pair = Pair { case: &case, with: &report, without: &case.run_without_optimising(seed) };

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use holdfast_codec::logs::read_line;
 use holdfast_codec::{event_call, rfc3339};
-use holdfast_model::{Reference, 
-    Change, ConditionDetail, Kind, Node, Object, Pod, Set, Time, Uid, Workload, well_known,
+use holdfast_model::{
+    Change, ConditionDetail, Kind, Node, Object, Pod, Reference, Set, Time, Uid, Workload, well_known,
 };
 use holdfast_protocol::evidence::{LogEntry, Verb};
 use holdfast_protocol::{Cause, EventKind, Input, Policy};
@@ -48,7 +48,8 @@ pub(super) fn of(report: &Report) -> Vec<(Time, Trace)> {
             }
             Traffic::Event(_) => {}
             Traffic::KarpenterEvent { regarding: Reference { kind, key, uid, .. }, reason, message } => {
-                let about = json!({"kind": kind.name(), "namespace": key.namespace, "name": key.name, "uid": uid});
+                let about =
+                    json!({"kind": kind.name(), "namespace": key.namespace, "name": key.name, "uid": uid});
                 tracer.event(["karpenter", ""], about, reason, message);
             }
         }

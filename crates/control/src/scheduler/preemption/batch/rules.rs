@@ -64,7 +64,9 @@ impl<'e> BatchPlanner<'_, '_, 'e> {
 pub(super) fn reaches_beyond_node(pod: &Pod, other: &Pod) -> bool {
     let repels_widely = |pod: &Pod, other: &Pod| {
         let mut terms = pod.spec.anti_affinity.required.iter();
-        terms.any(|term| term.topology_key != well_known::HOSTNAME && term.selector.matches(&other.meta.labels))
+        terms.any(|term| {
+            term.topology_key != well_known::HOSTNAME && term.selector.matches(&other.meta.labels)
+        })
     };
     depends_on(pod, &other.meta.labels) || repels_widely(pod, other) || repels_widely(other, pod)
 }
