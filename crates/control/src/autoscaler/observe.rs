@@ -25,8 +25,12 @@ impl Autoscaler {
         let Some(name) = &pod.node else { return };
         if let Some(state) = self.scale_down.node_states.get(name).filter(|state| state.has_timer())
             && let Some(node) = context.view.store().named::<Node>(name)
-            && let Err(reason) =
-                Utilization::of(context.now, &context.view.engine, node, (&state.settings, &context.settings))
+            && let Err(reason) = Utilization::of(
+                context.now,
+                &context.view.engine,
+                node,
+                (&state.drain_rules(), &context.settings),
+            )
         {
             self.scale_down.abort_removal(&mut self.cluster, context, name, AbortReason::Needed(reason));
         }

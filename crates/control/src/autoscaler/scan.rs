@@ -135,7 +135,6 @@ impl Autoscaler {
             inventory,
             group_sizes,
             cluster_wide_blocker,
-            dear: &scale_up.replacement.dear,
             seed: *seed,
             verdicts: Vec::new(),
         };
@@ -180,10 +179,15 @@ impl Autoscaler {
         };
         drop(trial);
         if is_steady && !verdicts.iter().any(|(_, verdict)| matches!(verdict, Verdict::Remove { .. })) {
-            let dear = scale_up.replacement.dear.clone();
             plan.increases = scale_up.plan_replacement(context, candidates, &headroom);
             wake_up.set(scale_up.replacement.rounds.next_time(now));
-            wake_up.set((scale_up.replacement.dear != dear).then_some(now + BURST));
+        }
+        for (name, state) in &mut scale_down.node_states {
+            let saving = scale_up.replacement.dear.get(name);
+            if state.saving.as_ref() != saving {
+                state.saving = saving.cloned();
+                wake_up.set(now + BURST);
+            }
         }
 
         wake_up.set(plan.needs_another_draw.then(|| now + context.settings.autoscaler.scan_interval));

@@ -17,8 +17,9 @@ use crate::writes::DEADLINE;
 const STARTS_WITHIN: Duration = Duration::from_secs(20 * 60);
 const FIRST_BACKOFF: Duration = Duration::from_secs(3600);
 const MAX_BACKOFF: Duration = Duration::from_secs(24 * 3600);
-/// After a NodeClaim could not be created, none is asked for in this time.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
+/// After a NodeClaim could not be created, none is asked for in this time, which doubles with each failure in a row.
+const FIRST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
 /// A node on its way.
 struct Launch {
@@ -36,7 +37,8 @@ pub(super) struct Launches {
     launches: Map<Name, Launch>,
     /// By machine, how often it could not be had, and until when it is not asked for.
     shortages: Map<Labels, (u32, Option<Time>)>,
-    pub(super) paused_until: Time,
+    pauses: u32,
+    pub(super) paused_until: Option<Time>,
 }
 
 impl Launches {
@@ -102,7 +104,7 @@ impl Launches {
     pub(super) fn on_claim(&mut self, context: &mut LoopContext, claim: &NodeClaim, is_gone: bool) {
         let name = claim.meta.name();
         let Some(launch) = self.launches.get_mut(name) else { return };
-        launch.is_seen = true;
+        (launch.is_seen, self.pauses) = (true, 0);
         if claim.stage == ClaimStage::Initialized {
             // Another machine of this kind may just have failed.
             let machine = Offering::machine_of(&launch.template.node.meta.labels);
@@ -116,12 +118,14 @@ impl Launches {
     pub(super) fn on_reply(&mut self, now: Time, claim: &Name, reply: &Reply) {
         if matches!(reply, Reply::Refused(_) | Reply::Outdated) {
             self.launches.shift_remove(claim);
-            self.paused_until = now + PAUSE_AFTER_FAILURE;
+            self.pauses += u32::from(self.paused_until.is_none());
+            self.paused_until = Some(now + backoff(self.pauses, FIRST_PAUSE, MAX_PAUSE));
         }
     }
 
     pub(super) fn advance(&mut self, context: &mut LoopContext, fleet: &Fleet, wake_up: &mut WakeUp) {
         let now = context.now;
+        self.paused_until.take_if(|until| wake_up.has_come(now, *until));
         self.shortages.values_mut().for_each(|(_, until)| _ = until.take_if(|until| *until <= now));
         self.launches.retain(|_, launch| {
             let is_dropped = launch.unsent.is_some() && context.is_stopping;

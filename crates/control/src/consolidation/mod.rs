@@ -185,7 +185,10 @@ impl ControlLoop for Consolidation {
     fn on_write_ended(&mut self, context: &mut LoopContext, ending: &WriteResult) {
         let (now, WriteResult { write, reply }) = (context.now, ending);
         match &write.action {
-            Action::Launch { .. } => self.launches.on_reply(now, &write.target.key.name, reply),
+            Action::Launch { .. } => {
+                self.launches.on_reply(now, &write.target.key.name, reply);
+                self.is_plan_stale = true;
+            }
             Action::SetTaints(_) => self.taints.on_failure(now),
             _ => self.moves.iter_mut().for_each(|active| active.on_write_ended(now, ending)),
         }

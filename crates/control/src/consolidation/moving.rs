@@ -176,8 +176,8 @@ impl Consolidation {
     }
 
     fn give_up(&mut self, context: &mut LoopContext, index: usize, why: &Abandoned) {
-        let is_a_failure =
-            !matches!(why, Abandoned::Gate(_) | Abandoned::BudgetClosed(_) | Abandoned::NotPlanned(_));
+        // A launch that fails has its own backoff, and says nothing about the old nodes.
+        let is_a_failure = matches!(why, Abandoned::Blocked(_) | Abandoned::NoRoom(_) | Abandoned::Stalled);
         for OldNode { name, .. } in
             self.moves[index].nodes.iter().filter(|old| is_a_failure && old.stage != Stage::Leaving)
         {

@@ -61,7 +61,9 @@ impl Provisioning {
     pub(super) fn add_to(&self, node_plan: &mut NodePlan, fleet: &Fleet, launches: &Launches) {
         node_plan.unserved.clone_from(&self.unserved);
         for plan in &self.plans {
-            let coming = plan.claims.iter().filter(|claim| launches.has(claim));
+            // Karpenter must see the pods for as long as holdfast can launch nothing for them.
+            let coming =
+                plan.claims.iter().filter(|claim| launches.has(claim) && launches.paused_until.is_none());
             node_plan.launching.extend(
                 coming.map(|claim| fleet.0.get(claim).map_or(claim, |machine| machine.name()).clone()),
             );
@@ -83,11 +85,8 @@ impl Consolidation {
     pub(super) fn provision(&mut self, context: &mut LoopContext) {
         let now = context.now;
         self.age_plans(now);
-        if !self
-            .provisioning
-            .due_at()
-            .is_some_and(|at| self.wake_up.has_come(now, at.max(self.launches.paused_until)))
-        {
+        let is_due = |at| self.launches.paused_until.is_none() && self.wake_up.has_come(now, at);
+        if !self.provisioning.due_at().is_some_and(is_due) {
             return;
         }
         let unlaunched = self

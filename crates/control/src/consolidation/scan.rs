@@ -110,12 +110,14 @@ impl Consolidation {
     fn check_turn(&self, context: &LoopContext, planned: &Move) -> Result<(), Option<Time>> {
         let (now, store) = (context.now, context.view.store());
         check_pause(store).or(Err(None))?;
+        if self.launches.paused_until.is_some() && !planned.new_nodes.is_empty() {
+            return Err(self.launches.paused_until);
+        }
         for Source { node, plans, .. } in &planned.sources {
             let (pool, wanted) =
                 node.meta.labels.get(NODE_POOL).and_then(|name| self.pools.planned.get(name)).ok_or(None)?;
             let since = self.rounds.unneeded_since(node.meta.name()).unwrap_or(now);
-            let due = (since + wanted.after.max(context.settings.consolidate_after))
-                .max(self.launches.paused_until);
+            let due = since + wanted.after.max(context.settings.consolidate_after);
             let reason =
                 if plans.is_empty() { DisruptionReason::Empty } else { DisruptionReason::Underutilized };
             let going = self.moves.iter().map(|active| active.nodes_of(pool.meta.name())).sum();

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::{
-    Change, DisruptionLimit, Kind, LimitStatus, Name, Pod, Reference, SpendingEntry, Time, Uid, total_spent,
+    Change, DisruptionLimit, Kind, LimitStatus, Map, Name, Pod, Reference, SpendingEntry, Time, Uid,
+    total_spent,
 };
 use holdfast_protocol::telemetry::LimitGauges;
 use holdfast_protocol::{ANSWER_TIMEOUT, Action, EvictionAnswer};
@@ -55,6 +56,8 @@ pub(super) struct Spending {
     writes_made: u64,
     running_pods: usize,
     unrecorded: Vec<SpendingEntry>,
+    /// The pods whose entries this process has refunded, and when. Its watch may only have been late.
+    pub(super) refunded: Map<Uid, Time>,
     waiting: Vec<LimitRequest>,
     pub(super) queue: LimitQueue,
     pub(super) answers: Vec<(Requester, EvictionAnswer)>,
@@ -214,7 +217,9 @@ impl GateContext<'_> {
         }
         spending.unrecorded.retain(|spend| now < spend.at + limit.per);
         let mut window = spending.window(now, &limit);
-        let refund_at = window.refund(store);
+        let (refunded, refund_at) = window.refund(store);
+        spending.refunded.retain(|_, at| now < *at + limit.per);
+        spending.refunded.extend(refunded.into_iter().map(|pod| (pod, now)));
 
         let is_drain_first = spending.queue.is_drain_first(now);
         spending.waiting.retain(|request| {

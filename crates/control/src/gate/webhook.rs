@@ -26,7 +26,8 @@ impl GateContext<'_> {
     /// Counts each eviction that takes place. One that was recorded beforehand names its pod, so it counts once.
     pub(super) fn count_eviction(&mut self, change: &Change) {
         let (Some(before), after) = change.of::<Pod>() else { return };
-        if self.settings.eviction_webhook != WebhookMode::Off
+        let was_refunded = self.gate.spending.refunded.contains_key(before.uid());
+        if (self.settings.eviction_webhook != WebhookMode::Off || was_refunded)
             && before.is_active_on_node()
             && after.is_none_or(|pod| pod.is_terminating())
             && after.unwrap_or(before).is_evicted_by_api()

@@ -61,15 +61,17 @@ impl<'a> LimitWindow<'a> {
         Self { limit, now, allowed: limit.allowed(running), spending }
     }
 
-    /// Removes the entries for evictions that did not happen. Returns when to look again.
-    pub(super) fn refund(&mut self, store: &Store) -> Option<Time> {
+    /// Removes the entries for evictions that did not happen. Returns their pods, and when to look again.
+    pub(super) fn refund(&mut self, store: &Store) -> (Vec<Uid>, Option<Time>) {
         let refund_at = |spend: &SpendingEntry| {
             let (key, uid) = spend.pod.as_ref()?;
             let survivor = store.pod(key, uid).filter(|pod| pod.is_active_on_node());
             survivor.map(|_| spend.at + REFUND_AFTER)
         };
-        self.spending.retain(|spend| refund_at(spend).is_none_or(|at| self.now < at));
-        self.spending.iter().filter_map(refund_at).min()
+        let refunded =
+            self.spending.extract_if(.., |spend| refund_at(spend).is_some_and(|at| at <= self.now));
+        let pods = refunded.filter_map(|spend| Some(spend.pod?.1)).collect();
+        (pods, self.spending.iter().filter_map(refund_at).min())
     }
 
     /// Replaces any earlier entry for the same pod.

@@ -1,12 +1,13 @@
 //! The state of one node in scale-down.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast_model::autoscaler::NodeNote;
 use holdfast_model::{Name, Node, Set, Time, Uid};
 use holdfast_protocol::cloud::Instance;
-use holdfast_protocol::settings::AutoscalerSettings;
+use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
 
 use super::stock::UnremovableTimeout;
 use super::unremovable::UnremovableReason;
@@ -22,6 +23,8 @@ pub(crate) struct NodeState {
     /// What its annotation should say. The timer and the removal in it are the only copies.
     pub(crate) note: NodeNote,
     pub(crate) settings: Arc<AutoscalerSettings>,
+    /// What it saves to move its pods to cheaper nodes, if those are there.
+    pub(crate) saving: Option<String>,
     /// `None` while the cloud does not list it.
     pub(crate) instance: Option<Instance>,
     /// Another Node that names the same machine, and may be alive.
@@ -81,6 +84,7 @@ impl NodeState {
         Self {
             note,
             settings,
+            saving: None,
             instance: None,
             duplicate: None,
             is_departing: false,
@@ -90,6 +94,16 @@ impl NodeState {
             worded: None,
             progress: RemovalProgress::default(),
         }
+    }
+
+    /// Its settings, by which a node with a saving goes whatever its utilization.
+    pub(crate) fn drain_rules(&self) -> Cow<'_, AutoscalerSettings> {
+        let mut rules = Cow::Borrowed(&*self.settings);
+        if self.saving.is_some() {
+            let own = rules.to_mut();
+            (own.utilization_threshold, own.gpu_utilization_threshold) = (MILLION, MILLION);
+        }
+        rules
     }
 
     /// Checks what keeps the node whatever its pods are.

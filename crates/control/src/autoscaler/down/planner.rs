@@ -10,7 +10,6 @@ use holdfast_placement::capacity::FirstFit;
 use holdfast_placement::{Engine, Trial};
 use holdfast_protocol::Settings;
 use holdfast_protocol::cloud::Instance;
-use holdfast_protocol::settings::{AutoscalerSettings, MILLION};
 
 use super::ScaleDown;
 use super::drain_plan::DrainPlan;
@@ -54,8 +53,6 @@ pub(crate) struct ScaleDownPlanner<'a> {
     pub(crate) group_sizes: Vec<GroupSize>,
     /// What stops every removal.
     pub(crate) cluster_wide_blocker: Option<UnremovableReason>,
-    /// The nodes that go whatever their utilization, each with what that saves.
-    pub(crate) dear: &'a holdfast_model::Map<Name, String>,
     pub(crate) seed: u64,
     pub(crate) verdicts: Vec<(Name, Verdict)>,
 }
@@ -123,14 +120,8 @@ impl<'a> ScaleDownPlanner<'a> {
                         let brake = zones.brake_on(node, self.settings);
                         brake.map_or(Ok(()), |brake| Err(UnremovableReason::EvictionBrake(brake)))?;
                     }
-                    let whatever = || AutoscalerSettings {
-                        utilization_threshold: MILLION,
-                        gpu_utilization_threshold: MILLION,
-                        ..AutoscalerSettings::clone(&state.settings)
-                    };
-                    let of_dear = self.dear.contains_key(node.meta.name()).then(whatever);
-                    let own = of_dear.as_ref().unwrap_or(&state.settings);
-                    let utilization = Utilization::of(self.now, engine, node, (own, self.settings))?;
+                    let utilization =
+                        Utilization::of(self.now, engine, node, (&state.drain_rules(), self.settings))?;
                     if self.settings.behaviour.autoscaler.foresees_refused_evictions {
                         utilization.check_budgets(engine.store(), allowances)?;
                     }
@@ -160,9 +151,8 @@ impl<'a> ScaleDownPlanner<'a> {
         if self.settings.behaviour.autoscaler.ranks_unneeded_nodes {
             candidates.sort_by_key(|candidate| {
                 let since = candidate.state.note.unneeded_since;
-                let is_dear = self.dear.contains_key(candidate.node.meta.name());
                 (
-                    !is_dear,
+                    candidate.state.saving.is_none(),
                     !candidate.utilization.pods.is_empty(),
                     since.is_none(),
                     since,
@@ -349,7 +339,7 @@ impl<'a> ScaleDownPlanner<'a> {
     }
 
     fn explain(&self, Candidate { node, state, utilization, .. }: &Candidate<'_>) -> String {
-        if let Some(saving) = self.dear.get(node.meta.name()) {
+        if let Some(saving) = &state.saving {
             return saving.clone();
         }
         let Utilization { pods, share, threshold } = utilization;

@@ -152,7 +152,7 @@ impl RemovalStep<'_> {
         }
 
         state.check(self.node).map_err(AbortReason::Needed)?;
-        let rules = (&*state.settings, &context.settings);
+        let rules = (&*state.drain_rules(), &context.settings);
         Utilization::of(context.now, &context.view.engine, self.node, rules).map_err(AbortReason::Needed)?;
         let blocker = cluster_wide_blocker(self.cluster, context);
         if let Some(reason @ (UnremovableReason::Gate(_) | UnremovableReason::Journal { .. })) = blocker {
