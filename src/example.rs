@@ -10,7 +10,8 @@ macro_rules! examples {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../examples/", $name, ".yaml")))),*] };
 }
 
-const EXAMPLES: [(&str, &str); 8] = examples![
+const EXAMPLES: [(&str, &str); 9] = examples![
+    "consolidation",
     "drain",
     "preemption",
     "silent-node",

@@ -27,6 +27,10 @@ impl ReportFlags {
         self.report.as_deref().map(open).transpose()
     }
 
+    pub(crate) fn has_page(&self) -> bool {
+        self.report.is_some()
+    }
+
     /// The policy to set beside this one, if that was asked for.
     pub(crate) fn other_policy(&self, policy: Policy) -> Option<Policy> {
         self.compare.then_some(if policy == Policy::Stock { Policy::Holdfast } else { Policy::Stock })

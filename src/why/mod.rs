@@ -81,6 +81,10 @@ pub(crate) fn execute(arguments: Arguments) -> anyhow::Result<()> {
         compared.is_none() || (ledger.is_none() && !files.is_empty()),
         "--compare plays files under both policies, so it needs -f and no --ledger"
     );
+    ensure!(
+        compared.is_none() || report.has_page(),
+        "why shows the other policy only in a page, so --compare needs --report"
+    );
     let page = report.open()?;
     let new_builder = || {
         AnswerBuilder::new(target.clone(), namespace.clone(), period, settings.clone(), arguments.deadlines)

@@ -178,3 +178,12 @@ fn a_dry_run_tells_its_moves_for_a_pool_that_has_not_opted_in_and_writes_nothing
     linger(3);
     assert_eq!((cluster.api.list(Kind::NodeClaim).len(), cluster.is_tainted()), (1, false));
 }
+
+#[test]
+#[ignore = "needs a control plane: run scripts/test"]
+fn without_karpenters_definitions_the_loop_still_gets_the_cluster_in_view() {
+    let plane = ControlPlane::start();
+    chart::install(&plane, json!({"loops": ["consolidation"]}));
+    let holdfast = plane.run(HOLDFAST, &chart::command(&plane, LOOPS, "--leader-elect=false"));
+    await_log(&holdfast, "the cluster is in view");
+}

@@ -13,14 +13,21 @@ pub(crate) struct NodePlan {
     pub(crate) awaited: Set<Name>,
     /// All that are on their way for pending pods.
     pub(crate) launching: Set<Name>,
+    /// Pods are being gathered for the next plan.
+    pub(crate) is_gathering: bool,
     /// The owners that have more pending pods than places.
     pub(crate) unserved: Set<Uid>,
 }
 
 impl NodePlan {
-    /// Whether a node is on its way for this pod, and for all others of its owner.
-    pub(crate) fn serves(&self, engine: &Engine, pod: &Pod) -> bool {
-        self.placements.open_to(engine, pod).any(|(node, _)| self.launching.contains(node))
-            && !self.unserved.contains(Placements::owner_of(pod))
+    /// Why no autoscaler need launch a node for this pod, or for any other of its owner.
+    pub(crate) fn wait_of(&self, engine: &Engine, pod: &Pod) -> Option<&'static str> {
+        if self.unserved.contains(Placements::owner_of(pod)) {
+            None
+        } else if self.placements.open_to(engine, pod).any(|(node, _)| self.launching.contains(node)) {
+            Some("a node has been launched for it")
+        } else {
+            self.is_gathering.then_some("a node is being planned for it")
+        }
     }
 }

@@ -100,9 +100,12 @@ impl InstanceType {
 
     /// The price of its machine with these labels.
     pub fn price_of(&self, labels: &Labels) -> Option<Price> {
-        let is_spot = labels.get(CAPACITY_TYPE).is_some_and(|kind| kind == SPOT);
-        self.spot_price.filter(|_| is_spot).or(self.price)
+        self.spot_price.filter(|_| is_spot(labels)).or(self.price)
     }
+}
+
+pub fn is_spot(labels: &Labels) -> bool {
+    labels.get(CAPACITY_TYPE).is_some_and(|kind| kind == SPOT)
 }
 
 impl InstanceCatalog {
@@ -148,6 +151,12 @@ impl InstanceCatalog {
     pub fn has_label(&self, key: &str) -> bool {
         [INSTANCE_TYPE, ZONE, CAPACITY_TYPE, OS, ARCH].contains(&key)
             || self.types.values().any(|instance_type| instance_type.labels.get(key).is_some())
+    }
+
+    /// Whether it is a Spot machine that counts at the price of one on demand.
+    pub fn lacks_spot_price(&self, labels: &Labels) -> bool {
+        let known = labels.get(INSTANCE_TYPE).and_then(|name| self.types.get(name));
+        is_spot(labels) && known.is_none_or(|own| own.spot_price.is_none())
     }
 
     pub fn price_of(&self, labels: &Labels) -> Option<Price> {

@@ -91,6 +91,8 @@ pub(crate) struct Premises {
     pub(crate) keeps_nodes: bool,
     /// It does not consolidate a node that has pods, because that would rest on guessed prices.
     pub(crate) spares_underutilized: bool,
+    /// The nodes that Karpenter does not consolidate, each with whether it may still go once it is empty.
+    pub(crate) spared: holdfast_model::Map<holdfast_model::Name, bool>,
 }
 
 /// When CronJobs make their Jobs. A run that waits for the cluster to settle cannot follow their schedules.

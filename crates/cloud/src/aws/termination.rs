@@ -48,16 +48,12 @@ pub(super) async fn is_staying(
     let lifecycle = required(instance.lifecycle_state(), "an instance's LifecycleState")?;
     let is_protected = instance.protected_from_scale_in().unwrap_or(false);
     match (lifecycle, state_of(lifecycle)) {
-        _ if owner != group => {
-            return Err(Failure::Refused(format!("{id} belongs to {owner}, not to {group}")));
-        }
+        _ if owner != group => Err(Failure::Refused(format!("{id} belongs to {owner}, not to {group}"))),
         (_, Some(InstanceState::Hooked | InstanceState::Terminating | InstanceState::Retained)) => Ok(false),
         ("InService", _) => is_in_service(client, group, id, is_protected).await,
         ("Pending:Wait", _) => confirm_launch_hook(client, group, id, heartbeats).await.map(|()| true),
         ("Pending" | "Pending:Proceed", _) => Err(Failure::Busy(format!("{id} is about to enter service"))),
-        _ => {
-            return Err(Failure::Refused(format!("{id} is neither in service nor pending, but {lifecycle}")));
-        }
+        _ => Err(Failure::Refused(format!("{id} is neither in service nor pending, but {lifecycle}"))),
     }
 }
 

@@ -19,17 +19,28 @@ const CLAIM_FIELDS: &str =
     "requirements taints startupTaints nodeClassRef expireAfter terminationGracePeriod";
 const BUDGET_FIELDS: &str = "nodes reasons schedule duration";
 
+/// A pool with a value that is not understood still counts for its weight and its limits, but is not planned.
 pub(super) fn node_pool(meta: Meta, root: Field<'_>) -> NodePool {
+    let mut pool = as_karpenter_reads_it(meta, root);
+    let opt_in = root.apart(|root| {
+        let after = annotation(root, OPT_IN_AFTER).duration().unwrap_or_default();
+        policy(annotation(root, OPT_IN)).map(|policy| Consolidation { policy, after })
+    });
+    let asked = Consolidation { policy: ConsolidationPolicy::WhenEmpty, after: Duration::ZERO };
+    pool.opt_in = opt_in.clone().unwrap_or(annotation(root, OPT_IN).is_set().then_some(asked));
+    let problem =
+        opt_in.err().or_else(|| root.apart(|root| as_karpenter_reads_it(Meta::default(), root)).err());
+    pool.unsupported = pool.unsupported.or(problem.map(|problem| problem.to_string().into()));
+    pool
+}
+
+fn as_karpenter_reads_it(meta: Meta, root: Field<'_>) -> NodePool {
     let spec =
         root.get("spec").required("a spec").with_known_keys("template disruption limits weight replicas");
     let (template, disruption) = (spec.get("template"), spec.get("disruption"));
     disruption.with_known_keys("consolidationPolicy consolidateAfter budgets");
     let (policy_field, budgets) = (disruption.get("consolidationPolicy"), disruption.get("budgets"));
     let own = policy(policy_field).unwrap_or(ConsolidationPolicy::WhenEmptyOrUnderutilized);
-    let opt_in = |policy| Consolidation {
-        policy,
-        after: annotation(root, OPT_IN_AFTER).duration().unwrap_or_default(),
-    };
     NodePool {
         meta,
         labels: template.get("metadata").get("labels").labels(),
@@ -40,7 +51,7 @@ pub(super) fn node_pool(meta: Meta, root: Field<'_>) -> NodePool {
         limits: spec.get("limits").resources(),
         consolidation: or_never(disruption.get("consolidateAfter"), Duration::ZERO)
             .map(|after| Consolidation { policy: own, after }),
-        opt_in: policy(annotation(root, OPT_IN)).map(opt_in),
+        opt_in: None,
         budgets: if budgets.is_set() { budgets.list(budget) } else { vec![NodeBudget::default()] },
         is_unready: condition(root.get("status"), "Ready", false).is_some(),
         is_static: spec.get("replicas").is_set(),

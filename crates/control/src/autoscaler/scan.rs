@@ -164,7 +164,6 @@ impl Autoscaler {
             ScaleUpPlanner { settings, inventory, candidates, no_scale_up_reasons, random, findings };
         let headroom = planner.headroom();
         let is_steady = cluster.cloud.outage.is_none()
-            && unplaced.is_empty()
             && deleting_nodes.is_empty()
             && groups().all(|group| {
                 group.upcoming.is_empty()
@@ -178,7 +177,10 @@ impl Autoscaler {
             None => planner.plan(&mut trial, first_fit, unplaced, triggers_scale_up),
         };
         drop(trial);
-        if is_steady && !verdicts.iter().any(|(_, verdict)| matches!(verdict, Verdict::Remove { .. })) {
+        if is_steady
+            && plan.increases.is_empty()
+            && !verdicts.iter().any(|(_, verdict)| matches!(verdict, Verdict::Remove { .. }))
+        {
             plan.increases = scale_up.plan_replacement(context, candidates, &headroom);
             wake_up.set(scale_up.replacement.rounds.next_time(now));
         }

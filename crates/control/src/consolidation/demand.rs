@@ -1,30 +1,32 @@
 //! The cluster as it is about to be: with the nodes that are on their way, and the pods that wait for a node.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_model::karpenter::{CONSOLIDATING, DISRUPTED};
-use holdfast_model::{Node, Pod, Set};
-use holdfast_placement::capacity::{FirstFit, equivalence_groups, is_unavailable};
+use holdfast_model::{Node, Pod, Set, Time};
+use holdfast_placement::capacity::{FirstFit, Machine, equivalence_groups, is_unavailable};
 use holdfast_placement::{NodeId, Trial};
 
 use super::Consolidation;
 use crate::disruption::replacement;
 use crate::planner::Placements;
 
+/// No pod is moved to a node that expires within this time.
+const LASTS_FOR: Duration = Duration::from_secs(3600);
+
 /// What is left once those pods have been put where they fit.
 pub(super) struct Demand {
-    /// The nodes that take pods now, and stay.
+    /// The nodes that take pods now, and that nothing is about to drain.
     pub(super) open: Vec<NodeId>,
     /// The pending pods that fit nowhere.
     pub(super) unplaced: Vec<Arc<Pod>>,
 }
 
 impl Consolidation {
-    pub(super) fn settle(&self, trial: &mut Trial<'_>, placements: &Placements) -> Demand {
+    pub(super) fn settle(&self, now: Time, trial: &mut Trial<'_>, placements: &Placements) -> Demand {
         let machines = || self.fleet.machines();
-        let is_unsettled = |machine: &&holdfast_placement::capacity::Machine| {
-            machine.is_leaving() || !machine.is_initialized()
-        };
+        let is_unsettled = |machine: &&Machine| machine.is_leaving() || !machine.is_initialized();
         let unsettled: Set<_> = machines().filter(is_unsettled).map(|machine| machine.name()).collect();
         let is_open = |node: &Arc<Node>| {
             let is_going = node.meta.deletion.is_some()
@@ -33,16 +35,17 @@ impl Consolidation {
             !(is_going || is_planned_to_go || is_unavailable(node) || unsettled.contains(node.meta.name()))
         };
         let ids = trial.node_ids().iter().copied();
-        let open = Vec::from_iter(ids.filter(|id| trial.node_info(*id).node.as_ref().is_some_and(is_open)));
+        let mut open =
+            Vec::from_iter(ids.filter(|id| trial.node_info(*id).node.as_ref().is_some_and(is_open)));
 
         let mut first_fit = FirstFit::new(open.clone());
         for (name, template) in self.launches.unlaunched(&self.fleet) {
             first_fit.nodes.push(template.launch(trial, name, None));
         }
-        for machine in machines() {
-            if let Some(template) = machine.template(trial) {
-                first_fit.nodes.push(template.launch(trial, machine.name(), None));
-            }
+        for (machine, template) in self.fleet.starting(trial) {
+            // A node that was launched for some pods is taken to hold them until it has started, or more would follow.
+            let planned = self.launches.template_of(machine.claim.meta.name());
+            first_fit.nodes.push(planned.unwrap_or(&template).launch(trial, machine.name(), None));
         }
 
         let mut waiting = Vec::new();
@@ -66,6 +69,12 @@ impl Consolidation {
             returning.map(|pod| Arc::new(replacement::at_present_size(trial.store(), pod))),
         );
         first_fit.place(trial, &mut displaced);
+
+        let is_doomed = |machine: &&Machine| {
+            machine.claim.drift.is_some() || machine.claim.expires().is_some_and(|at| at < now + LASTS_FOR)
+        };
+        let doomed: Set<_> = machines().filter(is_doomed).map(Machine::name).collect();
+        open.retain(|id| !doomed.contains(&trial.node_info(*id).name));
         Demand { open, unplaced: unplaced.concat() }
     }
 }

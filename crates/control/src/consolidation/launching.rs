@@ -14,7 +14,7 @@ use crate::warning::warning;
 use crate::writes::DEADLINE;
 
 /// Karpenter gives a machine 15 minutes to register.
-const STARTS_WITHIN: Duration = Duration::from_secs(20 * 60);
+pub(super) const STARTS_WITHIN: Duration = Duration::from_secs(20 * 60);
 const FIRST_BACKOFF: Duration = Duration::from_secs(3600);
 const MAX_BACKOFF: Duration = Duration::from_secs(24 * 3600);
 /// After a NodeClaim could not be created, none is asked for in this time, which doubles with each failure in a row.
@@ -65,6 +65,10 @@ impl Launches {
 
     pub(super) fn has(&self, claim: &Name) -> bool {
         self.launches.contains_key(claim)
+    }
+
+    pub(super) fn template_of(&self, claim: &Name) -> Option<&NodeTemplate> {
+        self.launches.get(claim).map(|launch| &launch.template)
     }
 
     pub(super) fn is_in_stock(&self, offering: &Offering) -> bool {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use holdfast_model::karpenter::NodePool;
 use holdfast_model::{Change, Map, Object, Pod, Random, ReleasePurpose, Time, Uid, random_stream};
 use holdfast_placement::capacity::Fleet;
-use holdfast_protocol::{Action, EvictionAnswer, Finding, Rule, Severity};
+use holdfast_protocol::{Action, EvictionAnswer, Finding, Reply, Rule, Severity};
 
 use self::launching::Launches;
 use self::moving::ActiveMove;
@@ -55,6 +55,8 @@ pub(crate) struct Consolidation {
     /// By node, what its last Event has said keeps it.
     kept: Map<holdfast_model::Name, String>,
     moves: Vec<ActiveMove>,
+    /// When the delete of a NodeClaim was refused, if none has succeeded since.
+    delete_refused_at: Option<Time>,
     taints: Taints,
     wake_up: WakeUp,
     random: Random,
@@ -80,17 +82,18 @@ impl Consolidation {
             rounds,
             kept,
             moves,
+            delete_refused_at: None,
             taints,
             wake_up,
             random,
         }
     }
 
-    fn on_pod(&mut self, now: Time, before: Option<&Arc<Pod>>, after: Option<&Arc<Pod>>) {
+    fn on_pod(&mut self, context: &LoopContext, before: Option<&Arc<Pod>>, after: Option<&Arc<Pod>>) {
         match after.filter(|pod| pod.node.is_none() && pod.is_active() && !pod.is_daemon()) {
             Some(pod) => {
                 self.pending.insert(pod.uid().clone(), pod.clone());
-                self.provisioning.on_pending(now, before, pod);
+                self.is_plan_stale |= self.provisioning.on_pending(context, before, pod);
             }
             None => before.into_iter().for_each(|pod| _ = self.pending.swap_remove(pod.uid())),
         }
@@ -110,7 +113,9 @@ impl Consolidation {
     }
 
     fn tell_scheduler(&mut self, context: &mut LoopContext) {
-        let mut plan = NodePlan::default();
+        let can_launch = !self.pools.planned.is_empty() && self.launches.paused_until.is_none();
+        let is_gathering = can_launch && self.scope != PoolScope::DryRun && self.provisioning.is_gathering();
+        let mut plan = NodePlan { is_gathering, ..NodePlan::default() };
         self.moves.iter().for_each(|active| plan.placements.merge(&active.placements));
         self.provisioning.add_to(&mut plan, &self.fleet, &self.launches);
         plan.placements = plan.placements.renamed(|name| Some(self.node_name(name)));
@@ -127,12 +132,12 @@ impl Consolidation {
 }
 
 impl ControlLoop for Consolidation {
-    fn on_change(&mut self, context: &mut LoopContext, change: &Change, _: Option<&Write>) {
+    fn on_change(&mut self, context: &mut LoopContext, change: &Change, settled: Option<&Write>) {
         let now = context.now;
         match change.latest() {
             Some(Object::Pod(_)) => {
                 let (before, after) = change.of::<Pod>();
-                return self.on_pod(now, before, after);
+                return self.on_pod(context, before, after);
             }
             Some(Object::Node(_)) => {
                 let (before, after) = change.of::<holdfast_model::Node>();
@@ -153,6 +158,9 @@ impl ControlLoop for Consolidation {
             }
             Some(Object::NodeClaim(claim)) => {
                 self.is_fleet_stale = true;
+                if let Some(Action::DeleteNodeClaim(why)) = settled.map(|write| &write.action) {
+                    self.on_deleted(context, claim.meta.name(), why);
+                }
                 self.launches.on_claim(context, claim, change.after.is_none());
                 self.provisioning.on_capacity(now);
             }
@@ -160,7 +168,8 @@ impl ControlLoop for Consolidation {
                 let (before, after) = change.of::<NodePool>();
                 // Karpenter rewrites a pool's status whenever its nodes change.
                 if before.zip(after).is_some_and(|(before, after)| {
-                    NodePool { meta: after.meta.clone(), ..NodePool::clone(before) } == **after
+                    (&before.meta.uid, before.meta.deletion) == (&after.meta.uid, after.meta.deletion)
+                        && NodePool { meta: after.meta.clone(), ..NodePool::clone(before) } == **after
                 }) {
                     return;
                 }
@@ -190,7 +199,12 @@ impl ControlLoop for Consolidation {
                 self.is_plan_stale = true;
             }
             Action::SetTaints(_) => self.taints.on_failure(now),
-            _ => self.moves.iter_mut().for_each(|active| active.on_write_ended(now, ending)),
+            action => {
+                if matches!((action, reply), (Action::DeleteNodeClaim(_), Reply::Refused(_))) {
+                    self.delete_refused_at = Some(now);
+                }
+                self.moves.iter_mut().for_each(|active| active.on_write_ended(now, ending));
+            }
         }
     }
 

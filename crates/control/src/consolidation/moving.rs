@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast_model::karpenter::{DisruptionReason, NODE_POOL};
-use holdfast_model::{Effect, Key, Kind, Name, Node, ReleasePurpose, Time, Uid};
+use holdfast_model::{Effect, Key, Kind, Name, Node, ReleasePurpose, Set, Time, Uid};
 use holdfast_placement::Engine;
 use holdfast_protocol::{
     Action, AutoscalerEvent, Drain, Event, EventKind, EvictionAnswer, Loop, Reason, Reply, Rule,
@@ -25,6 +25,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 const FRESH_FOR: Duration = Duration::from_secs(15);
 /// A move is given up once it has come no further for this long, unless it waits for the limit.
 const STALLS_AFTER: Duration = Duration::from_secs(30 * 60);
+const HELD_AFTER_REFUSAL: Duration = Duration::from_secs(24 * 3600);
 
 /// A move that has begun.
 pub(super) struct ActiveMove {
@@ -44,6 +45,8 @@ struct OldNode {
     stage: Stage,
     /// How many pods it had to evict at the last step.
     pods: usize,
+    /// The pods whose evictions the move has paid for.
+    expected: Set<Uid>,
 }
 
 /// How far an old node has come.
@@ -75,6 +78,8 @@ enum Abandoned {
     Blocked(Blocker),
     #[error("there is no longer room for pod {0}")]
     NoRoom(Key),
+    #[error("pod {0} has come to it since the move was planned")]
+    Newcomer(Key),
     #[error("it has come no further for 30 minutes")]
     Stalled,
 }
@@ -92,6 +97,7 @@ impl ActiveMove {
             pool: node.meta.labels.get(NODE_POOL).cloned().unwrap_or_default(),
             stage: Stage::AwaitsTurn,
             pods: plans.len(),
+            expected: plans.iter().map(|plan| plan.pod.uid().clone()).collect(),
         };
         Self {
             nodes: sources.iter().map(old).collect(),
@@ -175,6 +181,18 @@ impl Consolidation {
         }
     }
 
+    pub(super) fn on_deleted(&mut self, context: &mut LoopContext, claim: &Name, why: &str) {
+        self.delete_refused_at = None;
+        let node = self.fleet.0.get(claim).and_then(|machine| machine.node.as_ref());
+        let kind = EventKind::Autoscaler(AutoscalerEvent::Consolidated);
+        context.output.events.extend(node.map(|node| Event::new(kind, node.reference(), why.to_owned())));
+    }
+
+    /// Until when no pod is evicted, because its node could then not be removed.
+    pub(super) fn held_until(&self, now: Time) -> Option<Time> {
+        self.delete_refused_at.map(|at| at + HELD_AFTER_REFUSAL).filter(|until| now < *until)
+    }
+
     fn give_up(&mut self, context: &mut LoopContext, index: usize, why: &Abandoned) {
         // A launch that fails has its own backoff, and says nothing about the old nodes.
         let is_a_failure = matches!(why, Abandoned::Blocked(_) | Abandoned::NoRoom(_) | Abandoned::Stalled);
@@ -228,9 +246,16 @@ impl Consolidation {
         };
         let (pool, _) =
             self.pools.planned.get(&old.pool).ok_or_else(|| Abandoned::NotPlanned(old.pool.clone()))?;
+        let reason =
+            if old.expected.is_empty() { DisruptionReason::Empty } else { DisruptionReason::Underutilized };
+        // A node that has been drained disrupts nobody by going.
+        let is_drained = old.pods == 0 && old.stage != Stage::AwaitsTurn;
+        if !is_drained && pool.allowed_disruptions(now, reason, self.fleet.members(pool).count()) == 0 {
+            return Err(Abandoned::BudgetClosed(old.pool.clone()));
+        } else if !is_drained && old.pods > 0 && self.held_until(now).is_some() {
+            return Ok(());
+        }
         if old.stage == Stage::AwaitsTurn {
-            let reason =
-                if old.pods == 0 { DisruptionReason::Empty } else { DisruptionReason::Underutilized };
             let all = self.moves.iter().flat_map(|active| &active.nodes);
             let in_turn = all.filter(|other| {
                 other.pool == old.pool && !matches!(other.stage, Stage::AwaitsTurn | Stage::Leaving)
@@ -238,9 +263,7 @@ impl Consolidation {
             // One node at a time is drained, so that each goes as soon as it can.
             let is_behind =
                 old.pods > 0 && self.moves[index].nodes[..at].iter().any(|earlier| earlier.pods > 0);
-            if pool.allowed_disruptions(now, reason, self.fleet.members(pool).count()) == 0 {
-                return Err(Abandoned::BudgetClosed(old.pool.clone()));
-            } else if !is_behind && in_turn.count() < self.fleet.disruptions_left(now, pool, reason) {
+            if !is_behind && in_turn.count() < self.fleet.disruptions_left(now, pool, reason) {
                 self.moves[index].nodes[at].stage = Stage::Draining;
             }
             return Ok(());
@@ -248,13 +271,19 @@ impl Consolidation {
         if effect_on(&node) != Some(Effect::NoSchedule) || matches!(old.stage, Stage::Asked(_)) {
             return Ok(());
         }
-        let engine = &context.view.engine;
+        let (engine, active) = (&context.view.engine, &mut self.moves[index]);
+        // A pod gets its whole grace period, however long that is.
+        if is_stopping_pods(now, engine, &node) {
+            active.advanced_at = now;
+        }
         let plans = match SourceFinder::new(context).plans_for(&node) {
             // A pod that is stopping still counts against its quota.
             Err(Blocker::Objection(..)) if is_stopping_pods(now, engine, &node) => return Ok(()),
             plans => plans.map_err(Abandoned::Blocked)?,
         };
-        let active = &mut self.moves[index];
+        if let Some(plan) = plans.iter().find(|plan| !active.nodes[at].expected.contains(plan.pod.uid())) {
+            return Err(Abandoned::Newcomer(plan.pod.meta.key.clone()));
+        }
         if std::mem::replace(&mut active.nodes[at].pods, plans.len()) > plans.len() {
             active.advanced_at = now;
         }
@@ -343,7 +372,7 @@ impl Consolidation {
         let is_followed =
             sources.iter().flat_map(|source| &source.plans).all(|plan| context.schedules(&plan.pod));
         let mut trial = context.view.engine.trial();
-        let open = self.settle(&mut trial, &self.placements()).open;
+        let open = self.settle(context.now, &mut trial, &self.placements()).open;
         let mut placements = self.moves[index].placements.renamed(|name| Some(self.node_name(name)));
         let verdict = rehearse(&mut trial, &sources, is_followed.then_some(&mut placements), &open);
         self.is_plan_stale |= placements != self.moves[index].placements;
@@ -364,8 +393,6 @@ impl Consolidation {
             Stage::Confirmed(at) if now < at + FRESH_FOR => {
                 let action = Action::DeleteNodeClaim(active.why.as_str().into());
                 context.writes.send(now, Loop::Consolidation, machine.claim.reference(), action);
-                let kind = EventKind::Autoscaler(AutoscalerEvent::Consolidated);
-                context.output.events.push(Event::new(kind, node.reference(), active.why.clone()));
             }
             _ => {
                 let known = context

@@ -112,19 +112,27 @@ impl Pools {
         store: &Store,
         fleet: &Fleet,
         launches: &Launches,
+        is_wanted: impl Fn(&Offering) -> bool,
     ) -> Market<'a> {
         let limits = |pool: &Arc<NodePool>| {
             let mut limits = fleet.limits_of(pool);
             launches.unsized_in(fleet, pool.meta.name()).for_each(|capacity| limits.take(capacity));
             (pool.meta.name().clone(), limits)
         };
-        let closed = store
-            .all::<NodePool>()
-            .map(|pool| pool.meta.name())
-            .filter(|name| !self.planned.contains_key(*name));
+        // Only Karpenter can tell whether a pool of no known types takes a pod, so it keeps those of less weight too.
+        let is_unknown = |pool: &&Arc<NodePool>| {
+            pool.spec.taints.is_empty()
+                && !pool.is_unready
+                && !pool.is_static
+                && !offerings.iter().any(|offering| offering.pool == *pool.meta.name())
+        };
+        let least = store.all::<NodePool>().filter(is_unknown).map(|pool| pool.weight).max().unwrap_or(0);
+        let is_closed =
+            |pool: &&Arc<NodePool>| pool.weight < least || !self.planned.contains_key(pool.meta.name());
+        let closed = store.all::<NodePool>().filter(is_closed).map(|pool| pool.meta.name());
         let limits = store.all().map(limits).collect();
         let mut market = Market::new(offerings, limits, closed.cloned().collect(), |offering| {
-            launches.is_in_stock(offering)
+            launches.is_in_stock(offering) && is_wanted(offering)
         });
         store
             .all::<Node>()

@@ -9,6 +9,9 @@ use holdfast_placement::capacity::{Limits, NodeRules, Offering, domain_of};
 /// For each offering, whether it may be launched for some pod.
 pub(super) type Mask = Rc<[bool]>;
 
+/// Topology domains, each with the mask of the offerings in it.
+type Domains = Vec<(Labels, usize)>;
+
 /// The offerings, and the limits on them.
 pub(crate) struct Market<'a> {
     /// The pools of higher weight are first, and each pool's cheapest.
@@ -22,8 +25,8 @@ pub(crate) struct Market<'a> {
     pub(super) zones: Map<Option<Name>, f64>,
     accepted: Map<NodeRules, usize>,
     masks: Set<Mask>,
-    /// By a mask and the topology keys: each domain with the offerings in it.
-    domains: Map<(usize, Vec<Name>), Vec<(Labels, usize)>>,
+    /// By a mask and the topology keys.
+    domains: Map<(usize, Vec<Name>), Domains>,
     by_weight: Map<(usize, u32), usize>,
 }
 
@@ -55,6 +58,31 @@ impl<'a> Market<'a> {
         self.count(&template.node, price.per_hour());
     }
 
+    /// Whether the pool's limits have room for any node at all.
+    pub(crate) fn can_grow(&self, pool: &Name) -> bool {
+        let mut own = self.offerings.iter().filter(|offering| offering.pool == *pool);
+        self.limits
+            .get(pool)
+            .is_some_and(|limits| own.any(|offering| limits.allow(offering.template.node.size())))
+    }
+
+    /// Why no node can be launched for the pod. `None` if one can, if only by another.
+    pub(crate) fn refusal(&self, prepared: &PreparedPod<'_>) -> Option<String> {
+        let suits = |offering: &Offering| {
+            offering.holds(&prepared.footprint) && prepared.accepts(&offering.template.node)
+        };
+        let suitable = self.offerings.iter().zip(&self.in_stock).filter(|(offering, _)| suits(offering));
+        let mut why = "no NodePool has an instance type that it accepts and fits on".to_owned();
+        for (Offering { pool, template, .. }, is_in_stock) in suitable.rev() {
+            why = match self.limits.get(pool).is_some_and(|limits| limits.allow(template.node.size())) {
+                true if *is_in_stock => return None,
+                true => format!("the instance types that NodePool {pool} has for it are out of stock"),
+                false => format!("the spec.limits of NodePool {pool} have no room for its node"),
+            };
+        }
+        Some(why)
+    }
+
     pub(super) fn mask(&self, index: usize) -> &Mask {
         &self.masks[index]
     }
@@ -84,7 +112,7 @@ impl<'a> Market<'a> {
     }
 
     /// The domains that the mask's offerings are in, each with its own mask.
-    pub(super) fn domains_of(&mut self, mask: usize, keys: &[Name]) -> Vec<(Labels, usize)> {
+    pub(super) fn domains_of(&mut self, mask: usize, keys: &[Name]) -> Domains {
         let find = || {
             let mut domains = Map::<Labels, Vec<bool>>::default();
             for (index, offering) in

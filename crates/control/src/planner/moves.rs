@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use holdfast_model::catalog::Price;
+use holdfast_model::catalog::{Price, is_spot};
 use holdfast_model::karpenter::CONSOLIDATING;
 use holdfast_model::text::{counted, some_of};
 use holdfast_model::{Map, Name, Node, Pod, Random, Taint, Uid, well_known};
@@ -61,12 +61,17 @@ struct Solution {
     gain: f64,
 }
 
+/// A pod that would look for a node, with its class and with the pod that goes first.
+type Mover = (usize, Arc<Pod>, Option<Uid>);
+/// The sources of one move, and the item and the place of each of their pods.
+type Part = (Vec<usize>, Vec<(usize, usize)>);
+
 /// One search of a neighbourhood.
 struct Search<'s, 'a, 'e> {
     of: &'s Neighbourhood<'s>,
     problem: Problem<'a, 'e>,
-    /// For each source, the pods that would look for a node, each with its class and with the pod that goes first.
-    movers: Vec<Vec<(usize, Arc<Pod>, Option<Uid>)>>,
+    /// For each source.
+    movers: Vec<Vec<Mover>>,
     /// For each source, its price less the cost of its evictions.
     worth: Vec<f64>,
     /// For each of the nodes, the source that it is.
@@ -203,7 +208,7 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
         let pods = trial.with_rollback(|trial| {
             let movers =
                 going().flat_map(|source| self.movers[source].iter().map(move |mover| (source, mover)));
-            let deal = |(source, (class, pod, gone)): (usize, &(usize, Arc<Pod>, Option<Uid>))| {
+            let deal = |(source, (class, pod, gone)): (usize, &Mover)| {
                 gone.iter().filter(|_| self.problem.has_domains(*class)).for_each(|uid| trial.remove(uid));
                 Some((source, self.problem.deal(trial, *class, pod, Some(&self.of.sources[source].node))?))
             };
@@ -216,7 +221,9 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
         let values = Vec::from_iter(
             packer.items.iter().map(|item| item.value.powf(exponent) * random.random_range(0.8..1.25)),
         );
-        let usable = 1.0 - self.of.unplanned.map_or(0.0, |_| random.random_range(0.0..MAX_SLACK));
+        // Some tries leave none, or a pod that fills a node would never be found to fit on it.
+        let usable = 1.0
+            - self.of.unplanned.map_or(0.0, |_| random.random_range(-MAX_SLACK / 4.0..MAX_SLACK).max(0.0));
         let (mut loads, first) = (vec![Load::new(); bins.len()], random.random_range(0..bins.len().max(1)));
         for index in (first..bins.len())
             .chain(0..first)
@@ -237,13 +244,13 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
 
     /// The sources that share a new node, or all of them where nobody follows the plan, with the places of their pods.
     /// The places beyond the nodes are the new ones.
-    fn split(&self, solution: &Solution) -> Vec<(Vec<usize>, Vec<(usize, usize)>)> {
+    fn split(&self, solution: &Solution) -> Vec<Part> {
         let loads = solution.loads.iter().chain(solution.purchase.nodes.iter().map(|(_, load)| load));
         let mut places = Map::<usize, Vec<usize>>::default();
         loads.enumerate().for_each(|(place, load)| {
             load.iter().for_each(|item| places.entry(*item).or_default().push(place))
         });
-        let mut parts = Vec::<(Vec<usize>, Vec<(usize, usize)>)>::new();
+        let mut parts = Vec::<Part>::new();
         for source in (0..solution.goes.len()).filter(|source| solution.goes[*source]) {
             let items = solution.pods.iter().filter(|(own, _)| *own == source).map(|(_, item)| *item);
             let mut part = (
@@ -253,7 +260,7 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
             let new = Vec::from_iter(
                 part.1.iter().map(|(_, place)| *place).filter(|place| *place >= self.of.nodes.len()),
             );
-            let is_tied = |(_, others): &mut (Vec<usize>, Vec<(usize, usize)>)| {
+            let is_tied = |(_, others): &mut Part| {
                 (self.of.unplanned.is_some() && !others.is_empty() && !self.movers[source].is_empty())
                     || others.iter().any(|(_, place)| new.contains(place))
             };
@@ -370,10 +377,10 @@ impl Move {
         let before = self.sources.iter().map(|source| source.price).sum::<Price>().per_hour();
         let saved = before - offerings().map(|offering| offering.price).sum::<Price>().per_hour();
         let names = some_of(self.sources.iter().map(|source| source.node.meta.name()));
-        let types = some_of(
-            offerings()
-                .map(|offering| offering.labels().get(well_known::INSTANCE_TYPE).unwrap_or(&offering.pool)),
-        );
+        let types = some_of(offerings().map(|offering| {
+            let name = offering.labels().get(well_known::INSTANCE_TYPE).unwrap_or(&offering.pool);
+            if is_spot(offering.labels()) { format!("{name} as Spot") } else { name.to_string() }
+        }));
         let what = match self.new_nodes.len() {
             0 => format!("removing {names}"),
             count => format!("replacing {names} with {} ({types})", counted(count, "new node")),

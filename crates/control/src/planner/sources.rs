@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::catalog::Price;
-use holdfast_model::karpenter::CONSOLIDATING;
+use holdfast_model::karpenter::{CAPACITY_TYPE, CONSOLIDATING, RESERVED};
 use holdfast_model::{Key, Node, Taint, Time};
 
 use super::Rounds;
@@ -30,6 +30,8 @@ pub(crate) enum Blocker {
     Annotated,
     #[error("it is cordoned or not Ready")]
     Unavailable,
+    #[error("it is a capacity reservation, which is paid for in any case")]
+    Reserved,
     #[error("its last move was given up")]
     BackedOff(Time),
     #[error("it is not empty, and its NodePool asks for WhenEmpty")]
@@ -81,10 +83,13 @@ impl<'a> SourceFinder<'a> {
         price: Price,
         rounds: &Rounds,
     ) -> Result<Source, Blocker> {
-        if node.is_cordoned() || !node.is_ready() {
-            return Err(Blocker::Unavailable);
-        }
         let (plans, store) = (self.plans_for(node)?, self.context.view.store());
+        // Whoever has cordoned it decides when its pods go.
+        if !node.is_ready() || (node.is_cordoned() && !plans.is_empty()) {
+            return Err(Blocker::Unavailable);
+        } else if node.meta.labels.get(CAPACITY_TYPE).is_some_and(|kind| kind == RESERVED) {
+            return Err(Blocker::Reserved);
+        }
         for Plan { pod, .. } in &plans {
             let objection = |objection| Blocker::Objection(pod.meta.key.clone(), objection);
             self.assessor.check_replicas(pod, MAX_BATCH).map_err(objection)?;

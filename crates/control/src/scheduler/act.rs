@@ -299,9 +299,9 @@ impl Scheduler {
         hint: QueueingHint,
     ) {
         if let Some(condition) = condition.as_mut().filter(|condition| condition.reason == POD_UNSCHEDULABLE)
-            && context.node_plan.serves(&context.view.engine, pod)
+            && let Some(why) = context.node_plan.wait_of(&context.view.engine, pod)
         {
-            *condition = ConditionDetail::new(POD_AWAITS_NODE, "a node has been launched for it");
+            *condition = ConditionDetail::new(POD_AWAITS_NODE, why);
         }
         let result =
             AttemptResult { condition: condition.clone(), demand: Amounts::of(&pod.footprint()), hint };

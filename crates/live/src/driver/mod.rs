@@ -38,8 +38,8 @@ use crate::{queries, usage};
 /// When this many messages are waiting, their senders stop reading.
 const BACKLOG: usize = 4096;
 const RECORD_EVERY: Duration = Duration::from_millis(250);
-/// The kinds that a cluster has only once their definitions are installed.
-const CUSTOM: [Kind; 3] =
+/// The custom kinds without which the vertical autoscaler does not start.
+const VERTICAL_KINDS: [Kind; 3] =
     [Kind::DisruptionLimit, Kind::VerticalPodAutoscaler, Kind::VerticalPodAutoscalerCheckpoint];
 
 /// What `run` and `watch` are started with.
@@ -249,7 +249,7 @@ impl Driver {
         let (Input::Listed(kind, _) | Input::Unavailable(kind)) = input else { return Ok(()) };
         let is_first = self.unlisted.swap_remove(kind);
         let is_missing = matches!(input, Input::Unavailable(_));
-        if is_missing && is_first && self.usage_interval.is_some() && CUSTOM.contains(kind) {
+        if is_missing && is_first && self.usage_interval.is_some() && VERTICAL_KINDS.contains(kind) {
             return Err(Error::VerticalLacks(*kind));
         }
         if is_missing && *kind == Kind::DisruptionLimit && self.runner.is_some() {

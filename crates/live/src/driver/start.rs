@@ -19,7 +19,7 @@ use tracing::info;
 
 use super::requesters::Requesters;
 use super::subscription::{Feed, subscribe};
-use super::{BACKLOG, CUSTOM, Driver, Mode, Options, Runner, Watches, Work, log};
+use super::{BACKLOG, Driver, Mode, Options, Runner, VERTICAL_KINDS, Watches, Work, log};
 use crate::cloud::{self, CloudCaller, SnapshotLogger};
 use crate::error::Result;
 use crate::message::{Mailbox, Message, TaskContext, ask};
@@ -150,7 +150,9 @@ fn kinds_to_watch(settings: &Settings, work: Option<&Work>, records: bool) -> Ma
         kinds.extend(Witness::OPTIONAL_KINDS.map(|kind| (kind, Need::Optional)));
         kinds.extend(Witness::REQUIRED_KINDS.map(|kind| (kind, Need::Required)));
     }
-    let need = |kind| (kind, if CUSTOM.contains(&kind) { Need::Optional } else { Need::Required });
+    // A cluster has these only once their definitions are installed.
+    let custom = [VERTICAL_KINDS, [Kind::InstanceCatalog, Kind::NodePool, Kind::NodeClaim]].concat();
+    let need = |kind| (kind, if custom.contains(&kind) { Need::Optional } else { Need::Required });
     kinds.extend(work.iter().flat_map(|work| work.enabled_loops.watched(settings)).map(need));
     kinds
 }

@@ -14,6 +14,7 @@ pub const NODE_POOL: &str = "karpenter.sh/nodepool";
 pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
 pub const ON_DEMAND: &str = "on-demand";
 pub const SPOT: &str = "spot";
+pub const RESERVED: &str = "reserved";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// The taint of a node that Karpenter is about to drain, or is draining.
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use rand::RngExt;
 
-use super::{CAPACITY_TYPE, ClaimSpec, DisruptionReason, NODE_POOL, NodeBudget, NodeClaim};
+use super::{
+    CAPACITY_TYPE, ClaimSpec, DisruptionReason, NODE_POOL, NodeBudget, NodeClaim, ON_DEMAND, RESERVED,
+};
 use crate::catalog::{InstanceCatalog, InstanceType};
 use crate::text::clipped;
 use crate::{
@@ -80,6 +82,8 @@ pub enum LeftAlone<'a> {
     Contested,
     #[error("{0}")]
     Unsupported(&'a Name),
+    #[error("it uses capacity reservations, and holdfast cannot tell which of those are free")]
+    Reserved,
     #[error("it has a fixed number of replicas")]
     Static,
     #[error("no instance type tells of its requirement on {0}; add that label to the InstanceCatalog")]
@@ -97,10 +101,25 @@ impl NodePool {
         match (&self.unsupported, self.opaque_requirement(catalog)) {
             (Some(why), _) => Err(LeftAlone::Unsupported(why)),
             _ if self.is_static => Err(LeftAlone::Static),
+            _ if self.names_capacity_type(RESERVED) => Err(LeftAlone::Reserved),
             (_, Some(key)) => Err(LeftAlone::OpaqueRequirement(key)),
             _ if self.opt_in.is_some() && self.consolidation.is_some() => Err(LeftAlone::Contested),
             _ => Ok(wanted),
         }
+    }
+
+    fn names_capacity_type(&self, kind: &str) -> bool {
+        self.spec.requirements.requirements().iter().any(|Requirement { key, test }| {
+            key == CAPACITY_TYPE
+                && matches!(test, SelectorOperator::In(kinds) if kinds.iter().any(|own| own == kind))
+        })
+    }
+
+    /// The labels that Karpenter gives all its nodes.
+    pub fn common_labels(&self) -> Labels {
+        let (labels, class) = (self.labels.with(NODE_POOL, self.meta.name()), &self.spec.node_class);
+        let class_key = format!("{}/{}", class.group, class.kind.to_lowercase());
+        if class.name.is_empty() { labels } else { labels.with(&class_key, &class.name) }
     }
 
     /// How many of its `nodes` may be down at once, if more go for this reason.
@@ -123,7 +142,12 @@ impl NodePool {
 
     /// The labels that its node could have on such a machine. Opaque requirements are taken to be met.
     pub fn label_choices(&self, catalog: &InstanceCatalog, machine: &Labels) -> Vec<Labels> {
-        let labels = machine.merged(&self.labels).with(NODE_POOL, self.meta.name());
+        let mut labels = machine.merged(&self.common_labels());
+        // A catalog does not tell of reservations, so any machine that is sold on demand may be one.
+        let is_on_demand = labels.get(CAPACITY_TYPE).is_some_and(|kind| kind == ON_DEMAND);
+        if is_on_demand && self.names_capacity_type(RESERVED) && !self.names_capacity_type(ON_DEMAND) {
+            labels = labels.with(CAPACITY_TYPE, RESERVED);
+        }
         let mut choices = vec![labels.clone()];
         for Requirement { key, test } in self.spec.requirements.requirements() {
             let is_open = labels.get(key).is_none() && !catalog.has_label(key);
@@ -158,17 +182,17 @@ impl NodePool {
 
     /// The NodeClaim for a node with these labels, as Karpenter would write it.
     pub fn claim(&self, name: &str, node: &Labels) -> NodeClaim {
-        let is_pinned =
-            |key: &str| [well_known::INSTANCE_TYPE, well_known::ZONE, CAPACITY_TYPE].contains(&key);
-        let pins = node.iter().filter(|(key, _)| is_pinned(key));
+        let is_pinned = |key: &str| {
+            [well_known::INSTANCE_TYPE, well_known::ZONE, well_known::ARCH, well_known::OS, CAPACITY_TYPE]
+                .contains(&key)
+        };
         let required = self.spec.requirements.requirements().iter();
         let chosen = required.clone().filter(|own| !is_reserved(&own.key));
         let chosen = chosen.filter_map(|own| Some((own.key.clone(), node.get(&own.key)?.clone())));
-        let class = &self.spec.node_class;
-        let class_key = format!("{}/{}", class.group, class.kind.to_lowercase());
-        let labels = self.labels.merged(&chosen.collect()).with(NODE_POOL, self.meta.name());
-        let labels = if class.name.is_empty() { labels } else { labels.with(&class_key, &class.name) };
-        let pins = pins.chain(labels.iter()).map(|(key, value)| Requirement::equals(key, value));
+        let labels = chosen.collect::<Labels>().merged(&self.common_labels());
+        let pinned =
+            node.iter().filter(|(key, _)| is_pinned(key)).cloned().collect::<Labels>().merged(&labels);
+        let pins = pinned.iter().map(|(key, value)| Requirement::equals(key, value));
         // Providers read only the first requirement on a key, so a pin takes the place of the pool's own.
         let rest = required.filter(|own| {
             labels.get(&own.key).is_none() && !(is_pinned(&own.key) && node.get(&own.key).is_some())

@@ -1,11 +1,12 @@
 //! The machines of the NodePools: each NodeClaim with its Node, and what they leave of each pool's limits and budgets.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use holdfast_model::karpenter::{ClaimStage, DISRUPTED, DisruptionReason, NodeClaim, NodePool};
 use holdfast_model::{Amount, Map, Name, Node, Resource, Resources, Store, Time};
 
-use super::{NodeTemplate, as_available, is_startup_taint};
+use super::{NodeTemplate, ZoneKeys, as_available, is_startup_taint};
 use crate::Engine;
 
 /// A NodeClaim, with its Node once that has registered.
@@ -39,21 +40,23 @@ impl Machine {
         self.claim.stage == ClaimStage::Initialized && self.node.is_some()
     }
 
-    /// What its node will be, if it has been launched and has yet to start.
-    pub fn template(&self, engine: &Engine) -> Option<NodeTemplate> {
-        let NodeClaim { meta, spec, allocatable, capacity, stage, .. } = &*self.claim;
-        if *stage == ClaimStage::Created || self.is_initialized() || self.is_leaving() {
-            return None;
-        }
+    /// Whether it has been launched and has yet to start.
+    pub fn is_starting(&self) -> bool {
+        !(self.claim.stage == ClaimStage::Created || self.is_initialized() || self.is_leaving())
+    }
+
+    /// What its node will be.
+    fn template(&self, engine: &Engine, zone_keys: &ZoneKeys) -> NodeTemplate {
+        let NodeClaim { meta, spec, allocatable, capacity, .. } = &*self.claim;
         let blank = || Node { taints: spec.taints.clone(), capacity: capacity.clone(), ..Node::default() };
         let mut node = self.node.as_deref().map_or_else(blank, as_available);
-        node.meta.labels = meta.labels.merged(&node.meta.labels);
+        node.meta.labels = zone_keys.added_to(&meta.labels.merged(&node.meta.labels));
         node.allocatable.raise_to(allocatable);
         node.taints.retain(|taint| {
             let passes = spec.startup_taints.iter().any(|startup| startup.key == taint.key);
             !(passes || is_startup_taint(taint) || taint.key.starts_with("karpenter.sh/"))
         });
-        Some(NodeTemplate::new(engine, node, Vec::new()))
+        NodeTemplate::new(engine, node, Vec::new())
     }
 }
 
@@ -101,6 +104,13 @@ impl Fleet {
 
     pub fn machines(&self) -> impl Iterator<Item = &Machine> {
         self.0.values()
+    }
+
+    /// The machines that are starting, each with what its node will be.
+    pub fn starting(&self, engine: &Engine) -> Vec<(&Machine, NodeTemplate)> {
+        let zone_keys = LazyCell::new(|| ZoneKeys::of(engine.store()));
+        let starting = self.machines().filter(|machine| machine.is_starting());
+        starting.map(|machine| (machine, machine.template(engine, &zone_keys))).collect()
     }
 
     pub fn members<'a>(&'a self, pool: &'a NodePool) -> impl Iterator<Item = &'a Machine> {

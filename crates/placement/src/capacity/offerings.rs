@@ -7,7 +7,7 @@ use holdfast_model::catalog::{InstanceCatalog, Price};
 use holdfast_model::karpenter::{CAPACITY_TYPE, DO_NOT_DISRUPT, NODE_POOL, NodePool};
 use holdfast_model::well_known::{INSTANCE_TYPE, ZONE};
 use holdfast_model::{
-    Labels, Map, Meta, Name, Node, Pod, PodVolume, RequiredNodeAffinity, Resources, Set, Toleration,
+    Labels, Map, Meta, Name, Node, Pod, PodVolume, RequiredNodeAffinity, Resources, Set, Store, Toleration,
 };
 
 use super::NodeTemplate;
@@ -27,6 +27,21 @@ pub struct Offering {
 /// All of a pod that decides which nodes it accepts, but for its size and for other pods.
 #[derive(PartialEq, Eq, Hash)]
 pub struct NodeRules(RequiredNodeAffinity, Vec<Toleration>, Vec<PodVolume>, Name);
+
+/// The keys under which nodes tell their zone. Storage drivers add their own once a node has started.
+pub struct ZoneKeys(Set<Name>);
+
+impl ZoneKeys {
+    pub fn of(store: &Store) -> Self {
+        let keys = store.all::<Node>().flat_map(|node| node.meta.labels.iter().map(|(key, _)| key));
+        Self(keys.filter(|key| key.ends_with("/zone")).cloned().collect())
+    }
+
+    pub fn added_to(&self, labels: &Labels) -> Labels {
+        let zones = self.0.iter().filter_map(|key| Some((key.clone(), labels.get(ZONE)?.clone())));
+        zones.collect::<Labels>().merged(labels)
+    }
+}
 
 impl PreparedPod<'_> {
     pub fn node_rules(&self) -> NodeRules {
@@ -75,22 +90,18 @@ impl Offering {
         // A pool's NodeClass sets the disk and the reservations, so its nodes know their size better than a catalog.
         let samples: Map<&Name, &Arc<Node>> =
             members().filter_map(|node| Some((node.meta.labels.get(INSTANCE_TYPE)?, node))).collect();
-        // Storage drivers have zone labels of their own.
-        let keys = engine.store().all::<Node>().flat_map(|node| node.meta.labels.iter().map(|(key, _)| key));
-        let zone_keys: Set<&Name> = keys.filter(|key| key.ends_with("/zone")).collect();
+        let zone_keys = ZoneKeys::of(engine.store());
         let mut offerings = Vec::new();
         for instance_type in catalog.types.values().filter(|instance_type| pool.may_allow(instance_type)) {
             let sample = samples.get(&instance_type.name);
             let mut allocatable = sample.map(|node| node.allocatable.clone()).unwrap_or_default();
             allocatable.fill_from(&instance_type.allocatable);
             for labels in instance_type.machines().flat_map(|machine| pool.label_choices(catalog, &machine)) {
-                let zones =
-                    zone_keys.iter().filter_map(|key| Some(((*key).clone(), labels.get(ZONE)?.clone())));
                 let price = instance_type
                     .price_of(&labels)
                     .unwrap_or_else(|| Price::estimate(&instance_type.capacity));
                 let node = Node {
-                    meta: Meta { labels: labels.merged(&zones.collect()), ..Meta::default() },
+                    meta: Meta { labels: zone_keys.added_to(&labels), ..Meta::default() },
                     taints: pool.spec.taints.clone(),
                     allocatable: allocatable.clone(),
                     capacity: instance_type.capacity.clone(),

@@ -1,5 +1,7 @@
 //! What a run's nodes cost, beside the pods that it moved for that.
 
+use std::time::Duration;
+
 use holdfast_model::Kind;
 use holdfast_model::catalog::Price;
 use holdfast_model::text::counted;
@@ -17,7 +19,9 @@ pub(crate) struct Costs {
     nodes: usize,
     /// At the end. Both are `None` without prices.
     price_per_hour: Option<f64>,
-    /// For the whole run.
+    /// The nodes that the price leaves out, as the catalog lacks their types.
+    unpriced_nodes: usize,
+    /// For the whole run, or for the longer of two.
     bill: Option<f64>,
     /// For scale-down and consolidation, without DaemonSets' pods.
     evictions: usize,
@@ -26,8 +30,9 @@ pub(crate) struct Costs {
 }
 
 impl Costs {
-    pub(crate) fn of(report: &Report) -> Self {
-        let end = report.began + report.elapsed;
+    /// A run that has settled is billed at its last price for the rest of the `length`.
+    fn of(report: &Report, length: Duration) -> Self {
+        let end = report.began + length;
         let price_per_hour = report.bill.price_at(end).map(Price::per_hour);
         let pods = || report.disruptions.iter().filter(|death| death.subject.kind == Kind::Pod);
         let is_moved = |death: &&Disruption| {
@@ -38,6 +43,11 @@ impl Costs {
             policy: report.policy.name(),
             nodes: report.nodes.len(),
             price_per_hour,
+            unpriced_nodes: report
+                .nodes
+                .iter()
+                .filter(|node| price_per_hour.is_some() && node.price.is_none())
+                .count(),
             bill: price_per_hour.map(|_| Price::new(report.bill.total(end)).per_hour()),
             evictions: pods().filter(is_moved).count(),
             deaths: pods().filter(|death| death.attribution.cause != Cause::Oom).count(),
@@ -46,16 +56,21 @@ impl Costs {
 
     /// The first is this run's. Alone and without prices, it has nothing to add.
     pub(crate) fn all(report: &Report, other: Option<&Report>) -> Vec<Self> {
-        let mut all = Vec::from_iter(std::iter::once(report).chain(other).map(Self::of));
+        let length = report.elapsed.max(other.map_or(Duration::ZERO, |other| other.elapsed));
+        let mut all = Vec::from_iter(std::iter::once(report).chain(other).map(|own| Self::of(own, length)));
         all.retain(|costs| other.is_some() || costs.bill.is_some());
         all
     }
 
     pub(crate) fn entry(&self) -> Entry {
-        let price = self
-            .price_per_hour
-            .zip(self.bill)
-            .map(|(price, bill)| format!(" at {} an hour, {bill:.2} for the whole run", Price::new(price)));
+        let price = self.price_per_hour.zip(self.bill).map(|(price, bill)| {
+            let known = format!("at {} an hour, {bill:.2} for the whole run", Price::new(price));
+            match self.unpriced_nodes {
+                0 => format!(" {known}"),
+                all if all == self.nodes => " of no known price".to_owned(),
+                some => format!(", {some} of no known price and the others {known}"),
+            }
+        });
         let (nodes, evicted) = (counted(self.nodes, "node"), counted(self.evictions, "pod"));
         plain(format!(
             "{}: ends with {nodes}{}; {evicted} evicted to save nodes, of {} that died",

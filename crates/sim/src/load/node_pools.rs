@@ -40,6 +40,17 @@ pub(super) fn complete(start: &mut Start, guesses: &mut Guesses) {
             "No InstanceCatalog gives prices, so the NodePools minimise CPU and memory",
         );
     }
+    let nodes = Vec::from_iter(start.api.store().all::<Node>().filter(|_| catalog.has_prices()));
+    for Node { meta, .. } in nodes.into_iter().map(Arc::as_ref) {
+        let guess = match catalog.price_of(&meta.labels) {
+            None => "the InstanceCatalog has no price for its type, so the bill leaves it out",
+            _ if catalog.lacks_spot_price(&meta.labels) => {
+                "its type has no spotPricePerHour, so it is billed as on demand"
+            }
+            _ => continue,
+        };
+        guesses.add(Topic::MissingObject, format!("{}/{}", Kind::Node, meta.name()), guess);
+    }
     for pool in pools {
         let mut say =
             |topic, guess: &str| guesses.add(topic, format!("NodePool/{}", pool.meta.name()), guess);

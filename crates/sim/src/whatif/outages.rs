@@ -10,6 +10,9 @@ use super::situation::{Holder, Situation};
 use crate::judgement::Outage;
 use crate::timeline::Count;
 
+/// About how much the lengths of the same outage differ from run to run.
+const USUAL_SPREAD: Duration = Duration::from_secs(15);
+
 pub(super) fn is_down(count: &Count) -> bool {
     count.ready == 0 && count.wanted > 0
 }
@@ -25,8 +28,13 @@ pub(super) fn outages(baseline: &Baseline, after: &Situation) -> Vec<Outage> {
         periods.pop_if(|(from, until)| until.is_none() && is_recent(from));
         let whole_run =
             before.tracks.get(holder).filter(|_| baseline.is_parallel).map(|track| &track.steps[..]);
-        if whole_run.unwrap_or(earlier).iter().any(is_down) {
-            periods.retain(|(_, until)| until.is_none());
+        // One that is far longer than any without the action is still its doing.
+        let length =
+            |(from, until): &(Time, Option<Time>)| until.map_or(Duration::MAX, |until| until.since(*from));
+        if let Some(usual) = self::periods(true, whole_run.unwrap_or(earlier)).iter().map(length).max() {
+            periods.retain(|period| {
+                period.1.is_none() || length(period) / 2 > usual.saturating_add(USUAL_SPREAD)
+            });
         }
         let Holder { namespace, object } = holder;
         let outage =

@@ -252,7 +252,9 @@ impl World<'_> {
 
     /// Returns the nodes that it has changed.
     fn spare_from_scale_down(&mut self, mut nodes: Vec<Name>) -> Vec<Name> {
-        let (store, is_scaled) = (self.cluster.store(), self.simulation.has_work_for_autoscaler());
+        self.cluster.cx.premises.spared.extend(nodes.iter().map(|name| (name.clone(), false)));
+        let store = self.cluster.store();
+        let is_scaled = self.simulation.has_work_for_autoscaler() || store.objects(Kind::NodePool).len() > 0;
         nodes.retain(|name| {
             is_scaled && store.named::<Node>(name).is_some_and(|node| !node.is_scale_down_disabled)
         });
@@ -261,7 +263,10 @@ impl World<'_> {
     }
 
     fn allow_scale_down<'n>(&mut self, nodes: impl Iterator<Item = &'n Name>) {
-        nodes.for_each(|node| self.set_scale_down_disabled(node, false));
+        for node in nodes {
+            self.cluster.cx.premises.spared.insert(node.clone(), true);
+            self.set_scale_down_disabled(node, false);
+        }
     }
 
     fn set_scale_down_disabled(&mut self, name: &Name, is_scale_down_disabled: bool) {

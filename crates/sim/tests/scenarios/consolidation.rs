@@ -1,5 +1,6 @@
 //! holdfast's planner, for NodePools and for node groups.
 
+use holdfast_model::karpenter::CAPACITY_TYPE;
 use holdfast_sim::Report;
 use holdfast_testkit::karpenter::*;
 use holdfast_testkit::objects::*;
@@ -282,4 +283,134 @@ fn a_dear_node_of_one_group_is_replaced_from_another() {
         assert!(report.disruptions[0].attribution.why.contains("saves"));
     });
     play.under_stock().always(|report| assert_eq!(node_types(report), "large"));
+}
+
+#[test]
+fn a_dear_node_that_is_full_is_replaced_and_a_threshold_of_zero_keeps_it() {
+    let types = [instance_type("medium", 4, 0.1), instance_type("large", 8, 0.5)];
+    let play = Play::of([
+        catalog(types),
+        group("dear", 2, 1),
+        group("cheap", 1, 0),
+        deployment(2, &pod("web", "4")),
+    ]);
+    play.clone()
+        .always(|report| assert_eq!((node_types(report), launches(report)), ("medium medium".into(), 2)));
+    play.set("scale-down-utilization-threshold", "0").always(|report| assert_eq!(launches(report), 0));
+}
+
+#[test]
+fn a_drain_waits_out_a_long_grace_period() {
+    play([typed("n1", 2), deployment(2, &pod("web", "1").grace(3600))]).always(|report| {
+        assert_eq!((node_types(report), evictions(report), launches(report)), ("small".into(), 2, 1));
+        assert!(report.findings.is_empty());
+    });
+}
+
+#[test]
+fn a_drain_stops_when_the_pools_budget_closes() {
+    let closed = json!({"nodes": "0", "schedule": "10 0 * * *", "duration": "20h"});
+    let objects = [typed("n1", 2), deployment(30, &pod("web", "10m"))];
+    let play = with_pool(node_pool("default").with("spec.disruption.budgets.0", closed), objects);
+    play.set("eviction-cost", "0").until("2h").always(|report| {
+        assert_eq!((evictions(report), report.breaches.len()), (10, 0));
+        assert!(
+            report.nodes.iter().any(|node| node.kept.as_ref().is_some_and(|why| why.contains("budgets")))
+        );
+    });
+}
+
+#[test]
+fn no_pod_is_moved_to_a_pool_of_less_weight() {
+    let prepaid = node_pool("default").with("spec.weight", 10).with("spec.limits.cpu", "8");
+    with_pool(prepaid, underused().into_iter().chain([node_pool("other")])).always(|report| {
+        assert_eq!((node_types(report), evictions(report)), ("large".into(), 0));
+        assert!(report.nodes[0].kept.as_ref().unwrap().contains("spec.limits of NodePool default"));
+    });
+}
+
+#[test]
+fn no_pod_leaves_a_reservation_or_a_spot_node_of_no_known_price_for_a_node_on_demand() {
+    for kind in ["reserved", "spot"] {
+        let requirement = json!({"key": CAPACITY_TYPE, "operator": "In", "values": [kind]});
+        let pool = node_pool("default").with("spec.template.spec.requirements.0", requirement);
+        let pool = pool.with("spec.limits.cpu", "8").with("spec.disruption.consolidateAfter", "Never");
+        let objects =
+            [typed("n1", 2).label(CAPACITY_TYPE, kind), deployment(2, &pod("web", "1")), node_pool("other")];
+        with_pool(opted_in(pool), objects).always(|report| {
+            assert_eq!((node_types(report), evictions(report)), ("large".into(), 0));
+            assert!(
+                report.finds("node-pool-left-alone", "reservations") || report.assumes("no spotPricePerHour")
+            );
+        });
+    }
+}
+
+#[test]
+fn no_pod_is_moved_to_a_node_that_is_about_to_expire() {
+    let born = |name, at| typed(name, 0).with("metadata.creationTimestamp", at);
+    let pool = node_pool("default").with("spec.template.spec.expireAfter", "2h");
+    let pinned = annotated(pod("pinned", "100m"), "karpenter.sh/do-not-disrupt", "true").on("old");
+    let web = deployment(1, &pod("web", "1950m"));
+    let objects = [born("old", "2026-01-01T00:00:00Z"), born("new", "2026-01-01T01:30:00Z"), pinned, web];
+    with_pool(pool, objects)
+        .at("1m", "apply", deployment(1, &pod("web", "1").with("spec.nodeSelector", json!({}))))
+        .set("eviction-cost", "0")
+        .until("25m")
+        .always(|report| assert_eq!(evictions(report), 0));
+}
+
+#[test]
+fn an_empty_node_goes_though_it_is_cordoned_and_one_with_pods_stays() {
+    let cordoned = |name| typed(name, 2).with("spec.unschedulable", true);
+    let web = pod("web", "1").on("n2");
+    play([cordoned("n1"), cordoned("n2"), deployment(2, &web)])
+        .always(|report| assert_eq!((node_types(report), evictions(report)), ("large".into(), 0)));
+}
+
+#[test]
+fn a_daemon_that_selects_the_node_class_counts_on_a_new_node() {
+    let daemon =
+        pod("logs", "300m").with("spec.nodeSelector", json!({"karpenter.kwok.sh/kwoknodeclass": "default"}));
+    play([workload("DaemonSet", &daemon), deployment(1, &pod("web", "1900m"))])
+        .always(|report| assert_eq!((node_types(report), launches(report)), ("medium".into(), 1)));
+}
+
+#[test]
+fn a_pod_that_does_not_fit_on_the_node_that_was_launched_for_it_is_left_to_karpenter() {
+    let daemon =
+        workload("DaemonSet", &pod("logs", "300m").with("spec.priorityClassName", "system-node-critical"));
+    play([deployment(1, &pod("web", "1900m"))]).at("20s", "apply", daemon).always(|report| {
+        assert_eq!(
+            (node_types(report), launches(report), report.pending()),
+            ("medium".into(), 2, String::new())
+        );
+        assert!(report.finds("scale-up-failed", "left to Karpenter"));
+    });
+}
+
+#[test]
+fn a_pod_that_gets_no_node_is_told_why() {
+    play([deployment(1, &pod("web", "100"))])
+        .always(|report| assert!(report.why("web").contains("no NodePool has an instance type")));
+    with_pool(node_pool("default").with("spec.limits.cpu", "3"), [deployment(1, &pod("web", "3"))])
+        .always(|report| assert!(report.why("web").contains("spec.limits of NodePool default")));
+}
+
+#[test]
+fn an_annotation_that_is_not_understood_leaves_the_pool_alone() {
+    let notes =
+        json!({"holdfast.dev/consolidation-policy": "WhenEmpty", "holdfast.dev/consolidate-after": "Never"});
+    with_pool(opted_in(node_pool("default")).with("metadata.annotations", notes), [typed("n1", 2)]).always(
+        |report| assert!(node_types(report) == "large" && report.finds("node-pool-left-alone", "Never")),
+    );
+}
+
+#[test]
+fn pods_that_come_over_some_seconds_are_packed_together() {
+    let mut play = play([deployment(1, &pod("web", "1"))]);
+    for replicas in 2..=8 {
+        play = play.scale(&format!("{}ms", 700 * (replicas - 1)), "deployment/web", replicas);
+    }
+    play.always(|report| assert_eq!((node_types(report), launches(report)), ("large".into(), 1)));
 }

@@ -34,6 +34,8 @@ const PODLESS_KINDS: &str = "Monitor Rule Rules Probe Certificate Issuer Route P
 
 /// The input once its pods have been created and scheduled, as the rules see it.
 pub(crate) struct Cluster {
+    /// The time of the input. What was created since then is simulated.
+    pub(crate) began: Time,
     pub(crate) now: Time,
     pub(crate) store: Store,
     pub(crate) settings: Settings,
@@ -117,6 +119,7 @@ impl Cluster {
         let knows_bounds = !has_karpenter && groups.iter().any(|group| group.spec.bounds.is_some());
         let targets = apps.iter().map(|app| (app.key.namespace.clone(), app.target()));
         Ok(Self {
+            began: report.began,
             now: report.began + report.elapsed,
             by_target: targets.zip(0..).collect(),
             budgets: budgets::all_in(&store, &apps),

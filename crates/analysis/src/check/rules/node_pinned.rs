@@ -1,6 +1,7 @@
-use holdfast_model::Kind;
+use holdfast_model::catalog::InstanceCatalog;
 use holdfast_model::karpenter::{DO_NOT_DISRUPT, DoNotDisrupt, NODE_POOL, NodePool};
 use holdfast_model::text::some_of;
+use holdfast_model::{Kind, Meta, Node, Pod};
 
 use super::Rule;
 use crate::check::cluster::{App, Cluster};
@@ -26,7 +27,7 @@ fn hazard(cluster: &Cluster, app: &App) -> Option<Hazard> {
     let may_hold_one = |pool: &NodePool| {
         pinning.iter().any(|pod| match cluster.node_of(pod) {
             Some(node) => node.meta.labels.get(NODE_POOL) == Some(pool.meta.name()),
-            None => pool.spec.taints.iter().all(|taint| taint.is_tolerated(&pod.spec.tolerations)),
+            None => could_launch_for(cluster, pool, pod),
         })
     };
     let pools = cluster
@@ -40,4 +41,16 @@ fn hazard(cluster: &Cluster, app: &App) -> Option<Hazard> {
     );
     let remedy = "Set spec.template.spec.terminationGracePeriod on the NodePool, or use a PodDisruptionBudget in place of the annotation";
     Some(app.about.warning(message, remedy))
+}
+
+/// With no instance type known, its nodes are taken to have only the pool's labels.
+fn could_launch_for(cluster: &Cluster, pool: &NodePool, pod: &Pod) -> bool {
+    let catalog = InstanceCatalog::in_force(&cluster.store).cloned().unwrap_or_default();
+    let machines = catalog.types.values().flat_map(|instance_type| instance_type.machines());
+    let mut nodes =
+        machines.flat_map(|machine| pool.label_choices(&catalog, &machine)).chain([pool.common_labels()]);
+    pool.spec.taints.iter().all(|taint| taint.is_tolerated(&pod.spec.tolerations))
+        && nodes.any(|labels| {
+            pod.spec.node_rules.matches(&Node { meta: Meta { labels, ..Meta::default() }, ..Node::default() })
+        })
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use holdfast_model::karpenter::{DisruptionReason, NodePool};
 use holdfast_model::{Kind, format_duration};
-use holdfast_placement::capacity::Fleet;
+use holdfast_placement::capacity::{Fleet, Machine};
 
 use super::Rule;
 use crate::check::cluster::Cluster;
@@ -27,7 +27,8 @@ fn judge(cluster: &Cluster) -> Vec<Hazard> {
 
 fn hazard(cluster: &Cluster, fleet: &Fleet, pool: &NodePool) -> Option<Hazard> {
     let members = || fleet.members(pool).filter(|machine| !machine.is_leaving());
-    let mut times = Vec::from_iter(members().filter_map(|machine| machine.claim.expires()));
+    let is_real = |machine: &&Machine| machine.claim.meta.created < Some(cluster.began);
+    let mut times = Vec::from_iter(members().filter(is_real).filter_map(|machine| machine.claim.expires()));
     times.sort();
     let (nodes, together) = (members().count(), |first: usize| {
         times.partition_point(|at| *at <= times[first] + TOGETHER) - first
@@ -45,6 +46,13 @@ fn hazard(cluster: &Cluster, fleet: &Fleet, pool: &NodePool) -> Option<Hazard> {
         format_duration(Duration::from_secs(times[first].since(cluster.now).as_secs() / 60 * 60)),
         allowed(first),
     );
-    let remedy = "Set spec.template.spec.expireAfter to Never, which replaces the nodes through drift and within the budgets";
+    let remedy = match pool.spec.expire_after {
+        Some(_) => {
+            "Set spec.template.spec.expireAfter to Never, which replaces the nodes through drift and within the budgets"
+        }
+        None => {
+            "Its NodeClaims keep the expireAfter that they were made with, so see that drift replaces them before then"
+        }
+    };
     Some(cluster.sources.about(Kind::NodePool, &pool.meta.key).warning(message, remedy))
 }

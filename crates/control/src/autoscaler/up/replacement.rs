@@ -104,7 +104,9 @@ fn sources(
     rounds: &mut Rounds,
 ) -> Vec<Source> {
     let (mut finder, mut sources) = (SourceFinder::new(context), Vec::new());
-    for group in candidates.iter().map(|candidate| candidate.group).filter(|group| group.settings.scales_down)
+    // A threshold of 0 asks that only empty nodes go.
+    let groups = candidates.iter().map(|candidate| candidate.group);
+    for group in groups.filter(|group| group.settings.scales_down && group.settings.utilization_threshold > 0)
     {
         let nodes = group.nodes().map(|(_, node)| node).filter(|node| names.contains(node.meta.name()));
         let priced =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdfast_model::catalog::Price;
-use holdfast_model::karpenter::{Consolidation, NodeClaim, NodePool};
+use holdfast_model::karpenter::{Consolidation, ConsolidationPolicy, NodeClaim, NodePool};
 use holdfast_model::{Key, Name, Node, Pod, Store, Time};
 use holdfast_placement::capacity::Fleet;
 
@@ -75,7 +75,14 @@ impl Karpenter {
                 self.last_pod_event.get(name).copied().or(claim.meta.created).unwrap_or_default();
             let is_holdfasts =
                 cx.api.settings().behaviour.runs_holdfast && pool.planned_by_holdfast(&catalog, true).is_ok();
-            let own = pool.consolidation.filter(|_| !is_holdfasts);
+            let own = pool.consolidation.filter(|_| !is_holdfasts).and_then(|own| {
+                match cx.premises.spared.get(name) {
+                    Some(may_go) => {
+                        may_go.then_some(Consolidation { policy: ConsolidationPolicy::WhenEmpty, ..own })
+                    }
+                    None => Some(own),
+                }
+            });
             if own.is_none() && claim.drift.is_none() {
                 continue;
             }

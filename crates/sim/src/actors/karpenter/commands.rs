@@ -1,9 +1,9 @@
 //! Karpenter's methods of disruption, in the order in which it tries them: emptiness, drift, several nodes, one node.
 
-use holdfast_model::catalog::Price;
-use holdfast_model::karpenter::{CAPACITY_TYPE, ConsolidationPolicy, DisruptionReason, SPOT};
+use holdfast_model::catalog::{Price, is_spot};
+use holdfast_model::karpenter::{ConsolidationPolicy, DisruptionReason};
 use holdfast_model::well_known::INSTANCE_TYPE;
-use holdfast_model::{Labels, Map, Name, Time};
+use holdfast_model::{Map, Name, Time};
 use holdfast_placement::capacity::Fleet;
 
 use super::candidates::Candidate;
@@ -44,10 +44,6 @@ pub(super) fn within_budgets<'c>(
         std::mem::replace(left, left.saturating_sub(1)) > 0
     };
     candidates.into_iter().filter(is_allowed).cloned().collect()
-}
-
-fn is_spot(labels: &Labels) -> bool {
-    labels.get(CAPACITY_TYPE).is_some_and(|kind| kind == SPOT)
 }
 
 impl Methods<'_> {

@@ -64,7 +64,8 @@ impl Karpenter {
         Scheduler::new(
             self.engine.trial(),
             (fleet, candidates),
-            (&offerings, &is_in_stock),
+            &offerings,
+            &is_in_stock,
             &mut cx.karpenter_choices,
         )
         .solve(pods)

@@ -59,7 +59,8 @@ impl<'a, 'e> Scheduler<'a, 'e> {
     pub(super) fn new(
         mut trial: Trial<'e>,
         (fleet, candidates): (&Fleet, &[&Name]),
-        (offerings, is_in_stock): (&'a [Offering], &'a dyn Fn(&Offering) -> bool),
+        offerings: &'a [Offering],
+        is_in_stock: &'a dyn Fn(&Offering) -> bool,
         random: &'a mut Random,
     ) -> Self {
         let unready = fleet.machines().filter(|machine| machine.is_leaving() || !machine.is_initialized());
@@ -69,10 +70,8 @@ impl<'a, 'e> Scheduler<'a, 'e> {
         existing.retain(|id| !closed.contains(&trial.node_info(*id).name));
         existing.sort_by(|a, b| trial.node_info(*a).name.cmp(&trial.node_info(*b).name));
         let started = existing.len();
-        for machine in fleet.machines() {
-            existing.extend(
-                machine.template(&trial).map(|template| template.launch(&mut trial, machine.name(), None)),
-            );
+        for (machine, template) in fleet.starting(&trial) {
+            existing.push(template.launch(&mut trial, machine.name(), None));
         }
         let limits =
             |pool: &Arc<NodePool>| (pool.meta.name().clone(), fleet.limits_without(pool, candidates));
