@@ -26,13 +26,17 @@ fn types() -> [Value; 3] {
 impl Cluster {
     /// Types from `in_stock` on can be had.
     fn start(pool: &Value, in_stock: usize) -> Self {
+        Self::with_machines(pool, types()[in_stock..].to_vec())
+    }
+
+    fn with_machines(pool: &Value, machines: Vec<Value>) -> Self {
         let plane = ControlPlane::start();
         Karpenter::install(&plane);
         chart::install(&plane, json!({"loops": ["consolidation"]}));
         wait_until("catalogs are served", || plane.api.try_list(Kind::InstanceCatalog).is_ok());
         plane.api.create_all(&[catalog(types()), pool.clone()]);
         Self {
-            _karpenter: Karpenter::start(&plane.api, types()[in_stock..].to_vec()),
+            _karpenter: Karpenter::start(&plane.api, machines),
             kubelet: Kubelet::start(&plane.api),
             _stock: [
                 plane.stock_controllers("deployment,replicaset,disruption,nodelifecycle"),
@@ -44,10 +48,14 @@ impl Cluster {
     }
 
     fn run(&self, flags: &str) -> Process {
+        self.run_with("1s", flags)
+    }
+
+    fn run_with(&self, after: &str, flags: &str) -> Process {
         let arguments = chart::command(
             &self.plane,
             LOOPS,
-            &format!("--leader-elect=false --consolidate-after=1s {flags}"),
+            &format!("--leader-elect=false --consolidate-after={after} {flags}"),
         );
         once_up(self.plane.run(HOLDFAST, &arguments))
     }
@@ -186,4 +194,18 @@ fn without_karpenters_definitions_the_loop_still_gets_the_cluster_in_view() {
     chart::install(&plane, json!({"loops": ["consolidation"]}));
     let holdfast = plane.run(HOLDFAST, &chart::command(&plane, LOOPS, "--leader-elect=false"));
     await_log(&holdfast, "the cluster is in view");
+}
+
+#[test]
+#[ignore = "needs a control plane: run scripts/test"]
+fn a_catalog_that_overstates_a_type_costs_one_node_at_most() {
+    let machines = types().map(|own| own.with("allocatable.memory", "1Gi")).to_vec();
+    let cluster = Cluster::with_machines(&opted_in(node_pool("default")), machines);
+    let holdfast = cluster.run_with("1h", "");
+    cluster
+        .api
+        .create(&deployment(1, &pod("web", "1").with("spec.containers.0.resources.requests.memory", "2Gi")));
+    await_log(&holdfast, "left to Karpenter");
+    linger(3);
+    assert_eq!(cluster.node_types(), ["small"]);
 }

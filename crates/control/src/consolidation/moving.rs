@@ -238,7 +238,7 @@ impl Consolidation {
     }
 
     fn step_node(&mut self, context: &mut LoopContext, index: usize, at: usize) -> Result<(), Abandoned> {
-        let (now, old) = (context.now, &self.moves[index].nodes[at]);
+        let (now, Some(old)) = (context.now, self.moves[index].nodes.get(at)) else { return Ok(()) };
         let Some(node) =
             context.view.store().named::<Node>(&old.name).cloned().filter(|_| old.stage != Stage::Leaving)
         else {
@@ -329,7 +329,13 @@ impl Consolidation {
         if batch.is_empty() {
             return Ok(());
         }
-        self.check_room(context, index)?;
+        while let Err(why) = self.check_room(context, index) {
+            // A drain that has begun is finished if it can be, or its evictions would have been for nothing.
+            let nodes = &mut self.moves[index].nodes;
+            let has_begun = nodes[at].pods < nodes[at].expected.len();
+            let waiting = nodes.iter().rposition(|old| old.stage == Stage::AwaitsTurn && old.pods > 0);
+            nodes.remove(waiting.filter(|last| has_begun && *last > at).ok_or(why)?);
+        }
         let active = &mut self.moves[index];
         let OldNode { name, stage, .. } = &mut active.nodes[at];
         let victims =

@@ -28,6 +28,8 @@ const COST_OF_A_GAP: f64 = 5.0;
 const NEW_NODE_MARKUP: f64 = 1.02;
 /// A scheduler that does not follow the plan needs up to this share of the room to spare.
 const MAX_SLACK: f64 = 0.2;
+/// Where such a scheduler puts a pod can be foreseen only a few nodes ahead, so a move then drains no more than these.
+const MAX_UNPLANNED_DRAINS: usize = 2;
 
 /// Nodes that go, and the nodes that must be there first.
 pub(crate) struct Move {
@@ -202,7 +204,8 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
         let (packer, bins) = (&self.problem.packer, &self.problem.bins);
         let going = || (0..goes.len()).filter(|source| goes[*source]);
         let worth: f64 = going().map(|source| self.worth[source]).sum();
-        if worth <= least {
+        let drains = going().filter(|source| !self.of.sources[*source].plans.is_empty()).count();
+        if worth <= least || (self.of.unplanned.is_some() && drains > MAX_UNPLANNED_DRAINS) {
             return None;
         }
         let pods = trial.with_rollback(|trial| {

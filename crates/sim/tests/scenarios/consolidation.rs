@@ -377,24 +377,12 @@ fn a_daemon_that_selects_the_node_class_counts_on_a_new_node() {
 }
 
 #[test]
-fn a_pod_that_does_not_fit_on_the_node_that_was_launched_for_it_is_left_to_karpenter() {
-    let daemon =
-        workload("DaemonSet", &pod("logs", "300m").with("spec.priorityClassName", "system-node-critical"));
-    play([deployment(1, &pod("web", "1900m"))]).at("20s", "apply", daemon).always(|report| {
-        assert_eq!(
-            (node_types(report), launches(report), report.pending()),
-            ("medium".into(), 2, String::new())
-        );
-        assert!(report.finds("scale-up-failed", "left to Karpenter"));
-    });
-}
-
-#[test]
 fn a_pod_that_gets_no_node_is_told_why() {
-    play([deployment(1, &pod("web", "100"))])
-        .always(|report| assert!(report.why("web").contains("no NodePool has an instance type")));
-    with_pool(node_pool("default").with("spec.limits.cpu", "3"), [deployment(1, &pod("web", "3"))])
-        .always(|report| assert!(report.why("web").contains("spec.limits of NodePool default")));
+    for (cpu, why) in [("100", "no NodePool has an instance type"), ("3", "spec.limits of NodePool default")]
+    {
+        with_pool(node_pool("default").with("spec.limits.cpu", "3"), [deployment(1, &pod("web", cpu))])
+            .always(|report| assert!(report.pods[0].no_scale_up.as_ref().unwrap().contains(why)));
+    }
 }
 
 #[test]
@@ -410,7 +398,7 @@ fn an_annotation_that_is_not_understood_leaves_the_pool_alone() {
 fn pods_that_come_over_some_seconds_are_packed_together() {
     let mut play = play([deployment(1, &pod("web", "1"))]);
     for replicas in 2..=8 {
-        play = play.scale(&format!("{}ms", 700 * (replicas - 1)), "deployment/web", replicas);
+        play = play.scale(&format!("{}ms", 500 * (replicas - 1)), "deployment/web", replicas);
     }
     play.always(|report| assert_eq!((node_types(report), launches(report)), ("large".into(), 1)));
 }

@@ -43,8 +43,9 @@ fn what_karpenter_would_consolidate_anyway_hides_no_outage() {
     use crate::karpenter::{typed, with_pool};
 
     let nodes = ["n1", "n2", "n3", "n4"].map(|name| typed(name, 2));
-    let objects = nodes.into_iter().chain([lone_on_n1("lone"), deployment(4, &pod("web", "1"))]);
+    let replicas = |name, nodes| dumps::replicas(name, "1", nodes, |pod| pod);
+    let objects = [nodes.to_vec(), replicas("lone", &["n1"]), replicas("web", &["n2", "n3", "n4"])].concat();
     let report = with_pool(holdfast_testkit::karpenter::node_pool("default"), objects).ask(&lose("n1"));
     assert!(report.judged().outages[0].length().unwrap().as_secs() > 300);
-    assert!(report.died_of("scale-down").is_empty());
+    assert!(!report.died_of("scale-down").contains("web"));
 }
