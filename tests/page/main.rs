@@ -75,7 +75,8 @@ fn the_same_seed_gives_the_same_page_and_the_page_changes_no_result() {
     let page = desk.page(&format!("{command} --compare"));
     assert_eq!(page, desk.page(&format!("{command} --compare")));
     assert_has(&page, &["Policy holdfast, seed 3.", "Policy stock, seed 3."]);
-    assert_eq!(desk.holdfast(command), desk.holdfast(&format!("{command} --compare --report other.html")));
+    let compared = |flags| desk.holdfast(&format!("{command} --compare{flags}"));
+    assert_eq!(compared(""), compared(" --report other.html"));
 }
 
 #[test]

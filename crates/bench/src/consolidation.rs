@@ -98,8 +98,7 @@ fn outcome(bench: &Bench, folder: &Path, flags: &[&str]) -> Outcome {
             );
         }
         sum.evictions += number(&last["costs"][0]["evictions"]);
-        sum.at_zero +=
-            list(&last, "findings").filter(|finding| finding["rule"] == "workload-at-zero").count() as f64;
+        sum.at_zero += number(&last["costs"][0]["workloadsAtZero"]);
         let times = list(&last, "disruptions").map(|death| (number(&death["at"]) - *last_step as f64) / 60.0);
         sum.minutes = times.fold(sum.minutes, f64::max);
     }

@@ -44,6 +44,12 @@ impl Track {
         self.object.starts_with("Pod/")
     }
 
+    /// Whether it lost its last Ready pod at any time, however briefly.
+    pub fn was_at_zero(&self) -> bool {
+        let is_service = !self.is_batch && !self.is_of_bare_pod();
+        is_service && self.steps.windows(2).any(|pair| pair[0].ready > 0 && pair[1].is_down())
+    }
+
     pub fn last(&self) -> Option<&Count> {
         self.steps.last()
     }

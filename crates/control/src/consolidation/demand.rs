@@ -1,10 +1,9 @@
 //! The cluster as it is about to be: with the nodes that are on their way, and the pods that wait for a node.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use holdfast_model::karpenter::{CONSOLIDATING, DISRUPTED};
-use holdfast_model::{Node, Pod, Set, Time};
+use holdfast_model::{Node, Pod, Set};
 use holdfast_placement::capacity::{FirstFit, Machine, equivalence_groups, is_unavailable};
 use holdfast_placement::{NodeId, Trial};
 
@@ -12,19 +11,16 @@ use super::Consolidation;
 use crate::disruption::replacement;
 use crate::planner::Placements;
 
-/// No pod is moved to a node that expires within this time.
-const LASTS_FOR: Duration = Duration::from_secs(3600);
-
 /// What is left once those pods have been put where they fit.
 pub(super) struct Demand {
-    /// The nodes that take pods now, and that nothing is about to drain.
+    /// The nodes that take pods now, and stay.
     pub(super) open: Vec<NodeId>,
     /// The pending pods that fit nowhere.
     pub(super) unplaced: Vec<Arc<Pod>>,
 }
 
 impl Consolidation {
-    pub(super) fn settle(&self, now: Time, trial: &mut Trial<'_>, placements: &Placements) -> Demand {
+    pub(super) fn settle(&self, trial: &mut Trial<'_>, placements: &Placements) -> Demand {
         let machines = || self.fleet.machines();
         let is_unsettled = |machine: &&Machine| machine.is_leaving() || !machine.is_initialized();
         let unsettled: Set<_> = machines().filter(is_unsettled).map(|machine| machine.name()).collect();
@@ -35,8 +31,7 @@ impl Consolidation {
             !(is_going || is_planned_to_go || is_unavailable(node) || unsettled.contains(node.meta.name()))
         };
         let ids = trial.node_ids().iter().copied();
-        let mut open =
-            Vec::from_iter(ids.filter(|id| trial.node_info(*id).node.as_ref().is_some_and(is_open)));
+        let open = Vec::from_iter(ids.filter(|id| trial.node_info(*id).node.as_ref().is_some_and(is_open)));
 
         let mut first_fit = FirstFit::new(open.clone());
         for (name, template) in self.launches.unlaunched(&self.fleet) {
@@ -69,12 +64,6 @@ impl Consolidation {
             returning.map(|pod| Arc::new(replacement::at_present_size(trial.store(), pod))),
         );
         first_fit.place(trial, &mut displaced);
-
-        let is_doomed = |machine: &&Machine| {
-            machine.claim.drift.is_some() || machine.claim.expires().is_some_and(|at| at < now + LASTS_FOR)
-        };
-        let doomed: Set<_> = machines().filter(is_doomed).map(Machine::name).collect();
-        open.retain(|id| !doomed.contains(&trial.node_info(*id).name));
         Demand { open, unplaced: unplaced.concat() }
     }
 }

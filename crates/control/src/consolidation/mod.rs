@@ -55,8 +55,8 @@ pub(crate) struct Consolidation {
     /// By node, what its last Event has said keeps it.
     kept: Map<holdfast_model::Name, String>,
     moves: Vec<ActiveMove>,
-    /// When the delete of a NodeClaim was refused, if none has succeeded since.
-    delete_refused_at: Option<Time>,
+    /// The NodeClaim whose delete was refused, and when, if none has succeeded since.
+    refused_delete: Option<(holdfast_model::Name, Time)>,
     taints: Taints,
     wake_up: WakeUp,
     random: Random,
@@ -82,7 +82,7 @@ impl Consolidation {
             rounds,
             kept,
             moves,
-            delete_refused_at: None,
+            refused_delete: None,
             taints,
             wake_up,
             random,
@@ -201,7 +201,7 @@ impl ControlLoop for Consolidation {
             Action::SetTaints(_) => self.taints.on_failure(now),
             action => {
                 if matches!((action, reply), (Action::DeleteNodeClaim(_), Reply::Refused(_))) {
-                    self.delete_refused_at = Some(now);
+                    self.refused_delete = Some((write.target.key.name.clone(), now));
                 }
                 self.moves.iter_mut().for_each(|active| active.on_write_ended(now, ending));
             }

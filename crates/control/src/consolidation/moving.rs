@@ -12,7 +12,7 @@ use holdfast_protocol::{
 use super::Consolidation;
 use super::taints::effect_on;
 use crate::context::LoopContext;
-use crate::disruption::{Assessor, MAX_BATCH, Plan, surge};
+use crate::disruption::{Assessor, MAX_BATCH, Method, Plan, surge};
 use crate::gate::{self, GateRefusal, LimitWait, Requester, check_pause};
 use crate::planner::{Blocker, Placements, Source, SourceFinder, rehearse};
 use crate::view::OVERDUE_AFTER;
@@ -182,7 +182,7 @@ impl Consolidation {
     }
 
     pub(super) fn on_deleted(&mut self, context: &mut LoopContext, claim: &Name, why: &str) {
-        self.delete_refused_at = None;
+        self.refused_delete = None;
         let node = self.fleet.0.get(claim).and_then(|machine| machine.node.as_ref());
         let kind = EventKind::Autoscaler(AutoscalerEvent::Consolidated);
         context.output.events.extend(node.map(|node| Event::new(kind, node.reference(), why.to_owned())));
@@ -190,7 +190,9 @@ impl Consolidation {
 
     /// Until when no pod is evicted, because its node could then not be removed.
     pub(super) fn held_until(&self, now: Time) -> Option<Time> {
-        self.delete_refused_at.map(|at| at + HELD_AFTER_REFUSAL).filter(|until| now < *until)
+        let (claim, at) = self.refused_delete.as_ref()?;
+        let stays = self.fleet.0.get(claim).is_some_and(|machine| !machine.is_leaving());
+        Some(*at + HELD_AFTER_REFUSAL).filter(|until| stays && now < *until)
     }
 
     fn give_up(&mut self, context: &mut LoopContext, index: usize, why: &Abandoned) {
@@ -281,7 +283,12 @@ impl Consolidation {
             Err(Blocker::Objection(..)) if is_stopping_pods(now, engine, &node) => return Ok(()),
             plans => plans.map_err(Abandoned::Blocked)?,
         };
-        if let Some(plan) = plans.iter().find(|plan| !active.nodes[at].expected.contains(plan.pod.uid())) {
+        let expected = &active.nodes[at].expected;
+        let is_unpaid = |plan: &&Plan| {
+            !expected.contains(plan.pod.uid())
+                && (plans.len() > expected.len() || matches!(plan.method, Method::Gap(_)))
+        };
+        if let Some(plan) = plans.iter().find(is_unpaid) {
             return Err(Abandoned::Newcomer(plan.pod.meta.key.clone()));
         }
         if std::mem::replace(&mut active.nodes[at].pods, plans.len()) > plans.len() {
@@ -378,7 +385,7 @@ impl Consolidation {
         let is_followed =
             sources.iter().flat_map(|source| &source.plans).all(|plan| context.schedules(&plan.pod));
         let mut trial = context.view.engine.trial();
-        let open = self.settle(context.now, &mut trial, &self.placements()).open;
+        let open = self.settle(&mut trial, &self.placements()).open;
         let mut placements = self.moves[index].placements.renamed(|name| Some(self.node_name(name)));
         let verdict = rehearse(&mut trial, &sources, is_followed.then_some(&mut placements), &open);
         self.is_plan_stale |= placements != self.moves[index].placements;

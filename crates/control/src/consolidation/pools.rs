@@ -106,6 +106,17 @@ impl Pools {
         if self.catalog.has_prices() { self.catalog.price_of(&node.meta.labels) } else { Some(estimate()) }
     }
 
+    /// The highest weight among the untainted pools of no known type. Only Karpenter can tell whether one takes a pod.
+    pub(super) fn weight_of_unknown(&self, store: &Store) -> u32 {
+        let is_unknown = |pool: &&Arc<NodePool>| {
+            pool.spec.taints.is_empty()
+                && !pool.is_unready
+                && !pool.is_static
+                && !self.offerings.iter().any(|offering| offering.pool == *pool.meta.name())
+        };
+        store.all::<NodePool>().filter(is_unknown).map(|pool| pool.weight).max().unwrap_or(0)
+    }
+
     pub(super) fn market<'a>(
         &self,
         offerings: &'a [Offering],
@@ -119,17 +130,8 @@ impl Pools {
             launches.unsized_in(fleet, pool.meta.name()).for_each(|capacity| limits.take(capacity));
             (pool.meta.name().clone(), limits)
         };
-        // Only Karpenter can tell whether a pool of no known types takes a pod, so it keeps those of less weight too.
-        let is_unknown = |pool: &&Arc<NodePool>| {
-            pool.spec.taints.is_empty()
-                && !pool.is_unready
-                && !pool.is_static
-                && !offerings.iter().any(|offering| offering.pool == *pool.meta.name())
-        };
-        let least = store.all::<NodePool>().filter(is_unknown).map(|pool| pool.weight).max().unwrap_or(0);
-        let is_closed =
-            |pool: &&Arc<NodePool>| pool.weight < least || !self.planned.contains_key(pool.meta.name());
-        let closed = store.all::<NodePool>().filter(is_closed).map(|pool| pool.meta.name());
+        let pools = store.all::<NodePool>().map(|pool| pool.meta.name());
+        let closed = pools.filter(|name| !self.planned.contains_key(*name));
         let limits = store.all().map(limits).collect();
         let mut market = Market::new(offerings, limits, closed.cloned().collect(), |offering| {
             launches.is_in_stock(offering) && is_wanted(offering)

@@ -143,6 +143,7 @@ impl Consolidation {
         if others
             .filter_map(|claim| claim.meta.created)
             .max()
+            .map(|at| self.provisioning.burst.map_or(at, |(first, _)| at.min(first)))
             .is_some_and(|at| !self.wake_up.has_come(now, at + LAUNCH_AWAITED_FOR))
         {
             return;
@@ -159,8 +160,9 @@ impl Consolidation {
         let offerings = self.pools.offerings.clone();
         let mut market =
             self.pools.market(&offerings, context.view.store(), &self.fleet, &self.launches, |_| true);
+        market.close_below(self.pools.weight_of_unknown(context.view.store()));
         let mut trial = context.view.engine.trial();
-        let mut pods = self.settle(now, &mut trial, &self.placements()).unplaced;
+        let mut pods = self.settle(&mut trial, &self.placements()).unplaced;
         pods.retain(is_wanted);
         context.output.findings.extend(self.find_misfits(now, &trial, &pods));
         let may_fit = |pod: &&Arc<Pod>| !self.provisioning.misfits.contains_key(Placements::owner_of(pod));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdfast_model::catalog::{Price, is_spot};
 use holdfast_model::karpenter::{ConsolidationPolicy, DisruptionReason, NODE_POOL, NodePool};
@@ -16,6 +17,9 @@ use crate::context::LoopContext;
 use crate::enabled_loops::PoolScope;
 use crate::gate::{LimitWait, check_pause};
 use crate::planner::{Blocker, Move, Neighbourhood, Source, SourceFinder};
+
+/// No pod is moved to a node that expires within this time.
+const LASTS_FOR: Duration = Duration::from_secs(3600);
 
 /// What the pods of a node must not lose by a move.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,14 +99,18 @@ impl Consolidation {
         let mut market = self.pools.market(&offerings, store, &self.fleet, &self.launches, is_wanted);
         let is_lesser =
             |node: &&Arc<Node>| self.rank_of(context, node).weight.is_some_and(|own| Some(own) < rank.weight);
-        let lesser: Set<Name> =
+        let mut shunned: Set<Name> =
             store.all::<Node>().filter(is_lesser).map(|node| node.meta.name().clone()).collect();
+        let is_doomed = |machine: &&Machine| {
+            machine.claim.drift.is_some() || machine.claim.expires().is_some_and(|at| at < now + LASTS_FOR)
+        };
+        shunned.extend(self.fleet.machines().filter(is_doomed).map(|machine| machine.name().clone()));
         let nodes = Vec::from_iter(sources.iter().map(|source| source.node.clone()));
         let is_followed =
             sources.iter().flat_map(|source| &source.plans).all(|plan| context.schedules(&plan.pod));
         let mut trial = context.view.engine.trial();
-        let mut open = self.settle(now, &mut trial, &self.placements()).open;
-        open.retain(|id| !lesser.contains(&trial.node_info(*id).name));
+        let mut open = self.settle(&mut trial, &self.placements()).open;
+        open.retain(|id| !shunned.contains(&trial.node_info(*id).name));
         let neighbourhood =
             Neighbourhood::new(&trial, &context.settings, (names, &open), sources, is_followed);
         let mut moves = neighbourhood.plan(&mut trial, &mut market, &mut self.random);
@@ -125,7 +133,7 @@ impl Consolidation {
         }
         moves.sort_by_key(Move::evictions);
         for planned in moves {
-            match self.check_turn(context, &planned) {
+            match self.check_turn(context, &offerings, &planned) {
                 Err((wait, until)) => {
                     self.rounds.look_again(until);
                     let why = format!("a move would take it away, but {wait}");
@@ -189,7 +197,12 @@ impl Consolidation {
     }
 
     /// Fails with what the move waits for, and with the time at which its turn may come without any change.
-    fn check_turn(&self, context: &LoopContext, planned: &Move) -> Result<(), (Wait, Option<Time>)> {
+    fn check_turn(
+        &self,
+        context: &LoopContext,
+        offerings: &[Offering],
+        planned: &Move,
+    ) -> Result<(), (Wait, Option<Time>)> {
         let (now, store) = (context.now, context.view.store());
         check_pause(store).or(Err((Wait::Limit, None)))?;
         let is_late = |machine: &&Machine| {
@@ -198,7 +211,13 @@ impl Consolidation {
         if !planned.new_nodes.is_empty() {
             self.launches.paused_until.map_or(Ok(()), |until| Err((Wait::Launches, Some(until))))?;
             // Karpenter keeps a node that has registered and never starts, so each further try could leave another.
-            let late = self.fleet.machines().find(is_late);
+            let is_of_its_pools = |machine: &&Machine| {
+                planned
+                    .new_nodes
+                    .iter()
+                    .any(|node| machine.claim.pool() == Some(&offerings[node.offering].pool))
+            };
+            let late = self.fleet.machines().filter(is_late).find(is_of_its_pools);
             late.map_or(Ok(()), |machine| Err((Wait::LateNode(machine.name().clone()), None)))?;
         }
         if let Some(until) = self.held_until(now).filter(|_| planned.evictions() > 0) {

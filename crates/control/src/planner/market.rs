@@ -46,6 +46,12 @@ impl<'a> Market<'a> {
         Self { offerings, limits, closed, in_stock, zones, accepted, masks, domains, by_weight }
     }
 
+    /// Leaves the pools of less weight to another. It comes before any mask is asked for.
+    pub(crate) fn close_below(&mut self, weight: u32) {
+        let lesser = self.offerings.iter().filter(|offering| offering.weight < weight);
+        self.closed.extend(lesser.map(|offering| offering.pool.clone()));
+    }
+
     /// Counts a node that runs, so that new ones go to the other zones first.
     pub(crate) fn count(&mut self, node: &Node, price: f64) {
         *self.zones.entry(node.zone().cloned()).or_default() += price;

@@ -31,6 +31,9 @@ const MAX_SLACK: f64 = 0.2;
 /// Where such a scheduler puts a pod can be foreseen only a few nodes ahead, so a move then drains no more than these.
 const MAX_UNPLANNED_DRAINS: usize = 2;
 
+/// Among such small moves, many are about as good. The last plan's nodes count as dearer by this share, so that it stands.
+const LOYALTY: f64 = 0.5;
+
 /// Nodes that go, and the nodes that must be there first.
 pub(crate) struct Move {
     pub(crate) sources: Vec<Source>,
@@ -203,7 +206,11 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
     ) -> Option<Solution> {
         let (packer, bins) = (&self.problem.packer, &self.problem.bins);
         let going = || (0..goes.len()).filter(|source| goes[*source]);
-        let worth: f64 = going().map(|source| self.worth[source]).sum();
+        let loyalty = |Source { was_chosen, plans, price, .. }: &Source| {
+            let is_kept = *was_chosen && !plans.is_empty() && self.of.unplanned.is_some();
+            if is_kept { LOYALTY * price.per_hour() } else { 0.0 }
+        };
+        let worth: f64 = going().map(|source| self.worth[source] + loyalty(&self.of.sources[source])).sum();
         let drains = going().filter(|source| !self.of.sources[*source].plans.is_empty()).count();
         if worth <= least || (self.of.unplanned.is_some() && drains > MAX_UNPLANNED_DRAINS) {
             return None;

@@ -27,6 +27,8 @@ pub(crate) struct Costs {
     evictions: usize,
     /// The pods that ended for any reason.
     deaths: usize,
+    /// Those that lost their last Ready pod, however briefly.
+    workloads_at_zero: usize,
 }
 
 impl Costs {
@@ -51,6 +53,7 @@ impl Costs {
             bill: price_per_hour.map(|_| Price::new(report.bill.total(end)).per_hour()),
             evictions: pods().filter(is_moved).count(),
             deaths: pods().filter(|death| death.attribution.cause != Cause::Oom).count(),
+            workloads_at_zero: report.timeline.workloads.iter().filter(|track| track.was_at_zero()).count(),
         }
     }
 
@@ -72,8 +75,12 @@ impl Costs {
             }
         });
         let (nodes, evicted) = (counted(self.nodes, "node"), counted(self.evictions, "pod"));
+        let at_zero = match self.workloads_at_zero {
+            0 => String::new(),
+            count => format!("; {} went to zero", counted(count, "workload")),
+        };
         plain(format!(
-            "{}: ends with {nodes}{}; {evicted} evicted to save nodes, of {} that died",
+            "{}: ends with {nodes}{}; {evicted} evicted to save nodes, of {} that died{at_zero}",
             self.policy,
             price.unwrap_or_default(),
             self.deaths

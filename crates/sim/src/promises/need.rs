@@ -133,10 +133,13 @@ impl Needs {
         let (settings, offered) = (&api.settings().autoscaler, &node.allocatable);
         // A node with a price may give way to cheaper ones however full it is, unless the threshold is 0.
         let is_priced = api.settings().behaviour.autoscaler.replaces_dear_nodes
-            && settings.utilization_threshold > 0
             && crate::bill::price_of(api.store(), node).is_some();
         let measure = |resource: &Resource, threshold| {
-            (resource.clone(), offered.amount(resource), if is_priced { MILLION as u32 } else { threshold })
+            (
+                resource.clone(),
+                offered.amount(resource),
+                if is_priced && threshold > 0 { MILLION as u32 } else { threshold },
+            )
         };
         let gpu = offered.iter().find(|(resource, amount)| *amount > 0 && resource.name().ends_with("/gpu"));
         record.measures = match gpu {

@@ -82,6 +82,7 @@ fn a_move_must_pay_for_its_evictions() {
 fn a_lone_replica_has_its_successor_first() {
     play([typed("n1", 2), deployment(1, &pod("lone", "1"))]).always(|report| {
         assert_eq!((node_types(report), evictions(report)), ("small".into(), 1));
+        assert!(!report.timeline.workloads[0].was_at_zero());
         assert!(
             report.findings.is_empty() && report.disruptions[0].attribution.why.ends_with("was Ready first")
         );
@@ -206,7 +207,9 @@ fn a_move_is_given_up_when_other_pods_take_its_room() {
     ])
     .at("299s", "apply", squatter.on("n2"))
     .always(|report| {
-        assert!(report.pending().is_empty() && !report.finds("workload-at-zero", ""));
+        assert!(
+            report.pending().is_empty() && !report.timeline.workloads.iter().any(|track| track.was_at_zero())
+        );
         assert!(evictions(report) <= 2);
     });
 }
@@ -401,4 +404,25 @@ fn pods_that_come_over_some_seconds_are_packed_together() {
         play = play.scale(&format!("{}ms", 500 * (replicas - 1)), "deployment/web", replicas);
     }
     play.always(|report| assert_eq!((node_types(report), launches(report)), ("large".into(), 1)));
+}
+
+#[test]
+fn beside_kube_scheduler_a_workload_that_keeps_scaling_does_not_hold_up_every_move() {
+    let nodes = (1..=6).map(|number| typed(&format!("n{number}"), 2));
+    let mut play =
+        play(nodes.chain([deployment(12, &pod("web", "500m")), deployment(1, &pod("jumpy", "500m"))]));
+    for step in 1..30 {
+        play = play.scale(&format!("{}m", 2 * step), "deployment/jumpy", 1 + 3 * (step % 2));
+    }
+    play.set("keeps-kube-scheduler", "true")
+        .until("1h")
+        .always(|report| assert!(node_deaths(report).len() >= 2));
+}
+
+#[test]
+fn a_pool_of_no_known_type_holds_up_no_move_in_another() {
+    let unknown = json!({"key": INSTANCE_TYPE, "operator": "In", "values": ["unknown"]});
+    let preferred =
+        node_pool("other").with("spec.weight", 10).with("spec.template.spec.requirements.1", unknown);
+    play(underused().into_iter().chain([preferred])).always(|report| assert_eq!(node_types(report), "small"));
 }

@@ -27,7 +27,7 @@ fn judge(cluster: &Cluster) -> Vec<Hazard> {
 
 fn hazard(cluster: &Cluster, fleet: &Fleet, pool: &NodePool) -> Option<Hazard> {
     let members = || fleet.members(pool).filter(|machine| !machine.is_leaving());
-    let is_real = |machine: &&Machine| machine.claim.meta.created < Some(cluster.began);
+    let is_real = |machine: &&Machine| machine.claim.meta.created <= Some(cluster.began);
     let mut times = Vec::from_iter(members().filter(is_real).filter_map(|machine| machine.claim.expires()));
     times.sort();
     let (nodes, together) = (members().count(), |first: usize| {

@@ -27,6 +27,7 @@ pub(super) use self::planner::{ScaleDownPlanner, Verdict};
 pub(super) use self::removal::{AbortReason, cluster_wide_blocker};
 pub(super) use self::rules::Utilization;
 pub(crate) use self::rules::check_drain_rules;
+pub(super) use self::rules::may_go_with_pods;
 pub(crate) use self::unremovable::UnremovableReason;
 
 /// The state of scale-down. Scans and watch events update it, and each pass advances its removals.

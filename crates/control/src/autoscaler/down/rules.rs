@@ -100,6 +100,11 @@ pub(crate) fn check_drain_rules(
     check_volumes(store, &local_volumes(store, all), node)
 }
 
+/// A threshold of 0 asks that the node go only when it is empty.
+pub(crate) fn may_go_with_pods(node: &Node, settings: &AutoscalerSettings) -> bool {
+    thresholds(node, settings).into_iter().all(|threshold| threshold.millionths > 0)
+}
+
 /// Fails if the pods that a trial has put on the node take it past its threshold.
 pub(super) fn check_with_placed_pods(
     engine: &Engine,

@@ -13,6 +13,7 @@ use holdfast_protocol::settings::Expander;
 
 use super::candidate::GroupCandidate;
 use super::{Increase, ScaleUp};
+use crate::autoscaler::down::may_go_with_pods;
 use crate::context::LoopContext;
 use crate::gate::check_pause;
 use crate::planner::{Market, Move, Neighbourhood, Rounds, Source, SourceFinder};
@@ -104,11 +105,10 @@ fn sources(
     rounds: &mut Rounds,
 ) -> Vec<Source> {
     let (mut finder, mut sources) = (SourceFinder::new(context), Vec::new());
-    // A threshold of 0 asks that only empty nodes go.
     let groups = candidates.iter().map(|candidate| candidate.group);
-    for group in groups.filter(|group| group.settings.scales_down && group.settings.utilization_threshold > 0)
-    {
+    for group in groups.filter(|group| group.settings.scales_down) {
         let nodes = group.nodes().map(|(_, node)| node).filter(|node| names.contains(node.meta.name()));
+        let nodes = nodes.filter(|node| may_go_with_pods(node, &group.settings));
         let priced =
             nodes.filter_map(|node| Some(finder.source(node, catalog.price_of(&node.meta.labels)?, rounds)));
         let found = Vec::from_iter(priced);
