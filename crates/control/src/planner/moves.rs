@@ -22,6 +22,8 @@ use crate::disruption::{Method, Plan, surge};
 
 /// How many sets are tried for each node that could go.
 const TRIES_PER_NODE: usize = 60;
+/// A try costs more with each kind of pod. The tries times the items stay within this, which bounds a search's time.
+const MAX_WORK: usize = 600_000;
 /// An eviction that leaves its workload with no replica for a moment costs as much as this many others.
 const COST_OF_A_GAP: f64 = 5.0;
 /// A new node counts as this much dearer, so that none is launched where one that runs would do.
@@ -170,7 +172,8 @@ impl<'s, 'a, 'e> Search<'s, 'a, 'e> {
         let (mut best, mut to_beat) = (Vec::new(), 0.0);
         let hottest = 0.03 * able.iter().map(|source| sources[*source].price.per_hour()).sum::<f64>()
             / able.len().max(1) as f64;
-        let tries = able.len() * TRIES_PER_NODE;
+        let tries = (able.len() * TRIES_PER_NODE)
+            .min((MAX_WORK / self.problem.packer.items.len().max(1)).max(4 * able.len()));
         for attempt in 0..tries {
             let mut goes = current.goes.clone();
             // The last plan comes first, and is tried often enough to be found again.

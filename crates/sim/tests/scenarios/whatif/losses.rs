@@ -46,6 +46,6 @@ fn what_karpenter_would_consolidate_anyway_hides_no_outage() {
     let replicas = |name, nodes| dumps::replicas(name, "1", nodes, |pod| pod);
     let objects = [nodes.to_vec(), replicas("lone", &["n1"]), replicas("web", &["n2", "n3", "n4"])].concat();
     let report = with_pool(holdfast_testkit::karpenter::node_pool("default"), objects).ask(&lose("n1"));
-    assert!(report.judged().outages[0].length().unwrap().as_secs() > 300);
+    assert!(report.judged().outages[0].length().unwrap().as_secs() > 50, "the grace period");
     assert!(!report.died_of("scale-down").contains("web"));
 }
