@@ -36,6 +36,7 @@ pub(super) struct ActiveMove {
     why: String,
     next_step: Time,
     advanced_at: Time,
+    has_evicted: bool,
 }
 
 /// A node that a move takes away.
@@ -106,6 +107,7 @@ impl ActiveMove {
             why,
             next_step: now,
             advanced_at: now,
+            has_evicted: false,
         }
     }
 
@@ -202,6 +204,9 @@ impl Consolidation {
             self.moves[index].nodes.iter().filter(|old| is_a_failure && old.stage != Stage::Leaving)
         {
             self.rounds.back_off(context.now, name);
+            if self.moves[index].has_evicted {
+                self.rounds.note_waste(name);
+            }
             let message = format!("the consolidation of {name} was given up, because {why}");
             context.output.findings.push(warning(Rule::ScaleDownFailed, Kind::Node, name, message));
         }
@@ -341,7 +346,8 @@ impl Consolidation {
             let nodes = &mut self.moves[index].nodes;
             let has_begun = nodes[at].pods < nodes[at].expected.len();
             let waiting = nodes.iter().rposition(|old| old.stage == Stage::AwaitsTurn && old.pods > 0);
-            nodes.remove(waiting.filter(|last| has_begun && *last > at).ok_or(why)?);
+            let spared = nodes.remove(waiting.filter(|last| has_begun && *last > at).ok_or(why)?);
+            self.rounds.note_waste(&spared.name);
         }
         let active = &mut self.moves[index];
         let OldNode { name, stage, .. } = &mut active.nodes[at];
@@ -353,7 +359,7 @@ impl Consolidation {
             gate::ask_for_drain(context, Requester::Consolidation(name.clone()), &victims);
             return Ok(());
         }
-        *stage = Stage::Draining;
+        (*stage, active.has_evicted) = (Stage::Draining, true);
         for plan in batch {
             if plan.begins_surge() {
                 surge::release(context, &plan.pod, ReleasePurpose::Consolidation);

@@ -18,6 +18,7 @@ const STEP_EVERY: Duration = Duration::from_millis(200);
 const MIXES: u64 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_secs(10 * 60);
 const MAX_BACKOFF: Duration = Duration::from_secs(24 * 3600);
+const MAX_WASTED: u32 = 2;
 
 /// The state of the rounds.
 #[derive(Default)]
@@ -34,6 +35,8 @@ pub(crate) struct Rounds {
     unneeded_since: Map<Name, Time>,
     /// By node, how many of its moves were given up, and until when it is left alone.
     failures: Map<Name, (u32, Time)>,
+    /// By node, how many of those had already evicted pods.
+    wasted: Map<Name, u32>,
 }
 
 impl Rounds {
@@ -69,6 +72,7 @@ impl Rounds {
     fn begin(&mut self, store: &Store) {
         self.unneeded_since.retain(|name, _| store.named::<Node>(name).is_some());
         self.failures.retain(|name, _| store.named::<Node>(name).is_some());
+        self.wasted.retain(|name, _| store.named::<Node>(name).is_some());
         // A node's time runs only while it stays among the same neighbours.
         self.mix += u64::from(self.unneeded_since.is_empty());
         let mut nodes = Vec::from_iter(store.all::<Node>().map(|node| &node.meta));
@@ -105,6 +109,16 @@ impl Rounds {
         let (count, until) = self.failures.entry(node.clone()).or_default();
         *count += 1;
         *until = now + backoff(*count, FIRST_BACKOFF, MAX_BACKOFF);
+    }
+
+    /// Takes note that pods were evicted for a move that did not take the node away.
+    pub(crate) fn note_waste(&mut self, node: &Name) {
+        *self.wasted.entry(node.clone()).or_default() += 1;
+    }
+
+    /// Whether further evictions for its sake would probably be for nothing again.
+    pub(super) fn is_ruled_out(&self, node: &Name) -> bool {
+        self.wasted.get(node).is_some_and(|count| *count >= MAX_WASTED)
     }
 
     pub(crate) fn backed_off_until(&self, now: Time, node: &Name) -> Option<Time> {

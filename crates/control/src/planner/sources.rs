@@ -34,6 +34,8 @@ pub(crate) enum Blocker {
     Reserved,
     #[error("its last move was given up")]
     BackedOff(Time),
+    #[error("two of its moves were given up after evictions, so it goes only once it is empty")]
+    RuledOut,
     #[error("it is not empty, and its NodePool asks for WhenEmpty")]
     NotEmpty,
     #[error("the InstanceCatalog has no price for it")]
@@ -89,6 +91,8 @@ impl<'a> SourceFinder<'a> {
             return Err(Blocker::Unavailable);
         } else if node.meta.labels.get(CAPACITY_TYPE).is_some_and(|kind| kind == RESERVED) {
             return Err(Blocker::Reserved);
+        } else if !plans.is_empty() && rounds.is_ruled_out(node.meta.name()) {
+            return Err(Blocker::RuledOut);
         }
         for Plan { pod, .. } in &plans {
             let objection = |objection| Blocker::Objection(pod.meta.key.clone(), objection);

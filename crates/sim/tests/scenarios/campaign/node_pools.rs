@@ -109,3 +109,13 @@ fn the_promises_hold_and_the_pools_come_to_rest() {
     println!("{} seeds: {removed} nodes consolidated", outcomes.len());
     assert!(removed > outcomes.len() / 2 || outcomes.len() < SLICE as usize, "too little is consolidated");
 }
+
+/// In this cluster, kube-scheduler spoils the same move each time that it is tried.
+#[test]
+fn a_move_that_keeps_failing_after_evictions_is_not_tried_for_ever() {
+    let report = random(&mut Dice::new(1658)).simulation().unwrap().run(1658).unwrap();
+    assert_eq!(check(&report), Ok(()));
+    assert!(
+        report.nodes.iter().any(|node| node.kept.as_ref().is_some_and(|why| why.contains("after evictions")))
+    );
+}
