@@ -130,7 +130,7 @@ fn it_replaces_a_dear_node_and_the_ledger_has_what_that_saves() {
     let pod = death_of(&cluster.plane, &format!("pod/{}", name_of(&evicted[0])), saving);
     assert_eq!(verdict(&pod), ["scale-down", "decided", "holdfast/autoscaler"]);
     let node = death_of(&cluster.plane, "node/node-first", saving);
-    assert_eq!(verdict(&node), ["scale-down", "observed", "holdfast/autoscaler"]);
+    assert_eq!(verdict(&node), ["scale-down", "decided", "holdfast/autoscaler"]);
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn a_type_that_is_out_of_stock_is_given_up_before_any_eviction() {
     let cluster = Cluster::start(&opted_in(node_pool("default")), 2).with_a_large_node();
     let holdfast = cluster.run("");
     await_log(&holdfast, "is not asked for again for 1h");
-    await_log(&holdfast, "did not become a Ready node");
+    await_log(&holdfast, "no move that takes it away pays");
     wait_until("the taint is lifted", || !cluster.is_tainted());
     assert_eq!((cluster.node_types(), cluster.kubelet.terminated().len()), (vec![json!("large")], 0));
 }

@@ -1,8 +1,8 @@
 //! Plans the nodes of the NodePools that opt in. Karpenter launches and terminates their machines.
 //!
 //! It launches nodes for pending pods (`provisioning`), looks for moves that pay (`scan`), and carries those out (`moving`).
-//! It stores nothing but a taint. After a restart it lifts that and plans anew, and a new node that it finds empty is then
-//! room like any other.
+//! It stores nothing but a taint. After a restart it finishes the drains that had begun, and plans the rest anew. A new node
+//! that it finds empty is then room like any other.
 
 mod demand;
 mod launching;
@@ -39,6 +39,8 @@ const MAX_ADVICE: usize = 256;
 /// The consolidation loop.
 pub(crate) struct Consolidation {
     scope: PoolScope,
+    /// It has yet to make its first pass.
+    is_new: bool,
     /// What a dry run has last said that it would do.
     advice: std::collections::VecDeque<String>,
     pools: Pools,
@@ -71,6 +73,7 @@ impl Consolidation {
         let (is_fleet_stale, is_plan_stale) = (true, false);
         Self {
             scope,
+            is_new: true,
             advice: Default::default(),
             pools,
             fleet,
@@ -225,6 +228,9 @@ impl ControlLoop for Consolidation {
         if context.is_stopping {
             self.moves.clear();
         } else {
+            if std::mem::take(&mut self.is_new) && self.scope != PoolScope::DryRun {
+                self.resume_drains(context);
+            }
             self.provision(context);
             self.look_for_moves(context);
             self.advance_moves(context);

@@ -163,6 +163,22 @@ impl ActiveMove {
 }
 
 impl Consolidation {
+    /// Takes up the drains that an earlier leader has begun, or their evictions and successors would be for nothing.
+    pub(super) fn resume_drains(&mut self, context: &LoopContext) {
+        let mut finder = SourceFinder::new(context);
+        let nodes = self
+            .fleet
+            .machines()
+            .filter(|machine| !machine.is_leaving())
+            .filter_map(|machine| machine.node.as_ref());
+        for node in nodes.filter(|node| effect_on(node) == Some(Effect::NoSchedule)) {
+            let Ok(plans) = finder.plans_for(node) else { continue };
+            let source = Source { node: node.clone(), price: Default::default(), plans, was_chosen: true };
+            let why = format!("an earlier leader had begun to drain {} for a saving", node.meta.name());
+            self.moves.push(ActiveMove::new(context.now, &[source], Vec::new(), Placements::default(), why));
+        }
+    }
+
     pub(super) fn advance_moves(&mut self, context: &mut LoopContext) {
         for index in (0..self.moves.len()).rev() {
             if self.wake_up.has_come(context.now, self.moves[index].next_step) {
