@@ -133,11 +133,13 @@ fn with_everything_on_its_pods_are_restricted_its_rights_are_bounded_and_one_com
 
     chart::helm(&plane, "uninstall holdfast");
     let kinds = "clusterroles,roles,deployments,statefulsets,daemonsets,crds,mutatingwebhookconfigurations,validatingwebhookconfigurations";
-    wait_until("only the limit's definition is left", || {
+    wait_until("only holdfast's own definitions are left", || {
         let left = plane.kubectl(&format!("get {kinds} -A -o name"));
-        left.lines()
-            .filter(|name| name.contains("holdfast"))
-            .all(|name| name.ends_with("disruptionlimits.holdfast.dev"))
+        left.lines().filter(|name| name.contains("holdfast")).all(|name| {
+            ["disruptionlimits", "instancecatalogs"]
+                .iter()
+                .any(|kind| name.ends_with(&format!("/{kind}.holdfast.dev")))
+        })
     });
 }
 
