@@ -51,6 +51,7 @@ fn it_decides_on_its_own_overlay_and_tells_where_stock_did_otherwise() {
     let _stock = plane.stock_scheduler();
     assert_eq!([&pods[0], &pods[2]].map(|pod| bound_node(api, pod)), ["n1", "n3"]);
     await_log(&shadow, "default/spare: stock chose to bind it to n3, where holdfast would bind it to n2");
+    await_log(&shadow, "default/large: stock too chose");
     assert_eq!(said_as(&shadow, "same"), ["dry run: Pod default/large: stock too chose to bind it to n1"]);
     assert_eq!(
         metric(&shadow, r#"holdfast_dry_run_decisions_total{loop="scheduler",comparison="different"}"#),
